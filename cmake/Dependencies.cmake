@@ -1,0 +1,32 @@
+find_package(fmt REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(CLI11 REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(MINIZIP REQUIRED IMPORTED_TARGET minizip)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+if(RUSHLIGHT_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+endif()
+
+# llvm-config, because Debian's CMake files for LLVM ask for tools that its development package lacks.
+find_program(LLVM_CONFIG NAMES llvm-config-19 llvm-config-20 llvm-config-21 llvm-config REQUIRED)
+function(ask_llvm variable)
+  execute_process(COMMAND ${LLVM_CONFIG} ${ARGN} OUTPUT_VARIABLE answer OUTPUT_STRIP_TRAILING_WHITESPACE
+                  COMMAND_ERROR_IS_FATAL ANY)
+  separate_arguments(answer UNIX_COMMAND "${answer}")
+  set(${variable} ${answer} PARENT_SCOPE)
+endfunction()
+ask_llvm(llvm_version --version)
+if(llvm_version VERSION_LESS 19)
+  message(FATAL_ERROR "Rushlight needs LLVM 19 or newer (llvm-19-dev), but ${LLVM_CONFIG} is ${llvm_version}")
+endif()
+ask_llvm(llvm_include_dir --includedir)
+ask_llvm(llvm_libraries --link-static --libfiles orcjit native passes)
+ask_llvm(llvm_system_libraries --link-static --system-libs orcjit native passes)
+list(FILTER llvm_system_libraries EXCLUDE REGEX "z3|xml2")
+
+add_library(rushlight_llvm INTERFACE)
+target_include_directories(rushlight_llvm SYSTEM INTERFACE ${llvm_include_dir})
+target_link_libraries(rushlight_llvm INTERFACE ${llvm_libraries} ${llvm_system_libraries})

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace rl {
+
+// The numbers are PyTorch's, as archives store them.
+enum class DType : uint8_t {
+  UInt8 = 0,
+  Int8 = 1,
+  Int16 = 2,
+  Int32 = 3,
+  Int64 = 4,
+  Float16 = 5,
+  Float32 = 6,
+  Float64 = 7,
+  Bool = 11,
+  BFloat16 = 15,
+};
+
+constexpr bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
+constexpr bool is_floating(DType dtype) { return is_half(dtype) || dtype == DType::Float32 || dtype == DType::Float64; }
+constexpr bool is_integer(DType dtype) { return dtype <= DType::Int64; }
+
+constexpr int64_t size_of(DType dtype) {
+  switch (dtype) {
+    case DType::Int64:
+    case DType::Float64: return 8;
+    case DType::Int32:
+    case DType::Float32: return 4;
+    case DType::Int16:
+    case DType::Float16:
+    case DType::BFloat16: return 2;
+    default: return 1;
+  }
+}
+
+// The type that arithmetic on `dtype` is done in.
+constexpr DType compute_type(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
+
+// bool < integer < floating. A value may be written to a tensor of its own category or a higher one.
+constexpr int category_of(DType dtype) { return is_floating(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
+
+DType promote_types(DType a, DType b);
+
+std::string_view to_text(DType dtype);
+// Knows PyTorch's aliases too, such as "long" and "double".
+std::optional<DType> dtype_named(std::string_view name);
+DType dtype_from_code(int64_t code);
+
+}  // namespace rl

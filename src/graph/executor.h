@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/buffer.h"
+#include "base/source.h"
+#include "graph/graph.h"
+
+namespace rl {
+
+struct LaunchRecord {
+  std::string kind;
+  std::string operations;
+  std::vector<Dims> inputs;
+  std::vector<Dims> outputs;
+  Ref<const Site> site;
+  double seconds = 0;
+};
+
+// A graph, with the memory that it reads and writes.
+struct Job {
+  const Graph& graph;
+  std::vector<std::byte*> slots = {};
+  std::vector<std::byte*> outputs = {};
+  // For each slot, a token that lives as long as its data is constant. Read it with std::atomic_load.
+  std::vector<const std::shared_ptr<const void>*> constant_lives = {};
+  // Set when launches are to be reported. `sites` then has an entry for each node.
+  std::vector<LaunchRecord>* report = nullptr;
+  std::vector<Ref<const Site>> sites = {};
+};
+
+class Executor {
+ public:
+  virtual ~Executor() = default;
+  virtual void run(const Job& job) = 0;
+};
+
+}  // namespace rl

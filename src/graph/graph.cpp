@@ -1,0 +1,191 @@
+#include "graph/graph.h"
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "graph/arithmetic.h"
+
+namespace rl {
+namespace {
+
+constexpr size_t kSmallestTable = 256;
+
+uint32_t hash_of(const Node& node) {
+  uint64_t hash = mix_hash(static_cast<uint64_t>(node.prim) << 56, node.value);
+  for (const NodeId operand : node.operands) hash = mix_hash(hash, operand);
+  for (const int64_t size : node.shape) hash = mix_hash(hash, size);
+  for (const int64_t param : node.params) hash = mix_hash(hash, param);
+  return static_cast<uint32_t>(hash);
+}
+
+}  // namespace
+
+ConvGeometry ConvGeometry::of(const Node& conv) {
+  const size_t n = conv.params.size() / 3;
+  return {conv.params.slice(0, n), conv.params.slice(n, 2 * n), conv.params.slice(2 * n, 3 * n), conv.value};
+}
+
+Dims ConvGeometry::params() const {
+  Dims all = strides;
+  all.append(padding);
+  all.append(dilations);
+  return all;
+}
+
+IndexMap Graph::map_of(NodeId id) const {
+  return nodes[id].prim == Prim::View ? nodes[id].map() : IndexMap{contiguous_strides(nodes[id].shape)};
+}
+
+std::vector<NodeId> Graph::remove_dead_nodes() {
+  std::vector<NodeId> renamed(nodes.size(), kNoNode);
+  for (const NodeId id : outputs) renamed[id] = id;
+  for (const NodeId id : writes) renamed[id] = id;
+  for (NodeId id = size(); id-- > 0;) {
+    if (renamed[id] == kNoNode) continue;
+    for (const NodeId operand : nodes[id].operands) renamed[operand] = operand;
+  }
+  std::vector<NodeId> former;
+  former.reserve(nodes.size());
+  for (NodeId id = 0; id < size(); ++id) {
+    if (renamed[id] == kNoNode) continue;
+    renamed[id] = static_cast<NodeId>(former.size());
+    former.push_back(id);
+    for (NodeId& operand : nodes[id].operands) operand = renamed[operand];
+    if (renamed[id] != id) nodes[renamed[id]] = std::move(nodes[id]);
+  }
+  nodes.resize(former.size());
+  for (NodeId& id : outputs) id = renamed[id];
+  for (NodeId& id : writes) id = renamed[id];
+  return former;
+}
+
+std::string to_text(const Graph& graph) {
+  const auto names = [](const auto& ids) {
+    std::vector<std::string> parts;
+    for (const NodeId id : ids) parts.push_back(format("%{}", id));
+    return join(parts);
+  };
+  std::string text;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    text += format("%{} : {}{} = {}({})", id, node.dtype, node.shape, node.prim, names(node.operands));
+    if (!node.params.empty()) text += " " + to_text(node.params);
+    if (node.value != 0) text += format(" {}", node.value);
+    text += '\n';
+  }
+  return text + format("outputs ({}), writes ({})\n", names(graph.outputs), names(graph.writes));
+}
+
+void GraphBuilder::grow_table() {
+  std::vector<Entry> larger(std::max(kSmallestTable, 4 * table_.size()), Entry{0, kNoNode});
+  for (const Entry& entry : table_) {
+    if (entry.id == kNoNode) continue;
+    size_t place = entry.hash;
+    while (larger[place &= larger.size() - 1].id != kNoNode) ++place;
+    larger[place] = entry;
+  }
+  table_ = std::move(larger);
+}
+
+NodeId GraphBuilder::add(Node node) {
+  if (node.shape.contains(0)) node = Node{Prim::Scalar, node.dtype, node.shape};
+  if (2 * graph.nodes.size() >= table_.size()) grow_table();
+  const uint32_t hash = hash_of(node);
+  for (size_t place = hash;; ++place) {
+    Entry& entry = table_[place &= table_.size() - 1];
+    if (entry.id == kNoNode) {
+      entry = {hash, add_unshared(std::move(node))};
+      return entry.id;
+    }
+    if (entry.hash == hash && graph[entry.id] == node) return entry.id;
+  }
+}
+
+NodeId GraphBuilder::add_unshared(Node node) {
+  graph.nodes.push_back(std::move(node));
+  return graph.size() - 1;
+}
+
+void GraphBuilder::clear() {
+  graph.nodes.clear();
+  graph.outputs.clear();
+  graph.writes.clear();
+  table_.assign(kSmallestTable, Entry{0, kNoNode});
+}
+
+NodeId GraphBuilder::fill(Prim kind, DType dtype, Dims shape, Scalar value) {
+  return add({kind, dtype, std::move(shape), {}, {}, value.to_bits(dtype)});
+}
+
+NodeId GraphBuilder::view(NodeId source, Dims shape, IndexMap map) {
+  const Node& base = graph[source];
+  if (base.is_fill()) return add({base.prim, base.dtype, std::move(shape), {}, base.params, base.value});
+  if (shape == base.shape && map.offset == 0 && is_row_major(shape, map.strides)) return source;
+  if (base.prim == Prim::View && !shape.contains(0)) {
+    std::optional<IndexMap> merged = compose(shape, map, base.shape, base.map()).map;
+    if (merged) return view(base.operands[0], std::move(shape), std::move(*merged));
+    source = copy(source);
+  }
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) map.strides[axis] = 0;
+  }
+  return add({Prim::View, graph[source].dtype, std::move(shape), {source}, std::move(map.strides), map.offset});
+}
+
+NodeId GraphBuilder::reshape(NodeId source, const Dims& shape) {
+  return view(source, shape, {contiguous_strides(shape)});
+}
+
+NodeId GraphBuilder::permute(NodeId source, const Dims& order) {
+  const Dims& shape = graph[source].shape;
+  return view(source, permuted(shape, order), {permuted(contiguous_strides(shape), order)});
+}
+
+NodeId GraphBuilder::elementwise(Prim prim, DType dtype, NodeIds operands) {
+  const NodeId first = operands[0];
+  return add({prim, dtype, graph[first].shape, std::move(operands)});
+}
+
+NodeId GraphBuilder::copy(NodeId source) { return elementwise(Prim::Copy, graph[source].dtype, {source}); }
+
+NodeId GraphBuilder::cast(NodeId source, DType dtype) {
+  const Node& node = graph[source];
+  if (node.dtype == dtype) return source;
+  // A Scalar with params stands for an argument of a plan, whose bits are not known.
+  if (node.is_fill() && node.params.empty()) {
+    return fill(node.prim, dtype, node.shape, Scalar::from_bits(node.value, node.dtype));
+  }
+  return elementwise(Prim::Cast, dtype, {source});
+}
+
+NodeId GraphBuilder::reduce(Prim reduction, NodeId source, size_t kept_axes) {
+  const Node& node = graph[source];
+  const Dims kept = node.shape.slice(0, kept_axes);
+  if (node.count() == 0) return fill(Prim::Scalar, node.dtype, kept, identity_of(reduction, node.dtype));
+  if (node.count() == product(kept)) return copy(reshape(source, kept));
+  return add({reduction, node.dtype, kept, {source}});
+}
+
+NodeId GraphBuilder::pad(NodeId source, const Dims& low, const Dims& high, Scalar fill_value) {
+  const Node& node = graph[source];
+  Dims shape = node.shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] += low[axis] + high[axis];
+  if (shape == node.shape) return source;
+  check_shape(shape);
+  if (node.count() == 0) return fill(Prim::Scalar, node.dtype, shape, fill_value);
+  Dims edges = low;
+  edges.append(high);
+  return add({Prim::Pad, node.dtype, shape, {source}, edges, fill_value.to_bits(node.dtype)});
+}
+
+NodeId GraphBuilder::concat(const NodeIds& parts, int64_t axis) {
+  Node node{Prim::Concat, graph[parts[0]].dtype, graph[parts[0]].shape, {}, {}, axis};
+  node.shape[axis] = 0;
+  for (const NodeId part : parts) {
+    node.shape[axis] += graph[part].shape[axis];
+    check_shape(node.shape);
+    if (graph[part].count() > 0) node.operands.push_back(part);
+  }
+  return add(std::move(node));
+}
+
+}  // namespace rl

@@ -1,0 +1,364 @@
+#include "graph/primitives.h"
+
+#include "base/error.h"
+#include "graph/recorder.h"
+#include "graph/views.h"
+
+namespace rl {
+namespace {
+
+Recorder& recorder_for(std::span<const Tensor> operands) {
+  Recorder& recorder = Recorder::current();
+  for (const Tensor& operand : operands) recorder.admit(operand.storage());
+  return recorder;
+}
+
+Recorder& recorder_for(const Tensor& operand) { return recorder_for({&operand, 1}); }
+
+int64_t broadcast_stride(const Tensor& x, const Dims& shape, int64_t axis) {
+  const int64_t own = axis - (static_cast<int64_t>(shape.size()) - x.rank());
+  return own < 0 || x.sizes()[own] != shape[axis] ? 0 : std::abs(x.strides()[own]);
+}
+
+// Positive if axis a lies outside axis b in memory, by the first operand that tells.
+int compare_axes(std::span<const Tensor> operands, const Dims& shape, int64_t a, int64_t b) {
+  for (const Tensor& x : operands) {
+    const int64_t stride_a = broadcast_stride(x, shape, a);
+    const int64_t stride_b = broadcast_stride(x, shape, b);
+    if (stride_a == 0 || stride_b == 0) continue;
+    if (stride_a != stride_b) return stride_a > stride_b ? 1 : -1;
+    if (shape[a] > shape[b]) return 1;
+  }
+  return 0;
+}
+
+// The order in memory, outermost first, that PyTorch gives the axes of an elementwise result.
+Dims result_order(std::span<const Tensor> operands, const Dims& shape) {
+  Dims order = all_axes(shape.size());
+  const auto is_plain = [&](const Tensor& x) { return x.rank() == 0 || (x.sizes() == shape && x.is_contiguous()); };
+  if (std::ranges::all_of(operands, is_plain)) return order;
+  for (auto next = static_cast<int64_t>(shape.size()) - 2; next >= 0; --next) {
+    int64_t place = next;
+    for (size_t inner = next + 1; inner < shape.size(); ++inner) {
+      const int verdict = compare_axes(operands, shape, order[inner], order[place]);
+      if (verdict < 0) break;
+      if (verdict == 0) continue;
+      std::swap(order[inner], order[place]);
+      place = static_cast<int64_t>(inner);
+    }
+  }
+  return order;
+}
+
+void check_defined(Prim prim, DType dtype) {
+  const bool bitwise = prim == Prim::Not || (prim >= Prim::And && prim <= Prim::Shr);
+  const bool on_bools = kind_of(prim) == PrimKind::Comparison || prim == Prim::Select || prim == Prim::Not ||
+                        prim == Prim::Add || prim == Prim::Mul || (prim >= Prim::Max && prim <= Prim::Xor);
+  const bool defined = is_floating(dtype)     ? !bitwise
+                       : dtype == DType::Bool ? on_bools
+                                              : kind_of(prim) != PrimKind::RealMath;
+  if (!defined) fail("{} is not supported for {} tensors", prim, dtype);
+}
+
+Tensor converted(const Tensor& x, DType dtype, const Dims& order) {
+  Recorder& recorder = recorder_for(x);
+  return recorder.wrap(recorder.builder.cast(recorder.read(x, x.sizes(), order), dtype), order);
+}
+
+// Records a primitive that works along the last axis.
+Tensor along_axis(const Tensor& x, int64_t axis, Prim prim, DType dtype, int64_t value) {
+  const Tensor source = x.rank() == 0 ? unsqueeze(x, wrap_axis(axis, 0)) : move_axis(x, axis, -1);
+  Recorder& recorder = recorder_for(source);
+  const Tensor result =
+      recorder.wrap(recorder.builder.add({prim, dtype, source.sizes(), {recorder.read(source)}, {}, value}));
+  if (x.rank() == 0) return select(result, 0, 0);
+  return wrap_axis(axis, x.rank()) == x.rank() - 1 ? result : contiguous_copy(move_axis(result, -1, axis));
+}
+
+// The position of each indexed block of a row-major array, shaped to broadcast over the axes that are left.
+Tensor block_offsets(const Dims& shape, std::span<const Tensor> indices) {
+  ensure(!indices.empty() && indices.size() <= shape.size(), "there is an axis for each index");
+  const Dims strides = contiguous_strides(shape);
+  Tensor offsets;
+  for (size_t axis = 0; axis < indices.size(); ++axis) {
+    const Tensor term = apply(Prim::Mul, DType::Int64, {indices[axis], number(strides[axis])});
+    offsets = offsets ? apply(Prim::Add, DType::Int64, {offsets, term}) : term;
+  }
+  Dims sizes = offsets.sizes();
+  for (size_t axis = indices.size(); axis < shape.size(); ++axis) {
+    offsets = unsqueeze(offsets, -1);
+    sizes.push_back(shape[axis]);
+  }
+  if (product(shape) == 0 && check_shape(sizes) > 0) {
+    fail_as(kIndexError, "every index is out of range for a tensor of shape {}", shape);
+  }
+  return expand(offsets, sizes);
+}
+
+void check_same_dtype(const Tensor& a, const Tensor& b, const char* what) {
+  if (a.dtype() != b.dtype())
+    fail("{} needs operands of the same dtype, but got {} and {}", what, a.dtype(), b.dtype());
+  if (a.dtype() == DType::Bool) fail("{} is not supported for bool tensors", what);
+}
+
+Dims convolved_shape(const Tensor& x, const Tensor& weight, const ConvGeometry& geometry) {
+  const size_t spatial = geometry.strides.size();
+  ensure(geometry.padding.size() == spatial && geometry.dilations.size() == spatial, "one setting for each axis");
+  if (x.sizes().size() != spatial + 2 || weight.rank() != x.rank()) {
+    fail("convolution: input {} and weight {} must both have {} dimensions", x.sizes(), weight.sizes(), spatial + 2);
+  }
+  const int64_t groups = geometry.groups;
+  if (groups <= 0 || weight.size(0) < groups || weight.size(0) % groups != 0) {
+    fail("convolution: the filters of weight {} cannot be divided into {} groups", weight.sizes(), groups);
+  }
+  if (x.size(1) != weight.size(1) * groups) {
+    fail("convolution: input {} has {} channels, but weight {} with groups={} expects {}", x.sizes(), x.size(1),
+         weight.sizes(), groups, weight.size(1) * groups);
+  }
+  Dims shape{x.size(0), weight.size(0)};
+  for (size_t i = 0; i < spatial; ++i) {
+    const auto within = [](int64_t setting, int64_t least) { return setting >= least && setting <= INT32_MAX; };
+    const int64_t taps = weight.sizes()[i + 2];
+    if (!within(geometry.strides[i], 1) || !within(geometry.dilations[i], 1) || !within(geometry.padding[i], 0) ||
+        !within(taps, 1)) {
+      fail("convolution: stride {}, dilation {} and weight {} must be positive, and padding {} not negative",
+           geometry.strides, geometry.dilations, weight.sizes(), geometry.padding);
+    }
+    const int64_t room = x.sizes()[i + 2] + 2 * geometry.padding[i] - (taps - 1) * geometry.dilations[i] - 1;
+    if (room < 0) {
+      fail("convolution: the kernel of weight {} is larger than input {} with padding {}", weight.sizes(), x.sizes(),
+           geometry.padding);
+    }
+    shape.push_back(room / geometry.strides[i] + 1);
+  }
+  check_shape(shape);
+  return shape;
+}
+
+}  // namespace
+
+Tensor full(const Dims& sizes, Scalar value, DType dtype) {
+  check_shape(sizes);
+  Recorder& recorder = Recorder::current();
+  return recorder.wrap(recorder.builder.fill(Prim::Scalar, dtype, sizes, value));
+}
+
+Tensor number(Scalar value) {
+  Tensor result = full({}, value, value.dtype());
+  result.impl()->is_number = true;
+  return result;
+}
+
+Tensor iota(int64_t count) {
+  Recorder& recorder = Recorder::current();
+  return recorder.wrap(recorder.builder.add({Prim::Iota, DType::Int64, {check_shape({count})}}));
+}
+
+Tensor apply(Prim prim, DType dtype, std::initializer_list<Tensor> operands) {
+  check_defined(prim, dtype);
+  Dims shape = operands.begin()->sizes();
+  for (const Tensor& x : operands) {
+    if (x.rank() > 0 && x.sizes() != shape) shape = broadcast_shapes(shape, x.sizes());
+  }
+  check_shape(shape);
+  const Dims order = result_order(operands, shape);
+  const bool comparing = kind_of(prim) == PrimKind::Comparison;
+  const DType working = compute_type(dtype);
+  Recorder& recorder = recorder_for(operands);
+  GraphBuilder& builder = recorder.builder;
+  NodeIds nodes;
+  for (const Tensor& x : operands) {
+    NodeId node = recorder.read(x, shape, order);
+    if (prim == Prim::Select && nodes.empty()) {
+      nodes.push_back(builder.cast(node, DType::Bool));
+      continue;
+    }
+    // As in PyTorch, a number that scales a 16-bit float is not rounded to 16 bits first.
+    const bool scales = x.is_number() && (prim == Prim::Mul || prim == Prim::Div);
+    if (!scales) node = builder.cast(node, dtype);
+    nodes.push_back(builder.cast(node, working));
+  }
+  if (dtype == DType::Bool && (prim == Prim::Add || prim == Prim::Max)) prim = Prim::Or;
+  if (dtype == DType::Bool && (prim == Prim::Mul || prim == Prim::Min)) prim = Prim::And;
+  const NodeId result = builder.elementwise(prim, comparing ? DType::Bool : working, std::move(nodes));
+  return recorder.wrap(comparing ? result : builder.cast(result, dtype), order);
+}
+
+Tensor cast(const Tensor& x, DType dtype) {
+  return x.dtype() == dtype ? x : converted(x, dtype, result_order({&x, 1}, x.sizes()));
+}
+
+Tensor bitcast(const Tensor& x, DType dtype) {
+  if (size_of(dtype) != size_of(x.dtype()) || dtype == DType::Bool || x.dtype() == DType::Bool) {
+    fail_as(kUnsupported, "the bits of {} cannot be read as {}", x.dtype(), dtype);
+  }
+  Recorder& recorder = recorder_for(x);
+  return recorder.wrap(recorder.builder.elementwise(Prim::Bitcast, dtype, {recorder.read(x)}));
+}
+
+Tensor clone(const Tensor& x) { return copy_in_order(x, result_order({&x, 1}, x.sizes())); }
+
+Tensor copy_in_order(const Tensor& x, const Dims& order) { return converted(x, x.dtype(), order); }
+
+Tensor contiguous_copy(const Tensor& x) { return copy_in_order(x, all_axes(x.rank())); }
+
+void assign(const Tensor& target, const Tensor& source) {
+  if (source.sizes() != target.sizes() && broadcast_shapes(target.sizes(), source.sizes()) != target.sizes()) {
+    fail("a value of shape {} cannot be written to a tensor of shape {}", source.sizes(), target.sizes());
+  }
+  for (int64_t axis = 0; axis < target.rank() && target.numel() > 0; ++axis) {
+    if (target.sizes()[axis] == 1 || target.strides()[axis] != 0) continue;
+    if (source.rank() > 0) fail("cannot write to a tensor in which several elements share memory; clone it first");
+    assign(slice(target, axis, 0, 1), source);
+    return;
+  }
+  Recorder::current().write(target, cast(source, target.dtype()));
+}
+
+Tensor reduce(Prim reduction, const Tensor& x, const Dims& axes, bool keep_axes) {
+  Dims reduced;
+  for (const int64_t axis : axes) {
+    if (reduced.contains(wrap_axis(axis, x.rank()))) fail("dimension {} appears more than once in {}", axis, axes);
+    reduced.push_back(wrap_axis(axis, x.rank()));
+  }
+  Dims order;
+  Dims shape;
+  for (const int64_t axis : all_axes(x.rank())) {
+    if (!reduced.contains(axis)) order.push_back(axis);
+    if (!reduced.contains(axis) || keep_axes) shape.push_back(reduced.contains(axis) ? 1 : x.sizes()[axis]);
+  }
+  const size_t kept = order.size();
+  for (const int64_t axis : all_axes(x.rank())) {
+    if (reduced.contains(axis)) order.push_back(axis);
+  }
+  if (x.dtype() == DType::Bool && reduction == Prim::ReduceSum) reduction = Prim::ReduceMax;
+  if (x.dtype() == DType::Bool && reduction == Prim::ReduceProd) reduction = Prim::ReduceMin;
+  Recorder& recorder = recorder_for(x);
+  GraphBuilder& builder = recorder.builder;
+  const NodeId source = builder.cast(recorder.read(x, x.sizes(), order), compute_type(x.dtype()));
+  const Tensor result = recorder.wrap(builder.cast(builder.reduce(reduction, source, kept), x.dtype()));
+  return keep_axes ? as_strided(result, shape, contiguous_strides(shape), 0) : result;
+}
+
+Tensor scan(Prim reduction, const Tensor& x, int64_t axis) {
+  return along_axis(x, axis, Prim::Scan, x.dtype(), static_cast<int64_t>(reduction));
+}
+
+Tensor argsort(const Tensor& x, int64_t axis, bool descending) {
+  return along_axis(x, axis, Prim::ArgSort, DType::Int64, descending);
+}
+
+Tensor pad(const Tensor& x, const Dims& low, const Dims& high, Scalar fill) {
+  ensure(low.size() == x.sizes().size() && high.size() == low.size(), "pad has two edges for each axis");
+  Tensor kept = x;
+  Dims before = low;
+  Dims after = high;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const int64_t size = x.sizes()[axis];
+    const int64_t start = -std::clamp<int64_t>(low[axis], -size - 1, 0);
+    const int64_t stop = size + std::clamp<int64_t>(high[axis], -size - 1, 0);
+    if (start > stop || low[axis] > kMaxElements || high[axis] > kMaxElements) {
+      fail("padding of {} and {} does not fit dimension {} of shape {}", low[axis], high[axis], axis, x.sizes());
+    }
+    if (stop - start != size) kept = slice(kept, axis, start, stop);
+    before[axis] = std::max<int64_t>(low[axis], 0);
+    after[axis] = std::max<int64_t>(high[axis], 0);
+  }
+  Recorder& recorder = recorder_for(kept);
+  return recorder.wrap(recorder.builder.pad(recorder.read(kept), before, after, fill));
+}
+
+Tensor concat(std::span<const Tensor> parts, int64_t axis) {
+  if (parts.empty()) fail_as(kValueError, "expected a non-empty list of tensors to concatenate");
+  if (parts[0].rank() == 0) fail("a tensor with no dimensions cannot be concatenated");
+  axis = wrap_axis(axis, parts[0].rank());
+  for (size_t i = 1; i < parts.size(); ++i) {
+    ensure(parts[i].dtype() == parts[0].dtype(), "the parts of a concatenation have one dtype");
+    Dims expected = parts[0].sizes();
+    if (parts[i].rank() == parts[0].rank()) expected[axis] = parts[i].sizes()[axis];
+    if (parts[i].sizes() != expected) {
+      fail("sizes of tensors must match except in dimension {}, but tensor 0 has shape {} and tensor {} has {}", axis,
+           parts[0].sizes(), i, parts[i].sizes());
+    }
+  }
+  Recorder& recorder = recorder_for(parts);
+  NodeIds nodes;
+  for (const Tensor& part : parts) nodes.push_back(recorder.read(part));
+  return recorder.wrap(recorder.builder.concat(nodes, axis));
+}
+
+Tensor gather(const Tensor& x, std::span<const Tensor> indices) {
+  const Tensor offsets = block_offsets(x.sizes(), indices);
+  const Dims within = contiguous_strides(x.sizes()).slice(indices.size(), x.rank());
+  Dims strides(offsets.sizes().size() - within.size());
+  strides.append(within);
+  Recorder& recorder = recorder_for(x);
+  const NodeIds operands{recorder.read(x), recorder.read(offsets)};
+  return recorder.wrap(recorder.builder.add({Prim::Gather, x.dtype(), offsets.sizes(), operands, strides}));
+}
+
+Tensor scatter(const Tensor& x, std::span<const Tensor> indices, const Tensor& values, Prim combiner) {
+  Tensor offsets = block_offsets(x.sizes(), indices);
+  const Tensor source = expand(cast(values, x.dtype()), offsets.sizes());
+  if (offsets.numel() == 0) return contiguous_copy(x);
+  const Dims block = x.sizes().slice(indices.size(), x.rank());
+  offsets = apply(Prim::Add, DType::Int64, {offsets, view(iota(product(block)), block)});
+  recorder_for(source);
+  Recorder& recorder = recorder_for(x);
+  const NodeIds operands{recorder.read(x), recorder.read(offsets), recorder.read(source)};
+  const auto mode = static_cast<int64_t>(combiner);
+  return recorder.wrap(recorder.builder.add({Prim::Scatter, x.dtype(), x.sizes(), operands, {}, mode}));
+}
+
+Tensor batched_matmul(const Tensor& a, const Tensor& b) {
+  ensure(a.rank() >= 2 && b.rank() >= 2, "batched_matmul takes matrices");
+  check_same_dtype(a, b, "matmul");
+  if (a.size(-1) != b.size(-2)) {
+    fail("matmul: shapes {} and {} cannot be multiplied: {} columns meet {} rows", a.sizes(), b.sizes(), a.size(-1),
+         b.size(-2));
+  }
+  const Dims batch = broadcast_shapes(a.sizes().slice(0, a.rank() - 2), b.sizes().slice(0, b.rank() - 2));
+  const auto matrices = [&](int64_t rows, int64_t columns) {
+    Dims shape = batch;
+    shape.append({rows, columns});
+    check_shape(shape);
+    return shape;
+  };
+  const Dims shape = matrices(a.size(-2), b.size(-1));
+  if (a.size(-1) == 0) return full(shape, 0, a.dtype());
+  if (is_half(a.dtype())) return cast(batched_matmul(cast(a, DType::Float32), cast(b, DType::Float32)), a.dtype());
+  if (!is_floating(a.dtype())) {
+    return reduce(Prim::ReduceSum, apply(Prim::Mul, a.dtype(), {unsqueeze(a, -1), unsqueeze(b, -3)}), {-2}, false);
+  }
+  recorder_for(a);
+  Recorder& recorder = recorder_for(b);
+  const Dims order = all_axes(shape.size());
+  const NodeIds operands{recorder.read(a, matrices(a.size(-2), a.size(-1)), order),
+                         recorder.read(b, matrices(b.size(-2), b.size(-1)), order)};
+  return recorder.wrap(recorder.builder.add({Prim::MatMul, a.dtype(), shape, operands}));
+}
+
+Tensor convolve(const Tensor& x, const Tensor& weight, const ConvGeometry& geometry) {
+  check_same_dtype(x, weight, "convolution");
+  if (!is_floating(x.dtype())) fail_as(kUnsupported, "convolution is not supported for {} tensors", x.dtype());
+  const Dims shape = convolved_shape(x, weight, geometry);
+  if (x.numel() == 0) return full(shape, 0, x.dtype());
+  if (is_half(x.dtype())) {
+    return cast(convolve(cast(x, DType::Float32), cast(weight, DType::Float32), geometry), x.dtype());
+  }
+  recorder_for(x);
+  Recorder& recorder = recorder_for(weight);
+  const NodeIds operands{recorder.read(x), recorder.read(weight)};
+  return recorder.wrap(
+      recorder.builder.add({Prim::Conv, x.dtype(), shape, operands, geometry.params(), geometry.groups}));
+}
+
+void raise_where(const Tensor& bad, const Tensor& witness, std::string_view type,
+                 std::function<std::string(int64_t)> describe) {
+  const Tensor evidence = apply(Prim::Max, DType::Int64, {witness, number(Recorder::kCheckPassed + 1)});
+  const Tensor marked = apply(Prim::Select, DType::Int64, {bad, evidence, number(Recorder::kCheckPassed)});
+  if (marked.numel() == 0) return;
+  Recorder::current().check(reduce(Prim::ReduceMax, marked, all_axes(marked.rank()), false), type, std::move(describe));
+}
+
+}  // namespace rl

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <initializer_list>
+#include <span>
+
+#include "graph/tensor.h"
+
+// The primitives, on tensors. Each records a node and gives a new tensor, and raises where its operands do not fit.
+// None promotes types; those that do arithmetic take 16-bit floats by way of float32.
+namespace rl {
+
+Tensor full(const Dims& sizes, Scalar value, DType dtype);
+// A Python number as a tensor with no dimensions.
+Tensor number(Scalar value);
+// 0, 1, ... count - 1, as int64.
+Tensor iota(int64_t count);
+
+// Broadcasts, converts the operands to `dtype` and computes in it. Comparisons give bools, and Select's first
+// operand is one. The result is laid out as PyTorch would lay it out.
+Tensor apply(Prim prim, DType dtype, std::initializer_list<Tensor> operands);
+// Gives x itself if it has that dtype already.
+Tensor cast(const Tensor& x, DType dtype);
+// The same bits as another dtype of the same width, in a new tensor.
+Tensor bitcast(const Tensor& x, DType dtype);
+// A copy that keeps the order of the axes in memory.
+Tensor clone(const Tensor& x);
+// A copy whose axes lie in memory in `order`, outermost first.
+Tensor copy_in_order(const Tensor& x, const Dims& order);
+Tensor contiguous_copy(const Tensor& x);
+
+// Broadcasts `source`, converts it and stores it in the target's elements.
+void assign(const Tensor& target, const Tensor& source);
+
+// `axes` are distinct; none gives a copy. Over no elements the result is the reduction's identity.
+Tensor reduce(Prim reduction, const Tensor& x, const Dims& axes, bool keep_axes);
+// The running reduction along an axis.
+Tensor scan(Prim reduction, const Tensor& x, int64_t axis);
+// Stable, and NaN counts as the largest.
+Tensor argsort(const Tensor& x, int64_t axis, bool descending);
+
+// An edge for each axis. Negative ones crop.
+Tensor pad(const Tensor& x, const Dims& low, const Dims& high, Scalar fill);
+// The parts have one dtype and one rank.
+Tensor concat(std::span<const Tensor> parts, int64_t axis);
+
+// indices[i] is an int64 tensor that indexes axis i of x, and they broadcast together. The result has their shape,
+// followed by the remaining axes of x. An index out of range is clamped, so check it first.
+Tensor gather(const Tensor& x, std::span<const Tensor> indices);
+// A contiguous copy of x in which the elements that gather would read are combined with `values`, which broadcast to
+// that shape. `combiner` is Copy to replace them, or a binary primitive. Repeated indices apply in order.
+Tensor scatter(const Tensor& x, std::span<const Tensor> indices, const Tensor& values, Prim combiner);
+
+// [..., M, K] times [..., K, N], whose leading axes broadcast.
+Tensor batched_matmul(const Tensor& a, const Tensor& b);
+// Cross-correlates [N, C, spatial...] with [filters, C / groups, taps...].
+Tensor convolve(const Tensor& x, const Tensor& weight, const ConvGeometry& geometry);
+
+// Raises an error of `type`, as if here and now, if any element of `bad` turns out true. `describe` gets an element
+// of the integer tensor `witness` from such a place. The two broadcast together.
+void raise_where(const Tensor& bad, const Tensor& witness, std::string_view type,
+                 std::function<std::string(int64_t)> describe);
+
+}  // namespace rl

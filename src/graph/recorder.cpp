@@ -1,0 +1,268 @@
+#include "graph/recorder.h"
+
+#include <thread>
+
+#include "base/error.h"
+#include "graph/evaluator.h"
+
+namespace rl {
+namespace {
+
+void run_unlocked(const RunMode& mode, const std::function<void()>& work) {
+  if (mode.unlocked) {
+    mode.unlocked(work);
+  } else {
+    work();
+  }
+}
+
+}  // namespace
+
+Recorder& Recorder::current() {
+  thread_local Recorder recorder;
+  return recorder;
+}
+
+bool Recorder::pending_writes_overlap(const Storage& storage) const {
+  for (const size_t slot : written_slots_) {
+    const Storage& written = *slots_[slot].storage;
+    if (&written != &storage && written.buffer->overlaps(*storage.buffer)) return true;
+  }
+  return false;
+}
+
+void Recorder::admit(Storage& storage) {
+  Recorder* owner = storage.pending_in.load(std::memory_order_acquire);
+  if (owner == this) return;
+  if (owner) {
+    // Flushing first means that no thread waits while others wait for it.
+    flush();
+    run_unlocked(mode, [&] {
+      while (storage.pending_in.load(std::memory_order_acquire)) std::this_thread::yield();
+    });
+  }
+  if (!storage.buffer) fail("this tensor has no data, because the call that was computing it failed");
+  if (pending_writes_overlap(storage)) flush();
+}
+
+void Recorder::admit_for_writing(Storage& storage) {
+  admit(storage);
+  if (storage.pending_in == this) return;
+  if (storage.read_only) fail("cannot write to a read-only array");
+  before_effect();
+  const auto known = slot_index_.find(&storage);
+  const bool was_constant = known != slot_index_.end() && slots_[known->second].constant_id != 0;
+  const auto is_alias = [&](const Slot& slot) {
+    return slot.storage.get() != &storage && slot.storage->buffer->overlaps(*storage.buffer);
+  };
+  if (was_constant || std::ranges::any_of(slots_, is_alias)) flush();
+  storage.unmark_constant();
+}
+
+size_t Recorder::slot_of(Storage& storage) {
+  const auto [entry, added] = slot_index_.try_emplace(&storage, slots_.size());
+  if (added) slots_.push_back({Ref<Storage>(&storage), storage.constant_id});
+  return entry->second;
+}
+
+NodeId Recorder::input(size_t slot, Dims shape, int64_t first) {
+  const Storage& storage = *slots_[slot].storage;
+  Dims params{static_cast<int64_t>(slot), product(shape) == storage.count, slots_[slot].constant_id};
+  return builder.add({Prim::Input, storage.dtype, std::move(shape), {}, std::move(params), first});
+}
+
+NodeId Recorder::read(Storage& storage, Dims shape, IndexMap map) {
+  if (shape.contains(0)) return builder.fill(Prim::Scalar, storage.dtype, std::move(shape), 0);
+  if (storage.pending_in.load(std::memory_order_relaxed) == this) {
+    return builder.view(storage.node, std::move(shape), std::move(map));
+  }
+  const size_t index = slot_of(storage);
+  const Slot& slot = slots_[index];
+  if (const NodeId version = slot.overlay != kNoNode ? slot.overlay : slot.chain; version != kNoNode) {
+    return builder.view(version, std::move(shape), std::move(map));
+  }
+  // Only the range that is read becomes an Input. Its start is no part of a plan's key, so x[i] has one plan.
+  if (is_row_major(shape, map.strides)) return input(index, std::move(shape), map.offset);
+  const auto [low, high] = reach_of(shape, map);
+  map.offset -= low;
+  return builder.view(input(index, {high - low + 1}, low), std::move(shape), std::move(map));
+}
+
+NodeId Recorder::read(const Tensor& tensor) { return read(tensor.storage(), tensor.sizes(), tensor.impl()->map); }
+
+NodeId Recorder::read(const Tensor& tensor, const Dims& shape, const Dims& order) {
+  const auto lead = static_cast<int64_t>(shape.size()) - tensor.rank();
+  IndexMap map{Dims(shape.size()), tensor.offset()};
+  for (size_t i = 0; i < order.size(); ++i) {
+    const int64_t axis = order[i] - lead;
+    if (axis >= 0 && tensor.sizes()[axis] != 1) map.strides[i] = tensor.strides()[axis];
+  }
+  return read(tensor.storage(), permuted(shape, order), std::move(map));
+}
+
+// A storage's value must not be a window on memory that a later Update may change.
+NodeId Recorder::owned(NodeId node) {
+  const Prim prim = builder[node].prim;
+  return prim == Prim::Input || prim == Prim::View || prim == Prim::Update ? builder.copy(node) : node;
+}
+
+Tensor Recorder::wrap(NodeId node) { return wrap(node, all_axes(builder[node].shape.size())); }
+
+Tensor Recorder::wrap(NodeId node, const Dims& order) {
+  node = owned(node);
+  const Node& value = builder[node];
+  auto storage = make_ref<Storage>(value.dtype, check_shape(value.shape));
+  if (storage->count == 0) {
+    storage->buffer = Buffer::allocate(0);
+  } else {
+    storage->node = node;
+    storage->pending_in.store(this, std::memory_order_relaxed);
+    pending_.push_back(storage);
+  }
+  const Dims inverse = inverse_permutation(order);
+  IndexMap map{permuted(contiguous_strides(value.shape), inverse)};
+  return Tensor(make_ref<TensorImpl>(std::move(storage), permuted(value.shape, inverse), std::move(map)));
+}
+
+NodeId Recorder::updated(NodeId base, NodeId value, IndexMap region) {
+  const Node& node = builder[base];
+  return builder.add_unshared({Prim::Update, node.dtype, node.shape, {base, value}, region.strides, region.offset});
+}
+
+void Recorder::write(const Tensor& target, const Tensor& source) {
+  if (target.numel() == 0) return;
+  Storage& storage = target.storage();
+  admit(source.storage());
+  admit_for_writing(storage);
+  ++storage.writes;
+
+  const Dims order = axes_by_stride(target.sizes(), target.strides());
+  NodeId value = owned(read(source, target.sizes(), order));
+  const IndexMap region{permuted(target.strides(), order), target.offset()};
+  const bool whole = target.numel() == storage.count && is_row_major(builder[value].shape, region.strides);
+  if (storage.pending_in == this) {
+    storage.node = whole ? value : updated(storage.node, value, region);
+    return;
+  }
+  if (source.storage().pending_in != this && &source.storage() != &storage &&
+      source.storage().buffer->overlaps(*storage.buffer)) {
+    // The source is another name for the target's memory, so it is read in a graph of its own.
+    const Tensor snapshot = wrap(value, order);
+    flush();
+    write(target, snapshot);
+    return;
+  }
+  const size_t index = slot_of(storage);
+  Slot& slot = slots_[index];
+  if (slot.chain == kNoNode && slot.overlay == kNoNode) written_slots_.push_back(index);
+  if (whole) {
+    slot.overlay = value;
+  } else if (slot.overlay != kNoNode) {
+    slot.overlay = updated(slot.overlay, value, region);
+  } else {
+    slot.chain = updated(slot.chain != kNoNode ? slot.chain : input(index, {storage.count}, 0), value, region);
+  }
+}
+
+void Recorder::check(Tensor witness, std::string_view type, std::function<std::string(int64_t)> describe) {
+  checks_.push_back({std::move(witness), type, std::move(describe), CallFrame::stack()});
+}
+
+void Recorder::settle(Storage& storage) {
+  admit(storage);
+  const auto is_target = [&](size_t slot) { return slots_[slot].storage.get() == &storage; };
+  if (storage.pending_in == this || std::ranges::any_of(written_slots_, is_target)) flush();
+}
+
+std::optional<Scalar> Recorder::known_fill(const Storage& storage) const {
+  if (storage.pending_in != this || !builder[storage.node].is_fill()) return std::nullopt;
+  return Scalar::from_bits(builder[storage.node].value, storage.dtype);
+}
+
+void Recorder::note_site() {
+  if (sites_.size() < builder.graph.nodes.size()) sites_.resize(builder.graph.nodes.size(), CallFrame::user_site());
+}
+
+void Recorder::collect_roots(std::vector<Storage*>& results) {
+  Graph& graph = builder.graph;
+  const auto inherit_site = [&](NodeId from) {
+    if (mode.report) sites_.resize(graph.nodes.size(), Ref<const Site>(sites_[from]));
+  };
+  if (mode.report) note_site();
+  std::vector<bool> is_output(graph.nodes.size());
+  for (const Ref<Storage>& storage : pending_) {
+    if (storage->use_count() == 1) continue;
+    NodeId node = storage->node;
+    if (is_output[node] || kind_of(graph[node].prim) == PrimKind::Leaf) {
+      node = builder.add_unshared({Prim::Copy, storage->dtype, graph[node].shape, {node}});
+      inherit_site(storage->node);
+    }
+    is_output[storage->node] = true;
+    graph.outputs.push_back(node);
+    results.push_back(storage.get());
+  }
+  for (const size_t index : written_slots_) {
+    Slot& slot = slots_[index];
+    if (slot.overlay != kNoNode) {
+      const NodeId base = slot.chain != kNoNode ? slot.chain : input(index, {slot.storage->count}, 0);
+      slot.chain = updated(base, slot.overlay, {contiguous_strides(graph[slot.overlay].shape)});
+      inherit_site(slot.overlay);
+    }
+    graph.writes.push_back(slot.chain);
+  }
+}
+
+void Recorder::execute() {
+  std::vector<Storage*> results;
+  collect_roots(results);
+  Graph& graph = builder.graph;
+  if (results.empty() && graph.writes.empty()) return;
+
+  Job job{graph};
+  const std::vector<NodeId> former = graph.remove_dead_nodes();
+  job.report = mode.report;
+  for (size_t i = 0; mode.report && i < former.size(); ++i) job.sites.push_back(sites_[former[i]]);
+  job.slots.reserve(slots_.size());
+  job.constant_lives.reserve(slots_.size());
+  for (const Slot& slot : slots_) {
+    job.slots.push_back(slot.storage->buffer->data());
+    job.constant_lives.push_back(&slot.storage->constant_life);
+  }
+  std::vector<Ref<Buffer>> buffers;
+  for (const Storage* storage : results) {
+    buffers.push_back(Buffer::allocate(storage->count * size_of(storage->dtype)));
+    job.outputs.push_back(buffers.back()->data());
+  }
+  Executor& executor = mode.executor ? *mode.executor : plain_evaluator();
+  run_unlocked(mode, [&] { executor.run(job); });
+  for (size_t i = 0; i < results.size(); ++i) results[i]->buffer = std::move(buffers[i]);
+}
+
+void Recorder::reset() {
+  for (const Ref<Storage>& storage : pending_) storage->pending_in.store(nullptr, std::memory_order_release);
+  builder.clear();
+  pending_.clear();
+  slot_index_.clear();
+  written_slots_.clear();
+  sites_.clear();
+  // Releasing a caller's tensor may run the caller's code, so nothing is left half done by then.
+  std::exchange(slots_, {}).clear();
+}
+
+void Recorder::flush() {
+  if (builder.graph.nodes.empty()) return;
+  const std::vector<Check> checks = std::exchange(checks_, {});
+  try {
+    execute();
+  } catch (...) {
+    reset();
+    throw;
+  }
+  reset();
+  for (const Check& check : checks) {
+    const int64_t witness = check.witness.item().to_int();
+    if (witness != kCheckPassed) throw Error(check.type, check.describe(witness), check.stack);
+  }
+}
+
+}  // namespace rl

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "graph/executor.h"
+#include "graph/tensor.h"
+
+namespace rl {
+
+// How the calls on one thread are run.
+struct RunMode {
+  Executor* executor = nullptr;  // the plain evaluator if absent
+  DType default_dtype = DType::Float32;
+  std::vector<LaunchRecord>* report = nullptr;
+  // Runs work during which other threads of the embedding language may go on.
+  void (*unlocked)(const std::function<void()>& work) = nullptr;
+};
+
+// A thread's pending graph. It is the only place that knows about aliases: reads and writes of tensors come in,
+// and a graph of immutable arrays goes out.
+class Recorder {
+ public:
+  static Recorder& current();
+
+  // Flushes if the storage cannot join the pending graph as it is. A flush ends all NodeIds, so every storage is
+  // admitted before the first is read.
+  void admit(Storage& storage);
+  // The tensor's elements, broadcast to `shape` and with its axes in `order`, where these are given.
+  NodeId read(const Tensor& tensor);
+  NodeId read(const Tensor& tensor, const Dims& shape, const Dims& order);
+  NodeId read(Storage& storage, Dims shape, IndexMap map);
+  // A new contiguous tensor that holds the node.
+  Tensor wrap(NodeId node);
+  // The same, where axis i of the node is axis order[i] of the tensor.
+  Tensor wrap(NodeId node, const Dims& order);
+  // `source` has the target's dtype, and broadcasts to its shape.
+  void write(const Tensor& target, const Tensor& source);
+
+  // `witness` is an int64 tensor with one element. Unless it turns out to be kCheckPassed, the next flush raises
+  // an error of `type` with describe(witness), from the present call stack.
+  static constexpr int64_t kCheckPassed = INT64_MIN;
+  void check(Tensor witness, std::string_view type, std::function<std::string(int64_t)> describe);
+
+  // Computes every pending tensor that is still alive, makes every pending write, then raises the first failed check.
+  void flush();
+  // To be called before an effect that the caller could see, which must not happen if an earlier check fails.
+  void before_effect() {
+    if (!checks_.empty()) flush();
+  }
+  // To be called at a loop's back edge. Cutting there makes the pieces of a long loop alike.
+  void flush_if_long() {
+    if (builder.graph.size() > kLongGraph) flush();
+  }
+  // Makes the storage's memory hold its current value.
+  void settle(Storage& storage);
+  // The value of all of a storage's elements, where that is known with no flush.
+  std::optional<Scalar> known_fill(const Storage& storage) const;
+  // Credits the nodes added since the last call to the running line. Only reports need it.
+  void note_site();
+
+  GraphBuilder builder;
+  RunMode mode;
+
+ private:
+  static constexpr NodeId kLongGraph = 8192;
+
+  // A storage in memory that the pending graph touches.
+  struct Slot {
+    Ref<Storage> storage;
+    int64_t constant_id;
+    NodeId chain = kNoNode;    // the last Update of its memory
+    NodeId overlay = kNoNode;  // all of its value, once wholly overwritten; stored at the flush
+  };
+  struct Check {
+    Tensor witness;
+    std::string_view type;
+    std::function<std::string(int64_t)> describe;
+    CallStack stack;
+  };
+
+  void admit_for_writing(Storage& storage);
+  size_t slot_of(Storage& storage);
+  NodeId input(size_t slot, Dims shape, int64_t first);
+  NodeId owned(NodeId node);
+  NodeId updated(NodeId base, NodeId value, IndexMap region);
+  bool pending_writes_overlap(const Storage& storage) const;
+  void collect_roots(std::vector<Storage*>& results);
+  void execute();
+  void reset();
+
+  std::vector<Ref<Storage>> pending_;
+  std::vector<Slot> slots_;
+  std::unordered_map<const Storage*, size_t> slot_index_;
+  std::vector<size_t> written_slots_;
+  std::vector<Check> checks_;
+  std::vector<Ref<const Site>> sites_;
+};
+
+}  // namespace rl

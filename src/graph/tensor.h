@@ -1,0 +1,89 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "base/buffer.h"
+#include "graph/graph.h"
+
+namespace rl {
+
+class Recorder;
+
+// The elements that a tensor and its views share: memory, or until the next flush, a node of the pending graph.
+struct Storage : RefCounted {
+  Storage(DType dtype, int64_t count) : dtype(dtype), count(count) {}
+
+  // Promises that the data will not change, so that plans may fold and pack it once. Writing to the storage ends
+  // the promise, and so must whoever hands its memory out.
+  void mark_constant();
+  void unmark_constant();
+
+  DType dtype;
+  int64_t count;
+  Ref<Buffer> buffer;
+  bool read_only = false;
+  bool holds_grad = false;          // a value that requires grad was written to it
+  std::atomic<uint64_t> writes{0};  // how often it has been written
+  std::atomic<Recorder*> pending_in{nullptr};
+  NodeId node = kNoNode;                // while pending
+  std::atomic<int64_t> constant_id{0};  // never reused; 0 if not constant
+  std::shared_ptr<const void> constant_life;
+};
+
+// Counts the storages that have stopped being constant, so that caches know when to look for stale entries.
+uint64_t expired_constants();
+
+struct TensorImpl : RefCounted {
+  TensorImpl(Ref<Storage> storage, Dims sizes, IndexMap map)
+      : storage(std::move(storage)), sizes(std::move(sizes)), map(std::move(map)) {}
+
+  Ref<Storage> storage;
+  Dims sizes;
+  IndexMap map;
+  bool is_number = false;  // stands for a Python number, and so yields in type promotion
+  bool requires_grad = false;
+  bool detached = false;  // takes no gradient from its storage
+};
+
+// A lazy tensor. Sizes and strides are those that PyTorch would report. Copies of the handle are the same tensor.
+class Tensor {
+ public:
+  Tensor() = default;
+  explicit Tensor(Ref<TensorImpl> impl) : impl_(std::move(impl)) {}
+  // Raises unless every element lies inside the storage.
+  Tensor(Ref<Storage> storage, Dims sizes, IndexMap map);
+
+  // Contiguous memory, for the caller to fill through data().
+  static Tensor allocate(DType dtype, const Dims& sizes);
+  static Ref<Storage> storage_over(Ref<Buffer> buffer, DType dtype);
+
+  // False for an optional tensor that is absent.
+  explicit operator bool() const { return static_cast<bool>(impl_); }
+  TensorImpl* impl() const { return impl_.get(); }
+  Storage& storage() const { return *impl_->storage; }
+
+  DType dtype() const { return impl_->storage->dtype; }
+  const Dims& sizes() const { return impl_->sizes; }
+  const Dims& strides() const { return impl_->map.strides; }
+  int64_t offset() const { return impl_->map.offset; }
+  int64_t rank() const { return static_cast<int64_t>(sizes().size()); }
+  int64_t numel() const { return product(sizes()); }
+  // Takes negative axes, and raises for one out of range.
+  int64_t size(int64_t axis) const;
+  bool is_contiguous() const { return numel() == 0 || is_row_major(sizes(), strides()); }
+  bool is_number() const { return impl_->is_number; }
+  bool requires_grad() const { return impl_->requires_grad || (storage().holds_grad && !impl_->detached); }
+
+  // The first element. Flushes the pending graph if the data depends on it.
+  std::byte* data() const;
+  // The only element.
+  Scalar item() const;
+  // All elements, in row-major order.
+  std::vector<Scalar> elements() const;
+
+ private:
+  Ref<TensorImpl> impl_;
+};
+
+}  // namespace rl

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+
+#include "base/error.h"
+#include "ir/value.h"
+
+namespace rl {
+
+class Callable;
+struct Function;
+
+// Any value that is not built in: a module, a function, a class, or an object of the host.
+class Object : public RefCounted {
+ public:
+  virtual std::string type_name() const = 0;
+  virtual std::string repr() const { return "<" + type_name() + " object>"; }
+  // Data only: a property is run, and a method is left to find_method.
+  virtual std::optional<Value> find_attribute(Symbol /*name*/) { return std::nullopt; }
+  virtual void set_attribute(Symbol name, Value value);
+  // A function that takes this object as its first argument.
+  virtual Ref<Callable> find_method(Symbol name);
+  virtual Callable* as_callable() { return nullptr; }
+  // Its class as a value, where it has one.
+  virtual Value type() { return {}; }
+  // For a class, whether the value belongs to it; nothing for an object that is no class.
+  virtual std::optional<bool> has_instance(const Value& /*value*/) { return std::nullopt; }
+};
+
+// Anything that a program can call.
+class Callable : public Object {
+ public:
+  virtual std::string name() const = 0;
+  virtual Value call(Arguments arguments) = 0;
+  // The IR, as lowered, of a function that is written in source and captures nothing.
+  virtual const Function* definition() { return nullptr; }
+
+  std::string type_name() const override { return "function"; }
+  std::string repr() const override { return "<function " + name() + ">"; }
+  Callable* as_callable() final { return this; }
+};
+
+// A method together with its receiver.
+class BoundMethod : public Callable {
+ public:
+  BoundMethod(Value receiver, Ref<Callable> method) : receiver(std::move(receiver)), method(std::move(method)) {}
+
+  std::string name() const override { return method->name(); }
+  Value call(Arguments arguments) override;
+
+  Value receiver;
+  Ref<Callable> method;
+};
+
+// An error as a value: what `raise` takes, and what `except ... as` gives.
+class Exception : public Object {
+ public:
+  explicit Exception(Error error) : error(std::move(error)) {}
+
+  std::string type_name() const override { return error.type; }
+  std::string repr() const override;
+
+  Error error;
+};
+
+}  // namespace rl

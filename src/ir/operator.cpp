@@ -1,0 +1,392 @@
+#include "ir/operator.h"
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "graph/primitives.h"
+#include "ir/host.h"
+#include "ir/protocol.h"
+
+namespace rl {
+namespace {
+
+constexpr int kNewestArchiveVersion = 10;
+
+std::map<std::string, std::vector<Implementation>>& registry() {
+  static auto& implementations = *new std::map<std::string, std::vector<Implementation>>;
+  return implementations;
+}
+
+// The special methods by which objects take part in an operator.
+constexpr std::string_view kSpecialMethods[][3] = {
+    {"aten::add", "__add__", "__radd__"},
+    {"aten::sub", "__sub__", "__rsub__"},
+    {"aten::mul", "__mul__", "__rmul__"},
+    {"aten::div", "__truediv__", "__rtruediv__"},
+    {"aten::floordiv", "__floordiv__", "__rfloordiv__"},
+    {"aten::remainder", "__mod__", "__rmod__"},
+    {"aten::pow", "__pow__", "__rpow__"},
+    {"aten::matmul", "__matmul__", "__rmatmul__"},
+    {"aten::__and__", "__and__", "__rand__"},
+    {"aten::__or__", "__or__", "__ror__"},
+    {"aten::__xor__", "__xor__", "__rxor__"},
+    {"aten::add_", "__iadd__"},
+    {"aten::sub_", "__isub__"},
+    {"aten::mul_", "__imul__"},
+    {"aten::div_", "__itruediv__"},
+    {"aten::lt", "__lt__", "__gt__"},
+    {"aten::le", "__le__", "__ge__"},
+    {"aten::gt", "__gt__", "__lt__"},
+    {"aten::ge", "__ge__", "__le__"},
+    {"aten::neg", "__neg__"},
+    {"aten::len", "__len__"},
+    {"aten::Int", "__int__"},
+    {"aten::Float", "__float__"},
+    {"aten::__getitem__", "__getitem__"},
+    {"aten::_set_item", "__setitem__"},
+    {"aten::Delete", "__delitem__"},
+};
+
+// The operators that are types as well.
+constexpr std::pair<std::string_view, Value::Kind> kTypeOperators[] = {
+    {"aten::Bool", Value::Kind::Bool},     {"aten::Int", Value::Kind::Int},     {"aten::Int", Value::Kind::Bool},
+    {"aten::Float", Value::Kind::Float},   {"aten::str", Value::Kind::Str},     {"aten::list", Value::Kind::List},
+    {"prim::tuple", Value::Kind::Tuple},   {"aten::dict", Value::Kind::Dict},   {"prim::set", Value::Kind::Set},
+    {"prim::slice", Value::Kind::Slice},   {"prim::range", Value::Kind::Range}, {"aten::Tensor", Value::Kind::Tensor},
+    {"aten::device", Value::Kind::Device}, {"aten::dtype", Value::Kind::DType}, {"aten::Size", Value::Kind::Tuple},
+};
+
+class OperatorCallable final : public Callable {
+ public:
+  explicit OperatorCallable(const Operator& op) : op_(op) {}
+
+  std::string name() const override { return op_.name().text(); }
+  Value call(Arguments arguments) override { return op_.call(arguments); }
+  std::optional<bool> has_instance(const Value& value) override {
+    std::optional<bool> answer;
+    for (const auto& [name, kind] : kTypeOperators) {
+      if (op_.name() == name) answer = answer.value_or(false) || value.kind() == kind;
+    }
+    return answer;
+  }
+
+ private:
+  const Operator& op_;
+};
+
+std::vector<std::string> spellings_of(const std::string& name, Dialect dialect) {
+  std::vector<std::string> spellings;
+  if (name.starts_with("aten::")) {
+    const std::string bare = name.substr(4);
+    if (dialect.method) spellings.push_back("method" + bare);
+    for (int version = dialect.archive_version; version > 0 && version < kNewestArchiveVersion; ++version) {
+      spellings.push_back(format("script{}{}", version, bare));
+    }
+    if (dialect.archive_version > 0) spellings.push_back("script" + bare);
+  }
+  spellings.push_back(name);
+  return spellings;
+}
+
+// The operator that `name` is the in-place form of, or nothing.
+std::string out_of_place_name(const std::string& name) {
+  if (name.starts_with("aten::__i") && name != "aten::__is__" && name != "aten::__isnot__" &&
+      name != "aten::__invert__") {
+    return "aten::__" + name.substr(9);
+  }
+  return name.ends_with('_') && !name.ends_with("__") ? name.substr(0, name.size() - 1) : "";
+}
+
+bool names(Symbol keyword, Symbol argument) {
+  return keyword == argument || (keyword == "input" && argument == "self") ||
+         (keyword == "axis" && argument == "dim") || (keyword == "keepdims" && argument == "keepdim");
+}
+
+bool takes_int_list(const Type& type) { return type.kind == Type::Kind::List && type.items[0].kind == Type::Kind::Int; }
+
+// The arguments of a call, in the order of one schema.
+class Binding {
+ public:
+  bool bind(const Schema& schema, Arguments arguments, bool lenient) {
+    const size_t given = arguments.positional_count();
+    size_t direct = std::min(given, schema.positional_count);
+    slots.clear();
+    slots.resize(schema.arguments.size());
+    made_.clear();
+    rest = arguments.values.subspan(direct, given - direct);
+    // x.view(2, 3) stands for x.view([2, 3]).
+    if (direct == schema.positional_count && direct > 0 && !schema.variadic &&
+        takes_int_list(schema.arguments[direct - 1].type) && !arguments.values[direct - 1].is_sequence() &&
+        (direct == 1 || (direct == 2 && schema.arguments[0].type.kind == Type::Kind::Tensor))) {
+      --direct;
+      slots[direct] = make(schema, {arguments.values.data() + direct, arguments.values.data() + given});
+    } else if (!rest.empty() && !schema.variadic) {
+      return false;
+    }
+    for (size_t i = 0; i < direct; ++i) slots[i] = &arguments.values[i];
+    for (size_t k = 0; k < arguments.keywords.size(); ++k) {
+      size_t i = 0;
+      while (i < slots.size() && !names(arguments.keywords[k], schema.arguments[i].name)) ++i;
+      if (i == slots.size() || slots[i]) return false;
+      slots[i] = &arguments.values[given + k];
+    }
+    for (size_t i = 0; i < slots.size(); ++i) {
+      const Schema::Argument& argument = schema.arguments[i];
+      if (!slots[i] && !argument.fallback) return false;
+      if (!slots[i]) slots[i] = &*argument.fallback;
+      if (argument.repeats > 0) slots[i] = repeated(schema, slots[i], argument.repeats);
+      if (!accepts(argument.type, *slots[i], lenient)) return false;
+    }
+    return true;
+  }
+
+  SmallVector<const Value*, 14> slots;
+  std::span<Value> rest;
+
+ private:
+  const Value* make(const Schema& schema, std::vector<Value> items) {
+    made_.reserve(schema.arguments.size() + 1);
+    return &made_.emplace_back(Value::tuple(std::move(items)));
+  }
+
+  const Value* repeated(const Schema& schema, const Value* value, int count) {
+    if (value->is_number()) return make(schema, std::vector<Value>(count, *value));
+    const bool single = count > 1 && value->is_sequence() && value->items().size() == 1;
+    return single ? make(schema, std::vector<Value>(count, value->items()[0])) : value;
+  }
+
+  std::vector<Value> made_;
+};
+
+bool requires_grad(const Value& value) {
+  if (value.is_tensor()) return value.as_tensor().requires_grad();
+  return value.is_sequence() && std::ranges::any_of(value.items(), [](const Value& item) {
+           return item.is_tensor() && item.as_tensor().requires_grad();
+         });
+}
+
+void require_grad_of(const Value& result, Arguments arguments) {
+  if (result.is_tuple()) {
+    for (const Value& item : result.items()) require_grad_of(item, arguments);
+  } else if (result.is_tensor() && is_floating(result.as_tensor().dtype()) &&
+             std::ranges::none_of(arguments.values, [&](const Value& argument) { return argument.is(result); })) {
+    result.as_tensor().impl()->requires_grad = true;
+  }
+}
+
+void store_result(Symbol op, const Tensor& target, const Tensor& result) {
+  if (result.sizes() != target.sizes()) {
+    fail("{}: a result of shape {} does not fit the tensor of shape {} that it is written to", op, result.sizes(),
+         target.sizes());
+  }
+  if (category_of(result.dtype()) > category_of(target.dtype())) {
+    fail("{}: result type {} can't be cast to the desired output type {}", op, result.dtype(), target.dtype());
+  }
+  if (result.impl() != target.impl()) assign(target, result);
+  if (result.requires_grad() && Context::current().grad_enabled) target.storage().holds_grad = true;
+}
+
+// Whether a value of type `given` may, or must, be accepted for `wanted`.
+bool fits(const Type& given, const Type& wanted, bool must) {
+  using Kind = Type::Kind;
+  const auto any_fits = [&](const Type& option) { return fits(given, option, must); };
+  const auto each_fits = [&](const Type& option) { return fits(option, wanted, must); };
+  if (wanted.kind == Kind::Any) return true;
+  if (given.kind == Kind::Any || given.kind == Kind::Class) return !must;
+  if (given.kind == Kind::Union)
+    return must ? std::ranges::all_of(given.items, each_fits) : std::ranges::any_of(given.items, each_fits);
+  if (wanted.kind == Kind::Union) return std::ranges::any_of(wanted.items, any_fits);
+  if (given.kind >= Kind::Bool && given.kind <= Kind::Scalar) {
+    if (wanted.kind == Kind::Scalar || wanted.kind == Kind::Float) return true;
+    if (wanted.kind == Kind::Bool || wanted.kind == Kind::Int)
+      return given.kind <= wanted.kind || (!must && given.kind == Kind::Scalar);
+    return !must && (wanted.kind == Kind::DType || wanted.kind == Kind::List);
+  }
+  if (given.kind >= Kind::List && given.kind <= Kind::Tuple)
+    return !must && (wanted.kind == Kind::List || wanted.kind == Kind::Class);
+  return given.kind == wanted.kind || (given.kind == Kind::Str && wanted.kind == Kind::Device);
+}
+
+}  // namespace
+
+struct Operator::Overload {
+  Implementation implementation;
+  Schema schema;
+
+  Value run(const Binding& binding, Arguments arguments, Dialect dialect) const {
+    const bool tracks_grad = Context::current().grad_enabled && !(implementation.traits & kNoGradient) &&
+                             std::ranges::any_of(arguments.values, requires_grad);
+    const Tensor target = tracks_grad && arguments.values[0].is_tensor() ? arguments.values[0].as_tensor() : Tensor();
+    const uint64_t writes = target ? target.storage().writes.load() : 0;
+    Value result = implementation.invoke(implementation.function, binding.slots.data(), binding.rest);
+    if (tracks_grad) require_grad_of(result, arguments);
+    if (target && target.storage().writes != writes) target.storage().holds_grad = true;
+    if (schema.result_fields) return Value::tuple(result.items(), schema.result_fields);
+    const bool as_list = schema.result.kind == Type::Kind::List ||
+                         (schema.result.kind == Type::Kind::Sequence && dialect.archive_version > 0);
+    return as_list && result.is_tuple() ? Value::list(result.items()) : result;
+  }
+};
+
+void register_operator(const Implementation& implementation) {
+  registry()[schema_name(implementation.schema)].push_back(implementation);
+}
+
+std::vector<std::string> registered_operators() {
+  std::vector<std::string> names;
+  for (const auto& [name, implementations] : registry()) names.push_back(find_operator(name).name().text());
+  return names;
+}
+
+Operator::Operator(Symbol name, Dialect dialect)
+    : name_(name), dialect_(dialect), callable_(make_ref<OperatorCallable>(*this)) {
+  for (const std::string& spelling : spellings_of(name.text(), dialect)) {
+    const auto entry = registry().find(spelling);
+    if (entry == registry().end()) continue;
+    std::vector<Implementation> implementations = entry->second;
+    std::ranges::stable_partition(implementations, [](const Implementation& implementation) {
+      return implementation.schema.find("(Any ") == std::string_view::npos;
+    });
+    for (const Implementation& implementation : implementations) {
+      const Schema& schema = overloads_.emplace_back(implementation, Schema(implementation.schema)).schema;
+      if (implementation.arity > schema.arguments.size()) fail("the function of '{}' takes too much", schema.text);
+    }
+  }
+  if (const std::string plain = out_of_place_name(name.text()); !plain.empty()) {
+    if (const Operator& op = find_operator(plain, dialect); op.exists()) in_place_of_ = &op;
+  }
+}
+
+Operator::~Operator() = default;
+
+bool Operator::takes_receiver(const Value& value) const {
+  const auto takes = [&](const Overload& overload) {
+    const std::vector<Schema::Argument>& arguments = overload.schema.arguments;
+    return !arguments.empty() && arguments[0].type.kind != Type::Kind::Any && accepts(arguments[0].type, value, false);
+  };
+  return std::ranges::any_of(overloads_, takes) ||
+         (value.is_tensor() && in_place_of_ && in_place_of_->takes_receiver(value));
+}
+
+std::optional<Value> Operator::dispatch(Arguments arguments) const {
+  Binding binding;
+  for (const bool lenient : {false, true}) {
+    for (const Overload& overload : overloads_) {
+      if (binding.bind(overload.schema, arguments, lenient)) return overload.run(binding, arguments, dialect_);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Value> Operator::call_derived(Arguments arguments) const {
+  const auto out = std::ranges::find(arguments.keywords, Symbol("out"));
+  if (out != arguments.keywords.end()) {
+    const auto place = out - arguments.keywords.begin();
+    std::vector<Value> values(arguments.values.begin(), arguments.values.end());
+    std::vector<Symbol> keywords(arguments.keywords.begin(), arguments.keywords.end());
+    const auto value = values.begin() + static_cast<ptrdiff_t>(arguments.positional_count()) + place;
+    const Value target = *value;
+    values.erase(value);
+    keywords.erase(keywords.begin() + place);
+    const Value result = call({values, keywords});
+    if (target.is_none()) return result;
+    const std::vector<Value> targets = target.is_sequence() ? target.items() : std::vector{target};
+    const std::vector<Value> results = result.is_sequence() ? result.items() : std::vector{result};
+    if (targets.size() != results.size()) fail_as(kTypeError, "{}: out must hold {} tensors", name_, results.size());
+    for (size_t i = 0; i < targets.size(); ++i) {
+      if (targets[i].as_tensor().sizes() != results[i].as_tensor().sizes()) {
+        fail_as(kUnsupported, "{}: out cannot be resized; give it shape {}", name_, results[i].as_tensor().sizes());
+      }
+      store_result(name_, targets[i].as_tensor(), results[i].as_tensor());
+    }
+    return target;
+  }
+  if (!in_place_of_ || arguments.values.empty()) return std::nullopt;
+  const Value target = arguments.values[0];
+  const Value result = in_place_of_->call(arguments);
+  // For a number or a string, `+=` is `+`.
+  if (!target.is_tensor()) return result;
+  store_result(name_, target.as_tensor(), result.as_tensor());
+  return target;
+}
+
+std::optional<Value> Operator::call_special_method(Arguments arguments) const {
+  if (std::ranges::none_of(arguments.values, &Value::is_object)) return std::nullopt;
+  for (const auto& [name, direct, reflected] : kSpecialMethods) {
+    if (name_ != name) continue;
+    const std::vector<Value> values(arguments.values.begin(), arguments.values.end());
+    if (std::optional<Value> result = call_special(direct, values)) return result;
+    if (!reflected.empty() && values.size() == 2) return call_special(reflected, {values[1], values[0]});
+  }
+  return std::nullopt;
+}
+
+Value Operator::call(Arguments arguments) const {
+  std::optional<Value> result = dispatch(arguments);
+  if (!result) result = call_special_method(arguments);
+  if (!result && exists()) result = call_derived(arguments);
+  if (result) return std::move(*result);
+  if (exists()) refuse(arguments);
+  // Code from an archive must not reach the host's files or objects.
+  return dialect_.archive_version > 0 ? Host().call_operator(*this, arguments)
+                                      : Context::current().host->call_operator(*this, arguments);
+}
+
+void Operator::refuse(Arguments arguments) const {
+  std::vector<std::string> given;
+  for (size_t i = 0; i < arguments.values.size(); ++i) {
+    const size_t positional = arguments.positional_count();
+    given.push_back((i < positional ? "" : arguments.keywords[i - positional].text() + "=") +
+                    type_name(arguments.values[i]));
+  }
+  std::string options;
+  for (const Overload& overload : overloads_) options += format("\n    {}", overload.schema.text);
+  fail_as(kTypeError, "{} does not take arguments of types ({}). It takes:{}", name_, join(given), options);
+}
+
+Operator::Summary Operator::summarize(std::span<const Type> types) const {
+  const auto may_be_object = [](const Type& type) {
+    return type.kind == Type::Kind::Any || type.kind == Type::Kind::Class;
+  };
+  const bool special = std::ranges::any_of(kSpecialMethods, [&](const auto& entry) { return name_ == entry[0]; });
+  if (special && std::ranges::any_of(types, may_be_object)) return {};
+  if (in_place_of_ && !types.empty()) {
+    if (types[0].is_immutable()) return in_place_of_->summarize(types);
+    return {types[0].kind == Type::Kind::Tensor ? types[0] : Type()};
+  }
+  std::optional<Summary> summary;
+  for (const auto& [implementation, schema] : overloads_) {
+    const auto all_fit = [&](bool must) {
+      for (size_t i = 0; i < std::max(types.size(), schema.arguments.size()); ++i) {
+        const bool positional = i < schema.positional_count;
+        if (i >= types.size()) {
+          if (!schema.arguments[i].fallback) return false;
+        } else if (positional ? !fits(types[i], schema.arguments[i].type, must) : must && !schema.variadic) {
+          return false;
+        }
+      }
+      return true;
+    };
+    if (!all_fit(false)) continue;
+    const bool certain = all_fit(true);
+    const bool pure = !(implementation.traits & kImpure) && schema.result.kind != Type::Kind::None;
+    const bool total = pure && certain && (implementation.traits & kTotal);
+    summary = summary ? Summary{Type::join(summary->result, schema.result), summary->pure && pure, false}
+                      : Summary{schema.result, pure, total};
+    if (certain) break;
+  }
+  return summary.value_or(Summary{});
+}
+
+const Operator& find_operator(std::string_view name, Dialect dialect) {
+  static auto& operators = *new std::multimap<std::string, std::unique_ptr<Operator>, std::less<>>;
+  static std::recursive_mutex mutex;
+  const std::lock_guard lock(mutex);
+  for (auto [entry, end] = operators.equal_range(name); entry != end; ++entry) {
+    if (entry->second->dialect() == dialect) return *entry->second;
+  }
+  return *operators.emplace(name, std::make_unique<Operator>(Symbol(name), dialect))->second;
+}
+
+}  // namespace rl

@@ -1,0 +1,306 @@
+#include "ir/protocol.h"
+
+#include <pthread.h>
+
+#include <cmath>
+
+#include "base/hash.h"
+#include "graph/math.h"
+#include "graph/recorder.h"
+#include "graph/views.h"
+#include "ir/operator.h"
+
+namespace rl {
+namespace {
+
+using Kind = Value::Kind;
+
+constexpr int kMaxRecursion = 1000;
+constexpr ptrdiff_t kStackReserve = 192 << 10;
+thread_local int recursion_depth = 0;
+
+// Threads may have stacks too small for kMaxRecursion.
+bool stack_is_low() {
+  thread_local const char* const floor = [] {
+    pthread_attr_t attributes;
+    void* lowest = nullptr;
+    size_t size = 0;
+    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+      pthread_attr_getstack(&attributes, &lowest, &size);
+      pthread_attr_destroy(&attributes);
+    }
+    return static_cast<const char*>(lowest) + std::min(kStackReserve, static_cast<ptrdiff_t>(size / 4));
+  }();
+  const auto* here = static_cast<const char*>(__builtin_frame_address(0));
+  return here < floor && here > floor - kStackReserve;
+}
+
+// Reads the length at each step, so that a list may change under its loop.
+class IndexIterator final : public Iterator {
+ public:
+  explicit IndexIterator(Value source) : source_(std::move(source)), initial_size_(size()) {}
+
+  bool next(Value& item) override {
+    const bool hashed = source_.is_dict() || source_.is_set();
+    if (hashed && size() != initial_size_) fail("{} changed size during iteration", rl::type_name(source_));
+    if (index_ >= size()) return false;
+    const uint64_t index = index_++;
+    if (hashed) {
+      item = source_.as_dict().entries()[index].first;
+    } else if (source_.is_str()) {
+      const std::string& text = source_.as_str();
+      while (index_ < text.size() && (text[index_] & 0xC0) == 0x80) ++index_;
+      item = text.substr(index, index_ - index);
+    } else if (source_.is_tensor()) {
+      const Tensor row = select(source_.as_tensor(), 0, static_cast<int64_t>(index));
+      row.impl()->requires_grad = source_.as_tensor().requires_grad();
+      item = row;
+    } else {
+      item = source_.is_sequence() ? source_.items()[index] : source_.as_range().at(index);
+    }
+    return true;
+  }
+
+ private:
+  uint64_t size() const {
+    switch (source_.kind()) {
+      case Kind::List:
+      case Kind::Tuple: return source_.items().size();
+      case Kind::Range: return source_.as_range().size();
+      case Kind::Str: return source_.as_str().size();
+      case Kind::Dict:
+      case Kind::Set: return source_.as_dict().entries().size();
+      case Kind::Tensor:
+        if (source_.as_tensor().rank() == 0) fail_as(kTypeError, "iteration over a 0-d tensor");
+        return source_.as_tensor().size(0);
+      default: fail_as(kTypeError, "'{}' object is not iterable", rl::type_name(source_));
+    }
+  }
+
+  Value source_;
+  uint64_t initial_size_;
+  uint64_t index_ = 0;
+};
+
+class NextMethodIterator final : public Iterator {
+ public:
+  explicit NextMethodIterator(Value source) : source_(std::move(source)) {}
+
+  bool next(Value& item) override {
+    try {
+      std::optional<Value> result = call_special("__next__", {source_});
+      if (!result) fail_as(kTypeError, "'{}' object is not an iterator", rl::type_name(source_));
+      item = std::move(*result);
+      return true;
+    } catch (const Error& error) {
+      if (error.type != "StopIteration") throw;
+      return false;
+    }
+  }
+
+ private:
+  Value source_;
+};
+
+bool same_or_equal(const Value& a, const Value& b) { return a.is(b) || equal(a, b); }
+
+bool equal_dicts(const Dict& a, const Dict& b) {
+  return a.entries().size() == b.entries().size() && std::ranges::all_of(a.entries(), [&](const Dict::Entry& entry) {
+           const Value* other = b.find(entry.first);
+           return other && same_or_equal(entry.second, *other);
+         });
+}
+
+std::optional<int64_t> exact_integer(const Value& number) {
+  if (!number.is_float()) return number.as_int();
+  const double real = number.as_float();
+  if (real != std::trunc(real) || real < -0x1p63 || real >= 0x1p63) return std::nullopt;
+  return static_cast<int64_t>(real);
+}
+
+const Operator& builtin_method(Symbol name) { return find_operator("aten::" + name.text(), {.method = true}); }
+
+}  // namespace
+
+RecursionGuard::RecursionGuard() {
+  if (recursion_depth >= kMaxRecursion || stack_is_low()) fail_as("RecursionError", "maximum recursion depth exceeded");
+  ++recursion_depth;
+}
+
+RecursionGuard::~RecursionGuard() { --recursion_depth; }
+
+bool truth(const Value& value) {
+  switch (value.kind()) {
+    case Kind::None: return false;
+    case Kind::Bool:
+    case Kind::Int: return value.as_int() != 0;
+    case Kind::Float: return value.as_float() != 0;
+    case Kind::Str: return !value.as_str().empty();
+    case Kind::List:
+    case Kind::Tuple: return !value.items().empty();
+    case Kind::Dict:
+    case Kind::Set: return !value.as_dict().entries().empty();
+    case Kind::Range: return value.as_range().size() > 0;
+    case Kind::Tensor: {
+      const Tensor tensor = value.as_tensor();
+      if (tensor.numel() != 1) fail("the boolean value of a tensor with {} elements is ambiguous", tensor.numel());
+      return tensor.item().to_bool();
+    }
+    case Kind::Object:
+      for (const char* name : {"__bool__", "__len__"}) {
+        if (const std::optional<Value> answer = call_special(name, {value})) return answer->as_bool();
+      }
+      return true;
+    default: return true;
+  }
+}
+
+bool equal(const Value& a, const Value& b) {
+  if (a.is_float() && b.is_float()) return a.as_float() == b.as_float();
+  if (a.is_number() && b.is_number()) return exact_integer(a) == exact_integer(b);
+  if (a.is_tensor() || b.is_tensor()) {
+    if (!a.is_tensor()) return equal(b, a);
+    if (b.is_number()) return truth(eq(a.as_tensor(), b.as_scalar()));
+    return b.is_tensor() && truth(eq(a.as_tensor(), b.as_tensor()));
+  }
+  if (a.is_object() || b.is_object()) {
+    std::optional<Value> answer = call_special("__eq__", {a, b});
+    if (!answer) answer = call_special("__eq__", {b, a});
+    return answer ? truth(*answer) : a.is(b);
+  }
+  if (a.kind() != b.kind()) return false;
+  const RecursionGuard guard;
+  switch (a.kind()) {
+    case Kind::Str: return a.as_str() == b.as_str();
+    case Kind::List:
+    case Kind::Tuple: return std::ranges::equal(a.items(), b.items(), same_or_equal);
+    case Kind::Dict:
+    case Kind::Set: return equal_dicts(a.as_dict(), b.as_dict());
+    case Kind::Slice: {
+      const Slice& x = a.as_slice();
+      const Slice& y = b.as_slice();
+      return equal(x.start, y.start) && equal(x.stop, y.stop) && equal(x.step, y.step);
+    }
+    case Kind::Range: {
+      const Range& x = a.as_range();
+      const Range& y = b.as_range();
+      return x.size() == y.size() && (x.size() == 0 || (x.start == y.start && (x.size() == 1 || x.step == y.step)));
+    }
+    default: return a.is(b);
+  }
+}
+
+size_t hash_of(const Value& value) {
+  if (value.is_number()) return exact_integer(value).value_or(std::hash<double>()(value.as_float()));
+  switch (value.kind()) {
+    case Kind::Str: return std::hash<std::string>()(value.as_str());
+    case Kind::Tuple: {
+      const RecursionGuard guard;
+      size_t hash = value.items().size();
+      for (const Value& item : value.items()) hash = mix_hash(hash, hash_of(item));
+      return hash;
+    }
+    case Kind::List:
+    case Kind::Dict:
+    case Kind::Set:
+    case Kind::Slice: fail_as(kTypeError, "unhashable type: '{}'", type_name(value));
+    case Kind::Range: return value.as_range().size();
+    case Kind::Object:
+      if (const std::optional<Value> hash = call_special("__hash__", {value})) return hash->as_int();
+      [[fallthrough]];
+    default: return std::hash<const void*>()(value.identity());
+  }
+}
+
+Ref<Iterator> iterate(const Value& iterable) {
+  if (auto* iterator = iterable.object_as<Iterator>()) return Ref<Iterator>(iterator);
+  const std::optional<Value> result = iterable.is_object() ? call_special("__iter__", {iterable}) : std::nullopt;
+  if (!result) return make_ref<IndexIterator>(iterable);
+  if (result->is_object() && !result->object_as<Iterator>()) return make_ref<NextMethodIterator>(*result);
+  return iterate(*result);
+}
+
+std::vector<Value> collect(const Value& iterable) {
+  if (iterable.is_sequence()) return iterable.items();
+  std::vector<Value> items;
+  const Ref<Iterator> iterator = iterate(iterable);
+  for (Value item; iterator->next(item);) items.push_back(std::move(item));
+  return items;
+}
+
+std::optional<Value> find_attribute(const Value& value, Symbol name) {
+  if (value.is_object()) {
+    if (std::optional<Value> data = value.as_object().find_attribute(name)) return data;
+    Ref<Callable> method = value.as_object().find_method(name);
+    return method ? std::optional<Value>(make_ref<BoundMethod>(value, std::move(method))) : std::nullopt;
+  }
+  if (value.is_tuple() && value.as_tuple().type) {
+    const std::vector<Symbol>& fields = value.as_tuple().type->fields;
+    const auto index = static_cast<size_t>(std::ranges::find(fields, name) - fields.begin());
+    if (index < std::min(fields.size(), value.items().size())) return value.items()[index];
+  }
+  Value receiver = value;
+  const Operator& property = find_operator("attribute::" + name.text());
+  if (property.takes_receiver(value)) return property.call({{&receiver, 1}});
+  const Operator& method = builtin_method(name);
+  if (method.takes_receiver(value)) return make_ref<BoundMethod>(value, method.as_callable());
+  return std::nullopt;
+}
+
+Value get_attribute(const Value& value, Symbol name) {
+  std::optional<Value> attribute = find_attribute(value, name);
+  if (attribute) return std::move(*attribute);
+  if (value.is_tensor()) fail_as(kUnsupported, "a Tensor has no attribute '{}' in Rushlight", name);
+  fail_as(kAttributeError, "'{}' object has no attribute '{}'", type_name(value), name);
+}
+
+void set_attribute(const Value& value, Symbol name, Value attribute) {
+  if (!value.is_object()) {
+    fail_as(value.is_tensor() ? kUnsupported : kAttributeError, "cannot set attribute '{}' of a '{}' object", name,
+            type_name(value));
+  }
+  Recorder::current().before_effect();
+  value.as_object().set_attribute(name, std::move(attribute));
+}
+
+Value call(const Value& callee, Arguments arguments) {
+  if (callee.is_object()) {
+    static const Symbol special("__call__");
+    if (Callable* function = callee.as_object().as_callable()) return function->call(arguments);
+    if (Ref<Callable> method = callee.as_object().find_method(special)) {
+      return BoundMethod(callee, std::move(method)).call(arguments);
+    }
+  }
+  fail_as(kTypeError, "'{}' object is not callable", type_name(callee));
+}
+
+Value call(const Value& callee, std::vector<Value> positional) { return call(callee, Arguments{positional}); }
+
+Value call_method(Symbol name, Arguments arguments) {
+  const Value receiver = arguments.values[0];
+  if (receiver.is_object()) {
+    if (const Ref<Callable> method = receiver.as_object().find_method(name)) return method->call(arguments);
+  } else if (const Operator& method = builtin_method(name); receiver.is_tensor() || method.takes_receiver(receiver)) {
+    return method.call(arguments);
+  }
+  return call(get_attribute(receiver, name), {arguments.values.subspan(1), arguments.keywords});
+}
+
+std::optional<Value> call_special(std::string_view name, std::vector<Value> positional) {
+  if (!positional[0].is_object()) return std::nullopt;
+  const Ref<Callable> method = positional[0].as_object().find_method(Symbol(name));
+  if (!method) return std::nullopt;
+  return method->call({positional});
+}
+
+bool is_instance(const Value& value, const Value& type) {
+  if (type.is_tuple()) {
+    const RecursionGuard guard;
+    return std::ranges::any_of(type.items(), [&](const Value& option) { return is_instance(value, option); });
+  }
+  const std::optional<bool> answer = type.is_object() ? type.as_object().has_instance(value) : std::nullopt;
+  if (!answer) fail_as(kTypeError, "isinstance() arg 2 must be a type or a tuple of types, not {}", repr(type));
+  return *answer;
+}
+
+}  // namespace rl

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "ir/containers.h"
+
+// What Python can do with a value of any kind.
+namespace rl {
+
+bool truth(const Value& value);
+// Python's `==` as a condition.
+bool equal(const Value& a, const Value& b);
+size_t hash_of(const Value& value);
+
+std::string repr(const Value& value);
+std::string str(const Value& value);
+// The shortest text that reads back as the same float.
+std::string float_repr(double value);
+
+Ref<Iterator> iterate(const Value& iterable);
+std::vector<Value> collect(const Value& iterable);
+
+std::optional<Value> find_attribute(const Value& value, Symbol name);
+Value get_attribute(const Value& value, Symbol name);
+void set_attribute(const Value& value, Symbol name, Value attribute);
+
+Value call(const Value& callee, Arguments arguments);
+Value call(const Value& callee, std::vector<Value> positional);
+// The receiver is the first argument.
+Value call_method(Symbol name, Arguments arguments);
+// Calls a special method such as __len__, if the first argument is an object that has it.
+std::optional<Value> call_special(std::string_view name, std::vector<Value> positional);
+
+// `type` is a class or a tuple of classes.
+bool is_instance(const Value& value, const Value& type);
+
+// Bounds the depth of a recursion that a program or a file controls.
+class RecursionGuard {
+ public:
+  RecursionGuard();
+  RecursionGuard(const RecursionGuard&) = delete;
+  RecursionGuard& operator=(const RecursionGuard&) = delete;
+  ~RecursionGuard();
+};
+
+}  // namespace rl

@@ -1,0 +1,158 @@
+#pragma once
+
+#include <concepts>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/symbol.h"
+#include "graph/tensor.h"
+
+namespace rl {
+
+class Dict;
+class List;
+class Object;
+struct Range;
+struct Slice;
+struct Tuple;
+
+enum class Device : uint8_t { Cpu, Cuda, Meta, Mps };
+
+// What a variable holds at run time. Copies share whatever is on the heap, as in Python.
+class Value {
+ public:
+  enum class Kind : uint8_t {
+    None,
+    Bool,
+    Int,
+    Float,
+    DType,
+    Device,
+    Ellipsis,
+    Unbound,  // a variable that has no value yet
+    Str,      // from here on, counted
+    Tensor,
+    List,
+    Tuple,
+    Dict,
+    Set,
+    Slice,
+    Range,
+    Object,
+  };
+
+  Value() = default;
+  template <std::integral T>
+  Value(T value) : kind_(std::same_as<T, bool> ? Kind::Bool : Kind::Int), integer_(static_cast<int64_t>(value)) {}
+  Value(double value) : kind_(Kind::Float), real_(value) {}
+  Value(DType dtype) : kind_(Kind::DType), integer_(static_cast<int64_t>(dtype)) {}
+  Value(Device device) : kind_(Kind::Device), integer_(static_cast<int64_t>(device)) {}
+  Value(Scalar scalar);
+  Value(std::string text);
+  Value(const char* text) : Value(std::string(text)) {}
+  // An absent tensor becomes None.
+  Value(const Tensor& tensor) : Value(Kind::Tensor, tensor.impl()) {}
+  template <std::derived_from<Object> T>
+  Value(const Ref<T>& object) : Value(Kind::Object, object.get()) {}
+
+  static Value list(std::vector<Value> items = {});
+  static Value tuple(std::vector<Value> items = {}, Ref<Object> named_type = nullptr);
+  static Value dict();
+  static Value set();
+  static Value slice(Value start, Value stop, Value step);
+  static Value range(int64_t start, int64_t stop, int64_t step);
+  static Value ellipsis() { return Value(Kind::Ellipsis); }
+  static Value unbound() { return Value(Kind::Unbound); }
+
+  Value(const Value& other) : kind_(other.kind_), integer_(other.integer_) {
+    if (is_counted()) heap_->retain();
+  }
+  Value(Value&& other) noexcept : kind_(std::exchange(other.kind_, Kind::None)), integer_(other.integer_) {}
+  Value& operator=(Value other) noexcept {
+    std::swap(kind_, other.kind_);
+    std::swap(integer_, other.integer_);
+    return *this;
+  }
+  ~Value() {
+    if (is_counted()) heap_->release();
+  }
+
+  Kind kind() const { return kind_; }
+  bool is_none() const { return kind_ == Kind::None; }
+  bool is_bool() const { return kind_ == Kind::Bool; }
+  bool is_int() const { return kind_ == Kind::Int; }
+  bool is_integral() const { return is_int() || is_bool(); }
+  bool is_float() const { return kind_ == Kind::Float; }
+  bool is_number() const { return is_integral() || is_float(); }
+  bool is_str() const { return kind_ == Kind::Str; }
+  bool is_tensor() const { return kind_ == Kind::Tensor; }
+  bool is_list() const { return kind_ == Kind::List; }
+  bool is_tuple() const { return kind_ == Kind::Tuple; }
+  bool is_sequence() const { return is_list() || is_tuple(); }
+  bool is_dict() const { return kind_ == Kind::Dict; }
+  bool is_set() const { return kind_ == Kind::Set; }
+  bool is_object() const { return kind_ == Kind::Object; }
+  // Neither it nor anything in it can change.
+  bool is_immutable() const;
+  // Python's `is`.
+  bool is(const Value& other) const { return kind_ == other.kind_ && integer_ == other.integer_; }
+  // The address of what is on the heap, or null.
+  const RefCounted* identity() const { return is_counted() ? heap_ : nullptr; }
+
+  // Each raises a TypeError for a value of another kind. A bool is an int, and an int is a float.
+  bool as_bool() const { return as_int() != 0; }
+  int64_t as_int() const { return is_integral() ? integer_ : (wrong_kind("an int"), 0); }
+  double as_float() const { return is_float() ? real_ : static_cast<double>(as_int()); }
+  Scalar as_scalar() const;
+  DType as_dtype() const;
+  Device as_device() const;
+  const std::string& as_str() const;
+  Tensor as_tensor() const;
+  List& as_list() const;
+  const Tuple& as_tuple() const;
+  // A dict, or a set, whose values are None.
+  Dict& as_dict() const;
+  const Slice& as_slice() const;
+  const Range& as_range() const;
+  Object& as_object() const;
+  // The elements of a list or a tuple.
+  const std::vector<Value>& items() const;
+
+  // The object, if this is one of class T.
+  template <class T>
+  T* object_as() const {
+    return is_object() ? dynamic_cast<T*>(heap_) : nullptr;
+  }
+
+ private:
+  explicit Value(Kind kind) : kind_(kind) {}
+  Value(Kind kind, RefCounted* heap) : kind_(heap ? kind : Kind::None), heap_(heap) {
+    if (heap) heap->retain();
+  }
+  bool is_counted() const { return kind_ >= Kind::Str; }
+  [[noreturn]] void wrong_kind(const char* expected) const;
+
+  Kind kind_ = Kind::None;
+  union {
+    int64_t integer_ = 0;
+    double real_;
+    RefCounted* heap_;
+  };
+};
+
+// The arguments of a call. The last values are those of the keywords. A callee may move from them.
+struct Arguments {
+  std::span<Value> values;
+  std::span<const Symbol> keywords = {};
+
+  size_t positional_count() const { return values.size() - keywords.size(); }
+};
+
+// The name of the value's type, as Python gives it.
+std::string type_name(const Value& value);
+std::string_view to_text(Device device);
+// Takes "cuda:0" too.
+Device device_named(std::string_view name);
+
+}  // namespace rl

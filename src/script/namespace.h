@@ -1,0 +1,40 @@
+#pragma once
+
+#include "ir/object.h"
+#include "ir/operator.h"
+
+namespace rl {
+
+class Namespace;
+
+// What a name that is not a local variable stands for.
+struct Meaning {
+  enum class Kind : uint8_t {
+    Undefined,
+    Constant,  // `value`, for good
+    Operator,  // `op`
+    Variable,  // the attribute of that name of the object in `value`, read each time
+  };
+
+  static Meaning constant(Value value, Ref<Namespace> members = nullptr);
+  static Meaning of(const Operator& op);
+  // A name such as `torch`, which is only good for its members.
+  static Meaning package(Ref<Namespace> members);
+
+  Kind kind = Kind::Undefined;
+  Value value = {};
+  const Operator* op = nullptr;
+  Ref<Namespace> members = nullptr;  // where its attributes are looked up while compiling, before the value is asked
+};
+
+// Global names, or the members of a package. Asked only while a function is lowered.
+class Namespace : public RefCounted {
+ public:
+  virtual Meaning resolve(Symbol name) = 0;
+};
+
+// Python's builtins and exceptions, and `torch`, `ops`, `math`, `F` and `Tensor`: the names that source strings and
+// archives may use with no import.
+Ref<Namespace> builtin_namespace(Dialect dialect = {});
+
+}  // namespace rl

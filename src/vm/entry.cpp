@@ -1,0 +1,49 @@
+#include "vm/entry.h"
+
+namespace rl {
+namespace {
+
+class CallScope {
+ public:
+  explicit CallScope(const CallOptions& options)
+      : recorder_(Recorder::current()),
+        context_(Context::current()),
+        outer_mode_(recorder_.mode),
+        outer_context_(context_) {
+    recorder_.flush();
+    recorder_.mode = options.mode;
+    if (options.host) context_.host = options.host;
+    context_.grad_enabled = options.grad_enabled;
+  }
+  CallScope(const CallScope&) = delete;
+  CallScope& operator=(const CallScope&) = delete;
+  ~CallScope() {
+    recorder_.mode = outer_mode_;
+    context_ = outer_context_;
+  }
+
+  void flush() { recorder_.flush(); }
+
+ private:
+  Recorder& recorder_;
+  Context& context_;
+  RunMode outer_mode_;
+  Context outer_context_;
+};
+
+}  // namespace
+
+Value run_call(const CallOptions& options, const std::function<Value()>& body) {
+  CallScope scope(options);
+  Value result;
+  try {
+    result = body();
+  } catch (...) {
+    scope.flush();
+    throw;
+  }
+  scope.flush();
+  return result;
+}
+
+}  // namespace rl

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <mutex>
+#include <unordered_map>
+
+#include "ir/object.h"
+#include "ir/type.h"
+
+namespace rl {
+
+// A class whose instances live wholly on our side: from an archive, or from freezing. It does not change once it
+// has been built. Calling it makes an instance and runs __init__, and its attribute __new__ makes a bare one.
+class Class : public Callable {
+ public:
+  explicit Class(std::string name) : name_(std::move(name)) {}
+
+  std::string name() const override { return name_; }
+  std::string type_name() const override { return "type"; }
+  std::string repr() const override { return "<class '" + name_ + "'>"; }
+  Value call(Arguments arguments) override;
+  std::optional<Value> find_attribute(Symbol name) override;
+  std::optional<bool> has_instance(const Value& value) override;
+  virtual Ref<Callable> method(Symbol name);
+
+  bool is_module = false;
+  std::vector<std::pair<Symbol, Type>> fields;  // as declared
+  std::vector<Symbol> parameters;
+  std::vector<Symbol> buffers;
+  std::vector<Symbol> method_names;  // in the order of their definition
+  std::unordered_map<Symbol, Ref<Callable>> methods;
+  std::unordered_map<Symbol, Ref<Callable>> properties;
+  std::unordered_map<Symbol, Value> constants;
+  Value origin;  // the host's class that this one was copied from
+
+ private:
+  std::string name_;
+};
+
+// Safe to share between threads.
+class Instance : public Object {
+ public:
+  explicit Instance(Ref<Class> type) : class_(std::move(type)) {}
+
+  std::string type_name() const override { return class_->name(); }
+  std::optional<Value> find_attribute(Symbol name) override;
+  void set_attribute(Symbol name, Value value) override;
+  Ref<Callable> find_method(Symbol name) override { return class_->method(name); }
+  Value type() override { return class_->origin.is_none() ? Value(class_) : class_->origin; }
+
+  Class& own_class() const { return *class_; }
+  // In the order in which they were first set.
+  std::vector<std::pair<Symbol, Value>> attributes() const;
+
+ private:
+  Ref<Class> class_;
+  mutable std::mutex mutex_;
+  std::vector<std::pair<Symbol, Value>> attributes_;
+};
+
+}  // namespace rl
