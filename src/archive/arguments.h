@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ir/object.h"
+
+namespace rl {
+
+// Archive code counts on its annotations, so a call from outside converts its arguments to them in place, as
+// TorchScript does, and raises for one that does not fit. Containers are copied. `arguments` are those of
+// method.call: they include the receiver unless the method is bound. Their number is left for the call to check.
+void conform_arguments(Callable& method, Arguments arguments);
+
+}  // namespace rl

@@ -1,0 +1,282 @@
+#include "archive/code.h"
+
+#include <algorithm>
+#include <charconv>
+#include <functional>
+
+#include "archive/enum.h"
+#include "archive/hooks.h"
+#include "ir/protocol.h"
+#include "script/lower.h"
+
+namespace rl {
+namespace {
+
+constexpr std::string_view kCodeFolder = "code/";
+constexpr std::string_view kSuffix = ".py";
+// Named tuples that hold each other could spell out to any size.
+constexpr int kMaxTypeParts = 4096;
+
+bool is_native(std::string_view name) { return name.starts_with("__torch__.torch.classes."); }
+
+// These packages have no source.
+bool leads_to_native_class(const std::string& name) {
+  return is_native(name) || name == "__torch__.torch.classes" || name == "__torch__.torch";
+}
+
+// Takes any arguments, and raises.
+Function raising(const FunctionSyntax& syntax, bool is_method, const Error& error) {
+  Function function;
+  function.name = syntax.name;
+  function.site = make_ref<Site>(syntax.source, syntax.span, syntax.name);
+  function.is_method = is_method;
+  if (is_method) function.parameters.push_back({Symbol("self")});
+  function.parameters.push_back({Symbol("args"), Parameter::Kind::Rest});
+  function.parameters.push_back({Symbol("kwargs"), Parameter::Kind::Keywords});
+  for (size_t i = 0; i < function.parameters.size(); ++i) function.body.parameters.push_back(function.add_var());
+  const Ref<const Site> site = error.stack.empty() ? function.site : error.stack.front();
+  const Var exception = function.add_var();
+  const Value thrown = make_ref<Exception>(Error(kUnsupported, error.message, {}));
+  function.body.instructions.push_back({.op = Op::Constant, .outputs = {exception}, .site = site, .constant = thrown});
+  function.body.instructions.push_back({.op = Op::Raise, .inputs = {exception}, .site = site});
+  return function;
+}
+
+// A method that held its own class would keep it alive for ever, so it asks its receiver instead.
+void take_class_from_receiver(Function& method, const Class& owner, const Operator* type_operator) {
+  if (!type_operator || method.body.parameters.empty()) return;
+  for_each_instruction(method.body, [&](Instruction& instruction) {
+    if (instruction.op != Op::Constant || instruction.constant.identity() != &owner) return;
+    instruction.op = Op::Operator;
+    instruction.target = type_operator;
+    instruction.inputs = {method.body.parameters[0]};
+    instruction.constant = {};
+  });
+}
+
+std::vector<Symbol> symbols_of(const Value& names) {
+  std::vector<Symbol> symbols;
+  for (const Value& name : names.items()) symbols.emplace_back(name.as_str());
+  return symbols;
+}
+
+// Hooks are written among the methods, but are none.
+std::vector<Ref<Callable>> take_hooks(Class& type, const std::vector<Symbol>& names) {
+  std::vector<Ref<Callable>> hooks;
+  for (const Symbol name : names) {
+    hooks.push_back(type.method(name));
+    if (!hooks.back()) fail("class {} lacks its hook '{}'", type.name(), name);
+    std::erase(type.method_names, name);
+  }
+  return hooks;
+}
+
+void make_callable(Class& module, const std::vector<Symbol>& pre_hooks, const std::vector<Symbol>& hooks) {
+  Ref<Callable> entry = module.method(Symbol("forward"));
+  if (!entry) return;
+  if (!pre_hooks.empty() || !hooks.empty()) {
+    auto hooked = make_ref<HookedForward>();
+    hooked->before = take_hooks(module, pre_hooks);
+    hooked->forward = entry;
+    hooked->after = take_hooks(module, hooks);
+    entry = hooked;
+  }
+  module.methods.emplace(Symbol("__call__"), std::move(entry));
+}
+
+}  // namespace
+
+class CodeLoader::Names final : public Namespace {
+ public:
+  explicit Names(std::function<Meaning(Symbol)> look_up) : look_up_(std::move(look_up)) {}
+
+  Meaning resolve(Symbol name) override { return look_up_(name); }
+
+ private:
+  std::function<Meaning(Symbol)> look_up_;
+};
+
+CodeLoader::CodeLoader(const Zip& archive, int version)
+    : dialect_{.archive_version = version},
+      builtins_(builtin_namespace(dialect_)),
+      globals_(make_ref<Names>([this](Symbol name) { return resolve_global(name); })) {
+  // All are read now, so that a damaged one stops the loading and not some later call.
+  for (const std::string& record : archive.names_under(std::string(kCodeFolder))) {
+    if (!record.ends_with(kSuffix)) continue;
+    std::string qualifier = record.substr(kCodeFolder.size(), record.size() - kCodeFolder.size() - kSuffix.size());
+    std::ranges::replace(qualifier, '/', '.');
+    files_[qualifier].source = make_ref<Source>(record, text_of(*archive.read(record)));
+  }
+}
+
+Meaning CodeLoader::resolve_global(Symbol name) {
+  if (name == "__torch__") return resolve_member(name.text());
+  if (name != "CONSTANTS") return builtins_->resolve(name);
+  return Meaning::package(make_ref<Names>([this](Symbol member) { return resolve_constant(member); }));
+}
+
+Meaning CodeLoader::resolve_constant(Symbol name) {
+  const std::string& text = name.text();
+  size_t index = constants.size();
+  if (text.starts_with('c')) std::from_chars(text.data() + 1, text.data() + text.size(), index);
+  if (index >= constants.size()) fail("CONSTANTS.{} is not among the archive's {} constants", name, constants.size());
+  return Meaning::constant(constants[index]);
+}
+
+// One name may be both a definition and a package: a class's hooks are in a file that is named after it.
+Meaning CodeLoader::resolve_member(const std::string& name) {
+  const Value definition = find(name);
+  const auto inner = files_.lower_bound(name + ".");
+  const bool is_package = files_.contains(name) || (inner != files_.end() && inner->first.starts_with(name + ".")) ||
+                          leads_to_native_class(name);
+  Ref<Namespace> members;
+  if (is_package)
+    members = make_ref<Names>([=, this](Symbol part) { return resolve_member(name + "." + part.text()); });
+  if (!definition.is_none()) return Meaning::constant(definition, members);
+  return members ? Meaning::package(members) : Meaning{};
+}
+
+Value CodeLoader::value_of(const Ref<const Source>& source, const Expr& expr) {
+  if (expr.kind == Expr::Kind::Literal) return expr.value;
+  if (expr.kind != Expr::Kind::List) return evaluate(lower_expression(source, expr, *globals_, dialect_));
+  // Every class has several lists of names, which need no interpreter.
+  std::vector<Value> items;
+  for (const Expr& part : expr.parts) items.push_back(value_of(source, part));
+  return Value::list(std::move(items));
+}
+
+Value CodeLoader::find(const std::string& name) {
+  if (const auto known = built_.find(name); known != built_.end()) return known->second;
+  const size_t dot = name.rfind('.');
+  if (dot == std::string::npos) return {};
+  const std::string qualifier = name.substr(0, dot);
+  if (is_native(qualifier)) fail_as(kUnsupported, "the native class {} is not supported", name);
+  const auto entry = files_.find(qualifier);
+  if (entry == files_.end()) return {};
+  File& file = entry->second;
+  if (file.statements.empty()) {
+    file.statements = parse_module(file.source);
+    for (const Stmt& statement : file.statements) {
+      if (statement.kind == Stmt::Kind::Class) file.definitions[statement.name.text()] = &statement;
+      if (statement.kind == Stmt::Kind::Def) file.definitions[statement.function->name.text()] = &statement;
+    }
+  }
+  const auto found = file.definitions.find(name.substr(dot + 1));
+  if (found == file.definitions.end()) return {};
+
+  const RecursionGuard guard;
+  const Stmt& definition = *found->second;
+  const std::string base = definition.parts.empty() ? "" : dotted_name(definition.parts[0]);
+  Value value = definition.kind == Stmt::Kind::Def ? Value(declare(*definition.function, nullptr))
+                : base == "NamedTuple"             ? build_named_tuple(name, definition, file.source)
+                : base == "Enum"                   ? build_enum(name, definition, file.source)
+                                                   : build_class(name, definition, file.source);
+  built_[name] = value;
+  return value;
+}
+
+Value CodeLoader::build_class(const std::string& name, const Stmt& definition, const Ref<const Source>& source) {
+  auto type = make_ref<Class>(name);
+  type->is_module = !definition.parts.empty() && dotted_name(definition.parts[0]) == "Module";
+  std::vector<Symbol> pre_hooks;
+  std::vector<Symbol> hooks;
+  for (const Stmt& statement : definition.suites[0]) {
+    const std::vector<Expr>& parts = statement.parts;
+    if (statement.kind == Stmt::Kind::Def) {
+      type->methods[statement.function->name] = declare(*statement.function, type);
+      type->method_names.push_back(statement.function->name);
+    } else if (statement.kind == Stmt::Kind::Annotated && parts[0]) {
+      type->constants[parts[1].name] = value_of(source, parts[0]);
+    } else if (statement.kind == Stmt::Kind::Annotated) {
+      type->fields.emplace_back(parts[1].name, type_from_annotation(parts[2]));
+    } else if (statement.kind == Stmt::Kind::Assign && parts[1].kind == Expr::Kind::Subscript) {
+      // __annotations__["0"] = type
+      type->fields.emplace_back(Symbol(parts[1].parts[1].value.as_str()), type_from_annotation(parts[0]));
+    } else if (statement.kind == Stmt::Kind::Assign) {
+      const std::string target = dotted_name(parts[1]);
+      if (target == "__parameters__") type->parameters = symbols_of(value_of(source, parts[0]));
+      if (target == "__buffers__") type->buffers = symbols_of(value_of(source, parts[0]));
+      if (target == "__forward_pre_hooks__") pre_hooks = symbols_of(value_of(source, parts[0]));
+      if (target == "__forward_hooks__") hooks = symbols_of(value_of(source, parts[0]));
+    } else if (statement.kind != Stmt::Kind::Pass) {
+      fail_at(source, statement.span, "this statement does not belong in a class of an archive");
+    }
+  }
+  if (type->is_module) make_callable(*type, pre_hooks, hooks);
+  return type;
+}
+
+Value CodeLoader::build_named_tuple(const std::string& name, const Stmt& definition, const Ref<const Source>& source) {
+  std::vector<Symbol> fields;
+  std::vector<Type> types;
+  std::vector<Value> defaults;
+  for (const Stmt& statement : definition.suites[0]) {
+    if (statement.kind != Stmt::Kind::Annotated) continue;
+    fields.push_back(statement.parts[1].name);
+    types.push_back(type_from_annotation(statement.parts[2]));
+    if (statement.parts[0]) {
+      defaults.push_back(value_of(source, statement.parts[0]));
+    } else if (!defaults.empty()) {
+      fail_at(source, statement.span, "a field with no default follows one that has a default");
+    }
+  }
+  tuple_fields_[name] = std::move(types);
+  return make_ref<TupleType>(name, std::move(fields), std::move(defaults));
+}
+
+Value CodeLoader::build_enum(const std::string& name, const Stmt& definition, const Ref<const Source>& source) {
+  auto type = make_ref<EnumType>(name);
+  for (const Stmt& statement : definition.suites[0]) {
+    if (statement.kind == Stmt::Kind::Assign) type->add(statement.parts[1].name, value_of(source, statement.parts[0]));
+  }
+  return type;
+}
+
+void CodeLoader::spell_out(Type& type, int& budget) {
+  const RecursionGuard guard;
+  if (--budget < 0) fail("a type has more than {} parts", kMaxTypeParts);
+  if (type.kind == Type::Kind::Class && !is_native(type.name) && find(type.name).object_as<TupleType>()) {
+    type = {Type::Kind::Tuple, tuple_fields_.at(type.name), type.name};
+  }
+  for (Type& item : type.items) spell_out(item, budget);
+}
+
+Type CodeLoader::spelled_out(Type type) {
+  int budget = kMaxTypeParts;
+  spell_out(type, budget);
+  return type;
+}
+
+Ref<ScriptFunction> CodeLoader::declare(const FunctionSyntax& syntax, Ref<Class> owner) {
+  auto function = make_ref<ScriptFunction>(syntax.name.text());
+  undefined_.push_back({function, &syntax, std::move(owner)});
+  return function;
+}
+
+void CodeLoader::define(const Undefined& undefined) {
+  const auto& [target, syntax, owner] = undefined;
+  const auto is_method = static_cast<bool>(owner);
+  try {
+    Function function = lower_function(*syntax, *globals_, dialect_, is_method);
+    if (is_method) take_class_from_receiver(function, *owner, builtins_->resolve(Symbol("type")).op);
+    for (Parameter& parameter : function.parameters) parameter.type = spelled_out(std::move(parameter.type));
+    std::vector<Value> defaults;
+    for (const ParameterSyntax& parameter : syntax->parameters) {
+      if (parameter.default_value) defaults.push_back(value_of(syntax->source, parameter.default_value));
+    }
+    target->define(std::move(function), std::move(defaults), true);
+  } catch (const Error& error) {
+    if (error.type == kMemoryError || error.host_exception) throw;
+    target->define(raising(*syntax, is_method, error), {}, false);
+  }
+}
+
+void CodeLoader::define_functions() {
+  while (!undefined_.empty()) {
+    const Undefined next = std::move(undefined_.back());
+    undefined_.pop_back();
+    define(next);
+  }
+}
+
+}  // namespace rl

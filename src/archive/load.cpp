@@ -1,0 +1,160 @@
+#include "archive/load.h"
+
+#include <algorithm>
+#include <bit>
+#include <unordered_set>
+
+#include "archive/code.h"
+#include "archive/identify.h"
+#include "archive/pickle.h"
+#include "graph/recorder.h"
+#include "ir/protocol.h"
+
+namespace rl {
+namespace {
+
+constexpr std::string_view kExtraFolder = "extra/";
+
+// A value may be reached along very many paths.
+using Seen = std::unordered_set<const RefCounted*>;
+
+bool has_foreign_byte_order(const Zip& zip) {
+  const std::string order = zip.contains("byteorder") ? zip.read_text("byteorder") : "little";
+  if (order != "little" && order != "big") fail("the archive's byte order is neither 'little' nor 'big'");
+  return (order == "big") != (std::endian::native == std::endian::big);
+}
+
+void mark_constants(const Value& value, Seen& seen) {
+  if (!value.identity() || !seen.insert(value.identity()).second) return;
+  const RecursionGuard guard;
+  if (value.is_tensor()) {
+    value.as_tensor().storage().mark_constant();
+  } else if (value.is_sequence()) {
+    for (const Value& item : value.items()) mark_constants(item, seen);
+  } else if (value.is_dict()) {
+    for (const auto& [key, item] : value.as_dict().entries()) mark_constants(item, seen);
+  } else if (const auto* instance = value.object_as<Instance>()) {
+    for (const auto& [name, attribute] : instance->attributes()) mark_constants(attribute, seen);
+  }
+}
+
+class Loader final : PickleContext {
+ public:
+  explicit Loader(Ref<Buffer> file)
+      : zip_(open_archive(std::move(file))),
+        code_(zip_, archive_version(zip_)),
+        swap_bytes_(has_foreign_byte_order(zip_)) {}
+
+  Archive load() {
+    const Value constants = read_pickle("constants");
+    code_.constants = constants.items();
+    Archive archive{read_pickle("data"), {}};
+    if (!archive.root.object_as<Instance>()) fail("the archive holds a '{}', not a module", type_name(archive.root));
+    code_.define_functions();
+    for (const std::string& record : zip_.names_under(std::string(kExtraFolder))) {
+      archive.extra_files[record.substr(kExtraFolder.size())] = zip_.read_text(record);
+    }
+    // What __setstate__ computed must be in memory before it can be constant.
+    Recorder::current().flush();
+    Seen seen;
+    mark_constants(constants, seen);
+    mark_constants(archive.root, seen);
+    return archive;
+  }
+
+ private:
+  Value read_pickle(const std::string& name) {
+    storage_folder_ = name + "/";
+    return unpickle(text_of(*zip_.read(name + ".pkl")), *this);
+  }
+
+  Ref<Buffer> storage(const std::string& key, DType dtype) override {
+    Ref<Buffer> buffer = zip_.read(storage_folder_ + key);
+    const int64_t width = size_of(dtype);
+    for (int64_t at = 0; swap_bytes_ && at + width <= buffer->size(); at += width) {
+      std::reverse(buffer->data() + at, buffer->data() + at + width);
+    }
+    return buffer;
+  }
+
+  Value type(const std::string& name) override {
+    Value found = code_.find(name);
+    if (found.is_none()) fail("the archive lacks the source of class {}", name);
+    return found;
+  }
+
+  void restore(const Value& object, const Value& state) override {
+    auto* instance = object.object_as<Instance>();
+    if (!instance) fail("the pickle gives a state to a value of type '{}'", type_name(object));
+    Class& type = instance->own_class();
+    const Ref<Callable> set_state = type.method(Symbol("__setstate__"));
+    if (set_state) {
+      code_.define_functions();
+      call(set_state, std::vector<Value>{object, state});
+    }
+    for (const auto& [name, declared] : type.fields) {
+      std::optional<Value> value;
+      if (set_state) {
+        value = instance->find_attribute(name);
+        if (!value && declared.contains({})) value = Value();
+      } else if (const Value* saved = state.as_dict().find(name.text())) {
+        value = *saved;
+      }
+      if (!value) fail("an object of class {} lacks its attribute '{}'", type.name(), name);
+      if (Seen seen; value->is_sequence() || value->is_dict()) name_tuples(*value, code_.spelled_out(declared), seen);
+      instance->set_attribute(name, std::move(*value));
+    }
+  }
+
+  // A pickle holds named tuples as plain ones, so only the declaration tells.
+  void name_tuples(const Value& value, const Type& type, Seen& seen) {
+    const auto is_new = [&] { return seen.insert(value.identity()).second; };
+    if (type.kind == Type::Kind::Union) {
+      for (const Type& option : type.items) name_tuples(value, option, seen);
+    } else if (type.kind == Type::Kind::List && value.is_list() && is_new()) {
+      for (const Value& item : value.items()) name_tuples(item, type.items[0], seen);
+    } else if (type.kind == Type::Kind::Dict && value.is_dict() && is_new()) {
+      for (const auto& [key, item] : value.as_dict().entries()) name_tuples(item, type.items[1], seen);
+    } else if (type.kind == Type::Kind::Tuple && value.is_tuple() && value.items().size() == type.items.size()) {
+      for (size_t i = 0; i < type.items.size(); ++i) name_tuples(value.items()[i], type.items[i], seen);
+      if (type.name.empty()) return;
+      // Nobody else has seen the tuple yet.
+      const_cast<Tuple&>(value.as_tuple()).type = Ref<TupleType>(code_.find(type.name).object_as<TupleType>());
+    }
+  }
+
+  Zip zip_;
+  CodeLoader code_;
+  bool swap_bytes_;
+  std::string storage_folder_;
+};
+
+[[noreturn]] void blame_file(const std::string& name, const Error& error) {
+  if (error.host_exception) throw error;
+  // A TypeError, say, comes of what the file holds, and is no mistake of the caller's.
+  const bool keeps_type = error.type == kUnsupported || error.type == kMemoryError || error.type == kValueError;
+  throw Error(keeps_type ? error.type : kRuntimeError, format("cannot load '{}': {}", name, error.message),
+              error.stack);
+}
+
+}  // namespace
+
+Archive load_archive(const std::string& path) {
+  try {
+    return Loader(read_file(path)).load();
+  } catch (const Error& error) {
+    blame_file(path, error);
+  }
+}
+
+Archive load_archive(std::string_view bytes, const std::string& name) {
+  try {
+    Ref<Buffer> file = Buffer::allocate(static_cast<int64_t>(bytes.size()));
+    bytes.copy(reinterpret_cast<char*>(file->data()), bytes.size());
+    return Loader(std::move(file)).load();
+  } catch (const Error& error) {
+    blame_file(name, error);
+  }
+}
+
+}  // namespace rl

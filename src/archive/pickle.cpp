@@ -1,0 +1,352 @@
+#include "archive/pickle.h"
+
+#include <algorithm>
+#include <bit>
+#include <unordered_map>
+
+#include "archive/enum.h"
+#include "ir/containers.h"
+#include "vm/instance.h"
+
+namespace rl {
+namespace {
+
+// Values are destroyed and printed by recursion.
+constexpr int kMaxDepth = 400;
+
+enum class Opcode : uint8_t {
+  Mark = '(',
+  EmptyTuple = ')',
+  Stop = '.',
+  Float = 'G',
+  Int4 = 'J',
+  Int1 = 'K',
+  Int2 = 'M',
+  None = 'N',
+  PersistentId = 'Q',
+  Reduce = 'R',
+  Text = 'X',
+  EmptyList = ']',
+  Append = 'a',
+  Build = 'b',
+  Global = 'c',
+  Appends = 'e',
+  Get1 = 'h',
+  Get4 = 'j',
+  Put1 = 'q',
+  Put4 = 'r',
+  SetItem = 's',
+  Tuple = 't',
+  SetItems = 'u',
+  EmptyDict = '}',
+  Protocol = 0x80,
+  NewObject = 0x81,
+  Tuple1 = 0x85,
+  Tuple2 = 0x86,
+  Tuple3 = 0x87,
+  True = 0x88,
+  False = 0x89,
+  Long = 0x8a,
+};
+
+constexpr std::pair<std::string_view, DType> kStorageTypes[] = {
+    {"torch.ByteStorage", DType::UInt8},    {"torch.CharStorage", DType::Int8},
+    {"torch.ShortStorage", DType::Int16},   {"torch.IntStorage", DType::Int32},
+    {"torch.LongStorage", DType::Int64},    {"torch.HalfStorage", DType::Float16},
+    {"torch.FloatStorage", DType::Float32}, {"torch.DoubleStorage", DType::Float64},
+    {"torch.BoolStorage", DType::Bool},     {"torch.BFloat16Storage", DType::BFloat16},
+};
+
+constexpr std::pair<std::string_view, std::string_view> kUnsupportedGlobals[] = {
+    {"torch._utils._rebuild_qtensor", "quantized tensors"},
+    {"torch._utils._rebuild_sparse_tensor", "sparse tensors"},
+    {"torch._utils._rebuild_tensor_v3", "tensors of this dtype"},
+    {"torch.ComplexFloatStorage", "complex tensors"},
+    {"torch.ComplexDoubleStorage", "complex tensors"},
+    {"builtins.complex", "complex numbers"},
+};
+
+Dims dims_of(const Value& tuple) {
+  if (tuple.items().size() > kMaxRank) fail("a tensor has {} dimensions", tuple.items().size());
+  Dims dims;
+  for (const Value& item : tuple.items()) dims.push_back(item.as_int());
+  return dims;
+}
+
+Value rebuild_tensor(std::span<const Value> arguments) {
+  Ref<Storage> storage = arguments[0].as_tensor().impl()->storage;
+  IndexMap map{dims_of(arguments[3]), arguments[1].as_int()};
+  if (map.offset < 0 ||
+      std::ranges::any_of(map.strides, [](int64_t step) { return step < 0 || step > kMaxElements; })) {
+    fail("a tensor has the impossible strides {} or offset {}", map.strides, map.offset);
+  }
+  if (arguments.size() > 6 && !arguments[6].as_dict().entries().empty()) {
+    fail_as(kUnsupported, "lazily negated tensors are not supported; call resolve_neg() before saving");
+  }
+  Dims sizes = dims_of(arguments[2]);
+  // The offset of a tensor with no elements is otherwise checked against nothing.
+  if (sizes.contains(0)) map.offset = std::min(map.offset, storage->count);
+  return Tensor(std::move(storage), std::move(sizes), std::move(map));
+}
+
+// Tensors are loaded on the CPU wherever they were, so what named their device follows them.
+Value rebuild_device(std::span<const Value> arguments) {
+  return arguments[0].as_str() == "meta" ? Device::Meta : Device::Cpu;
+}
+
+// Our containers carry no element type, so a tag adds nothing.
+Value drop_tag(std::span<const Value> arguments) { return arguments[0]; }
+
+Value empty_hooks(std::span<const Value> /*arguments*/) { return Value::dict(); }
+
+struct Builder {
+  std::string_view name;
+  size_t arity;  // at least
+  Value (*build)(std::span<const Value> arguments);
+};
+
+constexpr Builder kBuilders[] = {
+    {"torch._utils._rebuild_tensor_v2", 6, rebuild_tensor},
+    {"torch.device", 1, rebuild_device},
+    {"collections.OrderedDict", 0, empty_hooks},
+    {"torch.jit._pickle.restore_type_tag", 2, drop_tag},
+    {"torch.jit._pickle.build_intlist", 1, drop_tag},
+    {"torch.jit._pickle.build_doublelist", 1, drop_tag},
+    {"torch.jit._pickle.build_boollist", 1, drop_tag},
+    {"torch.jit._pickle.build_tensorlist", 1, drop_tag},
+};
+
+class Unpickler {
+ public:
+  Unpickler(std::string_view bytes, PickleContext& context) : rest_(bytes), context_(context) {}
+
+  Value run() {
+    for (Opcode opcode{}; (opcode = static_cast<Opcode>(read_unsigned(1))) != Opcode::Stop;) step(opcode);
+    return take(1).values[0];
+  }
+
+ private:
+  struct Item {
+    Value value;
+    int depth = 0;
+    const Builder* builder = nullptr;
+    bool sealed = false;  // part of another value; changing it now could make a cycle, or deepen that value unseen
+  };
+  struct Taken {
+    std::vector<Value> values;
+    int depth = 1;  // of something that holds them
+  };
+
+  std::string_view read(size_t count) {
+    if (count > rest_.size()) fail("the pickle ends too soon");
+    const std::string_view bytes = rest_.substr(0, count);
+    rest_.remove_prefix(count);
+    return bytes;
+  }
+
+  uint64_t read_unsigned(size_t count) {
+    uint64_t number = 0;
+    for (size_t i = 0; i < count; ++i) number |= uint64_t{static_cast<uint8_t>(read(1)[0])} << (8 * i);
+    return number;
+  }
+
+  int64_t read_signed(size_t count) {
+    if (count > 8) fail("the pickle holds an integer of more than 64 bits");
+    const size_t spare = 64 - 8 * count;
+    return count == 0 ? 0 : static_cast<int64_t>(read_unsigned(count) << spare) >> spare;
+  }
+
+  std::string read_line() {
+    std::string line(read(rest_.find('\n')));
+    read(1);
+    return line;
+  }
+
+  void push(Value value, int depth = 0, const Builder* builder = nullptr) {
+    stack_.push_back(items_.size());
+    items_.push_back({std::move(value), depth, builder});
+  }
+
+  void require(size_t count) const {
+    if (stack_.size() < count + (marks_.empty() ? 0 : marks_.back())) fail("the pickle lacks an operand");
+  }
+
+  Item& top() {
+    require(1);
+    return items_[stack_.back()];
+  }
+
+  Taken take(size_t count) {
+    require(count);
+    Taken taken;
+    for (size_t i = stack_.size() - count; i < stack_.size(); ++i) {
+      Item& item = items_[stack_[i]];
+      item.sealed = true;
+      taken.values.push_back(item.value);
+      taken.depth = std::max(taken.depth, item.depth + 1);
+    }
+    if (taken.depth > kMaxDepth) fail("the pickle nests values more than {} deep", kMaxDepth);
+    stack_.resize(stack_.size() - count);
+    return taken;
+  }
+
+  Taken take_marked() {
+    if (marks_.empty()) fail("the pickle lacks a mark");
+    Taken taken = take(stack_.size() - marks_.back());
+    marks_.pop_back();
+    return taken;
+  }
+
+  const Value& container_for(const Taken& contents) {
+    Item& container = top();
+    if (container.sealed) fail("the pickle changes a value that is already in use, as a cycle would");
+    container.depth = std::max(container.depth, contents.depth);
+    return container.value;
+  }
+
+  void push_tuple(Taken items) { push(Value::tuple(std::move(items.values)), items.depth); }
+
+  void append(const Taken& items) {
+    std::vector<Value>& list = container_for(items).as_list().edit();
+    list.insert(list.end(), items.values.begin(), items.values.end());
+  }
+
+  void set_items(const Taken& pairs) {
+    if (pairs.values.size() % 2 != 0) fail("the pickle has a key with no value");
+    Dict& dict = container_for(pairs).as_dict();
+    for (size_t i = 0; i < pairs.values.size(); i += 2) {
+      const Value& key = pairs.values[i];
+      // Hashing the first can take exponential time, and the second runs code. TorchScript allows neither.
+      if (key.is_tuple() || key.object_as<Instance>()) fail("the pickle has a key of type '{}'", type_name(key));
+      dict.set(key, pairs.values[i + 1]);
+    }
+  }
+
+  void push_global() {
+    const std::string module = read_line();
+    const std::string name = module + "." + read_line();
+    if (name.starts_with("__torch__.")) return push(context_.type(name));
+    for (const auto& [known, dtype] : kStorageTypes) {
+      if (name == known) return push(dtype);
+    }
+    for (const Builder& builder : kBuilders) {
+      if (name == builder.name) return push({}, 0, &builder);
+    }
+    for (const auto& [known, what] : kUnsupportedGlobals) {
+      if (name == known) fail_as(kUnsupported, "{} are not supported ({})", what, name);
+    }
+    fail_as(kUnsupported, "the pickle names '{}', which is not a part of the format that we read", name);
+  }
+
+  // A storage stands on the stack as a flat tensor over all of it.
+  void push_storage() {
+    const Value id = take(1).values[0];
+    const std::vector<Value>& parts = id.items();
+    if (parts.size() < 5 || parts[0].as_str() != "storage") fail("the pickle refers to something that is no storage");
+    const DType dtype = parts[1].as_dtype();
+    const std::string& key = parts[2].as_str();
+    const int64_t count = parts[4].as_int();
+    Ref<Storage>& storage = storages_[key];
+    if (!storage) {
+      storage = Tensor::storage_over(context_.storage(key, dtype), dtype);
+      if (dtype == DType::Bool) {
+        for (std::byte& byte : std::span(storage->buffer->data(), storage->count))
+          byte = std::byte(byte != std::byte{});
+      }
+    }
+    if (storage->dtype != dtype) fail("storage '{}' is used as both {} and {}", key, storage->dtype, dtype);
+    if (count < 0 || count > storage->count) {
+      fail("storage '{}' should have {} elements, but its record holds {}", key, count, storage->count);
+    }
+    push(Tensor(storage, {count}, {{1}}));
+  }
+
+  void reduce() {
+    const Taken argument = take(1);
+    const Builder* builder = top().builder;
+    const Value callee = take(1).values[0];
+    if (const auto* enumeration = callee.object_as<EnumType>()) return push(enumeration->member(argument.values[0]));
+    if (!builder) fail("the pickle calls a value of type '{}'", type_name(callee));
+    const std::vector<Value>& arguments = argument.values[0].items();
+    if (arguments.size() < builder->arity) fail("the pickle gives {} too few arguments", builder->name);
+    push(builder->build(arguments), argument.depth);
+    top().sealed = true;
+  }
+
+  void push_instance() {
+    const Value type = take(2).values[0];
+    auto* instantiable = type.object_as<Class>();
+    if (!instantiable) fail("the pickle makes an object of something that is no class");
+    push(make_ref<Instance>(Ref<Class>(instantiable)));
+  }
+
+  void build() {
+    const Taken state = take(1);
+    context_.restore(container_for(state), state.values[0]);
+    top().sealed = true;
+  }
+
+  void recall(uint64_t key) {
+    const auto entry = memo_.find(key);
+    if (entry == memo_.end()) fail("the pickle refers to value {}, which it has not stored", key);
+    stack_.push_back(entry->second);
+  }
+
+  void remember(uint64_t key) {
+    require(1);
+    memo_[key] = stack_.back();
+  }
+
+  void step(Opcode opcode) {
+    switch (opcode) {
+      case Opcode::Protocol:
+        if (const uint64_t protocol = read_unsigned(1); protocol != 2) fail("the pickle has protocol {}", protocol);
+        return;
+      case Opcode::Mark: return marks_.push_back(stack_.size());
+      case Opcode::None: return push({});
+      case Opcode::True: return push(true);
+      case Opcode::False: return push(false);
+      case Opcode::Int1: return push(read_unsigned(1));
+      case Opcode::Int2: return push(read_unsigned(2));
+      case Opcode::Int4: return push(read_signed(4));
+      case Opcode::Long: return push(read_signed(read_unsigned(1)));
+      case Opcode::Float: return push(std::bit_cast<double>(__builtin_bswap64(read_unsigned(8))));
+      case Opcode::Text: return push(std::string(read(read_unsigned(4))));
+      case Opcode::EmptyTuple: return push_tuple({});
+      case Opcode::Tuple1: return push_tuple(take(1));
+      case Opcode::Tuple2: return push_tuple(take(2));
+      case Opcode::Tuple3: return push_tuple(take(3));
+      case Opcode::Tuple: return push_tuple(take_marked());
+      case Opcode::EmptyList: return push(Value::list());
+      case Opcode::Append: return append(take(1));
+      case Opcode::Appends: return append(take_marked());
+      case Opcode::EmptyDict: return push(Value::dict());
+      case Opcode::SetItem: return set_items(take(2));
+      case Opcode::SetItems: return set_items(take_marked());
+      case Opcode::Put1: return remember(read_unsigned(1));
+      case Opcode::Put4: return remember(read_unsigned(4));
+      case Opcode::Get1: return recall(read_unsigned(1));
+      case Opcode::Get4: return recall(read_unsigned(4));
+      case Opcode::Global: return push_global();
+      case Opcode::PersistentId: return push_storage();
+      case Opcode::Reduce: return reduce();
+      case Opcode::NewObject: return push_instance();
+      case Opcode::Build: return build();
+      default: fail("the pickle has the unknown opcode {:#04x}", static_cast<int>(opcode));
+    }
+  }
+
+  std::string_view rest_;
+  PickleContext& context_;
+  std::vector<Item> items_;  // the stack and the memo hold indices into these
+  std::vector<size_t> stack_;
+  std::vector<size_t> marks_;
+  std::unordered_map<uint64_t, size_t> memo_;
+  std::unordered_map<std::string, Ref<Storage>> storages_;
+};
+
+}  // namespace
+
+Value unpickle(std::string_view bytes, PickleContext& context) { return Unpickler(bytes, context).run(); }
+
+}  // namespace rl

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/buffer.h"
+
+namespace rl {
+
+inline std::string_view text_of(const Buffer& buffer) {
+  return {reinterpret_cast<const char*>(buffer.data()), static_cast<size_t>(buffer.size())};
+}
+
+// The records of a zip file in memory. Each lies inside the file and apart from the others.
+class Zip {
+ public:
+  // Raises if the directory is missing or damaged.
+  explicit Zip(Ref<Buffer> file);
+
+  // Keeps only what is under `folder`, which is empty or ends with a slash, and names records from there.
+  void enter(const std::string& folder);
+  bool contains(const std::string& name) const { return records_.contains(name); }
+  std::vector<std::string> names_under(const std::string& folder) const;
+  // Aligned memory, with its checksum verified. It may be a part of the file's, so change only what is read once.
+  Ref<Buffer> read(const std::string& name) const;
+  std::string read_text(const std::string& name) const { return std::string(text_of(*read(name))); }
+
+ private:
+  struct Record {
+    uint64_t offset;
+    uint64_t packed_size;
+    uint64_t size;
+    uint32_t checksum;  // 0 if unknown
+    bool deflated;
+  };
+
+  Ref<Buffer> file_;
+  std::map<std::string, Record> records_;
+};
+
+}  // namespace rl
