@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+
+#include "ir/object.h"
+#include "rushlight/rushlight.h"
+
+// The border between the public handles and our own values and errors.
+namespace rushlight::detail {
+
+struct Held {
+  rl::Value value;
+};
+
+struct Access {
+  template <class Handle>
+  static const rl::Value& unwrap(const Handle& handle) {
+    static const rl::Value none;
+    return handle.held_ ? handle.held_->value : none;
+  }
+
+  template <class Handle>
+  static Handle wrap(rl::Value value) {
+    return Handle(std::make_shared<const Held>(Held{std::move(value)}));
+  }
+};
+
+// Runs `body`, and turns our errors into public ones.
+template <class Body>
+auto guarded(const Body& body) {
+  try {
+    return body();
+  } catch (const rl::Error& error) {
+    throw Error(error.type, error.what());
+  }
+}
+
+// The same for a body that computes with tensors.
+rl::Value run_on_engine(const std::function<rl::Value()>& body);
+
+std::vector<rl::Value> unwrap_all(const std::vector<Value>& values);
+
+}  // namespace rushlight::detail

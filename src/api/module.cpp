@@ -1,0 +1,38 @@
+#include "api/access.h"
+#include "archive/arguments.h"
+#include "archive/load.h"
+#include "vm/instance.h"
+
+namespace rushlight {
+namespace {
+
+using detail::Access;
+
+[[noreturn]] void refuse_method(const rl::Class& type, const std::string& name) {
+  std::vector<std::string> known;
+  for (const rl::Symbol method : type.method_names) known.push_back(method.text());
+  rl::fail_as(rl::kAttributeError, "the module has no method '{}'; it has {}", name == "__call__" ? "forward" : name,
+              known.empty() ? "none" : rl::join(known));
+}
+
+}  // namespace
+
+Value Module::operator()(const std::vector<Value>& arguments) const { return run_method("__call__", arguments); }
+
+Value Module::run_method(const std::string& name, const std::vector<Value>& arguments) const {
+  return Access::wrap<Value>(detail::run_on_engine([&] {
+    const rl::Value& self = Access::unwrap(*this);
+    const rl::Ref<rl::Callable> method = self.as_object().find_method(rl::Symbol(name));
+    if (!method) refuse_method(self.object_as<rl::Instance>()->own_class(), name);
+    std::vector<rl::Value> values = detail::unwrap_all(arguments);
+    values.insert(values.begin(), self);
+    rl::conform_arguments(*method, {values});
+    return method->call({values});
+  }));
+}
+
+Module load(const std::string& path) {
+  return Access::wrap<Module>(detail::run_on_engine([&] { return rl::load_archive(path).root; }));
+}
+
+}  // namespace rushlight

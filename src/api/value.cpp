@@ -1,0 +1,93 @@
+#include "api/access.h"
+#include "ir/protocol.h"
+
+namespace rushlight {
+
+using detail::Access;
+using detail::guarded;
+
+Value::Value(double number) : Value(Access::wrap<Value>(number)) {}
+
+Value::Value(std::string text) : Value(Access::wrap<Value>(std::move(text))) {}
+
+Value::Value(const char* text) : Value(text ? Value(std::string(text)) : Value()) {}
+
+Value::Value(const Tensor& tensor) : Value(Access::wrap<Value>(Access::unwrap(tensor))) {}
+
+Value Value::from_bool(bool truth) { return Access::wrap<Value>(truth); }
+
+Value Value::from_int(int64_t number) { return Access::wrap<Value>(number); }
+
+Value Value::list(const std::vector<Value>& items) {
+  return Access::wrap<Value>(rl::Value::list(detail::unwrap_all(items)));
+}
+
+Value Value::tuple(const std::vector<Value>& items) {
+  return Access::wrap<Value>(rl::Value::tuple(detail::unwrap_all(items)));
+}
+
+Value Value::dict(const std::vector<std::pair<Value, Value>>& entries) {
+  return guarded([&] {
+    const rl::Value dict = rl::Value::dict();
+    for (const auto& [key, item] : entries) dict.as_dict().set(Access::unwrap(key), Access::unwrap(item));
+    return Access::wrap<Value>(dict);
+  });
+}
+
+Value::Kind Value::kind() const {
+  using Own = rl::Value::Kind;
+  switch (Access::unwrap(*this).kind()) {
+    case Own::None: return Kind::None;
+    case Own::Bool: return Kind::Bool;
+    case Own::Int: return Kind::Int;
+    case Own::Float: return Kind::Float;
+    case Own::Str: return Kind::String;
+    case Own::Tensor: return Kind::Tensor;
+    case Own::List: return Kind::List;
+    case Own::Tuple: return Kind::Tuple;
+    case Own::Dict: return Kind::Dict;
+    default: return Kind::Other;
+  }
+}
+
+bool Value::to_bool() const { return to_int() != 0; }
+
+int64_t Value::to_int() const {
+  return guarded([&] { return Access::unwrap(*this).as_int(); });
+}
+
+double Value::to_double() const {
+  return guarded([&] { return Access::unwrap(*this).as_float(); });
+}
+
+std::string Value::to_string() const {
+  return guarded([&] { return Access::unwrap(*this).as_str(); });
+}
+
+Tensor Value::to_tensor() const {
+  return guarded([&] { return Access::wrap<Tensor>(Access::unwrap(*this).as_tensor()); });
+}
+
+std::vector<Value> Value::items() const {
+  return guarded([&] {
+    std::vector<Value> items;
+    for (const rl::Value& item : Access::unwrap(*this).items()) items.push_back(Access::wrap<Value>(item));
+    return items;
+  });
+}
+
+std::vector<std::pair<Value, Value>> Value::entries() const {
+  return guarded([&] {
+    std::vector<std::pair<Value, Value>> entries;
+    for (const auto& [key, item] : Access::unwrap(*this).as_dict().entries()) {
+      entries.emplace_back(Access::wrap<Value>(key), Access::wrap<Value>(item));
+    }
+    return entries;
+  });
+}
+
+std::string Value::repr() const {
+  return detail::run_on_engine([&] { return rl::repr(Access::unwrap(*this)); }).as_str();
+}
+
+}  // namespace rushlight
