@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/value.h"
+
+namespace rl {
+
+// A new tensor from a number, a tensor, or nested sequences of them. With no dtype, the data decides.
+Tensor tensor_from_data(const Value& data, std::optional<DType> dtype);
+
+// Raises unless these options, each of which may be None, ask for an ordinary tensor on the CPU.
+void check_placement(const Value& layout, const Value& device, const Value& pin_memory);
+// Sets the flag of x itself, and gives x.
+Tensor with_requires_grad(const Tensor& x, bool requires_grad);
+
+}  // namespace rl

@@ -1,0 +1,244 @@
+// Reductions, running reductions and sorting.
+#include <cmath>
+
+#include "graph/views.h"
+#include "ops/define.h"
+#include "ops/elementwise.h"
+#include "ops/indexing.h"
+#include "ops/memory_format.h"
+
+namespace rl {
+namespace {
+
+using Axes = std::optional<Dims>;
+using ResultType = std::optional<DType>;
+using ValuesAndIndices = std::pair<Tensor, Tensor>;
+
+// To most reductions, an empty list of axes means all of them too.
+Dims axes_or_all(const Tensor& x, const Axes& axes) { return axes && !axes->empty() ? *axes : all_axes(x.rank()); }
+
+int64_t length_of(const Tensor& x, int64_t axis) {
+  axis = wrap_axis(axis, x.rank());
+  return x.rank() == 0 ? 1 : x.sizes()[axis];
+}
+
+// How many elements go into each result.
+int64_t count_over(const Tensor& x, const Dims& axes) {
+  int64_t count = 1;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (axes.contains(axis) || axes.contains(axis - x.rank())) count *= x.sizes()[axis];
+  }
+  return count;
+}
+
+void check_floating(std::string_view op, DType dtype) {
+  if (!is_floating(dtype)) fail("{} needs a floating-point dtype, not {}", op, dtype);
+}
+
+// Integers and bools are summed and multiplied as int64.
+Tensor accumulable(const Tensor& x, ResultType dtype) {
+  return cast(x, dtype.value_or(is_floating(x.dtype()) ? x.dtype() : DType::Int64));
+}
+
+template <Prim reduction>
+Tensor accumulate(const Tensor& x, const Axes& axes, bool keep, ResultType dtype) {
+  return reduce(reduction, accumulable(x, dtype), axes_or_all(x, axes), keep);
+}
+
+template <Prim reduction>
+Tensor running(const Tensor& x, int64_t axis, ResultType dtype) {
+  const Tensor source = accumulable(x, dtype);
+  if (source.dtype() == DType::Bool) refuse_dtype("a running sum or product", DType::Bool);
+  return cast(scan(reduction, widened(source), axis), source.dtype());
+}
+
+Tensor mean(const Tensor& x, const Axes& dim, bool keep, ResultType wanted) {
+  const DType dtype = wanted.value_or(x.dtype());
+  check_floating("mean", dtype);
+  const Dims axes = axes_or_all(x, dim);
+  return cast(reduce(Prim::ReduceSum, cast(x, compute_type(dtype)), axes, keep) / count_over(x, axes), dtype);
+}
+
+constexpr std::string_view name_of(Prim reduction) { return reduction == Prim::ReduceMax ? "max" : "min"; }
+
+template <Prim reduction>
+Tensor extreme(const Tensor& x, const Axes& dim, bool keep) {
+  const Dims axes = axes_or_all(x, dim);
+  if (count_over(x, axes) == 0) {
+    fail_as(dim && !dim->empty() ? kIndexError : kRuntimeError, "{}: dimensions {} of shape {} hold no elements",
+            name_of(reduction), axes, x.sizes());
+  }
+  return reduce(reduction, x, axes, keep);
+}
+
+// The index is the first that holds the extreme. Where there is a NaN, that is the extreme.
+template <Prim reduction>
+ValuesAndIndices locate_extreme(const Tensor& x, int64_t axis, bool keep) {
+  const Tensor values = extreme<reduction>(x, Dims{axis}, true);
+  if (x.rank() == 0) return {values, full({}, 0, DType::Int64)};
+  const Tensor found = is_floating(x.dtype()) ? eq(x, values) | ne(x, x) : eq(x, values);
+  const Tensor places = where(found, positions_along(x.sizes(), wrap_axis(axis, x.rank())), x.size(axis));
+  return {keep ? values : squeeze(values, axis), reduce(Prim::ReduceMin, places, {axis}, keep)};
+}
+
+template <Prim reduction>
+Tensor index_of_extreme(const Tensor& x, std::optional<int64_t> axis, bool keep) {
+  if (x.dtype() == DType::Bool) fail("arg{} does not take bool tensors", name_of(reduction));
+  if (axis) return locate_extreme<reduction>(x, *axis, keep).second;
+  const Tensor index = locate_extreme<reduction>(reshape(x, {x.numel()}), 0, false).second;
+  return keep ? view(index, Dims(x.rank(), 1)) : index;
+}
+
+// Here an empty list of axes means none. The result for uint8 is uint8, from the time when that served as bool.
+template <Prim reduction>
+Tensor quantify(const Tensor& x, const Axes& axes, bool keep) {
+  const Tensor truth = reduce(reduction, cast(x, DType::Bool), axes.value_or(all_axes(x.rank())), keep);
+  return x.dtype() == DType::UInt8 ? cast(truth, DType::UInt8) : truth;
+}
+
+Tensor count_nonzero(const Tensor& x, const Axes& axes) {
+  return accumulate<Prim::ReduceSum>(cast(x, DType::Bool), axes, false, std::nullopt);
+}
+
+enum class Spread : uint8_t { Variance, Deviation };
+
+// Two passes, since the mean of the squares would cancel badly.
+template <Spread kind>
+Tensor spread(const Tensor& x, const Axes& dim, std::optional<double> correction, bool keep) {
+  check_floating(kind == Spread::Variance ? "var" : "std", x.dtype());
+  const Dims axes = axes_or_all(x, dim);
+  const Tensor wide = widened(x);
+  const Tensor centered = wide - mean(wide, axes, true, std::nullopt);
+  const double freedom = std::max(static_cast<double>(count_over(x, axes)) - correction.value_or(1), 0.0);
+  const Tensor variance = reduce(Prim::ReduceSum, centered * centered, axes, keep) / freedom;
+  return cast(kind == Spread::Variance ? variance : sqrt(variance), x.dtype());
+}
+
+template <Spread kind>
+Tensor spread_by_flag(const Tensor& x, const Axes& axes, bool unbiased, bool keep) {
+  return spread<kind>(x, axes, unbiased ? 1 : 0, keep);
+}
+
+template <Spread kind>
+Tensor spread_of_all(const Tensor& x, bool unbiased) {
+  return spread_by_flag<kind>(x, std::nullopt, unbiased, false);
+}
+
+Tensor vector_norm(const Tensor& x, double order, const Axes& dim, bool keep, ResultType wanted) {
+  const DType dtype = wanted.value_or(x.dtype());
+  check_floating("norm", x.dtype());
+  if (promote_types(x.dtype(), dtype) != dtype) fail("norm: dtype={} would narrow a {} tensor", dtype, x.dtype());
+  const Dims axes = axes_or_all(x, dim);
+  if ((order < 0 || std::isinf(order)) && count_over(x, axes) == 0) {
+    fail("norm: dimensions {} of shape {} hold no elements, so they have no norm of order {}", axes, x.sizes(), order);
+  }
+  const Tensor wide = promoted(x, dtype);
+  const auto total = [&](const Tensor& terms) { return reduce(Prim::ReduceSum, terms, axes, keep); };
+  if (order == 2) return cast(sqrt(total(wide * wide)), dtype);
+  if (order == 1) return cast(total(abs(wide)), dtype);
+  if (order == 0) return cast(total(cast(ne(wide, 0), wide.dtype())), dtype);
+  if (std::isinf(order))
+    return cast(reduce(order > 0 ? Prim::ReduceMax : Prim::ReduceMin, abs(wide), axes, keep), dtype);
+  return cast(power(total(power(abs(wide), order)), 1 / order), dtype);
+}
+
+Tensor norm(const Tensor& x, const Value& order, const Axes& axes, bool keep, ResultType dtype) {
+  if (order.is_str() && order.as_str() != "fro") {
+    fail_as(order.as_str() == "nuc" ? kUnsupported : kRuntimeError, "norm: p='{}' is not supported", order.as_str());
+  }
+  return vector_norm(x, order.is_str() || order.is_none() ? 2 : unbox(order, As<double>()), axes, keep, dtype);
+}
+
+Tensor linalg_norm(const Tensor& x, const Value& order, const Axes& axes, bool keep, ResultType dtype) {
+  const size_t count = axes ? axes->size() : x.sizes().size();
+  if ((axes || !order.is_none()) && count != 2 && (count != 1 || order.is_str())) {
+    fail("linalg_norm: a vector norm takes 1 dimension and a matrix norm 2, but got {}", count);
+  }
+  if (count == 2 && !order.is_none() && !order.is_str()) {
+    fail_as(kUnsupported, "linalg_norm: of the matrix norms, only 'fro' is supported");
+  }
+  return norm(x, order, axes, keep, dtype);
+}
+
+Tensor logsumexp(const Tensor& x, const Axes& dim, bool keep) {
+  const DType dtype = floating_type(x.dtype());
+  const Dims axes = axes_or_all(x, dim);
+  const Tensor wide = promoted(x, dtype);
+  const Tensor largest = reduce(Prim::ReduceMax, wide, axes, true);
+  // Subtracting an infinite maximum from itself would give NaN.
+  const Tensor shift = where(eq(abs(largest), kRealInfinity), 0, largest);
+  const Tensor total = reduce(Prim::ReduceSum, exp(wide - shift), axes, keep);
+  return cast(log(total) + view(shift, total.sizes()), dtype);
+}
+
+// Every sort is stable, so the argument that asks for that is not read.
+ValuesAndIndices sort(const Tensor& x, int64_t axis, bool descending) {
+  const Tensor order = argsort(x, axis, descending);
+  const Tensor values = take_along(x, axis, order);
+  if (x.is_contiguous()) return {values, order};
+  return {copy_like(values, x), copy_like(order, x)};
+}
+
+ValuesAndIndices topk(const Tensor& x, int64_t k, int64_t axis, bool largest) {
+  if (k < 0 || k > length_of(x, axis)) fail("topk: k={} is out of range for dimension {} of {}", k, axis, x.sizes());
+  if (x.dtype() == DType::Bool) fail("topk does not take bool tensors");
+  const Tensor order = argsort(x, axis, largest);
+  const Tensor chosen = x.rank() == 0 ? order : contiguous_copy(slice(order, axis, 0, k));
+  return {take_along(x, axis, chosen), chosen};
+}
+
+const Operators operators{
+    {"sum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+     accumulate<Prim::ReduceSum>},
+    {"prod(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+     accumulate<Prim::ReduceProd>},
+    {"mean(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor", mean},
+    {"cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", running<Prim::ReduceSum>},
+    {"cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", running<Prim::ReduceProd>},
+    {"any(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor", quantify<Prim::ReduceMax>},
+    {"all(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor", quantify<Prim::ReduceMin>},
+    {"count_nonzero(Tensor self, int[1]? dim=None) -> Tensor", count_nonzero},
+
+    {"amax(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor", extreme<Prim::ReduceMax>},
+    {"amin(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor", extreme<Prim::ReduceMin>},
+    {"max(Tensor self) -> Tensor", +[](const Tensor& x) { return extreme<Prim::ReduceMax>(x, std::nullopt, false); }},
+    {"min(Tensor self) -> Tensor", +[](const Tensor& x) { return extreme<Prim::ReduceMin>(x, std::nullopt, false); }},
+    {"max(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
+     locate_extreme<Prim::ReduceMax>},
+    {"min(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
+     locate_extreme<Prim::ReduceMin>},
+    {"argmax(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", index_of_extreme<Prim::ReduceMax>},
+    {"argmin(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", index_of_extreme<Prim::ReduceMin>},
+
+    {"var(Tensor self, bool unbiased=True) -> Tensor", spread_of_all<Spread::Variance>},
+    {"var(Tensor self, int[1]? dim=None, bool unbiased=True, bool keepdim=False) -> Tensor",
+     spread_by_flag<Spread::Variance>},
+    {"var(Tensor self, int[1]? dim=None, *, float? correction=None, bool keepdim=False) -> Tensor",
+     spread<Spread::Variance>},
+    {"std(Tensor self, bool unbiased=True) -> Tensor", spread_of_all<Spread::Deviation>},
+    {"std(Tensor self, int[1]? dim=None, bool unbiased=True, bool keepdim=False) -> Tensor",
+     spread_by_flag<Spread::Deviation>},
+    {"std(Tensor self, int[1]? dim=None, *, float? correction=None, bool keepdim=False) -> Tensor",
+     spread<Spread::Deviation>},
+
+    {"norm(Tensor self, Any p=2, int[1]? dim=None, bool keepdim=False, ScalarType? dtype=None) -> Tensor", norm},
+    {"frobenius_norm(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor",
+     +[](const Tensor& x, const Axes& axes, bool keep) { return vector_norm(x, 2, axes, keep, std::nullopt); }},
+    {"linalg_vector_norm(Tensor self, float ord=2, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) "
+     "-> Tensor",
+     vector_norm},
+    {"linalg_norm(Tensor self, Any ord=None, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) "
+     "-> Tensor",
+     linalg_norm},
+    {"logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", logsumexp},
+
+    {"sort(Tensor self, int dim=-1, bool descending=False, *, bool? stable=None) -> (Tensor values, Tensor indices)",
+     sort},
+    {"argsort(Tensor self, int dim=-1, bool descending=False, *, bool stable=False) -> Tensor",
+     +[](const Tensor& x, int64_t axis, bool descending) { return sort(x, axis, descending).second; }},
+    {"topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor indices)",
+     topk},
+};
+
+}  // namespace
+}  // namespace rl
