@@ -1,0 +1,225 @@
+// Dicts, and sets, which are dicts whose values are None.
+#include "ops/python.h"
+
+namespace rl {
+namespace {
+
+using Entries = std::vector<Dict::Entry>;
+
+[[noreturn]] void missing(const Value& key) { fail_as(kKeyError, "{}", repr(key)); }
+
+Value length(const Value& container) { return container.as_dict().entries().size(); }
+
+Value contains(const Value& container, const Value& key) { return container.as_dict().find(key) != nullptr; }
+
+void clear(const Value& container) { container.as_dict().clear(); }
+
+Value item_at(const Value& dict, const Value& key) {
+  const Value* item = dict.as_dict().find(key);
+  if (!item) missing(key);
+  return *item;
+}
+
+Value get(const Value& dict, const Value& key, const Value& fallback) {
+  const Value* item = dict.as_dict().find(key);
+  return item ? *item : fallback;
+}
+
+Value set_item(const Value& dict, const Value& key, const Value& item) {
+  dict.as_dict().set(key, item);
+  return {};
+}
+
+Value set_default(const Value& dict, const Value& key, const Value& fallback) {
+  if (!dict.as_dict().find(key)) dict.as_dict().set(key, fallback);
+  return get(dict, key, fallback);
+}
+
+void erase(const Value& container, const Value& key) {
+  if (!container.as_dict().erase(key)) missing(key);
+}
+
+Value pop_or(const Value& dict, const Value& key, const Value& fallback) {
+  Value item = get(dict, key, fallback);
+  dict.as_dict().erase(key);
+  return item;
+}
+
+Value pop_item(const Value& dict) {
+  if (dict.as_dict().entries().empty()) fail_as(kKeyError, "'popitem(): dictionary is empty'");
+  const Dict::Entry last = dict.as_dict().entries().back();
+  dict.as_dict().erase(last.first);
+  return Value::tuple({last.first, last.second});
+}
+
+// Of a dict, of an object that has keys(), or of an iterable of pairs.
+Entries entries_of(const Value& source) {
+  if (source.is_dict()) return source.as_dict().entries();
+  Entries entries;
+  if (const std::optional<Value> keys = call_special("keys", {source})) {
+    for (const Value& key : collect(*keys))
+      entries.emplace_back(key, call_operator("aten::__getitem__", {source, key}));
+    return entries;
+  }
+  for (const Value& item : collect(source)) {
+    const std::vector<Value> pair = collect(item);
+    if (pair.size() != 2) {
+      fail_as(kValueError, "dictionary update sequence element #{} has length {}; 2 is required", entries.size(),
+              pair.size());
+    }
+    entries.emplace_back(pair[0], pair[1]);
+  }
+  return entries;
+}
+
+Value update(const Value& dict, const Value& source) {
+  for (auto& [key, item] : entries_of(source)) dict.as_dict().set(std::move(key), std::move(item));
+  return dict;
+}
+
+Value update_from_both(const Value& dict, const Value& source, const Value& keywords) {
+  update(dict, source);
+  if (!keywords.is_none()) update(dict, keywords);
+  return {};
+}
+
+Value make_dict(const Value& source, const Value& keywords) {
+  Value dict = Value::dict();
+  update_from_both(dict, source, keywords);
+  return dict;
+}
+
+Value list_entries(const Value& dict, Value (*part)(const Dict::Entry&)) {
+  std::vector<Value> parts;
+  parts.reserve(dict.as_dict().entries().size());
+  for (const Dict::Entry& entry : dict.as_dict().entries()) parts.push_back(part(entry));
+  return Value::list(std::move(parts));
+}
+
+Value values(const Value& dict) {
+  return list_entries(dict, [](const Dict::Entry& entry) { return entry.second; });
+}
+
+Value items(const Value& dict) {
+  return list_entries(dict, [](const Dict::Entry& entry) { return Value::tuple({entry.first, entry.second}); });
+}
+
+// unite, subtract, intersect and toggle change the set, and give it back.
+Value unite(const Value& set, const Value& iterable) {
+  for (const Value& item : collect(iterable)) set.as_dict().set(item, {});
+  return set;
+}
+
+Value make_set(const Value& iterable) { return unite(Value::set(), iterable); }
+
+Value subtract(const Value& set, const Value& iterable) {
+  const Value unwanted = make_set(iterable);
+  const std::vector<Value> members = collect(set);
+  set.as_dict().clear();
+  for (const Value& item : members) {
+    if (!unwanted.as_dict().find(item)) set.as_dict().set(item, {});
+  }
+  return set;
+}
+
+Value intersect(const Value& set, const Value& iterable) { return subtract(set, subtract(make_set(set), iterable)); }
+
+Value toggle(const Value& set, const Value& iterable) {
+  const Value other = make_set(iterable);
+  const Value common = intersect(make_set(set), other);
+  return subtract(unite(set, other), common);
+}
+
+using SetChange = Value (*)(const Value&, const Value&);
+
+template <SetChange change>
+Value on_copy(const Value& set, const Value& other) {
+  return change(make_set(set), other);
+}
+
+template <SetChange change>
+Value with_each(const Value& set, Rest others) {
+  for (const Value& other : others) change(set, other);
+  return {};
+}
+
+template <SetChange change>
+Value copy_with_each(const Value& set, Rest others) {
+  Value copy = make_set(set);
+  with_each<change>(copy, others);
+  return copy;
+}
+
+Value is_subset(const Value& a, const Value& b) { return !truth(on_copy<subtract>(a, b)); }
+
+Value is_superset(const Value& a, const Value& b) { return is_subset(b, a); }
+
+Value is_proper_subset(const Value& a, const Value& b) { return truth(is_subset(a, b)) && !equal(a, b); }
+
+Value pop_member(const Value& set) {
+  if (!truth(set)) fail_as(kKeyError, "'pop from an empty set'");
+  Value item = set.as_dict().entries().front().first;
+  set.as_dict().erase(item);
+  return item;
+}
+
+const Operators operators{
+    {"dict(Any iterable=[], *, dict? kwargs=None) -> dict", make_dict},
+    {"len(dict a) -> int", length, kTotal},
+    {"__contains__(dict self, Any key) -> bool", contains},
+    {"__getitem__(dict self, Any key) -> Any", item_at},
+    {"_set_item(dict self, Any key, Any value) -> NoneType", set_item},
+    {"Delete(dict self, Any key) -> NoneType", erase},
+    {"__or__(dict a, dict b) -> dict", make_dict},
+    {"__ior__(dict self, Any other) -> dict", update, kImpure},
+    {"keys(dict self) -> Any[]", +[](const Value& dict) { return Value::list(collect(dict)); }, kTotal},
+    {"values(dict self) -> Any[]", values, kTotal},
+    {"items(dict self) -> Any[]", items, kTotal},
+    {"get(dict self, Any key, Any default=None) -> Any", get},
+    {"setdefault(dict self, Any key, Any default=None) -> Any", set_default, kImpure},
+    {"pop(dict self, Any key) -> Any",
+     +[](const Value& dict, const Value& key) { return pop_or(dict, key, item_at(dict, key)); }, kImpure},
+    {"pop(dict self, Any key, Any default) -> Any", pop_or, kImpure},
+    {"popitem(dict self) -> (Any, Any)", pop_item, kImpure},
+    {"update(dict self, Any other=[], *, dict? kwargs=None) -> NoneType", update_from_both},
+    {"clear(dict self) -> NoneType", clear},
+    {"copy(dict self) -> dict", +[](const Value& dict) { return make_dict(dict, {}); }},
+
+    {"prim::set(Any iterable=[]) -> set", make_set},
+    {"len(set a) -> int", length, kTotal},
+    {"__contains__(set self, Any item) -> bool", contains},
+    {"__or__(set a, set b) -> set", on_copy<unite>},
+    {"__and__(set a, set b) -> set", on_copy<intersect>},
+    {"__xor__(set a, set b) -> set", on_copy<toggle>},
+    {"sub(set a, set b) -> set", on_copy<subtract>},
+    {"__ior__(set self, set other) -> set", unite, kImpure},
+    {"__iand__(set self, set other) -> set", intersect, kImpure},
+    {"__ixor__(set self, set other) -> set", toggle, kImpure},
+    {"sub_(set self, set other) -> set", subtract, kImpure},
+    {"le(set a, set b) -> bool", is_subset},
+    {"ge(set a, set b) -> bool", is_superset},
+    {"lt(set a, set b) -> bool", is_proper_subset},
+    {"gt(set a, set b) -> bool", +[](const Value& a, const Value& b) { return is_proper_subset(b, a); }},
+    {"method::add(set self, Any item) -> NoneType",
+     +[](const Value& set, const Value& item) { set.as_dict().set(item, {}); }},
+    {"discard(set self, Any item) -> NoneType",
+     +[](const Value& set, const Value& item) { set.as_dict().erase(item); }},
+    {"remove(set self, Any item) -> NoneType", erase},
+    {"pop(set self) -> Any", pop_member, kImpure},
+    {"clear(set self) -> NoneType", clear},
+    {"copy(set self) -> set", make_set},
+    {"update(set self, ...) -> NoneType", with_each<unite>},
+    {"intersection_update(set self, ...) -> NoneType", with_each<intersect>},
+    {"difference_update(set self, ...) -> NoneType", with_each<subtract>},
+    {"union(set self, ...) -> set", copy_with_each<unite>},
+    {"intersection(set self, ...) -> set", copy_with_each<intersect>},
+    {"difference(set self, ...) -> set", copy_with_each<subtract>},
+    {"symmetric_difference(set self, Any other) -> set", on_copy<toggle>},
+    {"issubset(set self, Any other) -> bool", is_subset},
+    {"issuperset(set self, Any other) -> bool", is_superset},
+    {"isdisjoint(set self, Any other) -> bool",
+     +[](const Value& a, const Value& b) -> Value { return !truth(on_copy<intersect>(a, b)); }},
+};
+
+}  // namespace
+}  // namespace rl

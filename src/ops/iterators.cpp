@@ -1,0 +1,142 @@
+// The built-in functions that make and step iterators. They are as lazy as Python's.
+#include <functional>
+
+#include "ops/python.h"
+
+namespace rl {
+namespace {
+
+using Items = std::vector<Value>;
+using Iterators = std::vector<Ref<Iterator>>;
+
+class Generated final : public Iterator {
+ public:
+  explicit Generated(std::function<bool(Value&)> step) : step_(std::move(step)) {}
+
+  bool next(Value& item) override {
+    const RecursionGuard guard;  // a program may stack iterators to any height
+    return step_(item);
+  }
+
+ private:
+  std::function<bool(Value&)> step_;
+};
+
+Value generate(std::function<bool(Value&)> step) { return make_ref<Generated>(std::move(step)); }
+
+Iterators iterate_each(Rest iterables) {
+  Iterators iterators;
+  for (const Value& iterable : iterables) iterators.push_back(iterate(iterable));
+  return iterators;
+}
+
+// An item of each, up to the first that has ended.
+Items step_each(const Iterators& iterators) {
+  Items items;
+  items.reserve(iterators.size());
+  for (Value item; items.size() < iterators.size() && iterators[items.size()]->next(item);) items.push_back(item);
+  return items;
+}
+
+Value enumerate(const Value& iterable, const Value& start) {
+  return generate([source = iterate(iterable), first = as_index(start), count = int64_t{0}](Value& pair) mutable {
+    Value item;
+    if (!source->next(item)) return false;
+    pair = Value::tuple({checked_add(first, count++), item});
+    return true;
+  });
+}
+
+Value zip(Rest iterables, const Value& strict) {
+  return generate([sources = iterate_each(iterables), strict = truth(strict)](Value& row) {
+    Items items = step_each(sources);
+    if (!items.empty() && items.size() == sources.size()) {
+      row = Value::tuple(std::move(items));
+      return true;
+    }
+    if (strict && !items.empty())
+      fail_as(kValueError, "zip() argument {} is shorter than argument 1", items.size() + 1);
+    for (size_t i = 1; strict && i < sources.size(); ++i) {
+      if (Value extra; sources[i]->next(extra))
+        fail_as(kValueError, "zip() argument {} is longer than argument 1", i + 1);
+    }
+    return false;
+  });
+}
+
+Value map(const Value& function, Rest iterables) {
+  if (iterables.empty()) fail_as(kTypeError, "map() must have at least two arguments");
+  return generate([function, sources = iterate_each(iterables)](Value& result) {
+    Items items = step_each(sources);
+    if (items.size() < sources.size()) return false;
+    result = call(function, std::move(items));
+    return true;
+  });
+}
+
+Value filter(const Value& function, const Value& iterable) {
+  return generate([function, source = iterate(iterable)](Value& result) {
+    for (Value item; source->next(item);) {
+      if (!truth(function.is_none() ? item : call(function, Items{item}))) continue;
+      result = item;
+      return true;
+    }
+    return false;
+  });
+}
+
+Value reverse(const Value& iterable) {
+  if (std::optional<Value> result = call_special("__reversed__", {iterable})) return *result;
+  if (iterable.is_tensor()) {
+    return iterable.as_tensor().rank() == 0 ? iterable : call_operator("aten::flip", {iterable, Value::list({0})});
+  }
+  if (iterable.is_set() || iterable.object_as<Iterator>()) {
+    fail_as(kTypeError, "'{}' object is not reversible", type_name(iterable));
+  }
+  const Value sequence = iterable.is_dict() || iterable.is_str() ? Value::tuple(collect(iterable)) : iterable;
+  return generate([sequence, left = call_operator("aten::len", {sequence}).as_int()](Value& item) mutable {
+    if (sequence.is_list() && left > std::ssize(sequence.items())) left = 0;
+    if (left <= 0) return false;
+    --left;
+    item = sequence.is_sequence() ? sequence.items()[left] : call_operator("aten::__getitem__", {sequence, left});
+    return true;
+  });
+}
+
+Value next_item(const Value& source) {
+  if (auto* iterator = source.object_as<Iterator>()) {
+    Value item;
+    if (!iterator->next(item)) fail_as("StopIteration", "");
+    return item;
+  }
+  if (std::optional<Value> item = call_special("__next__", {source})) return *item;
+  fail_as(kTypeError, "'{}' object is not an iterator", type_name(source));
+}
+
+Value next_item_or(const Value& source, const Value& fallback) {
+  if (auto* iterator = source.object_as<Iterator>()) {
+    Value item;
+    return iterator->next(item) ? item : fallback;
+  }
+  try {
+    return next_item(source);
+  } catch (const Error& error) {
+    if (error.type != "StopIteration") throw;
+    return fallback;
+  }
+}
+
+// An iterator has a state of its own, so two calls are never one.
+const Operators operators{
+    {"prim::iter(Any iterable) -> Any", +[](const Value& iterable) -> Value { return iterate(iterable); }, kImpure},
+    {"prim::next(Any iterator) -> Any", next_item, kImpure},
+    {"prim::next(Any iterator, Any default) -> Any", next_item_or, kImpure},
+    {"prim::enumerate(Any iterable, int start=0) -> Any", enumerate, kImpure},
+    {"prim::zip(..., bool strict=False) -> Any", zip, kImpure},
+    {"prim::map(Any function, ...) -> Any", map, kImpure},
+    {"prim::filter(Any function, Any iterable) -> Any", filter, kImpure},
+    {"prim::reversed(Any sequence) -> Any", reverse, kImpure},
+};
+
+}  // namespace
+}  // namespace rl

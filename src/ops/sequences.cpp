@@ -1,0 +1,269 @@
+// Lists, tuples, ranges and slices.
+#include "ops/python.h"
+
+namespace rl {
+namespace {
+
+using Items = std::vector<Value>;
+
+Value same_kind(const Value& sequence, Items items) {
+  return sequence.is_list() ? Value::list(std::move(items)) : Value::tuple(std::move(items));
+}
+
+Value length(const Value& sequence) { return sequence.items().size(); }
+
+Value item_at(const Value& sequence, const Value& index) {
+  const int64_t place = as_index(index);
+  return sequence.items()[wrap_index(place, sequence.items().size(), sequence.is_list() ? "list" : "tuple")];
+}
+
+// Reading a bound may run a program's __index__, which may change the list.
+Selection selection_of(const Value& sequence, const Slice& slice) {
+  const size_t size = sequence.items().size();
+  const Selection selection(slice, size);
+  if (sequence.items().size() != size) fail("the list changed size while it was being sliced");
+  return selection;
+}
+
+Value sliced(const Value& sequence, const Value& slice) {
+  const Selection selection = selection_of(sequence, slice.as_slice());
+  Items items;
+  items.reserve(selection.count);
+  for (int64_t i = 0; i < selection.count; ++i) items.push_back(sequence.items()[selection.at(i)]);
+  return same_kind(sequence, std::move(items));
+}
+
+Value set_item(const Value& list, const Value& index, const Value& item) {
+  const int64_t place = wrap_index(as_index(index), list.items().size(), "list assignment");
+  list.as_list().edit()[place] = item;
+  return list;
+}
+
+Value set_slice(const Value& list, const Value& slice, const Value& iterable) {
+  const Items replacement = collect(iterable);
+  const Selection selection = selection_of(list, slice.as_slice());
+  if (selection.step != 1 && std::ssize(replacement) != selection.count) {
+    fail_as(kValueError, "attempt to assign sequence of size {} to extended slice of size {}", replacement.size(),
+            selection.count);
+  }
+  Items& items = list.as_list().edit();
+  if (selection.step == 1) {
+    const auto first = items.begin() + selection.start;
+    items.insert(items.erase(first, first + selection.count), replacement.begin(), replacement.end());
+  } else {
+    for (int64_t i = 0; i < selection.count; ++i) items[selection.at(i)] = replacement[i];
+  }
+  return list;
+}
+
+Value pop(const Value& list, const Value& index) {
+  if (list.items().empty()) fail_as(kIndexError, "pop from empty list");
+  const int64_t place = wrap_index(as_index(index), list.items().size(), "list");
+  Items& items = list.as_list().edit();
+  Value item = std::move(items[place]);
+  items.erase(items.begin() + place);
+  return item;
+}
+
+void delete_slice(const Value& list, const Value& slice) {
+  const Selection selection = selection_of(list, slice.as_slice());
+  Items& items = list.as_list().edit();
+  for (int64_t i = 0; i < selection.count; ++i) items[selection.at(i)] = Value::unbound();
+  std::erase_if(items, [](const Value& item) { return item.kind() == Value::Kind::Unbound; });
+}
+
+Value append(const Value& list, const Value& item) {
+  list.as_list().edit().push_back(item);
+  return list;
+}
+
+Value extend(const Value& list, const Value& iterable) {
+  const Items more = collect(iterable);
+  Items& items = list.as_list().edit();
+  items.insert(items.end(), more.begin(), more.end());
+  return list;
+}
+
+Value insert(const Value& list, const Value& index, const Value& item) {
+  const int64_t place = Selection(index, {}, {}, list.items().size()).start;
+  Items& items = list.as_list().edit();
+  items.insert(items.begin() + place, item);
+  return {};
+}
+
+Value concatenated(const Value& a, const Value& b) {
+  Items items = a.items();
+  items.insert(items.end(), b.items().begin(), b.items().end());
+  return same_kind(a.is_list() ? a : b, std::move(items));
+}
+
+Value repeated(const Value& sequence, const Value& times) {
+  const Items& once = sequence.items();
+  Items items(repeated_size(once.size(), as_index(times)));
+  for (size_t i = 0; i < items.size(); ++i) items[i] = once[i % once.size()];
+  return same_kind(sequence, std::move(items));
+}
+
+Value repeat_in_place(const Value& list, const Value& times) {
+  list.as_list().edit() = repeated(list, times).items();
+  return list;
+}
+
+// Takes copies, since a program's __eq__ may change the container that holds them.
+bool matches(const Value& a, const Value& b) { return a.is(b) || equal(Value(a), Value(b)); }
+
+std::optional<int64_t> find_item(const Value& sequence, const Value& item, int64_t start = 0,
+                                 int64_t stop = INT64_MAX) {
+  for (int64_t i = start; i < std::min(stop, std::ssize(sequence.items())); ++i) {
+    if (matches(sequence.items()[i], item)) return i;
+  }
+  return std::nullopt;
+}
+
+Value index_of(const Value& sequence, const Value& item, const Value& start, const Value& stop) {
+  const Selection selection(start, stop, {}, sequence.items().size());
+  const std::optional<int64_t> place = find_item(sequence, item, selection.start, selection.stop);
+  if (!place) fail_as(kValueError, "{} is not in {}", repr(item), type_name(sequence));
+  return *place;
+}
+
+Value count_of(const Value& sequence, const Value& item) {
+  return std::ranges::count_if(collect(sequence), [&](const Value& other) { return matches(other, item); });
+}
+
+Value range_contains(const Value& container, const Value& item) {
+  const Range& range = container.as_range();
+  const int64_t n = item.as_int();
+  if (range.step > 0 ? n < range.start || n >= range.stop : n > range.start || n <= range.stop) return false;
+  return (static_cast<__int128>(n) - range.start) % range.step == 0;
+}
+
+Value contains(const Value& container, const Value& item) {
+  if (container.is_sequence()) return find_item(container, item).has_value();
+  if (container.is_str()) fail_as(kTypeError, "'in <string>' needs a string on its left, not {}", type_name(item));
+  if (container.is_tensor()) {
+    if (!item.is_tensor() && !item.is_number()) fail("a tensor holds numbers, not a {}", type_name(item));
+    const Tensor found = eq(container.as_tensor(), unbox(item, As<Operand>()));
+    return truth(reduce(Prim::ReduceMax, found, all_axes(found.rank()), false));
+  }
+  if (const std::optional<Value> answer = call_special("__contains__", {container, item})) return truth(*answer);
+  const Ref<Iterator> iterator = iterate(container);
+  for (Value other; iterator->next(other);) {
+    if (matches(other, item)) return true;
+  }
+  return false;
+}
+
+// The first items that differ decide, and failing those, the lengths.
+Value compare(std::string_view comparison, const Value& a, const Value& b) {
+  if (a.kind() != b.kind()) fail_as(kTypeError, "a {} and a {} have no order", type_name(a), type_name(b));
+  const RecursionGuard guard;
+  const Items left = a.items();
+  const Items right = b.items();
+  for (size_t i = 0; i < std::min(left.size(), right.size()); ++i) {
+    if (!matches(left[i], right[i])) return truth(call_operator(comparison, {left[i], right[i]}));
+  }
+  return call_operator(comparison, {left.size(), right.size()});
+}
+
+Value sort(const Value& list, const Value& key, const Value& reverse) {
+  list.as_list().edit() = sorted(list.items(), key, truth(reverse));
+  return {};
+}
+
+Value range_item(const Value& range, const Value& index) {
+  return range.as_range().at(wrap_index(as_index(index), length_of(range.as_range()), "range"));
+}
+
+Value sliced_range(const Value& whole, const Value& slice) {
+  const Range& range = whole.as_range();
+  const Selection selection(slice.as_slice(), length_of(range));
+  const auto at = [&](int64_t index) { return checked_add(range.start, checked_multiply(index, range.step)); };
+  return Value::range(at(selection.start), at(selection.stop), checked_multiply(range.step, selection.step));
+}
+
+Value slice_indices(const Value& slice, const Value& size) {
+  if (as_index(size) < 0) fail_as(kValueError, "length should not be negative");
+  const Selection selection(slice.as_slice(), as_index(size));
+  return Value::tuple({selection.start, selection.stop, selection.step});
+}
+
+Value make_size(const Value& iterable) {
+  Items sizes = collect(iterable);
+  for (Value& size : sizes) size = as_index(size);
+  return Value::tuple(std::move(sizes));
+}
+
+Value count_elements(const Value& sizes) {
+  int64_t count = 1;
+  for (const Value& size : sizes.items()) count = checked_multiply(count, size.as_int());
+  return count;
+}
+
+Value copy_as_list(const Value& iterable) { return Value::list(collect(iterable)); }
+
+const Operators operators{
+    {"list(Any iterable=[]) -> Any[]", copy_as_list},
+    {"prim::tuple(Any iterable=[]) -> tuple", +[](const Value& iterable) { return Value::tuple(collect(iterable)); }},
+    {"Size(Any sizes=[]) -> (int...)", make_size},
+    {"method::numel(tuple self) -> int", count_elements},
+
+    {"len(list a) -> int", length, kTotal},
+    {"len(tuple a) -> int", length, kTotal},
+    {"len(range a) -> int", +[](const Value& a) -> Value { return length_of(a.as_range()); }},
+    {"__getitem__(list self, int index) -> Any", item_at},
+    {"__getitem__(tuple self, int index) -> Any", item_at},
+    {"__getitem__(list self, slice index) -> Any[]", sliced},
+    {"__getitem__(tuple self, slice index) -> tuple", sliced},
+    {"__getitem__(range self, int index) -> int", range_item},
+    {"__getitem__(range self, slice index) -> range", sliced_range},
+    {"_set_item(list self, int index, Any value) -> Any[]", set_item, kImpure},
+    {"_set_item(list self, slice index, Any value) -> Any[]", set_slice, kImpure},
+    {"Delete(list self, int index) -> NoneType", +[](const Value& list, const Value& index) { pop(list, index); }},
+    {"Delete(list self, slice index) -> NoneType", delete_slice},
+    {"__contains__(range self, int item) -> bool", range_contains, kTotal},
+    {"__contains__(Any self, Any item) -> bool", contains},
+
+    {"add(Any[] a, Any[] b) -> Any", concatenated},
+    {"add_(list self, Any iterable) -> Any[]", extend, kImpure},
+    {"mul(Any[] a, int times) -> Any", repeated},
+    {"mul(int times, Any[] a) -> Any", +[](const Value& times, const Value& a) { return repeated(a, times); }},
+    {"mul_(list self, int times) -> Any[]", repeat_in_place, kImpure},
+    {"lt(Any[] a, Any[] b) -> bool", +[](const Value& a, const Value& b) { return compare("aten::lt", a, b); }},
+    {"le(Any[] a, Any[] b) -> bool", +[](const Value& a, const Value& b) { return compare("aten::le", a, b); }},
+    {"gt(Any[] a, Any[] b) -> bool", +[](const Value& a, const Value& b) { return compare("aten::gt", a, b); }},
+    {"ge(Any[] a, Any[] b) -> bool", +[](const Value& a, const Value& b) { return compare("aten::ge", a, b); }},
+
+    {"append(list self, Any item) -> NoneType", +[](const Value& list, const Value& item) { append(list, item); }},
+    {"extend(list self, Any iterable) -> NoneType", +[](const Value& list, const Value& more) { extend(list, more); }},
+    {"insert(list self, int index, Any item) -> NoneType", insert},
+    {"pop(list self, int index=-1) -> Any", pop, kImpure},
+    {"remove(list self, Any item) -> NoneType",
+     +[](const Value& list, const Value& item) { pop(list, index_of(list, item, {}, {})); }},
+    {"clear(list self) -> NoneType", +[](const Value& list) { list.as_list().edit().clear(); }},
+    {"reverse(list self) -> NoneType", +[](const Value& list) { std::ranges::reverse(list.as_list().edit()); }},
+    {"sort(list self, *, Any key=None, bool reverse=False) -> NoneType", sort},
+    {"copy(list self) -> Any[]", copy_as_list},
+    {"index(Any[] self, Any item, int? start=None, int? stop=None) -> int", index_of},
+    {"count(Any[] self, Any item) -> int", count_of},
+
+    {"script::append(list self, Any item) -> Any[]", append, kImpure},
+    {"script::select(list self, int index) -> Any", item_at},
+    {"script::sort(list self, bool reverse) -> NoneType",
+     +[](const Value& list, const Value& reverse) { return sort(list, {}, reverse); }},
+    {"slice(Any[] self, int? start=None, int? end=None, int step=1) -> Any",
+     +[](const Value& sequence, const Value& start, const Value& end, const Value& step) {
+       return sliced(sequence, Value::slice(start, end, step));
+     }},
+
+    {"attribute::start(range self) -> int", +[](const Value& range) -> Value { return range.as_range().start; }},
+    {"attribute::stop(range self) -> int", +[](const Value& range) -> Value { return range.as_range().stop; }},
+    {"attribute::step(range self) -> int", +[](const Value& range) -> Value { return range.as_range().step; }},
+    {"attribute::start(slice self) -> Any", +[](const Value& slice) { return slice.as_slice().start; }},
+    {"attribute::stop(slice self) -> Any", +[](const Value& slice) { return slice.as_slice().stop; }},
+    {"attribute::step(slice self) -> Any", +[](const Value& slice) { return slice.as_slice().step; }},
+    {"method::indices(slice self, int length) -> (int, int, int)", slice_indices},
+};
+
+}  // namespace
+}  // namespace rl
