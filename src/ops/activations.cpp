@@ -1,0 +1,171 @@
+#include <numbers>
+
+#include "ops/layers.h"
+
+namespace rl {
+namespace {
+
+using Input = const Tensor&;
+
+constexpr double kSeluAlpha = 1.6732632423543772;
+constexpr double kSeluScale = 1.0507009873554805;
+
+// Applies a formula to a floating tensor, and rounds once at the end.
+Tensor real_function(std::string_view op, Input x, const std::function<Tensor(Input)>& formula) {
+  return cast(formula(real_input(op, x)), x.dtype());
+}
+
+Tensor log1p(Input x) { return unary(Prim::Log1p, x); }
+
+Tensor scaled(Input x, double factor) { return factor == 1 ? x : x * factor; }
+
+void refuse_bools(std::string_view op, Input x) {
+  if (x.dtype() == DType::Bool) refuse_dtype(op, x.dtype());
+}
+
+Tensor relu(Input x) {
+  refuse_bools("relu", x);
+  return maximum(x, 0);
+}
+
+// The bounds take the tensor's dtype, and never promote it.
+Tensor hardtanh(Input x, Scalar low, Scalar high) {
+  refuse_bools("hardtanh", x);
+  const auto outside = [&](Scalar bound) {
+    return bound.to_int() < Scalar::lowest(x.dtype()).to_int() || bound.to_int() > Scalar::highest(x.dtype()).to_int();
+  };
+  if (is_integer(x.dtype()) && (outside(low) || outside(high))) {
+    fail("hardtanh: the bounds {} and {} do not fit {}", low, high, x.dtype());
+  }
+  return apply(Prim::Min, x.dtype(), {apply(Prim::Max, x.dtype(), {x, number(low)}), number(high)});
+}
+
+Tensor threshold(Input x, Scalar limit, Scalar value) {
+  refuse_bools("threshold", x);
+  const Tensor below = apply(Prim::Le, compute_type(x.dtype()), {x, number(limit)});
+  return apply(Prim::Select, x.dtype(), {below, number(value), x});
+}
+
+Tensor leaky_relu(Input input, double slope) {
+  return real_function("leaky_relu", input, [&](Input x) { return where(x > 0, x, x * slope); });
+}
+
+Tensor prelu(Input input, Input weight) {
+  const int64_t channels = input.rank() > 1 ? input.size(1) : 1;
+  if (weight.rank() > 1 || (weight.numel() != 1 && weight.numel() != channels)) {
+    fail("prelu: weight {} must hold one slope, or one for each channel of input {}", weight.sizes(), input.sizes());
+  }
+  if (weight.dtype() != input.dtype()) fail("prelu: input is {}, but weight is {}", input.dtype(), weight.dtype());
+  const Tensor slopes = input.rank() > 1 ? per_channel(weight, input.rank()) : reshape(weight, {});
+  return real_function("prelu", input, [&](Input x) { return where(x > 0, x, x * widened(slopes)); });
+}
+
+Tensor elu(Input input, double alpha, double scale, double input_scale) {
+  return real_function("elu", input, [&](Input x) {
+    return where(x > 0, scaled(x, scale), scaled(unary(Prim::Expm1, scaled(x, input_scale)), alpha * scale));
+  });
+}
+
+Tensor celu(Input x, double alpha) {
+  if (alpha == 0) fail("celu: alpha must not be 0");
+  return elu(x, alpha, 1, 1 / alpha);
+}
+
+Tensor gelu(Input input, const std::string& approximate) {
+  if (approximate != "none" && approximate != "tanh") {
+    fail("gelu: approximate must be 'none' or 'tanh', not '{}'", approximate);
+  }
+  return real_function("gelu", input, [&](Input x) {
+    using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
+    const Tensor step = approximate == "tanh" ? tanh((x + x * x * x * 0.044715) * (sqrt2 * inv_sqrtpi))
+                                              : unary(Prim::Erf, x * (sqrt2 / 2));
+    return x * 0.5 * (step + 1);
+  });
+}
+
+Tensor silu(Input input) {
+  return real_function("silu", input, [](Input x) { return x * sigmoid(x); });
+}
+
+Tensor mish(Input input) {
+  return real_function("mish", input, [](Input x) { return x * tanh(log1p(exp(x))); });
+}
+
+Tensor hardsigmoid(Input input) {
+  return real_function("hardsigmoid", input, [](Input x) { return hardtanh(x + 3, 0, 6) / 6; });
+}
+
+Tensor hardswish(Input input) {
+  return real_function("hardswish", input, [](Input x) { return x * hardtanh(x + 3, 0, 6) / 6; });
+}
+
+Tensor softplus(Input input, double beta, double limit) {
+  return real_function("softplus", input, [&](Input x) {
+    const Tensor z = scaled(x, beta);
+    return where(z > limit, x, beta == 1 ? log1p(exp(z)) : log1p(exp(z)) / beta);
+  });
+}
+
+Tensor log_sigmoid(Input input) {
+  return laid_out(real_function("log_sigmoid", input, [](Input x) { return minimum(x, 0) - log1p(exp(-abs(x))); }),
+                  false);
+}
+
+Tensor glu(Input input, int64_t axis) {
+  if (input.rank() == 0 || input.size(axis) % 2 != 0) {
+    fail("glu: dimension {} of shape {} cannot be halved", axis, input.sizes());
+  }
+  const int64_t half = input.size(axis) / 2;
+  return real_function("glu", input,
+                       [&](Input x) { return slice(x, axis, 0, half) * sigmoid(slice(x, axis, half, 2 * half)); });
+}
+
+template <bool logarithmic>
+Tensor softmax(Input input, int64_t axis, std::optional<DType> dtype) {
+  const Tensor result = real_function("softmax", cast(input, dtype.value_or(input.dtype())), [&](Input x) {
+    const Tensor shifted = x - reduce(Prim::ReduceMax, x, {axis}, true);
+    const Tensor powers = exp(shifted);
+    const Tensor total = reduce(Prim::ReduceSum, powers, {axis}, true);
+    return logarithmic ? shifted - log(total) : powers / total;
+  });
+  return laid_out(result, false);
+}
+
+Tensor dropout(Input x, double probability, bool training) {
+  if (!(probability >= 0 && probability <= 1)) {
+    fail("dropout probability has to be between 0 and 1, but got {}", probability);
+  }
+  if (training && probability > 0 && x.numel() > 0) {
+    fail_as(kUnsupported, "dropout needs random numbers in training, which are not supported; call eval() first");
+  }
+  return x;
+}
+
+const Operators operators{
+    {"relu(Tensor self) -> Tensor", relu},
+    {"relu6(Tensor self) -> Tensor", +[](Input x) { return hardtanh(x, 0, 6); }},
+    {"hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor", hardtanh},
+    {"threshold(Tensor self, Scalar threshold, Scalar value) -> Tensor", threshold},
+    {"leaky_relu(Tensor self, Scalar negative_slope=0.01) -> Tensor", leaky_relu},
+    {"prelu(Tensor self, Tensor weight) -> Tensor", prelu},
+    {"elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1) -> Tensor", elu},
+    {"selu(Tensor self) -> Tensor", +[](Input x) { return elu(x, kSeluAlpha, kSeluScale, 1); }},
+    {"celu(Tensor self, Scalar alpha=1) -> Tensor", celu},
+    {"gelu(Tensor self, *, str approximate='none') -> Tensor", gelu},
+    {"silu(Tensor self) -> Tensor", silu},
+    {"mish(Tensor self) -> Tensor", mish},
+    {"hardsigmoid(Tensor self) -> Tensor", hardsigmoid},
+    {"hardswish(Tensor self) -> Tensor", hardswish},
+    {"softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor", softplus},
+    {"log_sigmoid(Tensor self) -> Tensor", log_sigmoid},
+    {"glu(Tensor self, int dim=-1) -> Tensor", glu},
+    {"softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", softmax<false>},
+    {"log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", softmax<true>},
+    {"dropout(Tensor input, float p, bool train) -> Tensor", dropout},
+    {"feature_dropout(Tensor input, float p, bool train) -> Tensor", dropout},
+    {"alpha_dropout(Tensor input, float p, bool train) -> Tensor", dropout},
+    {"feature_alpha_dropout(Tensor input, float p, bool train) -> Tensor", dropout},
+};
+
+}  // namespace
+}  // namespace rl
