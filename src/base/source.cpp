@@ -58,6 +58,8 @@ CallFrame::CallFrame() : caller_(std::exchange(innermost_frame, this)) {}
 
 CallFrame::~CallFrame() { innermost_frame = caller_; }
 
+bool CallFrame::is_running() { return innermost_frame != nullptr; }
+
 CallStack CallFrame::stack() {
   CallStack sites;
   for (const CallFrame* frame = innermost_frame; frame; frame = frame->caller_) {

@@ -52,6 +52,7 @@ class CallFrame {
   CallFrame& operator=(const CallFrame&) = delete;
   ~CallFrame();
 
+  static bool is_running();
   static CallStack stack();
   // The innermost site outside library code, or else the innermost one.
   static Ref<const Site> user_site();

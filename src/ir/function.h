@@ -38,6 +38,7 @@ enum class Op : uint8_t {
   Break,     // (carried...) out of the innermost loop
   Return,    // (result)
   Raise,     // (exception)
+  Unreachable,  // follows an instruction that every path leaves early
 };
 
 constexpr bool is_terminator(Op op) { return op >= Op::Yield; }

@@ -10,6 +10,8 @@ void Object::set_attribute(Symbol name, Value /*value*/) {
 
 Ref<Callable> Object::find_method(Symbol /*name*/) { return nullptr; }
 
+Ref<Callable> Object::find_inherited(const Value& /*base*/, Symbol /*name*/) { return nullptr; }
+
 Value BoundMethod::call(Arguments arguments) {
   std::vector<Value> values{receiver};
   for (Value& value : arguments.values) values.push_back(std::move(value));

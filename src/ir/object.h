@@ -23,6 +23,10 @@ class Object : public RefCounted {
   virtual Callable* as_callable() { return nullptr; }
   // Its class as a value, where it has one.
   virtual Value type() { return {}; }
+  // The attributes that make up its state, if it is a kind of object that freezing copies.
+  virtual std::optional<std::vector<Symbol>> state_names() { return std::nullopt; }
+  // For a class, the method as the classes after `base` in its order of inheritance define it.
+  virtual Ref<Callable> find_inherited(const Value& base, Symbol name);
   // For a class, whether the value belongs to it; nothing for an object that is no class.
   virtual std::optional<bool> has_instance(const Value& /*value*/) { return std::nullopt; }
 };
@@ -34,6 +38,8 @@ class Callable : public Object {
   virtual Value call(Arguments arguments) = 0;
   // The IR, as lowered, of a function that is written in source and captures nothing.
   virtual const Function* definition() { return nullptr; }
+  // With a definition, a value for each parameter that has a default.
+  virtual std::span<const Value> default_values() { return {}; }
 
   std::string type_name() const override { return "function"; }
   std::string repr() const override { return "<function " + name() + ">"; }

@@ -13,6 +13,6 @@ Function lower_function(const FunctionSyntax& syntax, Namespace& globals, Dialec
 Function lower_expression(const Ref<const Source>& source, const Expr& expr, Namespace& globals, Dialect dialect = {});
 
 // The function as source that means the same.
-std::string to_source(const Function& function);
+std::string to_source(const Function& function, std::span<const Value> defaults = {});
 
 }  // namespace rl

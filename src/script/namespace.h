@@ -13,6 +13,7 @@ struct Meaning {
     Undefined,
     Constant,  // `value`, for good
     Operator,  // `op`
+    Package,   // only `members`
     Variable,  // the attribute of that name of the object in `value`, read each time
   };
 
@@ -31,7 +32,12 @@ struct Meaning {
 class Namespace : public RefCounted {
  public:
   virtual Meaning resolve(Symbol name) = 0;
+  // The class that the function is written in, whose name Python puts before attributes such as __x.
+  virtual std::string enclosing_class() { return ""; }
 };
+
+// The operator for one of Python's builtin functions, if we have it.
+const Operator* builtin_operator(std::string_view name, Dialect dialect = {});
 
 // Python's builtins and exceptions, and `torch`, `ops`, `math`, `F` and `Tensor`: the names that source strings and
 // archives may use with no import.

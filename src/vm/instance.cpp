@@ -66,6 +66,12 @@ void Instance::set_attribute(Symbol name, Value value) {
   attributes_.emplace_back(name, std::move(value));
 }
 
+std::optional<std::vector<Symbol>> Instance::state_names() {
+  std::vector<Symbol> names;
+  for (const auto& [name, value] : attributes()) names.push_back(name);
+  return names;
+}
+
 std::vector<std::pair<Symbol, Value>> Instance::attributes() const {
   const std::lock_guard lock(mutex_);
   return attributes_;

@@ -45,6 +45,7 @@ class Instance : public Object {
   std::optional<Value> find_attribute(Symbol name) override;
   void set_attribute(Symbol name, Value value) override;
   Ref<Callable> find_method(Symbol name) override { return class_->method(name); }
+  std::optional<std::vector<Symbol>> state_names() override;
   Value type() override { return class_->origin.is_none() ? Value(class_) : class_->origin; }
 
   Class& own_class() const { return *class_; }

@@ -1,14 +1,12 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
 #include "ir/function.h"
 #include "ir/object.h"
 
 namespace rl {
 
-class Code;
 
 // A function that the interpreter runs. It may exist before its definition, so that functions can call each other.
 class ScriptFunction : public Callable {
@@ -26,7 +24,7 @@ class ScriptFunction : public Callable {
   std::string name() const override { return name_; }
   Value call(Arguments arguments) override;
   const Function* definition() override { return lowered_.get(); }
-  const std::vector<Value>& defaults() const { return defaults_; }
+  std::span<const Value> default_values() override { return defaults_; }
   bool optimizes() const { return optimize_; }
   // The IR that runs. The passes are run on first use.
   const Function& optimized();
@@ -36,10 +34,9 @@ class ScriptFunction : public Callable {
   Prepared& prepared();
 
   std::string name_;
-  std::unique_ptr<const Function> lowered_;
+  std::shared_ptr<const Function> lowered_;
   std::vector<Value> defaults_;
   bool optimize_ = true;
-  std::mutex mutex_;
   std::atomic<Prepared*> prepared_{nullptr};
 };
 

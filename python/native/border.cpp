@@ -1,0 +1,271 @@
+#include "border.h"
+
+#include "api/engine.h"
+#include "base/settings.h"
+#include "graph/primitives.h"
+#include "host_objects.h"
+#include "ir/operator.h"
+#include "ir/protocol.h"
+#include "vm/entry.h"
+
+namespace rl {
+namespace {
+
+void without_gil(const std::function<void()>& work) {
+  const nb::gil_scoped_release unlocked;
+  work();
+}
+
+CallOptions options_for(Host& host, bool optimize) {
+  CallOptions options{.host = &host};
+  options.mode.executor = optimize ? &engine() : nullptr;
+  options.mode.report = Border::report() ? &Border::report()->launches : nullptr;
+  options.mode.unlocked = without_gil;
+  if (const Torch* torch = Torch::get()) {
+    options.grad_enabled = torch->is_grad_enabled().is(Py_True);
+    options.mode.default_dtype = dtype_from_code(nb::cast<int64_t>(torch->dtype_codes[torch->get_default_dtype()]));
+  }
+  return options;
+}
+
+bool is_mirrored(PyObject* object) {
+  return PyList_CheckExact(object) || PyDict_CheckExact(object) || PyODict_CheckExact(object) || PyAnySet_CheckExact(object);
+}
+
+}  // namespace
+
+Border& Border::current() {
+  auto* border = dynamic_cast<Border*>(Context::current().host);
+  if (!border) fail_as(kUnsupported, "this code uses Python's objects, so it must be called from Python");
+  return *border;
+}
+
+Report*& Border::report() {
+  thread_local Report* wanted = nullptr;
+  return wanted;
+}
+
+nb::object Border::call(bool optimize, const std::function<Value(Border&)>& body) {
+  Border border;
+  nb::object result;
+  run_call(options_for(border, optimize), [&] {
+    Value value;
+    try {
+      value = body(border);
+      Recorder::current().flush();
+    } catch (const Error&) {
+      // What happened before the error stays done.
+      std::exception_ptr first = std::current_exception();
+      try {
+        Recorder::current().flush();
+      } catch (const Error&) {
+        first = std::current_exception();
+      }
+      border.publish();
+      border.tensors_.pin(false);
+      std::rethrow_exception(first);
+    }
+    border.publish();
+    result = border.to_python(std::exchange(value, {}));
+    border.mirrors_.clear();
+    border.tensors_.pin(false);
+    return Value();
+  });
+  return result;
+}
+
+void Border::add_mirror(nb::handle object, const Value& value) {
+  mirror_places_[object.ptr()] = mirror_places_[value.identity()] = mirrors_.size();
+  mirrors_.push_back({nb::borrow(object), value});
+}
+
+void Border::read_mirror(const Mirror& mirror) {
+  const RecursionGuard guard;
+  const auto [object, value] = mirror;
+  if (value.is_list()) {
+    std::vector<Value> items;
+    for (const nb::handle item : object) items.push_back(to_value(item));
+    value.as_list().edit() = std::move(items);
+    value.as_list().modified = false;
+    return;
+  }
+  Dict& dict = value.as_dict();
+  dict.clear();
+  for (const nb::handle key : object) dict.set(to_value(key), value.is_dict() ? to_value(object[key]) : Value());
+  dict.modified = false;
+}
+
+void Border::write_mirror(const Mirror& mirror) {
+  const RecursionGuard guard;
+  const auto [object, value] = mirror;
+  nb::list items;
+  if (value.is_list()) {
+    value.as_list().modified = false;
+    for (const Value& item : value.items()) items.append(to_python(item));
+  } else {
+    value.as_dict().modified = false;
+    for (const auto& [key, item] : value.as_dict().entries()) {
+      items.append(value.is_dict() ? nb::make_tuple(to_python(key), to_python(item)) : to_python(key));
+    }
+  }
+  object.attr("clear")();
+  object.attr(value.is_list() ? "extend" : "update")(items);
+}
+
+Value Border::tuple_to_value(nb::handle tuple) {
+  const RecursionGuard guard;
+  std::vector<Value> items;
+  for (const nb::handle item : tuple) items.push_back(to_value(item));
+  const Value type = PyTuple_CheckExact(tuple.ptr()) ? Value() : to_value(tuple.type());
+  return Value::tuple(std::move(items), Ref<TupleType>(type.object_as<TupleType>()));
+}
+
+Value Border::to_value(nb::handle object) {
+  PyObject* const raw = object.ptr();
+  if (raw == Py_None) return {};
+  if (PyBool_Check(raw)) return raw == Py_True;
+  if (PyLong_Check(raw)) {
+    int overflow = 0;
+    const int64_t integer = PyLong_AsLongLongAndOverflow(raw, &overflow);
+    if (overflow != 0) fail_as(kOverflowError, "{} does not fit in 64 bits", python_text(object));
+    return integer;
+  }
+  if (PyFloat_Check(raw)) return PyFloat_AS_DOUBLE(raw);
+  if (PyUnicode_CheckExact(raw)) return python_text(object);
+  if (const Tensor tensor = tensors_.bring_in(object)) return tensor;
+  if (PyTuple_Check(raw)) return tuple_to_value(object);
+  if (is_mirrored(raw)) {
+    if (const auto known = mirror_places_.find(raw); known != mirror_places_.end()) return mirrors_[known->second].value;
+    Value value = PyList_Check(raw) ? Value::list() : PyDict_Check(raw) ? Value::dict() : Value::set();
+    add_mirror(object, value);
+    read_mirror(mirrors_.back());
+    return value;
+  }
+  if (raw == Py_Ellipsis) return Value::ellipsis();
+  if (PySlice_Check(raw) || PyRange_Check(raw)) {
+    const Value start = to_value(object.attr("start"));
+    const Value stop = to_value(object.attr("stop"));
+    const Value step = to_value(object.attr("step"));
+    return PySlice_Check(raw) ? Value::slice(start, stop, step) : Value::range(start.as_int(), stop.as_int(), step.as_int());
+  }
+  return object_to_value(object);
+}
+
+nb::object Border::tuple_to_python(const Value& value) {
+  const RecursionGuard guard;
+  nb::list items;
+  for (const Value& item : value.items()) items.append(to_python(item));
+  const Ref<TupleType>& type = value.as_tuple().type;
+  if (!type) return nb::tuple(items);
+  nb::list fields;
+  for (const Symbol field : type->fields) fields.append(python_name(field));
+  const nb::handle origin = origin_of(*type);
+  return border_function("make_named_tuple")(origin ? origin : nb::none(), to_python_str(type->name()), nb::tuple(fields), items);
+}
+
+nb::object Border::to_python(const Value& value) {
+  using Kind = Value::Kind;
+  switch (value.kind()) {
+    case Kind::Bool: return nb::bool_(value.as_bool());
+    case Kind::Int: return nb::int_(value.as_int());
+    case Kind::Float: return nb::float_(value.as_float());
+    case Kind::Str: return to_python_str(value.as_str());
+    case Kind::Tensor: return tensors_.send_out(value.as_tensor());
+    case Kind::Tuple: return tuple_to_python(value);
+    case Kind::DType: return border_function("make_dtype")(to_python_str(to_text(value.as_dtype())), tensors_.gives_torch());
+    case Kind::Device: return border_function("make_device")(to_python_str(to_text(value.as_device())), tensors_.gives_torch());
+    case Kind::Ellipsis: return nb::ellipsis();
+    case Kind::Slice: {
+      const Slice& slice = value.as_slice();
+      return nb::handle(reinterpret_cast<PyObject*>(&PySlice_Type))(to_python(slice.start), to_python(slice.stop), to_python(slice.step));
+    }
+    case Kind::Range: {
+      const Range& range = value.as_range();
+      return nb::handle(reinterpret_cast<PyObject*>(&PyRange_Type))(range.start, range.stop, range.step);
+    }
+    case Kind::List:
+    case Kind::Dict:
+    case Kind::Set: {
+      if (const auto known = mirror_places_.find(value.identity()); known != mirror_places_.end()) return mirrors_[known->second].object;
+      nb::object object = value.is_list() ? nb::object(nb::list()) : value.is_dict() ? nb::object(nb::dict()) : nb::object(nb::set());
+      add_mirror(object, value);
+      write_mirror(mirrors_.back());
+      return object;
+    }
+    case Kind::Object: return object_to_python(value);
+    default: return nb::none();
+  }
+}
+
+const Value* Border::stored_attribute(nb::handle object, Symbol name) const {
+  for (const Store& store : stores_) {
+    if (store.object.is(object) && store.name == name) return &store.value;
+  }
+  return nullptr;
+}
+
+void Border::store_attribute(nb::handle object, Symbol name, Value value) {
+  std::erase_if(stores_, [&](const Store& store) { return store.object.is(object) && store.name == name; });
+  stores_.push_back({nb::borrow(object), name, std::move(value)});
+}
+
+void Border::publish() {
+  tensors_.report_writes();
+  for (const Store& store : std::exchange(stores_, {})) nb::setattr(store.object, python_name(store.name), to_python(store.value));
+  for (size_t i = 0, count = mirrors_.size(); i < count; ++i) {
+    const Value& value = mirrors_[i].value;
+    if (value.is_list() ? value.as_list().modified : value.as_dict().modified) write_mirror(mirrors_[i]);
+  }
+}
+
+Value Border::call_host(nb::handle function, Arguments arguments, const std::string& what, bool asked) {
+  if (!asked && strict_mode()) fail_as(kUnsupported, "{}, and RUSHLIGHT_STRICT forbids handing it to Python", what);
+  const Ref<const Site> site = CallFrame::user_site();
+  if (report()) report()->host_calls.emplace_back(what, site);
+  Recorder::current().flush();
+  return in_python([&] {
+    if (!asked) border_function("warn_of_host_call")(to_python_str(what), to_python_str(site ? site->source->name : ""), site ? site->line() : 0);
+    publish();
+    tensors_.pin(true);
+    nb::list positional;
+    nb::dict named;
+    const size_t count = arguments.positional_count();
+    for (size_t i = 0; i < count; ++i) positional.append(to_python(arguments.values[i]));
+    for (size_t k = 0; k < arguments.keywords.size(); ++k) named[python_name(arguments.keywords[k])] = to_python(arguments.values[count + k]);
+    const nb::object result = border_function("call_host")(function, positional, named, Context::current().grad_enabled);
+    for (size_t i = 0, known = mirrors_.size(); i < known; ++i) read_mirror(mirrors_[i]);
+    return to_value(result);
+  });
+}
+
+Value Border::call_operator(const Operator& op, Arguments arguments) {
+  const nb::object function = in_python([&] { return border_function("find_operator")(to_python_str(op.name().text()), op.dialect().method); });
+  if (function.is_none()) return Host::call_operator(op, arguments);
+  return call_host(function, arguments, format("the operator {} is not supported", op.name()));
+}
+
+void Border::print(std::string_view text) {
+  in_python([&] {
+    const nb::handle out = PySys_GetObject("stdout");
+    if (out && !out.is_none()) out.attr("write")(to_python_str(text));
+  });
+}
+
+void Border::warn(std::string_view message) {
+  in_python([&] { nb::module_::import_("warnings").attr("warn")(to_python_str(message)); });
+}
+
+void Border::poll() {
+  without_gil([] {});
+  in_python([] {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
+}
+
+std::optional<std::string> Border::describe(const Tensor& tensor) {
+  if (!Torch::get()) return std::nullopt;
+  const Tensor snapshot = contiguous_copy(tensor);
+  return in_python([&] { return python_text(nb::repr(TensorBorder().send_out(snapshot))); });
+}
+
+}  // namespace rl

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+
+#include "graph/executor.h"
+#include "ir/host.h"
+#include "ir/object.h"
+#include "tensor_border.h"
+
+namespace rl {
+
+// One of our values, as Python holds it.
+struct Handle {
+  Value value;
+  bool optimize = true;
+  bool from_archive = false;
+};
+
+struct Report {
+  std::vector<LaunchRecord> launches;
+  std::vector<std::pair<std::string, Ref<const Site>>> host_calls;
+};
+
+// Python as the host of one call. Lists, dicts and sets cross as mirrors, and stores to attributes are held back,
+// because a lazy tensor cannot be shown to Python. Both reach Python at the call's end, and before each host call.
+class Border final : public Host {
+ public:
+  static Border& current();
+  // Runs `body` as a call from Python, and converts its result.
+  static nb::object call(bool optimize, const std::function<Value(Border&)>& body);
+  // Where this thread's calls are reported, if anywhere.
+  static Report*& report();
+
+  Value to_value(nb::handle object);
+  nb::object to_python(const Value& value);
+
+  const Value* stored_attribute(nb::handle object, Symbol name) const;
+  void store_attribute(nb::handle object, Symbol name, Value value);
+  // Hands a call to Python. Unless the user `asked` for that, it warns, or raises in strict mode.
+  Value call_host(nb::handle function, Arguments arguments, const std::string& what, bool asked = false);
+  const TensorBorder& tensors() const { return tensors_; }
+
+  void print(std::string_view text) override;
+  void warn(std::string_view message) override;
+  void poll() override;
+  Value call_operator(const Operator& op, Arguments arguments) override;
+  std::optional<std::string> describe(const Tensor& tensor) override;
+
+ private:
+  struct Mirror {
+    nb::object object;
+    Value value;
+  };
+  struct Store {
+    nb::object object;
+    Symbol name;
+    Value value;
+  };
+
+  void add_mirror(nb::handle object, const Value& value);
+  void read_mirror(const Mirror& mirror);
+  void write_mirror(const Mirror& mirror);
+  Value tuple_to_value(nb::handle tuple);
+  nb::object tuple_to_python(const Value& value);
+  void publish();
+
+  TensorBorder tensors_;
+  std::vector<Mirror> mirrors_;
+  std::unordered_map<const void*, size_t> mirror_places_;  // by Python object, and by value
+  std::vector<Store> stores_;
+
+};
+
+
+}  // namespace rl

@@ -1,0 +1,150 @@
+#include "functions.h"
+
+#include "border.h"
+#include "host_objects.h"
+#include "script/lower.h"
+#include "vm/script_function.h"
+
+namespace rl {
+namespace {
+
+struct Compiled {
+  nb::object watcher;  // a weak reference that removes the entry, or the object itself if it allows none
+  nb::object code;
+  Value value;
+};
+
+std::unordered_map<PyObject*, Compiled>& compiled_functions() {
+  static auto& functions = *new std::unordered_map<PyObject*, Compiled>;
+  return functions;
+}
+
+nb::handle code_of(nb::handle function) { return PyFunction_Check(function.ptr()) ? PyFunction_GetCode(function.ptr()) : Py_None; }
+
+// A function's closure cells, globals and builtins, as they are when they are read.
+class Globals final : public Object {
+ public:
+  explicit Globals(nb::handle function)
+      : cells_(border_function("closure_cells")(function)), globals_(function.attr("__globals__")), builtins_(function.attr("__builtins__")) {}
+
+  std::string type_name() const override { return "globals"; }
+
+  // Null if the name has no value.
+  nb::handle find(Symbol name) const {
+    PyObject* const key = python_name(name).ptr();
+    if (PyObject* cell = PyDict_GetItem(cells_.ptr(), key)) return PyCell_GET(cell);
+    PyObject* const global = PyDict_GetItem(globals_.ptr(), key);
+    return global ? global : PyDict_GetItem(builtins_.ptr(), key);
+  }
+
+  bool is_cell(Symbol name) const { return PyDict_GetItem(cells_.ptr(), python_name(name).ptr()) != nullptr; }
+
+  std::optional<Value> find_attribute(Symbol name) override {
+    const nb::handle object = find(name);
+    if (!object) fail_as("NameError", "name '{}' is not defined", name);
+    return in_python([&] { return Border::current().to_value(object); });
+  }
+
+ private:
+  nb::object cells_;
+  nb::object globals_;
+  nb::object builtins_;
+};
+
+// Modules and operators are bound now. Everything else is read from `owner` at each use.
+Meaning meaning_of(nb::handle object, const Value& owner);
+
+class ModuleNamespace final : public Namespace {
+ public:
+  explicit ModuleNamespace(nb::handle module) : module_(nb::borrow(module)) {}
+
+  Meaning resolve(Symbol name) override {
+    const nb::object member = nb::getattr(module_, python_name(name), nb::handle());
+    if (!member.is_valid()) return {};
+    if (border_function("is_constant")(module_, member).is(Py_True)) return Meaning::constant(Border::current().to_value(member));
+    return meaning_of(member, object_to_value(module_));
+  }
+
+ private:
+  nb::object module_;
+};
+
+Meaning meaning_of(nb::handle object, const Value& owner) {
+  if (PyModule_Check(object.ptr())) return Meaning::constant(object_to_value(object), make_ref<ModuleNamespace>(object));
+  const nb::object op = border_function("operator_of")(object);
+  if (!op.is_none()) return Meaning::of(operator_for(python_text(op[0]), op[1].is(Py_True)));
+  return {Meaning::Kind::Variable, owner};
+}
+
+class FunctionNamespace final : public Namespace {
+ public:
+  explicit FunctionNamespace(nb::handle function) : function_(nb::borrow(function)), globals_(make_ref<Globals>(function)) {}
+
+  Meaning resolve(Symbol name) override {
+    if (const nb::handle object = globals_->find(name)) return meaning_of(object, globals_);
+    // A decorator runs before the function's own name is bound, and a cell may be filled later.
+    const bool comes_later = globals_->is_cell(name) || name == python_text(function_.attr("__name__"));
+    return comes_later ? Meaning{Meaning::Kind::Variable, globals_} : Meaning{};
+  }
+
+  std::string enclosing_class() override { return python_text(border_function("enclosing_class")(function_)); }
+
+ private:
+  nb::object function_;
+  Ref<Globals> globals_;
+};
+
+std::shared_ptr<const FunctionSyntax> parse_function(nb::handle function) {
+  const nb::object found = border_function("find_source")(function);
+  const Ref<const Source> source = make_ref<Source>(python_text(found.attr("file")), python_text(found.attr("text")),
+                                                    nb::cast<int>(found.attr("first_line")), found.attr("library").is(Py_True));
+  if (found.attr("is_lambda").is(Py_True)) return parse_expression(source).function;
+  const Suite statements = parse_module(source);
+  return statements.empty() ? nullptr : statements[0].function;
+}
+
+}  // namespace
+
+Value compile_function(nb::handle function, bool optimize) {
+  const std::shared_ptr<const FunctionSyntax> syntax = parse_function(function);
+  const std::string name = python_text(function.attr("__code__").attr("co_name"));
+  if (!syntax || syntax->name != name) fail_as(kUnsupported, "the source of {} has changed since Python loaded it", name);
+  FunctionNamespace globals(function);
+  const bool is_method = !syntax->parameters.empty() && !globals.enclosing_class().empty();
+  Function lowered = lower_function(*syntax, globals, {}, is_method);
+  const nb::object given = border_function("default_values")(function);
+  std::vector<Value> defaults;
+  for (Parameter& parameter : lowered.parameters) {
+    const nb::handle fallback = PyDict_GetItem(given.ptr(), python_name(parameter.name).ptr());
+    parameter.has_default = fallback.is_valid();
+    if (fallback) defaults.push_back(Border::current().to_value(fallback));
+  }
+  return make_ref<ScriptFunction>(std::move(lowered), std::move(defaults), optimize);
+}
+
+const Value* find_compiled(nb::handle function) {
+  const auto entry = compiled_functions().find(function.ptr());
+  return entry != compiled_functions().end() && entry->second.code.is(code_of(function)) ? &entry->second.value : nullptr;
+}
+
+Value remember_compiled(nb::handle function, Value value) {
+  PyObject* const key = function.ptr();
+  // The entry is taken out first, because releasing it may end other functions.
+  const auto forget = [key](nb::handle /*reference*/) { const auto entry = compiled_functions().extract(key); };
+  forget({});
+  nb::object watcher = nb::steal(PyWeakref_NewRef(key, nb::cpp_function(forget).ptr()));
+  if (!watcher.is_valid()) {
+    PyErr_Clear();
+    watcher = nb::borrow(function);
+  }
+  compiled_functions().try_emplace(key, std::move(watcher), nb::borrow(code_of(function)), value);
+  return value;
+}
+
+const Operator& operator_for(const std::string& name, bool method) {
+  constexpr std::string_view kPrefix = "builtins::";
+  const Operator* builtin = name.starts_with(kPrefix) ? builtin_operator(name.substr(kPrefix.size())) : nullptr;
+  return builtin ? *builtin : find_operator(name, {.method = method});
+}
+
+}  // namespace rl

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ir/value.h"
+#include "python.h"
+
+// Python's objects, classes and functions as our values, and the other way round.
+namespace rl {
+
+// For whatever is no number, string, tensor or container. An object has one value for as long as that value lives.
+Value object_to_value(nb::handle object);
+nb::object object_to_python(const Value& value);
+// The Python object that stands behind one of ours, if one does.
+nb::handle origin_of(Object& object);
+
+}  // namespace rl

@@ -1,0 +1,189 @@
+// rushlight._native. Its Python face is described in _native.pyi.
+
+#include "api/compilation_unit.h"
+#include "api/engine.h"
+#include "archive/arguments.h"
+#include "archive/load.h"
+#include "border.h"
+#include "functions.h"
+#include "ir/protocol.h"
+#include "rushlight/rushlight.h"
+#include "script/lower.h"
+#include "vm/freeze.h"
+#include "vm/instance.h"
+
+namespace rl {
+namespace {
+
+// Runs `body` as a call, and gives its result as it is.
+Handle handle_from(const Handle& like, const std::function<Value(Border&)>& body) {
+  Handle handle = like;
+  Border::call(like.optimize, [&](Border& border) {
+    handle.value = body(border);
+    return Value();
+  });
+  return handle;
+}
+
+nb::object call_handle(const Handle& handle, const nb::args& args, const nb::kwargs& kwargs) {
+  return Border::call(handle.optimize, [&](Border& border) {
+    std::vector<Value> values;
+    std::vector<Symbol> keywords;
+    values.reserve(args.size() + kwargs.size());
+    for (const nb::handle argument : args) values.push_back(border.to_value(argument));
+    for (const auto [name, argument] : kwargs) {
+      keywords.emplace_back(python_text(name));
+      values.push_back(border.to_value(argument));
+    }
+    const Arguments arguments{values, keywords};
+    if (auto* callable = handle.from_archive ? handle.value.object_as<Callable>() : nullptr) conform_arguments(*callable, arguments);
+    return call(handle.value, arguments);
+  });
+}
+
+nb::object method_of(const Handle& handle, const nb::str& name) {
+  const Handle method = handle_from(handle, [&](Border& /*border*/) {
+    Ref<Callable> function = handle.value.as_object().find_method(Symbol(python_text(name)));
+    return function ? Value(make_ref<BoundMethod>(handle.value, std::move(function))) : Value();
+  });
+  return method.value.is_none() ? nb::none() : nb::cast(method);
+}
+
+ScriptFunction& function_of(const Handle& handle) {
+  const auto* bound = handle.value.object_as<BoundMethod>();
+  auto* function = (bound ? Value(bound->method) : handle.value).object_as<ScriptFunction>();
+  if (!function) fail("{} is not compiled from source", repr(handle.value));
+  return *function;
+}
+
+nb::list names_of(const std::vector<Symbol>& names) {
+  nb::list list;
+  for (const Symbol name : names) list.append(python_name(name));
+  return list;
+}
+
+nb::list shapes_of(const std::vector<Dims>& shapes) {
+  nb::list list;
+  for (const Dims& shape : shapes) {
+    nb::list sizes;
+    for (const int64_t size : shape) sizes.append(size);
+    list.append(nb::tuple(sizes));
+  }
+  return list;
+}
+
+nb::tuple place_of(const Ref<const Site>& site) {
+  return site ? nb::make_tuple(to_python_str(site->source->name), site->line(), to_python_str(site->line_text())) : nb::make_tuple("", 0, "");
+}
+
+nb::tuple record(const nb::callable& work) {
+  Report report;
+  const std::unique_ptr<Report, void (*)(Report*)> restore(&report, [](Report* /*report*/) { Border::report() = nullptr; });
+  Border::report() = &report;
+  work();
+  nb::list launches;
+  nb::list host_calls;
+  for (const LaunchRecord& launch : report.launches) {
+    launches.append(nb::make_tuple(to_python_str(launch.kind), to_python_str(launch.operations), shapes_of(launch.inputs),
+                                   shapes_of(launch.outputs), launch.seconds, place_of(launch.site)));
+  }
+  for (const auto& [what, site] : report.host_calls) host_calls.append(nb::make_tuple(to_python_str(what), place_of(site)));
+  return nb::make_tuple(launches, host_calls);
+}
+
+nb::tuple load(nb::handle path_or_bytes, const nb::str& name) {
+  nb::dict extra_files;
+  const Handle root = handle_from({.value = {}, .from_archive = true}, [&](Border& /*border*/) {
+    const auto data = nb::borrow<nb::bytes>(path_or_bytes);
+    const std::string_view bytes(data.c_str(), data.size());
+    const std::string shown = python_text(name);
+    Archive archive = shown.empty() ? load_archive(std::string(bytes)) : load_archive(bytes, shown);
+    for (const auto& [file, content] : archive.extra_files) extra_files[to_python_str(file)] = nb::bytes(content.data(), content.size());
+    return archive.root;
+  });
+  return nb::make_tuple(root, extra_files);
+}
+
+void bind_handle(nb::module_& module) {
+  nb::class_<Handle>(module, "Handle")
+      .def("__call__", call_handle)
+      .def("method", method_of)
+      .def_rw("optimize", &Handle::optimize)
+      .def_rw("from_archive", &Handle::from_archive)
+      .def_prop_ro("type_name", [](const Handle& handle) { return to_python_str(type_name(handle.value)); })
+      .def_prop_ro("name", [](const Handle& handle) {
+        const auto* callable = handle.value.object_as<Callable>();
+        return callable ? nb::object(to_python_str(callable->name())) : nb::none();
+      })
+      .def_prop_ro("is_module", [](const Handle& handle) {
+        const auto* instance = handle.value.object_as<Instance>();
+        return instance && instance->own_class().is_module;
+      })
+      .def_prop_ro("graph", [](const Handle& handle) { return to_python_str(to_text(function_of(handle).optimized())); })
+      .def_prop_ro("code", [](const Handle& handle) {
+        ScriptFunction& function = function_of(handle);
+        return to_python_str(to_source(function.optimized(), function.default_values()));
+      })
+      .def("prepare", [](const Handle& handle) { function_of(handle).optimized(); })
+      .def("state_names", [](const Handle& handle) { return names_of(handle.value.as_object().state_names().value_or(std::vector<Symbol>())); })
+      .def("holds_module", [](const Handle& handle, const nb::str& name) {
+        const Value attribute = get_attribute(handle.value, Symbol(python_text(name)));
+        return attribute.object_as<Instance>() && attribute.object_as<Instance>()->own_class().is_module;
+      })
+      .def("get", [](const Handle& handle, const nb::str& name) {
+        return Border::call(handle.optimize, [&](Border& /*border*/) { return get_attribute(handle.value, Symbol(python_text(name))); });
+      })
+      .def("set", [](const Handle& handle, const nb::str& name, nb::handle value) {
+        Border::call(handle.optimize, [&](Border& border) {
+          set_attribute(handle.value, Symbol(python_text(name)), border.to_value(value));
+          return Value();
+        });
+      }, nb::arg(), nb::arg().none());
+}
+
+void bind_unit(nb::module_& module) {
+  nb::class_<CompilationUnit>(module, "Unit")
+      .def(nb::init<bool>())
+      .def("define", [](CompilationUnit& unit, const nb::str& source) {
+        handle_from({}, [&](Border& /*border*/) { return unit.define(python_text(source)), Value(); });
+      })
+      .def("functions", [](const CompilationUnit& unit) {
+        nb::list handles;
+        for (const Ref<ScriptFunction>& function : unit.functions()) handles.append(Handle{function, function->optimizes()});
+        return handles;
+      });
+}
+
+}  // namespace
+}  // namespace rl
+
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
+  using namespace rl;
+  // Compiled functions hold their globals until the process ends.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      set_python_error(error);
+    }
+  });
+  bind_handle(module);
+  bind_unit(module);
+  module.attr("version") = RUSHLIGHT_VERSION;
+  module.def("load", load);
+  module.def("record", record);
+  module.def("kernels_compiled", kernels_compiled);
+  module.def("has_operator", [](const nb::str& name) { return operator_for(python_text(name), false).exists(); });
+  module.def("adopt", [](nb::handle object, bool optimize) {
+    return handle_from({{}, optimize}, [&](Border& border) { return border.to_value(object); });
+  });
+  module.def("compile", [](nb::handle function, bool optimize) {
+    return handle_from({{}, optimize}, [&](Border& /*border*/) { return compile_function(function, optimize); });
+  });
+  module.def("freeze", [](const Handle& handle, const nb::list& methods) {
+    std::vector<Symbol> names;
+    for (const nb::handle name : methods) names.emplace_back(python_text(name));
+    return handle_from(handle, [&](Border& /*border*/) { return freeze(handle.value, names); });
+  });
+}

@@ -1,0 +1,72 @@
+#include "python.h"
+
+#include <unordered_map>
+
+namespace rl {
+
+nb::object border_function(const char* name) { return nb::module_::import_("rushlight._border").attr(name); }
+
+nb::handle python_name(Symbol name) {
+  static auto& names = *new std::unordered_map<Symbol, PyObject*>;
+  PyObject*& text = names[name];
+  if (!text) {
+    text = to_python_str(name.text()).release().ptr();
+    PyUnicode_InternInPlace(&text);
+  }
+  return text;
+}
+
+std::string python_text(nb::handle object) {
+  const nb::str text(object);
+  Py_ssize_t size = 0;
+  const char* bytes = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
+  if (!bytes) throw nb::python_error();
+  return {bytes, static_cast<size_t>(size)};
+}
+
+nb::str to_python_str(std::string_view text) {
+  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace");
+  if (!decoded) throw nb::python_error();
+  return nb::steal<nb::str>(decoded);
+}
+
+const Torch* Torch::get() {
+  static const Torch* found = nullptr;
+  if (found) return found;
+  static const Symbol name("torch");
+  const nb::handle module = PyDict_GetItem(PyImport_GetModuleDict(), python_name(name).ptr());
+  if (!module || !nb::hasattr(module, "nn")) return nullptr;
+  const nb::object module_type = module.attr("nn").attr("Module");
+  found = new Torch{nb::borrow(module),
+                    module.attr("Tensor"),
+                    module.attr("nn").attr("Parameter"),
+                    module_type,
+                    module_type.attr("__call__"),
+                    module.attr("dtype"),
+                    module.attr("is_grad_enabled"),
+                    module.attr("get_default_dtype"),
+                    nb::borrow<nb::dict>(border_function("DTYPE_CODES"))};
+  return found;
+}
+
+Error to_error(nb::handle exception) {
+  std::string type = "BaseException";
+  for (const nb::handle base : exception.type().attr("__mro__")) {
+    type = python_text(base.attr("__name__"));
+    if (is_builtin_error(type)) break;
+  }
+  if (nb::isinstance(exception, border_function("Unsupported"))) return {kUnsupported, python_text(exception)};
+  Error error(type, python_text(exception));
+  error.host_exception = make_ref<HostException>(nb::borrow(exception));
+  return error;
+}
+
+void set_python_error(const Error& error) {
+  const auto* original = static_cast<const HostException*>(error.host_exception.get());
+  const nb::object exception =
+      border_function("make_exception")(to_python_str(error.type), to_python_str(error.message), to_python_str(error.what()),
+                                        original ? original->object : nb::none());
+  PyErr_SetObject(exception.type().ptr(), exception.ptr());
+}
+
+}  // namespace rl

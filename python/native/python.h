@@ -1,0 +1,57 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+
+#include "base/error.h"
+
+// Small tools for reaching Python. Everything in this folder runs with the GIL held.
+namespace rl {
+
+namespace nb = nanobind;
+
+// A function of the package's rushlight._border.
+nb::object border_function(const char* name);
+// The interned str of a symbol.
+nb::handle python_name(Symbol name);
+std::string python_text(nb::handle object);
+nb::str to_python_str(std::string_view text);
+
+// The parts of PyTorch that we use.
+struct Torch {
+  // Null unless the program has imported it.
+  static const Torch* get();
+
+  nb::object module;
+  nb::object tensor_type;
+  nb::object parameter_type;
+  nb::object module_type;
+  nb::object module_call;
+  nb::object dtype_type;
+  nb::object is_grad_enabled;
+  nb::object get_default_dtype;
+  nb::dict dtype_codes;
+};
+
+struct HostException : RefCounted {
+  explicit HostException(nb::object object) : object(std::move(object)) {}
+  nb::object object;
+};
+
+// An exception of Python's as one of ours, which remembers the original.
+Error to_error(nb::handle exception);
+// Makes one of ours Python's current exception.
+void set_python_error(const Error& error);
+
+// Runs code that may raise in Python, from code that expects our errors.
+template <class Work>
+auto in_python(const Work& work) {
+  try {
+    return work();
+  } catch (const nb::python_error& error) {
+    throw to_error(error.value());
+  }
+}
+
+}  // namespace rl

@@ -1,0 +1,226 @@
+#include "tensor_border.h"
+
+#include <nanobind/ndarray.h>
+
+#include "dlpack.h"
+#include "graph/primitives.h"
+
+namespace rl {
+namespace {
+
+struct ForeignBuffer final : Buffer {
+  ForeignBuffer(void* data, int64_t size, nb::object owner) : Buffer(data, size), owner(std::move(owner)) {}
+  // An exported tensor may be released on any thread.
+  ~ForeignBuffer() override {
+    if (!Py_IsInitialized()) {
+      owner.release();
+      pinned.release();
+      return;
+    }
+    const nb::gil_scoped_acquire lock;
+    owner.reset();
+    pinned.reset();
+  }
+
+  nb::object owner;
+  nb::object pinned;
+};
+
+constexpr struct {
+  DType dtype;
+  dlpack::TypeCode code;
+  std::string_view formats;  // of the buffer protocol
+} kTypeCodes[] = {
+    {DType::Float32, dlpack::kFloat, "f"}, {DType::Int64, dlpack::kInt, "lq"},    {DType::Float64, dlpack::kFloat, "d"},
+    {DType::Bool, dlpack::kBool, "?"},     {DType::Int32, dlpack::kInt, "il"},    {DType::UInt8, dlpack::kUInt, "B"},
+    {DType::Float16, dlpack::kFloat, "e"}, {DType::BFloat16, dlpack::kBFloat, ""}, {DType::Int16, dlpack::kInt, "h"},
+    {DType::Int8, dlpack::kInt, "b"},
+};
+
+dlpack::TypeCode code_of(DType dtype) {
+  return std::ranges::find_if(kTypeCodes, [&](const auto& entry) { return entry.dtype == dtype; })->code;
+}
+
+// The storage covers just what the tensor reaches.
+Tensor tensor_over(void* first, DType dtype, Dims sizes, Dims strides, nb::handle owner) {
+  IndexMap map{std::move(strides)};
+  const auto [low, high] = check_shape(sizes) == 0 ? std::pair<int64_t, int64_t>{0, -1} : reach_of(sizes, map);
+  map.offset = -low;
+  auto buffer = make_ref<ForeignBuffer>(static_cast<std::byte*>(first) + low * size_of(dtype), (high - low + 1) * size_of(dtype), nb::borrow(owner));
+  return {Tensor::storage_over(std::move(buffer), dtype), std::move(sizes), std::move(map)};
+}
+
+const dlpack::ExchangeTable* exchange_table(const Torch& torch) {
+  static const auto* const table = [&]() -> const dlpack::ExchangeTable* {
+    const nb::object capsule = nb::getattr(torch.tensor_type, "__dlpack_c_exchange_api__", nb::none());
+    if (!PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api")) return nullptr;
+    const auto* found = static_cast<dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+    return found->major == 1 && found->borrow ? found : nullptr;
+  }();
+  return table;
+}
+
+Tensor from_torch(const Torch& torch, nb::handle object) {
+  static const nb::handle is_neg = python_name(Symbol("is_neg"));
+  static const nb::handle requires_grad = python_name(Symbol("requires_grad"));
+  const bool plain = object.type().is(torch.tensor_type) || object.type().is(torch.parameter_type);
+  if (!plain) border_function("check_tensor")(object);
+  // DLPack drops the bit that says that a tensor is to be negated.
+  if (object.attr(is_neg)().is(Py_True)) {
+    Tensor resolved = from_torch(torch, object.attr("resolve_neg")());
+    resolved.storage().read_only = true;
+    return resolved;
+  }
+  dlpack::Array array{};
+  nb::object capsule;
+  const dlpack::ExchangeTable* table = exchange_table(torch);
+  if (!table || table->borrow(object.ptr(), &array) != 0) {
+    PyErr_Clear();
+    border_function("check_tensor")(object);
+    capsule = torch.module.attr("to_dlpack")(object);
+    array = static_cast<dlpack::Managed*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"))->array;
+  }
+  const auto* type = std::ranges::find_if(kTypeCodes, [&](const auto& entry) {
+    return entry.code == array.type_code && 8 * size_of(entry.dtype) == array.type_bits;
+  });
+  const Dims sizes(array.shape, array.shape + array.rank);
+  if (array.device_type != dlpack::kCpu || type == std::end(kTypeCodes) || (!array.data && product(sizes) > 0)) {
+    border_function("check_tensor")(object);
+    fail_as(kUnsupported, "this tensor has no data that we can read");
+  }
+  Tensor tensor = tensor_over(static_cast<std::byte*>(array.data) + array.byte_offset, type->dtype, sizes,
+                              array.strides ? Dims(array.strides, array.strides + array.rank) : contiguous_strides(sizes), object);
+  tensor.impl()->requires_grad = nb::getattr(object, requires_grad).is(Py_True);
+  return tensor;
+}
+
+bool is_numpy_array(nb::handle object) {
+  for (const PyTypeObject* type = Py_TYPE(object.ptr()); type; type = type->tp_base) {
+    if (std::string_view(type->tp_name) == "numpy.ndarray") return true;
+  }
+  return false;
+}
+
+Tensor from_numpy(nb::handle object) {
+  const nb::object memory = nb::steal(PyMemoryView_FromObject(object.ptr()));
+  if (!memory.is_valid()) {
+    PyErr_Clear();
+  } else if (const Py_buffer& view = *PyMemoryView_GET_BUFFER(memory.ptr()); view.format[0] && !view.format[1]) {
+    const auto* type = std::ranges::find_if(kTypeCodes, [&](const auto& entry) {
+      return entry.formats.find(view.format[0]) != std::string_view::npos && size_of(entry.dtype) == view.itemsize;
+    });
+    Dims strides(view.strides, view.strides + view.ndim);
+    const auto is_aligned = [&](int64_t bytes) { return bytes % view.itemsize == 0; };
+    if (type != std::end(kTypeCodes) && is_aligned(reinterpret_cast<intptr_t>(view.buf)) && std::ranges::all_of(strides, is_aligned)) {
+      for (int64_t& stride : strides) stride /= view.itemsize;
+      Tensor tensor = tensor_over(view.buf, type->dtype, Dims(view.shape, view.shape + view.ndim), strides, memory);
+      tensor.storage().read_only = view.readonly != 0;
+      return tensor;
+    }
+  }
+  return from_numpy(border_function("native_array")(object));
+}
+
+// Keeps our memory, sizes and strides alive for as long as PyTorch uses them.
+struct Export {
+  explicit Export(const Tensor& tensor) : buffer(tensor.storage().buffer), sizes(tensor.sizes()), strides(tensor.strides()) {
+    const dlpack::Array array{tensor.data(), dlpack::kCpu, 0, static_cast<int32_t>(sizes.size()), code_of(tensor.dtype()),
+                              static_cast<uint8_t>(8 * size_of(tensor.dtype())), 1, sizes.data(), strides.data(), 0};
+    versioned = {1, 0, this, [](dlpack::Versioned* self) { delete static_cast<Export*>(self->context); }, 0, array};
+    managed = {array, this, [](dlpack::Managed* self) { delete static_cast<Export*>(self->context); }};
+  }
+
+  Ref<Buffer> buffer;
+  Dims sizes;
+  Dims strides;
+  dlpack::Versioned versioned{};
+  dlpack::Managed managed{};
+};
+
+nb::object to_torch(const Torch& torch, const Tensor& tensor) {
+  const bool holdable = !tensor.storage().read_only && std::ranges::none_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
+  auto* exported = new Export(holdable ? tensor : contiguous_copy(tensor));
+  const dlpack::ExchangeTable* table = exchange_table(torch);
+  if (!table) return torch.module.attr("from_dlpack")(nb::steal(PyCapsule_New(&exported->managed, "dltensor", nullptr)));
+  PyObject* result = nullptr;
+  if (table->give(&exported->versioned, &result) != 0) throw nb::python_error();
+  return nb::steal(result);
+}
+
+nb::object to_numpy(const Tensor& tensor) {
+  if (tensor.dtype() == DType::BFloat16) fail_as(kTypeError, "NumPy has no bfloat16; convert the result with float()");
+  const std::vector<size_t> shape(tensor.sizes().begin(), tensor.sizes().end());
+  const nb::capsule owner(Ref<Buffer>(tensor.storage().buffer).detach(), [](void* buffer) noexcept { static_cast<Buffer*>(buffer)->release(); });
+  const nb::dlpack::dtype dtype{code_of(tensor.dtype()), static_cast<uint8_t>(8 * size_of(tensor.dtype())), 1};
+  nb::object array = nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner, tensor.strides().data(), dtype).cast();
+  if (tensor.storage().read_only) array.attr("setflags")(false);
+  return array;
+}
+
+nb::list to_list(const Dims& dims) {
+  nb::list list;
+  for (const int64_t dim : dims) list.append(dim);
+  return list;
+}
+
+}  // namespace
+
+Tensor TensorBorder::bring_in(nb::handle object) {
+  const Torch* torch = Torch::get();
+  const bool is_torch = torch && PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(torch->tensor_type.ptr()));
+  if (!is_torch && !is_numpy_array(object)) return {};
+  if (const auto known = places_.find(object.ptr()); known != places_.end()) return imports_[known->second].tensor;
+  Tensor tensor = is_torch ? from_torch(*torch, object) : from_numpy(object);
+  // A module's own parameters do not decide what kind its results are.
+  if (!CallFrame::is_running()) (is_torch ? saw_torch_ : saw_numpy_) = true;
+  places_[object.ptr()] = places_[&tensor.storage()] = imports_.size();
+  imports_.push_back({nb::borrow(object), tensor, is_torch});
+  return tensor;
+}
+
+nb::handle TensorBorder::origin_of(const Tensor& tensor) const {
+  const auto place = places_.find(&tensor.storage());
+  if (place == places_.end() || imports_[place->second].tensor.impl() != tensor.impl()) return {};
+  return imports_[place->second].object;
+}
+
+nb::object TensorBorder::refuse_backward(nb::handle tensor) const {
+  nb::list sources;
+  for (const Import& import : imports_) {
+    if (import.is_torch && import.tensor.impl()->requires_grad) sources.append(import.object);
+  }
+  return border_function("refuse_backward")(tensor, sources);
+}
+
+nb::object TensorBorder::send_out(const Tensor& tensor) {
+  if (const nb::handle origin = origin_of(tensor)) return nb::borrow(origin);
+  tensor.storage().unmark_constant();
+  if (!gives_torch()) return to_numpy(tensor);
+  const auto place = places_.find(&tensor.storage());
+  if (place != places_.end() && imports_[place->second].is_torch && !tensor.storage().read_only && tensor.numel() > 0) {
+    return border_function("view_of")(imports_[place->second].object, to_list(tensor.sizes()), to_list(tensor.strides()),
+                                      tensor.offset(), tensor.requires_grad());
+  }
+  nb::object result = to_torch(*Torch::get(), tensor);
+  return tensor.requires_grad() ? refuse_backward(result) : result;
+}
+
+void TensorBorder::report_writes() {
+  for (Import& import : imports_) {
+    Storage& storage = import.tensor.storage();
+    if (!import.is_torch || std::exchange(import.reported_writes, storage.writes) == storage.writes) continue;
+    Torch::get()->module.attr("autograd").attr("graph").attr("increment_version")(import.object);
+    if (storage.holds_grad) import.object.attr("copy_")(refuse_backward(import.object.attr("detach")().attr("clone")()));
+  }
+}
+
+void TensorBorder::pin(bool all) {
+  for (const Import& import : imports_) {
+    const bool in_use = import.tensor.impl()->use_count() > 1 || import.tensor.storage().use_count() > 1;
+    if (!import.is_torch || !(all || in_use)) continue;
+    auto& buffer = static_cast<ForeignBuffer&>(*import.tensor.storage().buffer);
+    if (!buffer.pinned.is_valid()) buffer.pinned = buffer.owner.attr("untyped_storage")();
+  }
+}
+
+}  // namespace rl

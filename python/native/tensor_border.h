@@ -1,0 +1,48 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "graph/tensor.h"
+#include "python.h"
+
+namespace rl {
+
+// Torch tensors and NumPy arrays in and out, with no copy, for the length of one call.
+class TensorBorder {
+ public:
+  TensorBorder() = default;
+  TensorBorder(const TensorBorder&) = delete;
+  TensorBorder& operator=(const TensorBorder&) = delete;
+
+  // Absent if the object is neither kind.
+  Tensor bring_in(nb::handle object);
+  // The tensor must have its data. It becomes the kind that came in: torch if any did, or if none did and torch is
+  // imported.
+  nb::object send_out(const Tensor& tensor);
+  // Tells PyTorch's autograd about the writes since the last time.
+  void report_writes();
+  // Holds on to the memory of the tensors that are still in use, in case their owners are given other data.
+  void pin(bool all);
+
+  bool gives_torch() const { return Torch::get() && (saw_torch_ || !saw_numpy_); }
+  // The object that a tensor came in as, if it did.
+  nb::handle origin_of(const Tensor& tensor) const;
+
+ private:
+  struct Import {
+    nb::object object;
+    Tensor tensor;
+    bool is_torch;
+    uint64_t reported_writes = 0;
+  };
+
+  nb::object refuse_backward(nb::handle tensor) const;
+
+  std::vector<Import> imports_;
+  std::unordered_map<const void*, size_t> places_;  // by Python object, and by storage
+  bool saw_torch_ = false;
+  bool saw_numpy_ = false;
+};
+
+}  // namespace rl

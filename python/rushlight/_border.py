@@ -1,0 +1,93 @@
+"""Everything in Python that the core calls."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from rushlight._classify import (
+    classify,
+    find_inherited,
+    find_operator,
+    is_constant,
+    is_default_special_method,
+    is_subclass,
+    loaded_torch,
+    native_array,
+    operator_of,
+    state_names,
+)
+from rushlight._errors import Unsupported, make_exception
+from rushlight._module import wrap
+from rushlight._source import closure_cells, default_values, enclosing_class, find_source
+
+__all__ = [
+    "Unsupported",
+    "classify",
+    "closure_cells",
+    "default_values",
+    "enclosing_class",
+    "find_inherited",
+    "find_operator",
+    "find_source",
+    "is_constant",
+    "is_default_special_method",
+    "is_subclass",
+    "make_exception",
+    "native_array",
+    "operator_of",
+    "state_names",
+    "wrap",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The core asks for these only once torch has been imported."""
+    if name not in ("DTYPE_CODES", "check_tensor", "refuse_backward", "view_of"):
+        raise AttributeError(name)
+    from rushlight import _torch
+
+    return getattr(_torch, name)
+
+
+def make_dtype(name: str, for_torch: bool) -> Any:
+    if for_torch:
+        return getattr(loaded_torch(), name)
+    import numpy
+
+    return numpy.dtype(name)
+
+
+def make_device(name: str, for_torch: bool) -> Any:
+    return loaded_torch().device(name) if for_torch else name
+
+
+@functools.cache
+def _named_tuple_class(name: str, fields: tuple[str, ...]) -> Any:
+    return collections.namedtuple(name.rpartition(".")[2], fields, rename=True)
+
+
+def make_named_tuple(cls: Any, name: str, fields: tuple[str, ...], items: list[Any]) -> Any:
+    if cls is None and loaded_torch() is not None:
+        cls = getattr(loaded_torch().return_types, name, None)
+    cls = cls or _named_tuple_class(name, fields)
+    return cls._make(items) if hasattr(cls, "_make") else cls(items)
+
+
+_warned: set[tuple[str, str, int]] = set()
+
+
+def warn_of_host_call(what: str, file: str, line: int) -> None:
+    if (what, file, line) not in _warned:
+        _warned.add((what, file, line))
+        warnings.warn_explicit(f"{what}, so Python runs it", RuntimeWarning, file, line)
+
+
+def call_host(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], grad_enabled: bool) -> Any:
+    torch = loaded_torch()
+    with torch.set_grad_enabled(grad_enabled) if torch is not None else contextlib.nullcontext():
+        return function(*args, **kwargs)

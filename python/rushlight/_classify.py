@@ -1,0 +1,162 @@
+"""Decides what each of Python's objects is to compiled code."""
+
+from __future__ import annotations
+
+import builtins
+import dataclasses
+import enum
+import functools
+import inspect
+import math
+import sys
+import types
+from typing import Any
+
+from rushlight import _native, _source
+from rushlight._errors import Unsupported
+
+_NATIVE_TORCH_MODULES = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft")
+_NUMBERED_TORCH_VALUES = {
+    "torch.strided": 0,
+    "torch.contiguous_format": 0,
+    "torch.preserve_format": 1,
+    "torch.channels_last": 2,
+    "torch.channels_last_3d": 3,
+}
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+def loaded_torch() -> Any:
+    """PyTorch if the program has imported it, or else None."""
+    return sys.modules.get("torch")
+
+
+def operator_of(value: object) -> tuple[str, bool] | None:
+    """The operator that a function is, and whether it is in its method form."""
+    if not callable(value):
+        return None
+    if loaded_torch() is not None:
+        from rushlight._torch import OPERATORS
+
+        if id(value) in OPERATORS:
+            return OPERATORS[id(value)], False
+        if type(value).__name__ == "OpOverloadPacket":
+            return value._qualified_op_name, False  # type: ignore[attr-defined]
+    if not isinstance(value, (types.BuiltinFunctionType, types.MethodDescriptorType, types.FunctionType, type)):
+        return None
+    name, module = value.__name__, getattr(value, "__module__", None)
+    if getattr(builtins, name, None) is value:
+        return (f"builtins::{name}", False) if _native.has_operator(f"builtins::{name}") else None
+    if getattr(math, name, None) is value:
+        return f"math::{name}", False
+    if isinstance(value, types.MethodDescriptorType) and value.__objclass__.__name__ == "TensorBase":
+        return f"aten::{name}", True
+    if isinstance(value, types.BuiltinFunctionType) and module in _NATIVE_TORCH_MODULES:
+        return f"aten::{name}", False
+    # These are Python only to choose among overloads, which our operators do themselves.
+    if module in ("torch.functional", "torch._tensor") and _native.has_operator(f"aten::{name}"):
+        return f"aten::{name}", module == "torch._tensor"
+    return None
+
+
+def classify(value: Any) -> tuple[Any, ...]:
+    """A kind, and the details that the core needs for it."""
+    if operator := operator_of(value):
+        return ("operator", *operator)
+    if hasattr(type(value), "_to_core"):
+        return "same_as", value._to_core()
+    if isinstance(value, types.FunctionType):
+        return _classify_function(value)
+    if isinstance(value, types.MethodType):
+        return "method", value.__self__, value.__func__
+    if isinstance(value, type):
+        fields = getattr(value, "_fields", None) or getattr(value, "__match_args__", None)
+        if issubclass(value, tuple) and fields:
+            return "named_tuple", fields, tuple(getattr(value, "_field_defaults", {}).values())
+        return ("class",)
+    if type(value).__module__ == "numpy" and hasattr(value, "item"):
+        return "same_as", value.item()
+    if isinstance(value, str):
+        return "same_as", str.__str__(value)
+    if type(value).__module__ == "torch" and type(value).__name__ == "device":
+        return "device", value.type
+    if type(value).__module__ == "torch" and str(value) in _NUMBERED_TORCH_VALUES:
+        return "same_as", _NUMBERED_TORCH_VALUES[str(value)]
+    if callable(value) and not isinstance(inspect.getattr_static(type(value), "__call__"), types.FunctionType):
+        name = getattr(value, "__qualname__", type(value).__name__)
+        return "host", f"{name} is not written in Python", False
+    return ("object",)
+
+
+def _classify_function(function: types.FunctionType) -> tuple[Any, ...]:
+    name = function.__qualname__
+    if loaded_torch() is not None:
+        from rushlight._torch import REPLACEMENTS
+
+        if function in REPLACEMENTS:
+            return "same_as", REPLACEMENTS[function]
+    if "ignore" in str(getattr(function, "_torchscript_modifier", "")):
+        return "host", f"{name} is marked to be ignored", True
+    if function.__code__.co_flags & _SUSPENDS:
+        return "host", f"{name} is a generator or a coroutine", False
+    if _source.is_standard_library(function) or function.__module__ == "torch.nn.modules.module":
+        return "host", f"{function.__module__}.{name} cannot be compiled", False
+    if not _source.has_source(function):
+        return "host", f"the source of {name} cannot be found", False
+    return ("function",)
+
+
+def is_constant(module: types.ModuleType, member: object) -> bool:
+    """Whether a module's member may be read once, as math.pi and torch.float32 may."""
+    kinds = ("float", "dtype", "layout", "memory_format")
+    return module.__name__ in ("math", "torch") and type(member).__name__ in kinds
+
+
+def is_default_special_method(member: object, name: str) -> bool:
+    """Whether a method such as __eq__ does no more than the core does for any object."""
+    return member is None or any(member is vars(base).get(name) for base in (object, enum.Enum))
+
+
+def state_names(value: object) -> list[str] | None:
+    """The attributes that freezing copies, or None for an object that it only refers to."""
+    torch = loaded_torch()
+    if torch is not None and isinstance(value, torch.nn.Module):
+        return [*vars(value), *value._parameters, *value._buffers, *value._modules]
+    if dataclasses.is_dataclass(value) or type(value).__name__ in ("SimpleNamespace", "Namespace"):
+        return list(getattr(value, "__dict__", ())) or None
+    return None
+
+
+def find_inherited(cls: type, base: type, name: str) -> object:
+    later = cls.__mro__[cls.__mro__.index(base) + 1 :]
+    return next((vars(owner)[name] for owner in later if name in vars(owner)), None)
+
+
+def is_subclass(kind: type | str, base: type) -> bool:
+    """`kind` is a class, or the name of a built-in one."""
+    if isinstance(kind, str):
+        known = {"NoneType": type(None), "function": types.FunctionType}
+        kind = known.get(kind) or getattr(builtins, kind, None) or getattr(loaded_torch(), kind, object)
+    return isinstance(kind, type) and issubclass(kind, base)
+
+
+@functools.cache
+def find_operator(name: str, method: bool) -> object:
+    """The host's function for an operator that the core lacks, or None."""
+    package, _, member = name.partition("::")
+    torch = loaded_torch()
+    if package == "math" or torch is None:
+        return getattr(math, member, None) if package == "math" else None
+    if package != "aten":
+        return getattr(getattr(torch.ops, package), member, None)
+    owners = [torch.Tensor] if method else [torch, torch._C._nn, torch._C._linalg, torch._C._special, torch._C._fft]
+    return next((getattr(owner, member) for owner in owners if hasattr(owner, member)), None)
+
+
+def native_array(array: Any) -> Any:
+    """A copy of a NumPy array that is aligned and in the machine's byte order. Writes to it would be lost."""
+    if array.dtype.char not in "?bBhilqefd":
+        raise Unsupported(f"arrays of dtype {array.dtype} are not supported")
+    copy = array.astype(array.dtype.char)
+    copy.setflags(write=False)
+    return copy

@@ -1,0 +1,35 @@
+"""The core's errors as Python's exceptions."""
+
+from __future__ import annotations
+
+import builtins
+
+
+class Error(RuntimeError):
+    """A program that does not compile, a file that does not load, or a call that fails where PyTorch would."""
+
+    __module__ = "rushlight"
+
+
+class Unsupported(Error):
+    """Raised towards the core for what we cannot do, so that a script's own `except` does not catch it."""
+
+
+class _Verbatim(str):
+    """KeyError shows the repr of its message, which would escape the lines of the stack."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def make_exception(kind: str, message: str, report: str, original: BaseException | None) -> BaseException:
+    """`report` is the message followed by the scripted call stack."""
+    if original is not None:
+        stack = report[len(message) :].strip("\n")
+        if stack and hasattr(original, "add_note"):
+            original.add_note(stack)
+        return original
+    if kind in ("RuntimeError", "Unsupported"):
+        return Error(report)
+    exception: BaseException = getattr(builtins, kind, Error)(_Verbatim(report) if kind == "KeyError" else report)
+    return exception

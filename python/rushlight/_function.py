@@ -1,0 +1,80 @@
+"""Compiled functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rushlight import _native
+
+
+class Graph:
+    """A function's IR. Print it."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+class ScriptFunction:
+    """A compiled function, or a compiled method with its module."""
+
+    __module__ = "rushlight"
+
+    def __init__(self, handle: _native.Handle, owner: object = None) -> None:
+        self._handle = handle
+        self._owner = owner  # a unit's functions end with it
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._handle(*args, **kwargs)
+
+    @property
+    def name(self) -> str:
+        return self._handle.name or ""
+
+    @property
+    def graph(self) -> Graph:
+        """The IR that runs, in TorchScript's style."""
+        return Graph(self._handle.graph)
+
+    @property
+    def code(self) -> str:
+        """The IR that runs, as Python source."""
+        return self._handle.code
+
+    def __repr__(self) -> str:
+        return f"<rushlight.ScriptFunction {self.name}>"
+
+    def _to_core(self) -> _native.Handle:
+        return self._handle
+
+
+class CompilationUnit:
+    """Functions compiled from source text. They may call each other, and each becomes an attribute.
+
+    With `optimize=False` no pass runs and no kernel is generated.
+    """
+
+    __module__ = "rushlight"
+
+    def __init__(self, source: str | None = None, optimize: bool = True) -> None:
+        self._unit = _native.Unit(bool(optimize))
+        self._functions: dict[str, ScriptFunction] = {}
+        if source is not None:
+            self.define(source)
+
+    def define(self, source: str) -> None:
+        """Adds the functions in `source`, or none of them if one does not compile."""
+        if not isinstance(source, str):
+            raise TypeError(f"the source must be a str, not {type(source).__name__}")
+        self._unit.define(source)
+        for handle in self._unit.functions()[len(self._functions) :]:
+            function = ScriptFunction(handle, self._unit)
+            self._functions[function.name] = function
+
+    def __getattr__(self, name: str) -> ScriptFunction:
+        functions: dict[str, ScriptFunction] = vars(self).get("_functions", {})
+        if name not in functions:
+            raise AttributeError(f"this CompilationUnit has no function {name!r}; it has {sorted(functions)}")
+        return functions[name]

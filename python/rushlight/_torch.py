@@ -1,0 +1,147 @@
+"""What we know of PyTorch's own Python. Imported only by programs that have imported torch."""
+
+from __future__ import annotations
+
+import typing
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from rushlight._errors import Error, Unsupported
+
+DTYPE_CODES = {
+    torch.uint8: 0,
+    torch.int8: 1,
+    torch.int16: 2,
+    torch.int32: 3,
+    torch.int64: 4,
+    torch.float16: 5,
+    torch.float32: 6,
+    torch.float64: 7,
+    torch.bool: 11,
+    torch.bfloat16: 15,
+}
+
+# By id, since not every callable can be hashed.
+OPERATORS = {
+    id(function): name
+    for function, name in (
+        (torch.Tensor, "aten::Tensor"),
+        (torch.Size, "aten::Size"),
+        (torch.device, "aten::device"),
+        (torch.dtype, "aten::dtype"),
+        (torch.no_grad, "aten::no_grad"),
+        (torch.enable_grad, "aten::enable_grad"),
+        (torch.inference_mode, "aten::inference_mode"),
+        (torch.set_grad_enabled, "aten::set_grad_enabled"),
+        (torch.is_grad_enabled, "aten::is_grad_enabled"),
+        (torch.jit.annotate, "prim::annotate"),
+        (typing.cast, "prim::unchecked_cast"),
+        (torch.jit.isinstance, "prim::isinstance"),
+        (torch.jit.is_scripting, "prim::is_scripting"),
+        (torch.jit.is_tracing, "prim::is_tracing"),
+        (torch.overrides.has_torch_function, "prim::has_torch_function"),
+        (torch.overrides.has_torch_function_unary, "prim::has_torch_function"),
+        (torch.overrides.has_torch_function_variadic, "prim::has_torch_function"),
+        (warnings.warn, "aten::warn"),
+    )
+}
+
+
+# The functions below are compiled in place of PyTorch's, which lean on the standard library.
+
+
+def _call_module(module: Any, *args: Any, **kwargs: Any) -> Any:
+    for key, hook in module._forward_pre_hooks.items():
+        if key in module._forward_pre_hooks_with_kwargs:
+            args, kwargs = hook(module, args, kwargs) or (args, kwargs)
+        elif (changed := hook(module, args)) is not None:
+            args = changed if isinstance(changed, tuple) else (changed,)
+    result = module.forward(*args, **kwargs)
+    for key, hook in module._forward_hooks.items():
+        given = (args, kwargs) if key in module._forward_hooks_with_kwargs else (args,)
+        if (changed := hook(module, *given, result)) is not None:
+            result = changed
+    return result
+
+
+def _children(container: Any) -> Any:
+    return iter(container._modules.values())
+
+
+def _child_at(container: Any, index: Any) -> Any:
+    return list(container._modules.values())[index]
+
+
+def _sequence_item(sequence: Any, index: Any) -> Any:
+    picked = _child_at(sequence, index)
+    if not isinstance(index, slice):
+        return picked
+
+    def run(value: Any) -> Any:
+        for module in picked:
+            value = module(value)
+        return value
+
+    return run
+
+
+def _parameter_at(parameters: Any, index: Any) -> Any:
+    return _parameters(parameters)[index]
+
+
+def _parameters(parameters: Any) -> Any:
+    return [getattr(parameters, str(index)) for index in range(parameters._size)]
+
+
+def _assert(condition: Any, message: Any) -> None:
+    assert condition, message
+
+
+REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    nn.Module.__call__: _call_module,
+    nn.Sequential.__iter__: _children,
+    nn.Sequential.__getitem__: _sequence_item,
+    nn.ModuleList.__iter__: _children,
+    nn.ModuleList.__getitem__: _child_at,
+    nn.ParameterList.__iter__: _parameters,
+    nn.ParameterList.__getitem__: _parameter_at,
+    torch._assert: _assert,
+}
+
+
+def check_tensor(tensor: torch.Tensor) -> None:
+    """Raises for a tensor whose memory does not simply hold its values."""
+    if tensor.device.type != "cpu":
+        raise Unsupported(f"tensors on {tensor.device} are not supported: move them to the CPU")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise Unsupported("sparse and nested tensors are not supported")
+    if tensor.dtype not in DTYPE_CODES:
+        raise Unsupported(f"tensors of dtype {tensor.dtype} are not supported")
+    own_classes = [cls for cls in type(tensor).__mro__ if cls not in nn.Parameter.__mro__]
+    if any({"__torch_function__", "__torch_dispatch__"} & set(vars(cls)) for cls in own_classes):
+        raise Unsupported(f"{type(tensor).__name__} changes what operators mean, which is not supported")
+
+
+def view_of(origin: torch.Tensor, sizes: list[int], strides: list[int], offset: int, grad: bool) -> torch.Tensor:
+    base = origin if grad or not origin.requires_grad else origin.detach()
+    return base.as_strided(sizes, strides, int(origin.storage_offset()) + offset)
+
+
+class _NoBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, result: list[torch.Tensor], *sources: torch.Tensor) -> torch.Tensor:
+        return result[0]
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
+        raise Error("backward through a call that Rushlight compiled is not supported")
+
+
+def refuse_backward(result: torch.Tensor, sources: list[torch.Tensor]) -> Any:
+    """Joins a result to autograd's graph, so that asking for its gradient raises rather than gives none."""
+    with torch.enable_grad():
+        return _NoBackward.apply([result], *(sources or [torch.zeros((), requires_grad=True)]))

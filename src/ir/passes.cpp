@@ -1,0 +1,58 @@
+#include "ir/passes.h"
+
+#include "base/settings.h"
+#include "ir/operator.h"
+
+namespace rl {
+namespace {
+
+constexpr struct {
+  const char* name;
+  bool (*run)(Function&);
+} kPipeline[] = {
+    {"inline", inline_calls},
+    {"fold_constants", fold_constants},
+    {"common_subexpressions", merge_common_subexpressions},
+    {"dead_code", remove_dead_code},
+};
+
+}  // namespace
+
+void optimize(Function& function) {
+  int step = 0;
+  const auto dump_step = [&, wanted = dumping()](const char* when, const char* pass) {
+    if (wanted) dump(format("{}_{:02}_{}{}.ir", function.name, step++, when, pass), to_text(function));
+  };
+  for (const auto& [name, run] : kPipeline) {
+    dump_step("before_", name);
+    if (run(function)) infer_types(function);
+    verify(function, name);
+    dump_step("after_", name);
+  }
+}
+
+Effects effects_of(const Function& function, const Instruction& instruction) {
+  if (instruction.op == Op::Constant) return {Type::of(instruction.constant), true, true};
+  if (instruction.op == Op::Closure) return {{}, false, true};
+  if (!instruction.target || !instruction.keywords.empty()) return {};
+  std::vector<Type> types;
+  for (const Var input : instruction.inputs) types.push_back(function.types[input]);
+  // A method or an attribute is an operator's only where the receiver is built in.
+  if (instruction.op != Op::Operator && types[0].kind != Type::Kind::Tensor && types[0].kind != Type::Kind::Str) return {};
+  const Operator::Summary summary = instruction.target->summarize(types);
+  const Type result = instruction.target->name() == "prim::TupleConstruct" ? Type(Type::Kind::Tuple, types) : summary.result;
+  return {result, summary.pure && std::ranges::all_of(types, &Type::is_immutable), summary.total};
+}
+
+void Substitution::replace(Var from, Var to) {
+  while (replacements_.size() <= static_cast<size_t>(from)) replacements_.push_back(static_cast<Var>(replacements_.size()));
+  replacements_[from] = to;
+}
+
+void Substitution::apply(Instruction& instruction) const {
+  for (Var& input : instruction.inputs) {
+    if (static_cast<size_t>(input) < replacements_.size()) input = replacements_[input];
+  }
+}
+
+}  // namespace rl

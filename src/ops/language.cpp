@@ -1,0 +1,167 @@
+// The operators that Python's syntax lowers to, and the builtins that reach into objects.
+
+#include "ir/exceptions.h"
+#include "ir/host.h"
+#include "ir/protocol.h"
+#include "ops/define.h"
+
+namespace rl {
+namespace {
+
+Cell& cell_of(const Value& value) {
+  auto* cell = value.object_as<Cell>();
+  if (!cell) fail_as(kTypeError, "expected a cell, but got a value of type '{}'", type_name(value));
+  return *cell;
+}
+
+Value bound(const Value& value, const std::string& name) {
+  if (value.kind() == Value::Kind::Unbound) fail_as("UnboundLocalError", "the variable '{}' has no value here", name);
+  return value;
+}
+
+Value make_dict(Rest items) {
+  const Value dict = Value::dict();
+  for (size_t i = 0; i + 1 < items.size(); i += 2) dict.as_dict().set(items[i], items[i + 1]);
+  return dict;
+}
+
+Value join_strings(Rest parts) {
+  std::string text;
+  for (const Value& part : parts) text += part.as_str();
+  return text;
+}
+
+Value call_unpacked(const Value& callee, const Value& positional, Dict& named) {
+  std::vector<Value> values = positional.items();
+  std::vector<Symbol> keywords;
+  for (const auto& [name, value] : named.entries()) {
+    keywords.emplace_back(name.as_str());
+    values.push_back(value);
+  }
+  return call(callee, {values, keywords});
+}
+
+std::optional<Value> optional_attribute(const Value& object, const std::string& name) {
+  try {
+    return find_attribute(object, Symbol(name));
+  } catch (const Error& error) {
+    if (error.type != kAttributeError) throw;
+    return std::nullopt;
+  }
+}
+
+Value type_of(const Value& value) {
+  static constexpr std::pair<Value::Kind, std::string_view> kTypes[] = {
+      {Value::Kind::Bool, "aten::Bool"},   {Value::Kind::Int, "aten::Int"},       {Value::Kind::Float, "aten::Float"},
+      {Value::Kind::Str, "aten::str"},     {Value::Kind::Tensor, "aten::Tensor"}, {Value::Kind::List, "aten::list"},
+      {Value::Kind::Tuple, "prim::tuple"}, {Value::Kind::Dict, "aten::dict"},     {Value::Kind::Set, "prim::set"},
+  };
+  if (value.is_tuple() && value.as_tuple().type) return value.as_tuple().type;
+  if (value.is_object() && !value.as_object().type().is_none()) return value.as_object().type();
+  for (const auto& [kind, name] : kTypes) {
+    if (kind == value.kind()) return find_operator(name).as_callable();
+  }
+  fail_as(kUnsupported, "type() of a '{}' is not supported", type_name(value));
+}
+
+class Super final : public Object {
+ public:
+  Super(Value base, Value self) : base_(std::move(base)), self_(std::move(self)) {}
+
+  std::string type_name() const override { return "super"; }
+  std::optional<Value> find_attribute(Symbol name) override {
+    Ref<Callable> method = type_of(self_).as_object().find_inherited(base_, name);
+    if (!method) fail_as(kUnsupported, "super() finds only methods, and '{}' is none", name);
+    return make_ref<BoundMethod>(self_, std::move(method));
+  }
+
+ private:
+  Value base_;
+  Value self_;
+};
+
+// torch.no_grad() and its kin. set_grad_enabled(False) acts at once, with or without a `with`.
+struct GradMode final : Object {
+  explicit GradMode(bool enabled, bool at_once = false) : enabled(enabled), entered(at_once) {
+    if (at_once) Context::current().grad_enabled = enabled;
+  }
+  std::string type_name() const override { return "grad_mode"; }
+
+  bool enabled;
+  bool entered;
+  bool previous = Context::current().grad_enabled;
+};
+
+Value grad_mode(bool enabled) { return make_ref<GradMode>(enabled); }
+
+Value enter(const Value& manager) {
+  if (auto* mode = manager.object_as<GradMode>()) {
+    if (!mode->entered) mode->previous = Context::current().grad_enabled;
+    Context::current().grad_enabled = mode->enabled;
+    return {};
+  }
+  std::optional<Value> result = call_special("__enter__", {manager});
+  if (!result) fail_as(kTypeError, "'{}' object does not support the context manager protocol", type_name(manager));
+  return *result;
+}
+
+void leave(const Value& manager, const Value& exception) {
+  if (auto* mode = manager.object_as<GradMode>()) {
+    Context::current().grad_enabled = mode->previous;
+    mode->entered = false;
+    return;
+  }
+  const Value type = exception.is_none() ? Value() : Value(make_ref<ExceptionType>(type_name(exception)));
+  const std::optional<Value> suppress = call_special("__exit__", {manager, type, exception, Value()});
+  if (!exception.is_none() && suppress && truth(*suppress)) {
+    fail_as(kUnsupported, "a context manager that suppresses an exception is not supported");
+  }
+}
+
+// Archives name the class in full, or not at all.
+void raise_named(const std::string& message, const std::optional<std::string>& class_name) {
+  const std::string name = class_name.value_or("").substr(class_name.value_or("").rfind('.') + 1);
+  if (is_builtin_error(name)) throw_error(name, message);
+  throw_error(kRuntimeError, name.empty() ? message : name + ": " + message);
+}
+
+const Operators operators{
+    {"prim::TupleConstruct(...) -> tuple", +[](Rest items) { return Value::tuple({items.begin(), items.end()}); }, kTotal | kNoGradient},
+    {"prim::ListConstruct(...) -> Any[]", +[](Rest items) { return Value::list({items.begin(), items.end()}); }, kTotal | kNoGradient},
+    {"prim::DictConstruct(...) -> dict", make_dict, kNoGradient},
+    {"prim::JoinStrings(...) -> str", join_strings},
+    {"prim::CallUnpacked(Any callee, list positional, dict named) -> Any", call_unpacked, kImpure | kNoGradient},
+    {"prim::ToScalar(Scalar value) -> Scalar", +[](Scalar value) { return Value(value); }},
+    {"prim::unchecked_unwrap_optional(Any value) -> Any", +[](const Value& value) { return value; }, kNoGradient},
+    {"_unwrap_optional(Any value) -> Any", +[](const Value& value) { return value; }, kNoGradient},
+
+    {"prim::Unbound() -> Any", Value::unbound, kTotal},
+    {"prim::CheckBound(Any value, str name) -> NoneType", +[](const Value& value, const std::string& name) { bound(value, name); }},
+    {"prim::MakeCell() -> Any", +[] { return Value(make_ref<Cell>()); }, kTotal},
+    {"prim::LoadCell(Any cell, str name) -> Any", +[](const Value& cell, const std::string& name) { return bound(cell_of(cell).value, name); }, kImpure},
+    {"prim::StoreCell(Any cell, Any value) -> NoneType", +[](const Value& cell, const Value& value) { cell_of(cell).value = value; }, kNoGradient},
+
+    {"prim::getattr(Any object, str name) -> Any", +[](const Value& object, const std::string& name) { return get_attribute(object, Symbol(name)); }, kImpure},
+    {"prim::getattr(Any object, str name, Any default) -> Any",
+     +[](const Value& object, const std::string& name, const Value& fallback) { return optional_attribute(object, name).value_or(fallback); }, kImpure | kNoGradient},
+    {"prim::hasattr(Any object, str name) -> bool", +[](const Value& object, const std::string& name) { return Value(optional_attribute(object, name).has_value()); }, kImpure},
+    {"prim::setattr(Any object, str name, Any value) -> NoneType",
+     +[](const Value& object, const std::string& name, const Value& value) { set_attribute(object, Symbol(name), value); }},
+    {"prim::isinstance(Any value, Any type) -> bool", is_instance},
+    {"prim::type(Any value) -> Any", type_of},
+    {"prim::super(Any base, Any self) -> Any", +[](const Value& base, const Value& self) { return Value(make_ref<Super>(base, self)); }},
+
+    {"prim::Enter(Any manager) -> Any", enter, kImpure},
+    {"prim::Exit(Any manager, Any exception) -> NoneType", leave},
+    {"no_grad() -> Any", +[] { return grad_mode(false); }, kImpure},
+    {"enable_grad() -> Any", +[] { return grad_mode(true); }, kImpure},
+    {"inference_mode(bool mode=True) -> Any", +[](bool mode) { return grad_mode(!mode && Context::current().grad_enabled); }, kImpure},
+    {"set_grad_enabled(bool mode) -> Any", +[](bool mode) { return Value(make_ref<GradMode>(mode, true)); }, kImpure},
+    {"is_grad_enabled() -> bool", +[] { return Value(Context::current().grad_enabled); }, kImpure},
+
+    {"prim::RaiseException(str message, str? name=None) -> NoneType", raise_named},
+    {"prim::Unsupported(str message) -> Any", +[](const std::string& message) { throw_error(kUnsupported, message); }, kImpure},
+};
+
+}  // namespace
+}  // namespace rl

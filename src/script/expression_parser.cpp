@@ -1,0 +1,463 @@
+#include "script/expression_parser.h"
+
+#include <charconv>
+
+#include "base/error.h"
+
+namespace rl {
+namespace {
+
+using Kind = Expr::Kind;
+
+constexpr int kMaxDepth = 1500;
+
+constexpr std::string_view kKeywords[] = {
+    "and",  "as",     "assert",  "async",    "await", "break", "class",  "continue", "def",  "del", "elif",
+    "else", "except", "finally", "for",      "from",  "global", "if",    "import",   "in",   "is",  "lambda",
+    "not",  "or",     "pass",    "nonlocal", "raise", "return", "try",   "while",    "with", "yield",
+};
+
+constexpr std::pair<std::string_view, int> kPrecedences[] = {
+    {"|", 1}, {"^", 2}, {"&", 3}, {"<<", 4}, {">>", 4}, {"+", 5}, {"-", 5}, {"*", 6}, {"/", 6}, {"//", 6}, {"%", 6}, {"@", 6},
+};
+
+bool is_keyword(std::string_view word) { return std::ranges::find(kKeywords, word) != std::end(kKeywords); }
+
+int precedence_of(std::string_view symbol) {
+  for (const auto& [known, precedence] : kPrecedences) {
+    if (known == symbol) return precedence;
+  }
+  return 0;
+}
+
+// An initializer list would copy whole trees.
+template <class... Parts>
+std::vector<Expr> parts_of(Parts... parts) {
+  std::vector<Expr> all;
+  (all.push_back(std::move(parts)), ...);
+  return all;
+}
+
+Expr literal(Span span, Value value) { return {.kind = Kind::Literal, .span = span, .value = std::move(value)}; }
+
+}  // namespace
+
+ExpressionParser::Nesting::Nesting(ExpressionParser& parser, int cost) : parser_(parser), outer_(parser.depth_) { deepen(cost); }
+
+void ExpressionParser::Nesting::deepen(int cost) {
+  parser_.depth_ += cost;
+  if (parser_.depth_ > kMaxDepth) fail_at(parser_.source_, parser_.peek().span, "this code is nested too deeply");
+}
+
+std::string_view ExpressionParser::text_of(const Token& token) const {
+  return std::string_view(source_->text).substr(token.span.begin, token.span.end - token.span.begin);
+}
+
+bool ExpressionParser::take(std::string_view text) { return at(text) && (advance(), true); }
+
+bool ExpressionParser::take(Token::Kind kind) { return peek().kind == kind && (advance(), true); }
+
+void ExpressionParser::expect(std::string_view text) {
+  if (!take(text)) expected(format("'{}'", text));
+}
+
+void ExpressionParser::expected(std::string_view what) const {
+  static constexpr const char* kUnseen[] = {"the end of the line", "an indented line", "the end of the block", "the end"};
+  const int unseen = static_cast<int>(peek().kind) - static_cast<int>(Token::Kind::Newline);
+  const std::string found = unseen >= 0 ? kUnseen[unseen] : format("'{}'", text_of(peek()));
+  Span span = peek().span;
+  if (span.begin >= source_->text.size() && !source_->text.empty()) span.begin = source_->text.size() - 1;
+  fail_at(source_, span, format("syntax error: expected {} but found {}", what, found));
+}
+
+Symbol ExpressionParser::identifier() {
+  if (peek().kind != Token::Kind::Name || is_keyword(text_of(peek()))) expected("a name");
+  return Symbol(text_of(advance()));
+}
+
+Span ExpressionParser::span_from(uint32_t begin) const {
+  return {begin, std::max(begin, tokens_[std::clamp<size_t>(next_, 1, tokens_.size()) - 1].span.end)};
+}
+
+bool ExpressionParser::at_expression() const {
+  const std::string_view text = text_of(peek());
+  if (peek().kind == Token::Kind::Name) return !is_keyword(text) || text == "not" || text == "lambda" || text == "await";
+  if (peek().kind != Token::Kind::Symbol) return peek().kind < Token::Kind::Symbol;
+  return text == "..." || (text.size() == 1 && std::string_view("([{+-~*").find(text) != std::string_view::npos);
+}
+
+Expr ExpressionParser::node(Kind kind, uint32_t begin, std::vector<Expr> parts, std::string_view name) const {
+  return {kind, span_from(begin), std::move(parts), Symbol(name)};
+}
+
+Expr ExpressionParser::whole_expression() {
+  Expr result = expressions();
+  if (peek().kind != Token::Kind::End) expected("the end of the expression");
+  return result;
+}
+
+Expr ExpressionParser::separated(Expr (ExpressionParser::*item)()) {
+  const uint32_t begin = peek().span.begin;
+  Expr first = (this->*item)();
+  if (!at(",")) return first;
+  std::vector<Expr> items = parts_of(std::move(first));
+  while (take(",") && (at_expression() || at(":"))) {
+    if (at(":") && item != &ExpressionParser::subscript) break;
+    items.push_back((this->*item)());
+  }
+  return node(Kind::Tuple, begin, std::move(items));
+}
+
+Expr ExpressionParser::expressions() { return separated(&ExpressionParser::starred_expression); }
+
+Expr ExpressionParser::targets() { return separated(&ExpressionParser::target); }
+
+Expr ExpressionParser::starred_expression() { return at("*") ? target() : expression(); }
+
+Expr ExpressionParser::target() {
+  const uint32_t begin = peek().span.begin;
+  return take("*") ? node(Kind::Starred, begin, parts_of(binary(1))) : binary(1);
+}
+
+Expr ExpressionParser::expression() {
+  const Nesting nesting(*this, kBracketCost);
+  const uint32_t begin = peek().span.begin;
+  if (at("lambda")) return lambda();
+  if (take("yield")) {
+    if (take("from") || at_expression()) expressions();
+    return node(Kind::Unsupported, begin, {}, "yield");
+  }
+  if (peek().kind == Token::Kind::Name && at(":=", 1)) {
+    const Symbol name = identifier();
+    advance();
+    return node(Kind::Walrus, begin, parts_of(expression()), name.text());
+  }
+  Expr value = disjunction();
+  if (!take("if")) return value;
+  Expr condition = disjunction();
+  expect("else");
+  return node(Kind::Conditional, begin, parts_of(std::move(condition), std::move(value), expression()));
+}
+
+Expr ExpressionParser::lambda() {
+  const uint32_t begin = advance().span.begin;
+  auto function = std::make_shared<FunctionSyntax>();
+  function->source = source_;
+  function->name = Symbol("<lambda>");
+  function->parameters = parameters(":");
+  Expr body = expression();
+  function->span = span_from(begin);
+  const Span span = body.span;
+  function->body.push_back({Stmt::Kind::Return, span, parts_of(std::move(body))});
+  return {.kind = Kind::Lambda, .span = function->span, .function = function};
+}
+
+std::vector<ParameterSyntax> ExpressionParser::parameters(std::string_view closing) {
+  std::vector<ParameterSyntax> all;
+  for (auto next_kind = Parameter::Kind::Normal; !take(closing); at(closing) ? void() : expect(",")) {
+    if (take("/")) {
+      for (ParameterSyntax& earlier : all) earlier.kind = Parameter::Kind::PositionalOnly;
+      continue;
+    }
+    const Parameter::Kind kind = take("**") ? Parameter::Kind::Keywords : take("*") ? Parameter::Kind::Rest : next_kind;
+    if (kind == Parameter::Kind::Rest) next_kind = Parameter::Kind::KeywordOnly;
+    if (kind == Parameter::Kind::Rest && at(",")) continue;
+    const Span span = peek().span;
+    ParameterSyntax parameter{identifier(), kind, {}, {}};
+    if (std::ranges::find(all, parameter.name, &ParameterSyntax::name) != all.end()) {
+      fail_at(source_, span, format("syntax error: two parameters are called {}", parameter.name));
+    }
+    if (closing != ":" && take(":")) parameter.annotation = starred_expression();
+    if (take("=")) parameter.default_value = expression();
+    all.push_back(std::move(parameter));
+  }
+  return all;
+}
+
+Expr ExpressionParser::disjunction() {
+  const uint32_t begin = peek().span.begin;
+  Expr left = conjunction();
+  if (!take("or")) return left;
+  const Nesting nesting(*this, 3);
+  return node(Kind::Or, begin, parts_of(std::move(left), disjunction()));
+}
+
+Expr ExpressionParser::conjunction() {
+  const uint32_t begin = peek().span.begin;
+  Expr left = negation();
+  if (!take("and")) return left;
+  const Nesting nesting(*this, 3);
+  return node(Kind::And, begin, parts_of(std::move(left), conjunction()));
+}
+
+Expr ExpressionParser::negation() {
+  const uint32_t begin = peek().span.begin;
+  if (!take("not")) return comparison();
+  const Nesting nesting(*this, 1);
+  return node(Kind::Unary, begin, parts_of(negation()), "not");
+}
+
+Expr ExpressionParser::comparison() {
+  const uint32_t begin = peek().span.begin;
+  Nesting nesting(*this, 0);
+  std::vector<Expr> chain = parts_of(binary(1));
+  while (true) {
+    std::string_view name = text_of(peek());
+    const bool two_words = (name == "not" && at("in", 1)) || (name == "is" && at("not", 1));
+    if (!two_words && name != "<" && name != ">" && name != "<=" && name != ">=" && name != "==" && name != "!=" &&
+        name != "in" && name != "is") {
+      break;
+    }
+    if (two_words) name = name == "is" ? "is not" : "not in";
+    next_ += two_words ? 2 : 1;
+    nesting.deepen(3);
+    chain.push_back(node(Kind::Unary, begin, parts_of(binary(1)), name));
+  }
+  return chain.size() == 1 ? std::move(chain[0]) : node(Kind::Compare, begin, std::move(chain));
+}
+
+Expr ExpressionParser::binary(int least_precedence) {
+  const uint32_t begin = peek().span.begin;
+  Nesting nesting(*this, 0);
+  Expr left = unary();
+  while (precedence_of(text_of(peek())) >= least_precedence) {
+    const std::string_view name = text_of(advance());
+    nesting.deepen(1);
+    left = node(Kind::Binary, begin, parts_of(std::move(left), binary(precedence_of(name) + 1)), name);
+  }
+  return left;
+}
+
+Expr ExpressionParser::unary() {
+  const uint32_t begin = peek().span.begin;
+  const Nesting nesting(*this, 1);
+  // The lowest int has no positive twin, so a sign is read with its number.
+  if (at("-") && peek(1).kind == Token::Kind::Number && !at("**", 2) && !at(".", 2)) {
+    advance();
+    return number(true);
+  }
+  if (at("-") || at("+") || at("~")) {
+    const std::string_view name = text_of(advance());
+    return node(Kind::Unary, begin, parts_of(unary()), name);
+  }
+  if (take("await")) return node(Kind::Unsupported, begin, parts_of(unary()), "await");
+  Expr base = postfix();
+  return take("**") ? node(Kind::Binary, begin, parts_of(std::move(base), unary()), "**") : std::move(base);
+}
+
+Expr ExpressionParser::postfix() {
+  const uint32_t begin = peek().span.begin;
+  Nesting nesting(*this, 0);
+  for (Expr value = atom();; nesting.deepen(1)) {
+    if (take(".")) {
+      if (peek().kind != Token::Kind::Name) expected("a name");
+      const std::string_view name = text_of(advance());
+      value = node(Kind::Attribute, begin, parts_of(std::move(value)), name);
+    } else if (take("(")) {
+      std::vector<Expr> parts = call_arguments();
+      parts.insert(parts.begin(), std::move(value));
+      value = node(Kind::Call, begin, std::move(parts));
+    } else if (take("[")) {
+      Expr index = separated(&ExpressionParser::subscript);
+      expect("]");
+      value = node(Kind::Subscript, begin, parts_of(std::move(value), std::move(index)));
+    } else {
+      return value;
+    }
+  }
+}
+
+Expr ExpressionParser::subscript() {
+  const uint32_t begin = peek().span.begin;
+  Expr start = at(":") ? Expr() : starred_expression();
+  if (!take(":")) return start;
+  Expr stop = at_expression() ? expression() : Expr();
+  Expr step = take(":") && at_expression() ? expression() : Expr();
+  return node(Kind::Slice, begin, parts_of(std::move(start), std::move(stop), std::move(step)));
+}
+
+std::vector<Expr> ExpressionParser::call_arguments() {
+  std::vector<Expr> arguments;
+  for (bool after_keyword = false; !take(")"); at(")") ? void() : expect(",")) {
+    const uint32_t begin = peek().span.begin;
+    if (at("*") || at("**")) {
+      const Kind kind = text_of(advance()) == "*" ? Kind::Starred : Kind::DoubleStarred;
+      arguments.push_back(node(kind, begin, parts_of(expression())));
+    } else if (peek().kind == Token::Kind::Name && at("=", 1)) {
+      const std::string_view name = text_of(advance());
+      advance();
+      arguments.push_back(node(Kind::Keyword, begin, parts_of(expression()), name));
+      after_keyword = true;
+    } else {
+      if (after_keyword) expected("a keyword argument");
+      Expr value = expression();
+      arguments.push_back(at("for") ? comprehension(std::move(value), "generator", begin) : std::move(value));
+    }
+  }
+  return arguments;
+}
+
+Expr ExpressionParser::atom() {
+  const Span span = peek().span;
+  if (peek().kind == Token::Kind::Number) return number(false);
+  if (peek().kind == Token::Kind::String) return strings();
+  if (at("(")) return display(")");
+  if (at("[")) return display("]");
+  if (at("{")) return display("}");
+  if (take("None")) return literal(span, {});
+  if (take("True")) return literal(span, true);
+  if (take("False")) return literal(span, false);
+  if (take("...")) return literal(span, Value::ellipsis());
+  if (peek().kind != Token::Kind::Name || is_keyword(text_of(peek()))) expected("an expression");
+  return {.kind = Kind::Name, .span = span, .name = identifier()};
+}
+
+Expr ExpressionParser::display_item() {
+  const uint32_t begin = peek().span.begin;
+  if (take("**")) return node(Kind::DoubleStarred, begin, parts_of(binary(1)));
+  Expr item = starred_expression();
+  return take(":") ? node(Kind::Pair, begin, parts_of(std::move(item), expression())) : std::move(item);
+}
+
+Expr ExpressionParser::display(std::string_view closing) {
+  const uint32_t begin = advance().span.begin;
+  const auto is_entry = [](const Expr& item) { return item.kind == Kind::Pair || item.kind == Kind::DoubleStarred; };
+  std::vector<Expr> items;
+  bool comma = false;
+  while (!at(closing) && (items.empty() || comma)) {
+    items.push_back(closing == "}" ? display_item() : starred_expression());
+    if (is_entry(items.back()) != is_entry(items[0])) fail_at(source_, items.back().span, "syntax error: a dict needs key: value");
+    if (items.size() == 1 && at("for")) {
+      const char* kind = closing == ")" ? "generator" : closing == "]" ? "list" : is_entry(items[0]) ? "dict" : "set";
+      Expr result = comprehension(std::move(items[0]), kind, begin);
+      expect(closing);
+      return result;
+    }
+    comma = take(",");
+  }
+  expect(closing);
+  if (closing == ")" && items.size() == 1 && !comma) return std::move(items[0]);
+  const Kind braces = items.empty() || is_entry(items[0]) ? Kind::Dict : Kind::Set;
+  return node(closing == ")" ? Kind::Tuple : closing == "]" ? Kind::List : braces, begin, std::move(items));
+}
+
+Expr ExpressionParser::comprehension(Expr element, std::string_view kind, uint32_t begin) {
+  Nesting nesting(*this, 0);
+  std::vector<Expr> parts = parts_of(std::move(element));
+  while (at("for")) {
+    const uint32_t clause_begin = advance().span.begin;
+    std::vector<Expr> clause = parts_of(targets());
+    expect("in");
+    do {
+      nesting.deepen(kBracketCost);
+      clause.push_back(disjunction());
+    } while (take("if"));
+    parts.push_back(node(Kind::Clause, clause_begin, std::move(clause)));
+  }
+  return node(Kind::Comprehension, begin, std::move(parts), kind);
+}
+
+Expr ExpressionParser::number(bool negative) {
+  const Span span = peek().span;
+  std::string digits;
+  for (const char letter : text_of(advance())) {
+    if (letter != '_') digits += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  if (digits.ends_with('j')) return node(Kind::Unsupported, span.begin, {}, "a complex number");
+  const char* const end = digits.data() + digits.size();
+  const int base = digits.starts_with("0x") ? 16 : digits.starts_with("0o") ? 8 : digits.starts_with("0b") ? 2 : 10;
+  uint64_t whole = 0;
+  const std::from_chars_result read = std::from_chars(digits.data() + (base == 10 ? 0 : 2), end, whole, base);
+  if (read.ptr == end && read.ec != std::errc::invalid_argument) {
+    if (read.ec != std::errc() || whole > uint64_t{INT64_MAX} + negative) {
+      return node(Kind::Unsupported, span.begin, {}, "an int of more than 64 bits");
+    }
+    return literal(span, static_cast<int64_t>(negative ? -whole : whole));
+  }
+  double real = 0;
+  if (std::from_chars(digits.data(), end, real).ptr != end) fail_at(source_, span, "syntax error: this is no number");
+  real = parse_real(digits);
+  return literal(span, negative ? -real : real);
+}
+
+Expr ExpressionParser::strings() {
+  const uint32_t begin = peek().span.begin;
+  std::vector<Expr> parts;
+  bool bytes = false;
+  while (peek().kind == Token::Kind::String) {
+    const Token& token = advance();
+    const std::string_view text = text_of(token);
+    const std::string_view prefix = text.substr(0, text.find_first_of("'\""));
+    const auto has = [&](const char* letters) { return prefix.find_first_of(letters) != std::string_view::npos; };
+    const uint32_t quotes = text.size() >= prefix.size() + 6 && text[prefix.size() + 1] == text[prefix.size()] ? 3 : 1;
+    const Span inside{static_cast<uint32_t>(token.span.begin + prefix.size() + quotes), token.span.end - quotes};
+    bytes |= has("bB");
+    if (has("fF")) {
+      formatted_parts(inside, has("rR"), false, parts);
+    } else {
+      parts.push_back(literal(inside, has("rRbB") ? source_->text.substr(inside.begin, inside.end - inside.begin)
+                                                  : decode_escapes(source_, inside)));
+    }
+  }
+  if (bytes) return node(Kind::Unsupported, begin, {}, "a bytes literal");
+  std::string joined;
+  for (const Expr& part : parts) {
+    if (part.kind != Kind::Literal) return node(Kind::Joined, begin, std::move(parts));
+    joined += part.value.as_str();
+  }
+  return literal(span_from(begin), std::move(joined));
+}
+
+// Reads text and fields up to the span's end, or in a field's specification, up to its closing brace.
+uint32_t ExpressionParser::formatted_parts(Span span, bool raw, bool in_field, std::vector<Expr>& parts) {
+  const Nesting nesting(*this, kBracketCost);
+  const std::string& text = source_->text;
+  uint32_t at = span.begin;
+  while (at < span.end) {
+    const auto brace = static_cast<uint32_t>(std::min<size_t>(text.find_first_of("{}", at), span.end));
+    const bool doubled = !in_field && brace + 1 < span.end && text[brace + 1] == text[brace];
+    const Span plain{at, brace + doubled};
+    if (plain.end > at) parts.push_back(literal(plain, raw ? text.substr(at, plain.end - at) : decode_escapes(source_, plain)));
+    if (brace == span.end || (in_field && text[brace] == '}')) return brace;
+    if (!doubled && text[brace] == '}') fail_at(source_, {brace, brace + 1}, "syntax error: a single '}' in an f-string");
+    at = doubled ? brace + 2 : field({brace + 1, span.end}, raw, parts);
+  }
+  return at;
+}
+
+// Reads from just inside a field's brace to just past its end.
+uint32_t ExpressionParser::field(Span span, bool raw, std::vector<Expr>& parts) {
+  const std::string& text = source_->text;
+  uint32_t at = span.begin;
+  for (int brackets = 0; at < span.end; ++at) {
+    const char letter = text[at];
+    if (brackets == 0 && (letter == '}' || letter == ':' || (letter == '!' && text[at + 1] != '='))) break;
+    if (letter == '\'' || letter == '"') at = std::min<size_t>(text.find(letter, at + 1), span.end - 1);
+    brackets += (letter == '(' || letter == '[' || letter == '{') - (letter == ')' || letter == ']' || letter == '}');
+  }
+  Span code{span.begin, at};
+  const auto last = static_cast<uint32_t>(text.find_last_not_of(' ', at - 1));
+  const bool echoes = last > span.begin && text[last] == '=';
+  if (echoes) {
+    parts.push_back(literal(code, text.substr(code.begin, code.end - code.begin)));
+    code.end = last;
+  }
+  Expr value = ExpressionParser(source_, tokenize_expression(source_, code), depth_).whole_expression();
+  std::string conversion = echoes && text[at] == '}' ? "r" : "";
+  if (at + 1 < span.end && text[at] == '!') {
+    conversion = text[at + 1];
+    at += 2;
+  }
+  Expr specification{Kind::Joined, code};
+  if (at < span.end && text[at] == ':') at = formatted_parts({at + 1, span.end}, raw, true, specification.parts);
+  if (at >= span.end || text[at] != '}') fail_at(source_, span, "syntax error: this field of an f-string has no '}'");
+  parts.push_back({Kind::Field, code, parts_of(std::move(value), std::move(specification)), Symbol(conversion)});
+  return at + 1;
+}
+
+Expr parse_expression(const Ref<const Source>& source) {
+  const Span all{0, static_cast<uint32_t>(source->text.size())};
+  return ExpressionParser(source, tokenize_expression(source, all)).whole_expression();
+}
+
+}  // namespace rl

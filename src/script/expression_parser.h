@@ -1,0 +1,84 @@
+#pragma once
+
+#include "script/lexer.h"
+#include "script/syntax.h"
+
+namespace rl {
+
+// Recursive descent over Python's expressions.
+class ExpressionParser {
+ public:
+  ExpressionParser(Ref<const Source> source, std::vector<Token> tokens, int depth = 0)
+      : source_(std::move(source)), tokens_(std::move(tokens)), depth_(depth) {}
+
+  // An expression that uses up the tokens.
+  Expr whole_expression();
+
+ protected:
+  // Bounds the height of the tree, so that no walk over it runs out of stack.
+  class Nesting {
+   public:
+    Nesting(ExpressionParser& parser, int cost);
+    Nesting(const Nesting&) = delete;
+    Nesting& operator=(const Nesting&) = delete;
+    ~Nesting() { parser_.depth_ = outer_; }
+    void deepen(int cost);
+
+   private:
+    ExpressionParser& parser_;
+    int outer_;
+  };
+  static constexpr int kBracketCost = 10;
+
+  const Token& peek(size_t ahead = 0) const { return tokens_[std::min(next_ + ahead, tokens_.size() - 1)]; }
+  const Token& advance() { return tokens_[std::min(next_++, tokens_.size() - 1)]; }
+  std::string_view text_of(const Token& token) const;
+  bool at(std::string_view text, size_t ahead = 0) const { return text_of(peek(ahead)) == text; }
+  bool take(std::string_view text);
+  bool take(Token::Kind kind);
+  void expect(std::string_view text);
+  Symbol identifier();
+  [[noreturn]] void expected(std::string_view what) const;
+  // From `begin` to the last token taken.
+  Span span_from(uint32_t begin) const;
+  bool at_expression() const;
+
+  // One expression, or a tuple of several without brackets.
+  Expr expressions();
+  Expr expression();
+  // The targets of a `for`, which stop at `in`.
+  Expr targets();
+  std::vector<Expr> call_arguments();
+  std::vector<ParameterSyntax> parameters(std::string_view closing);
+
+  Ref<const Source> source_;
+  std::vector<Token> tokens_;
+  size_t next_ = 0;
+
+ private:
+  Expr node(Expr::Kind kind, uint32_t begin, std::vector<Expr> parts = {}, std::string_view name = {}) const;
+  Expr separated(Expr (ExpressionParser::*item)());
+  Expr starred_expression();
+  Expr target();
+  Expr lambda();
+  Expr disjunction();
+  Expr conjunction();
+  Expr negation();
+  Expr comparison();
+  Expr binary(int least_precedence);
+  Expr unary();
+  Expr postfix();
+  Expr subscript();
+  Expr atom();
+  Expr display(std::string_view closing);
+  Expr display_item();
+  Expr comprehension(Expr element, std::string_view kind, uint32_t begin);
+  Expr number(bool negative);
+  Expr strings();
+  uint32_t formatted_parts(Span span, bool raw, bool in_field, std::vector<Expr>& parts);
+  uint32_t field(Span span, bool raw, std::vector<Expr>& parts);
+
+  int depth_;
+};
+
+}  // namespace rl

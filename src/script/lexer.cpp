@@ -1,0 +1,193 @@
+#include "script/lexer.h"
+
+#include <cctype>
+#include <charconv>
+
+#include "base/error.h"
+
+namespace rl {
+namespace {
+
+constexpr size_t kMaxSourceBytes = size_t{1} << 28;
+
+// Longest first.
+constexpr std::string_view kSymbols[] = {
+    "**=", "//=", ">>=", "<<=", "...", "->", "**", "//", "<<", ">>", "<=", ">=", "==", "!=", "+=", "-=",
+    "*=",  "/=",  "%=",  "&=",  "|=",  "^=", "@=", ":=", "+",  "-",  "*",  "/",  "%",  "@",  "&",  "|",
+    "^",   "~",   "<",   ">",   "(",   ")",  "[",  "]",  "{",  "}",  ",",  ":",  ".",  ";",  "=",
+};
+
+bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+
+bool is_name_letter(char letter) {
+  return (letter & 0x80) != 0 || letter == '_' || std::isalnum(static_cast<unsigned char>(letter));
+}
+
+class Lexer {
+ public:
+  Lexer(const Ref<const Source>& source, Span span, bool statements)
+      : source_(source), text_(std::string_view(source->text).substr(0, span.end)), at_(span.begin), statements_(statements) {}
+
+  std::vector<Token> run() {
+    for (bool line_start = statements_; at_ < text_.size();) {
+      const char letter = peek();
+      if (line_start) {
+        line_start = !indentation();
+      } else if (letter == '\n' && statements_ && brackets_.empty()) {
+        add(Token::Kind::Newline, at_++);
+        line_start = true;
+      } else if (letter == ' ' || letter == '\t' || letter == '\f' || letter == '\n') {
+        ++at_;
+      } else if (letter == '\\' && peek(1) == '\n') {
+        at_ += 2;
+      } else if (letter == '#') {
+        skip_line();
+      } else {
+        token();
+      }
+    }
+    if (!brackets_.empty()) error(brackets_.back(), format("'{}' was never closed", text_[brackets_.back()]));
+    if (statements_ && !tokens_.empty() && tokens_.back().kind != Token::Kind::Newline) add(Token::Kind::Newline, at_);
+    for (; indents_.size() > 1; indents_.pop_back()) add(Token::Kind::Dedent, at_);
+    add(Token::Kind::End, at_);
+    return std::move(tokens_);
+  }
+
+ private:
+  char peek(size_t ahead = 0) const { return at_ + ahead < text_.size() ? text_[at_ + ahead] : '\0'; }
+  void add(Token::Kind kind, uint32_t begin) { tokens_.push_back({kind, {begin, at_}}); }
+  void skip_line() { at_ = std::min(text_.find('\n', at_), text_.size()); }
+  [[noreturn]] void error(uint32_t at, const std::string& message) const {
+    fail_at(source_, {at, at + 1}, "syntax error: " + message);
+  }
+
+  // False for a line with no code, which it skips.
+  bool indentation() {
+    int width = 0;
+    for (; peek() == ' ' || peek() == '\t' || peek() == '\f'; ++at_) {
+      width = peek() == ' ' ? width + 1 : peek() == '\t' ? width / 8 * 8 + 8 : 0;
+    }
+    if (at_ == text_.size() || peek() == '\n' || peek() == '#') {
+      skip_line();
+      at_ += at_ < text_.size();
+      return false;
+    }
+    if (indents_.empty() || width > indents_.back()) {
+      if (!indents_.empty()) add(Token::Kind::Indent, at_);
+      indents_.push_back(width);
+    }
+    for (; indents_.size() > 1 && width < indents_.back(); indents_.pop_back()) add(Token::Kind::Dedent, at_);
+    if (width != indents_.back()) error(at_, "this indentation does not match any outer level");
+    return true;
+  }
+
+  void token() {
+    const uint32_t begin = at_;
+    if (is_digit(peek()) || (peek() == '.' && is_digit(peek(1)))) {
+      const bool hexadecimal = peek(1) == 'x' || peek(1) == 'X';
+      const auto is_exponent_sign = [&] {
+        return (peek() == '+' || peek() == '-') && !hexadecimal && (text_[at_ - 1] == 'e' || text_[at_ - 1] == 'E');
+      };
+      while (is_name_letter(peek()) || peek() == '.' || is_exponent_sign()) ++at_;
+      add(Token::Kind::Number, begin);
+      return;
+    }
+    while (is_name_letter(peek())) ++at_;
+    const std::string_view prefix = text_.substr(begin, at_ - begin);
+    if ((peek() == '"' || peek() == '\'') && prefix.size() <= 2 && prefix.find_first_not_of("rRbBfFuU") == std::string_view::npos) {
+      string(prefix.find_first_of("fF") != std::string_view::npos);
+      add(Token::Kind::String, begin);
+    } else if (!prefix.empty()) {
+      add(Token::Kind::Name, begin);
+    } else {
+      symbol();
+    }
+  }
+
+  void string(bool formatted) {
+    const uint32_t begin = at_;
+    const std::string quote(peek(1) == peek() && peek(2) == peek() ? 3 : 1, peek());
+    at_ += quote.size();
+    for (int fields = 0; !text_.substr(at_).starts_with(quote) || fields > 0;) {
+      if (at_ == text_.size() || (peek() == '\n' && quote.size() == 1 && fields == 0)) error(begin, "unterminated string");
+      if (fields > 0 && (peek() == '"' || peek() == '\'')) {
+        string(false);
+        continue;
+      }
+      const bool escaped = peek() == '\\' && peek(1) != '{' && at_ + 1 < text_.size();
+      const bool doubled = formatted && fields == 0 && peek() == '{' && peek(1) == '{';
+      if (formatted && !doubled) fields = std::max(0, fields + (peek() == '{') - (peek() == '}'));
+      at_ += escaped || doubled ? 2 : 1;
+    }
+    at_ += quote.size();
+  }
+
+  void symbol() {
+    const uint32_t begin = at_;
+    const auto* found = std::ranges::find_if(kSymbols, [&](std::string_view s) { return text_.substr(at_).starts_with(s); });
+    if (found == std::end(kSymbols)) error(at_, "this character has no meaning here");
+    static constexpr std::string_view kOpening = "([{";
+    static constexpr std::string_view kClosing = ")]}";
+    if (kOpening.find(peek()) != std::string_view::npos) brackets_.push_back(at_);
+    if (const size_t kind = kClosing.find(peek()); kind != std::string_view::npos) {
+      if (brackets_.empty() || text_[brackets_.back()] != kOpening[kind]) error(at_, format("unmatched '{}'", peek()));
+      brackets_.pop_back();
+    }
+    at_ += found->size();
+    add(Token::Kind::Symbol, begin);
+  }
+
+  const Ref<const Source>& source_;
+  std::string_view text_;
+  uint32_t at_;
+  bool statements_;
+  std::vector<int> indents_;
+  std::vector<uint32_t> brackets_;
+  std::vector<Token> tokens_;
+};
+
+}  // namespace
+
+std::vector<Token> tokenize_statements(const Ref<const Source>& source) {
+  if (source->text.size() > kMaxSourceBytes) fail("{} is longer than {} bytes", source->name, kMaxSourceBytes);
+  return Lexer(source, {0, static_cast<uint32_t>(source->text.size())}, true).run();
+}
+
+std::vector<Token> tokenize_expression(const Ref<const Source>& source, Span span) { return Lexer(source, span, false).run(); }
+
+std::string decode_escapes(const Ref<const Source>& source, Span span) {
+  static constexpr std::string_view kLetters = "\\'\"abfnrtv";
+  static constexpr std::string_view kMeanings = "\\'\"\a\b\f\n\r\t\v";
+  const char* const end = source->text.data() + span.end;
+  std::string text;
+  for (const char* at = source->text.data() + span.begin; at < end;) {
+    if (*at != '\\' || at + 1 == end) {
+      text += *at++;
+      continue;
+    }
+    const char letter = at[1];
+    const int digits = letter == 'x' ? 2 : letter == 'u' ? 4 : letter == 'U' ? 8 : 0;
+    uint32_t code = 0;
+    if (letter >= '0' && letter <= '7') {
+      at = std::from_chars(at + 1, std::min(at + 4, end), code, 8).ptr;
+      append_utf8(text, code);
+    } else if (digits > 0 || letter == 'N') {
+      const char* const last = at + 2 + digits;
+      if (letter == 'N' || last > end || std::from_chars(at + 2, last, code, 16).ptr != last || code > 0x10FFFF) {
+        fail_at(source, span, format("syntax error: cannot read the \\{} escape in this string", letter));
+      }
+      append_utf8(text, code);
+      at = last;
+    } else {
+      if (const size_t known = kLetters.find(letter); known != std::string_view::npos) {
+        text += kMeanings[known];
+      } else if (letter != '\n') {
+        text.append(at, 2);
+      }
+      at += 2;
+    }
+  }
+  return text;
+}
+
+}  // namespace rl

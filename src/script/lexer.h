@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "base/source.h"
+
+namespace rl {
+
+struct Token {
+  enum class Kind : uint8_t { Name, Number, String, Symbol, Newline, Indent, Dedent, End };
+
+  Kind kind;
+  Span span;
+};
+
+// Tokens of the statements in a source. The first line's indentation counts as none.
+std::vector<Token> tokenize_statements(const Ref<const Source>& source);
+// Tokens of an expression, in which line breaks mean nothing.
+std::vector<Token> tokenize_expression(const Ref<const Source>& source, Span span);
+
+// The text that the inside of a string literal stands for.
+std::string decode_escapes(const Ref<const Source>& source, Span span);
+
+}  // namespace rl

@@ -1,0 +1,244 @@
+#include "ir/exceptions.h"
+#include "script/lowering.h"
+
+namespace rl {
+
+void Lowering::lower(const Suite& suite) {
+  for (const Stmt& statement : suite) {
+    if (reachable()) lower(statement);
+  }
+}
+
+void Lowering::lower(const Stmt& statement) {
+  using Kind = Stmt::Kind;
+  const std::vector<Expr>& parts = statement.parts;
+  const Span span = statement.span;
+  switch (statement.kind) {
+    case Kind::Expression:
+      if (parts[0].kind != Expr::Kind::Literal) lower(parts[0]);
+      break;
+    case Kind::Assign: {
+      const Var value = lower(parts[0]);
+      for (const Expr& target : std::span(parts).subspan(1)) assign(target, value);
+      break;
+    }
+    case Kind::Annotated:
+      if (parts[0]) assign(parts[1], lower(parts[0]));
+      break;
+    case Kind::Augmented: augmented_assign(statement); break;
+    case Kind::Return: finish(span, parts[0] ? std::optional(lower(parts[0])) : std::nullopt); break;
+    case Kind::Raise:
+      if (!parts[0] && handled_exceptions_.empty()) {
+        unsupported("a bare raise outside an except block is not supported", span);
+      } else {
+        emit(Op::Raise, span, {parts[0] ? lower(parts[0]) : handled_exceptions_.back()});
+      }
+      break;
+    case Kind::Assert:
+      branch(lower(parts[0]), span, [] { return Vars(); }, [&] {
+        Vars call{constant(make_ref<ExceptionType>("AssertionError"), span)};
+        if (parts[1]) call.push_back(lower(parts[1]));
+        emit(Op::Raise, span, Vars(emit(Op::CallFunction, span, call).outputs));
+        return Vars();
+      });
+      break;
+    case Kind::Delete:
+      for (const Expr& target : parts) remove(target);
+      break;
+    case Kind::Break: end_iteration(Op::Break, span); break;
+    case Kind::Continue: end_iteration(Op::Continue, span); break;
+    case Kind::If: if_statement(statement); break;
+    case Kind::While:
+    case Kind::For: loop_statement(statement); break;
+    case Kind::With: with_statement(statement); break;
+    case Kind::Try: try_statement(statement); break;
+    case Kind::Def: {
+      Vars decorators;
+      for (const Expr& decorator : statement.function->decorators) decorators.push_back(lower(decorator));
+      Var function = closure(*statement.function);
+      for (size_t i = decorators.size(); i-- > 0;) function = emit(Op::CallFunction, span, {decorators[i], function}).outputs[0];
+      write(statement.name, function, span);
+      break;
+    }
+    case Kind::Class:
+    case Kind::Import:
+    case Kind::Unsupported: {
+      const char* what = statement.kind == Kind::Class ? "a class" : statement.kind == Kind::Import ? "an import" : statement.name.text().c_str();
+      unsupported(format("{} inside a compiled function is not supported", what), span);
+      Names names;
+      add_bound_names(statement, names);
+      leave_unbound(names, span);
+      if (statement.kind == Kind::Unsupported) emit(Op::Unreachable, span);
+      break;
+    }
+    default: break;
+  }
+}
+
+void Lowering::assign(const Expr& target, Var value) {
+  const Span span = target.span;
+  if (target.kind == Expr::Kind::Name) {
+    write(target.name, value, span);
+  } else if (target.kind == Expr::Kind::Attribute) {
+    const Var object = lower(target.parts[0]);
+    emit(Op::SetAttr, span, {object, value}, 0).name = attribute_name(target);
+  } else if (target.kind == Expr::Kind::Subscript) {
+    apply("aten::_set_item", {lower(target.parts[0]), lower(target.parts[1]), value}, span);
+  } else if (target.kind == Expr::Kind::Tuple || target.kind == Expr::Kind::List) {
+    const auto starred = std::ranges::find(target.parts, Expr::Kind::Starred, &Expr::kind);
+    Instruction& unpack = emit(Op::Unpack, span, {value}, target.parts.size());
+    if (starred != target.parts.end()) unpack.constant = starred - target.parts.begin();
+    const Vars items = unpack.outputs;
+    for (size_t i = 0; i < items.size(); ++i) {
+      assign(target.parts[i].kind == Expr::Kind::Starred ? target.parts[i].parts[0] : target.parts[i], items[i]);
+    }
+  } else {
+    fail_at(syntax_.source, span, "syntax error: cannot assign to this");
+  }
+}
+
+void Lowering::augmented_assign(const Stmt& statement) {
+  const Expr& target = statement.parts[0];
+  const Span span = statement.span;
+  const auto updated = [&](Var current) { return operate(statement.name.text(), current, lower(statement.parts[1]), span, true); };
+  if (target.kind == Expr::Kind::Name) {
+    write(target.name, updated(lower(target)), span);
+    return;
+  }
+  const Var object = lower(target.parts[0]);
+  if (target.kind == Expr::Kind::Attribute) {
+    const Var value = updated(get_attribute(object, target));
+    emit(Op::SetAttr, span, {object, value}, 0).name = attribute_name(target);
+  } else {
+    const Var index = lower(target.parts[1]);
+    apply("aten::_set_item", {object, index, updated(apply("aten::__getitem__", {object, index}, target.span))}, span);
+  }
+}
+
+void Lowering::remove(const Expr& target) {
+  if (target.kind == Expr::Kind::Name) {
+    lower(target);
+    write(target.name, constant(Value::unbound(), target.span), target.span);
+  } else if (target.kind == Expr::Kind::Subscript) {
+    apply("aten::Delete", {lower(target.parts[0]), lower(target.parts[1])}, target.span);
+  } else if (target.kind == Expr::Kind::Attribute) {
+    unsupported("deleting an attribute is not supported", target.span);
+  } else {
+    for (const Expr& part : target.parts) remove(part);
+  }
+}
+
+void Lowering::if_statement(const Stmt& statement) {
+  const Var condition = lower(statement.parts[0]);
+  // Libraries hide what no compiler could take behind conditions such as is_scripting().
+  const std::optional<bool> known = statement.parts[0].kind == Expr::Kind::Name ? std::nullopt : known_truth(condition);
+  if (known) {
+    Names skipped;
+    add_bound_names(statement.suites[*known ? 1 : 0], skipped);
+    leave_unbound(skipped, statement.span);
+    lower(statement.suites[*known ? 0 : 1]);
+    return;
+  }
+  const auto part = [&](size_t index) { return [&, index] { return lower(statement.suites[index]), Vars(); }; };
+  branch(condition, statement.parts[0].span, part(0), part(1));
+}
+
+void Lowering::loop_statement(const Stmt& statement) {
+  const bool counted = statement.kind == Stmt::Kind::For;
+  const Expr& control = statement.parts.back();
+  const Var first = lower(control);
+  Names assigned;
+  if (counted) {
+    add_target_names(statement.parts[0], assigned);
+  } else {
+    add_bound_names(control, assigned);
+  }
+  add_bound_names(statement.suites[0], assigned);
+  Loop frame{{}, counted ? nullptr : &control, {}};
+  if (!statement.suites[1].empty()) {
+    frame.finished = Symbol(format(".{}", ++hidden_names_));
+    write(frame.finished, constant(true, statement.span), statement.span);
+    assigned.add(frame.finished);
+  }
+  loop(counted ? Op::For : Op::While, control.span, first, assigned, frame, [&](Var item) {
+    if (counted) assign(statement.parts[0], item);
+    lower(statement.suites[0]);
+  });
+  if (frame.finished) {
+    branch(read(frame.finished, statement.span), statement.span, [&] { return lower(statement.suites[1]), Vars(); }, [] { return Vars(); });
+  }
+}
+
+// Whatever the cleanup reads of the body's variables, or assigns, lives in cells.
+void Lowering::protect(Span span, const std::function<void()>& body, const std::function<void(Var)>& cleanup) {
+  const Var exception = function_.add_var();
+  const Environment before = environment_;
+  Block last = build_block([&] {
+    cleanup(exception);
+    if (reachable()) emit(Op::Yield, span);
+  }, {exception});
+  environment_ = before;
+  const size_t place = block_->instructions.size();
+  const Part part = [&] { return body(), Vars(); };
+  merge(Op::Finally, span, {}, {&part, 1});
+  block_->instructions[place].blocks.push_back(std::move(last));
+}
+
+void Lowering::with_statement(const Stmt& statement) {
+  const Span span = statement.span;
+  const Var manager = lower(statement.parts[0]);
+  const Var entered = apply("prim::Enter", {manager}, span);
+  const auto body = [&] {
+    if (statement.parts[1]) assign(statement.parts[1], entered);
+    lower(statement.suites[0]);
+  };
+  protect(span, body, [&](Var exception) { apply("prim::Exit", {manager, exception}, span); });
+}
+
+void Lowering::try_statement(const Stmt& statement) {
+  const Span span = statement.span;
+  const auto attempt = [&] {
+    if (statement.suites[1].empty()) {
+      lower(statement.suites[0]);
+      return;
+    }
+    const Var exception = function_.add_var();
+    const auto outcome = [&](bool succeeded) { return reachable() ? Vars{constant(succeeded, span)} : Vars(); };
+    const Part parts[] = {[&] { return lower(statement.suites[0]), outcome(true); },
+                          [&] { return handle(statement.suites[1], exception, span), outcome(false); }};
+    const size_t place = block_->instructions.size();
+    const Vars succeeded = merge(Op::Try, span, {}, parts);
+    block_->instructions[place].blocks[1].parameters = {exception};
+    if (reachable() && !statement.suites[2].empty()) {
+      branch(succeeded[0], span, [&] { return lower(statement.suites[2]), Vars(); }, [] { return Vars(); });
+    }
+  };
+  if (statement.suites[3].empty()) {
+    attempt();
+  } else {
+    protect(span, attempt, [&](Var /*exception*/) { lower(statement.suites[3]); });
+  }
+}
+
+void Lowering::handle(std::span<const Stmt> handlers, Var exception, Span span) {
+  if (handlers.empty()) {
+    emit(Op::Raise, span, {exception});
+    return;
+  }
+  const Stmt& handler = handlers[0];
+  const Part caught = [&] {
+    if (handler.name) write(handler.name, exception, handler.span);
+    handled_exceptions_.push_back(exception);
+    lower(handler.suites[0]);
+    handled_exceptions_.pop_back();
+    return Vars();
+  };
+  if (!handler.parts[0]) {
+    caught();
+    return;
+  }
+  const Var matches = apply("prim::isinstance", {exception, lower(handler.parts[0])}, handler.span);
+  branch(matches, handler.span, caught, [&] { return handle(handlers.subspan(1), exception, span), Vars(); });
+}
+
+}  // namespace rl

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <unordered_map>
+
+#include "script/namespace.h"
+#include "script/scopes.h"
+
+namespace rl {
+
+// Builds one function's SSA. lowering.cpp has variables and control flow; statements and expressions have a file each.
+class Lowering {
+ public:
+  Lowering(const FunctionSyntax& syntax, Namespace& globals, Dialect dialect, Lowering* enclosing = nullptr);
+
+  Function run();
+
+ private:
+  struct Variable {
+    Var var;
+    bool may_be_unbound = false;
+  };
+  // Ordered by first assignment.
+  using Environment = std::vector<std::pair<Symbol, Variable>>;
+  struct Loop {
+    std::vector<Symbol> carried;
+    const Expr* condition;  // of a `while`
+    Symbol finished;        // a flag that `break` clears, if the loop has an `else`
+  };
+  // Lowers part of a program, and gives the values that it stands for.
+  using Part = std::function<Vars()>;
+
+  // Instructions
+  Instruction& emit(Op op, Span span, Vars inputs = {}, size_t outputs = 1);
+  Var constant(Value value, Span span);
+  Var apply(std::string_view op, Vars inputs, Span span);
+  Var unsupported(const std::string& message, Span span);
+  std::optional<bool> known_truth(Var var) const;
+  bool reachable() const;
+
+  // Variables
+  Symbol scoped(Symbol name) const;
+  Variable* find_variable(Symbol name);
+  std::optional<Var> find_cell(Symbol name);
+  bool is_local(Symbol name);
+  void declare_cell(Symbol name);
+  Var read(Symbol name, Span span);
+  void write(Symbol name, Var value, Span span);
+  void leave_unbound(const Names& names, Span span);
+
+  // Control flow
+  Block build_block(const std::function<void()>& fill, Vars parameters = {});
+  // Adds an instruction that runs one of the parts, and merges the variables that they assign.
+  Vars merge(Op op, Span span, Vars inputs, std::span<const Part> parts);
+  Vars branch(Var condition, Span span, const Part& if_true, const Part& if_false);
+  void loop(Op op, Span span, Var control, const Names& assigned, Loop frame, const std::function<void(Var)>& body);
+  void end_iteration(Op op, Span span);
+  void finish(Span span, std::optional<Var> result);
+
+  // Statements
+  void lower(const Suite& suite);
+  void lower(const Stmt& statement);
+  void assign(const Expr& target, Var value);
+  void augmented_assign(const Stmt& statement);
+  void remove(const Expr& target);
+  void if_statement(const Stmt& statement);
+  void loop_statement(const Stmt& statement);
+  void protect(Span span, const std::function<void()>& body, const std::function<void(Var)>& cleanup);
+  void with_statement(const Stmt& statement);
+  void try_statement(const Stmt& statement);
+  void handle(std::span<const Stmt> handlers, Var exception, Span span);
+
+  // Expressions
+  Var lower(const Expr& expr);
+  Var lower_or_none(const Expr& expr, Span span);
+  std::optional<Meaning> resolve(const Expr& expr);
+  Var value_of(const Meaning& meaning, const Expr& expr);
+  Symbol attribute_name(const Expr& attribute);
+  Var get_attribute(Var object, const Expr& attribute);
+  Var operate(std::string_view symbol, Var left, Var right, Span span, bool in_place = false);
+  Var negate(Var value, Span span);
+  Var compare(Var left, std::span<const Expr> links);
+  Var short_circuit(const Expr& expr);
+  Var sequence(std::span<const Expr> items, std::string_view constructor, Span span);
+  Var dictionary(std::span<const Expr> entries, Span span);
+  Var comprehension(const Expr& expr);
+  void clauses(const Expr& expr, size_t index, Var iterable, Var result);
+  Var closure(const FunctionSyntax& syntax);
+  Var call(const Expr& expr);
+  std::optional<Var> special_form(const Operator& op, const Expr& expr);
+
+  const FunctionSyntax& syntax_;
+  Namespace& globals_;
+  Dialect dialect_;
+  Lowering* enclosing_;
+  Scope scope_;
+  Function function_;
+  Block* block_ = nullptr;
+  Environment environment_;
+  std::unordered_map<Symbol, Var> cells_;
+  std::unordered_map<Var, bool> known_truths_;
+  std::vector<std::pair<Symbol, Symbol>> renamed_;  // the targets of the comprehensions that we are in
+  std::vector<Loop> loops_;
+  Vars handled_exceptions_;
+  Vars captured_;  // the enclosing function's cells, in the order of our parameters for them
+  Vars capture_parameters_;
+  std::span<const Expr> named_results_;
+  int hidden_names_ = 0;
+};
+
+}  // namespace rl

@@ -1,0 +1,109 @@
+#include "script/namespace.h"
+
+#include <limits>
+#include <numbers>
+
+#include "ir/exceptions.h"
+
+namespace rl {
+namespace {
+
+// The builtins whose operators are not prim::<name>.
+constexpr std::pair<std::string_view, std::string_view> kRenamedBuiltins[] = {
+    {"len", "aten::len"},   {"int", "aten::Int"},   {"float", "aten::Float"}, {"bool", "aten::Bool"},
+    {"str", "aten::str"},   {"list", "aten::list"}, {"dict", "aten::dict"},   {"Tensor", "aten::Tensor"},
+};
+
+constexpr std::string_view kBuiltins[] = {
+    "abs",    "all",      "annotate", "any",     "callable",   "chr",    "divmod",  "enumerate", "filter",
+    "fork",   "format",   "getattr",  "hasattr", "hash",       "isinstance", "iter", "map",      "max",
+    "min",    "next",     "ord",      "pow",     "print",      "range",  "repr",    "reversed",  "round",
+    "set",    "setattr",  "slice",    "sorted",  "sum",        "super",  "tuple",   "type",      "unchecked_cast",
+    "uninitialized", "wait", "zip",
+};
+
+// Layouts and memory formats are their numbers.
+constexpr std::pair<std::string_view, int> kTorchNumbers[] = {
+    {"strided", 0}, {"contiguous_format", 0}, {"preserve_format", 1}, {"channels_last", 2}, {"channels_last_3d", 3},
+};
+
+constexpr std::pair<std::string_view, double> kReals[] = {
+    {"inf", std::numeric_limits<double>::infinity()},
+    {"nan", std::numeric_limits<double>::quiet_NaN()},
+    {"pi", std::numbers::pi},
+    {"e", std::numbers::e},
+};
+
+// Where the members of each package are found among the operators. `torch.nn` holds only packages.
+constexpr std::pair<std::string_view, std::string_view> kPackages[] = {
+    {"torch", "aten::"},           {"torch.nn", "nn::"},  {"torch.nn.functional", "aten::"}, {"F", "aten::"},
+    {"torch.jit", "prim::"},       {"math", "math::"},    {"torch.linalg", "aten::linalg_"}, {"ops", ""},
+    {"torch.special", "aten::special_"}, {"torch.fft", "aten::fft_"}, {"torch.autograd", "aten::"}, {"torch.ops", ""},
+};
+
+template <class Table>
+auto look_up(const Table& table, std::string_view name) -> std::optional<decltype(table[0].second)> {
+  for (const auto& [key, value] : table) {
+    if (key == name) return value;
+  }
+  return std::nullopt;
+}
+
+class Package final : public Namespace {
+ public:
+  Package(std::string path, std::string prefix, Dialect dialect) : path_(std::move(path)), prefix_(std::move(prefix)), dialect_(dialect) {}
+
+  Meaning resolve(Symbol symbol) override {
+    const std::string& name = symbol.text();
+    const std::string path = path_ + "." + name;
+    if (prefix_.empty()) return Meaning::package(make_ref<Package>(path, name + "::", dialect_));
+    if (const auto prefix = look_up(kPackages, path)) return Meaning::package(make_ref<Package>(path, std::string(*prefix), dialect_));
+    // In an archive, every torch.x is an operator.
+    if (path_ == "torch" && dialect_.archive_version == 0) {
+      if (const std::optional<DType> dtype = dtype_named(name)) return Meaning::constant(*dtype);
+      if (const auto number = look_up(kTorchNumbers, name)) return Meaning::constant(*number);
+    }
+    if (const auto real = look_up(kReals, name); real && (path_ == "torch" || path_ == "math")) return Meaning::constant(*real);
+    return Meaning::of(find_operator(prefix_ + name, dialect_));
+  }
+
+ private:
+  std::string path_;
+  std::string prefix_;
+  Dialect dialect_;
+};
+
+class Builtins final : public Namespace {
+ public:
+  explicit Builtins(Dialect dialect) : dialect_(dialect) {}
+
+  Meaning resolve(Symbol symbol) override {
+    const std::string& name = symbol.text();
+    if (const auto prefix = look_up(kPackages, name)) return Meaning::package(make_ref<Package>(name, std::string(*prefix), dialect_));
+    if (const Operator* op = builtin_operator(name, dialect_)) return Meaning::of(*op);
+    if (is_builtin_error(name)) return Meaning::constant(make_ref<ExceptionType>(name));
+    if (name == "inf" || name == "nan") return Meaning::constant(*look_up(kReals, name));
+    return {};
+  }
+
+ private:
+  Dialect dialect_;
+};
+
+}  // namespace
+
+Meaning Meaning::constant(Value value, Ref<Namespace> members) { return {Kind::Constant, std::move(value), nullptr, std::move(members)}; }
+
+Meaning Meaning::of(const Operator& op) { return {.kind = Kind::Operator, .op = &op}; }
+
+Meaning Meaning::package(Ref<Namespace> members) { return {.kind = Kind::Package, .members = std::move(members)}; }
+
+const Operator* builtin_operator(std::string_view name, Dialect dialect) {
+  if (const auto renamed = look_up(kRenamedBuiltins, name)) return &find_operator(*renamed, dialect);
+  if (std::ranges::find(kBuiltins, name) == std::end(kBuiltins)) return nullptr;
+  return &find_operator("prim::" + std::string(name), dialect);
+}
+
+Ref<Namespace> builtin_namespace(Dialect dialect) { return make_ref<Builtins>(dialect); }
+
+}  // namespace rl

@@ -1,0 +1,109 @@
+#include "script/scopes.h"
+
+#include <functional>
+
+namespace rl {
+namespace {
+
+struct Visitor {
+  std::function<void(const Stmt&)> statement;
+  std::function<void(const Expr&)> expression;
+  std::function<void(const FunctionSyntax&)> function;
+
+  void walk(const FunctionSyntax& nested) const {
+    for (const ParameterSyntax& parameter : nested.parameters) walk(parameter.default_value);
+    for (const Expr& decorator : nested.decorators) walk(decorator);
+    if (function) function(nested);
+  }
+  void walk(const Expr& expr) const {
+    if (expression) expression(expr);
+    for (const Expr& part : expr.parts) walk(part);
+    if (expr.function) walk(*expr.function);
+  }
+  void walk(const Stmt& stmt) const {
+    if (statement) statement(stmt);
+    for (const Expr& part : stmt.parts) walk(part);
+    if (stmt.function) walk(*stmt.function);
+    if (stmt.kind == Stmt::Kind::Class) return;
+    for (const Suite& suite : stmt.suites) walk(suite);
+  }
+  void walk(const Suite& suite) const {
+    for (const Stmt& stmt : suite) walk(stmt);
+  }
+};
+
+void add_own_targets(const Stmt& statement, Names& names) {
+  const std::span<const Expr> parts = statement.parts;
+  std::span<const Expr> targets;
+  switch (statement.kind) {
+    case Stmt::Kind::Assign: targets = parts.subspan(1); break;
+    case Stmt::Kind::Annotated:
+    case Stmt::Kind::With: targets = parts.subspan(1, 1); break;
+    case Stmt::Kind::Augmented:
+    case Stmt::Kind::For: targets = parts.first(1); break;
+    case Stmt::Kind::Delete:
+    case Stmt::Kind::Import: targets = parts; break;
+    case Stmt::Kind::Def:
+    case Stmt::Kind::Class:
+    case Stmt::Kind::Handler: names.add(statement.name); break;
+    default: break;
+  }
+  for (const Expr& target : targets) add_target_names(target, names);
+}
+
+Visitor binder(Names& names) {
+  const auto add_walrus = [&names](const Expr& expr) {
+    if (expr.kind == Expr::Kind::Walrus) names.add(expr.name);
+  };
+  return {[&names](const Stmt& statement) { add_own_targets(statement, names); }, add_walrus, nullptr};
+}
+
+// Every name that the function mentions, other than its parameters. A name too many only costs a cell.
+void add_mentioned_names(const FunctionSyntax& function, Names& names) {
+  Names mentioned;
+  const auto add_name = [&](const Expr& expr) {
+    if (expr.kind == Expr::Kind::Name) mentioned.add(expr.name);
+  };
+  Visitor{nullptr, add_name, [&](const FunctionSyntax& inner) { add_mentioned_names(inner, mentioned); }}.walk(function.body);
+  for (const Symbol name : mentioned.in_order()) {
+    if (std::ranges::find(function.parameters, name, &ParameterSyntax::name) == function.parameters.end()) names.add(name);
+  }
+}
+
+}  // namespace
+
+void Names::add(Symbol name) {
+  if (name && members_.insert(name).second) order_.push_back(name);
+}
+
+void add_target_names(const Expr& target, Names& names) {
+  if (target.kind == Expr::Kind::Name) names.add(target.name);
+  if (target.kind != Expr::Kind::Tuple && target.kind != Expr::Kind::List && target.kind != Expr::Kind::Starred) return;
+  for (const Expr& part : target.parts) add_target_names(part, names);
+}
+
+void add_bound_names(const Expr& expr, Names& names) { binder(names).walk(expr); }
+
+void add_bound_names(const Stmt& statement, Names& names) { binder(names).walk(statement); }
+
+void add_bound_names(const Suite& suite, Names& names) { binder(names).walk(suite); }
+
+Scope::Scope(const FunctionSyntax& function) {
+  Names nonlocals;
+  const auto note = [&](const Stmt& statement) {
+    if (statement.kind == Stmt::Kind::Try || statement.kind == Stmt::Kind::Delete) add_bound_names(statement, shared);
+    if (statement.kind == Stmt::Kind::Return && statement.parts[0]) returns_value = true;
+    if (statement.kind != Stmt::Kind::Global && statement.kind != Stmt::Kind::Nonlocal) return;
+    for (const Expr& name : statement.parts) add_target_names(name, statement.kind == Stmt::Kind::Global ? globals : nonlocals);
+  };
+  Visitor{note, nullptr, [&](const FunctionSyntax& nested) { add_mentioned_names(nested, shared); }}.walk(function.body);
+
+  Names bound;
+  for (const ParameterSyntax& parameter : function.parameters) locals.add(parameter.name);
+  add_bound_names(function.body, bound);
+  for (const Symbol name : bound.in_order()) {
+    if (!globals.contains(name) && !nonlocals.contains(name)) locals.add(name);
+  }
+}
+
+}  // namespace rl

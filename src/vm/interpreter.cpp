@@ -1,0 +1,250 @@
+#include "vm/interpreter.h"
+
+#include <unordered_set>
+
+#include "graph/recorder.h"
+#include "ir/exceptions.h"
+#include "ir/host.h"
+#include "ir/operator.h"
+#include "ir/protocol.h"
+
+namespace rl {
+
+struct Code::Step {
+  struct Input {
+    Var var;
+    bool is_last_use;
+  };
+
+  const Instruction* instruction;
+  std::vector<Input> inputs;
+  Vars released;  // after the step
+  std::vector<Steps> blocks;
+  std::shared_ptr<const Code> nested;
+};
+
+namespace {
+
+constexpr uint32_t kIterationsPerPoll = 4096;
+
+class Closure final : public Callable {
+ public:
+  Closure(std::shared_ptr<const Code> code, std::span<const Value> captures)
+      : code_(std::move(code)), captures_(captures.begin(), captures.end()) {}
+
+  std::string name() const override { return code_->function().name.text(); }
+
+  Value call(Arguments arguments) override {
+    const Function& function = code_->function();
+    const std::span<const Value> cells = std::span(captures_).first(function.capture_count);
+    std::vector<Value> parameters(function.parameters.size());
+    bind_arguments(function.name, function.parameters, std::span(captures_).subspan(cells.size()), arguments, parameters);
+    parameters.insert(parameters.end(), cells.begin(), cells.end());
+    return code_->run(std::move(parameters));
+  }
+
+ private:
+  std::shared_ptr<const Code> code_;
+  std::vector<Value> captures_;  // cells, then defaults
+};
+
+std::vector<Value> unpack(const Value& iterable, size_t count, const Value& starred) {
+  std::vector<Value> items = collect(iterable);
+  const size_t least = count - starred.is_int();
+  if (items.size() < least) fail_as(kValueError, "not enough values to unpack (expected {}, got {})", least, items.size());
+  if (starred.is_none()) {
+    if (items.size() > count) fail_as(kValueError, "too many values to unpack (expected {})", count);
+    return items;
+  }
+  const auto first = items.begin() + starred.as_int();
+  const auto last = first + static_cast<ptrdiff_t>(items.size() - least);
+  Value rest = Value::list({first, last});
+  items.insert(items.erase(first, last), std::move(rest));
+  return items;
+}
+
+}  // namespace
+
+class Code::Frame {
+ public:
+  explicit Frame(size_t register_count) : registers(register_count) {}
+
+  // Runs to a terminator, whose values it leaves in `passed`.
+  Op run(const Steps& steps) {
+    for (const Step& step : steps) {
+      const Instruction& instruction = *step.instruction;
+      if (instruction.op == Op::Constant) {
+        registers[instruction.outputs[0]] = instruction.constant;
+        continue;
+      }
+      place_.site = instruction.site.get();
+      passed.clear();
+      for (const auto& [var, is_last_use] : step.inputs) {
+        passed.push_back(is_last_use ? std::move(registers[var]) : Value(registers[var]));
+      }
+      if (instruction.op == Op::Raise) raise(passed[0]);
+      if (is_terminator(instruction.op)) return instruction.op;
+      if (step.blocks.empty()) {
+        execute(step);
+        if (recorder_.mode.report) recorder_.note_site();
+      } else if (const Op exit = enter(step); exit != Op::Yield) {
+        return exit;
+      } else {
+        receive(instruction.outputs);
+      }
+      for (const Var var : step.released) registers[var] = {};
+    }
+    return Op::Unreachable;
+  }
+
+  std::vector<Value> registers;
+  std::vector<Value> passed;
+
+ private:
+  // Moves the last of the passed values into `vars`.
+  void receive(std::span<const Var> vars) {
+    for (size_t i = 0; i < vars.size(); ++i) registers[vars[i]] = std::move(passed[passed.size() - vars.size() + i]);
+  }
+
+  void execute(const Step& step) {
+    const Instruction& instruction = *step.instruction;
+    if (instruction.op == Op::SetAttr) {
+      set_attribute(passed[0], instruction.name, std::move(passed[1]));
+    } else if (instruction.op == Op::Unpack) {
+      passed = unpack(passed[0], instruction.outputs.size(), instruction.constant);
+      receive(instruction.outputs);
+    } else {
+      registers[instruction.outputs[0]] = compute(step);
+    }
+  }
+
+  Value compute(const Step& step) {
+    const Instruction& instruction = *step.instruction;
+    const Arguments arguments{passed, instruction.keywords};
+    switch (instruction.op) {
+      case Op::Operator: return instruction.target->call(arguments);
+      case Op::GetGlobal: return get_attribute(instruction.constant, instruction.name);
+      case Op::GetAttr:
+        if (passed[0].is_tensor() && instruction.target->exists()) return instruction.target->call(arguments);
+        return get_attribute(passed[0], instruction.name);
+      case Op::CallMethod:
+        if (passed[0].is_tensor() || (!passed[0].is_object() && instruction.target->takes_receiver(passed[0]))) {
+          return instruction.target->call(arguments);
+        }
+        return call_method(instruction.name, arguments);
+      case Op::CallFunction: return call(passed[0], {arguments.values.subspan(1), arguments.keywords});
+      default: return make_ref<Closure>(step.nested, passed);
+    }
+  }
+
+  // Gives Yield if the step ends normally.
+  Op enter(const Step& step) {
+    switch (step.instruction->op) {
+      case Op::If: return run(step.blocks[truth(passed[0]) ? 0 : 1]);
+      case Op::Try: return attempt(step);
+      case Op::Finally: return protect(step);
+      default: return loop(step);
+    }
+  }
+
+  Op loop(const Step& step) {
+    const Instruction& instruction = *step.instruction;
+    const bool counted = instruction.op == Op::For;
+    const std::span<const Var> parameters = instruction.blocks[0].parameters;
+    const Ref<Iterator> iterator = counted ? iterate(passed[0]) : nullptr;
+    thread_local uint32_t iterations = 0;
+    while (counted ? iterator->next(registers[parameters[0]]) : truth(passed[0])) {
+      receive(parameters.subspan(counted));
+      const Op exit = run(step.blocks[0]);
+      if (exit == Op::Break) break;
+      if (exit != Op::Yield && exit != Op::Continue) return exit;
+      place_.site = instruction.site.get();
+      recorder_.flush_if_long();
+      if (++iterations % kIterationsPerPoll == 0) Context::current().host->poll();
+    }
+    return Op::Yield;
+  }
+
+  // Runs a block so that every error of its own, and none from before it, is found by its end.
+  std::optional<Error> run_guarded(const Steps& steps, Op& exit) {
+    recorder_.before_effect();
+    std::optional<Error> failure;
+    try {
+      exit = run(steps);
+    } catch (const Error& error) {
+      failure = error;
+    }
+    try {
+      recorder_.before_effect();
+    } catch (const Error& earlier) {
+      failure = earlier;
+    }
+    return failure;
+  }
+
+  Op attempt(const Step& step) {
+    Op exit = Op::Yield;
+    const std::optional<Error> failure = run_guarded(step.blocks[0], exit);
+    if (!failure) return exit;
+    if (failure->type == kUnsupported) throw Error(*failure);
+    registers[step.instruction->blocks[1].parameters[0]] = make_ref<Exception>(*failure);
+    return run(step.blocks[1]);
+  }
+
+  Op protect(const Step& step) {
+    Op exit = Op::Yield;
+    const std::optional<Error> failure = run_guarded(step.blocks[0], exit);
+    std::vector<Value> results = std::move(passed);
+    registers[step.instruction->blocks[1].parameters[0]] = failure ? Value(make_ref<Exception>(*failure)) : Value();
+    const Op overriding = run(step.blocks[1]);
+    if (overriding != Op::Yield && !(failure && failure->type == kUnsupported)) return overriding;
+    if (failure) throw Error(*failure);
+    passed = std::move(results);
+    return exit;
+  }
+
+  Recorder& recorder_ = Recorder::current();
+  CallFrame place_;
+};
+
+// Walks backwards. A block releases only the values that it defines, so a loop cannot release what it needs again.
+Code::Steps Code::prepare(const Block& block, std::vector<bool>& used_later) {
+  std::unordered_set<Var> own(block.parameters.begin(), block.parameters.end());
+  for (const Instruction& instruction : block.instructions) own.insert(instruction.outputs.begin(), instruction.outputs.end());
+  const auto is_last_use = [&](Var var) { return own.contains(var) && !used_later[var] && (used_later[var] = true); };
+
+  Steps steps(block.instructions.size());
+  for (size_t i = steps.size(); i-- > 0;) {
+    const Instruction& instruction = block.instructions[i];
+    Step& step = steps[i];
+    step.instruction = &instruction;
+    if (instruction.function) step.nested = std::make_shared<Code>(instruction.function);
+    std::ranges::copy_if(instruction.outputs, std::back_inserter(step.released), is_last_use);
+    for (const Block& inner : instruction.blocks) {
+      for_each_instruction(inner, [&](const Instruction& user) { std::ranges::copy_if(user.inputs, std::back_inserter(step.released), is_last_use); });
+      step.blocks.push_back(prepare(inner, used_later));
+      step.released.insert(step.released.end(), inner.parameters.begin(), inner.parameters.end());
+    }
+    step.inputs.resize(instruction.inputs.size());
+    for (size_t k = step.inputs.size(); k-- > 0;) step.inputs[k] = {instruction.inputs[k], is_last_use(instruction.inputs[k])};
+  }
+  return steps;
+}
+
+Code::Code(std::shared_ptr<const Function> function) : function_(std::move(function)) {
+  std::vector<bool> used(function_->types.size());
+  steps_ = prepare(function_->body, used);
+}
+
+Code::~Code() = default;
+
+Value Code::run(std::vector<Value> parameters) const {
+  const RecursionGuard guard;
+  Frame frame(function_->types.size());
+  for (size_t i = 0; i < parameters.size(); ++i) frame.registers[function_->body.parameters[i]] = std::move(parameters[i]);
+  frame.passed = std::move(parameters);
+  ensure(frame.run(steps_) == Op::Return, "a function ends by returning");
+  return std::move(frame.passed[0]);
+}
+
+}  // namespace rl

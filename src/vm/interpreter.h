@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+
+#include "ir/function.h"
+
+namespace rl {
+
+// A function, made ready to run. Its values are released at their last use, since a tensor that is still held at a
+// flush must be stored, and so cannot fuse.
+class Code {
+ public:
+  explicit Code(std::shared_ptr<const Function> function);
+  ~Code();
+
+  const Function& function() const { return *function_; }
+  // Takes a value for each parameter, then the cells that the function captures.
+  Value run(std::vector<Value> parameters) const;
+
+ private:
+  struct Step;
+  using Steps = std::vector<Step>;
+  class Frame;
+
+  static Steps prepare(const Block& block, std::vector<bool>& used_later);
+
+  std::shared_ptr<const Function> function_;
+  Steps steps_;
+};
+
+}  // namespace rl
