@@ -11,7 +11,7 @@ namespace rl {
 // Our own types become printable by overloading to_text, which spares every file fmt's heavy headers.
 template <class T>
 decltype(auto) printable(const T& value) {
-  if constexpr (requires { to_text(value); }) {
+  if constexpr ((std::is_class_v<T> || std::is_enum_v<T>) && requires { to_text(value); }) {
     return to_text(value);
   } else {
     return (value);

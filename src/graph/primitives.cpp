@@ -57,7 +57,7 @@ void check_defined(Prim prim, DType dtype) {
   const bool defined = is_floating(dtype)     ? !bitwise
                        : dtype == DType::Bool ? on_bools
                                               : kind_of(prim) != PrimKind::RealMath;
-  if (!defined) fail("{} is not supported for {} tensors", prim, dtype);
+  if (!defined) fail_as("NotImplementedError", "{} is not supported for {} tensors", prim, dtype);
 }
 
 Tensor converted(const Tensor& x, DType dtype, const Dims& order) {

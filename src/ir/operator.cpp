@@ -39,6 +39,10 @@ constexpr std::string_view kSpecialMethods[][3] = {
     {"aten::le", "__le__", "__ge__"},
     {"aten::gt", "__gt__", "__lt__"},
     {"aten::ge", "__ge__", "__le__"},
+    {"aten::__lshift__", "__lshift__", "__rlshift__"},
+    {"aten::__rshift__", "__rshift__", "__rrshift__"},
+    {"aten::positive", "__pos__"},
+    {"aten::__invert__", "__invert__"},
     {"aten::neg", "__neg__"},
     {"aten::len", "__len__"},
     {"aten::Int", "__int__"},
@@ -77,7 +81,7 @@ class OperatorCallable final : public Callable {
 
 std::vector<std::string> spellings_of(const std::string& name, Dialect dialect) {
   std::vector<std::string> spellings;
-  if (name.starts_with("aten::")) {
+  if (name.starts_with("aten::") || name == "prim::type") {
     const std::string bare = name.substr(4);
     if (dialect.method) spellings.push_back("method" + bare);
     for (int version = dialect.archive_version; version > 0 && version < kNewestArchiveVersion; ++version) {
@@ -125,7 +129,13 @@ class Binding {
       return false;
     }
     for (size_t i = 0; i < direct; ++i) slots[i] = &arguments.values[i];
+    const bool open = !arguments.keywords.empty() && !slots.empty() && schema.arguments.back().name == "kwargs";
+    if (open) slots.back() = keep(schema, Value::dict());
     for (size_t k = 0; k < arguments.keywords.size(); ++k) {
+      if (open) {
+        slots.back()->as_dict().set(arguments.keywords[k].text(), arguments.values[given + k]);
+        continue;
+      }
       size_t i = 0;
       while (i < slots.size() && !names(arguments.keywords[k], schema.arguments[i].name)) ++i;
       if (i == slots.size() || slots[i]) return false;
@@ -145,10 +155,12 @@ class Binding {
   std::span<Value> rest;
 
  private:
-  const Value* make(const Schema& schema, std::vector<Value> items) {
+  const Value* keep(const Schema& schema, Value value) {
     made_.reserve(schema.arguments.size() + 1);
-    return &made_.emplace_back(Value::tuple(std::move(items)));
+    return &made_.emplace_back(std::move(value));
   }
+
+  const Value* make(const Schema& schema, std::vector<Value> items) { return keep(schema, Value::tuple(std::move(items))); }
 
   const Value* repeated(const Schema& schema, const Value* value, int count) {
     if (value->is_number()) return make(schema, std::vector<Value>(count, *value));

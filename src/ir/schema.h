@@ -16,6 +16,7 @@ namespace rl {
 // bool, str, ScalarType, Device, slice, range, list, tuple, dict, set, Any and NoneType, with `?` for optional and
 // `[]` for a list or a tuple. `int[N]` also takes one int, and repeats it. A closing `...` takes any further
 // positional arguments. `self` may be passed as `input`, and `dim` as `axis`.
+// A last argument `dict? kwargs=None` takes all the keywords.
 // A result `(Tensor values, Tensor indices)` is a named tuple, and `(int...)` is a tuple that TorchScript sees as a
 // list.
 struct Schema {

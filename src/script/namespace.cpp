@@ -19,7 +19,7 @@ constexpr std::string_view kBuiltins[] = {
     "fork",   "format",   "getattr",  "hasattr", "hash",       "isinstance", "iter", "map",      "max",
     "min",    "next",     "ord",      "pow",     "print",      "range",  "repr",    "reversed",  "round",
     "set",    "setattr",  "slice",    "sorted",  "sum",        "super",  "tuple",   "type",      "unchecked_cast",
-    "uninitialized", "wait", "zip",
+    "uninitialized", "wait", "zip", "ascii", "bin", "oct", "hex",
 };
 
 // Layouts and memory formats are their numbers.
@@ -31,6 +31,7 @@ constexpr std::pair<std::string_view, double> kReals[] = {
     {"inf", std::numeric_limits<double>::infinity()},
     {"nan", std::numeric_limits<double>::quiet_NaN()},
     {"pi", std::numbers::pi},
+    {"tau", 2 * std::numbers::pi},
     {"e", std::numbers::e},
 };
 
