@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+#include "rushlight/rushlight.h"
+
+namespace rushlight::cli {
+
+// Reads a Python literal: a number, True, False, None, a string, or a list, tuple or dict of them. Any other word is a
+// string, with no need for quotes. Throws std::invalid_argument for what is malformed.
+Value parse_literal(std::string_view text);
+
+}  // namespace rushlight::cli
