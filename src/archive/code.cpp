@@ -14,14 +14,34 @@ namespace {
 
 constexpr std::string_view kCodeFolder = "code/";
 constexpr std::string_view kSuffix = ".py";
+constexpr std::string_view kNativePackage = "__torch__.torch.classes.";
 // Named tuples that hold each other could spell out to any size.
 constexpr int kMaxTypeParts = 4096;
 
-bool is_native(std::string_view name) { return name.starts_with("__torch__.torch.classes."); }
+bool is_native(std::string_view name) {
+  return name.starts_with(kNativePackage) && name.rfind('.') >= kNativePackage.size();
+}
+
+[[noreturn]] void refuse_native(const std::string& name) {
+  fail_as(kUnsupported, "the native class {} is not supported", name);
+}
+
+// Source may name a native class in a branch that never runs.
+class NativeClass final : public Callable {
+ public:
+  explicit NativeClass(std::string name) : name_(std::move(name)) {}
+
+  std::string name() const override { return name_; }
+  Value call(Arguments /*arguments*/) override { refuse_native(name_); }
+  std::optional<Value> find_attribute(Symbol /*name*/) override { refuse_native(name_); }
+
+ private:
+  std::string name_;
+};
 
 // These packages have no source.
 bool leads_to_native_class(const std::string& name) {
-  return is_native(name) || name == "__torch__.torch.classes" || name == "__torch__.torch";
+  return name.starts_with(kNativePackage) || kNativePackage.starts_with(name + ".");
 }
 
 // Takes any arguments, and raises.
@@ -119,12 +139,12 @@ Meaning CodeLoader::resolve_constant(Symbol name) {
   const std::string& text = name.text();
   size_t index = constants.size();
   if (text.starts_with('c')) std::from_chars(text.data() + 1, text.data() + text.size(), index);
-  if (index >= constants.size()) fail("CONSTANTS.{} is not among the archive's {} constants", name, constants.size());
-  return Meaning::constant(constants[index]);
+  return index < constants.size() ? Meaning::constant(constants[index]) : Meaning{};
 }
 
 // One name may be both a definition and a package: a class's hooks are in a file that is named after it.
 Meaning CodeLoader::resolve_member(const std::string& name) {
+  if (is_native(name)) return Meaning::constant(make_ref<NativeClass>(name));
   const Value definition = find(name);
   const auto inner = files_.lower_bound(name + ".");
   const bool is_package = files_.contains(name) || (inner != files_.end() && inner->first.starts_with(name + ".")) ||
@@ -150,7 +170,7 @@ Value CodeLoader::find(const std::string& name) {
   const size_t dot = name.rfind('.');
   if (dot == std::string::npos) return {};
   const std::string qualifier = name.substr(0, dot);
-  if (is_native(qualifier)) fail_as(kUnsupported, "the native class {} is not supported", name);
+  if (is_native(name)) refuse_native(name);
   const auto entry = files_.find(qualifier);
   if (entry == files_.end()) return {};
   File& file = entry->second;
