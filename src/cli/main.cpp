@@ -35,7 +35,7 @@ int complain(const std::exception& error, int status) {
 int main(int count, char** words) {
   CLI::App app("Runs TorchScript archives without PyTorch.", "rushlight");
   app.set_version_flag("--version", std::string("rushlight ") + rushlight::version());
-  app.require_subcommand(1);
+  app.require_subcommand(0, 1);
 
   rushlight::cli::RunRequest request;
   CLI::App& run = *app.add_subcommand("run", "Run a method of a model");
@@ -46,6 +46,8 @@ int main(int count, char** words) {
 
   try {
     app.parse(count, words);
+    // Checked here, so that an unknown word is reported first, by name.
+    if (!run) throw CLI::RequiredError::Subcommand(1);
     request.arguments = method_arguments(run);
     rushlight::cli::run(request);
     return 0;

@@ -1,0 +1,185 @@
+"""The `rushlight` command."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+import rushlight
+import torch
+from torch import Tensor, nn
+
+COMMAND = os.environ.get("RUSHLIGHT_TEST_COMMAND") or Path(sys.executable).parent / "rushlight"
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*")
+
+
+class Sample(nn.Module):
+    def forward(self, x: Tensor, gain: float):
+        return (x * gain).t()
+
+    @torch.jit.export
+    def echo(self, value: Any) -> Any:
+        return value
+
+    @torch.jit.export
+    def narrow(self, x: Tensor):
+        return x.to(torch.bfloat16)
+
+
+def negate(module, inputs: tuple[Tensor, float], output: Tensor) -> Tensor:
+    return -output
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    module, path = Sample(), tmp_path_factory.mktemp("command") / "sample.pt"
+    module.register_forward_hook(negate)
+    torch.jit.script(module).save(path)
+    return path
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", X)
+
+
+def command(*words, status=0):
+    """What the command says: on stdout if it succeeds, and else on stderr."""
+    done = subprocess.run([COMMAND, *words], capture_output=True, text=True, check=False)
+    assert done.returncode == status, done.stderr
+    assert not (done.stdout if status else done.stderr)
+    return done.stderr if status else done.stdout
+
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+def test_help_and_version():
+    assert "run" in command("--help")
+    assert "--method" in command("run", "--help")
+    assert command("--version") == f"rushlight {rushlight.__version__}\n"
+
+
+def test_hooks_run_unless_a_method_is_named(model):
+    command("run", model, "x.npy", "-2", "-o", "hooked.npy")
+    command("run", "-o", "bare.npy", model, "x.npy", "--method", "forward", "-2")
+    np.testing.assert_array_equal(np.load("hooked.npy"), 2 * X.T, strict=True)
+    np.testing.assert_array_equal(np.load("bare.npy"), -2 * X.T, strict=True)
+
+
+def test_tensor_is_printed(model):
+    assert "7.5" in command("run", model, "x.npy", "-1.5")
+
+
+LITERALS = {
+    "-9223372036854775808": -(2**63),
+    "+3": 3,
+    "-.5": -0.5,
+    "1e3": 1000.0,
+    "-inf": float("-inf"),
+    "True": True,
+    "None": None,
+    "run": "run",
+    "two words, (bare)": "two words, (bare)",
+    "": "",
+    "'3'": "3",
+    '"a\\n\\".npy"': 'a\n".npy',
+    "[1, [2.5,-3], (), word]": [1, [2.5, -3], (), "word"],
+    "(1,)": (1,),
+    "(1)": 1,
+    "{'a': [None]}": {"a": [None]},
+}
+
+
+@pytest.mark.parametrize("text", LITERALS)
+def test_literal(text, model):
+    assert command("run", model, "--method", "echo", text) == f"{LITERALS[text]!r}\n"
+
+
+def assert_echoed(model, argument, expected):
+    command("run", model, "--method", "echo", argument, "-o", "out.npy")
+    np.testing.assert_array_equal(np.load("out.npy"), expected, strict=True)
+
+
+@pytest.mark.parametrize("number", [True, -3, 0.1])
+def test_number_is_written(number, model):
+    assert_echoed(model, str(number), np.array(number))
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i1", "<i2", ">i2", ">i4", "<i8", "<f2", ">f4", ">f8"])
+def test_npy_dtype(dtype, model):
+    np.save("x.npy", X.astype(dtype))
+    assert_echoed(model, "x.npy", X.astype(np.dtype(dtype).newbyteorder("=")))
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("array", [np.array(2.5), np.ones((0, 3)), np.arange(24).reshape(2, 3, 4).T], ids=np.shape)
+def test_npy_version_and_layout(version, array, model):
+    with open("x.npy", "wb") as file:
+        np.lib.format.write_array(file, array, (version, 0))
+    assert_echoed(model, "x.npy", array)
+
+
+@pytest.mark.parametrize(
+    ("cause", "spoil"),
+    [
+        ("not a .npy", lambda data: b""),
+        ("truncated", lambda data: data[:-1]),
+        ("truncated", lambda data: data[:20]),
+        ("truncated", lambda data: data.replace(b"(2, 3), }" + 10 * b" ", b"(2000000000000, 3)}")),
+        ("impossible shape", lambda data: data.replace(b"(2, 3)", b"(2,-3)")),
+        ("version, 4", lambda data: data.replace(b"NUMPY\1", b"NUMPY\4")),
+        ("header is damaged", lambda data: data.replace(b"shape", b"shame")),
+        ("'<u4' is not supported", lambda data: data.replace(b"f4", b"u4")),
+    ],
+)
+def test_bad_npy(cause, spoil, model):
+    path = Path("x.npy")
+    path.write_bytes(spoil(path.read_bytes()))
+    message = command("run", model, "x.npy", "1", status=1)
+    assert "'x.npy'" in message
+    assert cause in message
+
+
+@pytest.mark.parametrize(
+    ("cause", "words"),
+    [
+        ("absent.npy", ["absent.npy", "1"]),
+        ("'gain'", ["x.npy", "much"]),
+        ("gain", ["x.npy"]),
+        ("no method 'ecco'", ["--method", "ecco"]),
+        ("the result is a tuple", ["--method", "echo", "(1, 2)", "-o", "out.npy"]),
+        ("bfloat16", ["--method", "narrow", "x.npy", "-o", "out.npy"]),
+        ("cannot write 'absent/out.npy'", ["x.npy", "1", "-o", "absent/out.npy"]),
+    ],
+)
+def test_failure(cause, words, model):
+    assert cause in command("run", model, *words, status=1)
+    assert not Path("out.npy").exists()
+
+
+def test_wrong_model():
+    assert "'x.npy': the file is not a TorchScript archive" in command("run", "x.npy", status=1)
+
+
+@pytest.mark.parametrize(
+    ("cause", "words"),
+    [
+        ("subcommand", []),
+        ("walk", ["walk"]),
+        ("MODEL", ["run"]),
+        ("--metod", ["run", "model.pt", "--metod", "echo"]),
+        ("--output", ["run", "model.pt", "-o"]),
+        ("expected a comma or ]", ["run", "model.pt", "[1, 2"]),
+        ("closing quote", ["run", "model.pt", "'a"]),
+        ("64 bits", ["run", "model.pt", str(2**63)]),
+        ("too deeply", ["run", "model.pt", "[" * 10000]),
+    ],
+)
+def test_misuse(cause, words):
+    assert cause in command(*words, status=2)
