@@ -183,6 +183,9 @@ Tensor linspace(WantedType wanted, const Operand& start, const Operand& end, std
   if (count < 0) fail("linspace: the number of steps must not be negative, but it is {}", count);
   if (start.rank() + end.rank() != 0) fail("linspace: the ends have shapes {} and {}", start.sizes(), end.sizes());
   if (dtype == DType::Bool && count > 1) refuse_dtype("linspace", dtype);
+  for (const Operand* bound : {&start, &end}) {
+    if (bound->is_number() && count > 1) check_fits("linspace", bound->item(), dtype);
+  }
   const Tensor first = promoted(cast(start, dtype), DType::Float64);
   const Tensor last = promoted(cast(end, dtype), DType::Float64);
   if (count == 1) return cast(view(clone(first), {1}), dtype);

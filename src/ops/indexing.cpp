@@ -127,8 +127,11 @@ struct Selection {
       }
     }
     if (axes.empty()) fail_as(kIndexError, "at least one index must be a tensor");
-    for (size_t i = 0; i < axes.size(); ++i) {
-      if (from_mask[i] || product(shape) == 0) continue;
+    // As in PyTorch, indices that choose nothing go unchecked.
+    bool chooses = !shape.contains(0);
+    for (axis = 0; axis < x.rank(); ++axis) chooses &= axes.contains(axis) || x.sizes()[axis] > 0;
+    for (size_t i = 0; chooses && i < axes.size(); ++i) {
+      if (from_mask[i]) continue;
       indices[i] = checked_index({"index", kIndexError, true}, indices[i], axes[i], x.sizes()[axes[i]]);
     }
     if (axes.back() - axes[0] + 1 == std::ssize(axes)) {
@@ -167,7 +170,7 @@ struct Selection {
     Tensor positions = indices[0];
     for (size_t i = 1; i < indices.size(); ++i) positions = positions + indices[i];
     return as_strided(source, around(source.sizes(), shape), strides, source.offset()) +
-           with_trailing_axes(positions, source.rank() - first - std::ssize(indices));
+           view(positions, around(Dims(source.rank(), 1), shape));
   }
 
   Tensor source;  // x, with the indexed axes side by side
@@ -211,10 +214,9 @@ Tensor read_indexed(const Tensor& x, const TensorIndices& indices) {
 
 void write_indexed(const Tensor& x, const TensorIndices& indices, const Tensor& values, bool accumulate) {
   check_indices(x, indices);
-  if (values.dtype() != x.dtype() && values.numel() != 1) {
-    fail("index_put: the values have dtype {}, but the tensor has {}", values.dtype(), x.dtype());
-  }
-  if (!accumulate && write_through_mask(x, indices, values)) return;
+  const bool same_dtype = values.dtype() == x.dtype();
+  if (!accumulate && (same_dtype || values.numel() == 1) && write_through_mask(x, indices, values)) return;
+  if (!same_dtype) fail("index_put: the values have dtype {}, but the tensor has {}", values.dtype(), x.dtype());
   const Selection selection(x, indices);
   const Prim combiner = accumulate ? Prim::Add : Prim::Copy;
   assign(selection.source, scatter_with(combiner, selection.source, selection.coordinates(), values));
@@ -251,6 +253,7 @@ Tensor index_add(const Tensor& x, int64_t axis, const Tensor& index, const Tenso
   if (index.rank() <= 1 && (at_least_vector(values).sizes() != shape || values.dtype() != x.dtype())) {
     fail("index_add: the source must be {}{}, but it is {}{}", x.dtype(), shape, values.dtype(), values.sizes());
   }
+  if (index.rank() <= 1 && values.numel() == 0) return contiguous_copy(x);
   const Tensors slices = slices_along({"index_add", x.rank() > 1 ? kRuntimeError : kIndexError}, target, axis, index);
   const Tensor scaled = alpha.to_double() == 1 ? values : apply(Prim::Mul, x.dtype(), {values, number(alpha)});
   return view(scatter_with(Prim::Add, target, slices, scaled), x.sizes());

@@ -16,7 +16,10 @@ MemoryFormat memory_format_from_code(std::optional<int64_t> code) {
 }
 
 Dims memory_order(const Tensor& x, MemoryFormat format) {
-  if (format == MemoryFormat::Preserve) return axes_by_stride(x.sizes(), x.strides());
+  if (format == MemoryFormat::Preserve) {
+    // Where there are gaps or repeats, the primitives know the rule. The copy is never computed.
+    return axes_by_stride(x.sizes(), is_dense(x.sizes(), x.strides()) ? x.strides() : clone(x).strides());
+  }
   Dims order = all_axes(x.rank());
   if (format == MemoryFormat::Contiguous) return order;
   if (x.rank() != rank_of(format)) {

@@ -1,6 +1,7 @@
 // Sums, products, quotients and powers of tensors.
 #include "ops/define.h"
 #include "ops/elementwise.h"
+#include "ops/memory_format.h"
 
 namespace rl {
 
@@ -19,7 +20,7 @@ Tensor power(const Tensor& x, Scalar exponent) {
   if (n == -0.5) return cast(1 / sqrt(base), dtype);
   if (n == -1) return cast(1 / base, dtype);
   if (n == -2) return cast(1 / (base * base), dtype);
-  if (!is_floating(dtype)) check_fits("pow", exponent, dtype);
+  if (dtype != DType::Float32) check_fits("pow", exponent, dtype);
   return apply(Prim::Pow, dtype, {x, number(exponent)});
 }
 
@@ -40,6 +41,7 @@ Tensor combine_scaled(const Operand& a, const Operand& b, Scalar alpha) {
   if ((alpha.is_floating() && !is_floating(dtype)) || (alpha.dtype() == DType::Bool && dtype != DType::Bool)) {
     fail("{}: alpha={} is of the wrong type for a result of dtype {}", op, alpha, dtype);
   }
+  check_fits(op, alpha, dtype);
   const DType working = compute_type(dtype);
   const Tensor scaled = apply(Prim::Mul, working, {cast(b, dtype), number(alpha)});
   return cast(apply(prim, working, {cast(a, dtype), scaled}), dtype);
@@ -86,7 +88,8 @@ Tensor floor_divide(const Operand& a, const Operand& b) {
   const Tensor near = (x - rest) / y - overshoots(rest, y);
   const Tensor below = unary(Prim::Floor, near);
   const Tensor whole = where(eq(near, 0), quotient * 0, below + (near - below > 0.5));
-  return cast(where(eq(y, 0) & ne(quotient, 0), quotient, whole), dtype);
+  // A zero divisor left NaN there. Testing that first also keeps the layout of the dividend.
+  return cast(where(ne(whole, whole) & eq(y, 0), quotient, whole), dtype);
 }
 
 Tensor divide(const Operand& a, const Operand& b, const Value& rounding_mode) {
@@ -123,13 +126,16 @@ Tensor remainder(const Operand& a, const Operand& b) {
 }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
-  return exponent.is_number() ? power(base, exponent.item()) : binary(Prim::Pow, base, exponent);
+  if (exponent.is_number()) return power(base, exponent.item());
+  const Tensor result = binary(Prim::Pow, base, exponent);
+  return base.is_number() ? as_contiguous(result) : result;
 }
 
 Tensor addcmul(const Tensor& x, const Tensor& a, const Tensor& b, Scalar value) {
   const DType dtype = result_type(std::initializer_list<Tensor>{x, a, b});
   if (dtype == DType::Bool) refuse_dtype("addcmul", dtype);
   const Tensor factor = promoted(a, dtype);
+  check_fits("addcmul", value, factor.dtype());
   const Tensor scaled = value.to_double() == 1 ? factor : apply(Prim::Mul, factor.dtype(), {factor, number(value)});
   return cast(promoted(x, dtype) + scaled * promoted(b, dtype), dtype);
 }

@@ -14,7 +14,7 @@ Tensor primitive(const Operand& a, const Operand& b) {
 template <Prim prim>
 Tensor mirrored(const Operand& a, const Operand& b) {
   const Tensor result = binary(prim, b, a);
-  if (b.rank() == 0 || result.rank() < 2 || a.strides() == b.strides()) return result;
+  if (a.rank() == 0 || b.rank() == 0 || result.rank() < 2 || a.strides() == b.strides()) return result;
   const Tensor model = eq(a, b);
   return model.strides() == result.strides() ? result
                                              : copy_in_order(result, axes_by_stride(model.sizes(), model.strides()));

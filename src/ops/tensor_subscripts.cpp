@@ -122,9 +122,9 @@ Tensor assignable(const Value& value, DType dtype) {
 void set_item(const Tensor& x, const Value& subscript, const Value& value) {
   const Tensor source = assignable(value, x.dtype());
   const auto [view, indices] = resolve(x, subscript);
-  if (indices.empty()) {
+  if (indices.empty() || subscript.is(true)) {
     assign(view, source);
-  } else {
+  } else if (!subscript.is(false)) {
     write_indexed(view, indices, source, false);
   }
 }
