@@ -1,3 +1,4 @@
+#include <cmath>
 #include <numbers>
 
 #include "ops/layers.h"
@@ -132,7 +133,7 @@ Tensor softmax(Input input, int64_t axis, std::optional<DType> dtype) {
 }
 
 Tensor dropout(Input x, double probability, bool training) {
-  if (!(probability >= 0 && probability <= 1)) {
+  if (std::isnan(probability) || probability < 0 || probability > 1) {
     fail("dropout probability has to be between 0 and 1, but got {}", probability);
   }
   if (training && probability > 0 && x.numel() > 0) {

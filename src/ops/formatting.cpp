@@ -141,7 +141,7 @@ std::string format_float(double value, const Specification& spec) {
   } else {
     text = general_digits(magnitude, spec);
   }
-  const bool negative = std::signbit(value) && !std::isnan(value) && !(spec.no_negative_zero && parse_real(text) == 0);
+  const bool negative = std::signbit(value) && !std::isnan(value) && (!spec.no_negative_zero || parse_real(text) != 0);
   const size_t whole = std::min(text.find_first_not_of("0123456789"), text.size());
   if (spec.alternate && whole > 0 && text[whole] != '.') text.insert(whole, ".");
   if (spec.type == '%') text += '%';

@@ -124,7 +124,7 @@ std::u32string code_points(std::string_view text) {
     if (continues_code_point(letter) && !points.empty()) {
       points.back() = (points.back() << 6 | (byte & 0x3F)) & 0x1FFFFF;
     } else {
-      points += byte < 0x80 ? byte : byte & (byte < 0xE0 ? 0x1F : byte < 0xF0 ? 0x0F : 0x07);
+      points.push_back(byte < 0x80 ? byte : byte & (byte < 0xE0 ? 0x1F : byte < 0xF0 ? 0x0F : 0x07));
     }
   }
   return points;

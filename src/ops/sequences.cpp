@@ -158,8 +158,8 @@ Value contains(const Value& container, const Value& item) {
 Value compare(std::string_view comparison, const Value& a, const Value& b) {
   if (a.kind() != b.kind()) fail_as(kTypeError, "a {} and a {} have no order", type_name(a), type_name(b));
   const RecursionGuard guard;
-  const Items left = a.items();
-  const Items right = b.items();
+  const Items left = collect(a);
+  const Items right = collect(b);
   for (size_t i = 0; i < std::min(left.size(), right.size()); ++i) {
     if (!matches(left[i], right[i])) return truth(call_operator(comparison, {left[i], right[i]}));
   }

@@ -109,7 +109,8 @@ std::vector<Points> split_points(const Points& points, const std::optional<Point
   if (separator && separator->empty()) fail_as(kValueError, "empty separator");
   std::vector<Points> parts;
   for (size_t at = 0; at != kNotFound;) {
-    if (!separator && (at = points.find_first_not_of(kSpaces, at)) == kNotFound) break;
+    if (!separator) at = points.find_first_not_of(kSpaces, at);
+    if (at == kNotFound) break;
     const size_t end = std::ssize(parts) == limit ? kNotFound
                        : separator                ? points.find(*separator, at)
                                                   : points.find_first_of(kSpaces, at);
