@@ -180,7 +180,7 @@ const Operators operators{
     {"prim::hash(Any obj) -> int", hash},
     {"prim::callable(Any obj) -> bool", is_callable},
 
-    {"sum(list self) -> Scalar", +[](const Value& list) { return sum(list, 0); }},
+    {"sum(list self) -> Any", +[](const Value& list) { return sum(list, 0); }},
     {"any(list self) -> bool", any_or_all<true>},
     {"all(list self) -> bool", any_or_all<false>},
     {"script::sorted(list input) -> Any[]", +[](const Value& list) { return sorted_list(list, {}, false); }},

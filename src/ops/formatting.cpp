@@ -175,9 +175,8 @@ std::string format_value(const Value& value, const std::string& specification) {
   const auto has_type = [&](std::string_view types) { return spec.type == 0 || is_one_of(spec.type, types); };
   if (value.is_integral() && has_type("bcdnoxX")) return format_int(value.as_int(), spec);
   if (value.is_number() && has_type("eEfFgGn%")) return format_float(value.as_float(), spec);
-  if (value.is_str() && has_type("s") && !spec.sign && !spec.alternate && !spec.grouping && spec.align != '=') {
-    return format_text(value.as_str(), spec);
-  }
+  const bool for_numbers = spec.sign || spec.no_negative_zero || spec.alternate || spec.grouping || spec.align == '=';
+  if (value.is_str() && has_type("s") && !for_numbers) return format_text(value.as_str(), spec);
   fail_as(kValueError, "unknown format '{}' for object of type '{}'", specification, type_name(value));
 }
 
@@ -230,8 +229,9 @@ class Template {
       if (access == '.') {
         value = get_attribute(value, Symbol(scanner.until(".[!:}")));
       } else {
-        value = call_operator("aten::__getitem__", {value, key_of(scanner.until("]"))});
-        scanner.take("]");
+        const Value key = key_of(scanner.until("]"));
+        if (!scanner.take("]")) fail_as(kValueError, "missing ']' in format string");
+        value = call_operator("aten::__getitem__", {value, key});
       }
     }
     if (scanner.take("!")) value = converted(value, scanner.until(":}"));

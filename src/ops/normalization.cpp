@@ -104,7 +104,7 @@ Tensor rms_norm(Input input, const Dims& shape, Input weight, std::optional<doub
       x.dtype() == DType::Float64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
   const Tensor standard = x * (1 / sqrt(kept_mean(x * x, axes) + eps.value_or(least)));
   const Tensor scale = weight ? parameter(op, "weight", cast(weight, x.dtype()), x, shape) : weight;
-  return cast(affine(standard, scale, {}), input.dtype());
+  return laid_out(cast(affine(standard, scale, {}), input.dtype()), is_channels_last(input));
 }
 
 Tensor group_norm(Input x, int64_t groups, Input weight, Input bias, double eps) {

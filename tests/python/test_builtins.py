@@ -8,10 +8,9 @@ import itertools
 import math
 
 import pytest
+import rushlight
 import torch
 from support import check, check_raises
-
-import rushlight
 
 INTS = [0, 1, -1, 2, -3, 7, 63, -64, True, False]
 FLOATS = [0.0, -0.0, 0.1, 1.0, -2.5, 3.5, 1e300, -1e-300, math.inf, -math.inf, math.nan]
@@ -318,6 +317,40 @@ def test_bad_format_strings():
 )
 def test_builtins_on_tensors(function):
     check(function, torch.arange(6.0).view(2, 3))
+
+
+class Shelf:
+    def __init__(self, *items):
+        self.items = list(items)
+
+    def __len__(self):
+        return len(self.items)
+
+    def __getitem__(self, index):
+        return self.items[index]
+
+    def __iter__(self):
+        return iter(self.items)
+
+    def __lt__(self, other):
+        return len(self) < len(other)
+
+    def __radd__(self, count):
+        return count + len(self)
+
+    def __abs__(self):
+        return [abs(item) for item in self]
+
+    def __repr__(self):
+        return f"Shelf{tuple(self.items)}"
+
+
+@cases(
+    lambda a, b: (repr(sorted([a, b])), str(min(a, b)), f"{max(a, b)}", sum([a, b]), abs(a)),
+    lambda a, b: (list(reversed(a)), -2 in a, 5 in b, bool(b), list(zip(a, b, strict=False)), callable(a)),
+)
+def test_builtins_on_objects(function):
+    check_grid(function, [Shelf(1, -2, 3)], [Shelf(), Shelf(4)])
 
 
 def test_print(capsys):

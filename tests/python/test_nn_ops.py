@@ -3,11 +3,10 @@
 import inspect
 
 import pytest
+import rushlight
 import torch
 import torch.nn.functional as F
 from support import check, check_raises
-
-import rushlight
 
 
 def cases(*functions):
@@ -58,16 +57,16 @@ def test_convolutions(function, layout):
 @cases(
     lambda x: (F.max_pool2d(x, 2), F.max_pool2d(x, 3, 2, 1), F.max_pool2d(x, 1)),
     lambda x: (F.max_pool2d(x, (3, 2), 2, 1, ceil_mode=True), F.max_pool2d(x, 2, 3, dilation=2, ceil_mode=True)),
-    lambda x: (F.max_pool1d(x[0], 3, 2), F.max_pool2d(x[0], 2), F.max_pool3d(x, 2), F.max_pool2d((x * 9).long(), 2)),
+    lambda x: (F.max_pool1d(x[0], 3, 2), F.max_pool2d(x[0], 2), F.max_pool2d((x * 9).long(), 2)),
     lambda x: (F.avg_pool2d(x, 2), F.avg_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 3, 2, 1, count_include_pad=False)),
     lambda x: (F.avg_pool2d(x, 3, 2, 1, True), F.avg_pool2d(x, 4, 3, (0, 2), True, False)),
     lambda x: (F.avg_pool2d(x, 2, divisor_override=3), F.avg_pool2d((x * 9).long(), 2)),
-    lambda x: (F.avg_pool1d(x[0], 3, 1, 1), F.avg_pool3d(x, 2, ceil_mode=True)),
-    lambda x: (F.adaptive_avg_pool2d(x, 1), F.adaptive_avg_pool2d(x, (None, 3)), F.adaptive_avg_pool2d(x, (7, 6))),
-    lambda x: (F.adaptive_avg_pool2d(x, (3, 8)), F.adaptive_avg_pool1d(x[0], 4), F.adaptive_avg_pool3d(x, 2)),
+    lambda x: (F.avg_pool1d(x[0], 3, 1, 1), F.avg_pool3d(x, 2, ceil_mode=True), F.max_pool3d(x[None], 2)),
+    lambda x: [torch._C._nn.adaptive_avg_pool2d(x, size) for size in (1, (7, 3), (7, 6), (3, 8))],
+    lambda x: (F.adaptive_avg_pool1d(x[0], 4), torch._C._nn.adaptive_avg_pool3d(x, 2)),
     lambda x: (F.pad(x, (1, 2)), F.pad(x, (-1, 2, 0, 1), value=1.5), F.pad(x, (0, -1)), F.pad(x, (0, 0))),
     lambda x: (F.pad(x, (1, 5, 2, 0), "reflect"), F.pad(x[0], (-2, 5), "reflect")),
-    lambda x: (F.pad(x, (9, 1, -1, 2), "replicate"), F.pad(x, (1, 0, 0, 1, 1, 1), "replicate")),
+    lambda x: (F.pad(x, (9, 1, -1, 2), "replicate"), F.pad(x[None], (1, 0, 0, 1, 1, 1), "replicate")),
     lambda x: (F.pad(x, (6, 1, 2, 0), "circular"), F.pad(x[0], (-2, 3), "circular")),
     lambda x: (F.interpolate(x, scale_factor=2), F.interpolate(x, (5, 9)), F.interpolate(x, (7, 6))),
     lambda x: (F.interpolate(x, scale_factor=(1.6, 2.1)), F.interpolate(x[0], 4, mode="nearest-exact")),
@@ -116,7 +115,7 @@ def test_activations_in_place_and_at_the_edges(function):
     lambda x, w, b, mean, var: F.instance_norm(x, mean, var, w, b, use_input_stats=False),
     lambda x, w, b, mean, var: (F.layer_norm(x, (4,), w, b), F.layer_norm(x, [5, 4]), F.layer_norm(x, (4,), None, b)),
     lambda x, w, b, mean, var: (F.group_norm(x, 2, w, b), F.group_norm(x, 1), F.group_norm(x[:, :, 0], 4, w)),
-    lambda x, w, b, mean, var: (F.rms_norm(x, (4,), w), F.rms_norm(x, (5, 4), eps=0.1)),
+    lambda x, w, b, mean, var: (F.rms_norm(x, (4,), w), F.rms_norm(x.mT, (4, 5), eps=0.1)),
 )
 @layouts
 def test_normalizations(function, layout):
