@@ -29,6 +29,15 @@ target_link_options(rushlight PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymboli
 target_precompile_headers(rushlight PRIVATE <algorithm> <atomic> <cmath> <functional> <map> <memory> <mutex> <optional>
                           <span> <string> <unordered_map> <unordered_set> <vector> <fmt/core.h>)
 
+# Cached machine code is valid only for the source that generated it.
+set(backend_sources src/cpu/compiler.cpp src/cpu/instructions.cpp src/cpu/translate.cpp)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${backend_sources})
+foreach(source ${backend_sources})
+  file(MD5 ${PROJECT_SOURCE_DIR}/${source} source_hash)
+  string(APPEND backend_hash ${source_hash})
+endforeach()
+set_source_files_properties(src/cpu/compiler.cpp PROPERTIES COMPILE_DEFINITIONS RUSHLIGHT_BACKEND_HASH="${backend_hash}")
+
 if(RUSHLIGHT_PYTHON)
   # Everything lives in the package's folder, apart from the command, which goes beside the interpreter.
   set(library_dir rushlight/lib)

@@ -52,7 +52,7 @@ class Globals final : public Object {
 };
 
 // Modules and operators are bound now. Everything else is read from `owner` at each use.
-Meaning meaning_of(nb::handle object, const Value& owner);
+Meaning meaning_of(nb::handle object, const Value& owner, Symbol name);
 
 class ModuleNamespace final : public Namespace {
  public:
@@ -62,18 +62,18 @@ class ModuleNamespace final : public Namespace {
     const nb::object member = nb::getattr(module_, python_name(name), nb::handle());
     if (!member.is_valid()) return {};
     if (border_function("is_constant")(module_, member).is(Py_True)) return Meaning::constant(Border::current().to_value(member));
-    return meaning_of(member, object_to_value(module_));
+    return meaning_of(member, object_to_value(module_), name);
   }
 
  private:
   nb::object module_;
 };
 
-Meaning meaning_of(nb::handle object, const Value& owner) {
+Meaning meaning_of(nb::handle object, const Value& owner, Symbol name) {
   if (PyModule_Check(object.ptr())) return Meaning::constant(object_to_value(object), make_ref<ModuleNamespace>(object));
   const nb::object op = border_function("operator_of")(object);
   if (!op.is_none()) return Meaning::of(operator_for(python_text(op[0]), op[1].is(Py_True)));
-  return {Meaning::Kind::Variable, owner};
+  return {.kind = Meaning::Kind::Variable, .value = owner, .name = name};
 }
 
 class FunctionNamespace final : public Namespace {
@@ -81,10 +81,15 @@ class FunctionNamespace final : public Namespace {
   explicit FunctionNamespace(nb::handle function) : function_(nb::borrow(function)), globals_(make_ref<Globals>(function)) {}
 
   Meaning resolve(Symbol name) override {
-    if (const nb::handle object = globals_->find(name)) return meaning_of(object, globals_);
+    if (const nb::handle object = globals_->find(name)) return meaning_of(object, globals_, name);
     // A decorator runs before the function's own name is bound, and a cell may be filled later.
     const bool comes_later = globals_->is_cell(name) || name == python_text(function_.attr("__name__"));
-    return comes_later ? Meaning{Meaning::Kind::Variable, globals_} : Meaning{};
+    return comes_later ? Meaning{.kind = Meaning::Kind::Variable, .value = globals_, .name = name} : Meaning{};
+  }
+
+  Meaning import(Symbol name) override {
+    const nb::handle module = PyDict_GetItem(PyImport_GetModuleDict(), python_name(name).ptr());
+    return module && PyModule_Check(module.ptr()) ? meaning_of(module, {}, name) : Meaning();
   }
 
   std::string enclosing_class() override { return python_text(border_function("enclosing_class")(function_)); }

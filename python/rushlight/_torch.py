@@ -38,6 +38,8 @@ OPERATORS = {
         (torch.inference_mode, "aten::inference_mode"),
         (torch.set_grad_enabled, "aten::set_grad_enabled"),
         (torch.is_grad_enabled, "aten::is_grad_enabled"),
+        (torch.jit.fork, "prim::fork"),
+        (torch.jit.wait, "prim::wait"),
         (torch.jit.annotate, "prim::annotate"),
         (typing.cast, "prim::unchecked_cast"),
         (torch.jit.isinstance, "prim::isinstance"),

@@ -1,11 +1,24 @@
 #include "api/engine.h"
 
-#include "graph/evaluator.h"
+#include "cpu/cpu_backend.h"
+#include "plan/planner.h"
 
 namespace rl {
+namespace {
 
-Executor& engine() { return plain_evaluator(); }
+// Never destroyed, since other threads may be running kernels while the process exits.
+CpuBackend& backend() {
+  static auto& instance = *new CpuBackend;
+  return instance;
+}
 
-int64_t kernels_compiled() { return 0; }
+}  // namespace
+
+Executor& engine() {
+  static auto& planner = *new Planner(backend());
+  return planner;
+}
+
+int64_t kernels_compiled() { return backend().kernels_compiled(); }
 
 }  // namespace rl

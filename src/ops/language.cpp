@@ -118,6 +118,16 @@ void leave(const Value& manager, const Value& exception) {
   }
 }
 
+// Forked work runs at once. It is lazy like any other, and its kernels use every thread.
+Value start_task(const Value& function, Rest arguments, const Value& named) {
+  const auto future = make_ref<Cell>();
+  const Value keywords = named.is_none() ? Value::dict() : named;
+  future->value = call_unpacked(function, Value::list({arguments.begin(), arguments.end()}), keywords.as_dict());
+  return future;
+}
+
+Value finish_task(const Value& future) { return cell_of(future).value; }
+
 // Archives name the class in full, or not at all.
 void raise_named(const std::string& message, const std::optional<std::string>& class_name) {
   const std::string name = class_name.value_or("").substr(class_name.value_or("").rfind('.') + 1);
@@ -158,6 +168,11 @@ const Operators operators{
     {"inference_mode(bool mode=True) -> Any", +[](bool mode) { return grad_mode(!mode && Context::current().grad_enabled); }, kImpure},
     {"set_grad_enabled(bool mode) -> Any", +[](bool mode) { return Value(make_ref<GradMode>(mode, true)); }, kImpure},
     {"is_grad_enabled() -> bool", +[] { return Value(Context::current().grad_enabled); }, kImpure},
+
+    {"is_autocast_enabled(...) -> bool", +[] { return Value(false); }},
+    {"prim::fork(Any function, ..., dict? kwargs=None) -> Any", start_task, kImpure | kNoGradient},
+    {"wait(Any future) -> Any", finish_task, kNoGradient},
+    {"prim::wait(Any future) -> Any", finish_task, kNoGradient},
 
     {"prim::RaiseException(str message, str? name=None) -> NoneType", raise_named},
     {"prim::Unsupported(str message) -> Any", +[](const std::string& message) { throw_error(kUnsupported, message); }, kImpure},

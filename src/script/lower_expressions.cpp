@@ -112,6 +112,10 @@ Var Lowering::lower_or_none(const Expr& expr, Span span) { return expr ? lower(e
 
 // The meaning of a global name, or of a member of a package.
 std::optional<Meaning> Lowering::resolve(const Expr& expr) {
+  for (const Lowering* owner = this; owner && expr.kind == Kind::Name && owner->scoped(expr.name) == expr.name; owner = owner->enclosing_) {
+    if (const auto imported = owner->imports_.find(expr.name); imported != owner->imports_.end()) return imported->second;
+    if (owner->scope_.locals.contains(expr.name)) break;
+  }
   if (expr.kind == Kind::Name) return is_local(expr.name) ? std::nullopt : std::optional(globals_.resolve(expr.name));
   if (expr.kind != Kind::Attribute) return std::nullopt;
   const std::optional<Meaning> owner = resolve(expr.parts[0]);
@@ -128,7 +132,7 @@ Var Lowering::value_of(const Meaning& meaning, const Expr& expr) {
     case Meaning::Kind::Package: return unsupported(format("{} cannot be used as a value", dotted_name(expr)), expr.span);
     case Meaning::Kind::Variable: {
       Instruction& instruction = emit(Op::GetGlobal, expr.span);
-      instruction.name = expr.name;
+      instruction.name = meaning.name;
       instruction.constant = meaning.value;
       return instruction.outputs[0];
     }

@@ -60,10 +60,12 @@ void Lowering::lower(const Stmt& statement) {
       write(statement.name, function, span);
       break;
     }
-    case Kind::Class:
     case Kind::Import:
+      for (const Expr& name : parts) import(name);
+      break;
+    case Kind::Class:
     case Kind::Unsupported: {
-      const char* what = statement.kind == Kind::Class ? "a class" : statement.kind == Kind::Import ? "an import" : statement.name.text().c_str();
+      const char* what = statement.kind == Kind::Class ? "a class" : statement.name.text().c_str();
       unsupported(format("{} inside a compiled function is not supported", what), span);
       Names names;
       add_bound_names(statement, names);
@@ -112,6 +114,26 @@ void Lowering::augmented_assign(const Stmt& statement) {
   } else {
     const Var index = lower(target.parts[1]);
     apply("aten::_set_item", {object, index, updated(apply("aten::__getitem__", {object, index}, target.span))}, span);
+  }
+}
+
+// An import only names what is loaded already, and is resolved while compiling.
+void Lowering::import(const Expr& name) {
+  const std::string& path = name.value.as_str();
+  size_t dot = path.find('.');
+  Meaning meaning = dot == 0 ? Meaning() : globals_.import(Symbol(path.substr(0, dot)));
+  while (dot != std::string::npos) {
+    const size_t begin = dot + 1;
+    dot = path.find('.', begin);
+    meaning = meaning.members ? meaning.members->resolve(Symbol(path.substr(begin, dot - begin))) : Meaning();
+  }
+  const auto known = imports_.find(name.name);
+  const bool conflicts = known == imports_.end() ? find_variable(name.name) && !find_variable(name.name)->may_be_unbound
+                                                 : known->second.op != meaning.op || !known->second.value.is(meaning.value);
+  if (meaning.kind == Meaning::Kind::Undefined || conflicts) {
+    write(name.name, unsupported(format("cannot import {} here: import it outside the function", path), name.span), name.span);
+  } else {
+    imports_[name.name] = meaning;
   }
 }
 

@@ -114,7 +114,9 @@ Var Lowering::read(Symbol name, Span span) {
 }
 
 void Lowering::write(Symbol name, Var value, Span span) {
-  if (const std::optional<Var> cell = find_cell(name)) {
+  if (imports_.contains(scoped(name))) {
+    unsupported(format("assigning to the imported name {} is not supported", name), span);
+  } else if (const std::optional<Var> cell = find_cell(name)) {
     apply("prim::StoreCell", {*cell, value}, span);
   } else if (scope_.globals.contains(name) && scoped(name) == name) {
     unsupported(format("assigning to the global variable {} is not supported", name), span);

@@ -63,6 +63,7 @@ class Lowering {
   void lower(const Stmt& statement);
   void assign(const Expr& target, Var value);
   void augmented_assign(const Stmt& statement);
+  void import(const Expr& name);
   void remove(const Expr& target);
   void if_statement(const Stmt& statement);
   void loop_statement(const Stmt& statement);
@@ -99,6 +100,7 @@ class Lowering {
   Block* block_ = nullptr;
   Environment environment_;
   std::unordered_map<Symbol, Var> cells_;
+  std::unordered_map<Symbol, Meaning> imports_;
   std::unordered_map<Var, bool> known_truths_;
   std::vector<std::pair<Symbol, Symbol>> renamed_;  // the targets of the comprehensions that we are in
   std::vector<Loop> loops_;

@@ -14,7 +14,7 @@ struct Meaning {
     Constant,  // `value`, for good
     Operator,  // `op`
     Package,   // only `members`
-    Variable,  // the attribute of that name of the object in `value`, read each time
+    Variable,  // the attribute `name` of the object in `value`, read each time
   };
 
   static Meaning constant(Value value, Ref<Namespace> members = nullptr);
@@ -26,12 +26,15 @@ struct Meaning {
   Value value = {};
   const Operator* op = nullptr;
   Ref<Namespace> members = nullptr;  // where its attributes are looked up while compiling, before the value is asked
+  Symbol name = {};
 };
 
 // Global names, or the members of a package. Asked only while a function is lowered.
 class Namespace : public RefCounted {
  public:
   virtual Meaning resolve(Symbol name) = 0;
+  // A top-level package, for an import inside a function.
+  virtual Meaning import(Symbol name) { return resolve(name); }
   // The class that the function is written in, whose name Python puts before attributes such as __x.
   virtual std::string enclosing_class() { return ""; }
 };

@@ -209,19 +209,29 @@ class StatementParser : public ExpressionParser {
     return assignment();
   }
 
+  std::string module_path() {
+    std::string path;
+    while (at(".") || at("...")) path += text_of(advance());
+    if (at("import")) return path;
+    path += identifier().text();
+    while (take(".")) path += "." + identifier().text();
+    return path;
+  }
+
   Stmt import() {
     Stmt result{Kind::Import};
-    while (!take("import")) {
-      if (advance().kind >= Token::Kind::Newline) expected("'import'");
-    }
-    for (bool binds = true; peek().kind < Token::Kind::Newline && !at(";"); advance()) {
-      if (at("as") && !result.parts.empty()) {
-        result.parts.pop_back();
-      } else if (binds && peek().kind == Token::Kind::Name) {
-        result.parts.push_back({.kind = Expr::Kind::Name, .span = peek().span, .name = Symbol(text_of(peek()))});
-      }
-      binds = !at(".");
-    }
+    const std::string from = take("from") ? module_path() + "." : "";
+    expect("import");
+    if (take("*")) return result;
+    const bool bracketed = take("(");
+    do {
+      const Span span = peek().span;
+      const std::string path = module_path();
+      const bool renamed = take("as");
+      const Symbol name = renamed ? identifier() : Symbol(path.substr(0, path.find('.')));
+      result.parts.push_back({Expr::Kind::Name, span, {}, name, from + (renamed ? path : name.text())});
+    } while (take(",") && !at(")"));
+    if (bracketed) expect(")");
     return result;
   }
 

@@ -79,7 +79,7 @@ struct Stmt {
     Handler,      // except parts[0] as name: suites[0]
     Def,          // function
     Class,        // class name(parts): suites[0]
-    Import,       // parts are the Names that it binds
+    Import,       // parts are the Names that it binds, each with its dotted path as its value
     Unsupported,  // name says what it is
   };
 

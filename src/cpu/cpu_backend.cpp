@@ -1,0 +1,100 @@
+#include "cpu/cpu_backend.h"
+
+#include "base/settings.h"
+#include "base/text.h"
+#include "cpu/disk_cache.h"
+#include "cpu/linker.h"
+#include "cpu/threads.h"
+#include "kernels/generate.h"
+
+namespace rl {
+namespace {
+
+constexpr size_t kSweepEvery = 1024;
+
+// Naming code by its nest, and not by its kernel, keeps the disk cache right when a generator changes.
+Digest content_digest(const Nest& nest) {
+  static const Digest machine = digest_of(Machine::host().fingerprint());
+  std::vector<int64_t> words{static_cast<int64_t>(machine.low), static_cast<int64_t>(machine.high)};
+  for (const auto& [op, dtype, lanes, operands, value, prim] : nest.statements) {
+    words.insert(words.end(), {static_cast<int64_t>(op), static_cast<int64_t>(dtype), lanes, value, static_cast<int64_t>(prim)});
+    words.insert(words.end(), std::begin(operands), std::end(operands));
+  }
+  return digest_of(words);
+}
+
+// Calls work(i) for each i, on whichever thread is free, and raises the first error afterwards.
+void share_out(size_t count, const std::function<void(size_t)>& work) {
+  struct Queue {
+    const std::function<void(size_t)>& work;
+    std::vector<std::exception_ptr> errors;
+    std::atomic<size_t> next{0};
+  } queue{work, std::vector<std::exception_ptr>(count)};
+  const auto address = reinterpret_cast<int64_t>(&queue);
+  const auto drain = [](const int64_t* argument, int64_t /*begin*/, int64_t /*end*/) {
+    auto& [job, errors, next] = *reinterpret_cast<Queue*>(*argument);
+    for (size_t i = next++; i < errors.size(); i = next++) {
+      try {
+        job(i);
+      } catch (...) {
+        errors[i] = std::current_exception();
+      }
+    }
+  };
+  run_in_parallel(drain, &address, static_cast<int64_t>(count), available_threads());
+  for (const std::exception_ptr& error : queue.errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+}  // namespace
+
+int CpuBackend::thread_count() const { return available_threads(); }
+
+void CpuBackend::parallel_for(TaskFunction function, const int64_t* arguments, int64_t tasks, int threads) {
+  run_in_parallel(function, arguments, tasks, threads);
+}
+
+std::shared_ptr<const CompiledKernel> CpuBackend::build(const Kernel& kernel) {
+  Nest nest;
+  generate(kernel, nest);
+  const Digest digest = content_digest(nest);
+  const std::string name = "kernel_" + to_text(digest);
+  if (dumping()) {
+    dump(name + ".loops", to_text(nest));
+    dump(name + ".s", compile_nest(nest, name, Machine::host(), Emit::Assembly));
+  }
+  if (auto linked = find_linked(name)) return linked;
+  std::optional<std::string> object = read_cached_object(digest);
+  if (!object) {
+    object = compile_nest(nest, name, Machine::host(), Emit::Object);
+    ++compiled_;
+    write_cached_object(digest, *object);
+  }
+  return link_object(name, *object);
+}
+
+std::vector<std::shared_ptr<const CompiledKernel>> CpuBackend::compile(std::span<const Kernel> kernels) {
+  std::vector<std::shared_ptr<const CompiledKernel>> results(kernels.size());
+  std::vector<Digest> digests;
+  std::unordered_map<Digest, size_t> first_use;
+  std::vector<size_t> missing;
+  const bool reuse = !dumping();
+  std::unique_lock lock(mutex_);
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    if (!first_use.try_emplace(digests.emplace_back(kernels[i].digest()), i).second) continue;
+    if (const auto known = known_.find(digests[i]); reuse && known != known_.end()) results[i] = known->second.lock();
+    if (!results[i]) missing.push_back(i);
+  }
+  lock.unlock();
+  share_out(missing.size(), [&](size_t i) { results[missing[i]] = build(kernels[missing[i]]); });
+  lock.lock();
+  for (const size_t i : missing) {
+    known_[digests[i]] = results[i];
+    if (known_.size() % kSweepEvery == 0) std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
+  }
+  for (size_t i = 0; i < kernels.size(); ++i) results[i] = results[first_use[digests[i]]];
+  return results;
+}
+
+}  // namespace rl

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <unordered_map>
+
+#include "cpu/compiler.h"
+#include "kernels/backend.h"
+
+namespace rl {
+
+class CpuBackend final : public Backend {
+ public:
+  // Any target gives the right results on any host, and the host's own is the fastest.
+  explicit CpuBackend(Target target = Machine::host().target()) : target_(target) {}
+
+  Target target() const override { return target_; }
+  int thread_count() const override;
+  std::vector<std::shared_ptr<const CompiledKernel>> compile(std::span<const Kernel> kernels) override;
+  void parallel_for(TaskFunction function, const int64_t* arguments, int64_t tasks, int threads) override;
+
+  int64_t kernels_compiled() const { return compiled_; }
+
+ private:
+  std::shared_ptr<const CompiledKernel> build(const Kernel& kernel);
+
+  Target target_;
+  std::atomic<int64_t> compiled_{0};
+  std::mutex mutex_;
+  std::unordered_map<Digest, std::weak_ptr<const CompiledKernel>> known_;  // spares generating the nest again
+};
+
+}  // namespace rl

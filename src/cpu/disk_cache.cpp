@@ -1,0 +1,85 @@
+#include "cpu/disk_cache.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "base/settings.h"
+#include "base/text.h"
+
+namespace rl {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uintmax_t kCacheBytes = 256 << 20;
+constexpr int kWritesPerTrim = 512;
+
+// Empty if there is no folder that we can trust with machine code.
+fs::path private_folder() {
+  const std::string root = cache_directory();
+  if (root.empty()) return {};
+  const fs::path folder = fs::path(root) / format("kernels-{}", geteuid());
+  std::error_code ignored;
+  fs::create_directories(root, ignored);
+  mkdir(folder.c_str(), S_IRWXU);
+  struct stat status {};
+  const bool trusted = lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
+                       (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+  return trusted ? folder : fs::path();
+}
+
+std::string seal_of(const Digest& name, std::string_view object) { return to_text(name) + to_text(digest_of(object)); }
+
+// Removes the files that were written longest ago.
+void trim(const fs::path& folder) {
+  std::vector<std::tuple<fs::file_time_type, uintmax_t, fs::path>> files;
+  std::error_code failed;
+  for (fs::directory_iterator file(folder, failed), end; !failed && file != end; file.increment(failed)) {
+    std::error_code gone;
+    const uintmax_t size = file->file_size(gone);
+    if (!gone) files.emplace_back(file->last_write_time(gone), size, file->path());
+  }
+  std::ranges::sort(files, std::greater());
+  uintmax_t total = 0;
+  for (const auto& [time, size, path] : files) {
+    total += size;
+    if (total > kCacheBytes) fs::remove(path, failed);
+  }
+}
+
+}  // namespace
+
+std::optional<std::string> read_cached_object(const Digest& name) {
+  const fs::path folder = private_folder();
+  if (folder.empty()) return std::nullopt;
+  std::ostringstream stream;
+  stream << std::ifstream(folder / to_text(name), std::ios::binary).rdbuf();
+  const std::string content = stream.str();
+  const size_t seal_size = seal_of(name, "").size();
+  if (content.size() <= seal_size) return std::nullopt;
+  std::string object = content.substr(seal_size);
+  return content.starts_with(seal_of(name, object)) ? std::optional(std::move(object)) : std::nullopt;
+}
+
+void write_cached_object(const Digest& name, const std::string& object) {
+  const fs::path folder = private_folder();
+  if (folder.empty()) return;
+  static std::atomic<int> writes{0};
+  if (writes++ % kWritesPerTrim == 0) trim(folder);
+  // Renaming publishes the whole file or none of it.
+  std::string draft = (folder / "draft-XXXXXX").string();
+  const int file = mkstemp(draft.data());
+  if (file < 0) return;
+  const std::string content = seal_of(name, object) + object;
+  const bool written = write(file, content.data(), content.size()) == std::ssize(content);
+  if (close(file) != 0 || !written || rename(draft.c_str(), (folder / to_text(name)).c_str()) != 0) unlink(draft.c_str());
+}
+
+}  // namespace rl

@@ -1,0 +1,80 @@
+#include "kernels/expression.h"
+
+#include "kernels/vector_math.h"
+
+namespace rl {
+
+ExpressionEmitter::ExpressionEmitter(const Kernel& kernel, Nest& nest)
+    : kernel_(kernel),
+      nest_(nest),
+      vector_axis_(kernel.form == Kernel::Form::Along ? kernel.rank() - 1 : kernel.outer_rank - 1),
+      invariants_(kernel.terms.size()) {
+  for (int i = 0; i < kernel.scalar_argument(0); ++i) arguments_.push_back(nest.argument(i));
+  for (size_t i = 0; i < kernel.terms.size(); ++i) {
+    const Kernel::Term& term = kernel.terms[i];
+    if (term.prim == Prim::Literal) invariants_[i] = nest.add(Nest::Op::Constant, term.dtype, 1, {}, term.index);
+    if (term.prim == Prim::Scalar) {
+      invariants_[i] = nest.add(Nest::Op::Argument, term.dtype, 1, {}, kernel.scalar_argument(static_cast<int>(term.index)));
+    }
+  }
+}
+
+std::vector<Reg> ExpressionEmitter::extents(int first_axis, int end_axis) const {
+  return {arguments_.begin() + Kernel::extent_argument(first_axis), arguments_.begin() + Kernel::extent_argument(end_axis)};
+}
+
+ExpressionEmitter::Point ExpressionEmitter::origin() const {
+  return {std::vector(kernel_.accesses.size(), nest_.constant(0)), {}, invariants_, false};
+}
+
+ExpressionEmitter::Point ExpressionEmitter::moved(Point point, int axis, Reg index) const {
+  for (int access = 0; access < std::ssize(kernel_.accesses); ++access) {
+    const auto [step, varies_inside] = kernel_.accesses[access];
+    const bool known = axis == vector_axis_ && step != Kernel::Step::Any;
+    if ((known && step == Kernel::Step::Zero) || (axis >= kernel_.outer_rank && !varies_inside)) continue;
+    point.offsets[access] = point.offsets[access] + (known ? index : index * stride(access, axis));
+  }
+  point.in_vectors |= axis == vector_axis_;
+  return point;
+}
+
+Reg ExpressionEmitter::lane_offsets(const Point& point, int access) const {
+  return point.offsets[access] + nest_.lane_index(DType::Int64, kernel_.lanes) * stride(access, vector_axis_);
+}
+
+Reg ExpressionEmitter::load(const Point& point, const Kernel::Term& term, Reg extra) const {
+  const auto access = static_cast<int>(term.index);
+  const Kernel::Step step = kernel_.accesses[access].step;
+  const bool gathers = step == Kernel::Step::Any || (extra && extra.lanes() > 1);
+  Reg offset = gathers ? lane_offsets(point, access) : point.offsets[access];
+  if (extra) offset = offset + extra;
+  return nest_.load(term.dtype, gathers || step == Kernel::Step::Unit ? kernel_.lanes : 1, address(access), offset, point.mask);
+}
+
+Reg ExpressionEmitter::value(Point& point, int term_index) const {
+  if (point.values[term_index]) return point.values[term_index];
+  const Kernel::Term& term = kernel_.terms[term_index];
+  Reg operands[3];
+  for (int i = 0; i < 3 && term.operands[i] >= 0; ++i) operands[i] = value(point, term.operands[i]);
+  const auto [a, b, c] = operands;
+  const auto access = static_cast<int>(term.index);
+  const Reg library = setting(Kernel::kLibrary);
+  Reg& result = point.values[term_index];
+  switch (term.prim) {
+    case Prim::Input: return result = load(point, term, {});
+    case Prim::Gather: return result = load(point, term, at_most(at_least(a, a.like(0)), b));
+    case Prim::Iota:
+      return result = address(access) + (kernel_.accesses[access].step == Kernel::Step::Zero ? point.offsets[access] : lane_offsets(point, access));
+    default:
+      if (c) return result = emit_primitive(term.prim, term.dtype, {a, b, c}, library);
+      return result = b ? emit_primitive(term.prim, term.dtype, {a, b}, library) : emit_primitive(term.prim, term.dtype, {a}, library);
+  }
+}
+
+void ExpressionEmitter::store(Point& point, const Kernel::Store& store) const {
+  const Reg result = nest_.splat(value(point, store.term), point.in_vectors ? kernel_.lanes : 1);
+  const bool scatters = kernel_.accesses[store.access].step == Kernel::Step::Any;
+  nest_.store(address(store.access), scatters ? lane_offsets(point, store.access) : point.offsets[store.access], result, point.mask);
+}
+
+}  // namespace rl

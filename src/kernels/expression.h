@@ -1,0 +1,44 @@
+#pragma once
+
+#include "kernels/kernel.h"
+#include "kernels/nest.h"
+
+namespace rl {
+
+// A kernel's arguments, and its terms at one point. Both loop nests and tiles compute through it.
+class ExpressionEmitter {
+ public:
+  // A place in the domain, at which a vector starts.
+  struct Point {
+    std::vector<Reg> offsets;  // of each access
+    Reg mask;
+    std::vector<Reg> values;  // of the terms computed so far
+    bool in_vectors;          // false outside the loop that the vectors run along
+  };
+
+  ExpressionEmitter(const Kernel& kernel, Nest& nest);
+
+  Reg setting(Kernel::Setting which) const { return arguments_[which]; }
+  Reg extent(int axis) const { return arguments_[Kernel::extent_argument(axis)]; }
+  std::vector<Reg> extents(int first_axis, int end_axis) const;
+  Reg address(int access) const { return arguments_[kernel_.address_argument(access)]; }
+  Reg stride(int access, int axis) const { return arguments_[kernel_.stride_argument(access, axis)]; }
+
+  Point origin() const;
+  Point moved(Point point, int axis, Reg index) const;
+  // Computes the term, and those that it needs, unless the point has it. A reduction must be there already.
+  Reg value(Point& point, int term) const;
+  void store(Point& point, const Kernel::Store& store) const;
+
+ private:
+  Reg lane_offsets(const Point& point, int access) const;
+  Reg load(const Point& point, const Kernel::Term& term, Reg extra) const;
+
+  const Kernel& kernel_;
+  Nest& nest_;
+  int vector_axis_;
+  std::vector<Reg> arguments_;
+  std::vector<Reg> invariants_;  // the terms that are the same everywhere
+};
+
+}  // namespace rl

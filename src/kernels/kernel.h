@@ -1,0 +1,82 @@
+#pragma once
+
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/hash.h"
+#include "graph/primitive.h"
+
+namespace rl {
+
+// What kernels are sized from.
+struct Target {
+  int vector_bytes;
+  int vector_registers;
+
+  int lanes(DType dtype) const { return vector_bytes / static_cast<int>(size_of(dtype)); }
+};
+
+// A fused loop nest with no sizes in it: extents, strides, addresses and scalars are arguments, so one kernel serves
+// every shape. Its outer axes are shared among threads, and its inner axes are reduced over.
+struct Kernel {
+  enum class Form : uint8_t {
+    Across,  // vectors run along the last outer axis
+    Along,   // vectors run along the last inner axis
+    // A contraction in register tiles. The outer axes are batches, rows, then one of columns. Access 0 is the left
+    // operand. Access 1 is the right one, in panels as wide as a tile; its stride for the columns is a panel's.
+    Tiles,
+  };
+  enum class Step : uint8_t { Zero, Unit, Any };
+
+  // An address and a stride for each axis.
+  struct Access {
+    Step step;  // along the vectors; for a contraction's left operand, along the last inner axis
+    bool varies_inside;
+  };
+
+  // One value of the expression, after its operands. `index` is the access of an Input, a Gather or an Iota, the
+  // argument of a Scalar, or the bits of a Literal. A Gather's operands are its offset and that offset's limit.
+  struct Term {
+    Prim prim;
+    DType dtype;
+    int operands[3] = {-1, -1, -1};
+    int64_t index = 0;
+  };
+
+  struct Store {
+    int term;
+    int access;
+  };
+
+  // Arguments that say how the work is cut up.
+  enum Setting : uint8_t {
+    kChunk,         // how much of the last outer axis a task takes; for Tiles, how many rows
+    kLibrary,       // the address of library_math
+    kDepthChunk,    // Tiles: how much of the last inner axis is done for all rows before the next
+    kSlabChunk,     // Tiles: the same for the other inner axes, flattened
+    kPanelsFirst,   // Tiles: whether tasks finish a panel before the next, rather than a block of rows
+    kPrefetchStep,  // Tiles: bytes of the right operand's next chunk to fetch in each step
+    kSettingCount,
+  };
+  static constexpr int kMaxBlockRows = 96;
+
+  int rank() const { return outer_rank + inner_rank; }
+  static int extent_argument(int axis) { return kSettingCount + axis; }
+  int address_argument(int access) const { return extent_argument(rank()) + access * (rank() + 1); }
+  int stride_argument(int access, int axis) const { return address_argument(access) + 1 + axis; }
+  int scalar_argument(int index) const { return address_argument(static_cast<int>(accesses.size())) + index; }
+  Digest digest() const;
+
+  Form form = Form::Across;
+  int lanes = 0;
+  int outer_rank = 0;
+  int inner_rank = 0;
+  int batch_rank = 0;
+  int tile_rows = 0;
+  int tile_vectors = 0;
+  std::vector<Access> accesses;
+  std::vector<Term> terms;
+  std::vector<Store> stores;
+};
+
+}  // namespace rl

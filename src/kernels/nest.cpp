@@ -1,0 +1,125 @@
+#include "kernels/nest.h"
+
+#include "base/text.h"
+
+namespace rl {
+
+DType Reg::dtype() const { return nest->statements[id].dtype; }
+
+int Reg::lanes() const { return nest->statements[id].lanes; }
+
+Reg Reg::like(Scalar value) const { return nest->constant(value, dtype(), lanes()); }
+
+Reg Nest::add(Op op, DType dtype, int lanes, std::initializer_list<Reg> operands, int64_t value) {
+  Statement& statement = statements.emplace_back(Statement{.op = op, .dtype = dtype, .lanes = lanes, .value = value});
+  std::ranges::transform(operands, statement.operands, &Reg::id);
+  return {this, static_cast<int>(statements.size()) - 1};
+}
+
+Reg Nest::constant(Scalar value, DType dtype, int lanes) { return add(Op::Constant, dtype, lanes, {}, value.to_bits(dtype)); }
+
+Reg Nest::apply(Prim prim, std::initializer_list<Reg> operands, DType dtype) {
+  const Reg last = *(operands.end() - 1);
+  const bool casts = prim == Prim::Cast || prim == Prim::Bitcast;
+  if (prim == Prim::Copy || (casts && dtype == last.dtype())) return last;
+  const int lanes = std::ranges::max(operands, {}, &Reg::lanes).lanes();
+  Reg wide[3];
+  std::ranges::transform(operands, wide, [&](Reg operand) { return splat(operand, lanes); });
+  if (!casts) dtype = kind_of(prim) == PrimKind::Comparison ? DType::Bool : last.dtype();
+  const Reg result = add(Op::Apply, dtype, lanes, {wide[0], wide[1], wide[2]});
+  statements.back().prim = prim;
+  return result;
+}
+
+Reg Nest::splat(Reg value, int lanes) { return value.lanes() == lanes ? value : add(Op::Splat, value.dtype(), lanes, {value}); }
+
+Reg Nest::fold(Prim combiner, Reg vector) {
+  for (int distance = vector.lanes() / 2; distance > 0; distance /= 2) {
+    vector = apply(combiner, {vector, add(Op::Rotate, vector.dtype(), vector.lanes(), {vector}, distance)});
+  }
+  return add(Op::FirstLane, vector.dtype(), 1, {vector});
+}
+
+Reg Nest::load(DType dtype, int lanes, Reg address, Reg offset, Reg mask) {
+  return add(Op::Load, dtype, lanes, {address, offset, lanes > 1 ? mask : Reg()});
+}
+
+void Nest::store(Reg address, Reg offset, Reg value, Reg mask) {
+  add(Op::Store, value.dtype(), value.lanes(), {address, offset, value.lanes() > 1 ? mask : Reg(), value});
+}
+
+Reg Nest::variable(Reg initial) {
+  const Reg result = add(Op::Variable, initial.dtype(), initial.lanes());
+  set(result, initial);
+  return result;
+}
+
+void Nest::set(Reg variable, Reg value) { add(Op::Set, variable.dtype(), variable.lanes(), {variable, splat(value, variable.lanes())}); }
+
+void Nest::loop(Reg begin, Reg end, Reg step, const std::function<void(Reg)>& body) {
+  body(add(Op::For, DType::Int64, 1, {begin, end, step}));
+  add(Op::End, DType::Int64, 1);
+}
+
+void Nest::when(Reg condition, const std::function<void()>& body) {
+  add(Op::If, DType::Bool, 1, {condition});
+  body();
+  add(Op::End, DType::Int64, 1);
+}
+
+void Nest::vector_loop(Reg begin, Reg end, int lanes, const std::function<void(Reg, Reg)>& body) {
+  const Reg left_over = (end - begin) & (lanes - 1);
+  const Reg tail = end - left_over;
+  loop(begin, tail, constant(lanes), [&](Reg index) { body(index, {}); });
+  when(0 < left_over, [&] { body(tail, lane_index(DType::Int32, lanes) < convert(left_over, DType::Int32)); });
+}
+
+std::string to_text(const Nest& nest) {
+  static constexpr const char* kNames[] = {"argument", "task_begin", "task_end", "constant", "apply", "splat", "lane_index",
+                                           "rotate", "first_lane", "load", "store", "prefetch", "scratch", "variable",
+                                           "get", "set", "call", "for", "if"};
+  std::string text;
+  size_t depth = 0;
+  for (size_t id = 0; id < nest.statements.size(); ++id) {
+    const auto& [op, dtype, lanes, operands, value, prim] = nest.statements[id];
+    if (op == Nest::Op::End) {
+      text += std::string(2 * --depth, ' ') + "}\n";
+      continue;
+    }
+    std::vector<std::string> parts;
+    for (const int operand : operands) {
+      if (operand >= 0) parts.push_back(format("%{}", operand));
+    }
+    if (op == Nest::Op::Constant) parts.push_back(to_text(Scalar::from_bits(value, dtype)));
+    if (op == Nest::Op::Argument || op == Nest::Op::Rotate || op == Nest::Op::Scratch) parts.push_back(std::to_string(value));
+    const bool opens = op == Nest::Op::For || op == Nest::Op::If;
+    const bool has_result = op != Nest::Op::Store && op != Nest::Op::Prefetch && op != Nest::Op::Set && op != Nest::Op::Call && op != Nest::Op::If;
+    text += std::string(2 * depth, ' ');
+    if (has_result) text += format("%{} : {}{} = ", id, dtype, lanes > 1 ? format("x{}", lanes) : "");
+    text += format("{}({}){}\n", op == Nest::Op::Apply ? to_text(prim) : kNames[static_cast<int>(op)], join(parts), opens ? " {" : "");
+    depth += opens;
+  }
+  return text;
+}
+
+Odometer::Odometer(std::vector<Reg> extents, Reg position) : extents_(std::move(extents)), digits_(extents_.size()) {
+  for (size_t axis = extents_.size(); axis-- > 0;) {
+    digits_[axis] = position.nest->variable(axis == 0 ? position : position % extents_[axis]);
+    if (axis > 0) position = position / extents_[axis];
+  }
+}
+
+void Odometer::advance() const {
+  if (digits_.empty()) return;
+  Nest& nest = *digits_[0].nest;
+  Reg carry = nest.constant(1);
+  for (size_t axis = digits_.size(); axis-- > 1;) {
+    const Reg next = index(axis) + carry;
+    const Reg wraps = equals(next, extents_[axis]);
+    nest.set(digits_[axis], choose(wraps, next.like(0), next));
+    carry = convert(wraps, DType::Int64);
+  }
+  nest.set(digits_[0], index(0) + carry);
+}
+
+}  // namespace rl

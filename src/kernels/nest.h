@@ -1,0 +1,127 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/scalar.h"
+#include "graph/primitive.h"
+
+namespace rl {
+
+class Nest;
+
+// A value in a loop nest: one element, or a vector of them. Addresses are int64.
+struct Reg {
+  explicit operator bool() const { return nest != nullptr; }
+  DType dtype() const;
+  int lanes() const;
+  // A constant of the same type.
+  Reg like(Scalar value) const;
+
+  Nest* nest = nullptr;
+  int id = -1;
+};
+
+// A kernel as explicit loops over explicit vectors, for a back end to translate statement by statement.
+class Nest {
+ public:
+  enum class Op : uint8_t {
+    Argument,   // number `value`
+    TaskBegin,  // the range of tasks to run
+    TaskEnd,
+    Constant,   // with the bits `value` in each lane
+    Apply,      // prim(operands...), with the meaning that it has in a graph
+    Splat,      // (element)
+    LaneIndex,  // 0, 1, 2...
+    Rotate,     // (vector) by `value` lanes
+    FirstLane,  // (vector)
+    Load,       // (address, offset in elements, mask); a vector of offsets gathers
+    Store,      // (address, offset, mask, value)
+    Prefetch,   // (address)
+    Scratch,    // the address of `value` aligned bytes of stack
+    Variable,
+    Get,   // (variable)
+    Set,   // (variable, value)
+    Call,  // (address of a function, three int64 arguments)
+    For,   // (begin, end, step), and is the index
+    If,    // (condition)
+    End,   // of the innermost For or If
+  };
+
+  struct Statement {
+    Op op;
+    DType dtype = DType::Int64;
+    int lanes = 1;
+    int operands[4] = {-1, -1, -1, -1};
+    int64_t value = 0;
+    Prim prim = Prim::Copy;
+  };
+
+  Reg add(Op op, DType dtype, int lanes, std::initializer_list<Reg> operands = {}, int64_t value = 0);
+  Reg argument(int index) { return add(Op::Argument, DType::Int64, 1, {}, index); }
+  Reg constant(Scalar value, DType dtype = DType::Int64, int lanes = 1);
+  // Elements among the operands are spread over the lanes of the others. Casts take `dtype`.
+  Reg apply(Prim prim, std::initializer_list<Reg> operands, DType dtype = DType::Bool);
+  Reg splat(Reg value, int lanes);
+  Reg lane_index(DType dtype, int lanes) { return add(Op::LaneIndex, dtype, lanes); }
+  // Combines the lanes of a vector into one element.
+  Reg fold(Prim combiner, Reg vector);
+
+  Reg load(DType dtype, int lanes, Reg address, Reg offset, Reg mask = {});
+  void store(Reg address, Reg offset, Reg value, Reg mask = {});
+  Reg scratch(int64_t bytes) { return add(Op::Scratch, DType::Int64, 1, {}, bytes); }
+
+  Reg variable(Reg initial);
+  Reg get(Reg variable) { return add(Op::Get, variable.dtype(), variable.lanes(), {variable}); }
+  void set(Reg variable, Reg value);
+
+  void loop(Reg begin, Reg end, Reg step, const std::function<void(Reg index)>& body);
+  void when(Reg condition, const std::function<void()>& body);
+  // Calls `body` for whole vectors with no mask, then for what is left with one.
+  void vector_loop(Reg begin, Reg end, int lanes, const std::function<void(Reg index, Reg mask)>& body);
+
+  std::vector<Statement> statements;
+};
+
+std::string to_text(const Nest& nest);
+
+#define RL_REG_OPERATOR(name, prim)                                                 \
+  inline Reg name(Reg a, Reg b) { return a.nest->apply(Prim::prim, {a, b}); }       \
+  inline Reg name(Reg a, Scalar b) { return name(a, a.like(b)); }                   \
+  inline Reg name(Scalar a, Reg b) { return name(b.like(a), b); }
+RL_REG_OPERATOR(operator+, Add)
+RL_REG_OPERATOR(operator-, Sub)
+RL_REG_OPERATOR(operator*, Mul)
+RL_REG_OPERATOR(operator/, Div)
+RL_REG_OPERATOR(operator%, Rem)
+RL_REG_OPERATOR(operator&, And)
+RL_REG_OPERATOR(operator|, Or)
+RL_REG_OPERATOR(operator<<, Shl)
+RL_REG_OPERATOR(operator>>, Shr)
+RL_REG_OPERATOR(operator<, Lt)
+RL_REG_OPERATOR(equals, Eq)
+#undef RL_REG_OPERATOR
+
+inline Reg choose(Reg condition, Reg a, Reg b) { return a.nest->apply(Prim::Select, {condition, a, b}); }
+inline Reg fma(Reg a, Reg b, Reg c) { return a.nest->apply(Prim::Fma, {a, b, c}); }
+inline Reg convert(Reg value, DType dtype) { return value.nest->apply(Prim::Cast, {value}, dtype); }
+inline Reg reinterpret(Reg value, DType dtype) { return value.nest->apply(Prim::Bitcast, {value}, dtype); }
+// A NaN in `value` is kept.
+inline Reg at_most(Reg value, Reg limit) { return choose(limit < value, limit, value); }
+inline Reg at_least(Reg value, Reg limit) { return choose(value < limit, limit, value); }
+
+// Counts through a shape in row-major order, dividing only once.
+class Odometer {
+ public:
+  Odometer(std::vector<Reg> extents, Reg position);
+
+  Reg index(size_t axis) const { return digits_[axis].nest->get(digits_[axis]); }
+  void advance() const;
+
+ private:
+  std::vector<Reg> extents_;
+  std::vector<Reg> digits_;
+};
+
+}  // namespace rl

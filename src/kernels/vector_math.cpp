@@ -1,0 +1,163 @@
+#include "kernels/vector_math.h"
+
+#include <limits>
+#include <numbers>
+
+#include "graph/arithmetic.h"
+
+namespace rl {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+// ln 2 in two parts, the first short enough that its product with an exponent is exact.
+constexpr double kLn2High = 0x1.62e4p-1;
+constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
+
+// Lowest power first.
+Reg polynomial(Reg x, std::initializer_list<double> coefficients) {
+  const double* coefficient = coefficients.end();
+  Reg sum = x.like(*--coefficient);
+  while (coefficient != coefficients.begin()) sum = fma(sum, x, x.like(*--coefficient));
+  return sum;
+}
+
+Reg clamped(Reg x, double low, double high) { return at_most(at_least(x, x.like(low)), x.like(high)); }
+
+Reg power_of_two(Reg exponent) { return reinterpret((exponent + 127) << 23, DType::Float32); }
+
+Reg magnitude_of(Reg x) { return x.nest->apply(Prim::Abs, {x}); }
+
+Reg with_sign_of(Reg magnitude, Reg x) {
+  return reinterpret(reinterpret(magnitude, DType::Int32) | (reinterpret(x, DType::Int32) & INT32_MIN), DType::Float32);
+}
+
+// e^x = 2^exponent * (1 + excess)
+struct Exponential {
+  explicit Exponential(Reg x) {
+    // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
+    const Reg shifted = fma(x, x.like(std::numbers::log2e), x.like(0x1.8p23));
+    const Reg whole = shifted - 0x1.8p23;
+    const Reg rest = fma(whole, x.like(-kLn2Low), fma(whole, x.like(-kLn2High), x));
+    exponent = reinterpret(shifted, DType::Int32) - 0x4B400000;
+    excess = fma(rest * rest, polynomial(rest, {1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040}), rest);
+  }
+
+  Reg exponent;
+  Reg excess;
+};
+
+Reg exp(Reg x) {
+  // Scaling in two steps reaches both infinity and the subnormal numbers.
+  const auto [exponent, excess] = Exponential(clamped(x, -104, 89));
+  const Reg half = exponent >> 1;
+  const Reg scale = power_of_two(half);
+  return fma(excess, scale, scale) * power_of_two(exponent - half);
+}
+
+Reg expm1(Reg x) {
+  const auto [exponent, excess] = Exponential(clamped(x, -20, 89));
+  const Reg half_scale = power_of_two(exponent - 1);
+  return choose(equals(exponent, 0), excess, fma(excess, half_scale, half_scale - 0.5) * 2.0);
+}
+
+Reg tanh(Reg x) {
+  const auto [exponent, excess] = Exponential(at_most(magnitude_of(x) * 2.0, x.like(20)));
+  const Reg scale = power_of_two(exponent);
+  const Reg less_one = fma(excess, scale, scale - 1.0);
+  return with_sign_of(less_one / (less_one + 2.0), x);
+}
+
+// Gives combine(e, ln m), where x = 2^e * m and m lies between the square roots of 1/2 and 2.
+template <class Combine>
+Reg logarithm(Reg x, Combine combine) {
+  const Reg subnormal = x < 0x1p-126;
+  const Reg bits = reinterpret(choose(subnormal, x * 0x1p24, x), DType::Int32);
+  const Reg exponent = (bits - 0x3F3504F3) >> 23;
+  const Reg f = reinterpret(bits - (exponent << 23), DType::Float32) - 1.0;
+  // ln(1 + f) = 2 atanh(s), and 2s = f - sf.
+  const Reg s = f / (f + 2.0);
+  const Reg square = s * s;
+  const Reg fraction = fma(s, square * polynomial(square, {2. / 3, 2. / 5, 2. / 7, 2. / 9}) - f, f);
+  const Reg finite = combine(convert(exponent, DType::Float32) - choose(subnormal, x.like(24), x.like(0)), fraction);
+  const Reg outside = choose(equals(x, 0), x.like(-kInfinity), x.like(std::numeric_limits<double>::quiet_NaN()));
+  return choose(0 < x, choose(x < kInfinity, finite, x), outside);
+}
+
+Reg log(Reg x) {
+  return logarithm(x, [](Reg e, Reg fraction) { return fma(e, e.like(kLn2High), fma(e, e.like(kLn2Low), fraction)); });
+}
+
+Reg log2(Reg x) {
+  return logarithm(x, [](Reg e, Reg fraction) { return fma(fraction, e.like(std::numbers::log2e), e); });
+}
+
+// The ratio undoes the rounding of 1 + x.
+Reg log1p(Reg x) {
+  const Reg sum = x + 1.0;
+  return choose(equals(sum, 1) | equals(x, kInfinity), x, log(sum) * (x / (sum - 1.0)));
+}
+
+// Least-squares fits of erf(x) / x on [0, 1], and of ln erfc(x) on [1, 4].
+Reg erf(Reg x) {
+  const Reg size = magnitude_of(x);
+  const Reg near = size * polynomial(x * x, {1.12837911, -0.37612626, 0.112835974, -0.0268543288, 0.00518931216,
+                                             -0.000801885501, 7.88249745e-05});
+  const Reg tail = polynomial(at_most(size, x.like(4)) - 1.0, {-1.84960556, -2.63896751, -0.843107462, -0.041561041,
+                                                               0.0100398622, -0.00200350909, 0.000284487352, -2.0572752e-05});
+  const auto [exponent, excess] = Exponential(tail);
+  const Reg scale = power_of_two(exponent);
+  return with_sign_of(choose(size < 1.0, near, 1.0 - fma(excess, scale, scale)), x);
+}
+
+Reg call_library(Prim prim, Reg a, Reg b, Reg library) {
+  Nest& nest = *a.nest;
+  const int lanes = std::max(a.lanes(), b.lanes());
+  const Reg data = nest.scratch(size_of(a.dtype()) * lanes * 2);
+  nest.store(data, nest.constant(0), nest.splat(a, lanes));
+  nest.store(data, nest.constant(lanes), nest.splat(b, lanes));
+  const Reg code = nest.constant(static_cast<int>(prim) | static_cast<int>(a.dtype()) << 8);
+  nest.add(Nest::Op::Call, DType::Int64, 1, {library, code, nest.constant(lanes), data});
+  return nest.load(a.dtype(), lanes, data, nest.constant(0));
+}
+
+template <class T>
+void apply_to_reals(Prim prim, int64_t count, T* data) {
+  for (int64_t i = 0; i < count; ++i) data[i] = static_cast<T>(real_arithmetic(prim, data[i], data[count + i]));
+}
+
+}  // namespace
+
+Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, Reg library) {
+  const Reg x = *operands.begin();
+  if (prim == Prim::Sigmoid) return 1.0 / (emit_primitive(Prim::Exp, dtype, {x.nest->apply(Prim::Neg, {x})}, library) + 1.0);
+  switch (dtype == DType::Float32 ? prim : Prim::Copy) {
+    case Prim::Exp: return exp(x);
+    case Prim::Expm1: return expm1(x);
+    case Prim::Tanh: return tanh(x);
+    case Prim::Log: return log(x);
+    case Prim::Log2: return log2(x);
+    case Prim::Log1p: return log1p(x);
+    case Prim::Erf: return erf(x);
+    default: break;
+  }
+  const bool has_no_instruction = (kind_of(prim) == PrimKind::RealMath && prim > Prim::Sqrt) || prim == Prim::Pow ||
+                                  (prim == Prim::Rem && is_floating(dtype));
+  return has_no_instruction ? call_library(prim, x, *(operands.end() - 1), library) : x.nest->apply(prim, operands, dtype);
+}
+
+void library_math(int64_t code, int64_t count, std::byte* data) {
+  const auto prim = static_cast<Prim>(code & 0xFF);
+  const auto dtype = static_cast<DType>(code >> 8);
+  if (dtype == DType::Float32) {
+    apply_to_reals(prim, count, reinterpret_cast<float*>(data));
+  } else if (dtype == DType::Float64) {
+    apply_to_reals(prim, count, reinterpret_cast<double*>(data));
+  } else {
+    const int64_t bytes = count * size_of(dtype);
+    for (std::byte* element = data; element < data + bytes; element += size_of(dtype)) {
+      arithmetic(prim, dtype, Scalar::load(element, dtype), Scalar::load(element + bytes, dtype)).store(element, dtype);
+    }
+  }
+}
+
+}  // namespace rl

@@ -1,0 +1,82 @@
+#include "plan/constants.h"
+
+#include "graph/evaluator.h"
+
+namespace rl {
+namespace {
+
+// Of what each constant node computes, wherever in a graph it stands.
+std::vector<Digest> digests_of(const Rewritten& rewritten) {
+  const Graph& graph = rewritten.graph;
+  std::vector<Digest> digests(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (!rewritten.constant[id] && node.prim != Prim::Literal) continue;
+    std::vector<int64_t> words{static_cast<int64_t>(node.prim), static_cast<int64_t>(node.dtype), node.value, std::ssize(node.shape), std::ssize(node.operands)};
+    words.insert(words.end(), node.shape.begin(), node.shape.end());
+    words.insert(words.end(), node.params.begin() + (node.prim == Prim::Input), node.params.end());
+    for (const NodeId operand : node.operands) {
+      words.insert(words.end(), {static_cast<int64_t>(digests[operand].low), static_cast<int64_t>(digests[operand].high)});
+    }
+    digests[id] = digest_of(words);
+  }
+  return digests;
+}
+
+// The computed constants that the rest of the graph reads.
+std::vector<NodeId> frontier_of(const Rewritten& rewritten) {
+  const Graph& graph = rewritten.graph;
+  std::vector<bool> is_read(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const NodeId operand : graph[id].operands) is_read[graph.base_of(operand)] = is_read[graph.base_of(operand)] || !rewritten.constant[id];
+  }
+  std::vector<NodeId> frontier;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (is_read[id] && rewritten.constant[id] && graph[id].prim != Prim::Input) frontier.push_back(id);
+  }
+  return frontier;
+}
+
+}  // namespace
+
+std::vector<ConstantFolder::Result> ConstantFolder::fold(Rewritten& rewritten, const Job& job) {
+  const std::vector<NodeId> frontier = frontier_of(rewritten);
+  if (frontier.empty()) return {};
+  const std::vector<Digest> digests = digests_of(rewritten);
+  std::vector<Result> results;
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
+    Graph missing{rewritten.graph.nodes, {}, {}};
+    Job folding{missing, job.slots};
+    std::unordered_map<Digest, Result> fresh;
+    for (const NodeId id : frontier) {
+      const auto known = known_.find(digests[id]);
+      Result result = known != known_.end() ? known->second.lock() : nullptr;
+      if (!result) result = fresh[digests[id]];
+      if (!result) {
+        result = fresh[digests[id]] = std::make_shared<Ref<Buffer>>(Buffer::allocate(missing[id].bytes()));
+        missing.outputs.push_back(id);
+        folding.outputs.push_back((*result)->data());
+      }
+      results.push_back(std::move(result));
+    }
+    missing.remove_dead_nodes();
+    plain_evaluator().run(folding);
+    for (const auto& [digest, result] : fresh) known_[digest] = result;
+  }
+
+  Graph& graph = rewritten.graph;
+  for (size_t i = 0; i < frontier.size(); ++i) {
+    Node& node = graph.nodes[frontier[i]];
+    node = {Prim::Input, node.dtype, node.shape, {}, {0, 0, -1, -1 - static_cast<int64_t>(i)}};
+  }
+  const std::vector<NodeId> former = graph.remove_dead_nodes();
+  for (size_t id = 0; id < former.size(); ++id) {
+    rewritten.origins[id] = rewritten.origins[former[id]];
+    rewritten.constant[id] = rewritten.constant[former[id]];
+  }
+  return results;
+}
+
+}  // namespace rl

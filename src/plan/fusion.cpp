@@ -1,0 +1,317 @@
+// Nodes are visited last to first, so that all that wants a node is known when its turn comes. A node with one user is
+// computed in that user's kernel. A node with several is stored: by the first kernel that wants it if that visits each
+// element once, and otherwise by a kernel of its own. Pad and Concat cost no copy, since a part that is stored anyway
+// gets its home inside the whole.
+
+#include "plan/fusion.h"
+
+#include <limits>
+#include <map>
+#include <unordered_set>
+
+#include "base/error.h"
+
+namespace rl {
+namespace {
+
+constexpr NodeId kNever = std::numeric_limits<NodeId>::max();
+// Bounds compile time, and cuts an unrolled loop into pieces that share kernels.
+constexpr size_t kMostItems = 96;
+
+bool is_fusable(Prim prim) { return is_elementwise(prim) || is_reduction(prim) || prim == Prim::Gather || prim == Prim::Contract; }
+
+class Fuser {
+ public:
+  explicit Fuser(const Graph& graph) : graph_(graph), states_(graph.size()), homes_(graph.size()) {
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const Node& node = graph[id];
+      if (node.prim == Prim::Input) homes_[id] = own_home(id);
+      if (node.prim == Prim::Update && homes_[node.operands[0]].buffer != kNoNode) homes_[id] = homes_[node.operands[0]];
+      states_[id].row_length = row_length_of(node);
+    }
+    for (const NodeId id : graph.outputs) require_dense(id, kNever);
+  }
+
+  Schedule run() {
+    for (NodeId id = graph_.size(); id-- > 0;) visit(id);
+    return {in_running_order(), std::move(homes_)};
+  }
+
+ private:
+  struct Demand {
+    int group;
+    int item;
+  };
+  struct State {
+    std::vector<Demand> demands;
+    bool must_be_dense = false;
+    NodeId needed_by = kNever;       // in memory, other than by a load
+    NodeId overwritten_at = kNever;  // by an Update
+    int64_t row_length = 0;          // if it is a reduction over rows of that length, or follows from one
+  };
+
+  Home own_home(NodeId id) const { return {id, {contiguous_strides(graph_[id].shape)}}; }
+
+  int64_t row_length_of(const Node& node) const {
+    if (is_reduction(node.prim)) return graph_[node.operands[0]].count() / node.count();
+    for (const NodeId operand : node.operands) {
+      const NodeId base = graph_.base_of(operand);
+      if (is_elementwise(node.prim) && states_[base].row_length > 0 && graph_[base].count() == node.count()) return states_[base].row_length;
+    }
+    return 0;
+  }
+
+  void require_dense(NodeId id, NodeId by) {
+    states_[id].must_be_dense = true;
+    states_[id].needed_by = std::min(states_[id].needed_by, by);
+  }
+
+  // Several Inputs may be windows on one slot.
+  NodeId& overwritten_at(NodeId id) {
+    const Node& node = graph_[id];
+    if (node.prim != Prim::Input || node.input_constant_id() != 0) return states_[id].overwritten_at;
+    return slots_overwritten_at_.try_emplace(node.input_slot(), kNever).first->second;
+  }
+
+  int add_group(NodeId position, const Dims& domain) {
+    groups_.push_back({position, domain, Dims(domain.size())});
+    return static_cast<int>(groups_.size()) - 1;
+  }
+
+  void announce(int group, size_t first_item) {
+    for (size_t item = first_item; item < groups_[group].items.size(); ++item) {
+      states_[groups_[group].items[item].node].demands.push_back({group, static_cast<int>(item)});
+    }
+  }
+
+  int add_copy(NodeId position, NodeId source, Home place) {
+    const int index = add_group(position, graph_[source].shape);
+    Group& group = groups_[index];
+    group.stores.push_back({group.use(graph_.base_of(source), graph_.map_of(source)), std::move(place)});
+    announce(index, 0);
+    return index;
+  }
+
+  void visit(NodeId id) {
+    const Node& node = graph_[id];
+    if (node.prim == Prim::View || kind_of(node.prim) == PrimKind::Leaf) return;
+    const State& state = states_[id];
+    const bool has_one_user = !state.must_be_dense && state.demands.size() == 1;
+    if (is_fusable(node.prim) && has_one_user && try_compute(id, state.demands[0])) return;
+    if (homes_[id].buffer == kNoNode && !(node.prim != Prim::Pad && node.prim != Prim::Update && try_move_into_whole(id))) homes_[id] = own_home(id);
+
+    if (is_fusable(node.prim)) {
+      store(id);
+    } else if (node.prim == Prim::Update) {
+      const NodeId base = node.operands[0];
+      add_copy(id, node.operands[1], {homes_[id].buffer, node.map()});
+      homes_[base] = {homes_[id].buffer, {contiguous_strides(node.shape)}};
+      require_dense(base, id);
+      overwritten_at(base) = id;
+    } else if (node.prim == Prim::Pad || node.prim == Prim::Concat) {
+      assemble(id);
+    } else {
+      add_group(id, {});
+      for (const NodeId operand : node.operands) require_dense(operand, id);
+    }
+  }
+
+  void assemble(NodeId id) {
+    const Node& node = graph_[id];
+    Home place = homes_[id];
+    for (size_t axis = 0; node.prim == Prim::Pad && axis < node.shape.size(); ++axis) place.map.offset += node.params[axis] * place.map.strides[axis];
+    for (const NodeId part : node.operands) {
+      part_copies_.insert(add_copy(id, part, place));
+      if (node.prim == Prim::Concat) place.map.offset += graph_[part].shape[node.value] * place.map.strides[node.value];
+    }
+    if (node.prim == Prim::Pad) fills_[place.buffer] = id;
+  }
+
+  // Stores a part of a Pad or a Concat straight into its place, if its other readers can read it there.
+  bool try_move_into_whole(NodeId id) {
+    State& state = states_[id];
+    const Node& node = graph_[id];
+    if (state.must_be_dense || !(is_fusable(node.prim) || node.prim == Prim::Concat)) return false;
+    for (size_t i = 0; i < state.demands.size(); ++i) {
+      Group& copy = groups_[state.demands[i].group];
+      if (!part_copies_.contains(state.demands[i].group) || copy.items.size() != 1 || copy.items[0].node != id) continue;
+      if (product(copy.domain) != node.count() || !is_row_major(copy.domain, copy.items[0].map.strides)) continue;
+      const Home& place = copy.stores[0].place;
+      const std::optional<IndexMap> map = compose(node.shape, own_home(id).map, copy.domain, place.map).map;
+      const auto can_read = [&](Demand demand) {
+        return compose(groups_[demand.group].domain, groups_[demand.group].items[demand.item].map, node.shape, *map).map.has_value();
+      };
+      if (!map || !std::ranges::all_of(state.demands, can_read)) continue;
+      homes_[id] = {place.buffer, *map};
+      state.needed_by = copy.position;
+      copy.position = kNoNode;
+      state.demands.erase(state.demands.begin() + static_cast<ptrdiff_t>(i));
+      return true;
+    }
+    return false;
+  }
+
+  void store(NodeId id) {
+    const State& state = states_[id];
+    const Node& node = graph_[id];
+    const auto position_of = [&](Demand demand) { return groups_[demand.group].position; };
+    const auto first = std::ranges::min_element(state.demands, {}, position_of);
+    Demand demand = first == state.demands.end() ? Demand{} : *first;
+    const bool is_shared = first != state.demands.end() && position_of(demand) < state.needed_by &&
+                           std::ranges::count(state.demands, position_of(demand), position_of) == 1 && try_compute(id, demand, true);
+    if (!is_shared) {
+      demand = {add_group(id, node.shape), 0};
+      groups_[demand.group].use(id, own_home(id).map);
+      ensure(try_compute(id, demand), "a node can be computed in a kernel of its own");
+    }
+    Group& group = groups_[demand.group];
+    const std::optional<IndexMap> place = compose(group.domain, group.items[demand.item].map, node.shape, homes_[id].map).map;
+    ensure(place.has_value(), "a node can be stored in its home");
+    group.stores.push_back({demand.item, {homes_[id].buffer, *place}});
+  }
+
+  // Changes the group only if it succeeds.
+  bool try_compute(NodeId id, Demand demand, bool must_cover = false) {
+    const Node& node = graph_[id];
+    const size_t item_count = groups_[demand.group].items.size();
+    if (groups_[demand.group].items[demand.item].addressed || item_count > kMostItems) return false;
+    Group group = groups_[demand.group];
+    const int item = demand.item;
+    if (!avoids_repeats(group, item, id) || (must_cover && !group.covers_once(item, node.count()))) return false;
+    const bool added = is_reduction(node.prim)        ? add_reduction(group, item, node)
+                       : node.prim == Prim::Contract ? add_contraction(group, item, node)
+                                                     : add_elementwise(group, item, node);
+    if (!added || !std::ranges::all_of(group.items[item].operands, [&](int operand) { return is_still_there(group, operand); })) return false;
+    group.items[item].computed = true;
+    groups_[demand.group] = std::move(group);
+    announce(demand.group, item_count);
+    for (const int operand : groups_[demand.group].items[item].operands) {
+      const Group::Item& source = groups_[demand.group].items[operand];
+      const bool is_indexed = operand == groups_[demand.group].items[item].operands[node.prim == Prim::Contract];
+      if (source.addressed && is_indexed) states_[source.node].must_be_dense = true;
+    }
+    return true;
+  }
+
+  // A node is computed once for each element, or once for each row. A value of a row, broadcast along it, is what
+  // makes the group one of rows.
+  bool avoids_repeats(Group& group, int item, NodeId id) const {
+    if (group.inner_count() == 1 && group.column_axis < 0 && group.repeats(item, false) == states_[id].row_length) {
+      for (size_t axis = 0; axis < group.domain.size(); ++axis) group.is_inner[axis] = group.items[item].map.strides[axis] == 0;
+    }
+    const int64_t along_rows = group.repeats(item, true);
+    return (along_rows == 1 || along_rows == group.inner_count()) && group.repeats(item, false) == 1 &&
+           product(group.domain) / along_rows <= graph_[id].count();
+  }
+
+  // Computing a node late must not move its reads past a write. A kernel may read just the elements that it writes.
+  bool is_still_there(const Group& group, int item) {
+    const auto& [id, map, computed, addressed, operands] = group.items[item];
+    if (overwritten_at(id) != group.position) return overwritten_at(id) > group.position;
+    if (addressed || (graph_[id].prim == Prim::Input && !graph_[id].input_is_whole())) return false;
+    const IndexMap& written = group.stores[0].place.map;
+    for (size_t axis = 0; axis < group.domain.size(); ++axis) {
+      if (group.domain[axis] > 1 && map.strides[axis] != written.strides[axis]) return false;
+    }
+    return map.offset == written.offset;
+  }
+
+  // Adds an operand of `item`, which `map` reaches in the operand's own shape.
+  bool add_operand(Group& group, int item, NodeId operand, IndexMap map, bool addressed = false) const {
+    std::optional<IndexMap> resolved = std::move(map);
+    const Node& node = graph_[operand];
+    if (node.is_fill()) resolved = IndexMap{Dims(group.domain.size())};
+    if (node.prim == Prim::View) {
+      // As an item, the map takes part in any cuts.
+      group.items.push_back({operand, *resolved});
+      resolved = group.follow(static_cast<int>(group.items.size()) - 1, node.shape, node.map());
+      group.items.pop_back();
+    }
+    if (!resolved) return false;
+    const int added = group.use(graph_.base_of(operand), std::move(*resolved), addressed);
+    group.items[item].operands.push_back(added);
+    return true;
+  }
+
+  bool add_elementwise(Group& group, int item, const Node& node) const {
+    const bool gathers = node.prim == Prim::Gather;
+    if (gathers) {
+      std::optional<IndexMap> within = group.follow(item, node.shape, node.map());
+      if (!within || !add_operand(group, item, node.operands[0], std::move(*within), true)) return false;
+    }
+    return std::all_of(node.operands.begin() + gathers, node.operands.end(),
+                       [&](NodeId operand) { return add_operand(group, item, operand, group.items[item].map); });
+  }
+
+  // The map of an array that has `inner_step` elements for each point of the inner axes, and `row_size` for each row.
+  static IndexMap widened(const Group& group, IndexMap map, int64_t row_size, int64_t inner_step) {
+    map.offset *= row_size;
+    for (size_t axis = group.domain.size(); axis-- > 0;) {
+      map.strides[axis] = group.is_inner[axis] ? inner_step : map.strides[axis] * row_size;
+      if (group.is_inner[axis]) inner_step *= group.domain[axis];
+    }
+    return map;
+  }
+
+  bool add_reduction(Group& group, int item, const Node& node) const {
+    const Dims& source = graph_[node.operands[0]].shape;
+    const Dims reduced = source.slice(node.shape.size(), source.size());
+    if (group.column_axis >= 0) return false;
+    if (group.inner_count() == 1) group.add_inner_axes(reduced);
+    const int64_t length = product(reduced);
+    return group.inner_count() == length && group.repeats(item, true) == length &&
+           add_operand(group, item, node.operands[0], widened(group, group.items[item].map, length, 1));
+  }
+
+  // The group becomes the contraction's epilogue.
+  bool add_contraction(Group& group, int item, const Node& node) const {
+    const int64_t columns = node.shape.back();
+    if (group.column_axis >= 0 || group.inner_count() > 1 || !group.covers_once(item, node.count())) return false;
+    const Dims& strides = group.items[item].map.strides;
+    auto axis = static_cast<size_t>(std::ranges::find(strides, 1) - strides.begin());
+    if (group.domain[axis] % columns != 0) return false;
+    if (group.domain[axis] > columns) group.split({axis++, columns});
+    group.column_axis = static_cast<int>(axis);
+
+    const Dims& left = graph_[node.operands[0]].shape;
+    const Dims& right = graph_[node.operands[1]].shape;
+    const Dims depth = left.slice(node.shape.size() - 1, left.size());
+    const int64_t padded_columns = right[right.size() - 2] * right.back();
+    group.add_inner_axes(depth);
+    const auto by_row = [&] {
+      IndexMap rows = group.items[item].map;
+      for (int64_t& stride : rows.strides) stride /= columns;
+      return rows;
+    };
+    if (!add_operand(group, item, node.operands[0], widened(group, by_row(), product(depth), 1), true)) return false;
+    return add_operand(group, item, node.operands[1], widened(group, by_row(), product(depth) * padded_columns, padded_columns), true);
+  }
+
+  // A Pad is filled just before the first store into it.
+  std::vector<Group> in_running_order() {
+    std::erase_if(groups_, [](const Group& group) { return group.position == kNoNode; });
+    std::ranges::stable_sort(groups_, {}, &Group::position);
+    std::vector<Group> ordered;
+    for (Group& group : groups_) {
+      for (const Group::Store& store : group.stores) {
+        if (const auto fill = fills_.extract(store.place.buffer)) ordered.push_back({fill.mapped(), {}, {}});
+      }
+      ordered.push_back(std::move(group));
+    }
+    return ordered;
+  }
+
+  const Graph& graph_;
+  std::vector<State> states_;
+  std::vector<Home> homes_;
+  std::vector<Group> groups_;
+  std::unordered_set<int> part_copies_;  // the groups that put a part into a Pad or a Concat
+  std::map<NodeId, NodeId> fills_;       // the Pad of each buffer
+  std::map<size_t, NodeId> slots_overwritten_at_;
+};
+
+}  // namespace
+
+Schedule fuse(const Graph& graph) { return Fuser(graph).run(); }
+
+}  // namespace rl

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "plan/group.h"
+
+namespace rl {
+
+struct Schedule {
+  std::vector<Group> groups;  // in the order in which they run
+  std::vector<Home> homes;    // of each node that is in memory
+};
+
+// Decides which nodes each kernel computes, and which are stored.
+Schedule fuse(const Graph& graph);
+
+}  // namespace rl

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace rl {
+
+// Where a node's elements lie: a map from its shape into a buffer. Buffers are named by the node that owns them.
+struct Home {
+  NodeId buffer = kNoNode;
+  IndexMap map;
+};
+
+// The nodes that one kernel computes, over one domain.
+struct Group {
+  // A node as the kernel uses it: `map` sends the domain to the node's row-major positions.
+  struct Item {
+    NodeId node;
+    IndexMap map;
+    bool computed = false;  // here, from `operands`; otherwise it is loaded
+    bool addressed = false;  // by a contraction or a gather, so it must be loaded
+    NodeIds operands = {};  // items
+  };
+  struct Store {
+    int item;
+    Home place;  // from the domain
+  };
+
+  // The item for a node under a map, added if it is new.
+  int use(NodeId node, IndexMap map, bool addressed = false);
+  // The map of an item, carried on through `inner`, which starts at `shape`. Cuts axes of the domain where that helps.
+  std::optional<IndexMap> follow(int item, const Dims& shape, const IndexMap& inner);
+  void split(Split cut);
+  // Appends inner axes, along which nothing that is there so far varies.
+  void add_inner_axes(const Dims& sizes);
+
+  int64_t inner_count() const;
+  // The product of the axes along which an item does not vary, among the inner ones or the outer ones.
+  int64_t repeats(int item, bool among_inner) const;
+  // Whether the item meets each of `count` elements once: in the whole domain, or if it is the same along the inner
+  // axes, in the outer ones.
+  bool covers_once(int item, int64_t count) const;
+
+  NodeId position;  // in program order
+  Dims domain;
+  Dims is_inner;
+  std::vector<Item> items = {};
+  std::vector<Store> stores = {};
+  int column_axis = -1;  // if it holds a contraction
+  // A group with no items runs the node at `position` in the plain evaluator, or if that is a Pad, fills it.
+};
+
+}  // namespace rl

@@ -1,0 +1,69 @@
+#include "plan/memory.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/buffer.h"
+#include "base/shape.h"
+
+namespace rl {
+namespace {
+
+class FreeList {
+ public:
+  // The smallest gap that fits, or else the end.
+  int64_t take(int64_t bytes) {
+    auto best = gaps_.end();
+    for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
+      if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) best = gap;
+    }
+    if (best == gaps_.end()) return std::exchange(end_, end_ + bytes);
+    const auto [offset, size] = *best;
+    gaps_.erase(best);
+    if (size > bytes) gaps_[offset + bytes] = size - bytes;
+    return offset;
+  }
+
+  void give(int64_t offset, int64_t bytes) {
+    if (const auto next = gaps_.extract(offset + bytes)) bytes += next.mapped();
+    if (auto before = gaps_.lower_bound(offset); before != gaps_.begin() && (--before)->first + before->second == offset) {
+      offset = before->first;
+      bytes += before->second;
+      gaps_.erase(before);
+    }
+    if (offset + bytes == end_) {
+      end_ = offset;
+    } else {
+      gaps_[offset] = bytes;
+    }
+  }
+
+  int64_t end() const { return end_; }
+
+ private:
+  std::map<int64_t, int64_t> gaps_;  // sizes by offset
+  int64_t end_ = 0;
+};
+
+}  // namespace
+
+Arena plan_memory(std::span<const Lifetime> lifetimes) {
+  // Within a step, births come before deaths.
+  std::vector<std::tuple<int, bool, size_t>> events;
+  for (size_t i = 0; i < lifetimes.size(); ++i) events.insert(events.end(), {{lifetimes[i].first, false, i}, {lifetimes[i].last, true, i}});
+  std::ranges::sort(events);
+  Arena arena{std::vector<int64_t>(lifetimes.size())};
+  FreeList free;
+  for (const auto& [step, dies, i] : events) {
+    const int64_t bytes = round_up(lifetimes[i].bytes, Buffer::kAlignment);
+    if (dies) {
+      free.give(arena.offsets[i], bytes);
+    } else {
+      arena.offsets[i] = free.take(bytes);
+      arena.bytes = std::max(arena.bytes, free.end());
+    }
+  }
+  return arena;
+}
+
+}  // namespace rl

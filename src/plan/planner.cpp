@@ -1,0 +1,97 @@
+#include "plan/planner.h"
+
+#include "base/settings.h"
+#include "graph/evaluator.h"
+#include "graph/tensor.h"
+
+namespace rl {
+namespace {
+
+constexpr size_t kMostPlans = 1024;
+constexpr size_t kMostSteps = 1 << 16;
+constexpr size_t kMostSightings = 4096;
+// The evaluator does this much in a small part of the time that one kernel takes to compile.
+constexpr int64_t kTinyWork = 1 << 14;
+
+// Leaves out what a plan takes as arguments: the bits of a Scalar, and where an Input starts.
+Digest key_of(const Graph& graph, int threads) {
+  thread_local std::vector<int64_t> words;
+  words.assign({threads, graph.size(), std::ssize(graph.outputs)});
+  for (const Node& node : graph.nodes) {
+    const bool varies = node.prim == Prim::Scalar || (node.prim == Prim::Input && node.input_constant_id() == 0);
+    words.push_back(static_cast<int64_t>(node.prim) | static_cast<int64_t>(node.dtype) << 8 | std::ssize(node.shape) << 16 |
+                    std::ssize(node.params) << 24 | std::ssize(node.operands) << 36);
+    words.push_back(varies ? 0 : node.value);
+    for (const NodeId operand : node.operands) words.push_back(operand);
+    for (const int64_t size : node.shape) words.push_back(size);
+    for (const int64_t param : node.params) words.push_back(param);
+  }
+  words.insert(words.end(), graph.outputs.begin(), graph.outputs.end());
+  words.insert(words.end(), graph.writes.begin(), graph.writes.end());
+  return digest_of(words);
+}
+
+bool is_tiny(const Graph& graph) {
+  double work = 0;
+  for (const Node& node : graph.nodes) {
+    double each = node.prim == Prim::Input ? 0 : 1;
+    if (node.prim == Prim::MatMul) each = static_cast<double>(graph[node.operands[0]].shape.back());
+    if (node.prim == Prim::Conv) each = static_cast<double>(graph[node.operands[1]].count()) / static_cast<double>(node.shape[1]);
+    work += each * static_cast<double>(node.count());
+  }
+  return work <= kTinyWork;
+}
+
+}  // namespace
+
+void Planner::drop(std::list<Entry>::iterator entry) {
+  steps_held_ -= entry->second->step_count();
+  places_.erase(entry->first);
+  plans_.erase(entry);
+}
+
+std::shared_ptr<const Plan> Planner::find(const Digest& key) {
+  const std::lock_guard lock(mutex_);
+  // A plan holds packed weights, which should not outlive their module for long.
+  if (const uint64_t expired = expired_constants(); std::exchange(constants_expired_, expired) != expired) {
+    for (auto entry = plans_.begin(); entry != plans_.end();) {
+      if (const auto here = entry++; here->second->is_stale()) drop(here);
+    }
+  }
+  const auto place = places_.find(key);
+  if (place == places_.end()) return nullptr;
+  plans_.splice(plans_.begin(), plans_, place->second);
+  return place->second->second;
+}
+
+bool Planner::is_first_sight(const Digest& key) {
+  const std::lock_guard lock(mutex_);
+  if (seen_once_.size() >= kMostSightings) seen_once_.clear();
+  return seen_once_.insert(key).second;
+}
+
+void Planner::keep(const Digest& key, std::shared_ptr<const Plan> plan) {
+  const std::lock_guard lock(mutex_);
+  if (const auto place = places_.find(key); place != places_.end()) drop(place->second);
+  steps_held_ += plan->step_count();
+  plans_.emplace_front(key, std::move(plan));
+  places_[key] = plans_.begin();
+  while (plans_.size() > kMostPlans || (steps_held_ > kMostSteps && plans_.size() > 1)) drop(std::prev(plans_.end()));
+}
+
+void Planner::run(const Job& job) {
+  const Digest key = key_of(job.graph, backend_.thread_count());
+  std::shared_ptr<const Plan> plan = find(key);
+  if (!plan && !job.report && is_tiny(job.graph) && !dumping() && is_first_sight(key)) {
+    plain_evaluator().run(job);
+    return;
+  }
+  if (!plan || !plan->fits(job.graph)) {
+    // A scalar that has changed once will change again, so the second plan takes all of them as arguments.
+    plan = std::make_shared<Plan>(job, backend_, folder_, /*fix_scalars=*/!plan);
+    keep(key, plan);
+  }
+  plan->run(job, backend_);
+}
+
+}  // namespace rl

@@ -1,0 +1,135 @@
+#include "plan/rewrite.h"
+
+#include "plan/lowering.h"
+
+namespace rl {
+namespace {
+
+class Rewriter {
+ public:
+  Rewriter(const Graph& recorded, Target target, bool fix_scalars)
+      : recorded_(recorded), builder_(target), fix_scalars_(fix_scalars), mapped_(recorded.size()), last_use_(recorded.size()),
+        products_(recorded.size()), output_index_(recorded.size(), -1) {
+    for (NodeId id = 0; id < recorded.size(); ++id) {
+      for (const NodeId operand : recorded[id].operands) last_use_[recorded.base_of(operand)] = id;
+      if (recorded[id].prim == Prim::MatMul) ++products_[recorded[id].operands[1]];
+    }
+    for (size_t i = 0; i < recorded.outputs.size(); ++i) output_index_[recorded.outputs[i]] = static_cast<int>(i);
+  }
+
+  Rewritten run() {
+    Graph& graph = builder_.graph;
+    std::vector<NodeId> origins;
+    graph.outputs.resize(recorded_.outputs.size());
+    for (NodeId id = 0; id < recorded_.size(); ++id) {
+      const NodeId first_new = graph.size();
+      const NodeId result = mapped_[id] = rewrite(id);
+      if (output_index_[id] >= 0) {
+        const bool owns_memory = result >= first_new && graph[result].prim != Prim::View && kind_of(graph[result].prim) != PrimKind::Leaf;
+        graph.outputs[output_index_[id]] = owns_memory && !builder_.is_constant(result) ? result : builder_.private_copy(result);
+      }
+      origins.resize(graph.nodes.size(), id);
+    }
+    for (const NodeId id : recorded_.writes) graph.writes.push_back(mapped_[id]);
+
+    builder_.is_constant(graph.size() - 1);
+    for (const NodeId former : graph.remove_dead_nodes()) {
+      result_.origins.push_back(origins[former]);
+      result_.constant.push_back(builder_.is_constant(former));
+    }
+    result_.graph = std::move(graph);
+    return std::move(result_);
+  }
+
+ private:
+  NodeId rewrite(NodeId id) {
+    Node node = recorded_[id];
+    if (node.prim == Prim::Scalar || (node.prim == Prim::Input && node.input_constant_id() == 0)) {
+      node.params.push_back(id);
+      node.value = 0;
+      return builder_.add(std::move(node));
+    }
+    for (NodeId& operand : node.operands) operand = mapped_[operand];
+    if (node.prim == Prim::View) return builder_.view(node.operands[0], node.shape, node.map());
+    if (node.prim == Prim::Update) return update(id, std::move(node));
+    if (joins_constants(id, node)) return builder_.add(std::move(node));
+    if (is_reduction(node.prim)) return builder_.reduction(node.prim, node.operands[0], node.shape.size());
+    if (is_elementwise(node.prim) || node.prim == Prim::Pad || node.prim == Prim::Concat) return in_operands_layout(std::move(node));
+    switch (node.prim) {
+      case Prim::MatMul: return builder_.matmul(node.operands[0], node.operands[1], products_[recorded_[id].operands[1]]);
+      case Prim::Conv: return builder_.convolution(node.operands[0], node.operands[1], node.shape, ConvGeometry::of(node));
+      case Prim::Gather: node.operands[0] = builder_.dense(node.operands[0]); break;
+      default:
+        for (NodeId& operand : node.operands) operand = builder_.dense(operand);
+    }
+    return builder_.add(std::move(node));
+  }
+
+  // Such a node stays as it was recorded, for the evaluator to fold.
+  bool joins_constants(NodeId id, Node& node) {
+    const auto is_constant = [&](NodeId operand) { return builder_.is_constant(operand); };
+    const auto is_scalar = [&](NodeId operand) { return fix_scalars_ && builder_[operand].prim == Prim::Scalar; };
+    if (std::ranges::none_of(node.operands, is_constant)) return false;
+    if (!std::ranges::all_of(node.operands, [&](NodeId operand) { return is_constant(operand) || is_scalar(operand); })) return false;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      if (!is_scalar(node.operands[i])) continue;
+      const NodeId scalar = recorded_leaf(builder_[node.operands[i]]);
+      const Node& use = recorded_[recorded_[id].operands[i]];
+      node.operands[i] = builder_.add({Prim::Literal, use.dtype, use.shape, {}, {}, recorded_[scalar].value});
+      result_.fixed_scalars.push_back(scalar);
+    }
+    return true;
+  }
+
+  // An Update works in place, so its base must be its own.
+  NodeId update(NodeId id, Node node) {
+    const NodeId base = recorded_[id].operands[0];
+    const Prim prim = recorded_[base].prim;
+    const bool is_last_reader = last_use_[base] == id && output_index_[base] < 0 && recorded_.base_of(recorded_[id].operands[1]) != base;
+    if (prim != Prim::Input && !(prim == Prim::Update && is_last_reader)) node.operands[0] = builder_.private_copy(node.operands[0]);
+    return builder_.add_unshared(std::move(node));
+  }
+
+  // The order of the axes in the first operand that has been given a layout of its own.
+  Dims layout_among(const Node& node) const {
+    const Dims plain = all_axes(node.shape.size());
+    for (const NodeId operand : node.operands) {
+      const Node& view = builder_[operand];
+      if (view.prim != Prim::View || (builder_[view.operands[0]].prim == Prim::Input && node.prim != Prim::Pad)) continue;
+      bool broadcasts = false;
+      for (const int64_t axis : plain) broadcasts |= view.shape[axis] > 1 && view.params[axis] == 0;
+      if (Dims order = axes_by_stride(view.shape, view.params); !broadcasts && order != plain) return order;
+    }
+    return plain;
+  }
+
+  // Moves a permutation from the operands to the result, so that one layout runs from layer to layer.
+  NodeId in_operands_layout(Node node) {
+    const Dims order = layout_among(node);
+    const Dims inverse = inverse_permutation(order);
+    for (NodeId& operand : node.operands) operand = builder_.permute(operand, order);
+    node.shape = permuted(node.shape, order);
+    if (node.prim == Prim::Concat) node.value = inverse[node.value];
+    if (node.prim == Prim::Pad) {
+      const Dims high = permuted(node.params.slice(order.size(), 2 * order.size()), order);
+      node.params = permuted(node.params, order);
+      node.params.append(high);
+    }
+    return builder_.permute(builder_.add(std::move(node)), inverse);
+  }
+
+  const Graph& recorded_;
+  PlanBuilder builder_;
+  bool fix_scalars_;
+  std::vector<NodeId> mapped_;
+  std::vector<NodeId> last_use_;
+  std::vector<int64_t> products_;  // how many take the node as their right operand
+  std::vector<int> output_index_;
+  Rewritten result_;
+};
+
+}  // namespace
+
+Rewritten rewrite(const Graph& recorded, Target target, bool fix_scalars) { return Rewriter(recorded, target, fix_scalars).run(); }
+
+}  // namespace rl

@@ -1,0 +1,66 @@
+#include "plan/summary.h"
+
+#include <cctype>
+
+#include "base/text.h"
+
+namespace rl {
+namespace {
+
+std::string lower_case(std::string_view name) {
+  std::string text(name);
+  for (char& letter : text) letter = static_cast<char>(std::tolower(letter));
+  return text;
+}
+
+// The heaviest node, and the last of equals.
+NodeId anchor_of(const Group& group, const Graph& graph) {
+  const auto weight = [&](NodeId id) { return std::pair(graph[id].prim == Prim::Contract ? 3 : is_reduction(graph[id].prim) ? 2 : graph[id].prim != Prim::Copy, id); };
+  NodeId anchor = kNoNode;
+  for (const Group::Item& item : group.items) {
+    if (item.computed && (anchor == kNoNode || weight(item.node) > weight(anchor))) anchor = item.node;
+  }
+  return anchor == kNoNode ? group.position : anchor;
+}
+
+}  // namespace
+
+NodeId origin_of(const Group& group, const Rewritten& rewritten) { return rewritten.origins[anchor_of(group, rewritten.graph)]; }
+
+LaunchRecord summarize(const Group& group, const Rewritten& rewritten, const Graph& recorded) {
+  const Graph& graph = rewritten.graph;
+  const Node& anchor = graph[anchor_of(group, graph)];
+  const Node& origin = recorded[origin_of(group, rewritten)];
+  LaunchRecord record;
+  if (group.items.empty()) {
+    record.kind = anchor.prim == Prim::Pad ? "fill" : lower_case(to_text(anchor.prim));
+    for (const NodeId operand : anchor.prim == Prim::Pad ? NodeIds() : anchor.operands) record.inputs.push_back(graph[operand].shape);
+    record.outputs = {anchor.shape};
+    return record;
+  }
+
+  std::vector<NodeId> nodes;
+  for (const Group::Item& item : group.items) {
+    const Node& node = graph[item.node];
+    if (item.computed && node.prim != Prim::Copy && node.prim != Prim::Contract) nodes.push_back(item.node);
+    if (!item.computed && (node.prim == Prim::Input || kind_of(node.prim) != PrimKind::Leaf)) record.inputs.push_back(node.shape);
+  }
+  for (const Group::Store& store : group.stores) record.outputs.push_back(graph[group.items[store.item].node].shape);
+  std::ranges::sort(nodes);
+  std::vector<std::string> names;
+  for (const NodeId id : nodes) names.push_back(lower_case(to_text(graph[id].prim)));
+  record.operations = join(names, " ");
+
+  const bool multiplies = anchor.prim == Prim::Contract || is_reduction(anchor.prim);
+  if (multiplies && (origin.prim == Prim::Conv || origin.prim == Prim::MatMul)) {
+    // The user knows these operands by their shapes before packing.
+    record.kind = origin.prim == Prim::Conv ? "convolution" : "matmul";
+    record.inputs = {recorded[origin.operands[0]].shape, recorded[origin.operands[1]].shape};
+    record.outputs = {origin.shape};
+  } else {
+    record.kind = is_reduction(anchor.prim) ? "reduction" : nodes.empty() ? "copy" : "elementwise";
+  }
+  return record;
+}
+
+}  // namespace rl
