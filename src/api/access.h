@@ -15,7 +15,7 @@ struct Held {
 struct Access {
   template <class Handle>
   static const rl::Value& unwrap(const Handle& handle) {
-    static const rl::Value none;
+    static const rl::Value none{};
     return handle.held_ ? handle.held_->value : none;
   }
 

@@ -120,9 +120,9 @@ void conform_argument(const Function& function, const Parameter& parameter, Valu
 
 void conform_arguments(Callable& method, Arguments arguments) {
   auto* bound = dynamic_cast<BoundMethod*>(&method);
-  Callable* target = bound ? bound->method.get() : &method;
-  if (auto* hooked = dynamic_cast<HookedForward*>(target)) target = hooked->forward.get();
-  const Function* function = target->definition();
+  Callable& unbound = bound ? *bound->method : method;
+  auto* hooked = dynamic_cast<HookedForward*>(&unbound);
+  const Function* function = (hooked ? *hooked->forward : unbound).definition();
   if (!function || function->parameters.empty()) return;
   const auto parameters = std::span(function->parameters).subspan(bound ? 1 : 0);
   const size_t positional = arguments.positional_count();

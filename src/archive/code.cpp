@@ -161,6 +161,7 @@ Value CodeLoader::value_of(const Ref<const Source>& source, const Expr& expr) {
   if (expr.kind != Expr::Kind::List) return evaluate(lower_expression(source, expr, *globals_, dialect_));
   // Every class has several lists of names, which need no interpreter.
   std::vector<Value> items;
+  items.reserve(expr.parts.size());
   for (const Expr& part : expr.parts) items.push_back(value_of(source, part));
   return Value::list(std::move(items));
 }

@@ -7,7 +7,7 @@ namespace rl {
 Value HookedForward::call(Arguments arguments) {
   const auto positional = arguments.values.first(arguments.positional_count());
   if (positional.empty()) fail_as(kTypeError, "{}() needs a module to run", name());
-  const Value self = positional[0];
+  const Value& self = positional[0];
   Value inputs = Value::tuple({positional.begin() + 1, positional.end()});
   for (const Ref<Callable>& hook : before) {
     const Value changed = rl::call(hook, std::vector<Value>{self, inputs});

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <bit>
 #include <cstdio>
 #include <fstream>
 
@@ -96,7 +97,7 @@ TEST(Api, FailuresAreErrors) {
   EXPECT_THROW(Value(1.5).to_int(), Error);
   EXPECT_THROW(Value::dict({{Value::list({}), 1}}), Error);
   EXPECT_THROW(Tensor::zeros(DType::Int8, {-1}), Error);
-  EXPECT_THROW(Tensor::zeros(static_cast<DType>(9), {1}), Error);
+  EXPECT_THROW(Tensor::zeros(std::bit_cast<DType>(uint8_t{9}), {1}), Error);
   EXPECT_THROW(Tensor::from_memory(nullptr, DType::Int8, {1}), Error);
   EXPECT_THROW(Tensor::from_memory(data, DType::Float32, {2}, {-1}), Error);
   EXPECT_THROW(Tensor::from_memory(data, DType::Float32, {2}, {1, 1}), Error);
