@@ -6,8 +6,8 @@
 
 namespace rl {
 
-// A new tensor from a number, a tensor, or nested sequences of them. With no dtype, the data decides.
-Tensor tensor_from_data(const Value& data, std::optional<DType> dtype);
+// A new tensor from a number, a tensor, or nested sequences of them. Unless a dtype is wanted, the data decides.
+Tensor tensor_from_data(const Value& data, std::optional<DType> wanted);
 
 // Raises unless these options, each of which may be None, ask for an ordinary tensor on the CPU.
 void check_placement(const Value& layout, const Value& device, const Value& pin_memory);

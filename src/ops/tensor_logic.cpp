@@ -13,7 +13,7 @@ Tensor primitive(const Operand& a, const Operand& b) {
 // The primitive has its operands the other way round, but the first one written still decides the layout.
 template <Prim prim>
 Tensor mirrored(const Operand& a, const Operand& b) {
-  const Tensor result = binary(prim, b, a);
+  Tensor result = binary(prim, b, a);
   if (a.rank() == 0 || b.rank() == 0 || result.rank() < 2 || a.strides() == b.strides()) return result;
   const Tensor model = eq(a, b);
   return model.strides() == result.strides() ? result
@@ -38,7 +38,7 @@ Tensor is_finite(const Tensor& x) { return is_floating(x.dtype()) ? abs(x) < kRe
 
 Tensor is_close(const Tensor& a, const Tensor& b, double rtol, double atol, bool equal_nan) {
   if (a.dtype() != b.dtype()) fail("isclose: the dtypes {} and {} must be the same", a.dtype(), b.dtype());
-  if (!(rtol >= 0 && atol >= 0)) fail("isclose: rtol={} and atol={} must not be negative", rtol, atol);
+  if (rtol < 0 || atol < 0) fail("isclose: rtol={} and atol={} must not be negative", rtol, atol);
   const Tensor reference = cast(b, floating_type(b.dtype()));
   const Tensor error = abs(cast(a, reference.dtype()) - reference);
   const Tensor close = eq(a, b) | (is_finite(error) & (error <= abs(reference * rtol) + atol));

@@ -43,7 +43,7 @@ Scalar only_element(const Tensor& x) {
 Value to_int(const Tensor& x) {
   const Scalar value = only_element(x);
   const double real = value.to_double();
-  if (value.is_floating() && !(real >= -0x1p63 && real < 0x1p63)) {
+  if (value.is_floating() && (std::isnan(real) || real < -0x1p63 || real >= 0x1p63)) {
     fail_as(std::isnan(real) ? kValueError : kOverflowError, "cannot convert float {} to a 64-bit integer", real);
   }
   return value.to_int();
