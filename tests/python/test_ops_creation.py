@@ -3,11 +3,10 @@
 import math
 
 import pytest
+import rushlight as jit
 import torch
 from samples import DTYPES, agree, cases, channels_last, sample
 from support import check, check_raises
-
-import rushlight
 
 
 @cases(
@@ -101,4 +100,4 @@ def test_errors(function):
 )
 def test_other_devices_are_refused(function):
     with pytest.raises(RuntimeError, match="CPU only"):
-        rushlight.script(function)(sample(2))
+        jit.script(function)(sample(2))

@@ -1,11 +1,10 @@
 import math
 
 import pytest
+import rushlight as jit
 import torch
 from samples import DTYPES, agree, cases, channels_last, sample, special_values
 from support import check, check_raises
-
-import rushlight
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -112,4 +111,4 @@ def test_errors(function):
 
 def test_zero_divisor_is_reported_with_its_operator():
     with pytest.raises(RuntimeError, match="remainder: ZeroDivisionError"):
-        rushlight.script(lambda a, b: a % b)(torch.tensor([1, 2]), torch.tensor([1, 0]))
+        jit.script(lambda a, b: a % b)(torch.tensor([1, 2]), torch.tensor([1, 0]))

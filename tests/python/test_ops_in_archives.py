@@ -3,11 +3,10 @@
 import zipfile
 
 import pytest
+import rushlight as jit
 import torch
 from samples import sample
 from support import assert_same
-
-import rushlight
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -46,7 +45,7 @@ def test_saved_by_torch(function, traced, tmp_path):
     x = sample(4, 3)
     saved = torch.jit.trace(function, x) if traced else torch.jit.script(function)
     saved.save(str(tmp_path / "f.pt"))
-    assert_same(rushlight.load(tmp_path / "f.pt")(x), function(x))
+    assert_same(jit.load(tmp_path / "f.pt")(x), function(x))
 
 
 def divides_and_fills(n):
@@ -60,4 +59,4 @@ def test_old_versions_keep_their_meaning(version, tmp_path):
         for name in new.namelist():
             old.writestr(name, f"{version}\n" if name.endswith("/version") else new.read(name))
     n = torch.tensor([-7, 7]) if version == 3 else torch.tensor([-7.0, 7.0])
-    assert_same(rushlight.load(tmp_path / "old.pt")(n), torch.jit.load(tmp_path / "old.pt")(n))
+    assert_same(jit.load(tmp_path / "old.pt")(n), torch.jit.load(tmp_path / "old.pt")(n))

@@ -1,10 +1,9 @@
 import pytest
+import rushlight as jit
 import torch
 import torch.nn.functional as F
 from samples import cases, sample
 from support import check, check_raises
-
-import rushlight
 
 ROWS = torch.tensor([2, 0, -2])
 MASK = sample(3, 4, 5, dtype=torch.bool)
@@ -153,6 +152,6 @@ def test_errors(function):
 
 
 def test_bad_index_is_reported_with_its_operator_and_value():
-    look_up = rushlight.script(lambda table, index: table.index_select(0, index))
+    look_up = jit.script(lambda table, index: table.index_select(0, index))
     with pytest.raises(IndexError, match="index_select: index 4 is out of range for dimension 0 with size 4"):
         look_up(sample(4, 2), torch.tensor([1, 4]))

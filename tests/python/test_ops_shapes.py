@@ -1,9 +1,8 @@
 import pytest
+import rushlight as jit
 import torch
 from samples import agree, cases, channels_last, sample
 from support import check, check_raises
-
-import rushlight
 
 LAYOUTS = pytest.mark.parametrize(
     "x",
@@ -110,4 +109,4 @@ def test_errors(function):
 )
 def test_what_would_need_the_callers_own_tensor_is_refused(function):
     with pytest.raises(RuntimeError, match=r"exists already|cannot share memory"):
-        rushlight.script(function)(sample(2, 3))
+        jit.script(function)(sample(2, 3))
