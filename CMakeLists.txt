@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(Rushlight VERSION 0.1.0 LANGUAGES C CXX)
+project(Rushlight LANGUAGES C CXX)
 
 option(RUSHLIGHT_PYTHON "Build the Python package" ON)
 option(RUSHLIGHT_TESTS "Build the C++ tests" OFF)

@@ -102,6 +102,7 @@ bool is_numpy_array(nb::handle object) {
 }
 
 Tensor from_numpy(nb::handle object) {
+  if (std::string_view(Py_TYPE(object.ptr())->tp_name) == "MaskedArray") fail_as(kUnsupported, "a MaskedArray is not supported");
   const nb::object memory = nb::steal(PyMemoryView_FromObject(object.ptr()));
   if (!memory.is_valid()) {
     PyErr_Clear();

@@ -99,6 +99,10 @@ def _parameters(parameters: Any) -> Any:
     return [getattr(parameters, str(index)) for index in range(parameters._size)]
 
 
+def _repeater(count: int) -> Callable[[Any], Any]:
+    return lambda value: tuple(value) if isinstance(value, (list, tuple)) else (value,) * count
+
+
 def _assert(condition: Any, message: Any) -> None:
     assert condition, message
 
@@ -111,6 +115,10 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     nn.ModuleList.__getitem__: _child_at,
     nn.ParameterList.__iter__: _parameters,
     nn.ParameterList.__getitem__: _parameter_at,
+    nn.modules.utils._single: _repeater(1),
+    nn.modules.utils._pair: _repeater(2),
+    nn.modules.utils._triple: _repeater(3),
+    nn.modules.utils._quadruple: _repeater(4),
     torch._assert: _assert,
 }
 
