@@ -29,7 +29,8 @@ CallOptions options_for(Host& host, bool optimize) {
 }
 
 bool is_mirrored(PyObject* object) {
-  return PyList_CheckExact(object) || PyDict_CheckExact(object) || PyODict_CheckExact(object) || PyAnySet_CheckExact(object);
+  return PyList_CheckExact(object) || PyDict_CheckExact(object) || PyODict_CheckExact(object) ||
+         PyAnySet_CheckExact(object);
 }
 
 }  // namespace
@@ -135,7 +136,8 @@ Value Border::to_value(nb::handle object) {
   if (const Tensor tensor = tensors_.bring_in(object)) return tensor;
   if (PyTuple_Check(raw)) return tuple_to_value(object);
   if (is_mirrored(raw)) {
-    if (const auto known = mirror_places_.find(raw); known != mirror_places_.end()) return mirrors_[known->second].value;
+    if (const auto known = mirror_places_.find(raw); known != mirror_places_.end())
+      return mirrors_[known->second].value;
     Value value = PyList_Check(raw) ? Value::list() : PyDict_Check(raw) ? Value::dict() : Value::set();
     add_mirror(object, value);
     read_mirror(mirrors_.back());
@@ -146,7 +148,8 @@ Value Border::to_value(nb::handle object) {
     const Value start = to_value(object.attr("start"));
     const Value stop = to_value(object.attr("stop"));
     const Value step = to_value(object.attr("step"));
-    return PySlice_Check(raw) ? Value::slice(start, stop, step) : Value::range(start.as_int(), stop.as_int(), step.as_int());
+    return PySlice_Check(raw) ? Value::slice(start, stop, step)
+                              : Value::range(start.as_int(), stop.as_int(), step.as_int());
   }
   return object_to_value(object);
 }
@@ -160,7 +163,8 @@ nb::object Border::tuple_to_python(const Value& value) {
   nb::list fields;
   for (const Symbol field : type->fields) fields.append(python_name(field));
   const nb::handle origin = origin_of(*type);
-  return border_function("make_named_tuple")(origin ? origin : nb::none(), to_python_str(type->name()), nb::tuple(fields), items);
+  return border_function("make_named_tuple")(origin ? origin : nb::none(), to_python_str(type->name()),
+                                             nb::tuple(fields), items);
 }
 
 nb::object Border::to_python(const Value& value) {
@@ -172,12 +176,15 @@ nb::object Border::to_python(const Value& value) {
     case Kind::Str: return to_python_str(value.as_str());
     case Kind::Tensor: return tensors_.send_out(value.as_tensor());
     case Kind::Tuple: return tuple_to_python(value);
-    case Kind::DType: return border_function("make_dtype")(to_python_str(to_text(value.as_dtype())), tensors_.gives_torch());
-    case Kind::Device: return border_function("make_device")(to_python_str(to_text(value.as_device())), tensors_.gives_torch());
+    case Kind::DType:
+      return border_function("make_dtype")(to_python_str(to_text(value.as_dtype())), tensors_.gives_torch());
+    case Kind::Device:
+      return border_function("make_device")(to_python_str(to_text(value.as_device())), tensors_.gives_torch());
     case Kind::Ellipsis: return nb::ellipsis();
     case Kind::Slice: {
       const Slice& slice = value.as_slice();
-      return nb::handle(reinterpret_cast<PyObject*>(&PySlice_Type))(to_python(slice.start), to_python(slice.stop), to_python(slice.step));
+      return nb::handle(reinterpret_cast<PyObject*>(&PySlice_Type))(to_python(slice.start), to_python(slice.stop),
+                                                                    to_python(slice.step));
     }
     case Kind::Range: {
       const Range& range = value.as_range();
@@ -186,8 +193,11 @@ nb::object Border::to_python(const Value& value) {
     case Kind::List:
     case Kind::Dict:
     case Kind::Set: {
-      if (const auto known = mirror_places_.find(value.identity()); known != mirror_places_.end()) return mirrors_[known->second].object;
-      nb::object object = value.is_list() ? nb::object(nb::list()) : value.is_dict() ? nb::object(nb::dict()) : nb::object(nb::set());
+      if (const auto known = mirror_places_.find(value.identity()); known != mirror_places_.end())
+        return mirrors_[known->second].object;
+      nb::object object = value.is_list()   ? nb::object(nb::list())
+                          : value.is_dict() ? nb::object(nb::dict())
+                                            : nb::object(nb::set());
       add_mirror(object, value);
       write_mirror(mirrors_.back());
       return object;
@@ -211,7 +221,8 @@ void Border::store_attribute(nb::handle object, Symbol name, Value value) {
 
 void Border::publish() {
   tensors_.report_writes();
-  for (const Store& store : std::exchange(stores_, {})) nb::setattr(store.object, python_name(store.name), to_python(store.value));
+  for (const Store& store : std::exchange(stores_, {}))
+    nb::setattr(store.object, python_name(store.name), to_python(store.value));
   for (size_t i = 0, count = mirrors_.size(); i < count; ++i) {
     const Value& value = mirrors_[i].value;
     if (value.is_list() ? value.as_list().modified : value.as_dict().modified) write_mirror(mirrors_[i]);
@@ -224,22 +235,27 @@ Value Border::call_host(nb::handle function, Arguments arguments, const std::str
   if (report()) report()->host_calls.emplace_back(what, site);
   Recorder::current().flush();
   return in_python([&] {
-    if (!asked) border_function("warn_of_host_call")(to_python_str(what), to_python_str(site ? site->source->name : ""), site ? site->line() : 0);
+    if (!asked)
+      border_function("warn_of_host_call")(to_python_str(what), to_python_str(site ? site->source->name : ""),
+                                           site ? site->line() : 0);
     publish();
     tensors_.pin(true);
     nb::list positional;
     nb::dict named;
     const size_t count = arguments.positional_count();
     for (size_t i = 0; i < count; ++i) positional.append(to_python(arguments.values[i]));
-    for (size_t k = 0; k < arguments.keywords.size(); ++k) named[python_name(arguments.keywords[k])] = to_python(arguments.values[count + k]);
-    const nb::object result = border_function("call_host")(function, positional, named, Context::current().grad_enabled);
+    for (size_t k = 0; k < arguments.keywords.size(); ++k)
+      named[python_name(arguments.keywords[k])] = to_python(arguments.values[count + k]);
+    const nb::object result =
+        border_function("call_host")(function, positional, named, Context::current().grad_enabled);
     for (size_t i = 0, known = mirrors_.size(); i < known; ++i) read_mirror(mirrors_[i]);
     return to_value(result);
   });
 }
 
 Value Border::call_operator(const Operator& op, Arguments arguments) {
-  const nb::object function = in_python([&] { return border_function("find_operator")(to_python_str(op.name().text()), op.dialect().method); });
+  const nb::object function =
+      in_python([&] { return border_function("find_operator")(to_python_str(op.name().text()), op.dialect().method); });
   if (function.is_none()) return Host::call_operator(op, arguments);
   return call_host(function, arguments, format("the operator {} is not supported", op.name()));
 }

@@ -68,8 +68,6 @@ class Border final : public Host {
   std::vector<Mirror> mirrors_;
   std::unordered_map<const void*, size_t> mirror_places_;  // by Python object, and by value
   std::vector<Store> stores_;
-
 };
-
 
 }  // namespace rl

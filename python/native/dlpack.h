@@ -4,7 +4,8 @@
 
 #include <cstdint>
 
-// The part of DLPack's binary interface, major version 1, that we use. Distributions' headers predate its exchange table.
+// The part of DLPack's binary interface, major version 1, that we use. Distributions' headers predate its exchange
+// table.
 namespace rl::dlpack {
 
 inline constexpr int32_t kCpu = 1;

@@ -19,13 +19,17 @@ std::unordered_map<PyObject*, Compiled>& compiled_functions() {
   return functions;
 }
 
-nb::handle code_of(nb::handle function) { return PyFunction_Check(function.ptr()) ? PyFunction_GetCode(function.ptr()) : Py_None; }
+nb::handle code_of(nb::handle function) {
+  return PyFunction_Check(function.ptr()) ? PyFunction_GetCode(function.ptr()) : Py_None;
+}
 
 // A function's closure cells, globals and builtins, as they are when they are read.
 class Globals final : public Object {
  public:
   explicit Globals(nb::handle function)
-      : cells_(border_function("closure_cells")(function)), globals_(function.attr("__globals__")), builtins_(function.attr("__builtins__")) {}
+      : cells_(border_function("closure_cells")(function)),
+        globals_(function.attr("__globals__")),
+        builtins_(function.attr("__builtins__")) {}
 
   std::string type_name() const override { return "globals"; }
 
@@ -61,7 +65,8 @@ class ModuleNamespace final : public Namespace {
   Meaning resolve(Symbol name) override {
     const nb::object member = nb::getattr(module_, python_name(name), nb::handle());
     if (!member.is_valid()) return {};
-    if (border_function("is_constant")(module_, member).is(Py_True)) return Meaning::constant(Border::current().to_value(member));
+    if (border_function("is_constant")(module_, member).is(Py_True))
+      return Meaning::constant(Border::current().to_value(member));
     return meaning_of(member, object_to_value(module_), name);
   }
 
@@ -70,7 +75,8 @@ class ModuleNamespace final : public Namespace {
 };
 
 Meaning meaning_of(nb::handle object, const Value& owner, Symbol name) {
-  if (PyModule_Check(object.ptr())) return Meaning::constant(object_to_value(object), make_ref<ModuleNamespace>(object));
+  if (PyModule_Check(object.ptr()))
+    return Meaning::constant(object_to_value(object), make_ref<ModuleNamespace>(object));
   const nb::object op = border_function("operator_of")(object);
   if (!op.is_none()) return Meaning::of(operator_for(python_text(op[0]), op[1].is(Py_True)));
   return {.kind = Meaning::Kind::Variable, .value = owner, .name = name};
@@ -78,7 +84,8 @@ Meaning meaning_of(nb::handle object, const Value& owner, Symbol name) {
 
 class FunctionNamespace final : public Namespace {
  public:
-  explicit FunctionNamespace(nb::handle function) : function_(nb::borrow(function)), globals_(make_ref<Globals>(function)) {}
+  explicit FunctionNamespace(nb::handle function)
+      : function_(nb::borrow(function)), globals_(make_ref<Globals>(function)) {}
 
   Meaning resolve(Symbol name) override {
     if (const nb::handle object = globals_->find(name)) return meaning_of(object, globals_, name);
@@ -101,8 +108,9 @@ class FunctionNamespace final : public Namespace {
 
 std::shared_ptr<const FunctionSyntax> parse_function(nb::handle function) {
   const nb::object found = border_function("find_source")(function);
-  const Ref<const Source> source = make_ref<Source>(python_text(found.attr("file")), python_text(found.attr("text")),
-                                                    nb::cast<int>(found.attr("first_line")), found.attr("library").is(Py_True));
+  const Ref<const Source> source =
+      make_ref<Source>(python_text(found.attr("file")), python_text(found.attr("text")),
+                       nb::cast<int>(found.attr("first_line")), found.attr("library").is(Py_True));
   if (found.attr("is_lambda").is(Py_True)) return parse_expression(source).function;
   const Suite statements = parse_module(source);
   return statements.empty() ? nullptr : statements[0].function;
@@ -113,7 +121,8 @@ std::shared_ptr<const FunctionSyntax> parse_function(nb::handle function) {
 Value compile_function(nb::handle function, bool optimize) {
   const std::shared_ptr<const FunctionSyntax> syntax = parse_function(function);
   const std::string name = python_text(function.attr("__code__").attr("co_name"));
-  if (!syntax || syntax->name != name) fail_as(kUnsupported, "the source of {} has changed since Python loaded it", name);
+  if (!syntax || syntax->name != name)
+    fail_as(kUnsupported, "the source of {} has changed since Python loaded it", name);
   FunctionNamespace globals(function);
   const bool is_method = !syntax->parameters.empty() && !globals.enclosing_class().empty();
   Function lowered = lower_function(*syntax, globals, {}, is_method);
@@ -129,7 +138,8 @@ Value compile_function(nb::handle function, bool optimize) {
 
 const Value* find_compiled(nb::handle function) {
   const auto entry = compiled_functions().find(function.ptr());
-  return entry != compiled_functions().end() && entry->second.code.is(code_of(function)) ? &entry->second.value : nullptr;
+  return entry != compiled_functions().end() && entry->second.code.is(code_of(function)) ? &entry->second.value
+                                                                                         : nullptr;
 }
 
 Value remember_compiled(nb::handle function, Value value) {

@@ -26,7 +26,9 @@ struct Origin {
 
 nb::handle name_of(const char* name) { return python_name(Symbol(name)); }
 
-nb::handle class_member(nb::handle object, nb::handle name) { return _PyType_Lookup(Py_TYPE(object.ptr()), name.ptr()); }
+nb::handle class_member(nb::handle object, nb::handle name) {
+  return _PyType_Lookup(Py_TYPE(object.ptr()), name.ptr());
+}
 
 Ref<Callable> as_callable(const Value& value) { return Ref<Callable>(value.object_as<Callable>()); }
 
@@ -49,15 +51,20 @@ class HostObject final : public Object, public Origin {
   }
 
   std::string type_name() const override { return python_text(object.type().attr("__name__")); }
-  std::string repr() const override { return in_python([&] { return python_text(nb::repr(object)); }); }
-  Value type() override { return in_python([&] { return object_to_value(object.type()); }); }
+  std::string repr() const override {
+    return in_python([&] { return python_text(nb::repr(object)); });
+  }
+  Value type() override {
+    return in_python([&] { return object_to_value(object.type()); });
+  }
 
   std::optional<Value> find_attribute(Symbol name) override {
     return in_python([&]() -> std::optional<Value> {
       Border& border = Border::current();
       const nb::handle key = python_name(name);
       const nb::handle member = class_member(object, key);
-      if (member && Py_TYPE(member.ptr()) == &PyProperty_Type) return call(border.to_value(member.attr("fget")), {self()});
+      if (member && Py_TYPE(member.ptr()) == &PyProperty_Type)
+        return call(border.to_value(member.attr("fget")), {self()});
       if (const Value* stored = border.stored_attribute(object, name)) return *stored;
       if (const nb::handle own = own_attribute(key)) return border.to_value(own);
       if (member && PyFunction_Check(member.ptr())) return std::nullopt;
@@ -84,7 +91,8 @@ class HostObject final : public Object, public Origin {
       if (is_module_ && member.is(Torch::get()->module_call) && has_plain_call()) return find_method(Symbol("forward"));
       const bool is_function = PyFunction_Check(member.ptr());
       if (!is_function && !name.text().starts_with("__")) return nullptr;
-      if (name.text().starts_with("__") && border_function("is_default_special_method")(member, key).is(Py_True)) return nullptr;
+      if (name.text().starts_with("__") && border_function("is_default_special_method")(member, key).is(Py_True))
+        return nullptr;
       return rl::as_callable(object_to_value(member));
     });
   }
@@ -118,7 +126,8 @@ class HostObject final : public Object, public Origin {
     static const nb::handle forward = name_of("forward");
     static const nb::handle hooks[] = {name_of("_forward_hooks"), name_of("_forward_pre_hooks")};
     const nb::handle method = class_member(object, forward);
-    return method && PyFunction_Check(method.ptr()) && !own_attribute(forward) && std::ranges::all_of(hooks, [&](nb::handle name) {
+    return method && PyFunction_Check(method.ptr()) && !own_attribute(forward) &&
+           std::ranges::all_of(hooks, [&](nb::handle name) {
              const nb::handle table = own_attribute(name);
              return table && PyObject_Not(table.ptr()) == 1;
            });
@@ -131,7 +140,8 @@ class HostObject final : public Object, public Origin {
 // A function that only Python can run.
 class HostFunction : public Callable, public Origin {
  public:
-  HostFunction(nb::handle object, std::string why, bool asked) : Origin(object, this), why_(std::move(why)), asked_(asked) {}
+  HostFunction(nb::handle object, std::string why, bool asked)
+      : Origin(object, this), why_(std::move(why)), asked_(asked) {}
 
   std::string name() const override { return python_text(nb::getattr(object, "__name__", nb::repr(object))); }
   Value call(Arguments arguments) override { return Border::current().call_host(object, arguments, why_, asked_); }
@@ -160,16 +170,20 @@ class HostClass final : public HostFunction {
   Ref<Callable> find_inherited(const Value& base, Symbol name) override {
     return in_python([&] {
       Border& border = Border::current();
-      return rl::as_callable(border.to_value(border_function("find_inherited")(object, border.to_python(base), python_name(name))));
+      return rl::as_callable(
+          border.to_value(border_function("find_inherited")(object, border.to_python(base), python_name(name))));
     });
   }
 
   std::optional<bool> has_instance(const Value& value) override {
     return in_python([&] {
-      nb::handle original = value.is_tensor() ? Border::current().tensors().origin_of(value.as_tensor())
-                            : value.is_object() ? origin_of(value.as_object()) : nb::handle();
+      nb::handle original = value.is_tensor()   ? Border::current().tensors().origin_of(value.as_tensor())
+                            : value.is_object() ? origin_of(value.as_object())
+                                                : nb::handle();
       if (original) return nb::isinstance(original, object);
-      const Value type = value.is_tuple() ? Value(value.as_tuple().type) : value.is_object() ? value.as_object().type() : Value();
+      const Value type = value.is_tuple()    ? Value(value.as_tuple().type)
+                         : value.is_object() ? value.as_object().type()
+                                             : Value();
       if (type.is_object()) original = origin_of(type.as_object());
       const nb::object kind = original ? nb::borrow(original) : to_python_str(rl::type_name(value));
       return border_function("is_subclass")(kind, object).is(Py_True);
@@ -199,7 +213,8 @@ nb::handle origin_of(Object& object) {
 }
 
 Value object_to_value(nb::handle object) {
-  if (const auto known = live_objects().find(object.ptr()); known != live_objects().end()) return Ref<Object>(known->second);
+  if (const auto known = live_objects().find(object.ptr()); known != live_objects().end())
+    return Ref<Object>(known->second);
   if (const Value* compiled = find_compiled(object)) return *compiled;
   const Torch* torch = Torch::get();
   if (torch && class_member(object, name_of("__call__")).is(torch->module_call)) return make_ref<HostObject>(object);
@@ -217,16 +232,19 @@ Value object_to_value(nb::handle object) {
   const nb::object answer = border_function("classify")(object);
   const std::string kind = python_text(answer[0]);
   const auto keep = [&](Value value) { return remember_compiled(object, std::move(value)); };
-  if (kind == "same_as") return PyFunction_Check(object.ptr()) ? keep(border.to_value(answer[1])) : border.to_value(answer[1]);
+  if (kind == "same_as")
+    return PyFunction_Check(object.ptr()) ? keep(border.to_value(answer[1])) : border.to_value(answer[1]);
   if (kind == "operator") return keep(operator_for(python_text(answer[1]), answer[2].is(Py_True)).as_callable());
   if (kind == "function") return keep(compile_function(object, true));
-  if (kind == "method") return make_ref<BoundMethod>(border.to_value(answer[1]), as_callable(border.to_value(answer[2])));
+  if (kind == "method")
+    return make_ref<BoundMethod>(border.to_value(answer[1]), as_callable(border.to_value(answer[2])));
   if (kind == "host") return make_ref<HostFunction>(object, python_text(answer[1]), answer[2].is(Py_True));
   if (kind == "device") return device_named(python_text(answer[1]));
   if (kind == "named_tuple") return tuple_type_to_value(object, answer[1], answer[2]);
   if (kind != "class") return make_ref<HostObject>(object);
   const std::string name = python_text(object.attr("__name__"));
-  if (is_builtin_error(name) && python_text(object.attr("__module__")) == "builtins") return make_ref<ExceptionType>(name);
+  if (is_builtin_error(name) && python_text(object.attr("__module__")) == "builtins")
+    return make_ref<ExceptionType>(name);
   return make_ref<HostClass>(object);
 }
 

@@ -36,7 +36,8 @@ nb::object call_handle(const Handle& handle, const nb::args& args, const nb::kwa
       values.push_back(border.to_value(argument));
     }
     const Arguments arguments{values, keywords};
-    if (auto* callable = handle.from_archive ? handle.value.object_as<Callable>() : nullptr) conform_arguments(*callable, arguments);
+    if (auto* callable = handle.from_archive ? handle.value.object_as<Callable>() : nullptr)
+      conform_arguments(*callable, arguments);
     return call(handle.value, arguments);
   });
 }
@@ -73,21 +74,25 @@ nb::list shapes_of(const std::vector<Dims>& shapes) {
 }
 
 nb::tuple place_of(const Ref<const Site>& site) {
-  return site ? nb::make_tuple(to_python_str(site->source->name), site->line(), to_python_str(site->line_text())) : nb::make_tuple("", 0, "");
+  return site ? nb::make_tuple(to_python_str(site->source->name), site->line(), to_python_str(site->line_text()))
+              : nb::make_tuple("", 0, "");
 }
 
 nb::tuple record(const nb::callable& work) {
   Report report;
-  const std::unique_ptr<Report, void (*)(Report*)> restore(&report, [](Report* /*report*/) { Border::report() = nullptr; });
+  const std::unique_ptr<Report, void (*)(Report*)> restore(&report,
+                                                           [](Report* /*report*/) { Border::report() = nullptr; });
   Border::report() = &report;
   work();
   nb::list launches;
   nb::list host_calls;
   for (const LaunchRecord& launch : report.launches) {
-    launches.append(nb::make_tuple(to_python_str(launch.kind), to_python_str(launch.operations), shapes_of(launch.inputs),
-                                   shapes_of(launch.outputs), launch.seconds, place_of(launch.site)));
+    launches.append(nb::make_tuple(to_python_str(launch.kind), to_python_str(launch.operations),
+                                   shapes_of(launch.inputs), shapes_of(launch.outputs), launch.seconds,
+                                   place_of(launch.site)));
   }
-  for (const auto& [what, site] : report.host_calls) host_calls.append(nb::make_tuple(to_python_str(what), place_of(site)));
+  for (const auto& [what, site] : report.host_calls)
+    host_calls.append(nb::make_tuple(to_python_str(what), place_of(site)));
   return nb::make_tuple(launches, host_calls);
 }
 
@@ -98,7 +103,8 @@ nb::tuple load(nb::handle path_or_bytes, const nb::str& name) {
     const std::string_view bytes(data.c_str(), data.size());
     const std::string shown = python_text(name);
     Archive archive = shown.empty() ? load_archive(std::string(bytes)) : load_archive(bytes, shown);
-    for (const auto& [file, content] : archive.extra_files) extra_files[to_python_str(file)] = nb::bytes(content.data(), content.size());
+    for (const auto& [file, content] : archive.extra_files)
+      extra_files[to_python_str(file)] = nb::bytes(content.data(), content.size());
     return archive.root;
   });
   return nb::make_tuple(root, extra_files);
@@ -111,45 +117,61 @@ void bind_handle(nb::module_& module) {
       .def_rw("optimize", &Handle::optimize)
       .def_rw("from_archive", &Handle::from_archive)
       .def_prop_ro("type_name", [](const Handle& handle) { return to_python_str(type_name(handle.value)); })
-      .def_prop_ro("name", [](const Handle& handle) {
-        const auto* callable = handle.value.object_as<Callable>();
-        return callable ? nb::object(to_python_str(callable->name())) : nb::none();
-      })
-      .def_prop_ro("is_module", [](const Handle& handle) {
-        const auto* instance = handle.value.object_as<Instance>();
-        return instance && instance->own_class().is_module;
-      })
-      .def_prop_ro("graph", [](const Handle& handle) { return to_python_str(to_text(function_of(handle).optimized())); })
-      .def_prop_ro("code", [](const Handle& handle) {
-        ScriptFunction& function = function_of(handle);
-        return to_python_str(to_source(function.optimized(), function.default_values()));
-      })
+      .def_prop_ro("name",
+                   [](const Handle& handle) {
+                     const auto* callable = handle.value.object_as<Callable>();
+                     return callable ? nb::object(to_python_str(callable->name())) : nb::none();
+                   })
+      .def_prop_ro("is_module",
+                   [](const Handle& handle) {
+                     const auto* instance = handle.value.object_as<Instance>();
+                     return instance && instance->own_class().is_module;
+                   })
+      .def_prop_ro("graph",
+                   [](const Handle& handle) { return to_python_str(to_text(function_of(handle).optimized())); })
+      .def_prop_ro("code",
+                   [](const Handle& handle) {
+                     ScriptFunction& function = function_of(handle);
+                     return to_python_str(to_source(function.optimized(), function.default_values()));
+                   })
       .def("prepare", [](const Handle& handle) { function_of(handle).optimized(); })
-      .def("state_names", [](const Handle& handle) { return names_of(handle.value.as_object().state_names().value_or(std::vector<Symbol>())); })
-      .def("holds_module", [](const Handle& handle, const nb::str& name) {
-        const Value attribute = get_attribute(handle.value, Symbol(python_text(name)));
-        return attribute.object_as<Instance>() && attribute.object_as<Instance>()->own_class().is_module;
-      })
-      .def("get", [](const Handle& handle, const nb::str& name) {
-        return Border::call(handle.optimize, [&](Border& /*border*/) { return get_attribute(handle.value, Symbol(python_text(name))); });
-      })
-      .def("set", [](const Handle& handle, const nb::str& name, nb::handle value) {
-        Border::call(handle.optimize, [&](Border& border) {
-          set_attribute(handle.value, Symbol(python_text(name)), border.to_value(value));
-          return Value();
-        });
-      }, nb::arg(), nb::arg().none());
+      .def("state_names",
+           [](const Handle& handle) {
+             return names_of(handle.value.as_object().state_names().value_or(std::vector<Symbol>()));
+           })
+      .def("holds_module",
+           [](const Handle& handle, const nb::str& name) {
+             const Value attribute = get_attribute(handle.value, Symbol(python_text(name)));
+             return attribute.object_as<Instance>() && attribute.object_as<Instance>()->own_class().is_module;
+           })
+      .def("get",
+           [](const Handle& handle, const nb::str& name) {
+             return Border::call(handle.optimize, [&](Border& /*border*/) {
+               return get_attribute(handle.value, Symbol(python_text(name)));
+             });
+           })
+      .def(
+          "set",
+          [](const Handle& handle, const nb::str& name, nb::handle value) {
+            Border::call(handle.optimize, [&](Border& border) {
+              set_attribute(handle.value, Symbol(python_text(name)), border.to_value(value));
+              return Value();
+            });
+          },
+          nb::arg(), nb::arg().none());
 }
 
 void bind_unit(nb::module_& module) {
   nb::class_<CompilationUnit>(module, "Unit")
       .def(nb::init<bool>())
-      .def("define", [](CompilationUnit& unit, const nb::str& source) {
-        handle_from({}, [&](Border& /*border*/) { return unit.define(python_text(source)), Value(); });
-      })
+      .def("define",
+           [](CompilationUnit& unit, const nb::str& source) {
+             handle_from({}, [&](Border& /*border*/) { return unit.define(python_text(source)), Value(); });
+           })
       .def("functions", [](const CompilationUnit& unit) {
         nb::list handles;
-        for (const Ref<ScriptFunction>& function : unit.functions()) handles.append(Handle{function, function->optimizes()});
+        for (const Ref<ScriptFunction>& function : unit.functions())
+          handles.append(Handle{function, function->optimizes()});
         return handles;
       });
 }

@@ -31,10 +31,11 @@ constexpr struct {
   dlpack::TypeCode code;
   std::string_view formats;  // of the buffer protocol
 } kTypeCodes[] = {
-    {DType::Float32, dlpack::kFloat, "f"}, {DType::Int64, dlpack::kInt, "lq"},    {DType::Float64, dlpack::kFloat, "d"},
-    {DType::Bool, dlpack::kBool, "?"},     {DType::Int32, dlpack::kInt, "il"},    {DType::UInt8, dlpack::kUInt, "B"},
-    {DType::Float16, dlpack::kFloat, "e"}, {DType::BFloat16, dlpack::kBFloat, ""}, {DType::Int16, dlpack::kInt, "h"},
-    {DType::Int8, dlpack::kInt, "b"},
+    {DType::Float32, dlpack::kFloat, "f"}, {DType::Int64, dlpack::kInt, "lq"},
+    {DType::Float64, dlpack::kFloat, "d"}, {DType::Bool, dlpack::kBool, "?"},
+    {DType::Int32, dlpack::kInt, "il"},    {DType::UInt8, dlpack::kUInt, "B"},
+    {DType::Float16, dlpack::kFloat, "e"}, {DType::BFloat16, dlpack::kBFloat, ""},
+    {DType::Int16, dlpack::kInt, "h"},     {DType::Int8, dlpack::kInt, "b"},
 };
 
 dlpack::TypeCode code_of(DType dtype) {
@@ -46,7 +47,8 @@ Tensor tensor_over(void* first, DType dtype, Dims sizes, Dims strides, nb::handl
   IndexMap map{std::move(strides)};
   const auto [low, high] = check_shape(sizes) == 0 ? std::pair<int64_t, int64_t>{0, -1} : reach_of(sizes, map);
   map.offset = -low;
-  auto buffer = make_ref<ForeignBuffer>(static_cast<std::byte*>(first) + low * size_of(dtype), (high - low + 1) * size_of(dtype), nb::borrow(owner));
+  auto buffer = make_ref<ForeignBuffer>(static_cast<std::byte*>(first) + low * size_of(dtype),
+                                        (high - low + 1) * size_of(dtype), nb::borrow(owner));
   return {Tensor::storage_over(std::move(buffer), dtype), std::move(sizes), std::move(map)};
 }
 
@@ -88,8 +90,9 @@ Tensor from_torch(const Torch& torch, nb::handle object) {
     border_function("check_tensor")(object);
     fail_as(kUnsupported, "this tensor has no data that we can read");
   }
-  Tensor tensor = tensor_over(static_cast<std::byte*>(array.data) + array.byte_offset, type->dtype, sizes,
-                              array.strides ? Dims(array.strides, array.strides + array.rank) : contiguous_strides(sizes), object);
+  Tensor tensor =
+      tensor_over(static_cast<std::byte*>(array.data) + array.byte_offset, type->dtype, sizes,
+                  array.strides ? Dims(array.strides, array.strides + array.rank) : contiguous_strides(sizes), object);
   tensor.impl()->requires_grad = nb::getattr(object, requires_grad).is(Py_True);
   return tensor;
 }
@@ -102,7 +105,8 @@ bool is_numpy_array(nb::handle object) {
 }
 
 Tensor from_numpy(nb::handle object) {
-  if (std::string_view(Py_TYPE(object.ptr())->tp_name) == "MaskedArray") fail_as(kUnsupported, "a MaskedArray is not supported");
+  if (std::string_view(Py_TYPE(object.ptr())->tp_name) == "MaskedArray")
+    fail_as(kUnsupported, "a MaskedArray is not supported");
   const nb::object memory = nb::steal(PyMemoryView_FromObject(object.ptr()));
   if (!memory.is_valid()) {
     PyErr_Clear();
@@ -112,7 +116,8 @@ Tensor from_numpy(nb::handle object) {
     });
     Dims strides(view.strides, view.strides + view.ndim);
     const auto is_aligned = [&](int64_t bytes) { return bytes % view.itemsize == 0; };
-    if (type != std::end(kTypeCodes) && is_aligned(reinterpret_cast<intptr_t>(view.buf)) && std::ranges::all_of(strides, is_aligned)) {
+    if (type != std::end(kTypeCodes) && is_aligned(reinterpret_cast<intptr_t>(view.buf)) &&
+        std::ranges::all_of(strides, is_aligned)) {
       for (int64_t& stride : strides) stride /= view.itemsize;
       Tensor tensor = tensor_over(view.buf, type->dtype, Dims(view.shape, view.shape + view.ndim), strides, memory);
       tensor.storage().read_only = view.readonly != 0;
@@ -124,9 +129,18 @@ Tensor from_numpy(nb::handle object) {
 
 // Keeps our memory, sizes and strides alive for as long as PyTorch uses them.
 struct Export {
-  explicit Export(const Tensor& tensor) : buffer(tensor.storage().buffer), sizes(tensor.sizes()), strides(tensor.strides()) {
-    const dlpack::Array array{tensor.data(), dlpack::kCpu, 0, static_cast<int32_t>(sizes.size()), code_of(tensor.dtype()),
-                              static_cast<uint8_t>(8 * size_of(tensor.dtype())), 1, sizes.data(), strides.data(), 0};
+  explicit Export(const Tensor& tensor)
+      : buffer(tensor.storage().buffer), sizes(tensor.sizes()), strides(tensor.strides()) {
+    const dlpack::Array array{tensor.data(),
+                              dlpack::kCpu,
+                              0,
+                              static_cast<int32_t>(sizes.size()),
+                              code_of(tensor.dtype()),
+                              static_cast<uint8_t>(8 * size_of(tensor.dtype())),
+                              1,
+                              sizes.data(),
+                              strides.data(),
+                              0};
     versioned = {1, 0, this, [](dlpack::Versioned* self) { delete static_cast<Export*>(self->context); }, 0, array};
     managed = {array, this, [](dlpack::Managed* self) { delete static_cast<Export*>(self->context); }};
   }
@@ -139,10 +153,12 @@ struct Export {
 };
 
 nb::object to_torch(const Torch& torch, const Tensor& tensor) {
-  const bool holdable = !tensor.storage().read_only && std::ranges::none_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
+  const bool holdable =
+      !tensor.storage().read_only && std::ranges::none_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
   auto* exported = new Export(holdable ? tensor : contiguous_copy(tensor));
   const dlpack::ExchangeTable* table = exchange_table(torch);
-  if (!table) return torch.module.attr("from_dlpack")(nb::steal(PyCapsule_New(&exported->managed, "dltensor", nullptr)));
+  if (!table)
+    return torch.module.attr("from_dlpack")(nb::steal(PyCapsule_New(&exported->managed, "dltensor", nullptr)));
   PyObject* result = nullptr;
   if (table->give(&exported->versioned, &result) != 0) throw nb::python_error();
   return nb::steal(result);
@@ -151,9 +167,11 @@ nb::object to_torch(const Torch& torch, const Tensor& tensor) {
 nb::object to_numpy(const Tensor& tensor) {
   if (tensor.dtype() == DType::BFloat16) fail_as(kTypeError, "NumPy has no bfloat16; convert the result with float()");
   const std::vector<size_t> shape(tensor.sizes().begin(), tensor.sizes().end());
-  const nb::capsule owner(Ref<Buffer>(tensor.storage().buffer).detach(), [](void* buffer) noexcept { static_cast<Buffer*>(buffer)->release(); });
+  const nb::capsule owner(Ref<Buffer>(tensor.storage().buffer).detach(),
+                          [](void* buffer) noexcept { static_cast<Buffer*>(buffer)->release(); });
   const nb::dlpack::dtype dtype{code_of(tensor.dtype()), static_cast<uint8_t>(8 * size_of(tensor.dtype())), 1};
-  nb::object array = nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner, tensor.strides().data(), dtype).cast();
+  nb::object array =
+      nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner, tensor.strides().data(), dtype).cast();
   if (tensor.storage().read_only) array.attr("setflags")(false);
   return array;
 }
@@ -168,7 +186,8 @@ nb::list to_list(const Dims& dims) {
 
 Tensor TensorBorder::bring_in(nb::handle object) {
   const Torch* torch = Torch::get();
-  const bool is_torch = torch && PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(torch->tensor_type.ptr()));
+  const bool is_torch =
+      torch && PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(torch->tensor_type.ptr()));
   if (!is_torch && !is_numpy_array(object)) return {};
   if (const auto known = places_.find(object.ptr()); known != places_.end()) return imports_[known->second].tensor;
   Tensor tensor = is_torch ? from_torch(*torch, object) : from_numpy(object);
@@ -199,8 +218,8 @@ nb::object TensorBorder::send_out(const Tensor& tensor) {
   if (!gives_torch()) return to_numpy(tensor);
   const auto place = places_.find(&tensor.storage());
   if (place != places_.end() && imports_[place->second].is_torch && !tensor.storage().read_only && tensor.numel() > 0) {
-    return border_function("view_of")(imports_[place->second].object, to_list(tensor.sizes()), to_list(tensor.strides()),
-                                      tensor.offset(), tensor.requires_grad());
+    return border_function("view_of")(imports_[place->second].object, to_list(tensor.sizes()),
+                                      to_list(tensor.strides()), tensor.offset(), tensor.requires_grad());
   }
   nb::object result = to_torch(*Torch::get(), tensor);
   return tensor.requires_grad() ? refuse_backward(result) : result;
@@ -211,7 +230,8 @@ void TensorBorder::report_writes() {
     Storage& storage = import.tensor.storage();
     if (!import.is_torch || std::exchange(import.reported_writes, storage.writes) == storage.writes) continue;
     Torch::get()->module.attr("autograd").attr("graph").attr("increment_version")(import.object);
-    if (storage.holds_grad) import.object.attr("copy_")(refuse_backward(import.object.attr("detach")().attr("clone")()));
+    if (storage.holds_grad)
+      import.object.attr("copy_")(refuse_backward(import.object.attr("detach")().attr("clone")()));
   }
 }
 

@@ -53,7 +53,9 @@ class Report:
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         lines += [f"host call at {_place(call)}: {call.reason}" for call in self.host_calls]
         total = 1e3 * sum(launch.seconds for launch in self.kernels)
-        return "\n".join([*lines, f"launches: {len(self.kernels)} in {total:.3f} ms, host calls: {len(self.host_calls)}"])
+        return "\n".join(
+            [*lines, f"launches: {len(self.kernels)} in {total:.3f} ms, host calls: {len(self.host_calls)}"]
+        )
 
 
 def _shapes(shapes: list[tuple[int, ...]]) -> str:

@@ -164,7 +164,9 @@ def freeze(
 
 
 def load(
-    f: str | os.PathLike[str] | IO[bytes], map_location: Any = None, _extra_files: MutableMapping[str, Any] | None = None
+    f: str | os.PathLike[str] | IO[bytes],
+    map_location: Any = None,
+    _extra_files: MutableMapping[str, Any] | None = None,
 ) -> ScriptModule:
     """Loads a TorchScript archive from a path or a binary file. It needs no PyTorch.
 

@@ -38,8 +38,10 @@ void CompilationUnit::define(std::string_view source) {
   UnitNamespace globals;
   for (const Ref<ScriptFunction>& function : functions_) globals.functions[Symbol(function->name())] = function;
   for (const Stmt& statement : statements) {
-    if (statement.kind != Stmt::Kind::Def) fail_at(text, statement.span, "a compilation unit holds only function definitions");
-    if (!statement.function->decorators.empty()) fail_at(text, statement.span, "a function in a compilation unit cannot have decorators");
+    if (statement.kind != Stmt::Kind::Def)
+      fail_at(text, statement.span, "a compilation unit holds only function definitions");
+    if (!statement.function->decorators.empty())
+      fail_at(text, statement.span, "a function in a compilation unit cannot have decorators");
     if (!globals.functions.try_emplace(statement.name, make_ref<ScriptFunction>(statement.name.text())).second) {
       fail_at(text, statement.span, format("the function {} is already defined", statement.name));
     }
@@ -49,7 +51,8 @@ void CompilationUnit::define(std::string_view source) {
   for (const Stmt& statement : statements) {
     std::vector<Value> defaults;
     for (const ParameterSyntax& parameter : statement.function->parameters) {
-      if (parameter.default_value) defaults.push_back(evaluate(lower_expression(text, parameter.default_value, globals)));
+      if (parameter.default_value)
+        defaults.push_back(evaluate(lower_expression(text, parameter.default_value, globals)));
     }
     lowered.emplace_back(lower_function(*statement.function, globals), std::move(defaults));
   }

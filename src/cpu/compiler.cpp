@@ -23,38 +23,49 @@ const Machine& Machine::host() {
   static const Machine machine = [] {
     LLVMInitializeNativeTarget();
     LLVMInitializeNativeAsmPrinter();
-    return Machine{take_message(LLVMGetDefaultTargetTriple()), take_message(LLVMGetHostCPUName()), take_message(LLVMGetHostCPUFeatures())};
+    return Machine{take_message(LLVMGetDefaultTargetTriple()), take_message(LLVMGetHostCPUName()),
+                   take_message(LLVMGetHostCPUFeatures())};
   }();
   return machine;
 }
 
 Target Machine::target() const {
-  const auto has = [&](const char* feature) { return (features + ",").find(format("+{},", feature)) != std::string::npos; };
+  const auto has = [&](const char* feature) {
+    return (features + ",").find(format("+{},", feature)) != std::string::npos;
+  };
   if (has("avx512f")) return {64, 32};
   if (has("avx")) return {32, 16};
   return {16, triple.starts_with("x86") ? 16 : 32};
 }
 
-std::string Machine::fingerprint() const { return format("{} {} {} {} {}", triple, cpu, features, LLVM_VERSION_STRING, RUSHLIGHT_BACKEND_HASH); }
+std::string Machine::fingerprint() const {
+  return format("{} {} {} {} {}", triple, cpu, features, LLVM_VERSION_STRING, RUSHLIGHT_BACKEND_HASH);
+}
 
 std::string compile_nest(const Nest& nest, const std::string& name, const Machine& machine, Emit what) {
   char* message = nullptr;
   LLVMTargetRef target = nullptr;
-  if (LLVMGetTargetFromTriple(machine.triple.c_str(), &target, &message)) fail_as(kUnsupported, "{}", take_message(message));
-  const auto generator = owned(LLVMCreateTargetMachine(target, machine.triple.c_str(), machine.cpu.c_str(), machine.features.c_str(),
-                                                       LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall), LLVMDisposeTargetMachine);
+  if (LLVMGetTargetFromTriple(machine.triple.c_str(), &target, &message))
+    fail_as(kUnsupported, "{}", take_message(message));
+  const auto generator =
+      owned(LLVMCreateTargetMachine(target, machine.triple.c_str(), machine.cpu.c_str(), machine.features.c_str(),
+                                    LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall),
+            LLVMDisposeTargetMachine);
   const auto context = owned(LLVMContextCreate(), LLVMContextDispose);
   const auto module = owned(LLVMModuleCreateWithNameInContext(name.c_str(), context.get()), LLVMDisposeModule);
   LLVMSetTarget(module.get(), machine.triple.c_str());
-  LLVMSetModuleDataLayout(module.get(), owned(LLVMCreateTargetDataLayout(generator.get()), LLVMDisposeTargetData).get());
+  LLVMSetModuleDataLayout(module.get(),
+                          owned(LLVMCreateTargetDataLayout(generator.get()), LLVMDisposeTargetData).get());
   translate(nest, name, module.get());
 
   const bool broken = LLVMVerifyModule(module.get(), LLVMReturnStatusAction, &message);
   const std::string complaint = take_message(message);
   ensure(!broken, complaint.c_str());
-  check_llvm(LLVMRunPasses(module.get(), kPasses, generator.get(), owned(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions).get()));
+  check_llvm(LLVMRunPasses(module.get(), kPasses, generator.get(),
+                           owned(LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions).get()));
   LLVMMemoryBufferRef buffer = nullptr;
-  if (LLVMTargetMachineEmitToMemoryBuffer(generator.get(), module.get(), what == Emit::Object ? LLVMObjectFile : LLVMAssemblyFile, &message, &buffer)) {
+  if (LLVMTargetMachineEmitToMemoryBuffer(
+          generator.get(), module.get(), what == Emit::Object ? LLVMObjectFile : LLVMAssemblyFile, &message, &buffer)) {
     fail_as(kUnsupported, "{}", take_message(message));
   }
   const auto output = owned(buffer, LLVMDisposeMemoryBuffer);

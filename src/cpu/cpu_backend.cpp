@@ -17,7 +17,8 @@ Digest content_digest(const Nest& nest) {
   static const Digest machine = digest_of(Machine::host().fingerprint());
   std::vector<int64_t> words{static_cast<int64_t>(machine.low), static_cast<int64_t>(machine.high)};
   for (const auto& [op, dtype, lanes, operands, value, prim] : nest.statements) {
-    words.insert(words.end(), {static_cast<int64_t>(op), static_cast<int64_t>(dtype), lanes, value, static_cast<int64_t>(prim)});
+    words.insert(words.end(),
+                 {static_cast<int64_t>(op), static_cast<int64_t>(dtype), lanes, value, static_cast<int64_t>(prim)});
     words.insert(words.end(), std::begin(operands), std::end(operands));
   }
   return digest_of(words);
@@ -91,7 +92,8 @@ std::vector<std::shared_ptr<const CompiledKernel>> CpuBackend::compile(std::span
   lock.lock();
   for (const size_t i : missing) {
     known_[digests[i]] = results[i];
-    if (known_.size() % kSweepEvery == 0) std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
+    if (known_.size() % kSweepEvery == 0)
+      std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
   }
   for (size_t i = 0; i < kernels.size(); ++i) results[i] = results[first_use[digests[i]]];
   return results;

@@ -29,7 +29,7 @@ fs::path private_folder() {
   std::error_code ignored;
   fs::create_directories(root, ignored);
   mkdir(folder.c_str(), S_IRWXU);
-  struct stat status {};
+  struct stat status{};
   const bool trusted = lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
                        (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
   return trusted ? folder : fs::path();
@@ -79,7 +79,8 @@ void write_cached_object(const Digest& name, const std::string& object) {
   if (file < 0) return;
   const std::string content = seal_of(name, object) + object;
   const bool written = write(file, content.data(), content.size()) == std::ssize(content);
-  if (close(file) != 0 || !written || rename(draft.c_str(), (folder / to_text(name)).c_str()) != 0) unlink(draft.c_str());
+  if (close(file) != 0 || !written || rename(draft.c_str(), (folder / to_text(name)).c_str()) != 0)
+    unlink(draft.c_str());
 }
 
 }  // namespace rl

@@ -28,14 +28,17 @@ LLVMValueRef Instructions::constant_bits(int64_t bits, DType dtype, int lanes) c
   return lanes == 1 ? elements[0] : LLVMConstVector(elements.data(), lanes);
 }
 
-LLVMValueRef Instructions::intrinsic(const char* name, std::initializer_list<LLVMTypeRef> types, std::initializer_list<LLVMValueRef> arguments) const {
+LLVMValueRef Instructions::intrinsic(const char* name, std::initializer_list<LLVMTypeRef> types,
+                                     std::initializer_list<LLVMValueRef> arguments) const {
   std::vector<LLVMTypeRef> overload(types);
-  LLVMValueRef function = LLVMGetIntrinsicDeclaration(module, LLVMLookupIntrinsicID(name, std::strlen(name)), overload.data(), overload.size());
+  LLVMValueRef function = LLVMGetIntrinsicDeclaration(module, LLVMLookupIntrinsicID(name, std::strlen(name)),
+                                                      overload.data(), overload.size());
   std::vector<LLVMValueRef> values(arguments);
   return LLVMBuildCall2(builder, LLVMGlobalGetValueType(function), function, values.data(), values.size(), "");
 }
 
-LLVMValueRef Instructions::apply(Prim prim, DType from, DType to, int lanes, LLVMValueRef a, LLVMValueRef b, LLVMValueRef c) const {
+LLVMValueRef Instructions::apply(Prim prim, DType from, DType to, int lanes, LLVMValueRef a, LLVMValueRef b,
+                                 LLVMValueRef c) const {
   if (prim == Prim::Select) return select(a, b, c);
   if (prim == Prim::Cast) return cast(a, from, to, lanes);
   if (prim == Prim::Bitcast) return LLVMBuildBitCast(builder, a, type(to, lanes), "");
@@ -43,7 +46,9 @@ LLVMValueRef Instructions::apply(Prim prim, DType from, DType to, int lanes, LLV
 }
 
 LLVMValueRef Instructions::on_reals(Prim prim, LLVMValueRef a, LLVMValueRef b, LLVMValueRef c) const {
-  const auto compare = [&](LLVMRealPredicate predicate, LLVMValueRef x, LLVMValueRef y) { return LLVMBuildFCmp(builder, predicate, x, y, ""); };
+  const auto compare = [&](LLVMRealPredicate predicate, LLVMValueRef x, LLVMValueRef y) {
+    return LLVMBuildFCmp(builder, predicate, x, y, "");
+  };
   const auto unary = [&](const char* name) { return intrinsic(name, {LLVMTypeOf(a)}, {a}); };
   switch (prim) {
     case Prim::Neg: return LLVMBuildFNeg(builder, a, "");
@@ -71,9 +76,13 @@ LLVMValueRef Instructions::on_reals(Prim prim, LLVMValueRef a, LLVMValueRef b, L
 LLVMValueRef Instructions::on_integers(Prim prim, DType dtype, int lanes, LLVMValueRef a, LLVMValueRef b) const {
   const bool sign = is_signed(dtype);
   const auto number = [&](int64_t value) { return constant(value, dtype, lanes); };
-  const auto compare = [&](LLVMIntPredicate predicate, LLVMValueRef x, LLVMValueRef y) { return LLVMBuildICmp(builder, predicate, x, y, ""); };
+  const auto compare = [&](LLVMIntPredicate predicate, LLVMValueRef x, LLVMValueRef y) {
+    return LLVMBuildICmp(builder, predicate, x, y, "");
+  };
   const auto less = [&](LLVMValueRef x, LLVMValueRef y) { return compare(sign ? LLVMIntSLT : LLVMIntULT, x, y); };
-  const auto binary = [&](LLVMOpcode opcode, LLVMValueRef right) { return LLVMBuildBinOp(builder, opcode, a, right, ""); };
+  const auto binary = [&](LLVMOpcode opcode, LLVMValueRef right) {
+    return LLVMBuildBinOp(builder, opcode, a, right, "");
+  };
   const auto shift_fits = [&] { return compare(LLVMIntULT, b, number(8 * size_of(dtype))); };
   switch (prim) {
     case Prim::Neg: return LLVMBuildNeg(builder, a, "");
@@ -98,7 +107,8 @@ LLVMValueRef Instructions::on_integers(Prim prim, DType dtype, int lanes, LLVMVa
     case Prim::Div:
     case Prim::Rem: {
       // The processor traps on 0, and on -1 under the lowest value. For both, a * b is the quotient that we want.
-      LLVMValueRef traps = sign ? compare(LLVMIntULT, LLVMBuildAdd(builder, b, number(1), ""), number(2)) : compare(LLVMIntEQ, b, number(0));
+      LLVMValueRef traps = sign ? compare(LLVMIntULT, LLVMBuildAdd(builder, b, number(1), ""), number(2))
+                                : compare(LLVMIntEQ, b, number(0));
       LLVMValueRef divisor = select(traps, number(1), b);
       if (prim == Prim::Rem) return binary(sign ? LLVMSRem : LLVMURem, divisor);
       return select(traps, binary(LLVMMul, b), binary(sign ? LLVMSDiv : LLVMUDiv, divisor));
@@ -110,7 +120,8 @@ LLVMValueRef Instructions::on_integers(Prim prim, DType dtype, int lanes, LLVMVa
 LLVMValueRef Instructions::from_half(LLVMValueRef value, DType from, int lanes) const {
   LLVMTypeRef single = type(DType::Float32, lanes);
   if (from == DType::Float16) {
-    return LLVMBuildFPExt(builder, LLVMBuildBitCast(builder, value, in_lanes(LLVMHalfTypeInContext(context), lanes), ""), single, "");
+    return LLVMBuildFPExt(
+        builder, LLVMBuildBitCast(builder, value, in_lanes(LLVMHalfTypeInContext(context), lanes), ""), single, "");
   }
   LLVMValueRef wide = LLVMBuildZExt(builder, value, type(DType::Int32, lanes), "");
   return LLVMBuildBitCast(builder, LLVMBuildShl(builder, wide, constant(16, DType::Int32, lanes), ""), single, "");
@@ -119,7 +130,8 @@ LLVMValueRef Instructions::from_half(LLVMValueRef value, DType from, int lanes) 
 LLVMValueRef Instructions::to_half(LLVMValueRef value, DType to, int lanes) const {
   LLVMTypeRef bits_type = type(to, lanes);
   if (to == DType::Float16) {
-    return LLVMBuildBitCast(builder, LLVMBuildFPTrunc(builder, value, in_lanes(LLVMHalfTypeInContext(context), lanes), ""), bits_type, "");
+    return LLVMBuildBitCast(
+        builder, LLVMBuildFPTrunc(builder, value, in_lanes(LLVMHalfTypeInContext(context), lanes), ""), bits_type, "");
   }
   // Rounds to the nearest, and ties to even.
   const auto number = [&](int64_t bits) { return constant(bits, DType::Int32, lanes); };
@@ -127,7 +139,8 @@ LLVMValueRef Instructions::to_half(LLVMValueRef value, DType to, int lanes) cons
   LLVMValueRef odd = LLVMBuildAnd(builder, LLVMBuildLShr(builder, bits, number(16), ""), number(1), "");
   LLVMValueRef biased = LLVMBuildAdd(builder, LLVMBuildAdd(builder, bits, number(0x7FFF), ""), odd, "");
   LLVMValueRef upper = LLVMBuildLShr(builder, biased, number(16), "");
-  return LLVMBuildTrunc(builder, select(LLVMBuildFCmp(builder, LLVMRealUNO, value, value, ""), number(0x7FC0), upper), bits_type, "");
+  return LLVMBuildTrunc(builder, select(LLVMBuildFCmp(builder, LLVMRealUNO, value, value, ""), number(0x7FC0), upper),
+                        bits_type, "");
 }
 
 LLVMValueRef Instructions::cast(LLVMValueRef value, DType from, DType to, int lanes) const {
@@ -144,8 +157,10 @@ LLVMValueRef Instructions::cast(LLVMValueRef value, DType from, DType to, int la
   // As Scalar::truncate does.
   const DType wide = to == DType::Int64 || to == DType::UInt8 ? DType::Int64 : DType::Int32;
   const double limit = wide == DType::Int64 ? 0x1p63 : 0x1p31;
-  LLVMValueRef fits = on_reals(Prim::Lt, on_reals(Prim::Abs, value, nullptr, nullptr), constant(limit, from, lanes), nullptr);
-  LLVMValueRef whole = LLVMBuildFPToSI(builder, select(fits, value, constant(-limit, from, lanes)), type(wide, lanes), "");
+  LLVMValueRef fits =
+      on_reals(Prim::Lt, on_reals(Prim::Abs, value, nullptr, nullptr), constant(limit, from, lanes), nullptr);
+  LLVMValueRef whole =
+      LLVMBuildFPToSI(builder, select(fits, value, constant(-limit, from, lanes)), type(wide, lanes), "");
   return cast(whole, wide, to, lanes);
 }
 

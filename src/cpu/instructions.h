@@ -19,8 +19,11 @@ class Instructions {
 
   LLVMTypeRef type(DType dtype, int lanes) const;
   LLVMValueRef constant_bits(int64_t bits, DType dtype, int lanes) const;
-  LLVMValueRef constant(Scalar value, DType dtype, int lanes = 1) const { return constant_bits(value.to_bits(dtype), dtype, lanes); }
-  LLVMValueRef intrinsic(const char* name, std::initializer_list<LLVMTypeRef> types, std::initializer_list<LLVMValueRef> arguments) const;
+  LLVMValueRef constant(Scalar value, DType dtype, int lanes = 1) const {
+    return constant_bits(value.to_bits(dtype), dtype, lanes);
+  }
+  LLVMValueRef intrinsic(const char* name, std::initializer_list<LLVMTypeRef> types,
+                         std::initializer_list<LLVMValueRef> arguments) const;
   // `from` is the dtype of the last operand.
   LLVMValueRef apply(Prim prim, DType from, DType to, int lanes, LLVMValueRef a, LLVMValueRef b, LLVMValueRef c) const;
 
@@ -29,7 +32,9 @@ class Instructions {
   LLVMBuilderRef builder;
 
  private:
-  LLVMValueRef select(LLVMValueRef condition, LLVMValueRef a, LLVMValueRef b) const { return LLVMBuildSelect(builder, condition, a, b, ""); }
+  LLVMValueRef select(LLVMValueRef condition, LLVMValueRef a, LLVMValueRef b) const {
+    return LLVMBuildSelect(builder, condition, a, b, "");
+  }
   LLVMValueRef on_reals(Prim prim, LLVMValueRef a, LLVMValueRef b, LLVMValueRef c) const;
   LLVMValueRef on_integers(Prim prim, DType dtype, int lanes, LLVMValueRef a, LLVMValueRef b) const;
   LLVMValueRef cast(LLVMValueRef value, DType from, DType to, int lanes) const;

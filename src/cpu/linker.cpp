@@ -42,7 +42,8 @@ struct LinkedKernel final : CompiledKernel {
     if (--found->second.holders > 0) return;
     free_code(found->second.code);
     linker.entries.erase(found);
-    LLVMOrcSymbolStringPoolClearDeadEntries(LLVMOrcExecutionSessionGetSymbolStringPool(LLVMOrcLLJITGetExecutionSession(linker.jit)));
+    LLVMOrcSymbolStringPoolClearDeadEntries(
+        LLVMOrcExecutionSessionGetSymbolStringPool(LLVMOrcLLJITGetExecutionSession(linker.jit)));
   }
 
   std::string name;
@@ -75,7 +76,8 @@ std::shared_ptr<const CompiledKernel> link_object(const std::string& name, const
 
   LLVMOrcResourceTrackerRef code = LLVMOrcJITDylibCreateResourceTracker(LLVMOrcLLJITGetMainJITDylib(linker.jit));
   LLVMOrcExecutorAddress address = 0;
-  LLVMErrorRef error = LLVMOrcLLJITAddObjectFileWithRT(linker.jit, code, LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data(), object.size(), name.c_str()));
+  LLVMErrorRef error = LLVMOrcLLJITAddObjectFileWithRT(
+      linker.jit, code, LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data(), object.size(), name.c_str()));
   if (!error) error = LLVMOrcLLJITLookup(linker.jit, &address, name.c_str());
   if (error) free_code(code);
   check_llvm(error);

@@ -17,11 +17,13 @@ DType stored_as(DType dtype) { return dtype == DType::Bool ? DType::UInt8 : dtyp
 
 class Translator : Instructions {
  public:
-  Translator(const Nest& nest, LLVMModuleRef module) : Instructions(module), nest_(nest), pointer_(LLVMPointerTypeInContext(context, 0)) {}
+  Translator(const Nest& nest, LLVMModuleRef module)
+      : Instructions(module), nest_(nest), pointer_(LLVMPointerTypeInContext(context, 0)) {}
 
   void run(const std::string& name) {
     LLVMTypeRef parameters[] = {pointer_, word(), word()};
-    function_ = LLVMAddFunction(module, name.c_str(), LLVMFunctionType(LLVMVoidTypeInContext(context), parameters, 3, false));
+    function_ =
+        LLVMAddFunction(module, name.c_str(), LLVMFunctionType(LLVMVoidTypeInContext(context), parameters, 3, false));
     const unsigned nounwind = LLVMGetEnumAttributeKindForName("nounwind", std::strlen("nounwind"));
     LLVMAddAttributeAtIndex(function_, LLVMAttributeFunctionIndex, LLVMCreateEnumAttribute(context, nounwind, 0));
     entry_ = new_block();
@@ -75,14 +77,18 @@ class Translator : Instructions {
       case Op::Argument: {
         LLVMValueRef index = constant(value, DType::Int64);
         LLVMValueRef place = LLVMBuildGEP2(builder, word(), LLVMGetParam(function_, 0), &index, 1, "");
-        return apply(Prim::Cast, stored_as(dtype), dtype, 1, LLVMBuildLoad2(builder, type(stored_as(dtype), 1), place, ""), nullptr, nullptr);
+        return apply(Prim::Cast, stored_as(dtype), dtype, 1,
+                     LLVMBuildLoad2(builder, type(stored_as(dtype), 1), place, ""), nullptr, nullptr);
       }
       case Op::TaskBegin: return LLVMGetParam(function_, 1);
       case Op::TaskEnd: return LLVMGetParam(function_, 2);
       case Op::Constant: return constant_bits(value, dtype, lanes);
-      case Op::Apply: return apply(prim, nest_.statements[operands[b ? 1 : 0]].dtype, dtype, lanes, a, b, operand(statement, 2));
+      case Op::Apply:
+        return apply(prim, nest_.statements[operands[b ? 1 : 0]].dtype, dtype, lanes, a, b, operand(statement, 2));
       case Op::Splat:
-        return shuffle(LLVMBuildInsertElement(builder, LLVMGetPoison(type(dtype, lanes)), a, constant(0, DType::Int32), ""), constant(0, DType::Int32, lanes));
+        return shuffle(
+            LLVMBuildInsertElement(builder, LLVMGetPoison(type(dtype, lanes)), a, constant(0, DType::Int32), ""),
+            constant(0, DType::Int32, lanes));
       case Op::LaneIndex: return sequence(dtype, lanes, 0);
       case Op::Rotate: return shuffle(a, sequence(DType::Int32, lanes, value));
       case Op::FirstLane: return LLVMBuildExtractElement(builder, a, constant(0, DType::Int32), "");
@@ -93,14 +99,16 @@ class Translator : Instructions {
         const auto flag = [&](int number) { return constant(number, DType::Int32); };
         return intrinsic("llvm.prefetch", {pointer_}, {as_pointer(a), flag(0), flag(2), flag(1)});
       }
-      case Op::Scratch: return LLVMBuildPtrToInt(builder, allocate(LLVMArrayType2(type(DType::UInt8, 1), value)), word(), "");
+      case Op::Scratch:
+        return LLVMBuildPtrToInt(builder, allocate(LLVMArrayType2(type(DType::UInt8, 1), value)), word(), "");
       case Op::Variable: return allocate(type(dtype, lanes));
       case Op::Get: return LLVMBuildLoad2(builder, type(dtype, lanes), a, "");
       case Op::Set: return LLVMBuildStore(builder, b, a);
       case Op::Call: {
         LLVMTypeRef parameters[] = {word(), word(), word()};
         LLVMValueRef arguments[] = {b, operand(statement, 2), operand(statement, 3)};
-        return LLVMBuildCall2(builder, LLVMFunctionType(LLVMVoidTypeInContext(context), parameters, 3, false), as_pointer(a), arguments, 3, "");
+        return LLVMBuildCall2(builder, LLVMFunctionType(LLVMVoidTypeInContext(context), parameters, 3, false),
+                              as_pointer(a), arguments, 3, "");
       }
       case Op::For:
       case Op::If: return open(statement);
@@ -115,16 +123,20 @@ class Translator : Instructions {
     const bool scattered = nest_.statements[statement.operands[1]].lanes > 1;
     LLVMTypeRef data_type = type(stored_as(dtype), lanes);
     LLVMValueRef offset = operand(statement, 1);
-    LLVMValueRef place = LLVMBuildGEP2(builder, type(stored_as(dtype), 1), as_pointer(operand(statement, 0)), &offset, 1, "");
+    LLVMValueRef place =
+        LLVMBuildGEP2(builder, type(stored_as(dtype), 1), as_pointer(operand(statement, 0)), &offset, 1, "");
     LLVMValueRef mask = operand(statement, 2);
-    LLVMValueRef data = loading ? nullptr : apply(Prim::Cast, dtype, stored_as(dtype), lanes, operand(statement, 3), nullptr, nullptr);
+    LLVMValueRef data =
+        loading ? nullptr : apply(Prim::Cast, dtype, stored_as(dtype), lanes, operand(statement, 3), nullptr, nullptr);
     LLVMValueRef result = nullptr;
     if (mask || scattered) {
-      const char* name = loading ? (scattered ? "llvm.masked.gather" : "llvm.masked.load") : (scattered ? "llvm.masked.scatter" : "llvm.masked.store");
+      const char* name = loading ? (scattered ? "llvm.masked.gather" : "llvm.masked.load")
+                                 : (scattered ? "llvm.masked.scatter" : "llvm.masked.store");
       if (!mask) mask = constant(true, DType::Bool, lanes);
       LLVMValueRef zeros = LLVMConstNull(data_type);
 #if LLVM_VERSION_MAJOR >= 22
-      result = intrinsic(name, {data_type, LLVMTypeOf(place)}, {loading ? place : data, loading ? mask : place, loading ? zeros : mask});
+      result = intrinsic(name, {data_type, LLVMTypeOf(place)},
+                         {loading ? place : data, loading ? mask : place, loading ? zeros : mask});
 #else
       LLVMValueRef alignment = constant(size_of(dtype), DType::Int32);
       result = loading ? intrinsic(name, {data_type, LLVMTypeOf(place)}, {place, alignment, mask, zeros})
@@ -143,7 +155,8 @@ class Translator : Instructions {
     LLVMBasicBlockRef before = LLVMGetInsertBlock(builder);
     LLVMValueRef first = operand(statement, 0);
     const bool loops = statement.op == Op::For;
-    LLVMBuildCondBr(builder, loops ? LLVMBuildICmp(builder, LLVMIntSLT, first, operand(statement, 1), "") : first, block.body, block.after);
+    LLVMBuildCondBr(builder, loops ? LLVMBuildICmp(builder, LLVMIntSLT, first, operand(statement, 1), "") : first,
+                    block.body, block.after);
     LLVMPositionBuilderAtEnd(builder, block.body);
     if (loops) {
       block.index = LLVMBuildPhi(builder, word(), "");
@@ -160,7 +173,8 @@ class Translator : Instructions {
     if (block.index) {
       LLVMValueRef next = LLVMBuildNSWAdd(builder, block.index, operand(*block.statement, 2), "");
       LLVMAddIncoming(block.index, &next, &last, 1);
-      LLVMBuildCondBr(builder, LLVMBuildICmp(builder, LLVMIntSLT, next, operand(*block.statement, 1), ""), block.body, block.after);
+      LLVMBuildCondBr(builder, LLVMBuildICmp(builder, LLVMIntSLT, next, operand(*block.statement, 1), ""), block.body,
+                      block.after);
     } else {
       LLVMBuildBr(builder, block.after);
     }

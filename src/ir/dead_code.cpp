@@ -20,7 +20,8 @@ class DeadCode {
 
  private:
   // The instruction whose outputs the last inputs of this one go to.
-  static const Instruction* receiver_of(const Instruction& instruction, const Instruction* owner, const Instruction* loop) {
+  static const Instruction* receiver_of(const Instruction& instruction, const Instruction* owner,
+                                        const Instruction* loop) {
     if (is_loop(instruction.op)) return &instruction;
     if (instruction.op == Op::Yield) return instruction.inputs.empty() ? nullptr : owner;
     return instruction.op == Op::Break || instruction.op == Op::Continue ? loop : nullptr;
@@ -36,7 +37,8 @@ class DeadCode {
     if (instruction.op != Op::If) return !effects_of(function_, instruction).total;
     if (!function_.types[instruction.inputs[0]].is_immutable()) return true;
     return std::ranges::any_of(instruction.blocks, [&](const Block& block) {
-      return std::ranges::any_of(block.instructions, [&](const Instruction& inner) { return inner.op != Op::Yield && is_needed(inner); });
+      return std::ranges::any_of(block.instructions,
+                                 [&](const Instruction& inner) { return inner.op != Op::Yield && is_needed(inner); });
     });
   }
 
@@ -44,7 +46,8 @@ class DeadCode {
     for (size_t i = block.instructions.size(); i-- > 0;) {
       const Instruction& instruction = block.instructions[i];
       if (!is_needed(instruction)) continue;
-      for (const Block& inner : instruction.blocks) mark(inner, &instruction, is_loop(instruction.op) ? &instruction : loop);
+      for (const Block& inner : instruction.blocks)
+        mark(inner, &instruction, is_loop(instruction.op) ? &instruction : loop);
       const Instruction* receiver = receiver_of(instruction, owner, loop);
       const size_t first_passed = instruction.inputs.size() - (receiver ? receiver->outputs.size() : 0);
       for (size_t k = 0; k < instruction.inputs.size(); ++k) {
@@ -73,10 +76,12 @@ class DeadCode {
   }
 
   void sweep(Block& block, const Instruction* owner, const Instruction* loop) {
-    changed_ |= std::erase_if(block.instructions, [&](const Instruction& instruction) { return !is_needed(instruction); }) > 0;
+    changed_ |=
+        std::erase_if(block.instructions, [&](const Instruction& instruction) { return !is_needed(instruction); }) > 0;
     for (Instruction& instruction : block.instructions) {
       for (Block& inner : instruction.blocks) sweep(inner, &instruction, is_loop(instruction.op) ? &instruction : loop);
-      if (const Instruction* receiver = receiver_of(instruction, owner, loop)) trim(instruction.inputs, wanted_outputs(*receiver));
+      if (const Instruction* receiver = receiver_of(instruction, owner, loop))
+        trim(instruction.inputs, wanted_outputs(*receiver));
       if (instruction.blocks.empty()) continue;
       const std::vector<bool> wanted = wanted_outputs(instruction);
       if (is_loop(instruction.op)) trim(instruction.blocks[0].parameters, wanted);

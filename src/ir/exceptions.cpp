@@ -6,7 +6,9 @@ namespace rl {
 
 Value ExceptionType::call(Arguments arguments) {
   const std::vector<Value> values(arguments.values.begin(), arguments.values.end());
-  const std::string message = values.empty() ? "" : values.size() == 1 ? str(values[0]) : rl::repr(Value::tuple(values));
+  const std::string message = values.empty()       ? ""
+                              : values.size() == 1 ? str(values[0])
+                                                   : rl::repr(Value::tuple(values));
   return make_ref<Exception>(Error(name_, message, {}));
 }
 

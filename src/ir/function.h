@@ -33,11 +33,11 @@ enum class Op : uint8_t {
   Try,           // -> what either block yields; the second takes an exception that the first raised
   Finally,  // -> what the first block yields; the second runs however the first ends, and takes the exception or None
 
-  Yield,     // (results...) to the node that owns the block
-  Continue,  // as a Yield of the innermost loop's block
-  Break,     // (carried...) out of the innermost loop
-  Return,    // (result)
-  Raise,     // (exception)
+  Yield,        // (results...) to the node that owns the block
+  Continue,     // as a Yield of the innermost loop's block
+  Break,        // (carried...) out of the innermost loop
+  Return,       // (result)
+  Raise,        // (exception)
   Unreachable,  // follows an instruction that every path leaves early
 };
 

@@ -20,7 +20,8 @@ std::optional<size_t> inlined_size(const Function& callee) {
   const bool collects = std::ranges::any_of(callee.parameters, [](const Parameter& parameter) {
     return parameter.kind == Parameter::Kind::Rest || parameter.kind == Parameter::Kind::Keywords;
   });
-  if (collects || size > kLargestCallee || returns != 1 || callee.body.instructions.back().op != Op::Return) return std::nullopt;
+  if (collects || size > kLargestCallee || returns != 1 || callee.body.instructions.back().op != Op::Return)
+    return std::nullopt;
   return size;
 }
 
@@ -74,7 +75,8 @@ class Inliner {
       for (Block& inner : instruction.blocks) {
         for (Var& var : inner.parameters) var += first;
       }
-      instruction.site = make_ref<Site>(instruction.site->source, instruction.site->span, instruction.site->function, call.site);
+      instruction.site =
+          make_ref<Site>(instruction.site->source, instruction.site->span, instruction.site->function, call.site);
     });
     for (size_t i = 0; i < slots.size(); ++i) {
       const Var parameter = first + body.parameters[i];

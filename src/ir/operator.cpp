@@ -160,7 +160,9 @@ class Binding {
     return &made_.emplace_back(std::move(value));
   }
 
-  const Value* make(const Schema& schema, std::vector<Value> items) { return keep(schema, Value::tuple(std::move(items))); }
+  const Value* make(const Schema& schema, std::vector<Value> items) {
+    return keep(schema, Value::tuple(std::move(items)));
+  }
 
   const Value* repeated(const Schema& schema, const Value* value, int count) {
     if (value->is_number()) return make(schema, std::vector<Value>(count, *value));

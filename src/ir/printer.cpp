@@ -28,14 +28,16 @@ class Printer {
 
   std::vector<std::string> declare(const Vars& vars) {
     std::vector<std::string> declarations;
-    for (const Var var : vars) declarations.push_back(format("%{} : {}", numbers_[var] = next_++, function_.types[var]));
+    for (const Var var : vars)
+      declarations.push_back(format("%{} : {}", numbers_[var] = next_++, function_.types[var]));
     return declarations;
   }
 
   // A method of a tensor is an operator, and so it is shown unless the receiver is known to be something else.
   bool calls_operator(const Instruction& call) const {
     const Var receiver = call.inputs[0];
-    const bool is_self = function_.is_method && !function_.body.parameters.empty() && receiver == function_.body.parameters[0];
+    const bool is_self =
+        function_.is_method && !function_.body.parameters.empty() && receiver == function_.body.parameters[0];
     return call.target->exists() && !is_self && function_.types[receiver].kind != Type::Kind::Class;
   }
 
@@ -43,14 +45,18 @@ class Printer {
     const auto named = [&](const char* kind) { return format("prim::{}[name=\"{}\"]", kind, instruction.name); };
     switch (instruction.op) {
       case Op::Constant:
-        return instruction.constant.kind() == Value::Kind::Unbound ? "prim::Uninitialized" : "prim::Constant" + constant_attribute(instruction.constant);
+        return instruction.constant.kind() == Value::Kind::Unbound
+                   ? "prim::Uninitialized"
+                   : "prim::Constant" + constant_attribute(instruction.constant);
       case Op::Operator: return instruction.target->name().text();
       case Op::GetAttr: return named("GetAttr");
       case Op::SetAttr: return named("SetAttr");
       case Op::GetGlobal: return named("GetGlobal");
       case Op::CallFunction: return "prim::CallFunction";
       case Op::CallMethod: return calls_operator(instruction) ? instruction.target->name().text() : named("CallMethod");
-      case Op::Unpack: return instruction.constant.is_none() ? "prim::TupleUnpack" : format("prim::TupleUnpack[starred={}]", instruction.constant.as_int());
+      case Op::Unpack:
+        return instruction.constant.is_none() ? "prim::TupleUnpack"
+                                              : format("prim::TupleUnpack[starred={}]", instruction.constant.as_int());
       case Op::Closure: return "prim::Closure";
       case Op::If: return "prim::If";
       case Op::For: return "prim::Loop[kind=\"for\"]";

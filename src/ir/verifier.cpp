@@ -10,13 +10,16 @@ class Verifier {
       : function_(function), after_(after), defined_(function.types.size()), visible_(function.types.size()) {}
 
   void run() {
-    require(function_.body.parameters.size() == function_.parameters.size() + function_.capture_count, "the body takes the parameters");
+    require(function_.body.parameters.size() == function_.parameters.size() + function_.capture_count,
+            "the body takes the parameters");
     visit(function_.body, std::nullopt, nullptr);
   }
 
  private:
   void require(bool holds, const char* rule) const {
-    if (!holds) fail_as(kUnsupported, "internal error in Rushlight: after {}, {} breaks the rule that {}", after_, function_.name, rule);
+    if (!holds)
+      fail_as(kUnsupported, "internal error in Rushlight: after {}, {} breaks the rule that {}", after_, function_.name,
+              rule);
   }
 
   bool exists(Var var) const { return var >= 0 && static_cast<size_t>(var) < defined_.size(); }
@@ -36,7 +39,9 @@ class Verifier {
     const size_t outputs = instruction.outputs.size();
     const std::vector<Block>& blocks = instruction.blocks;
     if (is_terminator(instruction.op) && outputs > 0) return false;
-    if (instruction.op < Op::If || is_terminator(instruction.op) ? !blocks.empty() : blocks.size() != (is_loop(instruction.op) ? 1 : 2)) return false;
+    if (instruction.op < Op::If || is_terminator(instruction.op) ? !blocks.empty()
+                                                                 : blocks.size() != (is_loop(instruction.op) ? 1 : 2))
+      return false;
     switch (instruction.op) {
       case Op::Constant:
       case Op::GetGlobal: return inputs == 0 && outputs == 1;
@@ -48,7 +53,8 @@ class Verifier {
       case Op::Closure: return outputs == 1 && instruction.function && inputs >= instruction.function->capture_count;
       case Op::If: return inputs == 1 && blocks[0].parameters.empty() && blocks[1].parameters.empty();
       case Op::For:
-      case Op::While: return inputs == outputs + 1 && blocks[0].parameters.size() == outputs + (instruction.op == Op::For);
+      case Op::While:
+        return inputs == outputs + 1 && blocks[0].parameters.size() == outputs + (instruction.op == Op::For);
       case Op::Try:
       case Op::Finally: return inputs == 0 && blocks[0].parameters.empty() && blocks[1].parameters.size() == 1;
       case Op::Yield: return yields == inputs;
@@ -64,10 +70,13 @@ class Verifier {
     define(block.parameters, scope);
     require(!block.instructions.empty(), "a block is not empty");
     for (const Instruction& instruction : block.instructions) {
-      require(is_terminator(instruction.op) == (&instruction == &block.instructions.back()), "a block has one terminator, at its end");
+      require(is_terminator(instruction.op) == (&instruction == &block.instructions.back()),
+              "a block has one terminator, at its end");
       require(static_cast<bool>(instruction.site), "an instruction has a site");
-      require(has_right_form(instruction, yields, loop), "an instruction has the inputs, outputs and blocks of its kind");
-      for (const Var input : instruction.inputs) require(exists(input) && visible_[input], "a value is defined before it is used");
+      require(has_right_form(instruction, yields, loop),
+              "an instruction has the inputs, outputs and blocks of its kind");
+      for (const Var input : instruction.inputs)
+        require(exists(input) && visible_[input], "a value is defined before it is used");
       for (const Block& inner : instruction.blocks) {
         const bool is_cleanup = instruction.op == Op::Finally && &inner == &instruction.blocks[1];
         visit(inner, is_cleanup ? 0 : yield_count(instruction), is_loop(instruction.op) ? &instruction : loop);

@@ -14,13 +14,15 @@ ExpressionEmitter::ExpressionEmitter(const Kernel& kernel, Nest& nest)
     const Kernel::Term& term = kernel.terms[i];
     if (term.prim == Prim::Literal) invariants_[i] = nest.add(Nest::Op::Constant, term.dtype, 1, {}, term.index);
     if (term.prim == Prim::Scalar) {
-      invariants_[i] = nest.add(Nest::Op::Argument, term.dtype, 1, {}, kernel.scalar_argument(static_cast<int>(term.index)));
+      invariants_[i] =
+          nest.add(Nest::Op::Argument, term.dtype, 1, {}, kernel.scalar_argument(static_cast<int>(term.index)));
     }
   }
 }
 
 std::vector<Reg> ExpressionEmitter::extents(int first_axis, int end_axis) const {
-  return {arguments_.begin() + Kernel::extent_argument(first_axis), arguments_.begin() + Kernel::extent_argument(end_axis)};
+  return {arguments_.begin() + Kernel::extent_argument(first_axis),
+          arguments_.begin() + Kernel::extent_argument(end_axis)};
 }
 
 ExpressionEmitter::Point ExpressionEmitter::origin() const {
@@ -48,7 +50,8 @@ Reg ExpressionEmitter::load(const Point& point, const Kernel::Term& term, Reg ex
   const bool gathers = step == Kernel::Step::Any || (extra && extra.lanes() > 1);
   Reg offset = gathers ? lane_offsets(point, access) : point.offsets[access];
   if (extra) offset = offset + extra;
-  return nest_.load(term.dtype, gathers || step == Kernel::Step::Unit ? kernel_.lanes : 1, address(access), offset, point.mask);
+  return nest_.load(term.dtype, gathers || step == Kernel::Step::Unit ? kernel_.lanes : 1, address(access), offset,
+                    point.mask);
 }
 
 Reg ExpressionEmitter::value(Point& point, int term_index) const {
@@ -64,17 +67,21 @@ Reg ExpressionEmitter::value(Point& point, int term_index) const {
     case Prim::Input: return result = load(point, term, {});
     case Prim::Gather: return result = load(point, term, at_most(at_least(a, a.like(0)), b));
     case Prim::Iota:
-      return result = address(access) + (kernel_.accesses[access].step == Kernel::Step::Zero ? point.offsets[access] : lane_offsets(point, access));
+      return result =
+                 address(access) + (kernel_.accesses[access].step == Kernel::Step::Zero ? point.offsets[access]
+                                                                                        : lane_offsets(point, access));
     default:
       if (c) return result = emit_primitive(term.prim, term.dtype, {a, b, c}, library);
-      return result = b ? emit_primitive(term.prim, term.dtype, {a, b}, library) : emit_primitive(term.prim, term.dtype, {a}, library);
+      return result = b ? emit_primitive(term.prim, term.dtype, {a, b}, library)
+                        : emit_primitive(term.prim, term.dtype, {a}, library);
   }
 }
 
 void ExpressionEmitter::store(Point& point, const Kernel::Store& store) const {
   const Reg result = nest_.splat(value(point, store.term), point.in_vectors ? kernel_.lanes : 1);
   const bool scatters = kernel_.accesses[store.access].step == Kernel::Step::Any;
-  nest_.store(address(store.access), scatters ? lane_offsets(point, store.access) : point.offsets[store.access], result, point.mask);
+  nest_.store(address(store.access), scatters ? lane_offsets(point, store.access) : point.offsets[store.access], result,
+              point.mask);
 }
 
 }  // namespace rl

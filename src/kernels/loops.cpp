@@ -13,7 +13,9 @@ class LoopGenerator {
   LoopGenerator(const Kernel& kernel, Nest& nest) : kernel_(kernel), nest_(nest), emitter_(kernel, nest) {
     for (const Kernel::Term& term : kernel.terms) {
       const bool accesses = term.prim == Prim::Input || term.prim == Prim::Gather || term.prim == Prim::Iota;
-      const bool inherits = !is_reduction(term.prim) && std::ranges::any_of(term.operands, [&](int operand) { return operand >= 0 && varies_inside_[operand]; });
+      const bool inherits = !is_reduction(term.prim) && std::ranges::any_of(term.operands, [&](int operand) {
+        return operand >= 0 && varies_inside_[operand];
+      });
       varies_inside_.push_back(inherits || (accesses && kernel.accesses[term.index].varies_inside));
     }
   }
@@ -57,7 +59,8 @@ class LoopGenerator {
     if (axis == kernel_.rank()) {
       body(from);
     } else {
-      walk(from, axis, nest_.constant(0), emitter_.extent(axis), [&](Point& point) { walk_inside(point, axis + 1, body); });
+      walk(from, axis, nest_.constant(0), emitter_.extent(axis),
+           [&](Point& point) { walk_inside(point, axis + 1, body); });
     }
   }
 
@@ -68,7 +71,9 @@ class LoopGenerator {
     const Reg total = nest_.variable(identity);
     walk_inside(row, kernel_.outer_rank, [&](Point& point) {
       const Reg element = emitter_.value(point, term.operands[0]);
-      nest_.set(total, nest_.apply(combiner, {nest_.get(total), along() && point.mask ? choose(point.mask, element, identity) : element}));
+      nest_.set(total,
+                nest_.apply(combiner, {nest_.get(total),
+                                       along() && point.mask ? choose(point.mask, element, identity) : element}));
     });
     return along() ? nest_.fold(combiner, nest_.get(total)) : nest_.get(total);
   }
@@ -81,7 +86,8 @@ class LoopGenerator {
     }
     std::vector<Kernel::Store> inside;
     std::vector<Kernel::Store> outside;
-    for (const Kernel::Store& store : kernel_.stores) (kernel_.accesses[store.access].varies_inside ? inside : outside).push_back(store);
+    for (const Kernel::Store& store : kernel_.stores)
+      (kernel_.accesses[store.access].varies_inside ? inside : outside).push_back(store);
     if (!inside.empty()) {
       walk_inside(point, kernel_.outer_rank, [&](Point& element) {
         for (const Kernel::Store& store : inside) emitter_.value(element, store.term);

@@ -16,7 +16,9 @@ Reg Nest::add(Op op, DType dtype, int lanes, std::initializer_list<Reg> operands
   return {this, static_cast<int>(statements.size()) - 1};
 }
 
-Reg Nest::constant(Scalar value, DType dtype, int lanes) { return add(Op::Constant, dtype, lanes, {}, value.to_bits(dtype)); }
+Reg Nest::constant(Scalar value, DType dtype, int lanes) {
+  return add(Op::Constant, dtype, lanes, {}, value.to_bits(dtype));
+}
 
 Reg Nest::apply(Prim prim, std::initializer_list<Reg> operands, DType dtype) {
   const Reg last = *(operands.end() - 1);
@@ -31,7 +33,9 @@ Reg Nest::apply(Prim prim, std::initializer_list<Reg> operands, DType dtype) {
   return result;
 }
 
-Reg Nest::splat(Reg value, int lanes) { return value.lanes() == lanes ? value : add(Op::Splat, value.dtype(), lanes, {value}); }
+Reg Nest::splat(Reg value, int lanes) {
+  return value.lanes() == lanes ? value : add(Op::Splat, value.dtype(), lanes, {value});
+}
 
 Reg Nest::fold(Prim combiner, Reg vector) {
   for (int distance = vector.lanes() / 2; distance > 0; distance /= 2) {
@@ -54,7 +58,9 @@ Reg Nest::variable(Reg initial) {
   return result;
 }
 
-void Nest::set(Reg variable, Reg value) { add(Op::Set, variable.dtype(), variable.lanes(), {variable, splat(value, variable.lanes())}); }
+void Nest::set(Reg variable, Reg value) {
+  add(Op::Set, variable.dtype(), variable.lanes(), {variable, splat(value, variable.lanes())});
+}
 
 void Nest::loop(Reg begin, Reg end, Reg step, const std::function<void(Reg)>& body) {
   body(add(Op::For, DType::Int64, 1, {begin, end, step}));
@@ -75,9 +81,9 @@ void Nest::vector_loop(Reg begin, Reg end, int lanes, const std::function<void(R
 }
 
 std::string to_text(const Nest& nest) {
-  static constexpr const char* kNames[] = {"argument", "task_begin", "task_end", "constant", "apply", "splat", "lane_index",
-                                           "rotate", "first_lane", "load", "store", "prefetch", "scratch", "variable",
-                                           "get", "set", "call", "for", "if"};
+  static constexpr const char* kNames[] = {
+      "argument", "task_begin", "task_end", "constant", "apply", "splat", "lane_index", "rotate", "first_lane", "load",
+      "store",    "prefetch",   "scratch",  "variable", "get",   "set",   "call",       "for",    "if"};
   std::string text;
   size_t depth = 0;
   for (size_t id = 0; id < nest.statements.size(); ++id) {
@@ -91,12 +97,15 @@ std::string to_text(const Nest& nest) {
       if (operand >= 0) parts.push_back(format("%{}", operand));
     }
     if (op == Nest::Op::Constant) parts.push_back(to_text(Scalar::from_bits(value, dtype)));
-    if (op == Nest::Op::Argument || op == Nest::Op::Rotate || op == Nest::Op::Scratch) parts.push_back(std::to_string(value));
+    if (op == Nest::Op::Argument || op == Nest::Op::Rotate || op == Nest::Op::Scratch)
+      parts.push_back(std::to_string(value));
     const bool opens = op == Nest::Op::For || op == Nest::Op::If;
-    const bool has_result = op != Nest::Op::Store && op != Nest::Op::Prefetch && op != Nest::Op::Set && op != Nest::Op::Call && op != Nest::Op::If;
+    const bool has_result = op != Nest::Op::Store && op != Nest::Op::Prefetch && op != Nest::Op::Set &&
+                            op != Nest::Op::Call && op != Nest::Op::If;
     text += std::string(2 * depth, ' ');
     if (has_result) text += format("%{} : {}{} = ", id, dtype, lanes > 1 ? format("x{}", lanes) : "");
-    text += format("{}({}){}\n", op == Nest::Op::Apply ? to_text(prim) : kNames[static_cast<int>(op)], join(parts), opens ? " {" : "");
+    text += format("{}({}){}\n", op == Nest::Op::Apply ? to_text(prim) : kNames[static_cast<int>(op)], join(parts),
+                   opens ? " {" : "");
     depth += opens;
   }
   return text;

@@ -86,9 +86,9 @@ class Nest {
 
 std::string to_text(const Nest& nest);
 
-#define RL_REG_OPERATOR(name, prim)                                                 \
-  inline Reg name(Reg a, Reg b) { return a.nest->apply(Prim::prim, {a, b}); }       \
-  inline Reg name(Reg a, Scalar b) { return name(a, a.like(b)); }                   \
+#define RL_REG_OPERATOR(name, prim)                                           \
+  inline Reg name(Reg a, Reg b) { return a.nest->apply(Prim::prim, {a, b}); } \
+  inline Reg name(Reg a, Scalar b) { return name(a, a.like(b)); }             \
   inline Reg name(Scalar a, Reg b) { return name(b.like(a), b); }
 RL_REG_OPERATOR(operator+, Add)
 RL_REG_OPERATOR(operator-, Sub)

@@ -102,8 +102,9 @@ Reg erf(Reg x) {
   const Reg size = magnitude_of(x);
   const Reg near = size * polynomial(x * x, {1.12837911, -0.37612626, 0.112835974, -0.0268543288, 0.00518931216,
                                              -0.000801885501, 7.88249745e-05});
-  const Reg tail = polynomial(at_most(size, x.like(4)) - 1.0, {-1.84960556, -2.63896751, -0.843107462, -0.041561041,
-                                                               0.0100398622, -0.00200350909, 0.000284487352, -2.0572752e-05});
+  const Reg tail =
+      polynomial(at_most(size, x.like(4)) - 1.0, {-1.84960556, -2.63896751, -0.843107462, -0.041561041, 0.0100398622,
+                                                  -0.00200350909, 0.000284487352, -2.0572752e-05});
   const auto [exponent, excess] = Exponential(tail);
   const Reg scale = power_of_two(exponent);
   return with_sign_of(choose(size < 1.0, near, 1.0 - fma(excess, scale, scale)), x);
@@ -129,7 +130,8 @@ void apply_to_reals(Prim prim, int64_t count, T* data) {
 
 Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, Reg library) {
   const Reg x = *operands.begin();
-  if (prim == Prim::Sigmoid) return 1.0 / (emit_primitive(Prim::Exp, dtype, {x.nest->apply(Prim::Neg, {x})}, library) + 1.0);
+  if (prim == Prim::Sigmoid)
+    return 1.0 / (emit_primitive(Prim::Exp, dtype, {x.nest->apply(Prim::Neg, {x})}, library) + 1.0);
   switch (dtype == DType::Float32 ? prim : Prim::Copy) {
     case Prim::Exp: return exp(x);
     case Prim::Expm1: return expm1(x);
@@ -142,7 +144,8 @@ Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, 
   }
   const bool has_no_instruction = (kind_of(prim) == PrimKind::RealMath && prim > Prim::Sqrt) || prim == Prim::Pow ||
                                   (prim == Prim::Rem && is_floating(dtype));
-  return has_no_instruction ? call_library(prim, x, *(operands.end() - 1), library) : x.nest->apply(prim, operands, dtype);
+  return has_no_instruction ? call_library(prim, x, *(operands.end() - 1), library)
+                            : x.nest->apply(prim, operands, dtype);
 }
 
 void library_math(int64_t code, int64_t count, std::byte* data) {

@@ -136,8 +136,10 @@ void raise_named(const std::string& message, const std::optional<std::string>& c
 }
 
 const Operators operators{
-    {"prim::TupleConstruct(...) -> tuple", +[](Rest items) { return Value::tuple({items.begin(), items.end()}); }, kTotal | kNoGradient},
-    {"prim::ListConstruct(...) -> Any[]", +[](Rest items) { return Value::list({items.begin(), items.end()}); }, kTotal | kNoGradient},
+    {"prim::TupleConstruct(...) -> tuple", +[](Rest items) { return Value::tuple({items.begin(), items.end()}); },
+     kTotal | kNoGradient},
+    {"prim::ListConstruct(...) -> Any[]", +[](Rest items) { return Value::list({items.begin(), items.end()}); },
+     kTotal | kNoGradient},
     {"prim::DictConstruct(...) -> dict", make_dict, kNoGradient},
     {"prim::JoinStrings(...) -> str", join_strings},
     {"prim::CallUnpacked(Any callee, list positional, dict named) -> Any", call_unpacked, kImpure | kNoGradient},
@@ -146,26 +148,39 @@ const Operators operators{
     {"_unwrap_optional(Any value) -> Any", +[](const Value& value) { return value; }, kNoGradient},
 
     {"prim::Unbound() -> Any", Value::unbound, kTotal},
-    {"prim::CheckBound(Any value, str name) -> NoneType", +[](const Value& value, const std::string& name) { bound(value, name); }},
+    {"prim::CheckBound(Any value, str name) -> NoneType",
+     +[](const Value& value, const std::string& name) { bound(value, name); }},
     {"prim::MakeCell() -> Any", +[] { return Value(make_ref<Cell>()); }, kTotal},
-    {"prim::LoadCell(Any cell, str name) -> Any", +[](const Value& cell, const std::string& name) { return bound(cell_of(cell).value, name); }, kImpure},
-    {"prim::StoreCell(Any cell, Any value) -> NoneType", +[](const Value& cell, const Value& value) { cell_of(cell).value = value; }, kNoGradient},
+    {"prim::LoadCell(Any cell, str name) -> Any",
+     +[](const Value& cell, const std::string& name) { return bound(cell_of(cell).value, name); }, kImpure},
+    {"prim::StoreCell(Any cell, Any value) -> NoneType",
+     +[](const Value& cell, const Value& value) { cell_of(cell).value = value; }, kNoGradient},
 
-    {"prim::getattr(Any object, str name) -> Any", +[](const Value& object, const std::string& name) { return get_attribute(object, Symbol(name)); }, kImpure},
+    {"prim::getattr(Any object, str name) -> Any",
+     +[](const Value& object, const std::string& name) { return get_attribute(object, Symbol(name)); }, kImpure},
     {"prim::getattr(Any object, str name, Any default) -> Any",
-     +[](const Value& object, const std::string& name, const Value& fallback) { return optional_attribute(object, name).value_or(fallback); }, kImpure | kNoGradient},
-    {"prim::hasattr(Any object, str name) -> bool", +[](const Value& object, const std::string& name) { return Value(optional_attribute(object, name).has_value()); }, kImpure},
+     +[](const Value& object, const std::string& name, const Value& fallback) {
+       return optional_attribute(object, name).value_or(fallback);
+     },
+     kImpure | kNoGradient},
+    {"prim::hasattr(Any object, str name) -> bool",
+     +[](const Value& object, const std::string& name) { return Value(optional_attribute(object, name).has_value()); },
+     kImpure},
     {"prim::setattr(Any object, str name, Any value) -> NoneType",
-     +[](const Value& object, const std::string& name, const Value& value) { set_attribute(object, Symbol(name), value); }},
+     +[](const Value& object, const std::string& name, const Value& value) {
+       set_attribute(object, Symbol(name), value);
+     }},
     {"prim::isinstance(Any value, Any type) -> bool", is_instance},
     {"prim::type(Any value) -> Any", type_of},
-    {"prim::super(Any base, Any self) -> Any", +[](const Value& base, const Value& self) { return Value(make_ref<Super>(base, self)); }},
+    {"prim::super(Any base, Any self) -> Any",
+     +[](const Value& base, const Value& self) { return Value(make_ref<Super>(base, self)); }},
 
     {"prim::Enter(Any manager) -> Any", enter, kImpure},
     {"prim::Exit(Any manager, Any exception) -> NoneType", leave},
     {"no_grad() -> Any", +[] { return grad_mode(false); }, kImpure},
     {"enable_grad() -> Any", +[] { return grad_mode(true); }, kImpure},
-    {"inference_mode(bool mode=True) -> Any", +[](bool mode) { return grad_mode(!mode && Context::current().grad_enabled); }, kImpure},
+    {"inference_mode(bool mode=True) -> Any",
+     +[](bool mode) { return grad_mode(!mode && Context::current().grad_enabled); }, kImpure},
     {"set_grad_enabled(bool mode) -> Any", +[](bool mode) { return Value(make_ref<GradMode>(mode, true)); }, kImpure},
     {"is_grad_enabled() -> bool", +[] { return Value(Context::current().grad_enabled); }, kImpure},
 
@@ -175,7 +190,8 @@ const Operators operators{
     {"prim::wait(Any future) -> Any", finish_task, kNoGradient},
 
     {"prim::RaiseException(str message, str? name=None) -> NoneType", raise_named},
-    {"prim::Unsupported(str message) -> Any", +[](const std::string& message) { throw_error(kUnsupported, message); }, kImpure},
+    {"prim::Unsupported(str message) -> Any", +[](const std::string& message) { throw_error(kUnsupported, message); },
+     kImpure},
 };
 
 }  // namespace

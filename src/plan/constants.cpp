@@ -12,11 +12,13 @@ std::vector<Digest> digests_of(const Rewritten& rewritten) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (!rewritten.constant[id] && node.prim != Prim::Literal) continue;
-    std::vector<int64_t> words{static_cast<int64_t>(node.prim), static_cast<int64_t>(node.dtype), node.value, std::ssize(node.shape), std::ssize(node.operands)};
+    std::vector<int64_t> words{static_cast<int64_t>(node.prim), static_cast<int64_t>(node.dtype), node.value,
+                               std::ssize(node.shape), std::ssize(node.operands)};
     words.insert(words.end(), node.shape.begin(), node.shape.end());
     words.insert(words.end(), node.params.begin() + (node.prim == Prim::Input), node.params.end());
     for (const NodeId operand : node.operands) {
-      words.insert(words.end(), {static_cast<int64_t>(digests[operand].low), static_cast<int64_t>(digests[operand].high)});
+      words.insert(words.end(),
+                   {static_cast<int64_t>(digests[operand].low), static_cast<int64_t>(digests[operand].high)});
     }
     digests[id] = digest_of(words);
   }
@@ -28,7 +30,8 @@ std::vector<NodeId> frontier_of(const Rewritten& rewritten) {
   const Graph& graph = rewritten.graph;
   std::vector<bool> is_read(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
-    for (const NodeId operand : graph[id].operands) is_read[graph.base_of(operand)] = is_read[graph.base_of(operand)] || !rewritten.constant[id];
+    for (const NodeId operand : graph[id].operands)
+      is_read[graph.base_of(operand)] = is_read[graph.base_of(operand)] || !rewritten.constant[id];
   }
   std::vector<NodeId> frontier;
   for (NodeId id = 0; id < graph.size(); ++id) {

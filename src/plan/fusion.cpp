@@ -18,7 +18,9 @@ constexpr NodeId kNever = std::numeric_limits<NodeId>::max();
 // Bounds compile time, and cuts an unrolled loop into pieces that share kernels.
 constexpr size_t kMostItems = 96;
 
-bool is_fusable(Prim prim) { return is_elementwise(prim) || is_reduction(prim) || prim == Prim::Gather || prim == Prim::Contract; }
+bool is_fusable(Prim prim) {
+  return is_elementwise(prim) || is_reduction(prim) || prim == Prim::Gather || prim == Prim::Contract;
+}
 
 class Fuser {
  public:
@@ -26,7 +28,8 @@ class Fuser {
     for (NodeId id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
       if (node.prim == Prim::Input) homes_[id] = own_home(id);
-      if (node.prim == Prim::Update && homes_[node.operands[0]].buffer != kNoNode) homes_[id] = homes_[node.operands[0]];
+      if (node.prim == Prim::Update && homes_[node.operands[0]].buffer != kNoNode)
+        homes_[id] = homes_[node.operands[0]];
       states_[id].row_length = row_length_of(node);
     }
     for (const NodeId id : graph.outputs) require_dense(id, kNever);
@@ -56,7 +59,8 @@ class Fuser {
     if (is_reduction(node.prim)) return graph_[node.operands[0]].count() / node.count();
     for (const NodeId operand : node.operands) {
       const NodeId base = graph_.base_of(operand);
-      if (is_elementwise(node.prim) && states_[base].row_length > 0 && graph_[base].count() == node.count()) return states_[base].row_length;
+      if (is_elementwise(node.prim) && states_[base].row_length > 0 && graph_[base].count() == node.count())
+        return states_[base].row_length;
     }
     return 0;
   }
@@ -98,7 +102,9 @@ class Fuser {
     const State& state = states_[id];
     const bool has_one_user = !state.must_be_dense && state.demands.size() == 1;
     if (is_fusable(node.prim) && has_one_user && try_compute(id, state.demands[0])) return;
-    if (homes_[id].buffer == kNoNode && !(node.prim != Prim::Pad && node.prim != Prim::Update && try_move_into_whole(id))) homes_[id] = own_home(id);
+    if (homes_[id].buffer == kNoNode &&
+        !(node.prim != Prim::Pad && node.prim != Prim::Update && try_move_into_whole(id)))
+      homes_[id] = own_home(id);
 
     if (is_fusable(node.prim)) {
       store(id);
@@ -119,7 +125,8 @@ class Fuser {
   void assemble(NodeId id) {
     const Node& node = graph_[id];
     Home place = homes_[id];
-    for (size_t axis = 0; node.prim == Prim::Pad && axis < node.shape.size(); ++axis) place.map.offset += node.params[axis] * place.map.strides[axis];
+    for (size_t axis = 0; node.prim == Prim::Pad && axis < node.shape.size(); ++axis)
+      place.map.offset += node.params[axis] * place.map.strides[axis];
     for (const NodeId part : node.operands) {
       part_copies_.insert(add_copy(id, part, place));
       if (node.prim == Prim::Concat) place.map.offset += graph_[part].shape[node.value] * place.map.strides[node.value];
@@ -134,12 +141,14 @@ class Fuser {
     if (state.must_be_dense || !(is_fusable(node.prim) || node.prim == Prim::Concat)) return false;
     for (size_t i = 0; i < state.demands.size(); ++i) {
       Group& copy = groups_[state.demands[i].group];
-      if (!part_copies_.contains(state.demands[i].group) || copy.items.size() != 1 || copy.items[0].node != id) continue;
+      if (!part_copies_.contains(state.demands[i].group) || copy.items.size() != 1 || copy.items[0].node != id)
+        continue;
       if (product(copy.domain) != node.count() || !is_row_major(copy.domain, copy.items[0].map.strides)) continue;
       const Home& place = copy.stores[0].place;
       const std::optional<IndexMap> map = compose(node.shape, own_home(id).map, copy.domain, place.map).map;
       const auto can_read = [&](Demand demand) {
-        return compose(groups_[demand.group].domain, groups_[demand.group].items[demand.item].map, node.shape, *map).map.has_value();
+        return compose(groups_[demand.group].domain, groups_[demand.group].items[demand.item].map, node.shape, *map)
+            .map.has_value();
       };
       if (!map || !std::ranges::all_of(state.demands, can_read)) continue;
       homes_[id] = {place.buffer, *map};
@@ -158,14 +167,16 @@ class Fuser {
     const auto first = std::ranges::min_element(state.demands, {}, position_of);
     Demand demand = first == state.demands.end() ? Demand{} : *first;
     const bool is_shared = first != state.demands.end() && position_of(demand) < state.needed_by &&
-                           std::ranges::count(state.demands, position_of(demand), position_of) == 1 && try_compute(id, demand, true);
+                           std::ranges::count(state.demands, position_of(demand), position_of) == 1 &&
+                           try_compute(id, demand, true);
     if (!is_shared) {
       demand = {add_group(id, node.shape), 0};
       groups_[demand.group].use(id, own_home(id).map);
       ensure(try_compute(id, demand), "a node can be computed in a kernel of its own");
     }
     Group& group = groups_[demand.group];
-    const std::optional<IndexMap> place = compose(group.domain, group.items[demand.item].map, node.shape, homes_[id].map).map;
+    const std::optional<IndexMap> place =
+        compose(group.domain, group.items[demand.item].map, node.shape, homes_[id].map).map;
     ensure(place.has_value(), "a node can be stored in its home");
     group.stores.push_back({demand.item, {homes_[id].buffer, *place}});
   }
@@ -178,10 +189,12 @@ class Fuser {
     Group group = groups_[demand.group];
     const int item = demand.item;
     if (!avoids_repeats(group, item, id) || (must_cover && !group.covers_once(item, node.count()))) return false;
-    const bool added = is_reduction(node.prim)        ? add_reduction(group, item, node)
+    const bool added = is_reduction(node.prim)       ? add_reduction(group, item, node)
                        : node.prim == Prim::Contract ? add_contraction(group, item, node)
                                                      : add_elementwise(group, item, node);
-    if (!added || !std::ranges::all_of(group.items[item].operands, [&](int operand) { return is_still_there(group, operand); })) return false;
+    if (!added ||
+        !std::ranges::all_of(group.items[item].operands, [&](int operand) { return is_still_there(group, operand); }))
+      return false;
     group.items[item].computed = true;
     groups_[demand.group] = std::move(group);
     announce(demand.group, item_count);
@@ -197,7 +210,8 @@ class Fuser {
   // makes the group one of rows.
   bool avoids_repeats(Group& group, int item, NodeId id) const {
     if (group.inner_count() == 1 && group.column_axis < 0 && group.repeats(item, false) == states_[id].row_length) {
-      for (size_t axis = 0; axis < group.domain.size(); ++axis) group.is_inner[axis] = group.items[item].map.strides[axis] == 0;
+      for (size_t axis = 0; axis < group.domain.size(); ++axis)
+        group.is_inner[axis] = group.items[item].map.strides[axis] == 0;
     }
     const int64_t along_rows = group.repeats(item, true);
     return (along_rows == 1 || along_rows == group.inner_count()) && group.repeats(item, false) == 1 &&
@@ -284,7 +298,8 @@ class Fuser {
       return rows;
     };
     if (!add_operand(group, item, node.operands[0], widened(group, by_row(), product(depth), 1), true)) return false;
-    return add_operand(group, item, node.operands[1], widened(group, by_row(), product(depth) * padded_columns, padded_columns), true);
+    return add_operand(group, item, node.operands[1],
+                       widened(group, by_row(), product(depth) * padded_columns, padded_columns), true);
   }
 
   // A Pad is filled just before the first store into it.

@@ -13,7 +13,8 @@ int Group::use(NodeId node, IndexMap map, bool addressed) {
   for (size_t axis = 0; axis < domain.size(); ++axis) {
     if (domain[axis] == 1) map.strides[axis] = 0;
   }
-  const auto known = std::ranges::find_if(items, [&](const Item& item) { return item.node == node && item.map == map && !item.addressed; });
+  const auto known = std::ranges::find_if(
+      items, [&](const Item& item) { return item.node == node && item.map == map && !item.addressed; });
   if (known != items.end() && !addressed) return static_cast<int>(known - items.begin());
   items.push_back({node, std::move(map), false, addressed});
   return static_cast<int>(items.size()) - 1;
@@ -23,7 +24,8 @@ std::optional<IndexMap> Group::follow(int item, const Dims& shape, const IndexMa
   while (true) {
     Composition composition = compose(domain, items[item].map, shape, inner);
     const std::optional<Split> hint = composition.hint;
-    if (!hint || domain.size() >= kMostAxes || std::cmp_equal(hint->axis, column_axis)) return std::move(composition.map);
+    if (!hint || domain.size() >= kMostAxes || std::cmp_equal(hint->axis, column_axis))
+      return std::move(composition.map);
     split(*hint);
   }
 }

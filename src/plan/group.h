@@ -19,9 +19,9 @@ struct Group {
   struct Item {
     NodeId node;
     IndexMap map;
-    bool computed = false;  // here, from `operands`; otherwise it is loaded
+    bool computed = false;   // here, from `operands`; otherwise it is loaded
     bool addressed = false;  // by a contraction or a gather, so it must be loaded
-    NodeIds operands = {};  // items
+    NodeIds operands = {};   // items
   };
   struct Store {
     int item;

@@ -20,7 +20,13 @@ constexpr int64_t kCacheLine = 64;
 class LaunchBuilder {
  public:
   LaunchBuilder(const Graph& graph, const std::vector<Home>& homes, const Group& group, Target target, int threads)
-      : graph_(graph), homes_(homes), group_(group), target_(target), threads_(threads), kernel_(launch_.kernel), terms_(group.items.size(), -1) {}
+      : graph_(graph),
+        homes_(homes),
+        group_(group),
+        target_(target),
+        threads_(threads),
+        kernel_(launch_.kernel),
+        terms_(group.items.size(), -1) {}
 
   Launch run() {
     if (group_.items.empty()) {
@@ -89,7 +95,8 @@ class LaunchBuilder {
     const Group::Item& item = group_.items[index];
     const Node& node = graph_[item.node];
     Kernel::Term term{node.prim, node.dtype};
-    if (node.is_fill()) return terms_[index] = add_scalar(node.dtype, {node.prim == Prim::Scalar ? item.node : kNoNode, node.value});
+    if (node.is_fill())
+      return terms_[index] = add_scalar(node.dtype, {node.prim == Prim::Scalar ? item.node : kNoNode, node.value});
     if (node.prim == Prim::Iota) {
       term.index = add_place(kNoNode, node.dtype, item.map);
     } else if (!item.computed) {
@@ -122,25 +129,31 @@ class LaunchBuilder {
     for (size_t index = 0; index < group_.domain.size(); ++index) {
       Axis axis{group_.is_inner[index] ? kInner : kOuter, group_.domain[index], {}};
       for (const Place& place : places_) axis.strides.push_back(place.map.strides[index]);
-      if (product_ && axis.role == kOuter) axis.role = std::cmp_equal(index, group_.column_axis) ? kColumns : axis.strides[1] != 0 ? kBatch : kOuter;
+      if (product_ && axis.role == kOuter)
+        axis.role = std::cmp_equal(index, group_.column_axis) ? kColumns : axis.strides[1] != 0 ? kBatch : kOuter;
       if (axis.size > 1) axes_.push_back(std::move(axis));
     }
   }
 
   void add_fill() {
     const Node& pad = graph_[group_.position];
-    kernel_.stores.push_back({add_scalar(pad.dtype, {kNoNode, pad.value}), add_place(homes_[group_.position].buffer, pad.dtype, {})});
+    kernel_.stores.push_back(
+        {add_scalar(pad.dtype, {kNoNode, pad.value}), add_place(homes_[group_.position].buffer, pad.dtype, {})});
     axes_.push_back({kOuter, pad.count(), {1}});
   }
 
   // Outer axes follow the first store's memory. Neighbours merge where every access runs on from one into the next.
   void merge_axes() {
     const int store = kernel_.stores[0].access;
-    std::ranges::stable_sort(axes_, {}, [&](const Axis& axis) { return std::pair(axis.role, axis.role == kInner ? 0 : -std::abs(axis.strides[store])); });
+    std::ranges::stable_sort(axes_, {}, [&](const Axis& axis) {
+      return std::pair(axis.role, axis.role == kInner ? 0 : -std::abs(axis.strides[store]));
+    });
     for (size_t i = axes_.size(); i-- > 1;) {
       Axis& outer = axes_[i - 1];
       const Axis& inner = axes_[i];
-      const auto runs_on = [&](int64_t outer_stride, int64_t inner_stride) { return outer_stride == inner_stride * inner.size; };
+      const auto runs_on = [&](int64_t outer_stride, int64_t inner_stride) {
+        return outer_stride == inner_stride * inner.size;
+      };
       if (outer.role != inner.role || !std::ranges::equal(outer.strides, inner.strides, runs_on)) continue;
       outer = {inner.role, outer.size * inner.size, inner.strides};
       axes_.erase(axes_.begin() + static_cast<ptrdiff_t>(i));
@@ -162,9 +175,13 @@ class LaunchBuilder {
   void choose_vector_axis() {
     if (!axes_.empty()) {
       // The last of equals wins.
-      const auto best = std::min_element(axes_.rbegin(), axes_.rend(), [&](const Axis& a, const Axis& b) { return vector_cost(a) < vector_cost(b); }).base() - 1;
+      const auto best = std::min_element(axes_.rbegin(), axes_.rend(),
+                                         [&](const Axis& a, const Axis& b) { return vector_cost(a) < vector_cost(b); })
+                            .base() -
+                        1;
       if (best->role == kInner) kernel_.form = Kernel::Form::Along;
-      std::rotate(best, best + 1, std::find_if(best, axes_.end(), [&](const Axis& axis) { return axis.role != best->role; }));
+      std::rotate(best, best + 1,
+                  std::find_if(best, axes_.end(), [&](const Axis& axis) { return axis.role != best->role; }));
     }
     if (axes_.empty() || axes_[0].role == kInner) axes_.insert(axes_.begin(), {kOuter, 1, Dims(places_.size(), 1)});
   }
@@ -176,9 +193,11 @@ class LaunchBuilder {
     for (size_t access = 0; access < places_.size(); ++access) {
       const bool along = kernel_.form == Kernel::Form::Along || (product_ && access < 2);
       const int64_t stride = (along ? axes_.back() : axes_[kernel_.outer_rank - 1]).strides[access];
-      const bool varies = std::ranges::any_of(axes_, [&](const Axis& axis) { return axis.role == kInner && axis.strides[access] != 0; });
+      const bool varies = std::ranges::any_of(
+          axes_, [&](const Axis& axis) { return axis.role == kInner && axis.strides[access] != 0; });
       const Kernel::Step step = stride == 0 ? Kernel::Step::Zero : stride == 1 ? Kernel::Step::Unit : Kernel::Step::Any;
-      kernel_.accesses.push_back(product_ && access == 1 ? Kernel::Access{Kernel::Step::Any, true} : Kernel::Access{step, varies});
+      kernel_.accesses.push_back(product_ && access == 1 ? Kernel::Access{Kernel::Step::Any, true}
+                                                         : Kernel::Access{step, varies});
     }
   }
 
@@ -188,12 +207,15 @@ class LaunchBuilder {
     return count;
   }
 
-  void choose_threads(double cycles) { launch_.threads = static_cast<int>(std::clamp<double>(cycles / kCyclesPerThread, 1, threads_)); }
+  void choose_threads(double cycles) {
+    launch_.threads = static_cast<int>(std::clamp<double>(cycles / kCyclesPerThread, 1, threads_));
+  }
 
   void cut_loops() {
     const Axis& last = axes_[kernel_.outer_rank - 1];
     double cycles = vector_cost(kernel_.form == Kernel::Form::Along ? axes_.back() : last);
-    for (const Kernel::Term& term : kernel_.terms) cycles += kind_of(term.prim) == PrimKind::RealMath && term.prim >= Prim::Sqrt ? 1 : 0;
+    for (const Kernel::Term& term : kernel_.terms)
+      cycles += kind_of(term.prim) == PrimKind::RealMath && term.prim >= Prim::Sqrt ? 1 : 0;
     choose_threads(cycles * static_cast<double>(count_of(kOuter) * count_of(kInner)));
     const int64_t rows = count_of(kOuter) / last.size;
     const bool rows_suffice = rows % launch_.threads == 0 || rows >= 16 * launch_.threads;
@@ -206,7 +228,9 @@ class LaunchBuilder {
   // Few heights are offered, so that few kernels serve every number of rows.
   int choose_tile_rows(int64_t rows) const {
     const int most = max_tile_rows(target_, kernel_.tile_vectors);
-    const auto cost = [&](int height) { return static_cast<double>(ceil_div(rows, height) * tile_step_cost(height, kernel_.tile_vectors)); };
+    const auto cost = [&](int height) {
+      return static_cast<double>(ceil_div(rows, height) * tile_step_cost(height, kernel_.tile_vectors));
+    };
     const Node& right = graph_[graph_.base_of(product_->operands[1])];
     if (rows == 1) return 1;
     if (right.prim != Prim::Input && product_->count() * count_of(kInner) < (1 << 24)) return most;
@@ -227,10 +251,13 @@ class LaunchBuilder {
     kernel_.tile_vectors = static_cast<int>(width / kernel_.lanes);
     kernel_.tile_rows = choose_tile_rows(rows);
     const int64_t tiles = ceil_div(rows, kernel_.tile_rows);
-    choose_threads(static_cast<double>(strips * tiles) * static_cast<double>(depth * tile_step_cost(kernel_.tile_rows, kernel_.tile_vectors)) / 2);
+    choose_threads(static_cast<double>(strips * tiles) *
+                   static_cast<double>(depth * tile_step_cost(kernel_.tile_rows, kernel_.tile_vectors)) / 2);
 
     // Blocks are as large as the busiest thread's share allows.
-    const auto busiest = [&](int64_t size) { return ceil_div(strips * ceil_div(tiles, size), launch_.threads) * (8 * size + 1); };
+    const auto busiest = [&](int64_t size) {
+      return ceil_div(strips * ceil_div(tiles, size), launch_.threads) * (8 * size + 1);
+    };
     const int64_t largest = std::min<int64_t>(tiles, Kernel::kMaxBlockRows / kernel_.tile_rows);
     int64_t block_tiles = largest;
     for (int64_t size = largest - 1; 2 * size >= largest; --size) {

@@ -1,10 +1,10 @@
 #include "plan/lowering.h"
 
-
 namespace rl {
 namespace {
 
-// Up to these, dot products beat tiles: with few columns, or with so few rows that packing would cost more than it saves.
+// Up to these, dot products beat tiles: with few columns, or with so few rows that packing would cost more than it
+// saves.
 constexpr int64_t kNarrowColumns = 2;
 constexpr int64_t kFewRows = 4;
 // From this many rows, packing pays even for an operand that could be read where it is.
@@ -25,7 +25,9 @@ Dims joined(Dims first, const Dims& second) {
 
 }  // namespace
 
-int max_tile_rows(Target target, int vectors) { return std::min((target.vector_registers - vectors - 1) / vectors, kMostTileRows); }
+int max_tile_rows(Target target, int vectors) {
+  return std::min((target.vector_registers - vectors - 1) / vectors, kMostTileRows);
+}
 
 int64_t tile_step_cost(int64_t rows, int64_t vectors) {
   constexpr int64_t kLatency = 8;
@@ -84,7 +86,8 @@ NodeId PlanBuilder::reduction(Prim prim, NodeId source, size_t kept_axes) {
   const Dims strides = graph.map_of(source).strides;
   const Dims kept_order = axes_by_stride(shape.slice(0, kept_axes), strides.slice(0, kept_axes));
   Dims order = kept_order;
-  for (const int64_t axis : axes_by_stride(shape.slice(kept_axes, shape.size()), strides.slice(kept_axes, shape.size()))) {
+  for (const int64_t axis :
+       axes_by_stride(shape.slice(kept_axes, shape.size()), strides.slice(kept_axes, shape.size()))) {
     order.push_back(static_cast<int64_t>(kept_axes) + axis);
   }
   source = permute(source, order);
@@ -131,9 +134,12 @@ NodeId PlanBuilder::convolution(NodeId input, NodeId weight, const Dims& shape, 
     tap_strides.push_back(pixel[i + 1] * geometry.dilations[i]);
   }
   const Dims depth = joined(joined({geometry.groups}, taps), {channels});
-  const NodeId windows = view(image, joined(rows, depth), {joined(joined(joined(row_strides, {channels}), tap_strides), {1})});
-  const Dims weight_strides = joined(joined({filters * kernel[0]}, kernel.slice(2, kernel.size())), {kernel[1], kernel[0]});
-  const NodeId columns = view(weight, joined(joined(Dims(rows.size(), 1), depth), {filters}), {joined(Dims(rows.size()), weight_strides)});
+  const NodeId windows =
+      view(image, joined(rows, depth), {joined(joined(joined(row_strides, {channels}), tap_strides), {1})});
+  const Dims weight_strides =
+      joined(joined({filters * kernel[0]}, kernel.slice(2, kernel.size())), {kernel[1], kernel[0]});
+  const NodeId columns =
+      view(weight, joined(joined(Dims(rows.size(), 1), depth), {filters}), {joined(Dims(rows.size()), weight_strides)});
   const NodeId result = product_of(windows, columns, rows.size() + 1, 1);
   return permute(reshape(result, joined(rows, {shape[1]})), inverse_permutation(channels_last));
 }
@@ -167,7 +173,8 @@ NodeId PlanBuilder::as_dot_products(const Product& product) {
   const Dims all = joined({columns}, shape);
   right = broadcast(permute(right, joined({column_axis}, all_axes(shape.size()))), all);
   const NodeId left = broadcast(reshape(product.left, joined({1}, shape)), all);
-  const NodeId sums = reduction(Prim::ReduceSum, elementwise(Prim::Mul, graph[left].dtype, {left, right}), product.row_rank + 1);
+  const NodeId sums =
+      reduction(Prim::ReduceSum, elementwise(Prim::Mul, graph[left].dtype, {left, right}), product.row_rank + 1);
   Dims order = all_axes(product.row_rank + 1);
   std::rotate(order.begin(), order.begin() + 1, order.end());
   return permute(sums, order);

@@ -23,7 +23,8 @@ class PlanBuilder : public GraphBuilder {
   NodeId reduction(Prim prim, NodeId source, size_t kept_axes);
 
  private:
-  // left [rows..., depth...] times right [rows..., depth..., N] gives [rows..., N]. `right` has size 1 where rows share it.
+  // left [rows..., depth...] times right [rows..., depth..., N] gives [rows..., N]. `right` has size 1 where rows share
+  // it.
   struct Product {
     NodeId left;
     NodeId right;

@@ -26,7 +26,8 @@ class FreeList {
 
   void give(int64_t offset, int64_t bytes) {
     if (const auto next = gaps_.extract(offset + bytes)) bytes += next.mapped();
-    if (auto before = gaps_.lower_bound(offset); before != gaps_.begin() && (--before)->first + before->second == offset) {
+    if (auto before = gaps_.lower_bound(offset);
+        before != gaps_.begin() && (--before)->first + before->second == offset) {
       offset = before->first;
       bytes += before->second;
       gaps_.erase(before);
@@ -50,7 +51,8 @@ class FreeList {
 Arena plan_memory(std::span<const Lifetime> lifetimes) {
   // Within a step, births come before deaths.
   std::vector<std::tuple<int, bool, size_t>> events;
-  for (size_t i = 0; i < lifetimes.size(); ++i) events.insert(events.end(), {{lifetimes[i].first, false, i}, {lifetimes[i].last, true, i}});
+  for (size_t i = 0; i < lifetimes.size(); ++i)
+    events.insert(events.end(), {{lifetimes[i].first, false, i}, {lifetimes[i].last, true, i}});
   std::ranges::sort(events);
   Arena arena{std::vector<int64_t>(lifetimes.size())};
   FreeList free;

@@ -43,7 +43,8 @@ Plan::Plan(const Job& job, Backend& backend, ConstantFolder& folder, bool fix_sc
   constants_ = folder.fold(rewritten, job);
   for (const NodeId id : rewritten.fixed_scalars) fixed_scalars_.emplace_back(id, job.graph[id].value);
   for (const Node& node : job.graph.nodes) {
-    if (node.prim == Prim::Input && node.input_constant_id() != 0) constant_lives_.push_back(std::atomic_load(job.constant_lives[node.input_slot()]));
+    if (node.prim == Prim::Input && node.input_constant_id() != 0)
+      constant_lives_.push_back(std::atomic_load(job.constant_lives[node.input_slot()]));
   }
   const Graph& graph = rewritten.graph;
   if (dumping()) dump_graphs(job.graph, graph);
@@ -83,7 +84,8 @@ void Plan::assign_sources(const Graph& graph, const std::vector<Home>& homes) {
       return {Source::Kind::Arena, std::ssize(lifetimes) - 1};
     }
     if (node.input_constant_id() == 0) return {Source::Kind::Input, recorded_leaf(node)};
-    if (node.input_constant_id() > 0) return {Source::Kind::Slot, static_cast<int64_t>(node.input_slot()), node.value * size_of(node.dtype)};
+    if (node.input_constant_id() > 0)
+      return {Source::Kind::Slot, static_cast<int64_t>(node.input_slot()), node.value * size_of(node.dtype)};
     return {Source::Kind::Fixed, 0, reinterpret_cast<int64_t>((*constants_[-1 - node.params.back()])->data())};
   };
   for (int step = 0; step < std::ssize(steps_); ++step) {
@@ -105,7 +107,8 @@ void Plan::assign_sources(const Graph& graph, const std::vector<Home>& homes) {
 }
 
 bool Plan::fits(const Graph& graph) const {
-  return std::ranges::all_of(fixed_scalars_, [&](const auto& scalar) { return graph[scalar.first].value == scalar.second; });
+  return std::ranges::all_of(fixed_scalars_,
+                             [&](const auto& scalar) { return graph[scalar.first].value == scalar.second; });
 }
 
 bool Plan::is_stale() const { return std::ranges::any_of(constant_lives_, &std::weak_ptr<const void>::expired); }
@@ -139,8 +142,10 @@ void Plan::run(const Job& job, Backend& backend) const {
       backend.parallel_for(step.code->entry, arguments.data(), step.launch.tasks, step.launch.threads);
     } else {
       std::vector<const std::byte*> operands;
-      for (const int64_t address : std::span(arguments).first(arguments.size() - 1)) operands.push_back(reinterpret_cast<std::byte*>(address));
-      evaluate_node(step.evaluated, step.evaluated.size() - 1, operands, reinterpret_cast<std::byte*>(arguments.back()));
+      for (const int64_t address : std::span(arguments).first(arguments.size() - 1))
+        operands.push_back(reinterpret_cast<std::byte*>(address));
+      evaluate_node(step.evaluated, step.evaluated.size() - 1, operands,
+                    reinterpret_cast<std::byte*>(arguments.back()));
     }
     if (!job.report) continue;
     const std::chrono::duration<double> elapsed = Clock::now() - start;

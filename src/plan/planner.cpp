@@ -19,8 +19,8 @@ Digest key_of(const Graph& graph, int threads) {
   words.assign({threads, graph.size(), std::ssize(graph.outputs)});
   for (const Node& node : graph.nodes) {
     const bool varies = node.prim == Prim::Scalar || (node.prim == Prim::Input && node.input_constant_id() == 0);
-    words.push_back(static_cast<int64_t>(node.prim) | static_cast<int64_t>(node.dtype) << 8 | std::ssize(node.shape) << 16 |
-                    std::ssize(node.params) << 24 | std::ssize(node.operands) << 36);
+    words.push_back(static_cast<int64_t>(node.prim) | static_cast<int64_t>(node.dtype) << 8 |
+                    std::ssize(node.shape) << 16 | std::ssize(node.params) << 24 | std::ssize(node.operands) << 36);
     words.push_back(varies ? 0 : node.value);
     for (const NodeId operand : node.operands) words.push_back(operand);
     for (const int64_t size : node.shape) words.push_back(size);
@@ -36,7 +36,8 @@ bool is_tiny(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     double each = node.prim == Prim::Input ? 0 : 1;
     if (node.prim == Prim::MatMul) each = static_cast<double>(graph[node.operands[0]].shape.back());
-    if (node.prim == Prim::Conv) each = static_cast<double>(graph[node.operands[1]].count()) / static_cast<double>(node.shape[1]);
+    if (node.prim == Prim::Conv)
+      each = static_cast<double>(graph[node.operands[1]].count()) / static_cast<double>(node.shape[1]);
     work += each * static_cast<double>(node.count());
   }
   return work <= kTinyWork;

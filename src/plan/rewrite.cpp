@@ -8,8 +8,13 @@ namespace {
 class Rewriter {
  public:
   Rewriter(const Graph& recorded, Target target, bool fix_scalars)
-      : recorded_(recorded), builder_(target), fix_scalars_(fix_scalars), mapped_(recorded.size()), last_use_(recorded.size()),
-        products_(recorded.size()), output_index_(recorded.size(), -1) {
+      : recorded_(recorded),
+        builder_(target),
+        fix_scalars_(fix_scalars),
+        mapped_(recorded.size()),
+        last_use_(recorded.size()),
+        products_(recorded.size()),
+        output_index_(recorded.size(), -1) {
     for (NodeId id = 0; id < recorded.size(); ++id) {
       for (const NodeId operand : recorded[id].operands) last_use_[recorded.base_of(operand)] = id;
       if (recorded[id].prim == Prim::MatMul) ++products_[recorded[id].operands[1]];
@@ -25,8 +30,10 @@ class Rewriter {
       const NodeId first_new = graph.size();
       const NodeId result = mapped_[id] = rewrite(id);
       if (output_index_[id] >= 0) {
-        const bool owns_memory = result >= first_new && graph[result].prim != Prim::View && kind_of(graph[result].prim) != PrimKind::Leaf;
-        graph.outputs[output_index_[id]] = owns_memory && !builder_.is_constant(result) ? result : builder_.private_copy(result);
+        const bool owns_memory =
+            result >= first_new && graph[result].prim != Prim::View && kind_of(graph[result].prim) != PrimKind::Leaf;
+        graph.outputs[output_index_[id]] =
+            owns_memory && !builder_.is_constant(result) ? result : builder_.private_copy(result);
       }
       origins.resize(graph.nodes.size(), id);
     }
@@ -54,10 +61,13 @@ class Rewriter {
     if (node.prim == Prim::Update) return update(id, std::move(node));
     if (joins_constants(id, node)) return builder_.add(std::move(node));
     if (is_reduction(node.prim)) return builder_.reduction(node.prim, node.operands[0], node.shape.size());
-    if (is_elementwise(node.prim) || node.prim == Prim::Pad || node.prim == Prim::Concat) return in_operands_layout(std::move(node));
+    if (is_elementwise(node.prim) || node.prim == Prim::Pad || node.prim == Prim::Concat)
+      return in_operands_layout(std::move(node));
     switch (node.prim) {
-      case Prim::MatMul: return builder_.matmul(node.operands[0], node.operands[1], products_[recorded_[id].operands[1]]);
-      case Prim::Conv: return builder_.convolution(node.operands[0], node.operands[1], node.shape, ConvGeometry::of(node));
+      case Prim::MatMul:
+        return builder_.matmul(node.operands[0], node.operands[1], products_[recorded_[id].operands[1]]);
+      case Prim::Conv:
+        return builder_.convolution(node.operands[0], node.operands[1], node.shape, ConvGeometry::of(node));
       case Prim::Gather: node.operands[0] = builder_.dense(node.operands[0]); break;
       default:
         for (NodeId& operand : node.operands) operand = builder_.dense(operand);
@@ -70,7 +80,8 @@ class Rewriter {
     const auto is_constant = [&](NodeId operand) { return builder_.is_constant(operand); };
     const auto is_scalar = [&](NodeId operand) { return fix_scalars_ && builder_[operand].prim == Prim::Scalar; };
     if (std::ranges::none_of(node.operands, is_constant)) return false;
-    if (!std::ranges::all_of(node.operands, [&](NodeId operand) { return is_constant(operand) || is_scalar(operand); })) return false;
+    if (!std::ranges::all_of(node.operands, [&](NodeId operand) { return is_constant(operand) || is_scalar(operand); }))
+      return false;
     for (size_t i = 0; i < node.operands.size(); ++i) {
       if (!is_scalar(node.operands[i])) continue;
       const NodeId scalar = recorded_leaf(builder_[node.operands[i]]);
@@ -85,8 +96,10 @@ class Rewriter {
   NodeId update(NodeId id, Node node) {
     const NodeId base = recorded_[id].operands[0];
     const Prim prim = recorded_[base].prim;
-    const bool is_last_reader = last_use_[base] == id && output_index_[base] < 0 && recorded_.base_of(recorded_[id].operands[1]) != base;
-    if (prim != Prim::Input && !(prim == Prim::Update && is_last_reader)) node.operands[0] = builder_.private_copy(node.operands[0]);
+    const bool is_last_reader =
+        last_use_[base] == id && output_index_[base] < 0 && recorded_.base_of(recorded_[id].operands[1]) != base;
+    if (prim != Prim::Input && !(prim == Prim::Update && is_last_reader))
+      node.operands[0] = builder_.private_copy(node.operands[0]);
     return builder_.add_unshared(std::move(node));
   }
 
@@ -95,7 +108,8 @@ class Rewriter {
     const Dims plain = all_axes(node.shape.size());
     for (const NodeId operand : node.operands) {
       const Node& view = builder_[operand];
-      if (view.prim != Prim::View || (builder_[view.operands[0]].prim == Prim::Input && node.prim != Prim::Pad)) continue;
+      if (view.prim != Prim::View || (builder_[view.operands[0]].prim == Prim::Input && node.prim != Prim::Pad))
+        continue;
       bool broadcasts = false;
       for (const int64_t axis : plain) broadcasts |= view.shape[axis] > 1 && view.params[axis] == 0;
       if (Dims order = axes_by_stride(view.shape, view.params); !broadcasts && order != plain) return order;
@@ -130,6 +144,8 @@ class Rewriter {
 
 }  // namespace
 
-Rewritten rewrite(const Graph& recorded, Target target, bool fix_scalars) { return Rewriter(recorded, target, fix_scalars).run(); }
+Rewritten rewrite(const Graph& recorded, Target target, bool fix_scalars) {
+  return Rewriter(recorded, target, fix_scalars).run();
+}
 
 }  // namespace rl

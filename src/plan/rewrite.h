@@ -16,8 +16,8 @@ namespace rl {
 // Only an Update reads the base of an Update last, and no output is one.
 struct Rewritten {
   Graph graph;
-  std::vector<NodeId> origins;  // the recorded node that each node came from
-  std::vector<bool> constant;   // depends on constant Inputs and Literals alone
+  std::vector<NodeId> origins;        // the recorded node that each node came from
+  std::vector<bool> constant;         // depends on constant Inputs and Literals alone
   std::vector<NodeId> fixed_scalars;  // recorded Scalars that became Literals
 };
 

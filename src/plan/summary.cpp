@@ -15,7 +15,12 @@ std::string lower_case(std::string_view name) {
 
 // The heaviest node, and the last of equals.
 NodeId anchor_of(const Group& group, const Graph& graph) {
-  const auto weight = [&](NodeId id) { return std::pair(graph[id].prim == Prim::Contract ? 3 : is_reduction(graph[id].prim) ? 2 : graph[id].prim != Prim::Copy, id); };
+  const auto weight = [&](NodeId id) {
+    return std::pair(graph[id].prim == Prim::Contract ? 3
+                     : is_reduction(graph[id].prim)   ? 2
+                                                      : graph[id].prim != Prim::Copy,
+                     id);
+  };
   NodeId anchor = kNoNode;
   for (const Group::Item& item : group.items) {
     if (item.computed && (anchor == kNoNode || weight(item.node) > weight(anchor))) anchor = item.node;
@@ -25,7 +30,9 @@ NodeId anchor_of(const Group& group, const Graph& graph) {
 
 }  // namespace
 
-NodeId origin_of(const Group& group, const Rewritten& rewritten) { return rewritten.origins[anchor_of(group, rewritten.graph)]; }
+NodeId origin_of(const Group& group, const Rewritten& rewritten) {
+  return rewritten.origins[anchor_of(group, rewritten.graph)];
+}
 
 LaunchRecord summarize(const Group& group, const Rewritten& rewritten, const Graph& recorded) {
   const Graph& graph = rewritten.graph;
@@ -34,7 +41,8 @@ LaunchRecord summarize(const Group& group, const Rewritten& rewritten, const Gra
   LaunchRecord record;
   if (group.items.empty()) {
     record.kind = anchor.prim == Prim::Pad ? "fill" : lower_case(to_text(anchor.prim));
-    for (const NodeId operand : anchor.prim == Prim::Pad ? NodeIds() : anchor.operands) record.inputs.push_back(graph[operand].shape);
+    for (const NodeId operand : anchor.prim == Prim::Pad ? NodeIds() : anchor.operands)
+      record.inputs.push_back(graph[operand].shape);
     record.outputs = {anchor.shape};
     return record;
   }
@@ -43,7 +51,8 @@ LaunchRecord summarize(const Group& group, const Rewritten& rewritten, const Gra
   for (const Group::Item& item : group.items) {
     const Node& node = graph[item.node];
     if (item.computed && node.prim != Prim::Copy && node.prim != Prim::Contract) nodes.push_back(item.node);
-    if (!item.computed && (node.prim == Prim::Input || kind_of(node.prim) != PrimKind::Leaf)) record.inputs.push_back(node.shape);
+    if (!item.computed && (node.prim == Prim::Input || kind_of(node.prim) != PrimKind::Leaf))
+      record.inputs.push_back(node.shape);
   }
   for (const Group::Store& store : group.stores) record.outputs.push_back(graph[group.items[store.item].node].shape);
   std::ranges::sort(nodes);

@@ -6,9 +6,9 @@ namespace {
 using Kind = Type::Kind;
 
 constexpr std::pair<std::string_view, Kind> kNamedTypes[] = {
-    {"Tensor", Kind::Tensor}, {"int", Kind::Int},       {"float", Kind::Float},  {"bool", Kind::Bool},
+    {"Tensor", Kind::Tensor}, {"int", Kind::Int},       {"float", Kind::Float},   {"bool", Kind::Bool},
     {"str", Kind::Str},       {"NoneType", Kind::None}, {"number", Kind::Scalar}, {"Device", Kind::Device},
-    {"device", Kind::Device}, {"dtype", Kind::DType},   {"Any", Kind::Any},      {"object", Kind::Any},
+    {"device", Kind::Device}, {"dtype", Kind::DType},   {"Any", Kind::Any},       {"object", Kind::Any},
 };
 
 std::string last_name(const Expr& expr) {
@@ -58,7 +58,8 @@ Type type_from_annotation(const Expr& annotation) {
   }
   if (annotation.kind == Expr::Kind::Subscript) {
     const Expr& inside = annotation.parts[1];
-    return generic_type(last_name(annotation.parts[0]), inside.kind == Expr::Kind::Tuple ? std::span(inside.parts) : std::span(&inside, 1));
+    return generic_type(last_name(annotation.parts[0]),
+                        inside.kind == Expr::Kind::Tuple ? std::span(inside.parts) : std::span(&inside, 1));
   }
   const std::string name = dotted_name(annotation);
   if (name.empty()) return Kind::Any;

@@ -12,13 +12,14 @@ using Kind = Expr::Kind;
 constexpr int kMaxDepth = 1500;
 
 constexpr std::string_view kKeywords[] = {
-    "and",  "as",     "assert",  "async",    "await", "break", "class",  "continue", "def",  "del", "elif",
-    "else", "except", "finally", "for",      "from",  "global", "if",    "import",   "in",   "is",  "lambda",
+    "and",  "as",     "assert",  "async",    "await", "break",  "class", "continue", "def",  "del",   "elif",
+    "else", "except", "finally", "for",      "from",  "global", "if",    "import",   "in",   "is",    "lambda",
     "not",  "or",     "pass",    "nonlocal", "raise", "return", "try",   "while",    "with", "yield",
 };
 
 constexpr std::pair<std::string_view, int> kPrecedences[] = {
-    {"|", 1}, {"^", 2}, {"&", 3}, {"<<", 4}, {">>", 4}, {"+", 5}, {"-", 5}, {"*", 6}, {"/", 6}, {"//", 6}, {"%", 6}, {"@", 6},
+    {"|", 1}, {"^", 2}, {"&", 3}, {"<<", 4}, {">>", 4}, {"+", 5},
+    {"-", 5}, {"*", 6}, {"/", 6}, {"//", 6}, {"%", 6},  {"@", 6},
 };
 
 bool is_keyword(std::string_view word) { return std::ranges::find(kKeywords, word) != std::end(kKeywords); }
@@ -42,7 +43,9 @@ Expr literal(Span span, Value value) { return {.kind = Kind::Literal, .span = sp
 
 }  // namespace
 
-ExpressionParser::Nesting::Nesting(ExpressionParser& parser, int cost) : parser_(parser), outer_(parser.depth_) { deepen(cost); }
+ExpressionParser::Nesting::Nesting(ExpressionParser& parser, int cost) : parser_(parser), outer_(parser.depth_) {
+  deepen(cost);
+}
 
 void ExpressionParser::Nesting::deepen(int cost) {
   parser_.depth_ += cost;
@@ -62,7 +65,8 @@ void ExpressionParser::expect(std::string_view text) {
 }
 
 void ExpressionParser::expected(std::string_view what) const {
-  static constexpr const char* kUnseen[] = {"the end of the line", "an indented line", "the end of the block", "the end"};
+  static constexpr const char* kUnseen[] = {"the end of the line", "an indented line", "the end of the block",
+                                            "the end"};
   const int unseen = static_cast<int>(peek().kind) - static_cast<int>(Token::Kind::Newline);
   const std::string found = unseen >= 0 ? kUnseen[unseen] : format("'{}'", text_of(peek()));
   Span span = peek().span;
@@ -81,7 +85,8 @@ Span ExpressionParser::span_from(uint32_t begin) const {
 
 bool ExpressionParser::at_expression() const {
   const std::string_view text = text_of(peek());
-  if (peek().kind == Token::Kind::Name) return !is_keyword(text) || text == "not" || text == "lambda" || text == "await";
+  if (peek().kind == Token::Kind::Name)
+    return !is_keyword(text) || text == "not" || text == "lambda" || text == "await";
   if (peek().kind != Token::Kind::Symbol) return peek().kind < Token::Kind::Symbol;
   return text == "..." || (text.size() == 1 && std::string_view("([{+-~*").find(text) != std::string_view::npos);
 }
@@ -326,7 +331,8 @@ Expr ExpressionParser::display(std::string_view closing) {
   bool comma = false;
   while (!at(closing) && (items.empty() || comma)) {
     items.push_back(closing == "}" ? display_item() : starred_expression());
-    if (is_entry(items.back()) != is_entry(items[0])) fail_at(source_, items.back().span, "syntax error: a dict needs key: value");
+    if (is_entry(items.back()) != is_entry(items[0]))
+      fail_at(source_, items.back().span, "syntax error: a dict needs key: value");
     if (items.size() == 1 && at("for")) {
       const char* kind = closing == ")" ? "generator" : closing == "]" ? "list" : is_entry(items[0]) ? "dict" : "set";
       Expr result = comprehension(std::move(items[0]), kind, begin);
@@ -417,9 +423,11 @@ uint32_t ExpressionParser::formatted_parts(Span span, bool raw, bool in_field, s
     const auto brace = static_cast<uint32_t>(std::min<size_t>(text.find_first_of("{}", at), span.end));
     const bool doubled = !in_field && brace + 1 < span.end && text[brace + 1] == text[brace];
     const Span plain{at, brace + doubled};
-    if (plain.end > at) parts.push_back(literal(plain, raw ? text.substr(at, plain.end - at) : decode_escapes(source_, plain)));
+    if (plain.end > at)
+      parts.push_back(literal(plain, raw ? text.substr(at, plain.end - at) : decode_escapes(source_, plain)));
     if (brace == span.end || (in_field && text[brace] == '}')) return brace;
-    if (!doubled && text[brace] == '}') fail_at(source_, {brace, brace + 1}, "syntax error: a single '}' in an f-string");
+    if (!doubled && text[brace] == '}')
+      fail_at(source_, {brace, brace + 1}, "syntax error: a single '}' in an f-string");
     at = doubled ? brace + 2 : field({brace + 1, span.end}, raw, parts);
   }
   return at;

@@ -26,7 +26,10 @@ bool is_name_letter(char letter) {
 class Lexer {
  public:
   Lexer(const Ref<const Source>& source, Span span, bool statements)
-      : source_(source), text_(std::string_view(source->text).substr(0, span.end)), at_(span.begin), statements_(statements) {}
+      : source_(source),
+        text_(std::string_view(source->text).substr(0, span.end)),
+        at_(span.begin),
+        statements_(statements) {}
 
   std::vector<Token> run() {
     for (bool line_start = statements_; at_ < text_.size();) {
@@ -94,7 +97,8 @@ class Lexer {
     }
     while (is_name_letter(peek())) ++at_;
     const std::string_view prefix = text_.substr(begin, at_ - begin);
-    if ((peek() == '"' || peek() == '\'') && prefix.size() <= 2 && prefix.find_first_not_of("rRbBfFuU") == std::string_view::npos) {
+    if ((peek() == '"' || peek() == '\'') && prefix.size() <= 2 &&
+        prefix.find_first_not_of("rRbBfFuU") == std::string_view::npos) {
       string(prefix.find_first_of("fF") != std::string_view::npos);
       add(Token::Kind::String, begin);
     } else if (!prefix.empty()) {
@@ -109,7 +113,8 @@ class Lexer {
     const std::string quote(peek(1) == peek() && peek(2) == peek() ? 3 : 1, peek());
     at_ += quote.size();
     for (int fields = 0; !text_.substr(at_).starts_with(quote) || fields > 0;) {
-      if (at_ == text_.size() || (peek() == '\n' && quote.size() == 1 && fields == 0)) error(begin, "unterminated string");
+      if (at_ == text_.size() || (peek() == '\n' && quote.size() == 1 && fields == 0))
+        error(begin, "unterminated string");
       if (fields > 0 && (peek() == '"' || peek() == '\'')) {
         string(false);
         continue;
@@ -124,7 +129,8 @@ class Lexer {
 
   void symbol() {
     const uint32_t begin = at_;
-    const auto* found = std::ranges::find_if(kSymbols, [&](std::string_view s) { return text_.substr(at_).starts_with(s); });
+    const auto* found =
+        std::ranges::find_if(kSymbols, [&](std::string_view s) { return text_.substr(at_).starts_with(s); });
     if (found == std::end(kSymbols)) error(at_, "this character has no meaning here");
     static constexpr std::string_view kOpening = "([{";
     static constexpr std::string_view kClosing = ")]}";
@@ -153,7 +159,9 @@ std::vector<Token> tokenize_statements(const Ref<const Source>& source) {
   return Lexer(source, {0, static_cast<uint32_t>(source->text.size())}, true).run();
 }
 
-std::vector<Token> tokenize_expression(const Ref<const Source>& source, Span span) { return Lexer(source, span, false).run(); }
+std::vector<Token> tokenize_expression(const Ref<const Source>& source, Span span) {
+  return Lexer(source, span, false).run();
+}
 
 std::string decode_escapes(const Ref<const Source>& source, Span span) {
   static constexpr std::string_view kLetters = "\\'\"abfnrtv";

@@ -59,7 +59,9 @@ bool is_starred(const Expr& expr) { return expr.kind == Kind::Starred || expr.ki
 
 bool is_named_argument(const Expr& expr) { return expr.kind == Kind::Keyword || expr.kind == Kind::DoubleStarred; }
 
-bool is_generic_type(const Expr& expr) { return expr.kind == Kind::Subscript && type_from_annotation(expr).kind != Type::Kind::Any; }
+bool is_generic_type(const Expr& expr) {
+  return expr.kind == Kind::Subscript && type_from_annotation(expr).kind != Type::Kind::Any;
+}
 
 }  // namespace
 
@@ -73,11 +75,13 @@ Var Lowering::lower(const Expr& expr) {
     case Kind::Attribute: return get_attribute(lower(parts[0]), expr);
     case Kind::Subscript: return apply("aten::__getitem__", {lower(parts[0]), lower(parts[1])}, span);
     case Kind::Slice:
-      return apply("prim::slice", {lower_or_none(parts[0], span), lower_or_none(parts[1], span), lower_or_none(parts[2], span)}, span);
+      return apply("prim::slice",
+                   {lower_or_none(parts[0], span), lower_or_none(parts[1], span), lower_or_none(parts[2], span)}, span);
     case Kind::Call: return call(expr);
     case Kind::Unary:
       if (expr.name == "not") return negate(lower(parts[0]), span);
-      return apply(std::ranges::find(kUnarySymbols, expr.name.text(), &OperatorSymbol::symbol)->op, {lower(parts[0])}, span);
+      return apply(std::ranges::find(kUnarySymbols, expr.name.text(), &OperatorSymbol::symbol)->op, {lower(parts[0])},
+                   span);
     case Kind::Binary: {
       const Var left = lower(parts[0]);
       return operate(expr.name.text(), left, lower(parts[1]), span);
@@ -86,7 +90,9 @@ Var Lowering::lower(const Expr& expr) {
     case Kind::And:
     case Kind::Or: return short_circuit(expr);
     case Kind::Conditional:
-      return branch(lower(parts[0]), parts[0].span, [&] { return Vars{lower(parts[1])}; }, [&] { return Vars{lower(parts[2])}; })[0];
+      return branch(
+          lower(parts[0]), parts[0].span, [&] { return Vars{lower(parts[1])}; },
+          [&] { return Vars{lower(parts[2])}; })[0];
     case Kind::Tuple: return sequence(parts, "prim::TupleConstruct", span);
     case Kind::List: return sequence(parts, "prim::ListConstruct", span);
     case Kind::Set: return apply("prim::set", {sequence(parts, "prim::TupleConstruct", span)}, span);
@@ -99,7 +105,8 @@ Var Lowering::lower(const Expr& expr) {
       return value;
     }
     case Kind::Joined: return sequence(parts, "prim::JoinStrings", span);
-    case Kind::Field: return apply("prim::FormatValue", {lower(parts[0]), constant(expr.name.text(), span), lower(parts[1])}, span);
+    case Kind::Field:
+      return apply("prim::FormatValue", {lower(parts[0]), constant(expr.name.text(), span), lower(parts[1])}, span);
     case Kind::Unsupported:
       // A function that yields anywhere is a generator everywhere.
       if (expr.name == "yield") fail_at(syntax_.source, span, "a function with yield cannot be compiled");
@@ -112,8 +119,10 @@ Var Lowering::lower_or_none(const Expr& expr, Span span) { return expr ? lower(e
 
 // The meaning of a global name, or of a member of a package.
 std::optional<Meaning> Lowering::resolve(const Expr& expr) {
-  for (const Lowering* owner = this; owner && expr.kind == Kind::Name && owner->scoped(expr.name) == expr.name; owner = owner->enclosing_) {
-    if (const auto imported = owner->imports_.find(expr.name); imported != owner->imports_.end()) return imported->second;
+  for (const Lowering* owner = this; owner && expr.kind == Kind::Name && owner->scoped(expr.name) == expr.name;
+       owner = owner->enclosing_) {
+    if (const auto imported = owner->imports_.find(expr.name); imported != owner->imports_.end())
+      return imported->second;
     if (owner->scope_.locals.contains(expr.name)) break;
   }
   if (expr.kind == Kind::Name) return is_local(expr.name) ? std::nullopt : std::optional(globals_.resolve(expr.name));
@@ -129,7 +138,8 @@ Var Lowering::value_of(const Meaning& meaning, const Expr& expr) {
   switch (meaning.kind) {
     case Meaning::Kind::Constant: return constant(meaning.value, expr.span);
     case Meaning::Kind::Operator: return constant(meaning.op->as_callable(), expr.span);
-    case Meaning::Kind::Package: return unsupported(format("{} cannot be used as a value", dotted_name(expr)), expr.span);
+    case Meaning::Kind::Package:
+      return unsupported(format("{} cannot be used as a value", dotted_name(expr)), expr.span);
     case Meaning::Kind::Variable: {
       Instruction& instruction = emit(Op::GetGlobal, expr.span);
       instruction.name = meaning.name;
@@ -176,7 +186,8 @@ Var Lowering::compare(Var left, std::span<const Expr> links) {
   const Var right = lower(links[0].parts[0]);
   const Var result = operate(links[0].name.text(), left, right, links[0].span);
   if (links.size() == 1) return result;
-  return branch(result, links[0].span, [&] { return Vars{compare(right, links.subspan(1))}; }, [&] { return Vars{result}; })[0];
+  return branch(
+      result, links[0].span, [&] { return Vars{compare(right, links.subspan(1))}; }, [&] { return Vars{result}; })[0];
 }
 
 Var Lowering::short_circuit(const Expr& expr) {
@@ -197,7 +208,8 @@ Var Lowering::sequence(std::span<const Expr> items, std::string_view constructor
   }
   const Var list = apply("prim::ListConstruct", {}, span);
   for (const Expr& item : items) {
-    apply(is_starred(item) ? "aten::extend" : "aten::append", {list, lower(is_starred(item) ? item.parts[0] : item)}, item.span);
+    apply(is_starred(item) ? "aten::extend" : "aten::append", {list, lower(is_starred(item) ? item.parts[0] : item)},
+          item.span);
   }
   return constructor == "prim::ListConstruct" ? list : apply("prim::tuple", {list}, span);
 }
@@ -205,7 +217,8 @@ Var Lowering::sequence(std::span<const Expr> items, std::string_view constructor
 // Takes the entries of a dict, or the named arguments of a call.
 Var Lowering::dictionary(std::span<const Expr> entries, Span span) {
   const auto key_and_value = [&](const Expr& entry) {
-    return Vars{entry.kind == Kind::Keyword ? constant(entry.name.text(), entry.span) : lower(entry.parts[0]), lower(entry.parts.back())};
+    return Vars{entry.kind == Kind::Keyword ? constant(entry.name.text(), entry.span) : lower(entry.parts[0]),
+                lower(entry.parts.back())};
   };
   Vars leading;
   for (; !entries.empty() && !is_starred(entries[0]); entries = entries.subspan(1)) {
@@ -213,7 +226,8 @@ Var Lowering::dictionary(std::span<const Expr> entries, Span span) {
   }
   const Var dict = apply("prim::DictConstruct", std::move(leading), span);
   for (const Expr& entry : entries) {
-    const Var more = is_starred(entry) ? lower(entry.parts[0]) : apply("prim::DictConstruct", key_and_value(entry), entry.span);
+    const Var more =
+        is_starred(entry) ? lower(entry.parts[0]) : apply("prim::DictConstruct", key_and_value(entry), entry.span);
     apply("aten::update", {dict, more}, entry.span);
   }
   return dict;
@@ -244,7 +258,9 @@ void Lowering::clauses(const Expr& expr, size_t index, Var iterable, Var result)
   loop(Op::For, clause.span, iterable, assigned, {}, [&](Var item) {
     assign(clause.parts[0], item);
     for (const Expr& condition : std::span(clause.parts).subspan(2)) {
-      branch(lower(condition), condition.span, [] { return Vars(); }, [&] { return end_iteration(Op::Continue, condition.span), Vars(); });
+      branch(
+          lower(condition), condition.span, [] { return Vars(); },
+          [&] { return end_iteration(Op::Continue, condition.span), Vars(); });
     }
     if (index + 1 < expr.parts.size()) {
       clauses(expr, index + 1, lower(expr.parts[index + 1].parts[1]), result);
@@ -316,7 +332,9 @@ Var Lowering::call(const Expr& expr) {
     std::vector<Expr> positional;
     std::vector<Expr> named;
     for (const Expr& argument : arguments) (is_named_argument(argument) ? named : positional).push_back(argument);
-    return apply("prim::CallUnpacked", {lower(callee), sequence(positional, "prim::ListConstruct", expr.span), dictionary(named, expr.span)}, expr.span);
+    return apply("prim::CallUnpacked",
+                 {lower(callee), sequence(positional, "prim::ListConstruct", expr.span), dictionary(named, expr.span)},
+                 expr.span);
   }
 
   const bool on_receiver = !meaning && callee.kind == Kind::Attribute;
@@ -327,7 +345,10 @@ Var Lowering::call(const Expr& expr) {
     if (argument.kind == Kind::Keyword) keywords.push_back(argument.name);
     inputs.push_back(lower(argument.kind == Kind::Keyword ? argument.parts[0] : argument));
   }
-  Instruction& instruction = emit(op ? Op::Operator : on_receiver ? Op::CallMethod : Op::CallFunction, expr.span, std::move(inputs));
+  Instruction& instruction = emit(op            ? Op::Operator
+                                  : on_receiver ? Op::CallMethod
+                                                : Op::CallFunction,
+                                  expr.span, std::move(inputs));
   instruction.keywords = std::move(keywords);
   instruction.target = op;
   if (on_receiver) {

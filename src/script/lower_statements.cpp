@@ -35,12 +35,14 @@ void Lowering::lower(const Stmt& statement) {
       }
       break;
     case Kind::Assert:
-      branch(lower(parts[0]), span, [] { return Vars(); }, [&] {
-        Vars call{constant(make_ref<ExceptionType>("AssertionError"), span)};
-        if (parts[1]) call.push_back(lower(parts[1]));
-        emit(Op::Raise, span, Vars(emit(Op::CallFunction, span, call).outputs));
-        return Vars();
-      });
+      branch(
+          lower(parts[0]), span, [] { return Vars(); },
+          [&] {
+            Vars call{constant(make_ref<ExceptionType>("AssertionError"), span)};
+            if (parts[1]) call.push_back(lower(parts[1]));
+            emit(Op::Raise, span, Vars(emit(Op::CallFunction, span, call).outputs));
+            return Vars();
+          });
       break;
     case Kind::Delete:
       for (const Expr& target : parts) remove(target);
@@ -56,7 +58,8 @@ void Lowering::lower(const Stmt& statement) {
       Vars decorators;
       for (const Expr& decorator : statement.function->decorators) decorators.push_back(lower(decorator));
       Var function = closure(*statement.function);
-      for (size_t i = decorators.size(); i-- > 0;) function = emit(Op::CallFunction, span, {decorators[i], function}).outputs[0];
+      for (size_t i = decorators.size(); i-- > 0;)
+        function = emit(Op::CallFunction, span, {decorators[i], function}).outputs[0];
       write(statement.name, function, span);
       break;
     }
@@ -102,7 +105,9 @@ void Lowering::assign(const Expr& target, Var value) {
 void Lowering::augmented_assign(const Stmt& statement) {
   const Expr& target = statement.parts[0];
   const Span span = statement.span;
-  const auto updated = [&](Var current) { return operate(statement.name.text(), current, lower(statement.parts[1]), span, true); };
+  const auto updated = [&](Var current) {
+    return operate(statement.name.text(), current, lower(statement.parts[1]), span, true);
+  };
   if (target.kind == Expr::Kind::Name) {
     write(target.name, updated(lower(target)), span);
     return;
@@ -128,10 +133,12 @@ void Lowering::import(const Expr& name) {
     meaning = meaning.members ? meaning.members->resolve(Symbol(path.substr(begin, dot - begin))) : Meaning();
   }
   const auto known = imports_.find(name.name);
-  const bool conflicts = known == imports_.end() ? find_variable(name.name) && !find_variable(name.name)->may_be_unbound
-                                                 : known->second.op != meaning.op || !known->second.value.is(meaning.value);
+  const bool conflicts = known == imports_.end()
+                             ? find_variable(name.name) && !find_variable(name.name)->may_be_unbound
+                             : known->second.op != meaning.op || !known->second.value.is(meaning.value);
   if (meaning.kind == Meaning::Kind::Undefined || conflicts) {
-    write(name.name, unsupported(format("cannot import {} here: import it outside the function", path), name.span), name.span);
+    write(name.name, unsupported(format("cannot import {} here: import it outside the function", path), name.span),
+          name.span);
   } else {
     imports_[name.name] = meaning;
   }
@@ -187,7 +194,9 @@ void Lowering::loop_statement(const Stmt& statement) {
     lower(statement.suites[0]);
   });
   if (frame.finished) {
-    branch(read(frame.finished, statement.span), statement.span, [&] { return lower(statement.suites[1]), Vars(); }, [] { return Vars(); });
+    branch(
+        read(frame.finished, statement.span), statement.span, [&] { return lower(statement.suites[1]), Vars(); },
+        [] { return Vars(); });
   }
 }
 
@@ -195,10 +204,12 @@ void Lowering::loop_statement(const Stmt& statement) {
 void Lowering::protect(Span span, const std::function<void()>& body, const std::function<void(Var)>& cleanup) {
   const Var exception = function_.add_var();
   const Environment before = environment_;
-  Block last = build_block([&] {
-    cleanup(exception);
-    if (reachable()) emit(Op::Yield, span);
-  }, {exception});
+  Block last = build_block(
+      [&] {
+        cleanup(exception);
+        if (reachable()) emit(Op::Yield, span);
+      },
+      {exception});
   environment_ = before;
   const size_t place = block_->instructions.size();
   const Part part = [&] { return body(), Vars(); };

@@ -12,7 +12,8 @@ bool names_its_results(const FunctionSyntax& syntax, const Scope& scope) {
   if (syntax.returns.kind != Expr::Kind::Tuple || parts.empty()) return false;
   return std::ranges::all_of(parts, [&](const Expr& part) {
     return part.kind == Expr::Kind::Name &&
-           (scope.locals.contains(part.name) || (!scope.returns_value && type_from_annotation(part).kind == Type::Kind::Class));
+           (scope.locals.contains(part.name) ||
+            (!scope.returns_value && type_from_annotation(part).kind == Type::Kind::Class));
   });
 }
 
@@ -33,16 +34,19 @@ Function Lowering::run() {
     function_.parameters.push_back({parameter.name, parameter.kind, type, static_cast<bool>(parameter.default_value)});
     parameters.push_back(function_.add_var());
   }
-  function_.body = build_block([&] {
-    for (const Symbol name : scope_.locals.in_order()) {
-      if (scope_.shared.contains(name)) declare_cell(name);
-    }
-    for (size_t i = 0; i < parameters.size(); ++i) write(syntax_.parameters[i].name, parameters[i], syntax_.span);
-    lower(syntax_.body);
-    if (reachable()) finish(syntax_.span, std::nullopt);
-  }, parameters);
+  function_.body = build_block(
+      [&] {
+        for (const Symbol name : scope_.locals.in_order()) {
+          if (scope_.shared.contains(name)) declare_cell(name);
+        }
+        for (size_t i = 0; i < parameters.size(); ++i) write(syntax_.parameters[i].name, parameters[i], syntax_.span);
+        lower(syntax_.body);
+        if (reachable()) finish(syntax_.span, std::nullopt);
+      },
+      parameters);
   function_.capture_count = capture_parameters_.size();
-  function_.body.parameters.insert(function_.body.parameters.end(), capture_parameters_.begin(), capture_parameters_.end());
+  function_.body.parameters.insert(function_.body.parameters.end(), capture_parameters_.begin(),
+                                   capture_parameters_.end());
   infer_types(function_);
   verify(function_, "lowering");
   return std::move(function_);
@@ -67,14 +71,18 @@ Var Lowering::apply(std::string_view op, Vars inputs, Span span) {
   return instruction.outputs[0];
 }
 
-Var Lowering::unsupported(const std::string& message, Span span) { return apply("prim::Unsupported", {constant(message, span)}, span); }
+Var Lowering::unsupported(const std::string& message, Span span) {
+  return apply("prim::Unsupported", {constant(message, span)}, span);
+}
 
 std::optional<bool> Lowering::known_truth(Var var) const {
   const auto known = known_truths_.find(var);
   return known == known_truths_.end() ? std::nullopt : std::optional(known->second);
 }
 
-bool Lowering::reachable() const { return block_->instructions.empty() || !is_terminator(block_->instructions.back().op); }
+bool Lowering::reachable() const {
+  return block_->instructions.empty() || !is_terminator(block_->instructions.back().op);
+}
 
 Symbol Lowering::scoped(Symbol name) const {
   for (size_t i = renamed_.size(); i-- > 0;) {
@@ -92,7 +100,8 @@ Lowering::Variable* Lowering::find_variable(Symbol name) {
 
 std::optional<Var> Lowering::find_cell(Symbol name) {
   if (const auto cell = cells_.find(scoped(name)); cell != cells_.end()) return cell->second;
-  if (!enclosing_ || scoped(name) != name || scope_.locals.contains(name) || scope_.globals.contains(name)) return std::nullopt;
+  if (!enclosing_ || scoped(name) != name || scope_.locals.contains(name) || scope_.globals.contains(name))
+    return std::nullopt;
   const std::optional<Var> outer = enclosing_->find_cell(name);
   if (!outer) return std::nullopt;
   captured_.push_back(*outer);
@@ -104,7 +113,8 @@ bool Lowering::is_local(Symbol name) { return scoped(name) != name || scope_.loc
 void Lowering::declare_cell(Symbol name) { cells_[name] = apply("prim::MakeCell", {}, syntax_.span); }
 
 Var Lowering::read(Symbol name, Span span) {
-  if (const std::optional<Var> cell = find_cell(name)) return apply("prim::LoadCell", {*cell, constant(name.text(), span)}, span);
+  if (const std::optional<Var> cell = find_cell(name))
+    return apply("prim::LoadCell", {*cell, constant(name.text(), span)}, span);
   Variable* variable = find_variable(scoped(name));
   if (!variable) fail_at(syntax_.source, span, format("undefined value {}", name));
   if (variable->may_be_unbound) {
@@ -200,7 +210,8 @@ Vars Lowering::branch(Var condition, Span span, const Part& if_true, const Part&
   return merge(Op::If, span, {condition}, parts);
 }
 
-void Lowering::loop(Op op, Span span, Var control, const Names& assigned, Loop frame, const std::function<void(Var)>& body) {
+void Lowering::loop(Op op, Span span, Var control, const Names& assigned, Loop frame,
+                    const std::function<void(Var)>& body) {
   leave_unbound(assigned, span);
   Vars inputs{control};
   for (const Symbol name : assigned.in_order()) {
@@ -216,10 +227,12 @@ void Lowering::loop(Op op, Span span, Var control, const Names& assigned, Loop f
   for (const Symbol name : carried) find_variable(name)->var = parameters.emplace_back(function_.add_var());
 
   loops_.push_back(std::move(frame));
-  Block block = build_block([&] {
-    body(item);
-    if (reachable()) end_iteration(Op::Yield, span);
-  }, parameters);
+  Block block = build_block(
+      [&] {
+        body(item);
+        if (reachable()) end_iteration(Op::Yield, span);
+      },
+      parameters);
   loops_.pop_back();
 
   environment_ = before;
@@ -251,7 +264,8 @@ Function lower_function(const FunctionSyntax& syntax, Namespace& globals, Dialec
 }
 
 Function lower_expression(const Ref<const Source>& source, const Expr& expr, Namespace& globals, Dialect dialect) {
-  const FunctionSyntax syntax{source, expr.span, Symbol("<expression>"), {}, {}, {}, {{Stmt::Kind::Return, expr.span, {expr}}}};
+  const FunctionSyntax syntax{
+      source, expr.span, Symbol("<expression>"), {}, {}, {}, {{Stmt::Kind::Return, expr.span, {expr}}}};
   return lower_function(syntax, globals, dialect);
 }
 

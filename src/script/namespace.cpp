@@ -10,16 +10,19 @@ namespace {
 
 // The builtins whose operators are not prim::<name>.
 constexpr std::pair<std::string_view, std::string_view> kRenamedBuiltins[] = {
-    {"len", "aten::len"},   {"int", "aten::Int"},   {"float", "aten::Float"}, {"bool", "aten::Bool"},
-    {"str", "aten::str"},   {"list", "aten::list"}, {"dict", "aten::dict"},   {"Tensor", "aten::Tensor"},
+    {"len", "aten::len"}, {"int", "aten::Int"},   {"float", "aten::Float"}, {"bool", "aten::Bool"},
+    {"str", "aten::str"}, {"list", "aten::list"}, {"dict", "aten::dict"},   {"Tensor", "aten::Tensor"},
 };
 
 constexpr std::string_view kBuiltins[] = {
-    "abs",    "all",      "annotate", "any",     "callable",   "chr",    "divmod",  "enumerate", "filter",
-    "fork",   "format",   "getattr",  "hasattr", "hash",       "isinstance", "iter", "map",      "max",
-    "min",    "next",     "ord",      "pow",     "print",      "range",  "repr",    "reversed",  "round",
-    "set",    "setattr",  "slice",    "sorted",  "sum",        "super",  "tuple",   "type",      "unchecked_cast",
-    "uninitialized", "wait", "zip", "ascii", "bin", "oct", "hex",
+    "abs",           "all",       "annotate",   "any",   "callable", "chr",
+    "divmod",        "enumerate", "filter",     "fork",  "format",   "getattr",
+    "hasattr",       "hash",      "isinstance", "iter",  "map",      "max",
+    "min",           "next",      "ord",        "pow",   "print",    "range",
+    "repr",          "reversed",  "round",      "set",   "setattr",  "slice",
+    "sorted",        "sum",       "super",      "tuple", "type",     "unchecked_cast",
+    "uninitialized", "wait",      "zip",        "ascii", "bin",      "oct",
+    "hex",
 };
 
 // Layouts and memory formats are their numbers.
@@ -37,9 +40,18 @@ constexpr std::pair<std::string_view, double> kReals[] = {
 
 // Where the members of each package are found among the operators. `torch.nn` holds only packages.
 constexpr std::pair<std::string_view, std::string_view> kPackages[] = {
-    {"torch", "aten::"},           {"torch.nn", "nn::"},  {"torch.nn.functional", "aten::"}, {"F", "aten::"},
-    {"torch.jit", "prim::"},       {"math", "math::"},    {"torch.linalg", "aten::linalg_"}, {"ops", ""},
-    {"torch.special", "aten::special_"}, {"torch.fft", "aten::fft_"}, {"torch.autograd", "aten::"}, {"torch.ops", ""},
+    {"torch", "aten::"},
+    {"torch.nn", "nn::"},
+    {"torch.nn.functional", "aten::"},
+    {"F", "aten::"},
+    {"torch.jit", "prim::"},
+    {"math", "math::"},
+    {"torch.linalg", "aten::linalg_"},
+    {"ops", ""},
+    {"torch.special", "aten::special_"},
+    {"torch.fft", "aten::fft_"},
+    {"torch.autograd", "aten::"},
+    {"torch.ops", ""},
 };
 
 template <class Table>
@@ -52,19 +64,22 @@ auto look_up(const Table& table, std::string_view name) -> std::optional<decltyp
 
 class Package final : public Namespace {
  public:
-  Package(std::string path, std::string prefix, Dialect dialect) : path_(std::move(path)), prefix_(std::move(prefix)), dialect_(dialect) {}
+  Package(std::string path, std::string prefix, Dialect dialect)
+      : path_(std::move(path)), prefix_(std::move(prefix)), dialect_(dialect) {}
 
   Meaning resolve(Symbol symbol) override {
     const std::string& name = symbol.text();
     const std::string path = path_ + "." + name;
     if (prefix_.empty()) return Meaning::package(make_ref<Package>(path, name + "::", dialect_));
-    if (const auto prefix = look_up(kPackages, path)) return Meaning::package(make_ref<Package>(path, std::string(*prefix), dialect_));
+    if (const auto prefix = look_up(kPackages, path))
+      return Meaning::package(make_ref<Package>(path, std::string(*prefix), dialect_));
     // In an archive, every torch.x is an operator.
     if (path_ == "torch" && dialect_.archive_version == 0) {
       if (const std::optional<DType> dtype = dtype_named(name)) return Meaning::constant(*dtype);
       if (const auto number = look_up(kTorchNumbers, name)) return Meaning::constant(*number);
     }
-    if (const auto real = look_up(kReals, name); real && (path_ == "torch" || path_ == "math")) return Meaning::constant(*real);
+    if (const auto real = look_up(kReals, name); real && (path_ == "torch" || path_ == "math"))
+      return Meaning::constant(*real);
     return Meaning::of(find_operator(prefix_ + name, dialect_));
   }
 
@@ -80,7 +95,8 @@ class Builtins final : public Namespace {
 
   Meaning resolve(Symbol symbol) override {
     const std::string& name = symbol.text();
-    if (const auto prefix = look_up(kPackages, name)) return Meaning::package(make_ref<Package>(name, std::string(*prefix), dialect_));
+    if (const auto prefix = look_up(kPackages, name))
+      return Meaning::package(make_ref<Package>(name, std::string(*prefix), dialect_));
     if (const Operator* op = builtin_operator(name, dialect_)) return Meaning::of(*op);
     if (is_builtin_error(name)) return Meaning::constant(make_ref<ExceptionType>(name));
     if (name == "inf" || name == "nan") return Meaning::constant(*look_up(kReals, name));
@@ -93,7 +109,9 @@ class Builtins final : public Namespace {
 
 }  // namespace
 
-Meaning Meaning::constant(Value value, Ref<Namespace> members) { return {Kind::Constant, std::move(value), nullptr, std::move(members)}; }
+Meaning Meaning::constant(Value value, Ref<Namespace> members) {
+  return {Kind::Constant, std::move(value), nullptr, std::move(members)};
+}
 
 Meaning Meaning::of(const Operator& op) { return {.kind = Kind::Operator, .op = &op}; }
 

@@ -64,9 +64,11 @@ void add_mentioned_names(const FunctionSyntax& function, Names& names) {
   const auto add_name = [&](const Expr& expr) {
     if (expr.kind == Expr::Kind::Name) mentioned.add(expr.name);
   };
-  Visitor{nullptr, add_name, [&](const FunctionSyntax& inner) { add_mentioned_names(inner, mentioned); }}.walk(function.body);
+  Visitor{nullptr, add_name, [&](const FunctionSyntax& inner) { add_mentioned_names(inner, mentioned); }}.walk(
+      function.body);
   for (const Symbol name : mentioned.in_order()) {
-    if (std::ranges::find(function.parameters, name, &ParameterSyntax::name) == function.parameters.end()) names.add(name);
+    if (std::ranges::find(function.parameters, name, &ParameterSyntax::name) == function.parameters.end())
+      names.add(name);
   }
 }
 
@@ -94,9 +96,11 @@ Scope::Scope(const FunctionSyntax& function) {
     if (statement.kind == Stmt::Kind::Try || statement.kind == Stmt::Kind::Delete) add_bound_names(statement, shared);
     if (statement.kind == Stmt::Kind::Return && statement.parts[0]) returns_value = true;
     if (statement.kind != Stmt::Kind::Global && statement.kind != Stmt::Kind::Nonlocal) return;
-    for (const Expr& name : statement.parts) add_target_names(name, statement.kind == Stmt::Kind::Global ? globals : nonlocals);
+    for (const Expr& name : statement.parts)
+      add_target_names(name, statement.kind == Stmt::Kind::Global ? globals : nonlocals);
   };
-  Visitor{note, nullptr, [&](const FunctionSyntax& nested) { add_mentioned_names(nested, shared); }}.walk(function.body);
+  Visitor{note, nullptr, [&](const FunctionSyntax& nested) { add_mentioned_names(nested, shared); }}.walk(
+      function.body);
 
   Names bound;
   for (const ParameterSyntax& parameter : function.parameters) locals.add(parameter.name);

@@ -93,7 +93,8 @@ class StatementParser : public ExpressionParser {
   // Whether a bracket holds all of a `with` statement's items.
   bool brackets_items() const {
     size_t ahead = 1;
-    for (int depth = 1; depth > 0 && peek(ahead).kind != Token::Kind::End; ++ahead) depth += at("(", ahead) - at(")", ahead);
+    for (int depth = 1; depth > 0 && peek(ahead).kind != Token::Kind::End; ++ahead)
+      depth += at("(", ahead) - at(")", ahead);
     return at(":", ahead);
   }
 
@@ -253,7 +254,8 @@ class StatementParser : public ExpressionParser {
       std::rotate(result.parts.begin(), result.parts.end() - 1, result.parts.end());
     } else if (peek().kind == Token::Kind::Symbol && symbol.ends_with('=') && symbol != ":=") {
       const Expr::Kind kind = result.parts[0].kind;
-      if (kind != Expr::Kind::Name && kind != Expr::Kind::Attribute && kind != Expr::Kind::Subscript) refuse(result.parts[0]);
+      if (kind != Expr::Kind::Name && kind != Expr::Kind::Attribute && kind != Expr::Kind::Subscript)
+        refuse(result.parts[0]);
       advance();
       result.kind = Kind::Augmented;
       result.name = Symbol(symbol.substr(0, symbol.size() - 1));
@@ -262,7 +264,9 @@ class StatementParser : public ExpressionParser {
     return result;
   }
 
-  [[noreturn]] void refuse(const Expr& target) const { fail_at(source_, target.span, "syntax error: cannot assign to this"); }
+  [[noreturn]] void refuse(const Expr& target) const {
+    fail_at(source_, target.span, "syntax error: cannot assign to this");
+  }
 
   Expr assignable(Expr target) const {
     if (target.kind == Expr::Kind::Tuple || target.kind == Expr::Kind::List) {
@@ -271,7 +275,8 @@ class StatementParser : public ExpressionParser {
         Expr& inner = part.kind == Expr::Kind::Starred ? part.parts[0] : part;
         inner = assignable(std::move(inner));
       }
-    } else if (target.kind != Expr::Kind::Name && target.kind != Expr::Kind::Attribute && target.kind != Expr::Kind::Subscript) {
+    } else if (target.kind != Expr::Kind::Name && target.kind != Expr::Kind::Attribute &&
+               target.kind != Expr::Kind::Subscript) {
       refuse(target);
     }
     return target;
@@ -280,6 +285,8 @@ class StatementParser : public ExpressionParser {
 
 }  // namespace
 
-Suite parse_module(const Ref<const Source>& source) { return StatementParser(source, tokenize_statements(source)).module(); }
+Suite parse_module(const Ref<const Source>& source) {
+  return StatementParser(source, tokenize_statements(source)).module();
+}
 
 }  // namespace rl

@@ -24,7 +24,9 @@ std::string spelling_of(const std::string& op) {
   return (package == "aten" ? "torch" : package == "math" ? package : "ops." + package) + "." + member;
 }
 
-std::string tuple_of(const std::vector<std::string>& items) { return "(" + join(items) + (items.size() == 1 ? ",)" : ")"); }
+std::string tuple_of(const std::vector<std::string>& items) {
+  return "(" + join(items) + (items.size() == 1 ? ",)" : ")");
+}
 
 std::string literal(const Value& value) {
   if (value.kind() == Value::Kind::Unbound) return "ops.prim.Unbound()";
@@ -45,7 +47,9 @@ class SourceWriter {
  public:
   SourceWriter(const Function& function, std::string& text, int& counter, int depth)
       : function_(function), text_(text), counter_(counter), depth_(depth), names_(function.types.size()) {
-    for_each_instruction(function.body, [&](const Instruction& instruction) { used_.insert(instruction.inputs.begin(), instruction.inputs.end()); });
+    for_each_instruction(function.body, [&](const Instruction& instruction) {
+      used_.insert(instruction.inputs.begin(), instruction.inputs.end());
+    });
   }
 
   void write(const std::string& name, std::span<const std::string> cells, std::span<const std::string> defaults) {
@@ -56,7 +60,9 @@ class SourceWriter {
       names_[function_.body.parameters[i]] = parameter.name.text();
       if (parameter.kind == Parameter::Kind::KeywordOnly && !keyword_only) parameters.emplace_back("*");
       keyword_only = parameter.kind >= Parameter::Kind::Rest;
-      const char* stars = parameter.kind == Parameter::Kind::Rest ? "*" : parameter.kind == Parameter::Kind::Keywords ? "**" : "";
+      const char* stars = parameter.kind == Parameter::Kind::Rest       ? "*"
+                          : parameter.kind == Parameter::Kind::Keywords ? "**"
+                                                                        : "";
       parameters.push_back(stars + parameter.name.text());
       if (parameter.type.kind != Type::Kind::Any) parameters.back() += ": " + to_annotation(parameter.type);
       if (parameter.has_default && !defaults.empty()) {
@@ -64,7 +70,8 @@ class SourceWriter {
         defaults = defaults.subspan(1);
       }
     }
-    for (size_t i = 0; i < cells.size(); ++i) names_[function_.body.parameters[function_.parameters.size() + i]] = cells[i];
+    for (size_t i = 0; i < cells.size(); ++i)
+      names_[function_.body.parameters[function_.parameters.size() + i]] = cells[i];
     const std::string result = function_.result.kind == Type::Kind::Any ? "" : " -> " + to_annotation(function_.result);
     suite(format("def {}({}){}:", name, join(parameters), result), function_.body, {});
   }
@@ -76,7 +83,8 @@ class SourceWriter {
 
   std::string fresh_name() {
     const auto taken = [&](const std::string& name) {
-      return std::ranges::any_of(function_.parameters, [&](const Parameter& parameter) { return parameter.name == name; });
+      return std::ranges::any_of(function_.parameters,
+                                 [&](const Parameter& parameter) { return parameter.name == name; });
     };
     std::string name;
     while (name.empty() || taken(name)) name = format("_{}", counter_++);
@@ -104,7 +112,8 @@ class SourceWriter {
 
   void statement(const Instruction& instruction, const Names& results) {
     if (instruction.op == Op::Constant || instruction.op == Op::GetGlobal) {
-      names_[instruction.outputs[0]] = instruction.op == Op::Constant ? literal(instruction.constant) : instruction.name.text();
+      names_[instruction.outputs[0]] =
+          instruction.op == Op::Constant ? literal(instruction.constant) : instruction.name.text();
       return;
     }
     const Names inputs = names_of(instruction.inputs);
@@ -119,7 +128,8 @@ class SourceWriter {
       case Op::Closure: {
         const std::span<const std::string> all = inputs;
         const size_t cells = instruction.function->capture_count;
-        SourceWriter(*instruction.function, text_, counter_, depth_).write(names_of(instruction.outputs)[0], all.first(cells), all.subspan(cells));
+        SourceWriter(*instruction.function, text_, counter_, depth_)
+            .write(names_of(instruction.outputs)[0], all.first(cells), all.subspan(cells));
         break;
       }
       case Op::If:
@@ -130,21 +140,25 @@ class SourceWriter {
       case Op::While: loop(instruction, inputs); break;
       case Op::Try:
         suite("try:", instruction.blocks[0], names_of(instruction.outputs));
-        suite(format("except BaseException as {}:", names_of(instruction.blocks[1].parameters)[0]), instruction.blocks[1], names_of(instruction.outputs));
+        suite(format("except BaseException as {}:", names_of(instruction.blocks[1].parameters)[0]),
+              instruction.blocks[1], names_of(instruction.outputs));
         break;
       case Op::Finally: {
         const std::string exception = names_of(instruction.blocks[1].parameters)[0];
         const std::string caught = fresh_name();
         assign({exception}, {"None"});
         suite("try:", instruction.blocks[0], names_of(instruction.outputs));
-        for (const std::string& code : {format("except BaseException as {}:", caught), format("  {} = {}", exception, caught), std::string("  raise")}) line(code);
+        for (const std::string& code : {format("except BaseException as {}:", caught),
+                                        format("  {} = {}", exception, caught), std::string("  raise")})
+          line(code);
         suite("finally:", instruction.blocks[1], {});
         break;
       }
       case Op::Yield: assign(results, inputs); break;
       case Op::Continue:
       case Op::Break:
-        assign({loop_variables_.back().end() - static_cast<ptrdiff_t>(inputs.size()), loop_variables_.back().end()}, inputs);
+        assign({loop_variables_.back().end() - static_cast<ptrdiff_t>(inputs.size()), loop_variables_.back().end()},
+               inputs);
         line(instruction.op == Op::Break ? "break" : "continue");
         break;
       case Op::Return: line("return " + inputs[0]); break;
@@ -165,7 +179,9 @@ class SourceWriter {
     if (!counted) variables.insert(variables.begin(), fresh_name());
     assign(variables, {inputs.begin() + counted, inputs.end()});
     loop_variables_.push_back(variables);
-    suite(counted ? format("for {} in {}:", names_of(body.parameters)[0], inputs[0]) : format("while {}:", variables[0]), body, variables);
+    suite(
+        counted ? format("for {} in {}:", names_of(body.parameters)[0], inputs[0]) : format("while {}:", variables[0]),
+        body, variables);
     loop_variables_.pop_back();
   }
 
@@ -175,7 +191,8 @@ class SourceWriter {
       inputs[inputs.size() - instruction.keywords.size() + k].insert(0, instruction.keywords[k].text() + "=");
     }
     if (instruction.op != Op::Operator) {
-      const std::string callee = instruction.op == Op::CallMethod ? format("({}).{}", inputs[0], instruction.name) : inputs[0];
+      const std::string callee =
+          instruction.op == Op::CallMethod ? format("({}).{}", inputs[0], instruction.name) : inputs[0];
       return format("{}({})", callee, join({inputs.begin() + 1, inputs.end()}));
     }
     const std::string& name = instruction.target->name().text();
@@ -201,7 +218,8 @@ std::string to_source(const Function& function, std::span<const Value> defaults)
   int counter = 0;
   std::vector<std::string> literals;
   for (const Value& value : defaults) literals.push_back(literal(value));
-  SourceWriter(function, text, counter, 0).write(function.name == "<lambda>" ? "_lambda" : function.name.text(), {}, literals);
+  SourceWriter(function, text, counter, 0)
+      .write(function.name == "<lambda>" ? "_lambda" : function.name.text(), {}, literals);
   return text;
 }
 

@@ -75,13 +75,17 @@ class Freezer {
       for (const auto& [key, item] : value.as_dict().entries()) dict.as_dict().set(copy(key), copy(item));
       return dict;
     }
-    if (const auto* bound = value.object_as<BoundMethod>()) return make_ref<BoundMethod>(copy(bound->receiver), copy(bound->method));
-    if (auto* function = value.object_as<ScriptFunction>(); function && function->definition()) return copy_function(value, *function);
+    if (const auto* bound = value.object_as<BoundMethod>())
+      return make_ref<BoundMethod>(copy(bound->receiver), copy(bound->method));
+    if (auto* function = value.object_as<ScriptFunction>(); function && function->definition())
+      return copy_function(value, *function);
     const auto names = value.is_object() ? value.as_object().state_names() : std::nullopt;
     return names ? copy_object(value, *names) : value;
   }
 
-  Ref<Callable> copy(const Ref<Callable>& callable) { return Ref<Callable>(copy(Value(callable)).object_as<Callable>()); }
+  Ref<Callable> copy(const Ref<Callable>& callable) {
+    return Ref<Callable>(copy(Value(callable)).object_as<Callable>());
+  }
 
   Value copy_object(const Value& value, const std::vector<Symbol>& names) {
     const auto* native = value.object_as<Instance>();
@@ -103,9 +107,11 @@ class Freezer {
       if (const Ref<Callable> method = adoption.original.as_object().find_method(name)) {
         adoption.type->methods[name] = copy(method);
         adoption.type->method_names.push_back(name);
-      } else if (const std::optional<Value> member = name.text().starts_with("__") ? std::nullopt : find_attribute(adoption.type->origin, name)) {
+      } else if (const std::optional<Value> member =
+                     name.text().starts_with("__") ? std::nullopt : find_attribute(adoption.type->origin, name)) {
         if (type_name(*member) == "property") {
-          adoption.type->properties[name] = Ref<Callable>(copy(get_attribute(*member, Symbol("fget"))).object_as<Callable>());
+          adoption.type->properties[name] =
+              Ref<Callable>(copy(get_attribute(*member, Symbol("fget"))).object_as<Callable>());
         } else {
           adoption.type->constants[name] = copy(*member);
         }
@@ -160,7 +166,8 @@ class Freezer {
       const DType dtype = tensors_[first].dtype();
       const std::byte* const start = start_of(tensors_[first]);
       std::byte* end = end_of(tensors_[first]);
-      for (++last; last < tensors_.size() && tensors_[last].dtype() == dtype && start_of(tensors_[last]) < end; ++last) {
+      for (++last; last < tensors_.size() && tensors_[last].dtype() == dtype && start_of(tensors_[last]) < end;
+           ++last) {
         end = std::max(end, end_of(tensors_[last]));
       }
       const Ref<Storage> storage = Tensor::storage_over(Buffer::allocate(end - start), dtype);

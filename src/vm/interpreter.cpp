@@ -38,7 +38,8 @@ class Closure final : public Callable {
     const Function& function = code_->function();
     const std::span<const Value> cells = std::span(captures_).first(function.capture_count);
     std::vector<Value> parameters(function.parameters.size());
-    bind_arguments(function.name, function.parameters, std::span(captures_).subspan(cells.size()), arguments, parameters);
+    bind_arguments(function.name, function.parameters, std::span(captures_).subspan(cells.size()), arguments,
+                   parameters);
     parameters.insert(parameters.end(), cells.begin(), cells.end());
     return code_->run(std::move(parameters));
   }
@@ -51,7 +52,8 @@ class Closure final : public Callable {
 std::vector<Value> unpack(const Value& iterable, size_t count, const Value& starred) {
   std::vector<Value> items = collect(iterable);
   const size_t least = count - starred.is_int();
-  if (items.size() < least) fail_as(kValueError, "not enough values to unpack (expected {}, got {})", least, items.size());
+  if (items.size() < least)
+    fail_as(kValueError, "not enough values to unpack (expected {}, got {})", least, items.size());
   if (starred.is_none()) {
     if (items.size() > count) fail_as(kValueError, "too many values to unpack (expected {})", count);
     return items;
@@ -210,7 +212,8 @@ class Code::Frame {
 // Walks backwards. A block releases only the values that it defines, so a loop cannot release what it needs again.
 Code::Steps Code::prepare(const Block& block, std::vector<bool>& used_later) {
   std::unordered_set<Var> own(block.parameters.begin(), block.parameters.end());
-  for (const Instruction& instruction : block.instructions) own.insert(instruction.outputs.begin(), instruction.outputs.end());
+  for (const Instruction& instruction : block.instructions)
+    own.insert(instruction.outputs.begin(), instruction.outputs.end());
   const auto is_last_use = [&](Var var) { return own.contains(var) && !used_later[var] && (used_later[var] = true); };
 
   Steps steps(block.instructions.size());
@@ -221,12 +224,15 @@ Code::Steps Code::prepare(const Block& block, std::vector<bool>& used_later) {
     if (instruction.function) step.nested = std::make_shared<Code>(instruction.function);
     std::ranges::copy_if(instruction.outputs, std::back_inserter(step.released), is_last_use);
     for (const Block& inner : instruction.blocks) {
-      for_each_instruction(inner, [&](const Instruction& user) { std::ranges::copy_if(user.inputs, std::back_inserter(step.released), is_last_use); });
+      for_each_instruction(inner, [&](const Instruction& user) {
+        std::ranges::copy_if(user.inputs, std::back_inserter(step.released), is_last_use);
+      });
       step.blocks.push_back(prepare(inner, used_later));
       step.released.insert(step.released.end(), inner.parameters.begin(), inner.parameters.end());
     }
     step.inputs.resize(instruction.inputs.size());
-    for (size_t k = step.inputs.size(); k-- > 0;) step.inputs[k] = {instruction.inputs[k], is_last_use(instruction.inputs[k])};
+    for (size_t k = step.inputs.size(); k-- > 0;)
+      step.inputs[k] = {instruction.inputs[k], is_last_use(instruction.inputs[k])};
   }
   return steps;
 }
@@ -241,7 +247,8 @@ Code::~Code() = default;
 Value Code::run(std::vector<Value> parameters) const {
   const RecursionGuard guard;
   Frame frame(function_->types.size());
-  for (size_t i = 0; i < parameters.size(); ++i) frame.registers[function_->body.parameters[i]] = std::move(parameters[i]);
+  for (size_t i = 0; i < parameters.size(); ++i)
+    frame.registers[function_->body.parameters[i]] = std::move(parameters[i]);
   frame.passed = std::move(parameters);
   ensure(frame.run(steps_) == Op::Return, "a function ends by returning");
   return std::move(frame.passed[0]);

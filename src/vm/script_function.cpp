@@ -13,7 +13,8 @@ bool fits(const Type& type, const Value& value) {
     case Type::Kind::List: return value.is_list();
     case Type::Kind::Sequence: return value.is_sequence();
     case Type::Kind::Dict: return value.is_dict();
-    case Type::Kind::Union: return std::ranges::any_of(type.items, [&](const Type& option) { return fits(option, value); });
+    case Type::Kind::Union:
+      return std::ranges::any_of(type.items, [&](const Type& option) { return fits(option, value); });
     case Type::Kind::Tuple: return value.is_tuple() && std::ranges::equal(type.items, value.items(), fits);
     default: return type.contains(value);
   }
@@ -28,7 +29,8 @@ std::shared_ptr<const Function> optimized_copy(const Function& function) {
 }  // namespace
 
 struct ScriptFunction::Prepared {
-  Prepared(const std::shared_ptr<const Function>& lowered, bool optimize) : best(optimize ? optimized_copy(*lowered) : lowered) {}
+  Prepared(const std::shared_ptr<const Function>& lowered, bool optimize)
+      : best(optimize ? optimized_copy(*lowered) : lowered) {}
 
   Code best;
   // Python does not enforce annotations, so arguments that defy them run the function as it was lowered.
@@ -38,7 +40,8 @@ struct ScriptFunction::Prepared {
 
 ScriptFunction::ScriptFunction(std::string name) : name_(std::move(name)) {}
 
-ScriptFunction::ScriptFunction(Function function, std::vector<Value> defaults, bool optimize) : name_(function.name.text()) {
+ScriptFunction::ScriptFunction(Function function, std::vector<Value> defaults, bool optimize)
+    : name_(function.name.text()) {
   define(std::move(function), std::move(defaults), optimize);
 }
 
@@ -74,7 +77,8 @@ Value ScriptFunction::call(Arguments arguments) {
   const std::vector<Parameter>& parameters = lowered_->parameters;
   std::vector<Value> values(parameters.size());
   bind_arguments(lowered_->name, parameters, defaults_, arguments, values);
-  if (!optimize_ || std::ranges::equal(parameters, values, fits, &Parameter::type)) return code.best.run(std::move(values));
+  if (!optimize_ || std::ranges::equal(parameters, values, fits, &Parameter::type))
+    return code.best.run(std::move(values));
   std::call_once(code.plain_once, [&] { code.plain.emplace(lowered_); });
   return code.plain->run(std::move(values));
 }

@@ -7,7 +7,6 @@
 
 namespace rl {
 
-
 // A function that the interpreter runs. It may exist before its definition, so that functions can call each other.
 class ScriptFunction : public Callable {
  public:

@@ -25,22 +25,69 @@ SIZES = [1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 16, 17, 33]
 LARGEST_VALUE = 500
 MOST_ELEMENTS = 200_000
 
-SMOOTH = ["{a}.tanh()", "{a}.sigmoid()", "{a}.erf()", "({a} / 8).exp()", "({a}.abs() + 1).log()", "({a} * {a} + 1).sqrt()"]
-SMOOTH += ["{a}.sin()", "{a} / 3", "{a}.softmax({d})", "{a}.mean({d}, keepdim={k})", "{a} - {a}.mean({d}, keepdim=True)"]
-STEADY = ["{a} + {b}", "{a} - {b}", "{a} * {b}", "torch.maximum({a}, {b})", "-{a}", "{a}.abs()", "{a}.relu()", "{a} + {n}"]
+SMOOTH = [
+    "{a}.tanh()",
+    "{a}.sigmoid()",
+    "{a}.erf()",
+    "({a} / 8).exp()",
+    "({a}.abs() + 1).log()",
+    "({a} * {a} + 1).sqrt()",
+]
+SMOOTH += [
+    "{a}.sin()",
+    "{a} / 3",
+    "{a}.softmax({d})",
+    "{a}.mean({d}, keepdim={k})",
+    "{a} - {a}.mean({d}, keepdim=True)",
+]
+STEADY = [
+    "{a} + {b}",
+    "{a} - {b}",
+    "{a} * {b}",
+    "torch.maximum({a}, {b})",
+    "-{a}",
+    "{a}.abs()",
+    "{a}.relu()",
+    "{a} + {n}",
+]
 STEADY += ["{a} * {n}", "{a}.clamp(-1, 2)", "{a}.clone()", "{a}.contiguous()", "{a}.flip({d})", "{a}.cumsum({d})"]
 STEADY += ["{a}.sum({d}, keepdim={k})", "{a}.amax({d}, keepdim={k})", "{a}.sum()", "{a}.amin(({d}, {e}))"]
 STEADY += ["{a} - {a}.amax({d}, keepdim=True)", "torch.cat([{a}, {b}], {d})", "torch.stack([{a}, {b}, {a}], {d})"]
 STEADY += ["F.pad({a}, (1, {i}), value=1)", "{a} @ {b}", "{a} @ {a}.transpose(-1, -2)", "{a}.transpose(-1, -2) @ {b}"]
-STEADY += ["{a}.index_select({d}, torch.tensor([{i}, 0, {i}]))", "{a} + torch.arange({a}.size(-1))", "torch.ones_like({a})"]
+STEADY += [
+    "{a}.index_select({d}, torch.tensor([{i}, 0, {i}]))",
+    "{a} + torch.arange({a}.size(-1))",
+    "torch.ones_like({a})",
+]
 STEADY += ["F.max_pool2d({a}, 2, {s}, 1)", "F.conv1d({a}, {b}, None, {s}, {i})", "F.conv2d({a}, {b}, None, {s}, {i})"]
-SHARP = ["{a} < {b}", "{a} == {b}", "torch.where({a} > 0, {a}, {b})", "{a}.to({t})", "{a}.floor()", "{a} // 3", "{a} % 3"]
+SHARP = [
+    "{a} < {b}",
+    "{a} == {b}",
+    "torch.where({a} > 0, {a}, {b})",
+    "{a}.to({t})",
+    "{a}.floor()",
+    "{a} // 3",
+    "{a} % 3",
+]
 SHARP += ["{a} & {b}", "{a}.argmax({d})", "{a}.any({d})", "{a}.masked_fill({b} > 0, 1)"]
-VIEWS = ["{a}.transpose({d}, {e})", "{a}.unsqueeze({d})", "{a}.select({d}, {i})", "{a}[{i}:]", "{a}[..., ::2]", "{a}[:-1]"]
+VIEWS = [
+    "{a}.transpose({d}, {e})",
+    "{a}.unsqueeze({d})",
+    "{a}.select({d}, {i})",
+    "{a}[{i}:]",
+    "{a}[..., ::2]",
+    "{a}[:-1]",
+]
 VIEWS += ["{a}.reshape(-1)", "{a}.reshape({s} + 1, -1)", "{a}.flatten({d})", "{a}.expand_as({b})", "{a}.diagonal()"]
 VIEWS += ["{a}.unfold({d}, 2, {s})", "{a}.narrow({d}, {i}, 1)", "{a}.chunk(2, {d})[-1]", "{a}.reshape(-1, {a}.size(0))"]
 WRITES = ["{a}.add_({b})", "{a}.mul_({n})", "{a}.copy_({b})", "{a}.fill_({n})", "{a}.relu_()", "{a}[{i}] = {n}"]
-WRITES += ["{a}[{i}] += {b}", "{a}[..., ::2] = {n}", "{a}.copy_({b} + 1)", "{a}[1:] = {a}[:-1] * 2", "{a}.sub_({a}.flip({d}))"]
+WRITES += [
+    "{a}[{i}] += {b}",
+    "{a}[..., ::2] = {n}",
+    "{a}.copy_({b} + 1)",
+    "{a}[1:] = {a}[:-1] * 2",
+    "{a}.sub_({a}.flip({d}))",
+]
 WRITES += ["{a}.copy_({a}.transpose({d}, {e}) + {b})", "{a}.sub_({a}.amax({d}, keepdim=True))", "{a}[{i}].zero_()"]
 
 

@@ -11,9 +11,10 @@ from typing import Final, NamedTuple
 
 import numpy as np
 import pytest
-import rushlight
 import torch
 from torch import Tensor, nn
+
+import rushlight
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*", "ignore:.*TorchScript.*")
 

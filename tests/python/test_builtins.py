@@ -8,9 +8,10 @@ import itertools
 import math
 
 import pytest
-import rushlight
 import torch
 from support import check, check_raises
+
+import rushlight
 
 INTS = [0, 1, -1, 2, -3, 7, 63, -64, True, False]
 FLOATS = [0.0, -0.0, 0.1, 1.0, -2.5, 3.5, 1e300, -1e-300, math.inf, -math.inf, math.nan]

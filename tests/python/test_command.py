@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import pytest
-import rushlight
 import torch
 from torch import Tensor, nn
+
+import rushlight
 
 COMMAND = os.environ.get("RUSHLIGHT_TEST_COMMAND") or Path(sys.executable).parent / "rushlight"
 

@@ -11,7 +11,9 @@ def graph_of(source, optimize=True):
 
 
 def test_graph_is_numbered_in_order():
-    source = "def f(x: Tensor, n: int):\n    for i in range(n):\n        if i > 1:\n            x = x * x\n    return x\n"
+    source = (
+        "def f(x: Tensor, n: int):\n    for i in range(n):\n        if i > 1:\n            x = x * x\n    return x\n"
+    )
     assert graph_of(source).splitlines() == [
         "graph(%0 : Tensor,",
         "      %1 : int):",

@@ -54,7 +54,9 @@ def test_float32_maths_is_within_four_units_in_the_last_place(name):
     magnitudes = torch.logspace(-38, 38, 20001)
     x = torch.cat([torch.linspace(-20, 20, 40001), magnitudes, -magnitudes, torch.tensor([*EXTREMES, torch.nan])])
     function = with_kernels(jit.CompilationUnit(f"def f(x):\n    return x.{name}()\n").f)
-    torch.testing.assert_close(function(x), getattr(x.double(), name)().float(), rtol=4 * 2**-23, atol=3e-39, equal_nan=True)
+    torch.testing.assert_close(
+        function(x), getattr(x.double(), name)().float(), rtol=4 * 2**-23, atol=3e-39, equal_nan=True
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -106,7 +108,10 @@ def test_matmul(left, right, dtype):
         (nn.Conv2d(40, 40, 3, 2, 1, groups=40), (2, 40, 13, 13)),
         (nn.Conv2d(6, 12, 3, groups=6), (1, 6, 8, 8)),
         (nn.Conv3d(4, 17, 3, padding=1), (1, 4, 5, 6, 7)),
-        (nn.Sequential(nn.Conv2d(3, 32, 3), nn.MaxPool2d(3, 2, 1), nn.Conv2d(32, 8, 3), nn.AvgPool2d(2)), (2, 3, 20, 20)),
+        (
+            nn.Sequential(nn.Conv2d(3, 32, 3), nn.MaxPool2d(3, 2, 1), nn.Conv2d(32, 8, 3), nn.AvgPool2d(2)),
+            (2, 3, 20, 20),
+        ),
     ],
 )
 @torch.no_grad()

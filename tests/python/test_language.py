@@ -225,7 +225,9 @@ def test_named_results(optimize):
 
 
 def test_functions_of_a_unit_call_each_other_in_any_order():
-    unit = jit.CompilationUnit("def even(n):\n  return n == 0 or odd(n - 1)\ndef odd(n):\n  return n > 0 and even(n - 1)")
+    unit = jit.CompilationUnit(
+        "def even(n):\n  return n == 0 or odd(n - 1)\ndef odd(n):\n  return n > 0 and even(n - 1)"
+    )
     unit.define("def both(n):\n\treturn even(n), odd(n)\n")
     assert unit.both(7) == (False, True)
 
@@ -240,7 +242,16 @@ def test_failed_define_adds_nothing():
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_line_endings_comments_and_continuations(ending):
-    lines = ["﻿# größe", "def f(größe,", "  b=2):  # note", "", "    x = größe + \\", "  b; y = [x,", "]", "    return y"]
+    lines = [
+        "﻿# größe",
+        "def f(größe,",
+        "  b=2):  # note",
+        "",
+        "    x = größe + \\",
+        "  b; y = [x,",
+        "]",
+        "    return y",
+    ]
     assert jit.CompilationUnit(ending.join(lines)).f(1) == [3]
 
 

@@ -3,10 +3,11 @@
 import inspect
 
 import pytest
-import rushlight
 import torch
 import torch.nn.functional as F
 from support import check, check_raises
+
+import rushlight
 
 
 def cases(*functions):

@@ -3,10 +3,11 @@
 import math
 
 import pytest
-import rushlight as jit
 import torch
 from samples import DTYPES, agree, cases, channels_last, sample
 from support import check, check_raises
+
+import rushlight as jit
 
 
 @cases(

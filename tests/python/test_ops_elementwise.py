@@ -1,10 +1,11 @@
 import math
 
 import pytest
-import rushlight as jit
 import torch
 from samples import DTYPES, agree, cases, channels_last, sample, special_values
 from support import check, check_raises
+
+import rushlight as jit
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

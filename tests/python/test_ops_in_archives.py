@@ -3,10 +3,11 @@
 import zipfile
 
 import pytest
-import rushlight as jit
 import torch
 from samples import sample
 from support import assert_same
+
+import rushlight as jit
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -1,9 +1,10 @@
 import pytest
-import rushlight as jit
 import torch
 import torch.nn.functional as F
 from samples import cases, sample
 from support import check, check_raises
+
+import rushlight as jit
 
 ROWS = torch.tensor([2, 0, -2])
 MASK = sample(3, 4, 5, dtype=torch.bool)

@@ -1,8 +1,9 @@
 import pytest
-import rushlight as jit
 import torch
 from samples import agree, cases, channels_last, sample
 from support import check, check_raises
+
+import rushlight as jit
 
 LAYOUTS = pytest.mark.parametrize(
     "x",
