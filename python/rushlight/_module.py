@@ -45,7 +45,7 @@ class ScriptObject:
     def _method(self, name: str) -> ScriptFunction | None:
         if name not in self._methods:
             handle = self._handle.method(name)
-            self._methods[name] = handle and ScriptFunction(handle)
+            self._methods[name] = ScriptFunction(handle) if handle else None
         return self._methods[name]
 
     def _to_core(self) -> _native.Handle:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import itertools
 import linecache
 import os
 import sysconfig
@@ -104,5 +105,5 @@ def default_values(function: FunctionType) -> dict[str, Any]:
 def enclosing_class(function: FunctionType) -> str:
     """The name of the innermost class that the function is written in, or ""."""
     scopes = getattr(function.__code__, "co_qualname", function.__qualname__).split(".")
-    pairs = reversed(list(zip(scopes, scopes[1:], strict=False)))
+    pairs = reversed(list(itertools.pairwise(scopes)))
     return next((outer for outer, inner in pairs if "<locals>" not in (outer, inner)), "")

@@ -120,6 +120,8 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     nn.modules.utils._triple: _repeater(3),
     nn.modules.utils._quadruple: _repeater(4),
     torch._assert: _assert,
+    # The fast path calls fused operators of PyTorch's, where we fuse the plain one ourselves.
+    torch.backends.mha.get_fastpath_enabled: lambda: False,
 }
 
 
