@@ -16,8 +16,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(cmake/Dependencies.cmake)
 
+# GCC 12 takes a checked null pointer for an overflow.
+add_compile_options(-Wall -Wextra -Wno-stringop-overflow)
 # Fused multiply-adds would round differently from one CPU to the next.
-add_compile_options(-Wall -Wextra -ffp-contract=off -fno-semantic-interposition -fvisibility-inlines-hidden)
+add_compile_options(-ffp-contract=off -fno-semantic-interposition -fvisibility-inlines-hidden)
 
 file(GLOB core_sources CONFIGURE_DEPENDS src/*/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/[^/]*$")

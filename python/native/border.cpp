@@ -22,6 +22,14 @@ CallOptions options_for(Host& host, bool optimize) {
   options.mode.report = Border::report() ? &Border::report()->launches : nullptr;
   options.mode.unlocked = without_gil;
   if (const Torch* torch = Torch::get()) {
+    static const nb::handle cpu = python_name(Symbol("cpu"));
+    static const nb::handle dual_level = python_name(Symbol("_current_level"));
+    if (torch->is_autocast_enabled(cpu).is(Py_True)) {
+      fail_as(kUnsupported, "autocast is not supported: leave it for this call");
+    }
+    if (nb::cast<int>(nb::getattr(torch->forward_ad, dual_level)) >= 0) {
+      fail_as(kUnsupported, "forward-mode differentiation is not supported");
+    }
     options.grad_enabled = torch->is_grad_enabled().is(Py_True);
     options.mode.default_dtype = dtype_from_code(nb::cast<int64_t>(torch->dtype_codes[torch->get_default_dtype()]));
   }
@@ -30,7 +38,7 @@ CallOptions options_for(Host& host, bool optimize) {
 
 bool is_mirrored(PyObject* object) {
   return PyList_CheckExact(object) || PyDict_CheckExact(object) || PyODict_CheckExact(object) ||
-         PyAnySet_CheckExact(object);
+         PySet_CheckExact(object);
 }
 
 }  // namespace
@@ -63,13 +71,14 @@ nb::object Border::call(bool optimize, const std::function<Value(Border&)>& body
         first = std::current_exception();
       }
       border.publish();
-      border.tensors_.pin(false);
+      border.mirrors_.clear();
+      border.tensors_.pin(/*at_end=*/true);
       std::rethrow_exception(first);
     }
     border.publish();
     result = border.to_python(std::exchange(value, {}));
     border.mirrors_.clear();
-    border.tensors_.pin(false);
+    border.tensors_.pin(/*at_end=*/true);
     return Value();
   });
   return result;
@@ -80,36 +89,63 @@ void Border::add_mirror(nb::handle object, const Value& value) {
   mirrors_.push_back({nb::borrow(object), value});
 }
 
-void Border::read_mirror(const Mirror& mirror) {
+void Border::read_mirror(size_t index) {
   const RecursionGuard guard;
-  const auto [object, value] = mirror;
+  const nb::object object = mirrors_[index].object;
+  const Value value = mirrors_[index].value;
+  std::vector<std::pair<nb::object, Value>> parts;
+  const auto read = [&](nb::handle part) { return parts.emplace_back(nb::borrow(part), to_value(part)).second; };
   if (value.is_list()) {
     std::vector<Value> items;
-    for (const nb::handle item : object) items.push_back(to_value(item));
+    for (const nb::handle item : object) items.push_back(read(item));
     value.as_list().edit() = std::move(items);
     value.as_list().modified = false;
-    return;
+  } else {
+    Dict& dict = value.as_dict();
+    dict.clear();
+    for (const nb::handle key : object) {
+      Value first = read(key);
+      dict.set(std::move(first), value.is_dict() ? read(nb::object(object[key])) : Value());
+    }
+    dict.modified = false;
   }
-  Dict& dict = value.as_dict();
-  dict.clear();
-  for (const nb::handle key : object) dict.set(to_value(key), value.is_dict() ? to_value(object[key]) : Value());
-  dict.modified = false;
+  mirrors_[index].parts = std::move(parts);
 }
 
-void Border::write_mirror(const Mirror& mirror) {
+void Border::write_mirror(size_t index) {
   const RecursionGuard guard;
-  const auto [object, value] = mirror;
-  nb::list items;
+  const nb::object object = mirrors_[index].object;
+  const Value value = mirrors_[index].value;
+  const std::vector<std::pair<nb::object, Value>> before = std::move(mirrors_[index].parts);
+  std::unordered_map<const void*, nb::handle> by_identity;
+  for (const auto& [original, part] : before) by_identity[part.identity()] = original;
+  std::vector<Value> now = value.is_list() ? value.items() : std::vector<Value>();
   if (value.is_list()) {
     value.as_list().modified = false;
-    for (const Value& item : value.items()) items.append(to_python(item));
   } else {
     value.as_dict().modified = false;
     for (const auto& [key, item] : value.as_dict().entries()) {
-      items.append(value.is_dict() ? nb::make_tuple(to_python(key), to_python(item)) : to_python(key));
+      now.push_back(key);
+      if (value.is_dict()) now.push_back(item);
     }
   }
-  object.attr("clear")();
+
+  // Where items were only added, or a dict's values replaced, the rest is left alone for other threads.
+  const size_t width = value.is_dict() ? 2 : 1;
+  const auto stays = [&](size_t i) { return i < std::min(before.size(), now.size()) && before[i].second.is(now[i]); };
+  bool rebuilds = false;
+  for (size_t i = 0; i < before.size(); i += width) rebuilds |= !stays(i);
+  std::vector<std::pair<nb::object, Value>> parts;
+  nb::list items;
+  for (size_t i = 0; i < now.size(); ++i) {
+    nb::handle original = now[i].identity() ? by_identity[now[i].identity()] : nb::handle();
+    if (stays(i)) original = before[i].first;
+    const nb::object part = parts.emplace_back(original ? nb::borrow(original) : to_python(now[i]), now[i]).first;
+    if ((i + 1) % width != 0 || (!rebuilds && stays(i))) continue;
+    items.append(value.is_dict() ? nb::make_tuple(parts[i - 1].first, part) : part);
+  }
+  mirrors_[index].parts = std::move(parts);
+  if (rebuilds) object.attr("clear")();
   object.attr(value.is_list() ? "extend" : "update")(items);
 }
 
@@ -136,12 +172,18 @@ Value Border::to_value(nb::handle object) {
   if (const Tensor tensor = tensors_.bring_in(object)) return tensor;
   if (PyTuple_Check(raw)) return tuple_to_value(object);
   if (is_mirrored(raw)) {
-    if (const auto known = mirror_places_.find(raw); known != mirror_places_.end())
+    if (const auto known = mirror_places_.find(raw); known != mirror_places_.end()) {
       return mirrors_[known->second].value;
+    }
     Value value = PyList_Check(raw) ? Value::list() : PyDict_Check(raw) ? Value::dict() : Value::set();
     add_mirror(object, value);
-    read_mirror(mirrors_.back());
+    read_mirror(mirrors_.size() - 1);
     return value;
+  }
+  if (PyFrozenSet_CheckExact(raw)) {
+    const Value set = Value::set();
+    for (const nb::handle item : object) set.as_dict().set(to_value(item), {});
+    return set;
   }
   if (raw == Py_Ellipsis) return Value::ellipsis();
   if (PySlice_Check(raw) || PyRange_Check(raw)) {
@@ -193,13 +235,14 @@ nb::object Border::to_python(const Value& value) {
     case Kind::List:
     case Kind::Dict:
     case Kind::Set: {
-      if (const auto known = mirror_places_.find(value.identity()); known != mirror_places_.end())
+      if (const auto known = mirror_places_.find(value.identity()); known != mirror_places_.end()) {
         return mirrors_[known->second].object;
+      }
       nb::object object = value.is_list()   ? nb::object(nb::list())
                           : value.is_dict() ? nb::object(nb::dict())
                                             : nb::object(nb::set());
       add_mirror(object, value);
-      write_mirror(mirrors_.back());
+      write_mirror(mirrors_.size() - 1);
       return object;
     }
     case Kind::Object: return object_to_python(value);
@@ -219,13 +262,33 @@ void Border::store_attribute(nb::handle object, Symbol name, Value value) {
   stores_.push_back({nb::borrow(object), name, std::move(value)});
 }
 
+void Border::settle_stores(nb::handle object) {
+  if (std::ranges::none_of(stores_, [&](const Store& store) { return store.object.is(object); })) return;
+  Recorder::current().flush();
+  publish();
+  refresh();
+}
+
+// Python's code may have changed anything. What the program no longer holds is let go.
+void Border::refresh() {
+  std::erase_if(mirrors_, [](const Mirror& mirror) { return mirror.value.identity()->use_count() == 1; });
+  mirror_places_.clear();
+  for (size_t i = 0; i < mirrors_.size(); ++i) {
+    mirror_places_[mirrors_[i].object.ptr()] = mirror_places_[mirrors_[i].value.identity()] = i;
+  }
+  tensors_.refresh();
+  for (size_t i = 0, known = mirrors_.size(); i < known; ++i) read_mirror(i);
+}
+
 void Border::publish() {
   tensors_.report_writes();
-  for (const Store& store : std::exchange(stores_, {}))
+  for (const Store& store : std::exchange(stores_, {})) {
     nb::setattr(store.object, python_name(store.name), to_python(store.value));
+  }
+  // Writing may add mirrors, which are up to date.
   for (size_t i = 0, count = mirrors_.size(); i < count; ++i) {
     const Value& value = mirrors_[i].value;
-    if (value.is_list() ? value.as_list().modified : value.as_dict().modified) write_mirror(mirrors_[i]);
+    if (value.is_list() ? value.as_list().modified : value.as_dict().modified) write_mirror(i);
   }
 }
 
@@ -235,20 +298,27 @@ Value Border::call_host(nb::handle function, Arguments arguments, const std::str
   if (report()) report()->host_calls.emplace_back(what, site);
   Recorder::current().flush();
   return in_python([&] {
-    if (!asked)
+    if (!asked) {
       border_function("warn_of_host_call")(to_python_str(what), to_python_str(site ? site->source->name : ""),
                                            site ? site->line() : 0);
+    }
     publish();
-    tensors_.pin(true);
+    tensors_.pin(/*at_end=*/false);
     nb::list positional;
     nb::dict named;
     const size_t count = arguments.positional_count();
     for (size_t i = 0; i < count; ++i) positional.append(to_python(arguments.values[i]));
-    for (size_t k = 0; k < arguments.keywords.size(); ++k)
+    for (size_t k = 0; k < arguments.keywords.size(); ++k) {
       named[python_name(arguments.keywords[k])] = to_python(arguments.values[count + k]);
-    const nb::object result =
-        border_function("call_host")(function, positional, named, Context::current().grad_enabled);
-    for (size_t i = 0, known = mirrors_.size(); i < known; ++i) read_mirror(mirrors_[i]);
+    }
+    nb::object result;
+    try {
+      result = border_function("call_host")(function, positional, named, Context::current().grad_enabled);
+    } catch (const nb::python_error&) {
+      refresh();
+      throw;
+    }
+    refresh();
     return to_value(result);
   });
 }

@@ -36,6 +36,9 @@ class Border final : public Host {
 
   const Value* stored_attribute(nb::handle object, Symbol name) const;
   void store_attribute(nb::handle object, Symbol name, Value value);
+  // Lets Python see what has been stored in the object.
+  void settle_stores(nb::handle object);
+  void keep_alive(nb::handle object) { kept_.try_emplace(object.ptr(), nb::borrow(object)); }
   // Hands a call to Python. Unless the user `asked` for that, it warns, or raises in strict mode.
   Value call_host(nb::handle function, Arguments arguments, const std::string& what, bool asked = false);
   const TensorBorder& tensors() const { return tensors_; }
@@ -50,6 +53,8 @@ class Border final : public Host {
   struct Mirror {
     nb::object object;
     Value value;
+    // Its items or its keys and values, on both sides. Some, such as an IntEnum, would not convert back.
+    std::vector<std::pair<nb::object, Value>> parts = {};
   };
   struct Store {
     nb::object object;
@@ -58,16 +63,18 @@ class Border final : public Host {
   };
 
   void add_mirror(nb::handle object, const Value& value);
-  void read_mirror(const Mirror& mirror);
-  void write_mirror(const Mirror& mirror);
+  void read_mirror(size_t index);
+  void write_mirror(size_t index);
   Value tuple_to_value(nb::handle tuple);
   nb::object tuple_to_python(const Value& value);
   void publish();
+  void refresh();
 
   TensorBorder tensors_;
   std::vector<Mirror> mirrors_;
   std::unordered_map<const void*, size_t> mirror_places_;  // by Python object, and by value
   std::vector<Store> stores_;
+  std::unordered_map<PyObject*, nb::object> kept_;
 };
 
 }  // namespace rl

@@ -23,25 +23,32 @@ nb::handle code_of(nb::handle function) {
   return PyFunction_Check(function.ptr()) ? PyFunction_GetCode(function.ptr()) : Py_None;
 }
 
-// A function's closure cells, globals and builtins, as they are when they are read.
+// A function's closure cells, globals and builtins, as they are when they are read. The cells may lead back to the
+// function, and Python's collector cannot see through us, so they are reached by a weak reference.
 class Globals final : public Object {
  public:
   explicit Globals(nb::handle function)
-      : cells_(border_function("closure_cells")(function)),
-        globals_(function.attr("__globals__")),
-        builtins_(function.attr("__builtins__")) {}
+      : function_(function), globals_(function.attr("__globals__")), builtins_(function.attr("__builtins__")) {
+    for (const nb::handle name : function.attr("__code__").attr("co_freevars")) {
+      cell_names_.emplace_back(python_text(name));
+    }
+  }
 
   std::string type_name() const override { return "globals"; }
 
   // Null if the name has no value.
   nb::handle find(Symbol name) const {
+    if (is_cell(name)) {
+      const nb::object function = function_();
+      const auto index = std::ranges::find(cell_names_, name) - cell_names_.begin();
+      return function.is_none() ? nullptr : PyCell_GET(PyTuple_GET_ITEM(PyFunction_GetClosure(function.ptr()), index));
+    }
     PyObject* const key = python_name(name).ptr();
-    if (PyObject* cell = PyDict_GetItem(cells_.ptr(), key)) return PyCell_GET(cell);
     PyObject* const global = PyDict_GetItem(globals_.ptr(), key);
     return global ? global : PyDict_GetItem(builtins_.ptr(), key);
   }
 
-  bool is_cell(Symbol name) const { return PyDict_GetItem(cells_.ptr(), python_name(name).ptr()) != nullptr; }
+  bool is_cell(Symbol name) const { return std::ranges::find(cell_names_, name) != cell_names_.end(); }
 
   std::optional<Value> find_attribute(Symbol name) override {
     const nb::handle object = find(name);
@@ -50,7 +57,8 @@ class Globals final : public Object {
   }
 
  private:
-  nb::object cells_;
+  nb::weakref function_;
+  std::vector<Symbol> cell_names_;
   nb::object globals_;
   nb::object builtins_;
 };
@@ -65,8 +73,9 @@ class ModuleNamespace final : public Namespace {
   Meaning resolve(Symbol name) override {
     const nb::object member = nb::getattr(module_, python_name(name), nb::handle());
     if (!member.is_valid()) return {};
-    if (border_function("is_constant")(module_, member).is(Py_True))
+    if (border_function("is_constant")(module_, member).is(Py_True)) {
       return Meaning::constant(Border::current().to_value(member));
+    }
     return meaning_of(member, object_to_value(module_), name);
   }
 
@@ -75,8 +84,9 @@ class ModuleNamespace final : public Namespace {
 };
 
 Meaning meaning_of(nb::handle object, const Value& owner, Symbol name) {
-  if (PyModule_Check(object.ptr()))
+  if (PyModule_Check(object.ptr())) {
     return Meaning::constant(object_to_value(object), make_ref<ModuleNamespace>(object));
+  }
   const nb::object op = border_function("operator_of")(object);
   if (!op.is_none()) return Meaning::of(operator_for(python_text(op[0]), op[1].is(Py_True)));
   return {.kind = Meaning::Kind::Variable, .value = owner, .name = name};
@@ -88,16 +98,20 @@ class FunctionNamespace final : public Namespace {
       : function_(nb::borrow(function)), globals_(make_ref<Globals>(function)) {}
 
   Meaning resolve(Symbol name) override {
-    if (const nb::handle object = globals_->find(name)) return meaning_of(object, globals_, name);
+    const Meaning variable{.kind = Meaning::Kind::Variable, .value = globals_, .name = name};
+    if (const nb::handle object = globals_->find(name)) {
+      const Meaning meaning = meaning_of(object, globals_, name);
+      // After `act = torch.relu`, act is a variable like any other. The compiler's own forms cannot be.
+      const bool is_alias =
+          meaning.op && meaning.op->exists() && name != python_text(nb::getattr(object, "__name__", nb::none()));
+      return is_alias ? variable : meaning;
+    }
     // A decorator runs before the function's own name is bound, and a cell may be filled later.
     const bool comes_later = globals_->is_cell(name) || name == python_text(function_.attr("__name__"));
-    return comes_later ? Meaning{.kind = Meaning::Kind::Variable, .value = globals_, .name = name} : Meaning{};
+    return comes_later ? variable : Meaning();
   }
 
-  Meaning import(Symbol name) override {
-    const nb::handle module = PyDict_GetItem(PyImport_GetModuleDict(), python_name(name).ptr());
-    return module && PyModule_Check(module.ptr()) ? meaning_of(module, {}, name) : Meaning();
-  }
+  Meaning import(Symbol name) override { return loaded_package(name); }
 
   std::string enclosing_class() override { return python_text(border_function("enclosing_class")(function_)); }
 
@@ -121,8 +135,9 @@ std::shared_ptr<const FunctionSyntax> parse_function(nb::handle function) {
 Value compile_function(nb::handle function, bool optimize) {
   const std::shared_ptr<const FunctionSyntax> syntax = parse_function(function);
   const std::string name = python_text(function.attr("__code__").attr("co_name"));
-  if (!syntax || syntax->name != name)
+  if (!syntax || syntax->name != name) {
     fail_as(kUnsupported, "the source of {} has changed since Python loaded it", name);
+  }
   FunctionNamespace globals(function);
   const bool is_method = !syntax->parameters.empty() && !globals.enclosing_class().empty();
   Function lowered = lower_function(*syntax, globals, {}, is_method);
@@ -134,6 +149,18 @@ Value compile_function(nb::handle function, bool optimize) {
     if (fallback) defaults.push_back(Border::current().to_value(fallback));
   }
   return make_ref<ScriptFunction>(std::move(lowered), std::move(defaults), optimize);
+}
+
+Meaning loaded_package(Symbol name) {
+  const nb::handle module = PyDict_GetItem(PyImport_GetModuleDict(), python_name(name).ptr());
+  return module && PyModule_Check(module.ptr()) ? meaning_of(module, {}, name) : Meaning();
+}
+
+nb::handle function_behind(const Value& value) {
+  for (const auto& [function, compiled] : compiled_functions()) {
+    if (compiled.value.is(value)) return function;
+  }
+  return {};
 }
 
 const Value* find_compiled(nb::handle function) {

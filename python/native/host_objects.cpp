@@ -63,11 +63,22 @@ class HostObject final : public Object, public Origin {
       Border& border = Border::current();
       const nb::handle key = python_name(name);
       const nb::handle member = class_member(object, key);
-      if (member && Py_TYPE(member.ptr()) == &PyProperty_Type)
+      if (member && Py_TYPE(member.ptr()) == &PyProperty_Type) {
         return call(border.to_value(member.attr("fget")), {self()});
+      }
       if (const Value* stored = border.stored_attribute(object, name)) return *stored;
+      if (is_module_ && (name == "_buffers" || name == "_parameters" || name == "_modules")) {
+        border.settle_stores(object);
+      }
       if (const nb::handle own = own_attribute(key)) return border.to_value(own);
       if (member && PyFunction_Check(member.ptr())) return std::nullopt;
+      if (name == "__dict__") border.settle_stores(object);
+      // The user's code must not run behind our back, where it would miss pending writes.
+      const nb::handle reader = class_member(member ? member : object, name_of(member ? "__get__" : "__getattr__"));
+      if (reader && PyFunction_Check(reader.ptr()) && !PyModule_Check(object.ptr())) {
+        const nb::object stand_in = border_function("attribute_reader")(reader, member ? member : nb::none());
+        if (!stand_in.is_none()) return call(border.to_value(stand_in), {self(), name.text()});
+      }
       return python_attribute(object, name);
     });
   }
@@ -77,6 +88,10 @@ class HostObject final : public Object, public Origin {
       const nb::handle member = class_member(object, python_name(name));
       if (member && Py_TYPE(member.ptr()) == &PyProperty_Type && !member.attr("fset").is_none()) {
         call(Border::current().to_value(member.attr("fset")), {self(), std::move(value)});
+      } else if (has_own_setter(member)) {
+        std::vector<Value> arguments{self(), name.text(), std::move(value)};
+        Border::current().call_host(nb::builtins()["setattr"], {arguments},
+                                    format("{} has its own way to set {}", type_name(), name));
       } else {
         Border::current().store_attribute(object, name, std::move(value));
       }
@@ -91,8 +106,9 @@ class HostObject final : public Object, public Origin {
       if (is_module_ && member.is(Torch::get()->module_call) && has_plain_call()) return find_method(Symbol("forward"));
       const bool is_function = PyFunction_Check(member.ptr());
       if (!is_function && !name.text().starts_with("__")) return nullptr;
-      if (name.text().starts_with("__") && border_function("is_default_special_method")(member, key).is(Py_True))
+      if (name.text().starts_with("__") && border_function("is_default_special_method")(member, key).is(Py_True)) {
         return nullptr;
+      }
       return rl::as_callable(object_to_value(member));
     });
   }
@@ -122,9 +138,20 @@ class HostObject final : public Object, public Origin {
     return found;
   }
 
+  // Such a store cannot be held back, since it may do anything.
+  bool has_own_setter(nb::handle member) const {
+    const nb::handle setter = class_member(object, name_of("__setattr__"));
+    const nb::handle descriptor = member ? class_member(member, name_of("__set__")) : member;
+    if (descriptor && PyFunction_Check(descriptor.ptr())) return true;
+    return PyFunction_Check(setter.ptr()) && !(is_module_ && setter.is(Torch::get()->module_type.attr("__setattr__")));
+  }
+
   bool has_plain_call() const {
     static const nb::handle forward = name_of("forward");
     static const nb::handle hooks[] = {name_of("_forward_hooks"), name_of("_forward_pre_hooks")};
+    for (const nb::handle table : Torch::get()->global_hooks) {
+      if (nb::len(table) > 0) return false;
+    }
     const nb::handle method = class_member(object, forward);
     return method && PyFunction_Check(method.ptr()) && !own_attribute(forward) &&
            std::ranges::all_of(hooks, [&](nb::handle name) {
@@ -213,8 +240,10 @@ nb::handle origin_of(Object& object) {
 }
 
 Value object_to_value(nb::handle object) {
-  if (const auto known = live_objects().find(object.ptr()); known != live_objects().end())
+  if (const auto known = live_objects().find(object.ptr()); known != live_objects().end()) {
     return Ref<Object>(known->second);
+  }
+  if (PyFunction_Check(object.ptr()) && PyFunction_GetClosure(object.ptr())) Border::current().keep_alive(object);
   if (const Value* compiled = find_compiled(object)) return *compiled;
   const Torch* torch = Torch::get();
   if (torch && class_member(object, name_of("__call__")).is(torch->module_call)) return make_ref<HostObject>(object);
@@ -232,19 +261,22 @@ Value object_to_value(nb::handle object) {
   const nb::object answer = border_function("classify")(object);
   const std::string kind = python_text(answer[0]);
   const auto keep = [&](Value value) { return remember_compiled(object, std::move(value)); };
-  if (kind == "same_as")
+  if (kind == "same_as") {
     return PyFunction_Check(object.ptr()) ? keep(border.to_value(answer[1])) : border.to_value(answer[1]);
+  }
   if (kind == "operator") return keep(operator_for(python_text(answer[1]), answer[2].is(Py_True)).as_callable());
   if (kind == "function") return keep(compile_function(object, true));
-  if (kind == "method")
+  if (kind == "method") {
     return make_ref<BoundMethod>(border.to_value(answer[1]), as_callable(border.to_value(answer[2])));
+  }
   if (kind == "host") return make_ref<HostFunction>(object, python_text(answer[1]), answer[2].is(Py_True));
   if (kind == "device") return device_named(python_text(answer[1]));
   if (kind == "named_tuple") return tuple_type_to_value(object, answer[1], answer[2]);
   if (kind != "class") return make_ref<HostObject>(object);
   const std::string name = python_text(object.attr("__name__"));
-  if (is_builtin_error(name) && python_text(object.attr("__module__")) == "builtins")
+  if (is_builtin_error(name) && python_text(object.attr("__module__")) == "builtins") {
     return make_ref<ExceptionType>(name);
+  }
   return make_ref<HostClass>(object);
 }
 
@@ -255,6 +287,7 @@ nb::object object_to_python(const Value& value) {
     const nb::str message = to_python_str(exception->error.message);
     return border_function("make_exception")(to_python_str(exception->error.type), message, message, nb::none());
   }
+  if (const nb::handle function = function_behind(value)) return nb::borrow(function);
   if (value.object_as<Iterator>()) return nb::iter(Border::current().to_python(Value::list(collect(value))));
   return border_function("wrap")(Handle{value});
 }

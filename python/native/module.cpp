@@ -36,8 +36,9 @@ nb::object call_handle(const Handle& handle, const nb::args& args, const nb::kwa
       values.push_back(border.to_value(argument));
     }
     const Arguments arguments{values, keywords};
-    if (auto* callable = handle.from_archive ? handle.value.object_as<Callable>() : nullptr)
+    if (auto* callable = handle.from_archive ? handle.value.object_as<Callable>() : nullptr) {
       conform_arguments(*callable, arguments);
+    }
     return call(handle.value, arguments);
   });
 }
@@ -91,8 +92,9 @@ nb::tuple record(const nb::callable& work) {
                                    shapes_of(launch.inputs), shapes_of(launch.outputs), launch.seconds,
                                    place_of(launch.site)));
   }
-  for (const auto& [what, site] : report.host_calls)
+  for (const auto& [what, site] : report.host_calls) {
     host_calls.append(nb::make_tuple(to_python_str(what), place_of(site)));
+  }
   return nb::make_tuple(launches, host_calls);
 }
 
@@ -103,8 +105,9 @@ nb::tuple load(nb::handle path_or_bytes, const nb::str& name) {
     const std::string_view bytes(data.c_str(), data.size());
     const std::string shown = python_text(name);
     Archive archive = shown.empty() ? load_archive(std::string(bytes)) : load_archive(bytes, shown);
-    for (const auto& [file, content] : archive.extra_files)
+    for (const auto& [file, content] : archive.extra_files) {
       extra_files[to_python_str(file)] = nb::bytes(content.data(), content.size());
+    }
     return archive.root;
   });
   return nb::make_tuple(root, extra_files);
@@ -166,12 +169,15 @@ void bind_unit(nb::module_& module) {
       .def(nb::init<bool>())
       .def("define",
            [](CompilationUnit& unit, const nb::str& source) {
-             handle_from({}, [&](Border& /*border*/) { return unit.define(python_text(source)), Value(); });
+             handle_from({}, [&](Border& /*border*/) {
+               return unit.define(python_text(source), loaded_package(Symbol("torch"))), Value();
+             });
            })
       .def("functions", [](const CompilationUnit& unit) {
         nb::list handles;
-        for (const Ref<ScriptFunction>& function : unit.functions())
+        for (const Ref<ScriptFunction>& function : unit.functions()) {
           handles.append(Handle{function, function->optimizes()});
+        }
         return handles;
       });
 }

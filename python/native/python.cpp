@@ -42,8 +42,11 @@ const Torch* Torch::get() {
                     module.attr("nn").attr("Parameter"),
                     module_type,
                     module_type.attr("__call__"),
+                    nb::borrow<nb::tuple>(border_function("GLOBAL_HOOKS")),
                     module.attr("dtype"),
                     module.attr("is_grad_enabled"),
+                    module.attr("is_autocast_enabled"),
+                    module.attr("autograd").attr("forward_ad"),
                     module.attr("get_default_dtype"),
                     nb::borrow<nb::dict>(border_function("DTYPE_CODES"))};
   return found;

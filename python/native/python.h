@@ -28,8 +28,11 @@ struct Torch {
   nb::object parameter_type;
   nb::object module_type;
   nb::object module_call;
+  nb::tuple global_hooks;
   nb::object dtype_type;
   nb::object is_grad_enabled;
+  nb::object is_autocast_enabled;
+  nb::object forward_ad;
   nb::object get_default_dtype;
   nb::dict dtype_codes;
 };

@@ -105,8 +105,9 @@ bool is_numpy_array(nb::handle object) {
 }
 
 Tensor from_numpy(nb::handle object) {
-  if (std::string_view(Py_TYPE(object.ptr())->tp_name) == "MaskedArray")
+  if (std::string_view(Py_TYPE(object.ptr())->tp_name) == "MaskedArray") {
     fail_as(kUnsupported, "a MaskedArray is not supported");
+  }
   const nb::object memory = nb::steal(PyMemoryView_FromObject(object.ptr()));
   if (!memory.is_valid()) {
     PyErr_Clear();
@@ -157,8 +158,9 @@ nb::object to_torch(const Torch& torch, const Tensor& tensor) {
       !tensor.storage().read_only && std::ranges::none_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
   auto* exported = new Export(holdable ? tensor : contiguous_copy(tensor));
   const dlpack::ExchangeTable* table = exchange_table(torch);
-  if (!table)
+  if (!table) {
     return torch.module.attr("from_dlpack")(nb::steal(PyCapsule_New(&exported->managed, "dltensor", nullptr)));
+  }
   PyObject* result = nullptr;
   if (table->give(&exported->versioned, &result) != 0) throw nb::python_error();
   return nb::steal(result);
@@ -175,6 +177,8 @@ nb::object to_numpy(const Tensor& tensor) {
   if (tensor.storage().read_only) array.attr("setflags")(false);
   return array;
 }
+
+bool is_in_use(const Tensor& tensor) { return tensor.impl()->use_count() > 1 || tensor.storage().use_count() > 1; }
 
 nb::list to_list(const Dims& dims) {
   nb::list list;
@@ -214,6 +218,11 @@ nb::object TensorBorder::refuse_backward(nb::handle tensor) const {
 
 nb::object TensorBorder::send_out(const Tensor& tensor) {
   if (const nb::handle origin = origin_of(tensor)) return nb::borrow(origin);
+  if (const auto known = exports_.find(tensor.impl()); known != exports_.end()) return known->second.second;
+  return exports_.try_emplace(tensor.impl(), tensor, convert(tensor)).first->second.second;
+}
+
+nb::object TensorBorder::convert(const Tensor& tensor) {
   tensor.storage().unmark_constant();
   if (!gives_torch()) return to_numpy(tensor);
   const auto place = places_.find(&tensor.storage());
@@ -230,17 +239,50 @@ void TensorBorder::report_writes() {
     Storage& storage = import.tensor.storage();
     if (!import.is_torch || std::exchange(import.reported_writes, storage.writes) == storage.writes) continue;
     Torch::get()->module.attr("autograd").attr("graph").attr("increment_version")(import.object);
-    if (storage.holds_grad)
+    if (storage.holds_grad) {
       import.object.attr("copy_")(refuse_backward(import.object.attr("detach")().attr("clone")()));
+    }
   }
 }
 
-void TensorBorder::pin(bool all) {
+void TensorBorder::refresh() {
+  std::erase_if(exports_, [](const auto& entry) { return entry.first->use_count() == 1; });
+  std::erase_if(imports_, [](const Import& import) { return !is_in_use(import.tensor); });
+  for (Import& import : imports_) {
+    if (!import.is_torch || import.tensor.storage().read_only) continue;
+    TensorImpl& old = *import.tensor.impl();
+    const Tensor now = from_torch(*Torch::get(), import.object);
+    old.requires_grad = now.impl()->requires_grad;
+    const Buffer& buffer = *old.storage->buffer;
+    if (now.storage().buffer->data() == buffer.data() && now.dtype() == old.storage->dtype &&
+        now.sizes() == old.sizes && now.impl()->map == old.map) {
+      continue;
+    }
+    // Our views of the old memory stay good only if that is still there.
+    const nb::object& pinned = static_cast<const ForeignBuffer&>(buffer).pinned;
+    const auto* start =
+        pinned.is_valid() ? reinterpret_cast<std::byte*>(nb::cast<uintptr_t>(pinned.attr("data_ptr")())) : nullptr;
+    if (!start || buffer.data() < start ||
+        buffer.data() + buffer.size() > start + nb::cast<int64_t>(pinned.attr("nbytes")())) {
+      old.storage->buffer = nullptr;
+    }
+    old.storage = now.impl()->storage;
+    old.sizes = now.sizes();
+    old.map = now.impl()->map;
+    import.reported_writes = 0;
+  }
+  places_.clear();
+  for (size_t i = 0; i < imports_.size(); ++i) {
+    places_[imports_[i].object.ptr()] = places_[&imports_[i].tensor.storage()] = i;
+  }
+}
+
+void TensorBorder::pin(bool at_end) {
+  if (at_end) exports_.clear();
   for (const Import& import : imports_) {
-    const bool in_use = import.tensor.impl()->use_count() > 1 || import.tensor.storage().use_count() > 1;
-    if (!import.is_torch || !(all || in_use)) continue;
+    if (!import.is_torch || (at_end && !is_in_use(import.tensor))) continue;
     auto& buffer = static_cast<ForeignBuffer&>(*import.tensor.storage().buffer);
-    if (!buffer.pinned.is_valid()) buffer.pinned = buffer.owner.attr("untyped_storage")();
+    buffer.pinned = at_end ? border_function("fix_memory")(buffer.owner) : buffer.owner.attr("untyped_storage")();
   }
 }
 

@@ -22,8 +22,11 @@ class TensorBorder {
   nb::object send_out(const Tensor& tensor);
   // Tells PyTorch's autograd about the writes since the last time.
   void report_writes();
-  // Holds on to the memory of the tensors that are still in use, in case their owners are given other data.
-  void pin(bool all);
+  // Follows the tensors that Python has resized or given other data.
+  void refresh();
+  // Holds on to the memory of the tensors, in case their owners are given other data. At the end of the call, that
+  // is only those that are still in use, and they can no longer be resized.
+  void pin(bool at_end);
 
   bool gives_torch() const { return Torch::get() && (saw_torch_ || !saw_numpy_); }
   // The object that a tensor came in as, if it did.
@@ -37,10 +40,12 @@ class TensorBorder {
     uint64_t reported_writes = 0;
   };
 
+  nb::object convert(const Tensor& tensor);
   nb::object refuse_backward(nb::handle tensor) const;
 
   std::vector<Import> imports_;
   std::unordered_map<const void*, size_t> places_;  // by Python object, and by storage
+  std::unordered_map<const TensorImpl*, std::pair<Tensor, nb::object>> exports_;
   bool saw_torch_ = false;
   bool saw_numpy_ = false;
 };

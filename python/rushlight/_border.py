@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight._classify import (
+    attribute_reader,
     classify,
     find_inherited,
     find_operator,
@@ -23,12 +24,12 @@ from rushlight._classify import (
 )
 from rushlight._errors import Unsupported, make_exception
 from rushlight._module import wrap
-from rushlight._source import closure_cells, default_values, enclosing_class, find_source
+from rushlight._source import default_values, enclosing_class, find_source
 
 __all__ = [
     "Unsupported",
+    "attribute_reader",
     "classify",
-    "closure_cells",
     "default_values",
     "enclosing_class",
     "find_inherited",
@@ -47,7 +48,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """The core asks for these only once torch has been imported."""
-    if name not in ("DTYPE_CODES", "check_tensor", "refuse_backward", "view_of"):
+    if name not in ("DTYPE_CODES", "GLOBAL_HOOKS", "check_tensor", "fix_memory", "refuse_backward", "view_of"):
         raise AttributeError(name)
     from rushlight import _torch
 

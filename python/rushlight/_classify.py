@@ -117,6 +117,21 @@ def is_default_special_method(member: object, name: str) -> bool:
     return member is None or any(member is vars(base).get(name) for base in (object, enum.Enum))
 
 
+def attribute_reader(reader: types.FunctionType, descriptor: object) -> object:
+    """What to call with (object, name) in place of a __getattr__ or a __get__. None if Python may just run it."""
+    if isinstance(descriptor, functools.cached_property):
+        return _read_cached_property
+    if _source.is_standard_library(reader) or _source.is_framework_code(reader):
+        return None
+    return reader if descriptor is None else object.__getattribute__
+
+
+def _read_cached_property(owner: object, name: str) -> object:
+    value = getattr(type(owner), name).func(owner)
+    setattr(owner, name, value)
+    return value
+
+
 def state_names(value: object) -> list[str] | None:
     """The attributes that freezing copies, or None for an object that it only refers to."""
     torch = loaded_torch()

@@ -24,7 +24,7 @@ class ScriptFunction:
 
     def __init__(self, handle: _native.Handle, owner: object = None) -> None:
         self._handle = handle
-        self._owner = owner  # a unit's functions end with it
+        self._owner = owner  # a unit's functions end with it, and a Python function's cells do
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._handle(*args, **kwargs)

@@ -39,7 +39,7 @@ def script(obj: Any, optimize: bool | None = None) -> Any:
         handle = _native.adopt(obj, optimize)
     else:
         raise Error(f"script takes a function, a method or an nn.Module, not {type(obj).__name__}")
-    return functools.update_wrapper(ScriptFunction(handle), obj, updated=())
+    return functools.update_wrapper(ScriptFunction(handle, obj), obj, updated=())
 
 
 def _replicate(module: Any, replicas: dict[int, Any]) -> Any:

@@ -11,7 +11,7 @@ import os
 import sysconfig
 import tokenize
 from dataclasses import dataclass
-from types import CellType, CodeType, FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from rushlight._errors import Unsupported
@@ -90,10 +90,6 @@ def _lambda_text(code: CodeType, file_text: str) -> str:
     lines[-1] = lines[-1][: node.end_col_offset]
     lines[0] = lines[0][node.col_offset :]
     return b"\n".join(lines).decode()
-
-
-def closure_cells(function: FunctionType) -> dict[str, CellType]:
-    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
 def default_values(function: FunctionType) -> dict[str, Any]:

@@ -25,6 +25,8 @@ DTYPE_CODES = {
     torch.bfloat16: 15,
 }
 
+GLOBAL_HOOKS = (nn.modules.module._global_forward_pre_hooks, nn.modules.module._global_forward_hooks)
+
 # By id, since not every callable can be hashed.
 OPERATORS = {
     id(function): name
@@ -57,14 +59,15 @@ OPERATORS = {
 
 
 def _call_module(module: Any, *args: Any, **kwargs: Any) -> Any:
-    for key, hook in module._forward_pre_hooks.items():
+    for key, hook in {**GLOBAL_HOOKS[0], **module._forward_pre_hooks}.items():
         if key in module._forward_pre_hooks_with_kwargs:
             args, kwargs = hook(module, args, kwargs) or (args, kwargs)
         elif (changed := hook(module, args)) is not None:
             args = changed if isinstance(changed, tuple) else (changed,)
     result = module.forward(*args, **kwargs)
-    for key, hook in module._forward_hooks.items():
-        given = (args, kwargs) if key in module._forward_hooks_with_kwargs else (args,)
+    for key, hook in {**GLOBAL_HOOKS[1], **module._forward_hooks}.items():
+        named = key in module._forward_hooks_with_kwargs or key in nn.modules.module._global_forward_hooks_with_kwargs
+        given = (args, kwargs) if named else (args,)
         if (changed := hook(module, *given, result)) is not None:
             result = changed
     return result
@@ -136,6 +139,11 @@ def check_tensor(tensor: torch.Tensor) -> None:
     own_classes = [cls for cls in type(tensor).__mro__ if cls not in nn.Parameter.__mro__]
     if any({"__torch_function__", "__torch_dispatch__"} & set(vars(cls)) for cls in own_classes):
         raise Unsupported(f"{type(tensor).__name__} changes what operators mean, which is not supported")
+
+
+def fix_memory(tensor: torch.Tensor) -> object:
+    """An object that keeps the tensor's memory where it is: PyTorch does not resize what NumPy has seen."""
+    return torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
 
 
 def view_of(origin: torch.Tensor, sizes: list[int], strides: list[int], offset: int, grad: bool) -> torch.Tensor:

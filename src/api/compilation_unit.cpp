@@ -7,16 +7,35 @@
 namespace rl {
 namespace {
 
+// Our operators, and what torch.nn has written in Python over them.
+class TorchPackage final : public Namespace {
+ public:
+  explicit TorchPackage(Ref<Namespace> host) : host_(std::move(host)) {}
+
+  Meaning resolve(Symbol name) override { return (name == "nn" ? host_ : operators_)->resolve(name); }
+
+ private:
+  Ref<Namespace> host_;
+  Ref<Namespace> operators_ = builtin_namespace()->resolve(Symbol("torch")).members;
+};
+
 class UnitNamespace final : public Namespace {
  public:
+  explicit UnitNamespace(Ref<Namespace> host_torch) : host_torch_(std::move(host_torch)) {}
+
   Meaning resolve(Symbol name) override {
-    const auto function = functions.find(name);
-    return function == functions.end() ? builtins_->resolve(name) : Meaning::constant(function->second);
+    if (const auto function = functions.find(name); function != functions.end()) {
+      return Meaning::constant(function->second);
+    }
+    if (host_torch_ && name == "torch") return Meaning::package(make_ref<TorchPackage>(host_torch_));
+    if (host_torch_ && name == "F") return host_torch_->resolve(Symbol("nn")).members->resolve(Symbol("functional"));
+    return builtins_->resolve(name);
   }
 
   std::unordered_map<Symbol, Ref<ScriptFunction>> functions;
 
  private:
+  Ref<Namespace> host_torch_;
   Ref<Namespace> builtins_ = builtin_namespace();
 };
 
@@ -31,17 +50,19 @@ CompilationUnit::~CompilationUnit() {
   for (const Ref<ScriptFunction>& function : functions_) function->undefine();
 }
 
-void CompilationUnit::define(std::string_view source) {
+void CompilationUnit::define(std::string_view source, const Meaning& host_torch) {
   const Ref<const Source> text = make_ref<Source>("<string>", source);
   Suite statements = parse_module(text);
   std::erase_if(statements, is_ignorable);
-  UnitNamespace globals;
+  UnitNamespace globals(host_torch.members);
   for (const Ref<ScriptFunction>& function : functions_) globals.functions[Symbol(function->name())] = function;
   for (const Stmt& statement : statements) {
-    if (statement.kind != Stmt::Kind::Def)
+    if (statement.kind != Stmt::Kind::Def) {
       fail_at(text, statement.span, "a compilation unit holds only function definitions");
-    if (!statement.function->decorators.empty())
+    }
+    if (!statement.function->decorators.empty()) {
       fail_at(text, statement.span, "a function in a compilation unit cannot have decorators");
+    }
     if (!globals.functions.try_emplace(statement.name, make_ref<ScriptFunction>(statement.name.text())).second) {
       fail_at(text, statement.span, format("the function {} is already defined", statement.name));
     }
@@ -51,8 +72,9 @@ void CompilationUnit::define(std::string_view source) {
   for (const Stmt& statement : statements) {
     std::vector<Value> defaults;
     for (const ParameterSyntax& parameter : statement.function->parameters) {
-      if (parameter.default_value)
+      if (parameter.default_value) {
         defaults.push_back(evaluate(lower_expression(text, parameter.default_value, globals)));
+      }
     }
     lowered.emplace_back(lower_function(*statement.function, globals), std::move(defaults));
   }

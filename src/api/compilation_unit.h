@@ -3,6 +3,7 @@
 #include <string_view>
 #include <vector>
 
+#include "script/namespace.h"
 #include "vm/script_function.h"
 
 namespace rl {
@@ -17,7 +18,8 @@ class CompilationUnit {
   ~CompilationUnit();
 
   // Adds every function in the source, or none if it raises. To be called inside run_call.
-  void define(std::string_view source);
+  // `host_torch` is the host's own torch package, which supplies `torch.nn` and `F`.
+  void define(std::string_view source, const Meaning& host_torch = {});
 
   const std::vector<Ref<ScriptFunction>>& functions() const { return functions_; }
 

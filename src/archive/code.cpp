@@ -150,8 +150,9 @@ Meaning CodeLoader::resolve_member(const std::string& name) {
   const bool is_package = files_.contains(name) || (inner != files_.end() && inner->first.starts_with(name + ".")) ||
                           leads_to_native_class(name);
   Ref<Namespace> members;
-  if (is_package)
+  if (is_package) {
     members = make_ref<Names>([=, this](Symbol part) { return resolve_member(name + "." + part.text()); });
+  }
   if (!definition.is_none()) return Meaning::constant(definition, members);
   return members ? Meaning::package(members) : Meaning{};
 }

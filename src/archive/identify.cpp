@@ -43,8 +43,9 @@ void refuse_unless_zip(std::string_view bytes) {
   }
   if (has_at(4, "\0\0\0\0{"sv)) fail("the file is in the safetensors format, which holds no code; {}", kHowToSave);
   if (has_at(4, "PTMF")) fail("the file is a mobile flatbuffer; save the model with torch.jit.save instead");
-  if (looks_like_onnx(bytes))
+  if (looks_like_onnx(bytes)) {
     fail("the file is an ONNX model; use ONNX Runtime, or save the model with torch.jit.save");
+  }
   if (looks_like_html(bytes)) fail("the file is an HTML page; download the model from the link to the raw file");
   if (has_at(0, "\x1f\x8b")) fail("the file is compressed with gzip; unpack it first");
   fail("the file is not a TorchScript archive, which is a zip file that torch.jit.save writes");

@@ -250,8 +250,9 @@ class Unpickler {
     if (!storage) {
       storage = Tensor::storage_over(context_.storage(key, dtype), dtype);
       if (dtype == DType::Bool) {
-        for (std::byte& byte : std::span(storage->buffer->data(), storage->count))
+        for (std::byte& byte : std::span(storage->buffer->data(), storage->count)) {
           byte = std::byte(byte != std::byte{});
+        }
       }
     }
     if (storage->dtype != dtype) fail("storage '{}' is used as both {} and {}", key, storage->dtype, dtype);

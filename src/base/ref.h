@@ -17,11 +17,13 @@ class RefCounted {
 
   void retain() const { count_.fetch_add(1, std::memory_order_relaxed); }
   void release() const {
-    if (count_.fetch_sub(1, std::memory_order_acq_rel) == 1) delete this;
+    if (count_.fetch_sub(1, std::memory_order_acq_rel) == 1) destroy();
   }
   int use_count() const { return count_.load(std::memory_order_acquire); }
 
  private:
+  void destroy() const;
+
   mutable std::atomic<int> count_{0};
 };
 

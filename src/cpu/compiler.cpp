@@ -45,8 +45,9 @@ std::string Machine::fingerprint() const {
 std::string compile_nest(const Nest& nest, const std::string& name, const Machine& machine, Emit what) {
   char* message = nullptr;
   LLVMTargetRef target = nullptr;
-  if (LLVMGetTargetFromTriple(machine.triple.c_str(), &target, &message))
+  if (LLVMGetTargetFromTriple(machine.triple.c_str(), &target, &message)) {
     fail_as(kUnsupported, "{}", take_message(message));
+  }
   const auto generator =
       owned(LLVMCreateTargetMachine(target, machine.triple.c_str(), machine.cpu.c_str(), machine.features.c_str(),
                                     LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall),

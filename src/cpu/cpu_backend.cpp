@@ -92,8 +92,9 @@ std::vector<std::shared_ptr<const CompiledKernel>> CpuBackend::compile(std::span
   lock.lock();
   for (const size_t i : missing) {
     known_[digests[i]] = results[i];
-    if (known_.size() % kSweepEvery == 0)
+    if (known_.size() % kSweepEvery == 0) {
       std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
+    }
   }
   for (size_t i = 0; i < kernels.size(); ++i) results[i] = results[first_use[digests[i]]];
   return results;

@@ -79,8 +79,9 @@ void write_cached_object(const Digest& name, const std::string& object) {
   if (file < 0) return;
   const std::string content = seal_of(name, object) + object;
   const bool written = write(file, content.data(), content.size()) == std::ssize(content);
-  if (close(file) != 0 || !written || rename(draft.c_str(), (folder / to_text(name)).c_str()) != 0)
+  if (close(file) != 0 || !written || rename(draft.c_str(), (folder / to_text(name)).c_str()) != 0) {
     unlink(draft.c_str());
+  }
 }
 
 }  // namespace rl

@@ -15,9 +15,10 @@ std::unique_ptr<T, void (*)(T*)> owned(T* handle, void (*dispose)(T*)) {
 }
 
 inline void check_llvm(LLVMErrorRef error) {
-  if (error)
+  if (error) {
     fail_as(kUnsupported, "LLVM could not build a kernel: {}",
             owned(LLVMGetErrorMessage(error), LLVMDisposeErrorMessage).get());
+  }
 }
 
 }  // namespace rl

@@ -134,8 +134,9 @@ class NodeEvaluator {
   void pad() const {
     fill();
     IndexMap interior{contiguous_strides(node_.shape)};
-    for (size_t axis = 0; axis < node_.shape.size(); ++axis)
+    for (size_t axis = 0; axis < node_.shape.size(); ++axis) {
       interior.offset += node_.params[axis] * interior.strides[axis];
+    }
     move(operand(0).node.shape, interior, operands_[0], false);
   }
 

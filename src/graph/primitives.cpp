@@ -96,8 +96,9 @@ Tensor block_offsets(const Dims& shape, std::span<const Tensor> indices) {
 }
 
 void check_same_dtype(const Tensor& a, const Tensor& b, const char* what) {
-  if (a.dtype() != b.dtype())
+  if (a.dtype() != b.dtype()) {
     fail("{} needs operands of the same dtype, but got {} and {}", what, a.dtype(), b.dtype());
+  }
   if (a.dtype() == DType::Bool) fail("{} is not supported for bool tensors", what);
 }
 

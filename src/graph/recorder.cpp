@@ -41,14 +41,14 @@ void Recorder::admit(Storage& storage) {
       while (storage.pending_in.load(std::memory_order_acquire)) std::this_thread::yield();
     });
   }
-  if (!storage.buffer) fail("this tensor has no data, because the call that was computing it failed");
+  if (!storage.buffer) fail("this tensor has no data: the call that computed it failed, or its memory was resized");
   if (pending_writes_overlap(storage)) flush();
 }
 
 void Recorder::admit_for_writing(Storage& storage) {
   admit(storage);
   if (storage.pending_in == this) return;
-  if (storage.read_only) fail("cannot write to a read-only array");
+  if (storage.read_only) fail("cannot write to this tensor: it is read-only, or had to be copied on its way in");
   before_effect();
   const auto known = slot_index_.find(&storage);
   const bool was_constant = known != slot_index_.end() && slots_[known->second].constant_id != 0;

@@ -50,7 +50,7 @@ class Recorder {
   }
   // To be called at a loop's back edge. Cutting there makes the pieces of a long loop alike.
   void flush_if_long() {
-    if (builder.graph.size() > kLongGraph) flush();
+    if (builder.graph.size() > kLongGraph || std::ssize(pending_) > 4 * kLongGraph) flush();
   }
   // Makes the storage's memory hold its current value.
   void settle(Storage& storage);

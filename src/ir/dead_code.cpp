@@ -46,8 +46,9 @@ class DeadCode {
     for (size_t i = block.instructions.size(); i-- > 0;) {
       const Instruction& instruction = block.instructions[i];
       if (!is_needed(instruction)) continue;
-      for (const Block& inner : instruction.blocks)
+      for (const Block& inner : instruction.blocks) {
         mark(inner, &instruction, is_loop(instruction.op) ? &instruction : loop);
+      }
       const Instruction* receiver = receiver_of(instruction, owner, loop);
       const size_t first_passed = instruction.inputs.size() - (receiver ? receiver->outputs.size() : 0);
       for (size_t k = 0; k < instruction.inputs.size(); ++k) {
@@ -80,8 +81,9 @@ class DeadCode {
         std::erase_if(block.instructions, [&](const Instruction& instruction) { return !is_needed(instruction); }) > 0;
     for (Instruction& instruction : block.instructions) {
       for (Block& inner : instruction.blocks) sweep(inner, &instruction, is_loop(instruction.op) ? &instruction : loop);
-      if (const Instruction* receiver = receiver_of(instruction, owner, loop))
+      if (const Instruction* receiver = receiver_of(instruction, owner, loop)) {
         trim(instruction.inputs, wanted_outputs(*receiver));
+      }
       if (instruction.blocks.empty()) continue;
       const std::vector<bool> wanted = wanted_outputs(instruction);
       if (is_loop(instruction.op)) trim(instruction.blocks[0].parameters, wanted);

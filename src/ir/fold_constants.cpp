@@ -80,8 +80,9 @@ class Folder {
     // Repeating a string or a tuple can take any amount of memory, in a branch that never runs.
     const bool repeats =
         instruction.target->name().text().starts_with("aten::mul") && !std::ranges::all_of(values, &Value::is_number);
-    if (!effects.pure || repeats || !(effects.result.is_immutable() || effects.result.kind == Type::Kind::Slice))
+    if (!effects.pure || repeats || !(effects.result.is_immutable() || effects.result.kind == Type::Kind::Slice)) {
       return std::nullopt;
+    }
     try {
       return instruction.target->call({values});
     } catch (const Error&) {

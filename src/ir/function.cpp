@@ -23,8 +23,9 @@ void bind_arguments(Symbol function, std::span<const Parameter> parameters, std:
       slots[i] = Value::unbound();
     }
   }
-  if (taken < given)
+  if (taken < given) {
     fail_as(kTypeError, "{}() takes at most {} positional arguments but {} were given", function, taken, given);
+  }
 
   for (size_t k = 0; k < arguments.keywords.size(); ++k) {
     const Symbol keyword = arguments.keywords[k];

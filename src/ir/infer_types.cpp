@@ -19,8 +19,9 @@ class Inference {
 
   void run() {
     std::ranges::fill(function_.types, Type());
-    for (size_t i = 0; i < function_.parameters.size(); ++i)
+    for (size_t i = 0; i < function_.parameters.size(); ++i) {
       flow(function_.parameters[i].type, function_.body.parameters[i]);
+    }
     do {
       changed_ = false;
       visit(function_.body, nullptr, nullptr);
@@ -50,9 +51,10 @@ class Inference {
     for (const Instruction& instruction : block.instructions) {
       const Type& first = instruction.inputs.empty() ? unknown_ : function_.types[instruction.inputs[0]];
       if (is_loop(instruction.op)) {
-        if (instruction.op == Op::For)
+        if (instruction.op == Op::For) {
           flow(first.kind == Type::Kind::Range ? Type::Kind::Int : Type::Kind::Any,
                instruction.blocks[0].parameters[0]);
+        }
         carry(instruction.inputs, instruction);
         visit(instruction.blocks[0], &instruction, &instruction);
       } else if (!instruction.blocks.empty()) {
@@ -65,8 +67,9 @@ class Inference {
       } else if (instruction.op == Op::Unpack) {
         const bool known = first.kind == Type::Kind::Tuple && first.items.size() == instruction.outputs.size() &&
                            instruction.constant.is_none();
-        for (size_t i = 0; i < instruction.outputs.size(); ++i)
+        for (size_t i = 0; i < instruction.outputs.size(); ++i) {
           flow(known ? first.items[i] : unknown_, instruction.outputs[i]);
+        }
       } else if (!instruction.outputs.empty()) {
         flow(effects_of(function_, instruction).result, instruction.outputs[0]);
       }

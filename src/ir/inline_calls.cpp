@@ -20,8 +20,9 @@ std::optional<size_t> inlined_size(const Function& callee) {
   const bool collects = std::ranges::any_of(callee.parameters, [](const Parameter& parameter) {
     return parameter.kind == Parameter::Kind::Rest || parameter.kind == Parameter::Kind::Keywords;
   });
-  if (collects || size > kLargestCallee || returns != 1 || callee.body.instructions.back().op != Op::Return)
+  if (collects || size > kLargestCallee || returns != 1 || callee.body.instructions.back().op != Op::Return) {
     return std::nullopt;
+  }
   return size;
 }
 

@@ -35,6 +35,14 @@ constexpr std::string_view kSpecialMethods[][3] = {
     {"aten::sub_", "__isub__"},
     {"aten::mul_", "__imul__"},
     {"aten::div_", "__itruediv__"},
+    {"aten::floordiv_", "__ifloordiv__"},
+    {"aten::remainder_", "__imod__"},
+    {"aten::pow_", "__ipow__"},
+    {"aten::__iand__", "__iand__"},
+    {"aten::__ior__", "__ior__"},
+    {"aten::__ixor__", "__ixor__"},
+    {"aten::__ilshift__", "__ilshift__"},
+    {"aten::__irshift__", "__irshift__"},
     {"aten::lt", "__lt__", "__gt__"},
     {"aten::le", "__le__", "__ge__"},
     {"aten::gt", "__gt__", "__lt__"},
@@ -208,17 +216,20 @@ bool fits(const Type& given, const Type& wanted, bool must) {
   const auto each_fits = [&](const Type& option) { return fits(option, wanted, must); };
   if (wanted.kind == Kind::Any) return true;
   if (given.kind == Kind::Any || given.kind == Kind::Class) return !must;
-  if (given.kind == Kind::Union)
+  if (given.kind == Kind::Union) {
     return must ? std::ranges::all_of(given.items, each_fits) : std::ranges::any_of(given.items, each_fits);
+  }
   if (wanted.kind == Kind::Union) return std::ranges::any_of(wanted.items, any_fits);
   if (given.kind >= Kind::Bool && given.kind <= Kind::Scalar) {
     if (wanted.kind == Kind::Scalar || wanted.kind == Kind::Float) return true;
-    if (wanted.kind == Kind::Bool || wanted.kind == Kind::Int)
+    if (wanted.kind == Kind::Bool || wanted.kind == Kind::Int) {
       return given.kind <= wanted.kind || (!must && given.kind == Kind::Scalar);
+    }
     return !must && (wanted.kind == Kind::DType || wanted.kind == Kind::List);
   }
-  if (given.kind >= Kind::List && given.kind <= Kind::Tuple)
+  if (given.kind >= Kind::List && given.kind <= Kind::Tuple) {
     return !must && (wanted.kind == Kind::List || wanted.kind == Kind::Class);
+  }
   return given.kind == wanted.kind || (given.kind == Kind::Str && wanted.kind == Kind::Device);
 }
 

@@ -38,8 +38,9 @@ Effects effects_of(const Function& function, const Instruction& instruction) {
   std::vector<Type> types;
   for (const Var input : instruction.inputs) types.push_back(function.types[input]);
   // A method or an attribute is an operator's only where the receiver is built in.
-  if (instruction.op != Op::Operator && types[0].kind != Type::Kind::Tensor && types[0].kind != Type::Kind::Str)
+  if (instruction.op != Op::Operator && types[0].kind != Type::Kind::Tensor && types[0].kind != Type::Kind::Str) {
     return {};
+  }
   const Operator::Summary summary = instruction.target->summarize(types);
   const Type result =
       instruction.target->name() == "prim::TupleConstruct" ? Type(Type::Kind::Tuple, types) : summary.result;
@@ -47,8 +48,9 @@ Effects effects_of(const Function& function, const Instruction& instruction) {
 }
 
 void Substitution::replace(Var from, Var to) {
-  while (replacements_.size() <= static_cast<size_t>(from))
+  while (replacements_.size() <= static_cast<size_t>(from)) {
     replacements_.push_back(static_cast<Var>(replacements_.size()));
+  }
   replacements_[from] = to;
 }
 

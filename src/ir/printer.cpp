@@ -28,8 +28,9 @@ class Printer {
 
   std::vector<std::string> declare(const Vars& vars) {
     std::vector<std::string> declarations;
-    for (const Var var : vars)
+    for (const Var var : vars) {
       declarations.push_back(format("%{} : {}", numbers_[var] = next_++, function_.types[var]));
+    }
     return declarations;
   }
 

@@ -122,8 +122,13 @@ const Operator& builtin_method(Symbol name) { return find_operator("aten::" + na
 
 }  // namespace
 
+void guard_stack() {
+  if (stack_is_low()) fail_as("RecursionError", "the thread's stack is too small for this depth of recursion");
+}
+
 RecursionGuard::RecursionGuard() {
-  if (recursion_depth >= kMaxRecursion || stack_is_low()) fail_as("RecursionError", "maximum recursion depth exceeded");
+  guard_stack();
+  if (recursion_depth >= kMaxRecursion) fail_as("RecursionError", "maximum recursion depth exceeded");
   ++recursion_depth;
 }
 

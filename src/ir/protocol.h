@@ -32,6 +32,9 @@ std::optional<Value> call_special(std::string_view name, std::vector<Value> posi
 // `type` is a class or a tuple of classes.
 bool is_instance(const Value& value, const Value& type);
 
+// Raises if the thread is near the end of its stack.
+void guard_stack();
+
 // Bounds the depth of a recursion that a program or a file controls.
 class RecursionGuard {
  public:

@@ -17,9 +17,10 @@ class Verifier {
 
  private:
   void require(bool holds, const char* rule) const {
-    if (!holds)
+    if (!holds) {
       fail_as(kUnsupported, "internal error in Rushlight: after {}, {} breaks the rule that {}", after_, function_.name,
               rule);
+    }
   }
 
   bool exists(Var var) const { return var >= 0 && static_cast<size_t>(var) < defined_.size(); }
@@ -40,8 +41,9 @@ class Verifier {
     const std::vector<Block>& blocks = instruction.blocks;
     if (is_terminator(instruction.op) && outputs > 0) return false;
     if (instruction.op < Op::If || is_terminator(instruction.op) ? !blocks.empty()
-                                                                 : blocks.size() != (is_loop(instruction.op) ? 1 : 2))
+                                                                 : blocks.size() != (is_loop(instruction.op) ? 1 : 2)) {
       return false;
+    }
     switch (instruction.op) {
       case Op::Constant:
       case Op::GetGlobal: return inputs == 0 && outputs == 1;
@@ -75,8 +77,9 @@ class Verifier {
       require(static_cast<bool>(instruction.site), "an instruction has a site");
       require(has_right_form(instruction, yields, loop),
               "an instruction has the inputs, outputs and blocks of its kind");
-      for (const Var input : instruction.inputs)
+      for (const Var input : instruction.inputs) {
         require(exists(input) && visible_[input], "a value is defined before it is used");
+      }
       for (const Block& inner : instruction.blocks) {
         const bool is_cleanup = instruction.op == Op::Finally && &inner == &instruction.blocks[1];
         visit(inner, is_cleanup ? 0 : yield_count(instruction), is_loop(instruction.op) ? &instruction : loop);

@@ -12,8 +12,9 @@ Digest Kernel::digest() const {
                              tile_vectors,
                              std::ssize(accesses),
                              std::ssize(terms)};
-  for (const Access& access : accesses)
+  for (const Access& access : accesses) {
     words.insert(words.end(), {static_cast<int64_t>(access.step), access.varies_inside});
+  }
   for (const Term& term : terms) {
     words.insert(words.end(), {static_cast<int64_t>(term.prim), static_cast<int64_t>(term.dtype), term.index});
     words.insert(words.end(), std::begin(term.operands), std::end(term.operands));

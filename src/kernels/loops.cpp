@@ -86,8 +86,9 @@ class LoopGenerator {
     }
     std::vector<Kernel::Store> inside;
     std::vector<Kernel::Store> outside;
-    for (const Kernel::Store& store : kernel_.stores)
+    for (const Kernel::Store& store : kernel_.stores) {
       (kernel_.accesses[store.access].varies_inside ? inside : outside).push_back(store);
+    }
     if (!inside.empty()) {
       walk_inside(point, kernel_.outer_rank, [&](Point& element) {
         for (const Kernel::Store& store : inside) emitter_.value(element, store.term);

@@ -97,8 +97,9 @@ std::string to_text(const Nest& nest) {
       if (operand >= 0) parts.push_back(format("%{}", operand));
     }
     if (op == Nest::Op::Constant) parts.push_back(to_text(Scalar::from_bits(value, dtype)));
-    if (op == Nest::Op::Argument || op == Nest::Op::Rotate || op == Nest::Op::Scratch)
+    if (op == Nest::Op::Argument || op == Nest::Op::Rotate || op == Nest::Op::Scratch) {
       parts.push_back(std::to_string(value));
+    }
     const bool opens = op == Nest::Op::For || op == Nest::Op::If;
     const bool has_result = op != Nest::Op::Store && op != Nest::Op::Prefetch && op != Nest::Op::Set &&
                             op != Nest::Op::Call && op != Nest::Op::If;

@@ -69,8 +69,9 @@ class TileGenerator {
     const Odometer position(emitter_.extents(kernel_.batch_rank, column_axis_), first_row);
     nest_.loop(zero_, row_count, one_, [&](Reg row) {
       Point point = batch;
-      for (int axis = kernel_.batch_rank; axis < column_axis_; ++axis)
+      for (int axis = kernel_.batch_rank; axis < column_axis_; ++axis) {
         point = emitter_.moved(point, axis, position.index(axis - kernel_.batch_rank));
+      }
       for (int access = 0; access < std::ssize(kernel_.accesses); ++access) {
         if (access != kRight) nest_.store(row_table_, row + access * kTableRows, point.offsets[access]);
       }
@@ -113,15 +114,17 @@ class TileGenerator {
     std::vector<Reg> sums(count);
     for (Reg& sum : sums) sum = nest_.variable(nest_.constant(0, dtype_, kernel_.lanes));
     nest_.when(0 < chunk.first_slab + chunk.first_step, [&] {
-      for (int i = 0; i < count; ++i)
+      for (int i = 0; i < count; ++i) {
         nest_.set(sums[i], nest_.load(dtype_, kernel_.lanes, saved, nest_.constant(i * kernel_.lanes)));
+      }
     });
     nest_.loop(chunk.first_slab, chunk.end_slab, one_, [&](Reg slab) {
       const Odometer position(emitter_.extents(kernel_.outer_rank, last), slab);
       const auto start_of = [&](int access) {
         Reg offset = chunk.first_step * emitter_.stride(access, last);
-        for (int axis = kernel_.outer_rank; axis < last; ++axis)
+        for (int axis = kernel_.outer_rank; axis < last; ++axis) {
           offset = offset + position.index(axis - kernel_.outer_rank) * emitter_.stride(access, axis);
+        }
         return offset;
       };
       const Reg left_start = start_of(kLeft);
@@ -142,8 +145,9 @@ class TileGenerator {
       const Reg left_offset =
           kernel_.accesses[kLeft].step == Kernel::Step::Unit ? step : step * emitter_.stride(kLeft, last);
       std::vector<Reg> columns(kernel_.tile_vectors);
-      for (int v = 0; v < kernel_.tile_vectors; ++v)
+      for (int v = 0; v < kernel_.tile_vectors; ++v) {
         columns[v] = nest_.load(dtype_, kernel_.lanes, nest_.get(line), nest_.constant(v * kernel_.lanes));
+      }
       for (int row = 0; row < kernel_.tile_rows; ++row) {
         const Reg left = nest_.splat(nest_.load(dtype_, 1, lefts[row], left_offset), kernel_.lanes);
         for (int v = 0; v < kernel_.tile_vectors; ++v) {
@@ -161,8 +165,9 @@ class TileGenerator {
     const Reg columns = at_most(emitter_.extent(column_axis_) - first_column, nest_.constant(width_));
     nest_.loop(zero_, row_count, one_, [&](Reg row) {
       Point start = emitter_.origin();
-      for (int access = kRight + 1; access < std::ssize(kernel_.accesses); ++access)
+      for (int access = kRight + 1; access < std::ssize(kernel_.accesses); ++access) {
         start.offsets[access] = row_offset(access, row);
+      }
       nest_.vector_loop(zero_, columns, kernel_.lanes, [&](Reg column, Reg mask) {
         Point point = emitter_.moved(start, column_axis_, first_column + column);
         point.mask = mask;

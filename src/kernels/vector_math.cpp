@@ -130,8 +130,9 @@ void apply_to_reals(Prim prim, int64_t count, T* data) {
 
 Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, Reg library) {
   const Reg x = *operands.begin();
-  if (prim == Prim::Sigmoid)
+  if (prim == Prim::Sigmoid) {
     return 1.0 / (emit_primitive(Prim::Exp, dtype, {x.nest->apply(Prim::Neg, {x})}, library) + 1.0);
+  }
   switch (dtype == DType::Float32 ? prim : Prim::Copy) {
     case Prim::Exp: return exp(x);
     case Prim::Expm1: return expm1(x);

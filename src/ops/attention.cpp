@@ -45,8 +45,9 @@ Tensor attention(Input query, Input given_key, Input given_value, Input mask, do
                  std::optional<double> scale, bool grouped) {
   for (const Tensor& x : {query, given_key, given_value}) {
     if (x.dtype() != query.dtype()) fail("attention: query is {}, but key or value is {}", query.dtype(), x.dtype());
-    if (x.rank() < 2)
+    if (x.rank() < 2) {
       fail("attention: query, key and value need at least 2 dimensions, but one has shape {}", x.sizes());
+    }
   }
   if (mask && causal) fail("attention: attn_mask must not be given when is_causal is true");
   if (dropout != 0) fail_as(kUnsupported, "attention with a dropout_p of {} is not supported", dropout);

@@ -40,8 +40,9 @@ Value extreme(const Value& iterable, const Value& key, const Value& fallback) {
     }
   }
   if (best.kind() == Value::Kind::Unbound) best = fallback;
-  if (best.kind() == Value::Kind::Unbound)
+  if (best.kind() == Value::Kind::Unbound) {
     fail_as(kValueError, "{}() arg is an empty sequence", std::string_view(largest ? "max" : "min"));
+  }
   return best;
 }
 
@@ -110,8 +111,9 @@ Value round_value(const Value& x, const Value& digits) {
   if (x.is_float()) {
     return digits.is_none() ? checked_int(std::nearbyint(x.as_float())) : round_float(x.as_float(), as_index(digits));
   }
-  if (std::optional<Value> result = call_special("__round__", digits.is_none() ? Items{x} : Items{x, digits}))
+  if (std::optional<Value> result = call_special("__round__", digits.is_none() ? Items{x} : Items{x, digits})) {
     return *result;
+  }
   fail_as(kTypeError, "type {} doesn't define __round__ method", type_name(x));
 }
 

@@ -57,8 +57,9 @@ Entries entries_of(const Value& source) {
   if (source.is_dict()) return source.as_dict().entries();
   Entries entries;
   if (const std::optional<Value> keys = call_special("keys", {source})) {
-    for (const Value& key : collect(*keys))
+    for (const Value& key : collect(*keys)) {
       entries.emplace_back(key, call_operator("aten::__getitem__", {source, key}));
+    }
     return entries;
   }
   for (const Value& item : collect(source)) {

@@ -109,8 +109,9 @@ Tensor choose(const Tensor& condition, const Operand& a, const Operand& b) {
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
-  if (mask.dtype() != DType::Bool)
+  if (mask.dtype() != DType::Bool) {
     fail("masked_fill: the mask must be a bool tensor, but it has dtype {}", mask.dtype());
+  }
   if (value.rank() != 0) fail("masked_fill: the value must have no dimensions, but it has shape {}", value.sizes());
   if (value.is_number()) check_fits("masked_fill", value.item(), x.dtype());
   return as_contiguous(apply(Prim::Select, x.dtype(), {mask, value, x}));

@@ -53,8 +53,9 @@ Tensors after_whole_axes(const Tensor& x, int64_t first, const Tensors& indices,
 
 Tensors coordinates_along(int64_t axis, const Tensor& index) {
   Tensors coordinates;
-  for (int64_t i = 0; i < index.rank(); ++i)
+  for (int64_t i = 0; i < index.rank(); ++i) {
     coordinates.push_back(i == axis ? index : positions_along(index.sizes(), i));
+  }
   return coordinates;
 }
 
@@ -76,8 +77,9 @@ Tensor coordinates_of_nonzero(const Tensor& x) {
   for (int64_t flat = 0; flat < total && x.rank() > 0; ++flat) {
     if (flags[flat] == std::byte{0}) continue;
     int64_t rest = flat;
-    for (int64_t axis = x.rank() - 1; axis > 0; rest /= x.sizes()[axis--])
+    for (int64_t axis = x.rank() - 1; axis > 0; rest /= x.sizes()[axis--]) {
       column[axis * count] = rest % x.sizes()[axis];
+    }
     *column++ = rest;
   }
   return result;
@@ -148,8 +150,9 @@ struct Selection {
     for (size_t i = 1; i <= std::min(shape.size(), sizes.size()); ++i) {
       const int64_t a = shape[shape.size() - i];
       const int64_t b = sizes[sizes.size() - i];
-      if (a != b && a != 1 && b != 1)
+      if (a != b && a != 1 && b != 1) {
         fail_as(kIndexError, "indices of shapes {} and {} do not broadcast", shape, sizes);
+      }
     }
     shape = broadcast_shapes(shape, sizes);
   }
@@ -270,8 +273,9 @@ Tensor index_along(std::string_view op, const Tensor& x, int64_t axis, const Ten
   const Dims sizes = at_least_vector(index).sizes();
   bool fits = sizes.size() == bounds.size();
   for (int64_t i = 0; fits && i < std::ssize(sizes); ++i) fits = i == axis || sizes[i] <= bounds[i];
-  if (!fits)
+  if (!fits) {
     fail("{}: an index of shape {} does not fit shape {} beside dimension {}", op, index.sizes(), x.sizes(), axis);
+  }
   return checked_index({op, kRuntimeError}, index, axis, bounds[axis]);
 }
 

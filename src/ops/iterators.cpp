@@ -54,11 +54,13 @@ Value zip(Rest iterables, const Value& strict) {
       row = Value::tuple(std::move(items));
       return true;
     }
-    if (strict && !items.empty())
+    if (strict && !items.empty()) {
       fail_as(kValueError, "zip() argument {} is shorter than argument 1", items.size() + 1);
+    }
     for (size_t i = 1; strict && i < sources.size(); ++i) {
-      if (Value extra; sources[i]->next(extra))
+      if (Value extra; sources[i]->next(extra)) {
         fail_as(kValueError, "zip() argument {} is longer than argument 1", i + 1);
+      }
     }
     return false;
   });

@@ -115,8 +115,9 @@ Value least_common_multiple(Rest integers) {
 
 Value hypotenuse(Rest coordinates) {
   long double length = 0;
-  for (const Value& value : coordinates)
+  for (const Value& value : coordinates) {
     length = std::hypot(length, static_cast<long double>(unbox(value, As<double>())));
+  }
   return static_cast<double>(length);
 }
 

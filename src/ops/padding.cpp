@@ -67,8 +67,9 @@ Tensor pad_border(Input x, const Dims& edges, Border border, int64_t spatial) {
     fail("pad: only the batch of input {} may be empty", x.sizes());
   }
   Tensor result = x;
-  for (int64_t i = 0; i < spatial; ++i)
+  for (int64_t i = 0; i < spatial; ++i) {
     result = extend_axis(result, x.rank() - 1 - i, edges[2 * i], edges[2 * i + 1], border);
+  }
   return laid_out(result, border != Border::Circular && x.rank() == spatial + 2 && is_channels_last(x));
 }
 

@@ -137,8 +137,9 @@ Tensor vector_norm(const Tensor& x, double order, const Axes& dim, bool keep, Re
   if (order == 0) return cast(total(cast(ne(wide, 0), wide.dtype())), dtype);
   if (order == 1 || count_over(x, axes) == 1) return cast(total(abs(wide)), dtype);
   if (order == 2) return cast(sqrt(total(wide * wide)), dtype);
-  if (std::isinf(order))
+  if (std::isinf(order)) {
     return cast(reduce(order > 0 ? Prim::ReduceMax : Prim::ReduceMin, abs(wide), axes, keep), dtype);
+  }
   return cast(power(total(power(abs(wide), order)), 1 / order), dtype);
 }
 

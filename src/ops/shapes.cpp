@@ -8,8 +8,9 @@ namespace {
 using Tensors = std::vector<Tensor>;
 
 Tensor view_as_dtype(const Tensor& x, DType dtype) {
-  if (dtype != x.dtype())
+  if (dtype != x.dtype()) {
     fail_as(kUnsupported, "view: a {} tensor cannot share memory with a {} one", dtype, x.dtype());
+  }
   return alias(x);
 }
 

@@ -27,8 +27,9 @@ Tensor resize_axis(Input x, int64_t axis, int64_t count, double factor, Method m
   const bool linear = method >= Method::Linear;
   const double ratio = static_cast<double>(count) / static_cast<double>(length);
   if (count == length && (linear || factor <= 0 || factor == 1)) return x;
-  if (!linear && count % length == 0 && (factor <= 0 || factor == ratio))
+  if (!linear && count % length == 0 && (factor <= 0 || factor == ratio)) {
     return repeat_elements(x, axis, count / length);
+  }
 
   // Positions are computed in the precision that PyTorch uses, since rounding decides which element is nearest.
   const DType real = linear ? x.dtype() : DType::Float32;

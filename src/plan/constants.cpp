@@ -30,8 +30,9 @@ std::vector<NodeId> frontier_of(const Rewritten& rewritten) {
   const Graph& graph = rewritten.graph;
   std::vector<bool> is_read(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
-    for (const NodeId operand : graph[id].operands)
+    for (const NodeId operand : graph[id].operands) {
       is_read[graph.base_of(operand)] = is_read[graph.base_of(operand)] || !rewritten.constant[id];
+    }
   }
   std::vector<NodeId> frontier;
   for (NodeId id = 0; id < graph.size(); ++id) {

@@ -28,8 +28,9 @@ class Fuser {
     for (NodeId id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
       if (node.prim == Prim::Input) homes_[id] = own_home(id);
-      if (node.prim == Prim::Update && homes_[node.operands[0]].buffer != kNoNode)
+      if (node.prim == Prim::Update && homes_[node.operands[0]].buffer != kNoNode) {
         homes_[id] = homes_[node.operands[0]];
+      }
       states_[id].row_length = row_length_of(node);
     }
     for (const NodeId id : graph.outputs) require_dense(id, kNever);
@@ -59,8 +60,9 @@ class Fuser {
     if (is_reduction(node.prim)) return graph_[node.operands[0]].count() / node.count();
     for (const NodeId operand : node.operands) {
       const NodeId base = graph_.base_of(operand);
-      if (is_elementwise(node.prim) && states_[base].row_length > 0 && graph_[base].count() == node.count())
+      if (is_elementwise(node.prim) && states_[base].row_length > 0 && graph_[base].count() == node.count()) {
         return states_[base].row_length;
+      }
     }
     return 0;
   }
@@ -103,8 +105,9 @@ class Fuser {
     const bool has_one_user = !state.must_be_dense && state.demands.size() == 1;
     if (is_fusable(node.prim) && has_one_user && try_compute(id, state.demands[0])) return;
     if (homes_[id].buffer == kNoNode &&
-        !(node.prim != Prim::Pad && node.prim != Prim::Update && try_move_into_whole(id)))
+        !(node.prim != Prim::Pad && node.prim != Prim::Update && try_move_into_whole(id))) {
       homes_[id] = own_home(id);
+    }
 
     if (is_fusable(node.prim)) {
       store(id);
@@ -125,8 +128,9 @@ class Fuser {
   void assemble(NodeId id) {
     const Node& node = graph_[id];
     Home place = homes_[id];
-    for (size_t axis = 0; node.prim == Prim::Pad && axis < node.shape.size(); ++axis)
+    for (size_t axis = 0; node.prim == Prim::Pad && axis < node.shape.size(); ++axis) {
       place.map.offset += node.params[axis] * place.map.strides[axis];
+    }
     for (const NodeId part : node.operands) {
       part_copies_.insert(add_copy(id, part, place));
       if (node.prim == Prim::Concat) place.map.offset += graph_[part].shape[node.value] * place.map.strides[node.value];
@@ -141,8 +145,9 @@ class Fuser {
     if (state.must_be_dense || !(is_fusable(node.prim) || node.prim == Prim::Concat)) return false;
     for (size_t i = 0; i < state.demands.size(); ++i) {
       Group& copy = groups_[state.demands[i].group];
-      if (!part_copies_.contains(state.demands[i].group) || copy.items.size() != 1 || copy.items[0].node != id)
+      if (!part_copies_.contains(state.demands[i].group) || copy.items.size() != 1 || copy.items[0].node != id) {
         continue;
+      }
       if (product(copy.domain) != node.count() || !is_row_major(copy.domain, copy.items[0].map.strides)) continue;
       const Home& place = copy.stores[0].place;
       const std::optional<IndexMap> map = compose(node.shape, own_home(id).map, copy.domain, place.map).map;
@@ -193,8 +198,9 @@ class Fuser {
                        : node.prim == Prim::Contract ? add_contraction(group, item, node)
                                                      : add_elementwise(group, item, node);
     if (!added ||
-        !std::ranges::all_of(group.items[item].operands, [&](int operand) { return is_still_there(group, operand); }))
+        !std::ranges::all_of(group.items[item].operands, [&](int operand) { return is_still_there(group, operand); })) {
       return false;
+    }
     group.items[item].computed = true;
     groups_[demand.group] = std::move(group);
     announce(demand.group, item_count);
@@ -210,8 +216,9 @@ class Fuser {
   // makes the group one of rows.
   bool avoids_repeats(Group& group, int item, NodeId id) const {
     if (group.inner_count() == 1 && group.column_axis < 0 && group.repeats(item, false) == states_[id].row_length) {
-      for (size_t axis = 0; axis < group.domain.size(); ++axis)
+      for (size_t axis = 0; axis < group.domain.size(); ++axis) {
         group.is_inner[axis] = group.items[item].map.strides[axis] == 0;
+      }
     }
     const int64_t along_rows = group.repeats(item, true);
     return (along_rows == 1 || along_rows == group.inner_count()) && group.repeats(item, false) == 1 &&

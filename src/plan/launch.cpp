@@ -95,8 +95,9 @@ class LaunchBuilder {
     const Group::Item& item = group_.items[index];
     const Node& node = graph_[item.node];
     Kernel::Term term{node.prim, node.dtype};
-    if (node.is_fill())
+    if (node.is_fill()) {
       return terms_[index] = add_scalar(node.dtype, {node.prim == Prim::Scalar ? item.node : kNoNode, node.value});
+    }
     if (node.prim == Prim::Iota) {
       term.index = add_place(kNoNode, node.dtype, item.map);
     } else if (!item.computed) {
@@ -129,8 +130,9 @@ class LaunchBuilder {
     for (size_t index = 0; index < group_.domain.size(); ++index) {
       Axis axis{group_.is_inner[index] ? kInner : kOuter, group_.domain[index], {}};
       for (const Place& place : places_) axis.strides.push_back(place.map.strides[index]);
-      if (product_ && axis.role == kOuter)
+      if (product_ && axis.role == kOuter) {
         axis.role = std::cmp_equal(index, group_.column_axis) ? kColumns : axis.strides[1] != 0 ? kBatch : kOuter;
+      }
       if (axis.size > 1) axes_.push_back(std::move(axis));
     }
   }
@@ -214,8 +216,9 @@ class LaunchBuilder {
   void cut_loops() {
     const Axis& last = axes_[kernel_.outer_rank - 1];
     double cycles = vector_cost(kernel_.form == Kernel::Form::Along ? axes_.back() : last);
-    for (const Kernel::Term& term : kernel_.terms)
+    for (const Kernel::Term& term : kernel_.terms) {
       cycles += kind_of(term.prim) == PrimKind::RealMath && term.prim >= Prim::Sqrt ? 1 : 0;
+    }
     choose_threads(cycles * static_cast<double>(count_of(kOuter) * count_of(kInner)));
     const int64_t rows = count_of(kOuter) / last.size;
     const bool rows_suffice = rows % launch_.threads == 0 || rows >= 16 * launch_.threads;

@@ -51,8 +51,9 @@ class FreeList {
 Arena plan_memory(std::span<const Lifetime> lifetimes) {
   // Within a step, births come before deaths.
   std::vector<std::tuple<int, bool, size_t>> events;
-  for (size_t i = 0; i < lifetimes.size(); ++i)
+  for (size_t i = 0; i < lifetimes.size(); ++i) {
     events.insert(events.end(), {{lifetimes[i].first, false, i}, {lifetimes[i].last, true, i}});
+  }
   std::ranges::sort(events);
   Arena arena{std::vector<int64_t>(lifetimes.size())};
   FreeList free;

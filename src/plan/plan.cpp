@@ -43,8 +43,9 @@ Plan::Plan(const Job& job, Backend& backend, ConstantFolder& folder, bool fix_sc
   constants_ = folder.fold(rewritten, job);
   for (const NodeId id : rewritten.fixed_scalars) fixed_scalars_.emplace_back(id, job.graph[id].value);
   for (const Node& node : job.graph.nodes) {
-    if (node.prim == Prim::Input && node.input_constant_id() != 0)
+    if (node.prim == Prim::Input && node.input_constant_id() != 0) {
       constant_lives_.push_back(std::atomic_load(job.constant_lives[node.input_slot()]));
+    }
   }
   const Graph& graph = rewritten.graph;
   if (dumping()) dump_graphs(job.graph, graph);
@@ -84,8 +85,9 @@ void Plan::assign_sources(const Graph& graph, const std::vector<Home>& homes) {
       return {Source::Kind::Arena, std::ssize(lifetimes) - 1};
     }
     if (node.input_constant_id() == 0) return {Source::Kind::Input, recorded_leaf(node)};
-    if (node.input_constant_id() > 0)
+    if (node.input_constant_id() > 0) {
       return {Source::Kind::Slot, static_cast<int64_t>(node.input_slot()), node.value * size_of(node.dtype)};
+    }
     return {Source::Kind::Fixed, 0, reinterpret_cast<int64_t>((*constants_[-1 - node.params.back()])->data())};
   };
   for (int step = 0; step < std::ssize(steps_); ++step) {
@@ -142,8 +144,9 @@ void Plan::run(const Job& job, Backend& backend) const {
       backend.parallel_for(step.code->entry, arguments.data(), step.launch.tasks, step.launch.threads);
     } else {
       std::vector<const std::byte*> operands;
-      for (const int64_t address : std::span(arguments).first(arguments.size() - 1))
+      for (const int64_t address : std::span(arguments).first(arguments.size() - 1)) {
         operands.push_back(reinterpret_cast<std::byte*>(address));
+      }
       evaluate_node(step.evaluated, step.evaluated.size() - 1, operands,
                     reinterpret_cast<std::byte*>(arguments.back()));
     }

@@ -36,8 +36,9 @@ bool is_tiny(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     double each = node.prim == Prim::Input ? 0 : 1;
     if (node.prim == Prim::MatMul) each = static_cast<double>(graph[node.operands[0]].shape.back());
-    if (node.prim == Prim::Conv)
+    if (node.prim == Prim::Conv) {
       each = static_cast<double>(graph[node.operands[1]].count()) / static_cast<double>(node.shape[1]);
+    }
     work += each * static_cast<double>(node.count());
   }
   return work <= kTinyWork;

@@ -61,8 +61,9 @@ class Rewriter {
     if (node.prim == Prim::Update) return update(id, std::move(node));
     if (joins_constants(id, node)) return builder_.add(std::move(node));
     if (is_reduction(node.prim)) return builder_.reduction(node.prim, node.operands[0], node.shape.size());
-    if (is_elementwise(node.prim) || node.prim == Prim::Pad || node.prim == Prim::Concat)
+    if (is_elementwise(node.prim) || node.prim == Prim::Pad || node.prim == Prim::Concat) {
       return in_operands_layout(std::move(node));
+    }
     switch (node.prim) {
       case Prim::MatMul:
         return builder_.matmul(node.operands[0], node.operands[1], products_[recorded_[id].operands[1]]);
@@ -80,8 +81,10 @@ class Rewriter {
     const auto is_constant = [&](NodeId operand) { return builder_.is_constant(operand); };
     const auto is_scalar = [&](NodeId operand) { return fix_scalars_ && builder_[operand].prim == Prim::Scalar; };
     if (std::ranges::none_of(node.operands, is_constant)) return false;
-    if (!std::ranges::all_of(node.operands, [&](NodeId operand) { return is_constant(operand) || is_scalar(operand); }))
+    if (!std::ranges::all_of(node.operands,
+                             [&](NodeId operand) { return is_constant(operand) || is_scalar(operand); })) {
       return false;
+    }
     for (size_t i = 0; i < node.operands.size(); ++i) {
       if (!is_scalar(node.operands[i])) continue;
       const NodeId scalar = recorded_leaf(builder_[node.operands[i]]);
@@ -98,8 +101,9 @@ class Rewriter {
     const Prim prim = recorded_[base].prim;
     const bool is_last_reader =
         last_use_[base] == id && output_index_[base] < 0 && recorded_.base_of(recorded_[id].operands[1]) != base;
-    if (prim != Prim::Input && !(prim == Prim::Update && is_last_reader))
+    if (prim != Prim::Input && !(prim == Prim::Update && is_last_reader)) {
       node.operands[0] = builder_.private_copy(node.operands[0]);
+    }
     return builder_.add_unshared(std::move(node));
   }
 
@@ -108,8 +112,9 @@ class Rewriter {
     const Dims plain = all_axes(node.shape.size());
     for (const NodeId operand : node.operands) {
       const Node& view = builder_[operand];
-      if (view.prim != Prim::View || (builder_[view.operands[0]].prim == Prim::Input && node.prim != Prim::Pad))
+      if (view.prim != Prim::View || (builder_[view.operands[0]].prim == Prim::Input && node.prim != Prim::Pad)) {
         continue;
+      }
       bool broadcasts = false;
       for (const int64_t axis : plain) broadcasts |= view.shape[axis] > 1 && view.params[axis] == 0;
       if (Dims order = axes_by_stride(view.shape, view.params); !broadcasts && order != plain) return order;

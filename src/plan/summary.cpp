@@ -41,8 +41,9 @@ LaunchRecord summarize(const Group& group, const Rewritten& rewritten, const Gra
   LaunchRecord record;
   if (group.items.empty()) {
     record.kind = anchor.prim == Prim::Pad ? "fill" : lower_case(to_text(anchor.prim));
-    for (const NodeId operand : anchor.prim == Prim::Pad ? NodeIds() : anchor.operands)
+    for (const NodeId operand : anchor.prim == Prim::Pad ? NodeIds() : anchor.operands) {
       record.inputs.push_back(graph[operand].shape);
+    }
     record.outputs = {anchor.shape};
     return record;
   }
@@ -51,8 +52,9 @@ LaunchRecord summarize(const Group& group, const Rewritten& rewritten, const Gra
   for (const Group::Item& item : group.items) {
     const Node& node = graph[item.node];
     if (item.computed && node.prim != Prim::Copy && node.prim != Prim::Contract) nodes.push_back(item.node);
-    if (!item.computed && (node.prim == Prim::Input || kind_of(node.prim) != PrimKind::Leaf))
+    if (!item.computed && (node.prim == Prim::Input || kind_of(node.prim) != PrimKind::Leaf)) {
       record.inputs.push_back(node.shape);
+    }
   }
   for (const Group::Store& store : group.stores) record.outputs.push_back(graph[group.items[store.item].node].shape);
   std::ranges::sort(nodes);

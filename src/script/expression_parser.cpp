@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "base/error.h"
+#include "ir/protocol.h"
 
 namespace rl {
 namespace {
@@ -48,6 +48,7 @@ ExpressionParser::Nesting::Nesting(ExpressionParser& parser, int cost) : parser_
 }
 
 void ExpressionParser::Nesting::deepen(int cost) {
+  guard_stack();
   parser_.depth_ += cost;
   if (parser_.depth_ > kMaxDepth) fail_at(parser_.source_, parser_.peek().span, "this code is nested too deeply");
 }
@@ -85,8 +86,9 @@ Span ExpressionParser::span_from(uint32_t begin) const {
 
 bool ExpressionParser::at_expression() const {
   const std::string_view text = text_of(peek());
-  if (peek().kind == Token::Kind::Name)
+  if (peek().kind == Token::Kind::Name) {
     return !is_keyword(text) || text == "not" || text == "lambda" || text == "await";
+  }
   if (peek().kind != Token::Kind::Symbol) return peek().kind < Token::Kind::Symbol;
   return text == "..." || (text.size() == 1 && std::string_view("([{+-~*").find(text) != std::string_view::npos);
 }
@@ -331,8 +333,9 @@ Expr ExpressionParser::display(std::string_view closing) {
   bool comma = false;
   while (!at(closing) && (items.empty() || comma)) {
     items.push_back(closing == "}" ? display_item() : starred_expression());
-    if (is_entry(items.back()) != is_entry(items[0]))
+    if (is_entry(items.back()) != is_entry(items[0])) {
       fail_at(source_, items.back().span, "syntax error: a dict needs key: value");
+    }
     if (items.size() == 1 && at("for")) {
       const char* kind = closing == ")" ? "generator" : closing == "]" ? "list" : is_entry(items[0]) ? "dict" : "set";
       Expr result = comprehension(std::move(items[0]), kind, begin);
@@ -423,11 +426,13 @@ uint32_t ExpressionParser::formatted_parts(Span span, bool raw, bool in_field, s
     const auto brace = static_cast<uint32_t>(std::min<size_t>(text.find_first_of("{}", at), span.end));
     const bool doubled = !in_field && brace + 1 < span.end && text[brace + 1] == text[brace];
     const Span plain{at, brace + doubled};
-    if (plain.end > at)
+    if (plain.end > at) {
       parts.push_back(literal(plain, raw ? text.substr(at, plain.end - at) : decode_escapes(source_, plain)));
+    }
     if (brace == span.end || (in_field && text[brace] == '}')) return brace;
-    if (!doubled && text[brace] == '}')
+    if (!doubled && text[brace] == '}') {
       fail_at(source_, {brace, brace + 1}, "syntax error: a single '}' in an f-string");
+    }
     at = doubled ? brace + 2 : field({brace + 1, span.end}, raw, parts);
   }
   return at;

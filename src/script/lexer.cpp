@@ -113,8 +113,9 @@ class Lexer {
     const std::string quote(peek(1) == peek() && peek(2) == peek() ? 3 : 1, peek());
     at_ += quote.size();
     for (int fields = 0; !text_.substr(at_).starts_with(quote) || fields > 0;) {
-      if (at_ == text_.size() || (peek() == '\n' && quote.size() == 1 && fields == 0))
+      if (at_ == text_.size() || (peek() == '\n' && quote.size() == 1 && fields == 0)) {
         error(begin, "unterminated string");
+      }
       if (fields > 0 && (peek() == '"' || peek() == '\'')) {
         string(false);
         continue;

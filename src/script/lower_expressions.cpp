@@ -1,3 +1,4 @@
+#include "ir/protocol.h"
 #include "script/lowering.h"
 
 namespace rl {
@@ -66,6 +67,7 @@ bool is_generic_type(const Expr& expr) {
 }  // namespace
 
 Var Lowering::lower(const Expr& expr) {
+  guard_stack();
   const std::vector<Expr>& parts = expr.parts;
   const Span span = expr.span;
   if (const std::optional<Meaning> meaning = resolve(expr)) return value_of(*meaning, expr);
@@ -121,8 +123,9 @@ Var Lowering::lower_or_none(const Expr& expr, Span span) { return expr ? lower(e
 std::optional<Meaning> Lowering::resolve(const Expr& expr) {
   for (const Lowering* owner = this; owner && expr.kind == Kind::Name && owner->scoped(expr.name) == expr.name;
        owner = owner->enclosing_) {
-    if (const auto imported = owner->imports_.find(expr.name); imported != owner->imports_.end())
+    if (const auto imported = owner->imports_.find(expr.name); imported != owner->imports_.end()) {
       return imported->second;
+    }
     if (owner->scope_.locals.contains(expr.name)) break;
   }
   if (expr.kind == Kind::Name) return is_local(expr.name) ? std::nullopt : std::optional(globals_.resolve(expr.name));
@@ -233,7 +236,7 @@ Var Lowering::dictionary(std::span<const Expr> entries, Span span) {
   return dict;
 }
 
-Var Lowering::comprehension(const Expr& expr) {
+Var Lowering::comprehension(const Expr& expr, Symbol consumer) {
   // The first iterable is evaluated outside the comprehension's scope.
   const Var iterable = lower(expr.parts[1].parts[1]);
   Names targets;
@@ -244,31 +247,36 @@ Var Lowering::comprehension(const Expr& expr) {
     if (scope_.shared.contains(name)) declare_cell(scoped(name));
   }
   const Var result = apply(expr.name == "dict" ? "prim::DictConstruct" : "prim::ListConstruct", {}, expr.span);
-  clauses(expr, 1, iterable, result);
+  clauses(expr, 1, iterable, result, consumer);
   renamed_.resize(outer_count);
   if (expr.name == "generator") return apply("prim::iter", {result}, expr.span);
   return expr.name == "set" ? apply("prim::set", {result}, expr.span) : result;
 }
 
-void Lowering::clauses(const Expr& expr, size_t index, Var iterable, Var result) {
+void Lowering::clauses(const Expr& expr, size_t index, Var iterable, Var result, Symbol consumer) {
   const Expr& clause = expr.parts[index];
   const Expr& element = expr.parts[0];
+  const Span span = element.span;
   Names assigned;
   add_bound_names(expr, assigned);
   loop(Op::For, clause.span, iterable, assigned, {}, [&](Var item) {
     assign(clause.parts[0], item);
     for (const Expr& condition : std::span(clause.parts).subspan(2)) {
-      branch(
-          lower(condition), condition.span, [] { return Vars(); },
-          [&] { return end_iteration(Op::Continue, condition.span), Vars(); });
+      leave_unless(lower(condition), Op::Continue, condition.span);
     }
     if (index + 1 < expr.parts.size()) {
-      clauses(expr, index + 1, lower(expr.parts[index + 1].parts[1]), result);
+      clauses(expr, index + 1, lower(expr.parts[index + 1].parts[1]), result, consumer);
     } else if (element.kind == Kind::Pair) {
-      apply("aten::_set_item", {result, lower(element.parts[0]), lower(element.parts[1])}, element.span);
+      apply("aten::_set_item", {result, lower(element.parts[0]), lower(element.parts[1])}, span);
     } else {
-      apply("aten::append", {result, lower(element)}, element.span);
+      // Only the first element that decides the consumer's answer is kept, and it ends every loop.
+      const Var value = lower(element);
+      if (consumer && consumer != "prim::next") {
+        leave_unless(consumer == "prim::any" ? value : negate(value, span), Op::Continue, span);
+      }
+      apply("aten::append", {result, value}, span);
     }
+    if (consumer) leave_unless(negate(result, span), Op::Break, span);
   });
 }
 
@@ -295,6 +303,12 @@ std::optional<Var> Lowering::special_form(const Operator& op, const Expr& expr) 
   if (name == "prim::super" && arguments.empty() && !syntax_.parameters.empty()) {
     const Var owner = lower({.kind = Kind::Name, .span = span, .name = Symbol("__class__")});
     return apply("prim::super", {owner, read(syntax_.parameters[0].name, span)}, span);
+  }
+  if ((name == "prim::any" || name == "prim::all" || name == "prim::next") && !arguments.empty() &&
+      arguments[0].kind == Kind::Comprehension && arguments[0].name == "generator") {
+    Vars inputs{comprehension(arguments[0], name)};
+    for (const Expr& argument : arguments.subspan(1)) inputs.push_back(lower(argument));
+    return apply(name.text(), std::move(inputs), span);
   }
   if (arguments.size() != 2) return std::nullopt;
   if (name == "prim::unchecked_cast") return lower(arguments[1]);

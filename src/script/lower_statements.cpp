@@ -47,7 +47,10 @@ void Lowering::lower(const Stmt& statement) {
     case Kind::Delete:
       for (const Expr& target : parts) remove(target);
       break;
-    case Kind::Break: end_iteration(Op::Break, span); break;
+    case Kind::Break:
+      if (!loops_.empty() && loops_.back().finished) write(loops_.back().finished, constant(false, span), span);
+      end_iteration(Op::Break, span);
+      break;
     case Kind::Continue: end_iteration(Op::Continue, span); break;
     case Kind::If: if_statement(statement); break;
     case Kind::While:
@@ -58,8 +61,9 @@ void Lowering::lower(const Stmt& statement) {
       Vars decorators;
       for (const Expr& decorator : statement.function->decorators) decorators.push_back(lower(decorator));
       Var function = closure(*statement.function);
-      for (size_t i = decorators.size(); i-- > 0;)
+      for (size_t i = decorators.size(); i-- > 0;) {
         function = emit(Op::CallFunction, span, {decorators[i], function}).outputs[0];
+      }
       write(statement.name, function, span);
       break;
     }
@@ -175,7 +179,11 @@ void Lowering::if_statement(const Stmt& statement) {
 void Lowering::loop_statement(const Stmt& statement) {
   const bool counted = statement.kind == Stmt::Kind::For;
   const Expr& control = statement.parts.back();
-  const Var first = lower(control);
+  // A `continue` may stand inside a `try` or a `with`, where the condition must not be evaluated. Such a loop is
+  // endless, and tests at the top of its body.
+  const bool tests_inside = !counted && contains_statement(statement.suites[0], Stmt::Kind::Continue);
+  const Expr always{.kind = Expr::Kind::Literal, .span = control.span, .value = true};
+  const Var first = lower(tests_inside ? always : control);
   Names assigned;
   if (counted) {
     add_target_names(statement.parts[0], assigned);
@@ -183,7 +191,7 @@ void Lowering::loop_statement(const Stmt& statement) {
     add_bound_names(control, assigned);
   }
   add_bound_names(statement.suites[0], assigned);
-  Loop frame{{}, counted ? nullptr : &control, {}};
+  Loop frame{{}, counted ? nullptr : tests_inside ? &always : &control, {}};
   if (!statement.suites[1].empty()) {
     frame.finished = Symbol(format(".{}", ++hidden_names_));
     write(frame.finished, constant(true, statement.span), statement.span);
@@ -191,6 +199,7 @@ void Lowering::loop_statement(const Stmt& statement) {
   }
   loop(counted ? Op::For : Op::While, control.span, first, assigned, frame, [&](Var item) {
     if (counted) assign(statement.parts[0], item);
+    if (tests_inside) leave_unless(lower(control), Op::Break, control.span);
     lower(statement.suites[0]);
   });
   if (frame.finished) {

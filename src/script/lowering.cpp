@@ -1,20 +1,22 @@
 #include "script/lowering.h"
 
 #include "ir/passes.h"
+#include "ir/protocol.h"
 #include "script/lower.h"
 
 namespace rl {
 namespace {
 
 // The first TorchScript wrote `def f(a) -> (b, c):`, which today's might use for a tuple of types.
-bool names_its_results(const FunctionSyntax& syntax, const Scope& scope) {
-  const std::vector<Expr>& parts = syntax.returns.parts;
-  if (syntax.returns.kind != Expr::Kind::Tuple || parts.empty()) return false;
-  return std::ranges::all_of(parts, [&](const Expr& part) {
-    return part.kind == Expr::Kind::Name &&
-           (scope.locals.contains(part.name) ||
-            (!scope.returns_value && type_from_annotation(part).kind == Type::Kind::Class));
-  });
+std::span<const Expr> named_results_of(const FunctionSyntax& syntax, const Scope& scope) {
+  const bool bracketed = syntax.returns.kind == Expr::Kind::Tuple;
+  const std::span<const Expr> parts = bracketed ? std::span(syntax.returns.parts) : std::span(&syntax.returns, 1);
+  const auto is_result = [&](const Expr& part) {
+    if (part.kind != Expr::Kind::Name) return false;
+    if (scope.locals.contains(part.name)) return bracketed || !scope.returns_value;
+    return bracketed && !scope.returns_value && type_from_annotation(part).kind == Type::Kind::Class;
+  };
+  return std::ranges::all_of(parts, is_result) ? parts : std::span<const Expr>();
 }
 
 }  // namespace
@@ -25,8 +27,8 @@ Lowering::Lowering(const FunctionSyntax& syntax, Namespace& globals, Dialect dia
 Function Lowering::run() {
   function_.name = syntax_.name;
   function_.site = make_ref<Site>(syntax_.source, syntax_.span, syntax_.name);
-  function_.result = type_from_annotation(syntax_.returns);
-  if (names_its_results(syntax_, scope_)) named_results_ = syntax_.returns.parts;
+  named_results_ = named_results_of(syntax_, scope_);
+  if (named_results_.empty()) function_.result = type_from_annotation(syntax_.returns);
   Vars parameters;
   for (const ParameterSyntax& parameter : syntax_.parameters) {
     const bool collects = parameter.kind == Parameter::Kind::Rest || parameter.kind == Parameter::Kind::Keywords;
@@ -100,8 +102,9 @@ Lowering::Variable* Lowering::find_variable(Symbol name) {
 
 std::optional<Var> Lowering::find_cell(Symbol name) {
   if (const auto cell = cells_.find(scoped(name)); cell != cells_.end()) return cell->second;
-  if (!enclosing_ || scoped(name) != name || scope_.locals.contains(name) || scope_.globals.contains(name))
+  if (!enclosing_ || scoped(name) != name || scope_.locals.contains(name) || scope_.globals.contains(name)) {
     return std::nullopt;
+  }
   const std::optional<Var> outer = enclosing_->find_cell(name);
   if (!outer) return std::nullopt;
   captured_.push_back(*outer);
@@ -113,8 +116,9 @@ bool Lowering::is_local(Symbol name) { return scoped(name) != name || scope_.loc
 void Lowering::declare_cell(Symbol name) { cells_[name] = apply("prim::MakeCell", {}, syntax_.span); }
 
 Var Lowering::read(Symbol name, Span span) {
-  if (const std::optional<Var> cell = find_cell(name))
+  if (const std::optional<Var> cell = find_cell(name)) {
     return apply("prim::LoadCell", {*cell, constant(name.text(), span)}, span);
+  }
   Variable* variable = find_variable(scoped(name));
   if (!variable) fail_at(syntax_.source, span, format("undefined value {}", name));
   if (variable->may_be_unbound) {
@@ -146,6 +150,7 @@ void Lowering::leave_unbound(const Names& names, Span span) {
 }
 
 Block Lowering::build_block(const std::function<void()>& fill, Vars parameters) {
+  guard_stack();
   Block block{std::move(parameters), {}};
   Block* const outer = std::exchange(block_, &block);
   fill();
@@ -245,10 +250,13 @@ void Lowering::end_iteration(Op op, Span span) {
   if (loops_.empty()) fail_at(syntax_.source, span, "syntax error: this is not inside a loop");
   const Loop frame = loops_.back();
   Vars values;
-  if (op == Op::Break && frame.finished) write(frame.finished, constant(false, span), span);
   if (op != Op::Break && frame.condition) values.push_back(lower(*frame.condition));
   for (const Symbol name : frame.carried) values.push_back(find_variable(name)->var);
   emit(op, span, std::move(values));
+}
+
+void Lowering::leave_unless(Var condition, Op exit, Span span) {
+  branch(condition, span, [] { return Vars(); }, [&] { return end_iteration(exit, span), Vars(); });
 }
 
 void Lowering::finish(Span span, std::optional<Var> result) {

@@ -56,6 +56,7 @@ class Lowering {
   Vars branch(Var condition, Span span, const Part& if_true, const Part& if_false);
   void loop(Op op, Span span, Var control, const Names& assigned, Loop frame, const std::function<void(Var)>& body);
   void end_iteration(Op op, Span span);
+  void leave_unless(Var condition, Op exit, Span span);
   void finish(Span span, std::optional<Var> result);
 
   // Statements
@@ -85,8 +86,9 @@ class Lowering {
   Var short_circuit(const Expr& expr);
   Var sequence(std::span<const Expr> items, std::string_view constructor, Span span);
   Var dictionary(std::span<const Expr> entries, Span span);
-  Var comprehension(const Expr& expr);
-  void clauses(const Expr& expr, size_t index, Var iterable, Var result);
+  // `consumer` is the builtin that a generator expression is passed to, if it is one that may stop early.
+  Var comprehension(const Expr& expr, Symbol consumer = {});
+  void clauses(const Expr& expr, size_t index, Var iterable, Var result, Symbol consumer);
   Var closure(const FunctionSyntax& syntax);
   Var call(const Expr& expr);
   std::optional<Var> special_form(const Operator& op, const Expr& expr);

@@ -38,12 +38,9 @@ constexpr std::pair<std::string_view, double> kReals[] = {
     {"e", std::numbers::e},
 };
 
-// Where the members of each package are found among the operators. `torch.nn` holds only packages.
+// Where the members of each package are found among the operators.
 constexpr std::pair<std::string_view, std::string_view> kPackages[] = {
     {"torch", "aten::"},
-    {"torch.nn", "nn::"},
-    {"torch.nn.functional", "aten::"},
-    {"F", "aten::"},
     {"torch.jit", "prim::"},
     {"math", "math::"},
     {"torch.linalg", "aten::linalg_"},
@@ -71,15 +68,17 @@ class Package final : public Namespace {
     const std::string& name = symbol.text();
     const std::string path = path_ + "." + name;
     if (prefix_.empty()) return Meaning::package(make_ref<Package>(path, name + "::", dialect_));
-    if (const auto prefix = look_up(kPackages, path))
+    if (const auto prefix = look_up(kPackages, path)) {
       return Meaning::package(make_ref<Package>(path, std::string(*prefix), dialect_));
+    }
     // In an archive, every torch.x is an operator.
     if (path_ == "torch" && dialect_.archive_version == 0) {
       if (const std::optional<DType> dtype = dtype_named(name)) return Meaning::constant(*dtype);
       if (const auto number = look_up(kTorchNumbers, name)) return Meaning::constant(*number);
     }
-    if (const auto real = look_up(kReals, name); real && (path_ == "torch" || path_ == "math"))
+    if (const auto real = look_up(kReals, name); real && (path_ == "torch" || path_ == "math")) {
       return Meaning::constant(*real);
+    }
     return Meaning::of(find_operator(prefix_ + name, dialect_));
   }
 
@@ -95,8 +94,9 @@ class Builtins final : public Namespace {
 
   Meaning resolve(Symbol symbol) override {
     const std::string& name = symbol.text();
-    if (const auto prefix = look_up(kPackages, name))
+    if (const auto prefix = look_up(kPackages, name)) {
       return Meaning::package(make_ref<Package>(name, std::string(*prefix), dialect_));
+    }
     if (const Operator* op = builtin_operator(name, dialect_)) return Meaning::of(*op);
     if (is_builtin_error(name)) return Meaning::constant(make_ref<ExceptionType>(name));
     if (name == "inf" || name == "nan") return Meaning::constant(*look_up(kReals, name));

@@ -42,7 +42,7 @@ class Namespace : public RefCounted {
 // The operator for one of Python's builtin functions, if we have it.
 const Operator* builtin_operator(std::string_view name, Dialect dialect = {});
 
-// Python's builtins and exceptions, and `torch`, `ops`, `math`, `F` and `Tensor`: the names that source strings and
+// Python's builtins and exceptions, and `torch`, `ops`, `math` and `Tensor`: the names that source strings and
 // archives may use with no import.
 Ref<Namespace> builtin_namespace(Dialect dialect = {});
 

@@ -2,6 +2,8 @@
 
 #include <functional>
 
+#include "ir/protocol.h"
+
 namespace rl {
 namespace {
 
@@ -16,6 +18,7 @@ struct Visitor {
     if (function) function(nested);
   }
   void walk(const Expr& expr) const {
+    guard_stack();
     if (expression) expression(expr);
     for (const Expr& part : expr.parts) walk(part);
     if (expr.function) walk(*expr.function);
@@ -67,8 +70,9 @@ void add_mentioned_names(const FunctionSyntax& function, Names& names) {
   Visitor{nullptr, add_name, [&](const FunctionSyntax& inner) { add_mentioned_names(inner, mentioned); }}.walk(
       function.body);
   for (const Symbol name : mentioned.in_order()) {
-    if (std::ranges::find(function.parameters, name, &ParameterSyntax::name) == function.parameters.end())
+    if (std::ranges::find(function.parameters, name, &ParameterSyntax::name) == function.parameters.end()) {
       names.add(name);
+    }
   }
 }
 
@@ -90,14 +94,21 @@ void add_bound_names(const Stmt& statement, Names& names) { binder(names).walk(s
 
 void add_bound_names(const Suite& suite, Names& names) { binder(names).walk(suite); }
 
+bool contains_statement(const Suite& suite, Stmt::Kind kind) {
+  bool found = false;
+  Visitor{[&](const Stmt& statement) { found |= statement.kind == kind; }, nullptr, nullptr}.walk(suite);
+  return found;
+}
+
 Scope::Scope(const FunctionSyntax& function) {
   Names nonlocals;
   const auto note = [&](const Stmt& statement) {
     if (statement.kind == Stmt::Kind::Try || statement.kind == Stmt::Kind::Delete) add_bound_names(statement, shared);
     if (statement.kind == Stmt::Kind::Return && statement.parts[0]) returns_value = true;
     if (statement.kind != Stmt::Kind::Global && statement.kind != Stmt::Kind::Nonlocal) return;
-    for (const Expr& name : statement.parts)
+    for (const Expr& name : statement.parts) {
       add_target_names(name, statement.kind == Stmt::Kind::Global ? globals : nonlocals);
+    }
   };
   Visitor{note, nullptr, [&](const FunctionSyntax& nested) { add_mentioned_names(nested, shared); }}.walk(
       function.body);

@@ -25,6 +25,8 @@ void add_bound_names(const Expr& expr, Names& names);
 void add_bound_names(const Stmt& statement, Names& names);
 void add_bound_names(const Suite& suite, Names& names);
 
+bool contains_statement(const Suite& suite, Stmt::Kind kind);
+
 struct Scope {
   explicit Scope(const FunctionSyntax& function);
 

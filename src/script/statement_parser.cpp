@@ -93,8 +93,9 @@ class StatementParser : public ExpressionParser {
   // Whether a bracket holds all of a `with` statement's items.
   bool brackets_items() const {
     size_t ahead = 1;
-    for (int depth = 1; depth > 0 && peek(ahead).kind != Token::Kind::End; ++ahead)
+    for (int depth = 1; depth > 0 && peek(ahead).kind != Token::Kind::End; ++ahead) {
       depth += at("(", ahead) - at(")", ahead);
+    }
     return at(":", ahead);
   }
 
@@ -254,8 +255,9 @@ class StatementParser : public ExpressionParser {
       std::rotate(result.parts.begin(), result.parts.end() - 1, result.parts.end());
     } else if (peek().kind == Token::Kind::Symbol && symbol.ends_with('=') && symbol != ":=") {
       const Expr::Kind kind = result.parts[0].kind;
-      if (kind != Expr::Kind::Name && kind != Expr::Kind::Attribute && kind != Expr::Kind::Subscript)
+      if (kind != Expr::Kind::Name && kind != Expr::Kind::Attribute && kind != Expr::Kind::Subscript) {
         refuse(result.parts[0]);
+      }
       advance();
       result.kind = Kind::Augmented;
       result.name = Symbol(symbol.substr(0, symbol.size() - 1));

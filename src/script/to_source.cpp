@@ -70,8 +70,9 @@ class SourceWriter {
         defaults = defaults.subspan(1);
       }
     }
-    for (size_t i = 0; i < cells.size(); ++i)
+    for (size_t i = 0; i < cells.size(); ++i) {
       names_[function_.body.parameters[function_.parameters.size() + i]] = cells[i];
+    }
     const std::string result = function_.result.kind == Type::Kind::Any ? "" : " -> " + to_annotation(function_.result);
     suite(format("def {}({}){}:", name, join(parameters), result), function_.body, {});
   }
@@ -149,8 +150,9 @@ class SourceWriter {
         assign({exception}, {"None"});
         suite("try:", instruction.blocks[0], names_of(instruction.outputs));
         for (const std::string& code : {format("except BaseException as {}:", caught),
-                                        format("  {} = {}", exception, caught), std::string("  raise")})
+                                        format("  {} = {}", exception, caught), std::string("  raise")}) {
           line(code);
+        }
         suite("finally:", instruction.blocks[1], {});
         break;
       }

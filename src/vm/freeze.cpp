@@ -75,10 +75,12 @@ class Freezer {
       for (const auto& [key, item] : value.as_dict().entries()) dict.as_dict().set(copy(key), copy(item));
       return dict;
     }
-    if (const auto* bound = value.object_as<BoundMethod>())
+    if (const auto* bound = value.object_as<BoundMethod>()) {
       return make_ref<BoundMethod>(copy(bound->receiver), copy(bound->method));
-    if (auto* function = value.object_as<ScriptFunction>(); function && function->definition())
+    }
+    if (auto* function = value.object_as<ScriptFunction>(); function && function->definition()) {
       return copy_function(value, *function);
+    }
     const auto names = value.is_object() ? value.as_object().state_names() : std::nullopt;
     return names ? copy_object(value, *names) : value;
   }

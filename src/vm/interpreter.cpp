@@ -7,6 +7,7 @@
 #include "ir/host.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
+#include "vm/closure.h"
 
 namespace rl {
 
@@ -27,33 +28,12 @@ namespace {
 
 constexpr uint32_t kIterationsPerPoll = 4096;
 
-class Closure final : public Callable {
- public:
-  Closure(std::shared_ptr<const Code> code, std::span<const Value> captures)
-      : code_(std::move(code)), captures_(captures.begin(), captures.end()) {}
-
-  std::string name() const override { return code_->function().name.text(); }
-
-  Value call(Arguments arguments) override {
-    const Function& function = code_->function();
-    const std::span<const Value> cells = std::span(captures_).first(function.capture_count);
-    std::vector<Value> parameters(function.parameters.size());
-    bind_arguments(function.name, function.parameters, std::span(captures_).subspan(cells.size()), arguments,
-                   parameters);
-    parameters.insert(parameters.end(), cells.begin(), cells.end());
-    return code_->run(std::move(parameters));
-  }
-
- private:
-  std::shared_ptr<const Code> code_;
-  std::vector<Value> captures_;  // cells, then defaults
-};
-
 std::vector<Value> unpack(const Value& iterable, size_t count, const Value& starred) {
   std::vector<Value> items = collect(iterable);
   const size_t least = count - starred.is_int();
-  if (items.size() < least)
+  if (items.size() < least) {
     fail_as(kValueError, "not enough values to unpack (expected {}, got {})", least, items.size());
+  }
   if (starred.is_none()) {
     if (items.size() > count) fail_as(kValueError, "too many values to unpack (expected {})", count);
     return items;
@@ -70,6 +50,14 @@ std::vector<Value> unpack(const Value& iterable, size_t count, const Value& star
 class Code::Frame {
  public:
   explicit Frame(size_t register_count) : registers(register_count) {}
+  Frame(const Frame&) = delete;
+  Frame& operator=(const Frame&) = delete;
+  ~Frame() {
+    if (shared_cells_.empty()) return;
+    registers.clear();
+    passed.clear();
+    break_cycles(shared_cells_);
+  }
 
   // Runs to a terminator, whose values it leaves in `passed`.
   Op run(const Steps& steps) {
@@ -135,8 +123,20 @@ class Code::Frame {
         }
         return call_method(instruction.name, arguments);
       case Op::CallFunction: return call(passed[0], {arguments.values.subspan(1), arguments.keywords});
-      default: return make_ref<Closure>(step.nested, passed);
+      default: return make_closure(step);
     }
+  }
+
+  Value make_closure(const Step& step) {
+    const auto closure = make_ref<Closure>(step.nested, passed);
+    // Only a function with a name can call itself.
+    for (const Value& cell :
+         step.instruction->function->name == "<lambda>" ? std::span<const Value>() : closure->cells()) {
+      if (std::ranges::none_of(shared_cells_, [&](const Value& known) { return known.is(cell); })) {
+        shared_cells_.push_back(cell);
+      }
+    }
+    return closure;
   }
 
   // Gives Yield if the step ends normally.
@@ -207,13 +207,15 @@ class Code::Frame {
 
   Recorder& recorder_ = Recorder::current();
   CallFrame place_;
+  std::vector<Value> shared_cells_;
 };
 
 // Walks backwards. A block releases only the values that it defines, so a loop cannot release what it needs again.
 Code::Steps Code::prepare(const Block& block, std::vector<bool>& used_later) {
   std::unordered_set<Var> own(block.parameters.begin(), block.parameters.end());
-  for (const Instruction& instruction : block.instructions)
+  for (const Instruction& instruction : block.instructions) {
     own.insert(instruction.outputs.begin(), instruction.outputs.end());
+  }
   const auto is_last_use = [&](Var var) { return own.contains(var) && !used_later[var] && (used_later[var] = true); };
 
   Steps steps(block.instructions.size());
@@ -231,8 +233,9 @@ Code::Steps Code::prepare(const Block& block, std::vector<bool>& used_later) {
       step.released.insert(step.released.end(), inner.parameters.begin(), inner.parameters.end());
     }
     step.inputs.resize(instruction.inputs.size());
-    for (size_t k = step.inputs.size(); k-- > 0;)
+    for (size_t k = step.inputs.size(); k-- > 0;) {
       step.inputs[k] = {instruction.inputs[k], is_last_use(instruction.inputs[k])};
+    }
   }
   return steps;
 }
@@ -247,8 +250,9 @@ Code::~Code() = default;
 Value Code::run(std::vector<Value> parameters) const {
   const RecursionGuard guard;
   Frame frame(function_->types.size());
-  for (size_t i = 0; i < parameters.size(); ++i)
+  for (size_t i = 0; i < parameters.size(); ++i) {
     frame.registers[function_->body.parameters[i]] = std::move(parameters[i]);
+  }
   frame.passed = std::move(parameters);
   ensure(frame.run(steps_) == Op::Return, "a function ends by returning");
   return std::move(frame.passed[0]);

@@ -77,8 +77,9 @@ Value ScriptFunction::call(Arguments arguments) {
   const std::vector<Parameter>& parameters = lowered_->parameters;
   std::vector<Value> values(parameters.size());
   bind_arguments(lowered_->name, parameters, defaults_, arguments, values);
-  if (!optimize_ || std::ranges::equal(parameters, values, fits, &Parameter::type))
+  if (!optimize_ || std::ranges::equal(parameters, values, fits, &Parameter::type)) {
     return code.best.run(std::move(values));
+  }
   std::call_once(code.plain_once, [&] { code.plain.emplace(lowered_); });
   return code.plain->run(std::move(values));
 }

@@ -1,5 +1,8 @@
 """Tensors, arrays and objects between Python and compiled code."""
 
+import enum
+import functools
+import gc
 import subprocess
 import sys
 import threading
@@ -98,6 +101,86 @@ def test_arguments_are_released():
     assert reference() is None
 
 
+def test_recursive_closure_is_released():
+    def climb(x):
+        def step(n):
+            return x if n == 0 else step(n - 1) + 1
+
+        return step(2)
+
+    x = torch.ones(3)
+    reference = weakref.ref(x)
+    assert jit.script(climb)(x).tolist() == [3, 3, 3]
+    del x
+    assert reference() is None
+
+
+def test_module_with_a_closure_over_itself_is_released():
+    class Wrapped(torch.nn.Linear):
+        def __init__(self):
+            super().__init__(2, 2)
+            self.shift = lambda x: x + self.bias
+
+        def forward(self, x):
+            return self.shift(x)
+
+    model = Wrapped()
+    reference = weakref.ref(model)
+    jit.script(model)(torch.ones(2))
+    del model
+    gc.collect()
+    assert reference() is None
+
+
+def test_entries_that_are_not_changed_keep_their_objects():
+    def count(settings):
+        settings["calls"] += 1
+
+    kept = {"level": enum.IntEnum("Level", "LOW").LOW, "size": torch.Size([1]), "function": bump, "type": float}
+    settings = {"calls": 0, **kept}
+    jit.script(count)(settings)
+    assert settings["calls"] == 1
+    assert all(settings[key] is value for key, value in kept.items())
+
+
+@torch.jit.ignore
+def grow(x):
+    x.resize_(100_000).fill_(3)
+
+
+def test_tensor_that_the_host_resizes_is_followed():
+    check(lambda x: (grow(x), x.sum()), torch.ones(2))
+    with pytest.raises(jit.Error, match="resized"):
+        jit.script(lambda x: (head := x[:1], grow(x), head + 1))(torch.ones(2))
+
+
+def test_attributes_that_run_code_see_pending_writes():
+    class Bag:
+        def __init__(self):
+            self.items, self.weights = {}, torch.zeros(2)
+
+        def __getattr__(self, name):
+            return self.items[name]
+
+        @functools.cached_property
+        def total(self):
+            return self.weights.sum()
+
+    def fill(bag):
+        bag.items["size"] = 5
+        bag.weights += 1
+        return bag.size, bag.total.item()
+
+    assert jit.script(fill)(Bag()) == (5, 2)
+
+
+def test_modes_that_would_change_the_result_are_refused():
+    for mode in (torch.autocast("cpu"), torch.autograd.forward_ad.dual_level()):
+        function = jit.script(lambda x: x @ x)
+        with mode, pytest.raises(jit.Error, match="not supported"):
+            function(torch.ones(2, 2))
+
+
 def test_default_dtype_is_followed():
     torch.set_default_dtype(torch.float64)
     try:
@@ -192,6 +275,30 @@ def test_one_module_serves_many_threads():
     frozen, batches = jit.freeze(jit.script(model)), [torch.randn(1 + i % 7, 8) for i in range(80)]
     with ThreadPoolExecutor(6) as pool:
         assert_same(list(pool.map(frozen, batches)), [model(batch).detach() for batch in batches])
+
+
+def test_threads_keep_each_others_appends():
+    function, log, x = jit.script(lambda log, x: (log.append(1), x @ x)), [], torch.ones(100, 100)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: function(log, x), range(400)))
+    assert len(log) == 400
+
+
+def test_results_of_host_calls_are_released_during_the_call():
+    results = []
+
+    @torch.jit.ignore
+    def advance(x):
+        results.append(weakref.ref(result := x + 1))
+        assert sum(reference() is not None for reference in results) <= 4
+        return result
+
+    def run(x):
+        for _ in range(20):
+            x = advance(x)
+        return x
+
+    assert jit.script(run)(torch.zeros(1)) == 20
 
 
 def test_it_works_without_torch():

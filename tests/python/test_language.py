@@ -95,6 +95,25 @@ def handlers(n):
     return log
 
 
+def continue_under_cleanup(n):
+    i = rounds = 0
+    while i < n:
+        try:
+            rounds += 1
+            continue
+        finally:
+            i += 1
+    else:
+        rounds = -rounds
+    return rounds
+
+
+def generators_stop_early(n):
+    seen = []
+    found = any(seen.append((i, j)) or i * j > 1 for i in range(n) for j in range(n))
+    return found, seen, all(6 // (2 - i) < 6 for i in range(n)), next((9 // (3 - i) for i in range(1, n)), None)
+
+
 def strings(n):
     return f"{n:03d}|{n / 3:.2f}|{'a'!r}|{n=}|{{}}|{n:>{n + 2}}", "a\tb\x41é" r"\n", """x'"y"""
 
@@ -118,7 +137,7 @@ PROGRAMS = [loops_with_exits, swaps, short_circuits, comprehensions, closures, v
 
 
 @pytest.mark.parametrize("n", [0, 3, 9])
-@pytest.mark.parametrize("program", [*PROGRAMS, recursion, local_import])
+@pytest.mark.parametrize("program", [*PROGRAMS, recursion, local_import, continue_under_cleanup, generators_stop_early])
 def test_program(program, n):
     check(program, n)
 
@@ -155,6 +174,19 @@ def test_globals_and_cells_are_read_at_call_time(monkeypatch):
     monkeypatch.setitem(globals(), "SCALE", 5)
     offset = 10
     assert compiled(1) == 15
+
+
+def test_variable_that_holds_an_operator_is_read_at_call_time():
+    activation = torch.relu
+    compiled = jit.script(lambda x: activation(x))
+    assert compiled(-torch.ones(1)) == 0
+    activation = torch.abs
+    assert compiled(-torch.ones(1)) == 1
+
+
+def test_long_chain_of_lists_is_released():
+    source = "def f(n):\n    chain = []\n    for _ in range(n):\n        chain = [chain]\n    return len(chain)\n"
+    assert jit.CompilationUnit(source).f(1_000_000) == 1
 
 
 def test_lambdas_on_one_line_are_told_apart():
@@ -230,6 +262,15 @@ def test_functions_of_a_unit_call_each_other_in_any_order():
     )
     unit.define("def both(n):\n\treturn even(n), odd(n)\n")
     assert unit.both(7) == (False, True)
+
+
+def test_source_strings_have_pytorchs_functional():
+    unit, x = (
+        jit.CompilationUnit("def f(x):\n    return F.elu(x, 1.0, True), torch.nn.functional.relu(x)\n"),
+        -torch.ones(2),
+    )
+    assert unit.f(x)[0] is x
+    assert_same(x, torch.nn.functional.elu(-torch.ones(2)))
 
 
 def test_failed_define_adds_nothing():

@@ -118,6 +118,15 @@ def test_scalar_that_was_folded_may_change():
         assert_same(frozen(x, scale), model(x, scale))
 
 
+def test_hook_on_every_module():
+    with nn.modules.module.register_module_forward_hook(lambda module, args, output: output + 1):
+        check(nn.Sequential(nn.ReLU(), nn.Tanh()), torch.randn(3))
+
+
+def test_transformer_layer():
+    check(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval(), torch.randn(2, 5, 16), strides=False)
+
+
 def test_freeze_refuses_what_it_cannot_take():
     with pytest.raises(jit.Error, match=r"eval\(\)"):
         jit.freeze(jit.script(nn.Linear(2, 2)))

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "ir/containers.h"
+#include "vm/interpreter.h"
+
+namespace rl {
+
+// A nested function, with the variables that it shares.
+class Closure final : public Callable {
+ public:
+  // `captures` are its cells, then its defaults.
+  Closure(std::shared_ptr<const Code> code, std::span<const Value> captures)
+      : code_(std::move(code)), captures_(captures.begin(), captures.end()) {}
+
+  std::string name() const override { return code_->function().name.text(); }
+  Value call(Arguments arguments) override;
+  std::span<const Value> cells() const { return std::span(captures_).first(code_->function().capture_count); }
+
+ private:
+  std::shared_ptr<const Code> code_;
+  std::vector<Value> captures_;
+};
+
+// A nested function that calls itself holds the cell that holds it. Empties those of the distinct `cells` that nothing
+// reaches, other than that list and the closures in them.
+void break_cycles(std::span<const Value> cells);
+
+}  // namespace rl
