@@ -16,8 +16,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(cmake/Dependencies.cmake)
 
-# GCC 12 takes a checked null pointer for an overflow.
-add_compile_options(-Wall -Wextra -Wno-stringop-overflow)
+# GCC 12 cannot follow reference counts, and sees faults in them that are not there.
+add_compile_options(-Wall -Wextra -Wno-stringop-overflow -Wno-use-after-free)
 # Fused multiply-adds would round differently from one CPU to the next.
 add_compile_options(-ffp-contract=off -fno-semantic-interposition -fvisibility-inlines-hidden)
 

@@ -1,5 +1,8 @@
 #include "border.h"
 
+#include <cxxabi.h>
+#include <unistd.h>
+
 #include "api/engine.h"
 #include "base/settings.h"
 #include "graph/primitives.h"
@@ -11,8 +14,18 @@
 namespace rl {
 namespace {
 
+// Python ends a daemon thread that asks for the GIL at exit. Unwinding it would release objects with no GIL, so it
+// sleeps instead.
+void retake_gil(PyThreadState* state) {
+  try {
+    PyEval_RestoreThread(state);
+  } catch (const abi::__forced_unwind&) {
+    while (true) pause();
+  }
+}
+
 void without_gil(const std::function<void()>& work) {
-  const nb::gil_scoped_release unlocked;
+  const std::unique_ptr<PyThreadState, void (*)(PyThreadState*)> unlocked(PyEval_SaveThread(), retake_gil);
   work();
 }
 

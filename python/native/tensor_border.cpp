@@ -230,6 +230,18 @@ nb::object TensorBorder::convert(const Tensor& tensor) {
     return border_function("view_of")(imports_[place->second].object, to_list(tensor.sizes()),
                                       to_list(tensor.strides()), tensor.offset(), tensor.requires_grad());
   }
+  // Tensors that share a storage become views of one tensor, so that autograd knows of a write through any of them.
+  Storage& storage = tensor.storage();
+  const bool holdable = !storage.read_only && tensor.numel() > 0 &&
+                        std::ranges::none_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
+  if (holdable && storage.use_count() > 1) {
+    nb::object& whole = wholes_[storage.buffer.get()];
+    if (!whole.is_valid()) whole = to_torch(*Torch::get(), Tensor(Ref<Storage>(&storage), {storage.count}, {{1}}));
+    nb::object view =
+        border_function("view_of")(whole, to_list(tensor.sizes()), to_list(tensor.strides()), tensor.offset(), false)
+            .attr("detach")();
+    return tensor.requires_grad() ? refuse_backward(view) : view;
+  }
   nb::object result = to_torch(*Torch::get(), tensor);
   return tensor.requires_grad() ? refuse_backward(result) : result;
 }
@@ -246,6 +258,7 @@ void TensorBorder::report_writes() {
 }
 
 void TensorBorder::refresh() {
+  wholes_.clear();
   std::erase_if(exports_, [](const auto& entry) { return entry.first->use_count() == 1; });
   std::erase_if(imports_, [](const Import& import) { return !is_in_use(import.tensor); });
   for (Import& import : imports_) {

@@ -46,6 +46,7 @@ class TensorBorder {
   std::vector<Import> imports_;
   std::unordered_map<const void*, size_t> places_;  // by Python object, and by storage
   std::unordered_map<const TensorImpl*, std::pair<Tensor, nb::object>> exports_;
+  std::unordered_map<const Buffer*, nb::object> wholes_;
   bool saw_torch_ = false;
   bool saw_numpy_ = false;
 };

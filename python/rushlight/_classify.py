@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import collections
 import dataclasses
 import enum
 import functools
@@ -47,6 +48,8 @@ def operator_of(value: object) -> tuple[str, bool] | None:
     name, module = value.__name__, getattr(value, "__module__", None)
     if getattr(builtins, name, None) is value:
         return (f"builtins::{name}", False) if _native.has_operator(f"builtins::{name}") else None
+    if value is collections.OrderedDict:
+        return "aten::dict", False
     if getattr(math, name, None) is value:
         return f"math::{name}", False
     if isinstance(value, types.MethodDescriptorType) and value.__objclass__.__name__ == "TensorBase":
@@ -162,10 +165,9 @@ def find_operator(name: str, method: bool) -> object:
     torch = loaded_torch()
     if package == "math" or torch is None:
         return getattr(math, member, None) if package == "math" else None
-    if package != "aten":
-        return getattr(getattr(torch.ops, package), member, None)
-    owners = [torch.Tensor] if method else [torch, torch._C._nn, torch._C._linalg, torch._C._special, torch._C._fft]
-    return next((getattr(owner, member) for owner in owners if hasattr(owner, member)), None)
+    from rushlight import _torch
+
+    return _torch.find_operator(package, member, method)
 
 
 def native_array(array: Any) -> Any:

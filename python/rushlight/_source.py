@@ -9,6 +9,7 @@ import itertools
 import linecache
 import os
 import sysconfig
+import time
 import tokenize
 from dataclasses import dataclass
 from types import CodeType, FunctionType
@@ -55,6 +56,8 @@ def find_source(function: FunctionType) -> Source:
         raise Unsupported(f"cannot find the source of {function.__qualname__}: define it in a file or a notebook")
     lines, library = _lines_of(function), is_framework_code(function)
     try:
+        if _was_edited(code.co_filename) and not _occurs_in(code, _compiled("".join(lines))):
+            raise SyntaxError("the function is no longer in its file")
         if code.co_name == "<lambda>":
             return Source(code.co_filename, _lambda_text(code, "".join(lines)), code.co_firstlineno, True, library)
         text = "".join(inspect.getblock(lines[code.co_firstlineno - 1 :]))
@@ -63,7 +66,30 @@ def find_source(function: FunctionType) -> Source:
     return Source(code.co_filename, text, code.co_firstlineno, False, library)
 
 
+def _was_edited(file: str) -> bool:
+    """Whether a file has been written since this process began."""
+    try:
+        with open("/proc/self/stat") as status:
+            started = int(status.read().rpartition(")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
+        return time.time() - os.stat(file).st_mtime < time.clock_gettime(time.CLOCK_BOOTTIME) - started
+    except OSError:
+        return False
+
+
+@functools.lru_cache(maxsize=8)
+def _compiled(text: str) -> CodeType:
+    return compile(text, "<source>", "exec", dont_inherit=True)
+
+
+def _occurs_in(code: CodeType, outer: CodeType) -> bool:
+    # pytest rewrites the functions that assert, and marks them with names that no source can have.
+    if code == outer or any(name.startswith("@") for name in code.co_names):
+        return True
+    return any(isinstance(inner, CodeType) and _occurs_in(code, inner) for inner in outer.co_consts)
+
+
 def _lines_of(function: FunctionType) -> list[str]:
+    linecache.checkcache(function.__code__.co_filename)
     return linecache.getlines(function.__code__.co_filename, function.__globals__)
 
 

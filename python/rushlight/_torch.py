@@ -7,8 +7,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy
 import torch
 from torch import nn
+from torch.utils._pytree import tree_any_only, tree_map_only
 
 from rushlight._errors import Error, Unsupported
 
@@ -126,6 +128,26 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     # The fast path calls fused operators of PyTorch's, where we fuse the plain one ourselves.
     torch.backends.mha.get_fastpath_enabled: lambda: False,
 }
+
+
+def find_operator(package: str, name: str, method: bool) -> Callable[..., Any] | None:
+    """PyTorch's function for an operator. It takes and gives arrays, if the call that needs it came with those."""
+    owners = [torch.Tensor] if method else [torch, torch._C._nn, torch._C._linalg, torch._C._special, torch._C._fft]
+    owners = owners if package == "aten" else [getattr(torch.ops, package)]
+    function = next((getattr(owner, name) for owner in owners if hasattr(owner, name)), None)
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if not tree_any_only(numpy.ndarray, lambda _: True, (args, kwargs)):
+            return function(*args, **kwargs)  # type: ignore[misc]
+        args, kwargs = tree_map_only(numpy.ndarray, _from_array, (args, kwargs))
+        return tree_map_only(torch.Tensor, lambda result: result.numpy(force=True), run(*args, **kwargs))
+
+    return run if function else None
+
+
+def _from_array(array: Any) -> torch.Tensor:
+    shareable = array.flags.writeable and min(array.strides, default=0) >= 0
+    return torch.from_numpy(array if shareable else array.copy())
 
 
 def check_tensor(tensor: torch.Tensor) -> None:

@@ -1,5 +1,9 @@
 #include "api/engine.h"
 
+#include <pthread.h>
+
+#include <shared_mutex>
+
 #include "cpu/cpu_backend.h"
 #include "plan/planner.h"
 
@@ -12,11 +16,32 @@ CpuBackend& backend() {
   return instance;
 }
 
+// A fork waits for the plans that other threads are making or running, so that the child inherits no held lock.
+class Engine final : public Executor {
+ public:
+  Engine() {
+    pthread_atfork([] { gate()->lock(); }, [] { gate()->unlock(); }, [] { gate() = new std::shared_mutex; });
+  }
+
+  void run(const Job& job) override {
+    const std::shared_lock lock(*gate());
+    planner_.run(job);
+  }
+
+ private:
+  static std::shared_mutex*& gate() {
+    static auto* mutex = new std::shared_mutex;
+    return mutex;
+  }
+
+  Planner planner_{backend()};
+};
+
 }  // namespace
 
 Executor& engine() {
-  static auto& planner = *new Planner(backend());
-  return planner;
+  static auto& instance = *new Engine;
+  return instance;
 }
 
 int64_t kernels_compiled() { return backend().kernels_compiled(); }

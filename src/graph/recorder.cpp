@@ -47,6 +47,8 @@ void Recorder::admit(Storage& storage) {
 
 void Recorder::admit_for_writing(Storage& storage) {
   admit(storage);
+  // If a check fails, nobody can hold a tensor that was made after it.
+  if (storage.pending_in == this && !checks_.empty() && storage.place < checks_.back().storages_before) flush();
   if (storage.pending_in == this) return;
   if (storage.read_only) fail("cannot write to this tensor: it is read-only, or had to be copied on its way in");
   before_effect();
@@ -116,6 +118,7 @@ Tensor Recorder::wrap(NodeId node, const Dims& order) {
     storage->buffer = Buffer::allocate(0);
   } else {
     storage->node = node;
+    storage->place = pending_.size();
     storage->pending_in.store(this, std::memory_order_relaxed);
     pending_.push_back(storage);
   }
@@ -165,7 +168,7 @@ void Recorder::write(const Tensor& target, const Tensor& source) {
 }
 
 void Recorder::check(Tensor witness, std::string_view type, std::function<std::string(int64_t)> describe) {
-  checks_.push_back({std::move(witness), type, std::move(describe), CallFrame::stack()});
+  checks_.push_back({std::move(witness), type, std::move(describe), CallFrame::stack(), pending_.size()});
 }
 
 void Recorder::settle(Storage& storage) {

@@ -77,6 +77,7 @@ class Recorder {
     std::string_view type;
     std::function<std::string(int64_t)> describe;
     CallStack stack;
+    size_t storages_before;
   };
 
   void admit_for_writing(Storage& storage);

@@ -27,6 +27,7 @@ struct Storage : RefCounted {
   std::atomic<uint64_t> writes{0};  // how often it has been written
   std::atomic<Recorder*> pending_in{nullptr};
   NodeId node = kNoNode;                // while pending
+  size_t place = 0;                     // while pending: how many storages were pending before it
   std::atomic<int64_t> constant_id{0};  // never reused; 0 if not constant
   std::shared_ptr<const void> constant_life;
 };

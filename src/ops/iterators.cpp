@@ -1,6 +1,7 @@
 // The built-in functions that make and step iterators. They are as lazy as Python's.
 #include <functional>
 
+#include "graph/recorder.h"
 #include "ops/python.h"
 
 namespace rl {
@@ -106,6 +107,7 @@ Value reverse(const Value& iterable) {
 }
 
 Value next_item(const Value& source) {
+  Recorder::current().before_effect();
   if (auto* iterator = source.object_as<Iterator>()) {
     Value item;
     if (!iterator->next(item)) fail_as("StopIteration", "");
@@ -116,6 +118,7 @@ Value next_item(const Value& source) {
 }
 
 Value next_item_or(const Value& source, const Value& fallback) {
+  Recorder::current().before_effect();
   if (auto* iterator = source.object_as<Iterator>()) {
     Value item;
     return iterator->next(item) ? item : fallback;

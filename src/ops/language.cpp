@@ -1,5 +1,6 @@
 // The operators that Python's syntax lowers to, and the builtins that reach into objects.
 
+#include "graph/recorder.h"
 #include "ir/exceptions.h"
 #include "ir/host.h"
 #include "ir/protocol.h"
@@ -12,6 +13,12 @@ Cell& cell_of(const Value& value) {
   auto* cell = value.object_as<Cell>();
   if (!cell) fail_as(kTypeError, "expected a cell, but got a value of type '{}'", type_name(value));
   return *cell;
+}
+
+// A handler may read the cell, so the store waits for pending checks.
+void store_cell(const Value& cell, const Value& value) {
+  Recorder::current().before_effect();
+  cell_of(cell).value = value;
 }
 
 Value bound(const Value& value, const std::string& name) {
@@ -153,8 +160,7 @@ const Operators operators{
     {"prim::MakeCell() -> Any", +[] { return Value(make_ref<Cell>()); }, kTotal},
     {"prim::LoadCell(Any cell, str name) -> Any",
      +[](const Value& cell, const std::string& name) { return bound(cell_of(cell).value, name); }, kImpure},
-    {"prim::StoreCell(Any cell, Any value) -> NoneType",
-     +[](const Value& cell, const Value& value) { cell_of(cell).value = value; }, kNoGradient},
+    {"prim::StoreCell(Any cell, Any value) -> NoneType", store_cell, kNoGradient},
 
     {"prim::getattr(Any object, str name) -> Any",
      +[](const Value& object, const std::string& name) { return get_attribute(object, Symbol(name)); }, kImpure},

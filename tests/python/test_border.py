@@ -210,6 +210,14 @@ def test_our_write_is_known_to_autograd():
         loss.backward()
 
 
+def test_results_that_share_memory_share_their_version():
+    whole, part = jit.script(lambda x: (y := x + 1, y[0]))(torch.zeros(2))
+    loss = (whole * torch.ones(2, requires_grad=True)).sum()
+    part.add_(5)
+    with pytest.raises(RuntimeError, match="modified"):
+        loss.backward()
+
+
 class Meter:
     step = 2
 
@@ -245,6 +253,7 @@ def test_host_call_warns_once_and_is_reported(monkeypatch):
     with pytest.warns(RuntimeWarning, match="matrix_exp") as warned:
         assert_same(compiled(x), exponential(x))
         [call] = jit.explain(compiled, x).host_calls
+        np.testing.assert_allclose(compiled(x.numpy()), exponential(x).numpy(), strict=True)
     assert len(warned) == 1
     assert call.source == "return torch.linalg.matrix_exp(x * 2) + 1"
 
@@ -309,5 +318,25 @@ import rushlight
 result = rushlight.CompilationUnit("def f(x):\\n    return x @ x.t(), torch.ones(1)\\n").f(np.ones((90, 90), "f4"))
 assert "torch" not in sys.modules
 assert all(isinstance(array, np.ndarray) for array in result) and (result[0] == 90).all()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_fork_and_exit_while_another_thread_is_in_a_call():
+    program = """
+import itertools, os, signal, threading, time
+import numpy as np
+import rushlight
+f = rushlight.CompilationUnit("def f(x):\\n    return (x @ x).sum()\\n").f
+def serve():
+    for size in itertools.cycle(range(100, 300)):
+        f(np.ones((size, size), "f4"))
+threading.Thread(target=serve, daemon=True).start()
+for _ in range(10):
+    time.sleep(0.01)
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        os._exit(int(f(np.ones((64, 64), "f4")) != 64**3))
+    assert os.waitpid(child, 0)[1] == 0
 """
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,12 +1,13 @@
 """Bad input gives an error that names the cause and the user's line, in program order."""
 
+import importlib
 import random
 import signal
 import threading
 
 import pytest
 import torch
-from support import both_ways
+from support import both_ways, check
 from torch import nn
 
 import rushlight as jit
@@ -146,6 +147,36 @@ def test_try_catches_only_its_own_checks():
         assert compiled(x, good, bad).tolist() == [-2.0]
         with pytest.raises(IndexError, match="outer"):
             compiled(x, bad, good)
+
+
+def test_handler_sees_nothing_from_after_the_failed_line():
+    def attempt(x, index):
+        y, done, queue = x + 1, False, iter([1, 2])
+        for step in range(3):
+            try:
+                x[index]
+                if step == 0:
+                    y.add_(1)
+                elif step == 1:
+                    next(queue)
+                else:
+                    done = True
+            except IndexError:
+                pass
+        return y, done, next(queue)
+
+    check(attempt, torch.zeros(2), torch.tensor([5]))
+
+
+def test_source_that_has_changed_is_refused_until_it_is_reloaded(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "edited.py").write_text("def f(x):\n    return x + 1\n")
+    module = importlib.import_module("edited")
+    assert jit.script(module.f)(1) == 2
+    (tmp_path / "edited.py").write_text("def f(x):\n    return x + 100\n")
+    with pytest.raises(jit.Error, match="has changed"):
+        jit.script(module.f)
+    assert jit.script(importlib.reload(module).f)(1) == 101
 
 
 def test_own_exception_keeps_its_class():
