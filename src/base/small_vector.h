@@ -96,7 +96,7 @@ class SmallVector {
   }
   [[gnu::noinline]] void grow(size_t count) {
     T* larger = new T[2 * count];
-    std::memcpy(larger, data_, size_ * sizeof(T));
+    std::copy_n(data_, size_, larger);
     discard();
     data_ = larger;
     capacity_ = static_cast<uint32_t>(2 * count);
@@ -108,8 +108,8 @@ class SmallVector {
     reserve(other.size_);
     size_ = other.size_;
     // Both hold room for N, and a copy of fixed length needs no call.
-    std::memcpy(data_, other.data_, sizeof(inline_));
-    if (size_ > N) std::memcpy(data_, other.data_, size_ * sizeof(T));
+    std::memcpy(static_cast<void*>(data_), static_cast<const void*>(other.data_), sizeof(inline_));
+    if (size_ > N) std::copy_n(other.data_, size_, data_);
   }
   void take(SmallVector& other) {
     std::memcpy(inline_, other.inline_, sizeof(inline_));

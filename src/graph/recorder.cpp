@@ -127,7 +127,7 @@ Tensor Recorder::wrap(NodeId node, const Dims& order) {
   return Tensor(make_ref<TensorImpl>(std::move(storage), permuted(value.shape, inverse), std::move(map)));
 }
 
-NodeId Recorder::updated(NodeId base, NodeId value, IndexMap region) {
+NodeId Recorder::updated(NodeId base, NodeId value, const IndexMap& region) {
   const Node& node = builder[base];
   return builder.add_unshared({Prim::Update, node.dtype, node.shape, {base, value}, region.strides, region.offset});
 }

@@ -84,7 +84,7 @@ class Recorder {
   size_t slot_of(Storage& storage);
   NodeId input(size_t slot, Dims shape, int64_t first);
   NodeId owned(NodeId node);
-  NodeId updated(NodeId base, NodeId value, IndexMap region);
+  NodeId updated(NodeId base, NodeId value, const IndexMap& region);
   bool pending_writes_overlap(const Storage& storage) const;
   void collect_roots(std::vector<Storage*>& results);
   void execute();

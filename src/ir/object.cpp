@@ -4,6 +4,7 @@
 
 namespace rl {
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): overrides keep the value
 void Object::set_attribute(Symbol name, Value /*value*/) {
   fail_as(kAttributeError, "cannot set attribute '{}' of a '{}' object", name, type_name());
 }

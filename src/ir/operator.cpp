@@ -311,10 +311,10 @@ std::optional<Value> Operator::call_derived(Arguments arguments) const {
     std::vector<Value> values(arguments.values.begin(), arguments.values.end());
     std::vector<Symbol> keywords(arguments.keywords.begin(), arguments.keywords.end());
     const auto value = values.begin() + static_cast<ptrdiff_t>(arguments.positional_count()) + place;
-    const Value target = *value;
+    Value target = std::move(*value);
     values.erase(value);
     keywords.erase(keywords.begin() + place);
-    const Value result = call({values, keywords});
+    Value result = call({values, keywords});
     if (target.is_none()) return result;
     const std::vector<Value> targets = target.is_sequence() ? target.items() : std::vector{target};
     const std::vector<Value> results = result.is_sequence() ? result.items() : std::vector{result};
@@ -328,8 +328,8 @@ std::optional<Value> Operator::call_derived(Arguments arguments) const {
     return target;
   }
   if (!in_place_of_ || arguments.values.empty()) return std::nullopt;
-  const Value target = arguments.values[0];
-  const Value result = in_place_of_->call(arguments);
+  Value target = arguments.values[0];
+  Value result = in_place_of_->call(arguments);
   // For a number or a string, `+=` is `+`.
   if (!target.is_tensor()) return result;
   store_result(name_, target.as_tensor(), result.as_tensor());

@@ -23,7 +23,7 @@ Value::Value(std::string text) : Value(Kind::Str, new Str(std::move(text))) {}
 
 Value Value::list(std::vector<Value> items) { return {Kind::List, new List(std::move(items))}; }
 
-Value Value::tuple(std::vector<Value> items, Ref<Object> named_type) {
+Value Value::tuple(std::vector<Value> items, const Ref<Object>& named_type) {
   auto* tuple = new Tuple;
   tuple->items = std::move(items);
   tuple->type = Ref<TupleType>(dynamic_cast<TupleType*>(named_type.get()));

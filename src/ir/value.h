@@ -57,7 +57,7 @@ class Value {
   Value(const Ref<T>& object) : Value(Kind::Object, object.get()) {}
 
   static Value list(std::vector<Value> items = {});
-  static Value tuple(std::vector<Value> items = {}, Ref<Object> named_type = nullptr);
+  static Value tuple(std::vector<Value> items = {}, const Ref<Object>& named_type = nullptr);
   static Value dict();
   static Value set();
   static Value slice(Value start, Value stop, Value step);

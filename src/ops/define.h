@@ -32,6 +32,7 @@ inline bool unbox(const Value& value, As<bool>) { return value.as_bool(); }
 inline DType unbox(const Value& value, As<DType>) { return value.as_dtype(); }
 inline Device unbox(const Value& value, As<Device>) { return value.as_device(); }
 inline const std::string& unbox(const Value& value, As<std::string>) { return value.as_str(); }
+// NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): arguments outlive the call
 inline const Value& unbox(const Value& value, As<Value>) { return value; }
 inline List& unbox(const Value& value, As<List>) { return value.as_list(); }
 inline Dict& unbox(const Value& value, As<Dict>) { return value.as_dict(); }

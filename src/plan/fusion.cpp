@@ -104,8 +104,7 @@ class Fuser {
     const State& state = states_[id];
     const bool has_one_user = !state.must_be_dense && state.demands.size() == 1;
     if (is_fusable(node.prim) && has_one_user && try_compute(id, state.demands[0])) return;
-    if (homes_[id].buffer == kNoNode &&
-        !(node.prim != Prim::Pad && node.prim != Prim::Update && try_move_into_whole(id))) {
+    if (homes_[id].buffer == kNoNode && !try_move_into_whole(id)) {
       homes_[id] = own_home(id);
     }
 

@@ -26,8 +26,9 @@ class FreeList {
 
   void give(int64_t offset, int64_t bytes) {
     if (const auto next = gaps_.extract(offset + bytes)) bytes += next.mapped();
-    if (auto before = gaps_.lower_bound(offset);
-        before != gaps_.begin() && (--before)->first + before->second == offset) {
+    const auto after = gaps_.lower_bound(offset);
+    const auto before = after == gaps_.begin() ? gaps_.end() : std::prev(after);
+    if (before != gaps_.end() && before->first + before->second == offset) {
       offset = before->first;
       bytes += before->second;
       gaps_.erase(before);

@@ -109,7 +109,7 @@ class Rewriter {
 
   // The order of the axes in the first operand that has been given a layout of its own.
   Dims layout_among(const Node& node) const {
-    const Dims plain = all_axes(node.shape.size());
+    Dims plain = all_axes(node.shape.size());
     for (const NodeId operand : node.operands) {
       const Node& view = builder_[operand];
       if (view.prim != Prim::View || (builder_[view.operands[0]].prim == Prim::Input && node.prim != Prim::Pad)) {

@@ -1,5 +1,6 @@
 #include "script/lexer.h"
 
+#include <algorithm>
 #include <cctype>
 #include <charconv>
 

@@ -19,7 +19,7 @@ std::string spelling_of(const std::string& op) {
   const size_t colons = op.find("::");
   if (colons == std::string::npos) return op;
   const std::string package = op.substr(0, colons);
-  const std::string member = op.substr(colons + 2);
+  std::string member = op.substr(colons + 2);
   if (package == "prim" && builtin_operator(member)) return member;
   return (package == "aten" ? "torch" : package == "math" ? package : "ops." + package) + "." + member;
 }

@@ -23,7 +23,7 @@ class Freezer {
     // Types are not known, so any name that the code mentions may be a member of any class.
     for (bool more = true; more;) {
       more = false;
-      for (size_t i = 0; i < adopted_.size(); ++i) {
+      for (size_t i = 0, count = adopted_.size(); i < count; ++i) {
         for (; adopted_[i].names_done < names_.size(); more = true) {
           const Adoption adoption = adopted_[i];
           add_member(adoption, names_[adopted_[i].names_done++]);

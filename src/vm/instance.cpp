@@ -28,7 +28,7 @@ std::optional<Value> Class::find_attribute(Symbol name) {
   if (name == "__new__") return make_ref<Allocator>(*this);
   if (name == "__name__") return name_.substr(name_.rfind('.') + 1);
   if (const auto constant = constants.find(name); constant != constants.end()) return constant->second;
-  if (const Ref<Callable> function = method(name)) return function;
+  if (Ref<Callable> function = method(name)) return function;
   return std::nullopt;
 }
 

@@ -1,5 +1,7 @@
 #include "vm/script_function.h"
 
+#include <mutex>
+
 #include "ir/passes.h"
 #include "vm/interpreter.h"
 
