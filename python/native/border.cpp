@@ -361,6 +361,11 @@ void Border::poll() {
   });
 }
 
+int64_t Border::draw_seed() {
+  if (!Torch::get()) return Host::draw_seed();
+  return in_python([] { return nb::cast<int64_t>(border_function("draw_seed")()); });
+}
+
 std::optional<std::string> Border::describe(const Tensor& tensor) {
   if (!Torch::get()) return std::nullopt;
   const Tensor snapshot = contiguous_copy(tensor);

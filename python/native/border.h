@@ -46,6 +46,7 @@ class Border final : public Host {
   void print(std::string_view text) override;
   void warn(std::string_view message) override;
   void poll() override;
+  int64_t draw_seed() override;
   Value call_operator(const Operator& op, Arguments arguments) override;
   std::optional<std::string> describe(const Tensor& tensor) override;
 

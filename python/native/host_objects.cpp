@@ -181,6 +181,16 @@ class HostFunction : public Callable, public Origin {
   bool asked_;
 };
 
+class RefusedFunction final : public HostFunction {
+ public:
+  RefusedFunction(nb::handle object, std::string why) : HostFunction(object, "", false), why_(std::move(why)) {}
+
+  Value call(Arguments /*arguments*/) override { throw_error(kUnsupported, why_); }
+
+ private:
+  std::string why_;
+};
+
 class HostClass final : public HostFunction {
  public:
   explicit HostClass(nb::handle type)
@@ -270,6 +280,7 @@ Value object_to_value(nb::handle object) {
     return make_ref<BoundMethod>(border.to_value(answer[1]), as_callable(border.to_value(answer[2])));
   }
   if (kind == "host") return make_ref<HostFunction>(object, python_text(answer[1]), answer[2].is(Py_True));
+  if (kind == "refusal") return make_ref<RefusedFunction>(object, python_text(answer[1]));
   if (kind == "device") return device_named(python_text(answer[1]));
   if (kind == "named_tuple") return tuple_type_to_value(object, answer[1], answer[2]);
   if (kind != "class") return make_ref<HostObject>(object);

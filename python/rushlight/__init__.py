@@ -4,6 +4,7 @@ from rushlight import _native
 from rushlight._errors import Error
 from rushlight._explain import explain, stats
 from rushlight._function import CompilationUnit, ScriptFunction
+from rushlight._marks import annotate, export, fork, ignore, is_scripting, unused, wait
 from rushlight._module import ScriptModule, freeze, load
 from rushlight._script import script
 
@@ -14,9 +15,16 @@ __all__ = [
     "Error",
     "ScriptFunction",
     "ScriptModule",
+    "annotate",
     "explain",
+    "export",
+    "fork",
     "freeze",
+    "ignore",
+    "is_scripting",
     "load",
     "script",
     "stats",
+    "unused",
+    "wait",
 ]

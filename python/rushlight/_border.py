@@ -48,7 +48,15 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """The core asks for these only once torch has been imported."""
-    if name not in ("DTYPE_CODES", "GLOBAL_HOOKS", "check_tensor", "fix_memory", "refuse_backward", "view_of"):
+    if name not in (
+        "DTYPE_CODES",
+        "GLOBAL_HOOKS",
+        "check_tensor",
+        "draw_seed",
+        "fix_memory",
+        "refuse_backward",
+        "view_of",
+    ):
         raise AttributeError(name)
     from rushlight import _torch
 

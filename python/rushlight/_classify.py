@@ -13,7 +13,7 @@ import sys
 import types
 from typing import Any
 
-from rushlight import _native, _source
+from rushlight import _marks, _native, _source
 from rushlight._errors import Unsupported
 
 _NATIVE_TORCH_MODULES = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft")
@@ -36,6 +36,8 @@ def operator_of(value: object) -> tuple[str, bool] | None:
     """The operator that a function is, and whether it is in its method form."""
     if not callable(value):
         return None
+    if isinstance(value, types.FunctionType) and value in _marks.OPERATORS:
+        return _marks.OPERATORS[value], False
     if loaded_torch() is not None:
         from rushlight._torch import OPERATORS
 
@@ -98,7 +100,9 @@ def _classify_function(function: types.FunctionType) -> tuple[Any, ...]:
 
         if function in REPLACEMENTS:
             return "same_as", REPLACEMENTS[function]
-    if "ignore" in str(getattr(function, "_torchscript_modifier", "")):
+    if _marks.mark_of(function) == "unused":
+        return "refusal", f"{name} is marked as unused, but compiled code has reached it"
+    if _marks.mark_of(function) == "ignore":
         return "host", f"{name} is marked to be ignored", True
     if function.__code__.co_flags & _SUSPENDS:
         return "host", f"{name} is a generator or a coroutine", False

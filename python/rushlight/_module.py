@@ -13,6 +13,7 @@ from rushlight import _native
 from rushlight._classify import loaded_torch
 from rushlight._errors import Error
 from rushlight._function import Graph, ScriptFunction
+from rushlight._marks import mark_of
 
 
 class ScriptObject:
@@ -135,9 +136,7 @@ def wrap(handle: _native.Handle) -> Any:
 
 
 def exported_methods(cls: type) -> list[str]:
-    """The methods marked with torch.jit.export."""
-    marks = {name: getattr(inspect.getattr_static(cls, name, None), "_torchscript_modifier", "") for name in dir(cls)}
-    return [name for name, mark in marks.items() if str(mark).startswith("export")]
+    return [name for name in dir(cls) if mark_of(inspect.getattr_static(cls, name, None)) == "export"]
 
 
 def freeze(

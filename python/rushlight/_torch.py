@@ -163,6 +163,11 @@ def check_tensor(tensor: torch.Tensor) -> None:
         raise Unsupported(f"{type(tensor).__name__} changes what operators mean, which is not supported")
 
 
+def draw_seed() -> int:
+    """From PyTorch's generator, so that torch.manual_seed decides our random numbers too."""
+    return int(torch.randint(2**62, (), device="cpu"))
+
+
 def fix_memory(tensor: torch.Tensor) -> object:
     """An object that keeps the tensor's memory where it is: PyTorch does not resize what NumPy has seen."""
     return torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()

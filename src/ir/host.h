@@ -19,6 +19,8 @@ class Host {
   virtual void warn(std::string_view message);
   // Called now and then in loops. May raise to stop the call.
   virtual void poll() {}
+  // Random bits, from the host's own generator where it has one.
+  virtual int64_t draw_seed();
   // Runs an operator that we lack.
   virtual Value call_operator(const Operator& op, Arguments arguments);
   // How the host itself would print a tensor, if it has a way.

@@ -305,7 +305,8 @@ std::optional<Value> Operator::dispatch(Arguments arguments) const {
 }
 
 std::optional<Value> Operator::call_derived(Arguments arguments) const {
-  const auto out = std::ranges::find(arguments.keywords, Symbol("out"));
+  static const Symbol out_keyword("out");
+  const auto out = std::ranges::find(arguments.keywords, out_keyword);
   if (out != arguments.keywords.end()) {
     const auto place = out - arguments.keywords.begin();
     std::vector<Value> values(arguments.values.begin(), arguments.values.end());

@@ -121,6 +121,27 @@ Reg call_library(Prim prim, Reg a, Reg b, Reg library) {
   return nest.load(a.dtype(), lanes, data, nest.constant(0));
 }
 
+// The argument is reduced in float64, which is exact enough up to 2^24. The library takes anything larger.
+Reg sine_or_cosine(Prim prim, Reg x, Reg library) {
+  constexpr double kQuarterTurnHigh = 0x1.921fb5p0;
+  constexpr double kQuarterTurnLow = 0x1.110b4611a6263p-26;
+  Nest& nest = *x.nest;
+  const Reg wide = convert(x, DType::Float64);
+  const Reg turns = nest.apply(Prim::Round, {wide * (2 / std::numbers::pi)});
+  const Reg rest = convert(wide - turns * kQuarterTurnHigh - turns * kQuarterTurnLow, DType::Float32);
+  const Reg quadrant = convert(convert(turns, DType::Float32), DType::Int32) + (prim == Prim::Cos ? 1 : 0);
+  const Reg square = rest * rest;
+  const Reg sine = rest * polynomial(square, {1, -1. / 6, 1. / 120, -1. / 5040, 1. / 362880});
+  const Reg cosine = polynomial(square, {1, -1. / 2, 1. / 24, -1. / 720, 1. / 40320, -1. / 3628800});
+  const Reg unsigned_result = choose(equals(quadrant & 1, 0), sine, cosine);
+  const Reg result =
+      nest.variable(choose(equals(quadrant & 2, 0), unsigned_result, nest.apply(Prim::Neg, {unsigned_result})));
+  const Reg too_large = 0x1p24 < magnitude_of(x);
+  nest.when(x.lanes() > 1 ? nest.fold(Prim::Or, too_large) : too_large,
+            [&] { nest.set(result, choose(too_large, call_library(prim, x, x, library), nest.get(result))); });
+  return nest.get(result);
+}
+
 template <class T>
 void apply_to_reals(Prim prim, int64_t count, T* data) {
   for (int64_t i = 0; i < count; ++i) data[i] = static_cast<T>(real_arithmetic(prim, data[i], data[count + i]));
@@ -141,6 +162,8 @@ Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, 
     case Prim::Log2: return log2(x);
     case Prim::Log1p: return log1p(x);
     case Prim::Erf: return erf(x);
+    case Prim::Sin:
+    case Prim::Cos: return sine_or_cosine(prim, x, library);
     default: break;
   }
   const bool has_no_instruction = (kind_of(prim) == PrimKind::RealMath && prim > Prim::Sqrt) || prim == Prim::Pow ||

@@ -132,16 +132,6 @@ Tensor softmax(Input input, int64_t axis, std::optional<DType> dtype) {
   return laid_out(result, false);
 }
 
-Tensor dropout(Input x, double probability, bool training) {
-  if (std::isnan(probability) || probability < 0 || probability > 1) {
-    fail("dropout probability has to be between 0 and 1, but got {}", probability);
-  }
-  if (training && probability > 0 && x.numel() > 0) {
-    fail_as(kUnsupported, "dropout needs random numbers in training, which are not supported; call eval() first");
-  }
-  return x;
-}
-
 const Operators operators{
     {"relu(Tensor self) -> Tensor", relu},
     {"relu6(Tensor self) -> Tensor", +[](Input x) { return hardtanh(x, 0, 6); }},
@@ -162,10 +152,6 @@ const Operators operators{
     {"glu(Tensor self, int dim=-1) -> Tensor", glu},
     {"softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", softmax<false>},
     {"log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", softmax<true>},
-    {"dropout(Tensor input, float p, bool train) -> Tensor", dropout},
-    {"feature_dropout(Tensor input, float p, bool train) -> Tensor", dropout},
-    {"alpha_dropout(Tensor input, float p, bool train) -> Tensor", dropout},
-    {"feature_alpha_dropout(Tensor input, float p, bool train) -> Tensor", dropout},
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "ops/layers.h"
+#include "ops/random.h"
 
 namespace rl {
 namespace {
@@ -41,7 +42,7 @@ bool follows_query(Input query, Input key, Input value) {
   return query.rank() <= 4 && fits(query) && fits(key) && fits(value);
 }
 
-Tensor attention(Input query, Input given_key, Input given_value, Input mask, double dropout, bool causal,
+Tensor attention(Input query, Input given_key, Input given_value, Input mask, double probability, bool causal,
                  std::optional<double> scale, bool grouped) {
   for (const Tensor& x : {query, given_key, given_value}) {
     if (x.dtype() != query.dtype()) fail("attention: query is {}, but key or value is {}", query.dtype(), x.dtype());
@@ -50,7 +51,6 @@ Tensor attention(Input query, Input given_key, Input given_value, Input mask, do
     }
   }
   if (mask && causal) fail("attention: attn_mask must not be given when is_causal is true");
-  if (dropout != 0) fail_as(kUnsupported, "attention with a dropout_p of {} is not supported", dropout);
   const Tensor key = grouped ? share_heads(given_key, query) : given_key;
   const Tensor value = grouped ? share_heads(given_value, query) : given_value;
 
@@ -64,7 +64,7 @@ Tensor attention(Input query, Input given_key, Input given_value, Input mask, do
   Tensor weights = powers / reduce(Prim::ReduceSum, powers, {-1}, true);
   if (mask) weights = where(eq(peak, never), 0, weights);  // a row that is wholly masked attends to nothing
 
-  Tensor result = cast(batched_matmul(weights, widened(value)), query.dtype());
+  Tensor result = cast(batched_matmul(dropout(weights, probability), widened(value)), query.dtype());
   if (query.is_contiguous() || !follows_query(query, key, value)) return result;
   return copy_in_order(result, axes_by_stride(query.sizes(), query.strides()));
 }

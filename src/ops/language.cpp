@@ -126,14 +126,28 @@ void leave(const Value& manager, const Value& exception) {
 }
 
 // Forked work runs at once. It is lazy like any other, and its kernels use every thread.
+struct Future final : Object {
+  std::string type_name() const override { return "Future"; }
+  Ref<Callable> find_method(Symbol name) override {
+    return name == "wait" ? find_operator("prim::wait").as_callable() : nullptr;
+  }
+
+  Value result;
+};
+
 Value start_task(const Value& function, Rest arguments, const Value& named) {
-  const auto future = make_ref<Cell>();
+  const auto future = make_ref<Future>();
   const Value keywords = named.is_none() ? Value::dict() : named;
-  future->value = call_unpacked(function, Value::list({arguments.begin(), arguments.end()}), keywords.as_dict());
+  future->result = call_unpacked(function, Value::list({arguments.begin(), arguments.end()}), keywords.as_dict());
   return future;
 }
 
-Value finish_task(const Value& future) { return cell_of(future).value; }
+Value finish_task(const Value& future) {
+  if (const auto* own = future.object_as<Future>()) return own->result;
+  std::optional<Value> result = call_special("wait", {future});
+  if (!result) fail_as(kTypeError, "expected a future, but got a value of type '{}'", type_name(future));
+  return *result;
+}
 
 // Archives name the class in full, or not at all.
 void raise_named(const std::string& message, const std::optional<std::string>& class_name) {

@@ -1,6 +1,7 @@
 // Recurrent cells, and layers of them over whole sequences.
 #include "graph/recorder.h"
 #include "ops/layers.h"
+#include "ops/random.h"
 
 namespace rl {
 namespace {
@@ -85,7 +86,7 @@ Tensor run_direction(Cell cell, Input sequence, Tensors& state, const Weights& w
 }
 
 Tensors run_layers(Cell cell, Tensor sequence, const Tensors& initial, const Tensors& parameters, bool has_biases,
-                   int64_t layers, int64_t directions) {
+                   int64_t layers, int64_t directions, double probability) {
   if (sequence.size(0) == 0) fail("a recurrent layer needs a sequence that is not empty, but got {}", sequence.sizes());
   for (const Tensor& part : initial) {
     if (part.rank() != 3 || layers <= 0 || layers > part.size(0) || part.size(0) != layers * directions) {
@@ -109,6 +110,7 @@ Tensors run_layers(Cell cell, Tensor sequence, const Tensors& initial, const Ten
     for (size_t i = 0; i < state.size(); ++i) finals[i].push_back(unsqueeze(state[i], 0));
     if (std::ssize(outputs) < directions) continue;
     sequence = directions == 1 ? outputs[0] : concat(outputs, 2);
+    if (run + 1 < layers * directions) sequence = dropout(sequence, probability);
     outputs.clear();
   }
   Tensors results{sequence};
@@ -118,13 +120,10 @@ Tensors run_layers(Cell cell, Tensor sequence, const Tensors& initial, const Ten
 
 template <Cell cell>
 Tensors run_sequence(Input x, const Value& states, const Tensors& parameters, bool has_biases, int64_t layers,
-                     double dropout, bool training, bool bidirectional, bool batch_first) {
-  if (training && dropout != 0 && layers > 1) {
-    fail_as(kUnsupported, "dropout between recurrent layers is not supported in training; call eval() first");
-  }
+                     double probability, bool training, bool bidirectional, bool batch_first) {
   check_rank("a recurrent layer", "the input", x, 3);
   Tensors results = run_layers(cell, batch_first ? transpose(x, 0, 1) : x, states_of(cell, states), parameters,
-                               has_biases, layers, bidirectional ? 2 : 1);
+                               has_biases, layers, bidirectional ? 2 : 1, training ? probability : 0);
   if (batch_first) results[0] = transpose(results[0], 0, 1);
   return results;
 }

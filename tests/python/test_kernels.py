@@ -49,7 +49,9 @@ def test_report_has_each_launch_with_its_line():
 EXTREMES = [0.0, -0.0, 1e-45, 1e-39, 1e-20, 88.7, 88.8, -87.4, -103.0, -200.0, 3e38, -3e38, -1.0, torch.inf, -torch.inf]
 
 
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log2", "log1p", "tanh", "sigmoid", "erf", "sin"])
+@pytest.mark.parametrize(
+    "name", ["exp", "expm1", "log", "log2", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "atan"]
+)
 def test_float32_maths_is_within_four_units_in_the_last_place(name):
     magnitudes = torch.logspace(-38, 38, 20001)
     x = torch.cat([torch.linspace(-20, 20, 40001), magnitudes, -magnitudes, torch.tensor([*EXTREMES, torch.nan])])

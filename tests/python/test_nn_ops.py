@@ -225,8 +225,6 @@ def test_linear_explains_a_transposed_weight():
 
 
 @cases(
-    lambda x: F.dropout(x, 0.5),
-    lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5),
     lambda x: torch.convolution(x, x, None, [1], [0], [1], True, [0], 1),
 )
 def test_what_is_missing_is_refused(function):
