@@ -1,5 +1,8 @@
 #include "ir/passes.h"
 
+#include <mutex>
+#include <unordered_map>
+
 #include "base/settings.h"
 #include "ir/operator.h"
 
@@ -16,12 +19,20 @@ constexpr struct {
     {"dead_code", remove_dead_code},
 };
 
+// Counts by name, so that one module's `forward` does not overwrite another's dumps.
+int next_step(Symbol name) {
+  static std::mutex mutex;
+  static std::unordered_map<Symbol, int> steps;
+  const std::lock_guard lock(mutex);
+  return steps[name]++;
+}
+
 }  // namespace
 
 void optimize(Function& function) {
-  int step = 0;
   const auto dump_step = [&, wanted = dumping()](const char* when, const char* pass) {
-    if (wanted) dump(format("{}_{:02}_{}{}.ir", function.name, step++, when, pass), to_text(function));
+    if (wanted)
+      dump(format("{}_{:02}_{}{}.ir", function.name, next_step(function.name), when, pass), to_text(function));
   };
   for (const auto& [name, run] : kPipeline) {
     dump_step("before_", name);

@@ -16,7 +16,8 @@ constexpr int64_t kTinyWork = 1 << 14;
 // Leaves out what a plan takes as arguments: the bits of a Scalar, and where an Input starts.
 Digest key_of(const Graph& graph, int threads) {
   thread_local std::vector<int64_t> words;
-  words.assign({threads, graph.size(), std::ssize(graph.outputs)});
+  // A plan that was made before dumping began has left no files.
+  words.assign({threads, dumping(), graph.size(), std::ssize(graph.outputs)});
   for (const Node& node : graph.nodes) {
     const bool varies = node.prim == Prim::Scalar || (node.prim == Prim::Input && node.input_constant_id() == 0);
     words.push_back(static_cast<int64_t>(node.prim) | static_cast<int64_t>(node.dtype) << 8 |
