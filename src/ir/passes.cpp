@@ -31,8 +31,9 @@ int next_step(Symbol name) {
 
 void optimize(Function& function) {
   const auto dump_step = [&, wanted = dumping()](const char* when, const char* pass) {
-    if (wanted)
+    if (wanted) {
       dump(format("{}_{:02}_{}{}.ir", function.name, next_step(function.name), when, pass), to_text(function));
+    }
   };
   for (const auto& [name, run] : kPipeline) {
     dump_step("before_", name);

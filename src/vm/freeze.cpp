@@ -21,14 +21,13 @@ class Freezer {
     for (const std::string_view name : kImplicitMethods) mention(Symbol(name));
     Value result = copy(module);
     // Types are not known, so any name that the code mentions may be a member of any class.
-    for (bool more = true; more;) {
-      more = false;
-      for (size_t i = 0, count = adopted_.size(); i < count; ++i) {
-        for (; adopted_[i].names_done < names_.size(); more = true) {
-          const Adoption adoption = adopted_[i];
-          add_member(adoption, names_[adopted_[i].names_done++]);
-        }
-      }
+    for (size_t i = 0; i < adopted_.size();) {
+      const Adoption adoption = adopted_[i];
+      const size_t known = names_.size();
+      for (size_t name = adoption.names_done; name < known; ++name) add_member(adoption, names_[name]);
+      adopted_[i].names_done = known;
+      // A new method may have mentioned new names.
+      i = names_.size() > known ? 0 : i + 1;
     }
     copy_tensor_data();
     return result;
