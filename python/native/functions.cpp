@@ -142,8 +142,12 @@ Value compile_function(nb::handle function, bool optimize) {
   const bool is_method = !syntax->parameters.empty() && !globals.enclosing_class().empty();
   Function lowered = lower_function(*syntax, globals, {}, is_method);
   const nb::object given = border_function("default_values")(function);
+  const nb::object types = border_function("parameter_types")(function);
   std::vector<Value> defaults;
   for (Parameter& parameter : lowered.parameters) {
+    if (const nb::handle text = PyDict_GetItem(types.ptr(), python_name(parameter.name).ptr())) {
+      parameter.type = parse_type(python_text(text));
+    }
     const nb::handle fallback = PyDict_GetItem(given.ptr(), python_name(parameter.name).ptr());
     parameter.has_default = fallback.is_valid();
     if (fallback) defaults.push_back(Border::current().to_value(fallback));

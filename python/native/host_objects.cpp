@@ -4,6 +4,7 @@
 #include "functions.h"
 #include "ir/exceptions.h"
 #include "ir/protocol.h"
+#include "outlines.h"
 #include "vm/instance.h"
 
 namespace rl {
@@ -40,6 +41,26 @@ std::optional<Value> python_attribute(nb::handle object, Symbol name) {
   return std::nullopt;
 }
 
+bool is_property(nb::handle member) { return member && Py_TYPE(member.ptr()) == &PyProperty_Type; }
+
+// A function that only Python can run.
+class HostFunction : public Callable, public Origin {
+ public:
+  HostFunction(nb::handle object, std::string why, bool asked)
+      : Origin(object, this), why_(std::move(why)), asked_(asked) {}
+
+  std::string name() const override { return python_text(nb::getattr(object, "__name__", nb::repr(object))); }
+  Value call(Arguments arguments) override { return Border::current().call_host(object, arguments, why_, asked_); }
+  std::string host_reason() const override { return why_; }
+  std::optional<Value> find_attribute(Symbol name) override {
+    return in_python([&] { return python_attribute(object, name); });
+  }
+
+ private:
+  std::string why_;
+  bool asked_;
+};
+
 // Any instance. Its attributes stay in Python, and its methods are compiled when they are first called.
 class HostObject final : public Object, public Origin {
  public:
@@ -63,39 +84,54 @@ class HostObject final : public Object, public Origin {
       Border& border = Border::current();
       const nb::handle key = python_name(name);
       const nb::handle member = class_member(object, key);
-      if (member && Py_TYPE(member.ptr()) == &PyProperty_Type) {
-        return call(border.to_value(member.attr("fget")), {self()});
+      if (!is_property(member)) {
+        if (const Value* stored = border.stored_attribute(object, name)) return *stored;
+        if (is_module_ && (name == "_buffers" || name == "_parameters" || name == "_modules")) {
+          border.settle_stores(object);
+        }
+        if (const nb::handle own = own_attribute(key)) return border.to_value(own);
+        if (member && PyFunction_Check(member.ptr())) return std::nullopt;
+        if (name == "__dict__") border.settle_stores(object);
       }
-      if (const Value* stored = border.stored_attribute(object, name)) return *stored;
-      if (is_module_ && (name == "_buffers" || name == "_parameters" || name == "_modules")) {
-        border.settle_stores(object);
-      }
-      if (const nb::handle own = own_attribute(key)) return border.to_value(own);
-      if (member && PyFunction_Check(member.ptr())) return std::nullopt;
-      if (name == "__dict__") border.settle_stores(object);
       // The user's code must not run behind our back, where it would miss pending writes.
-      const nb::handle reader = class_member(member ? member : object, name_of(member ? "__get__" : "__getattr__"));
-      if (reader && PyFunction_Check(reader.ptr()) && !PyModule_Check(object.ptr())) {
-        const nb::object stand_in = border_function("attribute_reader")(reader, member ? member : nb::none());
-        if (!stand_in.is_none()) return call(border.to_value(stand_in), {self(), name.text()});
-      }
+      if (const Ref<Callable> getter = find_getter(name)) return call(getter, {self()});
       return python_attribute(object, name);
     });
   }
 
-  void set_attribute(Symbol name, Value value) override {
-    in_python([&] {
-      const nb::handle member = class_member(object, python_name(name));
-      if (member && Py_TYPE(member.ptr()) == &PyProperty_Type && !member.attr("fset").is_none()) {
-        call(Border::current().to_value(member.attr("fset")), {self(), std::move(value)});
-      } else if (has_own_setter(member)) {
-        std::vector<Value> arguments{self(), name.text(), std::move(value)};
-        Border::current().call_host(nb::builtins()["setattr"], {arguments},
-                                    format("{} has its own way to set {}", type_name(), name));
-      } else {
-        Border::current().store_attribute(object, name, std::move(value));
+  Ref<Callable> find_getter(Symbol name) override {
+    return in_python([&]() -> Ref<Callable> {
+      Border& border = Border::current();
+      const nb::handle key = python_name(name);
+      const nb::handle member = class_member(object, key);
+      if (is_property(member)) return rl::as_callable(border.to_value(member.attr("fget")));
+      const nb::handle reader = class_member(member ? member : object, name_of(member ? "__get__" : "__getattr__"));
+      if (!reader || !PyFunction_Check(reader.ptr()) || PyModule_Check(object.ptr()) || own_attribute(key)) {
+        return nullptr;
       }
+      return rl::as_callable(
+          border.to_value(border_function("attribute_reader")(reader, member ? member : nb::none(), key)));
     });
+  }
+
+  Ref<Callable> find_setter(Symbol name) override {
+    return in_python([&]() -> Ref<Callable> {
+      const nb::handle member = class_member(object, python_name(name));
+      if (is_property(member) && !member.attr("fset").is_none()) {
+        return rl::as_callable(Border::current().to_value(member.attr("fset")));
+      }
+      if (!has_own_setter(member)) return nullptr;
+      return make_ref<HostFunction>(border_function("attribute_writer")(python_name(name)),
+                                    format("{} has its own way to set {}", type_name(), name), false);
+    });
+  }
+
+  void set_attribute(Symbol name, Value value) override {
+    if (const Ref<Callable> setter = find_setter(name)) {
+      call(setter, {self(), std::move(value)});
+    } else {
+      Border::current().store_attribute(object, name, std::move(value));
+    }
   }
 
   Ref<Callable> find_method(Symbol name) override {
@@ -113,14 +149,8 @@ class HostObject final : public Object, public Origin {
     });
   }
 
-  std::optional<std::vector<Symbol>> state_names() override {
-    return in_python([&]() -> std::optional<std::vector<Symbol>> {
-      const nb::object names = border_function("state_names")(object);
-      if (names.is_none()) return std::nullopt;
-      std::vector<Symbol> symbols;
-      for (const nb::handle name : names) symbols.emplace_back(python_text(name));
-      return symbols;
-    });
+  std::optional<Outline> outline() override {
+    return in_python([&] { return outline_of(object); });
   }
 
  private:
@@ -164,23 +194,6 @@ class HostObject final : public Object, public Origin {
   bool is_module_ = false;
 };
 
-// A function that only Python can run.
-class HostFunction : public Callable, public Origin {
- public:
-  HostFunction(nb::handle object, std::string why, bool asked)
-      : Origin(object, this), why_(std::move(why)), asked_(asked) {}
-
-  std::string name() const override { return python_text(nb::getattr(object, "__name__", nb::repr(object))); }
-  Value call(Arguments arguments) override { return Border::current().call_host(object, arguments, why_, asked_); }
-  std::optional<Value> find_attribute(Symbol name) override {
-    return in_python([&] { return python_attribute(object, name); });
-  }
-
- private:
-  std::string why_;
-  bool asked_;
-};
-
 class RefusedFunction final : public HostFunction {
  public:
   RefusedFunction(nb::handle object, std::string why) : HostFunction(object, "", false), why_(std::move(why)) {}
@@ -200,8 +213,19 @@ class HostClass final : public HostFunction {
   std::string repr() const override { return python_text(nb::repr(object)); }
 
   Value call(Arguments arguments) override {
-    if (!PyExceptionClass_Check(object.ptr())) return HostFunction::call(arguments);
-    return Border::current().call_host(object, arguments, "making an exception", true);
+    if (PyExceptionClass_Check(object.ptr())) {
+      return Border::current().call_host(object, arguments, "making an exception", true);
+    }
+    const Value instance = allocate();
+    if (instance.is_none()) return HostFunction::call(arguments);
+    if (Ref<Callable> initializer = instance.as_object().find_method(Symbol("__init__"))) {
+      BoundMethod(instance, std::move(initializer)).call(arguments);
+    }
+    return instance;
+  }
+
+  Value allocate() override {
+    return in_python([&] { return Border::current().to_value(border_function("allocate")(object)); });
   }
 
   Ref<Callable> find_inherited(const Value& base, Symbol name) override {

@@ -7,6 +7,7 @@
 #include "border.h"
 #include "functions.h"
 #include "ir/protocol.h"
+#include "outlines.h"
 #include "rushlight/rushlight.h"
 #include "script/lower.h"
 #include "vm/freeze.h"
@@ -56,12 +57,6 @@ ScriptFunction& function_of(const Handle& handle) {
   auto* function = (bound ? Value(bound->method) : handle.value).object_as<ScriptFunction>();
   if (!function) fail("{} is not compiled from source", repr(handle.value));
   return *function;
-}
-
-nb::list names_of(const std::vector<Symbol>& names) {
-  nb::list list;
-  for (const Symbol name : names) list.append(python_name(name));
-  return list;
 }
 
 nb::list shapes_of(const std::vector<Dims>& shapes) {
@@ -128,7 +123,7 @@ void bind_handle(nb::module_& module) {
       .def_prop_ro("is_module",
                    [](const Handle& handle) {
                      const auto* instance = handle.value.object_as<Instance>();
-                     return instance && instance->own_class().is_module;
+                     return instance && instance->own_class().declared.is_module;
                    })
       .def_prop_ro("graph",
                    [](const Handle& handle) { return to_python_str(to_text(function_of(handle).optimized())); })
@@ -138,14 +133,10 @@ void bind_handle(nb::module_& module) {
                      return to_python_str(to_source(function.optimized(), function.default_values()));
                    })
       .def("prepare", [](const Handle& handle) { function_of(handle).optimized(); })
-      .def("state_names",
+      .def("outline",
            [](const Handle& handle) {
-             return names_of(handle.value.as_object().state_names().value_or(std::vector<Symbol>()));
-           })
-      .def("holds_module",
-           [](const Handle& handle, const nb::str& name) {
-             const Value attribute = get_attribute(handle.value, Symbol(python_text(name)));
-             return attribute.object_as<Instance>() && attribute.object_as<Instance>()->own_class().is_module;
+             const auto* instance = handle.value.object_as<Instance>();
+             return instance ? outline_to_python(*handle.value.as_object().outline()) : nb::none();
            })
       .def("get",
            [](const Handle& handle, const nb::str& name) {

@@ -9,8 +9,11 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from rushlight._annotations import parameter_types
 from rushlight._classify import (
+    allocate,
     attribute_reader,
+    attribute_writer,
     classify,
     find_inherited,
     find_operator,
@@ -20,15 +23,17 @@ from rushlight._classify import (
     loaded_torch,
     native_array,
     operator_of,
-    state_names,
 )
 from rushlight._errors import Unsupported, make_exception
 from rushlight._module import wrap
+from rushlight._outline import outline_of
 from rushlight._source import default_values, enclosing_class, find_source
 
 __all__ = [
     "Unsupported",
+    "allocate",
     "attribute_reader",
+    "attribute_writer",
     "classify",
     "default_values",
     "enclosing_class",
@@ -41,7 +46,8 @@ __all__ = [
     "make_exception",
     "native_array",
     "operator_of",
-    "state_names",
+    "outline_of",
+    "parameter_types",
     "wrap",
 ]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import collections
-import dataclasses
 import enum
 import functools
 import inspect
@@ -124,13 +123,22 @@ def is_default_special_method(member: object, name: str) -> bool:
     return member is None or any(member is vars(base).get(name) for base in (object, enum.Enum))
 
 
-def attribute_reader(reader: types.FunctionType, descriptor: object) -> object:
-    """What to call with (object, name) in place of a __getattr__ or a __get__. None if Python may just run it."""
+def attribute_reader(reader: types.FunctionType, descriptor: object, name: str) -> object:
+    """What to call with the object in place of a __getattr__ or a __get__. None if Python may just run it."""
     if isinstance(descriptor, functools.cached_property):
-        return _read_cached_property
+        return _with_name(_read_cached_property, name)
     if _source.is_standard_library(reader) or _source.is_framework_code(reader):
         return None
-    return reader if descriptor is None else object.__getattribute__
+    return _with_name(reader if descriptor is None else object.__getattribute__, name)
+
+
+@functools.lru_cache(maxsize=1024)
+def _with_name(read: Any, name: str) -> object:
+    return lambda owner: read(owner, name)
+
+
+def attribute_writer(name: str) -> object:
+    return lambda owner, value: setattr(owner, name, value)
 
 
 def _read_cached_property(owner: object, name: str) -> object:
@@ -139,14 +147,12 @@ def _read_cached_property(owner: object, name: str) -> object:
     return value
 
 
-def state_names(value: object) -> list[str] | None:
-    """The attributes that freezing copies, or None for an object that it only refers to."""
+def allocate(cls: Any) -> object:
+    """An instance on which __init__ has not run, or None if making one takes more than that."""
     torch = loaded_torch()
-    if torch is not None and isinstance(value, torch.nn.Module):
-        return [*vars(value), *value._parameters, *value._buffers, *value._modules]
-    if dataclasses.is_dataclass(value) or type(value).__name__ in ("SimpleNamespace", "Namespace"):
-        return list(getattr(value, "__dict__", ())) or None
-    return None
+    if cls.__new__ is not object.__new__ or type(cls).__call__ is not type.__call__ or inspect.isabstract(cls):
+        return None
+    return None if torch is not None and issubclass(cls, torch.nn.Module) else object.__new__(cls)
 
 
 def find_inherited(cls: type, base: type, name: str) -> object:

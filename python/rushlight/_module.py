@@ -13,7 +13,7 @@ from rushlight import _native
 from rushlight._classify import loaded_torch
 from rushlight._errors import Error
 from rushlight._function import Graph, ScriptFunction
-from rushlight._marks import mark_of
+from rushlight._outline import exported_methods
 
 
 class ScriptObject:
@@ -36,12 +36,15 @@ class ScriptObject:
         return value
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in self._handle.state_names():
+        if name not in self._roles():
             raise AttributeError(f"{self._handle.type_name} has no attribute {name!r} that can be set")
         self._handle.set(name, value)
 
     def __repr__(self) -> str:
         return f"<rushlight.{'ScriptModule' if isinstance(self, ScriptModule) else 'object'} {self._handle.type_name}>"
+
+    def _roles(self) -> dict[str, str]:
+        return {name: role for name, role, _ in self._handle.outline()[2]}
 
     def _method(self, name: str) -> ScriptFunction | None:
         if name not in self._methods:
@@ -77,10 +80,10 @@ class ScriptModule(ScriptObject):
         return code
 
     def train(self, mode: bool = True) -> ScriptModule:
-        for name in self._handle.state_names():
+        for name, role in self._roles().items():
             if name == "training":
                 self._handle.set(name, mode)
-            elif self._handle.holds_module(name):
+            elif role == "submodule":
                 self._handle.get(name).train(mode)
         return self
 
@@ -133,10 +136,6 @@ def wrap(handle: _native.Handle) -> Any:
     if handle.name is not None:
         return ScriptFunction(handle)
     return ScriptModule(handle) if handle.is_module else ScriptObject(handle)
-
-
-def exported_methods(cls: type) -> list[str]:
-    return [name for name in dir(cls) if mark_of(inspect.getattr_static(cls, name, None)) == "export"]
 
 
 def freeze(

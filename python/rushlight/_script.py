@@ -14,7 +14,8 @@ from rushlight import _native, _source
 from rushlight._classify import classify, loaded_torch
 from rushlight._errors import Error
 from rushlight._function import ScriptFunction
-from rushlight._module import LiveModule, ScriptModule, exported_methods
+from rushlight._module import LiveModule, ScriptModule
+from rushlight._outline import exported_methods
 
 
 def script(obj: Any, optimize: bool | None = None) -> Any:

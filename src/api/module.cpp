@@ -10,8 +10,8 @@ using detail::Access;
 
 [[noreturn]] void refuse_method(const rl::Class& type, const std::string& name) {
   std::vector<std::string> known;
-  known.reserve(type.method_names.size());
-  for (const rl::Symbol method : type.method_names) known.push_back(method.text());
+  known.reserve(type.declared.methods.size());
+  for (const rl::Symbol method : type.declared.methods) known.push_back(method.text());
   rl::fail_as(rl::kAttributeError, "the module has no method '{}'; it has {}", name == "__call__" ? "forward" : name,
               known.empty() ? "none" : rl::join(known));
 }

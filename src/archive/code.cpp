@@ -86,7 +86,7 @@ std::vector<Ref<Callable>> take_hooks(Class& type, const std::vector<Symbol>& na
   for (const Symbol name : names) {
     hooks.push_back(type.method(name));
     if (!hooks.back()) fail("class {} lacks its hook '{}'", type.name(), name);
-    std::erase(type.method_names, name);
+    std::erase(type.declared.methods, name);
   }
   return hooks;
 }
@@ -117,7 +117,8 @@ class CodeLoader::Names final : public Namespace {
 };
 
 CodeLoader::CodeLoader(const Zip& archive, int version)
-    : dialect_{.archive_version = version},
+    : source_(std::make_shared<ArchiveSource>(version)),
+      dialect_{.archive_version = version},
       builtins_(builtin_namespace(dialect_)),
       globals_(make_ref<Names>([this](Symbol name) { return resolve_global(name); })) {
   // All are read now, so that a damaged one stops the loading and not some later call.
@@ -125,7 +126,7 @@ CodeLoader::CodeLoader(const Zip& archive, int version)
     if (!record.ends_with(kSuffix)) continue;
     std::string qualifier = record.substr(kCodeFolder.size(), record.size() - kCodeFolder.size() - kSuffix.size());
     std::ranges::replace(qualifier, '/', '.');
-    files_[qualifier].source = make_ref<Source>(record, text_of(*archive.read(record)));
+    files_[qualifier].source = source_->files.emplace_back(make_ref<Source>(record, text_of(*archive.read(record))));
   }
 }
 
@@ -137,6 +138,7 @@ Meaning CodeLoader::resolve_global(Symbol name) {
 
 Meaning CodeLoader::resolve_constant(Symbol name) {
   const std::string& text = name.text();
+  const std::vector<Value>& constants = source_->constants;
   size_t index = constants.size();
   if (text.starts_with('c')) std::from_chars(text.data() + 1, text.data() + text.size(), index);
   return index < constants.size() ? Meaning::constant(constants[index]) : Meaning{};
@@ -167,13 +169,9 @@ Value CodeLoader::value_of(const Ref<const Source>& source, const Expr& expr) {
   return Value::list(std::move(items));
 }
 
-Value CodeLoader::find(const std::string& name) {
-  if (const auto known = built_.find(name); known != built_.end()) return known->second;
+std::pair<const Stmt*, Ref<const Source>> CodeLoader::definition_of(const std::string& name) {
   const size_t dot = name.rfind('.');
-  if (dot == std::string::npos) return {};
-  const std::string qualifier = name.substr(0, dot);
-  if (is_native(name)) refuse_native(name);
-  const auto entry = files_.find(qualifier);
+  const auto entry = dot == std::string::npos ? files_.end() : files_.find(name.substr(0, dot));
   if (entry == files_.end()) return {};
   File& file = entry->second;
   if (file.statements.empty()) {
@@ -184,47 +182,71 @@ Value CodeLoader::find(const std::string& name) {
     }
   }
   const auto found = file.definitions.find(name.substr(dot + 1));
-  if (found == file.definitions.end()) return {};
+  return {found == file.definitions.end() ? nullptr : found->second, file.source};
+}
+
+std::string CodeLoader::base_of(const std::string& name) {
+  const Stmt* definition = definition_of(name).first;
+  return !definition || definition->parts.empty() ? "" : dotted_name(definition->parts[0]);
+}
+
+Value CodeLoader::find(const std::string& name) {
+  if (const auto known = built_.find(name); known != built_.end()) return known->second;
+  if (is_native(name)) refuse_native(name);
+  const auto [found, source] = definition_of(name);
+  if (!found) return {};
 
   const RecursionGuard guard;
-  const Stmt& definition = *found->second;
-  const std::string base = definition.parts.empty() ? "" : dotted_name(definition.parts[0]);
+  const Stmt& definition = *found;
+  const std::string base = base_of(name);
   Value value = definition.kind == Stmt::Kind::Def ? Value(declare(*definition.function, nullptr))
-                : base == "NamedTuple"             ? build_named_tuple(name, definition, file.source)
-                : base == "Enum"                   ? build_enum(name, definition, file.source)
-                                                   : build_class(name, definition, file.source);
+                : base == "NamedTuple"             ? build_named_tuple(name, definition, source)
+                : base == "Enum"                   ? build_enum(name, definition, source)
+                                                   : build_class(name, definition, source);
   built_[name] = value;
   return value;
 }
 
 Value CodeLoader::build_class(const std::string& name, const Stmt& definition, const Ref<const Source>& source) {
   auto type = make_ref<Class>(name);
-  type->is_module = !definition.parts.empty() && dotted_name(definition.parts[0]) == "Module";
+  type->source = source_;
+  Outline& outline = type->declared;
+  outline.class_name = name;
+  outline.is_module = !definition.parts.empty() && dotted_name(definition.parts[0]) == "Module";
+  std::vector<Symbol> parameters;
+  std::vector<Symbol> buffers;
   std::vector<Symbol> pre_hooks;
   std::vector<Symbol> hooks;
   for (const Stmt& statement : definition.suites[0]) {
     const std::vector<Expr>& parts = statement.parts;
     if (statement.kind == Stmt::Kind::Def) {
       type->methods[statement.function->name] = declare(*statement.function, type);
-      type->method_names.push_back(statement.function->name);
+      outline.methods.push_back(statement.function->name);
     } else if (statement.kind == Stmt::Kind::Annotated && parts[0]) {
       type->constants[parts[1].name] = value_of(source, parts[0]);
+      outline.members.push_back({parts[1].name, Outline::Role::Constant});
     } else if (statement.kind == Stmt::Kind::Annotated) {
-      type->fields.emplace_back(parts[1].name, type_from_annotation(parts[2]));
+      outline.members.push_back({.name = parts[1].name, .declared = type_from_annotation(parts[2])});
     } else if (statement.kind == Stmt::Kind::Assign && parts[1].kind == Expr::Kind::Subscript) {
       // __annotations__["0"] = type
-      type->fields.emplace_back(Symbol(parts[1].parts[1].value.as_str()), type_from_annotation(parts[0]));
+      outline.members.push_back(
+          {.name = Symbol(parts[1].parts[1].value.as_str()), .declared = type_from_annotation(parts[0])});
     } else if (statement.kind == Stmt::Kind::Assign) {
       const std::string target = dotted_name(parts[1]);
-      if (target == "__parameters__") type->parameters = symbols_of(value_of(source, parts[0]));
-      if (target == "__buffers__") type->buffers = symbols_of(value_of(source, parts[0]));
+      if (target == "__parameters__") parameters = symbols_of(value_of(source, parts[0]));
+      if (target == "__buffers__") buffers = symbols_of(value_of(source, parts[0]));
       if (target == "__forward_pre_hooks__") pre_hooks = symbols_of(value_of(source, parts[0]));
       if (target == "__forward_hooks__") hooks = symbols_of(value_of(source, parts[0]));
     } else if (statement.kind != Stmt::Kind::Pass) {
       fail_at(source, statement.span, "this statement does not belong in a class of an archive");
     }
   }
-  if (type->is_module) make_callable(*type, pre_hooks, hooks);
+  for (Outline::Member& member : outline.members) {
+    if (std::ranges::count(parameters, member.name) > 0) member.role = Outline::Role::Parameter;
+    if (std::ranges::count(buffers, member.name) > 0) member.role = Outline::Role::Buffer;
+    member.declared = spelled_out(std::move(member.declared));
+  }
+  if (outline.is_module) make_callable(*type, pre_hooks, hooks);
   return type;
 }
 
@@ -257,8 +279,10 @@ Value CodeLoader::build_enum(const std::string& name, const Stmt& definition, co
 void CodeLoader::spell_out(Type& type, int& budget) {
   const RecursionGuard guard;
   if (--budget < 0) fail("a type has more than {} parts", kMaxTypeParts);
-  if (type.kind == Type::Kind::Class && !is_native(type.name) && find(type.name).object_as<TupleType>()) {
+  if (type.kind == Type::Kind::Class && !is_native(type.name) && base_of(type.name) == "NamedTuple") {
+    find(type.name);
     type = {Type::Kind::Tuple, tuple_fields_.at(type.name), type.name};
+    type.fields = find(type.name).object_as<TupleType>()->fields;
   }
   for (Type& item : type.items) spell_out(item, budget);
 }

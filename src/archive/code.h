@@ -11,6 +11,15 @@
 
 namespace rl {
 
+// An archive's code as it was written, which is how it is saved again.
+struct ArchiveSource {
+  explicit ArchiveSource(int version) : version(version) {}
+
+  int version;
+  std::vector<Ref<const Source>> files;  // named as their records are
+  std::vector<Value> constants;          // CONSTANTS.cN
+};
+
 // Builds an archive's classes and functions from its source, as they are named. What it builds does not need it.
 class CodeLoader {
  public:
@@ -21,10 +30,7 @@ class CodeLoader {
   // Gives a body to every function found so far, and to those that they name. One that cannot be lowered raises when
   // it is called.
   void define_functions();
-  // The type, with each named tuple in it turned into a Tuple that keeps the name.
-  Type spelled_out(Type type);
-
-  std::vector<Value> constants;  // CONSTANTS.cN
+  void set_constants(std::vector<Value> constants) { source_->constants = std::move(constants); }
 
  private:
   class Names;
@@ -43,6 +49,10 @@ class CodeLoader {
   Meaning resolve_constant(Symbol name);
   Meaning resolve_member(const std::string& name);
   Value value_of(const Ref<const Source>& source, const Expr& expr);
+  std::pair<const Stmt*, Ref<const Source>> definition_of(const std::string& name);
+  std::string base_of(const std::string& name);
+  // The type, with each named tuple in it turned into a Tuple that keeps the name.
+  Type spelled_out(Type type);
   void spell_out(Type& type, int& budget);
 
   Ref<ScriptFunction> declare(const FunctionSyntax& syntax, Ref<Class> owner);
@@ -51,6 +61,7 @@ class CodeLoader {
   Value build_named_tuple(const std::string& name, const Stmt& definition, const Ref<const Source>& source);
   Value build_enum(const std::string& name, const Stmt& definition, const Ref<const Source>& source);
 
+  std::shared_ptr<ArchiveSource> source_;
   Dialect dialect_;
   Ref<Namespace> builtins_;
   Ref<Namespace> globals_;

@@ -47,7 +47,7 @@ class Loader final : PickleContext {
 
   Archive load() {
     const Value constants = read_pickle("constants");
-    code_.constants = constants.items();
+    code_.set_constants(constants.items());
     Archive archive{read_pickle("data"), {}};
     if (!archive.root.object_as<Instance>()) fail("the archive holds a '{}', not a module", type_name(archive.root));
     code_.define_functions();
@@ -92,7 +92,8 @@ class Loader final : PickleContext {
       code_.define_functions();
       call(set_state, std::vector<Value>{object, state});
     }
-    for (const auto& [name, declared] : type.fields) {
+    for (const auto& [name, role, declared, dropped] : type.declared.members) {
+      if (role == Outline::Role::Constant) continue;
       std::optional<Value> value;
       if (set_state) {
         value = instance->find_attribute(name);
@@ -101,7 +102,7 @@ class Loader final : PickleContext {
         value = *saved;
       }
       if (!value) fail("an object of class {} lacks its attribute '{}'", type.name(), name);
-      if (Seen seen; value->is_sequence() || value->is_dict()) name_tuples(*value, code_.spelled_out(declared), seen);
+      if (Seen seen; value->is_sequence() || value->is_dict()) name_tuples(*value, declared, seen);
       instance->set_attribute(name, std::move(*value));
     }
   }

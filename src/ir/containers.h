@@ -57,6 +57,7 @@ class TupleType : public Callable {
   std::string name() const override { return name_; }
   Value call(Arguments arguments) override;
   std::optional<bool> has_instance(const Value& value) override;
+  std::span<const Value> default_values() override { return defaults_; }
 
   std::vector<Symbol> fields;
 

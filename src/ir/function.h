@@ -62,6 +62,7 @@ struct Instruction {
   const Operator* target = nullptr;
   std::shared_ptr<const Function> function = nullptr;
   std::vector<Block> blocks = {};
+  Symbol scope = {};  // in a trace, the path of the module that ran it
 };
 
 struct Parameter {

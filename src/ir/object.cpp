@@ -11,6 +11,10 @@ void Object::set_attribute(Symbol name, Value /*value*/) {
 
 Ref<Callable> Object::find_method(Symbol /*name*/) { return nullptr; }
 
+Ref<Callable> Object::find_getter(Symbol /*name*/) { return nullptr; }
+
+Ref<Callable> Object::find_setter(Symbol /*name*/) { return nullptr; }
+
 Ref<Callable> Object::find_inherited(const Value& /*base*/, Symbol /*name*/) { return nullptr; }
 
 Value BoundMethod::call(Arguments arguments) {

@@ -3,11 +3,12 @@
 #include <optional>
 
 #include "base/error.h"
-#include "ir/value.h"
+#include "ir/outline.h"
 
 namespace rl {
 
 class Callable;
+class Operator;
 struct Function;
 
 // Any value that is not built in: a module, a function, a class, or an object of the host.
@@ -23,8 +24,14 @@ class Object : public RefCounted {
   virtual Callable* as_callable() { return nullptr; }
   // Its class as a value, where it has one.
   virtual Value type() { return {}; }
-  // The attributes that make up its state, if it is a kind of object that freezing copies.
-  virtual std::optional<std::vector<Symbol>> state_names() { return std::nullopt; }
+  // The code that stands behind an attribute, such as a property's. A getter takes this object, and a setter the
+  // value as well.
+  virtual Ref<Callable> find_getter(Symbol name);
+  virtual Ref<Callable> find_setter(Symbol name);
+  // Nothing for an object whose state cannot be copied.
+  virtual std::optional<Outline> outline() { return std::nullopt; }
+  // For a class, an instance on which __init__ has not run; None if we cannot make one.
+  virtual Value allocate() { return {}; }
   // For a class, the method as the classes after `base` in its order of inheritance define it.
   virtual Ref<Callable> find_inherited(const Value& base, Symbol name);
   // For a class, whether the value belongs to it; nothing for an object that is no class.
@@ -40,6 +47,10 @@ class Callable : public Object {
   virtual const Function* definition() { return nullptr; }
   // With a definition, a value for each parameter that has a default.
   virtual std::span<const Value> default_values() { return {}; }
+  // The operator that this is, if it is one.
+  virtual const Operator* as_operator() const { return nullptr; }
+  // For a function that only the host can run, the reason.
+  virtual std::string host_reason() const { return ""; }
 
   std::string type_name() const override { return "function"; }
   std::string repr() const override { return "<function " + name() + ">"; }

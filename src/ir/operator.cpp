@@ -75,6 +75,7 @@ class OperatorCallable final : public Callable {
 
   std::string name() const override { return op_.name().text(); }
   Value call(Arguments arguments) override { return op_.call(arguments); }
+  const Operator* as_operator() const override { return &op_; }
   std::optional<bool> has_instance(const Value& value) override {
     std::optional<bool> answer;
     for (const auto& [name, kind] : kTypeOperators) {
@@ -294,6 +295,12 @@ bool Operator::takes_receiver(const Value& value) const {
          (value.is_tensor() && in_place_of_ && in_place_of_->takes_receiver(value));
 }
 
+std::vector<std::string_view> Operator::schemas() const {
+  std::vector<std::string_view> texts;
+  for (const Overload& overload : overloads_) texts.push_back(overload.schema.text);
+  return texts;
+}
+
 std::optional<Value> Operator::dispatch(Arguments arguments) const {
   Binding binding;
   for (const bool lenient : {false, true}) {
@@ -355,8 +362,8 @@ Value Operator::call(Arguments arguments) const {
   if (result) return std::move(*result);
   if (exists()) refuse(arguments);
   // Code from an archive must not reach the host's files or objects.
-  return dialect_.archive_version > 0 ? Host().call_operator(*this, arguments)
-                                      : Context::current().host->call_operator(*this, arguments);
+  return dialect_.is_sealed() ? Host().call_operator(*this, arguments)
+                              : Context::current().host->call_operator(*this, arguments);
 }
 
 void Operator::refuse(Arguments arguments) const {

@@ -32,7 +32,10 @@ std::vector<std::string> registered_operators();
 // Which meaning a name has. Overloads registered as method::f, script::f or scriptN::f go before those of aten::f.
 struct Dialect {
   bool method = false;      // called as x.f(...): method::f
-  int archive_version = 0;  // from an archive: script::f, and scriptN::f for versions up to N
+  int archive_version = 0;  // TorchScript's source: script::f, and scriptN::f for versions up to N
+  bool from_file = false;   // our own program, as it was saved
+
+  bool is_sealed() const { return from_file || archive_version > 0; }
 
   bool operator==(const Dialect&) const = default;
 };
@@ -47,6 +50,8 @@ class Operator {
   Dialect dialect() const { return dialect_; }
   bool exists() const { return !overloads_.empty() || in_place_of_; }
   bool takes_receiver(const Value& value) const;
+  // The text of each overload's schema.
+  std::vector<std::string_view> schemas() const;
   Value call(Arguments arguments) const;
   // The operator as a value. Where it stands for a type, as `int` does, isinstance takes it.
   Ref<Callable> as_callable() const { return callable_; }

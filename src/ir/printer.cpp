@@ -82,7 +82,8 @@ class Printer {
         inputs[inputs.size() - instruction.keywords.size() + k].insert(0, instruction.keywords[k].text() + "=");
       }
       const std::string results = is_terminator(instruction.op) ? "" : join(declare(instruction.outputs)) + " = ";
-      line(format("{}{}({})", results, head(instruction), join(inputs)));
+      const std::string scope = instruction.scope ? format(", scope: {}", instruction.scope) : "";
+      line(format("{}{}({}){}", results, head(instruction), join(inputs), scope));
       ++depth_;
       if (instruction.function) Printer(*instruction.function, text_, depth_).print();
       for (size_t i = 0; i < instruction.blocks.size(); ++i) {

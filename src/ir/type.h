@@ -47,6 +47,7 @@ struct Type {
   Kind kind;
   std::vector<Type> items;
   std::string name;
+  std::vector<Symbol> fields;  // of a Tuple that is a named one
 };
 
 // As TorchScript's graphs spell it: int[], Tensor?

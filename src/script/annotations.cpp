@@ -27,7 +27,20 @@ Type union_of(const std::vector<Type>& options) {
   return result.items.size() == 1 ? result.items[0] : result;
 }
 
+Type named_tuple(const Expr& name, const Expr& fields) {
+  Type type(Kind::Tuple, {}, name.value.as_str());
+  for (const Expr& field : fields.parts) {
+    if (field.kind != Expr::Kind::Pair || !field.parts[0].value.is_str()) return Kind::Any;
+    type.fields.emplace_back(field.parts[0].value.as_str());
+    type.items.push_back(type_from_annotation(field.parts[1]));
+  }
+  return type;
+}
+
 Type generic_type(const std::string& name, std::span<const Expr> arguments) {
+  if (name == "NamedTuple" && arguments.size() == 2 && arguments[0].value.is_str()) {
+    return named_tuple(arguments[0], arguments[1]);
+  }
   std::vector<Type> items;
   for (const Expr& argument : arguments) items.push_back(type_from_annotation(argument));
   if (name == "Tuple" || name == "tuple") {
@@ -70,6 +83,10 @@ Type type_from_annotation(const Expr& annotation) {
     if (name == known || name == "torch." + std::string(known) || name == "typing." + std::string(known)) return kind;
   }
   return {Kind::Class, {}, name};
+}
+
+Type parse_type(std::string_view text) {
+  return type_from_annotation(parse_expression(make_ref<Source>("<type>", text)));
 }
 
 }  // namespace rl

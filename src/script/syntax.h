@@ -116,5 +116,7 @@ Expr parse_expression(const Ref<const Source>& source);
 std::string dotted_name(const Expr& expr);
 // What an annotation says. What it cannot tell is Any, and an unknown name is a Class.
 Type type_from_annotation(const Expr& annotation);
+// The same from text, in which NamedTuple["Pair", {"a": int, "b": int}] spells out a named tuple.
+Type parse_type(std::string_view text);
 
 }  // namespace rl

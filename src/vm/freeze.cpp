@@ -80,24 +80,25 @@ class Freezer {
     if (auto* function = value.object_as<ScriptFunction>(); function && function->definition()) {
       return copy_function(value, *function);
     }
-    const auto names = value.is_object() ? value.as_object().state_names() : std::nullopt;
-    return names ? copy_object(value, *names) : value;
+    const auto outline = value.is_object() ? value.as_object().outline() : std::nullopt;
+    return outline ? copy_object(value, *outline) : value;
   }
 
   Ref<Callable> copy(const Ref<Callable>& callable) {
     return Ref<Callable>(copy(Value(callable)).object_as<Callable>());
   }
 
-  Value copy_object(const Value& value, const std::vector<Symbol>& names) {
+  Value copy_object(const Value& value, const Outline& outline) {
     const auto* native = value.object_as<Instance>();
     const Ref<Class> type = native ? Ref<Class>(&native->own_class()) : make_ref<Class>(type_name(value));
     if (!native) {
       type->origin = value.as_object().type();
-      type->is_module = std::ranges::find(names, Symbol("training")) != names.end();
+      type->declared = outline;
       adopted_.push_back({value, type});
     }
     const Value instance = remember(value, make_ref<Instance>(type));
-    for (const Symbol name : names) {
+    for (const Outline::Member& member : outline.members) {
+      const Symbol name = member.name;
       if_possible([&] { instance.as_object().set_attribute(name, copy(get_attribute(value, name))); });
     }
     return instance;
@@ -107,11 +108,11 @@ class Freezer {
     if_possible([&] {
       if (const Ref<Callable> method = adoption.original.as_object().find_method(name)) {
         adoption.type->methods[name] = copy(method);
-        adoption.type->method_names.push_back(name);
+
       } else if (const std::optional<Value> member =
                      name.text().starts_with("__") ? std::nullopt : find_attribute(adoption.type->origin, name)) {
         if (type_name(*member) == "property") {
-          adoption.type->properties[name] =
+          adoption.type->getters[name] =
               Ref<Callable>(copy(get_attribute(*member, Symbol("fget"))).object_as<Callable>());
         } else {
           adoption.type->constants[name] = copy(*member);

@@ -1,5 +1,7 @@
 #include "vm/instance.h"
 
+#include <algorithm>
+
 #include "ir/protocol.h"
 
 namespace rl {
@@ -10,16 +12,21 @@ class Allocator final : public Callable {
   explicit Allocator(Class& type) : class_(&type) {}
 
   std::string name() const override { return "__new__"; }
-  Value call(Arguments /*arguments*/) override { return make_ref<Instance>(class_); }
+  Value call(Arguments /*arguments*/) override { return class_->allocate(); }
 
  private:
   Ref<Class> class_;
 };
 
+Ref<Callable> look_up(const Class::Functions& functions, Symbol name) {
+  const auto entry = functions.find(name);
+  return entry == functions.end() ? nullptr : entry->second;
+}
+
 }  // namespace
 
 Value Class::call(Arguments arguments) {
-  const Value instance = make_ref<Instance>(Ref<Class>(this));
+  const Value instance = allocate();
   if (Ref<Callable> initializer = method(Symbol("__init__"))) BoundMethod(instance, initializer).call(arguments);
   return instance;
 }
@@ -32,15 +39,22 @@ std::optional<Value> Class::find_attribute(Symbol name) {
   return std::nullopt;
 }
 
-std::optional<bool> Class::has_instance(const Value& value) {
-  const auto* instance = value.object_as<Instance>();
-  return instance && &instance->own_class() == this;
+Value Class::allocate() { return make_ref<Instance>(Ref<Class>(this)); }
+
+Ref<Callable> Class::find_inherited(const Value& base, Symbol name) {
+  for (const auto& [ancestor, later] : ancestors) {
+    if (ancestor == base.identity()) return look_up(later, name);
+  }
+  return nullptr;
 }
 
-Ref<Callable> Class::method(Symbol name) {
-  const auto entry = methods.find(name);
-  return entry == methods.end() ? nullptr : entry->second;
+std::optional<bool> Class::has_instance(const Value& value) {
+  const Value type = value.is_object() ? value.as_object().type() : Value();
+  const auto* own = type.object_as<Class>();
+  return own && (own == this || std::ranges::any_of(own->ancestors, [&](const auto& at) { return at.first == this; }));
 }
+
+Ref<Callable> Class::method(Symbol name) const { return look_up(methods, name); }
 
 std::optional<Value> Instance::find_attribute(Symbol name) {
   {
@@ -50,12 +64,16 @@ std::optional<Value> Instance::find_attribute(Symbol name) {
     }
   }
   if (const auto constant = class_->constants.find(name); constant != class_->constants.end()) return constant->second;
-  const auto property = class_->properties.find(name);
-  if (property == class_->properties.end()) return std::nullopt;
-  return call(property->second, std::vector<Value>{Ref<Instance>(this)});
+  const Ref<Callable> getter = find_getter(name);
+  if (!getter) return std::nullopt;
+  return call(getter, std::vector<Value>{Ref<Instance>(this)});
 }
 
 void Instance::set_attribute(Symbol name, Value value) {
+  if (const Ref<Callable> setter = find_setter(name)) {
+    call(setter, std::vector<Value>{Ref<Instance>(this), std::move(value)});
+    return;
+  }
   const std::lock_guard lock(mutex_);
   for (auto& [key, held] : attributes_) {
     if (key != name) continue;
@@ -66,10 +84,25 @@ void Instance::set_attribute(Symbol name, Value value) {
   attributes_.emplace_back(name, std::move(value));
 }
 
-std::optional<std::vector<Symbol>> Instance::state_names() {
-  std::vector<Symbol> names;
-  for (const auto& [name, value] : attributes()) names.push_back(name);
-  return names;
+Ref<Callable> Instance::find_getter(Symbol name) { return look_up(class_->getters, name); }
+
+Ref<Callable> Instance::find_setter(Symbol name) { return look_up(class_->setters, name); }
+
+std::optional<Outline> Instance::outline() {
+  Outline outline = class_->declared;
+  const std::vector<std::pair<Symbol, Value>> held = attributes();
+  std::erase_if(outline.members, [&](const Outline::Member& member) {
+    return !class_->constants.contains(member.name) &&
+           std::ranges::none_of(held, [&](const auto& attribute) { return attribute.first == member.name; });
+  });
+  for (const auto& [name, value] : held) {
+    if (!outline.find(name)) outline.members.push_back({name});
+    // An archive does not tell submodules from other attributes.
+    const auto* child = value.object_as<Instance>();
+    Outline::Role& role = std::ranges::find(outline.members, name, &Outline::Member::name)->role;
+    if (class_->source && child && child->class_->declared.is_module) role = Outline::Role::Submodule;
+  }
+  return outline;
 }
 
 std::vector<std::pair<Symbol, Value>> Instance::attributes() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <unordered_map>
 
@@ -7,6 +8,8 @@
 #include "ir/type.h"
 
 namespace rl {
+
+struct ArchiveSource;
 
 // A class whose instances live wholly on our side: from an archive, or from freezing. It does not change once it
 // has been built. Calling it makes an instance and runs __init__, and its attribute __new__ makes a bare one.
@@ -18,19 +21,23 @@ class Class : public Callable {
   std::string type_name() const override { return "type"; }
   std::string repr() const override { return "<class '" + name_ + "'>"; }
   Value call(Arguments arguments) override;
+  Value allocate() override;
   std::optional<Value> find_attribute(Symbol name) override;
+  Ref<Callable> find_inherited(const Value& base, Symbol name) override;
   std::optional<bool> has_instance(const Value& value) override;
-  virtual Ref<Callable> method(Symbol name);
+  Ref<Callable> method(Symbol name) const;
 
-  bool is_module = false;
-  std::vector<std::pair<Symbol, Type>> fields;  // as declared
-  std::vector<Symbol> parameters;
-  std::vector<Symbol> buffers;
-  std::vector<Symbol> method_names;  // in the order of their definition
-  std::unordered_map<Symbol, Ref<Callable>> methods;
-  std::unordered_map<Symbol, Ref<Callable>> properties;
+  using Functions = std::unordered_map<Symbol, Ref<Callable>>;
+
+  Outline declared;
+  Functions methods;
+  Functions getters;
+  Functions setters;
   std::unordered_map<Symbol, Value> constants;
-  Value origin;  // the host's class that this one was copied from
+  // Its bases, and itself, each with the methods that super() finds after it.
+  std::vector<std::pair<const Class*, Functions>> ancestors;
+  Value origin;  // the class of the one object that this class was made for
+  std::shared_ptr<const ArchiveSource> source;
 
  private:
   std::string name_;
@@ -45,7 +52,10 @@ class Instance : public Object {
   std::optional<Value> find_attribute(Symbol name) override;
   void set_attribute(Symbol name, Value value) override;
   Ref<Callable> find_method(Symbol name) override { return class_->method(name); }
-  std::optional<std::vector<Symbol>> state_names() override;
+  Ref<Callable> find_getter(Symbol name) override;
+  Ref<Callable> find_setter(Symbol name) override;
+  // The members that it has now, and its class's constants.
+  std::optional<Outline> outline() override;
   Value type() override { return class_->origin.is_none() ? Value(class_) : class_->origin; }
 
   Class& own_class() const { return *class_; }

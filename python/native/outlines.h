@@ -1,0 +1,13 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/outline.h"
+#include "python.h"
+
+namespace rl {
+
+std::optional<Outline> outline_of(nb::handle object);
+nb::object outline_to_python(const Outline& outline);
+
+}  // namespace rl

@@ -1,0 +1,67 @@
+"""What makes up a module or a plain object, for freezing and saving."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import sys
+import types
+from typing import Any
+
+from rushlight._annotations import attribute_types
+from rushlight._classify import loaded_torch
+from rushlight._marks import mark_of
+
+_Member = tuple[str, str, "str | None"]
+
+
+def exported_methods(cls: type) -> list[str]:
+    return [name for name in dir(cls) if mark_of(inspect.getattr_static(cls, name, None)) == "export"]
+
+
+def outline_of(value: Any) -> tuple[str, bool, list[_Member], list[str]] | None:
+    """Its class's name, whether it is a module, each member's (name, role, type), and its entry points.
+
+    None for an object whose state is not simply its attributes.
+    """
+    cls, torch = type(value), loaded_torch()
+    name = f"{cls.__module__}.{cls.__name__}"
+    if torch is not None and isinstance(value, torch.nn.Module):
+        forward = [] if cls.forward is torch.nn.Module.forward and "forward" not in vars(value) else ["forward"]
+        return name, True, _module_members(value), list(dict.fromkeys(forward + exported_methods(cls)))
+    if isinstance(value, enum.Enum) or not _is_plain(cls):
+        return None
+    declared, _ = attribute_types(cls)
+    slots = [slot for base in cls.__mro__ for slot, member in vars(base).items() if inspect.ismemberdescriptor(member)]
+    names = [*getattr(value, "__dict__", ()), *(slot for slot in slots if slot != "__dict__" and hasattr(value, slot))]
+    return name, False, [(member, "attribute", declared.get(member)) for member in names], []
+
+
+def _is_plain(cls: Any) -> bool:
+    if cls is types.SimpleNamespace or (cls.__module__, cls.__name__) == ("argparse", "Namespace"):
+        return True
+    own = [base for base in cls.__mro__ if base.__module__.partition(".")[0] not in sys.stdlib_module_names]
+    return bool(own) and cls.__new__ is object.__new__
+
+
+@functools.cache
+def _bookkeeping() -> frozenset[str]:
+    return frozenset(vars(loaded_torch().nn.Module())) - {"training"}
+
+
+def _module_members(module: Any) -> list[_Member]:
+    cls, torch = type(module), loaded_torch()
+    declared, final = attribute_types(cls)
+    constants = {*final, *getattr(module, "__constants__", ())}
+    layers = [base for base in cls.__mro__[:-1] if base is not torch.nn.Module]
+    is_framework = all(base.__module__.startswith("torch.") for base in layers)
+    roles = dict.fromkeys(module._parameters, "parameter") | dict.fromkeys(module._buffers, "buffer")
+    for name, value in vars(module).items():
+        is_setting = is_framework and name != "training" and not isinstance(value, torch.Tensor)
+        roles[name] = "internal" if name in _bookkeeping() else "constant" if is_setting else "attribute"
+    for name in sorted(constants):
+        if roles.get(name, "attribute") == "attribute" and hasattr(module, name):
+            roles[name] = "constant"
+    roles |= dict.fromkeys(module._modules, "submodule")
+    return [(name, role, declared.get(name)) for name, role in roles.items()]
