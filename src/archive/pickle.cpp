@@ -86,7 +86,9 @@ Value rebuild_tensor(std::span<const Value> arguments) {
   Dims sizes = dims_of(arguments[2]);
   // The offset of a tensor with no elements is otherwise checked against nothing.
   if (sizes.contains(0)) map.offset = std::min(map.offset, storage->count);
-  return Tensor(std::move(storage), std::move(sizes), std::move(map));
+  const Tensor tensor(std::move(storage), std::move(sizes), std::move(map));
+  tensor.impl()->requires_grad = arguments[4].as_bool() && is_floating(tensor.dtype());
+  return tensor;
 }
 
 // Tensors are loaded on the CPU wherever they were, so what named their device follows them.

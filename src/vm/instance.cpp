@@ -26,6 +26,7 @@ Ref<Callable> look_up(const Class::Functions& functions, Symbol name) {
 }  // namespace
 
 Value Class::call(Arguments arguments) {
+  if (!refusal.empty()) throw_error(kUnsupported, refusal);
   const Value instance = allocate();
   if (Ref<Callable> initializer = method(Symbol("__init__"))) BoundMethod(instance, initializer).call(arguments);
   return instance;
@@ -39,7 +40,19 @@ std::optional<Value> Class::find_attribute(Symbol name) {
   return std::nullopt;
 }
 
-Value Class::allocate() { return make_ref<Instance>(Ref<Class>(this)); }
+Value Class::allocate() { return refusal.empty() ? Value(make_ref<Instance>(Ref<Class>(this))) : Value(); }
+
+Ref<Class> Class::clone() {
+  auto twin = make_ref<Class>(name_);
+  twin->declared = declared;
+  twin->methods = methods;
+  twin->getters = getters;
+  twin->setters = setters;
+  twin->constants = constants;
+  twin->origin = origin.is_none() ? Value(Ref<Class>(this)) : origin;
+  twin->source = source;
+  return twin;
+}
 
 Ref<Callable> Class::find_inherited(const Value& base, Symbol name) {
   for (const auto& [ancestor, later] : ancestors) {
@@ -63,6 +76,7 @@ std::optional<Value> Instance::find_attribute(Symbol name) {
       if (key == name) return value;
     }
   }
+  if (class_->methods.contains(name)) return std::nullopt;
   if (const auto constant = class_->constants.find(name); constant != class_->constants.end()) return constant->second;
   const Ref<Callable> getter = find_getter(name);
   if (!getter) return std::nullopt;
@@ -72,8 +86,12 @@ std::optional<Value> Instance::find_attribute(Symbol name) {
 void Instance::set_attribute(Symbol name, Value value) {
   if (const Ref<Callable> setter = find_setter(name)) {
     call(setter, std::vector<Value>{Ref<Instance>(this), std::move(value)});
-    return;
+  } else {
+    store(name, std::move(value));
   }
+}
+
+void Instance::store(Symbol name, Value value) {
   const std::lock_guard lock(mutex_);
   for (auto& [key, held] : attributes_) {
     if (key != name) continue;

@@ -26,6 +26,8 @@ class Class : public Callable {
   Ref<Callable> find_inherited(const Value& base, Symbol name) override;
   std::optional<bool> has_instance(const Value& value) override;
   Ref<Callable> method(Symbol name) const;
+  // A class with the same members, whose instances count as this one's.
+  Ref<Class> clone();
 
   using Functions = std::unordered_map<Symbol, Ref<Callable>>;
 
@@ -38,6 +40,7 @@ class Class : public Callable {
   std::vector<std::pair<const Class*, Functions>> ancestors;
   Value origin;  // the class of the one object that this class was made for
   std::shared_ptr<const ArchiveSource> source;
+  std::string refusal;  // why it cannot be called, if it cannot
 
  private:
   std::string name_;
@@ -59,6 +62,8 @@ class Instance : public Object {
   Value type() override { return class_->origin.is_none() ? Value(class_) : class_->origin; }
 
   Class& own_class() const { return *class_; }
+  // Sets an attribute, whatever setter the class has.
+  void store(Symbol name, Value value);
   // In the order in which they were first set.
   std::vector<std::pair<Symbol, Value>> attributes() const;
 

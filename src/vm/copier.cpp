@@ -1,0 +1,216 @@
+#include "vm/copier.h"
+
+#include <algorithm>
+
+#include "ir/protocol.h"
+
+namespace rl {
+namespace {
+
+// Python's syntax and builtins call these with no mention.
+constexpr std::string_view kImplicitMethods[] = {
+    "call", "init", "len",   "iter", "next", "reversed", "getitem", "setitem", "delitem", "contains",
+    "bool", "int",  "float", "hash", "str",  "repr",     "format",  "enter",   "exit",    "eq",
+    "ne",   "lt",   "le",    "gt",   "ge",   "neg",      "pos",     "abs",     "invert",
+};
+constexpr std::string_view kBinaryMethods[] = {
+    "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift",
+};
+
+// The error, unless it is one that must end the copying.
+template <class Work>
+std::optional<Error> failure_of(const Work& work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (error.type == kMemoryError || error.type == "KeyboardInterrupt") throw;
+    return error;
+  }
+}
+
+const std::byte* start_of(const Tensor& tensor) { return tensor.storage().buffer->data(); }
+
+}  // namespace
+
+Value Copier::run(const Value& root) {
+  for (const std::string_view name : kImplicitMethods) mention(Symbol(format("__{}__", name)));
+  for (const std::string_view name : kBinaryMethods) {
+    for (const char* form : {"", "r", "i"}) mention(Symbol(format("__{}{}__", form, name)));
+  }
+  Value result = copy(root);
+  // A new method may mention new names, and reach new objects.
+  for (size_t known = 0; known != names_.size();) {
+    known = names_.size();
+    for (size_t i = 0; i < adopted_.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows
+      const Adoption adoption = adopted_[i];
+      adopted_[i].names_done = known;
+      for (size_t name = adoption.names_done; name < known; ++name) {
+        failure_of([&] { add_member(adoption.sample, adoption.owner, *adoption.type, names_[name]); });
+      }
+    }
+  }
+  return result;
+}
+
+void Copier::mention(Symbol name) {
+  if (mentioned_.insert(name).second) names_.push_back(name);
+}
+
+// A string may be meant for getattr.
+void Copier::mention_text(const Value& value) {
+  if (value.is_str() && value.as_str().find(' ') == std::string::npos) mention(Symbol(value.as_str()));
+}
+
+Value Copier::remember(const Value& original, Value replica) {
+  return copies_.emplace(original.identity(), std::pair{original, std::move(replica)}).first->second.second;
+}
+
+void Copier::adopt(Value sample, Value owner, Ref<Class> type) {
+  adopted_.push_back({std::move(sample), std::move(owner), std::move(type)});
+}
+
+Value Copier::copy(const Value& value) {
+  if (!value.identity() || value.is_str()) return value;
+  if (const auto known = copies_.find(value.identity()); known != copies_.end()) return known->second.second;
+  const RecursionGuard guard;
+  if (value.is_tensor()) {
+    const Tensor tensor = value.as_tensor();
+    tensor.data();
+    tensors.emplace_back(tensor.impl()->storage, tensor.sizes(), tensor.impl()->map);
+    tensors.back().impl()->requires_grad = tensor.requires_grad();
+    return remember(value, tensors.back());
+  }
+  if (value.is_tuple()) {
+    std::vector<Value> items;
+    for (const Value& item : value.items()) items.push_back(copy(item));
+    return Value::tuple(std::move(items), value.as_tuple().type);
+  }
+  if (value.is_list()) {
+    const Value list = remember(value, Value::list());
+    for (const Value& item : value.items()) list.as_list().edit().push_back(copy(item));
+    return list;
+  }
+  if (value.is_dict() || value.is_set()) {
+    const Value dict = remember(value, value.is_dict() ? Value::dict() : Value::set());
+    for (const auto& [key, item] : value.as_dict().entries()) dict.as_dict().set(copy(key), copy(item));
+    return dict;
+  }
+  if (!value.is_object()) return value;
+  if (const auto* bound = value.object_as<BoundMethod>()) {
+    return make_ref<BoundMethod>(copy(bound->receiver), copy(bound->method));
+  }
+  if (auto* function = value.object_as<ScriptFunction>(); function && function->definition()) {
+    return copy_function(value, *function);
+  }
+  std::optional<Outline> outline = value.as_object().outline();
+  return outline ? copy_object(value, std::move(*outline)) : copy_opaque(value);
+}
+
+Ref<Callable> Copier::copy(const Ref<Callable>& callable) {
+  return Ref<Callable>(copy(Value(callable)).object_as<Callable>());
+}
+
+std::optional<Value> Copier::copy_attribute(const Value& owner, Symbol name) {
+  std::optional<Value> result;
+  const std::optional<Error> failure = failure_of([&] {
+    result = find_attribute(owner, name);
+    if (result) result = copy(*result);
+  });
+  return failure ? in_place_of(*failure) : result;
+}
+
+Value Copier::copy_object(const Value& value, Outline outline) {
+  const auto* native = value.object_as<Instance>();
+  Ref<Class> type = native ? class_for(native->own_class()) : nullptr;
+  const bool is_new = !type;
+  if (is_new) type = make_ref<Class>(type_name(value));
+  const Ref<Instance> instance = instances.emplace_back(make_ref<Instance>(type));
+  remember(value, instance);
+  if (is_new) {
+    const Value owner = value.as_object().type();
+    type->origin = copy(owner);
+    adopt(value, owner, type);
+    for (const Symbol method : outline.methods) mention(method);
+  }
+  for (const Outline::Member& member : outline.members) {
+    if (!is_new && type->constants.contains(member.name)) continue;
+    if (const std::optional<Value> attribute = copy_attribute(value, member.name)) {
+      instance->store(member.name, *attribute);
+      mention_text(*attribute);
+    }
+  }
+  if (is_new) type->declared = std::move(outline);
+  return instance;
+}
+
+void Copier::add_member(const Value& sample, const Value& owner, Class& type, Symbol name) {
+  const bool is_special = name.text().starts_with("__");
+  if (sample.is_object()) {
+    Object& object = sample.as_object();
+    if (const Ref<Callable> method = object.find_method(name)) {
+      type.methods[name] = copy(method);
+      // Nobody sees the class that is made for one object.
+      if (!type.origin.is_none()) return;
+    } else if (!is_special) {
+      if (const Ref<Callable> setter = object.find_setter(name); setter && setter->definition()) {
+        type.setters[name] = copy(setter);
+      }
+      if (const Ref<Callable> getter = object.find_getter(name)) type.getters[name] = copy(getter);
+    }
+  }
+  if (owner.is_none() || (is_special && !type.methods.contains(name))) return;
+  if (const std::optional<Value> member = copy_attribute(owner, name); member && type_name(*member) != "property") {
+    type.constants[name] = *member;
+  }
+}
+
+Value Copier::copy_function(const Value& value, ScriptFunction& original) {
+  const Ref<ScriptFunction> fixed = functions.emplace_back(make_ref<ScriptFunction>(original.name()));
+  remember(value, fixed);
+  std::vector<Value> defaults;
+  for (const Value& fallback : original.default_values()) defaults.push_back(copy(fallback));
+  fixed->define(with_fixed_globals(*original.definition()), std::move(defaults), original.optimizes());
+  return fixed;
+}
+
+Function Copier::with_fixed_globals(Function function) {
+  for_each_instruction(function.body, [&](Instruction& instruction) {
+    if (instruction.op == Op::GetGlobal) {
+      if (std::optional<Value> global = copy_attribute(instruction.constant, instruction.name)) {
+        instruction.op = Op::Constant;
+        instruction.constant = std::move(*global);
+      }
+    } else if (instruction.function) {
+      instruction.function = std::make_shared<const Function>(with_fixed_globals(*instruction.function));
+    } else if (instruction.name && instruction.op != Op::Constant) {
+      mention(instruction.name);
+    } else {
+      instruction.constant = copy(instruction.constant);
+    }
+    mention_text(instruction.constant);
+  });
+  return function;
+}
+
+int64_t SharedMemory::offset_of(const Tensor& tensor) const {
+  return tensor.offset() + (start_of(tensor) - start) / size_of(dtype);
+}
+
+std::vector<SharedMemory> group_by_memory(std::vector<Tensor> tensors) {
+  for (const Tensor& tensor : tensors) tensor.data();
+  std::ranges::stable_sort(tensors, {}, [](const Tensor& x) { return std::pair(x.dtype(), start_of(x)); });
+  std::vector<SharedMemory> groups;
+  for (Tensor& tensor : tensors) {
+    const std::byte* const start = start_of(tensor);
+    if (groups.empty() || groups.back().dtype != tensor.dtype() || start - groups.back().start >= groups.back().size) {
+      groups.push_back({start, 0, tensor.dtype(), {}});
+    }
+    SharedMemory& group = groups.back();
+    group.size = std::max(group.size, start - group.start + tensor.storage().count * size_of(group.dtype));
+    group.tensors.push_back(std::move(tensor));
+  }
+  return groups;
+}
+
+}  // namespace rl
