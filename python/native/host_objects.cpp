@@ -173,6 +173,7 @@ class HostObject final : public Object, public Origin {
     const nb::handle setter = class_member(object, name_of("__setattr__"));
     const nb::handle descriptor = member ? class_member(member, name_of("__set__")) : member;
     if (descriptor && PyFunction_Check(descriptor.ptr())) return true;
+    if (nb::hasattr(setter, "_rushlight_may_wait")) return false;
     return PyFunction_Check(setter.ptr()) && !(is_module_ && setter.is(Torch::get()->module_type.attr("__setattr__")));
   }
 
@@ -258,6 +259,13 @@ class HostTupleType final : public TupleType, public Origin {
       : TupleType(python_text(type.attr("__name__")), std::move(fields), std::move(defaults)), Origin(type, this) {}
 };
 
+// Most objects are such modules, and need no classifying. Those of torch.jit do.
+bool is_plain_module(const Torch& torch, nb::handle object) {
+  static const nb::handle script_module = nb::object(torch.module.attr("jit").attr("ScriptModule")).release();
+  return class_member(object, name_of("__call__")).is(torch.module_call) &&
+         !class_member(object, name_of("_to_core")) && !nb::isinstance(object, script_module);
+}
+
 Value tuple_type_to_value(nb::handle type, nb::handle fields, nb::handle defaults) {
   std::vector<Symbol> names;
   for (const nb::handle field : fields) names.emplace_back(python_text(field));
@@ -280,7 +288,7 @@ Value object_to_value(nb::handle object) {
   if (PyFunction_Check(object.ptr()) && PyFunction_GetClosure(object.ptr())) Border::current().keep_alive(object);
   if (const Value* compiled = find_compiled(object)) return *compiled;
   const Torch* torch = Torch::get();
-  if (torch && class_member(object, name_of("__call__")).is(torch->module_call)) return make_ref<HostObject>(object);
+  if (torch && is_plain_module(*torch, object)) return make_ref<HostObject>(object);
   if (torch && object.type().is(torch->dtype_type) && torch->dtype_codes.contains(object)) {
     return dtype_from_code(nb::cast<int64_t>(torch->dtype_codes[object]));
   }
@@ -300,8 +308,11 @@ Value object_to_value(nb::handle object) {
   }
   if (kind == "operator") return keep(operator_for(python_text(answer[1]), answer[2].is(Py_True)).as_callable());
   if (kind == "function") return keep(compile_function(object, true));
-  if (kind == "method") {
-    return make_ref<BoundMethod>(border.to_value(answer[1]), as_callable(border.to_value(answer[2])));
+  if (kind == "bound") {
+    Ref<Callable> function = as_callable(border.to_value(answer[1]));
+    if (!function) return make_ref<HostFunction>(object, "this method is not a function", false);
+    for (size_t i = 2; i < nb::len(answer); ++i) function = make_ref<BoundMethod>(border.to_value(answer[i]), function);
+    return function;
   }
   if (kind == "host") return make_ref<HostFunction>(object, python_text(answer[1]), answer[2].is(Py_True));
   if (kind == "refusal") return make_ref<RefusedFunction>(object, python_text(answer[1]));

@@ -71,8 +71,15 @@ def classify(value: Any) -> tuple[Any, ...]:
         return "same_as", value._to_core()
     if isinstance(value, types.FunctionType):
         return _classify_function(value)
+    if loaded_torch() is not None:
+        from rushlight import _torch, _torch_jit
+
+        if (counterpart := _torch_jit.counterpart(value)) is not None:
+            return "same_as", counterpart
+        if isinstance(value, (types.MethodType, types.BuiltinMethodType)) and (bound := _torch.autograd_apply(value)):
+            return "bound", *bound
     if isinstance(value, types.MethodType):
-        return "method", value.__self__, value.__func__
+        return "bound", value.__func__, value.__self__
     if isinstance(value, type):
         fields = getattr(value, "_fields", None) or getattr(value, "__match_args__", None)
         if issubclass(value, tuple) and fields:
@@ -94,6 +101,10 @@ def classify(value: Any) -> tuple[Any, ...]:
 
 def _classify_function(function: types.FunctionType) -> tuple[Any, ...]:
     name = function.__qualname__
+    # functools.wraps copies attributes, but a wrapper is another function.
+    compiled = vars(function).get("_rushlight_compiled")
+    if compiled is not None and compiled is not getattr(vars(function).get("__wrapped__"), "_rushlight_compiled", None):
+        return "same_as", compiled
     if loaded_torch() is not None:
         from rushlight._torch import REPLACEMENTS
 

@@ -13,6 +13,7 @@ from torch import nn
 from torch.utils._pytree import tree_any_only, tree_map_only
 
 from rushlight._errors import Error, Unsupported
+from rushlight._source import default_values
 
 DTYPE_CODES = {
     torch.uint8: 0,
@@ -28,6 +29,12 @@ DTYPE_CODES = {
 }
 
 GLOBAL_HOOKS = (nn.modules.module._global_forward_pre_hooks, nn.modules.module._global_forward_hooks)
+
+
+def _with_backward(result: Any, backward: Any, ctx: Any, inputs: Any) -> Any:
+    """Only compiled code calls it, and there it is an operator."""
+    raise Error("_with_backward cannot run in Python")
+
 
 # By id, since not every callable can be hashed.
 OPERATORS = {
@@ -53,6 +60,7 @@ OPERATORS = {
         (torch.overrides.has_torch_function_unary, "prim::has_torch_function"),
         (torch.overrides.has_torch_function_variadic, "prim::has_torch_function"),
         (warnings.warn, "aten::warn"),
+        (_with_backward, "prim::with_backward"),
     )
 }
 
@@ -110,6 +118,62 @@ def _repeater(count: int) -> Callable[[Any], Any]:
 
 def _assert(condition: Any, message: Any) -> None:
     assert condition, message
+
+
+class FunctionContext:
+    """The `ctx` of a torch.autograd.Function."""
+
+    def __init__(self, inputs: Any) -> None:
+        self._inputs = inputs
+
+    @property
+    def needs_input_grad(self) -> Any:
+        return tuple([isinstance(value, torch.Tensor) and value.requires_grad for value in self._inputs])
+
+    def save_for_backward(self, *tensors: Any) -> None:
+        self.saved_tensors = tensors
+
+    def save_for_forward(self, *tensors: Any) -> None:
+        self.saved_for_forward = tensors
+
+    def mark_dirty(self, *tensors: Any) -> None:
+        self.dirty_tensors = tensors
+
+    def mark_non_differentiable(self, *tensors: Any) -> None:
+        self.non_differentiable = tensors
+
+    def set_materialize_grads(self, value: bool) -> None:
+        self.materialize_grads = value
+
+
+def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+    inputs = args + tuple(kwargs.values())
+    ctx = FunctionContext(inputs)
+    with torch.no_grad():
+        result = cls.forward(ctx, *args, **kwargs)
+    return _with_backward(result, cls.backward, ctx, inputs)
+
+
+def _apply_with_setup(cls: Any, parameters: Any, defaults: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with torch.no_grad():
+        result = cls.forward(*args, **kwargs)
+        inputs = args + tuple([kwargs[name] if name in kwargs else defaults[name] for name in parameters[len(args) :]])
+        ctx = FunctionContext(inputs)
+        cls.setup_context(ctx, inputs, result)
+    return _with_backward(result, cls.backward, ctx, inputs)
+
+
+def autograd_apply(value: Any) -> tuple[Any, ...] | None:
+    """For the `apply` of a torch.autograd.Function: its stand-in, and the arguments that go first."""
+    cls: Any = getattr(value, "__self__", None)
+    if torch.autograd.Function not in getattr(cls, "__mro__", ()):
+        return None
+    if value != vars(torch.autograd.Function)["apply"].__get__(None, cls):
+        return None
+    if cls.setup_context is torch.autograd.Function.setup_context:
+        return _apply, cls
+    code = cls.forward.__code__
+    return _apply_with_setup, cls, code.co_varnames[: code.co_argcount], default_values(cls.forward)
 
 
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {

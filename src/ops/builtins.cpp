@@ -146,7 +146,7 @@ Value is_callable(const Value& value) {
   return value.is_object() && (value.as_object().as_callable() || value.as_object().find_method(Symbol("__call__")));
 }
 
-const Operators operators{
+const PythonOperators operators{
     {"prim::print(..., str? sep=None, str? end=None, Any file=None, bool flush=False) -> NoneType", print, kImpure},
     {"warn(Any message, Any category=None, int stacklevel=2) -> NoneType", warn, kImpure},
 

@@ -164,7 +164,7 @@ Value pop_member(const Value& set) {
   return item;
 }
 
-const Operators operators{
+const PythonOperators operators{
     {"dict(Any iterable=[], *, dict? kwargs=None) -> dict", make_dict},
     {"len(dict a) -> int", length, kTotal},
     {"__contains__(dict self, Any key) -> bool", contains},

@@ -132,7 +132,7 @@ Value next_item_or(const Value& source, const Value& fallback) {
 }
 
 // An iterator has a state of its own, so two calls are never one.
-const Operators operators{
+const PythonOperators operators{
     {"prim::iter(Any iterable) -> Any", +[](const Value& iterable) -> Value { return iterate(iterable); }, kImpure},
     {"prim::next(Any iterator) -> Any", next_item, kImpure},
     {"prim::next(Any iterator, Any default) -> Any", next_item_or, kImpure},

@@ -4,7 +4,7 @@
 #include "ir/exceptions.h"
 #include "ir/host.h"
 #include "ir/protocol.h"
-#include "ops/define.h"
+#include "ops/python.h"
 
 namespace rl {
 namespace {
@@ -156,17 +156,17 @@ void raise_named(const std::string& message, const std::optional<std::string>& c
   throw_error(kRuntimeError, name.empty() ? message : name + ": " + message);
 }
 
-const Operators operators{
+const PythonOperators operators{
     {"prim::TupleConstruct(...) -> tuple", +[](Rest items) { return Value::tuple({items.begin(), items.end()}); },
-     kTotal | kNoGradient},
+     kTotal},
     {"prim::ListConstruct(...) -> Any[]", +[](Rest items) { return Value::list({items.begin(), items.end()}); },
-     kTotal | kNoGradient},
-    {"prim::DictConstruct(...) -> dict", make_dict, kNoGradient},
+     kTotal},
+    {"prim::DictConstruct(...) -> dict", make_dict},
     {"prim::JoinStrings(...) -> str", join_strings},
-    {"prim::CallUnpacked(Any callee, list positional, dict named) -> Any", call_unpacked, kImpure | kNoGradient},
+    {"prim::CallUnpacked(Any callee, list positional, dict named) -> Any", call_unpacked, kImpure},
     {"prim::ToScalar(Scalar value) -> Scalar", +[](Scalar value) { return Value(value); }},
-    {"prim::unchecked_unwrap_optional(Any value) -> Any", +[](const Value& value) { return value; }, kNoGradient},
-    {"_unwrap_optional(Any value) -> Any", +[](const Value& value) { return value; }, kNoGradient},
+    {"prim::unchecked_unwrap_optional(Any value) -> Any", +[](const Value& value) { return value; }},
+    {"_unwrap_optional(Any value) -> Any", +[](const Value& value) { return value; }},
 
     {"prim::Unbound() -> Any", Value::unbound, kTotal},
     {"prim::CheckBound(Any value, str name) -> NoneType",
@@ -174,7 +174,7 @@ const Operators operators{
     {"prim::MakeCell() -> Any", +[] { return Value(make_ref<Cell>()); }, kTotal},
     {"prim::LoadCell(Any cell, str name) -> Any",
      +[](const Value& cell, const std::string& name) { return bound(cell_of(cell).value, name); }, kImpure},
-    {"prim::StoreCell(Any cell, Any value) -> NoneType", store_cell, kNoGradient},
+    {"prim::StoreCell(Any cell, Any value) -> NoneType", store_cell},
 
     {"prim::getattr(Any object, str name) -> Any",
      +[](const Value& object, const std::string& name) { return get_attribute(object, Symbol(name)); }, kImpure},
@@ -182,7 +182,7 @@ const Operators operators{
      +[](const Value& object, const std::string& name, const Value& fallback) {
        return optional_attribute(object, name).value_or(fallback);
      },
-     kImpure | kNoGradient},
+     kImpure},
     {"prim::hasattr(Any object, str name) -> bool",
      +[](const Value& object, const std::string& name) { return Value(optional_attribute(object, name).has_value()); },
      kImpure},
@@ -205,9 +205,9 @@ const Operators operators{
     {"is_grad_enabled() -> bool", +[] { return Value(Context::current().grad_enabled); }, kImpure},
 
     {"is_autocast_enabled(...) -> bool", +[] { return Value(false); }},
-    {"prim::fork(Any function, ..., dict? kwargs=None) -> Any", start_task, kImpure | kNoGradient},
-    {"wait(Any future) -> Any", finish_task, kNoGradient},
-    {"prim::wait(Any future) -> Any", finish_task, kNoGradient},
+    {"prim::fork(Any function, ..., dict? kwargs=None) -> Any", start_task, kImpure},
+    {"wait(Any future) -> Any", finish_task},
+    {"prim::wait(Any future) -> Any", finish_task},
 
     {"prim::RaiseException(str message, str? name=None) -> NoneType", raise_named},
     {"prim::Unsupported(str message) -> Any", +[](const std::string& message) { throw_error(kUnsupported, message); },

@@ -16,6 +16,13 @@ bool continues_code_point(char byte) { return (byte & 0xC0) == 0x80; }
 
 }  // namespace
 
+PythonOperators::PythonOperators(std::initializer_list<Definition> definitions) {
+  for (Definition definition : definitions) {
+    definition.traits |= kNoGradient;
+    register_operator(definition);
+  }
+}
+
 Value call_operator(std::string_view name, std::vector<Value> arguments) {
   return find_operator(name).call({arguments});
 }

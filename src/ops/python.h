@@ -6,6 +6,11 @@
 // What the operators on Python's own values share.
 namespace rl {
 
+// Registers operators that only move tensors about, so that whether those require grad stays as it is.
+struct PythonOperators {
+  PythonOperators(std::initializer_list<Definition> definitions);
+};
+
 // Goes through the registry, so that it serves tensors and objects too.
 Value call_operator(std::string_view name, std::vector<Value> arguments);
 // Python's `<` as a condition.

@@ -202,7 +202,7 @@ Value count_elements(const Value& sizes) {
 
 Value copy_as_list(const Value& iterable) { return Value::list(collect(iterable)); }
 
-const Operators operators{
+const PythonOperators operators{
     {"list(Any iterable=[]) -> Any[]", copy_as_list},
     {"prim::tuple(Any iterable=[]) -> tuple", +[](const Value& iterable) { return Value::tuple(collect(iterable)); }},
     {"Size(Any sizes=[]) -> (int...)", make_size},
