@@ -10,6 +10,7 @@
 #include "outlines.h"
 #include "rushlight/rushlight.h"
 #include "script/lower.h"
+#include "trace_builder.h"
 #include "vm/freeze.h"
 #include "vm/instance.h"
 
@@ -189,6 +190,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   });
   bind_handle(module);
   bind_unit(module);
+  bind_trace_builder(module);
   module.attr("version") = RUSHLIGHT_VERSION;
   module.def("load", load);
   module.def("record", record);

@@ -7,6 +7,7 @@ from rushlight._function import CompilationUnit, ScriptFunction
 from rushlight._marks import annotate, export, fork, ignore, is_scripting, unused, wait
 from rushlight._module import ScriptModule, freeze, load
 from rushlight._script import script
+from rushlight._trace import compile, get_trace_graph, is_tracing, script_if_tracing, trace, trace_module, traced
 
 __version__ = _native.version
 
@@ -16,15 +17,22 @@ __all__ = [
     "ScriptFunction",
     "ScriptModule",
     "annotate",
+    "compile",
     "explain",
     "export",
     "fork",
     "freeze",
+    "get_trace_graph",
     "ignore",
     "is_scripting",
+    "is_tracing",
     "load",
     "script",
+    "script_if_tracing",
     "stats",
+    "trace",
+    "trace_module",
+    "traced",
     "unused",
     "wait",
 ]

@@ -1,0 +1,136 @@
+"""Tracing ahead of time, from examples, into a ScriptFunction or a ScriptModule."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from rushlight import _marks, _native
+from rushlight._errors import Error
+from rushlight._function import Graph, ScriptFunction
+from rushlight._module import LiveModule
+from rushlight._script import _replicate
+from rushlight._tracing import checks, current
+from rushlight._tracing.recording import Recording, Target, record, trace_call
+
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Options:
+    optimize: bool
+    check: bool
+    tolerance: float
+
+
+def as_call(example: Any, by_keyword: bool) -> Call:
+    """As in torch.jit, a tuple or a list holds the arguments, and anything else is the only one."""
+    if not by_keyword:
+        return tuple(example) if type(example) in (tuple, list) else (example,), {}
+    if not isinstance(example, dict):
+        raise TypeError(f"keyword examples must be a dict, not {type(example).__name__}")
+    return (), example
+
+
+def name_of(function: Any) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _in_order(target: Target, call: Call) -> Call:
+    """With the keywords as the function declares them, so that the trace may be called by position too."""
+    signature = target.signature()
+    declared = [name for name in signature.parameters if name in call[1]] if signature else []
+    return call[0], {name: call[1][name] for name in declared} | call[1]
+
+
+def _trace(target: Target, call: Call, others: Iterable[Call], options: Options) -> tuple[_native.Handle, Recording]:
+    call = _in_order(target, call)
+    recordings, target, _ = trace_call(target, *call)
+    handle = recordings[-1].program.build(options.optimize)
+    compiled = handle if target.root is None else functools.partial(handle, target.root)
+    for other in (list(others) or [call]) if options.check else ():
+        checks.check(target, recordings[-1], compiled, *_in_order(target, other), options.tolerance)
+    return handle, recordings[-1]
+
+
+def trace_function(function: Callable[..., Any], call: Call, others: list[Call], options: Options) -> ScriptFunction:
+    with current.paused():
+        handle, recording = _trace(Target(function, name_of(function)), call, others, options)
+    traced = ScriptFunction(handle, _held_by(recording))
+    return functools.update_wrapper(traced, function, updated=())  # type: ignore[return-value]
+
+
+def _held_by(recording: Recording) -> list[Any]:
+    """The compiled functions that it calls, which the core does not keep alive."""
+    return [node.value for node in recording.program.nodes if isinstance(node.value, ScriptFunction)]
+
+
+def trace_methods(
+    module: Any, calls: dict[str, Call], others: list[dict[str, Call]], options: Options, callable_as: str = ""
+) -> Any:
+    """`callable_as` names a method that is to be `forward` too."""
+    members: dict[str, Any] = {}
+    with current.paused():
+        for name, call in calls.items():
+            if not callable(method := getattr(module, name, None)):
+                raise Error(f"{type(module).__name__} has no method {name!r} to trace")
+            target = Target(module if name == "forward" else method, name, module)
+            handle, recording = _trace(target, call, [other[name] for other in others if name in other], options)
+            members[name] = _member(name, ScriptFunction(handle, _held_by(recording)))
+        if callable_as:
+            members["forward"] = members[callable_as]
+        return LiveModule(_replica_with(module, members), options.optimize)
+
+
+def _member(name: str, compiled: ScriptFunction) -> Any:
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return compiled(self, *args, **kwargs)
+
+    method.__name__ = method.__qualname__ = name
+    vars(method)["_rushlight_compiled"] = compiled
+    return _marks.export(method)
+
+
+def _replica_with(module: Any, members: dict[str, Any]) -> Any:
+    """A copy of the tree that shares its tensors, and whose root has only the traced methods."""
+    cls = type(module)
+    declared = {
+        name: hint
+        for base in reversed(cls.__mro__[:-1])
+        if base is not nn.Module
+        for name, hint in vars(base).get("__annotations__", {}).items()
+    }
+    details = {
+        "__module__": cls.__module__,
+        "__annotations__": declared,
+        "__constants__": [*getattr(cls, "__constants__", ())],
+    }
+    root: Any = object.__new__(type(cls.__name__, (nn.Module,), details | members))
+    vars(root).update(vars(_replicate(module, {})))
+    for name in members:
+        vars(root).pop(name, None)
+    # The root's hooks are in the trace.
+    for table in ("_forward_pre_hooks", "_forward_hooks"):
+        vars(root)[table] = type(vars(root)[table])()
+    return root
+
+
+def module_of(function: Any) -> Any:
+    """The module whose method this is, if it is one."""
+    owner = function.__self__ if isinstance(function, types.MethodType) else None
+    return owner if isinstance(owner, nn.Module) and getattr(owner, function.__name__, None) == function else None
+
+
+def graph_and_output(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Graph, Any]:
+    root = function if isinstance(function, torch.nn.Module) else module_of(function)
+    recording, output = record(Target(function, name_of(function), root), args, kwargs)
+    if recording.refusal is not None:
+        raise Error(recording.refusal)
+    with current.paused():
+        return Graph(recording.program.build(True).graph), output

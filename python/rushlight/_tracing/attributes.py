@@ -1,0 +1,191 @@
+"""Records what a program reads from modules, and what it stores in them."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch import nn
+
+from rushlight._tracing import structures
+from rushlight._tracing.program import Kind, Node
+from rushlight._tracing.snapshot import Snapshot, attributes_of
+from rushlight._tracing.tracer import SCALARS, Tracer
+
+_MISSING = object()
+
+
+@functools.cache
+def _bookkeeping() -> frozenset[str]:
+    return frozenset(vars(nn.Module())) - {"training"}
+
+
+def is_compiled(module: Any) -> bool:
+    return isinstance(module, torch.jit.ScriptModule) or hasattr(type(module), "_to_core")
+
+
+def _is_data(value: Any) -> bool:
+    return all(isinstance(part, (torch.Tensor, tuple, list, dict, *SCALARS)) for part in structures.walk(value))
+
+
+class Attributes:
+    def __init__(self, tracer: Tracer, followed: set[tuple[int, str]]) -> None:
+        """Numbers in the `followed` attributes are followed rather than assumed."""
+        self._tracer = tracer
+        self._followed = followed
+        self._before = Snapshot(random=False)
+        self._modules: dict[int, Any] = {}
+        self._temporary: dict[int, Any] = {}
+        self._paths: dict[int, str] = {}
+        self._places: dict[int, tuple[Any, str]] = {}  # of the root's submodules, and of every module's tensors
+        self._nodes: dict[tuple[int, str], Node] = {}
+        self._values: dict[tuple[int, str], tuple[Any, Any]] = {}  # as the module has it, and as the program does
+        self._root: tuple[Any, Node] | None = None
+        self.called: dict[int, Any] = {}
+        self.stored_numbers: set[tuple[int, str]] = set()
+        # Whether the run has changed a module so that the next one would take other steps.
+        self.is_unsettled = False
+        tracer.find_elsewhere = self._find
+
+    def set_root(self, root: Any, node: Node) -> None:
+        self._root = root, node
+        self._meet(root, "")
+
+    def modules(self) -> list[Any]:
+        return list(self._modules.values())
+
+    def release(self) -> None:
+        vars(self).clear()
+
+    def path_of(self, module: Any) -> str | None:
+        return self._paths.get(id(module))
+
+    def note_temporary(self, module: Any) -> None:
+        """A module that the program makes is like any local variable."""
+        self._temporary[id(module)] = module
+
+    def _meet(self, module: Any, path: str | None) -> None:
+        self._modules[id(module)] = module
+        if path is not None:
+            self._paths[id(module)] = path
+        if not is_compiled(module):
+            self._before.keep_module(module, tensors=False)
+            if self._tracer.undo is not None:
+                self._tracer.undo.keep_module(module, tensors=False)
+        members = attributes_of(module) | dict(vars(module).get("_modules", {}).items())
+        for name, value in members.items():
+            if isinstance(value, torch.Tensor):
+                self._places.setdefault(id(value), (module, name))
+            elif path is not None and isinstance(value, nn.Module) and id(value) not in self._modules:
+                self._places[id(value)] = module, name
+                self._meet(value, f"{path}.{name}" if path else name)
+
+    def _is_watched(self, module: Any) -> bool:
+        if id(module) in self._temporary or is_compiled(module):
+            return False
+        if id(module) not in self._modules:
+            self._meet(module, None)
+        return True
+
+    def _find(self, value: Any) -> Node | None:
+        """The node of a submodule, or of a tensor that was reached by a way such as `parameters()`."""
+        if self._root is not None and value is self._root[0]:
+            return self._root[1]
+        module, name = self._places.get(id(value), (None, ""))
+        if module is None or (isinstance(value, torch.Tensor) and attributes_of(module).get(name) is not value):
+            return None
+        node = self._node(module, name)
+        if isinstance(value, torch.Tensor):
+            self._tracer.track(value, node)
+        return node
+
+    def _node(self, module: Any, name: str) -> Node:
+        key = id(module), name
+        if key not in self._nodes:
+            if id(module) in self._paths:
+                node = self._tracer.add(Kind.GET, name, self._tracer.node_of(module), is_query=True)
+            else:
+                node = self._tracer.add(Kind.GLOBAL, name, value=module, is_query=True)
+            node.roots = {key: module}
+            self._nodes[key] = node
+        return self._nodes[key]
+
+    def read(self, module: Any, name: str, value: Any, by_library: bool) -> Any:
+        """What the program gets for one of a module's own attributes."""
+        if name in _bookkeeping() or isinstance(value, nn.Module) or not self._is_watched(module):
+            return value
+        key, tracer = (id(module), name), self._tracer
+        if key in self._values and self._values[key][0] is value:
+            return self._values[key][1]
+        if isinstance(value, nn.Parameter) or nn.parameter.is_lazy(value):
+            given = value if tracer.known_node(value) else tracer.track(value, self._node(module, name))
+        elif isinstance(value, torch.Tensor):
+            given = tracer.bind_tensor(
+                value, self._node(module, name), fresh=self._places.get(id(value)) == (module, name)
+            )
+            if not by_library:
+                tracer.guard_type(self._node(module, name), torch.Tensor)
+        elif by_library:
+            # The other settings of torch's layers describe their weights, and are not changed on a layer in use.
+            if type(value) not in (bool, float):
+                return value
+            tracer.guard_equal(self._node(module, name), given := value)
+        elif key in self._followed or (_is_data(value) and structures.tensors_in(value)):
+            given = tracer.bind(value, self._node(module, name), follow=key in self._followed)
+        elif isinstance(value, SCALARS):
+            tracer.guard_equal(self._node(module, name), given := value)
+        else:
+            return value
+        self._values[key] = value, given
+        return given
+
+    def store(self, module: Any, name: str, value: Any) -> Any:
+        """What the module gets when the program stores a value."""
+        if not self._is_watched(module) or name in _bookkeeping() or not _is_data(value):
+            return value
+        key, tracer = (id(module), name), self._tracer
+        before = attributes_of(module).get(name, _MISSING)
+        if isinstance(before, torch.Tensor):
+            tracer.node_of(before)  # a later use must not read the attribute, which holds something else by then
+        kept = tracer.restored(value)
+        if isinstance(kept, (list, dict)) and kept is not before:
+            kept = structures.rebuilt(kept, structures.parts_of(kept) or {})
+        owner = tracer.node_of(module) if id(module) in self._paths else tracer.constant(module)
+        node = tracer.lent_node(value) or tracer.node_of(value)
+        tracer.add(Kind.SET, name, owner, node)
+        tracer.lend(value, kept, node)
+        tracer.effects.stored[key] = module
+        self._nodes[key], self._values[key] = node, (kept, value)
+        if any(type(part) in (int, float) for part in structures.walk(kept)):
+            self.stored_numbers.add(key)
+        self.is_unsettled |= _form_of(before) != _form_of(kept)
+        return kept
+
+    def unrecorded_change(self) -> str | None:
+        """The name of an attribute that has changed by some way other than a recorded store."""
+        lent = {id(value) for value in self._tracer.lent_originals()}
+        changes = {id(container): before for container, before in self._before.changed_containers()}
+        for module in self._modules.values() if changes else ():
+            tables = [vars(module), *(vars(module).get(name) for name in ("_parameters", "_buffers", "_modules"))]
+            for table in (table for table in tables if table is not None and id(table) in changes):
+                for name in table.keys() | changes[id(table)].keys():
+                    now = table.get(name, _MISSING)
+                    recorded = self._values.get((id(module), name), (_MISSING,))[0]
+                    is_recorded = (id(module), name) in self._tracer.effects.stored and now is recorded
+                    if now is not changes[id(table)].get(name, _MISSING) and not is_recorded:
+                        return f"{type(module).__name__}.{name}"
+            for name, value in attributes_of(module).items():
+                if name not in _bookkeeping() and any(
+                    id(p) in changes and id(p) not in lent for p in structures.walk(value)
+                ):
+                    return f"{type(module).__name__}.{name}"
+        return None
+
+
+def _form_of(value: Any) -> Any:
+    """All that a trace may assume about a value."""
+    parts = structures.parts_of(value)
+    if parts is not None:
+        return type(value), {key: _form_of(part) for key, part in parts.items()}
+    return torch.Tensor if isinstance(value, torch.Tensor) else (type(value), repr(value))

@@ -1,0 +1,91 @@
+"""Records a call to compiled code, or to an autograd Function, as a call. Its branches and its backward survive."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from rushlight._function import ScriptFunction
+from rushlight._tracing import numbers, structures
+from rushlight._tracing.attributes import Attributes, is_compiled
+from rushlight._tracing.operators import Operators
+from rushlight._tracing.program import Kind
+from rushlight._tracing.snapshot import Snapshot
+from rushlight._tracing.tracer import Tracer
+
+
+class Calls:
+    def __init__(self, tracer: Tracer, operators: Operators, attributes: Attributes) -> None:
+        self._tracer, self._operators, self._attributes = tracer, operators, attributes
+
+    def record(self, callee: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """`run` does with the arguments what `callee` will do in the trace."""
+        tracer = self._tracer
+        self._operators.escapes.check_exposed()
+        module, method = self._as_method(callee)
+        first = tracer.node_of(callee if module is None else module)
+        if isinstance(callee, ScriptFunction) and module is None:
+            first = tracer.constant(callee)  # so that it is inlined
+        for function in (getattr(callee, "_owner", None), run, *structures.walk((args, kwargs))):
+            if any(map(tracer.is_traced, _closed_over(function))):
+                tracer.refuse("compiled code closes over one of its tensors or sizes, which must be passed instead")
+        inputs, keywords = self._operators.inputs_of(args, kwargs)
+        roots = {key: owner for node in (first, *inputs) for key, owner in node.roots.items()}
+        plain_args, plain_kwargs = structures.mapped(numbers.plain, (args, kwargs))
+        if tracer.undo is not None:
+            tracer.undo.keep((module, plain_args, plain_kwargs))
+        containers = Snapshot(random=False)
+        containers.keep(
+            [part for part in structures.walk((plain_args, plain_kwargs)) if not isinstance(part, nn.Module)], False
+        )
+        random_state = torch.default_generator.get_state()
+        try:
+            result = run(*plain_args, **plain_kwargs)
+        except Exception as error:
+            tracer.refuse(f"it catches an error of compiled code, which it might not meet in another call ({error})")
+            raise
+        if any(True for _ in containers.changed_containers()):
+            tracer.refuse("compiled code changes a list or a dict that it is given")
+        # Another call may take another branch, so it is taken to do whatever it could.
+        tracer.effects.written |= roots
+        tracer.effects.draws = True
+        is_random = not torch.equal(random_state, torch.default_generator.get_state())
+        tracer.is_random |= is_random
+        if tracer.host_random and is_random:
+            node = tracer.host_call(lambda *a, **k: callee(*a, **k), inputs, keywords)
+        else:
+            node = tracer.add(Kind.METHOD if method else Kind.CALL, method, first, *inputs, keywords=keywords)
+        node.roots = roots
+        self._operators.escapes.check_exposed(written=True)
+        result = tracer.bind(result, node, follow=True)
+        for tensor in structures.tensors_in(result) if self._operators.grad_modes.is_off() else ():
+            tracer.track(tensor, self._operators.detached(tracer.node_of(tensor)))
+        return result
+
+    def _as_method(self, callee: Any) -> tuple[Any, str]:
+        """The module that a callee is or belongs to, and the name of the method, if it is one."""
+        if isinstance(callee, nn.Module):
+            return callee, ""
+        for module in filter(is_compiled, self._attributes.modules()):
+            if isinstance(callee, torch._C.ScriptMethod) and isinstance(module, torch.jit.ScriptModule):
+                if callee.owner == getattr(module, "_actual_script_module", module)._c:
+                    return module, callee.name
+                continue
+            if vars(module).get("_handle") is callee:
+                return module, ""
+            for name, method in vars(module).get("_methods", {}).items():
+                if method is not None and (method is callee or method._handle is callee):
+                    return module, "" if name == "__call__" else name
+        return None, ""
+
+
+def _closed_over(function: Any) -> list[Any]:
+    values: list[Any] = []
+    for cell in getattr(function, "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # the cell is still empty
+            values += structures.walk(cell.cell_contents)
+    return values

@@ -1,0 +1,36 @@
+"""Follows `torch.no_grad()` and its kin. A trace has no such blocks: it detaches what goes into them."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import torch
+
+from rushlight._tracing import sites
+
+
+def is_grad_manager(frame: Any) -> bool:
+    return bool(frame.f_globals.get("__name__") == "torch.autograd.grad_mode")
+
+
+class GradModes:
+    def __init__(self) -> None:
+        self.forced: bool | None = None  # None where the caller's mode holds
+        self._outer: dict[int, tuple[Any, bool | None]] = {}
+        self._in_inference = torch.is_inference_mode_enabled()
+
+    def is_off(self) -> bool:
+        return self.forced is False or (torch.is_inference_mode_enabled() and not self._in_inference)
+
+    def note_switch(self, enabled: bool) -> None:
+        """Leaving a block switches to the mode that it found, which looks like any other switch but for the caller."""
+        callers = itertools.dropwhile(lambda frame: not is_grad_manager(frame), itertools.islice(sites.frames(), 4))
+        frames = list(itertools.takewhile(is_grad_manager, callers))
+        manager = frames[-1].f_locals.get("self") if frames else None
+        if id(manager) in self._outer and frames[-1].f_code.co_name in ("__exit__", "__call__"):
+            self.forced = self._outer.pop(id(manager))[1]
+            return
+        if manager is not None:
+            self._outer.setdefault(id(manager), (manager, self.forced))
+        self.forced = enabled

@@ -1,0 +1,178 @@
+"""Tracing on the first call, and again where a guard fails."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import time
+import types
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from rushlight._errors import Error
+from rushlight._tracing import checks, current
+from rushlight._tracing.ahead import module_of, name_of
+from rushlight._tracing.program import GUARD_FAILED, guard_message
+from rushlight._tracing.recording import Recording, Target, trace_call
+from rushlight._tracing.snapshot import Snapshot
+
+_MOST_TRACES = 64
+_VERIFY_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Options:
+    parameters: tuple[Any, ...]
+    optimize: bool
+    verify: bool
+    time: bool
+    enabled: bool
+    name: str | None
+    retraces: bool
+
+
+class _Trace:
+    def __init__(self, recording: Recording, target: Target, form: tuple[Any, ...], optimize: bool) -> None:
+        self.recording, self.form = recording, form
+        self._site = recording.program.site
+        handle = recording.program.build(optimize)
+        self._compiled = handle if target.root is None else functools.partial(handle, target.root)
+        self._watched = [
+            (vars(module), module is target.root or id(module) in map(id, recording.called))
+            for module in recording.modules
+        ]
+        self._layout = self._current_layout()
+
+    def _current_layout(self) -> list[Any]:
+        """The submodules and hooks, which the compiled code takes as given."""
+        tables = ("_modules", "_forward_pre_hooks", "_forward_hooks")
+        return [
+            [*own[table].values()] for own, was_called in self._watched for table in tables[: 3 if was_called else 1]
+        ]
+
+    def __call__(self, form: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if form != self.form:
+            given = f"{self.form[0]} positional arguments and the keywords {list(self.form[1:])}"
+            raise Error(guard_message(f"the call has {given}", self._site))
+        if self._layout != self._current_layout():
+            raise Error(guard_message("no submodule or hook has been added, replaced or removed", self._site))
+        return self._compiled(*args, **kwargs)
+
+    def snapshot(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Snapshot:
+        """What it may change before its last guard has passed."""
+        effects = self.recording.effects_before_guards
+        undo = Snapshot(random=effects.draws)
+        for (_, name), owner in effects.written.items():
+            undo.keep((args, kwargs) if owner is None else getattr(owner, name, None))
+        for module in effects.stored.values():
+            undo.keep_module(module, tensors=False)
+        return undo
+
+
+class Traced:
+    """A function that runs as its trace."""
+
+    def __init__(self, function: Any, options: Options, root: Any = None) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._options, self._root = function, options, root
+        name = options.name or name_of(function)
+        self._target = Target(
+            function,
+            name,
+            root if root is not None else module_of(function),
+            keeps_classes=True,
+            host_random=options.verify,
+        )
+        self._signature = self._target.signature()
+        self._traces: list[_Trace] = []
+        self._lock = threading.RLock()
+
+    def __reduce__(self) -> Any:
+        """A copy of a module traces for itself."""
+        return Traced, (self._function, self._options, self._root)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        """As a method, it has traces of its own for each object."""
+        if instance is None:
+            return self
+        key = f"_traced_{self._function.__qualname__}"
+        if key not in vars(instance):
+            root = instance if isinstance(instance, nn.Module) else None
+            vars(instance)[key] = Traced(types.MethodType(self._function, instance), self._options, root)
+        return vars(instance)[key]
+
+    def _to_core(self) -> Any:
+        """Scripted code compiles the original."""
+        return self._function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if current.tracer() is not None:
+            return self._function(*args, **kwargs)
+        started = time.perf_counter()
+        result = self._run(args, kwargs) if self._options.enabled else self._function(*args, **kwargs)
+        if self._options.time:
+            print(f"{self._target.name}: {(time.perf_counter() - started) * 1000:.3f} ms")
+        return result
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if kwargs and self._signature is not None:
+            with contextlib.suppress(TypeError):  # the function will raise it
+                bound = self._signature.bind(*args, **kwargs)
+                args, kwargs = bound.args, bound.kwargs
+        form, traces = (len(args), *kwargs), self._traces
+        for trace in traces:
+            is_last_hope = not self._options.retraces and trace is traces[-1]
+            if trace.form != form and not is_last_hope:
+                continue
+            undo = None if is_last_hope else trace.snapshot(args, kwargs)
+            try:
+                result = self._call(trace, form, args, kwargs)
+            except Error as error:
+                if undo is None or GUARD_FAILED not in str(error):
+                    raise
+                undo.restore()
+                continue
+            if trace is not traces[0]:
+                self._traces = [trace, *(other for other in self._traces if other is not trace)]
+            return result
+        return self._trace(form, args, kwargs)
+
+    def _call(self, trace: _Trace, form: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not self._options.verify:
+            return trace(form, args, kwargs)
+        extra = list(self._options.parameters)
+        expected = checks.observe(self._function, trace.recording, args, kwargs, extra)
+        result = trace(form, args, kwargs)
+        actual = checks.outcome(result, trace.recording, args, kwargs, extra)
+        checks.compare(actual, expected, _VERIFY_TOLERANCE, self._target.name)
+        return result
+
+    def _trace(self, form: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        recordings, target, result = trace_call(self._target, args, kwargs)
+        with self._lock:
+            self._target = replace(target, separates_arguments=False)
+            for recording in recordings:
+                traces = [
+                    trace
+                    for trace in self._traces
+                    if not (trace.form == form and checks.same_steps(trace.recording, recording))
+                ]
+                self._traces = [_Trace(recording, target, form, self._options.optimize), *traces[: _MOST_TRACES - 1]]
+        return result
+
+
+def wrap(target: Any, options: Options) -> Any:
+    if not all(isinstance(parameter, torch.Tensor) for parameter in options.parameters):
+        raise TypeError("parameters must be tensors")
+    if isinstance(target, type) or not callable(target):
+        raise TypeError(f"expected a function or an nn.Module, not {target!r}")
+    if not isinstance(target, nn.Module):
+        return Traced(target, options)
+    forward = target.forward._function if isinstance(target.forward, Traced) else target.forward
+    named = replace(options, name=options.name or type(target).__name__)
+    vars(target)["forward"] = Traced(forward, named, target)
+    return target

@@ -1,0 +1,309 @@
+"""Records calls to torch's operators, as its function and dispatch modes report them."""
+
+from __future__ import annotations
+
+import types
+from typing import Any
+
+import numpy
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from rushlight._classify import operator_of
+from rushlight._tracing import current, effects, numbers, sites, structures
+from rushlight._tracing.escapes import Escapes
+from rushlight._tracing.grad_modes import GradModes
+from rushlight._tracing.program import Kind, Node
+from rushlight._tracing.snapshot import memory_of
+from rushlight._tracing.tracer import SCALARS, Tracer
+
+# Special methods, as the operators that Python's syntax is lowered to, and whether the operands change places.
+_SYNTAX = {
+    **{f"__{name}__": (name, False) for name in ("eq", "ne", "lt", "le", "gt", "ge", "floordiv")},
+    **{f"__{name}__": (f"__{name}__", False) for name in ("getitem", "invert", "and", "or", "xor", "lshift", "rshift")},
+    **{f"__i{name}__": (f"__i{name}__", False) for name in ("and", "or", "xor", "lshift", "rshift")},
+    **{f"__r{name}__": (name, True) for name in ("sub", "div", "pow", "floordiv", "matmul")},
+    **{f"__r{name}__": (f"__{name}__", True) for name in ("lshift", "rshift")},
+    "__rmod__": ("remainder", True),
+    "__setitem__": ("_set_item", False),
+    "floor_divide_": ("floordiv_", False),
+}
+_REFUSED = {
+    **dict.fromkeys(("backward", "grad", "register_hook", "retain_grad"), "it uses autograd"),
+    **dict.fromkeys(
+        (
+            "data_ptr",
+            "const_data_ptr",
+            "untyped_storage",
+            "storage",
+            "__dlpack__",
+            "__reduce_ex__",
+            "set_",
+            "is_set_to",
+        ),
+        "it reaches into a tensor's memory",
+    ),
+    **dict.fromkeys(("apply_", "map_", "map2_"), "it runs Python on each element of a tensor"),
+}
+_CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor"})
+_LARGEST_SPELLED_OUT = 64
+
+
+def _name_of(function: Any) -> str:
+    if isinstance(function, torch._ops.OpOverload):
+        return str(function.overloadpacket.__name__)
+    return str(getattr(function, "__name__", ""))
+
+
+def _address_of(tensor: Any) -> int | None:
+    memory = memory_of(tensor)
+    return None if memory is None else memory._cdata
+
+
+class Operators:
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        self.escapes = Escapes(tracer)
+        self.grad_modes = GradModes()
+        self._operands: list[tuple[Any, Node]] = []
+        self._written: list[Any] = []
+
+    def is_watching(self) -> bool:
+        return current.tracer() is self._tracer
+
+    def enters(self, function: Any) -> bool:
+        """Whether to record what a function does rather than the function."""
+        name = _name_of(function)
+        return (
+            isinstance(function, types.FunctionType)
+            and name not in (*_SYNTAX, *_REFUSED, "__deepcopy__")
+            and self.escapes.handler(name) is None
+            and operator_of(function) is None
+        )
+
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        tracer, name = self._tracer, _name_of(function)
+        plain_args, plain_kwargs = structures.mapped(numbers.plain, (args, kwargs))
+        if name == "_set_grad_enabled":
+            self.grad_modes.note_switch(*plain_args)
+        self.escapes.check_exposed()
+        if name == "__get__":
+            result = function(*args)
+            if not isinstance(result, torch.Tensor) or function.__self__.__name__ in ("grad", "_base"):
+                return self.escapes.attribute(getattr(function.__self__, "__name__", "__get__"), result, args[0])
+        elif handler := self.escapes.handler(name):
+            return handler(function(*plain_args, **plain_kwargs), *args, **kwargs)
+        if torch.is_autocast_enabled("cpu"):
+            tracer.refuse("it runs under autocast")
+        if name in _REFUSED:
+            tracer.refuse(_REFUSED[name])
+            return function(*plain_args, **plain_kwargs)
+        return self._record(function, name, args, kwargs, lambda: function(*plain_args, **plain_kwargs))
+
+    def _record(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], run: Any) -> Any:
+        tracer = self._tracer
+        leaves = list(structures.walk(args[:1] if name == "__deepcopy__" else (args, kwargs)))
+        operands = [(leaf, tracer.node_of(leaf)) for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        generators = [leaf for leaf in leaves if isinstance(leaf, torch.Generator)]
+        if tracer.undo is not None:
+            tracer.undo.keep(generators)
+        random_state = torch.default_generator.get_state()
+        self._operands, self._written = operands, []
+        try:
+            result = run()
+        except Exception as error:
+            tracer.refuse(f"it catches an error of {name}, which it might not meet in another call ({error})")
+            raise
+        finally:
+            self._operands, written, self._written = [], self._written, []
+        if not operands and not structures.tensors_in(result):
+            # Such as torch.device(...): nothing to record, but its result depends on the numbers that it was given.
+            for leaf in filter(numbers.is_number, leaves):
+                tracer.guard_equal(tracer.node_of(leaf), leaf.value)
+            return result
+        is_random = bool(generators) or not torch.equal(random_state, torch.default_generator.get_state())
+        tracer.effects.draws |= is_random
+        tracer.is_random |= is_random
+        for generator in generators:
+            tracer.effects.written |= tracer.node_of(generator).roots
+
+        is_off = self.grad_modes.is_off() and not effects.changes_metadata(name)
+        if is_off:
+            for tensor, source in operands:
+                tracer.track(tensor, self.detached(source))
+        if tracer.host_random and is_random:
+            node = tracer.host_call(lambda *a, **k: function(*a, **k), *self.inputs_of(args, kwargs))
+        else:
+            node = self._node(function, name, args, kwargs, result)
+        node.is_detached = is_off
+        for tensor, source in operands if is_off else ():
+            tracer.track(tensor, source)
+        if written or effects.may_give_view(name):
+            node.roots = {key: owner for _, source in operands for key, owner in source.roots.items()}
+        if written:
+            self.escapes.check_exposed(written=True)
+        in_place = (name.endswith("_") and not name.endswith("__")) or (name.startswith("__i") and bool(written))
+        targets = [
+            *written,
+            *structures.tensors_in(kwargs.get("out")),
+            *structures.tensors_in(args[:1] if in_place else ()),
+        ]
+        return self._bind(result, node, targets, [tensor for tensor, _ in operands], name)
+
+    def detached(self, node: Node) -> Node:
+        if node.is_detached:
+            return node
+        return self._tracer.add(Kind.METHOD, "detach", node, is_query=True, is_detached=True, roots=node.roots)
+
+    def inputs_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Node], tuple[str, ...]]:
+        return [self._tracer.node_of(value) for value in (*args, *kwargs.values())], tuple(kwargs)
+
+    def _node(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Node:
+        tracer = self._tracer
+
+        def add(kind: Kind, target: str, *values: Any, **named: Any) -> Node:
+            inputs, keywords = self.inputs_of(values, named)
+            return tracer.add(kind, target, *inputs, keywords=keywords)
+
+        if name == "__get__":
+            return add(Kind.GET, function.__self__.__name__, *args)
+        if name == "__set__":
+            if function.__self__.__name__ != "requires_grad":
+                tracer.refuse(f"it sets a tensor's {function.__self__.__name__}")
+            return add(Kind.METHOD, "requires_grad_", *args)
+        if name == "__deepcopy__":
+            return tracer.add(Kind.METHOD, "clone", self.detached(tracer.node_of(args[0])))
+        if name in _SYNTAX:
+            target, is_reflected = _SYNTAX[name]
+            return add(Kind.OPERATOR, f"aten::{target}", *(args[::-1] if is_reflected else args), **kwargs)
+        if name == "type" and not isinstance(result, torch.Tensor):
+            self.escapes.attribute("dtype", args[0].dtype, args[0])
+            self.escapes.attribute("device", args[0].device, args[0])
+            return tracer.constant(result)
+        if name == "type":
+            return add(Kind.METHOD, "to", args[0], result.dtype)
+        if name == "new" and not kwargs:
+            is_size = len(args) != 2 or isinstance(args[1], (int, torch.Size))
+            if is_size:
+                sizes = args[1] if len(args) == 2 and isinstance(args[1], torch.Size) else args[1:] or (0,)
+                return add(Kind.METHOD, "new_empty", args[0], sizes)
+            if not isinstance(args[1], torch.Tensor):
+                return add(Kind.METHOD, "new_tensor", *args)
+        if name in _CONSTRUCTORS and args and _is_bulk_data(args[-1]) and (name != "new_tensor" or len(args) == 2):
+            literal = tracer.literal(result)
+            if name != "new_tensor" or "dtype" in kwargs:
+                return literal
+        operator = operator_of(function.overloadpacket if isinstance(function, torch._ops.OpOverload) else function)
+        if operator is None:
+            return add(Kind.CALL, "", function, *args, **kwargs)
+        target, is_method = operator
+        return add(
+            Kind.METHOD if is_method else Kind.OPERATOR,
+            target.removeprefix("aten::") if is_method else target,
+            *args,
+            **kwargs,
+        )
+
+    def _bind(self, result: Any, node: Node, targets: list[Any], operands: list[Any], name: str) -> Any:
+        tracer = self._tracer
+        if isinstance(result, torch.Tensor):
+            if any(result is target for target in targets):
+                # Its sizes may have changed, so what is known of the old node is of no more use.
+                return result if node.is_detached else tracer.track(result, node)
+            return tracer.bind_tensor(result, node, fresh=True)
+        if isinstance(result, (tuple, list)):
+            if type(result) in (tuple, list, torch.Size):
+                tracer.guard_length(node, len(result))
+            parts = {
+                index: self._bind(item, tracer.part(node, index), targets, operands, name)
+                for index, item in enumerate(result)
+            }
+            return structures.rebuilt(result, parts)
+        if type(result) in (int, float):
+            return tracer.bind_number(result, node)
+        if result is not None and node.kind is not Kind.CONSTANT:
+            if not isinstance(result, SCALARS):
+                tracer.refuse(f"{name} gives a {type(result).__name__}")
+            tracer.guard_equal(node, result)
+        return result
+
+    def note_writes(self, tensors: list[Any]) -> None:
+        """Comes before the writes."""
+        addresses = set(map(_address_of, tensors)) - {None}
+        for tensor, node in self._operands if addresses else ():
+            if _address_of(tensor) in addresses:
+                self._written.append(tensor)
+                self._tracer.effects.written |= node.roots
+                if self._tracer.undo is not None and node.roots:
+                    self._tracer.undo.keep(tensor)
+
+    def note_unseen(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
+        """For an operator that ran under no function that we know of, such as a legacy constructor's."""
+        tracer, aten = self._tracer, torch.ops.aten
+        if operator is aten.lift_fresh.default:
+            tracer.track(result, tracer.literal(result))
+        elif operator is aten.empty.memory_format and not structures.tensors_in((args, kwargs)) and _is_legacy_call():
+            inputs, keywords = self.inputs_of(args, {"dtype": result.dtype})
+            tracer.track(result, tracer.add(Kind.OPERATOR, "aten::empty", *inputs, keywords=keywords))
+        elif operator in (aten.alias.default, aten.detach.default):
+            source = tracer.node_of(args[0])
+            tracer.track(result, source if operator is aten.alias.default else self.detached(source))
+        elif structures.tensors_in((args, kwargs, result)):
+            tracer.refuse(f"{operator} is run by code that a trace cannot see, such as a C++ extension")
+
+
+def _is_legacy_call() -> bool:
+    """An extension's `empty` is filled unseen, whereas that of torch.Tensor(2, 3) is not."""
+    return "Tensor(" in sites.user_site().text
+
+
+def _is_bulk_data(data: Any) -> bool:
+    """Whether a constructor's data is better kept as a tensor than as a list."""
+    leaves = list(structures.walk(data))
+    if any(isinstance(leaf, torch.Tensor) or numbers.is_number(leaf) for leaf in leaves):
+        return False
+    return len(leaves) > _LARGEST_SPELLED_OUT or any(
+        isinstance(leaf, (numpy.ndarray, numpy.generic)) for leaf in leaves
+    )
+
+
+class FunctionMode(TorchFunctionMode):
+    def __init__(self, operators: Operators) -> None:
+        super().__init__()
+        self._operators = operators
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not self._operators.is_watching():
+            return func(*args, **kwargs)
+        with current.paused():
+            if not (self._operators.enters(func) and hasattr(torch.overrides, "redispatch_function")):
+                return self._operators.call(func, args, kwargs)
+        with self:
+            return torch.overrides.redispatch_function(func, types, args, kwargs)
+
+
+class DispatchMode(TorchDispatchMode):
+    """Lies underneath, to see writes and whatever the function mode has missed."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, operators: Operators) -> None:
+        super().__init__()
+        self._operators = operators
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch would import its compiler, which takes seconds
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        is_unseen = self._operators.is_watching()
+        with current.paused(), torch._C.DisableTorchFunction():
+            if isinstance(func, torch._ops.OpOverload):
+                self._operators.note_writes(effects.written_by(func, args, kwargs))
+            result = func(*args, **kwargs)
+            if is_unseen:
+                self._operators.note_unseen(func, args, kwargs, result)
+            return result

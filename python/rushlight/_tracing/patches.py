@@ -1,0 +1,192 @@
+"""Intercepts what torch's modes do not report.
+
+The patches are in place while any thread traces, and do nothing in a thread that does not.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from rushlight import _native, _torch
+from rushlight._classify import operator_of
+from rushlight._function import ScriptFunction
+from rushlight._tracing import current, numbers, sites
+from rushlight._tracing.grad_modes import is_grad_manager
+from rushlight._tracing.program import Kind
+
+_FOLLOWED_MATH = ("sqrt", "log", "log2", "log10", "exp", "pow", "sin", "cos", "tan", "tanh", "fabs")
+_TABLES = ("_parameters", "_buffers", "_modules")
+_MISSING = object()
+
+
+@contextlib.contextmanager
+def _stepping_aside() -> Iterator[None]:
+    """For the tracer's own code, when the function mode has not called it and so is still on."""
+    with current.paused(), torch._C.DisableTorchFunction():
+        yield
+
+
+def _read_attribute(original: Any, module: Any, name: str) -> Any:
+    own = object.__getattribute__(module, "__dict__")
+    value = own.get(name, _MISSING)
+    if value is _MISSING and not hasattr(type(module), name):
+        tables = (table for table in map(own.get, _TABLES) if isinstance(table, dict) and name in table)
+        value = next((table[name] for table in tables), _MISSING)
+    if value is _MISSING or isinstance(getattr(type(module), name, None), property):
+        return original(module, name)
+    by_library = sites.is_library(next(sites.frames()))
+    tracer = current.tracer()
+    with _stepping_aside():
+        return tracer.attributes.read(module, name, value, by_library)
+
+
+def _store_attribute(original: Any, module: Any, name: str, value: Any) -> None:
+    tracer = current.tracer()
+    if hasattr(getattr(type(module), name, None), "__set__"):
+        original(module, name, value)
+        return
+    with _stepping_aside():
+        original(module, name, tracer.attributes.store(module, name, value))
+
+
+def _make_module(original: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+    current.tracer().attributes.note_temporary(module)
+    original(module, *args, **kwargs)
+
+
+def _call_module(original: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    tracer = current.tracer()
+    outer = tracer.scope
+    tracer.scope = tracer.attributes.path_of(module) or outer
+    tracer.attributes.called[id(module)] = module
+    try:
+        return original(module, *args, **kwargs)
+    finally:
+        tracer.scope = outer
+
+
+def _call_compiled(original: Any, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    tracer = current.tracer()
+    with _stepping_aside():
+        return tracer.calls.record(callee, functools.partial(original, callee), args, kwargs)
+
+
+def _function_member(original: Any, cls: Any, name: str) -> Any:
+    """`apply` is in C++ and may have been bound long ago, but it looks `forward` up on each call."""
+    member, tracer = original(cls, name), current.tracer()
+    if name != "forward":
+        return member
+
+    @functools.wraps(member)
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        if current.tracer() is not tracer or torch._C._is_fwd_grad_enabled():  # not under apply
+            return member(*args, **kwargs)
+        count = 1 if args and isinstance(args[0], torch.autograd.function.FunctionCtx) else 0
+        with _stepping_aside():
+            return tracer.calls.record(cls.apply, functools.partial(member, *args[:count]), args[count:], kwargs)
+
+    return forward
+
+
+def _is_grad_enabled(original: Any) -> Any:
+    tracer, enabled = current.tracer(), original()
+    if tracer.operators.grad_modes.forced is None and not is_grad_manager(next(sites.frames())):
+        with _stepping_aside():
+            tracer.guard(tracer.query("aten::is_grad_enabled"), enabled)
+    return enabled
+
+
+def _default_dtype(original: Any) -> Any:
+    tracer, dtype = current.tracer(), original()
+    with _stepping_aside():
+        probe = tracer.query("aten::empty", tracer.node_of([0]))
+        tracer.guard_equal(tracer.query("dtype", probe, kind=Kind.GET), dtype)
+    return dtype
+
+
+def _change_setting(original: Any, *args: Any, **kwargs: Any) -> Any:
+    current.tracer().refuse(f"it calls {original.__name__}")
+    return original(*args, **kwargs)
+
+
+def _compute(original: Any, *operands: Any) -> Any:
+    return numbers.compute(f"math::{original.__name__}", original, *operands)
+
+
+def _is_tracing(original: Any) -> bool:
+    return True
+
+
+_HANDLERS: list[tuple[Any, str, Callable[..., Any]]] = [
+    (nn.Module, "__getattribute__", _read_attribute),
+    (nn.Module, "__setattr__", _store_attribute),
+    (nn.Module, "__init__", _make_module),
+    (nn.Module, "_call_impl", _call_module),
+    (ScriptFunction, "__call__", _call_compiled),
+    (_native.Handle, "__call__", _call_compiled),
+    (torch._C.ScriptFunction, "__call__", _call_compiled),
+    (torch._C.ScriptMethod, "__call__", _call_compiled),
+    (torch.autograd.function.FunctionMeta, "__getattribute__", _function_member),
+    (torch._C, "_is_tracing", _is_tracing),
+    (torch, "is_grad_enabled", _is_grad_enabled),
+    (torch, "get_default_dtype", _default_dtype),
+    *((torch, name, _change_setting) for name in ("manual_seed", "seed", "set_rng_state", "set_default_dtype")),
+    *((torch.random, name, _change_setting) for name in ("manual_seed", "seed", "set_rng_state")),
+    *((math, name, _compute) for name in _FOLLOWED_MATH),
+]
+
+
+_patches: dict[int, Any] = {}  # kept for good, since compiled code knows them by their ids
+
+
+def _patch_for(original: Any, handler: Callable[..., Any]) -> Any:
+    if id(original) in _patches:
+        return _patches[id(original)]
+
+    @functools.wraps(original)
+    def patch(*args: Any, **kwargs: Any) -> Any:
+        if current.tracer() is None:
+            return original(*args, **kwargs)
+        return handler(original, *args, **kwargs)
+
+    # Code that is compiled meanwhile must see through it.
+    if operator := operator_of(original):
+        _torch.OPERATORS[id(original)] = _torch.OPERATORS[id(patch)] = operator[0]
+    else:
+        vars(patch)["_rushlight_compiled"] = original
+    return _patches.setdefault(id(original), patch)
+
+
+_lock = threading.Lock()
+_users = 0
+_replaced: list[tuple[Any, str, Any]] = []
+
+
+@contextlib.contextmanager
+def installed() -> Iterator[None]:
+    global _users
+    try:
+        with _lock:
+            _users += 1
+            for owner, name, handler in _HANDLERS if _users == 1 else ():
+                patch = _patch_for(getattr(owner, name), handler)
+                _replaced.append((owner, name, vars(owner).get(name, _MISSING)))
+                setattr(owner, name, patch)
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            while _users == 0 and _replaced:
+                owner, name, original = _replaced.pop()
+                if original is _MISSING:
+                    delattr(owner, name)
+                else:
+                    setattr(owner, name, original)

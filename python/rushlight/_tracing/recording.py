@@ -1,0 +1,219 @@
+"""Runs a function, and gives its trace."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import itertools
+import pickle
+import random
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy
+import torch
+
+from rushlight._errors import Error
+from rushlight._tracing import current, identities, leftovers, patches, sites, structures
+from rushlight._tracing.attributes import Attributes
+from rushlight._tracing.calls import Calls
+from rushlight._tracing.operators import DispatchMode, FunctionMode, Operators
+from rushlight._tracing.program import Kind, Node, Program
+from rushlight._tracing.snapshot import Snapshot
+from rushlight._tracing.tracer import SCALARS, Effects, Tracer
+
+
+@dataclass(frozen=True)
+class Target:
+    """What to trace, and how."""
+
+    function: Callable[..., Any]
+    name: str
+    root: Any = None  # the module that becomes the trace's first argument
+    keeps_classes: bool = False  # whether a subclass of dict comes back as such, at the cost of a call to Python
+    host_random: bool = False  # whether PyTorch draws the random numbers
+    followed: frozenset[tuple[int, str]] = frozenset()
+    separates_arguments: bool = False  # whether a tensor that is given twice is seen as two
+
+    @property
+    def definition(self) -> Any:
+        return self.function.forward if isinstance(self.function, torch.nn.Module) else self.function
+
+    def signature(self) -> inspect.Signature | None:
+        try:
+            return inspect.signature(self.definition)
+        except (TypeError, ValueError):
+            return None
+
+
+@dataclass
+class Recording:
+    program: Program
+    refusal: str | None
+    is_random: bool
+    effects: Effects
+    effects_before_guards: Effects
+    captured: Any
+    modules: list[Any]
+    called: list[Any]
+    # What to trace instead, if this run is not like those that will follow it.
+    better_target: Target | None
+    # Weak references to the tensors that have outlived the run, with their nodes.
+    left_behind: list[tuple[Any, Node]] = field(default_factory=list)
+
+
+class _Run(Tracer):
+    def __init__(self, target: Target, undo: Snapshot | None) -> None:
+        super().__init__(undo, target.host_random)
+        self.target = target
+        self.attributes = Attributes(self, set(target.followed))
+        self.operators = Operators(self)
+        self.calls = Calls(self, self.operators, self.attributes)
+        self.definition_site = sites.definition_site(target.definition)
+        self.arguments: dict[int, tuple[Any, Node]] = {}
+
+    def bind_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        if self.target.root is not None:
+            self.attributes.set_root(self.target.root, self.add(Kind.PARAMETER, "self", value=("Any", ())))
+        values = [*args, *kwargs.values()]
+        parameters = _parameters(self.target.signature(), len(args), list(kwargs))
+        nodes = [
+            self.add(Kind.PARAMETER, name, value=(structures.annotation_of(value), default), roots={(0, ""): None})
+            for (name, default), value in zip(parameters, values, strict=True)
+        ]
+        seen = None if self.target.separates_arguments else self.arguments
+        bound = [self.bind(value, node, seen=seen) for value, node in zip(values, nodes, strict=True)]
+        return bound[: len(args)], dict(zip(kwargs, bound[len(args) :], strict=True))
+
+    def guard_distinct_arguments(self, site: sites.Site, place: int) -> None:
+        """`place` is where the guards go, before anything that the program does."""
+        later, self.nodes = self.nodes[place:], self.nodes[:place]
+        effects, self.fixed_site = self.effects_before_guards, site
+        nodes = [node for value, node in self.arguments.values() if isinstance(value, torch.Tensor)]
+        for first, second in itertools.combinations(nodes, 2):
+            self.guard(self.query("aten::__is__", first, second), False)
+        self.nodes += later
+        self.effects_before_guards = effects
+
+    def result_node(self, value: Any) -> Node:
+        parts = structures.parts_of(value)
+        if lent := self.lent_node(value):
+            return lent
+        if parts is None and not isinstance(value, (torch.Tensor, *SCALARS, numpy.generic)):
+            self.refuse(f"it returns a {type(value).__name__}")
+        elif self.target.keeps_classes and parts is not None and isinstance(value, dict) and type(value) is not dict:
+            return self.rebuilding(value, [self.result_node(part) for part in parts.values()])
+        return self.node_of(value) if parts is None else self.construct(value, [*map(self.result_node, parts.values())])
+
+
+def _parameters(
+    signature: inspect.Signature | None, count: int, keywords: list[str]
+) -> list[tuple[str, tuple[Any, ...]]]:
+    """The name of each, and a tuple with its default if the trace can have that."""
+    declared = dict(signature.parameters) if signature else {}
+    positional = [name for name, parameter in declared.items() if parameter.kind < parameter.VAR_POSITIONAL]
+    names = [*positional[:count], *(f"argument{index}" for index in range(len(positional), count)), *keywords]
+    defaults = [declared[name].default if name in declared else inspect.Parameter.empty for name in names]
+    optional = len(list(itertools.takewhile(lambda value: type(value) in SCALARS, reversed(defaults))))
+    return [(name, (defaults[index],) if index >= len(names) - optional else ()) for index, name in enumerate(names)]
+
+
+def _python_random_state() -> bytes:
+    return pickle.dumps((random.getstate(), numpy.random.get_state(legacy=False)))
+
+
+def record(
+    target: Target, args: tuple[Any, ...], kwargs: dict[str, Any], undo: Snapshot | None = None
+) -> tuple[Recording, Any]:
+    """One run's trace and result. `undo` gets what is needed to undo the run."""
+    with current.paused():
+        run = _Run(target, undo)
+        run.fixed_site = run.definition_site
+        if undo is not None:
+            undo.keep((args, kwargs), tensors=False)
+        bound_args, bound_kwargs = run.bind_arguments(args, kwargs)
+        tensors = structures.tensors_in((args, kwargs))
+        start, run.fixed_site = len(run.nodes), None
+        random_state, grad_enabled = _python_random_state(), torch.is_grad_enabled()
+        try:
+            with contextlib.ExitStack() as stack:
+                stack.enter_context(patches.installed())
+                stack.enter_context(DispatchMode(run.operators))
+                stack.enter_context(FunctionMode(run.operators))
+                comparisons = stack.enter_context(identities.watching(run.definition_site)) if len(tensors) > 1 else []
+                stack.enter_context(current.recording_to(run))
+                output = target.function(*bound_args, **bound_kwargs)
+        finally:
+            run.token.is_running = False
+            run.fixed_site = run.definition_site
+            run.return_lent()
+        for number in run.token.read_elsewhere:
+            run.guard_equal(number.source, number.value)
+        run.token.read_elsewhere.clear()
+        run.operators.escapes.check_exposed()
+        result = run.result_node(output)
+        output = run.restored(output)
+        if comparisons:
+            run.guard_distinct_arguments(comparisons[0], start)
+        if random_state != _python_random_state():
+            run.refuse("it draws random numbers from Python or NumPy, which would be the same in every call")
+        if grad_enabled != torch.is_grad_enabled() or run.operators.grad_modes.forced is False:
+            run.refuse("it leaves the grad mode changed")
+        changed = run.attributes.unrecorded_change()
+        if changed:
+            run.refuse(f"it changes {changed} in a way that a trace cannot repeat")
+        del bound_args, bound_kwargs
+        run.arguments.clear()
+        run.hold_captured()
+
+        better = replace(
+            target,
+            followed=target.followed | run.attributes.stored_numbers,
+            separates_arguments=not comparisons and len(set(map(id, tensors))) < len(tensors),
+        )
+        is_typical = not (changed or run.attributes.is_unsettled or better.separates_arguments)
+        recording = Recording(
+            Program(
+                re.sub(r"\W", "_", target.name.strip("<>")),
+                run.definition_site,
+                target.root is not None,
+                run.nodes,
+                result,
+            ),
+            run.refusal,
+            run.is_random,
+            run.effects,
+            run.effects_before_guards,
+            run.captured,
+            run.attributes.modules(),
+            list(run.attributes.called.values()),
+            None if is_typical else better,
+        )
+        references, recording.left_behind = run.numbers, run.tracked()
+        run.attributes.release()
+        run.release()
+        leftovers.replace_numbers([number for reference in references if (number := reference()) is not None])
+        return recording, output
+
+
+def rehearse(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:
+    """Records a run, and undoes it."""
+    undo = Snapshot()
+    try:
+        return record(target, args, kwargs, undo)[0]
+    finally:
+        undo.restore()
+
+
+def trace_call(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Recording], Target, Any]:
+    """Makes one call for real. Gives the traces, of which the last is for the calls to come, and the call's result."""
+    first, output = record(target, args, kwargs)
+    recordings = [first]
+    if first.better_target is not None:
+        target = first.better_target
+        recordings.append(rehearse(target, args, kwargs))
+    if recordings[-1].refusal is not None:
+        raise Error(recordings[-1].refusal)
+    return [recording for recording in recordings if recording.refusal is None], target, output

@@ -1,0 +1,107 @@
+"""Keeps state, so that a run can be undone."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from rushlight._tracing import structures
+
+_TABLES = ("_parameters", "_buffers", "_modules")
+
+
+def memory_of(tensor: Any) -> Any:
+    """Its storage, or None if it has none that holds values."""
+    if tensor.layout != torch.strided or tensor.is_meta or nn.parameter.is_lazy(tensor):
+        return None
+    try:
+        return tensor.untyped_storage()
+    except (RuntimeError, NotImplementedError):
+        return None
+
+
+def attributes_of(module: Any) -> dict[str, Any]:
+    """Its own attributes, parameters, buffers and submodules."""
+    own = vars(module)
+    tables = [own[table] for table in _TABLES if isinstance(own.get(table), dict)]
+    return {name: value for table in (own, *tables) for name, value in table.items() if name not in _TABLES}
+
+
+class Snapshot:
+    def __init__(self, random: bool = True) -> None:
+        self._memory: dict[int, tuple[Any, Any]] = {}
+        self._containers: dict[int, tuple[Any, Any]] = {}
+        self._generators: dict[Any, Any] = {}
+        if random:
+            self.keep(torch.default_generator)
+
+    def keep(self, value: Any, tensors: bool = True) -> None:
+        """Keeps what is in a nested value, or in a module and its submodules. What is kept already stays."""
+        for part in structures.walk(value):
+            if isinstance(part, torch.Tensor):
+                if tensors and (memory := memory_of(part)) is not None and memory.data_ptr() not in self._memory:
+                    self._memory[memory.data_ptr()] = memory, memory.clone()
+            elif isinstance(part, torch.Generator):
+                self._generators.setdefault(part, part.get_state())
+            elif isinstance(part, nn.Module):
+                for module in part.modules():
+                    self.keep_module(module, tensors)
+            elif isinstance(part, (list, dict, set)) or structures.is_record(part):
+                self._containers.setdefault(id(part), (part, _contents(part)))
+
+    def keep_module(self, module: Any, tensors: bool) -> None:
+        """Without its submodules."""
+        own = vars(module)
+        for table in (own, *(own.get(name) for name in _TABLES)):
+            if isinstance(table, dict):
+                self._containers.setdefault(id(table), (table, dict(table)))
+        for value in attributes_of(module).values():
+            for part in structures.walk(value):
+                if isinstance(part, torch.Tensor):
+                    self.keep(part, tensors)
+                elif isinstance(part, (list, dict, set)) or structures.is_record(part):
+                    self._containers.setdefault(id(part), (part, _contents(part)))
+
+    def changed_containers(self) -> Iterator[tuple[Any, Any]]:
+        """Each with what it held."""
+        for container, before in self._containers.values():
+            now = _contents(container)
+            if not (now == before if isinstance(container, set) else structures.same_parts(before, now)):
+                yield container, before
+
+    def restore(self) -> None:
+        for memory, before in self._memory.values():
+            if memory.nbytes() == before.nbytes():
+                memory.copy_(before)
+        for container, before in list(self.changed_containers()):
+            if isinstance(container, set):
+                container.clear()
+                container.update(before)
+            else:
+                structures.fill(container, before)
+        for generator, state in self._generators.items():
+            generator.set_state(state)
+
+
+def _contents(container: Any) -> Any:
+    return set(container) if isinstance(container, set) else structures.parts_of(container)
+
+
+def copied(value: Any) -> Any:
+    """A nested value with its own containers and memory. Tensors that overlapped still do."""
+    memo: dict[int, Any] = {}
+    copies: dict[int, Any] = {}
+
+    def copy_leaf(leaf: Any) -> Any:
+        if not isinstance(leaf, torch.Tensor):
+            return leaf
+        if id(leaf) not in copies:
+            twin = copy.deepcopy(leaf.detach(), memo).requires_grad_(leaf.requires_grad)
+            copies[id(leaf)] = twin if leaf.is_leaf else twin.clone()
+        return copies[id(leaf)]
+
+    return structures.mapped(copy_leaf, value, copying=True)

@@ -1,0 +1,126 @@
+"""Nested values: tuples, lists, dicts, slices and records such as dataclasses."""
+
+from __future__ import annotations
+
+import argparse
+import copy
+import dataclasses
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+_NAMES = {int: "int", float: "float", bool: "bool", str: "str", type(None): "NoneType"}
+_NAMES |= {torch.dtype: "dtype", torch.device: "Device"}
+
+
+def is_record(value: object) -> bool:
+    """Whether it is an object that is no more than its attributes."""
+    cls = type(value)
+    if issubclass(cls, (dict, torch.nn.Module)):
+        return False
+    return dataclasses.is_dataclass(cls) or cls in (types.SimpleNamespace, argparse.Namespace)
+
+
+def parts_of(value: Any) -> dict[Any, Any] | None:
+    """Each part by its index, key or name. None for a leaf."""
+    cls = type(value)
+    if issubclass(cls, (tuple, list)):
+        return dict(enumerate(value))
+    if issubclass(cls, dict):
+        return dict(value.items())
+    if cls is slice:
+        return {"start": value.start, "stop": value.stop, "step": value.step}
+    if not is_record(value):
+        return None
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    declared = {field.name: getattr(value, field.name) for field in fields if hasattr(value, field.name)}
+    return declared | getattr(value, "__dict__", {})
+
+
+def fill(value: Any, parts: dict[Any, Any]) -> None:
+    """Makes these the parts of a list, a dict or a record."""
+    if isinstance(value, list):
+        value[:] = parts.values()
+        return
+    before = parts_of(value) or {}
+    if isinstance(value, dict):
+        if list(before) != list(parts):
+            value.clear()
+        for key, part in parts.items():
+            value[key] = part
+        return
+    for name in before.keys() - parts.keys():
+        object.__delattr__(value, name)
+    for name, part in parts.items():
+        object.__setattr__(value, name, part)
+
+
+def rebuilt(value: Any, parts: dict[Any, Any]) -> Any:
+    """A value of the same class with other parts."""
+    cls = type(value)
+    if cls is slice:
+        return slice(*parts.values())
+    if issubclass(cls, tuple):
+        return cls._make(parts.values()) if hasattr(cls, "_make") else cls(list(parts.values()))
+    if cls is dict:
+        return parts
+    other = copy.copy(value)
+    fill(other, parts)
+    return other
+
+
+def same_parts(a: dict[Any, Any], b: dict[Any, Any]) -> bool:
+    return list(a) == list(b) and all(a[key] is b[key] for key in a)
+
+
+def mapped(change: Callable[[Any], Any], value: Any, copying: bool = False) -> Any:
+    """With each leaf changed. Unless `copying`, a container in which nothing changes is kept."""
+    parts = parts_of(value)
+    if parts is None:
+        return change(value)
+    changed = {change(key): mapped(change, part, copying) for key, part in parts.items()}
+    if not copying and same_parts(parts, changed) and all(a is b for a, b in zip(parts, changed, strict=True)):
+        return value
+    return rebuilt(value, changed)
+
+
+def walk(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
+    """The value and everything in it."""
+    seen = set() if seen is None else seen
+    parts = parts_of(value)
+    if parts is None or id(value) not in seen:
+        yield value
+    if parts is not None and id(value) not in seen:
+        seen.add(id(value))
+        for part in parts.values():
+            yield from walk(part, seen)
+
+
+def tensors_in(value: Any) -> list[Any]:
+    return [part for part in walk(value) if isinstance(part, torch.Tensor)]
+
+
+def annotation_of(value: Any) -> str:
+    """Its type, as the core reads it."""
+    if isinstance(value, torch.Tensor):
+        return "Tensor"
+    if isinstance(value, torch.Size):
+        return "Tuple[int, ...]"
+    if isinstance(value, tuple):
+        items = [annotation_of(item) for item in value]
+        if hasattr(value, "_fields"):
+            fields = ", ".join(f"{name!r}: {item}" for name, item in zip(value._fields, items, strict=True))
+            return f"NamedTuple[{type(value).__name__!r}, {{{fields}}}]"
+        return f"Tuple[{', '.join(items) or '()'}]"
+    if isinstance(value, list):
+        return f"List[{_union_of(value, 'Tensor')}]"
+    if isinstance(value, dict):
+        return f"Dict[{_union_of(value, 'str')}, {_union_of(value.values(), 'Tensor')}]"
+    return _NAMES.get(type(value), "Any")
+
+
+def _union_of(values: Any, if_empty: str) -> str:
+    options = list(dict.fromkeys(map(annotation_of, values))) or [if_empty]
+    return options[0] if len(options) == 1 else f"Union[{', '.join(options)}]"

@@ -1,0 +1,352 @@
+"""The state of one recording: which node each live value stands for."""
+
+from __future__ import annotations
+
+import enum
+import math
+import types
+import weakref
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy
+import torch
+
+from rushlight import _marks
+from rushlight._tracing import numbers, sites, structures
+from rushlight._tracing.program import Kind, Node
+from rushlight._tracing.sites import Site
+from rushlight._tracing.snapshot import Snapshot
+
+SCALARS = (bool, int, float, str, type(None), torch.dtype, torch.device)
+_CONSTANTS = (*SCALARS, types.EllipsisType, torch.memory_format, torch.layout, range, complex, enum.Enum)
+
+
+@dataclass
+class Effects:
+    """What a run changes, apart from tensors that it made."""
+
+    written: dict[tuple[int, str], Any] = field(default_factory=dict)  # as in Node.roots
+    stored: dict[tuple[int, str], Any] = field(default_factory=dict)  # attributes of modules, likewise
+    draws: bool = False
+
+    def copy(self) -> Effects:
+        return Effects(dict(self.written), dict(self.stored), self.draws)
+
+
+class Token:
+    """Ties numbers to their trace without keeping it alive."""
+
+    def __init__(self) -> None:
+        self.is_running = True
+        self.read_elsewhere: list[Any] = []
+
+    def note_read(self, number: Any) -> None:
+        """For a read that the tracer did not see happen, such as another thread's."""
+        self.read_elsewhere.append(number)
+
+
+class Tracer:
+    def __init__(self, undo: Snapshot | None, host_random: bool) -> None:
+        self.undo = undo
+        self.host_random = host_random
+        self.token = Token()
+        self.nodes: list[Node] = []
+        self.scope = ""
+        self.fixed_site: Site | None = None
+        self.refusal: str | None = None
+        self.is_random = False
+        self.effects = Effects()
+        self.effects_before_guards = Effects()
+        self.captured = types.SimpleNamespace()
+        self.numbers: list[weakref.ref[Any]] = []
+        self.find_elsewhere: Any = lambda value: None
+        self._captures: dict[int, tuple[weakref.ref[Any], Node]] = {}
+        self._tensors: dict[int, tuple[weakref.ref[Any], Node]] = {}
+        self._originals: dict[int, tuple[weakref.ref[Any], Any]] = {}
+        self._shared: dict[tuple[Any, ...], Node] = {}
+        self._lent: list[tuple[Any, Any, dict[Any, Any], Node]] = []
+
+    def site(self) -> Site:
+        return self.fixed_site or sites.user_site()
+
+    def refuse(self, what: str, site: Site | None = None) -> None:
+        """The run goes on, since the program could catch an exception, but its trace will not be used."""
+        if self.refusal is None:
+            self.refusal = f"cannot trace this code: {what}, at\n  {site or self.site()}\nUse script for it."
+
+    # Nodes
+
+    def add(self, kind: Kind, name: str, *inputs: Node, **details: Any) -> Node:
+        node = Node(kind, name, inputs, self.site(), self.scope, **details)
+        self.nodes.append(node)
+        return node
+
+    def query(self, name: str, *inputs: Node, kind: Kind = Kind.OPERATOR) -> Node:
+        """A value that depends on nothing that can change, so that it is added only once."""
+        key = (kind, name, inputs)
+        if key not in self._shared:
+            self._shared[key] = self.add(kind, name, *inputs, is_query=True)
+        return self._shared[key]
+
+    def constant(self, value: Any) -> Node:
+        key = (type(value), repr(value) if isinstance(value, SCALARS) else id(value))
+        if key not in self._shared:
+            self._shared[key] = self.add(Kind.CONSTANT, "", value=value, is_query=True)
+        return self._shared[key]
+
+    def literal(self, tensor: Any) -> Node:
+        """A fresh tensor on each call, with the values that this one has now."""
+        return self.add(Kind.METHOD, "clone", self.constant(tensor.detach().clone()), is_query=True)
+
+    def part(self, whole: Node, key: Any, attribute: bool = False) -> Node:
+        if attribute:
+            return self.add(Kind.GET, key, whole, is_query=True, roots=whole.roots)
+        return self.add(Kind.OPERATOR, "aten::__getitem__", whole, self.node_of(key), is_query=True, roots=whole.roots)
+
+    # Guards
+
+    def guard(self, condition: Node, expected: bool = True, assumption: str = "") -> None:
+        key = (Kind.GUARD, condition)
+        if key not in self._shared:
+            self._shared[key] = self.add(Kind.GUARD, assumption, condition, value=expected)
+            self.effects_before_guards = self.effects.copy()
+
+    def guard_equal(self, node: Node, value: Any) -> None:
+        """For a value whose type cannot differ."""
+        if isinstance(value, bool):
+            self.guard(node, value)
+        elif isinstance(value, float) and math.isnan(value):
+            self.guard(self.query("aten::ne", node, node))
+        else:
+            condition = self.query("aten::__is__" if value is None else "aten::eq", node, self.node_of(value))
+            self.guard(condition, True, f"`{node.text()}` is {value!r}")
+
+    def guard_type(self, node: Node, cls: type, expected: bool = True) -> None:
+        condition = self.query("prim::isinstance", node, self.constant(cls))
+        self.guard(condition, expected, f"`{node.text()}` is {'' if expected else 'not '}of type {cls.__name__}")
+
+    def guard_length(self, node: Node, length: int) -> None:
+        self.guard_equal(self.add(Kind.OPERATOR, "aten::len", node, is_query=True), length)
+
+    # From values to nodes
+
+    def known_node(self, tensor: Any) -> Node | None:
+        reference, node = self._tensors.get(id(tensor), (None, None))
+        return node if reference is not None and reference() is tensor else None
+
+    def is_traced(self, value: Any) -> bool:
+        """Whether it may differ from call to call because of the arguments."""
+        if numbers.is_number(value):
+            return value.trace is self.token
+        node = self.known_node(value) if isinstance(value, torch.Tensor) else None
+        return node is not None and node.kind not in (Kind.GLOBAL, Kind.GET)
+
+    def node_of(self, value: Any) -> Node:
+        if numbers.is_number(value):
+            return value.source if value.trace is self.token else self.constant(value.value)
+        if isinstance(value, torch.Tensor):
+            return self.known_node(value) or self.find_elsewhere(value) or self._capture(value)
+        if isinstance(value, numpy.generic):
+            return self.constant(value.item())
+        if isinstance(value, numpy.ndarray):
+            return self.literal(torch.tensor(value.copy()))
+        if isinstance(value, _CONSTANTS):
+            return self.constant(value)
+        parts = structures.parts_of(value)
+        if parts is None:
+            return self.find_elsewhere(value) or self._capture(value)
+        return self.construct(value, [self.node_of(part) for part in parts.values()])
+
+    def construct(self, value: Any, items: list[Node]) -> Node:
+        """A container like this one."""
+        roots = {key: owner for item in items for key, owner in item.roots.items()}
+        if structures.is_record(value):
+            return self.rebuilding(value, items)
+        if isinstance(value, dict):
+            items = [node for key, item in zip(value, items, strict=True) for node in (self.node_of(key), item)]
+        if isinstance(value, tuple) and hasattr(type(value), "__match_args__") and value:
+            return self.add(Kind.CALL, "", self.constant(type(value)), *items, is_query=True, roots=roots)
+        names = {tuple: "TupleConstruct", list: "ListConstruct", dict: "DictConstruct", slice: "slice"}
+        name = next(name for cls, name in names.items() if isinstance(value, cls))
+        return self.add(Kind.OPERATOR, f"prim::{name}", *items, is_query=True, roots=roots)
+
+    def rebuilding(self, value: Any, items: list[Node]) -> Node:
+        """Has Python make an object like this one, since only Python knows how."""
+        keys = list(structures.parts_of(value) or ())
+        template = structures.mapped(
+            lambda leaf: torch.empty(0) if isinstance(leaf, torch.Tensor) else numbers.plain(leaf), value, True
+        )
+
+        def rebuild(*parts: Any) -> Any:
+            return structures.rebuilt(template, dict(zip(keys, parts, strict=True)))
+
+        rebuild.__qualname__ = f"making a {type(value).__name__}"
+        return self.host_call(rebuild, items)
+
+    def host_call(self, function: Any, inputs: list[Node], keywords: tuple[str, ...] = ()) -> Node:
+        callee = self.add(Kind.CONSTANT, "host", value=_marks.ignore(function), is_query=True)
+        return self.add(Kind.CALL, "", callee, *inputs, keywords=keywords)
+
+    def _capture(self, value: Any) -> Node:
+        """A tensor or an object from outside. It is read on every call, as a scripted function's globals are."""
+        reference, node = self._captures.get(id(value), (None, None))
+        if reference is not None and node is not None and reference() is value:
+            return node
+        name = f"captured{len(self.nodes)}"
+        node = self.add(Kind.GLOBAL, name, value=self.captured, is_query=True)
+        node.roots = {(id(self.captured), name): self.captured}
+        if isinstance(value, (torch.Tensor, torch.Generator)):
+            # Held weakly until the run ends, to find out whether anything else holds it.
+            self._captures[id(value)] = weakref.ref(value), node
+            if isinstance(value, torch.Tensor):
+                self.track(value, node)
+        else:
+            setattr(self.captured, name, value)
+            self._captures[id(value)] = (lambda: value), node  # type: ignore[assignment]
+        return node
+
+    def hold_captured(self) -> None:
+        for node in self.nodes:
+            if node.kind is Kind.GLOBAL and node.value is self.captured and not hasattr(self.captured, node.name):
+                value = next((ref() for ref, held in self._captures.values() if held is node), None)
+                setattr(self.captured, node.name, value)
+                if value is None:
+                    self.refuse(
+                        "it uses a tensor or a generator that was made where a trace cannot see, such as in another "
+                        "thread, or that it then replaces in a variable that is not a module's attribute",
+                        node.site,
+                    )
+
+    # From nodes to values
+
+    def track(self, tensor: Any, node: Node) -> Any:
+        self._tensors[id(tensor)] = weakref.ref(tensor), node
+        return tensor
+
+    def tracked(self) -> list[tuple[weakref.ref[Any], Node]]:
+        return [(reference, node) for reference, node in self._tensors.values() if reference() is not None]
+
+    def release(self) -> None:
+        """Lets go of the program's values now, rather than when cycles are next collected."""
+        vars(self).clear()
+
+    def alias(self, tensor: Any) -> Any:
+        """Another object for the same tensor, since each object stands for one node."""
+        with torch.set_grad_enabled(tensor.requires_grad):
+            twin = torch.ops.aten.alias(tensor) if tensor.layout == torch.strided else tensor.clone()
+        vars(twin).update(vars(tensor))
+        self._originals[id(twin)] = weakref.ref(twin), self.original(tensor)
+        weakref.finalize(twin, self._originals.pop, id(twin), None).atexit = False
+        return twin
+
+    def original(self, value: Any) -> Any:
+        """What a value would have been with no trace running."""
+        reference, original = self._originals.get(id(value), (None, None))
+        return original if reference is not None and reference() is value else numbers.plain(value)
+
+    def bind_tensor(self, tensor: Any, node: Node, fresh: bool = False) -> Any:
+        """`fresh` says that an operator has just made it, so that nothing else can refer to it."""
+        return self.track(tensor if fresh and self.known_node(tensor) is None else self.alias(tensor), node)
+
+    def bind_number(self, value: Any, node: Node) -> Any:
+        if isinstance(value, bool):
+            self.guard(node, value)
+            return value
+        number = (numbers.Int if isinstance(value, int) else numbers.Float)(value, node, self.token)
+        self.numbers.append(weakref.ref(number))
+        return number
+
+    def bind(self, value: Any, node: Node, follow: bool = False, seen: dict[int, Any] | None = None) -> Any:
+        """What the program gets for a value from outside, whose structure the trace assumes.
+
+        Numbers are followed if `follow` says so, and else assumed. `seen` keeps objects that occur twice the same.
+        """
+        value = numbers.plain(value)
+        if seen is not None and id(value) in seen:
+            bound, first = seen[id(value)]
+            self.guard(self.query("aten::__is__", node, first))
+            return bound
+        parts = structures.parts_of(value)
+        if isinstance(value, torch.Tensor):
+            self.guard_type(node, torch.Tensor)
+            bound = self.bind_tensor(value, node)
+        elif parts is None or isinstance(value, slice):
+            return self._bind_leaf(value, node, follow)
+        else:
+            self._guard_keys(value, parts, node)
+            by_name = structures.is_record(value)
+            parts = {key: self.bind(part, self.part(node, key, by_name), follow, seen) for key, part in parts.items()}
+            bound = structures.rebuilt(value, dict(parts))
+            if isinstance(value, tuple):
+                return bound
+            self.lend(bound, value, node)
+        if seen is not None:
+            seen[id(value)] = bound, node
+        return bound
+
+    def _bind_leaf(self, value: Any, node: Node, follow: bool) -> Any:
+        plain = value.item() if isinstance(value, numpy.generic) else value
+        if type(plain) in (bool, int, float, str):
+            self.guard_type(node, type(plain))
+        if type(plain) is int and plain in (0, 1):
+            self.guard_type(node, bool, False)
+        if follow and type(value) in (int, float):
+            return self.bind_number(value, node)
+        if isinstance(plain, (*_CONSTANTS, slice)):
+            self.guard_equal(node, plain)
+        elif callable(value) or isinstance(value, torch.Generator):
+            self.guard(self.query("aten::eq", node, self.node_of(value)), True, f"`{node.text()}` is the same object")
+        else:
+            self.refuse(f"`{node.text()}` is a {type(value).__name__}, which could change unseen")
+        return value
+
+    def _guard_keys(self, value: Any, parts: dict[Any, Any], node: Node) -> None:
+        if structures.is_record(value):
+            self.guard_type(node, type(value))
+            return
+        if not isinstance(value, torch.Size):
+            self.guard_type(node, next((cls for cls in (tuple, list) if isinstance(value, cls)), dict))
+        self.guard_length(node, len(value))
+        if isinstance(value, dict) and value:
+            keys = self.add(
+                Kind.OPERATOR, "aten::list", self.add(Kind.METHOD, "keys", node, is_query=True), is_query=True
+            )
+            condition = self.query("aten::eq", keys, self.node_of(list(parts)))
+            self.guard(condition, True, f"the keys of `{node.text()}` are {list(parts)}")
+
+    def lend(self, bound: Any, value: Any, node: Node) -> None:
+        """Notes that the program has `bound` in place of a value, in case it is one that can be changed."""
+        parts = structures.parts_of(bound)
+        if parts is not None and not isinstance(bound, tuple) and self.lent_node(bound) is None:
+            self._lent.append((bound, value, parts, node))
+
+    def return_lent(self) -> None:
+        """Passes on the changes to the lists, dicts and records that the program had copies of."""
+        for bound, value, before, node in self._lent:
+            now = structures.parts_of(bound) or {}
+            if structures.same_parts(before, now):
+                continue
+            items = {key: self.node_of(part) for key, part in now.items()}
+            if structures.is_record(value):
+                for name, item in items.items():
+                    self.add(Kind.SET, name, node, item)
+            else:
+                self.add(Kind.METHOD, "clear", node)
+                for key, item in items.items():
+                    if isinstance(value, list):
+                        self.add(Kind.METHOD, "append", node, item)
+                    else:
+                        self.add(Kind.OPERATOR, "aten::_set_item", node, self.node_of(key), item)
+            structures.fill(value, {key: self.restored(part) for key, part in now.items()})
+
+    def lent_node(self, value: Any) -> Node | None:
+        return next((node for bound, _, _, node in self._lent if bound is value), None)
+
+    def lent_originals(self) -> list[Any]:
+        return [value for _, value, _, _ in self._lent]
+
+    def restored(self, value: Any) -> Any:
+        """A nested value with nothing of the tracer's left in it."""
+        lent = next((original for bound, original, _, _ in self._lent if bound is value), None)
+        return lent if lent is not None else structures.mapped(self.original, value)
