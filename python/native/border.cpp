@@ -5,10 +5,12 @@
 
 #include "api/engine.h"
 #include "base/settings.h"
+#include "foreign.h"
 #include "graph/primitives.h"
 #include "host_objects.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
+#include "loans.h"
 #include "vm/entry.h"
 
 namespace rl {
@@ -29,20 +31,25 @@ void without_gil(const std::function<void()>& work) {
   work();
 }
 
+const char* host_mode() {
+  const Torch* torch = Torch::get();
+  if (!torch) return nullptr;
+  static const nb::handle cpu = python_name(Symbol("cpu"));
+  static const nb::handle dual_level = python_name(Symbol("_current_level"));
+  if (torch->is_autocast_enabled(cpu).is(Py_True)) return "autocast";
+  return nb::cast<int>(nb::getattr(torch->forward_ad, dual_level)) >= 0 ? "forward-mode differentiation" : nullptr;
+}
+
+void check_not_strict(const std::string& what) {
+  if (strict_mode()) fail_as(kUnsupported, "{}, and RUSHLIGHT_STRICT forbids handing it to Python", what);
+}
+
 CallOptions options_for(Host& host, bool optimize) {
   CallOptions options{.host = &host};
   options.mode.executor = optimize ? &engine() : nullptr;
   options.mode.report = Border::report() ? &Border::report()->launches : nullptr;
   options.mode.unlocked = without_gil;
   if (const Torch* torch = Torch::get()) {
-    static const nb::handle cpu = python_name(Symbol("cpu"));
-    static const nb::handle dual_level = python_name(Symbol("_current_level"));
-    if (torch->is_autocast_enabled(cpu).is(Py_True)) {
-      fail_as(kUnsupported, "autocast is not supported: leave it for this call");
-    }
-    if (nb::cast<int>(nb::getattr(torch->forward_ad, dual_level)) >= 0) {
-      fail_as(kUnsupported, "forward-mode differentiation is not supported");
-    }
     options.grad_enabled = torch->is_grad_enabled().is(Py_True);
     options.mode.default_dtype = dtype_from_code(nb::cast<int64_t>(torch->dtype_codes[torch->get_default_dtype()]));
   }
@@ -71,6 +78,7 @@ nb::object Border::call(bool optimize, const std::function<Value(Border&)>& body
   Border border;
   nb::object result;
   run_call(options_for(border, optimize), [&] {
+    Context::current().host_mode = host_mode();
     Value value;
     try {
       value = body(border);
@@ -183,6 +191,7 @@ Value Border::to_value(nb::handle object) {
   if (PyFloat_Check(raw)) return PyFloat_AS_DOUBLE(raw);
   if (PyUnicode_CheckExact(raw)) return python_text(object);
   if (const Tensor tensor = tensors_.bring_in(object)) return tensor;
+  if (is_torch_tensor(object)) return foreign_tensor(object);
   if (PyTuple_Check(raw)) return tuple_to_value(object);
   if (is_mirrored(raw)) {
     if (const auto known = mirror_places_.find(raw); known != mirror_places_.end()) {
@@ -206,6 +215,7 @@ Value Border::to_value(nb::handle object) {
     return PySlice_Check(raw) ? Value::slice(start, stop, step)
                               : Value::range(start.as_int(), stop.as_int(), step.as_int());
   }
+  if (Torch::get() && object.type().is(Torch::get()->device_type)) return device_named(python_text(object));
   return object_to_value(object);
 }
 
@@ -224,6 +234,7 @@ nb::object Border::tuple_to_python(const Value& value) {
 
 nb::object Border::to_python(const Value& value) {
   using Kind = Value::Kind;
+  if (const nb::handle tensor = tensor_behind(value)) return nb::borrow(tensor);
   switch (value.kind()) {
     case Kind::Bool: return nb::bool_(value.as_bool());
     case Kind::Int: return nb::int_(value.as_int());
@@ -290,6 +301,7 @@ void Border::refresh() {
     mirror_places_[mirrors_[i].object.ptr()] = mirror_places_[mirrors_[i].value.identity()] = i;
   }
   tensors_.refresh();
+  Context::current().host_mode = host_mode();
   for (size_t i = 0, known = mirrors_.size(); i < known; ++i) read_mirror(i);
 }
 
@@ -306,12 +318,16 @@ void Border::publish() {
 }
 
 Value Border::call_host(nb::handle function, Arguments arguments, const std::string& what, bool asked) {
-  if (!asked && strict_mode()) fail_as(kUnsupported, "{}, and RUSHLIGHT_STRICT forbids handing it to Python", what);
+  if (!asked) check_not_strict(what);
+  return hand_over(function, arguments, what, !asked);
+}
+
+Value Border::hand_over(nb::handle function, Arguments arguments, const std::string& what, bool warns) {
   const Ref<const Site> site = CallFrame::user_site();
   if (report()) report()->host_calls.emplace_back(what, site);
   Recorder::current().flush();
   return in_python([&] {
-    if (!asked) {
+    if (warns) {
       border_function("warn_of_host_call")(to_python_str(what), to_python_str(site ? site->source->name : ""),
                                            site ? site->line() : 0);
     }
@@ -336,11 +352,32 @@ Value Border::call_host(nb::handle function, Arguments arguments, const std::str
   });
 }
 
-Value Border::call_operator(const Operator& op, Arguments arguments) {
-  const nb::object function =
-      in_python([&] { return border_function("find_operator")(to_python_str(op.name().text()), op.dialect().method); });
-  if (function.is_none()) return Host::call_operator(op, arguments);
-  return call_host(function, arguments, format("the operator {} is not supported", op.name()));
+std::optional<Value> Border::call_operator(const Operator& op, Arguments arguments, const std::string& reason) {
+  const Dialect dialect = op.dialect();
+  const nb::object function = in_python([&] {
+    return border_function("host_operator")(to_python_str(op.name().text()), op.exists(), dialect.method,
+                                            dialect.is_sealed(), dialect.archive_version);
+  });
+  if (function.is_none()) return std::nullopt;
+  check_not_strict(reason);
+  // One foreign tensor leads to the next, so the first warning stands for all that follow. An operator that we lack
+  // gets its own.
+  const bool spreads = entry && (op.exists() || Context::current().host_mode || find_foreign(arguments.values));
+  if (spreads && !std::exchange(entry->warned_of_tensors, true)) {
+    const Ref<const Site> site = CallFrame::user_site();
+    in_python([&] {
+      border_function("warn_of_foreign_tensors")(to_python_str(reason), to_python_str(site ? site->source->name : ""),
+                                                 site ? site->line() : 0);
+    });
+  }
+  Value result = hand_over(function, arguments, reason, !spreads);
+  if (entry && is_foreign_tensor(result)) entry->warned_of_tensors = true;
+  return result;
+}
+
+bool Border::is_operand(const Value& object) {
+  const nb::handle origin = origin_of(object.as_object());
+  return origin && Torch::get() && in_python([&] { return border_function("is_operand")(origin).is(Py_True); });
 }
 
 void Border::print(std::string_view text) {

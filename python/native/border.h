@@ -14,6 +14,7 @@ struct Handle {
   Value value;
   bool optimize = true;
   bool from_archive = false;
+  mutable bool warned_of_tensors = false;  // that PyTorch runs the operators on them
 };
 
 struct Report {
@@ -41,13 +42,16 @@ class Border final : public Host {
   void keep_alive(nb::handle object) { kept_.try_emplace(object.ptr(), nb::borrow(object)); }
   // Hands a call to Python. Unless the user `asked` for that, it warns, or raises in strict mode.
   Value call_host(nb::handle function, Arguments arguments, const std::string& what, bool asked = false);
-  const TensorBorder& tensors() const { return tensors_; }
+  TensorBorder& tensors() { return tensors_; }
+  // What Python has called, if it is known.
+  const Handle* entry = nullptr;
 
   void print(std::string_view text) override;
   void warn(std::string_view message) override;
   void poll() override;
   int64_t draw_seed() override;
-  Value call_operator(const Operator& op, Arguments arguments) override;
+  std::optional<Value> call_operator(const Operator& op, Arguments arguments, const std::string& reason) override;
+  bool is_operand(const Value& object) override;
   std::optional<std::string> describe(const Tensor& tensor) override;
 
  private:
@@ -63,6 +67,7 @@ class Border final : public Host {
     Value value;
   };
 
+  Value hand_over(nb::handle function, Arguments arguments, const std::string& what, bool warns);
   void add_mirror(nb::handle object, const Value& value);
   void read_mirror(size_t index);
   void write_mirror(size_t index);

@@ -7,6 +7,8 @@
 #include "border.h"
 #include "functions.h"
 #include "ir/protocol.h"
+#include "loans.h"
+#include "operator_names.h"
 #include "outlines.h"
 #include "rushlight/rushlight.h"
 #include "script/lower.h"
@@ -29,6 +31,7 @@ Handle handle_from(const Handle& like, const std::function<Value(Border&)>& body
 
 nb::object call_handle(const Handle& handle, const nb::args& args, const nb::kwargs& kwargs) {
   return Border::call(handle.optimize, [&](Border& border) {
+    border.entry = &handle;
     std::vector<Value> values;
     std::vector<Symbol> keywords;
     values.reserve(args.size() + kwargs.size());
@@ -133,6 +136,19 @@ void bind_handle(nb::module_& module) {
                      ScriptFunction& function = function_of(handle);
                      return to_python_str(to_source(function.optimized(), function.default_values()));
                    })
+      .def_prop_ro("address", [](const Handle& handle) { return reinterpret_cast<uintptr_t>(handle.value.identity()); })
+      .def_prop_ro("takes_self",
+                   [](const Handle& handle) {
+                     auto* callable = handle.value.object_as<Callable>();
+                     const Function* function = callable ? callable->definition() : nullptr;
+                     return function && !function->parameters.empty() &&
+                            (function->is_method || function->parameters[0].name == "self");
+                   })
+      .def("has_property",
+           [](const Handle& handle, const nb::str& name) {
+             auto* instance = handle.value.object_as<Instance>();
+             return instance && instance->find_getter(Symbol(python_text(name)));
+           })
       .def("prepare", [](const Handle& handle) { function_of(handle).optimized(); })
       .def("outline",
            [](const Handle& handle) {
@@ -191,6 +207,8 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_handle(module);
   bind_unit(module);
   bind_trace_builder(module);
+  bind_loans(module);
+  bind_operator_names(module);
   module.attr("version") = RUSHLIGHT_VERSION;
   module.def("load", load);
   module.def("record", record);
@@ -202,9 +220,13 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("compile", [](nb::handle function, bool optimize) {
     return handle_from({{}, optimize}, [&](Border& /*border*/) { return compile_function(function, optimize); });
   });
-  module.def("freeze", [](const Handle& handle, const nb::list& methods) {
+  module.def("is_in_call", [] { return dynamic_cast<Border*>(Context::current().host) != nullptr; });
+  module.def("copy_state", [](const Handle& handle) {
+    return handle_from(handle, [&](Border& /*border*/) { return copy_state(handle.value); });
+  });
+  module.def("freeze", [](const Handle& handle, const nb::list& preserved) {
     std::vector<Symbol> names;
-    for (const nb::handle name : methods) names.emplace_back(python_text(name));
+    for (const nb::handle name : preserved) names.emplace_back(python_text(name));
     return handle_from(handle, [&](Border& /*border*/) { return freeze(handle.value, names); });
   });
 }

@@ -44,6 +44,7 @@ const Torch* Torch::get() {
                     module_type.attr("__call__"),
                     nb::borrow<nb::tuple>(border_function("GLOBAL_HOOKS")),
                     module.attr("dtype"),
+                    module.attr("device"),
                     module.attr("is_grad_enabled"),
                     module.attr("is_autocast_enabled"),
                     module.attr("autograd").attr("forward_ad"),

@@ -30,6 +30,7 @@ struct Torch {
   nb::object module_call;
   nb::tuple global_hooks;
   nb::object dtype_type;
+  nb::object device_type;
   nb::object is_grad_enabled;
   nb::object is_autocast_enabled;
   nb::object forward_ad;

@@ -62,23 +62,26 @@ const dlpack::ExchangeTable* exchange_table(const Torch& torch) {
   return table;
 }
 
+// Absent for a tensor whose memory does not simply hold its values.
 Tensor from_torch(const Torch& torch, nb::handle object) {
   static const nb::handle is_neg = python_name(Symbol("is_neg"));
   static const nb::handle requires_grad = python_name(Symbol("requires_grad"));
   const bool plain = object.type().is(torch.tensor_type) || object.type().is(torch.parameter_type);
-  if (!plain) border_function("check_tensor")(object);
+  const dlpack::ExchangeTable* table = exchange_table(torch);
+  if ((!plain || !table) && !border_function("why_foreign")(object).is_none()) return {};
   // DLPack drops the bit that says that a tensor is to be negated.
   if (object.attr(is_neg)().is(Py_True)) {
     Tensor resolved = from_torch(torch, object.attr("resolve_neg")());
-    resolved.storage().read_only = true;
+    if (resolved) resolved.storage().read_only = true;
     return resolved;
   }
   dlpack::Array array{};
   nb::object capsule;
-  const dlpack::ExchangeTable* table = exchange_table(torch);
-  if (!table || table->borrow(object.ptr(), &array) != 0) {
+  if (table && table->borrow(object.ptr(), &array) != 0) {
     PyErr_Clear();
-    border_function("check_tensor")(object);
+    return {};
+  }
+  if (!table) {
     capsule = torch.module.attr("to_dlpack")(object);
     array = static_cast<dlpack::Managed*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"))->array;
   }
@@ -87,8 +90,7 @@ Tensor from_torch(const Torch& torch, nb::handle object) {
   });
   const Dims sizes(array.shape, array.shape + array.rank);
   if (array.device_type != dlpack::kCpu || type == std::end(kTypeCodes) || (!array.data && product(sizes) > 0)) {
-    border_function("check_tensor")(object);
-    fail_as(kUnsupported, "this tensor has no data that we can read");
+    return {};
   }
   Tensor tensor =
       tensor_over(static_cast<std::byte*>(array.data) + array.byte_offset, type->dtype, sizes,
@@ -188,15 +190,21 @@ nb::list to_list(const Dims& dims) {
 
 }  // namespace
 
-Tensor TensorBorder::bring_in(nb::handle object) {
+bool is_torch_tensor(nb::handle object) {
   const Torch* torch = Torch::get();
-  const bool is_torch =
-      torch && PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(torch->tensor_type.ptr()));
+  return torch && PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(torch->tensor_type.ptr()));
+}
+
+nb::object torch_view(const Tensor& tensor) { return to_torch(*Torch::get(), tensor); }
+
+Tensor TensorBorder::bring_in(nb::handle object) {
+  const bool is_torch = is_torch_tensor(object);
   if (!is_torch && !is_numpy_array(object)) return {};
   if (const auto known = places_.find(object.ptr()); known != places_.end()) return imports_[known->second].tensor;
-  Tensor tensor = is_torch ? from_torch(*torch, object) : from_numpy(object);
+  Tensor tensor = is_torch ? from_torch(*Torch::get(), object) : from_numpy(object);
   // A module's own parameters do not decide what kind its results are.
   if (!CallFrame::is_running()) (is_torch ? saw_torch_ : saw_numpy_) = true;
+  if (!tensor) return {};
   places_[object.ptr()] = places_[&tensor.storage()] = imports_.size();
   imports_.push_back({nb::borrow(object), tensor, is_torch});
   return tensor;
@@ -265,6 +273,9 @@ void TensorBorder::refresh() {
     if (!import.is_torch || import.tensor.storage().read_only) continue;
     TensorImpl& old = *import.tensor.impl();
     const Tensor now = from_torch(*Torch::get(), import.object);
+    if (!now) {
+      fail_as(kUnsupported, "Python has moved a tensor that this call is using to where Rushlight cannot read it");
+    }
     old.requires_grad = now.impl()->requires_grad;
     const Buffer& buffer = *old.storage->buffer;
     if (now.storage().buffer->data() == buffer.data() && now.dtype() == old.storage->dtype &&

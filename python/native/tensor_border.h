@@ -8,6 +8,10 @@
 
 namespace rl {
 
+bool is_torch_tensor(nb::handle object);
+// A torch tensor over the same memory, which stays a constant if it is one.
+nb::object torch_view(const Tensor& tensor);
+
 // Torch tensors and NumPy arrays in and out, with no copy, for the length of one call.
 class TensorBorder {
  public:
@@ -15,7 +19,7 @@ class TensorBorder {
   TensorBorder(const TensorBorder&) = delete;
   TensorBorder& operator=(const TensorBorder&) = delete;
 
-  // Absent if the object is neither kind.
+  // Absent if the object is neither kind, or is a torch tensor that we cannot read.
   Tensor bring_in(nb::handle object);
   // The tensor must have its data. It becomes the kind that came in: torch if any did, or if none did and torch is
   // imported.

@@ -3,9 +3,11 @@
 from rushlight import _native
 from rushlight._errors import Error
 from rushlight._explain import explain, stats
+from rushlight._freeze import export_opnames, freeze, optimize_for_inference
 from rushlight._function import CompilationUnit, ScriptFunction
+from rushlight._load import load
 from rushlight._marks import annotate, export, fork, ignore, is_scripting, unused, wait
-from rushlight._module import ScriptModule, freeze, load
+from rushlight._module_base import ScriptModule, script_method
 from rushlight._script import script
 from rushlight._trace import compile, get_trace_graph, is_tracing, script_if_tracing, trace, trace_module, traced
 
@@ -20,6 +22,7 @@ __all__ = [
     "compile",
     "explain",
     "export",
+    "export_opnames",
     "fork",
     "freeze",
     "get_trace_graph",
@@ -27,8 +30,10 @@ __all__ = [
     "is_scripting",
     "is_tracing",
     "load",
+    "optimize_for_inference",
     "script",
     "script_if_tracing",
+    "script_method",
     "stats",
     "trace",
     "trace_module",

@@ -16,7 +16,6 @@ from rushlight._classify import (
     attribute_writer,
     classify,
     find_inherited,
-    find_operator,
     is_constant,
     is_default_special_method,
     is_subclass,
@@ -25,7 +24,8 @@ from rushlight._classify import (
     operator_of,
 )
 from rushlight._errors import Unsupported, make_exception
-from rushlight._module import wrap
+from rushlight._host import data_attribute, host_operator, is_operand, warn_of_foreign_tensors, why_foreign
+from rushlight._module_native import wrap
 from rushlight._outline import outline_of
 from rushlight._source import default_values, enclosing_class, find_source
 
@@ -35,19 +35,23 @@ __all__ = [
     "attribute_reader",
     "attribute_writer",
     "classify",
+    "data_attribute",
     "default_values",
     "enclosing_class",
     "find_inherited",
-    "find_operator",
     "find_source",
+    "host_operator",
     "is_constant",
     "is_default_special_method",
+    "is_operand",
     "is_subclass",
     "make_exception",
     "native_array",
     "operator_of",
     "outline_of",
     "parameter_types",
+    "warn_of_foreign_tensors",
+    "why_foreign",
     "wrap",
 ]
 
@@ -57,7 +61,6 @@ def __getattr__(name: str) -> Any:
     if name not in (
         "DTYPE_CODES",
         "GLOBAL_HOOKS",
-        "check_tensor",
         "draw_seed",
         "fix_memory",
         "refuse_backward",

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+import importlib
+import io
+import os
+import types
+from collections.abc import Mapping
+from typing import IO, Any
 
 from rushlight import _native
 
@@ -17,7 +22,19 @@ class Graph:
         return self._text
 
 
-class ScriptFunction:
+class Savable:
+    def save(self, f: str | os.PathLike[str] | IO[bytes], _extra_files: Mapping[str, Any] | None = None) -> None:
+        """The same as `rushlight.save`."""
+        importlib.import_module("rushlight._save").save(self, f, _extra_files)
+
+    def save_to_buffer(self, _extra_files: Mapping[str, Any] | None = None) -> bytes:
+        """The bytes that `save` would write."""
+        buffer = io.BytesIO()
+        self.save(buffer, _extra_files)
+        return buffer.getvalue()
+
+
+class ScriptFunction(Savable):
     """A compiled function, or a compiled method with its module."""
 
     __module__ = "rushlight"
@@ -29,6 +46,31 @@ class ScriptFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._handle(*args, **kwargs)
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        # To the core, and so to freezing and saving, only a plain function is a method.
+        def method(*args: Any, **kwargs: Any) -> Any:
+            return self(*args, **kwargs)
+
+        if self._handle.takes_self:
+            vars(method).update(vars(self), _rushlight_compiled=self)
+            method.__name__ = name
+            setattr(owner, name, method)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        # torch.jit's functions never bind, so only one that is written as a method does.
+        return types.MethodType(self, instance) if instance is not None and self._handle.takes_self else self
+
+    def __copy__(self) -> ScriptFunction:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ScriptFunction:
+        return self
+
+    def __reduce__(self) -> Any:
+        from rushlight._pickling import reduce_function
+
+        return reduce_function(self)
+
     @property
     def name(self) -> str:
         return self._handle.name or ""
@@ -37,6 +79,8 @@ class ScriptFunction:
     def graph(self) -> Graph:
         """The IR that runs, in TorchScript's style."""
         return Graph(self._handle.graph)
+
+    inlined_graph = graph
 
     @property
     def code(self) -> str:

@@ -1,183 +1,166 @@
-"""Compiled modules: scripted, frozen and loaded."""
+"""Scripted modules."""
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
-import os
 import types
-from collections.abc import Iterable, MutableMapping
-from typing import IO, Any
+import weakref
+from collections.abc import Callable, ItemsView, Iterator, ValuesView
+from typing import Any
 
-from rushlight import _native
-from rushlight._classify import loaded_torch
+from rushlight import _native, _source
 from rushlight._errors import Error
-from rushlight._function import Graph, ScriptFunction
-from rushlight._outline import exported_methods
+from rushlight._marks import ignore, mark_of
+from rushlight._module_base import ScriptModule
+from rushlight._module_proxy import ModuleProxy, Table
+from rushlight._module_tree import is_plain_module, replicate
+
+__all__ = ["LiveModule", "ScriptModule", "shown"]
+
+_by_module: weakref.WeakValueDictionary[int, LiveModule] = weakref.WeakValueDictionary()
 
 
-class ScriptObject:
-    """An object that lives in the core. Its attributes are read and written there."""
-
-    _handle: _native.Handle
-    _methods: dict[str, ScriptFunction | None]
-
-    def __init__(self, handle: _native.Handle) -> None:
-        vars(self).update(_handle=handle, _methods={})
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or "_handle" not in vars(self):
-            raise AttributeError(name)
-        if method := self._method(name):
-            return method
-        value = self._handle.get(name)
-        if isinstance(value, ScriptObject):
-            value._handle.optimize, value._handle.from_archive = self._handle.optimize, self._handle.from_archive
-        return value
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name not in self._roles():
-            raise AttributeError(f"{self._handle.type_name} has no attribute {name!r} that can be set")
-        self._handle.set(name, value)
-
-    def __repr__(self) -> str:
-        return f"<rushlight.{'ScriptModule' if isinstance(self, ScriptModule) else 'object'} {self._handle.type_name}>"
-
-    def _roles(self) -> dict[str, str]:
-        return {name: role for name, role, _ in self._handle.outline()[2]}
-
-    def _method(self, name: str) -> ScriptFunction | None:
-        if name not in self._methods:
-            handle = self._handle.method(name)
-            self._methods[name] = ScriptFunction(handle) if handle else None
-        return self._methods[name]
-
-    def _to_core(self) -> _native.Handle:
-        return self._handle
+def shown(value: Any, optimize: bool) -> Any:
+    """Keeps the user with compiled modules, whether one is an attribute or what a method such as `values` returns."""
+    if is_plain_module(value):
+        known = _by_module.get(id(value))
+        return LiveModule(value, optimize) if known is None else known
+    if isinstance(value, types.MethodType) and isinstance(value.__func__, types.FunctionType):
+        return functools.wraps(value)(lambda *args, **kwargs: shown(value(*args, **kwargs), optimize))
+    if isinstance(value, ItemsView):
+        return [(key, shown(item, optimize)) for key, item in value]
+    return [shown(item, optimize) for item in value] if isinstance(value, ValuesView) else value
 
 
-class ScriptModule(ScriptObject):
-    """A compiled module. Its methods and attributes are those of the module that it was made from."""
+def _left_to_python(hook: Callable[..., Any], optimize: bool) -> Any:
+    def forward_hook(module: Any, *rest: Any) -> Any:
+        return hook(shown(module, optimize), *rest)
 
-    __module__ = "rushlight"
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = self._method("__call__")
-        if call is None:
-            raise Error(f"{self._handle.type_name} has no forward method")
-        return call._handle(*args, **kwargs)
-
-    @property
-    def graph(self) -> Graph:
-        """The IR of `forward`."""
-        graph: Graph = self.forward.graph
-        return graph
-
-    @property
-    def code(self) -> str:
-        """The IR of `forward`, as Python source."""
-        code: str = self.forward.code
-        return code
-
-    def train(self, mode: bool = True) -> ScriptModule:
-        for name, role in self._roles().items():
-            if name == "training":
-                self._handle.set(name, mode)
-            elif role == "submodule":
-                self._handle.get(name).train(mode)
-        return self
-
-    def eval(self) -> ScriptModule:
-        return self.train(False)
+    vars(forward_hook)["late_hook"] = hook
+    return ignore(forward_hook)
 
 
-class LiveModule(ScriptModule):
+def _is_traced(cls: type) -> bool:
+    methods = [member for member in vars(cls).values() if isinstance(member, types.FunctionType)]
+    return any(str(method.__module__).startswith("rushlight._tracing") for method in methods)
+
+
+def _delegated(name: str) -> Any:
+    """One of nn.Module's methods that the original class may have its own version of."""
+
+    def method(self: LiveModule, /, *args: Any, **kwargs: Any) -> Any:
+        result = getattr(self._module, name)(*args, **kwargs)
+        return self if result is self._module else result
+
+    method.__name__ = name
+    return method
+
+
+class LiveModule(ModuleProxy):
     """A scripted nn.Module. Its state stays in Python, and compiled code reads it on every call."""
 
     _module: Any
+    _is_inside_trace = False
 
     def __init__(self, module: Any, optimize: bool) -> None:
         super().__init__(_native.adopt(module, optimize))
         vars(self)["_module"] = module
+        _by_module[id(module)] = self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._handle(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        if "_module" not in vars(self):
+        if "_module" not in vars(self) or name.startswith("__"):
             raise AttributeError(name)
-        member = inspect.getattr_static(type(self._module), name, None)
-        is_own = name == "forward" or not hasattr(loaded_torch().nn.Module, name)
-        if is_own and isinstance(member, types.FunctionType) and (method := self._method(name)):
-            return method
-        return self._shown(getattr(self._module, name))
+        if name in self._module._modules:
+            return self._child(name)
+        member = inspect.getattr_static(self._module, name, None)
+        if isinstance(member, types.FunctionType) and name not in vars(self._module):
+            # The framework's other methods, such as reset_parameters, are for Python.
+            compiles = name == "forward" or mark_of(member) == "export" or not _source.is_framework_code(member)
+            if (compiles or hasattr(member, "_rushlight_compiled")) and (method := self._method(name)):
+                return method
+        return shown(getattr(self._module, name), self._handle.optimize)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._module, name, value)
 
+    def __delattr__(self, name: str) -> None:
+        delattr(self._module, name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*dir(type(self)), *dir(self._module)})
+
+    def __bool__(self) -> bool:
+        return bool(self._module)
+
+    def __len__(self) -> int:
+        return len(self._module)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([self._kept(item) for item in self._module])
+
     def __getitem__(self, index: Any) -> Any:
-        return self._shown(self._module[index])
+        return self._kept(self._module[index])
 
-    def train(self, mode: bool = True) -> ScriptModule:
-        self._module.train(mode)
-        return self
+    def __contains__(self, item: Any) -> bool:
+        return item in self._module or (isinstance(item, LiveModule) and item._module in self._module)
 
-    def _shown(self, value: Any) -> Any:
-        """Keeps the user with compiled modules, whether one is an attribute or what a method such as `to` returns."""
-        if isinstance(value, loaded_torch().nn.Module):
-            return self if value is self._module else LiveModule(value, self._handle.optimize)
-        if isinstance(value, types.MethodType):
-            return functools.wraps(value)(lambda *args, **kwargs: self._shown(value(*args, **kwargs)))
-        return value
+    def __copy__(self) -> LiveModule:
+        return self._over(replicate(self._module, {}))
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> LiveModule:
+        return self._over(copy.deepcopy(self._module, memo))
 
-def wrap(handle: _native.Handle) -> Any:
-    """One of the core's objects, as users see it."""
-    if handle.name is not None:
-        return ScriptFunction(handle)
-    return ScriptModule(handle) if handle.is_module else ScriptObject(handle)
+    @property
+    def original_name(self) -> str:
+        return type(self._module).__name__
 
+    def register_forward_hook(self, hook: Callable[..., Any], **options: Any) -> Any:
+        return self._module.register_forward_hook(self._late(hook), **options)
 
-def freeze(
-    mod: ScriptModule, preserved_attrs: Iterable[str] | None = None, optimize_numerics: bool = True
-) -> ScriptModule:
-    """A copy of a module in evaluation mode whose weights are constants, so that they are folded and packed once.
+    def register_forward_pre_hook(self, hook: Callable[..., Any], **options: Any) -> Any:
+        return self._module.register_forward_pre_hook(self._late(hook), **options)
 
-    It has `forward`, the exported methods, and the methods named in `preserved_attrs`. `optimize_numerics` changes
-    nothing: freezing gives the same results as scripting.
-    """
-    if not isinstance(mod, ScriptModule):
-        raise Error(f"freeze takes a ScriptModule, not {type(mod).__name__}: call script or load first")
-    if getattr(mod, "training", False):
-        raise Error("freeze takes a module in evaluation mode: call eval() first")
-    names = list(preserved_attrs or ())
-    for name in names:
-        try:
-            functools.reduce(getattr, name.split("."), mod)
-        except AttributeError as error:
-            raise Error(f"preserved_attrs names {name!r}, which the module does not have") from error
-    exported = exported_methods(type(mod._module)) if isinstance(mod, LiveModule) else []
-    methods = ["forward", *exported, *(name.rpartition(".")[2] for name in names)]
-    return ScriptModule(_native.freeze(mod._handle, methods))
+    train = _delegated("train")
+    state_dict = _delegated("state_dict")
+    load_state_dict = _delegated("load_state_dict")
+    get_extra_state = _delegated("get_extra_state")
+    set_extra_state = _delegated("set_extra_state")
+    register_buffer = _delegated("register_buffer")
+    register_parameter = _delegated("register_parameter")
+    _apply = _delegated("_apply")
+    _load_from_state_dict = _delegated("_load_from_state_dict")
+    _register_load_state_dict_pre_hook = _delegated("_register_load_state_dict_pre_hook")
 
+    @property
+    def _modules(self) -> Table:
+        return Table(self._module._modules, self._child, self._module._modules.__setitem__)
 
-def load(
-    f: str | os.PathLike[str] | IO[bytes],
-    map_location: Any = None,
-    _extra_files: MutableMapping[str, Any] | None = None,
-) -> ScriptModule:
-    """Loads a TorchScript archive from a path or a binary file. It needs no PyTorch.
+    def _child(self, name: str) -> Any:
+        module = self._module._modules[name]
+        child = self._children[name] = shown(module, self._handle.optimize)
+        if child is not module and (self._is_inside_trace or _is_traced(type(self._module))):
+            vars(child)["_is_inside_trace"] = True
+        return child
 
-    Tensors load on the CPU, wherever they were saved. Each key of `_extra_files` gets the bytes of that extra file.
-    """
-    if map_location is not None and str(map_location).partition(":")[0] != "cpu":
-        raise Error(f"map_location={map_location!r} is not supported: modules load on the CPU")
-    if isinstance(f, (str, bytes, os.PathLike)):
-        handle, extra_files = _native.load(os.fsencode(f), "")
-    elif hasattr(f, "read") and isinstance(data := f.read(), bytes):
-        handle, extra_files = _native.load(data, str(getattr(f, "name", "") or "<buffer>"))
-    else:
-        raise TypeError(f"load takes a path or a file opened in binary mode, not {type(f).__name__}")
-    if _extra_files is not None:
-        _extra_files.update({name: extra_files[name] for name in _extra_files if name in extra_files})
-    return ScriptModule(handle)
+    def _late(self, hook: Callable[..., Any]) -> Any:
+        if self._is_inside_trace:
+            raise Error(
+                f"a hook cannot be added to {self.original_name} inside a traced module, whose trace would not run it:"
+                " add the hook to the whole module, or use script"
+            )
+        return _left_to_python(hook, self._handle.optimize)
+
+    def _kept(self, item: Any) -> Any:
+        name = next((name for name, child in self._module._modules.items() if child is item), None)
+        return shown(item, self._handle.optimize) if name is None else self._child(name)
+
+    def _over(self, module: Any) -> LiveModule:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        LiveModule.__init__(other, module, self._handle.optimize)
+        return other

@@ -14,56 +14,66 @@ from rushlight import _native, _source
 from rushlight._classify import classify, loaded_torch
 from rushlight._errors import Error
 from rushlight._function import ScriptFunction
-from rushlight._module import LiveModule, ScriptModule
-from rushlight._outline import exported_methods
+from rushlight._module import LiveModule
+from rushlight._module_base import ScriptModule
+from rushlight._module_native import NativeModule
+from rushlight._module_tree import is_plain_module, replicate
+from rushlight._object import ScriptObject
+from rushlight._outline import exported_methods, outline_of
+
+_replicate = replicate
 
 
-def script(obj: Any, optimize: bool | None = None) -> Any:
-    """Compiles a function, a method or an nn.Module from its source. It is a decorator too.
+def script(
+    obj: Any, optimize: bool | None = None, _frames_up: int = 0, _rcb: object = None, example_inputs: object = None
+) -> Any:
+    """Compiles a function, a method, an nn.Module or another object from its source. It is a decorator too.
 
     A scripted module shares its parameters and buffers with the original, and has its own copy of everything else.
-    With `optimize=False` no kernel is generated.
+    With `optimize=False` no kernel is generated. The other arguments are hints that torch.jit needs and we do not.
     """
     optimize = optimize is None or bool(optimize)
     torch = loaded_torch()
-    if isinstance(obj, (ScriptFunction, ScriptModule)):
+    if isinstance(obj, (ScriptFunction, ScriptModule, ScriptObject)):
         return obj
-    if torch is not None and isinstance(obj, torch.nn.Module):
-        module = _replicate(obj, {})
-        _compile_ahead([], [type(part) for part in module.modules()])
+    if isinstance(obj, type):
+        if torch is not None and issubclass(obj, torch.nn.Module):
+            raise Error(f"script takes an instance of {obj.__name__}, not the class")
+        return obj  # its methods compile when compiled code calls them
+    if isinstance(obj, (list, dict)):
+        return copy.copy(obj)  # compiled code changes these in place as they are
+    if torch is not None and isinstance(obj, torch.jit.ScriptModule):
+        return _from_torch_jit(obj, optimize)
+    if is_plain_module(obj):
+        module = replicate(obj, {}, prepare=True)
+        if not is_plain_module(module):
+            return script(module, optimize)
+        _compile_ahead([], [type(part) for part in module.modules() if is_plain_module(part)])
         return LiveModule(module, optimize)
+    if hasattr(obj, "__prepare_scriptable__"):
+        obj = obj.__prepare_scriptable__()
     if isinstance(obj, types.FunctionType) and classify(obj)[0] != "operator":
         handle = _native.compile(obj, optimize)
         handle.prepare()
         _compile_ahead(list(_functions_named_in(obj, [])), [])
-    elif isinstance(obj, types.MethodType) or (callable(obj) and classify(obj)[0] == "operator"):
+    elif callable(obj) and classify(obj)[0] in ("operator", "bound", "same_as"):
         handle = _native.adopt(obj, optimize)
+    elif outline_of(obj) is not None:
+        return ScriptObject(_native.adopt(copy.copy(obj), optimize))
     else:
-        raise Error(f"script takes a function, a method or an nn.Module, not {type(obj).__name__}")
+        raise Error(f"script takes a function, a method, an nn.Module or a plain object, not {type(obj).__name__}")
     return functools.update_wrapper(ScriptFunction(handle, obj), obj, updated=())
 
 
-def _replicate(module: Any, replicas: dict[int, Any]) -> Any:
-    """A tree of the same classes and tensors, whose modules and containers are its own."""
-    if module is None or id(module) in replicas:
-        return replicas.get(id(module))
-    replica = replicas[id(module)] = object.__new__(type(module))
-    vars(replica).update({name: _replicate_value(value, replicas) for name, value in vars(module).items()})
-    return replica
-
-
-def _replicate_value(value: Any, replicas: dict[int, Any]) -> Any:
-    if isinstance(value, loaded_torch().nn.Module):
-        return _replicate(value, replicas)
-    if isinstance(value, types.MethodType):
-        return types.MethodType(value.__func__, _replicate_value(value.__self__, replicas))
-    if not isinstance(value, (list, dict, set)):
-        return value
-    if id(value) not in replicas:
-        replica = replicas[id(value)] = copy.copy(value)
-        for key in () if isinstance(value, set) else value if isinstance(value, dict) else range(len(value)):
-            replica[key] = _replicate_value(value[key], replicas)  # type: ignore[index]
-    return replicas[id(value)]
+def _from_torch_jit(module: Any, optimize: bool) -> NativeModule:
+    """Its archive, loaded, with the very tensors that it has."""
+    handle, _ = _native.load(module._c.save_to_buffer(), "<torch.jit>")
+    handle.optimize = optimize
+    loaded = NativeModule(handle)
+    for path, part in list(loaded._parts()):
+        original = functools.reduce(getattr, path.split(".") if path else (), module)
+        part._restore({}, dict((*original._parameters.items(), *original._buffers.items())))
+    return loaded
 
 
 def _functions_named_in(function: types.FunctionType, classes: list[type]) -> Iterator[Any]:

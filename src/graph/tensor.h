@@ -9,6 +9,7 @@
 namespace rl {
 
 class Recorder;
+class Tensor;
 
 // The elements that a tensor and its views share: memory, or until the next flush, a node of the pending graph.
 struct Storage : RefCounted {
@@ -35,6 +36,12 @@ struct Storage : RefCounted {
 // Counts the storages that have stopped being constant, so that caches know when to look for stale entries.
 uint64_t expired_constants();
 
+// A weight that has been handed to the host, which may give it other data at any time.
+struct Loan : RefCounted {
+  // The weight as the host has it now.
+  virtual Tensor current() const = 0;
+};
+
 struct TensorImpl : RefCounted {
   TensorImpl(Ref<Storage> storage, Dims sizes, IndexMap map)
       : storage(std::move(storage)), sizes(std::move(sizes)), map(std::move(map)) {}
@@ -45,6 +52,7 @@ struct TensorImpl : RefCounted {
   bool is_number = false;  // stands for a Python number, and so yields in type promotion
   bool requires_grad = false;
   bool detached = false;  // takes no gradient from its storage
+  Ref<Loan> loan;         // if set, a Value reads that in place of this
 };
 
 // A lazy tensor. Sizes and strides are those that PyTorch would report. Copies of the handle are the same tensor.

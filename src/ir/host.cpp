@@ -4,8 +4,6 @@
 
 #include <cstdio>
 
-#include "ir/operator.h"
-
 namespace rl {
 
 void Host::print(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stdout); }
@@ -18,8 +16,18 @@ int64_t Host::draw_seed() {
   return seed;
 }
 
-Value Host::call_operator(const Operator& op, Arguments /*arguments*/) {
-  fail_as(kUnsupported, "the operator {} is not supported", op.name());
+std::optional<Value> Host::call_operator(const Operator& /*op*/, Arguments /*arguments*/,
+                                         const std::string& /*reason*/) {
+  return std::nullopt;
+}
+
+const ForeignTensor* find_foreign(std::span<const Value> values, int depth) {
+  for (const Value& value : values) {
+    const ForeignTensor* found =
+        value.is_sequence() && depth > 0 ? find_foreign(value.items(), depth - 1) : value.object_as<ForeignTensor>();
+    if (found) return found;
+  }
+  return nullptr;
 }
 
 Context& Context::current() {

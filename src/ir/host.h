@@ -3,11 +3,24 @@
 #include <string>
 #include <vector>
 
-#include "ir/value.h"
+#include "ir/object.h"
 
 namespace rl {
 
 class Operator;
+
+// A tensor that only the host can read, such as one on a GPU. An operator that meets one goes to the host.
+class ForeignTensor : public Object {
+ public:
+  // Such as "it is on cuda:0".
+  virtual std::string why_foreign() const = 0;
+
+  std::string type_name() const override { return "Tensor"; }
+};
+
+inline bool is_foreign_tensor(const Value& value) { return value.object_as<ForeignTensor>() != nullptr; }
+// The first among the values and the sequences in them, as deep as a subscript such as x[[i, j], 0] goes.
+const ForeignTensor* find_foreign(std::span<const Value> values, int depth = 2);
 
 // The language that embeds us, for the length of one call. Its objects and functions come as Objects.
 // This base serves a process that has no such language.
@@ -21,8 +34,11 @@ class Host {
   virtual void poll() {}
   // Random bits, from the host's own generator where it has one.
   virtual int64_t draw_seed();
-  // Runs an operator that we lack.
-  virtual Value call_operator(const Operator& op, Arguments arguments);
+  // Runs an operator that we cannot, for the `reason`. Nothing if the host cannot either, or if the operator is from a
+  // file and the host's does more than compute on tensors.
+  virtual std::optional<Value> call_operator(const Operator& op, Arguments arguments, const std::string& reason);
+  // Whether an object is one that only the host's tensor operators take, such as a dtype that we lack.
+  virtual bool is_operand(const Value& /*object*/) { return false; }
   // How the host itself would print a tensor, if it has a way.
   virtual std::optional<std::string> describe(const Tensor& /*tensor*/) { return std::nullopt; }
 };
@@ -33,6 +49,8 @@ struct Context {
 
   Host* host;
   bool grad_enabled = false;
+  // A mode of the host's that changes what tensor operators mean, such as "autocast". While one is on, it runs them.
+  const char* host_mode = nullptr;
 };
 
 }  // namespace rl

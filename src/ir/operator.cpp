@@ -79,7 +79,9 @@ class OperatorCallable final : public Callable {
   std::optional<bool> has_instance(const Value& value) override {
     std::optional<bool> answer;
     for (const auto& [name, kind] : kTypeOperators) {
-      if (op_.name() == name) answer = answer.value_or(false) || value.kind() == kind;
+      if (op_.name() == name) {
+        answer = answer.value_or(false) || (is_foreign_tensor(value) ? Value::Kind::Tensor : value.kind()) == kind;
+      }
     }
     return answer;
   }
@@ -210,6 +212,37 @@ void store_result(Symbol op, const Tensor& target, const Tensor& result) {
   if (result.requires_grad() && Context::current().grad_enabled) target.storage().holds_grad = true;
 }
 
+bool has_tensor(const Type& type) {
+  return type.kind == Type::Kind::Tensor ||
+         std::ranges::any_of(type.items, [](const Type& item) { return has_tensor(item); });
+}
+
+bool has_tensor(const Schema& schema) {
+  return has_tensor(schema.result) || std::ranges::any_of(schema.arguments, [](const Schema::Argument& argument) {
+           return has_tensor(argument.type);
+         });
+}
+
+// A container or an object may hold a foreign tensor with no help.
+bool starts_with_holder(Arguments arguments) {
+  if (arguments.values.empty()) return false;
+  const Value& first = arguments.values[0];
+  return first.identity() && !first.is_tensor() && !is_foreign_tensor(first);
+}
+
+// Why only the host can take these arguments, or nothing.
+std::string why_foreign(Symbol op, Arguments arguments) {
+  if (const ForeignTensor* tensor = find_foreign(arguments.values)) {
+    return format("{} meets a tensor that Rushlight cannot read ({})", op, tensor->why_foreign());
+  }
+  for (const Value& value : arguments.values) {
+    if (value.is_object() && Context::current().host->is_operand(value)) {
+      return format("{} with this {} is not supported", op, type_name(value));
+    }
+  }
+  return "";
+}
+
 // Whether a value of type `given` may, or must, be accepted for `wanted`.
 bool fits(const Type& given, const Type& wanted, bool must) {
   using Kind = Type::Kind;
@@ -241,7 +274,12 @@ struct Operator::Overload {
   Schema schema;
 
   Value run(const Binding& binding, Arguments arguments, Dialect dialect) const {
-    const bool tracks_grad = Context::current().grad_enabled && !(implementation.traits & kNoGradient) &&
+    const Context& context = Context::current();
+    if (context.host_mode &&
+        (has_tensor(schema.result) || (schema.result.kind == Type::Kind::None && has_tensor(schema)))) {
+      fail_as(kUnsupported, "{} is not supported", context.host_mode);
+    }
+    const bool tracks_grad = context.grad_enabled && !(implementation.traits & kNoGradient) &&
                              std::ranges::any_of(arguments.values, requires_grad);
     const Tensor target = tracks_grad && arguments.values[0].is_tensor() ? arguments.values[0].as_tensor() : Tensor();
     const uint64_t writes = target ? target.storage().writes.load() : 0;
@@ -277,11 +315,13 @@ Operator::Operator(Symbol name, Dialect dialect)
     for (const Implementation& implementation : implementations) {
       const Schema& schema = overloads_.emplace_back(implementation, Schema(implementation.schema)).schema;
       if (implementation.arity > schema.arguments.size()) fail("the function of '{}' takes too much", schema.text);
+      works_on_tensors_ |= has_tensor(schema);
     }
   }
   if (const std::string plain = out_of_place_name(name.text()); !plain.empty()) {
     if (const Operator& op = find_operator(plain, dialect); op.exists()) in_place_of_ = &op;
   }
+  works_on_tensors_ |= in_place_of_ && in_place_of_->works_on_tensors_;
 }
 
 Operator::~Operator() = default;
@@ -322,7 +362,7 @@ std::optional<Value> Operator::call_derived(Arguments arguments) const {
     Value target = std::move(*value);
     values.erase(value);
     keywords.erase(keywords.begin() + place);
-    Value result = call({values, keywords});
+    Value result = call_inner({values, keywords});
     if (target.is_none()) return result;
     const std::vector<Value> targets = target.is_sequence() ? target.items() : std::vector{target};
     const std::vector<Value> results = result.is_sequence() ? result.items() : std::vector{result};
@@ -337,7 +377,7 @@ std::optional<Value> Operator::call_derived(Arguments arguments) const {
   }
   if (!in_place_of_ || arguments.values.empty()) return std::nullopt;
   Value target = arguments.values[0];
-  Value result = in_place_of_->call(arguments);
+  Value result = in_place_of_->call_inner(arguments);
   // For a number or a string, `+=` is `+`.
   if (!target.is_tensor()) return result;
   store_result(name_, target.as_tensor(), result.as_tensor());
@@ -355,15 +395,47 @@ std::optional<Value> Operator::call_special_method(Arguments arguments) const {
   return std::nullopt;
 }
 
-Value Operator::call(Arguments arguments) const {
+// Nothing if no form of the operator takes the arguments, or if they are the host's to take.
+std::optional<Value> Operator::call_here(Arguments arguments) const {
   std::optional<Value> result = dispatch(arguments);
-  if (!result) result = call_special_method(arguments);
-  if (!result && exists()) result = call_derived(arguments);
-  if (result) return std::move(*result);
-  if (exists()) refuse(arguments);
-  // Code from an archive must not reach the host's files or objects.
-  return dialect_.is_sealed() ? Host().call_operator(*this, arguments)
-                              : Context::current().host->call_operator(*this, arguments);
+  if (result || (works_on_tensors_ && !starts_with_holder(arguments) && !why_foreign(name_, arguments).empty())) {
+    return result;
+  }
+  result = call_special_method(arguments);
+  return result || !exists() ? result : call_derived(arguments);
+}
+
+// For a derived form, which goes to the host whole if it must.
+Value Operator::call_inner(Arguments arguments) const {
+  std::optional<Value> result = call_here(arguments);
+  if (!result) refuse(arguments);
+  return std::move(*result);
+}
+
+Value Operator::call(Arguments arguments) const {
+  Host& host = *Context::current().host;
+  if (!works_on_tensors_ || starts_with_holder(arguments) || !find_foreign(arguments.values)) {
+    try {
+      if (std::optional<Value> result = call_here(arguments)) return std::move(*result);
+    } catch (const Error& error) {
+      if (!works_on_tensors_ || error.host_exception) throw;
+      // With other objects among the arguments, the error may be from their code, which must not run twice.
+      const std::string reason =
+          error.type == kTypeError ? why_foreign(name_, arguments)
+          : error.type == kUnsupported && std::ranges::none_of(arguments.values, &Value::is_object) ? error.message
+                                                                                                    : "";
+      std::optional<Value> result = reason.empty() ? std::nullopt : host.call_operator(*this, arguments, reason);
+      if (!result) throw;
+      return std::move(*result);
+    }
+  }
+  const std::string reason = !exists()           ? format("the operator {} is not supported", name_)
+                             : works_on_tensors_ ? why_foreign(name_, arguments)
+                                                 : "";
+  if (reason.empty()) refuse(arguments);
+  std::optional<Value> result = host.call_operator(*this, arguments, reason);
+  if (!result) throw_error(kUnsupported, reason);
+  return std::move(*result);
 }
 
 void Operator::refuse(Arguments arguments) const {

@@ -49,9 +49,12 @@ class Operator {
   Symbol name() const { return name_; }
   Dialect dialect() const { return dialect_; }
   bool exists() const { return !overloads_.empty() || in_place_of_; }
+  // Whether an overload takes or gives a tensor.
+  bool works_on_tensors() const { return works_on_tensors_; }
   bool takes_receiver(const Value& value) const;
   // The text of each overload's schema.
   std::vector<std::string_view> schemas() const;
+  // What we cannot do goes to the host: an operator that we lack, a foreign tensor, or an option that is unsupported.
   Value call(Arguments arguments) const;
   // The operator as a value. Where it stands for a type, as `int` does, isinstance takes it.
   Ref<Callable> as_callable() const { return callable_; }
@@ -67,6 +70,8 @@ class Operator {
  private:
   struct Overload;
 
+  std::optional<Value> call_here(Arguments arguments) const;
+  Value call_inner(Arguments arguments) const;
   std::optional<Value> dispatch(Arguments arguments) const;
   std::optional<Value> call_derived(Arguments arguments) const;
   std::optional<Value> call_special_method(Arguments arguments) const;
@@ -76,6 +81,7 @@ class Operator {
   Dialect dialect_;
   std::vector<Overload> overloads_;
   const Operator* in_place_of_ = nullptr;
+  bool works_on_tensors_ = false;
   Ref<Callable> callable_;
 };
 

@@ -1,6 +1,7 @@
 #include "ir/type.h"
 
 #include "ir/containers.h"
+#include "ir/host.h"
 
 namespace rl {
 namespace {
@@ -79,6 +80,7 @@ bool Type::contains(const Value& value) const {
   };
   switch (kind) {
     case Kind::Any: return true;
+    case Kind::Tensor: return value.is_tensor() || is_foreign_tensor(value);
     case Kind::Scalar: return value.is_number();
     case Kind::List: return value.is_list() && all_items();
     case Kind::Sequence: return value.is_sequence() && all_items();

@@ -1,5 +1,7 @@
 #include "ir/value.h"
 
+#include <charconv>
+
 #include "ir/containers.h"
 
 namespace rl {
@@ -10,7 +12,8 @@ struct Str : RefCounted {
   std::string text;
 };
 
-constexpr std::string_view kDeviceNames[] = {"cpu", "cuda", "meta", "mps"};
+constexpr std::string_view kDeviceNames[] = {"cpu", "cuda", "meta", "mps", "xpu", "xla", "hpu", "ipu", "mtia", "npu"};
+constexpr int kMaxDeviceIndex = 127;
 
 }  // namespace
 
@@ -86,7 +89,8 @@ const std::string& Value::as_str() const {
 
 Tensor Value::as_tensor() const {
   if (!is_tensor()) wrong_kind("a Tensor");
-  return Tensor(Ref<TensorImpl>(static_cast<TensorImpl*>(heap_)));
+  auto* impl = static_cast<TensorImpl*>(heap_);
+  return impl->loan ? impl->loan->current() : Tensor(Ref<TensorImpl>(impl));
 }
 
 List& Value::as_list() const {
@@ -133,12 +137,22 @@ std::string type_name(const Value& value) {
   return kNames[static_cast<int>(value.kind())];
 }
 
-std::string_view to_text(Device device) { return kDeviceNames[static_cast<int>(device)]; }
+std::string to_text(Device device) {
+  const int code = static_cast<int>(device);
+  const std::string type(kDeviceNames[code & 0xFF]);
+  return code > 0xFF ? format("{}:{}", type, (code >> 8) - 1) : type;
+}
 
 Device device_named(std::string_view name) {
-  const auto* known = std::ranges::find(kDeviceNames, name.substr(0, name.find(':')));
-  if (known == std::end(kDeviceNames)) fail("'{}' is not a known device", name);
-  return static_cast<Device>(known - std::begin(kDeviceNames));
+  const size_t colon = name.find(':');
+  const auto* known = std::ranges::find(kDeviceNames, name.substr(0, colon));
+  int index = -1;
+  if (colon != std::string_view::npos) std::from_chars(name.data() + colon + 1, name.data() + name.size(), index);
+  if (known == std::end(kDeviceNames) || (colon != std::string_view::npos && (index < 0 || index > kMaxDeviceIndex))) {
+    fail("'{}' is not a known device", name);
+  }
+  const auto type = known - std::begin(kDeviceNames);
+  return type == 0 ? Device::Cpu : static_cast<Device>(type | (index + 1) << 8);
 }
 
 }  // namespace rl

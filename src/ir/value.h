@@ -17,7 +17,8 @@ struct Range;
 struct Slice;
 struct Tuple;
 
-enum class Device : uint8_t { Cpu, Cuda, Meta, Mps };
+// The low byte is the type. The high byte is one more than the index, or 0 if there is none.
+enum class Device : uint16_t { Cpu, Cuda, Meta, Mps };
 
 // What a variable holds at run time. Copies share whatever is on the heap, as in Python.
 class Value {
@@ -151,7 +152,7 @@ struct Arguments {
 
 // The name of the value's type, as Python gives it.
 std::string type_name(const Value& value);
-std::string_view to_text(Device device);
+std::string to_text(Device device);
 // Takes "cuda:0" too.
 Device device_named(std::string_view name);
 

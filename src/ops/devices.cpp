@@ -4,13 +4,27 @@
 namespace rl {
 namespace {
 
-Value device_type(const Value& device) { return std::string(to_text(device.as_device())); }
+Value device_type(const Value& device) {
+  const std::string name = to_text(device.as_device());
+  return name.substr(0, name.find(':'));
+}
+
+Value device_index(const Value& device) {
+  const std::string name = to_text(device.as_device());
+  const size_t colon = name.find(':');
+  return colon == std::string::npos ? Value() : Value(std::stoi(name.substr(colon + 1)));
+}
+
+Value make_device(Device device, std::optional<int64_t> index) {
+  return index ? device_named(format("{}:{}", device, *index)) : device;
+}
 
 Value is_signed(const Value& dtype) { return dtype.as_dtype() != DType::UInt8 && dtype.as_dtype() != DType::Bool; }
 
 const Operators operators{
-    {"device(Device type, int? index=None) -> Device",
-     +[](const Value& device) -> Value { return device.as_device(); }},
+    {"device(Device type, int? index=None) -> Device", make_device},
+    {"attribute::index(Device self) -> int?", device_index},
+    {"prim::index(Device self) -> int?", device_index},
     {"attribute::type(Device self) -> str", device_type},
     {"script::type(Device self) -> str", device_type},
     {"attribute::is_floating_point(ScalarType self) -> bool",

@@ -99,7 +99,7 @@ def test_frozen_module_keeps_its_weights_and_globals(monkeypatch):
 
 def test_weight_that_is_handed_out_stops_being_constant():
     model, x = nn.Linear(70, 90).eval(), torch.randn(20, 70)
-    frozen = jit.freeze(jit.script(model))
+    frozen = jit.freeze(jit.script(model), ["weight"])
     assert_same(frozen(x), model(x))
     frozen.weight.mul_(2)
     model.weight.mul_(2)

@@ -1,0 +1,71 @@
+#include "foreign.h"
+
+#include "border.h"
+#include "host_objects.h"
+#include "ir/operator.h"
+
+namespace rl {
+namespace {
+
+// What Python's syntax asks of any object, and the operator that answers it.
+constexpr std::pair<std::string_view, std::string_view> kSpecialMethods[] = {
+    {"__bool__", "aten::Bool"}, {"__int__", "aten::Int"},     {"__index__", "aten::Int"}, {"__float__", "aten::Float"},
+    {"__len__", "aten::len"},   {"__iter__", "aten::unbind"}, {"__eq__", "aten::eq"},
+};
+
+class TorchTensor final : public ForeignTensor {
+ public:
+  static std::unordered_map<PyObject*, TorchTensor*>& live() {
+    static auto& tensors = *new std::unordered_map<PyObject*, TorchTensor*>;
+    return tensors;
+  }
+
+  explicit TorchTensor(nb::handle tensor) : tensor(nb::borrow(tensor)) { live()[tensor.ptr()] = this; }
+  ~TorchTensor() override { live().erase(tensor.ptr()); }
+
+  std::string why_foreign() const override {
+    const nb::object why = in_python([&] { return border_function("why_foreign")(tensor); });
+    return why.is_none() ? "it has no memory of its own" : python_text(why);
+  }
+  std::string repr() const override {
+    return in_python([&] { return python_text(nb::repr(tensor)); });
+  }
+  Value type() override {
+    return in_python([&] { return object_to_value(tensor.type()); });
+  }
+
+  // Code from a file may be asking, so nothing that leads into Python is given.
+  std::optional<Value> find_attribute(Symbol name) override {
+    if (find_method(name)) return std::nullopt;
+    return in_python([&]() -> std::optional<Value> {
+      const nb::object found = border_function("data_attribute")(tensor, python_name(name));
+      return nb::len(found) == 0 ? std::nullopt : std::optional(Border::current().to_value(found[0]));
+    });
+  }
+
+  Ref<Callable> find_method(Symbol name) override {
+    for (const auto& [special, op] : kSpecialMethods) {
+      if (name == special) return find_operator(op).as_callable();
+    }
+    if (name.text().starts_with('_')) return nullptr;
+    const Operator& method = find_operator("aten::" + name.text(), {.method = true});
+    const nb::handle member = _PyType_Lookup(Py_TYPE(tensor.ptr()), python_name(name).ptr());
+    return method.works_on_tensors() && member && PyCallable_Check(member.ptr()) ? method.as_callable() : nullptr;
+  }
+
+  nb::object tensor;
+};
+
+}  // namespace
+
+Value foreign_tensor(nb::handle tensor) {
+  const auto known = TorchTensor::live().find(tensor.ptr());
+  return known == TorchTensor::live().end() ? make_ref<TorchTensor>(tensor) : Ref<TorchTensor>(known->second);
+}
+
+nb::handle origin_of_foreign(const Value& value) {
+  const auto* foreign = value.object_as<TorchTensor>();
+  return foreign ? nb::handle(foreign->tensor) : nb::handle();
+}
+
+}  // namespace rl

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "ir/value.h"
+#include "python.h"
+
+// Torch tensors that we cannot read, as values.
+namespace rl {
+
+// A tensor has one value for as long as that value lives.
+Value foreign_tensor(nb::handle tensor);
+// Null for any other value.
+nb::handle origin_of_foreign(const Value& value);
+
+}  // namespace rl

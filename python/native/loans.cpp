@@ -1,0 +1,82 @@
+#include "loans.h"
+
+#include "border.h"
+#include "foreign.h"
+#include "ir/protocol.h"
+#include "vm/instance.h"
+
+namespace rl {
+namespace {
+
+struct TorchLoan final : Loan {
+  explicit TorchLoan(nb::handle tensor) : tensor(nb::borrow(tensor)) {}
+
+  Tensor current() const override {
+    Tensor now = in_python([&] { return Border::current().tensors().bring_in(tensor); });
+    if (!now) fail_as(kUnsupported, "a weight has been given data that Rushlight cannot read");
+    return now;
+  }
+
+  nb::object tensor;
+};
+
+// As it is, and not as its loan has it.
+TensorImpl& impl_of(const Value& tensor) {
+  return *const_cast<TensorImpl*>(static_cast<const TensorImpl*>(tensor.identity()));
+}
+
+Value member_of(const Handle& module, const nb::str& name) {
+  return get_attribute(module.value, Symbol(python_text(name)));
+}
+
+nb::tuple peek(const Handle& module, const nb::str& name) {
+  const Value weight = member_of(module, name);
+  if (const nb::handle tensor = tensor_behind(weight)) return nb::make_tuple(tensor, true, false);
+  if (!weight.is_tensor()) return nb::make_tuple(nb::none(), true, false);
+  return nb::make_tuple(torch_view(weight.as_tensor()), false, !impl_of(weight).detached);
+}
+
+void lend(const Handle& module, const nb::str& name, nb::handle tensor) {
+  const Value weight = member_of(module, name);
+  weight.as_tensor().storage().unmark_constant();
+  impl_of(weight).loan = make_ref<TorchLoan>(tensor);
+}
+
+void hold(const Handle& module, const nb::str& name, nb::handle object) {
+  Border::call(module.optimize, [&](Border& border) {
+    Value member = border.to_value(object);
+    if (member.is_tensor()) {
+      member = Tensor::allocate(DType::UInt8, {0});
+      impl_of(member).loan = make_ref<TorchLoan>(object);
+    }
+    const Symbol key(python_text(name));
+    const Value old = find_attribute(module.value, key).value_or(Value());
+    // A frozen module has it in one of nn.Module's tables as well, and a recurrent layer in a list.
+    for (const auto& [other, holder] : module.value.object_as<Instance>()->attributes()) {
+      if (holder.is_list() && old.identity()) {
+        std::ranges::replace_if(holder.as_list().edit(), [&](const Value& item) { return item.is(old); }, member);
+      } else if (const Value* entry = holder.is_dict() ? holder.as_dict().find(key.text()) : nullptr;
+                 entry && entry->is(old)) {
+        holder.as_dict().set(key.text(), member);
+      }
+    }
+    set_attribute(module.value, key, member);
+    return Value();
+  });
+}
+
+}  // namespace
+
+nb::handle tensor_behind(const Value& value) {
+  if (!value.is_tensor()) return origin_of_foreign(value);
+  const auto* loan = static_cast<const TorchLoan*>(impl_of(value).loan.get());
+  return loan ? nb::handle(loan->tensor) : nb::handle();
+}
+
+void bind_loans(nb::module_& module) {
+  module.def("peek", peek);
+  module.def("lend", lend);
+  module.def("hold", hold, nb::arg(), nb::arg(), nb::arg().none());
+}
+
+}  // namespace rl

@@ -1,0 +1,141 @@
+"""The way out to PyTorch: the tensors that only it can read, and its function for each operator."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from rushlight._classify import find_operator, loaded_torch
+from rushlight._errors import Unsupported
+
+_Function = Callable[..., Any]
+
+# The operators that Python's syntax and builtins stand for. PyTorch's functions take fewer kinds of operand.
+_BINARY = {
+    "add": "add",
+    "sub": "sub",
+    "mul": "mul",
+    "div": "truediv",
+    "floordiv": "floordiv",
+    "remainder": "mod",
+    "pow": "pow",
+    "matmul": "matmul",
+}
+_SYNTAX: dict[tuple[str, int], _Function] = {
+    **{(name, 2): getattr(operator, function) for name, function in _BINARY.items()},
+    **{(f"{name}_", 2): getattr(operator, f"i{function}") for name, function in _BINARY.items()},
+    **{
+        (name, 2): getattr(operator, name)
+        for name in ("eq", "ne", "lt", "le", "gt", "ge", "__getitem__", "__contains__")
+    },
+    **{
+        (f"__{form}{name}__", 2): getattr(operator, f"__{form}{name}__")
+        for name in ("and", "or", "xor", "lshift", "rshift")
+        for form in ("", "i")
+    },
+    ("_set_item", 3): operator.setitem,
+    ("len", 1): len,
+    ("Bool", 1): bool,
+    ("Int", 1): int,
+    ("Float", 1): float,
+}
+_MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
+
+
+def why_foreign(tensor: Any) -> str | None:
+    """Why a torch tensor's memory does not simply hold its values, if there is a reason."""
+    from rushlight._torch import DTYPE_CODES
+
+    torch = loaded_torch()
+    own_classes = [cls for cls in type(tensor).__mro__ if cls not in torch.nn.Parameter.__mro__]
+    if any({"__torch_function__", "__torch_dispatch__"} & set(vars(cls)) for cls in own_classes):
+        return f"{type(tensor).__name__} changes what operators mean"
+    if not tensor.is_cpu:
+        return f"it is on {tensor.device}"
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return "it is sparse or nested"
+    return None if tensor.dtype in DTYPE_CODES else f"its dtype is {tensor.dtype}"
+
+
+def is_operand(value: object) -> bool:
+    torch = loaded_torch()
+    return isinstance(value, (complex, torch.dtype, torch.layout, torch.Generator))
+
+
+def data_attribute(tensor: Any, name: str) -> tuple[Any, ...]:
+    """The attribute in a tuple, which is empty if there is none. It must be data, from which no code can be reached."""
+    if not hasattr(tensor, name):
+        return ()
+    torch, value = loaded_torch(), getattr(tensor, name)
+    plain = (type(None), int, float, str, torch.Tensor, torch.Size, torch.device, torch.dtype, torch.layout)
+    if not isinstance(value, plain):
+        raise Unsupported(f"the attribute {name!r} of this tensor is not supported")
+    return (value,)
+
+
+def warn_of_foreign_tensors(what: str, file: str, line: int) -> None:
+    message = f"{what}, so PyTorch runs such operators, one at a time"
+    warnings.warn_explicit(message, RuntimeWarning, file, line)
+
+
+def host_operator(name: str, known: bool, method: bool, sealed: bool, archive_version: int) -> _Function | None:
+    """The host's function for an operator, which the core has if it is `known`. None if there is none that may run."""
+    if loaded_torch() is None:
+        return None if sealed else find_operator(name, method)  # type: ignore[return-value]
+    return _torch_operator(name, known, method, sealed, archive_version)
+
+
+@functools.cache
+def _torch_operator(name: str, known: bool, method: bool, sealed: bool, archive_version: int) -> _Function | None:
+    # A file that we saved has Python's meaning, and the operators that the core has are known to be pure.
+    if archive_version > 0 or (sealed and not known):
+        from rushlight._host_sealed import sealed_operator
+
+        function = sealed_operator(name, known, archive_version)
+    else:
+        function = _python_operator(name, known, method)
+    return None if function is None else functools.partial(_run, function)
+
+
+def _python_operator(name: str, known: bool, method: bool) -> _Function | None:
+    package, _, member = name.partition("::")
+    if package == "attribute":
+        return operator.attrgetter(member)
+    function: Any = None if method else find_operator(name, False)
+    if function is None and not (package == "aten" and (method or known)):
+        return None
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        torch = loaded_torch()
+        # The core has these as TorchScript's numbers.
+        if type(kwargs.get("memory_format")) is int:
+            kwargs["memory_format"] = getattr(torch, _MEMORY_FORMATS[kwargs["memory_format"]])
+        if type(kwargs.get("layout")) is int and kwargs["layout"] == 0:
+            kwargs["layout"] = torch.strided
+        if not method and not kwargs and (member, len(args)) in _SYNTAX:
+            return _SYNTAX[member, len(args)](*args)
+        if function is not None:
+            return function(*args, **kwargs)
+        if not args or not isinstance(args[0], torch.Tensor):
+            raise Unsupported(f"the operator {name} does not take these arguments")
+        return getattr(args[0], member)(*args[1:], **kwargs)
+
+    return call
+
+
+def _run(function: _Function, /, *args: Any, **kwargs: Any) -> Any:
+    """It takes and gives arrays, if the call that needs it came with those."""
+    from torch.utils._pytree import tree_any_only, tree_map_only
+
+    from rushlight._torch import _from_array
+
+    array = sys.modules["numpy"].ndarray
+    if not tree_any_only(array, lambda _: True, (args, kwargs)):
+        return function(*args, **kwargs)
+    args, kwargs = tree_map_only(array, _from_array, (args, kwargs))
+    result = function(*args, **kwargs)
+    return tree_map_only(loaded_torch().Tensor, lambda x: x if why_foreign(x) else x.numpy(force=True), result)

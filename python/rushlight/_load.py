@@ -1,0 +1,56 @@
+"""Loading archives."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import MutableMapping
+from typing import IO, Any
+
+from rushlight import _native
+from rushlight._classify import loaded_torch
+from rushlight._errors import Error
+from rushlight._module_base import ScriptModule
+from rushlight._module_native import NativeModule
+
+
+def load(
+    f: str | os.PathLike[str] | IO[bytes],
+    map_location: Any = None,
+    _extra_files: MutableMapping[str, Any] | None = None,
+    _restore_shapes: bool = False,
+) -> ScriptModule:
+    """Loads a TorchScript archive from a path or a binary file. It needs no PyTorch.
+
+    Tensors load on the CPU wherever they were saved, or on the device that `map_location` is or names. Each key of
+    `_extra_files` gets the bytes of that extra file.
+    """
+    device = _device_of(map_location)
+    if isinstance(f, (str, bytes, os.PathLike)):
+        handle, extra_files = _native.load(os.fsencode(f), "")
+    elif hasattr(f, "read") and isinstance(data := f.read(), bytes):
+        handle, extra_files = _native.load(data, str(getattr(f, "name", "") or "<buffer>"))
+    else:
+        raise TypeError(f"load takes a path or a file opened in binary mode, not {type(f).__name__}")
+    if _extra_files is not None:
+        _extra_files.update({name: extra_files[name] for name in _extra_files if name in extra_files})
+    module = NativeModule(handle)
+    if device is not None:
+        from rushlight._module_weights import convert_weights
+
+        for _, part in module._parts():
+            convert_weights(part._handle, part._roles, lambda tensor: tensor.to(device), part._member)
+    return module
+
+
+def _device_of(map_location: Any) -> Any:
+    """None for the CPU."""
+    torch = loaded_torch()
+    if map_location is None:
+        return None
+    if not isinstance(map_location, str) and not (torch is not None and isinstance(map_location, torch.device)):
+        raise ValueError(f"map_location must be None, a str or a torch.device, not {type(map_location).__name__}")
+    if str(map_location).partition(":")[0] == "cpu":
+        return None
+    if torch is None:
+        raise Error(f"map_location={map_location!r} needs PyTorch: import torch first")
+    return torch.device(map_location)

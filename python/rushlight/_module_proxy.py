@@ -1,0 +1,75 @@
+"""What scripted, frozen and loaded modules have in common: each stands for a value that compiled code works on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from typing import Any
+
+from rushlight import _native
+from rushlight._function import ScriptFunction
+from rushlight._module_base import ScriptModule
+
+
+class Table(MutableMapping[str, Any]):
+    """A module's `_parameters`, `_buffers` or `_modules`. A value is fetched only when it is asked for."""
+
+    def __init__(self, names: Iterable[str], get: Callable[[str], Any], put: Callable[[str, Any], None]) -> None:
+        self._names, self._get, self._put = dict.fromkeys(names), get, put
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._get(name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._put(name, value)
+        self._names[name] = None
+
+    def __delitem__(self, name: str) -> None:
+        raise TypeError(f"{name!r} cannot be removed, since compiled code may use it")
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
+
+
+class ModuleProxy(ScriptModule):
+    _handle: _native.Handle
+    _methods: dict[str, ScriptFunction | None]
+    _children: dict[str, Any]  # keeps each child the same object from one access to the next
+
+    def __init__(self, handle: _native.Handle) -> None:
+        vars(self).update(_handle=handle, _methods={}, _children={})
+
+    @property
+    def forward(self) -> Any:
+        """nn.Module has one too, which would hide the compiled one."""
+        return self.__getattr__("forward")
+
+    def extra_repr(self) -> str:
+        return f"original_name={self.original_name}"
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        from rushlight._pickling import reduce_module
+
+        return reduce_module(self)
+
+    def _get_name(self) -> str:
+        return "ScriptModule"
+
+    def _method(self, name: str) -> ScriptFunction | None:
+        if name not in self._methods:
+            handle = self._handle.method(name)
+            self._methods[name] = ScriptFunction(handle) if handle else None
+        return self._methods[name]
+
+    def _to_core(self) -> _native.Handle:
+        return self._handle

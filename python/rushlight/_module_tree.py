@@ -1,0 +1,50 @@
+"""The copy of a module tree that a scripted module works on."""
+
+from __future__ import annotations
+
+import copy
+import types
+from typing import Any
+
+from rushlight._classify import loaded_torch
+from rushlight._module_base import ScriptModule
+
+
+def is_plain_module(value: object) -> bool:
+    """An nn.Module that neither we nor torch.jit have compiled."""
+    torch = loaded_torch()
+    compiled = (ScriptModule, torch.jit.ScriptModule) if torch is not None else ()
+    return torch is not None and isinstance(value, torch.nn.Module) and not isinstance(value, compiled)
+
+
+def replicate(value: Any, replicas: dict[int, Any], prepare: bool = False) -> Any:
+    """A tree of the same classes and tensors, whose modules and containers are its own. Compiled modules are shared.
+
+    `replicas` is by the id of the original. With `prepare`, a module's __prepare_scriptable__ may replace it.
+    """
+    if id(value) in replicas:
+        return replicas[id(value)]
+    if is_plain_module(value):
+        return _replicate_module(value, replicas, prepare)
+    if isinstance(value, types.MethodType):
+        return types.MethodType(value.__func__, replicate(value.__self__, replicas, prepare))
+    if isinstance(value, tuple) and type(value).__name__ in ("Attribute", "_Attribute") and hasattr(value, "type"):
+        return replicate(value[0], replicas, prepare)
+    if not isinstance(value, (list, dict, set)):
+        return value
+    replica = replicas[id(value)] = copy.copy(value)
+    for key in () if isinstance(value, set) else value if isinstance(value, dict) else range(len(value)):
+        replica[key] = replicate(value[key], replicas, prepare)  # type: ignore[index]
+    return replica
+
+
+def _replicate_module(original: Any, replicas: dict[int, Any], prepare: bool) -> Any:
+    module = original
+    if prepare and hasattr(type(original), "__prepare_scriptable__"):
+        module = original.__prepare_scriptable__()
+        replicas[-id(module)] = module  # keeps the ids of its parts from being used again
+        if not is_plain_module(module) or id(module) in replicas:
+            return replicas.setdefault(id(original), replicas.get(id(module), module))
+    replica = replicas[id(original)] = replicas[id(module)] = object.__new__(type(module))
+    vars(replica).update({name: replicate(value, replicas, prepare) for name, value in vars(module).items()})
+    return replica

@@ -1,0 +1,113 @@
+"""Pickling: an archive, so that no class is needed to unpickle it, and beside it what an archive does not hold.
+
+Weights that Python has are pickled as the objects that they are, which keeps their devices and their ties to whatever
+is pickled with the module.
+"""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from typing import Any
+
+from rushlight import _native
+from rushlight._classify import loaded_torch
+from rushlight._errors import Error
+from rushlight._function import ScriptFunction
+from rushlight._host import why_foreign
+from rushlight._module import LiveModule
+from rushlight._module_native import NativeModule
+from rushlight._module_tree import is_plain_module, replicate
+
+_Hook = tuple[str, str, Any, dict[str, bool]]  # the module's path, the method that adds it, the hook, its options
+
+
+def reduce_function(function: ScriptFunction) -> Any:
+    return _load_function, (_archive_of(function), function._handle.optimize, function._handle.from_archive)
+
+
+def reduce_module(module: Any) -> Any:
+    settings = module._handle.optimize, module._handle.from_archive
+    if isinstance(module, NativeModule):
+        parts = {path: (part._python_state(), part._lent_weights()) for path, part in module._parts()}
+        return _load_module, (_archive_of(_without_weights(module, parts)), *settings, parts, [])
+    unhooked = copy.copy(module)
+    hooks = _take_late_hooks(unhooked)
+    parts = {path: _state_of(part) for path, part in module.named_modules(remove_duplicate=False)}
+    try:
+        if not any(path for path, *_ in hooks):  # the parts of a loaded module take no hooks
+            return _load_module, (_archive_of(_without_weights(unhooked, parts)), *settings, parts, hooks)
+    except Error:
+        pass  # it needs Python, so it is pickled as an nn.Module is
+    return _script_module, (unhooked._module, module._handle.optimize, hooks)
+
+
+def _archive_of(compiled: Any) -> bytes:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that torch.jit could not load it
+        data: bytes = compiled.save_to_buffer()
+    return data
+
+
+def _state_of(part: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    if isinstance(part, NativeModule):
+        return part._python_state(), part._lent_weights()
+    weights = dict((*part._parameters.items(), *part._buffers.items()))
+    state = {"_non_persistent_buffers_set": set(part._non_persistent_buffers_set)}
+    return state, {name: weight for name, weight in weights.items() if weight is not None}
+
+
+def _without_weights(module: Any, parts: dict[str, Any]) -> Any:
+    """A copy in which those weights take the room of one element."""
+    torch, stand_ins = loaded_torch(), {}
+    for _, weights in parts.values():
+        for weight in weights.values():
+            dtype = torch.float32 if why_foreign(weight) else weight.dtype
+            stand_in = torch.zeros((), dtype=dtype, device="cpu").expand(weight.shape)
+            is_parameter = isinstance(weight, torch.nn.Parameter)
+            stand_ins[id(weight)] = torch.nn.Parameter(stand_in, False) if is_parameter else stand_in
+    if isinstance(module, LiveModule):
+        return module._over(replicate(module._module, stand_ins))
+    return copy.deepcopy(module, stand_ins) if stand_ins else module
+
+
+def _take_late_hooks(module: LiveModule) -> list[_Hook]:
+    hooks: list[_Hook] = []
+    for path, part in module._module.named_modules():
+        for kind in ("forward_pre_hook", "forward_hook") if is_plain_module(part) else ():
+            table = getattr(part, f"_{kind}s")
+            for key in [key for key, hook in table.items() if hasattr(hook, "late_hook")]:
+                options = {"with_kwargs": bool(getattr(part, f"_{kind}s_with_kwargs").pop(key, False))}
+                if part._forward_hooks_always_called.pop(key, False):
+                    options["always_call"] = True
+                hooks.append((path, f"register_{kind}", table.pop(key).late_hook, options))
+    return hooks
+
+
+def _load(data: bytes, optimize: bool, from_archive: bool) -> NativeModule:
+    handle, _ = _native.load(data, "<pickle>")
+    handle.optimize, handle.from_archive = optimize, from_archive
+    return NativeModule(handle)
+
+
+def _load_function(data: bytes, optimize: bool, from_archive: bool) -> Any:
+    return _load(data, optimize, from_archive).forward
+
+
+def _load_module(data: bytes, optimize: bool, from_archive: bool, parts: dict[str, Any], hooks: list[_Hook]) -> Any:
+    module = _load(data, optimize, from_archive)
+    for path, part in list(module._parts()):
+        if path in parts:
+            part._restore(*parts[path])
+    vars(module)["_is_root"] = True
+    return _with_hooks(module, hooks)
+
+
+def _script_module(tree: Any, optimize: bool, hooks: list[_Hook]) -> Any:
+    return _with_hooks(LiveModule(tree, optimize), hooks)
+
+
+def _with_hooks(module: Any, hooks: list[_Hook]) -> Any:
+    for path, register, hook, options in hooks:
+        getattr(module.get_submodule(path) if path else module, register)(hook, **options)
+    return module
