@@ -72,18 +72,6 @@ Tensor celu(Input x, double alpha) {
   return elu(x, alpha, 1, 1 / alpha);
 }
 
-Tensor gelu(Input input, const std::string& approximate) {
-  if (approximate != "none" && approximate != "tanh") {
-    fail("gelu: approximate must be 'none' or 'tanh', not '{}'", approximate);
-  }
-  return real_function("gelu", input, [&](Input x) {
-    using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
-    const Tensor step = approximate == "tanh" ? tanh((x + x * x * x * 0.044715) * (sqrt2 * inv_sqrtpi))
-                                              : unary(Prim::Erf, x * (sqrt2 / 2));
-    return x * 0.5 * (step + 1);
-  });
-}
-
 Tensor silu(Input input) {
   return real_function("silu", input, [](Input x) { return x * sigmoid(x); });
 }
@@ -107,11 +95,6 @@ Tensor softplus(Input input, double beta, double limit) {
   });
 }
 
-Tensor log_sigmoid(Input input) {
-  return laid_out(real_function("log_sigmoid", input, [](Input x) { return minimum(x, 0) - log1p(exp(-abs(x))); }),
-                  false);
-}
-
 Tensor glu(Input input, int64_t axis) {
   if (input.rank() == 0 || input.size(axis) % 2 != 0) {
     fail("glu: dimension {} of shape {} cannot be halved", axis, input.sizes());
@@ -123,13 +106,25 @@ Tensor glu(Input input, int64_t axis) {
 
 template <bool logarithmic>
 Tensor softmax(Input input, int64_t axis, std::optional<DType> dtype) {
-  const Tensor result = real_function("softmax", cast(input, dtype.value_or(input.dtype())), [&](Input x) {
-    const Tensor shifted = x - reduce(Prim::ReduceMax, x, {axis}, true);
-    const Tensor powers = exp(shifted);
-    const Tensor total = reduce(Prim::ReduceSum, powers, {axis}, true);
-    return logarithmic ? shifted - log(total) : powers / total;
-  });
+  const Tensor result = real_function("softmax", cast(input, dtype.value_or(input.dtype())),
+                                      [&](Input x) { return softmax_along(x, axis, logarithmic); });
   return laid_out(result, false);
+}
+
+template <bool logarithmic>
+Tensor softmax_by_flag(Input x, int64_t axis, bool half_to_float) {
+  if (half_to_float) fail("softmax: half_to_float is not available on the CPU");
+  return softmax<logarithmic>(x, axis, std::nullopt);
+}
+
+Tensor hardshrink(Input input, double limit) {
+  return real_function("hardshrink", input, [&](Input x) { return where(abs(x) <= limit, 0, x); });
+}
+
+Tensor softshrink(Input input, double limit) {
+  if (limit < 0) fail("softshrink: lambd must not be negative, but it is {}", limit);
+  return real_function("softshrink", input,
+                       [&](Input x) { return where(abs(x) <= limit, 0, where(x > 0, x - limit, x + limit)); });
 }
 
 const Operators operators{
@@ -152,7 +147,38 @@ const Operators operators{
     {"glu(Tensor self, int dim=-1) -> Tensor", glu},
     {"softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", softmax<false>},
     {"log_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", softmax<true>},
+    {"special_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", softmax<false>},
+    {"special_log_softmax(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", softmax<true>},
+    {"_softmax(Tensor self, int dim, bool half_to_float) -> Tensor", softmax_by_flag<false>},
+    {"_log_softmax(Tensor self, int dim, bool half_to_float) -> Tensor", softmax_by_flag<true>},
+    {"hardshrink(Tensor self, Scalar lambd=0.5) -> Tensor", hardshrink},
+    {"softshrink(Tensor self, Scalar lambd=0.5) -> Tensor", softshrink},
 };
 
 }  // namespace
+
+Tensor log_sigmoid(Input input) {
+  return laid_out(real_function("log_sigmoid", input, [](Input x) { return minimum(x, 0) - log1p(exp(-abs(x))); }),
+                  false);
+}
+
+Tensor gelu(Input input, const std::string& approximate) {
+  if (approximate != "none" && approximate != "tanh") {
+    fail("gelu: approximate must be 'none' or 'tanh', not '{}'", approximate);
+  }
+  return real_function("gelu", input, [&](Input x) {
+    using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
+    const Tensor step = approximate == "tanh" ? tanh((x + x * x * x * 0.044715) * (sqrt2 * inv_sqrtpi))
+                                              : unary(Prim::Erf, x * (sqrt2 / 2));
+    return x * 0.5 * (step + 1);
+  });
+}
+
+Tensor softmax_along(Input x, int64_t axis, bool logarithmic) {
+  const Tensor shifted = x - reduce(Prim::ReduceMax, x, {axis}, true);
+  const Tensor powers = exp(shifted);
+  const Tensor total = reduce(Prim::ReduceSum, powers, {axis}, true);
+  return logarithmic ? shifted - log(total) : powers / total;
+}
+
 }  // namespace rl

@@ -2,6 +2,7 @@
 
 #include "ops/layers.h"
 #include "ops/random.h"
+#include "ops/rearranging.h"
 
 namespace rl {
 namespace {
@@ -15,11 +16,7 @@ Tensor share_heads(Input x, Input query) {
   if (x.size(-3) == 0 || heads % x.size(-3) != 0) {
     fail("attention: the heads of {} do not divide those of query {}", x.sizes(), query.sizes());
   }
-  Dims shape = x.sizes();
-  Dims spread = shape;
-  spread.insert_at(x.rank() - 2, heads / x.size(-3));
-  shape[x.rank() - 3] = heads;
-  return reshape(expand(unsqueeze(x, -3), spread), shape);
+  return repeat_elements(x, x.rank() - 3, heads / x.size(-3));
 }
 
 Tensor masked(Input scores, Input mask, DType query_dtype) {

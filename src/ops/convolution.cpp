@@ -1,4 +1,5 @@
 #include "ops/layers.h"
+#include "ops/rearranging.h"
 
 namespace rl {
 namespace {
@@ -13,25 +14,125 @@ ConvGeometry geometry_of(Input weight, Setting stride, Setting padding, Setting 
           per_axis("convolution", "dilation", dilation, spatial), groups};
 }
 
-Tensor convolve_with_bias(Input x, Input weight, Input bias, const ConvGeometry& geometry) {
+void check_parameters(Input x, Input weight, Input bias, int64_t filters) {
   for (const Tensor& parameter : {weight, bias}) {
     if (parameter && parameter.dtype() != x.dtype()) {
       fail("convolution: input is {}, but a parameter is {}; they must have the same dtype", x.dtype(),
            parameter.dtype());
     }
   }
-  if (bias && bias.sizes() != Dims{weight.size(0)}) {
-    fail("convolution: weight {} needs a bias of shape [{}], not {}", weight.sizes(), weight.size(0), bias.sizes());
+  if (bias && bias.sizes() != Dims{filters}) {
+    fail("convolution: weight {} needs a bias of shape [{}], not {}", weight.sizes(), filters, bias.sizes());
   }
-  Tensor result = convolve(widened(x), widened(weight), geometry);
-  if (bias) result = result + per_channel(widened(bias), result.rank());
+}
+
+Tensor finished(Input sums, Input x, Input weight, Input bias) {
+  const Tensor result = bias ? sums + per_channel(widened(bias), sums.rank()) : sums;
   return laid_out(cast(result, x.dtype()), is_channels_last(x) || is_channels_last(weight));
 }
 
+Tensor convolve_with_bias(Input x, Input weight, Input bias, const ConvGeometry& geometry) {
+  check_parameters(x, weight, bias, weight.size(0));
+  return finished(convolve(widened(x), widened(weight), geometry), x, weight, bias);
+}
+
+Dims transposed_sizes(Input x, Input weight, const ConvGeometry& geometry, Setting extra) {
+  if (x.rank() != weight.rank() || x.size(1) != weight.size(0) || geometry.groups <= 0 ||
+      x.size(1) % geometry.groups != 0 || weight.numel() == 0) {
+    fail("conv_transpose: input {} does not fit weight {} with groups={}", x.sizes(), weight.sizes(), geometry.groups);
+  }
+  Dims sizes;
+  for (size_t i = 0; i < extra.size(); ++i) {
+    const int64_t stride = geometry.strides[i];
+    const int64_t dilation = geometry.dilations[i];
+    if (std::min(stride, dilation) <= 0 || std::min(geometry.padding[i], extra[i]) < 0 ||
+        extra[i] >= std::max(stride, dilation) || std::max({stride, dilation, geometry.padding[i]}) > INT32_MAX) {
+      fail(
+          "conv_transpose: stride {} and dilation {} must be positive, padding {} not negative, and output_padding {} "
+          "less than the stride or the dilation",
+          geometry.strides, geometry.dilations, geometry.padding, extra);
+    }
+    const int64_t reach =
+        check_shape({x.sizes()[i + 2] - 1, stride}) + check_shape({weight.sizes()[i + 2] - 1, dilation}) + 1;
+    sizes.push_back(reach - 2 * geometry.padding[i] + extra[i]);
+    if (sizes.back() <= 0) fail("conv_transpose: padding {} leaves nothing of input {}", geometry.padding, x.sizes());
+  }
+  return sizes;
+}
+
+// The results whose places leave the same remainder by the stride use the same taps. So each such phase is a set of
+// filters of one plain convolution, and the phases are interleaved afterwards. No zeros are put between the input's
+// elements.
+Tensor convolve_transposed(Input x, Input weight, Input bias, const ConvGeometry& geometry, Setting extra) {
+  const Dims sizes = transposed_sizes(x, weight, geometry, extra);
+  const int64_t spatial = std::ssize(sizes);
+  const int64_t groups = geometry.groups;
+  const int64_t channels = weight.size(1) * groups;
+  check_parameters(x, weight, bias, channels);
+  ConvGeometry plain{Dims(spatial, 1), Dims(spatial), geometry.dilations, groups};
+  Dims crops = geometry.padding;
+  // Becomes [phases..., in, out, taps...].
+  Tensor filters = widened(weight);
+  for (int64_t i = 0; i < spatial; ++i) {
+    const int64_t stride = geometry.strides[i];
+    const int64_t axis = 2 * i + 2;
+    if (stride > 1 && plain.dilations[i] > 1) {
+      const Tensor spaced = pad_axis(unsqueeze(filters, axis + 1), axis + 1, 0, plain.dilations[i] - 1);
+      filters = slice(flatten(spaced, axis, axis + 1), axis, 0, 1 - plain.dilations[i]);
+      plain.dilations[i] = 1;
+    }
+    const int64_t taps = ceil_div(filters.size(axis), stride);
+    filters = pad_axis(filters, axis, 0, taps * stride - filters.size(axis));
+    filters =
+        move_axis(reversed(view(filters, replace_axes(filters, axis, axis + 1, {taps, stride})), axis), axis + 1, i);
+    const int64_t overhang = (taps - 1) * plain.dilations[i];
+    const int64_t unneeded = std::clamp<int64_t>((crops[i] - extra[i]) / stride, 0, overhang);
+    plain.padding[i] = overhang - unneeded;
+    crops[i] -= unneeded * stride;
+  }
+  const Dims taps = filters.sizes().slice(spatial + 2, filters.rank());
+  const int64_t phases = product(geometry.strides);
+  Dims shape{groups * phases * weight.size(1), x.size(1) / groups};
+  shape.append(taps);
+  filters =
+      permute(reshape(filters, {phases, groups, x.size(1) / groups, weight.size(1), product(taps)}), {1, 0, 3, 2, 4});
+  Tensor result = convolve(widened(x), reshape(filters, shape), plain);
+
+  Dims parts = geometry.strides;
+  parts.insert_at(0, groups);
+  parts.push_back(weight.size(1));
+  Dims order{0, 1, spatial + 2};
+  Dims whole{x.size(0), channels};
+  for (int64_t i = 0; i < spatial; ++i) {
+    order.append({spatial + 3 + i, 2 + i});
+    whole.push_back(result.size(i + 2) * geometry.strides[i]);
+  }
+  result = reshape(permute(view(result, replace_axes(result, 1, 2, parts)), order), whole);
+  for (int64_t i = 0; i < spatial; ++i) {
+    const int64_t end = crops[i] + sizes[i];
+    if (end > whole[i + 2]) result = pad_axis(result, i + 2, 0, end - whole[i + 2]);
+    result = slice(result, i + 2, crops[i], end);
+  }
+  return finished(result, x, weight, bias);
+}
+
 Tensor convolution(Input x, Input weight, Input bias, Setting stride, Setting padding, Setting dilation,
-                   bool transposed, Setting /*output_padding*/, int64_t groups) {
-  if (transposed) fail_as(kUnsupported, "transposed convolution is not supported");
-  return convolve_with_bias(x, weight, bias, geometry_of(weight, stride, padding, dilation, groups));
+                   bool transposed, Setting extra, int64_t groups) {
+  const ConvGeometry geometry = geometry_of(weight, stride, padding, dilation, groups);
+  if (!transposed) return convolve_with_bias(x, weight, bias, geometry);
+  return convolve_transposed(x, weight, bias, geometry,
+                             per_axis("convolution", "output_padding", extra, weight.rank() - 2));
+}
+
+template <int64_t spatial>
+Tensor conv_transpose(Input x, Input weight, Input bias, Setting stride, Setting padding, Setting extra, int64_t groups,
+                      Setting dilation) {
+  check_spatial_rank("conv_transpose", x, spatial);
+  check_rank("conv_transpose", "weight", weight, spatial + 2);
+  const bool batched = x.rank() == spatial + 2;
+  const Tensor result =
+      convolution(batched ? x : unsqueeze(x, 0), weight, bias, stride, padding, dilation, true, extra, groups);
+  return batched ? result : select(result, 0, 0);
 }
 
 // Pads so that the result is as large as the input. Where that takes an odd amount, the far edge gets more.
@@ -70,6 +171,18 @@ Tensor conv_nd(Input x, Input weight, Input bias, Setting stride, const Value& p
   return conv(spatial, x, weight, bias, stride, padding, dilation, groups);
 }
 
+Tensor conv_in_mode(Input x, Input weight, Input bias, Setting stride, const Value& padding, Setting dilation,
+                    int64_t groups) {
+  return conv(weight.rank() - 2, x, weight, bias, stride, padding, dilation, groups);
+}
+
+// The input is [time, batch, channels], and the weight [taps, in, out].
+Tensor conv_tbc(Input x, Input weight, Input bias, int64_t padding) {
+  const Tensor result =
+      convolution(permute(x, {1, 2, 0}), permute(weight, {2, 1, 0}), bias, {1}, {padding}, {1}, false, {}, 1);
+  return laid_out(permute(result, {2, 0, 1}), false);
+}
+
 const Operators operators{
     {"conv1d(Tensor input, Tensor weight, Tensor? bias=None, int[1] stride=[1], int[1] padding=[0], "
      "int[1] dilation=[1], int groups=1) -> Tensor",
@@ -96,6 +209,19 @@ const Operators operators{
      "bool transposed, int[] output_padding, int groups, bool benchmark, bool deterministic, bool cudnn_enabled, "
      "bool allow_tf32=True) -> Tensor",
      convolution},
+    {"_convolution_mode(Tensor input, Tensor weight, Tensor? bias, int[] stride, str padding, int[] dilation, int "
+     "groups) -> Tensor",
+     conv_in_mode},
+    {"conv_tbc(Tensor self, Tensor weight, Tensor bias, int pad=0) -> Tensor", conv_tbc},
+    {"conv_transpose1d(Tensor input, Tensor weight, Tensor? bias=None, int[1] stride=1, int[1] padding=0, int[1] "
+     "output_padding=0, int groups=1, int[1] dilation=1) -> Tensor",
+     conv_transpose<1>},
+    {"conv_transpose2d(Tensor input, Tensor weight, Tensor? bias=None, int[2] stride=1, int[2] padding=0, int[2] "
+     "output_padding=0, int groups=1, int[2] dilation=1) -> Tensor",
+     conv_transpose<2>},
+    {"conv_transpose3d(Tensor input, Tensor weight, Tensor? bias=None, int[3] stride=1, int[3] padding=0, int[3] "
+     "output_padding=0, int groups=1, int[3] dilation=1) -> Tensor",
+     conv_transpose<3>},
 };
 
 }  // namespace

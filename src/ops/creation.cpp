@@ -2,12 +2,14 @@
 #include "ops/creation.h"
 
 #include <cmath>
+#include <numbers>
 
 #include "graph/views.h"
 #include "ir/protocol.h"
 #include "ops/define.h"
 #include "ops/elementwise.h"
 #include "ops/memory_format.h"
+#include "ops/rearranging.h"
 
 namespace rl {
 namespace {
@@ -240,6 +242,61 @@ Tensor empty(WantedType dtype, const Dims& sizes, FormatCode code) {
   return code ? copy_like(zeros, zeros, memory_format_from_code(code)) : zeros;
 }
 
+Tensor empty_strided(WantedType dtype, const Dims& sizes, const Dims& strides) {
+  if (sizes.size() != strides.size() || std::ranges::any_of(strides, [](int64_t stride) { return stride < 0; })) {
+    fail("empty_strided: strides {} do not fit sizes {}", strides, sizes);
+  }
+  int64_t span = check_shape(sizes) > 0;
+  for (size_t axis = 0; axis < sizes.size() && span > 0; ++axis) span += check_shape({sizes[axis] - 1, strides[axis]});
+  return as_strided(constant<0>(dtype, {span}), sizes, strides, 0);
+}
+
+Tensor new_empty_strided(WantedType dtype, const Tensor& x, const Dims& sizes, const Dims& strides) {
+  return empty_strided(dtype.value_or(x.dtype()), sizes, strides);
+}
+
+Tensor logspace(WantedType wanted, const Operand& start, const Operand& end, int64_t steps, double base) {
+  const DType dtype = wanted.value_or(default_dtype());
+  const auto bound = [&](const Tensor& given) { return is_floating(dtype) || steps == 1 ? given : cast(given, dtype); };
+  return cast(binary(Prim::Pow, base, linspace(DType::Float64, bound(start), bound(end), steps)), dtype);
+}
+
+template <bool upper>
+Tensor indices_of_triangle(WantedType dtype, int64_t rows, int64_t columns, int64_t offset) {
+  return cast(triangle_indices(rows, columns, offset, upper), dtype.value_or(DType::Int64));
+}
+
+// `shape` maps a place in the window, from 0 to 1, to its weight. A periodic window lacks its last place.
+Tensor window(WantedType wanted, int64_t length, bool periodic, const std::function<Tensor(const Tensor&)>& shape) {
+  const DType dtype = wanted.value_or(default_dtype());
+  if (!is_floating(dtype)) fail("a window needs a floating-point dtype, not {}", dtype);
+  if (length == 1) return full({1}, 1, dtype);
+  const Tensor steps = cast(iota(length), DType::Float64);
+  return cast(shape(steps / (periodic ? length : length - 1)), dtype);
+}
+
+Tensor raised_cosine(const Tensor& place, double alpha, double beta) {
+  return alpha - unary(Prim::Cos, place * (2 * std::numbers::pi)) * beta;
+}
+
+Tensor hamming_window(WantedType dtype, int64_t length, bool periodic, double alpha, double beta) {
+  return window(dtype, length, periodic, [=](const Tensor& place) { return raised_cosine(place, alpha, beta); });
+}
+
+Tensor hann_window(WantedType dtype, int64_t length, bool periodic) {
+  return hamming_window(dtype, length, periodic, 0.5, 0.5);
+}
+
+Tensor blackman_window(WantedType dtype, int64_t length, bool periodic) {
+  return window(dtype, length, periodic, [](const Tensor& place) {
+    return raised_cosine(place, 0.42, 0.5) + raised_cosine(place * 2, 0, -0.08);
+  });
+}
+
+Tensor bartlett_window(WantedType dtype, int64_t length, bool periodic) {
+  return window(dtype, length, periodic, [](const Tensor& place) { return 1 - abs(place * 2 - 1); });
+}
+
 const Operators operators{
     factory<constant<0>>("zeros(int[] size, *, " RL_OPTIONS),
     factory<constant<1>>("ones(int[] size, *, " RL_OPTIONS),
@@ -269,9 +326,34 @@ const Operators operators{
     {"prim::NumToTensor(Scalar a) -> Tensor", +[](Scalar value) { return full({}, value, value.dtype()); }},
     {"_shape_as_tensor(Tensor self) -> Tensor",
      +[](const Tensor& x) { return tensor_from_data(box(x.sizes()), DType::Int64); }},
+
+    factory<empty_strided>("empty_strided(int[] size, int[] stride, *, " RL_OPTIONS),
+    factory<new_empty_strided>("new_empty_strided(Tensor self, int[] size, int[] stride, *, " RL_OPTIONS),
+    factory<logspace>("logspace(Operand start, Operand end, int steps, float base=10.0, *, " RL_OPTIONS),
+    factory<indices_of_triangle<true>>("triu_indices(int row, int col, int offset=0, *, " RL_OPTIONS),
+    factory<indices_of_triangle<false>>("tril_indices(int row, int col, int offset=0, *, " RL_OPTIONS),
+    factory<hann_window>("hann_window(int window_length, bool periodic=True, *, " RL_OPTIONS),
+    factory<hamming_window>(
+        "hamming_window(int window_length, bool periodic=True, float alpha=0.54, float beta=0.46, *, " RL_OPTIONS),
+    factory<blackman_window>("blackman_window(int window_length, bool periodic=True, *, " RL_OPTIONS),
+    factory<bartlett_window>("bartlett_window(int window_length, bool periodic=True, *, " RL_OPTIONS),
 };
 
 #undef RL_OPTIONS
 
 }  // namespace
+
+Tensor index_vector(const std::vector<int64_t>& values) {
+  Tensor result = Tensor::allocate(DType::Int64, {std::ssize(values)});
+  std::ranges::copy(values, reinterpret_cast<int64_t*>(result.data()));
+  return result;
+}
+
+std::vector<int64_t> integers_of(const Tensor& x) {
+  if (!is_integer(x.dtype())) fail("expected a tensor of integers, but got one of dtype {}", x.dtype());
+  std::vector<int64_t> values;
+  for (const Scalar element : x.elements()) values.push_back(element.to_int());
+  return values;
+}
+
 }  // namespace rl

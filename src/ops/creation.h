@@ -14,4 +14,8 @@ void check_placement(const Value& layout, const Value& device, const Value& pin_
 // Sets the flag of x itself, and gives x.
 Tensor with_requires_grad(const Tensor& x, bool requires_grad);
 
+// An int64 vector, and the elements of an integer tensor, which has to be computed for that.
+Tensor index_vector(const std::vector<int64_t>& values);
+std::vector<int64_t> integers_of(const Tensor& x);
+
 }  // namespace rl

@@ -1,5 +1,8 @@
 // Devices and dtypes as values.
+#include <cmath>
+
 #include "ops/define.h"
+#include "ops/elementwise.h"
 
 namespace rl {
 namespace {
@@ -21,6 +24,21 @@ Value make_device(Device device, std::optional<int64_t> index) {
 
 Value is_signed(const Value& dtype) { return dtype.as_dtype() != DType::UInt8 && dtype.as_dtype() != DType::Bool; }
 
+std::vector<Value> float_limits(std::optional<DType> given) {
+  const DType dtype = given.value_or(default_dtype());
+  if (!is_floating(dtype)) fail_as(kTypeError, "finfo needs a floating-point dtype, not {}; use iinfo", dtype);
+  const double largest = largest_finite(dtype);
+  const double eps = std::ldexp(1.0, 1 - significant_bits(dtype));
+  const double tiny = std::ldexp(1.0, 1 - std::ilogb(largest));
+  const double resolution = std::pow(10.0, std::ceil(std::log10(eps)));
+  return {8 * size_of(dtype), -largest, largest, eps, tiny, tiny, resolution, std::string(to_text(dtype))};
+}
+
+std::vector<Value> integer_limits(DType dtype) {
+  if (!is_integer(dtype)) fail_as(kTypeError, "iinfo needs an integer dtype, not {}", dtype);
+  return {8 * size_of(dtype), Scalar::lowest(dtype), Scalar::highest(dtype), std::string(to_text(dtype))};
+}
+
 const Operators operators{
     {"device(Device type, int? index=None) -> Device", make_device},
     {"attribute::index(Device self) -> int?", device_index},
@@ -33,6 +51,16 @@ const Operators operators{
     {"attribute::is_signed(ScalarType self) -> bool", is_signed},
     {"attribute::itemsize(ScalarType self) -> int",
      +[](const Value& dtype) -> Value { return size_of(dtype.as_dtype()); }},
+    {"finfo(ScalarType? type=None) -> (int bits, float min, float max, float eps, float tiny, float smallest_normal, "
+     "float resolution, str dtype)",
+     float_limits},
+    {"iinfo(ScalarType type) -> (int bits, int min, int max, str dtype)", integer_limits},
+    {"result_type(Operand tensor, Operand other) -> ScalarType",
+     +[](const Operand& a, const Operand& b) -> Value { return result_type(a, b); }},
+    {"promote_types(ScalarType type1, ScalarType type2) -> ScalarType",
+     +[](DType a, DType b) -> Value { return promote_types(a, b); }},
+    {"can_cast(ScalarType from_, ScalarType to) -> bool",
+     +[](DType from, DType to) { return category_of(from) <= category_of(to); }},
 };
 
 }  // namespace

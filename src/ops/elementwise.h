@@ -16,9 +16,24 @@ Tensor promoted(const Tensor& x, DType dtype);
 Tensor power(const Tensor& x, Scalar exponent);
 
 double largest_finite(DType dtype);
+// Of a floating dtype, with the leading bit that is not stored.
+constexpr int significant_bits(DType dtype) {
+  return dtype == DType::Float64 ? 53 : dtype == DType::Float32 ? 24 : dtype == DType::Float16 ? 11 : 8;
+}
 // Raises for a number that a tensor of `dtype` cannot hold.
 void check_fits(std::string_view op, Scalar value, DType dtype);
 // Raises as PyTorch does where it has no kernel for a dtype.
 [[noreturn]] void refuse_dtype(std::string_view op, DType dtype);
+
+// Clamps that pass the whole gradient on where x equals the bound, as clamp does and maximum does not.
+inline Tensor at_least(const Tensor& x, const Operand& low) { return where(x < low, low, x); }
+inline Tensor at_most(const Tensor& x, const Operand& high) { return where(x > high, high, x); }
+// x to the power of 1 / degree. Its gradient at 0 is 0, as that of a norm is.
+Tensor root(const Tensor& x, double degree);
+// x * log(y), which is 0 where x is.
+Tensor xlogy(const Operand& x, const Operand& y);
+Tensor logaddexp(const Tensor& a, const Tensor& b);
+// The same elements, through which no gradient flows.
+Tensor detach(const Tensor& x);
 
 }  // namespace rl

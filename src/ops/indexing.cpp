@@ -10,36 +10,7 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-// How an operator treats its indices. PyTorch's operators differ in both respects.
-struct IndexRule {
-  std::string_view op;
-  std::string_view error_type;
-  bool counts_from_end = false;
-};
-
 bool is_index_type(DType dtype) { return dtype == DType::Int64 || dtype == DType::Int32; }
-
-// The index as int64, counted from the start. One that turns out to be out of range raises.
-Tensor checked_index(const IndexRule& rule, const Tensor& index, int64_t axis, int64_t size) {
-  if (!is_index_type(index.dtype()) && index.numel() > 0) {
-    fail("{}: indices must be int64 or int32, not {}", rule.op, index.dtype());
-  }
-  const Tensor given = cast(index, DType::Int64);
-  const Tensor position = rule.counts_from_end ? where(given < 0, given + size, given) : given;
-  raise_where((position < 0) | (position >= size), given, rule.error_type, [op = rule.op, axis, size](int64_t bad) {
-    return format("{}: index {} is out of range for dimension {} with size {}", op, bad, axis, size);
-  });
-  return position;
-}
-
-Tensor at_least_vector(const Tensor& x) { return x.rank() == 0 ? unsqueeze(x, 0) : x; }
-
-// x with axes of size 1 added at its end.
-Tensor with_trailing_axes(const Tensor& x, int64_t count) {
-  Dims shape = x.sizes();
-  shape.resize(shape.size() + count, 1);
-  return count == 0 ? x : view(x, shape);
-}
 
 // Indices, of rank `rank` at most, for the axes of x from `first` on, led by ones that take the earlier axes whole.
 Tensors after_whole_axes(const Tensor& x, int64_t first, const Tensors& indices, int64_t rank) {
@@ -49,21 +20,6 @@ Tensors after_whole_axes(const Tensor& x, int64_t first, const Tensors& indices,
   for (int64_t axis = 0; axis < first; ++axis) all.push_back(positions_along(shape, axis));
   all.insert(all.end(), indices.begin(), indices.end());
   return all;
-}
-
-Tensors coordinates_along(int64_t axis, const Tensor& index) {
-  Tensors coordinates;
-  for (int64_t i = 0; i < index.rank(); ++i) {
-    coordinates.push_back(i == axis ? index : positions_along(index.sizes(), i));
-  }
-  return coordinates;
-}
-
-// The primitive does no arithmetic on bools or 16-bit floats.
-Tensor scatter_with(Prim combiner, const Tensor& x, const Tensors& indices, const Tensor& values) {
-  if (combiner == Prim::Copy) return scatter(x, indices, values, combiner);
-  if (x.dtype() == DType::Bool) combiner = combiner == Prim::Add ? Prim::Or : Prim::And;
-  return cast(scatter(widened(x), indices, cast(values, x.dtype()), combiner), x.dtype());
 }
 
 // The coordinates of the true elements, a row for each axis. Their number depends on data, so this flushes.
@@ -83,13 +39,6 @@ Tensor coordinates_of_nonzero(const Tensor& x) {
     *column++ = rest;
   }
   return result;
-}
-
-Tensors nonzero_by_axis(const Tensor& x) {
-  const Tensor coordinates = coordinates_of_nonzero(at_least_vector(x));
-  Tensors rows;
-  for (int64_t axis = 0; axis < coordinates.size(0); ++axis) rows.push_back(select(coordinates, 0, axis));
-  return rows;
 }
 
 int64_t axes_covered(const Tensor& index) { return index && is_mask(index) ? index.rank() : 1; }
@@ -236,30 +185,10 @@ Tensor index_put(const Tensor& x, const TensorIndices& indices, const Tensor& va
   return index_put_in_place(copy_like(x, x), indices, values, accumulate);
 }
 
-// The coordinates of whole slices of x, which has at least one axis.
-Tensors slices_along(const IndexRule& rule, const Tensor& x, int64_t axis, const Tensor& index) {
-  if (index.rank() > 1) fail_as(kIndexError, "{}: the index must be a vector, not of shape {}", rule.op, index.sizes());
-  axis = wrap_axis(axis, x.rank());
-  return after_whole_axes(x, axis, {checked_index(rule, at_least_vector(index), axis, x.size(axis))}, 1);
-}
-
 Tensor index_select(const Tensor& x, int64_t axis, const Tensor& index) {
   const Tensor source = at_least_vector(x);
   const Tensor result = gather(source, slices_along({"index_select", kIndexError}, source, axis, index));
   return x.rank() == 0 ? view(result, {}) : result;
-}
-
-Tensor index_add(const Tensor& x, int64_t axis, const Tensor& index, const Tensor& values, Scalar alpha) {
-  const Tensor target = at_least_vector(x);
-  Dims shape = target.sizes();
-  shape[wrap_axis(axis, x.rank())] = index.numel();
-  if (index.rank() <= 1 && (at_least_vector(values).sizes() != shape || values.dtype() != x.dtype())) {
-    fail("index_add: the source must be {}{}, but it is {}{}", x.dtype(), shape, values.dtype(), values.sizes());
-  }
-  if (index.rank() <= 1 && values.numel() == 0) return contiguous_copy(x);
-  const Tensors slices = slices_along({"index_add", x.rank() > 1 ? kRuntimeError : kIndexError}, target, axis, index);
-  const Tensor scaled = alpha.to_double() == 1 ? values : apply(Prim::Mul, x.dtype(), {values, number(alpha)});
-  return view(scatter_with(Prim::Add, target, slices, scaled), x.sizes());
 }
 
 Tensor embedding(const Tensor& weight, const Tensor& indices) {
@@ -267,49 +196,10 @@ Tensor embedding(const Tensor& weight, const Tensor& indices) {
   return gather(weight, Tensors{checked_index({"embedding", kIndexError}, indices, 0, weight.size(0))});
 }
 
-// The index of gather or scatter, which has the rank of x and, but for `axis`, lies within it.
-Tensor index_along(std::string_view op, const Tensor& x, int64_t axis, const Tensor& index) {
-  const Dims bounds = at_least_vector(x).sizes();
-  const Dims sizes = at_least_vector(index).sizes();
-  bool fits = sizes.size() == bounds.size();
-  for (int64_t i = 0; fits && i < std::ssize(sizes); ++i) fits = i == axis || sizes[i] <= bounds[i];
-  if (!fits) {
-    fail("{}: an index of shape {} does not fit shape {} beside dimension {}", op, index.sizes(), x.sizes(), axis);
-  }
-  return checked_index({op, kRuntimeError}, index, axis, bounds[axis]);
-}
-
 Tensor gather_along(const Tensor& x, int64_t axis, const Tensor& index) {
   axis = wrap_axis(axis, x.rank());
   if (index.numel() == 0) return full(index.sizes(), 0, x.dtype());
   return take_along(x, axis, index_along("gather", x, axis, index));
-}
-
-// The corner of scatter's source that the index covers.
-Tensor values_to_scatter(const Tensor& x, const Tensor& index, const Operand& source) {
-  if (source.is_number()) {
-    check_fits("scatter", source.item(), x.dtype());
-    return source;
-  }
-  if (source.dtype() != x.dtype()) fail("scatter: src has dtype {}, but self has {}", source.dtype(), x.dtype());
-  const Tensor values = at_least_vector(source);
-  if (values.rank() != index.rank() || !std::ranges::equal(index.sizes(), values.sizes(), std::less_equal<>())) {
-    fail("scatter: an index of shape {} does not fit src of shape {}", index.sizes(), source.sizes());
-  }
-  return as_strided(values, index.sizes(), values.strides(), values.offset());
-}
-
-Tensor scatter_along(const Tensor& x, int64_t axis, const Tensor& index, const Operand& source, const Value& reduce) {
-  const std::string mode = reduce.is_none() ? "" : reduce.as_str();
-  if (!reduce.is_none() && mode != "add" && mode != "multiply") {
-    fail("scatter: reduce must be 'add' or 'multiply', not '{}'", mode);
-  }
-  axis = wrap_axis(axis, x.rank());
-  if (index.numel() == 0) return contiguous_copy(x);
-  const Tensor positions = at_least_vector(index_along("scatter", x, axis, index));
-  const Prim combiner = mode.empty() ? Prim::Copy : mode == "add" ? Prim::Add : Prim::Mul;
-  const Tensor values = values_to_scatter(x, positions, source);
-  return view(scatter_with(combiner, at_least_vector(x), coordinates_along(axis, positions), values), x.sizes());
 }
 
 Tensor one_hot(const Tensor& x, int64_t classes) {
@@ -338,24 +228,34 @@ Tensor take(const Tensor& x, const Tensor& index) {
   return gather(reshape(x, {x.numel()}), Tensors{checked_index({"take", kIndexError, true}, index, 0, x.numel())});
 }
 
+// Unlike gather, it broadcasts the other axes.
+Tensor take_along_dim(const Tensor& x, const Tensor& index, std::optional<int64_t> dim) {
+  if (index.dtype() != DType::Int64 || (dim && index.rank() != x.rank())) {
+    fail("take_along_dim: the indices must be int64 with the rank of shape {}, not {}{}", x.sizes(), index.dtype(),
+         index.sizes());
+  }
+  if (!dim) return gather_along(reshape(x, {x.numel()}), 0, reshape(index, {index.numel()}));
+  const int64_t length = x.size(*dim);
+  const int64_t axis = wrap_axis(*dim, x.rank());
+  Dims shape = x.sizes();
+  shape[axis] = index.size(axis);
+  shape = broadcast_shapes(shape, index.sizes());
+  const Tensor positions = checked_index({"take_along_dim", kRuntimeError, true}, expand(index, shape), axis, length);
+  shape[axis] = length;
+  return take_along(expand(x, shape), axis, positions);
+}
+
 const Operators operators{
     {"index(Tensor self, Tensor?[] indices) -> Tensor", read_indexed},
     {"index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor", index_put},
     {"index_put_(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor", index_put_in_place,
      kImpure},
     {"index_select(Tensor self, int dim, Tensor index) -> Tensor", index_select},
-    {"index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1) -> Tensor", index_add},
     // The last three arguments shape only the gradient.
     {"embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False) "
      "-> Tensor",
      embedding},
     {"gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor", gather_along},
-    {"scatter(Tensor self, int dim, Tensor index, Tensor src, *, str? reduce=None) -> Tensor", scatter_along},
-    {"scatter(Tensor self, int dim, Tensor index, Scalar value, *, str? reduce=None) -> Tensor", scatter_along},
-    {"scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
-     +[](const Tensor& x, int64_t axis, const Tensor& index, const Tensor& source) {
-       return scatter_along(x, axis, index, source, "add");
-     }},
     {"one_hot(Tensor self, int num_classes=-1) -> Tensor", one_hot},
     {"take(Tensor self, Tensor index) -> Tensor", take},
     {"masked_select(Tensor self, Tensor mask) -> Tensor", masked_select},
@@ -363,7 +263,73 @@ const Operators operators{
     {"nonzero(Tensor self, *, bool as_tuple) -> Any", nonzero},
     {"nonzero_numpy(Tensor self) -> (Tensor...)", nonzero_by_axis},
     {"where(Tensor condition) -> (Tensor...)", nonzero_by_axis},
+    {"argwhere(Tensor self) -> Tensor", +[](const Tensor& x) { return nonzero(x, false); }},
+    {"take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor", take_along_dim},
 };
 
 }  // namespace
+
+Tensor checked_index(const IndexRule& rule, const Tensor& index, int64_t axis, int64_t size) {
+  if (!is_index_type(index.dtype()) && index.numel() > 0) {
+    fail("{}: indices must be int64 or int32, not {}", rule.op, index.dtype());
+  }
+  const Tensor given = cast(index, DType::Int64);
+  const Tensor position = rule.counts_from_end ? where(given < 0, given + size, given) : given;
+  raise_where((position < 0) | (position >= size), given, rule.error_type, [op = rule.op, axis, size](int64_t bad) {
+    return format("{}: index {} is out of range for dimension {} with size {}", op, bad, axis, size);
+  });
+  return position;
+}
+
+Tensor at_least_vector(const Tensor& x) { return x.rank() == 0 ? unsqueeze(x, 0) : x; }
+
+Tensor with_trailing_axes(const Tensor& x, int64_t count) {
+  Dims shape = x.sizes();
+  shape.resize(shape.size() + count, 1);
+  return count == 0 ? x : view(x, shape);
+}
+
+Tensors coordinates_along(int64_t axis, const Tensor& index) {
+  Tensors coordinates;
+  for (int64_t i = 0; i < index.rank(); ++i) {
+    coordinates.push_back(i == axis ? index : positions_along(index.sizes(), i));
+  }
+  return coordinates;
+}
+
+// The primitive does no arithmetic on bools or 16-bit floats.
+Tensor scatter_with(Prim combiner, const Tensor& x, const Tensors& indices, const Tensor& values) {
+  if (combiner == Prim::Copy) return scatter(x, indices, values, combiner);
+  if (x.dtype() == DType::Bool) combiner = combiner == Prim::Add || combiner == Prim::Max ? Prim::Or : Prim::And;
+  return cast(scatter(widened(x), indices, cast(values, x.dtype()), combiner), x.dtype());
+}
+
+Tensors nonzero_by_axis(const Tensor& x) {
+  const Tensor coordinates = coordinates_of_nonzero(at_least_vector(x));
+  Tensors rows;
+  for (int64_t axis = 0; axis < coordinates.size(0); ++axis) rows.push_back(select(coordinates, 0, axis));
+  return rows;
+}
+
+Tensors slices_along(const IndexRule& rule, const Tensor& x, int64_t axis, const Tensor& index) {
+  if (index.rank() > 1) fail_as(kIndexError, "{}: the index must be a vector, not of shape {}", rule.op, index.sizes());
+  axis = wrap_axis(axis, x.rank());
+  return after_whole_axes(x, axis, {checked_index(rule, at_least_vector(index), axis, x.size(axis))}, 1);
+}
+
+Tensor index_along(std::string_view op, const Tensor& x, int64_t axis, const Tensor& index) {
+  const Dims bounds = at_least_vector(x).sizes();
+  const Dims sizes = at_least_vector(index).sizes();
+  bool fits = sizes.size() == bounds.size();
+  for (int64_t i = 0; fits && i < std::ssize(sizes); ++i) fits = i == axis || sizes[i] <= bounds[i];
+  if (!fits) {
+    fail("{}: an index of shape {} does not fit shape {} beside dimension {}", op, index.sizes(), x.sizes(), axis);
+  }
+  return checked_index({op, kRuntimeError}, index, axis, bounds[axis]);
+}
+
+Tensor take_slices(const Tensor& x, int64_t axis, const Tensor& index) {
+  return gather(x, after_whole_axes(x, wrap_axis(axis, x.rank()), {index}, index.rank()));
+}
+
 }  // namespace rl

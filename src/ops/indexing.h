@@ -24,4 +24,31 @@ Tensor positions_along(const Dims& shape, int64_t axis);
 // The elements of x at each position of `index`, which gives the coordinate on `axis`. It must be in range.
 Tensor take_along(const Tensor& x, int64_t axis, const Tensor& index);
 
+// The slices of x at `index`, whose axes replace `axis`. It must be in range.
+Tensor take_slices(const Tensor& x, int64_t axis, const Tensor& index);
+
+Tensor at_least_vector(const Tensor& x);
+// x with axes of size 1 added at its end.
+Tensor with_trailing_axes(const Tensor& x, int64_t count);
+// The coordinates of the true elements, a vector for each axis. Their number depends on data, so this flushes.
+std::vector<Tensor> nonzero_by_axis(const Tensor& x);
+
+// How an operator treats its indices. PyTorch's operators differ in both respects.
+struct IndexRule {
+  std::string_view op;
+  std::string_view error_type;
+  bool counts_from_end = false;
+};
+
+// The index as int64, counted from the start. One that turns out to be out of range raises.
+Tensor checked_index(const IndexRule& rule, const Tensor& index, int64_t axis, int64_t size);
+// The same for the index of gather or scatter, which has the rank of x and, but for `axis`, lies within it.
+Tensor index_along(std::string_view op, const Tensor& x, int64_t axis, const Tensor& index);
+// The coordinates of the elements that take_along reads.
+std::vector<Tensor> coordinates_along(int64_t axis, const Tensor& index);
+// The checked coordinates of whole slices of x, which has at least one axis.
+std::vector<Tensor> slices_along(const IndexRule& rule, const Tensor& x, int64_t axis, const Tensor& index);
+// The scatter primitive, for any dtype.
+Tensor scatter_with(Prim combiner, const Tensor& x, const std::vector<Tensor>& indices, const Tensor& values);
+
 }  // namespace rl

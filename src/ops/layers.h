@@ -26,5 +26,11 @@ Tensor per_channel(const Tensor& vector, int64_t rank);
 Tensor kept_mean(const Tensor& x, const Dims& axes);
 // The bias may be absent.
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias);
+Tensor matmul(const Tensor& a, const Tensor& b);
+// On a tensor that is floating and widened already.
+Tensor softmax_along(const Tensor& x, int64_t axis, bool logarithmic);
+Tensor log_sigmoid(const Tensor& input);
+Tensor gelu(const Tensor& input, const std::string& approximate);
+Tensor layer_norm(const Tensor& x, const Dims& shape, const Tensor& weight, const Tensor& bias, double eps);
 
 }  // namespace rl

@@ -1,5 +1,7 @@
 // Products of matrices and vectors.
 #include "ops/layers.h"
+#include "ops/rearranging.h"
+#include "ops/reductions.h"
 
 namespace rl {
 namespace {
@@ -8,20 +10,6 @@ using Input = const Tensor&;
 
 void check_dtypes(std::string_view op, Input a, Input b) {
   if (a.dtype() != b.dtype()) fail("{} needs operands of the same dtype, but got {} and {}", op, a.dtype(), b.dtype());
-}
-
-// A vector is a row on the left and a column on the right, and that axis is dropped again.
-Tensor matmul(Input a, Input b) {
-  if (a.rank() == 0 || b.rank() == 0) {
-    fail("matmul: both operands need at least one dimension, but have shapes {} and {}", a.sizes(), b.sizes());
-  }
-  if (a.rank() > 1 && b.rank() > 1) return batched_matmul(a, b);
-  if (a.size(-1) != b.size(b.rank() == 1 ? 0 : -2)) {
-    fail("matmul: shapes {} and {} cannot be multiplied", a.sizes(), b.sizes());
-  }
-  Tensor result = batched_matmul(a.rank() == 1 ? unsqueeze(a, 0) : a, b.rank() == 1 ? unsqueeze(b, 1) : b);
-  if (a.rank() == 1) result = select(result, -2, 0);
-  return b.rank() == 1 ? select(result, -1, 0) : result;
 }
 
 // The product of operands that must have these ranks, and do not broadcast.
@@ -52,6 +40,77 @@ Tensor outer(Input a, Input b) {
   return unsqueeze(a, 1) * b;
 }
 
+Tensor addr(Input addend, Input a, Input b, Scalar beta, Scalar alpha) {
+  const Tensor term = outer(a, b);
+  const DType dtype = result_type(addend, term);
+  const auto scaled = [&](Input x, Scalar factor) { return apply(Prim::Mul, dtype, {x, number(factor)}); };
+  const Tensor base = expand(addend, term.sizes());
+  return beta.to_bool() ? scaled(base, beta) + scaled(term, alpha) : scaled(term, alpha);
+}
+
+// The sum of a batch of products is one product, over the batch and the depth together.
+Tensor addbmm(Input addend, Input a, Input b, Scalar beta, Scalar alpha) {
+  if (a.rank() != 3 || b.rank() != 3 || a.size(0) != b.size(0) || a.size(2) != b.size(1)) {
+    fail("addbmm: batches {} and {} cannot be multiplied", a.sizes(), b.sizes());
+  }
+  return add_product<2, 2>(addend, flatten(transpose(a, 0, 1), 1, 2), flatten(b, 0, 1), beta, alpha);
+}
+
+Tensor vecdot(Input a, Input b, int64_t axis) {
+  check_dtypes("vecdot", a, b);
+  return cast(sum_over(real_input("vecdot", a) * b, {axis}), a.dtype());
+}
+
+Tensor cross_along(Input a, Input b, int64_t axis) {
+  check_dtypes("cross", a, b);
+  if (a.rank() != b.rank() || a.size(axis) != 3 || b.size(axis) != 3) {
+    fail("cross: shapes {} and {} must have one rank, and size 3 at dimension {}", a.sizes(), b.sizes(), axis);
+  }
+  const auto term = [&](int64_t i, int64_t j) { return widened(slice(a, axis, i, i + 1)) * slice(b, axis, j, j + 1); };
+  return cast(concat(std::vector{term(1, 2) - term(2, 1), term(2, 0) - term(0, 2), term(0, 1) - term(1, 0)}, axis),
+              a.dtype());
+}
+
+Tensor cross(Input a, Input b, std::optional<int64_t> axis) {
+  if (!axis && !a.sizes().contains(3)) fail("cross: shape {} has no dimension of size 3", a.sizes());
+  return cross_along(a, b, axis.value_or(std::ranges::find(a.sizes(), 3) - a.sizes().begin()));
+}
+
+Tensor kron(Input a, Input b) {
+  Dims outside;
+  Dims inside;
+  Dims shape;
+  for (int64_t axis = -std::max(a.rank(), b.rank()); axis < 0; ++axis) {
+    const int64_t blocks = axis < -a.rank() ? 1 : a.size(axis);
+    const int64_t size = axis < -b.rank() ? 1 : b.size(axis);
+    outside.append({blocks, 1});
+    inside.append({1, size});
+    shape.push_back(check_shape({blocks, size}));
+  }
+  return view(as_contiguous(view(a, outside) * view(b, inside)), shape);
+}
+
+Tensor matrix_power(Input x, int64_t exponent) {
+  if (x.rank() < 2 || x.size(-1) != x.size(-2)) fail("matrix_power: shape {} does not hold square matrices", x.sizes());
+  if (exponent < 0) fail_as(kUnsupported, "matrix_power: negative powers are not supported");
+  const Tensor steps = iota(x.size(-1));
+  if (exponent == 0) return contiguous_copy(expand(cast(eq(unsqueeze(steps, 1), steps), x.dtype()), x.sizes()));
+  if (exponent == 1) return contiguous_copy(x);
+  const Tensor half = matrix_power(x, exponent / 2);
+  return exponent % 2 == 0 ? matmul(half, half) : matmul(matmul(half, half), x);
+}
+
+Tensor multi_dot(const std::vector<Tensor>& factors) {
+  if (factors.size() < 2) fail("multi_dot needs at least 2 tensors, but got {}", factors.size());
+  Tensor result;
+  for (const Tensor& x : factors) {
+    const bool at_end = &x == &factors.front() || &x == &factors.back();
+    if (!at_end || x.rank() != 1) check_rank("multi_dot", "each factor", x, 2);
+    result = result ? matmul(result, x) : x;
+  }
+  return result;
+}
+
 const Operators operators{
     {"matmul(Tensor self, Tensor other) -> Tensor", matmul},
     {"mm(Tensor self, Tensor mat2) -> Tensor", +[](Input a, Input b) { return strict_product("mm", a, 2, b, 2); }},
@@ -64,6 +123,18 @@ const Operators operators{
     {"baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
      add_product<3, 3>},
     {"linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", linear},
+    {"linalg_matmul(Tensor self, Tensor other) -> Tensor", matmul},
+    {"vdot(Tensor self, Tensor other) -> Tensor", +[](Input a, Input b) { return strict_product("vdot", a, 1, b, 1); }},
+    {"ger(Tensor self, Tensor vec2) -> Tensor", outer},
+    {"addr(Tensor self, Tensor vec1, Tensor vec2, *, Scalar beta=1, Scalar alpha=1) -> Tensor", addr},
+    {"addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor", addbmm},
+    {"linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor", vecdot},
+    {"cross(Tensor self, Tensor other, int? dim=None) -> Tensor", cross},
+    {"linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor", cross_along},
+    {"kron(Tensor self, Tensor other) -> Tensor", kron},
+    {"matrix_power(Tensor self, int n) -> Tensor", matrix_power},
+    {"linalg_matrix_power(Tensor self, int n) -> Tensor", matrix_power},
+    {"linalg_multi_dot(Tensor[] tensors) -> Tensor", multi_dot},
 };
 
 }  // namespace
@@ -85,6 +156,20 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
     fail("linear: bias {} does not fit a result of shape {}", bias.sizes(), result.sizes());
   }
   return cast(result + widened(bias), x.dtype());
+}
+
+// A vector is a row on the left and a column on the right, and that axis is dropped again.
+Tensor matmul(Input a, Input b) {
+  if (a.rank() == 0 || b.rank() == 0) {
+    fail("matmul: both operands need at least one dimension, but have shapes {} and {}", a.sizes(), b.sizes());
+  }
+  if (a.rank() > 1 && b.rank() > 1) return batched_matmul(a, b);
+  if (a.size(-1) != b.size(b.rank() == 1 ? 0 : -2)) {
+    fail("matmul: shapes {} and {} cannot be multiplied", a.sizes(), b.sizes());
+  }
+  Tensor result = batched_matmul(a.rank() == 1 ? unsqueeze(a, 0) : a, b.rank() == 1 ? unsqueeze(b, 1) : b);
+  if (a.rank() == 1) result = select(result, -2, 0);
+  return b.rank() == 1 ? select(result, -1, 0) : result;
 }
 
 }  // namespace rl

@@ -87,15 +87,6 @@ Dims normalized_axes(std::string_view op, Input x, const Dims& shape) {
   return axes_from(first, x);
 }
 
-Tensor layer_norm(Input x, const Dims& shape, Input weight, Input bias, double eps) {
-  constexpr std::string_view op = "layer_norm";
-  const Dims axes = normalized_axes(op, x, shape);
-  const Tensor standard = Moments(real_input(op, x), axes).standardized(eps);
-  const Tensor result =
-      affine(standard, parameter(op, "weight", weight, x, shape), parameter(op, "bias", bias, x, shape));
-  return laid_out(cast(result, x.dtype()), false);
-}
-
 Tensor rms_norm(Input input, const Dims& shape, Input weight, std::optional<double> eps) {
   constexpr std::string_view op = "rms_norm";
   const Dims axes = normalized_axes(op, input, shape);
@@ -139,4 +130,14 @@ const Operators operators{
 };
 
 }  // namespace
+
+Tensor layer_norm(Input x, const Dims& shape, Input weight, Input bias, double eps) {
+  constexpr std::string_view op = "layer_norm";
+  const Dims axes = normalized_axes(op, x, shape);
+  const Tensor standard = Moments(real_input(op, x), axes).standardized(eps);
+  const Tensor result =
+      affine(standard, parameter(op, "weight", weight, x, shape), parameter(op, "bias", bias, x, shape));
+  return laid_out(cast(result, x.dtype()), false);
+}
+
 }  // namespace rl

@@ -1,5 +1,8 @@
 // Pooling is a reduction over a view of windows.
+#include "ops/indexing.h"
 #include "ops/layers.h"
+#include "ops/rearranging.h"
+#include "ops/reductions.h"
 
 namespace rl {
 namespace {
@@ -154,6 +157,121 @@ Tensor adaptive_average(int64_t spatial, Input x, Setting output_size) {
   return pooled_like(x, spatial, reduce_windows(Prim::ReduceSum, source, even, 0) / window_areas(source, even, true));
 }
 
+// The largest element of each window, and its place in its plane: the first of equals, or the last NaN. For each
+// spatial axis, `coordinates` holds those of the windows' elements, [planes or 1, windows, size], or one that is out of
+// range.
+ValuesAndIndices locate_maxima(Input x, const std::vector<Tensor>& coordinates) {
+  if (x.dtype() == DType::Bool) refuse_dtype("max_pool", x.dtype());
+  const int64_t spatial = std::ssize(coordinates);
+  const int64_t lead = x.rank() - spatial;
+  const int64_t area = product(x.sizes().slice(lead, x.rank()));
+  const Tensor planes = reshape(x, {product(x.sizes().slice(0, lead)), area});
+  Tensor places = number(0);
+  Tensor inside = number(true);
+  Dims counts;
+  Dims within;
+  for (int64_t i = 0; i < spatial; ++i) {
+    Dims shape(2 * spatial + 1, 1);
+    shape[0] = coordinates[i].size(0);
+    shape[1 + i] = coordinates[i].size(1);
+    shape[1 + spatial + i] = coordinates[i].size(2);
+    const Tensor coordinate = reshape(coordinates[i], shape);
+    places = places * x.size(lead + i) + coordinate;
+    inside = inside & (coordinate >= 0) & (coordinate < x.size(lead + i));
+    counts.push_back(coordinates[i].size(1));
+    within.push_back(spatial + 1 + i);
+  }
+  const auto elements_at = [&](Input index) {
+    return gather(planes, std::vector{with_trailing_axes(iota(planes.size(0)), index.rank() - 1), index});
+  };
+  const Scalar lowest = Scalar::lowest(x.dtype());
+  const Tensor values = where(inside, elements_at(where(inside, places, 0)), lowest);
+  const Tensor peaks = inside & eq(values, reduce(Prim::ReduceMax, values, within, true));
+  const Tensor first_peak = reduce(Prim::ReduceMin, where(peaks, places, area), within, false);
+  const Tensor last_nan = reduce(Prim::ReduceMax, where(ne(values, values), places, -1), within, false);
+  const Tensor index = where(last_nan >= 0, last_nan, first_peak);
+  const auto arranged = [&](Input result) {
+    return laid_out(reshape(result, replace_axes(x, lead, x.rank(), counts)), lead == 2 && is_channels_last(x));
+  };
+  return {arranged(where(index < area, elements_at(minimum(index, area - 1)), lowest)), arranged(index)};
+}
+
+// The coordinates of windows, from their starts.
+Tensor spanning(Input starts, Input steps) {
+  return unsqueeze(starts.rank() == 1 ? unsqueeze(starts, 0) : starts, 2) + steps;
+}
+
+template <int64_t spatial>
+ValuesAndIndices max_pool_with_indices(Input x, Setting kernel, Stride stride, Setting padding, Setting dilation,
+                                       bool ceil_mode) {
+  std::vector<Tensor> coordinates;
+  for (const Window& window : place_windows("max_pool", x, spatial, kernel, stride, padding, dilation, ceil_mode)) {
+    coordinates.push_back(
+        spanning(iota(window.count) * window.stride - window.padding, iota(window.size) * window.dilation));
+  }
+  return locate_maxima(x, coordinates);
+}
+
+template <int64_t spatial>
+ValuesAndIndices adaptive_max_pool(Input x, Setting output_size) {
+  constexpr std::string_view op = "adaptive_max_pool";
+  check_pooled(op, x, spatial);
+  if (!is_floating(x.dtype())) refuse_dtype(op, x.dtype());
+  std::vector<Tensor> coordinates;
+  for (const int64_t count : per_axis(op, "output_size", output_size, spatial)) {
+    const int64_t length = x.size(std::ssize(coordinates) - spatial);
+    const int64_t divisor = std::max<int64_t>(count, 1);
+    const Tensor starts = binary(Prim::Div, iota(count) * length, divisor);
+    const Tensor lasts = binary(Prim::Div, iota(count) * length + (length - 1), divisor);
+    const int64_t longest = length / divisor + (length % divisor == 0 ? 0 : 2);
+    coordinates.push_back(minimum(spanning(starts, iota(longest)), unsqueeze(lasts, 1)));
+  }
+  return locate_maxima(x, coordinates);
+}
+
+// The windows are spread evenly, after a shift by each plane's random sample.
+template <int64_t spatial>
+ValuesAndIndices fractional_max_pool(Input x, Setting kernel, Setting counts, Input samples) {
+  constexpr std::string_view op = "fractional_max_pool";
+  check_pooled(op, x, spatial);
+  const int64_t batch = x.rank() == spatial + 2 ? x.size(0) : 1;
+  if (samples.rank() != 3 || samples.size(0) < batch || samples.size(1) != x.size(-spatial - 1) ||
+      samples.size(2) != spatial || samples.dtype() != x.dtype()) {
+    fail("{}: random samples {}{} do not fit input {}{}", op, samples.dtype(), samples.sizes(), x.dtype(), x.sizes());
+  }
+  std::vector<Tensor> coordinates;
+  for (int64_t i = 0; i < spatial; ++i) {
+    const int64_t size = per_axis(op, "kernel_size", kernel, spatial)[i];
+    const int64_t count = per_axis(op, "output_size", counts, spatial)[i];
+    if (size <= 0 || count < 0 || count - 1 > x.size(i - spatial) - size) {
+      fail("{}: {} windows of size {} do not fit input {}", op, counts, kernel, x.sizes());
+    }
+    const int64_t room = x.size(i - spatial) - size;
+    const Tensor shift =
+        unsqueeze(flatten(select(slice(real_input(op, samples), 0, 0, batch), 2, spatial == 2 ? 1 - i : i)), 1);
+    const double step = count > 1 ? static_cast<double>(room) / static_cast<double>(count - 1) : 0;
+    const Tensor starts = cast((iota(count) + shift) * step, DType::Int64) - cast(shift * step, DType::Int64);
+    coordinates.push_back(spanning(where(eq(iota(count), count - 1), room, starts), iota(size)));
+  }
+  return locate_maxima(x, coordinates);
+}
+
+template <int64_t spatial>
+Tensor max_unpool(Input x, Input indices, Setting output_size) {
+  constexpr std::string_view op = "max_unpool";
+  check_pooled(op, x, spatial);
+  if (indices.sizes() != x.sizes() || indices.dtype() != DType::Int64) {
+    fail("max_unpool: the indices must be int64{}, not {}{}", x.sizes(), indices.dtype(), indices.sizes());
+  }
+  const Dims sizes = per_axis(op, "output_size", output_size, spatial);
+  const int64_t lead = x.rank() - spatial;
+  const int64_t area = check_shape(sizes);
+  const Tensor places = checked_index({op, kRuntimeError}, flatten(indices, lead), lead, area);
+  const Tensor planes = scatter(full(replace_axes(x, lead, x.rank(), {area}), 0, x.dtype()),
+                                coordinates_along(lead, places), flatten(x, lead), Prim::Copy);
+  return laid_out(view(planes, replace_axes(x, lead, x.rank(), sizes)), spatial == 2 && is_channels_last(x));
+}
+
 const Operators operators{
     {"max_pool1d(Tensor self, int[1] kernel_size, int[1]? stride=None, int[1] padding=0, int[1] dilation=1, "
      "bool ceil_mode=False) -> Tensor",
@@ -179,6 +297,28 @@ const Operators operators{
      +[](Input x, Setting size) { return adaptive_average(2, x, size); }},
     {"adaptive_avg_pool3d(Tensor self, int[3] output_size) -> Tensor",
      +[](Input x, Setting size) { return adaptive_average(3, x, size); }},
+
+    {"max_pool1d_with_indices(Tensor self, int[1] kernel_size, int[1]? stride=None, int[1] padding=0, int[1] "
+     "dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)",
+     max_pool_with_indices<1>},
+    {"max_pool2d_with_indices(Tensor self, int[2] kernel_size, int[2]? stride=None, int[2] padding=0, int[2] "
+     "dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)",
+     max_pool_with_indices<2>},
+    {"max_pool3d_with_indices(Tensor self, int[3] kernel_size, int[3]? stride=None, int[3] padding=0, int[3] "
+     "dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)",
+     max_pool_with_indices<3>},
+    {"adaptive_max_pool1d(Tensor self, int[1] output_size) -> (Tensor, Tensor)", adaptive_max_pool<1>},
+    {"adaptive_max_pool2d(Tensor self, int[2] output_size) -> (Tensor, Tensor)", adaptive_max_pool<2>},
+    {"adaptive_max_pool3d(Tensor self, int[3] output_size) -> (Tensor, Tensor)", adaptive_max_pool<3>},
+    {"fractional_max_pool2d(Tensor self, int[2] kernel_size, int[2] output_size, Tensor random_samples) -> (Tensor, "
+     "Tensor)",
+     fractional_max_pool<2>},
+    {"fractional_max_pool3d(Tensor self, int[3] kernel_size, int[3] output_size, Tensor random_samples) -> (Tensor, "
+     "Tensor)",
+     fractional_max_pool<3>},
+    {"max_unpool2d(Tensor self, Tensor indices, int[2] output_size) -> Tensor", max_unpool<2>},
+    {"max_unpool3d(Tensor self, Tensor indices, int[3] output_size, int[3] stride, int[3] padding) -> Tensor",
+     max_unpool<3>},
 };
 
 }  // namespace

@@ -8,17 +8,14 @@
 
 #include "graph/views.h"
 #include "ir/host.h"
-#include "ops/creation.h"
 #include "ops/define.h"
-#include "ops/memory_format.h"
+#include "ops/elementwise.h"
 
 namespace rl {
 namespace {
 
-using WantedType = std::optional<DType>;
-
 Tensor top_bits(const Tensor& bits, int count) {
-  return binary(Prim::Shr, bits, 64 - count) & ((int64_t{1} << count) - 1);
+  return binary(Prim::Shr, bits, 64 - count) & (INT64_MAX >> (63 - count));
 }
 
 // SplitMix64, by Steele, Lea and Flood.
@@ -28,35 +25,6 @@ Tensor random_bits(const Dims& sizes) {
   bits = times(bits ^ top_bits(bits, 34), 0xBF58476D1CE4E5B9);
   bits = times(bits ^ top_bits(bits, 37), 0x94D049BB133111EB);
   return bits ^ top_bits(bits, 33);
-}
-
-// From 0 up to but not including 1, with as many bits as the dtype holds.
-Tensor uniform(const Dims& sizes, DType dtype) {
-  if (!is_floating(dtype)) {
-    fail_as("NotImplementedError", "random numbers of dtype {} cannot be drawn in this way", dtype);
-  }
-  const int digits = dtype == DType::Float64 ? 53 : dtype == DType::Float32 ? 24 : dtype == DType::Float16 ? 11 : 8;
-  return cast(top_bits(random_bits(sizes), digits), dtype) * std::ldexp(1.0, -digits);
-}
-
-// By Box and Muller's transform.
-Tensor normal(const Dims& sizes, DType dtype) {
-  const Tensor radius = sqrt(log(1 - uniform(sizes, compute_type(dtype))) * -2);
-  return cast(radius * unary(Prim::Cos, uniform(sizes, compute_type(dtype)) * (2 * std::numbers::pi)), dtype);
-}
-
-template <Tensor (*draw)(const Dims&, DType)>
-Tensor sample(const Dims& sizes, WantedType dtype, const Value& layout, const Value& device, const Value& pin_memory,
-              bool requires_grad) {
-  check_placement(layout, device, pin_memory);
-  return with_requires_grad(draw(sizes, dtype.value_or(default_dtype())), requires_grad);
-}
-
-template <Tensor (*draw)(const Dims&, DType)>
-Tensor sample_like(const Tensor& x, WantedType dtype, const Value& layout, const Value& device, const Value& pin_memory,
-                   std::optional<int64_t> memory_format, bool requires_grad) {
-  const Tensor values = sample<draw>(x.sizes(), dtype.value_or(x.dtype()), layout, device, pin_memory, false);
-  return with_requires_grad(copy_like(values, x, memory_format_from_code(memory_format)), requires_grad);
 }
 
 // Alpha dropout keeps the mean and the variance of a SELU's output.
@@ -84,15 +52,7 @@ Tensor drop_as(const Tensor& x, double probability, bool training) {
   return drop(x, probability, training, whole_channels, alpha);
 }
 
-#define RL_OPTIONS "*, ScalarType? dtype=None, int? layout=None, Device? device=None, bool? pin_memory=None, "
-#define RL_SIZED "(int[] size, " RL_OPTIONS "bool requires_grad=False) -> Tensor"
-#define RL_LIKE "(Tensor self, " RL_OPTIONS "int? memory_format=None, bool requires_grad=False) -> Tensor"
-
 const Operators operators{
-    {"rand" RL_SIZED, sample<uniform>, kImpure | kNoGradient},
-    {"randn" RL_SIZED, sample<normal>, kImpure | kNoGradient},
-    {"rand_like" RL_LIKE, sample_like<uniform>, kImpure | kNoGradient},
-    {"randn_like" RL_LIKE, sample_like<normal>, kImpure | kNoGradient},
     {"dropout(Tensor input, float p, bool train) -> Tensor", drop_as<false, false>, kImpure},
     {"feature_dropout(Tensor input, float p, bool train) -> Tensor", drop_as<true, false>, kImpure},
     {"alpha_dropout(Tensor input, float p, bool train) -> Tensor", drop_as<false, true>, kImpure},
@@ -102,5 +62,21 @@ const Operators operators{
 }  // namespace
 
 Tensor dropout(const Tensor& x, double probability) { return drop(x, probability, true, false, false); }
+
+Tensor uniform(const Dims& sizes, DType dtype) {
+  if (!is_floating(dtype)) {
+    fail_as("NotImplementedError", "random numbers of dtype {} cannot be drawn in this way", dtype);
+  }
+  const int digits = significant_bits(dtype);
+  return cast(top_bits(random_bits(sizes), digits), dtype) * std::ldexp(1.0, -digits);
+}
+
+// By Box and Muller's transform.
+Tensor normal(const Dims& sizes, DType dtype) {
+  const Tensor radius = sqrt(log(1 - uniform(sizes, compute_type(dtype))) * -2);
+  return cast(radius * unary(Prim::Cos, uniform(sizes, compute_type(dtype)) * (2 * std::numbers::pi)), dtype);
+}
+
+Tensor random_integers(const Dims& sizes) { return top_bits(random_bits(sizes), 63); }
 
 }  // namespace rl

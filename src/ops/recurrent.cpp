@@ -1,6 +1,7 @@
 // Recurrent cells, and layers of them over whole sequences.
 #include "graph/recorder.h"
 #include "ops/layers.h"
+#include "ops/packing.h"
 #include "ops/random.h"
 
 namespace rl {
@@ -85,8 +86,34 @@ Tensor run_direction(Cell cell, Input sequence, Tensors& state, const Weights& w
   return concat(outputs, 0);
 }
 
-Tensors run_layers(Cell cell, Tensor sequence, const Tensors& initial, const Tensors& parameters, bool has_biases,
-                   int64_t layers, int64_t directions, double probability) {
+// The sequences that are running at a time are the first rows of the state.
+Tensor run_packed_direction(Cell cell, Input data, const std::vector<int64_t>& batch_sizes, Tensors& state,
+                            const Weights& weights, bool backward) {
+  check_step(cell, {batch_sizes[0], data.size(1)}, state, weights);
+  const Tensor fed = linear(data, weights.input, weights.input_bias);
+  const int64_t length = std::ssize(batch_sizes);
+  Tensors outputs(length);
+  for (int64_t i = 0, done = 0; i < length; ++i) {
+    const int64_t time = backward ? length - 1 - i : i;
+    const int64_t rows = batch_sizes[time];
+    const int64_t start = backward ? data.size(0) - done - rows : done;
+    Tensors running;
+    for (const Tensor& part : state) running.push_back(slice(part, 0, 0, rows));
+    running = step(cell, slice(fed, 0, start, start + rows), running, weights);
+    for (size_t k = 0; k < state.size(); ++k) {
+      state[k] =
+          rows == batch_sizes[0] ? running[k] : concat(Tensors{running[k], slice(state[k], 0, rows, INT64_MAX)}, 0);
+    }
+    outputs[time] = running[0];
+    done += rows;
+    Recorder::current().flush_if_long();
+  }
+  return concat(outputs, 0);
+}
+
+// `batch_sizes` is empty unless the sequence is packed.
+Tensors run_layers(Cell cell, Tensor sequence, const std::vector<int64_t>& batch_sizes, const Tensors& initial,
+                   const Tensors& parameters, bool has_biases, int64_t layers, int64_t directions, double probability) {
   if (sequence.size(0) == 0) fail("a recurrent layer needs a sequence that is not empty, but got {}", sequence.sizes());
   for (const Tensor& part : initial) {
     if (part.rank() != 3 || layers <= 0 || layers > part.size(0) || part.size(0) != layers * directions) {
@@ -106,10 +133,13 @@ Tensors run_layers(Cell cell, Tensor sequence, const Tensors& initial, const Ten
                           projects ? own[group - 1] : Tensor()};
     Tensors state;
     for (const Tensor& part : initial) state.push_back(select(part, 0, run));
-    outputs.push_back(run_direction(cell, sequence, state, weights, run % directions == 1));
+    const bool backward = run % directions == 1;
+    outputs.push_back(batch_sizes.empty()
+                          ? run_direction(cell, sequence, state, weights, backward)
+                          : run_packed_direction(cell, sequence, batch_sizes, state, weights, backward));
     for (size_t i = 0; i < state.size(); ++i) finals[i].push_back(unsqueeze(state[i], 0));
     if (std::ssize(outputs) < directions) continue;
-    sequence = directions == 1 ? outputs[0] : concat(outputs, 2);
+    sequence = directions == 1 ? outputs[0] : concat(outputs, -1);
     if (run + 1 < layers * directions) sequence = dropout(sequence, probability);
     outputs.clear();
   }
@@ -122,31 +152,45 @@ template <Cell cell>
 Tensors run_sequence(Input x, const Value& states, const Tensors& parameters, bool has_biases, int64_t layers,
                      double probability, bool training, bool bidirectional, bool batch_first) {
   check_rank("a recurrent layer", "the input", x, 3);
-  Tensors results = run_layers(cell, batch_first ? transpose(x, 0, 1) : x, states_of(cell, states), parameters,
+  Tensors results = run_layers(cell, batch_first ? transpose(x, 0, 1) : x, {}, states_of(cell, states), parameters,
                                has_biases, layers, bidirectional ? 2 : 1, training ? probability : 0);
   if (batch_first) results[0] = transpose(results[0], 0, 1);
   return results;
 }
 
-Value refuse_packed() { fail_as(kUnsupported, "packed sequences are not supported"); }
+template <Cell cell>
+Tensors run_packed(Input data, Input batch_sizes, const Value& states, const Tensors& parameters, bool has_biases,
+                   int64_t layers, double probability, bool training, bool bidirectional) {
+  check_rank("a recurrent layer", "a packed input", data, 2);
+  return run_layers(cell, data, checked_batch_sizes(data, batch_sizes), states_of(cell, states), parameters, has_biases,
+                    layers, bidirectional ? 2 : 1, training ? probability : 0);
+}
 
 #define RL_CELL_WEIGHTS "Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None"
 #define RL_LAYER_SETTINGS \
-  "Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional, bool batch_first"
+  "Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional"
 
 const Operators operators{
     {"lstm_cell(Tensor input, Tensor[] hx, " RL_CELL_WEIGHTS ") -> (Tensor, Tensor)", run_cell<Cell::Lstm>},
     {"gru_cell(Tensor input, Tensor hx, " RL_CELL_WEIGHTS ") -> Tensor", run_cell<Cell::Gru>},
     {"rnn_tanh_cell(Tensor input, Tensor hx, " RL_CELL_WEIGHTS ") -> Tensor", run_cell<Cell::Tanh>},
     {"rnn_relu_cell(Tensor input, Tensor hx, " RL_CELL_WEIGHTS ") -> Tensor", run_cell<Cell::Relu>},
-    {"lstm(Tensor input, Tensor[] hx, " RL_LAYER_SETTINGS ") -> (Tensor, Tensor, Tensor)", run_sequence<Cell::Lstm>},
-    {"gru(Tensor input, Tensor hx, " RL_LAYER_SETTINGS ") -> (Tensor, Tensor)", run_sequence<Cell::Gru>},
-    {"rnn_tanh(Tensor input, Tensor hx, " RL_LAYER_SETTINGS ") -> (Tensor, Tensor)", run_sequence<Cell::Tanh>},
-    {"rnn_relu(Tensor input, Tensor hx, " RL_LAYER_SETTINGS ") -> (Tensor, Tensor)", run_sequence<Cell::Relu>},
-    {"lstm(Tensor data, Tensor batch_sizes, Tensor[] hx, ...) -> (Tensor, Tensor, Tensor)", refuse_packed},
-    {"gru(Tensor data, Tensor batch_sizes, Tensor hx, ...) -> (Tensor, Tensor)", refuse_packed},
-    {"rnn_tanh(Tensor data, Tensor batch_sizes, Tensor hx, ...) -> (Tensor, Tensor)", refuse_packed},
-    {"rnn_relu(Tensor data, Tensor batch_sizes, Tensor hx, ...) -> (Tensor, Tensor)", refuse_packed},
+    {"lstm(Tensor input, Tensor[] hx, " RL_LAYER_SETTINGS ", bool batch_first) -> (Tensor, Tensor, Tensor)",
+     run_sequence<Cell::Lstm>},
+    {"gru(Tensor input, Tensor hx, " RL_LAYER_SETTINGS ", bool batch_first) -> (Tensor, Tensor)",
+     run_sequence<Cell::Gru>},
+    {"rnn_tanh(Tensor input, Tensor hx, " RL_LAYER_SETTINGS ", bool batch_first) -> (Tensor, Tensor)",
+     run_sequence<Cell::Tanh>},
+    {"rnn_relu(Tensor input, Tensor hx, " RL_LAYER_SETTINGS ", bool batch_first) -> (Tensor, Tensor)",
+     run_sequence<Cell::Relu>},
+    {"lstm(Tensor data, Tensor batch_sizes, Tensor[] hx, " RL_LAYER_SETTINGS ") -> (Tensor, Tensor, Tensor)",
+     run_packed<Cell::Lstm>},
+    {"gru(Tensor data, Tensor batch_sizes, Tensor hx, " RL_LAYER_SETTINGS ") -> (Tensor, Tensor)",
+     run_packed<Cell::Gru>},
+    {"rnn_tanh(Tensor data, Tensor batch_sizes, Tensor hx, " RL_LAYER_SETTINGS ") -> (Tensor, Tensor)",
+     run_packed<Cell::Tanh>},
+    {"rnn_relu(Tensor data, Tensor batch_sizes, Tensor hx, " RL_LAYER_SETTINGS ") -> (Tensor, Tensor)",
+     run_packed<Cell::Relu>},
 };
 
 #undef RL_CELL_WEIGHTS

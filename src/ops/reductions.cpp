@@ -1,4 +1,4 @@
-// Reductions, running reductions and sorting.
+// Reductions and running reductions.
 #include <cmath>
 
 #include "graph/views.h"
@@ -6,38 +6,16 @@
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/memory_format.h"
+#include "ops/reductions.h"
 
 namespace rl {
 namespace {
 
 using Axes = std::optional<Dims>;
 using ResultType = std::optional<DType>;
-using ValuesAndIndices = std::pair<Tensor, Tensor>;
-
-// To most reductions, an empty list of axes means all of them too.
-Dims axes_or_all(const Tensor& x, const Axes& axes) { return axes && !axes->empty() ? *axes : all_axes(x.rank()); }
-
-int64_t length_of(const Tensor& x, int64_t axis) {
-  axis = wrap_axis(axis, x.rank());
-  return x.rank() == 0 ? 1 : x.sizes()[axis];
-}
-
-// How many elements go into each result.
-int64_t count_over(const Tensor& x, const Dims& axes) {
-  int64_t count = 1;
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (axes.contains(axis) || axes.contains(axis - x.rank())) count *= x.sizes()[axis];
-  }
-  return count;
-}
 
 void check_floating(std::string_view op, DType dtype) {
   if (!is_floating(dtype)) fail("{} needs a floating-point dtype, not {}", op, dtype);
-}
-
-// Integers and bools are summed and multiplied as int64.
-Tensor accumulable(const Tensor& x, ResultType dtype) {
-  return cast(x, dtype.value_or(is_floating(x.dtype()) ? x.dtype() : DType::Int64));
 }
 
 template <Prim reduction>
@@ -111,7 +89,7 @@ Tensor spread(const Tensor& x, const Axes& dim, std::optional<double> correction
   const Tensor centered = wide - mean(wide, axes, true, std::nullopt);
   const double freedom = std::max(static_cast<double>(count_over(x, axes)) - correction.value_or(1), 0.0);
   const Tensor variance = reduce(Prim::ReduceSum, centered * centered, axes, keep) / freedom;
-  return cast(kind == Spread::Variance ? variance : sqrt(variance), x.dtype());
+  return cast(kind == Spread::Variance ? variance : root(variance, 2), x.dtype());
 }
 
 template <Spread kind>
@@ -124,25 +102,6 @@ Tensor spread_of_all(const Tensor& x, bool unbiased) {
   return spread_by_flag<kind>(x, std::nullopt, unbiased, false);
 }
 
-Tensor vector_norm(const Tensor& x, double order, const Axes& dim, bool keep, ResultType wanted) {
-  const DType dtype = wanted.value_or(x.dtype());
-  check_floating("norm", x.dtype());
-  if (promote_types(x.dtype(), dtype) != dtype) fail("norm: dtype={} would narrow a {} tensor", dtype, x.dtype());
-  const Dims axes = axes_or_all(x, dim);
-  if ((order < 0 || std::isinf(order)) && count_over(x, axes) == 0) {
-    fail("norm: dimensions {} of shape {} hold no elements, so they have no norm of order {}", axes, x.sizes(), order);
-  }
-  const Tensor wide = promoted(x, dtype);
-  const auto total = [&](const Tensor& terms) { return reduce(Prim::ReduceSum, terms, axes, keep); };
-  if (order == 0) return cast(total(cast(ne(wide, 0), wide.dtype())), dtype);
-  if (order == 1 || count_over(x, axes) == 1) return cast(total(abs(wide)), dtype);
-  if (order == 2) return cast(sqrt(total(wide * wide)), dtype);
-  if (std::isinf(order)) {
-    return cast(reduce(order > 0 ? Prim::ReduceMax : Prim::ReduceMin, abs(wide), axes, keep), dtype);
-  }
-  return cast(power(total(power(abs(wide), order)), 1 / order), dtype);
-}
-
 Tensor norm(const Tensor& x, const Value& order, const Axes& axes, bool keep, ResultType dtype) {
   if (order.is_str() && order.as_str() != "fro") {
     fail_as(order.as_str() == "nuc" ? kUnsupported : kRuntimeError, "norm: p='{}' is not supported", order.as_str());
@@ -150,42 +109,93 @@ Tensor norm(const Tensor& x, const Value& order, const Axes& axes, bool keep, Re
   return vector_norm(x, order.is_str() || order.is_none() ? 2 : unbox(order, As<double>()), axes, keep, dtype);
 }
 
+// The order is 'fro', or for the largest or smallest sum of a column or a row, 1 or infinity with either sign.
+Tensor matrix_norm(const Tensor& x, const Value& order, const Dims& axes, bool keep, ResultType dtype) {
+  if (x.rank() < 2 || axes.size() != 2 || wrap_axis(axes[0], x.rank()) == wrap_axis(axes[1], x.rank())) {
+    fail("matrix_norm: {} must be two different dimensions of shape {}", axes, x.sizes());
+  }
+  if (order.is_str()) return norm(x, order, axes, keep, dtype);
+  const double p = unbox(order, As<double>());
+  if (std::abs(p) != 1 && !std::isinf(p)) {
+    fail_as(std::abs(p) == 2 ? kUnsupported : kRuntimeError, "matrix_norm: ord={} is not supported", p);
+  }
+  const Tensor sums = vector_norm(x, 1, Dims{axes[std::isinf(p)]}, true, dtype);
+  if (p < 0) return extreme<Prim::ReduceMin>(sums, axes, keep);
+  return sums.numel() == 0 ? sum_over(sums, axes, keep) : extreme<Prim::ReduceMax>(sums, axes, keep);
+}
+
 Tensor linalg_norm(const Tensor& x, const Value& order, const Axes& axes, bool keep, ResultType dtype) {
   const size_t count = axes ? axes->size() : x.sizes().size();
   if ((axes || !order.is_none()) && count != 2 && (count != 1 || order.is_str())) {
     fail("linalg_norm: a vector norm takes 1 dimension and a matrix norm 2, but got {}", count);
   }
-  if (count == 2 && !order.is_none() && !order.is_str()) {
-    fail_as(kUnsupported, "linalg_norm: of the matrix norms, only 'fro' is supported");
-  }
+  if (count == 2 && !order.is_none()) return matrix_norm(x, order, axes.value_or(Dims{0, 1}), keep, dtype);
   return norm(x, order, axes, keep, dtype);
 }
 
-Tensor logsumexp(const Tensor& x, const Axes& dim, bool keep) {
-  const DType dtype = floating_type(x.dtype());
-  const Dims axes = axes_or_all(x, dim);
-  const Tensor wide = promoted(x, dtype);
-  const Tensor largest = reduce(Prim::ReduceMax, wide, axes, true);
-  // Subtracting an infinite maximum from itself would give NaN.
-  const Tensor shift = where(eq(abs(largest), kRealInfinity), 0, largest);
-  const Tensor total = reduce(Prim::ReduceSum, exp(wide - shift), axes, keep);
-  return cast(log(total) + view(shift, total.sizes()), dtype);
+template <Spread kind>
+std::pair<Tensor, Tensor> with_mean(const Tensor& x, const Axes& axes, std::optional<double> correction, bool keep) {
+  return {spread<kind>(x, axes, correction, keep), mean(x, axes, keep, std::nullopt)};
 }
 
-// Every sort is stable, so the argument that asks for that is not read.
-ValuesAndIndices sort(const Tensor& x, int64_t axis, bool descending) {
-  const Tensor order = argsort(x, axis, descending);
-  const Tensor values = take_along(x, axis, order);
-  if (x.is_contiguous()) return {values, order};
-  return {copy_like(values, x), copy_like(order, x)};
+template <Spread kind>
+std::pair<Tensor, Tensor> with_mean_by_flag(const Tensor& x, const Axes& axes, bool unbiased, bool keep) {
+  return with_mean<kind>(x, axes, unbiased ? 1 : 0, keep);
 }
 
-ValuesAndIndices topk(const Tensor& x, int64_t k, int64_t axis, bool largest) {
-  if (k < 0 || k > length_of(x, axis)) fail("topk: k={} is out of range for dimension {} of {}", k, axis, x.sizes());
-  if (x.dtype() == DType::Bool) fail("topk does not take bool tensors");
-  const Tensor order = argsort(x, axis, largest);
-  const Tensor chosen = x.rank() == 0 ? order : contiguous_copy(slice(order, axis, 0, k));
-  return {take_along(x, axis, chosen), chosen};
+template <Spread kind>
+std::pair<Tensor, Tensor> with_mean_of_all(const Tensor& x, bool unbiased) {
+  return with_mean_by_flag<kind>(x, std::nullopt, unbiased, false);
+}
+
+std::pair<Tensor, Tensor> aminmax(const Tensor& x, std::optional<int64_t> axis, bool keep) {
+  const Axes axes = axis ? Axes(Dims{*axis}) : std::nullopt;
+  return {extreme<Prim::ReduceMin>(x, axes, keep), extreme<Prim::ReduceMax>(x, axes, keep)};
+}
+
+Tensor nansum(const Tensor& x, const Axes& axes, bool keep, ResultType dtype) {
+  return accumulate<Prim::ReduceSum>(is_floating(x.dtype()) ? where(ne(x, x), 0, x) : x, axes, keep, dtype);
+}
+
+Tensor nanmean(const Tensor& x, const Axes& axes, bool keep, ResultType dtype) {
+  check_floating("nanmean", x.dtype());
+  return nansum(x, axes, keep, dtype) / accumulate<Prim::ReduceSum>(eq(x, x), axes, keep, std::nullopt);
+}
+
+Tensor sum_to_size(const Tensor& x, const Dims& sizes) {
+  if (broadcast_shapes(sizes, x.sizes()) != x.sizes()) {
+    fail("sum_to_size: shape {} does not broadcast to {}", sizes, x.sizes());
+  }
+  if (sizes == x.sizes()) return x;
+  const int64_t lead = x.rank() - std::ssize(sizes);
+  Dims axes;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (axis < lead || sizes[axis - lead] == 1) axes.push_back(axis);
+  }
+  return view(sum_over(accumulable(x), axes), sizes);
+}
+
+// The index is the last that holds the extreme so far.
+template <Prim reduction>
+ValuesAndIndices running_extreme(const Tensor& x, int64_t axis) {
+  axis = wrap_axis(axis, x.rank());
+  if (x.rank() == 0) return {clone(x), full({}, 0, DType::Int64)};
+  const Tensor wide = widened(accumulable(x));
+  const Tensor found = eq(wide, scan(reduction, wide, axis)) | ne(wide, wide);
+  const Tensor index = scan(Prim::ReduceMax, where(found, positions_along(x.sizes(), axis), 0), axis);
+  return {take_along(x, axis, index), index};
+}
+
+// Each round doubles the run that an element covers. One shift for the whole row would underflow.
+Tensor logcumsumexp(const Tensor& x, int64_t axis) {
+  if (!is_floating(x.dtype())) refuse_dtype("logcumsumexp", x.dtype());
+  const int64_t length = length_of(x, axis);
+  Tensor sums = contiguous_copy(widened(x));
+  for (int64_t run = 1; run < length; run *= 2) {
+    const Tensor later = logaddexp(slice(sums, axis, run, length), slice(sums, axis, 0, length - run));
+    sums = concat(std::vector{slice(sums, axis, 0, run), later}, axis);
+  }
+  return cast(sums, x.dtype());
 }
 
 const Operators operators{
@@ -232,14 +242,79 @@ const Operators operators{
      "-> Tensor",
      linalg_norm},
     {"logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", logsumexp},
+    {"special_logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", logsumexp},
+    {"linalg_matrix_norm(Tensor self, Any ord='fro', int[] dim=[-2, -1], bool keepdim=False, *, ScalarType? "
+     "dtype=None) -> Tensor",
+     matrix_norm},
 
-    {"sort(Tensor self, int dim=-1, bool descending=False, *, bool? stable=None) -> (Tensor values, Tensor indices)",
-     sort},
-    {"argsort(Tensor self, int dim=-1, bool descending=False, *, bool stable=False) -> Tensor",
-     +[](const Tensor& x, int64_t axis, bool descending) { return sort(x, axis, descending).second; }},
-    {"topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor indices)",
-     topk},
+    {"var_mean(Tensor self, bool unbiased=True) -> (Tensor, Tensor)", with_mean_of_all<Spread::Variance>},
+    {"var_mean(Tensor self, int[1]? dim=None, bool unbiased=True, bool keepdim=False) -> (Tensor, Tensor)",
+     with_mean_by_flag<Spread::Variance>},
+    {"var_mean(Tensor self, int[1]? dim=None, *, float? correction=None, bool keepdim=False) -> (Tensor, Tensor)",
+     with_mean<Spread::Variance>},
+    {"std_mean(Tensor self, bool unbiased=True) -> (Tensor, Tensor)", with_mean_of_all<Spread::Deviation>},
+    {"std_mean(Tensor self, int[1]? dim=None, bool unbiased=True, bool keepdim=False) -> (Tensor, Tensor)",
+     with_mean_by_flag<Spread::Deviation>},
+    {"std_mean(Tensor self, int[1]? dim=None, *, float? correction=None, bool keepdim=False) -> (Tensor, Tensor)",
+     with_mean<Spread::Deviation>},
+    {"aminmax(Tensor self, *, int? dim=None, bool keepdim=False) -> (Tensor min, Tensor max)", aminmax},
+    {"nansum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor", nansum},
+    {"nanmean(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor", nanmean},
+    {"sum_to_size(Tensor self, int[] size) -> Tensor", sum_to_size},
+    {"cummax(Tensor self, int dim) -> (Tensor values, Tensor indices)", running_extreme<Prim::ReduceMax>},
+    {"cummin(Tensor self, int dim) -> (Tensor values, Tensor indices)", running_extreme<Prim::ReduceMin>},
+    {"logcumsumexp(Tensor self, int dim) -> Tensor", logcumsumexp},
 };
 
 }  // namespace
+
+Dims axes_or_all(const Tensor& x, const Axes& axes) { return axes && !axes->empty() ? *axes : all_axes(x.rank()); }
+
+int64_t length_of(const Tensor& x, int64_t axis) {
+  axis = wrap_axis(axis, x.rank());
+  return x.rank() == 0 ? 1 : x.sizes()[axis];
+}
+
+int64_t count_over(const Tensor& x, const Dims& axes) {
+  int64_t count = 1;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (axes.contains(axis) || axes.contains(axis - x.rank())) count *= x.sizes()[axis];
+  }
+  return count;
+}
+
+Tensor accumulable(const Tensor& x, ResultType dtype) {
+  return cast(x, dtype.value_or(is_floating(x.dtype()) ? x.dtype() : DType::Int64));
+}
+
+Tensor vector_norm(const Tensor& x, double order, const Axes& dim, bool keep, ResultType wanted) {
+  const DType dtype = wanted.value_or(x.dtype());
+  check_floating("norm", x.dtype());
+  if (promote_types(x.dtype(), dtype) != dtype) fail("norm: dtype={} would narrow a {} tensor", dtype, x.dtype());
+  const Dims axes = axes_or_all(x, dim);
+  if ((order < 0 || std::isinf(order)) && count_over(x, axes) == 0) {
+    fail("norm: dimensions {} of shape {} hold no elements, so they have no norm of order {}", axes, x.sizes(), order);
+  }
+  const Tensor wide = promoted(x, dtype);
+  const auto total = [&](const Tensor& terms) { return reduce(Prim::ReduceSum, terms, axes, keep); };
+  if (order == 0) return cast(total(cast(ne(wide, 0), wide.dtype())), dtype);
+  if (order == 1 || count_over(x, axes) == 1) return cast(total(abs(wide)), dtype);
+  if (order == 2) return cast(root(total(wide * wide), 2), dtype);
+  if (std::isinf(order)) {
+    return cast(reduce(order > 0 ? Prim::ReduceMax : Prim::ReduceMin, abs(wide), axes, keep), dtype);
+  }
+  return cast(root(total(power(abs(wide), order)), order), dtype);
+}
+
+Tensor logsumexp(const Tensor& x, const Axes& dim, bool keep) {
+  const DType dtype = floating_type(x.dtype());
+  const Dims axes = axes_or_all(x, dim);
+  const Tensor wide = promoted(x, dtype);
+  const Tensor largest = reduce(Prim::ReduceMax, wide, axes, true);
+  // Subtracting an infinite maximum from itself would give NaN.
+  const Tensor shift = where(eq(abs(largest), kRealInfinity), 0, largest);
+  const Tensor total = reduce(Prim::ReduceSum, exp(wide - shift), axes, keep);
+  return cast(log(total) + view(shift, total.sizes()), dtype);
+}
+
 }  // namespace rl

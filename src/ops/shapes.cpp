@@ -1,34 +1,36 @@
 // Operators that give views: the same elements under another shape.
 #include "graph/views.h"
 #include "ops/define.h"
+#include "ops/rearranging.h"
 
 namespace rl {
 namespace {
 
 using Tensors = std::vector<Tensor>;
 
+// A storage has one dtype, so the view is a second storage over the same memory, which must exist first.
 Tensor view_as_dtype(const Tensor& x, DType dtype) {
-  if (dtype != x.dtype()) {
-    fail_as(kUnsupported, "view: a {} tensor cannot share memory with a {} one", dtype, x.dtype());
-  }
-  return alias(x);
-}
-
-// The shape of x with `sizes` in place of the axes from `first` up to `end`.
-Dims replace_axes(const Tensor& x, int64_t first, int64_t end, const Dims& sizes) {
-  Dims shape = x.sizes().slice(0, first);
-  shape.append(sizes);
-  shape.append(x.sizes().slice(end, x.rank()));
-  return shape;
-}
-
-Tensor flatten(const Tensor& x, int64_t start, int64_t end) {
-  const int64_t first = wrap_axis(start, x.rank());
-  const int64_t last = wrap_axis(end, x.rank());
-  if (first > last) fail("flatten: start_dim={} comes after end_dim={}", start, end);
-  if (x.rank() == 0) return unsqueeze(x, 0);
-  if (first == last) return x;
-  return reshape(x, replace_axes(x, first, last + 1, {product(x.sizes().slice(first, last + 1))}));
+  if (dtype == x.dtype()) return alias(x);
+  const int64_t from = size_of(x.dtype());
+  const int64_t to = size_of(dtype);
+  const auto rescaled = [&](int64_t count) {
+    if (count * from % to != 0 || (from != to && (x.rank() == 0 || x.strides().back() != 1))) {
+      fail("view: a {} tensor of shape {} and strides {} cannot be viewed as {}", x.dtype(), x.sizes(), x.strides(),
+           dtype);
+    }
+    return count * from / to;
+  };
+  Dims sizes = x.sizes();
+  Dims strides = x.strides();
+  const int64_t offset = rescaled(x.offset());
+  if (from != to) sizes.back() = rescaled(sizes.back());
+  for (int64_t axis = 0; axis + 1 < x.rank(); ++axis) strides[axis] = rescaled(strides[axis]);
+  if (x.numel() == 0) return full(sizes, 0, dtype);
+  if (reinterpret_cast<uintptr_t>(x.data()) % to != 0) fail("view: the tensor's memory is not aligned for {}", dtype);
+  x.storage().unmark_constant();
+  const Ref<Storage> storage = Tensor::storage_over(x.storage().buffer, dtype);
+  storage->read_only = x.storage().read_only;
+  return {storage, std::move(sizes), {std::move(strides), offset}};
 }
 
 Tensor unflatten(const Tensor& x, int64_t axis, const Dims& sizes) {
@@ -77,55 +79,12 @@ Tensor reverse_axes(const Tensor& x) {
   return permute(x, order);
 }
 
-Tensor move_axes(const Tensor& x, const Dims& from, const Dims& to) {
-  if (from.size() != to.size()) fail("movedim: source {} and destination {} differ in length", from, to);
-  Dims order(std::max<int64_t>(x.rank(), 1), -1);
-  for (size_t i = 0; i < from.size(); ++i) {
-    const int64_t axis = wrap_axis(from[i], x.rank());
-    int64_t& place = order[wrap_axis(to[i], x.rank())];
-    if (place != -1 || order.contains(axis)) fail("movedim: source {} or destination {} repeats a dimension", from, to);
-    place = axis;
-  }
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (!order.contains(axis)) *std::find(order.begin(), order.end(), -1) = axis;
-  }
-  return permute(x, order.slice(0, x.rank()));
-}
-
 Tensors broadcast_all(const Tensors& tensors) {
   Dims shape;
   for (const Tensor& x : tensors) shape = broadcast_shapes(shape, x.sizes());
   Tensors results;
   for (const Tensor& x : tensors) results.push_back(x.sizes() == shape ? x : expand(x, shape));
   return results;
-}
-
-Tensors meshgrid(const Tensors& tensors, const Value& indexing) {
-  const std::string style = indexing.is_none() ? "ij" : indexing.as_str();
-  if (style != "ij" && style != "xy") fail("meshgrid: indexing must be 'ij' or 'xy', not '{}'", style);
-  if (tensors.empty()) fail("meshgrid needs at least one tensor");
-  Dims axes = all_axes(tensors.size());
-  if (style == "xy" && axes.size() > 1) std::swap(axes[0], axes[1]);
-  Dims shape;
-  for (const int64_t axis : axes) shape.push_back(tensors[axis].numel());
-  Tensors grids;
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    const Tensor& x = tensors[i];
-    if (x.rank() > 1 || x.dtype() != tensors[0].dtype()) {
-      fail("meshgrid: expected {} vectors, but tensor {} is {}{}", tensors[0].dtype(), i, x.dtype(), x.sizes());
-    }
-    Dims line(shape.size(), 1);
-    line[axes[i]] = x.numel();
-    grids.push_back(expand(view(x, line), shape));
-  }
-  return grids;
-}
-
-// Python's functions take the tensors one by one, where the operators take a list.
-Tensors spread_tensors(const Tensor& first, Rest rest) {
-  Tensors tensors{first};
-  for (const Value& value : rest) tensors.push_back(value.as_tensor());
-  return tensors;
 }
 
 Tensor narrow(const Tensor& x, int64_t axis, int64_t start, int64_t length) {
@@ -198,20 +157,6 @@ Tensor unfold(const Tensor& x, int64_t axis, int64_t size, int64_t step) {
   return select(windows(unsqueeze(x, 0), axis, size, step), 0, 0);
 }
 
-Tensor diagonal(const Tensor& x, int64_t offset, int64_t row_axis, int64_t column_axis) {
-  row_axis = wrap_axis(row_axis, x.rank());
-  column_axis = wrap_axis(column_axis, x.rank());
-  if (row_axis == column_axis) fail("diagonal: dim1 and dim2 are both {}", row_axis);
-  const Tensor matrices = move_axes(x, {row_axis, column_axis}, {-2, -1});
-  const Tensor corner = offset >= 0 ? slice(matrices, -1, offset, INT64_MAX)
-                                    : slice(matrices, -2, -std::max(offset, -INT64_MAX), INT64_MAX);
-  Dims sizes = corner.sizes().slice(0, x.rank() - 1);
-  Dims strides = corner.strides().slice(0, x.rank() - 1);
-  sizes.back() = std::min(sizes.back(), corner.sizes().back());
-  strides.back() += corner.strides().back();
-  return as_strided(x, std::move(sizes), std::move(strides), corner.offset());
-}
-
 // Of a tensor that came from outside, we hold only the span of memory that its own elements lie in.
 Tensor restride(const Tensor& x, const Dims& sizes, const Dims& strides, std::optional<int64_t> offset) {
   const auto is_negative = [](int64_t stride) { return stride < 0; };
@@ -249,6 +194,59 @@ Tensor squeeze_some(const Tensor& x, const std::optional<Dims>& axes) {
 }
 
 constexpr auto transpose_in_place = InPlace<transpose, int64_t, int64_t>::call;
+
+Tensors split_at(const Tensor& x, const Dims& cuts, int64_t axis) {
+  const int64_t length = length_to_split(x, axis);
+  Tensors parts;
+  for (size_t i = 0; i <= cuts.size(); ++i) {
+    parts.push_back(slice(x, axis, i == 0 ? 0 : cuts[i - 1], i == cuts.size() ? length : cuts[i]));
+  }
+  return parts;
+}
+
+// The first parts are longer by one, where they cannot all be equal.
+Tensors split_into(const Tensor& x, int64_t count, int64_t axis) {
+  const int64_t length = length_to_split(x, axis);
+  if (count <= 0) fail("tensor_split: the number of sections must be positive, not {}", count);
+  Dims sizes(check_shape({count}), length / count);
+  std::fill_n(sizes.begin(), length % count, length / count + 1);
+  return split_with_sizes(x, sizes, axis);
+}
+
+Tensors split_by_tensor(const Tensor& x, const Tensor& given, int64_t axis) {
+  if (given.dtype() != DType::Int64 || given.rank() > 1) {
+    fail("tensor_split: expected an int64 number or vector, but got {}{}", given.dtype(), given.sizes());
+  }
+  Dims cuts;
+  for (const Scalar cut : given.elements()) cuts.push_back(cut.to_int());
+  return given.rank() == 0 ? split_into(x, cuts[0], axis) : split_at(x, cuts, axis);
+}
+
+// vsplit, hsplit and dsplit. A vector is a row.
+template <int64_t wanted>
+Tensors split_across(const Tensor& x, const Value& how) {
+  if (x.rank() < (wanted == 0 ? 2 : wanted == 1 ? 1 : 3)) {
+    fail("shape {} has too few dimensions to be split in this way", x.sizes());
+  }
+  const int64_t axis = std::min(wanted, x.rank() - 1);
+  if (how.is_sequence()) return split_at(x, unbox(how, As<Dims>()), axis);
+  if (how.as_int() <= 0 || x.size(axis) % how.as_int() != 0) {
+    fail("dimension {} of shape {} cannot be split into {} equal parts", axis, x.sizes(), how.as_int());
+  }
+  return split_into(x, how.as_int(), axis);
+}
+
+Dims broadcast_sizes(Rest shapes) {
+  Dims result;
+  for (const Value& shape : shapes) {
+    result = broadcast_shapes(result, shape.is_sequence() ? unbox(shape, As<Dims>()) : Dims{shape.as_int()});
+  }
+  check_shape(result);
+  return result;
+}
+
+// A real tensor is its own conjugate and its own real part.
+Tensor itself(const Tensor& x) { return x; }
 
 const Operators operators{
     {"view(Tensor self, int[] size) -> Tensor", view},
@@ -314,7 +312,106 @@ const Operators operators{
     {"swapaxes_(Tensor self, int axis0, int axis1) -> Tensor", transpose_in_place, kImpure},
     {"as_strided_(Tensor self, int[] size, int[] stride, int? storage_offset=None) -> Tensor",
      InPlace<restride, const Dims&, const Dims&, std::optional<int64_t>>::call, kImpure},
+
+    {"tensor_split(Tensor self, int sections, int dim=0) -> (Tensor...)", split_into},
+    {"tensor_split(Tensor self, int[] indices, int dim=0) -> (Tensor...)", split_at},
+    {"tensor_split(Tensor self, Tensor tensor_indices_or_sections, int dim=0) -> (Tensor...)", split_by_tensor},
+    {"vsplit(Tensor self, int sections) -> (Tensor...)", split_across<0>},
+    {"vsplit(Tensor self, int[] indices) -> (Tensor...)", split_across<0>},
+    {"hsplit(Tensor self, int sections) -> (Tensor...)", split_across<1>},
+    {"hsplit(Tensor self, int[] indices) -> (Tensor...)", split_across<1>},
+    {"dsplit(Tensor self, int sections) -> (Tensor...)", split_across<2>},
+    {"dsplit(Tensor self, int[] indices) -> (Tensor...)", split_across<2>},
+    {"unsafe_split(Tensor self, int split_size, int dim=0) -> (Tensor...)", split},
+    {"unsafe_split_with_sizes(Tensor self, int[] split_sizes, int dim=0) -> (Tensor...)", split_with_sizes},
+    {"linalg_diagonal(Tensor A, *, int offset=0, int dim1=-2, int dim2=-1) -> Tensor", diagonal},
+    {"broadcast_shapes(...) -> (int...)", broadcast_sizes},
+
+    {"conj(Tensor self) -> Tensor", itself},
+    {"conj_physical(Tensor self) -> Tensor", itself},
+    {"resolve_conj(Tensor self) -> Tensor", itself},
+    {"resolve_neg(Tensor self) -> Tensor", itself},
+    {"real(Tensor self) -> Tensor", itself},
+    {"attribute::real(Tensor self) -> Tensor", itself},
+    {"adjoint(Tensor self) -> Tensor", transpose_matrices},
+    {"mH(Tensor self) -> Tensor", transpose_matrices},
+    {"attribute::mH(Tensor self) -> Tensor", transpose_matrices},
+    {"matrix_H(Tensor self) -> Tensor", transpose_matrix},
+    {"attribute::H(Tensor self) -> Tensor", transpose_matrix},
 };
 
 }  // namespace
+
+Dims replace_axes(const Tensor& x, int64_t first, int64_t end, const Dims& sizes) {
+  Dims shape = x.sizes().slice(0, first);
+  shape.append(sizes);
+  shape.append(x.sizes().slice(end, x.rank()));
+  return shape;
+}
+
+Tensor flatten(const Tensor& x, int64_t start, int64_t end) {
+  const int64_t first = wrap_axis(start, x.rank());
+  const int64_t last = wrap_axis(end, x.rank());
+  if (first > last) fail("flatten: start_dim={} comes after end_dim={}", start, end);
+  if (x.rank() == 0) return unsqueeze(x, 0);
+  if (first == last) return x;
+  return reshape(x, replace_axes(x, first, last + 1, {product(x.sizes().slice(first, last + 1))}));
+}
+
+Tensor move_axes(const Tensor& x, const Dims& from, const Dims& to) {
+  if (from.size() != to.size()) fail("movedim: source {} and destination {} differ in length", from, to);
+  Dims order(std::max<int64_t>(x.rank(), 1), -1);
+  for (size_t i = 0; i < from.size(); ++i) {
+    const int64_t axis = wrap_axis(from[i], x.rank());
+    int64_t& place = order[wrap_axis(to[i], x.rank())];
+    if (place != -1 || order.contains(axis)) fail("movedim: source {} or destination {} repeats a dimension", from, to);
+    place = axis;
+  }
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (!order.contains(axis)) *std::find(order.begin(), order.end(), -1) = axis;
+  }
+  return permute(x, order.slice(0, x.rank()));
+}
+
+Tensor diagonal(const Tensor& x, int64_t offset, int64_t row_axis, int64_t column_axis) {
+  row_axis = wrap_axis(row_axis, x.rank());
+  column_axis = wrap_axis(column_axis, x.rank());
+  if (row_axis == column_axis) fail("diagonal: dim1 and dim2 are both {}", row_axis);
+  const Tensor matrices = move_axes(x, {row_axis, column_axis}, {-2, -1});
+  const Tensor corner = offset >= 0 ? slice(matrices, -1, offset, INT64_MAX)
+                                    : slice(matrices, -2, -std::max(offset, -INT64_MAX), INT64_MAX);
+  Dims sizes = corner.sizes().slice(0, x.rank() - 1);
+  Dims strides = corner.strides().slice(0, x.rank() - 1);
+  sizes.back() = std::min(sizes.back(), corner.sizes().back());
+  strides.back() += corner.strides().back();
+  return as_strided(x, std::move(sizes), std::move(strides), corner.offset());
+}
+
+Tensors meshgrid(const Tensors& tensors, const Value& indexing) {
+  const std::string style = indexing.is_none() ? "ij" : indexing.as_str();
+  if (style != "ij" && style != "xy") fail("meshgrid: indexing must be 'ij' or 'xy', not '{}'", style);
+  if (tensors.empty()) fail("meshgrid needs at least one tensor");
+  Dims axes = all_axes(tensors.size());
+  if (style == "xy" && axes.size() > 1) std::swap(axes[0], axes[1]);
+  Dims shape;
+  for (const int64_t axis : axes) shape.push_back(tensors[axis].numel());
+  Tensors grids;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const Tensor& x = tensors[i];
+    if (x.rank() > 1 || x.dtype() != tensors[0].dtype()) {
+      fail("meshgrid: expected {} vectors, but tensor {} is {}{}", tensors[0].dtype(), i, x.dtype(), x.sizes());
+    }
+    Dims line(shape.size(), 1);
+    line[axes[i]] = x.numel();
+    grids.push_back(expand(view(x, line), shape));
+  }
+  return grids;
+}
+
+Tensors spread_tensors(const Tensor& first, Rest rest) {
+  Tensors tensors{first};
+  for (const Value& value : rest) tensors.push_back(value.as_tensor());
+  return tensors;
+}
+
 }  // namespace rl

@@ -202,4 +202,10 @@ const Operators operators{
 };
 
 }  // namespace
+
+Tensor root(const Tensor& x, double degree) {
+  const Tensor zero = eq(x, 0);
+  return where(zero, degree > 0 ? 0 : kRealInfinity, power(where(zero, 1, x), 1 / degree));
+}
+
 }  // namespace rl

@@ -54,8 +54,6 @@ Tensor detach_in_place(const Tensor& x) {
   return x;
 }
 
-Tensor detach(const Tensor& x) { return detach_in_place(alias(x)); }
-
 Tensor copy_into(const Tensor& x, const Operand& source) {
   assign(x, source);
   return x;
@@ -113,7 +111,12 @@ const Operators operators{
     {"copy_(Tensor self, Operand src, bool non_blocking=False) -> Tensor", copy_into, kImpure},
     {"fill_(Tensor self, Operand value) -> Tensor", fill, kImpure},
     {"zero_(Tensor self) -> Tensor", +[](const Tensor& x) { return copy_into(x, 0); }, kImpure},
+    {"fill(Tensor self, Operand value) -> Tensor",
+     +[](const Tensor& x, const Operand& value) { return fill(copy_like(x, x), value); }},
 };
 
 }  // namespace
+
+Tensor detach(const Tensor& x) { return detach_in_place(alias(x)); }
+
 }  // namespace rl

@@ -117,6 +117,23 @@ const Operators operators{
     {"IntImplicit(Tensor a) -> int", to_int, kNoGradient},
     {"FloatImplicit(Tensor a) -> float", to_float, kNoGradient},
     {"ScalarImplicit(Tensor a) -> Scalar", item_of, kNoGradient},
+
+    {"is_nonzero(Tensor self) -> bool", +[](const Tensor& x) -> Value { return truth(x); }, kNoGradient},
+    {"is_same_size(Tensor self, Tensor other) -> bool",
+     +[](const Tensor& a, const Tensor& b) { return a.sizes() == b.sizes(); }, kQuery},
+    {"is_signed(Tensor self) -> bool",
+     +[](const Tensor& x) { return x.dtype() != DType::UInt8 && x.dtype() != DType::Bool; }, kQuery},
+    {"is_conj(Tensor self) -> bool", always<false>, kQuery},
+    {"is_neg(Tensor self) -> bool", always<false>, kQuery},
+    {"get_device(Tensor self) -> int", +[](const Tensor& /*x*/) { return -1; }, kQuery},
+    {"attribute::itemsize(Tensor self) -> int", +[](const Tensor& x) { return size_of(x.dtype()); }, kQuery},
+    {"attribute::nbytes(Tensor self) -> int", +[](const Tensor& x) { return x.numel() * size_of(x.dtype()); }, kQuery},
+    {"attribute::is_mps(Tensor self) -> bool", always<false>, kQuery},
+    {"prim::is_mps(Tensor a) -> bool", always<false>, kQuery},
+    {"attribute::is_xpu(Tensor self) -> bool", always<false>, kQuery},
+    {"prim::is_xpu(Tensor a) -> bool", always<false>, kQuery},
+    {"attribute::is_mkldnn(Tensor self) -> bool", always<false>, kQuery},
+    {"prim::is_mkldnn(Tensor a) -> bool", always<false>, kQuery},
 };
 
 }  // namespace

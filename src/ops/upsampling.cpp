@@ -1,49 +1,77 @@
-// Nearest and linear resizing, one axis at a time.
+// Resizing, one axis at a time.
+#include <cmath>
+#include <numbers>
+#include "ops/indexing.h"
 #include "ops/layers.h"
 #include "ops/python.h"
+#include "ops/rearranging.h"
+#include "ops/reductions.h"
+#include "ops/sampling.h"
 
 namespace rl {
 namespace {
 
 using Input = const Tensor&;
 
-enum class Method : uint8_t { Nearest, NearestExact, Linear, LinearOnCorners };
+// The smooth ones widen their filter as they shrink an image, against aliasing.
+enum class Method : uint8_t { Nearest, NearestExact, Linear, Cubic, SmoothLinear, SmoothCubic, SmoothLanczos };
 
 Tensor take(Input x, int64_t axis, Input places) {
   return move_axis(gather(move_axis(x, axis, 0), {&places, 1}), 0, axis);
 }
 
-Tensor repeat_elements(Input x, int64_t axis, int64_t times) {
-  Dims shape = x.sizes();
-  Dims spread = shape;
-  spread.insert_at(axis + 1, times);
-  shape[axis] *= times;
-  return reshape(expand(unsqueeze(x, axis + 1), spread), shape);
+Tensor filter_weight(Input distance, Method method) {
+  if (method == Method::SmoothLinear) return maximum(1 - abs(distance), 0);
+  if (method == Method::SmoothCubic) return cubic_weight(distance, -0.5);
+  const Tensor angle = distance * std::numbers::pi;
+  const Tensor lobes = unary(Prim::Sin, angle) * unary(Prim::Sin, angle / 3) * 3 / (angle * angle);
+  return where(eq(distance, 0), 1, where(abs(distance) < 3, lobes, 0));
+}
+
+// `step` is the distance between the results, in elements of x.
+Tensor resize_smoothly(Input x, int64_t axis, int64_t count, double step, Method method) {
+  const double width = std::max(step, 1.0);
+  const double reach = width * (method == Method::SmoothLinear ? 1 : method == Method::SmoothCubic ? 2 : 3);
+  const Tensor centre = unsqueeze((cast(iota(count), x.dtype()) + 0.5) * step, 1);
+  const int64_t taps = std::min(checked_int(std::ceil(reach) * 2 + 1), x.size(axis));
+  const Tensor index = maximum(cast(centre - reach + 0.5, DType::Int64), 0) + iota(taps);
+  const Tensor inside = index < minimum(cast(centre + reach + 0.5, DType::Int64), x.size(axis));
+  const Tensor weights = where(inside, filter_weight((index - centre + 0.5) / width, method), 0);
+  const Tensor total = sum_over(weights, {1}, true);
+  const auto spread = [&](Input table) { return with_trailing_axes(table, x.rank() - axis - 1); };
+  const Tensor values = where(spread(inside), take_slices(x, axis, minimum(index, x.size(axis) - 1)), 0);
+  return sum_over(values * spread(weights / where(eq(total, 0), 1, total)), {axis + 1});
 }
 
 // `factor` is the scale that the caller asked for, or 0 to take it from the sizes.
-Tensor resize_axis(Input x, int64_t axis, int64_t count, double factor, Method method) {
+Tensor resize_axis(Input x, int64_t axis, int64_t count, double factor, Method method, bool on_corners) {
   const int64_t length = x.size(axis);
-  const bool linear = method >= Method::Linear;
+  const bool blends = method >= Method::Linear;
   const double ratio = static_cast<double>(count) / static_cast<double>(length);
-  if (count == length && (linear || factor <= 0 || factor == 1)) return x;
-  if (!linear && count % length == 0 && (factor <= 0 || factor == ratio)) {
+  if (count == length && ((blends && method != Method::Cubic) || factor <= 0 || factor == 1)) return x;
+  if (!blends && count % length == 0 && (factor <= 0 || factor == ratio)) {
     return repeat_elements(x, axis, count / length);
   }
+  const double corner_step = count > 1 ? static_cast<double>(length - 1) / static_cast<double>(count - 1) : 0;
+  const double step = on_corners ? corner_step : factor > 0 ? 1 / factor : 1 / ratio;
+  if (method >= Method::SmoothLinear) return resize_smoothly(x, axis, count, step, method);
 
   // Positions are computed in the precision that PyTorch uses, since rounding decides which element is nearest.
-  const DType real = linear ? x.dtype() : DType::Float32;
-  const Tensor places = cast(iota(count), real);
-  const double step = factor > 0 ? 1 / factor : 1 / ratio;
+  const Tensor places = cast(iota(count), blends ? x.dtype() : DType::Float32);
   const auto index_of = [&](Input position) { return minimum(cast(position, DType::Int64), length - 1); };
-  if (!linear) return take(x, axis, index_of((method == Method::Nearest ? places : places + 0.5) * step));
+  if (!blends) return take(x, axis, index_of((method == Method::Nearest ? places : places + 0.5) * step));
 
-  const double corner_step = count > 1 ? static_cast<double>(length - 1) / static_cast<double>(count - 1) : 0;
-  const Tensor position =
-      method == Method::LinearOnCorners ? places * corner_step : maximum((places + 0.5) * step - 0.5, 0);
-  const Tensor before = index_of(position);
+  Tensor position = on_corners ? places * step : (places + 0.5) * step - 0.5;
+  if (method == Method::Linear) position = maximum(position, 0);
+  const Tensor before = index_of(unary(Prim::Floor, position));
   const Tensor share = per_channel(minimum(position - before, 1), x.rank() - axis + 1);
-  return take(x, axis, before) * (1 - share) + take(x, axis, minimum(before + 1, length - 1)) * share;
+  if (method == Method::Linear) {
+    return take(x, axis, before) * (1 - share) + take(x, axis, minimum(before + 1, length - 1)) * share;
+  }
+  const auto term = [&](int offset) {
+    return take(x, axis, index_of(maximum(before + offset, 0))) * cubic_weight(share - offset, -0.75);
+  };
+  return term(-1) + term(0) + term(1) + term(2);
 }
 
 Dims resized_shape(Input x, const std::optional<Dims>& sizes, const std::vector<double>& factors) {
@@ -61,7 +89,8 @@ Dims resized_shape(Input x, const std::optional<Dims>& sizes, const std::vector<
 }
 
 // The scales come as one list in place of the sizes, or one by one beside them.
-Tensor upsample(Input x, int64_t spatial, const std::optional<Dims>& sizes, Rest scales, Method method) {
+Tensor upsample(Input x, int64_t spatial, const std::optional<Dims>& sizes, Rest scales, Method method,
+                bool on_corners) {
   check_rank("upsample", "the input", x, spatial + 2);
   const bool listed = scales.size() == 1 && scales[0].is_sequence();
   if (listed == sizes.has_value()) fail("upsample: give either an output size or scale factors");
@@ -72,28 +101,30 @@ Tensor upsample(Input x, int64_t spatial, const std::optional<Dims>& sizes, Rest
   const Dims shape = resized_shape(x, sizes, factors);
   factors.resize(spatial);
 
-  const bool linear = method >= Method::Linear;
-  if (x.dtype() == DType::UInt8 && linear) fail_as(kUnsupported, "linear upsampling of uint8 is not supported");
+  const bool blends = method >= Method::Linear;
+  if (x.dtype() == DType::UInt8 && blends) {
+    fail_as(kUnsupported, "resizing uint8 is not supported, other than by nearest");
+  }
   if (x.dtype() != DType::UInt8 && !is_floating(x.dtype())) refuse_dtype("upsample", x.dtype());
   // For these cases PyTorch has a kernel that ignores the factor where a size is kept or doubled.
   const bool by_size = method == Method::Nearest &&
                        ((is_channels_last(x) && x.size(1) > 3) || (spatial == 2 && shape[2] + shape[3] <= 128));
-  Tensor result = linear ? widened(x) : x;
+  Tensor result = blends ? widened(x) : x;
   for (int64_t axis = x.rank() - 1; axis >= 2; --axis) {
     const bool plain = by_size && (shape[axis] == x.size(axis) || shape[axis] == 2 * x.size(axis));
-    result = resize_axis(result, axis, shape[axis], plain ? 0 : factors[axis - 2], method);
+    result = resize_axis(result, axis, shape[axis], plain ? 0 : factors[axis - 2], method, on_corners);
   }
   return laid_out(result.impl() == x.impl() ? clone(x) : cast(result, x.dtype()), is_channels_last(x));
 }
 
 template <int64_t spatial, Method method>
 Tensor nearest(Input x, const std::optional<Dims>& sizes, Rest scales) {
-  return upsample(x, spatial, sizes, scales, method);
+  return upsample(x, spatial, sizes, scales, method, false);
 }
 
-template <int64_t spatial>
+template <int64_t spatial, Method method = Method::Linear>
 Tensor interpolated(Input x, const std::optional<Dims>& sizes, bool align_corners, Rest scales) {
-  return upsample(x, spatial, sizes, scales, align_corners ? Method::LinearOnCorners : Method::Linear);
+  return upsample(x, spatial, sizes, scales, method, align_corners);
 }
 
 const Operators operators{
@@ -106,6 +137,14 @@ const Operators operators{
     {"upsample_linear1d(Tensor self, int[1]? output_size, bool align_corners, ...) -> Tensor", interpolated<1>},
     {"upsample_bilinear2d(Tensor self, int[2]? output_size, bool align_corners, ...) -> Tensor", interpolated<2>},
     {"upsample_trilinear3d(Tensor self, int[3]? output_size, bool align_corners, ...) -> Tensor", interpolated<3>},
+    {"upsample_bicubic2d(Tensor self, int[2]? output_size, bool align_corners, ...) -> Tensor",
+     interpolated<2, Method::Cubic>},
+    {"_upsample_bilinear2d_aa(Tensor self, int[2]? output_size, bool align_corners, ...) -> Tensor",
+     interpolated<2, Method::SmoothLinear>},
+    {"_upsample_bicubic2d_aa(Tensor self, int[2]? output_size, bool align_corners, ...) -> Tensor",
+     interpolated<2, Method::SmoothCubic>},
+    {"_upsample_lanczos2d_aa(Tensor self, int[2]? output_size, bool align_corners, ...) -> Tensor",
+     interpolated<2, Method::SmoothLanczos>},
 };
 
 }  // namespace

@@ -225,7 +225,7 @@ def test_linear_explains_a_transposed_weight():
 
 
 @cases(
-    lambda x: torch.convolution(x, x, None, [1], [0], [1], True, [0], 1),
+    lambda x: F.interpolate(x.byte(), 5, mode="bilinear"),
 )
 def test_what_is_missing_is_refused(function):
     with pytest.raises(Exception, match="not supported"):

@@ -106,7 +106,6 @@ def test_errors(function):
 @cases(
     lambda x: x.unsqueeze_(0),
     lambda x: x.as_strided((2,), (1,), 1),
-    lambda x: x.view(torch.int32),
 )
 def test_what_would_need_the_callers_own_tensor_is_refused(function):
     with pytest.raises(RuntimeError, match=r"exists already|cannot share memory"):

@@ -3,7 +3,8 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import both_ways
+from samples import cases
+from support import both_ways, check_raises
 from torch import nn
 
 import rushlight as jit
@@ -55,3 +56,54 @@ def test_dropout_inside_layers():
     torch.testing.assert_close(jit.script(lstm)(x)[0], lstm(x)[0])
     attend = jit.script(lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5))
     assert attend(torch.ones(1000, 1, 1)).unique().tolist() == [0, 2]
+
+
+@cases(
+    lambda x: torch.randint(-3, 9, x.shape),
+    lambda x: torch.randint_like(x, 5),
+    lambda x: torch.randint(-3 * 2**61, 3 * 2**61, x.shape),
+    lambda x: x.byte().random_(),
+    lambda x: x.random_(2, 6),
+    lambda x: x.uniform_(-2, 5),
+    lambda x: x.normal_(3, 2),
+    lambda x: torch.normal(x + 1, x + 2),
+    lambda x: torch.normal(1.0, 3.0, x.shape),
+    lambda x: x.log_normal_(),
+    lambda x: x.exponential_(3),
+    lambda x: x.geometric_(0.3),
+    lambda x: x.cauchy_(1, 2),
+    lambda x: torch.bernoulli(x + 0.3),
+    lambda x: x.bool().bernoulli_(0.8),
+    lambda x: torch.multinomial(torch.tensor([0.0, 1, 5, 0, 2, 0]), len(x), True),
+    lambda x: torch.multinomial(torch.tensor([0.0, 1, 5, 2]).expand(len(x), 4), 2)[:, 1],
+    lambda x: F.rrelu(x - 1, training=True),
+    lambda x: F.gumbel_softmax(x[:, None] + torch.arange(3), hard=True).argmax(1),
+)
+def test_draws_are_distributed_as_eagers(function):
+    """Kolmogorov and Smirnov's distance, which chance takes past this bound less than once in a million."""
+    torch.manual_seed(0)
+    ours, theirs = jit.script(function)(torch.zeros(20_000)), function(torch.zeros(20_000))
+    assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+    ours, theirs = ours.double().sort().values, theirs.double().sort().values
+    below = [torch.searchsorted(values, torch.cat([ours, theirs]), right=True) for values in (ours, theirs)]
+    assert (below[0] - below[1]).abs().max() / len(ours) < 0.027
+
+
+def test_randperm_shuffles():
+    first, second = jit.script(lambda: (torch.randperm(500), torch.randperm(500)))()
+    assert sorted(first.tolist()) == list(range(500))
+    assert (first == second).sum() < 10
+
+
+@cases(
+    lambda x: torch.randint(3, 3, (2,)),
+    lambda x: torch.randint(300, (2,), dtype=torch.uint8),
+    lambda x: torch.bernoulli(x + 2),
+    lambda x: torch.normal(x, x - 1),
+    lambda x: x.uniform_(1, 0),
+    lambda x: x.long().normal_(),
+    lambda x: torch.multinomial(x, 1),
+    lambda x: torch.multinomial(x + 1, 4),
+)
+def test_errors(function):
+    check_raises(function, torch.zeros(3))
