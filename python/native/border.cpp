@@ -37,6 +37,9 @@ const char* host_mode() {
   static const nb::handle cpu = python_name(Symbol("cpu"));
   static const nb::handle dual_level = python_name(Symbol("_current_level"));
   if (torch->is_autocast_enabled(cpu).is(Py_True)) return "autocast";
+  if (nb::cast<int>(torch->count_function_modes()) > 0 && border_function("has_foreign_default_device")().is(Py_True)) {
+    return "a default device other than the CPU";
+  }
   return nb::cast<int>(nb::getattr(torch->forward_ad, dual_level)) >= 0 ? "forward-mode differentiation" : nullptr;
 }
 

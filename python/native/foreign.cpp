@@ -10,7 +10,7 @@ namespace {
 // What Python's syntax asks of any object, and the operator that answers it.
 constexpr std::pair<std::string_view, std::string_view> kSpecialMethods[] = {
     {"__bool__", "aten::Bool"}, {"__int__", "aten::Int"},     {"__index__", "aten::Int"}, {"__float__", "aten::Float"},
-    {"__len__", "aten::len"},   {"__iter__", "aten::unbind"}, {"__eq__", "aten::eq"},
+    {"__len__", "aten::len"},   {"__iter__", "aten::unbind"}, {"__eq__", "aten::eq"},     {"__abs__", "aten::abs"},
 };
 
 class TorchTensor final : public ForeignTensor {
@@ -47,8 +47,10 @@ class TorchTensor final : public ForeignTensor {
     for (const auto& [special, op] : kSpecialMethods) {
       if (name == special) return find_operator(op).as_callable();
     }
-    if (name.text().starts_with('_')) return nullptr;
     const Operator& method = find_operator("aten::" + name.text(), {.method = true});
+    if (name.text().starts_with('_')) {
+      return name == "__format__" || name == "__reversed__" ? method.as_callable() : nullptr;
+    }
     const nb::handle member = _PyType_Lookup(Py_TYPE(tensor.ptr()), python_name(name).ptr());
     return method.works_on_tensors() && member && PyCallable_Check(member.ptr()) ? method.as_callable() : nullptr;
   }

@@ -55,8 +55,8 @@ void hold(const Handle& module, const nb::str& name, nb::handle object) {
     for (const auto& [other, holder] : module.value.object_as<Instance>()->attributes()) {
       if (holder.is_list() && old.identity()) {
         std::ranges::replace_if(holder.as_list().edit(), [&](const Value& item) { return item.is(old); }, member);
-      } else if (const Value* entry = holder.is_dict() ? holder.as_dict().find(key.text()) : nullptr;
-                 entry && entry->is(old)) {
+      } else if ((other == "_parameters" || other == "_buffers" || other == "_modules") && holder.is_dict() &&
+                 holder.as_dict().find(key.text())) {
         holder.as_dict().set(key.text(), member);
       }
     }

@@ -47,6 +47,7 @@ const Torch* Torch::get() {
                     module.attr("device"),
                     module.attr("is_grad_enabled"),
                     module.attr("is_autocast_enabled"),
+                    module.attr("_C").attr("_len_torch_function_stack"),
                     module.attr("autograd").attr("forward_ad"),
                     module.attr("get_default_dtype"),
                     nb::borrow<nb::dict>(border_function("DTYPE_CODES"))};

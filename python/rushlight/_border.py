@@ -24,7 +24,14 @@ from rushlight._classify import (
     operator_of,
 )
 from rushlight._errors import Unsupported, make_exception
-from rushlight._host import data_attribute, host_operator, is_operand, warn_of_foreign_tensors, why_foreign
+from rushlight._host import (
+    data_attribute,
+    has_foreign_default_device,
+    host_operator,
+    is_operand,
+    warn_of_foreign_tensors,
+    why_foreign,
+)
 from rushlight._module_native import wrap
 from rushlight._outline import outline_of
 from rushlight._source import default_values, enclosing_class, find_source
@@ -40,6 +47,7 @@ __all__ = [
     "enclosing_class",
     "find_inherited",
     "find_source",
+    "has_foreign_default_device",
     "host_operator",
     "is_constant",
     "is_default_special_method",

@@ -61,6 +61,12 @@ def why_foreign(tensor: Any) -> str | None:
     return None if tensor.dtype in DTYPE_CODES else f"its dtype is {tensor.dtype}"
 
 
+def has_foreign_default_device() -> bool:
+    modes = loaded_torch().overrides._get_current_function_mode_stack()
+    devices = [mode.device for mode in modes if type(mode).__name__ == "DeviceContext"]
+    return bool(devices) and devices[-1].type != "cpu"
+
+
 def is_operand(value: object) -> bool:
     torch = loaded_torch()
     return isinstance(value, (complex, torch.dtype, torch.layout, torch.Generator))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -41,6 +42,8 @@ def is_pure(schema: Any) -> bool:
 
 def sealed_operator(name: str, known: bool, archive_version: int) -> Callable[..., Any] | None:
     """It takes TorchScript's arguments. An operator that the core has is `known` to be pure."""
+    if known and name in ("aten::tensor", "aten::as_tensor"):
+        return functools.partial(_from_data, getattr(torch, name.partition("::")[2]))
     allowed = {
         schema.overload_name or "default"
         for schema in torch._C._jit_get_schemas_for_operator(name)
@@ -59,6 +62,11 @@ def sealed_operator(name: str, known: bool, archive_version: int) -> Callable[..
         return getattr(overloads, overload)(*args, **kwargs)
 
     return call
+
+
+def _from_data(make: Callable[..., Any], data: Any, dtype: Any = None, **options: Any) -> Any:
+    """torch.ops takes no list for these, since their schemas leave the type of its items open."""
+    return make(data, dtype=None if dtype is None else torch.ops.aten.empty([0], dtype=dtype).dtype, **options)
 
 
 def _as_of_version(name: str, version: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

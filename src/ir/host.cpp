@@ -4,6 +4,8 @@
 
 #include <cstdio>
 
+#include "ir/containers.h"
+
 namespace rl {
 
 void Host::print(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stdout); }
@@ -23,8 +25,14 @@ std::optional<Value> Host::call_operator(const Operator& /*op*/, Arguments /*arg
 
 const ForeignTensor* find_foreign(std::span<const Value> values, int depth) {
   for (const Value& value : values) {
-    const ForeignTensor* found =
-        value.is_sequence() && depth > 0 ? find_foreign(value.items(), depth - 1) : value.object_as<ForeignTensor>();
+    const ForeignTensor* found = value.object_as<ForeignTensor>();
+    if (value.is_sequence() && depth > 0) found = find_foreign(value.items(), depth - 1);
+    if (value.kind() == Value::Kind::Slice) {
+      const Slice& slice = value.as_slice();
+      for (const Value* bound : {&slice.start, &slice.stop, &slice.step}) {
+        if (is_foreign_tensor(*bound)) found = bound->object_as<ForeignTensor>();
+      }
+    }
     if (found) return found;
   }
   return nullptr;

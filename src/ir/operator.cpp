@@ -230,6 +230,17 @@ bool starts_with_holder(Arguments arguments) {
   return first.identity() && !first.is_tensor() && !is_foreign_tensor(first);
 }
 
+// A tensor with one element may stand for its number, as in range(n). Whether any was read.
+bool read_numbers(Arguments arguments) {
+  bool changed = false;
+  for (Value& value : arguments.values) {
+    if (!is_foreign_tensor(value)) continue;
+    value = find_operator("aten::item").call({{&value, 1}});
+    changed = true;
+  }
+  return changed;
+}
+
 // Why only the host can take these arguments, or nothing.
 std::string why_foreign(Symbol op, Arguments arguments) {
   if (const ForeignTensor* tensor = find_foreign(arguments.values)) {
@@ -429,6 +440,7 @@ Value Operator::call(Arguments arguments) const {
       return std::move(*result);
     }
   }
+  if (exists() && !works_on_tensors_ && read_numbers(arguments)) return call(arguments);
   const std::string reason = !exists()           ? format("the operator {} is not supported", name_)
                              : works_on_tensors_ ? why_foreign(name_, arguments)
                                                  : "";

@@ -95,6 +95,10 @@ def branching(x):
         (busy, lambda: meta(3, 2)),
         (busy, lambda: torch.rand(3, 2).as_subclass(Doubling)),
         (branching, lambda: torch.arange(3.0).as_subclass(Doubling)),
+        (
+            lambda x: (abs(x), [*range(x)], [1, 2][x], max(x, x), torch.ones(3)[:x]),
+            lambda: torch.tensor(1).as_subclass(Doubling),
+        ),
         (lambda x: (x * x.conj()).real + x.abs() + torch.ones(2), lambda: torch.tensor([1 + 2j, 3j])),
         (lambda x: (torch.mm(x, torch.ones(2, 2)) + 1, x * 2, x.is_sparse), lambda: torch.eye(2).to_sparse()),
         (lambda x: x.relu().dequantize() * 2, lambda: torch.quantize_per_tensor(torch.ones(2), 0.5, 0, torch.qint8)),
@@ -187,6 +191,14 @@ def test_autocast(check_host):
             check_host(compiled, eager, torch.ones(2, 2))
 
 
+def test_default_device(check_host):
+    def ones():
+        return torch.ones(2) + 1
+
+    with torch.device("meta"):
+        check_host(jit.script(ones), ones)
+
+
 def test_forward_mode(check_host):
     def cube(x):
         y = x * x
@@ -198,6 +210,19 @@ def test_forward_mode(check_host):
 
     with forward_ad.dual_level():
         check_host(tangent(jit.script(cube)), tangent(cube), torch.tensor([2.0, 3.0]))
+
+
+def test_archive_keeps_its_conventions(check_host):
+    def varied(x):
+        row = x[0:1].clone()
+        row[0, 1] = 2.0
+        for other in x:
+            row = row + other
+        picked = x[torch.tensor([0], dtype=torch.int32, device=x.device)]
+        facts = x.dtype == torch.float32, x.device.type, x.is_cuda, len(x), x.size()[0], isinstance(x, torch.Tensor)
+        return row, picked, 2 - x, x.double(), x.max(1), x.new_zeros([2]), x.T, facts
+
+    check_host(loaded(varied), varied, meta(2, 3))
 
 
 def test_archive_reaches_an_operator_that_we_lack(check_host):
