@@ -18,6 +18,7 @@ from rushlight._module import LiveModule
 from rushlight._script import _replicate
 from rushlight._tracing import checks, current
 from rushlight._tracing.recording import Recording, Target, record, trace_call
+from rushlight._tracing.snapshot import copied
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -51,10 +52,11 @@ def _in_order(target: Target, call: Call) -> Call:
 
 def _trace(target: Target, call: Call, others: Iterable[Call], options: Options) -> tuple[_native.Handle, Recording]:
     call = _in_order(target, call)
+    others = list(others) or [copied(call)]
     recordings, target, _ = trace_call(target, *call)
     handle = recordings[-1].program.build(options.optimize)
     compiled = handle if target.root is None else functools.partial(handle, target.root)
-    for other in (list(others) or [call]) if options.check else ():
+    for other in others if options.check else ():
         checks.check(target, recordings[-1], compiled, *_in_order(target, other), options.tolerance)
     return handle, recordings[-1]
 
@@ -67,8 +69,9 @@ def trace_function(function: Callable[..., Any], call: Call, others: list[Call],
 
 
 def _held_by(recording: Recording) -> list[Any]:
-    """The compiled functions that it calls, which the core does not keep alive."""
-    return [node.value for node in recording.program.nodes if isinstance(node.value, ScriptFunction)]
+    """What it closes over. The core does not keep alive the Python functions behind the compiled ones that it calls."""
+    callees = [node.value for node in recording.program.nodes if isinstance(node.value, ScriptFunction)]
+    return [recording.captured, *callees]
 
 
 def trace_methods(

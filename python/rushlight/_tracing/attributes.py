@@ -39,6 +39,7 @@ class Attributes:
         self._temporary: dict[int, Any] = {}
         self._paths: dict[int, str] = {}
         self._places: dict[int, tuple[Any, str]] = {}  # of the root's submodules, and of every module's tensors
+        self._initial: dict[tuple[int, str], Any] = {}
         self._nodes: dict[tuple[int, str], Node] = {}
         self._values: dict[tuple[int, str], tuple[Any, Any]] = {}  # as the module has it, and as the program does
         self._root: tuple[Any, Node] | None = None
@@ -65,6 +66,10 @@ class Attributes:
         """A module that the program makes is like any local variable."""
         self._temporary[id(module)] = module
 
+    def note_call(self, module: Any) -> None:
+        if self._is_watched(module):
+            self.called[id(module)] = module
+
     def _meet(self, module: Any, path: str | None) -> None:
         self._modules[id(module)] = module
         if path is not None:
@@ -75,6 +80,7 @@ class Attributes:
                 self._tracer.undo.keep_module(module, tensors=False)
         members = attributes_of(module) | dict(vars(module).get("_modules", {}).items())
         for name, value in members.items():
+            self._initial[id(module), name] = value
             if isinstance(value, torch.Tensor):
                 self._places.setdefault(id(value), (module, name))
             elif path is not None and isinstance(value, nn.Module) and id(value) not in self._modules:
@@ -118,6 +124,10 @@ class Attributes:
         key, tracer = (id(module), name), self._tracer
         if key in self._values and self._values[key][0] is value:
             return self._values[key][1]
+        if self._initial.get(key, _MISSING) is not value or key in tracer.effects.stored:
+            return value  # the program has put it there by a way of its own
+        if any(map(tracer.is_traced, structures.walk(value))) and id(module) not in self._paths:
+            return value
         if isinstance(value, nn.Parameter) or nn.parameter.is_lazy(value):
             given = value if tracer.known_node(value) else tracer.track(value, self._node(module, name))
         elif isinstance(value, torch.Tensor):
@@ -128,7 +138,7 @@ class Attributes:
                 tracer.guard_type(self._node(module, name), torch.Tensor)
         elif by_library:
             # The other settings of torch's layers describe their weights, and are not changed on a layer in use.
-            if type(value) not in (bool, float):
+            if type(value) not in (bool, float, type(None)):
                 return value
             tracer.guard_equal(self._node(module, name), given := value)
         elif key in self._followed or (_is_data(value) and structures.tensors_in(value)):

@@ -14,7 +14,7 @@ from rushlight._tracing import numbers, structures
 from rushlight._tracing.attributes import Attributes, is_compiled
 from rushlight._tracing.operators import Operators
 from rushlight._tracing.program import Kind
-from rushlight._tracing.snapshot import Snapshot
+from rushlight._tracing.snapshot import Snapshot, address_of
 from rushlight._tracing.tracer import Tracer
 
 
@@ -30,7 +30,8 @@ class Calls:
         first = tracer.node_of(callee if module is None else module)
         if isinstance(callee, ScriptFunction) and module is None:
             first = tracer.constant(callee)  # so that it is inlined
-        for function in (getattr(callee, "_owner", None), run, *structures.walk((args, kwargs))):
+        given = filter(callable, structures.walk((args, kwargs)))
+        for function in (getattr(callee, "_owner", None), getattr(run, "func", None), *given):
             if any(map(tracer.is_traced, _closed_over(function))):
                 tracer.refuse("compiled code closes over one of its tensors or sizes, which must be passed instead")
         inputs, keywords = self._operators.inputs_of(args, kwargs)
@@ -51,7 +52,7 @@ class Calls:
         if any(True for _ in containers.changed_containers()):
             tracer.refuse("compiled code changes a list or a dict that it is given")
         # Another call may take another branch, so it is taken to do whatever it could.
-        tracer.effects.written |= roots
+        tracer.effects.at_risk |= roots
         tracer.effects.draws = True
         is_random = not torch.equal(random_state, torch.default_generator.get_state())
         tracer.is_random |= is_random
@@ -60,7 +61,7 @@ class Calls:
         else:
             node = tracer.add(Kind.METHOD if method else Kind.CALL, method, first, *inputs, keywords=keywords)
         node.roots = roots
-        self._operators.escapes.check_exposed(written=True)
+        self._operators.escapes.check_exposed([*map(address_of, structures.tensors_in(plain_args))])
         result = tracer.bind(result, node, follow=True)
         for tensor in structures.tensors_in(result) if self._operators.grad_modes.is_off() else ():
             tracer.track(tensor, self._operators.detached(tracer.node_of(tensor)))
@@ -84,7 +85,7 @@ class Calls:
 
 
 def _closed_over(function: Any) -> list[Any]:
-    values: list[Any] = []
+    values = [*structures.walk(function)]
     for cell in getattr(function, "__closure__", None) or ():
         with contextlib.suppress(ValueError):  # the cell is still empty
             values += structures.walk(cell.cell_contents)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
-import numpy
 import torch
 
 from rushlight import _native
 from rushlight._tracing import numbers, sites
 from rushlight._tracing.program import Kind, Node
-from rushlight._tracing.snapshot import memory_of
+from rushlight._tracing.snapshot import address_of
 from rushlight._tracing.tracer import Tracer
 
 # Each element that is followed costs the compiled code a wait for its data.
@@ -114,7 +113,8 @@ class Escapes:
         return follow(result)
 
     def _converted(self, result: Any, tensor: Any) -> Any:
-        self._tracer.guard_equal(self._convert(type(result), self._tracer.node_of(tensor)), result)
+        if sites.purpose_of_line() != "output":
+            self._tracer.guard_equal(self._convert(type(result), self._tracer.node_of(tensor)), result)
         return result
 
     _truth = _integer = _real = _converted
@@ -130,23 +130,25 @@ class Escapes:
         return result
 
     def _text(self, result: str, tensor: Any, *details: Any, **more: Any) -> Any:
-        return result if sites.is_making_message() else self._data(result, tensor)
+        return result if sites.purpose_of_line() else self._data(result, tensor)
 
     def _array(self, result: Any, tensor: Any, *details: Any, **more: Any) -> Any:
-        if isinstance(result, numpy.ndarray) and memory_of(tensor) is not None:
-            self._exposed.append((tensor, tensor.detach().clone()))
+        if sites.purpose_of_line() == "output":
+            return result
+        self.expose(tensor)
         return self._data(result, tensor)
 
-    def check_exposed(self, written: bool = False) -> None:
-        """An array shares its tensor's memory. What an operator has `written` there shows, so it is assumed too."""
+    def expose(self, tensor: Any) -> None:
+        self._exposed.append((tensor, tensor.detach().clone()))
+
+    def check_exposed(self, written: Collection[int | None] = ()) -> None:
+        """An array shares its tensor's memory. What is `written` to the memory shows, so it is assumed too."""
         for index, (tensor, expected) in enumerate(self._exposed):
-            if torch.isclose(tensor, expected, 0, 0, equal_nan=True).all():
-                if not written:
-                    continue
-            elif not written:
+            if address_of(tensor) in written:
+                self._exposed[index] = tensor, tensor.detach().clone()
+                self._data(None, tensor)
+            elif not torch.equal(tensor, expected) and not torch.allclose(tensor, expected, 0, 0, equal_nan=True):
                 self._tracer.refuse("it writes to a tensor through a NumPy array")
-            self._exposed[index] = tensor, tensor.detach().clone()
-            self._data(None, tensor)
 
     def attribute(self, name: str, result: Any, tensor: Any) -> Any:
         """For an attribute of a tensor that is not a view of it."""

@@ -43,7 +43,7 @@ _UNARY: dict[str, tuple[str, Callable[..., Any]]] = {
 
 
 class Number:
-    def __init__(self, value: float, source: Node, trace: object) -> None:
+    def __init__(self, value: float, source: Node, trace: Any) -> None:
         self.value, self.source, self.trace = value, source, trace
 
     @property  # type: ignore[misc]
@@ -60,14 +60,14 @@ class Number:
 
     def pinned(self) -> Any:
         """Its value, which the trace assumes from here on."""
-        if self.is_live():
+        if not self.is_live():
+            self.trace.note_read(self)
+        elif sites.purpose_of_line() != "output":
             current.tracer().guard_equal(self.source, self.value)
-        elif getattr(self.trace, "is_running", False) and current.tracer() is None:
-            self.trace.note_read(self)  # type: ignore[attr-defined]
         return self.value
 
     def _shown(self) -> Any:
-        return self.value if sites.is_making_message() else self.pinned()
+        return self.value if self.is_live() and sites.purpose_of_line() else self.pinned()
 
     def __bool__(self) -> bool:
         return bool(operator.ne(self, 0))

@@ -41,8 +41,9 @@ class _Trace:
         self._site = recording.program.site
         handle = recording.program.build(optimize)
         self._compiled = handle if target.root is None else functools.partial(handle, target.root)
+        called = set(map(id, recording.called))
         self._watched = [
-            (vars(module), module is target.root or id(module) in map(id, recording.called))
+            (vars(module), id(module) in called)
             for module in recording.modules
         ]
         self._layout = self._current_layout()
@@ -66,8 +67,11 @@ class _Trace:
         """What it may change before its last guard has passed."""
         effects = self.recording.effects_before_guards
         undo = Snapshot(random=effects.draws)
-        for (_, name), owner in effects.written.items():
-            undo.keep((args, kwargs) if owner is None else getattr(owner, name, None))
+        # Copying the weights of compiled code on every call would cost too much.
+        for roots in (effects.written, effects.at_risk):
+            undo.keeps_parameters = roots is effects.written
+            for (_, name), owner in roots.items():
+                undo.keep((args, kwargs) if owner is None else getattr(owner, name, None))
         for module in effects.stored.values():
             undo.keep_module(module, tensors=False)
         return undo

@@ -15,7 +15,7 @@ from rushlight._tracing import current, effects, numbers, sites, structures
 from rushlight._tracing.escapes import Escapes
 from rushlight._tracing.grad_modes import GradModes
 from rushlight._tracing.program import Kind, Node
-from rushlight._tracing.snapshot import memory_of
+from rushlight._tracing.snapshot import address_of
 from rushlight._tracing.tracer import SCALARS, Tracer
 
 # Special methods, as the operators that Python's syntax is lowered to, and whether the operands change places.
@@ -54,11 +54,6 @@ def _name_of(function: Any) -> str:
     if isinstance(function, torch._ops.OpOverload):
         return str(function.overloadpacket.__name__)
     return str(getattr(function, "__name__", ""))
-
-
-def _address_of(tensor: Any) -> int | None:
-    memory = memory_of(tensor)
-    return None if memory is None else memory._cdata
 
 
 class Operators:
@@ -142,7 +137,7 @@ class Operators:
         if written or effects.may_give_view(name):
             node.roots = {key: owner for _, source in operands for key, owner in source.roots.items()}
         if written:
-            self.escapes.check_exposed(written=True)
+            self.escapes.check_exposed([*map(address_of, written)])
         in_place = (name.endswith("_") and not name.endswith("__")) or (name.startswith("__i") and bool(written))
         targets = [
             *written,
@@ -230,9 +225,9 @@ class Operators:
 
     def note_writes(self, tensors: list[Any]) -> None:
         """Comes before the writes."""
-        addresses = set(map(_address_of, tensors)) - {None}
+        addresses = set(map(address_of, tensors)) - {None}
         for tensor, node in self._operands if addresses else ():
-            if _address_of(tensor) in addresses:
+            if address_of(tensor) in addresses:
                 self._written.append(tensor)
                 self._tracer.effects.written |= node.roots
                 if self._tracer.undo is not None and node.roots:
@@ -243,6 +238,8 @@ class Operators:
         tracer, aten = self._tracer, torch.ops.aten
         if operator is aten.lift_fresh.default:
             tracer.track(result, tracer.literal(result))
+            if not result.untyped_storage().resizable():  # its memory is an array's
+                self.escapes.expose(result)
         elif operator is aten.empty.memory_format and not structures.tensors_in((args, kwargs)) and _is_legacy_call():
             inputs, keywords = self.inputs_of(args, {"dtype": result.dtype})
             tracer.track(result, tracer.add(Kind.OPERATOR, "aten::empty", *inputs, keywords=keywords))

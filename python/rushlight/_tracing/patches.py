@@ -66,7 +66,8 @@ def _call_module(original: Any, module: Any, /, *args: Any, **kwargs: Any) -> An
     tracer = current.tracer()
     outer = tracer.scope
     tracer.scope = tracer.attributes.path_of(module) or outer
-    tracer.attributes.called[id(module)] = module
+    with _stepping_aside():
+        tracer.attributes.note_call(module)
     try:
         return original(module, *args, **kwargs)
     finally:

@@ -16,13 +16,16 @@ import numpy
 import torch
 
 from rushlight._errors import Error
-from rushlight._tracing import current, identities, leftovers, patches, sites, structures
+from rushlight._tracing import blind_spots, current, leftovers, patches, sites, structures
 from rushlight._tracing.attributes import Attributes
 from rushlight._tracing.calls import Calls
 from rushlight._tracing.operators import DispatchMode, FunctionMode, Operators
 from rushlight._tracing.program import Kind, Node, Program
-from rushlight._tracing.snapshot import Snapshot
+from rushlight._tracing.snapshot import Snapshot, copied
 from rushlight._tracing.tracer import SCALARS, Effects, Tracer
+
+
+_MOST_PAIRED = 16
 
 
 @dataclass(frozen=True)
@@ -87,15 +90,27 @@ class _Run(Tracer):
         bound = [self.bind(value, node, seen=seen) for value, node in zip(values, nodes, strict=True)]
         return bound[: len(args)], dict(zip(kwargs, bound[len(args) :], strict=True))
 
-    def guard_distinct_arguments(self, site: sites.Site, place: int) -> None:
-        """`place` is where the guards go, before anything that the program does."""
-        later, self.nodes = self.nodes[place:], self.nodes[:place]
-        effects, self.fixed_site = self.effects_before_guards, site
-        nodes = [node for value, node in self.arguments.values() if isinstance(value, torch.Tensor)]
+    def guard_questions(self, asked: dict[str, sites.Site], place: int) -> None:
+        """Assumes what the program may have found out unseen. `place` is where its own nodes begin."""
+        later, self.nodes, effects = self.nodes[place:], self.nodes[:place], self.effects_before_guards
+        self.forget_queries()
+        tensors = {node: value for value, node in self.arguments.values() if isinstance(value, torch.Tensor)}
+        if "identity" in asked:
+            self.fixed_site = asked["identity"]
+            self._guard_distinct(list(tensors))
+        if "legacy_type" in asked:
+            self.fixed_site = asked["legacy_type"]
+            for node, tensor in tensors.items():
+                self.guard_equal(self.query("dtype", node, kind=Kind.GET), tensor.dtype)
+        self.nodes += later
+        self.effects_before_guards, self.fixed_site = effects, self.definition_site
+
+    def _guard_distinct(self, nodes: list[Node]) -> None:
+        if len(nodes) > _MOST_PAIRED:
+            self.guard_length(self.query("prim::set", self.query("prim::TupleConstruct", *nodes)), len(nodes))
+            return
         for first, second in itertools.combinations(nodes, 2):
             self.guard(self.query("aten::__is__", first, second), False)
-        self.nodes += later
-        self.effects_before_guards = effects
 
     def result_node(self, value: Any) -> Node:
         parts = structures.parts_of(value)
@@ -142,7 +157,7 @@ def record(
                 stack.enter_context(patches.installed())
                 stack.enter_context(DispatchMode(run.operators))
                 stack.enter_context(FunctionMode(run.operators))
-                comparisons = stack.enter_context(identities.watching(run.definition_site)) if len(tensors) > 1 else []
+                asked = stack.enter_context(blind_spots.watching(run, run.definition_site))
                 stack.enter_context(current.recording_to(run))
                 output = target.function(*bound_args, **bound_kwargs)
         finally:
@@ -155,8 +170,7 @@ def record(
         run.operators.escapes.check_exposed()
         result = run.result_node(output)
         output = run.restored(output)
-        if comparisons:
-            run.guard_distinct_arguments(comparisons[0], start)
+        run.guard_questions(asked, start)
         if random_state != _python_random_state():
             run.refuse("it draws random numbers from Python or NumPy, which would be the same in every call")
         if grad_enabled != torch.is_grad_enabled() or run.operators.grad_modes.forced is False:
@@ -171,7 +185,7 @@ def record(
         better = replace(
             target,
             followed=target.followed | run.attributes.stored_numbers,
-            separates_arguments=not comparisons and len(set(map(id, tensors))) < len(tensors),
+            separates_arguments="identity" not in asked and len(set(map(id, tensors))) < len(tensors),
         )
         is_typical = not (changed or run.attributes.is_unsettled or better.separates_arguments)
         recording = Recording(
@@ -209,11 +223,12 @@ def rehearse(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R
 
 def trace_call(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Recording], Target, Any]:
     """Makes one call for real. Gives the traces, of which the last is for the calls to come, and the call's result."""
+    untouched = copied((args, kwargs))
     first, output = record(target, args, kwargs)
     recordings = [first]
     if first.better_target is not None:
         target = first.better_target
-        recordings.append(rehearse(target, args, kwargs))
+        recordings.append(rehearse(target, *untouched))
     if recordings[-1].refusal is not None:
         raise Error(recordings[-1].refusal)
     return [recording for recording in recordings if recording.refusal is None], target, output

@@ -11,9 +11,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
-_MESSAGE_CALLS = frozenset(
-    {"print", "pprint", "_assert", "_check", "warn", "debug", "info", "warning", "error", "warning_once", "info_once"}
-)
+_OUTPUTS = frozenset({"print", "pprint", "warn", "debug", "info", "warning", "error", "warning_once", "info_once"})
 
 
 class Site(NamedTuple):
@@ -61,27 +59,43 @@ def definition_site(function: Any) -> Site:
     return Site(code.co_filename, code.co_firstlineno, code.co_name)
 
 
-def is_making_message() -> bool:
-    """Whether text made now goes straight to a person: to print, a log, a warning or an exception."""
-    site = user_site()
-    return site.line in _message_lines("".join(linecache.getlines(site.file)))
+def traced_frame() -> FrameType | None:
+    """The innermost of the user's frames inside the trace."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and is_library(frame):
+        frame = None if frame.f_globals.get("__name__") == "rushlight._tracing.recording" else frame.f_back
+    return frame
+
+
+def purpose_of_line() -> str:
+    """Whether the user's line is only "output" for a person, or a "check" with a message for one, or neither."""
+    frame = traced_frame()
+    if frame is None:
+        return ""
+    return _purposes("".join(linecache.getlines(frame.f_code.co_filename))).get(frame.f_lineno, "")
 
 
 @functools.lru_cache(maxsize=32)
-def _message_lines(source: str) -> frozenset[int]:
+def _purposes(source: str) -> dict[int, str]:
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
-        return frozenset()
-    lines: dict[bool, set[int]] = {True: set(), False: set()}
+        return {}
+    purposes: dict[int, str] = {}
     for statement in ast.walk(tree):
-        if isinstance(statement, ast.stmt) and not hasattr(statement, "body"):
-            lines[_is_message(statement)].update(range(statement.lineno, (statement.end_lineno or 0) + 1))
-    return frozenset(lines[True] - lines[False])
+        if not isinstance(statement, ast.stmt):
+            continue
+        last = statement.lineno if hasattr(statement, "body") else statement.end_lineno or 0
+        for line in range(statement.lineno, last + 1):
+            purposes[line] = "" if line in purposes else _purpose_of(statement)
+    return purposes
 
 
-def _is_message(statement: ast.stmt) -> bool:
-    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
-        callee = statement.value.func
-        return getattr(callee, "attr", getattr(callee, "id", "")) in _MESSAGE_CALLS
-    return isinstance(statement, ast.Raise)
+def _purpose_of(statement: ast.stmt) -> str:
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    if not isinstance(call, ast.Call) or any(isinstance(part, (ast.Lambda, ast.NamedExpr)) for part in ast.walk(call)):
+        return ""
+    if any(keyword.arg == "file" and not ast.unparse(keyword.value).endswith("stderr") for keyword in call.keywords):
+        return ""
+    name = getattr(call.func, "attr", getattr(call.func, "id", ""))
+    return "output" if name in _OUTPUTS else "check" if name == "_assert" else ""

@@ -24,6 +24,12 @@ def memory_of(tensor: Any) -> Any:
         return None
 
 
+def address_of(tensor: Any) -> int | None:
+    """What the tensors that share a storage have in common."""
+    memory = memory_of(tensor)
+    return None if memory is None else memory._cdata
+
+
 def attributes_of(module: Any) -> dict[str, Any]:
     """Its own attributes, parameters, buffers and submodules."""
     own = vars(module)
@@ -33,6 +39,7 @@ def attributes_of(module: Any) -> dict[str, Any]:
 
 class Snapshot:
     def __init__(self, random: bool = True) -> None:
+        self.keeps_parameters = True
         self._memory: dict[int, tuple[Any, Any]] = {}
         self._containers: dict[int, tuple[Any, Any]] = {}
         self._generators: dict[Any, Any] = {}
@@ -42,6 +49,8 @@ class Snapshot:
     def keep(self, value: Any, tensors: bool = True) -> None:
         """Keeps what is in a nested value, or in a module and its submodules. What is kept already stays."""
         for part in structures.walk(value):
+            if isinstance(part, nn.Parameter) and not self.keeps_parameters:
+                continue
             if isinstance(part, torch.Tensor):
                 if tensors and (memory := memory_of(part)) is not None and memory.data_ptr() not in self._memory:
                     self._memory[memory.data_ptr()] = memory, memory.clone()

@@ -13,7 +13,7 @@ import numpy
 import torch
 
 from rushlight import _marks
-from rushlight._tracing import numbers, sites, structures
+from rushlight._tracing import blind_spots, numbers, sites, structures
 from rushlight._tracing.program import Kind, Node
 from rushlight._tracing.sites import Site
 from rushlight._tracing.snapshot import Snapshot
@@ -28,10 +28,11 @@ class Effects:
 
     written: dict[tuple[int, str], Any] = field(default_factory=dict)  # as in Node.roots
     stored: dict[tuple[int, str], Any] = field(default_factory=dict)  # attributes of modules, likewise
+    at_risk: dict[tuple[int, str], Any] = field(default_factory=dict)  # what compiled code is given, likewise
     draws: bool = False
 
     def copy(self) -> Effects:
-        return Effects(dict(self.written), dict(self.stored), self.draws)
+        return Effects(dict(self.written), dict(self.stored), dict(self.at_risk), self.draws)
 
 
 class Token:
@@ -43,7 +44,8 @@ class Token:
 
     def note_read(self, number: Any) -> None:
         """For a read that the tracer did not see happen, such as another thread's."""
-        self.read_elsewhere.append(number)
+        if self.is_running:
+            self.read_elsewhere.append(number)
 
 
 class Tracer:
@@ -95,6 +97,9 @@ class Tracer:
             self._shared[key] = self.add(Kind.CONSTANT, "", value=value, is_query=True)
         return self._shared[key]
 
+    def forget_queries(self) -> None:
+        self._shared.clear()
+
     def literal(self, tensor: Any) -> Node:
         """A fresh tensor on each call, with the values that this one has now."""
         return self.add(Kind.METHOD, "clone", self.constant(tensor.detach().clone()), is_query=True)
@@ -144,7 +149,7 @@ class Tracer:
 
     def node_of(self, value: Any) -> Node:
         if numbers.is_number(value):
-            return value.source if value.trace is self.token else self.constant(value.value)
+            return value.source if value.trace is self.token else self.constant(value.pinned())
         if isinstance(value, torch.Tensor):
             return self.known_node(value) or self.find_elsewhere(value) or self._capture(value)
         if isinstance(value, numpy.generic):
@@ -250,12 +255,18 @@ class Tracer:
         return self.track(tensor if fresh and self.known_node(tensor) is None else self.alias(tensor), node)
 
     def bind_number(self, value: Any, node: Node) -> Any:
-        if isinstance(value, bool):
-            self.guard(node, value)
+        if isinstance(value, bool) or blind_spots.wants_plain_numbers():
+            self.guard_equal(node, value)
             return value
         number = (numbers.Int if isinstance(value, int) else numbers.Float)(value, node, self.token)
         self.numbers.append(weakref.ref(number))
         return number
+
+    def with_plain_numbers(self, value: Any) -> Any:
+        """Lists and dicts are left alone, since the program may rely on their identity."""
+        if isinstance(value, tuple) and any(map(numbers.is_number, structures.walk(value))):
+            return structures.rebuilt(value, dict(enumerate(map(self.with_plain_numbers, value))))
+        return numbers.pinned(value)
 
     def bind(self, value: Any, node: Node, follow: bool = False, seen: dict[int, Any] | None = None) -> Any:
         """What the program gets for a value from outside, whose structure the trace assumes.
