@@ -16,6 +16,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support import assert_same
+from torch.utils.checkpoint import checkpoint
 from tracing_support import GUARD, check_refused, check_trace, line_of, rand
 
 import rushlight as jit
@@ -77,6 +78,9 @@ FOLLOWED = {
     "copies": lambda x: copy.deepcopy(x).add_(1) + x.data + torch.autograd.Variable(x),
     "torch.ops": lambda x: torch.ops.aten.add.Tensor(x, torch.ops.aten.relu(x)),
     "modules made inside": lambda x: torch.nn.Softmax(dim=1)(torch.nn.Dropout().eval()(x)),
+    "parameters made inside": lambda x: torch.nn.Parameter(x + 1, requires_grad=False) * 2,
+    "checkpoints": lambda x: checkpoint(torch.sin, x.detach().requires_grad_(), use_reentrant=True).detach(),
+    "symbolic helpers": lambda x: x * torch.sym_max(x.size(0), 3) * torch.sym_float(x.size(1)),
     "devices": lambda x: torch.arange(x.size(1), device=x.device) + x.to("cpu"),
 }
 
@@ -156,6 +160,11 @@ DATA_DECISIONS = {
 @pytest.mark.parametrize("name", DATA_DECISIONS)
 def test_a_decision_on_data_is_guarded(name):
     check_trace(DATA_DECISIONS[name], torch.tensor([1.0, 2.0]), fails=[torch.tensor([-3.0, -4.0])])
+
+
+def test_guards_on_computed_values_allow_for_rounding():
+    x = torch.linspace(1, 2, 999)
+    check_trace(lambda x: x / float(x.exp().sum()) + float(x.tanh().numpy().max()), x, fails=[x * 1.0001])
 
 
 def test_guards_are_as_weak_as_the_decision():

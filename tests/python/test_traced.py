@@ -3,6 +3,7 @@
 import collections
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -63,6 +64,24 @@ def test_compile_leaves_the_programs_own_errors_alone():
     with pytest.raises(RuntimeError, match="shape"):
         fast(rand(3))
     assert len(runs) == 1
+
+
+def test_compile_stops_tracing_what_never_repeats():
+    fast = jit.compile(lambda x: x * float(x), optimize=False)
+    with pytest.warns(RuntimeWarning, match="too many traces"):
+        assert [fast(torch.tensor(value)).item() for value in range(40)] == [value**2 for value in range(40)]
+
+
+def test_unseen_tensors_are_refused_even_if_autograd_holds_them():
+    weight = torch.ones(2, requires_grad=True)
+
+    def elsewhere(x):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(torch.neg, x).result()
+
+    for function in (elsewhere, lambda x: elsewhere(x) * weight):
+        with pytest.raises(jit.Error, match="another thread"):
+            jit.traced(function)(rand(2))
 
 
 def test_compile_does_not_repeat_effects():

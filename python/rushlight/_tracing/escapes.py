@@ -16,6 +16,7 @@ from rushlight._tracing.tracer import Tracer
 
 # Each element that is followed costs the compiled code a wait for its data.
 _LONGEST_FOLLOWED_LIST = 1024
+_ROUNDING_STEPS = 16
 _UNKNOWABLE = frozenset({"grad", "grad_fn", "is_leaf", "_version", "_base", "retains_grad", "output_nr", "_cdata"})
 
 
@@ -88,14 +89,21 @@ class Escapes:
             dtype = tracer.query("dtype", tracer.node_of(tensor), kind=Kind.GET)
             tracer.guard(tracer.query("aten::eq", dtype, tracer.constant(torch.bool)), tensor.dtype == torch.bool)
 
-    def _convert(self, cls: type, node: Node) -> Node:
-        return self._tracer.add(Kind.OPERATOR, f"aten::{cls.__name__.title()}", node, is_query=True)
+    def _rounding(self, tensor: Any) -> float:
+        """Our kernels round differently from PyTorch's, which must not make a guard fail on the example itself."""
+        is_computed = tensor.is_floating_point() and not self._tracer.node_of(tensor).roots
+        return _ROUNDING_STEPS * min(torch.finfo(tensor.dtype).eps, 2**-14) if is_computed else 0.0
+
+    def _convert(self, cls: type, tensor: Any, node: Node | None = None) -> Node:
+        source, name = node or self._tracer.node_of(tensor), f"aten::{cls.__name__.title()}"
+        rounding = self._rounding(tensor) if cls is float else 0.0
+        return self._tracer.add(Kind.OPERATOR, name, source, is_query=True, rounding=rounding)
 
     def _item(self, result: Any, tensor: Any) -> Any:
         if tensor.is_complex():
             return self._data(result, tensor)
         self._guard_kind(tensor)
-        return self._tracer.bind_number(result, self._convert(type(result), self._tracer.node_of(tensor)))
+        return self._tracer.bind_number(result, self._convert(type(result), tensor))
 
     def _list(self, result: Any, tensor: Any) -> Any:
         if tensor.is_complex() or tensor.dtype == torch.bool or tensor.numel() > _LONGEST_FOLLOWED_LIST:
@@ -108,13 +116,13 @@ class Escapes:
         def follow(value: Any) -> Any:
             if isinstance(value, list):
                 return [follow(item) for item in value]
-            return tracer.bind_number(value, self._convert(type(value), tracer.part(flat, next(places))))
+            return tracer.bind_number(value, self._convert(type(value), tensor, tracer.part(flat, next(places))))
 
         return follow(result)
 
     def _converted(self, result: Any, tensor: Any) -> Any:
         if sites.purpose_of_line() != "output":
-            self._tracer.guard_equal(self._convert(type(result), self._tracer.node_of(tensor)), result)
+            self._tracer.guard_equal(self._convert(type(result), tensor), result)
         return result
 
     _truth = _integer = _real = _converted
@@ -123,7 +131,9 @@ class Escapes:
         tracer, node = self._tracer, self._tracer.node_of(tensor)
         self._guard_shape(tensor)
         tracer.guard_equal(tracer.query("dtype", node, kind=Kind.GET), tensor.dtype)
-        inputs = [node, tracer.constant(tensor.detach().clone()), *map(tracer.constant, (0.0, 0.0, True))]
+        values, rounding = tensor.detach().clone(), self._rounding(tensor)
+        typical = values.nan_to_num(0, 0, 0).abs().median().item() if rounding and values.numel() else 0.0
+        inputs = [node, *map(tracer.constant, (values, rounding, rounding * typical, True))]
         same = tracer.add(Kind.OPERATOR, "aten::allclose", *inputs) if tensor.is_floating_point() else None
         same = same or tracer.add(Kind.OPERATOR, "aten::equal", *inputs[:2])
         tracer.guard(same, True, f"`{node.text()}` has the values that it had when it was traced")

@@ -102,6 +102,15 @@ class Number:
     def __rdivmod__(self, other: Any) -> Any:
         return operator.floordiv(other, self), operator.mod(other, self)
 
+    def __sym_max__(self, other: Any) -> Any:
+        return compute("prim::max", max, self, other)
+
+    def __sym_min__(self, other: Any) -> Any:
+        return compute("prim::min", min, self, other)
+
+    def __sym_float__(self) -> Any:
+        return compute("aten::Float", float, self)
+
     def __deepcopy__(self, memo: object = None) -> Any:
         return self if self.is_live() else self.pinned()
 

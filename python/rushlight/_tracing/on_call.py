@@ -7,6 +7,7 @@ import functools
 import threading
 import time
 import types
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +21,7 @@ from rushlight._tracing.program import GUARD_FAILED, guard_message
 from rushlight._tracing.recording import Recording, Target, trace_call
 from rushlight._tracing.snapshot import Snapshot
 
-_MOST_TRACES = 64
+_MOST_TRACES = 32
 _VERIFY_TOLERANCE = 1e-3
 
 
@@ -143,7 +144,10 @@ class Traced:
             if trace is not traces[0]:
                 self._traces = [trace, *(other for other in self._traces if other is not trace)]
             return result
-        return self._trace(form, args, kwargs)
+        if len(traces) < _MOST_TRACES:
+            return self._trace(form, args, kwargs)
+        warnings.warn(f"{self._target.name} has too many traces, so Python runs it: use script", RuntimeWarning, 3)
+        return self._function(*args, **kwargs)
 
     def _call(self, trace: _Trace, form: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self._options.verify:
@@ -165,7 +169,7 @@ class Traced:
                     for trace in self._traces
                     if not (trace.form == form and checks.same_steps(trace.recording, recording))
                 ]
-                self._traces = [_Trace(recording, target, form, self._options.optimize), *traces[: _MOST_TRACES - 1]]
+                self._traces = [_Trace(recording, target, form, self._options.optimize), *traces]
         return result
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils import checkpoint
 
 from rushlight import _native, _torch
 from rushlight._classify import operator_of
@@ -97,6 +98,19 @@ def _function_member(original: Any, cls: Any, name: str) -> Any:
     return forward
 
 
+def _skip_checkpoint(original: Any, function: Any, keeps_random_state: bool, *args: Any) -> Any:
+    return function(*args)
+
+
+def _make_parameter(original: Any, cls: type, data: Any = None, *args: Any, **kwargs: Any) -> Any:
+    tracer = current.tracer()
+    with _stepping_aside():
+        parameter = original(cls, data, *args, **kwargs)
+        if data is not None and tracer.known_node(data) is not None:
+            tracer.track(parameter, tracer.operators.detached(tracer.node_of(data)))
+    return parameter
+
+
 def _is_grad_enabled(original: Any) -> Any:
     tracer, enabled = current.tracer(), original()
     if tracer.operators.grad_modes.forced is None and not is_grad_manager(next(sites.frames())):
@@ -136,6 +150,8 @@ _HANDLERS: list[tuple[Any, str, Callable[..., Any]]] = [
     (torch._C.ScriptFunction, "__call__", _call_compiled),
     (torch._C.ScriptMethod, "__call__", _call_compiled),
     (torch.autograd.function.FunctionMeta, "__getattribute__", _function_member),
+    (checkpoint.CheckpointFunction, "apply", _skip_checkpoint),
+    (nn.Parameter, "__new__", _make_parameter),
     (torch._C, "_is_tracing", _is_tracing),
     (torch, "is_grad_enabled", _is_grad_enabled),
     (torch, "get_default_dtype", _default_dtype),
@@ -145,12 +161,13 @@ _HANDLERS: list[tuple[Any, str, Callable[..., Any]]] = [
 ]
 
 
-_patches: dict[int, Any] = {}  # kept for good, since compiled code knows them by their ids
+_patches: list[Any] = []  # kept for good, since compiled code knows them by their ids
 
 
 def _patch_for(original: Any, handler: Callable[..., Any]) -> Any:
-    if id(original) in _patches:
-        return _patches[id(original)]
+    for known in _patches:
+        if known.__wrapped__ == original:
+            return known
 
     @functools.wraps(original)
     def patch(*args: Any, **kwargs: Any) -> Any:
@@ -163,7 +180,8 @@ def _patch_for(original: Any, handler: Callable[..., Any]) -> Any:
         _torch.OPERATORS[id(original)] = _torch.OPERATORS[id(patch)] = operator[0]
     else:
         vars(patch)["_rushlight_compiled"] = original
-    return _patches.setdefault(id(original), patch)
+    _patches.append(patch)
+    return patch
 
 
 _lock = threading.Lock()

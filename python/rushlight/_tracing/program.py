@@ -60,6 +60,7 @@ class Node:
     value: Any = None
     is_query: bool = False  # left out if nothing uses it
     is_detached: bool = False
+    rounding: float = 0.0  # the share by which compiled code may compute a number differently from PyTorch
     # The state that its value may be a view of: (owner, attribute), or (None, "") for the arguments.
     roots: dict[tuple[int, str], Any] = field(default_factory=dict)
 

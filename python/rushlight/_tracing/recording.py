@@ -8,6 +8,7 @@ import itertools
 import pickle
 import random
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -180,7 +181,7 @@ def record(
             run.refuse(f"it changes {changed} in a way that a trace cannot repeat")
         del bound_args, bound_kwargs
         run.arguments.clear()
-        run.hold_captured()
+        run.hold_captured(Counter(map(id, structures.tensors_in(output))))
 
         better = replace(
             target,

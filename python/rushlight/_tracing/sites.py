@@ -6,6 +6,7 @@ import ast
 import functools
 import inspect
 import linecache
+import logging
 import sys
 from collections.abc import Iterator
 from types import FrameType
@@ -72,6 +73,8 @@ def purpose_of_line() -> str:
     frame = traced_frame()
     if frame is None:
         return ""
+    if any(caller.f_code is logging.Logger.handle.__code__ for caller in frames()):
+        return "output"
     return _purposes("".join(linecache.getlines(frame.f_code.co_filename))).get(frame.f_lineno, "")
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import enum
 import math
+import sys
 import types
 import weakref
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,6 +50,18 @@ class Token:
             self.read_elsewhere.append(number)
 
 
+def _is_abandoned(reference: weakref.ref[Any], returned: Counter[int]) -> bool:
+    """Whether no variable holds a tensor. Autograd may, so its references are counted against those of a probe."""
+    value = reference()
+    if value is None or not isinstance(value, torch.Tensor) or isinstance(value, torch.nn.Parameter):
+        return value is None
+    probe = torch.empty(1)
+    views = [probe[:]] if value._use_count() > 1 else []
+    is_abandoned = sys.getrefcount(value) - returned[id(value)] <= sys.getrefcount(probe)
+    del views
+    return is_abandoned
+
+
 class Tracer:
     def __init__(self, undo: Snapshot | None, host_random: bool) -> None:
         self.undo = undo
@@ -88,7 +102,8 @@ class Tracer:
         """A value that depends on nothing that can change, so that it is added only once."""
         key = (kind, name, inputs)
         if key not in self._shared:
-            self._shared[key] = self.add(kind, name, *inputs, is_query=True)
+            rounding = max((node.rounding for node in inputs), default=0.0)
+            self._shared[key] = self.add(kind, name, *inputs, is_query=True, rounding=rounding)
         return self._shared[key]
 
     def constant(self, value: Any) -> Node:
@@ -123,6 +138,10 @@ class Tracer:
             self.guard(node, value)
         elif isinstance(value, float) and math.isnan(value):
             self.guard(self.query("aten::ne", node, node))
+        elif isinstance(value, float) and node.rounding and math.isfinite(value):
+            distance = self.query("prim::abs", self.query("aten::sub", node, self.constant(value)))
+            condition = self.query("aten::le", distance, self.constant(abs(value) * node.rounding))
+            self.guard(condition, True, f"`{node.text()}` is {value!r}")
         else:
             condition = self.query("aten::__is__" if value is None else "aten::eq", node, self.node_of(value))
             self.guard(condition, True, f"`{node.text()}` is {value!r}")
@@ -201,27 +220,30 @@ class Tracer:
         name = f"captured{len(self.nodes)}"
         node = self.add(Kind.GLOBAL, name, value=self.captured, is_query=True)
         node.roots = {(id(self.captured), name): self.captured}
+        if reference is not None:  # an earlier object had this id
+            self._captures[-len(self.nodes)] = self._captures[id(value)]
         if isinstance(value, (torch.Tensor, torch.Generator)):
             # Held weakly until the run ends, to find out whether anything else holds it.
             self._captures[id(value)] = weakref.ref(value), node
-            if isinstance(value, torch.Tensor):
-                self.track(value, node)
         else:
             setattr(self.captured, name, value)
             self._captures[id(value)] = (lambda: value), node  # type: ignore[assignment]
+        if isinstance(value, torch.Tensor):
+            self.track(value, node)
         return node
 
-    def hold_captured(self) -> None:
-        for node in self.nodes:
-            if node.kind is Kind.GLOBAL and node.value is self.captured and not hasattr(self.captured, node.name):
-                value = next((ref() for ref, held in self._captures.values() if held is node), None)
-                setattr(self.captured, node.name, value)
-                if value is None:
-                    self.refuse(
-                        "it uses a tensor or a generator that was made where a trace cannot see, such as in another "
-                        "thread, or that it then replaces in a variable that is not a module's attribute",
-                        node.site,
-                    )
+    def hold_captured(self, returned: Counter[int]) -> None:
+        """`returned` counts the references that the run's result holds, by id."""
+        for reference, node in self._captures.values():
+            if hasattr(self.captured, node.name):
+                continue
+            if _is_abandoned(reference, returned):
+                self.refuse(
+                    "it uses a tensor or a generator that was made where a trace cannot see, such as in another "
+                    "thread, or that it then replaces in a variable that is not a module's attribute",
+                    node.site,
+                )
+            setattr(self.captured, node.name, reference())
 
     # From nodes to values
 
