@@ -10,7 +10,7 @@ from typing import Any
 from rushlight import _marks
 from rushlight._errors import Error
 from rushlight._function import Graph, ScriptFunction
-from rushlight._module import ScriptModule
+from rushlight._module_proxy import ModuleProxy
 from rushlight._script import script
 from rushlight._tracing import current
 
@@ -46,13 +46,14 @@ def trace(
     from rushlight._tracing import ahead
 
     options = ahead.Options(optimize is None or bool(optimize), check_trace, check_tolerance)
-    if isinstance(func, (ScriptFunction, ScriptModule)):
-        return func
+    torch = sys.modules["torch"]
+    if isinstance(func, (ScriptFunction, ModuleProxy, torch.jit.ScriptModule)):
+        return script(func)
     if not callable(func):
         raise Error(f"trace takes a function, a method or an nn.Module, not {type(func).__name__}")
     if (example_inputs is None) == (example_kwarg_inputs is None):
         raise Error("trace takes either example_inputs or example_kwarg_inputs")
-    is_module = isinstance(func, sys.modules["torch"].nn.Module)
+    is_module = isinstance(func, torch.nn.Module)
     if is_module and _names_methods(example_inputs, func):
         return trace_module(func, example_inputs, optimize, check_trace, check_inputs, check_tolerance)
     by_keyword = example_kwarg_inputs is not None

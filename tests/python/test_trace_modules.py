@@ -1,6 +1,7 @@
 """The forms of `trace`, modules and their state, and calls between traced and scripted code."""
 
 import copy
+import io
 import math
 import threading
 
@@ -261,6 +262,66 @@ def test_a_scripted_submodule_keeps_its_branches_and_weights(compiler):
     traced = check_trace(Outer(compiler(gate)), torch.ones(3), x)
     gate.weight.data.add_(1)
     assert_same(traced(x), Outer(gate)(x))
+
+
+class Tally(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(2))
+        self.last = torch.zeros(2)
+        self.calls = 0
+        self.inner = Gate()
+
+    def forward(self, x):
+        self.total += x
+        change = x - self.last
+        self.last = x.clone()
+        self.calls += 1
+        return self.total + change
+
+
+def loaded(module):
+    return jit.load(io.BytesIO(torch.jit.script(module).save_to_buffer()))
+
+
+@pytest.mark.parametrize("compiler", [jit.script, torch.jit.script, loaded])
+@pytest.mark.parametrize("how", ["trace", "compile"])
+def test_the_state_of_a_compiled_submodule_moves_once_in_each_call(compiler, how):
+    class Reader(nn.Module):
+        def __init__(self, tally):
+            super().__init__()
+            self.tally = tally
+
+        def forward(self, x):
+            y = self.tally.inner(self.tally(x)) * self.tally.calls + self.tally.total
+            return y if x.sum() > 0 else -y
+
+    eager, x = Reader(Tally()), torch.ones(2)
+    model = Reader(compiler(copy.deepcopy(eager.tally)))
+    if how == "trace":
+        fast, steps = jit.trace(model, x), (x * 2, x * 3)
+        eager(x)
+    else:
+        fast, steps = jit.compile(model), (x, x * 2, -x, x * 3, -x)
+    assert_same([fast(step) for step in steps], [eager(step) for step in steps])
+
+
+def test_script_methods_of_a_subclass():
+    class Mixed(jit.ScriptModule):
+        def __init__(self):
+            super().__init__()
+            self.gain = 2
+
+        @jit.script_method
+        def turn(self, x):
+            return orient(x) * self.gain
+
+        def forward(self, x):
+            return self.turn(x) + 1
+
+    traced = check_trace(Mixed(), torch.ones(2), -torch.ones(3))
+    traced.gain = 3
+    assert_same(traced(-torch.ones(1)), torch.full((1,), 4.0))
 
 
 def test_traces_are_called_by_scripts_and_traces():

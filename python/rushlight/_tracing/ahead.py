@@ -15,7 +15,7 @@ from rushlight import _marks, _native
 from rushlight._errors import Error
 from rushlight._function import Graph, ScriptFunction
 from rushlight._module import LiveModule
-from rushlight._script import _replicate
+from rushlight._module_tree import replicate
 from rushlight._tracing import checks, current
 from rushlight._tracing.recording import Recording, Target, record, trace_call
 from rushlight._tracing.snapshot import copied
@@ -115,7 +115,7 @@ def _replica_with(module: Any, members: dict[str, Any]) -> Any:
         "__constants__": [*getattr(cls, "__constants__", ())],
     }
     root: Any = object.__new__(type(cls.__name__, (nn.Module,), details | members))
-    vars(root).update(vars(_replicate(module, {})))
+    vars(root).update(vars(replicate(module, {})))
     for name in members:
         vars(root).pop(name, None)
     # The root's hooks are in the trace.

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from rushlight._tracing import structures
+from rushlight._tracing.compiled_modules import is_compiled
 from rushlight._tracing.program import Kind, Node
 from rushlight._tracing.snapshot import Snapshot, attributes_of
 from rushlight._tracing.tracer import SCALARS, Tracer
@@ -19,10 +20,6 @@ _MISSING = object()
 @functools.cache
 def _bookkeeping() -> frozenset[str]:
     return frozenset(vars(nn.Module())) - {"training"}
-
-
-def is_compiled(module: Any) -> bool:
-    return isinstance(module, torch.jit.ScriptModule) or hasattr(type(module), "_to_core")
 
 
 def _is_data(value: Any) -> bool:
@@ -78,7 +75,7 @@ class Attributes:
             self._before.keep_module(module, tensors=False)
             if self._tracer.undo is not None:
                 self._tracer.undo.keep_module(module, tensors=False)
-        members = attributes_of(module) | dict(vars(module).get("_modules", {}).items())
+        members = {} if is_compiled(module) else attributes_of(module)
         for name, value in members.items():
             self._initial[id(module), name] = value
             if isinstance(value, torch.Tensor):
@@ -149,6 +146,20 @@ class Attributes:
             return value
         self._values[key] = value, given
         return given
+
+    def read_compiled(self, module: Any, name: str, value: Any) -> Any:
+        """Likewise for a compiled module, whose methods may have changed the attribute since the last read."""
+        tracer = self._tracer
+        if id(module) not in self._modules:
+            self._meet(module, None)
+        if isinstance(value, nn.Module) and id(value) not in self._modules:
+            path = self.path_of(module)
+            if path is not None:
+                self._places[id(value)] = module, name
+            self._meet(value, path and f"{path}.{name}")
+        if isinstance(value, nn.Module) or not _is_data(value):
+            return value
+        return tracer.bind(value, tracer.part(tracer.node_of(module), name, attribute=True), follow=True)
 
     def store(self, module: Any, name: str, value: Any) -> Any:
         """What the module gets when the program stores a value."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,8 @@ from torch import nn
 
 from rushlight._function import ScriptFunction
 from rushlight._tracing import numbers, structures
-from rushlight._tracing.attributes import Attributes, is_compiled
+from rushlight._tracing.attributes import Attributes
+from rushlight._tracing.compiled_modules import behind, is_compiled
 from rushlight._tracing.operators import Operators
 from rushlight._tracing.program import Kind
 from rushlight._tracing.snapshot import Snapshot, address_of
@@ -71,16 +73,16 @@ class Calls:
         """The module that a callee is or belongs to, and the name of the method, if it is one."""
         if isinstance(callee, nn.Module):
             return callee, ""
+        bound = getattr(callee, "_owner", None)
+        if isinstance(bound, types.MethodType) and isinstance(bound.__self__, nn.Module):
+            if getattr(type(bound.__self__), bound.__name__, None) is bound.__func__:
+                return bound.__self__, bound.__name__
         for module in filter(is_compiled, self._attributes.modules()):
-            if isinstance(callee, torch._C.ScriptMethod) and isinstance(module, torch.jit.ScriptModule):
-                if callee.owner == getattr(module, "_actual_script_module", module)._c:
+            if isinstance(module, torch.jit.ScriptModule):
+                if isinstance(callee, torch._C.ScriptMethod) and callee.owner == behind(module)._c:
                     return module, callee.name
-                continue
-            if vars(module).get("_handle") is callee:
-                return module, ""
-            for name, method in vars(module).get("_methods", {}).items():
-                if method is not None and (method is callee or method._handle is callee):
-                    return module, "" if name == "__call__" else name
+            elif name := next((name for name, method in module._methods.items() if method is callee), ""):
+                return module, name
         return None, ""
 
 

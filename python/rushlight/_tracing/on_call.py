@@ -17,6 +17,7 @@ from torch import nn
 from rushlight._errors import Error
 from rushlight._tracing import checks, current
 from rushlight._tracing.ahead import module_of, name_of
+from rushlight._tracing.compiled_modules import is_compiled
 from rushlight._tracing.program import GUARD_FAILED, guard_message
 from rushlight._tracing.recording import Recording, Target, trace_call
 from rushlight._tracing.snapshot import Snapshot
@@ -45,7 +46,7 @@ class _Trace:
         called = set(map(id, recording.called))
         self._watched = [
             (vars(module), id(module) in called)
-            for module in recording.modules
+            for module in recording.modules if not is_compiled(module)
         ]
         self._layout = self._current_layout()
 
@@ -178,6 +179,8 @@ def wrap(target: Any, options: Options) -> Any:
         raise TypeError("parameters must be tensors")
     if isinstance(target, type) or not callable(target):
         raise TypeError(f"expected a function or an nn.Module, not {target!r}")
+    if is_compiled(target):
+        return target
     if not isinstance(target, nn.Module):
         return Traced(target, options)
     forward = target.forward._function if isinstance(target.forward, Traced) else target.forward

@@ -19,7 +19,9 @@ from torch.utils import checkpoint
 from rushlight import _native, _torch
 from rushlight._classify import operator_of
 from rushlight._function import ScriptFunction
-from rushlight._tracing import current, numbers, sites
+from rushlight._module import LiveModule
+from rushlight._module_native import NativeModule
+from rushlight._tracing import current, numbers, sites, structures
 from rushlight._tracing.grad_modes import is_grad_manager
 from rushlight._tracing.program import Kind
 
@@ -79,6 +81,20 @@ def _call_compiled(original: Any, callee: Any, /, *args: Any, **kwargs: Any) -> 
     tracer = current.tracer()
     with _stepping_aside():
         return tracer.calls.record(callee, functools.partial(original, callee), args, kwargs)
+
+
+def _read_compiled(original: Any, module: Any, name: str) -> Any:
+    tracer = current.tracer()
+    with _stepping_aside():
+        value = original(module, name)
+        return value if name.startswith("_") else tracer.attributes.read_compiled(module, name, value)
+
+
+def _store_compiled(original: Any, module: Any, name: str, value: Any) -> None:
+    if not name.startswith("_"):
+        current.tracer().refuse(f"it sets {name} of a compiled module")
+    with _stepping_aside():
+        original(module, name, structures.mapped(numbers.plain, value))
 
 
 def _function_member(original: Any, cls: Any, name: str) -> Any:
@@ -146,6 +162,9 @@ _HANDLERS: list[tuple[Any, str, Callable[..., Any]]] = [
     (nn.Module, "__init__", _make_module),
     (nn.Module, "_call_impl", _call_module),
     (ScriptFunction, "__call__", _call_compiled),
+    *((cls, "__call__", _call_compiled) for cls in (LiveModule, NativeModule)),
+    *((cls, "__getattr__", _read_compiled) for cls in (LiveModule, NativeModule, torch.jit.RecursiveScriptModule)),
+    *((cls, "__setattr__", _store_compiled) for cls in (LiveModule, NativeModule, torch.jit.RecursiveScriptModule)),
     (_native.Handle, "__call__", _call_compiled),
     (torch._C.ScriptFunction, "__call__", _call_compiled),
     (torch._C.ScriptMethod, "__call__", _call_compiled),

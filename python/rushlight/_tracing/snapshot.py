@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from rushlight._tracing import structures
+from rushlight._tracing.compiled_modules import behind, is_compiled, members_of, set_member
 
 _TABLES = ("_parameters", "_buffers", "_modules")
 
@@ -42,6 +43,7 @@ class Snapshot:
         self.keeps_parameters = True
         self._memory: dict[int, tuple[Any, Any]] = {}
         self._containers: dict[int, tuple[Any, Any]] = {}
+        self._compiled: dict[int, tuple[Any, dict[str, Any]]] = {}
         self._generators: dict[Any, Any] = {}
         if random:
             self.keep(torch.default_generator)
@@ -64,6 +66,11 @@ class Snapshot:
 
     def keep_module(self, module: Any, tensors: bool) -> None:
         """Without its submodules."""
+        module = behind(module)
+        if is_compiled(module):
+            members = self._compiled.setdefault(id(module), (module, members_of(module)))[1]
+            self.keep(structures.tensors_in(members), tensors)
+            return
         own = vars(module)
         for table in (own, *(own.get(name) for name in _TABLES)):
             if isinstance(table, dict):
@@ -92,8 +99,20 @@ class Snapshot:
                 container.update(before)
             else:
                 structures.fill(container, before)
+        for module, members in self._compiled.values():
+            for name, now in members_of(module).items():
+                if name in members and _summary_of(now) != _summary_of(members[name]):
+                    set_member(module, name, members[name])
         for generator, state in self._generators.items():
             generator.set_state(state)
+
+
+def _summary_of(member: Any) -> list[Any]:
+    """Equal for the same value, though compiled modules give a new object each time. Objects count as unchanged."""
+    return [
+        (part.data_ptr(), part.shape) if isinstance(part, torch.Tensor) else repr(part) if isinstance(part, (int, float, str)) else type(part)
+        for part in structures.walk(member)
+    ]
 
 
 def _contents(container: Any) -> Any:
