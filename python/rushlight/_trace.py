@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -24,6 +25,28 @@ def is_tracing() -> bool:
 _marks.OPERATORS[is_tracing] = "prim::is_tracing"
 
 
+def _with_decorator_form(plain: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(plain)
+    def either(*args: Any, **kwargs: Any) -> Any:
+        if "func" in kwargs or (args and (callable(args[0]) or isinstance(args[0], str))):
+            return plain(*args, **kwargs)
+        if not args:
+            return functools.partial(plain, **kwargs)
+        return lambda function: plain(function, args[0] if _holds_arguments(args, function) else args, **kwargs)
+
+    return either
+
+
+def _holds_arguments(examples: tuple[Any, ...], function: Any) -> bool:
+    """Whether `@trace((a, b))` stands for two arguments, rather than for one that is a pair."""
+    try:
+        inspect.signature(function).bind(*examples)
+    except (TypeError, ValueError):
+        return len(examples) == 1
+    return False
+
+
+@_with_decorator_form
 def trace(
     func: Any,
     example_inputs: Any = None,
@@ -71,25 +94,6 @@ def _names_methods(example: Any, module: Any) -> bool:
         return False
     own = [name for name in example if name == "forward" or not hasattr(sys.modules["torch"].nn.Module, str(name))]
     return len(own) == len(example) and all(callable(getattr(type(module), str(name), None)) for name in own)
-
-
-def _with_decorator_form(plain: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(plain)
-    def either(*args: Any, **kwargs: Any) -> Any:
-        if "func" in kwargs or (args and callable(args[0])) or not (args or kwargs):
-            return plain(*args, **kwargs)
-        if args and not _is_example(args[0]):
-            return plain(*args, **kwargs)
-        return lambda function: plain(function, *([args] if args else []), **kwargs)
-
-    return either
-
-
-def _is_example(value: Any) -> bool:
-    return value is not None and not isinstance(value, str)
-
-
-trace = _with_decorator_form(trace)
 
 
 def trace_module(

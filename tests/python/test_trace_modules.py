@@ -9,6 +9,7 @@ import pytest
 import torch
 from support import assert_same
 from torch import nn
+from torch.nn.utils import parametrize
 from tracing_support import GUARD, check_refused, check_steps, check_trace, rand
 
 import rushlight as jit
@@ -54,6 +55,8 @@ def test_decorator_keywords_and_defaults():
     assert_same(jit.trace(torch.add, [x, y])(y, y), y + y)
     assert_same(jit.trace(lambda *parts: sum(parts), (x, y))(y, y), y + y)
     assert_same(jit.trace(lambda: torch.ones(2), ())(), torch.ones(2))
+    assert_same(jit.trace((x, y))(lambda a, b: a - b)(y, x), y - x)
+    assert_same(jit.trace((x, y))(lambda pair: pair[0] - pair[1])((y, x)), y - x)
     assert jit.trace(subtract, (x, y)) is subtract
 
 
@@ -117,7 +120,7 @@ LAYERS = {
     "convolution": (lambda: nn.Sequential(nn.Conv1d(5, 3, 2), nn.BatchNorm1d(3), nn.ReLU(True), nn.Flatten())),
     "lstm": lambda: nn.LSTM(4, 3, batch_first=True),
     "transformer": lambda: nn.TransformerEncoderLayer(4, 2, 8, batch_first=True),
-    "weight norm": lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 2)),
+    "parametrized": lambda: parametrize.register_parametrization(nn.Linear(4, 2), "weight", nn.Tanh()),
     "spectral norm": lambda: nn.utils.spectral_norm(nn.Linear(4, 2)),
     "lazy": lambda: nn.LazyLinear(2),
 }
@@ -132,7 +135,11 @@ def test_training_and_settings_are_guarded():
     model = nn.Sequential(Codec(), nn.BatchNorm1d(2), nn.Dropout(0.0))
     traced = check_steps(tracing(rand(4, 4)), model, rand(3, 4), rand(6, 4))
     assert model[1].num_batches_tracked == 3
-    for change in (lambda m: m.eval(), lambda m: setattr(getattr(m, "0"), "gain", 3.0), lambda m: setattr(getattr(m, "2"), "p", 0.5)):
+    for change in (
+        lambda m: m.eval(),
+        lambda m: setattr(getattr(m, "0"), "gain", 3.0),
+        lambda m: setattr(getattr(m, "2"), "p", 0.5),
+    ):
         changed = copy.deepcopy(traced)
         change(changed)
         with pytest.raises(RuntimeError, match=GUARD):
@@ -224,7 +231,21 @@ def test_changes_that_cannot_be_repeated_are_refused():
             self.calls.append(None)
             return x * len(self.calls)
 
+    class Memory:
+        last = None
+
+    class Remembering(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.memory = Memory()
+
+        def forward(self, x):
+            last, self.memory.last = self.memory.last, x + 1
+            return x if last is None else last
+
     check_refused(Counting(), rand(2), "Counting.calls")
+    with pytest.raises(jit.Error, match=r"Remembering\.memory"):
+        jit.traced(Remembering())(rand(2))
 
 
 @pytest.mark.parametrize("compiler", [jit.script, torch.jit.script, jit.script_if_tracing, torch.jit.script_if_tracing])

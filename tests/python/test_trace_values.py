@@ -309,7 +309,9 @@ def test_changes_to_arguments_reach_the_caller():
         table["new"] = table.pop("old") + x
         return items
 
-    check_trace(update, (rand(2), [rand(2), rand(2)], {"old": rand(2)}), (rand(3), [rand(3), rand(3)], {"old": rand(3)}))
+    check_trace(
+        update, (rand(2), [rand(2), rand(2)], {"old": rand(2)}), (rand(3), [rand(3), rand(3)], {"old": rand(3)})
+    )
 
 
 def test_identity_of_arguments():

@@ -17,7 +17,7 @@ def arguments(call):
 
 
 def check_trace(function, example, *calls, fails=()):
-    """The trace gives what the function does for the example and the calls, and a guard stops those that `fails` has."""
+    """The trace gives what the function does for the example and the calls. A guard stops those in `fails`."""
     traced = jit.trace(function, copy.deepcopy(arguments(example)))
     for call in map(arguments, (example, *calls)):
         assert_same(outcome(traced, call), outcome(function, call), strides=False)

@@ -100,23 +100,20 @@ def _member(name: str, compiled: ScriptFunction) -> Any:
     return _marks.export(method)
 
 
-def _replica_with(module: Any, members: dict[str, Any]) -> Any:
-    """A copy of the tree that shares its tensors, and whose root has only the traced methods."""
+def _replica_with(module: Any, methods: dict[str, Any]) -> Any:
+    """A copy of the tree that shares its tensors. Its root has the traced methods, and no `forward` but those."""
     cls = type(module)
-    declared = {
-        name: hint
-        for base in reversed(cls.__mro__[:-1])
-        if base is not nn.Module
-        for name, hint in vars(base).get("__annotations__", {}).items()
-    }
-    details = {
-        "__module__": cls.__module__,
-        "__annotations__": declared,
-        "__constants__": [*getattr(cls, "__constants__", ())],
-    }
-    root: Any = object.__new__(type(cls.__name__, (nn.Module,), details | members))
+    members = {"__module__": cls.__module__, "__constants__": [*getattr(cls, "__constants__", ())]}
+    hints: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        if base.__module__.partition(".")[0] not in ("torch", "rushlight", "builtins"):
+            # Scripted code that is given the module may use these.
+            own = {name: member for name, member in vars(base).items() if not name.startswith("__")}
+            members |= {name: member for name, member in own.items() if not hasattr(nn.Module, name)}
+            hints |= vars(base).get("__annotations__", {})
+    root: Any = object.__new__(type(cls.__name__, (nn.Module,), {**members, **methods, "__annotations__": hints}))
     vars(root).update(vars(replicate(module, {})))
-    for name in members:
+    for name in methods:
         vars(root).pop(name, None)
     # The root's hooks are in the trace.
     for table in ("_forward_pre_hooks", "_forward_hooks"):

@@ -11,7 +11,7 @@ from torch import nn
 from rushlight._tracing import structures
 from rushlight._tracing.compiled_modules import is_compiled
 from rushlight._tracing.program import Kind, Node
-from rushlight._tracing.snapshot import Snapshot, attributes_of
+from rushlight._tracing.snapshot import Snapshot, attributes_of, containers_in
 from rushlight._tracing.tracer import SCALARS, Tracer
 
 _MISSING = object()
@@ -198,7 +198,7 @@ class Attributes:
                         return f"{type(module).__name__}.{name}"
             for name, value in attributes_of(module).items():
                 if name not in _bookkeeping() and any(
-                    id(p) in changes and id(p) not in lent for p in structures.walk(value)
+                    id(p) in changes and id(p) not in lent for p in containers_in(value)
                 ):
                     return f"{type(module).__name__}.{name}"
         return None

@@ -73,10 +73,10 @@ class Calls:
         """The module that a callee is or belongs to, and the name of the method, if it is one."""
         if isinstance(callee, nn.Module):
             return callee, ""
-        bound = getattr(callee, "_owner", None)
-        if isinstance(bound, types.MethodType) and isinstance(bound.__self__, nn.Module):
-            if getattr(type(bound.__self__), bound.__name__, None) is bound.__func__:
-                return bound.__self__, bound.__name__
+        bound: Any = getattr(callee, "_owner", None)
+        owner = bound.__self__ if isinstance(bound, types.MethodType) else None
+        if isinstance(owner, nn.Module) and getattr(type(owner), bound.__name__, None) is bound.__func__:
+            return owner, bound.__name__
         for module in filter(is_compiled, self._attributes.modules()):
             if isinstance(module, torch.jit.ScriptModule):
                 if isinstance(callee, torch._C.ScriptMethod) and callee.owner == behind(module)._c:

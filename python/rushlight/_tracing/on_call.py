@@ -45,8 +45,7 @@ class _Trace:
         self._compiled = handle if target.root is None else functools.partial(handle, target.root)
         called = set(map(id, recording.called))
         self._watched = [
-            (vars(module), id(module) in called)
-            for module in recording.modules if not is_compiled(module)
+            (vars(module), id(module) in called) for module in recording.modules if not is_compiled(module)
         ]
         self._layout = self._current_layout()
 

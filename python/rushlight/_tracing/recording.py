@@ -25,7 +25,6 @@ from rushlight._tracing.program import Kind, Node, Program
 from rushlight._tracing.snapshot import Snapshot, copied
 from rushlight._tracing.tracer import SCALARS, Effects, Tracer
 
-
 _MOST_PAIRED = 16
 
 

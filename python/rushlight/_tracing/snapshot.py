@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,6 +37,15 @@ def attributes_of(module: Any) -> dict[str, Any]:
     own = vars(module)
     tables = [own[table] for table in _TABLES if isinstance(own.get(table), dict)]
     return {name: value for table in (own, *tables) for name, value in table.items() if name not in _TABLES}
+
+
+def containers_in(value: Any) -> Iterator[Any]:
+    """What can be changed in a nested value, down to the attributes of any object in it."""
+    for part in structures.walk(value):
+        if isinstance(part, (list, dict, set)) or structures.is_record(part):
+            yield part
+        elif not isinstance(part, (torch.Tensor, types.ModuleType)) and not callable(part):
+            yield from [own] if isinstance(own := getattr(part, "__dict__", None), dict) else []
 
 
 class Snapshot:
@@ -76,11 +86,9 @@ class Snapshot:
             if isinstance(table, dict):
                 self._containers.setdefault(id(table), (table, dict(table)))
         for value in attributes_of(module).values():
-            for part in structures.walk(value):
-                if isinstance(part, torch.Tensor):
-                    self.keep(part, tensors)
-                elif isinstance(part, (list, dict, set)) or structures.is_record(part):
-                    self._containers.setdefault(id(part), (part, _contents(part)))
+            self.keep(structures.tensors_in(value), tensors)
+            for container in containers_in(value):
+                self._containers.setdefault(id(container), (container, _contents(container)))
 
     def changed_containers(self) -> Iterator[tuple[Any, Any]]:
         """Each with what it held."""
@@ -110,7 +118,11 @@ class Snapshot:
 def _summary_of(member: Any) -> list[Any]:
     """Equal for the same value, though compiled modules give a new object each time. Objects count as unchanged."""
     return [
-        (part.data_ptr(), part.shape) if isinstance(part, torch.Tensor) else repr(part) if isinstance(part, (int, float, str)) else type(part)
+        (part.data_ptr(), part.shape)
+        if isinstance(part, torch.Tensor)
+        else repr(part)
+        if isinstance(part, (int, float, str))
+        else type(part)
         for part in structures.walk(member)
     ]
 
