@@ -40,6 +40,12 @@ foreach(source ${backend_sources})
 endforeach()
 set_source_files_properties(src/cpu/compiler.cpp PROPERTIES COMPILE_DEFINITIONS RUSHLIGHT_BACKEND_HASH="${backend_hash}")
 
+# The prelude is compiled by the core itself, from a string.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/export/prelude.py)
+file(READ src/export/prelude.py prelude)
+file(CONFIGURE OUTPUT generated/prelude.inc CONTENT "R\"prelude(@prelude@)prelude\"" @ONLY)
+set_source_files_properties(src/export/prelude.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
+
 if(RUSHLIGHT_PYTHON)
   # Everything lives in the package's folder, apart from the command, which goes beside the interpreter.
   set(library_dir rushlight/lib)

@@ -11,6 +11,7 @@
 #include "operator_names.h"
 #include "outlines.h"
 #include "rushlight/rushlight.h"
+#include "save_binding.h"
 #include "script/lower.h"
 #include "trace_builder.h"
 #include "vm/freeze.h"
@@ -209,6 +210,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_trace_builder(module);
   bind_loans(module);
   bind_operator_names(module);
+  bind_save(module);
   module.attr("version") = RUSHLIGHT_VERSION;
   module.def("load", load);
   module.def("record", record);

@@ -68,9 +68,9 @@ Error to_error(nb::handle exception) {
 
 void set_python_error(const Error& error) {
   const auto* original = static_cast<const HostException*>(error.host_exception.get());
-  const nb::object exception =
-      border_function("make_exception")(to_python_str(error.type), to_python_str(error.message),
-                                        to_python_str(error.what()), original ? original->object : nb::none());
+  const nb::object exception = border_function("make_exception")(
+      to_python_str(error.type.substr(0, error.type.find('.'))), to_python_str(error.message),
+      to_python_str(error.what()), original ? original->object : nb::none());
   PyErr_SetObject(exception.type().ptr(), exception.ptr());
 }
 

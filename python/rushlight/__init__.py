@@ -8,6 +8,7 @@ from rushlight._function import CompilationUnit, ScriptFunction
 from rushlight._load import load
 from rushlight._marks import annotate, export, fork, ignore, is_scripting, unused, wait
 from rushlight._module_base import ScriptModule, script_method
+from rushlight._save import save
 from rushlight._script import script
 from rushlight._trace import compile, get_trace_graph, is_tracing, script_if_tracing, trace, trace_module, traced
 
@@ -31,6 +32,7 @@ __all__ = [
     "is_tracing",
     "load",
     "optimize_for_inference",
+    "save",
     "script",
     "script_if_tracing",
     "script_method",

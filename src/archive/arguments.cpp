@@ -121,6 +121,9 @@ void conform_argument(const Function& function, const Parameter& parameter, Valu
 void conform_arguments(Callable& method, Arguments arguments) {
   auto* bound = dynamic_cast<BoundMethod*>(&method);
   Callable& unbound = bound ? *bound->method : method;
+  // Our own programs take whatever Python's would.
+  const Value receiver = bound ? bound->receiver : arguments.values.empty() ? Value() : arguments.values[0];
+  if (const auto* module = receiver.object_as<Instance>(); module && !module->own_class().source) return;
   auto* hooked = dynamic_cast<HookedForward*>(&unbound);
   const Function* function = (hooked ? *hooked->forward : unbound).definition();
   if (!function || function->parameters.empty()) return;

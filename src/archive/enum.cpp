@@ -33,6 +33,10 @@ std::optional<bool> EnumType::has_instance(const Value& value) {
   return std::ranges::any_of(members_, [&](const Value& member) { return member.is(value); });
 }
 
+std::optional<Value> EnumType::value_of(const Value& member) {
+  return member.object_as<Member>() ? std::optional(member.object_as<Member>()->value) : std::nullopt;
+}
+
 void EnumType::add(Symbol name, Value value) { members_.emplace_back(make_ref<Member>(name_, name, std::move(value))); }
 
 Value EnumType::member(const Value& value) const {

@@ -14,6 +14,9 @@ class EnumType : public Object {
   std::optional<Value> find_attribute(Symbol name) override;
   std::optional<bool> has_instance(const Value& value) override;
 
+  // The value of a member, and nothing for anything else.
+  static std::optional<Value> value_of(const Value& member);
+
   void add(Symbol name, Value value);
   // Raises if no member has this value.
   Value member(const Value& value) const;

@@ -7,6 +7,7 @@
 #include "archive/code.h"
 #include "archive/identify.h"
 #include "archive/pickle.h"
+#include "archive/program.h"
 #include "graph/recorder.h"
 #include "ir/protocol.h"
 
@@ -46,9 +47,10 @@ class Loader final : PickleContext {
         swap_bytes_(has_foreign_byte_order(zip_)) {}
 
   Archive load() {
-    const Value constants = read_pickle("constants");
+    const bool is_ours = zip_.contains(kProgramVersionRecord) || zip_.contains(kProgramRecord);
+    const Value constants = is_ours ? Value::tuple() : read_pickle("constants");
     code_.set_constants(constants.items());
-    Archive archive{read_pickle("data"), {}};
+    Archive archive{is_ours ? read_program() : read_pickle("data"), {}};
     if (!archive.root.object_as<Instance>()) fail("the archive holds a '{}', not a module", type_name(archive.root));
     code_.define_functions();
     for (const std::string& record : zip_.names_under(std::string(kExtraFolder))) {
@@ -68,8 +70,20 @@ class Loader final : PickleContext {
     return unpickle(text_of(*zip_.read(name + ".pkl")), *this);
   }
 
+  Value read_program() {
+    const std::string version = zip_.read_text(kProgramVersionRecord);
+    if (version != format("{}\n", kProgramVersion)) {
+      fail_as(kUnsupported, "the archive has Rushlight's format version {}, but we read up to {}; update Rushlight",
+              version.substr(0, std::min<size_t>(version.find('\n'), 20)), kProgramVersion);
+    }
+    storage_folder_.clear();
+    return decode_program(unpickle(text_of(*zip_.read(kProgramRecord)), *this));
+  }
+
   Ref<Buffer> storage(const std::string& key, DType dtype) override {
-    Ref<Buffer> buffer = zip_.read(storage_folder_ + key);
+    // Our own program shares the storages of both of PyTorch's pickles.
+    const char* either = zip_.contains("constants/" + key) ? "constants/" : "data/";
+    Ref<Buffer> buffer = zip_.read((storage_folder_.empty() ? either : storage_folder_) + key);
     const int64_t width = size_of(dtype);
     for (int64_t at = 0; swap_bytes_ && at + width <= buffer->size(); at += width) {
       std::reverse(buffer->data() + at, buffer->data() + at + width);

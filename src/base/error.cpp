@@ -63,6 +63,10 @@ void fail_at(const Ref<const Source>& source, Span span, std::string message) {
 
 bool error_derives_from(std::string_view type, std::string_view base) {
   if (type == base) return true;
+  // A class of the user's that was saved is named after its bases: "ValueError.Mine".
+  if (const size_t dot = type.rfind('.'); dot != std::string_view::npos) {
+    return error_derives_from(type.substr(0, dot), base);
+  }
   if (!is_builtin_error(type)) return error_derives_from("Exception", base);
   return type != "BaseException" && error_derives_from(parent_of(type), base);
 }

@@ -59,7 +59,7 @@ void Copier::mention(Symbol name) {
 
 // A string may be meant for getattr.
 void Copier::mention_text(const Value& value) {
-  if (value.is_str() && value.as_str().find(' ') == std::string::npos) mention(Symbol(value.as_str()));
+  if (value.is_str() && value.as_str().find(' ') == std::string::npos) mention(*texts_.emplace(value.as_str()).first);
 }
 
 Value Copier::remember(const Value& original, Value replica) {
@@ -175,6 +175,7 @@ Value Copier::copy_function(const Value& value, ScriptFunction& original) {
 }
 
 Function Copier::with_fixed_globals(Function function) {
+  note_function(function);
   for_each_instruction(function.body, [&](Instruction& instruction) {
     if (instruction.op == Op::GetGlobal) {
       if (std::optional<Value> global = copy_attribute(instruction.constant, instruction.name)) {

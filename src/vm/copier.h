@@ -28,12 +28,16 @@ class Copier {
   // Has `type` take the mentioned methods and accessors of `sample`, and the attributes of `owner`. Either may be None.
   void adopt(Value sample, Value owner, Ref<Class> type);
 
-  // The class for the copy of an instance that is on our side already.
+  // Whether the name has been seen as a string, which getattr might get.
+  bool is_text(Symbol name) const { return texts_.contains(name); }
+
+  // The class for the copy of an instance that is on our side already. With none, that class is copied too.
   virtual Ref<Class> class_for(Class& original) { return Ref<Class>(&original); }
   // An object that has no outline.
   virtual Value copy_opaque(const Value& value) { return value; }
   // A value that cannot be read may never be used. With nothing in its place, it is missing when it is.
   virtual std::optional<Value> in_place_of(const Error& /*error*/) { return std::nullopt; }
+  virtual void note_function(const Function& /*function*/) {}
   virtual void add_member(const Value& sample, const Value& owner, Class& type, Symbol name);
 
  private:
@@ -54,6 +58,7 @@ class Copier {
   std::vector<Adoption> adopted_;
   std::vector<Symbol> names_;
   std::unordered_set<Symbol> mentioned_;
+  std::unordered_set<Symbol> texts_;
 };
 
 // A stretch of memory, and the tensors that lie in it.

@@ -69,6 +69,16 @@ std::optional<bool> Class::has_instance(const Value& value) {
 
 Ref<Callable> Class::method(Symbol name) const { return look_up(methods, name); }
 
+std::vector<Value> lineage_of(const Value& type) {
+  const auto* native = type.object_as<Class>();
+  if (const auto order = native ? std::nullopt : find_attribute(type, Symbol("__mro__"))) return order->items();
+  std::vector<Value> lineage{type};
+  if (const auto bases = native ? find_attribute(type, Symbol("__bases__")) : std::nullopt) {
+    lineage.insert(lineage.end(), bases->items().begin(), bases->items().end());
+  }
+  return lineage;
+}
+
 std::optional<Value> Instance::find_attribute(Symbol name) {
   {
     const std::lock_guard lock(mutex_);
@@ -102,7 +112,12 @@ void Instance::store(Symbol name, Value value) {
   attributes_.emplace_back(name, std::move(value));
 }
 
-Ref<Callable> Instance::find_getter(Symbol name) { return look_up(class_->getters, name); }
+Ref<Callable> Instance::find_getter(Symbol name) {
+  Ref<Callable> getter = look_up(class_->getters, name);
+  const std::lock_guard lock(mutex_);
+  const auto is_held = [&](const auto& attribute) { return attribute.first == name; };
+  return getter && std::ranges::none_of(attributes_, is_held) ? getter : nullptr;
+}
 
 Ref<Callable> Instance::find_setter(Symbol name) { return look_up(class_->setters, name); }
 

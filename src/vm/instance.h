@@ -46,6 +46,9 @@ class Class : public Callable {
   std::string name_;
 };
 
+// A class and its bases, whether it is ours or the host's.
+std::vector<Value> lineage_of(const Value& type);
+
 // Safe to share between threads.
 class Instance : public Object {
  public:

@@ -4,9 +4,12 @@ import copy
 
 import pytest
 import torch
+from reloading import NeedsTorch, load_here, load_in_torch, run_alone, saved
+from torch.utils._pytree import tree_all
 
 import rushlight as jit
 
+PLAIN = (torch.Tensor, bool, int, float, str)
 TOLERANCES = {
     torch.float16: {"rtol": 4e-3, "atol": 2e-3},
     torch.bfloat16: {"rtol": 3e-2, "atol": 2e-2},
@@ -66,6 +69,37 @@ def check(function, *args, strides=True):
     for optimize in (False, True):
         compiled = jit.script(copy.deepcopy(function), optimize=optimize)
         assert_same(outcome(with_kernels(compiled) if optimize else compiled, args), expected, strides)
+
+
+def check_saved(compiled, args, expected, method="__call__"):
+    """After a reload, one call gives the `expected` outcome: with no PyTorch, and in torch.jit if it loads there."""
+    try:
+        archive, is_portable = saved(compiled)
+    except jit.Error as error:
+        assert "calls Python" in str(error)
+        return
+    is_plain = tree_all(lambda leaf: leaf is None or type(leaf) in PLAIN, (args, expected))
+    try:
+        if not is_plain:
+            raise NeedsTorch
+        [actual] = run_alone(archive, [(method, copy.deepcopy(args))])
+    except NeedsTorch:
+        actual = outcome(getattr(load_here(archive), method), args)
+    if is_plain or tree_all(lambda leaf: type(leaf).__module__ in ("builtins", "torch"), expected):
+        assert_same(actual, expected, strides=False)
+    if is_portable:
+        loaded = getattr(load_in_torch(archive), method)
+        # There an argument with no annotation is a tensor, and what a call does to a list stays unseen.
+        if is_plain and all(isinstance(argument, torch.Tensor) for argument in args):
+            with torch.jit.optimized_execution(False):
+                assert_same(as_lists(outcome(loaded, args)), as_lists(expected), strides=False)
+
+
+def as_lists(value):
+    """TorchScript gives lists where PyTorch gives tuples of unknown length."""
+    if isinstance(value, (list, tuple)):
+        return [as_lists(item) for item in value]
+    return {key: as_lists(item) for key, item in value.items()} if isinstance(value, dict) else value
 
 
 def check_raises(function, *args):

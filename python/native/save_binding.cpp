@@ -1,0 +1,54 @@
+#include "save_binding.h"
+
+#include "archive/save.h"
+#include "archive/sinks.h"
+#include "border.h"
+
+namespace rl {
+namespace {
+
+std::string bytes_of(nb::handle object) {
+  const auto bytes = nb::borrow<nb::bytes>(object);
+  return {bytes.c_str(), bytes.size()};
+}
+
+SchemaSource schema_source(nb::handle find) {
+  if (find.is_none()) return nullptr;
+  return [find](const std::string& op) {
+    return in_python([&] {
+      std::vector<std::string> schemas;
+      for (const nb::handle schema : find(to_python_str(op))) schemas.push_back(python_text(schema));
+      return schemas;
+    });
+  };
+}
+
+nb::tuple save(const Handle& program, nb::handle path, const nb::dict& extra, nb::handle find_schemas) {
+  std::map<std::string, std::string> extra_files;
+  for (const auto [name, contents] : extra) extra_files[python_text(name)] = bytes_of(contents);
+  MemorySink memory;
+  nb::object obstacle = nb::none();
+  Border::call(program.optimize, [&](Border& /*border*/) {
+    const SavedArchive archive(program.value, schema_source(find_schemas));
+    if (const std::optional<Obstacle>& found = archive.obstacle) {
+      obstacle = to_python_str(found->reason + (found->site ? "\n" + found->site->excerpt() : ""));
+    }
+    if (path.is_none()) {
+      archive.write(memory, extra_files);
+    } else {
+      FileSink file(bytes_of(path));
+      archive.write(file, extra_files);
+      file.commit();
+    }
+    return Value();
+  });
+  return nb::make_tuple(nb::bytes(memory.bytes.data(), memory.bytes.size()), obstacle);
+}
+
+}  // namespace
+
+void bind_save(nb::module_& module) {
+  module.def("save", save, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none());
+}
+
+}  // namespace rl

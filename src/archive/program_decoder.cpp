@@ -1,0 +1,312 @@
+#include <algorithm>
+
+#include "archive/program.h"
+#include "ir/exceptions.h"
+#include "ir/operator.h"
+#include "ir/passes.h"
+#include "ir/protocol.h"
+#include "ir/refusal.h"
+#include "ir/type_test.h"
+#include "vm/instance.h"
+#include "vm/script_function.h"
+
+namespace rl {
+namespace {
+
+using Values = std::vector<Value>;
+
+constexpr int64_t kMostVariables = 1 << 22;
+// A pickle may name one tuple many times, and so stand for a tree of any size.
+constexpr int64_t kMostParts = 1 << 26;
+
+[[noreturn]] void malformed(std::string_view what) { fail("the saved program is malformed: {}", what); }
+
+Symbol name_of(const Value& value) { return value.is_none() ? Symbol() : Symbol(value.as_str()); }
+
+template <class Enum, size_t count>
+Enum member_named(const std::string_view (&table)[count], const Value& name) {
+  const auto index = std::ranges::find(table, name.as_str()) - std::begin(table);
+  if (index == count) malformed(format("'{}' is unknown", name.as_str()));
+  return static_cast<Enum>(index);
+}
+
+template <class Item>
+const Item& entry_of(const std::vector<Item>& table, const Value& index) {
+  if (index.as_int() < 0 || index.as_int() >= std::ssize(table)) malformed("it refers to nothing");
+  return table[index.as_int()];
+}
+
+template <class T>
+Ref<T> object_of(const Value& value) {
+  if (!value.object_as<T>()) malformed(format("a '{}' is out of place", type_name(value)));
+  return Ref<T>(value.object_as<T>());
+}
+
+// Objects may refer to each other, so all are made before any is filled.
+class ProgramDecoder {
+ public:
+  Value run(const Value& encoded) {
+    const Values& tables = parts(encoded, 4);
+    for (const Value& entry : all(tables[2])) {
+      const Values& source = parts(entry, 4);
+      sources_.emplace_back(make_ref<Source>(source[0].as_str(), source[1].as_str(),
+                                             std::clamp<int64_t>(source[2].as_int(), 1, INT32_MAX / 2),
+                                             source[3].as_bool()));
+    }
+    for (const Value& entry : all(tables[3])) sites_.push_back(site(parts(entry, 4)));
+    const Values& records = all(tables[1]);
+    objects_.resize(records.size());
+    using Step = void (ProgramDecoder::*)(Value&, const Values&);
+    // Hashing a key may run its methods, so dicts come last.
+    const std::tuple<std::string_view, size_t, Step> steps[] = {
+        {"list", 2, &ProgramDecoder::make_container},        {"dict", 2, &ProgramDecoder::make_container},
+        {"set", 2, &ProgramDecoder::make_container},         {"function", 4, &ProgramDecoder::make_function},
+        {"class", 10, &ProgramDecoder::make_class},          {"instance", 3, &ProgramDecoder::make_instance},
+        {"tuple_type", 4, &ProgramDecoder::make_tuple_type}, {"function", 4, &ProgramDecoder::fill_function},
+        {"class", 10, &ProgramDecoder::fill_class},          {"instance", 3, &ProgramDecoder::fill_instance},
+        {"list", 2, &ProgramDecoder::fill_container},        {"dict", 2, &ProgramDecoder::fill_container},
+        {"set", 2, &ProgramDecoder::fill_container},
+    };
+    for (const auto& [tag, size, step] : steps) {
+      for (size_t i = records.size(); i-- > 0;) {
+        if (tag_of(records[i]) == tag) (this->*step)(objects_[i], parts(records[i], size));
+      }
+    }
+    return decode(tables[0]);
+  }
+
+ private:
+  const Values& all(const Value& tuple) {
+    budget_ -= 1 + std::ssize(tuple.items());
+    if (budget_ < 0) malformed("it is too large");
+    return tuple.items();
+  }
+
+  const Values& parts(const Value& tuple, size_t count) {
+    if (tuple.items().size() != count) malformed("a record has the wrong size");
+    return all(tuple);
+  }
+
+  static const std::string& tag_of(const Value& tuple) {
+    if (tuple.items().empty()) malformed("a record is empty");
+    return tuple.items()[0].as_str();
+  }
+
+  Ref<const Site> site(const Values& entry) {
+    const Ref<const Source>& source = entry_of(sources_, entry[0]);
+    const int64_t end = std::clamp<int64_t>(entry[2].as_int(), 0, std::ssize(source->text));
+    const Span span{static_cast<uint32_t>(std::clamp<int64_t>(entry[1].as_int(), 0, end)), static_cast<uint32_t>(end)};
+    return make_ref<Site>(source, span, name_of(entry[3]));
+  }
+
+  std::vector<Symbol> names(const Value& tuple) {
+    std::vector<Symbol> symbols;
+    for (const Value& name : all(tuple)) symbols.emplace_back(name.as_str());
+    return symbols;
+  }
+
+  Values decode_all(const Value& tuple) {
+    Values values;
+    for (const Value& item : all(tuple)) values.push_back(decode(item));
+    return values;
+  }
+
+  Value decode(const Value& value) {
+    if (value.is_tensor()) value.as_tensor().storage().mark_constant();
+    if (!value.is_tuple()) return value;
+    const RecursionGuard guard;
+    const std::string& tag = tag_of(value);
+    if (tag == "ellipsis") return Value::ellipsis();
+    if (tag == "unbound") return Value::unbound();
+    if (tag == "range" || tag == "slice") {
+      const Values& bounds = parts(value, 4);
+      if (tag == "slice") return Value::slice(decode(bounds[1]), decode(bounds[2]), decode(bounds[3]));
+      return Value::range(bounds[1].as_int(), bounds[2].as_int(), bounds[3].as_int());
+    }
+    if (tag == "tuple" || tag == "method" || tag == "error") {
+      const Values& pair = parts(value, 3);
+      if (tag == "error") return make_ref<Exception>(Error(pair[1].as_str(), pair[2].as_str(), {}));
+      if (tag == "method") return make_ref<BoundMethod>(decode(pair[1]), object_of<Callable>(decode(pair[2])));
+      return Value::tuple(decode_all(pair[2]), pair[1].is_none() ? nullptr : object_of<TupleType>(decode(pair[1])));
+    }
+    const Value& detail = parts(value, 2)[1];
+    if (tag == "dtype") return dtype_from_code(detail.as_int());
+    if (tag == "device") return device_named(detail.as_str());
+    if (tag == "operator") return operator_of(detail).as_callable();
+    if (tag == "type") return make_ref<TypeTest>(type_of(detail));
+    if (tag == "refusal") return make_ref<Refusal>(detail.as_str());
+    if (tag == "error_type") return make_ref<ExceptionType>(detail.as_str());
+    if (tag != "object" || entry_of(objects_, detail).is_none()) malformed(format("it holds an unknown '{}'", tag));
+    return entry_of(objects_, detail);
+  }
+
+  const Operator& operator_of(const Value& value) {
+    const Values& entry = parts(value, 3);
+    const auto version = static_cast<int>(std::clamp<int64_t>(entry[2].as_int(), 0, INT8_MAX));
+    return find_operator(entry[0].as_str(),
+                         {.method = entry[1].as_bool(), .archive_version = version, .from_file = true});
+  }
+
+  Type type_of(const Value& value) {
+    if (value.is_none()) return {};
+    const RecursionGuard guard;
+    const Values& entry = parts(value, 4);
+    Type type(member_named<Type::Kind>(kTypeNames, entry[0]), {}, entry[2].as_str());
+    for (const Value& item : all(entry[1])) type.items.push_back(type_of(item));
+    type.fields = names(entry[3]);
+    const bool is_listed = type.kind == Type::Kind::List || type.kind == Type::Kind::Sequence;
+    const size_t least = type.kind == Type::Kind::Dict || type.kind == Type::Kind::Union ? 2 : is_listed;
+    if (type.items.size() < std::max(least, type.fields.size())) malformed("a type lacks its parts");
+    return type;
+  }
+
+  void make_container(Value& object, const Values& record) {
+    const std::string& tag = record[0].as_str();
+    object = tag == "list" ? Value::list() : tag == "dict" ? Value::dict() : Value::set();
+  }
+  void make_function(Value& object, const Values& record) { object = make_ref<ScriptFunction>(record[1].as_str()); }
+  void make_class(Value& object, const Values& record) { object = make_ref<Class>(record[1].as_str()); }
+  void make_instance(Value& object, const Values& record) {
+    object = make_ref<Instance>(object_of<Class>(decode(record[1])));
+  }
+  void make_tuple_type(Value& object, const Values& record) {
+    object = make_ref<TupleType>(record[1].as_str(), names(record[2]), decode_all(record[3]));
+  }
+
+  void fill_container(Value& object, const Values& record) {
+    if (object.is_list()) {
+      object.as_list().edit() = decode_all(record[1]);
+      return;
+    }
+    for (const Value& entry : all(record[1])) {
+      object.as_dict().set(decode(parts(entry, 2)[0]), decode(entry.items()[1]));
+    }
+  }
+
+  void fill_instance(Value& object, const Values& record) {
+    for (const Value& entry : all(record[2])) {
+      object.object_as<Instance>()->store(Symbol(parts(entry, 2)[0].as_str()), decode(entry.items()[1]));
+    }
+  }
+
+  Class::Functions functions(const Value& table) {
+    Class::Functions result;
+    for (const Value& entry : all(table)) {
+      result[Symbol(parts(entry, 2)[0].as_str())] = object_of<Callable>(decode(entry.items()[1]));
+    }
+    return result;
+  }
+
+  void fill_class(Value& object, const Values& record) {
+    Class& type = *object.object_as<Class>();
+    const Values& outline = parts(record[2], 4);
+    type.declared = {outline[0].as_str(), outline[1].as_bool(), {}, names(outline[3])};
+    for (const Value& entry : all(outline[2])) {
+      const Values& member = parts(entry, 4);
+      type.declared.members.push_back({Symbol(member[0].as_str()), member_named<Outline::Role>(kRoleNames, member[1]),
+                                       type_of(member[2]), member[3].as_bool()});
+    }
+    type.methods = functions(record[3]);
+    type.getters = functions(record[4]);
+    type.setters = functions(record[5]);
+    for (const Value& entry : all(record[6])) {
+      type.constants[Symbol(parts(entry, 2)[0].as_str())] = decode(entry.items()[1]);
+    }
+    Values bases;
+    for (const Value& entry : all(record[7])) {
+      const Ref<Class> base = object_of<Class>(decode(parts(entry, 2)[0]));
+      type.ancestors.emplace_back(base.get(), functions(entry.items()[1]));
+      if (base.get() != &type) bases.emplace_back(base);
+    }
+    type.constants[Symbol("__bases__")] = Value::tuple(std::move(bases));
+    if (!record[8].is_none()) type.origin = decode(record[8]);
+    type.refusal = record[9].as_str();
+  }
+
+  void fill_function(Value& object, const Values& record) {
+    Function function = function_of(record[2]);
+    if (function.capture_count > 0) malformed("a function captures what is not there");
+    object.object_as<ScriptFunction>()->define(std::move(function), decode_all(record[3]), true);
+  }
+
+  Function function_of(const Value& value) {
+    const Values& record = parts(value, 6);
+    Function function;
+    function.name = Symbol(record[0].as_str());
+    function.site = entry_of(sites_, record[1]);
+    for (const Value& entry : all(record[2])) {
+      const Values& parameter = parts(entry, 4);
+      function.parameters.push_back({Symbol(parameter[0].as_str()),
+                                     member_named<Parameter::Kind>(kParameterKindNames, parameter[1]),
+                                     type_of(parameter[2]), parameter[3].as_bool()});
+    }
+    function.capture_count = std::clamp<int64_t>(record[3].as_int(), 0, kMostVariables);
+    function.is_method = record[4].as_bool();
+    function.body = block_of(record[5], function);
+    try {
+      verify(function, "loading");
+    } catch (const Error&) {
+      malformed(format("the code of {} is not well formed", function.name));
+    }
+    infer_types(function);
+    return function;
+  }
+
+  Vars variables(const Value& tuple, Function& function) {
+    Vars vars;
+    for (const Value& number : all(tuple)) {
+      if (number.as_int() < 0 || number.as_int() >= kMostVariables) malformed("a function has too many values");
+      budget_ -= std::max<int64_t>(number.as_int() - std::ssize(function.types), 0);
+      function.types.resize(std::max<size_t>(function.types.size(), number.as_int() + 1));
+      vars.push_back(static_cast<Var>(number.as_int()));
+    }
+    return vars;
+  }
+
+  Block block_of(const Value& value, Function& function) {
+    const RecursionGuard guard;
+    Block block{variables(parts(value, 2)[0], function), {}};
+    for (const Value& entry : all(value.items()[1])) {
+      const Values& field = parts(entry, 10);
+      Instruction instruction{member_named<Op>(kOpNames, field[0]),
+                              variables(field[1], function),
+                              variables(field[2], function),
+                              entry_of(sites_, field[3]),
+                              name_of(field[4]),
+                              names(field[5]),
+                              decode(field[6])};
+      if (!field[7].is_none()) instruction.target = &operator_of(field[7]);
+      if (!field[8].is_none()) instruction.function = std::make_shared<const Function>(function_of(field[8]));
+      for (const Value& inner : all(field[9])) instruction.blocks.push_back(block_of(inner, function));
+      check(instruction);
+      block.instructions.push_back(std::move(instruction));
+    }
+    return block;
+  }
+
+  // What the verifier takes on trust from our own front end.
+  static void check(const Instruction& instruction) {
+    const Op op = instruction.op;
+    const bool is_named = op == Op::GetAttr || op == Op::SetAttr || op == Op::GetGlobal || op == Op::CallMethod;
+    const bool has_target = op == Op::GetAttr || op == Op::CallMethod || op == Op::Operator;
+    const bool is_call = op == Op::Operator || op == Op::CallMethod || op == Op::CallFunction;
+    const Value& star = instruction.constant;
+    if ((is_named && !instruction.name) || (instruction.target && !has_target) ||
+        (!is_call && !instruction.keywords.empty()) ||
+        (op == Op::Unpack && !star.is_none() &&
+         (star.as_int() < 0 || !star.is_int() || star.as_int() >= std::ssize(instruction.outputs)))) {
+      malformed("an instruction lacks a part");
+    }
+  }
+
+  std::vector<Ref<const Source>> sources_;
+  std::vector<Ref<const Site>> sites_;
+  Values objects_;
+  int64_t budget_ = kMostParts;
+};
+
+}  // namespace
+
+Value decode_program(const Value& encoded) { return ProgramDecoder().run(encoded); }
+
+}  // namespace rl

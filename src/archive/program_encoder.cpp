@@ -1,0 +1,201 @@
+#include <algorithm>
+#include <map>
+
+#include "archive/program.h"
+#include "ir/exceptions.h"
+#include "ir/operator.h"
+#include "ir/protocol.h"
+#include "ir/refusal.h"
+#include "ir/type_test.h"
+#include "vm/instance.h"
+#include "vm/script_function.h"
+
+namespace rl {
+namespace {
+
+static_assert(std::size(kOpNames) == static_cast<size_t>(Op::Unreachable) + 1);
+static_assert(std::size(kTypeNames) == static_cast<size_t>(Type::Kind::Class) + 1);
+
+using Values = std::vector<Value>;
+
+template <class Items, class Encode>
+Value tuple_of(const Items& items, const Encode& encode) {
+  Values values;
+  for (const auto& item : items) values.push_back(encode(item));
+  return Value::tuple(std::move(values));
+}
+
+Value numbers(const Vars& vars) { return Value::tuple({vars.begin(), vars.end()}); }
+
+class ProgramEncoder {
+ public:
+  Value run(const Value& root) {
+    const Value first = encode(root);
+    Values records;
+    while (records.size() < objects_.size()) records.push_back(record_of(Value(objects_[records.size()])));
+    return Value::tuple({first, Value::tuple(records), Value::tuple(sources_), Value::tuple(sites_)});
+  }
+
+ private:
+  // Equal texts become one value, which the pickle then holds once.
+  Value text(std::string_view letters) {
+    return texts_.try_emplace(std::string(letters), std::string(letters)).first->second;
+  }
+  Value name(Symbol symbol) { return symbol ? text(symbol.text()) : Value(); }
+  Value names(const std::vector<Symbol>& symbols) {
+    return tuple_of(symbols, [&](Symbol symbol) { return name(symbol); });
+  }
+  template <class Enum, size_t count>
+  Value name(const std::string_view (&table)[count], Enum member) {
+    return text(table[static_cast<size_t>(member)]);
+  }
+  Value tagged(std::string_view tag, Values parts = {}) {
+    parts.insert(parts.begin(), text(tag));
+    return Value::tuple(std::move(parts));
+  }
+  Value encode_all(std::span<const Value> values) {
+    return tuple_of(values, [&](const Value& value) { return encode(value); });
+  }
+
+  Value encode(const Value& value) {
+    const RecursionGuard guard;
+    switch (value.kind()) {
+      case Value::Kind::DType: return tagged("dtype", {static_cast<int64_t>(value.as_dtype())});
+      case Value::Kind::Ellipsis: return tagged("ellipsis");
+      case Value::Kind::Unbound: return tagged("unbound");
+      case Value::Kind::Device: return tagged("device", {text(to_text(value.as_device()))});
+      case Value::Kind::Tuple: return tagged("tuple", {encode(value.as_tuple().type), encode_all(value.items())});
+      case Value::Kind::Range:
+        return tagged("range", {value.as_range().start, value.as_range().stop, value.as_range().step});
+      case Value::Kind::Slice: {
+        const Slice& slice = value.as_slice();
+        return tagged("slice", {encode(slice.start), encode(slice.stop), encode(slice.step)});
+      }
+      case Value::Kind::List:
+      case Value::Kind::Dict:
+      case Value::Kind::Set: return reference(value);
+      case Value::Kind::Object: return encode_object(value);
+      default: return value;
+    }
+  }
+
+  Value encode_object(const Value& value) {
+    const Callable* callable = value.as_object().as_callable();
+    if (callable && callable->as_operator()) return tagged("operator", {encode(callable->as_operator())});
+    if (const auto* bound = value.object_as<BoundMethod>()) {
+      return tagged("method", {encode(bound->receiver), encode(bound->method)});
+    }
+    if (const auto* test = value.object_as<TypeTest>()) return tagged("type", {encode(test->tested)});
+    if (const auto* refusal = value.object_as<Refusal>()) return tagged("refusal", {text(refusal->reason)});
+    if (const auto* thrown = value.object_as<Exception>()) {
+      return tagged("error", {text(thrown->error.type), text(thrown->error.message)});
+    }
+    if (const auto* kind = value.object_as<ExceptionType>()) return tagged("error_type", {text(kind->name())});
+    return reference(value);
+  }
+
+  Value reference(const Value& value) {
+    const auto [entry, is_new] = places_.try_emplace(value.identity(), objects_.size());
+    if (is_new) objects_.push_back(value);
+    return tagged("object", {entry->second});
+  }
+
+  // Sorted, so that saving is repeatable.
+  template <class Table>
+  Value members(const Table& table) {
+    std::map<std::string, Value> sorted;
+    for (const auto& [key, member] : table) sorted[key.text()] = member;
+    return tuple_of(sorted, [&](const auto& entry) { return Value::tuple({text(entry.first), encode(entry.second)}); });
+  }
+
+  Value record_of(const Value& value) {
+    if (value.is_list()) return tagged("list", {encode_all(value.items())});
+    if (!value.is_object()) {
+      const auto pair = [&](const Dict::Entry& entry) {
+        return Value::tuple({encode(entry.first), encode(entry.second)});
+      };
+      return tagged(value.is_set() ? "set" : "dict", {tuple_of(value.as_dict().entries(), pair)});
+    }
+    if (auto* function = value.object_as<ScriptFunction>()) {
+      return tagged("function",
+                    {text(function->name()), encode(*function->definition()), encode_all(function->default_values())});
+    }
+    if (auto* type = value.object_as<TupleType>()) {
+      return tagged("tuple_type", {text(type->name()), names(type->fields), encode_all(type->default_values())});
+    }
+    if (const auto* instance = value.object_as<Instance>()) {
+      const auto pair = [&](const auto& entry) { return Value::tuple({name(entry.first), encode(entry.second)}); };
+      return tagged("instance", {encode(Ref<Class>(&instance->own_class())), tuple_of(instance->attributes(), pair)});
+    }
+    const auto* type = value.object_as<Class>();
+    ensure(type != nullptr, "a snapshot holds only what can be saved");
+    const auto ancestor = [&](const auto& entry) {
+      return Value::tuple({encode(Ref<Class>(const_cast<Class*>(entry.first))), members(entry.second)});
+    };
+    return tagged("class", {text(type->name()), encode(type->declared), members(type->methods), members(type->getters),
+                            members(type->setters), members(type->constants), tuple_of(type->ancestors, ancestor),
+                            encode(type->origin), text(type->refusal)});
+  }
+
+  Value encode(const Outline& outline) {
+    const auto member = [&](const Outline::Member& entry) {
+      return Value::tuple({name(entry.name), name(kRoleNames, entry.role), encode(entry.declared), entry.dropped});
+    };
+    return Value::tuple(
+        {text(outline.class_name), outline.is_module, tuple_of(outline.members, member), names(outline.methods)});
+  }
+
+  Value encode(const Type& type) {
+    if (type.kind == Type::Kind::Any) return {};
+    return Value::tuple({name(kTypeNames, type.kind),
+                         tuple_of(type.items, [&](const Type& item) { return encode(item); }), text(type.name),
+                         names(type.fields)});
+  }
+
+  Value encode(const Operator* op) {
+    return op ? Value::tuple({name(op->name()), op->dialect().method, op->dialect().archive_version}) : Value();
+  }
+
+  Value encode(const Site& site) {
+    const Source& source = *site.source;
+    const auto [file, is_new_file] = places_.try_emplace(&source, sources_.size());
+    if (is_new_file) {
+      sources_.push_back(Value::tuple({text(source.name), source.text, source.first_line, source.library}));
+    }
+    const size_t index = file->second;
+    const auto [entry, is_new] = places_.try_emplace(&site, sites_.size());
+    if (is_new) sites_.push_back(Value::tuple({index, site.span.begin, site.span.end, name(site.function)}));
+    return entry->second;
+  }
+
+  Value encode(const Function& function) {
+    const auto parameter = [&](const Parameter& entry) {
+      return Value::tuple(
+          {name(entry.name), name(kParameterKindNames, entry.kind), encode(entry.type), entry.has_default});
+    };
+    return Value::tuple({name(function.name), encode(*function.site), tuple_of(function.parameters, parameter),
+                         function.capture_count, function.is_method, encode(function.body)});
+  }
+
+  Value encode(const Block& block) {
+    const auto instruction = [&](const Instruction& entry) {
+      return Value::tuple({name(kOpNames, entry.op), numbers(entry.inputs), numbers(entry.outputs), encode(*entry.site),
+                           name(entry.name), names(entry.keywords), encode(entry.constant), encode(entry.target),
+                           entry.function ? encode(*entry.function) : Value(),
+                           tuple_of(entry.blocks, [&](const Block& inner) { return encode(inner); })});
+    };
+    return Value::tuple({numbers(block.parameters), tuple_of(block.instructions, instruction)});
+  }
+
+  Values objects_;
+  Values sources_;
+  Values sites_;
+  std::unordered_map<const RefCounted*, size_t> places_;  // in whichever of the three tables
+  std::unordered_map<std::string, Value> texts_;
+};
+
+}  // namespace
+
+Value encode_program(const Value& root) { return ProgramEncoder().run(root); }
+
+}  // namespace rl

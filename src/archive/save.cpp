@@ -1,0 +1,124 @@
+#include "archive/save.h"
+
+#include <bit>
+#include <unordered_set>
+
+#include "archive/code.h"
+#include "archive/program.h"
+#include "export/snapshot.h"
+#include "ir/protocol.h"
+
+namespace rl {
+namespace {
+
+// A function is saved as the forward of a module with nothing else in it.
+Value module_around(const Value& program) {
+  const auto* bound = program.object_as<BoundMethod>();
+  auto* original = (bound ? Value(bound->method) : program).object_as<ScriptFunction>();
+  if (!original || !original->definition() || (bound && original->definition()->parameters.empty())) {
+    fail_as(kTypeError, "save takes a compiled module, or a function that is compiled from source, not {}",
+            repr(program));
+  }
+  Function forward = *original->definition();
+  Vars& parameters = forward.body.parameters;
+  if (bound) {
+    forward.body.instructions.insert(
+        forward.body.instructions.begin(),
+        {.op = Op::Constant, .outputs = {parameters[0]}, .site = forward.site, .constant = bound->receiver});
+    parameters[0] = forward.add_var();
+  } else {
+    parameters.insert(parameters.begin(), forward.add_var());
+    forward.parameters.insert(forward.parameters.begin(), {Symbol("self"), Parameter::Kind::PositionalOnly});
+  }
+  forward.is_method = true;
+  const std::span<const Value> defaults = original->default_values();
+  const auto method = make_ref<ScriptFunction>(std::move(forward), std::vector(defaults.begin(), defaults.end()), true);
+  const auto type = make_ref<Class>("PlaceholderModule");
+  type->declared = {type->name(), true, {}, {Symbol("forward")}};
+  type->methods[Symbol("forward")] = type->methods[Symbol("__call__")] = method;
+  const auto module = make_ref<Instance>(type);
+  module->store(Symbol("training"), true);
+  return module;
+}
+
+bool comes_from(const Value& value, const ArchiveSource& source, std::unordered_set<const RefCounted*>& seen) {
+  if (!value.identity() || !seen.insert(value.identity()).second) return true;
+  const RecursionGuard guard;
+  const auto does = [&](const Value& part) { return comes_from(part, source, seen); };
+  if (value.is_sequence()) return std::ranges::all_of(value.items(), does);
+  if (value.is_dict()) return std::ranges::all_of(value.as_dict().entries(), does, &Dict::Entry::second);
+  if (!value.is_object()) return true;
+  const auto* instance = value.object_as<Instance>();
+  if (!instance) return type_name(value).starts_with("__torch__.");
+  return instance->own_class().source.get() == &source &&
+         std::ranges::all_of(instance->attributes(), does, [](const auto& attribute) { return attribute.second; });
+}
+
+// A module that was loaded whole keeps its source, and the version that gives that its meaning.
+std::optional<ScriptBundle> as_loaded(const Value& module) {
+  const auto* instance = module.object_as<Instance>();
+  const ArchiveSource* source = instance ? instance->own_class().source.get() : nullptr;
+  if (std::unordered_set<const RefCounted*> seen; !source || !comes_from(module, *source, seen)) return std::nullopt;
+  // Versions 1 to 3 mean the same, but only from 3 on are containers tagged.
+  ScriptBundle bundle{std::max(source->version, 3), {}, source->constants, module};
+  for (const Ref<const Source>& file : source->files) {
+    const bool has_header = file->text.starts_with("op_version_set");
+    bundle.files[file->name] = file->text.substr(has_header ? file->text.find('\n') + 1 : 0);
+  }
+  return bundle;
+}
+
+[[noreturn]] void refuse(const Obstacle& host_call) {
+  throw Error(kUnsupported, format("a program that calls Python cannot be saved: {}", host_call.reason),
+              host_call.site ? CallStack{host_call.site} : CallStack());
+}
+
+}  // namespace
+
+SavedArchive::SavedArchive(const Value& program, const SchemaSource& schemas) {
+  const std::optional<Outline> outline = program.is_object() ? program.as_object().outline() : std::nullopt;
+  const Value module = outline && outline->is_module ? program : module_around(program);
+  try {
+    std::optional<ScriptBundle> loaded = as_loaded(module);
+    bundle_ = loaded ? std::move(*loaded) : make_portable(module, schemas);
+  } catch (const Obstacle& found) {
+    if (found.is_host_call) refuse(found);
+    obstacle = found;
+    bundle_ = make_notice(format("this model needs Rushlight, since {}: open it with rushlight.load", found.reason));
+  }
+  if (bundle_.is_exact) return;
+  const Snapshot snapshot = take_snapshot(module);
+  // A translation that went through has shown that no call of the host is reached.
+  if (obstacle && snapshot.host_call) refuse(*snapshot.host_call);
+  own_program_ = encode_program(snapshot.root);
+}
+
+void SavedArchive::write(Sink& sink, const std::map<std::string, std::string>& extra_files) const {
+  // PyTorch looks for the storages of each of its two pickles in a folder of their own. Ours uses both.
+  StorageTable storages;
+  const Pickler data(bundle_.root, storages);
+  const Pickler constants(Value::tuple(bundle_.constants), storages);
+  const Pickler program(own_program_, storages);
+  storages.lay_out();
+
+  ZipWriter zip(sink, "archive");
+  zip.add("data.pkl", data.finish());
+  zip.add("constants.pkl", constants.finish());
+  const std::set<size_t> constant_keys = constants.keys();
+  const std::set<size_t> data_keys = data.keys();
+  for (size_t key = 0; key < storages.records.size(); ++key) {
+    if (constant_keys.contains(key)) zip.add(format("constants/{}", key), storages.records[key]);
+    if (data_keys.contains(key) || !constant_keys.contains(key)) zip.add(format("data/{}", key), storages.records[key]);
+  }
+  for (const auto& [name, source] : bundle_.files) zip.add(name, source, true);
+  for (const auto& [name, contents] : extra_files) zip.add("extra/" + name, contents);
+  if (!own_program_.is_none()) {
+    zip.add(kProgramRecord, program.finish(), true);
+    zip.add(kProgramVersionRecord, format("{}\n", kProgramVersion));
+  }
+  zip.add("byteorder", std::endian::native == std::endian::big ? "big" : "little");
+  zip.add(bundle_.version < 6 ? "version" : ".data/version", format("{}\n", bundle_.version));
+  zip.finish();
+}
+
+}  // namespace rl

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "archive/pickler.h"
+#include "archive/zip_writer.h"
+#include "export/portable.h"
+
+namespace rl {
+
+// A module or a function, made ready to write. To be used inside run_call.
+class SavedArchive {
+ public:
+  // Raises for a program that calls the host.
+  SavedArchive(const Value& program, const SchemaSource& schemas);
+
+  void write(Sink& sink, const std::map<std::string, std::string>& extra_files) const;
+
+  // Why PyTorch cannot load it, if it cannot.
+  std::optional<Obstacle> obstacle;
+
+ private:
+  ScriptBundle bundle_;
+  Value own_program_;  // encoded, if the bundle does not say all
+};
+
+}  // namespace rl

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace rl {
+
+// Where the bytes of a zip go. Earlier bytes may be written again.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+  // False if it fails.
+  virtual bool write_at(uint64_t position, std::string_view bytes) = 0;
+  // Raises what went wrong.
+  [[noreturn]] virtual void blame() = 0;
+};
+
+// Writes records under one top folder.
+class ZipWriter {
+ public:
+  ZipWriter(Sink& sink, std::string folder);
+  ZipWriter(const ZipWriter&) = delete;
+  ZipWriter& operator=(const ZipWriter&) = delete;
+  ~ZipWriter();
+
+  // A record that is not deflated starts on a 64-byte boundary, so that it can be used where it lies.
+  void add(const std::string& name, std::string_view contents, bool deflated = false);
+  void finish();
+
+ private:
+  Sink& sink_;
+  std::string folder_;
+  uint64_t position_ = 0;
+  uint64_t size_ = 0;
+  void* zip_;
+};
+
+}  // namespace rl

@@ -1,0 +1,259 @@
+#include "export/signature.h"
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+
+#include "export/script_types.h"
+
+namespace rl {
+namespace {
+
+using Kind = Type::Kind;
+
+constexpr std::pair<std::string_view, Kind> kNamedTypes[] = {
+    {"Tensor", Kind::Tensor},    {"int", Kind::Int},     {"SymInt", Kind::Int},       {"Layout", Kind::Int},
+    {"MemoryFormat", Kind::Int}, {"float", Kind::Float}, {"bool", Kind::Bool},        {"SymBool", Kind::Bool},
+    {"Scalar", Kind::Scalar},    {"str", Kind::Str},     {"ScalarType", Kind::DType}, {"Device", Kind::Device},
+    {"NoneType", Kind::None},    {"Any", Kind::Any},
+};
+
+Type variable(const char* name) { return {Kind::Class, {}, name}; }
+
+bool is_variable(const Type& type) { return type.kind == Kind::Class && type.name.starts_with('t'); }
+
+class SchemaReader {
+ public:
+  explicit SchemaReader(std::string_view text) : rest_(text.substr(std::min(text.find('('), text.size()))) {}
+
+  void read(Signature& signature) {
+    bool keyword_only = false;
+    for (skip("("); !rest_.empty() && !skip(")"); skip(",")) {
+      if (skip("*")) {
+        keyword_only = true;
+      } else if (skip("...")) {
+        signature.variadic = keyword_only = true;
+      } else {
+        Signature::Argument& argument = signature.arguments.emplace_back();
+        argument.type = type(argument);
+        argument.name = Symbol(word());
+        argument.keyword_only = keyword_only;
+        argument.has_default = skip("=");
+        skip_to_separator();
+      }
+    }
+    skip("->");
+    Signature::Argument unused;
+    signature.result = type(unused);
+    // Brackets around the results do not make a tuple of one, or of none.
+    if (signature.result.kind == Kind::Tuple && signature.result.items.size() < 2) {
+      signature.result = signature.result.items.empty() ? Type(Kind::None) : Type(signature.result.items[0]);
+    }
+  }
+
+ private:
+  bool skip(std::string_view token) {
+    while (rest_.starts_with(' ')) rest_.remove_prefix(1);
+    const bool found = rest_.starts_with(token);
+    if (found) rest_.remove_prefix(token.size());
+    return found;
+  }
+
+  std::string word() {
+    skip("");
+    const auto end = std::ranges::find_if(rest_, [](unsigned char c) { return !std::isalnum(c) && c != '_'; });
+    std::string found(rest_.begin(), end);
+    rest_.remove_prefix(found.size());
+    return found;
+  }
+
+  void skip_to_separator() {
+    for (int depth = 0; !rest_.empty() && (depth > 0 || (rest_[0] != ',' && rest_[0] != ')')); rest_.remove_prefix(1)) {
+      depth += (rest_[0] == '[' || rest_[0] == '(') - (rest_[0] == ']' || rest_[0] == ')');
+    }
+  }
+
+  Type bracketed(Kind kind, Signature::Argument& argument) {
+    Type result(kind);
+    for (; !rest_.empty() && !skip(")"); skip(",")) {
+      result.items.push_back(type(argument));
+      if (skip("...")) result.kind = Kind::List;
+      if (const std::string field = word(); !field.empty()) result.fields.emplace_back(field);
+      skip_to_separator();
+    }
+    if (result.fields.size() != result.items.size()) result.fields.clear();
+    return result;
+  }
+
+  Type named(Signature::Argument& argument) {
+    const std::string name = word();
+    if (name == "Dict" && skip("(")) return bracketed(Kind::Dict, argument);
+    if (name == "Operand") return {Kind::Union, {Kind::Tensor, Kind::Scalar}};
+    if (name == "list") return {Kind::List, {variable("t")}};
+    if (name == "dict") return {Kind::Dict, {variable("tKey"), variable("t")}};
+    const auto* known = std::ranges::find(kNamedTypes, name, [](const auto& entry) { return entry.first; });
+    if (known != std::end(kNamedTypes)) return known->second;
+    return {Kind::Class, {}, name == "tuple" ? "" : name};
+  }
+
+  Type type(Signature::Argument& argument) {
+    Type result = skip("(") ? bracketed(Kind::Tuple, argument) : named(argument);
+    while (true) {
+      if (rest_.starts_with('(')) {
+        const std::string_view aliasing = rest_.substr(0, rest_.find(')'));
+        argument.is_written |= aliasing.find('!') != std::string_view::npos;
+        rest_.remove_prefix(std::min(aliasing.size() + 1, rest_.size()));
+      } else if (skip("?")) {
+        result = widen(result, Kind::None);
+      } else if (skip("[")) {
+        for (const char digit : word()) argument.repeats = 10 * argument.repeats + digit - '0';
+        skip("]");
+        result = {Kind::List, {result}};
+      } else {
+        return result;
+      }
+    }
+  }
+
+  std::string_view rest_;
+};
+
+bool names(Symbol keyword, Symbol argument) {
+  const auto either = [&](const char* a, const char* b) {
+    return (keyword == a && argument == b) || (keyword == b && argument == a);
+  };
+  return keyword == argument || either("input", "self") || either("axis", "dim") || either("keepdims", "keepdim");
+}
+
+class Matcher {
+ public:
+  Matcher(const Signature& signature, const CallTypes& call, bool converts)
+      : signature_(signature), call_(call), converts_(converts) {}
+
+  std::optional<Match> run() {
+    const std::vector<Signature::Argument>& wanted = signature_.arguments;
+    const size_t given = call_.types.size() - call_.keywords.size();
+    const auto positional = static_cast<size_t>(std::ranges::count(wanted, false, &Signature::Argument::keyword_only));
+    std::vector<Match::Passed> slots(wanted.size());
+    for (size_t i = 0; i < std::min(given, positional); ++i) slots[i].sources = {i};
+    // x.view(2, 3) stands for x.view([2, 3]).
+    if (given >= positional && positional > 0 && gathers(positional - 1)) {
+      slots[positional - 1].makes_list = true;
+      for (size_t i = positional; i < given; ++i) slots[positional - 1].sources.push_back(i);
+    } else if (given > positional && !signature_.variadic) {
+      return std::nullopt;
+    }
+    for (size_t k = 0; k < call_.keywords.size(); ++k) {
+      size_t i = 0;
+      while (i < wanted.size() && !names(call_.keywords[k], wanted[i].name)) ++i;
+      if (i == wanted.size() && call_.types[given + k].kind == Kind::None) continue;
+      if (i == wanted.size() || !slots[i].sources.empty()) return std::nullopt;
+      slots[i].sources = {given + k};
+    }
+
+    Match match;
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      if (slots[i].sources.empty() && wanted[i].has_default) continue;
+      if (slots[i].sources.empty() || !fill(slots[i], wanted[i])) return std::nullopt;
+      if (wanted[i].keyword_only || match.arguments.size() < i) slots[i].keyword = wanted[i].name;
+      match.arguments.push_back(std::move(slots[i]));
+    }
+    for (size_t i = positional; signature_.variadic && i < given; ++i) match.arguments.push_back({{i}});
+    for (Match::Passed& passed : match.arguments) passed.type = resolved(passed.type);
+    match.result = resolved(signature_.result);
+    return match;
+  }
+
+ private:
+  bool gathers(size_t index) const {
+    const Type& type = signature_.arguments[index].type;
+    const Kind first = call_.types[index].kind;
+    return type == Type(Kind::List, {Kind::Int}) && (first == Kind::Int || (converts_ && first == Kind::Tensor)) &&
+           (index == 0 || (index == 1 && signature_.arguments[0].type.kind == Kind::Tensor));
+  }
+
+  bool fill(Match::Passed& passed, const Signature::Argument& argument) {
+    passed.is_written = argument.is_written;
+    passed.type = argument.type;
+    const Kind first = call_.types[passed.sources[0]].kind;
+    if (!passed.makes_list && argument.repeats > 0 && (first == Kind::Int || first == Kind::Float)) {
+      passed.makes_list = true;
+      passed.sources.resize(argument.repeats, passed.sources[0]);
+    }
+    if (!passed.makes_list) return fits(call_.types[passed.sources[0]], argument.type, converts_);
+    passed.type = options_of(argument.type)[0];
+    return std::ranges::all_of(
+        passed.sources, [&](size_t source) { return fits(call_.types[source], passed.type.items[0], converts_); });
+  }
+
+  // The items of a container that exists cannot be converted.
+  bool holds(const Type& given, const Type& wanted) {
+    if (!is_variable(wanted)) return wanted.kind == Kind::Any || settled(given) == wanted;
+    const auto [entry, is_new] = exact_.try_emplace(wanted.name, settled(given));
+    const Type& loose = loose_[wanted.name];
+    return entry->second == settled(given) && widen(entry->second, loose) == entry->second;
+  }
+
+  bool fits(const Type& given, const Type& wanted, bool converts) {
+    if (wanted.kind == Kind::Any) return true;
+    if (is_variable(wanted)) {
+      const auto fixed = exact_.find(wanted.name);
+      if (fixed != exact_.end()) return widen(fixed->second, given) == fixed->second;
+      return loose_[wanted.name] = widen(loose_[wanted.name], given), true;
+    }
+    if (given.kind == Kind::Union) {
+      return wanted.kind == Kind::Union &&
+             std::ranges::all_of(given.items, [&](const Type& option) { return fits(option, wanted, false); });
+    }
+    if (wanted.kind == Kind::Union) {
+      return std::ranges::any_of(wanted.items, [&](const Type& option) { return fits(given, option, converts); });
+    }
+    if (wanted.kind == Kind::List && given.kind == Kind::Tuple) {
+      return std::ranges::all_of(given.items, [&](const Type& item) { return fits(item, wanted.items[0], converts); });
+    }
+    if (wanted.kind == Kind::List) return is_listed(given) && holds(given.items[0], wanted.items[0]);
+    if (wanted.kind == Kind::Dict || wanted.kind == Kind::Tuple) {
+      return given.kind == wanted.kind &&
+             std::ranges::equal(given.items, wanted.items, [&](const Type& a, const Type& b) { return holds(a, b); });
+    }
+    if (given.kind == wanted.kind) return wanted.kind != Kind::Class;
+    const auto among = [&](std::initializer_list<Kind> kinds) { return std::ranges::count(kinds, given.kind) > 0; };
+    switch (wanted.kind) {
+      case Kind::Scalar: return among({Kind::Int, Kind::Float}) || (converts && among({Kind::Bool, Kind::Tensor}));
+      case Kind::Float: return converts && among({Kind::Int, Kind::Scalar, Kind::Bool, Kind::Tensor});
+      case Kind::Int: return converts && among({Kind::Scalar, Kind::Bool, Kind::Tensor, Kind::DType});
+      case Kind::Bool:
+      case Kind::DType: return converts && among({Kind::Int});
+      case Kind::Device: return converts && among({Kind::Str});
+      default: return false;
+    }
+  }
+
+  Type resolved(Type type) {
+    if (is_variable(type)) return exact_.contains(type.name) ? exact_[type.name] : settled(loose_[type.name]);
+    if (type.kind == Kind::Union) return widen(resolved(type.items[0]), type.items[1]);
+    for (Type& item : type.items) item = resolved(std::move(item));
+    return type;
+  }
+
+  const Signature& signature_;
+  const CallTypes& call_;
+  bool converts_;
+  std::map<std::string, Type> exact_;  // variables that a container has fixed
+  std::map<std::string, Type> loose_;
+};
+
+}  // namespace
+
+Signature::Signature(std::string_view schema) { SchemaReader(schema).read(*this); }
+
+std::optional<Match> match_overload(std::span<const Signature> overloads, const CallTypes& call) {
+  for (const bool converts : {false, true}) {
+    for (const Signature& signature : overloads) {
+      if (std::optional<Match> match = Matcher(signature, call, converts).run()) return match;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace rl

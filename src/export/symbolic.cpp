@@ -1,0 +1,142 @@
+#include "export/symbolic.h"
+
+#include <algorithm>
+
+#include "export/translator.h"
+
+namespace rl {
+namespace {
+
+using Kind = Type::Kind;
+
+Ref<Callable> callable_of(const Value& value) { return Ref<Callable>(value.object_as<Callable>()); }
+
+}  // namespace
+
+std::string ObjectStandIn::repr() const {
+  if (birth_key != 0) throw NeedsValue();
+  return rl::repr(original);
+}
+
+std::optional<Value> ObjectStandIn::find_attribute(Symbol name) { return translator_.read_attribute(*this, name); }
+
+void ObjectStandIn::set_attribute(Symbol name, Value value) { translator_.write_attribute(*this, name, value); }
+
+Ref<Callable> ObjectStandIn::find_method(Symbol name) {
+  if (!original.is_object() || fields.contains(name)) return nullptr;
+  return callable_of(translator_.adopt(original.as_object().find_method(name)));
+}
+
+Value ObjectStandIn::type() { return translator_.adopt(original.as_object().type()); }
+
+std::optional<bool> ObjectStandIn::has_instance(const Value& value) {
+  return original.as_object().has_instance(sample_of(value));
+}
+
+std::string FunctionStandIn::name() const { return nested ? nested->name.text() : callable_of(original)->name(); }
+
+Value FunctionStandIn::call(Arguments arguments) { return translator_.call_function(*this, arguments); }
+
+std::optional<Value> FunctionStandIn::find_attribute(Symbol name) {
+  const std::optional<Value> member = nested ? std::nullopt : rl::find_attribute(original, name);
+  return member ? std::optional(translator_.adopt(*member)) : std::nullopt;
+}
+
+Ref<Callable> FunctionStandIn::find_inherited(const Value& base, Symbol name) {
+  return callable_of(translator_.adopt(original.as_object().find_inherited(original_of(base), name)));
+}
+
+std::optional<bool> FunctionStandIn::has_instance(const Value& value) {
+  return nested ? std::nullopt : original.as_object().has_instance(sample_of(value));
+}
+
+Value original_of(const Value& value) {
+  if (const auto* object = value.object_as<ObjectStandIn>()) return object->original;
+  const auto* function = value.object_as<FunctionStandIn>();
+  return function && !function->nested ? function->original : value;
+}
+
+Value sample_of(const Type& type) {
+  std::vector<Value> items;
+  for (const Type& item : type.items) items.push_back(sample_of(options_of(settled(item))[0]));
+  switch (type.kind) {
+    case Kind::None: return {};
+    case Kind::Bool: return false;
+    case Kind::Int: return 0;
+    case Kind::Scalar:
+    case Kind::Float: return 0.0;
+    case Kind::Str: return "";
+    case Kind::DType: return DType::Float32;
+    case Kind::Device: return Device::Cpu;
+    case Kind::Tensor: return Tensor::allocate(DType::Float32, {0});
+    case Kind::List: return Value::list(items);
+    case Kind::Sequence:
+    case Kind::Tuple: return Value::tuple(items);
+    case Kind::Dict: {
+      const Value dict = Value::dict();
+      dict.as_dict().set(items[0], items[1]);
+      return dict;
+    }
+    default: throw NeedsValue();
+  }
+}
+
+Value sample_of(const Value& value) {
+  if (const auto* residual = value.object_as<Residual>()) {
+    if (residual->type.kind == Kind::Scalar) throw NeedsValue();
+    return residual->original.is_none() ? sample_of(residual->type) : residual->original;
+  }
+  if (is_opaque(value)) throw NeedsValue();
+  if (value.is_dict()) {
+    const Value dict = Value::dict();
+    for (const auto& [key, item] : value.as_dict().entries()) dict.as_dict().set(key, sample_of(item));
+    return dict;
+  }
+  if (!value.is_sequence()) return original_of(value);
+  std::vector<Value> items;
+  for (const Value& item : value.items()) {
+    const auto* part = item.object_as<Residual>();
+    items.push_back(part ? sample_of(options_of(part->type)[0]) : is_opaque(item) ? item : sample_of(item));
+  }
+  return value.is_list() ? Value::list(items) : Value::tuple(items, value.as_tuple().type);
+}
+
+bool is_opaque(const Value& value) { return value.object_as<Opaque>() != nullptr; }
+
+bool any_part(const Value& value, bool (*predicate)(const Value&)) {
+  if (predicate(value)) return true;
+  const RecursionGuard guard;
+  const auto holds = [&](const Value& part) { return any_part(part, predicate); };
+  if (value.is_sequence()) return std::ranges::any_of(value.items(), holds);
+  if (value.kind() == Value::Kind::Slice) {
+    return holds(value.as_slice().start) || holds(value.as_slice().stop) || holds(value.as_slice().step);
+  }
+  return value.is_dict() && std::ranges::any_of(value.as_dict().entries(), holds, &Dict::Entry::second);
+}
+
+Type script_type_of(const Value& value) {
+  if (const auto* residual = value.object_as<Residual>()) return residual->type;
+  const RecursionGuard guard;
+  if (value.is_tuple()) {
+    Type type(Kind::Tuple);
+    for (const Value& item : value.items()) type.items.push_back(script_type_of(item));
+    if (const Ref<TupleType>& named = value.as_tuple().type) {
+      type.name = named->name();
+      type.fields = named->fields;
+    }
+    return type;
+  }
+  Type type = Type::of(value);
+  if (value.is_list()) {
+    for (const Value& item : value.items()) type.items[0] = widen(type.items[0], script_type_of(item));
+  } else if (value.is_dict()) {
+    for (const auto& [key, item] : value.as_dict().entries()) {
+      type.items = {widen(type.items[0], script_type_of(key)), widen(type.items[1], script_type_of(item))};
+    }
+  } else if (type.kind == Kind::Any) {
+    type = {Kind::Class, {}, type_name(value)};
+  }
+  return type;
+}
+
+}  // namespace rl

@@ -1,0 +1,133 @@
+#pragma once
+
+#include "export/model.h"
+#include "ir/containers.h"
+#include "ir/protocol.h"
+
+// While a program is translated, it runs on ordinary values: numbers, strings and containers are really there. What
+// is not known yet, and every object, is one of the stand-ins below.
+namespace rl {
+
+class Translator;
+
+// Thrown when an operator looks into a value that is not known yet.
+struct NeedsValue {};
+
+// Where a container or a made object comes from, which is how a lesson about it is found on the next try.
+struct Birth {
+  size_t key = 0;  // 0 for one that was there before the call
+  int region = 0;
+  Part* owner = nullptr;  // if it is an attribute
+  Symbol attribute = {};
+};
+
+class Opaque : public Object {
+ public:
+  std::string type_name() const override { return "unknown"; }
+  std::string repr() const override { throw NeedsValue(); }
+  std::optional<Value> find_attribute(Symbol /*name*/) override { throw NeedsValue(); }
+  Ref<Callable> find_method(Symbol /*name*/) override { throw NeedsValue(); }
+  Callable* as_callable() override { throw NeedsValue(); }
+  Value type() override { throw NeedsValue(); }
+};
+
+// A value that the saved code computes.
+struct Residual final : Opaque {
+  Residual(std::string code, Type type) : code(std::move(code)), type(std::move(type)) {}
+
+  std::string code;
+  Type type;
+  std::vector<Birth> births;  // of the containers that it may be
+  Value original;             // the tensor that an attribute holds now
+  int parameter = -1;
+  bool is_rough = false;        // text that TorchScript spells otherwise, and so is good for messages only
+  bool may_be_unbound = false;  // None stands for that
+  // For a test of another value's type, what that is where the test fails and where it holds.
+  Value tested;
+  Type narrowed[2];
+};
+
+// One of several values that TorchScript has no type for, such as modules.
+struct Choice final : Opaque {
+  std::string selector;
+  std::vector<Value> options;
+};
+
+// An iterable whose length is not known.
+struct Stream final : Opaque {
+  Value length;
+  Value item;  // a function of the index
+  bool is_reusable = false;
+  bool is_used = false;
+  int region = 0;
+};
+
+struct PendingError final : Opaque {
+  std::string kind;
+  Value message;
+};
+
+struct GradSwitch final : Opaque {
+  Value enabled;
+  Value previous;  // if it has taken effect already
+};
+
+// An object or a cell, whose attributes and methods lead back to the translator.
+class ObjectStandIn final : public Object {
+ public:
+  struct Field {
+    Value value = Value::unbound();
+    int region = 0;
+    bool is_variable = false;  // `value` is then the variable
+  };
+
+  ObjectStandIn(Translator& translator, Value original) : original(std::move(original)), translator_(translator) {}
+
+  std::string type_name() const override { return rl::type_name(original); }
+  std::string repr() const override;
+  std::optional<Value> find_attribute(Symbol name) override;
+  void set_attribute(Symbol name, Value value) override;
+  Ref<Callable> find_method(Symbol name) override;
+  Value type() override;
+  std::optional<bool> has_instance(const Value& value) override;
+
+  Value original;
+  size_t birth_key = 0;  // if the program made it
+  std::unordered_map<Symbol, Field> fields;
+
+ private:
+  Translator& translator_;
+};
+
+// A function, a class or a closure. Calling it translates the call.
+class FunctionStandIn final : public Callable {
+ public:
+  FunctionStandIn(Translator& translator, Value original) : original(std::move(original)), translator_(translator) {}
+
+  std::string name() const override;
+  std::string repr() const override { return rl::repr(original); }
+  Value call(Arguments arguments) override;
+  std::optional<Value> find_attribute(Symbol name) override;
+  Ref<Callable> find_inherited(const Value& base, Symbol name) override;
+  std::optional<bool> has_instance(const Value& value) override;
+
+  Value original;
+  const Function* nested = nullptr;  // for a closure
+  std::vector<Value> captures;       // its cells, then its defaults
+
+ private:
+  Translator& translator_;
+};
+
+// The real object behind a stand-in. Anything else stays as it is.
+Value original_of(const Value& value);
+// A real value of the same kind, for a test of its type. Unions have none.
+Value sample_of(const Value& value);
+Value sample_of(const Type& type);
+// Whether the predicate holds for the value, or for anything in a container or a slice.
+bool any_part(const Value& value, bool (*predicate)(const Value&));
+bool is_opaque(const Value& value);
+// Has a Class in it if TorchScript has no type for the value.
+Type script_type_of(const Value& value);
+
+}  // namespace rl

@@ -1,0 +1,343 @@
+// How values get into the saved code. A container or an object that the program makes stays on our side until it is
+// changed in a branch, or escapes into a variable. Then the method is tried again, and it is made at run time.
+#include <algorithm>
+
+#include "base/hash.h"
+#include "export/translator.h"
+
+namespace rl {
+namespace {
+
+using Kind = Type::Kind;
+
+std::string member_of(const std::string& owner, Symbol name) {
+  if (is_identifier(name.text())) return format("{}.{}", owner, name);
+  return format("getattr({}, {})", owner, literal_of(name.text()).value_or("None"));
+}
+
+bool is_container(const Value& value) { return value.is_list() || value.is_dict() || value.is_set(); }
+
+Mutable& changes_of(const Value& container) {
+  if (container.is_list()) return container.as_list();
+  return container.as_dict();
+}
+
+}  // namespace
+
+size_t Translator::next_birth_key() { return mix_hash(context_, births_here_++) | 1; }
+
+Value Translator::adopt(const Value& value, const Birth& birth) {
+  if (value.is_immutable() || !value.identity() || value.object_as<TupleType>()) return value;
+  if (const auto known = adopted_.find(value.identity()); known != adopted_.end()) return known->second.second;
+  const RecursionGuard guard;
+  const auto remember = [&](Value copy) {
+    return adopted_.try_emplace(value.identity(), value, std::move(copy)).first->second.second;
+  };
+  if (value.is_tensor()) {
+    const auto holder = model_.holder_of(value);
+    const std::optional<std::string> path = holder ? path_to(*holder->first) : std::nullopt;
+    if (holder && !path) obstruct("it reads a tensor of a module that is not its own");
+    const Tensor real = value.as_tensor();
+    // TorchScript's constants cannot require gradients.
+    const Value fixed = real.requires_grad() ? Tensor(real.impl()->storage, real.sizes(), real.impl()->map) : value;
+    const auto tensor =
+        make_ref<Residual>(path ? member_of(*path, holder->second) : model_.constant(fixed), Kind::Tensor);
+    tensor->original = value;
+    return remember(tensor);
+  }
+  if (value.is_tuple()) {
+    Values items;
+    for (const Value& item : value.items()) items.push_back(adopt(item, birth));
+    return Value::tuple(std::move(items), value.as_tuple().type);
+  }
+  if (is_container(value)) {
+    const Value copy = remember(value.is_list() ? Value::list() : value.is_dict() ? Value::dict() : Value::set());
+    if (value.is_list()) {
+      for (const Value& item : value.items()) copy.as_list().edit().push_back(adopt(item, birth));
+    } else {
+      for (const auto& [key, item] : value.as_dict().entries()) copy.as_dict().set(adopt(key), adopt(item, birth));
+    }
+    changes_of(copy).modified = false;
+    births_[copy.identity()] = {copy, birth};
+    return copy;
+  }
+  if (!value.is_object()) return value;
+  if (const auto* bound = value.object_as<BoundMethod>()) {
+    return make_ref<BoundMethod>(adopt(bound->receiver), Ref<Callable>(adopt(bound->method).object_as<Callable>()));
+  }
+  if (value.object_as<Callable>()) return remember(make_ref<FunctionStandIn>(*this, value));
+  if (value.object_as<Iterator>()) obstruct("TorchScript cannot keep an iterator");
+  return remember(make_ref<ObjectStandIn>(*this, value));
+}
+
+std::optional<std::string> Translator::path_to(const Part& part) {
+  if (paths_.empty()) {
+    std::vector<const Part*> reached{&self_};
+    paths_[&self_] = "self";
+    for (size_t i = 0; i < reached.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows
+      for (const Outline::Member& member : reached[i]->outline.members) {
+        const auto attribute = reached[i]->attributes.find(member.name);
+        const Part* child = attribute == reached[i]->attributes.end() ? nullptr : attribute->second.child;
+        if (child && paths_.try_emplace(child, member_of(paths_[reached[i]], member.name)).second) {
+          reached.push_back(child);
+        }
+      }
+    }
+  }
+  const auto path = paths_.find(&part);
+  return path == paths_.end() ? std::nullopt : std::optional(path->second);
+}
+
+std::optional<Value> Translator::read_attribute(ObjectStandIn& object, Symbol name) {
+  if (object.fields.contains(name)) return load_field(object, name);
+  Part* part = model_.part_of(object.original);
+  if (name == "__dict__") obstruct("TorchScript has no __dict__");
+  if (const auto entry = part ? part->attributes.find(name) : decltype(part->attributes)::iterator();
+      part && entry != part->attributes.end()) {
+    Part::Attribute& attribute = entry->second;
+    const Birth birth{.owner = part, .attribute = name};
+    if (attribute.is_fixed || attribute.child) {
+      attribute.is_folded = true;
+      return adopt(attribute.value, birth);
+    }
+    const std::optional<std::string> path = path_to(*part);
+    if (!path) obstruct("it reads an attribute of a module that is not its own");
+    Value result = emit(member_of(*path, name), attribute.type);
+    if (auto* unknown = result.object_as<Residual>()) {
+      unknown->births = {birth};
+      if (attribute.type.kind == Kind::Tensor) unknown->original = attribute.value;
+    }
+    return result;
+  }
+  Object& real = object.original.as_object();
+  if (const Ref<Callable> getter = real.find_getter(name)) return call(adopt(getter), Values{Ref<Object>(&object)});
+  const std::optional<Value> member = real.find_attribute(name);
+  if (member && object.birth_key == 0 && !part && is_container(*member)) {
+    const Value copy = adopt(*member);
+    holders_.emplace_back(copy, object.original);
+    return copy;
+  }
+  return member ? std::optional(adopt(*member)) : std::nullopt;
+}
+
+void Translator::write_attribute(ObjectStandIn& object, Symbol name, const Value& value) {
+  if (const Ref<Callable> setter = object.original.as_object().find_setter(name)) {
+    call(adopt(setter), Values{Ref<Object>(&object), value});
+    return;
+  }
+  if (object.birth_key != 0) return store_field(object, name, value);
+  if (model_.add_stateful(object.original)) throw Retry{true};
+  Part* part = model_.part_of(object.original);
+  const std::optional<std::string> path = part ? path_to(*part) : std::nullopt;
+  if (!path || !part->attributes.contains(name) || !is_identifier(name.text())) {
+    obstruct(format("TorchScript can assign only to the attributes that a module has, and {} is none", name));
+  }
+  Part::Attribute& attribute = part->attributes[name];
+  const Type type = widen(attribute.type, script_type_of(value));
+  model_.spell(type);
+  if (attribute.is_fixed || type != attribute.type) {
+    attribute.is_fixed = false;
+    attribute.type = type;
+    throw Retry{true};
+  }
+  const std::string code = convert(value, type, true);
+  here_.listing->add(format("{} = {}", member_of(*path, name), code));
+}
+
+Ref<ObjectStandIn> Translator::make_object(Value original) {
+  const Ref<ObjectStandIn> object = made_.emplace_back(make_ref<ObjectStandIn>(*this, std::move(original)));
+  object->birth_key = next_birth_key();
+  const auto variables = model_.variables.find(object->birth_key);
+  if (variables == model_.variables.end()) return object;
+  for (const auto& [name, type] : variables->second) {
+    const auto variable = make_ref<Residual>(fresh_name(), widen(type, Kind::None));
+    variable->may_be_unbound = variable->type != type;
+    here_.listing->add(format("{} = {}", variable->code, convert({}, variable->type, true)));
+    object->fields[Symbol(name)] = {variable, here_.region, true};
+  }
+  return object;
+}
+
+Value Translator::load_field(ObjectStandIn& object, Symbol name) {
+  const ObjectStandIn::Field& field = object.fields[name];
+  if (field.is_variable) {
+    const Residual& variable = *field.value.object_as<Residual>();
+    const Value copy = emit(variable.code, variable.type);
+    if (!variable.may_be_unbound) return copy;
+    return split(copy, [&](const Value& option) {
+      if (option.is_none()) raise("UnboundLocalError", "a variable has no value here");
+      return option;
+    });
+  }
+  if (field.value.kind() == Value::Kind::Unbound) obstruct("a variable may have no value here");
+  if (encloses(field.region)) return field.value;
+  model_.variables[object.birth_key][name.text()] = script_type_of(field.value);
+  throw Retry();
+}
+
+void Translator::store_field(ObjectStandIn& object, Symbol name, const Value& value) {
+  ObjectStandIn::Field& field = object.fields[name];
+  const bool is_first = field.value.kind() == Value::Kind::Unbound;
+  if (!field.is_variable && (is_first || resolve_region(field.region) == resolve_region(here_.region))) {
+    field = {value, here_.region};
+    return;
+  }
+  Type& learned = model_.variables[object.birth_key][name.text()];
+  const Type type = widen(field.is_variable ? learned : script_type_of(field.value), script_type_of(value));
+  model_.spell(type);
+  if (type != std::exchange(learned, type) || !field.is_variable) throw Retry();
+  const Residual& variable = *field.value.object_as<Residual>();
+  const std::string code = convert(value, variable.type, true);
+  here_.listing->add(format("{} = {}", variable.code, code));
+}
+
+// Takes note of a value that an operator has just made.
+Value Translator::born(const Value& value) {
+  if ((!is_container(value) && !value.object_as<Iterator>()) || births_.contains(value.identity())) return value;
+  const Birth birth{next_birth_key(), here_.region};
+  births_[value.identity()] = {value, birth};
+  if (value.is_object()) return value;
+  changes_of(value).modified = false;
+  const auto learned = model_.containers.find(birth.key);
+  if (learned == model_.containers.end()) return value;
+  learned->second = widen(learned->second, script_type_of(value));
+  const Value real = emit(convert_container(value, learned->second, true), learned->second);
+  real.object_as<Residual>()->births = {birth};
+  return real;
+}
+
+void Translator::note_change(const Value& container) {
+  if (!is_container(container) || !std::exchange(changes_of(container).modified, false)) return;
+  const auto entry = births_.find(container.identity());
+  const Birth birth = entry == births_.end() ? Birth() : entry->second.second;
+  if (birth.key == 0 || resolve_region(birth.region) != resolve_region(here_.region)) make_real(container);
+}
+
+void Translator::make_real(const Value& container) {
+  const auto entry = births_.find(container.identity());
+  const Birth birth = entry == births_.end() ? Birth() : entry->second.second;
+  model_.spell(script_type_of(container));
+  if (birth.key != 0) {
+    if (!model_.containers.try_emplace(birth.key, script_type_of(container)).second) obstruct("a container is shared");
+    throw Retry();
+  }
+  if (birth.owner && is_expressible(birth.owner->attributes[birth.attribute].type)) {
+    birth.owner->attributes[birth.attribute].is_fixed = false;
+    throw Retry{true};
+  }
+  for (const auto& [held, holder] : holders_) {
+    if (held.is(container) && model_.add_stateful(holder)) throw Retry{true};
+  }
+  obstruct("it changes a container that is no attribute of a module");
+}
+
+// The containers that were born there must be of the wider type.
+void Translator::learn(const std::vector<Birth>& births, const Type& type) {
+  std::optional<Retry> retry;
+  for (const Birth& birth : births) {
+    Type& known = birth.owner ? birth.owner->attributes[birth.attribute].type : model_.containers[birth.key];
+    for (const Type& option : options_of(known)) {
+      const std::optional<Type> wanted = option.items.empty() ? std::nullopt : option_like(type, option);
+      if (!wanted || widen(known, *wanted) == known) continue;
+      known = widen(known, *wanted);
+      retry = Retry{birth.owner || (retry && retry->everything)};
+    }
+  }
+  if (retry) throw Retry(*retry);
+}
+
+Value Translator::emit(const std::string& code, const Type& type) {
+  if (type.kind == Kind::None) return here_.listing->add(code), Value();
+  std::string name = fresh_name();
+  here_.listing->add(format("{} = {}", name, code));
+  return residual(std::move(name), type);
+}
+
+// The items of a tuple are always known one by one.
+Value Translator::residual(std::string code, const Type& type) {
+  if (type.kind == Kind::None) return {};
+  if (type.kind != Kind::Tuple) return make_ref<Residual>(std::move(code), type);
+  Values items;
+  for (const Type& item : type.items) items.push_back(residual(format("({})[{}]", code, items.size()), item));
+  if (type.fields.empty()) return Value::tuple(std::move(items));
+  Ref<TupleType>& named = tuple_types_[type.name + to_text(type)];
+  if (!named || named->fields != type.fields) named = make_ref<TupleType>(type.name, type.fields);
+  return Value::tuple(std::move(items), named);
+}
+
+std::string Translator::convert(const Value& value, const Type& type, bool escapes) {
+  const RecursionGuard guard;
+  if (const auto* unknown = value.object_as<Residual>()) return convert_residual(*unknown, settled(type));
+  if (type.kind == Kind::Any) return convert(value, settled(script_type_of(value)), escapes);
+  if (type.kind == Kind::Union) {
+    if (value.is_none()) return format("annotate({}, None)", model_.spell(type));
+    const Type option = option_like(type, script_type_of(value)).value_or(type.items[0]);
+    return format("unchecked_cast({}, {})", model_.spell(type), convert(value, option, escapes));
+  }
+  if (value.is_sequence() || value.is_dict()) {
+    // What was there before the call, and is not changed, may be copied.
+    const auto birth = births_.find(value.identity());
+    if (escapes && birth != births_.end() && birth->second.second.key != 0) make_real(value);
+    return convert_container(value, type, escapes);
+  }
+  Value plain = value;
+  if (value.is_integral() && type.kind != Kind::Bool) {
+    plain = type.kind == Kind::Float ? Value(value.as_float()) : Value(value.as_int());
+  }
+  if (value.is_int() && type.kind == Kind::Bool) plain = value.as_bool();
+  if (value.is_str() && type.kind == Kind::Device) plain = value.as_device();
+  model_.spell(script_type_of(plain));
+  const std::optional<std::string> literal = literal_of(plain);
+  const std::string code = literal ? *literal : model_.constant(plain);
+  return type.kind == Kind::Scalar ? format("unchecked_cast(number, {})", code) : code;
+}
+
+std::string Translator::convert_residual(const Residual& value, const Type& type) {
+  if (value.is_rough && !is_message_) obstruct("TorchScript would format this text otherwise");
+  const std::string spelled = model_.spell(type);
+  if (model_.spell(value.type) == spelled) return value.code;
+  const auto is_kept = [&](const Type& option) {
+    const std::optional<Type> wanted = option_like(type, option);
+    return wanted && (wanted->kind == Kind::Scalar || model_.spell(*wanted) == model_.spell(option));
+  };
+  const bool is_wider = type.kind == Kind::Union || type.kind == Kind::Scalar;
+  if (is_wider && std::ranges::all_of(options_of(value.type), is_kept)) {
+    return format("unchecked_cast({}, {})", spelled, value.code);
+  }
+  const Kind from = value.type.kind;
+  if (type.kind == Kind::Union && from != Kind::Union && value.type.items.empty()) {
+    return format("unchecked_cast({}, {})", spelled, convert_residual(value, type.items[0]));
+  }
+  if (from == Kind::Tensor || (from >= Kind::Bool && from <= Kind::Scalar)) {
+    if (type.kind == Kind::Scalar) return format(from == Kind::Tensor ? "torch.item({})" : "int({})", value.code);
+    if (type.kind >= Kind::Bool && type.kind <= Kind::Float) return format("{}({})", spelled, value.code);
+  }
+  if (from == Kind::Str && type.kind == Kind::Device) return format("torch.device({})", value.code);
+  learn(value.births, type);
+  obstruct(format("TorchScript cannot use a {} as a {}", model_.spell(value.type), spelled));
+}
+
+std::string Translator::convert_container(const Value& value, const Type& given, bool escapes) {
+  const Type type = settled(given);
+  std::vector<std::string> items;
+  if (value.is_dict()) {
+    for (const auto& [key, item] : value.as_dict().entries()) {
+      items.push_back(convert(key, type.items[0], escapes) + ": " + convert(item, type.items[1], escapes));
+    }
+    return format("annotate({}, {{{}}})", model_.spell(type), join(items));
+  }
+  if (!value.is_sequence() || type.items.empty() != (type.kind == Kind::Tuple && value.items().empty())) {
+    obstruct(format("TorchScript cannot use a {} as a {}", type_name(value), to_annotation(type)));
+  }
+  for (const Value& item : value.items()) {
+    items.push_back(convert(item, type.items[type.kind == Kind::Tuple ? items.size() : 0], escapes));
+  }
+  if (type.kind == Kind::Tuple) {
+    return type.fields.empty() ? format("({}{})", join(items), items.size() == 1 ? "," : "")
+                               : format("{}({})", model_.spell(type), join(items));
+  }
+  const bool is_plain = !items.empty() && type.items[0].items.empty() && type.items[0].kind != Kind::Scalar;
+  return is_plain ? format("[{}]", join(items)) : format("annotate({}, [{}])", model_.spell(type), join(items));
+}
+
+}  // namespace rl
