@@ -22,9 +22,10 @@ class Codec(nn.Module):
         self.register_buffer("shift", rand(2))
         self.table = rand(2)
         self.gain = 2.0
+        self.shape = (-1, 2)
 
     def forward(self, x):
-        return self.layer(x).relu() * self.gain + self.shift + self.table
+        return self.layer(x).relu().view(self.shape) * self.gain + self.shift + self.table
 
     def expand(self, code):
         return code @ self.layer.weight
@@ -137,6 +138,7 @@ def test_training_and_settings_are_guarded():
     assert model[1].num_batches_tracked == 3
     for change in (
         lambda m: m.eval(),
+        lambda m: setattr(getattr(m, "0"), "shape", (-1, 1, 2)),
         lambda m: setattr(getattr(m, "0"), "gain", 3.0),
         lambda m: setattr(getattr(m, "2"), "p", 0.5),
     ):

@@ -114,10 +114,10 @@ def test_compile_does_not_repeat_random_draws():
 class Normed(nn.Module):
     def __init__(self):
         super().__init__()
-        self.norm, self.act = nn.BatchNorm1d(2), nn.ReLU()
+        self.norm, self.act, self.finish = nn.BatchNorm1d(2), nn.ReLU(), fold
 
     def forward(self, x):
-        return fold(self.act(self.norm(x)))
+        return self.finish(self.act(self.norm(x)))
 
 
 def test_a_module_is_sped_up_in_place():
@@ -125,6 +125,7 @@ def test_a_module_is_sped_up_in_place():
     assert check_steps(jit.compile, model, rand(3, 2), rand(7, 2), rand(2, 2)) is model
     changes = (
         model.eval,
+        lambda: setattr(model, "finish", torch.neg),
         lambda: setattr(model, "act", nn.Tanh()),
         lambda: model.norm.register_forward_hook(lambda module, args, result: result + 1),
     )

@@ -15,6 +15,7 @@ from rushlight._tracing.snapshot import Snapshot, attributes_of, containers_in
 from rushlight._tracing.tracer import SCALARS, Tracer
 
 _MISSING = object()
+_LONGEST_SETTING = 16
 
 
 @functools.cache
@@ -24,6 +25,15 @@ def _bookkeeping() -> frozenset[str]:
 
 def _is_data(value: Any) -> bool:
     return all(isinstance(part, (torch.Tensor, tuple, list, dict, *SCALARS)) for part in structures.walk(value))
+
+
+def _is_setting(value: Any, by_library: bool) -> bool:
+    """Whether to guard it. The other settings of torch's layers describe their weights, so nobody changes them."""
+    if by_library:
+        return type(value) in (bool, float, type(None))
+    if type(value) in (tuple, list) and len(value) <= _LONGEST_SETTING:
+        return {*map(type, value)} in ({int}, {str})
+    return isinstance(value, SCALARS)
 
 
 class Attributes:
@@ -41,6 +51,7 @@ class Attributes:
         self._values: dict[tuple[int, str], tuple[Any, Any]] = {}  # as the module has it, and as the program does
         self._root: tuple[Any, Node] | None = None
         self.called: dict[int, Any] = {}
+        self.unguarded: dict[tuple[int, str], tuple[Any, str, Any]] = {}
         self.stored_numbers: set[tuple[int, str]] = set()
         # Whether the run has changed a module so that the next one would take other steps.
         self.is_unsettled = False
@@ -133,16 +144,12 @@ class Attributes:
             )
             if not by_library:
                 tracer.guard_type(self._node(module, name), torch.Tensor)
-        elif by_library:
-            # The other settings of torch's layers describe their weights, and are not changed on a layer in use.
-            if type(value) not in (bool, float, type(None)):
-                return value
-            tracer.guard_equal(self._node(module, name), given := value)
-        elif key in self._followed or (_is_data(value) and structures.tensors_in(value)):
+        elif not by_library and (key in self._followed or (_is_data(value) and structures.tensors_in(value))):
             given = tracer.bind(value, self._node(module, name), follow=key in self._followed)
-        elif isinstance(value, SCALARS):
+        elif _is_setting(value, by_library):
             tracer.guard_equal(self._node(module, name), given := value)
         else:
+            self.unguarded[key] = module, name, value
             return value
         self._values[key] = value, given
         return given

@@ -48,6 +48,7 @@ class _Trace:
             (vars(module), id(module) in called) for module in recording.modules if not is_compiled(module)
         ]
         self._layout = self._current_layout()
+        self._unguarded = [(vars(module), name, value) for module, name, value in recording.unguarded]
 
     def _current_layout(self) -> list[Any]:
         """The submodules and hooks, which the compiled code takes as given."""
@@ -62,6 +63,9 @@ class _Trace:
             raise Error(guard_message(f"the call has {given}", self._site))
         if self._layout != self._current_layout():
             raise Error(guard_message("no submodule or hook has been added, replaced or removed", self._site))
+        for own, name, value in self._unguarded:
+            if own.get(name, value) is not value:
+                raise Error(guard_message(f"no module's {name} has been replaced", self._site))
         return self._compiled(*args, **kwargs)
 
     def snapshot(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Snapshot:

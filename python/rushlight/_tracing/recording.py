@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import itertools
+import keyword
 import pickle
 import random
 import re
@@ -61,6 +62,7 @@ class Recording:
     captured: Any
     modules: list[Any]
     called: list[Any]
+    unguarded: list[tuple[Any, str, Any]]  # (module, name, value) of what it read that the IR cannot compare
     # What to trace instead, if this run is not like those that will follow it.
     better_target: Target | None
     # Weak references to the tensors that have outlived the run, with their nodes.
@@ -135,6 +137,11 @@ def _parameters(
     return [(name, (defaults[index],) if index >= len(names) - optional else ()) for index, name in enumerate(names)]
 
 
+def _identifier(name: str) -> str:
+    name = re.sub(r"\W", "_", name.strip("<>"))
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"_{name}"
+
+
 def _python_random_state() -> bytes:
     return pickle.dumps((random.getstate(), numpy.random.get_state(legacy=False)))
 
@@ -190,7 +197,7 @@ def record(
         is_typical = not (changed or run.attributes.is_unsettled or better.separates_arguments)
         recording = Recording(
             Program(
-                re.sub(r"\W", "_", target.name.strip("<>")),
+                _identifier(target.name),
                 run.definition_site,
                 target.root is not None,
                 run.nodes,
@@ -203,6 +210,7 @@ def record(
             run.captured,
             run.attributes.modules(),
             list(run.attributes.called.values()),
+            [read for key, read in run.attributes.unguarded.items() if key not in run.effects.stored],
             None if is_typical else better,
         )
         references, recording.left_behind = run.numbers, run.tracked()
