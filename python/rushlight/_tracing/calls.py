@@ -36,7 +36,7 @@ class Calls:
         for function in (getattr(callee, "_owner", None), getattr(run, "func", None), *given):
             if any(map(tracer.is_traced, _closed_over(function))):
                 tracer.refuse("compiled code closes over one of its tensors or sizes, which must be passed instead")
-        inputs, keywords = self._operators.inputs_of(args, kwargs)
+        inputs, keywords = tracer.inputs_of(args, kwargs)
         roots = {key: owner for node in (first, *inputs) for key, owner in node.roots.items()}
         plain_args, plain_kwargs = structures.mapped(numbers.plain, (args, kwargs))
         if tracer.undo is not None:
@@ -66,7 +66,7 @@ class Calls:
         self._operators.escapes.check_exposed([*map(address_of, structures.tensors_in(plain_args))])
         result = tracer.bind(result, node, follow=True)
         for tensor in structures.tensors_in(result) if self._operators.grad_modes.is_off() else ():
-            tracer.track(tensor, self._operators.detached(tracer.node_of(tensor)))
+            tracer.track(tensor, tracer.detached(tracer.node_of(tensor)))
         return result
 
     def _as_method(self, callee: Any) -> tuple[Any, str]:

@@ -5,30 +5,16 @@ from __future__ import annotations
 import types
 from typing import Any
 
-import numpy
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from rushlight._classify import operator_of
-from rushlight._tracing import current, effects, numbers, sites, structures
+from rushlight._tracing import current, effects, numbers, sites, spelling, structures
 from rushlight._tracing.escapes import Escapes
 from rushlight._tracing.grad_modes import GradModes
 from rushlight._tracing.program import Kind, Node
 from rushlight._tracing.snapshot import address_of
 from rushlight._tracing.tracer import SCALARS, Tracer
 
-# Special methods, as the operators that Python's syntax is lowered to, and whether the operands change places.
-_SYNTAX = {
-    **{f"__{name}__": (name, False) for name in ("eq", "ne", "lt", "le", "gt", "ge", "floordiv")},
-    **{f"__{name}__": (f"__{name}__", False) for name in ("getitem", "invert", "and", "or", "xor", "lshift", "rshift")},
-    **{f"__i{name}__": (f"__i{name}__", False) for name in ("and", "or", "xor", "lshift", "rshift")},
-    **{f"__r{name}__": (name, True) for name in ("sub", "div", "pow", "floordiv", "matmul")},
-    **{f"__r{name}__": (f"__{name}__", True) for name in ("lshift", "rshift")},
-    "__rmod__": ("remainder", True),
-    "__setitem__": ("_set_item", False),
-    "floor_divide_": ("floordiv_", False),
-}
 _REFUSED = {
     **dict.fromkeys(("backward", "grad", "register_hook", "retain_grad"), "it uses autograd"),
     **dict.fromkeys(
@@ -46,8 +32,6 @@ _REFUSED = {
     ),
     **dict.fromkeys(("apply_", "map_", "map2_"), "it runs Python on each element of a tensor"),
 }
-_CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor"})
-_LARGEST_SPELLED_OUT = 64
 
 
 def _name_of(function: Any) -> str:
@@ -72,7 +56,7 @@ class Operators:
         name = _name_of(function)
         return (
             isinstance(function, types.FunctionType)
-            and name not in (*_SYNTAX, *_REFUSED, "__deepcopy__")
+            and name not in (*spelling.SYNTAX, *_REFUSED, "__deepcopy__")
             and self.escapes.handler(name) is None
             and operator_of(function) is None
         )
@@ -87,6 +71,10 @@ class Operators:
             result = function(*args)
             if not isinstance(result, torch.Tensor) or function.__self__.__name__ in ("grad", "_base"):
                 return self.escapes.attribute(getattr(function.__self__, "__name__", "__get__"), result, args[0])
+        elif name == "type" and len(args) == 1 and not kwargs:
+            for attribute in ("dtype", "device"):
+                self.escapes.attribute(attribute, getattr(args[0], attribute), args[0])
+            return function(*args)
         elif handler := self.escapes.handler(name):
             return handler(function(*plain_args, **plain_kwargs), *args, **kwargs)
         if torch.is_autocast_enabled("cpu"):
@@ -126,81 +114,32 @@ class Operators:
         is_off = self.grad_modes.is_off() and not effects.changes_metadata(name)
         if is_off:
             for tensor, source in operands:
-                tracer.track(tensor, self.detached(source))
+                tracer.track(tensor, tracer.detached(source))
         if tracer.host_random and is_random:
-            node = tracer.host_call(lambda *a, **k: function(*a, **k), *self.inputs_of(args, kwargs))
+            node = tracer.host_call(lambda *a, **k: function(*a, **k), *tracer.inputs_of(args, kwargs))
         else:
-            node = self._node(function, name, args, kwargs, result)
+            node = spelling.node_for(tracer, function, name, args, kwargs, result)
         node.is_detached = is_off
         for tensor, source in operands if is_off else ():
             tracer.track(tensor, source)
-        if written or effects.may_give_view(name):
-            node.roots = {key: owner for _, source in operands for key, owner in source.roots.items()}
         if written:
             self.escapes.check_exposed([*map(address_of, written)])
+            given = set(map(address_of, structures.tensors_in(result)))
+            viewed = [source for tensor, source in operands if address_of(tensor) in given]
+        else:
+            target, is_reflected = spelling.SYNTAX.get(name, (name, False))
+            may_view = effects.may_give_view(target if is_reflected else name)
+            viewed = [source for _, source in operands if may_view]
+        node.roots = {key: owner for source in viewed for key, owner in source.roots.items()}
         in_place = (name.endswith("_") and not name.endswith("__")) or (name.startswith("__i") and bool(written))
         targets = [
             *written,
             *structures.tensors_in(kwargs.get("out")),
             *structures.tensors_in(args[:1] if in_place else ()),
         ]
-        return self._bind(result, node, targets, [tensor for tensor, _ in operands], name)
+        return self._bind(result, node, targets, name)
 
-    def detached(self, node: Node) -> Node:
-        if node.is_detached:
-            return node
-        return self._tracer.add(Kind.METHOD, "detach", node, is_query=True, is_detached=True, roots=node.roots)
-
-    def inputs_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Node], tuple[str, ...]]:
-        return [self._tracer.node_of(value) for value in (*args, *kwargs.values())], tuple(kwargs)
-
-    def _node(self, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Node:
-        tracer = self._tracer
-
-        def add(kind: Kind, target: str, *values: Any, **named: Any) -> Node:
-            inputs, keywords = self.inputs_of(values, named)
-            return tracer.add(kind, target, *inputs, keywords=keywords)
-
-        if name == "__get__":
-            return add(Kind.GET, function.__self__.__name__, *args)
-        if name == "__set__":
-            if function.__self__.__name__ != "requires_grad":
-                tracer.refuse(f"it sets a tensor's {function.__self__.__name__}")
-            return add(Kind.METHOD, "requires_grad_", *args)
-        if name == "__deepcopy__":
-            return tracer.add(Kind.METHOD, "clone", self.detached(tracer.node_of(args[0])))
-        if name in _SYNTAX:
-            target, is_reflected = _SYNTAX[name]
-            return add(Kind.OPERATOR, f"aten::{target}", *(args[::-1] if is_reflected else args), **kwargs)
-        if name == "type" and not isinstance(result, torch.Tensor):
-            self.escapes.attribute("dtype", args[0].dtype, args[0])
-            self.escapes.attribute("device", args[0].device, args[0])
-            return tracer.constant(result)
-        if name == "type":
-            return add(Kind.METHOD, "to", args[0], result.dtype)
-        if name == "new" and not kwargs:
-            is_size = len(args) != 2 or isinstance(args[1], (int, torch.Size))
-            if is_size:
-                sizes = args[1] if len(args) == 2 and isinstance(args[1], torch.Size) else args[1:] or (0,)
-                return add(Kind.METHOD, "new_empty", args[0], sizes)
-            if not isinstance(args[1], torch.Tensor):
-                return add(Kind.METHOD, "new_tensor", *args)
-        if name in _CONSTRUCTORS and args and _is_bulk_data(args[-1]) and (name != "new_tensor" or len(args) == 2):
-            literal = tracer.literal(result)
-            if name != "new_tensor" or "dtype" in kwargs:
-                return literal
-        operator = operator_of(function.overloadpacket if isinstance(function, torch._ops.OpOverload) else function)
-        if operator is None:
-            return add(Kind.CALL, "", function, *args, **kwargs)
-        target, is_method = operator
-        return add(
-            Kind.METHOD if is_method else Kind.OPERATOR,
-            target.removeprefix("aten::") if is_method else target,
-            *args,
-            **kwargs,
-        )
-
-    def _bind(self, result: Any, node: Node, targets: list[Any], operands: list[Any], name: str) -> Any:
+    def _bind(self, result: Any, node: Node, targets: list[Any], name: str) -> Any:
         tracer = self._tracer
         if isinstance(result, torch.Tensor):
             if any(result is target for target in targets):
@@ -211,13 +150,12 @@ class Operators:
             if type(result) in (tuple, list, torch.Size):
                 tracer.guard_length(node, len(result))
             parts = {
-                index: self._bind(item, tracer.part(node, index), targets, operands, name)
-                for index, item in enumerate(result)
+                index: self._bind(item, tracer.part(node, index), targets, name) for index, item in enumerate(result)
             }
             return structures.rebuilt(result, parts)
         if type(result) in (int, float):
             return tracer.bind_number(result, node)
-        if result is not None and node.kind is not Kind.CONSTANT:
+        if result is not None:
             if not isinstance(result, SCALARS):
                 tracer.refuse(f"{name} gives a {type(result).__name__}")
             tracer.guard_equal(node, result)
@@ -241,11 +179,11 @@ class Operators:
             if not result.untyped_storage().resizable():  # its memory is an array's
                 self.escapes.expose(result)
         elif operator is aten.empty.memory_format and not structures.tensors_in((args, kwargs)) and _is_legacy_call():
-            inputs, keywords = self.inputs_of(args, {"dtype": result.dtype})
+            inputs, keywords = tracer.inputs_of(args, {"dtype": result.dtype})
             tracer.track(result, tracer.add(Kind.OPERATOR, "aten::empty", *inputs, keywords=keywords))
         elif operator in (aten.alias.default, aten.detach.default):
             source = tracer.node_of(args[0])
-            tracer.track(result, source if operator is aten.alias.default else self.detached(source))
+            tracer.track(result, source if operator is aten.alias.default else tracer.detached(source))
         elif structures.tensors_in((args, kwargs, result)):
             tracer.refuse(f"{operator} is run by code that a trace cannot see, such as a C++ extension")
 
@@ -253,54 +191,3 @@ class Operators:
 def _is_legacy_call() -> bool:
     """An extension's `empty` is filled unseen, whereas that of torch.Tensor(2, 3) is not."""
     return "Tensor(" in sites.user_site().text
-
-
-def _is_bulk_data(data: Any) -> bool:
-    """Whether a constructor's data is better kept as a tensor than as a list."""
-    leaves = list(structures.walk(data))
-    if any(isinstance(leaf, torch.Tensor) or numbers.is_number(leaf) for leaf in leaves):
-        return False
-    return len(leaves) > _LARGEST_SPELLED_OUT or any(
-        isinstance(leaf, (numpy.ndarray, numpy.generic)) for leaf in leaves
-    )
-
-
-class FunctionMode(TorchFunctionMode):
-    def __init__(self, operators: Operators) -> None:
-        super().__init__()
-        self._operators = operators
-
-    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if not self._operators.is_watching():
-            return func(*args, **kwargs)
-        with current.paused():
-            if not (self._operators.enters(func) and hasattr(torch.overrides, "redispatch_function")):
-                return self._operators.call(func, args, kwargs)
-        with self:
-            return torch.overrides.redispatch_function(func, types, args, kwargs)
-
-
-class DispatchMode(TorchDispatchMode):
-    """Lies underneath, to see writes and whatever the function mode has missed."""
-
-    supports_higher_order_operators = True
-
-    def __init__(self, operators: Operators) -> None:
-        super().__init__()
-        self._operators = operators
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or torch would import its compiler, which takes seconds
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        is_unseen = self._operators.is_watching()
-        with current.paused(), torch._C.DisableTorchFunction():
-            if isinstance(func, torch._ops.OpOverload):
-                self._operators.note_writes(effects.written_by(func, args, kwargs))
-            result = func(*args, **kwargs)
-            if is_unseen:
-                self._operators.note_unseen(func, args, kwargs, result)
-            return result

@@ -123,7 +123,7 @@ def _make_parameter(original: Any, cls: type, data: Any = None, *args: Any, **kw
     with _stepping_aside():
         parameter = original(cls, data, *args, **kwargs)
         if data is not None and tracer.known_node(data) is not None:
-            tracer.track(parameter, tracer.operators.detached(tracer.node_of(data)))
+            tracer.track(parameter, tracer.detached(tracer.node_of(data)))
     return parameter
 
 

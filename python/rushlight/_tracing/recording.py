@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import itertools
 import keyword
@@ -11,7 +10,7 @@ import random
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy
@@ -21,7 +20,8 @@ from rushlight._errors import Error
 from rushlight._tracing import blind_spots, current, leftovers, patches, sites, structures
 from rushlight._tracing.attributes import Attributes
 from rushlight._tracing.calls import Calls
-from rushlight._tracing.operators import DispatchMode, FunctionMode, Operators
+from rushlight._tracing.modes import DispatchMode, FunctionMode
+from rushlight._tracing.operators import Operators
 from rushlight._tracing.program import Kind, Node, Program
 from rushlight._tracing.snapshot import Snapshot, copied
 from rushlight._tracing.tracer import SCALARS, Effects, Tracer
@@ -66,7 +66,7 @@ class Recording:
     # What to trace instead, if this run is not like those that will follow it.
     better_target: Target | None
     # Weak references to the tensors that have outlived the run, with their nodes.
-    left_behind: list[tuple[Any, Node]] = field(default_factory=list)
+    left_behind: list[tuple[Any, Node]]
 
 
 class _Run(Tracer):
@@ -77,7 +77,61 @@ class _Run(Tracer):
         self.operators = Operators(self)
         self.calls = Calls(self, self.operators, self.attributes)
         self.definition_site = sites.definition_site(target.definition)
+        self.fixed_site = self.definition_site
         self.arguments: dict[int, tuple[Any, Node]] = {}
+        self.can_separate_arguments = False
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Node, Any]:
+        """The result, as a node and as the caller is to get it."""
+        bound_args, bound_kwargs = self.bind_arguments(args, kwargs)
+        start, random_state, grad_enabled = len(self.nodes), _python_random_state(), torch.is_grad_enabled()
+        self.fixed_site = None
+        try:
+            with (
+                patches.installed(),
+                DispatchMode(self.operators),
+                FunctionMode(self.operators),
+                blind_spots.watching(self, self.definition_site) as asked,
+                current.recording_to(self),
+            ):
+                output = self.target.function(*bound_args, **bound_kwargs)
+        finally:
+            self.token.is_running, self.fixed_site = False, self.definition_site
+            self.return_lent()
+        while self.token.read_elsewhere:
+            number = self.token.read_elsewhere.pop()
+            self.guard_equal(number.source, number.value)
+        self.operators.escapes.check_exposed()
+        if random_state != _python_random_state():
+            self.refuse("it draws random numbers from Python or NumPy, which would be the same in every call")
+        if grad_enabled != torch.is_grad_enabled() or self.operators.grad_modes.forced is False:
+            self.refuse("it leaves the grad mode changed")
+        self.guard_questions(asked, start)
+        tensors = structures.tensors_in((args, kwargs))
+        self.can_separate_arguments = "identity" not in asked and len(set(map(id, tensors))) < len(tensors)
+        return self.result_node(output), self.restored(output)
+
+    def finish(self, ending: tuple[Node, Any]) -> Recording:
+        """Takes what `call` gave, which must be all that holds the result, since references to it are counted."""
+        target, attributes, result = self.target, self.attributes, ending[0]
+        if changed := attributes.unrecorded_change():
+            self.refuse(f"it changes {changed} in a way that a trace cannot repeat")
+        self.hold_captured(Counter(map(id, structures.tensors_in(ending[1]))))
+        followed = target.followed | attributes.stored_numbers
+        better = replace(target, followed=followed, separates_arguments=self.can_separate_arguments)
+        return Recording(
+            Program(_identifier(target.name), self.definition_site, target.root is not None, self.nodes, result),
+            self.refusal,
+            self.is_random,
+            self.effects,
+            self.effects_before_guards,
+            self.captured,
+            attributes.modules(),
+            list(attributes.called.values()),
+            [read for key, read in attributes.unguarded.items() if key not in self.effects.stored],
+            better if changed or attributes.is_unsettled or self.can_separate_arguments else None,
+            self.tracked(),
+        )
 
     def bind_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         if self.target.root is not None:
@@ -151,73 +205,15 @@ def record(
 ) -> tuple[Recording, Any]:
     """One run's trace and result. `undo` gets what is needed to undo the run."""
     with current.paused():
-        run = _Run(target, undo)
-        run.fixed_site = run.definition_site
         if undo is not None:
             undo.keep((args, kwargs), tensors=False)
-        bound_args, bound_kwargs = run.bind_arguments(args, kwargs)
-        tensors = structures.tensors_in((args, kwargs))
-        start, run.fixed_site = len(run.nodes), None
-        random_state, grad_enabled = _python_random_state(), torch.is_grad_enabled()
-        try:
-            with contextlib.ExitStack() as stack:
-                stack.enter_context(patches.installed())
-                stack.enter_context(DispatchMode(run.operators))
-                stack.enter_context(FunctionMode(run.operators))
-                asked = stack.enter_context(blind_spots.watching(run, run.definition_site))
-                stack.enter_context(current.recording_to(run))
-                output = target.function(*bound_args, **bound_kwargs)
-        finally:
-            run.token.is_running = False
-            run.fixed_site = run.definition_site
-            run.return_lent()
-        for number in run.token.read_elsewhere:
-            run.guard_equal(number.source, number.value)
-        run.token.read_elsewhere.clear()
-        run.operators.escapes.check_exposed()
-        result = run.result_node(output)
-        output = run.restored(output)
-        run.guard_questions(asked, start)
-        if random_state != _python_random_state():
-            run.refuse("it draws random numbers from Python or NumPy, which would be the same in every call")
-        if grad_enabled != torch.is_grad_enabled() or run.operators.grad_modes.forced is False:
-            run.refuse("it leaves the grad mode changed")
-        changed = run.attributes.unrecorded_change()
-        if changed:
-            run.refuse(f"it changes {changed} in a way that a trace cannot repeat")
-        del bound_args, bound_kwargs
-        run.arguments.clear()
-        run.hold_captured(Counter(map(id, structures.tensors_in(output))))
-
-        better = replace(
-            target,
-            followed=target.followed | run.attributes.stored_numbers,
-            separates_arguments="identity" not in asked and len(set(map(id, tensors))) < len(tensors),
-        )
-        is_typical = not (changed or run.attributes.is_unsettled or better.separates_arguments)
-        recording = Recording(
-            Program(
-                _identifier(target.name),
-                run.definition_site,
-                target.root is not None,
-                run.nodes,
-                result,
-            ),
-            run.refusal,
-            run.is_random,
-            run.effects,
-            run.effects_before_guards,
-            run.captured,
-            run.attributes.modules(),
-            list(run.attributes.called.values()),
-            [read for key, read in run.attributes.unguarded.items() if key not in run.effects.stored],
-            None if is_typical else better,
-        )
-        references, recording.left_behind = run.numbers, run.tracked()
+        run = _Run(target, undo)
+        ending = run.call(args, kwargs)
+        recording, references = run.finish(ending), run.numbers
         run.attributes.release()
         run.release()
         leftovers.replace_numbers([number for reference in references if (number := reference()) is not None])
-        return recording, output
+        return recording, ending[1]
 
 
 def rehearse(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recording:

@@ -119,6 +119,11 @@ class Tracer:
         """A fresh tensor on each call, with the values that this one has now."""
         return self.add(Kind.METHOD, "clone", self.constant(tensor.detach().clone()), is_query=True)
 
+    def detached(self, node: Node) -> Node:
+        if node.is_detached:
+            return node
+        return self.add(Kind.METHOD, "detach", node, is_query=True, is_detached=True, roots=node.roots)
+
     def part(self, whole: Node, key: Any, attribute: bool = False) -> Node:
         if attribute:
             return self.add(Kind.GET, key, whole, is_query=True, roots=whole.roots)
@@ -181,6 +186,9 @@ class Tracer:
         if parts is None:
             return self.find_elsewhere(value) or self._capture(value)
         return self.construct(value, [self.node_of(part) for part in parts.values()])
+
+    def inputs_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Node], tuple[str, ...]]:
+        return [self.node_of(value) for value in (*args, *kwargs.values())], tuple(kwargs)
 
     def construct(self, value: Any, items: list[Node]) -> Node:
         """A container like this one."""
