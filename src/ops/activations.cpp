@@ -63,7 +63,8 @@ Tensor prelu(Input input, Input weight) {
 
 Tensor elu(Input input, double alpha, double scale, double input_scale) {
   return real_function("elu", input, [&](Input x) {
-    return where(x > 0, scaled(x, scale), scaled(unary(Prim::Expm1, scaled(x, input_scale)), alpha * scale));
+    return where(x > 0, scaled(x, scale),
+                 scaled(unary(Prim::Expm1, scaled(at_most(x, 0), input_scale)), alpha * scale));
   });
 }
 
@@ -77,7 +78,8 @@ Tensor silu(Input input) {
 }
 
 Tensor mish(Input input) {
-  return real_function("mish", input, [](Input x) { return x * tanh(log1p(exp(x))); });
+  constexpr int kSaturated = 20;  // beyond this the tanh is 1, and the exp would overflow
+  return real_function("mish", input, [](Input x) { return x * tanh(log1p(exp(minimum(x, kSaturated)))); });
 }
 
 Tensor hardsigmoid(Input input) {
@@ -91,7 +93,9 @@ Tensor hardswish(Input input) {
 Tensor softplus(Input input, double beta, double limit) {
   return real_function("softplus", input, [&](Input x) {
     const Tensor z = scaled(x, beta);
-    return where(z > limit, x, beta == 1 ? log1p(exp(z)) : log1p(exp(z)) / beta);
+    // An overflow in the branch that is not taken would still make the gradient NaN.
+    const Tensor smooth = log1p(exp(at_most(z, limit)));
+    return where(z > limit, x, beta == 1 ? smooth : smooth / beta);
   });
 }
 

@@ -297,6 +297,23 @@ Tensor bartlett_window(WantedType dtype, int64_t length, bool periodic) {
   return window(dtype, length, periodic, [](const Tensor& place) { return 1 - abs(place * 2 - 1); });
 }
 
+// The old constructors take sizes one by one, or else data.
+Tensor construct(DType dtype, Rest arguments) {
+  if (arguments.size() == 1 && !arguments[0].is_int()) {
+    if (arguments[0].is_tuple() && !arguments[0].items().empty() &&
+        std::ranges::all_of(arguments[0].items(), &Value::is_int)) {
+      fail_as(kUnsupported,
+              "a tuple of ints is not supported here, since it may be a torch.Size or data; use empty or tensor");
+    }
+    if (arguments[0].is_sequence()) return tensor_from_data(arguments[0], dtype);
+    if (arguments[0].as_tensor().dtype() != dtype) fail_as(kTypeError, "expected a tensor of dtype {}", dtype);
+    return alias(arguments[0].as_tensor());
+  }
+  Dims sizes;
+  for (const Value& size : arguments) sizes.push_back(size.as_int());
+  return full(sizes.empty() ? Dims{0} : sizes, 0, dtype);
+}
+
 const Operators operators{
     factory<constant<0>>("zeros(int[] size, *, " RL_OPTIONS),
     factory<constant<1>>("ones(int[] size, *, " RL_OPTIONS),
@@ -337,6 +354,9 @@ const Operators operators{
         "hamming_window(int window_length, bool periodic=True, float alpha=0.54, float beta=0.46, *, " RL_OPTIONS),
     factory<blackman_window>("blackman_window(int window_length, bool periodic=True, *, " RL_OPTIONS),
     factory<bartlett_window>("bartlett_window(int window_length, bool periodic=True, *, " RL_OPTIONS),
+    {"Tensor(...) -> Tensor", +[](Rest arguments) { return construct(default_dtype(), arguments); }},
+    {"method::new(Tensor self, ...) -> Tensor",
+     +[](const Tensor& x, Rest arguments) { return construct(x.dtype(), arguments); }, kNoGradient},
 };
 
 #undef RL_OPTIONS

@@ -61,6 +61,7 @@ const Operators operators{
      +[](DType a, DType b) -> Value { return promote_types(a, b); }},
     {"can_cast(ScalarType from_, ScalarType to) -> bool",
      +[](DType from, DType to) { return category_of(from) <= category_of(to); }},
+    {"get_default_dtype() -> ScalarType", +[]() -> Value { return default_dtype(); }, kImpure},
 };
 
 }  // namespace

@@ -65,6 +65,28 @@ Tensor fill(const Tensor& x, const Operand& value) {
   return copy_into(x, value);
 }
 
+using TypeName = std::pair<DType, std::string_view>;
+
+constexpr TypeName kTypeNames[] = {
+    {DType::Float64, "torch.DoubleTensor"}, {DType::Float32, "torch.FloatTensor"},
+    {DType::Float16, "torch.HalfTensor"},   {DType::BFloat16, "torch.BFloat16Tensor"},
+    {DType::Int64, "torch.LongTensor"},     {DType::Int32, "torch.IntTensor"},
+    {DType::Int16, "torch.ShortTensor"},    {DType::Int8, "torch.CharTensor"},
+    {DType::UInt8, "torch.ByteTensor"},     {DType::Bool, "torch.BoolTensor"},
+};
+
+Value name_of_type(const Tensor& x) {
+  return std::string(std::ranges::find(kTypeNames, x.dtype(), &TypeName::first)->second);
+}
+
+Tensor to_named_type(const Tensor& x, const std::string& name) {
+  const auto* known = std::ranges::find(kTypeNames, name, &TypeName::second);
+  if (known == std::end(kTypeNames)) {
+    fail_as(name.starts_with("torch.") ? kUnsupported : kValueError, "type: '{}' is not supported", name);
+  }
+  return to_dtype(x, known->first, false, false, std::nullopt);
+}
+
 const Operators operators{
     {"to(Tensor self, ScalarType? dtype=None, bool non_blocking=False, bool copy=False, int? memory_format=None) "
      "-> Tensor",
@@ -113,6 +135,8 @@ const Operators operators{
     {"zero_(Tensor self) -> Tensor", +[](const Tensor& x) { return copy_into(x, 0); }, kImpure},
     {"fill(Tensor self, Operand value) -> Tensor",
      +[](const Tensor& x, const Operand& value) { return fill(copy_like(x, x), value); }},
+    {"method::type(Tensor self) -> str", name_of_type, kNoGradient},
+    {"method::type(Tensor self, str dtype, bool non_blocking=False) -> Tensor", to_named_type},
 };
 
 }  // namespace

@@ -49,6 +49,17 @@ bool holds_everywhere(const Tensor& condition) {
   return reduce(Prim::ReduceMin, condition, all_axes(condition.rank()), false).item().to_bool();
 }
 
+template <Prim reduction>
+Tensor is_true(const Tensor& x) {
+  if (x.dtype() != DType::Bool) fail("expected a bool tensor, but got one of dtype {}", x.dtype());
+  return reduce(reduction, x, all_axes(x.rank()), false);
+}
+
+void assert_lazily(const Tensor& x, const std::string& message) {
+  if (x.numel() != 1) fail("the truth of a tensor with {} elements is ambiguous", x.numel());
+  raise_where(eq(x, 0), number(0), kRuntimeError, [message](int64_t /*witness*/) { return message; });
+}
+
 const Operators operators{
     {"eq(Tensor self, Operand other) -> Tensor", primitive<Prim::Eq>},
     {"eq(Scalar self, Tensor other) -> Tensor", primitive<Prim::Eq>},
@@ -104,6 +115,11 @@ const Operators operators{
     {"bitwise_left_shift(Operand self, Operand other) -> Tensor", primitive<Prim::Shl>},
     {"bitwise_right_shift(Operand self, Operand other) -> Tensor", primitive<Prim::Shr>},
     {"bitwise_not(Tensor self) -> Tensor", +[](const Tensor& x) { return ~x; }},
+
+    {"isreal(Tensor self) -> Tensor", +[](const Tensor& x) { return eq(x, x) | ne(x, x); }},
+    {"_is_all_true(Tensor self) -> Tensor", is_true<Prim::ReduceMin>},
+    {"_is_any_true(Tensor self) -> Tensor", is_true<Prim::ReduceMax>},
+    {"_assert_async(Tensor self, str assert_msg='the asserted tensor is zero') -> NoneType", assert_lazily, kImpure},
 };
 
 }  // namespace

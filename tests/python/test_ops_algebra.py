@@ -62,3 +62,30 @@ def test_special_values(function, dtype):
 )
 def test_errors(function):
     check_raises(function, sample(4, 5))
+
+
+@cases(
+    lambda a, b: (torch.linalg.inv(a), a[0].inverse(), a[:, :0, :0].inverse()),
+    lambda a, b: (torch.linalg.solve(a, b), torch.linalg.solve(a, b[:, 0]), torch.linalg.solve(a, b.T, left=False)),
+    lambda a, b: (a.det(), a.slogdet(), a.logdet(), (a * (a[0, 0] > 0)).slogdet()),
+    lambda a, b: torch.linalg.solve_triangular(a, b, upper=True),
+    lambda a, b: torch.linalg.solve_triangular(a, b.T, upper=False, left=False, unitriangular=True),
+    lambda a, b: (torch.linalg.cholesky((a @ a.mT).tril()), torch.linalg.cholesky((a @ a.mT).triu(), upper=True)),
+    lambda a, b: (torch.linalg.cholesky_ex(a).info, torch.cholesky_solve(b, a), torch.cholesky_solve(b, a, True)),
+    lambda a, b: (b.cov(), b[0].cov(correction=0), b.corrcoef()),
+    lambda a, b: b.cov(fweights=b[0].long().abs(), aweights=b[1].abs()),
+)
+def test_linear_systems(function):
+    check(function, sample(2, 4, 4).double(), sample(4, 3).double())
+
+
+@cases(
+    lambda x: x.inverse(),
+    lambda x: (x[:, :4] * 0).inverse(),
+    lambda x: x[:, :4].long().det(),
+    lambda x: torch.linalg.solve(x[:, :4], x.T),
+    lambda x: torch.linalg.cholesky(-x @ x.T),
+    lambda x: x.cov(fweights=x[0]),
+)
+def test_errors_of_linear_systems(function):
+    check_raises(function, sample(4, 5))

@@ -26,6 +26,8 @@ PLACES = torch.tensor([[1, 1, 0], [3, 1, 3]])
     lambda x: (x.slice_scatter(x[:, :2], 1, 1, None, 2), x.select_scatter(x[0], 0, 2), x.diagonal_scatter(x[:, 0])),
     lambda x: (x.view(torch.uint8), x[1:, 2:].view(torch.float64).view(torch.int16), x.T.view(torch.int32)),
     lambda x: (torch.result_type(x, 1.5), torch.promote_types(x.dtype, torch.int64), x.nbytes, x[0, 0].is_nonzero()),
+    lambda x: (x.type(), x.type("torch.DoubleTensor"), x.new(2, 3).shape, x.new([1, 2]), x.new(), torch.Tensor([1, 2])),
+    lambda x: (torch.get_default_dtype(), x.isreal(), (x > 0)._is_all_true(), torch._assert_async(x[0, 0])),
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int32])
 @pytest.mark.filterwarnings("ignore:index_reduce")
@@ -51,6 +53,7 @@ def test_a_view_as_another_dtype_shares_memory():
     lambda x: x.repeat_interleave(INDEX, 1),
     lambda x: x.repeat_interleave(INDEX, 0, output_size=3),
     lambda x: x.hsplit(3),
+    lambda x: torch._assert_async(x[0, 0] * 0),
     lambda x: x.index_fill(0, INDEX + 1, 0),
     lambda x: x.index_copy(0, INDEX, x[:2]),
     lambda x: x.masked_scatter(x != 0, x[0]),

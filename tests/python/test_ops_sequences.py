@@ -40,6 +40,16 @@ def test_recurrent_layers_on_packed_data(kind):
     check(lambda *args: run(*args, True, 2, 0.0, False, True), *packed, state, weights)
 
 
+def test_packed_sequences_in_any_order():
+    def run(layer, x, lengths):
+        packed = nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+        output, state = layer(packed)
+        return nn.utils.rnn.pad_packed_sequence(output, batch_first=True), state
+
+    layer = nn.LSTM(2, 3, bidirectional=True).requires_grad_(False)
+    check(lambda x, lengths: run(layer, x, lengths), sample(3, 5, 2), torch.tensor([2, 5, 1]))
+
+
 @pytest.mark.parametrize("mask_type", [None, 0, 1, 2])
 def test_fused_transformer_operators(mask_type):
     shape = {None: (1,), 0: (5, 5), 1: (3, 5), 2: (3, 2, 5, 5)}[mask_type]

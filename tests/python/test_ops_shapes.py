@@ -108,5 +108,5 @@ def test_errors(function):
     lambda x: x.as_strided((2,), (1,), 1),
 )
 def test_what_would_need_the_callers_own_tensor_is_refused(function):
-    with pytest.raises(RuntimeError, match=r"exists already|cannot share memory"):
+    with pytest.raises(RuntimeError, match="exists already"):
         jit.script(function)(sample(2, 3))
