@@ -33,7 +33,7 @@ nb::tuple peek(const Handle& module, const nb::str& name) {
   const Value weight = member_of(module, name);
   if (const nb::handle tensor = tensor_behind(weight)) return nb::make_tuple(tensor, true, false);
   if (!weight.is_tensor()) return nb::make_tuple(nb::none(), true, false);
-  return nb::make_tuple(torch_view(weight.as_tensor()), false, !impl_of(weight).detached);
+  return nb::make_tuple(torch_view(weight.as_tensor()), false, impl_of(weight).requires_grad);
 }
 
 void lend(const Handle& module, const nb::str& name, nb::handle tensor) {

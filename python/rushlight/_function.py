@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import io
 import os
 import types
@@ -25,7 +24,9 @@ class Graph:
 class Savable:
     def save(self, f: str | os.PathLike[str] | IO[bytes], _extra_files: Mapping[str, Any] | None = None) -> None:
         """The same as `rushlight.save`."""
-        importlib.import_module("rushlight._save").save(self, f, _extra_files)
+        from rushlight._save import save
+
+        save(self, f, _extra_files)
 
     def save_to_buffer(self, _extra_files: Mapping[str, Any] | None = None) -> bytes:
         """The bytes that `save` would write."""

@@ -237,7 +237,7 @@ class NativeModule(ModuleProxy):
         if role in WEIGHTS and loaded_torch() is not None:
             from rushlight._module_weights import hand_out
 
-            return hand_out(self._handle, name, role == "parameter", not self._is_frozen)
+            return hand_out(self._handle, name, role == "parameter")
         value = self._handle.get(name)
         if isinstance(value, (NativeModule, ScriptObject)) and value is not self._children.get(name):
             value._handle.optimize, value._handle.from_archive = self._handle.optimize, self._handle.from_archive

@@ -11,13 +11,12 @@ from torch import nn
 from rushlight import _native
 
 
-def hand_out(module: _native.Handle, name: str, is_parameter: bool, trainable: bool) -> Any:
+def hand_out(module: _native.Handle, name: str, is_parameter: bool) -> Any:
     """The same object each time. From now on the weight is no constant, and compiled code reads that object."""
     with torch.inference_mode(False):
         weight, is_lent, needs_grad = _native.peek(module, name)
         if not is_lent:
-            if is_parameter:
-                weight = nn.Parameter(weight, trainable and needs_grad and weight.is_floating_point())
+            weight = nn.Parameter(weight, needs_grad) if is_parameter else weight.requires_grad_(needs_grad)
             _native.lend(module, name, weight)
     return weight
 

@@ -7,7 +7,6 @@ is pickled with the module.
 from __future__ import annotations
 
 import copy
-import warnings
 from typing import Any
 
 from rushlight import _native
@@ -18,35 +17,29 @@ from rushlight._host import why_foreign
 from rushlight._module import LiveModule
 from rushlight._module_native import NativeModule
 from rushlight._module_tree import is_plain_module, replicate
+from rushlight._save import write_archive
 
 _Hook = tuple[str, str, Any, dict[str, bool]]  # the module's path, the method that adds it, the hook, its options
 
 
 def reduce_function(function: ScriptFunction) -> Any:
-    return _load_function, (_archive_of(function), function._handle.optimize, function._handle.from_archive)
+    return _load_function, (write_archive(function)[0], function._handle.optimize, function._handle.from_archive)
 
 
 def reduce_module(module: Any) -> Any:
     settings = module._handle.optimize, module._handle.from_archive
     if isinstance(module, NativeModule):
         parts = {path: (part._python_state(), part._lent_weights()) for path, part in module._parts()}
-        return _load_module, (_archive_of(_without_weights(module, parts)), *settings, parts, [])
+        return _load_module, (write_archive(_without_weights(module, parts))[0], *settings, parts, [])
     unhooked = copy.copy(module)
     hooks = _take_late_hooks(unhooked)
     parts = {path: _state_of(part) for path, part in module.named_modules(remove_duplicate=False)}
     try:
         if not any(path for path, *_ in hooks):  # the parts of a loaded module take no hooks
-            return _load_module, (_archive_of(_without_weights(unhooked, parts)), *settings, parts, hooks)
+            return _load_module, (write_archive(_without_weights(unhooked, parts))[0], *settings, parts, hooks)
     except Error:
         pass  # it needs Python, so it is pickled as an nn.Module is
     return _script_module, (unhooked._module, module._handle.optimize, hooks)
-
-
-def _archive_of(compiled: Any) -> bytes:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that torch.jit could not load it
-        data: bytes = compiled.save_to_buffer()
-    return data
 
 
 def _state_of(part: Any) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -4,6 +4,7 @@ import copy
 import enum
 import gc
 import io
+import pickle
 import subprocess
 import sys
 import weakref
@@ -138,6 +139,23 @@ def test_requires_grad(pair):
     assert not compiled.requires_grad_(False)(X).requires_grad
 
 
+def test_loading_keeps_requires_grad():
+    eager = nn.Linear(2, 2)
+    eager.bias.requires_grad_(False)
+    for module in (loaded(eager), jit.load(io.BytesIO(jit.script(eager).save_to_buffer()))):
+        assert [weight.requires_grad for weight in copy.deepcopy(module).parameters()] == [True, False]
+
+
+def test_save_sees_changes_to_weights(pair):
+    for module in pair:
+        module.body[0].weight.data = torch.eye(4)
+        module.shift = torch.zeros(4)
+    again = jit.load(io.BytesIO(pair[0].save_to_buffer({"note": "text"})), _extra_files=(files := {"note": ""}))
+    agree(again, pair[1])
+    assert files == {"note": b"text"}
+    assert again.body[0].weight is again.body[2].weight
+
+
 def test_functional_call(pair):
     compiled, eager = pair
     others = {"shift": torch.zeros(4), "body.0.bias": torch.ones(4)}
@@ -198,6 +216,53 @@ def test_copies(pair, handed_out):
 
 def negate(module, args, output):
     return -output
+
+
+def through_torch_save(value):
+    torch.save(value, buffer := io.BytesIO())
+    return torch.load(io.BytesIO(buffer.getvalue()), weights_only=False)
+
+
+@pytest.mark.parametrize("round_trip", [lambda value: pickle.loads(pickle.dumps(value)), through_torch_save])
+def test_pickle(pair, round_trip):
+    compiled, eager = pair
+    agree(round_trip(compiled), eager)
+    for module in pair:
+        module.register_forward_hook(negate)
+        module.register_buffer("shift", torch.full((4,), 3.0), persistent=False)
+    again, bias = round_trip((compiled, compiled.body[0].bias.requires_grad_(False)))
+    agree(again, eager)
+    assert again.body[0].bias is bias
+    assert not bias.requires_grad
+    assert list(again.state_dict()) == list(eager.state_dict())
+    assert again.size() == 4
+
+
+class NeedsPython(nn.Linear):
+    @jit.ignore
+    def forward(self, x):
+        return x.flip(0)
+
+
+def test_pickle_of_what_an_archive_cannot_hold():
+    eager = nn.Sequential(NeedsPython(1, 1), nn.Tanh())
+    compiled = scripted(eager)
+    agree(pickle.loads(pickle.dumps(compiled)), eager)
+    for module in (compiled, eager):
+        module[1].register_forward_hook(negate)
+    agree(pickle.loads(pickle.dumps(compiled)), eager)
+
+
+def test_pickle_holds_each_weight_once():
+    assert len(pickle.dumps(jit.script(nn.Linear(300, 300)))) < 1.2 * 4 * 300 * 300
+
+
+def test_function_is_copied_pickled_and_saved():
+    function = jit.script(lambda x: x.tanh() + 1)
+    assert pickle.loads(pickle.dumps(jit.script(lambda x, n: x.sum(n))))(X, 1).shape == (3,)
+    assert copy.deepcopy(function) is function
+    for again in (pickle.loads(pickle.dumps(function)), jit.load(io.BytesIO(function.save_to_buffer()))):
+        assert_same(again(X), X.tanh() + 1)
 
 
 def test_weights_stay_constants_until_they_are_handed_out():
@@ -349,9 +414,11 @@ def test_prepare_scriptable_and_attributes():
     assert compiled.sizes == [2]
 
 
-def test_freezing_hides_what_it_drops():
+@pytest.mark.parametrize("pickled", [False, True])
+def test_freezing_hides_what_it_drops(pickled):
     eager = Net().eval()
     module = jit.freeze(scripted(eager), ["body.0.bias"])
+    module = pickle.loads(pickle.dumps(module)) if pickled else module
     for use in (lambda: module.shift, lambda: setattr(module, "shift", X), lambda: module.heads, lambda: module.ghost):
         with pytest.raises(AttributeError, match="preserved_attrs"):
             use()
