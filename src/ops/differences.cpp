@@ -36,6 +36,7 @@ Tensor trapezoid(Input y, const Operand& widths, int64_t axis) {
 template <bool running>
 Tensor trapezoid_at(Input y, Input x, int64_t axis) {
   const int64_t from_end = wrap_axis(axis, y.rank()) - y.rank();
+  if (x.rank() > y.rank()) fail_as(kUnsupported, "trapezoid: x with more dimensions than y is not supported");
   Dims shape = x.sizes();
   if (x.rank() == 1) {
     if (x.size(0) != y.size(axis)) {
