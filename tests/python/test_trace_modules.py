@@ -109,6 +109,25 @@ def test_freezing_and_copying():
     assert_same([frozen(x), copied(x)], [expected, expected])
 
 
+def test_submodules_are_saved_without_their_code_and_can_still_be_called():
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.codec, self.operator = Codec(), torch.ops.aten.neg
+
+        def forward(self, x):
+            def steps():
+                yield self.codec(x)
+
+            return self.operator(next(steps()))
+
+    model, x, code = nn.Sequential(Block()), rand(3, 4), rand(1, 2)
+    traced = check_trace(model, rand(1, 4), x)
+    block = copy.deepcopy(traced)[0]
+    assert_same([block(x), block.codec.expand(code)], [model(x), model[0].codec.expand(code)])
+    assert_same(jit.freeze(traced.eval())(x), model(x).detach())
+
+
 def test_graph_has_scopes():
     model, x = nn.Sequential(Codec()), rand(1, 4)
     graph, output = jit.get_trace_graph(model, (x,))

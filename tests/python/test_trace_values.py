@@ -276,7 +276,7 @@ def test_other_arguments_are_guarded_by_type_and_value():
     check_trace(lambda x, bias: x if bias is None else x * 2, (x, x + 1), fails=[(x, None)])
     check_trace(lambda x, how: getattr(x, how)(), (x, "neg"), fails=[(x, "abs")])
     check_trace(lambda x, dtype: x.to(dtype), (x, torch.float64), fails=[(x, torch.int32)])
-    check_trace(lambda x, f: f(x), (x, torch.neg), fails=[(x, torch.abs)])
+    check_trace(lambda x, f: f(x), (x, torch.neg), fails=[(x, torch.abs)], reloads=False)
     check_refused(lambda x, event: x, (x, threading.Event()), "Event")
 
 
@@ -321,7 +321,7 @@ def test_identity_of_arguments():
     x, y = rand(3), rand(3)
     check_trace(lambda a, b: a - 2 * b, (x, x), (x, y))
     check_trace(lambda a, b: a - 2 * b, (x, y), (x, x))
-    check_trace(tell, (x, x), (y, y), fails=[(x, y)])
+    check_trace(tell, (x, x), (y, y), fails=[(x, y)], reloads=False)
     check_trace(tell, (x, y), (y, x), fails=[(x, x)])
     many = list(rand(20, 2))
     check_trace(lambda items: tell(items[0], items[-1]), (many,), (many[::-1],), fails=[([*many[:-1], many[0]],)])

@@ -5,7 +5,7 @@ import inspect
 
 import pytest
 import torch
-from support import assert_same, outcome
+from support import assert_same, check_saved, load_here, outcome, saved
 
 import rushlight as jit
 
@@ -16,14 +16,21 @@ def arguments(call):
     return call if isinstance(call, tuple) else (call,)
 
 
-def check_trace(function, example, *calls, fails=()):
-    """The trace gives what the function does for the example and the calls. A guard stops those in `fails`."""
+def check_trace(function, example, *calls, fails=(), reloads=True):
+    """The trace gives what the function does for the example and the calls. A guard stops those in `fails`.
+
+    So does a reloaded one, unless the identity of an argument matters, which another process cannot have.
+    """
     traced = jit.trace(function, copy.deepcopy(arguments(example)))
     for call in map(arguments, (example, *calls)):
-        assert_same(outcome(traced, call), outcome(function, call), strides=False)
+        expected = outcome(function, call)
+        assert_same(outcome(traced, call), expected, strides=False)
+    if reloads:
+        check_saved(traced, call, expected)
     for call in map(arguments, fails):
-        with pytest.raises(RuntimeError, match=GUARD):
-            outcome(traced, call)
+        for compiled in (traced, load_here(saved(traced)[0])):
+            with pytest.raises(RuntimeError, match=GUARD):
+                outcome(compiled, call)
     return traced
 
 
@@ -32,8 +39,11 @@ def check_steps(compile_module, module, *calls):
     compiled = compile_module(module)
     eager = copy.deepcopy(module)
     vars(eager).pop("forward", None)
+    reloaded = [load_here(saved(compiled)[0])] if isinstance(compiled, jit.ScriptModule) else []
     for call in map(arguments, calls):
-        assert_same(outcome(compiled, call), outcome(eager, call), strides=False)
+        expected = outcome(eager, call)
+        for each in (compiled, *reloaded):
+            assert_same(outcome(each, call), expected, strides=False)
     assert_same(dict(compiled.state_dict()), dict(eager.state_dict()))
     return compiled
 

@@ -15,9 +15,9 @@ from rushlight import _marks, _native
 from rushlight._errors import Error
 from rushlight._function import Graph, ScriptFunction
 from rushlight._module import LiveModule
-from rushlight._module_tree import replicate
 from rushlight._tracing import checks, current
 from rushlight._tracing.recording import Recording, Target, record, trace_call
+from rushlight._tracing.replicas import replica_with
 from rushlight._tracing.snapshot import copied
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
@@ -79,6 +79,7 @@ def trace_methods(
 ) -> Any:
     """`callable_as` names a method that is to be `forward` too."""
     members: dict[str, Any] = {}
+    passed: list[Any] = []
     with current.paused():
         for name, call in calls.items():
             if not callable(method := getattr(module, name, None)):
@@ -86,9 +87,10 @@ def trace_methods(
             target = Target(module if name == "forward" else method, name, module)
             handle, recording = _trace(target, call, [other[name] for other in others if name in other], options)
             members[name] = _member(name, ScriptFunction(handle, _held_by(recording)))
+            passed += recording.passed
         if callable_as:
             members["forward"] = members[callable_as]
-        return LiveModule(_replica_with(module, members), options.optimize)
+        return LiveModule(replica_with(module, members, passed), options.optimize)
 
 
 def _member(name: str, compiled: ScriptFunction) -> Any:
@@ -98,27 +100,6 @@ def _member(name: str, compiled: ScriptFunction) -> Any:
     method.__name__ = method.__qualname__ = name
     vars(method)["_rushlight_compiled"] = compiled
     return _marks.export(method)
-
-
-def _replica_with(module: Any, methods: dict[str, Any]) -> Any:
-    """A copy of the tree that shares its tensors. Its root has the traced methods, and no `forward` but those."""
-    cls = type(module)
-    members = {"__module__": cls.__module__, "__constants__": [*getattr(cls, "__constants__", ())]}
-    hints: dict[str, Any] = {}
-    for base in reversed(cls.__mro__):
-        if base.__module__.partition(".")[0] not in ("torch", "rushlight", "builtins"):
-            # Scripted code that is given the module may use these.
-            own = {name: member for name, member in vars(base).items() if not name.startswith("__")}
-            members |= {name: member for name, member in own.items() if not hasattr(nn.Module, name)}
-            hints |= vars(base).get("__annotations__", {})
-    root: Any = object.__new__(type(cls.__name__, (nn.Module,), {**members, **methods, "__annotations__": hints}))
-    vars(root).update(vars(replicate(module, {})))
-    for name in methods:
-        vars(root).pop(name, None)
-    # The root's hooks are in the trace.
-    for table in ("_forward_pre_hooks", "_forward_hooks"):
-        vars(root)[table] = type(vars(root)[table])()
-    return root
 
 
 def module_of(function: Any) -> Any:

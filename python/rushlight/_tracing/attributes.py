@@ -27,6 +27,11 @@ def _is_data(value: Any) -> bool:
     return all(isinstance(part, (torch.Tensor, tuple, list, dict, *SCALARS)) for part in structures.walk(value))
 
 
+def is_setting_or_state(name: str, value: Any) -> bool:
+    """Whether a trace can refer to this entry of a module's __dict__."""
+    return name in _bookkeeping() or _is_data(value)
+
+
 def _is_setting(value: Any, by_library: bool) -> bool:
     """Whether to guard it. The other settings of torch's layers describe their weights, so nobody changes them."""
     if by_library:

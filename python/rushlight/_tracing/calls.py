@@ -23,6 +23,7 @@ from rushlight._tracing.tracer import Tracer
 class Calls:
     def __init__(self, tracer: Tracer, operators: Operators, attributes: Attributes) -> None:
         self._tracer, self._operators, self._attributes = tracer, operators, attributes
+        self.passed: list[Any] = []  # the modules that compiled code is given
 
     def record(self, callee: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """`run` does with the arguments what `callee` will do in the trace."""
@@ -36,6 +37,7 @@ class Calls:
         for function in (getattr(callee, "_owner", None), getattr(run, "func", None), *given):
             if any(map(tracer.is_traced, _closed_over(function))):
                 tracer.refuse("compiled code closes over one of its tensors or sizes, which must be passed instead")
+        self.passed += [part for part in structures.walk((module, args, kwargs)) if isinstance(part, nn.Module)]
         inputs, keywords = tracer.inputs_of(args, kwargs)
         roots = {key: owner for node in (first, *inputs) for key, owner in node.roots.items()}
         plain_args, plain_kwargs = structures.mapped(numbers.plain, (args, kwargs))

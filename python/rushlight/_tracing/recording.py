@@ -62,6 +62,7 @@ class Recording:
     captured: Any
     modules: list[Any]
     called: list[Any]
+    passed: list[Any]
     unguarded: list[tuple[Any, str, Any]]  # (module, name, value) of what it read that the IR cannot compare
     # What to trace instead, if this run is not like those that will follow it.
     better_target: Target | None
@@ -128,6 +129,7 @@ class _Run(Tracer):
             self.captured,
             attributes.modules(),
             list(attributes.called.values()),
+            self.calls.passed,
             [read for key, read in attributes.unguarded.items() if key not in self.effects.stored],
             better if changed or attributes.is_unsettled or self.can_separate_arguments else None,
             self.tracked(),

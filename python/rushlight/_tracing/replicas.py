@@ -1,0 +1,142 @@
+"""The module tree that a trace works on.
+
+It has the tensors and settings of the original, but not its code: a trace needs none, and freezing and saving would
+compile all that they can reach from there. A submodule that is called by itself runs that code in Python.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+from typing import Any
+
+import torch
+from torch import nn
+
+from rushlight import _marks
+from rushlight._module_tree import is_plain_module, replicate
+from rushlight._outline import exported_methods
+from rushlight._tracing.attributes import is_setting_or_state
+
+_CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
+
+
+def _is_framework(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] in ("torch", "rushlight", "builtins")
+
+
+class _Part(nn.Module):
+    __slots__ = ("_cls", "_extras")
+
+    _cls: Any
+    _extras: dict[str, Any]  # the attributes that are objects
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _Part.__slots__:
+            raise AttributeError(name)
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name not in self._extras:
+                raise
+            return self._extras[name]
+
+    def __getstate__(self) -> Any:
+        return vars(self).copy(), self._cls, self._extras
+
+    def __setstate__(self, state: Any) -> None:
+        self.__dict__.update(state[0])
+        self._set_origin(*state[1:])
+
+    def _set_origin(self, cls: type, extras: dict[str, Any]) -> None:
+        object.__setattr__(self, "_cls", cls)
+        object.__setattr__(self, "_extras", extras)
+
+
+def _in_python(name: str) -> Any:
+    def method(self: _Part, /, *args: Any, **kwargs: Any) -> Any:
+        whole = object.__new__(self._cls)
+        vars(whole).update(vars(self), **self._extras)
+        try:
+            return getattr(whole, name)(*args, **kwargs)
+        finally:
+            _share_out(vars(whole), self)
+
+    method.__name__ = method.__qualname__ = name
+    method.__module__ = "rushlight"
+    return _marks.ignore(method)
+
+
+def _share_out(attributes: dict[str, Any], part: _Part) -> None:
+    for name, value in attributes.items():
+        (part.__dict__ if is_setting_or_state(name, value) else part._extras)[name] = value
+
+
+def _description_of(cls: type) -> dict[str, Any]:
+    hints: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        hints |= {} if _is_framework(base) else vars(base).get("__annotations__", {})
+    constants = [*getattr(cls, "__constants__", ())]
+    return {"__module__": cls.__module__, "__constants__": constants, "__annotations__": hints}
+
+
+def _own_members(cls: type) -> dict[str, Any]:
+    members = {
+        name: member for base in reversed(cls.__mro__) if not _is_framework(base) for name, member in vars(base).items()
+    }
+    return {
+        name: member for name, member in members.items() if not name.startswith("__") and not hasattr(nn.Module, name)
+    }
+
+
+def _part_class(cls: type, methods: dict[str, Any]) -> Any:
+    values = {
+        name: member
+        for name, member in _own_members(cls).items()
+        if isinstance(member, (int, float, str, torch.Tensor))
+    }
+    bases = (_Part, *(base for base in _CONTAINERS if issubclass(cls, base) and "forward" in methods))
+    return type(cls.__name__, bases, _description_of(cls) | values | methods)
+
+
+def _submodule_class(cls: type) -> Any:
+    names = [name for name, member in _own_members(cls).items() if isinstance(member, types.FunctionType)]
+    return _part_class(cls, {name: _in_python(name) for name in ("forward", *names)})
+
+
+def _as_part(module: Any, part_class: Any) -> Any:
+    part: Any = object.__new__(part_class)
+    part._set_origin(type(module), {})
+    _share_out(vars(module), part)
+    return part
+
+
+def replica_with(module: Any, methods: dict[str, Any], passed: list[Any]) -> Any:
+    """Its root has the traced `methods`. The modules that are `passed` to compiled code keep their own code."""
+    cls, replicas = type(module), dict[int, Any]()
+    whole = replicate(module, replicas)
+    for name in methods:
+        vars(whole).pop(name, None)
+    for table in ("_forward_pre_hooks", "_forward_hooks"):  # they are in the trace
+        vars(whole)[table] = type(vars(whole)[table])()
+    if any(name not in methods for name in exported_methods(cls)) or any(other is module for other in passed):
+        root: Any = object.__new__(type(cls.__name__, (nn.Module,), _description_of(cls) | _own_members(cls) | methods))
+        vars(root).update(vars(whole))
+        return root
+
+    kept = {id(replicas.get(id(inner))) for other in passed if is_plain_module(other) for inner in other.modules()}
+    class_for: Any = functools.cache(_submodule_class)
+    parts: dict[int, Any] = {}
+
+    def strip_children(parent: Any) -> Any:
+        for name, child in parent._modules.items():
+            if is_plain_module(child) and id(child) not in kept:
+                if id(child) not in parts:
+                    is_torchs = all(map(_is_framework, type(child).__mro__))
+                    parts[id(child)] = child if is_torchs else _as_part(child, class_for(type(child)))
+                    kept.add(id(parts[id(child)]))
+                    strip_children(child)
+                parent._modules[name] = parts[id(child)]
+        return parent
+
+    return strip_children(_as_part(whole, _part_class(cls, methods)))
