@@ -302,8 +302,8 @@ Tensor construct(DType dtype, Rest arguments) {
   if (arguments.size() == 1 && !arguments[0].is_int()) {
     if (arguments[0].is_tuple() && !arguments[0].items().empty() &&
         std::ranges::all_of(arguments[0].items(), &Value::is_int)) {
-      fail_as(kUnsupported,
-              "a tuple of ints is not supported here, since it may be a torch.Size or data; use empty or tensor");
+      // Not for the host either, which would get a torch.Size as a plain tuple.
+      fail("a tuple of ints may be a torch.Size or data here; use torch.empty or torch.tensor, or unpack the sizes");
     }
     if (arguments[0].is_sequence()) return tensor_from_data(arguments[0], dtype);
     if (arguments[0].as_tensor().dtype() != dtype) fail_as(kTypeError, "expected a tensor of dtype {}", dtype);
