@@ -48,13 +48,14 @@ class NativeModule(ModuleProxy):
     def __init__(self, handle: _native.Handle, is_root: bool = True) -> None:
         super().__init__(handle)
         _, _, members, entry_points = handle.outline()
+        hidden = {name for name, role, dropped in members if dropped and role != "internal"}
         vars(self).update(
             _roles={name: role for name, role, _ in members if role != "internal"},
-            _dropped={name for name, role, dropped in members if dropped and role != "internal"},
+            _dropped=hidden,
             _entry_points=entry_points,
             _is_root=is_root,
-            _is_frozen=False,
-            _stays_in_eval=False,
+            _is_frozen=bool(hidden),  # it may have been saved since
+            _stays_in_eval=bool(hidden),
             _hook_tables=(),
         )
         _by_address[handle.address] = self

@@ -414,11 +414,12 @@ def test_prepare_scriptable_and_attributes():
     assert compiled.sizes == [2]
 
 
-@pytest.mark.parametrize("pickled", [False, True])
-def test_freezing_hides_what_it_drops(pickled):
+@pytest.mark.parametrize(
+    "restore", [copy.deepcopy, through_torch_save, lambda module: jit.load(io.BytesIO(module.save_to_buffer()))]
+)
+def test_freezing_hides_what_it_drops(restore):
     eager = Net().eval()
-    module = jit.freeze(scripted(eager), ["body.0.bias"])
-    module = pickle.loads(pickle.dumps(module)) if pickled else module
+    module = restore(jit.freeze(scripted(eager), ["body.0.bias"]))
     for use in (lambda: module.shift, lambda: setattr(module, "shift", X), lambda: module.heads, lambda: module.ghost):
         with pytest.raises(AttributeError, match="preserved_attrs"):
             use()
