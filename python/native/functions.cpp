@@ -2,6 +2,7 @@
 
 #include "border.h"
 #include "host_objects.h"
+#include "origin.h"
 #include "script/lower.h"
 #include "vm/script_function.h"
 
@@ -39,9 +40,8 @@ class Globals final : public Object {
   // Null if the name has no value.
   nb::handle find(Symbol name) const {
     if (is_cell(name)) {
-      const nb::object function = function_();
-      const auto index = std::ranges::find(cell_names_, name) - cell_names_.begin();
-      return function.is_none() ? nullptr : PyCell_GET(PyTuple_GET_ITEM(PyFunction_GetClosure(function.ptr()), index));
+      PyObject* const cell = cell_of(name);
+      return cell ? PyCell_GET(cell) : nullptr;
     }
     PyObject* const key = python_name(name).ptr();
     PyObject* const global = PyDict_GetItem(globals_.ptr(), key);
@@ -56,7 +56,26 @@ class Globals final : public Object {
     return in_python([&] { return Border::current().to_value(object); });
   }
 
+  // Other functions see it at once, so the store cannot be held back.
+  void set_attribute(Symbol name, Value value) override {
+    in_python([&] {
+      const bool deletes = value.kind() == Value::Kind::Unbound;
+      const nb::object object = deletes ? nb::object() : Border::current().to_python(value);
+      if (!is_cell(name)) {
+        deletes ? nb::del(globals_[python_name(name)]) : void(globals_[python_name(name)] = object);
+      } else if (PyObject* cell = cell_of(name)) {
+        PyCell_Set(cell, object.ptr());
+      }
+    });
+  }
+
  private:
+  PyObject* cell_of(Symbol name) const {
+    const nb::object function = function_();
+    const auto index = std::ranges::find(cell_names_, name) - cell_names_.begin();
+    return function.is_none() ? nullptr : PyTuple_GET_ITEM(PyFunction_GetClosure(function.ptr()), index);
+  }
+
   nb::weakref function_;
   std::vector<Symbol> cell_names_;
   nb::object globals_;
@@ -83,13 +102,32 @@ class ModuleNamespace final : public Namespace {
   nb::object module_;
 };
 
+// A call names the function that stands in for a class, so that it can be saved without the class.
+class ClassNamespace final : public Namespace {
+ public:
+  explicit ClassNamespace(nb::handle type) : type_(nb::borrow(type)) {}
+
+  Meaning resolve(Symbol name) override {
+    if (name != kConstructor) return {};
+    const nb::object constructor = border_function("constructor_of")(type_);
+    return constructor.is_none() ? Meaning() : meaning_of(constructor, object_to_value(type_), name);
+  }
+
+ private:
+  nb::object type_;
+};
+
 Meaning meaning_of(nb::handle object, const Value& owner, Symbol name) {
   if (PyModule_Check(object.ptr())) {
     return Meaning::constant(object_to_value(object), make_ref<ModuleNamespace>(object));
   }
   const nb::object op = border_function("operator_of")(object);
   if (!op.is_none()) return Meaning::of(operator_for(python_text(op[0]), op[1].is(Py_True)));
-  return {.kind = Meaning::Kind::Variable, .value = owner, .name = name};
+  const bool is_class = PyType_Check(object.ptr()) && name == python_text(object.attr("__name__"));
+  return {.kind = Meaning::Kind::Variable,
+          .value = owner,
+          .members = is_class ? make_ref<ClassNamespace>(object) : nullptr,
+          .name = name};
 }
 
 class FunctionNamespace final : public Namespace {
@@ -113,11 +151,55 @@ class FunctionNamespace final : public Namespace {
 
   Meaning import(Symbol name) override { return loaded_package(name); }
 
+  Value variables() override { return globals_; }
+
   std::string enclosing_class() override { return python_text(border_function("enclosing_class")(function_)); }
 
  private:
   nb::object function_;
   Ref<Globals> globals_;
+};
+
+// It has the attributes of Python's function, and shares with it each default that can change.
+class PythonFunction final : public ScriptFunction {
+ public:
+  struct Default {
+    size_t place;
+    nb::object object;
+  };
+
+  PythonFunction(nb::handle function, Function lowered, std::vector<Value> defaults, std::vector<Default> shared,
+                 bool optimize)
+      : ScriptFunction(std::move(lowered), std::move(defaults), optimize),
+        function_(function),
+        shared_(std::move(shared)) {}
+
+  std::optional<Value> find_attribute(Symbol name) override {
+    return in_python([&] { return python_attribute(function_(), name); });
+  }
+
+  void set_attribute(Symbol name, Value value) override {
+    in_python([&] { nb::setattr(function_(), python_name(name), Border::current().to_python(value)); });
+  }
+
+  Value call(Arguments arguments) override {
+    if (shared_.empty()) return ScriptFunction::call(arguments);
+    std::vector<Value> values(arguments.values.begin(), arguments.values.end());
+    std::vector<Symbol> keywords(arguments.keywords.begin(), arguments.keywords.end());
+    for (const auto& [place, object] : shared_) {
+      const Parameter& parameter = definition()->parameters[place];
+      const bool is_given = (parameter.kind == Parameter::Kind::Normal && place < arguments.positional_count()) ||
+                            std::ranges::count(keywords, parameter.name) > 0;
+      if (is_given) continue;
+      keywords.push_back(parameter.name);
+      values.push_back(in_python([&] { return Border::current().to_value(object); }));
+    }
+    return ScriptFunction::call({values, keywords});
+  }
+
+ private:
+  nb::weakref function_;
+  std::vector<Default> shared_;
 };
 
 std::shared_ptr<const FunctionSyntax> parse_function(nb::handle function) {
@@ -144,15 +226,20 @@ Value compile_function(nb::handle function, bool optimize) {
   const nb::object given = border_function("default_values")(function);
   const nb::object types = border_function("parameter_types")(function);
   std::vector<Value> defaults;
+  std::vector<PythonFunction::Default> shared;
   for (Parameter& parameter : lowered.parameters) {
     if (const nb::handle text = PyDict_GetItem(types.ptr(), python_name(parameter.name).ptr())) {
       parameter.type = parse_type(python_text(text));
     }
     const nb::handle fallback = PyDict_GetItem(given.ptr(), python_name(parameter.name).ptr());
     parameter.has_default = fallback.is_valid();
-    if (fallback) defaults.push_back(Border::current().to_value(fallback));
+    if (!fallback) continue;
+    const Value& value = defaults.emplace_back(Border::current().to_value(fallback));
+    if (!value.is_immutable() && !value.is_object() && parameter.kind != Parameter::Kind::PositionalOnly) {
+      shared.push_back({static_cast<size_t>(&parameter - lowered.parameters.data()), nb::borrow(fallback)});
+    }
   }
-  return make_ref<ScriptFunction>(std::move(lowered), std::move(defaults), optimize);
+  return make_ref<PythonFunction>(function, std::move(lowered), std::move(defaults), std::move(shared), optimize);
 }
 
 Meaning loaded_package(Symbol name) {

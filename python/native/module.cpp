@@ -5,6 +5,7 @@
 #include "archive/arguments.h"
 #include "archive/load.h"
 #include "border.h"
+#include "executed_source.h"
 #include "functions.h"
 #include "ir/protocol.h"
 #include "loans.h"
@@ -211,6 +212,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_loans(module);
   bind_operator_names(module);
   bind_save(module);
+  bind_executed_source(module);
   module.attr("version") = RUSHLIGHT_VERSION;
   module.def("load", load);
   module.def("record", record);

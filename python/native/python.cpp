@@ -3,6 +3,22 @@
 #include <unordered_map>
 
 namespace rl {
+namespace {
+
+constexpr int kMostCauses = 16;
+
+// `raised` is the error as the program had it, if the program raised it.
+nb::object to_exception(const Error& error, const Exception* raised, int depth) {
+  const auto* original = dynamic_cast<const HostException*>((raised ? raised->error : error).host_exception.get());
+  nb::object exception = border_function("make_exception")(to_python_str(error.type.substr(0, error.type.find('.'))),
+                                                           to_python_str(error.message), to_python_str(error.what()),
+                                                           original ? original->object : nb::none());
+  const auto* cause = raised && depth < kMostCauses ? raised->cause.object_as<Exception>() : nullptr;
+  if (cause) exception.attr("__cause__") = to_exception(Error(cause->error), cause, depth + 1);
+  return exception;
+}
+
+}  // namespace
 
 nb::object border_function(const char* name) { return nb::module_::import_("rushlight._border").attr(name); }
 
@@ -67,10 +83,7 @@ Error to_error(nb::handle exception) {
 }
 
 void set_python_error(const Error& error) {
-  const auto* original = static_cast<const HostException*>(error.host_exception.get());
-  const nb::object exception = border_function("make_exception")(
-      to_python_str(error.type.substr(0, error.type.find('.'))), to_python_str(error.message),
-      to_python_str(error.what()), original ? original->object : nb::none());
+  const nb::object exception = to_exception(error, dynamic_cast<const Exception*>(error.host_exception.get()), 0);
   PyErr_SetObject(exception.type().ptr(), exception.ptr());
 }
 

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "base/error.h"
+#include "ir/exceptions.h"
 
 // Small tools for reaching Python. Everything in this folder runs with the GIL held.
 namespace rl {
@@ -39,8 +39,11 @@ struct Torch {
   nb::dict dtype_codes;
 };
 
-struct HostException : RefCounted {
+struct HostException : ForeignException {
   explicit HostException(nb::object object) : object(std::move(object)) {}
+  Value as_object() override;
+  bool derives_from(const std::string& builtin) override;
+
   nb::object object;
 };
 

@@ -1,12 +1,27 @@
 """Rushlight: the successor to torch.jit. Importing it does not import torch."""
 
+from typing import Final
+
 from rushlight import _native
 from rushlight._errors import Error
 from rushlight._explain import explain, stats
 from rushlight._freeze import export_opnames, freeze, optimize_for_inference
 from rushlight._function import CompilationUnit, ScriptFunction
 from rushlight._load import load
-from rushlight._marks import annotate, export, fork, ignore, is_scripting, unused, wait
+from rushlight._marks import (
+    Attribute,
+    _overload,
+    _overload_method,
+    annotate,
+    export,
+    fork,
+    ignore,
+    interface,
+    is_scripting,
+    isinstance,
+    unused,
+    wait,
+)
 from rushlight._module_base import ScriptModule, script_method
 from rushlight._save import save
 from rushlight._script import script
@@ -15,10 +30,14 @@ from rushlight._trace import compile, get_trace_graph, is_tracing, script_if_tra
 __version__ = _native.version
 
 __all__ = [
+    "Attribute",
     "CompilationUnit",
     "Error",
+    "Final",
     "ScriptFunction",
     "ScriptModule",
+    "_overload",
+    "_overload_method",
     "annotate",
     "compile",
     "explain",
@@ -28,8 +47,10 @@ __all__ = [
     "freeze",
     "get_trace_graph",
     "ignore",
+    "interface",
     "is_scripting",
     "is_tracing",
+    "isinstance",
     "load",
     "optimize_for_inference",
     "save",

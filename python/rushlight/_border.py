@@ -10,20 +10,28 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight._annotations import parameter_types
-from rushlight._classify import (
+from rushlight._classes import (
     allocate,
     attribute_reader,
     attribute_writer,
-    classify,
+    constructor_of,
+    descriptor_writer,
     find_inherited,
+    own_new,
+    special_method,
+    tuple_method,
+)
+from rushlight._classify import (
+    builtin_named,
+    classify,
     is_constant,
-    is_default_special_method,
     is_subclass,
     loaded_torch,
     native_array,
     operator_of,
 )
 from rushlight._errors import Unsupported, make_exception
+from rushlight._generator import Generator
 from rushlight._host import (
     data_attribute,
     has_foreign_default_device,
@@ -37,27 +45,33 @@ from rushlight._outline import outline_of
 from rushlight._source import default_values, enclosing_class, find_source
 
 __all__ = [
+    "Generator",
     "Unsupported",
     "allocate",
     "attribute_reader",
     "attribute_writer",
+    "builtin_named",
     "classify",
+    "constructor_of",
     "data_attribute",
     "default_values",
+    "descriptor_writer",
     "enclosing_class",
     "find_inherited",
     "find_source",
     "has_foreign_default_device",
     "host_operator",
     "is_constant",
-    "is_default_special_method",
     "is_operand",
     "is_subclass",
     "make_exception",
     "native_array",
     "operator_of",
     "outline_of",
+    "own_new",
     "parameter_types",
+    "special_method",
+    "tuple_method",
     "warn_of_foreign_tensors",
     "why_foreign",
     "wrap",

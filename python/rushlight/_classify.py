@@ -10,9 +10,10 @@ import inspect
 import math
 import sys
 import types
+import typing
 from typing import Any
 
-from rushlight import _marks, _native, _source
+from rushlight import _annotations, _classes, _generated, _library, _marks, _native, _source
 from rushlight._errors import Unsupported
 
 _NATIVE_TORCH_MODULES = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft")
@@ -23,7 +24,8 @@ _NUMBERED_TORCH_VALUES = {
     "torch.channels_last": 2,
     "torch.channels_last_3d": 3,
 }
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_PLAIN_VALUES: Any = ((int, int.__int__), (float, float.__float__), (str, str.__str__))
+_SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 def loaded_torch() -> Any:
@@ -37,6 +39,8 @@ def operator_of(value: object) -> tuple[str, bool] | None:
         return None
     if isinstance(value, types.FunctionType) and value in _marks.OPERATORS:
         return _marks.OPERATORS[value], False
+    if id(value) in _generated.OPERATORS:
+        return _generated.OPERATORS[id(value)], False
     if loaded_torch() is not None:
         from rushlight._torch import OPERATORS
 
@@ -69,26 +73,31 @@ def classify(value: Any) -> tuple[Any, ...]:
         return ("operator", *operator)
     if hasattr(type(value), "_to_core"):
         return "same_as", value._to_core()
+    if isinstance(value, enum.Enum):
+        plain = next((convert(value) for kind, convert in _PLAIN_VALUES if isinstance(value, kind)), None)
+        return ("object",) if plain is None else ("member", plain)
+    if parts := _stand_in(value):
+        return ("bound" if len(parts) > 1 else "same_as", *parts)
     if isinstance(value, types.FunctionType):
         return _classify_function(value)
-    if loaded_torch() is not None:
-        from rushlight import _torch, _torch_jit
-
-        if (counterpart := _torch_jit.counterpart(value)) is not None:
-            return "same_as", counterpart
-        if isinstance(value, (types.MethodType, types.BuiltinMethodType)) and (bound := _torch.autograd_apply(value)):
-            return "bound", *bound
     if isinstance(value, types.MethodType):
         return "bound", value.__func__, value.__self__
+    if (origin := typing.get_origin(value)) is not None:
+        return _classify_alias(value, origin)
     if isinstance(value, type):
         fields = getattr(value, "_fields", None) or getattr(value, "__match_args__", None)
-        if issubclass(value, tuple) and fields:
-            return "named_tuple", fields, tuple(getattr(value, "_field_defaults", {}).values())
-        return ("class",)
+        if not issubclass(value, tuple) or not fields:
+            return ("class",)
+        if method := _classes.changes_tuple(value):
+            raise Unsupported(f"the named tuple {value.__name__} has its own {method}, which is not supported")
+        return "named_tuple", fields, tuple(getattr(value, "_field_defaults", {}).values())
+    if isinstance(value, types.MappingProxyType):
+        return "same_as", dict(value)
     if type(value).__module__ == "numpy" and hasattr(value, "item"):
         return "same_as", value.item()
-    if isinstance(value, str):
-        return "same_as", str.__str__(value)
+    for kind, convert in _PLAIN_VALUES:
+        if isinstance(value, kind):
+            return "same_as", convert(value)
     if type(value).__module__ == "torch" and type(value).__name__ == "device":
         return "device", value.type
     if type(value).__module__ == "torch" and str(value) in _NUMBERED_TORCH_VALUES:
@@ -99,23 +108,38 @@ def classify(value: Any) -> tuple[Any, ...]:
     return ("object",)
 
 
+def _stand_in(value: Any) -> tuple[Any, ...] | None:
+    """What is used in its place, and for a function, the arguments that go before those of a call."""
+    if isinstance(value, types.MethodType) and value.__name__ == "_make" and _source.package_of(value) == "collections":
+        return _classes.make_tuple, value.__self__
+    if (parts := _library.stand_in(value)) or loaded_torch() is None:
+        return parts
+    from rushlight import _torch, _torch_jit
+
+    counterpart = _torch_jit.counterpart(value)
+    return _torch.stand_in(value) if counterpart is None else (counterpart,)
+
+
+def _classify_alias(alias: Any, origin: Any) -> tuple[Any, ...]:
+    if origin in (typing.Union, types.UnionType):
+        return "same_as", typing.get_args(alias)
+    if origin in (list, dict, tuple) and typing.get_args(alias):
+        return "alias", _annotations._text(alias, {})
+    return "same_as", origin
+
+
 def _classify_function(function: types.FunctionType) -> tuple[Any, ...]:
     name = function.__qualname__
     # functools.wraps copies attributes, but a wrapper is another function.
     compiled = vars(function).get("_rushlight_compiled")
     if compiled is not None and compiled is not getattr(vars(function).get("__wrapped__"), "_rushlight_compiled", None):
         return "same_as", compiled
-    if loaded_torch() is not None:
-        from rushlight._torch import REPLACEMENTS
-
-        if function in REPLACEMENTS:
-            return "same_as", REPLACEMENTS[function]
     if _marks.mark_of(function) == "unused":
         return "refusal", f"{name} is marked as unused, but compiled code has reached it"
     if _marks.mark_of(function) == "ignore":
         return "host", f"{name} is marked to be ignored", True
     if function.__code__.co_flags & _SUSPENDS:
-        return "host", f"{name} is a generator or a coroutine", False
+        return "host", f"{name} is a coroutine", False
     if _source.is_standard_library(function) or function.__module__ == "torch.nn.modules.module":
         return "host", f"{function.__module__}.{name} cannot be compiled", False
     if not _source.has_source(function):
@@ -129,53 +153,17 @@ def is_constant(module: types.ModuleType, member: object) -> bool:
     return module.__name__ in ("math", "torch") and type(member).__name__ in kinds
 
 
-def is_default_special_method(member: object, name: str) -> bool:
-    """Whether a method such as __eq__ does no more than the core does for any object."""
-    return member is None or any(member is vars(base).get(name) for base in (object, enum.Enum))
-
-
-def attribute_reader(reader: types.FunctionType, descriptor: object, name: str) -> object:
-    """What to call with the object in place of a __getattr__ or a __get__. None if Python may just run it."""
-    if isinstance(descriptor, functools.cached_property):
-        return _with_name(_read_cached_property, name)
-    if _source.is_standard_library(reader) or _source.is_framework_code(reader):
-        return None
-    return _with_name(reader if descriptor is None else object.__getattribute__, name)
-
-
-@functools.lru_cache(maxsize=1024)
-def _with_name(read: Any, name: str) -> object:
-    return lambda owner: read(owner, name)
-
-
-def attribute_writer(name: str) -> object:
-    return lambda owner, value: setattr(owner, name, value)
-
-
-def _read_cached_property(owner: object, name: str) -> object:
-    value = getattr(type(owner), name).func(owner)
-    setattr(owner, name, value)
-    return value
-
-
-def allocate(cls: Any) -> object:
-    """An instance on which __init__ has not run, or None if making one takes more than that."""
-    torch = loaded_torch()
-    if cls.__new__ is not object.__new__ or type(cls).__call__ is not type.__call__ or inspect.isabstract(cls):
-        return None
-    return None if torch is not None and issubclass(cls, torch.nn.Module) else object.__new__(cls)
-
-
-def find_inherited(cls: type, base: type, name: str) -> object:
-    later = cls.__mro__[cls.__mro__.index(base) + 1 :]
-    return next((vars(owner)[name] for owner in later if name in vars(owner)), None)
+def builtin_named(name: str) -> Any:
+    """One of the types that the core has its own form of, or None."""
+    return getattr(builtins, name, None) or getattr(loaded_torch(), name, None)
 
 
 def is_subclass(kind: type | str, base: type) -> bool:
     """`kind` is a class, or the name of a built-in one."""
     if isinstance(kind, str):
-        known = {"NoneType": type(None), "function": types.FunctionType}
-        kind = known.get(kind) or getattr(builtins, kind, None) or getattr(loaded_torch(), kind, object)
+        known = {"NoneType": type(None), "function": types.FunctionType, "generator": types.GeneratorType}
+        known["iterator"] = type(iter(()))
+        kind = known.get(kind) or builtin_named(kind) or object
     return isinstance(kind, type) and issubclass(kind, base)
 
 

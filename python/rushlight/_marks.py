@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
+import types
+import typing
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Value = TypeVar("_Value")
@@ -16,7 +19,7 @@ def mark_of(function: object) -> str:
 
 
 def _marked(function: Any, mark: str) -> Any:
-    targets = (function.fget, function.fset) if isinstance(function, property) else (function,)
+    targets = (function.fget, function.fset) if builtins.isinstance(function, property) else (function,)
     for target in filter(None, targets):
         vars(getattr(target, "__func__", target))["_rushlight_mark"] = mark
     return function
@@ -33,9 +36,10 @@ def unused(fn: Any) -> Any:
     return _marked(fn, "unused")
 
 
-def ignore(drop: Any = False) -> Any:
+def ignore(drop: Any = False, **kwargs: Any) -> Any:
     """Leaves a function to Python, even in strict mode. `ignore(drop=True)` is `unused`."""
-    if isinstance(drop, bool):
+    if builtins.isinstance(drop, bool):
+        drop = drop or kwargs.get("drop_on_export")
         return lambda function: _marked(function, "unused" if drop else "ignore")
     return _marked(drop, "ignore")
 
@@ -69,4 +73,41 @@ def wait(future: Future[_Value]) -> _Value:
     return future.wait()
 
 
-OPERATORS = {is_scripting: "prim::is_scripting", annotate: "prim::annotate", fork: "prim::fork", wait: "prim::wait"}
+def isinstance(obj: Any, target_type: Any) -> bool:
+    """Python's isinstance, for types such as `List[int]` and `Optional[Tensor]` too."""
+    origin, parts = typing.get_origin(target_type), typing.get_args(target_type)
+    if builtins.isinstance(target_type, tuple) or origin in (typing.Union, types.UnionType):
+        return any(isinstance(obj, option) for option in parts or target_type)
+    if target_type is Any or target_type is None:
+        return target_type is Any or obj is None
+    if not builtins.isinstance(obj, origin or target_type):
+        return False
+    if origin is dict and parts:
+        return all(isinstance(key, parts[0]) and isinstance(item, parts[1]) for key, item in obj.items())
+    if origin is tuple and parts and parts[-1] is not ...:
+        return len(obj) == len(parts) and all(map(isinstance, obj, parts))
+    return origin not in (list, tuple) or not parts or all(isinstance(item, parts[0]) for item in obj)
+
+
+class Attribute(NamedTuple):
+    """An attribute of a module, with its type. The scripted module has the bare value."""
+
+    value: Any
+    type: Any
+
+
+def interface(obj: _Value) -> _Value:
+    """Gives the class. Any object with the right methods may be used where it is named."""
+    return obj
+
+
+def _overload(func: _Function) -> _Function:
+    """Gives the declaration, which the definition after it replaces. That takes any types."""
+    return func
+
+
+_overload_method = _overload
+
+OPERATORS: dict[object, str] = {
+    function: f"prim::{function.__name__}" for function in (is_scripting, annotate, fork, wait, isinstance)
+}

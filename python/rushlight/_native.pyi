@@ -62,6 +62,12 @@ class TraceBuilder:
 def adopt(value: object, optimize: bool) -> Handle:
     """The value that compiled code would see."""
 
+def buffered_input() -> bytes:
+    """What is left in the C library's buffer for standard input."""
+
+def texts_compiled_as(file: str) -> list[bytes]:
+    """What Python has compiled under a name that is no file, oldest first."""
+
 def compile(function: Callable[..., Any], optimize: bool) -> Handle: ...
 def copy_state(value: Handle) -> Handle: ...
 def freeze(module: Handle, preserved: list[str]) -> Handle: ...

@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
-import inspect
+import importlib.util
 import itertools
 import linecache
 import os
+import re
 import sysconfig
 import time
 import tokenize
+import unicodedata
+import zipimport
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
+from rushlight import _recovery
 from rushlight._errors import Unsupported
 
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _FRAMEWORKS = ("torch", "rushlight")
+# A comment, a string or a name.
+_PIECE = re.compile(
+    r"""#[^\n]*|[A-Za-z]{0,2}(?P<quote>'{3}|"{3}|'|")(?:\\.|.)*?(?P=quote)|(?P<name>[\w\x80-\U0010ffff]+)""", re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class Source:
     library: bool
 
 
-def package_of(function: FunctionType) -> str:
+def package_of(function: Any) -> str:
     return str(function.__globals__.get("__name__", "")).partition(".")[0]
 
 
@@ -47,23 +56,75 @@ def is_standard_library(function: FunctionType) -> bool:
 
 
 def has_source(function: FunctionType) -> bool:
-    return len(_lines_of(function)) >= function.__code__.co_firstlineno
+    return _text_of(function) is not None
 
 
 def find_source(function: FunctionType) -> Source:
-    code = function.__code__
-    if not has_source(function):
+    code, whole = function.__code__, _text_of(function)
+    if whole is None:
         raise Unsupported(f"cannot find the source of {function.__qualname__}: define it in a file or a notebook")
-    lines, library = _lines_of(function), is_framework_code(function)
+    is_lambda = code.co_name == "<lambda>"
     try:
-        if _was_edited(code.co_filename) and not _occurs_in(code, _compiled("".join(lines))):
+        if _was_edited(code.co_filename) and not _recovery.holds(whole, code):
             raise SyntaxError("the function is no longer in its file")
-        if code.co_name == "<lambda>":
-            return Source(code.co_filename, _lambda_text(code, "".join(lines)), code.co_firstlineno, True, library)
-        text = "".join(inspect.getblock(lines[code.co_firstlineno - 1 :]))
+        text = _lambda_text(code, whole) if is_lambda else _definition(whole.split("\n")[code.co_firstlineno - 1 :])
+        text = _normalized(f"({text})")[1:-1] if is_lambda else _normalized(text)
     except (SyntaxError, tokenize.TokenError) as error:
         raise Unsupported(f"the source of {function.__qualname__} has changed since Python loaded it") from error
-    return Source(code.co_filename, text, code.co_firstlineno, False, library)
+    return Source(code.co_filename, text, code.co_firstlineno, is_lambda, is_framework_code(function))
+
+
+def _text_of(function: FunctionType) -> str | None:
+    """All of the file, cell or string that the function is written in."""
+    code = function.__code__
+    file, loader = code.co_filename, function.__globals__.get("__loader__")
+    if isinstance(loader, zipimport.zipimporter):
+        # Its own get_source knows neither encodings nor line endings.
+        with contextlib.suppress(OSError, SyntaxError, UnicodeError):
+            return importlib.util.decode_source(loader.get_data(file))
+    linecache.checkcache(file)
+    lines = linecache.getlines(file, function.__globals__)
+    # Unrelated texts share these names.
+    if len(lines) >= code.co_firstlineno and file not in ("<string>", "<stdin>", "<console>"):
+        return "".join(lines).replace("\r\n", "\n").replace("\r", "\n")
+    return _recovery.recover(code)
+
+
+def _definition(lines: list[str]) -> str:
+    """The function that the lines start with."""
+    end, depth, has_header = 0, 0, False
+    # What follows the function may be indented less than it is.
+    with contextlib.suppress(IndentationError):
+        for token in tokenize.generate_tokens((line + "\n" for line in lines).__next__):
+            if token.type in (tokenize.NL, tokenize.COMMENT):
+                continue
+            if end:
+                depth += (token.type == tokenize.INDENT) - (token.type == tokenize.DEDENT)
+                if depth <= 0:
+                    break
+            has_header |= token.string == "def"
+            if has_header and token.type == tokenize.NEWLINE:
+                end = token.end[0]
+    return "".join(line + "\n" for line in lines[:end])
+
+
+def _normalized(text: str) -> str:
+    """Spells out what takes Unicode's tables to read: names in their normal form, and escapes such as \\N{DASH}."""
+    if unicodedata.is_normalized("NFKC", text) and "\\N{" not in text:
+        return text
+
+    def respelled(match: re.Match[str]) -> str:
+        part = match[0]
+        if match["name"]:
+            return unicodedata.normalize("NFKC", part)
+        if part.startswith("#") or (unicodedata.is_normalized("NFKC", part) and "\\N{" not in part):
+            return part
+        with contextlib.suppress(SyntaxError):
+            again = ast.unparse(ast.parse(part, mode="eval"))
+            return again + " \\\n" * (part.count("\n") - again.count("\n"))
+        return part
+
+    return _PIECE.sub(respelled, text)
 
 
 def _was_edited(file: str) -> bool:
@@ -74,23 +135,6 @@ def _was_edited(file: str) -> bool:
         return time.time() - os.stat(file).st_mtime < time.clock_gettime(time.CLOCK_BOOTTIME) - started
     except OSError:
         return False
-
-
-@functools.lru_cache(maxsize=8)
-def _compiled(text: str) -> CodeType:
-    return compile(text, "<source>", "exec", dont_inherit=True)
-
-
-def _occurs_in(code: CodeType, outer: CodeType) -> bool:
-    # pytest rewrites the functions that assert, and marks them with names that no source can have.
-    if code == outer or any(name.startswith("@") for name in code.co_names):
-        return True
-    return any(isinstance(inner, CodeType) and _occurs_in(code, inner) for inner in outer.co_consts)
-
-
-def _lines_of(function: FunctionType) -> list[str]:
-    linecache.checkcache(function.__code__.co_filename)
-    return linecache.getlines(function.__code__.co_filename, function.__globals__)
 
 
 @functools.lru_cache(maxsize=8)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 import typing
 import warnings
 from collections.abc import Callable
@@ -12,7 +13,10 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_any_only, tree_map_only
 
+from rushlight import _torch_modules
 from rushlight._errors import Error, Unsupported
+from rushlight._generated import primitive
+from rushlight._library import NullContext
 from rushlight._source import default_values
 
 DTYPE_CODES = {
@@ -28,13 +32,9 @@ DTYPE_CODES = {
     torch.bfloat16: 15,
 }
 
-GLOBAL_HOOKS = (nn.modules.module._global_forward_pre_hooks, nn.modules.module._global_forward_hooks)
+GLOBAL_HOOKS = _torch_modules.GLOBAL_HOOKS
 
-
-def _with_backward(result: Any, backward: Any, ctx: Any, inputs: Any) -> Any:
-    """Only compiled code calls it, and there it is an operator."""
-    raise Error("_with_backward cannot run in Python")
-
+with_backward = primitive("with_backward")
 
 # By id, since not every callable can be hashed.
 OPERATORS = {
@@ -60,56 +60,11 @@ OPERATORS = {
         (torch.overrides.has_torch_function_unary, "prim::has_torch_function"),
         (torch.overrides.has_torch_function_variadic, "prim::has_torch_function"),
         (warnings.warn, "aten::warn"),
-        (_with_backward, "prim::with_backward"),
     )
 }
 
 
 # The functions below are compiled in place of PyTorch's, which lean on the standard library.
-
-
-def _call_module(module: Any, *args: Any, **kwargs: Any) -> Any:
-    for key, hook in {**GLOBAL_HOOKS[0], **module._forward_pre_hooks}.items():
-        if key in module._forward_pre_hooks_with_kwargs:
-            args, kwargs = hook(module, args, kwargs) or (args, kwargs)
-        elif (changed := hook(module, args)) is not None:
-            args = changed if isinstance(changed, tuple) else (changed,)
-    result = module.forward(*args, **kwargs)
-    for key, hook in {**GLOBAL_HOOKS[1], **module._forward_hooks}.items():
-        named = key in module._forward_hooks_with_kwargs or key in nn.modules.module._global_forward_hooks_with_kwargs
-        given = (args, kwargs) if named else (args,)
-        if (changed := hook(module, *given, result)) is not None:
-            result = changed
-    return result
-
-
-def _children(container: Any) -> Any:
-    return iter(container._modules.values())
-
-
-def _child_at(container: Any, index: Any) -> Any:
-    return list(container._modules.values())[index]
-
-
-def _sequence_item(sequence: Any, index: Any) -> Any:
-    picked = _child_at(sequence, index)
-    if not isinstance(index, slice):
-        return picked
-
-    def run(value: Any) -> Any:
-        for module in picked:
-            value = module(value)
-        return value
-
-    return run
-
-
-def _parameter_at(parameters: Any, index: Any) -> Any:
-    return _parameters(parameters)[index]
-
-
-def _parameters(parameters: Any) -> Any:
-    return [getattr(parameters, str(index)) for index in range(parameters._size)]
 
 
 def _repeater(count: int) -> Callable[[Any], Any]:
@@ -118,6 +73,10 @@ def _repeater(count: int) -> Callable[[Any], Any]:
 
 def _assert(condition: Any, message: Any) -> None:
     assert condition, message
+
+
+def _do_nothing(*args: Any) -> None:
+    pass
 
 
 class FunctionContext:
@@ -151,7 +110,7 @@ def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
     ctx = FunctionContext(inputs)
     with torch.no_grad():
         result = cls.forward(ctx, *args, **kwargs)
-    return _with_backward(result, cls.backward, ctx, inputs)
+    return with_backward(result, cls.backward, ctx, inputs)
 
 
 def _apply_with_setup(cls: Any, parameters: Any, defaults: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -160,11 +119,40 @@ def _apply_with_setup(cls: Any, parameters: Any, defaults: Any, /, *args: Any, *
         inputs = args + tuple([kwargs[name] if name in kwargs else defaults[name] for name in parameters[len(args) :]])
         ctx = FunctionContext(inputs)
         cls.setup_context(ctx, inputs, result)
-    return _with_backward(result, cls.backward, ctx, inputs)
+    return with_backward(result, cls.backward, ctx, inputs)
 
 
-def autograd_apply(value: Any) -> tuple[Any, ...] | None:
-    """For the `apply` of a torch.autograd.Function: its stand-in, and the arguments that go first."""
+def _with_grad_mode(function: Any, enabled: bool, /, *args: Any, **kwargs: Any) -> Any:
+    if enabled:
+        with torch.enable_grad():
+            return function(*args, **kwargs)
+    with torch.no_grad():
+        return function(*args, **kwargs)
+
+
+_DECORATED = torch.no_grad()(_assert).__code__
+
+
+def stand_in(value: Any) -> tuple[Any, ...] | None:
+    """A function, and the arguments that go before those of a call."""
+    if isinstance(value, (types.MethodType, types.BuiltinMethodType)):
+        return (_do_nothing,) if value is torch._C._log_api_usage_once else _autograd_apply(value)
+    if not isinstance(value, types.FunctionType):
+        return None
+    if value.__code__ is _DECORATED:
+        mode = type(getattr(_cell(value, "ctx_factory"), "__self__", None))
+        if mode in (torch.no_grad, torch.enable_grad):
+            return _with_grad_mode, vars(value)["__wrapped__"], mode is torch.enable_grad
+    if (value.__module__, value.__name__) == ("torch.nn.utils.parametrize", "get_parametrized"):
+        return _torch_modules.read_parametrized, _cell(value, "tensor_name")
+    return (REPLACEMENTS[value],) if value in REPLACEMENTS else None
+
+
+def _cell(function: Any, name: str) -> Any:
+    return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
+
+
+def _autograd_apply(value: Any) -> tuple[Any, ...] | None:
     cls: Any = getattr(value, "__self__", None)
     if torch.autograd.Function not in getattr(cls, "__mro__", ()):
         return None
@@ -177,13 +165,7 @@ def autograd_apply(value: Any) -> tuple[Any, ...] | None:
 
 
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
-    nn.Module.__call__: _call_module,
-    nn.Sequential.__iter__: _children,
-    nn.Sequential.__getitem__: _sequence_item,
-    nn.ModuleList.__iter__: _children,
-    nn.ModuleList.__getitem__: _child_at,
-    nn.ParameterList.__iter__: _parameters,
-    nn.ParameterList.__getitem__: _parameter_at,
+    **_torch_modules.REPLACEMENTS,
     nn.modules.utils._single: _repeater(1),
     nn.modules.utils._pair: _repeater(2),
     nn.modules.utils._triple: _repeater(3),
@@ -191,6 +173,12 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     torch._assert: _assert,
     # The fast path calls fused operators of PyTorch's, where we fuse the plain one ourselves.
     torch.backends.mha.get_fastpath_enabled: lambda: False,
+}
+
+
+# What is called in place of a class.
+CONSTRUCTORS: dict[Any, Any] = {
+    torch.autograd.profiler.record_function: lambda name, args=None: NullContext(),
 }
 
 

@@ -6,25 +6,16 @@ namespace {
 constexpr size_t kFramesShown = 24;
 
 constexpr std::pair<std::string_view, std::string_view> kParents[] = {
-    {"ArithmeticError", "Exception"},
-    {"AssertionError", "Exception"},
-    {"AttributeError", "Exception"},
-    {"Exception", "BaseException"},
-    {"IndexError", "LookupError"},
-    {"KeyError", "LookupError"},
-    {"KeyboardInterrupt", "BaseException"},
-    {"LookupError", "Exception"},
-    {"MemoryError", "Exception"},
-    {"NameError", "Exception"},
-    {"NotImplementedError", "RuntimeError"},
-    {"OverflowError", "ArithmeticError"},
-    {"RecursionError", "RuntimeError"},
-    {"RuntimeError", "Exception"},
-    {"StopIteration", "Exception"},
-    {"TypeError", "Exception"},
-    {"UnboundLocalError", "NameError"},
-    {"ValueError", "Exception"},
-    {"ZeroDivisionError", "ArithmeticError"},
+    {"ArithmeticError", "Exception"},     {"AssertionError", "Exception"},
+    {"AttributeError", "Exception"},      {"Exception", "BaseException"},
+    {"GeneratorExit", "BaseException"},   {"IndexError", "LookupError"},
+    {"KeyError", "LookupError"},          {"KeyboardInterrupt", "BaseException"},
+    {"LookupError", "Exception"},         {"MemoryError", "Exception"},
+    {"NameError", "Exception"},           {"NotImplementedError", "RuntimeError"},
+    {"OverflowError", "ArithmeticError"}, {"RecursionError", "RuntimeError"},
+    {"RuntimeError", "Exception"},        {"StopIteration", "Exception"},
+    {"TypeError", "Exception"},           {"UnboundLocalError", "NameError"},
+    {"ValueError", "Exception"},          {"ZeroDivisionError", "ArithmeticError"},
 };
 
 std::string_view parent_of(std::string_view type) {

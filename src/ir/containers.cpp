@@ -1,5 +1,7 @@
 #include "ir/containers.h"
 
+#include <bit>
+
 #include "graph/recorder.h"
 #include "ir/function.h"
 #include "ir/protocol.h"
@@ -26,6 +28,7 @@ const Value* Dict::find(const Value& key) const {
 
 void Dict::set(Value key, Value value) {
   begin_change();
+  ++version_;
   const size_t hash = hash_of(key);
   if (const Entry* entry = find_entry(key, hash)) {
     entries_[entry - entries_.data()].second = std::move(value);
@@ -39,6 +42,7 @@ bool Dict::erase(const Value& key) {
   const Entry* entry = find_entry(key, hash_of(key));
   if (!entry) return false;
   begin_change();
+  ++version_;
   const auto gone = static_cast<size_t>(entry - entries_.data());
   std::erase_if(places_, [&](const auto& place) { return place.second == gone; });
   for (auto& [hash, place] : places_) place -= place > gone;
@@ -48,8 +52,50 @@ bool Dict::erase(const Value& key) {
 
 void Dict::clear() {
   begin_change();
+  ++version_;
   places_.clear();
   entries_.clear();
+}
+
+const DictView* DictView::of(const Value& value) {
+  const auto* view = value.is_list() ? dynamic_cast<const DictView*>(&value.as_list()) : nullptr;
+  return view && view->follows_ ? view : nullptr;
+}
+
+Value DictView::part_of(const Dict::Entry& entry) const {
+  return part == Part::Keys     ? entry.first
+         : part == Part::Values ? entry.second
+                                : Value::tuple({entry.first, entry.second});
+}
+
+void DictView::catch_up() const {
+  if (std::exchange(version_, dict.as_dict().version()) == dict.as_dict().version()) return;
+  items_.clear();
+  for (const Dict::Entry& entry : dict.as_dict().entries()) items_.push_back(part_of(entry));
+}
+
+// Python leaves the order open, but programs come to rely on it for small ints, which it keeps in a table by their
+// low bits. A set that came from Python and has not changed is in Python's order already.
+std::vector<Value> members_of(const Dict& set) {
+  std::vector<Value> members;
+  members.reserve(set.entries().size());
+  for (const Dict::Entry& entry : set.entries()) members.push_back(entry.first);
+  if (!set.modified || !std::ranges::all_of(members, &Value::is_integral)) return members;
+  size_t slots = 8;
+  for (size_t count = 1; count <= members.size(); ++count) {
+    if (5 * count >= 3 * (slots - 1)) slots = std::bit_ceil(4 * count + 1);
+  }
+  std::ranges::stable_sort(members, {}, [&](const Value& member) {
+    return static_cast<size_t>(member.as_int() == -1 ? -2 : member.as_int()) % slots;
+  });
+  return members;
+}
+
+std::optional<Value> TupleType::find_attribute(Symbol name) {
+  if (name != "_fields") return std::nullopt;
+  std::vector<Value> names;
+  for (const Symbol field : fields) names.emplace_back(field.text());
+  return Value::tuple(std::move(names));
 }
 
 Value TupleType::call(Arguments arguments) {

@@ -20,14 +20,22 @@ class List : public Mutable {
  public:
   explicit List(std::vector<Value> items) : items_(std::move(items)) {}
 
-  const std::vector<Value>& items() const { return items_; }
+  const std::vector<Value>& items() const {
+    if (follows_) catch_up();
+    return items_;
+  }
   std::vector<Value>& edit() {
+    if (std::exchange(follows_, false)) catch_up();
     begin_change();
     return items_;
   }
 
- private:
-  std::vector<Value> items_;
+ protected:
+  // For a list whose items follow something else, until it is edited.
+  virtual void catch_up() const {}
+
+  mutable std::vector<Value> items_;
+  bool follows_ = false;
 };
 
 // Keeps the order of insertion.
@@ -40,13 +48,41 @@ class Dict : public Mutable {
   void set(Value key, Value value);
   bool erase(const Value& key);
   void clear();
+  // Grows with each change.
+  uint64_t version() const { return version_; }
+
+  Value factory;  // of a defaultdict
 
  private:
   const Entry* find_entry(const Value& key, size_t hash) const;
 
   std::vector<Entry> entries_;
   std::unordered_multimap<size_t, size_t> places_;  // by hash
+  uint64_t version_ = 0;
 };
+
+// What keys(), values() and items() give: a list, as in TorchScript, that follows its dict, as Python's views do.
+class DictView final : public List {
+ public:
+  enum class Part : uint8_t { Keys, Values, Items };
+
+  DictView(Value dict, Part part) : List({}), dict(std::move(dict)), part(part) { follows_ = true; }
+
+  // Null unless the value is a view that has not been edited.
+  static const DictView* of(const Value& value);
+  Value part_of(const Dict::Entry& entry) const;
+
+  Value dict;
+  Part part;
+
+ private:
+  void catch_up() const override;
+
+  mutable uint64_t version_ = 0;
+};
+
+// A set's members in the order of iteration.
+std::vector<Value> members_of(const Dict& set);
 
 // The class of a named tuple. Calling it makes one.
 class TupleType : public Callable {
@@ -58,6 +94,10 @@ class TupleType : public Callable {
   Value call(Arguments arguments) override;
   std::optional<bool> has_instance(const Value& value) override;
   std::span<const Value> default_values() override { return defaults_; }
+  // What the class gives its tuples besides their fields. A method or a getter takes the tuple.
+  virtual Ref<Callable> tuple_method(Symbol /*name*/) { return nullptr; }
+  virtual std::optional<Value> tuple_attribute(const Value& /*tuple*/, Symbol /*name*/) { return std::nullopt; }
+  std::optional<Value> find_attribute(Symbol name) override;
 
   std::vector<Symbol> fields;
 

@@ -1,12 +1,14 @@
 #include "ir/object.h"
 
-#include "ir/protocol.h"
-
 namespace rl {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): overrides keep the value
 void Object::set_attribute(Symbol name, Value /*value*/) {
   fail_as(kAttributeError, "cannot set attribute '{}' of a '{}' object", name, type_name());
+}
+
+void Object::delete_attribute(Symbol name) {
+  fail_as(kUnsupported, "the attribute '{}' of this '{}' object cannot be deleted", name, type_name());
 }
 
 Ref<Callable> Object::find_method(Symbol /*name*/) { return nullptr; }
@@ -22,7 +24,5 @@ Value BoundMethod::call(Arguments arguments) {
   for (Value& value : arguments.values) values.push_back(std::move(value));
   return method->call({values, arguments.keywords});
 }
-
-std::string Exception::repr() const { return format("{}({})", error.type, rl::repr(error.message)); }
 
 }  // namespace rl

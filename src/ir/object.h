@@ -19,6 +19,9 @@ class Object : public RefCounted {
   // Data only: a property is run, and a method is left to find_method.
   virtual std::optional<Value> find_attribute(Symbol /*name*/) { return std::nullopt; }
   virtual void set_attribute(Symbol name, Value value);
+  // As object.__setattr__ does: past the class's own __setattr__.
+  virtual void store_attribute(Symbol name, Value value) { set_attribute(name, std::move(value)); }
+  virtual void delete_attribute(Symbol name);
   // A function that takes this object as its first argument.
   virtual Ref<Callable> find_method(Symbol name);
   virtual Callable* as_callable() { return nullptr; }
@@ -76,8 +79,14 @@ class Exception : public Object {
 
   std::string type_name() const override { return error.type; }
   std::string repr() const override;
+  std::optional<Value> find_attribute(Symbol name) override;
+  void set_attribute(Symbol name, Value value) override;
+  Ref<Callable> find_method(Symbol name) override;
+  Value type() override;
 
   Error error;
+  std::vector<Value> arguments;  // if a program made it
+  Value cause;
 };
 
 }  // namespace rl

@@ -38,14 +38,22 @@ bool stack_is_low() {
 // Reads the length at each step, so that a list may change under its loop.
 class IndexIterator final : public Iterator {
  public:
-  explicit IndexIterator(Value source) : source_(std::move(source)), initial_size_(size()) {}
+  explicit IndexIterator(Value source)
+      : source_(std::move(source)), view_(DictView::of(source_)), initial_size_(size()) {
+    if (source_.is_set()) members_ = members_of(source_.as_dict());
+  }
 
   bool next(Value& item) override {
-    const bool hashed = source_.is_dict() || source_.is_set();
-    if (hashed && size() != initial_size_) fail("{} changed size during iteration", rl::type_name(source_));
+    if ((source_.is_dict() || source_.is_set() || view_) && size() != initial_size_) {
+      fail("{} changed size during iteration", std::string_view(source_.is_set() ? "Set" : "dictionary"));
+    }
     if (index_ >= size()) return false;
     const uint64_t index = index_++;
-    if (hashed) {
+    if (view_) {
+      item = view_->part_of(view_->dict.as_dict().entries()[index]);
+    } else if (source_.is_set()) {
+      item = members_[index];
+    } else if (source_.is_dict()) {
       item = source_.as_dict().entries()[index].first;
     } else if (source_.is_str()) {
       const std::string& text = source_.as_str();
@@ -63,6 +71,7 @@ class IndexIterator final : public Iterator {
 
  private:
   uint64_t size() const {
+    if (view_) return view_->dict.as_dict().entries().size();
     switch (source_.kind()) {
       case Kind::List:
       case Kind::Tuple: return source_.items().size();
@@ -78,6 +87,8 @@ class IndexIterator final : public Iterator {
   }
 
   Value source_;
+  const DictView* view_;
+  std::vector<Value> members_;
   uint64_t initial_size_;
   uint64_t index_ = 0;
 };
@@ -102,6 +113,33 @@ class NextMethodIterator final : public Iterator {
   Value source_;
 };
 
+// For an object that has only __getitem__.
+class ItemIterator final : public Iterator {
+ public:
+  explicit ItemIterator(Value source) : source_(std::move(source)) {}
+
+  bool next(Value& item) override {
+    try {
+      std::optional<Value> result = call_special("__getitem__", {source_, index_++});
+      if (!result) fail_as(kTypeError, "'{}' object is not iterable", rl::type_name(source_));
+      item = std::move(*result);
+      return true;
+    } catch (const Error& error) {
+      if (error.type != kIndexError) throw;
+      return false;
+    }
+  }
+
+ private:
+  Value source_;
+  int64_t index_ = 0;
+};
+
+bool is_like_set(const Value& value) {
+  const DictView* view = DictView::of(value);
+  return value.is_set() || (view && view->part != DictView::Part::Values);
+}
+
 bool same_or_equal(const Value& a, const Value& b) { return a.is(b) || equal(a, b); }
 
 bool equal_dicts(const Dict& a, const Dict& b) {
@@ -118,7 +156,56 @@ std::optional<int64_t> exact_integer(const Value& number) {
   return static_cast<int64_t>(real);
 }
 
+bool equal_as_sets(const Value& a, const Value& b) {
+  const std::vector<Value> left = collect(a);
+  const std::vector<Value> right = collect(b);
+  return left.size() == right.size() && std::ranges::all_of(left, [&](const Value& item) {
+           return std::ranges::any_of(right, [&](const Value& other) { return same_or_equal(item, other); });
+         });
+}
+
+Ref<Callable> own_method(const Value& value, Symbol name) {
+  if (value.is_object()) return value.as_object().find_method(name);
+  if (value.is_tuple() && value.as_tuple().type) return value.as_tuple().type->tuple_method(name);
+  return value.member() ? value.member()->find_method(name) : nullptr;
+}
+
+// The operators that are types as well.
+constexpr struct {
+  Value::Kind kind;
+  std::string_view op;
+  const char* name;
+} kTypes[] = {
+    {Kind::Bool, "aten::Bool", "bool"},       {Kind::Int, "aten::Int", "int"},
+    {Kind::Float, "aten::Float", "float"},    {Kind::Str, "aten::str", "str"},
+    {Kind::Tensor, "aten::Tensor", "Tensor"}, {Kind::List, "aten::list", "list"},
+    {Kind::Tuple, "prim::tuple", "tuple"},    {Kind::Dict, "aten::dict", "dict"},
+    {Kind::Set, "prim::set", "set"},          {Kind::Range, "prim::range", "range"},
+    {Kind::Slice, "prim::slice", "slice"},    {Kind::DType, "aten::dtype", "dtype"},
+    {Kind::Device, "aten::device", "device"},
+};
+
+class NoneType final : public Object {
+ public:
+  std::string type_name() const override { return "type"; }
+  std::string repr() const override { return "<class 'NoneType'>"; }
+  std::optional<Value> find_attribute(Symbol name) override {
+    return name == "__name__" ? std::optional<Value>("NoneType") : std::nullopt;
+  }
+  std::optional<bool> has_instance(const Value& value) override { return value.is_none(); }
+};
+
 const Operator& builtin_method(Symbol name) { return find_operator("aten::" + name.text(), {.method = true}); }
+
+// A function's name, or a built-in type's method, as in `sorted(names, key=str.lower)`.
+std::optional<Value> attribute_of_callable(const Callable& callable, Symbol name) {
+  const Operator* op = callable.as_operator();
+  const auto* type = std::ranges::find(kTypes, op ? op->name().text() : "", [](const auto& entry) { return entry.op; });
+  const bool is_type = type != std::end(kTypes);
+  if (name == "__name__") return is_type ? type->name : callable.name().substr(callable.name().rfind(':') + 1);
+  if (is_type && builtin_method(name).exists()) return builtin_method(name).as_callable();
+  return std::nullopt;
+}
 
 }  // namespace
 
@@ -173,8 +260,9 @@ bool equal(const Value& a, const Value& b) {
     if (!answer) answer = call_special("__eq__", {b, a});
     return answer ? truth(*answer) : a.is(b);
   }
-  if (a.kind() != b.kind()) return false;
   const RecursionGuard guard;
+  if ((a.is_list() || b.is_list()) && is_like_set(a) && is_like_set(b)) return equal_as_sets(a, b);
+  if (a.kind() != b.kind()) return false;
   switch (a.kind()) {
     case Kind::Str: return a.as_str() == b.as_str();
     case Kind::List:
@@ -220,6 +308,7 @@ size_t hash_of(const Value& value) {
 Ref<Iterator> iterate(const Value& iterable) {
   if (auto* iterator = iterable.object_as<Iterator>()) return Ref<Iterator>(iterator);
   const std::optional<Value> result = iterable.is_object() ? call_special("__iter__", {iterable}) : std::nullopt;
+  if (!result && iterable.is_object()) return make_ref<ItemIterator>(iterable);
   if (!result) return make_ref<IndexIterator>(iterable);
   if (result->is_object() && !result->object_as<Iterator>()) return make_ref<NextMethodIterator>(*result);
   return iterate(*result);
@@ -236,20 +325,28 @@ std::vector<Value> collect(const Value& iterable) {
 std::optional<Value> find_attribute(const Value& value, Symbol name) {
   if (value.is_object()) {
     if (std::optional<Value> data = value.as_object().find_attribute(name)) return data;
-    Ref<Callable> method = value.as_object().find_method(name);
-    return method ? std::optional<Value>(make_ref<BoundMethod>(value, std::move(method))) : std::nullopt;
+    if (Ref<Callable> method = value.as_object().find_method(name)) {
+      return make_ref<BoundMethod>(value, std::move(method));
+    }
+    if (name == "__class__" && !value.as_object().type().is_none()) return value.as_object().type();
+    const Callable* callable = value.as_object().as_callable();
+    return callable ? attribute_of_callable(*callable, name) : std::nullopt;
   }
+  if (name == "__class__") return type_of(value);
   if (value.is_tuple() && value.as_tuple().type) {
     const std::vector<Symbol>& fields = value.as_tuple().type->fields;
     const auto index = static_cast<size_t>(std::ranges::find(fields, name) - fields.begin());
     if (index < std::min(fields.size(), value.items().size())) return value.items()[index];
+    if (name == "_fields") return value.as_tuple().type->find_attribute(name);
+    if (std::optional<Value> found = value.as_tuple().type->tuple_attribute(value, name)) return found;
   }
+  if (Ref<Callable> method = own_method(value, name)) return make_ref<BoundMethod>(value, std::move(method));
   Value receiver = value;
   const Operator& property = find_operator("attribute::" + name.text());
   if (property.takes_receiver(value)) return property.call({{&receiver, 1}});
   const Operator& method = builtin_method(name);
   if (method.takes_receiver(value)) return make_ref<BoundMethod>(value, method.as_callable());
-  return std::nullopt;
+  return value.member() ? value.member()->find_attribute(name) : std::nullopt;
 }
 
 Value get_attribute(const Value& value, Symbol name) {
@@ -283,25 +380,43 @@ Value call(const Value& callee, std::vector<Value> positional) { return call(cal
 
 Value call_method(Symbol name, Arguments arguments) {
   const Value receiver = arguments.values[0];
-  if (receiver.is_object()) {
-    if (const Ref<Callable> method = receiver.as_object().find_method(name)) return method->call(arguments);
-  } else if (const Operator& method = builtin_method(name); receiver.is_tensor() || method.takes_receiver(receiver)) {
-    return method.call(arguments);
+  if (const Ref<Callable> method = own_method(receiver, name)) return method->call(arguments);
+  if (!has_class(receiver)) {
+    const Operator& method = builtin_method(name);
+    if (receiver.is_tensor() || method.takes_receiver(receiver)) return method.call(arguments);
   }
   return call(get_attribute(receiver, name), {arguments.values.subspan(1), arguments.keywords});
 }
 
 std::optional<Value> call_special(std::string_view name, std::vector<Value> positional) {
-  if (!positional[0].is_object()) return std::nullopt;
-  const Ref<Callable> method = positional[0].as_object().find_method(Symbol(name));
+  const Ref<Callable> method = has_class(positional[0]) ? own_method(positional[0], Symbol(name)) : nullptr;
   if (!method) return std::nullopt;
-  return method->call({positional});
+  Value result = method->call({positional});
+  if (result.is_object() && type_name(result) == "NotImplementedType") return std::nullopt;
+  return result;
+}
+
+Value type_of(const Value& value) {
+  static const Value& none_type = *new Value(make_ref<NoneType>());
+  if (value.is_none()) return none_type;
+  if (value.member()) return value.member()->type();
+  if (value.is_tuple() && value.as_tuple().type) return value.as_tuple().type;
+  if (Value type = value.is_object() ? value.as_object().type() : Value(); !type.is_none()) return type;
+  for (const auto& type : kTypes) {
+    if (type.kind == value.kind()) return find_operator(type.op).as_callable();
+  }
+  fail_as(kUnsupported, "type() of a '{}' is not supported", type_name(value));
 }
 
 bool is_instance(const Value& value, const Value& type) {
+  static const Value& any_class = *new Value(find_operator("prim::type").as_callable());
   if (type.is_tuple()) {
     const RecursionGuard guard;
     return std::ranges::any_of(type.items(), [&](const Value& option) { return is_instance(value, option); });
+  }
+  if (type.is_none()) return value.is_none();
+  if (type.is(any_class)) {
+    return value.is_object() && value.as_object().has_instance({}).has_value();
   }
   const std::optional<bool> answer = type.is_object() ? type.as_object().has_instance(value) : std::nullopt;
   if (!answer) fail_as(kTypeError, "isinstance() arg 2 must be a type or a tuple of types, not {}", repr(type));

@@ -18,6 +18,10 @@ std::string float_repr(double value);
 Ref<Iterator> iterate(const Value& iterable);
 std::vector<Value> collect(const Value& iterable);
 
+// Whether it may have methods beyond the built-in ones: an object, a named tuple or a member of an enum.
+inline bool has_class(const Value& value) {
+  return value.is_object() || (value.is_tuple() && value.as_tuple().type) || value.member();
+}
 std::optional<Value> find_attribute(const Value& value, Symbol name);
 Value get_attribute(const Value& value, Symbol name);
 void set_attribute(const Value& value, Symbol name, Value attribute);
@@ -26,9 +30,11 @@ Value call(const Value& callee, Arguments arguments);
 Value call(const Value& callee, std::vector<Value> positional);
 // The receiver is the first argument.
 Value call_method(Symbol name, Arguments arguments);
-// Calls a special method such as __len__, if the first argument is an object that has it.
+// Calls a special method such as __len__, if the first argument has it and it does not give
+// NotImplemented.
 std::optional<Value> call_special(std::string_view name, std::vector<Value> positional);
 
+Value type_of(const Value& value);
 // `type` is a class or a tuple of classes.
 bool is_instance(const Value& value, const Value& type);
 

@@ -71,6 +71,14 @@ std::string tensor_text(const Tensor& x) {
 class Printer {
  public:
   std::string print(const Value& value) {
+    if (has_class(value)) {
+      const RecursionGuard guard;
+      if (const std::optional<Value> text = call_special("__repr__", {value})) return text->as_str();
+    }
+    if (const DictView* view = DictView::of(value)) {
+      static constexpr std::string_view kParts[] = {"keys", "values", "items"};
+      return format("dict_{}([{}])", kParts[static_cast<size_t>(view->part)], contents(value));
+    }
     switch (value.kind()) {
       case Kind::None: return "None";
       case Kind::Bool: return value.as_bool() ? "True" : "False";
@@ -97,9 +105,12 @@ class Printer {
         return format(range.step == 1 ? "range({}, {})" : "range({}, {}, {})", range.start, range.stop, range.step);
       }
       default: {
-        const RecursionGuard guard;
-        const std::optional<Value> text = call_special("__repr__", {value});
-        return text ? text->as_str() : value.as_object().repr();
+        const auto* callable = value.object_as<Callable>();
+        if (!callable || !callable->as_operator() || !value.as_object().has_instance({})) {
+          return value.as_object().repr();
+        }
+        const std::string name = get_attribute(value, Symbol("__name__")).as_str();
+        return format("<class '{}'>", name == "Tensor" ? "torch.Tensor" : name);
       }
     }
   }
@@ -144,11 +155,11 @@ std::string float_repr(double value) {
 std::string repr(const Value& value) { return Printer().print(value); }
 
 std::string str(const Value& value) {
-  if (value.is_str()) return value.as_str();
+  if (value.is_str() && !value.member()) return value.as_str();
   if (value.kind() == Kind::Device) return std::string(to_text(value.as_device()));
   if (const auto* exception = value.object_as<Exception>()) return exception->error.message;
   const std::optional<Value> text = call_special("__str__", {value});
-  return text ? text->as_str() : repr(value);
+  return text ? text->as_str() : value.is_str() ? value.as_str() : repr(value);
 }
 
 }  // namespace rl

@@ -1,6 +1,7 @@
 #include "ir/value.h"
 
 #include <charconv>
+#include <mutex>
 
 #include "ir/containers.h"
 
@@ -15,6 +16,18 @@ struct Str : RefCounted {
 constexpr std::string_view kDeviceNames[] = {"cpu", "cuda", "meta", "mps", "xpu", "xla", "hpu", "ipu", "mtia", "npu"};
 constexpr int kMaxDeviceIndex = 127;
 
+// Each object has one value, so that `is` holds for strings too.
+struct Members {
+  std::mutex mutex;
+  std::vector<Ref<Object>> objects;
+  std::unordered_map<const Object*, Value> values;
+};
+
+Members& members() {
+  static auto& all = *new Members;
+  return all;
+}
+
 }  // namespace
 
 Value::Value(Scalar scalar)
@@ -25,6 +38,8 @@ Value::Value(Scalar scalar)
 Value::Value(std::string text) : Value(Kind::Str, new Str(std::move(text))) {}
 
 Value Value::list(std::vector<Value> items) { return {Kind::List, new List(std::move(items))}; }
+
+Value Value::of_list(const Ref<List>& list) { return {Kind::List, list.get()}; }
 
 Value Value::tuple(std::vector<Value> items, const Ref<Object>& named_type) {
   auto* tuple = new Tuple;
@@ -52,6 +67,21 @@ Value Value::range(int64_t start, int64_t stop, int64_t step) {
   range->stop = stop;
   range->step = step;
   return {Kind::Range, range};
+}
+
+Value Value::as_member(const Ref<Object>& object) const {
+  const std::lock_guard lock(members().mutex);
+  const auto [entry, is_new] = members().values.try_emplace(object.get(), *this);
+  if (is_new) {
+    members().objects.push_back(object);
+    entry->second.member_ = members().objects.size();
+  }
+  return entry->second;
+}
+
+Object* Value::find_member(uint32_t number) {
+  const std::lock_guard lock(members().mutex);
+  return members().objects[number - 1].get();
 }
 
 bool Value::is_immutable() const {

@@ -59,6 +59,7 @@ class Value {
 
   static Value list(std::vector<Value> items = {});
   static Value tuple(std::vector<Value> items = {}, const Ref<Object>& named_type = nullptr);
+  static Value of_list(const Ref<List>& list);
   static Value dict();
   static Value set();
   static Value slice(Value start, Value stop, Value step);
@@ -66,12 +67,16 @@ class Value {
   static Value ellipsis() { return Value(Kind::Ellipsis); }
   static Value unbound() { return Value(Kind::Unbound); }
 
-  Value(const Value& other) : kind_(other.kind_), integer_(other.integer_) {
+  Value(const Value& other) : kind_(other.kind_), member_(other.member_), integer_(other.integer_) {
     if (is_counted()) heap_->retain();
   }
-  Value(Value&& other) noexcept : kind_(std::exchange(other.kind_, Kind::None)), integer_(other.integer_) {}
+  Value(Value&& other) noexcept
+      : kind_(std::exchange(other.kind_, Kind::None)),
+        member_(std::exchange(other.member_, 0)),
+        integer_(other.integer_) {}
   Value& operator=(Value other) noexcept {
     std::swap(kind_, other.kind_);
+    std::swap(member_, other.member_);
     std::swap(integer_, other.integer_);
     return *this;
   }
@@ -97,7 +102,9 @@ class Value {
   // Neither it nor anything in it can change.
   bool is_immutable() const;
   // Python's `is`.
-  bool is(const Value& other) const { return kind_ == other.kind_ && integer_ == other.integer_; }
+  bool is(const Value& other) const {
+    return kind_ == other.kind_ && member_ == other.member_ && integer_ == other.integer_;
+  }
   // The address of what is on the heap, or null.
   const RefCounted* identity() const { return is_counted() ? heap_ : nullptr; }
 
@@ -120,6 +127,11 @@ class Value {
   // The elements of a list or a tuple.
   const std::vector<Value>& items() const;
 
+  // A number or a string that is an object as well, as a member of an IntEnum is. Operators see the plain value.
+  Value as_member(const Ref<Object>& object) const;
+  // That object, or null. It lives for ever.
+  Object* member() const { return member_ == 0 ? nullptr : find_member(member_); }
+
   // The object, if this is one of class T.
   template <class T>
   T* object_as() const {
@@ -132,9 +144,11 @@ class Value {
     if (heap) heap->retain();
   }
   bool is_counted() const { return kind_ >= Kind::Str; }
+  static Object* find_member(uint32_t number);
   [[noreturn]] void wrong_kind(const char* expected) const;
 
   Kind kind_ = Kind::None;
+  uint32_t member_ = 0;
   union {
     int64_t integer_ = 0;
     double real_;

@@ -11,12 +11,16 @@ namespace {
 using Items = std::vector<Value>;
 
 Value print(Rest values, const Value& separator, const Value& end, const Value& file) {
-  if (!file.is_none()) fail_as(kUnsupported, "print() to a file is not supported");
   Recorder::current().before_effect();
   std::vector<std::string> parts;
   for (const Value& value : values) parts.push_back(str(value));
   const std::string line = join(parts, separator.is_none() ? " " : separator.as_str());
-  Context::current().host->print(line + (end.is_none() ? "\n" : end.as_str()));
+  std::vector<Value> target{file, line + (end.is_none() ? "\n" : end.as_str())};
+  if (file.is_none()) {
+    Context::current().host->print(target[1].as_str());
+  } else {
+    call_method(Symbol("write"), {target});
+  }
   return {};
 }
 
@@ -146,6 +150,10 @@ Value is_callable(const Value& value) {
   return value.is_object() && (value.as_object().as_callable() || value.as_object().find_method(Symbol("__call__")));
 }
 
+Value identity_of(const Value& value) {
+  return value.identity() ? Value(reinterpret_cast<intptr_t>(value.identity())) : hash(value);
+}
+
 const PythonOperators operators{
     {"prim::print(..., str? sep=None, str? end=None, Any file=None, bool flush=False) -> NoneType", print, kImpure},
     {"warn(Any message, Any category=None, int stacklevel=2) -> NoneType", warn, kImpure},
@@ -180,6 +188,8 @@ const PythonOperators operators{
     {"prim::divmod(int a, int b) -> (int, int)", divide_with_remainder},
     {"prim::divmod(float a, float b) -> (float, float)", divide_with_remainder},
     {"prim::hash(Any obj) -> int", hash},
+    {"prim::id(Any obj) -> int", identity_of, kImpure},
+    {"script::id(Any obj) -> int", identity_of, kImpure},
     {"prim::callable(Any obj) -> bool", is_callable},
 
     {"sum(list self) -> Any", +[](const Value& list) { return sum(list, 0); }},

@@ -1,4 +1,5 @@
 // Dicts, and sets, which are dicts whose values are None.
+#include "ir/exceptions.h"
 #include "ops/python.h"
 
 namespace rl {
@@ -6,7 +7,7 @@ namespace {
 
 using Entries = std::vector<Dict::Entry>;
 
-[[noreturn]] void missing(const Value& key) { fail_as(kKeyError, "{}", repr(key)); }
+[[noreturn]] void missing(const Value& key) { raise(call(exception_type(kKeyError), std::vector{key})); }
 
 Value length(const Value& container) { return container.as_dict().entries().size(); }
 
@@ -18,6 +19,13 @@ Value item_at(const Value& dict, const Value& key) {
   const Value* item = dict.as_dict().find(key);
   if (!item) missing(key);
   return *item;
+}
+
+Value item_or_default(const Value& dict, const Value& key) {
+  if (!dict.as_dict().factory.is_none() && !dict.as_dict().find(key)) {
+    dict.as_dict().set(key, call(dict.as_dict().factory, std::vector<Value>()));
+  }
+  return item_at(dict, key);
 }
 
 Value get(const Value& dict, const Value& key, const Value& fallback) {
@@ -90,19 +98,32 @@ Value make_dict(const Value& source, const Value& keywords) {
   return dict;
 }
 
-Value list_entries(const Value& dict, Value (*part)(const Dict::Entry&)) {
-  std::vector<Value> parts;
-  parts.reserve(dict.as_dict().entries().size());
-  for (const Dict::Entry& entry : dict.as_dict().entries()) parts.push_back(part(entry));
-  return Value::list(std::move(parts));
+Value make_default_dict(const Value& factory, const Value& source, const Value& keywords) {
+  Value dict = make_dict(source, keywords);
+  dict.as_dict().factory = factory;
+  return dict;
 }
 
-Value values(const Value& dict) {
-  return list_entries(dict, [](const Dict::Entry& entry) { return entry.second; });
+Value from_keys(const Value& keys, const Value& item) {
+  const Value dict = Value::dict();
+  for (const Value& key : collect(keys)) dict.as_dict().set(key, item);
+  return dict;
 }
 
-Value items(const Value& dict) {
-  return list_entries(dict, [](const Dict::Entry& entry) { return Value::tuple({entry.first, entry.second}); });
+Value without_keys(const Value& dict, const Value& keys) {
+  const Value rest = make_dict(dict, {});
+  for (const Value& key : keys.items()) rest.as_dict().erase(key);
+  return rest;
+}
+
+template <DictView::Part part>
+Value view_of(const Value& dict) {
+  return Value::of_list(make_ref<DictView>(dict, part));
+}
+
+template <DictView::Part part>
+Value list_of(const Value& dict) {
+  return Value::list(view_of<part>(dict).items());
 }
 
 // unite, subtract, intersect and toggle change the set, and give it back.
@@ -139,6 +160,14 @@ Value on_copy(const Value& set, const Value& other) {
 }
 
 template <SetChange change>
+Value on_views(const Value& a, const Value& b) {
+  if (!DictView::of(a) && !DictView::of(b)) {
+    fail_as(kTypeError, "unsupported operand types: '{}' and '{}'", type_name(a), type_name(b));
+  }
+  return change(a, b);
+}
+
+template <SetChange change>
 Value with_each(const Value& set, Rest others) {
   for (const Value& other : others) change(set, other);
   return {};
@@ -159,7 +188,7 @@ Value is_proper_subset(const Value& a, const Value& b) { return truth(is_subset(
 
 Value pop_member(const Value& set) {
   if (!truth(set)) fail_as(kKeyError, "'pop from an empty set'");
-  Value item = set.as_dict().entries().front().first;
+  Value item = members_of(set.as_dict()).front();
   set.as_dict().erase(item);
   return item;
 }
@@ -168,14 +197,22 @@ const PythonOperators operators{
     {"dict(Any iterable=[], *, dict? kwargs=None) -> dict", make_dict},
     {"len(dict a) -> int", length, kTotal},
     {"__contains__(dict self, Any key) -> bool", contains},
-    {"__getitem__(dict self, Any key) -> Any", item_at},
+    {"__getitem__(dict self, Any key) -> Any", item_or_default},
     {"_set_item(dict self, Any key, Any value) -> NoneType", set_item},
     {"Delete(dict self, Any key) -> NoneType", erase},
     {"__or__(dict a, dict b) -> dict", make_dict},
     {"__ior__(dict self, Any other) -> dict", update, kImpure},
-    {"keys(dict self) -> Any[]", +[](const Value& dict) { return Value::list(collect(dict)); }, kTotal},
-    {"values(dict self) -> Any[]", values, kTotal},
-    {"items(dict self) -> Any[]", items, kTotal},
+    {"keys(dict self) -> Any[]", view_of<DictView::Part::Keys>, kTotal},
+    {"values(dict self) -> Any[]", view_of<DictView::Part::Values>, kTotal},
+    {"items(dict self) -> Any[]", view_of<DictView::Part::Items>, kTotal},
+    {"script::keys(dict self) -> Any[]", list_of<DictView::Part::Keys>, kTotal},
+    {"script::values(dict self) -> Any[]", list_of<DictView::Part::Values>, kTotal},
+    {"script::items(dict self) -> Any[]", list_of<DictView::Part::Items>, kTotal},
+    {"prim::WithoutKeys(dict self, tuple keys) -> dict", without_keys},
+    {"fromkeys(Any keys, Any value=None) -> dict", from_keys},
+    {"move_to_end(dict self, Any key) -> NoneType",
+     +[](const Value& dict, const Value& key) { set_item(dict, key, pop_or(dict, key, item_at(dict, key))); }},
+    {"prim::defaultdict(Any factory=None, Any iterable=[], *, dict? kwargs=None) -> dict", make_default_dict},
     {"get(dict self, Any key, Any default=None) -> Any", get},
     {"setdefault(dict self, Any key, Any default=None) -> Any", set_default, kImpure},
     {"pop(dict self, Any key) -> Any",
@@ -184,7 +221,7 @@ const PythonOperators operators{
     {"popitem(dict self) -> (Any, Any)", pop_item, kImpure},
     {"update(dict self, Any other=[], *, dict? kwargs=None) -> NoneType", update_from_both},
     {"clear(dict self) -> NoneType", clear},
-    {"copy(dict self) -> dict", +[](const Value& dict) { return make_dict(dict, {}); }},
+    {"copy(dict self) -> dict", +[](const Value& dict) { return make_default_dict(dict.as_dict().factory, dict, {}); }},
 
     {"prim::set(Any iterable=[]) -> set", make_set},
     {"len(set a) -> int", length, kTotal},
@@ -193,6 +230,13 @@ const PythonOperators operators{
     {"__and__(set a, set b) -> set", on_copy<intersect>},
     {"__xor__(set a, set b) -> set", on_copy<toggle>},
     {"sub(set a, set b) -> set", on_copy<subtract>},
+    {"__or__(list a, Any b) -> set", on_views<on_copy<unite>>},
+    {"__and__(list a, Any b) -> set", on_views<on_copy<intersect>>},
+    {"__xor__(list a, Any b) -> set", on_views<on_copy<toggle>>},
+    {"sub(list a, Any b) -> set", on_views<on_copy<subtract>>},
+    {"__or__(set a, list b) -> set", on_views<on_copy<unite>>},
+    {"__and__(set a, list b) -> set", on_views<on_copy<intersect>>},
+    {"sub(set a, list b) -> set", on_views<on_copy<subtract>>},
     {"__ior__(set self, set other) -> set", unite, kImpure},
     {"__iand__(set self, set other) -> set", intersect, kImpure},
     {"__ixor__(set self, set other) -> set", toggle, kImpure},

@@ -57,18 +57,36 @@ std::optional<Value> optional_attribute(const Value& object, const std::string& 
   }
 }
 
-Value type_of(const Value& value) {
-  static constexpr std::pair<Value::Kind, std::string_view> kTypes[] = {
-      {Value::Kind::Bool, "aten::Bool"},   {Value::Kind::Int, "aten::Int"},       {Value::Kind::Float, "aten::Float"},
-      {Value::Kind::Str, "aten::str"},     {Value::Kind::Tensor, "aten::Tensor"}, {Value::Kind::List, "aten::list"},
-      {Value::Kind::Tuple, "prim::tuple"}, {Value::Kind::Dict, "aten::dict"},     {Value::Kind::Set, "prim::set"},
-  };
-  if (value.is_tuple() && value.as_tuple().type) return value.as_tuple().type;
-  if (value.is_object() && !value.as_object().type().is_none()) return value.as_object().type();
-  for (const auto& [kind, name] : kTypes) {
-    if (kind == value.kind()) return find_operator(name).as_callable();
+Object& object_of(const Value& value, const std::string& name) {
+  if (!value.is_object()) {
+    fail_as(kAttributeError, "cannot change attribute '{}' of a '{}' object", name, type_name(value));
   }
-  fail_as(kUnsupported, "type() of a '{}' is not supported", type_name(value));
+  Recorder::current().before_effect();
+  return value.as_object();
+}
+
+void delete_attribute(const Value& object, const std::string& name) {
+  if (!call_special("__delattr__", {object, name})) object_of(object, name).delete_attribute(Symbol(name));
+}
+
+// Whether an object is a sequence or a mapping to `match` depends on classes that we do not see.
+bool is_container(const Value& subject, bool is_built_in) {
+  if (subject.is_object() && subject.as_object().find_method(Symbol("__getitem__"))) {
+    fail_as(kUnsupported, "matching a '{}' against a sequence or a mapping is not supported", type_name(subject));
+  }
+  return is_built_in;
+}
+
+Value allocate(const Value& type) {
+  Value instance = type.as_object().allocate();
+  if (instance.is_none()) fail_as(kUnsupported, "making a bare {} is not supported", repr(type));
+  return instance;
+}
+
+Value with_cause(const Value& raised, const Value& cause) {
+  const Ref<Exception> exception = exception_of(raised);
+  exception->cause = cause.is_none() || cause.is(exception) ? Value() : Value(exception_of(cause));
+  return exception;
 }
 
 class Super final : public Object {
@@ -77,9 +95,14 @@ class Super final : public Object {
 
   std::string type_name() const override { return "super"; }
   std::optional<Value> find_attribute(Symbol name) override {
-    Ref<Callable> method = type_of(self_).as_object().find_inherited(base_, name);
-    if (!method) fail_as(kUnsupported, "super() finds only methods, and '{}' is none", name);
-    return make_ref<BoundMethod>(self_, std::move(method));
+    // In a class method, `self` is the class.
+    const Value type = self_.object_as<Callable>() ? self_ : type_of(self_);
+    if (Ref<Callable> method = type.as_object().find_inherited(base_, name)) {
+      return make_ref<BoundMethod>(self_, std::move(method));
+    }
+    const Ref<Callable> getter = type.as_object().find_inherited(base_, Symbol(name.text() + ".getter"));
+    if (!getter) fail_as(kUnsupported, "super() finds no '{}' here", name);
+    return call(getter, std::vector{self_});
   }
 
  private:
@@ -112,16 +135,21 @@ Value enter(const Value& manager) {
   return *result;
 }
 
-void leave(const Value& manager, const Value& exception) {
+// Whether the manager suppresses the exception.
+bool leave(const Value& manager, const Value& exception) {
   if (auto* mode = manager.object_as<GradMode>()) {
     Context::current().grad_enabled = mode->previous;
     mode->entered = false;
-    return;
+    return false;
   }
-  const Value type = exception.is_none() ? Value() : Value(make_ref<ExceptionType>(type_name(exception)));
+  const Value type = exception.is_none() ? Value() : type_of(exception);
   const std::optional<Value> suppress = call_special("__exit__", {manager, type, exception, Value()});
-  if (!exception.is_none() && suppress && truth(*suppress)) {
-    fail_as(kUnsupported, "a context manager that suppresses an exception is not supported");
+  return !exception.is_none() && suppress && truth(*suppress);
+}
+
+void leave_plainly(const Value& manager, const Value& exception) {
+  if (leave(manager, exception)) {
+    fail_as(kUnsupported, "this context manager suppresses an exception, as the one that was compiled here did not");
   }
 }
 
@@ -190,13 +218,26 @@ const PythonOperators operators{
      +[](const Value& object, const std::string& name, const Value& value) {
        set_attribute(object, Symbol(name), value);
      }},
+    {"prim::store_attribute(Any object, str name, Any value) -> NoneType",
+     +[](const Value& object, const std::string& name, const Value& value) {
+       object_of(object, name).store_attribute(Symbol(name), value);
+     }},
+    {"prim::delattr(Any object, str name) -> NoneType", delete_attribute},
+    {"prim::remove_attribute(Any object, str name) -> NoneType",
+     +[](const Value& object, const std::string& name) { object_of(object, name).delete_attribute(Symbol(name)); }},
     {"prim::isinstance(Any value, Any type) -> bool", is_instance},
+    {"prim::IsSequence(Any subject) -> bool",
+     +[](const Value& x) { return is_container(x, x.is_sequence() || x.kind() == Value::Kind::Range); }},
+    {"prim::IsMapping(Any subject) -> bool", +[](const Value& x) { return is_container(x, x.is_dict()); }},
+    {"prim::allocate(Any type) -> Any", allocate, kImpure},
     {"prim::type(Any value) -> Any", type_of},
     {"prim::super(Any base, Any self) -> Any",
      +[](const Value& base, const Value& self) { return Value(make_ref<Super>(base, self)); }},
 
     {"prim::Enter(Any manager) -> Any", enter, kImpure},
-    {"prim::Exit(Any manager, Any exception) -> NoneType", leave},
+    {"prim::Exit(Any manager, Any exception) -> NoneType", leave_plainly},
+    {"prim::ExitSuppressing(Any manager, Any exception) -> bool", leave, kImpure},
+    {"prim::WithCause(Any exception, Any cause) -> Any", with_cause, kImpure},
     {"no_grad() -> Any", +[] { return grad_mode(false); }, kImpure},
     {"enable_grad() -> Any", +[] { return grad_mode(true); }, kImpure},
     {"inference_mode(bool mode=True) -> Any",

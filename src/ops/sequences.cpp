@@ -92,6 +92,7 @@ Value insert(const Value& list, const Value& index, const Value& item) {
 }
 
 Value concatenated(const Value& a, const Value& b) {
+  if (std::optional<Value> result = call_special("__add__", {a, b})) return *result;
   Items items = a.items();
   items.insert(items.end(), b.items().begin(), b.items().end());
   return same_kind(a.is_list() ? a : b, std::move(items));
@@ -102,6 +103,15 @@ Value repeated(const Value& sequence, const Value& times) {
   Items items(repeated_size(once.size(), as_index(times)));
   for (size_t i = 0; i < items.size(); ++i) items[i] = once[i % once.size()];
   return same_kind(sequence, std::move(items));
+}
+
+// A named tuple may have its own meaning for `*`.
+template <bool reflected>
+Value times(const Value& a, const Value& b) {
+  const Value& sequence = reflected ? b : a;
+  const Value& count = reflected ? a : b;
+  const std::optional<Value> result = call_special(reflected ? "__rmul__" : "__mul__", {sequence, count});
+  return result ? *result : repeated(sequence, count);
 }
 
 Value repeat_in_place(const Value& list, const Value& times) {
@@ -139,6 +149,9 @@ Value range_contains(const Value& container, const Value& item) {
 }
 
 Value contains(const Value& container, const Value& item) {
+  if (const DictView* view = DictView::of(container); view && view->part == DictView::Part::Keys) {
+    return view->dict.as_dict().find(item) != nullptr;
+  }
   if (container.is_sequence()) return find_item(container, item).has_value();
   if (container.is_str()) fail_as(kTypeError, "'in <string>' needs a string on its left, not {}", type_name(item));
   if (container.is_tensor()) {
@@ -156,6 +169,10 @@ Value contains(const Value& container, const Value& item) {
 
 // The first items that differ decide, and failing those, the lengths.
 Value compare(std::string_view comparison, const Value& a, const Value& b) {
+  if (std::optional<Value> result = call_special(format("__{}__", comparison.substr(6)), {a, b})) return truth(*result);
+  if (DictView::of(a) && DictView::of(b)) {
+    return call_operator(comparison, {call_operator("prim::set", {a}), call_operator("prim::set", {b})});
+  }
   if (a.kind() != b.kind()) fail_as(kTypeError, "a {} and a {} have no order", type_name(a), type_name(b));
   const RecursionGuard guard;
   const Items left = collect(a);
@@ -200,6 +217,46 @@ Value count_elements(const Value& sizes) {
   return count;
 }
 
+TupleType& named_type_of(const Value& tuple) {
+  if (!tuple.as_tuple().type) fail_as(kAttributeError, "this tuple is not a named one");
+  return *tuple.as_tuple().type;
+}
+
+Value fields_as_dict(const Value& tuple) {
+  const std::vector<Symbol>& fields = named_type_of(tuple).fields;
+  const Value dict = Value::dict();
+  for (size_t i = 0; i < std::min(fields.size(), tuple.items().size()); ++i) {
+    dict.as_dict().set(fields[i].text(), tuple.items()[i]);
+  }
+  return dict;
+}
+
+Value with_fields(const Value& tuple, const Value& changes) {
+  const std::vector<Symbol>& fields = named_type_of(tuple).fields;
+  Items items = tuple.items();
+  for (const auto& [name, item] : changes.is_none() ? std::vector<Dict::Entry>() : changes.as_dict().entries()) {
+    const auto place = static_cast<size_t>(std::ranges::find(fields, Symbol(name.as_str())) - fields.begin());
+    if (place >= std::min(fields.size(), items.size())) {
+      fail_as(kValueError, "Got unexpected field names: [{}]", repr(name));
+    }
+    items[place] = item;
+  }
+  return Value::tuple(std::move(items), tuple.as_tuple().type);
+}
+
+// Past the class's own __new__.
+Value make_named_tuple(const Value& type, Rest positional, const Value& named) {
+  auto* own = type.object_as<TupleType>();
+  if (!own) fail_as(kTypeError, "{} is not the class of a named tuple", repr(type));
+  Items values(positional.begin(), positional.end());
+  std::vector<Symbol> keywords;
+  for (const auto& [name, item] : named.is_none() ? std::vector<Dict::Entry>() : named.as_dict().entries()) {
+    keywords.emplace_back(name.as_str());
+    values.push_back(item);
+  }
+  return own->TupleType::call({values, keywords});
+}
+
 Value copy_as_list(const Value& iterable) { return Value::list(collect(iterable)); }
 
 const PythonOperators operators{
@@ -207,6 +264,9 @@ const PythonOperators operators{
     {"prim::tuple(Any iterable=[]) -> tuple", +[](const Value& iterable) { return Value::tuple(collect(iterable)); }},
     {"Size(Any sizes=[]) -> (int...)", make_size},
     {"method::numel(tuple self) -> int", count_elements},
+    {"method::_asdict(tuple self) -> dict", fields_as_dict},
+    {"method::_replace(tuple self, *, dict? kwargs=None) -> tuple", with_fields},
+    {"prim::named_tuple(Any type, ..., dict? kwargs=None) -> tuple", make_named_tuple},
 
     {"len(list a) -> int", length, kTotal},
     {"len(tuple a) -> int", length, kTotal},
@@ -226,8 +286,8 @@ const PythonOperators operators{
 
     {"add(Any[] a, Any[] b) -> Any", concatenated},
     {"add_(list self, Any iterable) -> Any[]", extend, kImpure},
-    {"mul(Any[] a, int times) -> Any", repeated},
-    {"mul(int times, Any[] a) -> Any", +[](const Value& times, const Value& a) { return repeated(a, times); }},
+    {"mul(Any[] a, int times) -> Any", times<false>},
+    {"mul(int times, Any[] a) -> Any", times<true>},
     {"mul_(list self, int times) -> Any[]", repeat_in_place, kImpure},
     {"lt(Any[] a, Any[] b) -> bool", +[](const Value& a, const Value& b) { return compare("aten::lt", a, b); }},
     {"le(Any[] a, Any[] b) -> bool", +[](const Value& a, const Value& b) { return compare("aten::le", a, b); }},

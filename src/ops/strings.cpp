@@ -249,6 +249,35 @@ Value title(Text text) {
 
 Value is_space(Text text) { return truth(text) && points_of(text).find_first_not_of(kSpaces) == kNotFound; }
 
+Value is_title(Text text) {
+  return std::ranges::any_of(ascii(text), is_letter) && title(text).as_str() == text.as_str();
+}
+
+Value is_identifier(Text text) {
+  return truth(text) && !is_digit(text.as_str()[0]) &&
+         std::ranges::all_of(ascii(text), [](char letter) { return is_alphanumeric(letter) || letter == '_'; });
+}
+
+Value is_printable(Text text) {
+  return std::ranges::all_of(ascii(text), [](char letter) { return letter >= ' ' && letter <= '~'; });
+}
+
+Value expand_tabs(Text text, const Value& size) {
+  const int64_t width = as_index(size);
+  std::string result;
+  int64_t column = 0;
+  for (const char32_t point : points_of(text)) {
+    if (point != '\t') {
+      append_utf8(result, point);
+      column = point == '\n' || point == '\r' ? 0 : column + 1;
+    } else if (width > 0) {
+      result.append(repeated_size(1, width - column % width), ' ');
+      column = 0;
+    }
+  }
+  return result;
+}
+
 Value code_of(Text text) {
   const Points points = points_of(text);
   if (points.size() != 1) fail_as(kTypeError, "ord() expected a character, but got {}", repr(text));
@@ -329,6 +358,13 @@ const Operators operators{
     {"isdigit(str self) -> bool", consists_of<is_digit>},
     {"isdecimal(str self) -> bool", consists_of<is_digit>},
     {"isnumeric(str self) -> bool", consists_of<is_digit>},
+    {"casefold(str self) -> str", lower},
+    {"istitle(str self) -> bool", is_title},
+    {"isidentifier(str self) -> bool", is_identifier},
+    {"isprintable(str self) -> bool", is_printable},
+    {"isascii(str self) -> bool", +[](Text text) -> Value { return std::ranges::all_of(text.as_str(), is_ascii); },
+     kTotal},
+    {"expandtabs(str self, int tabsize=8) -> str", expand_tabs},
     {"isspace(str self) -> bool", is_space, kTotal},
 };
 

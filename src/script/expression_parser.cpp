@@ -131,8 +131,8 @@ Expr ExpressionParser::expression() {
   const uint32_t begin = peek().span.begin;
   if (at("lambda")) return lambda();
   if (take("yield")) {
-    if (take("from") || at_expression()) expressions();
-    return node(Kind::Unsupported, begin, {}, "yield");
+    const bool from = take("from");
+    return node(Kind::Yield, begin, parts_of(from || at_expression() ? expressions() : Expr()), from ? "from" : "");
   }
   if (peek().kind == Token::Kind::Name && at(":=", 1)) {
     const Symbol name = identifier();

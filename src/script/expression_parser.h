@@ -46,6 +46,7 @@ class ExpressionParser {
   // One expression, or a tuple of several without brackets.
   Expr expressions();
   Expr expression();
+  Expr unary();
   // The targets of a `for`, which stop at `in`.
   Expr targets();
   std::vector<Expr> call_arguments();
@@ -66,7 +67,6 @@ class ExpressionParser {
   Expr negation();
   Expr comparison();
   Expr binary(int least_precedence);
-  Expr unary();
   Expr postfix();
   Expr subscript();
   Expr atom();

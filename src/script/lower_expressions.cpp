@@ -1,4 +1,5 @@
 #include "ir/protocol.h"
+#include "script/generators.h"
 #include "script/lowering.h"
 
 namespace rl {
@@ -72,7 +73,9 @@ Var Lowering::lower(const Expr& expr) {
   const Span span = expr.span;
   if (const std::optional<Meaning> meaning = resolve(expr)) return value_of(*meaning, expr);
   switch (expr.kind) {
-    case Kind::Name: return read(expr.name, span);
+    case Kind::Name:
+      return is_hosts_variable(expr.name) ? get_attribute(constant(globals_.variables(), span), expr)
+                                          : read(expr.name, span);
     case Kind::Literal: return constant(expr.value, span);
     case Kind::Attribute: return get_attribute(lower(parts[0]), expr);
     case Kind::Subscript: return apply("aten::__getitem__", {lower(parts[0]), lower(parts[1])}, span);
@@ -109,10 +112,10 @@ Var Lowering::lower(const Expr& expr) {
     case Kind::Joined: return sequence(parts, "prim::JoinStrings", span);
     case Kind::Field:
       return apply("prim::FormatValue", {lower(parts[0]), constant(expr.name.text(), span), lower(parts[1])}, span);
-    case Kind::Unsupported:
-      // A function that yields anywhere is a generator everywhere.
-      if (expr.name == "yield") fail_at(syntax_.source, span, "a function with yield cannot be compiled");
-      return unsupported(format("{} is not supported", expr.name), span);
+    case Kind::Yield:
+      return unsupported("a yield must be a statement or the value of an assignment, and not be in a finally block",
+                         span);
+    case Kind::Unsupported: return unsupported(format("{} is not supported", expr.name), span);
     default: fail_at(syntax_.source, span, "syntax error: this cannot stand here");
   }
 }
@@ -121,6 +124,7 @@ Var Lowering::lower_or_none(const Expr& expr, Span span) { return expr ? lower(e
 
 // The meaning of a global name, or of a member of a package.
 std::optional<Meaning> Lowering::resolve(const Expr& expr) {
+  if (expr.kind == Kind::Builtin) return Meaning::of(find_operator(expr.name.text(), dialect_));
   for (const Lowering* owner = this; owner && expr.kind == Kind::Name && owner->scoped(expr.name) == expr.name;
        owner = owner->enclosing_) {
     if (const auto imported = owner->imports_.find(expr.name); imported != owner->imports_.end()) {
@@ -128,6 +132,7 @@ std::optional<Meaning> Lowering::resolve(const Expr& expr) {
     }
     if (owner->scope_.locals.contains(expr.name)) break;
   }
+  if (expr.kind == Kind::Name && is_hosts_variable(expr.name)) return std::nullopt;
   if (expr.kind == Kind::Name) return is_local(expr.name) ? std::nullopt : std::optional(globals_.resolve(expr.name));
   if (expr.kind != Kind::Attribute) return std::nullopt;
   const std::optional<Meaning> owner = resolve(expr.parts[0]);
@@ -302,7 +307,9 @@ std::optional<Var> Lowering::special_form(const Operator& op, const Expr& expr) 
   if (name == "prim::uninitialized") return constant({}, span);
   if (name == "prim::super" && arguments.empty() && !syntax_.parameters.empty()) {
     const Var owner = lower({.kind = Kind::Name, .span = span, .name = Symbol("__class__")});
-    return apply("prim::super", {owner, read(syntax_.parameters[0].name, span)}, span);
+    const bool is_step =
+        syntax_.parameters[0].name == kSentParameter && enclosing_ && !enclosing_->syntax_.parameters.empty();
+    return apply("prim::super", {owner, read((is_step ? enclosing_ : this)->syntax_.parameters[0].name, span)}, span);
   }
   if ((name == "prim::any" || name == "prim::all" || name == "prim::next") && !arguments.empty() &&
       arguments[0].kind == Kind::Comprehension && arguments[0].name == "generator") {
@@ -323,22 +330,29 @@ std::optional<Var> Lowering::special_form(const Operator& op, const Expr& expr) 
     }
   }
   if (name != "prim::isinstance") return std::nullopt;
-  const auto type_value = [&](const Expr& type) {
-    return is_generic_type(type) ? constant(make_ref<TypeTest>(type_from_annotation(type)), span) : lower(type);
-  };
   const Var value = lower(arguments[0]);
-  if (arguments[1].kind != Kind::Tuple || std::ranges::none_of(arguments[1].parts, is_generic_type)) {
-    return apply("prim::isinstance", {value, type_value(arguments[1])}, span);
-  }
-  Vars types;
-  for (const Expr& type : arguments[1].parts) types.push_back(type_value(type));
-  return apply("prim::isinstance", {value, apply("prim::TupleConstruct", std::move(types), span)}, span);
+  return apply("prim::isinstance", {value, class_test(arguments[1])}, span);
+}
+
+// The second argument of isinstance.
+Var Lowering::class_test(const Expr& type) {
+  if (is_generic_type(type)) return constant(make_ref<TypeTest>(type_from_annotation(type)), type.span);
+  if (type.kind != Kind::Tuple && !(type.kind == Kind::Binary && type.name == "|")) return lower(type);
+  if (std::ranges::any_of(type.parts, is_starred)) return lower(type);
+  Vars options;
+  for (const Expr& option : type.parts) options.push_back(class_test(option));
+  return apply("prim::TupleConstruct", std::move(options), type.span);
 }
 
 Var Lowering::call(const Expr& expr) {
   const Expr& callee = expr.parts[0];
   const std::span<const Expr> arguments = std::span(expr.parts).subspan(1);
-  const std::optional<Meaning> meaning = resolve(callee);
+  std::optional<Meaning> meaning = resolve(callee);
+  if (meaning && meaning->kind == Meaning::Kind::Variable && meaning->members) {
+    Meaning constructor = meaning->members->resolve(Symbol(kConstructor));
+    if (constructor.kind != Meaning::Kind::Undefined) meaning = std::move(constructor);
+  }
+  const auto function = [&] { return meaning ? value_of(*meaning, callee) : lower(callee); };
   const Operator* op = meaning && meaning->kind == Meaning::Kind::Operator ? meaning->op : nullptr;
   if (const std::optional<Var> result = op ? special_form(*op, expr) : std::nullopt) return *result;
 
@@ -347,14 +361,14 @@ Var Lowering::call(const Expr& expr) {
     std::vector<Expr> named;
     for (const Expr& argument : arguments) (is_named_argument(argument) ? named : positional).push_back(argument);
     return apply("prim::CallUnpacked",
-                 {lower(callee), sequence(positional, "prim::ListConstruct", expr.span), dictionary(named, expr.span)},
+                 {function(), sequence(positional, "prim::ListConstruct", expr.span), dictionary(named, expr.span)},
                  expr.span);
   }
 
   const bool on_receiver = !meaning && callee.kind == Kind::Attribute;
   Vars inputs;
   std::vector<Symbol> keywords;
-  if (!op) inputs.push_back(lower(on_receiver ? callee.parts[0] : callee));
+  if (!op) inputs.push_back(on_receiver ? lower(callee.parts[0]) : function());
   for (const Expr& argument : arguments) {
     if (argument.kind == Kind::Keyword) keywords.push_back(argument.name);
     inputs.push_back(lower(argument.kind == Kind::Keyword ? argument.parts[0] : argument));

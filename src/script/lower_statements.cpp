@@ -38,7 +38,7 @@ void Lowering::lower(const Stmt& statement) {
       branch(
           lower(parts[0]), span, [] { return Vars(); },
           [&] {
-            Vars call{constant(make_ref<ExceptionType>("AssertionError"), span)};
+            Vars call{constant(exception_type("AssertionError"), span)};
             if (parts[1]) call.push_back(lower(parts[1]));
             emit(Op::Raise, span, Vars(emit(Op::CallFunction, span, call).outputs));
             return Vars();
@@ -155,7 +155,7 @@ void Lowering::remove(const Expr& target) {
   } else if (target.kind == Expr::Kind::Subscript) {
     apply("aten::Delete", {lower(target.parts[0]), lower(target.parts[1])}, target.span);
   } else if (target.kind == Expr::Kind::Attribute) {
-    unsupported("deleting an attribute is not supported", target.span);
+    apply("prim::delattr", {lower(target.parts[0]), constant(attribute_name(target).text(), target.span)}, target.span);
   } else {
     for (const Expr& part : target.parts) remove(part);
   }

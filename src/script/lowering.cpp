@@ -3,6 +3,7 @@
 #include "ir/passes.h"
 #include "ir/protocol.h"
 #include "script/lower.h"
+#include "script/simplify.h"
 
 namespace rl {
 namespace {
@@ -25,6 +26,10 @@ Lowering::Lowering(const FunctionSyntax& syntax, Namespace& globals, Dialect dia
     : syntax_(syntax), globals_(globals), dialect_(dialect), enclosing_(enclosing), scope_(syntax) {}
 
 Function Lowering::run() {
+  if (dialect_.archive_version == 0) {
+    syntax_ = simplified(std::move(syntax_), [&](const Expr& expr) { return resolve(expr); });
+    scope_ = Scope(syntax_);
+  }
   function_.name = syntax_.name;
   function_.site = make_ref<Site>(syntax_.source, syntax_.span, syntax_.name);
   named_results_ = named_results_of(syntax_, scope_);
@@ -113,6 +118,10 @@ std::optional<Var> Lowering::find_cell(Symbol name) {
 
 bool Lowering::is_local(Symbol name) { return scoped(name) != name || scope_.locals.contains(name) || find_cell(name); }
 
+bool Lowering::is_hosts_variable(Symbol name) {
+  return scope_.outer.contains(name) && !is_local(name) && !globals_.variables().is_none();
+}
+
 void Lowering::declare_cell(Symbol name) { cells_[name] = apply("prim::MakeCell", {}, syntax_.span); }
 
 Var Lowering::read(Symbol name, Span span) {
@@ -132,8 +141,10 @@ void Lowering::write(Symbol name, Var value, Span span) {
     unsupported(format("assigning to the imported name {} is not supported", name), span);
   } else if (const std::optional<Var> cell = find_cell(name)) {
     apply("prim::StoreCell", {*cell, value}, span);
-  } else if (scope_.globals.contains(name) && scoped(name) == name) {
-    unsupported(format("assigning to the global variable {} is not supported", name), span);
+  } else if (is_hosts_variable(name)) {
+    emit(Op::SetAttr, span, {constant(globals_.variables(), span), value}, 0).name = name;
+  } else if (scope_.outer.contains(name) && scoped(name) == name) {
+    unsupported(format("a source string cannot assign to the global variable {}", name), span);
   } else if (Variable* variable = find_variable(scoped(name))) {
     *variable = {value};
   } else {
@@ -144,7 +155,7 @@ void Lowering::write(Symbol name, Var value, Span span) {
 // For names that some path assigns, so that reading them is an error only if they turn out to have no value.
 void Lowering::leave_unbound(const Names& names, Span span) {
   for (const Symbol name : names.in_order()) {
-    if (find_cell(name) || scope_.globals.contains(name) || find_variable(scoped(name))) continue;
+    if (find_cell(name) || scope_.outer.contains(name) || find_variable(scoped(name))) continue;
     environment_.emplace_back(scoped(name), Variable{constant(Value::unbound(), span), true});
   }
 }

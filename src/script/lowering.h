@@ -44,6 +44,8 @@ class Lowering {
   Variable* find_variable(Symbol name);
   std::optional<Var> find_cell(Symbol name);
   bool is_local(Symbol name);
+  // Whether the function assigns to it, and it lives with the host.
+  bool is_hosts_variable(Symbol name);
   void declare_cell(Symbol name);
   Var read(Symbol name, Span span);
   void write(Symbol name, Var value, Span span);
@@ -91,9 +93,10 @@ class Lowering {
   void clauses(const Expr& expr, size_t index, Var iterable, Var result, Symbol consumer);
   Var closure(const FunctionSyntax& syntax);
   Var call(const Expr& expr);
+  Var class_test(const Expr& type);
   std::optional<Var> special_form(const Operator& op, const Expr& expr);
 
-  const FunctionSyntax& syntax_;
+  FunctionSyntax syntax_;
   Namespace& globals_;
   Dialect dialect_;
   Lowering* enclosing_;

@@ -22,7 +22,7 @@ constexpr std::string_view kBuiltins[] = {
     "repr",          "reversed",  "round",      "set",   "setattr",  "slice",
     "sorted",        "sum",       "super",      "tuple", "type",     "unchecked_cast",
     "uninitialized", "wait",      "zip",        "ascii", "bin",      "oct",
-    "hex",
+    "hex",           "id",        "delattr",
 };
 
 // Layouts and memory formats are their numbers.
@@ -98,7 +98,7 @@ class Builtins final : public Namespace {
       return Meaning::package(make_ref<Package>(name, std::string(*prefix), dialect_));
     }
     if (const Operator* op = builtin_operator(name, dialect_)) return Meaning::of(*op);
-    if (is_builtin_error(name)) return Meaning::constant(make_ref<ExceptionType>(name));
+    if (is_builtin_error(name)) return Meaning::constant(exception_type(name));
     if (name == "inf" || name == "nan") return Meaning::constant(*look_up(kReals, name));
     return {};
   }

@@ -29,12 +29,17 @@ struct Meaning {
   Symbol name = {};
 };
 
+// The member of a class that is called in its place, if it has one.
+inline constexpr std::string_view kConstructor = "__constructor__";
+
 // Global names, or the members of a package. Asked only while a function is lowered.
 class Namespace : public RefCounted {
  public:
   virtual Meaning resolve(Symbol name) = 0;
   // A top-level package, for an import inside a function.
   virtual Meaning import(Symbol name) { return resolve(name); }
+  // An object whose attributes are the global names, where they may be assigned.
+  virtual Value variables() { return {}; }
   // The class that the function is written in, whose name Python puts before attributes such as __x.
   virtual std::string enclosing_class() { return ""; }
 };

@@ -100,6 +100,13 @@ bool contains_statement(const Suite& suite, Stmt::Kind kind) {
   return found;
 }
 
+bool contains_yield(std::span<const Stmt> statements) {
+  bool found = false;
+  const Visitor visitor{nullptr, [&](const Expr& expr) { found |= expr.kind == Expr::Kind::Yield; }, nullptr};
+  for (const Stmt& statement : statements) visitor.walk(statement);
+  return found;
+}
+
 Scope::Scope(const FunctionSyntax& function) {
   Names nonlocals;
   const auto note = [&](const Stmt& statement) {
@@ -117,7 +124,7 @@ Scope::Scope(const FunctionSyntax& function) {
   for (const ParameterSyntax& parameter : function.parameters) locals.add(parameter.name);
   add_bound_names(function.body, bound);
   for (const Symbol name : bound.in_order()) {
-    if (!globals.contains(name) && !nonlocals.contains(name)) locals.add(name);
+    (globals.contains(name) || nonlocals.contains(name) ? outer : locals).add(name);
   }
 }
 

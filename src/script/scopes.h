@@ -26,12 +26,14 @@ void add_bound_names(const Stmt& statement, Names& names);
 void add_bound_names(const Suite& suite, Names& names);
 
 bool contains_statement(const Suite& suite, Stmt::Kind kind);
+bool contains_yield(std::span<const Stmt> statements);
 
 struct Scope {
   explicit Scope(const FunctionSyntax& function);
 
   Names locals;
   Names globals;  // declared so
+  Names outer;    // assigned here, and declared global or nonlocal
   // Names that SSA cannot carry: a nested function uses them, a `try` assigns them, or they are deleted.
   Names shared;
   bool returns_value = false;

@@ -1,14 +1,15 @@
 #include "base/error.h"
-#include "script/expression_parser.h"
+#include "script/pattern_parser.h"
+#include "script/syntax_builder.h"
 
 namespace rl {
 namespace {
 
 using Kind = Stmt::Kind;
 
-class StatementParser : public ExpressionParser {
+class StatementParser : public PatternParser {
  public:
-  using ExpressionParser::ExpressionParser;
+  using PatternParser::PatternParser;
 
   Suite module() {
     Suite statements;
@@ -45,7 +46,9 @@ class StatementParser : public ExpressionParser {
       statements.push_back(attempt());
     } else if (at("def") || at("class") || at("@")) {
       statements.push_back(definition());
-    } else if (at("async") || (at("match") && line_opens_block())) {
+    } else if (at("match") && line_opens_block()) {
+      match(statements);
+    } else if (at("async")) {
       statements.push_back(skipped_block());
     } else {
       simple_statements(statements);
@@ -56,6 +59,26 @@ class StatementParser : public ExpressionParser {
     size_t ahead = 0;
     while (peek(ahead + 1).kind < Token::Kind::Newline) ++ahead;
     return at(":", ahead);
+  }
+
+  void match(Suite& statements) {
+    const SyntaxBuilder make{advance().span};
+    const Expr subject = make.hidden("subject");
+    statements.push_back(make.assign(subject, expressions()));
+    expect(":");
+    if (!take(Token::Kind::Newline) || !take(Token::Kind::Indent)) expected("an indented block");
+    statements.push_back(cases(subject));
+  }
+
+  Stmt cases(const Expr& subject) {
+    const Nesting nesting(*this, 3);
+    const SyntaxBuilder make{peek().span};
+    expect("case");
+    Expr condition = case_pattern(subject);
+    if (take("if")) condition = make.node(Expr::Kind::And, {condition, expression()});
+    Stmt result = make.when(std::move(condition), suite());
+    if (!take(Token::Kind::Dedent)) result.suites[1].push_back(cases(subject));
+    return result;
   }
 
   Stmt skipped_block() {
@@ -192,7 +215,9 @@ class StatementParser : public ExpressionParser {
     if (at("return") || at("raise")) {
       Stmt result = start(at("return") ? Kind::Return : Kind::Raise);
       result.parts.push_back(at_expression() ? expressions() : Expr());
-      if (result.kind == Kind::Raise && take("from")) expression();
+      if (result.kind == Kind::Raise && take("from") && !take("None")) {
+        result.parts[0] = SyntaxBuilder{result.parts[0].span}.call("prim::WithCause", {result.parts[0], expression()});
+      }
       return result;
     }
     if (at("assert")) {

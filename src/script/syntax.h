@@ -40,6 +40,8 @@ struct Expr {
     Walrus,         // name := parts[0]
     Joined,         // an f-string: Literals and Fields
     Field,          // {parts[0]!name:parts[1]}
+    Yield,          // parts[0], which may be absent; name is "from" or nothing
+    Builtin,        // the operator called name, in syntax that the compiler has made
     Unsupported,    // name says what it is
   };
 

@@ -118,8 +118,8 @@ class Code::Frame {
         if (passed[0].is_tensor() && instruction.target->exists()) return instruction.target->call(arguments);
         return get_attribute(passed[0], instruction.name);
       case Op::CallMethod:
-        if (passed[0].is_object() ? is_foreign_tensor(passed[0])
-                                  : passed[0].is_tensor() || instruction.target->takes_receiver(passed[0])) {
+        if (has_class(passed[0]) ? is_foreign_tensor(passed[0])
+                                 : passed[0].is_tensor() || instruction.target->takes_receiver(passed[0])) {
           return instruction.target->call(arguments);
         }
         return call_method(instruction.name, arguments);
@@ -190,7 +190,7 @@ class Code::Frame {
     const std::optional<Error> failure = run_guarded(step.blocks[0], exit);
     if (!failure) return exit;
     if (failure->type == kUnsupported) throw Error(*failure);
-    registers[step.instruction->blocks[1].parameters[0]] = make_ref<Exception>(*failure);
+    registers[step.instruction->blocks[1].parameters[0]] = exception_of(*failure);
     return run(step.blocks[1]);
   }
 
@@ -198,7 +198,7 @@ class Code::Frame {
     Op exit = Op::Yield;
     const std::optional<Error> failure = run_guarded(step.blocks[0], exit);
     std::vector<Value> results = std::move(passed);
-    registers[step.instruction->blocks[1].parameters[0]] = failure ? Value(make_ref<Exception>(*failure)) : Value();
+    registers[step.instruction->blocks[1].parameters[0]] = failure ? Value(exception_of(*failure)) : Value();
     const Op overriding = run(step.blocks[1]);
     if (overriding != Op::Yield && !(failure && failure->type == kUnsupported)) return overriding;
     if (failure) throw Error(*failure);

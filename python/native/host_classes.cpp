@@ -1,0 +1,168 @@
+#include "host_classes.h"
+
+#include "border.h"
+#include "host_instance.h"
+#include "host_objects.h"
+#include "ir/exceptions.h"
+#include "ir/protocol.h"
+#include "script/namespace.h"
+#include "script/syntax.h"
+
+namespace rl {
+namespace {
+
+Ref<Callable> inherited(nb::handle type, const Value& base, Symbol name) {
+  return in_python([&] {
+    return to_callable(border_function("find_inherited")(type, Border::current().to_python(base), python_name(name)));
+  });
+}
+
+bool belongs_to(const Value& value, nb::handle type) {
+  return in_python([&] {
+    Object* object = value.is_object() ? &value.as_object() : value.member();
+    nb::handle original = value.is_tensor() ? Border::current().tensors().origin_of(value.as_tensor())
+                          : object          ? origin_of(*object)
+                                            : nb::handle();
+    if (original) return nb::isinstance(original, type);
+    const Value own = value.is_tuple() ? Value(value.as_tuple().type) : object ? object->type() : Value();
+    if (own.is_object()) original = origin_of(own.as_object());
+    const nb::object kind = original ? nb::borrow(original) : to_python_str(type_name(value));
+    return border_function("is_subclass")(kind, type).is(Py_True);
+  });
+}
+
+// Most are made by `allocate` and __init__. Some have a function of ours in the place of both.
+class HostClass final : public HostFunction {
+ public:
+  explicit HostClass(nb::handle type)
+      : HostFunction(type, format("making a {} is not supported", python_text(type.attr("__name__"))), false) {}
+
+  std::string type_name() const override { return "type"; }
+  std::string repr() const override { return python_text(nb::repr(object)); }
+
+  Value call(Arguments arguments) override {
+    if (PyExceptionClass_Check(object.ptr())) {
+      return Border::current().call_host(object, arguments, "making an exception", true);
+    }
+    if (const Ref<Callable> function = constructor()) return function->call(arguments);
+    const Value instance = allocate();
+    if (instance.is_none()) return HostFunction::call(arguments);
+    if (Ref<Callable> initializer = instance.as_object().find_method(Symbol("__init__"))) {
+      BoundMethod(instance, std::move(initializer)).call(arguments);
+    } else if (!arguments.values.empty()) {
+      fail_as(kTypeError, "{}() takes no arguments", name());
+    }
+    return instance;
+  }
+
+  std::optional<Value> find_attribute(Symbol name) override {
+    return name == kConstructor && constructor() ? std::optional<Value>(constructor())
+                                                 : HostFunction::find_attribute(name);
+  }
+
+  Value allocate() override {
+    return in_python([&] {
+      const nb::object instance = border_function("allocate")(object);
+      return instance.is_none() ? Value() : HostInstance::fresh(instance);
+    });
+  }
+
+  // Instances see it at once, so the store cannot be held back.
+  void set_attribute(Symbol name, Value value) override {
+    in_python([&] { nb::setattr(object, python_name(name), Border::current().to_python(value)); });
+  }
+
+  // Those of its metaclass, as in `for color in Color`.
+  Ref<Callable> find_method(Symbol name) override {
+    if (PyType_CheckExact(object.ptr()) || !name.text().starts_with("__") || class_defines(name)) return nullptr;
+    return in_python([&] { return method_of_class(object.type(), name); });
+  }
+
+  Ref<Callable> find_inherited(const Value& base, Symbol name) override { return inherited(object, base, name); }
+  std::optional<bool> has_instance(const Value& value) override { return belongs_to(value, object); }
+
+ private:
+  bool class_defines(Symbol name) const {
+    const nb::handle member = _PyType_Lookup(reinterpret_cast<PyTypeObject*>(object.ptr()), python_name(name).ptr());
+    return member && (PyFunction_Check(member.ptr()) || name == "__init__");
+  }
+
+  const Ref<Callable>& constructor() const {
+    if (!constructor_) constructor_ = in_python([&] { return to_callable(border_function("constructor_of")(object)); });
+    return *constructor_;
+  }
+
+  mutable std::optional<Ref<Callable>> constructor_;
+};
+
+class HostTupleType final : public TupleType, public Origin {
+ public:
+  HostTupleType(nb::handle type, std::vector<Symbol> fields, std::vector<Value> defaults)
+      : TupleType(python_text(type.attr("__name__")), std::move(fields), std::move(defaults)),
+        Origin(type, this),
+        own_new_(border_function("own_new")(type)) {}
+
+  std::string repr() const override { return python_text(nb::repr(object)); }
+
+  Value call(Arguments arguments) override {
+    if (own_new_.is_none()) return TupleType::call(arguments);
+    return BoundMethod(Ref<Object>(this), in_python([&] { return to_callable(own_new_); })).call(arguments);
+  }
+
+  std::optional<Value> find_attribute(Symbol name) override {
+    return in_python([&] { return python_attribute(object, name); });
+  }
+
+  Ref<Callable> tuple_method(Symbol name) override {
+    return in_python([&] { return to_callable(border_function("tuple_method")(object, python_name(name))); });
+  }
+
+  std::optional<Value> tuple_attribute(const Value& tuple, Symbol name) override {
+    return in_python([&]() -> std::optional<Value> {
+      const nb::handle member = _PyType_Lookup(reinterpret_cast<PyTypeObject*>(object.ptr()), python_name(name).ptr());
+      if (is_property(member)) return rl::call(to_callable(member.attr("fget")), std::vector{tuple});
+      return !member || PyCallable_Check(member.ptr()) ? std::nullopt : python_attribute(object, name);
+    });
+  }
+
+  Ref<Callable> find_inherited(const Value& base, Symbol name) override { return inherited(object, base, name); }
+
+  std::optional<bool> has_instance(const Value& value) override {
+    if (!value.is_tuple() || !value.as_tuple().type) return false;
+    return value.as_tuple().type.get() == this || belongs_to(value, object);
+  }
+
+ private:
+  nb::object own_new_;
+};
+
+class Alias final : public Object, public Origin {
+ public:
+  Alias(nb::handle alias, Type type) : Origin(alias, this), type_(std::move(type)) {}
+
+  std::string type_name() const override { return "type"; }
+  std::string repr() const override { return to_annotation(type_); }
+  std::optional<bool> has_instance(const Value& value) override { return type_.contains(value); }
+
+ private:
+  Type type_;
+};
+
+}  // namespace
+
+Value class_to_value(nb::handle type) {
+  if (type.is(nb::none().type())) return type_of({});
+  const std::string name = python_text(type.attr("__name__"));
+  if (is_builtin_error(name) && python_text(type.attr("__module__")) == "builtins") return exception_type(name);
+  return make_ref<HostClass>(type);
+}
+
+Value tuple_type_to_value(nb::handle type, nb::handle fields, nb::handle defaults) {
+  std::vector<Symbol> names;
+  for (const nb::handle field : fields) names.emplace_back(python_text(field));
+  return make_ref<HostTupleType>(type, std::move(names), Border::current().to_value(defaults).items());
+}
+
+Value alias_to_value(nb::handle alias, std::string_view text) { return make_ref<Alias>(alias, parse_type(text)); }
+
+}  // namespace rl

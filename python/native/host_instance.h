@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <unordered_set>
+
+#include "origin.h"
+
+namespace rl {
+
+// Any instance of a Python class. Its attributes stay in Python, and its methods are compiled when they are first
+// called. One that compiled code has made keeps its attributes here until Python is to see it, so that the tensors in
+// it stay lazy.
+class HostInstance final : public Object, public Origin {
+ public:
+  using Attributes = std::vector<std::pair<Symbol, Value>>;
+
+  explicit HostInstance(nb::handle object);
+  ~HostInstance() override;
+
+  static Ref<HostInstance> of(nb::handle object);
+  // For an object that nothing else knows of.
+  static Value fresh(nb::handle object);
+  // Gives Python the attributes that are kept here.
+  void hand_over();
+  Attributes& kept() { return kept_; }
+
+  std::string type_name() const override { return python_text(object.type().attr("__name__")); }
+  std::string repr() const override;
+  Value type() override;
+  std::optional<Value> find_attribute(Symbol name) override;
+  void set_attribute(Symbol name, Value value) override;
+  void store_attribute(Symbol name, Value value) override;
+  void delete_attribute(Symbol name) override;
+  Ref<Callable> find_method(Symbol name) override;
+  Ref<Callable> find_getter(Symbol name) override;
+  Ref<Callable> find_setter(Symbol name) override;
+  std::optional<Outline> outline() override;
+
+ private:
+  Value self();
+  std::optional<Value> pending_attribute(Symbol name);
+  nb::handle own_attribute(nb::handle key) const;
+  std::optional<Value> expose(Symbol table);
+  Value exposed_table_with(Symbol name);
+  nb::handle own_setter() const;
+  bool has_plain_call() const;
+
+  nb::object dict_;
+  bool is_module_ = false;
+  std::shared_ptr<std::unordered_set<HostInstance*>> fresh_;  // those of its call, until it is handed over
+  Attributes kept_;
+  std::vector<nb::object> exposed_;  // tables of attributes that the program has taken, and may change as dicts
+};
+
+}  // namespace rl

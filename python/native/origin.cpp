@@ -1,0 +1,57 @@
+#include "origin.h"
+
+#include "border.h"
+#include "host_objects.h"
+
+namespace rl {
+namespace {
+
+std::unordered_map<PyObject*, Object*>& live_objects() {
+  static auto& objects = *new std::unordered_map<PyObject*, Object*>;
+  return objects;
+}
+
+}  // namespace
+
+Origin::Origin(nb::handle object, Object* owner) : object(nb::borrow(object)) { live_objects()[object.ptr()] = owner; }
+
+Origin::~Origin() { live_objects().erase(object.ptr()); }
+
+Object* Origin::find(nb::handle object) {
+  const auto known = live_objects().find(object.ptr());
+  return known == live_objects().end() ? nullptr : known->second;
+}
+
+std::string HostFunction::name() const { return python_text(nb::getattr(object, "__name__", nb::repr(object))); }
+
+Value HostFunction::call(Arguments arguments) { return Border::current().call_host(object, arguments, why_, asked_); }
+
+std::optional<Value> HostFunction::find_attribute(Symbol name) {
+  return in_python([&] { return python_attribute(object, name); });
+}
+
+nb::handle class_member(nb::handle object, nb::handle name) {
+  return _PyType_Lookup(Py_TYPE(object.ptr()), name.ptr());
+}
+
+std::optional<Value> python_attribute(nb::handle object, Symbol name) {
+  const nb::object found = nb::steal(PyObject_GetAttr(object.ptr(), python_name(name).ptr()));
+  if (found.is_valid()) return Border::current().to_value(found);
+  if (!PyErr_ExceptionMatches(PyExc_AttributeError)) throw nb::python_error();
+  PyErr_Clear();
+  return std::nullopt;
+}
+
+Ref<Callable> to_callable(nb::handle object) {
+  return Ref<Callable>(Border::current().to_value(object).object_as<Callable>());
+}
+
+Ref<Callable> method_of_class(nb::handle type, Symbol name) {
+  const nb::handle key = python_name(name);
+  const nb::handle member = _PyType_Lookup(reinterpret_cast<PyTypeObject*>(type.ptr()), key.ptr());
+  if (!member) return nullptr;
+  if (name.text().starts_with("__")) return to_callable(border_function("special_method")(type, key, member));
+  return PyFunction_Check(member.ptr()) ? to_callable(member) : nullptr;
+}
+
+}  // namespace rl

@@ -1,0 +1,206 @@
+"""What is compiled in place of the methods of nn.Module and its containers, which lean on the standard library."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+GLOBAL_HOOKS = (nn.modules.module._global_forward_pre_hooks, nn.modules.module._global_forward_hooks)
+
+_STATELESS_FAMILIES = [
+    "activation",
+    "channelshuffle",
+    "distance",
+    "dropout",
+    "flatten",
+    "fold",
+    "loss",
+    "padding",
+    "pixelshuffle",
+    "pooling",
+    "upsampling",
+]
+
+
+def allocate_layer(cls: Any) -> object:
+    """For a layer with no parameters, which `forward` may make as it goes: `nn.Softmax(dim=1)(x)`."""
+    family = cls.__module__.removeprefix("torch.nn.modules.")
+    if cls is not nn.Identity and (family not in _STATELESS_FAMILIES or cls in (nn.PReLU, nn.MultiheadAttention)):
+        return None
+    layer = object.__new__(cls)
+    nn.Module.__init__(layer)
+    return layer
+
+
+def _call_module(module: Any, *args: Any, **kwargs: Any) -> Any:
+    for key, hook in {**GLOBAL_HOOKS[0], **module._forward_pre_hooks}.items():
+        if key in module._forward_pre_hooks_with_kwargs:
+            args, kwargs = hook(module, args, kwargs) or (args, kwargs)
+        elif (changed := hook(module, args)) is not None:
+            args = changed if isinstance(changed, tuple) else (changed,)
+    result = module.forward(*args, **kwargs)
+    for key, hook in {**GLOBAL_HOOKS[1], **module._forward_hooks}.items():
+        named = key in module._forward_hooks_with_kwargs or key in nn.modules.module._global_forward_hooks_with_kwargs
+        given = (args, kwargs) if named else (args,)
+        if (changed := hook(module, *given, result)) is not None:
+            result = changed
+    return result
+
+
+class _Slice:
+    """Some of the modules of a container."""
+
+    def __init__(self, modules: list[Any]) -> None:
+        self.parts = modules
+
+    def __call__(self, value: Any) -> Any:
+        for module in self.parts:
+            value = module(value)
+        return value
+
+    def forward(self, value: Any) -> Any:
+        return self(value)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _Slice(self.parts[index]) if isinstance(index, slice) else self.parts[index]
+
+    def __iter__(self) -> Any:
+        return iter(self.parts)
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def children(self) -> Any:
+        return iter([module for _, module in _distinct([("", module) for module in self.parts], True)])
+
+
+def _items(container: Any) -> Any:
+    return iter(container._modules.values())
+
+
+def _list_item(container: Any, index: Any) -> Any:
+    return list(container._modules.values())[index]
+
+
+def _sequence_item(sequence: Any, index: Any) -> Any:
+    return _Slice(_list_item(sequence, index)) if isinstance(index, slice) else _list_item(sequence, index)
+
+
+def _listed_parameters(parameters: Any) -> Any:
+    return [getattr(parameters, str(index)) for index in range(parameters._size)]
+
+
+def _distinct(pairs: Any, remove_duplicate: bool) -> Any:
+    kept, seen = [], set()
+    for name, value in pairs:
+        if value is not None and not (remove_duplicate and value in seen):
+            seen.add(value)
+            kept.append((name, value))
+    return kept
+
+
+def _joined(prefix: str, name: str) -> str:
+    return prefix + "." + name if prefix else name
+
+
+def _tree(module: Any, prefix: str) -> Any:
+    pairs = [(prefix, module)]
+    for name, child in module._modules.items():
+        if child is not None:
+            pairs.extend(_tree(child, _joined(prefix, name)))
+    return pairs
+
+
+def _named_children(self: Any) -> Any:
+    return iter(_distinct(self._modules.items(), True))
+
+
+def _named_modules(self: Any, *, prefix: str = "", remove_duplicate: bool = True) -> Any:
+    return iter(_distinct(_tree(self, prefix), remove_duplicate))
+
+
+def _named_parameters(self: Any, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True) -> Any:
+    owners = _tree(self, prefix) if recurse else [(prefix, self)]
+    pairs = [(_joined(path, name), getattr(owner, name)) for path, owner in owners for name in owner._parameters]
+    return iter(_distinct(pairs, remove_duplicate))
+
+
+def _named_buffers(self: Any, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True) -> Any:
+    owners = _tree(self, prefix) if recurse else [(prefix, self)]
+    pairs = [(_joined(path, name), getattr(owner, name)) for path, owner in owners for name in owner._buffers]
+    return iter(_distinct(pairs, remove_duplicate))
+
+
+def _member_at(self: Any, target: str) -> Any:
+    for name in target.split(".") if target else ():
+        self = getattr(self, name)
+    return self
+
+
+def _register_buffer(self: Any, name: str, tensor: Any, persistent: bool = True) -> None:
+    if name not in self._buffers and hasattr(self, name):
+        raise KeyError(f"attribute '{name}' already exists")
+    self._buffers[name] = tensor
+    if persistent:
+        self._non_persistent_buffers_set.discard(name)
+    else:
+        self._non_persistent_buffers_set.add(name)
+
+
+def _train(self: Any, mode: bool = True) -> Any:
+    self.training = mode
+    for child in self.children():
+        child.train(mode)
+    return self
+
+
+def _apply(self: Any, fn: Any) -> Any:
+    for child in self.children():
+        child.apply(fn)
+    fn(self)
+    return self
+
+
+# PyTorch's own code for parametrizations raises when it is scripted.
+def read_parametrized(name: str, module: Any) -> Any:
+    return module.parametrizations[name]()
+
+
+def _parametrize(self: Any) -> Any:
+    values = [self.original] if self.is_tensor else [getattr(self, f"original{i}") for i in range(self.ntensors)]
+    for step in self:
+        values = [step(*values)]
+    return values[0]
+
+
+REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    nn.Module.__call__: _call_module,
+    nn.Module.__init__: lambda self: None,  # allocate_layer has run it
+    nn.Module._get_name: lambda self: type(self).__name__,
+    nn.Module.apply: _apply,
+    nn.Module.buffers: lambda self, recurse=True: iter([value for _, value in self.named_buffers(recurse=recurse)]),
+    nn.Module.children: lambda self: iter([child for _, child in self.named_children()]),
+    nn.Module.eval: lambda self: self.train(False),
+    nn.Module.get_buffer: _member_at,
+    nn.Module.get_parameter: _member_at,
+    nn.Module.get_submodule: _member_at,
+    nn.Module.modules: lambda self, **options: iter([module for _, module in self.named_modules(**options)]),
+    nn.Module.named_buffers: _named_buffers,
+    nn.Module.named_children: _named_children,
+    nn.Module.named_modules: _named_modules,
+    nn.Module.named_parameters: _named_parameters,
+    nn.Module.parameters: lambda self, recurse=True: iter([p for _, p in self.named_parameters(recurse=recurse)]),
+    nn.Module.register_buffer: _register_buffer,
+    nn.Module.train: _train,
+    nn.ModuleList.__getitem__: _list_item,
+    nn.ModuleList.__iter__: _items,
+    nn.ParameterDict.items: lambda self: iter([(key, self[key]) for key in self._keys]),
+    nn.ParameterDict.values: lambda self: iter([self[key] for key in self._keys]),
+    nn.ParameterList.__getitem__: lambda self, index: _listed_parameters(self)[index],
+    nn.ParameterList.__iter__: _listed_parameters,
+    nn.utils.parametrize.ParametrizationList.forward: _parametrize,
+    nn.Sequential.__getitem__: _sequence_item,
+    nn.Sequential.__iter__: _items,
+}

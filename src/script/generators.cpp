@@ -1,0 +1,171 @@
+#include "script/generators.h"
+
+#include "base/error.h"
+#include "script/scopes.h"
+#include "script/syntax_builder.h"
+
+namespace rl {
+namespace {
+
+using Kind = Stmt::Kind;
+
+constexpr std::string_view kThrownParameter = "thrown__";
+
+// The yields are numbered from 1 in the order of the source. The state is the number of the one that the step is
+// looking for, or 0 while it runs as usual; so a statement runs if the state is at most the number of its last yield.
+class Stepper {
+ public:
+  explicit Stepper(Span span) : state_(SyntaxBuilder{span}.hidden("state")) {}
+
+  Suite resumable(const Suite& suite) {
+    Suite result;
+    for (const Stmt& statement : suite) {
+      const SyntaxBuilder make{statement.span};
+      if (contains_yield({&statement, 1})) {
+        Suite steps = resumable(statement);
+        result.push_back(make.when(is_within_reach(), std::move(steps)));
+      } else {
+        result.push_back(make.when(is_running(), {ending(statement)}));
+      }
+    }
+    return result;
+  }
+
+  const Expr& state() const { return state_; }
+
+  bool cleans_up = false;
+
+ private:
+  Expr state_is(std::string_view symbol, int number) const {
+    const SyntaxBuilder make{state_.span};
+    return make.compare(state_, symbol, make.literal(number));
+  }
+  Expr is_running() const { return state_is("==", 0); }
+  Expr is_within_reach() const { return state_is("<=", yields_); }
+
+  // A `return` gives None, which tells the end from a yield.
+  static Stmt ending(Stmt statement) {
+    const SyntaxBuilder make{statement.span};
+    if (statement.kind == Kind::Return && statement.parts[0]) {
+      return make.when(make.literal(true),
+                       {make.statement(Kind::Expression, statement.parts), make.statement(Kind::Return, {{}})});
+    }
+    for (Suite& suite : statement.suites) {
+      for (Stmt& inner : suite) inner = ending(std::move(inner));
+    }
+    return statement;
+  }
+
+  Suite resumable(const Stmt& statement) {
+    switch (statement.kind) {
+      case Kind::If:
+      case Kind::While: return {branching(statement.kind, statement.parts[0], statement)};
+      case Kind::For: return for_loop(statement);
+      case Kind::Try: return try_statement(statement);
+      case Kind::Expression:
+      case Kind::Assign:
+      case Kind::Annotated:
+        if (statement.parts[0].kind == Expr::Kind::Yield) return yield(statement);
+        [[fallthrough]];
+      default: return {statement};  // lowering refuses its yield
+    }
+  }
+
+  Stmt branching(Kind kind, Expr condition, const Stmt& statement) {
+    const SyntaxBuilder make{statement.span};
+    Suite body = resumable(statement.suites[0]);
+    condition = make.node(Expr::Kind::Conditional, {is_running(), std::move(condition), is_within_reach()});
+    return make.statement(kind, {std::move(condition)}, {std::move(body), resumable(statement.suites[1])});
+  }
+
+  Suite for_loop(Stmt statement) {
+    const SyntaxBuilder make{statement.span};
+    const Expr iterator = make.hidden("iterator");
+    const Expr item = make.hidden("item");
+    statement.suites[0].insert(statement.suites[0].begin(), make.assign(statement.parts[0], item));
+    // The iterator itself marks the end.
+    const Expr next = make.node(Expr::Kind::Walrus, {make.call("prim::next", {iterator, iterator})}, item.name);
+    return {make.when(is_running(), {make.assign(iterator, make.call("prim::iter", {statement.parts[1]}))}),
+            branching(Kind::While, make.compare(next, "is not", iterator), statement),
+            make.assign(iterator, make.literal({}))};
+  }
+
+  // A handler is entered again by raising its exception again.
+  Suite try_statement(Stmt statement) {
+    const SyntaxBuilder make{statement.span};
+    const Expr caught = make.hidden("caught");
+    cleans_up = true;
+    Suite& body = statement.suites[0];
+    body = resumable(body);
+    const Expr is_past_body = state_is(">", yields_);
+    for (Stmt& handler : statement.suites[1]) {
+      if (!handler.name) handler.name = caught.name;
+      handler.suites[0].insert(handler.suites[0].begin(), make.assign(caught, make.name(handler.name)));
+      handler.suites[0] = resumable(handler.suites[0]);
+    }
+    body.push_back(make.when(make.node(Expr::Kind::And, {is_past_body, is_within_reach()}),
+                             {make.statement(Kind::Raise, {caught})}));
+    statement.suites[2] = resumable(statement.suites[2]);
+    Suite& cleanup = statement.suites[3];
+    if (!cleanup.empty()) cleanup = {ending(make.when(is_running(), std::move(cleanup)))};
+    return {std::move(statement)};
+  }
+
+  Suite yield(Stmt statement) {
+    const SyntaxBuilder make{statement.parts[0].span};
+    const Expr yielded = statement.parts[0].parts[0];
+    if (statement.parts[0].name == "from") {
+      if (statement.kind != Kind::Expression) return {statement};
+      const Expr item = make.hidden("yielded");
+      const Stmt pass_on = make.statement(Kind::Expression, {make.node(Expr::Kind::Yield, {item})});
+      return for_loop(make.statement(Kind::For, {item, yielded}, {{pass_on}, {}}));
+    }
+    const Expr result = make.hidden("result");
+    const Expr thrown = make.name(Symbol(kThrownParameter));
+    statement.parts[0] = make.name(Symbol(kSentParameter));
+    return {make.when(is_running(),
+                      {make.assign(result, make.node(Expr::Kind::Tuple, {yielded ? yielded : make.literal({})})),
+                       make.assign(state_, make.literal(++yields_)), make.statement(Kind::Return, {result})}),
+            make.assign(state_, make.literal(0)),
+            make.when(make.compare(thrown, "is not", make.literal({})), {make.statement(Kind::Raise, {thrown})}),
+            std::move(statement)};
+  }
+
+  Expr state_;
+  int yields_ = 0;
+};
+
+}  // namespace
+
+// A yield that is left in a step is one that could not be rewritten.
+bool is_generator(const FunctionSyntax& function) {
+  return contains_yield(function.body) &&
+         (function.parameters.empty() || function.parameters[0].name != kSentParameter);
+}
+
+void rewrite_generator(FunctionSyntax& function) {
+  const SyntaxBuilder make{function.span};
+  Stepper stepper(function.span);
+  function.body = stepper.resumable(function.body);
+  function.returns = {};
+
+  Suite outer{make.assign(stepper.state(), make.literal(0))};
+  Stmt shared = make.statement(Kind::Nonlocal, {});
+  const Scope scope(function);
+  for (const Symbol name : scope.locals.in_order()) {
+    outer.push_back(make.declare(name));
+    shared.parts.push_back(make.name(name));
+  }
+  const auto step = std::make_shared<FunctionSyntax>(function.source, function.span, function.name);
+  for (const std::string_view name : {kSentParameter, kThrownParameter}) {
+    step->parameters.push_back({Symbol(name), Parameter::Kind::Normal, {}, {}});
+  }
+  step->body = std::move(function.body);
+  step->body.insert(step->body.begin(), std::move(shared));
+  const Expr closure{.kind = Expr::Kind::Lambda, .span = function.span, .function = step};
+  outer.push_back(
+      make.statement(Kind::Return, {make.call("prim::generator", {closure, make.literal(stepper.cleans_up)})}));
+  function.body = std::move(outer);
+}
+
+}  // namespace rl
