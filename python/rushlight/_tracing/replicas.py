@@ -132,8 +132,8 @@ def replica_with(module: Any, methods: dict[str, Any], passed: list[Any]) -> Any
         for name, child in parent._modules.items():
             if is_plain_module(child) and id(child) not in kept:
                 if id(child) not in parts:
-                    is_torchs = all(map(_is_framework, type(child).__mro__))
-                    parts[id(child)] = child if is_torchs else _as_part(child, class_for(type(child)))
+                    is_layer = type(child).__module__.startswith("torch.nn.modules.")
+                    parts[id(child)] = child if is_layer else _as_part(child, class_for(type(child)))
                     kept.add(id(parts[id(child)]))
                     strip_children(child)
                 parent._modules[name] = parts[id(child)]
