@@ -82,7 +82,7 @@ def classify(value: Any) -> tuple[Any, ...]:
         return _classify_function(value)
     if isinstance(value, types.MethodType):
         return "bound", value.__func__, value.__self__
-    if (origin := typing.get_origin(value)) is not None:
+    if (origin := typing.get_origin(value)) is not None and origin is not value:  # Generic is its own origin
         return _classify_alias(value, origin)
     if isinstance(value, type):
         fields = getattr(value, "_fields", None) or getattr(value, "__match_args__", None)

@@ -11,7 +11,7 @@ import traceback
 import types
 import weakref
 from dataclasses import InitVar, dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Generic, NamedTuple
 
 import pytest
 import torch
@@ -268,7 +268,7 @@ def exception_details(n):
 
 
 def types_as_values(n):
-    kinds = type(n), type(None), type([]).__name__, f"{float}", n.__class__ is int
+    kinds = Generic, type(n), type(None), type([]).__name__, f"{float}", n.__class__ is int
     return kinds, isinstance(n, int | None), isinstance(None, (str, type(None))), sorted("bA", key=str.lower)
 
 
