@@ -32,7 +32,7 @@ def parameter_types(function: types.FunctionType) -> dict[str, str]:
     """For the parameters whose types are stated and can be resolved."""
     code = function.__code__
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    stated = _type_comments(function) | function.__annotations__
+    stated = _shared_by_overloads(function) | _type_comments(function) | function.__annotations__
     cells = {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # the cell is still empty
@@ -53,6 +53,12 @@ def attribute_types(cls: Any) -> tuple[dict[str, str], frozenset[str]]:
             if re.match(r"([\w.]+\.)?Final\b", str(stated)):
                 final.add(name)
     return texts, frozenset(final)
+
+
+def _shared_by_overloads(function: types.FunctionType) -> dict[str, Any]:
+    overloads = [overload.__annotations__ for overload in getattr(typing, "get_overloads", lambda _: [])(function)]
+    first = overloads[0] if overloads else {}
+    return {name: stated for name, stated in first.items() if all(other.get(name) == stated for other in overloads)}
 
 
 def _type_comments(function: types.FunctionType) -> dict[str, str]:

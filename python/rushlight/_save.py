@@ -37,7 +37,7 @@ def write_archive(
     m: Any, path: bytes | None = None, extra_files: Mapping[str, str | bytes] | None = None
 ) -> tuple[bytes, str | None]:
     """The archive, unless it goes to a path, and why torch.jit cannot load it, if it cannot."""
-    if not hasattr(type(m), "_to_core"):
+    if not hasattr(m, "_to_core"):
         raise Error(
             f"save takes a ScriptModule or a ScriptFunction, not {type(m).__name__}: call script or trace first"
         )

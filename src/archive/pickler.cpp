@@ -7,6 +7,7 @@
 #include "archive/pickle_format.h"
 #include "export/symbolic.h"
 #include "graph/primitives.h"
+#include "ir/host.h"
 #include "vm/copier.h"
 
 namespace rl {
@@ -198,6 +199,7 @@ class Pickler::Writer : Encoder {
       write(*number, {});
       return op(Opcode::Reduce);
     }
+    if (is_foreign_tensor(value)) refuse_foreign_tensor();
     const auto* instance = value.object_as<Instance>();
     if (!instance) fail("a value of type '{}' cannot be saved as an attribute of this module", type_name(value));
     const Class& type = instance->own_class();

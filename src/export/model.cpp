@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "export/translator.h"
+#include "ir/host.h"
 #include "ir/passes.h"
 
 namespace rl {
@@ -57,6 +58,7 @@ Part& Model::add_part(const Value& object, Outline outline, std::vector<const Pa
       continue;
     }
     const Value& value = attribute.value;
+    if (any_part(value, is_foreign_tensor)) refuse_foreign_tensor();
     if (value.is_tensor()) holders_.try_emplace(value.identity(), &part, member.name);
     if (member.role == Role::Submodule && value.is_object()) {
       attribute.child = part_of(value);

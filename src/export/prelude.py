@@ -120,6 +120,10 @@ def prim_ToScalar(value):
     return value.item() if is_tensor(value) else value
 
 
+def prim_callable(value):
+    return False
+
+
 def aten_positive(value):
     return plain(value)
 
@@ -845,7 +849,9 @@ def method_bool(tensor, **options):
     return tensor.to(torch.bool, **options)
 
 
-def method_type(tensor, dtype, non_blocking=False):
+def method_type(tensor, dtype=None, non_blocking=False):
+    if not isinstance(dtype, torch.dtype):
+        ops.static.refuse("TorchScript has no names for the types of tensors")
     return tensor.to(dtype)
 
 
@@ -911,3 +917,74 @@ def aten_broadcast_tensors(*tensors):
 
 def aten_einsum(equation, *operands, path=None):
     return ops.raw.einsum(equation, listed(operands))
+
+
+def aten_atleast_1d(*tensors):
+    return at_least(ops.raw.atleast_1d, tensors)
+
+
+def aten_atleast_2d(*tensors):
+    return at_least(ops.raw.atleast_2d, tensors)
+
+
+def aten_atleast_3d(*tensors):
+    return at_least(ops.raw.atleast_3d, tensors)
+
+
+def at_least(widen, tensors):
+    return (
+        widen(tensors[0])
+        if len(tensors) == 1 and is_tensor(tensors[0])
+        else tuple([widen(tensor) for tensor in listed(tensors)])
+    )
+
+
+def aten_tensordot(a, b, dims=2):
+    if isinstance(dims, int):
+        return ops.raw.tensordot(a, b, list(range(-dims, 0)), list(range(dims)))
+    return ops.raw.tensordot(a, b, dims[0], dims[1])
+
+
+def aten_cartesian_prod(*tensors):
+    return ops.raw.cartesian_prod(listed(tensors))
+
+
+def aten_block_diag(*tensors):
+    return ops.raw.block_diag(listed(tensors))
+
+
+def aten_nonzero(tensor, as_tuple=False, **options):
+    return torch.where(tensor != 0) if as_tuple else ops.raw.nonzero(tensor, **options)
+
+
+def asked_for(results, return_inverse, return_counts):
+    values, inverse, counts = results
+    if return_inverse:
+        return (values, inverse, counts) if return_counts else (values, inverse)
+    return (values, counts) if return_counts else values
+
+
+def aten_unique(input, sorted=True, return_inverse=False, return_counts=False, dim=None):
+    options = (sorted, return_inverse, return_counts)
+    results = ops.raw._unique2(input, *options) if dim is None else ops.raw.unique_dim(input, dim, *options)
+    return asked_for(results, return_inverse, return_counts)
+
+
+def aten_unique_consecutive(input, return_inverse=False, return_counts=False, dim=None):
+    results = ops.raw.unique_consecutive(input, return_inverse, return_counts, dim)
+    return asked_for(results, return_inverse, return_counts)
+
+
+def limits_of(dtype, describe, candidates):
+    for candidate in candidates:
+        if dtype == candidate:
+            return describe(candidate)
+    raise TypeError("this dtype has no such limits")
+
+
+def aten_finfo(dtype):
+    return limits_of(dtype, torch.finfo, (torch.float32, torch.float64, torch.float16, torch.bfloat16))
+
+
+def aten_iinfo(dtype):
+    return limits_of(dtype, torch.iinfo, (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8))

@@ -62,6 +62,10 @@ void obstruct(std::string reason, bool is_host_call) {
   throw Obstacle{std::move(reason), CallFrame::user_site(), is_host_call};
 }
 
+void refuse_foreign_tensor() {
+  fail_as(kUnsupported, "only dense tensors on the CPU can be saved: move the module there first");
+}
+
 std::vector<Type> options_of(const Type& type) { return type.kind == Kind::Union ? type.items : std::vector{type}; }
 
 std::optional<Type> option_like(const Type& type, const Type& example) {

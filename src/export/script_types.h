@@ -19,6 +19,8 @@ struct Obstacle {
 // At the user's line that is being translated.
 [[noreturn]] void obstruct(std::string reason, bool is_host_call = false);
 
+[[noreturn]] void refuse_foreign_tensor();
+
 // The least type that holds both.
 Type widen(const Type& a, const Type& b);
 // The members of a union, or else the type itself.

@@ -152,10 +152,13 @@ class Matcher {
     }
 
     Match match;
+    bool by_name = false;
     for (size_t i = 0; i < wanted.size(); ++i) {
       if (slots[i].sources.empty() && wanted[i].has_default) continue;
       if (slots[i].sources.empty() || !fill(slots[i], wanted[i])) return std::nullopt;
-      if (wanted[i].keyword_only || match.arguments.size() < i) slots[i].keyword = wanted[i].name;
+      // A dtype is an int there, which another overload might take.
+      by_name |= wanted[i].keyword_only || match.arguments.size() < i || (i > 0 && wanted[i].name == "dtype");
+      if (by_name) slots[i].keyword = wanted[i].name;
       match.arguments.push_back(std::move(slots[i]));
     }
     for (size_t i = positional; signature_.variadic && i < given; ++i) match.arguments.push_back({{i}});
@@ -168,6 +171,9 @@ class Matcher {
   bool gathers(size_t index) const {
     const Type& type = signature_.arguments[index].type;
     const Kind first = call_.types[index].kind;
+    // A lone int is repeated instead, where the schema says how often.
+    const bool is_lone = index + 1 == call_.types.size() - call_.keywords.size();
+    if (is_lone && signature_.arguments[index].repeats > 0 && first == Kind::Int) return false;
     return type == Type(Kind::List, {Kind::Int}) && (first == Kind::Int || (converts_ && first == Kind::Tensor)) &&
            (index == 0 || (index == 1 && signature_.arguments[0].type.kind == Kind::Tensor));
   }
@@ -180,7 +186,8 @@ class Matcher {
       passed.makes_list = true;
       passed.sources.resize(argument.repeats, passed.sources[0]);
     }
-    if (!passed.makes_list) return fits(call_.types[passed.sources[0]], argument.type, converts_);
+    const bool is_shared = argument.is_written && is_listed(call_.types[passed.sources[0]]);
+    if (!passed.makes_list) return fits(call_.types[passed.sources[0]], argument.type, converts_ && !is_shared);
     passed.type = options_of(argument.type)[0];
     return std::ranges::all_of(
         passed.sources, [&](size_t source) { return fits(call_.types[source], passed.type.items[0], converts_); });
@@ -211,7 +218,11 @@ class Matcher {
     if (wanted.kind == Kind::List && given.kind == Kind::Tuple) {
       return std::ranges::all_of(given.items, [&](const Type& item) { return fits(item, wanted.items[0], converts); });
     }
-    if (wanted.kind == Kind::List) return is_listed(given) && holds(given.items[0], wanted.items[0]);
+    if (wanted.kind == Kind::List && is_listed(given)) {
+      const bool may_copy = converts && !mentions(wanted, Kind::Class) && given.items[0].items.empty();
+      return holds(given.items[0], wanted.items[0]) || (may_copy && fits(given.items[0], wanted.items[0], true));
+    }
+    if (wanted.kind == Kind::List) return false;
     if (wanted.kind == Kind::Dict || wanted.kind == Kind::Tuple) {
       return given.kind == wanted.kind &&
              std::ranges::equal(given.items, wanted.items, [&](const Type& a, const Type& b) { return holds(a, b); });

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/exceptions.h"
+#include "ir/host.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
 #include "ir/refusal.h"
@@ -42,12 +43,15 @@ class Snapshotter final : public Copier {
     return found;
   }
 
+  Value foreign_tensor;
+
  private:
   Ref<Class> class_for(Class& /*original*/) override { return nullptr; }
 
   std::optional<Value> in_place_of(const Error& error) override { return make_ref<Refusal>(error.message); }
 
   Value copy_opaque(const Value& value) override {
+    if (is_foreign_tensor(value)) foreign_tensor = value;
     Object& object = value.as_object();
     auto* callable = object.as_callable();
     if ((callable && callable->as_operator()) || value.object_as<TupleType>() || value.object_as<ExceptionType>() ||
@@ -128,6 +132,7 @@ class Snapshotter final : public Copier {
   }
 
   void add_inherited(const Value& original, Class& type, Symbol name) {
+    if (name == "__init__" && !type.refusal.empty()) return;
     for (const Value& base : lineage_of(original)) {
       inherit(original, base, type, name);
     }
@@ -210,6 +215,7 @@ class Snapshotter final : public Copier {
 Snapshot take_snapshot(const Value& module) {
   Snapshotter snapshotter;
   Value root = snapshotter.run(module);
+  if (!snapshotter.foreign_tensor.is_none()) refuse_foreign_tensor();
   snapshotter.link_classes();
   return {std::move(root), snapshotter.find_host_call()};
 }

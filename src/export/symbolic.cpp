@@ -103,6 +103,11 @@ Value sample_of(const Value& value) {
 
 bool is_opaque(const Value& value) { return value.object_as<Opaque>() != nullptr; }
 
+bool is_splittable(const Value& value) {
+  const auto* unknown = value.object_as<Residual>();
+  return value.object_as<Choice>() || (unknown && unknown->type.kind == Kind::Union);
+}
+
 bool any_part(const Value& value, bool (*predicate)(const Value&)) {
   if (predicate(value)) return true;
   const RecursionGuard guard;

@@ -127,6 +127,8 @@ Value sample_of(const Type& type);
 // Whether the predicate holds for the value, or for anything in a container or a slice.
 bool any_part(const Value& value, bool (*predicate)(const Value&));
 bool is_opaque(const Value& value);
+// A Choice, or a value of one of several types.
+bool is_splittable(const Value& value);
 // Has a Class in it if TorchScript has no type for the value.
 Type script_type_of(const Value& value);
 

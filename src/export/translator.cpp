@@ -239,7 +239,12 @@ Value Translator::compute(const Instruction& instruction, Values inputs) {
 Value Translator::call_on(const Instruction& instruction, Values inputs) {
   const Value receiver = inputs[0];
   const Arguments arguments{inputs, instruction.keywords};
-  if (receiver.object_as<Residual>() || (!receiver.is_object() && instruction.target->takes_receiver(receiver))) {
+  const auto* unknown = receiver.object_as<Residual>();
+  if (unknown && unknown->type.kind >= Kind::Bool && unknown->type.kind <= Kind::Float &&
+      !instruction.target->takes_receiver(sample_of(receiver))) {
+    raise(kAttributeError, format("'{}' object has no attribute '{}'", unknown->type, instruction.name));
+  }
+  if (unknown || (!receiver.is_object() && instruction.target->takes_receiver(receiver))) {
     if (instruction.target->exists()) note_tensor_use(receiver);
     return apply(*instruction.target, arguments);
   }

@@ -111,15 +111,19 @@ class Translator {
   // operators.cpp
   Value apply(const Operator& op, Arguments arguments);
   Value apply(std::string_view op, Values arguments);
+  std::optional<Value> evaluate_now(const Operator& op, Arguments arguments);
+  void note_tensor_use(const Value& value);
+
+  // intrinsics.cpp
   std::optional<Value> apply_own(const Operator& op, Arguments arguments);
   Value attribute_of_unknown(bool only_asks, std::span<Value> values);
-  Value apply_intrinsic(std::string_view name, std::span<Value> arguments);
-  std::optional<Value> evaluate_now(const Operator& op, Arguments arguments);
-  Value write_call(const std::string& op, Arguments arguments, bool gives_tuples);
-  Value write_unmatched_call(const std::string& op, Arguments arguments, bool gives_tuples);
   Value test_instance(const Value& value, const Value& type);
+  Value apply_intrinsic(std::string_view name, std::span<Value> values);
 
-  void note_tensor_use(const Value& value);
+  // written_calls.cpp
+  Value write_call(const std::string& op, Arguments arguments, bool gives_tuples);
+  std::string converted_copy(const Residual& list, const Type& type);
+  Value write_unmatched_call(const std::string& op, Arguments arguments, bool gives_tuples);
 
   Model& model_;
   Part& self_;

@@ -58,8 +58,10 @@ void Copier::mention(Symbol name) {
 }
 
 // A string may be meant for getattr.
-void Copier::mention_text(const Value& value) {
-  if (value.is_str() && value.as_str().find(' ') == std::string::npos) mention(*texts_.emplace(value.as_str()).first);
+void Copier::mention_text(const Value& value, bool is_users) {
+  if (!value.is_str() || value.as_str().find(' ') != std::string::npos) return;
+  mention(Symbol(value.as_str()));
+  if (is_users) texts_.emplace(value.as_str());
 }
 
 Value Copier::remember(const Value& original, Value replica) {
@@ -137,7 +139,7 @@ Value Copier::copy_object(const Value& value, Outline outline) {
     if (!is_new && type->constants.contains(member.name)) continue;
     if (const std::optional<Value> attribute = copy_attribute(value, member.name)) {
       instance->store(member.name, *attribute);
-      mention_text(*attribute);
+      mention_text(*attribute, true);
     }
   }
   if (is_new) type->declared = std::move(outline);
@@ -146,6 +148,8 @@ Value Copier::copy_object(const Value& value, Outline outline) {
 
 void Copier::add_member(const Value& sample, const Value& owner, Class& type, Symbol name) {
   const bool is_special = name.text().starts_with("__");
+  // An object that exists needs no __init__, which would bring in all the code that builds and fills it.
+  if (name == "__init__" && !type.origin.is_none()) return;
   if (sample.is_object()) {
     Object& object = sample.as_object();
     if (const Ref<Callable> method = object.find_method(name)) {
@@ -189,7 +193,7 @@ Function Copier::with_fixed_globals(Function function) {
     } else {
       instruction.constant = copy(instruction.constant);
     }
-    mention_text(instruction.constant);
+    if (instruction.constant.is_str()) mention_text(instruction.constant, !function.site->source->library);
   });
   return function;
 }

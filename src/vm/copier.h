@@ -28,7 +28,7 @@ class Copier {
   // Has `type` take the mentioned methods and accessors of `sample`, and the attributes of `owner`. Either may be None.
   void adopt(Value sample, Value owner, Ref<Class> type);
 
-  // Whether the name has been seen as a string, which getattr might get.
+  // Whether the user has the name as a string, which getattr might get.
   bool is_text(Symbol name) const { return texts_.contains(name); }
 
   // The class for the copy of an instance that is on our side already. With none, that class is copied too.
@@ -52,7 +52,7 @@ class Copier {
   Value copy_function(const Value& value, ScriptFunction& original);
   Function with_fixed_globals(Function function);
   std::optional<Value> copy_attribute(const Value& owner, Symbol name);
-  void mention_text(const Value& value);
+  void mention_text(const Value& value, bool is_users);
 
   std::unordered_map<const RefCounted*, std::pair<Value, Value>> copies_;  // the original is held, to keep its address
   std::vector<Adoption> adopted_;

@@ -69,6 +69,7 @@ def check(function, *args, strides=True):
     for optimize in (False, True):
         compiled = jit.script(copy.deepcopy(function), optimize=optimize)
         assert_same(outcome(with_kernels(compiled) if optimize else compiled, args), expected, strides)
+    check_saved(jit.script(copy.deepcopy(function)), args, expected)
 
 
 def check_saved(compiled, args, expected, method="__call__"):

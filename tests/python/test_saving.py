@@ -499,3 +499,15 @@ def test_a_program_that_calls_python_is_refused_with_its_line(function, tmp_path
 def test_the_warning_names_the_line(tmp_path):
     with pytest.warns(UserWarning, match=r"(?s)only Rushlight.*no try.*test_saving.py"):
         jit.save(jit.script(handlers), tmp_path / "m.pt")
+
+
+@pytest.mark.parametrize("layer", [nn.LSTM(4, 3), nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8), 2)])
+def test_library_layers_are_portable_as_they_are(layer):
+    archive, is_portable = saved(jit.script(layer.eval()))
+    assert is_portable
+    assert_same([load_in_torch(archive)(X), load_here(archive)(X)], [layer(X)] * 2, strides=False)
+
+
+def test_weights_that_are_not_on_the_cpu_are_refused():
+    with pytest.raises(jit.Error, match="on the CPU"):
+        saved(jit.script(nn.Linear(2, 2, device="meta")))
