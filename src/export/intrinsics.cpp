@@ -1,0 +1,196 @@
+// The operators that the translator answers itself, and the questions that the prelude asks of it.
+#include <algorithm>
+
+#include "export/translator.h"
+
+namespace rl {
+namespace {
+
+using Kind = Type::Kind;
+
+}  // namespace
+
+std::optional<Value> Translator::apply_own(const Operator& op, Arguments arguments) {
+  const Symbol name = op.name();
+  const std::span<Value> values = arguments.values;
+  auto* unknown = values.empty() ? nullptr : values[0].object_as<Residual>();
+  if (name == "prim::MakeCell") return make_object({});
+  if (name == "prim::LoadCell") return load_field(*values[0].object_as<ObjectStandIn>(), Symbol("value"));
+  if (name == "prim::StoreCell") {
+    return store_field(*values[0].object_as<ObjectStandIn>(), Symbol("value"), values[1]), Value();
+  }
+  if (name == "prim::RaiseException") {
+    const std::string kind = values.size() > 1 && values[1].is_str() ? values[1].as_str() : "";
+    raise(kind.substr(kind.rfind('.') + 1), values[0]);
+  }
+  if (name == "prim::CheckBound" && unknown) {
+    if (!unknown->may_be_unbound) return Value();
+    const Value bound = split(values[0], [&](const Value& option) {
+      if (option.is_none()) {
+        raise("UnboundLocalError", format("the variable '{}' has no value here", values[1].as_str()));
+      }
+      return option;
+    });
+    here_.narrowed.emplace_back(values[0], bound);
+    return Value();
+  }
+  if (name == "aten::__is__" || name == "aten::__isnot__") {
+    if (!is_opaque(values[0]) && !is_opaque(values[1])) return std::nullopt;
+    if (values[0].object_as<Choice>() || values[1].object_as<Choice>()) return std::nullopt;
+    const bool wanted = name == "aten::__is__";
+    const Value& other = values[unknown != nullptr];
+    const Value& subject = values[unknown == nullptr];
+    if (!subject.object_as<Residual>() || values[0].is(values[1])) return values[0].is(values[1]) == wanted;
+    if (other.is_none()) {
+      return test_type(subject, [&](const Type& type) { return (type.kind == Kind::None) == wanted; });
+    }
+    const Value same = call_prelude("is_same", {subject, other});
+    return wanted ? same : apply("aten::__not__", {same});
+  }
+  if (name == "aten::__not__" && unknown && !unknown->tested.is_none()) {
+    const Value result = emit(format("torch.__not__({})", unknown->code), Kind::Bool);
+    Residual& opposite = *result.object_as<Residual>();
+    opposite.tested = unknown->tested;
+    for (const bool side : {false, true}) opposite.narrowed[side] = unknown->narrowed[!side];
+    return result;
+  }
+  if (name == "prim::isinstance" && !values[0].object_as<Choice>()) return test_instance(values[0], values[1]);
+  if (unknown && unknown->type.kind != Kind::Union) {
+    if (name == "prim::type" && op.dialect().archive_version == 0) {
+      test_type(values[0], [](const Type& /*type*/) { return true; });
+      return adopt(call(op.as_callable(), Values{sample_of(values[0])}));
+    }
+    if (name == "prim::getattr" || name == "prim::hasattr") {
+      return attribute_of_unknown(name == "prim::hasattr", values);
+    }
+  }
+  if (name == "prim::type" && values[0].object_as<ObjectStandIn>()) return values[0].as_object().type();
+  if (name == "prim::type" && !is_opaque(values[0])) return adopt(call(op.as_callable(), Values{sample_of(values[0])}));
+  if (name == "prim::CallUnpacked" && is_opaque(values[1])) {
+    return call_prelude("call_with_sizes", {values.begin(), values.end()});
+  }
+
+  if (name == "aten::no_grad" || name == "aten::enable_grad" || name == "aten::inference_mode" ||
+      name == "aten::set_grad_enabled") {
+    const auto mode = make_ref<GradSwitch>();
+    mode->enabled = name == "aten::enable_grad";
+    if (name == "aten::inference_mode" && !values.empty() && !values[0].is(true)) {
+      obstruct("TorchScript has no inference mode");
+    }
+    if (name == "aten::set_grad_enabled") {
+      mode->enabled = values[0];
+      mode->previous = emit("torch.is_grad_enabled()", Kind::Bool);
+      write_call(name.text(), {values}, false);
+    }
+    return mode;
+  }
+  if (name == "prim::Enter") {
+    std::optional<Value> result =
+        values[0].object_as<GradSwitch>() ? Value() : call(op.as_callable(), Values{values[0]});
+    switches_ = {values[0]};
+    return result;
+  }
+  return std::nullopt;
+}
+
+Value Translator::attribute_of_unknown(bool only_asks, std::span<Value> values) {
+  if (!values[1].is_str()) throw NeedsValue();
+  const Value sample = sample_of(values[0]);
+  const std::string& name = values[1].as_str();
+  const Operator& property = find_operator("attribute::" + name);
+  const Operator& method = find_operator("aten::" + name, {.method = true});
+  const bool is_property = property.takes_receiver(sample);
+  if (!is_property && !method.takes_receiver(sample)) {
+    obstruct(format("a {} has no attribute {} in TorchScript", type_name(sample), name));
+  }
+  if (only_asks || values.size() > 2) {
+    test_type(values[0], [](const Type& /*type*/) { return true; });
+  } else {
+    note_tensor_use(values[0]);
+  }
+  if (only_asks) return true;
+  if (is_property) return apply(property, {values.first(1)});
+  return make_ref<BoundMethod>(values[0], Ref<Callable>(adopt(method.as_callable()).object_as<Callable>()));
+}
+
+Value Translator::test_instance(const Value& value, const Value& type) {
+  const auto* unknown = value.object_as<Residual>();
+  if (value.object_as<Stream>()) return false;
+  if (!unknown) return is_instance(value, type);
+  return test_type(value, [&](const Type& option) {
+    return is_instance(
+        option.kind == Kind::Tensor && unknown->original.is_tensor() ? unknown->original : sample_of(option), type);
+  });
+}
+
+Value Translator::apply_intrinsic(std::string_view name, std::span<Value> values) {
+  auto* unknown = values.empty() ? nullptr : values[0].object_as<Residual>();
+  if (name == "is_known") return !any_part(values[0], is_opaque);
+  if (name == "is_unknown") return is_opaque(values[0]);
+  if (name == "is_object") return values[0].is_object() && !is_opaque(values[0]);
+  if (name == "is_typeable") return is_expressible(script_type_of(values[0]));
+  if (name == "is_int") return script_type_of(values[0]).kind == Kind::Int;
+  if (name == "refuse") obstruct(values[0].as_str());
+  if (name == "name_of") {
+    const auto* bound = values[0].object_as<BoundMethod>();
+    const auto* callee = original_of(bound ? Value(bound->method) : values[0]).object_as<Callable>();
+    return callee && callee->as_operator() ? callee->name() : "";
+  }
+  if (name == "inexact") return method_.is_exact &= is_installed(*CallFrame::user_site()->source), Value();
+  if (name == "as_tuple" && !unknown) return Value::tuple(values[0].items());
+  if (name == "as_tuple" || name == "rough") {
+    const auto copy = make_ref<Residual>(unknown ? unknown->code : code_of(values[0]), script_type_of(values[0]));
+    copy->is_rough = name == "rough";
+    if (name == "as_tuple") copy->type.kind = Kind::Sequence;
+    return copy;
+  }
+  if (name == "indices") {
+    return emit("annotate(List[Optional[Tensor]], [])", {Kind::List, {Type::optional(Kind::Tensor)}});
+  }
+  if (name == "admit") {
+    if (!unknown) make_real(values[0]);
+    Type wanted(values.size() == 2 ? Kind::List : Kind::Dict);
+    for (const Value& part : values.subspan(1)) wanted.items.push_back(script_type_of(part));
+    return learn(unknown->births, wanted), Value();
+  }
+  if (name == "choose") {
+    const auto choice = make_ref<Choice>();
+    choice->selector = code_of(values[1]);
+    choice->options = values[0].items();
+    return choice;
+  }
+  if (name == "stream") {
+    const auto stream = make_ref<Stream>();
+    stream->length = values[0];
+    stream->item = values[1];
+    stream->is_reusable = values.size() > 2;
+    stream->region = here_.region;
+    return stream;
+  }
+  if (name == "open_stream") {
+    auto* stream = values[0].object_as<Stream>();
+    if (!stream) return {};
+    if (!stream->is_reusable &&
+        (std::exchange(stream->is_used, true) || resolve_region(stream->region) != resolve_region(here_.region))) {
+      obstruct("TorchScript cannot keep an iterator");
+    }
+    return Value::tuple({stream->length, stream->item});
+  }
+  ensure(name == "numbers", "the prelude asks known questions");
+  // Nested lists for torch.tensor, which has floats if any of them does.
+  Type type = script_type_of(values[0]);
+  Type* item = &type;
+  for (; is_listed(*item) || item->kind == Kind::Tuple; item = item->items.data()) {
+    *item = widen({Kind::List, {Kind::Any}}, *item);
+  }
+  const auto may_be_either = [](const Value& part) {
+    return is_opaque(part) && mentions(script_type_of(part), Kind::Scalar);
+  };
+  if (item->kind == Kind::Tensor || item->kind == Kind::Union || any_part(values[0], may_be_either)) {
+    obstruct("TorchScript makes tensors only of numbers that have one type");
+  }
+  if (item->kind == Kind::Any || item->kind == Kind::Scalar) *item = Kind::Float;
+  return emit(convert(values[0], type, false), type);
+}
+
+}  // namespace rl
