@@ -59,9 +59,16 @@ CallOptions options_for(Host& host, bool optimize) {
   return options;
 }
 
+nb::handle default_dict_type() {
+  static const nb::handle type = nb::object(nb::module_::import_("collections").attr("defaultdict")).release();
+  return type;
+}
+
+bool is_default_dict(nb::handle object) { return PyDict_Check(object.ptr()) && object.type().is(default_dict_type()); }
+
 bool is_mirrored(PyObject* object) {
   return PyList_CheckExact(object) || PyDict_CheckExact(object) || PyODict_CheckExact(object) ||
-         PySet_CheckExact(object);
+         PySet_CheckExact(object) || is_default_dict(object);
 }
 
 }  // namespace
@@ -185,6 +192,8 @@ Value Border::to_value(nb::handle object) {
   PyObject* const raw = object.ptr();
   if (raw == Py_None) return {};
   if (PyBool_Check(raw)) return raw == Py_True;
+  // A number with a metaclass may be a member of an enum.
+  if ((PyLong_Check(raw) || PyFloat_Check(raw)) && !PyType_CheckExact(Py_TYPE(raw))) return object_to_value(object);
   if (PyLong_Check(raw)) {
     int overflow = 0;
     const int64_t integer = PyLong_AsLongLongAndOverflow(raw, &overflow);
@@ -203,6 +212,7 @@ Value Border::to_value(nb::handle object) {
     Value value = PyList_Check(raw) ? Value::list() : PyDict_Check(raw) ? Value::dict() : Value::set();
     add_mirror(object, value);
     read_mirror(mirrors_.size() - 1);
+    if (is_default_dict(object)) value.as_dict().factory = to_value(object.attr("default_factory"));
     return value;
   }
   if (PyFrozenSet_CheckExact(raw)) {
@@ -237,6 +247,7 @@ nb::object Border::tuple_to_python(const Value& value) {
 
 nb::object Border::to_python(const Value& value) {
   using Kind = Value::Kind;
+  if (value.member()) return object_to_python(value);
   if (const nb::handle tensor = tensor_behind(value)) return nb::borrow(tensor);
   switch (value.kind()) {
     case Kind::Bool: return nb::bool_(value.as_bool());
@@ -268,6 +279,9 @@ nb::object Border::to_python(const Value& value) {
       nb::object object = value.is_list()   ? nb::object(nb::list())
                           : value.is_dict() ? nb::object(nb::dict())
                                             : nb::object(nb::set());
+      if (value.is_dict() && !value.as_dict().factory.is_none()) {
+        object = default_dict_type()(to_python(value.as_dict().factory));
+      }
       add_mirror(object, value);
       write_mirror(mirrors_.size() - 1);
       return object;
