@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils._pytree import tree_any_only, tree_map_only
 
 from rushlight import _torch_modules
-from rushlight._errors import Error, Unsupported
+from rushlight._errors import Error
 from rushlight._generated import primitive
 from rushlight._library import NullContext
 from rushlight._source import default_values
@@ -44,6 +44,8 @@ OPERATORS = {
         (torch.Size, "aten::Size"),
         (torch.device, "aten::device"),
         (torch.dtype, "aten::dtype"),
+        (torch.finfo, "aten::finfo"),
+        (torch.iinfo, "aten::iinfo"),
         (torch.no_grad, "aten::no_grad"),
         (torch.enable_grad, "aten::enable_grad"),
         (torch.inference_mode, "aten::inference_mode"),
@@ -136,7 +138,8 @@ _DECORATED = torch.no_grad()(_assert).__code__
 def stand_in(value: Any) -> tuple[Any, ...] | None:
     """A function, and the arguments that go before those of a call."""
     if isinstance(value, (types.MethodType, types.BuiltinMethodType)):
-        return (_do_nothing,) if value is torch._C._log_api_usage_once else _autograd_apply(value)
+        is_idle = value is torch._C._log_api_usage_once or value is torch._C._get_tracing_state
+        return (_do_nothing,) if is_idle else _autograd_apply(value)
     if not isinstance(value, types.FunctionType):
         return None
     if value.__code__ is _DECORATED:
@@ -200,19 +203,6 @@ def find_operator(package: str, name: str, method: bool) -> Callable[..., Any] |
 def _from_array(array: Any) -> torch.Tensor:
     shareable = array.flags.writeable and min(array.strides, default=0) >= 0
     return torch.from_numpy(array if shareable else array.copy())
-
-
-def check_tensor(tensor: torch.Tensor) -> None:
-    """Raises for a tensor whose memory does not simply hold its values."""
-    if tensor.device.type != "cpu":
-        raise Unsupported(f"tensors on {tensor.device} are not supported: move them to the CPU")
-    if tensor.layout != torch.strided or tensor.is_nested:
-        raise Unsupported("sparse and nested tensors are not supported")
-    if tensor.dtype not in DTYPE_CODES:
-        raise Unsupported(f"tensors of dtype {tensor.dtype} are not supported")
-    own_classes = [cls for cls in type(tensor).__mro__ if cls not in nn.Parameter.__mro__]
-    if any({"__torch_function__", "__torch_dispatch__"} & set(vars(cls)) for cls in own_classes):
-        raise Unsupported(f"{type(tensor).__name__} changes what operators mean, which is not supported")
 
 
 def draw_seed() -> int:

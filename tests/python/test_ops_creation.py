@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from samples import DTYPES, agree, cases, channels_last, sample
+from samples import DTYPES, FLOATS, INTEGERS, agree, cases, channels_last, sample
 from support import check, check_raises
 
 import rushlight as jit
@@ -102,3 +102,14 @@ def test_errors(function):
 def test_other_devices_are_refused(function):
     with pytest.raises(RuntimeError, match="CPU only"):
         jit.script(function)(sample(2))
+
+
+@pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
+def test_limits(dtype):
+    if dtype.is_floating_point:
+        names = "bits", "min", "max", "eps", "tiny", "smallest_normal", "resolution", "dtype"
+        check(lambda: [repr(getattr(torch.finfo(dtype), name)) for name in names])
+        check_raises(lambda: torch.iinfo(dtype))
+    else:
+        check(lambda: [getattr(torch.iinfo(dtype), name) for name in ("bits", "min", "max", "dtype")])
+        check_raises(lambda: torch.finfo(dtype))

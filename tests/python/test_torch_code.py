@@ -125,3 +125,7 @@ def test_autograd_functions():
         results[0].sum().backward()
     with pytest.raises(jit.Error, match="backward"):
         results[2].sum().backward()
+
+
+def test_tracing_state_is_none():
+    check(lambda x: x + 1 if torch._C._get_tracing_state() is None else x, torch.ones(2))
