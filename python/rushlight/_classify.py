@@ -114,10 +114,10 @@ def _stand_in(value: Any) -> tuple[Any, ...] | None:
         return _classes.make_tuple, value.__self__
     if (parts := _library.stand_in(value)) or loaded_torch() is None:
         return parts
-    from rushlight import _torch, _torch_jit
+    from rushlight import _optim, _torch, _torch_jit
 
     counterpart = _torch_jit.counterpart(value)
-    return _torch.stand_in(value) if counterpart is None else (counterpart,)
+    return (_optim.stand_in(value) or _torch.stand_in(value)) if counterpart is None else (counterpart,)
 
 
 def _classify_alias(alias: Any, origin: Any) -> tuple[Any, ...]:
