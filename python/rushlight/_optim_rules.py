@@ -41,8 +41,13 @@ def _average_square(mean: Any, sample: Any, decay: Any) -> None:
     _average(mean, sample * sample, decay)
 
 
-def _descend(parameter: Any, direction: Any, rate: Any) -> None:
-    parameter.sub_(_widened(direction) * rate)
+def _stride(group: Any) -> Any:
+    """Minus the learning rate. Equal numbers are one argument of a plan, and no other option is negative."""
+    return -1.0 * _number(group["lr"])
+
+
+def _move(parameter: Any, direction: Any, stride: Any) -> None:
+    parameter.add_(_widened(direction) * stride)
 
 
 def _start(state: Any, group: Any, parameter: Any, names: Any) -> None:
@@ -62,17 +67,17 @@ def _sgd(optimizer: Any, group: Any, parameter: Any, gradient: Any) -> None:
         else:
             velocity.copy_(velocity * momentum + direction * (1 - group["dampening"]))
         direction = direction + velocity * momentum if group["nesterov"] else velocity
-    _descend(parameter, direction, _number(group["lr"]))
+    _move(parameter, direction, _stride(group))
 
 
 def _adam(optimizer: Any, group: Any, parameter: Any, gradient: Any) -> None:
     """Kingma and Ba (2015), with Reddi's maximum (2018), and with Loshchilov and Hutter's decay (2019) for AdamW."""
-    state, rate = optimizer.state[parameter], _number(group["lr"])
+    state, stride = optimizer.state[parameter], _stride(group)
     first_decay, second_decay = _number(group["betas"][0]), _number(group["betas"][1])
     if not state:
         _start(state, group, parameter, ["exp_avg", "exp_avg_sq"] + (["max_exp_avg_sq"] if group["amsgrad"] else []))
     if group["decoupled_weight_decay"] and group["weight_decay"] != 0:
-        parameter.mul_(1 - rate * group["weight_decay"])
+        parameter.mul_(1 + stride * group["weight_decay"])
         gradient = _downhill(group, gradient)
     else:
         gradient = _penalized(group, parameter, gradient)
@@ -84,7 +89,7 @@ def _adam(optimizer: Any, group: Any, parameter: Any, gradient: Any) -> None:
     # In float32, 1 - 0.999 has four good digits.
     count = state["step"].add_(1).double()
     spread = _widened(square).sqrt() * (1 - second_decay**count).rsqrt() + group["eps"]
-    _descend(parameter, mean / spread, rate / (1 - first_decay**count))
+    _move(parameter, mean / spread, stride / (1 - first_decay**count))
 
 
 def _adadelta(optimizer: Any, group: Any, parameter: Any, gradient: Any) -> None:
@@ -95,9 +100,9 @@ def _adadelta(optimizer: Any, group: Any, parameter: Any, gradient: Any) -> None
     state["step"].add_(1)
     gradient = _penalized(group, parameter, gradient)
     _average_square(state["square_avg"], gradient, decay)
-    move = gradient * ((_widened(state["acc_delta"]) + eps) / (_widened(state["square_avg"]) + eps)).sqrt()
-    _average_square(state["acc_delta"], move, decay)
-    _descend(parameter, move, _number(group["lr"]))
+    change = gradient * ((_widened(state["acc_delta"]) + eps) / (_widened(state["square_avg"]) + eps)).sqrt()
+    _average_square(state["acc_delta"], change, decay)
+    _move(parameter, change, _stride(group))
 
 
 def _rmsprop(optimizer: Any, group: Any, parameter: Any, gradient: Any) -> None:
@@ -116,7 +121,7 @@ def _rmsprop(optimizer: Any, group: Any, parameter: Any, gradient: Any) -> None:
     direction = gradient / (variance.sqrt() + group["eps"])
     if momentum > 0:
         direction = state["momentum_buffer"].copy_(state["momentum_buffer"] * momentum + direction)
-    _descend(parameter, direction, _number(group["lr"]))
+    _move(parameter, direction, _stride(group))
 
 
 def _adagrad(optimizer: Any, group: Any, parameter: Any, gradient: Any) -> None:
@@ -125,12 +130,12 @@ def _adagrad(optimizer: Any, group: Any, parameter: Any, gradient: Any) -> None:
     if not state:
         _start(state, group, parameter, ())
         state["sum"] = torch.full_like(parameter, optimizer.defaults["initial_accumulator_value"])
-    rate, count = _number(group["lr"]), state["step"].add_(1)
+    stride, count = _stride(group), state["step"].add_(1)
     if group["lr_decay"] != 0:
-        rate = rate / (1 + (count.double() - 1) * group["lr_decay"])
+        stride = stride / (1 + (count.double() - 1) * group["lr_decay"])
     gradient = _widened(_penalized(group, parameter, gradient))
     total = state["sum"].add_(gradient * gradient)
-    _descend(parameter, gradient / (_widened(total).sqrt() + group["eps"]), rate)
+    _move(parameter, gradient / (_widened(total).sqrt() + group["eps"]), stride)
 
 
 # By the module that defines `step`. AdamW inherits Adam's.
