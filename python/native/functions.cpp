@@ -1,6 +1,7 @@
 #include "functions.h"
 
 #include "border.h"
+#include "foreign.h"
 #include "host_objects.h"
 #include "origin.h"
 #include "script/lower.h"
@@ -160,6 +161,14 @@ class FunctionNamespace final : public Namespace {
   Ref<Globals> globals_;
 };
 
+bool has_override(std::span<const Value> values, int depth) {
+  return std::ranges::any_of(values, [&](const Value& value) {
+    if (value.is_sequence()) return depth > 0 && has_override(value.items(), depth - 1);
+    const nb::handle tensor = origin_of_foreign(value);
+    return tensor && in_python([&] { return border_function("overrides_functions")(tensor).is(Py_True); });
+  });
+}
+
 // It has the attributes of Python's function, and shares with it each default that can change.
 class PythonFunction final : public ScriptFunction {
  public:
@@ -172,7 +181,8 @@ class PythonFunction final : public ScriptFunction {
                  bool optimize)
       : ScriptFunction(std::move(lowered), std::move(defaults), optimize),
         function_(function),
-        shared_(std::move(shared)) {}
+        shared_(std::move(shared)),
+        can_be_overridden_(function.attr("__code__").attr("co_names").attr("__contains__")("handle_torch_function").is(Py_True)) {}
 
   std::optional<Value> find_attribute(Symbol name) override {
     return in_python([&] { return python_attribute(function_(), name); });
@@ -183,6 +193,10 @@ class PythonFunction final : public ScriptFunction {
   }
 
   Value call(Arguments arguments) override {
+    if (can_be_overridden_ && has_override(arguments.values, 2)) {
+      const std::string what = format("a subclass of Tensor may change what {} means", name());
+      return Border::current().call_host(function_(), arguments, what, false);
+    }
     if (shared_.empty()) return ScriptFunction::call(arguments);
     std::vector<Value> values(arguments.values.begin(), arguments.values.end());
     std::vector<Symbol> keywords(arguments.keywords.begin(), arguments.keywords.end());
@@ -200,6 +214,7 @@ class PythonFunction final : public ScriptFunction {
  private:
   nb::weakref function_;
   std::vector<Default> shared_;
+  bool can_be_overridden_;  // by __torch_function__, whose test is always false in compiled code
 };
 
 std::shared_ptr<const FunctionSyntax> parse_function(nb::handle function) {

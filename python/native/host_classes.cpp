@@ -5,8 +5,10 @@
 #include "host_objects.h"
 #include "ir/exceptions.h"
 #include "ir/protocol.h"
+#include "ops/python.h"
 #include "script/namespace.h"
 #include "script/syntax.h"
+#include "vm/instance.h"
 
 namespace rl {
 namespace {
@@ -147,6 +149,23 @@ class Alias final : public Object, public Origin {
  private:
   Type type_;
 };
+
+bool is_subclass(const Value& type, const Value& base) {
+  if (auto* copied = type.object_as<Class>()) return is_instance(make_ref<Instance>(Ref<Class>(copied)), base);
+  if (base.object_as<Class>()) return false;
+  if (base.is_tuple()) {
+    const RecursionGuard guard;
+    return std::ranges::any_of(base.items(), [&](const Value& option) { return is_subclass(type, option); });
+  }
+  return in_python([&] {
+    Border& border = Border::current();
+    const int answer = PyObject_IsSubclass(border.to_python(type).ptr(), border.to_python(base).ptr());
+    if (answer < 0) throw nb::python_error();
+    return answer == 1;
+  });
+}
+
+const PythonOperators operators{{"prim::issubclass(Any type, Any base) -> bool", is_subclass, kImpure}};
 
 }  // namespace
 

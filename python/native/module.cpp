@@ -31,8 +31,19 @@ Handle handle_from(const Handle& like, const std::function<Value(Border&)>& body
   return handle;
 }
 
+// PyTorch's own tracers would take our results for constants.
+void check_not_recorded() {
+  const Torch* torch = Torch::get();
+  if (!torch) return;
+  static const nb::handle tracing_state = nb::object(torch->module.attr("_C").attr("_get_tracing_state")).release();
+  if (!tracing_state().is_none() || nb::cast<int>(torch->count_function_modes()) > 0) {
+    in_python([] { border_function("refuse_torch_tracers")(); });
+  }
+}
+
 nb::object call_handle(const Handle& handle, const nb::args& args, const nb::kwargs& kwargs) {
   return Border::call(handle.optimize, [&](Border& border) {
+    check_not_recorded();
     border.entry = &handle;
     std::vector<Value> values;
     std::vector<Symbol> keywords;

@@ -1,6 +1,7 @@
 """Rushlight: the successor to torch.jit. Importing it does not import torch."""
 
-from typing import Final
+import sys
+from typing import Any, Final
 
 from rushlight import _native
 from rushlight._errors import Error
@@ -10,6 +11,7 @@ from rushlight._function import CompilationUnit, ScriptFunction
 from rushlight._load import load
 from rushlight._marks import (
     Attribute,
+    Future,
     _overload,
     _overload_method,
     annotate,
@@ -34,6 +36,7 @@ __all__ = [
     "CompilationUnit",
     "Error",
     "Final",
+    "Future",
     "ScriptFunction",
     "ScriptModule",
     "_overload",
@@ -64,3 +67,22 @@ __all__ = [
     "unused",
     "wait",
 ]
+
+# Programs mention these, but they change nothing for us.
+_LEFT_TO_TORCH = (
+    "ScriptWarning",
+    "TracerWarning",
+    "annotations",
+    "enable_onednn_fusion",
+    "fuser",
+    "onednn_fusion_enabled",
+    "optimized_execution",
+    "set_fusion_strategy",
+    "strict_fusion",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LEFT_TO_TORCH or "torch" not in sys.modules:
+        raise AttributeError(f"module 'rushlight' has no attribute {name!r}")
+    return getattr(sys.modules["torch"].jit, name)

@@ -38,7 +38,7 @@ def constructor_of(cls: type) -> object:
     """What is called in place of the class, or None."""
     if issubclass(cls, enum.Enum):
         return _enums.lookup_function(cls)
-    if cls.__module__.startswith("torch."):
+    if cls.__module__.partition(".")[0] == "torch":
         from rushlight._torch import CONSTRUCTORS
 
         return CONSTRUCTORS.get(cls)

@@ -102,6 +102,8 @@ def classify(value: Any) -> tuple[Any, ...]:
         return "device", value.type
     if type(value).__module__ == "torch" and str(value) in _NUMBERED_TORCH_VALUES:
         return "same_as", _NUMBERED_TORCH_VALUES[str(value)]
+    if type(value).__module__ == "torch.fx.graph":  # freezing and saving would follow it into all of PyTorch
+        return "refusal", "compiled code cannot use the graph of a GraphModule"
     if callable(value) and not isinstance(inspect.getattr_static(type(value), "__call__"), types.FunctionType):
         name = getattr(value, "__qualname__", type(value).__name__)
         return "host", f"{name} is not written in Python", False
@@ -138,6 +140,11 @@ def _classify_function(function: types.FunctionType) -> tuple[Any, ...]:
         return "refusal", f"{name} is marked as unused, but compiled code has reached it"
     if _marks.mark_of(function) == "ignore":
         return "host", f"{name} is marked to be ignored", True
+    if loaded_torch() is not None:
+        from rushlight._torch_autocast import SWITCHES
+
+        if function in SWITCHES:
+            return "host", "autocast is not supported", False
     if function.__code__.co_flags & _SUSPENDS:
         return "host", f"{name} is a coroutine", False
     if _source.is_standard_library(function) or function.__module__ == "torch.nn.modules.module":

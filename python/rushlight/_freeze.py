@@ -7,10 +7,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from rushlight import _native
+from rushlight._classify import loaded_torch
 from rushlight._errors import Error
 from rushlight._module_base import ScriptModule
 from rushlight._module_native import NativeModule
 from rushlight._module_proxy import ModuleProxy
+from rushlight._script import script
 
 
 def freeze(
@@ -21,6 +23,7 @@ def freeze(
     It keeps `forward`, the exported methods, the constants, the state that its methods change, and the attributes and
     methods in `preserved_attrs`. `optimize_numerics` changes nothing: freezing gives the same results as scripting.
     """
+    mod = _taken_over(mod)
     names = _checked_names("freeze", mod, preserved_attrs)
     if mod.training:
         raise Error("freeze takes a module in evaluation mode: call eval() first")
@@ -39,15 +42,22 @@ def freeze(
 
 def optimize_for_inference(mod: ScriptModule, other_methods: Iterable[str] | None = None) -> ScriptModule:
     """The module frozen, since freezing does all there is to do. One that is frozen already is returned as it is."""
+    mod = _taken_over(mod)
     names = _checked_names("optimize_for_inference", mod, other_methods)
     return mod if _is_frozen(mod) else freeze(mod.eval(), names)
 
 
 def export_opnames(m: Any) -> list[str]:
     """The sorted names of the tensor operators in the methods of a module and its submodules, and in what they call."""
+    m = _taken_over(m)
     if not hasattr(m, "_to_core"):
         raise Error(f"export_opnames takes a ScriptModule or a ScriptFunction, not {type(m).__name__}")
     return _native.operator_names(_handle_of(m))
+
+
+def _taken_over(module: Any) -> Any:
+    torch = loaded_torch()
+    return script(module) if torch is not None and isinstance(module, torch.jit.ScriptModule) else module
 
 
 def _handle_of(compiled: Any) -> _native.Handle:

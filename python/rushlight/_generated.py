@@ -27,8 +27,13 @@ def primitive(name: str) -> Any:
 def define(name: str, parameters: str, body: list[str], names: dict[str, Any] | None = None) -> Any:
     """A function whose source can be found. `names` are its globals."""
     lines = [f"def {name}({parameters}):\n", *(f"    {line}\n" for line in body or ["pass"])]
-    file = f"<rushlight {name} {next(_numbers)}>"
-    linecache.cache[file] = (0, None, lines, file)
+    return define_all("".join(lines), {"__name__": __name__, **(names or {})}, name)[name]
+
+
+def define_all(source: str, names: dict[str, Any], title: str = "definition") -> dict[str, Any]:
+    """The functions in a source string, by name."""
+    file = f"<rushlight {title} {next(_numbers)}>"
+    linecache.cache[file] = (0, None, source.splitlines(keepends=True), file)
     made: dict[str, Any] = {}
-    exec(compile("".join(lines), file, "exec", dont_inherit=True), {"__name__": __name__, **(names or {})}, made)
-    return made[name]
+    exec(compile(source, file, "exec", dont_inherit=True), names, made)
+    return {name: value for name, value in made.items() if callable(value)}

@@ -61,10 +61,25 @@ def why_foreign(tensor: Any) -> str | None:
     return None if tensor.dtype in DTYPE_CODES else f"its dtype is {tensor.dtype}"
 
 
+def overrides_functions(tensor: Any) -> bool:
+    """Whether its class has a __torch_function__ of its own."""
+    torch = loaded_torch()
+    return any("__torch_function__" in vars(cls) for cls in type(tensor).__mro__ if cls not in torch.nn.Parameter.__mro__)
+
+
 def has_foreign_default_device() -> bool:
     modes = loaded_torch().overrides._get_current_function_mode_stack()
     devices = [mode.device for mode in modes if type(mode).__name__ == "DeviceContext"]
     return bool(devices) and devices[-1].type != "cpu"
+
+
+def refuse_torch_tracers() -> None:
+    native = loaded_torch()._C
+    if native._get_tracing_state() or native._get_dispatch_mode(native._TorchDispatchModeKey.PROXY):
+        raise Unsupported(
+            "PyTorch's tracers cannot see into code that Rushlight has compiled:"
+            " give them the original, or use rushlight.trace"
+        )
 
 
 def is_operand(value: object) -> bool:

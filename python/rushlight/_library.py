@@ -22,6 +22,7 @@ OPERATORS.update(
         id(object.__setattr__): "prim::store_attribute",
         id(object.__delattr__): "prim::remove_attribute",
         id(object.__new__): "prim::allocate",
+        id(issubclass): "prim::issubclass",
     }
 )
 

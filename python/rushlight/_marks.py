@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import sys
 import types
 import typing
 from collections.abc import Callable
@@ -21,7 +22,10 @@ def mark_of(function: object) -> str:
 def _marked(function: Any, mark: str) -> Any:
     targets = (function.fget, function.fset) if builtins.isinstance(function, property) else (function,)
     for target in filter(None, targets):
-        vars(getattr(target, "__func__", target))["_rushlight_mark"] = mark
+        attributes = vars(getattr(target, "__func__", target))
+        attributes["_rushlight_mark"] = mark
+        if torch := sys.modules.get("torch"):  # the same code may be given to torch.jit
+            attributes["_torchscript_modifier"] = getattr(torch._jit_internal.FunctionModifiers, mark.upper())
     return function
 
 

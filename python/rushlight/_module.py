@@ -13,11 +13,13 @@ from typing import Any
 from rushlight import _native, _source
 from rushlight._errors import Error
 from rushlight._marks import ignore, mark_of
-from rushlight._module_base import ScriptModule
+from rushlight._module_base import ScriptModule, add_methods
 from rushlight._module_proxy import ModuleProxy, Table
 from rushlight._module_tree import is_plain_module, replicate
 
 __all__ = ["LiveModule", "ScriptModule", "shown"]
+
+_CHANGES_CHILDREN = ("append", "clear", "extend", "insert", "pop", "update")
 
 _by_module: weakref.WeakValueDictionary[int, LiveModule] = weakref.WeakValueDictionary()
 
@@ -77,6 +79,8 @@ class LiveModule(ModuleProxy):
             raise AttributeError(name)
         if name in self._module._modules:
             return self._child(name)
+        if name in _CHANGES_CHILDREN and type(self._module).__module__ == "torch.nn.modules.container":
+            self._check_replaceable(None)
         member = inspect.getattr_static(self._module, name, None)
         if isinstance(member, types.FunctionType) and name not in vars(self._module):
             # The framework's other methods, such as reset_parameters, are for Python.
@@ -86,9 +90,13 @@ class LiveModule(ModuleProxy):
         return shown(getattr(self._module, name), self._handle.optimize)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._module._modules or self._is_fixed_by_trace(name, value):
+            self._check_replaceable(name)
         setattr(self._module, name, value)
 
     def __delattr__(self, name: str) -> None:
+        if name in self._module._modules:
+            self._check_replaceable(name)
         delattr(self._module, name)
 
     def __dir__(self) -> list[str]:
@@ -125,6 +133,10 @@ class LiveModule(ModuleProxy):
     def register_forward_pre_hook(self, hook: Callable[..., Any], **options: Any) -> Any:
         return self._module.register_forward_pre_hook(self._late(hook), **options)
 
+    def _add_methods(self, methods: dict[str, Any]) -> None:
+        add_methods(self._module, methods)
+        LiveModule.__init__(self, self._module, self._handle.optimize)
+
     train = _delegated("train")
     state_dict = _delegated("state_dict")
     load_state_dict = _delegated("load_state_dict")
@@ -138,12 +150,35 @@ class LiveModule(ModuleProxy):
 
     @property
     def _modules(self) -> Table:
-        return Table(self._module._modules, self._child, self._module._modules.__setitem__)
+        return Table(self._module._modules, self._child, self._put_child)
+
+    def _put_child(self, name: str, child: Any) -> None:
+        if name in self._module._modules or type(self._module).__module__ == "torch.nn.modules.container":
+            self._check_replaceable(name)
+        self._module._modules[name] = child
+
+    def _holds_trace(self) -> bool:
+        return self._is_inside_trace or _is_traced(type(self._module))
+
+    def _is_fixed_by_trace(self, name: str, value: Any) -> bool:
+        """Whether a trace would have no guard on it."""
+        before = inspect.getattr_static(self._module, name, None)
+        is_layer = type(self._module).__module__.startswith("torch.nn.modules.")
+        return inspect.isfunction(before) or (is_layer and type(before) in (int, str, tuple) and before != value)
+
+    def _check_replaceable(self, name: str | None) -> None:
+        """A trace has the steps of a submodule in it, unless that was compiled and so stayed a call."""
+        child = self._module._modules.get(name)
+        if self._holds_trace() and (child is None or is_plain_module(child)):
+            raise Error(
+                f"{self.original_name} cannot be changed in this way, since its trace would not follow:"
+                " change the original and trace it again, or use script"
+            )
 
     def _child(self, name: str) -> Any:
         module = self._module._modules[name]
         child = self._children[name] = shown(module, self._handle.optimize)
-        if child is not module and (self._is_inside_trace or _is_traced(type(self._module))):
+        if child is not module and self._holds_trace():
             vars(child)["_is_inside_trace"] = True
         return child
 

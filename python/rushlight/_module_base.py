@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+import sys
+import textwrap
 import types
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -9,6 +12,7 @@ from typing import Any, TypeVar
 from rushlight import _native
 from rushlight._classify import loaded_torch
 from rushlight._function import Graph, Savable, ScriptFunction
+from rushlight._generated import define_all
 from rushlight._marks import export
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -42,6 +46,13 @@ def script_method(fn: _Function) -> _Function:
     """Marks a method of a ScriptModule's subclass to run compiled."""
     vars(fn)["_rushlight_script_method"] = True
     return export(fn)
+
+
+def add_methods(module: Any, methods: dict[str, Any]) -> None:
+    """To this module alone, which gets a class of its own."""
+    cls = type(module)
+    own = type(cls.__name__, (cls,), {"__module__": cls.__module__, "__slots__": (), **methods})
+    object.__setattr__(module, "__class__", own)
 
 
 def _compile_on_access(module: Any, name: str) -> Any:
@@ -79,6 +90,18 @@ class ScriptModule(Savable, _WithoutTorch):
         if not join_torch():
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         return loaded_torch().nn.Module.__getattr__(self, name)
+
+    def define(self, src: str) -> None:
+        """Adds the methods in a source string. They may use `torch`, `Tensor`, `math` and the caller's names."""
+        caller, torch = sys._getframe(1), loaded_torch()
+        usual = {"torch": torch, "Tensor": getattr(torch, "Tensor", None), "math": math}
+        functions = define_all(textwrap.dedent(src), usual | caller.f_globals | dict(caller.f_locals))
+        for function in functions.values():
+            _native.adopt(function, True).prepare()
+        self._add_methods({name: script_method(function) for name, function in functions.items()})
+
+    def _add_methods(self, methods: dict[str, Any]) -> None:
+        add_methods(self, methods)
 
     @property
     def original_name(self) -> str:

@@ -204,6 +204,9 @@ class NativeModule(ModuleProxy):
             return _native.adopt(Hooked(self), self._handle.optimize)
         return self._handle
 
+    def _add_methods(self, methods: dict[str, Any]) -> None:
+        raise Error("methods cannot be added to a frozen or loaded module: make it a submodule of one that has them")
+
     def _add_bookkeeping(self) -> None:
         module = loaded_torch().nn.modules.module
         fresh = vars(module.Module())

@@ -22,6 +22,7 @@ from typing import Any
 from rushlight import _recovery
 from rushlight._errors import Unsupported
 
+_STANDARD_FOLDER = sysconfig.get_path("stdlib") + os.sep
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _FRAMEWORKS = ("torch", "rushlight")
 # A comment, a string or a name.
@@ -52,7 +53,7 @@ def is_standard_library(function: FunctionType) -> bool:
     file = function.__code__.co_filename
     if file.startswith("<frozen"):
         return True
-    return file.startswith(sysconfig.get_path("stdlib") + os.sep) and not any(name in file for name in _PACKAGE_FOLDERS)
+    return file.startswith(_STANDARD_FOLDER) and not any(name in file for name in _PACKAGE_FOLDERS)
 
 
 def has_source(function: FunctionType) -> bool:

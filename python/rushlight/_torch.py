@@ -13,7 +13,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_any_only, tree_map_only
 
-from rushlight import _torch_modules
+from rushlight import _torch_autocast, _torch_modules
 from rushlight._errors import Error
 from rushlight._generated import primitive
 from rushlight._library import NullContext
@@ -46,6 +46,8 @@ OPERATORS = {
         (torch.dtype, "aten::dtype"),
         (torch.finfo, "aten::finfo"),
         (torch.iinfo, "aten::iinfo"),
+        (torch._is_all_true, "aten::all"),
+        (torch._is_any_true, "aten::any"),
         (torch.no_grad, "aten::no_grad"),
         (torch.enable_grad, "aten::enable_grad"),
         (torch.inference_mode, "aten::inference_mode"),
@@ -146,6 +148,10 @@ def stand_in(value: Any) -> tuple[Any, ...] | None:
         mode = type(getattr(_cell(value, "ctx_factory"), "__self__", None))
         if mode in (torch.no_grad, torch.enable_grad):
             return _with_grad_mode, vars(value)["__wrapped__"], mode is torch.enable_grad
+    if value.__code__ is _torch_autocast.DECORATED:
+        return _torch_autocast.decorated(_cell(value, "func"), _cell(value, "autocast_instance"))
+    if (value.__module__, value.__name__) == ("torch.fx.graph_module", "call_wrapped"):  # it only rewords errors
+        return (REPLACEMENTS[nn.Module.__call__],)
     if (value.__module__, value.__name__) == ("torch.nn.utils.parametrize", "get_parametrized"):
         return _torch_modules.read_parametrized, _cell(value, "tensor_name")
     return (REPLACEMENTS[value],) if value in REPLACEMENTS else None
@@ -179,8 +185,21 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
 }
 
 
+def _typed_constructor(dtype: torch.dtype) -> Callable[..., Any]:
+    def construct(*given: Any) -> Any:
+        if len(given) == 1 and isinstance(given[0], torch.Tensor):  # it may have been an array, which is converted
+            given = (given[0].to(dtype),)
+        return torch.empty(0, dtype=dtype).new(*given)
+
+    return construct
+
+
+_TYPED_TENSORS = ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "BFloat16", "Float", "Double")
+
 # What is called in place of a class.
 CONSTRUCTORS: dict[Any, Any] = {
+    **{cls: _typed_constructor(cls.dtype) for cls in (getattr(torch, f"{kind}Tensor") for kind in _TYPED_TENSORS)},
+    **_torch_autocast.CONSTRUCTORS,
     torch.autograd.profiler.record_function: lambda name, args=None: NullContext(),
 }
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from torch import nn
 
 GLOBAL_HOOKS = (nn.modules.module._global_forward_pre_hooks, nn.modules.module._global_forward_hooks)
+
+_ALWAYS_CALLED = nn.modules.module._global_forward_hooks_always_called
 
 _STATELESS_FAMILIES = [
     "activation",
@@ -34,19 +37,50 @@ def allocate_layer(cls: Any) -> object:
     return layer
 
 
-def _call_module(module: Any, *args: Any, **kwargs: Any) -> Any:
+def _call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if module._forward_hooks_always_called or _ALWAYS_CALLED:
+        return _call_come_what_may(module, args, kwargs)
     for key, hook in {**GLOBAL_HOOKS[0], **module._forward_pre_hooks}.items():
-        if key in module._forward_pre_hooks_with_kwargs:
-            args, kwargs = hook(module, args, kwargs) or (args, kwargs)
-        elif (changed := hook(module, args)) is not None:
-            args = changed if isinstance(changed, tuple) else (changed,)
+        args, kwargs = _before(module, key, hook, args, kwargs)
     result = module.forward(*args, **kwargs)
     for key, hook in {**GLOBAL_HOOKS[1], **module._forward_hooks}.items():
-        named = key in module._forward_hooks_with_kwargs or key in nn.modules.module._global_forward_hooks_with_kwargs
-        given = (args, kwargs) if named else (args,)
-        if (changed := hook(module, *given, result)) is not None:
-            result = changed
+        result = _after(module, key, hook, args, kwargs, result)
     return result
+
+
+def _call_come_what_may(module: Any, args: Any, kwargs: Any) -> Any:
+    """Apart from the plain call, since TorchScript has no `try`."""
+    result, waiting = None, {**GLOBAL_HOOKS[1], **module._forward_hooks}
+    try:
+        for key, hook in {**GLOBAL_HOOKS[0], **module._forward_pre_hooks}.items():
+            args, kwargs = _before(module, key, hook, args, kwargs)
+        result = module.forward(*args, **kwargs)
+        for key in list(waiting):
+            result = _after(module, key, waiting.pop(key), args, kwargs, result)
+    except Exception:
+        for key, hook in waiting.items():
+            if key in module._forward_hooks_always_called or key in _ALWAYS_CALLED:
+                try:
+                    result = _after(module, key, hook, args, kwargs, result)
+                except Exception as error:
+                    warnings.warn(f"a hook with always_call raised too, which is ignored: {error}", stacklevel=2)
+        raise
+    return result
+
+
+def _before(module: Any, key: int, hook: Any, args: Any, kwargs: Any) -> Any:
+    if key in module._forward_pre_hooks_with_kwargs:
+        args, kwargs = hook(module, args, kwargs) or (args, kwargs)
+    elif (changed := hook(module, args)) is not None:
+        args = changed if isinstance(changed, tuple) else (changed,)
+    return args, kwargs
+
+
+def _after(module: Any, key: int, hook: Any, args: Any, kwargs: Any, result: Any) -> Any:
+    named = key in module._forward_hooks_with_kwargs or key in nn.modules.module._global_forward_hooks_with_kwargs
+    given = (args, kwargs) if named else (args,)
+    changed = hook(module, *given, result)
+    return result if changed is None else changed
 
 
 class _Slice:

@@ -124,6 +124,18 @@ struct GradMode final : Object {
 
 Value grad_mode(bool enabled) { return make_ref<GradMode>(enabled); }
 
+// Only the host knows which of its modes is on, and for which device.
+Value is_autocast_enabled(Rest arguments) {
+  const Context& context = Context::current();
+  if (!context.host_mode) return false;
+  const std::string reason = format("{} is not supported", context.host_mode);
+  std::vector<Value> values(arguments.begin(), arguments.end());
+  const std::optional<Value> answer =
+      context.host->call_operator(find_operator("aten::is_autocast_enabled"), {values}, reason);
+  if (!answer) throw_error(kUnsupported, reason);
+  return *answer;
+}
+
 Value enter(const Value& manager) {
   if (auto* mode = manager.object_as<GradMode>()) {
     if (!mode->entered) mode->previous = Context::current().grad_enabled;
@@ -245,7 +257,7 @@ const PythonOperators operators{
     {"set_grad_enabled(bool mode) -> Any", +[](bool mode) { return Value(make_ref<GradMode>(mode, true)); }, kImpure},
     {"is_grad_enabled() -> bool", +[] { return Value(Context::current().grad_enabled); }, kImpure},
 
-    {"is_autocast_enabled(...) -> bool", +[] { return Value(false); }},
+    {"is_autocast_enabled(...) -> bool", is_autocast_enabled, kImpure},
     {"prim::fork(Any function, ..., dict? kwargs=None) -> Any", start_task, kImpure},
     {"wait(Any future) -> Any", finish_task},
     {"prim::wait(Any future) -> Any", finish_task},

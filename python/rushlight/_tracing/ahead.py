@@ -15,6 +15,7 @@ from rushlight import _marks, _native
 from rushlight._errors import Error
 from rushlight._function import Graph, ScriptFunction
 from rushlight._module import LiveModule
+from rushlight._torch_modules import GLOBAL_HOOKS
 from rushlight._tracing import checks, current
 from rushlight._tracing.recording import Recording, Target, record, trace_call
 from rushlight._tracing.replicas import replica_with
@@ -78,6 +79,8 @@ def trace_methods(
     module: Any, calls: dict[str, Call], others: list[dict[str, Call]], options: Options, callable_as: str = ""
 ) -> Any:
     """`callable_as` names a method that is to be `forward` too."""
+    if "forward" in calls and any(GLOBAL_HOOKS):
+        raise Error("a module cannot be traced under global forward hooks, which would run twice: add them afterwards")
     members: dict[str, Any] = {}
     passed: list[Any] = []
     with current.paused():

@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from rushlight._errors import Error
+from rushlight._torch_modules import GLOBAL_HOOKS
 from rushlight._tracing import checks, current
 from rushlight._tracing.ahead import module_of, name_of
 from rushlight._tracing.compiled_modules import is_compiled
@@ -53,16 +54,16 @@ class _Trace:
     def _current_layout(self) -> list[Any]:
         """The submodules and hooks, which the compiled code takes as given."""
         tables = ("_modules", "_forward_pre_hooks", "_forward_hooks")
-        return [
-            [*own[table].values()] for own, was_called in self._watched for table in tables[: 3 if was_called else 1]
-        ]
+        watched = [own[table] for own, was_called in self._watched for table in tables[: 3 if was_called else 1]]
+        parts = [[*table.values()] for table in (*watched, *(GLOBAL_HOOKS if self.recording.called else ()))]
+        return [parts, [own.get("forward") for own, was_called in self._watched if was_called]]
 
     def __call__(self, form: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if form != self.form:
             given = f"{self.form[0]} positional arguments and the keywords {list(self.form[1:])}"
             raise Error(guard_message(f"the call has {given}", self._site))
         if self._layout != self._current_layout():
-            raise Error(guard_message("no submodule or hook has been added, replaced or removed", self._site))
+            raise Error(guard_message("no submodule, forward or hook has been added, replaced or removed", self._site))
         for own, name, value in self._unguarded:
             if own.get(name, value) is not value:
                 raise Error(guard_message(f"no module's {name} has been replaced", self._site))

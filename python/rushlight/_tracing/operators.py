@@ -77,7 +77,7 @@ class Operators:
             return function(*args)
         elif handler := self.escapes.handler(name):
             return handler(function(*plain_args, **plain_kwargs), *args, **kwargs)
-        if torch.is_autocast_enabled("cpu"):
+        if torch._C._is_any_autocast_enabled():
             tracer.refuse("it runs under autocast")
         if name in _REFUSED:
             tracer.refuse(_REFUSED[name])

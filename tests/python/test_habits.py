@@ -1,0 +1,236 @@
+"""What people who come from torch.jit do beside the main calls."""
+
+import copy
+import io
+
+import numpy
+import pytest
+import torch
+import torch.nn.functional as F
+from reloading import load_here, saved
+from support import assert_same, check
+from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import rushlight as jit
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::UserWarning")
+
+X = torch.linspace(-1, 1, 4).reshape(2, 2)
+
+
+@pytest.fixture
+def with_host(monkeypatch, recwarn):
+    monkeypatch.setenv("RUSHLIGHT_STRICT", "0")
+
+
+def mixed_precision(x):
+    with torch.autocast("cpu"):
+        low, is_on = x @ x, torch.is_autocast_enabled("cpu")
+        with torch.autocast("cpu", enabled=False):
+            full = x @ x
+        low_again = x @ x
+    return low, is_on, full, low_again, x @ x, torch.is_autocast_enabled("cpu")
+
+
+@torch.autocast("cpu")
+def low_precision(x):
+    return x @ x
+
+
+@torch.autocast("cpu", enabled=False)
+def full_precision(x):
+    with torch.autocast(x.device.type, enabled=False):
+        return x @ x
+
+
+@pytest.mark.parametrize("function", [mixed_precision, low_precision, lambda x: low_precision(x)])
+def test_autocast_is_left_to_pytorch(function, monkeypatch, recwarn):
+    with pytest.raises(jit.Error, match="autocast"):
+        jit.script(function)(X)
+    monkeypatch.setenv("RUSHLIGHT_STRICT", "0")
+    assert_same(jit.script(function)(X), function(X))
+    with pytest.raises(jit.Error, match="autocast"):
+        jit.save(jit.script(function), io.BytesIO())
+
+
+def test_disabling_autocast_compiles():
+    check(lambda x: full_precision(x), X)
+
+
+def test_disabling_autocast_counts_where_it_is_on(with_host):
+    with torch.autocast("cpu"):
+        assert_same(jit.script(lambda x: full_precision(x))(X), full_precision(X))
+
+
+class LoudRelu(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        result = super().__torch_function__(func, types, args, kwargs)
+        return result + 1 if func is F.relu else result
+
+
+def test_subclass_overrides_a_python_functional(with_host):
+    assert jit.script(nn.ReLU())(X.as_subclass(LoudRelu)).tolist() == (X.relu() + 1).tolist()
+
+
+class Picky(nn.Module):
+    def forward(self, x):
+        if x.sum() > 0:
+            raise ValueError("positive")
+        return x
+
+
+def test_hook_with_always_call():
+    seen, module = [], Picky()
+    module.register_forward_hook(lambda _, args, result: seen.append("plain"))
+    module.register_forward_hook(lambda _, args, result: seen.append(result is None), always_call=True)
+    compiled = jit.script(module)
+    with pytest.raises(ValueError, match="positive"):
+        compiled(X + 1)
+    assert seen == [True]
+    assert_same(compiled(X - 1), X - 1)
+    assert seen == [True, "plain", False]
+
+
+def test_global_hooks_never_run_twice():
+    module = nn.Sequential(nn.Tanh())
+    fast = jit.compile(copy.deepcopy(module))
+    fast(X)
+    with nn.modules.module.register_module_forward_hook(lambda _, args, result: result + 1):
+        with pytest.raises(jit.Error, match="global forward hooks"):
+            jit.trace(module, X)
+        for _ in range(2):
+            assert_same(fast(X), module(X))
+    assert_same(fast(X), module(X))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda traced: setattr(traced, "1", nn.Tanh()),
+        lambda traced: delattr(traced, "1"),
+        lambda traced: traced.add_module("2", nn.Tanh()),
+        lambda traced: traced.append(nn.Tanh()),
+        lambda traced: traced[0].insert(0, nn.Tanh()),
+        lambda traced: traced.set_submodule("0.0", nn.Tanh()),
+        lambda traced: setattr(traced[1], "dim", 0),
+        lambda traced: setattr(traced[1], "forward", torch.tanh),
+    ],
+)
+def test_trace_refuses_changes_that_it_would_miss(change):
+    module = nn.Sequential(nn.Sequential(nn.ReLU()), nn.Softmax(1))
+    traced = jit.trace(module, X)
+    with pytest.raises(jit.Error, match="would not follow"):
+        change(traced)
+    assert_same(traced(X), module(X))
+
+
+def test_trace_follows_a_new_compiled_submodule():
+    traced = jit.trace(nn.Sequential(jit.script(nn.ReLU())), X)
+    traced.add_module("0", jit.script(nn.Tanh()))
+    assert_same(traced(X), X.tanh())
+
+
+def test_compile_notices_a_new_forward():
+    module = jit.compile(nn.Sequential(nn.ReLU()))
+    module(X)
+    module[0].forward = torch.tanh
+    assert_same(module(X), X.tanh())
+
+
+def test_typed_constructors():
+    check(lambda: (torch.LongTensor([1, 2]), torch.DoubleTensor(2, 3).zero_(), torch.BoolTensor([True])))
+    array = numpy.arange(3.0)
+    assert_same(jit.script(lambda x: torch.FloatTensor(array))(X), torch.FloatTensor(array))
+    with pytest.raises(jit.Error, match=r"torch\.Size or data"):
+        jit.script(lambda x: torch.FloatTensor(x.size()))(X)
+
+
+def test_issubclass():
+    check(lambda: (issubclass(Picky, nn.Module), issubclass(Picky, (int, nn.ReLU)), issubclass(bool, (str, int))))
+    assert jit.script(lambda x: issubclass(type(x), torch.Tensor) and issubclass(KeyError, LookupError))(X)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.distributions.Normal(x, x.exp()).log_prob(x * 2),
+        lambda x: torch.distributions.Categorical(logits=x).entropy(),
+    ],
+)
+def test_distributions(function):
+    assert_same(jit.script(function)(X), function(X))
+
+
+class Defined(jit.ScriptModule):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.full((2,), 3.0))
+        self.define("""
+            def forward(self, x: Tensor):
+                return F.relu(x) * self.weight
+        """)
+
+
+def test_define():
+    assert_same(Defined()(X), X.relu() * 3)
+    layer = nn.Tanh()
+    for compiled in (jit.script(layer), jit.trace(layer, X)):
+        compiled.define("def twice(self, x): return self.forward(x) * 2")
+        loaded = load_here(saved(compiled)[0])
+        for module in (compiled, copy.deepcopy(compiled), loaded):
+            assert_same(module.twice(X), X.tanh() * 2)
+    assert not hasattr(layer, "twice")
+    with pytest.raises(jit.Error, match="frozen or loaded"):
+        loaded.define("def same(self, x): return x")
+
+
+@pytest.mark.parametrize("record", [lambda f: torch.jit.trace(f, X), lambda f: make_fx(f)(X)])
+def test_tracers_of_pytorch_are_refused(record):
+    compiled = jit.script(lambda x: x * 2)
+    with pytest.raises(jit.Error, match="cannot see into"):
+        record(lambda x: compiled(x) + 1)
+
+
+class Marked(nn.Module):
+    @jit.export
+    def twice(self, x):
+        return x * 2
+
+    @jit.ignore
+    def in_python(self, x):
+        return sum(row for row in x)
+
+    def forward(self, x):
+        return self.in_python(x)
+
+
+def test_torch_jit_obeys_our_marks():
+    scripted = torch.jit.script(Marked())
+    assert_same((scripted(X), scripted.twice(X)), (X.sum(0), X * 2))
+
+
+def test_freezing_takes_a_module_of_torch_jit():
+    scripted = torch.jit.script(nn.Linear(2, 2).eval())
+    for frozen in (jit.freeze(scripted), jit.optimize_for_inference(scripted)):
+        assert_same(frozen(X), scripted(X))
+    assert jit.export_opnames(scripted) == ["aten::linear"]
+
+
+def test_names_that_change_nothing():
+    def forked(x):
+        futures: list[jit.Future[torch.Tensor]] = [jit.fork(torch.neg, x)]
+        return jit.wait(futures[0])
+
+    with jit.optimized_execution(False):
+        check(forked, X)
+    assert jit.TracerWarning is torch.jit.TracerWarning
+    assert not hasattr(jit, "frontend")
+
+
+def test_graph_module():
+    module = nn.Sequential(nn.Linear(2, 2), nn.ReLU()).eval()
+    compiled = jit.script(torch.fx.symbolic_trace(module))
+    for form in (compiled, jit.freeze(compiled), load_here(saved(compiled)[0])):
+        assert_same(form(X), module(X))
