@@ -182,7 +182,8 @@ class PythonFunction final : public ScriptFunction {
       : ScriptFunction(std::move(lowered), std::move(defaults), optimize),
         function_(function),
         shared_(std::move(shared)),
-        can_be_overridden_(function.attr("__code__").attr("co_names").attr("__contains__")("handle_torch_function").is(Py_True)) {}
+        can_be_overridden_(
+            function.attr("__code__").attr("co_names").attr("__contains__")("handle_torch_function").is(Py_True)) {}
 
   std::optional<Value> find_attribute(Symbol name) override {
     return in_python([&] { return python_attribute(function_(), name); });

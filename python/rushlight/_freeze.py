@@ -55,9 +55,11 @@ def export_opnames(m: Any) -> list[str]:
     return _native.operator_names(_handle_of(m))
 
 
-def _taken_over(module: Any) -> Any:
+def _taken_over(module: ScriptModule) -> ScriptModule:
     torch = loaded_torch()
-    return script(module) if torch is not None and isinstance(module, torch.jit.ScriptModule) else module
+    if torch is not None and isinstance(module, torch.jit.ScriptModule):
+        module = script(module)
+    return module
 
 
 def _handle_of(compiled: Any) -> _native.Handle:

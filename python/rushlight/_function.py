@@ -95,6 +95,22 @@ class ScriptFunction(Savable):
         return self._handle
 
 
+class MethodOwner:
+    """What stands for an object in the core, whose methods run compiled."""
+
+    _handle: _native.Handle
+    _methods: dict[str, ScriptFunction | None]
+
+    def _method(self, name: str) -> ScriptFunction | None:
+        if name not in self._methods:
+            handle = self._handle.method(name)
+            self._methods[name] = ScriptFunction(handle) if handle else None
+        return self._methods[name]
+
+    def _to_core(self) -> _native.Handle:
+        return self._handle
+
+
 class CompilationUnit:
     """Functions compiled from source text. They may call each other, and each becomes an attribute.
 

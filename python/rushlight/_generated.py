@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import linecache
 from typing import Any
@@ -37,3 +38,16 @@ def define_all(source: str, names: dict[str, Any], title: str = "definition") ->
     made: dict[str, Any] = {}
     exec(compile(source, file, "exec", dont_inherit=True), names, made)
     return {name: value for name, value in made.items() if callable(value)}
+
+
+def caller_of(decorated: Any) -> Any:
+    """A function that only calls a decorated one, and has the parameters of the function inside it."""
+    inner, signature = inspect.unwrap(decorated), inspect.signature(decorated)
+    bare = [part.replace(default=part.empty, annotation=part.empty) for part in signature.parameters.values()]
+    passed = [f"{part}={part}" if part.kind is part.KEYWORD_ONLY else str(part) for part in bare]
+    name = inner.__name__ if inner.__name__.isidentifier() else "function"
+    names = {**getattr(inner, "__globals__", {}), "_decorated": decorated}
+    caller = define(name, str(inspect.Signature(bare))[1:-1], [f"return _decorated({', '.join(passed)})"], names)
+    for attribute in ("__defaults__", "__kwdefaults__", "__annotations__"):
+        setattr(caller, attribute, getattr(inner, attribute, None))
+    return caller

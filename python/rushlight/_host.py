@@ -64,7 +64,9 @@ def why_foreign(tensor: Any) -> str | None:
 def overrides_functions(tensor: Any) -> bool:
     """Whether its class has a __torch_function__ of its own."""
     torch = loaded_torch()
-    return any("__torch_function__" in vars(cls) for cls in type(tensor).__mro__ if cls not in torch.nn.Parameter.__mro__)
+    return any(
+        "__torch_function__" in vars(cls) for cls in type(tensor).__mro__ if cls not in torch.nn.Parameter.__mro__
+    )
 
 
 def has_foreign_default_device() -> bool:

@@ -15,7 +15,7 @@ from rushlight._errors import Error
 from rushlight._marks import ignore, mark_of
 from rushlight._module_base import ScriptModule, add_methods
 from rushlight._module_proxy import ModuleProxy, Table
-from rushlight._module_tree import is_plain_module, replicate
+from rushlight._module_tree import deep_copy, is_plain_module, replicate
 
 __all__ = ["LiveModule", "ScriptModule", "shown"]
 
@@ -121,7 +121,7 @@ class LiveModule(ModuleProxy):
         return self._over(replicate(self._module, {}))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> LiveModule:
-        return self._over(copy.deepcopy(self._module, memo))
+        return self._over(deep_copy(self._module, memo))
 
     @property
     def original_name(self) -> str:

@@ -226,7 +226,8 @@ class NativeModule(ModuleProxy):
         return loaded_torch().nn.Module
 
     def _check_kept(self, name: str) -> None:
-        if name in self._dropped:
+        # The module's own ignored methods run in Python during a call, and need what compiled code has.
+        if name in self._dropped and not _native.is_in_call():
             raise AttributeError(f"freezing dropped {name!r}: to keep it, name it in preserved_attrs")
 
     def _table(self, role: str) -> Table:

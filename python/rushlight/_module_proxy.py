@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any
 
 from rushlight import _native
-from rushlight._function import ScriptFunction
+from rushlight._function import MethodOwner
 from rushlight._module_base import ScriptModule
 
 
@@ -41,9 +41,7 @@ class Table(MutableMapping[str, Any]):
         return dict(self)
 
 
-class ModuleProxy(ScriptModule):
-    _handle: _native.Handle
-    _methods: dict[str, ScriptFunction | None]
+class ModuleProxy(MethodOwner, ScriptModule):
     _children: dict[str, Any]  # keeps each child the same object from one access to the next
 
     def __init__(self, handle: _native.Handle) -> None:
@@ -64,12 +62,3 @@ class ModuleProxy(ScriptModule):
 
     def _get_name(self) -> str:
         return "ScriptModule"
-
-    def _method(self, name: str) -> ScriptFunction | None:
-        if name not in self._methods:
-            handle = self._handle.method(name)
-            self._methods[name] = ScriptFunction(handle) if handle else None
-        return self._methods[name]
-
-    def _to_core(self) -> _native.Handle:
-        return self._handle

@@ -7,6 +7,7 @@ import types
 from typing import Any
 
 from rushlight._classify import loaded_torch
+from rushlight._marks import mark_of
 from rushlight._module_base import ScriptModule
 
 
@@ -48,3 +49,20 @@ def _replicate_module(original: Any, replicas: dict[int, Any], prepare: bool) ->
     replica = replicas[id(original)] = replicas[id(module)] = object.__new__(type(module))
     vars(replica).update({name: replicate(value, replicas, prepare) for name, value in vars(module).items()})
     return replica
+
+
+def deep_copy(tree: Any, memo: dict[int, Any]) -> Any:
+    """As copy.deepcopy, which fails on some modules that are written for torch.jit."""
+    bare = []
+    for module in filter(is_plain_module, tree.modules()):
+        for name, value in vars(module).items():
+            is_ignored = name in getattr(module, "__jit_ignored_attributes__", ())
+            if is_ignored or isinstance(value, loaded_torch().jit.ScriptFunction):
+                memo[id(value)] = value
+        # Such a __setstate__ restores only what TorchScript keeps.
+        if mark_of(type(module).__setstate__) == "export" and id(module) not in memo:
+            memo[id(module)] = object.__new__(type(module))
+            bare.append(module)
+    for module in bare:
+        vars(memo[id(module)]).update(copy.deepcopy(vars(module), memo))
+    return copy.deepcopy(tree, memo)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight import _native
-from rushlight._function import ScriptFunction
+from rushlight._function import MethodOwner
 
 
 def _special(name: str) -> Any:
@@ -17,11 +17,8 @@ def _special(name: str) -> Any:
     return method
 
 
-class ScriptObject:
+class ScriptObject(MethodOwner):
     """An object whose methods run compiled, and whose attributes are read and written as compiled code does it."""
-
-    _handle: _native.Handle
-    _methods: dict[str, ScriptFunction | None]
 
     def __init__(self, handle: _native.Handle) -> None:
         vars(self).update(_handle=handle, _methods={})
@@ -58,12 +55,3 @@ class ScriptObject:
     __setitem__ = _special("__setitem__")
     __contains__ = _special("__contains__")
     __iter__ = _special("__iter__")
-
-    def _method(self, name: str) -> ScriptFunction | None:
-        if name not in self._methods:
-            handle = self._handle.method(name)
-            self._methods[name] = ScriptFunction(handle) if handle else None
-        return self._methods[name]
-
-    def _to_core(self) -> _native.Handle:
-        return self._handle

@@ -14,14 +14,13 @@ from rushlight import _native, _source
 from rushlight._classify import classify, loaded_torch
 from rushlight._errors import Error
 from rushlight._function import ScriptFunction
+from rushlight._generated import caller_of
 from rushlight._module import LiveModule
 from rushlight._module_base import ScriptModule
 from rushlight._module_native import NativeModule
 from rushlight._module_tree import is_plain_module, replicate
 from rushlight._object import ScriptObject
 from rushlight._outline import exported_methods, outline_of
-
-_replicate = replicate
 
 
 def script(
@@ -52,8 +51,11 @@ def script(
         return LiveModule(module, optimize)
     if hasattr(obj, "__prepare_scriptable__"):
         obj = obj.__prepare_scriptable__()
+    entry = obj
     if isinstance(obj, types.FunctionType) and classify(obj)[0] != "operator":
-        handle = _native.compile(obj, optimize)
+        if classify(obj)[0] == "bound" and hasattr(obj, "__wrapped__"):
+            entry = caller_of(obj)  # a decorator such as no_grad has a stand-in, which only a call reaches
+        handle = _native.compile(entry, optimize)
         handle.prepare()
         _compile_ahead(list(_functions_named_in(obj, [])), [])
     elif callable(obj) and classify(obj)[0] in ("operator", "bound", "same_as"):
@@ -62,7 +64,7 @@ def script(
         return ScriptObject(_native.adopt(copy.copy(obj), optimize))
     else:
         raise Error(f"script takes a function, a method, an nn.Module or a plain object, not {type(obj).__name__}")
-    return functools.update_wrapper(ScriptFunction(handle, obj), obj, updated=())
+    return functools.update_wrapper(ScriptFunction(handle, entry), obj, updated=())
 
 
 def _from_torch_jit(module: Any, optimize: bool) -> NativeModule:

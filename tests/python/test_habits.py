@@ -2,12 +2,13 @@
 
 import copy
 import io
+import threading
 
 import numpy
 import pytest
 import torch
 import torch.nn.functional as F
-from reloading import load_here, saved
+from reloading import load_here, load_in_torch, saved
 from support import assert_same, check
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -61,6 +62,17 @@ def test_disabling_autocast_compiles():
 def test_disabling_autocast_counts_where_it_is_on(with_host):
     with torch.autocast("cpu"):
         assert_same(jit.script(lambda x: full_precision(x))(X), full_precision(X))
+
+
+def test_decorated_function_keeps_its_parameters():
+    @torch.no_grad()
+    def scaled(x, factor: int = 2):
+        return x * factor
+
+    archive, is_portable = saved(jit.script(scaled))
+    assert is_portable
+    assert_same(load_in_torch(archive)(X, factor=3), X * 3)
+    check(scaled, X)
 
 
 class LoudRelu(torch.Tensor):
@@ -234,3 +246,56 @@ def test_graph_module():
     compiled = jit.script(torch.fx.symbolic_trace(module))
     for form in (compiled, jit.freeze(compiled), load_here(saved(compiled)[0])):
         assert_same(form(X), module(X))
+
+
+def negated(x):
+    return -x
+
+
+class HardToCopy(nn.Module):
+    __jit_ignored_attributes__ = ("lock",)
+
+    def __init__(self):
+        super().__init__()
+        self.lock, self.step, self.offset = threading.Lock(), torch.jit.script(negated), torch.ones(2)
+
+    @jit.export
+    def __getstate__(self):
+        return self.offset
+
+    @jit.export
+    def __setstate__(self, state):
+        self.offset = state
+
+    def forward(self, x):
+        return self.step(x) + self.offset
+
+
+def test_deepcopy_of_what_is_written_for_torch_jit():
+    compiled = jit.script(nn.Sequential(HardToCopy()))
+    other = copy.deepcopy(compiled)
+    compiled[0].offset.zero_()
+    assert_same((compiled(X), other(X)), (-X, 1 - X))
+
+
+class PartlyPython(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.calls = nn.Linear(2, 2), 0
+
+    @jit.ignore
+    def in_python(self, x):
+        self.calls += 1
+        return self.layer(x)
+
+    def forward(self, x):
+        return self.in_python(x) + self.calls
+
+
+def test_ignored_method_sees_what_freezing_dropped():
+    module = PartlyPython().eval()
+    frozen = jit.freeze(jit.script(module))
+    for _ in range(2):
+        assert_same(frozen(X), module(X))
+    with pytest.raises(AttributeError, match="preserved_attrs"):
+        frozen.layer(X)
