@@ -1,5 +1,6 @@
 #include "functions.h"
 
+#include "base/settings.h"
 #include "border.h"
 #include "foreign.h"
 #include "host_objects.h"
@@ -196,7 +197,10 @@ class PythonFunction final : public ScriptFunction {
   Value call(Arguments arguments) override {
     if (can_be_overridden_ && has_override(arguments.values, 2)) {
       const std::string what = format("a subclass of Tensor may change what {} means", name());
-      return Border::current().call_host(function_(), arguments, what, false);
+      Border& border = Border::current();
+      // One warning stands for all that such a tensor leads to.
+      const bool is_known = !strict_mode() && border.entry && std::exchange(border.entry->warned_of_tensors, true);
+      return border.call_host(function_(), arguments, what, is_known);
     }
     if (shared_.empty()) return ScriptFunction::call(arguments);
     std::vector<Value> values(arguments.values.begin(), arguments.values.end());

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 from torch import nn
@@ -209,7 +208,7 @@ def _parametrize(self: Any) -> Any:
     return values[0]
 
 
-REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+REPLACEMENTS: dict[Any, Any] = {
     nn.Module.__call__: _call_module,
     nn.Module.__init__: lambda self: None,  # allocate_layer has run it
     nn.Module._get_name: lambda self: type(self).__name__,
