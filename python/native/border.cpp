@@ -52,6 +52,7 @@ CallOptions options_for(Host& host, bool optimize) {
   options.mode.executor = optimize ? &engine() : nullptr;
   options.mode.report = Border::report() ? &Border::report()->launches : nullptr;
   options.mode.unlocked = without_gil;
+  options.grad_enabled = true;
   if (const Torch* torch = Torch::get()) {
     options.grad_enabled = torch->is_grad_enabled().is(Py_True);
     options.mode.default_dtype = dtype_from_code(nb::cast<int64_t>(torch->dtype_codes[torch->get_default_dtype()]));

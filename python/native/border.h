@@ -53,6 +53,10 @@ class Border final : public Host {
   std::optional<Value> call_operator(const Operator& op, Arguments arguments, const std::string& reason) override;
   bool is_operand(const Value& object) override;
   std::optional<std::string> describe(const Tensor& tensor) override;
+  Leaf find_leaf(const Derivation& leaf) override;
+  std::optional<Value> stored_gradient(const Tensor& tensor) override;
+  bool store_gradient(const Tensor& tensor, const Tensor& gradient) override;
+  void continue_backward(const Value& tensors, const Value& gradients, bool retain_graph) override;
 
  private:
   struct Mirror {

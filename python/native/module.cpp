@@ -91,7 +91,7 @@ nb::tuple place_of(const Ref<const Site>& site) {
               : nb::make_tuple("", 0, "");
 }
 
-nb::tuple record(const nb::callable& work) {
+nb::tuple record_launches(const nb::callable& work) {
   Report report;
   const std::unique_ptr<Report, void (*)(Report*)> restore(&report,
                                                            [](Report* /*report*/) { Border::report() = nullptr; });
@@ -223,10 +223,11 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_loans(module);
   bind_operator_names(module);
   bind_save(module);
+  bind_gradients(module);
   bind_executed_source(module);
   module.attr("version") = RUSHLIGHT_VERSION;
   module.def("load", load);
-  module.def("record", record);
+  module.def("record", record_launches);
   module.def("kernels_compiled", kernels_compiled);
   module.def("has_operator", [](const nb::str& name) { return operator_for(python_text(name), false).exists(); });
   module.def("adopt", [](nb::handle object, bool optimize) {

@@ -4,6 +4,7 @@
 
 #include "dlpack.h"
 #include "graph/primitives.h"
+#include "graph/recorder.h"
 
 namespace rl {
 namespace {
@@ -95,7 +96,14 @@ Tensor from_torch(const Torch& torch, nb::handle object) {
   Tensor tensor =
       tensor_over(static_cast<std::byte*>(array.data) + array.byte_offset, type->dtype, sizes,
                   array.strides ? Dims(array.strides, array.strides + array.rank) : contiguous_strides(sizes), object);
-  tensor.impl()->requires_grad = nb::getattr(object, requires_grad).is(Py_True);
+  const bool is_leaf = nb::getattr(object, requires_grad).is(Py_True);
+  // Elements that share memory still have a gradient each.
+  if (is_leaf && grad_enabled() && tensor.numel() > 0 && overlapping_axis(tensor.sizes(), tensor.strides())) {
+    tensor = from_torch(torch, object.attr("detach")().attr("contiguous")());
+    tensor.storage().read_only = true;
+  }
+  tensor.impl()->requires_grad = is_leaf;
+  tensor.impl()->is_hosts = true;
   return tensor;
 }
 
@@ -182,6 +190,10 @@ nb::object to_numpy(const Tensor& tensor) {
 
 bool is_in_use(const Tensor& tensor) { return tensor.impl()->use_count() > 1 || tensor.storage().use_count() > 1; }
 
+Derivation* leaf_of(const Tensor& tensor) {
+  return tensor.impl()->history ? tensor.impl()->history->leaf.get() : nullptr;
+}
+
 nb::list to_list(const Dims& dims) {
   nb::list list;
   for (const int64_t dim : dims) list.append(dim);
@@ -205,6 +217,8 @@ Tensor TensorBorder::bring_in(nb::handle object) {
   // A module's own parameters do not decide what kind its results are.
   if (!CallFrame::is_running()) (is_torch ? saw_torch_ : saw_numpy_) = true;
   if (!tensor) return {};
+  static const nb::handle is_leaf = python_name(Symbol("is_leaf"));
+  if (tensor.requires_grad() && !nb::getattr(object, is_leaf).is(Py_True)) edge_of(tensor).source->is_computed = true;
   places_[object.ptr()] = places_[&tensor.storage()] = imports_.size();
   imports_.push_back({nb::borrow(object), tensor, is_torch});
   return tensor;
@@ -216,12 +230,42 @@ nb::handle TensorBorder::origin_of(const Tensor& tensor) const {
   return imports_[place->second].object;
 }
 
-nb::object TensorBorder::refuse_backward(nb::handle tensor) const {
-  nb::list sources;
-  for (const Import& import : imports_) {
-    if (import.is_torch && import.tensor.impl()->requires_grad) sources.append(import.object);
+Tensor TensorBorder::tensor_of(const Derivation& leaf) const {
+  const auto import = std::ranges::find(imports_, &leaf, [](const Import& each) { return leaf_of(each.tensor); });
+  return import == imports_.end() || !import->is_torch ? Tensor() : import->tensor;
+}
+
+void TensorBorder::inherit(const std::vector<GradientSource>& sources, nb::handle saved) {
+  saw_torch_ = true;
+  std::ranges::copy_if(sources, std::back_inserter(inherited_),
+                       [](const GradientSource& source) { return !source.tensor.is_none(); });
+  inherited_saved_ = nb::borrow(saved);
+}
+
+nb::object TensorBorder::attach(nb::handle object, const Tensor& tensor) {
+  const Edge edge = edge_of(tensor);
+  if (!hub_.is_valid()) {
+    Joint joint{inherited_, {}};
+    nb::list sources;
+    nb::list saved;
+    for (const GradientSource& source : inherited_) sources.append(source.tensor);
+    if (inherited_saved_.is_valid()) saved.extend(inherited_saved_);
+    for (const Import& import : imports_) {
+      if (!import.is_torch) continue;
+      const Storage& storage = import.tensor.storage();
+      if (storage.keepsake) saved.append(import.object);
+      if (!leaf_of(import.tensor)) continue;
+      sources.append(import.object);
+      // A tensor whose own history leads to the joint must not be held by it.
+      const bool is_rewritten = import.tensor.impl()->history->latest.get() != leaf_of(import.tensor);
+      joint.sources.push_back({import.tensor.impl()->history->leaf, is_rewritten ? nb::none() : import.object});
+    }
+    joint_ = nb::cast(std::move(joint));
+    hub_ = autograd_function("make_hub")(joint_, saved, sources);
   }
-  return border_function("refuse_backward")(tensor, sources);
+  std::vector<Edge>& results = nb::cast<Joint&>(joint_).results;
+  results.push_back(edge);
+  return autograd_function("attach")(hub_, results.size() - 1, object);
 }
 
 nb::object TensorBorder::send_out(const Tensor& tensor) {
@@ -231,44 +275,83 @@ nb::object TensorBorder::send_out(const Tensor& tensor) {
 }
 
 nb::object TensorBorder::convert(const Tensor& tensor) {
-  tensor.storage().unmark_constant();
-  if (!gives_torch()) return to_numpy(tensor);
-  const auto place = places_.find(&tensor.storage());
-  if (place != places_.end() && imports_[place->second].is_torch && !tensor.storage().read_only && tensor.numel() > 0) {
-    return border_function("view_of")(imports_[place->second].object, to_list(tensor.sizes()),
-                                      to_list(tensor.strides()), tensor.offset(), tensor.requires_grad());
+  const bool has_history = is_tracked(tensor);
+  Storage& storage = tensor.storage();
+  storage.unmark_constant();
+  const auto place = places_.find(&storage);
+  const Import* import =
+      place != places_.end() && imports_[place->second].is_torch ? &imports_[place->second] : nullptr;
+  if (gives_torch() && import && !storage.read_only && tensor.numel() > 0) {
+    const bool shares_history = has_history && tensor.impl()->history.get() == import->tensor.impl()->history.get();
+    const nb::object view = border_function("view_of")(import->object, to_list(tensor.sizes()),
+                                                       to_list(tensor.strides()), tensor.offset(), shares_history);
+    return has_history && !shares_history ? attach(view.attr("detach")(), tensor) : view;
   }
-  // Tensors that share a storage become views of one tensor, so that autograd knows of a write through any of them.
+  // The caller may write to it, unseen by the history.
+  if (storage.keepsake && !import) {
+    preserve_saved(storage);
+    Recorder::current().flush();
+  }
+  if (!gives_torch()) return to_numpy(tensor);
+  const nb::object result = torch_tensor(tensor);
+  return has_history ? attach(result, tensor) : result;
+}
+
+// Tensors that share a storage become views of one tensor, so that autograd knows of a write through any of them.
+nb::object TensorBorder::torch_tensor(const Tensor& tensor) {
+  const GradModeScope untracked(false);
   Storage& storage = tensor.storage();
   const bool holdable = !storage.read_only && tensor.numel() > 0 &&
                         std::ranges::none_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
-  if (holdable && storage.use_count() > 1) {
-    nb::object& whole = wholes_[storage.buffer.get()];
-    if (!whole.is_valid()) whole = to_torch(*Torch::get(), Tensor(Ref<Storage>(&storage), {storage.count}, {{1}}));
-    nb::object view =
-        border_function("view_of")(whole, to_list(tensor.sizes()), to_list(tensor.strides()), tensor.offset(), false)
-            .attr("detach")();
-    return tensor.requires_grad() ? refuse_backward(view) : view;
-  }
-  nb::object result = to_torch(*Torch::get(), tensor);
-  return tensor.requires_grad() ? refuse_backward(result) : result;
+  if (!holdable || storage.use_count() == 1) return to_torch(*Torch::get(), tensor);
+  nb::object& whole = wholes_[storage.buffer.get()];
+  if (!whole.is_valid()) whole = to_torch(*Torch::get(), Tensor(Ref<Storage>(&storage), {storage.count}, {{1}}));
+  return border_function("view_of")(whole, to_list(tensor.sizes()), to_list(tensor.strides()), tensor.offset(), false)
+      .attr("detach")();
 }
 
 void TensorBorder::report_writes() {
+  std::vector<const Import*> rewritten;
   for (Import& import : imports_) {
-    Storage& storage = import.tensor.storage();
-    if (!import.is_torch || std::exchange(import.reported_writes, storage.writes) == storage.writes) continue;
-    Torch::get()->module.attr("autograd").attr("graph").attr("increment_version")(import.object);
-    if (storage.holds_grad) {
-      import.object.attr("copy_")(refuse_backward(import.object.attr("detach")().attr("clone")()));
+    if (!import.is_torch) continue;
+    const TensorImpl& impl = *import.tensor.impl();
+    if (std::exchange(import.reported_requires_grad, impl.requires_grad) != impl.requires_grad) {
+      import.object.attr(impl.requires_grad ? "requires_grad_" : "detach_")();
     }
+    Storage& storage = import.tensor.storage();
+    if (std::exchange(import.reported_writes, storage.writes) == storage.writes) continue;
+    Torch::get()->module.attr("autograd").attr("graph").attr("increment_version")(import.object);
+    if (impl.history && impl.history->latest.get() != impl.history->leaf.get()) rewritten.push_back(&import);
+    // Another name for its memory may have been saved.
+    for (const Import& other : imports_) {
+      if (&other != &import && other.tensor.storage().keepsake &&
+          other.tensor.storage().buffer->overlaps(*storage.buffer)) {
+        fail_as(kUnsupported, "a tensor that is needed for a gradient was modified through another argument");
+      }
+    }
+  }
+  for (const Import* import : rewritten) preserve_saved(import->tensor.storage());
+  Recorder::current().flush();
+  for (const Import* import : rewritten) {
+    autograd_function("overwrite")(import->object,
+                                   attach(import->object.attr("detach")().attr("clone")(), import->tensor));
+  }
+  // From here on they stand for their new values.
+  for (const Import* import : rewritten) {
+    History& history = *import->tensor.impl()->history;
+    history.leaf = history.latest = make_ref<Derivation>(import->tensor);
+    history.leaf->is_leaf = history.leaf->is_hosts = history.leaf->is_computed = true;
   }
 }
 
 void TensorBorder::refresh() {
   wholes_.clear();
   std::erase_if(exports_, [](const auto& entry) { return entry.first->use_count() == 1; });
-  std::erase_if(imports_, [](const Import& import) { return !is_in_use(import.tensor); });
+  hub_.reset();
+  std::erase_if(imports_, [](const Import& import) {
+    // Its own history holds a leaf twice.
+    return !is_in_use(import.tensor) && !(leaf_of(import.tensor) && leaf_of(import.tensor)->use_count() > 2);
+  });
   for (Import& import : imports_) {
     if (!import.is_torch || import.tensor.storage().read_only) continue;
     TensorImpl& old = *import.tensor.impl();
@@ -276,7 +359,8 @@ void TensorBorder::refresh() {
     if (!now) {
       fail_as(kUnsupported, "Python has moved a tensor that this call is using to where Rushlight cannot read it");
     }
-    old.requires_grad = now.impl()->requires_grad;
+    if (old.requires_grad && !now.impl()->requires_grad) forget_history(import.tensor);
+    import.reported_requires_grad = old.requires_grad = now.impl()->requires_grad;
     const Buffer& buffer = *old.storage->buffer;
     if (now.storage().buffer->data() == buffer.data() && now.dtype() == old.storage->dtype &&
         now.sizes() == old.sizes && now.impl()->map == old.map) {

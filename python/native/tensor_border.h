@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "gradient_border.h"
 #include "graph/tensor.h"
 #include "python.h"
 
@@ -35,6 +36,10 @@ class TensorBorder {
   bool gives_torch() const { return Torch::get() && (saw_torch_ || !saw_numpy_); }
   // The object that a tensor came in as, if it did.
   nb::handle origin_of(const Tensor& tensor) const;
+  // The tensor that came in and is this leaf, if there is one.
+  Tensor tensor_of(const Derivation& leaf) const;
+  // In a backward pass, the histories that go out may lead on into those of the forward one.
+  void inherit(const std::vector<GradientSource>& sources, nb::handle saved);
 
  private:
   struct Import {
@@ -42,15 +47,22 @@ class TensorBorder {
     Tensor tensor;
     bool is_torch;
     uint64_t reported_writes = 0;
+    bool reported_requires_grad = tensor.impl()->requires_grad;
   };
 
   nb::object convert(const Tensor& tensor);
-  nb::object refuse_backward(nb::handle tensor) const;
+  // The same tensor, with the history of ours in PyTorch's autograd.
+  nb::object attach(nb::handle object, const Tensor& tensor);
+  nb::object torch_tensor(const Tensor& tensor);
 
   std::vector<Import> imports_;
   std::unordered_map<const void*, size_t> places_;  // by Python object, and by storage
   std::unordered_map<const TensorImpl*, std::pair<Tensor, nb::object>> exports_;
   std::unordered_map<const Buffer*, nb::object> wholes_;
+  std::vector<GradientSource> inherited_;
+  nb::object inherited_saved_;
+  nb::object joint_;
+  nb::object hub_;  // until Python runs again
   bool saw_torch_ = false;
   bool saw_numpy_ = false;
 };

@@ -89,7 +89,6 @@ def __getattr__(name: str) -> Any:
         "GLOBAL_HOOKS",
         "draw_seed",
         "fix_memory",
-        "refuse_backward",
         "view_of",
     ):
         raise AttributeError(name)

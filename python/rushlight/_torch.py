@@ -14,7 +14,6 @@ from torch import nn
 from torch.utils._pytree import tree_any_only, tree_map_only
 
 from rushlight import _torch_autocast, _torch_modules
-from rushlight._errors import Error
 from rushlight._generated import primitive
 from rushlight._library import NullContext
 from rushlight._source import default_values
@@ -48,6 +47,8 @@ OPERATORS = {
         (torch.iinfo, "aten::iinfo"),
         (torch._is_all_true, "aten::all"),
         (torch._is_any_true, "aten::any"),
+        (torch.autograd.backward, "aten::backward"),
+        (torch.autograd.grad, "aten::grad"),
         (torch.no_grad, "aten::no_grad"),
         (torch.enable_grad, "aten::enable_grad"),
         (torch.inference_mode, "aten::inference_mode"),
@@ -237,19 +238,3 @@ def fix_memory(tensor: torch.Tensor) -> object:
 def view_of(origin: torch.Tensor, sizes: list[int], strides: list[int], offset: int, grad: bool) -> torch.Tensor:
     base = origin if grad or not origin.requires_grad else origin.detach()
     return base.as_strided(sizes, strides, int(origin.storage_offset()) + offset)
-
-
-class _NoBackward(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, result: list[torch.Tensor], *sources: torch.Tensor) -> torch.Tensor:
-        return result[0]
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
-        raise Error("backward through a call that Rushlight compiled is not supported")
-
-
-def refuse_backward(result: torch.Tensor, sources: list[torch.Tensor]) -> Any:
-    """Joins a result to autograd's graph, so that asking for its gradient raises rather than gives none."""
-    with torch.enable_grad():
-        return _NoBackward.apply([result], *(sources or [torch.zeros((), requires_grad=True)]))

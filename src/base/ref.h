@@ -16,6 +16,13 @@ class RefCounted {
   virtual ~RefCounted() = default;
 
   void retain() const { count_.fetch_add(1, std::memory_order_relaxed); }
+  // For a pointer that does not own it, and that its destructor clears under a lock.
+  bool retain_if_alive() const {
+    auto count = count_.load();
+    while (count > 0 && !count_.compare_exchange_weak(count, count + 1)) {
+    }
+    return count > 0;
+  }
   void release() const {
     if (count_.fetch_sub(1, std::memory_order_acq_rel) == 1) destroy();
   }

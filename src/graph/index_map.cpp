@@ -66,6 +66,21 @@ Dims axes_by_stride(const Dims& shape, const Dims& strides) {
   return order;
 }
 
+std::optional<int64_t> overlapping_axis(const Dims& shape, const Dims& strides) {
+  const Dims order = axes_by_stride(shape, strides);
+  int64_t reach = 0;
+  int64_t inner = 0;
+  for (size_t i = order.size(); i-- > 0;) {
+    const int64_t axis = order[i];
+    if (shape[axis] == 1) continue;
+    if (strides[axis] == 0) return axis;
+    if (strides[axis] <= reach) return shape[axis] < shape[inner] ? axis : inner;
+    reach += (shape[axis] - 1) * strides[axis];
+    inner = axis;
+  }
+  return std::nullopt;
+}
+
 Composition compose(const Dims& domain, const IndexMap& outer, const Dims& shape, const IndexMap& inner) {
   IndexMap result{Dims(domain.size()), inner.offset};
   for (const Digit& digit : digits_of(shape, inner.strides)) {

@@ -19,6 +19,8 @@ std::pair<int64_t, int64_t> reach_of(const Dims& shape, const IndexMap& map);
 bool is_row_major(const Dims& shape, const Dims& strides);
 // Whether the shape covers a run of positions, each exactly once, with its axes in some order.
 bool is_dense(const Dims& shape, const Dims& strides);
+// Of two axes that may reach the same position, the shorter. No stride is negative.
+std::optional<int64_t> overlapping_axis(const Dims& shape, const Dims& strides);
 // Axes by falling stride. Those with no say (size 1 or stride 0) keep their places.
 Dims axes_by_stride(const Dims& shape, const Dims& strides);
 

@@ -1,6 +1,7 @@
 #include "graph/primitives.h"
 
 #include "base/error.h"
+#include "graph/derivatives.h"
 #include "graph/recorder.h"
 #include "graph/views.h"
 
@@ -62,7 +63,7 @@ void check_defined(Prim prim, DType dtype) {
 
 Tensor converted(const Tensor& x, DType dtype, const Dims& order) {
   Recorder& recorder = recorder_for(x);
-  return recorder.wrap(recorder.builder.cast(recorder.read(x, x.sizes(), order), dtype), order);
+  return derive_copy(recorder.wrap(recorder.builder.cast(recorder.read(x, x.sizes(), order), dtype), order), x);
 }
 
 // Records a primitive that works along the last axis.
@@ -182,7 +183,7 @@ Tensor apply(Prim prim, DType dtype, std::initializer_list<Tensor> operands) {
   if (dtype == DType::Bool && (prim == Prim::Add || prim == Prim::Max)) prim = Prim::Or;
   if (dtype == DType::Bool && (prim == Prim::Mul || prim == Prim::Min)) prim = Prim::And;
   const NodeId result = builder.elementwise(prim, comparing ? DType::Bool : working, std::move(nodes));
-  return recorder.wrap(comparing ? result : builder.cast(result, dtype), order);
+  return derive_elementwise(recorder.wrap(comparing ? result : builder.cast(result, dtype), order), prim, operands);
 }
 
 Tensor cast(const Tensor& x, DType dtype) {
@@ -213,10 +214,13 @@ void assign(const Tensor& target, const Tensor& source) {
     assign(slice(target, axis, 0, 1), source);
     return;
   }
-  Recorder::current().write(target, cast(source, target.dtype()));
+  const Tensor value = cast(source, target.dtype());
+  record_write(target, value);
+  preserve_saved(target.storage());
+  Recorder::current().write(target, value);
 }
 
-Tensor reduce(Prim reduction, const Tensor& x, const Dims& axes, bool keep_axes) {
+Tensor reduce(Prim reduction, const Tensor& x, const Dims& axes, bool keep_axes, Tie tie) {
   Dims reduced;
   for (const int64_t axis : axes) {
     if (reduced.contains(wrap_axis(axis, x.rank()))) fail("dimension {} appears more than once in {}", axis, axes);
@@ -237,12 +241,14 @@ Tensor reduce(Prim reduction, const Tensor& x, const Dims& axes, bool keep_axes)
   Recorder& recorder = recorder_for(x);
   GraphBuilder& builder = recorder.builder;
   const NodeId source = builder.cast(recorder.read(x, x.sizes(), order), compute_type(x.dtype()));
-  const Tensor result = recorder.wrap(builder.cast(builder.reduce(reduction, source, kept), x.dtype()));
+  const Tensor result = derive_reduction(
+      recorder.wrap(builder.cast(builder.reduce(reduction, source, kept), x.dtype())), reduction, x, reduced, tie);
   return keep_axes ? as_strided(result, shape, contiguous_strides(shape), 0) : result;
 }
 
 Tensor scan(Prim reduction, const Tensor& x, int64_t axis) {
-  return along_axis(x, axis, Prim::Scan, x.dtype(), static_cast<int64_t>(reduction));
+  return derive_scan(along_axis(detached(x), axis, Prim::Scan, x.dtype(), static_cast<int64_t>(reduction)), reduction,
+                     x, axis);
 }
 
 Tensor argsort(const Tensor& x, int64_t axis, bool descending) {
@@ -266,7 +272,7 @@ Tensor pad(const Tensor& x, const Dims& low, const Dims& high, Scalar fill) {
     after[axis] = std::max<int64_t>(high[axis], 0);
   }
   Recorder& recorder = recorder_for(kept);
-  return recorder.wrap(recorder.builder.pad(recorder.read(kept), before, after, fill));
+  return derive_pad(recorder.wrap(recorder.builder.pad(recorder.read(kept), before, after, fill)), kept, before);
 }
 
 Tensor concat(std::span<const Tensor> parts, int64_t axis) {
@@ -285,7 +291,7 @@ Tensor concat(std::span<const Tensor> parts, int64_t axis) {
   Recorder& recorder = recorder_for(parts);
   NodeIds nodes;
   for (const Tensor& part : parts) nodes.push_back(recorder.read(part));
-  return recorder.wrap(recorder.builder.concat(nodes, axis));
+  return derive_concat(recorder.wrap(recorder.builder.concat(nodes, axis)), parts, axis);
 }
 
 Tensor gather(const Tensor& x, std::span<const Tensor> indices) {
@@ -295,7 +301,8 @@ Tensor gather(const Tensor& x, std::span<const Tensor> indices) {
   strides.append(within);
   Recorder& recorder = recorder_for(x);
   const NodeIds operands{recorder.read(x), recorder.read(offsets)};
-  return recorder.wrap(recorder.builder.add({Prim::Gather, x.dtype(), offsets.sizes(), operands, strides}));
+  return derive_gather(
+      recorder.wrap(recorder.builder.add({Prim::Gather, x.dtype(), offsets.sizes(), operands, strides})), x, indices);
 }
 
 Tensor scatter(const Tensor& x, std::span<const Tensor> indices, const Tensor& values, Prim combiner) {
@@ -308,7 +315,8 @@ Tensor scatter(const Tensor& x, std::span<const Tensor> indices, const Tensor& v
   Recorder& recorder = recorder_for(x);
   const NodeIds operands{recorder.read(x), recorder.read(offsets), recorder.read(source)};
   const auto mode = static_cast<int64_t>(combiner);
-  return recorder.wrap(recorder.builder.add({Prim::Scatter, x.dtype(), x.sizes(), operands, {}, mode}));
+  return derive_scatter(recorder.wrap(recorder.builder.add({Prim::Scatter, x.dtype(), x.sizes(), operands, {}, mode})),
+                        x, indices, source, combiner);
 }
 
 Tensor batched_matmul(const Tensor& a, const Tensor& b) {
@@ -326,7 +334,7 @@ Tensor batched_matmul(const Tensor& a, const Tensor& b) {
     return shape;
   };
   const Dims shape = matrices(a.size(-2), b.size(-1));
-  if (a.size(-1) == 0) return full(shape, 0, a.dtype());
+  if (a.size(-1) == 0) return derive_matmul(full(shape, 0, a.dtype()), a, b);
   if (is_half(a.dtype())) return cast(batched_matmul(cast(a, DType::Float32), cast(b, DType::Float32)), a.dtype());
   if (!is_floating(a.dtype())) {
     return reduce(Prim::ReduceSum, apply(Prim::Mul, a.dtype(), {unsqueeze(a, -1), unsqueeze(b, -3)}), {-2}, false);
@@ -336,22 +344,23 @@ Tensor batched_matmul(const Tensor& a, const Tensor& b) {
   const Dims order = all_axes(shape.size());
   const NodeIds operands{recorder.read(a, matrices(a.size(-2), a.size(-1)), order),
                          recorder.read(b, matrices(b.size(-2), b.size(-1)), order)};
-  return recorder.wrap(recorder.builder.add({Prim::MatMul, a.dtype(), shape, operands}));
+  return derive_matmul(recorder.wrap(recorder.builder.add({Prim::MatMul, a.dtype(), shape, operands})), a, b);
 }
 
 Tensor convolve(const Tensor& x, const Tensor& weight, const ConvGeometry& geometry) {
   check_same_dtype(x, weight, "convolution");
   if (!is_floating(x.dtype())) fail_as(kUnsupported, "convolution is not supported for {} tensors", x.dtype());
   const Dims shape = convolved_shape(x, weight, geometry);
-  if (x.numel() == 0) return full(shape, 0, x.dtype());
+  if (x.numel() == 0) return derive_convolution(full(shape, 0, x.dtype()), x, weight, geometry);
   if (is_half(x.dtype())) {
     return cast(convolve(cast(x, DType::Float32), cast(weight, DType::Float32), geometry), x.dtype());
   }
   recorder_for(x);
   Recorder& recorder = recorder_for(weight);
   const NodeIds operands{recorder.read(x), recorder.read(weight)};
-  return recorder.wrap(
-      recorder.builder.add({Prim::Conv, x.dtype(), shape, operands, geometry.params(), geometry.groups}));
+  const NodeId result =
+      recorder.builder.add({Prim::Conv, x.dtype(), shape, operands, geometry.params(), geometry.groups});
+  return derive_convolution(recorder.wrap(result), x, weight, geometry);
 }
 
 void raise_where(const Tensor& bad, const Tensor& witness, std::string_view type,

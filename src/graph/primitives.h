@@ -32,8 +32,11 @@ Tensor contiguous_copy(const Tensor& x);
 // Broadcasts `source`, converts it and stores it in the target's elements.
 void assign(const Tensor& target, const Tensor& source);
 
+// Where the gradient of a maximum or a minimum goes if several operands are equal to it.
+enum class Tie : uint8_t { Shared, First, Second };
+
 // `axes` are distinct; none gives a copy. Over no elements the result is the reduction's identity.
-Tensor reduce(Prim reduction, const Tensor& x, const Dims& axes, bool keep_axes);
+Tensor reduce(Prim reduction, const Tensor& x, const Dims& axes, bool keep_axes, Tie tie = Tie::Shared);
 // The running reduction along an axis.
 Tensor scan(Prim reduction, const Tensor& x, int64_t axis);
 // Stable, and NaN counts as the largest.

@@ -9,6 +9,8 @@
 namespace rl {
 
 class Recorder;
+struct Derivation;
+struct Keepsake;
 class Tensor;
 
 // The elements that a tensor and its views share: memory, or until the next flush, a node of the pending graph.
@@ -24,7 +26,7 @@ struct Storage : RefCounted {
   int64_t count;
   Ref<Buffer> buffer;
   bool read_only = false;
-  bool holds_grad = false;          // a value that requires grad was written to it
+  Keepsake* keepsake = nullptr;
   std::atomic<uint64_t> writes{0};  // how often it has been written
   std::atomic<Recorder*> pending_in{nullptr};
   NodeId node = kNoNode;                // while pending
@@ -42,6 +44,23 @@ struct Loan : RefCounted {
   virtual Tensor current() const = 0;
 };
 
+// The value that a storage had when a backward pass came to need it.
+struct Keepsake : RefCounted {
+  explicit Keepsake(Ref<Storage> storage) : storage(std::move(storage)) {}
+  ~Keepsake() override;
+
+  Ref<Storage> storage;  // the same one until that changes, and then a copy
+};
+
+// What a tensor and its views know of where their elements came from. See tape.h.
+struct History : RefCounted {
+  History();
+  ~History() override;
+
+  Ref<Derivation> latest;
+  Ref<Derivation> leaf;
+};
+
 struct TensorImpl : RefCounted {
   TensorImpl(Ref<Storage> storage, Dims sizes, IndexMap map)
       : storage(std::move(storage)), sizes(std::move(sizes)), map(std::move(map)) {}
@@ -49,10 +68,12 @@ struct TensorImpl : RefCounted {
   Ref<Storage> storage;
   Dims sizes;
   IndexMap map;
-  bool is_number = false;  // stands for a Python number, and so yields in type promotion
-  bool requires_grad = false;
-  bool detached = false;  // takes no gradient from its storage
-  Ref<Loan> loan;         // if set, a Value reads that in place of this
+  bool is_number = false;      // stands for a Python number, and so yields in type promotion
+  bool requires_grad = false;  // as a leaf
+  bool is_cut_off = false;     // a view that does not share its source's history
+  bool is_hosts = false;       // the host has this very tensor
+  Ref<History> history;
+  Ref<Loan> loan;  // if set, a Value reads that in place of this
 };
 
 // A lazy tensor. Sizes and strides are those that PyTorch would report. Copies of the handle are the same tensor.
@@ -82,7 +103,7 @@ class Tensor {
   int64_t size(int64_t axis) const;
   bool is_contiguous() const { return numel() == 0 || is_row_major(sizes(), strides()); }
   bool is_number() const { return impl_->is_number; }
-  bool requires_grad() const { return impl_->requires_grad || (storage().holds_grad && !impl_->detached); }
+  bool requires_grad() const { return impl_->requires_grad || (impl_->history && impl_->history->latest); }
 
   // The first element. Flushes the pending graph if the data depends on it.
   std::byte* data() const;

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "graph/primitives.h"
+#include "graph/tape.h"
 
 namespace rl {
 namespace {
@@ -50,7 +51,7 @@ int64_t clamp_bound(int64_t bound, int64_t size) {
 
 Tensor as_strided(const Tensor& x, Dims sizes, Dims strides, int64_t offset) {
   Tensor result(x.impl()->storage, std::move(sizes), {std::move(strides), offset});
-  result.impl()->detached = x.impl()->detached;
+  record_view(result, x);
   return result;
 }
 

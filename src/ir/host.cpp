@@ -38,6 +38,8 @@ const ForeignTensor* find_foreign(std::span<const Value> values, int depth) {
   return nullptr;
 }
 
+Host::Leaf Host::find_leaf(const Derivation& /*leaf*/) { return {}; }
+
 Context& Context::current() {
   static Host no_host;
   thread_local Context context{&no_host};

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/tape.h"
 #include "ir/object.h"
 
 namespace rl {
@@ -41,6 +42,16 @@ class Host {
   virtual bool is_operand(const Value& /*object*/) { return false; }
   // How the host itself would print a tensor, if it has a way.
   virtual std::optional<std::string> describe(const Tensor& /*tensor*/) { return std::nullopt; }
+
+  struct Leaf {
+    Tensor tensor;          // absent unless it is the host's
+    bool leads_on = false;  // it has a history or hooks there, so the host must be given its gradient
+  };
+  virtual Leaf find_leaf(const Derivation& leaf);
+  // The .grad of a tensor of the host's. Nothing, or false, for any other.
+  virtual std::optional<Value> stored_gradient(const Tensor& /*tensor*/) { return std::nullopt; }
+  virtual bool store_gradient(const Tensor& /*tensor*/, const Tensor& /*gradient*/) { return false; }
+  virtual void continue_backward(const Value& /*tensors*/, const Value& /*gradients*/, bool /*retain_graph*/) {}
 };
 
 // The state of the call that runs on a thread.
@@ -48,7 +59,7 @@ struct Context {
   static Context& current();
 
   Host* host;
-  bool grad_enabled = false;
+  bool& grad_enabled = rl::grad_enabled();
   // A mode of the host's that changes what tensor operators mean, such as "autocast". While one is on, it runs them.
   const char* host_mode = nullptr;
 };

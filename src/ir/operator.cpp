@@ -4,7 +4,7 @@
 #include <memory>
 #include <mutex>
 
-#include "graph/primitives.h"
+#include "graph/derivatives.h"
 #include "ir/host.h"
 #include "ir/protocol.h"
 
@@ -184,19 +184,22 @@ class Binding {
   std::vector<Value> made_;
 };
 
-bool requires_grad(const Value& value) {
-  if (value.is_tensor()) return value.as_tensor().requires_grad();
-  return value.is_sequence() && std::ranges::any_of(value.items(), [](const Value& item) {
-           return item.is_tensor() && item.as_tensor().requires_grad();
-         });
+std::vector<Tensor> tracked_among(std::span<const Value> values) {
+  std::vector<Tensor> tracked;
+  for (const Value& value : values) {
+    for (const Value& item : value.is_sequence() ? std::span(value.items()) : std::span(&value, 1)) {
+      if (item.is_tensor() && is_tracked(item.as_tensor())) tracked.push_back(item.as_tensor());
+    }
+  }
+  return tracked;
 }
 
-void require_grad_of(const Value& result, Arguments arguments) {
-  if (result.is_tuple()) {
-    for (const Value& item : result.items()) require_grad_of(item, arguments);
-  } else if (result.is_tensor() && is_floating(result.as_tensor().dtype()) &&
-             std::ranges::none_of(arguments.values, [&](const Value& argument) { return argument.is(result); })) {
-    result.as_tensor().impl()->requires_grad = true;
+// An operator that computes outside the primitives leaves no history. Its gradient must not silently be none.
+void refuse_lost_gradient(const Value& result, const std::vector<Tensor>& tracked, std::string_view schema,
+                          Arguments arguments) {
+  const auto is_argument = [&](const Value& argument) { return argument.is(result); };
+  if (result.is_tensor() && !is_tracked(result.as_tensor()) && std::ranges::none_of(arguments.values, is_argument)) {
+    refuse_derivative(result.as_tensor(), tracked, schema_name(schema));
   }
 }
 
@@ -209,7 +212,6 @@ void store_result(Symbol op, const Tensor& target, const Tensor& result) {
     fail("{}: result type {} can't be cast to the desired output type {}", op, result.dtype(), target.dtype());
   }
   if (result.impl() != target.impl()) assign(target, result);
-  if (result.requires_grad() && Context::current().grad_enabled) target.storage().holds_grad = true;
 }
 
 bool has_tensor(const Type& type) {
@@ -290,13 +292,10 @@ struct Operator::Overload {
         (has_tensor(schema.result) || (schema.result.kind == Type::Kind::None && has_tensor(schema)))) {
       fail_as(kUnsupported, "{} is not supported", context.host_mode);
     }
-    const bool tracks_grad = context.grad_enabled && !(implementation.traits & kNoGradient) &&
-                             std::ranges::any_of(arguments.values, requires_grad);
-    const Tensor target = tracks_grad && arguments.values[0].is_tensor() ? arguments.values[0].as_tensor() : Tensor();
-    const uint64_t writes = target ? target.storage().writes.load() : 0;
+    const bool passes_gradients = context.grad_enabled && !(implementation.traits & kNoGradient);
+    const std::vector<Tensor> tracked = passes_gradients ? tracked_among(arguments.values) : std::vector<Tensor>();
     Value result = implementation.invoke(implementation.function, binding.slots.data(), binding.rest);
-    if (tracks_grad) require_grad_of(result, arguments);
-    if (target && target.storage().writes != writes) target.storage().holds_grad = true;
+    if (!tracked.empty()) refuse_lost_gradient(result, tracked, schema.text, arguments);
     if (schema.result_fields) return Value::tuple(result.items(), schema.result_fields);
     const bool as_list = schema.result.kind == Type::Kind::List ||
                          (schema.result.kind == Type::Kind::Sequence && dialect.archive_version > 0);

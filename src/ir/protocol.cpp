@@ -60,9 +60,7 @@ class IndexIterator final : public Iterator {
       while (index_ < text.size() && (text[index_] & 0xC0) == 0x80) ++index_;
       item = text.substr(index, index_ - index);
     } else if (source_.is_tensor()) {
-      const Tensor row = select(source_.as_tensor(), 0, static_cast<int64_t>(index));
-      row.impl()->requires_grad = source_.as_tensor().requires_grad();
-      item = row;
+      item = select(source_.as_tensor(), 0, static_cast<int64_t>(index));
     } else {
       item = source_.is_sequence() ? source_.items()[index] : source_.as_range().at(index);
     }
@@ -357,6 +355,11 @@ Value get_attribute(const Value& value, Symbol name) {
 }
 
 void set_attribute(const Value& value, Symbol name, Value attribute) {
+  if (const Operator* setter = value.is_tensor() ? &find_operator("assign::" + name.text()) : nullptr;
+      setter && setter->exists()) {
+    call(setter->as_callable(), {value, std::move(attribute)});
+    return;
+  }
   if (!value.is_object()) {
     fail_as(value.is_tensor() ? kUnsupported : kAttributeError, "cannot set attribute '{}' of a '{}' object", name,
             type_name(value));

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "graph/derivatives.h"
 #include "ops/layers.h"
 
 namespace rl {
@@ -26,7 +27,8 @@ void refuse_bools(std::string_view op, Input x) {
 
 Tensor relu(Input x) {
   refuse_bools("relu", x);
-  return maximum(x, 0);
+  const Operand zero = 0;
+  return break_ties(maximum(x, zero), Prim::Max, x, zero, Tie::Second);
 }
 
 // The bounds take the tensor's dtype, and never promote it.
@@ -38,7 +40,10 @@ Tensor hardtanh(Input x, Scalar low, Scalar high) {
   if (is_integer(x.dtype()) && (outside(low) || outside(high))) {
     fail("hardtanh: the bounds {} and {} do not fit {}", low, high, x.dtype());
   }
-  return apply(Prim::Min, x.dtype(), {apply(Prim::Max, x.dtype(), {x, number(low)}), number(high)});
+  const auto limited = [](Prim prim, Input value, Input bound) {
+    return break_ties(apply(prim, value.dtype(), {value, bound}), prim, value, cast(bound, value.dtype()), Tie::Second);
+  };
+  return limited(Prim::Min, limited(Prim::Max, x, number(low)), number(high));
 }
 
 Tensor threshold(Input x, Scalar limit, Scalar value) {
@@ -179,7 +184,7 @@ Tensor gelu(Input input, const std::string& approximate) {
 }
 
 Tensor softmax_along(Input x, int64_t axis, bool logarithmic) {
-  const Tensor shifted = x - reduce(Prim::ReduceMax, x, {axis}, true);
+  const Tensor shifted = x - reduce(Prim::ReduceMax, detached(x), {axis}, true);
   const Tensor powers = exp(shifted);
   const Tensor total = reduce(Prim::ReduceSum, powers, {axis}, true);
   return logarithmic ? shifted - log(total) : powers / total;

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "graph/derivatives.h"
 #include "ops/layers.h"
 #include "ops/random.h"
 #include "ops/rearranging.h"
@@ -56,7 +57,7 @@ Tensor attention(Input query, Input given_key, Input given_value, Input mask, do
   const Scalar never = Scalar::lowest(scores.dtype());
   if (mask) scores = masked(scores, mask, query.dtype());
   if (causal) scores = where(iota(scores.size(-1)) <= unsqueeze(iota(scores.size(-2)), 1), scores, never);
-  const Tensor peak = reduce(Prim::ReduceMax, scores, {-1}, true);
+  const Tensor peak = reduce(Prim::ReduceMax, detached(scores), {-1}, true);
   const Tensor powers = exp(scores - peak);
   Tensor weights = powers / reduce(Prim::ReduceSum, powers, {-1}, true);
   if (mask) weights = where(eq(peak, never), 0, weights);  // a row that is wholly masked attends to nothing

@@ -1,37 +1,127 @@
 // The results of a torch.autograd.Function, whose `forward` has run with gradients off.
-#include "ir/host.h"
+#include <algorithm>
+#include <memory>
+
+#include "graph/derivatives.h"
 #include "ops/python.h"
 
 namespace rl {
 namespace {
 
-bool is_listed(const Value& context, const char* list, const Value& tensor) {
-  const std::optional<Value> marked = find_attribute(context, Symbol(list));
-  return marked && std::ranges::any_of(marked->items(), [&](const Value& item) { return item.is(tensor); });
+using Values = std::vector<Value>;
+
+Values marked(const Value& context, const char* list) {
+  const std::optional<Value> found = find_attribute(context, Symbol(list));
+  return found ? found->items() : Values();
 }
 
-Value joined(const Value& output, const Value& context) {
-  if (!output.is_tensor()) return output;
-  const Tensor tensor = output.as_tensor();
-  const bool differentiable = is_floating(tensor.dtype()) && !is_listed(context, "non_differentiable", output);
-  if (is_listed(context, "dirty_tensors", output)) {
-    tensor.storage().holds_grad |= differentiable;
-    return output;
+bool holds(const Values& values, const Value& wanted) {
+  return std::ranges::any_of(values, [&](const Value& item) { return item.is(wanted); });
+}
+
+// The user's backward takes the gradients of all outputs at once. So each output leaves its own here, and passes a
+// token on to one derivation, which comes after them all and makes the call.
+class CustomBackward {
+ public:
+  CustomBackward(Value function, Value context, const Values& inputs, const Values& outputs)
+      : function_(std::move(function)), context_(std::move(context)), given_(outputs.size()) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].is_tensor()) places_.push_back(i);
+    }
+    for (const Value& output : outputs) {
+      const Tensor tensor = output.is_tensor() ? output.as_tensor() : Tensor();
+      forms_.push_back(tensor ? std::optional(std::pair(tensor.sizes(), tensor.dtype())) : std::nullopt);
+    }
+    for (const Value& tensor : marked(context_, "saved_tensors")) {
+      saved_.push_back(tensor.is_tensor() ? Saved(tensor.as_tensor()) : Saved());
+      saves_output_ |= holds(outputs, tensor) && !holds(inputs, tensor);
+    }
+    set_attribute(context_, Symbol("saved_tensors"), Value::tuple());
   }
-  if (!differentiable) return call_operator("aten::detach", {output});
-  // A view of an input would reach PyTorch as one, and take a view's gradient.
-  const Value copy = call_operator("aten::clone", {output});
-  copy.as_tensor().impl()->requires_grad = true;
-  return copy;
-}
 
-Value with_backward(const Value& result, const Value& /*backward*/, const Value& context, const Value& inputs) {
-  const auto requires_grad = [](const Value& input) { return input.is_tensor() && input.as_tensor().requires_grad(); };
-  if (!Context::current().grad_enabled || std::ranges::none_of(inputs.items(), requires_grad)) return result;
-  if (!result.is_tuple()) return joined(result, context);
-  std::vector<Value> outputs;
-  for (const Value& output : result.items()) outputs.push_back(joined(output, context));
-  return Value::tuple(std::move(outputs), result.as_tuple().type);
+  void leave(size_t output, const Tensor& gradient) {
+    given_[output] = gradient;
+    results_.reset();
+  }
+
+  Tensor gradient_of(size_t input, const Dims& sizes) {
+    if (!results_) results_ = run();
+    if (places_[input] >= results_->size()) fail("a custom backward returned too few gradients");
+    const Tensor gradient = unbox((*results_)[places_[input]], As<Tensor>());
+    if (gradient && broadcast_shapes(gradient.sizes(), sizes) != gradient.sizes()) {
+      fail("a custom backward returned a gradient of shape {} for an input of shape {}", gradient.sizes(), sizes);
+    }
+    if (!gradient || !saves_output_ || !grad_enabled()) return gradient;
+    // The saved output has no history, so a further derivative would lack a term.
+    const Tensor stand_in = full({}, 0, gradient.dtype());
+    stand_in.impl()->requires_grad = true;
+    return gradient + refuse_derivative(clone(stand_in), inputs, "a custom backward that reads its forward's output");
+  }
+
+  std::vector<Tensor> inputs;  // only their histories matter
+
+ private:
+  Values run() {
+    Values arguments{context_};
+    const std::optional<Value> materializes = find_attribute(context_, Symbol("materialize_grads"));
+    for (size_t i = 0; i < given_.size(); ++i) {
+      const bool needs_zeros = !given_[i] && forms_[i] && (!materializes || truth(*materializes));
+      arguments.emplace_back(needs_zeros ? full(forms_[i]->first, 0, forms_[i]->second)
+                             : given_[i] ? clone(given_[i])
+                                         : Tensor());
+      given_[i] = {};
+    }
+    Values tensors;
+    for (const Saved& saved : saved_) tensors.emplace_back(saved.get());
+    set_attribute(context_, Symbol("saved_tensors"), Value::tuple(std::move(tensors)));
+    const Value result = call(function_, std::move(arguments));
+    set_attribute(context_, Symbol("saved_tensors"), Value::tuple());
+    return result.is_tuple() ? result.items() : Values{result};
+  }
+
+  Value function_;
+  Value context_;
+  std::vector<size_t> places_;  // of the tensors among the inputs
+  std::vector<std::optional<std::pair<Dims, DType>>> forms_;
+  std::vector<Saved> saved_;
+  bool saves_output_ = false;
+  std::vector<Tensor> given_;
+  std::optional<Values> results_;
+};
+
+Value with_backward(const Value& result, const Value& backward, const Value& context, const Value& inputs) {
+  std::vector<Tensor> tensors;
+  std::vector<Dims> sizes;
+  for (const Value& input : inputs.items()) {
+    if (input.is_tensor()) sizes.push_back(tensors.emplace_back(input.as_tensor()).sizes());
+  }
+  if (!tracks(tensors)) return result;
+  Values outputs = result.is_tuple() ? result.items() : Values{result};
+  const auto custom = std::make_shared<CustomBackward>(backward, context, inputs.items(), outputs);
+  const Tensor token = full({}, 0, DType::Float32);
+  record(token, tensors, [custom, sizes](const Tensor&, size_t input, const Tensor&) {
+    return custom->gradient_of(input, sizes[input]);
+  });
+  custom->inputs = {record(full({}, 0, DType::Float32), tensors, nullptr)};
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Value& output = outputs[i];
+    if (!output.is_tensor()) continue;
+    const Tensor plain = detached(output.as_tensor());
+    if (!is_floating(plain.dtype()) || holds(marked(context, "non_differentiable"), output)) {
+      output = plain;
+      continue;
+    }
+    const Tensor joined = record(clone(plain), {token}, [custom, i](const Tensor& gradient, size_t, const Tensor&) {
+      custom->leave(i, gradient);
+      return full({}, 0, DType::Float32);
+    });
+    if (holds(marked(context, "dirty_tensors"), output)) {
+      assign(output.as_tensor(), joined);
+    } else {
+      output = joined;
+    }
+  }
+  return result.is_tuple() ? Value::tuple(std::move(outputs), result.as_tuple().type) : outputs[0];
 }
 
 const PythonOperators operators{

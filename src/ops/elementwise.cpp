@@ -1,5 +1,6 @@
 // Functions of one real number, and the choices between elements: where, clamp, masked_fill.
 #include "ops/elementwise.h"
+#include "graph/derivatives.h"
 
 #include <cmath>
 
@@ -92,7 +93,9 @@ Tensor clamp(const Tensor& x, const Bound& low, const Bound& high) {
   const DType dtype = result_type(std::initializer_list<Tensor>{x, low.value_or(x), high.value_or(x)});
   const auto limited = [&](const Tensor& value, Prim prim, const Bound& bound) {
     if (bound && bound->is_number()) check_fits("clamp", bound->item(), dtype);
-    return bound ? apply(prim, dtype, {value, *bound}) : value;
+    return bound ? break_ties(apply(prim, dtype, {value, *bound}), prim, value, *bound,
+                              bound->is_number() ? Tie::Second : Tie::Shared)
+                 : value;
   };
   return limited(limited(x, Prim::Max, low), Prim::Min, high);
 }

@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "graph/tape.h"
 #include "ops/layers.h"
 
 namespace rl {
@@ -74,6 +75,7 @@ Tensor channel_norm(Input input, Input given_weight, Input given_bias, Input run
   };
   const double count = static_cast<double>(x.numel()) / static_cast<double>(moments.mean.numel());
   Tensor result = finish(affine(moments.standardized(eps), weight, bias));
+  const GradModeScope untracked(false);
   if (mean) update(running_mean, mean, moments.mean);
   if (variance) update(running_variance, variance, moments.variance * (count / (count - 1)));
   return result;

@@ -73,7 +73,7 @@ Tensor reduce_windows(Prim reduction, Input x, const Windows& placed, Scalar fil
     axes.push_back(source.rank());
     source = windows(source, window.axis, window.size, window.stride, window.dilation);
   }
-  return reduce(reduction, source, axes, false);
+  return reduce(reduction, source, axes, false, Tie::First);
 }
 
 Tensor pooled_like(Input x, int64_t spatial, Input result) {

@@ -1,6 +1,7 @@
 // Reductions and running reductions.
 #include <cmath>
 
+#include "graph/derivatives.h"
 #include "graph/views.h"
 #include "ops/define.h"
 #include "ops/elementwise.h"
@@ -54,6 +55,7 @@ template <Prim reduction>
 ValuesAndIndices locate_extreme(const Tensor& x, int64_t axis, bool keep) {
   const Tensor values = extreme<reduction>(x, Dims{axis}, true);
   if (x.rank() == 0) return {values, full({}, 0, DType::Int64)};
+  derive_reduction(values, reduction, x, {wrap_axis(axis, x.rank())}, Tie::First);
   const Tensor found = is_floating(x.dtype()) ? eq(x, values) | ne(x, x) : eq(x, values);
   const Tensor places = where(found, positions_along(x.sizes(), wrap_axis(axis, x.rank())), x.size(axis));
   return {keep ? values : squeeze(values, axis), reduce(Prim::ReduceMin, places, {axis}, keep)};

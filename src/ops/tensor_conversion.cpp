@@ -1,4 +1,5 @@
 // Changes of a tensor's dtype and of its part in gradients, and writes that replace all its elements.
+#include "graph/tape.h"
 #include "graph/views.h"
 #include "ops/creation.h"
 #include "ops/define.h"
@@ -49,8 +50,7 @@ Tensor legacy_cast(const Tensor& x) {
 }
 
 Tensor detach_in_place(const Tensor& x) {
-  x.impl()->requires_grad = false;
-  x.impl()->detached = true;
+  forget_history(x);
   return x;
 }
 
@@ -127,6 +127,7 @@ const Operators operators{
     {"detach(Tensor self) -> Tensor", detach, kNoGradient},
     {"detach_(Tensor self) -> Tensor", detach_in_place, kImpure | kNoGradient},
     {"attribute::data(Tensor self) -> Tensor", detach, kNoGradient},
+    {"assign::requires_grad(Tensor self, bool value) -> Tensor", with_requires_grad, kImpure | kNoGradient},
     {"prim::data(Tensor a) -> Tensor", detach, kNoGradient},
     {"requires_grad_(Tensor self, bool requires_grad=True) -> Tensor", with_requires_grad, kImpure | kNoGradient},
 

@@ -9,17 +9,18 @@ class CallScope {
       : recorder_(Recorder::current()),
         context_(Context::current()),
         outer_mode_(recorder_.mode),
-        outer_context_(context_) {
+        outer_context_(context_),
+        grad_mode_(options.grad_enabled) {
     recorder_.flush();
     recorder_.mode = options.mode;
     if (options.host) context_.host = options.host;
-    context_.grad_enabled = options.grad_enabled;
   }
   CallScope(const CallScope&) = delete;
   CallScope& operator=(const CallScope&) = delete;
   ~CallScope() {
     recorder_.mode = outer_mode_;
-    context_ = outer_context_;
+    context_.host = outer_context_.host;
+    context_.host_mode = outer_context_.host_mode;
   }
 
   void flush() { recorder_.flush(); }
@@ -29,6 +30,7 @@ class CallScope {
   Context& context_;
   RunMode outer_mode_;
   Context outer_context_;
+  GradModeScope grad_mode_;
 };
 
 }  // namespace

@@ -1,0 +1,83 @@
+#include "gradient_border.h"
+
+#include <algorithm>
+
+#include "border.h"
+#include "graph/primitives.h"
+
+namespace rl {
+namespace {
+
+// The gradients of the sources that are `needed`, from those of some results.
+nb::object backward(Joint& joint, const nb::dict& gradients, const nb::tuple& needed, const nb::tuple& saved,
+                    bool keeps_history) {
+  return Border::call(true, [&](Border& border) {
+    border.tensors().inherit(joint.sources, saved);
+    std::vector<Seed> seeds;
+    for (const auto [index, gradient] : gradients) {
+      const Edge& result = joint.results.at(nb::cast<size_t>(index));
+      if (!result) fail("trying to go backward through the graph a second time; pass retain_graph=True the first time");
+      seeds.push_back({result, border.to_value(gradient).as_tensor()});
+    }
+    for (const Ref<Derivation>& leaf : leaves_behind(seeds)) {
+      const auto is_it = [&](const GradientSource& source) { return source.leaf.get() == leaf.get(); };
+      if (leaf->is_hosts && std::ranges::none_of(joint.sources, is_it)) {
+        fail_as(kUnsupported,
+                "a gradient cannot pass through state that an earlier call left in a loaded or frozen module, "
+                "or through an argument that was changed in place before Python ran; detach it");
+      }
+    }
+    // Other joints may share the history, so it ends with its last reader instead.
+    BackwardOptions options{.keeps_history = true};
+    for (size_t i = 0; i < joint.sources.size(); ++i) {
+      if (nb::cast<bool>(needed[i])) options.targets.push_back(joint.sources[i].leaf);
+    }
+    if (!keeps_history) {
+      for (const auto [index, gradient] : gradients) joint.results[nb::cast<size_t>(index)] = {};
+    }
+    std::unordered_map<const Derivation*, Tensor> found;
+    for (const auto& [leaf, gradient] : run_backward(std::move(seeds), options)) {
+      found[leaf.get()] = copy_in_order(gradient, axes_by_stride(leaf->sizes, leaf->map.strides));
+    }
+    std::vector<Value> results;
+    for (const GradientSource& source : joint.sources) results.emplace_back(found[source.leaf.get()]);
+    return Value::tuple(std::move(results));
+  });
+}
+
+}  // namespace
+
+Host::Leaf Border::find_leaf(const Derivation& leaf) {
+  if (!leaf.is_hosts) return {};
+  const Tensor tensor = tensors_.tensor_of(leaf);
+  if (!tensor) fail_as(kUnsupported, "a gradient cannot pass through state that an earlier call has left; detach it");
+  const auto has_hooks = [&] { return autograd_function("has_hooks")(tensors_.origin_of(tensor)).is(Py_True); };
+  return {tensor, leaf.is_computed || in_python(has_hooks)};
+}
+
+std::optional<Value> Border::stored_gradient(const Tensor& tensor) {
+  static const Symbol name("grad");
+  const nb::handle object = tensors_.origin_of(tensor);
+  if (!object || !is_torch_tensor(object)) return std::nullopt;
+  if (const Value* stored = stored_attribute(object, name)) return *stored;
+  return in_python([&] { return to_value(nb::getattr(object, python_name(name))); });
+}
+
+bool Border::store_gradient(const Tensor& tensor, const Tensor& gradient) {
+  const nb::handle object = tensors_.origin_of(tensor);
+  if (!object || !is_torch_tensor(object)) return false;
+  store_attribute(object, Symbol("grad"), gradient);
+  return true;
+}
+
+void Border::continue_backward(const Value& tensors, const Value& gradients, bool retain_graph) {
+  std::vector<Value> arguments{tensors, gradients, retain_graph};
+  call_host(in_python([] { return autograd_function("continue_backward"); }), {arguments},
+            "the backward pass goes on through PyTorch's own graph or hooks", /*asked=*/true);
+}
+
+nb::object autograd_function(const char* name) { return nb::module_::import_("rushlight._autograd").attr(name); }
+
+void bind_gradients(nb::module_& module) { nb::class_<Joint>(module, "Joint").def("backward", backward); }
+
+}  // namespace rl

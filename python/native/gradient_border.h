@@ -1,0 +1,24 @@
+#pragma once
+
+#include "graph/backward.h"
+#include "python.h"
+
+namespace rl {
+
+// A tensor of PyTorch's that a history starts from.
+struct GradientSource {
+  Ref<Derivation> leaf;
+  nb::object tensor;  // None once the call has written to it
+};
+
+// Where PyTorch's autograd meets ours: one of its nodes, which stands for our history between some sources and some
+// results. rushlight._autograd has the Python side.
+struct Joint {
+  std::vector<GradientSource> sources;
+  std::vector<Edge> results;
+};
+
+nb::object autograd_function(const char* name);
+void bind_gradients(nb::module_& module);
+
+}  // namespace rl

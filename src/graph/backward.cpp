@@ -1,0 +1,181 @@
+#include "graph/backward.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "graph/math.h"
+#include "graph/views.h"
+
+namespace rl {
+namespace {
+
+// Beyond this many passes over a view that overlaps itself, one scatter is cheaper.
+constexpr int64_t kMostPasses = 128;
+
+bool reads_the_same(const Edge& edge) {
+  const Derivation& source = *edge.source;
+  if (edge.sizes != source.sizes || edge.map.offset != source.map.offset) return false;
+  for (size_t axis = 0; axis < edge.sizes.size(); ++axis) {
+    if (edge.sizes[axis] != 1 && edge.map.strides[axis] != source.map.strides[axis]) return false;
+  }
+  return true;
+}
+
+bool covers(const Dims& sizes, const IndexMap& map, int64_t count) {
+  return map.offset == 0 && product(sizes) == count && is_dense(sizes, map.strides);
+}
+
+Tensor scattered(const Tensor& flat, const Tensor& gradient, const IndexMap& map) {
+  Tensor places = full({}, map.offset, DType::Int64);
+  for (int64_t axis = 0; axis < gradient.rank(); ++axis) {
+    places = unsqueeze(places, -1) + iota(gradient.sizes()[axis]) * map.strides[axis];
+  }
+  return scatter(flat, {&places, 1}, gradient, Prim::Add);
+}
+
+// Adds a view's gradient to that of its whole storage.
+void add_into(Tensor& flat, const Tensor& gradient, const IndexMap& map, int64_t passes) {
+  const std::optional<int64_t> axis = overlapping_axis(gradient.sizes(), map.strides);
+  if (!axis) {
+    const Tensor region = as_strided(flat, gradient.sizes(), map.strides, map.offset);
+    assign(region, region + gradient);
+    return;
+  }
+  const int64_t size = gradient.sizes()[*axis];
+  if (passes * size > kMostPasses) {
+    flat = scattered(flat, gradient, map);
+    return;
+  }
+  for (int64_t i = 0; i < size; ++i) {
+    add_into(flat, slice(gradient, *axis, i, i + 1), {map.strides, map.offset + i * map.strides[*axis]}, passes * size);
+  }
+}
+
+// The gradient of one derivation, as it is gathered from its readers.
+class Sum {
+ public:
+  void add(const Edge& edge, const Tensor& given) {
+    source = edge.source;
+    Tensor gradient = cast(sum_to(given, edge.sizes), source->dtype);
+    if (reads_the_same(edge)) return add_whole(gradient);
+    if (gradient.numel() == 0) return;
+    IndexMap map = edge.map;
+    Dims repeated;
+    for (int64_t axis = 0; axis < gradient.rank(); ++axis) {
+      int64_t& stride = map.strides[axis];
+      if (stride == 0 && edge.sizes[axis] > 1) repeated.push_back(axis);
+      if (stride >= 0) continue;
+      gradient = reversed(gradient, axis);
+      map.offset += (edge.sizes[axis] - 1) * stride;
+      stride = -stride;
+    }
+    if (!repeated.empty()) gradient = reduce(Prim::ReduceSum, gradient, repeated, true);
+    if (covers(gradient.sizes(), map, source->count) && covers(source->sizes, source->map, source->count)) {
+      const Dims order = axes_by_stride(source->sizes, source->map.strides);
+      const Tensor in_memory = permute(gradient, axes_by_stride(gradient.sizes(), map.strides));
+      return add_whole(permute(reshape(in_memory, permuted(source->sizes, order)), inverse_permutation(order)));
+    }
+    if (!flat_) flat_ = full({source->count}, 0, source->dtype);
+    add_into(flat_, gradient, map, 1);
+  }
+
+  Tensor total() {
+    if (flat_) add_whole(as_strided(flat_, source->sizes, source->map.strides, source->map.offset));
+    return whole_ ? whole_ : full(source->sizes, 0, source->dtype);
+  }
+
+  Ref<Derivation> source;
+
+ private:
+  void add_whole(const Tensor& gradient) { whole_ = whole_ ? whole_ + gradient : gradient; }
+
+  Tensor whole_;
+  Tensor flat_;  // over the storage, for the views that read a part of it
+};
+
+// Earliest first.
+std::vector<Derivation*> all_behind(std::span<const Seed> seeds) {
+  std::vector<Derivation*> found;
+  std::unordered_set<const Derivation*> seen;
+  const auto visit = [&](const Edge& edge) {
+    if (edge && seen.insert(edge.source.get()).second) found.push_back(edge.source.get());
+  };
+  for (const Seed& seed : seeds) visit(seed.edge);
+  for (size_t i = 0; i < found.size(); ++i) {
+    std::ranges::for_each(found[i]->inputs, visit);  // NOLINT(modernize-loop-convert): it grows
+  }
+  std::ranges::sort(found, {}, &Derivation::order);
+  return found;
+}
+
+}  // namespace
+
+Tensor sum_to(const Tensor& x, const Dims& sizes) {
+  if (x.sizes() == sizes) return x;
+  const int64_t lead = x.rank() - std::ssize(sizes);
+  Dims axes;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (axis < lead || sizes[axis - lead] != x.sizes()[axis]) axes.push_back(axis);
+  }
+  return reshape(reduce(Prim::ReduceSum, x, axes, false), sizes);
+}
+
+std::vector<Ref<Derivation>> leaves_behind(std::span<const Seed> seeds) {
+  std::vector<Ref<Derivation>> leaves;
+  for (Derivation* derivation : all_behind(seeds)) {
+    if (derivation->is_leaf) leaves.emplace_back(derivation);
+  }
+  return leaves;
+}
+
+Tensor gradient_of_view(const Edge& view, const Tensor& gradient) {
+  if (reads_the_same(view)) return gradient;
+  const Derivation& source = *view.source;
+  if (source.is_leaf || !covers(view.sizes, view.map, source.count) ||
+      !covers(source.sizes, source.map, source.count)) {
+    fail_as(kUnsupported, "a gradient with respect to a view is not supported; clone the view first");
+  }
+  const Tensor in_memory = contiguous_copy(permute(gradient, axes_by_stride(source.sizes, source.map.strides)));
+  return as_strided(in_memory, view.sizes, view.map.strides, 0);
+}
+
+std::vector<std::pair<Ref<Derivation>, Tensor>> run_backward(std::vector<Seed> seeds, const BackwardOptions& options) {
+  std::unordered_set<const Derivation*> targets;
+  for (const Ref<Derivation>& target : options.targets) targets.insert(target.get());
+  std::unordered_set<const Derivation*> useful;
+  const auto is_useful = [&](const Edge& edge) { return edge && useful.contains(edge.source.get()); };
+  const auto is_wanted = [&](const Derivation& at) { return targets.empty() ? at.is_leaf : targets.contains(&at); };
+  for (const Derivation* derivation : all_behind(seeds)) {
+    if (is_wanted(*derivation) || std::ranges::any_of(derivation->inputs, is_useful)) useful.insert(derivation);
+  }
+
+  // Every reader of a derivation comes after it, so the latest has all of its gradient.
+  std::map<uint64_t, Sum, std::greater<>> sums;
+  for (const Seed& seed : std::exchange(seeds, {})) {
+    if (is_useful(seed.edge)) sums[seed.edge.source->order].add(seed.edge, seed.gradient);
+  }
+  std::vector<std::pair<Ref<Derivation>, Tensor>> results;
+  while (!sums.empty()) {
+    Sum sum = std::move(sums.extract(sums.begin()).mapped());
+    Derivation& derivation = *sum.source;
+    const Tensor gradient = sum.total();
+    if (is_wanted(derivation)) results.emplace_back(sum.source, gradient);
+    if (std::ranges::none_of(derivation.inputs, is_useful)) continue;
+    if (!derivation.rule) {
+      fail("trying to go backward through the graph a second time; pass retain_graph=True the first time");
+    }
+    const Tensor result = derivation.kept_result();
+    for (size_t i = 0; i < derivation.inputs.size(); ++i) {
+      const Edge& input = derivation.inputs[i];
+      const Tensor part = is_useful(input) ? derivation.rule(gradient, i, result) : Tensor();
+      if (part) sums[input.source->order].add(input, part);
+    }
+    if (!options.keeps_history) derivation.release_rule();
+  }
+  return results;
+}
+
+}  // namespace rl

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "graph/tape.h"
+
+namespace rl {
+
+struct Seed {
+  Edge edge;
+  Tensor gradient;
+};
+
+struct BackwardOptions {
+  bool keeps_history = false;
+  // If there are any, only what leads to these is computed, and their gradients are the result. Otherwise those of
+  // all leaves are.
+  std::vector<Ref<Derivation>> targets = {};
+};
+
+// Each gradient has the sizes of its derivation. They are tensors like any other, so with gradients enabled they
+// have a history of their own.
+std::vector<std::pair<Ref<Derivation>, Tensor>> run_backward(std::vector<Seed> seeds, const BackwardOptions& options);
+
+// The leaves that the edges lead to.
+std::vector<Ref<Derivation>> leaves_behind(std::span<const Seed> seeds);
+// What a gradient that run_backward gave says about a view of that derivation.
+Tensor gradient_of_view(const Edge& view, const Tensor& gradient);
+// Undoes a broadcast.
+Tensor sum_to(const Tensor& x, const Dims& sizes);
+
+}  // namespace rl

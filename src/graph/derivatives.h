@@ -1,0 +1,32 @@
+#pragma once
+
+#include "graph/primitives.h"
+#include "graph/tape.h"
+
+// The derivative of each primitive. Each function records it for a result that has just been computed, if any input
+// needs that, and gives the result. The rules are made of primitives, so they have derivatives too.
+namespace rl {
+
+Tensor derive_elementwise(Tensor result, Prim prim, std::span<const Tensor> operands);
+// For Max and Min, with Tie::Shared or Tie::Second.
+Tensor break_ties(Tensor result, Prim prim, const Tensor& a, const Tensor& b, Tie tie);
+// For a copy or a cast.
+Tensor derive_copy(Tensor result, const Tensor& x);
+// Equal extremes share the gradient, unless it goes to the first.
+Tensor derive_reduction(Tensor result, Prim reduction, const Tensor& x, const Dims& axes, Tie tie);
+Tensor derive_scan(Tensor result, Prim reduction, const Tensor& x, int64_t axis);
+// For a result in which x lies from `start` on.
+Tensor derive_pad(Tensor result, const Tensor& x, const Dims& start);
+Tensor derive_concat(Tensor result, std::span<const Tensor> parts, int64_t axis);
+Tensor derive_gather(Tensor result, const Tensor& x, std::span<const Tensor> indices);
+Tensor derive_scatter(Tensor result, const Tensor& x, std::span<const Tensor> indices, const Tensor& values,
+                      Prim combiner);
+Tensor derive_matmul(Tensor result, const Tensor& a, const Tensor& b);
+Tensor derive_convolution(Tensor result, const Tensor& x, const Tensor& weight, const ConvGeometry& geometry);
+// A backward pass that reaches the result raises.
+Tensor refuse_derivative(Tensor result, std::span<const Tensor> inputs, const std::string& what);
+
+// The same elements, with no history.
+Tensor detached(const Tensor& x);
+
+}  // namespace rl

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+
+#include "graph/tensor.h"
+
+// How tensors were computed, for their gradients. A gradient flows to a version of a storage, so a view needs no
+// entry of its own: an edge says which elements were read.
+namespace rl {
+
+// Whether this thread records.
+bool& grad_enabled();
+
+class GradModeScope {
+ public:
+  explicit GradModeScope(bool enabled) : outer_(std::exchange(grad_enabled(), enabled)) {}
+  GradModeScope(const GradModeScope&) = delete;
+  GradModeScope& operator=(const GradModeScope&) = delete;
+  ~GradModeScope() { grad_enabled() = outer_; }
+
+ private:
+  bool outer_;
+};
+
+struct Derivation;
+
+struct Edge {
+  explicit operator bool() const { return static_cast<bool>(source); }
+
+  Ref<Derivation> source;
+  Dims sizes = {};
+  IndexMap map = {};
+};
+
+// A tensor as it is now, whatever is written to it later.
+class Saved {
+ public:
+  Saved() = default;
+  explicit Saved(const Tensor& tensor);
+
+  Tensor get() const;
+
+ private:
+  friend struct Derivation;
+
+  Ref<Keepsake> keepsake_;
+  std::optional<Scalar> fill_;  // in place of a keepsake, if all elements are one known number
+  Edge edge_;
+  DType dtype_ = DType::Float32;
+  bool is_number_ = false;
+};
+
+// One version of a storage.
+struct Derivation : RefCounted {
+  // The gradient of one input, from that of the result. It may have a shape that the input was broadcast to, and any
+  // floating dtype, or be absent. The result is there if it was asked to be kept.
+  using Rule = std::function<Tensor(const Tensor& gradient, size_t input, const Tensor& result)>;
+
+  explicit Derivation(const Tensor& result);
+  ~Derivation() override;
+
+  Tensor kept_result();
+  // Lets go of what the rule needs. A later backward pass raises.
+  void release_rule();
+
+  uint64_t order;  // later ones are greater
+  Dims sizes;      // with `map`, the elements that its gradient describes
+  IndexMap map;
+  int64_t count;  // of the storage
+  DType dtype;
+  bool is_leaf = false;
+  bool is_hosts = false;     // a leaf that came from the host
+  bool is_computed = false;  // and has a history there
+  std::vector<Edge> inputs;
+  Rule rule;
+  Saved result;
+  Tensor grad;  // of a leaf that the host does not know
+};
+
+// The edge that a gradient of the tensor would take, if it needs one. The weights of a loaded module need none for
+// as long as they are constants.
+Edge edge_of(const Tensor& tensor);
+bool is_tracked(const Tensor& tensor);
+// Whether an operation on these must be recorded.
+bool tracks(std::span<const Tensor> inputs);
+inline bool tracks(std::initializer_list<Tensor> inputs) { return tracks(std::span(inputs)); }
+
+// Makes `rule` the derivative of a new tensor, in place of any that it has.
+const Tensor& record(const Tensor& result, std::span<const Tensor> inputs, Derivation::Rule rule,
+                     bool keeps_result = false);
+inline const Tensor& record(const Tensor& result, std::initializer_list<Tensor> inputs, Derivation::Rule rule,
+                            bool keeps_result = false) {
+  return record(result, std::span(inputs), std::move(rule), keeps_result);
+}
+// Lets a new view follow its source's history.
+void record_view(const Tensor& view, const Tensor& source);
+// To be called before `source`, which has the target's dtype, is written to it.
+void record_write(const Tensor& target, const Tensor& source);
+// Gives those who saved the storage a copy of their own. To be called before anything may change it.
+void preserve_saved(Storage& storage);
+// Ends the tensor's part in any history.
+void forget_history(const Tensor& tensor);
+
+}  // namespace rl

@@ -1,0 +1,249 @@
+"""Derivatives: against finite differences, against eager PyTorch, and inside compiled code."""
+
+import copy
+import gc
+import weakref
+
+import pytest
+import torch
+import torch.nn.functional as F
+from reloading import load_here, run_alone, saved
+from support import assert_same, with_kernels
+from torch import nn
+
+import rushlight as jit
+
+
+def writes(x, y):
+    z = x * 2
+    z[0].mul_(y[1])
+    z.t()[1:, 1] = y[2, 1:].exp()
+    out = torch.zeros_like(x)
+    out[1:] += z[:-1].sin()
+    return out.tanh_() * z
+
+
+def loops(x, y):
+    for row in x:
+        y = (y * row).sin() if row.sum() > 0 else y + row
+    return y
+
+
+# Between them they use every primitive that has a derivative. Each takes two 3 x 4 tensors with elements in (0.1, 0.9).
+SMOOTH = [
+    lambda x, y: (-x + y - x * y) / y + torch.fmod(x * 9, y + 2) + (x - y).abs(),
+    lambda x, y: x**y + x**2.5 + 2**y + torch.atan2(x, y) + torch.addcmul(x, x, y),
+    lambda x, y: torch.maximum(x, y) * torch.minimum(x, y * y) + torch.where(x > y, x * x, y.exp()),
+    lambda x, y: x.sqrt() * y.exp() + x.expm1() * y.log() + x.log1p() * y.log2() + x.log10(),
+    lambda x, y: x.tanh() * y.sigmoid() + x.erf() * y.erfc() + x.sin() * y.cos() + x.tan(),
+    lambda x, y: x.asin() * y.acos() + x.atan() * y.sinh() + x.cosh() * y.asinh() + (x + 1).acosh() * y.atanh(),
+    lambda x, y: (x * 5).floor() * y + (x * 5).ceil() + (y * 5).round() + (x * 5).trunc() * x * y,
+    lambda x, y: x.sum(0) * y.prod(0) + x.amax(0) * y.amin() + (x * y).mean(),
+    lambda x, y: x.cumsum(1) * y.cumprod(0) + x.sort(1).values * y,
+    lambda x, y: x.t().reshape(2, 6)[:, 1::2] * y[0, 1:].expand(2, 3) + x.flip(0)[:2, :3] * y.unfold(1, 2, 1)[0].t(),
+    lambda x, y: F.pad(x * y, (1, -1, 2, 0), value=2.0).square()[1:4] * torch.cat([x[:, :1], y[:, 1:]], 1),
+    lambda x, y: x[torch.tensor([2, 2, 0])] * y.index_add(0, torch.tensor([1, 1, 0]), x * y),
+    lambda x, y: (x * y).index_put((torch.tensor([2, 0]),), y[:2].exp()) * x,
+    lambda x, y: x.scatter_reduce(0, torch.tensor([[0, 1, 2, 0]] * 3), y, "amax").square(),
+    lambda x, y: (x @ y.t()) @ (x.view(3, 2, 2) @ y.view(3, 2, 2)[0]).flatten(1),
+    lambda x, y: F.conv2d(x[None, None], y[:2, :2].reshape(2, 1, 1, 2), stride=(2, 1), padding=(2, 1)).square(),
+    lambda x, y: F.conv1d(x.view(1, 2, 6), y.view(4, 1, 3), stride=2, padding=3, dilation=2, groups=2).square(),
+    lambda x, y: F.max_pool2d((x * y)[None], 2, 1, 1).square() + F.avg_pool2d(x[None], 2, 1, 1),
+    writes,
+    loops,
+]
+
+
+@pytest.mark.parametrize("function", SMOOTH)
+def test_first_and_second_derivatives_match_finite_differences(function):
+    inputs = [(0.1 + 0.8 * torch.rand(3, 4, dtype=torch.float64)).requires_grad_() for _ in range(2)]
+    compiled = jit.script(function)
+    # A small graph runs in the evaluator once and in kernels after that, which add in another order.
+    assert torch.autograd.gradcheck(compiled, inputs, fast_mode=True, nondet_tol=1e-12)
+    assert torch.autograd.gradgradcheck(compiled, inputs, fast_mode=True, nondet_tol=1e-12)
+
+
+def gradients(function, *inputs):
+    leaves = [x.clone().requires_grad_() for x in inputs]
+    weights = list(function.parameters()) if isinstance(function, nn.Module) else []
+    out = function(*leaves)
+    scale = torch.linspace(0.5, 2, out.numel()).view(out.shape)
+    return out, torch.autograd.grad((out * scale).sum(), leaves + weights, allow_unused=True)
+
+
+def check_gradients(function, *inputs):
+    expected = gradients(copy.deepcopy(function), *inputs)
+    assert_same(with_kernels(gradients)(jit.script(function), *inputs), expected, strides=False)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.relu() + 2 * x.abs() + 4 * F.leaky_relu(x) + 8 * F.relu6(x * 6),
+        lambda x: x.clamp(0, 1) + 2 * F.hardtanh(x) + 4 * torch.maximum(x, x.flip(1)),
+        lambda x: x.amax(1) + 2 * x.max(1).values + 4 * x.min() + 8 * x.prod(1),
+        lambda x: F.max_pool2d(x[None], 2) + F.max_pool2d(x[None], 3, 2, 1),
+        lambda x: x.cumprod(1) + x**2 + (x * 0).norm(dim=1, keepdim=True),
+    ],
+)
+def test_ties_and_kinks_go_as_in_pytorch(function):
+    check_gradients(function, torch.tensor([[0.0, 1, 1, -1], [1, 0, 0, -1]]))
+
+
+@pytest.mark.parametrize(
+    ("layers", "shape"),
+    [
+        ([nn.Conv2d(2, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(True), nn.MaxPool2d(2)], (3, 2, 6, 6)),
+        ([nn.Conv2d(4, 4, 3, 2, groups=2), nn.SiLU(), nn.ConvTranspose2d(4, 2, 2, 2)], (2, 4, 8, 7)),
+        ([nn.Linear(5, 7), nn.GELU(), nn.LayerNorm(7), nn.LogSoftmax(-1)], (2, 3, 5)),
+        ([nn.TransformerEncoderLayer(8, 2, 16, 0.0)], (3, 2, 8)),
+    ],
+)
+def test_layers_match_eager(layers, shape):
+    check_gradients(nn.Sequential(*layers), torch.randn(shape))
+
+
+def test_an_argument_written_in_place_carries_the_history_on():
+    def scale(x, w):
+        x[1:].mul_(w[1:])
+        x.sin_()
+        return x[:2]
+
+    def run(function):
+        return gradients(lambda x, w: function(y := x * 2, w).sum() * y, torch.arange(3.0), torch.ones(3) * 3)
+
+    assert_same(run(jit.script(scale)), run(scale), strides=False)
+
+
+def test_a_result_may_be_changed_and_a_saved_argument_may_not():
+    leaf = torch.randn(3, requires_grad=True)
+    jit.script(lambda x: x.exp())(leaf).add_(1).sum().backward()
+    assert_same(leaf.grad, leaf.detach().exp())
+    argument = leaf * 1
+    square = jit.script(lambda x: x * x)(argument)
+    argument.add_(1)
+    with pytest.raises(RuntimeError, match="modified"):
+        square.sum().backward()
+    with pytest.raises(RuntimeError, match="leaf"):
+        jit.script(lambda x: x.zero_())(leaf)
+    assert leaf.all()
+
+
+def test_an_expanded_leaf_gets_a_gradient_for_each_element():
+    leaf = torch.ones(1).expand(3).requires_grad_()
+    jit.script(lambda x: x[1:] * 2)(leaf).sum().backward()
+    assert leaf.grad.tolist() == [0, 2, 2]
+
+
+def test_gradients_flow_through_python():
+    @jit.ignore
+    def in_python(x):
+        return x.sin()
+
+    def outside(x):
+        y = x.exp()
+        return in_python(y) * y * x
+
+    def inside(x):
+        outside(x).sum().backward()
+        return x.grad
+
+    check_gradients(outside, torch.randn(4))
+    x = torch.randn(4)
+    assert_same(jit.script(inside)(x.clone().requires_grad_()), inside(x.clone().requires_grad_()))
+
+
+def test_backward_accumulates_inside_compiled_code():
+    def twice(model, x):
+        for part in x:
+            model(part).square().sum().backward()
+        return [weight.grad for weight in model.parameters()]
+
+    def run(function, model):
+        torch.manual_seed(1)
+        return [copy.deepcopy(function(model, torch.randn(2, 5, 3))) for _ in range(2)], model.weight.grad
+
+    model = nn.Linear(3, 2)
+    assert_same(run(jit.script(twice), copy.deepcopy(model)), run(twice, model))
+
+
+def curvature(positions):
+    positions = positions.detach().requires_grad_()
+    energy = (positions[:, None] - positions[None]).square().sum(-1).add(1).rsqrt().sum()
+    (forces,) = torch.autograd.grad(energy, positions, create_graph=True)
+    forces.square().sum().backward()
+    return forces.detach(), positions.grad
+
+
+def test_gradients_need_no_pytorch():
+    x = torch.randn(5, 3)
+    [(actual, _)] = run_alone(saved(jit.script(curvature))[0], [("forward", (x,))])
+    assert_same(actual, curvature(x), strides=False)
+
+
+def test_an_archives_forces_can_be_trained_on():
+    class Potential(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net = nn.Sequential(nn.Linear(3, 4), nn.Tanh())
+
+        def forward(self, positions):
+            forces = torch.autograd.grad([self.net(positions).sum()], [positions], create_graph=True)[0]
+            assert forces is not None
+            return forces
+
+    model, x = Potential(), torch.randn(2, 3)
+    loaded = load_here(torch.jit.script(model).save_to_buffer())
+    assert_same(gradients(loaded, x), gradients(model, x), strides=False)
+
+
+def test_a_second_backward_pass_needs_the_graph_retained():
+    def again(x, retain: bool):
+        loss = x.exp().sum()
+        loss.backward(retain_graph=retain)
+        loss.backward()
+
+    x = torch.zeros(2, requires_grad=True)
+    jit.script(again)(x, True)
+    assert x.grad.tolist() == [2, 2]
+    for function in (lambda: jit.script(again)(x, False), lambda: again(jit.script(lambda x: x + 1)(x), False)):
+        with pytest.raises(RuntimeError, match="second time"):
+            function()
+
+
+class Split(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, gain, y):
+        ctx.save_for_backward(x)
+        ctx.gain = gain
+        return x.round(), y * gain, x > 0
+
+    @staticmethod
+    def backward(ctx, first, second, _):
+        return first * ctx.saved_tensors[0] + second, None, second * -ctx.gain
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x, y: Split.apply(x * 3, 2, y)[0], lambda x, y: sum(Split.apply(x, 5, y.exp())) * x]
+)
+def test_a_custom_function_keeps_its_backward(function):
+    check_gradients(function, torch.randn(4), torch.randn(4))
+
+
+def test_a_missing_derivative_raises():
+    with pytest.raises(jit.Error, match="derivative"):
+        jit.script(lambda x: x.lgamma())(torch.ones(2, requires_grad=True)).sum().backward()
+
+
+def test_a_long_history_is_freed():
+    def chain(x):
+        for _ in range(30000):
+            x = x + 1
+        return x * x
+
+    x = torch.zeros(1, requires_grad=True) * 1
+    watch = weakref.ref(x)
+    result = jit.script(chain)(x)
+    del x, result
+    gc.collect()
+    assert watch() is None
