@@ -29,7 +29,9 @@ def outline_of(value: Any) -> tuple[str, bool, list[_Member], list[str]] | None:
     name = f"{cls.__module__}.{cls.__name__}"
     if torch is not None and isinstance(value, torch.nn.Module):
         forward = [] if cls.forward is torch.nn.Module.forward and "forward" not in vars(value) else ["forward"]
-        return name, True, _module_members(value), list(dict.fromkeys(forward + exported_methods(cls)))
+        # The attributes themselves are saved, so a loader must not look for a state of another form.
+        exported = [method for method in exported_methods(cls) if method not in ("__getstate__", "__setstate__")]
+        return name, True, _module_members(value), list(dict.fromkeys(forward + exported))
     if isinstance(value, enum.Enum) or not _is_plain(cls):
         return None
     declared, _ = attribute_types(cls)
@@ -41,6 +43,8 @@ def outline_of(value: Any) -> tuple[str, bool, list[_Member], list[str]] | None:
 def _is_plain(cls: Any) -> bool:
     if cls is types.SimpleNamespace or (cls.__module__, cls.__name__) == ("argparse", "Namespace"):
         return True
+    if cls.__module__.startswith("torch._"):  # PyTorch's machinery is no part of a program's state
+        return False
     own = [base for base in cls.__mro__ if base.__module__.partition(".")[0] not in sys.stdlib_module_names]
     return bool(own) and cls.__new__ is object.__new__
 

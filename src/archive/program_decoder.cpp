@@ -42,6 +42,17 @@ Ref<T> object_of(const Value& value) {
   return Ref<T>(value.object_as<T>());
 }
 
+const std::string& error_kind(const std::string& name) {
+  if (!is_builtin_error(name) && name != kUnsupported) malformed(format("'{}' is no built-in exception", name));
+  return name;
+}
+
+// A type is one object, whichever program names it, since `type(x) is int` must hold.
+Value callable_for(const Operator& op) {
+  const bool is_type = op.name() == "prim::type" || op.as_callable()->has_instance({});
+  return (is_type && !op.dialect().method ? find_operator(op.name().text()) : op).as_callable();
+}
+
 // Objects may refer to each other, so all are made before any is filled.
 class ProgramDecoder {
  public:
@@ -59,13 +70,13 @@ class ProgramDecoder {
     using Step = void (ProgramDecoder::*)(Value&, const Values&);
     // Hashing a key may run its methods, so dicts come last.
     const std::tuple<std::string_view, size_t, Step> steps[] = {
-        {"list", 2, &ProgramDecoder::make_container},        {"dict", 2, &ProgramDecoder::make_container},
-        {"set", 2, &ProgramDecoder::make_container},         {"function", 4, &ProgramDecoder::make_function},
-        {"class", 10, &ProgramDecoder::make_class},          {"instance", 3, &ProgramDecoder::make_instance},
-        {"tuple_type", 4, &ProgramDecoder::make_tuple_type}, {"function", 4, &ProgramDecoder::fill_function},
-        {"class", 10, &ProgramDecoder::fill_class},          {"instance", 3, &ProgramDecoder::fill_instance},
-        {"list", 2, &ProgramDecoder::fill_container},        {"dict", 2, &ProgramDecoder::fill_container},
-        {"set", 2, &ProgramDecoder::fill_container},
+        {"list", 2, &ProgramDecoder::make_container},        {"dict", 3, &ProgramDecoder::make_container},
+        {"set", 3, &ProgramDecoder::make_container},         {"function", 4, &ProgramDecoder::make_function},
+        {"class", 15, &ProgramDecoder::make_class},          {"instance", 3, &ProgramDecoder::make_instance},
+        {"tuple_type", 5, &ProgramDecoder::make_tuple_type}, {"function", 4, &ProgramDecoder::fill_function},
+        {"class", 15, &ProgramDecoder::fill_class},          {"instance", 3, &ProgramDecoder::fill_instance},
+        {"list", 2, &ProgramDecoder::fill_container},        {"dict", 3, &ProgramDecoder::fill_container},
+        {"set", 3, &ProgramDecoder::fill_container},
     };
     for (const auto& [tag, size, step] : steps) {
       for (size_t i = records.size(); i-- > 0;) {
@@ -118,6 +129,8 @@ class ProgramDecoder {
     const std::string& tag = tag_of(value);
     if (tag == "ellipsis") return Value::ellipsis();
     if (tag == "unbound") return Value::unbound();
+    if (tag == "none_type") return rl::type_of({});
+    if (tag == "member") return member_of(parts(value, 3));
     if (tag == "range" || tag == "slice") {
       const Values& bounds = parts(value, 4);
       if (tag == "slice") return Value::slice(decode(bounds[1]), decode(bounds[2]), decode(bounds[3]));
@@ -132,12 +145,17 @@ class ProgramDecoder {
     const Value& detail = parts(value, 2)[1];
     if (tag == "dtype") return dtype_from_code(detail.as_int());
     if (tag == "device") return device_named(detail.as_str());
-    if (tag == "operator") return operator_of(detail).as_callable();
+    if (tag == "operator") return callable_for(operator_of(detail));
     if (tag == "type") return make_ref<TypeTest>(type_of(detail));
     if (tag == "refusal") return make_ref<Refusal>(detail.as_str());
-    if (tag == "error_type") return make_ref<ExceptionType>(detail.as_str());
+    if (tag == "error_type") return exception_type(error_kind(detail.as_str()));
     if (tag != "object" || entry_of(objects_, detail).is_none()) malformed(format("it holds an unknown '{}'", tag));
     return entry_of(objects_, detail);
+  }
+
+  Value member_of(const Values& record) {
+    if (!record[1].is_number() && !record[1].is_str()) malformed("a member of an enum has no plain value");
+    return record[1].as_member(object_of<Instance>(decode(record[2])));
   }
 
   const Operator& operator_of(const Value& value) {
@@ -170,7 +188,9 @@ class ProgramDecoder {
     object = make_ref<Instance>(object_of<Class>(decode(record[1])));
   }
   void make_tuple_type(Value& object, const Values& record) {
-    object = make_ref<TupleType>(record[1].as_str(), names(record[2]), decode_all(record[3]));
+    const auto type = make_ref<TupleClass>(record[1].as_str(), names(record[2]), decode_all(record[3]));
+    type->body = object_of<Class>(decode(record[4]));
+    object = type;
   }
 
   void fill_container(Value& object, const Values& record) {
@@ -181,6 +201,9 @@ class ProgramDecoder {
     for (const Value& entry : all(record[1])) {
       object.as_dict().set(decode(parts(entry, 2)[0]), decode(entry.items()[1]));
     }
+    object.as_dict().factory = decode(record[2]);
+    // A set keeps the order that it was saved in.
+    object.as_dict().modified = false;
   }
 
   void fill_instance(Value& object, const Values& record) {
@@ -221,6 +244,12 @@ class ProgramDecoder {
     type.constants[Symbol("__bases__")] = Value::tuple(std::move(bases));
     if (!record[8].is_none()) type.origin = decode(record[8]);
     type.refusal = record[9].as_str();
+    type.own_methods = functions(record[10]);
+    if (!record[11].is_none()) type.constructor = object_of<Callable>(decode(record[11]));
+    if (!record[12].is_none()) type.slots = names(record[12]);
+    type.error_kinds = names(record[13]);
+    for (const Symbol kind : type.error_kinds) error_kind(kind.text());
+    type.builtin_kinds = names(record[14]);
   }
 
   void fill_function(Value& object, const Values& record) {

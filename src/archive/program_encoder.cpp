@@ -59,6 +59,10 @@ class ProgramEncoder {
 
   Value encode(const Value& value) {
     const RecursionGuard guard;
+    if (Object* member = value.member()) {
+      const Value plain = value.is_str() ? text(value.as_str()) : Value(value.as_scalar());
+      return tagged("member", {plain, encode(Ref<Object>(member))});
+    }
     switch (value.kind()) {
       case Value::Kind::DType: return tagged("dtype", {static_cast<int64_t>(value.as_dtype())});
       case Value::Kind::Ellipsis: return tagged("ellipsis");
@@ -80,6 +84,7 @@ class ProgramEncoder {
   }
 
   Value encode_object(const Value& value) {
+    if (value.is(type_of({}))) return tagged("none_type");
     const Callable* callable = value.as_object().as_callable();
     if (callable && callable->as_operator()) return tagged("operator", {encode(callable->as_operator())});
     if (const auto* bound = value.object_as<BoundMethod>()) {
@@ -114,14 +119,20 @@ class ProgramEncoder {
       const auto pair = [&](const Dict::Entry& entry) {
         return Value::tuple({encode(entry.first), encode(entry.second)});
       };
-      return tagged(value.is_set() ? "set" : "dict", {tuple_of(value.as_dict().entries(), pair)});
+      std::vector<Dict::Entry> entries = value.as_dict().entries();
+      if (value.is_set()) {
+        std::ranges::transform(members_of(value.as_dict()), entries.begin(),
+                               [](const Value& member) { return Dict::Entry(member, {}); });
+      }
+      return tagged(value.is_set() ? "set" : "dict", {tuple_of(entries, pair), encode(value.as_dict().factory)});
     }
     if (auto* function = value.object_as<ScriptFunction>()) {
       return tagged("function",
                     {text(function->name()), encode(*function->definition()), encode_all(function->default_values())});
     }
-    if (auto* type = value.object_as<TupleType>()) {
-      return tagged("tuple_type", {text(type->name()), names(type->fields), encode_all(type->default_values())});
+    if (auto* type = value.object_as<TupleClass>()) {
+      return tagged("tuple_type",
+                    {text(type->name()), names(type->fields), encode_all(type->default_values()), encode(type->body)});
     }
     if (const auto* instance = value.object_as<Instance>()) {
       const auto pair = [&](const auto& entry) { return Value::tuple({name(entry.first), encode(entry.second)}); };
@@ -132,9 +143,11 @@ class ProgramEncoder {
     const auto ancestor = [&](const auto& entry) {
       return Value::tuple({encode(Ref<Class>(const_cast<Class*>(entry.first))), members(entry.second)});
     };
-    return tagged("class", {text(type->name()), encode(type->declared), members(type->methods), members(type->getters),
-                            members(type->setters), members(type->constants), tuple_of(type->ancestors, ancestor),
-                            encode(type->origin), text(type->refusal)});
+    return tagged("class",
+                  {text(type->name()), encode(type->declared), members(type->methods), members(type->getters),
+                   members(type->setters), members(type->constants), tuple_of(type->ancestors, ancestor),
+                   encode(type->origin), text(type->refusal), members(type->own_methods), encode(type->constructor),
+                   type->slots ? names(*type->slots) : Value(), names(type->error_kinds), names(type->builtin_kinds)});
   }
 
   Value encode(const Outline& outline) {

@@ -7,6 +7,7 @@
 #include "archive/program.h"
 #include "export/snapshot.h"
 #include "ir/protocol.h"
+#include "vm/copier.h"
 
 namespace rl {
 namespace {
@@ -31,8 +32,7 @@ Value module_around(const Value& program) {
     forward.parameters.insert(forward.parameters.begin(), {Symbol("self"), Parameter::Kind::PositionalOnly});
   }
   forward.is_method = true;
-  const std::span<const Value> defaults = original->default_values();
-  const auto method = make_ref<ScriptFunction>(std::move(forward), std::vector(defaults.begin(), defaults.end()), true);
+  const auto method = make_ref<ScriptFunction>(std::move(forward), current_defaults(*original), true);
   const auto type = make_ref<Class>("PlaceholderModule");
   type->declared = {type->name(), true, {}, {Symbol("forward")}};
   type->methods[Symbol("forward")] = type->methods[Symbol("__call__")] = method;

@@ -213,7 +213,8 @@ Value Translator::merge(const Values& options, std::span<Exit> exits, std::vecto
   Type type;
   for (const Value& option : options) type = widen(type, is_unbound(option) ? Kind::None : script_type_of(option));
   const std::string name = fresh_name();
-  if (!is_expressible(type) && all(is_timeless)) {
+  const bool has_member = std::ranges::any_of(options, [](const Value& option) { return option.member(); });
+  if ((has_member || !is_expressible(type)) && all(is_timeless)) {
     const auto choice = make_ref<Choice>();
     choice->selector = name;
     choice->options = options;
@@ -249,7 +250,7 @@ Value Translator::split(const Value& value, const std::function<Value(const Valu
       return Exits{{Op::Yield, here_, {std::move(result)}}};
     } catch (const Error& error) {
       if (names != names_ || error.type == kMemoryError) throw;
-      raise(error.type, error.message);
+      raise_foreseen(error);
     }
   };
   const size_t context = context_;
@@ -304,9 +305,16 @@ Value Translator::narrow(const Value& value, const Type& type) {
   Value result = residual(format("unchecked_cast({}, {})", model_.spell(type), wide.code), type);
   if (auto* narrower = result.object_as<Residual>()) {
     narrower->births = wide.births;
+    narrower->alias_of = wide.alias_of;
     narrower->is_rough = wide.is_rough;
   }
   return result;
+}
+
+void Translator::raise_foreseen(const Error& error) {
+  // Stand-ins may lack what the real values have, so our own loader does not rely on it.
+  if (error.type != kUnsupported && !is_installed(*CallFrame::user_site()->source)) method_.is_exact = false;
+  raise(error.type, error.message);
 }
 
 void Translator::raise(std::string_view kind, const Value& message) {

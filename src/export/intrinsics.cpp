@@ -13,46 +13,56 @@ using Kind = Type::Kind;
 std::optional<Value> Translator::apply_own(const Operator& op, Arguments arguments) {
   const Symbol name = op.name();
   const std::span<Value> values = arguments.values;
-  auto* unknown = values.empty() ? nullptr : values[0].object_as<Residual>();
-  if (name == "prim::MakeCell") return make_object({});
-  if (name == "prim::LoadCell") return load_field(*values[0].object_as<ObjectStandIn>(), Symbol("value"));
-  if (name == "prim::StoreCell") {
-    return store_field(*values[0].object_as<ObjectStandIn>(), Symbol("value"), values[1]), Value();
-  }
   if (name == "prim::RaiseException") {
     const std::string kind = values.size() > 1 && values[1].is_str() ? values[1].as_str() : "";
     raise(kind.substr(kind.rfind('.') + 1), values[0]);
   }
-  if (name == "prim::CheckBound" && unknown) {
-    if (!unknown->may_be_unbound) return Value();
-    const Value bound = split(values[0], [&](const Value& option) {
-      if (option.is_none()) {
-        raise("UnboundLocalError", format("the variable '{}' has no value here", values[1].as_str()));
-      }
-      return option;
-    });
-    here_.narrowed.emplace_back(values[0], bound);
-    return Value();
+  if (name == "prim::CallUnpacked" && is_opaque(values[1])) {
+    return call_prelude("call_with_sizes", {values.begin(), values.end()});
   }
-  if (name == "aten::__is__" || name == "aten::__isnot__") {
-    if (!is_opaque(values[0]) && !is_opaque(values[1])) return std::nullopt;
-    if (values[0].object_as<Choice>() || values[1].object_as<Choice>()) return std::nullopt;
-    const bool wanted = name == "aten::__is__";
-    const Value& other = values[unknown != nullptr];
-    const Value& subject = values[unknown == nullptr];
-    if (!subject.object_as<Residual>() || values[0].is(values[1])) return values[0].is(values[1]) == wanted;
-    if (other.is_none()) {
-      return test_type(subject, [&](const Type& type) { return (type.kind == Kind::None) == wanted; });
+  if (name == "prim::generator" && truth(values[1])) obstruct("TorchScript has no generator that cleans up");
+  if (std::optional<Value> result = apply_to_variable(name, values)) return result;
+  if (std::optional<Value> result = values.empty() ? std::nullopt : apply_test(op, values)) return result;
+  if (std::optional<Value> result = apply_to_task(name, arguments)) return result;
+  return apply_to_context(op, values);
+}
+
+std::optional<Value> Translator::apply_to_variable(Symbol name, std::span<Value> values) {
+  if (name == "prim::MakeCell") return make_object({});
+  if (values.empty()) return std::nullopt;
+  if (auto* object = values[0].object_as<ObjectStandIn>()) {
+    if (name == "prim::LoadCell") return load_field(*object, Symbol("value"));
+    if (name == "prim::StoreCell") return store_field(*object, Symbol("value"), values[1]), Value();
+    const bool asks = name == "prim::hasattr" || (name == "prim::getattr" && values.size() == 3);
+    const auto field =
+        asks && values[1].is_str() ? object->fields.find(Symbol(values[1].as_str())) : object->fields.end();
+    if (field != object->fields.end() && !is_surely_set(field->second)) {
+      obstruct(format("TorchScript cannot tell whether the object has {} here", field->first));
     }
-    const Value same = call_prelude("is_same", {subject, other});
-    return wanted ? same : apply("aten::__not__", {same});
   }
+  const auto* unknown = values[0].object_as<Residual>();
+  if (name != "prim::CheckBound" || !unknown) return std::nullopt;
+  if (!unknown->may_be_unbound) return Value();
+  const Value bound = split(values[0], [&](const Value& option) {
+    if (!option.is_none()) return option;
+    // None may be its value, too.
+    raise_foreseen({"UnboundLocalError", format("the variable '{}' has no value here", values[1].as_str())});
+  });
+  here_.narrowed.emplace_back(values[0], bound);
+  return Value();
+}
+
+// Questions about what a value is.
+std::optional<Value> Translator::apply_test(const Operator& op, std::span<Value> values) {
+  const Symbol name = op.name();
+  const auto* unknown = values[0].object_as<Residual>();
+  if (name == "aten::__is__" || name == "aten::__isnot__") return test_identity(name == "aten::__is__", values);
   if (name == "aten::__not__" && unknown && !unknown->tested.is_none()) {
-    const Value result = emit(format("torch.__not__({})", unknown->code), Kind::Bool);
-    Residual& opposite = *result.object_as<Residual>();
-    opposite.tested = unknown->tested;
-    for (const bool side : {false, true}) opposite.narrowed[side] = unknown->narrowed[!side];
-    return result;
+    const auto opposite =
+        make_ref<Residual>(code_of(emit(format("torch.__not__({})", unknown->code), Kind::Bool)), Kind::Bool);
+    opposite->tested = unknown->tested;
+    for (const bool side : {false, true}) opposite->narrowed[side] = unknown->narrowed[!side];
+    return opposite;
   }
   if (name == "prim::isinstance" && !values[0].object_as<Choice>()) return test_instance(values[0], values[1]);
   if (unknown && unknown->type.kind != Kind::Union) {
@@ -64,33 +74,71 @@ std::optional<Value> Translator::apply_own(const Operator& op, Arguments argumen
       return attribute_of_unknown(name == "prim::hasattr", values);
     }
   }
-  if (name == "prim::type" && values[0].object_as<ObjectStandIn>()) return values[0].as_object().type();
-  if (name == "prim::type" && !is_opaque(values[0])) return adopt(call(op.as_callable(), Values{sample_of(values[0])}));
-  if (name == "prim::CallUnpacked" && is_opaque(values[1])) {
-    return call_prelude("call_with_sizes", {values.begin(), values.end()});
-  }
+  if (name != "prim::type" || is_opaque(values[0])) return std::nullopt;
+  return values[0].object_as<ObjectStandIn>() ? values[0].as_object().type()
+                                              : adopt(call(op.as_callable(), Values{sample_of(values[0])}));
+}
 
-  if (name == "aten::no_grad" || name == "aten::enable_grad" || name == "aten::inference_mode" ||
-      name == "aten::set_grad_enabled") {
-    const auto mode = make_ref<GradSwitch>();
-    mode->enabled = name == "aten::enable_grad";
-    if (name == "aten::inference_mode" && !values.empty() && !values[0].is(true)) {
-      obstruct("TorchScript has no inference mode");
-    }
-    if (name == "aten::set_grad_enabled") {
-      mode->enabled = values[0];
-      mode->previous = emit("torch.is_grad_enabled()", Kind::Bool);
-      write_call(name.text(), {values}, false);
-    }
-    return mode;
+std::optional<Value> Translator::test_identity(bool wanted, std::span<Value> values) {
+  if (!is_opaque(values[0]) && !is_opaque(values[1])) return std::nullopt;
+  if (values[0].object_as<Choice>() || values[1].object_as<Choice>()) return std::nullopt;
+  const bool first_is_unknown = values[0].object_as<Residual>() != nullptr;
+  const Value& subject = values[!first_is_unknown];
+  const Value& other = values[first_is_unknown];
+  if (!subject.object_as<Residual>() || subject.is(other)) return subject.is(other) == wanted;
+  if (other.is_none()) return test_type(subject, [&](const Type& type) { return (type.kind == Kind::None) == wanted; });
+  const Value same = call_prelude("is_same", {subject, other});
+  return wanted ? same : apply("aten::__not__", {same});
+}
+
+// Forked work runs at once, as it does in our interpreter.
+std::optional<Value> Translator::apply_to_task(Symbol name, Arguments arguments) {
+  const std::span<Value> values = arguments.values;
+  if (name == "prim::fork") {
+    const Value result = call_value(values[0], {values.subspan(1), arguments.keywords});
+    Ref<TupleType>& type = tuple_types_[format("Future {}", kFutureField)];
+    if (!type) type = make_ref<TupleType>("Future", std::vector{Symbol(kFutureField)});
+    return Value::tuple({result}, type);
   }
+  const bool waits = (name == "prim::wait" || name == "aten::wait") && is_future(script_type_of(values[0]));
+  return waits ? std::optional(values[0].items()[0]) : std::nullopt;
+}
+
+std::optional<Value> Translator::apply_to_context(const Operator& op, std::span<Value> values) {
+  const Symbol name = op.name();
   if (name == "prim::Enter") {
-    std::optional<Value> result =
-        values[0].object_as<GradSwitch>() ? Value() : call(op.as_callable(), Values{values[0]});
+    Value result = values[0].object_as<GradSwitch>() ? Value() : call(op.as_callable(), Values{values[0]});
     switches_ = {values[0]};
     return result;
   }
-  return std::nullopt;
+  if (name != "aten::no_grad" && name != "aten::enable_grad" && name != "aten::inference_mode" &&
+      name != "aten::set_grad_enabled") {
+    return std::nullopt;
+  }
+  const auto mode = make_ref<GradSwitch>();
+  mode->enabled = name == "aten::enable_grad";
+  if (name == "aten::inference_mode" && !values.empty() && !values[0].is(true)) {
+    obstruct("TorchScript has no inference mode");
+  }
+  if (name == "aten::set_grad_enabled") {
+    mode->enabled = values[0];
+    mode->previous = emit("torch.is_grad_enabled()", Kind::Bool);
+    write_call(name.text(), {values}, false);
+  }
+  return mode;
+}
+
+// TorchScript holds the tensor to the stated type, and Python does not.
+Value Translator::list_of_tensor(const Value& tensor, const Type& stated) {
+  const Type* item = &stated;
+  while (item->kind == Kind::List) item = item->items.data();
+  if (script_type_of(tensor).kind != Kind::Tensor || item->kind < Kind::Bool || item->kind > Kind::Float) {
+    obstruct("TorchScript's tolist needs a tensor, and a stated type of numbers");
+  }
+  method_.is_exact = false;
+  const Value list = emit(format("annotate({}, ({}).tolist())", model_.spell(stated), code_of(tensor)), stated);
+  if (auto* made = list.object_as<Residual>()) made->is_fresh = true;
+  return list;
 }
 
 Value Translator::attribute_of_unknown(bool only_asks, std::span<Value> values) {
@@ -115,7 +163,9 @@ Value Translator::attribute_of_unknown(bool only_asks, std::span<Value> values) 
 
 Value Translator::test_instance(const Value& value, const Value& type) {
   const auto* unknown = value.object_as<Residual>();
-  if (value.object_as<Stream>()) return false;
+  if (const auto* stream = value.object_as<Stream>()) {
+    return stream->is_reusable && is_instance(Value::range(0, 0, 1), type);
+  }
   if (!unknown) return is_instance(value, type);
   return test_type(value, [&](const Type& option) {
     return is_instance(
@@ -130,6 +180,7 @@ Value Translator::apply_intrinsic(std::string_view name, std::span<Value> values
   if (name == "is_object") return values[0].is_object() && !is_opaque(values[0]);
   if (name == "is_typeable") return is_expressible(script_type_of(values[0]));
   if (name == "is_int") return script_type_of(values[0]).kind == Kind::Int;
+  if (name == "has_default") return values[0].is_dict() && !values[0].as_dict().factory.is_none();
   if (name == "refuse") obstruct(values[0].as_str());
   if (name == "name_of") {
     const auto* bound = values[0].object_as<BoundMethod>();
@@ -140,6 +191,7 @@ Value Translator::apply_intrinsic(std::string_view name, std::span<Value> values
   if (name == "as_tuple" && !unknown) return Value::tuple(values[0].items());
   if (name == "as_tuple" || name == "rough") {
     const auto copy = make_ref<Residual>(unknown ? unknown->code : code_of(values[0]), script_type_of(values[0]));
+    if (unknown && name == "as_tuple") check_use(*unknown);
     copy->is_rough = name == "rough";
     if (name == "as_tuple") copy->type.kind = Kind::Sequence;
     return copy;

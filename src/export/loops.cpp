@@ -219,6 +219,7 @@ Translator::Exits Translator::unroll(Frame& frame, const Instruction& loop, Valu
         use_iterator(control);
         iterator = iterate(control);
       }
+      if (counted && !done.empty()) retire_iterator(control);
       if (counted ? !iterator->next(frame.registers[body.parameters[0]]) : control.is(false)) break;
     } catch (const Error& error) {
       // Neither an iterable that is none nor an iterator that raises is worth a translation.
@@ -251,6 +252,16 @@ Translator::Exits Translator::unroll(Frame& frame, const Instruction& loop, Valu
   }
   done.push_back({Op::Break, here_, std::move(carried)});
   return done;
+}
+
+// After a loop that may have ended early, nobody knows how far its iterator has got.
+void Translator::retire_iterator(const Value& value) {
+  const auto birth = value.object_as<Iterator>() ? births_.find(value.identity()) : births_.end();
+  if (birth == births_.end()) return;
+  birth->second.second.region = open_region(0);
+  for (auto [feeder, end] = feeders_.equal_range(value.identity()); feeder != end; ++feeder) {
+    retire_iterator(feeder->second);
+  }
 }
 
 // An iterator moves on now, so it can be used only where it was made.

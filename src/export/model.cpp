@@ -59,7 +59,9 @@ Part& Model::add_part(const Value& object, Outline outline, std::vector<const Pa
     }
     const Value& value = attribute.value;
     if (any_part(value, is_foreign_tensor)) refuse_foreign_tensor();
-    if (value.is_tensor()) holders_.try_emplace(value.identity(), &part, member.name);
+    if (value.is_tensor() || value.is_list() || value.is_dict()) {
+      holders_.try_emplace(value.identity(), &part, member.name);
+    }
     if (member.role == Role::Submodule && value.is_object()) {
       attribute.child = part_of(value);
       std::optional<Outline> inner = attribute.child ? std::nullopt : value.as_object().outline();
@@ -96,8 +98,8 @@ bool Model::add_stateful(const Value& object) {
   return true;
 }
 
-std::optional<std::pair<Part*, Symbol>> Model::holder_of(const Value& tensor) const {
-  const auto entry = holders_.find(tensor.identity());
+std::optional<std::pair<Part*, Symbol>> Model::holder_of(const Value& value) const {
+  const auto entry = holders_.find(value.identity());
   return entry == holders_.end() ? std::nullopt : std::optional(entry->second);
 }
 

@@ -39,6 +39,8 @@ struct Part {
     Part* child = nullptr;
     bool is_fixed = false;   // code that reads it may take its present value for good
     bool is_folded = false;  // and some code has
+    bool is_assigned = false;
+    bool is_aliased = false;  // some code reads it in place of another reference to its present value
   };
 
   Value object;
@@ -58,7 +60,8 @@ class Model {
   Part* part_of(const Value& object) const;
   // Makes a plain object a part, if an attribute leads to it.
   bool add_stateful(const Value& object);
-  std::optional<std::pair<Part*, Symbol>> holder_of(const Value& tensor) const;
+  // The attribute that holds a tensor, a list or a dict.
+  std::optional<std::pair<Part*, Symbol>> holder_of(const Value& value) const;
 
   // Translates it on first use.
   const Method& method(Part& part, Symbol name);

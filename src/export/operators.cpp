@@ -15,7 +15,6 @@ constexpr std::string_view kCarriers[] = {
     "prim::ListConstruct",
     "prim::DictConstruct",
     "prim::slice",
-    "prim::fork",
     "prim::unchecked_unwrap_optional",
     "aten::_unwrap_optional",
 };
@@ -42,6 +41,11 @@ bool makes_only_tensors(const Operator& op) {
   });
 }
 
+bool takes_only_tensors(const Operator& op) {
+  return std::ranges::all_of(
+      op.schemas(), [](std::string_view schema) { return schema.substr(schema.find('(')).starts_with("(Tensor "); });
+}
+
 // The prelude's name for an operator.
 Value spelled_out(const Operator& op) {
   const std::string& name = op.name().text();
@@ -65,7 +69,15 @@ Value Translator::apply(const Operator& op, Arguments arguments) {
     return write_call((is_prim ? "prim::" : "aten::") + name.substr(is_prim ? 10 : 5), arguments, false);
   }
   if (std::optional<Value> result = apply_own(op, arguments)) return std::move(*result);
-  for (size_t i = 0; i < values.size() && !has(kCarriers, name); ++i) {
+  if (std::optional<Value> result = apply_to_each_option(op, arguments)) return std::move(*result);
+  if (std::optional<Value> result = evaluate_now(op, arguments)) return std::move(*result);
+  const Value function = spelling_in_prelude(op, values);
+  return function.is_none() ? write_operator(op, arguments) : call(adopt(function), arguments);
+}
+
+std::optional<Value> Translator::apply_to_each_option(const Operator& op, Arguments arguments) {
+  const std::span<Value> values = arguments.values;
+  for (size_t i = 0; i < values.size() && !has(kCarriers, op.name().text()); ++i) {
     if (i == 0 ? !is_splittable(values[i]) : !values[i].object_as<Choice>()) continue;
     return split(Value(values[i]), [&](const Value& option) {
       Values changed(values.begin(), values.end());
@@ -73,23 +85,29 @@ Value Translator::apply(const Operator& op, Arguments arguments) {
       return apply(op, {changed, arguments.keywords});
     });
   }
-  if (std::optional<Value> result = evaluate_now(op, arguments)) return std::move(*result);
+  return std::nullopt;
+}
 
-  const bool is_script = op.dialect().archive_version > 0;
+// None if the operator is TorchScript's as it is.
+Value Translator::spelling_in_prelude(const Operator& op, std::span<const Value> values) {
+  const std::string& name = op.name().text();
   const std::vector<std::string_view> schemas = op.schemas();
-  const auto starts = [&](std::string_view prefix) {
-    return std::ranges::any_of(schemas, [&](std::string_view schema) { return schema.starts_with(prefix); });
-  };
-  if (starts("script") && !schemas[0].starts_with("script::") && !values.empty()) {
-    const bool on_numbers =
-        script_type_of(values[0]).kind >= Kind::Bool && script_type_of(values[0]).kind <= Kind::Scalar;
-    if (name != "aten::div" || !on_numbers) obstruct(format("{} meant something else in that archive's version", name));
+  const bool is_scripts =
+      std::ranges::any_of(schemas, [](std::string_view schema) { return schema.starts_with("script"); });
+  if (is_scripts && !schemas[0].starts_with("script::") && !values.empty()) {
+    const Kind first = script_type_of(values[0]).kind;
+    if (name != "aten::div" || first < Kind::Bool || first > Kind::Scalar) {
+      obstruct(format("{} meant something else in that archive's version", name));
+    }
   }
-  const bool differs = is_script && name != "aten::append" && (starts("script") || name == "aten::tensordot");
-  if (const Value function = differs ? Value() : spelled_out(op); !function.is_none()) {
-    return call(adopt(function), arguments);
-  }
+  const bool keeps_meaning =
+      op.dialect().archive_version > 0 && name != "aten::append" && (is_scripts || name == "aten::tensordot");
+  return keeps_meaning ? Value() : spelled_out(op);
+}
 
+Value Translator::write_operator(const Operator& op, Arguments arguments) {
+  const std::string& name = op.name().text();
+  const std::span<Value> values = arguments.values;
   const bool is_own =
       std::ranges::any_of(kOwnPackages, [&](std::string_view package) { return name.starts_with(package); });
   if (!op.exists() && !is_own && !op.dialect().is_sealed() && !in_prelude() &&
@@ -102,14 +120,25 @@ Value Translator::apply(const Operator& op, Arguments arguments) {
     all.insert(all.end(), values.begin(), values.end());
     return call_prelude("call_math", std::move(all));
   }
-  const std::string target = name.starts_with("attribute::") ? "prim::" + member : name;
-  if (!in_prelude() && !values.empty() &&
-      schemas.size() == static_cast<size_t>(std::ranges::count_if(schemas, [](std::string_view schema) {
-        return schema.substr(schema.find('(')).starts_with("(Tensor ");
-      }))) {
-    note_tensor_use(values[0]);
+  if (!values.empty() && takes_only_tensors(op)) note_tensor_use(values[0]);
+  return write_call(name.starts_with("attribute::") ? "prim::" + member : name, arguments,
+                    op.dialect().archive_version == 0);
+}
+
+// What an operator has just made or found may lead to code, which must be translated rather than run.
+Value Translator::take_result(const Value& result, std::span<const Value> values) {
+  if (const auto* bound = result.object_as<BoundMethod>(); bound && !Value(bound->method).object_as<BoundMethod>()) {
+    const Value method = adopt(bound->method);
+    if (method.is(bound->method)) return result;
+    return make_ref<BoundMethod>(bound->receiver, Ref<Callable>(method.object_as<Callable>()));
   }
-  return write_call(target, arguments, !is_script);
+  if (!values.empty() && values[0].member() && result.is_object() && !result.object_as<Iterator>()) {
+    return adopt(result);
+  }
+  if (result.object_as<Iterator>() && !births_.contains(result.identity())) {
+    for (const Value& value : values) feeders_.emplace(result.identity(), value);
+  }
+  return born(result);
 }
 
 std::optional<Value> Translator::evaluate_now(const Operator& op, Arguments arguments) {
@@ -138,10 +167,12 @@ std::optional<Value> Translator::evaluate_now(const Operator& op, Arguments argu
     const Value result = op.call({copies, arguments.keywords});
     if (any_part(result, is_real_tensor)) return give_up();
     if (!values.empty()) note_change(values[0]);
-    return born(result);
+    return take_result(result, values);
   } catch (const NeedsValue&) {
     return give_up();
   } catch (const Error& error) {
+    // A named tuple that the saved code computes has lost its class.
+    if (error.type == kAttributeError && values[0].is_tuple() && !is_known) obstruct(error.message);
     const bool is_lookup = error.type == kIndexError || error.type == kKeyError || error.type == kAttributeError;
     if (is_known || is_lookup || error.type == kMemoryError) throw;
     return give_up();
@@ -150,7 +181,8 @@ std::optional<Value> Translator::evaluate_now(const Operator& op, Arguments argu
 
 void Translator::note_tensor_use(const Value& value) {
   const auto* unknown = value.object_as<Residual>();
-  if (unknown && unknown->parameter >= 0 && unknown->type.kind == Kind::Tensor && !in_prelude()) {
+  if (unknown && unknown->parameter >= 0 && unknown->type.kind == Kind::Tensor && !in_prelude() &&
+      resolve_region(here_.region) == 0) {
     method_.parameters[unknown->parameter].is_exact = true;
   }
 }

@@ -120,6 +120,14 @@ def prim_ToScalar(value):
     return value.item() if is_tensor(value) else value
 
 
+def prim_IsSequence(subject):
+    return isinstance(subject, (list, tuple, range))
+
+
+def prim_IsMapping(subject):
+    return isinstance(subject, dict)
+
+
 def prim_callable(value):
     return False
 
@@ -667,6 +675,8 @@ def aten___getitem__(container, index):
         if isinstance(container, dict) and index not in container:
             raise KeyError(index)
         return ops.raw.__getitem__(container, index)
+    if ops.static.has_default(container):
+        ops.static.refuse("TorchScript has no defaultdict")
     if isinstance(container, dict):
         for key, value in container.items():
             if key == index:
@@ -988,3 +998,21 @@ def aten_finfo(dtype):
 
 def aten_iinfo(dtype):
     return limits_of(dtype, torch.iinfo, (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8))
+
+
+# What a snapshot runs in place of Python's own code
+
+
+def start_error(self, *args):
+    self.args = args
+
+
+def saved_member(members, value):
+    if isinstance(value, (list, tuple)) and type(value) in (list, tuple):
+        items = [saved_member(members, item) for item in value]
+        return value if all([new is old for new, old in zip(items, value)]) else type(value)(items)
+    if not is_tensor(value) and hasattr(value, "_name_"):
+        for member in members:
+            if member._name_ == value._name_ and isinstance(value, type(member)):
+                return member
+    return value

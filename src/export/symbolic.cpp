@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "export/translator.h"
+#include "vm/instance.h"
 
 namespace rl {
 namespace {
@@ -20,7 +21,15 @@ std::string ObjectStandIn::repr() const {
 
 std::optional<Value> ObjectStandIn::find_attribute(Symbol name) { return translator_.read_attribute(*this, name); }
 
-void ObjectStandIn::set_attribute(Symbol name, Value value) { translator_.write_attribute(*this, name, value); }
+void ObjectStandIn::set_attribute(Symbol name, Value value) {
+  const Ref<Callable> own = translator_.is_module(original) ? nullptr : own_setattr(original.as_object());
+  if (!own) return store_attribute(name, std::move(value));
+  call(translator_.adopt(own), std::vector<Value>{Ref<Object>(this), name.text(), std::move(value)});
+}
+
+void ObjectStandIn::store_attribute(Symbol name, Value value) { translator_.write_attribute(*this, name, value); }
+
+void ObjectStandIn::delete_attribute(Symbol name) { obstruct(format("TorchScript cannot delete .{}", name)); }
 
 Ref<Callable> ObjectStandIn::find_method(Symbol name) {
   if (!original.is_object() || fields.contains(name)) return nullptr;
@@ -42,6 +51,20 @@ std::optional<Value> FunctionStandIn::find_attribute(Symbol name) {
   return member ? std::optional(translator_.adopt(*member)) : std::nullopt;
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): an override
+void FunctionStandIn::set_attribute(Symbol name, Value /*value*/) {
+  obstruct(format("TorchScript cannot change .{} of a class or a function", name));
+}
+
+Ref<Callable> FunctionStandIn::find_method(Symbol name) {
+  return nested ? nullptr : callable_of(translator_.adopt(original.as_object().find_method(name)));
+}
+
+Value FunctionStandIn::allocate() {
+  Value bare = nested ? Value() : original.as_object().allocate();
+  return bare.is_none() ? bare : Value(translator_.make_object(std::move(bare)));
+}
+
 Ref<Callable> FunctionStandIn::find_inherited(const Value& base, Symbol name) {
   return callable_of(translator_.adopt(original.as_object().find_inherited(original_of(base), name)));
 }
@@ -50,7 +73,44 @@ std::optional<bool> FunctionStandIn::has_instance(const Value& value) {
   return nested ? std::nullopt : original.as_object().has_instance(sample_of(value));
 }
 
+Value TupleStandIn::call(Arguments arguments) {
+  const Ref<Callable> own = own_new(*original);
+  return own ? BoundMethod(Ref<Object>(this), callable_of(translator_.adopt(own))).call(arguments)
+             : TupleType::call(arguments);
+}
+
+// A tuple that the saved code computes has only the name and the fields of its class.
+std::optional<bool> TupleStandIn::has_instance(const Value& value) {
+  const Value sample = sample_of(value);
+  const TupleType* type = sample.is_tuple() ? sample.as_tuple().type.get() : nullptr;
+  return type && ((type->name() == name() && type->fields == fields) || original->has_instance(sample) == true);
+}
+
+Ref<Callable> TupleStandIn::tuple_method(Symbol name) {
+  return callable_of(translator_.adopt(original->tuple_method(name)));
+}
+
+std::optional<Value> TupleStandIn::tuple_attribute(const Value& tuple, Symbol name) {
+  if (const Ref<Callable> getter = property_getter(original, name)) {
+    return rl::call(translator_.adopt(getter), std::vector{tuple});
+  }
+  const std::optional<Value> member = original->tuple_attribute(tuple, name);
+  return member ? std::optional(translator_.adopt(*member)) : std::nullopt;
+}
+
+std::optional<Value> TupleStandIn::find_attribute(Symbol name) {
+  const std::optional<Value> member = original->find_attribute(name);
+  return member ? std::optional(translator_.adopt(*member)) : std::nullopt;
+}
+
+Ref<Callable> TupleStandIn::find_inherited(const Value& base, Symbol name) {
+  return callable_of(translator_.adopt(original->find_inherited(original_of(base), name)));
+}
+
+bool is_future(const Type& type) { return type.fields.size() == 1 && type.fields[0] == kFutureField; }
+
 Value original_of(const Value& value) {
+  if (const auto* named = value.object_as<TupleStandIn>()) return named->original;
   if (const auto* object = value.object_as<ObjectStandIn>()) return object->original;
   const auto* function = value.object_as<FunctionStandIn>();
   return function && !function->nested ? function->original : value;
@@ -98,7 +158,7 @@ Value sample_of(const Value& value) {
     const auto* part = item.object_as<Residual>();
     items.push_back(part ? sample_of(options_of(part->type)[0]) : is_opaque(item) ? item : sample_of(item));
   }
-  return value.is_list() ? Value::list(items) : Value::tuple(items, value.as_tuple().type);
+  return value.is_list() ? Value::list(items) : Value::tuple(items, callable_of(original_of(value.as_tuple().type)));
 }
 
 bool is_opaque(const Value& value) { return value.object_as<Opaque>() != nullptr; }
@@ -131,6 +191,7 @@ Type script_type_of(const Value& value) {
     }
     return type;
   }
+  if (value.is_dict() && !value.as_dict().factory.is_none()) return {Kind::Class, {}, "defaultdict"};
   Type type = Type::of(value);
   if (value.is_list()) {
     for (const Value& item : value.items()) type.items[0] = widen(type.items[0], script_type_of(item));

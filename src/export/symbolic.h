@@ -26,6 +26,8 @@ class Opaque : public Object {
   std::string type_name() const override { return "unknown"; }
   std::string repr() const override { throw NeedsValue(); }
   std::optional<Value> find_attribute(Symbol /*name*/) override { throw NeedsValue(); }
+  void set_attribute(Symbol /*name*/, Value /*value*/) override { throw NeedsValue(); }
+  void delete_attribute(Symbol /*name*/) override { throw NeedsValue(); }
   Ref<Callable> find_method(Symbol /*name*/) override { throw NeedsValue(); }
   Callable* as_callable() override { throw NeedsValue(); }
   Value type() override { throw NeedsValue(); }
@@ -37,9 +39,13 @@ struct Residual final : Opaque {
 
   std::string code;
   Type type;
-  std::vector<Birth> births;  // of the containers that it may be
-  Value original;             // the tensor that an attribute holds now
+  std::vector<Birth> births;            // of the containers that it may be
+  Value original;                       // the tensor that an attribute holds now
+  Part::Attribute* alias_of = nullptr;  // the attribute that the code reads, if the program came by another way
+  Value viewed;                         // the dict, for its keys, values or items
+  size_t writes_before = 0;             // how many containers had been written to when that view was made
   int parameter = -1;
+  bool is_fresh = false;        // a container that was made here, and so is no copy of another
   bool is_rough = false;        // text that TorchScript spells otherwise, and so is good for messages only
   bool may_be_unbound = false;  // None stands for that
   // For a test of another value's type, what that is where the test fails and where it holds.
@@ -78,7 +84,8 @@ class ObjectStandIn final : public Object {
   struct Field {
     Value value = Value::unbound();
     int region = 0;
-    bool is_variable = false;  // `value` is then the variable
+    bool is_variable = false;           // `value` is then the variable
+    std::vector<int> assigned_in = {};  // the regions that have assigned that variable
   };
 
   ObjectStandIn(Translator& translator, Value original) : original(std::move(original)), translator_(translator) {}
@@ -87,12 +94,15 @@ class ObjectStandIn final : public Object {
   std::string repr() const override;
   std::optional<Value> find_attribute(Symbol name) override;
   void set_attribute(Symbol name, Value value) override;
+  void store_attribute(Symbol name, Value value) override;
+  void delete_attribute(Symbol name) override;
   Ref<Callable> find_method(Symbol name) override;
   Value type() override;
   std::optional<bool> has_instance(const Value& value) override;
 
   Value original;
   size_t birth_key = 0;  // if the program made it
+  int birth_region = 0;
   std::unordered_map<Symbol, Field> fields;
 
  private:
@@ -108,6 +118,10 @@ class FunctionStandIn final : public Callable {
   std::string repr() const override { return rl::repr(original); }
   Value call(Arguments arguments) override;
   std::optional<Value> find_attribute(Symbol name) override;
+  void set_attribute(Symbol name, Value value) override;
+  void delete_attribute(Symbol name) override { set_attribute(name, {}); }
+  Ref<Callable> find_method(Symbol name) override;
+  Value allocate() override;
   Ref<Callable> find_inherited(const Value& base, Symbol name) override;
   std::optional<bool> has_instance(const Value& value) override;
 
@@ -118,6 +132,32 @@ class FunctionStandIn final : public Callable {
  private:
   Translator& translator_;
 };
+
+// The class of a named tuple, whose methods lead back to the translator.
+class TupleStandIn final : public TupleType {
+ public:
+  TupleStandIn(Translator& translator, Ref<TupleType> real, std::vector<Value> defaults)
+      : TupleType(real->name(), real->fields, std::move(defaults)),
+        original(std::move(real)),
+        translator_(translator) {}
+
+  std::string repr() const override { return original->repr(); }
+  Value call(Arguments arguments) override;
+  std::optional<bool> has_instance(const Value& value) override;
+  Ref<Callable> tuple_method(Symbol name) override;
+  std::optional<Value> tuple_attribute(const Value& tuple, Symbol name) override;
+  std::optional<Value> find_attribute(Symbol name) override;
+  Ref<Callable> find_inherited(const Value& base, Symbol name) override;
+
+  Ref<TupleType> original;
+
+ private:
+  Translator& translator_;
+};
+
+// What `fork` gives is a named tuple with this one field, so that it can be kept wherever its result can.
+inline constexpr std::string_view kFutureField = "forked__";
+bool is_future(const Type& type);
 
 // The real object behind a stand-in. Anything else stays as it is.
 Value original_of(const Value& value);

@@ -4,7 +4,8 @@
 
 #include "base/hash.h"
 #include "ir/exceptions.h"
-#include "vm/instance.h"
+#include "ir/type_test.h"
+#include "vm/copier.h"
 
 namespace rl {
 namespace {
@@ -52,7 +53,8 @@ Method Translator::translate(Symbol name) {
   std::vector<std::string> declarations{"self: __class__"};
   Values values{adopt(self_.object)};
   std::vector<Symbol> keywords;
-  const Value* fallback = declared->default_values().data();
+  const Values defaults = current_defaults(*declared);
+  const Value* fallback = defaults.data();
   for (const Parameter& parameter : std::span(function->parameters).subspan(1)) {
     values.push_back(declare_parameter(parameter, parameter.has_default ? fallback++ : nullptr, declarations));
     if (parameter.kind == Parameter::Kind::KeywordOnly) keywords.push_back(parameter.name);
@@ -64,8 +66,12 @@ Method Translator::translate(Symbol name) {
     FunctionStandIn callee(*this, whole ? whole : declared);
     const Value result = call_function(callee, {values, keywords});
     method_.result = settled(script_type_of(result));
+    if (any_part(result, [](const Value& part) { return is_future(script_type_of(part)); })) {
+      obstruct("it returns a future");
+    }
     const std::string code = convert(result, method_.result, false);
     here_.listing->add("return " + code);
+    check_copies();
   } catch (const DeadEnd&) {
     obstruct(format("{} always raises, if the arguments that have no annotation are tensors", name));
   } catch (const NeedsValue&) {
@@ -187,7 +193,7 @@ void Translator::execute(Frame& frame, const Instruction& instruction, Values in
     if (error.type == kMemoryError || error.type == "KeyboardInterrupt") throw;
     // An error that no unknown value had a part in comes whenever the program gets here.
     if (names != names_ || error.type == "RecursionError") obstruct(error.message);
-    raise(error.type, error.message);
+    raise_foreseen(error);
   }
 }
 
@@ -244,8 +250,16 @@ Value Translator::call_on(const Instruction& instruction, Values inputs) {
       !instruction.target->takes_receiver(sample_of(receiver))) {
     raise(kAttributeError, format("'{}' object has no attribute '{}'", unknown->type, instruction.name));
   }
-  if (unknown || (!receiver.is_object() && instruction.target->takes_receiver(receiver))) {
-    if (instruction.target->exists()) note_tensor_use(receiver);
+  if (const auto* stated = instruction.constant.object_as<TypeTest>(); stated && unknown) {
+    return list_of_tensor(receiver, stated->tested);
+  }
+  if (instruction.name == "wait" && is_future(script_type_of(receiver))) return receiver.items()[0];
+  if (unknown || (!has_class(receiver) && instruction.target->takes_receiver(receiver))) {
+    const auto has_it = [&](const Value& other) { return instruction.target->takes_receiver(other); };
+    if (instruction.target->exists() &&
+        std::ranges::none_of(Values{"", Value::list(), Value::dict(), Value::set()}, has_it)) {
+      note_tensor_use(receiver);
+    }
     return apply(*instruction.target, arguments);
   }
   return call_value(apply("prim::getattr", {receiver, instruction.name.text()}),
@@ -281,7 +295,7 @@ Value Translator::call_function(FunctionStandIn& callee, Arguments arguments) {
   if (std::optional<Value> result = call_saved_method(callee.original, arguments)) return std::move(*result);
 
   Values defaults(callee.captures.begin() + static_cast<ptrdiff_t>(function->capture_count), callee.captures.end());
-  for (const Value& fallback : real ? real->default_values() : std::span<const Value>()) {
+  for (const Value& fallback : real ? current_defaults(*real) : Values()) {
     defaults.push_back(adopt(fallback));
   }
   Values parameters(function->parameters.size());
@@ -337,10 +351,14 @@ Value Translator::call_class(FunctionStandIn& callee, Arguments arguments) {
     method_.is_exact &= *kind == real.name();
     return error;
   }
-  if (Value bare = is_class ? real.allocate() : Value(); !bare.is_none()) {
-    const Ref<ObjectStandIn> object = make_object(std::move(bare));
-    if (Ref<Callable> initializer = object->find_method(Symbol("__init__"))) {
+  if (const auto constructor = is_class ? callee.find_attribute(Symbol("__constructor__")) : std::nullopt) {
+    return call(*constructor, arguments);
+  }
+  if (Value object = is_class ? callee.allocate() : Value(); !object.is_none()) {
+    if (Ref<Callable> initializer = object.as_object().find_method(Symbol("__init__"))) {
       BoundMethod(object, initializer).call(arguments);
+    } else if (!arguments.values.empty()) {
+      fail_as(kTypeError, "{}() takes no arguments", real.name());
     }
     return object;
   }

@@ -22,6 +22,8 @@ class Translator {
   std::optional<Value> read_attribute(ObjectStandIn& object, Symbol name);
   void write_attribute(ObjectStandIn& object, Symbol name, const Value& value);
   Value call_function(FunctionStandIn& callee, Arguments arguments);
+  Ref<ObjectStandIn> make_object(Value original);
+  bool is_module(const Value& object) const;
 
  private:
   using Values = std::vector<Value>;
@@ -79,6 +81,8 @@ class Translator {
   Value narrow(const Value& value, const Type& type);
   Value truth_of(const Value& value);
   [[noreturn]] void raise(std::string_view kind, const Value& message);
+  // For an error that came while translating, and so will come whenever the program gets here.
+  [[noreturn]] void raise_foreseen(const Error& error);
   int open_region(int parent);
   int resolve_region(int region) const;
   bool encloses(int region) const;
@@ -87,6 +91,7 @@ class Translator {
   Exits run_loop(Frame& frame, const Instruction& loop, Values inputs);
   Exits unroll(Frame& frame, const Instruction& loop, Value control, Values carried);
   void use_iterator(const Value& value);
+  void retire_iterator(const Value& value);
 
   // values.cpp
   std::string fresh_name() { return format("_{}", names_++); }
@@ -99,11 +104,16 @@ class Translator {
   std::string convert_container(const Value& value, const Type& type, bool escapes);
   std::string code_of(const Value& value) { return convert(value, script_type_of(value), false); }
   std::optional<std::string> path_to(const Part& part);
+  Value adopt_container(const Value& value, const Birth& birth);
+  Ref<Residual> alias_of_attribute(Part& part, Symbol name);
+  void check_use(const Residual& value);
+  void note_conversion(const Type& from, const Type& to);
+  void check_copies();
   Value born(const Value& value);
   void note_change(const Value& container);
   void make_real(const Value& container);
   void learn(const std::vector<Birth>& births, const Type& type);
-  Ref<ObjectStandIn> make_object(Value original);
+  bool is_surely_set(const ObjectStandIn::Field& field) const;
   Value load_field(ObjectStandIn& object, Symbol name);
   void store_field(ObjectStandIn& object, Symbol name, const Value& value);
   size_t next_birth_key();
@@ -111,17 +121,29 @@ class Translator {
   // operators.cpp
   Value apply(const Operator& op, Arguments arguments);
   Value apply(std::string_view op, Values arguments);
+  std::optional<Value> apply_to_each_option(const Operator& op, Arguments arguments);
+  Value spelling_in_prelude(const Operator& op, std::span<const Value> values);
+  Value write_operator(const Operator& op, Arguments arguments);
+  Value take_result(const Value& result, std::span<const Value> values);
   std::optional<Value> evaluate_now(const Operator& op, Arguments arguments);
   void note_tensor_use(const Value& value);
 
   // intrinsics.cpp
   std::optional<Value> apply_own(const Operator& op, Arguments arguments);
+  std::optional<Value> apply_to_variable(Symbol name, std::span<Value> values);
+  std::optional<Value> apply_test(const Operator& op, std::span<Value> values);
+  std::optional<Value> test_identity(bool wanted, std::span<Value> values);
+  std::optional<Value> apply_to_context(const Operator& op, std::span<Value> values);
+  std::optional<Value> apply_to_task(Symbol name, Arguments arguments);
+  Value list_of_tensor(const Value& tensor, const Type& stated);
   Value attribute_of_unknown(bool only_asks, std::span<Value> values);
   Value test_instance(const Value& value, const Value& type);
   Value apply_intrinsic(std::string_view name, std::span<Value> values);
 
   // written_calls.cpp
   Value write_call(const std::string& op, Arguments arguments, bool gives_tuples);
+  std::string write_argument(const Value& value, const Match::Passed& passed, const Type& result, bool is_stored);
+
   std::string converted_copy(const Residual& list, const Type& type);
   Value write_unmatched_call(const std::string& op, Arguments arguments, bool gives_tuples);
 
@@ -143,6 +165,9 @@ class Translator {
   std::unordered_map<const RefCounted*, std::pair<Value, Birth>> births_;
   std::vector<std::pair<Value, Value>> holders_;  // containers, each with the plain object that it was read from
   std::vector<Ref<ObjectStandIn>> made_;
+  Values copied_;   // the containers from before the call that the saved code has copies of
+  Values written_;  // the saved code's containers, once for each change
+  std::unordered_multimap<const RefCounted*, Value> feeders_;  // the iterators that an iterator draws on
   std::unordered_map<std::string, Ref<TupleType>> tuple_types_;
   std::unordered_map<const Part*, std::string> paths_;
 };

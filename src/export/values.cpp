@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "export/translator.h"
+#include "vm/instance.h"
 
 namespace rl {
 namespace {
@@ -17,6 +18,12 @@ std::string member_of(const std::string& owner, Symbol name) {
 
 bool is_container(const Value& value) { return value.is_list() || value.is_dict() || value.is_set(); }
 
+std::string key_of(std::string name, const std::vector<Symbol>& fields) {
+  name.erase(0, name.rfind('.') + 1);
+  for (const Symbol field : fields) name += " " + field.text();
+  return name;
+}
+
 Mutable& changes_of(const Value& container) {
   if (container.is_list()) return container.as_list();
   return container.as_dict();
@@ -27,47 +34,117 @@ Mutable& changes_of(const Value& container) {
 size_t Translator::next_birth_key() { return mix_hash(context_, births_here_++) | 1; }
 
 Value Translator::adopt(const Value& value, const Birth& birth) {
-  if (value.is_immutable() || !value.identity() || value.object_as<TupleType>()) return value;
+  if (!value.identity() || value.is_str() || (value.is_immutable() && !value.is_tuple())) return value;
+  if (is_opaque(value) || value.object_as<FunctionStandIn>() || !original_of(value).is(value)) return value;
   if (const auto known = adopted_.find(value.identity()); known != adopted_.end()) return known->second.second;
   const RecursionGuard guard;
   const auto remember = [&](Value copy) {
     return adopted_.try_emplace(value.identity(), value, std::move(copy)).first->second.second;
   };
+  const auto adopt_all = [&](std::span<const Value> values) {
+    Values items;
+    for (const Value& item : values) items.push_back(adopt(item, birth));
+    return items;
+  };
+  const auto holder = model_.holder_of(value);
+  if (holder && !holder->first->attributes[holder->second].is_fixed) {
+    const Ref<Residual> alias = alias_of_attribute(*holder->first, holder->second);
+    if (value.is_tensor()) alias->original = value;
+    return remember(alias);
+  }
   if (value.is_tensor()) {
-    const auto holder = model_.holder_of(value);
-    const std::optional<std::string> path = holder ? path_to(*holder->first) : std::nullopt;
-    if (holder && !path) obstruct("it reads a tensor of a module that is not its own");
     const Tensor real = value.as_tensor();
     // TorchScript's constants cannot require gradients.
     const Value fixed = real.requires_grad() ? Tensor(real.impl()->storage, real.sizes(), real.impl()->map) : value;
-    const auto tensor =
-        make_ref<Residual>(path ? member_of(*path, holder->second) : model_.constant(fixed), Kind::Tensor);
+    const auto tensor = make_ref<Residual>(model_.constant(fixed), Kind::Tensor);
     tensor->original = value;
     return remember(tensor);
   }
   if (value.is_tuple()) {
-    Values items;
-    for (const Value& item : value.items()) items.push_back(adopt(item, birth));
-    return Value::tuple(std::move(items), value.as_tuple().type);
+    const Value type = adopt(value.as_tuple().type);
+    return Value::tuple(adopt_all(value.items()), Ref<Object>(type.object_as<Object>()));
   }
   if (is_container(value)) {
-    const Value copy = remember(value.is_list() ? Value::list() : value.is_dict() ? Value::dict() : Value::set());
-    if (value.is_list()) {
-      for (const Value& item : value.items()) copy.as_list().edit().push_back(adopt(item, birth));
-    } else {
-      for (const auto& [key, item] : value.as_dict().entries()) copy.as_dict().set(adopt(key), adopt(item, birth));
-    }
-    changes_of(copy).modified = false;
-    births_[copy.identity()] = {copy, birth};
-    return copy;
+    return adopt_container(value, holder ? Birth{.owner = holder->first, .attribute = holder->second} : birth);
   }
   if (!value.is_object()) return value;
+  if (auto* named = value.object_as<TupleType>()) {
+    const auto type = make_ref<TupleStandIn>(*this, Ref<TupleType>(named), adopt_all(named->default_values()));
+    tuple_types_[key_of(named->name(), named->fields)] = type;
+    return remember(type);
+  }
   if (const auto* bound = value.object_as<BoundMethod>()) {
     return make_ref<BoundMethod>(adopt(bound->receiver), Ref<Callable>(adopt(bound->method).object_as<Callable>()));
   }
   if (value.object_as<Callable>()) return remember(make_ref<FunctionStandIn>(*this, value));
   if (value.object_as<Iterator>()) obstruct("TorchScript cannot keep an iterator");
   return remember(make_ref<ObjectStandIn>(*this, value));
+}
+
+Value Translator::adopt_container(const Value& value, const Birth& birth) {
+  Value copy = value.is_list() ? Value::list() : value.is_dict() ? Value::dict() : Value::set();
+  adopted_.try_emplace(value.identity(), value, copy);
+  if (value.is_list()) {
+    for (const Value& item : value.items()) copy.as_list().edit().push_back(adopt(item, birth));
+  } else {
+    for (const auto& [key, item] : value.as_dict().entries()) copy.as_dict().set(adopt(key), adopt(item, birth));
+    copy.as_dict().factory = adopt(value.as_dict().factory);
+  }
+  changes_of(copy).modified = false;
+  births_[copy.identity()] = {copy, birth};
+  return copy;
+}
+
+// For a value that the program has by another way than the attribute that holds it.
+Ref<Residual> Translator::alias_of_attribute(Part& part, Symbol name) {
+  const std::optional<std::string> path = path_to(part);
+  if (!path) obstruct("it reads an attribute of a module that is not its own");
+  Part::Attribute& attribute = part.attributes[name];
+  const Type type = option_like(attribute.type, script_type_of(attribute.value)).value_or(attribute.type);
+  const std::string code = member_of(*path, name);
+  auto alias = make_ref<Residual>(
+      type == attribute.type ? code : format("unchecked_cast({}, {})", model_.spell(type), code), type);
+  alias->births = {{.owner = &part, .attribute = name}};
+  alias->alias_of = &attribute;
+  return alias;
+}
+
+void Translator::check_use(const Residual& value) {
+  if (value.is_rough && !is_message_) obstruct("TorchScript would format this text otherwise");
+  if (value.alias_of) {
+    value.alias_of->is_aliased = true;
+    if (value.alias_of->is_assigned) obstruct("it has another reference to an attribute that it assigns");
+  }
+  const auto* dict = value.viewed.object_as<Residual>();
+  if (!dict) return;
+  for (const Value& written : std::span(written_).subspan(value.writes_before)) {
+    const auto* other = written.object_as<Residual>();
+    if (other && other->type == dict->type && (other == dict || !other->is_fresh || !dict->is_fresh) &&
+        !(other->is_fresh && dict->parameter >= 0)) {
+      obstruct("TorchScript's keys, values and items do not follow their dict");
+    }
+  }
+}
+
+// A tuple and a list that meet in one variable both become lists.
+void Translator::note_conversion(const Type& from, const Type& to) {
+  if (to.kind == Kind::List && (from.kind == Kind::Tuple || from.kind == Kind::Sequence)) method_.is_exact = false;
+}
+
+// A copy stands for a container only as long as nothing that might be that copy is changed.
+void Translator::check_copies() {
+  for (const Value& written : written_) {
+    const auto* target = written.object_as<Residual>();
+    if (!target || target->is_fresh) continue;
+    for (const Value& copied : copied_) {
+      if (widen(target->type, script_type_of(copied)) == target->type) make_real(copied);
+    }
+  }
+}
+
+bool Translator::is_module(const Value& object) const {
+  const Part* part = model_.part_of(object);
+  return part && part->outline.is_module;
 }
 
 std::optional<std::string> Translator::path_to(const Part& part) {
@@ -89,7 +166,12 @@ std::optional<std::string> Translator::path_to(const Part& part) {
 }
 
 std::optional<Value> Translator::read_attribute(ObjectStandIn& object, Symbol name) {
-  if (object.fields.contains(name)) return load_field(object, name);
+  if (const auto field = object.fields.find(name); field != object.fields.end()) {
+    if (!is_surely_set(field->second) && find_attribute(object.original.as_object().type(), name)) {
+      obstruct(format("the attribute {} may be the object's or its class's here", name));
+    }
+    return load_field(object, name);
+  }
   Part* part = model_.part_of(object.original);
   if (name == "__dict__") obstruct("TorchScript has no __dict__");
   if (const auto entry = part ? part->attributes.find(name) : decltype(part->attributes)::iterator();
@@ -121,11 +203,18 @@ std::optional<Value> Translator::read_attribute(ObjectStandIn& object, Symbol na
 }
 
 void Translator::write_attribute(ObjectStandIn& object, Symbol name, const Value& value) {
-  if (const Ref<Callable> setter = object.original.as_object().find_setter(name)) {
+  Object& real = object.original.as_object();
+  if (!is_module(object.original) && own_setattr(real)) {
+    if (real.find_getter(name)) obstruct(format("TorchScript cannot set {} past a __setattr__", name));
+  } else if (const Ref<Callable> setter = real.find_setter(name)) {
     call(adopt(setter), Values{Ref<Object>(&object), value});
     return;
   }
-  if (object.birth_key != 0) return store_field(object, name, value);
+  if (object.birth_key != 0) {
+    const Value type = real.type();
+    if (slots_of(type) && !find_attribute(type, name)) obstruct(format("the object has no slot {}", name));
+    return store_field(object, name, value);
+  }
   if (model_.add_stateful(object.original)) throw Retry{true};
   Part* part = model_.part_of(object.original);
   const std::optional<std::string> path = part ? path_to(*part) : std::nullopt;
@@ -133,6 +222,8 @@ void Translator::write_attribute(ObjectStandIn& object, Symbol name, const Value
     obstruct(format("TorchScript can assign only to the attributes that a module has, and {} is none", name));
   }
   Part::Attribute& attribute = part->attributes[name];
+  attribute.is_assigned = true;
+  if (attribute.is_aliased) obstruct("it has another reference to an attribute that it assigns");
   const Type type = widen(attribute.type, script_type_of(value));
   model_.spell(type);
   if (attribute.is_fixed || type != attribute.type) {
@@ -147,6 +238,7 @@ void Translator::write_attribute(ObjectStandIn& object, Symbol name, const Value
 Ref<ObjectStandIn> Translator::make_object(Value original) {
   const Ref<ObjectStandIn> object = made_.emplace_back(make_ref<ObjectStandIn>(*this, std::move(original)));
   object->birth_key = next_birth_key();
+  object->birth_region = here_.region;
   const auto variables = model_.variables.find(object->birth_key);
   if (variables == model_.variables.end()) return object;
   for (const auto& [name, type] : variables->second) {
@@ -156,6 +248,10 @@ Ref<ObjectStandIn> Translator::make_object(Value original) {
     object->fields[Symbol(name)] = {variable, here_.region, true};
   }
   return object;
+}
+
+bool Translator::is_surely_set(const ObjectStandIn::Field& field) const {
+  return !field.is_variable || std::ranges::any_of(field.assigned_in, [&](int region) { return encloses(region); });
 }
 
 Value Translator::load_field(ObjectStandIn& object, Symbol name) {
@@ -178,12 +274,16 @@ Value Translator::load_field(ObjectStandIn& object, Symbol name) {
 void Translator::store_field(ObjectStandIn& object, Symbol name, const Value& value) {
   ObjectStandIn::Field& field = object.fields[name];
   const bool is_first = field.value.kind() == Value::Kind::Unbound;
-  if (!field.is_variable && (is_first || resolve_region(field.region) == resolve_region(here_.region))) {
+  const bool is_cell = object.original.is_none();
+  // The code before this, which found no such attribute, may be in the same loop.
+  const int region = !is_first ? field.region : is_cell ? here_.region : object.birth_region;
+  if (!field.is_variable && resolve_region(region) == resolve_region(here_.region)) {
     field = {value, here_.region};
     return;
   }
   Type& learned = model_.variables[object.birth_key][name.text()];
-  const Type type = widen(field.is_variable ? learned : script_type_of(field.value), script_type_of(value));
+  const Type type = widen(field.is_variable || is_first ? learned : script_type_of(field.value), script_type_of(value));
+  field.assigned_in.push_back(here_.region);
   model_.spell(type);
   if (type != std::exchange(learned, type) || !field.is_variable) throw Retry();
   const Residual& variable = *field.value.object_as<Residual>();
@@ -202,7 +302,10 @@ Value Translator::born(const Value& value) {
   if (learned == model_.containers.end()) return value;
   learned->second = widen(learned->second, script_type_of(value));
   const Value real = emit(convert_container(value, learned->second, true), learned->second);
-  real.object_as<Residual>()->births = {birth};
+  if (auto* made = real.object_as<Residual>()) {
+    made->births = {birth};
+    made->is_fresh = true;
+  }
   return real;
 }
 
@@ -260,13 +363,15 @@ Value Translator::residual(std::string code, const Type& type) {
   Values items;
   for (const Type& item : type.items) items.push_back(residual(format("({})[{}]", code, items.size()), item));
   if (type.fields.empty()) return Value::tuple(std::move(items));
-  Ref<TupleType>& named = tuple_types_[type.name + to_text(type)];
-  if (!named || named->fields != type.fields) named = make_ref<TupleType>(type.name, type.fields);
+  Ref<TupleType>& named = tuple_types_[key_of(type.name, type.fields)];
+  if (!named) named = make_ref<TupleType>(type.name, type.fields);
   return Value::tuple(std::move(items), named);
 }
 
 std::string Translator::convert(const Value& value, const Type& type, bool escapes) {
   const RecursionGuard guard;
+  if (escapes && !value.is_dict()) note_conversion(value.is_tuple() ? Kind::Tuple : script_type_of(value), type);
+  if (value.member()) method_.is_exact = false;
   if (const auto* unknown = value.object_as<Residual>()) return convert_residual(*unknown, settled(type));
   if (type.kind == Kind::Any) return convert(value, settled(script_type_of(value)), escapes);
   if (type.kind == Kind::Union) {
@@ -277,7 +382,10 @@ std::string Translator::convert(const Value& value, const Type& type, bool escap
   if (value.is_sequence() || value.is_dict()) {
     // What was there before the call, and is not changed, may be copied.
     const auto birth = births_.find(value.identity());
-    if (escapes && birth != births_.end() && birth->second.second.key != 0) make_real(value);
+    if (escapes && birth != births_.end()) {
+      if (birth->second.second.key != 0) make_real(value);
+      copied_.push_back(value);
+    }
     return convert_container(value, type, escapes);
   }
   Value plain = value;
@@ -293,7 +401,7 @@ std::string Translator::convert(const Value& value, const Type& type, bool escap
 }
 
 std::string Translator::convert_residual(const Residual& value, const Type& type) {
-  if (value.is_rough && !is_message_) obstruct("TorchScript would format this text otherwise");
+  check_use(value);
   const std::string spelled = model_.spell(type);
   if (model_.spell(value.type) == spelled) return value.code;
   const auto is_kept = [&](const Type& option) {
@@ -321,6 +429,7 @@ std::string Translator::convert_container(const Value& value, const Type& given,
   const Type type = settled(given);
   std::vector<std::string> items;
   if (value.is_dict()) {
+    if (!value.as_dict().factory.is_none()) obstruct("TorchScript has no defaultdict");
     for (const auto& [key, item] : value.as_dict().entries()) {
       items.push_back(convert(key, type.items[0], escapes) + ": " + convert(item, type.items[1], escapes));
     }

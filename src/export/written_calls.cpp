@@ -26,6 +26,25 @@ Type passed_type(const Type& given, const Type& wanted) {
   return passed_type(given, option_like(wanted, given).value_or(wanted.items[0]));
 }
 
+bool is_rough(const Value& value) {
+  const auto* unknown = value.object_as<Residual>();
+  return unknown && unknown->is_rough;
+}
+
+Type result_type(const std::string& op, const Match& match, const CallTypes& call, bool gives_tuples) {
+  Type type = match.result;
+  if (!is_expressible(type) || type.kind == Kind::Any) {
+    obstruct(format("TorchScript has no type for the result of {}", op));
+  }
+  if (!type.fields.empty() && type.name.empty()) type.name = op.substr(op.find("::") + 2);
+  if (!gives_tuples) return type;
+  const auto has_tensor = [](const Type& given) { return mentions(given, Kind::Tensor); };
+  if (type.kind == Kind::List && std::ranges::any_of(call.types, has_tensor) && call.types[0].kind != Kind::Dict) {
+    type.kind = Kind::Sequence;
+  }
+  return op == "prim::dtype" ? Kind::DType : type;
+}
+
 std::string spelling_of(const std::string& op) {
   constexpr std::string_view kBuiltins[][2] = {
       {"aten::Int", "int"}, {"aten::Float", "float"}, {"aten::Bool", "bool"}, {"prim::Print", "print"}};
@@ -48,56 +67,52 @@ Value Translator::write_call(const std::string& op, Arguments arguments, bool gi
 
   const bool joins_text = op == "aten::add" || op == "aten::format" || op == "aten::warn" || op == "prim::Print";
   const bool was_message = std::exchange(is_message_, joins_text);
-  // What the result holds, or what is stored in a container, may be changed later.
-  const bool escapes = std::ranges::any_of(match->arguments, &Match::Passed::is_written)
-                           ? !match->result.items.empty() || call.types[0].kind != Kind::Tensor
-                           : false;
+  // What is stored in a container may be changed later.
+  const bool stores = std::ranges::any_of(match->arguments, &Match::Passed::is_written) &&
+                      (!match->result.items.empty() || call.types[0].kind != Kind::Tensor);
   std::vector<std::string> codes;
-  bool is_rough = false;
   for (const Match::Passed& passed : match->arguments) {
-    Value value = values[passed.sources[0]];
-    if (passed.makes_list) {
-      Values items;
-      for (const size_t source : passed.sources) items.push_back(values[source]);
-      value = Value::tuple(std::move(items));
-    }
-    if (passed.is_written && (value.is_list() || value.is_dict())) make_real(value);
-    const auto* unknown = value.object_as<Residual>();
-    if (passed.is_written && unknown && unknown->code.starts_with("CONSTANTS")) {
-      obstruct("it writes to a tensor that no module holds");
-    }
-    is_rough |= unknown && unknown->is_rough;
-    const Type given = script_type_of(value);
-    const Type type =
-        escapes && !passed.is_written && passed.type.kind != Kind::Any ? passed.type : passed_type(given, passed.type);
-    std::string code;
-    if (value.is_sequence() && !escapes && type.kind == Kind::List && mentions(match->result, Kind::List)) {
-      code = convert_container(value, type, true);
-    } else if (unknown && is_listed(given) && type.kind == Kind::List && model_.spell(given) != model_.spell(type)) {
-      code = converted_copy(*unknown, type);
-    } else {
-      code = convert(value, type, escapes);
-    }
+    Values sources;
+    for (const size_t source : passed.sources) sources.push_back(values[source]);
+    const std::string code =
+        write_argument(passed.makes_list ? Value::tuple(sources) : sources[0], passed, match->result, stores);
     codes.push_back(passed.keyword ? format("{}={}", passed.keyword, code) : code);
   }
   is_message_ = was_message;
 
-  Type type = match->result;
-  if (!is_expressible(type) || type.kind == Kind::Any) {
-    obstruct(format("TorchScript has no type for the result of {}", op));
-  }
-  if (!type.fields.empty()) type.name = op.substr(op.find("::") + 2);
-  const auto has_tensor = [](const Type& given) { return mentions(given, Kind::Tensor); };
-  if (gives_tuples && type.kind == Kind::List && std::ranges::any_of(call.types, has_tensor) &&
-      call.types[0].kind != Kind::Dict) {
-    type.kind = Kind::Sequence;
-  }
-  if (op == "prim::dtype" && gives_tuples) type = Kind::DType;
   // TorchScript's strings are bytes.
   if (!call.types.empty() && call.types[0].kind == Kind::Str && gives_tuples && !joins_text) method_.is_exact = false;
-  Value result = emit(format("{}({})", spelling_of(op), join(codes)), type);
-  if (auto* unknown = result.object_as<Residual>()) unknown->is_rough = is_rough;
+  Value result = emit(format("{}({})", spelling_of(op), join(codes)), result_type(op, *match, call, gives_tuples));
+  if (auto* unknown = result.object_as<Residual>()) {
+    unknown->is_rough = std::ranges::any_of(values, is_rough);
+    if (gives_tuples && (op == "aten::keys" || op == "aten::values" || op == "aten::items")) {
+      unknown->viewed = values[0];
+      unknown->writes_before = written_.size();
+    }
+  }
   return result;
+}
+
+std::string Translator::write_argument(const Value& value, const Match::Passed& passed, const Type& result,
+                                       bool is_stored) {
+  const auto* unknown = value.object_as<Residual>();
+  const Type given = script_type_of(value);
+  if (passed.is_written) {
+    if (value.is_list() || value.is_dict()) make_real(value);
+    if (unknown && unknown->code.starts_with("CONSTANTS")) obstruct("it writes to a tensor that no module holds");
+    if (given.kind == Kind::List || given.kind == Kind::Dict) written_.push_back(value);
+  }
+  const bool keeps_type = is_stored && !passed.is_written && passed.type.kind != Kind::Any;
+  const Type type = keeps_type ? passed.type : passed_type(given, passed.type);
+  // The result may be one of the containers inside it.
+  const bool is_opened = !is_stored && (mentions(result, Kind::List) || mentions(result, Kind::Dict));
+  if (is_opened && ((value.is_sequence() && type.kind == Kind::List) || (value.is_dict() && type.kind == Kind::Dict))) {
+    return convert_container(value, type, true);
+  }
+  if (unknown && is_listed(given) && type.kind == Kind::List && model_.spell(given) != model_.spell(type)) {
+    return converted_copy(*unknown, type);
+  }
+  return convert(value, type, is_stored);
 }
 
 std::string Translator::converted_copy(const Residual& list, const Type& type) {

@@ -1,4 +1,5 @@
 #include "ir/protocol.h"
+#include "ir/type_test.h"
 #include "script/generators.h"
 #include "script/lowering.h"
 
@@ -42,19 +43,6 @@ constexpr OperatorSymbol kUnarySymbols[] = {
     {"+", "aten::positive"},
     {"~", "aten::__invert__"},
     {"not", "aten::__not__"},
-};
-
-// A type such as List[int], as isinstance takes it in TorchScript.
-class TypeTest final : public Object {
- public:
-  explicit TypeTest(Type type) : type_(std::move(type)) {}
-
-  std::string type_name() const override { return "type"; }
-  std::string repr() const override { return to_annotation(type_); }
-  std::optional<bool> has_instance(const Value& value) override { return type_.contains(value); }
-
- private:
-  Type type_;
 };
 
 bool is_starred(const Expr& expr) { return expr.kind == Kind::Starred || expr.kind == Kind::DoubleStarred; }
@@ -326,12 +314,20 @@ std::optional<Var> Lowering::special_form(const Operator& op, const Expr& expr) 
       case Type::Kind::Int: return apply("aten::Int", {value}, span);
       case Type::Kind::Float: return apply("aten::Float", {value}, span);
       case Type::Kind::Scalar: return apply("prim::ToScalar", {value}, span);
-      default: return value;
+      default: return state_type(value, arguments[0]);
     }
   }
   if (name != "prim::isinstance") return std::nullopt;
   const Var value = lower(arguments[0]);
   return apply("prim::isinstance", {value, class_test(arguments[1])}, span);
+}
+
+Var Lowering::state_type(Var value, const Expr& annotation) {
+  Instruction* last = block_->instructions.empty() ? nullptr : &block_->instructions.back();
+  if (annotation && last && last->op == Op::CallMethod && last->name == "tolist" && last->outputs[0] == value) {
+    last->constant = make_ref<TypeTest>(type_from_annotation(annotation));
+  }
+  return value;
 }
 
 // The second argument of isinstance.

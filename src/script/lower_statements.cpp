@@ -23,10 +23,12 @@ void Lowering::lower(const Stmt& statement) {
       break;
     }
     case Kind::Annotated:
-      if (parts[0]) assign(parts[1], lower(parts[0]));
+      if (parts[0]) assign(parts[1], state_type(lower(parts[0]), parts[2]));
       break;
     case Kind::Augmented: augmented_assign(statement); break;
-    case Kind::Return: finish(span, parts[0] ? std::optional(lower(parts[0])) : std::nullopt); break;
+    case Kind::Return:
+      finish(span, parts[0] ? std::optional(state_type(lower(parts[0]), syntax_.returns)) : std::nullopt);
+      break;
     case Kind::Raise:
       if (!parts[0] && handled_exceptions_.empty()) {
         unsupported("a bare raise outside an except block is not supported", span);

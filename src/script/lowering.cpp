@@ -142,7 +142,9 @@ void Lowering::write(Symbol name, Var value, Span span) {
   } else if (const std::optional<Var> cell = find_cell(name)) {
     apply("prim::StoreCell", {*cell, value}, span);
   } else if (is_hosts_variable(name)) {
-    emit(Op::SetAttr, span, {constant(globals_.variables(), span), value}, 0).name = name;
+    Instruction& store = emit(Op::SetAttr, span, {constant(globals_.variables(), span), value}, 0);
+    store.name = name;
+    if (!scope_.globals.contains(name)) store.constant = "nonlocal";
   } else if (scope_.outer.contains(name) && scoped(name) == name) {
     unsupported(format("a source string cannot assign to the global variable {}", name), span);
   } else if (Variable* variable = find_variable(scoped(name))) {

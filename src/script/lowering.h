@@ -94,6 +94,8 @@ class Lowering {
   Var closure(const FunctionSyntax& syntax);
   Var call(const Expr& expr);
   Var class_test(const Expr& type);
+  // TorchScript needs the stated type of `tensor.tolist()`, so a call that has just given the value keeps it.
+  Var state_type(Var value, const Expr& annotation);
   std::optional<Var> special_form(const Operator& op, const Expr& expr);
 
   FunctionSyntax syntax_;

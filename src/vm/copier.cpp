@@ -9,9 +9,9 @@ namespace {
 
 // Python's syntax and builtins call these with no mention.
 constexpr std::string_view kImplicitMethods[] = {
-    "call", "init", "len",   "iter", "next", "reversed", "getitem", "setitem", "delitem", "contains",
-    "bool", "int",  "float", "hash", "str",  "repr",     "format",  "enter",   "exit",    "eq",
-    "ne",   "lt",   "le",    "gt",   "ge",   "neg",      "pos",     "abs",     "invert",
+    "call", "init",  "len",  "iter", "next", "reversed", "getitem", "setitem", "delitem", "contains", "bool",
+    "int",  "float", "hash", "str",  "repr", "format",   "enter",   "exit",    "eq",      "ne",       "lt",
+    "le",   "gt",    "ge",   "neg",  "pos",  "abs",      "invert",  "setattr", "delattr", "index",    "round",
 };
 constexpr std::string_view kBinaryMethods[] = {
     "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift",
@@ -27,6 +27,10 @@ std::optional<Error> failure_of(const Work& work) {
     if (error.type == kMemoryError || error.type == "KeyboardInterrupt") throw;
     return error;
   }
+}
+
+bool is_namespace(const Value& value) {
+  return value.is_object() && (type_name(value) == "globals" || type_name(value) == "module");
 }
 
 const std::byte* start_of(const Tensor& tensor) { return tensor.storage().buffer->data(); }
@@ -50,6 +54,8 @@ Value Copier::run(const Value& root) {
       }
     }
   }
+  // A function may have been copied before the one that assigns its global was found.
+  for (size_t i = 0; !assignments.empty() && i < functions.size(); ++i) define(*functions[i], *originals_[i]);
   return result;
 }
 
@@ -73,6 +79,7 @@ void Copier::adopt(Value sample, Value owner, Ref<Class> type) {
 }
 
 Value Copier::copy(const Value& value) {
+  if (value.member()) return copy_member(value);
   if (!value.identity() || value.is_str()) return value;
   if (const auto known = copies_.find(value.identity()); known != copies_.end()) return known->second.second;
   const RecursionGuard guard;
@@ -86,7 +93,7 @@ Value Copier::copy(const Value& value) {
   if (value.is_tuple()) {
     std::vector<Value> items;
     for (const Value& item : value.items()) items.push_back(copy(item));
-    return Value::tuple(std::move(items), value.as_tuple().type);
+    return Value::tuple(std::move(items), copy(Ref<Callable>(value.as_tuple().type)));
   }
   if (value.is_list()) {
     const Value list = remember(value, Value::list());
@@ -96,6 +103,8 @@ Value Copier::copy(const Value& value) {
   if (value.is_dict() || value.is_set()) {
     const Value dict = remember(value, value.is_dict() ? Value::dict() : Value::set());
     for (const auto& [key, item] : value.as_dict().entries()) dict.as_dict().set(copy(key), copy(item));
+    dict.as_dict().factory = copy(value.as_dict().factory);
+    dict.as_dict().modified = value.as_dict().modified;
     return dict;
   }
   if (!value.is_object()) return value;
@@ -132,6 +141,7 @@ Value Copier::copy_object(const Value& value, Outline outline) {
   if (is_new) {
     const Value owner = value.as_object().type();
     type->origin = copy(owner);
+    type->slots = slots_of(owner);
     adopt(value, owner, type);
     for (const Symbol method : outline.methods) mention(method);
   }
@@ -147,41 +157,102 @@ Value Copier::copy_object(const Value& value, Outline outline) {
 }
 
 void Copier::add_member(const Value& sample, const Value& owner, Class& type, Symbol name) {
-  const bool is_special = name.text().starts_with("__");
   // An object that exists needs no __init__, which would bring in all the code that builds and fills it.
   if (name == "__init__" && !type.origin.is_none()) return;
   if (sample.is_object()) {
-    Object& object = sample.as_object();
-    if (const Ref<Callable> method = object.find_method(name)) {
+    if (const Ref<Callable> method = sample.as_object().find_method(name)) {
+      if ((name == "__setattr__" || name == "__delattr__") && (!method->definition() || type.declared.is_module)) {
+        return;
+      }
       type.methods[name] = copy(method);
       // Nobody sees the class that is made for one object.
       if (!type.origin.is_none()) return;
-    } else if (!is_special) {
-      if (const Ref<Callable> setter = object.find_setter(name); setter && setter->definition()) {
-        type.setters[name] = copy(setter);
-      }
-      if (const Ref<Callable> getter = object.find_getter(name)) type.getters[name] = copy(getter);
+    } else if (!name.text().starts_with("__")) {
+      add_accessors(sample.as_object(), owner, type, name);
     }
   }
-  if (owner.is_none() || (is_special && !type.methods.contains(name))) return;
-  if (const std::optional<Value> member = copy_attribute(owner, name); member && type_name(*member) != "property") {
-    type.constants[name] = *member;
+  if (!owner.is_none()) add_constant(owner, type, name);
+}
+
+void Copier::add_accessors(Object& sample, const Value& owner, Class& type, Symbol name) {
+  const Ref<Callable> getter = sample.find_getter(name);
+  if (getter) type.getters[name] = copy(getter);
+  Ref<Callable> setter = sample.find_setter(name);
+  // The host gives its class's __setattr__ for every name, and we need what lies behind that.
+  if (setter && !body_of(owner) && !type.declared.is_module && own_setattr(sample)) {
+    setter = nullptr;
+    const auto* reader = Value(getter).object_as<BoundMethod>();
+    if (reader && reader->receiver.is_object()) {
+      const Ref<Callable> write = reader->receiver.as_object().find_method(Symbol("__set__"));
+      if (write) setter = make_ref<BoundMethod>(reader->receiver, write);
+    } else if (getter && property_getter(owner, name)) {
+      setter = Ref<Callable>(get_attribute(get_attribute(owner, name), Symbol("fset")).object_as<Callable>());
+    }
   }
+  if (setter && setter->host_reason().empty()) type.setters[name] = copy(setter);
+}
+
+void Copier::add_constant(const Value& owner, Class& type, Symbol name) {
+  constexpr std::string_view kStructure[] = {"__dict__", "__mro__", "__bases__", "__name__", "__weakref__"};
+  if (std::ranges::count(kStructure, name.text()) > 0) return;
+  if (name.text().starts_with("__") && !type.methods.contains(name)) {
+    // Every class has such methods from its metaclass.
+    const std::optional<Value> member = find_attribute(owner, name);
+    const auto* function = member ? member->object_as<Callable>() : nullptr;
+    if (function && !function->as_operator()) return;
+  }
+  std::optional<Value> member;
+  failure_of([&] { member = find_attribute(owner, name); });
+  const std::string kind = member ? type_name(*member) : "";
+  if (kind == "member_descriptor" && type.slots) type.slots->push_back(name);
+  if (kind == "member_descriptor" || kind == "property" || kind == "_tuplegetter") return;
+  if (const std::optional<Value> replica = copy_attribute(owner, name)) type.constants[name] = *replica;
 }
 
 Value Copier::copy_function(const Value& value, ScriptFunction& original) {
-  const Ref<ScriptFunction> fixed = functions.emplace_back(make_ref<ScriptFunction>(original.name()));
+  const Value name = attribute_or_none(original, Symbol("__name__"));
+  const auto fixed = make_ref<ScriptFunction>(name.is_str() ? name.as_str() : original.name());
+  functions.push_back(fixed);
+  originals_.emplace_back(&original);
   remember(value, fixed);
-  std::vector<Value> defaults;
-  for (const Value& fallback : original.default_values()) defaults.push_back(copy(fallback));
-  fixed->define(with_fixed_globals(*original.definition()), std::move(defaults), original.optimizes());
+  define(*fixed, original);
   return fixed;
 }
 
+void Copier::define(ScriptFunction& replica, ScriptFunction& original) {
+  std::vector<Value> defaults = current_defaults(original);
+  for (Value& fallback : defaults) fallback = copy(fallback);
+  replica.define(with_fixed_globals(*original.definition()), std::move(defaults), original.optimizes());
+}
+
+void Copier::note_assignments(const Function& function) {
+  std::unordered_map<Var, Value> namespaces;
+  for_each_instruction(function.body, [&](const Instruction& instruction) {
+    if (instruction.op == Op::Constant && is_namespace(instruction.constant)) {
+      namespaces[instruction.outputs[0]] = instruction.constant;
+    }
+    if (instruction.op != Op::SetAttr || !namespaces.contains(instruction.inputs[0])) return;
+    const Value globals = namespaces[instruction.inputs[0]];
+    const auto is_this = [&](const Assignment& known) {
+      return known.name == instruction.name && known.globals.is(globals);
+    };
+    if (std::ranges::any_of(assignments, is_this)) return;
+    assignments.push_back({globals, instruction.name, !instruction.constant.is_none()});
+    copy_attribute(globals, instruction.name);
+  });
+}
+
+bool Copier::is_assigned(Symbol name) const { return std::ranges::count(assignments, name, &Assignment::name) > 0; }
+
 Function Copier::with_fixed_globals(Function function) {
   note_function(function);
+  note_assignments(function);
+  std::unordered_map<Var, std::pair<Instruction*, Value>> namespaces;
   for_each_instruction(function.body, [&](Instruction& instruction) {
-    if (instruction.op == Op::GetGlobal) {
+    const bool is_variable = instruction.name && is_assigned(instruction.name);
+    if (instruction.op == Op::GetGlobal && is_variable && is_namespace(instruction.constant)) {
+      instruction.constant = home_of(instruction.constant, instruction);
+    } else if (instruction.op == Op::GetGlobal) {
       if (std::optional<Value> global = copy_attribute(instruction.constant, instruction.name)) {
         instruction.op = Op::Constant;
         instruction.constant = std::move(*global);
@@ -190,12 +261,28 @@ Function Copier::with_fixed_globals(Function function) {
       instruction.function = std::make_shared<const Function>(with_fixed_globals(*instruction.function));
     } else if (instruction.name && instruction.op != Op::Constant) {
       mention(instruction.name);
+      const auto owner = is_variable ? namespaces.find(instruction.inputs[0]) : namespaces.end();
+      if (owner != namespaces.end()) owner->second.first->constant = home_of(owner->second.second, instruction);
+      return;
     } else {
+      if (is_namespace(instruction.constant)) namespaces[instruction.outputs[0]] = {&instruction, instruction.constant};
       instruction.constant = copy(instruction.constant);
     }
     if (instruction.constant.is_str()) mention_text(instruction.constant, !function.site->source->library);
   });
   return function;
+}
+
+std::vector<Value> current_defaults(Callable& function) {
+  std::vector<Value> compiled(function.default_values().begin(), function.default_values().end());
+  if (std::ranges::all_of(compiled, &Value::is_immutable)) return compiled;
+  const Value positional = attribute_or_none(function, Symbol("__defaults__"));
+  const Value named = attribute_or_none(function, Symbol("__kwdefaults__"));
+  std::vector<Value> current = positional.is_tuple() ? positional.items() : std::vector<Value>();
+  if (named.is_dict()) {
+    for (const auto& [name, value] : named.as_dict().entries()) current.push_back(value);
+  }
+  return current.size() == compiled.size() ? current : compiled;
 }
 
 int64_t SharedMemory::offset_of(const Tensor& tensor) const {

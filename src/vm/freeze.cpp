@@ -73,7 +73,7 @@ class Pruner {
     bool matters = false;
     for (Outline::Member& member : outline.members) {
       const std::string name = prefix + member.name.text();
-      const Value value = module.find_attribute(member.name).value_or(Value());
+      const Value value = attribute_or_none(module, member.name);
       auto* child = member.role == Role::Submodule ? value.object_as<Instance>() : nullptr;
       const bool is_kept =
           preserved_.contains(Symbol(name)) || (child ? prune(*child, name + ".") : changed_.contains(member.name));
@@ -102,7 +102,8 @@ Value freeze(const Value& module, std::span<const Symbol> preserved) {
   Freezer freezer;
   for (const Symbol name : preserved) freezer.mention(Symbol(name.text().substr(name.text().rfind('.') + 1)));
   Value frozen = freezer.run(module);
-  if (!frozen.object_as<Instance>()) fail_as(kTypeError, "a '{}' cannot be frozen", type_name(module));
+  auto* root = frozen.object_as<Instance>();
+  if (!root) fail_as(kTypeError, "a '{}' cannot be frozen", type_name(module));
   for (const Tensor& tensor : freezer.tensors) tensor.impl()->requires_grad = false;
   give_own_memory(std::move(freezer.tensors));
 
@@ -115,7 +116,7 @@ Value freeze(const Value& module, std::span<const Symbol> preserved) {
       }
     }
   }
-  Pruner({preserved.begin(), preserved.end()}, std::move(changed)).prune(*frozen.object_as<Instance>(), "");
+  Pruner({preserved.begin(), preserved.end()}, std::move(changed)).prune(*root, "");
   return frozen;
 }
 

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "ir/exceptions.h"
+#include "ir/function.h"
 #include "ir/protocol.h"
+#include "ir/refusal.h"
 
 namespace rl {
 namespace {
@@ -23,18 +26,58 @@ Ref<Callable> look_up(const Class::Functions& functions, Symbol name) {
   return entry == functions.end() ? nullptr : entry->second;
 }
 
+// What an exception of a saved class has besides its message.
+struct ErrorState final : ForeignException {
+  Value as_object() override { return instance; }
+  bool derives_from(const std::string& builtin) override {
+    return std::ranges::any_of(instance->own_class().error_kinds,
+                               [&](Symbol kind) { return error_derives_from(kind.text(), builtin); });
+  }
+
+  Ref<Instance> instance;
+};
+
+Value as_exception(const Ref<Instance>& instance) {
+  const Value kind = exception_type(instance->own_class().error_kinds[0].text());
+  Value exception = call(kind, collect(get_attribute(instance, Symbol("args"))));
+  Error& error = exception.object_as<Exception>()->error;
+  if (const std::optional<Value> text = call_special("__str__", {instance})) error.message = text->as_str();
+  const auto state = make_ref<ErrorState>();
+  state->instance = instance;
+  error.host_exception = state;
+  return exception;
+}
+
+// An argument may be of the host's class that this one was saved from.
+bool is_namesake(const Class& saved, const Value& type) {
+  const auto package = saved.constants.find(Symbol("__module__"));
+  return package != saved.constants.end() && std::ranges::any_of(lineage_of(type), [&](const Value& base) {
+           const auto* named = base.object_as<Callable>();
+           return named && named->name() == saved.name() &&
+                  equal(attribute_or_none(base.as_object(), package->first), package->second);
+         });
+}
+
 }  // namespace
 
 Value Class::call(Arguments arguments) {
+  if (constructor) return constructor->call(arguments);
   if (!refusal.empty()) throw_error(kUnsupported, refusal);
-  const Value instance = allocate();
+  const auto instance = make_ref<Instance>(Ref<Class>(this));
+  if (!error_kinds.empty()) {
+    const std::span<const Value> given = arguments.values.first(arguments.positional_count());
+    instance->store(Symbol("args"), Value::tuple({given.begin(), given.end()}));
+  }
   if (Ref<Callable> initializer = method(Symbol("__init__"))) BoundMethod(instance, initializer).call(arguments);
-  return instance;
+  return error_kinds.empty() ? Value(instance) : as_exception(instance);
 }
+
+Ref<Callable> Class::find_method(Symbol name) { return look_up(own_methods, name); }
 
 std::optional<Value> Class::find_attribute(Symbol name) {
   if (name == "__new__") return make_ref<Allocator>(*this);
   if (name == "__name__") return name_.substr(name_.rfind('.') + 1);
+  if (name == "__constructor__" && constructor) return constructor;
   if (const auto constant = constants.find(name); constant != constants.end()) return constant->second;
   if (Ref<Callable> function = method(name)) return function;
   return std::nullopt;
@@ -51,57 +94,201 @@ Ref<Class> Class::clone() {
   twin->constants = constants;
   twin->origin = origin.is_none() ? Value(Ref<Class>(this)) : origin;
   twin->source = source;
+  twin->slots = slots;
   return twin;
 }
 
 Ref<Callable> Class::find_inherited(const Value& base, Symbol name) {
   for (const auto& [ancestor, later] : ancestors) {
-    if (ancestor == base.identity()) return look_up(later, name);
+    if (ancestor == body_of(base)) return look_up(later, name);
   }
   return nullptr;
 }
 
+bool Class::derives_from(const Class& base) const {
+  return this == &base || std::ranges::any_of(ancestors, [&](const auto& entry) { return entry.first == &base; });
+}
+
 std::optional<bool> Class::has_instance(const Value& value) {
-  const Value type = value.is_object() ? value.as_object().type() : Value();
-  const auto* own = type.object_as<Class>();
-  return own && (own == this || std::ranges::any_of(own->ancestors, [&](const auto& at) { return at.first == this; }));
+  if (!builtin_kinds.empty()) {
+    const Symbol kind(value.is_tuple() ? "tuple" : rl::type_name(value));
+    if (name_ == "object" || std::ranges::count(builtin_kinds, kind) > 0) return true;
+  }
+  const Value type = value.is_object() ? value.as_object().type() : has_class(value) ? type_of(value) : Value();
+  if (const Class* own = body_of(type)) return own->derives_from(*this);
+  return !type.is_none() && is_namesake(*this, type);
 }
 
 Ref<Callable> Class::method(Symbol name) const { return look_up(methods, name); }
 
+Value TupleClass::call(Arguments arguments) {
+  const Ref<Callable> own = body->method(Symbol("__new__"));
+  return own ? BoundMethod(Ref<Object>(this), own).call(arguments) : TupleType::call(arguments);
+}
+
+std::optional<bool> TupleClass::has_instance(const Value& value) {
+  return value.is_tuple() && value.as_tuple().type && *body->has_instance(value);
+}
+
+std::optional<Value> TupleClass::tuple_attribute(const Value& tuple, Symbol name) {
+  if (const Ref<Callable> getter = look_up(body->getters, name)) return rl::call(getter, std::vector{tuple});
+  const auto constant = body->constants.find(name);
+  if (constant == body->constants.end() || constant->second.object_as<Refusal>()) return std::nullopt;
+  return constant->second;
+}
+
+std::optional<Value> TupleClass::find_attribute(Symbol name) {
+  if (const Ref<Callable> function = body->method(name)) return function;
+  return name == "_fields" || name == "__new__" ? TupleType::find_attribute(name) : body->find_attribute(name);
+}
+
+Value attribute_or_none(Object& object, Symbol name) {
+  if (std::optional<Value> found = object.find_attribute(name)) return std::move(*found);
+  return {};
+}
+
+Class* body_of(const Value& type) {
+  const auto* named = type.object_as<TupleClass>();
+  return named ? named->body.get() : type.object_as<Class>();
+}
+
+Ref<Callable> property_getter(const Value& type, Symbol name) {
+  if (const Class* body = body_of(type)) return look_up(body->getters, name);
+  const std::optional<Value> member = find_attribute(type, name);
+  if (!member || type_name(*member) != "property") return nullptr;
+  return Ref<Callable>(get_attribute(*member, Symbol("fget")).object_as<Callable>());
+}
+
+Ref<Callable> own_new(TupleType& type) {
+  const Symbol name("__new__");
+  const Value member = attribute_or_none(type, name);
+  Ref<Callable> function(member.object_as<Callable>());
+  // The one that every named tuple has is a lambda.
+  return function && function->definition() && function->definition()->name == name ? function : nullptr;
+}
+
+std::optional<std::vector<Symbol>> slots_of(const Value& type) {
+  if (const Class* body = body_of(type)) return body->slots;
+  const std::optional<Value> offset = type.is_none() ? std::nullopt : find_attribute(type, Symbol("__dictoffset__"));
+  return offset && offset->is(0) ? std::optional(std::vector<Symbol>()) : std::nullopt;
+}
+
+Ref<Callable> own_setattr(Object& object) {
+  static const Symbol name("__setattr__");
+  Ref<Callable> method = object.find_method(name);
+  return method && method->definition() ? method : nullptr;
+}
+
 std::vector<Value> lineage_of(const Value& type) {
-  const auto* native = type.object_as<Class>();
+  const Class* native = body_of(type);
   if (const auto order = native ? std::nullopt : find_attribute(type, Symbol("__mro__"))) return order->items();
   std::vector<Value> lineage{type};
-  if (const auto bases = native ? find_attribute(type, Symbol("__bases__")) : std::nullopt) {
-    lineage.insert(lineage.end(), bases->items().begin(), bases->items().end());
+  if (!native) return lineage;
+  if (const auto bases = native->constants.find(Symbol("__bases__")); bases != native->constants.end()) {
+    lineage.insert(lineage.end(), bases->second.items().begin(), bases->second.items().end());
   }
+  for (const Symbol kind : native->error_kinds) lineage.push_back(exception_type(kind.text()));
   return lineage;
 }
 
-std::optional<Value> Instance::find_attribute(Symbol name) {
-  {
-    const std::lock_guard lock(mutex_);
-    for (const auto& [key, value] : attributes_) {
-      if (key == name) return value;
-    }
+std::string Instance::repr() const {
+  const Value self = Ref<Object>(const_cast<Instance*>(this));
+  if (class_->error_kinds.empty()) return Object::repr();
+  std::vector<std::string> parts;
+  for (const Value& argument : collect(get_attribute(self, Symbol("args")))) parts.push_back(rl::repr(argument));
+  return format("{}({})", class_->name(), join(parts));
+}
+
+Value Instance::table_for(Symbol name) const {
+  if (!has_tables_) return {};
+  const std::lock_guard lock(mutex_);
+  for (const auto& [title, table] : tables_) {
+    if (title == "__dict__" || table.as_dict().find(name.text())) return table;
   }
-  if (class_->methods.contains(name)) return std::nullopt;
-  if (const auto constant = class_->constants.find(name); constant != class_->constants.end()) return constant->second;
-  const Ref<Callable> getter = find_getter(name);
-  if (!getter) return std::nullopt;
-  return call(getter, std::vector<Value>{Ref<Instance>(this)});
+  return {};
+}
+
+std::optional<Value> Instance::find_held(Symbol name) const {
+  if (const Value table = table_for(name); !table.is_none()) {
+    const Value* value = table.as_dict().find(name.text());
+    return value ? std::optional(*value) : std::nullopt;
+  }
+  const std::lock_guard lock(mutex_);
+  for (const auto& [key, value] : attributes_) {
+    if (key == name) return value;
+  }
+  return std::nullopt;
+}
+
+std::optional<Value> Instance::expose(Symbol table) {
+  const std::optional<Value> listed = find_held(table);
+  if (table == "__dict__" ? class_->slots.has_value() : !listed || !listed->is_dict()) return listed;
+  Value fresh = Value::dict();
+  for (const auto& [name, value] : attributes()) {
+    if (!listed || listed->as_dict().find(name.text())) fresh.as_dict().set(name.text(), value);
+  }
+  const std::lock_guard lock(mutex_);
+  for (const auto& [title, known] : tables_) {
+    if (title == table) return known;
+  }
+  std::erase_if(attributes_, [&](const auto& entry) { return fresh.as_dict().find(entry.first.text()) != nullptr; });
+  tables_.emplace_back(table, fresh);
+  has_tables_ = true;
+  return fresh;
+}
+
+std::optional<Value> Instance::find_attribute(Symbol name) {
+  static const Symbol dict("__dict__");
+  static const Symbol buffers("_buffers");
+  static const Symbol parameters("_parameters");
+  if (class_->declared.is_module ? name == buffers || name == parameters : name == dict) return expose(name);
+  if (has_tables_ && class_->setters.contains(name) && class_->getters.contains(name)) {
+    return call(class_->getters.at(name), std::vector<Value>{Ref<Instance>(this)});
+  }
+  if (std::optional<Value> held = find_held(name)) return held;
+  if (class_->methods.contains(name) || name == "__qualname__") return std::nullopt;
+  if (const Ref<Callable> getter = look_up(class_->getters, name)) {
+    return call(getter, std::vector<Value>{Ref<Instance>(this)});
+  }
+  const auto constant = class_->constants.find(name);
+  return constant == class_->constants.end() ? std::nullopt : std::optional(constant->second);
 }
 
 void Instance::set_attribute(Symbol name, Value value) {
+  if (const Ref<Callable> own = class_->declared.is_module ? nullptr : own_setattr(*this)) {
+    call(own, std::vector<Value>{Ref<Instance>(this), name.text(), std::move(value)});
+  } else {
+    store_attribute(name, std::move(value));
+  }
+}
+
+void Instance::store_attribute(Symbol name, Value value) {
   if (const Ref<Callable> setter = find_setter(name)) {
     call(setter, std::vector<Value>{Ref<Instance>(this), std::move(value)});
+  } else if (class_->slots && std::ranges::count(*class_->slots, name) == 0) {
+    fail_as(kAttributeError, "'{}' object has no attribute '{}'", type_name(), name);
+  } else if (value.kind() == Value::Kind::Unbound) {
+    delete_attribute(name);
   } else {
     store(name, std::move(value));
   }
 }
 
+void Instance::delete_attribute(Symbol name) {
+  if (class_->source) Object::delete_attribute(name);
+  const std::optional<Value> old = find_held(name);
+  if (!old && class_->getters.contains(name)) Object::delete_attribute(name);
+  if (!old) fail_as(kAttributeError, "'{}' object has no attribute '{}'", type_name(), name);
+  if (const Value table = table_for(name); !table.is_none()) table.as_dict().erase(name.text());
+  const std::lock_guard lock(mutex_);
+  std::erase_if(attributes_, [&](const auto& entry) { return entry.first == name; });
+}
+
 void Instance::store(Symbol name, Value value) {
+  if (const Value table = table_for(name); !table.is_none()) {
+    table.as_dict().set(name.text(), std::move(value));
+    return;
+  }
   const std::lock_guard lock(mutex_);
   for (auto& [key, held] : attributes_) {
     if (key != name) continue;
@@ -114,9 +301,7 @@ void Instance::store(Symbol name, Value value) {
 
 Ref<Callable> Instance::find_getter(Symbol name) {
   Ref<Callable> getter = look_up(class_->getters, name);
-  const std::lock_guard lock(mutex_);
-  const auto is_held = [&](const auto& attribute) { return attribute.first == name; };
-  return getter && std::ranges::none_of(attributes_, is_held) ? getter : nullptr;
+  return getter && !find_held(name) ? getter : nullptr;
 }
 
 Ref<Callable> Instance::find_setter(Symbol name) { return look_up(class_->setters, name); }
@@ -140,7 +325,14 @@ std::optional<Outline> Instance::outline() {
 
 std::vector<std::pair<Symbol, Value>> Instance::attributes() const {
   const std::lock_guard lock(mutex_);
-  return attributes_;
+  std::vector<std::pair<Symbol, Value>> all = attributes_;
+  for (const auto& [title, table] : tables_) {
+    for (const auto& [name, value] : table.as_dict().entries()) all.emplace_back(Symbol(str(name)), value);
+    if (const auto stale = std::ranges::find(all, title, &std::pair<Symbol, Value>::first); stale != all.end()) {
+      stale->second = table;
+    }
+  }
+  return all;
 }
 
 }  // namespace rl

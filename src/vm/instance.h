@@ -4,7 +4,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "ir/object.h"
+#include "ir/containers.h"
 #include "ir/type.h"
 
 namespace rl {
@@ -24,8 +24,10 @@ class Class : public Callable {
   Value allocate() override;
   std::optional<Value> find_attribute(Symbol name) override;
   Ref<Callable> find_inherited(const Value& base, Symbol name) override;
+  Ref<Callable> find_method(Symbol name) override;
   std::optional<bool> has_instance(const Value& value) override;
   Ref<Callable> method(Symbol name) const;
+  bool derives_from(const Class& base) const;
   // A class with the same members, whose instances count as this one's.
   Ref<Class> clone();
 
@@ -35,16 +37,49 @@ class Class : public Callable {
   Functions methods;
   Functions getters;
   Functions setters;
+  Functions own_methods;  // of the class itself, such as the __iter__ of an enum
   std::unordered_map<Symbol, Value> constants;
   // Its bases, and itself, each with the methods that super() finds after it.
   std::vector<std::pair<const Class*, Functions>> ancestors;
   Value origin;  // the class of the one object that this class was made for
   std::shared_ptr<const ArchiveSource> source;
-  std::string refusal;  // why it cannot be called, if it cannot
+  std::string refusal;                       // why it cannot be called, if it cannot
+  Ref<Callable> constructor;                 // what is called in its place
+  std::optional<std::vector<Symbol>> slots;  // the only attributes that its instances may have
+  std::vector<Symbol> error_kinds;           // the built-in exceptions that it derives from
+  std::vector<Symbol> builtin_kinds;         // the built-in types that count as it, as list does for Sequence
 
  private:
   std::string name_;
 };
+
+// The class of a named tuple, with the rest of what its definition gives it.
+class TupleClass final : public TupleType {
+ public:
+  using TupleType::TupleType;
+
+  std::string repr() const override { return body->repr(); }
+  Value call(Arguments arguments) override;
+  std::optional<bool> has_instance(const Value& value) override;
+  Ref<Callable> tuple_method(Symbol name) override { return body->method(name); }
+  std::optional<Value> tuple_attribute(const Value& tuple, Symbol name) override;
+  std::optional<Value> find_attribute(Symbol name) override;
+  Ref<Callable> find_inherited(const Value& base, Symbol name) override { return body->find_inherited(base, name); }
+
+  Ref<Class> body;
+};
+
+Value attribute_or_none(Object& object, Symbol name);
+// The Class that holds the members of one of our classes. Null for anything else.
+Class* body_of(const Value& type);
+// The code that reads a property of a class, whether that is ours or the host's.
+Ref<Callable> property_getter(const Value& type, Symbol name);
+// The __new__ that the user has given the class of a named tuple.
+Ref<Callable> own_new(TupleType& type);
+// No names yet for a class of the host's whose instances have no __dict__, and nothing for one whose instances do.
+std::optional<std::vector<Symbol>> slots_of(const Value& type);
+// The __setattr__ that an object has of its own. A module's is left out of a copy.
+Ref<Callable> own_setattr(Object& object);
 
 // A class and its bases, whether it is ours or the host's.
 std::vector<Value> lineage_of(const Value& type);
@@ -56,7 +91,10 @@ class Instance : public Object {
 
   std::string type_name() const override { return class_->name(); }
   std::optional<Value> find_attribute(Symbol name) override;
+  std::string repr() const override;
   void set_attribute(Symbol name, Value value) override;
+  void store_attribute(Symbol name, Value value) override;
+  void delete_attribute(Symbol name) override;
   Ref<Callable> find_method(Symbol name) override { return class_->method(name); }
   Ref<Callable> find_getter(Symbol name) override;
   Ref<Callable> find_setter(Symbol name) override;
@@ -71,9 +109,17 @@ class Instance : public Object {
   std::vector<std::pair<Symbol, Value>> attributes() const;
 
  private:
+  std::optional<Value> find_held(Symbol name) const;
+  // From now on, that dict is where its attributes live.
+  std::optional<Value> expose(Symbol table);
+  // The exposed table that holds the name, or that would take it. None if there is none.
+  Value table_for(Symbol name) const;
+
   Ref<Class> class_;
   mutable std::mutex mutex_;
   std::vector<std::pair<Symbol, Value>> attributes_;
+  std::vector<std::pair<Symbol, Value>> tables_;
+  std::atomic<bool> has_tables_ = false;
 };
 
 }  // namespace rl

@@ -86,7 +86,7 @@ def check_saved(compiled, args, expected, method="__call__"):
         [actual] = run_alone(archive, [(method, copy.deepcopy(args))])
     except NeedsTorch:
         actual = outcome(getattr(load_here(archive), method), args)
-    if is_plain or tree_all(lambda leaf: type(leaf).__module__ in ("builtins", "torch"), expected):
+    if is_plain or tree_all(needs_no_class, expected):
         assert_same(actual, expected, strides=False)
     if is_portable:
         loaded = getattr(load_in_torch(archive), method)
@@ -94,6 +94,11 @@ def check_saved(compiled, args, expected, method="__call__"):
         if is_plain and all(isinstance(argument, torch.Tensor) for argument in args):
             with torch.jit.optimized_execution(False):
                 assert_same(as_lists(outcome(loaded, args)), as_lists(expected), strides=False)
+
+
+def needs_no_class(value):
+    """Loading imports nothing, so any other class comes back as a stand-in, and so do its objects."""
+    return (value if isinstance(value, type) else type(value)).__module__ in ("builtins", "torch")
 
 
 def as_lists(value):
