@@ -15,6 +15,7 @@ import torch
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from rushlight._optim_gradients import REPLACEMENTS
+from rushlight._optim_host import OTHER_TENSORS, is_plain, left_to_python
 from rushlight._optim_rules import RULES
 from rushlight._torch import _cell
 
@@ -42,13 +43,6 @@ def _scheduled_step(step: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> 
     return step(optimizer, *args, **kwargs)
 
 
-def _left_to_python(step: Any, case: str = "") -> Any:
-    """The step behind a function of the standard library, which is never compiled. The warning names the case."""
-    wrapper: Any = functools.singledispatch(step)
-    wrapper.__qualname__ = f"{step.__qualname__} {case}".strip()
-    return wrapper
-
-
 def _rule_of(hooked: Any) -> Any:
     """None unless nothing but PyTorch's own wrappers stands before a step that we know."""
     function = inspect.unwrap(hooked, stop=lambda wrapper: _home(wrapper) != "torch.optim.optimizer")
@@ -59,10 +53,10 @@ def _rule_of(hooked: Any) -> Any:
 def _step_for(hooked: Any) -> Any:
     rule = _rule_of(hooked)
     if rule is None:
-        return _left_to_python(hooked)
-    with_hooks = _left_to_python(hooked, "with hooks")
-    with_options = _left_to_python(hooked, "with these options")
-    with_tensors = _left_to_python(hooked, "on tensors that are sparse, complex or not on the CPU")
+        return left_to_python(hooked)
+    with_hooks = left_to_python(hooked, "with hooks")
+    with_options = left_to_python(hooked, "with these options")
+    with_tensors = left_to_python(hooked, OTHER_TENSORS)
 
     def step(self: Any, closure: Any = None) -> Any:
         if _has_hooks(self):
@@ -75,7 +69,7 @@ def _step_for(hooked: Any) -> Any:
                 loss = closure()
         work = [(group, p, p.grad) for group in self.param_groups for p in group["params"] if p.grad is not None]
         for _, _, gradient in work:
-            if not _is_plain(gradient):
+            if not is_plain(gradient):
                 with_tensors(self)
                 return loss
         with torch.no_grad():
@@ -103,8 +97,3 @@ def _has_plain_options(optimizer: Any) -> bool:
             if isinstance(group.get(name), torch.Tensor):
                 return False
     return not optimizer.defaults.get("differentiable")
-
-
-def _is_plain(tensor: Any) -> bool:
-    is_dense = tensor.is_cpu and tensor.layout == torch.strided
-    return bool(is_dense and tensor.dtype in (torch.float32, torch.float64, torch.bfloat16, torch.float16))

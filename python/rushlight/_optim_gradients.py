@@ -10,15 +10,27 @@ from typing import Any
 import torch
 from torch import nn
 
+from rushlight._optim_host import OTHER_TENSORS, is_plain, left_to_python
+
+
+def _zero_grad(parameter: Any, set_to_none: bool) -> None:
+    if set_to_none:
+        parameter.grad = None
+    elif parameter.grad is not None:
+        if parameter.grad.requires_grad:
+            parameter.grad = parameter.grad.detach()
+        parameter.grad.zero_()
+
+
+_zero_grad_in_python = left_to_python(_zero_grad, OTHER_TENSORS)
+
 
 def _clear(parameters: Any, set_to_none: bool) -> None:
     for parameter in parameters:
-        if set_to_none:
-            parameter.grad = None
+        if is_plain(parameter):
+            _zero_grad(parameter, set_to_none)
         elif parameter.grad is not None:
-            if parameter.grad.requires_grad:
-                parameter.grad = parameter.grad.detach()
-            parameter.grad.zero_()
+            _zero_grad_in_python(parameter, set_to_none)
 
 
 def _clear_optimizer(self: Any, set_to_none: bool = True) -> None:
