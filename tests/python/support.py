@@ -1,6 +1,7 @@
 """Compares compiled code with eager PyTorch."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
@@ -81,7 +82,7 @@ def check_saved(compiled, args, expected, method="__call__"):
         return
     is_plain = tree_all(lambda leaf: leaf is None or type(leaf) in PLAIN, (args, expected))
     try:
-        if not is_plain:
+        if not is_plain or torch.get_default_dtype() != torch.float32:
             raise NeedsTorch
         [actual] = run_alone(archive, [(method, copy.deepcopy(args))])
     except NeedsTorch:
@@ -92,7 +93,9 @@ def check_saved(compiled, args, expected, method="__call__"):
         loaded = getattr(load_in_torch(archive), method)
         # There an argument with no annotation is a tensor, and what a call does to a list stays unseen.
         if is_plain and all(isinstance(argument, torch.Tensor) for argument in args):
-            with torch.jit.optimized_execution(False):
+            # The hooks on every module are in the file already.
+            no_hooks = mock.patch.dict(torch.nn.modules.module._global_forward_hooks, clear=True)
+            with torch.jit.optimized_execution(False), no_hooks:
                 assert_same(as_lists(outcome(loaded, args)), as_lists(expected), strides=False)
 
 
