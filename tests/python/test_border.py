@@ -189,15 +189,13 @@ def test_default_dtype_is_followed():
         torch.set_default_dtype(torch.float32)
 
 
-def test_backward_raises():
+def test_results_and_written_arguments_require_grad_as_in_eager():
     weight, x = torch.ones(3, requires_grad=True), torch.ones(3)
     result, apart = jit.script(lambda w, x: (w * x, w.detach() * x))(weight, x)
     assert (result.requires_grad, apart.requires_grad) == (True, False)
-    with pytest.raises(jit.Error, match="backward"):
-        (result + weight).sum().backward()
+    assert torch.autograd.grad((result + weight).sum(), weight)[0].tolist() == [2, 2, 2]
     jit.script(lambda w, x: x[:1].add_(w[:1]))(weight, x)
-    with pytest.raises(jit.Error, match="backward"):
-        (x + weight).sum().backward()
+    assert torch.autograd.grad((x + weight).sum(), weight)[0].tolist() == [2, 1, 1]
     with torch.no_grad():
         assert not jit.script(lambda w: w * 2)(weight).requires_grad
 

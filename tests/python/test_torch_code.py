@@ -121,10 +121,8 @@ def test_autograd_functions():
     results = jit.script(both)(x)
     assert [result.requires_grad for result in results] == [True, False, True]
     assert jit.script(lambda x: Rounded.apply(x, 0.5)[2])(x) == (True, False)
-    with pytest.raises(jit.Error, match="backward"):
-        results[0].sum().backward()
-    with pytest.raises(jit.Error, match="backward"):
-        results[2].sum().backward()
+    assert torch.autograd.grad(results[0].sum(), x)[0].tolist() == [1] * 4
+    assert torch.autograd.grad(results[2].sum(), x)[0].tolist() == [-2] * 4
 
 
 def test_tracing_state_is_none():
