@@ -16,8 +16,6 @@ using Input = const Tensor&;
 
 constexpr double kTwoOverRootPi = 2 * std::numbers::inv_sqrtpi;
 
-Tensor zeros_like(Input x) { return full(x.sizes(), 0, x.dtype()); }
-
 bool has_slope_from_result(Prim prim) {
   constexpr Prim kPrims[] = {Prim::Sqrt, Prim::Exp, Prim::Expm1, Prim::Tanh, Prim::Sigmoid, Prim::Tan};
   return std::ranges::count(kPrims, prim) > 0;
@@ -192,8 +190,18 @@ Tensor detached(Input x) {
   return result;
 }
 
-Tensor refuse_derivative(Tensor result, std::span<const Tensor> inputs, const std::string& what) {
+Tensor derive_constant(Tensor result, std::span<const Tensor> inputs) {
   if (!tracks(inputs)) return result;
+  std::vector<Dims> sizes;
+  for (Input input : inputs) sizes.push_back(input.sizes());
+  return record(result, inputs, [sizes](Input g, size_t input, Input) { return full(sizes[input], 0, g.dtype()); });
+}
+
+Tensor refuse_derivative(Tensor result, std::span<const Tensor> inputs, const std::string& what) {
+  const auto is_empty = [](Input x) { return x.numel() == 0; };
+  if (!tracks(inputs) || is_empty(result) || std::ranges::all_of(inputs, is_empty)) {
+    return derive_constant(result, inputs);
+  }
   return record(result, inputs, [what, stack = CallFrame::stack()](Input, size_t, Input) -> Tensor {
     throw Error(kUnsupported, format("the derivative of {} is not supported", what), stack);
   });
@@ -203,9 +211,10 @@ Tensor derive_elementwise(Tensor result, Prim prim, std::span<const Tensor> oper
   if (!is_floating(result.dtype()) || !tracks(operands)) return result;
   Input a = operands[0];
   if (prim == Prim::Max || prim == Prim::Min) return break_ties(result, prim, a, operands[1], Tie::Shared);
-  if (prim == Prim::Add || prim == Prim::Sub || prim == Prim::Neg || prim == Prim::Copy || is_steplike(prim)) {
+  if (is_steplike(prim)) return derive_constant(result, operands);
+  if (prim == Prim::Add || prim == Prim::Sub || prim == Prim::Neg || prim == Prim::Copy) {
     return record(result, operands, [prim](Input g, size_t input, Input) {
-      return is_steplike(prim) ? zeros_like(g) : prim == Prim::Neg || (prim == Prim::Sub && input == 1) ? -g : g;
+      return prim == Prim::Neg || (prim == Prim::Sub && input == 1) ? -g : g;
     });
   }
   if (prim == Prim::Select) {

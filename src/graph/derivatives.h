@@ -23,6 +23,8 @@ Tensor derive_scatter(Tensor result, const Tensor& x, std::span<const Tensor> in
                       Prim combiner);
 Tensor derive_matmul(Tensor result, const Tensor& a, const Tensor& b);
 Tensor derive_convolution(Tensor result, const Tensor& x, const Tensor& weight, const ConvGeometry& geometry);
+// For a result that does not change as the inputs do.
+Tensor derive_constant(Tensor result, std::span<const Tensor> inputs);
 // A backward pass that reaches the result raises.
 Tensor refuse_derivative(Tensor result, std::span<const Tensor> inputs, const std::string& what);
 

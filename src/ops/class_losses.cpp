@@ -1,4 +1,5 @@
 // Losses over scores for classes.
+#include "graph/derivatives.h"
 #include "graph/recorder.h"
 #include "ops/creation.h"
 #include "ops/indexing.h"
@@ -169,7 +170,13 @@ Tensor ctc_loss(Input input, Input targets, const Value& input_lengths, const Va
     Recorder::current().flush_if_long();
   }
   const Tensor ends = take_along(pad_axis(paths, 1, 1, 0, kImpossible), 1, lengths * 2 + iota(2));
-  const Tensor likelihood = logsumexp(ends, Dims{1}, false);
+  Tensor likelihood = logsumexp(ends, Dims{1}, false);
+  if (tracks({scores})) {
+    // PyTorch's gradient has this term, whose value is 0, and which a log_softmax before the loss cancels.
+    const Tensor chances = exp(scores) - exp(detached(scores));
+    const Tensor within = unsqueeze(transpose(iota(scores.size(0)) < durations, 0, 1), 2);
+    likelihood = likelihood - reduce(Prim::ReduceSum, where(within, chances, 0), {0, 2}, false);
+  }
   Tensor losses = where(likelihood < kImpossible / 2, zero_infinity ? 0 : kRealInfinity, -likelihood);
   if (reduction == kMeanReduction) losses = losses / maximum(select(lengths, 1, 0), 1);
   return reduce_losses(input.rank() == 2 ? view(losses, {}) : losses, reduction, input.dtype());

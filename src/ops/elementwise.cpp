@@ -69,7 +69,7 @@ Tensor frac(const Tensor& x) {
 }
 
 Tensor sign(const Tensor& x) {
-  return x.dtype() == DType::Bool ? clone(x) : apply(Prim::Sub, x.dtype(), {x > 0, x < 0});
+  return x.dtype() == DType::Bool ? clone(x) : derive_constant(apply(Prim::Sub, x.dtype(), {x > 0, x < 0}), {&x, 1});
 }
 
 Tensor rsqrt(const Tensor& x) {

@@ -299,7 +299,7 @@ Tensor vector_norm(const Tensor& x, double order, const Axes& dim, bool keep, Re
   }
   const Tensor wide = promoted(x, dtype);
   const auto total = [&](const Tensor& terms) { return reduce(Prim::ReduceSum, terms, axes, keep); };
-  if (order == 0) return cast(total(cast(ne(wide, 0), wide.dtype())), dtype);
+  if (order == 0) return derive_constant(cast(total(cast(ne(wide, 0), wide.dtype())), dtype), {&x, 1});
   if (order == 1 || count_over(x, axes) == 1) return cast(total(abs(wide)), dtype);
   if (order == 2) return cast(root(total(wide * wide), 2), dtype);
   if (std::isinf(order)) {

@@ -83,6 +83,7 @@ def check_gradients(function, *inputs):
         lambda x: x.clamp(0, 1) + 2 * F.hardtanh(x) + 4 * torch.maximum(x, x.flip(1)),
         lambda x: x.amax(1) + 2 * x.max(1).values + 4 * x.min() + 8 * x.prod(1),
         lambda x: F.max_pool2d(x[None], 2) + F.max_pool2d(x[None], 3, 2, 1),
+        lambda x: x.sign() + x.norm(0) + x[:0].sum() + F.ctc_loss(x[:, None], torch.tensor([[1]]), [2], [1]),
         lambda x: x.cumprod(1) + x**2 + (x * 0).norm(dim=1, keepdim=True),
     ],
 )
