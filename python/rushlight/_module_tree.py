@@ -9,6 +9,7 @@ from typing import Any
 from rushlight._classify import loaded_torch
 from rushlight._marks import mark_of
 from rushlight._module_base import ScriptModule
+from rushlight._module_references import redirect_references
 
 
 def is_plain_module(value: object) -> bool:
@@ -23,19 +24,30 @@ def replicate(value: Any, replicas: dict[int, Any], prepare: bool = False) -> An
 
     `replicas` is by the id of the original. With `prepare`, a module's __prepare_scriptable__ may replace it.
     """
+    replica = _replicate(value, replicas, prepare)
+    _redirect(replicas)
+    return replica
+
+
+def _redirect(copies: dict[int, Any]) -> None:
+    modules = {key: module for key, module in copies.items() if key > 0 and is_plain_module(module)}
+    redirect_references(modules.values(), modules)
+
+
+def _replicate(value: Any, replicas: dict[int, Any], prepare: bool) -> Any:
     if id(value) in replicas:
         return replicas[id(value)]
     if is_plain_module(value):
         return _replicate_module(value, replicas, prepare)
     if isinstance(value, types.MethodType):
-        return types.MethodType(value.__func__, replicate(value.__self__, replicas, prepare))
+        return types.MethodType(value.__func__, _replicate(value.__self__, replicas, prepare))
     if isinstance(value, tuple) and type(value).__name__ in ("Attribute", "_Attribute") and hasattr(value, "type"):
-        return replicate(value[0], replicas, prepare)
+        return _replicate(value[0], replicas, prepare)
     if not isinstance(value, (list, dict, set)):
         return value
     replica = replicas[id(value)] = copy.copy(value)
     for key in () if isinstance(value, set) else value if isinstance(value, dict) else range(len(value)):
-        replica[key] = replicate(value[key], replicas, prepare)  # type: ignore[index]
+        replica[key] = _replicate(value[key], replicas, prepare)  # type: ignore[index]
     return replica
 
 
@@ -47,7 +59,7 @@ def _replicate_module(original: Any, replicas: dict[int, Any], prepare: bool) ->
         if not is_plain_module(module) or id(module) in replicas:
             return replicas.setdefault(id(original), replicas.get(id(module), module))
     replica = replicas[id(original)] = replicas[id(module)] = object.__new__(type(module))
-    vars(replica).update({name: replicate(value, replicas, prepare) for name, value in vars(module).items()})
+    vars(replica).update({name: _replicate(value, replicas, prepare) for name, value in vars(module).items()})
     return replica
 
 
@@ -65,4 +77,6 @@ def deep_copy(tree: Any, memo: dict[int, Any]) -> Any:
             bare.append(module)
     for module in bare:
         vars(memo[id(module)]).update(copy.deepcopy(vars(module), memo))
-    return copy.deepcopy(tree, memo)
+    other = copy.deepcopy(tree, memo)
+    _redirect({id(module): memo[id(module)] for module in tree.modules() if id(module) in memo})
+    return other

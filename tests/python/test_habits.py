@@ -1,6 +1,7 @@
 """What people who come from torch.jit do beside the main calls."""
 
 import copy
+import functools
 import io
 import threading
 
@@ -299,3 +300,51 @@ def test_ignored_method_sees_what_freezing_dropped():
         assert_same(frozen(X), module(X))
     with pytest.raises(AttributeError, match="preserved_attrs"):
         frozen.layer(X)
+
+
+class Helper:
+    def __init__(self, owner):
+        self.owner = owner
+
+    def __call__(self, x):
+        return self.owner.scaled(x)
+
+
+class Circular(nn.Module):
+    def __init__(self, reference):
+        super().__init__()
+        self.factor, self.step = 2, reference(self)
+
+    def scaled(self, x):
+        return x * self.factor
+
+    @jit.compile
+    def traced_method(self, x):
+        return x * self.factor
+
+    def forward(self, x):
+        return self.step(x) + self.traced_method(x)
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        lambda module: lambda x: module.scaled(x),
+        lambda module: lambda x, steps=(module.scaled,): steps[0](x),
+        lambda module: functools.partial(Circular.scaled, module),
+        lambda module: jit.compile(module.scaled),
+        Helper,
+    ],
+)
+def test_references_to_a_module_lead_to_its_scripted_copy(reference):
+    module = Circular(reference)
+    module(X)
+    compiled = jit.script(module)
+    other = copy.deepcopy(compiled)
+    compiled.factor, other.factor = 3, 4
+    assert_same((module(X), compiled(X), other(X)), (X * 4, X * 6, X * 8))
+
+
+def test_scripting_a_module_that_traces_itself():
+    compiled = jit.script(jit.traced(nn.Sequential(nn.Dropout())))
+    assert_same(compiled.eval()(X), X)

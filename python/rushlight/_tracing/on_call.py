@@ -103,14 +103,19 @@ class Traced:
 
     def __reduce__(self) -> Any:
         """A copy of a module traces for itself."""
-        return Traced, (self._function, self._options, self._root)
+        return Traced, self._made_from()
+
+    def _made_from(self) -> tuple[Any, ...]:
+        return self._function, self._options, self._root
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         """As a method, it has traces of its own for each object."""
         if instance is None:
             return self
         key = f"_traced_{self._function.__qualname__}"
-        if key not in vars(instance):
+        if (
+            key not in vars(instance) or vars(instance)[key]._function.__self__ is not instance
+        ):  # a copy has the original's
             root = instance if isinstance(instance, nn.Module) else None
             vars(instance)[key] = Traced(types.MethodType(self._function, instance), self._options, root)
         return vars(instance)[key]
