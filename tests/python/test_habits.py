@@ -343,6 +343,7 @@ def test_references_to_a_module_lead_to_its_scripted_copy(reference):
     other = copy.deepcopy(compiled)
     compiled.factor, other.factor = 3, 4
     assert_same((module(X), compiled(X), other(X)), (X * 4, X * 6, X * 8))
+    assert_same(load_here(saved(compiled)[0])(X), X * 6)
 
 
 def test_scripting_a_module_that_traces_itself():

@@ -108,6 +108,16 @@ class Traced:
     def _made_from(self) -> tuple[Any, ...]:
         return self._function, self._options, self._root
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        # To the core, and so to freezing and saving, only a plain function is a method.
+        @functools.wraps(self._function)
+        def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return self.__get__(instance)(*args, **kwargs)
+
+        if isinstance(self._function, types.FunctionType):
+            vars(method)["_rushlight_compiled"] = self._function
+            setattr(owner, name, method)
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         """As a method, it has traces of its own for each object."""
         if instance is None:
