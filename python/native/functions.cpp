@@ -62,7 +62,7 @@ class Globals final : public Object {
   void set_attribute(Symbol name, Value value) override {
     in_python([&] {
       const bool deletes = value.kind() == Value::Kind::Unbound;
-      const nb::object object = deletes ? nb::object() : Border::current().to_python(value);
+      const nb::object object = deletes ? nb::object() : computed_to_python(value);
       if (!is_cell(name)) {
         deletes ? nb::del(globals_[python_name(name)]) : void(globals_[python_name(name)] = object);
       } else if (PyObject* cell = cell_of(name)) {
@@ -191,7 +191,7 @@ class PythonFunction final : public ScriptFunction {
   }
 
   void set_attribute(Symbol name, Value value) override {
-    in_python([&] { nb::setattr(function_(), python_name(name), Border::current().to_python(value)); });
+    in_python([&] { nb::setattr(function_(), python_name(name), computed_to_python(value)); });
   }
 
   Value call(Arguments arguments) override {

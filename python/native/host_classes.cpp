@@ -71,7 +71,7 @@ class HostClass final : public HostFunction {
 
   // Instances see it at once, so the store cannot be held back.
   void set_attribute(Symbol name, Value value) override {
-    in_python([&] { nb::setattr(object, python_name(name), Border::current().to_python(value)); });
+    in_python([&] { nb::setattr(object, python_name(name), computed_to_python(value)); });
   }
 
   // Those of its metaclass, as in `for color in Color`.

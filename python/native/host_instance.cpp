@@ -61,7 +61,7 @@ void HostInstance::hand_over() {
   });
   const auto set = is_module_ ? PyObject_SetAttr : PyObject_GenericSetAttr;
   for (const auto& [name, value] : std::exchange(kept_, {})) {
-    check(set(object.ptr(), python_name(name).ptr(), Border::current().to_python(value).ptr()));
+    check(set(object.ptr(), python_name(name).ptr(), computed_to_python(value).ptr()));
   }
   while (depth == 1 && !waiting.empty()) {
     const Ref<HostInstance> next = std::move(waiting.back());
@@ -208,7 +208,7 @@ void HostInstance::store_attribute(Symbol name, Value value) {
     } else if (!exposed_.empty() && !is_module_ && !member) {
       border.to_value(dict_).as_dict().set(name.text(), std::move(value));
     } else if (own_setter()) {
-      check(PyObject_GenericSetAttr(object.ptr(), key.ptr(), border.to_python(value).ptr()));
+      check(PyObject_GenericSetAttr(object.ptr(), key.ptr(), computed_to_python(value).ptr()));
     } else {
       border.store_attribute(object, name, std::move(value));
     }

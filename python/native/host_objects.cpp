@@ -2,6 +2,7 @@
 
 #include "border.h"
 #include "functions.h"
+#include "graph/recorder.h"
 #include "host_classes.h"
 #include "host_instance.h"
 #include "ir/exceptions.h"
@@ -89,6 +90,11 @@ Value object_to_value(nb::handle object) {
   return nb::isinstance<Handle>(object) ? nb::cast<const Handle&>(object).value : classified(object);
 }
 
+nb::object computed_to_python(const Value& value) {
+  if (value.identity() && !value.is_str()) Recorder::current().flush();
+  return Border::current().to_python(value);
+}
+
 nb::object object_to_python(const Value& value) {
   Object& object = value.is_object() ? value.as_object() : *value.member();
   if (auto* instance = dynamic_cast<HostInstance*>(&object)) instance->hand_over();
@@ -106,7 +112,7 @@ nb::object object_to_python(const Value& value) {
   }
   if (value.object_as<Iterator>()) {
     if (object.find_method(Symbol("send"))) return border_function("Generator")(Handle{value});
-    return nb::iter(Border::current().to_python(Value::list(collect(value))));
+    return nb::iter(computed_to_python(Value::list(collect(value))));
   }
   return border_function("wrap")(Handle{value});
 }

@@ -349,3 +349,22 @@ def test_references_to_a_module_lead_to_its_scripted_copy(reference):
 def test_scripting_a_module_that_traces_itself():
     compiled = jit.script(jit.traced(nn.Sequential(nn.Dropout())))
     assert_same(compiled.eval()(X), X)
+
+
+def test_tensors_that_leave_in_the_middle_of_a_call_keep_their_memory():
+    class Holder:
+        kept = None
+
+    total = None
+
+    @jit.script
+    def leak(x):
+        nonlocal total
+        total = x + 1
+        Holder.kept = x + 2
+        return map(torch.neg, [x])
+
+    negated_rows = leak(X)
+    for _ in range(4):  # these would get the same memory
+        jit.script(lambda x: (x * 5, x * 6, x * 7))(X)
+    assert_same((total, Holder.kept, *negated_rows), (X + 1, X + 2, -X))
