@@ -11,52 +11,69 @@ from typing import Any
 import torch
 
 from rushlight import _native
+from rushlight._errors import Error
 
-_Gradients = dict[int, dict[int, torch.Tensor]]  # by backward pass, then by result
+
+class _Call:
+    """What the hub and the results share. It outlives a backward pass that leaves some results out."""
+
+    def __init__(self, joint: _native.Joint, saved: list[torch.Tensor]) -> None:
+        self.joint = joint
+        self.versions = [(tensor, tensor._version) for tensor in saved if not tensor.is_inference()]
+        self.gradients: dict[int, dict[int, torch.Tensor]] = {}  # by backward pass, then by result
+        self.open_results: set[int] = set()
+
+    def backward(self, needed: tuple[bool, ...]) -> tuple[Any, ...]:
+        gradients = self.gradients.pop(torch._C._current_graph_task_id(), {})
+        if any(tensor._version != version for tensor, version in self.versions):
+            raise Error("a tensor that a compiled call needs for its gradient has been modified in place")
+        keeps = torch._C._autograd._get_current_graph_task_keep_graph()
+        found = self.joint.backward(gradients, needed, tuple(tensor for tensor, _ in self.versions), keeps)
+        self.open_results -= set() if keeps else gradients.keys()
+        if not self.open_results:
+            self.versions = []
+        return found
 
 
 class _Hub(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, state: tuple[_native.Joint, _Gradients, list[torch.Tensor]], *sources: torch.Tensor) -> Any:
-        ctx.joint, ctx.gradients, saved = state
+    def forward(ctx: Any, call: _Call, *sources: torch.Tensor) -> Any:
+        ctx.call = call
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*saved)
         return torch.empty(0, device="cpu")
 
     @staticmethod
     def backward(ctx: Any, _: Any) -> Any:
-        gradients = ctx.gradients.pop(torch._C._current_graph_task_id(), {})
-        keeps = torch._C._autograd._get_current_graph_task_keep_graph()
-        # Reading the saved tensors checks that nothing has changed them.
-        found = ctx.joint.backward(gradients, ctx.needs_input_grad[1:], ctx.saved_tensors, keeps)
-        return None, *(found or (None,))
+        return None, *(ctx.call.backward(ctx.needs_input_grad[1:]) or (None,))
 
 
 class _Result(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, token: torch.Tensor, state: tuple[_Gradients, int, torch.Tensor]) -> Any:
-        ctx.gradients, ctx.index, result = state
+    def forward(ctx: Any, token: torch.Tensor, state: tuple[_Call, int, torch.Tensor]) -> Any:
+        ctx.call, ctx.index, result = state
         ctx.set_materialize_grads(False)
         return result
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor | None) -> Any:
         if gradient is not None:
-            ctx.gradients.setdefault(torch._C._current_graph_task_id(), {})[ctx.index] = gradient
+            ctx.call.gradients.setdefault(torch._C._current_graph_task_id(), {})[ctx.index] = gradient
         return None, None
 
 
 def make_hub(joint: _native.Joint, saved: list[torch.Tensor], sources: list[torch.Tensor]) -> Any:
-    gradients: _Gradients = {}
+    call = _Call(joint, saved)
     # A history may start from a leaf that the call made itself.
     sources = sources or [torch.empty(0, device="cpu", requires_grad=True)]
     with torch.enable_grad():
-        return _Hub.apply((joint, gradients, saved), *sources), gradients
+        return _Hub.apply(call, *sources), call
 
 
-def attach(hub: tuple[torch.Tensor, _Gradients], index: int, result: torch.Tensor) -> Any:
+def attach(hub: tuple[torch.Tensor, _Call], index: int, result: torch.Tensor) -> Any:
+    token, call = hub
+    call.open_results.add(index)
     with torch.enable_grad():
-        return _Result.apply(hub[0], (hub[1], index, result))
+        return _Result.apply(token, (call, index, result))
 
 
 def overwrite(tensor: torch.Tensor, result: torch.Tensor) -> None:
