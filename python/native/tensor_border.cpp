@@ -275,6 +275,7 @@ nb::object TensorBorder::send_out(const Tensor& tensor) {
 }
 
 nb::object TensorBorder::convert(const Tensor& tensor) {
+  tensor.data();
   const bool has_history = is_tracked(tensor);
   Storage& storage = tensor.storage();
   storage.unmark_constant();

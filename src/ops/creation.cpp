@@ -106,14 +106,8 @@ void check_placement(const Value& layout, const Value& device, const Value& pin_
 
 Tensor with_requires_grad(const Tensor& x, bool requires_grad) {
   if (requires_grad && !is_floating(x.dtype())) fail("a tensor of dtype {} cannot require gradients", x.dtype());
-  const Edge edge = edge_of(x);
-  if (edge && !(x.impl()->requires_grad && edge.source->is_leaf)) {
-    if (!requires_grad) fail("only a leaf can stop requiring grad; use detach()");
-    return x;
-  }
-  if (!requires_grad) forget_history(x);
+  forget_history(x);
   x.impl()->requires_grad = requires_grad;
-  x.impl()->is_cut_off &= !requires_grad;
   return x;
 }
 

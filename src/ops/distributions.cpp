@@ -1,6 +1,7 @@
 // The operators that draw from distributions.
 #include <cmath>
 #include <numbers>
+#include "graph/derivatives.h"
 #include "ops/creation.h"
 #include "ops/indexing.h"
 #include "ops/layers.h"
@@ -144,8 +145,11 @@ Tensor scaled_normal(const Dims& sizes, DType dtype, const Operand& mean, const 
 }
 
 Tensor normal_around(const Operand& mean, const Operand& deviation) {
-  return scaled_normal(broadcast_shapes(mean.sizes(), deviation.sizes()), (mean.is_number() ? deviation : mean).dtype(),
-                       mean, deviation);
+  const Dims sizes = broadcast_shapes(mean.sizes(), deviation.sizes());
+  // As in PyTorch, a sample passes no gradient to its parameters.
+  const Tensor sample =
+      scaled_normal(sizes, (mean.is_number() ? deviation : mean).dtype(), detached(mean), detached(deviation));
+  return derive_constant(sample, std::initializer_list<Tensor>{mean, deviation});
 }
 
 Tensor normal_of_size(WantedType dtype, double mean, double deviation, const Dims& sizes) {
@@ -191,7 +195,7 @@ Tensor bernoulli(Input x, const Operand& chance) {
   return cast(as_contiguous(draws < expand(chance, x.sizes())), x.dtype());
 }
 
-Tensor bernoulli_of(Input chances) { return bernoulli(chances, chances); }
+Tensor bernoulli_of(Input chances) { return derive_constant(bernoulli(chances, chances), {&chances, 1}); }
 
 Tensor fill_bernoulli(Input x, const Operand& chance) { return filled_with(x, bernoulli(x, chance)); }
 

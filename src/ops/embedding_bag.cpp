@@ -1,4 +1,5 @@
 // Sums, means and maxima over bags of embeddings.
+#include "graph/derivatives.h"
 #include "ops/indexing.h"
 #include "ops/layers.h"
 #include "ops/rearranging.h"
@@ -17,11 +18,14 @@ constexpr int64_t kMax = 2;
 
 // The last three results serve only PyTorch's backward pass: the bag of each index, the sizes of the bags, and the row
 // that each maximum came from.
-Tensors embedding_bag(Input weight, Input indices, Input offsets, bool /*scale_grad_by_freq*/, int64_t mode,
+Tensors embedding_bag(Input weight, Input indices, Input offsets, bool scale_grad_by_freq, int64_t mode,
                       bool /*sparse*/, Input factors, bool has_last_offset, std::optional<int64_t> padding) {
   constexpr std::string_view op = "embedding_bag";
   check_rank(op, "the weight", weight, 2);
   check_rank(op, "the offsets", offsets, 1);
+  if (scale_grad_by_freq && tracks({weight})) {
+    fail_as(kUnsupported, "embedding_bag: scale_grad_by_freq is not supported");
+  }
   const int64_t count = offsets.size(0) - has_last_offset;
   const int64_t length = indices.numel();
   const int64_t vocabulary = weight.size(0);

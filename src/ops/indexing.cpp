@@ -1,4 +1,5 @@
 #include "ops/indexing.h"
+#include "graph/derivatives.h"
 
 #include "graph/views.h"
 #include "ops/define.h"
@@ -191,9 +192,20 @@ Tensor index_select(const Tensor& x, int64_t axis, const Tensor& index) {
   return x.rank() == 0 ? view(result, {}) : result;
 }
 
-Tensor embedding(const Tensor& weight, const Tensor& indices) {
+Tensor embedding(const Tensor& weight, const Tensor& indices, int64_t padding, bool scales_by_frequency) {
   if (weight.rank() != 2) fail("embedding: the weight must have 2 dimensions, but it has shape {}", weight.sizes());
-  return gather(weight, Tensors{checked_index({"embedding", kIndexError}, indices, 0, weight.size(0))});
+  const Tensors places{checked_index({"embedding", kIndexError}, indices, 0, weight.size(0))};
+  Tensor rows = gather(weight, places);
+  if (!tracks({weight}) || (padding < 0 && !scales_by_frequency)) return rows;
+  // These two settings change only the gradient.
+  Tensor share = cast(ne(places[0], padding), weight.dtype());
+  if (scales_by_frequency) {
+    share = share / gather(scatter(full({weight.size(0)}, 0, weight.dtype()), places, number(1), Prim::Add), places);
+  }
+  return record(clone(detached(rows)), {rows},
+                [saved = Saved(unsqueeze(share, -1))](const Tensor& gradient, size_t, const Tensor&) {
+                  return where(eq(saved.get(), 0), 0, gradient * saved.get());
+                });
 }
 
 Tensor gather_along(const Tensor& x, int64_t axis, const Tensor& index) {

@@ -49,6 +49,14 @@ Tensor legacy_cast(const Tensor& x) {
   return to<dtype>(x, std::nullopt);
 }
 
+Tensor set_requires_grad(const Tensor& x, bool wanted) {
+  const Edge edge = edge_of(x);
+  if (edge && !wanted && (!x.impl()->requires_grad || edge.source->is_computed)) {
+    fail("only a leaf can stop requiring grad; use detach()");
+  }
+  return edge && wanted ? x : with_requires_grad(x, wanted);
+}
+
 Tensor detach_in_place(const Tensor& x) {
   forget_history(x);
   return x;
@@ -92,7 +100,7 @@ const Operators operators{
      "-> Tensor",
      to_dtype},
     {"to(Tensor self, Tensor other, bool non_blocking=False, bool copy=False, int? memory_format=None) -> Tensor",
-     to_other},
+     to_other, kNoGradient},
     {"to(Tensor self, Device? device, ScalarType? dtype=None, bool non_blocking=False, bool copy=False, "
      "int? memory_format=None) -> Tensor",
      to_device},
@@ -101,7 +109,7 @@ const Operators operators{
      to_options},
     {"method::to(Tensor self, int device, ..., bool non_blocking=False) -> Tensor", to_accelerator},
     {"type_as(Tensor self, Tensor other) -> Tensor",
-     +[](const Tensor& x, const Tensor& other) { return to_other(x, other, false, false, std::nullopt); }},
+     +[](const Tensor& x, const Tensor& other) { return to_other(x, other, false, false, std::nullopt); }, kNoGradient},
     {"method::type(Tensor self, ScalarType dtype, bool non_blocking=False, *, bool copy=False, "
      "int? memory_format=None) -> Tensor",
      to_dtype},
@@ -127,9 +135,9 @@ const Operators operators{
     {"detach(Tensor self) -> Tensor", detach, kNoGradient},
     {"detach_(Tensor self) -> Tensor", detach_in_place, kImpure | kNoGradient},
     {"attribute::data(Tensor self) -> Tensor", detach, kNoGradient},
-    {"assign::requires_grad(Tensor self, bool value) -> Tensor", with_requires_grad, kImpure | kNoGradient},
+    {"assign::requires_grad(Tensor self, bool value) -> Tensor", set_requires_grad, kImpure | kNoGradient},
     {"prim::data(Tensor a) -> Tensor", detach, kNoGradient},
-    {"requires_grad_(Tensor self, bool requires_grad=True) -> Tensor", with_requires_grad, kImpure | kNoGradient},
+    {"requires_grad_(Tensor self, bool requires_grad=True) -> Tensor", set_requires_grad, kImpure | kNoGradient},
 
     {"copy_(Tensor self, Operand src, bool non_blocking=False) -> Tensor", copy_into, kImpure},
     {"fill_(Tensor self, Operand value) -> Tensor", fill, kImpure},

@@ -104,6 +104,23 @@ def test_layers_match_eager(layers, shape):
     check_gradients(nn.Sequential(*layers), torch.randn(shape))
 
 
+@pytest.mark.parametrize("options", [{"padding_idx": 1}, {"padding_idx": -1}, {"scale_grad_by_freq": True}])
+def test_settings_of_an_embedding_that_change_only_its_gradient(options):
+    check_gradients(
+        lambda weight: F.embedding(torch.tensor([[1, 1, 2], [3, 0, 1]]), weight, **options), torch.randn(4, 2)
+    )
+
+
+def test_what_only_takes_a_tensors_form_or_values_has_no_gradient():
+    def unrelated(x):
+        one = torch.ones(2)
+        made = [torch.zeros_like(x), x.new_ones(2), torch.rand_like(x), x.new_tensor(x), one.type_as(x), one.to(x)]
+        return [*made, one.expand_as(x), one.view_as(x), one.reshape_as(x), torch.full_like(x, 2)]
+
+    assert not any(result.requires_grad for result in jit.script(unrelated)(torch.ones(2, requires_grad=True)))
+    check_gradients(lambda x: torch.normal(x, x * 0) + torch.bernoulli(x) * x, torch.ones(3))
+
+
 def test_an_argument_written_in_place_carries_the_history_on():
     def scale(x, w):
         x[1:].mul_(w[1:])
