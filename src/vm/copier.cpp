@@ -146,7 +146,10 @@ Value Copier::copy_object(const Value& value, Outline outline) {
     for (const Symbol method : outline.methods) mention(method);
   }
   for (const Outline::Member& member : outline.members) {
-    if (!is_new && type->constants.contains(member.name)) continue;
+    const auto is_held = [&](const auto& attribute) { return attribute.first == member.name; };
+    if (!is_new && type->constants.contains(member.name) && std::ranges::none_of(native->attributes(), is_held)) {
+      continue;
+    }
     if (const std::optional<Value> attribute = copy_attribute(value, member.name)) {
       instance->store(member.name, *attribute);
       mention_text(*attribute, true);
