@@ -47,7 +47,7 @@ class HostClass final : public HostFunction {
       return Border::current().call_host(object, arguments, "making an exception", true);
     }
     if (const Ref<Callable> function = constructor()) return function->call(arguments);
-    const Value instance = allocate();
+    Value instance = allocate();
     if (instance.is_none()) return HostFunction::call(arguments);
     if (Ref<Callable> initializer = instance.as_object().find_method(Symbol("__init__"))) {
       BoundMethod(instance, std::move(initializer)).call(arguments);

@@ -50,7 +50,7 @@ void hold(const Handle& module, const nb::str& name, nb::handle object) {
       impl_of(member).loan = make_ref<TorchLoan>(object);
     }
     const Symbol key(python_text(name));
-    const Value old = find_attribute(module.value, key).value_or(Value());
+    const Value old = attribute_or_none(module.value.as_object(), key);
     // A frozen module has it in one of nn.Module's tables as well, and a recurrent layer in a list.
     for (const auto& [other, holder] : module.value.object_as<Instance>()->attributes()) {
       if (holder.is_list() && old.identity()) {

@@ -5,6 +5,7 @@
 #include "border.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
+#include "vm/instance.h"
 #include "vm/script_function.h"
 
 namespace rl {
@@ -44,7 +45,7 @@ class Search {
     if (!owner.is_object()) return {};
     try {
       if (const Ref<Callable> getter = owner.as_object().find_getter(name)) return make_ref<BoundMethod>(owner, getter);
-      return find_attribute(owner, name).value_or(Value());
+      return attribute_or_none(owner.as_object(), name);
     } catch (const Error&) {
       return {};  // it raises when it is reached
     }

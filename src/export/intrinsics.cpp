@@ -200,6 +200,7 @@ Value Translator::apply_intrinsic(std::string_view name, std::span<Value> values
     return emit("annotate(List[Optional[Tensor]], [])", {Kind::List, {Type::optional(Kind::Tensor)}});
   }
   if (name == "admit") {
+    if (values[0].is_none()) raise(kTypeError, "'NoneType' object does not support item assignment");
     if (!unknown) make_real(values[0]);
     Type wanted(values.size() == 2 ? Kind::List : Kind::Dict);
     for (const Value& part : values.subspan(1)) wanted.items.push_back(script_type_of(part));

@@ -81,7 +81,7 @@ class Translator::Repetition {
  private:
   std::function<Value()> prepare_items(const Value& iterable) {
     Translator& t = translator_;
-    const Value index = t.residual(t.fresh_name(), Kind::Int);
+    Value index = t.residual(t.fresh_name(), Kind::Int);
     const std::string& name = index.object_as<Residual>()->code;
     if (iterable.kind() == Value::Kind::Range) {
       const Range& range = iterable.as_range();

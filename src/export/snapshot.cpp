@@ -24,8 +24,14 @@ std::string package_of(const Value& owner, const char* attribute) {
   return name && name->is_str() ? name->as_str() : "";
 }
 
-// PyTorch's private classes lead into all of its implementation, and make up attributes without end.
-bool is_machinery(const Value& type) { return package_of(type, "__module__").starts_with("torch._"); }
+// Beyond those that models are made of, PyTorch's classes lead into all of its implementation, and into SymPy's.
+bool is_machinery(const Value& type) {
+  constexpr std::string_view kForModels[] = {"torch.nn.", "torch.ao.", "torch.distributions.", "torch.autograd.",
+                                             "torch.jit."};
+  const std::string package = package_of(type, "__module__") + ".";
+  return package.starts_with("torch.") &&
+         std::ranges::none_of(kForModels, [&](std::string_view prefix) { return package.starts_with(prefix); });
+}
 
 std::vector<Symbol> builtin_kinds_of(Object& type) {
   const Value samples[] = {{},

@@ -104,9 +104,7 @@ std::vector<Derivation*> all_behind(std::span<const Seed> seeds) {
     if (edge && seen.insert(edge.source.get()).second) found.push_back(edge.source.get());
   };
   for (const Seed& seed : seeds) visit(seed.edge);
-  for (size_t i = 0; i < found.size(); ++i) {
-    std::ranges::for_each(found[i]->inputs, visit);  // NOLINT(modernize-loop-convert): it grows
-  }
+  for (size_t done = 0; done < found.size();) std::ranges::for_each(found[done++]->inputs, visit);
   std::ranges::sort(found, {}, &Derivation::order);
   return found;
 }

@@ -190,14 +190,14 @@ Tensor detached(Input x) {
   return result;
 }
 
-Tensor derive_constant(Tensor result, std::span<const Tensor> inputs) {
+Tensor derive_constant(const Tensor& result, std::span<const Tensor> inputs) {
   if (!tracks(inputs)) return result;
   std::vector<Dims> sizes;
   for (Input input : inputs) sizes.push_back(input.sizes());
   return record(result, inputs, [sizes](Input g, size_t input, Input) { return full(sizes[input], 0, g.dtype()); });
 }
 
-Tensor refuse_derivative(Tensor result, std::span<const Tensor> inputs, const std::string& what) {
+Tensor refuse_derivative(const Tensor& result, std::span<const Tensor> inputs, const std::string& what) {
   const auto is_empty = [](Input x) { return x.numel() == 0; };
   if (!tracks(inputs) || is_empty(result) || std::ranges::all_of(inputs, is_empty)) {
     return derive_constant(result, inputs);
@@ -207,7 +207,7 @@ Tensor refuse_derivative(Tensor result, std::span<const Tensor> inputs, const st
   });
 }
 
-Tensor derive_elementwise(Tensor result, Prim prim, std::span<const Tensor> operands) {
+Tensor derive_elementwise(const Tensor& result, Prim prim, std::span<const Tensor> operands) {
   if (!is_floating(result.dtype()) || !tracks(operands)) return result;
   Input a = operands[0];
   if (prim == Prim::Max || prim == Prim::Min) return break_ties(result, prim, a, operands[1], Tie::Shared);
@@ -238,7 +238,7 @@ Tensor derive_elementwise(Tensor result, Prim prim, std::span<const Tensor> oper
                 });
 }
 
-Tensor break_ties(Tensor result, Prim prim, Input a, Input b, Tie tie) {
+Tensor break_ties(const Tensor& result, Prim prim, Input a, Input b, Tie tie) {
   if (!tracks({a, b})) return result;
   // Where the second wins ties, the result tells as much as the first does, and is more often kept anyway.
   const bool from_result = tie == Tie::Second;
@@ -253,11 +253,11 @@ Tensor break_ties(Tensor result, Prim prim, Input a, Input b, Tie tie) {
   return record(result, {a, b}, rule, from_result);
 }
 
-Tensor derive_copy(Tensor result, Input x) {
+Tensor derive_copy(const Tensor& result, Input x) {
   return tracks({x}) ? record(result, {x}, [](Input g, size_t, Input) { return g; }) : result;
 }
 
-Tensor derive_reduction(Tensor result, Prim reduction, Input x, const Dims& axes, Tie tie) {
+Tensor derive_reduction(const Tensor& result, Prim reduction, Input x, const Dims& axes, Tie tie) {
   if (!tracks({x})) return result;
   const bool is_extreme = reduction == Prim::ReduceMax || reduction == Prim::ReduceMin;
   const auto rule = [=, sizes = x.sizes(), saved = reduction == Prim::ReduceSum ? Saved() : Saved(x)](
@@ -269,7 +269,7 @@ Tensor derive_reduction(Tensor result, Prim reduction, Input x, const Dims& axes
   return record(result, {x}, rule, is_extreme);
 }
 
-Tensor derive_scan(Tensor result, Prim reduction, Input x, int64_t axis) {
+Tensor derive_scan(const Tensor& result, Prim reduction, Input x, int64_t axis) {
   if (!tracks({x}) || x.rank() == 0) return derive_copy(result, x);
   if (reduction == Prim::ReduceSum) {
     return record(result, {x}, [axis](Input g, size_t, Input) { return sums_from_the_end(g, axis); });
@@ -281,7 +281,7 @@ Tensor derive_scan(Tensor result, Prim reduction, Input x, int64_t axis) {
   return record(result, {x}, rule, true);
 }
 
-Tensor derive_pad(Tensor result, Input x, const Dims& start) {
+Tensor derive_pad(const Tensor& result, Input x, const Dims& start) {
   if (!tracks({x})) return result;
   return record(result, {x}, [start, sizes = x.sizes()](Tensor g, size_t, Input) {
     for (int64_t axis = 0; axis < g.rank(); ++axis) g = slice(g, axis, start[axis], start[axis] + sizes[axis]);
@@ -289,7 +289,7 @@ Tensor derive_pad(Tensor result, Input x, const Dims& start) {
   });
 }
 
-Tensor derive_concat(Tensor result, std::span<const Tensor> parts, int64_t axis) {
+Tensor derive_concat(const Tensor& result, std::span<const Tensor> parts, int64_t axis) {
   if (!tracks(parts)) return result;
   std::vector<int64_t> starts{0};
   for (Input part : parts) starts.push_back(starts.back() + part.sizes()[axis]);
@@ -297,14 +297,14 @@ Tensor derive_concat(Tensor result, std::span<const Tensor> parts, int64_t axis)
                 [=](Input g, size_t input, Input) { return slice(g, axis, starts[input], starts[input + 1]); });
 }
 
-Tensor derive_gather(Tensor result, Input x, std::span<const Tensor> indices) {
+Tensor derive_gather(const Tensor& result, Input x, std::span<const Tensor> indices) {
   if (!tracks({x})) return result;
   return record(result, {x}, [sizes = x.sizes(), saved = save_all(indices)](Input g, size_t, Input) {
     return scatter(full(sizes, 0, g.dtype()), restore_all(saved), g, Prim::Add);
   });
 }
 
-Tensor derive_scatter(Tensor result, Input x, std::span<const Tensor> indices, Input values, Prim combiner) {
+Tensor derive_scatter(const Tensor& result, Input x, std::span<const Tensor> indices, Input values, Prim combiner) {
   if (!tracks({x, values})) return result;
   if (combiner == Prim::Mul) return refuse_derivative(result, std::array{x, values}, "a scatter that multiplies");
   const bool is_extreme = combiner == Prim::Max || combiner == Prim::Min;
@@ -324,7 +324,7 @@ Tensor derive_scatter(Tensor result, Input x, std::span<const Tensor> indices, I
   return record(result, {x, values}, rule, is_extreme);
 }
 
-Tensor derive_matmul(Tensor result, Input a, Input b) {
+Tensor derive_matmul(const Tensor& result, Input a, Input b) {
   if (!tracks({a, b})) return result;
   const bool shares_weight = b.rank() == 2;
   const bool is_transposed = b.strides()[b.rank() - 2] == 1;
@@ -342,7 +342,7 @@ Tensor derive_matmul(Tensor result, Input a, Input b) {
   });
 }
 
-Tensor derive_convolution(Tensor result, Input x, Input weight, const ConvGeometry& geometry) {
+Tensor derive_convolution(const Tensor& result, Input x, Input weight, const ConvGeometry& geometry) {
   if (!tracks({x, weight})) return result;
   return record(result, {x, weight},
                 [geometry, sizes = std::array{x.sizes(), weight.sizes()}, images = save_for(x, weight),

@@ -141,7 +141,7 @@ Edge edge_of(const Tensor& tensor) {
   return {impl.history->latest, impl.sizes, impl.map};
 }
 
-const Tensor& record(const Tensor& result, std::span<const Tensor> inputs, Derivation::Rule rule, bool keeps_result) {
+Tensor record(const Tensor& result, std::span<const Tensor> inputs, Derivation::Rule rule, bool keeps_result) {
   if (!is_floating(result.dtype())) return result;
   std::vector<Edge> edges;
   for (const Tensor& input : inputs) edges.push_back(edge_of(input));

@@ -88,10 +88,9 @@ bool tracks(std::span<const Tensor> inputs);
 inline bool tracks(std::initializer_list<Tensor> inputs) { return tracks(std::span(inputs)); }
 
 // Makes `rule` the derivative of a new tensor, in place of any that it has.
-const Tensor& record(const Tensor& result, std::span<const Tensor> inputs, Derivation::Rule rule,
-                     bool keeps_result = false);
-inline const Tensor& record(const Tensor& result, std::initializer_list<Tensor> inputs, Derivation::Rule rule,
-                            bool keeps_result = false) {
+Tensor record(const Tensor& result, std::span<const Tensor> inputs, Derivation::Rule rule, bool keeps_result = false);
+inline Tensor record(const Tensor& result, std::initializer_list<Tensor> inputs, Derivation::Rule rule,
+                     bool keeps_result = false) {
   return record(result, std::span(inputs), std::move(rule), keeps_result);
 }
 // Lets a new view follow its source's history.

@@ -47,7 +47,7 @@ class CustomBackward {
   Tensor gradient_of(size_t input, const Dims& sizes) {
     if (!results_) results_ = run();
     if (places_[input] >= results_->size()) fail("a custom backward returned too few gradients");
-    const Tensor gradient = unbox((*results_)[places_[input]], As<Tensor>());
+    Tensor gradient = unbox((*results_)[places_[input]], As<Tensor>());
     if (gradient && broadcast_shapes(gradient.sizes(), sizes) != gradient.sizes()) {
       fail("a custom backward returned a gradient of shape {} for an input of shape {}", gradient.sizes(), sizes);
     }

@@ -7,6 +7,9 @@
 namespace rl {
 namespace {
 
+// Following names may lead through a whole library. Past this many functions, libraries are not followed.
+constexpr size_t kMostFunctions = 1000;
+
 // Python's syntax and builtins call these with no mention.
 constexpr std::string_view kImplicitMethods[] = {
     "call", "init",  "len",  "iter", "next", "reversed", "getitem", "setitem", "delitem", "contains", "bool",
@@ -112,6 +115,10 @@ Value Copier::copy(const Value& value) {
     return make_ref<BoundMethod>(copy(bound->receiver), copy(bound->method));
   }
   if (auto* function = value.object_as<ScriptFunction>(); function && function->definition()) {
+    if (functions.size() >= kMostFunctions &&
+        function->definition()->site->source->name.find("-packages/") != std::string::npos) {
+      return copy_opaque(value);
+    }
     return copy_function(value, *function);
   }
   std::optional<Outline> outline = value.as_object().outline();

@@ -123,6 +123,20 @@ def test_hook_on_every_module():
         check(nn.Sequential(nn.ReLU(), nn.Tanh()), torch.randn(3))
 
 
+def test_a_copy_keeps_an_attribute_that_hides_the_classes():
+    class Scaled(nn.Module):
+        scale = 1
+
+        def __init__(self):
+            super().__init__()
+            self.scale = 2
+
+        def forward(self, x):
+            return x * self.scale
+
+    assert copy.deepcopy(jit.freeze(jit.script(Scaled().eval())))(torch.ones(())) == 2
+
+
 def test_transformer_layer():
     check(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval(), torch.randn(2, 5, 16), strides=False)
 

@@ -511,3 +511,11 @@ def test_library_layers_are_portable_as_they_are(layer):
 def test_weights_that_are_not_on_the_cpu_are_refused():
     with pytest.raises(jit.Error, match="on the CPU"):
         saved(jit.script(nn.Linear(2, 2, device="meta")))
+
+
+def test_a_saved_program_leaves_pytorchs_machinery_behind():
+    import torch.fx.experimental.sym_node  # noqa: F401 - gives SymInt the methods that lead into SymPy
+
+    archive, _ = saved(jit.script(lambda *images: F.adaptive_avg_pool2d(images[0], (None, 2))))
+    assert len(archive) < 30_000
+    assert_same(load_here(archive)(X[None]), F.adaptive_avg_pool2d(X[None], (None, 2)))
