@@ -45,7 +45,8 @@ class Search {
     if (!owner.is_object()) return {};
     try {
       if (const Ref<Callable> getter = owner.as_object().find_getter(name)) return make_ref<BoundMethod>(owner, getter);
-      return attribute_or_none(owner.as_object(), name);
+      std::optional<Value> member = find_attribute(owner, name);
+      return member ? std::move(*member) : Value();
     } catch (const Error&) {
       return {};  // it raises when it is reached
     }

@@ -81,7 +81,7 @@ class Unpickler {
   Unpickler(std::string_view bytes, PickleContext& context) : rest_(bytes), context_(context) {}
 
   Value run() {
-    for (Opcode opcode{}; (opcode = static_cast<Opcode>(read_unsigned(1))) != Opcode::Stop;) step(opcode);
+    for (Opcode opcode = Opcode::Stop; (opcode = static_cast<Opcode>(read_unsigned(1))) != Opcode::Stop;) step(opcode);
     return take(1).values[0];
   }
 

@@ -42,7 +42,7 @@ Ref<T> object_of(const Value& value) {
   return Ref<T>(value.object_as<T>());
 }
 
-const std::string& error_kind(const std::string& name) {
+std::string error_kind(const std::string& name) {
   if (!is_builtin_error(name) && name != kUnsupported) malformed(format("'{}' is no built-in exception", name));
   return name;
 }

@@ -183,13 +183,13 @@ Translator::Values Translator::merge(std::span<Exit> exits, std::span<Listing* c
   for (size_t i = 0; i < exits[0].values.size(); ++i) {
     Values options;
     for (const Exit& exit : exits) options.push_back(exit.values[i]);
-    merged.push_back(merge(options, exits, {absent.begin(), absent.end()}));
+    merged.push_back(merge(options, exits, absent));
   }
   return merged;
 }
 
 // The paths in `absent` do not use the result, but TorchScript wants it defined on them too.
-Value Translator::merge(const Values& options, std::span<Exit> exits, std::vector<Listing*> absent) {
+Value Translator::merge(const Values& options, std::span<Exit> exits, std::span<Listing* const> absent) {
   const Value& first = options[0];
   const auto all = [&](const auto& holds) { return std::ranges::all_of(options, holds); };
   if (all([&](const Value& option) { return are_identical(option, first); }) &&

@@ -58,7 +58,7 @@ std::optional<Value> Translator::apply_test(const Operator& op, std::span<Value>
   const auto* unknown = values[0].object_as<Residual>();
   if (name == "aten::__is__" || name == "aten::__isnot__") return test_identity(name == "aten::__is__", values);
   if (name == "aten::__not__" && unknown && !unknown->tested.is_none()) {
-    const auto opposite =
+    auto opposite =
         make_ref<Residual>(code_of(emit(format("torch.__not__({})", unknown->code), Kind::Bool)), Kind::Bool);
     opposite->tested = unknown->tested;
     for (const bool side : {false, true}) opposite->narrowed[side] = unknown->narrowed[!side];
@@ -115,7 +115,7 @@ std::optional<Value> Translator::apply_to_context(const Operator& op, std::span<
       name != "aten::set_grad_enabled") {
     return std::nullopt;
   }
-  const auto mode = make_ref<GradSwitch>();
+  auto mode = make_ref<GradSwitch>();
   mode->enabled = name == "aten::enable_grad";
   if (name == "aten::inference_mode" && !values.empty() && !values[0].is(true)) {
     obstruct("TorchScript has no inference mode");

@@ -795,6 +795,10 @@ def attribute_shape(tensor):
     return tensor.size()
 
 
+def attribute_grad(tensor):
+    ops.static.refuse("TorchScript has no None for a missing gradient")
+
+
 def attribute_ndim(tensor):
     return tensor.dim()
 
@@ -809,6 +813,12 @@ def attribute_mT(tensor):
 
 def attribute_is_floating_point(dtype):
     return dtype in (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+def aten_view(tensor, *sizes, **named):
+    if "dtype" in named or (len(sizes) == 1 and isinstance(sizes[0], torch.dtype)):
+        ops.static.refuse("TorchScript cannot view a tensor as another dtype")
+    return ops.raw.view(tensor, *sizes, **named)
 
 
 def aten_ndimension(tensor):

@@ -74,7 +74,7 @@ class Translator {
   std::optional<Values> resume(const Place& anchor, Exits& exits, Op kind);
   void regroup(const Place& anchor, Exits& exits);
   Values merge(std::span<Exit> exits, std::span<Listing* const> absent);
-  Value merge(const Values& options, std::span<Exit> exits, std::vector<Listing*> absent);
+  Value merge(const Values& options, std::span<Exit> exits, std::span<Listing* const> absent);
   // Goes on once for each type or object that the value may be.
   Value split(const Value& value, const std::function<Value(const Value&)>& go_on);
   Value test_type(const Value& value, const std::function<bool(const Type&)>& holds);
@@ -101,7 +101,7 @@ class Translator {
   // Source for the value as that type. If it `escapes`, later changes to a container in it must show there.
   std::string convert(const Value& value, const Type& type, bool escapes);
   std::string convert_residual(const Residual& value, const Type& type);
-  std::string convert_container(const Value& value, const Type& type, bool escapes);
+  std::string convert_container(const Value& value, const Type& given, bool escapes);
   std::string code_of(const Value& value) { return convert(value, script_type_of(value), false); }
   std::optional<std::string> path_to(const Part& part);
   Value adopt_container(const Value& value, const Birth& birth);

@@ -38,8 +38,8 @@ Value Translator::adopt(const Value& value, const Birth& birth) {
   if (is_opaque(value) || value.object_as<FunctionStandIn>() || !original_of(value).is(value)) return value;
   if (const auto known = adopted_.find(value.identity()); known != adopted_.end()) return known->second.second;
   const RecursionGuard guard;
-  const auto remember = [&](Value copy) {
-    return adopted_.try_emplace(value.identity(), value, std::move(copy)).first->second.second;
+  const auto remember = [&](const Value& copy) {
+    return adopted_.try_emplace(value.identity(), value, copy).first->second.second;
   };
   const auto adopt_all = [&](std::span<const Value> values) {
     Values items;
@@ -195,7 +195,7 @@ std::optional<Value> Translator::read_attribute(ObjectStandIn& object, Symbol na
   if (const Ref<Callable> getter = real.find_getter(name)) return call(adopt(getter), Values{Ref<Object>(&object)});
   const std::optional<Value> member = real.find_attribute(name);
   if (member && object.birth_key == 0 && !part && is_container(*member)) {
-    const Value copy = adopt(*member);
+    Value copy = adopt(*member);
     holders_.emplace_back(copy, object.original);
     return copy;
   }
@@ -258,7 +258,7 @@ Value Translator::load_field(ObjectStandIn& object, Symbol name) {
   const ObjectStandIn::Field& field = object.fields[name];
   if (field.is_variable) {
     const Residual& variable = *field.value.object_as<Residual>();
-    const Value copy = emit(variable.code, variable.type);
+    Value copy = emit(variable.code, variable.type);
     if (!variable.may_be_unbound) return copy;
     return split(copy, [&](const Value& option) {
       if (option.is_none()) raise("UnboundLocalError", "a variable has no value here");

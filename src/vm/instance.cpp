@@ -138,7 +138,7 @@ std::optional<Value> TupleClass::tuple_attribute(const Value& tuple, Symbol name
 }
 
 std::optional<Value> TupleClass::find_attribute(Symbol name) {
-  if (const Ref<Callable> function = body->method(name)) return function;
+  if (Ref<Callable> function = body->method(name)) return function;
   return name == "_fields" || name == "__new__" ? TupleType::find_attribute(name) : body->find_attribute(name);
 }
 
@@ -221,7 +221,7 @@ std::optional<Value> Instance::find_held(Symbol name) const {
 }
 
 std::optional<Value> Instance::expose(Symbol table) {
-  const std::optional<Value> listed = find_held(table);
+  std::optional<Value> listed = find_held(table);
   if (table == "__dict__" ? class_->slots.has_value() : !listed || !listed->is_dict()) return listed;
   Value fresh = Value::dict();
   for (const auto& [name, value] : attributes()) {
