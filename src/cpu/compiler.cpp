@@ -57,7 +57,8 @@ std::string compile_nest(const Nest& nest, const std::string& name, const Machin
   LLVMSetTarget(module.get(), machine.triple.c_str());
   LLVMSetModuleDataLayout(module.get(),
                           owned(LLVMCreateTargetDataLayout(generator.get()), LLVMDisposeTargetData).get());
-  translate(nest, name, module.get());
+  // AVX2 has a masked store too, but on AMD's processors it takes dozens of cycles.
+  translate(nest, name, module.get(), machine.features.find("+avx512f") != std::string::npos);
 
   const bool broken = LLVMVerifyModule(module.get(), LLVMReturnStatusAction, &message);
   const std::string complaint = take_message(message);

@@ -17,8 +17,11 @@ DType stored_as(DType dtype) { return dtype == DType::Bool ? DType::UInt8 : dtyp
 
 class Translator : Instructions {
  public:
-  Translator(const Nest& nest, LLVMModuleRef module)
-      : Instructions(module), nest_(nest), pointer_(LLVMPointerTypeInContext(context, 0)) {}
+  Translator(const Nest& nest, LLVMModuleRef module, bool masks_stores)
+      : Instructions(module),
+        nest_(nest),
+        masks_stores_(masks_stores),
+        pointer_(LLVMPointerTypeInContext(context, 0)) {}
 
   void run(const std::string& name) {
     LLVMTypeRef parameters[] = {pointer_, word(), word()};
@@ -116,6 +119,29 @@ class Translator : Instructions {
     }
   }
 
+  // A mask picks the first few lanes and never all, so each bit of their number asks for one piece of a vector.
+  LLVMValueRef store_in_pieces(LLVMValueRef data, LLVMValueRef place, LLVMValueRef mask, DType dtype, int lanes) {
+    if (!waste_) waste_ = allocate(LLVMArrayType2(word(), Buffer::kAlignment));
+    LLVMTypeRef bits = LLVMIntTypeInContext(context, lanes);
+    LLVMValueRef count = LLVMBuildZExt(
+        builder, intrinsic("llvm.ctpop", {bits}, {LLVMBuildBitCast(builder, mask, bits, "")}), word(), "");
+    LLVMValueRef store = nullptr;
+    for (int width = lanes / 2; width > 0; width /= 2) {
+      const auto half = [&](int first) {
+        std::vector<LLVMValueRef> picks;
+        for (int lane = 0; lane < width; ++lane) picks.push_back(constant(first + lane, DType::Int32));
+        return LLVMBuildShuffleVector(builder, data, data, LLVMConstVector(picks.data(), width), "");
+      };
+      LLVMValueRef step = LLVMBuildAnd(builder, count, constant(width, DType::Int64), "");
+      LLVMValueRef is_wanted = LLVMBuildIsNotNull(builder, step, "");
+      store = LLVMBuildStore(builder, half(0), LLVMBuildSelect(builder, is_wanted, place, waste_, ""));
+      LLVMSetAlignment(store, size_of(dtype));
+      data = LLVMBuildSelect(builder, is_wanted, half(width), half(0), "");
+      place = LLVMBuildGEP2(builder, type(dtype, 1), place, &step, 1, "");
+    }
+    return store;
+  }
+
   LLVMValueRef access(const Nest::Statement& statement) {
     const DType dtype = statement.dtype;
     const int lanes = statement.lanes;
@@ -128,6 +154,9 @@ class Translator : Instructions {
     LLVMValueRef mask = operand(statement, 2);
     LLVMValueRef data =
         loading ? nullptr : apply(Prim::Cast, dtype, stored_as(dtype), lanes, operand(statement, 3), nullptr, nullptr);
+    if (mask && !loading && !scattered && !masks_stores_) {
+      return store_in_pieces(data, place, mask, stored_as(dtype), lanes);
+    }
     LLVMValueRef result = nullptr;
     if (mask || scattered) {
       const char* name = loading ? (scattered ? "llvm.masked.gather" : "llvm.masked.load")
@@ -184,15 +213,19 @@ class Translator : Instructions {
   }
 
   const Nest& nest_;
+  bool masks_stores_;
   LLVMTypeRef pointer_;
   LLVMValueRef function_ = nullptr;
   LLVMBasicBlockRef entry_ = nullptr;  // holds the stack slots
+  LLVMValueRef waste_ = nullptr;       // takes the pieces that are not to be stored
   std::vector<LLVMValueRef> values_;
   std::vector<OpenBlock> open_;
 };
 
 }  // namespace
 
-void translate(const Nest& nest, const std::string& name, LLVMModuleRef module) { Translator(nest, module).run(name); }
+void translate(const Nest& nest, const std::string& name, LLVMModuleRef module, bool masks_stores) {
+  Translator(nest, module, masks_stores).run(name);
+}
 
 }  // namespace rl
