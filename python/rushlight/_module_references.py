@@ -9,22 +9,38 @@ from collections.abc import Iterable
 from typing import Any
 
 
-def redirect_references(modules: Iterable[Any], copies: dict[int, Any]) -> None:
-    """Changes the attributes of the new `modules`. `copies` is by the id of the original."""
-    redirect = _Redirect(copies)
+def redirect_references(modules: Iterable[Any], copies: dict[int, Any], restored: dict[int, Any]) -> None:
+    """Changes the attributes of the new `modules`.
+
+    `copies` is by the id of the original. `restored` has, by the id of a copy, the original that takes its place.
+    """
+    redirect = _Redirect(copies, restored)
     for module in modules:
         vars(module).update(redirect(vars(module)))
+
+
+def reached_values(modules: Iterable[Any]) -> list[Any]:
+    """All that the attributes lead to, through containers, functions and helper objects."""
+    walk = _Redirect({}, {})
+    for module in modules:
+        walk(vars(module))
+    return walk.visited()
 
 
 class _Redirect:
     """Gives the value itself, unless it leads to something that was copied."""
 
-    def __init__(self, copies: dict[int, Any]) -> None:
+    def __init__(self, copies: dict[int, Any], restored: dict[int, Any]) -> None:
         self._copies = copies
+        self._restored = restored
         self._done: dict[int, tuple[Any, Any]] = {}  # with the value, so that its id is not used again
         self._is_in_object = False
 
+    def visited(self) -> list[Any]:
+        return [value for value, _ in self._done.values()]
+
     def __call__(self, value: Any) -> Any:
+        value = self._restored.get(id(value), value)
         if id(value) in self._copies:
             return self._copies[id(value)]
         if value is None or isinstance(value, (int, float, str)):

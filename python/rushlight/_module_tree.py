@@ -9,7 +9,7 @@ from typing import Any
 from rushlight._classify import loaded_torch
 from rushlight._marks import mark_of
 from rushlight._module_base import ScriptModule
-from rushlight._module_references import redirect_references
+from rushlight._module_references import reached_values, redirect_references
 
 
 def is_plain_module(value: object) -> bool:
@@ -22,16 +22,19 @@ def is_plain_module(value: object) -> bool:
 def replicate(value: Any, replicas: dict[int, Any], prepare: bool = False) -> Any:
     """A tree of the same classes and tensors, whose modules and containers are its own. Compiled modules are shared.
 
-    `replicas` is by the id of the original. With `prepare`, a module's __prepare_scriptable__ may replace it.
+    `replicas` is by the id of the original. With `prepare`, a module's __prepare_scriptable__ may replace it, and a
+    container that a function, a tuple or a helper object also holds is shared, so that both still see each change.
     """
     replica = _replicate(value, replicas, prepare)
-    _redirect(replicas)
+    _redirect(replicas, share_held=prepare)
     return replica
 
 
-def _redirect(copies: dict[int, Any]) -> None:
+def _redirect(copies: dict[int, Any], share_held: bool = False) -> None:
     modules = {key: module for key, module in copies.items() if key > 0 and is_plain_module(module)}
-    redirect_references(modules.values(), modules)
+    reached = reached_values(modules.values()) if share_held else []
+    held = (value for value in reached if isinstance(value, (list, dict, set)) and id(value) in copies)
+    redirect_references(modules.values(), modules, {id(copies[id(value)]): value for value in held})
 
 
 def _replicate(value: Any, replicas: dict[int, Any], prepare: bool) -> Any:

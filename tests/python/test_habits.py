@@ -346,6 +346,37 @@ def test_references_to_a_module_lead_to_its_scripted_copy(reference):
     assert_same(load_here(saved(compiled)[0])(X), X * 6)
 
 
+class Counter:
+    def __init__(self, seen):
+        self.seen = seen
+
+    def __call__(self):
+        return len(self.seen)
+
+
+class Recording(nn.Module):
+    def __init__(self, counter):
+        super().__init__()
+        self.seen, self.private = [], []
+        self.count = counter(self.seen)
+
+    def forward(self, x):
+        self.seen.append(1)
+        self.private.append(1)
+        return x * self.count()
+
+
+@pytest.mark.parametrize(
+    "counter", [Counter, lambda seen: lambda: len(seen), lambda seen: lambda held=(seen,): len(held[0])]
+)
+def test_a_list_that_a_helper_holds_too_stays_one_list(counter):
+    module = Recording(counter)
+    compiled = jit.script(module)
+    assert_same((compiled(X), compiled(X)), (X, X * 2))
+    assert (module.seen, module.private) == ([1, 1], [])
+    assert_same(load_here(saved(compiled)[0])(X), X * 3)
+
+
 def test_scripting_a_module_that_traces_itself():
     compiled = jit.script(jit.traced(nn.Sequential(nn.Dropout())))
     assert_same(compiled.eval()(X), X)
