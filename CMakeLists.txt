@@ -41,8 +41,13 @@ endforeach()
 set_source_files_properties(src/cpu/compiler.cpp PROPERTIES COMPILE_DEFINITIONS RUSHLIGHT_BACKEND_HASH="${backend_hash}")
 
 # The prelude is compiled by the core itself, from a string.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/export/prelude.py)
-file(READ src/export/prelude.py prelude)
+file(GLOB prelude_parts CONFIGURE_DEPENDS src/export/prelude/*.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prelude_parts})
+set(prelude "")
+foreach(part IN LISTS prelude_parts)
+  file(READ ${part} text)
+  string(APPEND prelude "${text}")
+endforeach()
 file(CONFIGURE OUTPUT generated/prelude.inc CONTENT "R\"prelude(@prelude@)prelude\"" @ONLY)
 set_source_files_properties(src/export/prelude.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
 

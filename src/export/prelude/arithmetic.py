@@ -1,0 +1,279 @@
+"""Python's operators, spelled in TorchScript's. The core compiles this folder as one file, not Python.
+
+The translator inlines `package_name` for the operator `package::name`, or `method_name` for its method form, where
+an argument is not known. Tests of types cost nothing, since it answers them. `ops.raw.f` is TorchScript's own
+`aten::f`, and `ops.raw.prim_f` its `prim::f`. `ops.static` holds questions to the translator.
+"""
+
+# Numbers and tensors
+
+
+def is_tensor(value):
+    return isinstance(value, Tensor)
+
+
+def is_row(value):
+    return isinstance(value, (list, tuple))
+
+
+def plain(number):
+    return int(number) if isinstance(number, bool) else number
+
+
+def operand(value):
+    """TorchScript would take a bool for an int, which changes the result's dtype."""
+    return ops.raw.tensor(value) if isinstance(value, bool) else value
+
+
+def wrapped(value):
+    if is_tensor(value):
+        return value
+    return ops.raw.tensor(value) if isinstance(value, (bool, int)) else ops.raw.tensor(float(value))
+
+
+def like(original, items):
+    return ops.static.as_tuple(items) if isinstance(original, tuple) else items
+
+
+def aten_add(a, b, **options):
+    if is_tensor(a):
+        return ops.raw.add(a, operand(b), **options)
+    if is_tensor(b):
+        return ops.raw.add(wrapped(a), b, **options) if options else ops.raw.add(b, operand(a))
+    return like(a, ops.raw.add(a, b)) if is_row(a) else ops.raw.add(plain(a), plain(b))
+
+
+def aten_sub(a, b, **options):
+    if is_tensor(a):
+        return ops.raw.sub(a, b, **options)
+    return ops.raw.rsub(b, a, **options) if is_tensor(b) else ops.raw.sub(plain(a), plain(b))
+
+
+def aten_mul(a, b, **options):
+    if is_tensor(a):
+        return ops.raw.mul(a, operand(b), **options)
+    if is_tensor(b) or is_row(b):
+        return aten_mul(b, a, **options)
+    return like(a, ops.raw.mul(a, b)) if is_row(a) else ops.raw.mul(plain(a), plain(b))
+
+
+def divisor(number):
+    if number == 0:
+        raise ZeroDivisionError("division by zero")
+    return plain(number)
+
+
+def aten_div(a, b, **options):
+    if is_tensor(a):
+        return ops.raw.div(a, b, **options)
+    if is_tensor(b):
+        return ops.raw.div(wrapped(a), b, **options) if options else b.reciprocal() * a
+    return ops.raw.div(plain(a), divisor(b))
+
+
+def aten_floordiv(a, b):
+    if is_tensor(a) or is_tensor(b):
+        return ops.raw.floor_divide(wrapped(a), b)
+    if isinstance(a, int) and isinstance(b, int):
+        return ops.raw.floordiv(plain(a), divisor(b))
+    return ops.raw.round(float((a - a % b) / b))
+
+
+def aten_remainder(a, b, **options):
+    if isinstance(a, str):
+        return rough(a + " % " + str(b))
+    if is_tensor(a) or is_tensor(b):
+        return ops.raw.remainder(a, b, **options)
+    return ops.raw.remainder(plain(a), divisor(b))
+
+
+def aten_pow(a, exponent, **options):
+    if is_tensor(a) or is_tensor(exponent):
+        return ops.raw.pow(a, exponent, **options)
+    if isinstance(a, int) and isinstance(exponent, int) and exponent >= 0:
+        power = 1
+        for _ in range(exponent):
+            power = power * a
+        return power
+    return ops.raw.pow(divisor(a) if exponent < 0 else plain(a), plain(exponent))
+
+
+def prim_pow(base, exp):
+    return base**exp
+
+
+def prim_divmod(a, b):
+    return a // b, a % b
+
+
+def prim_round(number, ndigits=None):
+    if ndigits is not None or is_tensor(number):
+        ops.static.refuse("TorchScript cannot round to a number of digits")
+    return int(number) if isinstance(number, int) else int(ops.raw.round(float(number)))
+
+
+def prim_abs(value):
+    return ops.raw.prim_abs(plain(value))
+
+
+def prim_ToScalar(value):
+    return value.item() if is_tensor(value) else value
+
+
+def prim_IsSequence(subject):
+    return isinstance(subject, (list, tuple, range))
+
+
+def prim_IsMapping(subject):
+    return isinstance(subject, dict)
+
+
+def prim_callable(value):
+    return False
+
+
+def aten_positive(value):
+    return plain(value)
+
+
+def aten___invert__(value):
+    return ops.raw.bitwise_not(value) if is_tensor(value) else -value - 1
+
+
+def bitwise(combine, a, b):
+    if is_tensor(a):
+        return combine(a, operand(b))
+    if is_tensor(b):
+        return combine(b, operand(a))
+    return combine(a, b) if isinstance(a, bool) and isinstance(b, bool) else combine(plain(a), plain(b))
+
+
+def aten___and__(a, b):
+    return bitwise(ops.raw.__and__, a, b)
+
+
+def aten___or__(a, b):
+    return bitwise(ops.raw.__or__, a, b)
+
+
+def aten___xor__(a, b):
+    return bitwise(ops.raw.__xor__, a, b)
+
+
+def aten___lshift__(a, b):
+    return ops.raw.__lshift__(wrapped(a) if is_tensor(b) else plain(a), plain(b))
+
+
+def aten___rshift__(a, b):
+    return ops.raw.__rshift__(wrapped(a) if is_tensor(b) else plain(a), plain(b))
+
+
+def aten_add_(a, b, **options):
+    if isinstance(a, list):
+        a.extend(b)
+        return a
+    return ops.raw.add_(a, operand(b), **options) if is_tensor(a) else a + b
+
+
+def aten_sub_(a, b, **options):
+    return ops.raw.sub_(a, b, **options) if is_tensor(a) else a - b
+
+
+def aten_mul_(a, b):
+    return ops.raw.mul_(a, operand(b)) if isinstance(a, (Tensor, list)) else a * b
+
+
+def aten_div_(a, b, **options):
+    return ops.raw.div_(a, b, **options) if is_tensor(a) else a / b
+
+
+def aten_floordiv_(a, b):
+    return ops.raw.floor_divide_(a, b) if is_tensor(a) else a // b
+
+
+def aten_remainder_(a, b):
+    return ops.raw.remainder_(a, b) if is_tensor(a) else a % b
+
+
+def aten_pow_(a, b):
+    return ops.raw.pow_(a, b) if is_tensor(a) else a**b
+
+
+def aten___iand__(a, b):
+    return ops.raw.__iand__(a, operand(b)) if is_tensor(a) else a & b
+
+
+def aten___ior__(a, b):
+    return ops.raw.__ior__(a, operand(b)) if isinstance(a, (Tensor, dict)) else a | b
+
+
+def aten___ixor__(a, b):
+    return ops.raw.__ixor__(a, operand(b)) if is_tensor(a) else a ^ b
+
+
+def aten___ilshift__(a, b):
+    return ops.raw.__ilshift__(a, b) if is_tensor(a) else a << b
+
+
+def aten___irshift__(a, b):
+    return ops.raw.__irshift__(a, b) if is_tensor(a) else a >> b
+
+
+def math_pow(a, b):
+    return ops.raw.pow(float(a), float(b))
+
+
+def math_floor(number):
+    return int(number) if isinstance(number, int) else ops.raw.floor(float(number))
+
+
+def math_ceil(number):
+    return int(number) if isinstance(number, int) else ops.raw.ceil(float(number))
+
+
+def math_trunc(number):
+    return int(number)
+
+
+def math_log2(number):
+    return math.log(number, 2.0)
+
+
+def math_remainder(a, b):
+    return ops.raw.mathremainder(float(a), float(b))
+
+
+def math_prod(values, start=1):
+    for value in values:
+        start = start * value
+    return start
+
+
+def call_math(function, *numbers):
+    result = function(*[float(number) if is_tensor(number) else plain(number) for number in numbers])
+    if isinstance(result, float):
+        # TorchScript gives a NaN where Python raises.
+        ops.static.inexact()
+    return result
+
+
+def aten_Int(value):
+    return value if isinstance(value, int) and not isinstance(value, bool) else ops.raw.Int(value)
+
+
+def aten_Float(value):
+    return value if isinstance(value, float) else ops.raw.Float(value)
+
+
+def aten_Bool(value):
+    if isinstance(value, bool):
+        return value
+    if is_tensor(value):
+        return ops.raw.Bool(value)
+    if isinstance(value, (int, float)):
+        return value != 0
+    return len(value) != 0 if isinstance(value, (str, list, tuple, dict, range)) else True
+
+
+def aten___not__(value):
+    return ops.raw.__not__(value) if isinstance(value, bool) else not bool(value)

@@ -1,0 +1,220 @@
+# What PyTorch's Python has and TorchScript lacks
+
+
+def attribute_shape(tensor):
+    return tensor.size()
+
+
+def attribute_grad(tensor):
+    ops.static.refuse("TorchScript has no None for a missing gradient")
+
+
+def attribute_ndim(tensor):
+    return tensor.dim()
+
+
+def attribute_T(tensor):
+    return ops.raw.numpy_T(tensor)
+
+
+def attribute_mT(tensor):
+    return tensor.transpose(-2, -1)
+
+
+def attribute_is_floating_point(dtype):
+    return dtype in (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+def aten_view(tensor, *sizes, **named):
+    if "dtype" in named or (len(sizes) == 1 and isinstance(sizes[0], torch.dtype)):
+        ops.static.refuse("TorchScript cannot view a tensor as another dtype")
+    return ops.raw.view(tensor, *sizes, **named)
+
+
+def aten_ndimension(tensor):
+    return tensor.dim()
+
+
+def aten_nelement(tensor):
+    return tensor.numel()
+
+
+def method_double(tensor, **options):
+    return tensor.to(torch.float64, **options)
+
+
+def method_float(tensor, **options):
+    return tensor.to(torch.float32, **options)
+
+
+def method_half(tensor, **options):
+    return tensor.to(torch.float16, **options)
+
+
+def method_bfloat16(tensor, **options):
+    return tensor.to(torch.bfloat16, **options)
+
+
+def method_long(tensor, **options):
+    return tensor.to(torch.int64, **options)
+
+
+def method_int(tensor, **options):
+    return tensor.to(torch.int32, **options)
+
+
+def method_short(tensor, **options):
+    return tensor.to(torch.int16, **options)
+
+
+def method_char(tensor, **options):
+    return tensor.to(torch.int8, **options)
+
+
+def method_byte(tensor, **options):
+    return tensor.to(torch.uint8, **options)
+
+
+def method_bool(tensor, **options):
+    return tensor.to(torch.bool, **options)
+
+
+def method_type(tensor, dtype=None, non_blocking=False):
+    if not isinstance(dtype, torch.dtype):
+        ops.static.refuse("TorchScript has no names for the types of tensors")
+    return tensor.to(dtype)
+
+
+def method_where(tensor, condition, other):
+    return torch.where(condition, tensor, other)
+
+
+def aten_where(condition, *choices, **named):
+    return (
+        like((), ops.raw.where(condition))
+        if not choices and not named
+        else ops.raw.where(condition, *[operand(choice) for choice in choices], **named)
+    )
+
+
+def aten_full(size, fill_value, dtype=None, **options):
+    if is_tensor(fill_value):
+        fill_value = fill_value.item()
+    return ops.raw.full(
+        size, fill_value, dtype=torch.bool if dtype is None and isinstance(fill_value, bool) else dtype, **options
+    )
+
+
+def aten_tensor(data, **options):
+    if is_tensor(data):
+        return (
+            data.detach()
+            .to(options.pop("dtype", None) or data.dtype, copy=True)
+            .requires_grad_(options.get("requires_grad", False))
+        )
+    if is_row(data) or isinstance(data, range):
+        return ops.raw.tensor(ops.static.numbers(list(data)), **options)
+    return ops.raw.tensor(data if isinstance(data, int) else float(data), **options)
+
+
+def aten_as_tensor(data, dtype=None, device=None):
+    if is_tensor(data):
+        return ops.raw.as_tensor(data, dtype=dtype, device=device)
+    return torch.tensor(data, dtype=dtype, device=device)
+
+
+def aten_new_tensor(tensor, data, dtype=None, **options):
+    return torch.tensor(data, dtype=tensor.dtype if dtype is None else dtype, **options)
+
+
+def aten_norm(tensor, p="fro", dim=None, keepdim=False, dtype=None):
+    if p == "nuc":
+        ops.static.refuse("TorchScript spells the nuclear norm otherwise")
+    return ops.raw.linalg_vector_norm(tensor, 2 if p is None or p == "fro" else p, dim, keepdim, dtype=dtype)
+
+
+def listed(tensors):
+    return tensors[0] if len(tensors) == 1 and is_row(tensors[0]) else tensors
+
+
+def aten_meshgrid(*tensors, indexing=None):
+    return like((), ops.raw.meshgrid(listed(tensors), indexing=indexing or "ij"))
+
+
+def aten_broadcast_tensors(*tensors):
+    return like((), ops.raw.broadcast_tensors(listed(tensors)))
+
+
+def aten_einsum(equation, *operands, path=None):
+    return ops.raw.einsum(equation, listed(operands))
+
+
+def aten_atleast_1d(*tensors):
+    return at_least(ops.raw.atleast_1d, tensors)
+
+
+def aten_atleast_2d(*tensors):
+    return at_least(ops.raw.atleast_2d, tensors)
+
+
+def aten_atleast_3d(*tensors):
+    return at_least(ops.raw.atleast_3d, tensors)
+
+
+def at_least(widen, tensors):
+    return (
+        widen(tensors[0])
+        if len(tensors) == 1 and is_tensor(tensors[0])
+        else tuple([widen(tensor) for tensor in listed(tensors)])
+    )
+
+
+def aten_tensordot(a, b, dims=2):
+    if isinstance(dims, int):
+        return ops.raw.tensordot(a, b, list(range(-dims, 0)), list(range(dims)))
+    return ops.raw.tensordot(a, b, dims[0], dims[1])
+
+
+def aten_cartesian_prod(*tensors):
+    return ops.raw.cartesian_prod(listed(tensors))
+
+
+def aten_block_diag(*tensors):
+    return ops.raw.block_diag(listed(tensors))
+
+
+def aten_nonzero(tensor, as_tuple=False, **options):
+    return torch.where(tensor != 0) if as_tuple else ops.raw.nonzero(tensor, **options)
+
+
+def asked_for(results, return_inverse, return_counts):
+    values, inverse, counts = results
+    if return_inverse:
+        return (values, inverse, counts) if return_counts else (values, inverse)
+    return (values, counts) if return_counts else values
+
+
+def aten_unique(input, sorted=True, return_inverse=False, return_counts=False, dim=None):
+    options = (sorted, return_inverse, return_counts)
+    results = ops.raw._unique2(input, *options) if dim is None else ops.raw.unique_dim(input, dim, *options)
+    return asked_for(results, return_inverse, return_counts)
+
+
+def aten_unique_consecutive(input, return_inverse=False, return_counts=False, dim=None):
+    results = ops.raw.unique_consecutive(input, return_inverse, return_counts, dim)
+    return asked_for(results, return_inverse, return_counts)
+
+
+def limits_of(dtype, describe, candidates):
+    for candidate in candidates:
+        if dtype == candidate:
+            return describe(candidate)
+    raise TypeError("this dtype has no such limits")
+
+
+def aten_finfo(dtype):
+    return limits_of(dtype, torch.finfo, (torch.float32, torch.float64, torch.float16, torch.bfloat16))
+
+
+def aten_iinfo(dtype):
+    return limits_of(dtype, torch.iinfo, (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8))
