@@ -7,10 +7,12 @@
 #include "base/settings.h"
 #include "foreign.h"
 #include "graph/primitives.h"
+#include "graph/weights.h"
 #include "host_objects.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
 #include "loans.h"
+#include "vm/closure.h"
 #include "vm/entry.h"
 
 namespace rl {
@@ -90,6 +92,7 @@ nb::object Border::call(bool optimize, const std::function<Value(Border&)>& body
   nb::object result;
   run_call(options_for(border, optimize), [&] {
     Context::current().host_mode = host_mode();
+    WeightScope::current().tracks = Torch::get() != nullptr;
     Value value;
     try {
       value = body(border);
@@ -103,17 +106,42 @@ nb::object Border::call(bool optimize, const std::function<Value(Border&)>& body
         first = std::current_exception();
       }
       border.publish();
-      border.mirrors_.clear();
-      border.tensors_.pin(/*at_end=*/true);
+      border.finish();
       std::rethrow_exception(first);
     }
     border.publish();
     result = border.to_python(std::exchange(value, {}));
-    border.mirrors_.clear();
-    border.tensors_.pin(/*at_end=*/true);
+    border.finish();
     return Value();
   });
   return result;
+}
+
+void Border::finish() {
+  if (Joint* joint = tensors_.joint()) {
+    for (const Value& hook : hooks_) std::ranges::move(handle_of(hook).mirrors, std::back_inserter(joint->mirrors));
+  }
+  hooks_.clear();
+  WeightScope::current().leaves.clear();
+  mirrors_.clear();
+  tensors_.pin(/*at_end=*/true);
+}
+
+void Border::resume_mirror(nb::handle object, const Value& value) {
+  if (mirror_places_.contains(object.ptr())) return;
+  add_mirror(object, value);
+  read_mirror(mirrors_.size() - 1);
+}
+
+Handle Border::handle_of(const Value& value) const {
+  Handle handle{value};
+  const auto* closure = value.object_as<Closure>();
+  for (const Value& cell : closure ? closure->cells() : std::span<const Value>()) {
+    const Value& held = cell.object_as<Cell>()->value;
+    const auto place = mirror_places_.find(held.identity());
+    if (place != mirror_places_.end()) handle.mirrors.emplace_back(mirrors_[place->second].object, held);
+  }
+  return handle;
 }
 
 void Border::add_mirror(nb::handle object, const Value& value) {

@@ -14,7 +14,8 @@ struct Handle {
   Value value;
   bool optimize = true;
   bool from_archive = false;
-  mutable bool warned_of_tensors = false;  // that PyTorch runs the operators on them
+  mutable bool warned_of_tensors = false;                  // that PyTorch runs the operators on them
+  std::vector<std::pair<nb::object, Value>> mirrors = {};  // Python's containers, where a closure has captured them
 };
 
 struct Report {
@@ -42,6 +43,9 @@ class Border final : public Host {
   void keep_alive(nb::handle object) { kept_.try_emplace(object.ptr(), nb::borrow(object)); }
   // Hands a call to Python. Unless the user `asked` for that, it warns, or raises in strict mode.
   Value call_host(nb::handle function, Arguments arguments, const std::string& what, bool asked = false);
+  // Mirrors again what an earlier call did, for the closures that have captured it.
+  void resume_mirror(nb::handle object, const Value& value);
+  Handle handle_of(const Value& value) const;
   TensorBorder& tensors() { return tensors_; }
   // What Python has called, if it is known.
   const Handle* entry = nullptr;
@@ -56,6 +60,8 @@ class Border final : public Host {
   Leaf find_leaf(const Derivation& leaf) override;
   std::optional<Value> stored_gradient(const Tensor& tensor) override;
   bool store_gradient(const Tensor& tensor, const Tensor& gradient) override;
+  void note_hook(const Value& hook) override { hooks_.push_back(hook); }
+  Value ask_autograd(const char* action, const Tensor& tensor, const Value& argument) override;
   void continue_backward(const Value& tensors, const Value& gradients, bool retain_graph) override;
 
  private:
@@ -78,12 +84,14 @@ class Border final : public Host {
   Value tuple_to_value(nb::handle tuple);
   nb::object tuple_to_python(const Value& value);
   void publish();
+  void finish();
   void refresh();
 
   TensorBorder tensors_;
   std::vector<Mirror> mirrors_;
   std::unordered_map<const void*, size_t> mirror_places_;  // by Python object, and by value
   std::vector<Store> stores_;
+  std::vector<Value> hooks_;  // that may run after the call
   std::unordered_map<PyObject*, nb::object> kept_;
 };
 

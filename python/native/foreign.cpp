@@ -43,6 +43,11 @@ class TorchTensor final : public ForeignTensor {
     });
   }
 
+  void set_attribute(Symbol name, Value value) override {
+    if (name != "grad" && name != "data" && name != "requires_grad") return ForeignTensor::set_attribute(name, value);
+    in_python([&] { nb::setattr(tensor, python_name(name), computed_to_python(value)); });
+  }
+
   Ref<Callable> find_method(Symbol name) override {
     for (const auto& [special, op] : kSpecialMethods) {
       if (name == special) return find_operator(op).as_callable();

@@ -4,15 +4,25 @@
 
 #include "border.h"
 #include "graph/primitives.h"
+#include "graph/weights.h"
+#include "loans.h"
 
 namespace rl {
 namespace {
+
+// The torch tensor that keeps the tensor's gradient, if one does.
+nb::handle keeper_of(const TensorBorder& tensors, const Tensor& tensor) {
+  if (const nb::handle object = tensors.origin_of(tensor)) return is_torch_tensor(object) ? object : nb::handle();
+  const Derivation* leaf = own_leaf(tensor);
+  return leaf ? twin_of(*leaf) : nb::handle();
+}
 
 // The gradients of the sources that are `needed`, from those of some results.
 nb::object backward(Joint& joint, const nb::dict& gradients, const nb::tuple& needed, const nb::tuple& saved,
                     bool keeps_history) {
   return Border::call(true, [&](Border& border) {
     border.tensors().inherit(joint.sources, saved);
+    for (const auto& [object, value] : joint.mirrors) border.resume_mirror(object, value);
     std::vector<Seed> seeds;
     for (const auto [index, gradient] : gradients) {
       const Edge& result = joint.results.at(nb::cast<size_t>(index));
@@ -21,7 +31,7 @@ nb::object backward(Joint& joint, const nb::dict& gradients, const nb::tuple& ne
     }
     for (const Ref<Derivation>& leaf : leaves_behind(seeds)) {
       const auto is_it = [&](const GradientSource& source) { return source.leaf.get() == leaf.get(); };
-      if (leaf->is_hosts && std::ranges::none_of(joint.sources, is_it)) {
+      if ((leaf->is_hosts || leaf->is_weight) && std::ranges::none_of(joint.sources, is_it)) {
         fail_as(kUnsupported,
                 "a gradient cannot pass through state that an earlier call left in a loaded or frozen module, "
                 "or through an argument that was changed in place before Python ran; detach it");
@@ -48,8 +58,9 @@ nb::object backward(Joint& joint, const nb::dict& gradients, const nb::tuple& ne
 }  // namespace
 
 Host::Leaf Border::find_leaf(const Derivation& leaf) {
-  if (!leaf.is_hosts) return {};
-  const Tensor tensor = tensors_.tensor_of(leaf);
+  const nb::handle twin = twin_of(leaf);
+  if (!leaf.is_hosts && !twin) return {};
+  const Tensor tensor = twin ? in_python([&] { return tensors_.bring_in(twin); }) : tensors_.tensor_of(leaf);
   if (!tensor) fail_as(kUnsupported, "a gradient cannot pass through state that an earlier call has left; detach it");
   const auto has_hooks = [&] { return autograd_function("has_hooks")(tensors_.origin_of(tensor)).is(Py_True); };
   return {tensor, leaf.is_computed || in_python(has_hooks)};
@@ -57,15 +68,15 @@ Host::Leaf Border::find_leaf(const Derivation& leaf) {
 
 std::optional<Value> Border::stored_gradient(const Tensor& tensor) {
   static const Symbol name("grad");
-  const nb::handle object = tensors_.origin_of(tensor);
-  if (!object || !is_torch_tensor(object)) return std::nullopt;
+  const nb::handle object = keeper_of(tensors_, tensor);
+  if (!object) return std::nullopt;
   if (const Value* stored = stored_attribute(object, name)) return *stored;
   return in_python([&] { return to_value(nb::getattr(object, python_name(name))); });
 }
 
 bool Border::store_gradient(const Tensor& tensor, const Tensor& gradient) {
-  const nb::handle object = tensors_.origin_of(tensor);
-  if (!object || !is_torch_tensor(object)) return false;
+  const nb::handle object = keeper_of(tensors_, tensor);
+  if (!object) return false;
   store_attribute(object, Symbol("grad"), gradient);
   return true;
 }
@@ -74,6 +85,18 @@ void Border::continue_backward(const Value& tensors, const Value& gradients, boo
   std::vector<Value> arguments{tensors, gradients, retain_graph};
   call_host(in_python([] { return autograd_function("continue_backward"); }), {arguments},
             "the backward pass goes on through PyTorch's own graph or hooks", /*asked=*/true);
+}
+
+Value Border::ask_autograd(const char* action, const Tensor& tensor, const Value& argument) {
+  const nb::handle object = keeper_of(tensors_, tensor);
+  if (!object && tensor.impl()->is_hosts) {
+    fail_as(kUnsupported, "this tensor is state that an earlier call has left; detach it");
+  }
+  const auto has_no_hooks = [&] { return object.attr("_backward_hooks").is_none(); };
+  if (!object || (std::string_view(action) == "run_hooks" && in_python(has_no_hooks))) return argument;
+  std::vector<Value> arguments{in_python([&] { return to_value(object); }), argument};
+  return call_host(in_python([&] { return autograd_function(action); }), {arguments},
+                   "only PyTorch can do this to a tensor of its own", /*asked=*/true);
 }
 
 nb::object autograd_function(const char* name) { return nb::module_::import_("rushlight._autograd").attr(name); }

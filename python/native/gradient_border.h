@@ -16,6 +16,7 @@ struct GradientSource {
 struct Joint {
   std::vector<GradientSource> sources;
   std::vector<Edge> results;
+  std::vector<std::pair<nb::object, Value>> mirrors = {};  // Python's containers, where hooks have captured them
 };
 
 nb::object autograd_function(const char* name);

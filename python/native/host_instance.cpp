@@ -5,6 +5,7 @@
 #include "host_objects.h"
 #include "ir/protocol.h"
 #include "outlines.h"
+#include "vm/script_function.h"
 
 namespace rl {
 namespace {
@@ -15,6 +16,22 @@ nb::handle python_function(nb::handle owner, const char* name) {
   const nb::handle member = owner ? class_member(owner, name_of(name)) : owner;
   return member && PyFunction_Check(member.ptr()) ? member : nb::handle();
 }
+
+// Only PyTorch can run a module's backward hooks. Freezing and saving read the definition, and so leave them out.
+class CallWithBackwardHooks final : public ScriptFunction {
+ public:
+  explicit CallWithBackwardHooks(Ref<Callable> compiled)
+      : ScriptFunction(*compiled->definition(), {}, true), compiled_(std::move(compiled)) {}
+
+  Value call(Arguments arguments) override {
+    if (!grad_enabled()) return compiled_->call(arguments);
+    return Border::current().call_host(Torch::get()->module_call, arguments,
+                                       format("{} has backward hooks", rl::type_name(arguments.values[0])));
+  }
+
+ private:
+  Ref<Callable> compiled_;
+};
 
 void check(int status) {
   if (status != 0) throw nb::python_error();
@@ -173,7 +190,9 @@ Ref<Callable> HostInstance::find_setter(Symbol name) {
   return in_python([&]() -> Ref<Callable> {
     const nb::handle key = python_name(name);
     const nb::handle member = class_member(object, key);
-    if (!own_setter()) {
+    // PyTorch's recurrent layers have theirs only for their weights.
+    const nb::handle setter = own_setter();
+    if (!setter || (name == "training" && python_text(setter.attr("__module__")) == "torch.nn.modules.rnn")) {
       const bool is_coded = is_property(member) || python_function(member, "__set__");
       return is_coded ? to_callable(border_function("descriptor_writer")(member, key)) : nullptr;
     }
@@ -240,14 +259,18 @@ Ref<Callable> HostInstance::find_method(Symbol name) {
     const nb::handle key = python_name(name);
     const nb::handle member = class_member(object, key);
     if (!member || own_attribute(key) || pending_attribute(name)) return nullptr;
-    if (is_module_ && member.is(Torch::get()->module_call) && has_plain_call()) return find_method(Symbol("forward"));
-    return method_of_class(object.type(), name);
+    const bool is_call = is_module_ && member.is(Torch::get()->module_call);
+    if (is_call && has_plain_call()) return find_method(Symbol("forward"));
+    Ref<Callable> method = method_of_class(object.type(), name);
+    if (!is_call || !border_function("has_backward_hooks")(object).is(Py_True)) return method;
+    return make_ref<CallWithBackwardHooks>(std::move(method));
   });
 }
 
 bool HostInstance::has_plain_call() const {
   static const nb::handle forward = name_of("forward");
-  static const nb::handle hooks[] = {name_of("_forward_hooks"), name_of("_forward_pre_hooks")};
+  static const nb::handle hooks[] = {name_of("_forward_hooks"), name_of("_forward_pre_hooks"),
+                                     name_of("_backward_hooks"), name_of("_backward_pre_hooks")};
   for (const nb::handle table : Torch::get()->global_hooks) {
     if (nb::len(table) > 0) return false;
   }

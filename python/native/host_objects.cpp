@@ -22,6 +22,24 @@ class RefusedFunction final : public HostFunction {
   std::string why_;
 };
 
+// What is compiled in place of one of Python's functions, with the attributes that the function has been given.
+class StandIn final : public BoundMethod {
+ public:
+  StandIn(nb::handle original, Value receiver, Ref<Callable> method)
+      : BoundMethod(std::move(receiver), std::move(method)), original_(nb::borrow(original)) {}
+
+  std::optional<Value> find_attribute(Symbol name) override {
+    return in_python([&]() -> std::optional<Value> {
+      const auto own = nb::borrow<nb::dict>(original_.attr("__dict__"));
+      if (!own.contains(python_name(name))) return std::nullopt;
+      return Border::current().to_value(own[python_name(name)]);
+    });
+  }
+
+ private:
+  nb::object original_;
+};
+
 // Most objects are such modules, and need no classifying. Those of torch.jit do.
 bool is_plain_module(const Torch& torch, nb::handle object) {
   static const nb::handle script_module = nb::object(torch.module.attr("jit").attr("ScriptModule")).release();
@@ -42,7 +60,11 @@ Value classified(nb::handle object) {
   if (kind == "bound") {
     Ref<Callable> function = to_callable(answer[1]);
     if (!function) return make_ref<HostFunction>(object, "what this method calls is not a function", false);
-    for (size_t i = 2; i < nb::len(answer); ++i) function = make_ref<BoundMethod>(border.to_value(answer[i]), function);
+    for (size_t i = 2; i < nb::len(answer); ++i) {
+      const Value first = border.to_value(answer[i]);
+      function = PyFunction_Check(object.ptr()) ? make_ref<StandIn>(object, first, function)
+                                                : make_ref<BoundMethod>(first, function);
+    }
     return function;
   }
   if (kind == "member") return border.to_value(answer[1]).as_member(HostInstance::of(object));
@@ -114,7 +136,7 @@ nb::object object_to_python(const Value& value) {
     if (object.find_method(Symbol("send"))) return border_function("Generator")(Handle{value});
     return nb::iter(computed_to_python(Value::list(collect(value))));
   }
-  return border_function("wrap")(Handle{value});
+  return border_function("wrap")(Border::current().handle_of(value));
 }
 
 }  // namespace rl

@@ -2,6 +2,7 @@
 
 #include "border.h"
 #include "foreign.h"
+#include "graph/weights.h"
 #include "ir/protocol.h"
 #include "vm/instance.h"
 
@@ -20,6 +21,12 @@ struct TorchLoan final : Loan {
   nb::object tensor;
 };
 
+struct Twin final : RefCounted {
+  explicit Twin(nb::object parameter) : parameter(std::move(parameter)) {}
+
+  nb::object parameter;
+};
+
 // As it is, and not as its loan has it.
 TensorImpl& impl_of(const Value& tensor) {
   return *const_cast<TensorImpl*>(static_cast<const TensorImpl*>(tensor.identity()));
@@ -34,6 +41,10 @@ nb::tuple peek(const Handle& module, const nb::str& name) {
   if (const nb::handle tensor = tensor_behind(weight)) return nb::make_tuple(tensor, true, false);
   if (!weight.is_tensor()) return nb::make_tuple(nb::none(), true, false);
   return nb::make_tuple(torch_view(weight.as_tensor()), false, impl_of(weight).requires_grad);
+}
+
+nb::object twin(const Handle& module, const nb::str& name) {
+  return nb::borrow(make_twin(member_of(module, name).as_tensor()));
 }
 
 void lend(const Handle& module, const nb::str& name, nb::handle tensor) {
@@ -73,7 +84,26 @@ nb::handle tensor_behind(const Value& value) {
   return loan ? nb::handle(loan->tensor) : nb::handle();
 }
 
+nb::handle make_twin(const Tensor& tensor, nb::handle data) {
+  const GradModeScope untracked(false);
+  Derivation& leaf = *own_leaf(tensor);
+  if (!leaf.twin) {
+    tensor.data();
+    if (leaf.grad) leaf.grad.data();
+    const nb::object gradient = leaf.grad ? torch_view(leaf.grad) : nb::none();
+    leaf.twin =
+        make_ref<Twin>(autograd_function("make_twin")(data ? nb::borrow(data) : torch_view(tensor), gradient, !data));
+    leaf.grad = {};
+  }
+  return twin_of(leaf);
+}
+
+nb::handle twin_of(const Derivation& leaf) {
+  return leaf.twin ? nb::handle(static_cast<const Twin&>(*leaf.twin).parameter) : nb::handle();
+}
+
 void bind_loans(nb::module_& module) {
+  module.def("twin", twin);
   module.def("peek", peek);
   module.def("lend", lend);
   module.def("hold", hold, nb::arg(), nb::arg(), nb::arg().none());

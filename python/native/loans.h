@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/tape.h"
 #include "ir/value.h"
 #include "python.h"
 
@@ -8,6 +9,12 @@ namespace rl {
 
 // The torch tensor that a lent or a foreign tensor stands for. Null for any other value.
 nb::handle tensor_behind(const Value& value);
+
+// The torch tensor that keeps the gradient of one of our leaves, made over `data` on first use. A weight needs no data:
+// its twin is the Parameter that will be handed out, and until then it stays a constant.
+nb::handle make_twin(const Tensor& tensor, nb::handle data = {});
+// Null if it has not been made.
+nb::handle twin_of(const Derivation& leaf);
 
 void bind_loans(nb::module_& module);
 

@@ -7,6 +7,7 @@
 #include "border.h"
 #include "executed_source.h"
 #include "functions.h"
+#include "graph/weights.h"
 #include "ir/protocol.h"
 #include "loans.h"
 #include "operator_names.h"
@@ -15,6 +16,7 @@
 #include "save_binding.h"
 #include "script/lower.h"
 #include "trace_builder.h"
+#include "vm/differentiation.h"
 #include "vm/freeze.h"
 #include "vm/instance.h"
 
@@ -53,6 +55,8 @@ nb::object call_handle(const Handle& handle, const nb::args& args, const nb::kwa
       keywords.emplace_back(python_text(name));
       values.push_back(border.to_value(argument));
     }
+    WeightScope::current().tracks = border.tensors().gives_torch() || asks_for_gradients(handle.value, {});
+    for (const auto& [object, value] : handle.mirrors) border.resume_mirror(object, value);
     const Arguments arguments{values, keywords};
     if (auto* callable = handle.from_archive ? handle.value.object_as<Callable>() : nullptr) {
       conform_arguments(*callable, arguments);

@@ -2,9 +2,12 @@
 
 #include <nanobind/ndarray.h>
 
+#include "border.h"
 #include "dlpack.h"
-#include "graph/primitives.h"
+#include "graph/derivatives.h"
 #include "graph/recorder.h"
+#include "graph/weights.h"
+#include "loans.h"
 
 namespace rl {
 namespace {
@@ -194,6 +197,17 @@ Derivation* leaf_of(const Tensor& tensor) {
   return tensor.impl()->history ? tensor.impl()->history->leaf.get() : nullptr;
 }
 
+// Keeps the .grad of a result up to date with what later backward passes retain for it.
+void show_retained(Derivation& point, const Edge& edge, nb::handle result) {
+  point.watch->on_retained = [owner = &point, sizes = edge.sizes, map = edge.map,
+                              reference = nb::weakref(result)](const Tensor& gradient) {
+    const nb::object object = reference();
+    if (object.is_none()) return;
+    const Tensor shaped = gradient_of_view({Ref<Derivation>(owner), sizes, map}, gradient);
+    Border::current().store_attribute(object, Symbol("grad"), shaped);
+  };
+}
+
 nb::list to_list(const Dims& dims) {
   nb::list list;
   for (const int64_t dim : dims) list.append(dim);
@@ -242,30 +256,50 @@ void TensorBorder::inherit(const std::vector<GradientSource>& sources, nb::handl
   inherited_saved_ = nb::borrow(saved);
 }
 
+nb::handle TensorBorder::twin_for(const Tensor& leaf) {
+  if (const nb::handle known = twin_of(*own_leaf(leaf))) return known;
+  return make_twin(leaf, leaf.storage().is_weight ? nb::object() : convert(detached(leaf)));
+}
+
+void TensorBorder::make_hub() {
+  Joint joint{inherited_, {}};
+  nb::list sources;
+  nb::list saved;
+  for (const GradientSource& source : inherited_) sources.append(source.tensor);
+  if (inherited_saved_.is_valid()) saved.extend(inherited_saved_);
+  for (const Import& import : imports_) {
+    if (!import.is_torch) continue;
+    const Storage& storage = import.tensor.storage();
+    if (storage.keepsake) saved.append(import.object);
+    if (!leaf_of(import.tensor)) continue;
+    sources.append(import.object);
+    // A tensor whose own history leads to the joint must not be held by it.
+    const bool is_rewritten = import.tensor.impl()->history->latest.get() != leaf_of(import.tensor);
+    joint.sources.push_back({import.tensor.impl()->history->leaf, is_rewritten ? nb::none() : import.object});
+  }
+  WeightScope::current().sweep();
+  for (const auto& [leaf, tensor] : std::unordered_map(WeightScope::current().leaves)) {
+    const auto leaf_in = [](const GradientSource& source) -> const Derivation* { return source.leaf.get(); };
+    if (std::ranges::count(inherited_, leaf, leaf_in) > 0) continue;
+    const nb::handle twin = twin_for(tensor);
+    if (tensor.storage().keepsake) saved.append(twin);
+    sources.append(twin);
+    joint.sources.push_back({tensor.impl()->history->leaf, nb::borrow(twin)});
+  }
+  joint_ = nb::cast(std::move(joint));
+  hub_ = autograd_function("make_hub")(joint_, saved, sources);
+}
+
 nb::object TensorBorder::attach(nb::handle object, const Tensor& tensor) {
   const Edge edge = edge_of(tensor);
-  if (!hub_.is_valid()) {
-    Joint joint{inherited_, {}};
-    nb::list sources;
-    nb::list saved;
-    for (const GradientSource& source : inherited_) sources.append(source.tensor);
-    if (inherited_saved_.is_valid()) saved.extend(inherited_saved_);
-    for (const Import& import : imports_) {
-      if (!import.is_torch) continue;
-      const Storage& storage = import.tensor.storage();
-      if (storage.keepsake) saved.append(import.object);
-      if (!leaf_of(import.tensor)) continue;
-      sources.append(import.object);
-      // A tensor whose own history leads to the joint must not be held by it.
-      const bool is_rewritten = import.tensor.impl()->history->latest.get() != leaf_of(import.tensor);
-      joint.sources.push_back({import.tensor.impl()->history->leaf, is_rewritten ? nb::none() : import.object});
-    }
-    joint_ = nb::cast(std::move(joint));
-    hub_ = autograd_function("make_hub")(joint_, saved, sources);
-  }
+  if (!hub_.is_valid()) make_hub();
   std::vector<Edge>& results = nb::cast<Joint&>(joint_).results;
   results.push_back(edge);
-  return autograd_function("attach")(hub_, results.size() - 1, object);
+  nb::object attached = autograd_function("attach")(hub_, results.size() - 1, object);
+  const Derivation* leaf = own_leaf(tensor);
+  if (const Tensor gradient = leaf ? leaf->grad : retained_gradient(edge)) attached.attr("grad") = send_out(gradient);
+  if (Derivation* point = retaining(edge)) show_retained(*point, edge, attached);
+  return attached;
 }
 
 nb::object TensorBorder::send_out(const Tensor& tensor) {
@@ -276,6 +310,8 @@ nb::object TensorBorder::send_out(const Tensor& tensor) {
 
 nb::object TensorBorder::convert(const Tensor& tensor) {
   tensor.data();
+  const bool is_made_leaf = !tensor.impl()->is_hosts && !tensor.storage().is_weight && own_leaf(tensor);
+  if (is_made_leaf && gives_torch()) return nb::borrow(twin_for(tensor));
   const bool has_history = is_tracked(tensor);
   Storage& storage = tensor.storage();
   storage.unmark_constant();
@@ -375,6 +411,10 @@ void TensorBorder::refresh() {
         buffer.data() + buffer.size() > start + nb::cast<int64_t>(pinned.attr("nbytes")())) {
       old.storage->buffer = nullptr;
     }
+    // A leaf describes its gradient by its layout.
+    const bool is_reshaped =
+        now.sizes() != old.sizes || now.impl()->map != old.map || now.dtype() != old.storage->dtype;
+    if (is_reshaped && leaf_of(import.tensor) && !leaf_of(import.tensor)->is_computed) old.history = nullptr;
     old.storage = now.impl()->storage;
     old.sizes = now.sizes();
     old.map = now.impl()->map;

@@ -38,6 +38,8 @@ class TensorBorder {
   nb::handle origin_of(const Tensor& tensor) const;
   // The tensor that came in and is this leaf, if there is one.
   Tensor tensor_of(const Derivation& leaf) const;
+  // Null unless a history has gone out since Python last ran.
+  Joint* joint() const { return hub_.is_valid() ? &nb::cast<Joint&>(joint_) : nullptr; }
   // In a backward pass, the histories that go out may lead on into those of the forward one.
   void inherit(const std::vector<GradientSource>& sources, nb::handle saved);
 
@@ -51,6 +53,8 @@ class TensorBorder {
   };
 
   nb::object convert(const Tensor& tensor);
+  void make_hub();
+  nb::handle twin_for(const Tensor& leaf);
   // The same tensor, with the history of ours in PyTorch's autograd.
   nb::object attach(nb::handle object, const Tensor& tensor);
   nb::object torch_tensor(const Tensor& tensor);

@@ -12,6 +12,7 @@ import torch
 
 from rushlight import _native
 from rushlight._errors import Error
+from rushlight._marks import ignore
 
 
 class _Call:
@@ -80,6 +81,41 @@ def overwrite(tensor: torch.Tensor, result: torch.Tensor) -> None:
     """Gives an argument that a call has written to the history of its new value."""
     with torch.enable_grad():
         tensor.copy_(result)
+
+
+def make_twin(data: torch.Tensor, gradient: torch.Tensor | None, is_weight: bool) -> torch.Tensor:
+    """One of our leaves as a leaf of PyTorch's."""
+    twin = torch.nn.Parameter(data) if is_weight else data.detach().requires_grad_()
+    twin.grad = gradient
+    return twin
+
+
+class _HookHandle:
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+
+    @ignore
+    def remove(self) -> None:
+        self._handle.remove()
+
+
+def register_hook(tensor: Any, hook: Any) -> _HookHandle:
+    return _HookHandle(tensor.register_hook(hook))
+
+
+def retain_grad(tensor: torch.Tensor, _: None) -> None:
+    tensor.retain_grad()
+
+
+def set_data(tensor: torch.Tensor, data: torch.Tensor) -> None:
+    tensor.data = data
+
+
+def run_hooks(tensor: Any, gradient: torch.Tensor) -> torch.Tensor:
+    for hook in list(tensor._backward_hooks.values()):
+        changed = hook(gradient)
+        gradient = gradient if changed is None else changed
+    return gradient
 
 
 def has_hooks(leaf: torch.Tensor) -> bool:

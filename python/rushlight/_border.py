@@ -89,6 +89,7 @@ def __getattr__(name: str) -> Any:
         "GLOBAL_HOOKS",
         "draw_seed",
         "fix_memory",
+        "has_backward_hooks",
         "view_of",
     ):
         raise AttributeError(name)

@@ -25,7 +25,7 @@ def allocate(cls: Any) -> object:
         return cls()
     if cls.__new__ is not object.__new__ or type(cls).__call__ is not type.__call__ or inspect.isabstract(cls):
         return None
-    if constructor_of(cls) is not None:
+    if constructor_of(cls) is not None or (torch is not None and issubclass(cls, torch.optim.Optimizer)):
         return None
     if torch is not None and issubclass(cls, torch.nn.Module):
         from rushlight._torch_modules import allocate_layer

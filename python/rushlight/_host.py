@@ -128,6 +128,8 @@ def _python_operator(name: str, known: bool, method: bool) -> _Function | None:
     package, _, member = name.partition("::")
     if package == "attribute":
         return operator.attrgetter(member)
+    if package == "assign":
+        return lambda tensor, value: setattr(tensor, member, value)
     function: Any = None if method else find_operator(name, False)
     if function is None and not (package == "aten" and (method or known)):
         return None

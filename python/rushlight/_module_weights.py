@@ -16,7 +16,10 @@ def hand_out(module: _native.Handle, name: str, is_parameter: bool) -> Any:
     with torch.inference_mode(False):
         weight, is_lent, needs_grad = _native.peek(module, name)
         if not is_lent:
-            weight = nn.Parameter(weight, needs_grad) if is_parameter else weight.requires_grad_(needs_grad)
+            if needs_grad:
+                weight = _native.twin(module, name)  # earlier calls may have given it a gradient
+            elif is_parameter:
+                weight = nn.Parameter(weight, requires_grad=False)
             _native.lend(module, name, weight)
     return weight
 

@@ -83,6 +83,7 @@ def operator_names(value: Handle) -> list[str]: ...
 def peek(module: Handle, name: str) -> tuple[Any, bool, bool]:
     """A weight as a torch tensor, whether it is lent, and whether it requires grad. A constant stays one."""
 
+def twin(module: Handle, name: str, /) -> Any: ...
 def lend(module: Handle, name: str, tensor: Any) -> None:
     """Makes compiled code read `tensor` wherever the module's tree has this weight."""
 

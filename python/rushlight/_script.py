@@ -52,7 +52,9 @@ def script(
     if hasattr(obj, "__prepare_scriptable__"):
         obj = obj.__prepare_scriptable__()
     entry = obj
-    if isinstance(obj, types.FunctionType) and classify(obj)[0] != "operator":
+    # A scheduler turns an optimizer's step into a function, which still counts as the method that it wraps.
+    is_function = isinstance(obj, types.FunctionType) and "_wrapped_by_lr_sched" not in vars(obj)
+    if is_function and classify(obj)[0] != "operator":
         if classify(obj)[0] == "bound" and hasattr(obj, "__wrapped__"):
             entry = caller_of(obj)  # a decorator such as no_grad has a stand-in, which only a call reaches
         handle = _native.compile(entry, optimize)

@@ -32,6 +32,7 @@ DTYPE_CODES = {
 }
 
 GLOBAL_HOOKS = _torch_modules.GLOBAL_HOOKS
+has_backward_hooks = _torch_modules.has_backward_hooks
 
 with_backward = primitive("with_backward")
 
@@ -135,6 +136,13 @@ def _with_grad_mode(function: Any, enabled: bool, /, *args: Any, **kwargs: Any) 
         return function(*args, **kwargs)
 
 
+def _checkpoint(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Activations are kept, and not computed again."""
+    return function(*args, **{name: value for name, value in kwargs.items() if name not in _CHECKPOINT_OPTIONS})
+
+
+_CHECKPOINT_OPTIONS = ("use_reentrant", "preserve_rng_state", "determinism_check", "debug", "early_stop")
+
 _DECORATED = torch.no_grad()(_assert).__code__
 
 
@@ -153,6 +161,8 @@ def stand_in(value: Any) -> tuple[Any, ...] | None:
         return _torch_autocast.decorated(_cell(value, "func"), _cell(value, "autocast_instance"))
     if (value.__module__, value.__name__) == ("torch.fx.graph_module", "call_wrapped"):  # it only rewords errors
         return (REPLACEMENTS[nn.Module.__call__],)
+    if (value.__module__, value.__name__) == ("torch.utils.checkpoint", "checkpoint"):
+        return (_checkpoint,)
     if (value.__module__, value.__name__) == ("torch.nn.utils.parametrize", "get_parametrized"):
         return _torch_modules.read_parametrized, _cell(value, "tensor_name")
     return (REPLACEMENTS[value],) if value in REPLACEMENTS else None
@@ -201,6 +211,7 @@ _TYPED_TENSORS = ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "BFloa
 CONSTRUCTORS: dict[Any, Any] = {
     **{cls: _typed_constructor(cls.dtype) for cls in (getattr(torch, f"{kind}Tensor") for kind in _TYPED_TENSORS)},
     **_torch_autocast.CONSTRUCTORS,
+    torch.autograd.Variable: lambda data, requires_grad=False: data.detach().requires_grad_(requires_grad),
     torch.autograd.profiler.record_function: lambda name, args=None: NullContext(),
 }
 

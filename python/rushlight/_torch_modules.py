@@ -7,7 +7,12 @@ from typing import Any
 
 from torch import nn
 
-GLOBAL_HOOKS = (nn.modules.module._global_forward_pre_hooks, nn.modules.module._global_forward_hooks)
+GLOBAL_HOOKS = (
+    nn.modules.module._global_forward_pre_hooks,
+    nn.modules.module._global_forward_hooks,
+    nn.modules.module._global_backward_pre_hooks,
+    nn.modules.module._global_backward_hooks,
+)
 
 _ALWAYS_CALLED = nn.modules.module._global_forward_hooks_always_called
 
@@ -34,6 +39,11 @@ def allocate_layer(cls: Any) -> object:
     layer = object.__new__(cls)
     nn.Module.__init__(layer)
     return layer
+
+
+def has_backward_hooks(module: Any) -> bool:
+    own = vars(module)
+    return bool(own.get("_backward_hooks") or own.get("_backward_pre_hooks") or any(GLOBAL_HOOKS[2:]))
 
 
 def _call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -189,6 +199,12 @@ def _train(self: Any, mode: bool = True) -> Any:
     return self
 
 
+def _set_requires_grad(self: Any, requires_grad: bool = True) -> Any:
+    for parameter in self.parameters():
+        parameter.requires_grad_(requires_grad)
+    return self
+
+
 def _apply(self: Any, fn: Any) -> Any:
     for child in self.children():
         child.apply(fn)
@@ -226,6 +242,7 @@ REPLACEMENTS: dict[Any, Any] = {
     nn.Module.named_parameters: _named_parameters,
     nn.Module.parameters: lambda self, recurse=True: iter([p for _, p in self.named_parameters(recurse=recurse)]),
     nn.Module.register_buffer: _register_buffer,
+    nn.Module.requires_grad_: _set_requires_grad,
     nn.Module.train: _train,
     nn.ModuleList.__getitem__: _list_item,
     nn.ModuleList.__iter__: _items,

@@ -1,6 +1,8 @@
 #include "api/access.h"
 #include "archive/arguments.h"
 #include "archive/load.h"
+#include "graph/weights.h"
+#include "vm/differentiation.h"
 #include "vm/instance.h"
 
 namespace rushlight {
@@ -28,6 +30,8 @@ Value Module::run_method(const std::string& name, const std::vector<Value>& argu
     std::vector<rl::Value> values = detail::unwrap_all(arguments);
     values.insert(values.begin(), self);
     rl::conform_arguments(*method, {values});
+    // Nobody outside can ask for gradients, so they are on only for a method that does so itself.
+    const rl::GradModeScope mode(rl::WeightScope::current().tracks = rl::asks_for_gradients(method, self));
     return method->call({values});
   }));
 }

@@ -88,6 +88,7 @@ class Sum {
   }
 
   Ref<Derivation> source;
+  Edge onward;  // for the stand-in of a view
 
  private:
   void add_whole(const Tensor& gradient) { whole_ = whole_ ? whole_ + gradient : gradient; }
@@ -95,6 +96,19 @@ class Sum {
   Tensor whole_;
   Tensor flat_;  // over the storage, for the views that read a part of it
 };
+
+Tensor watched(Derivation& point, Tensor gradient) {
+  const Ref<Watch> watch = point.watch;
+  if (!watch) return gradient;
+  // A hook may add or remove hooks.
+  for (const auto& hook : std::vector(watch->hooks)) {
+    if (hook) gradient = hook(gradient);
+  }
+  if (!watch->retains_grad) return gradient;
+  point.grad = point.grad ? point.grad + gradient : clone(gradient);
+  if (watch->on_retained) watch->on_retained(point.grad);
+  return gradient;
+}
 
 // Earliest first.
 std::vector<Derivation*> all_behind(std::span<const Seed> seeds) {
@@ -134,33 +148,79 @@ Tensor gradient_of_view(const Edge& view, const Tensor& gradient) {
   const Derivation& source = *view.source;
   if (source.is_leaf || !covers(view.sizes, view.map, source.count) ||
       !covers(source.sizes, source.map, source.count)) {
-    fail_as(kUnsupported, "a gradient with respect to a view is not supported; clone the view first");
+    fail_as(kUnsupported, "the gradient of a view that was made before its source required grad is not supported");
   }
   const Tensor in_memory = contiguous_copy(permute(gradient, axes_by_stride(source.sizes, source.map.strides)));
   return as_strided(in_memory, view.sizes, view.map.strides, 0);
+}
+
+Tensor gradient_of_source(const Edge& view, const Tensor& gradient) {
+  Sum sum;
+  sum.add(view, gradient);
+  return sum.total();
+}
+
+Watch& watch_of(Derivation& point) {
+  if (!point.watch) point.watch = make_ref<Watch>();
+  return *point.watch;
+}
+
+Derivation* retaining(const Edge& edge) {
+  Derivation* point = point_of(edge);
+  return point && point->watch && point->watch->retains_grad ? point : nullptr;
+}
+
+Tensor retained_gradient(const Edge& edge) {
+  Derivation* point = retaining(edge);
+  return point && point->grad ? gradient_of_view({Ref<Derivation>(point), edge.sizes, edge.map}, point->grad)
+                              : Tensor();
 }
 
 std::vector<std::pair<Ref<Derivation>, Tensor>> run_backward(std::vector<Seed> seeds, const BackwardOptions& options) {
   std::unordered_set<const Derivation*> targets;
   for (const Ref<Derivation>& target : options.targets) targets.insert(target.get());
   std::unordered_set<const Derivation*> useful;
-  const auto is_useful = [&](const Edge& edge) { return edge && useful.contains(edge.source.get()); };
+  const auto is_useful = [&](const Edge& edge) {
+    if (!edge || useful.contains(edge.source.get())) return static_cast<bool>(edge);
+    for (Edge at{edge.source, {}, {}, edge.view}; at.view; at.view = at.view->parent) {
+      if (targets.contains(point_of(at))) return true;
+    }
+    return false;
+  };
   const auto is_wanted = [&](const Derivation& at) { return targets.empty() ? at.is_leaf : targets.contains(&at); };
   for (const Derivation* derivation : all_behind(seeds)) {
     if (is_wanted(*derivation) || std::ranges::any_of(derivation->inputs, is_useful)) useful.insert(derivation);
   }
 
-  // Every reader of a derivation comes after it, so the latest has all of its gradient.
-  std::map<uint64_t, Sum, std::greater<>> sums;
+  // Every reader of a derivation comes after it, so the latest has all of its gradient. Its views go before it, the
+  // deepest first.
+  std::map<std::tuple<uint64_t, size_t, const Derivation*>, Sum, std::greater<>> sums;
+  const auto pass_on = [&](const Edge& edge, const Tensor& gradient) {
+    for (Edge at{edge.source, {}, {}, edge.view}; at.view; at.view = at.view->parent) {
+      Derivation* point = point_of(at);
+      if (!point || !(point->watch || targets.contains(point))) continue;
+      const Edge inner{Ref<Derivation>(point), edge.sizes, edge.map};
+      if (!reads_the_same(inner) && overlapping_axis(point->sizes, point->map.strides)) {
+        fail_as(kUnsupported, "the gradient of a view whose elements share memory is not supported; clone it first");
+      }
+      size_t depth = 0;
+      for (const ViewMark* mark = at.view.get(); mark; mark = mark->parent.get()) ++depth;
+      Sum& sum = sums[{point->order, depth, point}];
+      sum.onward = {edge.source, point->sizes, point->map, at.view->parent};
+      return sum.add(inner, gradient);
+    }
+    sums[{edge.source->order, 0, nullptr}].add(edge, gradient);
+  };
   for (const Seed& seed : std::exchange(seeds, {})) {
-    if (is_useful(seed.edge)) sums[seed.edge.source->order].add(seed.edge, seed.gradient);
+    if (is_useful(seed.edge)) pass_on(seed.edge, seed.gradient);
   }
   std::vector<std::pair<Ref<Derivation>, Tensor>> results;
   while (!sums.empty()) {
     Sum sum = std::move(sums.extract(sums.begin()).mapped());
     Derivation& derivation = *sum.source;
-    const Tensor gradient = sum.total();
+    const Tensor gradient = watched(derivation, sum.total());
     if (is_wanted(derivation)) results.emplace_back(sum.source, gradient);
+    if (is_useful(sum.onward)) pass_on(sum.onward, gradient);
     if (std::ranges::none_of(derivation.inputs, is_useful)) continue;
     if (!derivation.rule) {
       fail("trying to go backward through the graph a second time; pass retain_graph=True the first time");
@@ -169,7 +229,7 @@ std::vector<std::pair<Ref<Derivation>, Tensor>> run_backward(std::vector<Seed> s
     for (size_t i = 0; i < derivation.inputs.size(); ++i) {
       const Edge& input = derivation.inputs[i];
       const Tensor part = is_useful(input) ? derivation.rule(gradient, i, result) : Tensor();
-      if (part) sums[input.source->order].add(input, part);
+      if (part) pass_on(input, part);
     }
     if (!options.keeps_history) derivation.release_rule();
   }

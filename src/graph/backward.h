@@ -11,8 +11,8 @@ struct Seed {
 
 struct BackwardOptions {
   bool keeps_history = false;
-  // If there are any, only what leads to these is computed, and their gradients are the result. Otherwise those of
-  // all leaves are.
+  // Points. If there are any, only what leads to these is computed, and their gradients are the result. Otherwise
+  // those of all leaves are.
   std::vector<Ref<Derivation>> targets = {};
 };
 
@@ -24,6 +24,13 @@ std::vector<std::pair<Ref<Derivation>, Tensor>> run_backward(std::vector<Seed> s
 std::vector<Ref<Derivation>> leaves_behind(std::span<const Seed> seeds);
 // What a gradient that run_backward gave says about a view of that derivation.
 Tensor gradient_of_view(const Edge& view, const Tensor& gradient);
+// The reverse.
+Tensor gradient_of_source(const Edge& view, const Tensor& gradient);
+Watch& watch_of(Derivation& point);
+// The edge's point, if that retains its gradient.
+Derivation* retaining(const Edge& edge);
+// What it has retained, in the edge's shape. Absent if there is nothing.
+Tensor retained_gradient(const Edge& edge);
 // Undoes a broadcast.
 Tensor sum_to(const Tensor& x, const Dims& sizes);
 

@@ -4,9 +4,11 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "graph/backward.h"
 #include "graph/primitives.h"
 #include "graph/recorder.h"
 #include "graph/views.h"
+#include "graph/weights.h"
 
 namespace rl {
 namespace {
@@ -17,8 +19,28 @@ std::mutex& attachments() {
   return mutex;
 }
 
-bool is_new_leaf(const TensorImpl& impl) {
-  return impl.requires_grad && !(impl.history && impl.history->latest) && impl.storage->constant_id == 0;
+bool has_history(const TensorImpl& impl) { return impl.history && impl.history->latest; }
+
+// Whether it is a weight, or a view of one, that this call does not track.
+bool is_skipped(const TensorImpl& impl) {
+  if (!impl.storage->is_weight) return false;
+  WeightScope& scope = WeightScope::current();
+  if (scope.tracks || !(impl.requires_grad || (has_history(impl) && impl.history->latest->is_weight))) return false;
+  scope.has_skipped |= grad_enabled();
+  return true;
+}
+
+void set_inputs(Derivation& derivation, std::vector<Edge> inputs) {
+  const auto lacks = [](const Edge& edge) { return edge && edge.source->lacks_weights; };
+  derivation.lacks_weights = WeightScope::current().has_skipped || std::ranges::any_of(inputs, lacks);
+  derivation.inputs = std::move(inputs);
+}
+
+// A retained gradient is that of the tensor's last value.
+void pass_retention(Derivation* from, Derivation& to) {
+  Watch& watch = watch_of(to);
+  watch.retains_grad = std::exchange(from->watch->retains_grad, false);
+  watch.on_retained = std::exchange(from->watch->on_retained, nullptr);
 }
 
 Tensor whole_of(const Ref<Storage>& storage) { return {storage, {storage->count}, {{1}}}; }
@@ -52,6 +74,13 @@ History::History() = default;
 
 History::~History() = default;
 
+ViewMark::ViewMark(Ref<ViewMark> parent) : parent(std::move(parent)) {}
+
+// A loop may have taken views of views too often to destroy them by recursion.
+ViewMark::~ViewMark() {
+  while (parent && parent->use_count() == 1) parent = std::exchange(parent->parent, nullptr);
+}
+
 Keepsake::~Keepsake() {
   const std::lock_guard lock(attachments());
   if (storage->keepsake == this) storage->keepsake = nullptr;
@@ -82,7 +111,10 @@ Tensor Saved::get() const {
   if (!fill_ && !keepsake_) return {};
   const Tensor tensor = fill_ ? full(edge_.sizes, *fill_, dtype_) : Tensor(keepsake_->storage, edge_.sizes, edge_.map);
   tensor.impl()->is_number = is_number_;
-  if (edge_ && grad_enabled()) set_history(tensor, edge_.source);
+  if (edge_ && grad_enabled()) {
+    set_history(tensor, edge_.source);
+    tensor.impl()->view_mark = edge_.view;
+  }
   return tensor;
 }
 
@@ -123,22 +155,51 @@ void Derivation::release_rule() {
 
 bool is_tracked(const Tensor& tensor) {
   const TensorImpl& impl = *tensor.impl();
-  return (impl.history && impl.history->latest) || is_new_leaf(impl);
+  return (impl.requires_grad || has_history(impl)) && !is_skipped(impl);
 }
 
 bool tracks(std::span<const Tensor> inputs) { return grad_enabled() && std::ranges::any_of(inputs, is_tracked); }
 
 Edge edge_of(const Tensor& tensor) {
   TensorImpl& impl = *tensor.impl();
-  if (is_new_leaf(impl)) {
+  if (is_skipped(impl)) return {};
+  const bool is_weight = impl.requires_grad && impl.storage->is_weight;
+  std::unique_lock lock(attachments(), std::defer_lock);
+  if (is_weight) lock.lock();
+  if (impl.requires_grad && !has_history(impl)) {
     const auto history = make_ref<History>();
     history->leaf = history->latest = make_ref<Derivation>(tensor);
     history->leaf->is_leaf = true;
     history->leaf->is_hosts = impl.is_hosts;
     impl.history = history;
   }
-  if (!impl.history || !impl.history->latest) return {};
-  return {impl.history->latest, impl.sizes, impl.map};
+  if (!has_history(impl)) return {};
+  Edge edge{impl.history->latest, impl.sizes, impl.map, impl.view_mark};
+  if (is_weight) {
+    if (edge.source->is_leaf && !edge.source->is_weight) edge.source->is_weight = true;
+    lock.unlock();
+  }
+  if (impl.requires_grad && edge.source->is_leaf && !impl.is_hosts) {
+    WeightScope::current().add_leaf(*edge.source, tensor);
+  }
+  return edge;
+}
+
+Derivation* point_of(const Edge& edge) {
+  if (!edge || !edge.view) return edge.source.get();
+  const auto& stand_ins = edge.view->stand_ins;
+  const auto found = std::ranges::find(stand_ins, edge.source->order, [](const auto& each) { return each->order; });
+  return found == stand_ins.end() ? nullptr : found->get();
+}
+
+Derivation& make_point(const Tensor& tensor) {
+  if (Derivation* leaf = own_leaf(tensor)) return *leaf;
+  const Edge edge = edge_of(tensor);
+  if (!edge) fail("this tensor does not require grad");
+  if (Derivation* known = point_of(edge)) return *known;
+  Derivation& stand_in = *edge.view->stand_ins.emplace_back(make_ref<Derivation>(tensor));
+  stand_in.order = edge.source->order;
+  return stand_in;
 }
 
 Tensor record(const Tensor& result, std::span<const Tensor> inputs, Derivation::Rule rule, bool keeps_result) {
@@ -146,9 +207,10 @@ Tensor record(const Tensor& result, std::span<const Tensor> inputs, Derivation::
   std::vector<Edge> edges;
   for (const Tensor& input : inputs) edges.push_back(edge_of(input));
   auto derivation = make_ref<Derivation>(result);
-  derivation->inputs = std::move(edges);
+  set_inputs(*derivation, std::move(edges));
   derivation->rule = std::move(rule);
   result.impl()->history = nullptr;
+  result.impl()->view_mark = nullptr;
   if (keeps_result) derivation->result = Saved(result);
   set_history(result, std::move(derivation));
   return result;
@@ -157,12 +219,15 @@ Tensor record(const Tensor& result, std::span<const Tensor> inputs, Derivation::
 void record_view(const Tensor& view, const Tensor& source) {
   if (!is_floating(source.dtype())) return;
   TensorImpl& impl = *source.impl();
-  if (!grad_enabled() || impl.is_cut_off || impl.storage->constant_id != 0) {
+  const bool is_plain_constant = impl.storage->constant_id != 0 && !WeightScope::current().tracks;
+  if (!grad_enabled() || impl.is_cut_off || is_skipped(impl) || is_plain_constant) {
     view.impl()->is_cut_off = true;
     return;
   }
   // A later write through either must show in the history of both.
-  if (!edge_of(source) && !impl.history) {
+  if (edge_of(source)) {
+    view.impl()->view_mark = make_ref<ViewMark>(impl.view_mark);
+  } else if (!impl.history) {
     const std::lock_guard lock(attachments());
     if (!impl.history) impl.history = make_ref<History>();
   }
@@ -181,8 +246,9 @@ void record_write(const Tensor& target, const Tensor& source) {
   const Edge written = edge_of(source);
   const bool is_whole = target.numel() == target.storage().count && is_dense(target.sizes(), target.strides());
   const auto derivation = make_ref<Derivation>(is_whole ? target : whole_of(target.impl()->storage));
-  derivation->inputs = {written};
-  if (old && !is_whole) derivation->inputs.push_back({old.source, derivation->sizes, derivation->map});
+  std::vector<Edge> inputs{written};
+  if (old && !is_whole) inputs.push_back({old.source, derivation->sizes, derivation->map});
+  set_inputs(*derivation, std::move(inputs));
   derivation->rule = [is_whole, sizes = target.sizes(), map = target.impl()->map](const Tensor& gradient, size_t input,
                                                                                   const Tensor& /*result*/) {
     if (is_whole) return gradient;
@@ -192,12 +258,15 @@ void record_write(const Tensor& target, const Tensor& source) {
     return input == 0 ? region : copy;
   };
   set_history(target, derivation);
+  if (Derivation* whole = retaining({old.source})) pass_retention(whole, *derivation);
+  if (Derivation* part = old.view ? retaining(old) : nullptr) pass_retention(part, make_point(target));
 }
 
 void forget_history(const Tensor& tensor) {
   TensorImpl& impl = *tensor.impl();
   impl.requires_grad = impl.is_cut_off = false;
   impl.history = nullptr;
+  impl.view_mark = nullptr;
 }
 
 }  // namespace rl

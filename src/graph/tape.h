@@ -32,6 +32,7 @@ struct Edge {
   Ref<Derivation> source;
   Dims sizes = {};
   IndexMap map = {};
+  Ref<ViewMark> view = {};  // through which they were read
 };
 
 // A tensor as it is now, whatever is written to it later.
@@ -50,6 +51,14 @@ class Saved {
   Edge edge_;
   DType dtype_ = DType::Float32;
   bool is_number_ = false;
+};
+
+// What a program has asked to be done with the gradient of one of its tensors.
+struct Watch : RefCounted {
+  // Each may give a gradient to go on with. An empty one has been removed.
+  std::vector<std::function<Tensor(const Tensor&)>> hooks;
+  bool retains_grad = false;
+  std::function<void(const Tensor&)> on_retained;
 };
 
 // One version of a storage.
@@ -71,17 +80,24 @@ struct Derivation : RefCounted {
   int64_t count;  // of the storage
   DType dtype;
   bool is_leaf = false;
-  bool is_hosts = false;     // a leaf that came from the host
-  bool is_computed = false;  // and has a history there
+  bool is_hosts = false;       // a leaf that came from the host
+  bool is_computed = false;    // and has a history there
+  bool is_weight = false;      // a leaf that a loaded module holds
+  bool lacks_weights = false;  // it may depend on weights that were not tracked
   std::vector<Edge> inputs;
   Rule rule;
   Saved result;
-  Tensor grad;  // of a leaf that the host does not know
+  Tensor grad;  // of a leaf that the host does not know, or as it has been retained
+  Ref<Watch> watch;
+  Ref<RefCounted> twin;  // of a leaf: the host's tensor over the same memory, which then keeps its gradient
 };
 
-// The edge that a gradient of the tensor would take, if it needs one. The weights of a loaded module need none for
-// as long as they are constants.
+// The edge that a gradient of the tensor would take, if it needs one. For a loaded module's weights, see weights.h.
 Edge edge_of(const Tensor& tensor);
+// Where a backward pass has the gradient of what is read through this very edge: at its source, or for a view at a
+// stand-in, which has the source's order. That is null unless it has been made.
+Derivation* point_of(const Edge& edge);
+Derivation& make_point(const Tensor& tensor);
 bool is_tracked(const Tensor& tensor);
 // Whether an operation on these must be recorded.
 bool tracks(std::span<const Tensor> inputs);

@@ -30,6 +30,7 @@ void Storage::mark_constant() {
   static std::atomic<int64_t> last_id{0};
   std::atomic_store(&constant_life, std::shared_ptr<const void>(std::make_shared<ConstantLife>()));
   constant_id = ++last_id;
+  is_weight = true;
 }
 
 void Storage::unmark_constant() {

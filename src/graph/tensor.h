@@ -26,6 +26,7 @@ struct Storage : RefCounted {
   int64_t count;
   Ref<Buffer> buffer;
   bool read_only = false;
+  bool is_weight = false;  // it is a constant, or has been one
   Keepsake* keepsake = nullptr;
   std::atomic<uint64_t> writes{0};  // how often it has been written
   std::atomic<Recorder*> pending_in{nullptr};
@@ -61,6 +62,15 @@ struct History : RefCounted {
   Ref<Derivation> leaf;
 };
 
+// Tells the readers of a view from those of its source, since they share a history. See tape.h.
+struct ViewMark : RefCounted {
+  explicit ViewMark(Ref<ViewMark> parent);
+  ~ViewMark() override;
+
+  Ref<ViewMark> parent;                    // if the source is a view too
+  std::vector<Ref<Derivation>> stand_ins;  // one for each version at which its own gradient has been asked for
+};
+
 struct TensorImpl : RefCounted {
   TensorImpl(Ref<Storage> storage, Dims sizes, IndexMap map)
       : storage(std::move(storage)), sizes(std::move(sizes)), map(std::move(map)) {}
@@ -73,6 +83,7 @@ struct TensorImpl : RefCounted {
   bool is_cut_off = false;     // a view that does not share its source's history
   bool is_hosts = false;       // the host has this very tensor
   Ref<History> history;
+  Ref<ViewMark> view_mark;
   Ref<Loan> loan;  // if set, a Value reads that in place of this
 };
 

@@ -52,6 +52,10 @@ class Host {
   virtual std::optional<Value> stored_gradient(const Tensor& /*tensor*/) { return std::nullopt; }
   virtual bool store_gradient(const Tensor& /*tensor*/, const Tensor& /*gradient*/) { return false; }
   virtual void continue_backward(const Value& /*tensors*/, const Value& /*gradients*/, bool /*retain_graph*/) {}
+  // Has the host do "register_hook", "run_hooks", "retain_grad" or "set_data", if the tensor's gradient is kept there.
+  virtual Value ask_autograd(const char* /*action*/, const Tensor& /*tensor*/, const Value& /*argument*/) { return {}; }
+  // Tells of a hook on a tensor of ours, which may run after the call.
+  virtual void note_hook(const Value& /*hook*/) {}
 };
 
 // The state of the call that runs on a thread.

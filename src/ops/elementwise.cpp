@@ -136,7 +136,6 @@ const Operators operators{
     {"log1p(Tensor self) -> Tensor", primitive<Prim::Log1p>},
     {"log2(Tensor self) -> Tensor", primitive<Prim::Log2>},
     {"log10(Tensor self) -> Tensor", primitive<Prim::Log10>},
-    {"lgamma(Tensor self) -> Tensor", primitive<Prim::Lgamma>},
     {"erf(Tensor self) -> Tensor", primitive<Prim::Erf>},
     {"erfc(Tensor self) -> Tensor", primitive<Prim::Erfc>},
     {"sigmoid(Tensor self) -> Tensor", primitive<Prim::Sigmoid>},

@@ -18,9 +18,10 @@ constexpr int64_t kMax = 2;
 
 // The last three results serve only PyTorch's backward pass: the bag of each index, the sizes of the bags, and the row
 // that each maximum came from.
-Tensors embedding_bag(Input weight, Input indices, Input offsets, bool scale_grad_by_freq, int64_t mode,
-                      bool /*sparse*/, Input factors, bool has_last_offset, std::optional<int64_t> padding) {
+Tensors embedding_bag(Input weight, Input indices, Input offsets, bool scale_grad_by_freq, int64_t mode, bool is_sparse,
+                      Input factors, bool has_last_offset, std::optional<int64_t> padding) {
   constexpr std::string_view op = "embedding_bag";
+  refuse_sparse_gradient(op, weight, is_sparse);
   check_rank(op, "the weight", weight, 2);
   check_rank(op, "the offsets", offsets, 1);
   if (scale_grad_by_freq && tracks({weight})) {

@@ -2,15 +2,23 @@
 #include <algorithm>
 
 #include "graph/backward.h"
+#include "graph/derivatives.h"
 #include "graph/recorder.h"
 #include "graph/views.h"
+#include "graph/weights.h"
 #include "ir/host.h"
 #include "ops/python.h"
 
 namespace rl {
 namespace {
 
-std::vector<Value> listed(const Value& value) { return value.is_sequence() ? value.items() : std::vector{value}; }
+std::vector<Value> listed(const Value& value) { return value.is_tensor() ? std::vector{value} : collect(value); }
+
+[[noreturn]] void refuse_untracked_weights() {
+  fail_as(kUnsupported,
+          "the weights of a loaded module have taken no gradient, since the call that read them did not seem to need "
+          "one; run the forward pass and call backward() from one method of the module");
+}
 
 std::vector<Seed> seeds_of(const Value& outputs, const Value& gradients) {
   const std::vector<Value> tensors = listed(outputs);
@@ -24,6 +32,7 @@ std::vector<Seed> seeds_of(const Value& outputs, const Value& gradients) {
     }
     seeds.push_back(
         {edge_of(output), given[i].is_none() ? full(output.sizes(), 1, output.dtype()) : given[i].as_tensor()});
+    if (!seeds.back().edge && WeightScope::current().has_skipped) refuse_untracked_weights();
     if (!seeds.back().edge) fail("element {} of tensors does not require grad and does not have a grad_fn", i);
     if (seeds.back().gradient.sizes() != output.sizes()) {
       fail("a gradient of shape {} does not fit an output of shape {}", seeds.back().gradient.sizes(), output.sizes());
@@ -32,25 +41,27 @@ std::vector<Seed> seeds_of(const Value& outputs, const Value& gradients) {
   return seeds;
 }
 
-std::vector<Edge> edges_of(const Value& inputs) {
+std::vector<Edge> edges_of(const std::vector<Value>& inputs) {
   std::vector<Edge> edges;
-  for (const Value& input : listed(inputs)) {
+  for (const Value& input : inputs) {
     if (!edges.emplace_back(edge_of(input.as_tensor()))) {
+      if (input.as_tensor().requires_grad()) refuse_untracked_weights();
       fail("one of the differentiated tensors does not require grad");
     }
   }
   return edges;
 }
 
-Derivation* own_leaf(const Tensor& x) {
-  const Edge edge = x.impl()->requires_grad ? edge_of(x) : Edge();
-  return edge && edge.source->is_leaf ? edge.source.get() : nullptr;
+bool is_weight(const Edge& edge) { return edge.source->is_weight; }
+
+bool lacks_weights(std::span<const Seed> seeds) {
+  return std::ranges::any_of(seeds, [](const Seed& seed) { return seed.edge.source->lacks_weights; });
 }
 
 Value grad_of(const Tensor& x) {
   if (std::optional<Value> stored = Context::current().host->stored_gradient(x)) return std::move(*stored);
   const Derivation* leaf = own_leaf(x);
-  return leaf ? Value(leaf->grad) : Value();
+  return leaf ? leaf->grad : retained_gradient(edge_of(x));
 }
 
 void set_grad(const Tensor& x, const Tensor& gradient) {
@@ -61,8 +72,11 @@ void set_grad(const Tensor& x, const Tensor& gradient) {
   if (Context::current().host->store_gradient(x, gradient)) return;
   if (Derivation* leaf = own_leaf(x)) {
     leaf->grad = gradient;
+  } else if (Derivation* point = retaining(edge_of(x))) {
+    point->grad =
+        gradient ? gradient_of_source({Ref<Derivation>(point), x.sizes(), x.impl()->map}, gradient) : gradient;
   } else if (gradient) {
-    fail_as(kUnsupported, "only a leaf that requires grad can be given a gradient");
+    fail_as(kUnsupported, "only a leaf that requires grad, or a tensor that retains it, can be given a gradient");
   }
 }
 
@@ -79,9 +93,15 @@ void backward(const Value& outputs, const Value& gradients, std::optional<bool> 
   Host& host = *Context::current().host;
   std::vector<Seed> seeds = seeds_of(outputs, gradients);
   BackwardOptions options{retain_graph.value_or(create_graph)};
-  for (const Edge& input : inputs.is_none() ? std::vector<Edge>() : edges_of(inputs)) {
-    if (!input.source->is_leaf) fail_as(kUnsupported, "backward takes only leaves as its inputs");
-    options.targets.push_back(input.source);
+  if (inputs.is_none() && lacks_weights(seeds)) refuse_untracked_weights();
+  if (!inputs.is_none()) {
+    const std::vector<Value> tensors = listed(inputs);
+    const std::vector<Edge> edges = edges_of(tensors);
+    if (lacks_weights(seeds) && std::ranges::any_of(edges, is_weight)) refuse_untracked_weights();
+    for (const Value& input : tensors) {
+      Derivation& point = *options.targets.emplace_back(&make_point(input.as_tensor()));
+      if (!point.is_leaf) watch_of(point).retains_grad = true;
+    }
   }
   // The host may come back through tensors that it got from this call.
   const auto leads_on = [&](const Ref<Derivation>& leaf) { return host.find_leaf(*leaf).leads_on; };
@@ -94,6 +114,7 @@ void backward(const Value& outputs, const Value& gradients, std::optional<bool> 
   std::vector<Value> handed[2];
   std::vector<std::pair<Tensor, Tensor>> stores;
   for (const auto& [leaf, gradient] : run_backward(std::move(seeds), options)) {
+    if (!leaf->is_leaf) continue;
     const Host::Leaf found = host.find_leaf(*leaf);
     if (found.leads_on) {
       handed[0].emplace_back(found.tensor);
@@ -112,11 +133,15 @@ void backward(const Value& outputs, const Value& gradients, std::optional<bool> 
 }
 
 Value gradients(const Value& outputs, const Value& inputs, const Value& given, std::optional<bool> retain_graph,
-                bool create_graph, std::optional<bool> allow_unused, bool materialize) {
+                bool create_graph, bool /*only_inputs*/, std::optional<bool> allow_unused, bool is_batched,
+                bool materialize) {
+  if (is_batched) fail_as(kUnsupported, "is_grads_batched is not supported");
   std::vector<Seed> seeds = seeds_of(outputs, given);
-  const std::vector<Edge> edges = edges_of(inputs);
+  const std::vector<Value> tensors = listed(inputs);
+  const std::vector<Edge> edges = edges_of(tensors);
   BackwardOptions options{retain_graph.value_or(create_graph)};
-  for (const Edge& edge : edges) options.targets.push_back(edge.source);
+  if (lacks_weights(seeds) && std::ranges::any_of(edges, is_weight)) refuse_untracked_weights();
+  for (const Value& input : tensors) options.targets.emplace_back(&make_point(input.as_tensor()));
   for (const Ref<Derivation>& leaf : leaves_behind(seeds)) {
     // The host may have computed it from one of the inputs.
     const auto is_earlier = [&](const Edge& edge) {
@@ -130,15 +155,18 @@ Value gradients(const Value& outputs, const Value& inputs, const Value& given, s
   const GradModeScope mode(create_graph);
   const auto found = run_backward(std::move(seeds), options);
   std::vector<Value> results;
-  for (const Edge& edge : edges) {
+  for (size_t i = 0; i < edges.size(); ++i) {
+    const Edge edge{options.targets[i], edges[i].sizes, edges[i].map};
     const auto entry = std::ranges::find(found, edge.source.get(), [](const auto& pair) { return pair.first.get(); });
     if (entry == found.end() && !allow_unused.value_or(materialize)) {
-      fail("the differentiated tensor at index {} was not used; pass allow_unused=True if that is meant",
-           results.size());
+      fail("the differentiated tensor at index {} was not used; pass allow_unused=True if that is meant", i);
     }
     results.emplace_back(entry != found.end() ? clone(gradient_of_view(edge, entry->second))
                          : materialize        ? full(edge.sizes, 0, edge.source->dtype)
                                               : Tensor());
+    if (entry != found.end() && (edge.source->is_hosts || edge.source->twin)) {
+      results[i] = Context::current().host->ask_autograd("run_hooks", tensors[i].as_tensor(), results[i]);
+    }
   }
   return Value::tuple(std::move(results));
 }
@@ -148,6 +176,30 @@ Value is_leaf(const Tensor& x) {
   return !edge || (own_leaf(x) && !edge.source->is_computed);
 }
 
+// All that a program can learn from it is that it is there.
+struct GradientFunction final : Object {
+  std::string type_name() const override { return "CompiledBackward"; }
+};
+
+// The tensor moves to other memory and keeps its place in the history. Its views stay behind.
+void set_data(const Tensor& x, const Tensor& data) {
+  TensorImpl& impl = *x.impl();
+  const Tensor plain = detached(data);
+  if (!impl.is_hosts && x.requires_grad() &&
+      (x.sizes() != data.sizes() || impl.map != data.impl()->map || x.dtype() != data.dtype() || impl.view_mark ||
+       x.storage().count != data.storage().count)) {
+    fail_as(kUnsupported, "a tensor that requires grad can only be given data of its own shape, strides and dtype");
+  }
+  Recorder::current().before_effect();
+  Context::current().host->ask_autograd("set_data", x, plain);
+  if (impl.is_hosts) return;
+  if (impl.storage->is_weight) data.storage().is_weight = true;
+  if (!x.requires_grad()) forget_history(x);
+  impl.storage = data.impl()->storage;
+  impl.sizes = data.sizes();
+  impl.map = data.impl()->map;
+}
+
 const PythonOperators operators{
     {"backward(Any tensors, Any grad_tensors=None, bool? retain_graph=None, bool create_graph=False, *, Any "
      "inputs=None) -> NoneType",
@@ -155,18 +207,21 @@ const PythonOperators operators{
     {"method::backward(Tensor self, Tensor? gradient=None, bool? retain_graph=None, bool create_graph=False, Any "
      "inputs=None) -> NoneType",
      backward, kImpure},
-    {"grad(Any outputs, Any inputs, Any grad_outputs=None, bool? retain_graph=None, bool create_graph=False, *, bool? "
-     "allow_unused=None, "
+    {"grad(Any outputs, Any inputs, Any grad_outputs=None, bool? retain_graph=None, bool create_graph=False, "
+     "bool only_inputs=True, bool? allow_unused=None, bool is_grads_batched=False, "
      "bool materialize_grads=False) -> (Tensor?...)",
      gradients, kImpure},
     {"script::grad(Any outputs, Any inputs, Any grad_outputs=None, bool? retain_graph=None, bool create_graph=False, "
      "bool allow_unused=False) -> Tensor?[]",
      +[](const Value& outputs, const Value& inputs, const Value& given, std::optional<bool> retain, bool create,
-         bool allow) { return gradients(outputs, inputs, given, retain, create, allow, false); },
+         bool allow) { return gradients(outputs, inputs, given, retain, create, true, allow, false, false); },
      kImpure},
     {"attribute::grad(Tensor self) -> Tensor?", grad_of, kImpure},
     {"prim::grad(Tensor a) -> Tensor?", grad_of, kImpure},
     {"assign::grad(Tensor self, Tensor? value) -> NoneType", set_grad, kImpure},
+    {"assign::data(Tensor self, Tensor value) -> NoneType", set_data, kImpure},
+    {"attribute::grad_fn(Tensor self) -> Any",
+     +[](const Tensor& x) { return is_leaf(x).as_bool() ? Value() : Value(make_ref<GradientFunction>()); }, kImpure},
     {"attribute::is_leaf(Tensor self) -> bool", is_leaf, kImpure},
 };
 

@@ -192,7 +192,9 @@ Tensor index_select(const Tensor& x, int64_t axis, const Tensor& index) {
   return x.rank() == 0 ? view(result, {}) : result;
 }
 
-Tensor embedding(const Tensor& weight, const Tensor& indices, int64_t padding, bool scales_by_frequency) {
+Tensor embedding(const Tensor& weight, const Tensor& indices, int64_t padding, bool scales_by_frequency,
+                 bool is_sparse) {
+  refuse_sparse_gradient("embedding", weight, is_sparse);
   if (weight.rank() != 2) fail("embedding: the weight must have 2 dimensions, but it has shape {}", weight.sizes());
   const Tensors places{checked_index({"embedding", kIndexError}, indices, 0, weight.size(0))};
   Tensor rows = gather(weight, places);
@@ -267,7 +269,11 @@ const Operators operators{
     {"embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False) "
      "-> Tensor",
      embedding},
-    {"gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor", gather_along},
+    {"gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
+     +[](const Tensor& x, int64_t axis, const Tensor& index, bool is_sparse) {
+       refuse_sparse_gradient("gather", x, is_sparse);
+       return gather_along(x, axis, index);
+     }},
     {"one_hot(Tensor self, int num_classes=-1) -> Tensor", one_hot},
     {"take(Tensor self, Tensor index) -> Tensor", take},
     {"masked_select(Tensor self, Tensor mask) -> Tensor", masked_select},
@@ -310,6 +316,12 @@ Tensors coordinates_along(int64_t axis, const Tensor& index) {
 }
 
 // The primitive does no arithmetic on bools or 16-bit floats.
+void refuse_sparse_gradient(std::string_view op, const Tensor& x, bool is_sparse) {
+  if (is_sparse && x.impl()->is_hosts && tracks({x})) {
+    fail_as(kUnsupported, "{}: a sparse gradient is not supported", op);
+  }
+}
+
 Tensor scatter_with(Prim combiner, const Tensor& x, const Tensors& indices, const Tensor& values) {
   if (combiner == Prim::Copy) return scatter(x, indices, values, combiner);
   if (x.dtype() == DType::Bool) combiner = combiner == Prim::Add || combiner == Prim::Max ? Prim::Or : Prim::And;

@@ -100,15 +100,39 @@ Tensor matrix_power(Input x, int64_t exponent) {
   return exponent % 2 == 0 ? matmul(half, half) : matmul(matmul(half, half), x);
 }
 
+// Multiplies in the order that takes the fewest operations.
+Tensor chain_product(const std::vector<Tensor>& factors) {
+  const size_t count = factors.size();
+  std::vector<double> extents{factors[0].rank() == 1 ? 1 : static_cast<double>(factors[0].size(0))};
+  for (Input x : factors) extents.push_back(static_cast<double>(x.size(-1)));
+  if (factors.back().rank() == 1) extents.back() = 1;
+  // For each run of factors, its cost and the last factor of its left part.
+  std::vector<std::vector<std::pair<double, size_t>>> best(count, std::vector<std::pair<double, size_t>>(count));
+  for (size_t last = 1; last < count; ++last) {
+    for (size_t first = last; first-- > 0;) {
+      for (size_t cut = first; cut < last; ++cut) {
+        const double cost =
+            best[first][cut].first + best[cut + 1][last].first + extents[first] * extents[cut + 1] * extents[last + 1];
+        // PyTorch takes a tie among three from the left, and among more from the right.
+        const double least = best[first][last].first;
+        if (cut == first || cost < least || (count == 3 && cost == least)) best[first][last] = {cost, cut};
+      }
+    }
+  }
+  const std::function<Tensor(size_t, size_t)> product_of = [&](size_t first, size_t last) {
+    const size_t cut = best[first][last].second;
+    return first == last ? factors[first] : matmul(product_of(first, cut), product_of(cut + 1, last));
+  };
+  return product_of(0, count - 1);
+}
+
 Tensor multi_dot(const std::vector<Tensor>& factors) {
   if (factors.size() < 2) fail("multi_dot needs at least 2 tensors, but got {}", factors.size());
-  Tensor result;
   for (const Tensor& x : factors) {
     const bool at_end = &x == &factors.front() || &x == &factors.back();
     if (!at_end || x.rank() != 1) check_rank("multi_dot", "each factor", x, 2);
-    result = result ? matmul(result, x) : x;
   }
-  return result;
+  return chain_product(factors);
 }
 
 const Operators operators{

@@ -1,4 +1,7 @@
 // Copies of a tensor in which chosen elements are replaced, or combined with others.
+#include <array>
+
+#include "graph/derivatives.h"
 #include "graph/views.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
@@ -11,6 +14,36 @@ namespace {
 
 using Input = const Tensor&;
 using Tensors = std::vector<Tensor>;
+
+// The derivative with respect to a factor is the product of the others that meet it. Zeros are set apart rather than
+// divided by, in such a way that the second derivative is right too.
+Tensor scatter_product(Input x, const Tensors& places, Input values) {
+  if (!tracks({x, values})) return scatter_with(Prim::Mul, x, places, values);
+  const auto rule = [saved = std::array{Saved(x), Saved(values)},
+                     indices = std::vector<Saved>(places.begin(), places.end())](Input g, size_t input, Input) {
+    Tensors at;
+    for (const Saved& index : indices) at.push_back(index.get());
+    const Tensor own = widened(saved[0].get());
+    const Tensor given = expand(cast(saved[1].get(), own.dtype()), gather(own, at).sizes());
+    // Of a part of each factor: its own for one of them, and combined over all that meet.
+    const auto both = [&](Prim combiner, const std::function<Tensor(Input)>& part) {
+      const Tensor all = combiner == Prim::Mul ? scatter_product(part(own), at, part(given))
+                                               : scatter(part(own), at, part(given), combiner);
+      return input == 0 ? std::pair(part(own), all) : std::pair(part(given), gather(all, at));
+    };
+    const auto [safe, product] = both(Prim::Mul, [](Input t) { return where(eq(t, 0), 1, t); });
+    const auto [zero, zeros] = both(Prim::Add, [](Input t) { return where(eq(t, 0), t, 0); });
+    const auto [counted, count] = both(Prim::Add, [](Input t) { return cast(eq(t, 0), DType::Int64); });
+    const Tensor others = count - counted;
+    return (input == 0 ? g : gather(g, at)) * product / safe *
+           where(eq(others, 0), 1, where(eq(others, 1), zeros - zero, 0));
+  };
+  return record(clone(scatter_with(Prim::Mul, detached(x), places, detached(values))), {x, values}, rule);
+}
+
+Tensor scatter_combining(Prim combiner, Input x, const Tensors& places, Input values) {
+  return combiner == Prim::Mul ? scatter_product(x, places, values) : scatter_with(combiner, x, places, values);
+}
 
 // The source of index_add and its kin has a slice for each index.
 void check_slices(std::string_view op, std::string_view error_type, Input x, int64_t axis, Input index, Input values) {
@@ -54,7 +87,7 @@ Tensor scatter_along(const Tensor& x, int64_t axis, const Tensor& index, const O
   const Tensor positions = at_least_vector(index_along("scatter", x, axis, index));
   const Prim combiner = mode.empty() ? Prim::Copy : mode == "add" ? Prim::Add : Prim::Mul;
   const Tensor values = values_to_scatter(x, positions, source);
-  return view(scatter_with(combiner, at_least_vector(x), coordinates_along(axis, positions), values), x.sizes());
+  return view(scatter_combining(combiner, at_least_vector(x), coordinates_along(axis, positions), values), x.sizes());
 }
 
 Tensor index_copy(Input x, int64_t axis, Input index, Input values) {
@@ -97,7 +130,7 @@ Tensor scatter_reducing(Input x, const Tensors& places, Input values, const std:
                           : mode == "prod" ? Scalar(1)
                                            : Scalar::highest(x.dtype());
   Tensor total =
-      scatter_with(combiner, keeps_own ? x : scatter(x, places, number(identity), Prim::Copy), places, values);
+      scatter_combining(combiner, keeps_own ? x : scatter(x, places, number(identity), Prim::Copy), places, values);
   if (mode != "mean") return total;
   const Tensor counts = maximum(scatter(full(x.sizes(), keeps_own, DType::Int64), places, number(1), Prim::Add), 1);
   if (is_floating(x.dtype())) return total / counts;

@@ -1,6 +1,8 @@
 // Elementwise functions that are formulas over the primitive ones.
 #include <cmath>
 #include <numbers>
+
+#include "graph/derivatives.h"
 #include "graph/views.h"
 #include "ops/define.h"
 #include "ops/elementwise.h"
@@ -137,11 +139,18 @@ Tensor digamma(Input x) {
   return where(x < 0, reflected, where(eq(x, 0), -1 / where(eq(x, 0), x, 1), result));
 }
 
+// Digamma is no primitive, so the derivative is given here.
+Tensor log_gamma(Input x) {
+  Tensor result = unary(Prim::Lgamma, detached(x));
+  if (!tracks({x})) return result;
+  return record(result, {x}, [saved = Saved(x)](Input g, size_t, Input) { return g * precise<digamma>(saved.get()); });
+}
+
 Tensor multivariate_lgamma(Input input, int64_t order) {
   if (order < 1 || input.dtype() == DType::Bool) fail("mvlgamma: p={} must be positive, and the input not bool", order);
   const DType dtype = floating_type(input.dtype());
   const Tensor x = promoted(input, dtype);
-  const Tensor terms = unary(Prim::Lgamma, unsqueeze(x, -1) - cast(iota(order), x.dtype()) * 0.5);
+  const Tensor terms = log_gamma(unsqueeze(x, -1) - cast(iota(order), x.dtype()) * 0.5);
   const auto p = static_cast<double>(order);
   return cast(reduce(Prim::ReduceSum, terms, {-1}, false) + p * (p - 1) * std::log(pi) / 4, dtype);
 }
@@ -188,7 +197,8 @@ const Operators operators{
     {"special_expit(Tensor self) -> Tensor", primitive<Prim::Sigmoid>},
     {"special_expm1(Tensor self) -> Tensor", primitive<Prim::Expm1>},
     {"special_log1p(Tensor self) -> Tensor", primitive<Prim::Log1p>},
-    {"special_gammaln(Tensor self) -> Tensor", primitive<Prim::Lgamma>},
+    {"lgamma(Tensor self) -> Tensor", log_gamma},
+    {"special_gammaln(Tensor self) -> Tensor", log_gamma},
     {"special_exp2(Tensor self) -> Tensor", +[](Input x) { return binary(Prim::Pow, 2.0, x); }},
 };
 

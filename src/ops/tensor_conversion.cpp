@@ -50,6 +50,7 @@ Tensor legacy_cast(const Tensor& x) {
 }
 
 Tensor set_requires_grad(const Tensor& x, bool wanted) {
+  if (wanted && x.impl()->requires_grad) return x;
   const Edge edge = edge_of(x);
   if (edge && !wanted && (!x.impl()->requires_grad || edge.source->is_computed)) {
     fail("only a leaf can stop requiring grad; use detach()");

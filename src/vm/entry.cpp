@@ -1,5 +1,7 @@
 #include "vm/entry.h"
 
+#include "graph/weights.h"
+
 namespace rl {
 namespace {
 
@@ -31,6 +33,7 @@ class CallScope {
   RunMode outer_mode_;
   Context outer_context_;
   GradModeScope grad_mode_;
+  WeightScope weights_;
 };
 
 }  // namespace

@@ -28,6 +28,9 @@ class ScriptFunction : public Callable {
   // The IR that runs. The passes are run on first use.
   const Function& optimized();
 
+  // What asks_for_gradients has found for it, once it has looked.
+  std::atomic<std::optional<bool>> differentiates;
+
  private:
   struct Prepared;
   Prepared& prepared();

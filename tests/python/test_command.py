@@ -66,6 +66,21 @@ def test_help_and_version():
     assert command("--version") == f"rushlight {rushlight.__version__}\n"
 
 
+def test_a_method_may_train_its_module():
+    class Learner(nn.Linear):
+        def forward(self, x: Tensor):
+            for _ in range(2):
+                (x @ self.weight.t()).square().mean().backward()
+                with torch.no_grad():
+                    self.weight.sub_(self.weight.grad * 0.01)
+            return self.weight.detach()
+
+    learner = Learner(3, 2)
+    torch.jit.script(learner).save("learner.pt")
+    command("run", "learner.pt", "x.npy", "-o", "weight.npy")
+    torch.testing.assert_close(torch.from_numpy(np.load("weight.npy")), learner(torch.from_numpy(X)))
+
+
 def test_hooks_run_unless_a_method_is_named(model):
     command("run", model, "x.npy", "-2", "-o", "hooked.npy")
     command("run", "-o", "bare.npy", model, "x.npy", "--method", "forward", "-2")

@@ -45,6 +45,7 @@ SMOOTH = [
     lambda x, y: x[torch.tensor([2, 2, 0])] * y.index_add(0, torch.tensor([1, 1, 0]), x * y),
     lambda x, y: (x * y).index_put((torch.tensor([2, 0]),), y[:2].exp()) * x,
     lambda x, y: x.scatter_reduce(0, torch.tensor([[0, 1, 2, 0]] * 3), y, "amax").square(),
+    lambda x, y: x.scatter_reduce(0, torch.tensor([[0, 1, 2, 0]] * 3), y, "prod") * (x - 2).lgamma() + y.mvlgamma(1),
     lambda x, y: (x @ y.t()) @ (x.view(3, 2, 2) @ y.view(3, 2, 2)[0]).flatten(1),
     lambda x, y: F.conv2d(x[None, None], y[:2, :2].reshape(2, 1, 1, 2), stride=(2, 1), padding=(2, 1)).square(),
     lambda x, y: F.conv1d(x.view(1, 2, 6), y.view(4, 1, 3), stride=2, padding=3, dilation=2, groups=2).square(),
@@ -249,8 +250,20 @@ def test_a_custom_function_keeps_its_backward(function):
 
 
 def test_a_missing_derivative_raises():
+    class Exp(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(y := x.exp())
+            return y
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * ctx.saved_tensors[0]
+
+    x = torch.ones(2, requires_grad=True)
+    (slope,) = torch.autograd.grad(jit.script(lambda x: Exp.apply(x))(x).sum(), x, create_graph=True)
     with pytest.raises(jit.Error, match="derivative"):
-        jit.script(lambda x: x.lgamma())(torch.ones(2, requires_grad=True)).sum().backward()
+        slope.sum().backward()
 
 
 def test_a_long_history_is_freed():
@@ -265,3 +278,166 @@ def test_a_long_history_is_freed():
     del x, result
     gc.collect()
     assert watch() is None
+
+
+def hooked(x, seen):
+    y = x.exp()
+    y.register_hook(lambda g: seen.append(g * 1))
+    y.register_hook(lambda g: g.clamp(max=3))
+    y.register_hook(lambda g: g * 0).remove()
+    row = y[1]
+    row.register_hook(lambda g: -g)
+    row.retain_grad()
+    z = y * 2
+    z.retain_grad()
+    z[0] = x[0]
+    z.register_hook(lambda g: g * x.detach())
+    return (row[1:] * y[0, 1:]).sum() + row.sum() + z.square().sum(), row, z
+
+
+def hooked_and_run(x, seen):
+    x.register_hook(lambda g: seen.append(g + 1))
+    loss, row, z = hooked(x, seen)
+    loss.backward(retain_graph=True)
+    seen += [row.grad * 1, z.grad * 1, torch.autograd.grad(loss, x, retain_graph=True)[0]]
+    return loss, row, z
+
+
+@pytest.mark.parametrize("function", [hooked, hooked_and_run])
+def test_hooks_and_retained_gradients(function):
+    def run(function):
+        x, seen = torch.linspace(-1, 1, 6).view(2, 3).requires_grad_(), []
+        loss, row, z = function(x, seen)
+        (loss + z.sum()).backward()
+        return x.grad, row.grad, z.grad, seen
+
+    assert_same(run(jit.script(function)), run(function), strides=False)
+
+
+def test_a_hook_on_pytorchs_tensor_can_be_removed():
+    def twice(x):
+        handle = x.register_hook(lambda g: g * 10)
+        x.sum().backward()
+        handle.remove()
+        x.sum().backward()
+        return x.grad
+
+    assert jit.script(twice)(torch.ones(1, requires_grad=True)).item() == 11
+
+
+def test_a_gradient_with_respect_to_a_view_counts_only_its_readers():
+    def slopes(x):
+        time, place, wide, flat = x[:, :1], x[:, 1:], x[0].expand(2, 3), x.view(-1)
+        left = place[:, 0]
+        u = ((time * place).sin() * left[:, None]).sum() + x.exp().sum() + (wide * x).sum() + flat[::2].prod()
+        first = torch.autograd.grad(u, (time, place, left, wide, flat, x), create_graph=True)
+        (second,) = torch.autograd.grad(first[1].square().sum(), place, retain_graph=True)
+        u.backward(inputs=[time])
+        return [g.detach() for g in first], second, time.grad, x.grad
+
+    x = torch.randn(2, 3)
+    assert_same(jit.script(slopes)(x.clone().requires_grad_()), slopes(x.clone().requires_grad_()), strides=False)
+
+
+class Learner(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = nn.Linear(3, 4), nn.Linear(4, 1)
+        self.last.bias.requires_grad_(False)
+        self.register_buffer("cache", torch.zeros(2, 4))
+
+    def forward(self, x):
+        return self.last(self.first(x).tanh())
+
+    @torch.jit.export
+    def accumulate(self, x):
+        loss = self.forward(x).square().mean()
+        loss.backward()
+        return loss.detach()
+
+    @torch.jit.export
+    def descend(self, rate: float):
+        with torch.no_grad():
+            for weight in (self.first.weight, self.first.bias, self.last.weight):
+                weight.sub_(weight.grad * rate)
+                weight.grad.zero_()
+
+    @torch.jit.export
+    def slope(self, x):
+        return torch.autograd.grad([self.forward(x).sum()], [self.first.weight])[0]
+
+    @torch.jit.export
+    def remember(self, x):
+        self.cache[0] = self.first(x[0])
+        return self.cache * 2
+
+
+def archive_of(model, saver):
+    return torch.jit.script(model).save_to_buffer() if saver == "torch" else saved(jit.script(model))[0]
+
+
+@pytest.mark.parametrize("saver", ["torch", "ours"])
+def test_a_loaded_module_trains_itself(saver):
+    model, x = Learner(), torch.randn(5, 3)
+    archive = archive_of(model, saver)
+    calls = [("forward", (x,)), ("accumulate", (x,)), ("accumulate", (-x,)), ("descend", (0.1,)), ("slope", (x,))] * 3
+    loaded = load_here(archive)
+    expected = [getattr(model, name)(*args) for name, args in calls]
+    assert_same([getattr(loaded, name)(*args) for name, args in calls], expected, strides=False)
+    assert_same(loaded.state_dict(), model.state_dict())
+    expected = [result if result is None else result.detach() for result in expected]
+    assert_same([result for result, _ in run_alone(archive, calls)], expected, strides=False)
+
+
+def test_a_loaded_module_takes_gradients_before_its_weights_are_asked_for():
+    def run(module):
+        x = torch.linspace(-1, 1, 6).view(2, 3).requires_grad_()
+        (slope,) = torch.autograd.grad(module(x).sum(), x, create_graph=True)
+        slope.square().sum().backward()
+        module.accumulate(x)
+        module.remember(x).sum().backward()
+        jit.script(lambda x: module(x) * 2)(x).sum().backward()
+        late = module(x).sum()
+        weights = [weight for weight in module.parameters() if weight.requires_grad]
+        return x.grad, torch.autograd.grad(late, weights), [weight.grad for weight in module.parameters()]
+
+    model = Learner()
+    assert_same(run(load_here(archive_of(model, "torch"))), run(model), strides=False)
+
+
+def test_inference_on_a_loaded_module_keeps_its_weights_constant():
+    def launches(module, x):
+        return len(jit.explain(module, x).kernels)
+
+    model, x = nn.Sequential(nn.Conv2d(4, 8, 3), nn.BatchNorm2d(8), nn.ReLU()).eval(), torch.randn(2, 4, 16, 16)
+    loaded = load_here(archive_of(model, "torch"))
+    folded = launches(jit.freeze(jit.script(model)), x)
+    loaded(x).sum().backward()
+    assert launches(loaded, x.numpy()) == folded
+    with torch.no_grad():
+        assert launches(loaded, x) == folded < launches(jit.script(model), x)
+
+
+def test_weights_that_were_not_tracked_make_backward_raise():
+    class TwoCalls(nn.Linear):
+        def __init__(self):
+            super().__init__(2, 1)
+            self.loss = torch.zeros(())
+
+        def forward(self, x):
+            self.loss = F.linear(x.detach().requires_grad_(), self.weight).sum()
+
+        @torch.jit.export
+        def finish(self):
+            self.loss.backward()
+
+    with pytest.raises(jit.Error, match="taken no gradient"):
+        run_alone(archive_of(TwoCalls(), "torch"), [("forward", (torch.ones(2),)), ("finish", ())])
+
+
+@pytest.mark.filterwarnings("ignore:index_reduce")
+def test_a_product_by_scattering_has_gradients_at_zeros():
+    index = torch.tensor([[0, 0, 1, 2], [0, 1, 1, 0]])
+    x, y = torch.tensor([[2.0, 0, 3, 0], [1, 2, 0, 4]]), torch.tensor([[0.0, 5, 0, 2], [3, 0, 0, 7]])
+    check_gradients(lambda x, y: x.scatter_reduce(1, index, y, "prod"), x, y)
+    check_gradients(lambda x, y: x.index_reduce(1, index[0], y, "prod", include_self=False), x, y)

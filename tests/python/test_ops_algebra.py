@@ -21,6 +21,7 @@ from support import check, check_raises
     lambda a, b: torch.nn.functional.bilinear(a[0], a[1], a.view(-1)[:16].view(1, 4, 4), b[0, :1]),
     lambda a, b: (torch.cross(a, a.flip(0), dim=1), torch.linalg.cross(a[..., :3], b[None, :1, :3]), torch.kron(a, b)),
     lambda a, b: (torch.addr(b, b[:, 0], b[0], beta=2), torch.addbmm(b[:3, :3], a, a.mT), torch.linalg.vecdot(a, a)),
+    lambda a, b: (torch.linalg.multi_dot([b.T, b, b.T, b, b[0]]), torch.linalg.multi_dot([b[0], b.T, b[:, 0]])),
     lambda a, b: (b[:, :4].matrix_power(5), b[:, :4].matrix_power(0), torch.linalg.multi_dot([a[0, 0], b, b.T])),
     lambda a, b: (b.diag(1), b[0].diag(-2), a.diag_embed(1, 0, 2), b.diagflat(), b.trace(), b.fill_diagonal_(3)),
     lambda a, b: (torch.block_diag(b, b[0], a[0].long()), a.view(-1, 2).fill_diagonal_(0, wrap=True)),

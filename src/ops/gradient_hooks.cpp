@@ -1,0 +1,71 @@
+// register_hook and retain_grad. For a tensor of the host's they are the host's, since it outlives the call.
+#include "graph/backward.h"
+#include "graph/primitives.h"
+#include "ir/host.h"
+#include "ops/python.h"
+
+namespace rl {
+namespace {
+
+class HookHandle final : public Object {
+ public:
+  HookHandle(Ref<Watch> watch, size_t place) : watch_(std::move(watch)), place_(place) {}
+
+  std::string type_name() const override { return "RemovableHandle"; }
+  Ref<Callable> find_method(Symbol name) override {
+    return name == "remove" ? find_operator("prim::remove_hook").as_callable() : nullptr;
+  }
+  void remove() { watch_->hooks[place_] = nullptr; }
+
+ private:
+  Ref<Watch> watch_;
+  size_t place_;
+};
+
+void remove_hook(const Value& value) {
+  auto* handle = value.object_as<HookHandle>();
+  if (!handle) fail_as(kTypeError, "a '{}' is not the handle of a hook", type_name(value));
+  handle->remove();
+}
+
+bool is_hosts(const Tensor& x, std::string_view action) {
+  const Edge edge = edge_of(x);
+  if (!edge && !x.requires_grad()) fail("cannot call {} on a tensor that does not require grad", action);
+  return edge && x.impl()->is_hosts && edge.source->is_hosts;
+}
+
+Value register_hook(const Tensor& x, const Value& hook) {
+  if (is_hosts(x, "register_hook")) return Context::current().host->ask_autograd("register_hook", x, hook);
+  Context::current().host->note_hook(hook);
+  Derivation& point = make_point(x);
+  Watch& watch = watch_of(point);
+  watch.hooks.emplace_back([hook, owner = &point, sizes = x.sizes(), map = x.impl()->map](const Tensor& gradient) {
+    const Edge edge{Ref<Derivation>(owner), sizes, map};
+    const Tensor changed = unbox(call(hook, std::vector<Value>{clone(gradient_of_view(edge, gradient))}), As<Tensor>());
+    if (changed && (changed.sizes() != sizes || changed.dtype() != gradient.dtype())) {
+      fail("a hook was given a gradient of {}{}, but returned {}{}", gradient.dtype(), sizes, changed.dtype(),
+           changed.sizes());
+    }
+    return changed ? gradient_of_source(edge, changed) : gradient;
+  });
+  return make_ref<HookHandle>(point.watch, watch.hooks.size() - 1);
+}
+
+void retain_grad(const Tensor& x) {
+  if (is_hosts(x, "retain_grad")) {
+    Context::current().host->ask_autograd("retain_grad", x, {});
+  } else if (!x.impl()->requires_grad) {
+    watch_of(make_point(x)).retains_grad = true;
+  }
+}
+
+const PythonOperators operators{
+    {"method::register_hook(Tensor self, Any hook) -> Any", register_hook, kImpure},
+    {"prim::remove_hook(Any handle) -> NoneType", remove_hook, kImpure},
+    {"retain_grad(Tensor self) -> NoneType", retain_grad, kImpure},
+    {"attribute::retains_grad(Tensor self) -> bool", +[](const Tensor& x) { return retaining(edge_of(x)) != nullptr; },
+     kImpure},
+};
+
+}  // namespace
+}  // namespace rl
