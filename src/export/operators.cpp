@@ -114,6 +114,8 @@ Value Translator::write_operator(const Operator& op, Arguments arguments) {
       (resolve_region(here_.region) == 0 || !is_installed(*site_->source))) {
     obstruct(format("the operator {} is not supported", name), true);
   }
+  // torch.jit may take a write to the items of a new list for dead code.
+  if (op.exists() && name.starts_with("aten::_foreach_")) obstruct(format("TorchScript may skip {}", name));
   const std::string member = name.substr(name.find("::") + 2);
   if (name.starts_with("math::")) {
     Values all{adopt(find_operator("raw::" + member).as_callable())};

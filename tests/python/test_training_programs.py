@@ -64,6 +64,22 @@ def averaged_weights(compile):
     return [step(torch.randn(4, 2)) for _ in range(2)], state_of(model, average)
 
 
+def lists_of_weights(compile):
+    model, average = network(), network()
+
+    @compile
+    @torch.no_grad()
+    def step():
+        own, means = list(model.parameters()), list(average.parameters())
+        torch._foreach_mul_(means, 0.9)
+        torch._foreach_add_(means, own, alpha=0.1)
+        torch._foreach_lerp_(means, torch._foreach_div(own, [1, 2, 3, 4]), 0.25)
+        torch._foreach_copy_(own, torch._foreach_sub(means, 1.0))
+        return torch._foreach_sqrt(torch._foreach_mul(own, own))
+
+    return step(), state_of(model, average)
+
+
 def perturbed_inputs(compile):
     model = network()
 
@@ -133,7 +149,16 @@ def compare(program):
 
 
 @pytest.mark.parametrize(
-    "program", [adversaries, averaged_weights, perturbed_inputs, inner_steps, truncated_sequences, only_the_update]
+    "program",
+    [
+        adversaries,
+        averaged_weights,
+        lists_of_weights,
+        perturbed_inputs,
+        inner_steps,
+        truncated_sequences,
+        only_the_update,
+    ],
 )
 def test_programs_that_compile_whole(program):
     compare(program)
@@ -187,6 +212,17 @@ def test_programs_that_python_helps_with(program, monkeypatch):
     monkeypatch.setenv("RUSHLIGHT_STRICT", "0")
     with pytest.warns(RuntimeWarning, match="runs"):
         compare(program)
+
+
+def test_a_saved_program_keeps_its_writes_to_a_list_of_tensors():
+    def cleared(x):
+        y = x * 2
+        torch._foreach_zero_([y])
+        return y
+
+    archive, suits_torch = saved(jit.script(cleared))
+    assert not suits_torch
+    assert not load_here(archive)(torch.ones(2)).any()
 
 
 class SelfTaught(nn.Module):
