@@ -70,6 +70,8 @@ class OwnedBuffer final : public Buffer {
     }
   }
 
+  bool is_ours() const override { return true; }
+
  private:
   Block block_;
 };

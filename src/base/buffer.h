@@ -19,6 +19,8 @@ class Buffer : public RefCounted {
 
   std::byte* data() const { return data_; }
   int64_t size() const { return size_; }
+  // Whether it came from `allocate`.
+  virtual bool is_ours() const { return false; }
   bool overlaps(const Buffer& other) const { return data_ < other.data_ + other.size_ && other.data_ < data_ + size_; }
 
  private:

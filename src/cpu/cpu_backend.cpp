@@ -42,7 +42,9 @@ void share_out(size_t count, const std::function<void(size_t)>& work) {
       }
     }
   };
-  run_in_parallel(drain, &address, static_cast<int64_t>(count), available_threads());
+  const int threads = static_cast<int>(std::clamp<size_t>(count, 1, available_threads()));
+  const Work step{drain, &address, threads, threads};
+  run_in_parallel({&step, 1});
   for (const std::exception_ptr& error : queue.errors) {
     if (error) std::rethrow_exception(error);
   }
@@ -52,9 +54,7 @@ void share_out(size_t count, const std::function<void(size_t)>& work) {
 
 int CpuBackend::thread_count() const { return available_threads(); }
 
-void CpuBackend::parallel_for(TaskFunction function, const int64_t* arguments, int64_t tasks, int threads) {
-  run_in_parallel(function, arguments, tasks, threads);
-}
+void CpuBackend::run(std::span<const Work> steps) { run_in_parallel(steps); }
 
 std::shared_ptr<const CompiledKernel> CpuBackend::build(const Kernel& kernel) {
   Nest nest;

@@ -17,7 +17,7 @@ class CpuBackend final : public Backend {
   Target target() const override { return target_; }
   int thread_count() const override;
   std::vector<std::shared_ptr<const CompiledKernel>> compile(std::span<const Kernel> kernels) override;
-  void parallel_for(TaskFunction function, const int64_t* arguments, int64_t tasks, int threads) override;
+  void run(std::span<const Work> steps) override;
 
   int64_t kernels_compiled() const { return compiled_; }
 

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <thread>
+#include <vector>
 
 namespace rl {
 namespace {
@@ -13,23 +15,105 @@ namespace {
 std::atomic<bool> forked{false};
 const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
+void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+// The threads of one parallel region. They meet between steps by spinning on a count, which costs a tenth of what
+// OpenMP's barrier does. Each has its own share of a step, and helps the others once that is done, since a core may
+// be slowed by work that is not ours.
+class Team {
+ public:
+  Team(std::span<const Work> steps, int size) : steps_(steps), cursors_(size) {}
+
+  void work(int me, int size) {
+    int64_t due = 0;  // the pieces of all earlier steps
+    for (size_t index = 0; index < steps_.size(); ++index) {
+      const Work& step = steps_[index];
+      const int workers = std::min(step.threads, size);
+      if (me < workers) wait_for(due);
+      if (workers == 1) {
+        index = run_alone(index, me);
+        ++due;
+        continue;
+      }
+      const int64_t pieces = int64_t{workers} * step.pieces;
+      const auto run = [&](int64_t piece) {
+        step.function(step.arguments, step.tasks * piece / pieces, step.tasks * (piece + 1) / pieces);
+        done_.count.fetch_add(1, std::memory_order_release);
+      };
+      if (me < workers && step.pieces == 1) run(me);
+      for (int turn = 0; me < workers && step.pieces > 1 && turn < workers; ++turn) {
+        const int owner = (me + turn) % workers;
+        for (int64_t piece = 0; (piece = claim(owner, index, step.pieces)) >= 0;) {
+          run(int64_t{owner} * step.pieces + piece);
+        }
+      }
+      due += pieces;
+    }
+  }
+
+ private:
+  struct alignas(128) Counter {
+    std::atomic<int64_t> count{0};
+  };
+
+  void wait_for(int64_t count) const {
+    constexpr int kSpinsBeforeYielding = 2000;
+    for (int spins = 0; done_.count.load(std::memory_order_acquire) < count; ++spins) {
+      if (spins < kSpinsBeforeYielding) {
+        relax();
+      } else {
+        std::this_thread::yield();
+      }
+    }
+  }
+
+  // Steps for one thread that follow each other count as one piece. Gives the last of them.
+  size_t run_alone(size_t index, int me) {
+    for (;; ++index) {
+      if (me == 0) steps_[index].function(steps_[index].arguments, 0, steps_[index].tasks);
+      if (index + 1 == steps_.size() || steps_[index + 1].threads > 1) break;
+    }
+    if (me == 0) done_.count.fetch_add(1, std::memory_order_release);
+    return index;
+  }
+
+  // The next piece of a thread's share, or -1. A cursor counts through all steps, so it is never reset.
+  int64_t claim(int owner, size_t step, int pieces) {
+    const auto first = static_cast<int64_t>(step) * Work::kMostPieces;
+    std::atomic<int64_t>& cursor = cursors_[owner].count;
+    for (int64_t seen = cursor.load(std::memory_order_relaxed); seen < first + pieces;) {
+      const int64_t next = std::max(seen, first);
+      if (cursor.compare_exchange_weak(seen, next + 1, std::memory_order_relaxed)) return next - first;
+    }
+    return -1;
+  }
+
+  std::span<const Work> steps_;
+  std::vector<Counter> cursors_;
+  Counter done_;
+};
+
 }  // namespace
 
 int available_threads() { return forked || fork_handler != 0 ? 1 : omp_get_max_threads(); }
 
-void run_in_parallel(TaskFunction function, const int64_t* arguments, int64_t tasks, int threads) {
-  const auto workers = static_cast<int>(std::min<int64_t>(tasks, threads));
-  if (workers <= 1 || available_threads() == 1) {
-    function(arguments, 0, tasks);
+void run_in_parallel(std::span<const Work> steps) {
+  const auto is_shared = [](const Work& step) { return step.threads > 1; };
+  const int threads = std::ranges::any_of(steps, is_shared) ? available_threads() : 1;
+  if (threads == 1) {
+    for (const Work& step : steps) step.function(step.arguments, 0, step.tasks);
     return;
   }
+  Team team(steps, threads);
   // The team keeps its full size, since libgomp ends the threads that a smaller one leaves out.
-#pragma omp parallel
-  {
-    const int64_t count = std::min(workers, omp_get_num_threads());
-    const int64_t me = omp_get_thread_num();
-    if (me < count) function(arguments, tasks * me / count, tasks * (me + 1) / count);
-  }
+#pragma omp parallel num_threads(threads)
+  team.work(omp_get_thread_num(), omp_get_num_threads());
 }
 
 }  // namespace rl

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <span>
 
 #include "kernels/backend.h"
 
@@ -8,6 +8,7 @@
 namespace rl {
 
 int available_threads();
-void run_in_parallel(TaskFunction function, const int64_t* arguments, int64_t tasks, int threads);
+// See Backend::run.
+void run_in_parallel(std::span<const Work> steps);
 
 }  // namespace rl

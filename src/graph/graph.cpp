@@ -35,6 +35,11 @@ IndexMap Graph::map_of(NodeId id) const {
   return nodes[id].prim == Prim::View ? nodes[id].map() : IndexMap{contiguous_strides(nodes[id].shape)};
 }
 
+bool Graph::is_spare(NodeId id) const {
+  const Node& node = nodes[id];
+  return node.prim == Prim::Input && node.input_constant_id() == 0 && spare_slots.contains(node.params[0]);
+}
+
 std::vector<NodeId> Graph::remove_dead_nodes() {
   std::vector<NodeId> renamed(nodes.size(), kNoNode);
   for (const NodeId id : outputs) renamed[id] = id;
@@ -109,6 +114,7 @@ void GraphBuilder::clear() {
   graph.nodes.clear();
   graph.outputs.clear();
   graph.writes.clear();
+  graph.spare_slots.clear();
   table_.assign(kSmallestTable, Entry{0, kNoNode});
 }
 

@@ -31,7 +31,10 @@ inline constexpr NodeId kNoNode = -1;
 //   ArgSort    x                                                  whether descending, along the last axis
 //   MatMul     [..., M, K], [..., K, N]
 //   Conv       [N, C, ...], weight    strides, padding, dilations groups
-//   Contract   [rows..., depth...], [rows..., depth..., panels, width] gives [rows..., N]; only plans make it
+//   Contract   left, right                                        the width of a tile, or 0 for dot products
+//
+// Only plans make a Contract. It takes [rows..., depth...] and [rows..., depth..., N] to [rows..., N]. The right
+// operand may be packed as [rows..., depth..., panels, width].
 struct Node {
   Prim prim;
   DType dtype;
@@ -73,12 +76,15 @@ struct Graph {
   NodeId base_of(NodeId id) const { return nodes[id].prim == Prim::View ? nodes[id].operands[0] : id; }
   // Where each element lies in base_of(id).
   IndexMap map_of(NodeId id) const;
+  // Whether the node is an Input whose memory may be used for anything once it has been read.
+  bool is_spare(NodeId id) const;
   // Drops what no output or write needs. Returns the former id of each node that is left.
   std::vector<NodeId> remove_dead_nodes();
 
   std::vector<Node> nodes;
   std::vector<NodeId> outputs;  // each gets fresh memory
   std::vector<NodeId> writes;   // the last link of each chain that writes a slot
+  Dims spare_slots = {};        // large, aligned, and held by nobody else
 };
 
 std::string to_text(const Graph& graph);

@@ -8,6 +8,13 @@
 namespace rl {
 namespace {
 
+// Such as an activation that was saved for the backward pass that is about to run.
+bool is_spare(const Storage& storage) {
+  constexpr int64_t kLeastBytes = 256 << 10;
+  const Buffer& buffer = *storage.buffer;
+  return buffer.size() >= kLeastBytes && storage.use_count() == 1 && buffer.use_count() == 1 && buffer.is_ours();
+}
+
 void run_unlocked(const RunMode& mode, const std::function<void()>& work) {
   if (mode.unlocked) {
     mode.unlocked(work);
@@ -228,6 +235,7 @@ void Recorder::execute() {
   job.slots.reserve(slots_.size());
   job.constant_lives.reserve(slots_.size());
   for (const Slot& slot : slots_) {
+    if (is_spare(*slot.storage) && slot.chain == kNoNode) graph.spare_slots.push_back(std::ssize(job.slots));
     job.slots.push_back(slot.storage->buffer->data());
     job.constant_lives.push_back(&slot.storage->constant_life);
   }

@@ -10,6 +10,17 @@ namespace rl {
 // Runs the tasks from `begin` up to `end`.
 using TaskFunction = void (*)(const int64_t* arguments, int64_t begin, int64_t end);
 
+// Tasks that may run in any order.
+struct Work {
+  static constexpr int kMostPieces = 16;
+
+  TaskFunction function;
+  const int64_t* arguments;
+  int64_t tasks;
+  int threads;     // at most
+  int pieces = 1;  // in each thread's share, so that another can take some of it
+};
+
 // Its code is freed with it.
 struct CompiledKernel {
   virtual ~CompiledKernel() = default;
@@ -25,8 +36,8 @@ class Backend {
   virtual int thread_count() const = 0;
   // One result for each kernel. Equal kernels share their code for as long as anything holds it.
   virtual std::vector<std::shared_ptr<const CompiledKernel>> compile(std::span<const Kernel> kernels) = 0;
-  // Gives each of at most `threads` threads one run of the tasks.
-  virtual void parallel_for(TaskFunction function, const int64_t* arguments, int64_t tasks, int threads) = 0;
+  // Each step ends before the next begins.
+  virtual void run(std::span<const Work> steps) = 0;
 };
 
 }  // namespace rl

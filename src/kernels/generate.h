@@ -13,7 +13,7 @@ void generate_loops(const Kernel& kernel, Nest& nest);
 void generate_tiles(const Kernel& kernel, Nest& nest);
 
 inline void generate(const Kernel& kernel, Nest& nest) {
-  (kernel.form == Kernel::Form::Tiles ? generate_tiles : generate_loops)(kernel, nest);
+  (kernel.contracts() ? generate_tiles : generate_loops)(kernel, nest);
 }
 
 }  // namespace rl

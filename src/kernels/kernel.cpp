@@ -10,6 +10,7 @@ Digest Kernel::digest() const {
                              batch_rank,
                              tile_rows,
                              tile_vectors,
+                             prefetches,
                              std::ssize(accesses),
                              std::ssize(terms)};
   for (const Access& access : accesses) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <numeric>
 #include <vector>
 
 #include "base/dtype.h"
@@ -25,6 +26,9 @@ struct Kernel {
     // A contraction in register tiles. The outer axes are batches, rows, then one of columns. Access 0 is the left
     // operand. Access 1 is the right one, in panels as wide as a tile; its stride for the columns is a panel's.
     Tiles,
+    // The same where both operands are contiguous along the depth, so that vectors run along that and nothing is
+    // packed. The right operand's stride for the columns is one column's.
+    Dots,
   };
   enum class Step : uint8_t { Zero, Unit, Any };
 
@@ -54,12 +58,18 @@ struct Kernel {
     kLibrary,       // the address of library_math
     kDepthChunk,    // Tiles: how much of the last inner axis is done for all rows before the next
     kSlabChunk,     // Tiles: the same for the other inner axes, flattened
-    kPanelsFirst,   // Tiles: whether tasks finish a panel before the next, rather than a block of rows
+    kPanelOrder,    // Tiles: a PanelOrder
     kPrefetchStep,  // Tiles: bytes of the right operand's next chunk to fetch in each step
+    kLastPanel,     // Tiles: no panel starts after this column, so the last may overlap the one before
     kSettingCount,
   };
+  // Where the panels come in the order of the tasks.
+  enum PanelOrder : uint8_t { kPanelsLast, kPanelsBeforeRows, kPanelsBeforeBatches };
   static constexpr int kMaxBlockRows = 96;
 
+  bool contracts() const { return form == Form::Tiles || form == Form::Dots; }
+  // How many columns a task takes.
+  int panel_width() const { return form == Form::Dots ? std::lcm(tile_vectors, 2 * lanes) : tile_vectors * lanes; }
   int rank() const { return outer_rank + inner_rank; }
   static int extent_argument(int axis) { return kSettingCount + axis; }
   int address_argument(int access) const { return extent_argument(rank()) + access * (rank() + 1); }
@@ -74,6 +84,7 @@ struct Kernel {
   int batch_rank = 0;
   int tile_rows = 0;
   int tile_vectors = 0;
+  bool prefetches = false;
   std::vector<Access> accesses;
   std::vector<Term> terms;
   std::vector<Store> stores;

@@ -1,5 +1,5 @@
-// Elementwise work and reductions. Each reduction is one pass over the row, and a last pass stores what varies along
-// it, so that a softmax or a norm works on its row while that is in cache.
+// Elementwise work and reductions. Reductions that do not need each other share a pass over the row, and the last
+// pass stores what varies along it, so that a softmax or a norm works on its row while that is in cache.
 
 #include "graph/arithmetic.h"
 #include "kernels/expression.h"
@@ -16,6 +16,9 @@ class LoopGenerator {
       const bool inherits = !is_reduction(term.prim) && std::ranges::any_of(term.operands, [&](int operand) {
         return operand >= 0 && varies_inside_[operand];
       });
+      int passes = 0;
+      for (const int operand : term.operands) passes = std::max(passes, operand >= 0 ? passes_before_[operand] : 0);
+      passes_before_.push_back(passes + is_reduction(term.prim));
       varies_inside_.push_back(inherits || (accesses && kernel.accesses[term.index].varies_inside));
     }
   }
@@ -64,36 +67,52 @@ class LoopGenerator {
     }
   }
 
-  Reg reduce(Point& row, const Kernel::Term& term) {
-    Prim combiner = combiner_of(term.prim);
-    if (term.dtype == DType::Bool) combiner = combiner == Prim::Max ? Prim::Or : Prim::And;
-    const Reg identity = nest_.constant(identity_of(term.prim, term.dtype), term.dtype, kernel_.lanes);
-    const Reg total = nest_.variable(identity);
-    walk_inside(row, kernel_.outer_rank, [&](Point& point) {
-      const Reg element = emitter_.value(point, term.operands[0]);
-      nest_.set(total,
-                nest_.apply(combiner, {nest_.get(total),
-                                       along() && point.mask ? choose(point.mask, element, identity) : element}));
-    });
-    return along() ? nest_.fold(combiner, nest_.get(total)) : nest_.get(total);
+  static Prim combiner_in(const Kernel::Term& term) {
+    const Prim combiner = combiner_of(term.prim);
+    return term.dtype != DType::Bool ? combiner : combiner == Prim::Max ? Prim::Or : Prim::And;
   }
 
-  // Every load comes before any store, since a kernel may write the elements that it reads.
-  void row(Point& point) {
+  Reg identity(const Kernel::Term& term) const {
+    return nest_.constant(identity_of(term.prim, term.dtype), term.dtype, kernel_.lanes);
+  }
+
+  void pass(Point& row, int number, const std::vector<Kernel::Store>& stores) {
+    std::vector<std::pair<int, Reg>> totals;
     for (int term = 0; term < std::ssize(kernel_.terms); ++term) {
-      if (is_reduction(kernel_.terms[term].prim)) point.values[term] = reduce(point, kernel_.terms[term]);
-      if (!varies_inside_[term]) emitter_.value(point, term);
+      if (is_reduction(kernel_.terms[term].prim) && passes_before_[term] == number) {
+        totals.emplace_back(term, nest_.variable(identity(kernel_.terms[term])));
+      }
     }
+    walk_inside(row, kernel_.outer_rank, [&](Point& point) {
+      for (const auto& [index, total] : totals) {
+        const Kernel::Term& term = kernel_.terms[index];
+        Reg element = emitter_.value(point, term.operands[0]);
+        if (along() && point.mask) element = choose(point.mask, element, identity(term));
+        nest_.set(total, nest_.apply(combiner_in(term), {nest_.get(total), element}));
+      }
+      for (const Kernel::Store& store : stores) emitter_.value(point, store.term);
+      for (const Kernel::Store& store : stores) emitter_.store(point, store);
+    });
+    for (const auto& [term, total] : totals) {
+      row.values[term] = along() ? nest_.fold(combiner_in(kernel_.terms[term]), nest_.get(total)) : nest_.get(total);
+    }
+  }
+
+  // An element is loaded for the last time before it is stored, since a kernel may write the elements that it reads.
+  void row(Point& point) {
     std::vector<Kernel::Store> inside;
     std::vector<Kernel::Store> outside;
+    int passes = std::ranges::max(passes_before_);
     for (const Kernel::Store& store : kernel_.stores) {
-      (kernel_.accesses[store.access].varies_inside ? inside : outside).push_back(store);
+      const bool varies = kernel_.accesses[store.access].varies_inside;
+      (varies ? inside : outside).push_back(store);
+      if (varies) passes = std::max(passes, passes_before_[store.term] + 1);
     }
-    if (!inside.empty()) {
-      walk_inside(point, kernel_.outer_rank, [&](Point& element) {
-        for (const Kernel::Store& store : inside) emitter_.value(element, store.term);
-        for (const Kernel::Store& store : inside) emitter_.store(element, store);
-      });
+    for (int number = 0; number <= passes; ++number) {
+      if (number > 0) pass(point, number, number == passes ? inside : std::vector<Kernel::Store>());
+      for (int term = 0; term < std::ssize(kernel_.terms); ++term) {
+        if (!varies_inside_[term] && passes_before_[term] == number) emitter_.value(point, term);
+      }
     }
     for (const Kernel::Store& store : outside) emitter_.store(point, store);
   }
@@ -102,6 +121,7 @@ class LoopGenerator {
   Nest& nest_;
   ExpressionEmitter emitter_;
   std::vector<bool> varies_inside_;  // of each term
+  std::vector<int> passes_before_;   // the term is known
 };
 
 }  // namespace

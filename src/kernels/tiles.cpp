@@ -20,7 +20,7 @@ class TileGenerator {
         product_(static_cast<int>(std::ranges::find(kernel.terms, Prim::Contract, &Kernel::Term::prim) -
                                   kernel.terms.begin())),
         dtype_(kernel.terms[product_].dtype),
-        width_(kernel.tile_vectors * kernel.lanes),
+        width_(kernel.panel_width()),
         column_axis_(kernel.outer_rank - 1),
         zero_(nest.constant(0)),
         one_(nest.constant(1)),
@@ -32,22 +32,33 @@ class TileGenerator {
     const Reg rows = count_of(kernel_.batch_rank, column_axis_);
     const Reg blocks = (rows + block_rows - 1) / block_rows;
     const Reg panels = (emitter_.extent(column_axis_) + (width_ - 1)) / width_;
-    const Reg panels_first = 0 < emitter_.setting(Kernel::kPanelsFirst);
+    // The panels have three possible places among the digits of a task's number.
+    const auto panels_if = [&](Kernel::PanelOrder order) {
+      return choose(equals(emitter_.setting(Kernel::kPanelOrder), static_cast<int>(order)), panels, one_);
+    };
     std::vector<Reg> extents = emitter_.extents(0, kernel_.batch_rank);
-    extents.insert(extents.end(), {choose(panels_first, panels, blocks), choose(panels_first, blocks, panels)});
+    extents.insert(extents.begin(), panels_if(Kernel::kPanelsBeforeBatches));
+    extents.insert(extents.end(), {panels_if(Kernel::kPanelsBeforeRows), blocks, panels_if(Kernel::kPanelsLast)});
     const Reg first_task = nest_.add(Nest::Op::TaskBegin, DType::Int64, 1);
     const Odometer task(extents, first_task);
     nest_.loop(first_task, nest_.add(Nest::Op::TaskEnd, DType::Int64, 1), one_, [&](Reg /*number*/) {
       Point batch = emitter_.origin();
-      for (int axis = 0; axis < kernel_.batch_rank; ++axis) batch = emitter_.moved(batch, axis, task.index(axis));
-      const Reg major = task.index(kernel_.batch_rank);
-      const Reg minor = task.index(kernel_.batch_rank + 1);
-      const Reg panel = choose(panels_first, major, minor);
-      const Reg first_row = choose(panels_first, minor, major) * block_rows;
+      for (int axis = 0; axis < kernel_.batch_rank; ++axis) batch = emitter_.moved(batch, axis, task.index(axis + 1));
+      const Reg panel = task.index(0) + task.index(kernel_.batch_rank + 1) + task.index(kernel_.batch_rank + 3);
+      const Reg first_row = task.index(kernel_.batch_rank + 2) * block_rows;
       const Reg row_count = at_most(rows - first_row, block_rows);
       fill_row_table(batch, first_row, row_count);
-      multiply(batch.offsets[kRight] + panel * emitter_.stride(kRight, column_axis_), row_count);
-      epilogue(panel * width_, row_count);
+      const Reg first_column = panel * width_;
+      const Reg columns = at_most(emitter_.extent(column_axis_) - first_column, nest_.constant(width_));
+      const Reg right_stride = emitter_.stride(kRight, column_axis_);
+      Reg overlap = zero_;
+      if (kernel_.form == Kernel::Form::Dots) {
+        take_dots(batch.offsets[kRight] + first_column * right_stride, row_count, columns);
+      } else {
+        overlap = at_least(first_column - emitter_.setting(Kernel::kLastPanel), zero_);
+        multiply(batch.offsets[kRight] + panel * right_stride - overlap, row_count);
+      }
+      epilogue(first_column, columns, row_count, sums_ + overlap * size_of(dtype_));
       task.advance();
     });
   }
@@ -81,25 +92,6 @@ class TileGenerator {
     for (int spare = 0; spare < kernel_.tile_rows - 1; ++spare) nest_.store(row_table_, row_count + spare, first);
   }
 
-  void multiply(Reg right_offset, Reg row_count) {
-    const int last = kernel_.rank() - 1;
-    const Reg slabs = count_of(kernel_.outer_rank, last);
-    const Reg slab_chunk = emitter_.setting(Kernel::kSlabChunk);
-    const Reg depth_chunk = emitter_.setting(Kernel::kDepthChunk);
-    const Reg right = emitter_.address(kRight) + right_offset * size_of(dtype_);
-    nest_.loop(zero_, slabs, slab_chunk, [&](Reg first_slab) {
-      nest_.loop(zero_, emitter_.extent(last), depth_chunk, [&](Reg first_step) {
-        const Chunk chunk{first_slab, at_most(first_slab + slab_chunk, slabs), first_step,
-                          at_most(emitter_.extent(last) - first_step, depth_chunk)};
-        // Right for packed panels, and harmless otherwise.
-        const Reg done = (chunk.end_slab - 1) * emitter_.extent(last) + first_step + chunk.steps;
-        const Reg ahead = nest_.variable(right + done * (size_of(dtype_) * width_));
-        nest_.loop(zero_, row_count, nest_.constant(kernel_.tile_rows),
-                   [&](Reg row) { tile(row, chunk, right, ahead); });
-      });
-    });
-  }
-
   struct Chunk {
     Reg first_slab;
     Reg end_slab;
@@ -107,17 +99,21 @@ class TileGenerator {
     Reg steps;
   };
 
-  void tile(Reg first_row, const Chunk& chunk, Reg right, Reg ahead) {
-    const int last = kernel_.rank() - 1;
-    const int count = kernel_.tile_rows * kernel_.tile_vectors;
-    const Reg saved = sums_ + first_row * (size_of(dtype_) * width_);
-    std::vector<Reg> sums(count);
-    for (Reg& sum : sums) sum = nest_.variable(nest_.constant(0, dtype_, kernel_.lanes));
-    nest_.when(0 < chunk.first_slab + chunk.first_step, [&] {
-      for (int i = 0; i < count; ++i) {
-        nest_.set(sums[i], nest_.load(dtype_, kernel_.lanes, saved, nest_.constant(i * kernel_.lanes)));
-      }
+  void for_each_chunk(const std::function<void(const Chunk&)>& body) {
+    const Reg run = emitter_.extent(kernel_.rank() - 1);
+    const Reg slabs = count_of(kernel_.outer_rank, kernel_.rank() - 1);
+    const Reg slab_chunk = emitter_.setting(Kernel::kSlabChunk);
+    const Reg depth_chunk = emitter_.setting(Kernel::kDepthChunk);
+    nest_.loop(zero_, slabs, slab_chunk, [&](Reg first_slab) {
+      nest_.loop(zero_, run, depth_chunk, [&](Reg first_step) {
+        body({first_slab, at_most(first_slab + slab_chunk, slabs), first_step, at_most(run - first_step, depth_chunk)});
+      });
     });
+  }
+
+  // Gives `body` the address of each row of a tile at the start of each slab, and the right operand's offset in bytes.
+  void for_each_slab(const Chunk& chunk, Reg first_row, const std::function<void(const std::vector<Reg>&, Reg)>& body) {
+    const int last = kernel_.rank() - 1;
     nest_.loop(chunk.first_slab, chunk.end_slab, one_, [&](Reg slab) {
       const Odometer position(emitter_.extents(kernel_.outer_rank, last), slab);
       const auto start_of = [&](int access) {
@@ -132,7 +128,37 @@ class TileGenerator {
       for (int row = 0; row < kernel_.tile_rows; ++row) {
         lefts[row] = emitter_.address(kLeft) + (row_offset(kLeft, first_row + row) + left_start) * size_of(dtype_);
       }
-      accumulate(sums, lefts, right + start_of(kRight) * size_of(dtype_), chunk.steps, ahead);
+      body(lefts, start_of(kRight) * size_of(dtype_));
+    });
+  }
+
+  std::vector<Reg> new_sums() {
+    std::vector<Reg> sums(static_cast<size_t>(kernel_.tile_rows) * kernel_.tile_vectors);
+    for (Reg& sum : sums) sum = nest_.variable(nest_.constant(0, dtype_, kernel_.lanes));
+    return sums;
+  }
+
+  void multiply(Reg right_offset, Reg row_count) {
+    const Reg right = emitter_.address(kRight) + right_offset * size_of(dtype_);
+    for_each_chunk([&](const Chunk& chunk) {
+      // Right for packed panels, and harmless otherwise.
+      const Reg done = (chunk.end_slab - 1) * emitter_.extent(kernel_.rank() - 1) + chunk.first_step + chunk.steps;
+      const Reg ahead = nest_.variable(right + done * (size_of(dtype_) * width_));
+      nest_.loop(zero_, row_count, nest_.constant(kernel_.tile_rows), [&](Reg row) { tile(row, chunk, right, ahead); });
+    });
+  }
+
+  void tile(Reg first_row, const Chunk& chunk, Reg right, Reg ahead) {
+    const int count = kernel_.tile_rows * kernel_.tile_vectors;
+    const Reg saved = sums_ + first_row * (size_of(dtype_) * width_);
+    const std::vector<Reg> sums = new_sums();
+    nest_.when(0 < chunk.first_slab + chunk.first_step, [&] {
+      for (int i = 0; i < count; ++i) {
+        nest_.set(sums[i], nest_.load(dtype_, kernel_.lanes, saved, nest_.constant(i * kernel_.lanes)));
+      }
+    });
+    for_each_slab(chunk, first_row, [&](const std::vector<Reg>& lefts, Reg right_start) {
+      accumulate(sums, lefts, right + right_start, chunk.steps, ahead);
     });
     for (int i = 0; i < count; ++i) nest_.store(saved, nest_.constant(i * kernel_.lanes), nest_.get(sums[i]));
   }
@@ -156,13 +182,57 @@ class TileGenerator {
         }
       }
       nest_.set(line, nest_.get(line) + right_step);
+      if (!kernel_.prefetches) return;
       nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {nest_.get(ahead)});
       nest_.set(ahead, nest_.get(ahead) + emitter_.setting(Kernel::kPrefetchStep));
     });
   }
 
-  void epilogue(Reg first_column, Reg row_count) {
-    const Reg columns = at_most(emitter_.extent(column_axis_) - first_column, nest_.constant(width_));
+  // The last tile's spare columns repeat the last column.
+  void take_dots(Reg right_offset, Reg row_count, Reg columns) {
+    nest_.loop(zero_, (row_count + kernel_.tile_rows) * width_, nest_.constant(kernel_.lanes),
+               [&](Reg place) { nest_.store(sums_, place, nest_.constant(0, dtype_, kernel_.lanes)); });
+    for_each_chunk([&](const Chunk& chunk) {
+      nest_.loop(zero_, columns, nest_.constant(kernel_.tile_vectors), [&](Reg first_column) {
+        std::vector<Reg> rights;
+        for (int v = 0; v < kernel_.tile_vectors; ++v) {
+          const Reg offset = at_most(first_column + v, columns - 1) * emitter_.stride(kRight, column_axis_);
+          rights.push_back(emitter_.address(kRight) + (right_offset + offset) * size_of(dtype_));
+        }
+        nest_.loop(zero_, row_count, nest_.constant(kernel_.tile_rows),
+                   [&](Reg row) { dot_tile(row, first_column, chunk, rights); });
+      });
+    });
+  }
+
+  void dot_tile(Reg first_row, Reg first_column, const Chunk& chunk, const std::vector<Reg>& rights) {
+    const std::vector<Reg> sums = new_sums();
+    for_each_slab(chunk, first_row, [&](const std::vector<Reg>& lefts, Reg right_start) {
+      std::vector<Reg> columns;
+      for (const Reg right : rights) columns.push_back(right + right_start);
+      // The fewer vectors stay in registers while the others pass.
+      const bool holds_rows = lefts.size() <= columns.size();
+      nest_.vector_loop(zero_, chunk.steps, kernel_.lanes, [&](Reg step, Reg mask) {
+        const auto load = [&](Reg address) { return nest_.load(dtype_, kernel_.lanes, address, step, mask); };
+        std::vector<Reg> held;
+        for (const Reg address : holds_rows ? lefts : columns) held.push_back(load(address));
+        for (size_t j = 0; j < sums.size() / held.size(); ++j) {
+          const Reg passing = load((holds_rows ? columns : lefts)[j]);
+          for (size_t i = 0; i < held.size(); ++i) {
+            const Reg sum = sums[holds_rows ? i * columns.size() + j : j * columns.size() + i];
+            nest_.set(sum, fma(held[i], passing, nest_.get(sum)));
+          }
+        }
+      });
+    });
+    const Reg corner = sums_ + (first_row * width_ + first_column) * size_of(dtype_);
+    for (int i = 0; i < std::ssize(sums); ++i) {
+      const Reg place = nest_.constant(i / kernel_.tile_vectors * width_ + i % kernel_.tile_vectors);
+      nest_.store(corner, place, nest_.load(dtype_, 1, corner, place) + nest_.fold(Prim::Add, nest_.get(sums[i])));
+    }
+  }
+
+  void epilogue(Reg first_column, Reg columns, Reg row_count, Reg sums) {
     nest_.loop(zero_, row_count, one_, [&](Reg row) {
       Point start = emitter_.origin();
       for (int access = kRight + 1; access < std::ssize(kernel_.accesses); ++access) {
@@ -171,7 +241,7 @@ class TileGenerator {
       nest_.vector_loop(zero_, columns, kernel_.lanes, [&](Reg column, Reg mask) {
         Point point = emitter_.moved(start, column_axis_, first_column + column);
         point.mask = mask;
-        point.values[product_] = nest_.load(dtype_, kernel_.lanes, sums_, row * width_ + column);
+        point.values[product_] = nest_.load(dtype_, kernel_.lanes, sums, row * width_ + column);
         for (const Kernel::Store& store : kernel_.stores) emitter_.value(point, store.term);
         for (const Kernel::Store& store : kernel_.stores) emitter_.store(point, store);
       });

@@ -1,4 +1,5 @@
 // Pooling is a reduction over a view of windows.
+#include "graph/derivatives.h"
 #include "ops/indexing.h"
 #include "ops/layers.h"
 #include "ops/rearranging.h"
@@ -21,7 +22,10 @@ struct Window {
   int64_t count;
 
   // From the start of the padding to the end of the last window.
-  int64_t reach() const { return (count - 1) * stride + (size - 1) * dilation + 1; }
+  int64_t reach() const { return (count - 1) * stride + span(); }
+  int64_t span() const { return (size - 1) * dilation + 1; }
+  // The most windows that span one element.
+  int64_t overlap() const { return ceil_div(span(), stride); }
 };
 
 using Windows = SmallVector<Window, 3>;
@@ -54,12 +58,67 @@ Windows place_windows(std::string_view op, Input x, int64_t spatial, Setting ker
     if (room < 0) fail("{}: input {} is too small for kernel_size {} with padding {}", op, x.sizes(), sizes, edges);
     int64_t count = room / strides[i] + 1;
     if (ceil_mode && (count - 1) * strides[i] >= length + edges[i]) --count;  // no window starts in the far padding
-    placed.push_back({x.rank() - spatial + i, sizes[i], strides[i], edges[i], dilations[i], count});
+    // A lone window has no use for its stride, and its gradient is simplest if that is its span.
+    const int64_t step = count == 1 ? std::max(length + edges[i], (sizes[i] - 1) * dilations[i] + 1) : strides[i];
+    placed.push_back({x.rank() - spatial + i, sizes[i], step, edges[i], dilations[i], count});
   }
   return placed;
 }
 
-Tensor reduce_windows(Prim reduction, Input x, const Windows& placed, Scalar fill) {
+// Each element's gradient comes from the few windows that reach it. Along an axis, the elements are cut into runs of
+// one stride: element r of run q lies in window q - j at j * stride + r. `winners` has the place of a maximum in its
+// window.
+Tensor spread_to_windows(Tensor gradient, Tensor winners, const Windows& placed, const Dims& sizes) {
+  // While it is small, the gradient takes the layout that the planner has given the input.
+  if (winners) gradient = where(winners >= 0, gradient, 0);
+  Dims edges(sizes.size());
+  for (const Window& window : placed) edges[window.axis] = window.overlap() - 1;
+  if (edges != Dims(sizes.size())) {
+    gradient = pad(gradient, edges, edges, 0);
+    if (winners) winners = pad(winners, edges, edges, -1);
+  }
+  Dims runs = gradient.sizes();
+  Dims among;
+  Tensor places = full({}, 0, DType::Int32);
+  Tensor is_tap = full({}, true, DType::Bool);
+  for (const Window& window : placed) {
+    const int64_t axis = window.axis + std::ssize(among);
+    const int64_t overlap = window.overlap();
+    gradient = unsqueeze(windows(gradient, axis, overlap, 1), axis + 1);
+    if (winners) winners = unsqueeze(windows(winners, axis, overlap, 1), axis + 1);
+    runs[window.axis] = gradient.size(axis) * window.stride;
+    among.push_back(std::ssize(sizes) + std::ssize(placed) + std::ssize(among));
+  }
+  Dims shape = gradient.sizes();
+  for (size_t i = 0; i < placed.size(); ++i) {
+    const Window& window = placed[i];
+    const auto counting = [&](int64_t axis, int64_t count) {
+      return with_trailing_axes(cast(iota(count), DType::Int32), gradient.rank() - axis - 1);
+    };
+    const int64_t within_run = window.axis + static_cast<int64_t>(i) + 1;
+    shape[within_run] = window.stride;
+    const Tensor place = counting(within_run, window.stride) +
+                         (window.overlap() - 1 - counting(among[i], window.overlap())) * window.stride;
+    places = places * (window.overlap() * window.stride) + place;
+    if (window.size != window.overlap() * window.stride) {
+      is_tap = is_tap & (place < window.span()) & eq(binary(Prim::Rem, place, window.dilation), 0);
+    }
+  }
+  const Tensor parts = expand(where(winners ? eq(winners, places) : is_tap, gradient, 0), shape);
+  Tensor spread = reshape(reduce(Prim::ReduceSum, parts, among, false), runs);
+  Dims missing(sizes.size());
+  for (const Window& window : placed) {
+    missing[window.axis] = std::max<int64_t>(window.padding + sizes[window.axis] - runs[window.axis], 0);
+  }
+  if (missing != Dims(sizes.size())) spread = pad(spread, Dims(sizes.size()), missing, 0);
+  for (const Window& window : placed) {
+    spread = slice(spread, window.axis, window.padding, window.padding + sizes[window.axis]);
+  }
+  return spread;
+}
+
+// The elements of each window are on new last axes.
+Tensor padded_windows(Input x, const Windows& placed, Scalar fill) {
   const Dims none(x.rank());
   Dims low = none;
   Dims high = none;
@@ -68,12 +127,39 @@ Tensor reduce_windows(Prim reduction, Input x, const Windows& placed, Scalar fil
     high[window.axis] = std::max<int64_t>(window.reach() - window.padding - x.size(window.axis), 0);
   }
   Tensor source = low == none && high == none ? x : pad(x, low, high, fill);
-  Dims axes;
   for (const Window& window : placed) {
-    axes.push_back(source.rank());
     source = windows(source, window.axis, window.size, window.stride, window.dilation);
   }
-  return reduce(reduction, source, axes, false, Tie::First);
+  return source;
+}
+
+Dims window_axes(int64_t rank, const Windows& placed) {
+  return all_axes(rank + placed.size()).slice(rank, rank + placed.size());
+}
+
+// The place of each window's first maximum, counted as spread_to_windows counts.
+Tensor first_maxima(Input x, Input maxima, const Windows& placed, Scalar fill) {
+  const Tensor elements = padded_windows(x, placed, fill);
+  Tensor places = full({}, 0, DType::Int32);
+  for (const Window& window : placed) {
+    places = unsqueeze(places, -1) * (window.overlap() * window.stride) +
+             cast(iota(window.size), DType::Int32) * window.dilation;
+  }
+  const Tensor reaches = eq(elements, with_trailing_axes(maxima, std::ssize(placed))) | ne(elements, elements);
+  return reduce(Prim::ReduceMin, where(reaches, places, INT32_MAX), window_axes(x.rank(), placed), false);
+}
+
+Tensor reduce_windows(Prim reduction, Input x, const Windows& placed, Scalar fill) {
+  const Tensor result =
+      reduce(reduction, padded_windows(detached(x), placed, fill), window_axes(x.rank(), placed), false);
+  if (!tracks({x})) return result;
+  const bool takes_maxima = reduction == Prim::ReduceMax;
+  const auto rule = [=, sizes = x.sizes(), saved = takes_maxima ? Saved(detached(x)) : Saved()](Input g, size_t,
+                                                                                                Input maxima) {
+    return spread_to_windows(g, maxima ? first_maxima(saved.get(), detached(maxima), placed, fill) : Tensor(), placed,
+                             sizes);
+  };
+  return record(result, {x}, rule, takes_maxima);
 }
 
 Tensor pooled_like(Input x, int64_t spatial, Input result) {

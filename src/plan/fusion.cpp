@@ -10,6 +10,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "plan/builder.h"
 
 namespace rl {
 namespace {
@@ -17,6 +18,7 @@ namespace {
 constexpr NodeId kNever = std::numeric_limits<NodeId>::max();
 // Bounds compile time, and cuts an unrolled loop into pieces that share kernels.
 constexpr size_t kMostItems = 96;
+constexpr int64_t kSmallPadBytes = 32 << 10;
 
 bool is_fusable(Prim prim) {
   return is_elementwise(prim) || is_reduction(prim) || prim == Prim::Gather || prim == Prim::Contract;
@@ -32,7 +34,9 @@ class Fuser {
         homes_[id] = homes_[node.operands[0]];
       }
       states_[id].row_length = row_length_of(node);
+      for (const NodeId operand : node.operands) states_[graph.base_of(operand)].users += node.prim != Prim::View;
     }
+    for (NodeId id = 0; id < graph.size(); ++id) states_[id].ends_product = ends_product(graph[id]);
     for (const NodeId id : graph.outputs) require_dense(id, kNever);
   }
 
@@ -52,6 +56,8 @@ class Fuser {
     NodeId needed_by = kNever;       // in memory, other than by a load
     NodeId overwritten_at = kNever;  // by an Update
     int64_t row_length = 0;          // if it is a reduction over rows of that length, or follows from one
+    int users = 0;
+    bool ends_product = false;  // a contraction, or what could be all of its epilogue
   };
 
   Home own_home(NodeId id) const { return {id, {contiguous_strides(graph_[id].shape)}}; }
@@ -65,6 +71,14 @@ class Fuser {
       }
     }
     return 0;
+  }
+
+  bool ends_product(const Node& node) const {
+    const auto leads_here = [&](NodeId operand) {
+      const NodeId base = graph_.base_of(operand);
+      return states_[base].ends_product && states_[base].users == 1 && graph_[base].count() == node.count();
+    };
+    return node.prim == Prim::Contract || (is_elementwise(node.prim) && std::ranges::any_of(node.operands, leads_here));
   }
 
   void require_dense(NodeId id, NodeId by) {
@@ -151,8 +165,11 @@ class Fuser {
       const Home& place = copy.stores[0].place;
       const std::optional<IndexMap> map = compose(node.shape, own_home(id).map, copy.domain, place.map).map;
       const auto can_read = [&](Demand demand) {
-        return compose(groups_[demand.group].domain, groups_[demand.group].items[demand.item].map, node.shape, *map)
-            .map.has_value();
+        const Group::Item& item = groups_[demand.group].items[demand.item];
+        const std::optional<IndexMap> moved = compose(groups_[demand.group].domain, item.map, node.shape, *map).map;
+        // A contraction loads whole vectors where elements adjoin.
+        const auto still_adjoins = [](int64_t before, int64_t after) { return before != 1 || after == 1; };
+        return moved && (!item.addressed || std::ranges::equal(item.map.strides, moved->strides, still_adjoins));
       };
       if (!map || !std::ranges::all_of(state.demands, can_read)) continue;
       homes_[id] = {place.buffer, *map};
@@ -170,7 +187,9 @@ class Fuser {
     const auto position_of = [&](Demand demand) { return groups_[demand.group].position; };
     const auto first = std::ranges::min_element(state.demands, {}, position_of);
     Demand demand = first == state.demands.end() ? Demand{} : *first;
+    // Sharing a kernel that cannot hold the contraction would store both that and this.
     const bool is_shared = first != state.demands.end() && position_of(demand) < state.needed_by &&
+                           (!state.ends_product || groups_[demand.group].inner_count() == 1) &&
                            std::ranges::count(state.demands, position_of(demand), position_of) == 1 &&
                            try_compute(id, demand, true);
     if (!is_shared) {
@@ -203,11 +222,8 @@ class Fuser {
     group.items[item].computed = true;
     groups_[demand.group] = std::move(group);
     announce(demand.group, item_count);
-    for (const int operand : groups_[demand.group].items[item].operands) {
-      const Group::Item& source = groups_[demand.group].items[operand];
-      const bool is_indexed = operand == groups_[demand.group].items[item].operands[node.prim == Prim::Contract];
-      if (source.addressed && is_indexed) states_[source.node].must_be_dense = true;
-    }
+    const bool is_packed = node.prim == Prim::Contract && is_packed_product(graph_, node);
+    if (is_packed || node.prim == Prim::Gather) states_[graph_.base_of(node.operands[is_packed])].must_be_dense = true;
     return true;
   }
 
@@ -296,7 +312,7 @@ class Fuser {
     const Dims& left = graph_[node.operands[0]].shape;
     const Dims& right = graph_[node.operands[1]].shape;
     const Dims depth = left.slice(node.shape.size() - 1, left.size());
-    const int64_t padded_columns = right[right.size() - 2] * right.back();
+    const int64_t padded_columns = product(right.slice(left.size(), right.size()));
     group.add_inner_axes(depth);
     const auto by_row = [&] {
       IndexMap rows = group.items[item].map;
@@ -304,8 +320,32 @@ class Fuser {
       return rows;
     };
     if (!add_operand(group, item, node.operands[0], widened(group, by_row(), product(depth), 1), true)) return false;
-    return add_operand(group, item, node.operands[1],
-                       widened(group, by_row(), product(depth) * padded_columns, padded_columns), true);
+    IndexMap right_map = widened(group, by_row(), product(depth) * padded_columns, padded_columns);
+    right_map.strides[group.column_axis] = !is_packed_product(graph_, node);
+    return add_operand(group, item, node.operands[1], std::move(right_map), true);
+  }
+
+  // A small Pad is filled whole, and a large one edge by edge.
+  void add_fills(NodeId id, std::vector<Group>& ordered) const {
+    const Node& pad = graph_[id];
+    const Dims& inside = graph_[pad.operands[0]].shape;
+    const auto add = [&](const Dims& domain, IndexMap map) {
+      ordered.push_back({id, domain, Dims(domain.size()), {}, {{-1, {id, std::move(map)}}}});
+    };
+    if (pad.bytes() <= kSmallPadBytes || 2 * product(inside) <= pad.count()) return add({pad.count()}, {{1}});
+    Dims domain = pad.shape;
+    IndexMap map{contiguous_strides(pad.shape)};
+    for (size_t axis = 0; axis < domain.size(); ++axis) {
+      const int64_t low = pad.params[axis];
+      const int64_t high = pad.params[domain.size() + axis];
+      const int64_t leap = (low + inside[axis]) * map.strides[axis];
+      domain[axis] = low;
+      if (low > 0) add(joined({low == high ? 2 : 1}, domain), {joined({leap}, map.strides), map.offset});
+      domain[axis] = high;
+      if (high > 0 && high != low) add(domain, {map.strides, map.offset + leap});
+      domain[axis] = inside[axis];
+      map.offset += low * map.strides[axis];
+    }
   }
 
   // A Pad is filled just before the first store into it.
@@ -315,7 +355,7 @@ class Fuser {
     std::vector<Group> ordered;
     for (Group& group : groups_) {
       for (const Group::Store& store : group.stores) {
-        if (const auto fill = fills_.extract(store.place.buffer)) ordered.push_back({fill.mapped(), {}, {}});
+        if (const auto fill = fills_.extract(store.place.buffer)) add_fills(fill.mapped(), ordered);
       }
       ordered.push_back(std::move(group));
     }

@@ -13,6 +13,10 @@ struct Home {
   IndexMap map;
 };
 
+inline bool is_packed_product(const Graph& graph, const Node& contract) {
+  return graph[contract.operands[1]].shape.size() == graph[contract.operands[0]].shape.size() + 2;
+}
+
 // The nodes that one kernel computes, over one domain.
 struct Group {
   // A node as the kernel uses it: `map` sends the domain to the node's row-major positions.
@@ -43,13 +47,17 @@ struct Group {
   // axes, in the outer ones.
   bool covers_once(int item, int64_t count) const;
 
+  // The plain evaluator runs the node at `position`.
+  bool is_evaluated() const { return stores.empty(); }
+  // Its one store has no item, and takes the value of the Pad at `position`.
+  bool is_fill() const { return items.empty() && !stores.empty(); }
+
   NodeId position;  // in program order
   Dims domain;
   Dims is_inner;
   std::vector<Item> items = {};
   std::vector<Store> stores = {};
   int column_axis = -1;  // if it holds a contraction
-  // A group with no items runs the node at `position` in the plain evaluator, or if that is a Pad, fills it.
 };
 
 }  // namespace rl

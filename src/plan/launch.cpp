@@ -4,15 +4,17 @@
 
 #include "base/error.h"
 #include "kernels/vector_math.h"
-#include "plan/lowering.h"
+#include "plan/tile_shapes.h"
 
 namespace rl {
 namespace {
 
-// Waking a thread, and moving data to its core, costs about this many cycles.
-constexpr int64_t kCyclesPerThread = 6000;
+// Meeting another thread, and moving data to its core, costs about this many cycles.
+constexpr int64_t kCyclesPerThread = 2000;
 // The part of the right operand that a block of tiles works through at a time.
 constexpr int64_t kChunkBytes = 64 << 10;
+// The same for each row or column of dot products.
+constexpr int64_t kDotChunkBytes = 3 << 10;
 // A right operand that stays in a core's own cache.
 constexpr int64_t kResidentBytes = 512 << 10;
 constexpr int64_t kCacheLine = 64;
@@ -29,14 +31,15 @@ class LaunchBuilder {
         terms_(group.items.size(), -1) {}
 
   Launch run() {
-    if (group_.items.empty()) {
+    if (group_.is_fill()) {
       add_fill();
     } else {
       add_terms();
     }
+    add_axes();
     kernel_.lanes = target_.lanes(product_ ? product_->dtype : DType::Float32);
     merge_axes();
-    if (product_) kernel_.form = Kernel::Form::Tiles;
+    if (product_) kernel_.form = product_->value == 0 ? Kernel::Form::Dots : Kernel::Form::Tiles;
     if (!product_) choose_vector_axis();
     describe_accesses();
     launch_.arguments.resize(Kernel::kSettingCount);
@@ -46,7 +49,9 @@ class LaunchBuilder {
     } else {
       cut_loops();
     }
+    launch_.threads = static_cast<int>(std::min<int64_t>(launch_.threads, launch_.tasks));
     add_arguments();
+    find_overwritable();
     return std::move(launch_);
   }
 
@@ -120,13 +125,18 @@ class LaunchBuilder {
       if (!item.computed || graph_[item.node].prim != Prim::Contract) continue;
       product_ = &graph_[item.node];
       for (const int operand : item.operands) place_of(group_.items[operand]);
+      if (product_->value == 0) continue;
       const Dims panels = graph_.map_of(product_->operands[1]).strides;
-      places_[1].map.strides[group_.column_axis] = panels[panels.size() - 2];
+      places_[1].map.strides[group_.column_axis] =
+          is_packed_product(graph_, *product_) ? panels[panels.size() - 2] : product_->value;
     }
     for (const Group::Store& store : group_.stores) {
       const int term = term_of(store.item);
       kernel_.stores.push_back({term, add_place(store.place.buffer, kernel_.terms[term].dtype, store.place.map)});
     }
+  }
+
+  void add_axes() {
     for (size_t index = 0; index < group_.domain.size(); ++index) {
       Axis axis{group_.is_inner[index] ? kInner : kOuter, group_.domain[index], {}};
       for (const Place& place : places_) axis.strides.push_back(place.map.strides[index]);
@@ -139,9 +149,9 @@ class LaunchBuilder {
 
   void add_fill() {
     const Node& pad = graph_[group_.position];
+    const Home& place = group_.stores[0].place;
     kernel_.stores.push_back(
-        {add_scalar(pad.dtype, {kNoNode, pad.value}), add_place(homes_[group_.position].buffer, pad.dtype, {})});
-    axes_.push_back({kOuter, pad.count(), {1}});
+        {add_scalar(pad.dtype, {kNoNode, pad.value}), add_place(place.buffer, pad.dtype, place.map)});
   }
 
   // Outer axes follow the first store's memory. Neighbours merge where every access runs on from one into the next.
@@ -210,6 +220,7 @@ class LaunchBuilder {
   }
 
   void choose_threads(double cycles) {
+    launch_.cycles = cycles;
     launch_.threads = static_cast<int>(std::clamp<double>(cycles / kCyclesPerThread, 1, threads_));
   }
 
@@ -228,31 +239,32 @@ class LaunchBuilder {
     launch_.tasks = rows * ceil_div(last.size, chunk);
   }
 
-  // Few heights are offered, so that few kernels serve every number of rows.
-  int choose_tile_rows(int64_t rows) const {
-    const int most = max_tile_rows(target_, kernel_.tile_vectors);
-    const auto cost = [&](int height) {
-      return static_cast<double>(ceil_div(rows, height) * tile_step_cost(height, kernel_.tile_vectors));
-    };
-    const Node& right = graph_[graph_.base_of(product_->operands[1])];
-    if (rows == 1) return 1;
-    if (right.prim != Prim::Input && product_->count() * count_of(kInner) < (1 << 24)) return most;
-    int best = most;
-    for (const int height : {most - 1, 4}) {
-      if (cost(height) < 0.96 * cost(best)) best = height;
+  void choose_tile() {
+    const int64_t rows = count_of(kOuter);
+    if (kernel_.form == Kernel::Form::Dots) {
+      const TileShape tile = choose_dot_tile(target_, rows, count_of(kColumns));
+      kernel_.tile_rows = tile.rows;
+      kernel_.tile_vectors = tile.vectors;
+      return;
     }
-    return best;
+    kernel_.tile_vectors = static_cast<int>(product_->value / kernel_.lanes);
+    // A small product of two activations changes with the input's length, so it keeps to one height.
+    const bool is_minor = graph_[graph_.base_of(product_->operands[1])].prim != Prim::Input &&
+                          product_->count() * count_of(kInner) < (1 << 24);
+    kernel_.tile_rows = is_minor && rows > 1 ? max_tile_rows(target_, kernel_.tile_vectors)
+                                             : choose_tile_rows(target_, rows, kernel_.tile_vectors);
   }
 
   void cut_tiles() {
-    const int64_t width = graph_[product_->operands[1]].shape.back();
+    choose_tile();
+    const bool takes_dots = kernel_.form == Kernel::Form::Dots;
+    const bool is_packed = is_packed_product(graph_, *product_);
+    const int64_t width = kernel_.panel_width();
     const int64_t line = width * size_of(product_->dtype);
     const int64_t rows = count_of(kOuter);
     const int64_t depth = count_of(kInner);
     const int64_t panels = ceil_div(count_of(kColumns), width);
     const int64_t strips = count_of(kBatch) * panels;
-    kernel_.tile_vectors = static_cast<int>(width / kernel_.lanes);
-    kernel_.tile_rows = choose_tile_rows(rows);
     const int64_t tiles = ceil_div(rows, kernel_.tile_rows);
     choose_threads(static_cast<double>(strips * tiles) *
                    static_cast<double>(depth * tile_step_cost(kernel_.tile_rows, kernel_.tile_vectors)) / 2);
@@ -269,12 +281,44 @@ class LaunchBuilder {
     launch_.tasks = strips * ceil_div(tiles, block_tiles);
 
     const int64_t run = axes_.back().size;
-    const int64_t chunk = block_tiles == 1 ? depth : kChunkBytes / line;
+    const int64_t chunk = block_tiles == 1 ? depth
+                          : takes_dots     ? kDotChunkBytes / size_of(product_->dtype)
+                                           : kChunkBytes / line;
     launch_.arguments[Kernel::kChunk] = block_tiles * kernel_.tile_rows;
-    launch_.arguments[Kernel::kDepthChunk] = ceil_div(run, ceil_div(run, chunk));
+    launch_.arguments[Kernel::kDepthChunk] =
+        round_up(ceil_div(run, ceil_div(run, chunk)), takes_dots ? kernel_.lanes : 1);
+    launch_.arguments[Kernel::kLastPanel] = is_packed ? panels * width : count_of(kColumns) - width;
     launch_.arguments[Kernel::kSlabChunk] = std::max<int64_t>(chunk / run, 1);
-    launch_.arguments[Kernel::kPanelsFirst] = panels * depth * line > kResidentBytes;
-    launch_.arguments[Kernel::kPrefetchStep] = block_tiles == 1 ? 0 : std::min(ceil_div(line, block_tiles), kCacheLine);
+    // Batches that are windows on one image share its columns, which should still be in the cache for the next.
+    const bool batches_overlap =
+        graph_[graph_.base_of(product_->operands[1])].count() * 2 <= count_of(kBatch) * depth * count_of(kColumns) &&
+        2 * panels * depth * line > kResidentBytes;
+    launch_.arguments[Kernel::kPanelOrder] = batches_overlap                          ? Kernel::kPanelsBeforeBatches
+                                             : panels * depth * line > kResidentBytes ? Kernel::kPanelsBeforeRows
+                                                                                      : Kernel::kPanelsLast;
+    kernel_.prefetches = is_packed && block_tiles > 1;
+    launch_.arguments[Kernel::kPrefetchStep] = std::min(ceil_div(line, block_tiles), kCacheLine);
+  }
+
+  void find_overwritable() {
+    for (const Kernel::Store& store : kernel_.stores) {
+      const Place& written = places_[store.access];
+      for (const Kernel::Term& term : kernel_.terms) {
+        if (term.prim != Prim::Input) continue;
+        const NodeId read = places_[term.index].buffer;
+        const auto is_in_step = [&](const Place& place) {
+          const bool is_loaded = std::ranges::any_of(kernel_.terms, [&](const Kernel::Term& other) {
+            return other.prim == Prim::Input && &places_[other.index] == &place;
+          });
+          return place.buffer != read || (is_loaded && place.size == written.size && place.map == written.map);
+        };
+        const bool is_sole_store = std::ranges::count(places_, written.buffer, &Place::buffer) == 1;
+        if (is_sole_store && graph_[read].bytes() == graph_[written.buffer].bytes() &&
+            std::ranges::all_of(places_, is_in_step)) {
+          launch_.overwritable.emplace_back(read, written.buffer);
+        }
+      }
+    }
   }
 
   void add_arguments() {

@@ -16,6 +16,9 @@ struct Launch {
   Kernel kernel;
   std::vector<int64_t> arguments;
   std::vector<Patch> patches;
+  // Pairs of buffers: each element of the first is read only where the same element of the second is written.
+  std::vector<std::pair<NodeId, NodeId>> overwritable;
+  double cycles = 0;  // roughly
   int64_t tasks = 1;
   int threads = 1;
 };

@@ -49,23 +49,33 @@ class FreeList {
 
 }  // namespace
 
-Arena plan_memory(std::span<const Lifetime> lifetimes) {
-  // Within a step, births come before deaths.
-  std::vector<std::tuple<int, bool, size_t>> events;
+Arena plan_memory(std::span<const Lifetime> lifetimes, std::span<const Lifetime> donors) {
+  // Donors get negative offsets, with a gap between each and the next so that they never merge.
+  constexpr int64_t kDonorSpan = int64_t{1} << 40;
+  enum Kind : uint8_t { kBirth, kDeath, kDonation };
+  std::vector<std::tuple<int, Kind, size_t>> events;
   for (size_t i = 0; i < lifetimes.size(); ++i) {
-    events.insert(events.end(), {{lifetimes[i].first, false, i}, {lifetimes[i].last, true, i}});
+    events.insert(events.end(), {{lifetimes[i].first, kBirth, i}, {lifetimes[i].last, kDeath, i}});
   }
+  for (size_t i = 0; i < donors.size(); ++i) events.emplace_back(donors[i].last, kDonation, i);
   std::ranges::sort(events);
-  Arena arena{std::vector<int64_t>(lifetimes.size())};
+  std::vector<int64_t> offsets(lifetimes.size());
+  Arena arena;
   FreeList free;
-  for (const auto& [step, dies, i] : events) {
-    const int64_t bytes = round_up(lifetimes[i].bytes, Buffer::kAlignment);
-    if (dies) {
-      free.give(arena.offsets[i], bytes);
+  for (const auto& [step, kind, i] : events) {
+    if (kind == kDonation) {
+      const int64_t bytes = std::min(donors[i].bytes, kDonorSpan / 2) / Buffer::kAlignment * Buffer::kAlignment;
+      if (bytes > 0) free.give(-kDonorSpan * static_cast<int64_t>(i + 1), bytes);
+    } else if (const int64_t bytes = round_up(lifetimes[i].bytes, Buffer::kAlignment); kind == kDeath) {
+      free.give(offsets[i], bytes);
     } else {
-      arena.offsets[i] = free.take(bytes);
+      offsets[i] = free.take(bytes);
       arena.bytes = std::max(arena.bytes, free.end());
     }
+  }
+  for (const int64_t offset : offsets) {
+    const int64_t spans = offset < 0 ? ceil_div(-offset, kDonorSpan) : 0;
+    arena.places.push_back({static_cast<int>(spans) - 1, offset + spans * kDonorSpan});
   }
   return arena;
 }

@@ -14,11 +14,17 @@ struct Lifetime {
 };
 
 struct Arena {
-  std::vector<int64_t> offsets;
+  struct Place {
+    int donor;  // or -1 for the arena's own block
+    int64_t offset;
+  };
+
+  std::vector<Place> places;
   int64_t bytes = 0;
 };
 
-// Places the temporaries in one block, so that those whose lives do not meet share memory.
-Arena plan_memory(std::span<const Lifetime> lifetimes);
+// Places the temporaries in one block, so that those whose lives do not meet share memory. A donor is a block
+// from elsewhere, which may be used after its last step.
+Arena plan_memory(std::span<const Lifetime> lifetimes, std::span<const Lifetime> donors);
 
 }  // namespace rl

@@ -5,11 +5,17 @@
 #include "base/settings.h"
 #include "base/text.h"
 #include "graph/evaluator.h"
-#include "plan/memory.h"
+
+#include "plan/ordering.h"
 #include "plan/summary.h"
 
 namespace rl {
 namespace {
+
+// Waking the threads costs about half as much.
+constexpr double kCyclesForTeam = 16000;
+// Less is not worth handing to another thread.
+constexpr double kCyclesPerPiece = 30000;
 
 // One node and stand-ins for its operands, whose addresses and its own are the arguments.
 Graph isolate(const Graph& graph, NodeId id, const std::vector<Home>& homes, Launch& launch) {
@@ -50,17 +56,19 @@ Plan::Plan(const Job& job, Backend& backend, ConstantFolder& folder, bool fix_sc
   const Graph& graph = rewritten.graph;
   if (dumping()) dump_graphs(job.graph, graph);
 
-  const Schedule schedule = fuse(graph);
+  Schedule schedule = fuse(graph);
+  hasten_releases(graph, schedule);
+  std::vector<Launch> launches;
   std::vector<Kernel> kernels;
   for (const Group& group : schedule.groups) {
     Step& step = steps_.emplace_back();
     step.origin = origin_of(group, rewritten);
     step.summary = summarize(group, rewritten, job.graph);
-    if (group.items.empty() && graph[group.position].prim != Prim::Pad) {
-      step.evaluated = isolate(graph, group.position, schedule.homes, step.launch);
+    if (group.is_evaluated()) {
+      step.evaluated = isolate(graph, group.position, schedule.homes, launches.emplace_back());
     } else {
-      step.launch = make_launch(graph, schedule.homes, group, backend.target(), backend.thread_count());
-      kernels.push_back(std::move(step.launch.kernel));
+      launches.push_back(make_launch(graph, schedule.homes, group, backend.target(), backend.thread_count()));
+      kernels.push_back(std::move(launches.back().kernel));
     }
   }
   const std::vector<std::shared_ptr<const CompiledKernel>> compiled = backend.compile(kernels);
@@ -68,43 +76,27 @@ Plan::Plan(const Job& job, Backend& backend, ConstantFolder& folder, bool fix_sc
   for (Step& step : steps_) {
     if (step.evaluated.nodes.empty()) step.code = *next++;
   }
-  assign_sources(graph, schedule.homes);
+  sources_ = Sources(graph, schedule.homes, launches, constants_);
+  join_arguments(launches);
 }
 
-void Plan::assign_sources(const Graph& graph, const std::vector<Home>& homes) {
-  std::vector<int> source_of(graph.size(), -1);
-  for (size_t i = 0; i < graph.outputs.size(); ++i) {
-    source_of[homes[graph.outputs[i]].buffer] = static_cast<int>(sources_.size());
-    sources_.push_back({Source::Kind::Output, static_cast<int64_t>(i)});
+void Plan::join_arguments(std::span<const Launch> launches) {
+  double shared_cycles = 0;
+  for (const Launch& launch : launches) {
+    for (const auto& [argument, source] : launch.patches) {
+      patches_.push_back({static_cast<int>(arguments_.size()) + argument, source});
+    }
+    arguments_.insert(arguments_.end(), launch.arguments.begin(), launch.arguments.end());
+    shared_cycles += launch.threads > 1 ? launch.cycles : 0;
   }
-  std::vector<Lifetime> lifetimes;
-  const auto new_source = [&](const Node& node, int step) -> Source {
-    if (node.prim == Prim::Scalar) return {Source::Kind::Scalar, recorded_leaf(node)};
-    if (node.prim != Prim::Input) {
-      lifetimes.push_back({node.bytes(), step, step});
-      return {Source::Kind::Arena, std::ssize(lifetimes) - 1};
-    }
-    if (node.input_constant_id() == 0) return {Source::Kind::Input, recorded_leaf(node)};
-    if (node.input_constant_id() > 0) {
-      return {Source::Kind::Slot, static_cast<int64_t>(node.input_slot()), node.value * size_of(node.dtype)};
-    }
-    return {Source::Kind::Fixed, 0, reinterpret_cast<int64_t>((*constants_[-1 - node.params.back()])->data())};
-  };
-  for (int step = 0; step < std::ssize(steps_); ++step) {
-    for (Launch::Patch& patch : steps_[step].launch.patches) {
-      int& source = source_of[patch.node];
-      if (source < 0) {
-        source = static_cast<int>(sources_.size());
-        sources_.push_back(new_source(graph[patch.node], step));
-      }
-      if (sources_[source].kind == Source::Kind::Arena) lifetimes[sources_[source].index].last = step;
-      patch.node = source;
-    }
-  }
-  const Arena arena = plan_memory(lifetimes);
-  arena_bytes_ = arena.bytes;
-  for (Source& source : sources_) {
-    if (source.kind == Source::Kind::Arena) source.offset = arena.offsets[source.index];
+  const int64_t* arguments = arguments_.data();
+  for (size_t i = 0; i < launches.size(); ++i) {
+    const Launch& launch = launches[i];
+    const int threads = shared_cycles < kCyclesForTeam ? 1 : launch.threads;
+    const double pieces = std::min(launch.cycles / kCyclesPerPiece, static_cast<double>(launch.tasks)) / threads;
+    work_.push_back({steps_[i].code ? steps_[i].code->entry : nullptr, arguments, launch.tasks, threads,
+                     static_cast<int>(std::clamp<double>(pieces, 1, Work::kMostPieces))});
+    arguments += launch.arguments.size();
   }
 }
 
@@ -115,46 +107,47 @@ bool Plan::fits(const Graph& graph) const {
 
 bool Plan::is_stale() const { return std::ranges::any_of(constant_lives_, &std::weak_ptr<const void>::expired); }
 
-int64_t Plan::resolve(const Source& source, const Job& job, const Buffer& arena) {
-  const auto address = [](const std::byte* pointer) { return reinterpret_cast<int64_t>(pointer); };
-  switch (source.kind) {
-    case Source::Kind::Arena: return address(arena.data()) + source.offset;
-    case Source::Kind::Output: return address(job.outputs[source.index]);
-    case Source::Kind::Slot: return address(job.slots[source.index]) + source.offset;
-    case Source::Kind::Input: {
-      const Node& input = job.graph.nodes[source.index];
-      return address(job.slots[input.input_slot()]) + input.value * size_of(input.dtype);
+void Plan::run_step(size_t index, const Work& work, const Job& job, Backend& backend) const {
+  using Clock = std::chrono::steady_clock;
+  const Step& step = steps_[index];
+  const Clock::time_point start = Clock::now();
+  if (step.code) {
+    backend.run({&work, 1});
+  } else {
+    std::vector<std::byte*> addresses;
+    for (const int64_t address : std::span(work.arguments, step.evaluated.size())) {
+      addresses.push_back(reinterpret_cast<std::byte*>(address));
     }
-    case Source::Kind::Scalar: return job.graph.nodes[source.index].value;
-    default: return source.offset;
+    evaluate_node(step.evaluated, step.evaluated.size() - 1, std::span(addresses).first(addresses.size() - 1),
+                  addresses.back());
   }
+  if (!job.report) return;
+  LaunchRecord& record = job.report->emplace_back(step.summary);
+  record.site = job.sites[step.origin];
+  record.seconds = std::chrono::duration<double>(Clock::now() - start).count();
 }
 
 void Plan::run(const Job& job, Backend& backend) const {
-  using Clock = std::chrono::steady_clock;
-  const Ref<Buffer> arena = Buffer::allocate(arena_bytes_);
-  std::vector<int64_t> values(sources_.size());
-  std::ranges::transform(sources_, values.begin(), [&](const Source& source) { return resolve(source, job, *arena); });
-  std::vector<int64_t> arguments;
-  for (const Step& step : steps_) {
-    const Clock::time_point start = job.report ? Clock::now() : Clock::time_point();
-    arguments = step.launch.arguments;
-    for (const auto& [argument, source] : step.launch.patches) arguments[argument] += values[source];
-    if (step.code) {
-      backend.parallel_for(step.code->entry, arguments.data(), step.launch.tasks, step.launch.threads);
-    } else {
-      std::vector<const std::byte*> operands;
-      for (const int64_t address : std::span(arguments).first(arguments.size() - 1)) {
-        operands.push_back(reinterpret_cast<std::byte*>(address));
-      }
-      evaluate_node(step.evaluated, step.evaluated.size() - 1, operands,
-                    reinterpret_cast<std::byte*>(arguments.back()));
-    }
-    if (!job.report) continue;
-    const std::chrono::duration<double> elapsed = Clock::now() - start;
-    LaunchRecord& record = job.report->emplace_back(step.summary);
-    record.site = job.sites[step.origin];
-    record.seconds = elapsed.count();
+  const Ref<Buffer> arena = Buffer::allocate(sources_.arena_bytes());
+  thread_local struct {
+    std::vector<int64_t> values;
+    std::vector<int64_t> arguments;
+    std::vector<Work> work;
+  } scratch;
+  auto& [values, arguments, work] = scratch;
+  values.resize(sources_.count());
+  sources_.resolve(job, *arena, values);
+  arguments = arguments_;
+  for (const auto& [argument, source] : patches_) arguments[argument] += values[source];
+  work = work_;
+  for (Work& step : work) step.arguments = arguments.data() + (step.arguments - arguments_.data());
+
+  for (auto next = work.begin(); next != work.end();) {
+    const auto end = job.report ? next : std::ranges::find(next, work.end(), nullptr, &Work::function);
+    backend.run({next, end});
+    if (end == work.end()) break;
+    run_step(end - work.begin(), *end, job, backend);
+    next = end + 1;
   }
 }
 

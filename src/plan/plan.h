@@ -1,9 +1,7 @@
 #pragma once
 
-#include "graph/executor.h"
 #include "kernels/backend.h"
-#include "plan/constants.h"
-#include "plan/launch.h"
+#include "plan/sources.h"
 
 namespace rl {
 
@@ -21,16 +19,7 @@ class Plan {
   void run(const Job& job, Backend& backend) const;
 
  private:
-  // What a node's buffer, or a Scalar's bits, are in one run.
-  struct Source {
-    enum class Kind : uint8_t { Arena, Output, Slot, Input, Scalar, Fixed };
-
-    Kind kind;
-    int64_t index = 0;  // of the output, the slot or the recorded node
-    int64_t offset = 0;
-  };
   struct Step {
-    Launch launch;  // its patches name sources
     std::shared_ptr<const CompiledKernel> code = nullptr;
     // With no code, the plain evaluator runs the last node of this graph on the addresses among the arguments.
     Graph evaluated = {};
@@ -38,12 +27,14 @@ class Plan {
     LaunchRecord summary = {};
   };
 
-  void assign_sources(const Graph& graph, const std::vector<Home>& homes);
-  static int64_t resolve(const Source& source, const Job& job, const Buffer& arena);
+  void join_arguments(std::span<const Launch> launches);
+  void run_step(size_t index, const Work& work, const Job& job, Backend& backend) const;
 
   std::vector<Step> steps_;
-  std::vector<Source> sources_;
-  int64_t arena_bytes_ = 0;
+  std::vector<Work> work_;  // with no addresses in the arguments yet
+  std::vector<int64_t> arguments_;
+  std::vector<Launch::Patch> patches_;  // they name sources
+  Sources sources_;
   std::vector<ConstantFolder::Result> constants_;
   std::vector<std::weak_ptr<const void>> constant_lives_;
   std::vector<std::pair<NodeId, int64_t>> fixed_scalars_;

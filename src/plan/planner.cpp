@@ -27,6 +27,8 @@ Digest key_of(const Graph& graph, int threads) {
     for (const int64_t size : node.shape) words.push_back(size);
     for (const int64_t param : node.params) words.push_back(param);
   }
+  words.push_back(std::ssize(graph.spare_slots));
+  words.insert(words.end(), graph.spare_slots.begin(), graph.spare_slots.end());
   words.insert(words.end(), graph.outputs.begin(), graph.outputs.end());
   words.insert(words.end(), graph.writes.begin(), graph.writes.end());
   return digest_of(words);

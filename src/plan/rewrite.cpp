@@ -1,6 +1,9 @@
 #include "plan/rewrite.h"
 
-#include "plan/lowering.h"
+#include <map>
+
+#include "plan/convolution.h"
+#include "plan/products.h"
 
 namespace rl {
 namespace {
@@ -26,6 +29,7 @@ class Rewriter {
     Graph& graph = builder_.graph;
     std::vector<NodeId> origins;
     graph.outputs.resize(recorded_.outputs.size());
+    graph.spare_slots = recorded_.spare_slots;
     for (NodeId id = 0; id < recorded_.size(); ++id) {
       const NodeId first_new = graph.size();
       const NodeId result = mapped_[id] = rewrite(id);
@@ -54,10 +58,19 @@ class Rewriter {
     if (node.prim == Prim::Scalar || (node.prim == Prim::Input && node.input_constant_id() == 0)) {
       node.params.push_back(id);
       node.value = 0;
-      return builder_.add(std::move(node));
+      const NodeId leaf = builder_.add(std::move(node));
+      if (!is_whole_input(leaf)) return leaf;
+      const NodeId first = whole_inputs_.try_emplace(builder_[leaf].input_slot(), leaf).first->second;
+      // An Update needs the flat Input itself.
+      return recorded_[id].shape.size() == 1 ? leaf : builder_.reshape(first, recorded_[id].shape);
     }
     for (NodeId& operand : node.operands) operand = mapped_[operand];
-    if (node.prim == Prim::View) return builder_.view(node.operands[0], node.shape, node.map());
+    if (node.prim == Prim::View) {
+      // Views of one slot get one base, so that what is made from them can be shared.
+      const NodeId base = node.operands[0];
+      return builder_.view(is_whole_input(base) ? whole_inputs_[builder_[base].input_slot()] : base, node.shape,
+                           node.map());
+    }
     if (node.prim == Prim::Update) return update(id, std::move(node));
     if (joins_constants(id, node)) return builder_.add(std::move(node));
     if (is_reduction(node.prim)) return builder_.reduction(node.prim, node.operands[0], node.shape.size());
@@ -66,14 +79,18 @@ class Rewriter {
     }
     switch (node.prim) {
       case Prim::MatMul:
-        return builder_.matmul(node.operands[0], node.operands[1], products_[recorded_[id].operands[1]]);
-      case Prim::Conv:
-        return builder_.convolution(node.operands[0], node.operands[1], node.shape, ConvGeometry::of(node));
+        return lower_matmul(builder_, node.operands[0], node.operands[1], products_[recorded_[id].operands[1]]);
+      case Prim::Conv: return lower_convolution(builder_, node);
       case Prim::Gather: node.operands[0] = builder_.dense(node.operands[0]); break;
       default:
         for (NodeId& operand : node.operands) operand = builder_.dense(operand);
     }
     return builder_.add(std::move(node));
+  }
+
+  bool is_whole_input(NodeId id) const {
+    const Node& node = builder_[id];
+    return node.prim == Prim::Input && node.input_is_whole() && node.input_constant_id() == 0;
   }
 
   // Such a node stays as it was recorded, for the evaluator to fold.
@@ -144,6 +161,7 @@ class Rewriter {
   std::vector<NodeId> last_use_;
   std::vector<int64_t> products_;  // how many take the node as their right operand
   std::vector<int> output_index_;
+  std::map<size_t, NodeId> whole_inputs_;  // the first of each slot
   Rewritten result_;
 };
 

@@ -44,7 +44,7 @@ LaunchRecord summarize(const Group& group, const Rewritten& rewritten, const Gra
     for (const NodeId operand : anchor.prim == Prim::Pad ? NodeIds() : anchor.operands) {
       record.inputs.push_back(graph[operand].shape);
     }
-    record.outputs = {anchor.shape};
+    record.outputs = {group.is_fill() ? group.domain : anchor.shape};
     return record;
   }
 

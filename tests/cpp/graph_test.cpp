@@ -49,14 +49,19 @@ TEST(Memory, LiveTemporariesNeverOverlap) {
   for (int step = 0; step < 300; ++step) {
     lifetimes.push_back({static_cast<int64_t>(1 + dice() % 5000), step, step + static_cast<int>(dice() % 9)});
   }
-  const Arena arena = plan_memory(lifetimes);
+  const std::vector<Lifetime> donors{{9000, 0, 40}, {3000, 0, 200}};
+  const Arena arena = plan_memory(lifetimes, donors);
   for (size_t i = 0; i < lifetimes.size(); ++i) {
-    const int64_t end = arena.offsets[i] + lifetimes[i].bytes;
-    ASSERT_LE(end, arena.bytes);
+    const auto [donor, offset] = arena.places[i];
+    const int64_t end = offset + lifetimes[i].bytes;
+    ASSERT_LE(end, donor < 0 ? arena.bytes : donors[donor].bytes);
+    ASSERT_TRUE(donor < 0 || donors[donor].last < lifetimes[i].first);
     for (size_t j = i + 1; j < lifetimes.size() && lifetimes[j].first <= lifetimes[i].last; ++j) {
-      ASSERT_TRUE(end <= arena.offsets[j] || arena.offsets[j] + lifetimes[j].bytes <= arena.offsets[i]);
+      const Arena::Place other = arena.places[j];
+      ASSERT_TRUE(other.donor != donor || end <= other.offset || other.offset + lifetimes[j].bytes <= offset);
     }
   }
+  EXPECT_GT(std::ranges::count(arena.places, 0, &Arena::Place::donor), 0);
   EXPECT_LT(arena.bytes, 12 * 5000);
 }
 

@@ -1,0 +1,83 @@
+#include "plan/builder.h"
+
+namespace rl {
+namespace {
+
+// Beyond this length, a float32 sum loses digits that PyTorch's keeps.
+constexpr int64_t kLongSum = 4096;
+// A reduction this long with so few results is cut into parts, for threads.
+constexpr int64_t kLongReduction = 1 << 15;
+constexpr int64_t kFewResults = 3;
+constexpr int64_t kMostParts = 64;
+
+}  // namespace
+
+bool PlanBuilder::is_constant(NodeId id) {
+  while (std::ssize(constant_) <= id) {
+    const Node& node = graph.nodes[constant_.size()];
+    bool any = node.prim == Prim::Input && node.input_constant_id() != 0;
+    bool all = node.prim != Prim::Update && node.prim != Prim::Contract;
+    int64_t largest = 0;
+    for (const NodeId operand : node.operands) {
+      any |= constant_[operand];
+      all &= constant_[operand] || graph[operand].prim == Prim::Literal;
+      if (constant_[operand]) largest = std::max(largest, graph[graph.base_of(operand)].count());
+    }
+    // A broadcast is better redone than kept.
+    const bool grows = is_elementwise(node.prim) && node.count() > largest;
+    constant_.push_back(any && all && !grows);
+  }
+  return constant_[id];
+}
+
+NodeId PlanBuilder::private_copy(NodeId source) {
+  is_constant(graph.size() - 1);
+  constant_.push_back(false);
+  return add_unshared({Prim::Copy, graph[source].dtype, graph[source].shape, {source}});
+}
+
+NodeId PlanBuilder::dense(NodeId id) { return graph[id].prim == Prim::View ? copy(id) : in_memory(id); }
+
+NodeId PlanBuilder::in_memory(NodeId id) {
+  const Prim base = graph[graph.base_of(id)].prim;
+  return kind_of(base) == PrimKind::Leaf && base != Prim::Input ? copy(id) : id;
+}
+
+NodeId PlanBuilder::laid_out(NodeId id, const Dims& order) {
+  const NodeId arranged = permute(id, order);
+  if (is_row_major(graph[arranged].shape, graph.map_of(arranged).strides)) return id;
+  return permute(copy(arranged), inverse_permutation(order));
+}
+
+NodeId PlanBuilder::broadcast(NodeId id, const Dims& shape) {
+  IndexMap map{contiguous_strides(graph[id].shape)};
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (graph[id].shape[axis] == 1) map.strides[axis] = 0;
+  }
+  return view(id, shape, std::move(map));
+}
+
+NodeId PlanBuilder::reduction(Prim prim, NodeId source, size_t kept_axes) {
+  const DType dtype = graph[source].dtype;
+  const Dims shape = graph[source].shape;
+  const Dims strides = graph.map_of(source).strides;
+  const Dims kept_order = axes_by_stride(shape.slice(0, kept_axes), strides.slice(0, kept_axes));
+  Dims order = kept_order;
+  for (const int64_t axis :
+       axes_by_stride(shape.slice(kept_axes, shape.size()), strides.slice(kept_axes, shape.size()))) {
+    order.push_back(static_cast<int64_t>(kept_axes) + axis);
+  }
+  source = permute(source, order);
+
+  const Dims kept = graph[source].shape.slice(0, kept_axes);
+  const int64_t length = product(shape) / product(kept);
+  if (prim == Prim::ReduceSum && dtype == DType::Float32 && length > kLongSum) source = cast(source, DType::Float64);
+  if (length >= kLongReduction && product(kept) <= kFewResults) {
+    int64_t parts = kMostParts;
+    while (length % parts != 0) --parts;
+    if (parts > 1) source = reduce(prim, reshape(source, joined(kept, {parts, length / parts})), kept_axes + 1);
+  }
+  return permute(cast(reduce(prim, source, kept_axes), dtype), inverse_permutation(kept_order));
+}
+
+}  // namespace rl

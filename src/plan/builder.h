@@ -1,0 +1,41 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "kernels/kernel.h"
+
+namespace rl {
+
+// A builder that knows which of its nodes are constant, and how they lie in memory.
+class PlanBuilder : public GraphBuilder {
+ public:
+  explicit PlanBuilder(Target target) : target(target) {}
+
+  bool is_constant(NodeId id);
+  // A copy that is made on every run, and that nothing else shares.
+  NodeId private_copy(NodeId source);
+  // The node, in row-major memory of its own.
+  NodeId dense(NodeId id);
+  // The node, or a copy if it is a fill or an Iota.
+  NodeId in_memory(NodeId id);
+  // The same array, with its axes lying in memory in `order`.
+  NodeId laid_out(NodeId id, const Dims& order);
+  NodeId broadcast(NodeId id, const Dims& shape);
+  // Whether neighbours along the axis are neighbours in memory.
+  bool adjoins(NodeId id, size_t axis) const {
+    return graph[id].shape[axis] > 1 && graph.map_of(id).strides[axis] == 1;
+  }
+  // Reduces in the order of memory, accurately, and in a way that threads can share.
+  NodeId reduction(Prim prim, NodeId source, size_t kept_axes);
+
+  Target target;
+
+ private:
+  std::vector<bool> constant_;
+};
+
+inline Dims joined(Dims first, const Dims& second) {
+  first.append(second);
+  return first;
+}
+
+}  // namespace rl

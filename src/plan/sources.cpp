@@ -1,0 +1,92 @@
+#include "plan/sources.h"
+
+#include <map>
+
+#include "plan/memory.h"
+
+namespace rl {
+
+Sources::Source Sources::of_leaf(const Node& leaf, std::span<const ConstantFolder::Result> constants) {
+  if (leaf.prim == Prim::Scalar) return {Source::Kind::Scalar, recorded_leaf(leaf)};
+  if (leaf.input_constant_id() == 0) return {Source::Kind::Input, recorded_leaf(leaf)};
+  if (leaf.input_constant_id() > 0) {
+    return {Source::Kind::Slot, static_cast<int64_t>(leaf.input_slot()), leaf.value * size_of(leaf.dtype)};
+  }
+  return {Source::Kind::Fixed, 0, reinterpret_cast<int64_t>((*constants[-1 - leaf.params.back()])->data())};
+}
+
+Sources::Sources(const Graph& graph, const std::vector<Home>& homes, std::span<Launch> launches,
+                 std::span<const ConstantFolder::Result> constants) {
+  std::vector<int> last_step(graph.size());
+  std::map<int64_t, Lifetime> spares;  // by slot
+  for (int step = 0; step < std::ssize(launches); ++step) {
+    for (const Launch::Patch& patch : launches[step].patches) {
+      last_step[patch.node] = step;
+      if (!graph.is_spare(patch.node)) continue;
+      const Node& input = graph[patch.node];
+      Lifetime& spare = spares[static_cast<int64_t>(input.input_slot())];
+      spare = {input.input_is_whole() ? input.bytes() : spare.bytes, 0, step};
+    }
+  }
+
+  std::vector<int> source_of(graph.size(), -1);
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    source_of[homes[graph.outputs[i]].buffer] = static_cast<int>(sources_.size());
+    sources_.push_back({Source::Kind::Output, static_cast<int64_t>(i)});
+  }
+  std::vector<Lifetime> lifetimes;
+  for (int step = 0; step < std::ssize(launches); ++step) {
+    for (const auto& [read, written] : launches[step].overwritable) {
+      const int source = source_of[read];
+      if (source_of[written] >= 0 || source < 0 || sources_[source].kind != Source::Kind::Arena) continue;
+      if (last_step[read] != step || graph[written].prim == Prim::Input) continue;
+      last_step[read] = -1;
+      source_of[written] = source;
+      lifetimes[sources_[source].index].last = last_step[written];
+    }
+    for (Launch::Patch& patch : launches[step].patches) {
+      const Node& node = graph[patch.node];
+      if (source_of[patch.node] < 0) {
+        const bool is_leaf = node.prim == Prim::Scalar || node.prim == Prim::Input;
+        source_of[patch.node] = static_cast<int>(sources_.size());
+        sources_.push_back(is_leaf ? of_leaf(node, constants) : Source{Source::Kind::Arena, std::ssize(lifetimes)});
+        if (!is_leaf) lifetimes.push_back({node.bytes(), step, last_step[patch.node]});
+      }
+      patch.node = source_of[patch.node];
+    }
+  }
+
+  std::vector<Lifetime> donors;
+  std::vector<int64_t> donor_slots;
+  for (const auto& [slot, spare] : spares) {
+    donors.push_back(spare);
+    donor_slots.push_back(slot);
+  }
+  const Arena arena = plan_memory(lifetimes, donors);
+  arena_bytes_ = arena.bytes;
+  for (Source& source : sources_) {
+    if (source.kind != Source::Kind::Arena) continue;
+    const auto [donor, offset] = arena.places[source.index];
+    source =
+        donor < 0 ? Source{Source::Kind::Arena, 0, offset} : Source{Source::Kind::Slot, donor_slots[donor], offset};
+  }
+}
+
+void Sources::resolve(const Job& job, const Buffer& arena, std::span<int64_t> values) const {
+  const auto address = [](const std::byte* pointer) { return reinterpret_cast<int64_t>(pointer); };
+  std::ranges::transform(sources_, values.begin(), [&](const Source& source) {
+    switch (source.kind) {
+      case Source::Kind::Arena: return address(arena.data()) + source.offset;
+      case Source::Kind::Output: return address(job.outputs[source.index]);
+      case Source::Kind::Slot: return address(job.slots[source.index]) + source.offset;
+      case Source::Kind::Input: {
+        const Node& input = job.graph.nodes[source.index];
+        return address(job.slots[input.input_slot()]) + input.value * size_of(input.dtype);
+      }
+      case Source::Kind::Scalar: return job.graph.nodes[source.index].value;
+      default: return source.offset;
+    }
+  });
+}
+
+}  // namespace rl
