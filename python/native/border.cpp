@@ -286,7 +286,7 @@ nb::object Border::to_python(const Value& value) {
     case Kind::Tensor: return tensors_.send_out(value.as_tensor());
     case Kind::Tuple: return tuple_to_python(value);
     case Kind::DType:
-      return border_function("make_dtype")(to_python_str(to_text(value.as_dtype())), tensors_.gives_torch());
+      return border_function("make_dtype")(to_python_str(to_text(value.as_any_dtype())), tensors_.gives_torch());
     case Kind::Device:
       return border_function("make_device")(to_python_str(to_text(value.as_device())), tensors_.gives_torch());
     case Kind::Ellipsis: return nb::ellipsis();

@@ -19,7 +19,7 @@ class BorrowedBuffer final : public rl::Buffer {
 };
 
 rl::DType own_dtype(DType dtype) {
-  return guarded([&] { return rl::dtype_from_code(static_cast<int64_t>(dtype)); });
+  return guarded([&] { return rl::Value(static_cast<int64_t>(dtype)).as_dtype(); });
 }
 
 rl::Tensor own_tensor(const Tensor& tensor) {

@@ -26,7 +26,7 @@ std::optional<Scalar> number_in(const Value& value) {
 
 std::optional<Value> conform_number(const Value& value, Kind kind) {
   // To TorchScript a dtype is an int.
-  if (kind == Kind::Int && value.kind() == Value::Kind::DType) return static_cast<int64_t>(value.as_dtype());
+  if (kind == Kind::Int && value.kind() == Value::Kind::DType) return static_cast<int64_t>(value.as_any_dtype());
   const std::optional<Scalar> number = number_in(value);
   if (!number) return std::nullopt;
   if (kind == Kind::Float) return number->to_double();

@@ -132,7 +132,7 @@ class Pickler::Writer : Encoder {
       case Value::Kind::Bool: return op(value.as_bool() ? Opcode::True : Opcode::False);
       case Value::Kind::Int:
         return declared.kind == Kind::Float ? write_new(value.as_float(), {}) : integer(value.as_int());
-      case Value::Kind::DType: return integer(static_cast<int64_t>(value.as_dtype()));
+      case Value::Kind::DType: return integer(static_cast<int64_t>(value.as_any_dtype()));
       case Value::Kind::Float:
         op(Opcode::Float);
         return little_endian(__builtin_bswap64(std::bit_cast<uint64_t>(value.as_float())), 8);

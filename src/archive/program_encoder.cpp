@@ -64,7 +64,7 @@ class ProgramEncoder {
       return tagged("member", {plain, encode(Ref<Object>(member))});
     }
     switch (value.kind()) {
-      case Value::Kind::DType: return tagged("dtype", {static_cast<int64_t>(value.as_dtype())});
+      case Value::Kind::DType: return tagged("dtype", {static_cast<int64_t>(value.as_any_dtype())});
       case Value::Kind::Ellipsis: return tagged("ellipsis");
       case Value::Kind::Unbound: return tagged("unbound");
       case Value::Kind::Device: return tagged("device", {text(to_text(value.as_device()))});

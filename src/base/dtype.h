@@ -6,7 +6,7 @@
 
 namespace rl {
 
-// The numbers are PyTorch's, as archives store them.
+// The numbers are PyTorch's, as archives store them. No storage has a complex dtype: see ir/complex.h.
 enum class DType : uint8_t {
   UInt8 = 0,
   Int8 = 1,
@@ -16,6 +16,8 @@ enum class DType : uint8_t {
   Float16 = 5,
   Float32 = 6,
   Float64 = 7,
+  Complex64 = 9,
+  Complex128 = 10,
   Bool = 11,
   BFloat16 = 15,
 };
@@ -23,9 +25,21 @@ enum class DType : uint8_t {
 constexpr bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
 constexpr bool is_floating(DType dtype) { return is_half(dtype) || dtype == DType::Float32 || dtype == DType::Float64; }
 constexpr bool is_integer(DType dtype) { return dtype <= DType::Int64; }
+constexpr bool is_complex(DType dtype) { return dtype == DType::Complex64 || dtype == DType::Complex128; }
+
+// The dtype of a complex number's parts. Any other stays as it is.
+constexpr DType part_type(DType dtype) {
+  return dtype == DType::Complex64 ? DType::Float32 : dtype == DType::Complex128 ? DType::Float64 : dtype;
+}
+// The narrowest complex dtype that holds a floating one.
+constexpr DType complex_type(DType dtype) {
+  return part_type(dtype) == DType::Float64 ? DType::Complex128 : DType::Complex64;
+}
 
 constexpr int64_t size_of(DType dtype) {
   switch (dtype) {
+    case DType::Complex128: return 16;
+    case DType::Complex64:
     case DType::Int64:
     case DType::Float64: return 8;
     case DType::Int32:
@@ -40,8 +54,10 @@ constexpr int64_t size_of(DType dtype) {
 // The type that arithmetic on `dtype` is done in.
 constexpr DType compute_type(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
 
-// bool < integer < floating. A value may be written to a tensor of its own category or a higher one.
-constexpr int category_of(DType dtype) { return is_floating(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
+// bool < integer < floating < complex. A value may be written to a tensor of its own category or a higher one.
+constexpr int category_of(DType dtype) {
+  return is_floating(dtype) ? 2 : is_integer(dtype) ? 1 : is_complex(dtype) ? 3 : 0;
+}
 
 DType promote_types(DType a, DType b);
 

@@ -134,7 +134,7 @@ std::optional<std::string> literal_of(const Value& value) {
     // TorchScript's parser refuses the subnormal numbers.
     case Value::Kind::Float:
       return std::fpclassify(value.as_float()) == FP_SUBNORMAL ? std::nullopt : std::optional(repr(value));
-    case Value::Kind::DType: return repr(static_cast<int64_t>(value.as_dtype()));
+    case Value::Kind::DType: return repr(static_cast<int64_t>(value.as_any_dtype()));
     case Value::Kind::Device: return format("torch.device(\"{}\")", value.as_device());
     case Value::Kind::Str: return quoted(value.as_str());
     default: return std::nullopt;

@@ -71,6 +71,9 @@ struct ViewMark : RefCounted {
   std::vector<Ref<Derivation>> stand_ins;  // one for each version at which its own gradient has been asked for
 };
 
+// What a tensor stands for as a value. No primitive looks at this, and no view inherits it. See ir/complex.h.
+enum class Domain : uint8_t { Real, Complex, Conjugate };
+
 struct TensorImpl : RefCounted {
   TensorImpl(Ref<Storage> storage, Dims sizes, IndexMap map)
       : storage(std::move(storage)), sizes(std::move(sizes)), map(std::move(map)) {}
@@ -82,6 +85,7 @@ struct TensorImpl : RefCounted {
   bool requires_grad = false;  // as a leaf
   bool is_cut_off = false;     // a view that does not share its source's history
   bool is_hosts = false;       // the host has this very tensor
+  Domain domain = Domain::Real;
   Ref<History> history;
   Ref<ViewMark> view_mark;
   Ref<Loan> loan;  // if set, a Value reads that in place of this

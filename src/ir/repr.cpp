@@ -84,7 +84,7 @@ class Printer {
       case Kind::Bool: return value.as_bool() ? "True" : "False";
       case Kind::Int: return std::to_string(value.as_int());
       case Kind::Float: return float_repr(value.as_float());
-      case Kind::DType: return format("torch.{}", value.as_dtype());
+      case Kind::DType: return format("torch.{}", value.as_any_dtype());
       case Kind::Device: return format("device(type='{}')", value.as_device());
       case Kind::Ellipsis: return "Ellipsis";
       case Kind::Unbound: return "<unbound>";

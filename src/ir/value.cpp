@@ -102,6 +102,12 @@ Scalar Value::as_scalar() const {
 }
 
 DType Value::as_dtype() const {
+  const DType dtype = as_any_dtype();
+  if (is_complex(dtype)) fail_as(kUnsupported, "the dtype {} is not supported here", dtype);
+  return dtype;
+}
+
+DType Value::as_any_dtype() const {
   if (kind_ != Kind::DType && !is_int()) wrong_kind("a dtype");
   return dtype_from_code(integer_);
 }
@@ -118,6 +124,12 @@ const std::string& Value::as_str() const {
 }
 
 Tensor Value::as_tensor() const {
+  Tensor tensor = as_any_tensor();
+  if (tensor.impl()->domain != Domain::Real) fail_as(kUnsupported, "a complex tensor is not supported here");
+  return tensor;
+}
+
+Tensor Value::as_any_tensor() const {
   if (!is_tensor()) wrong_kind("a Tensor");
   auto* impl = static_cast<TensorImpl*>(heap_);
   return impl->loan ? impl->loan->current() : Tensor(Ref<TensorImpl>(impl));

@@ -93,6 +93,7 @@ class Value {
   bool is_number() const { return is_integral() || is_float(); }
   bool is_str() const { return kind_ == Kind::Str; }
   bool is_tensor() const { return kind_ == Kind::Tensor; }
+  bool is_complex_tensor() const { return is_tensor() && static_cast<TensorImpl*>(heap_)->domain != Domain::Real; }
   bool is_list() const { return kind_ == Kind::List; }
   bool is_tuple() const { return kind_ == Kind::Tuple; }
   bool is_sequence() const { return is_list() || is_tuple(); }
@@ -113,10 +114,13 @@ class Value {
   int64_t as_int() const { return is_integral() ? integer_ : (wrong_kind("an int"), 0); }
   double as_float() const { return is_float() ? real_ : static_cast<double>(as_int()); }
   Scalar as_scalar() const;
-  DType as_dtype() const;
   Device as_device() const;
   const std::string& as_str() const;
+  // These two refuse what is complex, so that no code takes it for real by mistake. See complex.h.
+  DType as_dtype() const;
   Tensor as_tensor() const;
+  DType as_any_dtype() const;
+  Tensor as_any_tensor() const;
   List& as_list() const;
   const Tuple& as_tuple() const;
   // A dict, or a set, whose values are None.

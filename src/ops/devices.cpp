@@ -22,7 +22,9 @@ Value make_device(Device device, std::optional<int64_t> index) {
   return index ? device_named(format("{}:{}", device, *index)) : device;
 }
 
-Value is_signed(const Value& dtype) { return dtype.as_dtype() != DType::UInt8 && dtype.as_dtype() != DType::Bool; }
+Value is_signed(const Value& dtype) {
+  return dtype.as_any_dtype() != DType::UInt8 && dtype.as_any_dtype() != DType::Bool;
+}
 
 std::vector<Value> float_limits(std::optional<DType> given) {
   const DType dtype = given.value_or(default_dtype());
@@ -46,11 +48,12 @@ const Operators operators{
     {"attribute::type(Device self) -> str", device_type},
     {"script::type(Device self) -> str", device_type},
     {"attribute::is_floating_point(ScalarType self) -> bool",
-     +[](const Value& dtype) -> Value { return is_floating(dtype.as_dtype()); }},
-    {"attribute::is_complex(ScalarType self) -> bool", +[](const Value& /*dtype*/) -> Value { return false; }},
+     +[](const Value& dtype) -> Value { return is_floating(dtype.as_any_dtype()); }},
+    {"attribute::is_complex(ScalarType self) -> bool",
+     +[](const Value& dtype) -> Value { return is_complex(dtype.as_any_dtype()); }},
     {"attribute::is_signed(ScalarType self) -> bool", is_signed},
     {"attribute::itemsize(ScalarType self) -> int",
-     +[](const Value& dtype) -> Value { return size_of(dtype.as_dtype()); }},
+     +[](const Value& dtype) -> Value { return size_of(dtype.as_any_dtype()); }},
     {"finfo(ScalarType? type=None) -> (int bits, float min, float max, float eps, float tiny, float smallest_normal, "
      "float resolution, str dtype)",
      float_limits},

@@ -328,7 +328,7 @@ std::string script_text(const Value& value) {
     const double real = value.as_float();
     return format(real == std::trunc(real) && std::abs(real) < 1e10 ? "{:.0f}." : "{:.17g}", real);
   }
-  if (value.kind() == Value::Kind::DType) return std::to_string(static_cast<int>(value.as_dtype()));
+  if (value.kind() == Value::Kind::DType) return std::to_string(static_cast<int>(value.as_any_dtype()));
   if (!value.is_sequence()) return str(value);
   const RecursionGuard guard;
   std::vector<std::string> parts;
