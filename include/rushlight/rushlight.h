@@ -154,4 +154,8 @@ class Module {
 // Opens a file that torch.jit.save wrote. Its tensors come to the CPU, wherever they were.
 Module load(const std::string& path);
 
+// What a file holds, and what in it cannot run, as text for people to read. None of its code is run, and it throws only
+// for a file that is no archive or is damaged.
+std::string inspect(const std::string& path);
+
 }  // namespace rushlight

@@ -81,6 +81,13 @@ class Search {
 }  // namespace
 
 void bind_operator_names(nb::module_& module) {
+  module.def("tensor_operators", [] {
+    nb::list names;
+    for (const std::string& name : registered_operators()) {
+      if (find_operator(name).works_on_tensors()) names.append(to_python_str(name));
+    }
+    return names;
+  });
   module.def("operator_names", [](const Handle& handle) {
     return Border::call(handle.optimize, [&](Border& /*border*/) {
       Search search;

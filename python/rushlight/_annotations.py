@@ -27,6 +27,9 @@ _GENERIC: dict[object, str] = {
 }
 _DEEPEST = 16
 
+# Where a compiled module keeps the (name, type) of each attribute that was given as an Attribute.
+STATED_TYPES = "_rushlight_stated_types"
+
 
 def parameter_types(function: types.FunctionType) -> dict[str, str]:
     """For the parameters whose types are stated and can be resolved."""
@@ -53,6 +56,16 @@ def attribute_types(cls: Any) -> tuple[dict[str, str], frozenset[str]]:
             if re.match(r"([\w.]+\.)?Final\b", str(stated)):
                 final.add(name)
     return texts, frozenset(final)
+
+
+def is_attribute(value: object) -> bool:
+    """Whether it is an Attribute, of ours or of torch.jit's."""
+    return isinstance(value, tuple) and type(value).__name__ in ("Attribute", "_Attribute") and hasattr(value, "type")
+
+
+def stated_types(module: object) -> tuple[tuple[str, str], ...]:
+    scope = getattr(sys.modules.get(type(module).__module__), "__dict__", {})
+    return tuple((name, _text(value.type, scope)) for name, value in vars(module).items() if is_attribute(value))
 
 
 def _shared_by_overloads(function: types.FunctionType) -> dict[str, Any]:

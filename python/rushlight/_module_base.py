@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rushlight import _native
+from rushlight._annotations import STATED_TYPES, is_attribute, stated_types
 from rushlight._classify import loaded_torch
 from rushlight._function import Graph, Savable, ScriptFunction
 from rushlight._generated import define_all
@@ -90,6 +91,13 @@ class ScriptModule(Savable, _WithoutTorch):
         if not join_torch():
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         return loaded_torch().nn.Module.__getattr__(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if is_attribute(value):
+            vars(self)[name] = value
+            vars(self)[STATED_TYPES] = (*vars(self).get(STATED_TYPES, ()), *stated_types(self))
+            value = value.value
+        super().__setattr__(name, value)
 
     def define(self, src: str) -> None:
         """Adds the methods in a source string. They may use `torch`, `Tensor`, `math` and the caller's names."""

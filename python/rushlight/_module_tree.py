@@ -6,6 +6,7 @@ import copy
 import types
 from typing import Any
 
+from rushlight._annotations import STATED_TYPES, is_attribute, stated_types
 from rushlight._classify import loaded_torch
 from rushlight._marks import mark_of
 from rushlight._module_base import ScriptModule
@@ -44,7 +45,7 @@ def _replicate(value: Any, replicas: dict[int, Any], prepare: bool) -> Any:
         return _replicate_module(value, replicas, prepare)
     if isinstance(value, types.MethodType):
         return types.MethodType(value.__func__, _replicate(value.__self__, replicas, prepare))
-    if isinstance(value, tuple) and type(value).__name__ in ("Attribute", "_Attribute") and hasattr(value, "type"):
+    if is_attribute(value):
         return _replicate(value[0], replicas, prepare)
     if not isinstance(value, (list, dict, set)):
         return value
@@ -63,6 +64,8 @@ def _replicate_module(original: Any, replicas: dict[int, Any], prepare: bool) ->
             return replicas.setdefault(id(original), replicas.get(id(module), module))
     replica = replicas[id(original)] = replicas[id(module)] = object.__new__(type(module))
     vars(replica).update({name: _replicate(value, replicas, prepare) for name, value in vars(module).items()})
+    if stated := stated_types(module):
+        vars(replica)[STATED_TYPES] = (*vars(replica).get(STATED_TYPES, ()), *stated)
     return replica
 
 

@@ -9,7 +9,7 @@ import sys
 import types
 from typing import Any
 
-from rushlight._annotations import attribute_types
+from rushlight._annotations import STATED_TYPES, attribute_types
 from rushlight._classify import loaded_torch
 from rushlight._marks import mark_of
 
@@ -31,7 +31,7 @@ def outline_of(value: Any) -> tuple[str, bool, list[_Member], list[str]] | None:
         forward = [] if cls.forward is torch.nn.Module.forward and "forward" not in vars(value) else ["forward"]
         # The attributes themselves are saved, so a loader must not look for a state of another form.
         exported = [method for method in exported_methods(cls) if method not in ("__getstate__", "__setstate__")]
-        return name, True, _module_members(value), list(dict.fromkeys(forward + exported))
+        return name, True, module_members(value), list(dict.fromkeys(forward + exported))
     if isinstance(value, enum.Enum) or not _is_plain(cls):
         return None
     declared, _ = attribute_types(cls)
@@ -51,12 +51,13 @@ def _is_plain(cls: Any) -> bool:
 
 @functools.cache
 def _bookkeeping() -> frozenset[str]:
-    return frozenset(vars(loaded_torch().nn.Module())) - {"training"}
+    return frozenset(vars(loaded_torch().nn.Module())) - {"training"} | {STATED_TYPES}
 
 
-def _module_members(module: Any) -> list[_Member]:
+def module_members(module: Any) -> list[_Member]:
     cls, torch = type(module), loaded_torch()
     declared, final = attribute_types(cls)
+    declared |= vars(module).get(STATED_TYPES, ())
     constants = {*final, *getattr(module, "__constants__", ())}
     layers = [base for base in cls.__mro__[:-1] if base is not torch.nn.Module]
     is_framework = all(base.__module__.startswith("torch.") for base in layers)

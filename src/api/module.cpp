@@ -1,6 +1,7 @@
 #include "api/access.h"
 #include "archive/arguments.h"
 #include "archive/load.h"
+#include "archive/report.h"
 #include "graph/weights.h"
 #include "vm/differentiation.h"
 #include "vm/instance.h"
@@ -38,6 +39,10 @@ Value Module::run_method(const std::string& name, const std::vector<Value>& argu
 
 Module load(const std::string& path) {
   return Access::wrap<Module>(detail::run_on_engine([&] { return rl::load_archive(path).root; }));
+}
+
+std::string inspect(const std::string& path) {
+  return detail::run_on_engine([&] { return rl::describe(rl::survey_archive(path)); }).as_str();
 }
 
 }  // namespace rushlight

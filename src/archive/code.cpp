@@ -4,9 +4,12 @@
 #include <charconv>
 #include <functional>
 
+#include "archive/devices.h"
 #include "archive/enum.h"
 #include "archive/hooks.h"
+#include "archive/native_classes.h"
 #include "ir/protocol.h"
+#include "ir/refusal.h"
 #include "script/lower.h"
 
 namespace rl {
@@ -14,35 +17,8 @@ namespace {
 
 constexpr std::string_view kCodeFolder = "code/";
 constexpr std::string_view kSuffix = ".py";
-constexpr std::string_view kNativePackage = "__torch__.torch.classes.";
 // Named tuples that hold each other could spell out to any size.
 constexpr int kMaxTypeParts = 4096;
-
-bool is_native(std::string_view name) {
-  return name.starts_with(kNativePackage) && name.rfind('.') >= kNativePackage.size();
-}
-
-[[noreturn]] void refuse_native(const std::string& name) {
-  fail_as(kUnsupported, "the native class {} is not supported", name);
-}
-
-// Source may name a native class in a branch that never runs.
-class NativeClass final : public Callable {
- public:
-  explicit NativeClass(std::string name) : name_(std::move(name)) {}
-
-  std::string name() const override { return name_; }
-  Value call(Arguments /*arguments*/) override { refuse_native(name_); }
-  std::optional<Value> find_attribute(Symbol /*name*/) override { refuse_native(name_); }
-
- private:
-  std::string name_;
-};
-
-// These packages have no source.
-bool leads_to_native_class(const std::string& name) {
-  return name.starts_with(kNativePackage) || kNativePackage.starts_with(name + ".");
-}
 
 // Takes any arguments, and raises.
 Function raising(const FunctionSyntax& syntax, bool is_method, const Error& error) {
@@ -95,13 +71,27 @@ void make_callable(Class& module, const std::vector<Symbol>& pre_hooks, const st
   Ref<Callable> entry = module.method(Symbol("forward"));
   if (!entry) return;
   if (!pre_hooks.empty() || !hooks.empty()) {
-    auto hooked = make_ref<HookedForward>();
-    hooked->before = take_hooks(module, pre_hooks);
-    hooked->forward = entry;
-    hooked->after = take_hooks(module, hooks);
-    entry = hooked;
+    entry = make_ref<HookedForward>(take_hooks(module, pre_hooks), entry, take_hooks(module, hooks));
   }
   module.methods.emplace(Symbol("__call__"), std::move(entry));
+}
+
+// The source subscripts a ModuleList or a ModuleDict of an interface, though the class has no method for that.
+void make_subscriptable(Class& module) {
+  if (module.method(Symbol("forward")) && !module.declared.find(Symbol("0"))) return;
+  module.methods.emplace(Symbol("__getitem__"), find_operator("prim::ModuleContainerIndex").as_callable());
+}
+
+// Python's keywords that TorchScript lacks may name attributes, whose declarations would read as statements.
+Ref<const Source> with_keywords_quoted(const Ref<const Source>& source) {
+  std::string text = source->text;
+  for (const char* word : {"async", "await", "except", "finally", "from", "lambda", "nonlocal", "try", "yield"}) {
+    const std::string declaration = format("\n  {} : ", std::string_view(word));
+    for (size_t at = 0; (at = text.find(declaration, at)) != std::string::npos;) {
+      text.replace(at, declaration.size(), format("\n  __annotations__[\"{}\"] = ", std::string_view(word)));
+    }
+  }
+  return text == source->text ? source : Ref<const Source>(make_ref<Source>(source->name, text));
 }
 
 }  // namespace
@@ -126,8 +116,11 @@ CodeLoader::CodeLoader(const Zip& archive, int version)
     if (!record.ends_with(kSuffix)) continue;
     std::string qualifier = record.substr(kCodeFolder.size(), record.size() - kCodeFolder.size() - kSuffix.size());
     std::ranges::replace(qualifier, '/', '.');
-    files_[qualifier].source = source_->files.emplace_back(make_ref<Source>(record, text_of(*archive.read(record))));
+    const Ref<const Source> source = make_ref<Source>(record, text_of(*archive.read(record)));
+    source_->files.push_back(source);
+    if (!leads_to_native_class(qualifier)) files_[qualifier].source = source;
   }
+  files_[std::string(kPackedWeightsPackage)].source = packed_weights_source();
 }
 
 Meaning CodeLoader::resolve_global(Symbol name) {
@@ -146,7 +139,8 @@ Meaning CodeLoader::resolve_constant(Symbol name) {
 
 // One name may be both a definition and a package: a class's hooks are in a file that is named after it.
 Meaning CodeLoader::resolve_member(const std::string& name) {
-  if (is_native(name)) return Meaning::constant(make_ref<NativeClass>(name));
+  // Source may name a native class in a branch that never runs.
+  if (is_missing_class(name)) return Meaning::constant(make_ref<Refusal>(why_missing(name)));
   const Value definition = find(name);
   const auto inner = files_.lower_bound(name + ".");
   const bool is_package = files_.contains(name) || (inner != files_.end() && inner->first.starts_with(name + ".")) ||
@@ -175,6 +169,7 @@ std::pair<const Stmt*, Ref<const Source>> CodeLoader::definition_of(const std::s
   if (entry == files_.end()) return {};
   File& file = entry->second;
   if (file.statements.empty()) {
+    file.source = with_keywords_quoted(file.source);
     file.statements = parse_module(file.source);
     for (const Stmt& statement : file.statements) {
       if (statement.kind == Stmt::Kind::Class) file.definitions[statement.name.text()] = &statement;
@@ -192,7 +187,6 @@ std::string CodeLoader::base_of(const std::string& name) {
 
 Value CodeLoader::find(const std::string& name) {
   if (const auto known = built_.find(name); known != built_.end()) return known->second;
-  if (is_native(name)) refuse_native(name);
   const auto [found, source] = definition_of(name);
   if (!found) return {};
 
@@ -205,6 +199,15 @@ Value CodeLoader::find(const std::string& name) {
                                                    : build_class(name, definition, source);
   built_[name] = value;
   return value;
+}
+
+std::string CodeLoader::first_mention(const std::string& name) const {
+  for (const Ref<const Source>& file : source_->files) {
+    if (const size_t at = file->text.find(name); at != std::string::npos) {
+      return format("{}:{}", file->name, std::ranges::count(file->text.substr(0, at), '\n') + 1);
+    }
+  }
+  return "";
 }
 
 Value CodeLoader::build_class(const std::string& name, const Stmt& definition, const Ref<const Source>& source) {
@@ -246,7 +249,11 @@ Value CodeLoader::build_class(const std::string& name, const Stmt& definition, c
     if (std::ranges::count(buffers, member.name) > 0) member.role = Outline::Role::Buffer;
     member.declared = spelled_out(std::move(member.declared));
   }
-  if (outline.is_module) make_callable(*type, pre_hooks, hooks);
+  if (outline.is_module) {
+    make_callable(*type, pre_hooks, hooks);
+    make_subscriptable(*type);
+  }
+  guard_autocast(*type);
   return type;
 }
 
@@ -279,7 +286,7 @@ Value CodeLoader::build_enum(const std::string& name, const Stmt& definition, co
 void CodeLoader::spell_out(Type& type, int& budget) {
   const RecursionGuard guard;
   if (--budget < 0) fail("a type has more than {} parts", kMaxTypeParts);
-  if (type.kind == Type::Kind::Class && !is_native(type.name) && base_of(type.name) == "NamedTuple") {
+  if (type.kind == Type::Kind::Class && base_of(type.name) == "NamedTuple") {
     find(type.name);
     type = {Type::Kind::Tuple, tuple_fields_.at(type.name), type.name};
     type.fields = find(type.name).object_as<TupleType>()->fields;
@@ -305,6 +312,7 @@ void CodeLoader::define(const Undefined& undefined) {
   try {
     Function function = lower_function(*syntax, *globals_, dialect_, is_method);
     if (is_method) take_class_from_receiver(function, *owner, builtins_->resolve(Symbol("type")).op);
+    follow_arguments_device(function);
     for (Parameter& parameter : function.parameters) parameter.type = spelled_out(std::move(parameter.type));
     std::vector<Value> defaults;
     for (const ParameterSyntax& parameter : syntax->parameters) {

@@ -30,6 +30,8 @@ class CodeLoader {
   // Gives a body to every function found so far, and to those that they name. One that cannot be lowered raises when
   // it is called.
   void define_functions();
+  // The file and line where the source first has a name, or nothing.
+  std::string first_mention(const std::string& name) const;
   void set_constants(std::vector<Value> constants) { source_->constants = std::move(constants); }
 
  private:

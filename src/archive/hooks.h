@@ -1,19 +1,16 @@
 #pragma once
 
-#include "ir/object.h"
+#include "vm/script_function.h"
 
 namespace rl {
 
 // The __call__ of a module that has hooks. Only calls from outside use it, since a parent's source spells out the hooks
 // of its submodules. As in PyTorch, hooks see the positional arguments alone.
-class HookedForward : public Callable {
+class HookedForward : public ScriptFunction {
  public:
-  std::string name() const override { return forward->name(); }
-  Value call(Arguments arguments) override;
+  HookedForward(std::span<const Ref<Callable>> before, Ref<Callable> forward, std::span<const Ref<Callable>> after);
 
-  std::vector<Ref<Callable>> before;
-  Ref<Callable> forward;
-  std::vector<Ref<Callable>> after;
+  const Ref<Callable> forward;
 };
 
 }  // namespace rl

@@ -6,10 +6,12 @@
 
 #include "archive/code.h"
 #include "archive/identify.h"
+#include "archive/native_classes.h"
 #include "archive/pickle.h"
 #include "archive/program.h"
 #include "graph/recorder.h"
 #include "ir/protocol.h"
+#include "ir/refusal.h"
 
 namespace rl {
 namespace {
@@ -41,16 +43,18 @@ void mark_constants(const Value& value, Seen& seen) {
 
 class Loader final : PickleContext {
  public:
-  explicit Loader(Ref<Buffer> file)
+  explicit Loader(Ref<Buffer> file, bool only_surveys = false)
       : zip_(open_archive(std::move(file))),
         code_(zip_, archive_version(zip_)),
-        swap_bytes_(has_foreign_byte_order(zip_)) {}
+        swap_bytes_(has_foreign_byte_order(zip_)),
+        only_surveys_(only_surveys) {}
 
   Archive load() {
     const bool is_ours = zip_.contains(kProgramVersionRecord) || zip_.contains(kProgramRecord);
     const Value constants = is_ours ? Value::tuple() : read_pickle("constants");
     code_.set_constants(constants.items());
-    Archive archive{is_ours ? read_program() : read_pickle("data"), {}};
+    Archive archive{is_ours ? read_program() : read_pickle("data"), {}, is_ours ? 0 : archive_version(zip_), {}};
+    archive.unsupported = std::move(unsupported_);
     if (!archive.root.object_as<Instance>()) fail("the archive holds a '{}', not a module", type_name(archive.root));
     code_.define_functions();
     for (const std::string& record : zip_.names_under(std::string(kExtraFolder))) {
@@ -92,16 +96,28 @@ class Loader final : PickleContext {
   }
 
   Value type(const std::string& name) override {
+    if (is_missing_class(name)) {
+      const std::string place = code_.first_mention(name);
+      return unsupported((place.empty() ? "" : place + ": ") + why_missing(name));
+    }
     Value found = code_.find(name);
     if (found.is_none()) fail("the archive lacks the source of class {}", name);
     return found;
   }
 
+  Value unsupported(const std::string& reason) override {
+    if (!only_surveys_) throw_error(kUnsupported, reason);
+    unsupported_.insert(reason);
+    return make_ref<Refusal>(reason);
+  }
+
   void restore(const Value& object, const Value& state) override {
+    if (object.object_as<Refusal>()) return;
     auto* instance = object.object_as<Instance>();
     if (!instance) fail("the pickle gives a state to a value of type '{}'", type_name(object));
     Class& type = instance->own_class();
     const Ref<Callable> set_state = type.method(Symbol("__setstate__"));
+    if (set_state && only_surveys_) return instance->store(Symbol("__state__"), state);
     if (set_state) {
       code_.define_functions();
       call(set_state, std::vector<Value>{object, state});
@@ -141,6 +157,8 @@ class Loader final : PickleContext {
   Zip zip_;
   CodeLoader code_;
   bool swap_bytes_;
+  bool only_surveys_;
+  std::set<std::string> unsupported_;
   std::string storage_folder_;
 };
 
@@ -157,6 +175,14 @@ class Loader final : PickleContext {
 Archive load_archive(const std::string& path) {
   try {
     return Loader(read_file(path)).load();
+  } catch (const Error& error) {
+    blame_file(path, error);
+  }
+}
+
+Archive survey_archive(const std::string& path) {
+  try {
+    return Loader(read_file(path), /*only_surveys=*/true).load();
   } catch (const Error& error) {
     blame_file(path, error);
   }

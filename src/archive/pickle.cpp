@@ -7,6 +7,7 @@
 #include "archive/enum.h"
 #include "archive/pickle_format.h"
 #include "ir/containers.h"
+#include "ir/refusal.h"
 #include "vm/instance.h"
 
 namespace rl {
@@ -15,8 +16,11 @@ namespace {
 // Values are destroyed and printed by recursion.
 constexpr int kMaxDepth = 400;
 
+// By how their names start.
 constexpr std::pair<std::string_view, std::string_view> kUnsupportedGlobals[] = {
     {"torch._utils._rebuild_qtensor", "quantized tensors"},
+    {"torch.Q", "quantized tensors"},
+    {"torch.per_", "quantized tensors"},
     {"torch._utils._rebuild_sparse_tensor", "sparse tensors"},
     {"torch._utils._rebuild_tensor_v3", "tensors of this dtype"},
     {"torch.ComplexFloatStorage", "complex tensors"},
@@ -193,9 +197,9 @@ class Unpickler {
       if (name == builder.name) return push({}, 0, &builder);
     }
     for (const auto& [known, what] : kUnsupportedGlobals) {
-      if (name == known) fail_as(kUnsupported, "{} are not supported ({})", what, name);
+      if (name.starts_with(known)) return push(context_.unsupported(format("{} are not supported", what)));
     }
-    fail_as(kUnsupported, "the pickle names '{}', which is not a part of the format that we read", name);
+    push(context_.unsupported(format("the pickle names '{}', which is not a part of the format that we read", name)));
   }
 
   // A storage stands on the stack as a flat tensor over all of it.
@@ -203,6 +207,7 @@ class Unpickler {
     const Value id = take(1).values[0];
     const std::vector<Value>& parts = id.items();
     if (parts.size() < 5 || parts[0].as_str() != "storage") fail("the pickle refers to something that is no storage");
+    if (parts[1].object_as<Refusal>()) return push(parts[1]);
     const DType dtype = parts[1].as_dtype();
     const std::string& key = parts[2].as_str();
     const int64_t count = parts[4].as_int();
@@ -227,15 +232,18 @@ class Unpickler {
     const Builder* builder = top().builder;
     const Value callee = take(1).values[0];
     if (const auto* enumeration = callee.object_as<EnumType>()) return push(enumeration->member(argument.values[0]));
+    if (callee.object_as<Refusal>()) return push(callee);
     if (!builder) fail("the pickle calls a value of type '{}'", type_name(callee));
     const std::vector<Value>& arguments = argument.values[0].items();
     if (arguments.size() < builder->arity) fail("the pickle gives {} too few arguments", builder->name);
+    if (!arguments.empty() && arguments[0].object_as<Refusal>()) return push(arguments[0]);
     push(builder->build(arguments), argument.depth);
     top().sealed = true;
   }
 
   void push_instance() {
     const Value type = take(2).values[0];
+    if (type.object_as<Refusal>()) return push(type);
     auto* instantiable = type.object_as<Class>();
     if (!instantiable) fail("the pickle makes an object of something that is no class");
     push(make_ref<Instance>(Ref<Class>(instantiable)));

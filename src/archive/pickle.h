@@ -18,6 +18,8 @@ class PickleContext {
   virtual Value type(const std::string& name) = 0;
   // Gives a bare instance the state that was saved for it.
   virtual void restore(const Value& instance, const Value& state) = 0;
+  // Raises, or gives a Refusal to stand for something valid that we cannot hold.
+  virtual Value unsupported(const std::string& reason) { throw_error(kUnsupported, reason); }
 };
 
 // Reads the part of protocol 2 that torch.jit.save writes. Nothing is imported, and the result has no cycles and a

@@ -44,8 +44,15 @@ int main(int count, char** words) {
   run.add_option("-o,--output", request.output, "Write the result instead of printing it")->type_name("OUT.npy");
   run.allow_extras()->footer(kArgumentsHelp);
 
+  CLI::App& inspect = *app.add_subcommand("inspect", "List a model's methods and weights, and what in it cannot run");
+  inspect.add_option("MODEL", request.model, "A file that torch.jit.save wrote")->required();
+
   try {
     app.parse(count, words);
+    if (inspect) {
+      if (!(std::cout << rushlight::inspect(request.model) << std::flush)) throw std::runtime_error("cannot print");
+      return 0;
+    }
     // Checked here, so that an unknown word is reported first, by name.
     if (!run) throw CLI::RequiredError::Subcommand(1);
     request.arguments = method_arguments(run);

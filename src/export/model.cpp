@@ -43,6 +43,8 @@ Model::Model(const Value& root, const SchemaSource& schemas, bool fixes_settings
 
 Part& Model::add_part(const Value& object, Outline outline, std::vector<const Part*>& path) {
   const RecursionGuard guard;
+  // The attributes themselves are saved, so a loader must not look for a state of another form.
+  std::erase_if(outline.methods, [](Symbol name) { return name == "__getstate__" || name == "__setstate__"; });
   Part& part = parts_.emplace_back(object, std::move(outline));
   parts_by_object_[object.identity()] = &part;
   path.push_back(&part);

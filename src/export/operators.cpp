@@ -117,6 +117,7 @@ Value Translator::write_operator(const Operator& op, Arguments arguments) {
   // torch.jit may take a write to the items of a new list for dead code.
   if (op.exists() && name.starts_with("aten::_foreach_")) obstruct(format("TorchScript may skip {}", name));
   const std::string member = name.substr(name.find("::") + 2);
+  if (name.starts_with("prim::script_")) return write_call("prim::" + member.substr(7), arguments, false);
   if (name.starts_with("math::")) {
     Values all{adopt(find_operator("raw::" + member).as_callable())};
     all.insert(all.end(), values.begin(), values.end());

@@ -307,6 +307,10 @@ std::optional<Var> Lowering::special_form(const Operator& op, const Expr& expr) 
   }
   if (arguments.size() != 2) return std::nullopt;
   if (name == "prim::unchecked_cast") return lower(arguments[1]);
+  if (dialect_.archive_version > 0 && (name == "prim::min" || name == "prim::max")) {
+    return apply(name == "prim::min" ? "prim::script_min" : "prim::script_max",
+                 {lower(arguments[0]), lower(arguments[1])}, span);
+  }
   if (name == "prim::annotate") {
     const Var value = lower(arguments[1]);
     // Archives spell the conversion of a tensor to a number in this way.

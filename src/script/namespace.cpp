@@ -98,6 +98,9 @@ class Builtins final : public Namespace {
       return Meaning::package(make_ref<Package>(name, std::string(*prefix), dialect_));
     }
     if (const Operator* op = builtin_operator(name, dialect_)) return Meaning::of(*op);
+    if (name == "awaitable" && dialect_.archive_version > 0) {
+      return Meaning::of(find_operator("prim::awaitable", dialect_));
+    }
     if (is_builtin_error(name)) return Meaning::constant(exception_type(name));
     if (name == "inf" || name == "nan") return Meaning::constant(*look_up(kReals, name));
     return {};

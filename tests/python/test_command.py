@@ -1,14 +1,17 @@
 """The `rushlight` command."""
 
 import os
+import re
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
 import torch
+from archive_support import handwritten
 from torch import Tensor, nn
 
 import rushlight
@@ -199,3 +202,75 @@ def test_wrong_model():
 )
 def test_misuse(cause, words):
     assert cause in command(*words, status=2)
+
+
+class Inspected(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(3, 2), nn.Linear(3, 2, bias=False)
+        self.second.weight = self.first.weight
+        self.register_buffer("steps", torch.zeros((), dtype=torch.int64))
+
+    def forward(self, x: Tensor, gain: float = 0.5, sizes: list[int] | None = None):
+        return (self.first(x) + self.second(x)) * gain
+
+
+def test_inspect():
+    torch.jit.save(torch.jit.script(Inspected()), "model.pt", {"labels.txt": "café"})
+    assert command("inspect", "model.pt").partition("\n")[2] == textwrap.dedent("""\
+        format: TorchScript, version 3
+
+        methods:
+          forward(x: Tensor, gain: float = 0.5, sizes: Optional[List[int]] = None) -> Tensor
+
+        parameters (8 elements):
+          first.weight: float32 [2, 3]
+          first.bias: float32 [2]
+
+        buffers (1 element):
+          steps: int64 []
+
+        extra files:
+          labels.txt: 5 bytes
+
+        missing operators: none
+        """)
+
+
+def test_inspect_our_own_format():
+    def guarded(x, *rest, scale=2):
+        try:
+            return x * scale
+        except RuntimeError:
+            return rest
+
+    with pytest.warns(UserWarning, match="only Rushlight"):
+        rushlight.script(guarded).save("model.pt")
+    assert re.search(
+        r"(?s)Rushlight's own.*forward\(x, \*rest, scale = 2\).*operators: none", command("inspect", "model.pt")
+    )
+
+
+def test_inspect_names_what_is_missing_and_runs_nothing():
+    body = [
+        "def forward(self: __torch__.M, x: Tensor) -> Tensor:",
+        "  if self.training:",
+        "    x = ops.vendor.sharpen(x)",
+        "  return torch.unheard_of(__torch__.torch.classes.vendor.Filter.__new__(x))",
+        "def __setstate__(self: __torch__.M, state: Any) -> NoneType:",
+        "  print('it ran')",
+    ]
+    Path("model.pt").write_bytes(handwritten(body))
+    report = command("inspect", "model.pt")
+    assert "it ran" not in report
+    for line, name in ((4, "vendor::sharpen"), (5, "aten::unheard_of"), (5, "classes.vendor.Filter")):
+        assert re.search(rf"code/__torch__\.py:{line}: .*{name}", report)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_inspect_what_cannot_be_loaded():
+    model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(3, 2)))
+    torch.jit.script(model).save("model.pt")
+    report = command("inspect", "model.pt")
+    assert re.search(r"(?s)forward\(input.*quantized::linear_dynamic.*cannot be loaded:.*quantized tensors", report)
+    assert "not a TorchScript archive" in command("inspect", "x.npy", status=1)

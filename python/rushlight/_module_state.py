@@ -1,0 +1,59 @@
+"""Saving a module that exports its own __getstate__ and __setstate__.
+
+Both run while saving, on a copy, and the archive holds the attributes that they leave. So the loaded module is the one
+that torch.jit would give, and neither method has to be one that can be saved.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from rushlight._classify import loaded_torch
+from rushlight._marks import mark_of
+from rushlight._module import LiveModule
+from rushlight._module_tree import is_plain_module, replicate
+from rushlight._outline import module_members
+
+
+def with_state_restored(compiled: Any) -> Any:
+    """What loading should give. The original stays as it is."""
+    if not isinstance(compiled, LiveModule) or not any(map(_has_own_state, compiled._module.modules())):
+        return compiled
+    torch, tree = loaded_torch(), replicate(compiled._module, {})
+    with torch.inference_mode(False), torch.no_grad():
+        for module in reversed([*filter(_has_own_state, tree.modules())]):
+            _restore(module)
+    return compiled._over(tree)
+
+
+def _has_own_state(module: Any) -> bool:
+    methods = (getattr(type(module), name, None) for name in ("__getstate__", "__setstate__"))
+    return is_plain_module(module) and all(mark_of(method) == "export" for method in methods)
+
+
+def _restore(module: Any) -> None:
+    torch, members = loaded_torch(), module_members(module)
+    # __setstate__ may write to its tensors, which the original still has.
+    copies: dict[int, tuple[Any, Any]] = {}
+    state = torch.utils._pytree.tree_map_only(
+        torch.Tensor, lambda tensor: copies.setdefault(id(tensor), (tensor, tensor.clone()))[1], module.__getstate__()
+    )
+    # As in TorchScript, any tensor may be assigned to a parameter, and an optional attribute starts as None.
+    blank: Any = object.__new__(type(type(module).__name__, (type(module),), {"__setattr__": object.__setattr__}))
+    vars(blank).update(vars(module))
+    for name, role, declared in members:
+        if role == "attribute" and re.fullmatch(r"Union\[(.*, )?NoneType(, [^]]*)?]", declared or ""):
+            vars(blank)[name] = None
+    blank.__setstate__(state)
+
+    unwritten = {id(copy): tensor for tensor, copy in copies.values() if copy._version == 0}
+    internal = {name for name, role, _ in members if role == "internal"}
+    for name, value in {**blank._parameters, **blank._buffers, **blank._modules, **vars(blank)}.items():
+        value = unwritten.get(id(value), value)
+        before = module._parameters.get(name)
+        if before is not None and value is not None and not isinstance(value, torch.nn.Parameter):
+            value = torch.nn.Parameter(value, before.requires_grad and value.is_floating_point())
+        if name not in internal:
+            tables = (module._parameters, module._buffers, module._modules)
+            next((table for table in tables if name in table), vars(module))[name] = value

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "ir/function.h"
+#include "vm/instance.h"
+
+// What an archive's code says about the device that it was written for.
+namespace rl {
+
+// Has each device that the code names stand for the CPU, as those of its tensors do, while the function's arguments
+// are there. A comparison still sees the name, since it asks where a tensor is.
+void follow_arguments_device(Function& function);
+
+// The source of torch.autocast does nothing, since PyTorch's executor knows the class by name and casts by itself.
+// Entering one for the CPU raises instead.
+void guard_autocast(Class& type);
+
+}  // namespace rl

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <map>
+
+#include "ir/object.h"
+
+namespace rl {
+
+// What would raise as unsupported, if it were reached, in all the code that a value leads to: each reason, with the
+// first line that has it.
+std::map<std::string, Ref<const Site>> find_gaps(const Value& root);
+
+}  // namespace rl
