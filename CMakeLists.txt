@@ -26,6 +26,7 @@ list(FILTER core_sources EXCLUDE REGEX "/src/cli/[^/]*$")
 add_library(rushlight SHARED ${core_sources})
 target_include_directories(rushlight PUBLIC include PRIVATE src)
 target_link_libraries(rushlight PRIVATE fmt::fmt PkgConfig::MINIZIP ZLIB::ZLIB OpenMP::OpenMP_CXX rushlight_llvm)
+target_link_libraries(rushlight PRIVATE ${SLEEF_LIBRARY})
 # Other libraries in the process may bring an LLVM of their own, so ours stays hidden.
 target_link_options(rushlight PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions LINKER:--gc-sections)
 target_precompile_headers(rushlight PRIVATE <algorithm> <atomic> <cmath> <functional> <map> <memory> <mutex> <optional>

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "graph/arithmetic.h"
+#include "graph/ordering.h"
 
 namespace rl {
 namespace {
@@ -175,33 +176,33 @@ class NodeEvaluator {
   void argsort() const {
     const Array source = operand(0);
     const int64_t length = node_.shape.back();
-    const auto before = [](Scalar a, Scalar b) {
-      if (!a.is_floating()) return a.to_int() < b.to_int();
-      return a.to_double() < b.to_double() || (std::isnan(b.to_double()) && !std::isnan(a.to_double()));
-    };
+    const DType dtype = source.node.dtype;
     for (int64_t row = 0, count = node_.count(); row < count; row += length) {
-      int64_t* order = as_integers() + row;
-      std::iota(order, order + length, 0);
-      std::stable_sort(order, order + length, [&](int64_t i, int64_t j) {
-        return node_.value ? before(source[row + j], source[row + i]) : before(source[row + i], source[row + j]);
-      });
+      order_row(Ordering::of(node_), dtype, source.data + row * size_of(dtype), std::span(as_integers() + row, length));
     }
   }
 
+  // A short sum rounds at each step, as in the kernels and in PyTorch. A long one would drift, so it keeps more digits.
   void matmul() const {
+    constexpr int64_t kShortSum = 256;
+    node_.dtype == DType::Float32&& operand(0).node.shape.back() <= kShortSum ? multiply<float>() : multiply<double>();
+  }
+
+  template <class Real>
+  void multiply() const {
     const Array a = operand(0);
     const Array b = operand(1);
     const int64_t depth = a.node.shape.back();
     const int64_t columns = node_.shape.back();
     const int64_t rows_per_batch = node_.shape[node_.shape.size() - 2];
     const std::vector<double> right = b.to_doubles();
-    std::vector<double> sums(columns);
+    std::vector<Real> sums(columns);
     for (int64_t row = 0, rows = node_.count() / columns; row < rows; ++row) {
       std::ranges::fill(sums, 0);
       for (int64_t k = 0; k < depth; ++k) {
         const double left = a[row * depth + k].to_double();
         const double* line = &right[(row / rows_per_batch * depth + k) * columns];
-        for (int64_t j = 0; j < columns; ++j) sums[j] += left * line[j];
+        for (int64_t j = 0; j < columns; ++j) sums[j] += static_cast<Real>(left * line[j]);
       }
       for (int64_t j = 0; j < columns; ++j) put(row * columns + j, sums[j]);
     }

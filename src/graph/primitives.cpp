@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "graph/derivatives.h"
+#include "graph/ordering.h"
 #include "graph/recorder.h"
 #include "graph/views.h"
 
@@ -137,6 +138,26 @@ Dims convolved_shape(const Tensor& x, const Tensor& weight, const ConvGeometry& 
   return shape;
 }
 
+// Multiplies [N, groups, 1, channels, places..., taps...] by [groups, filters, channels, 1..., taps...].
+Tensor convolve_integers(const Tensor& x, const Tensor& weight, const ConvGeometry& geometry) {
+  const int64_t spatial = x.rank() - 2;
+  Dims edges{0, 0};
+  edges.append(geometry.padding);
+  Tensor patches = pad(x, edges, edges, 0);
+  Dims left{x.size(0), geometry.groups, 1, weight.size(1)};
+  Dims right{geometry.groups, weight.size(0) / geometry.groups, weight.size(1)};
+  Dims summed{3};
+  for (int64_t i = 0; i < spatial; ++i) {
+    patches = windows(patches, i + 2, weight.size(i + 2), geometry.strides[i], geometry.dilations[i]);
+    right.push_back(1);
+    summed.push_back(4 + spatial + i);
+  }
+  left.append(patches.sizes().slice(2, patches.rank()));
+  right.append(weight.sizes().slice(2, weight.rank()));
+  return reduce(Prim::ReduceSum, apply(Prim::Mul, x.dtype(), {view(patches, left), view(weight, right)}), summed,
+                false);
+}
+
 }  // namespace
 
 Tensor full(const Dims& sizes, Scalar value, DType dtype) {
@@ -252,7 +273,11 @@ Tensor scan(Prim reduction, const Tensor& x, int64_t axis) {
 }
 
 Tensor argsort(const Tensor& x, int64_t axis, bool descending) {
-  return along_axis(x, axis, Prim::ArgSort, DType::Int64, descending);
+  return argsort(x, axis, Ordering{Ordering::Stable, descending});
+}
+
+Tensor argsort(const Tensor& x, int64_t axis, Ordering ordering) {
+  return along_axis(x, axis, Prim::ArgSort, DType::Int64, ordering.packed());
 }
 
 Tensor pad(const Tensor& x, const Dims& low, const Dims& high, Scalar fill) {
@@ -349,12 +374,13 @@ Tensor batched_matmul(const Tensor& a, const Tensor& b) {
 
 Tensor convolve(const Tensor& x, const Tensor& weight, const ConvGeometry& geometry) {
   check_same_dtype(x, weight, "convolution");
-  if (!is_floating(x.dtype())) fail_as(kUnsupported, "convolution is not supported for {} tensors", x.dtype());
+  if (x.dtype() == DType::Bool) fail("convolution does not take bool tensors");
   const Dims shape = convolved_shape(x, weight, geometry);
   if (x.numel() == 0) return derive_convolution(full(shape, 0, x.dtype()), x, weight, geometry);
   if (is_half(x.dtype())) {
     return cast(convolve(cast(x, DType::Float32), cast(weight, DType::Float32), geometry), x.dtype());
   }
+  if (!is_floating(x.dtype())) return reshape(convolve_integers(x, weight, geometry), shape);
   recorder_for(x);
   Recorder& recorder = recorder_for(weight);
   const NodeIds operands{recorder.read(x), recorder.read(weight)};

@@ -142,11 +142,6 @@ Reg sine_or_cosine(Prim prim, Reg x, Reg library) {
   return nest.get(result);
 }
 
-template <class T>
-void apply_to_reals(Prim prim, int64_t count, T* data) {
-  for (int64_t i = 0; i < count; ++i) data[i] = static_cast<T>(real_arithmetic(prim, data[i], data[count + i]));
-}
-
 }  // namespace
 
 Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, Reg library) {
@@ -176,9 +171,11 @@ void library_math(int64_t code, int64_t count, std::byte* data) {
   const auto prim = static_cast<Prim>(code & 0xFF);
   const auto dtype = static_cast<DType>(code >> 8);
   if (dtype == DType::Float32) {
-    apply_to_reals(prim, count, reinterpret_cast<float*>(data));
+    auto* reals = reinterpret_cast<float*>(data);
+    float_arithmetic(prim, count, reals, reals + count);
   } else if (dtype == DType::Float64) {
-    apply_to_reals(prim, count, reinterpret_cast<double*>(data));
+    auto* reals = reinterpret_cast<double*>(data);
+    for (int64_t i = 0; i < count; ++i) reals[i] = real_arithmetic(prim, reals[i], reals[count + i]);
   } else {
     const int64_t bytes = count * size_of(dtype);
     for (std::byte* element = data; element < data + bytes; element += size_of(dtype)) {

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "ops/layers.h"
 #include "ops/rearranging.h"
 
@@ -60,29 +62,20 @@ Dims transposed_sizes(Input x, Input weight, const ConvGeometry& geometry, Setti
   return sizes;
 }
 
-// The results whose places leave the same remainder by the stride use the same taps. So each such phase is a set of
-// filters of one plain convolution, and the phases are interleaved afterwards. No zeros are put between the input's
-// elements.
-Tensor convolve_transposed(Input x, Input weight, Input bias, const ConvGeometry& geometry, Setting extra) {
-  const Dims sizes = transposed_sizes(x, weight, geometry, extra);
+// Where the stride divides the kernel, the results whose places leave the same remainder by it use the same taps. So
+// each such phase is a set of filters of one plain convolution, and the phases are interleaved afterwards.
+Tensor spread_by_phases(Input x, Input weight, const ConvGeometry& geometry, Setting extra, Setting sizes) {
   const int64_t spatial = std::ssize(sizes);
   const int64_t groups = geometry.groups;
   const int64_t channels = weight.size(1) * groups;
-  check_parameters(x, weight, bias, channels);
   ConvGeometry plain{Dims(spatial, 1), Dims(spatial), geometry.dilations, groups};
   Dims crops = geometry.padding;
   // Becomes [phases..., in, out, taps...].
-  Tensor filters = widened(weight);
+  Tensor filters = weight;
   for (int64_t i = 0; i < spatial; ++i) {
     const int64_t stride = geometry.strides[i];
     const int64_t axis = 2 * i + 2;
-    if (stride > 1 && plain.dilations[i] > 1) {
-      const Tensor spaced = pad_axis(unsqueeze(filters, axis + 1), axis + 1, 0, plain.dilations[i] - 1);
-      filters = slice(flatten(spaced, axis, axis + 1), axis, 0, 1 - plain.dilations[i]);
-      plain.dilations[i] = 1;
-    }
-    const int64_t taps = ceil_div(filters.size(axis), stride);
-    filters = pad_axis(filters, axis, 0, taps * stride - filters.size(axis));
+    const int64_t taps = filters.size(axis) / stride;
     filters =
         move_axis(reversed(view(filters, replace_axes(filters, axis, axis + 1, {taps, stride})), axis), axis + 1, i);
     const int64_t overhang = (taps - 1) * plain.dilations[i];
@@ -96,7 +89,7 @@ Tensor convolve_transposed(Input x, Input weight, Input bias, const ConvGeometry
   shape.append(taps);
   filters =
       permute(reshape(filters, {phases, groups, x.size(1) / groups, weight.size(1), product(taps)}), {1, 0, 3, 2, 4});
-  Tensor result = convolve(widened(x), reshape(filters, shape), plain);
+  Tensor result = convolve(x, reshape(filters, shape), plain);
 
   Dims parts = geometry.strides;
   parts.insert_at(0, groups);
@@ -113,7 +106,62 @@ Tensor convolve_transposed(Input x, Input weight, Input bias, const ConvGeometry
     if (end > whole[i + 2]) result = pad_axis(result, i + 2, 0, end - whole[i + 2]);
     result = slice(result, i + 2, crops[i], end);
   }
-  return finished(result, x, weight, bias);
+  return result;
+}
+
+// Adds `terms`, which are [N, places..., taps..., channels...], to the elements of `sums` that the taps reach from each
+// place. Neighbouring taps that reach no element twice go together.
+void add_taps(Input sums, Input terms, const ConvGeometry& geometry, int64_t done) {
+  const int64_t spatial = std::ssize(geometry.strides);
+  if (done == spatial) {
+    assign(sums, sums + terms);
+    return;
+  }
+  const int64_t stride = geometry.strides[done];
+  const int64_t dilation = geometry.dilations[done];
+  const int64_t run = stride / std::gcd(stride, dilation);
+  const int64_t axis = 1 + spatial + done;
+  for (int64_t tap = 0; tap < terms.size(axis); tap += run) {
+    const Tensor some = slice(terms, axis, tap, tap + run);
+    const Tensor reached =
+        windows(slice(sums, 1 + done, tap * dilation, INT64_MAX), 1 + done, some.size(axis), stride, dilation);
+    add_taps(move_axis(slice(reached, 1 + done, 0, terms.size(1 + done)), -1, axis), some, geometry, done + 1);
+  }
+}
+
+// One product gives the term of each tap at each place, and the terms that meet are added.
+Tensor spread_by_taps(Input x, Input weight, const ConvGeometry& geometry, Setting sizes) {
+  const int64_t spatial = std::ssize(sizes);
+  const int64_t groups = geometry.groups;
+  const int64_t depth = x.size(1) / groups;
+  const Dims places = x.sizes().slice(2, x.rank());
+  const Tensor rows = transpose(reshape(x, {x.size(0), groups, depth, product(places)}), 2, 3);
+  const Tensor columns = reshape(move_axis(weight, 1, -1), {groups, depth, -1});
+  Dims shape{x.size(0), groups};
+  shape.append(places);
+  shape.append(weight.sizes().slice(2, weight.rank()));
+  shape.push_back(weight.size(1));
+  Dims padded{x.size(0)};
+  for (int64_t i = 0; i < spatial; ++i) padded.push_back(sizes[i] + 2 * geometry.padding[i]);
+  padded.append({groups, weight.size(1)});
+  Tensor sums = full(padded, 0, x.dtype());
+  add_taps(sums, move_axis(reshape(batched_matmul(rows, columns), shape), 1, -2), geometry, 0);
+  for (int64_t i = 0; i < spatial; ++i) sums = slice(sums, i + 1, geometry.padding[i], geometry.padding[i] + sizes[i]);
+  return move_axis(flatten(sums, -2), -1, 1);
+}
+
+// Neither way multiplies by zeros between the input's elements.
+Tensor convolve_transposed(Input x, Input weight, Input bias, const ConvGeometry& geometry, Setting extra) {
+  const Dims sizes = transposed_sizes(x, weight, geometry, extra);
+  check_parameters(x, weight, bias, weight.size(1) * geometry.groups);
+  bool has_phases = true;
+  for (int64_t i = 0; i < std::ssize(sizes); ++i) {
+    const int64_t stride = geometry.strides[i];
+    has_phases &= stride == 1 || (geometry.dilations[i] == 1 && weight.size(i + 2) % stride == 0);
+  }
+  const Tensor sums = has_phases ? spread_by_phases(widened(x), widened(weight), geometry, extra, sizes)
+                                 : spread_by_taps(widened(x), widened(weight), geometry, sizes);
+  return finished(sums, x, weight, bias);
 }
 
 Tensor convolution(Input x, Input weight, Input bias, Setting stride, Setting padding, Setting dilation,

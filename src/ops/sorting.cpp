@@ -1,5 +1,6 @@
 // Sorting, the statistics that need it, and searching.
 #include <cmath>
+#include "graph/ordering.h"
 #include "graph/views.h"
 #include "ops/define.h"
 #include "ops/elementwise.h"
@@ -12,18 +13,23 @@ namespace {
 
 using Input = const Tensor&;
 
-// Every sort is stable, so the argument that asks for that is not read.
-ValuesAndIndices sort(const Tensor& x, int64_t axis, bool descending) {
-  const Tensor order = argsort(x, axis, descending);
+ValuesAndIndices sort(const Tensor& x, int64_t axis, bool descending, std::optional<bool> stable = std::nullopt) {
+  // PyTorch sorts a long vector of integers by their digits, which is stable.
+  const bool by_digits = x.rank() == 1 && is_integer(x.dtype()) && !descending && x.numel() >= 32768;
+  const Tensor order =
+      argsort(x, axis, {stable.value_or(false) || by_digits ? Ordering::Stable : Ordering::Unstable, descending});
   const Tensor values = take_along(x, axis, order);
   if (x.is_contiguous()) return {values, order};
   return {copy_like(values, x), copy_like(order, x)};
 }
 
-ValuesAndIndices topk(const Tensor& x, int64_t k, int64_t axis, bool largest) {
+ValuesAndIndices topk(const Tensor& x, int64_t k, int64_t axis, bool largest, bool sorted) {
   if (k < 0 || k > length_of(x, axis)) fail("topk: k={} is out of range for dimension {} of {}", k, axis, x.sizes());
   if (x.dtype() == DType::Bool) fail("topk does not take bool tensors");
-  const Tensor order = argsort(x, axis, largest);
+  const Ordering::Method method = k <= length_of(x, axis) / 64 ? Ordering::Heap
+                                  : sorted                     ? Ordering::SortedPartition
+                                                               : Ordering::Partition;
+  const Tensor order = argsort(x, axis, {method, largest, std::max<int64_t>(k - 1, 0)});
   const Tensor chosen = x.rank() == 0 ? order : contiguous_copy(slice(order, axis, 0, k));
   return {take_along(x, axis, chosen), chosen};
 }
@@ -36,10 +42,10 @@ void check_orderable(std::string_view op, Input x, int64_t axis) {
 }
 
 // The element of each row that sorting would bring to `place`, which broadcasts to the rows.
-ValuesAndIndices ranked(Input x, int64_t axis, Input place, bool keep) {
+ValuesAndIndices ranked(Input x, int64_t axis, Input place, bool keep, Ordering ordering = {Ordering::Stable}) {
   Dims shape = x.sizes();
   if (x.rank() > 0) shape[wrap_axis(axis, x.rank())] = 1;
-  const Tensor index = take_along(argsort(x, axis, false), axis, expand(place, shape));
+  const Tensor index = take_along(argsort(x, axis, ordering), axis, expand(place, shape));
   const Tensor values = take_along(x, axis, index);
   if (keep) return {values, index};
   return {squeeze(values, axis), squeeze(index, axis)};
@@ -50,7 +56,7 @@ ValuesAndIndices kthvalue(Input x, int64_t k, int64_t axis, bool keep) {
   if (k < 1 || k > length_of(x, axis)) {
     fail("kthvalue: k={} is out of range for dimension {} of {}", k, axis, x.sizes());
   }
-  return ranked(x, axis, number(k - 1), keep);
+  return ranked(x, axis, number(k - 1), keep, {Ordering::MedianOfThree, false, k - 1});
 }
 
 Tensor count_numbers(Input x, int64_t axis) { return sum_over(cast(eq(x, x), DType::Int64), {axis}, true); }
@@ -70,7 +76,7 @@ Tensor median_of_all(Input x) {
   return x.numel() == 0 ? full({}, std::nan(""), x.dtype()) : median<skips_nan>(flattened(x), 0, false).first;
 }
 
-// The smallest of the commonest values, and the last place that holds it.
+// The smallest of the commonest values, and the place of the last of them once sorted.
 ValuesAndIndices mode(Input x, int64_t axis, bool keep) {
   const Tensor rows = move_axis(at_least_vector(widened(accumulable(x))), axis, -1);
   check_orderable("mode", rows, -1);
@@ -79,7 +85,7 @@ ValuesAndIndices mode(Input x, int64_t axis, bool keep) {
   const Tensor counts = where(ne(sorted, sorted), 1, ends - search_sorted(sorted, sorted, false));
   const Tensor commonest = eq(counts, reduce(Prim::ReduceMax, counts, {-1}, true));
   const Tensor place = reduce(Prim::ReduceMin, where(commonest, ends - 1, rows.size(-1)), {-1}, true);
-  return ranked(x, axis, x.rank() == 0 ? view(place, {}) : move_axis(place, -1, axis), keep);
+  return ranked(x, axis, x.rank() == 0 ? view(place, {}) : move_axis(place, -1, axis), keep, {Ordering::Unstable});
 }
 
 template <bool skips_nan>
@@ -163,7 +169,9 @@ const Operators operators{
     {"sort(Tensor self, int dim=-1, bool descending=False, *, bool? stable=None) -> (Tensor values, Tensor indices)",
      sort},
     {"argsort(Tensor self, int dim=-1, bool descending=False, *, bool stable=False) -> Tensor",
-     +[](const Tensor& x, int64_t axis, bool descending) { return sort(x, axis, descending).second; }},
+     +[](const Tensor& x, int64_t axis, bool descending, bool stable) {
+       return sort(x, axis, descending, stable).second;
+     }},
     {"topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor indices)",
      topk},
     {"msort(Tensor self) -> Tensor", +[](Input x) { return sort(x, 0, false).first; }},

@@ -23,6 +23,15 @@ def test_orders(function, kind):
 
 
 @cases(
+    lambda x: (x.sort(), x.sort(descending=True), x.argsort(stable=True), x.mode(), x.kthvalue(50)),
+    lambda x: (x.topk(2), x.topk(40), x.topk(40, largest=False, sorted=False), x.topk(0)),
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
+def test_equal_elements_go_where_eager_puts_them(function, dtype):
+    check(function, sample(2, 200).round().to(dtype))
+
+
+@cases(
     lambda x: (torch.var_mean(x), torch.std_mean(x, 1, False, True), torch.var_mean(x, 0, correction=2)),
     lambda x: (x.log().nanmean(1), (x * 90).logcumsumexp(1), x.round().mode(), x.round().mode(0, True)),
     lambda x: (x.quantile(0.3), x.quantile(x[0, :2].sigmoid(), 1, True), x.quantile(0.5, 0, interpolation="lower")),
