@@ -111,6 +111,7 @@ Tensor multilabel_margin_loss(Input input, Input target, int64_t reduction) {
   if (at_least_vector(target).sizes() != at_least_vector(input).sizes()) {
     fail("{}: target {} must have the shape of input {}", op, target.sizes(), input.sizes());
   }
+  if (target.dtype() != DType::Int64) fail("{}: the target must be int64, not {}", op, target.dtype());
   const Tensor labels = reshape(target, x.sizes());
   const Tensor listed = scan(Prim::ReduceMin, labels, 1) >= 0;
   const Tensor chosen = checked_index({op, kRuntimeError}, where(eq(labels, -1), 0, labels), 1, x.size(1));

@@ -299,6 +299,12 @@ Tensor bartlett_window(WantedType dtype, int64_t length, bool periodic) {
   return window(dtype, length, periodic, [](const Tensor& place) { return 1 - abs(place * 2 - 1); });
 }
 
+Tensor kaiser_window(WantedType dtype, int64_t length, bool periodic, double beta) {
+  return window(dtype, length, periodic, [=](const Tensor& place) {
+    return bessel_i0(sqrt(place * (1 - place)) * (2 * beta)) / bessel_i0(full({}, beta, place.dtype()));
+  });
+}
+
 // The old constructors take sizes one by one, or else data.
 Tensor construct(DType dtype, Rest arguments) {
   if (arguments.size() == 1 && !arguments[0].is_int()) {
@@ -355,6 +361,7 @@ const Operators operators{
     factory<hamming_window>(
         "hamming_window(int window_length, bool periodic=True, float alpha=0.54, float beta=0.46, *, " RL_OPTIONS),
     factory<blackman_window>("blackman_window(int window_length, bool periodic=True, *, " RL_OPTIONS),
+    factory<kaiser_window>("kaiser_window(int window_length, bool periodic=True, float beta=12.0, *, " RL_OPTIONS),
     factory<bartlett_window>("bartlett_window(int window_length, bool periodic=True, *, " RL_OPTIONS),
     {"Tensor(...) -> Tensor", +[](Rest arguments) { return construct(default_dtype(), arguments); }},
     {"method::new(Tensor self, ...) -> Tensor",

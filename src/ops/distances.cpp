@@ -112,7 +112,13 @@ const Operators operators{
      pairwise_distance},
     {"cdist(Tensor x1, Tensor x2, float p=2.0, int? compute_mode=None) -> Tensor", cdist},
     {"cdist(Tensor x1, Tensor x2, float p=2.0, str compute_mode='use_mm_for_euclid_dist_if_necessary') -> Tensor",
-     cdist},
+     +[](Input a, Input b, double order, const std::string& mode) {
+       if (mode != "use_mm_for_euclid_dist_if_necessary" && mode != "use_mm_for_euclid_dist" &&
+           mode != "donot_use_mm_for_euclid_dist") {
+         fail_as(kValueError, "cdist: '{}' is not a compute_mode", mode);
+       }
+       return cdist(a, b, order);
+     }},
     {"pdist(Tensor self, float p=2.0) -> Tensor", pdist},
     {"dist(Tensor self, Tensor other, Scalar p=2) -> Tensor",
      +[](Input a, Input b, double order) { return vector_norm(a - b, order, std::nullopt, false); }},

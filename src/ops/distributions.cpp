@@ -19,10 +19,6 @@ using FormatCode = std::optional<int64_t>;
 template <auto draw>
 struct WithGenerator;
 
-void check_generator(const Value& generator) {
-  if (!generator.is_none()) fail_as(kUnsupported, "a generator of one's own is not supported; use torch.manual_seed");
-}
-
 template <class... Parameters, Tensor (*draw)(Parameters...)>
 struct WithGenerator<draw> {
   static Tensor call(Parameters... arguments, const Value& generator) {

@@ -207,8 +207,9 @@ Tensor bilinear(Input a, Input b, Input weight, Input bias) {
       (bias && bias.size(0) != weight.size(0))) {
     fail("bilinear: inputs {} and {}, or the bias, do not fit weight {}", a.sizes(), b.sizes(), weight.sizes());
   }
-  if (a.dtype() != weight.dtype() || b.dtype() != weight.dtype()) {
-    fail("bilinear: the inputs are {} and {}, but weight is {}", a.dtype(), b.dtype(), weight.dtype());
+  if (a.dtype() != weight.dtype() || b.dtype() != weight.dtype() || (bias && bias.dtype() != weight.dtype())) {
+    fail("bilinear: the inputs, which are {} and {}, and the bias must have the dtype of the weight, {}", a.dtype(),
+         b.dtype(), weight.dtype());
   }
   const Tensor result = sum_over(tensordot(widened(a), widened(weight), {-1}, {1}) * unsqueeze(b, -2), {-1});
   return cast(bias ? result + bias : result, a.dtype());

@@ -35,6 +35,10 @@ void check_fits(std::string_view op, Scalar value, DType dtype) {
   if (!fits) fail("{}: the value {} cannot be converted to {} without overflow", op, value, dtype);
 }
 
+bool holds_anywhere(const Tensor& mask) {
+  return reduce(Prim::ReduceMax, mask, all_axes(mask.rank()), false).item().to_bool();
+}
+
 void refuse_dtype(std::string_view op, DType dtype) {
   fail_as("NotImplementedError", "{} is not implemented for {} tensors", op, dtype);
 }

@@ -33,6 +33,9 @@ Tensor root(const Tensor& x, double degree);
 // x * log(y), which is 0 where x is.
 Tensor xlogy(const Operand& x, const Operand& y);
 Tensor logaddexp(const Tensor& a, const Tensor& b);
+Tensor bessel_i0(const Tensor& x);
+// Whether any element of a mask is true, which has to be computed for that.
+bool holds_anywhere(const Tensor& mask);
 // The same elements, through which no gradient flows.
 Tensor detach(const Tensor& x);
 

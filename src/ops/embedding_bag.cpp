@@ -40,9 +40,11 @@ Tensors embedding_bag(Input weight, Input indices, Input offsets, bool scale_gra
     fail("embedding_bag: padding_idx={} is out of range for {} embeddings", *padding, vocabulary);
   }
   const Tensor starts = cast(offsets, DType::Int64);
-  raise_where((starts > length) | (eq(iota(starts.numel()), 0) & ne(starts, 0)), starts, kRuntimeError,
-              [length](int64_t bad) {
-                return format("embedding_bag: the offsets must start at 0 and not pass {}, but one is {}", length, bad);
+  raise_where((starts > length) | (starts < slice(pad_axis(starts, 0, 1, 0), 0, 0, -1)) |
+                  (eq(iota(starts.numel()), 0) & ne(starts, 0)),
+              starts, kRuntimeError, [length](int64_t bad) {
+                return format("embedding_bag: the offsets must rise from 0 and not pass {}, but one is {}", length,
+                              bad);
               });
   const Tensor chosen = checked_index({op, kRuntimeError}, flatten(indices), 0, vocabulary);
   // What belongs to no bag goes to a further one, which is dropped.

@@ -37,7 +37,9 @@ Tensor huber(Input error, double delta) {
 
 Tensor huber_loss(Input input, Input target, int64_t reduction, double delta) {
   if (delta <= 0) fail("huber_loss: delta must be positive, not {}", delta);
-  return compare("huber_loss", input, target, reduction, [&](Input x, Input y) { return huber(x - y, delta); });
+  if (!is_floating(input.dtype())) fail("huber_loss: the input must be floating, not {}", input.dtype());
+  const auto formula = [&](Input x, Input y) { return huber(x - y, delta); };
+  return cast(compare("huber_loss", input, target, reduction, formula), input.dtype());
 }
 
 Tensor smooth_l1_loss(Input input, Input target, int64_t reduction, double beta) {
@@ -91,7 +93,7 @@ Tensor poisson_nll_loss(Input input, Input target, bool log_input, bool whole, d
 }
 
 Tensor soft_margin_loss(Input input, Input target, int64_t reduction) {
-  return compare("soft_margin_loss", input, cast(target, input.dtype()), reduction,
+  return compare("soft_margin_loss", input, expand(cast(target, input.dtype()), input.sizes()), reduction,
                  [](Input x, Input y) { return unary(Prim::Log1p, exp(-(x * y))); });
 }
 

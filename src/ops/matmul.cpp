@@ -42,7 +42,7 @@ Tensor outer(Input a, Input b) {
 
 Tensor addr(Input addend, Input a, Input b, Scalar beta, Scalar alpha) {
   const Tensor term = outer(a, b);
-  const DType dtype = result_type(addend, term);
+  const DType dtype = promote_types(addend.dtype(), term.dtype());
   const auto scaled = [&](Input x, Scalar factor) { return apply(Prim::Mul, dtype, {x, number(factor)}); };
   const Tensor base = expand(addend, term.sizes());
   return beta.to_bool() ? scaled(base, beta) + scaled(term, alpha) : scaled(term, alpha);

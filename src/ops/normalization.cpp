@@ -105,6 +105,10 @@ Tensor group_norm(Input x, int64_t groups, Input weight, Input bias, double eps)
   if (groups <= 0 || x.size(1) % groups != 0) {
     fail("group_norm: the {} channels of input {} cannot be divided into {} groups", x.size(1), x.sizes(), groups);
   }
+  if (x.sizes().slice(1, x.rank()).contains(0)) fail("group_norm: only the batch of input {} may be empty", x.sizes());
+  for (const Tensor& given : {weight, bias}) {
+    if (given) check_rank(op, "a weight or a bias", given, 1);
+  }
   Dims shape = x.sizes();
   shape[1] /= groups;
   shape.insert_at(1, groups);

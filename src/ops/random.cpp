@@ -61,6 +61,10 @@ const Operators operators{
 
 }  // namespace
 
+void check_generator(const Value& generator) {
+  if (!generator.is_none()) fail_as(kUnsupported, "a generator of one's own is not supported; use torch.manual_seed");
+}
+
 Tensor dropout(const Tensor& x, double probability) { return drop(x, probability, true, false, false); }
 
 Tensor uniform(const Dims& sizes, DType dtype) {

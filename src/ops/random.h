@@ -1,8 +1,11 @@
 #pragma once
 
-#include "graph/tensor.h"
+#include "ir/value.h"
 
 namespace rl {
+
+// Raises unless it is None.
+void check_generator(const Value& generator);
 
 // From 0 up to but not including 1, with as many bits as the dtype holds.
 Tensor uniform(const Dims& sizes, DType dtype);

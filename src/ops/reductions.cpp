@@ -168,7 +168,7 @@ Tensor sum_to_size(const Tensor& x, const Dims& sizes) {
   if (broadcast_shapes(sizes, x.sizes()) != x.sizes()) {
     fail("sum_to_size: shape {} does not broadcast to {}", sizes, x.sizes());
   }
-  if (sizes == x.sizes()) return x;
+  if (sizes == x.sizes() && x.rank() > 0) return x;
   const int64_t lead = x.rank() - std::ssize(sizes);
   Dims axes;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
@@ -305,7 +305,8 @@ Tensor vector_norm(const Tensor& x, double order, const Axes& dim, bool keep, Re
   if (std::isinf(order)) {
     return cast(reduce(order > 0 ? Prim::ReduceMax : Prim::ReduceMin, abs(wide), axes, keep), dtype);
   }
-  return cast(root(total(power(abs(wide), order)), order), dtype);
+  // Below 1, a power has an infinite slope at 0.
+  return cast(root(total(order < 1 ? root(abs(wide), 1 / order) : power(abs(wide), order)), order), dtype);
 }
 
 Tensor logsumexp(const Tensor& x, const Axes& dim, bool keep) {

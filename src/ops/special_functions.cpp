@@ -3,9 +3,8 @@
 #include <numbers>
 
 #include "graph/derivatives.h"
-#include "graph/views.h"
 #include "ops/define.h"
-#include "ops/elementwise.h"
+#include "ops/formulas.h"
 #include "ops/memory_format.h"
 
 namespace rl {
@@ -15,25 +14,6 @@ using Input = const Tensor&;
 using std::numbers::inv_sqrtpi, std::numbers::ln2, std::numbers::pi, std::numbers::sqrt2;
 
 Tensor log1p(Input x) { return unary(Prim::Log1p, x); }
-
-// Makes integers floating, and rounds once at the end.
-template <Tensor (*formula)(Input)>
-Tensor real(Input x) {
-  const DType dtype = floating_type(x.dtype());
-  return cast(formula(promoted(x, dtype)), dtype);
-}
-
-// The same, for a formula that would lose too many digits in float32.
-template <Tensor (*formula)(Input)>
-Tensor precise(Input x) {
-  return cast(formula(promoted(x, DType::Float64)), floating_type(x.dtype()));
-}
-
-template <Tensor (*formula)(Input, Input)>
-Tensor real_pair(const Operand& a, const Operand& b) {
-  const DType dtype = floating_type(result_type(a, b));
-  return cast(formula(promoted(a, dtype), promoted(b, dtype)), dtype);
-}
 
 template <Tensor (*formula)(Input, Input)>
 Tensor floating_pair(const Operand& a, const Operand& b) {
@@ -51,6 +31,13 @@ Tensor times_logarithm(Input x, Input y) {
   const Tensor vanishes = eq(x, 0) & eq(y, y);
   const Tensor undefined = (y <= (logarithm == Prim::Log ? 0 : -1)) | eq(y, kRealInfinity);
   return x * unary(logarithm, where(vanishes & undefined, 1, y));
+}
+
+// The series that starts with 1, and whose term k is the one before it times x * ratio(k).
+Tensor power_series(Input x, int terms, double (*ratio)(double)) {
+  Tensor sum = x * ratio(terms) + 1;
+  for (int k = terms - 1; k > 0; --k) sum = sum * x * ratio(k) + 1;
+  return sum;
 }
 
 Tensor add_exponentials(Input a, Input b) {
@@ -104,6 +91,40 @@ Tensor entropy(Input x) { return where(x < 0, -kRealInfinity, -times_logarithm<P
 
 Tensor normal_cdf(Input x) { return unary(Prim::Erfc, x * (-sqrt2 / 2)) * 0.5; }
 
+// exp(x * x) * erfc(x). Where its factors would leave the range of float64, the asymptotic series holds.
+Tensor scaled_erfc(Input x) {
+  const Tensor near = at_most(x, 25);
+  const Tensor far = at_least(x, 25);
+  const Tensor series = power_series(-0.5 / (far * far), 8, [](double k) { return 2 * k - 1; });
+  return where(x > 25, series * inv_sqrtpi / far, exp(near * near) * unary(Prim::Erfc, near));
+}
+
+Tensor log_normal_cdf(Input x) {
+  const Tensor depth = at_most(x, -1) * (-sqrt2 / 2);
+  return where(x < -1, log(scaled_erfc(depth) * 0.5) - depth * depth, log1p(-normal_cdf(-at_least(x, -1))));
+}
+
+// The modified Bessel function of the first kind, times exp(-|x|).
+template <int order>
+Tensor scaled_bessel(Input x) {
+  constexpr double kFar = 20;
+  const Tensor is_far = abs(x) > kFar;
+  const Tensor half = where(is_far, 0, x) * 0.5;
+  const Tensor far = where(is_far, abs(x), kFar);
+  const Tensor rising = power_series(half * half, 36, [](double k) { return 1 / (k * (k + order)); });
+  const Tensor asymptotic =
+      power_series(1 / far, 20, [](double k) { return ((2 * k - 1) * (2 * k - 1) - 4 * order * order) / (8 * k); });
+  const Tensor near_value = rising * exp(abs(half) * -2);
+  const Tensor far_value = asymptotic / sqrt(far * (2 * pi));
+  if (order == 0) return where(is_far, far_value, near_value);
+  return where(is_far, where(x < 0, -far_value, far_value), near_value * half);
+}
+
+template <int order>
+Tensor bessel(Input x) {
+  return scaled_bessel<order>(x) * exp(abs(x));
+}
+
 // The x for which erf(x) is y. `tail` is 1 - |y|, which the caller may know to more digits.
 // Winitzki's approximation is the start for Halley's method.
 Tensor solve_erf(Input y, Input tail) {
@@ -123,37 +144,6 @@ Tensor solve_erf(Input y, Input tail) {
 Tensor erfinv(Input y) { return solve_erf(y, 1 - abs(y)); }
 
 Tensor normal_quantile(Input p) { return solve_erf(p * 2 - 1, minimum(p, 1 - p) * 2) * sqrt2; }
-
-// Reflects negative arguments, and steps up to where the asymptotic series holds.
-Tensor digamma(Input x) {
-  constexpr int kSteps = 12;
-  const Tensor start = where(x < 0, 1 - x, x);
-  const Tensor far = start + kSteps;
-  const Tensor inverse_square = 1 / (far * far);
-  Tensor series = inverse_square * (1.0 / 132);
-  for (const double term : {-1.0 / 240, 1.0 / 252, -1.0 / 120, 1.0 / 12}) series = (series + term) * inverse_square;
-  Tensor result = log(far) - 0.5 / far - series;
-  for (int step = 0; step < kSteps; ++step) result = result - 1 / (start + step);
-  const Tensor fraction = where(x < 0, x - unary(Prim::Trunc, x), 0.25);
-  const Tensor reflected = where(eq(fraction, 0), std::nan(""), result - pi / unary(Prim::Tan, fraction * pi));
-  return where(x < 0, reflected, where(eq(x, 0), -1 / where(eq(x, 0), x, 1), result));
-}
-
-// Digamma is no primitive, so the derivative is given here.
-Tensor log_gamma(Input x) {
-  Tensor result = unary(Prim::Lgamma, detached(x));
-  if (!tracks({x})) return result;
-  return record(result, {x}, [saved = Saved(x)](Input g, size_t, Input) { return g * precise<digamma>(saved.get()); });
-}
-
-Tensor multivariate_lgamma(Input input, int64_t order) {
-  if (order < 1 || input.dtype() == DType::Bool) fail("mvlgamma: p={} must be positive, and the input not bool", order);
-  const DType dtype = floating_type(input.dtype());
-  const Tensor x = promoted(input, dtype);
-  const Tensor terms = log_gamma(unsqueeze(x, -1) - cast(iota(order), x.dtype()) * 0.5);
-  const auto p = static_cast<double>(order);
-  return cast(reduce(Prim::ReduceSum, terms, {-1}, false) + p * (p - 1) * std::log(pi) / 4, dtype);
-}
 
 Tensor to_radians(Input x) { return x * (pi / 180); }
 Tensor to_degrees(Input x) { return x * (180 / pi); }
@@ -184,25 +174,29 @@ const Operators operators{
     {"special_sinc(Tensor self) -> Tensor", real<sinc>},
     {"erfinv(Tensor self) -> Tensor", precise<erfinv>},
     {"special_erfinv(Tensor self) -> Tensor", precise<erfinv>},
-    {"digamma(Tensor self) -> Tensor", precise<digamma>},
-    {"special_digamma(Tensor self) -> Tensor", precise<digamma>},
-    {"special_psi(Tensor self) -> Tensor", precise<digamma>},
-    {"mvlgamma(Tensor self, int p) -> Tensor", multivariate_lgamma},
-    {"special_multigammaln(Tensor self, int p) -> Tensor", multivariate_lgamma},
     {"special_entr(Tensor self) -> Tensor", real<entropy>},
     {"special_ndtr(Tensor self) -> Tensor", real<normal_cdf>},
+    {"special_log_ndtr(Tensor self) -> Tensor", precise<log_normal_cdf>},
+    {"special_erfcx(Tensor self) -> Tensor", +[](Input x) { return precise<scaled_erfc>(detached(x)); }},
+    {"i0(Tensor self) -> Tensor", bessel_i0},
+    {"special_i0(Tensor self) -> Tensor", bessel_i0},
+    {"special_i1(Tensor self) -> Tensor", +[](Input x) { return precise<bessel<1>>(detached(x)); }},
+    {"special_i0e(Tensor self) -> Tensor", precise<scaled_bessel<0>>},
+    {"special_i1e(Tensor self) -> Tensor", precise<scaled_bessel<1>>},
+    {"special_modified_bessel_i0(Tensor self) -> Tensor", bessel_i0, kNoGradient},
+    {"special_modified_bessel_i1(Tensor self) -> Tensor", precise<bessel<1>>, kNoGradient},
     {"special_ndtri(Tensor self) -> Tensor", precise<normal_quantile>},
     {"special_erf(Tensor self) -> Tensor", primitive<Prim::Erf>},
     {"special_erfc(Tensor self) -> Tensor", primitive<Prim::Erfc>},
     {"special_expit(Tensor self) -> Tensor", primitive<Prim::Sigmoid>},
     {"special_expm1(Tensor self) -> Tensor", primitive<Prim::Expm1>},
     {"special_log1p(Tensor self) -> Tensor", primitive<Prim::Log1p>},
-    {"lgamma(Tensor self) -> Tensor", log_gamma},
-    {"special_gammaln(Tensor self) -> Tensor", log_gamma},
     {"special_exp2(Tensor self) -> Tensor", +[](Input x) { return binary(Prim::Pow, 2.0, x); }},
 };
 
 }  // namespace
+
+Tensor bessel_i0(const Tensor& x) { return precise<bessel<0>>(x); }
 
 Tensor xlogy(const Operand& x, const Operand& y) { return real_pair<times_logarithm<Prim::Log>>(x, y); }
 

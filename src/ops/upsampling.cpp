@@ -28,19 +28,52 @@ Tensor filter_weight(Input distance, Method method) {
   return where(eq(distance, 0), 1, where(abs(distance) < 3, lobes, 0));
 }
 
-// `step` is the distance between the results, in elements of x.
-Tensor resize_smoothly(Input x, int64_t axis, int64_t count, double step, Method method) {
+// For each result along an axis, the elements that it draws on: [results, taps].
+struct Filter {
+  Tensor index;
+  Tensor inside;
+  Tensor weights;
+};
+
+// `step` is the distance between the results, in elements of the input.
+Filter smoothing_filter(Input places, int64_t length, double step, Method method) {
   const double width = std::max(step, 1.0);
   const double reach = width * (method == Method::SmoothLinear ? 1 : method == Method::SmoothCubic ? 2 : 3);
-  const Tensor centre = unsqueeze((cast(iota(count), x.dtype()) + 0.5) * step, 1);
-  const int64_t taps = std::min(checked_int(std::ceil(reach) * 2 + 1), x.size(axis));
+  const Tensor centre = unsqueeze((places + 0.5) * step, 1);
+  const int64_t taps = std::min(checked_int(std::ceil(reach) * 2 + 1), length);
   const Tensor index = maximum(cast(centre - reach + 0.5, DType::Int64), 0) + iota(taps);
-  const Tensor inside = index < minimum(cast(centre + reach + 0.5, DType::Int64), x.size(axis));
+  const Tensor inside = index < minimum(cast(centre + reach + 0.5, DType::Int64), length);
   const Tensor weights = where(inside, filter_weight((index - centre + 0.5) / width, method), 0);
   const Tensor total = sum_over(weights, {1}, true);
+  return {index, inside, weights / where(eq(total, 0), 1, total)};
+}
+
+// The weights of taps that lie past an end go to the element at that end.
+Filter plain_filter(Input position, int64_t length, Method method) {
+  const int64_t taps = method == Method::Linear ? 2 : 4;
+  const Tensor reached = unsqueeze(cast(unary(Prim::Floor, position), DType::Int64), 1) + (iota(taps) + (1 - taps / 2));
+  const Tensor distance = reached - unsqueeze(position, 1);
+  const Tensor weights = method == Method::Linear ? 1 - abs(distance) : cubic_weight(distance, -0.75);
+  const Tensor ends = minimum(maximum(reached, 0), length - 1);
+  const Tensor index = slice(ends, 1, 0, 1) + iota(taps);
+  return {index, index < length,
+          sum_over(where(eq(unsqueeze(index, 2), unsqueeze(ends, 1)), unsqueeze(weights, 1), 0), {2})};
+}
+
+// Bytes are filtered in fixed point as PyTorch does it, with as many binary places as let the weights fit int16.
+Tensor apply_filter(Input x, int64_t axis, const Filter& filter) {
   const auto spread = [&](Input table) { return with_trailing_axes(table, x.rank() - axis - 1); };
-  const Tensor values = where(spread(inside), take_slices(x, axis, minimum(index, x.size(axis) - 1)), 0);
-  return sum_over(values * spread(weights / where(eq(total, 0), 1, total)), {axis + 1});
+  const Tensor values = where(spread(filter.inside), take_slices(x, axis, minimum(filter.index, x.size(axis) - 1)), 0);
+  if (x.dtype() != DType::UInt8) return sum_over(values * spread(filter.weights), {axis + 1});
+  const auto fixed = [](Input weights, Input places) {
+    const Tensor scaled = weights * binary(Prim::Shl, 1, places);
+    return cast(where(scaled < 0, scaled - 0.5, scaled + 0.5), DType::Int32);
+  };
+  const Tensor largest = reduce(Prim::ReduceMax, filter.weights, {0, 1}, false);
+  const Tensor places = sum_of_all(cast(fixed(largest, iota(22) + 1) <= INT16_MAX, DType::Int32));
+  const Tensor sums = sum_over(values * spread(fixed(filter.weights, places)), {axis + 1});
+  const Tensor rounded = binary(Prim::Shr, sums + binary(Prim::Shl, 1, places - 1), places);
+  return cast(minimum(maximum(rounded, 0), UINT8_MAX), DType::UInt8);
 }
 
 // `factor` is the scale that the caller asked for, or 0 to take it from the sizes.
@@ -48,21 +81,23 @@ Tensor resize_axis(Input x, int64_t axis, int64_t count, double factor, Method m
   const int64_t length = x.size(axis);
   const bool blends = method >= Method::Linear;
   const double ratio = static_cast<double>(count) / static_cast<double>(length);
-  if (count == length && ((blends && method != Method::Cubic) || factor <= 0 || factor == 1)) return x;
+  const bool has_bytes = x.dtype() == DType::UInt8;
+  if (count == length && ((blends && (method != Method::Cubic || has_bytes)) || factor <= 0 || factor == 1)) return x;
   if (!blends && count % length == 0 && (factor <= 0 || factor == ratio)) {
     return repeat_elements(x, axis, count / length);
   }
   const double corner_step = count > 1 ? static_cast<double>(length - 1) / static_cast<double>(count - 1) : 0;
   const double step = on_corners ? corner_step : factor > 0 ? 1 / factor : 1 / ratio;
-  if (method >= Method::SmoothLinear) return resize_smoothly(x, axis, count, step, method);
 
   // Positions are computed in the precision that PyTorch uses, since rounding decides which element is nearest.
-  const Tensor places = cast(iota(count), blends ? x.dtype() : DType::Float32);
+  const Tensor places = cast(iota(count), !blends ? DType::Float32 : has_bytes ? DType::Float64 : x.dtype());
+  if (method >= Method::SmoothLinear) return apply_filter(x, axis, smoothing_filter(places, length, step, method));
   const auto index_of = [&](Input position) { return minimum(cast(position, DType::Int64), length - 1); };
   if (!blends) return take(x, axis, index_of((method == Method::Nearest ? places : places + 0.5) * step));
 
   Tensor position = on_corners ? places * step : (places + 0.5) * step - 0.5;
   if (method == Method::Linear) position = maximum(position, 0);
+  if (has_bytes) return apply_filter(x, axis, plain_filter(position, length, method));
   const Tensor before = index_of(unary(Prim::Floor, position));
   const Tensor share = per_channel(minimum(position - before, 1), x.rank() - axis + 1);
   if (method == Method::Linear) {
@@ -102,10 +137,8 @@ Tensor upsample(Input x, int64_t spatial, const std::optional<Dims>& sizes, Rest
   factors.resize(spatial);
 
   const bool blends = method >= Method::Linear;
-  if (x.dtype() == DType::UInt8 && blends) {
-    fail_as(kUnsupported, "resizing uint8 is not supported, other than by nearest");
-  }
-  if (x.dtype() != DType::UInt8 && !is_floating(x.dtype())) refuse_dtype("upsample", x.dtype());
+  const bool takes_bytes = !blends || spatial == 2;
+  if (!is_floating(x.dtype()) && (x.dtype() != DType::UInt8 || !takes_bytes)) refuse_dtype("upsample", x.dtype());
   // For these cases PyTorch has a kernel that ignores the factor where a size is kept or doubled.
   const bool by_size = method == Method::Nearest &&
                        ((is_channels_last(x) && x.size(1) > 3) || (spatial == 2 && shape[2] + shape[3] <= 128));

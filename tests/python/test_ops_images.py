@@ -25,6 +25,35 @@ def test_convolutions(function, make):
     check(function, make(2, 4, 5, 6) / 4, sample(4, 3, 3, 2) / 4)
 
 
+def test_convolutions_of_integers():
+    def convolve(x, w):
+        return F.conv2d(x, w[:, :2], w[:, 0, 0, 0], (2, 1), 1, (1, 2), 2), F.conv_transpose2d(x, w, None, 2)
+
+    check(convolve, sample(2, 4, 5, 6, dtype=torch.int64), sample(4, 3, 3, 2, dtype=torch.int64))
+
+
+def test_a_transposed_convolution_spreads_an_infinity_only_by_its_taps():
+    x = sample(1, 2, 5)
+    x[0, 0, 2] = torch.inf
+    check(
+        lambda x, w: (F.conv_transpose1d(x, w, None, 2), F.conv_transpose1d(x, w, None, 3, 0, 0, 1, 2)),
+        x,
+        x.new_ones(2, 1, 3),
+    )
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("antialias", [False, True])
+def test_bytes_are_resized_exactly(mode, antialias):
+    def resize(x):
+        return (
+            F.interpolate(x, (5, 23), mode=mode, antialias=antialias),
+            F.interpolate(x, (20, 11), mode=mode, antialias=antialias, align_corners=True),
+        )
+
+    check(resize, torch.randint(256, (1, 3, 13, 11), dtype=torch.uint8))
+
+
 def test_every_geometry_of_a_transposed_convolution():
     compiled = jit.script(lambda x, w, *settings: F.conv_transpose1d(x, w, None, *settings), optimize=False)
     for taps, stride, padding, extra, dilation in itertools.product([1, 2, 5], [1, 2, 3], [0, 1, 4], [0, 1, 2], [1, 3]):

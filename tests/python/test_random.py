@@ -76,6 +76,10 @@ def test_dropout_inside_layers():
     lambda x: x.bool().bernoulli_(0.8),
     lambda x: torch.multinomial(torch.tensor([0.0, 1, 5, 0, 2, 0]), len(x), True),
     lambda x: torch.multinomial(torch.tensor([0.0, 1, 5, 2]).expand(len(x), 4), 2)[:, 1],
+    lambda x: torch.poisson(x + torch.tensor([0, 0.3, 4, 900]).repeat(len(x) // 4)),
+    lambda x: torch.binomial(x + 300, x + 0.1) + torch.binomial(x + 1, x + 0.5),
+    lambda x: torch._standard_gamma(x + torch.tensor([0.2, 6]).repeat(len(x) // 2)),
+    lambda x: torch._sample_dirichlet(x[:, None] + torch.tensor([0.5, 2, 3]))[:, 0],
     lambda x: F.rrelu(x - 1, training=True),
     lambda x: F.gumbel_softmax(x[:, None] + torch.arange(3), hard=True).argmax(1),
 )
@@ -100,6 +104,7 @@ def test_randperm_shuffles():
     lambda x: torch.randint(300, (2,), dtype=torch.uint8),
     lambda x: torch.bernoulli(x + 2),
     lambda x: torch.normal(x, x - 1),
+    lambda x: torch.poisson(x - 1),
     lambda x: x.uniform_(1, 0),
     lambda x: x.long().normal_(),
     lambda x: torch.multinomial(x, 1),
