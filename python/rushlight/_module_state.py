@@ -6,6 +6,7 @@ that torch.jit would give, and neither method has to be one that can be saved.
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any
 
@@ -18,18 +19,26 @@ from rushlight._outline import module_members
 
 def with_state_restored(compiled: Any) -> Any:
     """What loading should give. The original stays as it is."""
-    if not isinstance(compiled, LiveModule) or not any(map(_has_own_state, compiled._module.modules())):
+    if not isinstance(compiled, LiveModule):
+        return compiled
+    if not any(_has_own_state(part._module) for part in compiled.modules() if isinstance(part, LiveModule)):
         return compiled
     torch, tree = loaded_torch(), replicate(compiled._module, {})
-    with torch.inference_mode(False), torch.no_grad():
-        for module in reversed([*filter(_has_own_state, tree.modules())]):
-            _restore(module)
+    # A part that was compiled by itself is shared with the copy, so it gets a copy of its own.
+    restored = functools.cache(with_state_restored)
+    for module in reversed([*filter(is_plain_module, tree.modules())]):
+        module._modules.update(
+            {name: restored(child) for name, child in module._modules.items() if isinstance(child, LiveModule)}
+        )
+        if _has_own_state(module):
+            with torch.inference_mode(False), torch.no_grad():
+                _restore(module)
     return compiled._over(tree)
 
 
 def _has_own_state(module: Any) -> bool:
     methods = (getattr(type(module), name, None) for name in ("__getstate__", "__setstate__"))
-    return is_plain_module(module) and all(mark_of(method) == "export" for method in methods)
+    return all(mark_of(method) == "export" for method in methods)
 
 
 def _restore(module: Any) -> None:

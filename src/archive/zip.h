@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "archive/zip_directory.h"
 #include "base/buffer.h"
 
 namespace rl {
@@ -13,7 +14,7 @@ inline std::string_view text_of(const Buffer& buffer) {
   return {reinterpret_cast<const char*>(buffer.data()), static_cast<size_t>(buffer.size())};
 }
 
-// The records of a zip file in memory. Each lies inside the file and apart from the others.
+// The records of a zip file in memory.
 class Zip {
  public:
   // Raises if the directory is missing or damaged.
@@ -28,16 +29,8 @@ class Zip {
   std::string read_text(const std::string& name) const { return std::string(text_of(*read(name))); }
 
  private:
-  struct Record {
-    uint64_t offset;
-    uint64_t packed_size;
-    uint64_t size;
-    uint32_t checksum;  // 0 if unknown
-    bool deflated;
-  };
-
   Ref<Buffer> file_;
-  std::map<std::string, Record> records_;
+  std::map<std::string, ZipEntry> records_;
 };
 
 }  // namespace rl

@@ -376,7 +376,7 @@ const Operators operators{
     {"script::format(str self, ...) -> str", script_format},
     {"script::percentFormat(str self, ...) -> str",
      +[](const Value& pattern, Rest values) {
-       return percent_format(pattern, Value::tuple({values.begin(), values.end()}));
+       return percent_format(pattern, values.size() == 1 ? values[0] : Value::tuple({values.begin(), values.end()}));
      }},
     {"script::bin(int number) -> str", in_base<'b'>, kTotal},
     {"script::oct(int number) -> str", in_base<'o'>, kTotal},

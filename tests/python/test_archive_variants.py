@@ -2,8 +2,11 @@
 
 import io
 import re
+import zipfile
 from typing import Final
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from archive_support import edited, handwritten, load, records_of, saved, zipped
@@ -112,6 +115,7 @@ SPELLINGS = [
     "torch.zeros(torch._infer_size([2, 1], [torch.size(x, 1)]))",
     "torch.tensor(ops.prim.rangelist(torch.size(x, 2)))",
     "torch._list_to_tensor([1, 2])",
+    "torch.cat(torch.copy(torch.unbind(x, 1)))",
     "torch._no_grad_fill_(torch.clone(x), 2.)",
     "torch._no_grad_zero_(torch.clone(x))",
     "torch._no_grad_uniform_(torch.clone(x), 2., 2.)",
@@ -124,6 +128,35 @@ SPELLINGS = [
 def test_spellings_that_only_archives_have(expression):
     data = returning(expression)
     assert_gives(data, (IMAGE,), load_in_torch(data)(IMAGE))
+
+
+VECTOR = "torch.add(torch.arange(2), 0.5)"
+DECOMPOSED = [
+    "torch.native_layer_norm(x, [6, 6], x[0][0], None, 0.01)",
+    f"torch.native_group_norm(x, {VECTOR}, None, 1, 2, 36, 2, 0.01)",
+    f"torch.native_batch_norm(x, {VECTOR}, {VECTOR}, None, None, True, 0.1, 0.01)",
+    f"torch._native_batch_norm_legit(x, None, None, {VECTOR}, {VECTOR}, True, 0.1, 0.01)",
+    "torch._native_batch_norm_legit(x, None, None, True, 0.1, 0.01)",
+    f"torch._native_batch_norm_legit_no_training(x, None, None, {VECTOR}, {VECTOR}, 0.1, 0.01)",
+    "torch.native_dropout(x, 0.5, False)",
+    "torch.native_dropout(x, 1., True)",
+    "torch._adaptive_avg_pool2d(x, [4, 2]), torch._adaptive_avg_pool3d(x, [1, 4, 2])",
+    "torch.relu_(torch._to_copy(x)), torch._to_copy(x, dtype=7), torch.relu_(torch.lift_fresh_copy(x)), x",
+    "torch.copy(x, torch.arange(6)), torch._unsafe_view(x, [-1, 4]), x",
+    "torch._unsafe_index(x, [None, torch.tensor([1])]), torch._local_scalar_dense(torch.sum(x))",
+    "torch._unsafe_index_put(x, [torch.tensor([0])], x, True), x",
+]
+
+
+@pytest.mark.parametrize("expression", DECOMPOSED)
+def test_traced_from_an_exported_program(expression):
+    data = returning(f"({expression})", result="Any")
+    assert_same(load(data)(IMAGE), load_in_torch(data)(IMAGE))
+
+
+@pytest.mark.parametrize("arguments", ["(1, 'a', 2.)", "1, 'a', 2."])
+def test_percent_formatting(arguments):
+    assert load(returning(f"torch.percentFormat('%d %s %f', {arguments})", result="str"))(X) == "1 a 2.000000"
 
 
 def convolutions():
@@ -196,6 +229,54 @@ def test_converted_to_mkldnn():
     data = saved(Dense(to_mkldnn(model)))
     assert_gives(data, (IMAGE,), expected, in_torch=False)
     assert_same(load_in_torch(load(data).save_to_buffer())(IMAGE).detach(), expected, strides=False)
+
+
+def without_checksums(data):
+    data = bytearray(zipped(records_of(data), method=zipfile.ZIP_STORED))
+    for header, offset in ((b"PK\3\4", 14), (b"PK\1\2", 16)):
+        for found in re.finditer(header, bytes(data)):
+            data[found.start() + offset : found.start() + offset + 4] = bytes(4)
+    return bytes(data)
+
+
+def in_zip64(data):
+    with mock.patch.object(zipfile, "ZIP64_LIMIT", 0):
+        return zipped(records_of(data))
+
+
+def from_windows(data):
+    records = {name.replace("/", "\\"): text for name, text in records_of(data).items()}
+    return zipped({"code\\": b"", **records}, "model\\")
+
+
+def big_endian(data):
+    records = records_of(data)
+    swapped = {
+        name: np.frombuffer(text, "<f4").astype(">f4").tobytes()
+        for name, text in records.items()
+        if name.startswith("data/")
+    }
+    return zipped({**records, **swapped, "byteorder": "big"})
+
+
+def in_an_old_style(data):
+    def reworded(text):
+        return re.sub(rb"  __buffers__.*\n", b"", text).replace(b"self", b"this").replace(b"NoneType", b"None")
+
+    return zipped({name: reworded(text) if name.endswith(".py") else text for name, text in records_of(data).items()})
+
+
+@pytest.mark.parametrize("change", [without_checksums, in_zip64, from_windows, big_endian, in_an_old_style])
+def test_written_by_another_hand(change):
+    model = convolutions()
+    assert_gives(change(saved(model)), (IMAGE,), model(IMAGE))
+
+
+def test_roots_with_no_forward():
+    layer, bundle = nn.GRU(4, 2).requires_grad_(False), nn.ParameterDict({"w": X})
+    for again in (load, lambda data: load_in_torch(load(data).save_to_buffer())):
+        assert_same(again(saved(layer)).forward__0(X), layer(X))
+        assert_same(again(saved(bundle)).w.detach(), X)
 
 
 def test_fused_for_cudnn():
@@ -312,9 +393,10 @@ def test_own_state_is_saved_again():
     assert_gives(data, (X,), load_in_torch(data)(X))
 
 
-def test_save_goes_through_an_exported_state():
+@pytest.mark.parametrize("part", [lambda module: module, jit.script], ids=["plain", "compiled"])
+def test_save_goes_through_an_exported_state(part):
     module = nn.Sequential(Packs())
-    compiled, before = jit.script(module), module(X)
+    compiled, before = jit.script(nn.Sequential(part(module[0]))), module(X)
     archive, is_portable = saved_by_us(compiled)
     assert is_portable
     for loaded in (load(archive), load_in_torch(archive)):
