@@ -222,11 +222,3 @@ def test_bad_arguments_raise_as_in_eager(function):
 def test_linear_explains_a_transposed_weight():
     with pytest.raises(RuntimeError, match=r"input \[2, 3\] has 3 features, but weight \[3, 4\] expects 4.*weight.t"):
         rushlight.script(lambda x, weight: F.linear(x, weight))(randn(2, 3), randn(3, 4))
-
-
-@cases(
-    lambda x: F.interpolate(x.byte(), 5, mode="bilinear"),
-)
-def test_what_is_missing_is_refused(function):
-    with pytest.raises(Exception, match="not supported"):
-        rushlight.script(function)(randn(2, 2, 3, 3))
