@@ -40,7 +40,7 @@ class Error : public std::runtime_error {
   std::runtime_error type_;  // a string whose copy cannot throw
 };
 
-// The numbers are PyTorch's. A Bool is one byte, either 0 or 1.
+// The numbers are PyTorch's. A Bool is one byte, either 0 or 1. A complex element is laid out as std::complex is.
 enum class DType : uint8_t {
   UInt8 = 0,
   Int8 = 1,
@@ -50,6 +50,8 @@ enum class DType : uint8_t {
   Float16 = 5,
   Float32 = 6,
   Float64 = 7,
+  Complex64 = 9,
+  Complex128 = 10,
   Bool = 11,
   BFloat16 = 15,
 };

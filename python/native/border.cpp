@@ -9,6 +9,8 @@
 #include "graph/primitives.h"
 #include "graph/weights.h"
 #include "host_objects.h"
+#include "ir/complex.h"
+#include "ir/complex_number.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
 #include "loans.h"
@@ -230,6 +232,7 @@ Value Border::to_value(nb::handle object) {
     return integer;
   }
   if (PyFloat_Check(raw)) return PyFloat_AS_DOUBLE(raw);
+  if (PyComplex_Check(raw)) return complex_number(PyComplex_RealAsDouble(raw), PyComplex_ImagAsDouble(raw));
   if (PyUnicode_CheckExact(raw)) return python_text(object);
   if (const Tensor tensor = tensors_.bring_in(object)) return tensor;
   if (is_torch_tensor(object)) return foreign_tensor(object);
@@ -278,12 +281,13 @@ nb::object Border::to_python(const Value& value) {
   using Kind = Value::Kind;
   if (value.member()) return object_to_python(value);
   if (const nb::handle tensor = tensor_behind(value)) return nb::borrow(tensor);
+  if (const auto* z = value.object_as<ComplexNumber>()) return nb::steal(PyComplex_FromDoubles(z->re, z->im));
   switch (value.kind()) {
     case Kind::Bool: return nb::bool_(value.as_bool());
     case Kind::Int: return nb::int_(value.as_int());
     case Kind::Float: return nb::float_(value.as_float());
     case Kind::Str: return to_python_str(value.as_str());
-    case Kind::Tensor: return tensors_.send_out(value.as_tensor());
+    case Kind::Tensor: return tensors_.send_out(value.as_any_tensor());
     case Kind::Tuple: return tuple_to_python(value);
     case Kind::DType:
       return border_function("make_dtype")(to_python_str(to_text(value.as_any_dtype())), tensors_.gives_torch());
@@ -451,7 +455,7 @@ int64_t Border::draw_seed() {
 
 std::optional<std::string> Border::describe(const Tensor& tensor) {
   if (!Torch::get()) return std::nullopt;
-  const Tensor snapshot = contiguous_copy(tensor);
+  const Tensor snapshot = from_pairs(contiguous_copy(tensor), domain_of(tensor));
   return in_python([&] { return python_text(nb::repr(TensorBorder().send_out(snapshot))); });
 }
 

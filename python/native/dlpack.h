@@ -9,7 +9,7 @@
 namespace rl::dlpack {
 
 inline constexpr int32_t kCpu = 1;
-enum TypeCode : uint8_t { kInt = 0, kUInt = 1, kFloat = 2, kBFloat = 4, kBool = 6 };
+enum TypeCode : uint8_t { kInt = 0, kUInt = 1, kFloat = 2, kBFloat = 4, kComplex = 5, kBool = 6 };
 
 struct Array {
   void* data;

@@ -5,6 +5,7 @@
 #include "border.h"
 #include "graph/primitives.h"
 #include "graph/weights.h"
+#include "ir/complex.h"
 #include "loans.h"
 
 namespace rl {
@@ -25,9 +26,9 @@ nb::object backward(Joint& joint, const nb::dict& gradients, const nb::tuple& ne
     for (const auto& [object, value] : joint.mirrors) border.resume_mirror(object, value);
     std::vector<Seed> seeds;
     for (const auto [index, gradient] : gradients) {
-      const Edge& result = joint.results.at(nb::cast<size_t>(index));
+      const auto& [result, domain] = joint.results.at(nb::cast<size_t>(index));
       if (!result) fail("trying to go backward through the graph a second time; pass retain_graph=True the first time");
-      seeds.push_back({result, border.to_value(gradient).as_tensor()});
+      seeds.push_back({result, pairs_of(border.to_value(gradient).as_any_tensor(), domain)});
     }
     for (const Ref<Derivation>& leaf : leaves_behind(seeds)) {
       const auto is_it = [&](const GradientSource& source) { return source.leaf.get() == leaf.get(); };
@@ -50,7 +51,9 @@ nb::object backward(Joint& joint, const nb::dict& gradients, const nb::tuple& ne
       found[leaf.get()] = copy_in_order(gradient, axes_by_stride(leaf->sizes, leaf->map.strides));
     }
     std::vector<Value> results;
-    for (const GradientSource& source : joint.sources) results.emplace_back(found[source.leaf.get()]);
+    for (const GradientSource& source : joint.sources) {
+      results.emplace_back(from_pairs(found[source.leaf.get()], source.domain));
+    }
     return Value::tuple(std::move(results));
   });
 }

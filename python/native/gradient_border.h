@@ -9,13 +9,19 @@ namespace rl {
 struct GradientSource {
   Ref<Derivation> leaf;
   nb::object tensor;  // None once the call has written to it
+  Domain domain;
 };
 
 // Where PyTorch's autograd meets ours: one of its nodes, which stands for our history between some sources and some
 // results. rushlight._autograd has the Python side.
 struct Joint {
+  struct Result {
+    Edge edge;
+    Domain domain;
+  };
+
   std::vector<GradientSource> sources;
-  std::vector<Edge> results;
+  std::vector<Result> results;
   std::vector<std::pair<nb::object, Value>> mirrors = {};  // Python's containers, where hooks have captured them
 };
 

@@ -22,7 +22,7 @@ Ref<Callable> inherited(nb::handle type, const Value& base, Symbol name) {
 bool belongs_to(const Value& value, nb::handle type) {
   return in_python([&] {
     Object* object = value.is_object() ? &value.as_object() : value.member();
-    nb::handle original = value.is_tensor() ? Border::current().tensors().origin_of(value.as_tensor())
+    nb::handle original = value.is_tensor() ? Border::current().tensors().origin_of(value.as_any_tensor())
                           : object          ? origin_of(*object)
                                             : nb::handle();
     if (original) return nb::isinstance(original, type);

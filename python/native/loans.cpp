@@ -3,6 +3,7 @@
 #include "border.h"
 #include "foreign.h"
 #include "graph/weights.h"
+#include "ir/complex.h"
 #include "ir/protocol.h"
 #include "vm/instance.h"
 
@@ -40,16 +41,16 @@ nb::tuple peek(const Handle& module, const nb::str& name) {
   const Value weight = member_of(module, name);
   if (const nb::handle tensor = tensor_behind(weight)) return nb::make_tuple(tensor, true, false);
   if (!weight.is_tensor()) return nb::make_tuple(nb::none(), true, false);
-  return nb::make_tuple(torch_view(weight.as_tensor()), false, impl_of(weight).requires_grad);
+  return nb::make_tuple(torch_view(weight.as_any_tensor()), false, impl_of(weight).requires_grad);
 }
 
 nb::object twin(const Handle& module, const nb::str& name) {
-  return nb::borrow(make_twin(member_of(module, name).as_tensor()));
+  return nb::borrow(make_twin(member_of(module, name).as_any_tensor()));
 }
 
 void lend(const Handle& module, const nb::str& name, nb::handle tensor) {
   const Value weight = member_of(module, name);
-  weight.as_tensor().storage().unmark_constant();
+  weight.as_any_tensor().storage().unmark_constant();
   impl_of(weight).loan = make_ref<TorchLoan>(tensor);
 }
 
@@ -57,7 +58,9 @@ void hold(const Handle& module, const nb::str& name, nb::handle object) {
   Border::call(module.optimize, [&](Border& border) {
     Value member = border.to_value(object);
     if (member.is_tensor()) {
+      const Domain domain = impl_of(member).domain;
       member = Tensor::allocate(DType::UInt8, {0});
+      impl_of(member).domain = domain;
       impl_of(member).loan = make_ref<TorchLoan>(object);
     }
     const Symbol key(python_text(name));
@@ -90,7 +93,7 @@ nb::handle make_twin(const Tensor& tensor, nb::handle data) {
   if (!leaf.twin) {
     tensor.data();
     if (leaf.grad) leaf.grad.data();
-    const nb::object gradient = leaf.grad ? torch_view(leaf.grad) : nb::none();
+    const nb::object gradient = leaf.grad ? torch_view(from_pairs(leaf.grad, domain_of(tensor))) : nb::none();
     leaf.twin =
         make_ref<Twin>(autograd_function("make_twin")(data ? nb::borrow(data) : torch_view(tensor), gradient, !data));
     leaf.grad = {};

@@ -7,6 +7,7 @@
 #include "graph/derivatives.h"
 #include "graph/recorder.h"
 #include "graph/weights.h"
+#include "ir/complex.h"
 #include "loans.h"
 
 namespace rl {
@@ -35,11 +36,12 @@ constexpr struct {
   dlpack::TypeCode code;
   std::string_view formats;  // of the buffer protocol
 } kTypeCodes[] = {
-    {DType::Float32, dlpack::kFloat, "f"}, {DType::Int64, dlpack::kInt, "lq"},
-    {DType::Float64, dlpack::kFloat, "d"}, {DType::Bool, dlpack::kBool, "?"},
-    {DType::Int32, dlpack::kInt, "il"},    {DType::UInt8, dlpack::kUInt, "B"},
-    {DType::Float16, dlpack::kFloat, "e"}, {DType::BFloat16, dlpack::kBFloat, ""},
-    {DType::Int16, dlpack::kInt, "h"},     {DType::Int8, dlpack::kInt, "b"},
+    {DType::Float32, dlpack::kFloat, "f"},     {DType::Int64, dlpack::kInt, "lq"},
+    {DType::Float64, dlpack::kFloat, "d"},     {DType::Bool, dlpack::kBool, "?"},
+    {DType::Int32, dlpack::kInt, "il"},        {DType::UInt8, dlpack::kUInt, "B"},
+    {DType::Float16, dlpack::kFloat, "e"},     {DType::BFloat16, dlpack::kBFloat, ""},
+    {DType::Int16, dlpack::kInt, "h"},         {DType::Int8, dlpack::kInt, "b"},
+    {DType::Complex64, dlpack::kComplex, "F"}, {DType::Complex128, dlpack::kComplex, "D"},
 };
 
 dlpack::TypeCode code_of(DType dtype) {
@@ -48,6 +50,14 @@ dlpack::TypeCode code_of(DType dtype) {
 
 // The storage covers just what the tensor reaches.
 Tensor tensor_over(void* first, DType dtype, Dims sizes, Dims strides, nb::handle owner) {
+  if (is_complex(dtype)) {
+    for (int64_t& stride : strides) stride *= 2;
+    sizes.push_back(2);
+    strides.push_back(1);
+    const Tensor pairs = tensor_over(first, part_type(dtype), std::move(sizes), std::move(strides), owner);
+    pairs.impl()->domain = Domain::Complex;
+    return pairs;
+  }
   IndexMap map{std::move(strides)};
   const auto [low, high] = check_shape(sizes) == 0 ? std::pair<int64_t, int64_t>{0, -1} : reach_of(sizes, map);
   map.offset = -low;
@@ -99,6 +109,7 @@ Tensor from_torch(const Torch& torch, nb::handle object) {
   Tensor tensor =
       tensor_over(static_cast<std::byte*>(array.data) + array.byte_offset, type->dtype, sizes,
                   array.strides ? Dims(array.strides, array.strides + array.rank) : contiguous_strides(sizes), object);
+  if (is_complex(tensor) && object.attr("is_conj")().is(Py_True)) tensor.impl()->domain = Domain::Conjugate;
   const bool is_leaf = nb::getattr(object, requires_grad).is(Py_True);
   // Elements that share memory still have a gradient each.
   if (is_leaf && grad_enabled() && tensor.numel() > 0 && overlapping_axis(tensor.sizes(), tensor.strides())) {
@@ -117,6 +128,11 @@ bool is_numpy_array(nb::handle object) {
   return false;
 }
 
+// As NumPy's one letter for the dtype, or 0.
+char letter_of(std::string_view format) {
+  return format == "Zf" ? 'F' : format == "Zd" ? 'D' : format.size() == 1 ? format[0] : '\0';
+}
+
 Tensor from_numpy(nb::handle object) {
   if (std::string_view(Py_TYPE(object.ptr())->tp_name) == "MaskedArray") {
     fail_as(kUnsupported, "a MaskedArray is not supported");
@@ -124,13 +140,14 @@ Tensor from_numpy(nb::handle object) {
   const nb::object memory = nb::steal(PyMemoryView_FromObject(object.ptr()));
   if (!memory.is_valid()) {
     PyErr_Clear();
-  } else if (const Py_buffer& view = *PyMemoryView_GET_BUFFER(memory.ptr()); view.format[0] && !view.format[1]) {
+  } else if (const Py_buffer& view = *PyMemoryView_GET_BUFFER(memory.ptr()); letter_of(view.format)) {
     const auto* type = std::ranges::find_if(kTypeCodes, [&](const auto& entry) {
-      return entry.formats.find(view.format[0]) != std::string_view::npos && size_of(entry.dtype) == view.itemsize;
+      return entry.formats.find(letter_of(view.format)) != std::string_view::npos &&
+             size_of(entry.dtype) == view.itemsize;
     });
     Dims strides(view.strides, view.strides + view.ndim);
     const auto is_aligned = [&](int64_t bytes) { return bytes % view.itemsize == 0; };
-    if (type != std::end(kTypeCodes) && is_aligned(reinterpret_cast<intptr_t>(view.buf)) &&
+    if (type != std::end(kTypeCodes) && reinterpret_cast<intptr_t>(view.buf) % size_of(part_type(type->dtype)) == 0 &&
         std::ranges::all_of(strides, is_aligned)) {
       for (int64_t& stride : strides) stride /= view.itemsize;
       Tensor tensor = tensor_over(view.buf, type->dtype, Dims(view.shape, view.shape + view.ndim), strides, memory);
@@ -143,18 +160,19 @@ Tensor from_numpy(nb::handle object) {
 
 // Keeps our memory, sizes and strides alive for as long as PyTorch uses them.
 struct Export {
-  explicit Export(const Tensor& tensor)
-      : buffer(tensor.storage().buffer), sizes(tensor.sizes()), strides(tensor.strides()) {
+  explicit Export(const Tensor& tensor) : sizes(outline_of(tensor).sizes()), strides(outline_of(tensor).strides()) {
     const dlpack::Array array{tensor.data(),
                               dlpack::kCpu,
                               0,
                               static_cast<int32_t>(sizes.size()),
-                              code_of(tensor.dtype()),
-                              static_cast<uint8_t>(8 * size_of(tensor.dtype())),
+                              code_of(dtype_of(tensor)),
+                              static_cast<uint8_t>(8 * size_of(dtype_of(tensor))),
                               1,
                               sizes.data(),
                               strides.data(),
                               0};
+    // Only now is a pending tensor sure to have one.
+    buffer = tensor.storage().buffer;
     versioned = {1, 0, this, [](dlpack::Versioned* self) { delete static_cast<Export*>(self->context); }, 0, array};
     managed = {array, this, [](dlpack::Managed* self) { delete static_cast<Export*>(self->context); }};
   }
@@ -166,29 +184,36 @@ struct Export {
   dlpack::Managed managed{};
 };
 
+// `stored` has the tensor's memory.
+nb::object in_domain_of(const Tensor& tensor, const nb::object& stored) {
+  return domain_of(tensor) == Domain::Conjugate ? stored.attr("conj")() : stored;
+}
+
 nb::object to_torch(const Torch& torch, const Tensor& tensor) {
   const bool holdable =
       !tensor.storage().read_only && std::ranges::none_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
-  auto* exported = new Export(holdable ? tensor : contiguous_copy(tensor));
+  auto* exported = new Export(holdable ? tensor : from_pairs(contiguous_copy(tensor), domain_of(tensor)));
   const dlpack::ExchangeTable* table = exchange_table(torch);
   if (!table) {
-    return torch.module.attr("from_dlpack")(nb::steal(PyCapsule_New(&exported->managed, "dltensor", nullptr)));
+    const nb::object capsule = nb::steal(PyCapsule_New(&exported->managed, "dltensor", nullptr));
+    return in_domain_of(tensor, torch.module.attr("from_dlpack")(capsule));
   }
   PyObject* result = nullptr;
   if (table->give(&exported->versioned, &result) != 0) throw nb::python_error();
-  return nb::steal(result);
+  return in_domain_of(tensor, nb::steal(result));
 }
 
 nb::object to_numpy(const Tensor& tensor) {
   if (tensor.dtype() == DType::BFloat16) fail_as(kTypeError, "NumPy has no bfloat16; convert the result with float()");
-  const std::vector<size_t> shape(tensor.sizes().begin(), tensor.sizes().end());
+  const Tensor outline = outline_of(tensor);
+  const std::vector<size_t> shape(outline.sizes().begin(), outline.sizes().end());
   const nb::capsule owner(Ref<Buffer>(tensor.storage().buffer).detach(),
                           [](void* buffer) noexcept { static_cast<Buffer*>(buffer)->release(); });
-  const nb::dlpack::dtype dtype{code_of(tensor.dtype()), static_cast<uint8_t>(8 * size_of(tensor.dtype())), 1};
-  nb::object array =
-      nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner, tensor.strides().data(), dtype).cast();
+  const nb::dlpack::dtype dtype{code_of(dtype_of(tensor)), static_cast<uint8_t>(8 * size_of(dtype_of(tensor))), 1};
+  const nb::object array =
+      nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner, outline.strides().data(), dtype).cast();
   if (tensor.storage().read_only) array.attr("setflags")(false);
-  return array;
+  return in_domain_of(tensor, array);
 }
 
 bool is_in_use(const Tensor& tensor) { return tensor.impl()->use_count() > 1 || tensor.storage().use_count() > 1; }
@@ -198,13 +223,13 @@ Derivation* leaf_of(const Tensor& tensor) {
 }
 
 // Keeps the .grad of a result up to date with what later backward passes retain for it.
-void show_retained(Derivation& point, const Edge& edge, nb::handle result) {
-  point.watch->on_retained = [owner = &point, sizes = edge.sizes, map = edge.map,
+void show_retained(Derivation& point, const Edge& edge, Domain domain, nb::handle result) {
+  point.watch->on_retained = [owner = &point, sizes = edge.sizes, map = edge.map, domain,
                               reference = nb::weakref(result)](const Tensor& gradient) {
     const nb::object object = reference();
     if (object.is_none()) return;
     const Tensor shaped = gradient_of_view({Ref<Derivation>(owner), sizes, map}, gradient);
-    Border::current().store_attribute(object, Symbol("grad"), shaped);
+    Border::current().store_attribute(object, Symbol("grad"), from_pairs(shaped, domain));
   };
 }
 
@@ -212,6 +237,12 @@ nb::list to_list(const Dims& dims) {
   nb::list list;
   for (const int64_t dim : dims) list.append(dim);
   return list;
+}
+
+// The tensor as a view of `origin`, which has its storage.
+nb::object view_of(nb::handle origin, const Tensor& tensor, bool shares_history) {
+  return in_domain_of(tensor, border_function("view_of")(origin, to_list(tensor.sizes()), to_list(tensor.strides()),
+                                                         tensor.offset(), is_complex(tensor), shares_history));
 }
 
 }  // namespace
@@ -258,7 +289,8 @@ void TensorBorder::inherit(const std::vector<GradientSource>& sources, nb::handl
 
 nb::handle TensorBorder::twin_for(const Tensor& leaf) {
   if (const nb::handle known = twin_of(*own_leaf(leaf))) return known;
-  return make_twin(leaf, leaf.storage().is_weight ? nb::object() : convert(detached(leaf)));
+  return make_twin(leaf,
+                   leaf.storage().is_weight ? nb::object() : convert(from_pairs(detached(leaf), domain_of(leaf))));
 }
 
 void TensorBorder::make_hub() {
@@ -275,7 +307,8 @@ void TensorBorder::make_hub() {
     sources.append(import.object);
     // A tensor whose own history leads to the joint must not be held by it.
     const bool is_rewritten = import.tensor.impl()->history->latest.get() != leaf_of(import.tensor);
-    joint.sources.push_back({import.tensor.impl()->history->leaf, is_rewritten ? nb::none() : import.object});
+    joint.sources.push_back(
+        {import.tensor.impl()->history->leaf, is_rewritten ? nb::none() : import.object, domain_of(import.tensor)});
   }
   WeightScope::current().sweep();
   for (const auto& [leaf, tensor] : std::unordered_map(WeightScope::current().leaves)) {
@@ -284,7 +317,7 @@ void TensorBorder::make_hub() {
     const nb::handle twin = twin_for(tensor);
     if (tensor.storage().keepsake) saved.append(twin);
     sources.append(twin);
-    joint.sources.push_back({tensor.impl()->history->leaf, nb::borrow(twin)});
+    joint.sources.push_back({tensor.impl()->history->leaf, nb::borrow(twin), domain_of(tensor)});
   }
   joint_ = nb::cast(std::move(joint));
   hub_ = autograd_function("make_hub")(joint_, saved, sources);
@@ -293,12 +326,14 @@ void TensorBorder::make_hub() {
 nb::object TensorBorder::attach(nb::handle object, const Tensor& tensor) {
   const Edge edge = edge_of(tensor);
   if (!hub_.is_valid()) make_hub();
-  std::vector<Edge>& results = nb::cast<Joint&>(joint_).results;
-  results.push_back(edge);
+  std::vector<Joint::Result>& results = nb::cast<Joint&>(joint_).results;
+  results.push_back({edge, domain_of(tensor)});
   nb::object attached = autograd_function("attach")(hub_, results.size() - 1, object);
   const Derivation* leaf = own_leaf(tensor);
-  if (const Tensor gradient = leaf ? leaf->grad : retained_gradient(edge)) attached.attr("grad") = send_out(gradient);
-  if (Derivation* point = retaining(edge)) show_retained(*point, edge, attached);
+  if (const Tensor gradient = leaf ? leaf->grad : retained_gradient(edge)) {
+    attached.attr("grad") = send_out(from_pairs(gradient, domain_of(tensor)));
+  }
+  if (Derivation* point = retaining(edge)) show_retained(*point, edge, domain_of(tensor), attached);
   return attached;
 }
 
@@ -320,8 +355,7 @@ nb::object TensorBorder::convert(const Tensor& tensor) {
       place != places_.end() && imports_[place->second].is_torch ? &imports_[place->second] : nullptr;
   if (gives_torch() && import && !storage.read_only && tensor.numel() > 0) {
     const bool shares_history = has_history && tensor.impl()->history.get() == import->tensor.impl()->history.get();
-    const nb::object view = border_function("view_of")(import->object, to_list(tensor.sizes()),
-                                                       to_list(tensor.strides()), tensor.offset(), shares_history);
+    const nb::object view = view_of(import->object, tensor, shares_history);
     return has_history && !shares_history ? attach(view.attr("detach")(), tensor) : view;
   }
   // The caller may write to it, unseen by the history.
@@ -343,8 +377,7 @@ nb::object TensorBorder::torch_tensor(const Tensor& tensor) {
   if (!holdable || storage.use_count() == 1) return to_torch(*Torch::get(), tensor);
   nb::object& whole = wholes_[storage.buffer.get()];
   if (!whole.is_valid()) whole = to_torch(*Torch::get(), Tensor(Ref<Storage>(&storage), {storage.count}, {{1}}));
-  return border_function("view_of")(whole, to_list(tensor.sizes()), to_list(tensor.strides()), tensor.offset(), false)
-      .attr("detach")();
+  return view_of(whole, tensor, false).attr("detach")();
 }
 
 void TensorBorder::report_writes() {
@@ -398,6 +431,7 @@ void TensorBorder::refresh() {
     }
     if (old.requires_grad && !now.impl()->requires_grad) forget_history(import.tensor);
     import.reported_requires_grad = old.requires_grad = now.impl()->requires_grad;
+    old.domain = domain_of(now);
     const Buffer& buffer = *old.storage->buffer;
     if (now.storage().buffer->data() == buffer.data() && now.dtype() == old.storage->dtype &&
         now.sizes() == old.sizes && now.impl()->map == old.map) {

@@ -188,7 +188,7 @@ def find_operator(name: str, method: bool) -> object:
 
 def native_array(array: Any) -> Any:
     """A copy of a NumPy array that is aligned and in the machine's byte order. Writes to it would be lost."""
-    if array.dtype.char not in "?bBhilqefd":
+    if array.dtype.char not in "?bBhilqefdFD":
         raise Unsupported(f"arrays of dtype {array.dtype} are not supported")
     copy = array.astype(array.dtype.char)
     copy.setflags(write=False)

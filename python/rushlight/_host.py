@@ -86,7 +86,7 @@ def refuse_torch_tracers() -> None:
 
 def is_operand(value: object) -> bool:
     torch = loaded_torch()
-    return isinstance(value, (complex, torch.dtype, torch.layout, torch.Generator))
+    return isinstance(value, (torch.dtype, torch.layout, torch.Generator))
 
 
 def data_attribute(tensor: Any, name: str) -> tuple[Any, ...]:

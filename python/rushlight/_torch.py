@@ -27,6 +27,8 @@ DTYPE_CODES = {
     torch.float16: 5,
     torch.float32: 6,
     torch.float64: 7,
+    torch.complex64: 9,
+    torch.complex128: 10,
     torch.bool: 11,
     torch.bfloat16: 15,
 }
@@ -246,6 +248,12 @@ def fix_memory(tensor: torch.Tensor) -> object:
     return torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
 
 
-def view_of(origin: torch.Tensor, sizes: list[int], strides: list[int], offset: int, grad: bool) -> torch.Tensor:
+def view_of(
+    origin: torch.Tensor, sizes: list[int], strides: list[int], offset: int, is_complex: bool, grad: bool
+) -> torch.Tensor:
+    """The sizes, strides and offset count real numbers, so those of a complex view describe its pairs."""
     base = origin if grad or not origin.requires_grad else origin.detach()
-    return base.as_strided(sizes, strides, int(origin.storage_offset()) + offset)
+    if base.is_complex():
+        base = torch.view_as_real(base.conj() if base.is_conj() else base)
+    view = base.as_strided(sizes, strides, int(base.storage_offset()) + offset)
+    return torch.view_as_complex(view) if is_complex else view

@@ -2,6 +2,7 @@
 
 #include "api/access.h"
 #include "graph/primitives.h"
+#include "ir/complex.h"
 
 namespace rushlight {
 namespace {
@@ -19,11 +20,23 @@ class BorrowedBuffer final : public rl::Buffer {
 };
 
 rl::DType own_dtype(DType dtype) {
-  return guarded([&] { return rl::Value(static_cast<int64_t>(dtype)).as_dtype(); });
+  return guarded([&] { return rl::dtype_from_code(static_cast<int64_t>(dtype)); });
 }
 
 rl::Tensor own_tensor(const Tensor& tensor) {
-  return guarded([&] { return Access::unwrap(tensor).as_tensor(); });
+  return guarded([&] { return Access::unwrap(tensor).as_any_tensor(); });
+}
+
+// `sizes` and `strides` count elements of `dtype`.
+rl::Tensor tensor_over(const rl::Ref<rl::Buffer>& buffer, rl::DType dtype, rl::Dims sizes, rl::Dims strides) {
+  if (is_complex(dtype)) {
+    for (int64_t& stride : strides) stride *= 2;
+    sizes.push_back(2);
+    strides.push_back(1);
+  }
+  rl::Tensor tensor(rl::Tensor::storage_over(buffer, part_type(dtype)), sizes, {strides});
+  if (is_complex(dtype)) tensor.impl()->domain = rl::Domain::Complex;
+  return tensor;
 }
 
 rl::Dims dims_of(const Shape& shape) { return {shape.data(), shape.data() + shape.size()}; }
@@ -50,9 +63,10 @@ std::string to_string(DType dtype) { return std::string(rl::to_text(own_dtype(dt
 
 Tensor Tensor::zeros(DType dtype, const Shape& shape) {
   return guarded([&] {
-    const rl::Tensor tensor = rl::Tensor::allocate(own_dtype(dtype), dims_of(shape));
-    std::memset(tensor.data(), 0, tensor.numel() * size_of(dtype));
-    return Access::wrap<Tensor>(tensor);
+    const rl::Dims sizes = dims_of(shape);
+    const rl::Ref<rl::Buffer> buffer = rl::Buffer::allocate(rl::check_shape(sizes) * rl::size_of(own_dtype(dtype)));
+    std::memset(buffer->data(), 0, buffer->size());
+    return Access::wrap<Tensor>(tensor_over(buffer, own_dtype(dtype), sizes, rl::contiguous_strides(sizes)));
   });
 }
 
@@ -63,33 +77,36 @@ Tensor Tensor::from_memory(void* data, DType dtype, const Shape& shape, const Sh
     rl::check_shape(sizes);
     const rl::Dims steps = strides.empty() ? rl::contiguous_strides(sizes) : dims_of(strides);
     const auto bytes = static_cast<int64_t>(extent_of(sizes, steps) * size_of(dtype));
-    if (bytes > 0 && (!data || reinterpret_cast<uintptr_t>(data) % size_of(dtype) != 0)) {
+    if (bytes > 0 && (!data || reinterpret_cast<uintptr_t>(data) % rl::size_of(part_type(own_dtype(dtype))) != 0)) {
       rl::fail_as(rl::kValueError, "the memory of a {} tensor is null or not aligned", own_dtype(dtype));
     }
     auto buffer = rl::make_ref<BorrowedBuffer>(data, bytes, std::move(owner));
-    return Access::wrap<Tensor>(rl::Tensor(rl::Tensor::storage_over(buffer, own_dtype(dtype)), sizes, {steps}));
+    return Access::wrap<Tensor>(tensor_over(buffer, own_dtype(dtype), sizes, steps));
   });
 }
 
-DType Tensor::dtype() const { return static_cast<DType>(own_tensor(*this).dtype()); }
+DType Tensor::dtype() const { return static_cast<DType>(dtype_of(own_tensor(*this))); }
 
 Shape Tensor::shape() const {
-  const rl::Tensor tensor = own_tensor(*this);
+  const rl::Tensor tensor = outline_of(own_tensor(*this));
   return {tensor.sizes().begin(), tensor.sizes().end()};
 }
 
 Shape Tensor::strides() const {
-  const rl::Tensor tensor = own_tensor(*this);
+  const rl::Tensor tensor = outline_of(own_tensor(*this));
   return {tensor.strides().begin(), tensor.strides().end()};
 }
 
-int64_t Tensor::numel() const { return own_tensor(*this).numel(); }
+int64_t Tensor::numel() const { return outline_of(own_tensor(*this)).numel(); }
 
 bool Tensor::is_contiguous() const { return own_tensor(*this).is_contiguous(); }
 
 Tensor Tensor::contiguous() const {
   if (is_contiguous()) return *this;
-  return Access::wrap<Tensor>(detail::run_on_engine([&] { return rl::contiguous_copy(own_tensor(*this)); }));
+  return Access::wrap<Tensor>(detail::run_on_engine([&] {
+    const rl::Tensor tensor = own_tensor(*this);
+    return from_pairs(rl::contiguous_copy(tensor), domain_of(tensor));
+  }));
 }
 
 void* Tensor::data() const {

@@ -1,4 +1,5 @@
 #include "api/access.h"
+#include "ir/complex.h"
 #include "ir/protocol.h"
 
 namespace rushlight {
@@ -65,7 +66,10 @@ std::string Value::to_string() const {
 }
 
 Tensor Value::to_tensor() const {
-  return guarded([&] { return Access::wrap<Tensor>(Access::unwrap(*this).as_tensor()); });
+  const rl::Tensor tensor = guarded([&] { return Access::unwrap(*this).as_any_tensor(); });
+  // The caller reads memory, which must hold the values themselves.
+  if (domain_of(tensor) != rl::Domain::Conjugate) return Access::wrap<Tensor>(tensor);
+  return Access::wrap<Tensor>(detail::run_on_engine([&] { return joined(parts_of(tensor)); }));
 }
 
 std::vector<Value> Value::items() const {

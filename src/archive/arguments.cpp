@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "archive/hooks.h"
+#include "ir/complex_number.h"
 #include "ir/containers.h"
 #include "ir/function.h"
 #include "vm/instance.h"
@@ -20,7 +21,9 @@ std::optional<Value> conform(const Value& value, const Type& type, Misfit& misfi
 // A number, or the element of a tensor that has only one.
 std::optional<Scalar> number_in(const Value& value) {
   if (value.is_number()) return value.as_scalar();
-  if (value.is_tensor() && value.as_tensor().numel() == 1) return value.as_tensor().item();
+  if (value.is_tensor() && !value.is_complex_tensor() && value.as_tensor().numel() == 1) {
+    return value.as_tensor().item();
+  }
   return std::nullopt;
 }
 
@@ -72,6 +75,7 @@ std::optional<Value> conform_union(const Value& value, const Type& type, Misfit&
 }
 
 std::optional<Value> convert(const Value& value, const Type& type, Misfit& misfit) {
+  if (is_complex_number(value) && (type.kind == Kind::Scalar || type.name == "complex")) return value;
   switch (type.kind) {
     case Kind::Bool:
     case Kind::Int:

@@ -6,6 +6,8 @@
 
 #include "archive/enum.h"
 #include "archive/pickle_format.h"
+#include "ir/complex.h"
+#include "ir/complex_number.h"
 #include "ir/containers.h"
 #include "ir/refusal.h"
 #include "vm/instance.h"
@@ -23,9 +25,6 @@ constexpr std::pair<std::string_view, std::string_view> kUnsupportedGlobals[] = 
     {"torch.per_", "quantized tensors"},
     {"torch._utils._rebuild_sparse_tensor", "sparse tensors"},
     {"torch._utils._rebuild_tensor_v3", "tensors of this dtype"},
-    {"torch.ComplexFloatStorage", "complex tensors"},
-    {"torch.ComplexDoubleStorage", "complex tensors"},
-    {"builtins.complex", "complex numbers"},
 };
 
 Dims dims_of(const Value& tuple) {
@@ -36,19 +35,27 @@ Dims dims_of(const Value& tuple) {
 }
 
 Value rebuild_tensor(std::span<const Value> arguments) {
-  Ref<Storage> storage = arguments[0].as_tensor().impl()->storage;
+  const Tensor whole = arguments[0].as_any_tensor();
+  Ref<Storage> storage = whole.impl()->storage;
   IndexMap map{dims_of(arguments[3]), arguments[1].as_int()};
   if (map.offset < 0 ||
       std::ranges::any_of(map.strides, [](int64_t step) { return step < 0 || step > kMaxElements; })) {
     fail("a tensor has the impossible strides {} or offset {}", map.strides, map.offset);
   }
-  if (arguments.size() > 6 && !arguments[6].as_dict().entries().empty()) {
+  const size_t flags = arguments.size() > 6 ? arguments[6].as_dict().entries().size() : 0;
+  const bool is_conjugate = flags > 0 && is_complex(whole) && arguments[6].as_dict().find("conj");
+  if (flags > size_t{is_conjugate}) {
     fail_as(kUnsupported, "lazily negated tensors are not supported; call resolve_neg() before saving");
   }
   Dims sizes = dims_of(arguments[2]);
   // The offset of a tensor with no elements is otherwise checked against nothing.
   if (sizes.contains(0)) map.offset = std::min(map.offset, storage->count);
-  const Tensor tensor(std::move(storage), std::move(sizes), std::move(map));
+  Tensor tensor(std::move(storage), std::move(sizes), std::move(map));
+  if (is_complex(whole)) {
+    const Tensor view = with_outline(whole, tensor.sizes(), tensor.impl()->map);
+    tensor = Tensor(view.impl()->storage, view.sizes(), view.impl()->map);
+    tensor.impl()->domain = is_conjugate ? Domain::Conjugate : Domain::Complex;
+  }
   tensor.impl()->requires_grad = arguments[4].as_bool() && is_floating(tensor.dtype());
   return tensor;
 }
@@ -56,6 +63,10 @@ Value rebuild_tensor(std::span<const Value> arguments) {
 // Tensors are loaded on the CPU wherever they were, so what named their device follows them.
 Value rebuild_device(std::span<const Value> arguments) {
   return arguments[0].as_str() == "meta" ? Device::Meta : Device::Cpu;
+}
+
+Value rebuild_complex(std::span<const Value> arguments) {
+  return complex_number(arguments[0].as_float(), arguments[1].as_float());
 }
 
 // Our containers carry no element type, so a tag adds nothing.
@@ -72,6 +83,7 @@ struct Builder {
 constexpr Builder kBuilders[] = {
     {"torch._utils._rebuild_tensor_v2", 6, rebuild_tensor},
     {"torch.device", 1, rebuild_device},
+    {"builtins.complex", 2, rebuild_complex},
     {"collections.OrderedDict", 0, empty_hooks},
     {"torch.jit._pickle.restore_type_tag", 2, drop_tag},
     {"torch.jit._pickle.build_intlist", 1, drop_tag},
@@ -208,7 +220,8 @@ class Unpickler {
     const std::vector<Value>& parts = id.items();
     if (parts.size() < 5 || parts[0].as_str() != "storage") fail("the pickle refers to something that is no storage");
     if (parts[1].object_as<Refusal>()) return push(parts[1]);
-    const DType dtype = parts[1].as_dtype();
+    const bool holds_pairs = is_complex(parts[1].as_any_dtype());
+    const DType dtype = part_type(parts[1].as_any_dtype());
     const std::string& key = parts[2].as_str();
     const int64_t count = parts[4].as_int();
     Ref<Storage>& storage = storages_[key];
@@ -221,10 +234,11 @@ class Unpickler {
       }
     }
     if (storage->dtype != dtype) fail("storage '{}' is used as both {} and {}", key, storage->dtype, dtype);
-    if (count < 0 || count > storage->count) {
-      fail("storage '{}' should have {} elements, but its record holds {}", key, count, storage->count);
+    const int64_t held = storage->count / (holds_pairs ? 2 : 1);
+    if (count < 0 || count > held) {
+      fail("storage '{}' should have {} elements, but its record holds {}", key, count, held);
     }
-    push(Tensor(storage, {count}, {{1}}));
+    push(holds_pairs ? from_pairs(Tensor(storage, {count, 2}, {{2, 1}})) : Tensor(storage, {count}, {{1}}));
   }
 
   void reduce() {

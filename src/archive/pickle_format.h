@@ -43,11 +43,18 @@ enum class Opcode : uint8_t {
 };
 
 inline constexpr std::pair<std::string_view, DType> kStorageTypes[] = {
-    {"torch.ByteStorage", DType::UInt8},    {"torch.CharStorage", DType::Int8},
-    {"torch.ShortStorage", DType::Int16},   {"torch.IntStorage", DType::Int32},
-    {"torch.LongStorage", DType::Int64},    {"torch.HalfStorage", DType::Float16},
-    {"torch.FloatStorage", DType::Float32}, {"torch.DoubleStorage", DType::Float64},
-    {"torch.BoolStorage", DType::Bool},     {"torch.BFloat16Storage", DType::BFloat16},
+    {"torch.ByteStorage", DType::UInt8},
+    {"torch.CharStorage", DType::Int8},
+    {"torch.ShortStorage", DType::Int16},
+    {"torch.IntStorage", DType::Int32},
+    {"torch.LongStorage", DType::Int64},
+    {"torch.HalfStorage", DType::Float16},
+    {"torch.FloatStorage", DType::Float32},
+    {"torch.DoubleStorage", DType::Float64},
+    {"torch.BoolStorage", DType::Bool},
+    {"torch.BFloat16Storage", DType::BFloat16},
+    {"torch.ComplexFloatStorage", DType::Complex64},
+    {"torch.ComplexDoubleStorage", DType::Complex128},
 };
 
 }  // namespace rl

@@ -7,6 +7,8 @@
 #include "archive/pickle_format.h"
 #include "export/symbolic.h"
 #include "graph/primitives.h"
+#include "ir/complex.h"
+#include "ir/complex_number.h"
 #include "ir/host.h"
 #include "vm/copier.h"
 
@@ -74,8 +76,10 @@ const Tensor& StorageTable::add(const Tensor& tensor) {
   const auto [entry, is_new] = stand_ins_.try_emplace(tensor.impl(), tensor, tensor);
   Tensor& written = entry->second.second;
   if (!is_new) return written;
-  if (std::ranges::any_of(tensor.strides(), [](int64_t stride) { return stride < 0; })) {
-    written = contiguous_copy(tensor);
+  if (domain_of(tensor) == Domain::Conjugate || (is_complex(tensor) && tensor.storage().count % 2 != 0)) {
+    written = joined(parts_of(tensor));
+  } else if (std::ranges::any_of(tensor.strides(), [](int64_t stride) { return stride < 0; })) {
+    written = from_pairs(contiguous_copy(tensor), domain_of(tensor));
   }
   tensors_.push_back(written);
   return written;
@@ -93,7 +97,8 @@ void StorageTable::lay_out() {
     const SharedMemory& home = *homes[tensor.impl()];
     const auto [key, is_new] = keys.try_emplace(&home, records.size());
     if (is_new) records.emplace_back(reinterpret_cast<const char*>(home.start), home.size);
-    places_[tensor.impl()] = {key->second, home.offset_of(tensor), home.size / size_of(home.dtype)};
+    const int64_t offset = home.offset_of(tensor) / (is_complex(tensor) ? 2 : 1);
+    places_[tensor.impl()] = {key->second, offset, home.size / size_of(dtype_of(tensor))};
   }
 }
 
@@ -142,7 +147,7 @@ class Pickler::Writer : Encoder {
         text(to_text(value.as_device()));
         op(Opcode::Tuple1);
         return op(Opcode::Reduce);
-      case Value::Kind::Tensor: return write_tensor(value.as_tensor());
+      case Value::Kind::Tensor: return write_tensor(value.as_any_tensor());
       case Value::Kind::Tuple:
       case Value::Kind::List:
       case Value::Kind::Dict: return write_container(value, declared);
@@ -155,7 +160,8 @@ class Pickler::Writer : Encoder {
     global("torch._utils._rebuild_tensor_v2");
     op(Opcode::Mark);
     pickler_.gaps_.emplace_back(bytes.size(), tensor);
-    for (const Dims* dims : {&tensor.sizes(), &tensor.strides()}) {
+    const Tensor outline = outline_of(tensor);
+    for (const Dims* dims : {&outline.sizes(), &outline.strides()}) {
       op(Opcode::Mark);
       for (const int64_t dim : *dims) integer(dim);
       op(Opcode::Tuple);
@@ -197,6 +203,12 @@ class Pickler::Writer : Encoder {
     if (const std::optional<Value> number = EnumType::value_of(value)) {
       global(type_name(value));
       write(*number, {});
+      return op(Opcode::Reduce);
+    }
+    if (const auto* number = value.object_as<ComplexNumber>()) {
+      global("builtins.complex");
+      for (const double part : {number->re, number->im}) write(part, {});
+      op(Opcode::Tuple2);
       return op(Opcode::Reduce);
     }
     if (is_foreign_tensor(value)) refuse_foreign_tensor();
@@ -245,7 +257,7 @@ std::string Pickler::finish() const {
     const StorageTable::Place place = storages_.place_of(tensor);
     // torch reads a record anew each time that it is named, so a storage is recalled instead.
     const bool is_new = named.insert(place.key).second;
-    if (is_new) encoder.storage(place, tensor.dtype());
+    if (is_new) encoder.storage(place, dtype_of(tensor));
     encoder.op(is_new ? Opcode::Put4 : Opcode::Get4);
     encoder.little_endian(memo_size_ + place.key, 4);
     encoder.integer(tensor.numel() == 0 ? 0 : place.offset);

@@ -123,7 +123,7 @@ class ProgramDecoder {
   }
 
   Value decode(const Value& value) {
-    if (value.is_tensor()) value.as_tensor().storage().mark_constant();
+    if (value.is_tensor()) value.as_any_tensor().storage().mark_constant();
     if (!value.is_tuple()) return value;
     const RecursionGuard guard;
     const std::string& tag = tag_of(value);

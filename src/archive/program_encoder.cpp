@@ -2,6 +2,7 @@
 #include <map>
 
 #include "archive/program.h"
+#include "ir/complex_number.h"
 #include "ir/exceptions.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
@@ -78,7 +79,7 @@ class ProgramEncoder {
       case Value::Kind::List:
       case Value::Kind::Dict:
       case Value::Kind::Set: return reference(value);
-      case Value::Kind::Object: return encode_object(value);
+      case Value::Kind::Object: return is_complex_number(value) ? value : encode_object(value);
       default: return value;
     }
   }

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "archive/gaps.h"
+#include "ir/complex.h"
 #include "ir/function.h"
 #include "ir/protocol.h"
 #include "vm/instance.h"
@@ -13,7 +14,7 @@ namespace {
 using Lines = std::vector<std::string>;
 using Role = Outline::Role;
 
-std::string shape_of(const Tensor& tensor) { return format("{} {}", tensor.dtype(), tensor.sizes()); }
+std::string shape_of(const Tensor& tensor) { return format("{} {}", dtype_of(tensor), outline_of(tensor).sizes()); }
 
 // A named tuple goes by its name, as it does in the source.
 std::string annotation_of(Type type) {
@@ -27,7 +28,7 @@ std::string annotation_of(Type type) {
 
 // The repr of an object, or of a container that may hold one, could run the archive's code.
 std::string default_of(const Value& value) {
-  if (value.is_tensor()) return format("<{}>", shape_of(value.as_tensor()));
+  if (value.is_tensor()) return format("<{}>", shape_of(value.as_any_tensor()));
   const bool is_flat = value.is_sequence() && std::ranges::none_of(value.items(), &Value::identity);
   return is_flat || value.is_str() || !value.identity() ? repr(value) : "...";
 }
@@ -94,8 +95,8 @@ class Weights {
   void add(const std::string& name, const Value& weight) {
     if (!weight.is_tensor()) return lines.push_back(name + ": not supported");
     if (!seen_.insert(weight.identity()).second) return;
-    lines.push_back(format("{}: {}", name, shape_of(weight.as_tensor())));
-    elements += weight.as_tensor().numel();
+    lines.push_back(format("{}: {}", name, shape_of(weight.as_any_tensor())));
+    elements += outline_of(weight.as_any_tensor()).numel();
   }
 
   Role role_;

@@ -17,8 +17,9 @@ constexpr size_t kHeaderAlignment = 64;
 constexpr char kOwnOrder = std::endian::native == std::endian::little ? '<' : '>';
 
 constexpr std::pair<std::string_view, DType> kTypeCodes[] = {
-    {"b1", DType::Bool},  {"u1", DType::UInt8},   {"i1", DType::Int8},    {"i2", DType::Int16},   {"i4", DType::Int32},
-    {"i8", DType::Int64}, {"f2", DType::Float16}, {"f4", DType::Float32}, {"f8", DType::Float64},
+    {"b1", DType::Bool},    {"u1", DType::UInt8},     {"i1", DType::Int8},        {"i2", DType::Int16},
+    {"i4", DType::Int32},   {"i8", DType::Int64},     {"f2", DType::Float16},     {"f4", DType::Float32},
+    {"f8", DType::Float64}, {"c8", DType::Complex64}, {"c16", DType::Complex128},
 };
 
 struct Header {
@@ -102,7 +103,7 @@ Header read_header(Reader& file) {
     header.swapped = (code[0] == '<' || code[0] == '>') && code[0] != kOwnOrder;
     return header;
   }
-  refuse("its dtype " + description.repr() + " is not supported; use bool, uint8, a signed int or a float");
+  refuse("its dtype " + description.repr() + " is not supported; use bool, uint8, a signed int, a float or a complex");
 }
 
 Tensor read_array(Reader& file) {
@@ -119,7 +120,8 @@ Tensor read_array(Reader& file) {
   Tensor stored = Tensor::zeros(header.dtype, header.shape);
   char* data = static_cast<char*>(stored.data());
   file.read(data, bytes);
-  for (size_t at = 0; header.swapped && at < bytes; at += width) std::reverse(data + at, data + at + width);
+  const size_t part = header.dtype == DType::Complex64 || header.dtype == DType::Complex128 ? width / 2 : width;
+  for (size_t at = 0; header.swapped && at < bytes; at += part) std::reverse(data + at, data + at + part);
   if (header.dtype == DType::Bool) {
     for (char& byte : std::span(data, bytes)) byte = static_cast<char>(byte != 0);
   }

@@ -4,6 +4,8 @@
 
 #include "base/hash.h"
 #include "export/translator.h"
+#include "ir/complex.h"
+#include "ir/complex_number.h"
 #include "vm/instance.h"
 
 namespace rl {
@@ -53,9 +55,11 @@ Value Translator::adopt(const Value& value, const Birth& birth) {
     return remember(alias);
   }
   if (value.is_tensor()) {
-    const Tensor real = value.as_tensor();
+    const Tensor real = value.as_any_tensor();
     // TorchScript's constants cannot require gradients.
-    const Value fixed = real.requires_grad() ? Tensor(real.impl()->storage, real.sizes(), real.impl()->map) : value;
+    const Value fixed = real.requires_grad()
+                            ? from_pairs(Tensor(real.impl()->storage, real.sizes(), real.impl()->map), domain_of(real))
+                            : value;
     const auto tensor = make_ref<Residual>(model_.constant(fixed), Kind::Tensor);
     tensor->original = value;
     return remember(tensor);
@@ -67,7 +71,7 @@ Value Translator::adopt(const Value& value, const Birth& birth) {
   if (is_container(value)) {
     return adopt_container(value, holder ? Birth{.owner = holder->first, .attribute = holder->second} : birth);
   }
-  if (!value.is_object()) return value;
+  if (!value.is_object() || is_complex_number(value)) return value;
   if (auto* named = value.object_as<TupleType>()) {
     const auto type = make_ref<TupleStandIn>(*this, Ref<TupleType>(named), adopt_all(named->default_values()));
     tuple_types_[key_of(named->name(), named->fields)] = type;

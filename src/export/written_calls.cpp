@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "export/translator.h"
+#include "ir/complex_number.h"
 
 namespace rl {
 namespace {
@@ -45,6 +46,22 @@ Type result_type(const std::string& op, const Match& match, const CallTypes& cal
   return op == "prim::dtype" ? Kind::DType : type;
 }
 
+// Only to tensor operators is a complex number a Scalar like the others.
+bool takes_complex_numbers(const std::string& op, std::span<const Value> values) {
+  const auto is_tensor = [](const Value& value) { return script_type_of(value).kind == Kind::Tensor; };
+  return op == "aten::full" || (op.starts_with("aten::") && !values[0].is_sequence() && !values[0].is_dict() &&
+                                std::ranges::any_of(values, is_tensor));
+}
+
+Value as_scalar_argument(const Value& value) {
+  const auto* number = value.object_as<ComplexNumber>();
+  if (!number) return value;
+  const std::optional<std::string> re = literal_of(number->re);
+  const std::optional<std::string> im = literal_of(number->im);
+  if (!re || !im) obstruct("TorchScript cannot spell this complex number");
+  return make_ref<Residual>(format("torch.Complex({}, {})", *re, *im), Kind::Scalar);
+}
+
 std::string spelling_of(const std::string& op) {
   constexpr std::string_view kBuiltins[][2] = {
       {"aten::Int", "int"}, {"aten::Float", "float"}, {"aten::Bool", "bool"}, {"prim::Print", "print"}};
@@ -59,6 +76,11 @@ std::string spelling_of(const std::string& op) {
 
 Value Translator::write_call(const std::string& op, Arguments arguments, bool gives_tuples) {
   const std::span<Value> values = arguments.values;
+  if (std::ranges::any_of(values, is_complex_number) && takes_complex_numbers(op, values)) {
+    Values spelled;
+    std::ranges::transform(values, std::back_inserter(spelled), as_scalar_argument);
+    return write_call(op, {spelled, arguments.keywords}, gives_tuples);
+  }
   const std::span<const Signature> overloads = model_.signatures(op);
   CallTypes call{{}, arguments.keywords};
   for (const Value& value : values) call.types.push_back(argument_type(value));

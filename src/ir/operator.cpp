@@ -5,6 +5,8 @@
 #include <mutex>
 
 #include "graph/derivatives.h"
+#include "ir/complex.h"
+#include "ir/complex_number.h"
 #include "ir/host.h"
 #include "ir/protocol.h"
 
@@ -77,6 +79,7 @@ class OperatorCallable final : public Callable {
   Value call(Arguments arguments) override { return op_.call(arguments); }
   const Operator* as_operator() const override { return &op_; }
   std::optional<bool> has_instance(const Value& value) override {
+    if (op_.name() == "aten::Complex") return is_complex_number(value);
     std::optional<bool> answer;
     for (const auto& [name, kind] : kTypeOperators) {
       if (op_.name() == name) {
@@ -120,6 +123,22 @@ bool names(Symbol keyword, Symbol argument) {
 
 bool takes_int_list(const Type& type) { return type.kind == Type::Kind::List && type.items[0].kind == Type::Kind::Int; }
 
+bool has_tensor(const Type& type) {
+  return type.kind == Type::Kind::Tensor ||
+         std::ranges::any_of(type.items, [](const Type& item) { return has_tensor(item); });
+}
+
+bool has_tensor(const Schema& schema) {
+  return has_tensor(schema.result) || std::ranges::any_of(schema.arguments, [](const Schema::Argument& argument) {
+           return has_tensor(argument.type);
+         });
+}
+
+// To a tensor operator, a complex number is a Scalar.
+bool takes_complex_number(const Schema& schema, const Type& type, const Value& value) {
+  return is_complex_number(value) && type.kind != Type::Kind::Float && accepts(type, 0.0, false) && has_tensor(schema);
+}
+
 // The arguments of a call, in the order of one schema.
 class Binding {
  public:
@@ -157,7 +176,9 @@ class Binding {
       if (!slots[i] && !argument.fallback) return false;
       if (!slots[i]) slots[i] = &*argument.fallback;
       if (argument.repeats > 0) slots[i] = repeated(schema, slots[i], argument.repeats);
-      if (!accepts(argument.type, *slots[i], lenient)) return false;
+      if (!accepts(argument.type, *slots[i], lenient) && !takes_complex_number(schema, argument.type, *slots[i])) {
+        return false;
+      }
     }
     return true;
   }
@@ -188,7 +209,7 @@ std::vector<Tensor> tracked_among(std::span<const Value> values) {
   std::vector<Tensor> tracked;
   for (const Value& value : values) {
     for (const Value& item : value.is_sequence() ? std::span(value.items()) : std::span(&value, 1)) {
-      if (item.is_tensor() && is_tracked(item.as_tensor())) tracked.push_back(item.as_tensor());
+      if (item.is_tensor() && is_tracked(item.as_any_tensor())) tracked.push_back(item.as_any_tensor());
     }
   }
   return tracked;
@@ -198,31 +219,21 @@ std::vector<Tensor> tracked_among(std::span<const Value> values) {
 void refuse_lost_gradient(const Value& result, const std::vector<Tensor>& tracked, std::string_view schema,
                           Arguments arguments) {
   const auto is_argument = [&](const Value& argument) { return argument.is(result); };
-  if (result.is_tensor() && !is_tracked(result.as_tensor()) && std::ranges::none_of(arguments.values, is_argument)) {
-    refuse_derivative(result.as_tensor(), tracked, schema_name(schema));
+  if (result.is_tensor() && !is_tracked(result.as_any_tensor()) &&
+      std::ranges::none_of(arguments.values, is_argument)) {
+    refuse_derivative(result.as_any_tensor(), tracked, schema_name(schema));
   }
 }
 
 void store_result(Symbol op, const Tensor& target, const Tensor& result) {
-  if (result.sizes() != target.sizes()) {
-    fail("{}: a result of shape {} does not fit the tensor of shape {} that it is written to", op, result.sizes(),
-         target.sizes());
+  if (outline_of(result).sizes() != outline_of(target).sizes()) {
+    fail("{}: a result of shape {} does not fit the tensor of shape {} that it is written to", op,
+         outline_of(result).sizes(), outline_of(target).sizes());
   }
-  if (category_of(result.dtype()) > category_of(target.dtype())) {
-    fail("{}: result type {} can't be cast to the desired output type {}", op, result.dtype(), target.dtype());
+  if (category_of(dtype_of(result)) > category_of(dtype_of(target))) {
+    fail("{}: result type {} can't be cast to the desired output type {}", op, dtype_of(result), dtype_of(target));
   }
-  if (result.impl() != target.impl()) assign(target, result);
-}
-
-bool has_tensor(const Type& type) {
-  return type.kind == Type::Kind::Tensor ||
-         std::ranges::any_of(type.items, [](const Type& item) { return has_tensor(item); });
-}
-
-bool has_tensor(const Schema& schema) {
-  return has_tensor(schema.result) || std::ranges::any_of(schema.arguments, [](const Schema::Argument& argument) {
-           return has_tensor(argument.type);
-         });
+  if (result.impl() != target.impl()) assign_any(target, result);
 }
 
 // A container or an object may hold a foreign tensor with no help.
@@ -285,6 +296,28 @@ bool fits(const Type& given, const Type& wanted, bool must) {
 struct Operator::Overload {
   Implementation implementation;
   Schema schema;
+  bool works_on_tensors = has_tensor(schema);
+  const ComplexRule* complex_rule = find_complex_rule(schema.text);
+
+  // Without a rule, what is of any type is the function's own to refuse, or to pass on.
+  bool meets_complex(const Binding& binding) const {
+    for (size_t i = 0; i < binding.slots.size(); ++i) {
+      const Type& type = schema.arguments[i].type;
+      if ((complex_rule || type.kind != Type::Kind::Any) && is_complex_argument(type, *binding.slots[i])) return true;
+    }
+    const auto is_complex = [](const Value& value) { return is_complex_argument({}, value); };
+    return complex_rule && std::ranges::any_of(binding.rest, is_complex);
+  }
+
+  Value invoke(const Binding& binding) const {
+    if (!works_on_tensors || !meets_complex(binding)) {
+      return implementation.invoke(implementation.function, binding.slots.data(), binding.rest);
+    }
+    if (!complex_rule) refuse_complex(schema.text);
+    RealCall call{&schema, &implementation, {}, {binding.rest.begin(), binding.rest.end()}};
+    for (const Value* slot : binding.slots) call.arguments.push_back(*slot);
+    return (*complex_rule)(call);
+  }
 
   Value run(const Binding& binding, Arguments arguments, Dialect dialect) const {
     const Context& context = Context::current();
@@ -294,7 +327,7 @@ struct Operator::Overload {
     }
     const bool passes_gradients = context.grad_enabled && !(implementation.traits & kNoGradient);
     const std::vector<Tensor> tracked = passes_gradients ? tracked_among(arguments.values) : std::vector<Tensor>();
-    Value result = implementation.invoke(implementation.function, binding.slots.data(), binding.rest);
+    Value result = invoke(binding);
     if (!tracked.empty()) refuse_lost_gradient(result, tracked, schema.text, arguments);
     if (schema.result_fields) return Value::tuple(result.items(), schema.result_fields);
     const bool as_list = schema.result.kind == Type::Kind::List ||
@@ -378,10 +411,11 @@ std::optional<Value> Operator::call_derived(Arguments arguments) const {
     const std::vector<Value> results = result.is_sequence() ? result.items() : std::vector{result};
     if (targets.size() != results.size()) fail_as(kTypeError, "{}: out must hold {} tensors", name_, results.size());
     for (size_t i = 0; i < targets.size(); ++i) {
-      if (targets[i].as_tensor().sizes() != results[i].as_tensor().sizes()) {
-        fail_as(kUnsupported, "{}: out cannot be resized; give it shape {}", name_, results[i].as_tensor().sizes());
+      const Dims shape = outline_of(results[i].as_any_tensor()).sizes();
+      if (outline_of(targets[i].as_any_tensor()).sizes() != shape) {
+        fail_as(kUnsupported, "{}: out cannot be resized; give it shape {}", name_, shape);
       }
-      store_result(name_, targets[i].as_tensor(), results[i].as_tensor());
+      store_result(name_, targets[i].as_any_tensor(), results[i].as_any_tensor());
     }
     return target;
   }
@@ -390,7 +424,7 @@ std::optional<Value> Operator::call_derived(Arguments arguments) const {
   Value result = in_place_of_->call_inner(arguments);
   // For a number or a string, `+=` is `+`.
   if (!target.is_tensor()) return result;
-  store_result(name_, target.as_tensor(), result.as_tensor());
+  store_result(name_, target.as_any_tensor(), result.as_any_tensor());
   return target;
 }
 
@@ -430,10 +464,11 @@ Value Operator::call(Arguments arguments) const {
     } catch (const Error& error) {
       if (!works_on_tensors_ || error.host_exception) throw;
       // With other objects among the arguments, the error may be from their code, which must not run twice.
-      const std::string reason =
-          error.type == kTypeError ? why_foreign(name_, arguments)
-          : error.type == kUnsupported && std::ranges::none_of(arguments.values, &Value::is_object) ? error.message
-                                                                                                    : "";
+      const auto has_code = [](const Value& value) { return value.is_object() && !is_complex_number(value); };
+      const std::string reason = error.type == kTypeError ? why_foreign(name_, arguments)
+                                 : error.type == kUnsupported && std::ranges::none_of(arguments.values, has_code)
+                                     ? error.message
+                                     : "";
       std::optional<Value> result = reason.empty() ? std::nullopt : host.call_operator(*this, arguments, reason);
       if (!result) throw;
       return std::move(*result);
@@ -472,7 +507,9 @@ Operator::Summary Operator::summarize(std::span<const Type> types) const {
     return {types[0].kind == Type::Kind::Tensor ? types[0] : Type()};
   }
   std::optional<Summary> summary;
-  for (const auto& [implementation, schema] : overloads_) {
+  for (const Overload& overload : overloads_) {
+    const Implementation& implementation = overload.implementation;
+    const Schema& schema = overload.schema;
     const auto all_fit = [&](bool must) {
       for (size_t i = 0; i < std::max(types.size(), schema.arguments.size()); ++i) {
         const bool positional = i < schema.positional_count;

@@ -5,9 +5,10 @@
 #include <cmath>
 
 #include "base/hash.h"
-#include "graph/math.h"
 #include "graph/recorder.h"
 #include "graph/views.h"
+#include "ir/complex.h"
+#include "ir/complex_number.h"
 #include "ir/operator.h"
 
 namespace rl {
@@ -60,7 +61,8 @@ class IndexIterator final : public Iterator {
       while (index_ < text.size() && (text[index_] & 0xC0) == 0x80) ++index_;
       item = text.substr(index, index_ - index);
     } else if (source_.is_tensor()) {
-      item = select(source_.as_tensor(), 0, static_cast<int64_t>(index));
+      const Tensor whole = source_.as_any_tensor();
+      item = from_pairs(select(whole, 0, static_cast<int64_t>(index)), domain_of(whole));
     } else {
       item = source_.is_sequence() ? source_.items()[index] : source_.as_range().at(index);
     }
@@ -78,8 +80,8 @@ class IndexIterator final : public Iterator {
       case Kind::Dict:
       case Kind::Set: return source_.as_dict().entries().size();
       case Kind::Tensor:
-        if (source_.as_tensor().rank() == 0) fail_as(kTypeError, "iteration over a 0-d tensor");
-        return source_.as_tensor().size(0);
+        if (outline_of(source_.as_any_tensor()).rank() == 0) fail_as(kTypeError, "iteration over a 0-d tensor");
+        return source_.as_any_tensor().size(0);
       default: fail_as(kTypeError, "'{}' object is not iterable", rl::type_name(source_));
     }
   }
@@ -180,7 +182,7 @@ constexpr struct {
     {Kind::Tuple, "prim::tuple", "tuple"},    {Kind::Dict, "aten::dict", "dict"},
     {Kind::Set, "prim::set", "set"},          {Kind::Range, "prim::range", "range"},
     {Kind::Slice, "prim::slice", "slice"},    {Kind::DType, "aten::dtype", "dtype"},
-    {Kind::Device, "aten::device", "device"},
+    {Kind::Device, "aten::device", "device"}, {Kind::Object, "aten::Complex", "complex"},
 };
 
 class NoneType final : public Object {
@@ -232,6 +234,7 @@ bool truth(const Value& value) {
     case Kind::Set: return !value.as_dict().entries().empty();
     case Kind::Range: return value.as_range().size() > 0;
     case Kind::Tensor: {
+      if (value.is_complex_tensor()) return call(find_operator("aten::Bool").as_callable(), {value}).as_bool();
       const Tensor tensor = value.as_tensor();
       if (tensor.numel() != 1) fail("the boolean value of a tensor with {} elements is ambiguous", tensor.numel());
       return tensor.item().to_bool();
@@ -250,8 +253,8 @@ bool equal(const Value& a, const Value& b) {
   if (a.is_number() && b.is_number()) return exact_integer(a) == exact_integer(b);
   if (a.is_tensor() || b.is_tensor()) {
     if (!a.is_tensor()) return equal(b, a);
-    if (b.is_number()) return truth(eq(a.as_tensor(), b.as_scalar()));
-    return b.is_tensor() && truth(eq(a.as_tensor(), b.as_tensor()));
+    const bool is_operand = b.is_number() || b.is_tensor() || is_complex_number(b);
+    return is_operand && truth(call(find_operator("aten::eq").as_callable(), {a, b}));
   }
   if (a.is_object() || b.is_object()) {
     std::optional<Value> answer = call_special("__eq__", {a, b});
@@ -406,7 +409,7 @@ Value type_of(const Value& value) {
   if (value.is_tuple() && value.as_tuple().type) return value.as_tuple().type;
   if (Value type = value.is_object() ? value.as_object().type() : Value(); !type.is_none()) return type;
   for (const auto& type : kTypes) {
-    if (type.kind == value.kind()) return find_operator(type.op).as_callable();
+    if (type.kind == value.kind() && !value.is_object()) return find_operator(type.op).as_callable();
   }
   fail_as(kUnsupported, "type() of a '{}' is not supported", type_name(value));
 }

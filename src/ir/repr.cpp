@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "graph/views.h"
+#include "ir/complex.h"
 #include "ir/host.h"
 #include "ir/protocol.h"
 
@@ -46,25 +47,32 @@ std::string element_text(Scalar element) {
 
 std::string elements_text(const Tensor& x, size_t indent, bool abbreviate) {
   if (x.rank() == 0) return element_text(x.item());
+  if (x.rank() == 1 && is_complex(x)) {
+    const Complex z = parts_of(x);
+    const std::string second = element_text(z.im.item());
+    return element_text(z.re.item()) + (second.starts_with('-') ? "" : "+") + second + "j";
+  }
+  const int64_t rank = outline_of(x).rank();
   std::vector<std::string> rows;
   for (int64_t i = 0; i < x.size(0); ++i) {
     if (abbreviate && i == kEdgeItems && x.size(0) > 2 * kEdgeItems) {
       rows.emplace_back("...");
       i = x.size(0) - kEdgeItems;
     }
-    rows.push_back(elements_text(select(x, 0, i), indent + 1, abbreviate));
+    rows.push_back(elements_text(from_pairs(select(x, 0, i), domain_of(x)), indent + 1, abbreviate));
   }
-  const std::string gap = x.rank() == 1 ? " " : std::string(x.rank() - 1, '\n') + std::string(indent + 1, ' ');
+  const std::string gap = rank == 1 ? " " : std::string(rank - 1, '\n') + std::string(indent + 1, ' ');
   return "[" + join(rows, "," + gap) + "]";
 }
 
-std::string tensor_text(const Tensor& x) {
-  if (std::optional<std::string> text = Context::current().host->describe(x)) return *text;
+std::string tensor_text(const Tensor& tensor) {
+  if (std::optional<std::string> text = Context::current().host->describe(tensor)) return *text;
+  const Tensor x = outline_of(tensor);
   std::string text(kTensorOpening);
-  text += x.numel() == 0 ? "[]" : elements_text(x, kTensorOpening.size(), x.numel() > kLargeTensor);
+  text += x.numel() == 0 ? "[]" : elements_text(tensor, kTensorOpening.size(), x.numel() > kLargeTensor);
   if (x.numel() == 0 && x.rank() > 1) text += ", size=" + repr(Value::tuple({x.sizes().begin(), x.sizes().end()}));
   const bool evident = x.numel() > 0 && (x.dtype() == DType::Int64 || x.dtype() == DType::Bool);
-  if (x.dtype() != DType::Float32 && !evident) text += ", dtype=" + repr(x.dtype());
+  if (x.dtype() != DType::Float32 && !evident) text += ", dtype=" + repr(dtype_of(tensor));
   return text + ")";
 }
 
@@ -89,7 +97,7 @@ class Printer {
       case Kind::Ellipsis: return "Ellipsis";
       case Kind::Unbound: return "<unbound>";
       case Kind::Str: return quote(value.as_str());
-      case Kind::Tensor: return tensor_text(value.as_tensor());
+      case Kind::Tensor: return tensor_text(value.as_any_tensor());
       case Kind::List: return "[" + contents(value) + "]";
       case Kind::Tuple:
         if (value.as_tuple().type) return type_name(value) + "(" + contents(value) + ")";

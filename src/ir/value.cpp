@@ -3,6 +3,7 @@
 #include <charconv>
 #include <mutex>
 
+#include "ir/complex_number.h"
 #include "ir/containers.h"
 
 namespace rl {
@@ -97,6 +98,7 @@ void Value::wrong_kind(const char* expected) const {
 }
 
 Scalar Value::as_scalar() const {
+  if (is_complex_number(*this)) fail_as(kUnsupported, "a complex number is not supported here");
   if (!is_number()) wrong_kind("a number");
   return is_float() ? Scalar(real_) : is_bool() ? Scalar(integer_ != 0) : Scalar(integer_);
 }

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "graph/derivatives.h"
+#include "ops/complex.h"
 #include "ops/python.h"
 
 namespace rl {
@@ -14,6 +15,8 @@ Values marked(const Value& context, const char* list) {
   const std::optional<Value> found = find_attribute(context, Symbol(list));
   return found ? found->items() : Values();
 }
+
+Domain domain_in(const Value& value) { return value.is_tensor() ? domain_of(value.as_any_tensor()) : Domain::Real; }
 
 bool holds(const Values& values, const Value& wanted) {
   return std::ranges::any_of(values, [&](const Value& item) { return item.is(wanted); });
@@ -29,11 +32,11 @@ class CustomBackward {
       if (inputs[i].is_tensor()) places_.push_back(i);
     }
     for (const Value& output : outputs) {
-      const Tensor tensor = output.is_tensor() ? output.as_tensor() : Tensor();
-      forms_.push_back(tensor ? std::optional(std::pair(tensor.sizes(), tensor.dtype())) : std::nullopt);
+      const Tensor tensor = output.is_tensor() ? output.as_any_tensor() : Tensor();
+      forms_.push_back(tensor ? std::optional(Form{tensor.sizes(), tensor.dtype(), domain_of(tensor)}) : std::nullopt);
     }
     for (const Value& tensor : marked(context_, "saved_tensors")) {
-      saved_.push_back(tensor.is_tensor() ? Saved(tensor.as_tensor()) : Saved());
+      saved_.emplace_back(tensor.is_tensor() ? Saved(tensor.as_any_tensor()) : Saved(), domain_in(tensor));
       saves_output_ |= holds(outputs, tensor) && !holds(inputs, tensor);
     }
     set_attribute(context_, Symbol("saved_tensors"), Value::tuple());
@@ -44,10 +47,10 @@ class CustomBackward {
     results_.reset();
   }
 
-  Tensor gradient_of(size_t input, const Dims& sizes) {
+  Tensor gradient_of(size_t input, const Dims& sizes, Domain domain) {
     if (!results_) results_ = run();
     if (places_[input] >= results_->size()) fail("a custom backward returned too few gradients");
-    Tensor gradient = unbox((*results_)[places_[input]], As<Tensor>());
+    Tensor gradient = pairs_of(unbox((*results_)[places_[input]], As<AnyTensor>()), domain);
     if (gradient && broadcast_shapes(gradient.sizes(), sizes) != gradient.sizes()) {
       fail("a custom backward returned a gradient of shape {} for an input of shape {}", gradient.sizes(), sizes);
     }
@@ -61,18 +64,25 @@ class CustomBackward {
   std::vector<Tensor> inputs;  // only their histories matter
 
  private:
+  struct Form {
+    Dims sizes;
+    DType dtype;
+    Domain domain;
+  };
+
   Values run() {
     Values arguments{context_};
     const std::optional<Value> materializes = find_attribute(context_, Symbol("materialize_grads"));
     for (size_t i = 0; i < given_.size(); ++i) {
       const bool needs_zeros = !given_[i] && forms_[i] && (!materializes || truth(*materializes));
-      arguments.emplace_back(needs_zeros ? full(forms_[i]->first, 0, forms_[i]->second)
-                             : given_[i] ? clone(given_[i])
-                                         : Tensor());
+      const Tensor gradient = needs_zeros ? full(forms_[i]->sizes, 0, forms_[i]->dtype)
+                              : given_[i] ? clone(given_[i])
+                                          : Tensor();
+      arguments.emplace_back(gradient ? from_pairs(gradient, forms_[i]->domain) : gradient);
       given_[i] = {};
     }
     Values tensors;
-    for (const Saved& saved : saved_) tensors.emplace_back(saved.get());
+    for (const auto& [saved, domain] : saved_) tensors.emplace_back(from_pairs(saved.get(), domain));
     set_attribute(context_, Symbol("saved_tensors"), Value::tuple(std::move(tensors)));
     const Value result = call(function_, std::move(arguments));
     set_attribute(context_, Symbol("saved_tensors"), Value::tuple());
@@ -82,8 +92,8 @@ class CustomBackward {
   Value function_;
   Value context_;
   std::vector<size_t> places_;  // of the tensors among the inputs
-  std::vector<std::optional<std::pair<Dims, DType>>> forms_;
-  std::vector<Saved> saved_;
+  std::vector<std::optional<Form>> forms_;
+  std::vector<std::pair<Saved, Domain>> saved_;
   bool saves_output_ = false;
   std::vector<Tensor> given_;
   std::optional<Values> results_;
@@ -91,24 +101,24 @@ class CustomBackward {
 
 Value with_backward(const Value& result, const Value& backward, const Value& context, const Value& inputs) {
   std::vector<Tensor> tensors;
-  std::vector<Dims> sizes;
+  std::vector<std::pair<Dims, Domain>> forms;
   for (const Value& input : inputs.items()) {
-    if (input.is_tensor()) sizes.push_back(tensors.emplace_back(input.as_tensor()).sizes());
+    if (input.is_tensor()) forms.emplace_back(tensors.emplace_back(input.as_any_tensor()).sizes(), domain_in(input));
   }
   if (!tracks(tensors)) return result;
   Values outputs = result.is_tuple() ? result.items() : Values{result};
   const auto custom = std::make_shared<CustomBackward>(backward, context, inputs.items(), outputs);
   const Tensor token = full({}, 0, DType::Float32);
-  record(token, tensors, [custom, sizes](const Tensor&, size_t input, const Tensor&) {
-    return custom->gradient_of(input, sizes[input]);
+  record(token, tensors, [custom, forms](const Tensor&, size_t input, const Tensor&) {
+    return custom->gradient_of(input, forms[input].first, forms[input].second);
   });
   custom->inputs = {record(full({}, 0, DType::Float32), tensors, nullptr)};
   for (size_t i = 0; i < outputs.size(); ++i) {
     Value& output = outputs[i];
     if (!output.is_tensor()) continue;
-    const Tensor plain = detached(output.as_tensor());
+    const Tensor plain = detached(output.as_any_tensor());
     if (!is_floating(plain.dtype()) || holds(marked(context, "non_differentiable"), output)) {
-      output = plain;
+      output = from_pairs(plain, domain_in(output));
       continue;
     }
     const Tensor joined = record(clone(plain), {token}, [custom, i](const Tensor& gradient, size_t, const Tensor&) {
@@ -116,9 +126,9 @@ Value with_backward(const Value& result, const Value& backward, const Value& con
       return full({}, 0, DType::Float32);
     });
     if (holds(marked(context, "dirty_tensors"), output)) {
-      assign(output.as_tensor(), joined);
+      assign(output.as_any_tensor(), joined);
     } else {
-      output = joined;
+      output = from_pairs(joined, domain_in(output));
     }
   }
   return result.is_tuple() ? Value::tuple(std::move(outputs), result.as_tuple().type) : outputs[0];

@@ -26,8 +26,8 @@ Value is_signed(const Value& dtype) {
   return dtype.as_any_dtype() != DType::UInt8 && dtype.as_any_dtype() != DType::Bool;
 }
 
-std::vector<Value> float_limits(std::optional<DType> given) {
-  const DType dtype = given.value_or(default_dtype());
+std::vector<Value> float_limits(const Value& given) {
+  const DType dtype = given.is_none() ? default_dtype() : part_type(given.as_any_dtype());
   if (!is_floating(dtype)) fail_as(kTypeError, "finfo needs a floating-point dtype, not {}; use iinfo", dtype);
   const double largest = largest_finite(dtype);
   const double eps = std::ldexp(1.0, 1 - significant_bits(dtype));
@@ -61,9 +61,11 @@ const Operators operators{
     {"result_type(Operand tensor, Operand other) -> ScalarType",
      +[](const Operand& a, const Operand& b) -> Value { return result_type(a, b); }},
     {"promote_types(ScalarType type1, ScalarType type2) -> ScalarType",
-     +[](DType a, DType b) -> Value { return promote_types(a, b); }},
+     +[](const Value& a, const Value& b) { return promote_types(a.as_any_dtype(), b.as_any_dtype()); }},
     {"can_cast(ScalarType from_, ScalarType to) -> bool",
-     +[](DType from, DType to) { return category_of(from) <= category_of(to); }},
+     +[](const Value& from, const Value& to) {
+       return category_of(from.as_any_dtype()) <= category_of(to.as_any_dtype());
+     }},
     {"get_default_dtype() -> ScalarType", +[]() -> Value { return default_dtype(); }, kImpure},
 };
 

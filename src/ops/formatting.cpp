@@ -2,6 +2,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "ir/complex.h"
+#include "ir/complex_number.h"
 #include "ops/python.h"
 
 namespace rl {
@@ -165,7 +167,12 @@ std::string format_text(const std::string& text, const Specification& spec) {
 }
 
 std::string format_value(const Value& value, const std::string& specification) {
-  if (value.is_tensor() && value.as_tensor().rank() == 0) return format_value(value.as_tensor().item(), specification);
+  if (value.is_tensor() && outline_of(value.as_any_tensor()).rank() == 0) {
+    return format_value(call_operator("aten::item", {value}), specification);
+  }
+  if (is_complex_number(value) && !specification.empty()) {
+    fail_as(kUnsupported, "a format for a complex number is not supported; format its real and imag");
+  }
   if (const std::optional<Value> text = call_special("__format__", {value, specification})) return text->as_str();
   if (specification.empty()) return str(value);
   if (!value.is_number() && !value.is_str()) {

@@ -2,6 +2,7 @@
 #include "graph/backward.h"
 #include "graph/primitives.h"
 #include "ir/host.h"
+#include "ops/complex.h"
 #include "ops/python.h"
 
 namespace rl {
@@ -34,24 +35,26 @@ bool is_hosts(const Tensor& x, std::string_view action) {
   return edge && x.impl()->is_hosts && edge.source->is_hosts;
 }
 
-Value register_hook(const Tensor& x, const Value& hook) {
+Value register_hook(const AnyTensor& x, const Value& hook) {
   if (is_hosts(x, "register_hook")) return Context::current().host->ask_autograd("register_hook", x, hook);
   Context::current().host->note_hook(hook);
   Derivation& point = make_point(x);
   Watch& watch = watch_of(point);
-  watch.hooks.emplace_back([hook, owner = &point, sizes = x.sizes(), map = x.impl()->map](const Tensor& gradient) {
-    const Edge edge{Ref<Derivation>(owner), sizes, map};
-    const Tensor changed = unbox(call(hook, std::vector<Value>{clone(gradient_of_view(edge, gradient))}), As<Tensor>());
-    if (changed && (changed.sizes() != sizes || changed.dtype() != gradient.dtype())) {
-      fail("a hook was given a gradient of {}{}, but returned {}{}", gradient.dtype(), sizes, changed.dtype(),
-           changed.sizes());
-    }
-    return changed ? gradient_of_source(edge, changed) : gradient;
-  });
+  watch.hooks.emplace_back(
+      [hook, owner = &point, sizes = x.sizes(), map = x.impl()->map, domain = domain_of(x)](const Tensor& gradient) {
+        const Edge edge{Ref<Derivation>(owner), sizes, map};
+        const Value given = from_pairs(clone(gradient_of_view(edge, gradient)), domain);
+        const Tensor changed = pairs_of(unbox(call(hook, std::vector{given}), As<AnyTensor>()), domain);
+        if (changed && (changed.sizes() != sizes || changed.dtype() != gradient.dtype())) {
+          fail("a hook was given a gradient of {}{}, but returned {}{}", gradient.dtype(), sizes, changed.dtype(),
+               changed.sizes());
+        }
+        return changed ? gradient_of_source(edge, changed) : gradient;
+      });
   return make_ref<HookHandle>(point.watch, watch.hooks.size() - 1);
 }
 
-void retain_grad(const Tensor& x) {
+void retain_grad(const AnyTensor& x) {
   if (is_hosts(x, "retain_grad")) {
     Context::current().host->ask_autograd("retain_grad", x, {});
   } else if (!x.impl()->requires_grad) {
@@ -63,9 +66,11 @@ const PythonOperators operators{
     {"method::register_hook(Tensor self, Any hook) -> Any", register_hook, kImpure},
     {"prim::remove_hook(Any handle) -> NoneType", remove_hook, kImpure},
     {"retain_grad(Tensor self) -> NoneType", retain_grad, kImpure},
-    {"attribute::retains_grad(Tensor self) -> bool", +[](const Tensor& x) { return retaining(edge_of(x)) != nullptr; },
-     kImpure},
+    {"attribute::retains_grad(Tensor self) -> bool",
+     +[](const AnyTensor& x) { return retaining(edge_of(x)) != nullptr; }, kImpure},
 };
+
+const ComplexRules complex_rules{{"register_hook retain_grad retains_grad", as_it_is}};
 
 }  // namespace
 }  // namespace rl

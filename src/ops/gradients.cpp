@@ -7,6 +7,7 @@
 #include "graph/views.h"
 #include "graph/weights.h"
 #include "ir/host.h"
+#include "ops/complex.h"
 #include "ops/python.h"
 
 namespace rl {
@@ -26,12 +27,12 @@ std::vector<Seed> seeds_of(const Value& outputs, const Value& gradients) {
   if (given.size() != tensors.size()) fail("got {} tensors and {} gradients", tensors.size(), given.size());
   std::vector<Seed> seeds;
   for (size_t i = 0; i < tensors.size(); ++i) {
-    const Tensor output = tensors[i].as_tensor();
+    const Tensor output = tensors[i].as_any_tensor();
     if (given[i].is_none() && output.numel() != 1) {
-      fail("a gradient can be left out only for an output with one element");
+      fail("a gradient can be left out only for a real output with one element");
     }
-    seeds.push_back(
-        {edge_of(output), given[i].is_none() ? full(output.sizes(), 1, output.dtype()) : given[i].as_tensor()});
+    seeds.push_back({edge_of(output), given[i].is_none() ? full(output.sizes(), 1, output.dtype())
+                                                         : pairs_of(given[i].as_any_tensor(), domain_of(output))});
     if (!seeds.back().edge && WeightScope::current().has_skipped) refuse_untracked_weights();
     if (!seeds.back().edge) fail("element {} of tensors does not require grad and does not have a grad_fn", i);
     if (seeds.back().gradient.sizes() != output.sizes()) {
@@ -44,8 +45,8 @@ std::vector<Seed> seeds_of(const Value& outputs, const Value& gradients) {
 std::vector<Edge> edges_of(const std::vector<Value>& inputs) {
   std::vector<Edge> edges;
   for (const Value& input : inputs) {
-    if (!edges.emplace_back(edge_of(input.as_tensor()))) {
-      if (input.as_tensor().requires_grad()) refuse_untracked_weights();
+    if (!edges.emplace_back(edge_of(input.as_any_tensor()))) {
+      if (input.as_any_tensor().requires_grad()) refuse_untracked_weights();
       fail("one of the differentiated tensors does not require grad");
     }
   }
@@ -58,18 +59,19 @@ bool lacks_weights(std::span<const Seed> seeds) {
   return std::ranges::any_of(seeds, [](const Seed& seed) { return seed.edge.source->lacks_weights; });
 }
 
-Value grad_of(const Tensor& x) {
+Value grad_of(const AnyTensor& x) {
   if (std::optional<Value> stored = Context::current().host->stored_gradient(x)) return std::move(*stored);
   const Derivation* leaf = own_leaf(x);
-  return leaf ? leaf->grad : retained_gradient(edge_of(x));
+  return from_pairs(leaf ? leaf->grad : retained_gradient(edge_of(x)), domain_of(x));
 }
 
+// The gradient is stored as x is: for a complex tensor, it is the gradient of its pairs.
 void set_grad(const Tensor& x, const Tensor& gradient) {
   if (gradient && (gradient.sizes() != x.sizes() || gradient.dtype() != x.dtype())) {
     fail("a gradient must have its tensor's shape {} and dtype {}", x.sizes(), x.dtype());
   }
   Recorder::current().before_effect();
-  if (Context::current().host->store_gradient(x, gradient)) return;
+  if (Context::current().host->store_gradient(x, from_pairs(gradient, domain_of(x)))) return;
   if (Derivation* leaf = own_leaf(x)) {
     leaf->grad = gradient;
   } else if (Derivation* point = retaining(edge_of(x))) {
@@ -99,7 +101,7 @@ void backward(const Value& outputs, const Value& gradients, std::optional<bool> 
     const std::vector<Edge> edges = edges_of(tensors);
     if (lacks_weights(seeds) && std::ranges::any_of(edges, is_weight)) refuse_untracked_weights();
     for (const Value& input : tensors) {
-      Derivation& point = *options.targets.emplace_back(&make_point(input.as_tensor()));
+      Derivation& point = *options.targets.emplace_back(&make_point(input.as_any_tensor()));
       if (!point.is_leaf) watch_of(point).retains_grad = true;
     }
   }
@@ -118,9 +120,10 @@ void backward(const Value& outputs, const Value& gradients, std::optional<bool> 
     const Host::Leaf found = host.find_leaf(*leaf);
     if (found.leads_on) {
       handed[0].emplace_back(found.tensor);
-      handed[1].emplace_back(gradient);
+      handed[1].emplace_back(from_pairs(gradient, domain_of(found.tensor)));
     } else if (found.tensor) {
-      stores.emplace_back(found.tensor, accumulated(*leaf, unbox(grad_of(found.tensor), As<Tensor>()), gradient));
+      const Tensor old = pairs_of(unbox(grad_of(found.tensor), As<AnyTensor>()), domain_of(found.tensor));
+      stores.emplace_back(found.tensor, accumulated(*leaf, old, gradient));
     } else {
       leaf->grad = accumulated(*leaf, leaf->grad, gradient);
     }
@@ -141,7 +144,7 @@ Value gradients(const Value& outputs, const Value& inputs, const Value& given, s
   const std::vector<Edge> edges = edges_of(tensors);
   BackwardOptions options{retain_graph.value_or(create_graph)};
   if (lacks_weights(seeds) && std::ranges::any_of(edges, is_weight)) refuse_untracked_weights();
-  for (const Value& input : tensors) options.targets.emplace_back(&make_point(input.as_tensor()));
+  for (const Value& input : tensors) options.targets.emplace_back(&make_point(input.as_any_tensor()));
   for (const Ref<Derivation>& leaf : leaves_behind(seeds)) {
     // The host may have computed it from one of the inputs.
     const auto is_earlier = [&](const Edge& edge) {
@@ -161,17 +164,18 @@ Value gradients(const Value& outputs, const Value& inputs, const Value& given, s
     if (entry == found.end() && !allow_unused.value_or(materialize)) {
       fail("the differentiated tensor at index {} was not used; pass allow_unused=True if that is meant", i);
     }
-    results.emplace_back(entry != found.end() ? clone(gradient_of_view(edge, entry->second))
-                         : materialize        ? full(edge.sizes, 0, edge.source->dtype)
-                                              : Tensor());
+    const Tensor gradient = entry != found.end() ? clone(gradient_of_view(edge, entry->second))
+                            : materialize        ? full(edge.sizes, 0, edge.source->dtype)
+                                                 : Tensor();
+    results.emplace_back(from_pairs(gradient, domain_of(tensors[i].as_any_tensor())));
     if (entry != found.end() && (edge.source->is_hosts || edge.source->twin)) {
-      results[i] = Context::current().host->ask_autograd("run_hooks", tensors[i].as_tensor(), results[i]);
+      results[i] = Context::current().host->ask_autograd("run_hooks", tensors[i].as_any_tensor(), results[i]);
     }
   }
   return Value::tuple(std::move(results));
 }
 
-Value is_leaf(const Tensor& x) {
+Value is_leaf(const AnyTensor& x) {
   const Edge edge = edge_of(x);
   return !edge || (own_leaf(x) && !edge.source->is_computed);
 }
@@ -182,12 +186,12 @@ struct GradientFunction final : Object {
 };
 
 // The tensor moves to other memory and keeps its place in the history. Its views stay behind.
-void set_data(const Tensor& x, const Tensor& data) {
+void set_data(const AnyTensor& x, const AnyTensor& data) {
   TensorImpl& impl = *x.impl();
-  const Tensor plain = detached(data);
+  const Tensor plain = from_pairs(detached(data), domain_of(data));
   if (!impl.is_hosts && x.requires_grad() &&
       (x.sizes() != data.sizes() || impl.map != data.impl()->map || x.dtype() != data.dtype() || impl.view_mark ||
-       x.storage().count != data.storage().count)) {
+       domain_of(x) != domain_of(data) || x.storage().count != data.storage().count)) {
     fail_as(kUnsupported, "a tensor that requires grad can only be given data of its own shape, strides and dtype");
   }
   Recorder::current().before_effect();
@@ -198,6 +202,7 @@ void set_data(const Tensor& x, const Tensor& data) {
   impl.storage = data.impl()->storage;
   impl.sizes = data.sizes();
   impl.map = data.impl()->map;
+  impl.domain = domain_of(data);
 }
 
 const PythonOperators operators{
@@ -218,12 +223,15 @@ const PythonOperators operators{
      kImpure},
     {"attribute::grad(Tensor self) -> Tensor?", grad_of, kImpure},
     {"prim::grad(Tensor a) -> Tensor?", grad_of, kImpure},
-    {"assign::grad(Tensor self, Tensor? value) -> NoneType", set_grad, kImpure},
+    {"assign::grad(Tensor self, Tensor? value) -> NoneType",
+     +[](const AnyTensor& x, const AnyTensor& gradient) { set_grad(x, pairs_of(gradient, domain_of(x))); }, kImpure},
     {"assign::data(Tensor self, Tensor value) -> NoneType", set_data, kImpure},
     {"attribute::grad_fn(Tensor self) -> Any",
-     +[](const Tensor& x) { return is_leaf(x).as_bool() ? Value() : Value(make_ref<GradientFunction>()); }, kImpure},
+     +[](const AnyTensor& x) { return is_leaf(x).as_bool() ? Value() : Value(make_ref<GradientFunction>()); }, kImpure},
     {"attribute::is_leaf(Tensor self) -> bool", is_leaf, kImpure},
 };
+
+const ComplexRules complex_rules{{"backward grad grad_fn is_leaf assign::data", as_it_is}};
 
 }  // namespace
 }  // namespace rl

@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "graph/recorder.h"
+#include "ir/complex.h"
 #include "ops/python.h"
 
 namespace rl {
@@ -91,7 +92,8 @@ Value filter(const Value& function, const Value& iterable) {
 Value reverse(const Value& iterable) {
   if (std::optional<Value> result = call_special("__reversed__", {iterable})) return *result;
   if (iterable.is_tensor()) {
-    return iterable.as_tensor().rank() == 0 ? iterable : call_operator("aten::flip", {iterable, Value::list({0})});
+    return outline_of(iterable.as_any_tensor()).rank() == 0 ? iterable
+                                                            : call_operator("aten::flip", {iterable, Value::list({0})});
   }
   if (iterable.is_set() || iterable.object_as<Iterator>()) {
     fail_as(kTypeError, "'{}' object is not reversible", type_name(iterable));

@@ -1,4 +1,5 @@
 // Lists, tuples, ranges and slices.
+#include "ir/complex_number.h"
 #include "ops/python.h"
 
 namespace rl {
@@ -155,8 +156,10 @@ Value contains(const Value& container, const Value& item) {
   if (container.is_sequence()) return find_item(container, item).has_value();
   if (container.is_str()) fail_as(kTypeError, "'in <string>' needs a string on its left, not {}", type_name(item));
   if (container.is_tensor()) {
-    if (!item.is_tensor() && !item.is_number()) fail("a tensor holds numbers, not a {}", type_name(item));
-    const Tensor found = eq(container.as_tensor(), unbox(item, As<Operand>()));
+    if (!item.is_tensor() && !item.is_number() && !is_complex_number(item)) {
+      fail("a tensor holds numbers, not a {}", type_name(item));
+    }
+    const Tensor found = call_operator("aten::eq", {container, item}).as_tensor();
     return truth(reduce(Prim::ReduceMax, found, all_axes(found.rank()), false));
   }
   if (const std::optional<Value> answer = call_special("__contains__", {container, item})) return truth(*answer);

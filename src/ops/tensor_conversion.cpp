@@ -1,6 +1,7 @@
 // Changes of a tensor's dtype and of its part in gradients, and writes that replace all its elements.
 #include "graph/tape.h"
 #include "graph/views.h"
+#include "ops/complex.h"
 #include "ops/creation.h"
 #include "ops/define.h"
 #include "ops/elementwise.h"
@@ -49,16 +50,16 @@ Tensor legacy_cast(const Tensor& x) {
   return to<dtype>(x, std::nullopt);
 }
 
-Tensor set_requires_grad(const Tensor& x, bool wanted) {
+Tensor set_requires_grad(const AnyTensor& x, bool wanted) {
   if (wanted && x.impl()->requires_grad) return x;
   const Edge edge = edge_of(x);
   if (edge && !wanted && (!x.impl()->requires_grad || edge.source->is_computed)) {
     fail("only a leaf can stop requiring grad; use detach()");
   }
-  return edge && wanted ? x : with_requires_grad(x, wanted);
+  return edge && wanted ? Tensor(x) : with_requires_grad(x, wanted);
 }
 
-Tensor detach_in_place(const Tensor& x) {
+Tensor detach_in_place(const AnyTensor& x) {
   forget_history(x);
   return x;
 }
@@ -148,6 +149,8 @@ const Operators operators{
     {"method::type(Tensor self) -> str", name_of_type, kNoGradient},
     {"method::type(Tensor self, str dtype, bool non_blocking=False) -> Tensor", to_named_type},
 };
+
+const ComplexRules complex_rules{{"detach_ requires_grad_ assign::requires_grad", as_it_is}};
 
 }  // namespace
 

@@ -17,7 +17,7 @@ Value device_of(const Tensor& /*x*/) { return Device::Cpu; }
 Value strided_layout(const Tensor& /*x*/) { return 0; }
 Value requires_grad(const Tensor& x) { return x.requires_grad(); }
 
-// Every tensor here is dense, real and on the CPU.
+// Every tensor here is dense and on the CPU.
 template <bool answer>
 Value always(const Tensor& /*x*/) {
   return answer;

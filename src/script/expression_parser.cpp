@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "ir/complex_number.h"
 #include "ir/protocol.h"
 
 namespace rl {
@@ -372,12 +373,13 @@ Expr ExpressionParser::number(bool negative) {
   for (const char letter : text_of(advance())) {
     if (letter != '_') digits += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   }
-  if (digits.ends_with('j')) return node(Kind::Unsupported, span.begin, {}, "a complex number");
+  const bool is_imaginary = digits.ends_with('j');
+  if (is_imaginary) digits.pop_back();
   const char* const end = digits.data() + digits.size();
   const int base = digits.starts_with("0x") ? 16 : digits.starts_with("0o") ? 8 : digits.starts_with("0b") ? 2 : 10;
   uint64_t whole = 0;
   const std::from_chars_result read = std::from_chars(digits.data() + (base == 10 ? 0 : 2), end, whole, base);
-  if (read.ptr == end && read.ec != std::errc::invalid_argument) {
+  if (!is_imaginary && read.ptr == end && read.ec != std::errc::invalid_argument) {
     if (read.ec != std::errc() || whole > uint64_t{INT64_MAX} + negative) {
       return node(Kind::Unsupported, span.begin, {}, "an int of more than 64 bits");
     }
@@ -386,6 +388,7 @@ Expr ExpressionParser::number(bool negative) {
   double real = 0;
   if (std::from_chars(digits.data(), end, real).ptr != end) fail_at(source_, span, "syntax error: this is no number");
   real = parse_real(digits);
+  if (is_imaginary) return literal(span, negative ? complex_number(-0.0, -real) : complex_number(0, real));
   return literal(span, negative ? -real : real);
 }
 

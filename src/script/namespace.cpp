@@ -10,8 +10,9 @@ namespace {
 
 // The builtins whose operators are not prim::<name>.
 constexpr std::pair<std::string_view, std::string_view> kRenamedBuiltins[] = {
-    {"len", "aten::len"}, {"int", "aten::Int"},   {"float", "aten::Float"}, {"bool", "aten::Bool"},
-    {"str", "aten::str"}, {"list", "aten::list"}, {"dict", "aten::dict"},   {"Tensor", "aten::Tensor"},
+    {"len", "aten::len"},   {"int", "aten::Int"},       {"float", "aten::Float"},
+    {"bool", "aten::Bool"}, {"str", "aten::str"},       {"list", "aten::list"},
+    {"dict", "aten::dict"}, {"Tensor", "aten::Tensor"}, {"complex", "aten::Complex"},
 };
 
 constexpr std::string_view kBuiltins[] = {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/complex.h"
+#include "ir/complex_number.h"
 #include "ir/protocol.h"
 
 namespace rl {
@@ -87,10 +89,11 @@ Value Copier::copy(const Value& value) {
   if (const auto known = copies_.find(value.identity()); known != copies_.end()) return known->second.second;
   const RecursionGuard guard;
   if (value.is_tensor()) {
-    const Tensor tensor = value.as_tensor();
+    const Tensor tensor = value.as_any_tensor();
     tensor.data();
     tensors.emplace_back(tensor.impl()->storage, tensor.sizes(), tensor.impl()->map);
     tensors.back().impl()->requires_grad = tensor.requires_grad();
+    tensors.back().impl()->domain = domain_of(tensor);
     return remember(value, tensors.back());
   }
   if (value.is_tuple()) {
@@ -110,7 +113,7 @@ Value Copier::copy(const Value& value) {
     dict.as_dict().modified = value.as_dict().modified;
     return dict;
   }
-  if (!value.is_object()) return value;
+  if (!value.is_object() || is_complex_number(value)) return value;
   if (const auto* bound = value.object_as<BoundMethod>()) {
     return make_ref<BoundMethod>(copy(bound->receiver), copy(bound->method));
   }
@@ -301,11 +304,16 @@ int64_t SharedMemory::offset_of(const Tensor& tensor) const {
 
 std::vector<SharedMemory> group_by_memory(std::vector<Tensor> tensors) {
   for (const Tensor& tensor : tensors) tensor.data();
-  std::ranges::stable_sort(tensors, {}, [](const Tensor& x) { return std::pair(x.dtype(), start_of(x)); });
+  // Complex tensors go together only where their pairs are in step.
+  const auto kind_of = [](const Tensor& x) {
+    return std::pair(dtype_of(x), is_complex(x) ? reinterpret_cast<uintptr_t>(start_of(x)) % size_of(dtype_of(x)) : 0);
+  };
+  std::ranges::stable_sort(tensors, {}, [&](const Tensor& x) { return std::pair(kind_of(x), start_of(x)); });
   std::vector<SharedMemory> groups;
   for (Tensor& tensor : tensors) {
     const std::byte* const start = start_of(tensor);
-    if (groups.empty() || groups.back().dtype != tensor.dtype() || start - groups.back().start >= groups.back().size) {
+    if (groups.empty() || kind_of(groups.back().tensors[0]) != kind_of(tensor) ||
+        start - groups.back().start >= groups.back().size) {
       groups.push_back({start, 0, tensor.dtype(), {}});
     }
     SharedMemory& group = groups.back();

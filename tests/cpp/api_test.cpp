@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <bit>
+#include <complex>
 #include <cstdio>
 #include <fstream>
 
@@ -67,6 +68,15 @@ TEST(Api, RunsOnTheCallersMemory) {
   EXPECT_EQ(static_cast<float*>(dense.data())[1], 8);
 }
 
+TEST(Api, TakesComplexMemory) {
+  std::complex<float> data[] = {{1, 2}, {3, 4}, {5, 6}, {7, 8}};
+  const Tensor result = load_counter().forward({Tensor::from_memory(data, DType::Complex64, {2, 2})}).to_tensor();
+  EXPECT_EQ(result.dtype(), DType::Complex64);
+  EXPECT_EQ(result.strides(), (Shape{1, 2}));
+  const Tensor dense = result.contiguous();
+  EXPECT_EQ(static_cast<std::complex<float>*>(dense.data())[1], std::complex<float>(10, 12));
+}
+
 TEST(Api, KeepsTheOwnerWhileAViewLives) {
   auto memory = std::make_shared<double>(1.5);
   Value view = load_counter()({Tensor::from_memory(memory.get(), DType::Float64, {1, 1}, {}, memory)});
@@ -97,7 +107,7 @@ TEST(Api, FailuresAreErrors) {
   EXPECT_THROW(Value(1.5).to_int(), Error);
   EXPECT_THROW(Value::dict({{Value::list({}), 1}}), Error);
   EXPECT_THROW(Tensor::zeros(DType::Int8, {-1}), Error);
-  EXPECT_THROW(Tensor::zeros(std::bit_cast<DType>(uint8_t{9}), {1}), Error);
+  EXPECT_THROW(Tensor::zeros(std::bit_cast<DType>(uint8_t{12}), {1}), Error);
   EXPECT_THROW(Tensor::from_memory(nullptr, DType::Int8, {1}), Error);
   EXPECT_THROW(Tensor::from_memory(data, DType::Float32, {2}, {-1}), Error);
   EXPECT_THROW(Tensor::from_memory(data, DType::Float32, {2}, {1, 1}), Error);

@@ -23,6 +23,10 @@ def sample(*shape, dtype=torch.float32, seed=0):
     return ((torch.rand(shape, generator=generator, dtype=torch.float64) * 5 + 1) * sign).to(dtype)
 
 
+def complex_sample(*shape):
+    return torch.complex(sample(*shape), sample(*shape, seed=1))
+
+
 def special_values(dtype=torch.float32):
     return torch.tensor([math.nan, math.inf, -math.inf, 0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 2.5, -7.0], dtype=dtype)
 

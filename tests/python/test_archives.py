@@ -381,7 +381,6 @@ WRONG_FILES = [
     ("lacks its attribute 'weight'", lambda data: edited(data, "data.pkl", b"weight", b"height")),
     ("lacks the source of class", lambda data: edited(data, "data.pkl", b"ReLU", b"ReLV")),
     ("native class", with_records(**{"data.pkl": b"\x80\x02c__torch__.torch.classes.vendor\nFilter\n)\x81."})),
-    ("complex", lambda data: saved(Holder([torch.ones(1, dtype=torch.complex64)]))),
 ]
 
 

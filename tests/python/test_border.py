@@ -60,7 +60,7 @@ def test_module_with_torch_weights_gives_arrays_for_arrays():
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: torch.ones(2, dtype=torch.complex64), "complex64"),
+        (lambda: torch.ones(2, dtype=torch.uint16), "uint16"),
         (lambda: torch.ones(2, device="meta"), "meta"),
         (lambda: torch.eye(2).to_sparse(), "sparse"),
         (lambda: np.array(["text"]), "dtype"),

@@ -130,7 +130,7 @@ def test_number_is_written(number, model):
     assert_echoed(model, str(number), np.array(number))
 
 
-@pytest.mark.parametrize("dtype", ["?", "u1", "i1", "<i2", ">i2", ">i4", "<i8", "<f2", ">f4", ">f8"])
+@pytest.mark.parametrize("dtype", ["?", "u1", "i1", "<i2", ">i2", ">i4", "<i8", "<f2", ">f4", ">f8", "<c8", ">c16"])
 def test_npy_dtype(dtype, model):
     np.save("x.npy", X.astype(dtype))
     assert_echoed(model, "x.npy", X.astype(np.dtype(dtype).newbyteorder("=")))

@@ -99,13 +99,13 @@ def branching(x):
             lambda x: (abs(x), [*range(x)], [1, 2][x], max(x, x), torch.ones(3)[:x]),
             lambda: torch.tensor(1).as_subclass(Doubling),
         ),
-        (lambda x: (x * x.conj()).real + x.abs() + torch.ones(2), lambda: torch.tensor([1 + 2j, 3j])),
+        (lambda x: torch.linalg.inv(x * 1j).real + x.abs(), lambda: torch.eye(2, dtype=torch.complex64)),
         (lambda x: (torch.mm(x, torch.ones(2, 2)) + 1, x * 2, x.is_sparse), lambda: torch.eye(2).to_sparse()),
         (lambda x: x.relu().dequantize() * 2, lambda: torch.quantize_per_tensor(torch.ones(2), 0.5, 0, torch.qint8)),
         (lambda x: (x + 1).to("meta") * 2, lambda: torch.ones(2)),
         (lambda x: torch.ones(2, device="meta").exp(), lambda: torch.ones(2)),
         (lambda x: torch.randn_like(x, device=torch.device("meta")), lambda: torch.ones(2)),
-        (lambda x: x.to(torch.complex64) * 2, lambda: torch.ones(2)),
+        (lambda x: x.to(torch.float8_e5m2).float() * 2, lambda: torch.ones(2)),
     ],
 )
 def test_function(check_host, function, make):
@@ -176,8 +176,8 @@ def test_module_comes_back_from_another_device():
 def test_gradients_are_pytorchs(monkeypatch):
     monkeypatch.setenv("RUSHLIGHT_STRICT", "0")
     x = torch.tensor([1 + 2j], requires_grad=True)
-    with pytest.warns(RuntimeWarning, match="complex64"):
-        jit.script(lambda x: x * x)(x).real.backward()
+    with pytest.warns(RuntimeWarning, match="complex values"):
+        jit.script(lambda x: x.logsumexp(0) * x)(x).real.backward()
     assert_same(x.grad, 2 * x.detach().conj())
 
 

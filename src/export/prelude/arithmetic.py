@@ -28,6 +28,8 @@ def operand(value):
 def wrapped(value):
     if is_tensor(value):
         return value
+    if isinstance(value, complex):
+        ops.static.refuse("TorchScript takes no complex number here")
     return ops.raw.tensor(value) if isinstance(value, (bool, int)) else ops.raw.tensor(float(value))
 
 

@@ -114,7 +114,7 @@ def aten_tensor(data, **options):
         )
     if is_row(data) or isinstance(data, range):
         return ops.raw.tensor(ops.static.numbers(list(data)), **options)
-    return ops.raw.tensor(data if isinstance(data, int) else float(data), **options)
+    return ops.raw.tensor(data if isinstance(data, (int, complex)) else float(data), **options)
 
 
 def aten_as_tensor(data, dtype=None, device=None):
@@ -213,8 +213,52 @@ def limits_of(dtype, describe, candidates):
 
 
 def aten_finfo(dtype):
-    return limits_of(dtype, torch.finfo, (torch.float32, torch.float64, torch.float16, torch.bfloat16))
+    return limits_of(
+        dtype,
+        torch.finfo,
+        (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.complex64, torch.complex128),
+    )
 
 
 def aten_iinfo(dtype):
     return limits_of(dtype, torch.iinfo, (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8))
+
+
+def attribute_real(tensor):
+    return ops.raw.real(tensor)
+
+
+def attribute_imag(tensor):
+    return ops.raw.imag(tensor)
+
+
+def attribute_is_complex(dtype):
+    return dtype in (torch.complex64, torch.complex128)
+
+
+def method_cfloat(tensor, **options):
+    return tensor.to(torch.complex64, **options)
+
+
+def method_cdouble(tensor, **options):
+    return tensor.to(torch.complex128, **options)
+
+
+def aten_stft(
+    input,
+    n_fft,
+    hop_length=None,
+    win_length=None,
+    window=None,
+    center=True,
+    pad_mode="reflect",
+    normalized=False,
+    onesided=None,
+    return_complex=None,
+    align_to_window=None,
+):
+    """With arguments left out, TorchScript would choose the overload that does not center."""
+    frames = (input, n_fft, hop_length, win_length, window)
+    if not isinstance(pad_mode, str):
+        return ops.raw.stft(*frames, center, pad_mode, normalized, onesided)
+    return ops.raw.stft(*frames, center, pad_mode, normalized, onesided, return_complex, align_to_window)
