@@ -29,8 +29,9 @@ Tensor transform_axis(const Tensor& x, int64_t axis, int64_t length, Spectrum sp
   if (scale != 1) result = result * scale;
   // Rounding must not decide whether such a result has the angle pi or -pi.
   if (!is_complex(x) && spectrum != Spectrum::FromHalf) {
-    result = where(unsqueeze(is_own_mirror(result.size(1)), 1) & eq(iota(2), 1), 0, result);
+    result = where(is_own_mirror(result.size(2)) & unsqueeze(eq(iota(2), 1), 1), 0, result);
   }
+  result = transpose(result, 1, 2);
   shape.push_back(result.size(1));
   shape.push_back(result.size(2));
   result = move_axis(view(as_contiguous(result), shape), -2, axis);
@@ -40,6 +41,10 @@ Tensor transform_axis(const Tensor& x, int64_t axis, int64_t length, Spectrum sp
 namespace {
 
 using Norm = std::optional<std::string>;
+
+constexpr int64_t kShortLength = 16;
+
+Tensor with_parts(const Tensor& x, DType dtype) { return from_pairs(cast(x, dtype), domain_of(x)); }
 
 double scale_for(const Norm& norm, int64_t length, bool is_inverse) {
   const std::string mode = norm.value_or("backward");
@@ -87,16 +92,22 @@ Tensor transform(const AnyTensor& x, const std::optional<Dims>& sizes, const std
     if (spectrum != Spectrum::Whole) fail("this Fourier transform needs at least one dimension");
     return joined(parts_of(x));
   }
-  Tensor result = x;
   const size_t last = axes.size() - 1;
+  Dims lengths;
+  for (size_t i = 0; i <= last; ++i) {
+    const int64_t own = i == last && spectrum == Spectrum::FromHalf ? 2 * (shape[axes[i]] - 1) : shape[axes[i]];
+    lengths.push_back(sizes && (*sizes)[i] != -1 ? (*sizes)[i] : own);
+    if (lengths[i] < 1) fail("a Fourier transform cannot have {} points", lengths[i]);
+  }
+  // Products round more often than butterflies would. Short ones are cheap enough to make up for that in float64.
+  const bool widens = std::ranges::max(lengths) <= kShortLength && !is_half(x.dtype());
+  Tensor result = widens ? with_parts(x, DType::Float64) : Tensor(x);
   for (size_t step = 0; step <= last; ++step) {
     const size_t i = spectrum == Spectrum::FromHalf ? step : last - step;
-    const Spectrum kind = i == last ? spectrum : Spectrum::Whole;
-    const int64_t own = kind == Spectrum::FromHalf ? 2 * (shape[axes[i]] - 1) : shape[axes[i]];
-    const int64_t length = sizes && (*sizes)[i] != -1 ? (*sizes)[i] : own;
-    if (length < 1) fail("a Fourier transform cannot have {} points", length);
-    result = transform_axis(result, axes[i], length, kind, is_inverse, scale_for(norm, length, is_inverse));
+    result = transform_axis(result, axes[i], lengths[i], i == last ? spectrum : Spectrum::Whole, is_inverse,
+                            scale_for(norm, lengths[i], is_inverse));
   }
+  result = with_parts(result, floating_type(x.dtype()));
   return last == 0 ? result : laid_out(result, axes);
 }
 

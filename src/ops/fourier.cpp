@@ -16,10 +16,10 @@
 namespace rl {
 namespace {
 
-// A length up to the first is one product. A longer one ends with a factor up to the second, after others up to the
-// third where it has those. A prime beyond the fourth is too dear as a matrix.
+// A length up to the first is one product. A longer one starts with a factor up to the second, and goes on with others
+// up to the third where it has those. A prime beyond the fourth is too dear as a matrix.
 constexpr int64_t kShortLength = 64;
-constexpr int64_t kLastFactor = 32;
+constexpr int64_t kFirstFactor = 32;
 constexpr int64_t kRadix = 16;
 constexpr int64_t kLargestPrime = 256;
 constexpr int64_t kTableBytes = int64_t{256} << 20;
@@ -43,7 +43,7 @@ double weight_of(Rotation turn, int64_t plane_in, int64_t plane_out) {
   return plane_in == plane_out ? turn.cos : plane_out == 1 ? turn.sin : -turn.sin;
 }
 
-enum class Table : uint8_t { Factor, LastFactor, Twiddles, Chirp };
+enum class Table : uint8_t { FromRight, FromLeft, Twiddles, Chirp };
 using Place = std::array<int64_t, 4>;
 
 // Tables are constants that outlive the call, so that plans pack them once.
@@ -83,72 +83,75 @@ Dims factors_of(int64_t length) {
   if (length <= kShortLength) return {length};
   Dims factors;
   while (length > 1) {
-    int64_t factor = largest_divisor(length, factors.empty() ? kLastFactor : kRadix);
+    int64_t factor = largest_divisor(length, factors.empty() ? kFirstFactor : kRadix);
     for (int64_t prime = kRadix + 1; factor == 1 && prime <= kLargestPrime; ++prime) {
       if (length % prime == 0) factor = prime;
     }
     if (factor == 1) return {};
-    factors.insert_at(0, factor);
+    factors.push_back(factor);
     length /= factor;
   }
   return factors;
 }
 
-// Turns [rows, planes, length] into [rows * radix, 2, length / radix]. The transform of row r of each group gives every
-// radix-th result of the whole, from the r-th on.
-Tensor split_off(const Tensor& x, int64_t radix, bool is_inverse) {
+// The transform along the last axis of [..., planes * count], as one product: [..., planes_out * kept].
+Tensor along_rows(const Tensor& x, int64_t planes, const Transform& transform) {
+  const Place shape{planes, x.size(-1) / planes, transform.planes_out, transform.kept};
+  const auto element = [&](const Place& at) {
+    return weight_of(rotation(at[1] * at[3], transform.length, transform.is_inverse), at[0], at[2]);
+  };
+  const Tensor matrix = table(Table::FromRight, transform.length, transform.is_inverse, x.dtype(), shape, element);
+  return batched_matmul(x, view(matrix, {x.size(-1), -1}));
+}
+
+// The same down the columns of [rows, 2 * length, columns]: [rows, planes_out * kept, columns].
+Tensor along_columns(const Tensor& x, const Transform& transform) {
+  const Place shape{transform.planes_out, transform.kept, 2, transform.length};
+  const auto element = [&](const Place& at) {
+    return weight_of(rotation(at[1] * at[3], transform.length, transform.is_inverse), at[2], at[0]);
+  };
+  const Tensor matrix = table(Table::FromLeft, transform.length, transform.is_inverse, x.dtype(), shape, element);
+  return batched_matmul(view(matrix, {-1, x.size(1)}), x);
+}
+
+// Turns element (j, k) of [rows, 2, rest, factor, done] by j * k steps of a turn of rest * factor.
+Tensor twiddled(const Tensor& x, bool is_inverse) {
+  const int64_t length = x.size(2) * x.size(3);
+  const auto element = [&](const Place& at) {
+    return weight_of(rotation(at[2] * at[3], length, is_inverse), at[0], at[1]);
+  };
+  const Tensor turns = table(Table::Twiddles, length, is_inverse, x.dtype(), {2, 2, x.size(2), x.size(3)}, element);
+  const auto term = [&](int64_t plane) {
+    return slice(x, 1, plane, plane + 1) * unsqueeze(select(turns, 0, plane), -1);
+  };
+  return contiguous_copy(term(0) + term(1));
+}
+
+// Each factor takes the leading digit off an element's position, and puts one before the digits of the result's. Those
+// lie innermost, so the results come out in order, and only the first factor moves elements between vector lanes.
+Tensor by_factors(const Tensor& x, const Transform& transform, const Dims& factors) {
+  const bool is_inverse = transform.is_inverse;
   const int64_t rows = x.size(0);
   const int64_t planes = x.size(1);
-  const int64_t length = x.size(2);
-  const int64_t rest = length / radix;
-  const Tensor matrix =
-      table(Table::Factor, radix, is_inverse, x.dtype(), {radix, 2, planes, radix},
-            [&](const Place& at) { return weight_of(rotation(at[0] * at[3], radix, is_inverse), at[2], at[1]); });
-  const Tensor twiddles =
-      table(Table::Twiddles, length, is_inverse, x.dtype(), {2, radix, 2, rest},
-            [&](const Place& at) { return weight_of(rotation(at[1] * at[3], length, is_inverse), at[0], at[2]); });
-  const Tensor mixed =
-      view(batched_matmul(view(matrix, {2 * radix, planes * radix}), reshape(x, {rows, planes * radix, rest})),
-           {rows, radix, 2, rest});
-  const auto term = [&](int64_t plane) { return slice(mixed, 2, plane, plane + 1) * select(twiddles, 0, plane); };
-  return reshape(term(0) + term(1), {rows * radix, 2, rest});
-}
-
-// The transform as one product.
-Tensor by_matrix(const Tensor& x, const Transform& transform) {
-  const auto [length, is_inverse, kept, planes_out] = transform;
-  const int64_t depth = x.size(1) * x.size(2);
-  const Tensor matrix = table(
-      Table::LastFactor, length, is_inverse, x.dtype(), {x.size(1), x.size(2), kept, planes_out}, [&](const Place& at) {
-        return weight_of(rotation(at[1] * at[2], transform.length, transform.is_inverse), at[0], at[3]);
-      });
-  return view(batched_matmul(reshape(x, {x.size(0), depth}), view(matrix, {depth, kept * planes_out})),
-              {x.size(0), kept, planes_out});
-}
-
-Tensor by_factors(const Tensor& x, const Transform& transform, const Dims& factors) {
-  const int64_t count = std::ssize(factors);
-  const int64_t groups = transform.length / factors.back();
-  Tensor rows = x.size(2) == transform.length ? x : pad_axis(x, 2, 0, transform.length - x.size(2));
-  for (int64_t i = 0; i + 1 < count; ++i) rows = split_off(rows, factors[i], transform.is_inverse);
-  const int64_t kept = ceil_div(transform.kept, groups);
-  rows = by_matrix(rows, {factors.back(), transform.is_inverse, kept, transform.planes_out});
-  // The digits of a result's position have come out in reverse.
-  Dims digits{x.size(0)};
-  Dims order{0};
-  for (int64_t i = 0; i < count; ++i) {
-    digits.push_back(i + 1 < count ? factors[i] : kept);
-    order.push_back(count - i);
+  int64_t done = factors[0];
+  int64_t rest = transform.length / done;
+  Tensor work = x.size(2) == transform.length ? x : pad_axis(x, 2, 0, transform.length - x.size(2));
+  work = along_rows(transpose(reshape(work, {rows, planes * done, rest}), 1, 2), planes, {done, is_inverse, done});
+  work = twiddled(transpose(view(work, {rows, rest, 2, done, 1}), 1, 2), is_inverse);
+  for (const int64_t factor : factors.slice(1, factors.size() - 1)) {
+    rest /= factor;
+    work = along_columns(view(work, {rows, 2 * factor, rest * done}), {factor, is_inverse, factor});
+    work = twiddled(transpose(view(work, {rows, 2, factor, rest, done}), 2, 3), is_inverse);
+    done *= factor;
   }
-  digits.push_back(transform.planes_out);
-  order.push_back(count + 1);
-  const Tensor sorted = reshape(permute(view(rows, digits), order), {x.size(0), kept * groups, transform.planes_out});
-  return slice(sorted, 1, 0, transform.kept);
+  const int64_t kept = ceil_div(transform.kept, done);
+  work = along_columns(view(work, {rows, 2 * rest, done}), {rest, is_inverse, kept, transform.planes_out});
+  return slice(view(work, {rows, transform.planes_out, kept * done}), 2, 0, transform.kept);
 }
 
 Complex complex_transform(const Complex& z, const Transform& transform) {
-  const Tensor pairs = fourier(stack({z.re, z.im}, 1), transform);
-  return {select(pairs, 2, 0), select(pairs, 2, 1)};
+  const Tensor planes = fourier(stack({z.re, z.im}, 1), transform);
+  return {select(planes, 1, 0), select(planes, 1, 1)};
 }
 
 // Bluestein's way: 2jk = j² + k² - (k - j)² makes the transform a convolution, and that may have any longer length.
@@ -171,7 +174,7 @@ Tensor by_convolution(const Tensor& x, const Transform& transform) {
   const Complex filter = complex_transform(conjugate(chirp(longer)), forward) / Complex{number(longer)};
   const Complex spectrum = complex_transform(signal * chirp(x.size(2)), forward) * filter;
   const Complex result = complex_transform(spectrum, {longer, true, transform.kept}) * chirp(transform.kept);
-  return transform.planes_out == 1 ? unsqueeze(result.re, 2) : stack({result.re, result.im}, 2);
+  return transform.planes_out == 1 ? unsqueeze(result.re, 1) : stack({result.re, result.im}, 1);
 }
 
 }  // namespace
@@ -180,7 +183,9 @@ Tensor fourier(const Tensor& x, const Transform& transform) {
   check_shape({x.size(0), transform.length, 2});
   const Dims factors = factors_of(transform.length);
   if (factors.empty()) return by_convolution(x, transform);
-  return factors.size() == 1 ? by_matrix(x, transform) : by_factors(x, transform, factors);
+  if (factors.size() > 1) return by_factors(x, transform, factors);
+  const Tensor result = along_rows(reshape(x, {x.size(0), x.size(1) * x.size(2)}), x.size(1), transform);
+  return view(result, {x.size(0), transform.planes_out, transform.kept});
 }
 
 }  // namespace rl

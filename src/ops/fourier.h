@@ -13,7 +13,7 @@ struct Transform {
 };
 
 // x is [rows, planes, count]: the real parts and, with a second plane, the imaginary ones. Elements from `count` up to
-// the transform's length are zeros. The result is [rows, kept, planes_out]. Any length costs O(n log n).
+// the transform's length are zeros. The result is [rows, planes_out, kept]. Any length costs O(n log n).
 Tensor fourier(const Tensor& x, const Transform& transform);
 
 }  // namespace rl
