@@ -13,6 +13,7 @@
 #include "ir/complex_number.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
+#include "ir/watcher.h"
 #include "loans.h"
 #include "vm/closure.h"
 #include "vm/entry.h"
@@ -79,6 +80,7 @@ bool is_mirrored(PyObject* object) {
 }  // namespace
 
 Border& Border::current() {
+  Watcher::spoil_current();
   auto* border = dynamic_cast<Border*>(Context::current().host);
   if (!border) fail_as(kUnsupported, "this code uses Python's objects, so it must be called from Python");
   return *border;
@@ -443,9 +445,7 @@ void Border::warn(std::string_view message) {
 
 void Border::poll() {
   without_gil([] {});
-  in_python([] {
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  });
+  if (PyErr_CheckSignals() != 0) in_python([] { throw nb::python_error(); });
 }
 
 int64_t Border::draw_seed() {

@@ -6,6 +6,7 @@
 #include "ir/host.h"
 #include "ir/object.h"
 #include "tensor_border.h"
+#include "vm/replayer.h"
 
 namespace rl {
 
@@ -16,6 +17,7 @@ struct Handle {
   bool from_archive = false;
   mutable bool warned_of_tensors = false;                  // that PyTorch runs the operators on them
   std::vector<std::pair<nb::object, Value>> mirrors = {};  // Python's containers, where a closure has captured them
+  mutable Replayer replayer = {};
 };
 
 struct Report {

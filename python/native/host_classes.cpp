@@ -20,6 +20,9 @@ Ref<Callable> inherited(nb::handle type, const Value& base, Symbol name) {
 }
 
 bool belongs_to(const Value& value, nb::handle type) {
+  // The answer may differ for another tensor of the host's, or for an object whose class has been replaced.
+  if (value.is_tensor() ? !value.as_tensor().storage().pending_in : value.is_object()) Watcher::spoil_current();
+  const Watcher::Pause pause;
   return in_python([&] {
     Object* object = value.is_object() ? &value.as_object() : value.member();
     nb::handle original = value.is_tensor() ? Border::current().tensors().origin_of(value.as_any_tensor())

@@ -18,6 +18,7 @@
 #include "trace_builder.h"
 #include "vm/differentiation.h"
 #include "vm/freeze.h"
+#include "vm/hot_loop.h"
 #include "vm/instance.h"
 
 namespace rl {
@@ -61,7 +62,7 @@ nb::object call_handle(const Handle& handle, const nb::args& args, const nb::kwa
     if (auto* callable = handle.from_archive ? handle.value.object_as<Callable>() : nullptr) {
       conform_arguments(*callable, arguments);
     }
-    return call(handle.value, arguments);
+    return handle.replayer.call(handle.value, arguments);
   });
 }
 
@@ -232,6 +233,8 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("version") = RUSHLIGHT_VERSION;
   module.def("load", load);
   module.def("record", record_launches);
+  module.def("interpreted_rounds", [] { return interpreted_rounds(); });
+  module.def("replayed_calls", Replayer::replayed_calls);
   module.def("kernels_compiled", kernels_compiled);
   module.def("has_operator", [](const nb::str& name) { return operator_for(python_text(name), false).exists(); });
   module.def("adopt", [](nb::handle object, bool optimize) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "ir/exceptions.h"
+#include "ir/watcher.h"
 
 // Small tools for reaching Python. Everything in this folder runs with the GIL held.
 namespace rl {
@@ -55,6 +56,7 @@ void set_python_error(const Error& error);
 // Runs code that may raise in Python, from code that expects our errors.
 template <class Work>
 auto in_python(const Work& work) {
+  Watcher::spoil_current();
   try {
     return work();
   } catch (const nb::python_error& error) {

@@ -4,12 +4,14 @@
 
 #include "ir/object.h"
 #include "rushlight/rushlight.h"
+#include "vm/replayer.h"
 
 // The border between the public handles and our own values and errors.
 namespace rushlight::detail {
 
 struct Held {
   rl::Value value;
+  mutable rl::Replayer replayer = {};  // for a module
 };
 
 struct Access {

@@ -17,7 +17,7 @@ CpuBackend& backend() {
 }
 
 // A fork waits for the plans that other threads are making or running, so that the child inherits no held lock.
-class Engine final : public Executor {
+class Engine final : public Executor, public NestCompiler {
  public:
   Engine() {
     pthread_atfork([] { gate()->lock(); }, [] { gate()->unlock(); }, [] { gate() = new std::shared_mutex; });
@@ -26,6 +26,11 @@ class Engine final : public Executor {
   void run(const Job& job) override {
     const std::shared_lock lock(*gate());
     planner_.run(job);
+  }
+
+  std::shared_ptr<const CompiledKernel> compile(const Nest& nest) override {
+    const std::shared_lock lock(*gate());
+    return backend().compile(nest);
   }
 
  private:

@@ -33,7 +33,7 @@ Value Module::run_method(const std::string& name, const std::vector<Value>& argu
     rl::conform_arguments(*method, {values});
     // Nobody outside can ask for gradients, so they are on only for a method that does so itself.
     const rl::GradModeScope mode(rl::WeightScope::current().tracks = rl::asks_for_gradients(method, self));
-    return method->call({values});
+    return held_->replayer.call(method, {values});
   }));
 }
 

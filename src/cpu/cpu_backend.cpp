@@ -56,9 +56,7 @@ int CpuBackend::thread_count() const { return available_threads(); }
 
 void CpuBackend::run(std::span<const Work> steps) { run_in_parallel(steps); }
 
-std::shared_ptr<const CompiledKernel> CpuBackend::build(const Kernel& kernel) {
-  Nest nest;
-  generate(kernel, nest);
+std::shared_ptr<const CompiledKernel> CpuBackend::compile(const Nest& nest) {
   const Digest digest = content_digest(nest);
   const std::string name = "kernel_" + to_text(digest);
   if (dumping()) {
@@ -88,7 +86,11 @@ std::vector<std::shared_ptr<const CompiledKernel>> CpuBackend::compile(std::span
     if (!results[i]) missing.push_back(i);
   }
   lock.unlock();
-  share_out(missing.size(), [&](size_t i) { results[missing[i]] = build(kernels[missing[i]]); });
+  share_out(missing.size(), [&](size_t i) {
+    Nest nest;
+    generate(kernels[missing[i]], nest);
+    results[missing[i]] = compile(nest);
+  });
   lock.lock();
   for (const size_t i : missing) {
     known_[digests[i]] = results[i];

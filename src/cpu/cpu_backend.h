@@ -17,13 +17,12 @@ class CpuBackend final : public Backend {
   Target target() const override { return target_; }
   int thread_count() const override;
   std::vector<std::shared_ptr<const CompiledKernel>> compile(std::span<const Kernel> kernels) override;
+  std::shared_ptr<const CompiledKernel> compile(const Nest& nest) override;
   void run(std::span<const Work> steps) override;
 
   int64_t kernels_compiled() const { return compiled_; }
 
  private:
-  std::shared_ptr<const CompiledKernel> build(const Kernel& kernel);
-
   Target target_;
   std::atomic<int64_t> compiled_{0};
   std::mutex mutex_;

@@ -113,6 +113,20 @@ class Translator : Instructions {
         return LLVMBuildCall2(builder, LLVMFunctionType(LLVMVoidTypeInContext(context), parameters, 3, false),
                               as_pointer(a), arguments, 3, "");
       }
+      case Op::Label: return LLVMBasicBlockAsValue(new_block());
+      case Op::Land: LLVMBuildUnreachable(builder); return go_on_in(LLVMValueAsBasicBlock(a));
+      case Op::Jump: {
+        LLVMBasicBlockRef next = new_block();
+        b ? LLVMBuildCondBr(builder, b, LLVMValueAsBasicBlock(a), next)
+          : LLVMBuildBr(builder, LLVMValueAsBasicBlock(a));
+        return go_on_in(next);
+      }
+      case Op::Overflows: {
+        const char* name = prim == Prim::Add   ? "llvm.sadd.with.overflow"
+                           : prim == Prim::Sub ? "llvm.ssub.with.overflow"
+                                               : "llvm.smul.with.overflow";
+        return LLVMBuildExtractValue(builder, intrinsic(name, {LLVMTypeOf(a)}, {a, b}), 1, "");
+      }
       case Op::For:
       case Op::If: return open(statement);
       default: return close();
@@ -207,8 +221,12 @@ class Translator : Instructions {
     } else {
       LLVMBuildBr(builder, block.after);
     }
-    LLVMMoveBasicBlockAfter(block.after, last);
-    LLVMPositionBuilderAtEnd(builder, block.after);
+    return go_on_in(block.after);
+  }
+
+  LLVMValueRef go_on_in(LLVMBasicBlockRef block) const {
+    LLVMMoveBasicBlockAfter(block, LLVMGetInsertBlock(builder));
+    LLVMPositionBuilderAtEnd(builder, block);
     return nullptr;
   }
 

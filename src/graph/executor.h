@@ -29,6 +29,8 @@ struct Job {
   // Set when launches are to be reported. `sites` then has an entry for each node.
   std::vector<LaunchRecord>* report = nullptr;
   std::vector<Ref<const Site>> sites = {};
+  // If set, the executor leaves its plan here, if it makes one. Given back with the same graph, it spares the search.
+  std::shared_ptr<const void>* plan = nullptr;
 };
 
 class Executor {

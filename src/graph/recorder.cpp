@@ -15,14 +15,6 @@ bool is_spare(const Storage& storage) {
   return buffer.size() >= kLeastBytes && storage.use_count() == 1 && buffer.use_count() == 1 && buffer.is_ours();
 }
 
-void run_unlocked(const RunMode& mode, const std::function<void()>& work) {
-  if (mode.unlocked) {
-    mode.unlocked(work);
-  } else {
-    work();
-  }
-}
-
 }  // namespace
 
 Recorder& Recorder::current() {
@@ -42,9 +34,10 @@ void Recorder::admit(Storage& storage) {
   Recorder* owner = storage.pending_in.load(std::memory_order_acquire);
   if (owner == this) return;
   if (owner) {
+    if (mode.observer) mode.observer->on_data(storage);
     // Flushing first means that no thread waits while others wait for it.
     flush();
-    run_unlocked(mode, [&] {
+    mode.run_unlocked([&] {
       while (storage.pending_in.load(std::memory_order_acquire)) std::this_thread::yield();
     });
   }
@@ -179,6 +172,7 @@ void Recorder::check(Tensor witness, std::string_view type, std::function<std::s
 }
 
 void Recorder::settle(Storage& storage) {
+  if (mode.observer) mode.observer->on_data(storage);
   admit(storage);
   const auto is_target = [&](size_t slot) { return slots_[slot].storage.get() == &storage; };
   if (storage.pending_in == this || std::ranges::any_of(written_slots_, is_target)) flush();
@@ -222,7 +216,7 @@ void Recorder::collect_roots(std::vector<Storage*>& results) {
   }
 }
 
-void Recorder::execute() {
+void Recorder::execute(std::span<const Check> checks) {
   std::vector<Storage*> results;
   collect_roots(results);
   Graph& graph = builder.graph;
@@ -235,7 +229,8 @@ void Recorder::execute() {
   job.slots.reserve(slots_.size());
   job.constant_lives.reserve(slots_.size());
   for (const Slot& slot : slots_) {
-    if (is_spare(*slot.storage) && slot.chain == kNoNode) graph.spare_slots.push_back(std::ssize(job.slots));
+    if (!mode.observer && is_spare(*slot.storage) && slot.chain == kNoNode)
+      graph.spare_slots.push_back(std::ssize(job.slots));
     job.slots.push_back(slot.storage->buffer->data());
     job.constant_lives.push_back(&slot.storage->constant_life);
   }
@@ -244,9 +239,17 @@ void Recorder::execute() {
     buffers.push_back(Buffer::allocate(storage->count * size_of(storage->dtype)));
     job.outputs.push_back(buffers.back()->data());
   }
+  std::shared_ptr<const void> plan;
+  job.plan = &plan;
   Executor& executor = mode.executor ? *mode.executor : plain_evaluator();
-  run_unlocked(mode, [&] { executor.run(job); });
+  mode.run_unlocked([&] { executor.run(job); });
   for (size_t i = 0; i < results.size(); ++i) results[i]->buffer = std::move(buffers[i]);
+  if (!mode.observer) return;
+  std::vector<Storage*> slots;
+  std::vector<Storage*> witnesses;
+  for (const Slot& slot : slots_) slots.push_back(slot.storage.get());
+  for (const Check& check : checks) witnesses.push_back(&check.witness.storage());
+  mode.observer->on_run(job, slots, results, witnesses);
 }
 
 void Recorder::reset() {
@@ -264,14 +267,14 @@ void Recorder::flush() {
   if (builder.graph.nodes.empty()) return;
   const std::vector<Check> checks = std::exchange(checks_, {});
   try {
-    execute();
+    execute(checks);
   } catch (...) {
     reset();
     throw;
   }
   reset();
   for (const Check& check : checks) {
-    const int64_t witness = check.witness.item().to_int();
+    const int64_t witness = Scalar::load(check.witness.storage().buffer->data(), DType::Int64).to_int();
     if (witness != kCheckPassed) throw Error(check.type, check.describe(witness), check.stack);
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <unordered_map>
 
 #include "graph/executor.h"
@@ -8,13 +9,24 @@
 
 namespace rl {
 
+// Sees each graph that a thread runs, and each look at a tensor's data.
+class FlushObserver {
+ public:
+  virtual ~FlushObserver() = default;
+  virtual void on_run(const Job& job, std::span<Storage* const> slots, std::span<Storage* const> outputs,
+                      std::span<Storage* const> witnesses) = 0;
+  virtual void on_data(const Storage& storage) = 0;
+};
+
 // How the calls on one thread are run.
 struct RunMode {
+  void run_unlocked(const std::function<void()>& work) const { unlocked ? unlocked(work) : work(); }
   Executor* executor = nullptr;  // the plain evaluator if absent
   DType default_dtype = DType::Float32;
   std::vector<LaunchRecord>* report = nullptr;
   // Runs work during which other threads of the embedding language may go on.
   void (*unlocked)(const std::function<void()>& work) = nullptr;
+  FlushObserver* observer = nullptr;
 };
 
 // A thread's pending graph. It is the only place that knows about aliases: reads and writes of tensors come in,
@@ -87,7 +99,7 @@ class Recorder {
   NodeId updated(NodeId base, NodeId value, const IndexMap& region);
   bool pending_writes_overlap(const Storage& storage) const;
   void collect_roots(std::vector<Storage*>& results);
-  void execute();
+  void execute(std::span<const Check> checks);
   void reset();
 
   std::vector<Ref<Storage>> pending_;

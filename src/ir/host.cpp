@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "ir/containers.h"
+#include "ir/watcher.h"
 
 namespace rl {
 
@@ -13,6 +14,7 @@ void Host::print(std::string_view text) { std::fwrite(text.data(), 1, text.size(
 void Host::warn(std::string_view message) { std::fputs(format("warning: {}\n", message).c_str(), stderr); }
 
 int64_t Host::draw_seed() {
+  Watcher::spoil_current();
   int64_t seed = 0;
   if (getentropy(&seed, sizeof(seed)) != 0) fail("the system has no random numbers to give");
   return seed;

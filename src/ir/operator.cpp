@@ -9,6 +9,7 @@
 #include "ir/complex_number.h"
 #include "ir/host.h"
 #include "ir/protocol.h"
+#include "ir/watcher.h"
 
 namespace rl {
 namespace {
@@ -319,11 +320,14 @@ struct Operator::Overload {
     return (*complex_rule)(call);
   }
 
-  Value run(const Binding& binding, Arguments arguments, Dialect dialect) const {
+  Value run(const Binding& binding, Arguments arguments, Symbol name, Dialect dialect) const {
     const Context& context = Context::current();
     if (context.host_mode &&
         (has_tensor(schema.result) || (schema.result.kind == Type::Kind::None && has_tensor(schema)))) {
       fail_as(kUnsupported, "{} is not supported", context.host_mode);
+    }
+    if ((implementation.traits & kImpure) || schema.result.kind == Type::Kind::None) {
+      if (Watcher* watcher = Watcher::current()) watcher->on_impure(name, arguments);
     }
     const bool passes_gradients = context.grad_enabled && !(implementation.traits & kNoGradient);
     const std::vector<Tensor> tracked = passes_gradients ? tracked_among(arguments.values) : std::vector<Tensor>();
@@ -388,7 +392,7 @@ std::optional<Value> Operator::dispatch(Arguments arguments) const {
   Binding binding;
   for (const bool lenient : {false, true}) {
     for (const Overload& overload : overloads_) {
-      if (binding.bind(overload.schema, arguments, lenient)) return overload.run(binding, arguments, dialect_);
+      if (binding.bind(overload.schema, arguments, lenient)) return overload.run(binding, arguments, name_, dialect_);
     }
   }
   return std::nullopt;

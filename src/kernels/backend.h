@@ -28,9 +28,17 @@ struct CompiledKernel {
   TaskFunction entry = nullptr;
 };
 
-class Backend {
+class Nest;
+
+class NestCompiler {
  public:
-  virtual ~Backend() = default;
+  virtual ~NestCompiler() = default;
+  virtual std::shared_ptr<const CompiledKernel> compile(const Nest& nest) = 0;
+};
+
+class Backend : public NestCompiler {
+ public:
+  using NestCompiler::compile;
 
   virtual Target target() const = 0;
   virtual int thread_count() const = 0;

@@ -62,6 +62,12 @@ void Nest::set(Reg variable, Reg value) {
   add(Op::Set, variable.dtype(), variable.lanes(), {variable, splat(value, variable.lanes())});
 }
 
+Reg Nest::overflows(Prim prim, Reg a, Reg b) {
+  const Reg result = add(Op::Overflows, DType::Bool, 1, {a, b});
+  statements.back().prim = prim;
+  return result;
+}
+
 void Nest::loop(Reg begin, Reg end, Reg step, const std::function<void(Reg)>& body) {
   body(add(Op::For, DType::Int64, 1, {begin, end, step}));
   add(Op::End, DType::Int64, 1);
@@ -81,9 +87,10 @@ void Nest::vector_loop(Reg begin, Reg end, int lanes, const std::function<void(R
 }
 
 std::string to_text(const Nest& nest) {
-  static constexpr const char* kNames[] = {
-      "argument", "task_begin", "task_end", "constant", "apply", "splat", "lane_index", "rotate", "first_lane", "load",
-      "store",    "prefetch",   "scratch",  "variable", "get",   "set",   "call",       "for",    "if"};
+  static constexpr const char* kNames[] = {"argument",   "task_begin", "task_end",   "constant", "apply", "splat",
+                                           "lane_index", "rotate",     "first_lane", "load",     "store", "prefetch",
+                                           "scratch",    "variable",   "get",        "set",      "call",  "for",
+                                           "if",         "end",        "label",      "land",     "jump",  "overflows"};
   std::string text;
   size_t depth = 0;
   for (size_t id = 0; id < nest.statements.size(); ++id) {
@@ -96,13 +103,14 @@ std::string to_text(const Nest& nest) {
     for (const int operand : operands) {
       if (operand >= 0) parts.push_back(format("%{}", operand));
     }
+    if (op == Nest::Op::Overflows) parts.emplace_back(to_text(prim));
     if (op == Nest::Op::Constant) parts.push_back(to_text(Scalar::from_bits(value, dtype)));
     if (op == Nest::Op::Argument || op == Nest::Op::Rotate || op == Nest::Op::Scratch) {
       parts.push_back(std::to_string(value));
     }
     const bool opens = op == Nest::Op::For || op == Nest::Op::If;
     const bool has_result = op != Nest::Op::Store && op != Nest::Op::Prefetch && op != Nest::Op::Set &&
-                            op != Nest::Op::Call && op != Nest::Op::If;
+                            op != Nest::Op::Call && op != Nest::Op::If && op != Nest::Op::Land && op != Nest::Op::Jump;
     text += std::string(2 * depth, ' ');
     if (has_result) text += format("%{} : {}{} = ", id, dtype, lanes > 1 ? format("x{}", lanes) : "");
     text += format("{}({}){}\n", op == Nest::Op::Apply ? to_text(prim) : kNames[static_cast<int>(op)], join(parts),

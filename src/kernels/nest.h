@@ -42,12 +42,16 @@ class Nest {
     Prefetch,   // (address)
     Scratch,    // the address of `value` aligned bytes of stack
     Variable,
-    Get,   // (variable)
-    Set,   // (variable, value)
-    Call,  // (address of a function, three int64 arguments)
-    For,   // (begin, end, step), and is the index
-    If,    // (condition)
-    End,   // of the innermost For or If
+    Get,        // (variable)
+    Set,        // (variable, value)
+    Call,       // (address of a function, three int64 arguments)
+    For,        // (begin, end, step), and is the index
+    If,         // (condition)
+    End,        // of the innermost For or If
+    Label,      // a place to jump to
+    Land,       // (label) is here; it is not reached from the statement before
+    Jump,       // (label, condition), where the condition may be absent
+    Overflows,  // whether prim(a, b) does, on signed integers
   };
 
   struct Statement {
@@ -76,6 +80,11 @@ class Nest {
   Reg variable(Reg initial);
   Reg get(Reg variable) { return add(Op::Get, variable.dtype(), variable.lanes(), {variable}); }
   void set(Reg variable, Reg value);
+
+  Reg overflows(Prim prim, Reg a, Reg b);
+  Reg label() { return add(Op::Label, DType::Int64, 1); }
+  void land(Reg label) { add(Op::Land, DType::Int64, 1, {label}); }
+  void jump(Reg label, Reg condition = {}) { add(Op::Jump, DType::Int64, 1, {label, condition}); }
 
   void loop(Reg begin, Reg end, Reg step, const std::function<void(Reg index)>& body);
   void when(Reg condition, const std::function<void()>& body);

@@ -44,7 +44,8 @@ void dump_graphs(const Graph& recorded, const Graph& rewritten) {
 
 }  // namespace
 
-Plan::Plan(const Job& job, Backend& backend, ConstantFolder& folder, bool fix_scalars) {
+Plan::Plan(const Job& job, Backend& backend, ConstantFolder& folder, bool fix_scalars)
+    : threads_(backend.thread_count()) {
   Rewritten rewritten = rewrite(job.graph, backend.target(), fix_scalars);
   constants_ = folder.fold(rewritten, job);
   for (const NodeId id : rewritten.fixed_scalars) fixed_scalars_.emplace_back(id, job.graph[id].value);

@@ -15,6 +15,7 @@ class Plan {
   bool fits(const Graph& graph) const;
   // Whether a constant that it was made for has gone, so that it cannot be asked for again.
   bool is_stale() const;
+  int threads() const { return threads_; }
   size_t step_count() const { return steps_.size(); }
   void run(const Job& job, Backend& backend) const;
 
@@ -30,6 +31,7 @@ class Plan {
   void join_arguments(std::span<const Launch> launches);
   void run_step(size_t index, const Work& work, const Job& job, Backend& backend) const;
 
+  int threads_;
   std::vector<Step> steps_;
   std::vector<Work> work_;  // with no addresses in the arguments yet
   std::vector<int64_t> arguments_;

@@ -85,6 +85,11 @@ void Planner::keep(const Digest& key, std::shared_ptr<const Plan> plan) {
 }
 
 void Planner::run(const Job& job) {
+  if (const auto* known = job.plan ? static_cast<const Plan*>(job.plan->get()) : nullptr;
+      known && known->threads() == backend_.thread_count()) {
+    known->run(job, backend_);
+    return;
+  }
   const Digest key = key_of(job.graph, backend_.thread_count());
   std::shared_ptr<const Plan> plan = find(key);
   if (!plan && !job.report && is_tiny(job.graph) && !dumping() && is_first_sight(key)) {
@@ -96,6 +101,7 @@ void Planner::run(const Job& job) {
     plan = std::make_shared<Plan>(job, backend_, folder_, /*fix_scalars=*/!plan);
     keep(key, plan);
   }
+  if (job.plan) *job.plan = plan;
   plan->run(job, backend_);
 }
 

@@ -6,6 +6,7 @@
 #include "ir/function.h"
 #include "ir/protocol.h"
 #include "ir/refusal.h"
+#include "ir/watcher.h"
 
 namespace rl {
 namespace {
@@ -78,7 +79,8 @@ std::optional<Value> Class::find_attribute(Symbol name) {
   if (name == "__new__") return make_ref<Allocator>(*this);
   if (name == "__name__") return name_.substr(name_.rfind('.') + 1);
   if (name == "__constructor__" && constructor) return constructor;
-  if (const auto constant = constants.find(name); constant != constants.end()) return constant->second;
+  if (const auto constant = constants.find(name); constant != constants.end())
+    return admit_to_watcher(constant->second);
   if (Ref<Callable> function = method(name)) return function;
   return std::nullopt;
 }
@@ -134,7 +136,7 @@ std::optional<Value> TupleClass::tuple_attribute(const Value& tuple, Symbol name
   if (const Ref<Callable> getter = look_up(body->getters, name)) return rl::call(getter, std::vector{tuple});
   const auto constant = body->constants.find(name);
   if (constant == body->constants.end() || constant->second.object_as<Refusal>()) return std::nullopt;
-  return constant->second;
+  return admit_to_watcher(constant->second);
 }
 
 std::optional<Value> TupleClass::find_attribute(Symbol name) {
@@ -191,6 +193,10 @@ std::vector<Value> lineage_of(const Value& type) {
   return lineage;
 }
 
+Instance::Instance(Ref<Class> type) : class_(std::move(type)) {
+  if (Watcher* watcher = Watcher::current()) watcher->on_made(*this);
+}
+
 std::string Instance::repr() const {
   const Value self = Ref<Object>(const_cast<Instance*>(this));
   if (class_->error_kinds.empty()) return Object::repr();
@@ -201,36 +207,53 @@ std::string Instance::repr() const {
 
 Value Instance::table_for(Symbol name) const {
   if (!has_tables_) return {};
-  const std::lock_guard lock(mutex_);
-  for (const auto& [title, table] : tables_) {
+  std::unique_lock lock(mutex_);
+  const std::vector<std::pair<Symbol, Value>> tables = tables_;
+  lock.unlock();
+  for (const auto& [title, table] : tables) {
+    admit_to_watcher(table);
     if (title == "__dict__" || table.as_dict().find(name.text())) return table;
   }
   return {};
 }
 
 std::optional<Value> Instance::find_held(Symbol name) const {
+  std::optional<Value> found;
   if (const Value table = table_for(name); !table.is_none()) {
-    const Value* value = table.as_dict().find(name.text());
-    return value ? std::optional(*value) : std::nullopt;
+    if (const Value* value = table.as_dict().find(name.text())) found = *value;
+    return found;
   }
-  const std::lock_guard lock(mutex_);
-  for (const auto& [key, value] : attributes_) {
-    if (key == name) return value;
+  {
+    const std::lock_guard lock(mutex_);
+    const auto entry = std::ranges::find(attributes_, name, &std::pair<Symbol, Value>::first);
+    if (entry != attributes_.end()) found = entry->second;
   }
-  return std::nullopt;
+  if (Watcher* watcher = Watcher::current()) watcher->on_read(*this, name, found.value_or(Value::unbound()));
+  return found;
+}
+
+Value Instance::held(Symbol name) const {
+  std::optional<Value> found = find_held(name);
+  return found ? std::move(*found) : Value::unbound();
 }
 
 std::optional<Value> Instance::expose(Symbol table) {
   std::optional<Value> listed = find_held(table);
   if (table == "__dict__" ? class_->slots.has_value() : !listed || !listed->is_dict()) return listed;
+  const auto find_known = [&] { return std::ranges::find(tables_, table, &std::pair<Symbol, Value>::first); };
+  if (std::unique_lock lock(mutex_); find_known() != tables_.end()) {
+    const Value known = find_known()->second;
+    lock.unlock();
+    return admit_to_watcher(known);
+  }
+  Watcher::spoil_current();
   Value fresh = Value::dict();
   for (const auto& [name, value] : attributes()) {
     if (!listed || listed->as_dict().find(name.text())) fresh.as_dict().set(name.text(), value);
   }
   const std::lock_guard lock(mutex_);
-  for (const auto& [title, known] : tables_) {
-    if (title == table) return known;
-  }
+  if (find_known() != tables_.end()) return find_known()->second;
+  ++version_;
   std::erase_if(attributes_, [&](const auto& entry) { return fresh.as_dict().find(entry.first.text()) != nullptr; });
   tables_.emplace_back(table, fresh);
   has_tables_ = true;
@@ -251,7 +274,7 @@ std::optional<Value> Instance::find_attribute(Symbol name) {
     return call(getter, std::vector<Value>{Ref<Instance>(this)});
   }
   const auto constant = class_->constants.find(name);
-  return constant == class_->constants.end() ? std::nullopt : std::optional(constant->second);
+  return constant == class_->constants.end() ? std::nullopt : std::optional(admit_to_watcher(constant->second));
 }
 
 void Instance::set_attribute(Symbol name, Value value) {
@@ -280,7 +303,9 @@ void Instance::delete_attribute(Symbol name) {
   if (!old && class_->getters.contains(name)) Object::delete_attribute(name);
   if (!old) fail_as(kAttributeError, "'{}' object has no attribute '{}'", type_name(), name);
   if (const Value table = table_for(name); !table.is_none()) table.as_dict().erase(name.text());
+  Watcher::spoil_current();
   const std::lock_guard lock(mutex_);
+  ++version_;
   std::erase_if(attributes_, [&](const auto& entry) { return entry.first == name; });
 }
 
@@ -289,7 +314,9 @@ void Instance::store(Symbol name, Value value) {
     table.as_dict().set(name.text(), std::move(value));
     return;
   }
+  if (Watcher* watcher = Watcher::current()) watcher->on_stored(*this, name);
   const std::lock_guard lock(mutex_);
+  ++version_;
   for (auto& [key, held] : attributes_) {
     if (key != name) continue;
     // The old value is released with the argument, after the lock.
@@ -324,6 +351,8 @@ std::optional<Outline> Instance::outline() {
 }
 
 std::vector<std::pair<Symbol, Value>> Instance::attributes() const {
+  // What is listed would all have to be guarded.
+  Watcher::spoil_current();
   const std::lock_guard lock(mutex_);
   std::vector<std::pair<Symbol, Value>> all = attributes_;
   for (const auto& [title, table] : tables_) {

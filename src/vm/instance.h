@@ -87,7 +87,7 @@ std::vector<Value> lineage_of(const Value& type);
 // Safe to share between threads.
 class Instance : public Object {
  public:
-  explicit Instance(Ref<Class> type) : class_(std::move(type)) {}
+  explicit Instance(Ref<Class> type);
 
   std::string type_name() const override { return class_->name(); }
   std::optional<Value> find_attribute(Symbol name) override;
@@ -108,6 +108,11 @@ class Instance : public Object {
   // In the order in which they were first set.
   std::vector<std::pair<Symbol, Value>> attributes() const;
 
+  // What it holds itself, or Unbound.
+  Value held(Symbol name) const;
+  // Grows with each change to what it holds, until that is in an exposed table.
+  uint64_t version() const { return version_.load(std::memory_order_acquire); }
+
  private:
   std::optional<Value> find_held(Symbol name) const;
   // From now on, that dict is where its attributes live.
@@ -120,6 +125,7 @@ class Instance : public Object {
   std::vector<std::pair<Symbol, Value>> attributes_;
   std::vector<std::pair<Symbol, Value>> tables_;
   std::atomic<bool> has_tables_ = false;
+  std::atomic<uint64_t> version_ = 0;
 };
 
 }  // namespace rl

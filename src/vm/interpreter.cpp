@@ -7,7 +7,9 @@
 #include "ir/host.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
+#include "ir/watcher.h"
 #include "vm/closure.h"
+#include "vm/hot_loop.h"
 
 namespace rl {
 
@@ -22,6 +24,7 @@ struct Code::Step {
   Vars released;  // after the step
   std::vector<Steps> blocks;
   std::shared_ptr<const Code> nested;
+  std::unique_ptr<HotLoop> hot;
 };
 
 namespace {
@@ -49,7 +52,7 @@ std::vector<Value> unpack(const Value& iterable, size_t count, const Value& star
 
 class Code::Frame {
  public:
-  explicit Frame(size_t register_count) : registers(register_count) {}
+  explicit Frame(const Function& function) : registers(function.types.size()), function_(function) {}
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
   ~Frame() {
@@ -65,6 +68,7 @@ class Code::Frame {
       const Instruction& instruction = *step.instruction;
       if (instruction.op == Op::Constant) {
         registers[instruction.outputs[0]] = instruction.constant;
+        if (watcher_) watcher_->admit(instruction.constant);
         continue;
       }
       place_.site = instruction.site.get();
@@ -113,7 +117,9 @@ class Code::Frame {
     const Arguments arguments{passed, instruction.keywords};
     switch (instruction.op) {
       case Op::Operator: return instruction.target->call(arguments);
-      case Op::GetGlobal: return get_attribute(instruction.constant, instruction.name);
+      case Op::GetGlobal:
+        return watcher_ ? watcher_->read_global(instruction.constant, instruction.name)
+                        : get_attribute(instruction.constant, instruction.name);
       case Op::GetAttr:
         if (passed[0].is_tensor() && instruction.target->exists()) return instruction.target->call(arguments);
         return get_attribute(passed[0], instruction.name);
@@ -154,16 +160,30 @@ class Code::Frame {
     const Instruction& instruction = *step.instruction;
     const bool counted = instruction.op == Op::For;
     const std::span<const Var> parameters = instruction.blocks[0].parameters;
-    const Ref<Iterator> iterator = counted ? iterate(passed[0]) : nullptr;
-    thread_local uint32_t iterations = 0;
-    while (counted ? iterator->next(registers[parameters[0]]) : truth(passed[0])) {
+    const Value range = counted && passed[0].kind() == Value::Kind::Range ? passed[0] : Value();
+    const Range* counter = range.is_none() ? nullptr : &range.as_range();
+    const Ref<Iterator> iterator = counted && !counter ? iterate(passed[0]) : nullptr;
+    const uint64_t size = counter ? counter->size() : 0;
+    uint32_t& rounds = interpreted_rounds();
+    for (uint64_t position = 0; counter    ? position < size
+                                : iterator ? iterator->next(registers[parameters[0]])
+                                           : truth(passed[0]);
+         ++position) {
+      if (!iterator && step.hot->is_hot() &&
+          step.hot->run({function_, instruction, registers, std::span(passed).last(instruction.outputs.size()), counter,
+                         position})) {
+        break;
+      }
+      if (counter) registers[parameters[0]] = counter->at(position);
       receive(parameters.subspan(counted));
+      const uint32_t rounds_before = rounds;
       const Op exit = run(step.blocks[0]);
       if (exit == Op::Break) break;
       if (exit != Op::Yield && exit != Op::Continue) return exit;
       place_.site = instruction.site.get();
       recorder_.flush_if_long();
-      if (++iterations % kIterationsPerPoll == 0) Context::current().host->poll();
+      if (++rounds % kIterationsPerPoll == 0) Context::current().host->poll();
+      step.hot->warm(rounds - rounds_before);
     }
     return Op::Yield;
   }
@@ -175,11 +195,13 @@ class Code::Frame {
     try {
       exit = run(steps);
     } catch (const Error& error) {
+      Watcher::spoil_current();
       failure = error;
     }
     try {
       recorder_.before_effect();
     } catch (const Error& earlier) {
+      Watcher::spoil_current();
       failure = earlier;
     }
     return failure;
@@ -206,7 +228,9 @@ class Code::Frame {
     return exit;
   }
 
+  const Function& function_;
   Recorder& recorder_ = Recorder::current();
+  Watcher* const& watcher_ = Watcher::current();
   CallFrame place_;
   std::vector<Value> shared_cells_;
 };
@@ -224,6 +248,7 @@ Code::Steps Code::prepare(const Block& block, std::vector<bool>& used_later) {
     const Instruction& instruction = block.instructions[i];
     Step& step = steps[i];
     step.instruction = &instruction;
+    if (is_loop(instruction.op)) step.hot = std::make_unique<HotLoop>();
     if (instruction.function) step.nested = std::make_shared<Code>(instruction.function);
     std::ranges::copy_if(instruction.outputs, std::back_inserter(step.released), is_last_use);
     for (const Block& inner : instruction.blocks) {
@@ -250,7 +275,7 @@ Code::~Code() = default;
 
 Value Code::run(std::vector<Value> parameters) const {
   const RecursionGuard guard;
-  Frame frame(function_->types.size());
+  Frame frame(*function_);
   for (size_t i = 0; i < parameters.size(); ++i) {
     frame.registers[function_->body.parameters[i]] = std::move(parameters[i]);
   }

@@ -1,0 +1,348 @@
+#include "vm/recording.h"
+
+#include <unordered_set>
+
+#include "ir/protocol.h"
+#include "ir/watcher.h"
+#include "vm/closure.h"
+
+namespace rl {
+namespace {
+
+using Form = Replay::Form;
+
+constexpr size_t kMostLaunches = 16;
+constexpr size_t kMostForms = 4096;
+constexpr size_t kMostOldValues = 1 << 16;
+constexpr int kMostDepth = 32;
+
+// Impure operators that touch only what is watched: tensors, containers, instances, and what the call has made.
+bool is_repeatable(std::string_view op) {
+  static const std::unordered_set<std::string_view> repeatable{"_assert_async",
+                                                               "_set_item",
+                                                               "add_",
+                                                               "alpha_dropout",
+                                                               "batch_norm",
+                                                               "copy_",
+                                                               "dropout",
+                                                               "embedding_bag",
+                                                               "enable_grad",
+                                                               "feature_alpha_dropout",
+                                                               "feature_dropout",
+                                                               "fill_",
+                                                               "fill_diagonal_",
+                                                               "get_default_dtype",
+                                                               "index_put_",
+                                                               "inference_mode",
+                                                               "instance_norm",
+                                                               "is_autocast_enabled",
+                                                               "is_grad_enabled",
+                                                               "mul_",
+                                                               "no_grad",
+                                                               "set_grad_enabled",
+                                                               "squeeze_",
+                                                               "sub_",
+                                                               "t_",
+                                                               "transpose_",
+                                                               "unsqueeze_",
+                                                               "zero_",
+                                                               "CallUnpacked",
+                                                               "CheckBound",
+                                                               "Enter",
+                                                               "Exit",
+                                                               "ExitSuppressing",
+                                                               "LoadCell",
+                                                               "StoreCell",
+                                                               "allocate",
+                                                               "enumerate",
+                                                               "filter",
+                                                               "fork",
+                                                               "generator",
+                                                               "getattr",
+                                                               "hasattr",
+                                                               "iter",
+                                                               "map",
+                                                               "next",
+                                                               "reversed",
+                                                               "setattr",
+                                                               "store_attribute",
+                                                               "zip"};
+  return repeatable.contains(op.substr(op.rfind(':') + 1));
+}
+
+class Recording final : public Watcher {
+ public:
+  Recording(const Value& callee, Arguments arguments) {
+    replay_.callee = callee;
+    admit(callee, 0);
+    replay_.mode = Replay::Mode::current();
+    replay_.keywords.assign(arguments.keywords.begin(), arguments.keywords.end());
+    for (const Value& argument : arguments.values) replay_.arguments.push_back(incoming(argument, 0));
+    current() = this;
+    Recorder::current().mode.observer = this;
+  }
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  ~Recording() override { stop(); }
+
+  std::shared_ptr<const Replay> finish(const Value& result) {
+    stop();
+    if (is_spoiled_) return nullptr;
+    for (Replay::Holder& holder : replay_.holders) find_state(holder);
+    for (const Replay::Contents& contents : own_containers_) is_spoiled_ |= !contents.is_unchanged();
+    for (const Replay::Contents& contents : replay_.containers) is_spoiled_ |= !contents.is_unchanged();
+    for (const Replay::Weight& tensor : own_tensors_) is_spoiled_ |= !tensor.is_unchanged();
+    for (const auto& [identity, tensor] : old_tensors_) {
+      is_spoiled_ |= !tensor.is_unchanged() || varying_.contains(tensor.storage);
+      replay_.weights.push_back(tensor);
+      old_storages_.insert(tensor.storage);
+    }
+    for (Replay::Holder& holder : replay_.holders) {
+      for (auto& [name, form] : holder.stores) form = outgoing(holder.instance->held(name), 0);
+    }
+    replay_.result = outgoing(result, 0);
+    hold_memories();
+    return is_spoiled_ || replay_.launches.empty() ? nullptr : made_;
+  }
+
+  void spoil() override {
+    is_spoiled_ = true;
+    stop();
+  }
+
+  void admit(const Value& value) override { admit(value, 0); }
+
+  Value read_global(const Value& space, Symbol name) override {
+    const Value value = (Pause(), get_attribute(space, name));
+    // The host makes its tensors and containers anew for each call.
+    if (value.identity() && !value.is_str() && !value.is_object()) spoil();
+    admit(value);
+    const auto is_it = [&](const Replay::Global& global) { return global.space.is(space) && global.name == name; };
+    if (std::ranges::none_of(replay_.globals, is_it)) replay_.globals.push_back({space, name, value});
+    return value;
+  }
+
+  void on_impure(Symbol op, Arguments arguments) override {
+    const Value first = arguments.values.empty() ? Value() : arguments.values[0];
+    const bool edits_container = (first.is_list() || first.is_dict() || first.is_set()) &&
+                                 op.text().starts_with("aten::") && op != "aten::backward" && op != "aten::grad" &&
+                                 op != "aten::id";
+    if (!edits_container && !is_repeatable(op.text())) spoil();
+  }
+
+  void on_made(const Object& instance) override { fresh_.insert(&instance); }
+
+  void on_read(const Object& instance, Symbol name, const Value& value) override {
+    Replay::Holder* holder = holder_of(instance);
+    if (!holder || has(holder->stores, name) || has(holder->reads, name)) return;
+    holder->reads.push_back({name, {.value = value}});
+    admit(value);
+  }
+
+  void on_stored(const Object& instance, Symbol name) override {
+    Replay::Holder* holder = holder_of(instance);
+    if (holder && !has(holder->stores, name)) holder->stores.push_back({name, {}});
+  }
+
+  void on_run(const Job& job, std::span<Storage* const> slots, std::span<Storage* const> outputs,
+              std::span<Storage* const> witnesses) override {
+    Replay::Launch launch{job.graph, *job.plan, {}, {}, {}};
+    for (Storage* storage : slots) launch.slots.push_back(memory_of(*storage));
+    for (Storage* storage : outputs) {
+      launch.outputs.push_back(memory_of(*storage));
+      varying_.insert(storage);
+    }
+    for (Storage* storage : witnesses) launch.witnesses.push_back(memory_of(*storage));
+    for (NodeId id : job.graph.writes) {
+      while (job.graph[id].prim == Prim::Update) id = job.graph[id].operands[0];
+      replay_.memories[launch.slots[job.graph[id].input_slot()]].is_written = has_written_ = true;
+    }
+    if (!launch.plan || (has_written_ && !witnesses.empty()) || replay_.launches.size() == kMostLaunches) spoil();
+    replay_.launches.push_back(std::move(launch));
+  }
+
+  // An operator may fill a table of its own, or read a constant.
+  void on_data(const Storage& storage) override {
+    if (storage.pending_in || varying_.contains(&storage)) return spoil();
+    const auto is_over_it = [&](const auto& entry) { return entry.second.storage == &storage; };
+    const bool is_old = std::ranges::any_of(old_tensors_, is_over_it);
+    if (is_old ? storage.constant_id == 0 : !storage.buffer || !storage.buffer->is_ours()) spoil();
+    if (is_old) inspected_.insert(&storage);
+  }
+
+ private:
+  void stop() {
+    if (current() == this) current() = nullptr;
+    if (RunMode& mode = Recorder::current().mode; mode.observer == this) mode.observer = nullptr;
+  }
+
+  static bool has(const std::vector<Replay::Attribute>& attributes, Symbol name) {
+    return std::ranges::count(attributes, name, &Replay::Attribute::name) > 0;
+  }
+
+  Replay::Holder* holder_of(const Object& object) {
+    if (fresh_.contains(&object)) return nullptr;
+    auto& instance = static_cast<Instance&>(const_cast<Object&>(object));
+    const auto [place, is_new] = holder_places_.try_emplace(&object, replay_.holders.size());
+    if (is_new) replay_.holders.push_back({Ref<Instance>(&instance), instance.version()});
+    return &replay_.holders[place->second];
+  }
+
+  void admit(const Value& value, int depth) {
+    if (!value.identity() || value.is_str() || is_spoiled_) return;
+    if (depth > kMostDepth || old_values_.size() > kMostOldValues) return spoil();
+    if (value.is_tensor()) {
+      ++admissions_[value.identity()];
+      const Replay::Weight& tensor = old_tensors_.try_emplace(value.identity(), value).first->second;
+      if (!tensor.is_unchanged()) spoil();
+      return;
+    }
+    if (!old_values_.try_emplace(value.identity(), value).second) return;
+    if (value.is_object()) return admit_object(value, depth);
+    std::vector<Value> parts;
+    if (value.is_tuple()) parts = value.items();
+    if (value.kind() == Value::Kind::Slice)
+      parts = {value.as_slice().start, value.as_slice().stop, value.as_slice().step};
+    if (value.is_list() || value.is_dict() || value.is_set()) parts = replay_.containers.emplace_back(value).items;
+    if (value.is_dict()) parts.push_back(value.as_dict().factory);
+    for (const Value& part : parts) admit(part, depth + 1);
+  }
+
+  // Instances report for themselves. Of the rest, only code, classes and the members of enums have no state.
+  void admit_object(const Value& value, int depth) {
+    Object& object = value.as_object();
+    if (value.object_as<Instance>()) return;
+    if (const auto* bound = value.object_as<BoundMethod>()) {
+      admit(bound->receiver, depth + 1);
+      return admit(bound->method, depth + 1);
+    }
+    if (value.object_as<Closure>() || value.object_as<Exception>()) return spoil();
+    if (!object.as_callable() && !object.has_instance({}).has_value() && object.type().is_none()) spoil();
+  }
+
+  int memory_of(Storage& storage) {
+    const auto [place, is_new] = memory_places_.try_emplace(&storage, replay_.memories.size());
+    if (is_new) replay_.memories.push_back({storage.dtype, storage.count, storage.constant_id, Ref<Storage>(&storage)});
+    return static_cast<int>(place->second);
+  }
+
+  Form view_form(const Value& value) {
+    const auto [place, is_new] = view_places_.try_emplace(value.identity(), replay_.views.size());
+    const Replay::Weight tensor(value);
+    const TensorImpl& impl = *tensor.impl;
+    if (impl.loan || impl.requires_grad || (impl.history && impl.history->latest)) is_spoiled_ = true;
+    if (is_new)
+      replay_.views.push_back(
+          {memory_of(*impl.storage), impl.sizes, impl.map, impl.is_number, impl.is_cut_off, impl.domain});
+    return {.kind = Form::Kind::Tensor, .view = static_cast<int>(place->second)};
+  }
+
+  Form container_form(const Value& value, int depth, Form (Recording::*form_of)(const Value&, int)) {
+    Form form{value.is_tuple() ? Form::Kind::Tuple : value.is_list() ? Form::Kind::List : Form::Kind::Dict};
+    is_spoiled_ |= depth > kMostDepth || (form_count_ += 1) > kMostForms || DictView::of(value) ||
+                   (value.is_dict() && !value.as_dict().factory.is_none()) ||
+                   (!value.is_tuple() && !formed_.insert(value.identity()).second);
+    if (value.is_tuple()) form.value = value.as_tuple().type;
+    for (const Value& item : value.is_tuple() ? value.items() : Replay::Contents(value).items) {
+      if (is_spoiled_ |= ++form_count_ > kMostForms; is_spoiled_) break;
+      form.items.push_back((this->*form_of)(item, depth + 1));
+    }
+    return form;
+  }
+
+  Form incoming(const Value& value, int depth) {
+    if (value.is_tensor()) {
+      const Replay::Weight& tensor = own_tensors_.emplace_back(value);
+      is_spoiled_ |= !varying_.insert(tensor.storage).second || !tensor.is_unchanged();
+      return view_form(value);
+    }
+    if (value.is_list() || value.is_dict()) own_containers_.emplace_back(value);
+    if (value.is_sequence() || value.is_dict()) return container_form(value, depth, &Recording::incoming);
+    admit(value, depth);
+    return {.value = value};
+  }
+
+  Form outgoing(const Value& value, int depth) {
+    const void* identity = value.identity();
+    if (!identity || value.is_str() || old_values_.contains(identity) || old_tensors_.contains(identity)) {
+      is_spoiled_ |= value.kind() == Value::Kind::Unbound;
+      return {.value = value};
+    }
+    if (value.is_sequence() || value.is_dict()) return container_form(value, depth, &Recording::outgoing);
+    if (!value.is_tensor()) {
+      is_spoiled_ = true;
+      return {};
+    }
+    const bool is_new = !view_places_.contains(identity);
+    Form form = view_form(value);
+    const int memory = replay_.views[form.view].memory;
+    const Storage* storage = replay_.memories[memory].held.get();
+    is_spoiled_ |= storage->count > 0 && !varying_.contains(storage) && !old_storages_.contains(storage);
+    // Views that may yet be given a history must share it.
+    const auto is_over_it = [&](const Replay::View& view) { return view.memory == memory; };
+    is_spoiled_ |= is_new && replay_.mode.grad_enabled &&
+                   (old_storages_.contains(storage) || std::ranges::count_if(replay_.views, is_over_it) > 1);
+    return form;
+  }
+
+  // What the call read from an attribute and then replaced is like an argument.
+  void find_state(Replay::Holder& holder) {
+    for (auto& [name, form] : holder.reads) {
+      if (has(holder.stores, name) && form.value.is_tensor()) form = state_form(form.value);
+    }
+  }
+
+  Form state_form(const Value& tensor) {
+    const auto before = old_tensors_.extract(tensor.identity());
+    is_spoiled_ |= !before || !before.mapped().is_unchanged() || admissions_[tensor.identity()] > 1 ||
+                   inspected_.contains(before.mapped().storage);
+    return incoming(tensor, 0);
+  }
+
+  void hold_memories() {
+    for (int index = 0; index < std::ssize(replay_.launches); ++index) {
+      for (const int memory : replay_.launches[index].slots) replay_.memories[memory].last_launch = index;
+    }
+    for (const Replay::View& view : replay_.views) replay_.memories[view.memory].last_launch = -1;
+    for (Replay::Memory& memory : replay_.memories) {
+      if (varying_.contains(memory.held.get())) {
+        memory.held = nullptr;
+      } else if (!old_storages_.contains(memory.held.get())) {
+        is_spoiled_ |= memory.is_written || !memory.held->buffer || !memory.held->buffer->is_ours();
+      }
+    }
+  }
+
+  std::shared_ptr<Replay> made_ = std::make_shared<Replay>();
+  Replay& replay_ = *made_;
+  bool is_spoiled_ = false;
+  bool has_written_ = false;
+  size_t form_count_ = 0;
+  // What was there before the call. They are held, so that no address means two things.
+  std::unordered_map<const void*, Value> old_values_;
+  std::unordered_map<const void*, Replay::Weight> old_tensors_;
+  std::unordered_map<const void*, int> admissions_;
+  std::unordered_set<const Storage*> old_storages_;
+  std::unordered_set<const Storage*> inspected_;
+  // What each call brings or makes.
+  std::vector<Replay::Weight> own_tensors_;
+  std::vector<Replay::Contents> own_containers_;
+  std::unordered_set<const Storage*> varying_;
+  std::unordered_set<const Object*> fresh_;
+  std::unordered_set<const void*> formed_;
+  std::unordered_map<const void*, size_t> holder_places_;
+  std::unordered_map<const void*, size_t> memory_places_;
+  std::unordered_map<const void*, size_t> view_places_;
+};
+
+}  // namespace
+
+Value call_and_record(const Value& callee, Arguments arguments, std::shared_ptr<const Replay>& replay) {
+  Recording recording(callee, arguments);
+  const Value result = call(callee, arguments);
+  Recorder::current().flush();
+  replay = recording.finish(result);
+  return result;
+}
+
+}  // namespace rl

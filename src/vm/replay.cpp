@@ -1,0 +1,219 @@
+#include "vm/replay.h"
+
+#include <cstring>
+
+#include "graph/recorder.h"
+#include "graph/weights.h"
+#include "ir/protocol.h"
+
+namespace rl {
+namespace {
+
+using Form = Replay::Form;
+
+// As it is, and not as its loan has it.
+TensorImpl& impl_of(const Value& tensor) {
+  return *const_cast<TensorImpl*>(static_cast<const TensorImpl*>(tensor.identity()));
+}
+
+bool is_same(const Value& a, const Value& b) {
+  return a.is(b) || (a.is_str() && b.is_str() && a.member() == b.member() && a.as_str() == b.as_str());
+}
+
+bool is_at_rest(const Storage& storage) {
+  return !storage.pending_in.load(std::memory_order_acquire) && storage.buffer;
+}
+
+class Run {
+ public:
+  explicit Run(const Replay& replay)
+      : replay_(replay), storages_(replay.memories.size()), tensors_(replay.views.size()) {}
+
+  bool holds(Arguments arguments) {
+    if (!std::ranges::equal(arguments.keywords, replay_.keywords) || !match_all(replay_.arguments, arguments.values)) {
+      return false;
+    }
+    const auto is_unchanged = [](const Replay::Global& global) {
+      return is_same(get_attribute(global.space, global.name), global.value);
+    };
+    return std::ranges::all_of(replay_.holders, [&](const Replay::Holder& holder) { return match_reads(holder); }) &&
+           std::ranges::all_of(replay_.weights, &Replay::Weight::is_unchanged) &&
+           std::ranges::all_of(replay_.containers, &Replay::Contents::is_unchanged) &&
+           std::ranges::all_of(replay_.globals, is_unchanged) && memories_are_apart();
+  }
+
+  // False if a check fails. No launch up to the last check writes.
+  bool launch() {
+    const RunMode& mode = Recorder::current().mode;
+    for (int index = 0; index < std::ssize(replay_.launches); ++index) {
+      const Replay::Launch& launch = replay_.launches[index];
+      std::shared_ptr<const void> plan = launch.plan;
+      Job job{.graph = launch.graph, .plan = &plan};
+      job.slots.reserve(launch.slots.size());
+      job.constant_lives.reserve(launch.slots.size());
+      for (const int memory : launch.slots) {
+        job.slots.push_back(storage(memory).buffer->data());
+        job.constant_lives.push_back(&storage(memory).constant_life);
+      }
+      for (const int memory : launch.outputs) {
+        const Replay::Memory& made = replay_.memories[memory];
+        storages_[memory] = Tensor::storage_over(Buffer::allocate(made.count * size_of(made.dtype)), made.dtype);
+        job.outputs.push_back(storage(memory).buffer->data());
+      }
+      mode.run_unlocked([&] { mode.executor->run(job); });
+      for (const int memory : launch.witnesses) {
+        if (Scalar::load(storage(memory).buffer->data(), DType::Int64).to_int() != Recorder::kCheckPassed) return false;
+      }
+      for (const int memory : launch.slots) {
+        if (replay_.memories[memory].is_written) ++storage(memory).writes;
+        if (replay_.memories[memory].last_launch == index) storages_[memory] = nullptr;
+      }
+    }
+    return true;
+  }
+
+  Value finish() {
+    for (const Replay::Holder& holder : replay_.holders) {
+      for (const auto& [name, form] : holder.stores) holder.instance->store(name, build(form));
+    }
+    return build(replay_.result);
+  }
+
+ private:
+  Storage& storage(int memory) const { return storages_[memory] ? *storages_[memory] : *replay_.memories[memory].held; }
+
+  bool match_all(std::span<const Form> forms, std::span<const Value> values) {
+    return std::ranges::equal(forms, values, [&](const Form& form, const Value& value) { return match(form, value); });
+  }
+
+  bool match_reads(const Replay::Holder& holder) {
+    if (holder.stores.empty() && holder.instance->version() == holder.version) return true;
+    return std::ranges::all_of(holder.reads, [&](const Replay::Attribute& read) {
+      return match(read.form, holder.instance->held(read.name));
+    });
+  }
+
+  bool match(const Form& form, const Value& value) {
+    switch (form.kind) {
+      case Form::Kind::Same: return is_same(value, form.value);
+      case Form::Kind::Tensor: return value.is_tensor() && match_tensor(form.view, impl_of(value));
+      case Form::Kind::Tuple:
+        return value.is_tuple() && Value(value.as_tuple().type).is(form.value) && match_all(form.items, value.items());
+      case Form::Kind::List: return value.is_list() && !DictView::of(value) && match_all(form.items, value.items());
+      default:
+        return value.is_dict() && value.as_dict().factory.is_none() &&
+               match_all(form.items, Replay::Contents(value).items);
+    }
+  }
+
+  bool match_tensor(int index, TensorImpl& impl) {
+    const Replay::View& view = replay_.views[index];
+    const Replay::Memory& memory = replay_.memories[view.memory];
+    const Storage& given = *impl.storage;
+    if (impl.loan || impl.requires_grad || (impl.history && impl.history->latest) || impl.is_number != view.is_number ||
+        impl.domain != view.domain || impl.sizes != view.sizes || impl.map != view.map || given.dtype != memory.dtype ||
+        given.count != memory.count || given.constant_id != memory.constant_id || !is_at_rest(given)) {
+      return false;
+    }
+    // The record was made of tensors that were all different.
+    const auto is_it = [&](const Ref<Storage>& other) { return other.get() == &given; };
+    if (std::ranges::any_of(storages_, is_it) ||
+        std::ranges::count(replay_.weights, &given, &Replay::Weight::storage) > 0) {
+      return false;
+    }
+    storages_[view.memory] = impl.storage;
+    tensors_[index] = Tensor(Ref<TensorImpl>(&impl));
+    return true;
+  }
+
+  bool memories_are_apart() const {
+    for (int memory = 0; memory < std::ssize(storages_); ++memory) {
+      if (!replay_.memories[memory].is_written || !exists(memory)) continue;
+      const Storage& written = storage(memory);
+      if (written.read_only || written.keepsake) return false;
+      for (int other = 0; other < std::ssize(storages_); ++other) {
+        if (other != memory && exists(other) && storage(other).buffer->overlaps(*written.buffer)) return false;
+      }
+    }
+    return true;
+  }
+
+  bool exists(int memory) const { return storages_[memory] || replay_.memories[memory].held; }
+
+  Value build(const Form& form) {
+    if (form.kind == Form::Kind::Same) return form.value;
+    if (form.kind == Form::Kind::Tensor) return tensor(form.view);
+    std::vector<Value> items;
+    items.reserve(form.items.size());
+    for (const Form& item : form.items) items.push_back(build(item));
+    if (form.kind == Form::Kind::List) return Value::list(std::move(items));
+    if (form.kind == Form::Kind::Tuple)
+      return Value::tuple(std::move(items), Ref<Object>(form.value.object_as<Object>()));
+    const Value dict = Value::dict();
+    for (size_t i = 0; i < items.size(); i += 2) dict.as_dict().set(items[i], items[i + 1]);
+    return dict;
+  }
+
+  const Tensor& tensor(int index) {
+    Tensor& made = tensors_[index];
+    if (made) return made;
+    const Replay::View& view = replay_.views[index];
+    made = Tensor(make_ref<TensorImpl>(Ref<Storage>(&storage(view.memory)), view.sizes, view.map));
+    made.impl()->is_number = view.is_number;
+    made.impl()->is_cut_off = view.is_cut_off;
+    made.impl()->domain = view.domain;
+    return made;
+  }
+
+  const Replay& replay_;
+  std::vector<Ref<Storage>> storages_;  // of the memories that are not held
+  std::vector<Tensor> tensors_;         // of the views
+};
+
+}  // namespace
+
+Replay::Mode Replay::Mode::current() {
+  const RunMode& mode = Recorder::current().mode;
+  return {mode.executor, mode.default_dtype, rl::grad_enabled(), WeightScope::current().tracks};
+}
+
+Replay::Weight::Weight(const Value& tensor)
+    : impl(&impl_of(tensor)),
+      storage(impl->storage.get()),
+      sizes(impl->sizes),
+      map(impl->map),
+      constant_id(storage->constant_id),
+      requires_grad(impl->requires_grad) {}
+
+bool Replay::Weight::is_unchanged() const {
+  const History* history = impl->history.get();
+  return impl->storage.get() == storage && storage->constant_id == constant_id && is_at_rest(*storage) && !impl->loan &&
+         impl->requires_grad == requires_grad && (!history || history->latest.get() == history->leaf.get()) &&
+         impl->sizes == sizes && impl->map == map;
+}
+
+Replay::Contents::Contents(const Value& container) : container(container) {
+  if (container.is_list()) {
+    items = container.items();
+    return;
+  }
+  for (const auto& [key, value] : container.as_dict().entries()) items.insert(items.end(), {key, value});
+}
+
+bool Replay::Contents::is_unchanged() const {
+  if (container.is_list()) return std::ranges::equal(container.items(), items, &Value::is);
+  const std::vector<Dict::Entry>& entries = container.as_dict().entries();
+  if (2 * entries.size() != items.size()) return false;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (!entries[i].first.is(items[2 * i]) || !entries[i].second.is(items[2 * i + 1])) return false;
+  }
+  return true;
+}
+
+std::optional<Value> Replay::run(Arguments arguments) const {
+  Run run(*this);
+  if (!run.holds(arguments) || !run.launch()) return std::nullopt;
+  return run.finish();
+}
+
+}  // namespace rl

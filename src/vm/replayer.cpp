@@ -1,0 +1,64 @@
+#include "vm/replayer.h"
+
+#include "ir/host.h"
+#include "ir/protocol.h"
+#include "ir/watcher.h"
+#include "vm/recording.h"
+
+namespace rl {
+namespace {
+
+constexpr size_t kMostReplays = 8;
+constexpr int kMostPatience = 1024;
+
+std::atomic<int64_t> replayed{0};
+
+}  // namespace
+
+int64_t Replayer::replayed_calls() { return replayed; }
+
+bool Replayer::is_time_to_record() {
+  const std::lock_guard lock(mutex_);
+  if (++misses_ <= patience_) return false;
+  misses_ = 0;
+  patience_ = std::min(2 * patience_, kMostPatience);
+  return true;
+}
+
+Value Replayer::call(const Value& callee, Arguments arguments) {
+  const RunMode& run_mode = Recorder::current().mode;
+  if (!run_mode.executor || run_mode.report || Context::current().host_mode || Watcher::current()) {
+    return rl::call(callee, arguments);
+  }
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<const Replays> known = replays_;
+  lock.unlock();
+  const Replay::Mode mode = Replay::Mode::current();
+  for (size_t i = 0; known && i < known->size(); ++i) {
+    const Replay& replay = *(*known)[i];
+    std::optional<Value> result =
+        replay.mode == mode && replay.callee.is(callee) ? replay.run(arguments) : std::nullopt;
+    if (!result) continue;
+    replayed.fetch_add(1, std::memory_order_relaxed);
+    if (!replay.is_proven.load(std::memory_order_relaxed) && !replay.is_proven.exchange(true)) {
+      lock.lock();
+      patience_ = 1;
+    }
+    return std::move(*result);
+  }
+  if (!is_time_to_record()) return rl::call(callee, arguments);
+
+  std::shared_ptr<const Replay> replay;
+  Value result = call_and_record(callee, arguments, replay);
+  // One whose weights have changed is of no more use, and holds their packed copies.
+  auto kept = std::make_shared<Replays>();
+  if (replay) kept->push_back(std::move(replay));
+  for (size_t i = 0; known && i < known->size() && kept->size() < kMostReplays; ++i) {
+    if (std::ranges::all_of((*known)[i]->weights, &Replay::Weight::is_unchanged)) kept->push_back((*known)[i]);
+  }
+  lock.lock();
+  replays_ = std::move(kept);
+  return result;
+}
+
+}  // namespace rl

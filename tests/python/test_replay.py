@@ -1,0 +1,199 @@
+"""A warm call skips the interpreter, and nothing shows that it did."""
+
+import copy
+import threading
+
+import numpy as np
+import pytest
+import torch
+from reloading import load_here, saved
+from support import assert_same
+from torch import nn
+
+import rushlight as jit
+from rushlight import _native
+
+GAIN = 2.0
+OFFSETS = [1.0]
+
+
+def warmed(compiled, *args, replays=True):
+    for _ in range(12):
+        before = _native.replayed_calls()
+        compiled(*copy.deepcopy(args))
+    assert _native.replayed_calls() - before == replays
+    return compiled
+
+
+@pytest.fixture(autouse=True)
+def _inference():
+    with torch.no_grad():
+        yield
+
+
+def test_arguments_are_guarded():
+    def f(x, y, scale=1, parts=()):
+        return (x @ y) * scale + sum(parts), x.stride(), {"same": x is y, "view": x[0]}
+
+    x, y = torch.randn(4, 4), torch.randn(4, 4)
+    compiled = warmed(jit.script(f), x, y)
+    others = [(y, x), (x, x), (x.t(), y), (x.double(), y.double()), (x[:2], y), (x, y, 2), (x, y, 1.0), (x, y, True)]
+    for args in [*others, (x, y, 1, [x]), (x, y, 1, [y, x]), (x, y, 1, (3,))]:
+        for _ in range(6):
+            assert_same(compiled(*args), f(*args))
+    assert compiled(x, y)[2]["view"].data_ptr() == x.data_ptr()
+    assert isinstance(compiled(x.numpy(), y.numpy())[0], np.ndarray)
+
+
+def test_each_result_has_memory_of_its_own():
+    compiled = warmed(jit.script(lambda x: [x + 1, torch.zeros(3), torch.tensor([1.0, 2.0]) * 1]), torch.zeros(3))
+    first = compiled(torch.zeros(3))
+    for part in first:
+        part.add_(5)
+    first.clear()
+    assert_same(compiled(torch.ones(3)), [torch.full((3,), 2.0), torch.zeros(3), torch.tensor([1.0, 2.0])])
+
+
+def test_writes_are_made_and_overlap_is_guarded():
+    def shift(target, source):
+        target[1:] += source[:-1] * 2
+        return target.sum() + source.sum()
+
+    compiled = warmed(jit.script(shift), torch.ones(6), torch.ones(6))
+    for split in (lambda x: (x[:6], x[6:]), lambda x: (x[:6], x[2:8])):
+        ours, theirs = torch.arange(12.0), torch.arange(12.0)
+        assert_same(compiled(*split(ours)), shift(*split(theirs)))
+        assert_same(ours, theirs)
+        assert ours._version > 0
+
+
+def test_globals_and_modes_are_guarded(monkeypatch):
+    def f(x):
+        return x * GAIN + torch.ones(1)
+
+    x = torch.ones(3)
+    compiled = warmed(jit.script(f), x)
+    monkeypatch.setitem(globals(), "GAIN", 5.0)
+    assert_same(compiled(x), f(x))
+    warmed(compiled, x)
+    with torch.enable_grad():
+        leaf = torch.ones(3, requires_grad=True)
+        compiled(leaf).sum().backward()
+        assert_same(leaf.grad, torch.full((3,), 5.0))
+    try:
+        torch.set_default_dtype(torch.float64)
+        assert_same(compiled(x), f(x))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_a_check_on_data_still_raises():
+    table = torch.randn(5, 2)
+    compiled = warmed(jit.script(lambda table, index: table[index] + 1), table, torch.tensor([1, 4]))
+    with pytest.raises(IndexError, match="7"):
+        compiled(table, torch.tensor([1, 7]))
+    assert_same(compiled(table, torch.tensor([0, 2])), table[[0, 2]] + 1)
+
+
+def appends(x, log):
+    log.append(len(log))
+    return x + 1
+
+
+@pytest.mark.parametrize(
+    ("function", "extra"),
+    [
+        (lambda x: x + 1 if x.sum() > 0 else x - 1, ()),
+        (lambda x: x[x > 0] + 1, ()),
+        (lambda x: x + torch.rand(3), ()),
+        (lambda x: nn.functional.dropout(x, 0.5), ()),
+        (lambda x: (print(end=""), x + 1), ()),
+        (lambda x: x + OFFSETS[0], ()),
+        (lambda x: (x + 1, torch.tensor([1.0, 2.0])), ()),
+        (lambda x: x + isinstance(x, nn.Parameter), ()),
+        (appends, ([],)),
+    ],
+)
+def test_what_cannot_be_repeated_is_interpreted(function, extra):
+    warmed(jit.script(function), torch.ones(3), *extra, replays=False)
+
+
+class Stream(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.Linear(4, 4)
+        self.register_buffer("total", torch.zeros(4))
+        self.state = torch.zeros(1, 4)
+        self.gain = 1.0
+        self.rows = 0
+
+    def forward(self, x):
+        if x.size(0) != self.rows:
+            self.reset(x.size(0))
+        self.state = torch.tanh(self.cell(self.state) + x * self.gain)
+        self.total += self.state.sum(0)
+        self.rows = x.size(0)
+        return self.state * 2
+
+    @jit.export
+    def reset(self, rows: int):
+        self.state = torch.zeros(rows, 4)
+
+
+def test_a_module_keeps_its_state_through_replays():
+    eager = Stream().eval()
+    loaded = load_here(saved(jit.script(copy.deepcopy(eager)))[0])
+    changes = [
+        lambda module: None,
+        lambda module: module.reset(1),
+        lambda module: setattr(module, "gain", 3.0),
+        lambda module: setattr(module, "state", torch.ones(1, 4)),
+        lambda module: module.cell.weight.mul_(0.5),
+        lambda module: module.cell.bias.data.add_(1),
+    ]
+    before = _native.replayed_calls()
+    for change in changes:
+        change(eager)
+        change(loaded)
+        for rows in [1] * 12 + [2] * 3 + [1] * 3:
+            x = torch.randn(rows, 4)
+            assert_same(loaded(x), eager(x))
+    assert _native.replayed_calls() - before > 20
+    assert_same((loaded.state, loaded.total, loaded.rows), (eager.state, eager.total, eager.rows))
+
+
+def test_a_counter_is_never_replayed_with_a_stale_value():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.calls = 0
+            self.seen = [0]
+
+        def forward(self, x):
+            self.calls = (self.calls + 1) % 2
+            self.seen[0] += self.calls
+            return x + self.calls + self.seen[0]
+
+    eager = Counter().eval()
+    frozen = jit.freeze(jit.script(Counter().eval()))
+    for _ in range(20):
+        assert_same(frozen(torch.zeros(2)), eager(torch.zeros(2)))
+
+
+def test_threads_share_a_record():
+    eager = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(inplace=True), nn.AdaptiveAvgPool2d((1, 1))).eval()
+    frozen = warmed(jit.freeze(jit.script(eager)), torch.ones(1, 3, 8, 8))
+    inputs = [torch.randn(1, 3, 8 + i % 2, 8) for i in range(6)]
+    results = {}
+
+    def work(index):
+        with torch.no_grad():
+            results[index] = [frozen(inputs[index]) for _ in range(30)]
+
+    threads = [threading.Thread(target=work, args=(index,)) for index in range(6)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    for index, x in enumerate(inputs):
+        assert_same(results[index], [eager(x)] * 30)
