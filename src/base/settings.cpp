@@ -30,6 +30,10 @@ std::string cache_directory() {
   return home.empty() ? "" : home + "/.cache/rushlight";
 }
 
+bool allows_winograd() { return environment("RUSHLIGHT_WINOGRAD") != "0"; }
+
+std::string target_name() { return environment("RUSHLIGHT_TARGET"); }
+
 bool dumping() { return !environment("RUSHLIGHT_DUMP").empty(); }
 
 void dump(std::string_view file_name, std::string_view text) {

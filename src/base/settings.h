@@ -12,6 +12,12 @@ bool strict_mode();
 // RUSHLIGHT_CACHE_DIR, or the user's cache folder; empty if there is none.
 std::string cache_directory();
 
+// RUSHLIGHT_WINOGRAD
+bool allows_winograd();
+
+// RUSHLIGHT_TARGET: the processors whose vectors kernels are sized for; empty for the host's own.
+std::string target_name();
+
 // RUSHLIGHT_DUMP
 bool dumping();
 // Writes `text` to the dump folder. Characters that do not belong in a file name are replaced.

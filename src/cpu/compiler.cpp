@@ -5,6 +5,7 @@
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 #include <llvm/Config/llvm-config.h>
+#include <unistd.h>
 
 #include "cpu/llvm_support.h"
 #include "cpu/translate.h"
@@ -33,9 +34,14 @@ Target Machine::target() const {
   const auto has = [&](const char* feature) {
     return (features + ",").find(format("+{},", feature)) != std::string::npos;
   };
-  if (has("avx512f")) return {64, 32};
-  if (has("avx")) return {32, 16};
-  return {16, triple.starts_with("x86") ? 16 : 32};
+  Target target = has("avx512f") ? Target{64, 32}
+                  : has("avx")   ? Target{32, 16}
+                                 : Target{16, triple.starts_with("x86") ? 16 : 32};
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  if (const auto bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0)
+    target.cache_bytes = static_cast<int>(std::min(bytes, 2L << 20));
+#endif
+  return target;
 }
 
 std::string Machine::fingerprint() const {

@@ -1,5 +1,6 @@
 #include "cpu/cpu_backend.h"
 
+#include "base/error.h"
 #include "base/settings.h"
 #include "base/text.h"
 #include "cpu/disk_cache.h"
@@ -51,6 +52,21 @@ void share_out(size_t count, const std::function<void(size_t)>& work) {
 }
 
 }  // namespace
+
+Target CpuBackend::target() const {
+  Target target = target_;
+  if (const std::string name = target_name(); name == "avx512") {
+    target = {64, 32, 1 << 20};
+  } else if (name == "avx2") {
+    target = {32, 16};
+  } else if (name == "neon") {
+    target = {16, 32};
+  } else if (!name.empty()) {
+    fail_as(kValueError, "RUSHLIGHT_TARGET is '{}', but must be avx2, avx512 or neon", name);
+  }
+  target.allows_winograd = allows_winograd();
+  return target;
+}
 
 int CpuBackend::thread_count() const { return available_threads(); }
 

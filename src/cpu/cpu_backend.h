@@ -14,7 +14,7 @@ class CpuBackend final : public Backend {
   // Any target gives the right results on any host, and the host's own is the fastest.
   explicit CpuBackend(Target target = Machine::host().target()) : target_(target) {}
 
-  Target target() const override { return target_; }
+  Target target() const override;
   int thread_count() const override;
   std::vector<std::shared_ptr<const CompiledKernel>> compile(std::span<const Kernel> kernels) override;
   std::shared_ptr<const CompiledKernel> compile(const Nest& nest) override;

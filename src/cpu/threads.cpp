@@ -31,6 +31,7 @@ class Team {
   Team(std::span<const Work> steps, int size) : steps_(steps), cursors_(size) {}
 
   void work(int me, int size) {
+    worker_number() = me;
     int64_t due = 0;  // the pieces of all earlier steps
     for (size_t index = 0; index < steps_.size(); ++index) {
       const Work& step = steps_[index];

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "graph/arithmetic.h"
 #include "graph/ordering.h"
+#include "graph/winograd.h"
 
 namespace rl {
 namespace {
@@ -64,6 +65,7 @@ class NodeEvaluator {
       case Prim::ArgSort: argsort(); break;
       case Prim::MatMul: matmul(); break;
       case Prim::Conv: convolve(); break;
+      case Prim::Mix: mix(); break;
       default: ensure(false, "the evaluator knows every recorded primitive");
     }
   }
@@ -75,6 +77,13 @@ class NodeEvaluator {
   Scalar combine(Prim prim, Scalar a, Scalar b) const { return arithmetic(prim, node_.dtype, a, b); }
 
   void move(const Dims& shape, const IndexMap& map, const std::byte* from, bool gathering) const {
+    if (gathering && !shape.empty() && map.strides.back() == 1) {
+      std::byte* to = result_;
+      const int64_t run = shape.back() * size_;
+      for_each_position(shape.slice(0, shape.size() - 1), {map.strides.slice(0, shape.size() - 1), map.offset},
+                        [&](int64_t at) { std::memcpy(std::exchange(to, to + run), from + at * size_, run); });
+      return;
+    }
     const auto mover = size_ == 8   ? move_elements<8>
                        : size_ == 4 ? move_elements<4>
                        : size_ == 2 ? move_elements<2>
@@ -249,6 +258,33 @@ class NodeEvaluator {
           put((group * filters + filter) * points + point, std::inner_product(patch.begin(), patch.end(), row, 0.0));
         }
       }
+    }
+  }
+
+  // Only weights come here, so each result is one whole tile, of float32.
+  void mix() const {
+    const std::vector<std::vector<double>> matrix = matrix_of(node_.value);
+    const int64_t length = node_.shape.back();
+    const int64_t side = std::ssize(matrix);
+    const int64_t source_side = std::ssize(matrix[0]);
+    std::vector<float> halfway(side * source_side * length);
+    const auto multiply = [&](const float* from, float* to, int64_t run) {
+      for (const std::vector<double>& row : matrix) {
+        std::fill_n(to, run, 0.0F);
+        for (int64_t k = 0; k < source_side; ++k) {
+          const auto factor = static_cast<float>(row[k]);
+#pragma omp simd
+          for (int64_t i = 0; i < run; ++i) to[i] += factor * from[k * run + i];
+        }
+        to += run;
+      }
+    };
+    const auto* source = reinterpret_cast<const float*>(operands_[0]);
+    auto* const results = reinterpret_cast<float*>(result_);
+    for (float* result = results; result != results + node_.count(); source += source_side * source_side * length) {
+      multiply(source, halfway.data(), source_side * length);
+      for (int64_t y = 0; y < side; ++y, result += side * length)
+        multiply(&halfway[y * source_side * length], result, length);
     }
   }
 

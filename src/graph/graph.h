@@ -32,9 +32,11 @@ inline constexpr NodeId kNoNode = -1;
 //   MatMul     [..., M, K], [..., K, N]
 //   Conv       [N, C, ...], weight    strides, padding, dilations groups
 //   Contract   left, right                                        the width of a tile, or 0 for dot products
+//   Mix        tiles                                              the code of a matrix M
 //
-// Only plans make a Contract. It takes [rows..., depth...] and [rows..., depth..., N] to [rows..., N]. The right
-// operand may be packed as [rows..., depth..., panels, width].
+// Only plans make the last two. A Contract takes [rows..., depth...] and [rows..., depth..., N] to [rows..., N]. The
+// right operand may be packed as [rows..., depth..., panels, width]. A Mix takes [..., down, across, n, n, C] to
+// [..., H, W, C]: each tile T becomes M T M', the results lie side by side, and what lies beyond H and W is dropped.
 struct Node {
   Prim prim;
   DType dtype;

@@ -89,7 +89,8 @@ enum class PrimKind : uint8_t {
   X(ArgSort, Structural)   \
   X(MatMul, Structural)    \
   X(Conv, Structural)      \
-  X(Contract, Structural)
+  X(Contract, Structural)  \
+  X(Mix, Structural)
 
 enum class Prim : uint8_t {
 #define RL_ENUMERATOR(name, kind) name,

@@ -21,6 +21,12 @@ struct Work {
   int pieces = 1;  // in each thread's share, so that another can take some of it
 };
 
+// Of the thread within its team, while it runs a task.
+inline int& worker_number() {
+  thread_local int number = 0;
+  return number;
+}
+
 // Its code is freed with it.
 struct CompiledKernel {
   virtual ~CompiledKernel() = default;

@@ -31,7 +31,7 @@ ExpressionEmitter::Point ExpressionEmitter::origin() const {
 
 ExpressionEmitter::Point ExpressionEmitter::moved(Point point, int axis, Reg index) const {
   for (int access = 0; access < std::ssize(kernel_.accesses); ++access) {
-    const auto [step, varies_inside] = kernel_.accesses[access];
+    const auto [step, varies_inside, varies_by_row] = kernel_.accesses[access];
     const bool known = axis == vector_axis_ && step != Kernel::Step::Any;
     if ((known && step == Kernel::Step::Zero) || (axis >= kernel_.outer_rank && !varies_inside)) continue;
     point.offsets[access] = point.offsets[access] + (known ? index : index * stride(access, axis));
@@ -82,6 +82,11 @@ void ExpressionEmitter::store(Point& point, const Kernel::Store& store) const {
   const bool scatters = kernel_.accesses[store.access].step == Kernel::Step::Any;
   nest_.store(address(store.access), scatters ? lane_offsets(point, store.access) : point.offsets[store.access], result,
               point.mask);
+}
+
+void ExpressionEmitter::store_all(Point& point) const {
+  for (const Kernel::Store& each : kernel_.stores) value(point, each.term);
+  for (const Kernel::Store& each : kernel_.stores) store(point, each);
 }
 
 }  // namespace rl

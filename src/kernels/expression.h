@@ -29,6 +29,8 @@ class ExpressionEmitter {
   // Computes the term, and those that it needs, unless the point has it. A reduction must be there already.
   Reg value(Point& point, int term) const;
   void store(Point& point, const Kernel::Store& store) const;
+  // Computes all that the kernel stores, and only then stores it.
+  void store_all(Point& point) const;
 
  private:
   Reg lane_offsets(const Point& point, int access) const;

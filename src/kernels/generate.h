@@ -12,8 +12,13 @@ void generate_loops(const Kernel& kernel, Nest& nest);
 // A task of a contraction is one block of rows in one panel of one batch.
 void generate_tiles(const Kernel& kernel, Nest& nest);
 
+// A task of a Mix is one tile.
+void generate_mixes(const Kernel& kernel, Nest& nest);
+
 inline void generate(const Kernel& kernel, Nest& nest) {
-  (kernel.contracts() ? generate_tiles : generate_loops)(kernel, nest);
+  (kernel.contracts()                   ? generate_tiles
+   : kernel.form == Kernel::Form::Mixes ? generate_mixes
+                                        : generate_loops)(kernel, nest);
 }
 
 }  // namespace rl

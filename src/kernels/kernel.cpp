@@ -1,6 +1,18 @@
 #include "kernels/kernel.h"
 
+#include <algorithm>
+
 namespace rl {
+
+bool Kernel::is_light() const {
+  const auto is_heavy = [](const Term& term) {
+    return (kind_of(term.prim) == PrimKind::RealMath && term.prim > Prim::Sqrt) || term.prim == Prim::Pow ||
+           term.prim == Prim::Rem || term.prim == Prim::Gather;
+  };
+  const auto is_scattered = [](const Access& access) { return access.step == Step::Any; };
+  return std::ranges::none_of(terms, is_heavy) &&
+         std::none_of(accesses.begin() + (contracts() ? 2 : 0), accesses.end(), is_scattered);
+}
 
 Digest Kernel::digest() const {
   std::vector<int64_t> words{static_cast<int64_t>(form),
@@ -10,11 +22,15 @@ Digest Kernel::digest() const {
                              batch_rank,
                              tile_rows,
                              tile_vectors,
+                             window,
+                             unrolls_rows,
                              prefetches,
+                             ends_in_registers,
+                             is_ragged,
                              std::ssize(accesses),
                              std::ssize(terms)};
   for (const Access& access : accesses) {
-    words.insert(words.end(), {static_cast<int64_t>(access.step), access.varies_inside});
+    words.insert(words.end(), {static_cast<int64_t>(access.step), access.varies_inside, access.varies_by_row});
   }
   for (const Term& term : terms) {
     words.insert(words.end(), {static_cast<int64_t>(term.prim), static_cast<int64_t>(term.dtype), term.index});

@@ -13,6 +13,8 @@ namespace rl {
 struct Target {
   int vector_bytes;
   int vector_registers;
+  int cache_bytes = 512 << 10;  // that one core has to itself
+  bool allows_winograd = true;
 
   int lanes(DType dtype) const { return vector_bytes / static_cast<int>(size_of(dtype)); }
 };
@@ -29,6 +31,9 @@ struct Kernel {
     // The same where both operands are contiguous along the depth, so that vectors run along that and nothing is
     // packed. The right operand's stride for the columns is one column's.
     Dots,
+    // A Mix, whose operand is access 0. The outer axes are tiles, then one of channels that fills whole vectors, and
+    // the two inner ones are the places in a tile. If it is ragged, accesses 1 and 2 count the rows and columns left.
+    Mixes,
   };
   enum class Step : uint8_t { Zero, Unit, Any };
 
@@ -36,10 +41,12 @@ struct Kernel {
   struct Access {
     Step step;  // along the vectors; for a contraction's left operand, along the last inner axis
     bool varies_inside;
+    bool varies_by_row = true;  // false only in a contraction, for what depends on the column alone
   };
 
   // One value of the expression, after its operands. `index` is the access of an Input, a Gather or an Iota, the
-  // argument of a Scalar, or the bits of a Literal. A Gather's operands are its offset and that offset's limit.
+  // argument of a Scalar, the bits of a Literal, or the matrix of a Mix. A Gather's operands are its offset and that
+  // offset's limit.
   struct Term {
     Prim prim;
     DType dtype;
@@ -75,6 +82,8 @@ struct Kernel {
   int address_argument(int access) const { return extent_argument(rank()) + access * (rank() + 1); }
   int stride_argument(int access, int axis) const { return address_argument(access) + 1 + axis; }
   int scalar_argument(int index) const { return address_argument(static_cast<int>(accesses.size())) + index; }
+  // Whether each term is an instruction or two, so that copies of the expression compile quickly.
+  bool is_light() const;
   Digest digest() const;
 
   Form form = Form::Across;
@@ -84,7 +93,11 @@ struct Kernel {
   int batch_rank = 0;
   int tile_rows = 0;
   int tile_vectors = 0;
+  int window = 0;             // the extent of both inner axes, if the last is to be written out
+  bool unrolls_rows = false;  // and the first as well
   bool prefetches = false;
+  bool ends_in_registers = false;  // the epilogue is written out for each sum of a tile
+  bool is_ragged = false;
   std::vector<Access> accesses;
   std::vector<Term> terms;
   std::vector<Store> stores;

@@ -61,6 +61,11 @@ class LoopGenerator {
   void walk_inside(Point& from, int axis, const Body& body) {
     if (axis == kernel_.rank()) {
       body(from);
+    } else if (kernel_.window > 0 && (kernel_.unrolls_rows || axis == kernel_.rank() - 1)) {
+      for (int index = 0; index < kernel_.window; ++index) {
+        Point point = emitter_.moved(from, axis, nest_.constant(index));
+        walk_inside(point, axis + 1, body);
+      }
     } else {
       walk(from, axis, nest_.constant(0), emitter_.extent(axis),
            [&](Point& point) { walk_inside(point, axis + 1, body); });
@@ -86,6 +91,13 @@ class LoopGenerator {
     walk_inside(row, kernel_.outer_rank, [&](Point& point) {
       for (const auto& [index, total] : totals) {
         const Kernel::Term& term = kernel_.terms[index];
+        const Kernel::Term& source = kernel_.terms[term.operands[0]];
+        if (term.prim == Prim::ReduceSum && source.prim == Prim::Mul && is_floating(term.dtype) &&
+            !(along() && point.mask)) {
+          const Reg left = emitter_.value(point, source.operands[0]);
+          nest_.set(total, fma(left, emitter_.value(point, source.operands[1]), nest_.get(total)));
+          continue;
+        }
         Reg element = emitter_.value(point, term.operands[0]);
         if (along() && point.mask) element = choose(point.mask, element, identity(term));
         nest_.set(total, nest_.apply(combiner_in(term), {nest_.get(total), element}));

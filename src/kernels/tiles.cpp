@@ -1,6 +1,7 @@
 // Contractions: matmul and convolution alike. Each row of a tile has its own address, so the rows may be the pixels of
 // an image and the depth its windows. A block of tiles takes the depth chunk by chunk, so that each chunk of the right
-// operand is fetched once, and keeps its sums on the stack. The epilogue is then one loop over that block.
+// operand is fetched once, and keeps its sums on the stack. The epilogue is then one loop over that block, unless it is
+// short enough to be written out for the sums of a tile while they are still in registers.
 
 #include "kernels/expression.h"
 #include "kernels/generate.h"
@@ -51,14 +52,16 @@ class TileGenerator {
       const Reg first_column = panel * width_;
       const Reg columns = at_most(emitter_.extent(column_axis_) - first_column, nest_.constant(width_));
       const Reg right_stride = emitter_.stride(kRight, column_axis_);
-      Reg overlap = zero_;
       if (kernel_.form == Kernel::Form::Dots) {
         take_dots(batch.offsets[kRight] + first_column * right_stride, row_count, columns);
+        epilogue(first_column, columns, row_count, sums_);
       } else {
-        overlap = at_least(first_column - emitter_.setting(Kernel::kLastPanel), zero_);
-        multiply(batch.offsets[kRight] + panel * right_stride - overlap, row_count);
+        const Reg overlap = at_least(first_column - emitter_.setting(Kernel::kLastPanel), zero_);
+        const Block block{row_count, first_column, kernel_.ends_in_registers ? equals(columns, width_) : Reg()};
+        multiply(batch.offsets[kRight] + panel * right_stride - overlap, block);
+        epilogue(first_column, columns, block.ends_early ? choose(block.ends_early, zero_, row_count) : row_count,
+                 sums_ + overlap * size_of(dtype_));
       }
-      epilogue(first_column, columns, row_count, sums_ + overlap * size_of(dtype_));
       task.advance();
     });
   }
@@ -84,7 +87,8 @@ class TileGenerator {
         point = emitter_.moved(point, axis, position.index(axis - kernel_.batch_rank));
       }
       for (int access = 0; access < std::ssize(kernel_.accesses); ++access) {
-        if (access != kRight) nest_.store(row_table_, row + access * kTableRows, point.offsets[access]);
+        if (access == kLeft || (access != kRight && kernel_.accesses[access].varies_by_row))
+          nest_.store(row_table_, row + access * kTableRows, point.offsets[access]);
       }
       position.advance();
     });
@@ -92,11 +96,17 @@ class TileGenerator {
     for (int spare = 0; spare < kernel_.tile_rows - 1; ++spare) nest_.store(row_table_, row_count + spare, first);
   }
 
+  struct Block {
+    Reg row_count;
+    Reg first_column;
+    Reg ends_early;  // whether its epilogue runs on registers
+  };
   struct Chunk {
     Reg first_slab;
     Reg end_slab;
     Reg first_step;
     Reg steps;
+    Reg is_last;
   };
 
   void for_each_chunk(const std::function<void(const Chunk&)>& body) {
@@ -106,7 +116,9 @@ class TileGenerator {
     const Reg depth_chunk = emitter_.setting(Kernel::kDepthChunk);
     nest_.loop(zero_, slabs, slab_chunk, [&](Reg first_slab) {
       nest_.loop(zero_, run, depth_chunk, [&](Reg first_step) {
-        body({first_slab, at_most(first_slab + slab_chunk, slabs), first_step, at_most(run - first_step, depth_chunk)});
+        const Reg end_slab = at_most(first_slab + slab_chunk, slabs);
+        const Reg steps = at_most(run - first_step, depth_chunk);
+        body({first_slab, end_slab, first_step, steps, equals(end_slab, slabs) & equals(first_step + steps, run)});
       });
     });
   }
@@ -138,17 +150,18 @@ class TileGenerator {
     return sums;
   }
 
-  void multiply(Reg right_offset, Reg row_count) {
+  void multiply(Reg right_offset, const Block& block) {
     const Reg right = emitter_.address(kRight) + right_offset * size_of(dtype_);
     for_each_chunk([&](const Chunk& chunk) {
       // Right for packed panels, and harmless otherwise.
       const Reg done = (chunk.end_slab - 1) * emitter_.extent(kernel_.rank() - 1) + chunk.first_step + chunk.steps;
       const Reg ahead = nest_.variable(right + done * (size_of(dtype_) * width_));
-      nest_.loop(zero_, row_count, nest_.constant(kernel_.tile_rows), [&](Reg row) { tile(row, chunk, right, ahead); });
+      nest_.loop(zero_, block.row_count, nest_.constant(kernel_.tile_rows),
+                 [&](Reg row) { tile(block, row, chunk, right, ahead); });
     });
   }
 
-  void tile(Reg first_row, const Chunk& chunk, Reg right, Reg ahead) {
+  void tile(const Block& block, Reg first_row, const Chunk& chunk, Reg right, Reg ahead) {
     const int count = kernel_.tile_rows * kernel_.tile_vectors;
     const Reg saved = sums_ + first_row * (size_of(dtype_) * width_);
     const std::vector<Reg> sums = new_sums();
@@ -160,7 +173,33 @@ class TileGenerator {
     for_each_slab(chunk, first_row, [&](const std::vector<Reg>& lefts, Reg right_start) {
       accumulate(sums, lefts, right + right_start, chunk.steps, ahead);
     });
+    const Reg done = nest_.label();
+    if (block.ends_early)
+      nest_.when(block.ends_early & chunk.is_last, [&] { finish_tile(block, first_row, sums, done); });
     for (int i = 0; i < count; ++i) nest_.store(saved, nest_.constant(i * kernel_.lanes), nest_.get(sums[i]));
+    nest_.jump(done);
+    nest_.land(done);
+  }
+
+  Point row_start(Reg row) {
+    Point start = emitter_.origin();
+    for (int access = kRight + 1; access < std::ssize(kernel_.accesses); ++access) {
+      if (kernel_.accesses[access].varies_by_row) start.offsets[access] = row_offset(access, row);
+    }
+    return start;
+  }
+
+  void finish_tile(const Block& block, Reg first_row, const std::vector<Reg>& sums, Reg done) {
+    for (int row = 0; row < kernel_.tile_rows; ++row) {
+      if (row > 0) nest_.jump(done, equals(first_row + row, block.row_count));
+      const Point start = emitter_.moved(row_start(first_row + row), column_axis_, block.first_column);
+      for (int v = 0; v < kernel_.tile_vectors; ++v) {
+        Point point = emitter_.moved(start, column_axis_, nest_.constant(v * kernel_.lanes));
+        point.values[product_] = nest_.get(sums[row * kernel_.tile_vectors + v]);
+        emitter_.store_all(point);
+      }
+    }
+    nest_.jump(done);
   }
 
   void accumulate(const std::vector<Reg>& sums, const std::vector<Reg>& lefts, Reg right, Reg steps, Reg ahead) {
@@ -234,16 +273,12 @@ class TileGenerator {
 
   void epilogue(Reg first_column, Reg columns, Reg row_count, Reg sums) {
     nest_.loop(zero_, row_count, one_, [&](Reg row) {
-      Point start = emitter_.origin();
-      for (int access = kRight + 1; access < std::ssize(kernel_.accesses); ++access) {
-        start.offsets[access] = row_offset(access, row);
-      }
+      const Point start = row_start(row);
       nest_.vector_loop(zero_, columns, kernel_.lanes, [&](Reg column, Reg mask) {
         Point point = emitter_.moved(start, column_axis_, first_column + column);
         point.mask = mask;
         point.values[product_] = nest_.load(dtype_, kernel_.lanes, sums, row * width_ + column);
-        for (const Kernel::Store& store : kernel_.stores) emitter_.value(point, store.term);
-        for (const Kernel::Store& store : kernel_.stores) emitter_.store(point, store);
+        emitter_.store_all(point);
       });
     });
   }

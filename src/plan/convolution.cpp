@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "plan/products.h"
+#include "plan/winograd.h"
 
 namespace rl {
 namespace {
@@ -111,6 +112,9 @@ class ConvolutionLowering {
 
 }  // namespace
 
-NodeId lower_convolution(PlanBuilder& builder, const Node& conv) { return ConvolutionLowering(builder, conv).run(); }
+NodeId lower_convolution(PlanBuilder& builder, const Node& conv) {
+  const NodeId result = lower_by_winograd(builder, conv);
+  return result != kNoNode ? result : ConvolutionLowering(builder, conv).run();
+}
 
 }  // namespace rl

@@ -21,7 +21,8 @@ constexpr size_t kMostItems = 96;
 constexpr int64_t kSmallPadBytes = 32 << 10;
 
 bool is_fusable(Prim prim) {
-  return is_elementwise(prim) || is_reduction(prim) || prim == Prim::Gather || prim == Prim::Contract;
+  return is_elementwise(prim) || is_reduction(prim) || prim == Prim::Gather || prim == Prim::Contract ||
+         prim == Prim::Mix;
 }
 
 class Fuser {
@@ -78,7 +79,8 @@ class Fuser {
       const NodeId base = graph_.base_of(operand);
       return states_[base].ends_product && states_[base].users == 1 && graph_[base].count() == node.count();
     };
-    return node.prim == Prim::Contract || (is_elementwise(node.prim) && std::ranges::any_of(node.operands, leads_here));
+    return node.prim == Prim::Contract || node.prim == Prim::Mix ||
+           (is_elementwise(node.prim) && std::ranges::any_of(node.operands, leads_here));
   }
 
   void require_dense(NodeId id, NodeId by) {
@@ -214,6 +216,7 @@ class Fuser {
     if (!avoids_repeats(group, item, id) || (must_cover && !group.covers_once(item, node.count()))) return false;
     const bool added = is_reduction(node.prim)       ? add_reduction(group, item, node)
                        : node.prim == Prim::Contract ? add_contraction(group, item, node)
+                       : node.prim == Prim::Mix      ? add_mix(group, item, node)
                                                      : add_elementwise(group, item, node);
     if (!added ||
         !std::ranges::all_of(group.items[item].operands, [&](int operand) { return is_still_there(group, operand); })) {
@@ -223,7 +226,8 @@ class Fuser {
     groups_[demand.group] = std::move(group);
     announce(demand.group, item_count);
     const bool is_packed = node.prim == Prim::Contract && is_packed_product(graph_, node);
-    if (is_packed || node.prim == Prim::Gather) states_[graph_.base_of(node.operands[is_packed])].must_be_dense = true;
+    if (is_packed || node.prim == Prim::Gather || node.prim == Prim::Mix)
+      states_[graph_.base_of(node.operands[is_packed])].must_be_dense = true;
     return true;
   }
 
@@ -323,6 +327,19 @@ class Fuser {
     IndexMap right_map = widened(group, by_row(), product(depth) * padded_columns, padded_columns);
     right_map.strides[group.column_axis] = !is_packed_product(graph_, node);
     return add_operand(group, item, node.operands[1], std::move(right_map), true);
+  }
+
+  // The group becomes its epilogue. The operand's map is over the operand's own shape, so the item has none.
+  bool add_mix(Group& group, int item, const Node& node) const {
+    const IndexMap& map = group.items[item].map;
+    if (group.column_axis >= 0 || group.inner_count() > 1 || group.domain != node.shape ||
+        !is_row_major(node.shape, map.strides))
+      return false;
+    group.column_axis = static_cast<int>(node.shape.size()) - 1;
+    group.keeps_axes = true;
+    const int operand = group.use(graph_.base_of(node.operands[0]), {Dims(node.shape.size())}, true);
+    group.items[item].operands.push_back(operand);
+    return true;
   }
 
   // A small Pad is filled whole, and a large one edge by edge.

@@ -24,7 +24,7 @@ std::optional<IndexMap> Group::follow(int item, const Dims& shape, const IndexMa
   while (true) {
     Composition composition = compose(domain, items[item].map, shape, inner);
     const std::optional<Split> hint = composition.hint;
-    if (!hint || domain.size() >= kMostAxes || std::cmp_equal(hint->axis, column_axis)) {
+    if (!hint || keeps_axes || domain.size() >= kMostAxes || std::cmp_equal(hint->axis, column_axis)) {
       return std::move(composition.map);
     }
     split(*hint);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/kernel.h"
-#include "plan/fusion.h"
+#include "plan/pipeline.h"
+#include "plan/sweep.h"
 
 namespace rl {
 
@@ -14,6 +14,7 @@ struct Launch {
   };
 
   Kernel kernel;
+  std::shared_ptr<Pipeline> pipeline;  // in place of the kernel
   std::vector<int64_t> arguments;
   std::vector<Patch> patches;
   // Pairs of buffers: each element of the first is read only where the same element of the second is written.
@@ -23,7 +24,9 @@ struct Launch {
   int threads = 1;
 };
 
-// Orders and merges the group's axes, picks the one for the vectors, and cuts the work into tasks.
-Launch make_launch(const Graph& graph, const std::vector<Home>& homes, const Group& group, Target target, int threads);
+// On one thread, roughly.
+double cycles_of(const Graph& graph, const Sweep& sweep, Target target);
+// Picks the tiles, and cuts the work into tasks.
+Launch make_launch(const Graph& graph, const Sweep& sweep, Target target, int threads);
 
 }  // namespace rl

@@ -5,7 +5,7 @@
 #include "base/settings.h"
 #include "base/text.h"
 #include "graph/evaluator.h"
-
+#include "plan/chains.h"
 #include "plan/ordering.h"
 #include "plan/summary.h"
 
@@ -46,7 +46,8 @@ void dump_graphs(const Graph& recorded, const Graph& rewritten) {
 
 Plan::Plan(const Job& job, Backend& backend, ConstantFolder& folder, bool fix_scalars)
     : threads_(backend.thread_count()) {
-  Rewritten rewritten = rewrite(job.graph, backend.target(), fix_scalars);
+  const Target target = backend.target();
+  Rewritten rewritten = rewrite(job.graph, target, fix_scalars);
   constants_ = folder.fold(rewritten, job);
   for (const NodeId id : rewritten.fixed_scalars) fixed_scalars_.emplace_back(id, job.graph[id].value);
   for (const Node& node : job.graph.nodes) {
@@ -60,25 +61,38 @@ Plan::Plan(const Job& job, Backend& backend, ConstantFolder& folder, bool fix_sc
   Schedule schedule = fuse(graph);
   hasten_releases(graph, schedule);
   std::vector<Launch> launches;
-  std::vector<Kernel> kernels;
-  for (const Group& group : schedule.groups) {
+  for (auto& [groups, launch] : make_chains(graph, schedule, target, threads_)) {
+    const Group& group = schedule.groups[groups[0]];
     Step& step = steps_.emplace_back();
-    step.origin = origin_of(group, rewritten);
-    step.summary = summarize(group, rewritten, job.graph);
-    if (group.is_evaluated()) {
-      step.evaluated = isolate(graph, group.position, schedule.homes, launches.emplace_back());
-    } else {
-      launches.push_back(make_launch(graph, schedule.homes, group, backend.target(), backend.thread_count()));
-      kernels.push_back(std::move(launches.back().kernel));
-    }
+    step.pipeline = launch.pipeline;
+    std::tie(step.summary, step.origin) = summarize(schedule.groups, groups, rewritten, job.graph);
+    if (group.is_evaluated()) step.evaluated = isolate(graph, group.position, schedule.homes, launch);
+    launches.push_back(std::move(launch));
   }
-  const std::vector<std::shared_ptr<const CompiledKernel>> compiled = backend.compile(kernels);
-  auto next = compiled.begin();
-  for (Step& step : steps_) {
-    if (step.evaluated.nodes.empty()) step.code = *next++;
-  }
+  compile(launches, backend);
   sources_ = Sources(graph, schedule.homes, launches, constants_);
   join_arguments(launches);
+}
+
+void Plan::compile(std::span<Launch> launches, Backend& backend) {
+  std::vector<Kernel> kernels;
+  std::vector<std::shared_ptr<const CompiledKernel>*> holders;
+  for (size_t i = 0; i < launches.size(); ++i) {
+    if (!steps_[i].evaluated.nodes.empty()) continue;
+    if (!launches[i].pipeline) {
+      kernels.push_back(std::move(launches[i].kernel));
+      holders.push_back(&steps_[i].code);
+      continue;
+    }
+    for (std::vector<Pipeline::Stage>& stages : launches[i].pipeline->stages) {
+      for (Pipeline::Stage& stage : stages) {
+        kernels.push_back(std::move(stage.kernel));
+        holders.push_back(&stage.code);
+      }
+    }
+  }
+  std::vector<std::shared_ptr<const CompiledKernel>> compiled = backend.compile(kernels);
+  for (size_t i = 0; i < compiled.size(); ++i) *holders[i] = std::move(compiled[i]);
 }
 
 void Plan::join_arguments(std::span<const Launch> launches) {
@@ -86,6 +100,11 @@ void Plan::join_arguments(std::span<const Launch> launches) {
   for (const Launch& launch : launches) {
     for (const auto& [argument, source] : launch.patches) {
       patches_.push_back({static_cast<int>(arguments_.size()) + argument, source});
+    }
+    if (launch.pipeline) {
+      patches_.push_back(
+          {static_cast<int>(arguments_.size()) + Pipeline::kScratch, static_cast<NodeId>(sources_.count())});
+      scratch_bytes_ = std::max(scratch_bytes_, launch.pipeline->scratch_bytes);
     }
     arguments_.insert(arguments_.end(), launch.arguments.begin(), launch.arguments.end());
     shared_cycles += launch.threads > 1 ? launch.cycles : 0;
@@ -95,7 +114,10 @@ void Plan::join_arguments(std::span<const Launch> launches) {
     const Launch& launch = launches[i];
     const int threads = shared_cycles < kCyclesForTeam ? 1 : launch.threads;
     const double pieces = std::min(launch.cycles / kCyclesPerPiece, static_cast<double>(launch.tasks)) / threads;
-    work_.push_back({steps_[i].code ? steps_[i].code->entry : nullptr, arguments, launch.tasks, threads,
+    // Each thread keeps to the same scratch memory throughout.
+    if (launch.pipeline) launch.pipeline->scratch_bytes = scratch_bytes_;
+    const TaskFunction function = launch.pipeline ? Pipeline::run : steps_[i].code ? steps_[i].code->entry : nullptr;
+    work_.push_back({function, arguments, launch.tasks, threads,
                      static_cast<int>(std::clamp<double>(pieces, 1, Work::kMostPieces))});
     arguments += launch.arguments.size();
   }
@@ -112,7 +134,7 @@ void Plan::run_step(size_t index, const Work& work, const Job& job, Backend& bac
   using Clock = std::chrono::steady_clock;
   const Step& step = steps_[index];
   const Clock::time_point start = Clock::now();
-  if (step.code) {
+  if (work.function) {
     backend.run({&work, 1});
   } else {
     std::vector<std::byte*> addresses;
@@ -129,15 +151,16 @@ void Plan::run_step(size_t index, const Work& work, const Job& job, Backend& bac
 }
 
 void Plan::run(const Job& job, Backend& backend) const {
-  const Ref<Buffer> arena = Buffer::allocate(sources_.arena_bytes());
+  const Ref<Buffer> arena = Buffer::allocate(sources_.arena_bytes() + threads_ * scratch_bytes_);
   thread_local struct {
     std::vector<int64_t> values;
     std::vector<int64_t> arguments;
     std::vector<Work> work;
   } scratch;
   auto& [values, arguments, work] = scratch;
-  values.resize(sources_.count());
+  values.resize(sources_.count() + 1);
   sources_.resolve(job, *arena, values);
+  values.back() = reinterpret_cast<int64_t>(arena->data() + sources_.arena_bytes());
   arguments = arguments_;
   for (const auto& [argument, source] : patches_) arguments[argument] += values[source];
   work = work_;

@@ -22,12 +22,14 @@ class Plan {
  private:
   struct Step {
     std::shared_ptr<const CompiledKernel> code = nullptr;
-    // With no code, the plain evaluator runs the last node of this graph on the addresses among the arguments.
+    std::shared_ptr<const Pipeline> pipeline = nullptr;
+    // With neither, the plain evaluator runs the last node of this graph on the addresses among the arguments.
     Graph evaluated = {};
     NodeId origin = kNoNode;
     LaunchRecord summary = {};
   };
 
+  void compile(std::span<Launch> launches, Backend& backend);
   void join_arguments(std::span<const Launch> launches);
   void run_step(size_t index, const Work& work, const Job& job, Backend& backend) const;
 
@@ -37,6 +39,7 @@ class Plan {
   std::vector<int64_t> arguments_;
   std::vector<Launch::Patch> patches_;  // they name sources
   Sources sources_;
+  int64_t scratch_bytes_ = 0;  // for each thread; its address is one more source
   std::vector<ConstantFolder::Result> constants_;
   std::vector<std::weak_ptr<const void>> constant_lives_;
   std::vector<std::pair<NodeId, int64_t>> fixed_scalars_;

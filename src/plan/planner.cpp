@@ -14,10 +14,11 @@ constexpr size_t kMostSightings = 4096;
 constexpr int64_t kTinyWork = 1 << 14;
 
 // Leaves out what a plan takes as arguments: the bits of a Scalar, and where an Input starts.
-Digest key_of(const Graph& graph, int threads) {
+Digest key_of(const Graph& graph, Target target, int threads) {
   thread_local std::vector<int64_t> words;
   // A plan that was made before dumping began has left no files.
-  words.assign({threads, dumping(), graph.size(), std::ssize(graph.outputs)});
+  words.assign(
+      {threads, target.vector_bytes, target.allows_winograd, dumping(), graph.size(), std::ssize(graph.outputs)});
   for (const Node& node : graph.nodes) {
     const bool varies = node.prim == Prim::Scalar || (node.prim == Prim::Input && node.input_constant_id() == 0);
     words.push_back(static_cast<int64_t>(node.prim) | static_cast<int64_t>(node.dtype) << 8 |
@@ -90,7 +91,7 @@ void Planner::run(const Job& job) {
     known->run(job, backend_);
     return;
   }
-  const Digest key = key_of(job.graph, backend_.thread_count());
+  const Digest key = key_of(job.graph, backend_.target(), backend_.thread_count());
   std::shared_ptr<const Plan> plan = find(key);
   if (!plan && !job.report && is_tiny(job.graph) && !dumping() && is_first_sight(key)) {
     plain_evaluator().run(job);

@@ -81,7 +81,7 @@ class Rewriter {
       case Prim::MatMul:
         return lower_matmul(builder_, node.operands[0], node.operands[1], products_[recorded_[id].operands[1]]);
       case Prim::Conv: return lower_convolution(builder_, node);
-      case Prim::Gather: node.operands[0] = builder_.dense(node.operands[0]); break;
+      case Prim::Gather: return gather(std::move(node));
       default:
         for (NodeId& operand : node.operands) operand = builder_.dense(operand);
     }
@@ -122,6 +122,37 @@ class Rewriter {
       node.operands[0] = builder_.private_copy(node.operands[0]);
     }
     return builder_.add_unshared(std::move(node));
+  }
+
+  // Slices of a permuted array are read where they lie, and keep its layout.
+  NodeId gather(Node node) {
+    const Node source = builder_[node.operands[0]];
+    const Node offsets = builder_[node.operands[1]];
+    const int64_t index_rank = std::ranges::count(node.params, 0);
+    const bool is_permuted = source.prim == Prim::View && source.value == 0 && is_dense(source.shape, source.params) &&
+                             std::ranges::all_of(source.params, [](int64_t stride) { return stride >= 0; }) &&
+                             source.count() == builder_[source.operands[0]].count() &&
+                             !is_row_major(source.shape, source.params);
+    if (!is_permuted || offsets.prim != Prim::View || source.shape[0] == 1 ||
+        index_rank + source.shape.size() != node.shape.size() + 1) {
+      node.operands[0] = builder_.dense(node.operands[0]);
+      return builder_.add(std::move(node));
+    }
+    const auto scaled = [&](Prim prim, NodeId id, int64_t factor) {
+      return builder_.elementwise(prim, DType::Int64,
+                                  {id, builder_.fill(Prim::Literal, DType::Int64, builder_[id].shape, factor)});
+    };
+    const NodeId moved =
+        scaled(Prim::Mul, scaled(Prim::Div, offsets.operands[0], source.count() / source.shape[0]), source.params[0]);
+    const Dims strides = joined(Dims(index_rank), source.params.slice(1, source.shape.size()));
+    Dims order;
+    for (const int64_t axis : axes_by_stride(source.shape, source.params))
+      order.append(axis == 0 ? all_axes(index_rank) : Dims{axis + index_rank - 1});
+    const NodeIds operands{builder_.in_memory(source.operands[0]),
+                           builder_.permute(builder_.view(moved, offsets.shape, offsets.map()), order)};
+    return builder_.permute(
+        builder_.add({Prim::Gather, node.dtype, permuted(node.shape, order), operands, permuted(strides, order)}),
+        inverse_permutation(order));
   }
 
   // The order of the axes in the first operand that has been given a layout of its own.

@@ -1,14 +1,15 @@
 #pragma once
 
+#include <span>
+
 #include "graph/executor.h"
 #include "plan/group.h"
 #include "plan/rewrite.h"
 
 namespace rl {
 
-// The recorded node that says most about what a group does.
-NodeId origin_of(const Group& group, const Rewritten& rewritten);
-// A group as `explain` shows it.
-LaunchRecord summarize(const Group& group, const Rewritten& rewritten, const Graph& recorded);
+// What to tell users of the launch that runs some of the groups, and the recorded node whose line it is credited to.
+std::pair<LaunchRecord, NodeId> summarize(std::span<const Group> all, std::span<const int> groups,
+                                          const Rewritten& rewritten, const Graph& recorded);
 
 }  // namespace rl

@@ -266,7 +266,7 @@ def test_function_is_copied_pickled_and_saved():
 
 
 def test_weights_stay_constants_until_they_are_handed_out():
-    eager, x = nn.Sequential(nn.Linear(70, 90)), torch.randn(20, 70)
+    eager, x = nn.Sequential(nn.Linear(70, 90)), torch.randn(2000, 70)
     module = loaded(eager)
     parent = nn.Sequential(module).eval().to("cpu").float()
     repr(parent), dir(module), list(parent.modules()), jit.freeze(module, ["0.weight"]), copy.deepcopy(parent)

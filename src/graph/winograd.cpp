@@ -1,0 +1,59 @@
+#include "graph/winograd.h"
+
+#include <cmath>
+
+namespace rl {
+namespace {
+
+using Row = std::vector<double>;
+
+// Where the polynomials are evaluated, besides infinity. Points near 1 in size keep the rounding errors small.
+Row points_for(size_t tile) {
+  if (tile == 2) return {0, 1, -1};
+  return tile == 3 ? Row{0, 1, -1, 0.5} : Row{0, 0.625, -0.625, 1.5, -1.5};
+}
+
+// Of the product of x - p over the points other than the one at `left_out`, lowest power first.
+Row coefficients(const Row& points, size_t left_out) {
+  Row result(points.size() + 1);
+  result[0] = 1;
+  for (size_t i = 0; i < points.size(); ++i) {
+    for (size_t power = result.size(); i != left_out && power-- > 0;) {
+      result[power] = (power > 0 ? result[power - 1] : 0) - points[i] * result[power];
+    }
+  }
+  return result;
+}
+
+Row powers(const Row& points, size_t place, size_t count) {
+  Row result(count);
+  for (size_t power = 0; power < count; ++power) {
+    result[power] = place < points.size() ? std::pow(points[place], power) : power + 1 == count;
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<Row> matrix_of(int64_t code) {
+  const size_t tile = code / 4;
+  const auto transform = static_cast<Transform>(code % 4);
+  const Row points = points_for(tile);
+  std::vector<Row> matrix(transform == Transform::Output ? tile : 0);
+  for (size_t place = 0; place <= points.size(); ++place) {
+    if (transform == Transform::Input) {
+      matrix.push_back(coefficients(points, place));
+    } else if (transform == Transform::Output) {
+      const Row column = powers(points, place, tile);
+      for (size_t row = 0; row < tile; ++row) matrix[row].push_back(column[row]);
+    } else {
+      Row& row = matrix.emplace_back(powers(points, place, 3));
+      for (size_t other = 0; place < points.size() && other < points.size(); ++other) {
+        for (double& entry : row) entry /= other == place ? 1 : points[place] - points[other];
+      }
+    }
+  }
+  return matrix;
+}
+
+}  // namespace rl

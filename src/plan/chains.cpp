@@ -1,0 +1,125 @@
+#include "plan/chains.h"
+
+#include "plan/slicing.h"
+
+namespace rl {
+namespace {
+
+// Less stays in the cache anyway.
+constexpr int64_t kLeastLinkBytes = 128 << 10;
+constexpr size_t kLongestChain = 5;
+// How many other steps a step may be moved past.
+constexpr int kFarthestMove = 8;
+
+class Chainer {
+ public:
+  Chainer(const Graph& graph, const Schedule& schedule, Target target, int threads)
+      : graph_(graph), target_(target), threads_(threads), users_(graph.size()) {
+    for (const Group& group : schedule.groups) {
+      const auto step = static_cast<int>(sweeps_.size());
+      const auto use = [&](NodeId buffer) {
+        if (buffer != kNoNode && !users_[buffer].contains(step)) users_[buffer].push_back(step);
+      };
+      sweeps_.push_back(group.is_evaluated() ? Sweep() : make_sweep(graph, schedule.homes, group, target));
+      for (const Sweep::Place& place : sweeps_.back().places) use(place.buffer);
+      if (!group.is_evaluated()) continue;
+      use(schedule.homes[group.position].buffer);
+      for (const NodeId operand : graph[group.position].operands) use(schedule.homes[operand].buffer);
+    }
+    for (const NodeId id : graph.outputs) users_[schedule.homes[id].buffer].clear();
+  }
+
+  std::vector<Chain> run() {
+    std::vector<Chain> chains(sweeps_.size());  // by their last steps
+    is_taken_.resize(sweeps_.size());
+    for (int step = 0; step < std::ssize(sweeps_); ++step) {
+      if (is_taken_[step]) continue;
+      Chain chain = best_from(step);
+      for (const int member : chain.groups) is_taken_[member] = true;
+      chains[chain.groups.back()] = std::move(chain);
+    }
+    std::erase_if(chains, [](const Chain& chain) { return chain.groups.empty(); });
+    return chains;
+  }
+
+ private:
+  bool can_be_stage(int step) const {
+    const Sweep& sweep = sweeps_[step];
+    return !is_taken_[step] && !sweep.places.empty() && !writes_input(sweep) &&
+           sweep.kernel.scalar_argument(static_cast<int>(sweep.scalars.size())) <= Pipeline::kMostArguments;
+  }
+
+  // Several Inputs may be windows on one slot.
+  bool writes_input(const Sweep& sweep) const {
+    return std::ranges::any_of(sweep.kernel.stores, [&](const Kernel::Store& store) {
+      return graph_[sweep.places[store.access].buffer].prim == Prim::Input;
+    });
+  }
+
+  // The one step that reads all that this one stores, or -1.
+  int follower_of(int step) const {
+    const Sweep& sweep = sweeps_[step];
+    if (sweep.kernel.stores.size() != 1) return -1;
+    const NodeId buffer = sweep.places[sweep.kernel.stores[0].access].buffer;
+    const NodeIds& users = users_[buffer];
+    const bool is_link = users.size() == 2 && users[0] == step && graph_[buffer].bytes() >= kLeastLinkBytes;
+    return is_link && users[1] - step <= kFarthestMove && can_be_stage(users[1]) ? users[1] : -1;
+  }
+
+  // A chain runs where its last step did, so nothing up to there may write what the earlier ones use.
+  bool can_wait_for(const std::vector<int>& members, int last) const {
+    for (const int member : members) {
+      for (int step = member + 1; step <= last; ++step) {
+        const Sweep& later = sweeps_[step];
+        if (later.places.empty() || writes_input(later) || is_taken_[step]) return false;
+        for (const Kernel::Store& store : later.kernel.stores) {
+          if (std::ranges::count(sweeps_[member].places, later.places[store.access].buffer, &Sweep::Place::buffer) > 0)
+            return false;
+        }
+      }
+    }
+    return true;
+  }
+
+  Chain best_from(int first) {
+    if (sweeps_[first].places.empty()) return {{first}, {}};
+    std::vector<int> members{first};
+    std::vector<const Sweep*> chain{&sweeps_[first]};
+    while (can_be_stage(first) && members.size() < kLongestChain) {
+      const int next = follower_of(members.back());
+      if (next < 0 || !can_wait_for(members, next)) break;
+      members.push_back(next);
+      chain.push_back(&sweeps_[next]);
+    }
+    std::optional<Slicing> best;
+    size_t length = 1;
+    for (size_t count = 2; count <= chain.size(); ++count) {
+      std::optional<Slicing> slicing = best_slicing(graph_, std::span(chain).first(count), target_, threads_);
+      if (!slicing || (best && best->gain >= slicing->gain)) continue;
+      best = std::move(slicing);
+      length = count;
+    }
+    // The rest may do better without the first step.
+    const std::optional<Slicing> rest =
+        best && chain.size() > 2 ? best_slicing(graph_, std::span(chain).subspan(1), target_, threads_) : std::nullopt;
+    if (!best || (rest && rest->gain > best->gain))
+      return {{first}, make_launch(graph_, sweeps_[first], target_, threads_)};
+    members.resize(length);
+    return {members, make_pipeline(graph_, std::span(chain).first(length), *best, target_, threads_)};
+  }
+
+  const Graph& graph_;
+  Target target_;
+  int threads_;
+  std::vector<Sweep> sweeps_;   // with no places for a step that is evaluated
+  std::vector<NodeIds> users_;  // the steps that touch each buffer
+  std::vector<bool> is_taken_;
+};
+
+}  // namespace
+
+std::vector<Chain> make_chains(const Graph& graph, const Schedule& schedule, Target target, int threads) {
+  return Chainer(graph, schedule, target, threads).run();
+}
+
+}  // namespace rl

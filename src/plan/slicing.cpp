@@ -1,0 +1,239 @@
+#include "plan/slicing.h"
+
+#include <numeric>
+#include <utility>
+
+#include "base/buffer.h"
+#include "graph/winograd.h"
+
+namespace rl {
+namespace {
+
+// Cycles for each byte that is written and read again: in the shared cache, and in main memory.
+constexpr double kSharedCacheCost = 0.1;
+constexpr double kMemoryCost = 0.25;
+constexpr double kSharedCacheBytes = 8 << 20;
+// The same for a weight, which is fetched while other work goes on.
+constexpr double kWeightCost = 0.03;
+constexpr double kCyclesPerStage = 400;
+constexpr int64_t kMostCandidates = 12;
+
+NodeId stored_buffer(const Sweep& sweep) { return sweep.places[sweep.kernel.stores[0].access].buffer; }
+
+// A copy of the chain whose axes shrink as it is cut.
+class Slicer {
+ public:
+  Slicer(const Graph& graph, std::span<const Sweep* const> chain, Target target, int threads)
+      : graph_(graph), target_(target), threads_(threads) {
+    for (const Sweep* sweep : chain) {
+      if (!sweeps_.empty()) spans_.push_back(graph[stored_buffer(sweeps_.back())].count());
+      sweeps_.push_back(*sweep);
+    }
+  }
+
+  std::optional<Slicing> find_best() {
+    const double plain = unsliced_cycles();
+    std::optional<Slicing> best;
+    std::vector<Slicing::Cut> cuts;
+    int64_t outer = 1;
+    while (const std::optional<Slicing::Cut> cut = next_cut()) {
+      cuts.push_back(*cut);
+      const Dims units = apply(*cut);
+      for (int64_t parts = 1; parts < cut->count; parts = std::max(parts + 1, parts + parts / kMostCandidates)) {
+        const int64_t pieces = ceil_div(cut->count, parts);
+        if (ceil_div(cut->count, pieces) != parts) continue;
+        resize(*cut, units, parts);
+        const double gain = plain - sliced_cycles(outer * pieces, parts, *cut);
+        if (gain > (best ? best->gain : 0)) best = Slicing{cuts, parts, gain};
+      }
+      resize(*cut, units, 1);
+      outer *= cut->count;
+    }
+    return best;
+  }
+
+  Launch build(const Slicing& slicing) {
+    Launch launch;
+    launch.pipeline = std::make_shared<Pipeline>();
+    Pipeline& pipeline = *launch.pipeline;
+    launch.arguments = {reinterpret_cast<int64_t>(&pipeline), 0};
+    std::vector<Dims> units;
+    for (const Slicing::Cut& cut : slicing.cuts) {
+      units.push_back(apply(cut));
+      pipeline.counts.push_back(cut.count);
+    }
+    const Slicing::Cut& last = slicing.cuts.back();
+    pipeline.counts.back() = ceil_div(last.count, slicing.parts);
+    // The arrays take turns in two places.
+    for (size_t link = 0; link < spans_.size(); ++link) {
+      room_[link % 2] = std::max(room_[link % 2], round_up(link_bytes(link) * slicing.parts, Buffer::kAlignment));
+    }
+    pipeline.scratch_bytes = room_[0] + room_[1];
+    launch.tasks = product(pipeline.counts);
+    launch.threads = static_cast<int>(std::min<int64_t>(threads_, launch.tasks));
+    for (const int64_t parts : {slicing.parts, last.count % slicing.parts}) {
+      if (parts == 0) continue;
+      resize(last, units.back(), parts);
+      pipeline.stages.emplace_back();
+      for (size_t index = 0; index < sweeps_.size(); ++index) add_stage(launch, index, slicing, units);
+    }
+    return launch;
+  }
+
+ private:
+  NodeId link_buffer(size_t link) const { return stored_buffer(sweeps_[link]); }
+  int64_t link_bytes(size_t link) const { return spans_[link] * size_of(graph_[link_buffer(link)].dtype); }
+
+  // The link that a place of a sweep belongs to, or -1.
+  int link_of(size_t index, size_t place) const {
+    const NodeId buffer = sweeps_[index].places[place].buffer;
+    if (index > 0 && buffer == link_buffer(index - 1)) return static_cast<int>(index) - 1;
+    return index < spans_.size() && buffer == link_buffer(index) ? static_cast<int>(index) : -1;
+  }
+
+  // The axis that walks the whole of what is left of each array that the sweep shares.
+  int64_t outermost_axis(size_t index) const {
+    const Sweep& sweep = sweeps_[index];
+    for (int64_t axis = 0; axis < std::ssize(sweep.axes) && sweep.axes[axis].role <= Sweep::kOuter; ++axis) {
+      bool walks = sweep.axes[axis].size > 1;
+      for (size_t place = 0; place < sweep.places.size(); ++place) {
+        const int link = link_of(index, place);
+        walks &= link < 0 || sweep.axes[axis].strides[place] * sweep.axes[axis].size == spans_[link];
+      }
+      if (walks) return axis;
+    }
+    return -1;
+  }
+
+  // Whether one step along the axis reaches nothing of another's.
+  bool stays_apart(size_t index, size_t axis) const {
+    const Sweep& sweep = sweeps_[index];
+    const bool mixes = sweep.kernel.form == Kernel::Form::Mixes;
+    for (size_t place = 0; place < sweep.places.size(); ++place) {
+      if (link_of(index, place) < 0) continue;
+      const auto gathers = [&](const Kernel::Term& term) {
+        return term.prim == Prim::Gather && std::cmp_equal(term.index, place);
+      };
+      if ((sweep.kernel.contracts() && place == 1) || std::ranges::any_of(sweep.kernel.terms, gathers)) return false;
+      int64_t reach = sweep.places[place].offset;
+      for (size_t other = 0; other < sweep.axes.size(); ++other) {
+        const auto& [role, size, strides] = sweep.axes[other];
+        if (strides[place] < 0) return false;
+        const int64_t steps =
+            mixes && place > 0 && role == Sweep::kInner ? std::ssize(matrix_of(sweep.anchor->value)) : size;
+        reach += other == axis ? 0 : (steps - 1) * strides[place];
+      }
+      if (reach >= sweep.axes[axis].strides[place]) return false;
+    }
+    return true;
+  }
+
+  std::optional<Slicing::Cut> next_cut() const {
+    Slicing::Cut cut{0, {}};
+    for (size_t index = 0; index < sweeps_.size(); ++index) {
+      const int64_t axis = outermost_axis(index);
+      if (axis < 0 || !stays_apart(index, axis)) return std::nullopt;
+      cut.axes.push_back(axis);
+      cut.count = std::gcd(cut.count, sweeps_[index].axes[axis].size);
+    }
+    return cut.count > 1 ? std::optional(cut) : std::nullopt;
+  }
+
+  // Leaves one part. Gives its extent in each sweep.
+  Dims apply(const Slicing::Cut& cut) {
+    Dims units;
+    for (size_t index = 0; index < sweeps_.size(); ++index)
+      units.push_back(sweeps_[index].axes[cut.axes[index]].size /= cut.count);
+    for (int64_t& span : spans_) span /= cut.count;
+    return units;
+  }
+
+  void resize(const Slicing::Cut& cut, const Dims& units, int64_t parts) {
+    for (size_t index = 0; index < sweeps_.size(); ++index)
+      sweeps_[index].axes[cut.axes[index]].size = units[index] * parts;
+  }
+
+  double traffic(double bytes, int threads) const {
+    return bytes * (2 * bytes <= threads * target_.cache_bytes ? 0
+                    : bytes < kSharedCacheBytes                ? kSharedCacheCost
+                                                               : kMemoryCost);
+  }
+
+  double unsliced_cycles() const {
+    double cycles = 0;
+    for (const Sweep& sweep : sweeps_) cycles += cycles_of(graph_, sweep, target_) + 2 * kCyclesPerStage * threads_;
+    for (size_t link = 0; link < spans_.size(); ++link)
+      cycles += traffic(static_cast<double>(link_bytes(link)), threads_);
+    return cycles / threads_;
+  }
+
+  double sliced_cycles(int64_t pieces, int64_t parts, const Slicing::Cut& cut) const {
+    double cycles = 0;
+    double weights = 0;  // the bytes that every piece reads
+    for (size_t index = 0; index < sweeps_.size(); ++index) {
+      const Sweep& sweep = sweeps_[index];
+      cycles += cycles_of(graph_, sweep, target_) + kCyclesPerStage;
+      if (!sweep.kernel.contracts() || sweep.axes[cut.axes[index]].role == Sweep::kBatch) continue;
+      weights += static_cast<double>(sweep.count_of(Sweep::kBatch) * sweep.count_of(Sweep::kColumns) *
+                                     sweep.count_of(Sweep::kInner) * sweep.places[1].size);
+    }
+    double held = weights;
+    for (size_t link = 0; link < spans_.size(); ++link) {
+      const auto bytes = static_cast<double>(link_bytes(link) * parts);
+      cycles += traffic(bytes, 1);
+      held += bytes;
+    }
+    if (held > target_.cache_bytes) cycles += weights * kWeightCost * (weights < kSharedCacheBytes ? 1 : 4);
+    // Each thread now fetches all of the weights, where it had a share of them.
+    return cycles * static_cast<double>(ceil_div(pieces, threads_)) +
+           weights * kSharedCacheCost * (threads_ - 1) / threads_;
+  }
+
+  void add_stage(Launch& launch, size_t index, const Slicing& slicing, const std::vector<Dims>& units) const {
+    const Sweep& sweep = sweeps_[index];
+    Launch part = make_launch(graph_, sweep, target_, 1);
+    const auto first = static_cast<int>(launch.arguments.size());
+    std::vector<Pipeline::Move> moves;
+    for (size_t place = 0; place < sweep.places.size(); ++place) {
+      const int link = link_of(index, place);
+      Pipeline::Move& move =
+          moves.emplace_back(Pipeline::Move{part.kernel.address_argument(static_cast<int>(place)), link >= 0, {}});
+      if (link >= 0) {
+        part.arguments[move.argument] += link % 2 * room_[0];
+        std::erase_if(part.patches, [&](const Launch::Patch& patch) { return patch.argument == move.argument; });
+        continue;
+      }
+      for (size_t level = 0; level < units.size(); ++level) {
+        move.steps.push_back(sweep.axes[slicing.cuts[level].axes[index]].strides[place] * units[level][index] *
+                             sweep.places[place].size);
+      }
+      move.steps.back() *= slicing.parts;
+    }
+    for (const auto& [argument, node] : part.patches) launch.patches.push_back({first + argument, node});
+    launch.arguments.insert(launch.arguments.end(), part.arguments.begin(), part.arguments.end());
+    if (launch.pipeline->stages.size() == 1) launch.cycles += part.cycles * static_cast<double>(launch.tasks);
+    launch.pipeline->stages.back().push_back({std::move(part.kernel), nullptr, part.tasks, first,
+                                              static_cast<int>(part.arguments.size()), std::move(moves)});
+  }
+
+  const Graph& graph_;
+  Target target_;
+  int threads_;
+  std::vector<Sweep> sweeps_;
+  Dims spans_;  // the elements of each link in one part
+  int64_t room_[2] = {0, 0};
+};
+
+}  // namespace
+
+std::optional<Slicing> best_slicing(const Graph& graph, std::span<const Sweep* const> chain, Target target,
+                                    int threads) {
+  return Slicer(graph, chain, target, threads).find_best();
+}
+
+Launch make_pipeline(const Graph& graph, std::span<const Sweep* const> chain, const Slicing& slicing, Target target,
+                     int threads) {
+  return Slicer(graph, chain, target, threads).build(slicing);
+}
+
+}  // namespace rl

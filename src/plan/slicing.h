@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "plan/launch.h"
+
+namespace rl {
+
+// A way to run a chain of sweeps piece by piece. Each but the last stores one array, which only the next one reads.
+struct Slicing {
+  // Every sweep has an axis that can be cut into `count` parts, each of which needs only the same part of the one
+  // before.
+  struct Cut {
+    int64_t count;
+    Dims axes;
+  };
+
+  std::vector<Cut> cuts;
+  int64_t parts;  // of the last cut, in one piece
+  double gain;    // in cycles
+};
+
+std::optional<Slicing> best_slicing(const Graph& graph, std::span<const Sweep* const> chain, Target target,
+                                    int threads);
+Launch make_pipeline(const Graph& graph, std::span<const Sweep* const> chain, const Slicing& slicing, Target target,
+                     int threads);
+
+}  // namespace rl

@@ -1,0 +1,82 @@
+// Tiles of the image and the filters are transformed, multiplied place by place, and transformed back.
+
+#include "plan/winograd.h"
+
+#include "graph/winograd.h"
+#include "plan/products.h"
+#include "plan/tile_shapes.h"
+
+namespace rl {
+namespace {
+
+// Weights come from main memory, and the transformed ones are larger.
+constexpr double kCyclesPerWeightByte = 1.0 / 6;
+constexpr double kCyclesPerTransformedVector = 4;
+constexpr double kLeastGain = 1.15;
+
+// A tile of 1 stands for the direct way.
+double cycles_with(Target target, const Dims& result, int64_t channels, int64_t tile) {
+  const int64_t rows = result[0] * ceil_div(result[2], tile) * ceil_div(result[3], tile);
+  const int64_t lanes = target.lanes(DType::Float32);
+  const int vectors = choose_tile_vectors(target, DType::Float32, 0, result[1], true);
+  const int height = choose_tile_rows(target, rows, vectors);
+  const auto places = static_cast<double>((tile + 2) * (tile + 2));
+  const int64_t steps = ceil_div(rows, height) * ceil_div(result[1], vectors * lanes) * channels;
+  const double multiplying = places * static_cast<double>(steps * tile_step_cost(height, vectors)) / 2;
+  const double fetching =
+      places * static_cast<double>(channels * result[1] * size_of(DType::Float32)) * kCyclesPerWeightByte;
+  const int64_t transformed = tile > 1 ? rows * (channels + result[1]) / lanes : 0;
+  return std::max(multiplying, fetching) + std::min(multiplying, fetching) / 4 +
+         places * static_cast<double>(transformed) * kCyclesPerTransformedVector;
+}
+
+int64_t best_tile(PlanBuilder& builder, const Node& conv) {
+  const Dims weight = builder[conv.operands[1]].shape;
+  const ConvGeometry geometry = ConvGeometry::of(conv);
+  const int lanes = builder.target.lanes(DType::Float32);
+  if (conv.dtype != DType::Float32 || weight.slice(2, weight.size()) != Dims{3, 3} || geometry.groups != 1 ||
+      geometry.strides != Dims{1, 1} || geometry.dilations != Dims{1, 1} || weight[0] % lanes != 0 ||
+      weight[1] % lanes != 0 || std::min(weight[0], weight[1]) < 16 || !builder.is_constant(conv.operands[1])) {
+    return 1;
+  }
+  int64_t best = 1;
+  double least = cycles_with(builder.target, conv.shape, weight[1], 1) / kLeastGain;
+  for (int64_t tile = 2; tile <= kLargestWinogradTile; ++tile) {
+    if (const double cycles = cycles_with(builder.target, conv.shape, weight[1], tile); cycles < least) {
+      least = cycles;
+      best = tile;
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+NodeId lower_by_winograd(PlanBuilder& builder, const Node& conv) {
+  const int64_t tile = builder.target.allows_winograd ? best_tile(builder, conv) : 1;
+  if (tile == 1) return kNoNode;
+  const auto mix = [&](Transform transform, NodeId source, Dims shape) {
+    return builder.add({Prim::Mix, conv.dtype, std::move(shape), {source}, {}, matrix_code(transform, tile)});
+  };
+  const int64_t side = tile + 2;
+  const int64_t channels = builder[conv.operands[1]].shape[1];
+  const int64_t filters = conv.shape[1];
+  const Dims tiles{conv.shape[0], ceil_div(conv.shape[2], tile), ceil_div(conv.shape[3], tile)};
+
+  const Dims edges = ConvGeometry::of(conv).padding;
+  const Dims far_edges{0, edges[0] + tiles[1] * tile - conv.shape[2], edges[1] + tiles[2] * tile - conv.shape[3], 0};
+  const NodeId image = builder.dense(
+      builder.pad(builder.permute(conv.operands[0], {0, 2, 3, 1}), {0, edges[0], edges[1], 0}, far_edges, 0));
+  const Dims step = contiguous_strides(builder[image].shape);
+  const NodeId patches = builder.view(image, joined(tiles, {1, 1, side, side, channels}),
+                                      {{step[0], step[1] * tile, step[2] * tile, 0, 0, step[1], step[2], 1}});
+  const NodeId samples = mix(Transform::Input, patches, joined(tiles, {side, side, channels}));
+
+  const NodeId taps = builder.reshape(builder.permute(conv.operands[1], {1, 2, 3, 0}), {channels, 1, 1, 3, 3, filters});
+  const NodeId weights = builder.permute(mix(Transform::Weight, taps, {channels, side, side, filters}), {1, 2, 0, 3});
+  const NodeId products =
+      lower_product(builder, {samples, builder.reshape(weights, {1, 1, 1, side, side, channels, filters}), 5});
+  return builder.permute(mix(Transform::Output, products, permuted(conv.shape, {0, 2, 3, 1})), {0, 3, 1, 2});
+}
+
+}  // namespace rl

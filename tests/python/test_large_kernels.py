@@ -1,0 +1,92 @@
+"""What only large tensors get: Winograd's convolutions, and pipelines that keep their intermediate results in cache."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import rushlight as jit
+
+
+class Layers(nn.Module):
+    def __init__(self, function, *layers):
+        super().__init__()
+        self.function = function
+        self.layers = nn.ModuleList(layers)
+
+    def forward(self, x):
+        return self.function(x, *self.layers)
+
+
+def launches_of(model, shape):
+    """Checks the frozen model against eager in float64, and gives the operations of each launch."""
+    x = torch.randn(shape)
+    frozen = jit.freeze(jit.script(model.eval()))
+    with torch.no_grad():
+        launches = jit.explain(frozen, x).kernels
+        actual, expected = frozen(x), model.double()(x.double())
+    assert (actual - expected).abs().max() < 2e-5 * expected.abs().max()
+    return [launch.operations for launch in launches]
+
+
+@pytest.fixture(params=["avx2", "avx512", "neon"])
+def _any_target(request, monkeypatch):
+    monkeypatch.setenv("RUSHLIGHT_TARGET", request.param)
+
+
+def residual(x, first, second):
+    return (second(first(x).relu()) + x).relu()
+
+
+@pytest.mark.usefixtures("_any_target")
+@pytest.mark.parametrize("shape", [(1, 32, 40, 132), (3, 32, 37, 50), (2, 128, 9, 9), (1, 256, 8, 7)])
+def test_winograd_in_a_residual_block(shape):
+    model = Layers(residual, *(nn.Conv2d(shape[1], shape[1], 3, padding=1) for _ in range(2)))
+    assert " ".join(launches_of(model, shape)).count("mix") == 4
+
+
+@pytest.mark.parametrize("padding", [0, (2, 1)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, conv: conv(x),
+        lambda x, conv: F.mish(conv(x)),
+        lambda x, conv: F.max_pool2d(conv(x), 2),
+        lambda x, conv: torch.cat([y := conv(x), y.flip(2) * torch.arange(y.size(3))], 1),
+        lambda x, conv: conv(x.transpose(2, 3))[:, 1::2, 3:].softmax(1),
+        lambda x, conv: conv(F.interpolate(conv(x)[:, :32], scale_factor=1.5, mode="bilinear")),
+    ],
+)
+def test_winograd_beside_other_operators(function, padding):
+    assert "mix" in " ".join(launches_of(Layers(function, nn.Conv2d(32, 48, 3, padding=padding)), (2, 32, 22, 29)))
+
+
+def test_winograd_can_be_turned_off(monkeypatch):
+    conv, x = nn.Conv2d(32, 32, 3).eval(), torch.randn(1, 32, 30, 30)
+    x[0, 0, 9, 9] = torch.inf
+    monkeypatch.setenv("RUSHLIGHT_WINOGRAD", "0")
+    with torch.no_grad():
+        torch.testing.assert_close(jit.freeze(jit.script(conv))(x), conv(x))
+
+
+def attend(x):
+    query, key, value = x.unflatten(-1, (3, -1, 32)).permute(2, 0, 3, 1, 4)
+    return F.scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2).flatten(2)
+
+
+@pytest.mark.usefixtures("_any_target")
+@pytest.mark.parametrize("shape", [(1, 131, 3 * 32 * 23), (2, 601, 3 * 32 * 2)])
+def test_attention_never_stores_all_its_scores(shape):
+    assert any("exp" in launch and "matmul" in launch for launch in launches_of(Layers(attend), shape))
+
+
+@pytest.mark.usefixtures("_any_target")
+def test_a_depthwise_convolution_feeds_the_next_from_cache():
+    model = nn.Sequential(nn.Conv2d(40, 40, 3, padding=1, groups=40), nn.ReLU6(), nn.Conv2d(40, 24, 1))
+    assert any("convolution" in launch for launch in launches_of(model, (2, 40, 101, 90)))
+
+
+def test_an_unknown_target_is_refused(monkeypatch):
+    monkeypatch.setenv("RUSHLIGHT_TARGET", "mmx")
+    with pytest.raises(ValueError, match="RUSHLIGHT_TARGET"):
+        jit.script(lambda x: x + 1)(torch.ones(3))
