@@ -1,0 +1,1 @@
+"""Measures Rushlight beside its peers."""
