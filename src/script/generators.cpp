@@ -103,8 +103,10 @@ class Stepper {
       handler.suites[0].insert(handler.suites[0].begin(), make.assign(caught, make.name(handler.name)));
       handler.suites[0] = resumable(handler.suites[0]);
     }
-    body.push_back(make.when(make.node(Expr::Kind::And, {is_past_body, is_within_reach()}),
-                             {make.statement(Kind::Raise, {caught})}));
+    if (!statement.suites[1].empty()) {
+      body.push_back(make.when(make.node(Expr::Kind::And, {is_past_body, is_within_reach()}),
+                               {make.statement(Kind::Raise, {caught})}));
+    }
     statement.suites[2] = resumable(statement.suites[2]);
     Suite& cleanup = statement.suites[3];
     if (!cleanup.empty()) cleanup = {ending(make.when(is_running(), std::move(cleanup)))};

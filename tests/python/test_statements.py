@@ -113,6 +113,14 @@ def recorded(log):
         log.append("out")
 
 
+@contextlib.contextmanager
+def tidied(log):
+    try:
+        yield
+    finally:
+        log.append("tidied")
+
+
 def context_managers(n):
     log, reached = [], 0
     with Swallow(log), contextlib.nullcontext(5) as five:
@@ -123,7 +131,7 @@ def context_managers(n):
     with recorded(log) as size:
         log.append([size, 0][n])
     try:
-        with recorded(log), Swallow(log):
+        with tidied(log), recorded(log), Swallow(log):
             raise KeyError(n)
     except KeyError:
         log.append("passed")
