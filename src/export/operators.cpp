@@ -68,6 +68,16 @@ Value Translator::apply(const Operator& op, Arguments arguments) {
     const bool is_prim = name.starts_with("raw::prim_");
     return write_call((is_prim ? "prim::" : "aten::") + name.substr(is_prim ? 10 : 5), arguments, false);
   }
+  // PyTorch's Python passes out=None along, which no schema takes.
+  for (size_t k = 0; k < arguments.keywords.size(); ++k) {
+    const auto place = static_cast<ptrdiff_t>(arguments.positional_count() + k);
+    if (arguments.keywords[k] != "out" || !values[place].is_none()) continue;
+    Values others(values.begin(), values.end());
+    std::vector<Symbol> keywords(arguments.keywords.begin(), arguments.keywords.end());
+    others.erase(others.begin() + place);
+    keywords.erase(keywords.begin() + static_cast<ptrdiff_t>(k));
+    return apply(op, {others, keywords});
+  }
   if (std::optional<Value> result = apply_own(op, arguments)) return std::move(*result);
   if (std::optional<Value> result = apply_to_each_option(op, arguments)) return std::move(*result);
   if (std::optional<Value> result = evaluate_now(op, arguments)) return std::move(*result);

@@ -58,6 +58,13 @@ def write(x, y, subscript):
     y[subscript] += 1
 
 
+def test_adding_to_a_slice_of_one_row():
+    def add(x):
+        x[:, 1:] += 1
+
+    check(add, sample(1, 4))
+
+
 @pytest.mark.parametrize("subscript", SUBSCRIPTS, ids=range(len(SUBSCRIPTS)))
 def test_subscripts(subscript):
     check(read, sample(3, 4, 5), subscript)

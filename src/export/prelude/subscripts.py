@@ -56,12 +56,14 @@ def locate(view, subscript):
 
 def assign(target, subscript, value):
     view, indices = locate(target, subscript)
+    is_view = indices is None or len(indices) == 0
     if not is_tensor(value):
         value = ops.raw.full([], plain(value), dtype=target.dtype, device=target.device)
     else:
-        while value.dim() > 0 and value.size(0) == 1:
+        # After `+=` the value is the view itself, which copy_ takes only in the very same shape.
+        while value.dim() > (view.dim() if is_view else 0) and value.size(0) == 1:
             value = value.squeeze(0)
-    if indices is None or len(indices) == 0:
+    if is_view:
         view.copy_(value)
     else:
         ops.raw.index_put_(view, indices, value.to(target.dtype) if value.dim() == 0 else value)

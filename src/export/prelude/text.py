@@ -9,7 +9,7 @@ def rough(text):
 def aten_str(value):
     if isinstance(value, str):
         return value
-    return ops.raw.str(value) if isinstance(value, int) else rough(ops.raw.str(value))
+    return ops.raw.str(value) if isinstance(value, (int, torch.device)) else rough(ops.raw.str(value))
 
 
 def prim_repr(value):

@@ -21,6 +21,14 @@ def attribute_mT(tensor):
     return tensor.transpose(-2, -1)
 
 
+def attribute_H(tensor):
+    return ops.raw.matrix_H(tensor)
+
+
+def attribute_mH(tensor):
+    return ops.raw.mH(tensor)
+
+
 def attribute_is_floating_point(dtype):
     return dtype in (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
@@ -127,10 +135,15 @@ def aten_new_tensor(tensor, data, dtype=None, **options):
     return torch.tensor(data, dtype=tensor.dtype if dtype is None else dtype, **options)
 
 
-def aten_norm(tensor, p="fro", dim=None, keepdim=False, dtype=None):
+def aten_norm(input, p="fro", dim=None, keepdim=False, dtype=None):
     if p == "nuc":
         ops.static.refuse("TorchScript spells the nuclear norm otherwise")
-    return ops.raw.linalg_vector_norm(tensor, 2 if p is None or p == "fro" else p, dim, keepdim, dtype=dtype)
+    return ops.raw.linalg_vector_norm(input, 2 if p is None or p == "fro" else p, dim, keepdim, dtype=dtype)
+
+
+def aten_cdist(x1, x2, p=2.0, compute_mode=None):
+    # We take differences in every mode, which is the one that TorchScript numbers 2.
+    return ops.raw.cdist(x1, x2, float(p), 2)
 
 
 def listed(tensors):
