@@ -62,8 +62,12 @@ Tensor binary_gradient(Prim prim, Input g, bool is_first, Input a, Input b) {
     case Prim::Atan2: return g * (is_first ? b : -a) / where(eq(a, 0) & eq(b, 0), 1, a * a + b * b);
     default: break;
   }
-  if (is_first) return g * (b * binary(Prim::Pow, a, where(eq(b, 0), 1, cast(b, g.dtype())) - 1));
-  const Tensor base = where(eq(a, 0) & (b >= 0), 1, cast(a, g.dtype()));
+  // Both choices may be mere numbers, which must not make the result float32.
+  const auto one_where = [&](Input condition, Input x) {
+    return apply(Prim::Select, g.dtype(), {condition, number(1), x});
+  };
+  if (is_first) return g * (b * binary(Prim::Pow, a, one_where(eq(b, 0), b) - 1));
+  const Tensor base = one_where(eq(a, 0) & (b >= 0), a);
   return g * (binary(Prim::Pow, base, b) * log(base));
 }
 

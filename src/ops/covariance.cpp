@@ -13,25 +13,25 @@ Tensor covariance(Input given, int64_t correction, Input counts, Input weights) 
   if (given.rank() > 2 || given.dtype() == DType::Bool) {
     fail("cov: expected at most a matrix of numbers, but got {}{}", given.dtype(), given.sizes());
   }
-  const DType dtype = floating_type(given.dtype());
+  const DType dtype = floating_type(weights ? promote_types(given.dtype(), weights.dtype()) : given.dtype());
   const Tensor x = promoted(given.rank() == 2 ? given : reshape(given, {1, given.numel()}), dtype);
   if ((counts && !is_integer(counts.dtype())) || (weights && !is_floating(weights.dtype()))) {
     fail("cov: fweights must be integers, and aweights floating");
   }
-  Tensor shares = full({x.size(1)}, 1, x.dtype());
+  Tensor shares = full({x.size(1)}, 1, weights ? compute_type(weights.dtype()) : x.dtype());
   for (const Tensor& factor : {counts, weights}) {
     if (!factor) continue;
     if (factor.rank() > 1 || factor.numel() != x.size(1)) {
       fail("cov: weights of shape {} do not fit {} observations", factor.sizes(), x.size(1));
     }
-    shares = shares * cast(factor, x.dtype());
+    shares = shares * cast(factor, shares.dtype());
     raise_where((factor < 0) | eq(sum_of_all(shares), 0), number(0), kRuntimeError,
                 [](int64_t /*witness*/) { return "cov: the weights must not be negative, nor all zero"; });
   }
   const Tensor total = sum_of_all(shares);
   const Tensor centred = x - sum_over(x * shares, {1}, true) / total;
   const Tensor freedom =
-      weights ? total - sum_of_all(shares * cast(weights, x.dtype())) * correction / total : total - correction;
+      weights ? total - sum_of_all(shares * widened(weights)) * correction / total : total - correction;
   const Tensor result = cast(matmul(centred, transpose(centred * shares, 0, 1)) / maximum(freedom, 0), dtype);
   return x.size(0) == 1 ? view(result, {}) : result;
 }

@@ -79,7 +79,48 @@ Tensor roi_align(Input x, Input regions, double scale, int64_t rows, int64_t col
   return laid_out(cast(move_axis(means, -1, 1), x.dtype()), false);
 }
 
+// Samples the input where the offsets move each tap to, and takes the samples as the channels of a pointwise filter.
+Tensor deform_conv2d(Input x, Input weight, Input offsets, Input mask, Input bias, int64_t stride_down,
+                     int64_t stride_across, int64_t padding_down, int64_t padding_across, int64_t dilation_down,
+                     int64_t dilation_across, int64_t groups, int64_t fields, bool has_mask) {
+  constexpr std::string_view op = "deform_conv2d";
+  check_rank(op, "the input", x, 4);
+  const ConvGeometry geometry{
+      {stride_down, stride_across}, {padding_down, padding_across}, {dilation_down, dilation_across}, groups};
+  // Only the shape and the checks of the plain convolution are used.
+  const Dims shape = convolve(detach(x), detach(weight), geometry).sizes();
+  const int64_t count = weight.size(2) * weight.size(3);
+  const auto fits = [&](Input given, int64_t each) {
+    return given.dtype() == x.dtype() && given.sizes() == Dims{shape[0], fields * count * each, shape[2], shape[3]};
+  };
+  if (fields <= 0 || x.size(1) % fields != 0 || !fits(offsets, 2) || (has_mask && !fits(mask, 1))) {
+    fail("{}: offset {} and mask {} do not fit weight {} and a result of shape {}", op, offsets.sizes(), mask.sizes(),
+         weight.sizes(), shape);
+  }
+  // [images and fields, taps down, taps across, rows, columns]
+  const Dims places{shape[0] * fields, weight.size(2), weight.size(3), shape[2], shape[3]};
+  const Tensor moves = reshape(real_input(op, offsets), {places[0], count, 2, shape[2], shape[3]});
+  std::vector<std::vector<Tap>> taps;
+  for (const int64_t axis : {0, 1}) {
+    const Tensor tap = with_trailing_axes(iota(places[1 + axis]) * geometry.dilations[axis], 3 - axis);
+    const Tensor start = with_trailing_axes(iota(places[3 + axis]) * geometry.strides[axis], 1 - axis);
+    const Tensor position = reshape(select(moves, 2, axis), places) + (start + tap - geometry.padding[axis]);
+    taps.push_back(linear_taps(position, x.size(2 + axis)));
+  }
+  const Tensor images = reshape(widened(x), {places[0], x.size(1) / fields, x.size(2), x.size(3)});
+  Tensor samples = sum_taps(images, with_trailing_axes(iota(places[0]), 4), taps);
+  if (has_mask) samples = samples * unsqueeze(reshape(mask, places), -1);
+  const Tensor patches = reshape(move_axis(samples, -1, 1), {shape[0], x.size(1) * count, shape[2], shape[3]});
+  const Tensor filters = reshape(widened(weight), {shape[1], -1, 1, 1});
+  const Tensor sums = convolve(patches, filters, {{1, 1}, {0, 0}, {1, 1}, groups});
+  return laid_out(cast(sums + per_channel(bias, 4), x.dtype()), false);
+}
+
 const Operators operators{
+    {"torchvision::deform_conv2d(Tensor input, Tensor weight, Tensor offset, Tensor mask, Tensor bias, int stride_h, "
+     "int stride_w, int pad_h, int pad_w, int dilation_h, int dilation_w, int groups, int offset_groups, "
+     "bool use_mask) -> Tensor",
+     deform_conv2d},
     {"torchvision::nms(Tensor dets, Tensor scores, float iou_threshold) -> Tensor", nms},
     {"torchvision::roi_align(Tensor input, Tensor rois, float spatial_scale, int pooled_height, int pooled_width, int "
      "sampling_ratio, bool aligned) -> Tensor",

@@ -1,5 +1,6 @@
 // Differences and sums of neighbours along an axis.
 #include "graph/views.h"
+#include "ops/indexing.h"
 #include "ops/rearranging.h"
 #include "ops/reductions.h"
 
@@ -48,7 +49,49 @@ Tensor trapezoid_at(Input y, Input x, int64_t axis) {
   return trapezoid<running>(y, diff(view(x, shape), 1, from_end, {}, {}), axis);
 }
 
+// The slope of the parabola through each three neighbours. At an end, that of the nearest parabola or chord.
+Tensor slopes(Input y, int64_t axis, const Value& spacing, int64_t edge_order) {
+  const int64_t length = y.size(axis);
+  if (length <= edge_order) fail("gradient: dimension {} of shape {} is too short", axis, y.sizes());
+  if (spacing.is_tensor() && spacing.as_tensor().sizes() != Dims{length}) {
+    fail("gradient: coordinates {} do not fit dimension {} of shape {}", spacing.as_tensor().sizes(), axis, y.sizes());
+  }
+  const Tensor steps = spacing.is_tensor() ? diff(spacing.as_tensor(), 1, 0, {}, {})
+                                           : full({length - 1}, unbox(spacing, As<Scalar>()), floating_type(y.dtype()));
+  const Tensor widths = with_trailing_axes(steps, y.rank() - 1 - axis);
+  const Tensor chords = diff(y, 1, axis, {}, {}) / widths;
+  const Tensor bends = diff(chords, 1, axis, {}, {}) / (earlier(widths, 0) + later(widths, 0));
+  const auto edge = [&](int64_t start, int64_t stop, int sign) {
+    const Tensor chord = slice(chords, axis, start, stop);
+    return edge_order == 1 ? chord : chord + slice(bends, axis, start, stop) * slice(widths, 0, start, stop) * sign;
+  };
+  return cat({edge(0, 1, -1), earlier(chords, axis) + bends * earlier(widths, 0), edge(-1, INT64_MAX, 1)}, axis);
+}
+
+// The spacing is a step for all axes, or a step or the coordinates for each.
+std::vector<Tensor> gradient(Input y, const Value& spacing, const std::optional<Dims>& wanted, int64_t edge_order) {
+  const Dims axes = wanted.value_or(all_axes(y.rank()));
+  if (edge_order < 1 || edge_order > 2 || y.dtype() == DType::UInt8 || y.dtype() == DType::Bool) {
+    fail("gradient: edge_order={} must be 1 or 2, and the dtype {} signed", edge_order, y.dtype());
+  }
+  if (spacing.is_sequence() && spacing.items().size() != axes.size()) {
+    fail("gradient: {} spacings do not fit the dimensions {}", spacing.items().size(), axes);
+  }
+  Dims done;
+  std::vector<Tensor> results;
+  for (const int64_t given : axes) {
+    const int64_t axis = wrap_axis(given, y.rank());
+    if (done.contains(axis)) fail("gradient: dimension {} appears twice in {}", axis, axes);
+    const Value step = spacing.is_sequence() ? spacing.items()[done.size()] : spacing.is_none() ? Value(1.0) : spacing;
+    const bool is_number = step.is_tensor() && step.as_tensor().rank() == 0;
+    results.push_back(slopes(y, axis, is_number ? Value(step.as_tensor().item().to_double()) : step, edge_order));
+    done.push_back(axis);
+  }
+  return results;
+}
+
 const Operators operators{
+    {"gradient(Tensor self, *, Any spacing=None, int[1]? dim=None, int edge_order=1) -> (Tensor...)", gradient},
     {"diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> Tensor", diff},
     {"trapezoid(Tensor y, *, Scalar dx=1, int dim=-1) -> Tensor", trapezoid<false>},
     {"trapezoid(Tensor y, Tensor x, *, int dim=-1) -> Tensor", trapezoid_at<false>},

@@ -228,6 +228,12 @@ Tensor one_hot(const Tensor& x, int64_t classes) {
   return as_contiguous(cast(eq(unsqueeze(positions, -1), iota(classes)), DType::Int64));
 }
 
+Tensor nonzero_static(const Tensor& x, int64_t count, int64_t fill) {
+  if (count < 0) fail("nonzero_static: size={} must not be negative", count);
+  const Tensor found = slice(transpose(coordinates_of_nonzero(x), 0, 1), 0, 0, count);
+  return pad(found, {0, 0}, {count - found.size(0), 0}, fill);
+}
+
 Value nonzero(const Tensor& x, bool as_tuple) {
   return as_tuple ? box(nonzero_by_axis(x)) : transpose(coordinates_of_nonzero(x), 0, 1);
 }
@@ -279,6 +285,7 @@ const Operators operators{
     {"masked_select(Tensor self, Tensor mask) -> Tensor", masked_select},
     {"nonzero(Tensor self) -> Tensor", +[](const Tensor& x) { return nonzero(x, false); }},
     {"nonzero(Tensor self, *, bool as_tuple) -> Any", nonzero},
+    {"nonzero_static(Tensor self, *, int size, int fill_value=-1) -> Tensor", nonzero_static},
     {"nonzero_numpy(Tensor self) -> (Tensor...)", nonzero_by_axis},
     {"where(Tensor condition) -> (Tensor...)", nonzero_by_axis},
     {"argwhere(Tensor self) -> Tensor", +[](const Tensor& x) { return nonzero(x, false); }},

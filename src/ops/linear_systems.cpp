@@ -1,6 +1,9 @@
 // Solving linear systems, and what follows from that. Each column is one step over the whole batch of matrices, so
 // these suit small ones.
+#include "ops/linear_systems.h"
+
 #include "graph/recorder.h"
+#include "graph/tape.h"
 #include "ops/indexing.h"
 #include "ops/layers.h"
 #include "ops/rearranging.h"
@@ -98,11 +101,6 @@ Tensor solve(Input a, Input b, bool left) {
               : transpose(solve_matrices(op, transpose(a, -1, -2), transpose(b, -1, -2)), -1, -2);
 }
 
-Tensor inverse(Input a) {
-  const Tensor rows = row_numbers(square_matrices("linalg.inv", a));
-  return solve_matrices("linalg.inv", a, cast(eq(rows, iota(a.size(-1))), a.dtype()));
-}
-
 Tensor solve_triangular(Input a, Input b, bool upper, bool left, bool unit_diagonal) {
   constexpr std::string_view op = "linalg.solve_triangular";
   const Tensor matrices = square_matrices(op, a);
@@ -156,10 +154,20 @@ std::pair<Tensor, Tensor> cholesky(Input a, bool upper, bool raises) {
           cast(where(first <= size, first, 0), DType::Int32)};
 }
 
+// Reads one triangle of the factor. As in PyTorch, the gradient is that of a full matrix.
 Tensor cholesky_solve(Input b, Input factor, bool upper) {
-  const Tensor lower = transpose(square_matrices("cholesky_solve", factor), -1, upper ? -2 : -1);
-  const Tensor halfway = substitute(lower, right_sides("cholesky_solve", factor, b), false, false);
-  return by_columns(substitute(transpose(lower, -1, -2), halfway, true, false), b.dtype());
+  const Tensor lower = transpose(square_matrices("cholesky_solve", detach(factor)), -1, upper ? -2 : -1);
+  const Tensor halfway = substitute(lower, right_sides("cholesky_solve", factor, detach(b)), false, false);
+  Tensor result = by_columns(substitute(transpose(lower, -1, -2), halfway, true, false), b.dtype());
+  if (!tracks({b, factor})) return result;
+  const auto rule = [saved = Saved(factor), upper](Input g, size_t input, Input solution) {
+    Tensor for_sides = cholesky_solve(cast(g, solution.dtype()), saved.get(), upper);
+    if (input == 0) return for_sides;
+    const Tensor half = matmul(for_sides, transpose(solution, -1, -2));
+    const Tensor for_product = -(half + transpose(half, -1, -2));
+    return upper ? matmul(saved.get(), for_product) : matmul(for_product, saved.get());
+  };
+  return record(result, {b, factor}, rule, true);
 }
 
 const Operators operators{
@@ -182,4 +190,10 @@ const Operators operators{
 };
 
 }  // namespace
+
+Tensor inverse(const Tensor& a) {
+  const Tensor rows = row_numbers(square_matrices("linalg.inv", a));
+  return solve_matrices("linalg.inv", a, cast(eq(rows, iota(a.size(-1))), a.dtype()));
+}
+
 }  // namespace rl

@@ -1,5 +1,6 @@
 // Products of matrices and vectors.
 #include "ops/layers.h"
+#include "ops/linear_systems.h"
 #include "ops/rearranging.h"
 #include "ops/reductions.h"
 
@@ -92,7 +93,7 @@ Tensor kron(Input a, Input b) {
 
 Tensor matrix_power(Input x, int64_t exponent) {
   if (x.rank() < 2 || x.size(-1) != x.size(-2)) fail("matrix_power: shape {} does not hold square matrices", x.sizes());
-  if (exponent < 0) fail_as(kUnsupported, "matrix_power: negative powers are not supported");
+  if (exponent < 0) return matrix_power(inverse(x), -std::max(exponent, -INT64_MAX));
   const Tensor steps = iota(x.size(-1));
   if (exponent == 0) return contiguous_copy(expand(cast(eq(unsqueeze(steps, 1), steps), x.dtype()), x.sizes()));
   if (exponent == 1) return contiguous_copy(x);

@@ -157,6 +157,20 @@ Tensor cartesian_prod(const Tensors& tensors) {
   return flatten(stack(meshgrid(tensors, {}), -1), 0, -2);
 }
 
+// Extends each choice of places by every place that may follow its last.
+Tensor combinations(const Tensor& x, int64_t length, bool repeats) {
+  if (x.rank() != 1 || length < 0) fail("combinations: cannot choose {} elements of shape {}", length, x.sizes());
+  if (length == 0) return full({0}, 0, x.dtype());
+  const Tensor places = iota(x.size(0));
+  Tensor chosen = unsqueeze(places, 1);
+  while (chosen.size(1) < length) {
+    const Tensor last = slice(chosen, 1, -1, INT64_MAX);
+    const Tensors next = nonzero_by_axis(repeats ? places >= last : places > last);
+    chosen = cat({take_slices(chosen, 0, next[0]), unsqueeze(next[1], 1)}, 1);
+  }
+  return as_contiguous(take_slices(x, 0, chosen));
+}
+
 Tensor pad_sequence(const Tensors& sequences, bool batch_first, double value, const std::string& side) {
   if (side != "left" && side != "right") fail("pad_sequence: padding_side must be 'left' or 'right', not '{}'", side);
   int64_t longest = 0;
@@ -208,6 +222,7 @@ const Operators operators{
     {"row_stack(Tensor[] tensors) -> Tensor", join_as<with_rank<2>, 0>},
     {"dstack(Tensor[] tensors) -> Tensor", join_as<with_rank<3>, 2>},
     {"column_stack(Tensor[] tensors) -> Tensor", join_as<as_column, 1>},
+    {"combinations(Tensor self, int r=2, bool with_replacement=False) -> Tensor", combinations},
     {"cartesian_prod(Tensor[] tensors) -> Tensor", cartesian_prod},
     {"cartesian_prod(Tensor first, ...) -> Tensor",
      +[](const Tensor& first, Rest rest) { return cartesian_prod(spread_tensors(first, rest)); }},

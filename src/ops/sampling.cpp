@@ -25,21 +25,22 @@ Tensor confined(Tensor position, int64_t size, Outside outside, bool on_corners)
   return where(position > 0, where(position < size - 1, position, size - 1), 0);
 }
 
+Tap tap_at(Input pixel, Input weight, int64_t size) {
+  const Tensor inside = (pixel >= 0) & (pixel <= size - 1);
+  return {cast(where(inside, pixel, 0), DType::Int64), weight, inside};
+}
+
 std::vector<Tap> taps_at(Input coordinate, int64_t size, Interpolation method, Outside outside, bool on_corners) {
   Tensor position = on_corners ? (coordinate + 1) * (static_cast<double>(size - 1) / 2)
                                : (coordinate + 1) * (static_cast<double>(size) / 2) - 0.5;
-  const auto tap = [&](Input pixel, Input weight) {
-    const Tensor inside = (pixel >= 0) & (pixel <= size - 1);
-    return Tap{cast(where(inside, pixel, 0), DType::Int64), weight, inside};
-  };
   if (method != Interpolation::Cubic) position = confined(position, size, outside, on_corners);
-  if (method == Interpolation::Nearest) return {tap(unary(Prim::Round, position), number(1))};
+  if (method == Interpolation::Nearest) return {tap_at(unary(Prim::Round, position), number(1), size)};
+  if (method == Interpolation::Linear) return linear_taps(position, size);
   const Tensor before = unary(Prim::Floor, position);
   const Tensor share = position - before;
-  if (method == Interpolation::Linear) return {tap(before, 1 - share), tap(before + 1, share)};
   std::vector<Tap> taps;
   for (const int step : {-1, 0, 1, 2}) {
-    taps.push_back(tap(confined(before + step, size, outside, on_corners), cubic_weight(share - step, -0.75)));
+    taps.push_back(tap_at(confined(before + step, size, outside, on_corners), cubic_weight(share - step, -0.75), size));
   }
   return taps;
 }
@@ -113,6 +114,12 @@ Tensor cubic_weight(const Tensor& distance, double slope) {
   const Tensor d = abs(distance);
   const Tensor far = where(d < 2, (((d - 5) * d + 8) * d - 4) * slope, 0);
   return where(d <= 1, (d * (slope + 2) - (slope + 3)) * d * d + 1, far);
+}
+
+std::vector<Tap> linear_taps(const Tensor& position, int64_t size) {
+  const Tensor before = unary(Prim::Floor, position);
+  const Tensor share = position - before;
+  return {tap_at(before, 1 - share, size), tap_at(before + 1, share, size)};
 }
 
 Tensor sum_taps(const Tensor& x, const Tensor& batch, const std::vector<std::vector<Tap>>& taps) {

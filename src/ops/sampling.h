@@ -16,6 +16,9 @@ struct Tap {
   Tensor inside;
 };
 
+// The two pixels around a position, of which those outside the image count as 0.
+std::vector<Tap> linear_taps(const Tensor& position, int64_t size);
+
 // The weighted sum over each choice of one tap for every spatial axis of x, which is [N, C, spatial...]. `batch` picks
 // the image. It broadcasts with the taps, and the result has their shape and then C.
 Tensor sum_taps(const Tensor& x, const Tensor& batch, const std::vector<std::vector<Tap>>& taps);

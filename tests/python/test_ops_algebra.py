@@ -28,6 +28,12 @@ from support import check, check_raises
     lambda a, b: (torch.triu_indices(3, 4, 1), torch.tril_indices(4, 3, -1, dtype=torch.int32)),
     lambda a, b: (a.diff(), a.diff(2, 1, a[:, :1]), (b > 0).diff(append=b > 1), torch.trapezoid(a, b[:, 0])),
     lambda a, b: (torch.cumulative_trapezoid(a, dx=2, dim=1), torch.logspace(-1, 2, 5), torch.hann_window(6)),
+    lambda a, b: (*torch.gradient(a), *torch.gradient(b, spacing=[b[0].exp().cumsum(0)], dim=1, edge_order=2)),
+    lambda a, b: (torch.combinations(b[0], 3), torch.combinations(b[0], 2, True), torch.combinations(b[0, :1])),
+    lambda a, b: (
+        b[:2, :2].double().matrix_power(-3).clone(memory_format=torch.contiguous_format),
+        (a > 1).nonzero_static(size=9),
+    ),
     lambda a, b: (torch.hamming_window(5, False), torch.blackman_window(4), torch.bartlett_window(7, False)),
     lambda a, b: (torch.linalg.matrix_norm(a), torch.linalg.norm(b, -1), torch.linalg.matrix_norm(a, float("inf"))),
 )

@@ -123,3 +123,11 @@ def test_detection():
         for ratio, aligned in [(2, False), (-1, True)]:
             expected = torchvision.ops.roi_align(sample(2, 3, 9, 8), regions, (2, 3), 0.7, ratio, aligned)
             assert_same(compiled(sample(2, 3, 9, 8), regions, 0.7, 2, 3, ratio, aligned), expected)
+
+
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_deformable_convolution(has_mask):
+    torchvision = pytest.importorskip("torchvision")
+    layer = torchvision.ops.DeformConv2d(4, 6, (3, 2), (2, 1), 1, (1, 2), groups=2)
+    masks = [sample(2, 12, 3, 6, seed=2)] if has_mask else []
+    check(layer.requires_grad_(False), sample(2, 4, 5, 6), sample(2, 24, 3, 6, seed=1) / 3, *masks)
