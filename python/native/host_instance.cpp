@@ -147,7 +147,27 @@ std::optional<Value> HostInstance::expose(Symbol table) {
   return border.to_value(found);
 }
 
+// Unbound for a method, and nothing if reading it is more than a look into a table.
+std::optional<Value> HostInstance::plain_attribute(Object& owner, Symbol name) {
+  const auto& self = static_cast<HostInstance&>(owner);
+  return in_python([&]() -> std::optional<Value> {
+    const nb::handle key = python_name(name);
+    const nb::handle member = class_member(self.object, key);
+    const bool is_method = member && PyFunction_Check(member.ptr());
+    if (self.fresh_ || !self.exposed_.empty() || name == "_buffers" || name == "_parameters" ||
+        (member && !is_method && (Py_TYPE(member.ptr())->tp_descr_get || Py_TYPE(member.ptr())->tp_descr_set))) {
+      return std::nullopt;
+    }
+    if (const nb::handle own = self.own_attribute(key)) return Border::current().to_value(own);
+    return is_method ? std::optional(Value::unbound()) : std::nullopt;
+  });
+}
+
 std::optional<Value> HostInstance::find_attribute(Symbol name) {
+  if (Watcher* watcher = Watcher::current()) {
+    std::optional<Value> answer = watcher->ask(*this, name, plain_attribute);
+    if (answer) return answer->kind() == Value::Kind::Unbound ? std::nullopt : std::move(answer);
+  }
   return in_python([&]() -> std::optional<Value> {
     if (name == "__dict__" || (is_module_ && (name == "_buffers" || name == "_parameters" || name == "_modules"))) {
       return expose(name);
@@ -255,6 +275,11 @@ void HostInstance::delete_attribute(Symbol name) {
 }
 
 Ref<Callable> HostInstance::find_method(Symbol name) {
+  if (Watcher* watcher = Watcher::current()) {
+    const auto question = [](Object& owner, Symbol key) { return std::optional<Value>(owner.find_method(key)); };
+    if (const std::optional<Value> answer = watcher->ask(*this, name, question))
+      return Ref<Callable>(answer->object_as<Callable>());
+  }
   return in_python([&]() -> Ref<Callable> {
     const nb::handle key = python_name(name);
     const nb::handle member = class_member(object, key);

@@ -10,7 +10,7 @@ namespace rl {
 // Any instance of a Python class. Its attributes stay in Python, and its methods are compiled when they are first
 // called. One that compiled code has made keeps its attributes here until Python is to see it, so that the tensors in
 // it stay lazy.
-class HostInstance final : public Object, public Origin {
+class HostInstance final : public Object, public Origin, public Watcher::Asker {
  public:
   using Attributes = std::vector<std::pair<Symbol, Value>>;
 
@@ -39,6 +39,7 @@ class HostInstance final : public Object, public Origin {
  private:
   Value self();
   std::optional<Value> pending_attribute(Symbol name);
+  static std::optional<Value> plain_attribute(Object& owner, Symbol name);
   nb::handle own_attribute(nb::handle key) const;
   std::optional<Value> expose(Symbol table);
   Value exposed_table_with(Symbol name);

@@ -53,11 +53,12 @@ class Translator : Instructions {
   }
   LLVMValueRef as_pointer(LLVMValueRef address) const { return LLVMBuildIntToPtr(builder, address, pointer_, ""); }
 
-  LLVMValueRef allocate(LLVMTypeRef what) const {
+  LLVMValueRef allocate(LLVMTypeRef what, bool as_number = false) const {
     LLVMBasicBlockRef here = LLVMGetInsertBlock(builder);
     LLVMPositionBuilderAtEnd(builder, entry_);
     LLVMValueRef slot = LLVMBuildAlloca(builder, what, "");
     LLVMSetAlignment(slot, Buffer::kAlignment);
+    if (as_number) slot = LLVMBuildPtrToInt(builder, slot, word(), "");
     LLVMPositionBuilderAtEnd(builder, here);
     return slot;
   }
@@ -94,6 +95,12 @@ class Translator : Instructions {
             constant(0, DType::Int32, lanes));
       case Op::LaneIndex: return sequence(dtype, lanes, 0);
       case Op::Rotate: return shuffle(a, sequence(DType::Int32, lanes, value));
+      case Op::Zip: {
+        std::vector<LLVMValueRef> picks(lanes);
+        for (int lane = 0; lane < lanes; ++lane)
+          picks[lane] = constant(lane % 2 * lanes + (value * lanes + lane) / 2, DType::Int32);
+        return LLVMBuildShuffleVector(builder, a, b, LLVMConstVector(picks.data(), lanes), "");
+      }
       case Op::FirstLane: return LLVMBuildExtractElement(builder, a, constant(0, DType::Int32), "");
       case Op::Load:
       case Op::Store: return access(statement);
@@ -102,8 +109,7 @@ class Translator : Instructions {
         const auto flag = [&](int number) { return constant(number, DType::Int32); };
         return intrinsic("llvm.prefetch", {pointer_}, {as_pointer(a), flag(0), flag(2), flag(1)});
       }
-      case Op::Scratch:
-        return LLVMBuildPtrToInt(builder, allocate(LLVMArrayType2(type(DType::UInt8, 1), value)), word(), "");
+      case Op::Scratch: return allocate(LLVMArrayType2(type(DType::UInt8, 1), value), /*as_number=*/true);
       case Op::Variable: return allocate(type(dtype, lanes));
       case Op::Get: return LLVMBuildLoad2(builder, type(dtype, lanes), a, "");
       case Op::Set: return LLVMBuildStore(builder, b, a);

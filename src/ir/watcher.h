@@ -15,6 +15,11 @@ class Watcher : public FlushObserver {
     if (Watcher* watcher = current()) watcher->spoil();
   }
 
+  // Marks an object that asks for its state, or else spoils the record.
+  struct Asker {
+    virtual ~Asker() = default;
+  };
+
   // While one lives, nothing is told. It is for work whose answer is the same in every call.
   class Pause {
    public:
@@ -30,7 +35,10 @@ class Watcher : public FlushObserver {
   virtual void spoil() = 0;
   // A value that is older than the call: a constant or a default.
   virtual void admit(const Value& value) = 0;
-  virtual Value read_global(const Value& space, Symbol name) = 0;
+  // Reads state that cannot tell of its changes, such as the host's. Each replay asks again, so asking must have no
+  // effect. No answer spoils the record.
+  using Question = std::optional<Value> (*)(Object& owner, Symbol name);
+  virtual std::optional<Value> ask(Object& owner, Symbol name, Question question) = 0;
   // For an operator that reads or changes more than its arguments.
   virtual void on_impure(Symbol op, Arguments arguments) = 0;
 

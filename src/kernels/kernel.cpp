@@ -5,12 +5,8 @@
 namespace rl {
 
 bool Kernel::is_light() const {
-  const auto is_heavy = [](const Term& term) {
-    return (kind_of(term.prim) == PrimKind::RealMath && term.prim > Prim::Sqrt) || term.prim == Prim::Pow ||
-           term.prim == Prim::Rem || term.prim == Prim::Gather;
-  };
   const auto is_scattered = [](const Access& access) { return access.step == Step::Any; };
-  return std::ranges::none_of(terms, is_heavy) &&
+  return std::ranges::none_of(terms, &Term::is_heavy) &&
          std::none_of(accesses.begin() + (contracts() ? 2 : 0), accesses.end(), is_scattered);
 }
 
@@ -24,6 +20,9 @@ Digest Kernel::digest() const {
                              tile_vectors,
                              window,
                              unrolls_rows,
+                             turns,
+                             keeps_rows,
+                             has_short_tile,
                              prefetches,
                              ends_in_registers,
                              is_ragged,

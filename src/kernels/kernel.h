@@ -52,6 +52,12 @@ struct Kernel {
     DType dtype;
     int operands[3] = {-1, -1, -1};
     int64_t index = 0;
+
+    // Whether it is more than an instruction or two.
+    bool is_heavy() const {
+      return (kind_of(prim) == PrimKind::RealMath && prim > Prim::Sqrt) || prim == Prim::Pow || prim == Prim::Rem ||
+             prim == Prim::Gather;
+    }
   };
 
   struct Store {
@@ -73,6 +79,7 @@ struct Kernel {
   // Where the panels come in the order of the tasks.
   enum PanelOrder : uint8_t { kPanelsLast, kPanelsBeforeRows, kPanelsBeforeBatches };
   static constexpr int kMaxBlockRows = 96;
+  static constexpr int kMaxKeptRow = 4096;
 
   bool contracts() const { return form == Form::Tiles || form == Form::Dots; }
   // How many columns a task takes.
@@ -82,7 +89,7 @@ struct Kernel {
   int address_argument(int access) const { return extent_argument(rank()) + access * (rank() + 1); }
   int stride_argument(int access, int axis) const { return address_argument(access) + 1 + axis; }
   int scalar_argument(int index) const { return address_argument(static_cast<int>(accesses.size())) + index; }
-  // Whether each term is an instruction or two, so that copies of the expression compile quickly.
+  // Whether copies of the expression compile quickly.
   bool is_light() const;
   Digest digest() const;
 
@@ -95,6 +102,10 @@ struct Kernel {
   int tile_vectors = 0;
   int window = 0;             // the extent of both inner axes, if the last is to be written out
   bool unrolls_rows = false;  // and the first as well
+  // What is scattered along the vectors adjoins along the axis before, so it is loaded in squares and transposed.
+  bool turns = false;
+  bool keeps_rows = false;      // they are short enough for a costly term to wait on the stack between passes
+  bool has_short_tile = false;  // of half the height, for a block's last rows
   bool prefetches = false;
   bool ends_in_registers = false;  // the epilogue is written out for each sum of a tile
   bool is_ragged = false;

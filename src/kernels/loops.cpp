@@ -1,6 +1,8 @@
 // Elementwise work and reductions. Reductions that do not need each other share a pass over the row, and the last
 // pass stores what varies along it, so that a softmax or a norm works on its row while that is in cache.
 
+#include <map>
+
 #include "graph/arithmetic.h"
 #include "kernels/expression.h"
 #include "kernels/generate.h"
@@ -28,13 +30,19 @@ class LoopGenerator {
     const Reg chunk = emitter_.setting(Kernel::kChunk);
     const Reg first_task = nest_.add(Nest::Op::TaskBegin, DType::Int64, 1);
     std::vector<Reg> extents = emitter_.extents(0, last);
+    if (kernel_.turns) extents.back() = (extents.back() + (kernel_.lanes - 1)) / kernel_.lanes;
     extents.push_back((emitter_.extent(last) + chunk - 1) / chunk);
     const Odometer task(extents, first_task);
     nest_.loop(first_task, nest_.add(Nest::Op::TaskEnd, DType::Int64, 1), nest_.constant(1), [&](Reg /*number*/) {
       Point start = emitter_.origin();
-      for (int axis = 0; axis < last; ++axis) start = emitter_.moved(start, axis, task.index(axis));
+      for (int axis = 0; axis < last - kernel_.turns; ++axis) start = emitter_.moved(start, axis, task.index(axis));
       const Reg begin = task.index(last) * chunk;
-      walk(start, last, begin, at_most(begin + chunk, emitter_.extent(last)), [&](Point& point) { row(point); });
+      const Reg end = at_most(begin + chunk, emitter_.extent(last));
+      if (kernel_.turns) {
+        walk_squares(start, task.index(last - 1) * kernel_.lanes, begin, end);
+      } else {
+        walk(start, last, begin, end, [&](Point& point) { row(point); });
+      }
       task.advance();
     });
   }
@@ -45,10 +53,44 @@ class LoopGenerator {
 
   bool along() const { return kernel_.form == Kernel::Form::Along; }
 
+  void walk_squares(const Point& from, Reg first_row, Reg begin, Reg end) {
+    const int last = kernel_.outer_rank - 1;
+    const int lanes = kernel_.lanes;
+    const Reg rows = at_most(emitter_.extent(last - 1) - first_row, nest_.constant(lanes));
+    const Reg row_mask = nest_.lane_index(DType::Int32, lanes) < convert(rows, DType::Int32);
+    const Point top = emitter_.moved(from, last - 1, first_row);
+    nest_.vector_loop(begin, end, lanes, [&](Reg column, Reg mask) {
+      std::vector<std::pair<size_t, Reg>> squares;
+      for (size_t index = 0; index < kernel_.terms.size(); ++index) {
+        const Kernel::Term& term = kernel_.terms[index];
+        const auto access = static_cast<int>(term.index);
+        if (term.prim != Prim::Input || kernel_.accesses[access].step != Kernel::Step::Any) continue;
+        std::vector<Reg> lines(lanes);
+        for (int lane = 0; lane < lanes; ++lane) {
+          const Reg place = mask ? at_most(column + lane, end - 1) : column + lane;
+          lines[lane] = nest_.load(term.dtype, lanes, emitter_.address(access),
+                                   top.offsets[access] + place * emitter_.stride(access, last), row_mask);
+        }
+        lines = nest_.transpose(lines);
+        const Reg square = squares.emplace_back(index, nest_.scratch(size_of(term.dtype) * lanes * lanes)).second;
+        for (int lane = 0; lane < lanes; ++lane) nest_.store(square, nest_.constant(lane * lanes), lines[lane]);
+      }
+      const Point corner = emitter_.moved(top, last, column);
+      nest_.loop(nest_.constant(0), rows, nest_.constant(1), [&](Reg row) {
+        Point point = emitter_.moved(corner, last - 1, row);
+        point.mask = mask;
+        for (const auto& [term, square] : squares)
+          point.values[term] = nest_.load(kernel_.terms[term].dtype, lanes, square, row * lanes);
+        emitter_.store_all(point);
+      });
+    });
+  }
+
   void walk(const Point& from, int axis, Reg begin, Reg end, const Body& body) {
     const auto visit = [&](Reg index, Reg mask) {
       Point point = emitter_.moved(from, axis, index);
       if (mask) point.mask = mask;
+      place_ = index;
       body(point);
     };
     if (axis == (along() ? kernel_.rank() : kernel_.outer_rank) - 1) {
@@ -81,6 +123,17 @@ class LoopGenerator {
     return nest_.constant(identity_of(term.prim, term.dtype), term.dtype, kernel_.lanes);
   }
 
+  void keep_heavy_terms(const Point& point, const std::map<int, Reg>& kept_before) {
+    constexpr size_t kMostKept = 2;
+    for (int index = 0; index < std::ssize(kernel_.terms); ++index) {
+      const Reg value = point.values[index];
+      if (!value || value.lanes() == 1 || !kernel_.terms[index].is_heavy() || kept_before.contains(index)) continue;
+      if (!kept_.contains(index) && kept_.size() < kMostKept)
+        kept_[index] = nest_.scratch(size_of(value.dtype()) * Kernel::kMaxKeptRow);
+      if (kept_.contains(index)) nest_.store(kept_[index], place_, value);
+    }
+  }
+
   void pass(Point& row, int number, const std::vector<Kernel::Store>& stores) {
     std::vector<std::pair<int, Reg>> totals;
     for (int term = 0; term < std::ssize(kernel_.terms); ++term) {
@@ -88,7 +141,10 @@ class LoopGenerator {
         totals.emplace_back(term, nest_.variable(identity(kernel_.terms[term])));
       }
     }
+    const std::map<int, Reg> kept_before = kept_;
     walk_inside(row, kernel_.outer_rank, [&](Point& point) {
+      for (const auto& [term, line] : kept_before)
+        point.values[term] = nest_.load(kernel_.terms[term].dtype, kernel_.lanes, line, place_);
       for (const auto& [index, total] : totals) {
         const Kernel::Term& term = kernel_.terms[index];
         const Kernel::Term& source = kernel_.terms[term.operands[0]];
@@ -104,6 +160,7 @@ class LoopGenerator {
       }
       for (const Kernel::Store& store : stores) emitter_.value(point, store.term);
       for (const Kernel::Store& store : stores) emitter_.store(point, store);
+      if (kernel_.keeps_rows && stores.empty()) keep_heavy_terms(point, kept_before);
     });
     for (const auto& [term, total] : totals) {
       row.values[term] = along() ? nest_.fold(combiner_in(kernel_.terms[term]), nest_.get(total)) : nest_.get(total);
@@ -132,6 +189,8 @@ class LoopGenerator {
   const Kernel& kernel_;
   Nest& nest_;
   ExpressionEmitter emitter_;
+  Reg place_;                        // on the innermost axis so far
+  std::map<int, Reg> kept_;          // a row of each of these terms
   std::vector<bool> varies_inside_;  // of each term
   std::vector<int> passes_before_;   // the term is known
 };

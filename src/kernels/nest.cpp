@@ -44,6 +44,19 @@ Reg Nest::fold(Prim combiner, Reg vector) {
   return add(Op::FirstLane, vector.dtype(), 1, {vector});
 }
 
+std::vector<Reg> Nest::transpose(std::vector<Reg> rows) {
+  const size_t count = rows.size();
+  for (size_t done = 1; done < count; done *= 2) {
+    std::vector<Reg> next;
+    for (size_t i = 0; i < count; ++i) {
+      next.push_back(add(Op::Zip, rows[0].dtype(), rows[0].lanes(), {rows[i / 2], rows[(i + count) / 2]},
+                         static_cast<int64_t>(i % 2)));
+    }
+    rows = std::move(next);
+  }
+  return rows;
+}
+
 Reg Nest::load(DType dtype, int lanes, Reg address, Reg offset, Reg mask) {
   return add(Op::Load, dtype, lanes, {address, offset, lanes > 1 ? mask : Reg()});
 }
@@ -87,10 +100,10 @@ void Nest::vector_loop(Reg begin, Reg end, int lanes, const std::function<void(R
 }
 
 std::string to_text(const Nest& nest) {
-  static constexpr const char* kNames[] = {"argument",   "task_begin", "task_end",   "constant", "apply", "splat",
-                                           "lane_index", "rotate",     "first_lane", "load",     "store", "prefetch",
-                                           "scratch",    "variable",   "get",        "set",      "call",  "for",
-                                           "if",         "end",        "label",      "land",     "jump",  "overflows"};
+  static constexpr const char* kNames[] = {
+      "argument",   "task_begin", "task_end", "constant", "apply",   "splat",    "lane_index", "rotate", "zip",
+      "first_lane", "load",       "store",    "prefetch", "scratch", "variable", "get",        "set",    "call",
+      "for",        "if",         "end",      "label",    "land",    "jump",     "overflows"};
   std::string text;
   size_t depth = 0;
   for (size_t id = 0; id < nest.statements.size(); ++id) {
@@ -105,7 +118,7 @@ std::string to_text(const Nest& nest) {
     }
     if (op == Nest::Op::Overflows) parts.emplace_back(to_text(prim));
     if (op == Nest::Op::Constant) parts.push_back(to_text(Scalar::from_bits(value, dtype)));
-    if (op == Nest::Op::Argument || op == Nest::Op::Rotate || op == Nest::Op::Scratch) {
+    if (op == Nest::Op::Argument || op == Nest::Op::Rotate || op == Nest::Op::Zip || op == Nest::Op::Scratch) {
       parts.push_back(std::to_string(value));
     }
     const bool opens = op == Nest::Op::For || op == Nest::Op::If;

@@ -36,6 +36,7 @@ class Nest {
     Splat,      // (element)
     LaneIndex,  // 0, 1, 2...
     Rotate,     // (vector) by `value` lanes
+    Zip,        // (a, b): their lanes in turn, from the first halves or, if `value` is 1, the second
     FirstLane,  // (vector)
     Load,       // (address, offset in elements, mask); a vector of offsets gathers
     Store,      // (address, offset, mask, value)
@@ -72,6 +73,9 @@ class Nest {
   Reg lane_index(DType dtype, int lanes) { return add(Op::LaneIndex, dtype, lanes); }
   // Combines the lanes of a vector into one element.
   Reg fold(Prim combiner, Reg vector);
+
+  // Of a square.
+  std::vector<Reg> transpose(std::vector<Reg> rows);
 
   Reg load(DType dtype, int lanes, Reg address, Reg offset, Reg mask = {});
   void store(Reg address, Reg offset, Reg value, Reg mask = {});

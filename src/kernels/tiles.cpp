@@ -124,7 +124,8 @@ class TileGenerator {
   }
 
   // Gives `body` the address of each row of a tile at the start of each slab, and the right operand's offset in bytes.
-  void for_each_slab(const Chunk& chunk, Reg first_row, const std::function<void(const std::vector<Reg>&, Reg)>& body) {
+  void for_each_slab(const Chunk& chunk, Reg first_row, int height,
+                     const std::function<void(const std::vector<Reg>&, Reg)>& body) {
     const int last = kernel_.rank() - 1;
     nest_.loop(chunk.first_slab, chunk.end_slab, one_, [&](Reg slab) {
       const Odometer position(emitter_.extents(kernel_.outer_rank, last), slab);
@@ -136,16 +137,16 @@ class TileGenerator {
         return offset;
       };
       const Reg left_start = start_of(kLeft);
-      std::vector<Reg> lefts(kernel_.tile_rows);
-      for (int row = 0; row < kernel_.tile_rows; ++row) {
+      std::vector<Reg> lefts(height);
+      for (int row = 0; row < height; ++row) {
         lefts[row] = emitter_.address(kLeft) + (row_offset(kLeft, first_row + row) + left_start) * size_of(dtype_);
       }
       body(lefts, start_of(kRight) * size_of(dtype_));
     });
   }
 
-  std::vector<Reg> new_sums() {
-    std::vector<Reg> sums(static_cast<size_t>(kernel_.tile_rows) * kernel_.tile_vectors);
+  std::vector<Reg> new_sums(int height) {
+    std::vector<Reg> sums(static_cast<size_t>(height) * kernel_.tile_vectors);
     for (Reg& sum : sums) sum = nest_.variable(nest_.constant(0, dtype_, kernel_.lanes));
     return sums;
   }
@@ -156,21 +157,28 @@ class TileGenerator {
       // Right for packed panels, and harmless otherwise.
       const Reg done = (chunk.end_slab - 1) * emitter_.extent(kernel_.rank() - 1) + chunk.first_step + chunk.steps;
       const Reg ahead = nest_.variable(right + done * (size_of(dtype_) * width_));
-      nest_.loop(zero_, block.row_count, nest_.constant(kernel_.tile_rows),
-                 [&](Reg row) { tile(block, row, chunk, right, ahead); });
+      const int short_rows = kernel_.has_short_tile ? kernel_.tile_rows / 2 : 0;
+      const Reg next = nest_.variable(zero_);
+      nest_.loop(zero_, block.row_count - short_rows, nest_.constant(kernel_.tile_rows), [&](Reg row) {
+        tile(block, row, kernel_.tile_rows, chunk, right, ahead);
+        nest_.set(next, row + kernel_.tile_rows);
+      });
+      if (short_rows == 0) return;
+      const Reg row = nest_.get(next);
+      nest_.when(row < block.row_count, [&] { tile(block, row, short_rows, chunk, right, ahead); });
     });
   }
 
-  void tile(const Block& block, Reg first_row, const Chunk& chunk, Reg right, Reg ahead) {
-    const int count = kernel_.tile_rows * kernel_.tile_vectors;
+  void tile(const Block& block, Reg first_row, int height, const Chunk& chunk, Reg right, Reg ahead) {
+    const int count = height * kernel_.tile_vectors;
     const Reg saved = sums_ + first_row * (size_of(dtype_) * width_);
-    const std::vector<Reg> sums = new_sums();
+    const std::vector<Reg> sums = new_sums(height);
     nest_.when(0 < chunk.first_slab + chunk.first_step, [&] {
       for (int i = 0; i < count; ++i) {
         nest_.set(sums[i], nest_.load(dtype_, kernel_.lanes, saved, nest_.constant(i * kernel_.lanes)));
       }
     });
-    for_each_slab(chunk, first_row, [&](const std::vector<Reg>& lefts, Reg right_start) {
+    for_each_slab(chunk, first_row, height, [&](const std::vector<Reg>& lefts, Reg right_start) {
       accumulate(sums, lefts, right + right_start, chunk.steps, ahead);
     });
     const Reg done = nest_.label();
@@ -190,7 +198,7 @@ class TileGenerator {
   }
 
   void finish_tile(const Block& block, Reg first_row, const std::vector<Reg>& sums, Reg done) {
-    for (int row = 0; row < kernel_.tile_rows; ++row) {
+    for (int row = 0; row < std::ssize(sums) / kernel_.tile_vectors; ++row) {
       if (row > 0) nest_.jump(done, equals(first_row + row, block.row_count));
       const Point start = emitter_.moved(row_start(first_row + row), column_axis_, block.first_column);
       for (int v = 0; v < kernel_.tile_vectors; ++v) {
@@ -213,7 +221,7 @@ class TileGenerator {
       for (int v = 0; v < kernel_.tile_vectors; ++v) {
         columns[v] = nest_.load(dtype_, kernel_.lanes, nest_.get(line), nest_.constant(v * kernel_.lanes));
       }
-      for (int row = 0; row < kernel_.tile_rows; ++row) {
+      for (int row = 0; row < std::ssize(lefts); ++row) {
         const Reg left = nest_.splat(nest_.load(dtype_, 1, lefts[row], left_offset), kernel_.lanes);
         for (int v = 0; v < kernel_.tile_vectors; ++v) {
           const Reg sum = sums[row * kernel_.tile_vectors + v];
@@ -245,8 +253,8 @@ class TileGenerator {
   }
 
   void dot_tile(Reg first_row, Reg first_column, const Chunk& chunk, const std::vector<Reg>& rights) {
-    const std::vector<Reg> sums = new_sums();
-    for_each_slab(chunk, first_row, [&](const std::vector<Reg>& lefts, Reg right_start) {
+    const std::vector<Reg> sums = new_sums(kernel_.tile_rows);
+    for_each_slab(chunk, first_row, kernel_.tile_rows, [&](const std::vector<Reg>& lefts, Reg right_start) {
       std::vector<Reg> columns;
       for (const Reg right : rights) columns.push_back(right + right_start);
       // The fewer vectors stay in registers while the others pass.

@@ -97,17 +97,14 @@ Reg log1p(Reg x) {
   return choose(equals(sum, 1) | equals(x, kInfinity), x, log(sum) * (x / (sum - 1.0)));
 }
 
-// Least-squares fits of erf(x) / x on [0, 1], and of ln erfc(x) on [1, 4].
+// A minimax fit of erf(x) / x, up to where erf rounds to 1.
 Reg erf(Reg x) {
   const Reg size = magnitude_of(x);
-  const Reg near = size * polynomial(x * x, {1.12837911, -0.37612626, 0.112835974, -0.0268543288, 0.00518931216,
-                                             -0.000801885501, 7.88249745e-05});
-  const Reg tail =
-      polynomial(at_most(size, x.like(4)) - 1.0, {-1.84960556, -2.63896751, -0.843107462, -0.041561041, 0.0100398622,
-                                                  -0.00200350909, 0.000284487352, -2.0572752e-05});
-  const auto [exponent, excess] = Exponential(tail);
-  const Reg scale = power_of_two(exponent);
-  return with_sign_of(choose(size < 1.0, near, 1.0 - fma(excess, scale, scale)), x);
+  const Reg square = x * x;
+  const Reg above =
+      polynomial(square, {1.12837915, 0.19040846, 0.0527489661, 0.00376569735, 0.000284883619, 2.05005939e-06});
+  const Reg below = polynomial(square, {1, 0.502077844, 0.114109917, 0.0149693776, 0.00116255335, 3.80914744e-05});
+  return with_sign_of(choose(3.92 < size, x.like(1), at_most(size * above / below, x.like(1))), x);
 }
 
 Reg call_library(Prim prim, Reg a, Reg b, Reg library) {

@@ -60,7 +60,11 @@ class LaunchBuilder {
  private:
   void cut_loops() {
     const int64_t length = sweep_.axes[kernel_.outer_rank - 1].size;
-    const int64_t rows = sweep_.count_of(kOuter) / length;
+    int64_t rows = sweep_.count_of(kOuter) / length;
+    if (kernel_.turns) {
+      const int64_t height = sweep_.axes[kernel_.outer_rank - 2].size;
+      rows = rows / height * ceil_div(height, kernel_.lanes);
+    }
     const bool rows_suffice = rows % launch_.threads == 0 || rows >= 16 * launch_.threads;
     const int64_t step = kernel_.form == Kernel::Form::Across ? kernel_.lanes : 1;
     const int64_t chunk = round_up(ceil_div(length, rows_suffice ? 1 : launch_.threads * Work::kMostPieces), step);
@@ -110,6 +114,7 @@ class LaunchBuilder {
     launch_.arguments[Kernel::kPanelOrder] = batches_overlap                          ? Kernel::kPanelsBeforeBatches
                                              : panels * depth * line > kResidentBytes ? Kernel::kPanelsBeforeRows
                                                                                       : Kernel::kPanelsLast;
+    kernel_.has_short_tile = !takes_dots && has_short_tile(target_, tile);
     kernel_.prefetches = is_packed && block_tiles > 1;
     launch_.arguments[Kernel::kPrefetchStep] = std::min(ceil_div(line, block_tiles), kCacheLine);
     kernel_.ends_in_registers =
@@ -178,8 +183,7 @@ double cycles_of(const Graph& graph, const Sweep& sweep, Target target) {
   if (kernel.contracts()) {
     const auto [height, vectors] = tile_of(graph, sweep, target);
     const int64_t panels = ceil_div(sweep.count_of(kColumns), int64_t{vectors} * kernel.lanes);
-    return static_cast<double>(sweep.count_of(kBatch) * panels * ceil_div(rows, height) *
-                               tile_step_cost(height, vectors)) *
+    return static_cast<double>(sweep.count_of(kBatch) * panels * strip_step_cost(target, {height, vectors}, rows)) *
            depth / 2;
   }
   double cycles =

@@ -11,6 +11,8 @@ constexpr int64_t kNarrowColumns = 2;
 constexpr int64_t kFewRows = 4;
 // From this many rows, packing pays even for an operand that could be read where it is.
 constexpr int64_t kManyRows = 128;
+// Unless a panel has no more elements than this, and so stays in the cache as it lies.
+constexpr int64_t kSmallPanel = 8192;
 constexpr double kCyclesToPack = 1.5;
 // A product this deep with so few results is cut into parts along its depth, for threads.
 constexpr int64_t kLongDepth = 8192;
@@ -111,8 +113,9 @@ class ProductLowering {
     const bool is_picked = product_.reads_windows;
     const int64_t width = int64_t{lanes_} * choose_tile_vectors(builder_.target, dtype_, is_picked ? rows_sharing_ : 0,
                                                                 columns_, is_fixed || is_picked);
-    const bool stays = !is_fixed && builder_.adjoins(right, shape_.size()) && columns_ >= width &&
-                       (product_.reads_windows || rows_sharing_ * product_.uses < kManyRows);
+    const bool stays =
+        !is_fixed && builder_.adjoins(right, shape_.size()) && columns_ >= width &&
+        (product_.reads_windows || rows_sharing_ * product_.uses < kManyRows || depth_ * width <= kSmallPanel);
     if (stays) return contract(right, width);
 
     Dims shape = builder_[right].shape;

@@ -14,6 +14,9 @@ using enum Sweep::Role;
 // Up to these, the loops over a window are written out.
 constexpr int64_t kWidestWindow = 7;
 constexpr size_t kMostWindowTerms = 200;
+// Transposing takes long to compile: it is for a few arrays of at least this many elements.
+constexpr size_t kMostTurned = 3;
+constexpr int64_t kLeastTurned = 2048;
 
 class SweepBuilder {
  public:
@@ -31,9 +34,12 @@ class SweepBuilder {
     }
     add_axes();
     merge_axes();
-    if (!anchor) choose_vector_axis();
+    if (!anchor && !choose_turn()) choose_vector_axis();
     describe_accesses();
     if (kernel_.form == Kernel::Form::Across) unroll_window();
+    kernel_.keeps_rows = kernel_.form == Kernel::Form::Along && kernel_.inner_rank == 1 &&
+                         axes_.back().size <= Kernel::kMaxKeptRow &&
+                         std::ranges::any_of(kernel_.terms, &Kernel::Term::is_heavy);
     return std::move(sweep_);
   }
 
@@ -174,6 +180,30 @@ class SweepBuilder {
     if (needs_depth) axes_.back().strides[0] = 1;
   }
 
+  // For work whose stores adjoin along the last axis, and some of whose loads along one other.
+  bool choose_turn() {
+    if (axes_.size() < 2 || axes_.back().role == kInner || 2 * axes_.back().size < kernel_.lanes) return false;
+    Dims scattered;
+    for (int64_t place = 0; place < std::ssize(strides_); ++place) {
+      if (axes_.back().strides[place] != 0 && axes_.back().strides[place] != 1) scattered.push_back(place);
+    }
+    const auto can_turn = [&](const Axis& axis) {
+      return 2 * axis.size >= kernel_.lanes && std::ranges::all_of(scattered, [&](int64_t place) {
+               const auto loads = [&](const Kernel::Term& term) {
+                 return term.prim == Prim::Input && term.index == place;
+               };
+               return axis.strides[place] == 1 && sweep_.places[place].size == 4 &&
+                      std::ranges::any_of(kernel_.terms, loads);
+             });
+    };
+    const auto axis = std::find_if(axes_.begin(), axes_.end() - 1, can_turn);
+    if (scattered.empty() || scattered.size() > kMostTurned || axis == axes_.end() - 1 ||
+        sweep_.count_of(kOuter) < kLeastTurned)
+      return false;
+    std::rotate(axis, axis + 1, axes_.end() - 1);
+    return kernel_.turns = true;
+  }
+
   void choose_vector_axis() {
     if (!axes_.empty()) {
       // The last of equals wins.
@@ -237,7 +267,8 @@ int64_t Sweep::count_of(Role role) const {
 
 double Sweep::vector_cost(const Axis& axis) const {
   double cost = 2 + static_cast<double>(kernel.terms.size()) / 4;
-  for (const int64_t stride : axis.strides) cost += stride == 0 || stride == 1 ? 1 : 2.0 * kernel.lanes;
+  for (const int64_t stride : axis.strides)
+    cost += stride == 0 || stride == 1 ? 1 : kernel.turns ? 6 : 2.0 * kernel.lanes;
   cost *= static_cast<double>(ceil_div(axis.size, kernel.lanes)) / static_cast<double>(axis.size);
   constexpr double kFoldCycles = 16;
   return axis.role == kInner ? cost + kFoldCycles / static_cast<double>(count_of(kInner)) : cost;

@@ -26,12 +26,25 @@ int64_t tile_step_cost(int64_t rows, int64_t vectors) {
   return std::max({rows * vectors, rows + vectors, kLatency}) + 1;
 }
 
+bool has_short_tile(Target target, TileShape tile) {
+  return tile.rows >= 6 && tile.rows == max_tile_rows(target, tile.vectors);
+}
+
+int64_t strip_step_cost(Target target, TileShape tile, int64_t rows) {
+  const int64_t left_over = rows % tile.rows;
+  const int64_t last = has_short_tile(target, tile) && left_over <= tile.rows / 2 ? tile.rows / 2 : tile.rows;
+  return rows / tile.rows * tile_step_cost(tile.rows, tile.vectors) +
+         (left_over > 0 ? tile_step_cost(last, tile.vectors) : 0);
+}
+
 int choose_tile_rows(Target target, int64_t rows, int vectors) {
   if (rows == 1) return 1;
   const int most = max_tile_rows(target, vectors);
   int best = most;
   for (const int height : {most - 1, 4}) {
-    if (height < most && cost_of({height, vectors}, rows, 1) < 0.96 * cost_of({best, vectors}, rows, 1)) best = height;
+    if (height < most &&
+        100 * strip_step_cost(target, {height, vectors}, rows) < 94 * strip_step_cost(target, {best, vectors}, rows))
+      best = height;
   }
   return best;
 }

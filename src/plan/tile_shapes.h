@@ -14,6 +14,10 @@ struct TileShape {
 int max_tile_rows(Target target, int vectors);
 // The time for one step of depth, in half cycles, on two multipliers and two load ports.
 int64_t tile_step_cost(int64_t rows, int64_t vectors);
+// The tallest tiles come with one of half the height, for the rows that are left over.
+bool has_short_tile(Target target, TileShape tile);
+// The time for one step of depth in all the tiles that these rows take.
+int64_t strip_step_cost(Target target, TileShape tile, int64_t rows);
 // Few heights are offered, so that few kernels serve every number of rows.
 int choose_tile_rows(Target target, int64_t rows, int vectors);
 // A shape that may change keeps to few widths, so that it needs few kernels. `rows` is 0 if they are many or unknown.

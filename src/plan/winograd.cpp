@@ -21,8 +21,8 @@ double cycles_with(Target target, const Dims& result, int64_t channels, int64_t 
   const int vectors = choose_tile_vectors(target, DType::Float32, 0, result[1], true);
   const int height = choose_tile_rows(target, rows, vectors);
   const auto places = static_cast<double>((tile + 2) * (tile + 2));
-  const int64_t steps = ceil_div(rows, height) * ceil_div(result[1], vectors * lanes) * channels;
-  const double multiplying = places * static_cast<double>(steps * tile_step_cost(height, vectors)) / 2;
+  const int64_t steps = ceil_div(result[1], vectors * lanes) * channels;
+  const double multiplying = places * static_cast<double>(steps * strip_step_cost(target, {height, vectors}, rows)) / 2;
   const double fetching =
       places * static_cast<double>(channels * result[1] * size_of(DType::Float32)) * kCyclesPerWeightByte;
   const int64_t transformed = tile > 1 ? rows * (channels + result[1]) / lanes : 0;

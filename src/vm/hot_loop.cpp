@@ -26,7 +26,8 @@ Value value_of(int64_t word, Value::Kind kind) {
 }
 
 Value global_of(const LoopProgram::Input& input) {
-  return find_attribute(input.global->constant, input.global->name).value_or(Value::unbound());
+  std::optional<Value> value = find_attribute(input.global->constant, input.global->name);
+  return value ? std::move(*value) : Value::unbound();
 }
 
 bool fits(const LoopProgram::Input& input, const Value& value) {

@@ -117,9 +117,7 @@ class Code::Frame {
     const Arguments arguments{passed, instruction.keywords};
     switch (instruction.op) {
       case Op::Operator: return instruction.target->call(arguments);
-      case Op::GetGlobal:
-        return watcher_ ? watcher_->read_global(instruction.constant, instruction.name)
-                        : get_attribute(instruction.constant, instruction.name);
+      case Op::GetGlobal: return read_global(instruction.constant, instruction.name);
       case Op::GetAttr:
         if (passed[0].is_tensor() && instruction.target->exists()) return instruction.target->call(arguments);
         return get_attribute(passed[0], instruction.name);
@@ -132,6 +130,14 @@ class Code::Frame {
       case Op::CallFunction: return call(passed[0], {arguments.values.subspan(1), arguments.keywords});
       default: return make_closure(step);
     }
+  }
+
+  Value read_global(const Value& space, Symbol name) const {
+    const auto question = [](Object& owner, Symbol key) {
+      return std::optional(get_attribute(Ref<Object>(&owner), key));
+    };
+    std::optional<Value> answer = watcher_ ? watcher_->ask(space.as_object(), name, question) : std::nullopt;
+    return answer ? std::move(*answer) : get_attribute(space, name);
   }
 
   Value make_closure(const Step& step) {

@@ -1,5 +1,7 @@
 #include "vm/recording.h"
 
+#include <array>
+#include <map>
 #include <unordered_set>
 
 #include "ir/protocol.h"
@@ -74,10 +76,12 @@ class Recording final : public Watcher {
  public:
   Recording(const Value& callee, Arguments arguments) {
     replay_.callee = callee;
-    admit(callee, 0);
     replay_.mode = Replay::Mode::current();
     replay_.keywords.assign(arguments.keywords.begin(), arguments.keywords.end());
     for (const Value& argument : arguments.values) replay_.arguments.push_back(incoming(argument, 0));
+    // A record would keep the caller's objects alive.
+    for (const auto& [identity, value] : old_values_) is_spoiled_ |= value.object_as<Watcher::Asker>() != nullptr;
+    admit(callee, 0);
     current() = this;
     Recorder::current().mode.observer = this;
   }
@@ -112,13 +116,15 @@ class Recording final : public Watcher {
 
   void admit(const Value& value) override { admit(value, 0); }
 
-  Value read_global(const Value& space, Symbol name) override {
-    const Value value = (Pause(), get_attribute(space, name));
-    // The host makes its tensors and containers anew for each call.
-    if (value.identity() && !value.is_str() && !value.is_object()) spoil();
-    admit(value);
-    const auto is_it = [&](const Replay::Global& global) { return global.space.is(space) && global.name == name; };
-    if (std::ranges::none_of(replay_.globals, is_it)) replay_.globals.push_back({space, name, value});
+  std::optional<Value> ask(Object& owner, Symbol name, Question question) override {
+    std::optional<Value> value = (Pause(), question(owner, name));
+    if (!value) spoil();
+    if (is_spoiled_) return value;
+    const auto [known, is_new] =
+        answers_.try_emplace({&owner, &name.text(), reinterpret_cast<const void*>(question)}, *value);
+    // The host makes a tuple or a string anew each time, and the first stands for them all.
+    if (!is_new) return known->second;
+    replay_.answers.push_back({Ref<Object>(&owner), name, question, incoming(*value, 0)});
     return value;
   }
 
@@ -211,7 +217,7 @@ class Recording final : public Watcher {
   // Instances report for themselves. Of the rest, only code, classes and the members of enums have no state.
   void admit_object(const Value& value, int depth) {
     Object& object = value.as_object();
-    if (value.object_as<Instance>()) return;
+    if (value.object_as<Instance>() || value.object_as<Watcher::Asker>()) return;
     if (const auto* bound = value.object_as<BoundMethod>()) {
       admit(bound->receiver, depth + 1);
       return admit(bound->method, depth + 1);
@@ -230,10 +236,11 @@ class Recording final : public Watcher {
     const auto [place, is_new] = view_places_.try_emplace(value.identity(), replay_.views.size());
     const Replay::Weight tensor(value);
     const TensorImpl& impl = *tensor.impl;
-    if (impl.loan || impl.requires_grad || (impl.history && impl.history->latest)) is_spoiled_ = true;
+    if (impl.loan || (impl.requires_grad && replay_.mode.grad_enabled) || (impl.history && impl.history->latest))
+      is_spoiled_ = true;
     if (is_new)
-      replay_.views.push_back(
-          {memory_of(*impl.storage), impl.sizes, impl.map, impl.is_number, impl.is_cut_off, impl.domain});
+      replay_.views.push_back({memory_of(*impl.storage), impl.sizes, impl.map, impl.is_number, impl.is_cut_off,
+                               impl.requires_grad, impl.domain});
     return {.kind = Form::Kind::Tensor, .view = static_cast<int>(place->second)};
   }
 
@@ -252,6 +259,7 @@ class Recording final : public Watcher {
 
   Form incoming(const Value& value, int depth) {
     if (value.is_tensor()) {
+      if (view_places_.contains(value.identity())) return view_form(value);
       const Replay::Weight& tensor = own_tensors_.emplace_back(value);
       is_spoiled_ |= !varying_.insert(tensor.storage).second || !tensor.is_unchanged();
       return view_form(value);
@@ -280,6 +288,7 @@ class Recording final : public Watcher {
     is_spoiled_ |= storage->count > 0 && !varying_.contains(storage) && !old_storages_.contains(storage);
     // Views that may yet be given a history must share it.
     const auto is_over_it = [&](const Replay::View& view) { return view.memory == memory; };
+    is_spoiled_ |= is_new && replay_.views[form.view].requires_grad;
     is_spoiled_ |= is_new && replay_.mode.grad_enabled &&
                    (old_storages_.contains(storage) || std::ranges::count_if(replay_.views, is_over_it) > 1);
     return form;
@@ -330,6 +339,7 @@ class Recording final : public Watcher {
   std::unordered_set<const Storage*> varying_;
   std::unordered_set<const Object*> fresh_;
   std::unordered_set<const void*> formed_;
+  std::map<std::array<const void*, 3>, Value> answers_;
   std::unordered_map<const void*, size_t> holder_places_;
   std::unordered_map<const void*, size_t> memory_places_;
   std::unordered_map<const void*, size_t> view_places_;

@@ -33,13 +33,10 @@ class Run {
     if (!std::ranges::equal(arguments.keywords, replay_.keywords) || !match_all(replay_.arguments, arguments.values)) {
       return false;
     }
-    const auto is_unchanged = [](const Replay::Global& global) {
-      return is_same(get_attribute(global.space, global.name), global.value);
-    };
     return std::ranges::all_of(replay_.holders, [&](const Replay::Holder& holder) { return match_reads(holder); }) &&
            std::ranges::all_of(replay_.weights, &Replay::Weight::is_unchanged) &&
-           std::ranges::all_of(replay_.containers, &Replay::Contents::is_unchanged) &&
-           std::ranges::all_of(replay_.globals, is_unchanged) && memories_are_apart();
+           std::ranges::all_of(replay_.containers, &Replay::Contents::is_unchanged) && answers_hold() &&
+           memories_are_apart();
   }
 
   // False if a check fails. No launch up to the last check writes.
@@ -86,6 +83,19 @@ class Run {
     return std::ranges::equal(forms, values, [&](const Form& form, const Value& value) { return match(form, value); });
   }
 
+  bool answers_hold() {
+    // The host tells a module's tensors from the arguments by whether code is running.
+    const CallFrame frame;
+    try {
+      return std::ranges::all_of(replay_.answers, [&](const Replay::Answer& answer) {
+        const std::optional<Value> value = answer.question(*answer.owner, answer.name);
+        return value && match(answer.form, *value);
+      });
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
   bool match_reads(const Replay::Holder& holder) {
     if (holder.stores.empty() && holder.instance->version() == holder.version) return true;
     return std::ranges::all_of(holder.reads, [&](const Replay::Attribute& read) {
@@ -110,12 +120,14 @@ class Run {
     const Replay::View& view = replay_.views[index];
     const Replay::Memory& memory = replay_.memories[view.memory];
     const Storage& given = *impl.storage;
-    if (impl.loan || impl.requires_grad || (impl.history && impl.history->latest) || impl.is_number != view.is_number ||
-        impl.domain != view.domain || impl.sizes != view.sizes || impl.map != view.map || given.dtype != memory.dtype ||
-        given.count != memory.count || given.constant_id != memory.constant_id || !is_at_rest(given)) {
+    if (tensors_[index]) return tensors_[index].impl() == &impl;
+    if (impl.loan || impl.requires_grad != view.requires_grad || (impl.history && impl.history->latest) ||
+        impl.is_number != view.is_number || impl.domain != view.domain || impl.sizes != view.sizes ||
+        impl.map != view.map || given.dtype != memory.dtype || given.count != memory.count ||
+        given.constant_id != memory.constant_id || !is_at_rest(given)) {
       return false;
     }
-    // The record was made of tensors that were all different.
+    // Tensors that were apart in the record must be so now.
     const auto is_it = [&](const Ref<Storage>& other) { return other.get() == &given; };
     if (std::ranges::any_of(storages_, is_it) ||
         std::ranges::count(replay_.weights, &given, &Replay::Weight::storage) > 0) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/executor.h"
+#include "ir/watcher.h"
 #include "vm/instance.h"
 
 namespace rl {
@@ -35,6 +36,7 @@ struct Replay {
     IndexMap map;
     bool is_number;
     bool is_cut_off;
+    bool requires_grad;
     Domain domain;
   };
   // A value whose tensors differ from call to call.
@@ -76,10 +78,11 @@ struct Replay {
     std::vector<Attribute> reads = {};
     std::vector<Attribute> stores = {};
   };
-  struct Global {
-    Value space;
+  struct Answer {
+    Ref<Object> owner;
     Symbol name;
-    Value value;
+    Watcher::Question question;
+    Form form;
   };
   struct Launch {
     Graph graph;
@@ -97,7 +100,7 @@ struct Replay {
   std::vector<Symbol> keywords;
   std::vector<Form> arguments;
   std::vector<Holder> holders;
-  std::vector<Global> globals;
+  std::vector<Answer> answers;
   std::vector<Weight> weights;
   std::vector<Contents> containers;
   std::vector<Memory> memories;

@@ -90,3 +90,13 @@ def test_an_unknown_target_is_refused(monkeypatch):
     monkeypatch.setenv("RUSHLIGHT_TARGET", "mmx")
     with pytest.raises(ValueError, match="RUSHLIGHT_TARGET"):
         jit.script(lambda x: x + 1)(torch.ones(3))
+
+
+@pytest.mark.usefixtures("_any_target")
+@pytest.mark.parametrize("shape", [(3, 37, 53), (1, 9, 400), (2, 128, 16)])
+def test_transposing_in_squares(shape):
+    def turn(x):
+        turned = x.transpose(1, 2)
+        return torch.cat([turned.contiguous(), (turned[:, 1:] * turned[:, :-1].flip(1)).contiguous()], 1)
+
+    launches_of(Layers(turn), shape)

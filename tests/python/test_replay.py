@@ -15,6 +15,7 @@ from rushlight import _native
 
 GAIN = 2.0
 OFFSETS = [1.0]
+BIAS = torch.zeros(3)
 
 
 def warmed(compiled, *args, replays=True):
@@ -69,13 +70,16 @@ def test_writes_are_made_and_overlap_is_guarded():
 
 def test_globals_and_modes_are_guarded(monkeypatch):
     def f(x):
-        return x * GAIN + torch.ones(1)
+        return x * GAIN + torch.ones(1) + OFFSETS[0] + BIAS
 
     x = torch.ones(3)
     compiled = warmed(jit.script(f), x)
-    monkeypatch.setitem(globals(), "GAIN", 5.0)
+    for name, value in [("GAIN", 5.0), ("OFFSETS", [4.0]), ("BIAS", torch.ones(3)), ("BIAS", torch.ones(2, 3)[0, :1])]:
+        monkeypatch.setitem(globals(), name, value)
+        assert_same(compiled(x), f(x))
+        warmed(compiled, x)
+    OFFSETS[0] = 9.0
     assert_same(compiled(x), f(x))
-    warmed(compiled, x)
     with torch.enable_grad():
         leaf = torch.ones(3, requires_grad=True)
         compiled(leaf).sum().backward()
@@ -108,7 +112,6 @@ def appends(x, log):
         (lambda x: x + torch.rand(3), ()),
         (lambda x: nn.functional.dropout(x, 0.5), ()),
         (lambda x: (print(end=""), x + 1), ()),
-        (lambda x: x + OFFSETS[0], ()),
         (lambda x: (x + 1, torch.tensor([1.0, 2.0])), ()),
         (lambda x: x + isinstance(x, nn.Parameter), ()),
         (appends, ([],)),
@@ -160,6 +163,42 @@ def test_a_module_keeps_its_state_through_replays():
             assert_same(loaded(x), eager(x))
     assert _native.replayed_calls() - before > 20
     assert_same((loaded.state, loaded.total, loaded.rows), (eager.state, eager.total, eager.rows))
+
+
+class Halve(nn.Module):
+    def forward(self, x):
+        return x / 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model[0].weight.data.mul_(2),
+        lambda model: setattr(model[0].weight, "data", torch.ones(4, 4).t()),
+        lambda model: setattr(model[0], "bias", None),
+        lambda model: setattr(model[3], "weight", model[0].weight),
+        lambda model: setattr(model[2], "negative_slope", 0.5),
+        lambda model: model[1].train(),
+        lambda model: model[0].register_forward_hook(lambda module, args, result: result + 1),
+        lambda model: model[2].register_forward_pre_hook(lambda module, args: -args[0]),
+    ],
+)
+def test_a_scripted_module_is_read_on_every_call(change):
+    eager = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.LeakyReLU(), nn.Linear(4, 4), Halve()).eval()
+    x = torch.randn(3, 4)
+    scripted = warmed(jit.script(copy.deepcopy(eager)), x)
+    assert isinstance(scripted(x.numpy()), np.ndarray)
+    change(eager)
+    change(scripted)
+    for _ in range(8):
+        assert_same(scripted(x), eager(x))
+    assert_same(dict(scripted.state_dict()), dict(eager.state_dict()))
+
+
+def test_a_method_may_be_replaced(monkeypatch):
+    scripted = warmed(jit.script(nn.Sequential(Halve())), torch.ones(2))
+    monkeypatch.setattr(Halve, "forward", lambda self, x: x * 3)
+    assert_same(scripted(torch.ones(2)), torch.full((2,), 3.0))
 
 
 def test_a_counter_is_never_replayed_with_a_stale_value():
