@@ -15,7 +15,9 @@ _Value = TypeVar("_Value")
 
 def mark_of(function: object) -> str:
     """One of "export", "ignore" and "unused", whether our decorator or torch.jit's put it there, or else ""."""
-    mark = getattr(function, "_rushlight_mark", None) or getattr(function, "_torchscript_modifier", "")
+    mark = getattr(function, "_rushlight_mark", None) or getattr(function, "_torchscript_modifier", None)
+    if mark is None:
+        return ""
     return next((known for known in ("export", "ignore", "unused") if str(mark).startswith(known)), "")
 
 

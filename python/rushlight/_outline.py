@@ -17,7 +17,8 @@ _Member = tuple[str, str, "str | None"]
 
 
 def exported_methods(cls: type) -> list[str]:
-    return [name for name in dir(cls) if mark_of(inspect.getattr_static(cls, name, None)) == "export"]
+    members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
+    return sorted(name for name, member in members.items() if mark_of(member) == "export")
 
 
 def outline_of(value: Any) -> tuple[str, bool, list[_Member], list[str]] | None:

@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/spill.h"
 
 namespace rl {
 namespace {
@@ -77,7 +78,7 @@ Ref<Buffer> read_file(const std::string& path) {
   if (problem) fail("{}", problem.message());
   const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
   if (!file) fail("{}", std::generic_category().message(errno));
-  Ref<Buffer> contents = Buffer::allocate(static_cast<int64_t>(size));
+  Ref<Buffer> contents = allocate_spillable(static_cast<int64_t>(size));
   if (std::fread(contents->data(), 1, size, file.get()) != size) fail("the file could not be read to its end");
   return contents;
 }

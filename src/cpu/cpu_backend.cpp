@@ -7,6 +7,7 @@
 #include "cpu/linker.h"
 #include "cpu/threads.h"
 #include "kernels/generate.h"
+#include "kernels/share_out.h"
 
 namespace rl {
 namespace {
@@ -23,32 +24,6 @@ Digest content_digest(const Nest& nest) {
     words.insert(words.end(), std::begin(operands), std::end(operands));
   }
   return digest_of(words);
-}
-
-// Calls work(i) for each i, on whichever thread is free, and raises the first error afterwards.
-void share_out(size_t count, const std::function<void(size_t)>& work) {
-  struct Queue {
-    const std::function<void(size_t)>& work;
-    std::vector<std::exception_ptr> errors;
-    std::atomic<size_t> next{0};
-  } queue{work, std::vector<std::exception_ptr>(count)};
-  const auto address = reinterpret_cast<int64_t>(&queue);
-  const auto drain = [](const int64_t* argument, int64_t /*begin*/, int64_t /*end*/) {
-    auto& [job, errors, next] = *reinterpret_cast<Queue*>(*argument);
-    for (size_t i = next++; i < errors.size(); i = next++) {
-      try {
-        job(i);
-      } catch (...) {
-        errors[i] = std::current_exception();
-      }
-    }
-  };
-  const int threads = static_cast<int>(std::clamp<size_t>(count, 1, available_threads()));
-  const Work step{drain, &address, threads, threads};
-  run_in_parallel({&step, 1});
-  for (const std::exception_ptr& error : queue.errors) {
-    if (error) std::rethrow_exception(error);
-  }
 }
 
 }  // namespace
@@ -102,7 +77,7 @@ std::vector<std::shared_ptr<const CompiledKernel>> CpuBackend::compile(std::span
     if (!results[i]) missing.push_back(i);
   }
   lock.unlock();
-  share_out(missing.size(), [&](size_t i) {
+  share_out(*this, missing.size(), [&](size_t i) {
     Nest nest;
     generate(kernels[missing[i]], nest);
     results[missing[i]] = compile(nest);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "graph/arithmetic.h"
+#include "graph/copying.h"
 #include "graph/ordering.h"
 #include "graph/winograd.h"
 
@@ -25,18 +26,6 @@ struct Array {
   }
 };
 
-// Copies between `shape` in row-major order and its positions under `map`.
-template <size_t Size>
-void move_elements(const Dims& shape, const IndexMap& map, const std::byte* from, std::byte* to, bool gathering) {
-  if (gathering) {
-    for_each_position(shape, map,
-                      [&](int64_t at) { std::memcpy(std::exchange(to, to + Size), from + at * Size, Size); });
-  } else {
-    for_each_position(shape, map,
-                      [&](int64_t at) { std::memcpy(to + at * Size, std::exchange(from, from + Size), Size); });
-  }
-}
-
 class NodeEvaluator {
  public:
   NodeEvaluator(const Graph& graph, NodeId id, std::span<const std::byte* const> operands, std::byte* result)
@@ -55,7 +44,7 @@ class NodeEvaluator {
       case Prim::Scalar:
       case Prim::Literal: fill(); break;
       case Prim::Iota: std::iota(as_integers(), as_integers() + node_.count(), 0); break;
-      case Prim::View: move(node_.shape, node_.map(), operands_[0], true); break;
+      case Prim::View: view(); break;
       case Prim::Update: update(); break;
       case Prim::Pad: pad(); break;
       case Prim::Concat: concat(); break;
@@ -76,26 +65,22 @@ class NodeEvaluator {
   void put(int64_t index, Scalar value) const { value.store(result_ + index * size_, node_.dtype); }
   Scalar combine(Prim prim, Scalar a, Scalar b) const { return arithmetic(prim, node_.dtype, a, b); }
 
-  void move(const Dims& shape, const IndexMap& map, const std::byte* from, bool gathering) const {
-    if (gathering && !shape.empty() && map.strides.back() == 1) {
-      std::byte* to = result_;
-      const int64_t run = shape.back() * size_;
-      for_each_position(shape.slice(0, shape.size() - 1), {map.strides.slice(0, shape.size() - 1), map.offset},
-                        [&](int64_t at) { std::memcpy(std::exchange(to, to + run), from + at * size_, run); });
-      return;
-    }
-    const auto mover = size_ == 8   ? move_elements<8>
-                       : size_ == 4 ? move_elements<4>
-                       : size_ == 2 ? move_elements<2>
-                                    : move_elements<1>;
-    mover(shape, map, from, result_, gathering);
+  // Copies a row-major array to its positions under `map` in the result.
+  void place(const Dims& shape, const IndexMap& map, const std::byte* from) const {
+    copy_elements(shape, size_, from, {contiguous_strides(shape)}, result_, map);
+  }
+
+  void view() const {
+    copy_elements(node_.shape, size_, operands_[0], node_.map(), result_, {contiguous_strides(node_.shape)});
   }
 
   void copy_first_operand() const {
     if (result_ != operands_[0]) std::memcpy(result_, operands_[0], node_.bytes());
   }
 
-  void fill() const { move({node_.count()}, {{0}}, reinterpret_cast<const std::byte*>(&node_.value), true); }
+  void fill() const {
+    copy_elements({node_.count()}, size_, reinterpret_cast<const std::byte*>(&node_.value), {{0}}, result_, {{1}});
+  }
 
   void elementwise() const {
     if (node_.prim == Prim::Copy || node_.prim == Prim::Bitcast) {
@@ -138,7 +123,7 @@ class NodeEvaluator {
 
   void update() const {
     copy_first_operand();
-    move(operand(1).node.shape, node_.map(), operands_[1], false);
+    place(operand(1).node.shape, node_.map(), operands_[1]);
   }
 
   void pad() const {
@@ -147,14 +132,14 @@ class NodeEvaluator {
     for (size_t axis = 0; axis < node_.shape.size(); ++axis) {
       interior.offset += node_.params[axis] * interior.strides[axis];
     }
-    move(operand(0).node.shape, interior, operands_[0], false);
+    place(operand(0).node.shape, interior, operands_[0]);
   }
 
   void concat() const {
     IndexMap region{contiguous_strides(node_.shape)};
     for (size_t i = 0; i < operands_.size(); ++i) {
       const Dims& shape = operand(i).node.shape;
-      move(shape, region, operands_[i], false);
+      place(shape, region, operands_[i]);
       region.offset += shape[node_.value] * region.strides[node_.value];
     }
   }
@@ -283,8 +268,9 @@ class NodeEvaluator {
     auto* const results = reinterpret_cast<float*>(result_);
     for (float* result = results; result != results + node_.count(); source += source_side * source_side * length) {
       multiply(source, halfway.data(), source_side * length);
-      for (int64_t y = 0; y < side; ++y, result += side * length)
+      for (int64_t y = 0; y < side; ++y, result += side * length) {
         multiply(&halfway[y * source_side * length], result, length);
+      }
     }
   }
 

@@ -1,6 +1,7 @@
 #include "graph/tensor.h"
 
 #include "base/error.h"
+#include "base/spill.h"
 #include "graph/recorder.h"
 
 namespace rl {
@@ -36,6 +37,7 @@ void Storage::mark_constant() {
 void Storage::unmark_constant() {
   if (constant_id.load(std::memory_order_relaxed) != 0 && constant_id.exchange(0) != 0) {
     std::atomic_store(&constant_life, std::shared_ptr<const void>());
+    wait_for_spills();
   }
 }
 

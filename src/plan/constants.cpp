@@ -1,6 +1,6 @@
 #include "plan/constants.h"
 
-#include "graph/evaluator.h"
+#include "plan/folding.h"
 
 namespace rl {
 namespace {
@@ -25,8 +25,8 @@ std::vector<Digest> digests_of(const Rewritten& rewritten) {
   return digests;
 }
 
-// The computed constants that the rest of the graph reads.
-std::vector<NodeId> frontier_of(const Rewritten& rewritten) {
+// Whether each node is read by one that is not constant.
+std::vector<bool> read_at_run_time(const Rewritten& rewritten) {
   const Graph& graph = rewritten.graph;
   std::vector<bool> is_read(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -34,6 +34,12 @@ std::vector<NodeId> frontier_of(const Rewritten& rewritten) {
       is_read[graph.base_of(operand)] = is_read[graph.base_of(operand)] || !rewritten.constant[id];
     }
   }
+  return is_read;
+}
+
+// The computed constants that the rest of the graph reads.
+std::vector<NodeId> frontier_of(const Rewritten& rewritten, const std::vector<bool>& is_read) {
+  const Graph& graph = rewritten.graph;
   std::vector<NodeId> frontier;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (is_read[id] && rewritten.constant[id] && graph[id].prim != Prim::Input) frontier.push_back(id);
@@ -43,31 +49,26 @@ std::vector<NodeId> frontier_of(const Rewritten& rewritten) {
 
 }  // namespace
 
-std::vector<ConstantFolder::Result> ConstantFolder::fold(Rewritten& rewritten, const Job& job) {
-  const std::vector<NodeId> frontier = frontier_of(rewritten);
+std::vector<ConstantFolder::Result> ConstantFolder::fold(Rewritten& rewritten, const Job& job, Backend& backend) {
+  const std::vector<bool> is_read = read_at_run_time(rewritten);
+  const std::vector<NodeId> frontier = frontier_of(rewritten, is_read);
   if (frontier.empty()) return {};
   const std::vector<Digest> digests = digests_of(rewritten);
   std::vector<Result> results;
   {
     const std::lock_guard lock(mutex_);
     std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
-    Graph missing{rewritten.graph.nodes, {}, {}};
-    Job folding{missing, job.slots};
-    std::unordered_map<Digest, Result> fresh;
+    std::unordered_map<Digest, Result> found;
+    std::vector<NodeId> missing;
     for (const NodeId id : frontier) {
-      const auto known = known_.find(digests[id]);
-      Result result = known != known_.end() ? known->second.lock() : nullptr;
-      if (!result) result = fresh[digests[id]];
-      if (!result) {
-        result = fresh[digests[id]] = std::make_shared<Ref<Buffer>>(Buffer::allocate(missing[id].bytes()));
-        missing.outputs.push_back(id);
-        folding.outputs.push_back((*result)->data());
-      }
-      results.push_back(std::move(result));
+      const auto [entry, is_new] = found.try_emplace(digests[id], known_[digests[id]].lock());
+      if (is_new && !entry->second) missing.push_back(id);
     }
-    missing.remove_dead_nodes();
-    plain_evaluator().run(folding);
-    for (const auto& [digest, result] : fresh) known_[digest] = result;
+    const std::vector<Ref<Buffer>> computed = compute_constants(rewritten.graph, missing, is_read, job, backend);
+    for (size_t i = 0; i < missing.size(); ++i) {
+      known_[digests[missing[i]]] = found[digests[missing[i]]] = std::make_shared<Ref<Buffer>>(computed[i]);
+    }
+    for (const NodeId id : frontier) results.push_back(found[digests[id]]);
   }
 
   Graph& graph = rewritten.graph;

@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "graph/executor.h"
+#include "kernels/backend.h"
 #include "plan/rewrite.h"
 
 namespace rl {
@@ -16,7 +17,7 @@ class ConstantFolder {
   using Result = std::shared_ptr<const Ref<Buffer>>;
 
   // Replaces each such node by an Input whose last param is -1 minus the place of its data among the results.
-  std::vector<Result> fold(Rewritten& rewritten, const Job& job);
+  std::vector<Result> fold(Rewritten& rewritten, const Job& job, Backend& backend);
 
  private:
   std::mutex mutex_;

@@ -48,7 +48,7 @@ Plan::Plan(const Job& job, Backend& backend, ConstantFolder& folder, bool fix_sc
     : threads_(backend.thread_count()) {
   const Target target = backend.target();
   Rewritten rewritten = rewrite(job.graph, target, fix_scalars);
-  constants_ = folder.fold(rewritten, job);
+  constants_ = folder.fold(rewritten, job, backend);
   for (const NodeId id : rewritten.fixed_scalars) fixed_scalars_.emplace_back(id, job.graph[id].value);
   for (const Node& node : job.graph.nodes) {
     if (node.prim == Prim::Input && node.input_constant_id() != 0) {

@@ -1,0 +1,86 @@
+#include "base/pool.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <deque>
+#include <mutex>
+
+#include "base/buffer.h"
+
+namespace rl {
+namespace {
+
+constexpr int64_t kHugePage = 2 << 20;
+constexpr int64_t kPoolBytes = 256 << 20;
+constexpr size_t kPoolBlocks = 64;
+
+struct Block {
+  void* memory;
+  int64_t size;
+};
+
+class Pool {
+ public:
+  void* take(int64_t size) {
+    const std::lock_guard lock(mutex_);
+    for (auto block = idle_.begin(); block != idle_.end(); ++block) {
+      if (block->size != size) continue;
+      void* memory = block->memory;
+      idle_.erase(block);
+      bytes_ -= size;
+      return memory;
+    }
+    return nullptr;
+  }
+
+  void give(Block block) {
+    const std::lock_guard lock(mutex_);
+    idle_.push_front(block);
+    bytes_ += block.size;
+    while (bytes_ > kPoolBytes || idle_.size() > kPoolBlocks) free_oldest();
+  }
+
+  void clear() {
+    const std::lock_guard lock(mutex_);
+    while (!idle_.empty()) free_oldest();
+  }
+
+ private:
+  void free_oldest() {
+    bytes_ -= idle_.back().size;
+    std::free(idle_.back().memory);
+    idle_.pop_back();
+  }
+
+  std::mutex mutex_;
+  std::deque<Block> idle_;  // most recently used first
+  int64_t bytes_ = 0;
+};
+
+Pool& pool() {
+  static auto& instance = *new Pool;
+  return instance;
+}
+
+}  // namespace
+
+void* take_block(int64_t size) {
+  if (void* recycled = pool().take(size)) return recycled;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, size >= kHugePage ? kHugePage : Buffer::kAlignment, size) != 0) return nullptr;
+  if (size >= kHugePage) madvise(memory, size, MADV_HUGEPAGE);
+  return memory;
+}
+
+void give_back_block(void* memory, int64_t size) {
+  if (size <= kPoolBytes) {
+    pool().give({memory, size});
+  } else {
+    std::free(memory);
+  }
+}
+
+void free_idle_blocks() { pool().clear(); }
+
+}  // namespace rl

@@ -1,0 +1,113 @@
+// Constants are computed in independent parts, such as one for each weight. So threads can share the work, and only a
+// few weights are in memory both as they were and as they are packed.
+
+#include "plan/folding.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/pool.h"
+#include "base/spill.h"
+#include "graph/evaluator.h"
+#include "kernels/share_out.h"
+
+namespace rl {
+namespace {
+
+// The temporaries of such a part are freed at once: they have the sizes of weights, which no call will ask for.
+constexpr int64_t kLargePart = 1 << 20;
+
+struct Part {
+  Graph graph;
+  std::vector<size_t> places;  // of its outputs among the wanted nodes
+  int64_t bytes = 0;           // of its outputs
+};
+
+// The evaluator gives a View memory of its own, so a Copy of one would move the data twice.
+const Node& to_evaluate(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  return node.prim == Prim::Copy && graph[node.operands[0]].prim == Prim::View ? graph[node.operands[0]] : node;
+}
+
+// For each node that the wanted ones need, a node that stands for all those connected to it. Literals connect nothing.
+std::vector<NodeId> find_components(const Graph& graph, std::span<const NodeId> wanted) {
+  std::vector<NodeId> parent(graph.size(), kNoNode);
+  const auto root_of = [&](NodeId id) {
+    while (parent[id] != id) id = parent[id] = parent[parent[id]];
+    return id;
+  };
+  for (const NodeId id : wanted) parent[id] = id;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    if (parent[id] == kNoNode) continue;
+    for (const NodeId operand : to_evaluate(graph, id).operands) {
+      if (graph[operand].prim == Prim::Literal) continue;
+      const NodeId joined = parent[operand] == kNoNode ? operand : root_of(operand);
+      parent[joined] = root_of(id);
+    }
+  }
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (parent[id] != kNoNode) parent[id] = root_of(id);
+  }
+  return parent;
+}
+
+// The largest come first, which keeps the threads level and the largest temporaries away from the peak.
+std::vector<Part> split_into_parts(const Graph& graph, std::span<const NodeId> wanted) {
+  const std::vector<NodeId> components = find_components(graph, wanted);
+  std::map<NodeId, Part> by_component;
+  std::vector<NodeId> renamed(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (components[id] == kNoNode) continue;
+    Graph& part = by_component[components[id]].graph;
+    Node node = to_evaluate(graph, id);
+    for (NodeId& operand : node.operands) {
+      const bool is_literal = graph[operand].prim == Prim::Literal;
+      if (is_literal) part.nodes.push_back(graph[operand]);
+      operand = is_literal ? part.size() - 1 : renamed[operand];
+    }
+    renamed[id] = part.size();
+    part.nodes.push_back(std::move(node));
+  }
+  for (size_t place = 0; place < wanted.size(); ++place) {
+    Part& part = by_component[components[wanted[place]]];
+    part.graph.outputs.push_back(renamed[wanted[place]]);
+    part.places.push_back(place);
+    part.bytes += graph[wanted[place]].bytes();
+  }
+  std::vector<Part> parts;
+  parts.reserve(by_component.size());
+  for (auto& [component, part] : by_component) parts.push_back(std::move(part));
+  std::ranges::sort(parts, std::greater(), &Part::bytes);
+  return parts;
+}
+
+}  // namespace
+
+std::vector<Ref<Buffer>> compute_constants(const Graph& graph, std::span<const NodeId> wanted,
+                                           const std::vector<bool>& is_still_read, const Job& job, Backend& backend) {
+  if (wanted.empty()) return {};
+  std::vector<bool> stays(job.slots.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].prim == Prim::Input && is_still_read[id]) stays[graph[id].input_slot()] = true;
+  }
+  const std::vector<Part> parts = split_into_parts(graph, wanted);
+  std::vector<Ref<Buffer>> results(wanted.size());
+  share_out(backend, parts.size(), [&](size_t index) {
+    const Part& part = parts[index];
+    Job folding{part.graph, job.slots};
+    for (const size_t place : part.places) {
+      results[place] = Buffer::allocate(graph[wanted[place]].bytes());
+      folding.outputs.push_back(results[place]->data());
+    }
+    plain_evaluator().run(folding);
+    if (part.bytes >= kLargePart) free_idle_blocks();
+    for (const Node& node : part.graph.nodes) {
+      if (node.prim != Prim::Input || stays[node.input_slot()]) continue;
+      spill(job.slots[node.input_slot()] + node.value * size_of(node.dtype), node.bytes(),
+            *job.constant_lives[node.input_slot()]);
+    }
+  });
+  return results;
+}
+
+}  // namespace rl
