@@ -17,6 +17,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 CONTEXT = multiprocessing.get_context("spawn")
+# On a disk, as a user's cache is. The system's temporary folder may be in memory.
+SCRATCH = Path(__file__).resolve().parent.parent / "build"
 # The model's own process cannot be our child: Linux counts the memory of whoever started a process in its peak.
 LAUNCHER = """
 import os, sys, time
@@ -60,7 +62,8 @@ def cost_of_running(archive: Path, *arguments: object, threads: int) -> Cost:
 def scratch_folder() -> Iterator[Path]:
     """A temporary folder, which also holds the kernel cache of each process that is started meanwhile."""
     former = dict(os.environ)
-    with tempfile.TemporaryDirectory() as folder:
+    SCRATCH.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
         os.environ["RUSHLIGHT_CACHE_DIR"] = folder
         try:
             yield Path(folder)
