@@ -101,7 +101,8 @@ class Translator : Instructions {
           picks[lane] = constant(lane % 2 * lanes + (value * lanes + lane) / 2, DType::Int32);
         return LLVMBuildShuffleVector(builder, a, b, LLVMConstVector(picks.data(), lanes), "");
       }
-      case Op::FirstLane: return LLVMBuildExtractElement(builder, a, constant(0, DType::Int32), "");
+      case Op::Lane: return LLVMBuildExtractElement(builder, a, constant(value, DType::Int32), "");
+      case Op::SetLane: return LLVMBuildInsertElement(builder, a, b, constant(value, DType::Int32), "");
       case Op::Load:
       case Op::Store: return access(statement);
       case Op::Prefetch: {

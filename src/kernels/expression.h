@@ -34,6 +34,7 @@ class ExpressionEmitter {
 
  private:
   Reg lane_offsets(const Point& point, int access) const;
+  bool goes_by_lanes(const Point& point, DType dtype) const;
   Reg load(const Point& point, const Kernel::Term& term, Reg extra) const;
 
   const Kernel& kernel_;

@@ -20,7 +20,7 @@ Digest Kernel::digest() const {
                              tile_vectors,
                              window,
                              unrolls_rows,
-                             turns,
+                             turns, takes_strips,
                              keeps_rows,
                              has_short_tile,
                              prefetches,

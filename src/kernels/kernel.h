@@ -41,8 +41,8 @@ struct Kernel {
   struct Access {
     Step step;  // along the vectors; for a contraction's left operand, along the last inner axis
     bool varies_inside;
-    bool varies_by_row = true;  // false only in a contraction, for what depends on the column alone
-  };
+        bool varies_by_row = true;  // false for what contractions and strips may load once for all their rows
+};
 
   // One value of the expression, after its operands. `index` is the access of an Input, a Gather or an Iota, the
   // argument of a Scalar, the bits of a Literal, or the matrix of a Mix. A Gather's operands are its offset and that
@@ -79,11 +79,14 @@ struct Kernel {
   // Where the panels come in the order of the tasks.
   enum PanelOrder : uint8_t { kPanelsLast, kPanelsBeforeRows, kPanelsBeforeBatches };
   static constexpr int kMaxBlockRows = 96;
+  static constexpr int kStripRows = 14;
   static constexpr int kMaxKeptRow = 4096;
 
   bool contracts() const { return form == Form::Tiles || form == Form::Dots; }
   // How many columns a task takes.
   int panel_width() const { return form == Form::Dots ? std::lcm(tile_vectors, 2 * lanes) : tile_vectors * lanes; }
+  // How many of the axis before the last outer one a task of a loop kernel takes.
+  int task_rows() const { return turns ? lanes : takes_strips ? kStripRows : 1; }
   int rank() const { return outer_rank + inner_rank; }
   static int extent_argument(int axis) { return kSettingCount + axis; }
   int address_argument(int access) const { return extent_argument(rank()) + access * (rank() + 1); }
@@ -104,6 +107,8 @@ struct Kernel {
   bool unrolls_rows = false;  // and the first as well
   // What is scattered along the vectors adjoins along the axis before, so it is loaded in squares and transposed.
   bool turns = false;
+  // Each vector goes down a strip of rows, which are the axis before, and so loads a window's weights once.
+  bool takes_strips = false;
   bool keeps_rows = false;      // they are short enough for a costly term to wait on the stack between passes
   bool has_short_tile = false;  // of half the height, for a block's last rows
   bool prefetches = false;

@@ -30,16 +30,20 @@ class LoopGenerator {
     const Reg chunk = emitter_.setting(Kernel::kChunk);
     const Reg first_task = nest_.add(Nest::Op::TaskBegin, DType::Int64, 1);
     std::vector<Reg> extents = emitter_.extents(0, last);
-    if (kernel_.turns) extents.back() = (extents.back() + (kernel_.lanes - 1)) / kernel_.lanes;
+    const int rows = kernel_.task_rows();
+if (rows > 1) extents.back() = (extents.back() + (rows - 1)) / rows;
     extents.push_back((emitter_.extent(last) + chunk - 1) / chunk);
     const Odometer task(extents, first_task);
     nest_.loop(first_task, nest_.add(Nest::Op::TaskEnd, DType::Int64, 1), nest_.constant(1), [&](Reg /*number*/) {
       Point start = emitter_.origin();
-      for (int axis = 0; axis < last - kernel_.turns; ++axis) start = emitter_.moved(start, axis, task.index(axis));
+      for (int axis = 0; axis < last - (rows > 1); ++axis) start = emitter_.moved(start, axis, task.index(axis));
       const Reg begin = task.index(last) * chunk;
       const Reg end = at_most(begin + chunk, emitter_.extent(last));
-      if (kernel_.turns) {
-        walk_squares(start, task.index(last - 1) * kernel_.lanes, begin, end);
+      if (rows > 1) {
+        const Reg first_row = task.index(last - 1) * rows;
+        const Reg count = at_most(emitter_.extent(last - 1) - first_row, nest_.constant(rows));
+        start = emitter_.moved(start, last - 1, first_row);
+        kernel_.turns ? walk_squares(start, count, begin, end) : walk(start, last, begin, end, [&](Point& top) { strip(top, count); });
       } else {
         walk(start, last, begin, end, [&](Point& point) { row(point); });
       }
@@ -53,12 +57,32 @@ class LoopGenerator {
 
   bool along() const { return kernel_.form == Kernel::Form::Along; }
 
-  void walk_squares(const Point& from, Reg first_row, Reg begin, Reg end) {
+  void strip(Point& top, Reg rows) {
+    const auto load_shared = [&](Point& point, bool inside) {
+      for (int index = 0; index < std::ssize(kernel_.terms); ++index) {
+        const Kernel::Term& term = kernel_.terms[index];
+        if (term.prim == Prim::Input && !kernel_.accesses[term.index].varies_by_row && varies_inside_[index] == inside) {
+          emitter_.value(point, index);
+        }
+      }
+    };
+    std::vector<std::vector<Reg>> shared;
+    walk_inside(top, kernel_.outer_rank, [&](Point& point) {
+      load_shared(point, true);
+      shared.push_back(point.values);
+    });
+    load_shared(top, false);
+    shared_ = std::move(shared);
+    nest_.loop(nest_.constant(0), rows, nest_.constant(1), [&](Reg index) {
+      Point point = emitter_.moved(top, kernel_.outer_rank - 2, index);
+      row(point);
+    });
+  }
+
+  void walk_squares(const Point& top, Reg rows, Reg begin, Reg end) {
     const int last = kernel_.outer_rank - 1;
     const int lanes = kernel_.lanes;
-    const Reg rows = at_most(emitter_.extent(last - 1) - first_row, nest_.constant(lanes));
     const Reg row_mask = nest_.lane_index(DType::Int32, lanes) < convert(rows, DType::Int32);
-    const Point top = emitter_.moved(from, last - 1, first_row);
     nest_.vector_loop(begin, end, lanes, [&](Reg column, Reg mask) {
       std::vector<std::pair<size_t, Reg>> squares;
       for (size_t index = 0; index < kernel_.terms.size(); ++index) {
@@ -142,7 +166,12 @@ class LoopGenerator {
       }
     }
     const std::map<int, Reg> kept_before = kept_;
+    size_t tap = 0;
     walk_inside(row, kernel_.outer_rank, [&](Point& point) {
+      for (size_t term = 0; !shared_.empty() && term < point.values.size(); ++term) {
+        if (shared_[tap][term]) point.values[term] = shared_[tap][term];
+      }
+      ++tap;
       for (const auto& [term, line] : kept_before)
         point.values[term] = nest_.load(kernel_.terms[term].dtype, kernel_.lanes, line, place_);
       for (const auto& [index, total] : totals) {
@@ -189,6 +218,7 @@ class LoopGenerator {
   const Kernel& kernel_;
   Nest& nest_;
   ExpressionEmitter emitter_;
+  std::vector<std::vector<Reg>> shared_;  // what a strip has loaded, for each place in the window
   Reg place_;                        // on the innermost axis so far
   std::map<int, Reg> kept_;          // a row of each of these terms
   std::vector<bool> varies_inside_;  // of each term

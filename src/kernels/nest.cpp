@@ -41,7 +41,7 @@ Reg Nest::fold(Prim combiner, Reg vector) {
   for (int distance = vector.lanes() / 2; distance > 0; distance /= 2) {
     vector = apply(combiner, {vector, add(Op::Rotate, vector.dtype(), vector.lanes(), {vector}, distance)});
   }
-  return add(Op::FirstLane, vector.dtype(), 1, {vector});
+  return add(Op::Lane, vector.dtype(), 1, {vector});
 }
 
 std::vector<Reg> Nest::transpose(std::vector<Reg> rows) {
@@ -63,6 +63,20 @@ Reg Nest::load(DType dtype, int lanes, Reg address, Reg offset, Reg mask) {
 
 void Nest::store(Reg address, Reg offset, Reg value, Reg mask) {
   add(Op::Store, value.dtype(), value.lanes(), {address, offset, value.lanes() > 1 ? mask : Reg(), value});
+}
+
+Reg Nest::load_strided(DType dtype, int lanes, Reg address, Reg offset, Reg stride) {
+  Reg vector = constant(0, dtype, lanes);
+  for (int lane = 0; lane < lanes; ++lane, offset = offset + stride) {
+    vector = add(Op::SetLane, dtype, lanes, {vector, load(dtype, 1, address, offset)}, lane);
+  }
+  return vector;
+}
+
+void Nest::store_strided(Reg address, Reg offset, Reg stride, Reg value) {
+  for (int lane = 0; lane < value.lanes(); ++lane, offset = offset + stride) {
+    store(address, offset, add(Op::Lane, value.dtype(), 1, {value}, lane));
+  }
 }
 
 Reg Nest::variable(Reg initial) {
@@ -102,7 +116,7 @@ void Nest::vector_loop(Reg begin, Reg end, int lanes, const std::function<void(R
 std::string to_text(const Nest& nest) {
   static constexpr const char* kNames[] = {
       "argument",   "task_begin", "task_end", "constant", "apply",   "splat",    "lane_index", "rotate", "zip",
-      "first_lane", "load",       "store",    "prefetch", "scratch", "variable", "get",        "set",    "call",
+      "lane", "set_lane", "load",       "store",    "prefetch", "scratch", "variable", "get",        "set",    "call",
       "for",        "if",         "end",      "label",    "land",    "jump",     "overflows"};
   std::string text;
   size_t depth = 0;
@@ -118,7 +132,7 @@ std::string to_text(const Nest& nest) {
     }
     if (op == Nest::Op::Overflows) parts.emplace_back(to_text(prim));
     if (op == Nest::Op::Constant) parts.push_back(to_text(Scalar::from_bits(value, dtype)));
-    if (op == Nest::Op::Argument || op == Nest::Op::Rotate || op == Nest::Op::Zip || op == Nest::Op::Scratch) {
+    if (op == Nest::Op::Argument || (op >= Nest::Op::Rotate && op <= Nest::Op::SetLane) || op == Nest::Op::Scratch) {
       parts.push_back(std::to_string(value));
     }
     const bool opens = op == Nest::Op::For || op == Nest::Op::If;

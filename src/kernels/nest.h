@@ -37,7 +37,8 @@ class Nest {
     LaneIndex,  // 0, 1, 2...
     Rotate,     // (vector) by `value` lanes
     Zip,        // (a, b): their lanes in turn, from the first halves or, if `value` is 1, the second
-    FirstLane,  // (vector)
+    Lane,  // number `value` of (vector)
+    SetLane,  // (vector, element) with that as lane number `value`
     Load,       // (address, offset in elements, mask); a vector of offsets gathers
     Store,      // (address, offset, mask, value)
     Prefetch,   // (address)
@@ -79,6 +80,9 @@ class Nest {
 
   Reg load(DType dtype, int lanes, Reg address, Reg offset, Reg mask = {});
   void store(Reg address, Reg offset, Reg value, Reg mask = {});
+  // Lane by lane, which is faster than the processor's own gather and scatter.
+  Reg load_strided(DType dtype, int lanes, Reg address, Reg offset, Reg stride);
+  void store_strided(Reg address, Reg offset, Reg stride, Reg value);
   Reg scratch(int64_t bytes) { return add(Op::Scratch, DType::Int64, 1, {}, bytes); }
 
   Reg variable(Reg initial);

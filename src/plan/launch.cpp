@@ -61,11 +61,11 @@ class LaunchBuilder {
   void cut_loops() {
     const int64_t length = sweep_.axes[kernel_.outer_rank - 1].size;
     int64_t rows = sweep_.count_of(kOuter) / length;
-    if (kernel_.turns) {
+    if (kernel_.task_rows() > 1) {
       const int64_t height = sweep_.axes[kernel_.outer_rank - 2].size;
-      rows = rows / height * ceil_div(height, kernel_.lanes);
+      rows = rows / height * ceil_div(height, kernel_.task_rows());
     }
-    const bool rows_suffice = rows % launch_.threads == 0 || rows >= 16 * launch_.threads;
+    const bool rows_suffice = rows % launch_.threads == 0 || rows * kernel_.task_rows() >= 16 * launch_.threads;
     const int64_t step = kernel_.form == Kernel::Form::Across ? kernel_.lanes : 1;
     const int64_t chunk = round_up(ceil_div(length, rows_suffice ? 1 : launch_.threads * Work::kMostPieces), step);
     launch_.arguments[Kernel::kChunk] = chunk;

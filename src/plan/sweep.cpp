@@ -245,6 +245,12 @@ class SweepBuilder {
     if (height != width || width > kWidestWindow) return;
     kernel_.window = static_cast<int>(width);
     kernel_.unrolls_rows = kernel_.terms.size() * height * width <= kMostWindowTerms;
+    if (!kernel_.unrolls_rows || kernel_.outer_rank < 2) return;
+    for (size_t place = 0; place < strides_.size(); ++place) {
+      Kernel::Access& access = kernel_.accesses[place];
+      access.varies_by_row = axes_[kernel_.outer_rank - 2].strides[place] != 0;
+      kernel_.takes_strips |= access.varies_inside && !access.varies_by_row;
+    }
   }
 
   const Graph& graph_;
