@@ -47,14 +47,16 @@ Reg ExpressionEmitter::lane_offsets(const Point& point, int access) const {
 // It takes many instructions, so it is for kernels with few such accesses.
 bool ExpressionEmitter::goes_by_lanes(const Point& point, DType dtype) const {
   constexpr int64_t kMostAccesses = 5;
-  return !point.mask && dtype != DType::Bool && std::ranges::count(kernel_.accesses, Kernel::Step::Any, &Kernel::Access::step) <= kMostAccesses;
+  return !point.mask && dtype != DType::Bool &&
+         std::ranges::count(kernel_.accesses, Kernel::Step::Any, &Kernel::Access::step) <= kMostAccesses;
 }
 
 Reg ExpressionEmitter::load(const Point& point, const Kernel::Term& term, Reg extra) const {
   const auto access = static_cast<int>(term.index);
   const Kernel::Step step = kernel_.accesses[access].step;
   if (step == Kernel::Step::Any && !extra && goes_by_lanes(point, term.dtype)) {
-    return nest_.load_strided(term.dtype, kernel_.lanes, address(access), point.offsets[access], stride(access, vector_axis_));
+    return nest_.load_strided(term.dtype, kernel_.lanes, address(access), point.offsets[access],
+                              stride(access, vector_axis_));
   }
   const bool gathers = step == Kernel::Step::Any || (extra && extra.lanes() > 1);
   Reg offset = gathers ? lane_offsets(point, access) : point.offsets[access];
@@ -79,6 +81,14 @@ Reg ExpressionEmitter::value(Point& point, int term_index) const {
       return result =
                  address(access) + (kernel_.accesses[access].step == Kernel::Step::Zero ? point.offsets[access]
                                                                                         : lane_offsets(point, access));
+    case Prim::Max:
+    case Prim::Min:
+      // A Scalar is never NaN.
+      if (is_floating(term.dtype) && kernel_.terms[term.operands[1]].prim == Prim::Scalar) {
+        const Reg bound = nest_.splat(b, a.lanes());
+        return result = term.prim == Prim::Max ? at_least(a, bound) : at_most(a, bound);
+      }
+      [[fallthrough]];
     default:
       if (c) return result = emit_primitive(term.prim, term.dtype, {a, b, c}, library);
       return result = b ? emit_primitive(term.prim, term.dtype, {a, b}, library)
@@ -90,7 +100,8 @@ void ExpressionEmitter::store(Point& point, const Kernel::Store& store) const {
   const Reg result = nest_.splat(value(point, store.term), point.in_vectors ? kernel_.lanes : 1);
   const bool scatters = kernel_.accesses[store.access].step == Kernel::Step::Any;
   if (scatters && point.in_vectors && goes_by_lanes(point, result.dtype())) {
-    return nest_.store_strided(address(store.access), point.offsets[store.access], stride(store.access, vector_axis_), result);
+    return nest_.store_strided(address(store.access), point.offsets[store.access], stride(store.access, vector_axis_),
+                               result);
   }
   nest_.store(address(store.access), scatters ? lane_offsets(point, store.access) : point.offsets[store.access], result,
               point.mask);

@@ -41,8 +41,8 @@ struct Kernel {
   struct Access {
     Step step;  // along the vectors; for a contraction's left operand, along the last inner axis
     bool varies_inside;
-        bool varies_by_row = true;  // false for what contractions and strips may load once for all their rows
-};
+    bool varies_by_row = true;  // false for what contractions and strips may load once for all their rows
+  };
 
   // One value of the expression, after its operands. `index` is the access of an Input, a Gather or an Iota, the
   // argument of a Scalar, the bits of a Literal, or the matrix of a Mix. A Gather's operands are its offset and that

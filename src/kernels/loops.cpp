@@ -31,7 +31,7 @@ class LoopGenerator {
     const Reg first_task = nest_.add(Nest::Op::TaskBegin, DType::Int64, 1);
     std::vector<Reg> extents = emitter_.extents(0, last);
     const int rows = kernel_.task_rows();
-if (rows > 1) extents.back() = (extents.back() + (rows - 1)) / rows;
+    if (rows > 1) extents.back() = (extents.back() + (rows - 1)) / rows;
     extents.push_back((emitter_.extent(last) + chunk - 1) / chunk);
     const Odometer task(extents, first_task);
     nest_.loop(first_task, nest_.add(Nest::Op::TaskEnd, DType::Int64, 1), nest_.constant(1), [&](Reg /*number*/) {
@@ -43,7 +43,8 @@ if (rows > 1) extents.back() = (extents.back() + (rows - 1)) / rows;
         const Reg first_row = task.index(last - 1) * rows;
         const Reg count = at_most(emitter_.extent(last - 1) - first_row, nest_.constant(rows));
         start = emitter_.moved(start, last - 1, first_row);
-        kernel_.turns ? walk_squares(start, count, begin, end) : walk(start, last, begin, end, [&](Point& top) { strip(top, count); });
+        kernel_.turns ? walk_squares(start, count, begin, end)
+                      : walk(start, last, begin, end, [&](Point& top) { strip(top, count); });
       } else {
         walk(start, last, begin, end, [&](Point& point) { row(point); });
       }
@@ -61,7 +62,8 @@ if (rows > 1) extents.back() = (extents.back() + (rows - 1)) / rows;
     const auto load_shared = [&](Point& point, bool inside) {
       for (int index = 0; index < std::ssize(kernel_.terms); ++index) {
         const Kernel::Term& term = kernel_.terms[index];
-        if (term.prim == Prim::Input && !kernel_.accesses[term.index].varies_by_row && varies_inside_[index] == inside) {
+        if (term.prim == Prim::Input && !kernel_.accesses[term.index].varies_by_row &&
+            varies_inside_[index] == inside) {
           emitter_.value(point, index);
         }
       }
@@ -219,10 +221,10 @@ if (rows > 1) extents.back() = (extents.back() + (rows - 1)) / rows;
   Nest& nest_;
   ExpressionEmitter emitter_;
   std::vector<std::vector<Reg>> shared_;  // what a strip has loaded, for each place in the window
-  Reg place_;                        // on the innermost axis so far
-  std::map<int, Reg> kept_;          // a row of each of these terms
-  std::vector<bool> varies_inside_;  // of each term
-  std::vector<int> passes_before_;   // the term is known
+  Reg place_;                             // on the innermost axis so far
+  std::map<int, Reg> kept_;               // a row of each of these terms
+  std::vector<bool> varies_inside_;       // of each term
+  std::vector<int> passes_before_;        // the term is known
 };
 
 }  // namespace

@@ -115,9 +115,9 @@ void Nest::vector_loop(Reg begin, Reg end, int lanes, const std::function<void(R
 
 std::string to_text(const Nest& nest) {
   static constexpr const char* kNames[] = {
-      "argument",   "task_begin", "task_end", "constant", "apply",   "splat",    "lane_index", "rotate", "zip",
-      "lane", "set_lane", "load",       "store",    "prefetch", "scratch", "variable", "get",        "set",    "call",
-      "for",        "if",         "end",      "label",    "land",    "jump",     "overflows"};
+      "argument", "task_begin", "task_end", "constant", "apply",    "splat",   "lane_index", "rotate",   "zip",
+      "lane",     "set_lane",   "load",     "store",    "prefetch", "scratch", "variable",   "get",      "set",
+      "call",     "for",        "if",       "end",      "label",    "land",    "jump",       "overflows"};
   std::string text;
   size_t depth = 0;
   for (size_t id = 0; id < nest.statements.size(); ++id) {

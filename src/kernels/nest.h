@@ -37,8 +37,8 @@ class Nest {
     LaneIndex,  // 0, 1, 2...
     Rotate,     // (vector) by `value` lanes
     Zip,        // (a, b): their lanes in turn, from the first halves or, if `value` is 1, the second
-    Lane,  // number `value` of (vector)
-    SetLane,  // (vector, element) with that as lane number `value`
+    Lane,       // number `value` of (vector)
+    SetLane,    // (vector, element) with that as lane number `value`
     Load,       // (address, offset in elements, mask); a vector of offsets gathers
     Store,      // (address, offset, mask, value)
     Prefetch,   // (address)

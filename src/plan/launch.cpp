@@ -108,10 +108,8 @@ class LaunchBuilder {
     launch_.arguments[Kernel::kLastPanel] = is_packed ? panels * width : columns - width;
     launch_.arguments[Kernel::kSlabChunk] = std::max<int64_t>(chunk / run, 1);
     // Batches that are windows on one image share its columns, which should still be in the cache for the next.
-    const bool batches_overlap =
-        graph_[graph_.base_of(product.operands[1])].count() * 2 <= sweep_.count_of(kBatch) * depth * columns &&
-        2 * panels * depth * line > kResidentBytes;
-    launch_.arguments[Kernel::kPanelOrder] = batches_overlap                          ? Kernel::kPanelsBeforeBatches
+    const bool shares_columns = batches_overlap(graph_, sweep_) && 2 * panels * depth * line > kResidentBytes;
+    launch_.arguments[Kernel::kPanelOrder] = shares_columns                           ? Kernel::kPanelsBeforeBatches
                                              : panels * depth * line > kResidentBytes ? Kernel::kPanelsBeforeRows
                                                                                       : Kernel::kPanelsLast;
     kernel_.has_short_tile = !takes_dots && has_short_tile(target_, tile);
@@ -173,6 +171,11 @@ class LaunchBuilder {
 
 }  // namespace
 
+bool batches_overlap(const Graph& graph, const Sweep& sweep) {
+  const int64_t reads = sweep.count_of(kBatch) * sweep.count_of(kInner) * sweep.count_of(kColumns);
+  return 2 * graph[graph.base_of(sweep.anchor->operands[1])].count() <= reads;
+}
+
 double cycles_of(const Graph& graph, const Sweep& sweep, Target target) {
   const Kernel& kernel = sweep.kernel;
   const int64_t rows = sweep.count_of(kOuter);
@@ -190,6 +193,8 @@ double cycles_of(const Graph& graph, const Sweep& sweep, Target target) {
       sweep.vector_cost(kernel.form == Kernel::Form::Along ? sweep.axes.back() : sweep.axes[kernel.outer_rank - 1]);
   for (const Kernel::Term& term : kernel.terms)
     cycles += kind_of(term.prim) == PrimKind::RealMath && term.prim >= Prim::Sqrt ? 1 : 0;
+  // What is only filled is not in the cache yet.
+  if (sweep.places.size() == 1) cycles *= 4;
   return cycles * static_cast<double>(rows) * depth;
 }
 

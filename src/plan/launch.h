@@ -24,6 +24,8 @@ struct Launch {
   int threads = 1;
 };
 
+// Whether the batches of a contraction are windows on one right operand.
+bool batches_overlap(const Graph& graph, const Sweep& sweep);
 // On one thread, roughly.
 double cycles_of(const Graph& graph, const Sweep& sweep, Target target);
 // Picks the tiles, and cuts the work into tasks.

@@ -15,7 +15,7 @@ namespace {
 // Waking the threads costs about half as much.
 constexpr double kCyclesForTeam = 16000;
 // Less is not worth handing to another thread.
-constexpr double kCyclesPerPiece = 30000;
+constexpr double kCyclesPerPiece = 15000;
 
 // One node and stand-ins for its operands, whose addresses and its own are the arguments.
 Graph isolate(const Graph& graph, NodeId id, const std::vector<Home>& homes, Launch& launch) {

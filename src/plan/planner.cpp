@@ -20,7 +20,8 @@ Digest key_of(const Graph& graph, Target target, int threads) {
   words.assign(
       {threads, target.vector_bytes, target.allows_winograd, dumping(), graph.size(), std::ssize(graph.outputs)});
   for (const Node& node : graph.nodes) {
-    const bool varies = node.prim == Prim::Scalar || (node.prim == Prim::Input && node.input_constant_id() == 0);
+    const bool varies = (node.prim == Prim::Scalar && !is_nan_scalar(node)) ||
+                        (node.prim == Prim::Input && node.input_constant_id() == 0);
     words.push_back(static_cast<int64_t>(node.prim) | static_cast<int64_t>(node.dtype) << 8 |
                     std::ssize(node.shape) << 16 | std::ssize(node.params) << 24 | std::ssize(node.operands) << 36);
     words.push_back(varies ? 0 : node.value);

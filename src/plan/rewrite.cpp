@@ -1,5 +1,6 @@
 #include "plan/rewrite.h"
 
+#include <cmath>
 #include <map>
 
 #include "plan/convolution.h"
@@ -7,6 +8,9 @@
 
 namespace rl {
 namespace {
+
+constexpr int64_t kFewRows = 32;
+constexpr size_t kLeastStacked = 8;
 
 class Rewriter {
  public:
@@ -20,7 +24,13 @@ class Rewriter {
         output_index_(recorded.size(), -1) {
     for (NodeId id = 0; id < recorded.size(); ++id) {
       for (const NodeId operand : recorded[id].operands) last_use_[recorded.base_of(operand)] = id;
-      if (recorded[id].prim == Prim::MatMul) ++products_[recorded[id].operands[1]];
+      if (recorded[id].prim != Prim::MatMul) continue;
+      ++products_[recorded[id].operands[1]];
+      const Node& left = recorded[recorded[id].operands[0]];
+      if (recorded[recorded.base_of(recorded[id].operands[0])].prim == Prim::Input && left.shape.size() == 2 &&
+          left.shape[0] <= kFewRows) {
+        stackable_[recorded[id].operands[1]].push_back(id);
+      }
     }
     for (size_t i = 0; i < recorded.outputs.size(); ++i) output_index_[recorded.outputs[i]] = static_cast<int>(i);
   }
@@ -55,6 +65,7 @@ class Rewriter {
  private:
   NodeId rewrite(NodeId id) {
     Node node = recorded_[id];
+    if (is_nan_scalar(node)) node.prim = Prim::Literal;
     if (node.prim == Prim::Scalar || (node.prim == Prim::Input && node.input_constant_id() == 0)) {
       node.params.push_back(id);
       node.value = 0;
@@ -78,14 +89,36 @@ class Rewriter {
       return in_operands_layout(std::move(node));
     }
     switch (node.prim) {
-      case Prim::MatMul:
-        return lower_matmul(builder_, node.operands[0], node.operands[1], products_[recorded_[id].operands[1]]);
+      case Prim::MatMul: return matmul(id, node);
       case Prim::Conv: return lower_convolution(builder_, node);
       case Prim::Gather: return gather(std::move(node));
       default:
         for (NodeId& operand : node.operands) operand = builder_.dense(operand);
     }
     return builder_.add(std::move(node));
+  }
+
+  // Small products of inputs with one matrix, as the steps of a recurrent layer have, become one product.
+  NodeId matmul(NodeId id, const Node& node) {
+    const NodeId right = recorded_[id].operands[1];
+    const auto found = stackable_.find(right);
+    if (found != stackable_.end() && found->second.size() >= kLeastStacked && found->second[0] == id) {
+      NodeIds lefts;
+      for (const NodeId member : found->second) {
+        const NodeId left = recorded_[member].operands[0];
+        mapped_[recorded_.base_of(left)] = rewrite(recorded_.base_of(left));
+        lefts.push_back(rewrite(left));
+      }
+      const NodeId all = lower_matmul(builder_, builder_.concat(lefts, 0), node.operands[1], 1);
+      int64_t offset = 0;
+      for (const NodeId member : found->second) {
+        const Node& part = recorded_[member];
+        stacked_[member] = builder_.view(all, part.shape, {contiguous_strides(part.shape), offset});
+        offset += part.count();
+      }
+    }
+    if (const auto part = stacked_.find(id); part != stacked_.end()) return part->second;
+    return lower_matmul(builder_, node.operands[0], node.operands[1], products_[right]);
   }
 
   bool is_whole_input(NodeId id) const {
@@ -190,13 +223,20 @@ class Rewriter {
   bool fix_scalars_;
   std::vector<NodeId> mapped_;
   std::vector<NodeId> last_use_;
-  std::vector<int64_t> products_;  // how many take the node as their right operand
+  std::vector<int64_t> products_;                    // how many take the node as their right operand
+  std::map<NodeId, std::vector<NodeId>> stackable_;  // the products, by their right operand
+  std::map<NodeId, NodeId> stacked_;
   std::vector<int> output_index_;
   std::map<size_t, NodeId> whole_inputs_;  // the first of each slot
   Rewritten result_;
 };
 
 }  // namespace
+
+bool is_nan_scalar(const Node& node) {
+  return node.prim == Prim::Scalar && is_floating(node.dtype) &&
+         std::isnan(Scalar::from_bits(node.value, node.dtype).to_double());
+}
 
 Rewritten rewrite(const Graph& recorded, Target target, bool fix_scalars) {
   return Rewriter(recorded, target, fix_scalars).run();

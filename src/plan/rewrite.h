@@ -24,6 +24,9 @@ struct Rewritten {
 // With `fix_scalars`, a scalar that meets only constants counts as one, so that they fold together.
 Rewritten rewrite(const Graph& recorded, Target target, bool fix_scalars);
 
+// A NaN is never an argument, so that a kernel need not look for one in the bound of a relu or a clamp.
+bool is_nan_scalar(const Node& node);
+
 inline NodeId recorded_leaf(const Node& leaf) { return static_cast<NodeId>(leaf.params.back()); }
 
 }  // namespace rl

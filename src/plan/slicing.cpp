@@ -128,11 +128,17 @@ class Slicer {
     return true;
   }
 
+  // Short vectors in many rows are slow, and so are windows on an image that are not taken panel by panel.
+  bool spoils_order(const Sweep& sweep, int64_t axis) const {
+    if (sweep.kernel.form == Kernel::Form::Across) return axis > 0 && axis == sweep.kernel.outer_rank - 1;
+    return sweep.kernel.contracts() && sweep.axes[axis].role == Sweep::kBatch && batches_overlap(graph_, sweep);
+  }
+
   std::optional<Slicing::Cut> next_cut() const {
     Slicing::Cut cut{0, {}};
     for (size_t index = 0; index < sweeps_.size(); ++index) {
       const int64_t axis = outermost_axis(index);
-      if (axis < 0 || !stays_apart(index, axis)) return std::nullopt;
+      if (axis < 0 || !stays_apart(index, axis) || spoils_order(sweeps_[index], axis)) return std::nullopt;
       cut.axes.push_back(axis);
       cut.count = std::gcd(cut.count, sweeps_[index].axes[axis].size);
     }

@@ -1,5 +1,6 @@
 #include "plan/sweep.h"
 
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -72,6 +73,10 @@ class SweepBuilder {
     const Group::Item& item = group_.items[index];
     const Node& node = graph_[item.node];
     Kernel::Term term{node.prim, node.dtype};
+    if (node.prim == Prim::Literal && is_floating(node.dtype) &&
+        std::isnan(Scalar::from_bits(node.value, node.dtype).to_double())) {
+      return terms_[index] = add_term({.prim = Prim::Literal, .dtype = node.dtype, .index = node.value});
+    }
     if (node.is_fill()) {
       return terms_[index] = add_scalar(node.dtype, {node.prim == Prim::Scalar ? item.node : kNoNode, node.value});
     }

@@ -168,3 +168,26 @@ def test_disk_cache_serves_later_processes_and_survives_damage(tmp_path):
     assert compiled(file / "impossible") == cold
     folder.chmod(0o777)
     assert compiled() == cold
+
+
+def test_the_steps_of_a_recurrent_layer_share_one_product_for_their_inputs():
+    def recur(steps, inward, onward):
+        state = torch.zeros(3, 40)
+        for t in range(steps.size(0)):
+            state = torch.tanh(steps[t] @ inward + steps[t, :, :].flip(0)[:1] @ inward + state @ onward)
+            steps[t, 0] = state[0, :20]
+        return state
+
+    def plain(steps, inward):
+        return [step @ inward for step in steps]
+
+    steps, inward = torch.randn(12, 3, 20), torch.randn(20, 40) / 4
+    check(recur, steps, inward, torch.randn(40, 40) / 6)
+    check(plain, steps.transpose(1, 2).contiguous().transpose(1, 2), inward)
+    assert [launch.kind for launch in jit.explain(jit.script(plain), steps, inward).kernels].count("matmul") == 1
+
+
+def test_a_bound_may_become_nan():
+    x = torch.tensor([-1.0, 2.0, torch.nan] * 9)
+    for bound in (0.5, torch.nan, 1.5):
+        check(lambda x, bound: (x.clamp(min=bound), x.clamp(max=bound), x.maximum(torch.full((), bound))), x, bound)
