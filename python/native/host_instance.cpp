@@ -277,8 +277,9 @@ void HostInstance::delete_attribute(Symbol name) {
 Ref<Callable> HostInstance::find_method(Symbol name) {
   if (Watcher* watcher = Watcher::current()) {
     const auto question = [](Object& owner, Symbol key) { return std::optional<Value>(owner.find_method(key)); };
-    if (const std::optional<Value> answer = watcher->ask(*this, name, question))
+    if (const std::optional<Value> answer = watcher->ask(*this, name, question)) {
       return Ref<Callable>(answer->object_as<Callable>());
+    }
   }
   return in_python([&]() -> Ref<Callable> {
     const nb::handle key = python_name(name);

@@ -38,8 +38,9 @@ Target Machine::target() const {
                   : has("avx")   ? Target{32, 16}
                                  : Target{16, triple.starts_with("x86") ? 16 : 32};
 #ifdef _SC_LEVEL2_CACHE_SIZE
-  if (const auto bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0)
+  if (const auto bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) {
     target.cache_bytes = static_cast<int>(std::min(bytes, 2L << 20));
+  }
 #endif
   return target;
 }

@@ -97,8 +97,9 @@ class Translator : Instructions {
       case Op::Rotate: return shuffle(a, sequence(DType::Int32, lanes, value));
       case Op::Zip: {
         std::vector<LLVMValueRef> picks(lanes);
-        for (int lane = 0; lane < lanes; ++lane)
+        for (int lane = 0; lane < lanes; ++lane) {
           picks[lane] = constant(lane % 2 * lanes + (value * lanes + lane) / 2, DType::Int32);
+        }
         return LLVMBuildShuffleVector(builder, a, b, LLVMConstVector(picks.data(), lanes), "");
       }
       case Op::Lane: return LLVMBuildExtractElement(builder, a, constant(value, DType::Int32), "");

@@ -229,8 +229,9 @@ void Recorder::execute(std::span<const Check> checks) {
   job.slots.reserve(slots_.size());
   job.constant_lives.reserve(slots_.size());
   for (const Slot& slot : slots_) {
-    if (!mode.observer && is_spare(*slot.storage) && slot.chain == kNoNode)
+    if (!mode.observer && is_spare(*slot.storage) && slot.chain == kNoNode) {
       graph.spare_slots.push_back(std::ssize(job.slots));
+    }
     job.slots.push_back(slot.storage->buffer->data());
     job.constant_lives.push_back(&slot.storage->constant_life);
   }

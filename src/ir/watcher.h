@@ -49,7 +49,7 @@ class Watcher : public FlushObserver {
   virtual void on_stored(const Object& instance, Symbol name) = 0;
 };
 
-inline const Value& admit_to_watcher(const Value& value) {
+inline Value admit_to_watcher(Value value) {
   if (Watcher* watcher = Watcher::current()) watcher->admit(value);
   return value;
 }

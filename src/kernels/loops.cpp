@@ -105,8 +105,9 @@ class LoopGenerator {
       nest_.loop(nest_.constant(0), rows, nest_.constant(1), [&](Reg row) {
         Point point = emitter_.moved(corner, last - 1, row);
         point.mask = mask;
-        for (const auto& [term, square] : squares)
+        for (const auto& [term, square] : squares) {
           point.values[term] = nest_.load(kernel_.terms[term].dtype, lanes, square, row * lanes);
+        }
         emitter_.store_all(point);
       });
     });
@@ -154,8 +155,9 @@ class LoopGenerator {
     for (int index = 0; index < std::ssize(kernel_.terms); ++index) {
       const Reg value = point.values[index];
       if (!value || value.lanes() == 1 || !kernel_.terms[index].is_heavy() || kept_before.contains(index)) continue;
-      if (!kept_.contains(index) && kept_.size() < kMostKept)
+      if (!kept_.contains(index) && kept_.size() < kMostKept) {
         kept_[index] = nest_.scratch(size_of(value.dtype()) * Kernel::kMaxKeptRow);
+      }
       if (kept_.contains(index)) nest_.store(kept_[index], place_, value);
     }
   }
@@ -174,8 +176,9 @@ class LoopGenerator {
         if (shared_[tap][term]) point.values[term] = shared_[tap][term];
       }
       ++tap;
-      for (const auto& [term, line] : kept_before)
+      for (const auto& [term, line] : kept_before) {
         point.values[term] = nest_.load(kernel_.terms[term].dtype, kernel_.lanes, line, place_);
+      }
       for (const auto& [index, total] : totals) {
         const Kernel::Term& term = kernel_.terms[index];
         const Kernel::Term& source = kernel_.terms[term.operands[0]];

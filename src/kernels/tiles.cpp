@@ -87,8 +87,9 @@ class TileGenerator {
         point = emitter_.moved(point, axis, position.index(axis - kernel_.batch_rank));
       }
       for (int access = 0; access < std::ssize(kernel_.accesses); ++access) {
-        if (access == kLeft || (access != kRight && kernel_.accesses[access].varies_by_row))
+        if (access == kLeft || (access != kRight && kernel_.accesses[access].varies_by_row)) {
           nest_.store(row_table_, row + access * kTableRows, point.offsets[access]);
+        }
       }
       position.advance();
     });
@@ -182,8 +183,9 @@ class TileGenerator {
       accumulate(sums, lefts, right + right_start, chunk.steps, ahead);
     });
     const Reg done = nest_.label();
-    if (block.ends_early)
+    if (block.ends_early) {
       nest_.when(block.ends_early & chunk.is_last, [&] { finish_tile(block, first_row, sums, done); });
+    }
     for (int i = 0; i < count; ++i) nest_.store(saved, nest_.constant(i * kernel_.lanes), nest_.get(sums[i]));
     nest_.jump(done);
     nest_.land(done);

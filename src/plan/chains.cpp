@@ -73,8 +73,10 @@ class Chainer {
         const Sweep& later = sweeps_[step];
         if (later.places.empty() || writes_input(later) || is_taken_[step]) return false;
         for (const Kernel::Store& store : later.kernel.stores) {
-          if (std::ranges::count(sweeps_[member].places, later.places[store.access].buffer, &Sweep::Place::buffer) > 0)
+          if (std::ranges::count(sweeps_[member].places, later.places[store.access].buffer, &Sweep::Place::buffer) >
+              0) {
             return false;
+          }
         }
       }
     }
@@ -102,8 +104,9 @@ class Chainer {
     // The rest may do better without the first step.
     const std::optional<Slicing> rest =
         best && chain.size() > 2 ? best_slicing(graph_, std::span(chain).subspan(1), target_, threads_) : std::nullopt;
-    if (!best || (rest && rest->gain > best->gain))
+    if (!best || (rest && rest->gain > best->gain)) {
       return {{first}, make_launch(graph_, sweeps_[first], target_, threads_)};
+    }
     members.resize(length);
     return {members, make_pipeline(graph_, std::span(chain).first(length), *best, target_, threads_)};
   }

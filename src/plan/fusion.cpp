@@ -226,8 +226,9 @@ class Fuser {
     groups_[demand.group] = std::move(group);
     announce(demand.group, item_count);
     const bool is_packed = node.prim == Prim::Contract && is_packed_product(graph_, node);
-    if (is_packed || node.prim == Prim::Gather || node.prim == Prim::Mix)
+    if (is_packed || node.prim == Prim::Gather || node.prim == Prim::Mix) {
       states_[graph_.base_of(node.operands[is_packed])].must_be_dense = true;
+    }
     return true;
   }
 
@@ -333,8 +334,9 @@ class Fuser {
   bool add_mix(Group& group, int item, const Node& node) const {
     const IndexMap& map = group.items[item].map;
     if (group.column_axis >= 0 || group.inner_count() > 1 || group.domain != node.shape ||
-        !is_row_major(node.shape, map.strides))
+        !is_row_major(node.shape, map.strides)) {
       return false;
+    }
     group.column_axis = static_cast<int>(node.shape.size()) - 1;
     group.keeps_axes = true;
     const int operand = group.use(graph_.base_of(node.operands[0]), {Dims(node.shape.size())}, true);

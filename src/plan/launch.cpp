@@ -140,8 +140,9 @@ class LaunchBuilder {
         if (term.prim != Prim::Input) continue;
         const NodeId read = places[term.index].buffer;
         bool fits = graph_[read].bytes() == graph_[written.buffer].bytes();
-        for (size_t place = 0; place < places.size(); ++place)
+        for (size_t place = 0; place < places.size(); ++place) {
           fits &= places[place].buffer != read || is_in_step(place);
+        }
         if (fits) launch_.overwritable.emplace_back(read, written.buffer);
       }
     }
@@ -191,8 +192,9 @@ double cycles_of(const Graph& graph, const Sweep& sweep, Target target) {
   }
   double cycles =
       sweep.vector_cost(kernel.form == Kernel::Form::Along ? sweep.axes.back() : sweep.axes[kernel.outer_rank - 1]);
-  for (const Kernel::Term& term : kernel.terms)
+  for (const Kernel::Term& term : kernel.terms) {
     cycles += kind_of(term.prim) == PrimKind::RealMath && term.prim >= Prim::Sqrt ? 1 : 0;
+  }
   // What is only filled is not in the cache yet.
   if (sweep.places.size() == 1) cycles *= 4;
   return cycles * static_cast<double>(rows) * depth;

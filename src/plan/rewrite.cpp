@@ -179,8 +179,9 @@ class Rewriter {
         scaled(Prim::Mul, scaled(Prim::Div, offsets.operands[0], source.count() / source.shape[0]), source.params[0]);
     const Dims strides = joined(Dims(index_rank), source.params.slice(1, source.shape.size()));
     Dims order;
-    for (const int64_t axis : axes_by_stride(source.shape, source.params))
+    for (const int64_t axis : axes_by_stride(source.shape, source.params)) {
       order.append(axis == 0 ? all_axes(index_rank) : Dims{axis + index_rank - 1});
+    }
     const NodeIds operands{builder_.in_memory(source.operands[0]),
                            builder_.permute(builder_.view(moved, offsets.shape, offsets.map()), order)};
     return builder_.permute(

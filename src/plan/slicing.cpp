@@ -148,15 +148,17 @@ class Slicer {
   // Leaves one part. Gives its extent in each sweep.
   Dims apply(const Slicing::Cut& cut) {
     Dims units;
-    for (size_t index = 0; index < sweeps_.size(); ++index)
+    for (size_t index = 0; index < sweeps_.size(); ++index) {
       units.push_back(sweeps_[index].axes[cut.axes[index]].size /= cut.count);
+    }
     for (int64_t& span : spans_) span /= cut.count;
     return units;
   }
 
   void resize(const Slicing::Cut& cut, const Dims& units, int64_t parts) {
-    for (size_t index = 0; index < sweeps_.size(); ++index)
+    for (size_t index = 0; index < sweeps_.size(); ++index) {
       sweeps_[index].axes[cut.axes[index]].size = units[index] * parts;
+    }
   }
 
   double traffic(double bytes, int threads) const {
@@ -168,8 +170,9 @@ class Slicer {
   double unsliced_cycles() const {
     double cycles = 0;
     for (const Sweep& sweep : sweeps_) cycles += cycles_of(graph_, sweep, target_) + 2 * kCyclesPerStage * threads_;
-    for (size_t link = 0; link < spans_.size(); ++link)
+    for (size_t link = 0; link < spans_.size(); ++link) {
       cycles += traffic(static_cast<double>(link_bytes(link)), threads_);
+    }
     return cycles / threads_;
   }
 

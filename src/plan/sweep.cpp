@@ -203,8 +203,9 @@ class SweepBuilder {
     };
     const auto axis = std::find_if(axes_.begin(), axes_.end() - 1, can_turn);
     if (scattered.empty() || scattered.size() > kMostTurned || axis == axes_.end() - 1 ||
-        sweep_.count_of(kOuter) < kLeastTurned)
+        sweep_.count_of(kOuter) < kLeastTurned) {
       return false;
+    }
     std::rotate(axis, axis + 1, axes_.end() - 1);
     return kernel_.turns = true;
   }
@@ -237,8 +238,9 @@ class SweepBuilder {
       kernel_.accesses.push_back(kernel_.contracts() && access == 1 ? Kernel::Access{Kernel::Step::Any, true}
                                                                     : Kernel::Access{step, varies});
       const auto moves = [&](const Axis& axis) { return axis.role <= kOuter && axis.strides[access] != 0; };
-      if (kernel_.contracts() && access > 1)
+      if (kernel_.contracts() && access > 1) {
         kernel_.accesses.back().varies_by_row = std::ranges::any_of(axes_, moves) || step != Kernel::Step::Unit;
+      }
     }
   }
 
@@ -278,8 +280,9 @@ int64_t Sweep::count_of(Role role) const {
 
 double Sweep::vector_cost(const Axis& axis) const {
   double cost = 2 + static_cast<double>(kernel.terms.size()) / 4;
-  for (const int64_t stride : axis.strides)
+  for (const int64_t stride : axis.strides) {
     cost += stride == 0 || stride == 1 ? 1 : kernel.turns ? 6 : 2.0 * kernel.lanes;
+  }
   cost *= static_cast<double>(ceil_div(axis.size, kernel.lanes)) / static_cast<double>(axis.size);
   constexpr double kFoldCycles = 16;
   return axis.role == kInner ? cost + kFoldCycles / static_cast<double>(count_of(kInner)) : cost;

@@ -43,8 +43,9 @@ int choose_tile_rows(Target target, int64_t rows, int vectors) {
   int best = most;
   for (const int height : {most - 1, 4}) {
     if (height < most &&
-        100 * strip_step_cost(target, {height, vectors}, rows) < 94 * strip_step_cost(target, {best, vectors}, rows))
+        100 * strip_step_cost(target, {height, vectors}, rows) < 94 * strip_step_cost(target, {best, vectors}, rows)) {
       best = height;
+    }
   }
   return best;
 }

@@ -102,8 +102,9 @@ HotLoop::~HotLoop() {
 }
 
 void HotLoop::warm(uint32_t rounds) {
-  if (const int64_t heat = heat_.load(std::memory_order_relaxed); heat < kHot)
+  if (const int64_t heat = heat_.load(std::memory_order_relaxed); heat < kHot) {
     heat_.store(heat + rounds, std::memory_order_relaxed);
+  }
 }
 
 const HotLoop::Version* HotLoop::version_for(const State& state, std::vector<int64_t>& words) {

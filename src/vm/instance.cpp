@@ -79,8 +79,9 @@ std::optional<Value> Class::find_attribute(Symbol name) {
   if (name == "__new__") return make_ref<Allocator>(*this);
   if (name == "__name__") return name_.substr(name_.rfind('.') + 1);
   if (name == "__constructor__" && constructor) return constructor;
-  if (const auto constant = constants.find(name); constant != constants.end())
+  if (const auto constant = constants.find(name); constant != constants.end()) {
     return admit_to_watcher(constant->second);
+  }
   if (Ref<Callable> function = method(name)) return function;
   return std::nullopt;
 }

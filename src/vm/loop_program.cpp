@@ -132,8 +132,9 @@ class LoopTranslator {
   }
 
   Item constant(const Value& value) {
-    if (const std::optional<DType> dtype = dtype_of(plain_kind(value)))
+    if (const std::optional<DType> dtype = dtype_of(plain_kind(value))) {
       return {nest_.constant(value.as_scalar(), *dtype)};
+    }
     if (value.kind() == Kind::Range && value.as_range().size() <= INT64_MAX) {
       const Range& range = value.as_range();
       return {.parts = {constant(range.start), constant(range.step), constant(range.size())}, .is_range = true};
@@ -221,8 +222,9 @@ class LoopTranslator {
       Edge edge = std::move(waiting.back());
       waiting.pop_back();
       nest_.land(edge.label);
-      if (instruction.op == Op::While && edge.items[0].number)
+      if (instruction.op == Op::While && edge.items[0].number) {
         edge.items[0].number = numbers_.truth(edge.items[0].number);
+      }
       const auto known =
           std::ranges::find_if(versions, [&](const Edge& version) { return are_alike(version.items, edge.items); });
       if (known != versions.end()) {
@@ -354,8 +356,9 @@ class LoopTranslator {
     const Type::Kind result = summary.result.kind;
     // TorchScript gives some operators other types than Python does.
     const Reg inline_result = numbers_.apply(op, operands);
-    if (inline_result && (result != Type::Kind::Float || inline_result.dtype() == DType::Float64))
+    if (inline_result && (result != Type::Kind::Float || inline_result.dtype() == DType::Float64)) {
       return Items{{inline_result}};
+    }
     if (result == Type::Kind::Scalar) return call_operator(op, operands, kind_of(operands[0]));
     if (result == Type::Kind::Float) return call_operator(op, operands, Kind::Float);
     if (result == Type::Kind::Int) return call_operator(op, operands, Kind::Int);

@@ -173,8 +173,9 @@ Reg NumberCode::apply(const Operator& op, std::span<const Reg> operands) {
   if (name == "pow" && is_float(a) && known(b) == 2) return finite(a * a);
   if (is_float(a) || is_float(b)) return on_floats(name, convert(a, DType::Float64), convert(b, DType::Float64));
   for (const auto& [bitwise, prim] : {std::pair("__and__", Prim::And), {"__or__", Prim::Or}, {"__xor__", Prim::Xor}}) {
-    if (name == bitwise)
+    if (name == bitwise) {
       return a.dtype() == b.dtype() ? nest_.apply(prim, {a, b}) : nest_.apply(prim, {as_int(a), as_int(b)});
+    }
   }
   return on_ints(name, as_int(a), as_int(b));
 }

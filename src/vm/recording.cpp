@@ -207,8 +207,9 @@ class Recording final : public Watcher {
     if (value.is_object()) return admit_object(value, depth);
     std::vector<Value> parts;
     if (value.is_tuple()) parts = value.items();
-    if (value.kind() == Value::Kind::Slice)
+    if (value.kind() == Value::Kind::Slice) {
       parts = {value.as_slice().start, value.as_slice().stop, value.as_slice().step};
+    }
     if (value.is_list() || value.is_dict() || value.is_set()) parts = replay_.containers.emplace_back(value).items;
     if (value.is_dict()) parts.push_back(value.as_dict().factory);
     for (const Value& part : parts) admit(part, depth + 1);
@@ -236,11 +237,13 @@ class Recording final : public Watcher {
     const auto [place, is_new] = view_places_.try_emplace(value.identity(), replay_.views.size());
     const Replay::Weight tensor(value);
     const TensorImpl& impl = *tensor.impl;
-    if (impl.loan || (impl.requires_grad && replay_.mode.grad_enabled) || (impl.history && impl.history->latest))
+    if (impl.loan || (impl.requires_grad && replay_.mode.grad_enabled) || (impl.history && impl.history->latest)) {
       is_spoiled_ = true;
-    if (is_new)
+    }
+    if (is_new) {
       replay_.views.push_back({memory_of(*impl.storage), impl.sizes, impl.map, impl.is_number, impl.is_cut_off,
                                impl.requires_grad, impl.domain});
+    }
     return {.kind = Form::Kind::Tensor, .view = static_cast<int>(place->second)};
   }
 

@@ -159,8 +159,9 @@ class Run {
     items.reserve(form.items.size());
     for (const Form& item : form.items) items.push_back(build(item));
     if (form.kind == Form::Kind::List) return Value::list(std::move(items));
-    if (form.kind == Form::Kind::Tuple)
+    if (form.kind == Form::Kind::Tuple) {
       return Value::tuple(std::move(items), Ref<Object>(form.value.object_as<Object>()));
+    }
     const Value dict = Value::dict();
     for (size_t i = 0; i < items.size(); i += 2) dict.as_dict().set(items[i], items[i + 1]);
     return dict;

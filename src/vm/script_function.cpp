@@ -79,7 +79,7 @@ Value ScriptFunction::call(Arguments arguments) {
   Prepared& code = prepared();
   const std::vector<Parameter>& parameters = lowered_->parameters;
   std::vector<Value> values(parameters.size());
-  for (const Value& value : defaults_) admit_to_watcher(value);
+  if (Watcher::current()) std::ranges::for_each(defaults_, admit_to_watcher);
   bind_arguments(lowered_->name, parameters, defaults_, arguments, values);
   if (!optimize_ || std::ranges::equal(parameters, values, fits, &Parameter::type)) {
     return code.best.run(std::move(values));
