@@ -1,4 +1,5 @@
 // Products of matrices and vectors.
+#include "ops/creation.h"
 #include "ops/layers.h"
 #include "ops/linear_systems.h"
 #include "ops/rearranging.h"
@@ -136,7 +137,39 @@ Tensor multi_dot(const std::vector<Tensor>& factors) {
   return chain_product(factors);
 }
 
+// A product for each group, as for a mixture of experts. An operand with three axes has a matrix for each. The offsets
+// cut the other's rows or columns, or the depth of two plain matrices, and what lies past the last belongs to no group.
+Tensor grouped_mm(Input a, Input b, Input offsets, Input bias, std::optional<DType> wanted) {
+  const bool is_batch = a.rank() == 3 && b.rank() == 3;
+  if (std::min(a.rank(), b.rank()) < 2 || std::max(a.rank(), b.rank()) > 3 || is_batch == static_cast<bool>(offsets)) {
+    fail("grouped_mm: shapes {} and {} need 2 or 3 dimensions, and offsets unless both have 3", a.sizes(), b.sizes());
+  }
+  if (bias || wanted.value_or(a.dtype()) != a.dtype()) fail("grouped_mm takes no bias, and no other out_dtype");
+  if (is_batch) return strict_product("grouped_mm", a, 3, b, 3);
+  const int64_t groups = a.rank() == 3 ? a.size(0) : b.rank() == 3 ? b.size(0) : offsets.numel();
+  if (offsets.sizes() != Dims{groups} || offsets.dtype() != DType::Int32) {
+    fail("grouped_mm: the offsets must be int32[{}], not {}{}", groups, offsets.dtype(), offsets.sizes());
+  }
+  std::vector<Tensor> parts;
+  int64_t start = 0;
+  for (const int64_t end : integers_of(offsets)) {
+    if (end < start) fail("grouped_mm: the offsets must rise from 0, but {} follows {}", end, start);
+    const int64_t group = std::ssize(parts);
+    const Tensor left = a.rank() == 3 ? select(a, 0, group) : slice(a, b.rank() == 3 ? 0 : 1, start, end);
+    const Tensor right = b.rank() == 3 ? select(b, 0, group) : slice(b, a.rank() == 3 ? 1 : 0, start, end);
+    parts.push_back(matmul(left, right));
+    start = end;
+  }
+  if (a.rank() == b.rank()) return stack(parts, 0);
+  const int64_t axis = a.rank() == 3 ? 1 : 0;
+  const Tensor joined = cat(parts, axis);
+  return pad_axis(joined, axis, 0, (a.rank() == 3 ? b : a).size(axis) - joined.size(axis));
+}
+
 const Operators operators{
+    {"_grouped_mm(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, ScalarType? out_dtype=None) -> "
+     "Tensor",
+     grouped_mm},
     {"matmul(Tensor self, Tensor other) -> Tensor", matmul},
     {"mm(Tensor self, Tensor mat2) -> Tensor", +[](Input a, Input b) { return strict_product("mm", a, 2, b, 2); }},
     {"bmm(Tensor self, Tensor mat2) -> Tensor", +[](Input a, Input b) { return strict_product("bmm", a, 3, b, 3); }},

@@ -179,6 +179,7 @@ const Operators operators{
 
     {"div(Tensor self, Operand other, *, str? rounding_mode=None) -> Tensor", divide},
     {"div(Scalar self, Tensor other, *, str? rounding_mode=None) -> Tensor", divide},
+    {"div(Scalar self, Scalar other, *, str? rounding_mode) -> Tensor", divide},
     {"divide(Tensor self, Operand other, *, str? rounding_mode=None) -> Tensor", divide},
     {"script3::div(Tensor self, Operand other) -> Tensor", legacy_divide},
     {"script3::div(Tensor self, Operand other, *, Tensor out) -> Tensor", legacy_divide_into, kImpure},

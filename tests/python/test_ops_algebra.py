@@ -96,3 +96,12 @@ def test_linear_systems(function):
 )
 def test_errors_of_linear_systems(function):
     check_raises(function, sample(4, 5))
+
+
+@pytest.mark.skipif(not hasattr(torch.nn.functional, "grouped_mm"), reason="this PyTorch has no grouped_mm")
+def test_grouped_products():
+    def multiply(plain, batch, offsets):
+        pairs = (plain, batch), (batch, plain), (plain, plain)
+        return [torch.nn.functional.grouped_mm(a, b, offs=offsets) for a, b in pairs], torch._grouped_mm(batch, batch)
+
+    check(multiply, sample(8, 8), sample(3, 8, 8), torch.tensor([4, 4, 8], dtype=torch.int32))

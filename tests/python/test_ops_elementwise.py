@@ -70,6 +70,7 @@ def test_every_pair_of_special_values(function):
     lambda a, b: (a + b, a > b, a // b, a % b, a**0, a**3, a.sign(), a.clamp(b), a.add(b, alpha=0.5)),
     lambda a, b: (a.lerp(b, 0.25), a.lerp(b, a / 4), a.addcmul(a, b, value=2), a.addcdiv(a, b, value=-0.5)),
     lambda a, b: (a.where(b > 0, b), torch.where(a > 0, 1, 0.5), a.masked_fill(b > 0, -math.inf), a.nan_to_num()),
+    lambda a, b: (torch.div(a.numel() - 7, 2, rounding_mode="trunc"), torch.div(7.5, 2, rounding_mode="floor")),
     lambda a, b: (torch.equal(a, a + 0), torch.equal(a, b), a.allclose(a + 1e-9), a.allclose(b)),
 )
 def test_shapes_and_layouts(function, a, b):

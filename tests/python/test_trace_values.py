@@ -90,6 +90,14 @@ def test_followed_to_other_sizes(name):
     check_trace(FOLLOWED[name], rand(2, 4), rand(5, 6), rand(3, 10))
 
 
+def test_arithmetic_functions_make_tensors_of_sizes():
+    def function(x):
+        chunks = torch.div(x.size(0), 2, rounding_mode="trunc")
+        return x.view(chunks, 2), chunks, torch.mul(x.size(0), 0.5), torch.sub(1, x.size(0), alpha=2).float()
+
+    check_trace(function, rand(4), rand(10))
+
+
 def test_other_ranks_and_dtypes_work_where_nothing_read_them():
     check_trace(lambda x: x.sum(-1) * x.size(-1), rand(2, 3), rand(4), rand(2, 3, 4).double(), torch.arange(5))
 

@@ -24,6 +24,8 @@ SYNTAX = {
     "floor_divide_": ("floordiv_", False),
 }
 _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray"})
+# PyTorch's functions give a tensor even for two numbers, where the operators of these names give a number.
+_ARITHMETIC = frozenset({"add", "sub", "subtract", "mul", "multiply", "div", "divide"})
 _LARGEST_SPELLED_OUT = 64
 
 
@@ -59,6 +61,11 @@ def node_for(
     if operator is None:
         return add(Kind.CALL, "", function, *args, **kwargs)
     target, is_method = operator
+    if name in _ARITHMETIC and args and isinstance(result, torch.Tensor) and not structures.tensors_in((args, kwargs)):
+        inputs, keywords = tracer.inputs_of(args[1:], kwargs)
+        return tracer.add(
+            Kind.OPERATOR, target, add(Kind.OPERATOR, "aten::tensor", args[0]), *inputs, keywords=keywords
+        )
     if is_method:
         return add(Kind.METHOD, target.removeprefix("aten::"), *args, **kwargs)
     return add(Kind.OPERATOR, target, *args, **kwargs)

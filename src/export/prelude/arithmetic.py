@@ -68,8 +68,10 @@ def divisor(number):
 def aten_div(a, b, **options):
     if is_tensor(a):
         return ops.raw.div(a, b, **options)
+    if options:
+        return ops.raw.div(wrapped(a), b, **options)
     if is_tensor(b):
-        return ops.raw.div(wrapped(a), b, **options) if options else b.reciprocal() * a
+        return b.reciprocal() * a
     return ops.raw.div(plain(a), divisor(b))
 
 
