@@ -204,8 +204,12 @@ Tensor average_windows(Input x, const Windows& placed, bool count_padding, std::
 template <int64_t spatial>
 Tensor avg_pool(Input x, Setting kernel, Stride stride, Setting padding, bool ceil_mode, bool count_padding,
                 std::optional<int64_t> divisor) {
-  return average_windows(x, place_windows("avg_pool", x, spatial, kernel, stride, padding, {1}, ceil_mode),
-                         count_padding, divisor);
+  const Windows placed = place_windows("avg_pool", x, spatial, kernel, stride, padding, {1}, ceil_mode);
+  const Dims taps = per_axis("avg_pool", "kernel_size", kernel, spatial);
+  if (spatial == 3 && !std::ranges::equal(taps, x.sizes().slice(x.rank() - 3, x.rank()), std::less_equal<>())) {
+    fail("avg_pool3d: kernel_size {} is larger than input {}", kernel, x.sizes());
+  }
+  return average_windows(x, placed, count_padding, divisor);
 }
 
 Tensor avg_pool1d(Input x, Setting kernel, Stride stride, Setting padding, bool ceil_mode, bool count_padding) {

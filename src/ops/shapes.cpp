@@ -68,6 +68,11 @@ Tensor transpose_matrix(const Tensor& x) {
   return transpose(x, 0, -1);
 }
 
+Tensor hermitian(const Tensor& x) {
+  if (x.rank() == 1 || x.rank() > 2) fail("H needs a matrix, but got shape {}", x.sizes());
+  return transpose(x, 0, -1);
+}
+
 Tensor transpose_matrices(const Tensor& x) {
   if (x.rank() == 1) fail("mT needs a matrix or a batch of matrices, but got shape {}", x.sizes());
   return x.rank() == 0 ? x : transpose(x, -2, -1);
@@ -336,8 +341,8 @@ const Operators operators{
     {"adjoint(Tensor self) -> Tensor", transpose_matrices},
     {"mH(Tensor self) -> Tensor", transpose_matrices},
     {"attribute::mH(Tensor self) -> Tensor", transpose_matrices},
-    {"matrix_H(Tensor self) -> Tensor", transpose_matrix},
-    {"attribute::H(Tensor self) -> Tensor", transpose_matrix},
+    {"matrix_H(Tensor self) -> Tensor", hermitian},
+    {"attribute::H(Tensor self) -> Tensor", hermitian},
 };
 
 }  // namespace

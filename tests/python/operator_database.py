@@ -144,6 +144,8 @@ def compare_altered(op, samples):
     """How many calls were made, each with one argument of a sample altered. Where eager raises, so must we."""
     if any(word in op.name for word in ARBITRARY) or torch.float32 not in op.supported_dtypes("cpu"):
         return 0
+    if op.name == "nn.functional.embedding_bag":  # an altered call crashes eager PyTorch
+        return 0
     count, faults, compiled = 0, [], jit.script(call, optimize=False)
     for sample in itertools.islice(op.sample_inputs("cpu", torch.float32), samples.start, samples.stop, samples.step):
         leaves, layout = tree_flatten(((sample.input, *sample.args), sample.kwargs))

@@ -47,6 +47,9 @@ def test_calls_that_must_raise(name):
     assert compare_errors(ENTRIES[name])
 
 
-@entries("addr cdist sum_to_size nn.functional.huber_loss nn.functional.soft_margin_loss nn.functional.group_norm")
+@entries("""
+    addr cdist H sum_to_size nn.functional.avg_pool3d nn.functional.huber_loss nn.functional.soft_margin_loss
+    nn.functional.group_norm
+""")
 def test_altered_calls_raise_or_agree(name):
     assert compare_altered(ENTRIES[name], slice(1, 4))
