@@ -150,8 +150,7 @@ Tensor first_maxima(Input x, Input maxima, const Windows& placed, Scalar fill) {
 }
 
 Tensor reduce_windows(Prim reduction, Input x, const Windows& placed, Scalar fill) {
-  const Tensor result =
-      reduce(reduction, padded_windows(detached(x), placed, fill), window_axes(x.rank(), placed), false);
+  Tensor result = reduce(reduction, padded_windows(detached(x), placed, fill), window_axes(x.rank(), placed), false);
   if (!tracks({x})) return result;
   const bool takes_maxima = reduction == Prim::ReduceMax;
   const auto rule = [=, sizes = x.sizes(), saved = takes_maxima ? Saved(detached(x)) : Saved()](Input g, size_t,

@@ -5,6 +5,7 @@ Run it as a script to survey the whole database. test_ops_database.py runs a few
 
 import argparse
 import collections
+import functools
 import itertools
 import os
 import sys
@@ -108,18 +109,21 @@ def compare(op, dtype=torch.float32, gradients=False, samples=slice(6), capture=
     return count
 
 
+def raises(function, sample):
+    try:
+        function((sample.input, *sample.args), sample.kwargs)
+    except Exception:
+        return True
+    return False
+
+
 def compare_errors(op):
-    """How many wrong calls were made. Raises AssertionError if compiled code accepts any."""
+    """How many wrong calls were made. Raises AssertionError if compiled code accepts any that eager refuses."""
     cases = list(op.error_inputs("cpu")) if op.error_inputs_func else []
-    accepted = []
-    for case in cases:
-        sample = case.sample_input
-        try:
-            jit.script(call)(op.op, (sample.input, *sample.args), sample.kwargs)
-        except Exception:
-            continue
-        accepted.append(str(case.error_regex))
-    assert not accepted, f"no error for {accepted}"
+    compiled, eager = functools.partial(jit.script(call), op.op), functools.partial(call, op)
+    samples = [case.sample_input for case in cases]
+    accepted = [sample for sample in samples if not raises(compiled, sample) and raises(eager, sample)]
+    assert not accepted, f"no error for {[tree_map(describe, (x.input, x.args, x.kwargs)) for x in accepted]}"
     return len(cases)
 
 

@@ -34,7 +34,9 @@ def test_gradients(function):
         assert_same([torch.autograd.grad(y.sum(), x, retain_graph=True) for y in compiled(x)], expected)
 
 
-@cases(lambda x: x.polygamma(1), lambda x: special.i1(x), lambda x: special.erfcx(x), lambda x: torch._standard_gamma(x))
+@cases(
+    lambda x: x.polygamma(1), lambda x: special.i1(x), lambda x: special.erfcx(x), lambda x: torch._standard_gamma(x)
+)
 def test_a_missing_derivative_raises(function):
     for compiled in both_ways(function):
         with pytest.raises(RuntimeError, match=r"derivative of .* is not supported"):
