@@ -154,6 +154,12 @@ Odometer::Odometer(std::vector<Reg> extents, Reg position) : extents_(std::move(
   }
 }
 
+Odometer Odometer::copy() const {
+  Odometer other = *this;
+  for (Reg& digit : other.digits_) digit = digit.nest->variable(digit.nest->get(digit));
+  return other;
+}
+
 void Odometer::advance() const {
   if (digits_.empty()) return;
   Nest& nest = *digits_[0].nest;

@@ -136,6 +136,8 @@ class Odometer {
 
   Reg index(size_t axis) const { return digits_[axis].nest->get(digits_[axis]); }
   void advance() const;
+  // One that counts on by itself.
+  Odometer copy() const;
 
  private:
   std::vector<Reg> extents_;

@@ -108,6 +108,7 @@ class TileGenerator {
     Reg first_step;
     Reg steps;
     Reg is_last;
+    Odometer start;  // at the first slab
   };
 
   void for_each_chunk(const std::function<void(const Chunk&)>& body) {
@@ -119,7 +120,12 @@ class TileGenerator {
       nest_.loop(zero_, run, depth_chunk, [&](Reg first_step) {
         const Reg end_slab = at_most(first_slab + slab_chunk, slabs);
         const Reg steps = at_most(run - first_step, depth_chunk);
-        body({first_slab, end_slab, first_step, steps, equals(end_slab, slabs) & equals(first_step + steps, run)});
+        body({first_slab,
+              end_slab,
+              first_step,
+              steps,
+              equals(end_slab, slabs) & equals(first_step + steps, run),
+              {emitter_.extents(kernel_.outer_rank, kernel_.rank() - 1), first_slab}});
       });
     });
   }
@@ -128,8 +134,8 @@ class TileGenerator {
   void for_each_slab(const Chunk& chunk, Reg first_row, int height,
                      const std::function<void(const std::vector<Reg>&, Reg)>& body) {
     const int last = kernel_.rank() - 1;
-    nest_.loop(chunk.first_slab, chunk.end_slab, one_, [&](Reg slab) {
-      const Odometer position(emitter_.extents(kernel_.outer_rank, last), slab);
+    const Odometer position = chunk.start.copy();
+    nest_.loop(chunk.first_slab, chunk.end_slab, one_, [&](Reg /*slab*/) {
       const auto start_of = [&](int access) {
         Reg offset = chunk.first_step * emitter_.stride(access, last);
         for (int axis = kernel_.outer_rank; axis < last; ++axis) {
@@ -143,6 +149,7 @@ class TileGenerator {
         lefts[row] = emitter_.address(kLeft) + (row_offset(kLeft, first_row + row) + left_start) * size_of(dtype_);
       }
       body(lefts, start_of(kRight) * size_of(dtype_));
+      position.advance();
     });
   }
 

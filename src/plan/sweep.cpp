@@ -1,6 +1,7 @@
 #include "plan/sweep.h"
 
 #include <cmath>
+#include <functional>
 #include <utility>
 
 #include "base/error.h"
@@ -14,7 +15,7 @@ using enum Sweep::Role;
 
 // Up to these, the loops over a window are written out.
 constexpr int64_t kWidestWindow = 7;
-constexpr size_t kMostWindowTerms = 200;
+constexpr int64_t kMostWindowTerms = 250;
 // Transposing takes long to compile: it is for a few arrays of at least this many elements.
 constexpr size_t kMostTurned = 3;
 constexpr int64_t kLeastTurned = 2048;
@@ -246,12 +247,23 @@ class SweepBuilder {
 
   // Two small inner axes are a window, whose size is the model's and not the input's.
   void unroll_window() {
-    if (kernel_.inner_rank != 2 || !kernel_.is_light()) return;
+    const auto is_scattered = [](const Kernel::Access& access) {
+      return access.varies_inside && access.step == Kernel::Step::Any;
+    };
+    if (kernel_.inner_rank != 2 || std::ranges::any_of(kernel_.accesses, is_scattered)) return;
     const int64_t height = axes_[kernel_.outer_rank].size;
     const int64_t width = axes_.back().size;
     if (height != width || width > kWidestWindow) return;
+    const auto is_reduced = [](const Kernel::Term& term) { return is_reduction(term.prim); };
+    // Terms come after their operands, and what follows the last reduction is inside the window only if it is stored
+    // there.
+    const auto inside = kernel_.terms.rend() - std::find_if(kernel_.terms.rbegin(), kernel_.terms.rend(), is_reduced);
+    const auto stores_inside = [&](const Kernel::Store& store) { return kernel_.accesses[store.access].varies_inside; };
+    const auto end =
+        std::ranges::any_of(kernel_.stores, stores_inside) ? kernel_.terms.end() : kernel_.terms.begin() + inside;
+    if (std::any_of(kernel_.terms.begin(), end, std::mem_fn(&Kernel::Term::is_heavy))) return;
     kernel_.window = static_cast<int>(width);
-    kernel_.unrolls_rows = kernel_.terms.size() * height * width <= kMostWindowTerms;
+    kernel_.unrolls_rows = (end - kernel_.terms.begin()) * height * width <= kMostWindowTerms;
     if (!kernel_.unrolls_rows || kernel_.outer_rank < 2) return;
     for (size_t place = 0; place < strides_.size(); ++place) {
       Kernel::Access& access = kernel_.accesses[place];

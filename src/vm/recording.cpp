@@ -1,7 +1,7 @@
 #include "vm/recording.h"
 
 #include <array>
-#include <map>
+#include <set>
 #include <unordered_set>
 
 #include "ir/protocol.h"
@@ -117,13 +117,11 @@ class Recording final : public Watcher {
   void admit(const Value& value) override { admit(value, 0); }
 
   std::optional<Value> ask(Object& owner, Symbol name, Question question) override {
+    if (dynamic_cast<Instance*>(&owner)) return question(owner, name);
     std::optional<Value> value = (Pause(), question(owner, name));
     if (!value) spoil();
-    if (is_spoiled_) return value;
-    const auto [known, is_new] =
-        answers_.try_emplace({&owner, &name.text(), reinterpret_cast<const void*>(question)}, *value);
-    // The host makes a tuple or a string anew each time, and the first stands for them all.
-    if (!is_new) return known->second;
+    if (is_spoiled_ || !asked_.insert({&owner, &name.text(), reinterpret_cast<const void*>(question)}).second)
+      return value;
     replay_.answers.push_back({Ref<Object>(&owner), name, question, incoming(*value, 0)});
     return value;
   }
@@ -342,7 +340,7 @@ class Recording final : public Watcher {
   std::unordered_set<const Storage*> varying_;
   std::unordered_set<const Object*> fresh_;
   std::unordered_set<const void*> formed_;
-  std::map<std::array<const void*, 3>, Value> answers_;
+  std::set<std::array<const void*, 3>> asked_;
   std::unordered_map<const void*, size_t> holder_places_;
   std::unordered_map<const void*, size_t> memory_places_;
   std::unordered_map<const void*, size_t> view_places_;
