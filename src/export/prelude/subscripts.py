@@ -61,7 +61,8 @@ def assign(target, subscript, value):
         value = ops.raw.full([], plain(value), dtype=target.dtype, device=target.device)
     else:
         # After `+=` the value is the view itself, which copy_ takes only in the very same shape.
-        while value.dim() > (view.dim() if is_view else 0) and value.size(0) == 1:
+        rank = view.dim() if is_view else 0
+        while value.dim() > rank and value.size(0) == 1:
             value = value.squeeze(0)
     if is_view:
         view.copy_(value)

@@ -158,6 +158,13 @@ def aten_broadcast_tensors(*tensors):
     return like((), ops.raw.broadcast_tensors(listed(tensors)))
 
 
+def aten_broadcast_shapes(*shapes):
+    sizes = []
+    for shape in shapes:
+        sizes = ops.raw._infer_size(sizes, [shape] if isinstance(shape, int) else shape)
+    return tuple(sizes)
+
+
 def aten_einsum(equation, *operands, path=None):
     return ops.raw.einsum(equation, listed(operands))
 
