@@ -78,7 +78,7 @@ struct Kernel {
   };
   // Where the panels come in the order of the tasks.
   enum PanelOrder : uint8_t { kPanelsLast, kPanelsBeforeRows, kPanelsBeforeBatches };
-  static constexpr int kMaxBlockRows = 96;
+  static constexpr int kMaxBlockRows = 144;
   static constexpr int kStripRows = 14;
   static constexpr int kMaxKeptRow = 4096;
 

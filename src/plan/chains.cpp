@@ -14,13 +14,17 @@ constexpr int kFarthestMove = 8;
 class Chainer {
  public:
   Chainer(const Graph& graph, const Schedule& schedule, Target target, int threads)
-      : graph_(graph), target_(target), threads_(threads), users_(graph.size()) {
+      : graph_(graph), target_(target), threads_(threads), users_(graph.size()), fills_(graph.size()) {
     for (const Group& group : schedule.groups) {
       const auto step = static_cast<int>(sweeps_.size());
       const auto use = [&](NodeId buffer) {
         if (buffer != kNoNode && !users_[buffer].contains(step)) users_[buffer].push_back(step);
       };
       sweeps_.push_back(group.is_evaluated() ? Sweep() : make_sweep(graph, schedule.homes, group, target));
+      if (group.is_fill()) {
+        fills_[group.position].push_back(step);
+        continue;
+      }
       for (const Sweep::Place& place : sweeps_.back().places) use(place.buffer);
       if (!group.is_evaluated()) continue;
       use(schedule.homes[group.position].buffer);
@@ -36,6 +40,7 @@ class Chainer {
       if (is_taken_[step]) continue;
       Chain chain = best_from(step);
       for (const int member : chain.groups) is_taken_[member] = true;
+      for (const int fill : chain.groups.size() > 1 ? fills_[stored_by(step)] : NodeIds()) chains[fill] = {};
       chains[chain.groups.back()] = std::move(chain);
     }
     std::erase_if(chains, [](const Chain& chain) { return chain.groups.empty(); });
@@ -43,6 +48,9 @@ class Chainer {
   }
 
  private:
+  NodeId stored_by(int step) const { return sweeps_[step].places[sweeps_[step].kernel.stores[0].access].buffer; }
+  bool fills_pad(int step) const { return graph_[stored_by(step)].prim == Prim::Pad; }
+
   bool can_be_stage(int step) const {
     const Sweep& sweep = sweeps_[step];
     return !is_taken_[step] && !sweep.places.empty() && !writes_input(sweep) &&
@@ -60,7 +68,7 @@ class Chainer {
   int follower_of(int step) const {
     const Sweep& sweep = sweeps_[step];
     if (sweep.kernel.stores.size() != 1) return -1;
-    const NodeId buffer = sweep.places[sweep.kernel.stores[0].access].buffer;
+    const NodeId buffer = stored_by(step);
     const NodeIds& users = users_[buffer];
     const bool is_link = users.size() == 2 && users[0] == step && graph_[buffer].bytes() >= kLeastLinkBytes;
     return is_link && users[1] - step <= kFarthestMove && can_be_stage(users[1]) ? users[1] : -1;
@@ -90,6 +98,10 @@ class Chainer {
     while (can_be_stage(first) && members.size() < kLongestChain) {
       const int next = follower_of(members.back());
       if (next < 0 || !can_wait_for(members, next)) break;
+      // A Pad can only be a chain's first link, so a step that fills a large one is left to start its own.
+      const bool starts_own = fills_pad(next) && follower_of(next) >= 0 &&
+                              graph_[stored_by(next)].bytes() > graph_[stored_by(members.back())].bytes();
+      if (starts_own || (members.size() > 1 && fills_pad(members.back()))) break;
       members.push_back(next);
       chain.push_back(&sweeps_[next]);
     }
@@ -116,6 +128,7 @@ class Chainer {
   int threads_;
   std::vector<Sweep> sweeps_;   // with no places for a step that is evaluated
   std::vector<NodeIds> users_;  // the steps that touch each buffer
+  std::vector<NodeIds> fills_;  // apart from those that fill a Pad
   std::vector<bool> is_taken_;
 };
 

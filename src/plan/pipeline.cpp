@@ -2,6 +2,17 @@
 
 namespace rl {
 
+void Pipeline::Border::fill(uint32_t* band, int64_t piece) const {
+  const auto fill_part = [&](int64_t begin, int64_t end) {
+    bits == 0 ? void(std::memset(band + begin, 0, (end - begin) * sizeof(bits)))
+              : std::fill(band + begin, band + end, bits);
+  };
+  for (int64_t y = piece * rows_per_piece; y < piece * rows_per_piece + rows; ++y, band += row) {
+    fill_part(0, y < top || y >= bottom ? right : left);
+    fill_part(right, row);
+  }
+}
+
 void Pipeline::run(const int64_t* arguments, int64_t begin, int64_t end) {
   const Pipeline& self = *reinterpret_cast<const Pipeline*>(arguments[kSelf]);
   const int64_t scratch = arguments[kScratch] + worker_number() * self.scratch_bytes;
@@ -10,7 +21,9 @@ void Pipeline::run(const int64_t* arguments, int64_t begin, int64_t end) {
   for (int64_t piece = begin; piece < end; ++piece) {
     int64_t rest = piece;
     for (size_t axis = index.size(); axis-- > 0; rest /= self.counts[axis]) index[axis] = rest % self.counts[axis];
-    for (const Stage& stage : index.back() + 1 == self.counts.back() ? self.stages.back() : self.stages.front()) {
+    self.border.fill(reinterpret_cast<uint32_t*>(scratch), index.back());
+    const size_t set = index.back() == 0 ? self.first_set : index.back() + 1 == self.counts.back() ? self.last_set : 0;
+    for (const Stage& stage : self.stages[set]) {
       std::copy_n(arguments + stage.first_argument, stage.argument_count, own);
       for (const auto& [argument, in_scratch, steps] : stage.moves) {
         if (in_scratch) own[argument] += scratch;

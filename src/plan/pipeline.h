@@ -24,14 +24,30 @@ struct Pipeline {
     int argument_count;
     std::vector<Move> moves;
   };
+  // The padding round a band of an image, with which the scratch memory starts. Its elements have four bytes.
+  struct Border {
+    void fill(uint32_t* band, int64_t piece) const;
+
+    int64_t rows = 0;
+    int64_t rows_per_piece = 0;
+    int64_t top = 0;  // the rows from here up to the bottom are inside
+    int64_t bottom = 0;
+    int64_t row = 0;  // its length; the same goes for the elements from left up to right
+    int64_t left = 0;
+    int64_t right = 0;
+    uint32_t bits = 0;
+  };
   static constexpr int kMostArguments = 256;
 
   // A TaskFunction, whose tasks are the pieces.
   static void run(const int64_t* arguments, int64_t begin, int64_t end);
 
   Dims counts;  // the pieces, as an array
-  // A second set serves the last piece of each row, if that is smaller.
+                // The first and the last piece of each row may have a set of their own.
   std::vector<std::vector<Stage>> stages;
+  size_t first_set = 0;
+  size_t last_set = 0;
+  Border border;
   int64_t scratch_bytes = 0;  // for each thread
 };
 

@@ -1,10 +1,10 @@
 #include "plan/slicing.h"
 
 #include <numeric>
-#include <utility>
 
 #include "base/buffer.h"
 #include "graph/winograd.h"
+#include "plan/halo.h"
 
 namespace rl {
 namespace {
@@ -25,6 +25,12 @@ class Slicer {
  public:
   Slicer(const Graph& graph, std::span<const Sweep* const> chain, Target target, int threads)
       : graph_(graph), target_(target), threads_(threads) {
+    if (graph[stored_buffer(*chain[0])].prim == Prim::Pad) {
+      halo_ = Halo::between(graph, *chain[0], *chain[1]);
+      if (!halo_) return;
+      feeder_ = chain[0];
+      chain = chain.subspan(1);
+    }
     for (const Sweep* sweep : chain) {
       if (!sweeps_.empty()) spans_.push_back(graph[stored_buffer(sweeps_.back())].count());
       sweeps_.push_back(*sweep);
@@ -32,16 +38,18 @@ class Slicer {
   }
 
   std::optional<Slicing> find_best() {
+    if (sweeps_.empty()) return std::nullopt;
     const double plain = unsliced_cycles();
     std::optional<Slicing> best;
     std::vector<Slicing::Cut> cuts;
     int64_t outer = 1;
-    while (const std::optional<Slicing::Cut> cut = next_cut()) {
+    while (const std::optional<Slicing::Cut> cut = next_cut(cuts.size())) {
       cuts.push_back(*cut);
       const Dims units = apply(*cut);
       for (int64_t parts = 1; parts < cut->count; parts = std::max(parts + 1, parts + parts / kMostCandidates)) {
         const int64_t pieces = ceil_div(cut->count, parts);
         if (ceil_div(cut->count, pieces) != parts) continue;
+        if (halo_ && (cuts.size() < halo_->reader_axes.size() || !halo_->allows(parts * units[0]))) continue;
         resize(*cut, units, parts);
         const double gain = plain - sliced_cycles(outer * pieces, parts, *cut);
         if (gain > (best ? best->gain : 0)) best = Slicing{cuts, parts, gain};
@@ -64,19 +72,43 @@ class Slicer {
     }
     const Slicing::Cut& last = slicing.cuts.back();
     pipeline.counts.back() = ceil_div(last.count, slicing.parts);
-    // The arrays take turns in two places.
+    const int64_t band = slicing.parts * units.back()[0];
+    // The arrays take turns in two places, after the band of a halo.
+    int64_t room[2] = {0, 0};
     for (size_t link = 0; link < spans_.size(); ++link) {
-      room_[link % 2] = std::max(room_[link % 2], round_up(link_bytes(link) * slicing.parts, Buffer::kAlignment));
+      room[link % 2] = std::max(room[link % 2], round_up(link_bytes(link) * slicing.parts, Buffer::kAlignment));
     }
-    pipeline.scratch_bytes = room_[0] + room_[1];
+    starts_[0] = halo_ ? round_up(halo_->bytes_for(band), Buffer::kAlignment) : 0;
+    starts_[1] = starts_[0] + room[0];
+    pipeline.scratch_bytes = starts_[1] + room[1];
+    if (halo_) pipeline.border = halo_->border_for(band);
     launch.tasks = product(pipeline.counts);
     launch.threads = static_cast<int>(std::min<int64_t>(threads_, launch.tasks));
-    for (const int64_t parts : {slicing.parts, last.count % slicing.parts}) {
-      if (parts == 0) continue;
+    const auto add_set = [&](int64_t piece) {
+      const int64_t parts = std::min(slicing.parts, last.count - piece * slicing.parts);
       resize(last, units.back(), parts);
       pipeline.stages.emplace_back();
-      for (size_t index = 0; index < sweeps_.size(); ++index) add_stage(launch, index, slicing, units);
-    }
+      if (halo_) {
+        Dims steps(units.size(), 1);
+        steps.back() = band * halo_->stride();
+        add_stage(launch, halo_->feeder_for(piece * band, parts * units.back()[0]), halo_->feeder_axes, steps);
+      }
+      for (size_t index = 0; index < sweeps_.size(); ++index) {
+        Dims axes;
+        Dims steps;
+        for (size_t level = 0; level < units.size(); ++level) {
+          axes.push_back(slicing.cuts[level].axes[index]);
+          steps.push_back(units[level][index]);
+        }
+        steps.back() *= slicing.parts;
+        add_stage(launch, sweeps_[index], axes, steps);
+      }
+      return pipeline.stages.size() - 1;
+    };
+    const int64_t last_piece = pipeline.counts.back() - 1;
+    add_set(halo_ ? 1 : 0);
+    if (halo_) pipeline.first_set = add_set(0);
+    if (halo_ ? last_piece > 1 : last.count % slicing.parts != 0) pipeline.last_set = add_set(last_piece);
     return launch;
   }
 
@@ -92,10 +124,10 @@ class Slicer {
   }
 
   // The axis that walks the whole of what is left of each array that the sweep shares.
-  int64_t outermost_axis(size_t index) const {
+  int64_t outermost_axis(size_t index, size_t level) const {
     const Sweep& sweep = sweeps_[index];
     for (int64_t axis = 0; axis < std::ssize(sweep.axes) && sweep.axes[axis].role <= Sweep::kOuter; ++axis) {
-      bool walks = sweep.axes[axis].size > 1;
+      bool walks = sweep.axes[axis].size > 1 && (!halo_ || index > 0 || axis == halo_->reader_axes[level]);
       for (size_t place = 0; place < sweep.places.size(); ++place) {
         const int link = link_of(index, place);
         walks &= link < 0 || sweep.axes[axis].strides[place] * sweep.axes[axis].size == spans_[link];
@@ -111,14 +143,10 @@ class Slicer {
     const bool mixes = sweep.kernel.form == Kernel::Form::Mixes;
     for (size_t place = 0; place < sweep.places.size(); ++place) {
       if (link_of(index, place) < 0) continue;
-      const auto gathers = [&](const Kernel::Term& term) {
-        return term.prim == Prim::Gather && std::cmp_equal(term.index, place);
-      };
-      if ((sweep.kernel.contracts() && place == 1) || std::ranges::any_of(sweep.kernel.terms, gathers)) return false;
+      if (!sweep.walks_evenly(place)) return false;
       int64_t reach = sweep.places[place].offset;
       for (size_t other = 0; other < sweep.axes.size(); ++other) {
         const auto& [role, size, strides] = sweep.axes[other];
-        if (strides[place] < 0) return false;
         const int64_t steps =
             mixes && place > 0 && role == Sweep::kInner ? std::ssize(matrix_of(sweep.anchor->value)) : size;
         reach += other == axis ? 0 : (steps - 1) * strides[place];
@@ -134,13 +162,17 @@ class Slicer {
     return sweep.kernel.contracts() && sweep.axes[axis].role == Sweep::kBatch && batches_overlap(graph_, sweep);
   }
 
-  std::optional<Slicing::Cut> next_cut() const {
+  std::optional<Slicing::Cut> next_cut(size_t level) const {
+    if (halo_ && level == halo_->reader_axes.size()) return std::nullopt;
     Slicing::Cut cut{0, {}};
     for (size_t index = 0; index < sweeps_.size(); ++index) {
-      const int64_t axis = outermost_axis(index);
+      const int64_t axis = outermost_axis(index, level);
       if (axis < 0 || !stays_apart(index, axis) || spoils_order(sweeps_[index], axis)) return std::nullopt;
       cut.axes.push_back(axis);
       cut.count = std::gcd(cut.count, sweeps_[index].axes[axis].size);
+    }
+    if (halo_ && level + 1 < halo_->reader_axes.size() && cut.count != sweeps_[0].axes[cut.axes[0]].size) {
+      return std::nullopt;
     }
     return cut.count > 1 ? std::optional(cut) : std::nullopt;
   }
@@ -173,50 +205,65 @@ class Slicer {
     for (size_t link = 0; link < spans_.size(); ++link) {
       cycles += traffic(static_cast<double>(link_bytes(link)), threads_);
     }
+    if (halo_) {
+      cycles += cycles_of(graph_, *feeder_, target_) + 2 * kCyclesPerStage * threads_ +
+                traffic(static_cast<double>(graph_[halo_->buffer].bytes()), threads_);
+    }
     return cycles / threads_;
   }
 
   double sliced_cycles(int64_t pieces, int64_t parts, const Slicing::Cut& cut) const {
     double cycles = 0;
     double weights = 0;  // the bytes that every piece reads
-    for (size_t index = 0; index < sweeps_.size(); ++index) {
-      const Sweep& sweep = sweeps_[index];
+    double held = 0;
+    const auto add_sweep = [&](const Sweep& sweep, int64_t axis) {
       cycles += cycles_of(graph_, sweep, target_) + kCyclesPerStage;
-      if (!sweep.kernel.contracts() || sweep.axes[cut.axes[index]].role == Sweep::kBatch) continue;
+      if (!sweep.kernel.contracts() || sweep.axes[axis].role == Sweep::kBatch) return;
       weights += static_cast<double>(sweep.count_of(Sweep::kBatch) * sweep.count_of(Sweep::kColumns) *
                                      sweep.count_of(Sweep::kInner) * sweep.places[1].size);
+    };
+    const auto add_array = [&](int64_t bytes) {
+      cycles += traffic(static_cast<double>(bytes), 1);
+      held += static_cast<double>(bytes);
+    };
+    for (size_t index = 0; index < sweeps_.size(); ++index) add_sweep(sweeps_[index], cut.axes[index]);
+    for (size_t link = 0; link < spans_.size(); ++link) add_array(link_bytes(link) * parts);
+    if (halo_) {
+      const int64_t band = sweeps_[0].axes[cut.axes[0]].size;
+      add_sweep(halo_->feeder_for(band, band), halo_->feeder_axes.back());
+      add_array(halo_->bytes_for(band));
     }
-    double held = weights;
-    for (size_t link = 0; link < spans_.size(); ++link) {
-      const auto bytes = static_cast<double>(link_bytes(link) * parts);
-      cycles += traffic(bytes, 1);
-      held += bytes;
-    }
-    if (held > target_.cache_bytes) cycles += weights * kWeightCost * (weights < kSharedCacheBytes ? 1 : 4);
+    if (held + weights > target_.cache_bytes) cycles += weights * kWeightCost * (weights < kSharedCacheBytes ? 1 : 4);
     // Each thread now fetches all of the weights, where it had a share of them.
     return cycles * static_cast<double>(ceil_div(pieces, threads_)) +
            weights * kSharedCacheCost * (threads_ - 1) / threads_;
   }
 
-  void add_stage(Launch& launch, size_t index, const Slicing& slicing, const std::vector<Dims>& units) const {
-    const Sweep& sweep = sweeps_[index];
+  // Where in the scratch memory the buffer lies, if it does.
+  std::optional<int64_t> start_of(NodeId buffer) const {
+    for (size_t link = 0; link < spans_.size(); ++link) {
+      if (buffer == link_buffer(link)) return starts_[link % 2];
+    }
+    return halo_ && buffer == halo_->buffer ? std::optional(0) : std::nullopt;
+  }
+
+  // From one piece to the next, the sweep takes these steps along these axes.
+  void add_stage(Launch& launch, const Sweep& sweep, const Dims& axes, const Dims& steps) const {
     Launch part = make_launch(graph_, sweep, target_, 1);
     const auto first = static_cast<int>(launch.arguments.size());
     std::vector<Pipeline::Move> moves;
     for (size_t place = 0; place < sweep.places.size(); ++place) {
-      const int link = link_of(index, place);
-      Pipeline::Move& move =
-          moves.emplace_back(Pipeline::Move{part.kernel.address_argument(static_cast<int>(place)), link >= 0, {}});
-      if (link >= 0) {
-        part.arguments[move.argument] += link % 2 * room_[0];
+      const std::optional<int64_t> start = start_of(sweep.places[place].buffer);
+      Pipeline::Move& move = moves.emplace_back(
+          Pipeline::Move{part.kernel.address_argument(static_cast<int>(place)), start.has_value(), {}});
+      if (start) {
+        part.arguments[move.argument] += *start;
         std::erase_if(part.patches, [&](const Launch::Patch& patch) { return patch.argument == move.argument; });
         continue;
       }
-      for (size_t level = 0; level < units.size(); ++level) {
-        move.steps.push_back(sweep.axes[slicing.cuts[level].axes[index]].strides[place] * units[level][index] *
-                             sweep.places[place].size);
+      for (size_t level = 0; level < axes.size(); ++level) {
+        move.steps.push_back(sweep.axes[axes[level]].strides[place] * steps[level] * sweep.places[place].size);
       }
-      move.steps.back() *= slicing.parts;
     }
     for (const auto& [argument, node] : part.patches) launch.patches.push_back({first + argument, node});
     launch.arguments.insert(launch.arguments.end(), part.arguments.begin(), part.arguments.end());
@@ -230,7 +277,10 @@ class Slicer {
   int threads_;
   std::vector<Sweep> sweeps_;
   Dims spans_;  // the elements of each link in one part
-  int64_t room_[2] = {0, 0};
+  int64_t starts_[2] = {0, 0};
+  // If the chain starts with a halo, its first sweep is kept apart.
+  std::optional<Halo> halo_;
+  const Sweep* feeder_ = nullptr;
 };
 
 }  // namespace

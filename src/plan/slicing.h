@@ -8,6 +8,7 @@
 namespace rl {
 
 // A way to run a chain of sweeps piece by piece. Each but the last stores one array, which only the next one reads.
+// The first may store the inside of a Pad, whose edges the pipeline then fills.
 struct Slicing {
   // Every sweep has an axis that can be cut into `count` parts, each of which needs only the same part of the one
   // before.

@@ -300,8 +300,12 @@ double Sweep::vector_cost(const Axis& axis) const {
   return axis.role == kInner ? cost + kFoldCycles / static_cast<double>(count_of(kInner)) : cost;
 }
 
-bool Sweep::stores_to(size_t place) const {
-  return std::ranges::count(kernel.stores, static_cast<int>(place), &Kernel::Store::access) > 0;
+bool Sweep::walks_evenly(size_t place) const {
+  const auto gathers = [&](const Kernel::Term& term) {
+    return term.prim == Prim::Gather && std::cmp_equal(term.index, place);
+  };
+  return !(kernel.contracts() && place == 1) && std::ranges::none_of(kernel.terms, gathers) &&
+         std::ranges::all_of(axes, [&](const Axis& axis) { return axis.strides[place] >= 0; });
 }
 
 Sweep make_sweep(const Graph& graph, const std::vector<Home>& homes, const Group& group, Target target) {

@@ -28,7 +28,8 @@ struct Sweep {
   int64_t count_of(Role role) const;
   // Cycles for each element if the vectors ran along the axis, roughly.
   double vector_cost(const Axis& axis) const;
-  bool stores_to(size_t place) const;
+  // Whether the strides tell all that the place reaches, and none leads backwards.
+  bool walks_evenly(size_t place) const;
 
   Kernel kernel;
   std::vector<Axis> axes;

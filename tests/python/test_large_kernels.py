@@ -1,5 +1,8 @@
 """What only large tensors get: Winograd's convolutions, and pipelines that keep their intermediate results in cache."""
 
+import copy
+import os
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -84,6 +87,22 @@ def test_attention_never_stores_all_its_scores(shape):
 def test_a_depthwise_convolution_feeds_the_next_from_cache():
     model = nn.Sequential(nn.Conv2d(40, 40, 3, padding=1, groups=40), nn.ReLU6(), nn.Conv2d(40, 24, 1))
     assert any("convolution" in launch for launch in launches_of(model, (2, 40, 101, 90)))
+
+
+@pytest.mark.usefixtures("_any_target")
+@pytest.mark.parametrize(
+    ("reader", "shape"),
+    [
+        (nn.Conv2d(96, 96, 3, 1, 1, groups=96), (1, 8, 101, 90)),
+        (nn.Conv2d(96, 96, 5, 2, (3, 1), groups=96), (2, 8, 97, 70)),
+        (nn.MaxPool2d(3, 2, 1, ceil_mode=True), (3, 8, 88, 61)),
+    ],
+)
+def test_a_padded_image_is_made_band_by_band(reader, shape):
+    model = nn.Sequential(nn.Conv2d(8, 96, 1), nn.Hardtanh(), copy.deepcopy(reader), nn.Conv2d(96, 16, 1))
+    is_joined = any("min" in launch and "reduce" in launch for launch in launches_of(model, shape))
+    # With narrower vectors, the rows that are computed twice may cost more than the trip to memory.
+    assert is_joined or os.environ["RUSHLIGHT_TARGET"] != "avx512"
 
 
 def test_an_unknown_target_is_refused(monkeypatch):

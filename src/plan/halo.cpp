@@ -1,0 +1,97 @@
+#include "plan/halo.h"
+
+#include <utility>
+
+namespace rl {
+namespace {
+
+// How a sweep walks the image: its axes for the images and the rows, and how far the other axes reach.
+struct Walk {
+  Dims axes;
+  int64_t row_step;
+  int64_t reach;
+};
+
+std::optional<Walk> walk_of(const Sweep& sweep, NodeId buffer, const Dims& shape) {
+  const size_t place = std::ranges::find(sweep.places, buffer, &Sweep::Place::buffer) - sweep.places.begin();
+  if (std::ranges::count(sweep.places, buffer, &Sweep::Place::buffer) != 1 || !sweep.walks_evenly(place)) {
+    return std::nullopt;
+  }
+  const int64_t row = shape[2] * shape[3];
+  Walk walk{{}, 0, sweep.places[place].offset};
+  const size_t wanted = shape[0] > 1 ? 2 : 1;
+  for (int64_t index = 0; index < std::ssize(sweep.axes); ++index) {
+    const auto& [role, size, strides] = sweep.axes[index];
+    const int64_t step = strides[place];
+    const bool fits =
+        walk.axes.size() + 1 < wanted ? step == shape[1] * row && size == shape[0] : step > 0 && step % row == 0;
+    if (walk.axes.size() < wanted && role == Sweep::kOuter && fits) {
+      walk.axes.push_back(index);
+      walk.row_step = step / row;
+    } else {
+      walk.reach += (size - 1) * step;
+    }
+  }
+  return walk.axes.size() == wanted ? std::optional(walk) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Halo> Halo::between(const Graph& graph, const Sweep& feeder, const Sweep& reader) {
+  Halo halo;
+  halo.buffer = feeder.places[feeder.kernel.stores[0].access].buffer;
+  const Node& pad = graph[halo.buffer];
+  if (pad.shape.size() != 4 || size_of(pad.dtype) != kElementBytes || feeder.kernel.form == Kernel::Form::Mixes) {
+    return std::nullopt;
+  }
+  const Dims& inside = graph[pad.operands[0]].shape;
+  const std::optional<Walk> writing = walk_of(feeder, halo.buffer, pad.shape);
+  const std::optional<Walk> reading = walk_of(reader, halo.buffer, pad.shape);
+  if (!writing || !reading || inside[0] != pad.shape[0] || inside[3] != pad.shape[3]) return std::nullopt;
+  halo.feeder_axes = writing->axes;
+  halo.reader_axes = reading->axes;
+  halo.feeder_ = &feeder;
+  halo.pad_ = &pad;
+  halo.row_ = pad.shape[2] * pad.shape[3];
+  halo.top_ = pad.params[1];
+  halo.height_ = inside[1];
+  halo.stride_ = reading->row_step;
+  halo.window_ = reading->reach / halo.row_ + 1;
+  halo.reader_rows_ = reader.axes[reading->axes.back()].size;
+  const bool fills_rows = writing->row_step == 1 && feeder.axes[writing->axes.back()].size == halo.height_ &&
+                          writing->reach / halo.row_ == halo.top_;
+  return fills_rows && halo.rows_for(halo.reader_rows_) <= pad.shape[1] ? std::optional(halo) : std::nullopt;
+}
+
+bool Halo::allows(int64_t band) const {
+  const int64_t last = (reader_rows_ - 1) / band * band;
+  return last > 0 && band * stride_ >= top_ && rows_for(band) > top_ && rows_for(last) <= top_ + height_ &&
+         last * stride_ < top_ + height_;
+}
+
+Sweep Halo::feeder_for(int64_t first, int64_t band) const {
+  const int64_t start = first * stride_;
+  const int64_t begin = std::max(start, top_);
+  Sweep sweep = *feeder_;
+  if (feeder_axes.size() > 1) sweep.axes[feeder_axes[0]].size = 1;
+  Sweep::Axis& rows = sweep.axes[feeder_axes.back()];
+  rows.size = std::min(start + rows_for(band), top_ + height_) - begin;
+  for (size_t place = 0; place < sweep.places.size(); ++place) {
+    sweep.places[place].offset += (begin - start - top_) * rows.strides[place];
+  }
+  return sweep;
+}
+
+Pipeline::Border Halo::border_for(int64_t band) const {
+  const int64_t channels = pad_->shape[3];
+  return {.rows = rows_for(band),
+          .rows_per_piece = band * stride_,
+          .top = top_,
+          .bottom = top_ + height_,
+          .row = row_,
+          .left = pad_->params[2] * channels,
+          .right = row_ - pad_->params[6] * channels,
+          .bits = static_cast<uint32_t>(pad_->value)};
+}
+
+}  // namespace rl

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+
+#include "plan/pipeline.h"
+#include "plan/sweep.h"
+
+namespace rl {
+
+// A padded image that one sweep fills and the next reads through windows. A band of the reader's rows needs a few more
+// rows of the image than are its own, so a pipeline computes those for both neighbours.
+class Halo {
+ public:
+  static std::optional<Halo> between(const Graph& graph, const Sweep& feeder, const Sweep& reader);
+
+  // Whether bands of this many of the reader's rows meet the padding only in the first and the last.
+  bool allows(int64_t band) const;
+  int64_t bytes_for(int64_t band) const { return rows_for(band) * row_ * kElementBytes; }
+  // For one band of one image. The addresses are right once they have moved on by first * stride() rows.
+  Sweep feeder_for(int64_t first, int64_t band) const;
+  Pipeline::Border border_for(int64_t band) const;
+  int64_t stride() const { return stride_; }
+
+  NodeId buffer = kNoNode;
+  // That of the images, if there are several, and that of the rows.
+  Dims feeder_axes;
+  Dims reader_axes;
+
+ private:
+  static constexpr int64_t kElementBytes = 4;
+
+  int64_t rows_for(int64_t band) const { return (band - 1) * stride_ + window_; }
+
+  const Sweep* feeder_ = nullptr;
+  const Node* pad_ = nullptr;
+  int64_t row_ = 0;  // in elements
+  int64_t top_ = 0;
+  int64_t height_ = 0;  // without the padding
+  int64_t stride_ = 0;
+  int64_t window_ = 0;
+  int64_t reader_rows_ = 0;
+};
+
+}  // namespace rl
