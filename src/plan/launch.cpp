@@ -13,7 +13,7 @@ using enum Sweep::Role;
 // Meeting another thread, and moving data to its core, costs about this many cycles.
 constexpr int64_t kCyclesPerThread = 2000;
 // The part of the right operand that a block of tiles works through at a time.
-constexpr int64_t kChunkBytes = 64 << 10;
+constexpr int64_t kChunkBytes = 32 << 10;
 // The same for each row or column of dot products.
 constexpr int64_t kDotChunkBytes = 3 << 10;
 // A right operand that stays in a core's own cache.
