@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -90,11 +92,13 @@ class Tensor {
   std::shared_ptr<const detail::Held> held_;
 };
 
-// An argument or a result.
+class Module;
+
+// An argument, a result or an attribute.
 class Value {
  public:
   // Other is anything else that a model returns, such as an object, which can be printed and passed back.
-  enum class Kind : uint8_t { Other, None, Bool, Int, Float, String, Tensor, List, Tuple, Dict };
+  enum class Kind : uint8_t { Other, None, Bool, Int, Float, String, Tensor, List, Tuple, Dict, Module };
 
   // None.
   Value() = default;
@@ -104,6 +108,7 @@ class Value {
   Value(std::string text);
   Value(const char* text);
   Value(const Tensor& tensor);
+  Value(const Module& module);
 
   static Value list(const std::vector<Value>& items);
   static Value tuple(const std::vector<Value>& items);
@@ -117,6 +122,7 @@ class Value {
   double to_double() const;
   std::string to_string() const;
   Tensor to_tensor() const;
+  Module to_module() const;
   // Of a list or a tuple.
   std::vector<Value> items() const;
   // Of a dict, in the order of their insertion.
@@ -134,7 +140,14 @@ class Value {
   std::shared_ptr<const detail::Held> held_;
 };
 
+// The bytes of the files that an archive holds beside its model, by name.
+using ExtraFiles = std::map<std::string, std::string>;
+
 // Arguments are converted to the types that the method declares, such as an int to a float, or a tuple to a list.
+// The name of a method or an attribute may lead through submodules, as "encoder.0.weight" does.
+//
+// Any number of threads may use a module at once, so long as none changes it. Where its methods keep state, give each
+// thread a clone.
 class Module {
  public:
   // Runs forward together with the module's hooks, as module(...) does in Python.
@@ -145,6 +158,26 @@ class Module {
   Value run_method(const std::string& name, const Arguments&... arguments) const {
     return run_method(name, std::vector<Value>{Value(arguments)...});
   }
+  // Its entry points: forward, and the methods that were exported or traced.
+  std::vector<std::string> method_names() const;
+
+  bool hasattr(const std::string& name) const;
+  // A tensor is the module's own, so writing to it changes the module.
+  Value attr(const std::string& name) const;
+  // Replaces an attribute that exists. A tensor is kept, and not copied.
+  void setattr(const std::string& name, const Value& value) const;
+  // With those of the submodules. One that is shared is listed once.
+  std::vector<std::pair<std::string, Tensor>> named_parameters() const;
+  std::vector<std::pair<std::string, Tensor>> named_buffers() const;
+
+  bool is_training() const;
+  void train(bool on = true) const;
+  void eval() const { train(false); }
+
+  // An independent module, with copies of the weights and the state.
+  Module clone() const;
+  // The file is replaced all at once. If only Rushlight can load it, a warning on stderr says why.
+  void save(const std::string& path, const ExtraFiles& extra_files = {}) const;
 
  private:
   friend struct detail::Access;
@@ -153,11 +186,42 @@ class Module {
   std::shared_ptr<const detail::Held> held_;
 };
 
-// Opens a file that torch.jit.save wrote. Its tensors come to the CPU, wherever they were.
+// Opens a file that Rushlight or torch.jit saved. Its tensors come to the CPU, wherever they were.
 Module load(const std::string& path);
+// Also replaces `extra_files` with all that the archive has.
+Module load(const std::string& path, ExtraFiles& extra_files);
+// The bytes are not needed afterwards.
+Module load_from_memory(const void* data, size_t size);
+Module load_from_memory(const void* data, size_t size, ExtraFiles& extra_files);
 
-// What a file holds, and what in it cannot run, as text for people to read. None of its code is run, and it throws only
-// for a file that is no archive or is damaged.
-std::string inspect(const std::string& path);
+// A module whose methods are the functions in Python source, which may call each other and use `torch` and `math`.
+Module compile(const std::string& source);
+
+// A copy of a module in evaluation mode whose weights are constants. It shows only its entry points, its constants,
+// the state that its methods change, and the attributes and methods in `preserved`.
+Module freeze(const Module& module, const std::vector<std::string>& preserved = {});
+
+// What a file holds, and what in it cannot run, as the dict that `rushlight inspect --json` prints. None of its code
+// is run, and it throws only for a file that is no archive or is damaged.
+Value inspect(const std::string& path);
+
+// One run of one kernel.
+struct Launch {
+  std::string kind;
+  std::string operations;
+  std::vector<Shape> inputs;
+  std::vector<Shape> outputs;
+  double seconds = 0;  // without compilation
+  std::string file;    // empty if no line of the model's is behind it
+  int line = 0;
+  std::string source;  // the text of that line
+};
+
+// Runs `work`, and gives the launches of the calls that it made on this thread.
+std::vector<Launch> explain(const std::function<void()>& work);
+
+// How many threads share the work of each call, on every thread of the process. Until it is set, OpenMP decides.
+int get_num_threads();
+void set_num_threads(int count);
 
 }  // namespace rushlight

@@ -1,16 +1,20 @@
 #include "api/access.h"
 
-#include "api/engine.h"
-#include "vm/entry.h"
-
 namespace rushlight {
 
 const char* version() { return RUSHLIGHT_VERSION; }
 
 Error::Error(const std::string& type, const std::string& report) : std::runtime_error(report), type_(type) {}
 
-rl::Value detail::run_on_engine(const std::function<rl::Value()>& body) {
-  return guarded([&] { return rl::run_call({.mode = {.executor = &rl::engine()}}, body); });
+rl::Instance* detail::module_in(const rl::Value& value) {
+  auto* instance = value.object_as<rl::Instance>();
+  return instance && instance->own_class().declared.is_module ? instance : nullptr;
+}
+
+rl::Instance& detail::own_module(const rl::Value& value) {
+  rl::Instance* module = module_in(value);
+  if (!module) rl::fail_as(rl::kTypeError, "expected a module, but got a '{}'", rl::type_name(value));
+  return *module;
 }
 
 std::vector<rl::Value> detail::unwrap_all(const std::vector<Value>& values) {

@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "ir/object.h"
 #include "rushlight/rushlight.h"
+#include "vm/instance.h"
 #include "vm/replayer.h"
 
 // The border between the public handles and our own values and errors.
@@ -39,6 +39,11 @@ auto guarded(const Body& body) {
 
 // The same for a body that computes with tensors.
 rl::Value run_on_engine(const std::function<rl::Value()>& body);
+
+// Null for a value that is no module.
+rl::Instance* module_in(const rl::Value& value);
+// Raises for one.
+rl::Instance& own_module(const rl::Value& value);
 
 std::vector<rl::Value> unwrap_all(const std::vector<Value>& values);
 

@@ -15,6 +15,8 @@ Value::Value(const char* text) : Value(text ? Value(std::string(text)) : Value()
 
 Value::Value(const Tensor& tensor) : Value(Access::wrap<Value>(Access::unwrap(tensor))) {}
 
+Value::Value(const Module& module) : Value(Access::wrap<Value>(Access::unwrap(module))) {}
+
 Value Value::from_bool(bool truth) { return Access::wrap<Value>(truth); }
 
 Value Value::from_int(int64_t number) { return Access::wrap<Value>(number); }
@@ -47,7 +49,7 @@ Value::Kind Value::kind() const {
     case Own::List: return Kind::List;
     case Own::Tuple: return Kind::Tuple;
     case Own::Dict: return Kind::Dict;
-    default: return Kind::Other;
+    default: return detail::module_in(Access::unwrap(*this)) ? Kind::Module : Kind::Other;
   }
 }
 
@@ -70,6 +72,11 @@ Tensor Value::to_tensor() const {
   // The caller reads memory, which must hold the values themselves.
   if (domain_of(tensor) != rl::Domain::Conjugate) return Access::wrap<Tensor>(tensor);
   return Access::wrap<Tensor>(detail::run_on_engine([&] { return joined(parts_of(tensor)); }));
+}
+
+Module Value::to_module() const {
+  guarded([&] { detail::own_module(Access::unwrap(*this)); });
+  return Access::wrap<Module>(Access::unwrap(*this));
 }
 
 std::vector<Value> Value::items() const {

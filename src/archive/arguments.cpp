@@ -122,6 +122,13 @@ void conform_argument(const Function& function, const Parameter& parameter, Valu
 
 }  // namespace
 
+Value conform_attribute(const Outline::Member& member, const Value& value) {
+  Misfit misfit = nullptr;
+  if (std::optional<Value> converted = conform(value, member.declared, misfit)) return std::move(*converted);
+  fail_as(kTypeError, "the attribute '{}' is of type '{}', which a '{}' does not fit", member.name,
+          to_annotation(member.declared), type_name(*misfit));
+}
+
 void conform_arguments(Callable& method, Arguments arguments) {
   auto* bound = dynamic_cast<BoundMethod*>(&method);
   Callable& unbound = bound ? *bound->method : method;

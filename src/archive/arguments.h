@@ -8,5 +8,7 @@ namespace rl {
 // TorchScript does, and raises for one that does not fit. Containers are copied. `arguments` are those of
 // method.call: they include the receiver unless the method is bound. Their number is left for the call to check.
 void conform_arguments(Callable& method, Arguments arguments);
+// The same for a value that is stored from outside.
+Value conform_attribute(const Outline::Member& member, const Value& value);
 
 }  // namespace rl

@@ -58,12 +58,20 @@ std::string signature_of(Symbol name, Callable& method) {
   return format("{}({}){}", name, join(parts), has_result ? " -> " + annotation_of(function->result) : "");
 }
 
-Lines methods_of(const Class& type) {
-  Lines lines;
+Value record(std::initializer_list<std::pair<const char*, Value>> fields) {
+  Value dict = Value::dict();
+  for (const auto& [name, value] : fields) dict.as_dict().set(name, value);
+  return dict;
+}
+
+Value methods_of(const Class& type) {
+  std::vector<Value> methods;
   for (const Symbol name : type.declared.methods) {
-    if (const Ref<Callable> method = type.method(name)) lines.push_back(signature_of(name, *method));
+    if (const Ref<Callable> method = type.method(name)) {
+      methods.push_back(record({{"name", name.text()}, {"signature", signature_of(name, *method)}}));
+    }
   }
-  return lines;
+  return Value::list(std::move(methods));
 }
 
 // The weights of a module tree, named as in a state dict. One that is shared is listed once.
@@ -71,8 +79,7 @@ class Weights {
  public:
   Weights(const Instance& root, Role role) : role_(role) { visit(root, ""); }
 
-  Lines lines;
-  int64_t elements = 0;
+  std::vector<Value> found;
 
  private:
   void visit(const Instance& module, const std::string& path) {
@@ -83,7 +90,7 @@ class Weights {
       const std::string name = path + member.name.text();
       const auto entry = std::ranges::find(held, member.name, &std::pair<Symbol, Value>::first);
       if (entry == held.end()) {
-        if (member.role == role_) lines.push_back(name + ": set by __setstate__");
+        if (member.role == role_) found.push_back(record({{"name", name}, {"note", "set by __setstate__"}}));
       } else if (const auto* child = entry->second.object_as<Instance>()) {
         if (child->own_class().declared.is_module) visit(*child, name + ".");
       } else if (member.role == role_ && !entry->second.is_none()) {
@@ -93,53 +100,46 @@ class Weights {
   }
 
   void add(const std::string& name, const Value& weight) {
-    if (!weight.is_tensor()) return lines.push_back(name + ": not supported");
+    if (!weight.is_tensor()) return found.push_back(record({{"name", name}, {"note", "not supported"}}));
     if (!seen_.insert(weight.identity()).second) return;
-    lines.push_back(format("{}: {}", name, shape_of(weight.as_any_tensor())));
-    elements += outline_of(weight.as_any_tensor()).numel();
+    const Tensor tensor = weight.as_any_tensor();
+    const Dims sizes = outline_of(tensor).sizes();
+    const Value shape = Value::list({sizes.begin(), sizes.end()});
+    found.push_back(record({{"name", name}, {"dtype", std::string(to_text(dtype_of(tensor)))}, {"shape", shape}}));
   }
 
   Role role_;
   std::unordered_set<const RefCounted*> seen_;
 };
 
-// Names come from the file, and must not steer a terminal.
-std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](char letter) { return (letter >= 0 && letter < ' ') || letter == '\x7f'; }, '?');
-  return text;
-}
-
-std::string section(const std::string& title, const Lines& lines) {
-  std::string text = format("\n{}:{}\n", title, std::string_view(lines.empty() ? " none" : ""));
-  for (const std::string& line : lines) text += format("  {}\n", printable(line));
-  return text;
-}
-
-std::string section(const std::string& title, const Weights& weights) {
-  const std::string count =
-      format(" ({} element{})", weights.elements, std::string_view(weights.elements == 1 ? "" : "s"));
-  return section(weights.lines.empty() ? title : title + count, weights.lines);
+Value gaps_of(const Value& root) {
+  std::set<std::tuple<std::string, int, std::string>> by_place;
+  for (const auto& [reason, site] : find_gaps(root)) by_place.emplace(site->source->name, site->line(), reason);
+  std::vector<Value> gaps;
+  for (const auto& [file, line, reason] : by_place) {
+    gaps.push_back(record({{"file", file}, {"line", line}, {"reason", reason}}));
+  }
+  return Value::list(std::move(gaps));
 }
 
 }  // namespace
 
-std::string describe(const Archive& archive) {
+Value summarize(const Archive& archive) {
   const Instance& root = *archive.root.object_as<Instance>();
-  Lines extra_files;
+  std::vector<Value> extra_files;
   for (const auto& [name, contents] : archive.extra_files) {
-    extra_files.push_back(format("{}: {} bytes", name, contents.size()));
+    extra_files.push_back(record({{"name", name}, {"bytes", contents.size()}}));
   }
-  std::set<std::tuple<std::string, int, std::string>> by_place;
-  for (const auto& [reason, site] : find_gaps(archive.root)) by_place.emplace(site->source->name, site->line(), reason);
-  Lines gaps;
-  for (const auto& [file, line, reason] : by_place) gaps.push_back(format("{}:{}: {}", file, line, reason));
-  const Lines unsupported(archive.unsupported.begin(), archive.unsupported.end());
-  return format("module: {}\nformat: {}\n", printable(root.type_name()),
-                archive.version == 0 ? "Rushlight's own" : format("TorchScript, version {}", archive.version)) +
-         section("methods", methods_of(root.own_class())) + section("parameters", Weights(root, Role::Parameter)) +
-         section("buffers", Weights(root, Role::Buffer)) + section("extra files", extra_files) +
-         section(gaps.empty() ? "missing operators" : "missing operators (each raises if it is reached)", gaps) +
-         (unsupported.empty() ? "" : section("cannot be loaded", unsupported));
+  return record({
+      {"module", root.type_name()},
+      {"format", archive.version == 0 ? "Rushlight's own" : format("TorchScript, version {}", archive.version)},
+      {"methods", methods_of(root.own_class())},
+      {"parameters", Value::list(Weights(root, Role::Parameter).found)},
+      {"buffers", Value::list(Weights(root, Role::Buffer).found)},
+      {"extra_files", Value::list(std::move(extra_files))},
+      {"missing_operators", gaps_of(archive.root)},
+      {"cannot_be_loaded", Value::list({archive.unsupported.begin(), archive.unsupported.end()})},
+  });
 }
 
 }  // namespace rl

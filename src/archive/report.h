@@ -4,7 +4,7 @@
 
 namespace rl {
 
-// What `rushlight inspect` prints about an archive that has been surveyed.
-std::string describe(const Archive& archive);
+// What `rushlight inspect` tells of an archive that has been surveyed, as a dict of plain values.
+Value summarize(const Archive& archive);
 
 }  // namespace rl

@@ -21,17 +21,16 @@ Value module_around(const Value& program) {
             repr(program));
   }
   Function forward = *original->definition();
-  Vars& parameters = forward.body.parameters;
   if (bound) {
+    Vars& parameters = forward.body.parameters;
     forward.body.instructions.insert(
         forward.body.instructions.begin(),
         {.op = Op::Constant, .outputs = {parameters[0]}, .site = forward.site, .constant = bound->receiver});
     parameters[0] = forward.add_var();
+    forward.is_method = true;
   } else {
-    parameters.insert(parameters.begin(), forward.add_var());
-    forward.parameters.insert(forward.parameters.begin(), {Symbol("self"), Parameter::Kind::PositionalOnly});
+    forward = with_unused_receiver(std::move(forward));
   }
-  forward.is_method = true;
   const auto method = make_ref<ScriptFunction>(std::move(forward), current_defaults(*original), true);
   const auto type = make_ref<Class>("PlaceholderModule");
   type->declared = {type->name(), true, {}, {Symbol("forward")}};
@@ -74,6 +73,13 @@ std::optional<ScriptBundle> as_loaded(const Value& module) {
 }
 
 }  // namespace
+
+Function with_unused_receiver(Function function) {
+  function.body.parameters.insert(function.body.parameters.begin(), function.add_var());
+  function.parameters.insert(function.parameters.begin(), {Symbol("self"), Parameter::Kind::PositionalOnly});
+  function.is_method = true;
+  return function;
+}
 
 SavedArchive::SavedArchive(const Value& program, const SchemaSource& schemas) {
   const std::optional<Outline> outline = program.is_object() ? program.as_object().outline() : std::nullopt;

@@ -3,8 +3,12 @@
 #include "archive/pickler.h"
 #include "archive/zip_writer.h"
 #include "export/portable.h"
+#include "ir/function.h"
 
 namespace rl {
+
+// The function as a method that ignores its module, which is how an archive holds one.
+Function with_unused_receiver(Function function);
 
 // A module or a function, made ready to write. To be used inside run_call.
 class SavedArchive {

@@ -3,14 +3,16 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "text.h"
+
 namespace rushlight::cli {
 namespace {
 
-constexpr int kMaxDepth = 64;
 constexpr std::string_view kSpace = " \t\r\n";
 constexpr std::string_view kOpeners = "[({'\"";
 
-Value word_value(const std::string& word) {
+Value word_value(const std::string& word, const Vocabulary& vocabulary) {
+  if (std::optional<Value> meaning = vocabulary ? vocabulary(word) : std::nullopt) return *meaning;
   if (word == "None") return {};
   if (word == "True" || word == "False") return word == "True";
   const char* first = word.data() + (word.starts_with('+') && !word.starts_with("+-") ? 1 : 0);
@@ -29,7 +31,7 @@ Value word_value(const std::string& word) {
 
 class Parser {
  public:
-  explicit Parser(std::string_view text) : rest_(text) {}
+  Parser(std::string_view text, const Vocabulary& vocabulary) : rest_(text), vocabulary_(vocabulary) {}
 
   Value whole() {
     Value result = value(0);
@@ -77,7 +79,7 @@ class Parser {
     bool open_ended = true;
     while (!accept(closer)) {
       if (!open_ended) expected(std::string("a comma or ") + closer);
-      items.push_back(value(depth));
+      items.push_back(value(depth, closer == '}'));
       if (closer == '}') {
         if (!accept(':')) expected("a colon");
         entries.emplace_back(items.back(), value(depth));
@@ -89,28 +91,31 @@ class Parser {
     return items.size() == 1 && !open_ended ? items[0] : Value::tuple(items);
   }
 
-  Value value(int depth) {
+  Value value(int depth, bool is_key = false) {
     if (depth > kMaxDepth) throw std::invalid_argument("the brackets nest too deeply");
     if (accept('[')) return sequence(']', depth + 1);
     if (accept('(')) return sequence(')', depth + 1);
     if (accept('{')) return sequence('}', depth + 1);
     if (accept('"')) return quoted('"');
     if (accept('\'')) return quoted('\'');
-    std::string word(rest_.substr(0, rest_.find_first_of(",:[](){}")));
+    std::string word(rest_.substr(0, rest_.find_first_of(is_key ? ",:[](){}" : ",[](){}")));
     if (word.empty()) expected("a value");
     rest_.remove_prefix(word.size());
     word.erase(word.find_last_not_of(kSpace) + 1);
-    return word_value(word);
+    return word_value(word, vocabulary_);
   }
 
   std::string_view rest_;
+  const Vocabulary& vocabulary_;
 };
 
 }  // namespace
 
-Value parse_literal(std::string_view text) {
-  if (text.empty() || kOpeners.find(text[0]) == std::string_view::npos) return word_value(std::string(text));
-  return Parser(text).whole();
+Value parse_literal(std::string_view text, const Vocabulary& vocabulary) {
+  if (text.empty() || kOpeners.find(text[0]) == std::string_view::npos) {
+    return word_value(std::string(text), vocabulary);
+  }
+  return Parser(text, vocabulary).whole();
 }
 
 }  // namespace rushlight::cli

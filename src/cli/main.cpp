@@ -1,18 +1,53 @@
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
+#include <cstdio>
 #include <iostream>
 
-#include "run.h"
-#include "rushlight/rushlight.h"
+#include "commands.h"
+#include "json.h"
 
 namespace {
+
+using namespace rushlight::cli;
 
 constexpr int kFailure = 1;
 constexpr int kMisuse = 2;
 
 constexpr const char* kArgumentsHelp =
-    "The method's arguments follow MODEL. Each is a .npy file or a literal: 3, -0.5, True, None,\n"
-    "text, \"'quoted'\", \"[1, 2]\", \"(1, 'a')\" or \"{'a': 1}\".\n\n"
-    "Example: rushlight run vad.pt --method audio_forward audio.npy 16000 -o speech.npy";
+    "The method's arguments follow MODEL. Each is one of these:\n"
+    "  a .npy file\n"
+    "  a tensor to make: randn:1x3x224x224, zeros:8 or ones:1x128:int64\n"
+    "  a literal: 3, -0.5, True, None, text or \"'quoted'\"\n"
+    "  a list, tuple or dict of them: \"[a.npy, b.npy]\", \"(1, 'a')\" or \"{mask: ones:4}\"\n\n"
+    "Example: rushlight ";
+
+struct Options {
+  Request request;
+  std::optional<int> threads;
+};
+
+void add_shared_options(CLI::App& app, Options& options) {
+  app.add_option("-t,--threads", options.threads, "How many threads share the work")
+      ->type_name("N")
+      ->check(CLI::Range(1, 1024).description(""));
+  app.add_flag("--json", options.request.json, "Print one JSON object instead of text");
+}
+
+CLI::App& add_command(CLI::App& app, Options& options, const char* name, const char* purpose) {
+  CLI::App& command = *app.add_subcommand(name, purpose);
+  command.add_option("MODEL", options.request.model, "A file that Rushlight or torch.jit saved")->required();
+  add_shared_options(command, options);
+  return command;
+}
+
+CLI::App& add_calling_command(CLI::App& app, Options& options, const char* name, const char* purpose,
+                              const char* example) {
+  CLI::App& command = add_command(app, options, name, purpose);
+  command.add_option("-m,--method", options.request.method, "The method to run, instead of forward")->type_name("NAME");
+  command.allow_extras()->footer(std::string(kArgumentsHelp) + name + " " + example);
+  return command;
+}
 
 // CLI11 would split "[1, 2]" and take "-.5" for an option, so the arguments are whatever it leaves over.
 std::vector<std::string> method_arguments(const CLI::App& command) {
@@ -24,6 +59,20 @@ std::vector<std::string> method_arguments(const CLI::App& command) {
   return arguments;
 }
 
+void answer(Answer (*command)(const Request&), const Options& options) {
+  if (options.threads) rushlight::set_num_threads(*options.threads);
+  // What the model prints must not get into the JSON, so it goes to stderr.
+  std::FILE* const out = options.request.json ? fdopen(dup(STDOUT_FILENO), "w") : stdout;
+  if (!out || (options.request.json && dup2(STDERR_FILENO, STDOUT_FILENO) < 0)) {
+    throw std::runtime_error("cannot print");
+  }
+  const Answer given = command(options.request);
+  const std::string text = options.request.json ? to_json(given.data) : given.text;
+  if (std::fwrite(text.data(), 1, text.size(), out) != text.size() || std::fflush(out) != 0) {
+    throw std::runtime_error("cannot print the result");
+  }
+}
+
 int complain(const std::exception& error, int status) {
   std::cerr << "rushlight: " << error.what() << '\n';
   if (status == kMisuse) std::cerr << "Run with --help for more information.\n";
@@ -33,30 +82,33 @@ int complain(const std::exception& error, int status) {
 }  // namespace
 
 int main(int count, char** words) {
+  Options options;
   CLI::App app("Runs TorchScript archives without PyTorch.", "rushlight");
   app.set_version_flag("--version", std::string("rushlight ") + rushlight::version());
   app.require_subcommand(0, 1);
+  add_shared_options(app, options);
 
-  rushlight::cli::RunRequest request;
-  CLI::App& run = *app.add_subcommand("run", "Run a method of a model");
-  run.add_option("MODEL", request.model, "A file that torch.jit.save wrote")->required();
-  run.add_option("-m,--method", request.method, "The method to run, instead of forward")->type_name("NAME");
-  run.add_option("-o,--output", request.output, "Write the result instead of printing it")->type_name("OUT.npy");
-  run.allow_extras()->footer(kArgumentsHelp);
-
-  CLI::App& inspect = *app.add_subcommand("inspect", "List a model's methods and weights, and what in it cannot run");
-  inspect.add_option("MODEL", request.model, "A file that torch.jit.save wrote")->required();
+  CLI::App& run = add_calling_command(app, options, "run", "Run a method of a model",
+                                      "vad.pt --method audio_forward audio.npy 16000 -o speech.npy");
+  run.add_option("-o,--output", options.request.output, "Write the result to a .npy file, or several to a .npz")
+      ->type_name("FILE");
+  const CLI::App& inspect =
+      add_command(app, options, "inspect", "List a model's methods and weights, and what in it cannot run");
+  const CLI::App& explain = add_calling_command(app, options, "explain", "List the kernels of a call, with their times",
+                                                "resnet18.pt randn:1x3x224x224");
+  CLI::App& bench = add_calling_command(app, options, "bench", "Time a method of a model",
+                                        "resnet18.pt randn:1x3x224x224 --threads 2");
+  bench.add_option("--runs", options.request.runs, "How many calls to time, instead of a second's worth")
+      ->type_name("N")
+      ->check(CLI::Range(1, INT32_MAX).description(""));
+  app.footer("It exits with 0 for success, 1 for a failure and 2 for misuse.");
 
   try {
     app.parse(count, words);
-    if (inspect) {
-      if (!(std::cout << rushlight::inspect(request.model) << std::flush)) throw std::runtime_error("cannot print");
-      return 0;
-    }
     // Checked here, so that an unknown word is reported first, by name.
-    if (!run) throw CLI::RequiredError::Subcommand(1);
-    request.arguments = method_arguments(run);
-    rushlight::cli::run(request);
+    if (app.get_subcommands().empty()) throw CLI::RequiredError::Subcommand(1);
+    options.request.arguments = method_arguments(*app.get_subcommands()[0]);
+    answer(run ? run_command : inspect ? inspect_command : explain ? explain_command : bench_command, options);
     return 0;
   } catch (const CLI::Success& answered) {
     return app.exit(answered);

@@ -1,13 +1,17 @@
 #include "npy.h"
 
+#include <minizip/zip.h>
+
 #include <algorithm>
 #include <bit>
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
+#include <set>
 #include <span>
 
 #include "literal.h"
+#include "text.h"
 
 namespace rushlight::cli {
 namespace {
@@ -72,11 +76,10 @@ class Reader {
   uint64_t left_ = 0;
 };
 
-Value field(const Value& dict, const std::string& name) {
-  for (const auto& [key, value] : dict.entries()) {
-    if (key.to_string() == name) return value;
-  }
-  refuse("it lacks '" + name + "'");
+Value required(const Value& dict, const std::string& name) {
+  Value value = field(dict, name);
+  if (value.kind() == Value::Kind::None) refuse("it lacks '" + name + "'");
+  return value;
 }
 
 Header read_header(Reader& file) {
@@ -90,9 +93,9 @@ Header read_header(Reader& file) {
   Value description;
   try {
     const Value dict = parse_literal(text);
-    description = field(dict, "descr");
-    header.fortran_order = field(dict, "fortran_order").to_bool();
-    for (const Value& size : field(dict, "shape").items()) header.shape.push_back(size.to_int());
+    description = required(dict, "descr");
+    header.fortran_order = required(dict, "fortran_order").to_bool();
+    for (const Value& size : required(dict, "shape").items()) header.shape.push_back(size.to_int());
   } catch (const std::exception& error) {
     refuse(std::string("its header is damaged: ") + error.what());
   }
@@ -148,6 +151,29 @@ std::string header_for(const Tensor& tensor) {
   return header + dict;
 }
 
+std::string_view bytes_of(const Tensor& dense) {
+  return {static_cast<const char*>(dense.data()), dense.numel() * size_of(dense.dtype())};
+}
+
+void add_to_zip(zipFile zip, const std::string& name, const Tensor& tensor) {
+  constexpr size_t kLargestWrite = 1 << 30;
+  const auto check = [](int status) { status == ZIP_OK ? void() : refuse(system_error()); };
+  const std::string header = header_for(tensor);
+  const Tensor dense = tensor.contiguous();
+  zip_fileinfo about{};
+  about.tmz_date.tm_mday = 1;
+  constexpr uLong kNameIsUtf8 = 1 << 11;
+  check(zipOpenNewFileInZip4_64(zip, (name + ".npy").c_str(), &about, nullptr, 0, nullptr, 0, nullptr, /*method=*/0,
+                                /*level=*/0, /*raw=*/0, 0, 0, 0, nullptr, 0, 0, kNameIsUtf8,
+                                /*zip64=*/bytes_of(dense).size() >= kLargestWrite));
+  for (const std::string_view bytes : {std::string_view(header), bytes_of(dense)}) {
+    for (size_t at = 0; at < bytes.size(); at += kLargestWrite) {
+      check(zipWriteInFileInZip(zip, bytes.data() + at, std::min(kLargestWrite, bytes.size() - at)));
+    }
+  }
+  check(zipCloseFileInZip(zip));
+}
+
 }  // namespace
 
 Tensor read_npy(const std::string& path) {
@@ -165,11 +191,28 @@ void write_npy(const std::string& path, const Tensor& tensor) {
     const Tensor dense = tensor.contiguous();
     std::ofstream file(path, std::ios::binary);
     if (!file) refuse(system_error());
-    file << header;
-    file.write(static_cast<const char*>(dense.data()),
-               static_cast<std::streamsize>(dense.numel() * size_of(dense.dtype())));
+    file << header << bytes_of(dense);
     file.close();
     if (!file) refuse(system_error());
+  } catch (const std::exception& error) {
+    refuse("cannot write '" + path + "': " + error.what());
+  }
+}
+
+void write_npz(const std::string& path, const NamedArrays& arrays) {
+  try {
+    // What can be known beforehand must not cost the old file.
+    std::set<std::string> names;
+    for (const auto& [name, tensor] : arrays) {
+      header_for(tensor);
+      if (name.find('\0') != std::string::npos) refuse("the name of an array has a null byte in it");
+      if (!names.insert(name).second) refuse("two arrays would be named " + name);
+    }
+    const auto close = [](zipFile open) { return zipClose(open, nullptr); };
+    std::unique_ptr<void, decltype(close)> zip(zipOpen64(path.c_str(), APPEND_STATUS_CREATE), close);
+    if (!zip) refuse(system_error());
+    for (const auto& [name, tensor] : arrays) add_to_zip(zip.get(), name, tensor);
+    if (close(zip.release()) != ZIP_OK) refuse(system_error());
   } catch (const std::exception& error) {
     refuse("cannot write '" + path + "': " + error.what());
   }

@@ -1,22 +1,13 @@
-#include "run.h"
-
 #include <cstring>
-#include <iostream>
 
-#include "literal.h"
+#include "call.h"
 #include "npy.h"
+#include "text.h"
 
 namespace rushlight::cli {
 namespace {
 
-Value read_argument(const std::string& text) {
-  if (text.ends_with(".npy")) return read_npy(text);
-  try {
-    return parse_literal(text);
-  } catch (const std::exception& error) {
-    throw std::invalid_argument("cannot read the argument " + text + ": " + error.what());
-  }
-}
+using Kind = Value::Kind;
 
 template <class T>
 Tensor tensor_of(T number, DType dtype) {
@@ -25,32 +16,63 @@ Tensor tensor_of(T number, DType dtype) {
   return tensor;
 }
 
-Tensor as_array(const Value& result) {
-  std::string what;
-  switch (result.kind()) {
-    case Value::Kind::Tensor: return result.to_tensor();
-    case Value::Kind::Bool: return tensor_of(result.to_bool(), DType::Bool);
-    case Value::Kind::Int: return tensor_of(result.to_int(), DType::Int64);
-    case Value::Kind::Float: return tensor_of(result.to_double(), DType::Float64);
-    case Value::Kind::List: what = "a list"; break;
-    case Value::Kind::Tuple: what = "a tuple"; break;
-    case Value::Kind::Dict: what = "a dict"; break;
-    default: what = result.repr();
+std::optional<Tensor> as_array(const Value& value) {
+  switch (value.kind()) {
+    case Kind::Tensor: return value.to_tensor();
+    case Kind::Bool: return tensor_of(value.to_bool(), DType::Bool);
+    case Kind::Int: return tensor_of(value.to_int(), DType::Int64);
+    case Kind::Float: return tensor_of(value.to_double(), DType::Float64);
+    default: return std::nullopt;
   }
-  throw std::runtime_error("a .npy file holds one tensor or number, but the result is " + what +
-                           "; leave out -o to print it");
+}
+
+Tensor only_array(const Value& result) {
+  if (std::optional<Tensor> array = as_array(result)) return *array;
+  const std::string start = "a .npy file holds one tensor or number, but the result is ";
+  const Kind kind = result.kind();
+  const char* many = kind == Kind::List    ? "a list"
+                     : kind == Kind::Tuple ? "a tuple"
+                     : kind == Kind::Dict  ? "a dict"
+                                           : "";
+  if (*many) throw std::runtime_error(start + many + "; write it to a .npz file");
+  throw std::runtime_error(start + result.repr() + "; leave out -o to print it");
+}
+
+// An array is named by the keys and indices that lead to it. At the top, an index is written as numpy.savez writes it.
+void gather_arrays(const Value& value, const std::string& path, int depth, NamedArrays& arrays) {
+  if (depth > kMaxDepth) throw std::runtime_error("the result nests too deeply");
+  const std::string name = depth == 0 ? "arr_0" : path;
+  if (std::optional<Tensor> array = as_array(value)) {
+    arrays.emplace_back(name, *array);
+  } else if (value.kind() == Kind::List || value.kind() == Kind::Tuple) {
+    size_t index = 0;
+    for (const Value& item : value.items()) {
+      gather_arrays(item, (depth == 0 ? "arr_" : path + ".") + std::to_string(index++), depth + 1, arrays);
+    }
+  } else if (value.kind() == Kind::Dict) {
+    for (const auto& [key, item] : value.entries()) {
+      gather_arrays(item, (depth == 0 ? "" : path + ".") + key_text(key), depth + 1, arrays);
+    }
+  } else if (value.kind() != Kind::None) {
+    throw std::runtime_error("a .npz file holds tensors and numbers, but " + name + " is " + value.repr() +
+                             "; leave out -o to print the result");
+  }
 }
 
 }  // namespace
 
-void run(const RunRequest& request) {
-  std::vector<Value> arguments;
-  arguments.reserve(request.arguments.size());
-  for (const std::string& text : request.arguments) arguments.push_back(read_argument(text));
-  const Module model = load(request.model);
-  const Value result = request.method ? model.run_method(*request.method, arguments) : model(arguments);
-  if (request.output) return write_npy(*request.output, as_array(result));
-  if (!(std::cout << result.repr() << '\n' << std::flush)) throw std::runtime_error("cannot print the result");
+Answer run_command(const Request& request) {
+  const std::vector<Value> arguments = read_arguments(request);
+  const Value result = call(load(request.model), request, arguments);
+  if (!request.output) return {Value::dict({{"result", result}}), request.json ? "" : result.repr() + '\n'};
+  if (request.output->ends_with(".npz")) {
+    NamedArrays arrays;
+    gather_arrays(result, "", 0, arrays);
+    write_npz(*request.output, arrays);
+  } else {
+    write_npy(*request.output, only_array(result));
+  }
+  return {Value::dict({{"output", *request.output}}), ""};
 }
 
 }  // namespace rushlight::cli

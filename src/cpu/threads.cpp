@@ -15,6 +15,8 @@ namespace {
 std::atomic<bool> forked{false};
 const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
+std::atomic<int> chosen_threads{0};
+
 void relax() {
 #ifdef __x86_64__
   __builtin_ia32_pause();
@@ -102,7 +104,13 @@ class Team {
 
 }  // namespace
 
-int available_threads() { return forked || fork_handler != 0 ? 1 : omp_get_max_threads(); }
+int available_threads() {
+  if (forked || fork_handler != 0) return 1;
+  const int chosen = chosen_threads.load(std::memory_order_relaxed);
+  return chosen > 0 ? chosen : omp_get_max_threads();
+}
+
+void choose_threads(int count) { chosen_threads = count; }
 
 void run_in_parallel(std::span<const Work> steps) {
   const auto is_shared = [](const Work& step) { return step.threads > 1; };

@@ -8,6 +8,8 @@
 namespace rl {
 
 int available_threads();
+// For every thread of the process, whereas OpenMP keeps a count for each.
+void choose_threads(int count);
 // See Backend::run.
 void run_in_parallel(std::span<const Work> steps);
 

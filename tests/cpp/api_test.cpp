@@ -4,7 +4,7 @@
 #include <bit>
 #include <complex>
 #include <cstdio>
-#include <fstream>
+#include <thread>
 
 #include "rushlight/rushlight.h"
 
@@ -21,6 +21,21 @@ constexpr const char* kSource = R"(class Counter(Module):
     for i in range(torch.len(amounts)):
       self.total = torch.add(self.total, amounts[i])
     return {label: self.total}
+class Line(Module):
+  __parameters__ = ["slope", ]
+  __buffers__ = []
+  slope : Optional[Tensor]
+  training : bool
+  counter : __torch__.Counter
+  rate : Final[float] = 0.25
+  def forward(self: __torch__.Line, x: Tensor) -> Tensor:
+    return torch.matmul(x, unchecked_cast(Tensor, self.slope))
+  def learn(self: __torch__.Line, x: Tensor, y: Tensor) -> Tensor:
+    slope = unchecked_cast(Tensor, self.slope)
+    loss = torch.mse_loss((self).forward(x, ), y)
+    gradient = unchecked_cast(Tensor, torch.grad([loss], [slope])[0])
+    _0 = torch.sub_(torch.detach(slope), torch.mul(gradient, 0.25))
+    return torch.detach(loss)
 )";
 
 std::string little_endian(size_t number, int width) {
@@ -44,17 +59,38 @@ std::string zip_of(const std::vector<std::pair<std::string, std::string>>& recor
          little_endian(body.size(), 6);
 }
 
-Module load_counter() {
-  const std::string path = testing::TempDir() + "rushlight_counter_" + std::to_string(getpid()) + ".pt";
-  std::ofstream(path, std::ios::binary) << zip_of({
-      {"m/version", "3"},
-      {"m/code/__torch__.py", kSource},
-      {"m/constants.pkl", ")."},
-      {"m/data.pkl", "c__torch__\nCounter\n)\x81}X\5\0\0\0totalG\0\0\0\0\0\0\0\0sb."s},
-  });
-  Module module = load(path);
+const std::string kCounter = "c__torch__\nCounter\n)\x81}X\5\0\0\0totalG\0\0\0\0\0\0\0\0sb"s;
+
+Module load_pickled(const std::string& root) {
+  const std::string bytes = zip_of(
+      {{"m/version", "3"}, {"m/code/__torch__.py", kSource}, {"m/constants.pkl", ")."}, {"m/data.pkl", root + "."}});
+  return load_from_memory(bytes.data(), bytes.size());
+}
+
+Module load_counter() { return load_pickled(kCounter); }
+
+Tensor filled(const Shape& shape, float value) {
+  Tensor tensor = Tensor::zeros(DType::Float32, shape);
+  std::fill_n(static_cast<float*>(tensor.data()), tensor.numel(), value);
+  return tensor;
+}
+
+float first_of(const Value& tensor) { return *static_cast<float*>(tensor.to_tensor().data()); }
+
+// Its slope is a square of ones.
+Module load_line(int64_t size) {
+  Module line = load_pickled("c__torch__\nLine\n)\x81}X\5\0\0\0slopeNsX\10\0\0\0training\x88sX\7\0\0\0counter"s +
+                             kCounter + "sb");
+  line.setattr("slope", filled({size, size}, 1));
+  return line;
+}
+
+Module reloaded(const Module& module, ExtraFiles& extra_files) {
+  const std::string path = testing::TempDir() + "rushlight_" + std::to_string(getpid()) + ".pt";
+  module.save(path, std::exchange(extra_files, {}));
+  Module loaded = load(path, extra_files);
   std::remove(path.c_str());
-  return module;
+  return loaded;
 }
 
 TEST(Api, RunsOnTheCallersMemory) {
@@ -100,6 +136,120 @@ TEST(Api, ValuesKnowTheirKind) {
     kinds.push_back(item.kind());
   }
   EXPECT_EQ(kinds, (std::vector{Kind::None, Kind::Bool, Kind::Int, Kind::Float, Kind::String, Kind::Tensor}));
+}
+
+TEST(Api, AttributesAreReachedThroughSubmodules) {
+  const Module line = load_line(2);
+  line.setattr("counter.total", 2);
+  EXPECT_EQ(line.attr("counter.total").repr(), "2.0");
+  EXPECT_EQ(line.run_method("counter.add", Value::list({1})).repr(), "{'sum': 3.0}");
+  EXPECT_EQ(line.attr("counter").kind(), Value::Kind::Module);
+  EXPECT_EQ(line.attr("counter").to_module().method_names(), (std::vector{"forward"s, "add"s}));
+  EXPECT_EQ(line.attr("rate").to_double(), 0.25);
+  EXPECT_TRUE(line.hasattr("slope"));
+  for (const char* name : {"absent", "forward", "slope.total", "counter.", ""}) {
+    EXPECT_FALSE(line.hasattr(name));
+    EXPECT_THROW(line.attr(name), Error);
+    EXPECT_THROW(line.setattr(name, 1), Error);
+  }
+  EXPECT_THROW(line.setattr("rate", 1.0), Error);
+  EXPECT_THROW(line.setattr("counter.total", "much"), Error);
+  EXPECT_THROW(line.run_method("absent.add"), Error);
+  EXPECT_THROW(line.attr("rate").to_module(), Error);
+}
+
+TEST(Api, AWriteToAWeightIsSeenByWarmCalls) {
+  const Module line = load_line(64).clone();
+  const Tensor x = filled({8, 64}, 1);
+  for (int call = 0; call < 4; ++call) EXPECT_EQ(first_of(line({x})), 64);
+  const auto [name, slope] = line.named_parameters().at(0);
+  EXPECT_EQ(name, "slope");
+  auto* numbers = static_cast<float*>(slope.data());
+  for (int call = 0; call < 4; ++call) {
+    numbers[0] += 1;
+    EXPECT_EQ(first_of(line({x})), 65 + call);
+  }
+  EXPECT_TRUE(line.named_buffers().empty());
+}
+
+TEST(Api, AMethodTrainsItsModuleAndSavingKeepsThat) {
+  const Module line = load_line(1);
+  const Module untrained = line.clone();
+  // Each step halves the distance to a slope of 3.
+  for (const float loss : {4.0F, 1.0F, 0.25F, 0.0625F}) {
+    EXPECT_EQ(first_of(line.run_method("learn", filled({1, 1}, 1), filled({1, 1}, 3))), loss);
+  }
+  const ExtraFiles written{{"notes.bin", "a\0b"s}};
+  ExtraFiles files = written;
+  EXPECT_EQ(first_of(reloaded(line, files).attr("slope")), 2.875);
+  EXPECT_EQ(files, written);
+  EXPECT_EQ(first_of(untrained.attr("slope")), 1);
+}
+
+TEST(Api, FreezingCopiesAndHides) {
+  const Module line = load_line(2);
+  EXPECT_THROW(freeze(line), Error);
+  line.eval();
+  EXPECT_FALSE(line.is_training());
+  EXPECT_THROW(freeze(line, {"absent"}), Error);
+  const Module frozen = freeze(line);
+  EXPECT_FALSE(frozen.hasattr("slope"));
+  EXPECT_TRUE(freeze(line, {"slope"}).hasattr("slope"));
+  EXPECT_THROW(frozen.train(), Error);
+  line.setattr("slope", filled({2, 2}, 0));
+  ExtraFiles files;
+  for (const Module& module : {frozen, reloaded(frozen, files)}) EXPECT_EQ(first_of(module({filled({2}, 1)})), 2);
+}
+
+TEST(Api, CompilesSource) {
+  const Module clone = compile(R"(
+def factorial(n: int) -> int:
+    return 1 if n < 2 else n * factorial(n - 1)
+def forward(x, n=3):
+    return torch.relu(x) * factorial(n) * math.sqrt(4)
+)")
+                           .clone();
+  ExtraFiles files;
+  for (const Module& unit : {clone, freeze(clone), reloaded(clone, files)}) {
+    EXPECT_EQ(unit.run_method("factorial", 5).to_int(), 120);
+    EXPECT_EQ(first_of(unit({filled({1}, 2)})), 24);
+  }
+  EXPECT_THROW(compile("def f(): return unknown"), Error);
+}
+
+TEST(Api, OneModuleServesManyThreads) {
+  const Module shared = load_line(64).clone();
+  std::vector<std::jthread> threads;
+  for (int number = 1; number <= 6; ++number) {
+    threads.emplace_back([&shared, number] {
+      const Module own = shared.clone();
+      for (int call = 1; call <= 60; ++call) {
+        EXPECT_EQ(first_of(shared({filled({1 + (call + number) % 3, 64}, number)})), 64 * number);
+        EXPECT_THROW(shared({filled({3}, 0)}), Error);
+        own.run_method("counter.add", Value::list({number}));
+      }
+      EXPECT_EQ(own.attr("counter.total").to_double(), 60 * number);
+    });
+  }
+}
+
+TEST(Api, TheThreadCountHoldsOnEveryThread) {
+  const int before = get_num_threads();
+  set_num_threads(3);
+  std::jthread([] { EXPECT_EQ(get_num_threads(), 3); }).join();
+  EXPECT_EQ(first_of(load_line(256)({filled({64, 256}, 1)})), 256);
+  EXPECT_THROW(set_num_threads(0), Error);
+  set_num_threads(before);
+}
+
+TEST(Api, ExplainsACall) {
+  const Module unit = compile("def forward(x):\n    return torch.tanh(x) + 1");
+  const std::vector<Launch> launches = explain([&] { unit({filled({100}, 0)}); });
+  ASSERT_EQ(launches.size(), 1);
+  EXPECT_EQ(launches[0].line, 2);
+  EXPECT_EQ(launches[0].outputs, std::vector<Shape>{{100}});
+  EXPECT_THROW(explain([&] { unit({}); }), Error);
+  EXPECT_EQ(first_of(unit({filled({100}, 0)})), 1);
 }
 
 TEST(Api, FailuresAreErrors) {

@@ -1,5 +1,6 @@
 """The `rushlight` command."""
 
+import json
 import os
 import re
 import subprocess
@@ -28,6 +29,11 @@ class Sample(nn.Module):
     @torch.jit.export
     def echo(self, value: Any) -> Any:
         return value
+
+    @torch.jit.export
+    def chatty(self, x: Tensor):
+        print("chatter")
+        return torch.tanh(x) + 1
 
     @torch.jit.export
     def narrow(self, x: Tensor):
@@ -144,6 +150,69 @@ def test_npy_version_and_layout(version, array, model):
     assert_echoed(model, "x.npy", array)
 
 
+def test_made_tensors(model):
+    arguments = "[randn:100x100, {mask: ones:2x1:int64, x: x.npy}, zeros:, randn:100x100]"
+    for path in ("first.npz", "again.npz"):
+        command("run", model, "--method", "echo", arguments, "-o", path)
+    arrays = np.load("first.npz")
+    noise = arrays["arr_0"]
+    assert (noise.dtype, noise.shape) == (np.float32, (100, 100))
+    np.testing.assert_allclose([noise.mean(), noise.std()], [0, 1], atol=0.05)
+    np.testing.assert_array_equal(np.load("again.npz")["arr_0"], noise)
+    assert (arrays["arr_3"] != noise).any()
+    np.testing.assert_array_equal(arrays["arr_1.mask"], np.ones((2, 1), np.int64), strict=True)
+    np.testing.assert_array_equal(arrays["arr_1.x"], X, strict=True)
+    np.testing.assert_array_equal(arrays["arr_2"], np.float32(0), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("argument", "expected"),
+    [
+        ("x.npy", {"arr_0": X}),
+        ("(None, 2, zeros:0)", {"arr_1": 2, "arr_2": np.zeros(0, np.float32)}),
+        ("{café: x.npy, 3: [True]}", {"café": X, "3.0": True}),
+        ("None", {}),
+    ],
+)
+def test_npz(argument, expected, model):
+    np.save("x.npy", np.asfortranarray(X))
+    command("run", model, "--method", "echo", argument, "-o", "out.npz")
+    arrays = np.load("out.npz")
+    assert list(arrays) == list(expected)
+    for name, array in expected.items():
+        np.testing.assert_array_equal(arrays[name], np.array(array), strict=True)
+
+
+def test_json_result(model):
+    argument = "{1: [None, True, nan, -inf, 'a\\n'], x: x.npy, z: ones:1:complex64, h: ones::bfloat16}"
+    assert json.loads(command("run", model, "--json", "--method", "echo", argument))["result"] == {
+        "1": [None, True, "NaN", "-Infinity", "a\n"],
+        "x": {"dtype": "float32", "shape": [2, 3], "data": X.tolist()},
+        "z": {"dtype": "complex64", "shape": [1], "data": [[1, 0]]},
+        "h": {"dtype": "bfloat16", "shape": [], "data": 1},
+    }
+
+
+def test_what_a_model_prints_stays_out_of_the_json(model):
+    words = [COMMAND, "--json", "run", model, "-m", "chatty", "x.npy", "-o", "out.npy"]
+    done = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert (json.loads(done.stdout), done.stderr) == ({"output": "out.npy"}, "chatter\n")
+
+
+def test_explain(model):
+    assert re.search(r"(?s)tanh.*\[50x4\].*launches: 1 in", command("explain", model, "-m", "chatty", "randn:50x4"))
+    [kernel] = json.loads(command("explain", model, "-m", "forward", "randn:50x4", "2", "--json"))["kernels"]
+    assert kernel["outputs"] == [[50, 4]]
+    assert "mul" in kernel["source"]
+
+
+def test_bench(model):
+    report = json.loads(command("bench", model, "randn:8x8", "2", "--runs", "7", "--threads", "3", "--json"))
+    assert (report["runs"], report["threads"]) == (7, 3)
+    assert 0 < report["min_seconds"] <= report["median_seconds"] <= report["p90_seconds"] <= report["max_seconds"]
+    assert re.search(r"(?s)threads: 1\n.*median: [\d.]+ ms", command("-t1", "bench", model, "x.npy", "2", "--runs=1"))
+
+
 @pytest.mark.parametrize(
     ("cause", "spoil"),
     [
@@ -173,13 +242,17 @@ def test_bad_npy(cause, spoil, model):
         ("gain", ["x.npy"]),
         ("no method 'ecco'", ["--method", "ecco"]),
         ("the result is a tuple", ["--method", "echo", "(1, 2)", "-o", "out.npy"]),
+        ("arr_1 is 'a'", ["--method", "echo", "(1, a)", "-o", "out.npz"]),
+        ("two arrays would be named 1", ["--method", "echo", "{1: 1, '1': 2}", "-o", "out.npz"]),
+        ("cannot write 'absent/out.npz'", ["x.npy", "1", "-o", "absent/out.npz"]),
+        ("bfloat16", ["--method", "narrow", "x.npy", "-o", "out.npz"]),
         ("bfloat16", ["--method", "narrow", "x.npy", "-o", "out.npy"]),
         ("cannot write 'absent/out.npy'", ["x.npy", "1", "-o", "absent/out.npy"]),
     ],
 )
 def test_failure(cause, words, model):
     assert cause in command("run", model, *words, status=1)
-    assert not Path("out.npy").exists()
+    assert not list(Path().glob("out.*"))
 
 
 def test_wrong_model():
@@ -195,6 +268,12 @@ def test_wrong_model():
         ("--metod", ["run", "model.pt", "--metod", "echo"]),
         ("--output", ["run", "model.pt", "-o"]),
         ("expected a comma or ]", ["run", "model.pt", "[1, 2"]),
+        ("1x3x224x224, not 2xx3", ["run", "model.pt", "randn:2xx3"]),
+        ("1x3x224x224, not -2", ["bench", "model.pt", "randn:-2"]),
+        ("float33 is not a dtype", ["explain", "model.pt", "ones:2:float33"]),
+        ("--threads", ["run", "model.pt", "--threads", "0"]),
+        ("--runs", ["bench", "model.pt", "--runs", "many"]),
+        ("x.npy", ["inspect", "model.pt", "x.npy"]),
         ("closing quote", ["run", "model.pt", "'a"]),
         ("64 bits", ["run", "model.pt", str(2**63)]),
         ("too deeply", ["run", "model.pt", "[" * 10000]),
@@ -235,6 +314,10 @@ def test_inspect():
 
         missing operators: none
         """)
+    summary = json.loads(command("inspect", "model.pt", "--json"))
+    assert summary["parameters"][0] == {"name": "first.weight", "dtype": "float32", "shape": [2, 3]}
+    assert summary["extra_files"] == [{"name": "labels.txt", "bytes": 5}]
+    assert summary["methods"][0]["name"] == "forward"
 
 
 def test_inspect_our_own_format():

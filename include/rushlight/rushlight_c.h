@@ -1,0 +1,155 @@
+#ifndef RUSHLIGHT_C_H
+#define RUSHLIGHT_C_H
+
+/* Runs TorchScript archives from C99, and from any language that can call C. Later versions only add functions and
+ * constants. rushlight.h says more about what each function means.
+ *
+ * - A function that can fail returns a status, and leaves its results alone unless that is RUSHLIGHT_OK.
+ * - Each handle that a function gives is the caller's to free, in any order. No function takes over a handle.
+ * - No pointer may be NULL unless its comment says so, or it stands for an array of length 0. */
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(modernize-use-using) */
+typedef struct rushlight_module rushlight_module;
+typedef struct rushlight_value rushlight_value;
+
+/* Treat any other number as a failure too. */
+typedef int32_t rushlight_status;
+enum {
+  RUSHLIGHT_OK = 0,
+  RUSHLIGHT_FAILED = 1,      /* a file could not be read or written, or the model refused its arguments or raised */
+  RUSHLIGHT_MISUSE = 2,      /* a NULL pointer, a value of the wrong kind, or a tensor that cannot be */
+  RUSHLIGHT_UNSUPPORTED = 3, /* a valid model that Rushlight cannot run */
+  RUSHLIGHT_OUT_OF_MEMORY = 4
+};
+
+typedef int32_t rushlight_kind;
+enum {
+  RUSHLIGHT_OTHER = 0, /* can be printed and passed back */
+  RUSHLIGHT_NONE = 1,
+  RUSHLIGHT_BOOL = 2,
+  RUSHLIGHT_INT = 3,
+  RUSHLIGHT_FLOAT = 4,
+  RUSHLIGHT_STRING = 5,
+  RUSHLIGHT_TENSOR = 6,
+  RUSHLIGHT_LIST = 7,
+  RUSHLIGHT_TUPLE = 8,
+  RUSHLIGHT_DICT = 9,
+  RUSHLIGHT_MODULE = 10
+};
+
+/* The numbers are PyTorch's. */
+typedef int32_t rushlight_dtype;
+enum {
+  RUSHLIGHT_DTYPE_UINT8 = 0,
+  RUSHLIGHT_DTYPE_INT8 = 1,
+  RUSHLIGHT_DTYPE_INT16 = 2,
+  RUSHLIGHT_DTYPE_INT32 = 3,
+  RUSHLIGHT_DTYPE_INT64 = 4,
+  RUSHLIGHT_DTYPE_FLOAT16 = 5,
+  RUSHLIGHT_DTYPE_FLOAT32 = 6,
+  RUSHLIGHT_DTYPE_FLOAT64 = 7,
+  RUSHLIGHT_DTYPE_COMPLEX64 = 9,
+  RUSHLIGHT_DTYPE_COMPLEX128 = 10,
+  RUSHLIGHT_DTYPE_BOOL = 11,
+  RUSHLIGHT_DTYPE_BFLOAT16 = 15
+};
+
+/* Its pointers are good while the value's handle lives. Strides count elements. */
+typedef struct rushlight_tensor_view {
+  void* data;
+  const int64_t* shape;
+  const int64_t* strides;
+  int32_t rank;
+  rushlight_dtype dtype;
+} rushlight_tensor_view;
+/* NOLINTEND(modernize-use-using) */
+
+/* DLPack's own types. Include dlpack.h, before or after this file, only if you look inside them. */
+struct DLManagedTensor;
+struct DLManagedTensorVersioned;
+
+const char* rushlight_version(void);
+/* The latest failure on this thread: its cause with the model's lines, and the name of its Python exception. Both are
+ * good until the next failure on this thread, and empty before the first. */
+const char* rushlight_last_error(void);
+const char* rushlight_last_error_type(void);
+
+int32_t rushlight_get_num_threads(void);
+rushlight_status rushlight_set_num_threads(int32_t count);
+
+/* Modules. Extra files are a dict from names to strings, and may be NULL. */
+rushlight_status rushlight_load(const char* path, rushlight_module** module, rushlight_value** extra_files);
+rushlight_status rushlight_load_from_memory(const void* data, size_t size, rushlight_module** module,
+                                            rushlight_value** extra_files);
+rushlight_status rushlight_compile(const char* source, rushlight_module** module);
+rushlight_status rushlight_module_clone(const rushlight_module* module, rushlight_module** clone);
+rushlight_status rushlight_module_freeze(const rushlight_module* module, const char* const* preserved, size_t count,
+                                         rushlight_module** frozen);
+rushlight_status rushlight_module_save(const rushlight_module* module, const char* path,
+                                       const rushlight_value* extra_files);
+/* With NULL for the method, it runs forward together with the module's hooks. The result may be NULL. */
+rushlight_status rushlight_module_run(const rushlight_module* module, const char* method,
+                                      rushlight_value* const* arguments, size_t count, rushlight_value** result);
+rushlight_status rushlight_module_attr(const rushlight_module* module, const char* name, rushlight_value** value);
+rushlight_status rushlight_module_setattr(const rushlight_module* module, const char* name,
+                                          const rushlight_value* value);
+rushlight_status rushlight_module_train(const rushlight_module* module, int32_t on);
+/* Both take NULL. */
+void rushlight_module_free(rushlight_module* module);
+void rushlight_value_free(rushlight_value* value);
+
+/* Making values. A string is copied, and may hold any bytes. */
+rushlight_status rushlight_none(rushlight_value** value);
+rushlight_status rushlight_bool(int32_t truth, rushlight_value** value);
+rushlight_status rushlight_int(int64_t number, rushlight_value** value);
+rushlight_status rushlight_float(double number, rushlight_value** value);
+rushlight_status rushlight_string(const char* text, size_t size, rushlight_value** value);
+rushlight_status rushlight_list(rushlight_value* const* items, size_t count, rushlight_value** value);
+rushlight_status rushlight_tuple(rushlight_value* const* items, size_t count, rushlight_value** value);
+rushlight_status rushlight_dict(rushlight_value* const* keys, rushlight_value* const* items, size_t count,
+                                rushlight_value** value);
+
+/* Reading values. The kind of NULL is RUSHLIGHT_OTHER. */
+rushlight_kind rushlight_value_kind(const rushlight_value* value);
+rushlight_status rushlight_value_to_bool(const rushlight_value* value, int32_t* truth);
+rushlight_status rushlight_value_to_int(const rushlight_value* value, int64_t* number);
+rushlight_status rushlight_value_to_float(const rushlight_value* value, double* number);
+/* The text ends with a zero byte, and is good while the handle lives. The size may be NULL. */
+rushlight_status rushlight_value_to_string(const rushlight_value* value, const char** text, size_t* size);
+/* Of a list, a tuple or a dict. The next two take that count, and fill their arrays with new handles. */
+rushlight_status rushlight_value_length(const rushlight_value* value, size_t* count);
+rushlight_status rushlight_value_items(const rushlight_value* value, rushlight_value** items, size_t count);
+rushlight_status rushlight_value_entries(const rushlight_value* value, rushlight_value** keys, rushlight_value** items,
+                                         size_t count);
+/* A string that shows the value as Python would. */
+rushlight_status rushlight_value_repr(const rushlight_value* value, rushlight_value** text);
+
+/* A tensor over the caller's memory, with no copy; contiguous if the strides are NULL. A model may write to it, keep it
+ * or return a view of it. If this succeeds, release(context) is called, on any thread, once nothing needs the memory.
+ * Both may be NULL. */
+rushlight_status rushlight_tensor_from_memory(void* data, rushlight_dtype dtype, int32_t rank, const int64_t* shape,
+                                              const int64_t* strides, void (*release)(void* context), void* context,
+                                              rushlight_value** tensor);
+/* The same memory if the tensor is contiguous, or else a copy that is. */
+rushlight_status rushlight_tensor_contiguous(const rushlight_value* tensor, rushlight_value** contiguous);
+rushlight_status rushlight_tensor_get_view(const rushlight_value* tensor, rushlight_tensor_view* view);
+
+/* DLPack, with no copy. On success, `from` takes over the DLPack tensor, and calls its deleter once nothing needs it.
+ * The caller calls the deleter of what `to` gives. The legacy forms are for versions of DLPack before 1.0. */
+rushlight_status rushlight_tensor_from_dlpack(struct DLManagedTensorVersioned* managed, rushlight_value** tensor);
+rushlight_status rushlight_tensor_to_dlpack(const rushlight_value* tensor, struct DLManagedTensorVersioned** managed);
+rushlight_status rushlight_tensor_from_legacy_dlpack(struct DLManagedTensor* managed, rushlight_value** tensor);
+rushlight_status rushlight_tensor_to_legacy_dlpack(const rushlight_value* tensor, struct DLManagedTensor** managed);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,61 @@
+#include "api/access.h"
+#include "archive/load.h"
+#include "archive/report.h"
+#include "archive/save.h"
+#include "archive/sinks.h"
+#include "ir/host.h"
+
+namespace rushlight {
+namespace {
+
+using detail::Access;
+using detail::run_on_engine;
+
+Module open(const std::function<rl::Archive()>& read, ExtraFiles& extra_files) {
+  return Access::wrap<Module>(run_on_engine([&] {
+    rl::Archive archive = read();
+    extra_files = std::move(archive.extra_files);
+    return archive.root;
+  }));
+}
+
+}  // namespace
+
+Module load(const std::string& path) {
+  ExtraFiles unwanted;
+  return load(path, unwanted);
+}
+
+Module load(const std::string& path, ExtraFiles& extra_files) {
+  return open([&] { return rl::load_archive(path); }, extra_files);
+}
+
+Module load_from_memory(const void* data, size_t size) {
+  ExtraFiles unwanted;
+  return load_from_memory(data, size, unwanted);
+}
+
+Module load_from_memory(const void* data, size_t size, ExtraFiles& extra_files) {
+  if (!data && size > 0) throw Error("ValueError", "the memory of an archive is null");
+  return open([&] { return rl::load_archive({static_cast<const char*>(data), size}, "<memory>"); }, extra_files);
+}
+
+Value inspect(const std::string& path) {
+  return Access::wrap<Value>(run_on_engine([&] { return rl::summarize(rl::survey_archive(path)); }));
+}
+
+void Module::save(const std::string& path, const ExtraFiles& extra_files) const {
+  run_on_engine([&] {
+    const rl::SavedArchive archive(Access::unwrap(*this), nullptr);
+    rl::FileSink file(path);
+    archive.write(file, extra_files);
+    file.commit();
+    if (const std::optional<rl::Obstacle>& found = archive.obstacle) {
+      rl::Context::current().host->warn(rl::format("only Rushlight can load '{}', and not torch.jit: {}{}", path,
+                                                   found->reason, found->site ? "\n" + found->site->excerpt() : ""));
+    }
+    return rl::Value();
+  });
+}
+
+}  // namespace rushlight

@@ -1,0 +1,89 @@
+#include "call.h"
+
+#include <algorithm>
+#include <charconv>
+#include <random>
+#include <span>
+
+#include "literal.h"
+#include "npy.h"
+
+namespace rushlight::cli {
+namespace {
+
+constexpr std::string_view kFillings[] = {"randn", "zeros", "ones"};
+constexpr DType kDTypes[] = {DType::Float32, DType::Float64, DType::Float16,   DType::BFloat16,
+                             DType::Int64,   DType::Int32,   DType::Int16,     DType::Int8,
+                             DType::UInt8,   DType::Bool,    DType::Complex64, DType::Complex128};
+
+// Takes the text up to the next mark out of `rest`, with that mark.
+std::string_view take_until(char mark, std::string_view& rest) {
+  const std::string_view part = rest.substr(0, rest.find(mark));
+  rest.remove_prefix(std::min(part.size() + 1, rest.size()));
+  return part;
+}
+
+Shape parse_shape(const std::string_view text) {
+  Shape shape;
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::string_view size = take_until('x', rest);
+    const auto [end, problem] = std::from_chars(size.begin(), size.end(), shape.emplace_back());
+    if (problem != std::errc() || end != size.end() || shape.back() < 0 || text.ends_with('x')) {
+      throw std::invalid_argument("a shape is written like 1x3x224x224, not " + std::string(text));
+    }
+  }
+  return shape;
+}
+
+class TensorWords {
+ public:
+  std::optional<Value> operator()(const std::string& word) {
+    if (word.ends_with(".npy")) return read_npy(word);
+    std::string_view rest = word;
+    const std::string_view filling = take_until(':', rest);
+    if (filling == word || std::ranges::count(kFillings, filling) == 0) return std::nullopt;
+    const Shape shape = parse_shape(take_until(':', rest));
+    const std::string dtype(rest.empty() ? "float32" : rest);
+    if (std::ranges::count(kDTypes, dtype, [](DType known) { return to_string(known); }) == 0) {
+      throw std::invalid_argument(dtype + " is not a dtype, as float32 and int64 are");
+    }
+    Value floats = filled(filling, shape);
+    if (dtype == "float32") return floats;
+    return compile("def forward(x): return x.to(torch." + dtype + ")").forward({floats});
+  }
+
+ private:
+  Tensor filled(std::string_view filling, const Shape& shape) {
+    Tensor tensor = Tensor::zeros(DType::Float32, shape);
+    const std::span elements(static_cast<float*>(tensor.data()), tensor.numel());
+    if (filling == "ones") std::ranges::fill(elements, 1.0F);
+    if (filling == "randn") std::ranges::generate(elements, [&] { return normal_(bits_); });
+    return tensor;
+  }
+
+  std::mt19937 bits_;  // with its default seed, so that a command can be repeated
+  std::normal_distribution<float> normal_;
+};
+
+}  // namespace
+
+std::vector<Value> read_arguments(const Request& request) {
+  const Vocabulary words = TensorWords();
+  std::vector<Value> arguments;
+  for (const std::string& text : request.arguments) {
+    try {
+      arguments.push_back(parse_literal(text, words));
+    } catch (const std::invalid_argument& error) {
+      throw std::invalid_argument("cannot read the argument " + text + ": " + error.what());
+    } catch (const Error& error) {
+      throw std::invalid_argument("cannot make the argument " + text + ": " + error.what());
+    }
+  }
+  return arguments;
+}
+
+Value call(const Module& model, const Request& request, const std::vector<Value>& arguments) {
+  return request.method ? model.run_method(*request.method, arguments) : model(arguments);
+}
+
+}  // namespace rushlight::cli

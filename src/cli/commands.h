@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rushlight/rushlight.h"
+
+// Each throws std::invalid_argument for a misuse, and another exception for a failure.
+namespace rushlight::cli {
+
+struct Request {
+  std::string model;
+  std::optional<std::string> method;  // if absent, forward with the module's hooks
+  std::vector<std::string> arguments;
+  std::optional<std::string> output;  // of run; if absent, the result is printed
+  std::optional<int> runs;            // of bench; if absent, as many as fit in a second
+  bool json = false;
+};
+
+struct Answer {
+  Value data;  // for --json
+  std::string text;
+};
+
+Answer run_command(const Request& request);
+Answer inspect_command(const Request& request);
+Answer explain_command(const Request& request);
+Answer bench_command(const Request& request);
+
+}  // namespace rushlight::cli

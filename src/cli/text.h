@@ -1,0 +1,19 @@
+#pragma once
+
+#include "rushlight/rushlight.h"
+
+namespace rushlight::cli {
+
+// Of a value that is read or written. A result may even hold itself.
+inline constexpr int kMaxDepth = 64;
+
+// Names come from files, and must not steer a terminal.
+std::string printable(std::string text);
+// To three decimals.
+std::string milliseconds(double seconds);
+// A dict's key as a name.
+std::string key_text(const Value& key);
+// None if the dict lacks it.
+Value field(const Value& dict, const std::string& name);
+
+}  // namespace rushlight::cli
