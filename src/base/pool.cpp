@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <deque>
 #include <mutex>
@@ -22,16 +23,17 @@ struct Block {
 
 class Pool {
  public:
-  void* take(int64_t size) {
+  // The smallest that is large enough, unless that is twice as large.
+  void* take(int64_t& size) {
     const std::lock_guard lock(mutex_);
-    for (auto block = idle_.begin(); block != idle_.end(); ++block) {
-      if (block->size != size) continue;
-      void* memory = block->memory;
-      idle_.erase(block);
-      bytes_ -= size;
-      return memory;
-    }
-    return nullptr;
+    const auto waste = [&](const Block& block) { return block.size < size ? size : block.size - size; };
+    const auto block = std::ranges::min_element(idle_, {}, waste);
+    if (block == idle_.end() || waste(*block) >= size) return nullptr;
+    void* memory = block->memory;
+    size = block->size;
+    idle_.erase(block);
+    bytes_ -= size;
+    return memory;
   }
 
   void give(Block block) {
@@ -65,7 +67,7 @@ Pool& pool() {
 
 }  // namespace
 
-void* take_block(int64_t size) {
+void* take_block(int64_t& size) {
   if (void* recycled = pool().take(size)) return recycled;
   void* memory = nullptr;
   if (posix_memalign(&memory, size >= kHugePage ? kHugePage : Buffer::kAlignment, size) != 0) return nullptr;

@@ -10,7 +10,13 @@ constexpr int64_t kLongReduction = 1 << 15;
 constexpr int64_t kFewResults = 3;
 constexpr int64_t kMostParts = 64;
 
+constexpr int64_t kLongRow = 64;
+
 }  // namespace
+
+bool gathers_rows(const Node& node) {
+  return node.prim == Prim::Gather && !node.params.empty() && node.params.back() == 1 && node.shape.back() >= kLongRow;
+}
 
 bool PlanBuilder::is_constant(NodeId id) {
   while (std::ssize(constant_) <= id) {
@@ -25,7 +31,8 @@ bool PlanBuilder::is_constant(NodeId id) {
     }
     // A broadcast is better redone than kept.
     const bool grows = is_elementwise(node.prim) && node.count() > largest;
-    constant_.push_back(any && all && !grows);
+    // And long rows are read as fast from a table as from a copy.
+    constant_.push_back(any && all && !grows && !gathers_rows(node));
   }
   return constant_[id];
 }

@@ -33,6 +33,8 @@ class PlanBuilder : public GraphBuilder {
   std::vector<bool> constant_;
 };
 
+bool gathers_rows(const Node& node);
+
 inline Dims joined(Dims first, const Dims& second) {
   first.append(second);
   return first;

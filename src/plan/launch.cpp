@@ -32,7 +32,10 @@ TileShape tile_of(const Graph& graph, const Sweep& sweep, Target target) {
   // A small product of two activations changes with the input's length, so it keeps to one height.
   const bool is_minor = graph[graph.base_of(product.operands[1])].prim != Prim::Input &&
                         product.count() * sweep.count_of(kInner) < (1 << 24);
-  return {is_minor && rows > 1 ? max_tile_rows(target, vectors) : choose_tile_rows(target, rows, vectors), vectors};
+  // So does a single product, where a short tile takes up what is left.
+  const TileShape tallest{max_tile_rows(target, vectors), vectors};
+  const bool is_single = sweep.kernel.batch_rank == 0 && rows > tallest.rows && has_short_tile(target, tallest);
+  return (is_minor && rows > 1) || is_single ? tallest : TileShape{choose_tile_rows(target, rows, vectors), vectors};
 }
 
 class LaunchBuilder {

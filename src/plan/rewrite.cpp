@@ -40,6 +40,7 @@ class Rewriter {
     std::vector<NodeId> origins;
     graph.outputs.resize(recorded_.outputs.size());
     graph.spare_slots = recorded_.spare_slots;
+    graph.nodes.reserve(3 * recorded_.nodes.size());
     for (NodeId id = 0; id < recorded_.size(); ++id) {
       const NodeId first_new = graph.size();
       const NodeId result = mapped_[id] = rewrite(id);
@@ -83,7 +84,7 @@ class Rewriter {
                            node.map());
     }
     if (node.prim == Prim::Update) return update(id, std::move(node));
-    if (joins_constants(id, node)) return builder_.add(std::move(node));
+    if (!gathers_rows(node) && joins_constants(id, node)) return builder_.add(std::move(node));
     if (is_reduction(node.prim)) return builder_.reduction(node.prim, node.operands[0], node.shape.size());
     if (is_elementwise(node.prim) || node.prim == Prim::Pad || node.prim == Prim::Concat) {
       return in_operands_layout(std::move(node));
