@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import types
@@ -9,6 +10,15 @@ from collections.abc import Mapping
 from typing import IO, Any
 
 from rushlight import _native
+
+
+def _forget_replays(phase: str, info: dict[str, int]) -> None:
+    """A full collection frees what only the record of a warm call still holds."""
+    if phase == "start" and info["generation"] == 2:
+        _native.forget_replays()
+
+
+gc.callbacks.append(_forget_replays)
 
 
 class Graph:

@@ -25,11 +25,6 @@ Value value_of(int64_t word, Value::Kind kind) {
   return kind == Value::Kind::Bool ? Value(word != 0) : Value(word);
 }
 
-Value global_of(const LoopProgram::Input& input) {
-  std::optional<Value> value = find_attribute(input.global->constant, input.global->name);
-  return value ? std::move(*value) : Value::unbound();
-}
-
 bool fits(const LoopProgram::Input& input, const Value& value) {
   return plain_kind(value) == input.kind && (input.callee.is_none() || input.callee.is(value));
 }
@@ -43,7 +38,7 @@ struct Callbacks {
       for (size_t i = 0; i < self->program.inputs.size(); ++i) {
         const LoopProgram::Input& input = self->program.inputs[i];
         if (!input.global) continue;
-        const Value value = global_of(input);
+        const Value value = peek_at_global(*input.global);
         self->words[Word::kMustStop] |= !fits(input, value) || word_of(value) != self->words[Word::kFirstInput + i];
       }
     } catch (...) {
@@ -79,7 +74,7 @@ struct HotLoop::Version {
     words.assign(Word::kFirstInput, 0);
     for (size_t i = 0; i < program.inputs.size(); ++i) {
       const LoopProgram::Input& input = program.inputs[i];
-      const Value value = input.global     ? global_of(input)
+      const Value value = input.global     ? peek_at_global(*input.global)
                           : input.var >= 0 ? state.registers[input.var]
                                            : state.carried[i];
       if (!fits(input, value)) return false;

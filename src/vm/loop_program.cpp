@@ -290,8 +290,9 @@ class LoopTranslator {
   std::optional<Items> translate(const Instruction& instruction) {
     if (instruction.op == Op::Constant) return Items{constant(instruction.constant)};
     if (instruction.op == Op::GetGlobal) {
-      const std::optional<Value> value = find_attribute(instruction.constant, instruction.name);
-      return value ? std::optional(Items{read_input(-1, &instruction, *value)}) : std::nullopt;
+      const Value value = peek_at_global(instruction);
+      if (value.kind() == Kind::Unbound) return std::nullopt;
+      return Items{read_input(-1, &instruction, value)};
     }
     Items inputs = items_of(instruction.inputs);
     if (instruction.op == Op::Operator && instruction.keywords.empty()) return operate(*instruction.target, inputs);
@@ -436,6 +437,15 @@ class LoopTranslator {
 };
 
 }  // namespace
+
+Value peek_at_global(const Instruction& read) {
+  try {
+    if (std::optional<Value> value = find_attribute(read.constant, read.name)) return std::move(*value);
+  } catch (const Error& error) {
+    if (error.type == "KeyboardInterrupt") throw;
+  }
+  return Value::unbound();
+}
 
 LoopProgram translate_loop(const Function& function, const Instruction& loop, std::span<const Value> registers,
                            std::span<const Value> carried) {

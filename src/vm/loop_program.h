@@ -45,6 +45,9 @@ struct LoopProgram {
 // A member of an enum is more than its number.
 inline Value::Kind plain_kind(const Value& value) { return value.member() ? Value::Kind::Object : value.kind(); }
 
+// Unbound if reading it raises. That is for the interpreter to find, should it come to that branch.
+Value peek_at_global(const Instruction& read);
+
 // The nest is empty if it could never finish a round. The inputs then say for which types that is so.
 LoopProgram translate_loop(const Function& function, const Instruction& loop, std::span<const Value> registers,
                            std::span<const Value> carried);

@@ -1,7 +1,7 @@
 #include "vm/recording.h"
 
 #include <array>
-#include <set>
+#include <map>
 #include <unordered_set>
 
 #include "ir/protocol.h"
@@ -97,9 +97,9 @@ class Recording final : public Watcher {
     for (const Replay::Contents& contents : replay_.containers) is_spoiled_ |= !contents.is_unchanged();
     for (const Replay::Weight& tensor : own_tensors_) is_spoiled_ |= !tensor.is_unchanged();
     for (const auto& [identity, tensor] : old_tensors_) {
-      is_spoiled_ |= !tensor.is_unchanged() || varying_.contains(tensor.storage);
+      is_spoiled_ |= !tensor.is_unchanged() || varying_.contains(tensor.storage.get());
       replay_.weights.push_back(tensor);
-      old_storages_.insert(tensor.storage);
+      old_storages_.insert(tensor.storage.get());
     }
     for (Replay::Holder& holder : replay_.holders) {
       for (auto& [name, form] : holder.stores) form = outgoing(holder.instance->held(name), 0);
@@ -120,9 +120,12 @@ class Recording final : public Watcher {
     if (dynamic_cast<Instance*>(&owner)) return question(owner, name);
     std::optional<Value> value = (Pause(), question(owner, name));
     if (!value) spoil();
-    if (is_spoiled_ || !asked_.insert({&owner, &name.text(), reinterpret_cast<const void*>(question)}).second)
-      return value;
-    replay_.answers.push_back({Ref<Object>(&owner), name, question, incoming(*value, 0)});
+    if (!value || is_spoiled_) return value;
+    const auto [first, is_new] =
+        answers_.try_emplace({&owner, &name.text(), reinterpret_cast<const void*>(question)}, *value);
+    if (is_new) replay_.answers.push_back({Ref<Object>(&owner), name, question, incoming(*value, 0)});
+    // Another thread may change it between two reads.
+    if (!is_same(first->second, *value)) spoil();
     return value;
   }
 
@@ -138,7 +141,12 @@ class Recording final : public Watcher {
 
   void on_read(const Object& instance, Symbol name, const Value& value) override {
     Replay::Holder* holder = holder_of(instance);
-    if (!holder || has(holder->stores, name) || has(holder->reads, name)) return;
+    if (!holder || has(holder->stores, name)) return;
+    if (const auto first = std::ranges::find(holder->reads, name, &Replay::Attribute::name);
+        first != holder->reads.end()) {
+      if (!is_same(first->form.value, value)) spoil();
+      return;
+    }
     holder->reads.push_back({name, {.value = value}});
     admit(value);
   }
@@ -168,7 +176,7 @@ class Recording final : public Watcher {
   // An operator may fill a table of its own, or read a constant.
   void on_data(const Storage& storage) override {
     if (storage.pending_in || varying_.contains(&storage)) return spoil();
-    const auto is_over_it = [&](const auto& entry) { return entry.second.storage == &storage; };
+    const auto is_over_it = [&](const auto& entry) { return entry.second.storage.get() == &storage; };
     const bool is_old = std::ranges::any_of(old_tensors_, is_over_it);
     if (is_old ? storage.constant_id == 0 : !storage.buffer || !storage.buffer->is_ours()) spoil();
     if (is_old) inspected_.insert(&storage);
@@ -262,7 +270,7 @@ class Recording final : public Watcher {
     if (value.is_tensor()) {
       if (view_places_.contains(value.identity())) return view_form(value);
       const Replay::Weight& tensor = own_tensors_.emplace_back(value);
-      is_spoiled_ |= !varying_.insert(tensor.storage).second || !tensor.is_unchanged();
+      is_spoiled_ |= !varying_.insert(tensor.storage.get()).second || !tensor.is_unchanged();
       return view_form(value);
     }
     if (value.is_list() || value.is_dict()) own_containers_.emplace_back(value);
@@ -305,7 +313,7 @@ class Recording final : public Watcher {
   Form state_form(const Value& tensor) {
     const auto before = old_tensors_.extract(tensor.identity());
     is_spoiled_ |= !before || !before.mapped().is_unchanged() || admissions_[tensor.identity()] > 1 ||
-                   inspected_.contains(before.mapped().storage);
+                   inspected_.contains(before.mapped().storage.get());
     return incoming(tensor, 0);
   }
 
@@ -340,7 +348,7 @@ class Recording final : public Watcher {
   std::unordered_set<const Storage*> varying_;
   std::unordered_set<const Object*> fresh_;
   std::unordered_set<const void*> formed_;
-  std::set<std::array<const void*, 3>> asked_;
+  std::map<std::array<const void*, 3>, Value> answers_;
   std::unordered_map<const void*, size_t> holder_places_;
   std::unordered_map<const void*, size_t> memory_places_;
   std::unordered_map<const void*, size_t> view_places_;

@@ -16,10 +16,6 @@ TensorImpl& impl_of(const Value& tensor) {
   return *const_cast<TensorImpl*>(static_cast<const TensorImpl*>(tensor.identity()));
 }
 
-bool is_same(const Value& a, const Value& b) {
-  return a.is(b) || (a.is_str() && b.is_str() && a.member() == b.member() && a.as_str() == b.as_str());
-}
-
 bool is_at_rest(const Storage& storage) {
   return !storage.pending_in.load(std::memory_order_acquire) && storage.buffer;
 }
@@ -36,7 +32,7 @@ class Run {
     return std::ranges::all_of(replay_.holders, [&](const Replay::Holder& holder) { return match_reads(holder); }) &&
            std::ranges::all_of(replay_.weights, &Replay::Weight::is_unchanged) &&
            std::ranges::all_of(replay_.containers, &Replay::Contents::is_unchanged) && answers_hold() &&
-           memories_are_apart();
+           containers_are_apart() && memories_are_apart();
   }
 
   // False if a check fails. No launch up to the last check writes.
@@ -104,6 +100,7 @@ class Run {
   }
 
   bool match(const Form& form, const Value& value) {
+    if (form.kind == Form::Kind::List || form.kind == Form::Kind::Dict) containers_.push_back(value.identity());
     switch (form.kind) {
       case Form::Kind::Same: return is_same(value, form.value);
       case Form::Kind::Tensor: return value.is_tensor() && match_tensor(form.view, impl_of(value));
@@ -130,12 +127,20 @@ class Run {
     // Tensors that were apart in the record must be so now.
     const auto is_it = [&](const Ref<Storage>& other) { return other.get() == &given; };
     if (std::ranges::any_of(storages_, is_it) ||
-        std::ranges::count(replay_.weights, &given, &Replay::Weight::storage) > 0) {
+        std::ranges::any_of(replay_.weights, is_it, &Replay::Weight::storage)) {
       return false;
     }
     storages_[view.memory] = impl.storage;
     tensors_[index] = Tensor(Ref<TensorImpl>(&impl));
     return true;
+  }
+
+  // As they were in the record.
+  bool containers_are_apart() {
+    if (containers_.empty()) return true;
+    for (const Replay::Contents& old : replay_.containers) containers_.push_back(old.container.identity());
+    std::ranges::sort(containers_);
+    return std::ranges::adjacent_find(containers_) == containers_.end();
   }
 
   bool memories_are_apart() const {
@@ -181,9 +186,17 @@ class Run {
   const Replay& replay_;
   std::vector<Ref<Storage>> storages_;  // of the memories that are not held
   std::vector<Tensor> tensors_;         // of the views
+  std::vector<const void*> containers_;
 };
 
 }  // namespace
+
+bool is_same(const Value& a, const Value& b) {
+  if (a.is(b)) return true;
+  if (a.is_str() && b.is_str()) return a.member() == b.member() && a.as_str() == b.as_str();
+  return a.is_tuple() && b.is_tuple() && a.as_tuple().type.get() == b.as_tuple().type.get() &&
+         std::ranges::equal(a.items(), b.items(), is_same);
+}
 
 Replay::Mode Replay::Mode::current() {
   const RunMode& mode = Recorder::current().mode;
@@ -192,17 +205,19 @@ Replay::Mode Replay::Mode::current() {
 
 Replay::Weight::Weight(const Value& tensor)
     : impl(&impl_of(tensor)),
-      storage(impl->storage.get()),
+      storage(impl->storage),
       sizes(impl->sizes),
       map(impl->map),
       constant_id(storage->constant_id),
-      requires_grad(impl->requires_grad) {}
+      requires_grad(impl->requires_grad),
+      domain(impl->domain) {}
 
 bool Replay::Weight::is_unchanged() const {
   const History* history = impl->history.get();
-  return impl->storage.get() == storage && storage->constant_id == constant_id && is_at_rest(*storage) && !impl->loan &&
-         impl->requires_grad == requires_grad && (!history || history->latest.get() == history->leaf.get()) &&
-         impl->sizes == sizes && impl->map == map;
+  return impl->storage.get() == storage.get() && storage->constant_id == constant_id && is_at_rest(*storage) &&
+         !impl->loan && impl->requires_grad == requires_grad &&
+         (!history || history->latest.get() == history->leaf.get()) && impl->sizes == sizes && impl->map == map &&
+         impl->domain == domain;
 }
 
 Replay::Contents::Contents(const Value& container) : container(container) {

@@ -9,6 +9,9 @@
 
 namespace rl {
 
+// Like `is`, but a string or a tuple may be a copy, as the host makes one each time.
+bool is_same(const Value& a, const Value& b);
+
 // What one call depended on, launched and changed. It does not change once it is made, so threads may share it.
 struct Replay {
   // The switches that a call runs under.
@@ -54,11 +57,12 @@ struct Replay {
     bool is_unchanged() const;
 
     Ref<TensorImpl> impl;
-    const Storage* storage;
+    Ref<Storage> storage;
     Dims sizes;
     IndexMap map;
     int64_t constant_id;
     bool requires_grad;
+    Domain domain;
   };
   struct Contents {
     explicit Contents(const Value& container);

@@ -1,5 +1,7 @@
 #include "vm/replayer.h"
 
+#include <unordered_set>
+
 #include "ir/host.h"
 #include "ir/protocol.h"
 #include "ir/watcher.h"
@@ -13,7 +15,47 @@ constexpr int kMostPatience = 1024;
 
 std::atomic<int64_t> replayed{0};
 
+// The replayers that have recorded.
+struct Roll {
+  std::mutex mutex;
+  std::unordered_set<Replayer*> members;
+};
+
+Roll& roll() {
+  static auto& all = *new Roll;
+  return all;
+}
+
 }  // namespace
+
+Replayer::~Replayer() {
+  if (!is_listed_) return;
+  const std::lock_guard lock(roll().mutex);
+  roll().members.erase(this);
+}
+
+void Replayer::forget_all() {
+  std::vector<std::shared_ptr<const Replays>> forgotten;
+  const std::lock_guard roll_lock(roll().mutex);
+  for (Replayer* replayer : roll().members) {
+    const std::lock_guard lock(replayer->mutex_);
+    if (!replayer->replays_ || replayer->replays_->empty()) continue;
+    forgotten.push_back(std::move(replayer->replays_));
+    replayer->misses_ = replayer->patience_ = 1;
+  }
+}
+
+std::shared_ptr<const Replayer::Replays> Replayer::replays() {
+  const std::lock_guard lock(mutex_);
+  return replays_;
+}
+
+void Replayer::keep(std::shared_ptr<const Replays> replays) {
+  const std::scoped_lock lock(roll().mutex, mutex_);
+  roll().members.insert(this);
+  is_listed_ = true;
+  replays_.swap(replays);
+}
 
 int64_t Replayer::replayed_calls() { return replayed; }
 
@@ -27,12 +69,10 @@ bool Replayer::is_time_to_record() {
 
 Value Replayer::call(const Value& callee, Arguments arguments) {
   const RunMode& run_mode = Recorder::current().mode;
-  if (!run_mode.executor || run_mode.report || Context::current().host_mode || Watcher::current()) {
-    return rl::call(callee, arguments);
-  }
-  std::unique_lock lock(mutex_);
-  const std::shared_ptr<const Replays> known = replays_;
-  lock.unlock();
+  // A signal's handler may make a call in the midst of another.
+  Watcher::spoil_current();
+  if (!run_mode.executor || run_mode.report || Context::current().host_mode) return rl::call(callee, arguments);
+  const std::shared_ptr<const Replays> known = replays();
   const Replay::Mode mode = Replay::Mode::current();
   for (size_t i = 0; known && i < known->size(); ++i) {
     const Replay& replay = *(*known)[i];
@@ -41,7 +81,7 @@ Value Replayer::call(const Value& callee, Arguments arguments) {
     if (!result) continue;
     replayed.fetch_add(1, std::memory_order_relaxed);
     if (!replay.is_proven.load(std::memory_order_relaxed) && !replay.is_proven.exchange(true)) {
-      lock.lock();
+      const std::lock_guard lock(mutex_);
       patience_ = 1;
     }
     return std::move(*result);
@@ -56,8 +96,7 @@ Value Replayer::call(const Value& callee, Arguments arguments) {
   for (size_t i = 0; known && i < known->size() && kept->size() < kMostReplays; ++i) {
     if (std::ranges::all_of((*known)[i]->weights, &Replay::Weight::is_unchanged)) kept->push_back((*known)[i]);
   }
-  lock.lock();
-  replays_ = std::move(kept);
+  keep(std::move(kept));
   return result;
 }
 

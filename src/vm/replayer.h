@@ -16,18 +16,23 @@ class Replayer {
   // A copy starts afresh.
   Replayer(const Replayer& /*other*/) {}
   Replayer& operator=(const Replayer&) = delete;
-  ~Replayer() = default;
+  ~Replayer();
 
   Value call(const Value& callee, Arguments arguments);
   // In the whole process.
   static int64_t replayed_calls();
+  // A record holds the objects that its call met, where the host's collector cannot see them.
+  static void forget_all();
 
  private:
   using Replays = std::vector<std::shared_ptr<const Replay>>;
 
   bool is_time_to_record();
+  std::shared_ptr<const Replays> replays();
+  void keep(std::shared_ptr<const Replays> replays);
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // no record is released under it, since that may run the host's code, or wait for its lock
+  bool is_listed_ = false;
   std::shared_ptr<const Replays> replays_;  // newest first
   int misses_ = 0;
   int patience_ = 1;  // how many misses come before a recording; it grows while recordings go unused

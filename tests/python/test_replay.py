@@ -1,7 +1,9 @@
 """A warm call skips the interpreter, and nothing shows that it did."""
 
 import copy
+import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -28,8 +30,10 @@ def warmed(compiled, *args, replays=True):
 
 @pytest.fixture(autouse=True)
 def _inference():
+    gc.disable()  # a full collection drops the records
     with torch.no_grad():
         yield
+    gc.enable()
 
 
 def test_arguments_are_guarded():
@@ -236,3 +240,65 @@ def test_threads_share_a_record():
         thread.join()
     for index, x in enumerate(inputs):
         assert_same(results[index], [eager(x)] * 30)
+
+
+def test_containers_that_were_apart_must_stay_so():
+    def f(x, first, second):
+        first.append(0)
+        count = len(second)
+        first.pop()
+        return x + count, second is OFFSETS
+
+    x, shared = torch.ones(2), [1.0]
+    compiled = warmed(jit.script(f), x, [1.0], [1.0])
+    for lists in [(shared, shared), (shared, OFFSETS)]:
+        assert_same(compiled(x, *lists), f(x, *lists))
+
+
+def test_a_collection_frees_what_only_a_record_holds():
+    model = nn.Linear(3, 3)
+    compiled, weight = warmed(jit.script(lambda x: model(x)), torch.ones(3)), weakref.ref(model.weight)
+    model = nn.Tanh()
+    gc.collect()
+    assert weight() is None
+    warmed(compiled, torch.ones(3))
+
+
+def test_a_record_is_released_outside_its_lock():
+    class Farewell(nn.Tanh):
+        def __del__(self):
+            if model is not None:
+                results.append(compiled(torch.zeros(2)))
+
+    results, model = [], Farewell()
+    compiled = warmed(jit.script(lambda x: model(x)), torch.ones(3))
+    model = nn.Tanh()
+    for size in range(4, 14):
+        warmed(compiled, torch.ones(size))
+    assert_same(results, [torch.zeros(2)])
+
+
+def test_what_changes_during_a_call_is_not_recorded():
+    gain = 1.0
+
+    def f(x, waits):
+        first = gain
+        for _ in [0] * waits:
+            if gain != first:
+                break
+        return x * gain
+
+    def change():
+        nonlocal gain
+        while not done:
+            gain = 3.0 - gain
+
+    compiled, done = jit.script(f), False
+    thread = threading.Thread(target=change)
+    thread.start()
+    for _ in range(8):
+        compiled(torch.ones(2), 100_000)
+    done = True
+    thread.join()
+    for gain in (1.0, 2.0):
+        assert_same(compiled(torch.ones(2), 100_000), torch.full((2,), gain))

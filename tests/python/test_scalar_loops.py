@@ -141,6 +141,27 @@ def test_types_globals_and_callees_may_change(monkeypatch):
             assert repr(compiled(*arguments)) == repr(total(*arguments))
 
 
+def test_a_branch_that_never_runs_may_name_what_cannot_be_read():
+    huge = 2**70
+
+    def total(count, first):
+        result = 0
+        for i in range(count):
+            if i == first:
+                result += huge
+            if i == first + 1:
+                result += late
+            result += i
+        return result
+
+    compiled = jit.script(total)
+    assert compiled(5000, -5) == total(5000, -5)
+    with pytest.raises(NameError, match="late"):
+        compiled(5000, -1)
+    late = 1
+    assert compiled(5000, -1) == total(5000, -1)
+
+
 def test_an_endless_loop_sees_other_threads_and_signals(monkeypatch):
     def spin():
         n = 0
