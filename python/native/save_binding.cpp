@@ -3,6 +3,8 @@
 #include "archive/save.h"
 #include "archive/sinks.h"
 #include "border.h"
+#include "export/flat_call.h"
+#include "ir/operator.h"
 
 namespace rl {
 namespace {
@@ -45,10 +47,27 @@ nb::tuple save(const Handle& program, nb::handle path, const nb::dict& extra, nb
   return nb::make_tuple(nb::bytes(memory.bytes.data(), memory.bytes.size()), obstacle);
 }
 
+nb::object flatten(const Handle& program, const nb::tuple& arguments) {
+  return Border::call(false, [&](Border& border) {
+    FlatCall flat = flatten_call(program.value, border.to_value(arguments).items());
+    std::vector<Value> places;
+    for (const Ref<const Site>& site : flat.sites) {
+      places.emplace_back(site && !site->source->text.empty() && site->source->name != "<prelude>" ? site->excerpt()
+                                                                                                   : "");
+    }
+    // Handing a weight out would end its being a constant, so Python gets a copy.
+    for (Value& constant : flat.constants) {
+      if (constant.is_tensor()) constant = find_operator("aten::clone").call({{&constant, 1}});
+    }
+    return Value::tuple({flat.text, Value::tuple(std::move(places)), Value::tuple(std::move(flat.constants))});
+  });
+}
+
 }  // namespace
 
 void bind_save(nb::module_& module) {
   module.def("save", save, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none());
+  module.def("flatten_call", flatten);
 }
 
 }  // namespace rl

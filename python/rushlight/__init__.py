@@ -6,6 +6,7 @@ from typing import Any, Final
 from rushlight import _native
 from rushlight._errors import Error
 from rushlight._explain import explain, stats
+from rushlight._export_onnx import export_onnx
 from rushlight._freeze import export_opnames, freeze, optimize_for_inference
 from rushlight._function import CompilationUnit, ScriptFunction
 from rushlight._load import load
@@ -45,6 +46,7 @@ __all__ = [
     "compile",
     "explain",
     "export",
+    "export_onnx",
     "export_opnames",
     "fork",
     "freeze",

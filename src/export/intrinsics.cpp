@@ -187,6 +187,7 @@ Value Translator::apply_intrinsic(std::string_view name, std::span<Value> values
     const auto* callee = original_of(bound ? Value(bound->method) : values[0]).object_as<Callable>();
     return callee && callee->as_operator() ? callee->name() : "";
   }
+  if (name == "is_flat") return model_.is_flat;
   if (name == "inexact") return method_.is_exact &= is_installed(*CallFrame::user_site()->source), Value();
   if (name == "as_tuple" && !unknown) return Value::tuple(values[0].items());
   if (name == "as_tuple" || name == "rough") {

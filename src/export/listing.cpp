@@ -24,13 +24,15 @@ void Listing::drop_last_if(std::string_view statement) {
   if (!entries_.empty() && entries_.back().line == statement) entries_.pop_back();
 }
 
-std::string Listing::text(int depth) const {
+std::string Listing::text(int depth, std::vector<Ref<const Site>>* sites) const {
   if (depth > kDeepest) obstruct("its branches nest too deeply");
   const std::string indent(2 * depth, ' ');
   std::string text = entries_.empty() ? indent + "pass\n" : "";
-  for (const auto& [line, body] : entries_) {
+  if (sites && entries_.empty()) sites->emplace_back();
+  for (const auto& [line, body, site] : entries_) {
     if (line == "else:" && body->entries_.empty()) continue;
-    text.append(indent).append(line).append("\n").append(body ? body->text(depth + 1) : "");
+    if (sites) sites->push_back(site);
+    text.append(indent).append(line).append("\n").append(body ? body->text(depth + 1, sites) : "");
   }
   return text;
 }

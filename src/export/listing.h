@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "base/source.h"
+
 namespace rl {
 
 // A suite of statements in the making. Any suite of the tree can still be added to.
@@ -18,12 +20,14 @@ class Listing {
   void take(Listing& other);
   void drop_last_if(std::string_view statement);
   size_t size() const { return entries_.size(); }
-  std::string text(int depth) const;
+  // Adds the place that each line comes from to `sites`, if that is given.
+  std::string text(int depth, std::vector<Ref<const Site>>* sites = nullptr) const;
 
  private:
   struct Entry {
     std::string line;
     std::unique_ptr<Listing> body;
+    Ref<const Site> site = CallFrame::user_site();
   };
 
   std::vector<Entry> entries_;

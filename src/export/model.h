@@ -76,6 +76,7 @@ class Model {
   const Function& trimmed(const Function& function, const Value& owner);
 
   const bool fixes_settings;
+  bool is_flat = false;  // it is translated for `flatten_call`, and not for torch.jit
   std::vector<Value> constants;
   std::string support;                                                // the source of the classes that the methods name
   std::unordered_map<size_t, Type> containers;                        // by birth: those that must exist at run time

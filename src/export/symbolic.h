@@ -104,6 +104,7 @@ class ObjectStandIn final : public Object {
   size_t birth_key = 0;  // if the program made it
   int birth_region = 0;
   std::unordered_map<Symbol, Field> fields;
+  std::unordered_set<Symbol> read_before;  // the attributes whose values from before the call have been read
 
  private:
   Translator& translator_;

@@ -150,8 +150,10 @@ Value Translator::run_function(const Function& function, Values parameters) {
 
 Translator::Exits Translator::run_block(Frame& frame, const Block& block) {
   Exits exits;
+  Place before;
   try {
     for (const Instruction& instruction : block.instructions) {
+      if (model_.is_flat) before = here_;
       site_ = frame.place.site = instruction.site.get();
       births_here_ = std::hash<const void*>()(&instruction);
       Values inputs;
@@ -176,6 +178,10 @@ Translator::Exits Translator::run_block(Frame& frame, const Block& block) {
       }
     }
   } catch (const DeadEnd&) {  // NOLINT(bugprone-empty-catch): the path has no exit
+  } catch (const Obstacle& obstacle) {
+    if (!model_.is_flat) throw;
+    here_ = std::move(before);
+    write_refusal(obstacle.reason);
   }
   return exits;
 }

@@ -16,6 +16,7 @@ class Translator {
   ~Translator();
 
   Method translate(Symbol name);
+  void translate_call(const Value& program, const std::vector<Value>& examples, Listing& body);
 
   // A real value as the running program sees it.
   Value adopt(const Value& value, const Birth& birth = {});
@@ -66,6 +67,12 @@ class Translator {
   Value call_prelude(std::string_view name, Values arguments);
   [[noreturn]] void leave_to_host(const std::string& reason);
   bool in_prelude() const;
+
+  // flat_call.cpp
+  Value declare_input(const Value& example, int& count);
+  std::string spell_result(const Value& result);
+  void store_for_this_call(ObjectStandIn& object, Symbol name, const Value& value);
+  void write_refusal(const std::string& reason);
 
   // control_flow.cpp
   Exits enter(Frame& frame, const Instruction& instruction, Values inputs);

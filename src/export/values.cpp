@@ -176,6 +176,7 @@ std::optional<Value> Translator::read_attribute(ObjectStandIn& object, Symbol na
     }
     return load_field(object, name);
   }
+  object.read_before.insert(name);
   Part* part = model_.part_of(object.original);
   if (name == "__dict__") obstruct("TorchScript has no __dict__");
   if (const auto entry = part ? part->attributes.find(name) : decltype(part->attributes)::iterator();
@@ -208,6 +209,9 @@ std::optional<Value> Translator::read_attribute(ObjectStandIn& object, Symbol na
 
 void Translator::write_attribute(ObjectStandIn& object, Symbol name, const Value& value) {
   Object& real = object.original.as_object();
+  if (model_.is_flat && object.birth_key == 0 && !real.find_setter(name)) {
+    return store_for_this_call(object, name, value);
+  }
   if (!is_module(object.original) && own_setattr(real)) {
     if (real.find_getter(name)) obstruct(format("TorchScript cannot set {} past a __setattr__", name));
   } else if (const Ref<Callable> setter = real.find_setter(name)) {

@@ -121,7 +121,9 @@ std::string Translator::write_argument(const Value& value, const Match::Passed& 
   const Type given = script_type_of(value);
   if (passed.is_written) {
     if (value.is_list() || value.is_dict()) make_real(value);
-    if (unknown && unknown->code.starts_with("CONSTANTS")) obstruct("it writes to a tensor that no module holds");
+    if (unknown && unknown->code.starts_with("CONSTANTS") && !model_.is_flat) {
+      obstruct("it writes to a tensor that no module holds");
+    }
     if (given.kind == Kind::List || given.kind == Kind::Dict) written_.push_back(value);
   }
   const bool keeps_type = is_stored && !passed.is_written && passed.type.kind != Kind::Any;

@@ -59,7 +59,7 @@ def assign(target, subscript, value):
     is_view = indices is None or len(indices) == 0
     if not is_tensor(value):
         value = ops.raw.full([], plain(value), dtype=target.dtype, device=target.device)
-    else:
+    elif not ops.static.is_flat():
         # After `+=` the value is the view itself, which copy_ takes only in the very same shape.
         rank = view.dim() if is_view else 0
         while value.dim() > rank and value.size(0) == 1:
