@@ -124,7 +124,7 @@ Translator::Exits Translator::protect(Frame& frame, const Instruction& instructi
     return exits;
   }
   // TorchScript can run other cleanups only on the paths that raise nothing.
-  if (entered.empty()) obstruct("TorchScript has no finally");
+  if (entered.empty() && !model_.is_flat) obstruct("TorchScript has no finally");
   method_.is_exact = false;
   Exits exits;
   for (Exit& exit : run_block(frame, instruction.blocks[0])) {

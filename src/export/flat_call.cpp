@@ -53,6 +53,8 @@ std::vector<std::string> schemas_of(const std::string& op) {
   return schemas;
 }
 
+std::string keeps_state(Symbol name) { return format("it keeps state in `{}` from one call to the next", name); }
+
 }  // namespace
 
 Value Translator::declare_input(const Value& example, int& count) {
@@ -88,8 +90,11 @@ std::string Translator::spell_result(const Value& result) {
 // A store that the call has not read before changes the result of no later call, so it need not outlive this one.
 void Translator::store_for_this_call(ObjectStandIn& object, Symbol name, const Value& value) {
   const std::optional<Outline> outline = object.original.as_object().outline();
-  if (!outline || !outline->is_module || object.read_before.contains(name) || resolve_region(here_.region) != 0) {
-    obstruct(format("it keeps state in `{}` from one call to the next", name));
+  if (!outline || !outline->is_module || resolve_region(here_.region) != 0) obstruct(keeps_state(name));
+  if (object.read_before.contains(name) && !object.fields.contains(name)) {
+    const std::optional<Value> before = read_attribute(object, name);
+    if (!before) obstruct(keeps_state(name));
+    replacements_.push_back({Ref<ObjectStandIn>(&object), name, *before, CallFrame::user_site()});
   }
   object.fields[name] = {value, here_.region};
 }
@@ -109,6 +114,11 @@ void Translator::translate_call(const Value& program, const Values& examples, Li
   for (const Value& example : examples) arguments.push_back(declare_input(example, count));
   try {
     const std::string result = spell_result(call(adopt(program), std::move(arguments)));
+    for (const auto& [object, name, before, stored_at] : replacements_) {
+      place.site = stored_at.get();
+      here_.listing->add(format("ops.prim.RefuseChange({}, {}, {})", code_of(keeps_state(name)), spell_result(before),
+                                spell_result(object->fields[name].value)));
+    }
     here_.listing->add("return " + result);
     check_copies();
   } catch (const DeadEnd&) {  // NOLINT(bugprone-empty-catch): every path says why it ends

@@ -52,6 +52,13 @@ class Translator {
     int parent;
     bool is_merged = false;  // with its parent, since the other paths raise
   };
+  // A store to an attribute that the call has read, which is harmless only if it changes nothing.
+  struct Replacement {
+    Ref<ObjectStandIn> object;
+    Symbol name;
+    Value before;
+    Ref<const Site> site;
+  };
   class Repetition;
 
   // translator.cpp: functions, instructions and calls
@@ -172,6 +179,7 @@ class Translator {
   std::unordered_map<const RefCounted*, std::pair<Value, Birth>> births_;
   std::vector<std::pair<Value, Value>> holders_;  // containers, each with the plain object that it was read from
   std::vector<Ref<ObjectStandIn>> made_;
+  std::vector<Replacement> replacements_;
   Values copied_;   // the containers from before the call that the saved code has copies of
   Values written_;  // the saved code's containers, once for each change
   std::unordered_multimap<const RefCounted*, Value> feeders_;  // the iterators that an iterator draws on

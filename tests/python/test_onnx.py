@@ -317,6 +317,23 @@ def test_refusals_name_the_cause_and_the_line(program, reason, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_stores_that_no_later_call_can_tell():
+    class Tidies(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tables, self.last = [torch.randn(3)], None
+
+        def forward(self, x):
+            try:
+                self.tables = [table.to(x.dtype) for table in self.tables]
+                self.last = x + self.tables[0]
+            finally:
+                x = x * 2
+            return x + self.last
+
+    check(Tidies(), (2, 3), (5, 3))
+
+
 def test_a_write_to_what_a_growing_list_holds_fixes_the_length():
     exported = Exported(jit.script(lost_in_a_list), torch.ones(3, 2))
     assert exported.shapes == [[3, "input_1"]] and len(exported.warnings) == 1

@@ -13,7 +13,7 @@ from rushlight._onnx.arithmetic import add, both, multiply
 from rushlight._onnx.checks import GUARD_PREFIX, fixed
 from rushlight._onnx.control_flow import branch, repeat
 from rushlight._onnx.graph import current, settled
-from rushlight._onnx.memory import Cell, Container, Tensor
+from rushlight._onnx.memory import Cell, Container, Tensor, is_unchanged
 from rushlight._onnx.merging import ABSENT
 from rushlight._onnx.registry import apply
 from rushlight._onnx.values import Immaterial, Operand, Raised, Refusal, Value, dtype_of, example_of
@@ -170,7 +170,9 @@ class Interpreter:
         values = [self._evaluate(argument) for argument in args]
         if callee.startswith("__torch__."):
             return tuple(values)
-        if callee == "ops.prim.Refuse":
+        if callee == "ops.prim.RefuseChange" and is_unchanged(*values[1:]):
+            return None
+        if callee.startswith("ops.prim.Refuse"):
             raise Refusal(values[0])
         if callee == "ops.prim.RaiseException":
             message = values[0] if isinstance(values[0], str) else ""

@@ -13,7 +13,7 @@ from typing import Any
 from rushlight._onnx.arithmetic import cast
 from rushlight._onnx.graph import Scope, current, emit, settled
 from rushlight._onnx.shaping import flat, positions_in, reshape
-from rushlight._onnx.values import Lost, Refusal, TensorList, Value
+from rushlight._onnx.values import Lost, Refusal, TensorList, Value, is_same
 
 
 class Cell:
@@ -98,6 +98,17 @@ def hold(result: Any, roots: frozenset[object] = frozenset(), owner: str = "") -
     if isinstance(result, list):
         return Container(Cell([hold(item, roots, owner) for item in result]))
     return tuple(hold(item, roots, owner) for item in result) if isinstance(result, tuple) else result
+
+
+def is_unchanged(before: Any, after: Any) -> bool:
+    if isinstance(before, Tensor) and isinstance(after, Tensor):
+        return before.cell in after.cell.roots and is_same(before.read(), after.read())
+    before, after = (side.cell.read() if isinstance(side, Container) else side for side in (before, after))
+    if isinstance(before, dict) and isinstance(after, dict):
+        before, after = list(before.items()), list(after.items())
+    if isinstance(before, (list, tuple)) and isinstance(after, (list, tuple)):
+        return len(before) == len(after) and all(map(is_unchanged, before, after))
+    return is_same(before, after)
 
 
 def contents(value: Any) -> Any:
