@@ -9,7 +9,7 @@ import numpy as np
 
 from rushlight._errors import Error
 from rushlight._onnx.checks import CHECK_PREFIX
-from rushlight._onnx.conversion import Input
+from rushlight._onnx.conversion import Converted, Input
 from rushlight._onnx.structures import array_of, is_array, leaves, with_arrays
 
 # Shares of the largest value. Rounding stays far below them, and a wrong mapping far above.
@@ -46,7 +46,9 @@ def _difference(found: Any, expected: Any) -> str | None:
     return None if is_close.all() else f"is off by {np.abs(found - expected)[~is_close].max():.3g} in {largest:.3g}"
 
 
-def compare(path: str, compiled: Any, arguments: tuple[Any, ...], inputs: list[Input], is_random: bool) -> list[str]:
+def compare(
+    path: str, compiled: Any, arguments: tuple[Any, ...], inputs: list[Input], converted: Converted
+) -> list[str]:
     """Raises if the two differ. Returns warnings."""
     try:
         import onnxruntime
@@ -68,11 +70,12 @@ def compare(path: str, compiled: Any, arguments: tuple[Any, ...], inputs: list[I
         try:
             found = session.run(None, {given.name: array for given, array in zip(inputs, arrays, strict=True)})
         except Exception as error:
-            if CHECK_PREFIX in str(error) and not is_example:
+            # Past a limit that the user is warned of, another node may fail before the check does.
+            if not is_example and (CHECK_PREFIX in str(error) or converted.warnings):
                 return False
             raise Error(f"{lead} ONNX Runtime fails: {error}") from None
         for output, a, b in zip(session.get_outputs(), found, expected, strict=True):
-            if not is_random and (difference := _difference(a, b)):
+            if not converted.is_random and (difference := _difference(a, b)):
                 raise Error(f"{lead} its `{output.name}` {difference}. check=False writes it all the same")
         return True
 

@@ -85,7 +85,7 @@ def export(
             onnx.checker.check_model(staged, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             raise Error(f"the file is not written, since ONNX's checker refuses it: {error}") from None
-        warnings = compare(staged, compiled, arguments, inputs, converted.is_random) if check else []
+        warnings = compare(staged, compiled, arguments, inputs, converted) if check else []
         for written in sorted(os.listdir(staging), reverse=True):
             os.replace(os.path.join(staging, written), os.path.join(folder, written))
     return converted.warnings + warnings
