@@ -21,7 +21,7 @@ def freeze(
     """A copy of a module in evaluation mode whose weights are constants, so that they are folded and packed once.
 
     It keeps `forward`, the exported methods, the constants, the state that its methods change, and the attributes and
-    methods in `preserved_attrs`. `optimize_numerics` changes nothing: freezing gives the same results as scripting.
+    methods in `preserved_attrs`. `optimize_numerics` changes nothing: see RUSHLIGHT_WINOGRAD for the rounding.
     """
     mod = _taken_over(mod)
     names = _checked_names("freeze", mod, preserved_attrs)
