@@ -193,13 +193,13 @@ class Slicer {
     }
   }
 
-    // What several threads share crosses between their caches, however small it is.
+  // What several threads share crosses between their caches, however small it is.
   double traffic(double bytes, int threads) const {
     if (threads == 1 && 2 * bytes <= target_.cache_bytes) return 0;
     return bytes * (bytes < kSharedCacheBytes ? kSharedCacheCost : kMemoryCost);
   }
 
-double unsliced_cycles() const {
+  double unsliced_cycles() const {
     double cycles = 0;
     for (const Sweep& sweep : sweeps_) cycles += cycles_of(graph_, sweep, target_) + 2 * kCyclesPerStage * threads_;
     for (size_t link = 0; link < spans_.size(); ++link) {
