@@ -95,7 +95,8 @@ def test_ties_and_kinks_go_as_in_pytorch(function):
 @pytest.mark.parametrize(
     ("layers", "shape"),
     [
-        ([nn.Conv2d(2, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(True), nn.MaxPool2d(2)], (3, 2, 6, 6)),
+        # Before a batch norm, a bias has a gradient of zero, so both sides would hold rounding alone.
+        ([nn.Conv2d(2, 4, 3, 1, 1, bias=False), nn.BatchNorm2d(4), nn.ReLU(True), nn.MaxPool2d(2)], (3, 2, 6, 6)),
         ([nn.Conv2d(4, 4, 3, 2, groups=2), nn.SiLU(), nn.ConvTranspose2d(4, 2, 2, 2)], (2, 4, 8, 7)),
         ([nn.Linear(5, 7), nn.GELU(), nn.LayerNorm(7), nn.LogSoftmax(-1)], (2, 3, 5)),
         ([nn.TransformerEncoderLayer(8, 2, 16, 0.0)], (3, 2, 8)),
