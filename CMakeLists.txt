@@ -8,6 +8,7 @@ if(SKBUILD OR DEFINED Python_EXECUTABLE)
 endif()
 option(RUSHLIGHT_PYTHON "Build the Python package" ${asks_for_python})
 option(RUSHLIGHT_TESTS "Build the C++ tests" OFF)
+set(RUSHLIGHT_SANITIZE "" CACHE STRING "Build with Clang's sanitizers: address (which includes UBSan) or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -21,8 +22,13 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(cmake/Dependencies.cmake)
 
+if(RUSHLIGHT_SANITIZE)
+  include(cmake/Sanitizers.cmake)
+endif()
+
+add_compile_options(-Wall -Wextra)
 # GCC 12 cannot follow reference counts, and sees faults in them that are not there.
-add_compile_options(-Wall -Wextra -Wno-stringop-overflow -Wno-use-after-free)
+add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow;-Wno-use-after-free>")
 # Fused multiply-adds would round differently from one CPU to the next.
 add_compile_options(-ffp-contract=off -fno-semantic-interposition -fvisibility-inlines-hidden)
 
