@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from . import memory, peak, report, shapes, speed, unfrozen, warm_up
+from . import long_runs, memory, peak, report, shapes, speed, unfrozen, warm_up
 from .engines import ENGINES
 from .workloads import WORKLOADS
 
@@ -66,6 +66,7 @@ def parse_arguments() -> Namespace:
     add("shapes", shapes, "--lengths")
     add("unfrozen", unfrozen, "workloads", "--batches", "--rounds", "--seconds")
     add("memory", memory, "--rounds", "--seconds").add_argument("--only", choices=["peak", "growth"])
+    add("long-runs", long_runs, "--silero").add_argument("--only", choices=long_runs.RUNS)
 
     command = commands.add_parser("report", help=report.__doc__, description=report.__doc__)
     command.set_defaults(run=report.write, json=None)

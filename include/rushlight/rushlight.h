@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -35,7 +36,8 @@ class Error : public std::runtime_error {
  public:
   Error(const std::string& type, const std::string& report);
 
-  // The name of the Python exception that it stands for, or "Unsupported" for a valid model that we cannot run.
+  // The name of the Python exception that it stands for, "Unsupported" for a valid model that we cannot run, or
+  // "Cancelled".
   const char* type() const noexcept { return type_.what(); }
 
  private:
@@ -204,6 +206,42 @@ Module freeze(const Module& module, const std::vector<std::string>& preserved = 
 // What a file holds, and what in it cannot run, as the dict that `rushlight inspect --json` prints. None of its code
 // is run, and it throws only for a file that is no archive or is damaged.
 Value inspect(const std::string& path);
+
+// Stops calls, on request or at a deadline. They then throw an Error of the type "Cancelled". Copies share one state.
+//
+//   const rushlight::Cancellation::Scope scope(rushlight::Cancellation::after(std::chrono::milliseconds(50)));
+//   model.forward({input});
+class Cancellation {
+ public:
+  // With no deadline.
+  Cancellation();
+  static Cancellation at(std::chrono::steady_clock::time_point deadline);
+  static Cancellation after(std::chrono::duration<double> timeout);
+  // A move is a copy, so that none is ever empty.
+  Cancellation(const Cancellation&) = default;
+  Cancellation& operator=(const Cancellation&) = default;
+
+  // For good. Safe on any thread, and in the handler of a signal.
+  void cancel() const noexcept;
+
+  // While it lives, the calls of its thread obey the cancellation, as well as those of the scopes around it. Make it a
+  // local variable.
+  class Scope {
+   public:
+    explicit Scope(const Cancellation& cancellation);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    struct Entry;
+    std::unique_ptr<Entry> entry_;
+  };
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
 
 // One run of one kernel.
 struct Launch {

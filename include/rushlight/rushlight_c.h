@@ -18,6 +18,7 @@ extern "C" {
 /* NOLINTBEGIN(modernize-use-using) */
 typedef struct rushlight_module rushlight_module;
 typedef struct rushlight_value rushlight_value;
+typedef struct rushlight_cancellation rushlight_cancellation;
 
 /* Treat any other number as a failure too. */
 typedef int32_t rushlight_status;
@@ -26,7 +27,8 @@ enum {
   RUSHLIGHT_FAILED = 1,      /* a file could not be read or written, or the model refused its arguments or raised */
   RUSHLIGHT_MISUSE = 2,      /* a NULL pointer, a value of the wrong kind, or a tensor that cannot be */
   RUSHLIGHT_UNSUPPORTED = 3, /* a valid model that Rushlight cannot run */
-  RUSHLIGHT_OUT_OF_MEMORY = 4
+  RUSHLIGHT_OUT_OF_MEMORY = 4,
+  RUSHLIGHT_CANCELLED = 5
 };
 
 typedef int32_t rushlight_kind;
@@ -104,6 +106,15 @@ rushlight_status rushlight_module_train(const rushlight_module* module, int32_t 
 /* Both take NULL. */
 void rushlight_module_free(rushlight_module* module);
 void rushlight_value_free(rushlight_value* value);
+
+/* Stopping calls. The deadline lies `seconds` from now, and INFINITY sets none. */
+rushlight_status rushlight_cancellation_new(double seconds, rushlight_cancellation** cancellation);
+/* Gives what work(context) gives. The calls that it makes on this thread obey the cancellation. */
+rushlight_status rushlight_cancellation_run(const rushlight_cancellation* cancellation,
+                                            rushlight_status (*work)(void* context), void* context);
+/* Safe on any thread, and in the handler of a signal. Both take NULL. */
+void rushlight_cancellation_cancel(const rushlight_cancellation* cancellation);
+void rushlight_cancellation_free(rushlight_cancellation* cancellation);
 
 /* Making values. A string is copied, and may hold any bytes. */
 rushlight_status rushlight_none(rushlight_value** value);

@@ -11,6 +11,7 @@
 #include "host_objects.h"
 #include "ir/complex.h"
 #include "ir/complex_number.h"
+#include "ir/cycles.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
 #include "ir/watcher.h"
@@ -34,6 +35,13 @@ void retake_gil(PyThreadState* state) {
 void without_gil(const std::function<void()>& work) {
   const std::unique_ptr<PyThreadState, void (*)(PyThreadState*)> unlocked(PyEval_SaveThread(), retake_gil);
   work();
+}
+
+// Several times quicker to read than the precise clock.
+std::chrono::nanoseconds coarse_time() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
 const char* host_mode() {
@@ -99,7 +107,7 @@ nb::object Border::call(bool optimize, const std::function<Value(Border&)>& body
     WeightScope::current().tracks = Torch::get() != nullptr;
     Value value;
     try {
-      value = body(border);
+      value = with_memory_errors([&] { return body(border); });
       Recorder::current().flush();
     } catch (const Error&) {
       // What happened before the error stays done.
@@ -444,8 +452,21 @@ void Border::warn(std::string_view message) {
 }
 
 void Border::poll() {
+  constexpr std::chrono::milliseconds kInterval(10);
+  const std::chrono::nanoseconds now = coarse_time();
+  if (!last_poll_) last_poll_ = now;
+  if (now - *last_poll_ < kInterval) return;
   without_gil([] {});
-  if (PyErr_CheckSignals() != 0) in_python([] { throw nb::python_error(); });
+  last_poll_ = coarse_time();
+  if (PyErr_CheckSignals() == 0) return;
+  Error error = to_error(nb::python_error().value());
+  error.is_from_signal = true;
+  throw std::move(error);
+}
+
+CycleCollector& Border::collector() {
+  static auto& instance = *new CycleCollector;
+  return instance;
 }
 
 int64_t Border::draw_seed() {

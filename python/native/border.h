@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 
 #include "graph/executor.h"
@@ -55,6 +56,7 @@ class Border final : public Host {
   void print(std::string_view text) override;
   void warn(std::string_view message) override;
   void poll() override;
+  CycleCollector& collector() override;
   int64_t draw_seed() override;
   std::optional<Value> call_operator(const Operator& op, Arguments arguments, const std::string& reason) override;
   bool is_operand(const Value& object) override;
@@ -95,6 +97,7 @@ class Border final : public Host {
   std::vector<Store> stores_;
   std::vector<Value> hooks_;  // that may run after the call
   std::unordered_map<PyObject*, nb::object> kept_;
+  std::optional<std::chrono::nanoseconds> last_poll_;  // a short call never gives up the GIL for one
 };
 
 }  // namespace rl

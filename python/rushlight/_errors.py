@@ -15,6 +15,10 @@ class Unsupported(Error):
     """Raised towards the core for what we cannot do, so that a script's own `except` does not catch it."""
 
 
+class OutOfMemoryError(Error, MemoryError):
+    """Both, since Python raises a MemoryError for a list and PyTorch a RuntimeError for a tensor."""
+
+
 class _Verbatim(str):
     """KeyError shows the repr of its message, which would escape the lines of the stack."""
 
@@ -31,5 +35,7 @@ def make_exception(kind: str, message: str, report: str, original: BaseException
         return original
     if kind in ("RuntimeError", "Unsupported"):
         return Error(report)
+    if kind == "OutOfMemoryError":
+        return OutOfMemoryError(report)
     exception: BaseException = getattr(builtins, kind, Error)(_Verbatim(report) if kind == "KeyError" else report)
     return exception

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "base/presence.h"
 #include "rushlight/rushlight.h"
 #include "vm/instance.h"
 #include "vm/replayer.h"
@@ -30,10 +31,11 @@ struct Access {
 // Runs `body`, and turns our errors into public ones.
 template <class Body>
 auto guarded(const Body& body) {
+  const rl::Presence presence;
   try {
-    return body();
+    return rl::with_memory_errors(body);
   } catch (const rl::Error& error) {
-    throw Error(error.type, error.what());
+    throw Error(error.type == rl::kMemoryError ? "MemoryError" : error.type, error.what());
   }
 }
 

@@ -18,6 +18,7 @@ rushlight_status classify(rushlight_status usual) {
   } catch (const Error& error) {
     last_failure = error;
     const std::string_view type = error.type();
+    if (type == "Cancelled") return RUSHLIGHT_CANCELLED;
     return type == "Unsupported" ? RUSHLIGHT_UNSUPPORTED : type == "MemoryError" ? RUSHLIGHT_OUT_OF_MEMORY : usual;
   } catch (const std::bad_alloc&) {
     throw;

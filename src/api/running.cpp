@@ -2,6 +2,7 @@
 
 #include "api/access.h"
 #include "api/engine.h"
+#include "base/cancellation.h"
 #include "cpu/threads.h"
 #include "vm/entry.h"
 
@@ -34,7 +35,10 @@ Launch launch_of(const rl::LaunchRecord& record) {
 }  // namespace
 
 rl::Value detail::run_on_engine(const std::function<rl::Value()>& body) {
-  return guarded([&] { return rl::run_call({.mode = {.executor = &rl::engine(), .report = report}}, body); });
+  return guarded([&] {
+    rl::stop_if_cancelled();
+    return rl::run_call({.mode = {.executor = &rl::engine(), .report = report}}, body);
+  });
 }
 
 std::vector<Launch> explain(const std::function<void()>& work) {

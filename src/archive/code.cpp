@@ -198,6 +198,7 @@ Value CodeLoader::find(const std::string& name) {
                 : base == "Enum"                   ? build_enum(name, definition, source)
                                                    : build_class(name, definition, source);
   built_[name] = value;
+  made_.add(value);
   return value;
 }
 
@@ -320,7 +321,7 @@ void CodeLoader::define(const Undefined& undefined) {
     }
     target->define(std::move(function), std::move(defaults), true);
   } catch (const Error& error) {
-    if (error.type == kMemoryError || error.host_exception) throw;
+    if (error.is_external() || error.host_exception) throw;
     target->define(raising(*syntax, is_method, error), {}, false);
   }
 }

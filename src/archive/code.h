@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "archive/zip.h"
+#include "ir/cycles.h"
 #include "script/namespace.h"
 #include "script/syntax.h"
 #include "vm/instance.h"
@@ -63,6 +64,7 @@ class CodeLoader {
   Value build_named_tuple(const std::string& name, const Stmt& definition, const Ref<const Source>& source);
   Value build_enum(const std::string& name, const Stmt& definition, const Ref<const Source>& source);
 
+  Made made_;
   std::shared_ptr<ArchiveSource> source_;
   Dialect dialect_;
   Ref<Namespace> builtins_;

@@ -165,7 +165,7 @@ class Loader final : PickleContext {
 [[noreturn]] void blame_file(const std::string& name, const Error& error) {
   if (error.host_exception) throw error;
   // A TypeError, say, comes of what the file holds, and is no mistake of the caller's.
-  const bool keeps_type = error.type == kUnsupported || error.type == kMemoryError || error.type == kValueError;
+  const bool keeps_type = error.type == kUnsupported || error.is_external() || error.type == kValueError;
   throw Error(keeps_type ? error.type : kRuntimeError, format("cannot load '{}': {}", name, error.message),
               error.stack);
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "archive/program.h"
+#include "ir/cycles.h"
 #include "ir/exceptions.h"
 #include "ir/operator.h"
 #include "ir/passes.h"
@@ -80,7 +81,11 @@ class ProgramDecoder {
     };
     for (const auto& [tag, size, step] : steps) {
       for (size_t i = records.size(); i-- > 0;) {
-        if (tag_of(records[i]) == tag) (this->*step)(objects_[i], parts(records[i], size));
+        if (tag_of(records[i]) == tag) {
+          const bool is_new = objects_[i].is_none();
+          (this->*step)(objects_[i], parts(records[i], size));
+          if (is_new) made_.add(objects_[i]);
+        }
       }
     }
     return decode(tables[0]);
@@ -328,6 +333,7 @@ class ProgramDecoder {
     }
   }
 
+  Made made_;
   std::vector<Ref<const Source>> sources_;
   std::vector<Ref<const Site>> sites_;
   Values objects_;

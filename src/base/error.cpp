@@ -54,6 +54,7 @@ void fail_at(const Ref<const Source>& source, Span span, std::string message) {
 
 bool error_derives_from(std::string_view type, std::string_view base) {
   if (type == base) return true;
+  if (type == kMemoryError) return base == "MemoryError" || error_derives_from(kRuntimeError, base);
   // A class of the user's that was saved is named after its bases: "ValueError.Mine".
   if (const size_t dot = type.rfind('.'); dot != std::string_view::npos) {
     return error_derives_from(type.substr(0, dot), base);

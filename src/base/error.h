@@ -1,6 +1,6 @@
 #pragma once
 
-#include <exception>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
@@ -14,13 +14,16 @@ inline constexpr std::string_view kRuntimeError = "RuntimeError";
 inline constexpr std::string_view kAttributeError = "AttributeError";
 inline constexpr std::string_view kIndexError = "IndexError";
 inline constexpr std::string_view kKeyError = "KeyError";
-inline constexpr std::string_view kMemoryError = "MemoryError";
 inline constexpr std::string_view kOverflowError = "OverflowError";
 inline constexpr std::string_view kTypeError = "TypeError";
 inline constexpr std::string_view kValueError = "ValueError";
 inline constexpr std::string_view kZeroDivisionError = "ZeroDivisionError";
 // A valid program that we cannot run. Scripts cannot catch it, since eager Python would not have raised it.
 inline constexpr std::string_view kUnsupported = "Unsupported";
+// The caller has stopped the call. Scripts cannot catch that either.
+inline constexpr std::string_view kCancelled = "Cancelled";
+// Both a MemoryError, which Python raises for a list, and a RuntimeError, which PyTorch raises for a tensor.
+inline constexpr std::string_view kMemoryError = "OutOfMemoryError";
 
 class Error : public std::exception {
  public:
@@ -30,11 +33,17 @@ class Error : public std::exception {
 
   // The message, then the stack.
   const char* what() const noexcept override;
+  bool is_catchable() const { return type != kUnsupported && type != kCancelled; }
+  // Whether it says nothing about the program, so that code which only tries something out must pass it on.
+  bool is_external() const {
+    return is_from_signal || type == kCancelled || type == kMemoryError || type == "KeyboardInterrupt";
+  }
 
   std::string type;
   std::string message;
   CallStack stack;
   Ref<RefCounted> host_exception;  // the embedding language's own exception, where it raised this one
+  bool is_from_signal = false;
 
  private:
   mutable std::string report_;
@@ -51,6 +60,18 @@ template <class... Args>
 template <class... Args>
 [[noreturn]] void fail(std::string_view pattern, const Args&... args) {
   fail_as(kRuntimeError, pattern, args...);
+}
+
+// Runs `work`, and makes an Error of the standard library's ways to say that memory has run out.
+template <class Work>
+auto with_memory_errors(const Work& work) {
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    throw_error(kMemoryError, "out of memory");
+  } catch (const std::length_error&) {
+    throw_error(kMemoryError, "out of memory");
+  }
 }
 
 // A fault in source text, found before anything runs.

@@ -70,7 +70,13 @@ Pool& pool() {
 void* take_block(int64_t& size) {
   if (void* recycled = pool().take(size)) return recycled;
   void* memory = nullptr;
-  if (posix_memalign(&memory, size >= kHugePage ? kHugePage : Buffer::kAlignment, size) != 0) return nullptr;
+  const auto allocate = [&] {
+    return posix_memalign(&memory, size >= kHugePage ? kHugePage : Buffer::kAlignment, size) == 0;
+  };
+  if (!allocate()) {
+    pool().clear();
+    if (!allocate()) return nullptr;
+  }
   if (size >= kHugePage) madvise(memory, size, MADV_HUGEPAGE);
   return memory;
 }

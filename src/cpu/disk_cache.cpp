@@ -1,5 +1,7 @@
 #include "cpu/disk_cache.h"
 
+#include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -7,8 +9,6 @@
 #include <atomic>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
-#include <sstream>
 
 #include "base/settings.h"
 #include "base/text.h"
@@ -19,6 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uintmax_t kCacheBytes = 256 << 20;
+constexpr off_t kMostEntryBytes = 16 << 20;
 constexpr int kWritesPerTrim = 512;
 
 // Empty if there is no folder that we can trust with machine code.
@@ -36,6 +37,23 @@ fs::path private_folder() {
 }
 
 std::string seal_of(const Digest& name, std::string_view object) { return to_text(name) + to_text(digest_of(object)); }
+
+// Empty for anything but a plain file of a likely size, since reading a pipe could wait for ever.
+std::string read_entry(const fs::path& path) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  if (file < 0) return {};
+  const std::unique_ptr<const int, void (*)(const int*)> closer(&file, [](const int* opened) { close(*opened); });
+  struct stat status{};
+  if (fstat(file, &status) != 0 || !S_ISREG(status.st_mode) || status.st_size > kMostEntryBytes) return {};
+  std::string content(status.st_size, '\0');
+  return read(file, content.data(), content.size()) == status.st_size ? content : std::string();
+}
+
+// Passing `ulimit -f` raises a signal that ends the process.
+bool may_write(size_t bytes) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes <= limit.rlim_cur;
+}
 
 // Removes the files that were written longest ago.
 void trim(const fs::path& folder) {
@@ -59,9 +77,7 @@ void trim(const fs::path& folder) {
 std::optional<std::string> read_cached_object(const Digest& name) {
   const fs::path folder = private_folder();
   if (folder.empty()) return std::nullopt;
-  std::ostringstream stream;
-  stream << std::ifstream(folder / to_text(name), std::ios::binary).rdbuf();
-  const std::string content = stream.str();
+  const std::string content = read_entry(folder / to_text(name));
   const size_t seal_size = seal_of(name, "").size();
   if (content.size() <= seal_size) return std::nullopt;
   std::string object = content.substr(seal_size);
@@ -70,12 +86,12 @@ std::optional<std::string> read_cached_object(const Digest& name) {
 
 void write_cached_object(const Digest& name, const std::string& object) {
   const fs::path folder = private_folder();
-  if (folder.empty()) return;
+  if (folder.empty() || !may_write(object.size() + seal_of(name, "").size())) return;
   static std::atomic<int> writes{0};
   if (writes++ % kWritesPerTrim == 0) trim(folder);
   // Renaming publishes the whole file or none of it.
   std::string draft = (folder / "draft-XXXXXX").string();
-  const int file = mkstemp(draft.data());
+  const int file = mkostemp(draft.data(), O_CLOEXEC);
   if (file < 0) return;
   const std::string content = seal_of(name, object) + object;
   const bool written = write(file, content.data(), content.size()) == std::ssize(content);

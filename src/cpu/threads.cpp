@@ -8,6 +8,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/headroom.h"
+
 namespace rl {
 namespace {
 
@@ -23,6 +25,10 @@ void relax() {
 #elif defined(__aarch64__)
   asm volatile("yield");
 #endif
+}
+
+void run_tasks(const Work& step, int64_t begin, int64_t end) {
+  step.function(step.arguments, step.first + begin, step.first + end);
 }
 
 // The threads of one parallel region. They meet between steps by spinning on a count, which costs a tenth of what
@@ -46,7 +52,7 @@ class Team {
       }
       const int64_t pieces = int64_t{workers} * step.pieces;
       const auto run = [&](int64_t piece) {
-        step.function(step.arguments, step.tasks * piece / pieces, step.tasks * (piece + 1) / pieces);
+        run_tasks(step, step.tasks * piece / pieces, step.tasks * (piece + 1) / pieces);
         done_.count.fetch_add(1, std::memory_order_release);
       };
       if (me < workers && step.pieces == 1) run(me);
@@ -79,7 +85,7 @@ class Team {
   // Steps for one thread that follow each other count as one piece. Gives the last of them.
   size_t run_alone(size_t index, int me) {
     for (;; ++index) {
-      if (me == 0) steps_[index].function(steps_[index].arguments, 0, steps_[index].tasks);
+      if (me == 0) run_tasks(steps_[index], 0, steps_[index].tasks);
       if (index + 1 == steps_.size() || steps_[index + 1].threads > 1) break;
     }
     if (me == 0) done_.count.fetch_add(1, std::memory_order_release);
@@ -102,6 +108,26 @@ class Team {
   Counter done_;
 };
 
+// OpenMP keeps a pool for each thread that calls it.
+bool can_have_team(int size) {
+  thread_local int largest = 1;
+  if (size > largest && can_start_threads(size - largest)) largest = size;
+  return size <= largest;
+}
+
+void gather(Team& team, int size) {
+#ifdef RUSHLIGHT_PLAIN_THREADS
+  // ThreadSanitizer cannot see how libgomp orders its threads.
+  std::vector<std::jthread> others;
+  for (int me = 1; me < size; ++me) others.emplace_back([&, me] { team.work(me, size); });
+  team.work(0, size);
+#else
+  // The team keeps its full size, since libgomp ends the threads that a smaller one leaves out.
+#pragma omp parallel num_threads(size)
+  team.work(omp_get_thread_num(), omp_get_num_threads());
+#endif
+}
+
 }  // namespace
 
 int available_threads() {
@@ -115,14 +141,12 @@ void choose_threads(int count) { chosen_threads = count; }
 void run_in_parallel(std::span<const Work> steps) {
   const auto is_shared = [](const Work& step) { return step.threads > 1; };
   const int threads = std::ranges::any_of(steps, is_shared) ? available_threads() : 1;
-  if (threads == 1) {
-    for (const Work& step : steps) step.function(step.arguments, 0, step.tasks);
+  if (threads == 1 || !can_have_team(threads)) {
+    for (const Work& step : steps) run_tasks(step, 0, step.tasks);
     return;
   }
   Team team(steps, threads);
-  // The team keeps its full size, since libgomp ends the threads that a smaller one leaves out.
-#pragma omp parallel num_threads(threads)
-  team.work(omp_get_thread_num(), omp_get_num_threads());
+  gather(team, threads);
 }
 
 }  // namespace rl

@@ -249,7 +249,7 @@ Value Translator::split(const Value& value, const std::function<Value(const Valu
       Value result = go_on(option);
       return Exits{{Op::Yield, here_, {std::move(result)}}};
     } catch (const Error& error) {
-      if (names != names_ || error.type == kMemoryError) throw;
+      if (names != names_ || error.is_external()) throw;
       raise_foreseen(error);
     }
   };

@@ -222,6 +222,7 @@ Translator::Exits Translator::unroll(Frame& frame, const Instruction& loop, Valu
       if (counted && !done.empty()) retire_iterator(control);
       if (counted ? !iterator->next(frame.registers[body.parameters[0]]) : control.is(false)) break;
     } catch (const Error& error) {
+      if (error.is_external()) throw;
       // Neither an iterable that is none nor an iterator that raises is worth a translation.
       if (!control.is_none()) obstruct(error.message);
       try {

@@ -54,9 +54,9 @@ Part& Model::add_part(const Value& object, Outline outline, std::vector<const Pa
     try {
       attribute.value = get_attribute(object, member.name);
       attribute.type = type_of_attribute(member, attribute.value);
-    } catch (const Error&) {
+    } catch (const Error& error) {
       // A setting that cannot be read matters only to the code that reads it.
-      if (member.role != Role::Attribute && member.role != Role::Constant) throw;
+      if (error.is_external() || (member.role != Role::Attribute && member.role != Role::Constant)) throw;
       continue;
     }
     const Value& value = attribute.value;

@@ -187,7 +187,7 @@ std::optional<Value> Translator::evaluate_now(const Operator& op, Arguments argu
     // A named tuple that the saved code computes has lost its class.
     if (error.type == kAttributeError && values[0].is_tuple() && !is_known) obstruct(error.message);
     const bool is_lookup = error.type == kIndexError || error.type == kKeyError || error.type == kAttributeError;
-    if (is_known || is_lookup || error.type == kMemoryError) throw;
+    if (is_known || is_lookup || error.is_external()) throw;
     return give_up();
   }
 }

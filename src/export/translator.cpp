@@ -77,7 +77,7 @@ Method Translator::translate(Symbol name) {
   } catch (const NeedsValue&) {
     obstruct("it needs a value before the program runs");
   } catch (const Error& error) {
-    if (error.type == kMemoryError || error.type == "KeyboardInterrupt") throw;
+    if (error.is_external()) throw;
     obstruct(error.message);
   }
   method_.is_exact &= !mentions(method_.result, Kind::Sequence) && !mentions(method_.result, Kind::DType);
@@ -196,7 +196,7 @@ void Translator::execute(Frame& frame, const Instruction& instruction, Values in
   } catch (const NeedsValue&) {
     obstruct("TorchScript needs to know a value here before the program runs");
   } catch (const Error& error) {
-    if (error.type == kMemoryError || error.type == "KeyboardInterrupt") throw;
+    if (error.is_external()) throw;
     // An error that no unknown value had a part in comes whenever the program gets here.
     if (names != names_ || error.type == "RecursionError") obstruct(error.message);
     raise_foreseen(error);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/cancellation.h"
 #include "base/error.h"
 #include "graph/arithmetic.h"
 #include "graph/copying.h"
@@ -311,6 +312,8 @@ class PlainEvaluator final : public Executor {
         owners[id] = Buffer::allocate(node.bytes());
         data[id] = owners[id]->data();
       }
+      stop_if_cancelled();
+      if (in_slot[id] && job.has_written) *job.has_written = true;
       operands.clear();
       for (const NodeId operand : node.operands) operands.push_back(data[operand]);
       evaluate_node(graph, id, operands, data[id]);

@@ -31,11 +31,14 @@ struct Job {
   std::vector<Ref<const Site>> sites = {};
   // If set, the executor leaves its plan here, if it makes one. Given back with the same graph, it spares the search.
   std::shared_ptr<const void>* plan = nullptr;
+  // If set, the executor makes it true before it first changes a slot. Until then, a job that fails can be run again.
+  bool* has_written = nullptr;
 };
 
 class Executor {
  public:
   virtual ~Executor() = default;
+  // It obeys a cancellation at any point, so shut those out for a graph that writes.
   virtual void run(const Job& job) = 0;
 };
 

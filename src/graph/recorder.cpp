@@ -2,11 +2,20 @@
 
 #include <thread>
 
-#include "base/error.h"
+#include "base/cancellation.h"
+#include "base/presence.h"
+#include "graph/effort.h"
 #include "graph/evaluator.h"
 
 namespace rl {
 namespace {
+
+constexpr NodeId kLongGraph = 8192;
+// In cycles. A cut costs fusion, so a loop that is sure to end soon gets far more.
+constexpr double kEffortOfEndlessLoop = 1 << 27;
+constexpr double kEffortOfShortLoop = 32 * kEffortOfEndlessLoop;
+// Less is not worth noting a stack for.
+constexpr int64_t kLargeBytes = 16 << 20;
 
 // Such as an activation that was saved for the backward pass that is about to run.
 bool is_spare(const Storage& storage) {
@@ -16,6 +25,11 @@ bool is_spare(const Storage& storage) {
 }
 
 }  // namespace
+
+void RunMode::run_unlocked(const std::function<void()>& work) const {
+  const Absence absence;
+  unlocked ? unlocked(work) : work();
+}
 
 Recorder& Recorder::current() {
   thread_local Recorder recorder;
@@ -121,6 +135,9 @@ Tensor Recorder::wrap(NodeId node, const Dims& order) {
     storage->place = pending_.size();
     storage->pending_in.store(this, std::memory_order_relaxed);
     pending_.push_back(storage);
+    if (const int64_t bytes = value.bytes(); bytes >= kLargeBytes && bytes > largest_.bytes) {
+      largest_ = {bytes, storage->place, CallFrame::stack()};
+    }
   }
   const Dims inverse = inverse_permutation(order);
   IndexMap map{permuted(contiguous_strides(value.shape), inverse)};
@@ -171,6 +188,16 @@ void Recorder::check(Tensor witness, std::string_view type, std::function<std::s
   checks_.push_back({std::move(witness), type, std::move(describe), CallFrame::stack(), pending_.size()});
 }
 
+void Recorder::flush_if_long(bool may_be_endless) {
+  const Graph& graph = builder.graph;
+  for (; weighed_ < graph.size(); ++weighed_) effort_ += effort_of(graph, weighed_, mode.executor != nullptr);
+  if (graph.size() > kLongGraph || std::ssize(pending_) > 4 * int64_t{kLongGraph} ||
+      effort_ > (may_be_endless ? kEffortOfEndlessLoop : kEffortOfShortLoop)) {
+    flush();
+    stop_if_cancelled();
+  }
+}
+
 void Recorder::settle(Storage& storage) {
   if (mode.observer) mode.observer->on_data(storage);
   admit(storage);
@@ -216,16 +243,16 @@ void Recorder::collect_roots(std::vector<Storage*>& results) {
   }
 }
 
-void Recorder::execute(std::span<const Check> checks) {
-  std::vector<Storage*> results;
-  collect_roots(results);
+void Recorder::launch(std::span<Storage* const> results, std::span<const Check> checks, bool& has_written) {
   Graph& graph = builder.graph;
   if (results.empty() && graph.writes.empty()) return;
-
-  Job job{graph};
   const std::vector<NodeId> former = graph.remove_dead_nodes();
-  job.report = mode.report;
-  for (size_t i = 0; mode.report && i < former.size(); ++i) job.sites.push_back(sites_[former[i]]);
+  Job job{.graph = graph, .report = mode.report, .has_written = &has_written};
+  if (mode.report) {
+    for (const NodeId id : former) job.sites.push_back(sites_[id]);
+    sites_ = job.sites;
+  }
+  graph.spare_slots.clear();
   job.slots.reserve(slots_.size());
   job.constant_lives.reserve(slots_.size());
   for (const Slot& slot : slots_) {
@@ -253,6 +280,33 @@ void Recorder::execute(std::span<const Check> checks) {
   mode.observer->on_run(job, slots, results, witnesses);
 }
 
+// Gives the error that made it give up the later storages, if one did.
+std::optional<Error> Recorder::execute(std::span<const Check> checks) {
+  std::vector<Storage*> results;
+  collect_roots(results);
+  // What the caller can see must get its data, so stopping would save no time.
+  std::optional<CancellationScope> shield;
+  if (!builder.graph.writes.empty() || (!results.empty() && results[0]->place < exposed_)) shield.emplace(nullptr);
+  std::optional<Error> failure;
+  for (bool has_written = false;;) {
+    try {
+      with_memory_errors([&] { launch(results, failure ? std::span<const Check>() : checks, has_written); });
+      return failure;
+    } catch (const Error& error) {
+      const bool blames_largest = !failure && error.type == kMemoryError && largest_.bytes > 0;
+      if (!failure) failure = blames_largest ? Error(error.type, error.message, largest_.stack) : error;
+      const auto made_before = [&](size_t place) {
+        return std::ranges::count_if(results, [&](const Storage* result) { return result->place < place; });
+      };
+      auto kept = made_before(blames_largest ? std::max(exposed_, largest_.place) : exposed_);
+      if (kept == std::ssize(results)) kept = made_before(exposed_);
+      if (!error.is_external() || has_written || kept == std::ssize(results)) return failure;
+      results.resize(kept);
+      builder.graph.outputs.resize(kept);
+    }
+  }
+}
+
 void Recorder::reset() {
   for (const Ref<Storage>& storage : pending_) storage->pending_in.store(nullptr, std::memory_order_release);
   builder.clear();
@@ -260,6 +314,9 @@ void Recorder::reset() {
   slot_index_.clear();
   written_slots_.clear();
   sites_.clear();
+  exposed_ = weighed_ = 0;
+  effort_ = 0;
+  largest_ = {};
   // Releasing a caller's tensor may run the caller's code, so nothing is left half done by then.
   std::exchange(slots_, {}).clear();
 }
@@ -267,17 +324,20 @@ void Recorder::reset() {
 void Recorder::flush() {
   if (builder.graph.nodes.empty()) return;
   const std::vector<Check> checks = std::exchange(checks_, {});
+  std::optional<Error> failure;
   try {
-    execute(checks);
+    failure = execute(checks);
   } catch (...) {
     reset();
     throw;
   }
   reset();
   for (const Check& check : checks) {
-    const int64_t witness = Scalar::load(check.witness.storage().buffer->data(), DType::Int64).to_int();
+    const Ref<Buffer>& buffer = check.witness.storage().buffer;
+    const int64_t witness = buffer ? Scalar::load(buffer->data(), DType::Int64).to_int() : kCheckPassed;
     if (witness != kCheckPassed) throw Error(check.type, check.describe(witness), check.stack);
   }
+  if (failure) throw std::move(*failure);
 }
 
 }  // namespace rl

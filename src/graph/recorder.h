@@ -4,6 +4,7 @@
 #include <span>
 #include <unordered_map>
 
+#include "base/error.h"
 #include "graph/executor.h"
 #include "graph/tensor.h"
 
@@ -20,7 +21,7 @@ class FlushObserver {
 
 // How the calls on one thread are run.
 struct RunMode {
-  void run_unlocked(const std::function<void()>& work) const { unlocked ? unlocked(work) : work(); }
+  void run_unlocked(const std::function<void()>& work) const;
   Executor* executor = nullptr;  // the plain evaluator if absent
   DType default_dtype = DType::Float32;
   std::vector<LaunchRecord>* report = nullptr;
@@ -55,15 +56,15 @@ class Recorder {
   void check(Tensor witness, std::string_view type, std::function<std::string(int64_t)> describe);
 
   // Computes every pending tensor that is still alive, makes every pending write, then raises the first failed check.
+  // If memory runs out or the call is cancelled, it gives up only tensors that the caller cannot have seen.
   void flush();
   // To be called before an effect that the caller could see, which must not happen if an earlier check fails.
   void before_effect() {
-    if (!checks_.empty()) flush();
+    if (!checks_.empty() || largest_.bytes >= kRiskyBytes) flush();
+    exposed_ = pending_.size();
   }
-  // To be called at a loop's back edge. Cutting there makes the pieces of a long loop alike.
-  void flush_if_long() {
-    if (builder.graph.size() > kLongGraph || std::ssize(pending_) > 4 * kLongGraph) flush();
-  }
+  // To be called at a loop's back edge. Cutting there makes the pieces of a long loop alike, and lets it be stopped.
+  void flush_if_long(bool may_be_endless = false);
   // Makes the storage's memory hold its current value.
   void settle(Storage& storage);
   // The value of all of a storage's elements, where that is known with no flush.
@@ -75,7 +76,8 @@ class Recorder {
   RunMode mode;
 
  private:
-  static constexpr NodeId kLongGraph = 8192;
+  // A tensor this large counts as a check, since making it may well fail.
+  static constexpr int64_t kRiskyBytes = 1 << 30;
 
   // A storage in memory that the pending graph touches.
   struct Slot {
@@ -91,6 +93,12 @@ class Recorder {
     CallStack stack;
     size_t storages_before;
   };
+  // Of the pending storages. It takes the blame if memory runs out.
+  struct Largest {
+    int64_t bytes = 0;
+    size_t place = 0;
+    CallStack stack = {};
+  };
 
   void admit_for_writing(Storage& storage);
   size_t slot_of(Storage& storage);
@@ -99,7 +107,8 @@ class Recorder {
   NodeId updated(NodeId base, NodeId value, const IndexMap& region);
   bool pending_writes_overlap(const Storage& storage) const;
   void collect_roots(std::vector<Storage*>& results);
-  void execute(std::span<const Check> checks);
+  void launch(std::span<Storage* const> results, std::span<const Check> checks, bool& has_written);
+  std::optional<Error> execute(std::span<const Check> checks);
   void reset();
 
   std::vector<Ref<Storage>> pending_;
@@ -108,6 +117,10 @@ class Recorder {
   std::vector<size_t> written_slots_;
   std::vector<Check> checks_;
   std::vector<Ref<const Site>> sites_;
+  size_t exposed_ = 0;  // how many of the pending storages were made before the last effect
+  Largest largest_;
+  NodeId weighed_ = 0;  // how many nodes effort_ covers
+  double effort_ = 0;
 };
 
 }  // namespace rl

@@ -29,6 +29,8 @@ class List : public Mutable {
     begin_change();
     return items_;
   }
+  // For garbage, whose change is no effect.
+  void drop_references() { items_.clear(); }
 
  protected:
   // For a list whose items follow something else, until it is edited.
@@ -48,6 +50,8 @@ class Dict : public Mutable {
   void set(Value key, Value value);
   bool erase(const Value& key);
   void clear();
+  // For garbage, whose change is no effect.
+  void drop_references() { entries_.clear(); }
   // Grows with each change.
   uint64_t version() const { return version_; }
 

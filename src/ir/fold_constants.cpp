@@ -7,6 +7,23 @@
 namespace rl {
 namespace {
 
+// Folding must take little time and memory, since the branch may never run.
+constexpr double kMostSize = 4096;
+
+// An int counts as its value, since it may be a count or a width.
+double size_of(std::span<const Value> values) {
+  double size = 0;
+  for (size_t i = 0; i < values.size() && size <= kMostSize; ++i) {
+    const Value& value = values[i];
+    size += 1;
+    if (value.is_int()) size += std::abs(value.as_float());
+    if (value.is_str()) size += static_cast<double>(value.as_str().size());
+    if (value.is_tuple()) size += size_of(value.items());
+    if (value.kind() == Value::Kind::Range) size += static_cast<double>(value.as_range().size());
+  }
+  return size;
+}
+
 class Folder {
  public:
   explicit Folder(Function& function) : function_(function) {}
@@ -77,15 +94,13 @@ class Folder {
       values.push_back(*constant_of(input));
     }
     const Effects effects = effects_of(function_, instruction);
-    // Repeating a string or a tuple can take any amount of memory, in a branch that never runs.
-    const bool repeats =
-        instruction.target->name().text().starts_with("aten::mul") && !std::ranges::all_of(values, &Value::is_number);
-    if (!effects.pure || repeats || !(effects.result.is_immutable() || effects.result.kind == Type::Kind::Slice)) {
-      return std::nullopt;
-    }
+    const bool is_slice = effects.result.kind == Type::Kind::Slice;
+    const bool is_cheap = is_slice || std::ranges::all_of(values, &Value::is_number) || size_of(values) <= kMostSize;
+    if (!effects.pure || !is_cheap || !(effects.result.is_immutable() || is_slice)) return std::nullopt;
     try {
-      return instruction.target->call({values});
-    } catch (const Error&) {
+      return with_memory_errors([&] { return instruction.target->call({values}); });
+    } catch (const Error& error) {
+      if (error.is_external() && error.type != kMemoryError) throw;
       return std::nullopt;  // it raises when it is reached
     }
   }

@@ -4,7 +4,9 @@
 
 #include <cstdio>
 
+#include "base/cancellation.h"
 #include "ir/containers.h"
+#include "ir/cycles.h"
 #include "ir/watcher.h"
 
 namespace rl {
@@ -12,6 +14,11 @@ namespace rl {
 void Host::print(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stdout); }
 
 void Host::warn(std::string_view message) { std::fputs(format("warning: {}\n", message).c_str(), stderr); }
+
+CycleCollector& Host::collector() {
+  static auto& instance = *new CycleCollector;
+  return instance;
+}
 
 int64_t Host::draw_seed() {
   Watcher::spoil_current();
@@ -46,6 +53,11 @@ Context& Context::current() {
   static Host no_host;
   thread_local Context context{&no_host};
   return context;
+}
+
+void checkpoint() {
+  stop_if_cancelled();
+  Context::current().host->poll();
 }
 
 }  // namespace rl

@@ -8,6 +8,7 @@
 
 namespace rl {
 
+class CycleCollector;
 class Operator;
 
 // A tensor that only the host can read, such as one on a GPU. An operator that meets one goes to the host.
@@ -31,8 +32,10 @@ class Host {
 
   virtual void print(std::string_view text);
   virtual void warn(std::string_view message);
-  // Called now and then in loops. May raise to stop the call.
+  // Called at each checkpoint, so it must be cheap. May raise to stop the call.
   virtual void poll() {}
+  // Each language has its own, since only its threads may release its objects.
+  virtual CycleCollector& collector();
   // Random bits, from the host's own generator where it has one.
   virtual int64_t draw_seed();
   // Runs an operator that we cannot, for the `reason`. Nothing if the host cannot either, or if the operator is from a
@@ -67,5 +70,8 @@ struct Context {
   // A mode of the host's that changes what tensor operators mean, such as "autocast". While one is on, it runs them.
   const char* host_mode = nullptr;
 };
+
+// A place where the call may be stopped. Whatever can go on without end passes one again and again.
+void checkpoint();
 
 }  // namespace rl

@@ -1,5 +1,7 @@
 #include "ir/object.h"
 
+#include "ir/references.h"
+
 namespace rl {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): overrides keep the value
@@ -23,6 +25,11 @@ Value BoundMethod::call(Arguments arguments) {
   std::vector<Value> values{receiver};
   for (Value& value : arguments.values) values.push_back(std::move(value));
   return method->call({values, arguments.keywords});
+}
+
+void BoundMethod::list_references(References& references) const {
+  references.add(receiver);
+  references.add(method);
 }
 
 }  // namespace rl

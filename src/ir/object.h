@@ -9,6 +9,7 @@ namespace rl {
 
 class Callable;
 class Operator;
+class References;
 struct Function;
 
 // Any value that is not built in: a module, a function, a class, or an object of the host.
@@ -39,6 +40,10 @@ class Object : public RefCounted {
   virtual Ref<Callable> find_inherited(const Value& base, Symbol name);
   // For a class, whether the value belongs to it; nothing for an object that is no class.
   virtual std::optional<bool> has_instance(const Value& /*value*/) { return std::nullopt; }
+  // For the CycleCollector, which calls the last only on garbage. None may call the host.
+  virtual bool is_class() const { return false; }
+  virtual void list_references(References& /*references*/) const {}
+  virtual void drop_references() {}
 };
 
 // Anything that a program can call.
@@ -67,6 +72,7 @@ class BoundMethod : public Callable {
 
   std::string name() const override { return method->name(); }
   Value call(Arguments arguments) override;
+  void list_references(References& references) const override;
 
   Value receiver;
   Ref<Callable> method;

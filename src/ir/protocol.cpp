@@ -4,11 +4,13 @@
 
 #include <cmath>
 
+#include "base/cancellation.h"
 #include "base/hash.h"
 #include "graph/recorder.h"
 #include "graph/views.h"
 #include "ir/complex.h"
 #include "ir/complex_number.h"
+#include "ir/host.h"
 #include "ir/operator.h"
 
 namespace rl {
@@ -17,6 +19,7 @@ namespace {
 using Kind = Value::Kind;
 
 constexpr int kMaxRecursion = 1000;
+constexpr uint64_t kItemsPerCheckpoint = 256;
 constexpr ptrdiff_t kStackReserve = 192 << 10;
 thread_local int recursion_depth = 0;
 
@@ -50,6 +53,8 @@ class IndexIterator final : public Iterator {
     }
     if (index_ >= size()) return false;
     const uint64_t index = index_++;
+    // Memory bounds the length of all but these.
+    if ((source_.kind() == Kind::Range || source_.is_tensor()) && index_ % kItemsPerCheckpoint == 0) checkpoint();
     if (view_) {
       item = view_->part_of(view_->dict.as_dict().entries()[index]);
     } else if (source_.is_set()) {
@@ -215,6 +220,8 @@ void guard_stack() {
 
 RecursionGuard::RecursionGuard() {
   guard_stack();
+  // A tuple that holds another twice, over and over, takes for ever to walk.
+  stop_if_cancelled();
   if (recursion_depth >= kMaxRecursion) fail_as("RecursionError", "maximum recursion depth exceeded");
   ++recursion_depth;
 }
@@ -318,6 +325,8 @@ Ref<Iterator> iterate(const Value& iterable) {
 std::vector<Value> collect(const Value& iterable) {
   if (iterable.is_sequence()) return iterable.items();
   std::vector<Value> items;
+  // A range that cannot fit then fails at once.
+  if (iterable.kind() == Kind::Range) items.reserve(iterable.as_range().size());
   const Ref<Iterator> iterator = iterate(iterable);
   for (Value item; iterator->next(item);) items.push_back(std::move(item));
   return items;

@@ -2,11 +2,13 @@
 
 #include <chrono>
 
+#include "base/cancellation.h"
 #include "base/settings.h"
 #include "base/text.h"
 #include "graph/evaluator.h"
 #include "plan/chains.h"
 #include "plan/ordering.h"
+#include "plan/stoppable.h"
 #include "plan/summary.h"
 
 namespace rl {
@@ -118,7 +120,7 @@ void Plan::join_arguments(std::span<const Launch> launches) {
     if (launch.pipeline) launch.pipeline->scratch_bytes = scratch_bytes_;
     const TaskFunction function = launch.pipeline ? Pipeline::run : steps_[i].code ? steps_[i].code->entry : nullptr;
     work_.push_back({function, arguments, launch.tasks, threads,
-                     static_cast<int>(std::clamp<double>(pieces, 1, Work::kMostPieces))});
+                     static_cast<int>(std::clamp<double>(pieces, 1, Work::kMostPieces)), launch.cycles});
     arguments += launch.arguments.size();
   }
 }
@@ -166,10 +168,12 @@ void Plan::run(const Job& job, Backend& backend) const {
   work = work_;
   for (Work& step : work) step.arguments = arguments.data() + (step.arguments - arguments_.data());
 
+  if (job.has_written) *job.has_written = !job.graph.writes.empty() || !job.graph.spare_slots.empty();
   for (auto next = work.begin(); next != work.end();) {
     const auto end = job.report ? next : std::ranges::find(next, work.end(), nullptr, &Work::function);
-    backend.run({next, end});
+    is_cancellable() ? run_stoppably({next, end}, backend) : backend.run({next, end});
     if (end == work.end()) break;
+    stop_if_cancelled();
     run_step(end - work.begin(), *end, job, backend);
     next = end + 1;
   }

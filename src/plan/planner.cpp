@@ -1,5 +1,6 @@
 #include "plan/planner.h"
 
+#include "base/cancellation.h"
 #include "base/settings.h"
 #include "graph/evaluator.h"
 #include "graph/tensor.h"
@@ -99,6 +100,8 @@ void Planner::run(const Job& job) {
     return;
   }
   if (!plan || !plan->fits(job.graph)) {
+    // Otherwise a short deadline could keep every call from getting a plan.
+    const CancellationScope shield(nullptr);
     // A scalar that has changed once will change again, so the second plan takes all of them as arguments.
     plan = std::make_shared<Plan>(job, backend_, folder_, /*fix_scalars=*/!plan);
     keep(key, plan);

@@ -29,7 +29,7 @@ std::optional<Error> failure_of(const Work& work) {
     work();
     return std::nullopt;
   } catch (const Error& error) {
-    if (error.type == kMemoryError || error.type == "KeyboardInterrupt") throw;
+    if (error.is_external()) throw;
     return error;
   }
 }
@@ -76,10 +76,12 @@ void Copier::mention_text(const Value& value, bool is_users) {
 }
 
 Value Copier::remember(const Value& original, Value replica) {
+  made_.add(replica);
   return copies_.emplace(original.identity(), std::pair{original, std::move(replica)}).first->second.second;
 }
 
 void Copier::adopt(Value sample, Value owner, Ref<Class> type) {
+  made_.add(type);
   adopted_.push_back({std::move(sample), std::move(owner), std::move(type)});
 }
 

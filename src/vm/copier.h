@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/cycles.h"
 #include "vm/instance.h"
 #include "vm/script_function.h"
 
@@ -73,6 +74,7 @@ class Copier {
   void mention_text(const Value& value, bool is_users);
 
   std::unordered_map<const RefCounted*, std::pair<Value, Value>> copies_;  // the original is held, to keep its address
+  Made made_;
   std::vector<Adoption> adopted_;
   std::vector<Ref<ScriptFunction>> originals_;  // of `functions`
   std::vector<Symbol> names_;

@@ -1,5 +1,6 @@
 #include "vm/entry.h"
 
+#include "base/presence.h"
 #include "graph/weights.h"
 
 namespace rl {
@@ -28,6 +29,7 @@ class CallScope {
   void flush() { recorder_.flush(); }
 
  private:
+  Presence presence_;
   Recorder& recorder_;
   Context& context_;
   RunMode outer_mode_;

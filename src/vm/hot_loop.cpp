@@ -6,6 +6,7 @@
 #include "ir/host.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
+#include "ir/references.h"
 #include "ir/watcher.h"
 #include "kernels/backend.h"
 #include "kernels/vector_math.h"
@@ -33,7 +34,7 @@ bool fits(const LoopProgram::Input& input, const Value& value) {
 struct Callbacks {
   static void poll(Callbacks* self) noexcept {
     try {
-      Context::current().host->poll();
+      checkpoint();
       // Another thread, or a signal's handler, may have changed a global.
       for (size_t i = 0; i < self->program.inputs.size(); ++i) {
         const LoopProgram::Input& input = self->program.inputs[i];
@@ -94,6 +95,13 @@ uint32_t& interpreted_rounds() {
 
 HotLoop::~HotLoop() {
   for (const std::atomic<const Version*>& version : versions_) delete version.load();
+}
+
+void HotLoop::list_references(References& references) const {
+  for (const Version* version : versions_) {
+    if (!version) continue;
+    for (const LoopProgram::Input& input : version->program.inputs) references.add(input.callee);
+  }
 }
 
 void HotLoop::warm(uint32_t rounds) {

@@ -7,6 +7,8 @@
 
 namespace rl {
 
+class References;
+
 // The machine code of one loop, once that has run often enough and if it works on plain numbers. Threads share it.
 class HotLoop {
  public:
@@ -30,6 +32,7 @@ class HotLoop {
   bool is_hot() const { return heat_.load(std::memory_order_relaxed) >= kHot; }
   // Takes as many rounds as it can, which may be none. True if the loop has ended.
   bool run(const State& state);
+  void list_references(References& references) const;
 
  private:
   struct Version;

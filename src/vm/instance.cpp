@@ -5,6 +5,7 @@
 #include "ir/exceptions.h"
 #include "ir/function.h"
 #include "ir/protocol.h"
+#include "ir/references.h"
 #include "ir/refusal.h"
 #include "ir/watcher.h"
 
@@ -124,6 +125,24 @@ std::optional<bool> Class::has_instance(const Value& value) {
 
 Ref<Callable> Class::method(Symbol name) const { return look_up(methods, name); }
 
+void Class::list_references(References& references) const {
+  for (const Functions* table : {&methods, &getters, &setters, &own_methods}) references.add_entries(*table);
+  for (const auto& [ancestor, later] : ancestors) references.add_entries(later);
+  references.add_entries(constants);
+  references.add(origin);
+  references.add(constructor);
+}
+
+void Class::drop_references() {
+  methods = getters = setters = own_methods = {};
+  ancestors.clear();
+  constants.clear();
+  origin = {};
+  constructor = nullptr;
+}
+
+void TupleClass::list_references(References& references) const { references.add(body); }
+
 Value TupleClass::call(Arguments arguments) {
   const Ref<Callable> own = body->method(Symbol("__new__"));
   return own ? BoundMethod(Ref<Object>(this), own).call(arguments) : TupleType::call(arguments);
@@ -205,6 +224,14 @@ std::string Instance::repr() const {
   for (const Value& argument : collect(get_attribute(self, Symbol("args")))) parts.push_back(rl::repr(argument));
   return format("{}({})", class_->name(), join(parts));
 }
+
+void Instance::list_references(References& references) const {
+  references.add(class_);
+  references.add_entries(attributes_);
+  references.add_entries(tables_);
+}
+
+void Instance::drop_references() { attributes_ = tables_ = {}; }
 
 Value Instance::table_for(Symbol name) const {
   if (!has_tables_) return {};

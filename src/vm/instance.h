@@ -26,6 +26,9 @@ class Class : public Callable {
   Ref<Callable> find_inherited(const Value& base, Symbol name) override;
   Ref<Callable> find_method(Symbol name) override;
   std::optional<bool> has_instance(const Value& value) override;
+  bool is_class() const override { return true; }
+  void list_references(References& references) const override;
+  void drop_references() override;
   Ref<Callable> method(Symbol name) const;
   bool derives_from(const Class& base) const;
   // A class with the same members, whose instances count as this one's.
@@ -65,6 +68,7 @@ class TupleClass final : public TupleType {
   std::optional<Value> tuple_attribute(const Value& tuple, Symbol name) override;
   std::optional<Value> find_attribute(Symbol name) override;
   Ref<Callable> find_inherited(const Value& base, Symbol name) override { return body->find_inherited(base, name); }
+  void list_references(References& references) const override;
 
   Ref<Class> body;
 };
@@ -101,6 +105,8 @@ class Instance : public Object {
   // The members that it has now, and its class's constants.
   std::optional<Outline> outline() override;
   Value type() override { return class_->origin.is_none() ? Value(class_) : class_->origin; }
+  void list_references(References& references) const override;
+  void drop_references() override;
 
   Class& own_class() const { return *class_; }
   // Sets an attribute, whatever setter the class has.

@@ -7,6 +7,7 @@
 #include "ir/host.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
+#include "ir/references.h"
 #include "ir/watcher.h"
 #include "vm/closure.h"
 #include "vm/hot_loop.h"
@@ -29,7 +30,8 @@ struct Code::Step {
 
 namespace {
 
-constexpr uint32_t kIterationsPerPoll = 4096;
+// Such as one over the layers of a model.
+constexpr uint64_t kShortLoop = 256;
 
 std::vector<Value> unpack(const Value& iterable, size_t count, const Value& starred) {
   std::vector<Value> items = collect(iterable);
@@ -187,9 +189,9 @@ class Code::Frame {
       if (exit == Op::Break) break;
       if (exit != Op::Yield && exit != Op::Continue) return exit;
       place_.site = instruction.site.get();
-      recorder_.flush_if_long();
-      if (++rounds % kIterationsPerPoll == 0) Context::current().host->poll();
-      step.hot->warm(rounds - rounds_before);
+      recorder_.flush_if_long(/*may_be_endless=*/!counted || std::max(size, position) > kShortLoop);
+      checkpoint();
+      step.hot->warm(++rounds - rounds_before);
     }
     return Op::Yield;
   }
@@ -199,7 +201,7 @@ class Code::Frame {
     recorder_.before_effect();
     std::optional<Error> failure;
     try {
-      exit = run(steps);
+      exit = with_memory_errors([&] { return run(steps); });
     } catch (const Error& error) {
       Watcher::spoil_current();
       failure = error;
@@ -217,7 +219,7 @@ class Code::Frame {
     Op exit = Op::Yield;
     const std::optional<Error> failure = run_guarded(step.blocks[0], exit);
     if (!failure) return exit;
-    if (failure->type == kUnsupported) throw Error(*failure);
+    if (!failure->is_catchable()) throw Error(*failure);
     registers[step.instruction->blocks[1].parameters[0]] = exception_of(*failure);
     return run(step.blocks[1]);
   }
@@ -227,8 +229,11 @@ class Code::Frame {
     const std::optional<Error> failure = run_guarded(step.blocks[0], exit);
     std::vector<Value> results = std::move(passed);
     registers[step.instruction->blocks[1].parameters[0]] = failure ? Value(exception_of(*failure)) : Value();
-    const Op overriding = run(step.blocks[1]);
-    if (overriding != Op::Yield && !(failure && failure->type == kUnsupported)) return overriding;
+    if (failure && !failure->is_catchable()) {
+      run_guarded(step.blocks[1], exit);
+    } else if (const Op overriding = run(step.blocks[1]); overriding != Op::Yield) {
+      return overriding;
+    }
     if (failure) throw Error(*failure);
     passed = std::move(results);
     return exit;
@@ -279,14 +284,28 @@ Code::Code(std::shared_ptr<const Function> function) : function_(std::move(funct
 
 Code::~Code() = default;
 
+void list_references(const Code& code, References& references) {
+  references.add(code.function_);
+  for (std::vector<const Code::Steps*> pending{&code.steps_}; !pending.empty();) {
+    const Code::Steps& steps = *pending.back();
+    pending.pop_back();
+    for (const Code::Step& step : steps) {
+      references.add(step.nested);
+      if (step.hot) step.hot->list_references(references);
+      for (const Code::Steps& block : step.blocks) pending.push_back(&block);
+    }
+  }
+}
+
 Value Code::run(std::vector<Value> parameters) const {
   const RecursionGuard guard;
+  Context::current().host->poll();
   Frame frame(*function_);
   for (size_t i = 0; i < parameters.size(); ++i) {
     frame.registers[function_->body.parameters[i]] = std::move(parameters[i]);
   }
   frame.passed = std::move(parameters);
-  ensure(frame.run(steps_) == Op::Return, "a function ends by returning");
+  ensure(with_memory_errors([&] { return frame.run(steps_); }) == Op::Return, "a function ends by returning");
   return std::move(frame.passed[0]);
 }
 

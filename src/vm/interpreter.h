@@ -6,6 +6,11 @@
 
 namespace rl {
 
+class Code;
+class References;
+
+void list_references(const Code& code, References& references);
+
 // A function, made ready to run. Its values are released at their last use, since a tensor that is still held at a
 // flush must be stored, and so cannot fuse.
 class Code {
@@ -21,6 +26,7 @@ class Code {
   struct Step;
   using Steps = std::vector<Step>;
   class Frame;
+  friend void list_references(const Code& code, References& references);
 
   static Steps prepare(const Block& block, std::vector<bool>& used_later);
 

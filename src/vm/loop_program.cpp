@@ -442,7 +442,7 @@ Value peek_at_global(const Instruction& read) {
   try {
     if (std::optional<Value> value = find_attribute(read.constant, read.name)) return std::move(*value);
   } catch (const Error& error) {
-    if (error.type == "KeyboardInterrupt") throw;
+    if (error.is_external()) throw;
   }
   return Value::unbound();
 }

@@ -2,8 +2,10 @@
 
 #include <cstring>
 
+#include "base/cancellation.h"
 #include "graph/recorder.h"
 #include "graph/weights.h"
+#include "ir/host.h"
 #include "ir/protocol.h"
 
 namespace rl {
@@ -35,13 +37,35 @@ class Run {
            containers_are_apart() && memories_are_apart();
   }
 
-  // False if a check fails. No launch up to the last check writes.
+  // False if a check fails or memory runs out, so that the interpreter can say where. No launch up to the last check
+  // writes.
   bool launch() {
+    try {
+      return launch_all();
+    } catch (const Error& error) {
+      if (error.type != kMemoryError || has_written_) throw;
+      return false;
+    }
+  }
+
+  Value finish() {
+    for (const Replay::Holder& holder : replay_.holders) {
+      for (const auto& [name, form] : holder.stores) holder.instance->store(name, build(form));
+    }
+    return build(replay_.result);
+  }
+
+ private:
+  bool launch_all() {
     const RunMode& mode = Recorder::current().mode;
+    // Stores come last, so a call that has begun to write must go through.
+    std::optional<CancellationScope> shield;
     for (int index = 0; index < std::ssize(replay_.launches); ++index) {
       const Replay::Launch& launch = replay_.launches[index];
       std::shared_ptr<const void> plan = launch.plan;
-      Job job{.graph = launch.graph, .plan = &plan};
+      if (!shield && index > 0) checkpoint();
+      if (!shield && !launch.graph.writes.empty()) shield.emplace(nullptr);
+      Job job{.graph = launch.graph, .plan = &plan, .has_written = has_written_ ? nullptr : &has_written_};
       job.slots.reserve(launch.slots.size());
       job.constant_lives.reserve(launch.slots.size());
       for (const int memory : launch.slots) {
@@ -65,14 +89,6 @@ class Run {
     return true;
   }
 
-  Value finish() {
-    for (const Replay::Holder& holder : replay_.holders) {
-      for (const auto& [name, form] : holder.stores) holder.instance->store(name, build(form));
-    }
-    return build(replay_.result);
-  }
-
- private:
   Storage& storage(int memory) const { return storages_[memory] ? *storages_[memory] : *replay_.memories[memory].held; }
 
   bool match_all(std::span<const Form> forms, std::span<const Value> values) {
@@ -187,6 +203,7 @@ class Run {
   std::vector<Ref<Storage>> storages_;  // of the memories that are not held
   std::vector<Tensor> tensors_;         // of the views
   std::vector<const void*> containers_;
+  bool has_written_ = false;
 };
 
 }  // namespace

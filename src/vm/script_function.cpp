@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "ir/passes.h"
+#include "ir/references.h"
 #include "ir/watcher.h"
 #include "vm/interpreter.h"
 
@@ -62,6 +63,14 @@ void ScriptFunction::undefine() {
   const std::unique_ptr<Prepared> prepared(prepared_.exchange(nullptr));
   const std::shared_ptr<const Function> lowered = std::move(lowered_);
   defaults_.clear();
+}
+
+void ScriptFunction::list_references(References& references) const {
+  references.add(lowered_);
+  references.add_all(defaults_);
+  const Prepared* code = prepared_.load(std::memory_order_acquire);
+  if (code) rl::list_references(code->best, references);
+  if (code && code->plain) rl::list_references(*code->plain, references);
 }
 
 ScriptFunction::Prepared& ScriptFunction::prepared() {

@@ -24,6 +24,8 @@ class ScriptFunction : public Callable {
   Value call(Arguments arguments) override;
   const Function* definition() override { return lowered_.get(); }
   std::span<const Value> default_values() override { return defaults_; }
+  void list_references(References& references) const override;
+  void drop_references() override { undefine(); }
   bool optimizes() const { return optimize_; }
   // The IR that runs. The passes are run on first use.
   const Function& optimized();

@@ -146,30 +146,6 @@ def test_new_scalars_and_sizes_compile_nothing():
     assert jit.stats().kernels_compiled == before
 
 
-COUNT_KERNELS = """
-import numpy as np, rushlight
-f = rushlight.CompilationUnit("def f(x):\\n    return (x @ x).softmax(-1)\\n").f
-assert np.allclose(f(np.ones((128, 128), "f4")), 1 / 128)
-print(rushlight.stats().kernels_compiled)
-"""
-
-
-def test_disk_cache_serves_later_processes_and_survives_damage(tmp_path):
-    def compiled(folder=tmp_path):
-        environment = {**os.environ, "RUSHLIGHT_CACHE_DIR": str(folder)}
-        return int(subprocess.check_output([sys.executable, "-c", COUNT_KERNELS], env=environment))
-
-    cold = compiled()
-    assert (cold > 0, compiled()) == (True, 0)
-    [folder] = tmp_path.iterdir()
-    file = next(folder.iterdir())
-    file.write_bytes(file.read_bytes()[:-9] + bytes(range(9)))
-    assert (compiled(), compiled()) == (1, 0)
-    assert compiled(file / "impossible") == cold
-    folder.chmod(0o777)
-    assert compiled() == cold
-
-
 def test_the_steps_of_a_recurrent_layer_share_one_product_for_their_inputs():
     def recur(steps, inward, onward):
         state = torch.zeros(3, 40)

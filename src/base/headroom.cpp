@@ -1,0 +1,41 @@
+#include "base/headroom.h"
+
+#include <sys/mman.h>
+
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "base/error.h"
+#include "base/pool.h"
+
+namespace rl {
+namespace {
+
+bool can_map(int64_t bytes) {
+  void* mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return mapping != MAP_FAILED && munmap(mapping, bytes) == 0;
+}
+
+}  // namespace
+
+void require_headroom(int64_t bytes) {
+  if (can_map(bytes)) return;
+  free_idle_blocks();
+  if (!can_map(bytes)) fail_as(kMemoryError, "out of memory: compiling needs {} bytes to spare", bytes);
+}
+
+bool can_start_threads(int count) {
+  std::mutex gate;
+  std::vector<std::jthread> threads;
+  try {
+    // They all live at once, as those of a team do.
+    const std::lock_guard closed(gate);
+    for (int i = 0; i < count; ++i) threads.emplace_back([&] { const std::lock_guard passed(gate); });
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+}  // namespace rl

@@ -1,0 +1,149 @@
+#include "ir/cycles.h"
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/presence.h"
+#include "ir/containers.h"
+#include "ir/host.h"
+#include "ir/references.h"
+
+namespace rl {
+namespace {
+
+// So few are looked at every time.
+constexpr size_t kFewSuspects = 64;
+
+// All that some values reach, and who holds whom. It keeps one reference to each.
+struct Web {
+  struct Node {
+    References::Target target;
+    std::vector<size_t> held = {};
+    int64_t holders = 0;  // within the web
+  };
+
+  Web(std::span<const Value> roots, const std::function<bool(const Value&)>& enters) {
+    References references;
+    references.add_all(roots);
+    for (References::Target& root : references.targets) place_of(std::move(root));
+    for (size_t place = 0; place < nodes.size(); ++place) {
+      references.targets.clear();
+      if (enters(nodes[place].target.value)) list_references(nodes[place].target, references);
+      for (References::Target& target : references.targets) {
+        const size_t held = place_of(std::move(target));
+        nodes[place].held.push_back(held);
+        ++nodes[held].holders;
+      }
+    }
+  }
+
+  size_t place_of(References::Target target) {
+    const auto [entry, is_new] = places.try_emplace(target.address, nodes.size());
+    if (is_new) nodes.push_back({std::move(target)});
+    return entry->second;
+  }
+
+  std::vector<Node> nodes;
+  std::unordered_map<const void*, size_t> places;
+};
+
+// The nodes that a depth-first walk meets again on its own path. Where that is code, which is no value, the last
+// value on the path stands for it.
+std::vector<Value> members_of_cycles(const Web& web) {
+  enum class State : uint8_t { Unseen, OnPath, Done };
+  std::vector<State> states(web.nodes.size());
+  std::vector<bool> is_member(web.nodes.size());
+  std::vector<std::pair<size_t, size_t>> path;  // a node, and how many of its references have been followed
+  std::vector<Value> members;
+  const auto is_value = [&](size_t node) { return !web.nodes[node].target.value.is_none(); };
+  const auto meet = [&](size_t node) {
+    if (states[node] == State::Unseen) {
+      states[node] = State::OnPath;
+      path.emplace_back(node, 0);
+    } else if (states[node] == State::OnPath) {
+      for (size_t i = path.size(); !is_value(node);) node = path[--i].first;
+      if (!is_member[node]) members.push_back(web.nodes[node].target.value);
+      is_member[node] = true;
+    }
+  };
+  for (size_t start = 0; start < web.nodes.size(); ++start) {
+    for (meet(start); !path.empty();) {
+      auto& [node, followed] = path.back();
+      if (followed < web.nodes[node].held.size()) {
+        meet(web.nodes[node].held[followed++]);
+      } else {
+        states[node] = State::Done;
+        path.pop_back();
+      }
+    }
+  }
+  return members;
+}
+
+// A node with more references than the web accounts for is held from outside.
+std::vector<bool> reached_from_outside(const Web& web) {
+  std::vector<bool> is_reached(web.nodes.size());
+  std::vector<size_t> pending;
+  for (size_t place = 0; place < web.nodes.size(); ++place) {
+    const auto& [target, held, holders] = web.nodes[place];
+    if ((target.list ? target.count : target.value.identity()->use_count() - 1) > holders) pending.push_back(place);
+  }
+  while (!pending.empty()) {
+    const size_t place = pending.back();
+    pending.pop_back();
+    if (is_reached[place]) continue;
+    is_reached[place] = true;
+    pending.insert(pending.end(), web.nodes[place].held.begin(), web.nodes[place].held.end());
+  }
+  return is_reached;
+}
+
+void drop_references(const Value& garbage) {
+  if (garbage.is_object()) garbage.as_object().drop_references();
+  if (garbage.is_list()) garbage.as_list().drop_references();
+  if (garbage.is_dict() || garbage.is_set()) garbage.as_dict().drop_references();
+}
+
+}  // namespace
+
+void CycleCollector::watch(std::vector<Value> made) noexcept {
+  try {
+    std::unordered_set<const RefCounted*> own;
+    for (const Value& value : made) own.insert(value.identity());
+    // A class from before is shared with other threads, and cannot lead to what is new.
+    const auto is_new = [&](const Value& value) {
+      return !value.is_object() || !value.as_object().is_class() || own.contains(value.identity());
+    };
+    std::vector<Value> members = members_of_cycles(Web(made, is_new));
+    made.clear();
+    std::unique_lock lock(mutex_);
+    std::ranges::move(members, std::back_inserter(suspects_));
+    // Waiting for a quarter more keeps the whole cost in proportion to what is built.
+    const bool is_due = 4 * suspects_.size() > 5 * survivors_ || (!suspects_.empty() && survivors_ < kFewSuspects);
+    lock.unlock();
+    if (is_due) collect();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): without memory to look, garbage stays
+  }
+}
+
+Made::~Made() { Context::current().host->collector().watch(std::move(values_)); }
+
+void CycleCollector::collect() {
+  // Dropping these may run the host's code, so that waits until the other threads may go on.
+  std::optional<Web> web;
+  std::vector<bool> is_reached;
+  run_if_alone([&] {
+    const std::lock_guard lock(mutex_);
+    web.emplace(suspects_, [](const Value& /*value*/) { return true; });
+    const auto place_of = [&](const Value& suspect) { return web->places.at(suspect.identity()); };
+    for (const Value& suspect : suspects_) ++web->nodes[place_of(suspect)].holders;
+    is_reached = reached_from_outside(*web);
+    std::erase_if(suspects_, [&](const Value& suspect) { return !is_reached[place_of(suspect)]; });
+    survivors_ = suspects_.size();
+  });
+  for (size_t place = 0; place < is_reached.size(); ++place) {
+    if (!is_reached[place]) drop_references(web->nodes[place].target.value);
+  }
+}
+
+}  // namespace rl

@@ -1,0 +1,40 @@
+#include "ir/references.h"
+
+#include "ir/containers.h"
+#include "ir/function.h"
+
+namespace rl {
+
+void References::add(const Value& value) {
+  const bool may_hold = value.is_sequence() || value.is_dict() || value.is_set() || value.is_object();
+  if (may_hold) targets.push_back({value.identity(), value});
+}
+
+void list_references(const Function& function, References& references) {
+  for_each_instruction(function.body, [&](const Instruction& instruction) {
+    references.add(instruction.constant);
+    references.add(instruction.function);
+  });
+}
+
+void list_references(const References::Target& holder, References& references) {
+  const Value& value = holder.value;
+  if (holder.list) {
+    holder.list(holder.address, references);
+  } else if (value.is_object()) {
+    value.as_object().list_references(references);
+  } else if (const DictView* view = DictView::of(value)) {
+    references.add(view->dict);
+  } else if (value.is_sequence()) {
+    references.add_all(value.items());
+    if (value.is_tuple()) references.add(value.as_tuple().type);
+  } else {
+    references.add(value.as_dict().factory);
+    for (const auto& [key, item] : value.as_dict().entries()) {
+      references.add(key);
+      references.add(item);
+    }
+  }
+}
+
+}  // namespace rl
