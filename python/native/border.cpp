@@ -464,7 +464,7 @@ void Border::poll() {
   throw std::move(error);
 }
 
-CycleCollector& Border::collector() {
+CycleCollector& python_collector() {
   static auto& instance = *new CycleCollector;
   return instance;
 }

@@ -26,6 +26,8 @@ struct Report {
   std::vector<std::pair<std::string, Ref<const Site>>> host_calls;
 };
 
+CycleCollector& python_collector();
+
 // Python as the host of one call. Lists, dicts and sets cross as mirrors, and stores to attributes are held back,
 // because a lazy tensor cannot be shown to Python. Both reach Python at the call's end, and before each host call.
 class Border final : public Host {
@@ -56,7 +58,7 @@ class Border final : public Host {
   void print(std::string_view text) override;
   void warn(std::string_view message) override;
   void poll() override;
-  CycleCollector& collector() override;
+  CycleCollector& collector() override { return python_collector(); }
   int64_t draw_seed() override;
   std::optional<Value> call_operator(const Operator& op, Arguments arguments, const std::string& reason) override;
   bool is_operand(const Value& object) override;

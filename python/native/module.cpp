@@ -236,6 +236,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("interpreted_rounds", [] { return interpreted_rounds(); });
   module.def("replayed_calls", Replayer::replayed_calls);
   module.def("forget_replays", Replayer::forget_all);
+  module.def("collect_cycles", [] { python_collector().collect(); });
   module.def("kernels_compiled", kernels_compiled);
   module.def("has_operator", [](const nb::str& name) { return operator_for(python_text(name), false).exists(); });
   module.def("adopt", [](nb::handle object, bool optimize) {

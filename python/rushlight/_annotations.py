@@ -12,7 +12,7 @@ import types
 import typing
 from typing import Any
 
-from rushlight import _source
+from rushlight import _source, _syntax
 
 _SIMPLE = {int: "int", float: "float", bool: "bool", str: "str", type(None): "NoneType"}
 _TORCH_NAMES = {"dtype": "dtype", "device": "Device", "Size": "Tuple[int, ...]"}
@@ -81,12 +81,12 @@ def _type_comments(function: types.FunctionType) -> dict[str, str]:
     if "type:" not in text:
         return {}
     try:
-        node = ast.parse(textwrap.dedent(text), type_comments=True).body[0]
+        node = _syntax.parse(textwrap.dedent(text), type_comments=True).body[0]
         if not isinstance(node, ast.FunctionDef):
             return {}
         parameters = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
         stated = {parameter.arg: parameter.type_comment for parameter in parameters if parameter.type_comment}
-        given = ast.parse(node.type_comment, mode="func_type").argtypes if node.type_comment else []
+        given = _syntax.parse(node.type_comment, mode="func_type").argtypes if node.type_comment else []
     except SyntaxError:
         return {}
     # A method's comment may leave out self.

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
-from rushlight import _recovery
+from rushlight import _recovery, _syntax
 from rushlight._errors import Unsupported
 
 _STANDARD_FOLDER = sysconfig.get_path("stdlib") + os.sep
@@ -121,7 +121,7 @@ def _normalized(text: str) -> str:
         if part.startswith("#") or (unicodedata.is_normalized("NFKC", part) and "\\N{" not in part):
             return part
         with contextlib.suppress(SyntaxError):
-            again = ast.unparse(ast.parse(part, mode="eval"))
+            again = ast.unparse(_syntax.parse(part, mode="eval"))
             return again + " \\\n" * (part.count("\n") - again.count("\n"))
         return part
 
@@ -140,7 +140,7 @@ def _was_edited(file: str) -> bool:
 
 @functools.lru_cache(maxsize=8)
 def _lambdas_in(text: str) -> list[ast.Lambda]:
-    return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Lambda)]
+    return [node for node in ast.walk(_syntax.parse(text)) if isinstance(node, ast.Lambda)]
 
 
 def _lambda_text(code: CodeType, file_text: str) -> str:

@@ -67,8 +67,11 @@ void trim(const fs::path& folder) {
   std::ranges::sort(files, std::greater());
   uintmax_t total = 0;
   for (const auto& [time, size, path] : files) {
-    total += size;
-    if (total > kCacheBytes) fs::remove(path, failed);
+    if (total + size > kCacheBytes) {
+      fs::remove(path, failed);
+    } else {
+      total += size;
+    }
   }
 }
 

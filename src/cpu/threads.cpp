@@ -115,7 +115,7 @@ bool can_have_team(int size) {
   return size <= largest;
 }
 
-void gather(Team& team, int size) {
+void gather(Team& team, [[maybe_unused]] int size) {
 #ifdef RUSHLIGHT_PLAIN_THREADS
   // ThreadSanitizer cannot see how libgomp orders its threads.
   std::vector<std::jthread> others;

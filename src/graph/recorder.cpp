@@ -13,7 +13,7 @@ namespace {
 constexpr NodeId kLongGraph = 8192;
 // In cycles. A cut costs fusion, so a loop that is sure to end soon gets far more.
 constexpr double kEffortOfEndlessLoop = 1 << 27;
-constexpr double kEffortOfShortLoop = 32 * kEffortOfEndlessLoop;
+constexpr double kEffortOfShortLoop = 16 * kEffortOfEndlessLoop;
 // Less is not worth noting a stack for.
 constexpr int64_t kLargeBytes = 16 << 20;
 

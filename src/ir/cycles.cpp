@@ -26,7 +26,7 @@ struct Web {
     References references;
     references.add_all(roots);
     for (References::Target& root : references.targets) place_of(std::move(root));
-    for (size_t place = 0; place < nodes.size(); ++place) {
+    for (size_t place = 0; place < nodes.size(); ++place) {  // NOLINT(modernize-loop-convert): it grows
       references.targets.clear();
       if (enters(nodes[place].target.value)) list_references(nodes[place].target, references);
       for (References::Target& target : references.targets) {

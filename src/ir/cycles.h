@@ -7,15 +7,15 @@
 namespace rl {
 
 // Frees what counting cannot: a class whose methods name it, or a module whose child points back at it. It knows only
-// the cycles that a program has when it is built, and looks at them again whenever more have been built.
+// the cycles that a program has when it is built, and looks at them again when more are built.
 class CycleCollector {
  public:
   // Takes the classes, functions and objects that were just made, and that no other thread can see yet.
   void watch(std::vector<Value> made) noexcept;
-
- private:
+  // Does nothing while another thread is interpreting.
   void collect();
 
+ private:
   std::mutex mutex_;
   std::vector<Value> suspects_;  // at least one member of each cycle
   size_t survivors_ = 0;         // how many of those the last collection left

@@ -17,8 +17,8 @@ struct Work {
   TaskFunction function;
   const int64_t* arguments;
   int64_t tasks;
-  int threads;     // at most
-  int pieces = 1;  // in each thread's share, so that another can take some of it
+  int threads;        // at most
+  int pieces = 1;     // in each thread's share, so that another can take some of it
   double cycles = 0;  // roughly, for all its tasks
   int64_t first = 0;  // the number of its first task
 };

@@ -104,7 +104,7 @@ def test_other_threads_go_on_beside_deep_recursion():
         is_set = False
 
     def spin(flag, depth: int):
-        return flag.is_set or depth > 0 and (spin(flag, depth - 1) or spin(flag, depth - 1))
+        return flag.is_set or (depth > 0 and (spin(flag, depth - 1) or spin(flag, depth - 1)))
 
     flag = Flag()
     compiled = jit.script(spin)

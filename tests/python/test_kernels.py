@@ -1,9 +1,5 @@
 """What fuses, what each kind of kernel computes, and what is compiled when."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 import torch
 import torch.nn.functional as F

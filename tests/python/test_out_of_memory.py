@@ -90,7 +90,7 @@ def lists(x):
         kept.append([str(len(kept))] * 1000)
 def text(x):
     text = "a"
-    while True:
+    while text:
         text += text
 ''')
 x = np.ones((256, 256), "f4")
@@ -111,6 +111,6 @@ assert np.allclose(unit.product(x), 1 / 256)
 def test_under_a_limit_on_the_address_space(spare_mib, tmp_path):
     environment = {**os.environ, "RUSHLIGHT_CACHE_DIR": str(tmp_path), "OMP_NUM_THREADS": "4"}
     command = [sys.executable, "-c", LIMITED, str(spare_mib)]
-    first, *endless, last = subprocess.check_output(command, env=environment, text=True, timeout=300).split()
+    first, *endless, last = subprocess.check_output(command, env=environment, text=True, timeout=60).split()
     assert endless == ["refused"] * 3
     assert spare_mib < 600 or first == last == "done"

@@ -10,7 +10,7 @@ from typing import Any
 
 import onnx
 
-from rushlight import _native
+from rushlight import _native, _syntax
 from rushlight._errors import Error
 from rushlight._onnx.arithmetic import cast
 from rushlight._onnx.checks import after_checks, start_checks
@@ -91,7 +91,7 @@ def convert(
 ) -> Converted:
     """The axes that turn out to have one size only are dropped from `inputs`, and the program is run anew."""
     text, places, fixed_values = _native.flatten_call(program, arguments)
-    suite, constants = ast.parse(text).body, list(fixed_values)
+    suite, constants = _syntax.parse(text).body, list(fixed_values)
     warnings = []
     while True:
         root = Scope()

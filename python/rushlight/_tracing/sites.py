@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
+from rushlight import _syntax
+
 _OUTPUTS = frozenset({"print", "pprint", "warn", "debug", "info", "warning", "error", "warning_once", "info_once"})
 
 
@@ -81,7 +83,7 @@ def purpose_of_line() -> str:
 @functools.lru_cache(maxsize=32)
 def _purposes(source: str) -> dict[int, str]:
     try:
-        tree = ast.parse(source)
+        tree = _syntax.parse(source)
     except (SyntaxError, ValueError):
         return {}
     purposes: dict[int, str] = {}
