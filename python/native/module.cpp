@@ -8,6 +8,7 @@
 #include "executed_source.h"
 #include "functions.h"
 #include "graph/weights.h"
+#include "ir/cycles.h"
 #include "ir/protocol.h"
 #include "loans.h"
 #include "operator_names.h"

@@ -12,13 +12,17 @@ from typing import IO, Any
 from rushlight import _native
 
 
-def _forget_replays(phase: str, info: dict[str, int]) -> None:
-    """A full collection frees what only the record of a warm call still holds."""
-    if phase == "start" and info["generation"] == 2:
+def _join_collection(phase: str, info: dict[str, int]) -> None:
+    """A full collection frees what only the record of a warm call, or a cycle in the core, still holds."""
+    if info["generation"] < 2:
+        return
+    if phase == "start":
         _native.forget_replays()
+    else:
+        _native.collect_cycles()
 
 
-gc.callbacks.append(_forget_replays)
+gc.callbacks.append(_join_collection)
 
 
 class Graph:

@@ -7,7 +7,7 @@ import sys
 import textwrap
 import types
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rushlight import _native
 from rushlight._annotations import STATED_TYPES, is_attribute, stated_types
@@ -83,6 +83,10 @@ class ScriptModule(Savable, _WithoutTorch):
                 setattr(cls, name, script_method(member.original_method))
         if any(hasattr(member, "_rushlight_script_method") for member in vars(cls).values()):
             cls.__getattribute__ = _compile_on_access  # type: ignore[method-assign]
+
+    if TYPE_CHECKING:  # otherwise it is nn.Module's, or a subclass's
+
+        def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
     def __getattr__(self, name: str) -> Any:
         # It is no member of the class, since the core is to take a subclass's instance as the plain module that it is.

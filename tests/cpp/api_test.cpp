@@ -4,6 +4,7 @@
 #include <bit>
 #include <complex>
 #include <cstdio>
+#include <optional>
 #include <thread>
 
 #include "rushlight/rushlight.h"
@@ -215,6 +216,26 @@ def forward(x, n=3):
     EXPECT_EQ(first_of(unit({filled({1}, 2)})), 24);
   }
   EXPECT_THROW(compile("def f(): return unknown"), Error);
+}
+
+TEST(Api, AModuleThatHoldsItselfIsFreedOnceOthersAreMade) {
+  const Module line = load_line(2);
+  const Module counter = line.attr("counter").to_module();
+  line.setattr("counter", line);
+  float element = 0;
+  auto owner = std::make_shared<int>();
+  const std::weak_ptr<int> watched = owner;
+  std::optional<Module> copy = line.clone();
+  copy->setattr("slope", Tensor::from_memory(&element, DType::Float32, {1}, {}, std::move(owner)));
+  const auto make_others = [&] {
+    for (int i = 0; i < 200 && !watched.expired(); ++i) line.clone();
+  };
+  make_others();
+  EXPECT_EQ(copy->attr("counter.slope").to_tensor().data(), &element);
+  copy.reset();
+  make_others();
+  EXPECT_TRUE(watched.expired());
+  line.setattr("counter", counter);
 }
 
 TEST(Api, OneModuleServesManyThreads) {

@@ -51,15 +51,6 @@ def frozen():
     return jit.freeze(jit.script(Parent().eval()))
 
 
-def build_more(make):
-    """Garbage is looked for when programs are built."""
-    for _ in range(100):
-        make()
-    gc.collect()
-    for _ in range(100):
-        make()
-
-
 @pytest.mark.parametrize("make", [loaded, frozen])
 def test_a_dropped_module_lets_go_of_what_it_holds(make):
     module = make()
@@ -68,18 +59,18 @@ def test_a_dropped_module_lets_go_of_what_it_holds(make):
         assert module(x).tolist() == [5, 5, 5]
     held = weakref.ref(x)
     del x
-    build_more(make)
+    gc.collect()
     assert held() is not None
     assert module.kept.tolist() == [1, 1, 1]
     module(y := np.zeros(3, np.float32))
     held = weakref.ref(y)
     del module, y
-    build_more(make)
+    gc.collect()
     assert held() is None
 
 
 def test_a_part_keeps_the_whole_alive():
     child, counter = loaded().child, loaded().counter()
-    build_more(loaded)
+    gc.collect()
     assert child(torch.ones(1)).item() == 2
     assert counter(4) == 5
