@@ -8,7 +8,7 @@ namespace rl {
 // A tensor of PyTorch's that a history starts from.
 struct GradientSource {
   Ref<Derivation> leaf;
-  nb::object tensor;  // None once the call has written to it
+  nb::object tensor;  // or a stand-in with its former history, if the call has written to it
   Domain domain;
 };
 

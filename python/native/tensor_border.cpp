@@ -218,6 +218,11 @@ nb::object to_numpy(const Tensor& tensor) {
 
 bool is_in_use(const Tensor& tensor) { return tensor.impl()->use_count() > 1 || tensor.storage().use_count() > 1; }
 
+// Whether `other` is another name for some of the storage's memory, and a gradient needs it.
+bool holds_saved_memory_of(const Storage& other, const Storage& storage) {
+  return &other != &storage && other.keepsake && other.buffer && other.buffer->overlaps(*storage.buffer);
+}
+
 Derivation* leaf_of(const Tensor& tensor) {
   return tensor.impl()->history ? tensor.impl()->history->leaf.get() : nullptr;
 }
@@ -266,7 +271,40 @@ Tensor TensorBorder::bring_in(nb::handle object) {
   if (tensor.requires_grad() && !nb::getattr(object, is_leaf).is(Py_True)) edge_of(tensor).source->is_computed = true;
   places_[object.ptr()] = places_[&tensor.storage()] = imports_.size();
   imports_.push_back({nb::borrow(object), tensor, is_torch});
+  for (const Import& earlier : rewritten_) {
+    if (are_siblings(imports_.back(), earlier)) follow_write(tensor, earlier.tensor);
+  }
   return tensor;
+}
+
+bool TensorBorder::are_siblings(const Import& a, const Import& b) {
+  const Storage& first = a.tensor.storage();
+  const Storage& second = b.tensor.storage();
+  if (&first == &second || !a.is_torch || !b.is_torch || first.dtype != second.dtype || !first.buffer ||
+      !second.buffer || !first.buffer->overlaps(*second.buffer)) {
+    return false;
+  }
+  const auto root_of = [](const nb::object& object) {
+    const nb::object base = object.attr("_base");
+    return base.is_none() ? object : base;
+  };
+  return root_of(a.object).is(root_of(b.object));
+}
+
+void TensorBorder::on_write(const Tensor& target) {
+  const auto place = places_.find(&target.storage());
+  if (place == places_.end()) return;
+  Import& written = imports_[place->second];
+  ++written.heard_writes;
+  for (const Import& other : imports_) {
+    if (holds_saved_memory_of(other.tensor.storage(), target.storage())) preserve_saved(other.tensor.storage());
+  }
+  if (!is_tracked(target) || written.tensor.impl()->history.get() != target.impl()->history.get()) return;
+  const auto is_it = [&](const Import& known) { return known.object.is(written.object); };
+  if (std::ranges::none_of(rewritten_, is_it)) rewritten_.push_back(written);
+  for (const Import& other : imports_) {
+    if (are_siblings(other, written)) follow_write(other.tensor, target);
+  }
 }
 
 nb::handle TensorBorder::origin_of(const Tensor& tensor) const {
@@ -282,8 +320,7 @@ Tensor TensorBorder::tensor_of(const Derivation& leaf) const {
 
 void TensorBorder::inherit(const std::vector<GradientSource>& sources, nb::handle saved) {
   saw_torch_ = true;
-  std::ranges::copy_if(sources, std::back_inserter(inherited_),
-                       [](const GradientSource& source) { return !source.tensor.is_none(); });
+  inherited_ = sources;
   inherited_saved_ = nb::borrow(saved);
 }
 
@@ -304,11 +341,11 @@ void TensorBorder::make_hub() {
     const Storage& storage = import.tensor.storage();
     if (storage.keepsake) saved.append(import.object);
     if (!leaf_of(import.tensor)) continue;
-    sources.append(import.object);
-    // A tensor whose own history leads to the joint must not be held by it.
+    // A tensor whose own history will lead to the joint must not be held by it.
     const bool is_rewritten = import.tensor.impl()->history->latest.get() != leaf_of(import.tensor);
-    joint.sources.push_back(
-        {import.tensor.impl()->history->leaf, is_rewritten ? nb::none() : import.object, domain_of(import.tensor)});
+    const nb::object source = is_rewritten ? autograd_function("stand_in")(import.object) : import.object;
+    sources.append(source);
+    joint.sources.push_back({import.tensor.impl()->history->leaf, source, domain_of(import.tensor)});
   }
   WeightScope::current().sweep();
   for (const auto& [leaf, tensor] : std::unordered_map(WeightScope::current().leaves)) {
@@ -353,8 +390,9 @@ nb::object TensorBorder::convert(const Tensor& tensor) {
   const auto place = places_.find(&storage);
   const Import* import =
       place != places_.end() && imports_[place->second].is_torch ? &imports_[place->second] : nullptr;
-  if (gives_torch() && import && !storage.read_only && tensor.numel() > 0) {
-    const bool shares_history = has_history && tensor.impl()->history.get() == import->tensor.impl()->history.get();
+  const bool shares_history =
+      has_history && import && tensor.impl()->history.get() == import->tensor.impl()->history.get();
+  if (gives_torch() && import && !storage.read_only && (tensor.numel() > 0 || shares_history)) {
     const nb::object view = view_of(import->object, tensor, shares_history);
     return has_history && !shares_history ? attach(view.attr("detach")(), tensor) : view;
   }
@@ -381,6 +419,7 @@ nb::object TensorBorder::torch_tensor(const Tensor& tensor) {
 }
 
 void TensorBorder::report_writes() {
+  rewritten_.clear();
   std::vector<const Import*> rewritten;
   for (Import& import : imports_) {
     if (!import.is_torch) continue;
@@ -389,15 +428,18 @@ void TensorBorder::report_writes() {
       import.object.attr(impl.requires_grad ? "requires_grad_" : "detach_")();
     }
     Storage& storage = import.tensor.storage();
-    if (std::exchange(import.reported_writes, storage.writes) == storage.writes) continue;
+    const uint64_t writes = storage.writes - std::exchange(import.reported_writes, storage.writes);
+    const bool were_heard = std::exchange(import.heard_writes, 0) == writes;
+    if (writes == 0) continue;
     Torch::get()->module.attr("autograd").attr("graph").attr("increment_version")(import.object);
     if (impl.history && impl.history->latest.get() != impl.history->leaf.get()) rewritten.push_back(&import);
-    // Another name for its memory may have been saved.
+    // What was saved before a write that we heard of has a copy already, so the rest was saved later.
     for (const Import& other : imports_) {
-      if (&other != &import && other.tensor.storage().keepsake &&
-          other.tensor.storage().buffer->overlaps(*storage.buffer)) {
+      if (!holds_saved_memory_of(other.tensor.storage(), storage)) continue;
+      if (!were_heard) {
         fail_as(kUnsupported, "a tensor that is needed for a gradient was modified through another argument");
       }
+      preserve_saved(other.tensor.storage());
     }
   }
   for (const Import* import : rewritten) preserve_saved(import->tensor.storage());

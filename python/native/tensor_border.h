@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "gradient_border.h"
-#include "graph/tensor.h"
+#include "graph/siblings.h"
 #include "python.h"
 
 namespace rl {
@@ -14,7 +14,7 @@ bool is_torch_tensor(nb::handle object);
 nb::object torch_view(const Tensor& tensor);
 
 // Torch tensors and NumPy arrays in and out, with no copy, for the length of one call.
-class TensorBorder {
+class TensorBorder final : WriteListener {
  public:
   TensorBorder() = default;
   TensorBorder(const TensorBorder&) = delete;
@@ -49,9 +49,12 @@ class TensorBorder {
     Tensor tensor;
     bool is_torch;
     uint64_t reported_writes = 0;
+    uint64_t heard_writes = 0;  // by on_write, since the last report
     bool reported_requires_grad = tensor.impl()->requires_grad;
   };
 
+  void on_write(const Tensor& target) override;
+  static bool are_siblings(const Import& a, const Import& b);
   nb::object convert(const Tensor& tensor);
   void make_hub();
   nb::handle twin_for(const Tensor& leaf);
@@ -66,7 +69,8 @@ class TensorBorder {
   std::vector<GradientSource> inherited_;
   nb::object inherited_saved_;
   nb::object joint_;
-  nb::object hub_;  // until Python runs again
+  nb::object hub_;                 // until Python runs again
+  std::vector<Import> rewritten_;  // those with a write in their history that PyTorch does not know of yet
   bool saw_torch_ = false;
   bool saw_numpy_ = false;
 };

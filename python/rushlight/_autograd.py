@@ -77,6 +77,12 @@ def attach(hub: tuple[torch.Tensor, _Call], index: int, result: torch.Tensor) ->
         return _Result.apply(token, (call, index, result))
 
 
+def stand_in(tensor: torch.Tensor) -> torch.Tensor:
+    """Keeps the history that the tensor has now."""
+    with torch.enable_grad():
+        return tensor.clone()
+
+
 def overwrite(tensor: torch.Tensor, result: torch.Tensor) -> None:
     """Gives an argument that a call has written to the history of its new value."""
     with torch.enable_grad():

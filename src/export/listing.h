@@ -20,7 +20,7 @@ class Listing {
   void take(Listing& other);
   void drop_last_if(std::string_view statement);
   size_t size() const { return entries_.size(); }
-  // Adds the place that each line comes from to `sites`, if that is given.
+  // Adds the place that each line comes from to `sites`, or without that, to the line as a comment.
   std::string text(int depth, std::vector<Ref<const Site>>* sites = nullptr) const;
 
  private:

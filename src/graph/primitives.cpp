@@ -4,6 +4,7 @@
 #include "graph/derivatives.h"
 #include "graph/ordering.h"
 #include "graph/recorder.h"
+#include "graph/siblings.h"
 #include "graph/views.h"
 
 namespace rl {
@@ -235,8 +236,13 @@ void assign(const Tensor& target, const Tensor& source) {
     assign(slice(target, axis, 0, 1), source);
     return;
   }
+  if (target.numel() == 0) return;
   const Tensor value = cast(source, target.dtype());
+  // An earlier check may fail here, and then the history must not show the write either.
+  Recorder::current().admit(value.storage());
+  Recorder::current().admit_for_writing(target.storage());
   record_write(target, value);
+  if (WriteListener* listener = WriteListener::current(); listener && grad_enabled()) listener->on_write(target);
   preserve_saved(target.storage());
   Recorder::current().write(target, value);
 }

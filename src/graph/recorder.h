@@ -39,6 +39,8 @@ class Recorder {
   // Flushes if the storage cannot join the pending graph as it is. A flush ends all NodeIds, so every storage is
   // admitted before the first is read.
   void admit(Storage& storage);
+  // Also raises a pending check whose failure would have kept the storage from being changed.
+  void admit_for_writing(Storage& storage);
   // The tensor's elements, broadcast to `shape` and with its axes in `order`, where these are given.
   NodeId read(const Tensor& tensor);
   NodeId read(const Tensor& tensor, const Dims& shape, const Dims& order);
@@ -63,6 +65,10 @@ class Recorder {
     if (!checks_.empty() || largest_.bytes >= kRiskyBytes) flush();
     exposed_ = pending_.size();
   }
+  // The same for an effect that only the program's own handlers could see.
+  void before_local_effect() {
+    if (handlers > 0) before_effect();
+  }
   // To be called at a loop's back edge. Cutting there makes the pieces of a long loop alike, and lets it be stopped.
   void flush_if_long(bool may_be_endless = false);
   // Makes the storage's memory hold its current value.
@@ -74,6 +80,7 @@ class Recorder {
 
   GraphBuilder builder;
   RunMode mode;
+  int handlers = 0;  // how many `try` and `with` blocks are running
 
  private:
   // A tensor this large counts as a check, since making it may well fail.
@@ -100,7 +107,6 @@ class Recorder {
     CallStack stack = {};
   };
 
-  void admit_for_writing(Storage& storage);
   size_t slot_of(Storage& storage);
   NodeId input(size_t slot, Dims shape, int64_t first);
   NodeId owned(NodeId node);

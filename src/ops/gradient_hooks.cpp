@@ -1,6 +1,7 @@
 // register_hook and retain_grad. For a tensor of the host's they are the host's, since it outlives the call.
 #include "graph/backward.h"
 #include "graph/primitives.h"
+#include "graph/recorder.h"
 #include "ir/host.h"
 #include "ops/complex.h"
 #include "ops/python.h"
@@ -26,6 +27,7 @@ class HookHandle final : public Object {
 void remove_hook(const Value& value) {
   auto* handle = value.object_as<HookHandle>();
   if (!handle) fail_as(kTypeError, "a '{}' is not the handle of a hook", type_name(value));
+  Recorder::current().before_effect();
   handle->remove();
 }
 
@@ -37,6 +39,7 @@ bool is_hosts(const Tensor& x, std::string_view action) {
 
 Value register_hook(const AnyTensor& x, const Value& hook) {
   if (is_hosts(x, "register_hook")) return Context::current().host->ask_autograd("register_hook", x, hook);
+  Recorder::current().before_effect();
   Context::current().host->note_hook(hook);
   Derivation& point = make_point(x);
   Watch& watch = watch_of(point);
@@ -58,6 +61,7 @@ void retain_grad(const AnyTensor& x) {
   if (is_hosts(x, "retain_grad")) {
     Context::current().host->ask_autograd("retain_grad", x, {});
   } else if (!x.impl()->requires_grad) {
+    Recorder::current().before_effect();
     watch_of(make_point(x)).retains_grad = true;
   }
 }

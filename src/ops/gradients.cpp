@@ -25,6 +25,8 @@ std::vector<Seed> seeds_of(const Value& outputs, const Value& gradients) {
   const std::vector<Value> tensors = listed(outputs);
   const std::vector<Value> given = gradients.is_none() ? std::vector<Value>(tensors.size()) : listed(gradients);
   if (given.size() != tensors.size()) fail("got {} tensors and {} gradients", tensors.size(), given.size());
+  // The pass uses up the history, which a handler may still need.
+  Recorder::current().before_local_effect();
   std::vector<Seed> seeds;
   for (size_t i = 0; i < tensors.size(); ++i) {
     const Tensor output = tensors[i].as_any_tensor();
@@ -115,6 +117,7 @@ void backward(const Value& outputs, const Value& gradients, std::optional<bool> 
   const GradModeScope mode(create_graph);
   std::vector<Value> handed[2];
   std::vector<std::pair<Tensor, Tensor>> stores;
+  std::vector<std::pair<Ref<Derivation>, Tensor>> own_stores;
   for (const auto& [leaf, gradient] : run_backward(std::move(seeds), options)) {
     if (!leaf->is_leaf) continue;
     const Host::Leaf found = host.find_leaf(*leaf);
@@ -125,11 +128,13 @@ void backward(const Value& outputs, const Value& gradients, std::optional<bool> 
       const Tensor old = pairs_of(unbox(grad_of(found.tensor), As<AnyTensor>()), domain_of(found.tensor));
       stores.emplace_back(found.tensor, accumulated(*leaf, old, gradient));
     } else {
-      leaf->grad = accumulated(*leaf, leaf->grad, gradient);
+      own_stores.emplace_back(leaf, accumulated(*leaf, leaf->grad, gradient));
     }
   }
   // A store may flush, and by now nothing else holds the gradients that were copied.
   for (const auto& [tensor, gradient] : stores) set_grad(tensor, gradient);
+  if (!own_stores.empty()) Recorder::current().before_effect();
+  for (const auto& [leaf, gradient] : own_stores) leaf->grad = gradient;
   if (!handed[0].empty()) {
     host.continue_backward(Value::tuple(handed[0]), Value::tuple(handed[1]), retain_graph.value_or(create_graph));
   }

@@ -79,11 +79,11 @@ struct Selection {
       }
     }
     if (axes.empty()) fail_as(kIndexError, "at least one index must be a tensor");
-    // As in PyTorch, indices that choose nothing go unchecked.
-    bool chooses = !shape.contains(0);
+    // As in PyTorch, indices that choose nothing go unchecked, unless their own axis is empty.
+    bool chooses = true;
     for (axis = 0; axis < x.rank(); ++axis) chooses &= axes.contains(axis) || x.sizes()[axis] > 0;
-    for (size_t i = 0; chooses && i < axes.size(); ++i) {
-      if (from_mask[i]) continue;
+    for (size_t i = 0; !shape.contains(0) && i < axes.size(); ++i) {
+      if (from_mask[i] || (!chooses && x.sizes()[axes[i]] > 0)) continue;
       indices[i] = checked_index({"index", kIndexError, true}, indices[i], axes[i], x.sizes()[axes[i]]);
     }
     if (axes.back() - axes[0] + 1 == std::ssize(axes)) {
@@ -188,7 +188,9 @@ Tensor index_put(const Tensor& x, const TensorIndices& indices, const Tensor& va
 
 Tensor index_select(const Tensor& x, int64_t axis, const Tensor& index) {
   const Tensor source = at_least_vector(x);
-  const Tensor result = gather(source, slices_along({"index_select", kIndexError}, source, axis, index));
+  // PyTorch has a kernel of its own for the second axis, which raises another class.
+  const IndexRule rule{"index_select", wrap_axis(axis, source.rank()) == 1 ? kRuntimeError : kIndexError};
+  const Tensor result = gather(source, slices_along(rule, source, axis, index));
   return x.rank() == 0 ? view(result, {}) : result;
 }
 

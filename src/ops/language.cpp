@@ -113,7 +113,9 @@ class Super final : public Object {
 // torch.no_grad() and its kin. set_grad_enabled(False) acts at once, with or without a `with`.
 struct GradMode final : Object {
   explicit GradMode(bool enabled, bool at_once = false) : enabled(enabled), entered(at_once) {
-    if (at_once) Context::current().grad_enabled = enabled;
+    if (!at_once) return;
+    Recorder::current().before_local_effect();
+    Context::current().grad_enabled = enabled;
   }
   std::string type_name() const override { return "grad_mode"; }
 

@@ -58,7 +58,9 @@ Tensor index_add(const Tensor& x, int64_t axis, const Tensor& index, const Tenso
   const Tensor target = at_least_vector(x);
   check_slices("index_add", kRuntimeError, x, axis, index, values);
   if (index.rank() <= 1 && values.numel() == 0) return contiguous_copy(x);
-  const Tensors slices = slices_along({"index_add", x.rank() > 1 ? kRuntimeError : kIndexError}, target, axis, index);
+  // The class of the error is that of the kernel which PyTorch picks.
+  const bool scatters = x.rank() > 1 && (wrap_axis(axis, x.rank()) == 0 || wrap_axis(axis, x.rank()) == x.rank() - 1);
+  const Tensors slices = slices_along({"index_add", scatters ? kRuntimeError : kIndexError}, target, axis, index);
   const Tensor scaled = alpha.to_double() == 1 ? values : apply(Prim::Mul, x.dtype(), {values, number(alpha)});
   return view(scatter_with(Prim::Add, target, slices, scaled), x.sizes());
 }
@@ -109,6 +111,7 @@ Tensor index_fill(Input x, int64_t axis, Input index, const Operand& value) {
   }
   if (value.is_number()) check_fits("index_fill", value.item(), x.dtype());
   axis = wrap_axis(axis, x.rank());
+  if (x.numel() == 0 && length_of(x, axis) > 0) return copy_like(x, x);
   const Tensor places = checked_index({"index_fill", kIndexError, true}, index, axis, length_of(x, axis));
   const Tensor chosen =
       scatter(full({length_of(x, axis)}, false, DType::Bool), Tensors{places}, number(true), Prim::Copy);

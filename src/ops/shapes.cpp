@@ -1,4 +1,5 @@
 // Operators that give views: the same elements under another shape.
+#include "graph/recorder.h"
 #include "graph/views.h"
 #include "ops/define.h"
 #include "ops/rearranging.h"
@@ -188,6 +189,7 @@ struct InPlace {
               "the shape of a tensor that exists already cannot be changed in place; use the operator whose name "
               "does not end in an underscore");
     }
+    Recorder::current().before_local_effect();
     x.impl()->sizes = result.sizes();
     x.impl()->map = result.impl()->map;
     return x;

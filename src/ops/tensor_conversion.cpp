@@ -1,4 +1,5 @@
 // Changes of a tensor's dtype and of its part in gradients, and writes that replace all its elements.
+#include "graph/recorder.h"
 #include "graph/tape.h"
 #include "graph/views.h"
 #include "ops/complex.h"
@@ -52,6 +53,7 @@ Tensor legacy_cast(const Tensor& x) {
 
 Tensor set_requires_grad(const AnyTensor& x, bool wanted) {
   if (wanted && x.impl()->requires_grad) return x;
+  Recorder::current().before_effect();
   const Edge edge = edge_of(x);
   if (edge && !wanted && (!x.impl()->requires_grad || edge.source->is_computed)) {
     fail("only a leaf can stop requiring grad; use detach()");
@@ -60,6 +62,7 @@ Tensor set_requires_grad(const AnyTensor& x, bool wanted) {
 }
 
 Tensor detach_in_place(const AnyTensor& x) {
+  Recorder::current().before_effect();
   forget_history(x);
   return x;
 }
@@ -154,6 +157,10 @@ const ComplexRules complex_rules{{"detach_ requires_grad_ assign::requires_grad"
 
 }  // namespace
 
-Tensor detach(const Tensor& x) { return detach_in_place(alias(x)); }
+Tensor detach(const Tensor& x) {
+  Tensor twin = alias(x);
+  forget_history(twin);
+  return twin;
+}
 
 }  // namespace rl

@@ -114,6 +114,7 @@ Dims resized_shape(Input x, const std::optional<Dims>& sizes, const std::vector<
   if ((sizes ? sizes->size() : factors.size()) != spatial) {
     fail("upsample: input {} needs {} output sizes or scale factors", x.sizes(), spatial);
   }
+  if (x.size(1) == 0) fail("upsample: input {} has no channels", x.sizes());
   Dims shape = x.sizes();
   for (size_t i = 0; i < spatial; ++i) {
     shape[i + 2] = sizes ? (*sizes)[i] : checked_int(static_cast<double>(shape[i + 2]) * factors[i]);

@@ -199,6 +199,8 @@ class Code::Frame {
   // Runs a block so that every error of its own, and none from before it, is found by its end.
   std::optional<Error> run_guarded(const Steps& steps, Op& exit) {
     recorder_.before_effect();
+    ++recorder_.handlers;
+    const std::unique_ptr<Recorder, void (*)(Recorder*)> counted(&recorder_, [](Recorder* own) { --own->handlers; });
     std::optional<Error> failure;
     try {
       exit = with_memory_errors([&] { return run(steps); });

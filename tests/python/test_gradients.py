@@ -3,6 +3,7 @@
 import copy
 import gc
 import weakref
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -123,16 +124,58 @@ def test_what_only_takes_a_tensors_form_or_values_has_no_gradient():
     check_gradients(lambda x: torch.normal(x, x * 0) + torch.bernoulli(x) * x, torch.ones(3))
 
 
-def test_an_argument_written_in_place_carries_the_history_on():
+@pytest.mark.parametrize("part", [slice(2), slice(3, None)])
+def test_an_argument_written_in_place_carries_the_history_on(part):
     def scale(x, w):
         x[1:].mul_(w[1:])
         x.sin_()
-        return x[:2]
+        return x[part]
 
     def run(function):
         return gradients(lambda x, w: function(y := x * 2, w).sum() * y, torch.arange(3.0), torch.ones(3) * 3)
 
     assert_same(run(jit.script(scale)), run(scale), strides=False)
+
+
+def test_a_second_derivative_goes_through_an_argument_written_in_place():
+    def grow(x, w):
+        x[1:].add_(w[1:])
+        return (x * x * w).sum()
+
+    def run(function):
+        x, w = torch.arange(3.0, requires_grad=True), torch.full((3,), 2.0, requires_grad=True)
+        first = torch.autograd.grad(function(x * x, w), (x, w), create_graph=True)
+        return torch.autograd.grad((first[0] * first[1]).sum(), (x, w))
+
+    assert_same(run(jit.script(grow)), run(grow), strides=False)
+
+
+@pytest.mark.parametrize(
+    "split",
+    [
+        lambda y: (y, y[1:5]),
+        lambda y: (y[2:], y[:4]),
+        lambda y: (y[:4], y[2:]),
+        lambda y: (y[::2], y[1::2]),
+        lambda y: (y.view(2, 3).t(), y),
+        lambda y: (y[:4], y.detach()[1:]),
+    ],
+)
+@pytest.mark.parametrize("is_tracked", [False, True])
+def test_a_write_shows_in_the_history_of_another_view_of_its_base(split, is_tracked):
+    def mix(first, second, holder, w):
+        before = (second + w[0]).sum()
+        first[1:].mul_(3).add_(w[1])
+        return before + (second * w[2]).square().sum() + holder.late.square().sum()
+
+    def run(function):
+        def outer(x, w):
+            y = x * 2 if is_tracked else x.detach() * 2
+            return function(*split(y), SimpleNamespace(late=y[1:]), w) + y.sum() + x.sum()
+
+        return gradients(outer, torch.arange(6.0), torch.arange(3.0))
+
+    assert_same(run(jit.script(mix)), run(mix), strides=False)
 
 
 def test_a_result_may_be_changed_and_a_saved_argument_may_not():

@@ -198,6 +198,7 @@ def test_attention(function):
     lambda x: F.pad(x, (1, 1, 1, 1), "replicate", 2.0),
     lambda x: F.pad(x, (1, 1), "mirror"),
     lambda x: F.interpolate(x, (0, 2)),
+    lambda x: F.interpolate(x[:0, :0], scale_factor=2),
     lambda x: F.relu(x > 0),
     lambda x: F.gelu(x.long()),
     lambda x: F.gelu(x, approximate="fast"),
