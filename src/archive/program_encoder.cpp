@@ -28,6 +28,13 @@ Value tuple_of(const Items& items, const Encode& encode) {
 
 Value numbers(const Vars& vars) { return Value::tuple({vars.begin(), vars.end()}); }
 
+// Where a library was installed is of no use on another machine.
+std::string_view file_name_of(const Source& source) {
+  constexpr std::string_view kFolder = "-packages/";
+  const size_t at = source.library ? source.name.rfind(kFolder) : std::string::npos;
+  return std::string_view(source.name).substr(at == std::string::npos ? 0 : at + kFolder.size());
+}
+
 class ProgramEncoder {
  public:
   Value run(const Value& root) {
@@ -174,7 +181,7 @@ class ProgramEncoder {
     const Source& source = *site.source;
     const auto [file, is_new_file] = places_.try_emplace(&source, sources_.size());
     if (is_new_file) {
-      sources_.push_back(Value::tuple({text(source.name), source.text, source.first_line, source.library}));
+      sources_.push_back(Value::tuple({text(file_name_of(source)), source.text, source.first_line, source.library}));
     }
     const size_t index = file->second;
     const auto [entry, is_new] = places_.try_emplace(&site, sites_.size());
