@@ -7,9 +7,11 @@
 #include "archive/devices.h"
 #include "archive/enum.h"
 #include "archive/hooks.h"
+#include "archive/loaded_source.h"
 #include "archive/native_classes.h"
 #include "ir/protocol.h"
 #include "ir/refusal.h"
+#include "script/lexer.h"
 #include "script/lower.h"
 
 namespace rl {
@@ -82,16 +84,31 @@ void make_subscriptable(Class& module) {
   module.methods.emplace(Symbol("__getitem__"), find_operator("prim::ModuleContainerIndex").as_callable());
 }
 
+std::vector<std::string> code_records(const Zip& archive) {
+  std::vector<std::string> records = archive.names_under(std::string(kCodeFolder));
+  // No class can be named by a path that climbs, and saving must not pass one on to whoever unzips.
+  std::erase_if(records, [](const std::string& name) {
+    return !name.ends_with(kSuffix) || name.find("..") != std::string::npos;
+  });
+  uint64_t bytes = 0;
+  for (const std::string& record : records) bytes += archive.size_of(record);
+  check_source_size("the archive's code", bytes);
+  return records;
+}
+
 // Python's keywords that TorchScript lacks may name attributes, whose declarations would read as statements.
 Ref<const Source> with_keywords_quoted(const Ref<const Source>& source) {
   std::string text = source->text;
   for (const char* word : {"async", "await", "except", "finally", "from", "lambda", "nonlocal", "try", "yield"}) {
     const std::string declaration = format("\n  {} : ", std::string_view(word));
-    for (size_t at = 0; (at = text.find(declaration, at)) != std::string::npos;) {
-      text.replace(at, declaration.size(), format("\n  __annotations__[\"{}\"] = ", std::string_view(word)));
+    std::string quoted;
+    size_t done = 0;
+    for (size_t at = 0; (at = text.find(declaration, done)) != std::string::npos; done = at + declaration.size()) {
+      quoted.append(text, done, at - done) += format("\n  __annotations__[\"{}\"] = ", std::string_view(word));
     }
+    if (done > 0) text = quoted.append(text, done);
   }
-  return text == source->text ? source : Ref<const Source>(make_ref<Source>(source->name, text));
+  return text == source->text ? source : Ref<const Source>(make_ref<LoadedSource>(source->name, text));
 }
 
 }  // namespace
@@ -112,11 +129,10 @@ CodeLoader::CodeLoader(const Zip& archive, int version)
       builtins_(builtin_namespace(dialect_)),
       globals_(make_ref<Names>([this](Symbol name) { return resolve_global(name); })) {
   // All are read now, so that a damaged one stops the loading and not some later call.
-  for (const std::string& record : archive.names_under(std::string(kCodeFolder))) {
-    if (!record.ends_with(kSuffix)) continue;
+  for (const std::string& record : code_records(archive)) {
     std::string qualifier = record.substr(kCodeFolder.size(), record.size() - kCodeFolder.size() - kSuffix.size());
     std::ranges::replace(qualifier, '/', '.');
-    const Ref<const Source> source = make_ref<Source>(record, text_of(*archive.read(record)));
+    const Ref<const Source> source = make_ref<LoadedSource>(record, text_of(*archive.read(record)));
     source_->files.push_back(source);
     if (!leads_to_native_class(qualifier)) files_[qualifier].source = source;
   }

@@ -15,8 +15,11 @@
 namespace rl {
 namespace {
 
-// Values are destroyed and printed by recursion.
-constexpr int kMaxDepth = 400;
+// Values are walked by recursion. This is as deep as saving goes.
+constexpr int kMaxDepth = 1000;
+// Through its memo, a short pickle can stand for a tree of any size. A walk pays for each use of a value.
+constexpr int64_t kMaxValues = 1 << 26;
+constexpr int64_t kLettersPerValue = 16;
 
 // By how their names start.
 constexpr std::pair<std::string_view, std::string_view> kUnsupportedGlobals[] = {
@@ -97,21 +100,34 @@ class Unpickler {
   Unpickler(std::string_view bytes, PickleContext& context) : rest_(bytes), context_(context) {}
 
   Value run() {
-    for (Opcode opcode = Opcode::Stop; (opcode = static_cast<Opcode>(read_unsigned(1))) != Opcode::Stop;) step(opcode);
+    for (Opcode opcode = Opcode::Stop; (opcode = static_cast<Opcode>(read_unsigned(1))) != Opcode::Stop;) {
+      step(opcode);
+      checked({0, std::max({std::ssize(items_), std::ssize(stack_), std::ssize(marks_)})});
+    }
     return take(1).values[0];
   }
 
  private:
+  struct Extent {
+    int depth = 0;
+    int64_t values = 1;
+  };
   struct Item {
     Value value;
-    int depth = 0;
+    Extent extent;
     const Builder* builder = nullptr;
     bool sealed = false;  // part of another value; changing it now could make a cycle, or deepen that value unseen
   };
   struct Taken {
     std::vector<Value> values;
-    int depth = 1;  // of something that holds them
+    Extent extent;  // of the deepest, and of all together with something that holds them
   };
+
+  static Extent checked(Extent extent) {
+    if (extent.depth > kMaxDepth) fail("the pickle nests values more than {} deep", kMaxDepth);
+    if (extent.values > kMaxValues) fail("the pickle stands for more than {} values", kMaxValues);
+    return extent;
+  }
 
   std::string_view read(size_t count) {
     if (count > rest_.size()) fail("the pickle ends too soon");
@@ -138,9 +154,14 @@ class Unpickler {
     return line;
   }
 
-  void push(Value value, int depth = 0, const Builder* builder = nullptr) {
+  void push(Value value, Extent extent, const Builder* builder = nullptr) {
     stack_.push_back(items_.size());
-    items_.push_back({std::move(value), depth, builder});
+    items_.push_back({std::move(value), checked(extent), builder});
+  }
+
+  void push(Value value) {
+    const int64_t letters = value.is_str() ? std::ssize(value.as_str()) : 0;
+    push(std::move(value), {0, 1 + letters / kLettersPerValue});
   }
 
   void require(size_t count) const {
@@ -159,9 +180,8 @@ class Unpickler {
       Item& item = items_[stack_[i]];
       item.sealed = true;
       taken.values.push_back(item.value);
-      taken.depth = std::max(taken.depth, item.depth + 1);
+      taken.extent = {std::max(taken.extent.depth, item.extent.depth), taken.extent.values + item.extent.values};
     }
-    if (taken.depth > kMaxDepth) fail("the pickle nests values more than {} deep", kMaxDepth);
     stack_.resize(stack_.size() - count);
     return taken;
   }
@@ -173,14 +193,17 @@ class Unpickler {
     return taken;
   }
 
-  const Value& container_for(const Taken& contents) {
+  const Value& container_for(const Taken& contents, int levels = 1) {
     Item& container = top();
     if (container.sealed) fail("the pickle changes a value that is already in use, as a cycle would");
-    container.depth = std::max(container.depth, contents.depth);
+    container.extent = checked({std::max(container.extent.depth, contents.extent.depth + levels),
+                                container.extent.values + contents.extent.values});
     return container.value;
   }
 
-  void push_tuple(Taken items) { push(Value::tuple(std::move(items.values)), items.depth); }
+  void push_tuple(Taken items) {
+    push(Value::tuple(std::move(items.values)), {items.extent.depth + 1, items.extent.values});
+  }
 
   void append(const Taken& items) {
     std::vector<Value>& list = container_for(items).as_list().edit();
@@ -206,7 +229,7 @@ class Unpickler {
       if (name == known) return push(dtype);
     }
     for (const Builder& builder : kBuilders) {
-      if (name == builder.name) return push({}, 0, &builder);
+      if (name == builder.name) return push({}, {}, &builder);
     }
     for (const auto& [known, what] : kUnsupportedGlobals) {
       if (name.starts_with(known)) return push(context_.unsupported(format("{} are not supported", what)));
@@ -251,7 +274,7 @@ class Unpickler {
     const std::vector<Value>& arguments = argument.values[0].items();
     if (arguments.size() < builder->arity) fail("the pickle gives {} too few arguments", builder->name);
     if (!arguments.empty() && arguments[0].object_as<Refusal>()) return push(arguments[0]);
-    push(builder->build(arguments), argument.depth);
+    push(builder->build(arguments), {std::max(argument.extent.depth - 1, 0), argument.extent.values});
     top().sealed = true;
   }
 
@@ -265,7 +288,8 @@ class Unpickler {
 
   void build() {
     const Taken state = take(1);
-    context_.restore(container_for(state), state.values[0]);
+    // An object takes the place of the dict of its attributes.
+    context_.restore(container_for(state, state.values[0].is_dict() ? 0 : 1), state.values[0]);
     top().sealed = true;
   }
 

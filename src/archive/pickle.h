@@ -22,8 +22,8 @@ class PickleContext {
   virtual Value unsupported(const std::string& reason) { throw_error(kUnsupported, reason); }
 };
 
-// Reads the part of protocol 2 that torch.jit.save writes. Nothing is imported, and the result has no cycles and a
-// bounded depth.
+// Reads the part of protocol 2 that torch.jit.save writes. Nothing is imported, and the result has no cycles. Its
+// depth is bounded, and so is its size as a tree.
 Value unpickle(std::string_view bytes, PickleContext& context);
 
 }  // namespace rl

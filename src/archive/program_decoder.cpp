@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "archive/loaded_source.h"
 #include "archive/program.h"
 #include "ir/cycles.h"
 #include "ir/exceptions.h"
@@ -15,10 +16,6 @@ namespace rl {
 namespace {
 
 using Values = std::vector<Value>;
-
-constexpr int64_t kMostVariables = 1 << 22;
-// A pickle may name one tuple many times, and so stand for a tree of any size.
-constexpr int64_t kMostParts = 1 << 26;
 
 [[noreturn]] void malformed(std::string_view what) { fail("the saved program is malformed: {}", what); }
 
@@ -59,14 +56,14 @@ class ProgramDecoder {
  public:
   Value run(const Value& encoded) {
     const Values& tables = parts(encoded, 4);
-    for (const Value& entry : all(tables[2])) {
+    for (const Value& entry : tables[2].items()) {
       const Values& source = parts(entry, 4);
-      sources_.emplace_back(make_ref<Source>(source[0].as_str(), source[1].as_str(),
-                                             std::clamp<int64_t>(source[2].as_int(), 1, INT32_MAX / 2),
-                                             source[3].as_bool()));
+      sources_.emplace_back(make_ref<LoadedSource>(source[0].as_str(), source[1].as_str(),
+                                                   std::clamp<int64_t>(source[2].as_int(), 1, INT32_MAX / 2),
+                                                   source[3].as_bool()));
     }
-    for (const Value& entry : all(tables[3])) sites_.push_back(site(parts(entry, 4)));
-    const Values& records = all(tables[1]);
+    for (const Value& entry : tables[3].items()) sites_.push_back(site(parts(entry, 4)));
+    const Values& records = tables[1].items();
     objects_.resize(records.size());
     using Step = void (ProgramDecoder::*)(Value&, const Values&);
     // Hashing a key may run its methods, so dicts come last.
@@ -92,15 +89,12 @@ class ProgramDecoder {
   }
 
  private:
-  const Values& all(const Value& tuple) {
-    budget_ -= 1 + std::ssize(tuple.items());
-    if (budget_ < 0) malformed("it is too large");
-    return tuple.items();
-  }
+  // A function's values get new numbers, so that a large one in the file costs no memory.
+  using Numbering = std::unordered_map<int64_t, Var>;
 
-  const Values& parts(const Value& tuple, size_t count) {
+  static const Values& parts(const Value& tuple, size_t count) {
     if (tuple.items().size() != count) malformed("a record has the wrong size");
-    return all(tuple);
+    return tuple.items();
   }
 
   static const std::string& tag_of(const Value& tuple) {
@@ -115,15 +109,15 @@ class ProgramDecoder {
     return make_ref<Site>(source, span, name_of(entry[3]));
   }
 
-  std::vector<Symbol> names(const Value& tuple) {
+  static std::vector<Symbol> names(const Value& tuple) {
     std::vector<Symbol> symbols;
-    for (const Value& name : all(tuple)) symbols.emplace_back(name.as_str());
+    for (const Value& name : tuple.items()) symbols.emplace_back(name.as_str());
     return symbols;
   }
 
   Values decode_all(const Value& tuple) {
     Values values;
-    for (const Value& item : all(tuple)) values.push_back(decode(item));
+    for (const Value& item : tuple.items()) values.push_back(decode(item));
     return values;
   }
 
@@ -175,7 +169,7 @@ class ProgramDecoder {
     const RecursionGuard guard;
     const Values& entry = parts(value, 4);
     Type type(member_named<Type::Kind>(kTypeNames, entry[0]), {}, entry[2].as_str());
-    for (const Value& item : all(entry[1])) type.items.push_back(type_of(item));
+    for (const Value& item : entry[1].items()) type.items.push_back(type_of(item));
     type.fields = names(entry[3]);
     const bool is_listed = type.kind == Type::Kind::List || type.kind == Type::Kind::Sequence;
     const size_t least = type.kind == Type::Kind::Dict || type.kind == Type::Kind::Union ? 2 : is_listed;
@@ -203,7 +197,7 @@ class ProgramDecoder {
       object.as_list().edit() = decode_all(record[1]);
       return;
     }
-    for (const Value& entry : all(record[1])) {
+    for (const Value& entry : record[1].items()) {
       object.as_dict().set(decode(parts(entry, 2)[0]), decode(entry.items()[1]));
     }
     object.as_dict().factory = decode(record[2]);
@@ -212,14 +206,14 @@ class ProgramDecoder {
   }
 
   void fill_instance(Value& object, const Values& record) {
-    for (const Value& entry : all(record[2])) {
+    for (const Value& entry : record[2].items()) {
       object.object_as<Instance>()->store(Symbol(parts(entry, 2)[0].as_str()), decode(entry.items()[1]));
     }
   }
 
   Class::Functions functions(const Value& table) {
     Class::Functions result;
-    for (const Value& entry : all(table)) {
+    for (const Value& entry : table.items()) {
       result[Symbol(parts(entry, 2)[0].as_str())] = object_of<Callable>(decode(entry.items()[1]));
     }
     return result;
@@ -229,7 +223,7 @@ class ProgramDecoder {
     Class& type = *object.object_as<Class>();
     const Values& outline = parts(record[2], 4);
     type.declared = {outline[0].as_str(), outline[1].as_bool(), {}, names(outline[3])};
-    for (const Value& entry : all(outline[2])) {
+    for (const Value& entry : outline[2].items()) {
       const Values& member = parts(entry, 4);
       type.declared.members.push_back({Symbol(member[0].as_str()), member_named<Outline::Role>(kRoleNames, member[1]),
                                        type_of(member[2]), member[3].as_bool()});
@@ -237,11 +231,11 @@ class ProgramDecoder {
     type.methods = functions(record[3]);
     type.getters = functions(record[4]);
     type.setters = functions(record[5]);
-    for (const Value& entry : all(record[6])) {
+    for (const Value& entry : record[6].items()) {
       type.constants[Symbol(parts(entry, 2)[0].as_str())] = decode(entry.items()[1]);
     }
     Values bases;
-    for (const Value& entry : all(record[7])) {
+    for (const Value& entry : record[7].items()) {
       const Ref<Class> base = object_of<Class>(decode(parts(entry, 2)[0]));
       type.ancestors.emplace_back(base.get(), functions(entry.items()[1]));
       if (base.get() != &type) bases.emplace_back(base);
@@ -268,15 +262,17 @@ class ProgramDecoder {
     Function function;
     function.name = Symbol(record[0].as_str());
     function.site = entry_of(sites_, record[1]);
-    for (const Value& entry : all(record[2])) {
+    for (const Value& entry : record[2].items()) {
       const Values& parameter = parts(entry, 4);
       function.parameters.push_back({Symbol(parameter[0].as_str()),
                                      member_named<Parameter::Kind>(kParameterKindNames, parameter[1]),
                                      type_of(parameter[2]), parameter[3].as_bool()});
     }
-    function.capture_count = std::clamp<int64_t>(record[3].as_int(), 0, kMostVariables);
+    function.capture_count = std::max<int64_t>(record[3].as_int(), 0);
     function.is_method = record[4].as_bool();
-    function.body = block_of(record[5], function);
+    Numbering numbering;
+    function.body = block_of(record[5], numbering);
+    function.types.resize(numbering.size());
     try {
       verify(function, "loading");
     } catch (const Error&) {
@@ -286,32 +282,29 @@ class ProgramDecoder {
     return function;
   }
 
-  Vars variables(const Value& tuple, Function& function) {
+  static Vars variables(const Value& tuple, Numbering& numbering) {
     Vars vars;
-    for (const Value& number : all(tuple)) {
-      if (number.as_int() < 0 || number.as_int() >= kMostVariables) malformed("a function has too many values");
-      budget_ -= std::max<int64_t>(number.as_int() - std::ssize(function.types), 0);
-      function.types.resize(std::max<size_t>(function.types.size(), number.as_int() + 1));
-      vars.push_back(static_cast<Var>(number.as_int()));
+    for (const Value& number : tuple.items()) {
+      vars.push_back(numbering.try_emplace(number.as_int(), numbering.size()).first->second);
     }
     return vars;
   }
 
-  Block block_of(const Value& value, Function& function) {
+  Block block_of(const Value& value, Numbering& numbering) {
     const RecursionGuard guard;
-    Block block{variables(parts(value, 2)[0], function), {}};
-    for (const Value& entry : all(value.items()[1])) {
+    Block block{variables(parts(value, 2)[0], numbering), {}};
+    for (const Value& entry : value.items()[1].items()) {
       const Values& field = parts(entry, 10);
       Instruction instruction{member_named<Op>(kOpNames, field[0]),
-                              variables(field[1], function),
-                              variables(field[2], function),
+                              variables(field[1], numbering),
+                              variables(field[2], numbering),
                               entry_of(sites_, field[3]),
                               name_of(field[4]),
                               names(field[5]),
                               decode(field[6])};
       if (!field[7].is_none()) instruction.target = &operator_of(field[7]);
       if (!field[8].is_none()) instruction.function = std::make_shared<const Function>(function_of(field[8]));
-      for (const Value& inner : all(field[9])) instruction.blocks.push_back(block_of(inner, function));
+      for (const Value& inner : field[9].items()) instruction.blocks.push_back(block_of(inner, numbering));
       check(instruction);
       block.instructions.push_back(std::move(instruction));
     }
@@ -337,7 +330,6 @@ class ProgramDecoder {
   std::vector<Ref<const Source>> sources_;
   std::vector<Ref<const Site>> sites_;
   Values objects_;
-  int64_t budget_ = kMostParts;
 };
 
 }  // namespace

@@ -14,6 +14,10 @@ namespace {
 // Smaller records are copied, so that one of them does not keep the whole file alive.
 constexpr uint64_t kSmallestShared = 64 << 10;
 
+// Deflate can pack a thousand bytes into one. Code packs about twenty, and weights hardly two.
+constexpr uint64_t kFreeInflation = 1 << 30;
+constexpr uint64_t kInflationPerByte = 32;
+
 class PartOfBuffer final : public Buffer {
  public:
   PartOfBuffer(Ref<Buffer> whole, std::byte* first, int64_t size) : Buffer(first, size), whole_(std::move(whole)) {}
@@ -43,11 +47,19 @@ bool inflate_into(const std::byte* packed, uint64_t packed_size, const Buffer& t
 }  // namespace
 
 Zip::Zip(Ref<Buffer> file) : file_(std::move(file)) {
+  uint64_t total = 0;
   for (ZipEntry& entry : read_zip_directory(text_of(*file_))) {
+    total += entry.size;
     // Some of Windows' tools write its own separator.
     std::string path = entry.name;
     if (path.find('/') == std::string::npos) std::ranges::replace(path, '\\', '/');
     if (!path.ends_with('/')) records_[path] = std::move(entry);
+  }
+  if (total > kFreeInflation + kInflationPerByte * file_->size()) {
+    fail(
+        "the file would decompress from {} bytes to {}, which is past the limit; if you trust it, zip it again with no "
+        "compression",
+        file_->size(), total);
   }
 }
 

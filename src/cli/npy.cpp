@@ -18,6 +18,8 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kHeaderAlignment = 64;
+// That of the largest array that we can hold has under 1,500 bytes.
+constexpr uint64_t kLargestHeader = 1 << 16;
 constexpr char kOwnOrder = std::endian::native == std::endian::little ? '<' : '>';
 
 constexpr std::pair<std::string_view, DType> kTypeCodes[] = {
@@ -87,7 +89,9 @@ Header read_header(Reader& file) {
   const uint64_t major = file.number(1);
   file.number(1);
   if (major < 1 || major > 3) refuse("its format version, " + std::to_string(major) + ", is not supported");
-  const std::string text = file.text(file.number(major == 1 ? 2 : 4));
+  const uint64_t header_size = file.number(major == 1 ? 2 : 4);
+  if (header_size > kLargestHeader) refuse("its header is longer than " + std::to_string(kLargestHeader) + " bytes");
+  const std::string text = file.text(header_size);
 
   Header header;
   Value description;
@@ -155,6 +159,12 @@ std::string_view bytes_of(const Tensor& dense) {
   return {static_cast<const char*>(dense.data()), dense.numel() * size_of(dense.dtype())};
 }
 
+// A model chooses the keys of its result, and people unzip these files.
+bool leaves_its_folder(std::string name) {
+  std::ranges::replace(name, '\\', '/');
+  return name.starts_with('/') || ("/" + name).find("/../") != std::string::npos;
+}
+
 void add_to_zip(zipFile zip, const std::string& name, const Tensor& tensor) {
   constexpr size_t kLargestWrite = 1 << 30;
   const auto check = [](int status) { status == ZIP_OK ? void() : refuse(system_error()); };
@@ -206,6 +216,7 @@ void write_npz(const std::string& path, const NamedArrays& arrays) {
     for (const auto& [name, tensor] : arrays) {
       header_for(tensor);
       if (name.find('\0') != std::string::npos) refuse("the name of an array has a null byte in it");
+      if (leaves_its_folder(name)) refuse("the name of an array is a path that leaves its folder: " + name);
       if (!names.insert(name).second) refuse("two arrays would be named " + name);
     }
     const auto close = [](zipFile open) { return zipClose(open, nullptr); };

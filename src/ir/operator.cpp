@@ -365,7 +365,7 @@ Operator::Operator(Symbol name, Dialect dialect)
       works_on_tensors_ |= has_tensor(schema);
     }
   }
-  if (const std::string plain = out_of_place_name(name.text()); !plain.empty()) {
+  if (const std::string plain = out_of_place_name(name.text()); !plain.empty() && out_of_place_name(plain).empty()) {
     if (const Operator& op = find_operator(plain, dialect); op.exists()) in_place_of_ = &op;
   }
   works_on_tensors_ |= in_place_of_ && in_place_of_->works_on_tensors_;

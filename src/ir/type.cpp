@@ -8,6 +8,8 @@ namespace {
 
 using Kind = Type::Kind;
 
+constexpr int kMostTupleParts = 64;
+
 // For the kinds that have no parts.
 constexpr struct {
   Kind type;
@@ -24,6 +26,13 @@ constexpr struct {
 
 bool is_optional(const Type& type) {
   return type.kind == Kind::Union && type.items.size() == 2 && type.items[1].kind == Kind::None;
+}
+
+// Tuples that share their parts can stand for a tree of any size.
+bool has_few_parts(const Value& value, int& budget) {
+  if (--budget < 0) return false;
+  return !value.is_tuple() ||
+         std::ranges::all_of(value.items(), [&](const Value& item) { return has_few_parts(item, budget); });
 }
 
 std::string spell(const Type& type, bool annotation) {
@@ -55,7 +64,7 @@ Type Type::of(const Value& value) {
   if (value.is_list()) return {Kind::List, {Kind::Any}};
   if (value.is_dict()) return {Kind::Dict, {Kind::Any, Kind::Any}};
   if (value.is_object()) return {Kind::Class, {}, value.as_object().type_name()};
-  if (!value.is_tuple()) return Kind::Any;
+  if (int budget = kMostTupleParts; !value.is_tuple() || !has_few_parts(value, budget)) return Kind::Any;
   Type tuple(Kind::Tuple);
   for (const Value& item : value.items()) tuple.items.push_back(of(item));
   return tuple;

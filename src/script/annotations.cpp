@@ -1,3 +1,4 @@
+#include "ir/protocol.h"
 #include "script/syntax.h"
 
 namespace rl {
@@ -58,6 +59,7 @@ Type generic_type(const std::string& name, std::span<const Expr> arguments) {
 }  // namespace
 
 std::string dotted_name(const Expr& expr) {
+  guard_stack();
   if (expr.kind == Expr::Kind::Name) return expr.name.text();
   if (expr.kind != Expr::Kind::Attribute) return "";
   const std::string owner = dotted_name(expr.parts[0]);
@@ -65,6 +67,7 @@ std::string dotted_name(const Expr& expr) {
 }
 
 Type type_from_annotation(const Expr& annotation) {
+  guard_stack();
   if (annotation.kind == Expr::Kind::Literal) return annotation.value.is_none() ? Kind::None : Kind::Any;
   if (annotation.kind == Expr::Kind::Binary && annotation.name == "|") {
     return union_of({type_from_annotation(annotation.parts[0]), type_from_annotation(annotation.parts[1])});

@@ -1,6 +1,7 @@
 #include "script/expression_parser.h"
 
 #include <charconv>
+#include <unordered_set>
 
 #include "ir/complex_number.h"
 #include "ir/protocol.h"
@@ -44,14 +45,21 @@ Expr literal(Span span, Value value) { return {.kind = Kind::Literal, .span = sp
 
 }  // namespace
 
-ExpressionParser::Nesting::Nesting(ExpressionParser& parser, int cost) : parser_(parser), outer_(parser.depth_) {
+ExpressionParser::Nesting::Nesting(ExpressionParser& parser, int cost)
+    : parser_(parser), outer_depth_(parser.depth_), outer_deepest_(std::exchange(parser.deepest_, parser.depth_)) {
   deepen(cost);
+}
+
+ExpressionParser::Nesting::~Nesting() {
+  parser_.depth_ = outer_depth_;
+  parser_.deepest_ = std::max(parser_.deepest_, outer_deepest_);
 }
 
 void ExpressionParser::Nesting::deepen(int cost) {
   guard_stack();
   parser_.depth_ += cost;
-  if (parser_.depth_ > kMaxDepth) fail_at(parser_.source_, parser_.peek().span, "this code is nested too deeply");
+  parser_.deepest_ += cost;
+  if (parser_.deepest_ > kMaxDepth) fail_at(parser_.source_, parser_.peek().span, "this code is nested too deeply");
 }
 
 std::string_view ExpressionParser::text_of(const Token& token) const {
@@ -162,6 +170,7 @@ Expr ExpressionParser::lambda() {
 
 std::vector<ParameterSyntax> ExpressionParser::parameters(std::string_view closing) {
   std::vector<ParameterSyntax> all;
+  std::unordered_set<Symbol> names;
   for (auto next_kind = Parameter::Kind::Normal; !take(closing); at(closing) ? void() : expect(",")) {
     if (take("/")) {
       for (ParameterSyntax& earlier : all) earlier.kind = Parameter::Kind::PositionalOnly;
@@ -172,7 +181,7 @@ std::vector<ParameterSyntax> ExpressionParser::parameters(std::string_view closi
     if (kind == Parameter::Kind::Rest && at(",")) continue;
     const Span span = peek().span;
     ParameterSyntax parameter{identifier(), kind, {}, {}};
-    if (std::ranges::find(all, parameter.name, &ParameterSyntax::name) != all.end()) {
+    if (!names.insert(parameter.name).second) {
       fail_at(source_, span, format("syntax error: two parameters are called {}", parameter.name));
     }
     if (closing != ":" && take(":")) parameter.annotation = starred_expression();
@@ -458,7 +467,9 @@ uint32_t ExpressionParser::field(Span span, bool raw, std::vector<Expr>& parts) 
     parts.push_back(literal(code, text.substr(code.begin, code.end - code.begin)));
     code.end = last;
   }
-  Expr value = ExpressionParser(source_, tokenize_expression(source_, code), depth_).whole_expression();
+  ExpressionParser inner(source_, tokenize_expression(source_, code), depth_);
+  Expr value = inner.whole_expression();
+  deepest_ = std::max(deepest_, inner.deepest_);
   std::string conversion = echoes && text[at] == '}' ? "r" : "";
   if (at + 1 < span.end && text[at] == '!') {
     conversion = text[at + 1];

@@ -21,12 +21,14 @@ class ExpressionParser {
     Nesting(ExpressionParser& parser, int cost);
     Nesting(const Nesting&) = delete;
     Nesting& operator=(const Nesting&) = delete;
-    ~Nesting() { parser_.depth_ = outer_; }
+    ~Nesting();
+    // Both what has been read in this scope and what follows may end up under the new node.
     void deepen(int cost);
 
    private:
     ExpressionParser& parser_;
-    int outer_;
+    int outer_depth_;
+    int outer_deepest_;
   };
   static constexpr int kBracketCost = 10;
 
@@ -79,6 +81,7 @@ class ExpressionParser {
   uint32_t field(Span span, bool raw, std::vector<Expr>& parts);
 
   int depth_;
+  int deepest_ = 0;  // that the tree has reached, within the innermost Nesting
 };
 
 }  // namespace rl

@@ -1,6 +1,7 @@
 #include "script/generators.h"
 
 #include "base/error.h"
+#include "ir/protocol.h"
 #include "script/scopes.h"
 #include "script/syntax_builder.h"
 
@@ -18,6 +19,7 @@ class Stepper {
   explicit Stepper(Span span) : state_(SyntaxBuilder{span}.hidden("state")) {}
 
   Suite resumable(const Suite& suite) {
+    guard_stack();
     Suite result;
     for (const Stmt& statement : suite) {
       const SyntaxBuilder make{statement.span};
@@ -45,6 +47,7 @@ class Stepper {
 
   // A `return` gives None, which tells the end from a yield.
   static Stmt ending(Stmt statement) {
+    guard_stack();
     const SyntaxBuilder make{statement.span};
     if (statement.kind == Kind::Return && statement.parts[0]) {
       return make.when(make.literal(true),

@@ -9,8 +9,6 @@
 namespace rl {
 namespace {
 
-constexpr size_t kMaxSourceBytes = size_t{1} << 28;
-
 // Longest first.
 constexpr std::string_view kSymbols[] = {
     "**=", "//=", ">>=", "<<=", "...", "->", "**", "//", "<<", ">>", "<=", ">=", "==", "!=", "+=", "-=",
@@ -30,7 +28,9 @@ class Lexer {
       : source_(source),
         text_(std::string_view(source->text).substr(0, span.end)),
         at_(span.begin),
-        statements_(statements) {}
+        statements_(statements) {
+    check_source_size(source->name, source->text.size());
+  }
 
   std::vector<Token> run() {
     for (bool line_start = statements_; at_ < text_.size();) {
@@ -156,8 +156,14 @@ class Lexer {
 
 }  // namespace
 
+void check_source_size(std::string_view name, uint64_t bytes) {
+  constexpr uint64_t kMostMebibytes = 64;
+  if (bytes > kMostMebibytes << 20) {
+    fail("{} has {} bytes, but source is limited to {} MiB", name, bytes, kMostMebibytes);
+  }
+}
+
 std::vector<Token> tokenize_statements(const Ref<const Source>& source) {
-  if (source->text.size() > kMaxSourceBytes) fail("{} is longer than {} bytes", source->name, kMaxSourceBytes);
   return Lexer(source, {0, static_cast<uint32_t>(source->text.size())}, true).run();
 }
 

@@ -14,6 +14,9 @@ struct Token {
   Span span;
 };
 
+// Raises for more than we parse, since the tree takes many times the memory of its text.
+void check_source_size(std::string_view name, uint64_t bytes);
+
 // Tokens of the statements in a source. The first line's indentation counts as none.
 std::vector<Token> tokenize_statements(const Ref<const Source>& source);
 // Tokens of an expression, in which line breaks mean nothing.

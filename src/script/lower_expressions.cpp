@@ -112,6 +112,7 @@ Var Lowering::lower_or_none(const Expr& expr, Span span) { return expr ? lower(e
 
 // The meaning of a global name, or of a member of a package.
 std::optional<Meaning> Lowering::resolve(const Expr& expr) {
+  guard_stack();
   if (expr.kind == Kind::Builtin) return Meaning::of(find_operator(expr.name.text(), dialect_));
   for (const Lowering* owner = this; owner && expr.kind == Kind::Name && owner->scoped(expr.name) == expr.name;
        owner = owner->enclosing_) {
@@ -336,6 +337,7 @@ Var Lowering::state_type(Var value, const Expr& annotation) {
 
 // The second argument of isinstance.
 Var Lowering::class_test(const Expr& type) {
+  guard_stack();
   if (is_generic_type(type)) return constant(make_ref<TypeTest>(type_from_annotation(type)), type.span);
   if (type.kind != Kind::Tuple && !(type.kind == Kind::Binary && type.name == "|")) return lower(type);
   if (std::ranges::any_of(type.parts, is_starred)) return lower(type);

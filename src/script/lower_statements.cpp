@@ -1,9 +1,11 @@
 #include "ir/exceptions.h"
+#include "ir/protocol.h"
 #include "script/lowering.h"
 
 namespace rl {
 
 void Lowering::lower(const Suite& suite) {
+  guard_stack();
   for (const Stmt& statement : suite) {
     if (reachable()) lower(statement);
   }

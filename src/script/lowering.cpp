@@ -99,10 +99,20 @@ Symbol Lowering::scoped(Symbol name) const {
 }
 
 Lowering::Variable* Lowering::find_variable(Symbol name) {
+  const auto likely = likely_places_.find(name);
+  if (likely == likely_places_.end()) return nullptr;
+  if (const size_t i = likely->second; i < environment_.size() && environment_[i].first == name) {
+    return &environment_[i].second;
+  }
   for (size_t i = environment_.size(); i-- > 0;) {
     if (environment_[i].first == name) return &environment_[i].second;
   }
   return nullptr;
+}
+
+void Lowering::add_variable(Symbol name, Variable variable) {
+  likely_places_[name] = environment_.size();
+  environment_.emplace_back(name, variable);
 }
 
 std::optional<Var> Lowering::find_cell(Symbol name) {
@@ -150,7 +160,7 @@ void Lowering::write(Symbol name, Var value, Span span) {
   } else if (Variable* variable = find_variable(scoped(name))) {
     *variable = {value};
   } else {
-    environment_.emplace_back(scoped(name), Variable{value});
+    add_variable(scoped(name), {value});
   }
 }
 
@@ -158,7 +168,7 @@ void Lowering::write(Symbol name, Var value, Span span) {
 void Lowering::leave_unbound(const Names& names, Span span) {
   for (const Symbol name : names.in_order()) {
     if (find_cell(name) || scope_.outer.contains(name) || find_variable(scoped(name))) continue;
-    environment_.emplace_back(scoped(name), Variable{constant(Value::unbound(), span), true});
+    add_variable(scoped(name), {constant(Value::unbound(), span), true});
   }
 }
 
@@ -215,7 +225,7 @@ Vars Lowering::merge(Op op, Span span, Vars inputs, std::span<const Part> parts)
   Vars outputs = instruction.outputs;
   for (size_t i = 0; i < changed.in_order().size(); ++i) {
     const Symbol name = changed.in_order()[i];
-    if (!find_variable(name)) environment_.emplace_back(name, Variable{});
+    if (!find_variable(name)) add_variable(name, {});
     *find_variable(name) = {outputs[result_count + i], uncertain.contains(name)};
   }
   if (open.empty()) emit(Op::Unreachable, span);

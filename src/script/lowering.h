@@ -42,6 +42,7 @@ class Lowering {
   // Variables
   Symbol scoped(Symbol name) const;
   Variable* find_variable(Symbol name);
+  void add_variable(Symbol name, Variable variable);
   std::optional<Var> find_cell(Symbol name);
   bool is_local(Symbol name);
   // Whether the function assigns to it, and it lives with the host.
@@ -106,6 +107,7 @@ class Lowering {
   Function function_;
   Block* block_ = nullptr;
   Environment environment_;
+  std::unordered_map<Symbol, size_t> likely_places_;  // where in any path's environment each name was last added
   std::unordered_map<Symbol, Var> cells_;
   std::unordered_map<Symbol, Meaning> imports_;
   std::unordered_map<Var, bool> known_truths_;

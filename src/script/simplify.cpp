@@ -45,6 +45,7 @@ class Simplifier {
 
  private:
   void visit(Suite& suite) {
+    guard_stack();
     for (Stmt& statement : suite) {
       if (statement.kind == Stmt::Kind::Class) continue;
       const bool assigns = statement.kind == Stmt::Kind::Assign;

@@ -97,6 +97,74 @@ TEST(Pickle, RefusesByCause) {
   }
 }
 
+std::string wide(int64_t value) {
+  std::string bytes = "\x8a\x08";
+  for (int shift = 0; shift < 64; shift += 8) bytes += static_cast<char>(value >> shift);
+  return bytes;
+}
+
+std::string view(int64_t offset, const Dims& sizes, const Dims& strides, const std::string& type, int64_t count) {
+  std::string body = "ctorch._utils\n_rebuild_tensor_v2\n((" + text("storage") + "ctorch\n" + type + "Storage\n" +
+                     text("0") + text("cpu") + wide(count) + "tQ" + wide(offset);
+  for (const Dims& dims : {sizes, strides}) {
+    body += "(";
+    for (const int64_t dim : dims) body += wide(dim);
+    body += "t";
+  }
+  return body + "\x89}tR";
+}
+
+// Exact, since no sum of these products overflows 128 bits once the sizes are within the limit.
+bool stays_inside(int64_t offset, const Dims& sizes, const Dims& strides, int64_t count) {
+  __int128 last = offset;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis] < 0 || sizes[axis] > kMaxElements || strides[axis] < 0) return false;
+    last += __int128{sizes[axis] - 1} * strides[axis];
+  }
+  return offset >= 0 && (sizes.contains(0) || last < count);
+}
+
+TEST(Pickle, NoViewLeavesItsStorage) {
+  constexpr int64_t kEdges[] = {INT64_MIN, -1, 0, 1, 2, 6, int64_t{1} << 32, int64_t{1} << 62, INT64_MAX};
+  int accepted = 0;
+  for (const auto& [type, count] : {std::pair("Byte", 6), {"Short", 3}, {"ComplexFloat", 0}}) {
+    for (const int64_t offset : kEdges) {
+      for (const int64_t size : kEdges) {
+        for (const int64_t stride : kEdges) {
+          const Dims sizes{size, 2};
+          const Dims strides{stride, stride};
+          if (!refusal(view(offset, sizes, strides, type, count) + "N").starts_with("accepted")) continue;
+          ++accepted;
+          EXPECT_TRUE(stays_inside(offset, sizes, strides, count)) << type << offset << " " << size << " " << stride;
+        }
+      }
+    }
+  }
+  EXPECT_GT(accepted, 50);
+}
+
+TEST(Pickle, HasLimits) {
+  std::string doubled = "N";
+  for (int i = 0; i < 100; ++i) doubled += "q\1h\1\x86";
+  std::string repeated = "(" + text(std::string(1 << 20, 'a')) + "q\1";
+  for (int i = 0; i < 2000; ++i) repeated += "h\1";
+  const std::pair<std::string, std::string> cases[] = {
+      {doubled, "more than 67108864 values"},
+      {repeated + "t", "more than 67108864 values"},
+      {std::string(1002, ']') + std::string(1001, 'a'), "more than 1000 deep"},
+      {view(0, Dims(65, 1), Dims(65, 1), "Byte", 6), "65 dimensions"},
+      {view(0, {1 << 25, 1 << 25}, {0, 0}, "Byte", 6), "too many elements"},
+      {view(0, {1, 1}, {1}, "Byte", 6), "differ in length"},
+      {view(0, {1}, {1}, "Byte", -1), "record holds 6"},
+      {view(0, {1}, {1}, "Byte", INT64_MAX), "record holds 6"},
+  };
+  for (const auto& [body, cause] : cases) {
+    const std::string message = refusal(body);
+    EXPECT_NE(message.find(cause), std::string::npos) << message;
+  }
+  EXPECT_TRUE(read("N" + std::string(1000, '\x85')).is_tuple());
+}
+
 TEST(Pickle, EveryTruncationIsRefused) {
   const std::string whole = tensor(0, 6, 1);
   SixBytes context;

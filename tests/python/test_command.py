@@ -213,6 +213,11 @@ def test_bench(model):
     assert re.search(r"(?s)threads: 1\n.*median: [\d.]+ ms", command("-t1", "bench", model, "x.npy", "2", "--runs=1"))
 
 
+def with_header(data, shape):
+    header = b"{'descr': '<f4', 'fortran_order': False, 'shape': (" + shape + b")}"
+    return data[:8] + len(header).to_bytes(2, "little") + header + X.tobytes()
+
+
 @pytest.mark.parametrize(
     ("cause", "spoil"),
     [
@@ -221,6 +226,11 @@ def test_bench(model):
         ("truncated", lambda data: data[:20]),
         ("truncated", lambda data: data.replace(b"(2, 3), }" + 10 * b" ", b"(2000000000000, 3)}")),
         ("impossible shape", lambda data: data.replace(b"(2, 3)", b"(2,-3)")),
+        ("header is longer", lambda data: data[:6] + b"\2\0\xff\xff\xff\xff" + data[10:]),
+        ("at most 64 dimensions", lambda data: with_header(data, b"1," * 65)),
+        ("too many elements", lambda data: with_header(data, b"0, 1099511627776, 1099511627776")),
+        ("impossible shape", lambda data: with_header(data, b"4294967296, 4294967296")),
+        ("nest too deeply", lambda data: with_header(data, b"(" * 30_000)),
         ("version, 4", lambda data: data.replace(b"NUMPY\1", b"NUMPY\4")),
         ("header is damaged", lambda data: data.replace(b"shape", b"shame")),
         ("'<u4' is not supported", lambda data: data.replace(b"f4", b"u4")),
