@@ -16,6 +16,7 @@
 #include "ir/protocol.h"
 #include "ir/watcher.h"
 #include "loans.h"
+#include "sealing.h"
 #include "vm/closure.h"
 #include "vm/entry.h"
 
@@ -408,7 +409,7 @@ Value Border::hand_over(nb::handle function, Arguments arguments, const std::str
       throw;
     }
     refresh();
-    return to_value(result);
+    return sealed_if_loaded(to_value(result));
   });
 }
 

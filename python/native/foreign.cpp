@@ -3,6 +3,7 @@
 #include "border.h"
 #include "host_objects.h"
 #include "ir/operator.h"
+#include "sealing.h"
 
 namespace rl {
 namespace {
@@ -31,7 +32,7 @@ class TorchTensor final : public ForeignTensor {
     return in_python([&] { return python_text(nb::repr(tensor)); });
   }
   Value type() override {
-    return in_python([&] { return object_to_value(tensor.type()); });
+    return in_python([&] { return sealed_if_loaded(object_to_value(tensor.type())); });
   }
 
   // Code from a file may be asking, so nothing that leads into Python is given.
@@ -39,7 +40,7 @@ class TorchTensor final : public ForeignTensor {
     if (find_method(name)) return std::nullopt;
     return in_python([&]() -> std::optional<Value> {
       const nb::object found = border_function("data_attribute")(tensor, python_name(name));
-      return nb::len(found) == 0 ? std::nullopt : std::optional(Border::current().to_value(found[0]));
+      return nb::len(found) == 0 ? std::nullopt : std::optional(sealed_if_loaded(Border::current().to_value(found[0])));
     });
   }
 

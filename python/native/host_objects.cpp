@@ -8,6 +8,7 @@
 #include "ir/exceptions.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
+#include "sealing.h"
 
 namespace rl {
 namespace {
@@ -79,7 +80,7 @@ Value classified(nb::handle object) {
 }  // namespace
 
 Value HostException::as_object() {
-  return in_python([&] { return Value(HostInstance::of(object)); });
+  return in_python([&] { return sealed_if_loaded(HostInstance::of(object)); });
 }
 
 bool HostException::derives_from(const std::string& builtin) {
@@ -88,6 +89,7 @@ bool HostException::derives_from(const std::string& builtin) {
 
 nb::handle origin_of(Object& object) {
   if (const auto* origin = dynamic_cast<Origin*>(&object)) return origin->object;
+  if (Object* original = unsealed(object)) return origin_of(*original);
   const auto* exception = dynamic_cast<Exception*>(&object);
   const auto* original = exception ? dynamic_cast<HostException*>(exception->error.host_exception.get()) : nullptr;
   return original ? nb::handle(original->object) : nb::handle();

@@ -6,6 +6,7 @@
 
 #include "commands.h"
 #include "json.h"
+#include "text.h"
 
 namespace {
 
@@ -67,14 +68,14 @@ void answer(Answer (*command)(const Request&), const Options& options) {
     throw std::runtime_error("cannot print");
   }
   const Answer given = command(options.request);
-  const std::string text = options.request.json ? to_json(given.data) : given.text;
+  const std::string text = options.request.json ? to_json(given.data) : printable(given.text, "\n");
   if (std::fwrite(text.data(), 1, text.size(), out) != text.size() || std::fflush(out) != 0) {
     throw std::runtime_error("cannot print the result");
   }
 }
 
 int complain(const std::exception& error, int status) {
-  std::cerr << "rushlight: " << error.what() << '\n';
+  std::cerr << "rushlight: " << printable(error.what(), "\n\t") << '\n';
   if (status == kMisuse) std::cerr << "Run with --help for more information.\n";
   return status;
 }

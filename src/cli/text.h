@@ -7,8 +7,8 @@ namespace rushlight::cli {
 // Of a value that is read or written. A result may even hold itself.
 inline constexpr int kMaxDepth = 64;
 
-// Names come from files, and must not steer a terminal.
-std::string printable(std::string text);
+// Names come from files, and must not steer a terminal. Replaces each control character that is not `allowed`.
+std::string printable(std::string text, std::string_view allowed = "");
 // To three decimals.
 std::string milliseconds(double seconds);
 // A dict's key as a name.

@@ -33,6 +33,8 @@ std::pair<std::string, std::string> split_class_name(const std::string& qualifie
 }
 
 std::optional<std::string> final_literal(const Value& value) {
+  // PyTorch reads the rest of the line as a dotted name, and refuses an empty part in it.
+  if (value.is_str() && value.as_str().find("..") != std::string::npos) return std::nullopt;
   if (!value.is_tuple()) {
     return value.is_number() || value.is_str() || value.is_none() ? literal_of(value) : std::nullopt;
   }
@@ -108,9 +110,13 @@ class ClassWriter {
     }
     entry->second = package + "." + name;
     const std::string own = "(self: " + entry->second;
-    for (size_t at = 0; (at = body.find(kOwnClass, at)) != std::string::npos; at += own.size()) {
+    // A string may hold the same letters, but no line break.
+    body.insert(0, "\n");
+    for (size_t at = 0; (at = body.find("\n  def ", at)) != std::string::npos;) {
+      at = body.find(kOwnClass, at);
       body.replace(at, kOwnClass.size(), own);
     }
+    body.erase(0, 1);
     bundle_.files[record_of(package)] +=
         format("class {}{}:\n{}", name, outline.is_module ? "(Module)" : "", body.empty() ? "  pass\n" : body);
     return entry->second;

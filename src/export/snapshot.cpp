@@ -76,6 +76,11 @@ class Snapshotter final : public Copier {
         if (!base.is(original) && is_instance(samples_[original.identity()], base)) bases.emplace_back(own_base);
       }
       for (const Value& base : bases) add_ancestor(*type, *base.object_as<Class>());
+      // Only this tuple keeps an ancestor alive, and a class from a file may have been copied in two roles.
+      for (const auto& [ancestor, functions] : type->ancestors) {
+        if (ancestor == type.get() || std::ranges::count(bases, ancestor, &Value::identity) > 0) continue;
+        bases.emplace_back(Ref<Class>(const_cast<Class*>(ancestor)));
+      }
       type->constants[Symbol("__bases__")] = Value::tuple(std::move(bases));
     }
   }

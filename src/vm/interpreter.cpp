@@ -144,6 +144,9 @@ class Code::Frame {
 
   Value make_closure(const Step& step) {
     const auto closure = make_ref<Closure>(step.nested, passed);
+    // A program from a file may be malformed.
+    const auto is_cell = [](const Value& value) { return value.object_as<Cell>() != nullptr; };
+    if (!std::ranges::all_of(closure->cells(), is_cell)) fail("a function captures something that is no variable");
     // Only a function with a name can call itself.
     for (const Value& cell :
          step.instruction->function->name == "<lambda>" ? std::span<const Value>() : closure->cells()) {
