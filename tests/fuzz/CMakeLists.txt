@@ -1,0 +1,22 @@
+# Any build with tests knows how to compile the fuzzers, so that the linter sees them.
+add_library(fuzz_support OBJECT EXCLUDE_FROM_ALL support.cpp)
+target_include_directories(fuzz_support PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(fuzz_support PUBLIC rushlight fmt::fmt)
+target_link_options(fuzz_support INTERFACE -fsanitize=fuzzer)
+foreach(parser source pickle zip npy)
+  add_executable(fuzz_${parser} EXCLUDE_FROM_ALL ${parser}.cpp)
+  target_link_libraries(fuzz_${parser} PRIVATE fuzz_support)
+endforeach()
+
+set(npy_sources npy.cpp literal.cpp text.cpp)
+list(TRANSFORM npy_sources PREPEND ${PROJECT_SOURCE_DIR}/src/cli/)
+target_sources(fuzz_npy PRIVATE ${npy_sources})
+target_link_libraries(fuzz_npy PRIVATE PkgConfig::MINIZIP)
+
+# Coverage guides the fuzzers through the folders that read programs. The rest is shared with the tests' build.
+if(RUSHLIGHT_FUZZ)
+  set(guided_sources ${core_sources})
+  list(FILTER guided_sources INCLUDE REGEX "/src/(archive|script|ir|vm)/[^/]*$")
+  set_source_files_properties(${guided_sources} ${npy_sources} DIRECTORY ${PROJECT_SOURCE_DIR} . PROPERTIES
+                              COMPILE_OPTIONS "-O1;-fsanitize=fuzzer-no-link" SKIP_PRECOMPILE_HEADERS ON)
+endif()
