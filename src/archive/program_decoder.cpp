@@ -45,6 +45,10 @@ std::string error_kind(const std::string& name) {
   return name;
 }
 
+size_t count_defaults(const Function& function) {
+  return std::ranges::count(function.parameters, true, &Parameter::has_default);
+}
+
 // A type is one object, whichever program names it, since `type(x) is int` must hold.
 Value callable_for(const Operator& op) {
   const bool is_type = op.name() == "prim::type" || op.as_callable()->has_instance({});
@@ -95,6 +99,15 @@ class ProgramDecoder {
   static const Values& parts(const Value& tuple, size_t count) {
     if (tuple.items().size() != count) malformed("a record has the wrong size");
     return tuple.items();
+  }
+
+  static std::vector<std::pair<Value, Value>> pairs(const Value& table) {
+    std::vector<std::pair<Value, Value>> entries;
+    for (const Value& entry : table.items()) {
+      const Values& pair = parts(entry, 2);
+      entries.emplace_back(pair[0], pair[1]);
+    }
+    return entries;
   }
 
   static const std::string& tag_of(const Value& tuple) {
@@ -188,6 +201,7 @@ class ProgramDecoder {
   }
   void make_tuple_type(Value& object, const Values& record) {
     const auto type = make_ref<TupleClass>(record[1].as_str(), names(record[2]), decode_all(record[3]));
+    if (type->default_values().size() > type->fields.size()) malformed("a named tuple has too many defaults");
     type->body = object_of<Class>(decode(record[4]));
     object = type;
   }
@@ -197,8 +211,8 @@ class ProgramDecoder {
       object.as_list().edit() = decode_all(record[1]);
       return;
     }
-    for (const Value& entry : record[1].items()) {
-      object.as_dict().set(decode(parts(entry, 2)[0]), decode(entry.items()[1]));
+    for (const auto& [key, item] : pairs(record[1])) {
+      object.as_dict().set(decode(key), decode(item));
     }
     object.as_dict().factory = decode(record[2]);
     // A set keeps the order that it was saved in.
@@ -206,15 +220,15 @@ class ProgramDecoder {
   }
 
   void fill_instance(Value& object, const Values& record) {
-    for (const Value& entry : record[2].items()) {
-      object.object_as<Instance>()->store(Symbol(parts(entry, 2)[0].as_str()), decode(entry.items()[1]));
+    for (const auto& [key, item] : pairs(record[2])) {
+      object.object_as<Instance>()->store(Symbol(key.as_str()), decode(item));
     }
   }
 
   Class::Functions functions(const Value& table) {
     Class::Functions result;
-    for (const Value& entry : table.items()) {
-      result[Symbol(parts(entry, 2)[0].as_str())] = object_of<Callable>(decode(entry.items()[1]));
+    for (const auto& [key, item] : pairs(table)) {
+      result[Symbol(key.as_str())] = object_of<Callable>(decode(item));
     }
     return result;
   }
@@ -231,13 +245,13 @@ class ProgramDecoder {
     type.methods = functions(record[3]);
     type.getters = functions(record[4]);
     type.setters = functions(record[5]);
-    for (const Value& entry : record[6].items()) {
-      type.constants[Symbol(parts(entry, 2)[0].as_str())] = decode(entry.items()[1]);
+    for (const auto& [key, item] : pairs(record[6])) {
+      type.constants[Symbol(key.as_str())] = decode(item);
     }
     Values bases;
-    for (const Value& entry : record[7].items()) {
-      const Ref<Class> base = object_of<Class>(decode(parts(entry, 2)[0]));
-      type.ancestors.emplace_back(base.get(), functions(entry.items()[1]));
+    for (const auto& [key, item] : pairs(record[7])) {
+      const Ref<Class> base = object_of<Class>(decode(key));
+      type.ancestors.emplace_back(base.get(), functions(item));
       if (base.get() != &type) bases.emplace_back(base);
     }
     type.constants[Symbol("__bases__")] = Value::tuple(std::move(bases));
@@ -254,6 +268,7 @@ class ProgramDecoder {
   void fill_function(Value& object, const Values& record) {
     Function function = function_of(record[2]);
     if (function.capture_count > 0) malformed("a function captures what is not there");
+    if (record[3].items().size() != count_defaults(function)) malformed("a function has the wrong number of defaults");
     object.object_as<ScriptFunction>()->define(std::move(function), decode_all(record[3]), true);
   }
 
@@ -323,6 +338,10 @@ class ProgramDecoder {
         (op == Op::Unpack && !star.is_none() &&
          (star.as_int() < 0 || !star.is_int() || star.as_int() >= std::ssize(instruction.outputs)))) {
       malformed("an instruction lacks a part");
+    }
+    const Function* nested = instruction.function.get();
+    if (nested && (op != Op::Closure || instruction.inputs.size() != nested->capture_count + count_defaults(*nested))) {
+      malformed("a nested function has the wrong number of defaults");
     }
   }
 

@@ -1,5 +1,6 @@
 #include "ir/object.h"
 
+#include "ir/protocol.h"
 #include "ir/references.h"
 
 namespace rl {
@@ -22,6 +23,7 @@ Ref<Callable> Object::find_setter(Symbol /*name*/) { return nullptr; }
 Ref<Callable> Object::find_inherited(const Value& /*base*/, Symbol /*name*/) { return nullptr; }
 
 Value BoundMethod::call(Arguments arguments) {
+  guard_stack();
   std::vector<Value> values{receiver};
   for (Value& value : arguments.values) values.push_back(std::move(value));
   return method->call({values, arguments.keywords});

@@ -77,7 +77,10 @@ class OperatorCallable final : public Callable {
   explicit OperatorCallable(const Operator& op) : op_(op) {}
 
   std::string name() const override { return op_.name().text(); }
-  Value call(Arguments arguments) override { return op_.call(arguments); }
+  Value call(Arguments arguments) override {
+    guard_stack();  // it may be the special method that it calls
+    return op_.call(arguments);
+  }
   const Operator* as_operator() const override { return &op_; }
   std::optional<bool> has_instance(const Value& value) override {
     if (op_.name() == "aten::Complex") return is_complex_number(value);

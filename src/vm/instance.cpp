@@ -63,6 +63,7 @@ bool is_namesake(const Class& saved, const Value& type) {
 }  // namespace
 
 Value Class::call(Arguments arguments) {
+  const RecursionGuard guard;  // a file may make a class its own constructor
   if (constructor) return constructor->call(arguments);
   if (!refusal.empty()) throw_error(kUnsupported, refusal);
   const auto instance = make_ref<Instance>(Ref<Class>(this));

@@ -72,6 +72,8 @@ LONG = {
     "strings": lambda n: "return " + "'a' " * n,
     "doubled tuples": lambda n: "y = 1\n" + "y = (y, y)\n" * n + "return x",
     "tuples in tuples": lambda n: "y = 1\n" + "y = (y,)\n" * n + "return x",
+    "doubled strings": lambda n: "if not x:\n y = 'a'\n" + " y = y + y\n" * n + "return x",
+    "padded strings": lambda n: f"if not x: return 'a'.ljust({n} * 10_000_000)",
     "names": lambda n: "if not x: x.__" + "i" * n + "add__()",
 }
 

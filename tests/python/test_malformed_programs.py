@@ -1,0 +1,130 @@
+"""Programs in our own format that fuzzing has shown to need care."""
+
+import pickle
+
+import pytest
+from archive_support import load, records_of, zipped
+from reloading import saved
+from test_classes import named_tuples
+
+import rushlight as jit
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+RECORD = "rushlight/program.pkl"
+
+
+def changed(function, change):
+    """The function's archive, with `change` applied to each tuple of its program from the inside out."""
+
+    def visit(part):
+        return change(tuple(map(visit, part))) if isinstance(part, tuple) else part
+
+    records = records_of(saved(jit.script(function))[0])
+    program = pickle.loads(records[RECORD])
+    assert visit(program) != program
+    return zipped(records | {RECORD: pickle.dumps(visit(program), protocol=2)})
+
+
+def is_instruction(record):
+    return isinstance(record, tuple) and len(record) == 10 and isinstance(record[0], str)
+
+
+def with_item(record, index, item):
+    return (*record[:index], item, *record[index + 1 :])
+
+
+def test_named_tuples_with_bases_are_saved_again_and_again():
+    module = jit.script(named_tuples)
+    expected = repr(module(3))
+    for _ in range(3):
+        module = load(module.save_to_buffer())
+        assert repr(module(3)) == expected
+
+
+class Box:
+    def __init__(self):
+        self.item = 1
+
+    def __len__(self):
+        return 1
+
+
+def boxes(n):
+    return len(Box()) in {n}, Box
+
+
+def is_box(record):
+    return record[:1] == ("class",) and record[1].endswith("Box")
+
+
+def box_itself():
+    objects = pickle.loads(records_of(saved(jit.script(boxes))[0])[RECORD])[1]
+    return "object", next(index for index, record in enumerate(objects) if is_box(record))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda record: with_item(record, 11, box_itself()),
+        lambda record: with_item(record, 3, (("__init__", box_itself()),)),
+        lambda record: with_item(record, 3, (("__len__", ("operator", ("aten::len", False, 0))),)),
+    ],
+    ids=["constructor", "initializer", "operator"],
+)
+def test_recursion_through_no_function(change):
+    module = load(changed(boxes, lambda record: change(record) if is_box(record) else record))
+    with pytest.raises(RecursionError):
+        module(1)
+
+
+def captures(n):
+    def again(k):
+        return n if k in {0} else again(k - 1)
+
+    return again(2)
+
+
+def test_a_closure_over_what_is_no_variable():
+    def change(record):
+        is_closure = is_instruction(record) and record[0] == "Closure"
+        return with_item(record, 1, (0,) * len(record[1])) if is_closure else record
+
+    with pytest.raises(RuntimeError, match="no variable"):
+        load(changed(captures, change))(1)
+
+
+def test_values_may_have_any_numbers():
+    def spread(numbers):
+        return tuple(number << 40 for number in numbers)
+
+    def change(record):
+        if is_instruction(record):
+            return record[0], spread(record[1]), spread(record[2]), *record[3:]
+        is_block = len(record) == 2 and isinstance(record[1], tuple) and any(map(is_instruction, record[1]))
+        return (spread(record[0]), record[1]) if is_block else record
+
+    assert load(changed(captures, change))(7) == 7
+
+
+def has_defaults(n, m=2):
+    def inner(k=3):
+        return k
+
+    return {n, m, inner()}, Box(), named_tuples(n)
+
+
+@pytest.mark.parametrize(
+    ("tag", "index", "item", "cause"),
+    [
+        ("function", 3, (), "wrong number of defaults"),
+        ("Closure", 1, (), "wrong number of defaults"),
+        ("tuple_type", 3, (1, 2, 3), "too many defaults"),
+        ("instance", 2, ((),), "wrong size"),
+        *[("class", index, ((),), "wrong size") for index in (3, 4, 5, 6, 7, 10)],
+    ],
+)
+def test_a_record_that_lacks_a_part(tag, index, item, cause):
+    archive = changed(has_defaults, lambda record: with_item(record, index, item) if record[:1] == (tag,) else record)
+    with pytest.raises(RuntimeError, match=f"malformed.*{cause}"):
+        load(archive)
