@@ -1,4 +1,4 @@
-"""Resident memory through a million chunks of audio, 10,000 shapes, and 1,000 rounds of loading and dropping."""
+"""Resident memory through a million chunks of audio, 10,000 shapes, and 2,000 rounds of loading and dropping."""
 
 import itertools
 import os
@@ -81,7 +81,7 @@ def loads(_: Namespace, folder: Path) -> Step:
     return step
 
 
-RUNS = {"chunks": (chunks, 1_000_000), "shapes": (shapes, 10_000), "loads": (loads, 1000)}
+RUNS = {"chunks": (chunks, 1_000_000), "shapes": (shapes, 10_000), "loads": (loads, 2000)}
 
 
 def resident_mib() -> float:

@@ -175,6 +175,8 @@ class Code::Frame {
     const Range* counter = range.is_none() ? nullptr : &range.as_range();
     const Ref<Iterator> iterator = counted && !counter ? iterate(passed[0]) : nullptr;
     const uint64_t size = counter ? counter->size() : 0;
+    const double outer_rounds = rounds_around_;
+    const double known_rounds = outer_rounds * std::max(static_cast<double>(size), 1.0);
     uint32_t& rounds = interpreted_rounds();
     for (uint64_t position = 0; counter    ? position < size
                                 : iterator ? iterator->next(registers[parameters[0]])
@@ -188,11 +190,13 @@ class Code::Frame {
       if (counter) registers[parameters[0]] = counter->at(position);
       receive(parameters.subspan(counted));
       const uint32_t rounds_before = rounds;
+      rounds_around_ = known_rounds;
       const Op exit = run(step.blocks[0]);
+      rounds_around_ = outer_rounds;
       if (exit == Op::Break) break;
       if (exit != Op::Yield && exit != Op::Continue) return exit;
       place_.site = instruction.site.get();
-      recorder_.flush_if_long(/*may_be_endless=*/!counted || std::max(size, position) > kShortLoop);
+      recorder_.flush_if_long(/*may_be_endless=*/!counted || known_rounds > kShortLoop || position > kShortLoop);
       checkpoint();
       step.hot->warm(++rounds - rounds_before);
     }
@@ -248,6 +252,7 @@ class Code::Frame {
   Recorder& recorder_ = Recorder::current();
   Watcher* const& watcher_ = Watcher::current();
   CallFrame place_;
+  double rounds_around_ = 1;  // of the ranges that enclose the running block, multiplied
   std::vector<Value> shared_cells_;
 };
 

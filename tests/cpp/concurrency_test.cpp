@@ -9,6 +9,10 @@
 
 #include "rushlight/rushlight.h"
 
+// LLVM is not instrumented, so the sanitizer cannot see how it publishes its statics.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" const char* __tsan_default_suppressions() { return "race:^llvm::"; }
+
 namespace rushlight {
 namespace {
 
