@@ -445,8 +445,8 @@ void TensorBorder::report_writes() {
   for (const Import* import : rewritten) preserve_saved(import->tensor.storage());
   Recorder::current().flush();
   for (const Import* import : rewritten) {
-    autograd_function("overwrite")(import->object,
-                                   attach(import->object.attr("detach")().attr("clone")(), import->tensor));
+    const nb::object result = attach(import->object.attr("detach")().attr("clone")(), import->tensor);
+    autograd_function("overwrite")(hub_, import->object, result);
   }
   // From here on they stand for their new values.
   for (const Import* import : rewritten) {

@@ -83,10 +83,13 @@ def stand_in(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.clone()
 
 
-def overwrite(tensor: torch.Tensor, result: torch.Tensor) -> None:
+def overwrite(hub: tuple[torch.Tensor, _Call], tensor: torch.Tensor, result: torch.Tensor) -> None:
     """Gives an argument that a call has written to the history of its new value."""
+    _, call = hub
     with torch.enable_grad():
         tensor.copy_(result)
+    # That changes no value, but other views of its base count it too.
+    call.versions = [(saved, saved._version) for saved, _ in call.versions]
 
 
 def make_twin(data: torch.Tensor, gradient: torch.Tensor | None, is_weight: bool) -> torch.Tensor:

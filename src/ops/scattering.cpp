@@ -111,7 +111,8 @@ Tensor index_fill(Input x, int64_t axis, Input index, const Operand& value) {
   }
   if (value.is_number()) check_fits("index_fill", value.item(), x.dtype());
   axis = wrap_axis(axis, x.rank());
-  if (x.numel() == 0 && length_of(x, axis) > 0) return copy_like(x, x);
+  // As in PyTorch, indices of slices that hold nothing go unchecked.
+  if (std::ranges::count(x.sizes(), 0) > (length_of(x, axis) == 0 ? 1 : 0)) return copy_like(x, x);
   const Tensor places = checked_index({"index_fill", kIndexError, true}, index, axis, length_of(x, axis));
   const Tensor chosen =
       scatter(full({length_of(x, axis)}, false, DType::Bool), Tensors{places}, number(true), Prim::Copy);

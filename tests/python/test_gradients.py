@@ -156,6 +156,7 @@ def test_a_second_derivative_goes_through_an_argument_written_in_place():
         lambda y: (y, y[1:5]),
         lambda y: (y[2:], y[:4]),
         lambda y: (y[:4], y[2:]),
+        lambda y: (y[:3], y[3:]),
         lambda y: (y[::2], y[1::2]),
         lambda y: (y.view(2, 3).t(), y),
         lambda y: (y[:4], y.detach()[1:]),

@@ -111,7 +111,7 @@ def test_operators(function, dtype):
     lambda x, i: (F.one_hot(i), F.one_hot(i, 5), F.one_hot(i[0], num_classes=3), F.one_hot(i[:0], 2)),
     lambda x, i: (x.index_select(0, i[:0]), x.gather(0, i[:0]), x[:0].nonzero(), x.scatter(0, i[:0], 1.0)),
     lambda x, i: (x[0].index_select(0, i[1]), x[0].gather(0, i[1]), x.gather(0, i[0]), x[0].scatter(0, i[1], 2.0)),
-    lambda x, i: (x[None][:0].index_fill(1, i + 9, 1.0), x[None][:0, i + 9]),
+    lambda x, i: (x[None][:0].index_fill(1, i + 9, 1.0), x[None][:0, :0].index_fill(1, i, 1.0), x[None][:0, i + 9]),
     lambda x, i: (x[0].nonzero(), x[0].masked_select(x[0] != 0), x.index_add(0, i, x[:2], alpha=2), x[0][None]),
 )
 def test_empty_and_0d(function):
