@@ -145,6 +145,9 @@ class Generator:
             ways = ["x", "x", "x", "x[...]", "x.transpose(0, -1)", "x[1:]", "x[:-1]", "x[..., ::2]"]
             views.append((which, dice.choice(ways if bases[which].dim() else ["x"])))
 
+    def scope(self):
+        return {"torch": torch, "F": F, **self.names}
+
     def pick(self):
         names = list(self.names)
         return self.dice.choice(names[-3:] if self.dice.random() < 0.6 else names)
@@ -196,7 +199,7 @@ class Generator:
 
     def try_expression(self, code, inexact):
         try:
-            value = eval(code, {"torch": torch, "F": F, **self.names})
+            value = eval(code, self.scope())
         except (RuntimeError, IndexError, TypeError, ValueError):
             return
         if self.is_tame(value):
@@ -208,7 +211,7 @@ class Generator:
     def try_write(self, code, target, inexact):
         before = target.clone()
         try:
-            exec(code, {"torch": torch, **self.names})
+            exec(code, self.scope())
         except (RuntimeError, IndexError, TypeError, ValueError):
             target.copy_(before)
             return
