@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "export/assumed_signatures.h"
 #include "export/translator.h"
 #include "ir/host.h"
 #include "ir/passes.h"
@@ -179,9 +180,7 @@ std::span<const Signature> Model::signatures(const std::string& op) {
   if (schemas_) {
     for (const std::string& schema : schemas_(op)) entry->second.emplace_back(schema);
   } else {
-    for (const std::string_view schema : find_operator(op, {.archive_version = kPortableVersion}).schemas()) {
-      entry->second.emplace_back(schema);
-    }
+    entry->second = assumed_signatures(op, kPortableVersion);
   }
   return entry->second;
 }

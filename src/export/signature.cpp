@@ -157,7 +157,8 @@ class Matcher {
       if (slots[i].sources.empty() && wanted[i].has_default) continue;
       if (slots[i].sources.empty() || !fill(slots[i], wanted[i])) return std::nullopt;
       // A dtype is an int there, which another overload might take.
-      by_name |= wanted[i].keyword_only || match.arguments.size() < i || (i > 0 && wanted[i].name == "dtype");
+      by_name |= i > 0 && wanted[i].name == "dtype";
+      by_name |= wanted[i].keyword_only || wanted[i].goes_by_name || match.arguments.size() < i;
       if (by_name) slots[i].keyword = wanted[i].name;
       match.arguments.push_back(std::move(slots[i]));
     }

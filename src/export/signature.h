@@ -13,6 +13,7 @@ struct Signature {
     Type type;  // a Class is a variable if its name starts with "t", and otherwise a type that we have no value of
     int repeats = 0;
     bool keyword_only = false;
+    bool goes_by_name = false;  // in the saved code, however it was given
     bool has_default = false;
     bool is_written = false;
   };

@@ -249,7 +249,10 @@ class Snapshotter final : public Copier {
 
   void add_member(const Value& sample, const Value& owner, Class& type, Symbol name) override {
     if (records_.contains(&type)) return add_to_record(sample, type, name);
-    if (!type.origin.is_none()) return Copier::add_member(sample, owner, type, name);
+    if (!type.origin.is_none()) {
+      Copier::add_member(sample, owner, type, name);
+      return add_own_constant(sample, type, name);
+    }
     if (inherited_.contains(name)) add_inherited(owner, type, name);
     if (const Ref<Callable> method = owner.as_object().find_method(name); method && name != "__new__") {
       type.own_methods[name] = copy(method);
@@ -259,6 +262,14 @@ class Snapshotter final : public Copier {
     } else if (name != "__new__") {
       Copier::add_member(sample, owner, type, name);
     }
+  }
+
+  // A record that has been loaded keeps its attributes in the class that was made for it.
+  void add_own_constant(const Value& sample, Class& type, Symbol name) {
+    const auto* loaded = sample.object_as<Instance>();
+    if (!loaded || loaded->own_class().origin.is_none() || name == "__bases__") return;
+    const auto constant = loaded->own_class().constants.find(name);
+    if (constant != loaded->own_class().constants.end()) type.constants[name] = copy(constant->second);
   }
 
   // No bare named tuple or exception can be made to ask.

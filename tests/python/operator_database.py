@@ -12,7 +12,7 @@ import sys
 import warnings
 
 import torch
-from reloading import load_here, load_in_torch, saved
+from reloading import load_here, load_in_torch, saved, saved_alone
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only, tree_unflatten
 
@@ -68,6 +68,7 @@ def reloaded(load):
 
 
 CAPTURES = {"trace": traced, "script": scripted, "reload": reloaded(load_here), "torch.jit": reloaded(load_in_torch)}
+CAPTURES["saved alone"] = reloaded(lambda archive: load_in_torch(saved_alone(archive)))
 
 
 def observe(function, arguments, weights=None):
@@ -176,7 +177,7 @@ def main():
     parser.add_argument("names", nargs="*", help="the entries to try, if not all")
     parser.add_argument("--dtype", type=lambda name: getattr(torch, name), default=torch.float32)
     parser.add_argument("--gradients", action="store_true")
-    parser.add_argument("--capture", choices=CAPTURES, default="trace", help="the last two save a trace and load it")
+    parser.add_argument("--capture", choices=CAPTURES, default="trace", help="the last three save a trace and load it")
     parser.add_argument("--errors", action="store_true", help="try the calls that must raise")
     parser.add_argument("--altered", action="store_true", help="alter the samples' arguments, one at a time")
     parser.add_argument("--samples", type=int, nargs="+", default=[6], help="[start] stop [step]")

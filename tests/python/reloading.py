@@ -36,8 +36,12 @@ answers, sys.stdout = sys.stdout.buffer, sys.stderr
 while request := pickle.load(sys.stdin.buffer):
     try:
         module = rushlight.load(io.BytesIO(request[0]))
-        calls = Reader(io.BytesIO(request[1])).load()
-        answer = pickle.dumps([plain((getattr(module, name)(*args), args)) for name, args in calls])
+        if request[1] is None:
+            rushlight.save(module, again := io.BytesIO())
+            answer = pickle.dumps(again.getvalue())
+        else:
+            calls = Reader(io.BytesIO(request[1])).load()
+            answer = pickle.dumps([plain((getattr(module, name)(*args), args)) for name, args in calls])
     except Exception as error:
         answer = pickle.dumps(error)
     assert "libtorch" not in open("/proc/self/maps").read()
@@ -89,18 +93,27 @@ def saved(compiled):
     return buffer.getvalue(), not any("only Rushlight" in str(warning.message) for warning in caught)
 
 
-def run_alone(archive, calls):
-    """Makes the (method, args) calls in order with no PyTorch. Gives each result, and the arguments afterwards."""
-    described = io.BytesIO()
-    _Writer(described).dump(calls)
+def _ask_worker(archive, calls):
     if _worker().poll() is not None:
         _worker.cache_clear()
-    pickle.dump((archive, described.getvalue()), _worker().stdin)
+    pickle.dump((archive, calls), _worker().stdin)
     _worker().stdin.flush()
     answer = pickle.loads(pickle.load(_worker().stdout))
     if isinstance(answer, Exception):
         raise NeedsTorch if "NumPy has no" in str(answer) or "not understood" in str(answer) else answer
-    return tree_map_only(np.ndarray, torch.from_numpy, answer)
+    return answer
+
+
+def run_alone(archive, calls):
+    """Makes the (method, args) calls in order with no PyTorch. Gives each result, and the arguments afterwards."""
+    described = io.BytesIO()
+    _Writer(described).dump(calls)
+    return tree_map_only(np.ndarray, torch.from_numpy, _ask_worker(archive, described.getvalue()))
+
+
+def saved_alone(archive):
+    """The archive after it has been loaded and saved again with no PyTorch."""
+    return _ask_worker(archive, None)
 
 
 def load_here(archive):

@@ -39,6 +39,11 @@ def test_saved_traces_run_in_torch(name):
     assert compare(ENTRIES[name], samples=slice(0, 9, 3), capture=CAPTURES["torch.jit"])
 
 
+@entries("addmm baddbmm linalg.norm masked.prod sort split split.list_args nn.functional.interpolate.bilinear")
+def test_traces_saved_without_pytorch_run_in_torch(name):
+    assert compare(ENTRIES[name], samples=slice(0, 9, 3), capture=CAPTURES["saved alone"])
+
+
 @entries("""
     cov diag gradient index_add kthvalue masked_fill multinomial nn.functional.avg_pool2d nn.functional.conv1d
     nn.functional.embedding nn.functional.group_norm nn.functional.max_pool3d reshape roll scatter

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "export/signature.h"
+
+namespace rl {
+
+// The overloads that TorchScript is taken to have, in a process with no PyTorch to ask.
+std::vector<Signature> assumed_signatures(const std::string& op, int archive_version);
+
+}  // namespace rl
