@@ -8,11 +8,23 @@ namespace {
 
 using Kind = Type::Kind;
 
+// No schema is matched here, and code from a file may call these with anything.
+constexpr std::pair<std::string_view, size_t> kFewestArguments[] = {
+    {"prim::RaiseException", 1}, {"prim::CallUnpacked", 3}, {"prim::generator", 2},
+    {"prim::StoreCell", 2},      {"prim::CheckBound", 2},   {"prim::hasattr", 2},
+    {"prim::getattr", 2},        {"prim::isinstance", 2},   {"aten::__is__", 2},
+    {"aten::__isnot__", 2},      {"prim::fork", 1},         {"prim::wait", 1},
+    {"aten::wait", 1},           {"prim::Enter", 1},        {"aten::set_grad_enabled", 1},
+};
+
 }  // namespace
 
 std::optional<Value> Translator::apply_own(const Operator& op, Arguments arguments) {
   const Symbol name = op.name();
   const std::span<Value> values = arguments.values;
+  for (const auto& [known, count] : kFewestArguments) {
+    if (name == known && values.size() < count) obstruct(format("{} is given too few arguments", name));
+  }
   if (name == "prim::RaiseException") {
     const std::string kind = values.size() > 1 && values[1].is_str() ? values[1].as_str() : "";
     raise(kind.substr(kind.rfind('.') + 1), values[0]);

@@ -62,6 +62,9 @@ Value Translator::apply(std::string_view op, Values arguments) { return apply(fi
 Value Translator::apply(const Operator& op, Arguments arguments) {
   const std::string& name = op.name().text();
   const std::span<Value> values = arguments.values;
+  if (op.dialect().is_sealed() && (name.starts_with("static::") || name.starts_with("raw::"))) {
+    obstruct(format("only the prelude may call {}", name));
+  }
   if (name.starts_with("static::")) return apply_intrinsic(std::string_view(name).substr(8), values);
   if (name.starts_with("raw::")) {
     if (name == "raw::range_length") return write_call("aten::__range_length", arguments, false);

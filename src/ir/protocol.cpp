@@ -124,6 +124,7 @@ class ItemIterator final : public Iterator {
   explicit ItemIterator(Value source) : source_(std::move(source)) {}
 
   bool next(Value& item) override {
+    checkpoint();
     try {
       std::optional<Value> result = call_special("__getitem__", {source_, index_++});
       if (!result) fail_as(kTypeError, "'{}' object is not iterable", rl::type_name(source_));

@@ -1,9 +1,11 @@
 """Programs in our own format that fuzzing has shown to need care."""
 
 import pickle
+import signal
 
 import pytest
-from archive_support import load, records_of, zipped
+import torch
+from archive_support import handwritten, load, records_of, zipped
 from reloading import saved
 from test_classes import named_tuples
 
@@ -78,6 +80,26 @@ def test_recursion_through_no_function(change):
         module(1)
 
 
+def searches(n):
+    return any(map(callable, Box())), {n}, Box
+
+
+def test_an_endless_search_through_no_function_can_be_stopped():
+    def stop(*_):
+        raise TimeoutError
+
+    endless = (("__getitem__", ("error_type", "ValueError")),)
+    module = load(changed(searches, lambda record: with_item(record, 3, endless) if is_box(record) else record))
+    previous = signal.signal(signal.SIGALRM, stop)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        with pytest.raises(TimeoutError):
+            module(1)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
 def captures(n):
     def again(k):
         return n if k in {0} else again(k - 1)
@@ -128,3 +150,18 @@ def test_a_record_that_lacks_a_part(tag, index, item, cause):
     archive = changed(has_defaults, lambda record: with_item(record, index, item) if record[:1] == (tag,) else record)
     with pytest.raises(RuntimeError, match=f"malformed.*{cause}"):
         load(archive)
+
+
+TRANSLATED = ["RaiseException", "CallUnpacked", "generator", "StoreCell", "CheckBound", "hasattr", "getattr"]
+TRANSLATED += ["isinstance", "fork", "wait", "Enter"]
+OTHERS = ["aten.__is__", "aten.__isnot__", "aten.wait", "aten.set_grad_enabled", "static.choose", "static.stream"]
+
+
+@pytest.mark.parametrize("name", [f"prim.{name}" for name in TRANSLATED] + OTHERS)
+def test_a_call_with_too_few_arguments_is_saved_as_it_is(name):
+    takes_one = name.partition(".")[2] in ("RaiseException", "fork", "wait", "Enter", "set_grad_enabled")
+    for arguments in ("",) if takes_one else ("", "x", "self"):
+        body = ["def forward(self: __torch__.M, x: Tensor) -> Any:", f"  return ops.{name}({arguments})"]
+        holder = jit.script(torch.nn.Sequential(load(handwritten(body))))
+        with pytest.raises((TypeError, jit.Error), match=name.partition(".")[2]):
+            load(holder.save_to_buffer())(torch.ones(1))
