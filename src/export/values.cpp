@@ -31,6 +31,14 @@ Mutable& changes_of(const Value& container) {
   return container.as_dict();
 }
 
+constexpr int kDeepestType = 16;
+
+int depth_of(const Type& type) {
+  int depth = 0;
+  for (const Type& item : type.items) depth = std::max(depth, depth_of(item));
+  return depth + 1;
+}
+
 }  // namespace
 
 size_t Translator::next_birth_key() { return mix_hash(context_, births_here_++) | 1; }
@@ -351,6 +359,8 @@ void Translator::learn(const std::vector<Birth>& births, const Type& type) {
       const std::optional<Type> wanted = option.items.empty() ? std::nullopt : option_like(type, option);
       if (!wanted || widen(known, *wanted) == known) continue;
       known = widen(known, *wanted);
+      // A container that holds its own kind would grow by a level at each try.
+      if (depth_of(known) > kDeepestType) obstruct("TorchScript has no type for a container that holds its own kind");
       retry = Retry{birth.owner || (retry && retry->everything)};
     }
   }

@@ -2,12 +2,15 @@
 
 import pickle
 import signal
+import subprocess
+import sys
 
 import pytest
 import torch
 from archive_support import handwritten, load, records_of, zipped
 from reloading import saved
 from test_classes import named_tuples
+from test_statements import copies
 
 import rushlight as jit
 
@@ -42,6 +45,13 @@ def test_named_tuples_with_bases_are_saved_again_and_again():
     for _ in range(3):
         module = load(module.save_to_buffer())
         assert repr(module(3)) == expected
+
+
+def test_a_container_that_holds_its_own_kind_is_saved_again_with_no_torch(tmp_path):
+    jit.script(copies).save(tmp_path / "m.pt")
+    script = "import sys, rushlight; rushlight.load(sys.argv[1]).save(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", script, tmp_path / "m.pt"], capture_output=True, check=True, timeout=120)
+    assert jit.load(tmp_path / "m.pt")(3) == copies(3)
 
 
 class Box:
