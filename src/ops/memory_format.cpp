@@ -61,6 +61,7 @@ Tensor copy_like(const Tensor& values, const Tensor& model, MemoryFormat format)
   return copy;
 }
 
-Tensor as_contiguous(const Tensor& x) { return x.is_contiguous() ? x : contiguous_copy(x); }
+// The strides of axes of size 1 count too, since they steer the layout of later results.
+Tensor as_contiguous(const Tensor& x) { return x.strides() == contiguous_strides(x.sizes()) ? x : contiguous_copy(x); }
 
 }  // namespace rl

@@ -22,7 +22,7 @@ MemoryFormat apparent_format(const Tensor& x);
 
 // A copy of `values`, which has the shape of `model`, laid out as a copy of `model` in that format would be.
 Tensor copy_like(const Tensor& values, const Tensor& model, MemoryFormat format = MemoryFormat::Preserve);
-// Gives x itself if it is contiguous already.
+// Gives x itself if it has the strides of a new tensor already.
 Tensor as_contiguous(const Tensor& x);
 
 }  // namespace rl

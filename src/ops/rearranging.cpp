@@ -206,7 +206,8 @@ const Operators operators{
     {"rot90(Tensor self, int k=1, int[] dims=[0, 1]) -> Tensor", rot90},
     {"flipud(Tensor self) -> Tensor", mirror<0>},
     {"fliplr(Tensor self) -> Tensor", mirror<1>},
-    {"ravel(Tensor self) -> Tensor", +[](const Tensor& x) { return view(as_contiguous(x), {x.numel()}); }},
+    {"ravel(Tensor self) -> Tensor",
+     +[](const Tensor& x) { return view(x.is_contiguous() ? x : contiguous_copy(x), {x.numel()}); }},
 
     {"atleast_1d(Tensor self) -> Tensor", with_rank<1>},
     {"atleast_1d(Tensor[] tensors) -> (Tensor...)", each_of<with_rank<1>>},

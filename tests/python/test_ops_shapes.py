@@ -110,3 +110,11 @@ def test_errors(function):
 def test_what_would_need_the_callers_own_tensor_is_refused(function):
     with pytest.raises(RuntimeError, match="exists already"):
         jit.script(function)(sample(2, 3))
+
+
+def test_strides_of_axes_of_size_one():
+    def spread(x, y):
+        return (x.transpose(0, -1)[None] - 1).tril(1) * y
+
+    check(spread, sample(4, 3, 4, 1), sample(5, 3, 1, 4))
+    check(lambda x: x.t().ravel().add_(1), sample(1, 4))
