@@ -4,11 +4,13 @@
 
 namespace rl {
 
-bool Kernel::is_light() const {
+bool Kernel::scatters() const {
   const auto is_scattered = [](const Access& access) { return access.step == Step::Any; };
-  return std::ranges::none_of(terms, &Term::is_heavy) &&
-         std::none_of(accesses.begin() + (contracts() ? 2 : 0), accesses.end(), is_scattered);
+  return std::ranges::count(terms, Prim::Gather, &Term::prim) > 0 ||
+         std::any_of(accesses.begin() + (contracts() ? 2 : 0), accesses.end(), is_scattered);
 }
+
+bool Kernel::is_light() const { return std::ranges::none_of(terms, &Term::is_heavy) && !scatters(); }
 
 Digest Kernel::digest() const {
   std::vector<int64_t> words{static_cast<int64_t>(form),

@@ -53,11 +53,9 @@ struct Kernel {
     int operands[3] = {-1, -1, -1};
     int64_t index = 0;
 
+    bool is_function() const { return kind_of(prim) == PrimKind::RealMath && prim > Prim::Sqrt; }
     // Whether it is more than an instruction or two.
-    bool is_heavy() const {
-      return (kind_of(prim) == PrimKind::RealMath && prim > Prim::Sqrt) || prim == Prim::Pow || prim == Prim::Rem ||
-             prim == Prim::Gather;
-    }
+    bool is_heavy() const { return is_function() || prim == Prim::Pow || prim == Prim::Rem || prim == Prim::Gather; }
   };
 
   struct Store {
@@ -92,6 +90,8 @@ struct Kernel {
   int address_argument(int access) const { return extent_argument(rank()) + access * (rank() + 1); }
   int stride_argument(int access, int axis) const { return address_argument(access) + 1 + axis; }
   int scalar_argument(int index) const { return address_argument(static_cast<int>(accesses.size())) + index; }
+  // Whether the expression loads or stores anything lane by lane.
+  bool scatters() const;
   // Whether copies of the expression compile quickly.
   bool is_light() const;
   Digest digest() const;
