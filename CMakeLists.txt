@@ -44,6 +44,8 @@ target_link_libraries(rushlight PRIVATE ${SLEEF_LIBRARY})
 target_link_options(rushlight PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions LINKER:--gc-sections)
 target_precompile_headers(rushlight PRIVATE <algorithm> <atomic> <cmath> <functional> <map> <memory> <mutex> <optional>
                           <span> <string> <unordered_map> <unordered_set> <vector> <fmt/core.h>)
+# A compiler cache would go on serving a header that Clang refuses once the system's own have been installed again.
+target_compile_options(rushlight PRIVATE "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 
 # Cached machine code is valid only for the source that generated it.
 set(backend_sources src/cpu/compiler.cpp src/cpu/instructions.cpp src/cpu/translate.cpp)
