@@ -26,7 +26,7 @@ std::vector<Reg> ExpressionEmitter::extents(int first_axis, int end_axis) const 
 }
 
 ExpressionEmitter::Point ExpressionEmitter::origin() const {
-  return {std::vector(kernel_.accesses.size(), nest_.constant(0)), {}, invariants_, false};
+  return {std::vector(kernel_.accesses.size(), nest_.constant(0)), {}, invariants_, false, kernel_.lanes};
 }
 
 ExpressionEmitter::Point ExpressionEmitter::moved(Point point, int axis, Reg index) const {
@@ -41,7 +41,7 @@ ExpressionEmitter::Point ExpressionEmitter::moved(Point point, int axis, Reg ind
 }
 
 Reg ExpressionEmitter::lane_offsets(const Point& point, int access) const {
-  return point.offsets[access] + nest_.lane_index(DType::Int64, kernel_.lanes) * stride(access, vector_axis_);
+  return point.offsets[access] + nest_.lane_index(DType::Int64, point.lanes) * stride(access, vector_axis_);
 }
 
 // It takes many instructions, so it is for kernels with few such accesses.
@@ -55,13 +55,13 @@ Reg ExpressionEmitter::load(const Point& point, const Kernel::Term& term, Reg ex
   const auto access = static_cast<int>(term.index);
   const Kernel::Step step = kernel_.accesses[access].step;
   if (step == Kernel::Step::Any && !extra && goes_by_lanes(point, term.dtype)) {
-    return nest_.load_strided(term.dtype, kernel_.lanes, address(access), point.offsets[access],
+    return nest_.load_strided(term.dtype, point.lanes, address(access), point.offsets[access],
                               stride(access, vector_axis_));
   }
   const bool gathers = step == Kernel::Step::Any || (extra && extra.lanes() > 1);
   Reg offset = gathers ? lane_offsets(point, access) : point.offsets[access];
   if (extra) offset = offset + extra;
-  return nest_.load(term.dtype, gathers || step == Kernel::Step::Unit ? kernel_.lanes : 1, address(access), offset,
+  return nest_.load(term.dtype, gathers || step == Kernel::Step::Unit ? point.lanes : 1, address(access), offset,
                     point.mask);
 }
 
@@ -97,7 +97,7 @@ Reg ExpressionEmitter::value(Point& point, int term_index) const {
 }
 
 void ExpressionEmitter::store(Point& point, const Kernel::Store& store) const {
-  const Reg result = nest_.splat(value(point, store.term), point.in_vectors ? kernel_.lanes : 1);
+  const Reg result = nest_.splat(value(point, store.term), point.in_vectors ? point.lanes : 1);
   const bool scatters = kernel_.accesses[store.access].step == Kernel::Step::Any;
   if (scatters && point.in_vectors && goes_by_lanes(point, result.dtype())) {
     return nest_.store_strided(address(store.access), point.offsets[store.access], stride(store.access, vector_axis_),

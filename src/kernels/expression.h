@@ -14,6 +14,7 @@ class ExpressionEmitter {
     Reg mask;
     std::vector<Reg> values;  // of the terms computed so far
     bool in_vectors;          // false outside the loop that the vectors run along
+    int lanes;
   };
 
   ExpressionEmitter(const Kernel& kernel, Nest& nest);

@@ -46,7 +46,7 @@ class LoopGenerator {
         kernel_.turns ? walk_squares(start, count, begin, end)
                       : walk(start, last, begin, end, [&](Point& top) { strip(top, count); });
       } else {
-        walk(start, last, begin, end, [&](Point& point) { row(point); });
+        walk(start, last, take_wide_steps(start, begin, end), end, [&](Point& point) { row(point); });
       }
       task.advance();
     });
@@ -57,6 +57,23 @@ class LoopGenerator {
   using Body = std::function<void(Point&)>;
 
   bool along() const { return kernel_.form == Kernel::Form::Along; }
+
+  // A function such as exp is one long chain, which leaves the processor waiting unless several vectors go through it
+  // together. Gives the place where fewer than that are left.
+  Reg take_wide_steps(const Point& start, Reg begin, Reg end) {
+    constexpr int kVectorsTogether = 4;
+    constexpr int kMostFunctions = 4;  // more would take long to compile
+    const auto functions = std::ranges::count_if(kernel_.terms, &Kernel::Term::is_function);
+    if (functions == 0 || functions > kMostFunctions || kernel_.inner_rank > 0 || kernel_.scatters()) return begin;
+    const int lanes = kVectorsTogether * kernel_.lanes;
+    const Reg rest = end - ((end - begin) & (lanes - 1));
+    nest_.loop(begin, rest, nest_.constant(lanes), [&](Reg index) {
+      Point point = emitter_.moved(start, kernel_.outer_rank - 1, index);
+      point.lanes = lanes;
+      row(point);
+    });
+    return rest;
+  }
 
   void strip(Point& top, Reg rows) {
     const auto load_shared = [&](Point& point, bool inside) {

@@ -22,8 +22,6 @@ constexpr int64_t kCacheLine = 64;
 // Up to this depth, a trip through memory for the epilogue would show.
 constexpr int64_t kShallowDepth = 1024;
 constexpr size_t kMostTermsInRegisters = 12;
-// More would take long to compile.
-constexpr int64_t kMostWidenedFunctions = 6;
 constexpr double kCyclesPerMixedVector = 4;
 
 TileShape tile_of(const Graph& graph, const Sweep& sweep, Target target) {
@@ -63,18 +61,7 @@ class LaunchBuilder {
   }
 
  private:
-  // A function such as exp is one long chain, which leaves the processor waiting unless several vectors go together.
-  void widen_vectors() {
-    const bool along = kernel_.form == Kernel::Form::Along;
-    const int64_t functions = std::ranges::count_if(kernel_.terms, &Kernel::Term::is_function);
-    if (functions == 0 || functions > kMostWidenedFunctions || kernel_.scatters()) return;
-    const int wide = kernel_.lanes * (along ? 2 : 4);
-    const int64_t length = (along ? sweep_.axes.back() : sweep_.axes[kernel_.outer_rank - 1]).size;
-    if (length >= 4 * wide && launch_.cycles >= kCyclesPerThread) kernel_.lanes = wide;
-  }
-
   void cut_loops() {
-    widen_vectors();
     const int64_t length = sweep_.axes[kernel_.outer_rank - 1].size;
     int64_t rows = sweep_.count_of(kOuter) / length;
     if (kernel_.task_rows() > 1) {

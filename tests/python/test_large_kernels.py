@@ -119,3 +119,26 @@ def test_transposing_in_squares(shape):
         return torch.cat([turned.contiguous(), (turned[:, 1:] * turned[:, :-1].flip(1)).contiguous()], 1)
 
     launches_of(Layers(turn), shape)
+
+
+def squash_in_place(x):
+    x[:, 1:-2].sigmoid_()
+    return x
+
+
+@pytest.mark.usefixtures("_any_target")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.sigmoid(torch.tanh(x * x[0])),
+        lambda x: (x * 1e4).sin() + torch.arange(x.size(1)),
+        lambda x: x.exp() > x[:, :1].exp(),
+        squash_in_place,
+    ],
+)
+def test_functions_of_long_rows_with_any_tail(function, dtype):
+    compiled = jit.script(function)
+    for length in (63, 64, 513, 531, 544, 575):
+        x = torch.randn(37, length, dtype=dtype)
+        torch.testing.assert_close(compiled(x.clone()), function(x.clone()))
