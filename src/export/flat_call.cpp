@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "export/translator.h"
+#include "export/walk_guard.h"
 #include "vm/instance.h"
 
 namespace rl {
@@ -58,7 +59,7 @@ std::string keeps_state(Symbol name) { return format("it keeps state in `{}` fro
 }  // namespace
 
 Value Translator::declare_input(const Value& example, int& count) {
-  const RecursionGuard guard;
+  const WalkGuard guard(example);
   if (example.is_tensor()) return residual(format("input{}", count++), Type::Kind::Tensor);
   if (example.is_dict()) {
     const Value copy = Value::dict();
@@ -74,7 +75,7 @@ Value Translator::declare_input(const Value& example, int& count) {
 
 // A result needs no type, so its containers may hold anything.
 std::string Translator::spell_result(const Value& result) {
-  const RecursionGuard guard;
+  const WalkGuard guard(result);
   std::string items;
   if (result.is_dict()) {
     for (const auto& [key, item] : result.as_dict().entries()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "export/translator.h"
+#include "export/walk_guard.h"
 #include "vm/instance.h"
 
 namespace rl {
@@ -147,6 +148,7 @@ Value sample_of(const Value& value) {
     return residual->original.is_none() ? sample_of(residual->type) : residual->original;
   }
   if (is_opaque(value)) throw NeedsValue();
+  const WalkGuard guard(value);
   if (value.is_dict()) {
     const Value dict = Value::dict();
     for (const auto& [key, item] : value.as_dict().entries()) dict.as_dict().set(key, sample_of(item));
@@ -170,7 +172,7 @@ bool is_splittable(const Value& value) {
 
 bool any_part(const Value& value, bool (*predicate)(const Value&)) {
   if (predicate(value)) return true;
-  const RecursionGuard guard;
+  const WalkGuard guard(value);
   const auto holds = [&](const Value& part) { return any_part(part, predicate); };
   if (value.is_sequence()) return std::ranges::any_of(value.items(), holds);
   if (value.kind() == Value::Kind::Slice) {
@@ -181,7 +183,7 @@ bool any_part(const Value& value, bool (*predicate)(const Value&)) {
 
 Type script_type_of(const Value& value) {
   if (const auto* residual = value.object_as<Residual>()) return residual->type;
-  const RecursionGuard guard;
+  const WalkGuard guard(value);
   if (value.is_tuple()) {
     Type type(Kind::Tuple);
     for (const Value& item : value.items()) type.items.push_back(script_type_of(item));

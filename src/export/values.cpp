@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "export/translator.h"
+#include "export/walk_guard.h"
 #include "ir/complex.h"
 #include "ir/complex_number.h"
 #include "vm/instance.h"
@@ -47,7 +48,7 @@ Value Translator::adopt(const Value& value, const Birth& birth) {
   if (!value.identity() || value.is_str() || (value.is_immutable() && !value.is_tuple())) return value;
   if (is_opaque(value) || value.object_as<FunctionStandIn>() || !original_of(value).is(value)) return value;
   if (const auto known = adopted_.find(value.identity()); known != adopted_.end()) return known->second.second;
-  const RecursionGuard guard;
+  const WalkGuard guard(value);
   const auto remember = [&](const Value& copy) {
     return adopted_.try_emplace(value.identity(), value, copy).first->second.second;
   };

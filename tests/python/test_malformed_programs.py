@@ -54,6 +54,38 @@ def test_a_container_that_holds_its_own_kind_is_saved_again_with_no_torch(tmp_pa
     assert jit.load(tmp_path / "m.pt")(3) == copies(3)
 
 
+def examines_shared_containers(n):
+    part = (n, n)
+    for _ in range(12):
+        part = [(part, part), {"a": part, "b": part}, part, part]
+    return isinstance(part, list)
+
+
+def chooses_shared_tuples(n):
+    part = (n, n)
+    for _ in range(14):
+        part = (part, part, part, part, part, part)
+    chosen = part if n > 0 else None
+    return chosen is None
+
+
+@pytest.mark.parametrize("function", [examines_shared_containers, chooses_shared_tuples])
+def test_shared_containers_that_stand_for_billions_are_saved(function, tmp_path):
+    with pytest.warns(UserWarning, match="the same containers too many times"):
+        jit.script(function).save(tmp_path / "m.pt")
+    assert jit.load(tmp_path / "m.pt")(3) is function(3)
+
+
+def repeats_one_pair(n: int):
+    pairs = [(1, 2)] * 100_000
+    return len(pairs) + n
+
+
+def test_a_long_list_of_one_tuple_stays_portable(tmp_path):
+    jit.script(repeats_one_pair).save(tmp_path / "m.pt")
+    assert torch.jit.load(tmp_path / "m.pt")(3) == 100_003
+
+
 class Box:
     def __init__(self):
         self.item = 1
