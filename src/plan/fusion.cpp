@@ -18,7 +18,8 @@ namespace {
 constexpr NodeId kNever = std::numeric_limits<NodeId>::max();
 // Bounds compile time, and cuts an unrolled loop into pieces that share kernels.
 constexpr size_t kMostItems = 96;
-constexpr int64_t kSmallPadBytes = 32 << 10;
+// Filling this much in a core's own cache takes about as long as a launch for each edge.
+constexpr int64_t kSmallPadBytes = 192 << 10;
 
 bool is_fusable(Prim prim) {
   return is_elementwise(prim) || is_reduction(prim) || prim == Prim::Gather || prim == Prim::Contract ||
