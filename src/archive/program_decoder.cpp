@@ -172,6 +172,7 @@ class ProgramDecoder {
 
   const Operator& operator_of(const Value& value) {
     const Values& entry = parts(value, 3);
+    if (entry[0].as_str().find("::") == std::string::npos) malformed(format("'{}' is no operator", entry[0].as_str()));
     const auto version = static_cast<int>(std::clamp<int64_t>(entry[2].as_int(), 0, INT8_MAX));
     return find_operator(entry[0].as_str(),
                          {.method = entry[1].as_bool(), .archive_version = version, .from_file = true});

@@ -254,11 +254,12 @@ Value Translator::split(const Value& value, const std::function<Value(const Valu
     }
   };
   const size_t context = context_;
+  const std::vector<Type> types = choice ? std::vector<Type>() : options_of(unknown->type);
   const std::function<Exits(size_t)> from = [&](size_t index) {
     context_ = context + index;
-    const size_t count = choice ? choice->options.size() : unknown->type.items.size();
+    const size_t count = choice ? choice->options.size() : types.size();
     // None is the last option, and the cheapest to test for.
-    const Type type = choice ? Type() : unknown->type.items[count - 1 - index];
+    const Type type = choice ? Type() : types[count - 1 - index];
     const auto take = [&] { return finish(choice ? choice->options[index] : narrow(value, type)); };
     if (index + 1 == count) return take();
     const std::string test = choice ? format("torch.eq({}, {})", choice->selector, index)

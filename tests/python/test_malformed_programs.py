@@ -207,3 +207,30 @@ def test_a_call_with_too_few_arguments_is_saved_as_it_is(name):
         holder = jit.script(torch.nn.Sequential(load(handwritten(body))))
         with pytest.raises((TypeError, jit.Error), match=name.partition(".")[2]):
             load(holder.save_to_buffer())(torch.ones(1))
+
+
+@pytest.mark.parametrize("name", ["", "x", "len"])
+def test_an_operator_with_no_namespace(name):
+    archive = changed(boxes, lambda record: (name, *record[1:]) if record[:1] == ("aten::len",) else record)
+    with pytest.raises(RuntimeError, match=r"malformed.*no operator"):
+        load(archive)
+
+
+def test_a_variable_that_no_branch_gives_a_value_is_saved_as_an_error():
+    body = [
+        "def forward(self: __torch__.M, n: int) -> bool:",
+        "  unused = uninitialized(bool)",
+        "  if torch.gt(n, 1):",
+        "    is_known = True",
+        "  else:",
+        "    is_known, flag = False, unused",
+        "  if is_known:",
+        "    result = flag",
+        "  else:",
+        "    result = True",
+        "  return result",
+    ]
+    again = load(jit.script(torch.nn.Sequential(load(handwritten(body)))).save_to_buffer())
+    assert again(0) is True
+    with pytest.raises(UnboundLocalError):
+        again(2)
