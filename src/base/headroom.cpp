@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <exception>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -11,6 +12,8 @@
 
 namespace rl {
 namespace {
+
+constexpr int64_t kBytesBesideStack = 1 << 20;
 
 bool can_map(int64_t bytes) {
   void* mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -32,10 +35,12 @@ bool can_start_threads(int count) {
     // They all live at once, as those of a team do.
     const std::lock_guard closed(gate);
     for (int i = 0; i < count; ++i) threads.emplace_back([&] { const std::lock_guard passed(gate); });
-    return true;
+    return can_map(count * kBytesBesideStack);
   } catch (const std::exception&) {
     return false;
   }
 }
+
+void claim_thread_variables() { [[maybe_unused]] thread_local const bool is_handling{std::current_exception()}; }
 
 }  // namespace rl

@@ -39,6 +39,7 @@ class Team {
   Team(std::span<const Work> steps, int size) : steps_(steps), cursors_(size) {}
 
   void work(int me, int size) {
+    claim_thread_variables();
     worker_number() = me;
     int64_t due = 0;  // the pieces of all earlier steps
     for (size_t index = 0; index < steps_.size(); ++index) {

@@ -1,5 +1,6 @@
 #include "vm/entry.h"
 
+#include "base/headroom.h"
 #include "base/presence.h"
 #include "graph/weights.h"
 
@@ -41,6 +42,7 @@ class CallScope {
 }  // namespace
 
 Value run_call(const CallOptions& options, const std::function<Value()>& body) {
+  claim_thread_variables();
   CallScope scope(options);
   Value result;
   try {

@@ -114,3 +114,24 @@ def test_under_a_limit_on_the_address_space(spare_mib, tmp_path):
     first, *endless, last = subprocess.check_output(command, env=environment, text=True, timeout=60).split()
     assert endless == ["refused"] * 3
     assert spare_mib < 600 or first == last == "done"
+
+
+ROOM_FOR_STACKS = """
+import contextlib, resource, sys
+import numpy as np, rushlight
+
+unit = rushlight.CompilationUnit("def f(x):\\n    return (x @ x).softmax(-1)")
+x = np.ones((256, 256), "f4")
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+stacks = 3 * max(resource.getrlimit(resource.RLIMIT_STACK)[0], 2 << 20)
+resource.setrlimit(resource.RLIMIT_AS, (used + stacks + (int(sys.argv[1]) << 10), resource.RLIM_INFINITY))
+with contextlib.suppress(MemoryError):
+    assert np.allclose(unit.f(x), 1 / 256)
+"""
+
+
+def test_threads_that_would_have_room_for_their_stacks_alone():
+    environment = {**os.environ, "OMP_NUM_THREADS": "4", "OPENBLAS_NUM_THREADS": "1"}
+    for spare_kib in range(0, 640, 24):
+        command = [sys.executable, "-c", ROOM_FOR_STACKS, str(spare_kib)]
+        assert subprocess.run(command, env=environment, timeout=60, check=False).returncode == 0, spare_kib
