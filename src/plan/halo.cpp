@@ -69,13 +69,14 @@ bool Halo::allows(int64_t band) const {
          last * stride_ < top_ + height_;
 }
 
-Sweep Halo::feeder_for(int64_t first, int64_t band) const {
+std::optional<Sweep> Halo::feeder_for(int64_t first, int64_t band, bool carries_on) const {
   const int64_t start = first * stride_;
-  const int64_t begin = std::max(start, top_);
+  const int64_t begin = std::max(start + (carries_on ? carried_rows() : 0), top_);
   Sweep sweep = *feeder_;
   if (feeder_axes.size() > 1) sweep.axes[feeder_axes[0]].size = 1;
   Sweep::Axis& rows = sweep.axes[feeder_axes.back()];
   rows.size = std::min(start + rows_for(band), top_ + height_) - begin;
+  if (rows.size <= 0) return std::nullopt;
   for (size_t place = 0; place < sweep.places.size(); ++place) {
     sweep.places[place].offset += (begin - start - top_) * rows.strides[place];
   }

@@ -8,7 +8,7 @@
 namespace rl {
 
 // A padded image that one sweep fills and the next reads through windows. A band of the reader's rows needs a few more
-// rows of the image than are its own, so a pipeline computes those for both neighbours.
+// rows of the image than are its own, so a thread keeps those from its last band, or else computes them again.
 class Halo {
  public:
   static std::optional<Halo> between(const Graph& graph, const Sweep& feeder, const Sweep& reader);
@@ -17,7 +17,9 @@ class Halo {
   bool allows(int64_t band) const;
   int64_t bytes_for(int64_t band) const { return rows_for(band) * row_ * kElementBytes; }
   // For one band of one image. The addresses are right once they have moved on by first * stride() rows.
-  Sweep feeder_for(int64_t first, int64_t band) const;
+  // There is none if the band before has left all that is needed.
+  std::optional<Sweep> feeder_for(int64_t first, int64_t band, bool carries_on) const;
+  int64_t carried_bytes() const { return carried_rows() * row_ * kElementBytes; }
   Pipeline::Border border_for(int64_t band) const;
   int64_t stride() const { return stride_; }
 
@@ -29,6 +31,7 @@ class Halo {
  private:
   static constexpr int64_t kElementBytes = 4;
 
+  int64_t carried_rows() const { return std::max<int64_t>(window_ - stride_, 0); }
   int64_t rows_for(int64_t band) const { return (band - 1) * stride_ + window_; }
 
   const Sweep* feeder_ = nullptr;

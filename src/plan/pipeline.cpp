@@ -13,17 +13,27 @@ void Pipeline::Border::fill(uint32_t* band, int64_t piece) const {
   }
 }
 
+void Pipeline::Border::carry_over(uint32_t* band) const {
+  if (rows > rows_per_piece) std::copy(band + rows_per_piece * row, band + rows * row, band);
+}
+
 void Pipeline::run(const int64_t* arguments, int64_t begin, int64_t end) {
   const Pipeline& self = *reinterpret_cast<const Pipeline*>(arguments[kSelf]);
   const int64_t scratch = arguments[kScratch] + worker_number() * self.scratch_bytes;
+  auto& progress = *reinterpret_cast<Progress*>(scratch);
+  auto* band = reinterpret_cast<uint32_t*>(scratch + sizeof(Progress));
   Dims index(self.counts.size());
   int64_t own[kMostArguments];
   for (int64_t piece = begin; piece < end; ++piece) {
     int64_t rest = piece;
     for (size_t axis = index.size(); axis-- > 0; rest /= self.counts[axis]) index[axis] = rest % self.counts[axis];
-    self.border.fill(reinterpret_cast<uint32_t*>(scratch), index.back());
+    const bool carries_on = index.back() > 0 && progress.pipeline == &self && progress.piece == piece - 1;
+    progress = {&self, piece};
+    if (carries_on) self.border.carry_over(band);
+    self.border.fill(band, index.back());
     const size_t set = index.back() == 0 ? self.first_set : index.back() + 1 == self.counts.back() ? self.last_set : 0;
     for (const Stage& stage : self.stages[set]) {
+      if (stage.when == (carries_on ? When::Afresh : When::CarryingOn)) continue;
       std::copy_n(arguments + stage.first_argument, stage.argument_count, own);
       for (const auto& [argument, in_scratch, steps] : stage.moves) {
         if (in_scratch) own[argument] += scratch;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/buffer.h"
 #include "base/shape.h"
 #include "kernels/backend.h"
 
@@ -16,6 +17,8 @@ struct Pipeline {
     bool in_scratch;
     Dims steps;  // for each of the counts
   };
+  // A band may carry on from the one that its thread has just done, whose last rows are its first.
+  enum class When : uint8_t { Always, Afresh, CarryingOn };
   struct Stage {
     Kernel kernel;
     std::shared_ptr<const CompiledKernel> code;
@@ -23,10 +26,12 @@ struct Pipeline {
     int first_argument;
     int argument_count;
     std::vector<Move> moves;
+    When when;
   };
-  // The padding round a band of an image, with which the scratch memory starts. Its elements have four bytes.
+  // The padding round a band of an image, which follows the Progress. Its elements have four bytes.
   struct Border {
     void fill(uint32_t* band, int64_t piece) const;
+    void carry_over(uint32_t* band) const;
 
     int64_t rows = 0;
     int64_t rows_per_piece = 0;
@@ -37,13 +42,19 @@ struct Pipeline {
     int64_t right = 0;
     uint32_t bits = 0;
   };
+  // With which each thread's scratch memory starts. A run of a plan resets it.
+  struct alignas(Buffer::kAlignment) Progress {
+    const Pipeline* pipeline = nullptr;
+    int64_t piece = 0;
+  };
   static constexpr int kMostArguments = 256;
 
   // A TaskFunction, whose tasks are the pieces.
   static void run(const int64_t* arguments, int64_t begin, int64_t end);
 
   Dims counts;  // the pieces, as an array
-                // The first and the last piece of each row may have a set of their own.
+
+  // The first and the last piece of each row may have a set of their own.
   std::vector<std::vector<Stage>> stages;
   size_t first_set = 0;
   size_t last_set = 0;

@@ -163,6 +163,9 @@ void Plan::run(const Job& job, Backend& backend) const {
   values.resize(sources_.count() + 1);
   sources_.resolve(job, *arena, values);
   values.back() = reinterpret_cast<int64_t>(arena->data() + sources_.arena_bytes());
+  for (int thread = 0; scratch_bytes_ > 0 && thread < threads_; ++thread) {
+    new (arena->data() + sources_.arena_bytes() + thread * scratch_bytes_) Pipeline::Progress();
+  }
   arguments = arguments_;
   for (const auto& [argument, source] : patches_) arguments[argument] += values[source];
   work = work_;

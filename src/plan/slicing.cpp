@@ -16,7 +16,11 @@ constexpr double kSharedCacheBytes = 8 << 20;
 // The same for a weight, which is fetched while other work goes on.
 constexpr double kWeightCost = 0.03;
 constexpr double kCyclesPerStage = 400;
+constexpr double kCyclesPerCarriedByte = 0.06;
 constexpr int64_t kMostCandidates = 12;
+constexpr int64_t kBandStart = sizeof(Pipeline::Progress);
+
+using When = Pipeline::When;
 
 NodeId stored_buffer(const Sweep& sweep) { return sweep.places[sweep.kernel.stores[0].access].buffer; }
 
@@ -78,7 +82,7 @@ class Slicer {
     for (size_t link = 0; link < spans_.size(); ++link) {
       room[link % 2] = std::max(room[link % 2], round_up(link_bytes(link) * slicing.parts, Buffer::kAlignment));
     }
-    starts_[0] = halo_ ? round_up(halo_->bytes_for(band), Buffer::kAlignment) : 0;
+    starts_[0] = kBandStart + (halo_ ? round_up(halo_->bytes_for(band), Buffer::kAlignment) : 0);
     starts_[1] = starts_[0] + room[0];
     pipeline.scratch_bytes = starts_[1] + room[1];
     if (halo_) pipeline.border = halo_->border_for(band);
@@ -91,7 +95,12 @@ class Slicer {
       if (halo_) {
         Dims steps(units.size(), 1);
         steps.back() = band * halo_->stride();
-        add_stage(launch, halo_->feeder_for(piece * band, parts * units.back()[0]), halo_->feeder_axes, steps);
+        for (const When when : {When::Afresh, When::CarryingOn}) {
+          if (piece == 0 && when == When::CarryingOn) continue;
+          const std::optional<Sweep> feeder =
+              halo_->feeder_for(piece * band, parts * units.back()[0], when == When::CarryingOn);
+          if (feeder) add_stage(launch, *feeder, halo_->feeder_axes, steps, when);
+        }
       }
       for (size_t index = 0; index < sweeps_.size(); ++index) {
         Dims axes;
@@ -101,7 +110,7 @@ class Slicer {
           steps.push_back(units[level][index]);
         }
         steps.back() *= slicing.parts;
-        add_stage(launch, sweeps_[index], axes, steps);
+        add_stage(launch, sweeps_[index], axes, steps, When::Always);
       }
       return pipeline.stages.size() - 1;
     };
@@ -216,6 +225,7 @@ class Slicer {
     double cycles = 0;
     double weights = 0;  // the bytes that every piece reads
     double held = 0;
+    double once = 0;
     const auto add_sweep = [&](const Sweep& sweep, int64_t axis) {
       cycles += cycles_of(graph_, sweep, target_) + kCyclesPerStage;
       if (!sweep.kernel.contracts() || sweep.axes[axis].role == Sweep::kBatch) return;
@@ -230,12 +240,18 @@ class Slicer {
     for (size_t link = 0; link < spans_.size(); ++link) add_array(link_bytes(link) * parts);
     if (halo_) {
       const int64_t band = sweeps_[0].axes[cut.axes[0]].size;
-      add_sweep(halo_->feeder_for(band, band), halo_->feeder_axes.back());
+      // Each thread starts afresh once.
+      const Sweep afresh = *halo_->feeder_for(band, band, false);
+      const Sweep usual = halo_->feeder_for(band, band, true).value_or(afresh);
+      const double carrying = static_cast<double>(halo_->carried_bytes()) * kCyclesPerCarriedByte;
+      add_sweep(usual, halo_->feeder_axes.back());
+      cycles += carrying;
+      once = cycles_of(graph_, afresh, target_) - cycles_of(graph_, usual, target_) - carrying;
       add_array(halo_->bytes_for(band));
     }
     if (held + weights > target_.cache_bytes) cycles += weights * kWeightCost * (weights < kSharedCacheBytes ? 1 : 4);
     // Each thread now fetches all of the weights, where it had a share of them.
-    return cycles * static_cast<double>(ceil_div(pieces, threads_)) +
+    return cycles * static_cast<double>(ceil_div(pieces, threads_)) + once +
            weights * kSharedCacheCost * (threads_ - 1) / threads_;
   }
 
@@ -244,11 +260,11 @@ class Slicer {
     for (size_t link = 0; link < spans_.size(); ++link) {
       if (buffer == link_buffer(link)) return starts_[link % 2];
     }
-    return halo_ && buffer == halo_->buffer ? std::optional(0) : std::nullopt;
+    return halo_ && buffer == halo_->buffer ? std::optional(kBandStart) : std::nullopt;
   }
 
   // From one piece to the next, the sweep takes these steps along these axes.
-  void add_stage(Launch& launch, const Sweep& sweep, const Dims& axes, const Dims& steps) const {
+  void add_stage(Launch& launch, const Sweep& sweep, const Dims& axes, const Dims& steps, When when) const {
     Launch part = make_launch(graph_, sweep, target_, 1);
     const auto first = static_cast<int>(launch.arguments.size());
     std::vector<Pipeline::Move> moves;
@@ -267,9 +283,10 @@ class Slicer {
     }
     for (const auto& [argument, node] : part.patches) launch.patches.push_back({first + argument, node});
     launch.arguments.insert(launch.arguments.end(), part.arguments.begin(), part.arguments.end());
-    if (launch.pipeline->stages.size() == 1) launch.cycles += part.cycles * static_cast<double>(launch.tasks);
+    if (launch.pipeline->stages.size() == 1 && when != When::Afresh)
+      launch.cycles += part.cycles * static_cast<double>(launch.tasks);
     launch.pipeline->stages.back().push_back({std::move(part.kernel), nullptr, part.tasks, first,
-                                              static_cast<int>(part.arguments.size()), std::move(moves)});
+                                              static_cast<int>(part.arguments.size()), std::move(moves), when});
   }
 
   const Graph& graph_;
