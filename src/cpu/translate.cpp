@@ -65,7 +65,7 @@ class Translator : Instructions {
 
   LLVMValueRef sequence(DType dtype, int lanes, int64_t first) const {
     std::vector<LLVMValueRef> elements(lanes);
-    for (int lane = 0; lane < lanes; ++lane) elements[lane] = constant((first + lane) % lanes, dtype);
+    for (int lane = 0; lane < lanes; ++lane) elements[lane] = constant(first + lane, dtype);
     return LLVMConstVector(elements.data(), lanes);
   }
 
@@ -94,7 +94,7 @@ class Translator : Instructions {
             LLVMBuildInsertElement(builder, LLVMGetPoison(type(dtype, lanes)), a, constant(0, DType::Int32), ""),
             constant(0, DType::Int32, lanes));
       case Op::LaneIndex: return sequence(dtype, lanes, 0);
-      case Op::Rotate: return shuffle(a, sequence(DType::Int32, lanes, value));
+      case Op::Part: return shuffle(a, sequence(DType::Int32, lanes, value));
       case Op::Zip: {
         std::vector<LLVMValueRef> picks(lanes);
         for (int lane = 0; lane < lanes; ++lane) {

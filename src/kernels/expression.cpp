@@ -8,10 +8,13 @@ ExpressionEmitter::ExpressionEmitter(const Kernel& kernel, Nest& nest)
     : kernel_(kernel),
       nest_(nest),
       vector_axis_(kernel.form == Kernel::Form::Along ? kernel.rank() - 1 : kernel.outer_rank - 1),
+      element_sizes_(kernel.accesses.size()),
       invariants_(kernel.terms.size()) {
+  for (const auto& [term, access] : kernel.stores) element_sizes_[access] = size_of(kernel.terms[term].dtype);
   for (int i = 0; i < kernel.scalar_argument(0); ++i) arguments_.push_back(nest.argument(i));
   for (size_t i = 0; i < kernel.terms.size(); ++i) {
     const Kernel::Term& term = kernel.terms[i];
+    if (term.prim == Prim::Input) element_sizes_[term.index] = size_of(term.dtype);
     if (term.prim == Prim::Literal) invariants_[i] = nest.add(Nest::Op::Constant, term.dtype, 1, {}, term.index);
     if (term.prim == Prim::Scalar) {
       invariants_[i] =
@@ -26,7 +29,9 @@ std::vector<Reg> ExpressionEmitter::extents(int first_axis, int end_axis) const 
 }
 
 ExpressionEmitter::Point ExpressionEmitter::origin() const {
-  return {std::vector(kernel_.accesses.size(), nest_.constant(0)), {}, invariants_, false, kernel_.lanes};
+  std::vector<Reg> addresses(kernel_.accesses.size());
+  for (int access = 0; access < std::ssize(addresses); ++access) addresses[access] = address(access);
+  return {addresses, std::vector(kernel_.accesses.size(), nest_.constant(0)), {}, invariants_, false, kernel_.lanes};
 }
 
 ExpressionEmitter::Point ExpressionEmitter::moved(Point point, int axis, Reg index) const {
@@ -37,6 +42,15 @@ ExpressionEmitter::Point ExpressionEmitter::moved(Point point, int axis, Reg ind
     point.offsets[access] = point.offsets[access] + (known ? index : index * stride(access, axis));
   }
   point.in_vectors |= axis == vector_axis_;
+  return point;
+}
+
+ExpressionEmitter::Point ExpressionEmitter::rebased(Point point) const {
+  for (size_t access = 0; access < element_sizes_.size(); ++access) {
+    if (element_sizes_[access] == 0) continue;
+    point.addresses[access] = point.addresses[access] + point.offsets[access] * element_sizes_[access];
+    point.offsets[access] = nest_.constant(0);
+  }
   return point;
 }
 
@@ -55,14 +69,14 @@ Reg ExpressionEmitter::load(const Point& point, const Kernel::Term& term, Reg ex
   const auto access = static_cast<int>(term.index);
   const Kernel::Step step = kernel_.accesses[access].step;
   if (step == Kernel::Step::Any && !extra && goes_by_lanes(point, term.dtype)) {
-    return nest_.load_strided(term.dtype, point.lanes, address(access), point.offsets[access],
+    return nest_.load_strided(term.dtype, point.lanes, point.addresses[access], point.offsets[access],
                               stride(access, vector_axis_));
   }
   const bool gathers = step == Kernel::Step::Any || (extra && extra.lanes() > 1);
   Reg offset = gathers ? lane_offsets(point, access) : point.offsets[access];
   if (extra) offset = offset + extra;
-  return nest_.load(term.dtype, gathers || step == Kernel::Step::Unit ? point.lanes : 1, address(access), offset,
-                    point.mask);
+  return nest_.load(term.dtype, gathers || step == Kernel::Step::Unit ? point.lanes : 1, point.addresses[access],
+                    offset, point.mask);
 }
 
 Reg ExpressionEmitter::value(Point& point, int term_index) const {
@@ -100,11 +114,11 @@ void ExpressionEmitter::store(Point& point, const Kernel::Store& store) const {
   const Reg result = nest_.splat(value(point, store.term), point.in_vectors ? point.lanes : 1);
   const bool scatters = kernel_.accesses[store.access].step == Kernel::Step::Any;
   if (scatters && point.in_vectors && goes_by_lanes(point, result.dtype())) {
-    return nest_.store_strided(address(store.access), point.offsets[store.access], stride(store.access, vector_axis_),
-                               result);
+    return nest_.store_strided(point.addresses[store.access], point.offsets[store.access],
+                               stride(store.access, vector_axis_), result);
   }
-  nest_.store(address(store.access), scatters ? lane_offsets(point, store.access) : point.offsets[store.access], result,
-              point.mask);
+  nest_.store(point.addresses[store.access], scatters ? lane_offsets(point, store.access) : point.offsets[store.access],
+              result, point.mask);
 }
 
 void ExpressionEmitter::store_all(Point& point) const {

@@ -10,7 +10,8 @@ class ExpressionEmitter {
  public:
   // A place in the domain, at which a vector starts.
   struct Point {
-    std::vector<Reg> offsets;  // of each access
+    std::vector<Reg> addresses;  // of each access
+    std::vector<Reg> offsets;
     Reg mask;
     std::vector<Reg> values;  // of the terms computed so far
     bool in_vectors;          // false outside the loop that the vectors run along
@@ -27,6 +28,8 @@ class ExpressionEmitter {
 
   Point origin() const;
   Point moved(Point point, int axis, Reg index) const;
+  // The same place, with its offsets taken into its addresses. Before a loop, that leaves less to do inside.
+  Point rebased(Point point) const;
   // Computes the term, and those that it needs, unless the point has it. A reduction must be there already.
   Reg value(Point& point, int term) const;
   void store(Point& point, const Kernel::Store& store) const;
@@ -42,7 +45,8 @@ class ExpressionEmitter {
   Nest& nest_;
   int vector_axis_;
   std::vector<Reg> arguments_;
-  std::vector<Reg> invariants_;  // the terms that are the same everywhere
+  std::vector<int64_t> element_sizes_;  // of each access
+  std::vector<Reg> invariants_;         // the terms that are the same everywhere
 };
 
 }  // namespace rl

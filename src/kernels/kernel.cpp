@@ -12,6 +12,13 @@ bool Kernel::scatters() const {
 
 bool Kernel::is_light() const { return std::ranges::none_of(terms, &Term::is_heavy) && !scatters(); }
 
+int Kernel::wide_lanes() const {
+  constexpr int kVectorsTogether = 4;
+  constexpr int kMostFunctions = 4;
+  if (std::ranges::count_if(terms, &Term::is_function) > kMostFunctions || scatters()) return lanes;
+  return kVectorsTogether * lanes;
+}
+
 Digest Kernel::digest() const {
   std::vector<int64_t> words{static_cast<int64_t>(form),
                              lanes,

@@ -79,6 +79,7 @@ struct Kernel {
   static constexpr int kMaxBlockRows = 144;
   static constexpr int kStripRows = 14;
   static constexpr int kMaxKeptRow = 4096;
+  static constexpr int64_t kCacheLine = 64;
 
   bool contracts() const { return form == Form::Tiles || form == Form::Dots; }
   // How many columns a task takes.
@@ -94,6 +95,9 @@ struct Kernel {
   bool scatters() const;
   // Whether copies of the expression compile quickly.
   bool is_light() const;
+  // A function such as exp is one long chain, and so is a sum. Either leaves the processor waiting, unless several
+  // vectors go through it together. Gives their lanes, which are `lanes` where that would take long to compile.
+  int wide_lanes() const;
   Digest digest() const;
 
   Form form = Form::Across;

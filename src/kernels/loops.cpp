@@ -58,44 +58,50 @@ class LoopGenerator {
 
   bool along() const { return kernel_.form == Kernel::Form::Along; }
 
-  // A function such as exp is one long chain, which leaves the processor waiting unless several vectors go through it
-  // together. Gives the place where fewer than that are left.
+  // Gives the place where too little is left for one.
   Reg take_wide_steps(const Point& start, Reg begin, Reg end) {
-    constexpr int kVectorsTogether = 4;
-    constexpr int kMostFunctions = 4;  // more would take long to compile
-    const auto functions = std::ranges::count_if(kernel_.terms, &Kernel::Term::is_function);
-    if (functions == 0 || functions > kMostFunctions || kernel_.inner_rank > 0 || kernel_.scatters()) return begin;
-    const int lanes = kVectorsTogether * kernel_.lanes;
-    const Reg rest = end - ((end - begin) & (lanes - 1));
-    nest_.loop(begin, rest, nest_.constant(lanes), [&](Reg index) {
+    const int lanes = kernel_.wide_lanes();
+    if (lanes == kernel_.lanes || kernel_.inner_rank > 0 ||
+        std::ranges::none_of(kernel_.terms, &Kernel::Term::is_function)) {
+      return begin;
+    }
+    return nest_.whole_steps(begin, end, lanes, [&](Reg index) {
       Point point = emitter_.moved(start, kernel_.outer_rank - 1, index);
       point.lanes = lanes;
       row(point);
     });
-    return rest;
   }
 
+  // Each place in the window gets its address once, so that a row costs one new offset.
   void strip(Point& top, Reg rows) {
-    const auto load_shared = [&](Point& point, bool inside) {
+    const int axis = kernel_.outer_rank - 2;
+    const auto load_inputs = [&](Point& point, bool inside, bool by_row) {
       for (int index = 0; index < std::ssize(kernel_.terms); ++index) {
         const Kernel::Term& term = kernel_.terms[index];
-        if (term.prim == Prim::Input && !kernel_.accesses[term.index].varies_by_row &&
+        if (term.prim == Prim::Input && kernel_.accesses[term.index].varies_by_row == by_row &&
             varies_inside_[index] == inside) {
           emitter_.value(point, index);
         }
       }
     };
-    std::vector<std::vector<Reg>> shared;
+    std::vector<Point> taps;
     walk_inside(top, kernel_.outer_rank, [&](Point& point) {
-      load_shared(point, true);
-      shared.push_back(point.values);
+      load_inputs(point, true, false);
+      taps.push_back(emitter_.rebased(point));
     });
-    load_shared(top, false);
-    shared_ = std::move(shared);
+    load_inputs(top, false, false);
+    const Point start = emitter_.rebased(top);
     nest_.loop(nest_.constant(0), rows, nest_.constant(1), [&](Reg index) {
-      Point point = emitter_.moved(top, kernel_.outer_rank - 2, index);
+      shared_.clear();
+      for (const Point& tap : taps) {
+        Point point = emitter_.moved(tap, axis, index);
+        load_inputs(point, true, true);
+        shared_.push_back(point.values);
+      }
+      Point point = emitter_.moved(start, axis, index);
       row(point);
     });
+    shared_.clear();
   }
 
   void walk_squares(const Point& top, Reg rows, Reg begin, Reg end) {
@@ -163,8 +169,8 @@ class LoopGenerator {
     return term.dtype != DType::Bool ? combiner : combiner == Prim::Max ? Prim::Or : Prim::And;
   }
 
-  Reg identity(const Kernel::Term& term) const {
-    return nest_.constant(identity_of(term.prim, term.dtype), term.dtype, kernel_.lanes);
+  Reg identity(const Kernel::Term& term, int lanes) const {
+    return nest_.constant(identity_of(term.prim, term.dtype), term.dtype, lanes);
   }
 
   void keep_heavy_terms(const Point& point, const std::map<int, Reg>& kept_before) {
@@ -179,41 +185,76 @@ class LoopGenerator {
     }
   }
 
-  void pass(Point& row, int number, const std::vector<Kernel::Store>& stores) {
+  struct Pass {
+    std::vector<std::pair<int, Reg>> totals;  // each reduction's term, and its variable
+    std::map<int, Reg> kept_before;
+    const std::vector<Kernel::Store>& stores;
+  };
+
+  std::vector<std::pair<int, Reg>> new_totals(int pass_number, int lanes) {
     std::vector<std::pair<int, Reg>> totals;
     for (int term = 0; term < std::ssize(kernel_.terms); ++term) {
-      if (is_reduction(kernel_.terms[term].prim) && passes_before_[term] == number) {
-        totals.emplace_back(term, nest_.variable(identity(kernel_.terms[term])));
+      if (is_reduction(kernel_.terms[term].prim) && passes_before_[term] == pass_number) {
+        totals.emplace_back(term, nest_.variable(identity(kernel_.terms[term], lanes)));
       }
     }
-    const std::map<int, Reg> kept_before = kept_;
-    size_t tap = 0;
-    walk_inside(row, kernel_.outer_rank, [&](Point& point) {
-      for (size_t term = 0; !shared_.empty() && term < point.values.size(); ++term) {
-        if (shared_[tap][term]) point.values[term] = shared_[tap][term];
+    return totals;
+  }
+
+  void visit(Point& point, const Pass& pass) {
+    for (const auto& [term, line] : pass.kept_before) {
+      point.values[term] = nest_.load(kernel_.terms[term].dtype, point.lanes, line, place_);
+    }
+    for (const auto& [index, total] : pass.totals) {
+      const Kernel::Term& term = kernel_.terms[index];
+      const Kernel::Term& source = kernel_.terms[term.operands[0]];
+      if (term.prim == Prim::ReduceSum && source.prim == Prim::Mul && is_floating(term.dtype) &&
+          !(along() && point.mask)) {
+        const Reg left = emitter_.value(point, source.operands[0]);
+        nest_.set(total, fma(left, emitter_.value(point, source.operands[1]), nest_.get(total)));
+        continue;
       }
-      ++tap;
-      for (const auto& [term, line] : kept_before) {
-        point.values[term] = nest_.load(kernel_.terms[term].dtype, kernel_.lanes, line, place_);
-      }
-      for (const auto& [index, total] : totals) {
-        const Kernel::Term& term = kernel_.terms[index];
-        const Kernel::Term& source = kernel_.terms[term.operands[0]];
-        if (term.prim == Prim::ReduceSum && source.prim == Prim::Mul && is_floating(term.dtype) &&
-            !(along() && point.mask)) {
-          const Reg left = emitter_.value(point, source.operands[0]);
-          nest_.set(total, fma(left, emitter_.value(point, source.operands[1]), nest_.get(total)));
-          continue;
-        }
-        Reg element = emitter_.value(point, term.operands[0]);
-        if (along() && point.mask) element = choose(point.mask, element, identity(term));
-        nest_.set(total, nest_.apply(combiner_in(term), {nest_.get(total), element}));
-      }
-      for (const Kernel::Store& store : stores) emitter_.value(point, store.term);
-      for (const Kernel::Store& store : stores) emitter_.store(point, store);
-      if (kernel_.keeps_rows && stores.empty()) keep_heavy_terms(point, kept_before);
+      Reg element = emitter_.value(point, term.operands[0]);
+      if (along() && point.mask) element = choose(point.mask, element, identity(term, point.lanes));
+      nest_.set(total, nest_.apply(combiner_in(term), {nest_.get(total), element}));
+    }
+    for (const Kernel::Store& store : pass.stores) emitter_.value(point, store.term);
+    for (const Kernel::Store& store : pass.stores) emitter_.store(point, store);
+    if (kernel_.keeps_rows && pass.stores.empty()) keep_heavy_terms(point, pass.kept_before);
+  }
+
+  // The start of a row goes in wide steps, whose totals the rest of it takes over.
+  void walk_widely(Point& row, int number, const Pass& pass) {
+    const int axis = kernel_.outer_rank;
+    const int lanes = kernel_.wide_lanes();
+    const Pass wide{new_totals(number, lanes), pass.kept_before, pass.stores};
+    const Reg rest = nest_.whole_steps(nest_.constant(0), emitter_.extent(axis), lanes, [&](Reg index) {
+      Point point = emitter_.moved(row, axis, place_ = index);
+      point.lanes = lanes;
+      visit(point, wide);
     });
-    for (const auto& [term, total] : totals) {
+    for (size_t i = 0; i < wide.totals.size(); ++i) {
+      const auto& [term, total] = wide.totals[i];
+      nest_.set(pass.totals[i].second, nest_.fold(combiner_in(kernel_.terms[term]), nest_.get(total), kernel_.lanes));
+    }
+    walk(row, axis, rest, emitter_.extent(axis), [&](Point& point) { visit(point, pass); });
+  }
+
+  void take_pass(Point& row, int number, const std::vector<Kernel::Store>& stores) {
+    const Pass pass{new_totals(number, kernel_.lanes), kept_, stores};
+    if (along() && kernel_.inner_rank == 1 && !pass.totals.empty() && kernel_.wide_lanes() > kernel_.lanes) {
+      walk_widely(row, number, pass);
+    } else {
+      size_t tap = 0;
+      walk_inside(row, kernel_.outer_rank, [&](Point& point) {
+        for (size_t term = 0; !shared_.empty() && term < point.values.size(); ++term) {
+          if (shared_[tap][term]) point.values[term] = shared_[tap][term];
+        }
+        ++tap;
+        visit(point, pass);
+      });
+    }
+    for (const auto& [term, total] : pass.totals) {
       row.values[term] = along() ? nest_.fold(combiner_in(kernel_.terms[term]), nest_.get(total)) : nest_.get(total);
     }
   }
@@ -229,7 +270,7 @@ class LoopGenerator {
       if (varies) passes = std::max(passes, passes_before_[store.term] + 1);
     }
     for (int number = 0; number <= passes; ++number) {
-      if (number > 0) pass(point, number, number == passes ? inside : std::vector<Kernel::Store>());
+      if (number > 0) take_pass(point, number, number == passes ? inside : std::vector<Kernel::Store>());
       for (int term = 0; term < std::ssize(kernel_.terms); ++term) {
         if (!varies_inside_[term] && passes_before_[term] == number) emitter_.value(point, term);
       }

@@ -37,11 +37,13 @@ Reg Nest::splat(Reg value, int lanes) {
   return value.lanes() == lanes ? value : add(Op::Splat, value.dtype(), lanes, {value});
 }
 
-Reg Nest::fold(Prim combiner, Reg vector) {
-  for (int distance = vector.lanes() / 2; distance > 0; distance /= 2) {
-    vector = apply(combiner, {vector, add(Op::Rotate, vector.dtype(), vector.lanes(), {vector}, distance)});
-  }
-  return add(Op::Lane, vector.dtype(), 1, {vector});
+Reg Nest::fold(Prim combiner, Reg vector, int lanes) {
+  const auto part = [&](int first, int count) {
+    return add(count > 1 ? Op::Part : Op::Lane, vector.dtype(), count, {vector}, first);
+  };
+  for (int half = vector.lanes() / 2; half >= lanes; half /= 2)
+    vector = apply(combiner, {part(0, half), part(half, half)});
+  return vector;
 }
 
 std::vector<Reg> Nest::transpose(std::vector<Reg> rows) {
@@ -106,16 +108,21 @@ void Nest::when(Reg condition, const std::function<void()>& body) {
   add(Op::End, DType::Int64, 1);
 }
 
+Reg Nest::whole_steps(Reg begin, Reg end, int step, const std::function<void(Reg)>& body) {
+  const Reg rest = end - ((end - begin) & (step - 1));
+  loop(begin, rest, constant(step), body);
+  return rest;
+}
+
 void Nest::vector_loop(Reg begin, Reg end, int lanes, const std::function<void(Reg, Reg)>& body) {
-  const Reg left_over = (end - begin) & (lanes - 1);
-  const Reg tail = end - left_over;
-  loop(begin, tail, constant(lanes), [&](Reg index) { body(index, {}); });
+  const Reg tail = whole_steps(begin, end, lanes, [&](Reg index) { body(index, {}); });
+  const Reg left_over = end - tail;
   when(0 < left_over, [&] { body(tail, lane_index(DType::Int32, lanes) < convert(left_over, DType::Int32)); });
 }
 
 std::string to_text(const Nest& nest) {
   static constexpr const char* kNames[] = {
-      "argument", "task_begin", "task_end", "constant", "apply",    "splat",   "lane_index", "rotate",   "zip",
+      "argument", "task_begin", "task_end", "constant", "apply",    "splat",   "lane_index", "part",     "zip",
       "lane",     "set_lane",   "load",     "store",    "prefetch", "scratch", "variable",   "get",      "set",
       "call",     "for",        "if",       "end",      "label",    "land",    "jump",       "overflows"};
   std::string text;
@@ -132,7 +139,7 @@ std::string to_text(const Nest& nest) {
     }
     if (op == Nest::Op::Overflows) parts.emplace_back(to_text(prim));
     if (op == Nest::Op::Constant) parts.push_back(to_text(Scalar::from_bits(value, dtype)));
-    if (op == Nest::Op::Argument || (op >= Nest::Op::Rotate && op <= Nest::Op::SetLane) || op == Nest::Op::Scratch) {
+    if (op == Nest::Op::Argument || (op >= Nest::Op::Part && op <= Nest::Op::SetLane) || op == Nest::Op::Scratch) {
       parts.push_back(std::to_string(value));
     }
     const bool opens = op == Nest::Op::For || op == Nest::Op::If;

@@ -35,7 +35,7 @@ class Nest {
     Apply,      // prim(operands...), with the meaning that it has in a graph
     Splat,      // (element)
     LaneIndex,  // 0, 1, 2...
-    Rotate,     // (vector) by `value` lanes
+    Part,       // of (vector), from lane `value` on
     Zip,        // (a, b): their lanes in turn, from the first halves or, if `value` is 1, the second
     Lane,       // number `value` of (vector)
     SetLane,    // (vector, element) with that as lane number `value`
@@ -72,8 +72,8 @@ class Nest {
   Reg apply(Prim prim, std::initializer_list<Reg> operands, DType dtype = DType::Bool);
   Reg splat(Reg value, int lanes);
   Reg lane_index(DType dtype, int lanes) { return add(Op::LaneIndex, dtype, lanes); }
-  // Combines the lanes of a vector into one element.
-  Reg fold(Prim combiner, Reg vector);
+  // Combines the lanes of a vector until that many are left.
+  Reg fold(Prim combiner, Reg vector, int lanes = 1);
 
   // Of a square.
   std::vector<Reg> transpose(std::vector<Reg> rows);
@@ -96,6 +96,8 @@ class Nest {
 
   void loop(Reg begin, Reg end, Reg step, const std::function<void(Reg index)>& body);
   void when(Reg condition, const std::function<void()>& body);
+  // Takes all the steps that fit, whose size is a power of two. Gives the place where they end.
+  Reg whole_steps(Reg begin, Reg end, int step, const std::function<void(Reg index)>& body);
   // Calls `body` for whole vectors with no mask, then for what is left with one.
   void vector_loop(Reg begin, Reg end, int lanes, const std::function<void(Reg index, Reg mask)>& body);
 

@@ -11,6 +11,9 @@ namespace {
 
 constexpr int kLeft = 0;
 constexpr int kRight = 1;
+// Up to this many sums, a step has so few multiplies that the loop's own instructions would show.
+constexpr size_t kSmallTile = 12;
+constexpr int kStepsTogether = 4;
 
 class TileGenerator {
  public:
@@ -42,24 +45,28 @@ class TileGenerator {
     extents.insert(extents.end(), {panels_if(Kernel::kPanelsBeforeRows), blocks, panels_if(Kernel::kPanelsLast)});
     const Reg first_task = nest_.add(Nest::Op::TaskBegin, DType::Int64, 1);
     const Odometer task(extents, first_task);
+    const Reg table_start = nest_.variable(nest_.constant(-1));
     nest_.loop(first_task, nest_.add(Nest::Op::TaskEnd, DType::Int64, 1), one_, [&](Reg /*number*/) {
-      Point batch = emitter_.origin();
-      for (int axis = 0; axis < kernel_.batch_rank; ++axis) batch = emitter_.moved(batch, axis, task.index(axis + 1));
+      batch_ = emitter_.origin();
+      for (int axis = 0; axis < kernel_.batch_rank; ++axis) batch_ = emitter_.moved(batch_, axis, task.index(axis + 1));
       const Reg panel = task.index(0) + task.index(kernel_.batch_rank + 1) + task.index(kernel_.batch_rank + 3);
       const Reg first_row = task.index(kernel_.batch_rank + 2) * block_rows;
       const Reg row_count = at_most(rows - first_row, block_rows);
-      fill_row_table(batch, first_row, row_count);
+      nest_.when(nest_.apply(Prim::Ne, {first_row, nest_.get(table_start)}),
+                 [&] { fill_row_table(first_row, row_count); });
+      nest_.set(table_start, first_row);
       const Reg first_column = panel * width_;
       const Reg columns = at_most(emitter_.extent(column_axis_) - first_column, nest_.constant(width_));
+      corner_ = emitter_.rebased(emitter_.moved(batch_, column_axis_, first_column));
       const Reg right_stride = emitter_.stride(kRight, column_axis_);
       if (kernel_.form == Kernel::Form::Dots) {
-        take_dots(batch.offsets[kRight] + first_column * right_stride, row_count, columns);
-        epilogue(first_column, columns, row_count, sums_);
+        take_dots(batch_.offsets[kRight] + first_column * right_stride, row_count, columns);
+        epilogue(columns, row_count, sums_);
       } else {
         const Reg overlap = at_least(first_column - emitter_.setting(Kernel::kLastPanel), zero_);
-        const Block block{row_count, first_column, kernel_.ends_in_registers ? equals(columns, width_) : Reg()};
-        multiply(batch.offsets[kRight] + panel * right_stride - overlap, block);
-        epilogue(first_column, columns, block.ends_early ? choose(block.ends_early, zero_, row_count) : row_count,
+        const Block block{row_count, kernel_.ends_in_registers ? equals(columns, width_) : Reg()};
+        multiply(batch_.offsets[kRight] + panel * right_stride - overlap, block);
+        epilogue(columns, block.ends_early ? choose(block.ends_early, zero_, row_count) : row_count,
                  sums_ + overlap * size_of(dtype_));
       }
       task.advance();
@@ -79,18 +86,24 @@ class TileGenerator {
   Reg row_offset(int access, Reg row) { return nest_.load(DType::Int64, 1, row_table_, row + access * kTableRows); }
 
   // The last tile's spare rows repeat the first row, so that they read what exists.
-  void fill_row_table(const Point& batch, Reg first_row, Reg row_count) {
-    const Odometer position(emitter_.extents(kernel_.batch_rank, column_axis_), first_row);
-    nest_.loop(zero_, row_count, one_, [&](Reg row) {
-      Point point = batch;
-      for (int axis = kernel_.batch_rank; axis < column_axis_; ++axis) {
-        point = emitter_.moved(point, axis, position.index(axis - kernel_.batch_rank));
+  void fill_row_table(Reg first_row, Reg row_count) {
+    const int last = column_axis_ - 1;
+    const bool has_rows = last >= kernel_.batch_rank;
+    const Reg run = has_rows ? emitter_.extent(last) : one_;
+    const Odometer position(emitter_.extents(kernel_.batch_rank, last + !has_rows), first_row / run);
+    nest_.loop(zero_ - first_row % run, row_count, run, [&](Reg run_start) {
+      Point start = emitter_.origin();
+      for (int axis = kernel_.batch_rank; axis < last; ++axis) {
+        start = emitter_.moved(start, axis, position.index(axis - kernel_.batch_rank));
       }
-      for (int access = 0; access < std::ssize(kernel_.accesses); ++access) {
-        if (access == kLeft || (access != kRight && kernel_.accesses[access].varies_by_row)) {
-          nest_.store(row_table_, row + access * kTableRows, point.offsets[access]);
+      nest_.loop(at_least(run_start, zero_), at_most(run_start + run, row_count), one_, [&](Reg row) {
+        const Point point = has_rows ? emitter_.moved(start, last, row - run_start) : start;
+        for (int access = 0; access < std::ssize(kernel_.accesses); ++access) {
+          if (access == kLeft || (access != kRight && kernel_.accesses[access].varies_by_row)) {
+            nest_.store(row_table_, row + access * kTableRows, point.offsets[access]);
+          }
         }
-      }
+      });
       position.advance();
     });
     const Reg first = row_offset(kLeft, zero_);
@@ -99,7 +112,6 @@ class TileGenerator {
 
   struct Block {
     Reg row_count;
-    Reg first_column;
     Reg ends_early;  // whether its epilogue runs on registers
   };
   struct Chunk {
@@ -143,10 +155,10 @@ class TileGenerator {
         }
         return offset;
       };
-      const Reg left_start = start_of(kLeft);
+      const Reg left_start = emitter_.address(kLeft) + (batch_.offsets[kLeft] + start_of(kLeft)) * size_of(dtype_);
       std::vector<Reg> lefts(height);
       for (int row = 0; row < height; ++row) {
-        lefts[row] = emitter_.address(kLeft) + (row_offset(kLeft, first_row + row) + left_start) * size_of(dtype_);
+        lefts[row] = left_start + row_offset(kLeft, first_row + row) * size_of(dtype_);
       }
       body(lefts, start_of(kRight) * size_of(dtype_));
       position.advance();
@@ -199,9 +211,10 @@ class TileGenerator {
   }
 
   Point row_start(Reg row) {
-    Point start = emitter_.origin();
+    Point start = corner_;
     for (int access = kRight + 1; access < std::ssize(kernel_.accesses); ++access) {
-      if (kernel_.accesses[access].varies_by_row) start.offsets[access] = row_offset(access, row);
+      if (kernel_.accesses[access].varies_by_row)
+        start.offsets[access] = start.offsets[access] + row_offset(access, row);
     }
     return start;
   }
@@ -209,7 +222,7 @@ class TileGenerator {
   void finish_tile(const Block& block, Reg first_row, const std::vector<Reg>& sums, Reg done) {
     for (int row = 0; row < std::ssize(sums) / kernel_.tile_vectors; ++row) {
       if (row > 0) nest_.jump(done, equals(first_row + row, block.row_count));
-      const Point start = emitter_.moved(row_start(first_row + row), column_axis_, block.first_column);
+      const Point start = row_start(first_row + row);
       for (int v = 0; v < kernel_.tile_vectors; ++v) {
         Point point = emitter_.moved(start, column_axis_, nest_.constant(v * kernel_.lanes));
         point.values[product_] = nest_.get(sums[row * kernel_.tile_vectors + v]);
@@ -221,27 +234,43 @@ class TileGenerator {
 
   void accumulate(const std::vector<Reg>& sums, const std::vector<Reg>& lefts, Reg right, Reg steps, Reg ahead) {
     const int last = kernel_.rank() - 1;
-    const Reg right_step = emitter_.stride(kRight, last) * size_of(dtype_);
+    const int64_t line_bytes = width_ * size_of(dtype_);
+    // What is prefetched is packed.
+    const Reg right_step =
+        kernel_.prefetches ? nest_.constant(line_bytes) : emitter_.stride(kRight, last) * size_of(dtype_);
     const Reg line = nest_.variable(right);
-    nest_.loop(zero_, steps, one_, [&](Reg step) {
-      const Reg left_offset =
-          kernel_.accesses[kLeft].step == Kernel::Step::Unit ? step : step * emitter_.stride(kLeft, last);
-      std::vector<Reg> columns(kernel_.tile_vectors);
-      for (int v = 0; v < kernel_.tile_vectors; ++v) {
-        columns[v] = nest_.load(dtype_, kernel_.lanes, nest_.get(line), nest_.constant(v * kernel_.lanes));
-      }
-      for (int row = 0; row < std::ssize(lefts); ++row) {
-        const Reg left = nest_.splat(nest_.load(dtype_, 1, lefts[row], left_offset), kernel_.lanes);
-        for (int v = 0; v < kernel_.tile_vectors; ++v) {
-          const Reg sum = sums[row * kernel_.tile_vectors + v];
-          nest_.set(sum, fma(left, columns[v], nest_.get(sum)));
+    const bool adjoins = kernel_.accesses[kLeft].step == Kernel::Step::Unit;
+    const auto take_steps = [&](Reg begin, Reg end, int together) {
+      const int steps_per_fetch = together > 1 && line_bytes <= Kernel::kCacheLine ? 2 : 1;
+      nest_.loop(begin, end, nest_.constant(together), [&](Reg first) {
+        for (int step = 0; step < together; ++step) {
+          const Reg index = first + step;
+          multiply_add(sums, lefts, adjoins ? index : index * emitter_.stride(kLeft, last), nest_.get(line));
+          nest_.set(line, nest_.get(line) + right_step);
+          if (!kernel_.prefetches || step % steps_per_fetch != 0) continue;
+          nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {nest_.get(ahead)});
+          nest_.set(ahead, nest_.get(ahead) + emitter_.setting(Kernel::kPrefetchStep) * steps_per_fetch);
         }
+      });
+    };
+    const bool unrolls = adjoins && std::ssize(lefts) == kernel_.tile_rows && sums.size() <= kSmallTile;
+    const Reg rest = unrolls ? steps - (steps & (kStepsTogether - 1)) : zero_;
+    if (unrolls) take_steps(zero_, rest, kStepsTogether);
+    take_steps(rest, steps, 1);
+  }
+
+  void multiply_add(const std::vector<Reg>& sums, const std::vector<Reg>& lefts, Reg left_offset, Reg line) {
+    std::vector<Reg> columns(kernel_.tile_vectors);
+    for (int v = 0; v < kernel_.tile_vectors; ++v) {
+      columns[v] = nest_.load(dtype_, kernel_.lanes, line, nest_.constant(v * kernel_.lanes));
+    }
+    for (int row = 0; row < std::ssize(lefts); ++row) {
+      const Reg left = nest_.splat(nest_.load(dtype_, 1, lefts[row], left_offset), kernel_.lanes);
+      for (int v = 0; v < kernel_.tile_vectors; ++v) {
+        const Reg sum = sums[row * kernel_.tile_vectors + v];
+        nest_.set(sum, fma(left, columns[v], nest_.get(sum)));
       }
-      nest_.set(line, nest_.get(line) + right_step);
-      if (!kernel_.prefetches) return;
-      nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {nest_.get(ahead)});
-      nest_.set(ahead, nest_.get(ahead) + emitter_.setting(Kernel::kPrefetchStep));
-    });
+    }
   }
 
   // The last tile's spare columns repeat the last column.
@@ -288,11 +317,11 @@ class TileGenerator {
     }
   }
 
-  void epilogue(Reg first_column, Reg columns, Reg row_count, Reg sums) {
+  void epilogue(Reg columns, Reg row_count, Reg sums) {
     nest_.loop(zero_, row_count, one_, [&](Reg row) {
       const Point start = row_start(row);
       nest_.vector_loop(zero_, columns, kernel_.lanes, [&](Reg column, Reg mask) {
-        Point point = emitter_.moved(start, column_axis_, first_column + column);
+        Point point = emitter_.moved(start, column_axis_, column);
         point.mask = mask;
         point.values[product_] = nest_.load(dtype_, kernel_.lanes, sums, row * width_ + column);
         emitter_.store_all(point);
@@ -310,7 +339,9 @@ class TileGenerator {
   Reg zero_;
   Reg one_;
   Reg sums_;
-  Reg row_table_;  // each access's offset at each row of the block
+  Reg row_table_;  // each access's offset at each row of the block, within a batch
+  Point batch_;
+  Point corner_;  // the batch's, at the panel's first column
 };
 
 }  // namespace

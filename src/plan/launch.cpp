@@ -18,7 +18,6 @@ constexpr int64_t kChunkBytes = 32 << 10;
 constexpr int64_t kDotChunkBytes = 3 << 10;
 // A right operand that stays in a core's own cache.
 constexpr int64_t kResidentBytes = 512 << 10;
-constexpr int64_t kCacheLine = 64;
 // Up to this depth, a trip through memory for the epilogue would show.
 constexpr int64_t kShallowDepth = 1024;
 constexpr size_t kMostTermsInRegisters = 12;
@@ -117,7 +116,7 @@ class LaunchBuilder {
                                                                                       : Kernel::kPanelsLast;
     kernel_.has_short_tile = !takes_dots && has_short_tile(target_, tile);
     kernel_.prefetches = is_packed && block_tiles > 1;
-    launch_.arguments[Kernel::kPrefetchStep] = std::min(ceil_div(line, block_tiles), kCacheLine);
+    launch_.arguments[Kernel::kPrefetchStep] = std::min(ceil_div(line, block_tiles), Kernel::kCacheLine);
     kernel_.ends_in_registers =
         !takes_dots && depth <= kShallowDepth && kernel_.terms.size() <= kMostTermsInRegisters && kernel_.is_light();
   }

@@ -268,7 +268,7 @@ class SweepBuilder {
     for (size_t place = 0; place < strides_.size(); ++place) {
       Kernel::Access& access = kernel_.accesses[place];
       access.varies_by_row = axes_[kernel_.outer_rank - 2].strides[place] != 0;
-      kernel_.takes_strips |= access.varies_inside && !access.varies_by_row;
+      kernel_.takes_strips |= access.varies_inside && !access.varies_by_row && access.step == Kernel::Step::Unit;
     }
   }
 

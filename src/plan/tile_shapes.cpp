@@ -58,7 +58,7 @@ int choose_tile_vectors(Target target, DType dtype, int64_t rows, int64_t column
     return cost_of({height, vectors}, rows > 0 ? rows : 1 << 20, needed);
   };
   int best = usual;
-  for (int vectors = usual + (rows > 0); vectors > 0; --vectors) {
+  for (int vectors = usual + 1; vectors > 0; --vectors) {
     const bool allowed = fixed_shape || (usual % vectors == 0 && needed <= vectors);
     if (allowed && cost(vectors) < 0.95 * cost(best)) best = vectors;
   }

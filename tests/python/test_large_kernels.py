@@ -1,7 +1,6 @@
 """What only large tensors get: Winograd's convolutions, and pipelines that keep their intermediate results in cache."""
 
 import copy
-import os
 
 import pytest
 import torch
@@ -100,9 +99,23 @@ def test_a_depthwise_convolution_feeds_the_next_from_cache():
 )
 def test_a_padded_image_is_made_band_by_band(reader, shape):
     model = nn.Sequential(nn.Conv2d(8, 96, 1), nn.Hardtanh(), copy.deepcopy(reader), nn.Conv2d(96, 16, 1))
-    is_joined = any("min" in launch and "reduce" in launch for launch in launches_of(model, shape))
-    # With narrower vectors, the rows that are computed twice may cost more than the trip to memory.
-    assert is_joined or os.environ["RUSHLIGHT_TARGET"] != "avx512"
+    assert any("min" in launch and "reduce" in launch for launch in launches_of(model, shape))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize(("size", "stride", "padding"), [(3, 1, 1), (7, 1, 3), (5, 2, 2), (2, 3, 1)])
+def test_a_band_keeps_rows_only_from_the_band_above(size, stride, padding, threads):
+    reader = nn.Conv2d(64, 64, size, stride, padding, groups=64)
+    model = nn.Sequential(nn.Conv2d(8, 64, 1), nn.Hardtanh(), reader, nn.Conv2d(64, 16, 1)).eval()
+    frozen, before = jit.freeze(jit.script(model)), torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        for height in (59, 59, 59, 60, 61):
+            x = torch.randn(2, 8, height, 120)
+            with torch.no_grad():
+                torch.testing.assert_close(frozen(x), model(x))
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_an_unknown_target_is_refused(monkeypatch):
@@ -142,3 +155,20 @@ def test_functions_of_long_rows_with_any_tail(function, dtype):
     for length in (63, 64, 513, 531, 544, 575):
         x = torch.randn(37, length, dtype=dtype)
         torch.testing.assert_close(compiled(x.clone()), function(x.clone()))
+
+
+@pytest.mark.usefixtures("_any_target")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.softmax(1),
+        lambda x: F.layer_norm(x, x.shape[1:]),
+        lambda x: x.amax(1) + (x > 2).sum(1) + (x > 3).any(1) + (1 + x / 100).prod(1),
+    ],
+)
+def test_reductions_of_long_rows_with_any_tail(function):
+    compiled = jit.script(function)
+    for length in (17, 32, 63, 64, 65, 531, 4096):
+        x = torch.randn(300, length)
+        x[0, 3] = x[1, -1] = torch.nan
+        torch.testing.assert_close(compiled(x), function(x.double()).float(), equal_nan=True, rtol=1e-5, atol=1e-5)
