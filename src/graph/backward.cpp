@@ -12,6 +12,8 @@
 namespace rl {
 namespace {
 
+using Role = Derivation::Role;
+
 // Beyond this many passes over a view that overlaps itself, one scatter is cheaper.
 constexpr int64_t kMostPasses = 128;
 
@@ -54,10 +56,21 @@ void add_into(Tensor& flat, const Tensor& gradient, const IndexMap& map, int64_t
   }
 }
 
+// The gradient of picked elements, before it is spread over all the others. A gate is cheaper on this side, and then
+// has no need of its own result: a relu before a max pooling is the usual case.
+struct Picked {
+  Derivation::Rule spread;
+  Tensor gradient;
+  Tensor values;
+};
+
 // The gradient of one derivation, as it is gathered from its readers.
 class Sum {
  public:
-  void add(const Edge& edge, const Tensor& given) {
+  void add(const Edge& edge, const Tensor& given, const std::optional<Picked>& origin = {}) {
+    const bool is_all =
+        !source && reads_the_same(edge) && given.sizes() == edge.sizes && given.dtype() == edge.source->dtype;
+    picked = is_all ? origin : std::nullopt;
     source = edge.source;
     Tensor gradient = cast(sum_to(given, edge.sizes), source->dtype);
     if (reads_the_same(edge)) return add_whole(gradient);
@@ -88,7 +101,8 @@ class Sum {
   }
 
   Ref<Derivation> source;
-  Edge onward;  // for the stand-in of a view
+  Edge onward;                   // for the stand-in of a view
+  std::optional<Picked> picked;  // if the total is nothing but that
 
  private:
   void add_whole(const Tensor& gradient) { whole_ = whole_ ? whole_ + gradient : gradient; }
@@ -195,7 +209,7 @@ std::vector<std::pair<Ref<Derivation>, Tensor>> run_backward(std::vector<Seed> s
   // Every reader of a derivation comes after it, so the latest has all of its gradient. Its views go before it, the
   // deepest first.
   std::map<std::tuple<uint64_t, size_t, const Derivation*>, Sum, std::greater<>> sums;
-  const auto pass_on = [&](const Edge& edge, const Tensor& gradient) {
+  const auto pass_on = [&](const Edge& edge, const Tensor& gradient, const std::optional<Picked>& origin = {}) {
     for (Edge at{edge.source, {}, {}, edge.view}; at.view; at.view = at.view->parent) {
       Derivation* point = point_of(at);
       if (!point || !(point->watch || targets.contains(point))) continue;
@@ -209,7 +223,7 @@ std::vector<std::pair<Ref<Derivation>, Tensor>> run_backward(std::vector<Seed> s
       sum.onward = {edge.source, point->sizes, point->map, at.view->parent};
       return sum.add(inner, gradient);
     }
-    sums[{edge.source->order, 0, nullptr}].add(edge, gradient);
+    sums[{edge.source->order, 0, nullptr}].add(edge, gradient, origin);
   };
   for (const Seed& seed : std::exchange(seeds, {})) {
     if (is_useful(seed.edge)) pass_on(seed.edge, seed.gradient);
@@ -218,6 +232,7 @@ std::vector<std::pair<Ref<Derivation>, Tensor>> run_backward(std::vector<Seed> s
   while (!sums.empty()) {
     Sum sum = std::move(sums.extract(sums.begin()).mapped());
     Derivation& derivation = *sum.source;
+    if (derivation.watch) sum.picked.reset();
     const Tensor gradient = watched(derivation, sum.total());
     if (is_wanted(derivation)) results.emplace_back(sum.source, gradient);
     if (is_useful(sum.onward)) pass_on(sum.onward, gradient);
@@ -228,8 +243,17 @@ std::vector<std::pair<Ref<Derivation>, Tensor>> run_backward(std::vector<Seed> s
     const Tensor result = derivation.kept_result();
     for (size_t i = 0; i < derivation.inputs.size(); ++i) {
       const Edge& input = derivation.inputs[i];
-      const Tensor part = is_useful(input) ? derivation.rule(gradient, i, result) : Tensor();
-      if (part) pass_on(input, part);
+      if (!is_useful(input)) continue;
+      const Role role = i == 0 ? derivation.role : Role::Other;
+      if (role == Role::Gates && sum.picked) {
+        const auto& [spread, few, values] = *sum.picked;
+        pass_on(input, spread(derivation.rule(few, 0, values), 0, values));
+      } else if (const Tensor part = derivation.rule(gradient, i, result)) {
+        pass_on(input, part,
+                role == Role::Picks    ? Picked{derivation.rule, gradient, result}
+                : role == Role::Passes ? sum.picked
+                                       : std::nullopt);
+      }
     }
     if (!options.keeps_history) derivation.release_rule();
   }

@@ -254,7 +254,9 @@ Tensor break_ties(const Tensor& result, Prim prim, Input a, Input b, Tie tie) {
     if (!from_result) return where(input == 0 ? below(x, y) : below(y, x), 0, where(eq(x, y), g * 0.5, g));
     return input == 0 ? where(eq(x, y), 0, g) : where(eq(x, y), g, 0);
   };
-  return record(result, {a, b}, rule, from_result);
+  const bool gates = from_result && b.rank() == 0;
+  return with_role(record(result, {a, b}, rule, from_result),
+                   gates ? Derivation::Role::Gates : Derivation::Role::Other);
 }
 
 Tensor derive_copy(const Tensor& result, Input x) {

@@ -216,6 +216,11 @@ Tensor record(const Tensor& result, std::span<const Tensor> inputs, Derivation::
   return result;
 }
 
+Tensor with_role(const Tensor& result, Derivation::Role role) {
+  if (has_history(*result.impl())) result.impl()->history->latest->role = role;
+  return result;
+}
+
 void record_view(const Tensor& view, const Tensor& source) {
   if (!is_floating(source.dtype())) return;
   TensorImpl& impl = *source.impl();
@@ -257,6 +262,7 @@ void record_write(const Tensor& target, const Tensor& source) {
     if (input == 1) assign(region, full({}, 0, copy.dtype()));
     return input == 0 ? region : copy;
   };
+  if (is_whole) derivation->role = Derivation::Role::Passes;
   set_history(target, derivation);
   if (Derivation* whole = retaining({old.source})) pass_retention(whole, *derivation);
   if (Derivation* part = old.view ? retaining(old) : nullptr) pass_retention(part, make_point(target));

@@ -74,11 +74,20 @@ struct Derivation : RefCounted {
   // Lets go of what the rule needs. A later backward pass raises.
   void release_rule();
 
+  // What the rule does with its first input, where a backward pass can make use of that.
+  enum class Role : uint8_t {
+    Other,
+    Passes,  // the gradient goes on as it is
+    Gates,   // each element of it goes on or becomes zero, by that element of the kept result alone
+    Picks,   // each element of the kept result is one of the input's, whose gradient it becomes
+  };
+
   uint64_t order;  // later ones are greater
   Dims sizes;      // with `map`, the elements that its gradient describes
   IndexMap map;
   int64_t count;  // of the storage
   DType dtype;
+  Role role = Role::Other;
   bool is_leaf = false;
   bool is_hosts = false;       // a leaf that came from the host
   bool is_computed = false;    // and has a history there
@@ -109,6 +118,8 @@ inline Tensor record(const Tensor& result, std::initializer_list<Tensor> inputs,
                      bool keeps_result = false) {
   return record(result, std::span(inputs), std::move(rule), keeps_result);
 }
+// For a result whose derivative has just been recorded.
+Tensor with_role(const Tensor& result, Derivation::Role role);
 // Lets a new view follow its source's history.
 void record_view(const Tensor& view, const Tensor& source);
 // To be called before `source`, which has the target's dtype, is written to it.

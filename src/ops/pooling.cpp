@@ -104,7 +104,10 @@ Tensor spread_to_windows(Tensor gradient, Tensor winners, const Windows& placed,
       is_tap = is_tap & (place < window.span()) & eq(binary(Prim::Rem, place, window.dilation), 0);
     }
   }
-  const Tensor parts = expand(where(winners ? eq(winners, places) : is_tap, gradient, 0), shape);
+  // Left to the operands' strides, a run's places might not lie beside the run.
+  const auto in_order = [&](Input x) { return contiguous_copy(expand(x, shape)); };
+  const Tensor parts =
+      winners ? where(eq(in_order(winners), places), gradient, 0) : where(is_tap, in_order(gradient), 0);
   Tensor spread = reshape(reduce(Prim::ReduceSum, parts, among, false), runs);
   Dims missing(sizes.size());
   for (const Window& window : placed) {
@@ -153,12 +156,13 @@ Tensor reduce_windows(Prim reduction, Input x, const Windows& placed, Scalar fil
   Tensor result = reduce(reduction, padded_windows(detached(x), placed, fill), window_axes(x.rank(), placed), false);
   if (!tracks({x})) return result;
   const bool takes_maxima = reduction == Prim::ReduceMax;
-  const auto rule = [=, sizes = x.sizes(), saved = takes_maxima ? Saved(detached(x)) : Saved()](Input g, size_t,
-                                                                                                Input maxima) {
-    return spread_to_windows(g, maxima ? first_maxima(saved.get(), detached(maxima), placed, fill) : Tensor(), placed,
-                             sizes);
+  // The winners are found while the input is at hand, and take less memory than it.
+  const Saved winners = takes_maxima ? Saved(first_maxima(detached(x), result, placed, fill)) : Saved();
+  const auto rule = [=, sizes = x.sizes()](Input g, size_t, Input) {
+    return spread_to_windows(g, winners.get(), placed, sizes);
   };
-  return record(result, {x}, rule, takes_maxima);
+  return with_role(record(result, {x}, rule, takes_maxima),
+                   takes_maxima ? Derivation::Role::Picks : Derivation::Role::Other);
 }
 
 Tensor pooled_like(Input x, int64_t spatial, Input result) {

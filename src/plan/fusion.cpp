@@ -20,6 +20,9 @@ constexpr NodeId kNever = std::numeric_limits<NodeId>::max();
 constexpr size_t kMostItems = 96;
 // Filling this much in a core's own cache takes about as long as a launch for each edge.
 constexpr int64_t kSmallPadBytes = 192 << 10;
+// Less is not worth a launch to transpose it.
+constexpr int64_t kLongRun = 16;
+constexpr int64_t kManyResults = 1 << 15;
 
 bool is_fusable(Prim prim) {
   return is_elementwise(prim) || is_reduction(prim) || prim == Prim::Gather || prim == Prim::Contract ||
@@ -295,10 +298,27 @@ class Fuser {
     return map;
   }
 
+  // Whether the reduction's vectors would run along an axis on which the rest of the group is scattered. Apart, that
+  // rest can be transposed in squares.
+  bool crosses_layouts(const Group& group, int item, const Node& node) const {
+    const Dims& strides = group.items[item].map.strides;
+    const size_t axis = std::ranges::find(strides, 1) - strides.begin();
+    if (axis == strides.size() || group.domain[axis] < kLongRun || node.count() < kManyResults ||
+        graph_.map_of(node.operands[0]).strides[node.shape.size() - 1] != 1) {
+      return false;
+    }
+    const auto is_scattered = [&](const IndexMap& map) { return std::abs(map.strides[axis]) > 1; };
+    return std::ranges::any_of(group.stores,
+                               [&](const Group::Store& store) { return is_scattered(store.place.map); }) ||
+           std::ranges::any_of(group.items, [&](const Group::Item& other) {
+             return is_scattered(other.map) && graph_[other.node].count() == node.count();
+           });
+  }
+
   bool add_reduction(Group& group, int item, const Node& node) const {
     const Dims& source = graph_[node.operands[0]].shape;
     const Dims reduced = source.slice(node.shape.size(), source.size());
-    if (group.column_axis >= 0) return false;
+    if (group.column_axis >= 0 || crosses_layouts(group, item, node)) return false;
     if (group.inner_count() == 1) group.add_inner_axes(reduced);
     const int64_t length = product(reduced);
     return group.inner_count() == length && group.repeats(item, true) == length &&

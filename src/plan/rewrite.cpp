@@ -11,6 +11,7 @@ namespace {
 
 constexpr int64_t kFewRows = 32;
 constexpr size_t kLeastStacked = 8;
+constexpr int64_t kMostRepeats = 16;
 
 class Rewriter {
  public:
@@ -190,17 +191,33 @@ class Rewriter {
         inverse_permutation(order));
   }
 
-  // The order of the axes in the first operand that has been given a layout of its own.
+  // The order of the axes in the first operand that has been given a layout of its own. One that is broadcast counts
+  // only if all are, and each of its repeating axes then stays beside the one before.
   Dims layout_among(const Node& node) const {
-    Dims plain = all_axes(node.shape.size());
+    const Dims plain = all_axes(node.shape.size());
+    const auto repeats = [&](const Node& view, int64_t axis) { return view.shape[axis] > 1 && view.params[axis] == 0; };
+    const auto broadcasts = [&](NodeId operand) {
+      const Node& view = builder_[operand];
+      return view.is_fill() ||
+             (view.prim == Prim::View && std::ranges::any_of(plain, [&](int64_t axis) { return repeats(view, axis); }));
+    };
+    const bool all_broadcast = std::ranges::all_of(node.operands, broadcasts);
     for (const NodeId operand : node.operands) {
       const Node& view = builder_[operand];
       if (view.prim != Prim::View || (builder_[view.operands[0]].prim == Prim::Input && node.prim != Prim::Pad)) {
         continue;
       }
-      bool broadcasts = false;
-      for (const int64_t axis : plain) broadcasts |= view.shape[axis] > 1 && view.params[axis] == 0;
-      if (Dims order = axes_by_stride(view.shape, view.params); !broadcasts && order != plain) return order;
+      if (broadcasts(operand) &&
+          !(all_broadcast && kMostRepeats * builder_[view.operands[0]].count() >= view.count())) {
+        continue;
+      }
+      Dims strides = view.params;
+      int64_t before = INT64_MAX;
+      for (const int64_t axis : plain) {
+        if (repeats(view, axis)) strides[axis] = before;
+        if (view.shape[axis] > 1) before = strides[axis];
+      }
+      if (Dims order = axes_by_stride(view.shape, strides); order != plain) return order;
     }
     return plain;
   }
