@@ -31,7 +31,7 @@ inline constexpr NodeId kNoNode = -1;
 //   ArgSort    x                                                  whether descending, along the last axis
 //   MatMul     [..., M, K], [..., K, N]
 //   Conv       [N, C, ...], weight    strides, padding, dilations groups
-//   Contract   left, right                                        the width of a tile, or 0 for dot products
+//   Contract   left, right            the padded operand, if any  the width of a tile, or 0 for dot products
 //   Mix        tiles                                              the code of a matrix M
 //
 // Only plans make the last two. A Contract takes [rows..., depth...] and [rows..., depth..., N] to [rows..., N]. The

@@ -27,6 +27,7 @@ Digest Kernel::digest() const {
                              batch_rank,
                              tile_rows,
                              tile_vectors,
+                             margins,
                              window,
                              unrolls_rows,
                              turns,

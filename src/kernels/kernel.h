@@ -63,6 +63,8 @@ struct Kernel {
     int access;
   };
 
+  static constexpr int kMostMargins = 2;
+
   // Arguments that say how the work is cut up.
   enum Setting : uint8_t {
     kChunk,         // how much of the last outer axis a task takes; for Tiles, how many rows
@@ -72,7 +74,8 @@ struct Kernel {
     kPanelOrder,    // Tiles: a PanelOrder
     kPrefetchStep,  // Tiles: bytes of the right operand's next chunk to fetch in each step
     kLastPanel,     // Tiles: no panel starts after this column, so the last may overlap the one before
-    kSettingCount,
+    kInsides,       // contractions: the length of the inside, for each of the margins
+    kSettingCount = kInsides + kMostMargins,
   };
   // Where the panels come in the order of the tasks.
   enum PanelOrder : uint8_t { kPanelsLast, kPanelsBeforeRows, kPanelsBeforeBatches };
@@ -107,6 +110,9 @@ struct Kernel {
   int batch_rank = 0;
   int tile_rows = 0;
   int tile_vectors = 0;
+  // This many of a contraction's accesses, the last ones, count along the padded axes of an image, by one for each step
+  // of the last inner axis. Outside the range from 0 to their kInsides, all is zero.
+  int margins = 0;
   int window = 0;             // the extent of both inner axes, if the last is to be written out
   bool unrolls_rows = false;  // and the first as well
   // What is scattered along the vectors adjoins along the axis before, so it is loaded in squares and transposed.

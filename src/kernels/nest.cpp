@@ -46,6 +46,18 @@ Reg Nest::fold(Prim combiner, Reg vector, int lanes) {
   return vector;
 }
 
+Reg Nest::fold_each(Prim combiner, std::vector<Reg> rows) {
+  for (size_t half = rows.size() / 2; half > 0; half /= 2) {
+    for (size_t i = 0; i < half; ++i) {
+      const auto zip = [&](int side) {
+        return add(Op::Zip, rows[i].dtype(), rows[i].lanes(), {rows[i], rows[i + half]}, side);
+      };
+      rows[i] = apply(combiner, {zip(0), zip(1)});
+    }
+  }
+  return rows[0];
+}
+
 std::vector<Reg> Nest::transpose(std::vector<Reg> rows) {
   const size_t count = rows.size();
   for (size_t done = 1; done < count; done *= 2) {

@@ -74,6 +74,8 @@ class Nest {
   Reg lane_index(DType dtype, int lanes) { return add(Op::LaneIndex, dtype, lanes); }
   // Combines the lanes of a vector until that many are left.
   Reg fold(Prim combiner, Reg vector, int lanes = 1);
+  // Of a square: each row's lanes, combined into one lane of the result.
+  Reg fold_each(Prim combiner, std::vector<Reg> rows);
 
   // Of a square.
   std::vector<Reg> transpose(std::vector<Reg> rows);

@@ -85,7 +85,7 @@ class TileGenerator {
 
   Reg row_offset(int access, Reg row) { return nest_.load(DType::Int64, 1, row_table_, row + access * kTableRows); }
 
-  // The last tile's spare rows repeat the first row, so that they read what exists.
+  // The last tile's spare rows repeat the last row, so that they read what exists.
   void fill_row_table(Reg first_row, Reg row_count) {
     const int last = column_axis_ - 1;
     const bool has_rows = last >= kernel_.batch_rank;
@@ -106,9 +106,16 @@ class TileGenerator {
       });
       position.advance();
     });
-    const Reg first = row_offset(kLeft, zero_);
-    for (int spare = 0; spare < kernel_.tile_rows - 1; ++spare) nest_.store(row_table_, row_count + spare, first);
+    for (int access = 0; access < std::ssize(kernel_.accesses); ++access) {
+      if (access != kLeft && access < first_margin()) continue;
+      const Reg final_row = row_offset(access, row_count - 1);
+      for (int spare = 0; spare < kernel_.tile_rows - 1; ++spare) {
+        nest_.store(row_table_, row_count + (access * kTableRows + spare), final_row);
+      }
+    }
   }
+
+  int first_margin() const { return static_cast<int>(kernel_.accesses.size()) - kernel_.margins; }
 
   struct Block {
     Reg row_count;
@@ -142,25 +149,65 @@ class TileGenerator {
     });
   }
 
-  // Gives `body` the address of each row of a tile at the start of each slab, and the right operand's offset in bytes.
-  void for_each_slab(const Chunk& chunk, Reg first_row, int height,
-                     const std::function<void(const std::vector<Reg>&, Reg)>& body) {
+  // The steps in which some row of a tile is inside a margin's image, if the slab starts at 0.
+  struct Inside {
+    int access;
+    Reg begin;
+    Reg end;
+  };
+
+  std::vector<Inside> insides_of(Reg first_row, int height) {
+    std::vector<Inside> insides;
+    for (int margin = 0; margin < kernel_.margins; ++margin) {
+      const int access = first_margin() + margin;
+      Reg least = row_offset(access, first_row);
+      Reg most = least;
+      for (int row = 1; row < height && kernel_.form == Kernel::Form::Dots; ++row) {
+        least = at_most(least, row_offset(access, first_row + row));
+        most = at_least(most, row_offset(access, first_row + row));
+      }
+      const Reg start = emitter_.address(access) + batch_.offsets[access];
+      const Reg length = emitter_.setting(static_cast<Kernel::Setting>(Kernel::kInsides + margin));
+      insides.push_back({access, zero_ - start - most, length - start - least});
+    }
+    return insides;
+  }
+
+  struct Slab {
+    std::vector<Reg> lefts;  // the address of each row of a tile
+    Reg right_offset;        // in bytes
+    Reg steps;
+  };
+
+  void for_each_slab(const Chunk& chunk, Reg first_row, int height, const std::function<void(const Slab&)>& body) {
     const int last = kernel_.rank() - 1;
     const Odometer position = chunk.start.copy();
+    const std::vector<Inside> insides = insides_of(first_row, height);
     nest_.loop(chunk.first_slab, chunk.end_slab, one_, [&](Reg /*slab*/) {
-      const auto start_of = [&](int access) {
-        Reg offset = chunk.first_step * emitter_.stride(access, last);
+      const auto offset_of = [&](int access, Reg offset) {
         for (int axis = kernel_.outer_rank; axis < last; ++axis) {
           offset = offset + position.index(axis - kernel_.outer_rank) * emitter_.stride(access, axis);
         }
         return offset;
       };
-      const Reg left_start = emitter_.address(kLeft) + (batch_.offsets[kLeft] + start_of(kLeft)) * size_of(dtype_);
-      std::vector<Reg> lefts(height);
-      for (int row = 0; row < height; ++row) {
-        lefts[row] = left_start + row_offset(kLeft, first_row + row) * size_of(dtype_);
+      Reg first = chunk.first_step;
+      Reg end = first + chunk.steps;
+      for (const Inside& inside : insides) {
+        const Reg passed = offset_of(inside.access, zero_);
+        first = at_least(first, inside.begin - passed);
+        end = at_most(end, inside.end - passed);
       }
-      body(lefts, start_of(kRight) * size_of(dtype_));
+      const auto start_of = [&](int access) { return offset_of(access, first * emitter_.stride(access, last)); };
+      const auto take = [&] {
+        const Reg left_start = emitter_.address(kLeft) + (batch_.offsets[kLeft] + start_of(kLeft)) * size_of(dtype_);
+        Slab slab{std::vector<Reg>(height), start_of(kRight) * size_of(dtype_),
+                  insides.empty() ? chunk.steps : end - first};
+        for (int row = 0; row < height; ++row) {
+          slab.lefts[row] = left_start + row_offset(kLeft, first_row + row) * size_of(dtype_);
+        }
+        body(slab);
+      };
+      insides.empty() ? take() : nest_.when(first < end, take);
       position.advance();
     });
   }
@@ -198,8 +245,8 @@ class TileGenerator {
         nest_.set(sums[i], nest_.load(dtype_, kernel_.lanes, saved, nest_.constant(i * kernel_.lanes)));
       }
     });
-    for_each_slab(chunk, first_row, height, [&](const std::vector<Reg>& lefts, Reg right_start) {
-      accumulate(sums, lefts, right + right_start, chunk.steps, ahead);
+    for_each_slab(chunk, first_row, height, [&](const Slab& slab) {
+      accumulate(sums, slab.lefts, right + slab.right_offset, slab.steps, ahead);
     });
     const Reg done = nest_.label();
     if (block.ends_early) {
@@ -212,7 +259,7 @@ class TileGenerator {
 
   Point row_start(Reg row) {
     Point start = corner_;
-    for (int access = kRight + 1; access < std::ssize(kernel_.accesses); ++access) {
+    for (int access = kRight + 1; access < first_margin(); ++access) {
       if (kernel_.accesses[access].varies_by_row)
         start.offsets[access] = start.offsets[access] + row_offset(access, row);
     }
@@ -292,12 +339,13 @@ class TileGenerator {
 
   void dot_tile(Reg first_row, Reg first_column, const Chunk& chunk, const std::vector<Reg>& rights) {
     const std::vector<Reg> sums = new_sums(kernel_.tile_rows);
-    for_each_slab(chunk, first_row, kernel_.tile_rows, [&](const std::vector<Reg>& lefts, Reg right_start) {
+    for_each_slab(chunk, first_row, kernel_.tile_rows, [&](const Slab& slab) {
+      const std::vector<Reg>& lefts = slab.lefts;
       std::vector<Reg> columns;
-      for (const Reg right : rights) columns.push_back(right + right_start);
+      for (const Reg right : rights) columns.push_back(right + slab.right_offset);
       // The fewer vectors stay in registers while the others pass.
       const bool holds_rows = lefts.size() <= columns.size();
-      nest_.vector_loop(zero_, chunk.steps, kernel_.lanes, [&](Reg step, Reg mask) {
+      nest_.vector_loop(zero_, slab.steps, kernel_.lanes, [&](Reg step, Reg mask) {
         const auto load = [&](Reg address) { return nest_.load(dtype_, kernel_.lanes, address, step, mask); };
         std::vector<Reg> held;
         for (const Reg address : holds_rows ? lefts : columns) held.push_back(load(address));
@@ -311,9 +359,16 @@ class TileGenerator {
       });
     });
     const Reg corner = sums_ + (first_row * width_ + first_column) * size_of(dtype_);
-    for (int i = 0; i < std::ssize(sums); ++i) {
-      const Reg place = nest_.constant(i / kernel_.tile_vectors * width_ + i % kernel_.tile_vectors);
-      nest_.store(corner, place, nest_.load(dtype_, 1, corner, place) + nest_.fold(Prim::Add, nest_.get(sums[i])));
+    const int group = std::min(kernel_.lanes, 4);
+    for (int row = 0; row < kernel_.tile_rows; ++row) {
+      for (int first = 0; first < kernel_.tile_vectors; first += group) {
+        std::vector<Reg> parts(group, nest_.constant(0, dtype_, group));
+        for (int v = first; v < std::min(first + group, kernel_.tile_vectors); ++v) {
+          parts[v - first] = nest_.fold(Prim::Add, nest_.get(sums[row * kernel_.tile_vectors + v]), group);
+        }
+        const Reg place = nest_.constant(row * width_ + first);
+        nest_.store(corner, place, nest_.load(dtype_, group, corner, place) + nest_.fold_each(Prim::Add, parts));
+      }
     }
   }
 

@@ -74,10 +74,13 @@ class ConvolutionLowering {
     return builder_.reshape(id, joined(Dims(count, 1), builder_[id].shape));
   }
 
+  Dims if_padded(int64_t operand) const { return geometry_.padding == Dims(pixels_.size()) ? Dims() : Dims{operand}; }
+
   NodeId along_filters(const Dims& image_order) {
     const NodeId left = windows(image_order);
     const NodeId right = with_leading_ones(with_axis_last(grouped_weight(), 1), pixels_.size() + 1);
-    const NodeId result = lower_product(builder_, {left, right, pixels_.size() + 2});
+    const NodeId result =
+        lower_product(builder_, {.left = left, .right = right, .row_rank = pixels_.size() + 2, .padded = if_padded(0)});
     return builder_.permute(builder_.reshape(result, joined(joined({shape_[0]}, pixels_), {shape_[1]})),
                             inverse_permutation(joined(joined({0}, spatial_), {1})));
   }
@@ -91,8 +94,9 @@ class ConvolutionLowering {
     const NodeId taps =
         with_leading_ones(builder_.laid_out(grouped_weight(), all_axes(depth_.size() + 2)), pixels_.size());
     const NodeId left = builder_.broadcast(taps, joined(joined(pixels_, {geometry_.groups, filters_}), depth_));
-    const NodeId result =
-        lower_product(builder_, {.left = left, .right = right, .row_rank = pixels_.size() + 2, .reads_windows = true});
+    const NodeId result = lower_product(
+        builder_,
+        {.left = left, .right = right, .row_rank = pixels_.size() + 2, .reads_windows = true, .padded = if_padded(1)});
     return builder_.permute(builder_.reshape(result, joined(pixels_, {shape_[1], shape_[0]})),
                             inverse_permutation(batch_last));
   }

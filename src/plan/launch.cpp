@@ -109,11 +109,10 @@ class LaunchBuilder {
         round_up(ceil_div(run, ceil_div(run, chunk)), takes_dots ? kernel_.lanes : 1);
     launch_.arguments[Kernel::kLastPanel] = is_packed ? panels * width : columns - width;
     launch_.arguments[Kernel::kSlabChunk] = std::max<int64_t>(chunk / run, 1);
-    // Batches that are windows on one image share its columns, which should still be in the cache for the next.
-    const bool shares_columns = batches_overlap(graph_, sweep_) && 2 * panels * depth * line > kResidentBytes;
-    launch_.arguments[Kernel::kPanelOrder] = shares_columns                           ? Kernel::kPanelsBeforeBatches
+    launch_.arguments[Kernel::kPanelOrder] = goes_by_panels(graph_, sweep_)           ? Kernel::kPanelsBeforeBatches
                                              : panels * depth * line > kResidentBytes ? Kernel::kPanelsBeforeRows
                                                                                       : Kernel::kPanelsLast;
+    std::ranges::copy(sweep_.insides, launch_.arguments.begin() + Kernel::kInsides);
     kernel_.has_short_tile = !takes_dots && has_short_tile(target_, tile);
     kernel_.prefetches = is_packed && block_tiles > 1;
     launch_.arguments[Kernel::kPrefetchStep] = std::min(ceil_div(line, block_tiles), Kernel::kCacheLine);
@@ -174,9 +173,10 @@ class LaunchBuilder {
 
 }  // namespace
 
-bool batches_overlap(const Graph& graph, const Sweep& sweep) {
-  const int64_t reads = sweep.count_of(kBatch) * sweep.count_of(kInner) * sweep.count_of(kColumns);
-  return 2 * graph[graph.base_of(sweep.anchor->operands[1])].count() <= reads;
+bool goes_by_panels(const Graph& graph, const Sweep& sweep) {
+  const int64_t reads = sweep.count_of(kInner) * sweep.count_of(kColumns);
+  return 2 * graph[graph.base_of(sweep.anchor->operands[1])].count() <= sweep.count_of(kBatch) * reads &&
+         2 * reads * size_of(sweep.anchor->dtype) > kResidentBytes;
 }
 
 double cycles_of(const Graph& graph, const Sweep& sweep, Target target) {

@@ -24,8 +24,9 @@ struct Launch {
   int threads = 1;
 };
 
-// Whether the batches of a contraction are windows on one right operand.
-bool batches_overlap(const Graph& graph, const Sweep& sweep);
+// Whether the batches of a contraction are windows on one right operand, so large that only a panel of it stays in the
+// cache from one to the next.
+bool goes_by_panels(const Graph& graph, const Sweep& sweep);
 // On one thread, roughly.
 double cycles_of(const Graph& graph, const Sweep& sweep, Target target);
 // Picks the tiles, and cuts the work into tasks.

@@ -68,8 +68,8 @@ class ProductLowering {
       shape[axis] /= parts;
       return builder_.view(operand, joined({parts}, shape), {joined({shape[axis] * strides[axis]}, strides)});
     };
-    const NodeId sums =
-        lower_product(builder_, {cut(product_.left), cut(product_.right), product_.row_rank + 1, product_.uses});
+    const NodeId sums = lower_product(builder_, {cut(product_.left), cut(product_.right), product_.row_rank + 1,
+                                                 product_.uses, false, product_.padded});
     return builder_.reduction(Prim::ReduceSum, first_axis_last(sums), product_.row_rank + 1);
   }
 
@@ -133,8 +133,12 @@ class ProductLowering {
   NodeId contract(NodeId right, int64_t width) {
     const Dims shape = builder_[right].shape;
     right = builder_.broadcast(builder_.in_memory(right), joined(rows_, shape.slice(rows_.size(), shape.size())));
-    return builder_.add(
-        {Prim::Contract, dtype_, joined(rows_, {columns_}), {builder_.in_memory(product_.left), right}, {}, width});
+    return builder_.add({Prim::Contract,
+                         dtype_,
+                         joined(rows_, {columns_}),
+                         {builder_.in_memory(product_.left), right},
+                         product_.padded,
+                         width});
   }
 
   PlanBuilder& builder_;

@@ -13,6 +13,7 @@ struct Product {
   size_t row_rank;
   int64_t uses = 1;            // how many products share `right`, and so would share its packing
   bool reads_windows = false;  // `right` overlaps itself, so packing would multiply it
+  Dims padded = {};  // the operand, if one is a convolution's padded image, whose zeros need not be multiplied
 };
 
 NodeId lower_product(PlanBuilder& builder, Product product);

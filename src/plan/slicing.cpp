@@ -168,7 +168,7 @@ class Slicer {
   // Short vectors in many rows are slow, and so are windows on an image that are not taken panel by panel.
   bool spoils_order(const Sweep& sweep, int64_t axis) const {
     if (sweep.kernel.form == Kernel::Form::Across) return axis > 0 && axis == sweep.kernel.outer_rank - 1;
-    return sweep.kernel.contracts() && sweep.axes[axis].role == Sweep::kBatch && batches_overlap(graph_, sweep);
+    return sweep.kernel.contracts() && sweep.axes[axis].role == Sweep::kBatch && goes_by_panels(graph_, sweep);
   }
 
   std::optional<Slicing::Cut> next_cut(size_t level) const {

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "graph/winograd.h"
+#include "plan/margins.h"
 
 namespace rl {
 namespace {
@@ -37,6 +38,7 @@ class SweepBuilder {
     add_axes();
     merge_axes();
     if (!anchor && !choose_turn()) choose_vector_axis();
+    if (kernel_.contracts()) skip_margins(graph_, sweep_);
     describe_accesses();
     if (kernel_.form == Kernel::Form::Across) unroll_window();
     kernel_.keeps_rows = kernel_.form == Kernel::Form::Along && kernel_.inner_rank == 1 &&
@@ -230,7 +232,7 @@ class SweepBuilder {
     kernel_.batch_rank = static_cast<int>(std::ranges::count(axes_, kBatch, &Axis::role));
     kernel_.inner_rank = static_cast<int>(std::ranges::count(axes_, kInner, &Axis::role));
     kernel_.outer_rank = static_cast<int>(axes_.size()) - kernel_.inner_rank;
-    for (size_t access = 0; access < strides_.size(); ++access) {
+    for (size_t access = 0; access < sweep_.places.size(); ++access) {
       const bool along = kernel_.form == Kernel::Form::Along || (kernel_.contracts() && access < 2);
       const int64_t stride = (along ? axes_.back() : axes_[kernel_.outer_rank - 1]).strides[access];
       const bool varies = std::ranges::any_of(

@@ -35,6 +35,7 @@ struct Sweep {
   std::vector<Axis> axes;
   std::vector<Place> places;
   std::vector<ScalarArgument> scalars;
+  Dims insides;                  // of the kernel's margins
   const Node* anchor = nullptr;  // the Contract or the Mix
 };
 

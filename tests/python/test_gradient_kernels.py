@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from support import with_kernels
 from torch import nn
 
@@ -55,3 +56,75 @@ def test_products(layers, shape):
 )
 def test_pooling(layer):
     check_gradients(nn.Sequential(nn.ReLU(), layer), (2, 3, 9, 10))
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512", "neon"])
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (nn.Conv2d(7, 5, 5, padding=2), (260, 7, 6, 9)),
+        (nn.Conv2d(10, 6, (3, 4), (2, 1), (4, 3), groups=2), (131, 10, 5, 4)),
+        (nn.Conv2d(26, 3, 3, padding=(0, 2), dilation=2), (150, 26, 7, 3)),
+        (nn.Conv1d(9, 3, 7, 2, 6), (900, 9, 11)),
+        (nn.Conv3d(8, 3, 3, padding=1), (129, 8, 2, 3, 4)),
+    ],
+)
+def test_small_images_that_are_mostly_padding(layer, shape, target, monkeypatch):
+    monkeypatch.setenv("RUSHLIGHT_TARGET", target)
+    check_gradients(nn.Sequential(layer), shape)
+
+
+def test_padding_that_the_program_asks_for_is_multiplied():
+    def convolve(x, weight):
+        return F.conv2d(F.pad(x, (2, 2, 2, 2)), weight)
+
+    x, weight = torch.rand(260, 7, 6, 6), torch.rand(5, 7, 5, 5)
+    weight[0, 0, 0, 0] = torch.inf
+    torch.testing.assert_close(with_kernels(jit.script(convolve))(x, weight), convolve(x, weight), equal_nan=True)
+
+
+def pooled_alone(x, y, pool):
+    return torch.autograd.grad((pool(y) + 1).square().sum(), [x])
+
+
+def pooled_and_asked_for(x, y, pool):
+    return torch.autograd.grad((pool(y) + 1).square().sum(), [x, y])
+
+
+def pooled_and_hooked(x, y, pool):
+    y.register_hook(lambda gradient: gradient + 1)
+    return torch.autograd.grad((pool(y) + 1).square().sum(), [x])
+
+
+def pooled_and_used_again(x, y, pool):
+    return torch.autograd.grad(y.cos().sum() + pool(y).sum() + pool(y).exp().sum(), [x])
+
+
+def pooled_through_a_view(x, y, pool):
+    return torch.autograd.grad((pool(y.transpose(2, 3)) + 1).square().sum(), [x])
+
+
+def pooled_and_differentiated_twice(x, y, pool):
+    (slope,) = torch.autograd.grad((pool(y) + 1).pow(3).sum(), [x], create_graph=True)
+    return torch.autograd.grad(slope.square().sum(), [x])
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("pool", [nn.MaxPool2d(2), nn.MaxPool2d(3, 2, 1)])
+@pytest.mark.parametrize(
+    "use",
+    [
+        pooled_alone,
+        pooled_and_asked_for,
+        pooled_and_hooked,
+        pooled_and_used_again,
+        pooled_through_a_view,
+        pooled_and_differentiated_twice,
+    ],
+)
+def test_a_relu_before_a_max_pooling(use, pool, in_place):
+    def slopes(x):
+        return use(x, F.relu(x - 0.7, in_place), pool)
+
+    x = torch.randn(2, 3, 8, 8, requires_grad=True)
+    torch.testing.assert_close(jit.script(slopes)(x), slopes(x))
