@@ -22,6 +22,13 @@ bool is_at_rest(const Storage& storage) {
   return !storage.pending_in.load(std::memory_order_acquire) && storage.buffer;
 }
 
+template <class T>
+void prefetch(const T* object) {
+  for (size_t offset = 0; offset < sizeof(T); offset += Buffer::kAlignment) {
+    __builtin_prefetch(reinterpret_cast<const char*>(object) + offset);
+  }
+}
+
 class Run {
  public:
   explicit Run(const Replay& replay)
@@ -30,6 +37,15 @@ class Run {
   bool holds(Arguments arguments) {
     if (!std::ranges::equal(arguments.keywords, replay_.keywords) || !match_all(replay_.arguments, arguments.values)) {
       return false;
+    }
+    // A large model's kernels have pushed all this out of the cache, and the misses should overlap.
+    for (const Replay::Weight& weight : replay_.weights) {
+      prefetch(weight.impl.get());
+      prefetch(weight.storage.get());
+    }
+    for (const Replay::Contents& contents : replay_.containers) {
+      __builtin_prefetch(contents.container.identity());
+      __builtin_prefetch(contents.items.data());
     }
     return std::ranges::all_of(replay_.holders, [&](const Replay::Holder& holder) { return match_reads(holder); }) &&
            std::ranges::all_of(replay_.weights, &Replay::Weight::is_unchanged) &&
