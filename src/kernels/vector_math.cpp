@@ -54,6 +54,19 @@ Reg exp(Reg x) {
   return fma(excess, scale, scale) * power_of_two(exponent - half);
 }
 
+// e^-x is 2^(exponent - 1) times a minimax fit near 2. One step of scaling is enough, since what is tiny is lost
+// beside 1.
+Reg sigmoid(Reg x) {
+  constexpr double kRounder = 0x1.8p23 + 126;
+  const Reg power = clamped(x, -89, 40);
+  const Reg shifted = fma(power, x.like(-std::numbers::log2e), x.like(kRounder));
+  const Reg whole = shifted - kRounder;
+  const Reg rest = fma(whole, x.like(kLn2Low), fma(whole, x.like(kLn2High), power));
+  const Reg scale = reinterpret(reinterpret(shifted, DType::Int32) << 23, DType::Float32);
+  return 1.0 / fma(polynomial(rest, {2, -2, 0.999999869, -0.33333041, 0.0833367797, -0.0167374714, 0.00276291195}),
+                   scale, x.like(1));
+}
+
 Reg expm1(Reg x) {
   const auto [exponent, excess] = Exponential(clamped(x, -20, 89));
   const Reg half_scale = power_of_two(exponent - 1);
@@ -143,12 +156,13 @@ Reg sine_or_cosine(Prim prim, Reg x, Reg library) {
 
 Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, Reg library) {
   const Reg x = *operands.begin();
-  if (prim == Prim::Sigmoid) {
+  if (prim == Prim::Sigmoid && dtype != DType::Float32) {
     return 1.0 / (emit_primitive(Prim::Exp, dtype, {x.nest->apply(Prim::Neg, {x})}, library) + 1.0);
   }
   switch (dtype == DType::Float32 ? prim : Prim::Copy) {
     case Prim::Exp: return exp(x);
     case Prim::Expm1: return expm1(x);
+    case Prim::Sigmoid: return sigmoid(x);
     case Prim::Tanh: return tanh(x);
     case Prim::Log: return log(x);
     case Prim::Log2: return log2(x);

@@ -50,7 +50,7 @@ EXTREMES = [0.0, -0.0, 1e-45, 1e-39, 1e-20, 88.7, 88.8, -87.4, -103.0, -200.0, 3
 )
 def test_float32_maths_is_within_four_units_in_the_last_place(name):
     magnitudes = torch.logspace(-38, 38, 20001)
-    x = torch.cat([torch.linspace(-20, 20, 40001), magnitudes, -magnitudes, torch.tensor([*EXTREMES, torch.nan])])
+    x = torch.cat([torch.linspace(-110, 110, 220001), magnitudes, -magnitudes, torch.tensor([*EXTREMES, torch.nan])])
     function = with_kernels(jit.CompilationUnit(f"def f(x):\n    return x.{name}()\n").f)
     torch.testing.assert_close(
         function(x), getattr(x.double(), name)().float(), rtol=4 * 2**-23, atol=3e-39, equal_nan=True
