@@ -32,6 +32,7 @@ Digest Kernel::digest() const {
                              unrolls_rows,
                              turns,
                              takes_strips,
+                             slide,
                              keeps_rows,
                              has_short_tile,
                              prefetches,

@@ -81,6 +81,7 @@ struct Kernel {
   enum PanelOrder : uint8_t { kPanelsLast, kPanelsBeforeRows, kPanelsBeforeBatches };
   static constexpr int kMaxBlockRows = 144;
   static constexpr int kStripRows = 14;
+  static constexpr int kSlidingRows = 7;
   static constexpr int kMaxKeptRow = 4096;
   static constexpr int64_t kCacheLine = 64;
 
@@ -119,6 +120,8 @@ struct Kernel {
   bool turns = false;
   // Each vector goes down a strip of rows, which are the axis before, and so loads a window's weights once.
   bool takes_strips = false;
+  // If not 0, a row's window lies this many places on from the last one's, and a block of rows shares its loads.
+  int slide = 0;
   bool keeps_rows = false;      // they are short enough for a costly term to wait on the stack between passes
   bool has_short_tile = false;  // of half the height, for a block's last rows
   bool prefetches = false;

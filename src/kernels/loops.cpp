@@ -43,8 +43,9 @@ class LoopGenerator {
         const Reg first_row = task.index(last - 1) * rows;
         const Reg count = at_most(emitter_.extent(last - 1) - first_row, nest_.constant(rows));
         start = emitter_.moved(start, last - 1, first_row);
-        kernel_.turns ? walk_squares(start, count, begin, end)
-                      : walk(start, last, begin, end, [&](Point& top) { strip(top, count); });
+        kernel_.turns ? walk_squares(start, count, begin, end) : walk(start, last, begin, end, [&](Point& top) {
+          kernel_.slide > 0 ? slide(top, count, emitter_.extent(last - 1) - first_row) : strip(top, count);
+        });
       } else {
         walk(start, last, take_wide_steps(start, begin, end), end, [&](Point& point) { row(point); });
       }
@@ -102,6 +103,55 @@ class LoopGenerator {
       row(point);
     });
     shared_.clear();
+  }
+
+  // A block that would pass the last of the rows that are `left` starts earlier, and stores only what is new.
+  void slide(const Point& top, Reg rows, Reg left) {
+    const int axis = kernel_.outer_rank - 2;
+    const auto term = static_cast<int>(std::ranges::find_if(kernel_.terms, is_reduction, &Kernel::Term::prim) -
+                                       kernel_.terms.begin());
+    const DType dtype = kernel_.terms[term].dtype;
+    const Reg totals = nest_.scratch(size_of(dtype) * kernel_.lanes * Kernel::kSlidingRows);
+    const Point corner = emitter_.rebased(top);
+    nest_.loop(nest_.constant(0), rows, nest_.constant(Kernel::kSlidingRows), [&](Reg first) {
+      const Reg start = at_most(first, left - Kernel::kSlidingRows);
+      const std::vector<Reg> block = reduce_block(emitter_.moved(corner, axis, start), term);
+      for (int row = 0; row < Kernel::kSlidingRows; ++row) {
+        nest_.store(totals, nest_.constant(row * kernel_.lanes), nest_.get(block[row]));
+      }
+      nest_.loop(first, start + Kernel::kSlidingRows, nest_.constant(1), [&](Reg row) {
+        Point point = emitter_.moved(corner, axis, row);
+        point.values[term] = nest_.load(dtype, kernel_.lanes, totals, (row - start) * kernel_.lanes);
+        emitter_.store_all(point);
+      });
+    });
+  }
+
+  std::vector<Reg> reduce_block(const Point& top, int term) {
+    const int* factors = kernel_.terms[kernel_.terms[term].operands[0]].operands;
+    std::vector<Reg> totals(Kernel::kSlidingRows);
+    for (Reg& total : totals) total = nest_.variable(identity(kernel_.terms[term], kernel_.lanes));
+    nest_.loop(nest_.constant(0), nest_.constant(kernel_.window), nest_.constant(1), [&](Reg line) {
+      const Point start = emitter_.rebased(emitter_.moved(top, kernel_.outer_rank, line));
+      const auto load = [&](int factor, int place) {
+        Point point = emitter_.moved(start, kernel_.outer_rank + 1, nest_.constant(place));
+        return emitter_.value(point, factor);
+      };
+      std::vector<Reg> weights(kernel_.window);
+      for (int tap = 0; tap < kernel_.window; ++tap) weights[tap] = load(factors[1], tap);
+      for (int place = 0; place < (Kernel::kSlidingRows - 1) * kernel_.slide + kernel_.window; ++place) {
+        const Reg element = load(factors[0], place);
+        for (int row = 0; row < Kernel::kSlidingRows; ++row) {
+          const int tap = place - row * kernel_.slide;
+          if (tap < 0 || tap >= kernel_.window) continue;
+          Point point = start;
+          point.values[factors[0]] = element;
+          point.values[factors[1]] = weights[tap];
+          visit(point, {{{term, totals[row]}}, {}, {}});
+        }
+      }
+    });
+    return totals;
   }
 
   void walk_squares(const Point& top, Reg rows, Reg begin, Reg end) {

@@ -17,6 +17,8 @@ using enum Sweep::Role;
 // Up to these, the loops over a window are written out.
 constexpr int64_t kWidestWindow = 7;
 constexpr int64_t kMostWindowTerms = 250;
+// The weights of a smaller one stay in registers anyway.
+constexpr int kLeastSlidingWindow = 4;
 // Transposing takes long to compile: it is for a few arrays of at least this many elements.
 constexpr size_t kMostTurned = 3;
 constexpr int64_t kLeastTurned = 2048;
@@ -271,6 +273,25 @@ class SweepBuilder {
       Kernel::Access& access = kernel_.accesses[place];
       access.varies_by_row = axes_[kernel_.outer_rank - 2].strides[place] != 0;
       kernel_.takes_strips |= access.varies_inside && !access.varies_by_row && access.step == Kernel::Step::Unit;
+    }
+    if (kernel_.takes_strips && std::ranges::none_of(kernel_.stores, stores_inside)) find_slide();
+  }
+
+  // For a wide window over a product of an image and its weights.
+  void find_slide() {
+    const Axis& rows = axes_[kernel_.outer_rank - 2];
+    const auto is_reduced = [](const Kernel::Term& term) { return is_reduction(term.prim); };
+    if (kernel_.window < kLeastSlidingWindow || rows.size < Kernel::kSlidingRows ||
+        std::ranges::count_if(kernel_.terms, is_reduced) != 1) {
+      return;
+    }
+    const Kernel::Term& product = kernel_.terms[std::ranges::find_if(kernel_.terms, is_reduced)->operands[0]];
+    if (product.prim != Prim::Mul) return;
+    const Kernel::Term& image = kernel_.terms[product.operands[0]];
+    const Kernel::Term& weights = kernel_.terms[product.operands[1]];
+    if (image.prim != Prim::Input || weights.prim != Prim::Input || rows.strides[weights.index] != 0) return;
+    for (const int slide : {1, 2}) {
+      if (rows.strides[image.index] == slide * axes_.back().strides[image.index]) kernel_.slide = slide;
     }
   }
 

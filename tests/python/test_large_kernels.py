@@ -172,3 +172,26 @@ def test_reductions_of_long_rows_with_any_tail(function):
         x = torch.randn(300, length)
         x[0, 3] = x[1, -1] = torch.nan
         torch.testing.assert_close(compiled(x), function(x.double()).float(), equal_nan=True, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.usefixtures("_any_target")
+@pytest.mark.parametrize(
+    ("options", "shape"),
+    [
+        ((5, 1, 2), (2, 19, 9, 7)),
+        ((5, 2, 2), (1, 48, 30, 31)),
+        ((7, 1, 3), (1, 40, 8, 15)),
+        ((4, 1, 0), (3, 16, 5, 36)),
+        ((5, 2, 4, 2), (1, 24, 12, 40)),
+        ((5, 3, 1), (1, 16, 9, 30)),
+    ],
+)
+def test_wide_depthwise_windows(options, shape):
+    def gated(x, first, depthwise):
+        y = first(x)
+        z = depthwise(y)
+        return F.silu(z + y[:, :, : z.size(2), : z.size(3)])
+
+    channels = shape[1]
+    layers = nn.Conv2d(channels, channels, 1), nn.Conv2d(channels, channels, *options, groups=channels)
+    launches_of(Layers(gated, *layers), shape)
