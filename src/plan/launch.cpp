@@ -65,6 +65,7 @@ class LaunchBuilder {
     int64_t rows = sweep_.count_of(kOuter) / length;
     if (kernel_.task_rows() > 1) {
       const int64_t height = sweep_.axes[kernel_.outer_rank - 2].size;
+      if (height < Kernel::kSlidingRows) kernel_.slide = 0;
       rows = rows / height * ceil_div(height, kernel_.task_rows());
     }
     const bool rows_suffice = rows % launch_.threads == 0 || rows * kernel_.task_rows() >= 16 * launch_.threads;

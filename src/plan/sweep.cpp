@@ -281,8 +281,7 @@ class SweepBuilder {
   void find_slide() {
     const Axis& rows = axes_[kernel_.outer_rank - 2];
     const auto is_reduced = [](const Kernel::Term& term) { return is_reduction(term.prim); };
-    if (kernel_.window < kLeastSlidingWindow || rows.size < Kernel::kSlidingRows ||
-        std::ranges::count_if(kernel_.terms, is_reduced) != 1) {
+    if (kernel_.window < kLeastSlidingWindow || std::ranges::count_if(kernel_.terms, is_reduced) != 1) {
       return;
     }
     const Kernel::Term& product = kernel_.terms[std::ranges::find_if(kernel_.terms, is_reduced)->operands[0]];
