@@ -41,8 +41,9 @@ Reg Nest::fold(Prim combiner, Reg vector, int lanes) {
   const auto part = [&](int first, int count) {
     return add(count > 1 ? Op::Part : Op::Lane, vector.dtype(), count, {vector}, first);
   };
-  for (int half = vector.lanes() / 2; half >= lanes; half /= 2)
+  for (int half = vector.lanes() / 2; half >= lanes; half /= 2) {
     vector = apply(combiner, {part(0, half), part(half, half)});
+  }
   return vector;
 }
 

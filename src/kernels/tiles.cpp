@@ -260,8 +260,9 @@ class TileGenerator {
   Point row_start(Reg row) {
     Point start = corner_;
     for (int access = kRight + 1; access < first_margin(); ++access) {
-      if (kernel_.accesses[access].varies_by_row)
+      if (kernel_.accesses[access].varies_by_row) {
         start.offsets[access] = start.offsets[access] + row_offset(access, row);
+      }
     }
     return start;
   }

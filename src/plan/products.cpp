@@ -154,7 +154,7 @@ class ProductLowering {
 
 }  // namespace
 
-NodeId lower_product(PlanBuilder& builder, Product product) { return ProductLowering(builder, product).run(); }
+NodeId lower_product(PlanBuilder& builder, const Product& product) { return ProductLowering(builder, product).run(); }
 
 NodeId lower_matmul(PlanBuilder& builder, NodeId left, NodeId right, int64_t uses) {
   Dims shape = builder[right].shape;

@@ -16,7 +16,7 @@ struct Product {
   Dims padded = {};  // the operand, if one is a convolution's padded image, whose zeros need not be multiplied
 };
 
-NodeId lower_product(PlanBuilder& builder, Product product);
+NodeId lower_product(PlanBuilder& builder, const Product& product);
 NodeId lower_matmul(PlanBuilder& builder, NodeId left, NodeId right, int64_t uses);
 
 }  // namespace rl

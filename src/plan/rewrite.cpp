@@ -194,7 +194,7 @@ class Rewriter {
   // The order of the axes in the first operand that has been given a layout of its own. One that is broadcast counts
   // only if all are, and each of its repeating axes then stays beside the one before.
   Dims layout_among(const Node& node) const {
-    const Dims plain = all_axes(node.shape.size());
+    Dims plain = all_axes(node.shape.size());
     const auto repeats = [&](const Node& view, int64_t axis) { return view.shape[axis] > 1 && view.params[axis] == 0; };
     const auto broadcasts = [&](NodeId operand) {
       const Node& view = builder_[operand];

@@ -283,8 +283,9 @@ class Slicer {
     }
     for (const auto& [argument, node] : part.patches) launch.patches.push_back({first + argument, node});
     launch.arguments.insert(launch.arguments.end(), part.arguments.begin(), part.arguments.end());
-    if (launch.pipeline->stages.size() == 1 && when != When::Afresh)
+    if (launch.pipeline->stages.size() == 1 && when != When::Afresh) {
       launch.cycles += part.cycles * static_cast<double>(launch.tasks);
+    }
     launch.pipeline->stages.back().push_back({std::move(part.kernel), nullptr, part.tasks, first,
                                               static_cast<int>(part.arguments.size()), std::move(moves), when});
   }
