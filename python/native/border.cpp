@@ -7,7 +7,6 @@
 #include "base/settings.h"
 #include "foreign.h"
 #include "graph/primitives.h"
-#include "graph/weights.h"
 #include "host_objects.h"
 #include "ir/complex.h"
 #include "ir/complex_number.h"
@@ -45,32 +44,16 @@ std::chrono::nanoseconds coarse_time() {
   return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
-const char* host_mode() {
-  const Torch* torch = Torch::get();
-  if (!torch) return nullptr;
-  static const nb::handle cpu = python_name(Symbol("cpu"));
-  static const nb::handle dual_level = python_name(Symbol("_current_level"));
-  if (torch->is_autocast_enabled(cpu).is(Py_True)) return "autocast";
-  if (nb::cast<int>(torch->count_function_modes()) > 0 && border_function("has_foreign_default_device")().is(Py_True)) {
-    return "a default device other than the CPU";
-  }
-  return nb::cast<int>(nb::getattr(torch->forward_ad, dual_level)) >= 0 ? "forward-mode differentiation" : nullptr;
-}
-
 void check_not_strict(const std::string& what) {
   if (strict_mode()) fail_as(kUnsupported, "{}, and RUSHLIGHT_STRICT forbids handing it to Python", what);
 }
 
-CallOptions options_for(Host& host, bool optimize) {
-  CallOptions options{.host = &host};
+CallOptions options_for(Border& border, bool optimize) {
+  CallOptions options{.host = &border};
   options.mode.executor = optimize ? &engine() : nullptr;
   options.mode.report = Border::report() ? &Border::report()->launches : nullptr;
   options.mode.unlocked = without_gil;
-  options.grad_enabled = true;
-  if (const Torch* torch = Torch::get()) {
-    options.grad_enabled = torch->is_grad_enabled().is(Py_True);
-    options.mode.default_dtype = dtype_from_code(nb::cast<int64_t>(torch->dtype_codes[torch->get_default_dtype()]));
-  }
+  border.modes().read(options);
   return options;
 }
 
@@ -104,8 +87,7 @@ nb::object Border::call(bool optimize, const std::function<Value(Border&)>& body
   Border border;
   nb::object result;
   run_call(options_for(border, optimize), [&] {
-    Context::current().host_mode = host_mode();
-    WeightScope::current().tracks = Torch::get() != nullptr;
+    border.modes_.begin();
     Value value;
     try {
       value = with_memory_errors([&] { return body(border); });
@@ -131,13 +113,10 @@ nb::object Border::call(bool optimize, const std::function<Value(Border&)>& body
 }
 
 void Border::finish() {
-  if (Joint* joint = tensors_.joint()) {
-    for (const Value& hook : hooks_) std::ranges::move(handle_of(hook).mirrors, std::back_inserter(joint->mirrors));
-  }
-  hooks_.clear();
-  WeightScope::current().leaves.clear();
+  autograd_.finish();
   mirrors_.clear();
   tensors_.pin(/*at_end=*/true);
+  modes_.end();
 }
 
 void Border::resume_mirror(nb::handle object, const Value& value) {
@@ -352,6 +331,7 @@ void Border::settle_stores(nb::handle object) {
   Recorder::current().flush();
   publish();
   refresh();
+  modes_.refresh();
 }
 
 // Python's code may have changed anything. What the program no longer holds is let go.
@@ -362,7 +342,6 @@ void Border::refresh() {
     mirror_places_[mirrors_[i].object.ptr()] = mirror_places_[mirrors_[i].value.identity()] = i;
   }
   tensors_.refresh();
-  Context::current().host_mode = host_mode();
   for (size_t i = 0, known = mirrors_.size(); i < known; ++i) read_mirror(i);
 }
 
@@ -403,7 +382,7 @@ Value Border::hand_over(nb::handle function, Arguments arguments, const std::str
     }
     nb::object result;
     try {
-      result = border_function("call_host")(function, positional, named, Context::current().grad_enabled);
+      result = modes_.call_python(function, positional, named);
     } catch (const nb::python_error&) {
       refresh();
       throw;

@@ -7,6 +7,7 @@
 #include "ir/host.h"
 #include "ir/object.h"
 #include "tensor_border.h"
+#include "torch_modes.h"
 #include "vm/replayer.h"
 
 namespace rl {
@@ -52,6 +53,7 @@ class Border final : public Host {
   void resume_mirror(nb::handle object, const Value& value);
   Handle handle_of(const Value& value) const;
   TensorBorder& tensors() { return tensors_; }
+  TorchModes& modes() { return modes_; }
   // What Python has called, if it is known.
   const Handle* entry = nullptr;
 
@@ -63,12 +65,7 @@ class Border final : public Host {
   std::optional<Value> call_operator(const Operator& op, Arguments arguments, const std::string& reason) override;
   bool is_operand(const Value& object) override;
   std::optional<std::string> describe(const Tensor& tensor) override;
-  Leaf find_leaf(const Derivation& leaf) override;
-  std::optional<Value> stored_gradient(const Tensor& tensor) override;
-  bool store_gradient(const Tensor& tensor, const Tensor& gradient) override;
-  void note_hook(const Value& hook) override { hooks_.push_back(hook); }
-  Value ask_autograd(const char* action, const Tensor& tensor, const Value& argument) override;
-  void continue_backward(const Value& tensors, const Value& gradients, bool retain_graph) override;
+  HostAutograd& autograd() override { return autograd_; }
 
  private:
   struct Mirror {
@@ -94,10 +91,11 @@ class Border final : public Host {
   void refresh();
 
   TensorBorder tensors_;
+  TorchModes modes_;
+  TorchAutograd autograd_{*this};
   std::vector<Mirror> mirrors_;
   std::unordered_map<const void*, size_t> mirror_places_;  // by Python object, and by value
   std::vector<Store> stores_;
-  std::vector<Value> hooks_;  // that may run after the call
   std::unordered_map<PyObject*, nb::object> kept_;
   std::optional<std::chrono::nanoseconds> last_poll_;  // a short call never gives up the GIL for one
 };

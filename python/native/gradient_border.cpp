@@ -60,46 +60,59 @@ nb::object backward(Joint& joint, const nb::dict& gradients, const nb::tuple& ne
 
 }  // namespace
 
-Host::Leaf Border::find_leaf(const Derivation& leaf) {
+void TorchAutograd::finish() {
+  if (Joint* joint = border_.tensors().joint()) {
+    for (const Value& hook : hooks_) {
+      std::ranges::move(border_.handle_of(hook).mirrors, std::back_inserter(joint->mirrors));
+    }
+  }
+  hooks_.clear();
+  WeightScope::current().leaves.clear();
+}
+
+HostAutograd::Leaf TorchAutograd::find_leaf(const Derivation& leaf) {
   const nb::handle twin = twin_of(leaf);
   if (!leaf.is_hosts && !twin) return {};
-  const Tensor tensor = twin ? in_python([&] { return tensors_.bring_in(twin); }) : tensors_.tensor_of(leaf);
+  const Tensor tensor =
+      twin ? in_python([&] { return border_.tensors().bring_in(twin); }) : border_.tensors().tensor_of(leaf);
   if (!tensor) fail_as(kUnsupported, "a gradient cannot pass through state that an earlier call has left; detach it");
-  const auto has_hooks = [&] { return autograd_function("has_hooks")(tensors_.origin_of(tensor)).is(Py_True); };
+  const auto has_hooks = [&] {
+    return autograd_function("has_hooks")(border_.tensors().origin_of(tensor)).is(Py_True);
+  };
   return {tensor, leaf.is_computed || in_python(has_hooks)};
 }
 
-std::optional<Value> Border::stored_gradient(const Tensor& tensor) {
+std::optional<Value> TorchAutograd::stored_gradient(const Tensor& tensor) {
   static const Symbol name("grad");
-  const nb::handle object = keeper_of(tensors_, tensor);
+  const nb::handle object = keeper_of(border_.tensors(), tensor);
   if (!object) return std::nullopt;
-  if (const Value* stored = stored_attribute(object, name)) return *stored;
-  return in_python([&] { return to_value(nb::getattr(object, python_name(name))); });
+  if (const Value* stored = border_.stored_attribute(object, name)) return *stored;
+  return in_python([&] { return border_.to_value(nb::getattr(object, python_name(name))); });
 }
 
-bool Border::store_gradient(const Tensor& tensor, const Tensor& gradient) {
-  const nb::handle object = keeper_of(tensors_, tensor);
+bool TorchAutograd::store_gradient(const Tensor& tensor, const Tensor& gradient) {
+  const nb::handle object = keeper_of(border_.tensors(), tensor);
   if (!object) return false;
-  store_attribute(object, Symbol("grad"), gradient);
+  border_.store_attribute(object, Symbol("grad"), gradient);
   return true;
 }
 
-void Border::continue_backward(const Value& tensors, const Value& gradients, bool retain_graph) {
+void TorchAutograd::continue_backward(const Value& tensors, const Value& gradients, bool retain_graph) {
   std::vector<Value> arguments{tensors, gradients, retain_graph};
-  call_host(in_python([] { return autograd_function("continue_backward"); }), {arguments},
-            "the backward pass goes on through PyTorch's own graph or hooks", /*asked=*/true);
+  border_.call_host(in_python([] { return autograd_function("continue_backward"); }), {arguments},
+                    "the backward pass goes on through PyTorch's own graph or hooks", /*asked=*/true);
 }
 
-Value Border::ask_autograd(const char* action, const Tensor& tensor, const Value& argument) {
-  const nb::handle object = keeper_of(tensors_, tensor);
+Value TorchAutograd::ask_autograd(const char* action, const Tensor& tensor, const Value& argument) {
+  const nb::handle object = keeper_of(border_.tensors(), tensor);
   if (!object && tensor.impl()->is_hosts) {
     fail_as(kUnsupported, "this tensor is state that an earlier call has left; detach it");
   }
   const auto has_no_hooks = [&] { return object.attr("_backward_hooks").is_none(); };
   if (!object || (std::string_view(action) == "run_hooks" && in_python(has_no_hooks))) return argument;
-  std::vector<Value> arguments{in_python([&] { return to_value(object); }), argument};
-  return call_host(in_python([&] { return autograd_function(action); }), {arguments},
-                   "only PyTorch can do this to a tensor of its own", /*asked=*/true);
+  std::vector<Value> arguments{in_python([&] { return border_.to_value(object); }), argument};
+  return border_.call_host(in_python([&] { return autograd_function(action); }), {arguments},
+                           "only PyTorch can do this to a tensor of its own", /*asked=*/true);
 }
 
 nb::object autograd_function(const char* name) { return nb::module_::import_("rushlight._autograd").attr(name); }

@@ -1,9 +1,12 @@
 #pragma once
 
 #include "graph/backward.h"
+#include "ir/host_autograd.h"
 #include "python.h"
 
 namespace rl {
+
+class Border;
 
 // A tensor of PyTorch's that a history starts from.
 struct GradientSource {
@@ -23,6 +26,26 @@ struct Joint {
   std::vector<GradientSource> sources;
   std::vector<Result> results;
   std::vector<std::pair<nb::object, Value>> mirrors = {};  // Python's containers, where hooks have captured them
+};
+
+// PyTorch's autograd, for the length of one call.
+class TorchAutograd final : public HostAutograd {
+ public:
+  explicit TorchAutograd(Border& border) : border_(border) {}
+
+  // To be called once the results have left.
+  void finish();
+
+  Leaf find_leaf(const Derivation& leaf) override;
+  std::optional<Value> stored_gradient(const Tensor& tensor) override;
+  bool store_gradient(const Tensor& tensor, const Tensor& gradient) override;
+  void note_hook(const Value& hook) override { hooks_.push_back(hook); }
+  Value ask_autograd(const char* action, const Tensor& tensor, const Value& argument) override;
+  void continue_backward(const Value& tensors, const Value& gradients, bool retain_graph) override;
+
+ private:
+  Border& border_;
+  std::vector<Value> hooks_;  // that may run after the call
 };
 
 nb::object autograd_function(const char* name);

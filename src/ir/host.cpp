@@ -7,6 +7,7 @@
 #include "base/cancellation.h"
 #include "ir/containers.h"
 #include "ir/cycles.h"
+#include "ir/host_autograd.h"
 #include "ir/watcher.h"
 
 namespace rl {
@@ -47,7 +48,10 @@ const ForeignTensor* find_foreign(std::span<const Value> values, int depth) {
   return nullptr;
 }
 
-Host::Leaf Host::find_leaf(const Derivation& /*leaf*/) { return {}; }
+HostAutograd& Host::autograd() {
+  static HostAutograd none;
+  return none;
+}
 
 Context& Context::current() {
   static Host no_host;

@@ -2,7 +2,7 @@
 #include "graph/backward.h"
 #include "graph/primitives.h"
 #include "graph/recorder.h"
-#include "ir/host.h"
+#include "ir/host_autograd.h"
 #include "ops/complex.h"
 #include "ops/python.h"
 
@@ -38,9 +38,9 @@ bool is_hosts(const Tensor& x, std::string_view action) {
 }
 
 Value register_hook(const AnyTensor& x, const Value& hook) {
-  if (is_hosts(x, "register_hook")) return Context::current().host->ask_autograd("register_hook", x, hook);
+  if (is_hosts(x, "register_hook")) return HostAutograd::current().ask_autograd("register_hook", x, hook);
   Recorder::current().before_effect();
-  Context::current().host->note_hook(hook);
+  HostAutograd::current().note_hook(hook);
   Derivation& point = make_point(x);
   Watch& watch = watch_of(point);
   watch.hooks.emplace_back(
@@ -59,7 +59,7 @@ Value register_hook(const AnyTensor& x, const Value& hook) {
 
 void retain_grad(const AnyTensor& x) {
   if (is_hosts(x, "retain_grad")) {
-    Context::current().host->ask_autograd("retain_grad", x, {});
+    HostAutograd::current().ask_autograd("retain_grad", x, {});
   } else if (!x.impl()->requires_grad) {
     Recorder::current().before_effect();
     watch_of(make_point(x)).retains_grad = true;

@@ -6,7 +6,7 @@
 #include "graph/recorder.h"
 #include "graph/views.h"
 #include "graph/weights.h"
-#include "ir/host.h"
+#include "ir/host_autograd.h"
 #include "ops/complex.h"
 #include "ops/python.h"
 
@@ -62,7 +62,7 @@ bool lacks_weights(std::span<const Seed> seeds) {
 }
 
 Value grad_of(const AnyTensor& x) {
-  if (std::optional<Value> stored = Context::current().host->stored_gradient(x)) return std::move(*stored);
+  if (std::optional<Value> stored = HostAutograd::current().stored_gradient(x)) return std::move(*stored);
   const Derivation* leaf = own_leaf(x);
   return from_pairs(leaf ? leaf->grad : retained_gradient(edge_of(x)), domain_of(x));
 }
@@ -73,7 +73,7 @@ void set_grad(const Tensor& x, const Tensor& gradient) {
     fail("a gradient must have its tensor's shape {} and dtype {}", x.sizes(), x.dtype());
   }
   Recorder::current().before_effect();
-  if (Context::current().host->store_gradient(x, from_pairs(gradient, domain_of(x)))) return;
+  if (HostAutograd::current().store_gradient(x, from_pairs(gradient, domain_of(x)))) return;
   if (Derivation* leaf = own_leaf(x)) {
     leaf->grad = gradient;
   } else if (Derivation* point = retaining(edge_of(x))) {
@@ -94,7 +94,7 @@ Tensor accumulated(const Derivation& leaf, const Tensor& old, const Tensor& grad
 
 void backward(const Value& outputs, const Value& gradients, std::optional<bool> retain_graph, bool create_graph,
               const Value& inputs) {
-  Host& host = *Context::current().host;
+  HostAutograd& host = HostAutograd::current();
   std::vector<Seed> seeds = seeds_of(outputs, gradients);
   BackwardOptions options{retain_graph.value_or(create_graph)};
   if (inputs.is_none() && lacks_weights(seeds)) refuse_untracked_weights();
@@ -120,7 +120,7 @@ void backward(const Value& outputs, const Value& gradients, std::optional<bool> 
   std::vector<std::pair<Ref<Derivation>, Tensor>> own_stores;
   for (const auto& [leaf, gradient] : run_backward(std::move(seeds), options)) {
     if (!leaf->is_leaf) continue;
-    const Host::Leaf found = host.find_leaf(*leaf);
+    const HostAutograd::Leaf found = host.find_leaf(*leaf);
     if (found.leads_on) {
       handed[0].emplace_back(found.tensor);
       handed[1].emplace_back(from_pairs(gradient, domain_of(found.tensor)));
@@ -174,7 +174,7 @@ Value gradients(const Value& outputs, const Value& inputs, const Value& given, s
                                                  : Tensor();
     results.emplace_back(from_pairs(gradient, domain_of(tensors[i].as_any_tensor())));
     if (entry != found.end() && (edge.source->is_hosts || edge.source->twin)) {
-      results[i] = Context::current().host->ask_autograd("run_hooks", tensors[i].as_any_tensor(), results[i]);
+      results[i] = HostAutograd::current().ask_autograd("run_hooks", tensors[i].as_any_tensor(), results[i]);
     }
   }
   return Value::tuple(std::move(results));
@@ -200,7 +200,7 @@ void set_data(const AnyTensor& x, const AnyTensor& data) {
     fail_as(kUnsupported, "a tensor that requires grad can only be given data of its own shape, strides and dtype");
   }
   Recorder::current().before_effect();
-  Context::current().host->ask_autograd("set_data", x, plain);
+  HostAutograd::current().ask_autograd("set_data", x, plain);
   if (impl.is_hosts) return;
   if (impl.storage->is_weight) data.storage().is_weight = true;
   if (!x.requires_grad()) forget_history(x);
