@@ -69,9 +69,9 @@ set_source_files_properties(src/export/prelude.cpp PROPERTIES INCLUDE_DIRECTORIE
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(rushlight_command ${command_sources})
-target_include_directories(rushlight_command SYSTEM PRIVATE ${MINIZIP_INCLUDE_DIRS})
-target_link_libraries(rushlight_command PRIVATE rushlight CLI11::CLI11 nlohmann_json::nlohmann_json
-                      ${MINIZIP_FOR_COMMAND} ZLIB::ZLIB)
+# Of fmt it has the headers alone, so that it needs no library that a wheel would have to bring for it.
+target_include_directories(rushlight_command PRIVATE src $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(rushlight_command PRIVATE rushlight CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(rushlight_command PROPERTIES OUTPUT_NAME rushlight)
 
 if(RUSHLIGHT_PYTHON)

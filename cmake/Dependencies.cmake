@@ -42,8 +42,6 @@ if(PKG_CONFIG_FOUND)
   pkg_check_modules(MINIZIP QUIET IMPORTED_TARGET minizip)
 endif()
 need(MINIZIP_FOUND libminizip-dev)
-# The command then needs no library that a wheel would have to bring for it.
-find_library(MINIZIP_FOR_COMMAND NAMES libminizip.a minizip HINTS ${MINIZIP_LIBRARY_DIRS})
 find_library(SLEEF_LIBRARY sleef)
 need(SLEEF_LIBRARY libsleef-dev)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)

@@ -145,6 +145,9 @@ class Value {
 // The bytes of the files that an archive holds beside its model, by name.
 using ExtraFiles = std::map<std::string, std::string>;
 
+// Arguments that go by name.
+using Keywords = std::vector<std::pair<std::string, Value>>;
+
 // Arguments are converted to the types that the method declares, such as an int to a float, or a tuple to a list.
 // The name of a method or an attribute may lead through submodules, as "encoder.0.weight" does.
 //
@@ -154,8 +157,12 @@ class Module {
  public:
   // Runs forward together with the module's hooks, as module(...) does in Python.
   Value operator()(const std::vector<Value>& arguments) const;
-  Value forward(const std::vector<Value>& arguments) const { return run_method("forward", arguments); }
+  Value operator()(const std::vector<Value>& arguments, const Keywords& keywords) const;
+  Value forward(const std::vector<Value>& arguments, const Keywords& keywords = {}) const {
+    return run_method("forward", arguments, keywords);
+  }
   Value run_method(const std::string& name, const std::vector<Value>& arguments) const;
+  Value run_method(const std::string& name, const std::vector<Value>& arguments, const Keywords& keywords) const;
   template <class... Arguments>
   Value run_method(const std::string& name, const Arguments&... arguments) const {
     return run_method(name, std::vector<Value>{Value(arguments)...});
@@ -178,7 +185,7 @@ class Module {
 
   // An independent module, with copies of the weights and the state.
   Module clone() const;
-  // The file is replaced all at once. If only Rushlight can load it, a warning on stderr says why.
+  // A failure leaves the old file whole. If only Rushlight can load it, a warning on stderr says why.
   void save(const std::string& path, const ExtraFiles& extra_files = {}) const;
 
  private:

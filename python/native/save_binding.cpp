@@ -1,5 +1,8 @@
 #include "save_binding.h"
 
+#include <list>
+
+#include "archive/file_sink.h"
 #include "archive/save.h"
 #include "archive/sinks.h"
 #include "border.h"
@@ -25,10 +28,32 @@ SchemaSource schema_source(nb::handle find) {
   };
 }
 
+// The reader of a pipe may be another thread of Python's.
+void commit(FileSink& file) {
+  const nb::gil_scoped_release released;
+  file.commit([] {
+    const nb::gil_scoped_acquire acquired;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
+}
+
+void write_files(const nb::dict& contents) {
+  std::list<FileSink> files;
+  for (const auto [path, parts] : contents) {
+    FileSink& file = files.emplace_back(bytes_of(path));
+    for (const nb::handle part : parts) {
+      const auto bytes = nb::cast<nb::bytes>(part);
+      file.append({bytes.c_str(), bytes.size()});
+    }
+  }
+  for (FileSink& file : files) commit(file);
+}
+
 nb::tuple save(const Handle& program, nb::handle path, const nb::dict& extra, nb::handle find_schemas) {
   std::map<std::string, std::string> extra_files;
   for (const auto [name, contents] : extra) extra_files[python_text(name)] = bytes_of(contents);
   MemorySink memory;
+  std::optional<FileSink> file;
   nb::object obstacle = nb::none();
   Border::call(program.optimize, [&](Border& /*border*/) {
     const SavedArchive archive(program.value, schema_source(find_schemas));
@@ -38,12 +63,11 @@ nb::tuple save(const Handle& program, nb::handle path, const nb::dict& extra, nb
     if (path.is_none()) {
       archive.write(memory, extra_files);
     } else {
-      FileSink file(bytes_of(path));
-      archive.write(file, extra_files);
-      file.commit();
+      archive.write(file.emplace(bytes_of(path)), extra_files);
     }
     return Value();
   });
+  if (file) commit(*file);
   return nb::make_tuple(nb::bytes(memory.bytes.data(), memory.bytes.size()), obstacle);
 }
 
@@ -67,6 +91,7 @@ nb::object flatten(const Handle& program, const nb::tuple& arguments) {
 
 void bind_save(nb::module_& module) {
   module.def("save", save, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none());
+  module.def("write_files", write_files);
   module.def("flatten_call", flatten);
 }
 

@@ -110,3 +110,6 @@ def save(
     program: Handle, path: bytes | None, extra_files: dict[str, bytes], schemas: Callable[[str], list[str]] | None
 ) -> tuple[bytes, str | None]:
     """The archive unless it goes to a path, and why torch.jit cannot load it."""
+
+def write_files(contents: dict[bytes, list[bytes]]) -> None:
+    """Writes the parts of each path as `save` would. No file changes until all are written."""

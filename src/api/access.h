@@ -47,6 +47,9 @@ rl::Instance* module_in(const rl::Value& value);
 // Raises for one.
 rl::Instance& own_module(const rl::Value& value);
 
+// By a name that may lead through submodules. Raises if there is none.
+rl::Ref<rl::Callable> method_of(const Module& root, const std::string& name);
+
 std::vector<rl::Value> unwrap_all(const std::vector<Value>& values);
 
 }  // namespace rushlight::detail

@@ -1,8 +1,8 @@
 #include "api/access.h"
+#include "archive/file_sink.h"
 #include "archive/load.h"
 #include "archive/report.h"
 #include "archive/save.h"
-#include "archive/sinks.h"
 #include "ir/host.h"
 
 namespace rushlight {

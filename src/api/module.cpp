@@ -51,10 +51,11 @@ std::vector<std::string> entry_points(const rl::Instance& module) {
   return names;
 }
 
-[[noreturn]] void refuse_method(const Place& place, const std::string& name) {
+rl::Ref<rl::Callable> method_at(const Place& place, const std::string& name) {
   if (!place.owner) {
     rl::fail_as(rl::kAttributeError, "the module has no submodule '{}'", name.substr(0, name.rfind('.')));
   }
+  if (rl::Ref<rl::Callable> method = place.owner->find_method(place.name)) return method;
   const std::vector<std::string> known = entry_points(*place.owner);
   rl::fail_as(rl::kAttributeError, "the module has no method '{}'; it has {}", name == "__call__" ? "forward" : name,
               known.empty() ? "none" : rl::join(known));
@@ -115,20 +116,36 @@ rl::Value as_weight(const Place& place, const rl::Value& value) {
 
 }  // namespace
 
-Value Module::operator()(const std::vector<Value>& arguments) const { return run_method("__call__", arguments); }
+rl::Ref<rl::Callable> detail::method_of(const Module& root, const std::string& name) {
+  return method_at(place_of(root, name), name);
+}
+
+Value Module::operator()(const std::vector<Value>& arguments) const { return (*this)(arguments, {}); }
+
+Value Module::operator()(const std::vector<Value>& arguments, const Keywords& keywords) const {
+  return run_method("__call__", arguments, keywords);
+}
 
 Value Module::run_method(const std::string& name, const std::vector<Value>& arguments) const {
+  return run_method(name, arguments, Keywords());
+}
+
+Value Module::run_method(const std::string& name, const std::vector<Value>& arguments, const Keywords& keywords) const {
   return Access::wrap<Value>(run_on_engine([&] {
     const Place place = place_of(*this, name);
-    const rl::Ref<rl::Callable> method = place.owner ? place.owner->find_method(place.name) : nullptr;
-    if (!method) refuse_method(place, name);
+    const rl::Ref<rl::Callable> method = method_at(place, name);
     const rl::Value self = place.owner;
     std::vector<rl::Value> values = detail::unwrap_all(arguments);
     values.insert(values.begin(), self);
-    rl::conform_arguments(*method, {values});
+    std::vector<rl::Symbol> names;
+    for (const auto& [keyword, value] : keywords) {
+      names.emplace_back(keyword);
+      values.push_back(Access::unwrap(value));
+    }
+    rl::conform_arguments(*method, {values, names});
     // Nobody outside can ask for gradients, so they are on only for a method that does so itself.
     const rl::GradModeScope mode(rl::WeightScope::current().tracks = rl::asks_for_gradients(method, self));
-    return held_->replayer.call(method, {values});
+    return held_->replayer.call(method, {values, names});
   }));
 }
 

@@ -129,6 +129,11 @@ Value conform_attribute(const Outline::Member& member, const Value& value) {
           to_annotation(member.declared), type_name(*misfit));
 }
 
+bool can_conform(const Value& value, const Type& type) {
+  Misfit misfit = nullptr;
+  return conform(value, type, misfit).has_value();
+}
+
 void conform_arguments(Callable& method, Arguments arguments) {
   auto* bound = dynamic_cast<BoundMethod*>(&method);
   Callable& unbound = bound ? *bound->method : method;

@@ -10,5 +10,6 @@ namespace rl {
 void conform_arguments(Callable& method, Arguments arguments);
 // The same for a value that is stored from outside.
 Value conform_attribute(const Outline::Member& member, const Value& value);
+bool can_conform(const Value& value, const Type& type);
 
 }  // namespace rl

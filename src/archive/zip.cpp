@@ -79,6 +79,12 @@ std::vector<std::string> Zip::names_under(const std::string& folder) const {
   return names;
 }
 
+std::vector<std::string> Zip::names_in_order() const {
+  std::vector<std::string> names = names_under("");
+  std::ranges::sort(names, {}, [&](const std::string& name) { return records_.at(name).offset; });
+  return names;
+}
+
 Ref<Buffer> Zip::read(const std::string& name) const {
   const auto entry = records_.find(name);
   if (entry == records_.end()) fail("the archive lacks its record '{}'", name);

@@ -24,6 +24,8 @@ class Zip {
   void enter(const std::string& folder);
   bool contains(const std::string& name) const { return records_.contains(name); }
   std::vector<std::string> names_under(const std::string& folder) const;
+  // As they lie in the file.
+  std::vector<std::string> names_in_order() const;
   uint64_t size_of(const std::string& name) const { return records_.at(name).size; }
   // Aligned memory, with its checksum verified. It may be a part of the file's, so change only what is read once.
   Ref<Buffer> read(const std::string& name) const;

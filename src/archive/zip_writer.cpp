@@ -48,11 +48,17 @@ ZipWriter::~ZipWriter() {
 }
 
 void ZipWriter::add(const std::string& name, std::string_view contents, bool deflated) {
-  const std::string path = folder_ + "/" + name;
+  add_parts(name, {&contents, 1}, deflated);
+}
+
+void ZipWriter::add_parts(const std::string& name, std::span<const std::string_view> parts, bool deflated) {
+  const std::string path = folder_.empty() ? name : folder_ + "/" + name;
   if (path.size() > UINT16_MAX || path.find('\0') != std::string::npos) {
     fail_as(kValueError, "a zip cannot hold the name '{}'", name);
   }
-  const bool is_large = contents.size() >= UINT32_MAX - kLargestWrite;
+  size_t size = 0;
+  for (const std::string_view part : parts) size += part.size();
+  const bool is_large = size >= UINT32_MAX - kLargestWrite;
   const uint64_t unpadded =
       position_ + kLocalHeaderSize + path.size() + kFieldHeaderSize + (is_large ? kZip64FieldSize : 0);
   const uint64_t padding = -unpadded % Buffer::kAlignment;
@@ -63,8 +69,10 @@ void ZipWriter::add(const std::string& name, std::string_view contents, bool def
       zipOpenNewFileInZip4_64(zip_, path.c_str(), &info, field.data(), deflated ? 0 : field.size(), nullptr, 0, nullptr,
                               deflated ? Z_DEFLATED : 0, deflated ? Z_DEFAULT_COMPRESSION : 0, 0, -MAX_WBITS,
                               DEF_MEM_LEVEL, Z_DEFAULT_STRATEGY, nullptr, 0, 0, kUtf8NameFlag, is_large);
-  for (size_t at = 0; status == ZIP_OK && at < contents.size(); at += kLargestWrite) {
-    status = zipWriteInFileInZip(zip_, contents.data() + at, std::min(kLargestWrite, contents.size() - at));
+  for (const std::string_view part : parts) {
+    for (size_t at = 0; status == ZIP_OK && at < part.size(); at += kLargestWrite) {
+      status = zipWriteInFileInZip(zip_, part.data() + at, std::min(kLargestWrite, part.size() - at));
+    }
   }
   if (status != ZIP_OK || zipCloseFileInZip(zip_) != ZIP_OK) sink_.blame();
 }

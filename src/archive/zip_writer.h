@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -17,7 +18,7 @@ class Sink {
   [[noreturn]] virtual void blame() = 0;
 };
 
-// Writes records under one top folder.
+// Writes records under one top folder, or under none if its name is empty.
 class ZipWriter {
  public:
   ZipWriter(Sink& sink, std::string folder);
@@ -27,6 +28,8 @@ class ZipWriter {
 
   // A record that is not deflated starts on a 64-byte boundary, so that it can be used where it lies.
   void add(const std::string& name, std::string_view contents, bool deflated = false);
+  // One record, whose contents lie in several places.
+  void add_parts(const std::string& name, std::span<const std::string_view> parts, bool deflated);
   void finish();
 
  private:

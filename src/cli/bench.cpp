@@ -33,10 +33,10 @@ std::vector<double> times_of(const std::function<void()>& work, std::optional<in
 }  // namespace
 
 Answer bench_command(const Request& request) {
-  const std::vector<Value> arguments = read_arguments(request);
+  const Arguments arguments = read_arguments(request);
   std::optional<Module> model;
   const double loading = seconds_of([&] { model = load(request.model); });
-  const std::function<void()> work = [&] { call(*model, request, arguments); };
+  const std::function<void()> work = prepare_call(*model, request, arguments);
   const double first = seconds_of(work);
   times_of(work, kWarmUpRuns);
   const std::vector<double> times = times_of(work, request.runs);

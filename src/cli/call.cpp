@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <filesystem>
 #include <random>
 #include <span>
 
 #include "literal.h"
-#include "npy.h"
+#include "text.h"
 
 namespace rushlight::cli {
 namespace {
@@ -35,13 +36,28 @@ Shape parse_shape(const std::string_view text) {
   return shape;
 }
 
+// The NAME of NAME=VALUE, or nothing. A file may have such a name too, as seed=1.npy does.
+std::string keyword_of(const std::string& text) {
+  const auto is_letter = [](unsigned char letter) { return std::isalnum(letter) || letter == '_' || letter > 0x7F; };
+  const auto end = std::ranges::find_if_not(text, is_letter);
+  if (end == text.end() || *end != '=' || text.find_first_of("0123456789") == 0) return "";
+  std::error_code ignored;
+  const bool is_file =
+      (has_extension(text, ".npy") || has_extension(text, ".npz")) && std::filesystem::exists(text, ignored);
+  return is_file ? "" : std::string(text.begin(), end);
+}
+
 class TensorWords {
  public:
-  std::optional<Value> operator()(const std::string& word) {
-    if (word.ends_with(".npy")) return read_npy(word);
+  Value operator()(const std::string& word) {
+    if (has_extension(word, ".npy")) return read_npy(word);
+    if (has_extension(word, ".npz")) return array_file(word, read_npz(word));
+    if (const size_t at = lower_case(word).find(".npz:"); at != std::string::npos) {
+      return read_npz(word.substr(0, at + 4), word.substr(at + 5))[0].second;
+    }
     std::string_view rest = word;
     const std::string_view filling = take_until(':', rest);
-    if (filling == word || std::ranges::count(kFillings, filling) == 0) return std::nullopt;
+    if (filling == word || std::ranges::count(kFillings, filling) == 0) return bare_word(word);
     const Shape shape = parse_shape(take_until(':', rest));
     const std::string dtype(rest.empty() ? "float32" : rest);
     if (std::ranges::count(kDTypes, dtype, [](DType known) { return to_string(known); }) == 0) {
@@ -67,12 +83,16 @@ class TensorWords {
 
 }  // namespace
 
-std::vector<Value> read_arguments(const Request& request) {
+Arguments read_arguments(const Request& request) {
   const Vocabulary words = TensorWords();
-  std::vector<Value> arguments;
+  Arguments arguments;
   for (const std::string& text : request.arguments) {
     try {
-      arguments.push_back(parse_literal(text, words));
+      if (const std::string name = keyword_of(text); !name.empty()) {
+        arguments.keywords.emplace_back(name, parse_literal(text.substr(name.size() + 1), words));
+      } else {
+        arguments.positional.push_back(parse_literal(text, words));
+      }
     } catch (const std::invalid_argument& error) {
       throw std::invalid_argument("cannot read the argument " + text + ": " + error.what());
     } catch (const Error& error) {
@@ -82,8 +102,13 @@ std::vector<Value> read_arguments(const Request& request) {
   return arguments;
 }
 
-Value call(const Module& model, const Request& request, const std::vector<Value>& arguments) {
-  return request.method ? model.run_method(*request.method, arguments) : model(arguments);
+std::function<Value()> prepare_call(const Module& model, const Request& request, const Arguments& given) {
+  // With hooks, __call__ takes any arguments, and passes them on to forward.
+  const char* usual = std::ranges::count(model.method_names(), "forward") > 0 ? "forward" : "__call__";
+  return [model, method = request.method, bound = resolve_arguments(model, request.method.value_or(usual), given)] {
+    return method ? model.run_method(*method, bound.positional, bound.keywords)
+                  : model(bound.positional, bound.keywords);
+  };
 }
 
 }  // namespace rushlight::cli

@@ -1,12 +1,15 @@
 #pragma once
 
 #include "commands.h"
+#include "signature.h"
 
 namespace rushlight::cli {
 
-// Literals, in which a word may also be a .npy file or a tensor to make, such as randn:1x3x224x224.
-std::vector<Value> read_arguments(const Request& request);
+// Literals, by position or as NAME=VALUE, in which a word may also be a .npy or .npz file, or a tensor to make, such as
+// randn:1x3x224x224.
+Arguments read_arguments(const Request& request);
 
-Value call(const Module& model, const Request& request, const std::vector<Value>& arguments);
+// The call that the request asks for, with its arguments checked against the method's parameters.
+std::function<Value()> prepare_call(const Module& model, const Request& request, const Arguments& given);
 
 }  // namespace rushlight::cli

@@ -15,6 +15,7 @@ struct Request {
   std::vector<std::string> arguments;
   std::optional<std::string> output;  // of run; if absent, the result is printed
   std::optional<int> runs;            // of bench; if absent, as many as fit in a second
+  bool compress = false;              // of run, for a .npz file
   bool json = false;
 };
 

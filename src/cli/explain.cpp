@@ -68,11 +68,11 @@ Value data_of(const Launch& launch) {
 }  // namespace
 
 Answer explain_command(const Request& request) {
-  const std::vector<Value> arguments = read_arguments(request);
-  const Module model = load(request.model);
+  const Arguments arguments = read_arguments(request);
+  const std::function<Value()> call = prepare_call(load(request.model), request, arguments);
   // A first call runs on cold caches.
-  call(model, request, arguments);
-  const std::vector<Launch> launches = explain([&] { call(model, request, arguments); });
+  call();
+  const std::vector<Launch> launches = explain(call);
   std::vector<Row> rows{{"#", "ms", "kernel", "shapes", "line", "source"}};
   std::vector<Value> kernels;
   double total = 0;

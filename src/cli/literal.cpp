@@ -12,12 +12,11 @@ constexpr std::string_view kSpace = " \t\r\n";
 constexpr std::string_view kOpeners = "[({'\"";
 
 Value word_value(const std::string& word, const Vocabulary& vocabulary) {
-  if (std::optional<Value> meaning = vocabulary ? vocabulary(word) : std::nullopt) return *meaning;
   if (word == "None") return {};
   if (word == "True" || word == "False") return word == "True";
   const char* first = word.data() + (word.starts_with('+') && !word.starts_with("+-") ? 1 : 0);
   const char* last = word.data() + word.size();
-  if (first == last) return word;
+  if (first == last) return vocabulary(word);
   int64_t integer = 0;
   if (const auto [end, problem] = std::from_chars(first, last, integer); end == last) {
     if (problem != std::errc()) throw std::invalid_argument(word + " does not fit in 64 bits");
@@ -26,7 +25,7 @@ Value word_value(const std::string& word, const Vocabulary& vocabulary) {
   // from_chars knows the grammar, and strtod what lies beyond the range.
   double real = 0;
   if (std::from_chars(first, last, real).ptr == last) return std::strtod(first, nullptr);
-  return word;
+  return vocabulary(word);
 }
 
 class Parser {

@@ -16,8 +16,8 @@ constexpr int kFailure = 1;
 constexpr int kMisuse = 2;
 
 constexpr const char* kArgumentsHelp =
-    "The method's arguments follow MODEL. Each is one of these:\n"
-    "  a .npy file\n"
+    "The method's arguments follow MODEL, by position or as NAME=VALUE. Each is one of these:\n"
+    "  a .npy file, a .npz file, or one array of that: data.npz:mask\n"
     "  a tensor to make: randn:1x3x224x224, zeros:8 or ones:1x128:int64\n"
     "  a literal: 3, -0.5, True, None, text or \"'quoted'\"\n"
     "  a list, tuple or dict of them: \"[a.npy, b.npy]\", \"(1, 'a')\" or \"{mask: ones:4}\"\n\n"
@@ -93,6 +93,7 @@ int main(int count, char** words) {
                                       "vad.pt --method audio_forward audio.npy 16000 -o speech.npy");
   run.add_option("-o,--output", options.request.output, "Write the result to a .npy file, or several to a .npz")
       ->type_name("FILE");
+  run.add_flag("--compress", options.request.compress, "Compress the .npz file");
   const CLI::App& inspect =
       add_command(app, options, "inspect", "List a model's methods and weights, and what in it cannot run");
   const CLI::App& explain = add_calling_command(app, options, "explain", "List the kernels of a call, with their times",

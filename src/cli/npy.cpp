@@ -1,7 +1,5 @@
 #include "npy.h"
 
-#include <minizip/zip.h>
-
 #include <algorithm>
 #include <bit>
 #include <cerrno>
@@ -10,6 +8,8 @@
 #include <set>
 #include <span>
 
+#include "archive/file_sink.h"
+#include "archive/identify.h"
 #include "literal.h"
 #include "text.h"
 
@@ -37,16 +37,11 @@ struct Header {
 
 [[noreturn]] void refuse(const std::string& cause) { throw std::runtime_error(cause); }
 
-std::string system_error() { return std::generic_category().message(errno); }
-
 // Knows how much is left, so that no size in the file is trusted for an allocation.
 class Reader {
  public:
-  explicit Reader(const std::string& path) : stream_(path, std::ios::binary) {
-    if (!stream_) refuse(system_error());
-    if (!std::filesystem::is_regular_file(path)) refuse("it is not a regular file");
-    left_ = std::filesystem::file_size(path);
-  }
+  // `next` fills its target with the bytes that come next.
+  Reader(uint64_t size, std::function<void(char* target, uint64_t count)> next) : next_(std::move(next)), left_(size) {}
 
   uint64_t left() const { return left_; }
 
@@ -56,7 +51,7 @@ class Reader {
 
   void read(char* target, uint64_t count) {
     require(count);
-    if (!stream_.read(target, static_cast<std::streamsize>(count))) refuse("the file could not be read to its end");
+    next_(target, count);
     left_ -= count;
   }
 
@@ -74,14 +69,21 @@ class Reader {
   }
 
  private:
-  std::ifstream stream_;
-  uint64_t left_ = 0;
+  std::function<void(char*, uint64_t)> next_;
+  uint64_t left_;
 };
 
 Value required(const Value& dict, const std::string& name) {
   Value value = field(dict, name);
   if (value.kind() == Value::Kind::None) refuse("it lacks '" + name + "'");
   return value;
+}
+
+// Python 2 wrote a long int as 2L, and a unicode string as u'<f4'.
+Value python_2_word(const std::string& word) {
+  const auto refuse_word = [&](const std::string& /*part*/) -> Value { refuse(word + " is no literal"); };
+  if (word.starts_with("u'")) return parse_literal(word.substr(1), refuse_word);
+  return word.ends_with('L') ? parse_literal(word.substr(0, word.size() - 1), refuse_word) : refuse_word(word);
 }
 
 Header read_header(Reader& file) {
@@ -96,7 +98,7 @@ Header read_header(Reader& file) {
   Header header;
   Value description;
   try {
-    const Value dict = parse_literal(text);
+    const Value dict = parse_literal(text, python_2_word);
     description = required(dict, "descr");
     header.fortran_order = required(dict, "fortran_order").to_bool();
     for (const Value& size : required(dict, "shape").items()) header.shape.push_back(size.to_int());
@@ -165,68 +167,93 @@ bool leaves_its_folder(std::string name) {
   return name.starts_with('/') || ("/" + name).find("/../") != std::string::npos;
 }
 
-void add_to_zip(zipFile zip, const std::string& name, const Tensor& tensor) {
-  constexpr size_t kLargestWrite = 1 << 30;
-  const auto check = [](int status) { status == ZIP_OK ? void() : refuse(system_error()); };
-  const std::string header = header_for(tensor);
-  const Tensor dense = tensor.contiguous();
-  zip_fileinfo about{};
-  about.tmz_date.tm_mday = 1;
-  constexpr uLong kNameIsUtf8 = 1 << 11;
-  check(zipOpenNewFileInZip4_64(zip, (name + ".npy").c_str(), &about, nullptr, 0, nullptr, 0, nullptr, /*method=*/0,
-                                /*level=*/0, /*raw=*/0, 0, 0, 0, nullptr, 0, 0, kNameIsUtf8,
-                                /*zip64=*/bytes_of(dense).size() >= kLargestWrite));
-  for (const std::string_view bytes : {std::string_view(header), bytes_of(dense)}) {
-    for (size_t at = 0; at < bytes.size(); at += kLargestWrite) {
-      check(zipWriteInFileInZip(zip, bytes.data() + at, std::min(kLargestWrite, bytes.size() - at)));
-    }
+Tensor read_record(const rl::Zip& zip, const std::string& name) {
+  try {
+    const rl::Ref<rl::Buffer> record = zip.read(name);
+    std::string_view rest = rl::text_of(*record);
+    Reader reader(rest.size(), [&](char* target, uint64_t count) { rest.remove_prefix(rest.copy(target, count)); });
+    return read_array(reader);
+  } catch (const std::exception& error) {
+    refuse("its record '" + name + "': " + error.what());
   }
-  check(zipCloseFileInZip(zip));
+}
+
+void require_regular(const std::string& path) {
+  std::error_code problem;
+  if (std::filesystem::is_regular_file(path, problem)) return;
+  refuse(problem ? problem.message() : "it is not a regular file");
+}
+
+// Names the file in whatever `work` throws.
+template <class Work>
+auto on_file(const char* verb, const std::string& path, const Work& work) {
+  try {
+    return work();
+  } catch (const std::exception& error) {
+    refuse(std::string("cannot ") + verb + " '" + path + "': " + error.what());
+  }
 }
 
 }  // namespace
 
 Tensor read_npy(const std::string& path) {
-  try {
-    Reader file(path);
+  return on_file("read", path, [&] {
+    require_regular(path);
+    std::ifstream stream(path, std::ios::binary);
+    if (!stream) refuse(std::generic_category().message(errno));
+    Reader file(std::filesystem::file_size(path), [&](char* target, uint64_t count) {
+      if (!stream.read(target, static_cast<std::streamsize>(count))) refuse("the file could not be read to its end");
+    });
     return read_array(file);
-  } catch (const std::exception& error) {
-    refuse("cannot read '" + path + "': " + error.what());
-  }
+  });
+}
+
+NamedArrays read_npz(const std::string& path, const std::optional<std::string>& only) {
+  return on_file("read", path, [&] {
+    require_regular(path);
+    const rl::Ref<rl::Buffer> file = rl::read_file(path);
+    if (!rl::text_of(*file).starts_with("PK")) refuse("it is not a .npz file");
+    const rl::Zip zip(file);
+    NamedArrays arrays;
+    std::string names;
+    for (const std::string& record : zip.names_in_order()) {
+      if (record.starts_with("__MACOSX/")) continue;
+      const std::string name = has_extension(record, ".npy") ? record.substr(0, record.size() - 4) : record;
+      names += (names.empty() ? "" : ", ") + name;
+      if (!only || name == *only) arrays.emplace_back(name, read_record(zip, record));
+    }
+    if (only && arrays.empty()) refuse("it has no array '" + *only + "', but only [" + names + "]");
+    return arrays;
+  });
 }
 
 void write_npy(const std::string& path, const Tensor& tensor) {
-  try {
-    const std::string header = header_for(tensor);
-    const Tensor dense = tensor.contiguous();
-    std::ofstream file(path, std::ios::binary);
-    if (!file) refuse(system_error());
-    file << header << bytes_of(dense);
-    file.close();
-    if (!file) refuse(system_error());
-  } catch (const std::exception& error) {
-    refuse("cannot write '" + path + "': " + error.what());
-  }
+  const std::string header = on_file("write", path, [&] { return header_for(tensor); });
+  const Tensor dense = tensor.contiguous();
+  rl::FileSink file(path);
+  file.append(header);
+  file.append(bytes_of(dense));
+  file.commit();
 }
 
-void write_npz(const std::string& path, const NamedArrays& arrays) {
-  try {
-    // What can be known beforehand must not cost the old file.
-    std::set<std::string> names;
-    for (const auto& [name, tensor] : arrays) {
-      header_for(tensor);
+void write_npz(const std::string& path, const NamedArrays& arrays, bool compress) {
+  rl::FileSink file(path);
+  rl::ZipWriter zip(file, "");
+  std::set<std::string> names;
+  for (const auto& array : arrays) {
+    const std::string& name = array.first;
+    const std::string header = on_file("write", path, [&] {
       if (name.find('\0') != std::string::npos) refuse("the name of an array has a null byte in it");
       if (leaves_its_folder(name)) refuse("the name of an array is a path that leaves its folder: " + name);
       if (!names.insert(name).second) refuse("two arrays would be named " + name);
-    }
-    const auto close = [](zipFile open) { return zipClose(open, nullptr); };
-    std::unique_ptr<void, decltype(close)> zip(zipOpen64(path.c_str(), APPEND_STATUS_CREATE), close);
-    if (!zip) refuse(system_error());
-    for (const auto& [name, tensor] : arrays) add_to_zip(zip.get(), name, tensor);
-    if (close(zip.release()) != ZIP_OK) refuse(system_error());
-  } catch (const std::exception& error) {
-    refuse("cannot write '" + path + "': " + error.what());
+      return header_for(array.second);
+    });
+    const Tensor dense = array.second.contiguous();
+    const std::string_view parts[] = {header, bytes_of(dense)};
+    zip.add_parts(name + ".npy", parts, compress);
   }
+  zip.finish();
+  file.commit();
 }
 
 }  // namespace rushlight::cli

@@ -62,13 +62,15 @@ void gather_arrays(const Value& value, const std::string& path, int depth, Named
 }  // namespace
 
 Answer run_command(const Request& request) {
-  const std::vector<Value> arguments = read_arguments(request);
-  const Value result = call(load(request.model), request, arguments);
+  const bool writes_npz = request.output && has_extension(*request.output, ".npz");
+  if (request.compress && !writes_npz) throw std::invalid_argument("--compress needs -o with a .npz file");
+  const Arguments arguments = read_arguments(request);
+  const Value result = prepare_call(load(request.model), request, arguments)();
   if (!request.output) return {Value::dict({{"result", result}}), request.json ? "" : result.repr() + '\n'};
-  if (request.output->ends_with(".npz")) {
+  if (writes_npz) {
     NamedArrays arrays;
     gather_arrays(result, "", 0, arrays);
-    write_npz(*request.output, arrays);
+    write_npz(*request.output, arrays, request.compress);
   } else {
     write_npy(*request.output, only_array(result));
   }

@@ -15,6 +15,15 @@ std::string printable(std::string text, std::string_view allowed) {
   return text;
 }
 
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  return text;
+}
+
+bool has_extension(const std::string& path, std::string_view extension) {
+  return lower_case(path).ends_with(extension);
+}
+
 std::string milliseconds(double seconds) {
   std::ostringstream text;
   text << std::fixed << std::setprecision(3) << 1e3 * seconds;

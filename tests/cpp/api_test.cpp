@@ -94,6 +94,13 @@ Module reloaded(const Module& module, ExtraFiles& extra_files) {
   return loaded;
 }
 
+TEST(Api, ArgumentsGoByName) {
+  const Module module = compile("def forward(a, b=1, c=2): return 100 * a + 10 * b + c");
+  EXPECT_EQ(module.forward({3}, {{"c", 7}}).to_int(), 317);
+  EXPECT_EQ(module({}, {{"b", 5}, {"a", 4}}).to_int(), 452);
+  EXPECT_THROW(module.forward({3}, {{"d", 7}}), Error);
+}
+
 TEST(Api, RunsOnTheCallersMemory) {
   float data[] = {1, 2, 3, 4, 5, 6};
   const Tensor result = load_counter().forward({Tensor::from_memory(data, DType::Float32, {2, 3})}).to_tensor();

@@ -11,7 +11,6 @@ endforeach()
 set(npy_sources npy.cpp literal.cpp text.cpp)
 list(TRANSFORM npy_sources PREPEND ${PROJECT_SOURCE_DIR}/src/cli/)
 target_sources(fuzz_npy PRIVATE ${npy_sources})
-target_link_libraries(fuzz_npy PRIVATE PkgConfig::MINIZIP)
 
 # Coverage guides the fuzzers through the folders that read programs. The rest is shared with the tests' build.
 if(RUSHLIGHT_FUZZ)

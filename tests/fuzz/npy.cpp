@@ -1,19 +1,24 @@
-// An input is a .npy file.
+// An input is a .npy file, or a .npz file if it starts as a zip does.
 
 #include "cli/npy.h"
 
 #include "support.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  std::optional<rushlight::Tensor> array;
+  using namespace rushlight::cli;
+  const std::string_view bytes = rl::fuzz::text_at(data, size);
+  NamedArrays arrays;
   try {
-    array = rushlight::cli::read_npy(rl::fuzz::as_file(rl::fuzz::text_at(data, size)));
+    const std::string path = rl::fuzz::as_file(bytes);
+    arrays = bytes.starts_with("PK") ? read_npz(path) : NamedArrays{{"", read_npy(path)}};
   } catch (const std::runtime_error&) {
     return 0;
   }
   // This reads every element. What was read can be written, and read again.
-  const std::string path = rl::fuzz::as_file("");
-  rushlight::cli::write_npy(path, *array);
-  if (rushlight::cli::read_npy(path).shape() != array->shape()) std::abort();
+  for (const auto& [name, array] : arrays) {
+    const std::string path = rl::fuzz::as_file("");
+    write_npy(path, array);
+    if (read_npy(path).shape() != array.shape()) std::abort();
+  }
   return 0;
 }

@@ -15,7 +15,17 @@ import pytest
 
 import rushlight
 
-TESTS = ["archives", "saved_files", "saving", "language", "builtins", "statements", "classes", "command"]
+TESTS = [
+    "archives",
+    "saved_files",
+    "saving",
+    "language",
+    "builtins",
+    "statements",
+    "classes",
+    "command",
+    "command_arguments",
+]
 LARGEST = 12_000
 
 
@@ -81,7 +91,7 @@ def main(folder):
     with tempfile.TemporaryDirectory() as scratch:
         files = [str(Path(__file__).parent.parent / "python" / f"test_{name}.py") for name in TESTS]
         pytest.main([*files, "-q", f"--basetemp={scratch}"], plugins=[collector])
-        for path in Path(scratch).rglob("*.npy"):
+        for path in Path(scratch).rglob("*.np[yz]"):
             if path.is_file():
                 keep("npy", path.read_bytes())
     # An archive's source has little of Python's syntax, and the functions that those tests compile have all of it.

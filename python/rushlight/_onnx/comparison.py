@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import onnx
 
 from rushlight._errors import Error
 from rushlight._onnx.checks import CHECK_PREFIX
@@ -47,9 +48,14 @@ def _difference(found: Any, expected: Any) -> str | None:
 
 
 def compare(
-    path: str, compiled: Any, arguments: tuple[Any, ...], inputs: list[Input], converted: Converted
+    model: bytes,
+    weights: dict[str, bytes],
+    compiled: Any,
+    arguments: tuple[Any, ...],
+    inputs: list[Input],
+    converted: Converted,
 ) -> list[str]:
-    """Raises if the two differ. Returns warnings."""
+    """Raises if the two differ. Returns warnings. `weights` are those that the model takes as inputs."""
     try:
         import onnxruntime
     except ImportError:
@@ -57,9 +63,16 @@ def compare(
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     try:
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # Its errors have no base of their own.
         return [f"the file was not compared with the program, since ONNX Runtime does not load it: {error}"]
+    fixed = {
+        weight.name: np.frombuffer(
+            weights[weight.name], onnx.helper.tensor_dtype_to_np_dtype(weight.data_type)
+        ).reshape(weight.dims)
+        for weight in converted.model.graph.initializer
+        if weight.name in weights
+    }
 
     def run_program(arrays: list[Any]) -> list[Any]:
         results = [leaf for _, leaf in leaves(compiled(*with_arrays(arguments, iter(arrays)))) if leaf is not None]
@@ -68,7 +81,7 @@ def compare(
     def matches(arrays: list[Any], expected: list[Any], is_example: bool) -> bool:
         lead = f"the file is not written, since for inputs of the shapes {[list(array.shape) for array in arrays]}"
         try:
-            found = session.run(None, {given.name: array for given, array in zip(inputs, arrays, strict=True)})
+            found = session.run(None, fixed | {given.name: array for given, array in zip(inputs, arrays, strict=True)})
         except Exception as error:
             # Past a limit that the user is warned of, another node may fail before the check does.
             if not is_example and (CHECK_PREFIX in str(error) or converted.warnings):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx
 
+from rushlight import _native
 from rushlight._errors import Error
 from rushlight._onnx.comparison import compare
 from rushlight._onnx.conversion import Input, convert
@@ -54,6 +54,38 @@ def _inputs(
     return inputs
 
 
+def _take_large_weights(model: onnx.ModelProto, path: str) -> dict[str, bytes]:
+    """If the weights are too many for one file, takes them out of the model, which then looks for them in path.data."""
+    if sum(len(weight.raw_data) for weight in model.graph.initializer) <= _LARGEST_INLINE:
+        return {}
+    folder = os.path.realpath(os.path.dirname(path))
+    if folder == "/dev" or folder.startswith("/proc/") or (os.path.exists(path) and not os.path.isfile(path)):
+        raise Error(f"the weights need a second file beside {path!r}, so that must name an ordinary file")
+    weights, offset = {}, 0
+    for weight in model.graph.initializer:
+        # Shape inference reads the small ones.
+        if len(data := weight.raw_data) > 1024:
+            onnx.external_data_helper.set_external_data(weight, f"{os.path.basename(path)}.data", offset, len(data))
+            weight.ClearField("raw_data")
+            weights[weight.name] = data
+            offset += len(data)
+    return weights
+
+
+def _with_weights_as_inputs(model: onnx.ModelProto, weights: Mapping[str, bytes]) -> bytes:
+    """A form of the model that can be checked before any file exists."""
+    if weights:
+        original, model = model, onnx.ModelProto()
+        model.CopyFrom(original)
+        del model.graph.initializer[:]
+        for weight in original.graph.initializer:
+            if weight.name in weights:
+                model.graph.input.append(onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims))
+            else:
+                model.graph.initializer.append(weight)
+    return bytes(model.SerializeToString())
+
+
 def export(
     compiled: Any,
     arguments: tuple[Any, ...],
@@ -72,20 +104,15 @@ def export(
     inputs = _inputs(arguments, input_names, dynamic_axes)
     arguments = with_arrays(arguments, (given.example for given in inputs))
     converted = convert(compiled._to_core(), arguments, inputs, output_names, opset, dynamic_axes is None)
-    folder, name = os.path.split(os.path.abspath(path))
-    weights = [(weight, len(weight.raw_data)) for weight in converted.model.graph.initializer]
-    if sum(size for _, size in weights) > _LARGEST_INLINE:
-        # Shape inference reads the small ones.
-        for weight in (weight for weight, size in weights if size > 1024):
-            onnx.external_data_helper.set_external_data(weight, f"{name}.data")
-    with tempfile.TemporaryDirectory(dir=folder) as staging:
-        staged = os.path.join(staging, name)
-        onnx.save_model(converted.model, staged, "protobuf")
-        try:
-            onnx.checker.check_model(staged, full_check=True)
-        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-            raise Error(f"the file is not written, since ONNX's checker refuses it: {error}") from None
-        warnings = compare(staged, compiled, arguments, inputs, converted) if check else []
-        for written in sorted(os.listdir(staging), reverse=True):
-            os.replace(os.path.join(staging, written), os.path.join(folder, written))
+    model = converted.model
+    weights = _take_large_weights(model, path)
+    checked = _with_weights_as_inputs(model, weights)
+    try:
+        onnx.checker.check_model(checked, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise Error(f"the file is not written, since ONNX's checker refuses it: {error}") from None
+    warnings = compare(checked, weights, compiled, arguments, inputs, converted) if check else []
+    files = {os.fsencode(f"{path}.data"): list(weights.values())} if weights else {}
+    files[os.fsencode(path)] = [model.SerializeToString() if weights else checked]
+    _native.write_files(files)
     return converted.warnings + warnings
