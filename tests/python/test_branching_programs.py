@@ -44,8 +44,8 @@ def differentiate(results, leaves, order):
     return found
 
 
-def observe(module, program, call):
-    """All that the caller can see of one call."""
+def observe(module, program, call, outer=None):
+    """All that the caller can see of one call. It is made to `outer`, if the module is inside one."""
     memory = call.memory()
     leaves = []
     if program.gradients == "outside":
@@ -65,7 +65,9 @@ def observe(module, program, call):
     seen = {"error": None}
     with torch.set_grad_enabled(bool(program.gradients)):
         try:
-            results, seen["k"], sums = module(*tensors, torch.tensor(call.index), *call.scalars)
+            results, seen["k"], sums = (module if outer is None else outer)(
+                *tensors, torch.tensor(call.index), *call.scalars
+            )
         except (RuntimeError, LookupError, ArithmeticError, ValueError, TypeError, AttributeError) as error:
             seen["error"] = error
         else:

@@ -221,4 +221,4 @@ def _form_of(value: Any) -> Any:
     parts = structures.parts_of(value)
     if parts is not None:
         return type(value), {key: _form_of(part) for key, part in parts.items()}
-    return torch.Tensor if isinstance(value, torch.Tensor) else (type(value), repr(value))
+    return (value.dim(), value.dtype) if isinstance(value, torch.Tensor) else (type(value), repr(value))
