@@ -261,7 +261,7 @@ nb::object Border::tuple_to_python(const Value& value) {
   const Ref<TupleType>& type = value.as_tuple().type;
   if (!type) return nb::tuple(items);
   nb::list fields;
-  for (const Symbol field : type->fields) fields.append(python_name(field));
+  for (const Symbol& field : type->fields) fields.append(python_name(field));
   const nb::handle origin = origin_of(*type);
   return border_function("make_named_tuple")(origin ? origin : nb::none(), to_python_str(type->name()),
                                              nb::tuple(fields), items);

@@ -25,7 +25,7 @@ class Search {
     } else if (const Callable* callable = value.as_object().as_callable()) {
       if (const Operator* op = callable->as_operator()) add(*op);
     } else if (const std::optional<Outline> outline = value.as_object().outline(); outline && outline->is_module) {
-      for (const Symbol name : outline->methods) visit(member(value, name));
+      for (const Symbol& name : outline->methods) visit(member(value, name));
       for (const Outline::Member& part : outline->members) {
         if (part.role == Outline::Role::Submodule) visit(member(value, part.name));
       }

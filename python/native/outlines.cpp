@@ -32,7 +32,7 @@ nb::object outline_to_python(const Outline& outline) {
     members.append(nb::make_tuple(python_name(member.name), to_python_str(kRoles[static_cast<size_t>(member.role)]),
                                   member.dropped));
   }
-  for (const Symbol method : outline.methods) methods.append(python_name(method));
+  for (const Symbol& method : outline.methods) methods.append(python_name(method));
   return nb::make_tuple(to_python_str(outline.class_name), outline.is_module, members, methods);
 }
 

@@ -23,13 +23,17 @@ nb::object to_exception(const Error& error, const Exception* raised, int depth) 
 nb::object border_function(const char* name) { return nb::module_::import_("rushlight._border").attr(name); }
 
 nb::handle python_name(Symbol name) {
-  static auto& names = *new std::unordered_map<Symbol, PyObject*>;
-  PyObject*& text = names[name];
-  if (!text) {
-    text = to_python_str(name.text()).release().ptr();
-    PyUnicode_InternInPlace(&text);
+  static auto& names = *new std::unordered_map<Symbol, nb::object>;
+  static size_t size_after_sweep = 0;
+  if (const auto known = names.find(name); known != names.end()) return known->second;
+  if (!name.is_permanent() && names.size() > 2 * size_after_sweep) {
+    std::erase_if(names, [](const auto& entry) { return entry.first.is_last_holder(); });
+    size_after_sweep = names.size();
   }
-  return text;
+  PyObject* text = to_python_str(name.text()).release().ptr();
+  // Some versions of Python never free an interned string.
+  if (name.is_permanent()) PyUnicode_InternInPlace(&text);
+  return names[name] = nb::steal(text);
 }
 
 std::string python_text(nb::handle object) {

@@ -15,6 +15,7 @@ namespace nb = nanobind;
 // A function of the package's rushlight._border.
 nb::object border_function(const char* name);
 // The interned str of a symbol.
+// It lasts as long as the Symbol does.
 nb::handle python_name(Symbol name);
 std::string python_text(nb::handle object);
 nb::str to_python_str(std::string_view text);

@@ -61,7 +61,7 @@ std::vector<Symbol> symbols_of(const Value& names) {
 // Hooks are written among the methods, but are none.
 std::vector<Ref<Callable>> take_hooks(Class& type, const std::vector<Symbol>& names) {
   std::vector<Ref<Callable>> hooks;
-  for (const Symbol name : names) {
+  for (const Symbol& name : names) {
     hooks.push_back(type.method(name));
     if (!hooks.back()) fail("class {} lacks its hook '{}'", type.name(), name);
     std::erase(type.declared.methods, name);

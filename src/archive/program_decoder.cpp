@@ -262,7 +262,7 @@ class ProgramDecoder {
     if (!record[11].is_none()) type.constructor = object_of<Callable>(decode(record[11]));
     if (!record[12].is_none()) type.slots = names(record[12]);
     type.error_kinds = names(record[13]);
-    for (const Symbol kind : type.error_kinds) error_kind(kind.text());
+    for (const Symbol& kind : type.error_kinds) error_kind(kind.text());
     type.builtin_kinds = names(record[14]);
   }
 

@@ -66,7 +66,7 @@ Value record(std::initializer_list<std::pair<const char*, Value>> fields) {
 
 Value methods_of(const Class& type) {
   std::vector<Value> methods;
-  for (const Symbol name : type.declared.methods) {
+  for (const Symbol& name : type.declared.methods) {
     if (const Ref<Callable> method = type.method(name)) {
       methods.push_back(record({{"name", name.text()}, {"signature", signature_of(name, *method)}}));
     }

@@ -22,6 +22,8 @@ bool can_map(int64_t bytes) {
 
 }  // namespace
 
+bool has_headroom(int64_t bytes) { return can_map(bytes); }
+
 void require_headroom(int64_t bytes) {
   if (can_map(bytes)) return;
   free_idle_blocks();

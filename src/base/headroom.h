@@ -5,6 +5,10 @@
 // LLVM and OpenMP end the process when the system refuses them memory or a thread, so we ask first.
 namespace rl {
 
+// Several times what LLVM takes for a large kernel.
+inline constexpr int64_t kBytesToCompile = 64 << 20;
+
+bool has_headroom(int64_t bytes);
 // Raises unless this many more bytes could be had.
 void require_headroom(int64_t bytes);
 bool can_start_threads(int count);

@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "base/weak_set.h"
+
 namespace rl {
 
 // Beyond some depth, objects wait until the outermost one is gone, so that a long chain cannot use up the stack.
@@ -11,6 +13,7 @@ void RefCounted::destroy() const {
     int depth;
     std::vector<const RefCounted*>* waiting;
   } state{};
+  if (WeakSet::is_in_any(*this)) WeakSet::forget(*this);
   if (state.depth >= kMostNested) {
     state.waiting->push_back(this);
     return;

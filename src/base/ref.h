@@ -29,9 +29,12 @@ class RefCounted {
   int use_count() const { return count_.load(std::memory_order_acquire); }
 
  private:
+  friend class WeakSet;
+
   void destroy() const;
 
   mutable std::atomic<int> count_{0};
+  mutable std::atomic<bool> is_in_weak_set_{false};
 };
 
 template <class T>

@@ -14,8 +14,6 @@ namespace rl {
 namespace {
 
 constexpr size_t kSweepEvery = 1024;
-// Several times what a large kernel takes.
-constexpr int64_t kBytesForLlvm = 64 << 20;
 
 // Naming code by its nest, and not by its kernel, keeps the disk cache right when a generator changes.
 Digest content_digest(const Nest& nest) {
@@ -58,7 +56,7 @@ std::shared_ptr<const CompiledKernel> CpuBackend::compile(const Nest& nest) {
     dump(name + ".s", compile_nest(nest, name, Machine::host(), Emit::Assembly));
   }
   if (auto linked = find_linked(name)) return linked;
-  require_headroom(kBytesForLlvm);
+  require_headroom(kBytesToCompile);
   std::optional<std::string> object = read_cached_object(digest);
   if (!object) {
     object = compile_nest(nest, name, Machine::host(), Emit::Object);

@@ -89,7 +89,7 @@ class ClassWriter {
       body.insert(0, format("  __parameters__ = [{}]\n  __buffers__ = [{}]\n", join(weights[0]), join(weights[1])));
     }
     body += constants;
-    for (const Symbol name : part.outline.methods) {
+    for (const Symbol& name : part.outline.methods) {
       if (const auto method = part.methods.find(name); method != part.methods.end()) body += method->second.text;
     }
 
@@ -132,14 +132,14 @@ class ClassWriter {
 // The root's entry points must all translate. A submodule keeps those that do.
 bool translate_methods(Model& model) {
   bool is_exact = !model.fixes_settings;
-  for (const Symbol name : model.root().outline.methods) {
+  for (const Symbol& name : model.root().outline.methods) {
     const Method& method = model.method(model.root(), name);
     if (method.obstacle) throw Obstacle(*method.obstacle);
     is_exact &= method.is_exact && std::ranges::all_of(method.parameters, &Method::Parameter::is_exact);
   }
   // Adding a part throws.
   for (Part& part : model.parts()) {
-    for (const Symbol name : part.outline.methods) model.method(part, name);
+    for (const Symbol& name : part.outline.methods) model.method(part, name);
   }
   return is_exact;
 }

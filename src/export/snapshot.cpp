@@ -91,7 +91,7 @@ class Snapshotter final : public Copier {
     const Value convert = make_ref<BoundMethod>(Value::tuple(enum_members_), copy_helper("saved_member"));
     std::unordered_set<const Callable*> done;
     for (const Ref<Instance>& instance : instances) {
-      for (const Symbol name : instance->own_class().declared.methods) {
+      for (const Symbol& name : instance->own_class().declared.methods) {
         auto* method = Value(instance->own_class().method(name)).object_as<ScriptFunction>();
         if (method && done.insert(method).second) convert_arguments(*method, convert);
       }

@@ -23,7 +23,7 @@ bool is_container(const Value& value) { return value.is_list() || value.is_dict(
 
 std::string key_of(std::string name, const std::vector<Symbol>& fields) {
   name.erase(0, name.rfind('.') + 1);
-  for (const Symbol field : fields) name += " " + field.text();
+  for (const Symbol& field : fields) name += " " + field.text();
   return name;
 }
 

@@ -12,6 +12,8 @@ namespace rl {
 using NodeId = int32_t;
 using NodeIds = SmallVector<NodeId, 4>;
 inline constexpr NodeId kNoNode = -1;
+// Set in the id of a constant whose convolutions keep to the direct method.
+inline constexpr int64_t kForbidsWinograd = int64_t{1} << 62;
 
 // An immutable, non-empty, row-major array. Beside its operands, a node holds:
 //
@@ -31,12 +33,13 @@ inline constexpr NodeId kNoNode = -1;
 //   ArgSort    x                                                  whether descending, along the last axis
 //   MatMul     [..., M, K], [..., K, N]
 //   Conv       [N, C, ...], weight    strides, padding, dilations groups
-//   Contract   left, right            the padded operand, if any  the width of a tile, or 0 for dot products
-//   Mix        tiles                                              the code of a matrix M
+//   Contract   left, right, guard     the padded operand, if any  the width of a tile, or 0 for dot products
+//   Mix        tiles, patches, taps                               the code of a matrix M
 //
 // Only plans make the last two. A Contract takes [rows..., depth...] and [rows..., depth..., N] to [rows..., N]. The
 // right operand may be packed as [rows..., depth..., panels, width]. A Mix takes [..., down, across, n, n, C] to
 // [..., H, W, C]: each tile T becomes M T M', the results lie side by side, and what lies beyond H and W is dropped.
+// Their other operands are optional, and are for when a shortcut is unsafe: see plan/margins.h and plan/winograd.cpp.
 struct Node {
   Prim prim;
   DType dtype;

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "base/cancellation.h"
+#include "base/headroom.h"
 #include "base/presence.h"
 #include "graph/effort.h"
 #include "graph/evaluator.h"
@@ -16,12 +17,22 @@ constexpr double kEffortOfEndlessLoop = 1 << 27;
 constexpr double kEffortOfShortLoop = 16 * kEffortOfEndlessLoop;
 // Less is not worth noting a stack for.
 constexpr int64_t kLargeBytes = 16 << 20;
+// The arrays of a small graph are not worth a question to the system, and the plain evaluator can stand in for it.
+constexpr double kSmallGraphBytes = 1 << 20;
+// What a plan may need for each byte of its graph, with packed and transformed copies.
+constexpr double kPlanBytesPerByte = 4;
 
 // Such as an activation that was saved for the backward pass that is about to run.
 bool is_spare(const Storage& storage) {
   constexpr int64_t kLeastBytes = 256 << 10;
   const Buffer& buffer = *storage.buffer;
   return buffer.size() >= kLeastBytes && storage.use_count() == 1 && buffer.use_count() == 1 && buffer.is_ours();
+}
+
+bool is_quick_to_evaluate(const Graph& graph) {
+  double effort = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) effort += effort_of(graph, id, /*is_compiled=*/false);
+  return effort <= kEffortOfShortLoop;
 }
 
 }  // namespace
@@ -198,6 +209,17 @@ void Recorder::flush_if_long(bool may_be_endless) {
   }
 }
 
+// Asking is far cheaper than a flush at each effect would be, which costs fusion.
+bool Recorder::has_memory_for_graph() {
+  for (const Graph& graph = builder.graph; sized_ < graph.size(); ++sized_) {
+    bytes_ += static_cast<double>(graph[sized_].count()) * static_cast<double>(size_of(graph[sized_].dtype));
+  }
+  if (bytes_ <= std::max(bytes_assured_, kSmallGraphBytes)) return true;
+  // Twice as much, so that a growing graph seldom asks.
+  bytes_assured_ = 2 * bytes_;
+  return has_headroom(static_cast<int64_t>(std::min(kPlanBytesPerByte * bytes_assured_, 0x1p62)) + kBytesToCompile);
+}
+
 void Recorder::settle(Storage& storage) {
   if (mode.observer) mode.observer->on_data(storage);
   admit(storage);
@@ -243,7 +265,8 @@ void Recorder::collect_roots(std::vector<Storage*>& results) {
   }
 }
 
-void Recorder::launch(std::span<Storage* const> results, std::span<const Check> checks, bool& has_written) {
+void Recorder::launch(std::span<Storage* const> results, std::span<const Check> checks, bool& has_written,
+                      Executor& executor) {
   Graph& graph = builder.graph;
   if (results.empty() && graph.writes.empty()) return;
   const std::vector<NodeId> former = graph.remove_dead_nodes();
@@ -269,7 +292,6 @@ void Recorder::launch(std::span<Storage* const> results, std::span<const Check> 
   }
   std::shared_ptr<const void> plan;
   job.plan = &plan;
-  Executor& executor = mode.executor ? *mode.executor : plain_evaluator();
   mode.run_unlocked([&] { executor.run(job); });
   for (size_t i = 0; i < results.size(); ++i) results[i]->buffer = std::move(buffers[i]);
   if (!mode.observer) return;
@@ -288,9 +310,10 @@ std::optional<Error> Recorder::execute(std::span<const Check> checks) {
   std::optional<CancellationScope> shield;
   if (!builder.graph.writes.empty() || (!results.empty() && results[0]->place < exposed_)) shield.emplace(nullptr);
   std::optional<Error> failure;
+  Executor* executor = mode.executor ? mode.executor : &plain_evaluator();
   for (bool has_written = false;;) {
     try {
-      with_memory_errors([&] { launch(results, failure ? std::span<const Check>() : checks, has_written); });
+      with_memory_errors([&] { launch(results, failure ? std::span<const Check>() : checks, has_written, *executor); });
       return failure;
     } catch (const Error& error) {
       const bool blames_largest = !failure && error.type == kMemoryError && largest_.bytes > 0;
@@ -300,7 +323,14 @@ std::optional<Error> Recorder::execute(std::span<const Check> checks) {
       };
       auto kept = made_before(blames_largest ? std::max(exposed_, largest_.place) : exposed_);
       if (kept == std::ssize(results)) kept = made_before(exposed_);
-      if (!error.is_external() || has_written || kept == std::ssize(results)) return failure;
+      if (!error.is_external() || has_written) return failure;
+      // The evaluator needs no memory to compile in, so it can still give the caller's tensors their data.
+      if (shield && kept == std::ssize(results) && executor != &plain_evaluator() &&
+          is_quick_to_evaluate(builder.graph)) {
+        executor = &plain_evaluator();
+        continue;
+      }
+      if (kept == std::ssize(results)) return failure;
       results.resize(kept);
       builder.graph.outputs.resize(kept);
     }
@@ -314,8 +344,8 @@ void Recorder::reset() {
   slot_index_.clear();
   written_slots_.clear();
   sites_.clear();
-  exposed_ = weighed_ = 0;
-  effort_ = 0;
+  exposed_ = weighed_ = sized_ = 0;
+  effort_ = bytes_ = bytes_assured_ = 0;
   largest_ = {};
   // Releasing a caller's tensor may run the caller's code, so nothing is left half done by then.
   std::exchange(slots_, {}).clear();

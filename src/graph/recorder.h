@@ -60,9 +60,10 @@ class Recorder {
   // Computes every pending tensor that is still alive, makes every pending write, then raises the first failed check.
   // If memory runs out or the call is cancelled, it gives up only tensors that the caller cannot have seen.
   void flush();
-  // To be called before an effect that the caller could see, which must not happen if an earlier check fails.
+  // To be called before an effect that the caller could see, which must not happen if an earlier check fails,
+  // or if there is no memory for what is pending.
   void before_effect() {
-    if (!checks_.empty() || largest_.bytes >= kRiskyBytes) flush();
+    if (!checks_.empty() || (sized_ < builder.graph.size() && !has_memory_for_graph())) flush();
     exposed_ = pending_.size();
   }
   // The same for an effect that only the program's own handlers could see.
@@ -83,9 +84,6 @@ class Recorder {
   int handlers = 0;  // how many `try` and `with` blocks are running
 
  private:
-  // A tensor this large counts as a check, since making it may well fail.
-  static constexpr int64_t kRiskyBytes = 1 << 30;
-
   // A storage in memory that the pending graph touches.
   struct Slot {
     Ref<Storage> storage;
@@ -112,8 +110,9 @@ class Recorder {
   NodeId owned(NodeId node);
   NodeId updated(NodeId base, NodeId value, const IndexMap& region);
   bool pending_writes_overlap(const Storage& storage) const;
+  bool has_memory_for_graph();
   void collect_roots(std::vector<Storage*>& results);
-  void launch(std::span<Storage* const> results, std::span<const Check> checks, bool& has_written);
+  void launch(std::span<Storage* const> results, std::span<const Check> checks, bool& has_written, Executor& executor);
   std::optional<Error> execute(std::span<const Check> checks);
   void reset();
 
@@ -127,6 +126,9 @@ class Recorder {
   Largest largest_;
   NodeId weighed_ = 0;  // how many nodes effort_ covers
   double effort_ = 0;
+  NodeId sized_ = 0;  // how many nodes bytes_ covers
+  double bytes_ = 0;
+  double bytes_assured_ = 0;  // up to which the system has said that it has the memory
 };
 
 }  // namespace rl

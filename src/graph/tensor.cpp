@@ -2,16 +2,11 @@
 
 #include "base/error.h"
 #include "base/spill.h"
+#include "graph/constant_life.h"
 #include "graph/recorder.h"
 
 namespace rl {
 namespace {
-
-std::atomic<uint64_t> constants_expired{0};
-
-struct ConstantLife {
-  ~ConstantLife() { ++constants_expired; }
-};
 
 bool lies_within(const Dims& sizes, const IndexMap& map, int64_t count) {
   int64_t low = map.offset;
@@ -27,10 +22,10 @@ bool lies_within(const Dims& sizes, const IndexMap& map, int64_t count) {
 
 }  // namespace
 
-void Storage::mark_constant() {
+void Storage::mark_constant(bool allows_winograd) {
   static std::atomic<int64_t> last_id{0};
-  std::atomic_store(&constant_life, std::shared_ptr<const void>(std::make_shared<ConstantLife>()));
-  constant_id = ++last_id;
+  std::atomic_store(&constant_life, make_constant_life());
+  constant_id = ++last_id | (allows_winograd ? 0 : kForbidsWinograd);
   is_weight = true;
 }
 
@@ -40,8 +35,6 @@ void Storage::unmark_constant() {
     wait_for_spills();
   }
 }
-
-uint64_t expired_constants() { return constants_expired; }
 
 Tensor::Tensor(Ref<Storage> storage, Dims sizes, IndexMap map) {
   if (sizes.size() != map.strides.size()) fail("sizes {} and strides {} differ in length", sizes, map.strides);

@@ -19,7 +19,7 @@ struct Storage : RefCounted {
 
   // Promises that the data will not change, so that plans may fold and pack it once. Writing to the storage ends
   // the promise, and so must whoever hands its memory out.
-  void mark_constant();
+  void mark_constant(bool allows_winograd = true);
   void unmark_constant();
 
   DType dtype;
@@ -35,9 +35,6 @@ struct Storage : RefCounted {
   std::atomic<int64_t> constant_id{0};  // never reused; 0 if not constant
   std::shared_ptr<const void> constant_life;
 };
-
-// Counts the storages that have stopped being constant, so that caches know when to look for stale entries.
-uint64_t expired_constants();
 
 // A weight that has been handed to the host, which may give it other data at any time.
 struct Loan : RefCounted {

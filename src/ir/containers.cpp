@@ -94,7 +94,7 @@ std::vector<Value> members_of(const Dict& set) {
 std::optional<Value> TupleType::find_attribute(Symbol name) {
   if (name != "_fields") return std::nullopt;
   std::vector<Value> names;
-  for (const Symbol field : fields) names.emplace_back(field.text());
+  for (const Symbol& field : fields) names.emplace_back(field.text());
   return Value::tuple(std::move(names));
 }
 

@@ -369,7 +369,7 @@ Operator::Operator(Symbol name, Dialect dialect)
     }
   }
   if (const std::string plain = out_of_place_name(name.text()); !plain.empty() && out_of_place_name(plain).empty()) {
-    if (const Operator& op = find_operator(plain, dialect); op.exists()) in_place_of_ = &op;
+    in_place_of_ = existing_operator(plain, dialect);
   }
   works_on_tensors_ |= in_place_of_ && in_place_of_->works_on_tensors_;
 }
@@ -539,14 +539,29 @@ Operator::Summary Operator::summarize(std::span<const Type> types) const {
   return summary.value_or(Summary{});
 }
 
-const Operator& find_operator(std::string_view name, Dialect dialect) {
+namespace {
+
+const Operator* intern_operator(std::string_view name, Dialect dialect, bool must_exist) {
   static auto& operators = *new std::multimap<std::string, std::unique_ptr<Operator>, std::less<>>;
   static std::recursive_mutex mutex;
   const std::lock_guard lock(mutex);
   for (auto [entry, end] = operators.equal_range(name); entry != end; ++entry) {
-    if (entry->second->dialect() == dialect) return *entry->second;
+    if (entry->second->dialect() == dialect)
+      return must_exist && !entry->second->exists() ? nullptr : entry->second.get();
   }
-  return *operators.emplace(name, std::make_unique<Operator>(Symbol(name), dialect))->second;
+  auto made = std::make_unique<Operator>(Symbol(name), dialect);
+  // There are only so many permanent names, so it is safe to remember that one of those is missing.
+  if (must_exist && !made->exists() && !made->name().is_permanent()) return nullptr;
+  const Operator& op = *operators.emplace(name, std::move(made))->second;
+  return must_exist && !op.exists() ? nullptr : &op;
+}
+
+}  // namespace
+
+const Operator& find_operator(std::string_view name, Dialect dialect) { return *intern_operator(name, dialect, false); }
+
+const Operator* existing_operator(std::string_view name, Dialect dialect) {
+  return intern_operator(name, dialect, true);
 }
 
 }  // namespace rl

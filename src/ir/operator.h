@@ -87,5 +87,7 @@ class Operator {
 
 // Always succeeds, since a missing operator is an error only when it is reached. The result lives for ever.
 const Operator& find_operator(std::string_view name, Dialect dialect = {});
+// Null for a missing one, which leaves nothing behind. It is for names that may come from data.
+const Operator* existing_operator(std::string_view name, Dialect dialect = {});
 
 }  // namespace rl

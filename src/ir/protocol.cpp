@@ -353,10 +353,10 @@ std::optional<Value> find_attribute(const Value& value, Symbol name) {
   }
   if (Ref<Callable> method = own_method(value, name)) return make_ref<BoundMethod>(value, std::move(method));
   Value receiver = value;
-  const Operator& property = find_operator("attribute::" + name.text());
-  if (property.takes_receiver(value)) return property.call({{&receiver, 1}});
-  const Operator& method = builtin_method(name);
-  if (method.takes_receiver(value)) return make_ref<BoundMethod>(value, method.as_callable());
+  const Operator* property = existing_operator("attribute::" + name.text());
+  if (property && property->takes_receiver(value)) return property->call({{&receiver, 1}});
+  const Operator* method = existing_operator("aten::" + name.text(), {.method = true});
+  if (method && method->takes_receiver(value)) return make_ref<BoundMethod>(value, method->as_callable());
   return value.member() ? value.member()->find_attribute(name) : std::nullopt;
 }
 
@@ -368,8 +368,7 @@ Value get_attribute(const Value& value, Symbol name) {
 }
 
 void set_attribute(const Value& value, Symbol name, Value attribute) {
-  if (const Operator* setter = value.is_tensor() ? &find_operator("assign::" + name.text()) : nullptr;
-      setter && setter->exists()) {
+  if (const Operator* setter = value.is_tensor() ? existing_operator("assign::" + name.text()) : nullptr) {
     call(setter->as_callable(), {value, std::move(attribute)});
     return;
   }

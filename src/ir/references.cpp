@@ -8,6 +8,7 @@ namespace rl {
 void References::add(const Value& value) {
   const bool may_hold = value.is_sequence() || value.is_dict() || value.is_set() || value.is_object();
   if (may_hold) targets.push_back({value.identity(), value});
+  if (Object* membership = value.membership()) add(Ref<Object>(membership));
 }
 
 void list_references(const Function& function, References& references) {

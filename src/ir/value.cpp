@@ -1,7 +1,6 @@
 #include "ir/value.h"
 
 #include <charconv>
-#include <mutex>
 
 #include "ir/complex_number.h"
 #include "ir/containers.h"
@@ -16,18 +15,6 @@ struct Str : RefCounted {
 
 constexpr std::string_view kDeviceNames[] = {"cpu", "cuda", "meta", "mps", "xpu", "xla", "hpu", "ipu", "mtia", "npu"};
 constexpr int kMaxDeviceIndex = 127;
-
-// Each object has one value, so that `is` holds for strings too.
-struct Members {
-  std::mutex mutex;
-  std::vector<Ref<Object>> objects;
-  std::unordered_map<const Object*, Value> values;
-};
-
-Members& members() {
-  static auto& all = *new Members;
-  return all;
-}
 
 }  // namespace
 
@@ -51,6 +38,8 @@ Value Value::tuple(std::vector<Value> items, const Ref<Object>& named_type) {
 
 Value Value::dict() { return {Kind::Dict, new Dict}; }
 
+Value Value::of_dict(const Ref<Dict>& dict) { return {Kind::Dict, dict.get()}; }
+
 Value Value::set() { return {Kind::Set, new Dict}; }
 
 Value Value::slice(Value start, Value stop, Value step) {
@@ -68,21 +57,6 @@ Value Value::range(int64_t start, int64_t stop, int64_t step) {
   range->stop = stop;
   range->step = step;
   return {Kind::Range, range};
-}
-
-Value Value::as_member(const Ref<Object>& object) const {
-  const std::lock_guard lock(members().mutex);
-  const auto [entry, is_new] = members().values.try_emplace(object.get(), *this);
-  if (is_new) {
-    members().objects.push_back(object);
-    entry->second.member_ = members().objects.size();
-  }
-  return entry->second;
-}
-
-Object* Value::find_member(uint32_t number) {
-  const std::lock_guard lock(members().mutex);
-  return members().objects[number - 1].get();
 }
 
 bool Value::is_immutable() const {

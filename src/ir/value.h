@@ -61,6 +61,7 @@ class Value {
   static Value tuple(std::vector<Value> items = {}, const Ref<Object>& named_type = nullptr);
   static Value of_list(const Ref<List>& list);
   static Value dict();
+  static Value of_dict(const Ref<Dict>& dict);
   static Value set();
   static Value slice(Value start, Value stop, Value step);
   static Value range(int64_t start, int64_t stop, int64_t step);
@@ -69,6 +70,9 @@ class Value {
 
   Value(const Value& other) : kind_(other.kind_), member_(other.member_), integer_(other.integer_) {
     if (is_counted()) heap_->retain();
+    if (member_ != 0) [[unlikely]] {
+      retain_member(member_);
+    }
   }
   Value(Value&& other) noexcept
       : kind_(std::exchange(other.kind_, Kind::None)),
@@ -82,6 +86,9 @@ class Value {
   }
   ~Value() {
     if (is_counted()) heap_->release();
+    if (member_ != 0) [[unlikely]] {
+      release_member(member_);
+    }
   }
 
   Kind kind() const { return kind_; }
@@ -133,8 +140,10 @@ class Value {
 
   // A number or a string that is an object as well, as a member of an IntEnum is. Operators see the plain value.
   Value as_member(const Ref<Object>& object) const;
-  // That object, or null. It lives for ever.
+  // That object, or null.
   Object* member() const { return member_ == 0 ? nullptr : find_member(member_); }
+  // For the CycleCollector: what such a value holds a reference to, and which holds the object. Null for any other.
+  Object* membership() const { return member_ == 0 ? nullptr : &find_membership(member_); }
 
   // The object, if this is one of class T.
   template <class T>
@@ -149,6 +158,9 @@ class Value {
   }
   bool is_counted() const { return kind_ >= Kind::Str; }
   static Object* find_member(uint32_t number);
+  static Object& find_membership(uint32_t number);
+  static void retain_member(uint32_t number);
+  static void release_member(uint32_t number);
   [[noreturn]] void wrong_kind(const char* expected) const;
 
   Kind kind_ = Kind::None;

@@ -54,7 +54,7 @@ Plan::Plan(const Job& job, Backend& backend, ConstantFolder& folder, bool fix_sc
   for (const NodeId id : rewritten.fixed_scalars) fixed_scalars_.emplace_back(id, job.graph[id].value);
   for (const Node& node : job.graph.nodes) {
     if (node.prim == Prim::Input && node.input_constant_id() != 0) {
-      constant_lives_.push_back(std::atomic_load(job.constant_lives[node.input_slot()]));
+      constant_lives_.push_back(std::atomic_load(job.constant_lives[node.input_slot()]).get());
     }
   }
   const Graph& graph = rewritten.graph;
@@ -129,8 +129,6 @@ bool Plan::fits(const Graph& graph) const {
   return std::ranges::all_of(fixed_scalars_,
                              [&](const auto& scalar) { return graph[scalar.first].value == scalar.second; });
 }
-
-bool Plan::is_stale() const { return std::ranges::any_of(constant_lives_, &std::weak_ptr<const void>::expired); }
 
 void Plan::run_step(size_t index, const Work& work, const Job& job, Backend& backend) const {
   using Clock = std::chrono::steady_clock;

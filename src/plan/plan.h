@@ -13,8 +13,8 @@ class Plan {
 
   // False if a scalar that was folded into a constant has changed.
   bool fits(const Graph& graph) const;
-  // Whether a constant that it was made for has gone, so that it cannot be asked for again.
-  bool is_stale() const;
+  // Once one of these has ended, it cannot be asked for again.
+  std::span<const void* const> constant_lives() const { return constant_lives_; }
   int threads() const { return threads_; }
   size_t step_count() const { return steps_.size(); }
   void run(const Job& job, Backend& backend) const;
@@ -41,7 +41,7 @@ class Plan {
   Sources sources_;
   int64_t scratch_bytes_ = 0;  // for each thread; its address is one more source
   std::vector<ConstantFolder::Result> constants_;
-  std::vector<std::weak_ptr<const void>> constant_lives_;
+  std::vector<const void*> constant_lives_;
   std::vector<std::pair<NodeId, int64_t>> fixed_scalars_;
 };
 

@@ -54,18 +54,23 @@ bool is_tiny(const Graph& graph) {
 
 void Planner::drop(std::list<Entry>::iterator entry) {
   steps_held_ -= entry->second->step_count();
+  for (const void* life : entry->second->constant_lives()) {
+    if (const auto count = readers_.find(life); count != readers_.end() && --count->second == 0) readers_.erase(count);
+  }
   places_.erase(entry->first);
   plans_.erase(entry);
 }
 
+// A plan holds packed weights, which must not outlive their module.
+void Planner::drop_plans_for(const void* constant_life) {
+  const std::lock_guard lock(mutex_);
+  for (auto entry = plans_.begin(); entry != plans_.end() && readers_.contains(constant_life);) {
+    if (const auto here = entry++; std::ranges::count(here->second->constant_lives(), constant_life) > 0) drop(here);
+  }
+}
+
 std::shared_ptr<const Plan> Planner::find(const Digest& key) {
   const std::lock_guard lock(mutex_);
-  // A plan holds packed weights, which should not outlive their module for long.
-  if (const uint64_t expired = expired_constants(); std::exchange(constants_expired_, expired) != expired) {
-    for (auto entry = plans_.begin(); entry != plans_.end();) {
-      if (const auto here = entry++; here->second->is_stale()) drop(here);
-    }
-  }
   const auto place = places_.find(key);
   if (place == places_.end()) return nullptr;
   plans_.splice(plans_.begin(), plans_, place->second);
@@ -82,6 +87,7 @@ void Planner::keep(const Digest& key, std::shared_ptr<const Plan> plan) {
   const std::lock_guard lock(mutex_);
   if (const auto place = places_.find(key); place != places_.end()) drop(place->second);
   steps_held_ += plan->step_count();
+  for (const void* life : plan->constant_lives()) ++readers_[life];
   plans_.emplace_front(key, std::move(plan));
   places_[key] = plans_.begin();
   while (plans_.size() > kMostPlans || (steps_held_ > kMostSteps && plans_.size() > 1)) drop(std::prev(plans_.end()));

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "graph/constant_life.h"
 #include "plan/plan.h"
 
 namespace rl {
@@ -22,6 +23,7 @@ class Planner final : public Executor {
   bool is_first_sight(const Digest& key);
   void keep(const Digest& key, std::shared_ptr<const Plan> plan);
   void drop(std::list<Entry>::iterator entry);
+  void drop_plans_for(const void* constant_life);
 
   Backend& backend_;
   ConstantFolder folder_;
@@ -29,8 +31,9 @@ class Planner final : public Executor {
   std::list<Entry> plans_;  // most recently used first
   std::unordered_map<Digest, std::list<Entry>::iterator> places_;
   size_t steps_held_ = 0;
-  uint64_t constants_expired_ = 0;
+  std::unordered_map<const void*, int> readers_;  // how many of the plans were made for each constant's life
   std::unordered_set<Digest> seen_once_;
+  ConstantWatch watch_{[this](const void* life) { drop_plans_for(life); }};
 };
 
 }  // namespace rl

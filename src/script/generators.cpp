@@ -157,7 +157,7 @@ void rewrite_generator(FunctionSyntax& function) {
   Suite outer{make.assign(stepper.state(), make.literal(0))};
   Stmt shared = make.statement(Kind::Nonlocal, {});
   const Scope scope(function);
-  for (const Symbol name : scope.locals.in_order()) {
+  for (const Symbol& name : scope.locals.in_order()) {
     outer.push_back(make.declare(name));
     shared.parts.push_back(make.name(name));
   }

@@ -236,7 +236,7 @@ Var Lowering::comprehension(const Expr& expr, Symbol consumer) {
   Names targets;
   for (const Expr& clause : std::span(expr.parts).subspan(1)) add_target_names(clause.parts[0], targets);
   const size_t outer_count = renamed_.size();
-  for (const Symbol name : targets.in_order()) {
+  for (const Symbol& name : targets.in_order()) {
     renamed_.emplace_back(name, Symbol(format("{}.{}", name, ++hidden_names_)));
     if (scope_.shared.contains(name)) declare_cell(scoped(name));
   }

@@ -43,7 +43,7 @@ Function Lowering::run() {
   }
   function_.body = build_block(
       [&] {
-        for (const Symbol name : scope_.locals.in_order()) {
+        for (const Symbol& name : scope_.locals.in_order()) {
           if (scope_.shared.contains(name)) declare_cell(name);
         }
         for (size_t i = 0; i < parameters.size(); ++i) write(syntax_.parameters[i].name, parameters[i], syntax_.span);
@@ -166,7 +166,7 @@ void Lowering::write(Symbol name, Var value, Span span) {
 
 // For names that some path assigns, so that reading them is an error only if they turn out to have no value.
 void Lowering::leave_unbound(const Names& names, Span span) {
-  for (const Symbol name : names.in_order()) {
+  for (const Symbol& name : names.in_order()) {
     if (find_cell(name) || scope_.outer.contains(name) || find_variable(scoped(name))) continue;
     add_variable(scoped(name), {constant(Value::unbound(), span), true});
   }
@@ -210,7 +210,7 @@ Vars Lowering::merge(Op op, Span span, Vars inputs, std::span<const Part> parts)
   for (Path* path : open) {
     Block* const outer = std::exchange(block_, &path->block);
     std::swap(environment_, path->environment);
-    for (const Symbol name : changed.in_order()) {
+    for (const Symbol& name : changed.in_order()) {
       const Variable* variable = find_variable(name);
       if (!variable || variable->may_be_unbound) uncertain.add(name);
       path->results.push_back(variable ? variable->var : constant(Value::unbound(), span));
@@ -242,7 +242,7 @@ void Lowering::loop(Op op, Span span, Var control, const Names& assigned, Loop f
                     const std::function<void(Var)>& body) {
   leave_unbound(assigned, span);
   Vars inputs{control};
-  for (const Symbol name : assigned.in_order()) {
+  for (const Symbol& name : assigned.in_order()) {
     const Variable* variable = find_variable(scoped(name));
     if (!variable) continue;
     frame.carried.push_back(scoped(name));
@@ -252,7 +252,7 @@ void Lowering::loop(Op op, Span span, Var control, const Names& assigned, Loop f
   const std::vector<Symbol> carried = frame.carried;
   const Var item = op == Op::For ? function_.add_var() : control;
   Vars parameters = op == Op::For ? Vars{item} : Vars{};
-  for (const Symbol name : carried) find_variable(name)->var = parameters.emplace_back(function_.add_var());
+  for (const Symbol& name : carried) find_variable(name)->var = parameters.emplace_back(function_.add_var());
 
   loops_.push_back(std::move(frame));
   Block block = build_block(
@@ -274,7 +274,7 @@ void Lowering::end_iteration(Op op, Span span) {
   const Loop frame = loops_.back();
   Vars values;
   if (op != Op::Break && frame.condition) values.push_back(lower(*frame.condition));
-  for (const Symbol name : frame.carried) values.push_back(find_variable(name)->var);
+  for (const Symbol& name : frame.carried) values.push_back(find_variable(name)->var);
   emit(op, span, std::move(values));
 }
 

@@ -69,7 +69,7 @@ void add_mentioned_names(const FunctionSyntax& function, Names& names) {
   };
   Visitor{nullptr, add_name, [&](const FunctionSyntax& inner) { add_mentioned_names(inner, mentioned); }}.walk(
       function.body);
-  for (const Symbol name : mentioned.in_order()) {
+  for (const Symbol& name : mentioned.in_order()) {
     if (std::ranges::find(function.parameters, name, &ParameterSyntax::name) == function.parameters.end()) {
       names.add(name);
     }
@@ -123,7 +123,7 @@ Scope::Scope(const FunctionSyntax& function) {
   Names bound;
   for (const ParameterSyntax& parameter : function.parameters) locals.add(parameter.name);
   add_bound_names(function.body, bound);
-  for (const Symbol name : bound.in_order()) {
+  for (const Symbol& name : bound.in_order()) {
     (globals.contains(name) || nonlocals.contains(name) ? outer : locals).add(name);
   }
 }

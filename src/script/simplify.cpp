@@ -39,7 +39,7 @@ class Simplifier {
   void run() {
     visit(function_.body);
     const SyntaxBuilder make{function_.span};
-    for (const Symbol name : assigned_inside_.in_order()) function_.body.push_back(make.declare(name));
+    for (const Symbol& name : assigned_inside_.in_order()) function_.body.push_back(make.declare(name));
     if (is_generator(function_)) rewrite_generator(function_);
   }
 
@@ -97,7 +97,7 @@ class Simplifier {
     Names assigned;
     add_bound_names(comprehension, assigned);
     Stmt shared = make.statement(Stmt::Kind::Nonlocal, {});
-    for (const Symbol name : assigned.in_order()) {
+    for (const Symbol& name : assigned.in_order()) {
       assigned_inside_.add(name);
       shared.parts.push_back(make.name(name));
     }

@@ -155,7 +155,7 @@ Value Copier::copy_object(const Value& value, Outline outline) {
     type->origin = copy(owner);
     type->slots = slots_of(owner);
     adopt(value, owner, type);
-    for (const Symbol method : outline.methods) mention(method);
+    for (const Symbol& method : outline.methods) mention(method);
   }
   for (const Outline::Member& member : outline.members) {
     const auto is_held = [&](const auto& attribute) { return attribute.first == member.name; };

@@ -33,7 +33,7 @@ class Search {
       for (const auto& [name, attribute] : instance->attributes()) pending_.push_back(attribute);
     } else if (const auto* type = value.object_as<Class>()) {
       classes_.push_back(type);
-      for (const Symbol name : names_) follow(*type, name);
+      for (const Symbol& name : names_) follow(*type, name);
     } else if (const auto* bound = value.object_as<BoundMethod>()) {
       pending_.insert(pending_.end(), {bound->receiver, bound->method});
     } else if (auto* callable = value.object_as<Callable>()) {

@@ -100,7 +100,7 @@ class Pruner {
 
 Value freeze(const Value& module, std::span<const Symbol> preserved) {
   Freezer freezer;
-  for (const Symbol name : preserved) freezer.mention(Symbol(name.text().substr(name.text().rfind('.') + 1)));
+  for (const Symbol& name : preserved) freezer.mention(Symbol(name.text().substr(name.text().rfind('.') + 1)));
   Value frozen = freezer.run(module);
   auto* root = frozen.object_as<Instance>();
   if (!root) fail_as(kTypeError, "a '{}' cannot be frozen", type_name(module));

@@ -210,7 +210,7 @@ std::vector<Value> lineage_of(const Value& type) {
   if (const auto bases = native->constants.find(Symbol("__bases__")); bases != native->constants.end()) {
     lineage.insert(lineage.end(), bases->second.items().begin(), bases->second.items().end());
   }
-  for (const Symbol kind : native->error_kinds) lineage.push_back(exception_type(kind.text()));
+  for (const Symbol& kind : native->error_kinds) lineage.push_back(exception_type(kind.text()));
   return lineage;
 }
 
