@@ -50,6 +50,19 @@ bool is_tiny(const Graph& graph) {
   return work <= kTinyWork;
 }
 
+// Whether the evaluator gives the same bits as a kernel does. Kernels add in another order, and have functions of their
+// own.
+bool is_exact(const Graph& graph, const Node& node) {
+  if (node.operands.empty() || !is_floating(graph[node.operands[0]].dtype)) return true;
+  if (kind_of(node.prim) == PrimKind::RealMath) return node.prim != Prim::Fma && node.prim <= Prim::Sqrt;
+  return !is_reduction(node.prim) && node.prim != Prim::Pow && node.prim != Prim::MatMul && node.prim != Prim::Conv;
+}
+
+// Such a graph may never come again, and nobody can tell that it had no plan.
+bool may_skip_planning(const Graph& graph) {
+  return is_tiny(graph) && std::ranges::all_of(graph.nodes, [&](const Node& node) { return is_exact(graph, node); });
+}
+
 }  // namespace
 
 void Planner::drop(std::list<Entry>::iterator entry) {
@@ -99,17 +112,23 @@ void Planner::run(const Job& job) {
     known->run(job, backend_);
     return;
   }
-  const Digest key = key_of(job.graph, backend_.target(), backend_.thread_count());
+  Digest key = key_of(job.graph, backend_.target(), backend_.thread_count());
   std::shared_ptr<const Plan> plan = find(key);
-  if (!plan && !job.report && is_tiny(job.graph) && !dumping() && is_first_sight(key)) {
+  if (!plan && !job.report && may_skip_planning(job.graph) && !dumping() && is_first_sight(key)) {
     plain_evaluator().run(job);
     return;
   }
-  if (!plan || !plan->fits(job.graph)) {
+  // A scalar that has changed once will change again, so a second plan takes all of them as arguments. The first one
+  // stays, since it rounds in its own way, and its scalars may come back.
+  const bool fixes_scalars = !plan || plan->fits(job.graph);
+  if (!fixes_scalars) {
+    key = digest_of(std::vector{static_cast<int64_t>(key.low), static_cast<int64_t>(key.high)});
+    plan = find(key);
+  }
+  if (!plan) {
     // Otherwise a short deadline could keep every call from getting a plan.
     const CancellationScope shield(nullptr);
-    // A scalar that has changed once will change again, so the second plan takes all of them as arguments.
-    plan = std::make_shared<Plan>(job, backend_, folder_, /*fix_scalars=*/!plan);
+    plan = std::make_shared<Plan>(job, backend_, folder_, fixes_scalars);
     keep(key, plan);
   }
   if (job.plan) *job.plan = plan;
