@@ -37,7 +37,9 @@ Digest Kernel::digest() const {
                              has_short_tile,
                              prefetches,
                              ends_in_registers,
+                             adds_chunks,
                              is_ragged,
+                             checks_tiles,
                              std::ssize(accesses),
                              std::ssize(terms)};
   for (const Access& access : accesses) {

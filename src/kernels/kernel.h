@@ -33,6 +33,7 @@ struct Kernel {
     Dots,
     // A Mix, whose operand is access 0. The outer axes are tiles, then one of channels that fills whole vectors, and
     // the two inner ones are the places in a tile. If it is ragged, accesses 1 and 2 count the rows and columns left.
+    // If it checks its tiles, the last two accesses are the convolution's padded image and its plain weights.
     Mixes,
   };
   enum class Step : uint8_t { Zero, Unit, Any };
@@ -64,6 +65,8 @@ struct Kernel {
   };
 
   static constexpr int kMostMargins = 2;
+  // The first filters of a convolution, by whose results a tile is checked.
+  static constexpr int kProbedFilters = 16;
 
   // Arguments that say how the work is cut up.
   enum Setting : uint8_t {
@@ -112,7 +115,8 @@ struct Kernel {
   int tile_rows = 0;
   int tile_vectors = 0;
   // This many of a contraction's accesses, the last ones, count along the padded axes of an image, by one for each step
-  // of the last inner axis. Outside the range from 0 to their kInsides, all is zero.
+  // of the last inner axis. Outside the range from 0 to their kInsides, all is zero. It is left out if access 2,
+  // a single number, is finite.
   int margins = 0;
   int window = 0;             // the extent of both inner axes, if the last is to be written out
   bool unrolls_rows = false;  // and the first as well
@@ -126,7 +130,9 @@ struct Kernel {
   bool has_short_tile = false;  // of half the height, for a block's last rows
   bool prefetches = false;
   bool ends_in_registers = false;  // the epilogue is written out for each sum of a tile
+  bool adds_chunks = false;        // each chunk of the depth is summed from zero, so that a long sum does not drift
   bool is_ragged = false;
+  bool checks_tiles = false;
   std::vector<Access> accesses;
   std::vector<Term> terms;
   std::vector<Store> stores;

@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kLeft = 0;
 constexpr int kRight = 1;
+constexpr int kGuard = 2;
 // Up to this many sums, a step has so few multiplies that the loop's own instructions would show.
 constexpr size_t kSmallTile = 12;
 constexpr int kStepsTogether = 4;
@@ -32,6 +33,10 @@ class TileGenerator {
         row_table_(nest.scratch(size_of(DType::Int64) * kTableRows * std::ssize(kernel.accesses))) {}
 
   void run() {
+    if (kernel_.margins > 0) {
+      const Reg guard = nest_.load(dtype_, 1, emitter_.address(kGuard), zero_);
+      slack_ = choose(equals(guard - guard, 0), zero_, nest_.constant(INT32_MAX));
+    }
     const Reg block_rows = emitter_.setting(Kernel::kChunk);
     const Reg rows = count_of(kernel_.batch_rank, column_axis_);
     const Reg blocks = (rows + block_rows - 1) / block_rows;
@@ -168,7 +173,7 @@ class TileGenerator {
       }
       const Reg start = emitter_.address(access) + batch_.offsets[access];
       const Reg length = emitter_.setting(static_cast<Kernel::Setting>(Kernel::kInsides + margin));
-      insides.push_back({access, zero_ - start - most, length - start - least});
+      insides.push_back({access, zero_ - slack_ - start - most, length + slack_ - start - least});
     }
     return insides;
   }
@@ -240,14 +245,19 @@ class TileGenerator {
     const int count = height * kernel_.tile_vectors;
     const Reg saved = sums_ + first_row * (size_of(dtype_) * width_);
     const std::vector<Reg> sums = new_sums(height);
-    nest_.when(0 < chunk.first_slab + chunk.first_step, [&] {
-      for (int i = 0; i < count; ++i) {
-        nest_.set(sums[i], nest_.load(dtype_, kernel_.lanes, saved, nest_.constant(i * kernel_.lanes)));
-      }
-    });
+    const auto take_saved = [&] {
+      nest_.when(0 < chunk.first_slab + chunk.first_step, [&] {
+        for (int i = 0; i < count; ++i) {
+          const Reg before = nest_.load(dtype_, kernel_.lanes, saved, nest_.constant(i * kernel_.lanes));
+          nest_.set(sums[i], kernel_.adds_chunks ? before + nest_.get(sums[i]) : before);
+        }
+      });
+    };
+    if (!kernel_.adds_chunks) take_saved();
     for_each_slab(chunk, first_row, height, [&](const Slab& slab) {
       accumulate(sums, slab.lefts, right + slab.right_offset, slab.steps, ahead);
     });
+    if (kernel_.adds_chunks) take_saved();
     const Reg done = nest_.label();
     if (block.ends_early) {
       nest_.when(block.ends_early & chunk.is_last, [&] { finish_tile(block, first_row, sums, done); });
@@ -396,6 +406,7 @@ class TileGenerator {
   Reg one_;
   Reg sums_;
   Reg row_table_;  // each access's offset at each row of the block, within a batch
+  Reg slack_;      // by which the inside of each margin is widened
   Point batch_;
   Point corner_;  // the batch's, at the panel's first column
 };

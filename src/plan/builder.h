@@ -1,14 +1,19 @@
 #pragma once
 
+#include <functional>
+
 #include "graph/graph.h"
 #include "kernels/kernel.h"
 
 namespace rl {
 
+// A question about the data of a constant node.
+using ConstantTest = std::function<bool(const Graph&, NodeId)>;
+
 // A builder that knows which of its nodes are constant, and how they lie in memory.
 class PlanBuilder : public GraphBuilder {
  public:
-  explicit PlanBuilder(Target target) : target(target) {}
+  PlanBuilder(Target target, ConstantTest suits_winograd) : target(target), suits_winograd(std::move(suits_winograd)) {}
 
   bool is_constant(NodeId id);
   // A copy that is made on every run, and that nothing else shares.
@@ -28,6 +33,7 @@ class PlanBuilder : public GraphBuilder {
   NodeId reduction(Prim prim, NodeId source, size_t kept_axes);
 
   Target target;
+  ConstantTest suits_winograd;
 
  private:
   std::vector<bool> constant_;

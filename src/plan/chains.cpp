@@ -64,13 +64,22 @@ class Chainer {
     });
   }
 
-  // The one step that reads all that this one stores, or -1.
+  // The Mix that ends a convolution reads the same patches as the one that starts it, if it does a tile directly.
+  bool reads_patches_again(int step, NodeId buffer) const {
+    const Sweep& sweep = sweeps_[step];
+    return sweep.kernel.checks_tiles && sweep.places[sweep.places.size() - 2].buffer == buffer &&
+           std::ranges::count(sweep.places, buffer, &Sweep::Place::buffer) == 1;
+  }
+
+  // The one step that reads all that this one stores, or -1. A band of a padded image may be read again as well.
   int follower_of(int step) const {
     const Sweep& sweep = sweeps_[step];
     if (sweep.kernel.stores.size() != 1) return -1;
     const NodeId buffer = stored_by(step);
     const NodeIds& users = users_[buffer];
-    const bool is_link = users.size() == 2 && users[0] == step && graph_[buffer].bytes() >= kLeastLinkBytes;
+    const bool has_one_reader =
+        users.size() == 2 || (users.size() == 3 && fills_pad(step) && reads_patches_again(users[2], buffer));
+    const bool is_link = has_one_reader && users[0] == step && graph_[buffer].bytes() >= kLeastLinkBytes;
     return is_link && users[1] - step <= kFarthestMove && can_be_stage(users[1]) ? users[1] : -1;
   }
 
@@ -107,7 +116,10 @@ class Chainer {
     }
     std::optional<Slicing> best;
     size_t length = 1;
-    for (size_t count = 2; count <= chain.size(); ++count) {
+    // What the first step stores exists only inside the pipeline, so that must reach its last reader.
+    const size_t shortest =
+        members.size() == 1 ? 2 : std::ranges::find(members, users_[stored_by(first)].back()) - members.begin() + 1;
+    for (size_t count = shortest; count <= chain.size(); ++count) {
       std::optional<Slicing> slicing = best_slicing(graph_, std::span(chain).first(count), target_, threads_);
       if (!slicing || (best && best->gain >= slicing->gain)) continue;
       best = std::move(slicing);

@@ -1,17 +1,17 @@
 #include "plan/constants.h"
 
 #include "plan/folding.h"
+#include "plan/winograd_weights.h"
 
 namespace rl {
 namespace {
 
 // Of what each constant node computes, wherever in a graph it stands.
-std::vector<Digest> digests_of(const Rewritten& rewritten) {
-  const Graph& graph = rewritten.graph;
+std::vector<Digest> digests_of(const Graph& graph, const std::vector<bool>& is_constant) {
   std::vector<Digest> digests(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (!rewritten.constant[id] && node.prim != Prim::Literal) continue;
+    if (!is_constant[id] && node.prim != Prim::Literal) continue;
     std::vector<int64_t> words{static_cast<int64_t>(node.prim), static_cast<int64_t>(node.dtype), node.value,
                                std::ssize(node.shape), std::ssize(node.operands)};
     words.insert(words.end(), node.shape.begin(), node.shape.end());
@@ -31,6 +31,8 @@ std::vector<bool> read_at_run_time(const Rewritten& rewritten) {
   std::vector<bool> is_read(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     for (const NodeId operand : graph[id].operands) {
+      // A Mix seldom needs its plain weights, so they may leave memory.
+      if (graph[id].prim == Prim::Mix && graph[operand].prim == Prim::Input) continue;
       is_read[graph.base_of(operand)] = is_read[graph.base_of(operand)] || !rewritten.constant[id];
     }
   }
@@ -49,11 +51,34 @@ std::vector<NodeId> frontier_of(const Rewritten& rewritten, const std::vector<bo
 
 }  // namespace
 
+ConstantFolder::Result ConstantFolder::judge_for_winograd(const Graph& graph, NodeId weights, const Job& job,
+                                                          Backend& backend) {
+  std::vector<bool> is_needed(graph.size());
+  is_needed[weights] = true;
+  for (NodeId id = weights; id >= 0; --id) {
+    for (const NodeId operand : graph[id].operands) is_needed[operand] = is_needed[operand] || is_needed[id];
+  }
+  const Digest data = digests_of(graph, is_needed)[weights];
+  const Digest key = digest_of(std::vector{static_cast<int64_t>(data.low), static_cast<int64_t>(data.high)});
+  const std::lock_guard lock(mutex_);
+  if (Result known = known_[key].lock()) return known;
+
+  const Node& node = graph[weights];
+  Ref<Buffer> computed;
+  if (node.prim != Prim::Input) computed = compute_constants(graph, {&weights, 1}, is_needed, job, backend)[0];
+  const std::byte* first =
+      computed ? computed->data() : job.slots[node.input_slot()] + node.value * size_of(node.dtype);
+  Result verdict = std::make_shared<Ref<Buffer>>(Buffer::allocate(1));
+  *(*verdict)->data() = std::byte{suits_winograd(reinterpret_cast<const float*>(first), node.shape[0], node.shape[1])};
+  known_[key] = verdict;
+  return verdict;
+}
+
 std::vector<ConstantFolder::Result> ConstantFolder::fold(Rewritten& rewritten, const Job& job, Backend& backend) {
   const std::vector<bool> is_read = read_at_run_time(rewritten);
   const std::vector<NodeId> frontier = frontier_of(rewritten, is_read);
   if (frontier.empty()) return {};
-  const std::vector<Digest> digests = digests_of(rewritten);
+  const std::vector<Digest> digests = digests_of(rewritten.graph, rewritten.constant);
   std::vector<Result> results;
   {
     const std::lock_guard lock(mutex_);

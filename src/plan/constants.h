@@ -18,6 +18,8 @@ class ConstantFolder {
 
   // Replaces each such node by an Input whose last param is -1 minus the place of its data among the results.
   std::vector<Result> fold(Rewritten& rewritten, const Job& job, Backend& backend);
+  // One bool, for a node of float32 weights in row-major memory. It too is shared while a plan holds it.
+  Result judge_for_winograd(const Graph& graph, NodeId weights, const Job& job, Backend& backend);
 
  private:
   std::mutex mutex_;

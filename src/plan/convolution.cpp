@@ -4,6 +4,7 @@
 #include "plan/convolution.h"
 
 #include "base/buffer.h"
+#include "plan/margins.h"
 #include "plan/products.h"
 #include "plan/winograd.h"
 
@@ -74,7 +75,12 @@ class ConvolutionLowering {
     return builder_.reshape(id, joined(Dims(count, 1), builder_[id].shape));
   }
 
-  Dims if_padded(int64_t operand) const { return geometry_.padding == Dims(pixels_.size()) ? Dims() : Dims{operand}; }
+  Dims if_padded(int64_t operand) const {
+    const auto is_much_padded = [&](int64_t axis) {
+      return builder_[input_].shape[axis] <= kMostInsidePerEdge * geometry_.padding[axis - 2];
+    };
+    return std::ranges::any_of(spatial_, is_much_padded) ? Dims{operand} : Dims();
+  }
 
   NodeId along_filters(const Dims& image_order) {
     const NodeId left = windows(image_order);

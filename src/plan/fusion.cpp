@@ -230,8 +230,9 @@ class Fuser {
     groups_[demand.group] = std::move(group);
     announce(demand.group, item_count);
     const bool is_packed = node.prim == Prim::Contract && is_packed_product(graph_, node);
-    if (is_packed || node.prim == Prim::Gather || node.prim == Prim::Mix) {
-      states_[graph_.base_of(node.operands[is_packed])].must_be_dense = true;
+    if (is_packed || node.prim == Prim::Gather) states_[graph_.base_of(node.operands[is_packed])].must_be_dense = true;
+    if (node.prim == Prim::Mix) {
+      for (const NodeId operand : node.operands) states_[graph_.base_of(operand)].must_be_dense = true;
     }
     return true;
   }
@@ -348,10 +349,11 @@ class Fuser {
     if (!add_operand(group, item, node.operands[0], widened(group, by_row(), product(depth), 1), true)) return false;
     IndexMap right_map = widened(group, by_row(), product(depth) * padded_columns, padded_columns);
     right_map.strides[group.column_axis] = !is_packed_product(graph_, node);
-    return add_operand(group, item, node.operands[1], std::move(right_map), true);
+    if (!add_operand(group, item, node.operands[1], std::move(right_map), true)) return false;
+    return node.operands.size() == 2 || add_operand(group, item, node.operands[2], {Dims(group.domain.size())}, true);
   }
 
-  // The group becomes its epilogue. The operand's map is over the operand's own shape, so the item has none.
+  // The group becomes its epilogue. An operand's map is over the operand's own shape, so its item has none.
   bool add_mix(Group& group, int item, const Node& node) const {
     const IndexMap& map = group.items[item].map;
     if (group.column_axis >= 0 || group.inner_count() > 1 || group.domain != node.shape ||
@@ -360,8 +362,10 @@ class Fuser {
     }
     group.column_axis = static_cast<int>(node.shape.size()) - 1;
     group.keeps_axes = true;
-    const int operand = group.use(graph_.base_of(node.operands[0]), {Dims(node.shape.size())}, true);
-    group.items[item].operands.push_back(operand);
+    for (const NodeId operand : node.operands) {
+      const int used = group.use(graph_.base_of(operand), {Dims(node.shape.size())}, true);
+      group.items[item].operands.push_back(used);
+    }
     return true;
   }
 

@@ -20,6 +20,8 @@ constexpr int64_t kDotChunkBytes = 3 << 10;
 constexpr int64_t kResidentBytes = 512 << 10;
 // Up to this depth, a trip through memory for the epilogue would show.
 constexpr int64_t kShallowDepth = 1024;
+// Beyond this many steps, one running sum loses digits that PyTorch's blocks keep.
+constexpr int64_t kLongestRunningSum = 4096;
 constexpr size_t kMostTermsInRegisters = 12;
 constexpr double kCyclesPerMixedVector = 4;
 
@@ -102,9 +104,11 @@ class LaunchBuilder {
     launch_.tasks = strips * ceil_div(tiles, block_tiles);
 
     const int64_t run = sweep_.axes.back().size;
-    const int64_t chunk = block_tiles == 1 ? depth
-                          : takes_dots     ? kDotChunkBytes / size_of(product.dtype)
-                                           : kChunkBytes / line;
+    const bool is_deep = depth > kLongestRunningSum * (takes_dots ? kernel_.lanes : 1);
+    kernel_.adds_chunks = is_deep && !takes_dots;
+    const int64_t chunk = block_tiles == 1 && !is_deep ? depth
+                          : takes_dots                 ? kDotChunkBytes / size_of(product.dtype)
+                                                       : kChunkBytes / line;
     launch_.arguments[Kernel::kChunk] = block_tiles * tile.rows;
     launch_.arguments[Kernel::kDepthChunk] =
         round_up(ceil_div(run, ceil_div(run, chunk)), takes_dots ? kernel_.lanes : 1);

@@ -7,7 +7,6 @@ namespace {
 
 // Less would not pay for the tests.
 constexpr int64_t kShortestRun = 24;
-constexpr int64_t kMostInsidePerEdge = 16;
 constexpr int64_t kFewestRowsAlike = 3;
 
 // In steps of the depth.
@@ -61,9 +60,7 @@ void skip_margins(const Graph& graph, Sweep& sweep) {
   const NodeId image = graph.base_of(product.operands[operand]);
   const Node& pad = graph[image];
   if (pad.prim != Prim::Pad || sweep.places[operand].buffer != image) return;
-  // The image is the right operand of tiles, or the left one of dot products, which alone compare their rows.
-  const bool takes_dots = sweep.kernel.form == Kernel::Form::Dots;
-  if (takes_dots != (operand == 0) || (takes_dots && !line_up_rows(pad, sweep))) return;
+  if (sweep.kernel.form == Kernel::Form::Dots && !line_up_rows(pad, sweep)) return;
   for (size_t level = 0; level < pad.shape.size() && sweep.kernel.margins < Kernel::kMostMargins; ++level) {
     const std::optional<Count> count = count_along(pad, level, sweep, operand);
     if (!count) continue;

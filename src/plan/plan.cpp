@@ -48,8 +48,14 @@ void dump_graphs(const Graph& recorded, const Graph& rewritten) {
 
 Plan::Plan(const Job& job, Backend& backend, ConstantFolder& folder, bool fix_scalars)
     : threads_(backend.thread_count()) {
-  const Target target = backend.target();
-  Rewritten rewritten = rewrite(job.graph, target, fix_scalars);
+  Target target = backend.target();
+  target.allows_winograd &= std::ranges::none_of(job.graph.nodes, [](const Node& node) {
+    return node.prim == Prim::Input && (node.input_constant_id() & kForbidsWinograd) != 0;
+  });
+  Rewritten rewritten = rewrite(job.graph, target, fix_scalars, [&](const Graph& graph, NodeId weights) {
+    verdicts_.push_back(folder.judge_for_winograd(graph, weights, job, backend));
+    return *(*verdicts_.back())->data() != std::byte{0};
+  });
   constants_ = folder.fold(rewritten, job, backend);
   for (const NodeId id : rewritten.fixed_scalars) fixed_scalars_.emplace_back(id, job.graph[id].value);
   for (const Node& node : job.graph.nodes) {

@@ -41,6 +41,7 @@ class Plan {
   Sources sources_;
   int64_t scratch_bytes_ = 0;  // for each thread; its address is one more source
   std::vector<ConstantFolder::Result> constants_;
+  std::vector<ConstantFolder::Result> verdicts_;  // held so that plans for other shapes find them
   std::vector<const void*> constant_lives_;
   std::vector<std::pair<NodeId, int64_t>> fixed_scalars_;
 };

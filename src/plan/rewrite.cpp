@@ -15,9 +15,9 @@ constexpr int64_t kMostRepeats = 16;
 
 class Rewriter {
  public:
-  Rewriter(const Graph& recorded, Target target, bool fix_scalars)
+  Rewriter(const Graph& recorded, Target target, bool fix_scalars, const ConstantTest& suits_winograd)
       : recorded_(recorded),
-        builder_(target),
+        builder_(target, suits_winograd),
         fix_scalars_(fix_scalars),
         mapped_(recorded.size()),
         last_use_(recorded.size()),
@@ -257,8 +257,8 @@ bool is_nan_scalar(const Node& node) {
          std::isnan(Scalar::from_bits(node.value, node.dtype).to_double());
 }
 
-Rewritten rewrite(const Graph& recorded, Target target, bool fix_scalars) {
-  return Rewriter(recorded, target, fix_scalars).run();
+Rewritten rewrite(const Graph& recorded, Target target, bool fix_scalars, const ConstantTest& suits_winograd) {
+  return Rewriter(recorded, target, fix_scalars, suits_winograd).run();
 }
 
 }  // namespace rl

@@ -2,8 +2,7 @@
 
 #include <vector>
 
-#include "graph/graph.h"
-#include "kernels/kernel.h"
+#include "plan/builder.h"
 
 namespace rl {
 
@@ -22,7 +21,7 @@ struct Rewritten {
 };
 
 // With `fix_scalars`, a scalar that meets only constants counts as one, so that they fold together.
-Rewritten rewrite(const Graph& recorded, Target target, bool fix_scalars);
+Rewritten rewrite(const Graph& recorded, Target target, bool fix_scalars, const ConstantTest& suits_winograd);
 
 // A NaN is never an argument, so that a kernel need not look for one in the bound of a relu or a clamp.
 bool is_nan_scalar(const Node& node);

@@ -144,6 +144,17 @@ class SweepBuilder {
         {add_scalar(pad.dtype, {kNoNode, pad.value}), add_place(place.buffer, pad.dtype, place.map)});
   }
 
+  // The kernel walks their channels itself, so they are over the products' axes: [tiles..., down, across, filters].
+  void add_direct_operands(const Node& mix) {
+    const NodeId patches = mix.operands[1];
+    const NodeId weights = mix.operands[2];
+    const Dims steps = graph_.map_of(patches).strides;
+    add_place(homes_[graph_.base_of(patches)].buffer, mix.dtype,
+              {{steps[0], steps[1], steps[2], steps[5], steps[6], 0}, graph_.map_of(patches).offset});
+    add_place(homes_[weights].buffer, mix.dtype, {{0, 0, 0, 0, 0, graph_[weights].count() / graph_[weights].shape[0]}});
+    kernel_.checks_tiles = true;
+  }
+
   // The loops follow the operand of a Mix, so the pixels of its result become tiles and places within one.
   void add_axes() {
     const bool mixes = kernel_.form == Kernel::Form::Mixes;
@@ -154,6 +165,7 @@ class SweepBuilder {
       strides_[place].insert_at(down, strides_[place][down] * side);
       strides_[place].insert_at(down + 1, strides_[place][down + 2] * side);
     }
+    if (mixes && sweep_.anchor->operands.size() > 1) add_direct_operands(*sweep_.anchor);
     for (size_t index = 0; index < domain.size(); ++index) {
       Axis axis{kOuter, domain[index], {}};
       for (const Dims& strides : strides_) axis.strides.push_back(strides[index]);
@@ -246,6 +258,8 @@ class SweepBuilder {
       if (kernel_.contracts() && access > 1) {
         kernel_.accesses.back().varies_by_row = std::ranges::any_of(axes_, moves) || step != Kernel::Step::Unit;
       }
+      if (kernel_.checks_tiles && access + 2 >= sweep_.places.size())
+        kernel_.accesses.back() = {Kernel::Step::Zero, false};
     }
   }
 

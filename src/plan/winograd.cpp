@@ -1,4 +1,6 @@
-// Tiles of the image and the filters are transformed, multiplied place by place, and transformed back.
+// Tiles of the image and the filters are transformed, multiplied place by place, and transformed back. That is as
+// accurate as the direct method only for dense weights (winograd_weights.cpp) and for tiles whose windows are alike in
+// size, so the last Mix also takes the patches and the weights, to compute any other tile directly.
 
 #include "plan/winograd.h"
 
@@ -36,7 +38,8 @@ int64_t best_tile(PlanBuilder& builder, const Node& conv) {
   const int lanes = builder.target.lanes(DType::Float32);
   if (conv.dtype != DType::Float32 || weight.slice(2, weight.size()) != Dims{3, 3} || geometry.groups != 1 ||
       geometry.strides != Dims{1, 1} || geometry.dilations != Dims{1, 1} || weight[0] % lanes != 0 ||
-      weight[1] % lanes != 0 || std::min(weight[0], weight[1]) < 16 || !builder.is_constant(conv.operands[1])) {
+      weight[1] % lanes != 0 || std::min(weight[0], weight[1]) < Kernel::kProbedFilters ||
+      !builder.is_constant(conv.operands[1])) {
     return 1;
   }
   int64_t best = 1;
@@ -55,8 +58,11 @@ int64_t best_tile(PlanBuilder& builder, const Node& conv) {
 NodeId lower_by_winograd(PlanBuilder& builder, const Node& conv) {
   const int64_t tile = builder.target.allows_winograd ? best_tile(builder, conv) : 1;
   if (tile == 1) return kNoNode;
-  const auto mix = [&](Transform transform, NodeId source, Dims shape) {
-    return builder.add({Prim::Mix, conv.dtype, std::move(shape), {source}, {}, matrix_code(transform, tile)});
+  const NodeId plain_weights = builder.dense(conv.operands[1]);
+  if (!builder.suits_winograd(builder.graph, plain_weights)) return kNoNode;
+  const auto mix = [&](Transform transform, NodeIds operands, Dims shape) {
+    return builder.add(
+        {Prim::Mix, conv.dtype, std::move(shape), std::move(operands), {}, matrix_code(transform, tile)});
   };
   const int64_t side = tile + 2;
   const int64_t channels = builder[conv.operands[1]].shape[1];
@@ -70,13 +76,14 @@ NodeId lower_by_winograd(PlanBuilder& builder, const Node& conv) {
   const Dims step = contiguous_strides(builder[image].shape);
   const NodeId patches = builder.view(image, joined(tiles, {1, 1, side, side, channels}),
                                       {{step[0], step[1] * tile, step[2] * tile, 0, 0, step[1], step[2], 1}});
-  const NodeId samples = mix(Transform::Input, patches, joined(tiles, {side, side, channels}));
+  const NodeId samples = mix(Transform::Input, {patches}, joined(tiles, {side, side, channels}));
 
   const NodeId taps = builder.reshape(builder.permute(conv.operands[1], {1, 2, 3, 0}), {channels, 1, 1, 3, 3, filters});
-  const NodeId weights = builder.permute(mix(Transform::Weight, taps, {channels, side, side, filters}), {1, 2, 0, 3});
+  const NodeId weights = builder.permute(mix(Transform::Weight, {taps}, {channels, side, side, filters}), {1, 2, 0, 3});
   const NodeId products =
       lower_product(builder, {samples, builder.reshape(weights, {1, 1, 1, side, side, channels, filters}), 5});
-  return builder.permute(mix(Transform::Output, products, permuted(conv.shape, {0, 2, 3, 1})), {0, 3, 1, 2});
+  const NodeId result = mix(Transform::Output, {products, patches, plain_weights}, permuted(conv.shape, {0, 2, 3, 1}));
+  return builder.permute(result, {0, 3, 1, 2});
 }
 
 }  // namespace rl
