@@ -3,8 +3,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from onnx_support import check
+from onnx_support import Exported, check
 from torch import nn
+
+import rushlight as jit
 
 
 def arithmetic(x):
@@ -208,3 +210,43 @@ def test_cells(kind):
 def test_later_opsets(opset):
     assert check(activations, (2, 5, 6), (3, 7, 8), opset=opset).model.opset_import[0].version == opset
     check(resizing, (2, 4, 8, 9), opset=opset)
+
+
+def embed(x, index):
+    return F.embedding(index, x)
+
+
+def select_rows(x, index):
+    return x.index_select(0, index)
+
+
+def gather_column(x, index):
+    return x[:, 0].gather(0, index)
+
+
+def scatter_column(x, index):
+    return x[:, 0].scatter(0, index, 7.0)
+
+
+def add_rows(x, index):
+    return x.index_add(0, index, x[:2])
+
+
+def classes(x, index):
+    return F.one_hot(index, 4)
+
+
+def window(x, index):
+    return x.narrow(0, int(index[1]), 2)
+
+
+@pytest.mark.parametrize("function", [embed, select_rows, gather_column, scatter_column, add_rows, classes, window])
+def test_an_index_that_the_program_refuses_fails_in_the_file(function):
+    x, good = torch.randn(4, 3), torch.tensor([0, 2])
+    exported = Exported(jit.script(function), (x, good))
+    exported.check(function, x, good)
+    for bad in (-1, 4):
+        with pytest.raises((RuntimeError, IndexError)):
+            function(x, torch.tensor([0, bad]))
+        with pytest.raises(Exception, match="ONNXRuntimeError"):
+            exported(x, torch.tensor([0, bad]))

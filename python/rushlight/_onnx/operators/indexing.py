@@ -6,25 +6,39 @@ from typing import Any
 
 from rushlight._onnx import arithmetic as A
 from rushlight._onnx import shaping as S
+from rushlight._onnx.checks import require
 from rushlight._onnx.graph import emit
 from rushlight._onnx.registry import maps
 from rushlight._onnx.values import BOOL, INT32, INT64, Operand, Refusal, Size, Value, is_tensor
 
 _REDUCTIONS = {None: "none", "add": "add", "sum": "add", "multiply": "mul", "prod": "mul", "amax": "max", "amin": "min"}
 
-maps("embedding")(lambda weight, indices, *_, **__: S.take(weight, 0, indices))
+
+def _require_none(faults: Value, reason: str) -> None:
+    require(A.equal(A.as_number(emit("ReduceSum", A.cast(faults, INT64), keepdims=0)), 0), reason)
+
+
+def _from_start(index: Value) -> Value:
+    """For the operators that refuse a negative index, which ONNX would count from the end."""
+    _require_none(A.less(index, 0), "an index is negative")
+    return index
+
+
+maps("embedding")(lambda weight, indices, *_, **__: S.take(weight, 0, _from_start(indices)))
 maps("take")(lambda x, index: S.take(S.flat(x), 0, index))
 maps("nonzero argwhere")(lambda x: S.transpose(emit("NonZero", A.cast(x, BOOL)), 0, 1))
 
 
 @maps("index_select")
 def index_select(x: Value, dim: int, index: Value) -> Value:
-    return S.take(x, dim, S.flat(index))
+    return S.take(x, dim, S.flat(_from_start(index)))
 
 
-@maps("gather")
-def gather(x: Value, dim: int, index: Value) -> Value:
+def _gather(x: Value, dim: int, index: Value) -> Value:
     return emit("GatherElements", x, A.cast(index, INT64), axis=S.axis_in(x.rank, dim))
+
+
+maps("gather")(lambda x, dim, index: _gather(x, dim, _from_start(index)))
 
 
 @maps("take_along_dim")
@@ -34,7 +48,7 @@ def take_along_dim(x: Value, indices: Value, dim: int | None = None) -> Value:
     axis = S.axis_in(x.rank, dim)
     joint = S.broadcast_together([S.filled(S.replaced(side.dims, axis, 1), 0, INT64) for side in (x, indices)])[0].dims
     x, indices = (S.broadcast(side, S.replaced(joint, axis, side.dims[axis])) for side in (x, indices))
-    return gather(x, axis, indices)
+    return _gather(x, axis, indices)
 
 
 def _places_of(mask: Value) -> list[Value]:
@@ -84,9 +98,12 @@ def index_add(x: Value, dim: int, index: Value, source: Value, alpha: Operand = 
     return _put(x, index_select(S.positions_in(x), dim, index), A.multiply(source, alpha), "add")
 
 
-@maps("index_copy index_fill")
-def index_copy(x: Value, dim: int, index: Value, source: Operand) -> Value:
-    return _put(x, index_select(S.positions_in(x), dim, index), A.cast(source, x.dtype))
+@maps("index_fill")
+def index_fill(x: Value, dim: int, index: Value, value: Operand) -> Value:
+    return _put(x, S.take(S.positions_in(x), dim, S.flat(index)), A.cast(value, x.dtype))
+
+
+maps("index_copy")(lambda x, dim, index, source: index_fill(x, dim, _from_start(index), source))
 
 
 @maps("masked_select")
@@ -99,6 +116,7 @@ def masked_select(x: Value, mask: Value) -> Value:
 def masked_scatter(x: Value, mask: Value, source: Value) -> Value:
     x, mask = S.broadcast_together([x, mask])
     places = _places_of(S.flat(mask))[0]
+    require(A.at_most(places.dims[0], A.product(source.dims)), "the source has too few elements for the mask")
     return _put(x, places, S.cut(S.flat(source), 0, 0, places.dims[0]))
 
 
@@ -111,7 +129,7 @@ def scatter(x: Value, dim: int, index: Value, src: Operand, reduce: Any = None, 
     for axis, size in enumerate(index.dims):
         src = S.cut(src, axis, 0, size, length=size)
     axis = S.axis_in(x.rank, dim)
-    return emit("ScatterElements", x, A.cast(index, INT64), src, axis=axis, reduction=_REDUCTIONS[reduce])
+    return emit("ScatterElements", x, A.cast(_from_start(index), INT64), src, axis=axis, reduction=_REDUCTIONS[reduce])
 
 
 @maps("scatter_add")
@@ -123,6 +141,7 @@ def scatter_add(x: Value, dim: int, index: Value, src: Value) -> Value:
 def one_hot(x: Value, num_classes: Size = -1) -> Value:
     largest = A.as_number(emit("ReduceMax", x, keepdims=0))
     count = A.choose(A.less(num_classes, 0), A.add(largest, 1), num_classes)
+    _require_none(A.either(A.less(x, 0), A.at_most(count, x)), "a class is out of range")
     return A.cast(A.equal(S.unsqueeze(x, -1), S.iota(count)), INT64)
 
 

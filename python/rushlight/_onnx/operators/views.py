@@ -106,7 +106,12 @@ def slice_(x: Value, dim: int = 0, start: Size = None, end: Size = None, step: S
 @maps("narrow", VIEW)
 def narrow(x: Value, dim: int, start: Size, length: Size) -> Value:
     start = A.choose(A.less(start, 0), A.add(start, x.dims[dim]), start)
-    return S.cut(x, dim, start, A.add(start, length))
+    end = A.add(start, length)
+    require(
+        A.both(A.both(A.at_most(0, start), A.at_most(0, length)), A.at_most(end, x.dims[dim])),
+        "narrow goes out of range",
+    )
+    return S.cut(x, dim, start, end)
 
 
 @maps("select", VIEW, takes_complex=True)
