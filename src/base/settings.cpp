@@ -25,7 +25,8 @@ bool strict_mode() {
 
 std::string cache_directory() {
   if (std::string chosen = environment("RUSHLIGHT_CACHE_DIR"); !chosen.empty()) return chosen;
-  if (const std::string caches = environment("XDG_CACHE_HOME"); !caches.empty()) return caches + "/rushlight";
+  // The XDG specification says to ignore a relative path.
+  if (const std::string caches = environment("XDG_CACHE_HOME"); caches.starts_with('/')) return caches + "/rushlight";
   const std::string home = environment("HOME");
   return home.empty() ? "" : home + "/.cache/rushlight";
 }

@@ -65,7 +65,9 @@ std::string compile_nest(const Nest& nest, const std::string& name, const Machin
   LLVMSetModuleDataLayout(module.get(),
                           owned(LLVMCreateTargetDataLayout(generator.get()), LLVMDisposeTargetData).get());
   // AVX2 has a masked store too, but on AMD's processors it takes dozens of cycles.
-  translate(nest, name, module.get(), machine.features.find("+avx512f") != std::string::npos);
+  translate(nest, name, module.get(),
+            {.masks_stores = machine.features.find("+avx512f") != std::string::npos,
+             .converts_halves = machine.features.find("-f16c") == std::string::npos});
 
   const bool broken = LLVMVerifyModule(module.get(), LLVMReturnStatusAction, &message);
   const std::string complaint = take_message(message);

@@ -13,8 +13,11 @@ bool is_signed(DType dtype) { return dtype != DType::UInt8 && dtype != DType::Bo
 
 }  // namespace
 
-Instructions::Instructions(LLVMModuleRef module)
-    : module(module), context(LLVMGetModuleContext(module)), builder(LLVMCreateBuilderInContext(context)) {}
+Instructions::Instructions(LLVMModuleRef module, bool converts_halves)
+    : module(module),
+      context(LLVMGetModuleContext(module)),
+      builder(LLVMCreateBuilderInContext(context)),
+      converts_halves_(converts_halves) {}
 
 LLVMTypeRef Instructions::type(DType dtype, int lanes) const {
   if (dtype == DType::Float32) return in_lanes(LLVMFloatTypeInContext(context), lanes);
@@ -117,9 +120,55 @@ LLVMValueRef Instructions::on_integers(Prim prim, DType dtype, int lanes, LLVMVa
   }
 }
 
+LLVMValueRef Instructions::widen_by_bits(LLVMValueRef half, int lanes) const {
+  LLVMTypeRef integer = type(DType::Int32, lanes);
+  LLVMTypeRef real = type(DType::Float32, lanes);
+  const auto with = [&](LLVMOpcode opcode, LLVMValueRef a, int64_t b) {
+    return LLVMBuildBinOp(builder, opcode, a, constant(b, DType::Int32, lanes), "");
+  };
+  const auto is_below = [&](LLVMValueRef a, int64_t b) {
+    return LLVMBuildICmp(builder, LLVMIntSLT, a, constant(b, DType::Int32, lanes), "");
+  };
+  LLVMValueRef bits = LLVMBuildZExt(builder, half, integer, "");
+  LLVMValueRef magnitude = with(LLVMAnd, bits, 0x7FFF);
+  LLVMValueRef moved = with(LLVMShl, magnitude, 13);
+  // The exponent's bias grows from 15 to 127, and one of all ones stays so.
+  LLVMValueRef normal =
+      select(is_below(magnitude, 0x7C00), with(LLVMAdd, moved, 112 << 23), with(LLVMOr, moved, 0xFF << 23));
+  LLVMValueRef subnormal = LLVMBuildFMul(builder, LLVMBuildSIToFP(builder, magnitude, real, ""),
+                                         constant(0x1p-24, DType::Float32, lanes), "");
+  LLVMValueRef result = select(is_below(magnitude, 0x400), LLVMBuildBitCast(builder, subnormal, integer, ""), normal);
+  return LLVMBuildBitCast(builder, LLVMBuildOr(builder, result, with(LLVMShl, with(LLVMAnd, bits, 0x8000), 16), ""),
+                          real, "");
+}
+
+LLVMValueRef Instructions::narrow_by_bits(LLVMValueRef single, int lanes) const {
+  LLVMTypeRef integer = type(DType::Int32, lanes);
+  const auto number = [&](int64_t bits) { return constant(bits, DType::Int32, lanes); };
+  const auto with = [&](LLVMOpcode opcode, LLVMValueRef a, int64_t b) {
+    return LLVMBuildBinOp(builder, opcode, a, number(b), "");
+  };
+  LLVMValueRef bits = LLVMBuildBitCast(builder, single, integer, "");
+  LLVMValueRef magnitude = with(LLVMAnd, bits, 0x7FFFFFFF);
+  const auto is_below = [&](int64_t limit) { return LLVMBuildICmp(builder, LLVMIntSLT, magnitude, number(limit), ""); };
+  // Rounds to the nearest, and ties to even. A carry goes on into the exponent, as far as infinity.
+  LLVMValueRef odd = with(LLVMAnd, with(LLVMLShr, magnitude, 13), 1);
+  LLVMValueRef normal =
+      with(LLVMLShr, LLVMBuildAdd(builder, with(LLVMAdd, magnitude, 0xFFF - (112 << 23)), odd, ""), 13);
+  // The last bit of 0.5 is worth 2^-24, as a subnormal float16's is, so the addition does the rounding.
+  LLVMValueRef shifted =
+      LLVMBuildFAdd(builder, on_reals(Prim::Abs, single, nullptr, nullptr), constant(0.5, DType::Float32, lanes), "");
+  LLVMValueRef subnormal = with(LLVMSub, LLVMBuildBitCast(builder, shifted, integer, ""), 126 << 23);
+  LLVMValueRef special = select(is_below((0xFF << 23) + 1), number(0x7C00), number(0x7E00));
+  LLVMValueRef result = select(is_below(113 << 23), subnormal, select(is_below(143 << 23), normal, special));
+  return LLVMBuildTrunc(builder, LLVMBuildOr(builder, result, with(LLVMAnd, with(LLVMLShr, bits, 16), 0x8000), ""),
+                        type(DType::Float16, lanes), "");
+}
+
 LLVMValueRef Instructions::from_half(LLVMValueRef value, DType from, int lanes) const {
   LLVMTypeRef single = type(DType::Float32, lanes);
   if (from == DType::Float16) {
+    if (!converts_halves_) return widen_by_bits(value, lanes);
     return LLVMBuildFPExt(
         builder, LLVMBuildBitCast(builder, value, in_lanes(LLVMHalfTypeInContext(context), lanes), ""), single, "");
   }
@@ -130,6 +179,7 @@ LLVMValueRef Instructions::from_half(LLVMValueRef value, DType from, int lanes) 
 LLVMValueRef Instructions::to_half(LLVMValueRef value, DType to, int lanes) const {
   LLVMTypeRef bits_type = type(to, lanes);
   if (to == DType::Float16) {
+    if (!converts_halves_) return narrow_by_bits(value, lanes);
     return LLVMBuildBitCast(
         builder, LLVMBuildFPTrunc(builder, value, in_lanes(LLVMHalfTypeInContext(context), lanes), ""), bits_type, "");
   }

@@ -12,7 +12,7 @@ namespace rl {
 // The primitives as LLVM's instructions. In registers a bool is an i1, and a 16-bit float is its bits.
 class Instructions {
  public:
-  explicit Instructions(LLVMModuleRef module);
+  Instructions(LLVMModuleRef module, bool converts_halves);
   Instructions(const Instructions&) = delete;
   Instructions& operator=(const Instructions&) = delete;
   ~Instructions() { LLVMDisposeBuilder(builder); }
@@ -40,6 +40,11 @@ class Instructions {
   LLVMValueRef cast(LLVMValueRef value, DType from, DType to, int lanes) const;
   LLVMValueRef from_half(LLVMValueRef value, DType from, int lanes) const;
   LLVMValueRef to_half(LLVMValueRef value, DType to, int lanes) const;
+  // For a processor with no such instructions, where LLVM would call a library that the process may lack.
+  LLVMValueRef widen_by_bits(LLVMValueRef half, int lanes) const;
+  LLVMValueRef narrow_by_bits(LLVMValueRef single, int lanes) const;
+
+  bool converts_halves_;
 };
 
 }  // namespace rl

@@ -2,7 +2,9 @@
 
 #include <llvm-c/Core.h>
 #include <llvm-c/LLJIT.h>
+#include <sys/mman.h>
 
+#include <cerrno>
 #include <mutex>
 #include <unordered_map>
 
@@ -28,6 +30,20 @@ struct Linker {
   LLVMOrcLLJITRef jit = nullptr;
   std::unordered_map<std::string, Entry> entries;
 };
+
+// LLVM would say only that it failed to materialize a symbol.
+void check_may_make_code() {
+  void* const page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (page == MAP_FAILED) return;
+  const bool is_denied = mprotect(page, 1, PROT_READ | PROT_EXEC) != 0 && (errno == EACCES || errno == EPERM);
+  munmap(page, 1);
+  if (is_denied) {
+    fail_as(
+        kUnsupported,
+        "this process has no permission to make executable memory, which kernels need: lift the restriction (such as "
+        "systemd's MemoryDenyWriteExecute), or compile with optimize=False");
+  }
+}
 
 void free_code(LLVMOrcResourceTrackerRef code) {
   if (LLVMErrorRef error = LLVMOrcResourceTrackerRemove(code)) LLVMConsumeError(error);
@@ -72,6 +88,7 @@ std::shared_ptr<const CompiledKernel> link_object(const std::string& name, const
   Linker& linker = Linker::get();
   const std::lock_guard lock(linker.mutex);
   if (const auto found = linker.entries.find(name); found != linker.entries.end()) return hold(name, found->second);
+  check_may_make_code();
   if (!linker.jit) check_llvm(LLVMOrcCreateLLJIT(&linker.jit, nullptr));
 
   LLVMOrcResourceTrackerRef code = LLVMOrcJITDylibCreateResourceTracker(LLVMOrcLLJITGetMainJITDylib(linker.jit));

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/headroom.h"
+#include "cpu/thread_count.h"
 
 namespace rl {
 namespace {
@@ -134,7 +135,7 @@ void gather(Team& team, [[maybe_unused]] int size) {
 int available_threads() {
   if (forked || fork_handler != 0) return 1;
   const int chosen = chosen_threads.load(std::memory_order_relaxed);
-  return chosen > 0 ? chosen : omp_get_max_threads();
+  return chosen > 0 ? chosen : thread_count_of_process();
 }
 
 void choose_threads(int count) { chosen_threads = count; }

@@ -17,10 +17,10 @@ DType stored_as(DType dtype) { return dtype == DType::Bool ? DType::UInt8 : dtyp
 
 class Translator : Instructions {
  public:
-  Translator(const Nest& nest, LLVMModuleRef module, bool masks_stores)
-      : Instructions(module),
+  Translator(const Nest& nest, LLVMModuleRef module, Abilities abilities)
+      : Instructions(module, abilities.converts_halves),
         nest_(nest),
-        masks_stores_(masks_stores),
+        masks_stores_(abilities.masks_stores),
         pointer_(LLVMPointerTypeInContext(context, 0)) {}
 
   void run(const std::string& name) {
@@ -250,8 +250,8 @@ class Translator : Instructions {
 
 }  // namespace
 
-void translate(const Nest& nest, const std::string& name, LLVMModuleRef module, bool masks_stores) {
-  Translator(nest, module, masks_stores).run(name);
+void translate(const Nest& nest, const std::string& name, LLVMModuleRef module, Abilities abilities) {
+  Translator(nest, module, abilities).run(name);
 }
 
 }  // namespace rl

@@ -8,8 +8,12 @@
 
 namespace rl {
 
-// Adds the nest to the module, as a TaskFunction called `name`. Unless the processor `masks_stores` well, a tail is
-// stored in pieces.
-void translate(const Nest& nest, const std::string& name, LLVMModuleRef module, bool masks_stores);
+struct Abilities {
+  bool masks_stores;     // well, or else a tail is stored in pieces
+  bool converts_halves;  // between float16 and float32
+};
+
+// Adds the nest to the module, as a TaskFunction called `name`.
+void translate(const Nest& nest, const std::string& name, LLVMModuleRef module, Abilities abilities);
 
 }  // namespace rl

@@ -1,0 +1,8 @@
+#pragma once
+
+namespace rl {
+
+// What OMP_NUM_THREADS or torch.set_num_threads has set. Otherwise their default, within the process's CPU quota.
+int thread_count_of_process();
+
+}  // namespace rl
