@@ -4,9 +4,7 @@ A text counts only if it compiles to the very code that the function has.
 """
 
 from __future__ import annotations
-import __future__
 
-import ast
 import contextlib
 import functools
 import importlib.util
@@ -14,37 +12,14 @@ import os
 import re
 import stat
 import sys
-import warnings
 from collections.abc import Iterator
 from types import CodeType
 
 from rushlight import _native
+from rushlight._same_code import holds
 
-_FUTURE_FLAGS = __future__.annotations.compiler_flag
 _OPENS_FUNCTION = re.compile(r"^\s*@|\bdef\b|\blambda\b")
 _MOST_INPUT = 16 << 20
-
-
-def holds(text: str, code: CodeType) -> bool:
-    # pytest rewrites the functions that assert, and marks them with names that no source can have.
-    if any(name.startswith("@") for name in code.co_names):
-        return True
-    compiled = _compiled(text, code.co_flags & _FUTURE_FLAGS)
-    return compiled is not None and _occurs_in(code, compiled)
-
-
-@functools.lru_cache(maxsize=8)
-def _compiled(text: str, flags: int) -> CodeType | None:
-    with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        compiled: CodeType = compile(text, "<rushlight>", "exec", flags, dont_inherit=True)
-        return compiled
-    return None
-
-
-def _occurs_in(code: CodeType, outer: CodeType) -> bool:
-    return code == outer or any(isinstance(inner, CodeType) and _occurs_in(code, inner) for inner in outer.co_consts)
 
 
 @functools.lru_cache(maxsize=256)

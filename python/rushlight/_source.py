@@ -11,15 +11,15 @@ import linecache
 import os
 import re
 import sysconfig
-import time
 import tokenize
 import unicodedata
+import weakref
 import zipimport
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
-from rushlight import _recovery, _syntax
+from rushlight import _recovery, _same_code, _syntax
 from rushlight._errors import Unsupported
 
 _STANDARD_FOLDER = sysconfig.get_path("stdlib") + os.sep
@@ -40,6 +40,9 @@ class Source:
     library: bool
 
 
+_searched: weakref.WeakKeyDictionary[CodeType, tuple[weakref.ref[CodeType], Source | str]] = weakref.WeakKeyDictionary()
+
+
 def package_of(function: Any) -> str:
     return str(function.__globals__.get("__name__", "")).partition(".")[0]
 
@@ -57,22 +60,58 @@ def is_standard_library(function: FunctionType) -> bool:
 
 
 def has_source(function: FunctionType) -> bool:
-    return _text_of(function) is not None
+    return why_no_source(function) is None
+
+
+def why_no_source(function: FunctionType) -> str | None:
+    found = _source_or_reason(function)
+    return found if isinstance(found, str) else None
 
 
 def find_source(function: FunctionType) -> Source:
-    code, whole = function.__code__, _text_of(function)
-    if whole is None:
-        raise Unsupported(f"cannot find the source of {function.__qualname__}: define it in a file or a notebook")
-    is_lambda = code.co_name == "<lambda>"
-    try:
-        if _was_edited(code.co_filename) and not _recovery.holds(whole, code):
-            raise SyntaxError("the function is no longer in its file")
-        text = _lambda_text(code, whole) if is_lambda else _definition(whole.split("\n")[code.co_firstlineno - 1 :])
+    if isinstance(found := _source_or_reason(function), str):
+        raise Unsupported(found)
+    return found
+
+
+def _source_or_reason(function: FunctionType) -> Source | str:
+    code = function.__code__
+    # Equal code may come from another file.
+    if (known := _searched.get(code)) is not None and known[0]() is code:
+        return known[1]
+    if (whole := _text_of(function)) is None:
+        return f"cannot find the source of {function.__qualname__} in any file or notebook"
+    text = _own_text(function, whole)
+    # What linecache has kept may be older than the code.
+    if text is None and os.path.isfile(code.co_filename):
+        linecache.cache.pop(code.co_filename, None)
+        text = _own_text(function, _text_of(function) or "")
+    found: Source | str
+    if text is None:
+        found = f"the source of {function.__qualname__} has changed since Python loaded it, or its code was rewritten"
+    else:
+        is_lambda = code.co_name == "<lambda>"
         text = _normalized(f"({text})")[1:-1] if is_lambda else _normalized(text)
-    except (SyntaxError, tokenize.TokenError) as error:
-        raise Unsupported(f"the source of {function.__qualname__} has changed since Python loaded it") from error
-    return Source(code.co_filename, text, code.co_firstlineno, is_lambda, is_framework_code(function))
+        found = Source(code.co_filename, text, code.co_firstlineno, is_lambda, is_framework_code(function))
+    _searched[code] = weakref.ref(code), found
+    return found
+
+
+def _own_text(function: FunctionType, whole: str) -> str | None:
+    """The part of the text that defines the function, if that is the code that Python runs."""
+    code = function.__code__
+    try:
+        if code.co_name == "<lambda>":
+            texts = _lambda_texts(code, whole)
+        else:
+            texts = [_definition(whole.split("\n")[code.co_firstlineno - 1 :])]
+    except (SyntaxError, tokenize.TokenError):
+        return None
+    for text in texts:
+        if _same_code.defines(text, code, _qualified_name(function), whole):
+            return text
+    is_there = len(texts) == 1 and (_same_code.holds(whole, code) or _same_code.holds_rewritten(whole, code))
+    return texts[0] if is_there else None
 
 
 def _text_of(function: FunctionType) -> str | None:
@@ -83,7 +122,8 @@ def _text_of(function: FunctionType) -> str | None:
         # Its own get_source knows neither encodings nor line endings.
         with contextlib.suppress(OSError, SyntaxError, UnicodeError):
             return importlib.util.decode_source(loader.get_data(file))
-    linecache.checkcache(file)
+    if len(linecache.getlines(file, function.__globals__)) < code.co_firstlineno:
+        linecache.checkcache(file)
     lines = linecache.getlines(file, function.__globals__)
     # Unrelated texts share these names.
     if len(lines) >= code.co_firstlineno and file not in ("<string>", "<stdin>", "<console>"):
@@ -128,23 +168,13 @@ def _normalized(text: str) -> str:
     return _PIECE.sub(respelled, text)
 
 
-def _was_edited(file: str) -> bool:
-    """Whether a file has been written since this process began."""
-    try:
-        with open("/proc/self/stat") as status:
-            started = int(status.read().rpartition(")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
-        return time.time() - os.stat(file).st_mtime < time.clock_gettime(time.CLOCK_BOOTTIME) - started
-    except OSError:
-        return False
-
-
 @functools.lru_cache(maxsize=8)
 def _lambdas_in(text: str) -> list[ast.Lambda]:
     return [node for node in ast.walk(_syntax.parse(text)) if isinstance(node, ast.Lambda)]
 
 
-def _lambda_text(code: CodeType, file_text: str) -> str:
-    """Lambdas that share a line are told apart by the columns that their instructions come from."""
+def _lambda_texts(code: CodeType, file_text: str) -> list[str]:
+    """Those on the code's line. From Python 3.11 on, the columns that its instructions come from single one out."""
     candidates = [node for node in _lambdas_in(file_text) if node.lineno == code.co_firstlineno]
     if len(candidates) > 1 and hasattr(code, "co_positions"):
         spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if c is not None and (c, d) != (0, 0)]
@@ -153,10 +183,11 @@ def _lambda_text(code: CodeType, file_text: str) -> str:
             begin, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
             return all(begin <= first and last <= end for first, last in spans)
 
-        candidates = [node for node in candidates if spans and covers(node.body)][-1:]
-    if len(candidates) != 1:
-        raise Unsupported(f"cannot tell which lambda at {code.co_filename}:{code.co_firstlineno} this is")
-    node = candidates[0]
+        candidates = [node for node in candidates if spans and covers(node.body)][-1:] or candidates
+    return [_text_at(node, file_text) for node in candidates]
+
+
+def _text_at(node: ast.expr, file_text: str) -> str:
     lines = [line.encode() for line in file_text.split("\n")[node.lineno - 1 : node.end_lineno]]
     lines[-1] = lines[-1][: node.end_col_offset]
     lines[0] = lines[0][node.col_offset :]
@@ -169,8 +200,13 @@ def default_values(function: FunctionType) -> dict[str, Any]:
     return dict(zip(positional, reversed(function.__defaults__ or ()), strict=False)) | (function.__kwdefaults__ or {})
 
 
+def _qualified_name(function: FunctionType) -> str:
+    """functools.wraps changes the function's own, but Python 3.10 has no other."""
+    return getattr(function.__code__, "co_qualname", function.__qualname__)
+
+
 def enclosing_class(function: FunctionType) -> str:
     """The name of the innermost class that the function is written in, or ""."""
-    scopes = getattr(function.__code__, "co_qualname", function.__qualname__).split(".")
+    scopes = _qualified_name(function).split(".")
     pairs = reversed(list(itertools.pairwise(scopes)))
     return next((outer for outer, inner in pairs if "<locals>" not in (outer, inner)), "")
