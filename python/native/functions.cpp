@@ -2,6 +2,7 @@
 
 #include "base/settings.h"
 #include "border.h"
+#include "bound_names.h"
 #include "foreign.h"
 #include "host_objects.h"
 #include "origin.h"
@@ -52,6 +53,17 @@ class Globals final : public Object {
 
   bool is_cell(Symbol name) const { return std::ranges::find(cell_names_, name) != cell_names_.end(); }
 
+  // Notes that the name must go on leading to the object that it has now.
+  void bind(Symbol name, BoundNames& names) const {
+    const nb::handle object = find(name);
+    if (is_cell(name)) {
+      names.add_cell(std::ranges::find(cell_names_, name) - cell_names_.begin(), name, object);
+      return;
+    }
+    names.add(globals_, name, object);
+    if (!PyDict_GetItem(globals_.ptr(), python_name(name).ptr())) names.add(builtins_, name, object);
+  }
+
   std::optional<Value> find_attribute(Symbol name) override {
     const nb::handle object = find(name);
     if (!object) fail_as("NameError", "name '{}' is not defined", name);
@@ -68,6 +80,7 @@ class Globals final : public Object {
       } else if (PyObject* cell = cell_of(name)) {
         PyCell_Set(cell, object.ptr());
       }
+      BoundNames::check_running();
     });
   }
 
@@ -84,24 +97,32 @@ class Globals final : public Object {
   nb::object builtins_;
 };
 
-// Modules and operators are bound now. Everything else is read from `owner` at each use.
-Meaning meaning_of(nb::handle object, const Value& owner, Symbol name);
+// Modules and operators are bound now, and noted in `names` if there are any. Everything else is read from `owner` at
+// each use.
+Meaning meaning_of(nb::handle object, const Value& owner, Symbol name, const Ref<BoundNames>& names);
+
+bool is_bound(const Meaning& meaning) {
+  if (meaning.kind != Meaning::Kind::Variable) return meaning.kind != Meaning::Kind::Undefined;
+  return meaning.members && meaning.members->resolve(Symbol(kConstructor)).kind != Meaning::Kind::Undefined;
+}
 
 class ModuleNamespace final : public Namespace {
  public:
-  explicit ModuleNamespace(nb::handle module) : module_(nb::borrow(module)) {}
+  ModuleNamespace(nb::handle module, Ref<BoundNames> names) : module_(nb::borrow(module)), names_(std::move(names)) {}
 
   Meaning resolve(Symbol name) override {
     const nb::object member = nb::getattr(module_, python_name(name), nb::handle());
     if (!member.is_valid()) return {};
-    if (border_function("is_constant")(module_, member).is(Py_True)) {
-      return Meaning::constant(Border::current().to_value(member));
-    }
-    return meaning_of(member, object_to_value(module_), name);
+    Meaning meaning = border_function("is_constant")(module_, member).is(Py_True)
+                          ? Meaning::constant(Border::current().to_value(member))
+                          : meaning_of(member, object_to_value(module_), name, names_);
+    if (names_ && is_bound(meaning)) names_->add(PyModule_GetDict(module_.ptr()), name, member);
+    return meaning;
   }
 
  private:
   nb::object module_;
+  Ref<BoundNames> names_;
 };
 
 // A call names the function that stands in for a class, so that it can be saved without the class.
@@ -112,16 +133,16 @@ class ClassNamespace final : public Namespace {
   Meaning resolve(Symbol name) override {
     if (name != kConstructor) return {};
     const nb::object constructor = border_function("constructor_of")(type_);
-    return constructor.is_none() ? Meaning() : meaning_of(constructor, object_to_value(type_), name);
+    return constructor.is_none() ? Meaning() : meaning_of(constructor, object_to_value(type_), name, nullptr);
   }
 
  private:
   nb::object type_;
 };
 
-Meaning meaning_of(nb::handle object, const Value& owner, Symbol name) {
+Meaning meaning_of(nb::handle object, const Value& owner, Symbol name, const Ref<BoundNames>& names) {
   if (PyModule_Check(object.ptr())) {
-    return Meaning::constant(object_to_value(object), make_ref<ModuleNamespace>(object));
+    return Meaning::constant(object_to_value(object), make_ref<ModuleNamespace>(object, names));
   }
   const nb::object op = border_function("operator_of")(object);
   if (!op.is_none()) return Meaning::of(operator_for(python_text(op[0]), op[1].is(Py_True)));
@@ -132,26 +153,43 @@ Meaning meaning_of(nb::handle object, const Value& owner, Symbol name) {
           .name = name};
 }
 
+// Null if there is none.
+nb::handle loaded_module(Symbol name) {
+  const nb::handle module = PyDict_GetItem(PyImport_GetModuleDict(), python_name(name).ptr());
+  return module && PyModule_Check(module.ptr()) ? module : nb::handle();
+}
+
 class FunctionNamespace final : public Namespace {
  public:
-  explicit FunctionNamespace(nb::handle function)
-      : function_(nb::borrow(function)), globals_(make_ref<Globals>(function)) {}
+  FunctionNamespace(nb::handle function, Ref<BoundNames> names)
+      : function_(nb::borrow(function)), globals_(make_ref<Globals>(function)), names_(std::move(names)) {}
 
   Meaning resolve(Symbol name) override {
     const Meaning variable{.kind = Meaning::Kind::Variable, .value = globals_, .name = name};
     if (const nb::handle object = globals_->find(name)) {
-      const Meaning meaning = meaning_of(object, globals_, name);
+      const Meaning meaning = meaning_of(object, globals_, name, names_);
       // After `act = torch.relu`, act is a variable like any other. The compiler's own forms cannot be.
       const bool is_alias =
           meaning.op && meaning.op->exists() && name != python_text(nb::getattr(object, "__name__", nb::none()));
-      return is_alias ? variable : meaning;
+      if (is_alias) return variable;
+      if (is_bound(meaning)) globals_->bind(name, *names_);
+      return meaning;
     }
     // A decorator runs before the function's own name is bound, and a cell may be filled later.
     const bool comes_later = globals_->is_cell(name) || name == python_text(function_.attr("__name__"));
     return comes_later ? variable : Meaning();
   }
 
-  Meaning import(Symbol name) override { return loaded_package(name); }
+  Meaning import(Symbol name) override {
+    const nb::handle module = loaded_module(name);
+    if (!module) return {};
+    names_->add(PyImport_GetModuleDict(), name, module);
+    return meaning_of(module, {}, name, names_);
+  }
+
+  Value guard() override { return names_; }
+
+  bool keeps_asserts() override { return nb::handle(PySys_GetObject("flags")).attr("optimize").equal(nb::int_(0)); }
 
   Value variables() override { return globals_; }
 
@@ -160,6 +198,7 @@ class FunctionNamespace final : public Namespace {
  private:
   nb::object function_;
   Ref<Globals> globals_;
+  Ref<BoundNames> names_;
 };
 
 bool has_override(std::span<const Value> values, int depth) {
@@ -179,10 +218,11 @@ class PythonFunction final : public ScriptFunction {
   };
 
   PythonFunction(nb::handle function, Function lowered, std::vector<Value> defaults, std::vector<Default> shared,
-                 bool optimize)
+                 Ref<BoundNames> names, bool optimize)
       : ScriptFunction(std::move(lowered), std::move(defaults), optimize),
         function_(function),
         shared_(std::move(shared)),
+        names_(std::move(names)),
         can_be_overridden_(
             function.attr("__code__").attr("co_names").attr("__contains__")("handle_torch_function").is(Py_True)) {}
 
@@ -194,7 +234,29 @@ class PythonFunction final : public ScriptFunction {
     in_python([&] { nb::setattr(function_(), python_name(name), computed_to_python(value)); });
   }
 
-  Value call(Arguments arguments) override {
+  const Function* definition() override { return current().ScriptFunction::definition(); }
+  std::span<const Value> default_values() override { return current().ScriptFunction::default_values(); }
+  Value call(Arguments arguments) override { return current().run(arguments); }
+
+ private:
+  // This function as it is compiled for what its names mean now. The replacements are kept, since one may be running.
+  PythonFunction& current() {
+    // Outside a call nothing runs, and nothing can be compiled.
+    if (names_->hold() || !dynamic_cast<Border*>(Context::current().host)) return *this;
+    for (const Ref<PythonFunction>& replacement : replacements_) {
+      if (replacement->names_->hold()) return *replacement;
+    }
+    const Value fresh = in_python([&] {
+      const nb::object function = function_();
+      if (function.is_none())
+        fail_as(kUnsupported, "a name that {} uses has been replaced, and the function is gone", name());
+      return compile_function(function, optimizes());
+    });
+    return *replacements_.emplace_back(fresh.object_as<PythonFunction>());
+  }
+
+  Value run(Arguments arguments) {
+    const BoundNames::Use use(*names_);
     if (can_be_overridden_ && has_override(arguments.values, 2)) {
       const std::string what = format("a subclass of Tensor may change what {} means", name());
       Border& border = Border::current();
@@ -206,7 +268,7 @@ class PythonFunction final : public ScriptFunction {
     std::vector<Value> values(arguments.values.begin(), arguments.values.end());
     std::vector<Symbol> keywords(arguments.keywords.begin(), arguments.keywords.end());
     for (const auto& [place, object] : shared_) {
-      const Parameter& parameter = definition()->parameters[place];
+      const Parameter& parameter = ScriptFunction::definition()->parameters[place];
       const bool is_given = (parameter.kind == Parameter::Kind::Normal && place < arguments.positional_count()) ||
                             std::ranges::count(keywords, parameter.name) > 0;
       if (is_given) continue;
@@ -216,9 +278,10 @@ class PythonFunction final : public ScriptFunction {
     return ScriptFunction::call({values, keywords});
   }
 
- private:
   nb::weakref function_;
   std::vector<Default> shared_;
+  Ref<BoundNames> names_;
+  std::vector<Ref<PythonFunction>> replacements_;
   bool can_be_overridden_;  // by __torch_function__, whose test is always false in compiled code
 };
 
@@ -240,7 +303,8 @@ Value compile_function(nb::handle function, bool optimize) {
   if (!syntax || syntax->name != name) {
     fail_as(kUnsupported, "the source of {} has changed since Python loaded it", name);
   }
-  FunctionNamespace globals(function);
+  const auto names = make_ref<BoundNames>(function);
+  FunctionNamespace globals(function, names);
   const bool is_method = !syntax->parameters.empty() && !globals.enclosing_class().empty();
   Function lowered = lower_function(*syntax, globals, {}, is_method);
   const nb::object given = border_function("default_values")(function);
@@ -259,12 +323,13 @@ Value compile_function(nb::handle function, bool optimize) {
       shared.push_back({static_cast<size_t>(&parameter - lowered.parameters.data()), nb::borrow(fallback)});
     }
   }
-  return make_ref<PythonFunction>(function, std::move(lowered), std::move(defaults), std::move(shared), optimize);
+  return make_ref<PythonFunction>(function, std::move(lowered), std::move(defaults), std::move(shared), names,
+                                  optimize);
 }
 
 Meaning loaded_package(Symbol name) {
-  const nb::handle module = PyDict_GetItem(PyImport_GetModuleDict(), python_name(name).ptr());
-  return module && PyModule_Check(module.ptr()) ? meaning_of(module, {}, name) : Meaning();
+  const nb::handle module = loaded_module(name);
+  return module ? meaning_of(module, {}, name, nullptr) : Meaning();
 }
 
 nb::handle function_behind(const Value& value) {
@@ -296,6 +361,9 @@ Value remember_compiled(nb::handle function, Value value) {
 
 const Operator& operator_for(const std::string& name, bool method) {
   constexpr std::string_view kPrefix = "builtins::";
+  if (name == "builtins::sum" && PY_MINOR_VERSION >= 12) {
+    return find_operator(PY_MINOR_VERSION >= 14 ? "prim::sum_3_14" : "prim::sum_3_12");
+  }
   const Operator* builtin = name.starts_with(kPrefix) ? builtin_operator(name.substr(kPrefix.size())) : nullptr;
   return builtin ? *builtin : find_operator(name, {.method = method});
 }

@@ -1,6 +1,7 @@
 #include "origin.h"
 
 #include "border.h"
+#include "bound_names.h"
 #include "host_objects.h"
 
 namespace rl {
@@ -24,7 +25,11 @@ Object* Origin::find(nb::handle object) {
 
 std::string HostFunction::name() const { return python_text(nb::getattr(object, "__name__", nb::repr(object))); }
 
-Value HostFunction::call(Arguments arguments) { return Border::current().call_host(object, arguments, why_, asked_); }
+Value HostFunction::call(Arguments arguments) {
+  Value result = Border::current().call_host(object, arguments, why_, asked_);
+  BoundNames::check_running();
+  return result;
+}
 
 std::optional<Value> HostFunction::find_attribute(Symbol name) {
   return in_python([&] { return python_attribute(object, name); });

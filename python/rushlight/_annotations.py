@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import collections.abc
 import contextlib
+import inspect
 import re
 import sys
 import textwrap
@@ -31,11 +32,30 @@ _DEEPEST = 16
 STATED_TYPES = "_rushlight_stated_types"
 
 
+def annotations_of(owner: Any) -> dict[str, Any]:
+    """A function's or a class's own. A name in one need not be defined, as when only type checkers import it."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return dict(annotationlib.get_annotations(owner, format=annotationlib.Format.FORWARDREF))
+    own = vars(owner).get("__annotations__") if isinstance(owner, type) else getattr(owner, "__annotations__", None)
+    return own if isinstance(own, dict) else {}
+
+
+def signature_of(function: Any) -> inspect.Signature:
+    """As inspect.signature, which from Python 3.14 on would raise for such a name."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+    return inspect.signature(function)
+
+
 def parameter_types(function: types.FunctionType) -> dict[str, str]:
     """For the parameters whose types are stated and can be resolved."""
     code = function.__code__
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    stated = _shared_by_overloads(function) | _type_comments(function) | function.__annotations__
+    stated = _shared_by_overloads(function) | _type_comments(function) | annotations_of(function)
     cells = {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # the cell is still empty
@@ -51,9 +71,9 @@ def attribute_types(cls: Any) -> tuple[dict[str, str], frozenset[str]]:
         if (base.__module__, base.__name__) == ("torch.nn.modules.module", "Module"):
             continue
         scope = vars(sys.modules[base.__module__]) if base.__module__ in sys.modules else {}
-        for name, stated in vars(base).get("__annotations__", {}).items():
+        for name, stated in annotations_of(base).items():
             texts[name] = _text(stated, scope)
-            if re.match(r"([\w.]+\.)?Final\b", str(stated)):
+            if re.match(r"([\w.]+\.)?Final\b", str(getattr(stated, "__forward_arg__", stated))):
                 final.add(name)
     return texts, frozenset(final)
 
@@ -69,13 +89,13 @@ def stated_types(module: object) -> tuple[tuple[str, str], ...]:
 
 
 def _shared_by_overloads(function: types.FunctionType) -> dict[str, Any]:
-    overloads = [overload.__annotations__ for overload in getattr(typing, "get_overloads", lambda _: [])(function)]
+    overloads = [annotations_of(overload) for overload in getattr(typing, "get_overloads", lambda _: [])(function)]
     first = overloads[0] if overloads else {}
     return {name: stated for name, stated in first.items() if all(other.get(name) == stated for other in overloads)}
 
 
 def _type_comments(function: types.FunctionType) -> dict[str, str]:
-    if function.__annotations__ or not _source.has_source(function):
+    if annotations_of(function) or not _source.has_source(function):
         return {}
     text = _source.find_source(function).text
     if "type:" not in text:
@@ -108,6 +128,9 @@ def _text(annotation: Any, scope: collections.abc.Mapping[str, Any], depth: int 
         except Exception:
             return "Any"
         return inner(resolved)
+    if type(annotation).__name__ == "TypeAliasType":  # of a `type` statement, which is evaluated only now
+        with contextlib.suppress(NameError):
+            return inner(annotation.__value__)
     origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Final, typing.Annotated):
         return inner(parts[0])

@@ -15,6 +15,7 @@ from typing import Any
 
 from rushlight import _annotations, _classes, _generated, _library, _marks, _native, _source
 from rushlight._errors import Unsupported
+from rushlight._versions import check_torch
 
 _NATIVE_TORCH_MODULES = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft")
 _NUMBERED_TORCH_VALUES = {
@@ -30,6 +31,7 @@ _SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 def loaded_torch() -> Any:
     """PyTorch if the program has imported it, or else None."""
+    check_torch()
     return sys.modules.get("torch")
 
 
@@ -51,16 +53,22 @@ def operator_of(value: object) -> tuple[str, bool] | None:
     if not isinstance(value, (types.BuiltinFunctionType, types.MethodDescriptorType, types.FunctionType, type)):
         return None
     name, module = value.__name__, getattr(value, "__module__", None)
-    if getattr(builtins, name, None) is value:
+    # What stands in a module under a name may be a patch, so only the function's own origin counts.
+    is_written_in_c = isinstance(value, types.BuiltinFunctionType)
+    if module == "builtins" and (
+        is_written_in_c or (isinstance(value, type) and getattr(builtins, name, None) is value)
+    ):
         return (f"builtins::{name}", False) if _native.has_operator(f"builtins::{name}") else None
     if value is collections.OrderedDict:
         return "aten::dict", False
-    if getattr(math, name, None) is value:
+    if is_written_in_c and module == "math":
         return f"math::{name}", False
     if isinstance(value, types.MethodDescriptorType) and value.__objclass__.__name__ == "TensorBase":
         return f"aten::{name}", True
-    if isinstance(value, types.BuiltinFunctionType) and module in _NATIVE_TORCH_MODULES:
+    if is_written_in_c and module in _NATIVE_TORCH_MODULES:
         return f"aten::{name}", False
+    if isinstance(value, types.FunctionType) and _source.package_of(value) != "torch":
+        return None
     # These are Python only to choose among overloads, which our operators do themselves.
     if module in ("torch.functional", "torch._tensor") and _native.has_operator(f"aten::{name}"):
         return f"aten::{name}", module == "torch._tensor"
@@ -149,8 +157,8 @@ def _classify_function(function: types.FunctionType) -> tuple[Any, ...]:
         return "host", f"{name} is a coroutine", False
     if _source.is_standard_library(function) or function.__module__ == "torch.nn.modules.module":
         return "host", f"{function.__module__}.{name} cannot be compiled", False
-    if not _source.has_source(function):
-        return "host", f"the source of {name} cannot be found", False
+    if reason := _source.why_no_source(function):
+        return "host", reason, False
     return ("function",)
 
 

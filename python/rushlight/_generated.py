@@ -7,6 +7,7 @@ import itertools
 import linecache
 from typing import Any
 
+from rushlight._annotations import annotations_of, signature_of
 from rushlight._errors import Error
 
 # The names of the operators that functions stand for, by id, since not every callable can be hashed.
@@ -42,12 +43,13 @@ def define_all(source: str, names: dict[str, Any], title: str = "definition") ->
 
 def caller_of(decorated: Any) -> Any:
     """A function that only calls a decorated one, and has the parameters of the function inside it."""
-    inner, signature = inspect.unwrap(decorated), inspect.signature(decorated)
+    inner, signature = inspect.unwrap(decorated), signature_of(decorated)
     bare = [part.replace(default=part.empty, annotation=part.empty) for part in signature.parameters.values()]
     passed = [f"{part}={part}" if part.kind is part.KEYWORD_ONLY else str(part) for part in bare]
     name = inner.__name__ if inner.__name__.isidentifier() else "function"
     names = {**getattr(inner, "__globals__", {}), "_decorated": decorated}
     caller = define(name, str(inspect.Signature(bare))[1:-1], [f"return _decorated({', '.join(passed)})"], names)
-    for attribute in ("__defaults__", "__kwdefaults__", "__annotations__"):
+    for attribute in ("__defaults__", "__kwdefaults__"):
         setattr(caller, attribute, getattr(inner, attribute, None))
+    caller.__annotations__ = annotations_of(inner)
     return caller

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from rushlight import _marks
+from rushlight._annotations import signature_of
 from rushlight._errors import Error
 from rushlight._function import Graph, ScriptFunction
 from rushlight._module_proxy import ModuleProxy
 from rushlight._script import script
 from rushlight._tracing import current
+from rushlight._versions import check_torch
 
 
 def is_tracing() -> bool:
@@ -40,7 +41,7 @@ def _with_decorator_form(plain: Callable[..., Any]) -> Callable[..., Any]:
 def _holds_arguments(examples: tuple[Any, ...], function: Any) -> bool:
     """Whether `@trace((a, b))` stands for two arguments, rather than for one that is a pair."""
     try:
-        inspect.signature(function).bind(*examples)
+        signature_of(function).bind(*examples)
     except (TypeError, ValueError):
         return len(examples) == 1
     return False
@@ -66,6 +67,7 @@ def trace(
     `@trace(example, ...)` is a decorator, and `trace(module, {"method": inputs})` is `trace_module`. Lists and dicts
     may always be returned, so `strict` changes nothing.
     """
+    check_torch()
     from rushlight._tracing import ahead
 
     options = ahead.Options(optimize is None or bool(optimize), check_trace, check_tolerance)
@@ -111,6 +113,7 @@ def trace_module(
     _store_inputs: bool = True,
 ) -> Any:
     """Traces each method that `inputs` has examples for. They share the module's parameters and buffers."""
+    check_torch()
     from rushlight._tracing import ahead
 
     if not isinstance(mod, sys.modules["torch"].nn.Module):
@@ -127,6 +130,7 @@ def trace_module(
 
 def get_trace_graph(f: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> tuple[Graph, Any]:
     """Makes one call, and gives its graph, with the path of the module that ran each operator, and its result."""
+    check_torch()
     from rushlight._tracing import ahead
 
     return ahead.graph_and_output(f, args if isinstance(args, tuple) else (args,), kwargs or {})
@@ -181,6 +185,7 @@ def compile(
 
 
 def _on_call(target: Any, *settings: Any) -> Any:
+    check_torch()
     from rushlight._tracing import on_call
 
     options = on_call.Options(*settings)

@@ -23,8 +23,8 @@ constexpr std::string_view kEffects[] = {
     "prim::print", "aten::warn", "aten::is_grad_enabled", "aten::manual_seed", "aten::get_default_dtype",
 };
 // These look at their items one by one, as the prelude does where they may be unknown.
-constexpr std::string_view kWalkers[] = {"prim::sum", "prim::any", "prim::all",
-                                         "prim::min", "prim::max", "prim::sorted"};
+constexpr std::string_view kWalkers[] = {"prim::sum", "prim::sum_3_12", "prim::sum_3_14", "prim::any",
+                                         "prim::all", "prim::min",      "prim::max",      "prim::sorted"};
 // Our operators that TorchScript lacks, or that need nothing of the host.
 constexpr std::string_view kOwnPackages[] = {"prim::", "attribute::", "math::"};
 

@@ -24,6 +24,7 @@ std::string Exception::repr() const {
 std::optional<Value> Exception::find_attribute(Symbol name) {
   if (name == "__cause__" && (!cause.is_none() || !foreign(*this))) return cause;
   if (ForeignException* original = foreign(*this)) return rl::find_attribute(original->as_object(), name);
+  if (name == "value" && error.type == "StopIteration") return arguments.empty() ? Value() : arguments[0];
   return name == "args" ? std::optional(Value::tuple(arguments)) : std::nullopt;
 }
 

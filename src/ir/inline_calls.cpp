@@ -1,6 +1,8 @@
 #include <unordered_map>
 
+#include "ir/lifetimes.h"
 #include "ir/object.h"
+#include "ir/operator.h"
 #include "ir/passes.h"
 
 namespace rl {
@@ -13,14 +15,19 @@ constexpr size_t kGrowthBudget = 4000;
 std::optional<size_t> inlined_size(const Function& callee) {
   size_t size = 0;
   size_t returns = 0;
+  bool suspends = false;
   for_each_instruction(callee.body, [&](const Instruction& instruction) {
     ++size;
     returns += instruction.op == Op::Return;
+    // Its variables would not end where it does, and they may hold a generator that it has left open.
+    suspends |= instruction.op == Op::Break || instruction.name == "send" ||
+                (instruction.target && instruction.target->name() == "prim::next");
   });
   const bool collects = std::ranges::any_of(callee.parameters, [](const Parameter& parameter) {
     return parameter.kind == Parameter::Kind::Rest || parameter.kind == Parameter::Kind::Keywords;
   });
-  if (collects || size > kLargestCallee || returns != 1 || callee.body.instructions.back().op != Op::Return) {
+  if (collects || suspends || size > kLargestCallee || returns != 1 ||
+      callee.body.instructions.back().op != Op::Return) {
     return std::nullopt;
   }
   return size;
@@ -71,6 +78,7 @@ class Inliner {
     function_.types.resize(function_.types.size() + callee->types.size());
     Block body = callee->body;
     for_each_instruction(body, [&](Instruction& instruction) {
+      if (variable_of(instruction) >= 0) instruction.constant = {};
       for (Var& var : instruction.inputs) var += first;
       for (Var& var : instruction.outputs) var += first;
       for (Block& inner : instruction.blocks) {
@@ -95,6 +103,10 @@ class Inliner {
     active_.pop_back();
     substitution_.apply(result);
     substitution_.replace(call.outputs[0], result.inputs[0]);
+    Instruction* last = block.instructions.empty() ? nullptr : &block.instructions.back();
+    if (last && last->outputs == result.inputs && can_name_variable(*last) && last->constant.is_none()) {
+      last->constant = call.constant;
+    }
     return true;
   }
 

@@ -67,18 +67,6 @@ Value extreme_argument(const Value& first, const Value& second, Rest others, con
   return extreme_item<largest>(Value::tuple(std::move(items)), key);
 }
 
-Value sum(const Value& iterable, const Value& start) {
-  if (start.is_str()) fail_as(kTypeError, "sum() can't sum strings; use ''.join(seq) instead");
-  static const Operator& add = find_operator("aten::add");
-  Value total = start;
-  const Ref<Iterator> iterator = iterate(iterable);
-  for (Value item; iterator->next(item);) {
-    Value operands[] = {std::move(total), item};
-    total = add.call({operands});
-  }
-  return total;
-}
-
 // Stops at the first item whose truth is `decisive`.
 template <bool decisive>
 Value any_or_all(const Value& iterable) {
@@ -174,7 +162,6 @@ const PythonOperators operators{
     {"prim::max(Any iterable, *, Any key=None) -> Any", extreme_item<true>},
     {"prim::max(Any iterable, *, Any key=None, Any default) -> Any", extreme<true>},
     {"prim::max(Any a, Any b, ..., Any key=None) -> Any", extreme_argument<true>},
-    {"prim::sum(Any iterable, Any start=0) -> Any", sum},
     {"prim::any(Any iterable) -> bool", any_or_all<true>},
     {"prim::all(Any iterable) -> bool", any_or_all<false>},
     {"prim::sorted(Any iterable, *, Any key=None, bool reverse=False) -> Any[]", sorted_list},
@@ -192,7 +179,6 @@ const PythonOperators operators{
     {"script::id(Any obj) -> int", identity_of, kImpure},
     {"prim::callable(Any obj) -> bool", is_callable},
 
-    {"sum(list self) -> Any", +[](const Value& list) { return sum(list, 0); }},
     {"any(list self) -> bool", any_or_all<true>},
     {"all(list self) -> bool", any_or_all<false>},
     {"script::sorted(list input) -> Any[]", +[](const Value& list) { return sorted_list(list, {}, false); }},

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/int_overflow.h"
 #include "ops/python.h"
 
 namespace rl {
@@ -76,7 +77,7 @@ Value int_power(Number a, Number b) {
   for (int64_t rest = b.as_int(); rest > 0; rest >>= 1) {
     if (((rest & 1) && __builtin_mul_overflow(result, square, &result)) ||
         (rest > 1 && __builtin_mul_overflow(square, square, &square))) {
-      fail_as(kOverflowError, "{} ** {} overflows: an int has 64 bits", a.as_int(), b.as_int());
+      fail_int_overflow("{} ** {}", a.as_int(), b.as_int());
     }
   }
   return result;
@@ -91,7 +92,7 @@ Value shift_left(Number a, Number b) {
   const int64_t value = a.as_int();
   const int64_t count = shift_count(b);
   if ((value << count) >> count != value || (value != 0 && b.as_int() > count)) {
-    fail_as(kOverflowError, "{} << {} overflows: an int has 64 bits", value, b.as_int());
+    fail_int_overflow("{} << {}", value, b.as_int());
   }
   return value << count;
 }
@@ -143,7 +144,7 @@ Value parse_int(const Value& text, const Value& given_base) {
     fail_as(kValueError, "invalid literal for int() with base {}: {}", base, repr(text));
   }
   if (problem != std::errc() || magnitude > uint64_t{INT64_MAX} + numeral.negative) {
-    fail_as(kOverflowError, "{} overflows: an int has 64 bits", text.as_str());
+    fail_int_overflow("{}", text.as_str());
   }
   return static_cast<int64_t>(numeral.negative ? -magnitude : magnitude);
 }

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/int_overflow.h"
+
 namespace rl {
 namespace {
 
@@ -10,9 +12,7 @@ constexpr size_t kLongestSequence = size_t{1} << 31;
 
 bool continues_code_point(char byte) { return (byte & 0xC0) == 0x80; }
 
-[[noreturn]] void overflow(int64_t a, char sign, int64_t b) {
-  fail_as(kOverflowError, "{} {} {} overflows: an int has 64 bits", a, sign, b);
-}
+[[noreturn]] void overflow(int64_t a, char sign, int64_t b) { fail_int_overflow("{} {} {}", a, sign, b); }
 
 }  // namespace
 
@@ -75,7 +75,8 @@ int64_t checked_multiply(int64_t a, int64_t b) {
 
 int64_t checked_int(double value) {
   if (std::isnan(value)) fail_as(kValueError, "cannot convert float NaN to integer");
-  if (value < -0x1p63 || value >= 0x1p63) fail_as(kOverflowError, "{} overflows: an int has 64 bits", value);
+  if (std::isinf(value)) fail_as(kOverflowError, "cannot convert float infinity to integer");
+  if (value < -0x1p63 || value >= 0x1p63) fail_int_overflow("{}", value);
   return static_cast<int64_t>(value);
 }
 

@@ -4,6 +4,7 @@
 #include "ir/protocol.h"
 #include "ops/define.h"
 #include "ops/memory_format.h"
+#include "ops/python.h"
 
 namespace rl {
 namespace {
@@ -42,11 +43,7 @@ Scalar only_element(const Tensor& x) {
 
 Value to_int(const Tensor& x) {
   const Scalar value = only_element(x);
-  const double real = value.to_double();
-  if (value.is_floating() && (std::isnan(real) || real < -0x1p63 || real >= 0x1p63)) {
-    fail_as(std::isnan(real) ? kValueError : kOverflowError, "cannot convert float {} to a 64-bit integer", real);
-  }
-  return value.to_int();
+  return value.is_floating() ? checked_int(value.to_double()) : value.to_int();
 }
 
 Value to_float(const Tensor& x) { return only_element(x).to_double(); }

@@ -43,6 +43,18 @@ std::vector<Expr> parts_of(Parts... parts) {
 
 Expr literal(Span span, Value value) { return {.kind = Kind::Literal, .span = span, .value = std::move(value)}; }
 
+// The text from `begin` to the last of the tokens.
+std::string without_comments(std::string_view text, uint32_t begin, std::span<const Token> tokens) {
+  std::string kept;
+  for (const Token& token : tokens) {
+    for (bool in_comment = false; begin < token.span.end; ++begin) {
+      in_comment = begin < token.span.begin && text[begin] != '\n' && (in_comment || text[begin] == '#');
+      if (!in_comment) kept += text[begin];
+    }
+  }
+  return kept;
+}
+
 }  // namespace
 
 ExpressionParser::Nesting::Nesting(ExpressionParser& parser, int cost)
@@ -92,6 +104,8 @@ Symbol ExpressionParser::identifier() {
 Span ExpressionParser::span_from(uint32_t begin) const {
   return {begin, std::max(begin, tokens_[std::clamp<size_t>(next_, 1, tokens_.size()) - 1].span.end)};
 }
+
+bool ExpressionParser::at_keyword(size_t ahead) const { return is_keyword(text_of(peek(ahead))); }
 
 bool ExpressionParser::at_expression() const {
   const std::string_view text = text_of(peek());
@@ -276,6 +290,7 @@ Expr ExpressionParser::postfix() {
       value = node(Kind::Call, begin, std::move(parts));
     } else if (take("[")) {
       Expr index = separated(&ExpressionParser::subscript);
+      if (index.kind == Kind::Starred) index = node(Kind::Tuple, begin, parts_of(std::move(index)));
       expect("]");
       value = node(Kind::Subscript, begin, parts_of(std::move(value), std::move(index)));
     } else {
@@ -286,7 +301,8 @@ Expr ExpressionParser::postfix() {
 
 Expr ExpressionParser::subscript() {
   const uint32_t begin = peek().span.begin;
-  Expr start = at(":") ? Expr() : starred_expression();
+  if (take("*")) return node(Kind::Starred, begin, parts_of(expression()));
+  Expr start = at(":") ? Expr() : expression();
   if (!take(":")) return start;
   Expr stop = at_expression() ? expression() : Expr();
   Expr step = take(":") && at_expression() ? expression() : Expr();
@@ -308,7 +324,7 @@ std::vector<Expr> ExpressionParser::call_arguments() {
     } else {
       if (after_keyword) expected("a keyword argument");
       Expr value = expression();
-      arguments.push_back(at("for") ? comprehension(std::move(value), "generator", begin) : std::move(value));
+      arguments.push_back(at_clause() ? comprehension(std::move(value), "generator", begin) : std::move(value));
     }
   }
   return arguments;
@@ -346,7 +362,7 @@ Expr ExpressionParser::display(std::string_view closing) {
     if (is_entry(items.back()) != is_entry(items[0])) {
       fail_at(source_, items.back().span, "syntax error: a dict needs key: value");
     }
-    if (items.size() == 1 && at("for")) {
+    if (items.size() == 1 && at_clause()) {
       const char* kind = closing == ")" ? "generator" : closing == "]" ? "list" : is_entry(items[0]) ? "dict" : "set";
       Expr result = comprehension(std::move(items[0]), kind, begin);
       expect(closing);
@@ -363,7 +379,9 @@ Expr ExpressionParser::display(std::string_view closing) {
 Expr ExpressionParser::comprehension(Expr element, std::string_view kind, uint32_t begin) {
   Nesting nesting(*this, 0);
   std::vector<Expr> parts = parts_of(std::move(element));
-  while (at("for")) {
+  bool is_async = false;
+  while (at_clause()) {
+    is_async |= take("async");
     const uint32_t clause_begin = advance().span.begin;
     std::vector<Expr> clause = parts_of(targets());
     expect("in");
@@ -373,6 +391,7 @@ Expr ExpressionParser::comprehension(Expr element, std::string_view kind, uint32
     } while (take("if"));
     parts.push_back(node(Kind::Clause, clause_begin, std::move(clause)));
   }
+  if (is_async) return node(Kind::Unsupported, begin, {}, "'async for'");
   return node(Kind::Comprehension, begin, std::move(parts), kind);
 }
 
@@ -404,7 +423,7 @@ Expr ExpressionParser::number(bool negative) {
 Expr ExpressionParser::strings() {
   const uint32_t begin = peek().span.begin;
   std::vector<Expr> parts;
-  bool bytes = false;
+  std::string_view unsupported;
   while (peek().kind == Token::Kind::String) {
     const Token& token = advance();
     const std::string_view text = text_of(token);
@@ -412,15 +431,15 @@ Expr ExpressionParser::strings() {
     const auto has = [&](const char* letters) { return prefix.find_first_of(letters) != std::string_view::npos; };
     const uint32_t quotes = text.size() >= prefix.size() + 6 && text[prefix.size() + 1] == text[prefix.size()] ? 3 : 1;
     const Span inside{static_cast<uint32_t>(token.span.begin + prefix.size() + quotes), token.span.end - quotes};
-    bytes |= has("bB");
+    if (has("bBtT")) unsupported = has("bB") ? "a bytes literal" : "a template string";
     if (has("fF")) {
       formatted_parts(inside, has("rR"), false, parts);
     } else {
-      parts.push_back(literal(inside, has("rRbB") ? source_->text.substr(inside.begin, inside.end - inside.begin)
-                                                  : decode_escapes(source_, inside)));
+      parts.push_back(literal(inside, has("rRbBtT") ? source_->text.substr(inside.begin, inside.end - inside.begin)
+                                                    : decode_escapes(source_, inside)));
     }
   }
-  if (bytes) return node(Kind::Unsupported, begin, {}, "a bytes literal");
+  if (!unsupported.empty()) return node(Kind::Unsupported, begin, {}, unsupported);
   std::string joined;
   for (const Expr& part : parts) {
     if (part.kind != Kind::Literal) return node(Kind::Joined, begin, std::move(parts));
@@ -453,27 +472,25 @@ uint32_t ExpressionParser::formatted_parts(Span span, bool raw, bool in_field, s
 // Reads from just inside a field's brace to just past its end.
 uint32_t ExpressionParser::field(Span span, bool raw, std::vector<Expr>& parts) {
   const std::string& text = source_->text;
-  uint32_t at = span.begin;
-  for (int brackets = 0; at < span.end; ++at) {
-    const char letter = text[at];
-    if (brackets == 0 && (letter == '}' || letter == ':' || (letter == '!' && text[at + 1] != '='))) break;
-    if (letter == '\'' || letter == '"') at = std::min<size_t>(text.find(letter, at + 1), span.end - 1);
-    brackets += (letter == '(' || letter == '[' || letter == '{') - (letter == ')' || letter == ']' || letter == '}');
-  }
-  Span code{span.begin, at};
-  const auto last = static_cast<uint32_t>(text.find_last_not_of(' ', at - 1));
-  const bool echoes = last > span.begin && text[last] == '=';
+  std::vector<Token> tokens = tokenize_field(source_, span);
+  uint32_t at = tokens.back().span.begin;
+  const Span code{span.begin, at};
+  const bool echoes = tokens.size() > 2 && text_of(tokens[tokens.size() - 2]) == "=";
   if (echoes) {
-    parts.push_back(literal(code, text.substr(code.begin, code.end - code.begin)));
-    code.end = last;
+    parts.push_back(literal(code, without_comments(text, span.begin, tokens)));
+    tokens.erase(tokens.end() - 2);
   }
-  ExpressionParser inner(source_, tokenize_expression(source_, code), depth_);
+  ExpressionParser inner(source_, std::move(tokens), depth_);
   Expr value = inner.whole_expression();
   deepest_ = std::max(deepest_, inner.deepest_);
-  std::string conversion = echoes && text[at] == '}' ? "r" : "";
-  if (at + 1 < span.end && text[at] == '!') {
-    conversion = text[at + 1];
-    at += 2;
+  std::string_view conversion = echoes && text[at] == '}' ? "r" : "";
+  if (at < span.end && text[at] == '!') {
+    const std::vector<Token> rest = tokenize_field(source_, {at + 1, span.end});
+    conversion = text_of(rest[0]);
+    if (rest.size() != 2 || (conversion != "r" && conversion != "s" && conversion != "a")) {
+      fail_at(source_, {at, at + 1}, "syntax error: a conversion in an f-string must be r, s or a");
+    }
+    at = rest.back().span.begin;
   }
   Expr specification{Kind::Joined, code};
   if (at < span.end && text[at] == ':') at = formatted_parts({at + 1, span.end}, raw, true, specification.parts);

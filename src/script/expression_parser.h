@@ -44,6 +44,7 @@ class ExpressionParser {
   // From `begin` to the last token taken.
   Span span_from(uint32_t begin) const;
   bool at_expression() const;
+  bool at_keyword(size_t ahead) const;
 
   // One expression, or a tuple of several without brackets.
   Expr expressions();
@@ -74,6 +75,7 @@ class ExpressionParser {
   Expr atom();
   Expr display(std::string_view closing);
   Expr display_item();
+  bool at_clause() const { return at("for") || (at("async") && at("for", 1)); }
   Expr comprehension(Expr element, std::string_view kind, uint32_t begin);
   Expr number(bool negative);
   Expr strings();

@@ -45,13 +45,11 @@ class Stepper {
   Expr is_running() const { return state_is("==", 0); }
   Expr is_within_reach() const { return state_is("<=", yields_); }
 
-  // A `return` gives None, which tells the end from a yield.
+  // A `return` gives a list or None, which tells the end from a yield.
   static Stmt ending(Stmt statement) {
     guard_stack();
-    const SyntaxBuilder make{statement.span};
     if (statement.kind == Kind::Return && statement.parts[0]) {
-      return make.when(make.literal(true),
-                       {make.statement(Kind::Expression, statement.parts), make.statement(Kind::Return, {{}})});
+      statement.parts[0] = SyntaxBuilder{statement.span}.node(Expr::Kind::List, {statement.parts[0]});
     }
     for (Suite& suite : statement.suites) {
       for (Stmt& inner : suite) inner = ending(std::move(inner));
@@ -119,21 +117,46 @@ class Stepper {
   Suite yield(Stmt statement) {
     const SyntaxBuilder make{statement.parts[0].span};
     const Expr yielded = statement.parts[0].parts[0];
-    if (statement.parts[0].name == "from") {
-      if (statement.kind != Kind::Expression) return {statement};
-      const Expr item = make.hidden("yielded");
-      const Stmt pass_on = make.statement(Kind::Expression, {make.node(Expr::Kind::Yield, {item})});
-      return for_loop(make.statement(Kind::For, {item, yielded}, {{pass_on}, {}}));
-    }
-    const Expr result = make.hidden("result");
+    if (statement.parts[0].name == "from") return yield_from(std::move(statement));
     const Expr thrown = make.name(Symbol(kThrownParameter));
     statement.parts[0] = make.name(Symbol(kSentParameter));
-    return {make.when(is_running(),
-                      {make.assign(result, make.node(Expr::Kind::Tuple, {yielded ? yielded : make.literal({})})),
-                       make.assign(state_, make.literal(++yields_)), make.statement(Kind::Return, {result})}),
+    return {make.when(is_running(), suspend(make, yielded ? yielded : make.literal({}))),
             make.assign(state_, make.literal(0)),
             make.when(make.compare(thrown, "is not", make.literal({})), {make.statement(Kind::Raise, {thrown})}),
             std::move(statement)};
+  }
+
+  // Each step takes one item from the source, and comes back here while there are more.
+  Suite yield_from(Stmt statement) {
+    const SyntaxBuilder make{statement.parts[0].span};
+    const Expr source = make.hidden("source");
+    const Expr iterator = make.hidden("iterator");
+    const Expr item = make.hidden("item");
+    const Expr sent = make.name(Symbol(kSentParameter));
+    const Expr thrown = make.name(Symbol(kThrownParameter));
+    const Expr none = make.literal({});
+    // The iterator itself marks the end.
+    const Stmt take_next = make.assign(item, make.call("prim::next", {iterator, iterator}));
+    const Stmt pass_on = make.assign(item, make.call("prim::delegate", {source, iterator, sent, thrown}));
+    const Expr is_plain =
+        make.node(Expr::Kind::And, {make.compare(sent, "is", none), make.compare(thrown, "is", none)});
+    Suite steps{make.when(is_running(),
+                          {make.assign(source, statement.parts[0].parts[0]),
+                           make.assign(iterator, make.call("prim::iter", {source})), take_next},
+                          {make.assign(state_, make.literal(0)), make.when(is_plain, {take_next}, {pass_on})}),
+                make.when(make.compare(item, "is not", iterator), suspend(make, item))};
+    if (statement.kind != Kind::Expression) {
+      statement.parts[0] = make.call("prim::delegate_result", {source});
+      steps.push_back(std::move(statement));
+    }
+    for (const Expr& variable : {source, iterator, item}) steps.push_back(make.assign(variable, none));
+    return steps;
+  }
+
+  Suite suspend(const SyntaxBuilder& make, const Expr& yielded) {
+    const Expr result = make.hidden("result");
+    return {make.assign(result, make.node(Expr::Kind::Tuple, {yielded})), make.assign(state_, make.literal(++yields_)),
+            make.statement(Kind::Return, {result})};
   }
 
   Expr state_;

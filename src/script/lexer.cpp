@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "ir/protocol.h"
 
 namespace rl {
 namespace {
@@ -22,18 +23,21 @@ bool is_name_letter(char letter) {
   return (letter & 0x80) != 0 || letter == '_' || std::isalnum(static_cast<unsigned char>(letter));
 }
 
+enum class Extent : uint8_t { Statements, Expression, Field };
+
 class Lexer {
  public:
-  Lexer(const Ref<const Source>& source, Span span, bool statements)
+  Lexer(const Ref<const Source>& source, Span span, Extent extent)
       : source_(source),
         text_(std::string_view(source->text).substr(0, span.end)),
         at_(span.begin),
-        statements_(statements) {
+        statements_(extent == Extent::Statements),
+        in_field_(extent == Extent::Field) {
     check_source_size(source->name, source->text.size());
   }
 
   std::vector<Token> run() {
-    for (bool line_start = statements_; at_ < text_.size();) {
+    for (bool line_start = statements_; at_ < text_.size() && !ends_field();) {
       const char letter = peek();
       if (line_start) {
         line_start = !indentation();
@@ -65,6 +69,10 @@ class Lexer {
     fail_at(source_, {at, at + 1}, "syntax error: " + message);
   }
 
+  bool ends_field() const {
+    return in_field_ && brackets_.empty() && (peek() == '}' || peek() == ':' || (peek() == '!' && peek(1) != '='));
+  }
+
   // False for a line with no code, which it skips.
   bool indentation() {
     int width = 0;
@@ -88,19 +96,15 @@ class Lexer {
   void token() {
     const uint32_t begin = at_;
     if (is_digit(peek()) || (peek() == '.' && is_digit(peek(1)))) {
-      const bool hexadecimal = peek(1) == 'x' || peek(1) == 'X';
-      const auto is_exponent_sign = [&] {
-        return (peek() == '+' || peek() == '-') && !hexadecimal && (text_[at_ - 1] == 'e' || text_[at_ - 1] == 'E');
-      };
-      while (is_name_letter(peek()) || peek() == '.' || is_exponent_sign()) ++at_;
+      number();
       add(Token::Kind::Number, begin);
       return;
     }
     while (is_name_letter(peek())) ++at_;
     const std::string_view prefix = text_.substr(begin, at_ - begin);
     if ((peek() == '"' || peek() == '\'') && prefix.size() <= 2 &&
-        prefix.find_first_not_of("rRbBfFuU") == std::string_view::npos) {
-      string(prefix.find_first_of("fF") != std::string_view::npos);
+        prefix.find_first_not_of("rRbBfFtTuU") == std::string_view::npos) {
+      string(prefix.find_first_of("fFtT") != std::string_view::npos);
       add(Token::Kind::String, begin);
     } else if (!prefix.empty()) {
       add(Token::Kind::Name, begin);
@@ -109,24 +113,62 @@ class Lexer {
     }
   }
 
+  // A dot or a keyword may follow with no space, as in 1.0.is_integer() and `1if x else 2`.
+  void number() {
+    const auto skip = [&](std::string_view letters) {
+      at_ = std::min(text_.find_first_not_of(letters, at_), text_.size());
+    };
+    const auto is_among = [](char letter, std::string_view letters) {
+      return letters.find(letter) != std::string_view::npos;
+    };
+    constexpr std::string_view kDigits = "0123456789_";
+    if (peek() == '0' && is_among(peek(1), "xXoObB") && !text_.substr(at_ + 1).starts_with("or")) {
+      at_ += 2;
+      skip(is_among(text_[at_ - 1], "xX") ? "0123456789_abcdefABCDEF" : kDigits);
+    } else {
+      skip(kDigits);
+      at_ += peek() == '.';
+      if (is_digit(peek())) skip(kDigits);
+      if (const int sign = is_among(peek(1), "+-"); is_among(peek(), "eE") && is_digit(peek(1 + sign))) {
+        at_ += 1 + sign;
+        skip(kDigits);
+      }
+      at_ += is_among(peek(), "jJ");
+    }
+    for (const std::string_view keyword : {"and", "else", "for", "if", "in", "is", "not", "or"}) {
+      if (text_.substr(at_).starts_with(keyword)) return;
+    }
+    while (is_name_letter(peek())) ++at_;
+  }
+
   void string(bool formatted) {
+    guard_stack();
     const uint32_t begin = at_;
     const std::string quote(peek(1) == peek() && peek(2) == peek() ? 3 : 1, peek());
     at_ += quote.size();
-    for (int fields = 0; !text_.substr(at_).starts_with(quote) || fields > 0;) {
+    // The text inside an open field is its format specification.
+    for (int fields = 0; !text_.substr(at_).starts_with(quote);) {
       if (at_ == text_.size() || (peek() == '\n' && quote.size() == 1 && fields == 0)) {
         error(begin, "unterminated string");
       }
-      if (fields > 0 && (peek() == '"' || peek() == '\'')) {
-        string(false);
-        continue;
+      const bool escaped = peek() == '\\' && peek(1) != '{' && peek(1) != '}' && at_ + 1 < text_.size();
+      if (escaped || (formatted && fields == 0 && peek() == '{' && peek(1) == '{')) {
+        at_ += 2;
+      } else if (formatted && peek() == '{') {
+        ++fields;
+        skip_field_part();
+        if (peek() == '!') skip_field_part();
+      } else {
+        fields -= fields > 0 && peek() == '}';
+        ++at_;
       }
-      const bool escaped = peek() == '\\' && peek(1) != '{' && at_ + 1 < text_.size();
-      const bool doubled = formatted && fields == 0 && peek() == '{' && peek(1) == '{';
-      if (formatted && !doubled) fields = std::max(0, fields + (peek() == '{') - (peek() == '}'));
-      at_ += escaped || doubled ? 2 : 1;
     }
     at_ += quote.size();
+  }
+
+  // Code in a field may hold any string, and comments.
+  void skip_field_part() {
+    at_ = tokenize_field(source_, {at_ + 1, static_cast<uint32_t>(text_.size())}).back().span.begin;
   }
 
   void symbol() {
@@ -149,6 +191,7 @@ class Lexer {
   std::string_view text_;
   uint32_t at_;
   bool statements_;
+  bool in_field_;
   std::vector<int> indents_;
   std::vector<uint32_t> brackets_;
   std::vector<Token> tokens_;
@@ -164,11 +207,15 @@ void check_source_size(std::string_view name, uint64_t bytes) {
 }
 
 std::vector<Token> tokenize_statements(const Ref<const Source>& source) {
-  return Lexer(source, {0, static_cast<uint32_t>(source->text.size())}, true).run();
+  return Lexer(source, {0, static_cast<uint32_t>(source->text.size())}, Extent::Statements).run();
 }
 
 std::vector<Token> tokenize_expression(const Ref<const Source>& source, Span span) {
-  return Lexer(source, span, false).run();
+  return Lexer(source, span, Extent::Expression).run();
+}
+
+std::vector<Token> tokenize_field(const Ref<const Source>& source, Span span) {
+  return Lexer(source, span, Extent::Field).run();
 }
 
 std::string decode_escapes(const Ref<const Source>& source, Span span) {

@@ -22,6 +22,10 @@ std::vector<Token> tokenize_statements(const Ref<const Source>& source);
 // Tokens of an expression, in which line breaks mean nothing.
 std::vector<Token> tokenize_expression(const Ref<const Source>& source, Span span);
 
+// Tokens of the expression or the conversion that the span starts with, in a field of an f-string. The last token, End,
+// stands at the '!', ':' or '}' that follows.
+std::vector<Token> tokenize_field(const Ref<const Source>& source, Span span);
+
 // The text that the inside of a string literal stands for.
 std::string decode_escapes(const Ref<const Source>& source, Span span);
 

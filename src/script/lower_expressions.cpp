@@ -117,12 +117,18 @@ std::optional<Meaning> Lowering::resolve(const Expr& expr) {
   for (const Lowering* owner = this; owner && expr.kind == Kind::Name && owner->scoped(expr.name) == expr.name;
        owner = owner->enclosing_) {
     if (const auto imported = owner->imports_.find(expr.name); imported != owner->imports_.end()) {
+      binds_names_ = true;
       return imported->second;
     }
     if (owner->scope_.locals.contains(expr.name)) break;
   }
   if (expr.kind == Kind::Name && is_hosts_variable(expr.name)) return std::nullopt;
-  if (expr.kind == Kind::Name) return is_local(expr.name) ? std::nullopt : std::optional(globals_.resolve(expr.name));
+  if (expr.kind == Kind::Name) {
+    if (is_local(expr.name)) return std::nullopt;
+    Meaning meaning = globals_.resolve(expr.name);
+    binds_names_ |= meaning.kind != Meaning::Kind::Variable || meaning.members;
+    return meaning;
+  }
   if (expr.kind != Kind::Attribute) return std::nullopt;
   const std::optional<Meaning> owner = resolve(expr.parts[0]);
   if (!owner || !owner->members) return std::nullopt;

@@ -39,6 +39,7 @@ void Lowering::lower(const Stmt& statement) {
       }
       break;
     case Kind::Assert:
+      if (!globals_.keeps_asserts()) break;
       branch(
           lower(parts[0]), span, [] { return Vars(); },
           [&] {
@@ -74,6 +75,7 @@ void Lowering::lower(const Stmt& statement) {
     case Kind::Import:
       for (const Expr& name : parts) import(name);
       break;
+    case Kind::TypeAlias: imports_[statement.name] = Meaning::package(nullptr); break;
     case Kind::Class:
     case Kind::Unsupported: {
       const char* what = statement.kind == Kind::Class ? "a class" : statement.name.text().c_str();
@@ -99,6 +101,7 @@ void Lowering::assign(const Expr& target, Var value) {
     apply("aten::_set_item", {lower(target.parts[0]), lower(target.parts[1]), value}, span);
   } else if (target.kind == Expr::Kind::Tuple || target.kind == Expr::Kind::List) {
     const auto starred = std::ranges::find(target.parts, Expr::Kind::Starred, &Expr::kind);
+    name_items(target, value);
     Instruction& unpack = emit(Op::Unpack, span, {value}, target.parts.size());
     if (starred != target.parts.end()) unpack.constant = starred - target.parts.begin();
     const Vars items = unpack.outputs;
@@ -107,6 +110,17 @@ void Lowering::assign(const Expr& target, Var value) {
     }
   } else {
     fail_at(syntax_.source, span, "syntax error: cannot assign to this");
+  }
+}
+
+// An Unpack cannot name variables, so whatever computed its items does, or else what computed the whole.
+void Lowering::name_items(const Expr& target, Var value) {
+  const Instruction* last = block_->instructions.empty() ? nullptr : &block_->instructions.back();
+  const bool is_display = last && last->outputs == Vars{value} && last->op == Op::Operator &&
+                          last->target->name() == "prim::TupleConstruct" && last->inputs.size() == target.parts.size();
+  for (size_t i = 0; i < target.parts.size(); ++i) {
+    if (target.parts[i].kind == Expr::Kind::Name)
+      name_value(is_display ? last->inputs[i] : value, scoped(target.parts[i].name));
   }
 }
 

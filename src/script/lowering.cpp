@@ -1,5 +1,6 @@
 #include "script/lowering.h"
 
+#include "ir/lifetimes.h"
 #include "ir/passes.h"
 #include "ir/protocol.h"
 #include "script/lower.h"
@@ -40,7 +41,11 @@ Function Lowering::run() {
     const Type type = collects ? Type() : type_from_annotation(parameter.annotation);
     function_.parameters.push_back({parameter.name, parameter.kind, type, static_cast<bool>(parameter.default_value)});
     parameters.push_back(function_.add_var());
+    variable_numbers_.try_emplace(parameter.name, variable_numbers_.size());
   }
+  // Those of the outermost function are the host's own objects, in its closure.
+  for (const Symbol name : enclosing_ ? syntax_.type_parameters : std::vector<Symbol>())
+    imports_[name] = Meaning::package(nullptr);
   function_.body = build_block(
       [&] {
         for (const Symbol& name : scope_.locals.in_order()) {
@@ -51,6 +56,7 @@ Function Lowering::run() {
         if (reachable()) finish(syntax_.span, std::nullopt);
       },
       parameters);
+  if (enclosing_ && binds_names_) guard_bound_names();
   function_.capture_count = capture_parameters_.size();
   function_.body.parameters.insert(function_.body.parameters.end(), capture_parameters_.begin(),
                                    capture_parameters_.end());
@@ -132,7 +138,10 @@ bool Lowering::is_hosts_variable(Symbol name) {
   return scope_.outer.contains(name) && !is_local(name) && !globals_.variables().is_none();
 }
 
-void Lowering::declare_cell(Symbol name) { cells_[name] = apply("prim::MakeCell", {}, syntax_.span); }
+void Lowering::declare_cell(Symbol name) {
+  cells_[name] = apply("prim::MakeCell", {}, syntax_.span);
+  name_value(cells_[name], name);
+}
 
 Var Lowering::read(Symbol name, Span span) {
   if (const std::optional<Var> cell = find_cell(name)) {
@@ -159,8 +168,21 @@ void Lowering::write(Symbol name, Var value, Span span) {
     unsupported(format("a source string cannot assign to the global variable {}", name), span);
   } else if (Variable* variable = find_variable(scoped(name))) {
     *variable = {value};
+    name_value(value, scoped(name));
   } else {
     add_variable(scoped(name), {value});
+    name_value(value, scoped(name));
+  }
+}
+
+void Lowering::name_value(Var value, Symbol name) {
+  constexpr size_t kFarthest = 32;
+  if (dialect_.archive_version > 0) return;
+  const std::span<Instruction> instructions = block_->instructions;
+  for (Instruction& instruction : instructions.last(std::min(kFarthest, instructions.size()))) {
+    if (can_name_variable(instruction) && instruction.outputs[0] == value && instruction.constant.is_none()) {
+      instruction.constant = variable_numbers_.try_emplace(name, variable_numbers_.size()).first->second;
+    }
   }
 }
 
@@ -286,6 +308,17 @@ void Lowering::finish(Span span, std::optional<Var> result) {
   if (!result && named_results_.size() == 1) result = lower(named_results_[0]);
   if (!result && !named_results_.empty()) result = sequence(named_results_, "prim::TupleConstruct", span);
   emit(Op::Return, span, {result ? *result : constant({}, span)});
+}
+
+void Lowering::guard_bound_names() {
+  Value guard = globals_.guard();
+  if (guard.is_none()) return;
+  std::vector<Instruction>& instructions = function_.body.instructions;
+  instructions.insert(instructions.begin(), {.op = Op::GetGlobal,
+                                             .outputs = {function_.add_var()},
+                                             .site = function_.site,
+                                             .name = Symbol(kBoundNames),
+                                             .constant = std::move(guard)});
 }
 
 Function lower_function(const FunctionSyntax& syntax, Namespace& globals, Dialect dialect, bool is_method) {

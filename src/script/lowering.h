@@ -50,6 +50,8 @@ class Lowering {
   void declare_cell(Symbol name);
   Var read(Symbol name, Span span);
   void write(Symbol name, Var value, Span span);
+  // Tells the instruction that has just computed a value which variable it goes to (ir/lifetimes.h).
+  void name_value(Var value, Symbol name);
   void leave_unbound(const Names& names, Span span);
 
   // Control flow
@@ -61,11 +63,13 @@ class Lowering {
   void end_iteration(Op op, Span span);
   void leave_unless(Var condition, Op exit, Span span);
   void finish(Span span, std::optional<Var> result);
+  void guard_bound_names();
 
   // Statements
   void lower(const Suite& suite);
   void lower(const Stmt& statement);
   void assign(const Expr& target, Var value);
+  void name_items(const Expr& target, Var value);
   void augmented_assign(const Stmt& statement);
   void import(const Expr& name);
   void remove(const Expr& target);
@@ -109,6 +113,7 @@ class Lowering {
   Environment environment_;
   std::unordered_map<Symbol, size_t> likely_places_;  // where in any path's environment each name was last added
   std::unordered_map<Symbol, Var> cells_;
+  std::unordered_map<Symbol, int> variable_numbers_;
   std::unordered_map<Symbol, Meaning> imports_;
   std::unordered_map<Var, bool> known_truths_;
   std::vector<std::pair<Symbol, Symbol>> renamed_;  // the targets of the comprehensions that we are in
@@ -118,6 +123,7 @@ class Lowering {
   Vars capture_parameters_;
   std::span<const Expr> named_results_;
   int hidden_names_ = 0;
+  bool binds_names_ = false;  // whether the code relies on what a global name means now
 };
 
 }  // namespace rl

@@ -32,6 +32,8 @@ struct Meaning {
 // The member of a class that is called in its place, if it has one.
 inline constexpr std::string_view kConstructor = "__constructor__";
 
+inline constexpr std::string_view kBoundNames = "__bound_names__";
+
 // Global names, or the members of a package. Asked only while a function is lowered.
 class Namespace : public RefCounted {
  public:
@@ -42,6 +44,11 @@ class Namespace : public RefCounted {
   virtual Value variables() { return {}; }
   // The class that the function is written in, whose name Python puts before attributes such as __x.
   virtual std::string enclosing_class() { return ""; }
+  // An object whose attribute kBoundNames raises if a name no longer means what `resolve` said. A nested function reads
+  // it, since that may be called long after the function that made it.
+  virtual Value guard() { return {}; }
+  // False under python -O.
+  virtual bool keeps_asserts() { return true; }
 };
 
 // The operator for one of Python's builtin functions, if we have it.

@@ -56,7 +56,13 @@ Expr PatternParser::closed_pattern(const Expr& subject) {
 }
 
 Expr PatternParser::dotted_value() {
-  if (peek().kind != Token::Kind::Name || at("None") || at("True") || at("False")) return unary();
+  if (peek().kind != Token::Kind::Name || at("None") || at("True") || at("False")) {
+    const SyntaxBuilder make{peek().span};
+    Expr value = unary();
+    if (!at("+") && !at("-")) return value;
+    const Symbol sign(text_of(advance()));  // of a complex number's imaginary part
+    return make.node(Kind::Binary, {std::move(value), unary()}, sign);
+  }
   Nesting nesting(*this, 0);
   const SyntaxBuilder make{peek().span};
   Expr value = make.name(identifier());

@@ -45,6 +45,7 @@ void add_own_targets(const Stmt& statement, Names& names) {
     case Stmt::Kind::Augmented:
     case Stmt::Kind::For: targets = parts.first(1); break;
     case Stmt::Kind::Delete:
+    case Stmt::Kind::Unsupported:
     case Stmt::Kind::Import: targets = parts; break;
     case Stmt::Kind::Def:
     case Stmt::Kind::Class:
@@ -74,6 +75,29 @@ void add_mentioned_names(const FunctionSyntax& function, Names& names) {
       names.add(name);
     }
   }
+}
+
+// The names in `next(name)`, `name.send(...)` or `for ... in name` that are then set to None, which closes a generator.
+void add_dropped_iterators(const Suite& suite, Names& names) {
+  Names advanced;
+  const auto note_advanced = [&](const Expr& expr) {
+    if (expr.kind == Expr::Kind::Name) advanced.add(expr.name);
+  };
+  const auto on_statement = [&](const Stmt& statement) {
+    if (statement.kind == Stmt::Kind::For) note_advanced(statement.parts[1]);
+    if (statement.kind != Stmt::Kind::Assign) return;
+    const Expr& value = statement.parts[0];
+    if (value.kind != Expr::Kind::Literal || !value.value.is_none()) return;
+    for (const Expr& target : std::span(statement.parts).subspan(1)) {
+      if (target.kind == Expr::Kind::Name && advanced.contains(target.name)) names.add(target.name);
+    }
+  };
+  const auto on_expression = [&](const Expr& expr) {
+    if (expr.kind == Expr::Kind::Attribute && expr.name == "send") note_advanced(expr.parts[0]);
+    if (expr.kind == Expr::Kind::Call && expr.parts.size() > 1 && expr.parts[0].name == "next")
+      note_advanced(expr.parts[1]);
+  };
+  Visitor{on_statement, on_expression, nullptr}.walk(suite);
 }
 
 }  // namespace
@@ -119,6 +143,7 @@ Scope::Scope(const FunctionSyntax& function) {
   };
   Visitor{note, nullptr, [&](const FunctionSyntax& nested) { add_mentioned_names(nested, shared); }}.walk(
       function.body);
+  add_dropped_iterators(function.body, shared);
 
   Names bound;
   for (const ParameterSyntax& parameter : function.parameters) locals.add(parameter.name);

@@ -34,7 +34,7 @@ struct Scope {
   Names locals;
   Names globals;  // declared so
   Names outer;    // assigned here, and declared global or nonlocal
-  // Names that SSA cannot carry: a nested function uses them, a `try` assigns them, or they are deleted.
+  // Names that SSA cannot carry: a nested function uses them, a `try` assigns them, or they are deleted or dropped.
   Names shared;
   bool returns_value = false;
 };

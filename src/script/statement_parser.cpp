@@ -83,6 +83,7 @@ class StatementParser : public PatternParser {
 
   Stmt skipped_block() {
     Stmt result{.kind = Kind::Unsupported, .span = peek().span, .name = Symbol(format("'{}'", text_of(peek())))};
+    if (at("def", 1)) result.parts.push_back(SyntaxBuilder{peek(2).span}.name(Symbol(text_of(peek(2)))));
     while (advance().kind < Token::Kind::Newline) continue;
     for (int depth = take(Token::Kind::Indent); depth > 0;) {
       const Token::Kind kind = advance().kind;
@@ -116,10 +117,13 @@ class StatementParser : public PatternParser {
   // Whether a bracket holds all of a `with` statement's items.
   bool brackets_items() const {
     size_t ahead = 1;
+    bool is_generator = false;
     for (int depth = 1; depth > 0 && peek(ahead).kind != Token::Kind::End; ++ahead) {
-      depth += at("(", ahead) - at(")", ahead);
+      depth +=
+          (at("(", ahead) || at("[", ahead) || at("{", ahead)) - (at(")", ahead) || at("]", ahead) || at("}", ahead));
+      is_generator |= depth == 1 && at("for", ahead);
     }
-    return at(":", ahead);
+    return at(":", ahead) && !at(")", 1) && !is_generator;
   }
 
   Stmt with() {
@@ -150,7 +154,9 @@ class StatementParser : public PatternParser {
     while (at("except")) {
       nesting.deepen(3);
       Stmt handler = start(Kind::Handler);
-      handler.parts.push_back(at(":") ? Expr() : expression());
+      const bool takes_groups = take("*");
+      handler.parts.push_back(at(":") ? Expr() : expressions());
+      if (takes_groups) handler.parts[0] = {Expr::Kind::Unsupported, handler.span, {}, Symbol("'except*'")};
       if (take("as")) handler.name = identifier();
       handler.suites.push_back(suite());
       handlers.push_back(std::move(handler));
@@ -159,6 +165,30 @@ class StatementParser : public PatternParser {
     result.suites.push_back(std::move(handlers));
     result.suites.push_back(optional_suite("else"));
     result.suites.push_back(optional_suite("finally"));
+    return result;
+  }
+
+  // Their bounds and defaults matter only to type checkers.
+  std::vector<Symbol> type_parameters() {
+    std::vector<Symbol> names;
+    if (!take("[")) return names;
+    for (; !take("]"); at("]") ? void() : expect(",")) {
+      if (!take("*")) take("**");
+      names.push_back(identifier());
+      if (take(":")) expression();
+      if (!take("=")) continue;
+      take("*");
+      expression();
+    }
+    return names;
+  }
+
+  Stmt type_alias() {
+    Stmt result = start(Kind::TypeAlias);
+    result.name = identifier();
+    type_parameters();
+    expect("=");
+    expression();
     return result;
   }
 
@@ -173,10 +203,7 @@ class StatementParser : public PatternParser {
     Stmt result = start(at("def") ? Kind::Def : Kind::Class);
     result.name = identifier();
     result.span = span_from(result.span.begin);
-    // Type parameters matter only to annotations.
-    if (take("[")) {
-      while (!take("]")) advance();
-    }
+    function->type_parameters = type_parameters();
     if (result.kind == Kind::Class) {
       if (take("(")) result.parts = call_arguments();
       result.suites.push_back(suite());
@@ -212,6 +239,7 @@ class StatementParser : public PatternParser {
     if (at("break")) return start(Kind::Break);
     if (at("continue")) return start(Kind::Continue);
     if (at("import") || at("from")) return import();
+    if (at("type") && peek(1).kind == Token::Kind::Name && !at_keyword(1)) return type_alias();
     if (at("return") || at("raise")) {
       Stmt result = start(at("return") ? Kind::Return : Kind::Raise);
       result.parts.push_back(at_expression() ? expressions() : Expr());

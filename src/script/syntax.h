@@ -82,7 +82,8 @@ struct Stmt {
     Def,          // function
     Class,        // class name(parts): suites[0]
     Import,       // parts are the Names that it binds, each with its dotted path as its value
-    Unsupported,  // name says what it is
+    TypeAlias,    // type name = ...
+    Unsupported,  // name says what it is, and parts are the Names that it binds
   };
 
   Kind kind;
@@ -108,6 +109,7 @@ struct FunctionSyntax {
   Expr returns;
   std::vector<Expr> decorators;
   Suite body;
+  std::vector<Symbol> type_parameters = {};
 };
 
 // The source may be indented as a whole, as a method's is.

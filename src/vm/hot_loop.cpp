@@ -27,7 +27,9 @@ Value value_of(int64_t word, Value::Kind kind) {
 }
 
 bool fits(const LoopProgram::Input& input, const Value& value) {
-  return plain_kind(value) == input.kind && (input.callee.is_none() || input.callee.is(value));
+  if (plain_kind(value) != input.kind) return false;
+  return input.callee.is_none() ||
+         (input.callee.is(value) && value.object_as<Callable>()->definition() == input.definition);
 }
 
 // What the machine code calls. No exception may pass through that.

@@ -2,9 +2,11 @@
 
 #include <unordered_set>
 
+#include "base/int_overflow.h"
 #include "graph/recorder.h"
 #include "ir/exceptions.h"
 #include "ir/host.h"
+#include "ir/lifetimes.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
 #include "ir/references.h"
@@ -33,6 +35,8 @@ namespace {
 // Such as one over the layers of a model.
 constexpr uint64_t kShortLoop = 256;
 
+bool can_be_caught(const Error& error) { return error.is_catchable() && !is_int_overflow(error); }
+
 std::vector<Value> unpack(const Value& iterable, size_t count, const Value& starred) {
   std::vector<Value> items = collect(iterable);
   const size_t least = count - starred.is_int();
@@ -54,10 +58,12 @@ std::vector<Value> unpack(const Value& iterable, size_t count, const Value& star
 
 class Code::Frame {
  public:
-  explicit Frame(const Function& function) : registers(function.types.size()), function_(function) {}
+  explicit Frame(const Code& code)
+      : registers(code.function_->types.size()), function_(*code.function_), variables_(code.variables_) {}
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
   ~Frame() {
+    kept_.clear();
     if (shared_cells_.empty()) return;
     registers.clear();
     passed.clear();
@@ -76,6 +82,7 @@ class Code::Frame {
       place_.site = instruction.site.get();
       passed.clear();
       for (const auto& [var, is_last_use] : step.inputs) {
+        if (is_last_use) keep_for_variable(var);
         passed.push_back(is_last_use ? std::move(registers[var]) : Value(registers[var]));
       }
       if (instruction.op == Op::Raise) raise(passed[0]);
@@ -88,7 +95,11 @@ class Code::Frame {
       } else {
         receive(instruction.outputs);
       }
-      for (const Var var : step.released) registers[var] = {};
+      if (!kept_.empty()) end_variable(variable_of(instruction));
+      for (const Var var : step.released) {
+        keep_for_variable(var);
+        registers[var] = {};
+      }
     }
     return Op::Unreachable;
   }
@@ -97,6 +108,19 @@ class Code::Frame {
   std::vector<Value> passed;
 
  private:
+  // See ir/lifetimes.h.
+  void keep_for_variable(Var var) {
+    if (live_generators.load(std::memory_order_relaxed) == 0 || variables_[var] < 0) return;
+    const Value& value = registers[var];
+    if (!value.identity() || value.is_tensor() || value.is_str()) return;
+    end_variable(variables_[var]);
+    kept_.emplace_back(variables_[var], value);
+  }
+
+  void end_variable(int variable) {
+    std::erase_if(kept_, [&](const auto& entry) { return entry.first == variable; });
+  }
+
   // Moves the last of the passed values into `vars`.
   void receive(std::span<const Var> vars) {
     for (size_t i = 0; i < vars.size(); ++i) registers[vars[i]] = std::move(passed[passed.size() - vars.size() + i]);
@@ -228,7 +252,7 @@ class Code::Frame {
     Op exit = Op::Yield;
     const std::optional<Error> failure = run_guarded(step.blocks[0], exit);
     if (!failure) return exit;
-    if (!failure->is_catchable()) throw Error(*failure);
+    if (!can_be_caught(*failure)) throw Error(*failure);
     registers[step.instruction->blocks[1].parameters[0]] = exception_of(*failure);
     return run(step.blocks[1]);
   }
@@ -238,7 +262,7 @@ class Code::Frame {
     const std::optional<Error> failure = run_guarded(step.blocks[0], exit);
     std::vector<Value> results = std::move(passed);
     registers[step.instruction->blocks[1].parameters[0]] = failure ? Value(exception_of(*failure)) : Value();
-    if (failure && !failure->is_catchable()) {
+    if (failure && !can_be_caught(*failure)) {
       run_guarded(step.blocks[1], exit);
     } else if (const Op overriding = run(step.blocks[1]); overriding != Op::Yield) {
       return overriding;
@@ -249,11 +273,13 @@ class Code::Frame {
   }
 
   const Function& function_;
+  std::span<const int> variables_;
   Recorder& recorder_ = Recorder::current();
   Watcher* const& watcher_ = Watcher::current();
   CallFrame place_;
   double rounds_around_ = 1;  // of the ranges that enclose the running block, multiplied
   std::vector<Value> shared_cells_;
+  std::vector<std::pair<int, Value>> kept_;  // by the number of its variable
 };
 
 // Walks backwards. A block releases only the values that it defines, so a loop cannot release what it needs again.
@@ -290,6 +316,11 @@ Code::Steps Code::prepare(const Block& block, std::vector<bool>& used_later) {
 Code::Code(std::shared_ptr<const Function> function) : function_(std::move(function)) {
   std::vector<bool> used(function_->types.size());
   steps_ = prepare(function_->body, used);
+  variables_.assign(function_->types.size(), -1);
+  for (int i = 0; i < std::ssize(function_->parameters); ++i) variables_[function_->body.parameters[i]] = i;
+  for_each_instruction(function_->body, [&](const Instruction& instruction) {
+    if (const int variable = variable_of(instruction); variable >= 0) variables_[instruction.outputs[0]] = variable;
+  });
 }
 
 Code::~Code() = default;
@@ -310,7 +341,7 @@ void list_references(const Code& code, References& references) {
 Value Code::run(std::vector<Value> parameters) const {
   const RecursionGuard guard;
   Context::current().host->poll();
-  Frame frame(*function_);
+  Frame frame(*this);
   for (size_t i = 0; i < parameters.size(); ++i) {
     frame.registers[function_->body.parameters[i]] = std::move(parameters[i]);
   }

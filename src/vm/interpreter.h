@@ -32,6 +32,7 @@ class Code {
 
   std::shared_ptr<const Function> function_;
   Steps steps_;
+  std::vector<int> variables_;  // that each Var is assigned to, or -1
 };
 
 }  // namespace rl

@@ -394,7 +394,10 @@ class LoopTranslator {
     const Operator* op = keywords.empty() ? callee->as_operator() : nullptr;
     const Function* function = op ? nullptr : callee->definition();
     if (!op && (!function || std::ranges::count(inlined_, function) > 0)) return std::nullopt;
-    if (inputs[0].input >= 0) program_.inputs[inputs[0].input].callee = inputs[0].value;
+    if (inputs[0].input >= 0) {
+      program_.inputs[inputs[0].input].callee = inputs[0].value;
+      program_.inputs[inputs[0].input].definition = function;
+    }
     if (op) return operate(*op, {inputs.begin() + 1, inputs.end()});
 
     // Binding the places of the inputs and the defaults tells which each parameter gets.

@@ -28,7 +28,8 @@ struct LoopProgram {
     Value::Kind kind;
     Var var = -1;
     const Instruction* global = nullptr;
-    Value callee = {};  // if it was inlined
+    Value callee = {};                     // if it was inlined
+    const Function* definition = nullptr;  // that the callee had then
   };
   // Of an operator that has no code of its own.
   struct Call {

@@ -16,6 +16,7 @@ from typing import Any
 import numpy
 import torch
 
+from rushlight._annotations import signature_of
 from rushlight._errors import Error
 from rushlight._tracing import blind_spots, current, leftovers, patches, sites, structures
 from rushlight._tracing.attributes import Attributes
@@ -47,7 +48,7 @@ class Target:
 
     def signature(self) -> inspect.Signature | None:
         try:
-            return inspect.signature(self.definition)
+            return signature_of(self.definition)
         except (TypeError, ValueError):
             return None
 

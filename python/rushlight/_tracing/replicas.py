@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from rushlight import _marks
+from rushlight._annotations import annotations_of
 from rushlight._module_tree import is_plain_module, replicate
 from rushlight._outline import exported_methods
 from rushlight._tracing.attributes import is_setting_or_state
@@ -75,7 +76,7 @@ def _share_out(attributes: dict[str, Any], part: _Part) -> None:
 def _description_of(cls: type) -> dict[str, Any]:
     hints: dict[str, Any] = {}
     for base in reversed(cls.__mro__):
-        hints |= {} if _is_framework(base) else vars(base).get("__annotations__", {})
+        hints |= {} if _is_framework(base) else annotations_of(base)
     constants = [*getattr(cls, "__constants__", ())]
     return {"__module__": cls.__module__, "__constants__": constants, "__annotations__": hints}
 

@@ -78,6 +78,32 @@ def prim_sum(iterable, start=0):
     return start
 
 
+def compensated_sum(iterable, total, compensates_ints):
+    error = 0.0
+    for item in iterable:
+        if isinstance(total, float) and (isinstance(item, float) or (compensates_ints and isinstance(item, int))):
+            after = total + item
+            error += (total - after) + item if abs(total) >= abs(item) else (item - after) + total
+            total = after
+        elif isinstance(total, float) and not isinstance(item, int):
+            total, error = corrected(total, error) + item, 0.0
+        else:
+            total = total + item
+    return corrected(total, error) if isinstance(total, float) else total
+
+
+def corrected(total, error):
+    return total + error if error != 0.0 and error - error == 0.0 else total
+
+
+def prim_sum_3_12(iterable, start=0):
+    return compensated_sum(iterable, start, False)
+
+
+def prim_sum_3_14(iterable, start=0):
+    return compensated_sum(iterable, start, True)
+
+
 def prim_any(iterable):
     for item in iterable:
         if item:

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <atomic>
+
+#include "ir/function.h"
+
+// The interpreter releases a value at its last use, and Python when its variable ends. Only a generator can tell the
+// difference, since dropping one runs its `finally` blocks:
+//
+//   rows = read(log)
+//   next(rows)          # the last use
+//   log.append("done")  # Python has not closed it yet
+//
+// So an instruction says which variable its result is assigned to. While any generator exists, a value that may hold
+// one is kept from its last use until that variable is assigned again, or the function returns.
+namespace rl {
+
+inline std::atomic<int64_t> live_generators{0};
+
+// Variables are numbered within their function, the parameters first. The number is kept in `constant`, so an
+// instruction that has another use for that has none.
+inline bool can_name_variable(const Instruction& instruction) {
+  return instruction.op != Op::Constant && instruction.op != Op::GetGlobal && instruction.op != Op::Unpack &&
+         instruction.outputs.size() == 1;
+}
+
+// -1 if there is none.
+inline int variable_of(const Instruction& instruction) {
+  return can_name_variable(instruction) && instruction.constant.is_int()
+             ? static_cast<int>(instruction.constant.as_int())
+             : -1;
+}
+
+}  // namespace rl
