@@ -27,12 +27,13 @@ enum class Extent : uint8_t { Statements, Expression, Field };
 
 class Lexer {
  public:
-  Lexer(const Ref<const Source>& source, Span span, Extent extent)
+  Lexer(const Ref<const Source>& source, Span span, Extent extent, int depth = 0)
       : source_(source),
         text_(std::string_view(source->text).substr(0, span.end)),
         at_(span.begin),
         statements_(extent == Extent::Statements),
-        in_field_(extent == Extent::Field) {
+        in_field_(extent == Extent::Field),
+        depth_(depth) {
     check_source_size(source->name, source->text.size());
   }
 
@@ -138,7 +139,7 @@ class Lexer {
     for (const std::string_view keyword : {"and", "else", "for", "if", "in", "is", "not", "or"}) {
       if (text_.substr(at_).starts_with(keyword)) return;
     }
-    while (is_name_letter(peek())) ++at_;
+    while (is_name_letter(peek()) || (peek() == '.' && is_digit(peek(1)))) ++at_;
   }
 
   void string(bool formatted) {
@@ -168,7 +169,10 @@ class Lexer {
 
   // Code in a field may hold any string, and comments.
   void skip_field_part() {
-    at_ = tokenize_field(source_, {at_ + 1, static_cast<uint32_t>(text_.size())}).back().span.begin;
+    constexpr int kDeepest = 150;
+    if (depth_ == kDeepest) fail_at(source_, {at_, at_ + 1}, "this code is nested too deeply");
+    const Span rest{at_ + 1, static_cast<uint32_t>(text_.size())};
+    at_ = Lexer(source_, rest, Extent::Field, depth_ + 1).run().back().span.begin;
   }
 
   void symbol() {
@@ -192,6 +196,7 @@ class Lexer {
   uint32_t at_;
   bool statements_;
   bool in_field_;
+  int depth_;  // of the f-strings around the text
   std::vector<int> indents_;
   std::vector<uint32_t> brackets_;
   std::vector<Token> tokens_;

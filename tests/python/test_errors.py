@@ -168,14 +168,13 @@ def test_handler_sees_nothing_from_after_the_failed_line():
     check(attempt, torch.zeros(2), torch.tensor([5]))
 
 
-def test_source_that_has_changed_is_refused_until_it_is_reloaded(tmp_path, monkeypatch):
+def test_source_that_has_changed_does_not_count_until_it_is_reloaded(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "edited.py").write_text("def f(x):\n    return x + 1\n")
     module = importlib.import_module("edited")
     assert jit.script(module.f)(1) == 2
     (tmp_path / "edited.py").write_text("def f(x):\n    return x + 100\n")
-    with pytest.raises(jit.Error, match="has changed"):
-        jit.script(module.f)
+    assert jit.script(module.f)(1) == 2
     assert jit.script(importlib.reload(module).f)(1) == 101
 
 
