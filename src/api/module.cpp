@@ -47,7 +47,7 @@ Place attribute_of(const Module& root, const std::string& name) {
 
 std::vector<std::string> entry_points(const rl::Instance& module) {
   std::vector<std::string> names;
-  for (const rl::Symbol method : module.own_class().declared.methods) names.push_back(method.text());
+  for (const rl::Symbol& method : module.own_class().declared.methods) names.push_back(method.text());
   return names;
 }
 

@@ -129,7 +129,7 @@ class Resolver {
 
   Value by_field(const ArrayFile& file, const Type& named_tuple) const {
     std::vector<Value> items;
-    for (const rl::Symbol name : named_tuple.fields) {
+    for (const rl::Symbol& name : named_tuple.fields) {
       const auto found = std::ranges::find(file.arrays, name.text(), &NamedArrays::value_type::first);
       if (found == file.arrays.end()) refuse("has a field '" + name.text() + "', which '" + file.path + "' lacks");
       items.emplace_back(found->second);
