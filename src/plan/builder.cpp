@@ -3,14 +3,23 @@
 namespace rl {
 namespace {
 
-// Beyond this length, a float32 sum loses digits that PyTorch's keeps.
+// A float32 sum drifts with the number of terms that one lane adds in a row, where PyTorch's adds in a cascade. Beyond
+// these lengths it is taken in float64: if its terms adjoin, so that many lanes share them, and if one lane gets all.
 constexpr int64_t kLongSum = 4096;
+constexpr int64_t kLongChain = 64;
+constexpr int64_t kFewestLanes = 8;
 // A reduction this long with so few results is cut into parts, for threads.
 constexpr int64_t kLongReduction = 1 << 15;
 constexpr int64_t kFewResults = 3;
 constexpr int64_t kMostParts = 64;
 
 constexpr int64_t kLongRow = 64;
+
+// The summed axes are the last, with the smallest stride at the end.
+int64_t longest_narrow_sum(const Dims& shape, const IndexMap& map, size_t kept_axes) {
+  if (is_row_major(shape.slice(kept_axes, shape.size()), map.strides.slice(kept_axes, shape.size()))) return kLongSum;
+  return map.strides.back() == 1 ? kLongChain * std::min(shape.back(), kFewestLanes) : kLongChain;
+}
 
 }  // namespace
 
@@ -64,7 +73,7 @@ NodeId PlanBuilder::broadcast(NodeId id, const Dims& shape) {
   return view(id, shape, std::move(map));
 }
 
-NodeId PlanBuilder::reduction(Prim prim, NodeId source, size_t kept_axes) {
+NodeId PlanBuilder::reduction(Prim prim, NodeId source, size_t kept_axes, bool is_product) {
   const DType dtype = graph[source].dtype;
   const Dims shape = graph[source].shape;
   const Dims strides = graph.map_of(source).strides;
@@ -78,7 +87,9 @@ NodeId PlanBuilder::reduction(Prim prim, NodeId source, size_t kept_axes) {
 
   const Dims kept = graph[source].shape.slice(0, kept_axes);
   const int64_t length = product(shape) / product(kept);
-  if (prim == Prim::ReduceSum && dtype == DType::Float32 && length > kLongSum) source = cast(source, DType::Float64);
+  const int64_t longest =
+      is_product ? kLongSum : longest_narrow_sum(graph[source].shape, graph.map_of(source), kept_axes);
+  if (prim == Prim::ReduceSum && dtype == DType::Float32 && length > longest) source = cast(source, DType::Float64);
   if (length >= kLongReduction && product(kept) <= kFewResults) {
     int64_t parts = kMostParts;
     while (length % parts != 0) --parts;

@@ -30,7 +30,7 @@ class PlanBuilder : public GraphBuilder {
     return graph[id].shape[axis] > 1 && graph.map_of(id).strides[axis] == 1;
   }
   // Reduces in the order of memory, accurately, and in a way that threads can share.
-  NodeId reduction(Prim prim, NodeId source, size_t kept_axes);
+  NodeId reduction(Prim prim, NodeId source, size_t kept_axes, bool is_product = true);
 
   Target target;
   ConstantTest suits_winograd;
