@@ -34,10 +34,11 @@ uint32_t shift_to_nearest_even(uint32_t bits, int dropped) {
 
 float half_to_float(uint16_t bits, DType dtype) {
   if (dtype == DType::BFloat16) return std::bit_cast<float>(uint32_t{bits} << 16);
-  const uint32_t magnitude = (bits & 0x7FFFU) << 13;
-  // Scaling corrects the exponent's bias, for subnormal numbers too.
-  const float value = (bits & 0x7C00) == 0x7C00 ? std::bit_cast<float>(magnitude | 0x7F800000)
-                                                : std::bit_cast<float>(magnitude) * 0x1p112F;
+  const uint32_t magnitude = bits & 0x7FFFU;
+  // No step meets a subnormal float, which the processor may have been told to flush to zero.
+  const float value = magnitude < 0x400
+                          ? static_cast<float>(magnitude) * 0x1p-24F
+                          : std::bit_cast<float>((magnitude << 13) + ((magnitude < 0x7C00 ? 112U : 224U) << 23));
   return bits & 0x8000 ? -value : value;
 }
 

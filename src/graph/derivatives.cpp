@@ -59,14 +59,17 @@ Tensor binary_gradient(Prim prim, Input g, bool is_first, Input a, Input b) {
     case Prim::Fma: return g * (is_first ? b : a);
     case Prim::Div: return is_first ? g / b : -g * (a / b / b);
     case Prim::Rem: return is_first ? g : -g * unary(Prim::Trunc, a / b);
-    case Prim::Atan2: return g * (is_first ? b : -a) / where(eq(a, 0) & eq(b, 0), 1, a * a + b * b);
+    case Prim::Atan2: {
+      const Tensor square = a * a + b * b;
+      return where(eq(square, 0), 0, g * (is_first ? b : -a) / where(eq(square, 0), 1, square));
+    }
     default: break;
   }
   // Both choices may be mere numbers, which must not make the result float32.
   const auto one_where = [&](Input condition, Input x) {
     return apply(Prim::Select, g.dtype(), {condition, number(1), x});
   };
-  if (is_first) return g * (b * binary(Prim::Pow, a, one_where(eq(b, 0), b) - 1));
+  if (is_first) return where(eq(b, 0), 0, g * (b * binary(Prim::Pow, a, one_where(eq(b, 0), b) - 1)));
   const Tensor base = one_where(eq(a, 0) & (b >= 0), a);
   return g * (binary(Prim::Pow, base, b) * log(base));
 }
@@ -124,6 +127,9 @@ std::vector<Tensor> restore_all(const std::vector<Saved>& saved) {
   for (const Saved& each : saved) tensors.push_back(each.get());
   return tensors;
 }
+
+// An operand, which may be absent, in the type that the result whose gradient is g was computed in.
+Tensor as_computed(Input x, Input g) { return x ? cast(x, compute_type(g.dtype())) : x; }
 
 // What one factor's gradient needs of the other.
 Saved save_for(Input other, Input x) { return is_tracked(x) ? Saved(other) : Saved(); }
@@ -194,6 +200,22 @@ Tensor detached(Input x) {
   return result;
 }
 
+Tensor with_gradient(const Tensor& result, std::initializer_list<Tensor> inputs, GradientRule rule) {
+  if (!tracks(inputs)) return result;
+  return record(result, inputs, [rule = std::move(rule), saved = save_all(inputs)](Input g, size_t input, Input) {
+    std::vector<Tensor> operands = restore_all(saved);
+    for (Tensor& x : operands) x = as_computed(x, g);
+    return rule(widened(g), input, operands);
+  });
+}
+
+Tensor with_gradient(const Tensor& result, Input x, std::function<Tensor(Input, Input)> rule) {
+  if (!tracks({x})) return result;
+  return record(result, {x}, [rule = std::move(rule), saved = Saved(x)](Input g, size_t, Input) {
+    return rule(widened(g), as_computed(saved.get(), g));
+  });
+}
+
 Tensor derive_constant(const Tensor& result, std::span<const Tensor> inputs) {
   if (!tracks(inputs)) return result;
   std::vector<Dims> sizes;
@@ -229,7 +251,7 @@ Tensor derive_elementwise(const Tensor& result, Prim prim, std::span<const Tenso
   if (operands.size() == 1) {
     const bool from_result = has_slope_from_result(prim);
     const auto rule = [prim, x = from_result ? Saved() : Saved(a)](Input g, size_t, Input kept) {
-      return unary_gradient(prim, g, kept ? kept : x.get());
+      return unary_gradient(prim, widened(g), as_computed(kept ? kept : x.get(), g));
     };
     return record(result, operands, rule, from_result);
   }
@@ -238,7 +260,9 @@ Tensor derive_elementwise(const Tensor& result, Prim prim, std::span<const Tenso
   return record(result, operands,
                 [prim, first = multiplies || prim == Prim::Div ? save_for(a, b) : Saved(a),
                  second = multiplies ? save_for(b, a) : Saved(b)](Input g, size_t input, Input) {
-                  return input == 2 ? g : binary_gradient(prim, g, input == 0, first.get(), second.get());
+                  if (input == 2) return g;
+                  return binary_gradient(prim, widened(g), input == 0, as_computed(first.get(), g),
+                                         as_computed(second.get(), g));
                 });
 }
 
@@ -325,7 +349,7 @@ Tensor derive_scatter(const Tensor& result, Input x, std::span<const Tensor> ind
     const Tensor stays = eq(rivals[0].get(), kept);
     const Tensor wins = eq(rivals[1].get(), gather(kept, places));
     const Tensor share = g / scatter(cast(stays, g.dtype()), places, wins, Prim::Add);
-    return input == 0 ? where(stays, share, 0) : where(wins, gather(share, places), 0);
+    return input == 0 ? share * stays : gather(share, places) * wins;
   };
   return record(result, {x, values}, rule, is_extreme);
 }

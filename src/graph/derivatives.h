@@ -23,6 +23,13 @@ Tensor derive_scatter(const Tensor& result, const Tensor& x, std::span<const Ten
                       Prim combiner);
 Tensor derive_matmul(const Tensor& result, const Tensor& a, const Tensor& b);
 Tensor derive_convolution(const Tensor& result, const Tensor& x, const Tensor& weight, const ConvGeometry& geometry);
+// Replaces the derivative of a new result, where the chain rule over its steps would lose digits or meet 0 * inf, or
+// would differ from PyTorch's at a kink. `rule` is given g and the inputs in the type that the result was computed in.
+using GradientRule = std::function<Tensor(const Tensor& g, size_t input, std::span<const Tensor> inputs)>;
+Tensor with_gradient(const Tensor& result, std::initializer_list<Tensor> inputs, GradientRule rule);
+// The same for a function of one tensor.
+Tensor with_gradient(const Tensor& result, const Tensor& x,
+                     std::function<Tensor(const Tensor& g, const Tensor& x)> rule);
 // For a result that does not change as the inputs do.
 Tensor derive_constant(const Tensor& result, std::span<const Tensor> inputs);
 // A backward pass that reaches the result raises.

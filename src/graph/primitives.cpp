@@ -197,8 +197,9 @@ Tensor apply(Prim prim, DType dtype, std::initializer_list<Tensor> operands) {
       nodes.push_back(builder.cast(node, DType::Bool));
       continue;
     }
-    // As in PyTorch, a number that scales a 16-bit float is not rounded to 16 bits first.
-    const bool scales = x.is_number() && (prim == Prim::Mul || prim == Prim::Div);
+    // As in PyTorch, a number or a lone second operand that scales a 16-bit float is not rounded to 16 bits first.
+    const bool is_lone_second = nodes.size() == 1 && x.numel() == 1;
+    const bool scales = prim == Prim::Mul ? is_lone_second || x.is_number() : prim == Prim::Div && is_lone_second;
     if (!scales) node = builder.cast(node, dtype);
     nodes.push_back(builder.cast(node, working));
   }

@@ -63,13 +63,16 @@ Tensor prelu(Input input, Input weight) {
   }
   if (weight.dtype() != input.dtype()) fail("prelu: input is {}, but weight is {}", input.dtype(), weight.dtype());
   const Tensor slopes = input.rank() > 1 ? per_channel(weight, input.rank()) : reshape(weight, {});
-  return real_function("prelu", input, [&](Input x) { return where(x > 0, x, x * widened(slopes)); });
+  return real_function("prelu", input, [&](Input x) { return where(x > 0, x, where(x > 0, 0, x) * widened(slopes)); });
 }
 
 Tensor elu(Input input, double alpha, double scale, double input_scale) {
   return real_function("elu", input, [&](Input x) {
-    return where(x > 0, scaled(x, scale),
-                 scaled(unary(Prim::Expm1, scaled(at_most(x, 0), input_scale)), alpha * scale));
+    const Tensor result =
+        where(x > 0, scaled(x, scale), scaled(unary(Prim::Expm1, scaled(x, input_scale)), alpha * scale));
+    return with_gradient(result, x, [=](Input g, Input at) {
+      return g * where(at <= 0, scaled(exp(scaled(at_most(at, 0), input_scale)), alpha * scale * input_scale), scale);
+    });
   });
 }
 
@@ -88,11 +91,16 @@ Tensor mish(Input input) {
 }
 
 Tensor hardsigmoid(Input input) {
-  return real_function("hardsigmoid", input, [](Input x) { return hardtanh(x + 3, 0, 6) / 6; });
+  return real_function("hardsigmoid", input, [](Input x) {
+    return with_gradient(hardtanh(x + 3, 0, 6) / 6, x, [](Input g, Input at) { return where(abs(at) < 3, g / 6, 0); });
+  });
 }
 
 Tensor hardswish(Input input) {
-  return real_function("hardswish", input, [](Input x) { return x * hardtanh(x + 3, 0, 6) / 6; });
+  return real_function("hardswish", input, [](Input x) {
+    return with_gradient(x * hardtanh(x + 3, 0, 6) / 6, x,
+                         [](Input g, Input at) { return where(at <= -3, 0, where(at < 3, g * (at / 3 + 0.5), g)); });
+  });
 }
 
 Tensor softplus(Input input, double beta, double limit) {

@@ -58,9 +58,10 @@ Tensor attention(Input query, Input given_key, Input given_value, Input mask, do
   if (mask) scores = masked(scores, mask, query.dtype());
   if (causal) scores = where(iota(scores.size(-1)) <= unsqueeze(iota(scores.size(-2)), 1), scores, never);
   const Tensor peak = reduce(Prim::ReduceMax, detached(scores), {-1}, true);
-  const Tensor powers = exp(scores - peak);
-  Tensor weights = powers / reduce(Prim::ReduceSum, powers, {-1}, true);
-  if (mask) weights = where(eq(peak, never), 0, weights);  // a row that is wholly masked attends to nothing
+  // A row that is wholly masked attends to nothing. No NaN may arise on the way, or it would reach the gradients.
+  const Tensor is_blind = eq(peak, never);
+  const Tensor powers = exp(scores - where(is_blind, 0, peak));
+  const Tensor weights = powers / (reduce(Prim::ReduceSum, powers, {-1}, true) + is_blind);
 
   Tensor result = cast(batched_matmul(dropout(weights, probability), widened(value)), query.dtype());
   if (query.is_contiguous() || !follows_query(query, key, value)) return result;

@@ -1,5 +1,6 @@
 // What torch.export breaks operators into. An archive has these if it was traced from an exported program.
 #include "ops/layers.h"
+#include "ops/moments.h"
 #include "ops/python.h"
 
 namespace rl {
@@ -7,11 +8,9 @@ namespace {
 
 // A normalized tensor, with the mean and the reciprocal deviation of each of the rows that it was normalized in.
 Value with_statistics(const Value& result, const Tensor& rows, double eps, const Dims& sizes) {
-  const Tensor wide = widened(rows);
-  const Tensor mean = kept_mean(wide, {1});
-  const Tensor variance = kept_mean((wide - mean) * (wide - mean), {1});
+  const Moments moments(widened(rows), {1});
   const auto shaped = [&](const Tensor& statistic) { return reshape(cast(statistic, rows.dtype()), sizes); };
-  return Value::tuple({result, shaped(mean), shaped(1 / sqrt(variance + eps))});
+  return Value::tuple({result, shaped(moments.mean), shaped(moments.inverse_deviation(eps))});
 }
 
 Tensor as_rows(const Tensor& x, int64_t count) { return reshape(x, {count, count == 0 ? 0 : x.numel() / count}); }

@@ -65,7 +65,11 @@ Tensor slopes(Input y, int64_t axis, const Value& spacing, int64_t edge_order) {
     const Tensor chord = slice(chords, axis, start, stop);
     return edge_order == 1 ? chord : chord + slice(bends, axis, start, stop) * slice(widths, 0, start, stop) * sign;
   };
-  return cat({edge(0, 1, -1), earlier(chords, axis) + bends * earlier(widths, 0), edge(-1, INT64_MAX, 1)}, axis);
+  // Between even steps, an element has no part in its own slope.
+  const Tensor inner = spacing.is_tensor()
+                           ? earlier(chords, axis) + bends * earlier(widths, 0)
+                           : (slice(y, axis, 2, length) - slice(y, axis, 0, -2)) / (earlier(widths, 0) * 2);
+  return cat({edge(0, 1, -1), inner, edge(-1, INT64_MAX, 1)}, axis);
 }
 
 // The spacing is a step for all axes, or a step or the coordinates for each.

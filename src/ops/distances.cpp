@@ -56,7 +56,7 @@ Tensor cosine_embedding_loss(Input a, Input b, Input target, double margin, int6
   constexpr double kEpsilon = 1e-12;
   const auto dot = [](Input x, Input y) { return sum_over(accumulable(widened(x) * y), {-1}); };
   const Tensor cosine = dot(a, b) / sqrt((dot(a, a) + kEpsilon) * (dot(b, b) + kEpsilon));
-  const Tensor losses = where(eq(target, 1), 1 - cosine, where(eq(target, -1), at_least(cosine - margin, 0), 0));
+  const Tensor losses = where(eq(target, 1), 1 - cosine, where(eq(target, -1), positive_part(cosine - margin), 0));
   return reduce_losses(losses, reduction, floating_type(result_type(a, b)));
 }
 
@@ -69,7 +69,7 @@ Tensor triplet_margin_loss(Input anchor, Input positive, Input negative, double 
   const auto distance = [&](Input a, Input b) { return pairwise_distance(a, b, order, eps, false); };
   const Tensor far =
       swap ? minimum(distance(anchor, negative), distance(positive, negative)) : distance(anchor, negative);
-  const Tensor losses = at_least(margin + distance(anchor, positive) - far, 0);
+  const Tensor losses = positive_part(margin + distance(anchor, positive) - far);
   return reduce_losses(losses, reduction, losses.dtype());
 }
 

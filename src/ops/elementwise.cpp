@@ -92,16 +92,39 @@ Tensor nan_to_num(const Tensor& x, std::optional<double> nan, std::optional<doub
   return where(eq(x, -kRealInfinity), below.value_or(-largest), result);
 }
 
+// The gradient passes only where x is strictly within the bound, which the result tells as well as x does.
+Tensor limited_by_number(const Tensor& x, Prim prim, const Tensor& bound, DType dtype) {
+  check_fits("clamp", bound.item(), dtype);
+  Tensor result = apply(prim, dtype, {x, bound});
+  if (!tracks({x})) return result;
+  const auto rule = [prim, limit = bound.item()](const Tensor& g, size_t, const Tensor& kept) {
+    return where(prim == Prim::Max ? kept > limit : kept < limit, g, 0);
+  };
+  return with_role(record(result, {x}, rule, true), Derivation::Role::Gates);
+}
+
+// x shares the gradient with a bound that it equals, unless the two bounds are equal too.
+Tensor clamp_gradient(const Tensor& g, size_t input, std::span<const Tensor> inputs) {
+  const Tensor& x = inputs[0];
+  const Tensor& low = inputs[1];
+  const Tensor& high = inputs[2];
+  const Tensor at_low = eq(x, low) & (low < high);
+  const Tensor at_high = eq(x, high) & (low < high);
+  if (input == 0) return where((x < low) | (x > high), 0, where(at_low | at_high, g * 0.5, g));
+  if (input == 1) return where((x < low) & (low <= high), g, where(at_low, g * 0.5, 0));
+  return where(((x > high) & (low <= high)) | (low > high), g, where(at_high, g * 0.5, 0));
+}
+
 Tensor clamp(const Tensor& x, const Bound& low, const Bound& high) {
   if (!low && !high) fail("clamp: at least one of min and max must not be None");
   const DType dtype = result_type(std::initializer_list<Tensor>{x, low.value_or(x), high.value_or(x)});
   const auto limited = [&](const Tensor& value, Prim prim, const Bound& bound) {
-    if (bound && bound->is_number()) check_fits("clamp", bound->item(), dtype);
-    return bound ? break_ties(apply(prim, dtype, {value, *bound}), prim, value, *bound,
-                              bound->is_number() ? Tie::Second : Tie::Shared)
-                 : value;
+    if (!bound) return value;
+    return bound->is_number() ? limited_by_number(value, prim, *bound, dtype) : apply(prim, dtype, {value, *bound});
   };
-  return limited(limited(x, Prim::Max, low), Prim::Min, high);
+  Tensor result = limited(limited(x, Prim::Max, low), Prim::Min, high);
+  if (!low || !high || low->is_number() || high->is_number()) return result;
+  return with_gradient(result, {x, *low, *high}, clamp_gradient);
 }
 
 Tensor choose(const Tensor& condition, const Operand& a, const Operand& b) {
@@ -186,4 +209,7 @@ const Operators operators{
 };
 
 }  // namespace
+
+Tensor positive_part(const Tensor& x) { return clamp(x, Operand(0), std::nullopt); }
+
 }  // namespace rl

@@ -25,14 +25,17 @@ void check_fits(std::string_view op, Scalar value, DType dtype);
 // Raises as PyTorch does where it has no kernel for a dtype.
 [[noreturn]] void refuse_dtype(std::string_view op, DType dtype);
 
-// Clamps that pass the whole gradient on where x equals the bound, as clamp does and maximum does not.
+// Clamps that pass the whole gradient on where x equals the bound, where maximum would share it.
 inline Tensor at_least(const Tensor& x, const Operand& low) { return where(x < low, low, x); }
 inline Tensor at_most(const Tensor& x, const Operand& high) { return where(x > high, high, x); }
+// clamp(x, min=0), whose gradient is 0 at 0.
+Tensor positive_part(const Tensor& x);
 // x to the power of 1 / degree. Its gradient at 0 is 0, as that of a norm is.
 Tensor root(const Tensor& x, double degree);
 // x * log(y), which is 0 where x is.
 Tensor xlogy(const Operand& x, const Operand& y);
-Tensor logaddexp(const Tensor& a, const Tensor& b);
+// log(exp(a) + exp(b)), of float32 or float64 tensors.
+Tensor add_exponentials(const Tensor& a, const Tensor& b);
 Tensor bessel_i0(const Tensor& x);
 // Whether any element of a mask is true, which has to be computed for that.
 bool holds_anywhere(const Tensor& mask);

@@ -17,7 +17,7 @@ constexpr int64_t kMean = 1;
 constexpr int64_t kMax = 2;
 
 // The last three results serve only PyTorch's backward pass: the bag of each index, the sizes of the bags, and the row
-// that each maximum came from.
+// that each maximum came from. PyTorch leaves out or zeroes what that pass does not need.
 Tensors embedding_bag(Input weight, Input indices, Input offsets, bool scale_grad_by_freq, int64_t mode, bool is_sparse,
                       Input factors, bool has_last_offset, std::optional<int64_t> padding) {
   constexpr std::string_view op = "embedding_bag";
@@ -59,8 +59,14 @@ Tensors embedding_bag(Input weight, Input indices, Input offsets, bool scale_gra
   const Tensor rows = take_slices(real_input(op, weight), 0, chosen);
   if (mode != kMax || length == 0) {
     const Tensor sums = kept(combined(factors ? rows * unsqueeze(flatten(factors), 1) : rows, 0, Prim::Add));
-    return {cast(mode == kMean ? sums / unsqueeze(maximum(sizes, 1), 1) : sums, weight.dtype()), owners, sizes,
-            clone(sizes)};
+    if (mode == kMean)
+      return {cast(sums / unsqueeze(maximum(sizes, 1), 1), weight.dtype()), owners, sizes, clone(sizes)};
+    if (mode == kMax) return {cast(sums, weight.dtype()), owners, sizes, full(sums.sizes(), 0, DType::Int64)};
+    const bool needs_owners = padding || weight.dtype() == DType::Float64 || weight.strides()[1] != 1 ||
+                              (factors && factors.strides().back() != 1);
+    const bool has_gradient = weight.requires_grad() || (factors && factors.requires_grad());
+    const Tensor zeros = full({has_gradient ? count : offsets.size(0)}, 0, DType::Int64);
+    return {cast(sums, weight.dtype()), needs_owners ? owners : iota(0), zeros, clone(zeros)};
   }
   const Tensor is_peak = eq(rows, gather(combined(rows, -kRealInfinity, Prim::Max), bags)) | ne(rows, rows);
   const Tensor first = kept(combined(where(is_peak, unsqueeze(iota(length), 1), length - 1), length - 1, Prim::Min));
@@ -69,11 +75,21 @@ Tensors embedding_bag(Input weight, Input indices, Input offsets, bool scale_gra
           where(filled, take_slices(chosen, 0, first), 0)};
 }
 
+// The last three results have the dtype of the indices.
+Tensors embedding_bag_of(Input weight, Input indices, Input offsets, bool scale_grad_by_freq, int64_t mode,
+                         bool is_sparse, Input factors, bool has_last_offset, std::optional<int64_t> padding) {
+  Tensors results =
+      embedding_bag(weight, indices, offsets, scale_grad_by_freq, mode, is_sparse, factors, has_last_offset, padding);
+  for (size_t i = 1; i < results.size(); ++i)
+    results[i] = cast(results[i], promote_types(indices.dtype(), offsets.dtype()));
+  return results;
+}
+
 const Operators operators{
     {"embedding_bag(Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, int mode=0, bool "
      "sparse=False, Tensor? per_sample_weights=None, bool include_last_offset=False, int? padding_idx=None) -> "
      "(Tensor, Tensor, Tensor, Tensor)",
-     embedding_bag},
+     embedding_bag_of},
 };
 
 }  // namespace

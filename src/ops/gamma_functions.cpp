@@ -13,6 +13,8 @@ namespace {
 using Input = const Tensor&;
 using std::numbers::pi;
 
+Tensor trigamma(Input x, DType precision);
+
 // Reflects negative arguments, and steps up to where the asymptotic series holds.
 Tensor digamma(Input x) {
   constexpr int kSteps = 12;
@@ -25,7 +27,8 @@ Tensor digamma(Input x) {
   for (int step = 0; step < kSteps; ++step) result = result - 1 / (start + step);
   const Tensor fraction = where(x < 0, x - unary(Prim::Trunc, x), 0.25);
   const Tensor reflected = where(eq(fraction, 0), std::nan(""), result - pi / unary(Prim::Tan, fraction * pi));
-  return where(x < 0, reflected, where(eq(x, 0), -1 / where(eq(x, 0), x, 1), result));
+  return with_gradient(where(x < 0, reflected, where(eq(x, 0), -1 / x, result)), x,
+                       [](Input g, Input at) { return g * trigamma(at, at.dtype()); });
 }
 
 // Digamma is no primitive, so the derivative is given here.
@@ -68,7 +71,7 @@ Tensor hurwitz_zeta(Input s, Input q) {
   const Tensor fraction = where(q < 0, q - unary(Prim::Floor, q), 0.5);
   const Tensor mirrored = sum_of_powers(s, 1 - fraction) - sum_of_powers(s, 1 - at_most(q, 0));
   const Tensor sum =
-      sum_of_powers(s, where(q < 0, fraction, q)) + mirrored * where(q < 0, binary(Prim::Pow, -1, detached(s)), 0);
+      sum_of_powers(s, where(q < 0, fraction, q)) + where(q < 0, mirrored * binary(Prim::Pow, -1, detached(s)), 0);
   return where(s < 1, std::nan(""), where(eq(s, 1) | eq(q, 0) | eq(fraction, 0), kRealInfinity, sum));
 }
 
@@ -77,20 +80,23 @@ Tensor zeta(const Operand& s, const Operand& q) {
   return cast(hurwitz_zeta(promoted(s, DType::Float64), promoted(q, DType::Float64)), dtype);
 }
 
+// Of a float64 tensor. The angle has the input's `precision`, as in PyTorch, since its rounding decides the result at
+// the poles.
+Tensor trigamma(Input x, DType precision) {
+  const Tensor sine = unary(Prim::Sin, cast(where(x < 0.5, x, 0.5), precision) * pi);
+  const Tensor sum = sum_of_powers(full({}, 2, DType::Float64), where(x < 0.5, 1 - x, x));
+  return where(x < 0.5, pi * pi / (sine * sine) - sum, sum);
+}
+
 Tensor polygamma(int64_t order, Input given) {
   if (order < 0) fail("polygamma: n={} must not be negative", order);
   const Tensor input = detached(given);
   if (order == 0) return precise<digamma>(input);
   const DType dtype = floating_type(input.dtype());
   const Tensor x = promoted(input, DType::Float64);
+  if (order == 1) return cast(trigamma(x, compute_type(dtype)), dtype);
   const Tensor s = full({}, static_cast<double>(order) + 1, DType::Float64);
-  if (order > 1) {
-    return cast(hurwitz_zeta(s, x) * (std::tgamma(static_cast<double>(order) + 1) * (order % 2 == 0 ? -1 : 1)), dtype);
-  }
-  // The angle has the input's precision, as in PyTorch, since its rounding decides the result at the poles.
-  const Tensor sine = unary(Prim::Sin, where(x < 0.5, promoted(input, dtype), 0.5) * pi);
-  const Tensor sum = sum_of_powers(s, where(x < 0.5, 1 - x, x));
-  return cast(where(x < 0.5, pi * pi / (sine * sine) - sum, sum), dtype);
+  return cast(hurwitz_zeta(s, x) * (std::tgamma(static_cast<double>(order) + 1) * (order % 2 == 0 ? -1 : 1)), dtype);
 }
 
 // x ** a * exp(-x) / gamma(a)

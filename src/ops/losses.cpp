@@ -1,6 +1,7 @@
 // Losses that compare a prediction with its target element by element.
 #include "ops/losses.h"
 #include <numbers>
+#include "graph/derivatives.h"
 #include "ops/layers.h"
 #include "ops/reductions.h"
 
@@ -32,7 +33,8 @@ Tensor mse_loss(Input input, Input target, int64_t reduction) {
 }
 
 Tensor huber(Input error, double delta) {
-  return where(abs(error) < delta, error * error * 0.5, (abs(error) - 0.5 * delta) * delta);
+  return with_gradient(where(abs(error) < delta, error * error * 0.5, (abs(error) - 0.5 * delta) * delta), error,
+                       [delta](Input g, Input x) { return g * at_most(at_least(x, -delta), delta); });
 }
 
 Tensor huber_loss(Input input, Input target, int64_t reduction, double delta) {
@@ -48,6 +50,13 @@ Tensor smooth_l1_loss(Input input, Input target, int64_t reduction, double beta)
                  [&](Input x, Input y) { return beta == 0 ? abs(x - y) : huber(x - y, beta) / beta; });
 }
 
+// The floor keeps the gradient of a saturated probability finite.
+Tensor cross_entropy_gradient(Input g, size_t input, std::span<const Tensor> inputs) {
+  constexpr double kLeastDenominator = 1e-12F;
+  Input x = inputs[0];
+  return input == 0 ? g * (x - inputs[1]) / at_least((1 - x) * x, kLeastDenominator) : -g * log(x / (1 - x));
+}
+
 Tensor binary_cross_entropy(Input input, Input target, Input weight, int64_t reduction) {
   if (input.dtype() != target.dtype()) {
     fail("binary_cross_entropy: input is {}, but target is {}", input.dtype(), target.dtype());
@@ -57,9 +66,9 @@ Tensor binary_cross_entropy(Input input, Input target, Input weight, int64_t red
       return "binary_cross_entropy: all elements of input and target must be between 0 and 1";
     });
     constexpr double kLeastLogarithm = -100;
-    const Tensor if_true = where(eq(x, 0), kLeastLogarithm, log(where(eq(x, 0), 1, x)));
-    const Tensor if_false = where(eq(x, 1), kLeastLogarithm, unary(Prim::Log1p, -where(eq(x, 1), 0, x)));
-    return weighted((y - 1) * if_false - y * at_least(if_true, kLeastLogarithm), weight);
+    const Tensor losses =
+        (y - 1) * maximum(unary(Prim::Log1p, -x), kLeastLogarithm) - y * maximum(log(x), kLeastLogarithm);
+    return weighted(with_gradient(losses, {x, y}, cross_entropy_gradient), weight);
   });
 }
 
@@ -71,7 +80,19 @@ Tensor binary_cross_entropy_with_logits(Input input, Input target, Input weight,
   const Tensor x = real_input("binary_cross_entropy_with_logits", input);
   const Tensor y = widened(target);
   const Tensor boost = positive_weight ? (positive_weight - 1) * y + 1 : Tensor();
-  return reduce_losses(weighted((1 - y) * x - weighted(log_sigmoid(x), boost), weight), reduction, target.dtype());
+  Tensor losses = (1 - y) * x - weighted(log_sigmoid(x), boost);
+  if (positive_weight) {
+    losses = with_gradient(losses, {x, y, positive_weight}, [](Input g, size_t input, std::span<const Tensor> at) {
+      if (input == 1) return g * (log_sigmoid(-at[0]) - at[2] * log_sigmoid(at[0]));
+      if (input == 2) return -g * at[1] * log_sigmoid(at[0]);
+      return g * ((at[2] * at[1] + 1 - at[1]) * sigmoid(at[0]) - at[2] * at[1]);
+    });
+  } else {
+    losses = with_gradient(losses, {x, y}, [](Input g, size_t input, std::span<const Tensor> at) {
+      return input == 0 ? g * (sigmoid(at[0]) - at[1]) : -g * at[0];
+    });
+  }
+  return reduce_losses(weighted(losses, weight), reduction, target.dtype());
 }
 
 Tensor kl_div(Input input, Input target, int64_t reduction, bool log_target) {
@@ -86,8 +107,7 @@ Tensor poisson_nll_loss(Input input, Input target, bool log_input, bool whole, d
   return compare("poisson_nll_loss", cast(input, floating_type(input.dtype())), target, reduction,
                  [&](Input x, Input y) {
                    const Tensor losses = log_input ? exp(x) - y * x : x - y * log(x + eps);
-                   const Tensor count = at_least(y, 1);
-                   const Tensor stirling = count * log(count) - count + log(count * (2 * std::numbers::pi)) * 0.5;
+                   const Tensor stirling = y * log(y) - y + log(y * (2 * std::numbers::pi)) * 0.5;
                    return whole ? losses + where(y <= 1, 0, stirling) : losses;
                  });
 }
@@ -99,12 +119,12 @@ Tensor soft_margin_loss(Input input, Input target, int64_t reduction) {
 
 Tensor hinge_embedding_loss(Input input, Input target, double margin, int64_t reduction) {
   const Tensor x = real_input("hinge_embedding_loss", input);
-  return reduce_losses(where(ne(target, 1), at_least(margin - x, 0), 0) + where(ne(target, -1), x, 0), reduction,
+  return reduce_losses(where(ne(target, 1), positive_part(margin - x), 0) + where(ne(target, -1), x, 0), reduction,
                        input.dtype());
 }
 
 Tensor margin_ranking_loss(Input a, Input b, Input target, double margin, int64_t reduction) {
-  const Tensor losses = at_least(-target * (a - b) + margin, 0);
+  const Tensor losses = positive_part(-target * (a - b) + margin);
   return reduce_losses(losses, reduction, losses.dtype());
 }
 

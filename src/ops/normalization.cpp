@@ -2,22 +2,12 @@
 
 #include "graph/tape.h"
 #include "ops/layers.h"
+#include "ops/moments.h"
 
 namespace rl {
 namespace {
 
 using Input = const Tensor&;
-
-struct Moments {
-  Moments(Input x, const Dims& axes)
-      : mean(kept_mean(x, axes)), centred(x - mean), variance(kept_mean(centred * centred, axes)) {}
-
-  Tensor standardized(double eps) const { return centred * (1 / sqrt(variance + eps)); }
-
-  Tensor mean;
-  Tensor centred;
-  Tensor variance;
-};
 
 Dims axes_from(int64_t first, Input x) { return all_axes(x.rank()).slice(first, x.rank()); }
 

@@ -7,6 +7,7 @@
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/memory_format.h"
+#include "ops/moments.h"
 #include "ops/reductions.h"
 
 namespace rl {
@@ -17,6 +18,15 @@ using ResultType = std::optional<DType>;
 
 void check_floating(std::string_view op, DType dtype) {
   if (!is_floating(dtype)) fail("{} needs a floating-point dtype, not {}", op, dtype);
+}
+
+// A result of reducing x, shaped to broadcast over it.
+Tensor with_kept_axes(const Tensor& reduced, const Tensor& x, const Dims& axes) {
+  Dims shape = x.sizes();
+  for (const int64_t axis : axes) {
+    if (x.rank() > 0) shape[wrap_axis(axis, x.rank())] = 1;
+  }
+  return reshape(reduced, shape);
 }
 
 template <Prim reduction>
@@ -48,6 +58,12 @@ Tensor extreme(const Tensor& x, const Axes& dim, bool keep) {
             name_of(reduction), axes, x.sizes());
   }
   return reduce(reduction, x, axes, keep);
+}
+
+// Unlike max and min, amax and amin give the whole of a row that holds a NaN that gradient.
+template <Prim reduction>
+Tensor extreme_along(const Tensor& x, const Axes& dim, bool keep) {
+  return shared_among_equals(extreme<reduction>(x, dim, keep), x, axes_or_all(x, dim), false);
 }
 
 // The index is the first that holds the extreme. Where there is a NaN, that is the extreme.
@@ -82,16 +98,35 @@ Tensor count_nonzero(const Tensor& x, const Axes& axes) {
 
 enum class Spread : uint8_t { Variance, Deviation };
 
-// Two passes, since the mean of the squares would cancel badly.
+// In float64, which for narrower numbers has digits to spare. The axes are kept.
+Tensor precise_mean(const Tensor& x, const Dims& axes) {
+  if (x.dtype() == DType::Float64) return Moments(x, axes).mean;
+  return sum_over(cast(x, DType::Float64), axes, true) / count_over(x, axes);
+}
+
+// In float64, as in PyTorch, since the squares may leave the range of float32 where their root does not.
 template <Spread kind>
 Tensor spread(const Tensor& x, const Axes& dim, std::optional<double> correction, bool keep) {
   check_floating(kind == Spread::Variance ? "var" : "std", x.dtype());
   const Dims axes = axes_or_all(x, dim);
-  const Tensor wide = widened(x);
-  const Tensor centered = wide - mean(wide, axes, true, std::nullopt);
-  const double freedom = std::max(static_cast<double>(count_over(x, axes)) - correction.value_or(1), 0.0);
-  const Tensor variance = reduce(Prim::ReduceSum, centered * centered, axes, keep) / freedom;
-  return cast(kind == Spread::Variance ? variance : root(variance, 2), x.dtype());
+  const auto count = static_cast<double>(count_over(x, axes));
+  const double freedom = std::max(count - correction.value_or(1), 0.0);
+  const auto centred = [axes](const Tensor& values) {
+    return cast(values, DType::Float64) - precise_mean(values, axes);
+  };
+  const Tensor deviations = centred(detached(x));
+  const Tensor variance = sum_over(deviations * deviations, axes, keep) / freedom;
+  Tensor result = cast(kind == Spread::Variance ? variance : sqrt(variance), x.dtype());
+  if (!tracks({x})) return result;
+  const auto rule = [=, saved = Saved(x)](const Tensor& gradient, size_t, const Tensor& kept) {
+    const Tensor values = saved.get();
+    const Tensor g = with_kept_axes(widened(gradient), values, axes);
+    const Tensor from_mean = cast(centred(values), g.dtype());
+    if (kind == Spread::Variance) return g * (2 / freedom) * from_mean;
+    const Tensor deviation = with_kept_axes(widened(kept), values, axes);
+    return where(eq(deviation, 0), 0, g / freedom) * (from_mean / where(eq(deviation, 0), 1, deviation));
+  };
+  return record(result, {x}, rule, kind == Spread::Deviation);
 }
 
 template <Spread kind>
@@ -137,7 +172,8 @@ Tensor linalg_norm(const Tensor& x, const Value& order, const Axes& axes, bool k
 
 template <Spread kind>
 std::pair<Tensor, Tensor> with_mean(const Tensor& x, const Axes& axes, std::optional<double> correction, bool keep) {
-  return {spread<kind>(x, axes, correction, keep), mean(x, axes, keep, std::nullopt)};
+  const Tensor deviation = spread<kind>(x, axes, correction, keep);
+  return {deviation, cast(view(precise_mean(x, axes_or_all(x, axes)), deviation.sizes()), x.dtype())};
 }
 
 template <Spread kind>
@@ -152,7 +188,7 @@ std::pair<Tensor, Tensor> with_mean_of_all(const Tensor& x, bool unbiased) {
 
 std::pair<Tensor, Tensor> aminmax(const Tensor& x, std::optional<int64_t> axis, bool keep) {
   const Axes axes = axis ? Axes(Dims{*axis}) : std::nullopt;
-  return {extreme<Prim::ReduceMin>(x, axes, keep), extreme<Prim::ReduceMax>(x, axes, keep)};
+  return {extreme_along<Prim::ReduceMin>(x, axes, keep), extreme_along<Prim::ReduceMax>(x, axes, keep)};
 }
 
 Tensor nansum(const Tensor& x, const Axes& axes, bool keep, ResultType dtype) {
@@ -194,7 +230,7 @@ Tensor logcumsumexp(const Tensor& x, int64_t axis) {
   const int64_t length = length_of(x, axis);
   Tensor sums = contiguous_copy(widened(x));
   for (int64_t run = 1; run < length; run *= 2) {
-    const Tensor later = logaddexp(slice(sums, axis, run, length), slice(sums, axis, 0, length - run));
+    const Tensor later = add_exponentials(slice(sums, axis, run, length), slice(sums, axis, 0, length - run));
     sums = concat(std::vector{slice(sums, axis, 0, run), later}, axis);
   }
   return cast(sums, x.dtype());
@@ -212,8 +248,8 @@ const Operators operators{
     {"all(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor", quantify<Prim::ReduceMin>},
     {"count_nonzero(Tensor self, int[1]? dim=None) -> Tensor", count_nonzero},
 
-    {"amax(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor", extreme<Prim::ReduceMax>},
-    {"amin(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor", extreme<Prim::ReduceMin>},
+    {"amax(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor", extreme_along<Prim::ReduceMax>},
+    {"amin(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor", extreme_along<Prim::ReduceMin>},
     {"max(Tensor self) -> Tensor", +[](const Tensor& x) { return extreme<Prim::ReduceMax>(x, std::nullopt, false); }},
     {"min(Tensor self) -> Tensor", +[](const Tensor& x) { return extreme<Prim::ReduceMin>(x, std::nullopt, false); }},
     {"max(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
@@ -289,6 +325,19 @@ Tensor accumulable(const Tensor& x, ResultType dtype) {
   return cast(x, dtype.value_or(is_floating(x.dtype()) ? x.dtype() : DType::Int64));
 }
 
+Tensor shared_among_equals(const Tensor& result, const Tensor& x, const Dims& axes, bool matches_nan) {
+  if (!tracks({x})) return result;
+  const auto rule = [axes, matches_nan, saved = Saved(x)](const Tensor& gradient, size_t, const Tensor& kept) {
+    const Tensor values = saved.get();
+    const Tensor chosen = with_kept_axes(kept, values, axes);
+    const Tensor g = with_kept_axes(widened(gradient), values, axes);
+    const Tensor equal =
+        matches_nan ? eq(values, chosen) | (ne(values, values) & ne(chosen, chosen)) : eq(values, chosen);
+    return g / sum_over(cast(equal, g.dtype()), axes, true) * equal;
+  };
+  return record(result, {x}, rule, true);
+}
+
 Tensor vector_norm(const Tensor& x, double order, const Axes& dim, bool keep, ResultType wanted) {
   const DType dtype = wanted.value_or(x.dtype());
   check_floating("norm", x.dtype());
@@ -313,11 +362,17 @@ Tensor logsumexp(const Tensor& x, const Axes& dim, bool keep) {
   const DType dtype = floating_type(x.dtype());
   const Dims axes = axes_or_all(x, dim);
   const Tensor wide = promoted(x, dtype);
-  const Tensor largest = reduce(Prim::ReduceMax, wide, axes, true);
+  const Tensor largest = reduce(Prim::ReduceMax, detached(wide), axes, true);
   // Subtracting an infinite maximum from itself would give NaN.
   const Tensor shift = where(eq(abs(largest), kRealInfinity), 0, largest);
   const Tensor total = reduce(Prim::ReduceSum, exp(wide - shift), axes, keep);
-  return cast(log(total) + view(shift, total.sizes()), dtype);
+  const Tensor result = log(total) + view(shift, total.sizes());
+  if (!tracks({wide})) return cast(result, dtype);
+  const auto rule = [axes, saved = Saved(wide)](const Tensor& g, size_t, const Tensor& kept) {
+    const Tensor values = saved.get();
+    return with_kept_axes(g, values, axes) * exp(values - with_kept_axes(kept, values, axes));
+  };
+  return cast(record(result, {wide}, rule, true), dtype);
 }
 
 }  // namespace rl

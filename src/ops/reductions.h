@@ -23,6 +23,10 @@ inline Tensor sum_over(const Tensor& x, const Dims& axes, bool keep = false) {
 }
 inline Tensor sum_of_all(const Tensor& x) { return sum_over(x, all_axes(x.rank())); }
 
+// For a result, such as a median, that is one of the elements of x along `axes`: those equal to it share its gradient.
+// A NaN equals nothing, unless `matches_nan`.
+Tensor shared_among_equals(const Tensor& result, const Tensor& x, const Dims& axes, bool matches_nan);
+
 Tensor vector_norm(const Tensor& x, double order, const std::optional<Dims>& dim, bool keep,
                    std::optional<DType> wanted = std::nullopt);
 Tensor logsumexp(const Tensor& x, const std::optional<Dims>& dim, bool keep);

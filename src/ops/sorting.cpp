@@ -73,7 +73,8 @@ ValuesAndIndices median(Input x, int64_t axis, bool keep) {
 
 template <bool skips_nan>
 Tensor median_of_all(Input x) {
-  return x.numel() == 0 ? full({}, std::nan(""), x.dtype()) : median<skips_nan>(flattened(x), 0, false).first;
+  if (x.numel() == 0) return full({}, std::nan(""), x.dtype());
+  return shared_among_equals(median<skips_nan>(flattened(x), 0, false).first, x, all_axes(x.rank()), true);
 }
 
 // The smallest of the commonest values, and the place of the last of them once sorted.

@@ -26,11 +26,16 @@ Tensor primitive(Input x) {
   return unary(prim, x);
 }
 
+using Inputs = std::span<const Tensor>;
+
 template <Prim logarithm>
 Tensor times_logarithm(Input x, Input y) {
-  const Tensor vanishes = eq(x, 0) & eq(y, y);
-  const Tensor undefined = (y <= (logarithm == Prim::Log ? 0 : -1)) | eq(y, kRealInfinity);
-  return x * unary(logarithm, where(vanishes & undefined, 1, y));
+  const Tensor result = where(eq(x, 0) & eq(y, y), 0, x * unary(logarithm, y));
+  return with_gradient(result, {x, y}, [](Input g, size_t input, Inputs at) {
+    const Tensor argument = logarithm == Prim::Log ? at[1] : at[1] + 1;
+    if (input == 1) return g * at[0] / argument;
+    return where(eq(at[0], 0) & (argument <= 0), 0, times_logarithm<logarithm>(g, at[1]));
+  });
 }
 
 // The series that starts with 1, and whose term k is the one before it times x * ratio(k).
@@ -40,20 +45,26 @@ Tensor power_series(Input x, int terms, double (*ratio)(double)) {
   return sum;
 }
 
-Tensor add_exponentials(Input a, Input b) {
-  // Equal infinities have no difference.
-  const Tensor gap = where(eq(a, b) & eq(abs(a), kRealInfinity), 0, a - b);
-  return maximum(a, b) + log1p(exp(-abs(gap)));
-}
+// Equal infinities have no difference.
+Tensor distance(Input a, Input b) { return abs(where(eq(a, b) & eq(abs(a), kRealInfinity), 0, a - b)); }
 
-Tensor add_powers_of_two(Input a, Input b) { return add_exponentials(a * ln2, b * ln2) / ln2; }
+// The logarithm of the sum of two powers, of e or of 2.
+template <bool binary_base>
+Tensor add_powers(Input a, Input b) {
+  const Tensor result = binary_base ? maximum(a, b) + log1p(exp(distance(a, b) * -ln2)) / ln2 : add_exponentials(a, b);
+  return with_gradient(result, {a, b}, [](Input g, size_t input, Inputs at) {
+    const Tensor lead = at[input] - at[1 - input];
+    return g * sigmoid(binary_base ? lead * ln2 : lead);
+  });
+}
 
 // Scaled, since the squares may overflow where the result does not.
 Tensor hypotenuse(Input a, Input b) {
   const Tensor larger = detach(maximum(abs(a), abs(b)));
   const Tensor scale = where(eq(larger, 0), 1, larger);
   const Tensor length = sqrt(power(a / scale, 2) + power(b / scale, 2)) * scale;
-  return where(eq(abs(a), kRealInfinity) | eq(abs(b), kRealInfinity), kRealInfinity, length);
+  return with_gradient(where(eq(abs(a), kRealInfinity) | eq(abs(b), kRealInfinity), kRealInfinity, length), {a, b},
+                       [](Input g, size_t input, Inputs at) { return g * (at[input] / hypotenuse(at[0], at[1])); });
 }
 
 Tensor signbit(Input x) {
@@ -61,11 +72,17 @@ Tensor signbit(Input x) {
   return bitcast(widened(x), x.dtype() == DType::Float64 ? DType::Int64 : DType::Int32) < 0;
 }
 
-Tensor with_sign(Input x, Input sign) { return abs(x) * where(signbit(sign), -1, 1); }
+Tensor with_sign(Input x, Input sign) {
+  return with_gradient(abs(x) * where(signbit(sign), -1, 1), {x, sign}, [](Input g, size_t input, Inputs at) {
+    if (input == 1) return full(g.sizes(), 0, g.dtype());
+    return g * where(eq(at[0], 0), 0, detached(with_sign(at[0], at[1]) / at[0]));
+  });
+}
 
 template <Prim prim>
 Tensor extreme_of_numbers(Input a, Input b) {
-  return where(ne(b, b) | (prim == Prim::Max ? a >= b : a <= b), a, b);
+  const Tensor result = where(ne(b, b) | (prim == Prim::Max ? a >= b : a <= b), a, b);
+  return break_ties(result, prim, a, b, Tie::Shared);
 }
 
 Tensor heaviside(Input x, Input at_zero) {
@@ -77,17 +94,35 @@ Tensor heaviside(Input x, Input at_zero) {
 
 Tensor logit(Input input, std::optional<double> eps) {
   const DType dtype = floating_type(input.dtype());
-  Tensor x = promoted(input, dtype);
-  if (eps && *eps >= 0) x = where(x < *eps, *eps, at_most(x, 1 - *eps));
-  return cast(log(x / (1 - x)), dtype);
+  const Tensor x = promoted(input, dtype);
+  const bool clamps = eps && *eps >= 0;
+  const double low = clamps ? *eps : 0;
+  const Tensor p = clamps ? where(x < low, low, at_most(x, 1 - low)) : x;
+  const auto gradient = [clamps, low](Input g, Input at) {
+    const Tensor inside = ~((at < low) | (at > 1 - low));
+    return where(inside, g / (where(inside, at, 0.5) * (1 - at)), clamps ? 0 : std::nan(""));
+  };
+  return cast(with_gradient(log(p / (1 - p)), x, gradient), dtype);
+}
+
+// The two terms of the derivative cancel near 0, where its series takes over.
+Tensor sinc_slope(Input x) {
+  const Tensor is_near = abs(x) < 0.1;
+  const Tensor near = where(is_near, x, 0) * pi;
+  const Tensor far = where(is_near, 1, x) * pi;
+  const Tensor series = power_series(-(near * near), 7, [](double k) { return 1 / (2 * k * (2 * k + 3)); });
+  return where(is_near, near * series / -3, (unary(Prim::Cos, far) - unary(Prim::Sin, far) / far) / far) * pi;
 }
 
 Tensor sinc(Input x) {
-  const Tensor angle = where(eq(x, 0), 1, x) * pi;
-  return where(eq(x, 0), 1, unary(Prim::Sin, angle) / angle);
+  return with_gradient(where(eq(x, 0), 1, unary(Prim::Sin, x * pi) / (x * pi)), x,
+                       [](Input g, Input at) { return g * sinc_slope(at); });
 }
 
-Tensor entropy(Input x) { return where(x < 0, -kRealInfinity, -times_logarithm<Prim::Log>(x, abs(x))); }
+Tensor entropy(Input x) {
+  return with_gradient(where(x < 0, -kRealInfinity, -times_logarithm<Prim::Log>(x, abs(x))), x,
+                       [](Input g, Input at) { return -g * (log(at) + 1); });
+}
 
 Tensor normal_cdf(Input x) { return unary(Prim::Erfc, x * (-sqrt2 / 2)) * 0.5; }
 
@@ -122,7 +157,8 @@ Tensor scaled_bessel(Input x) {
 
 template <int order>
 Tensor bessel(Input x) {
-  return scaled_bessel<order>(x) * exp(abs(x));
+  const Tensor result = scaled_bessel<order>(x) * exp(abs(x));
+  return order == 0 ? with_gradient(result, x, [](Input g, Input at) { return g * bessel<1>(at); }) : result;
 }
 
 // The x for which erf(x) is y. `tail` is 1 - |y|, which the caller may know to more digits.
@@ -141,21 +177,28 @@ Tensor solve_erf(Input y, Input tail) {
   return where(eq(tail, 0), kRealInfinity, x) * sign;
 }
 
-Tensor erfinv(Input y) { return solve_erf(y, 1 - abs(y)); }
+Tensor erfinv(Input y) {
+  return with_gradient(solve_erf(y, 1 - abs(y)), y,
+                       [](Input g, Input at) { return g * exp(power(erfinv(at), 2)) / (2 * inv_sqrtpi); });
+}
 
-Tensor normal_quantile(Input p) { return solve_erf(p * 2 - 1, minimum(p, 1 - p) * 2) * sqrt2; }
+Tensor normal_quantile(Input p) {
+  return with_gradient(solve_erf(p * 2 - 1, minimum(p, 1 - p) * 2) * sqrt2, p, [](Input g, Input at) {
+    return g * exp(power(normal_quantile(at), 2) * 0.5) * (sqrt2 / inv_sqrtpi);
+  });
+}
 
 Tensor to_radians(Input x) { return x * (pi / 180); }
 Tensor to_degrees(Input x) { return x * (180 / pi); }
-Tensor angle(Input x) { return where(ne(x, x), x, cast(x < 0, x.dtype()) * pi); }
+Tensor angle(Input x) { return derive_constant(where(ne(x, x), x, cast(x < 0, x.dtype()) * pi), {&x, 1}); }
 Tensor times_power_of_two(Input x, Input exponent) { return x * binary(Prim::Pow, 2.0, exponent); }
 
 const Operators operators{
     {"xlogy(Operand self, Operand other) -> Tensor", xlogy},
     {"special_xlogy(Operand self, Operand other) -> Tensor", xlogy},
     {"special_xlog1py(Operand self, Operand other) -> Tensor", real_pair<times_logarithm<Prim::Log1p>>},
-    {"logaddexp(Tensor self, Tensor other) -> Tensor", logaddexp},
-    {"logaddexp2(Tensor self, Tensor other) -> Tensor", floating_pair<add_powers_of_two>},
+    {"logaddexp(Tensor self, Tensor other) -> Tensor", floating_pair<add_powers<false>>},
+    {"logaddexp2(Tensor self, Tensor other) -> Tensor", floating_pair<add_powers<true>>},
     {"hypot(Tensor self, Tensor other) -> Tensor", floating_pair<hypotenuse>},
     {"copysign(Tensor self, Operand other) -> Tensor", real_pair<with_sign>},
     {"ldexp(Tensor self, Tensor other) -> Tensor", real_pair<times_power_of_two>},
@@ -200,6 +243,6 @@ Tensor bessel_i0(const Tensor& x) { return precise<bessel<0>>(x); }
 
 Tensor xlogy(const Operand& x, const Operand& y) { return real_pair<times_logarithm<Prim::Log>>(x, y); }
 
-Tensor logaddexp(const Tensor& a, const Tensor& b) { return floating_pair<add_exponentials>(a, b); }
+Tensor add_exponentials(const Tensor& a, const Tensor& b) { return maximum(a, b) + log1p(exp(-distance(a, b))); }
 
 }  // namespace rl

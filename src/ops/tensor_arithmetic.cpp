@@ -1,4 +1,5 @@
 // Sums, products, quotients and powers of tensors.
+#include "graph/derivatives.h"
 #include "ops/define.h"
 #include "ops/elementwise.h"
 #include "ops/memory_format.h"
@@ -71,16 +72,19 @@ Tensor overshoots(const Tensor& rest, const Tensor& divisor) { return ne(rest, 0
 
 Tensor true_divide(const Operand& a, const Operand& b) { return a / b; }
 
+// Python's `/`, for which PyTorch multiplies by the reciprocal. torch.div does not, and is `divide` to us.
+Tensor divide_number(const Operand& a, const Operand& b) { return 1 / b * a; }
+
 Tensor trunc_divide(const Operand& a, const Operand& b) {
   const DType dtype = checked_division_type("div", a, b);
   const Tensor quotient = apply(Prim::Div, dtype, {a, b});
-  return is_floating(dtype) ? unary(Prim::Trunc, quotient) : quotient;
+  return is_floating(dtype) ? derive_constant(unary(Prim::Trunc, quotient), std::array<Tensor, 2>{a, b}) : quotient;
 }
 
 Tensor floor_divide(const Operand& a, const Operand& b) {
   const DType dtype = checked_division_type("floor_divide", a, b);
   const Tensor x = promoted(a, dtype);
-  const Tensor y = promoted(b, b.is_number() ? compute_type(dtype) : dtype);
+  const Tensor y = promoted(b, b.numel() == 1 ? compute_type(dtype) : dtype);
   const Tensor rest = binary(Prim::Rem, x, y);
   const Tensor quotient = apply(Prim::Div, x.dtype(), {x, y});
   if (!is_floating(dtype)) return quotient - overshoots(rest, y);
@@ -89,7 +93,7 @@ Tensor floor_divide(const Operand& a, const Operand& b) {
   const Tensor below = unary(Prim::Floor, near);
   const Tensor whole = where(eq(near, 0), quotient * 0, below + (near - below > 0.5));
   // A zero divisor left NaN there. Testing that first also keeps the layout of the dividend.
-  return cast(where(ne(whole, whole) & eq(y, 0), quotient, whole), dtype);
+  return derive_constant(cast(where(ne(whole, whole) & eq(y, 0), quotient, whole), dtype), std::array<Tensor, 2>{a, b});
 }
 
 Tensor divide(const Operand& a, const Operand& b, const Value& rounding_mode) {
@@ -122,7 +126,10 @@ Tensor remainder(const Operand& a, const Operand& b) {
   const DType dtype = checked_division_type("remainder", a, b);
   const Tensor divisor = promoted(b, dtype);
   const Tensor rest = apply(Prim::Rem, dtype, {a, b});
-  return cast(where(overshoots(rest, divisor), widened(rest) + divisor, widened(rest)), dtype);
+  const Tensor result = cast(where(overshoots(rest, divisor), widened(rest) + divisor, widened(rest)), dtype);
+  return with_gradient(result, {a, b}, [](const Tensor& g, size_t input, std::span<const Tensor> x) {
+    return input == 0 ? g : -g * floor_divide(x[0], x[1]);
+  });
 }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
@@ -178,9 +185,10 @@ const Operators operators{
     {"multiply(Tensor self, Operand other) -> Tensor", primitive<Prim::Mul>},
 
     {"div(Tensor self, Operand other, *, str? rounding_mode=None) -> Tensor", divide},
-    {"div(Scalar self, Tensor other, *, str? rounding_mode=None) -> Tensor", divide},
+    {"div(Scalar self, Tensor other) -> Tensor", divide_number},
+    {"div(Scalar self, Tensor other, *, str? rounding_mode) -> Tensor", divide},
     {"div(Scalar self, Scalar other, *, str? rounding_mode) -> Tensor", divide},
-    {"divide(Tensor self, Operand other, *, str? rounding_mode=None) -> Tensor", divide},
+    {"divide(Operand self, Operand other, *, str? rounding_mode=None) -> Tensor", divide},
     {"script3::div(Tensor self, Operand other) -> Tensor", legacy_divide},
     {"script3::div(Tensor self, Operand other, *, Tensor out) -> Tensor", legacy_divide_into, kImpure},
     {"true_divide(Operand self, Operand other) -> Tensor", true_divide},

@@ -22,7 +22,8 @@ Tensor mirrored(const Operand& a, const Operand& b) {
 
 template <Prim prim>
 Tensor logical(const Operand& a, const Operand& b) {
-  return apply(prim, DType::Bool, {a, b});
+  const DType common = result_type(a, b);
+  return apply(prim, DType::Bool, {cast(a, common), cast(b, common)});
 }
 
 Tensor invert(const Tensor& x) {

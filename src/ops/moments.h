@@ -1,0 +1,20 @@
+#pragma once
+
+#include "graph/tensor.h"
+
+namespace rl {
+
+// The mean and the biased variance of a float32 or float64 tensor over some axes, which are kept. Both stay accurate
+// beside a large mean, and a constant row has exactly its value for a mean, and zeros for the rest.
+struct Moments {
+  Moments(const Tensor& x, const Dims& axes);
+
+  Tensor inverse_deviation(double eps) const;
+  Tensor standardized(double eps) const;
+
+  Tensor mean;
+  Tensor centred;  // x - mean
+  Tensor variance;
+};
+
+}  // namespace rl
