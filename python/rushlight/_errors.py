@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import builtins
+import functools
+import sys
 
 
 class Error(RuntimeError):
@@ -17,6 +19,11 @@ class Unsupported(Error):
 
 class OutOfMemoryError(Error, MemoryError):
     """Both, since Python raises a MemoryError for a list and PyTorch a RuntimeError for a tensor."""
+
+
+@functools.cache
+def _linalg_error(base: type) -> type[BaseException]:
+    return type("LinAlgError", (Error, base), {"__module__": "rushlight", "__reduce__": lambda self: (base, self.args)})
 
 
 class _Verbatim(str):
@@ -37,5 +44,7 @@ def make_exception(kind: str, message: str, report: str, original: BaseException
         return Error(report)
     if kind == "OutOfMemoryError":
         return OutOfMemoryError(report)
+    if kind == "_LinAlgError" and "torch" in sys.modules:
+        return _linalg_error(sys.modules["torch"].linalg.LinAlgError)(report)
     exception: BaseException = getattr(builtins, kind, Error)(_Verbatim(report) if kind == "KeyError" else report)
     return exception

@@ -16,6 +16,7 @@ constexpr std::pair<std::string_view, std::string_view> kParents[] = {
     {"RuntimeError", "Exception"},        {"StopIteration", "Exception"},
     {"TypeError", "Exception"},           {"UnboundLocalError", "NameError"},
     {"ValueError", "Exception"},          {"ZeroDivisionError", "ArithmeticError"},
+    {"_LinAlgError", "RuntimeError"},  // PyTorch's
 };
 
 std::string_view parent_of(std::string_view type) {

@@ -15,6 +15,8 @@ namespace {
 using Input = const Tensor&;
 using Tensors = std::vector<Tensor>;
 
+constexpr std::string_view kLinAlgError = "_LinAlgError";
+
 // The steps run in float64, since they round more often than a blocked algorithm would.
 Tensor square_matrices(std::string_view op, Input x) {
   if (x.rank() < 2 || x.size(-1) != x.size(-2)) fail("{}: shape {} does not hold square matrices", op, x.sizes());
@@ -83,7 +85,7 @@ Tensor solve_matrices(std::string_view op, Input a, Input b) {
   const int64_t size = a.size(-1);
   const Tensor spread = expand(matrices, replace_axes(sides, sides.rank() - 1, sides.rank(), {size}));
   const Elimination done(concat(Tensors{spread, sides}, -1));
-  raise_where(eq(done.pivots(), 0), number(0), kRuntimeError,
+  raise_where(eq(done.pivots(), 0), number(0), kLinAlgError,
               [op](int64_t /*witness*/) { return format("{}: a matrix is singular", op); });
   return by_columns(substitute(slice(done.upper, -1, 0, size), slice(done.upper, -1, size, INT64_MAX), true, false),
                     a.dtype());
@@ -125,7 +127,7 @@ std::pair<Tensor, Tensor> sign_and_logarithm(Input a) {
 
 Tensor logdet(Input a) {
   const auto [sign, logarithm] = sign_and_logarithm(a);
-  return where(sign < 0, std::numeric_limits<double>::quiet_NaN(), logarithm);
+  return logarithm + where(sign < 0, std::numeric_limits<double>::quiet_NaN(), full({}, 0, a.dtype()));
 }
 
 // The factor, and the order of the first leading minor that is not positive, or 0.
@@ -146,7 +148,7 @@ std::pair<Tensor, Tensor> cholesky(Input a, bool upper, bool raises) {
   const Tensor first =
       reduce(Prim::ReduceMin, where(diagonal(factor, 0, -2, -1) > 0, INT64_MAX, iota(size) + 1), {-1}, false);
   if (raises) {
-    raise_where(first <= size, first, kRuntimeError, [](int64_t order) {
+    raise_where(first <= size, first, kLinAlgError, [](int64_t order) {
       return format("linalg.cholesky: the leading minor of order {} is not positive-definite", order);
     });
   }
