@@ -1,6 +1,7 @@
 #include "ops/indexing.h"
 #include "graph/derivatives.h"
 
+#include "graph/overlap.h"
 #include "graph/views.h"
 #include "ops/define.h"
 #include "ops/elementwise.h"
@@ -168,6 +169,7 @@ Tensor read_indexed(const Tensor& x, const TensorIndices& indices) {
 void write_indexed(const Tensor& x, const TensorIndices& indices, const Tensor& values, bool accumulate) {
   check_indices(x, indices);
   const bool same_dtype = values.dtype() == x.dtype();
+  if (values.numel() != 1) check_overlap("index_put", x, values, Reading::Anywhere);
   if (!accumulate && (same_dtype || values.numel() == 1) && write_through_mask(x, indices, values)) return;
   if (!same_dtype) fail("index_put: the values have dtype {}, but the tensor has {}", values.dtype(), x.dtype());
   const Selection selection(x, indices);

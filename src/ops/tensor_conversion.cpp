@@ -1,4 +1,5 @@
 // Changes of a tensor's dtype and of its part in gradients, and writes that replace all its elements.
+#include "graph/overlap.h"
 #include "graph/recorder.h"
 #include "graph/tape.h"
 #include "graph/views.h"
@@ -68,6 +69,7 @@ Tensor detach_in_place(const AnyTensor& x) {
 }
 
 Tensor copy_into(const Tensor& x, const Operand& source) {
+  check_overlap("copy_", x, source, Reading::Copies);
   assign(x, source);
   return x;
 }
@@ -75,7 +77,8 @@ Tensor copy_into(const Tensor& x, const Operand& source) {
 Tensor fill(const Tensor& x, const Operand& value) {
   if (value.rank() != 0) fail("fill_: the value must have no dimensions, but it has shape {}", value.sizes());
   if (value.is_number()) check_fits("fill_", value.item(), x.dtype());
-  return copy_into(x, value);
+  assign(x, value);
+  return x;
 }
 
 using TypeName = std::pair<DType, std::string_view>;

@@ -1,4 +1,5 @@
 // x[...] and x[...] = value. Ints, slices, None and the ellipsis narrow x to a view, and tensors then index that.
+#include "graph/overlap.h"
 #include "graph/views.h"
 #include "ops/creation.h"
 #include "ops/define.h"
@@ -123,6 +124,11 @@ void set_item(const Tensor& x, const Value& subscript, const Value& value) {
   const Tensor source = assignable(value, x.dtype());
   const auto [view, indices] = resolve(x, subscript);
   if (indices.empty() || subscript.is(true)) {
+    // PyTorch takes the number out of a value with no dimensions, and broadcasts any other before it looks for overlap.
+    if (source.rank() > 0 && may_overlap(view, source)) {
+      check_overlap("assignment", view, expand(source, broadcast_shapes(view.sizes(), source.sizes())),
+                    Reading::Copies);
+    }
     assign(view, source);
   } else if (!subscript.is(false)) {
     write_indexed(view, indices, source, false);
