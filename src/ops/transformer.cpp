@@ -1,5 +1,6 @@
 // The fused operators that PyTorch's transformer layers call in evaluation mode, and so leave in archives.
 #include <cmath>
+#include "graph/tape.h"
 #include "ops/layers.h"
 #include "ops/reductions.h"
 
@@ -11,6 +12,49 @@ using MaskType = std::optional<int64_t>;
 
 // A mask of this type is [batch, keys]. The others broadcast over the scores as they are.
 constexpr int64_t kPaddingMask = 1;
+
+// What nn.TransformerEncoder hands its layers as a nested tensor. To us it is the padded batch, which knows its
+// padding. Any other operator gives a plain tensor, which to_padded_tensor then refuses.
+struct PaddedBatch final : TensorImpl {
+  PaddedBatch(Input batch, Tensor padding)
+      : TensorImpl(batch.impl()->storage, batch.sizes(), batch.impl()->map), padding(std::move(padding)) {}
+
+  Tensor padding;  // [batch, tokens]
+};
+
+Tensor with_padding(Input batch, Input padding) {
+  if (tracks({batch})) fail_as(kUnsupported, "gradients of nested tensors are not supported");
+  return Tensor(make_ref<PaddedBatch>(batch, padding));
+}
+
+Tensor padding_of(Input x) {
+  const auto* batch = dynamic_cast<const PaddedBatch*>(x.impl());
+  return batch ? batch->padding : Tensor();
+}
+
+// True past as many tokens in each row as the mask keeps.
+Tensor padding_for(Input x, Input kept) {
+  if (x.rank() != 3 || kept.dtype() != DType::Bool || kept.sizes() != x.sizes().slice(0, 2)) {
+    fail("a mask {}{} does not fit a batch of sequences of shape {}", kept.dtype(), kept.sizes(), x.sizes());
+  }
+  return iota(x.size(1)) >= sum_over(cast(kept, DType::Int64), {1}, true);
+}
+
+bool is_left_aligned(Input x, Input kept) { return !holds_anywhere(eq(padding_for(x, kept), kept)); }
+
+Tensor nested_from_mask(Input x, Input kept, bool checks) {
+  if (checks && !is_left_aligned(x, kept)) fail("the mask of a nested tensor must be left-aligned without gaps");
+  const Tensor padding = padding_for(x, kept);
+  return with_padding(where(unsqueeze(padding, -1), 0, x), padding);
+}
+
+Tensor to_padded(Input x, double fill, const std::optional<Dims>& sizes) {
+  const Tensor padding = padding_of(x);
+  if (!padding || sizes != x.sizes()) {
+    fail_as(kUnsupported, "nested tensors are supported only between the layers of a plain nn.TransformerEncoder");
+  }
+  return where(unsqueeze(padding, -1), fill, x);
+}
 
 // The result, and the weights of each head. Whatever is not zero in the mask is left out.
 std::pair<Tensor, Tensor> attend(Input query, Input key, Input value, int64_t width, int64_t heads, Input weight,
@@ -47,18 +91,21 @@ Tensor encoder_layer(Input source, int64_t width, int64_t heads, Input weight, I
                      Input out_bias, bool use_gelu, bool norm_first, double eps, Input scale_1, Input shift_1,
                      Input scale_2, Input shift_2, Input weight_1, Input bias_1, Input weight_2, Input bias_2,
                      Input mask, MaskType mask_type) {
+  const Tensor padding = padding_of(source);
   const auto residual = [&](Input x, Input scale, Input shift, const std::function<Tensor(Input)>& block) {
     return norm_first ? x + block(layer_norm(x, {width}, scale, shift, eps))
                       : layer_norm(x + block(x), {width}, scale, shift, eps);
   };
   const Tensor mixed = residual(source, scale_1, shift_1, [&](Input x) {
-    return attend(x, x, x, width, heads, weight, bias, out_weight, out_bias, mask, mask_type).first;
+    return attend(x, x, x, width, heads, weight, bias, out_weight, out_bias, padding ? padding : mask,
+                  padding ? kPaddingMask : mask_type)
+        .first;
   });
   const Tensor result = residual(mixed, scale_2, shift_2, [&](Input x) {
     const Tensor hidden = linear(x, weight_1, bias_1);
     return linear(use_gelu ? gelu(hidden, "none") : maximum(hidden, 0), weight_2, bias_2);
   });
-  return laid_out(result, false);
+  return padding ? with_padding(laid_out(result, false), padding) : laid_out(result, false);
 }
 
 const Operators operators{
@@ -71,6 +118,9 @@ const Operators operators{
      "norm_bias_1, Tensor norm_weight_2, Tensor norm_bias_2, Tensor ffn_weight_1, Tensor ffn_bias_1, Tensor "
      "ffn_weight_2, Tensor ffn_bias_2, Tensor? mask=None, int? mask_type=None) -> Tensor",
      encoder_layer},
+    {"script::_nested_tensor_from_mask_left_aligned(Tensor t, Tensor mask) -> bool", is_left_aligned, kNoGradient},
+    {"script::_nested_tensor_from_mask(Tensor t, Tensor mask, bool mask_check=True) -> Tensor", nested_from_mask},
+    {"script::to_padded_tensor(Tensor self, float padding, int[]? output_size=None) -> Tensor", to_padded},
 };
 
 }  // namespace
