@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import sys
 import types
 from typing import Any
 
@@ -33,6 +34,9 @@ def _write(cls: Any, name: str, member: types.FunctionType) -> object:
     fields = dataclasses.fields(cls)
     if name == "__init__":
         return _initializer(cls, member)
+    if name == "__eq__" and sys.version_info >= (3, 13):  # it no longer compares tuples
+        answer = " and ".join(f"a.{field.name} == b.{field.name}" for field in fields if field.compare) or "True"
+        return define(name, "a, b", [f"return a is b or (({answer}) if type(a) is type(b) else NotImplemented)"])
     if name in _COMPARISONS:
         mine, theirs = ("".join(f"{side}.{field.name}, " for field in fields if field.compare) for side in "ab")
         answer = f"({mine}) {_COMPARISONS[name]} ({theirs})"

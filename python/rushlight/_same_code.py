@@ -44,7 +44,8 @@ def defines(definition: str, code: CodeType, qualified_name: str, file_text: str
     opening = "".join(f"{indent[:depth]}{header}\n" for depth, header in enumerate(headers))
     text = (opening or ("if 1:\n" if indent else "")) + definition
     # Methods of an imported name are called by other instructions, unless a notebook ran the import by itself.
-    imported = _imported_names(file_text).intersection(name for part in _walk(code) for name in part.co_names)
+    names = {name for part in _walk(code) for name in part.co_names}
+    imported = _imported_names(file_text) & names.difference(code.co_varnames, code.co_cellvars)
     for imports in dict.fromkeys(["".join(f"import {name}\n" for name in imported), ""]):
         found = _find(_compile(text + imports, code.co_flags & _FUTURE_FLAGS), code.co_name, len(headers))
         if found is not None and _without_places(found) == _without_places(code):

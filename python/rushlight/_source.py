@@ -125,6 +125,8 @@ def _text_of(function: FunctionType) -> str | None:
     if len(linecache.getlines(file, function.__globals__)) < code.co_firstlineno:
         linecache.checkcache(file)
     lines = linecache.getlines(file, function.__globals__)
+    if not lines and hasattr(linecache, "_getlines_from_code"):  # where newer REPLs keep what was typed
+        lines = linecache._getlines_from_code(code)
     # Unrelated texts share these names.
     if len(lines) >= code.co_firstlineno and file not in ("<string>", "<stdin>", "<console>"):
         return "".join(lines).replace("\r\n", "\n").replace("\r", "\n")
