@@ -4,10 +4,13 @@
 #include <unistd.h>
 
 #include "api/engine.h"
+#include "arrays.h"
+#include "base/int_overflow.h"
 #include "base/settings.h"
 #include "foreign.h"
 #include "graph/primitives.h"
 #include "host_objects.h"
+#include "immutables.h"
 #include "ir/complex.h"
 #include "ir/complex_number.h"
 #include "ir/cycles.h"
@@ -16,7 +19,6 @@
 #include "ir/watcher.h"
 #include "loans.h"
 #include "sealing.h"
-#include "vm/closure.h"
 #include "vm/entry.h"
 
 namespace rl {
@@ -32,7 +34,10 @@ void retake_gil(PyThreadState* state) {
   }
 }
 
+thread_local uint64_t turns = 0;
+
 void without_gil(const std::function<void()>& work) {
+  ++turns;
   const std::unique_ptr<PyThreadState, void (*)(PyThreadState*)> unlocked(PyEval_SaveThread(), retake_gil);
   work();
 }
@@ -57,19 +62,27 @@ CallOptions options_for(Border& border, bool optimize) {
   return options;
 }
 
-nb::handle default_dict_type() {
-  static const nb::handle type = nb::object(nb::module_::import_("collections").attr("defaultdict")).release();
-  return type;
+bool has_other_threads() {
+  PyThreadState* const own = PyThreadState_Get();
+  return PyThreadState_Next(own) || PyInterpreterState_ThreadHead(PyThreadState_GetInterpreter(own)) != own;
 }
 
-bool is_default_dict(nb::handle object) { return PyDict_Check(object.ptr()) && object.type().is(default_dict_type()); }
+// Sets a flag for as long as it lives.
+class Raised {
+ public:
+  Raised(bool& flag, bool value) : flag_(flag), before_(std::exchange(flag, value)) {}
+  Raised(const Raised&) = delete;
+  Raised& operator=(const Raised&) = delete;
+  ~Raised() { flag_ = before_; }
 
-bool is_mirrored(PyObject* object) {
-  return PyList_CheckExact(object) || PyDict_CheckExact(object) || PyODict_CheckExact(object) ||
-         PySet_CheckExact(object) || is_default_dict(object);
-}
+ private:
+  bool& flag_;
+  bool before_;
+};
 
 }  // namespace
+
+uint64_t python_turns() { return turns; }
 
 Border& Border::current() {
   Watcher::spoil_current();
@@ -105,6 +118,7 @@ nb::object Border::call(bool optimize, const std::function<Value(Border&)>& body
       std::rethrow_exception(first);
     }
     border.publish();
+    border.is_lending_ = !border.shares_containers();
     result = border.to_python(std::exchange(value, {}));
     border.finish();
     return Value();
@@ -114,134 +128,73 @@ nb::object Border::call(bool optimize, const std::function<Value(Border&)>& body
 
 void Border::finish() {
   autograd_.finish();
-  mirrors_.clear();
+  converted_.clear();
+  tensor_attributes_.clear();
+  if (!shares_containers()) containers_.detach();
+  containers_.clear();
   tensors_.pin(/*at_end=*/true);
   modes_.end();
 }
 
-void Border::resume_mirror(nb::handle object, const Value& value) {
-  if (mirror_places_.contains(object.ptr())) return;
-  add_mirror(object, value);
-  read_mirror(mirrors_.size() - 1);
+// A loaded module keeps its containers to itself, as in torch.jit, and so does whatever is made for later calls.
+bool Border::shares_containers() const { return entry && !entry->from_archive; }
+
+const Value* Border::find_converted(nb::handle object) const {
+  const auto known = converted_.find(object.ptr());
+  return known == converted_.end() ? nullptr : &known->second.second;
 }
 
-Handle Border::handle_of(const Value& value) const {
-  Handle handle{value};
-  const auto* closure = value.object_as<Closure>();
-  for (const Value& cell : closure ? closure->cells() : std::span<const Value>()) {
-    const Value& held = cell.object_as<Cell>()->value;
-    const auto place = mirror_places_.find(held.identity());
-    if (place != mirror_places_.end()) handle.mirrors.emplace_back(mirrors_[place->second].object, held);
-  }
-  return handle;
+Value Border::note_converted(nb::handle object, const Value& value) {
+  converted_.try_emplace(object.ptr(), nb::borrow(object), value);
+  return value;
 }
 
-void Border::add_mirror(nb::handle object, const Value& value) {
-  mirror_places_[object.ptr()] = mirror_places_[value.identity()] = mirrors_.size();
-  mirrors_.push_back({nb::borrow(object), value});
+nb::object Border::tensor_to_python(const Value& value) {
+  const Tensor tensor = value.as_any_tensor();
+  nb::object object = tensors_.send_out(tensor);
+  const bool is_array = !is_torch_tensor(object);
+  has_sent_array_ |= is_array;
+  if (!is_storing_ || tensors_.origin_of(tensor)) return object;
+  if (is_array) mark_as_tensor(object);
+  // Read back, it is the same tensor, with the same history.
+  note_converted(object, value);
+  return object;
 }
 
-void Border::read_mirror(size_t index) {
-  const RecursionGuard guard;
-  const nb::object object = mirrors_[index].object;
-  const Value value = mirrors_[index].value;
-  std::vector<std::pair<nb::object, Value>> parts;
-  const auto read = [&](nb::handle part) { return parts.emplace_back(nb::borrow(part), to_value(part)).second; };
-  if (value.is_list()) {
-    std::vector<Value> items;
-    for (const nb::handle item : object) items.push_back(read(item));
-    value.as_list().edit() = std::move(items);
-    value.as_list().modified = false;
-  } else {
-    Dict& dict = value.as_dict();
-    dict.clear();
-    for (const nb::handle key : object) {
-      Value first = read(key);
-      dict.set(std::move(first), value.is_dict() ? read(nb::object(object[key])) : Value());
-    }
-    dict.modified = false;
-  }
-  mirrors_[index].parts = std::move(parts);
+Value Border::tensor_to_value(nb::handle object) {
+  if (const Value* ours = converted_.empty() ? nullptr : find_converted(object)) return *ours;
+  const Tensor tensor = tensors_.bring_in(object);
+  return tensor ? tensor : foreign_tensor(object);
 }
 
-void Border::write_mirror(size_t index) {
-  const RecursionGuard guard;
-  const nb::object object = mirrors_[index].object;
-  const Value value = mirrors_[index].value;
-  const std::vector<std::pair<nb::object, Value>> before = std::move(mirrors_[index].parts);
-  std::unordered_map<const void*, nb::handle> by_identity;
-  for (const auto& [original, part] : before) by_identity[part.identity()] = original;
-  std::vector<Value> now = value.is_list() ? value.items() : std::vector<Value>();
-  if (value.is_list()) {
-    value.as_list().modified = false;
-  } else {
-    value.as_dict().modified = false;
-    for (const auto& [key, item] : value.as_dict().entries()) {
-      now.push_back(key);
-      if (value.is_dict()) now.push_back(item);
-    }
-  }
-
-  // Where items were only added, or a dict's values replaced, the rest is left alone for other threads.
-  const size_t width = value.is_dict() ? 2 : 1;
-  const auto stays = [&](size_t i) { return i < std::min(before.size(), now.size()) && before[i].second.is(now[i]); };
-  bool rebuilds = false;
-  for (size_t i = 0; i < before.size(); i += width) rebuilds |= !stays(i);
-  std::vector<std::pair<nb::object, Value>> parts;
-  nb::list items;
-  for (size_t i = 0; i < now.size(); ++i) {
-    nb::handle original = now[i].identity() ? by_identity[now[i].identity()] : nb::handle();
-    if (stays(i)) original = before[i].first;
-    const nb::object part = parts.emplace_back(original ? nb::borrow(original) : to_python(now[i]), now[i]).first;
-    if ((i + 1) % width != 0 || (!rebuilds && stays(i))) continue;
-    items.append(value.is_dict() ? nb::make_tuple(parts[i - 1].first, part) : part);
-  }
-  mirrors_[index].parts = std::move(parts);
-  if (rebuilds) object.attr("clear")();
-  object.attr(value.is_list() ? "extend" : "update")(items);
-}
-
-Value Border::tuple_to_value(nb::handle tuple) {
-  const RecursionGuard guard;
-  std::vector<Value> items;
-  for (const nb::handle item : tuple) items.push_back(to_value(item));
-  const Value type = PyTuple_CheckExact(tuple.ptr()) ? Value() : to_value(tuple.type());
-  return Value::tuple(std::move(items), Ref<TupleType>(type.object_as<TupleType>()));
-}
-
-Value Border::to_value(nb::handle object) {
+Value Border::to_value(nb::handle object, bool is_argument) {
   PyObject* const raw = object.ptr();
   if (raw == Py_None) return {};
   if (PyBool_Check(raw)) return raw == Py_True;
-  // A number with a metaclass may be a member of an enum.
-  if ((PyLong_Check(raw) || PyFloat_Check(raw)) && !PyType_CheckExact(Py_TYPE(raw))) return object_to_value(object);
-  if (PyLong_Check(raw)) {
+  if (PyLong_CheckExact(raw)) {
     int overflow = 0;
     const int64_t integer = PyLong_AsLongLongAndOverflow(raw, &overflow);
-    if (overflow != 0) fail_as(kOverflowError, "{} does not fit in 64 bits", python_text(object));
+    if (overflow != 0) fail_int_overflow("{}", python_text(object));
     return integer;
   }
-  if (PyFloat_Check(raw)) return PyFloat_AS_DOUBLE(raw);
-  if (PyComplex_Check(raw)) return complex_number(PyComplex_RealAsDouble(raw), PyComplex_ImagAsDouble(raw));
-  if (PyUnicode_CheckExact(raw)) return python_text(object);
-  if (const Tensor tensor = tensors_.bring_in(object)) return tensor;
-  if (is_torch_tensor(object)) return foreign_tensor(object);
-  if (PyTuple_Check(raw)) return tuple_to_value(object);
-  if (is_mirrored(raw)) {
-    if (const auto known = mirror_places_.find(raw); known != mirror_places_.end()) {
-      return mirrors_[known->second].value;
+  if (PyFloat_CheckExact(raw)) return PyFloat_AS_DOUBLE(raw);
+  if (PyUnicode_CheckExact(raw)) return text_to_value(object);
+  if (is_torch_tensor(object)) return tensor_to_value(object);
+  if (is_plain_container(object)) {
+    if (is_argument && !CallFrame::is_running()) peek_at_argument(*this, object);
+    return containers_.view_of(object, is_argument);
+  }
+  if (PyTuple_CheckExact(raw) || (Torch::get() && object.type().is(Torch::get()->size_type))) {
+    return tuple_to_value(*this, object, {}, is_argument);
+  }
+  if (PyTuple_Check(raw)) {
+    const Value type = to_value(object.type());
+    if (type.object_as<TupleType>() && !has_own_attributes(object)) {
+      return tuple_to_value(*this, object, type, is_argument);
     }
-    Value value = PyList_Check(raw) ? Value::list() : PyDict_Check(raw) ? Value::dict() : Value::set();
-    add_mirror(object, value);
-    read_mirror(mirrors_.size() - 1);
-    if (is_default_dict(object)) value.as_dict().factory = to_value(object.attr("default_factory"));
-    return value;
   }
-  if (PyFrozenSet_CheckExact(raw)) {
-    const Value set = Value::set();
-    for (const nb::handle item : object) set.as_dict().set(to_value(item), {});
-    return set;
-  }
+  if (PyComplex_CheckExact(raw)) return complex_number(PyComplex_RealAsDouble(raw), PyComplex_ImagAsDouble(raw));
+  if (is_numpy_array(object) && (is_argument || is_marked_as_tensor(object))) return tensor_to_value(object);
   if (raw == Py_Ellipsis) return Value::ellipsis();
   if (PySlice_Check(raw) || PyRange_Check(raw)) {
     const Value start = to_value(object.attr("start"));
@@ -254,17 +207,10 @@ Value Border::to_value(nb::handle object) {
   return object_to_value(object);
 }
 
-nb::object Border::tuple_to_python(const Value& value) {
-  const RecursionGuard guard;
-  nb::list items;
-  for (const Value& item : value.items()) items.append(to_python(item));
-  const Ref<TupleType>& type = value.as_tuple().type;
-  if (!type) return nb::tuple(items);
-  nb::list fields;
-  for (const Symbol& field : type->fields) fields.append(python_name(field));
-  const nb::handle origin = origin_of(*type);
-  return border_function("make_named_tuple")(origin ? origin : nb::none(), to_python_str(type->name()),
-                                             nb::tuple(fields), items);
+nb::object Border::to_stored(const Value& value) {
+  const Raised storing(is_storing_, true);
+  const Raised lending(is_lending_, false);
+  return to_python(value);
 }
 
 nb::object Border::to_python(const Value& value) {
@@ -277,8 +223,8 @@ nb::object Border::to_python(const Value& value) {
     case Kind::Int: return nb::int_(value.as_int());
     case Kind::Float: return nb::float_(value.as_float());
     case Kind::Str: return to_python_str(value.as_str());
-    case Kind::Tensor: return tensors_.send_out(value.as_any_tensor());
-    case Kind::Tuple: return tuple_to_python(value);
+    case Kind::Tensor: return tensor_to_python(value);
+    case Kind::Tuple: return tuple_to_python(*this, value);
     case Kind::DType:
       return border_function("make_dtype")(to_python_str(to_text(value.as_any_dtype())), tensors_.gives_torch());
     case Kind::Device:
@@ -295,74 +241,65 @@ nb::object Border::to_python(const Value& value) {
     }
     case Kind::List:
     case Kind::Dict:
-    case Kind::Set: {
-      if (const auto known = mirror_places_.find(value.identity()); known != mirror_places_.end()) {
-        return mirrors_[known->second].object;
-      }
-      nb::object object = value.is_list()   ? nb::object(nb::list())
-                          : value.is_dict() ? nb::object(nb::dict())
-                                            : nb::object(nb::set());
-      if (value.is_dict() && !value.as_dict().factory.is_none()) {
-        object = default_dict_type()(to_python(value.as_dict().factory));
-      }
-      add_mirror(object, value);
-      write_mirror(mirrors_.size() - 1);
-      return object;
-    }
+    case Kind::Set: return containers_.send_out(value, !is_lending_);
     case Kind::Object: return object_to_python(value);
     default: return nb::none();
   }
 }
 
 const Value* Border::stored_attribute(nb::handle object, Symbol name) const {
-  for (const Store& store : stores_) {
-    if (store.object.is(object) && store.name == name) return &store.value;
-  }
-  return nullptr;
+  const auto place = store_places_.find({object.ptr(), name.hash()});
+  return place == store_places_.end() ? nullptr : &stores_[place->second].value;
 }
 
 void Border::store_attribute(nb::handle object, Symbol name, Value value) {
-  std::erase_if(stores_, [&](const Store& store) { return store.object.is(object) && store.name == name; });
-  stores_.push_back({nb::borrow(object), name, std::move(value)});
+  const auto [place, is_new] = store_places_.try_emplace({object.ptr(), name.hash()}, stores_.size());
+  if (is_new) stores_.push_back({nb::borrow(object), name, {}});
+  stores_[place->second].value = std::move(value);
 }
 
-void Border::settle_stores(nb::handle object) {
-  if (std::ranges::none_of(stores_, [&](const Store& store) { return store.object.is(object); })) return;
+void Border::settle() {
   Recorder::current().flush();
   publish();
-  refresh();
-  modes_.refresh();
+  tensors_.pin(/*at_end=*/false);
+  // The table holds each object once, and so does the tensor border.
+  std::erase_if(converted_, [](const auto& entry) { return Py_REFCNT(entry.first) <= 2; });
+  tensors_.refresh();
+}
+
+void Border::write_in_order(const std::function<void()>& write, const Value* replacement) {
+  if ((!has_deferred() && !Recorder::current().has_pending_writes()) || !has_other_threads()) return write();
+  if (replacement) before_storing(*replacement, [] { Recorder::current().flush(); });
+  // Python's code may run while tensors go out, and another thread must not count in the meantime.
+  const bool is_count = replacement && (replacement->is_int() || replacement->is_float());
+  if (is_count) write();
+  has_deferred() ? settle() : Recorder::current().flush();
+  if (!is_count) write();
 }
 
 // Python's code may have changed anything. What the program no longer holds is let go.
 void Border::refresh() {
-  std::erase_if(mirrors_, [](const Mirror& mirror) { return mirror.value.identity()->use_count() == 1; });
-  mirror_places_.clear();
-  for (size_t i = 0; i < mirrors_.size(); ++i) {
-    mirror_places_[mirrors_[i].object.ptr()] = mirror_places_[mirrors_[i].value.identity()] = i;
-  }
+  ++turns;
+  converted_.clear();
+  containers_.trim();
   tensors_.refresh();
-  for (size_t i = 0, known = mirrors_.size(); i < known; ++i) read_mirror(i);
 }
 
 void Border::publish() {
   tensors_.report_writes();
+  containers_.publish();
+  store_places_.clear();
   for (const Store& store : std::exchange(stores_, {})) {
-    nb::setattr(store.object, python_name(store.name), to_python(store.value));
-  }
-  // Writing may add mirrors, which are up to date.
-  for (size_t i = 0, count = mirrors_.size(); i < count; ++i) {
-    const Value& value = mirrors_[i].value;
-    if (value.is_list() ? value.as_list().modified : value.as_dict().modified) write_mirror(i);
+    nb::setattr(store.object, python_name(store.name), to_stored(store.value));
   }
 }
 
 Value Border::call_host(nb::handle function, Arguments arguments, const std::string& what, bool asked) {
   if (!asked) check_not_strict(what);
-  return hand_over(function, arguments, what, !asked);
+  return hand_over(function, arguments, what, !asked, /*is_pure=*/false);
 }
 
-Value Border::hand_over(nb::handle function, Arguments arguments, const std::string& what, bool warns) {
+Value Border::hand_over(nb::handle function, Arguments arguments, const std::string& what, bool warns, bool is_pure) {
   const Ref<const Site> site = CallFrame::user_site();
   if (report()) report()->host_calls.emplace_back(what, site);
   Recorder::current().flush();
@@ -376,19 +313,29 @@ Value Border::hand_over(nb::handle function, Arguments arguments, const std::str
     nb::list positional;
     nb::dict named;
     const size_t count = arguments.positional_count();
+    std::optional<Raised> lending(std::in_place, is_lending_, is_pure);
+    has_sent_array_ = false;
     for (size_t i = 0; i < count; ++i) positional.append(to_python(arguments.values[i]));
     for (size_t k = 0; k < arguments.keywords.size(); ++k) {
       named[python_name(arguments.keywords[k])] = to_python(arguments.values[count + k]);
     }
+    lending.reset();
+    const bool has_arrays = has_sent_array_;
+    nb::object callee = nb::borrow(function);
+    if (is_pure && has_arrays && Torch::get()) {
+      positional.insert(0, callee);
+      callee = border_function("on_arrays");
+    }
     nb::object result;
     try {
-      result = modes_.call_python(function, positional, named);
+      result = modes_.call_python(callee, positional, named);
     } catch (const nb::python_error&) {
       refresh();
       throw;
     }
     refresh();
-    return sealed_if_loaded(to_value(result));
+    // What is given arrays that stand for tensors gives such arrays back.
+    return sealed_if_loaded(to_value(result, has_arrays));
   });
 }
 
@@ -396,7 +343,7 @@ std::optional<Value> Border::call_operator(const Operator& op, Arguments argumen
   const Dialect dialect = op.dialect();
   const nb::object function = in_python([&] {
     return border_function("host_operator")(to_python_str(op.name().text()), op.exists(), dialect.method,
-                                            dialect.is_sealed(), dialect.archive_version);
+                                            dialect.function, dialect.is_sealed(), dialect.archive_version);
   });
   if (function.is_none()) return std::nullopt;
   check_not_strict(reason);
@@ -410,7 +357,7 @@ std::optional<Value> Border::call_operator(const Operator& op, Arguments argumen
                                                  site ? site->line() : 0);
     });
   }
-  Value result = hand_over(function, arguments, reason, !spreads);
+  Value result = hand_over(function, arguments, reason, !spreads, /*is_pure=*/true);
   if (entry && is_foreign_tensor(result)) entry->warned_of_tensors = true;
   return result;
 }
@@ -419,6 +366,8 @@ bool Border::is_operand(const Value& object) {
   const nb::handle origin = origin_of(object.as_object());
   return origin && Torch::get() && in_python([&] { return border_function("is_operand")(origin).is(Py_True); });
 }
+
+bool Border::convert_operands(const Operator& op, Arguments arguments) { return convert_arrays(*this, op, arguments); }
 
 void Border::print(std::string_view text) {
   in_python([&] {

@@ -2,10 +2,13 @@
 
 #include <chrono>
 #include <functional>
+#include <map>
 
+#include "container_border.h"
 #include "graph/executor.h"
 #include "ir/host.h"
 #include "ir/object.h"
+#include "tensor_attributes.h"
 #include "tensor_border.h"
 #include "torch_modes.h"
 #include "vm/replayer.h"
@@ -17,8 +20,7 @@ struct Handle {
   Value value;
   bool optimize = true;
   bool from_archive = false;
-  mutable bool warned_of_tensors = false;                  // that PyTorch runs the operators on them
-  std::vector<std::pair<nb::object, Value>> mirrors = {};  // Python's containers, where a closure has captured them
+  mutable bool warned_of_tensors = false;  // that PyTorch runs the operators on them
   mutable Replayer replayer = {};
 };
 
@@ -29,8 +31,11 @@ struct Report {
 
 CycleCollector& python_collector();
 
-// Python as the host of one call. Lists, dicts and sets cross as mirrors, and stores to attributes are held back,
-// because a lazy tensor cannot be shown to Python. Both reach Python at the call's end, and before each host call.
+// Grows whenever this thread lets Python's code run, be that its own or another thread's.
+uint64_t python_turns();
+
+// Python as the host of one call. Its objects and containers are read and written in place. A lazy tensor cannot be
+// shown to Python, so a store of one is deferred until the call ends or Python is to run.
 class Border final : public Host {
  public:
   static Border& current();
@@ -39,19 +44,33 @@ class Border final : public Host {
   // Where this thread's calls are reported, if anywhere.
   static Report*& report();
 
-  Value to_value(nb::handle object);
+  // In an argument, an array stands for a tensor.
+  Value to_value(nb::handle object, bool is_argument = false);
+  Value to_argument(nb::handle object) { return to_value(object, /*is_argument=*/true); }
   nb::object to_python(const Value& value);
+  // The same for what the program keeps in Python, and may read again.
+  nb::object to_stored(const Value& value);
+  // What an object has been turned into since Python last ran, where that must not be done twice. Null if nothing.
+  const Value* find_converted(nb::handle object) const;
+  Value note_converted(nb::handle object, const Value& value);
 
+  // A deferred `setattr`, for an attribute that is no plain entry of a dict.
   const Value* stored_attribute(nb::handle object, Symbol name) const;
   void store_attribute(nb::handle object, Symbol name, Value value);
-  // Lets Python see what has been stored in the object.
-  void settle_stores(nb::handle object);
+  bool has_stored_attributes(nb::handle object) const {
+    const auto place = store_places_.lower_bound({object.ptr(), 0});
+    return place != store_places_.end() && place->first.first == object.ptr();
+  }
+  bool has_deferred() const { return !stores_.empty() || containers_.has_deferred(); }
+  // Computes what is pending, and makes the deferred writes.
+  void settle();
+  // Runs a write that is not deferred, such that other threads see it after the earlier ones. `replacement` is the
+  // value that takes the place of an old one, if any does.
+  void write_in_order(const std::function<void()>& write, const Value* replacement = nullptr);
   void keep_alive(nb::handle object) { kept_.try_emplace(object.ptr(), nb::borrow(object)); }
   // Hands a call to Python. Unless the user `asked` for that, it warns, or raises in strict mode.
   Value call_host(nb::handle function, Arguments arguments, const std::string& what, bool asked = false);
-  // Mirrors again what an earlier call did, for the closures that have captured it.
-  void resume_mirror(nb::handle object, const Value& value);
-  Handle handle_of(const Value& value) const;
+  ContainerBorder& containers() { return containers_; }
   TensorBorder& tensors() { return tensors_; }
   TorchModes& modes() { return modes_; }
   // What Python has called, if it is known.
@@ -64,28 +83,28 @@ class Border final : public Host {
   int64_t draw_seed() override;
   std::optional<Value> call_operator(const Operator& op, Arguments arguments, const std::string& reason) override;
   bool is_operand(const Value& object) override;
+  bool convert_operands(const Operator& op, Arguments arguments) override;
+  std::optional<Value> find_tensor_attribute(const Value& tensor, Symbol name) override {
+    return tensor_attributes_.find(tensor, name);
+  }
+  bool set_tensor_attribute(const Value& tensor, Symbol name, const Value& value) override {
+    return tensor_attributes_.set(tensor, name, value);
+  }
+  bool lists_ordered_dicts() override { return PY_VERSION_HEX < 0x030C0000; }
   std::optional<std::string> describe(const Tensor& tensor) override;
   HostAutograd& autograd() override { return autograd_; }
 
  private:
-  struct Mirror {
-    nb::object object;
-    Value value;
-    // Its items or its keys and values, on both sides. Some, such as an IntEnum, would not convert back.
-    std::vector<std::pair<nb::object, Value>> parts = {};
-  };
   struct Store {
     nb::object object;
     Symbol name;
     Value value;
   };
 
-  Value hand_over(nb::handle function, Arguments arguments, const std::string& what, bool warns);
-  void add_mirror(nb::handle object, const Value& value);
-  void read_mirror(size_t index);
-  void write_mirror(size_t index);
-  Value tuple_to_value(nb::handle tuple);
-  nb::object tuple_to_python(const Value& value);
+  Value hand_over(nb::handle function, Arguments arguments, const std::string& what, bool warns, bool is_pure);
+  Value tensor_to_value(nb::handle object);
+  nb::object tensor_to_python(const Value& value);
+  bool shares_containers() const;
   void publish();
   void finish();
   void refresh();
@@ -93,9 +112,14 @@ class Border final : public Host {
   TensorBorder tensors_;
   TorchModes modes_;
   TorchAutograd autograd_{*this};
-  std::vector<Mirror> mirrors_;
-  std::unordered_map<const void*, size_t> mirror_places_;  // by Python object, and by value
+  ContainerBorder containers_{*this};
+  TensorAttributes tensor_attributes_{*this};
   std::vector<Store> stores_;
+  std::map<std::pair<PyObject*, size_t>, size_t> store_places_;
+  std::unordered_map<PyObject*, std::pair<nb::object, Value>> converted_;
+  bool is_storing_ = false;  // what goes out stays in Python
+  bool is_lending_ = false;  // what goes out is only read, and only for now
+  bool has_sent_array_ = false;
   std::unordered_map<PyObject*, nb::object> kept_;
   std::optional<std::chrono::nanoseconds> last_poll_;  // a short call never gives up the GIL for one
 };

@@ -3,6 +3,7 @@
 #include "border.h"
 #include "host_objects.h"
 #include "ir/operator.h"
+#include "origin.h"
 #include "sealing.h"
 
 namespace rl {
@@ -35,22 +36,29 @@ class TorchTensor final : public ForeignTensor {
     return in_python([&] { return sealed_if_loaded(object_to_value(tensor.type())); });
   }
 
-  // Code from a file may be asking, so nothing that leads into Python is given.
+  // Code from a file is given nothing that leads into Python.
   std::optional<Value> find_attribute(Symbol name) override {
     if (find_method(name)) return std::nullopt;
     return in_python([&]() -> std::optional<Value> {
+      if (!may_run_loaded_code() && !name.text().starts_with("__")) return python_attribute(tensor, name);
       const nb::object found = border_function("data_attribute")(tensor, python_name(name));
       return nb::len(found) == 0 ? std::nullopt : std::optional(sealed_if_loaded(Border::current().to_value(found[0])));
     });
   }
 
   void set_attribute(Symbol name, Value value) override {
-    if (name != "grad" && name != "data" && name != "requires_grad") return ForeignTensor::set_attribute(name, value);
+    if (name != "grad" && name != "data" && name != "requires_grad" && may_run_loaded_code()) {
+      return ForeignTensor::set_attribute(name, value);
+    }
     in_python([&] { nb::setattr(tensor, python_name(name), computed_to_python(value)); });
   }
 
   Ref<Callable> find_method(Symbol name) override {
     for (const auto& [special, op] : kSpecialMethods) {
+      if (name == special && is_overridden(name) && !may_run_loaded_code()) {
+        const std::string why = format("a subclass of Tensor changes what {} means", name);
+        return make_ref<HostFunction>(class_member(tensor, python_name(name)), why, false);
+      }
       if (name == special) return find_operator(op).as_callable();
     }
     const Operator& method = find_operator("aten::" + name.text(), {.method = true});
@@ -59,6 +67,12 @@ class TorchTensor final : public ForeignTensor {
     }
     const nb::handle member = _PyType_Lookup(Py_TYPE(tensor.ptr()), python_name(name).ptr());
     return method.works_on_tensors() && member && PyCallable_Check(member.ptr()) ? method.as_callable() : nullptr;
+  }
+
+  bool is_overridden(Symbol name) const {
+    const nb::handle key = python_name(name);
+    return !class_member(tensor, key)
+                .is(_PyType_Lookup(reinterpret_cast<PyTypeObject*>(Torch::get()->tensor_type.ptr()), key.ptr()));
   }
 
   nb::object tensor;

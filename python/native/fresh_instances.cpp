@@ -1,6 +1,7 @@
 #include "fresh_instances.h"
 
 #include "border.h"
+#include "ir/host_containers.h"
 #include "vm/closure.h"
 
 namespace rl {
@@ -21,8 +22,9 @@ std::vector<const Value*> held_by(const Value& value) {
   const auto add = [&](const Value& part) {
     if (part.identity() && !part.is_str() && !part.is_tensor()) held.push_back(&part);
   };
+  if (host_container(value)) return held;
   if (auto* instance = value.object_as<HostInstance>()) {
-    for (const auto& [name, attribute] : instance->kept()) add(attribute);
+    std::ranges::for_each(instance->kept(), add);
   } else if (value.is_sequence() && !DictView::of(value)) {
     std::ranges::for_each(value.items(), add);
   } else if (value.is_dict() || value.is_set()) {
@@ -61,7 +63,7 @@ void empty_unreachable(const Instances& instances) {
     for (const Value* next : held_by(*values[i])) values.push_back(next);
   }
   for (const Value& root : roots) {
-    if (!reached.contains(root.identity())) root.object_as<HostInstance>()->kept().clear();
+    if (!reached.contains(root.identity())) root.object_as<HostInstance>()->forget_kept();
   }
 }
 

@@ -145,7 +145,7 @@ Meaning meaning_of(nb::handle object, const Value& owner, Symbol name, const Ref
     return Meaning::constant(object_to_value(object), make_ref<ModuleNamespace>(object, names));
   }
   const nb::object op = border_function("operator_of")(object);
-  if (!op.is_none()) return Meaning::of(operator_for(python_text(op[0]), op[1].is(Py_True)));
+  if (!op.is_none()) return Meaning::of(operator_of_function(python_text(op[0]), op[1].is(Py_True)));
   const bool is_class = PyType_Check(object.ptr()) && name == python_text(object.attr("__name__"));
   return {.kind = Meaning::Kind::Variable,
           .value = owner,
@@ -357,6 +357,14 @@ Value remember_compiled(nb::handle function, Value value) {
   }
   compiled_functions().try_emplace(key, std::move(watcher), nb::borrow(code_of(function)), value);
   return value;
+}
+
+const Operator& operator_of_function(const std::string& name, bool method) {
+  // A subclass of Tensor may give the sign another meaning than the function has.
+  constexpr std::string_view kSigns[] = {"add", "sub", "mul", "div", "remainder", "pow", "matmul",  "eq",
+                                         "ne",  "lt",  "le",  "gt",  "ge",        "neg", "positive"};
+  const bool has_sign = !method && name.starts_with("aten::") && std::ranges::count(kSigns, name.substr(6)) > 0;
+  return has_sign ? find_operator(name, {.function = true}) : operator_for(name, method);
 }
 
 const Operator& operator_for(const std::string& name, bool method) {

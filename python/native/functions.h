@@ -19,5 +19,7 @@ nb::handle function_behind(const Value& value);
 
 // "builtins::len" names one of Python's builtins.
 const Operator& operator_for(const std::string& name, bool method);
+// The same for what `operator_of` has said of a function.
+const Operator& operator_of_function(const std::string& name, bool method);
 
 }  // namespace rl

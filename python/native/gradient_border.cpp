@@ -23,7 +23,6 @@ nb::object backward(Joint& joint, const nb::dict& gradients, const nb::tuple& ne
                     bool keeps_history) {
   return Border::call(true, [&](Border& border) {
     border.tensors().inherit(joint.sources, saved);
-    for (const auto& [object, value] : joint.mirrors) border.resume_mirror(object, value);
     std::vector<Seed> seeds;
     for (const auto [index, gradient] : gradients) {
       const auto& [result, domain] = joint.results.at(nb::cast<size_t>(index));
@@ -60,15 +59,7 @@ nb::object backward(Joint& joint, const nb::dict& gradients, const nb::tuple& ne
 
 }  // namespace
 
-void TorchAutograd::finish() {
-  if (Joint* joint = border_.tensors().joint()) {
-    for (const Value& hook : hooks_) {
-      std::ranges::move(border_.handle_of(hook).mirrors, std::back_inserter(joint->mirrors));
-    }
-  }
-  hooks_.clear();
-  WeightScope::current().leaves.clear();
-}
+void TorchAutograd::finish() { WeightScope::current().leaves.clear(); }
 
 HostAutograd::Leaf TorchAutograd::find_leaf(const Derivation& leaf) {
   const nb::handle twin = twin_of(leaf);

@@ -25,7 +25,6 @@ struct Joint {
 
   std::vector<GradientSource> sources;
   std::vector<Result> results;
-  std::vector<std::pair<nb::object, Value>> mirrors = {};  // Python's containers, where hooks have captured them
 };
 
 // PyTorch's autograd, for the length of one call.

@@ -1,10 +1,15 @@
 #include "host_instance.h"
 
+#include "arrays.h"
 #include "border.h"
+#include "bound_names.h"
 #include "fresh_instances.h"
 #include "host_objects.h"
 #include "ir/protocol.h"
+#include "laziness.h"
+#include "loans.h"
 #include "outlines.h"
+#include "shared_container.h"
 #include "vm/script_function.h"
 
 namespace rl {
@@ -33,8 +38,20 @@ class CallWithBackwardHooks final : public ScriptFunction {
   Ref<Callable> compiled_;
 };
 
-void check(int status) {
-  if (status != 0) throw nb::python_error();
+enum Kept : uint8_t { kDict, kSlots };
+
+bool is_slot(nb::handle member) { return member && Py_TYPE(member.ptr())->tp_descr_set; }
+
+// nn.Module's __setattr__ gives these a place in a table of their own.
+bool may_be_registered(const Value& value) {
+  const Torch& torch = *Torch::get();
+  nb::handle origin = tensor_behind(value);
+  if (!origin && value.is_tensor()) origin = Border::current().tensors().origin_of(value.as_any_tensor());
+  if (origin) return !origin.type().is(torch.tensor_type) || has_own_attributes(origin);
+  if (value.is_tensor()) return value.as_any_tensor().storage().is_weight;
+  if (!value.is_object() || value.object_as<Callable>()) return false;
+  origin = origin_of(value.as_object());
+  return !origin || nb::isinstance(origin, torch.module_type);
 }
 
 }  // namespace
@@ -42,8 +59,9 @@ void check(int status) {
 HostInstance::HostInstance(nb::handle object) : Origin(object, this) {
   const Torch* torch = Torch::get();
   is_module_ = torch && PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(torch->module_type.ptr()));
-  dict_ = nb::steal(PyObject_GenericGetDict(object.ptr(), nullptr));
-  if (!dict_.is_valid()) PyErr_Clear();
+  static const nb::handle reader = name_of("__getattribute__");
+  const nb::handle member = class_member(object, reader);
+  reads_own_way_ = member && PyFunction_Check(member.ptr()) && !nb::hasattr(member, "_rushlight_reads_plainly");
 }
 
 HostInstance::~HostInstance() {
@@ -76,9 +94,17 @@ void HostInstance::hand_over() {
   const std::unique_ptr<int, void (*)(int*)> leave(&depth, [](int* count) {
     if (--*count == 0) waiting.clear();
   });
+  const std::array<Value, 2> kept = std::exchange(kept_, {});
   const auto set = is_module_ ? PyObject_SetAttr : PyObject_GenericSetAttr;
-  for (const auto& [name, value] : std::exchange(kept_, {})) {
-    check(set(object.ptr(), python_name(name).ptr(), computed_to_python(value).ptr()));
+  for (const Value& table : kept) {
+    if (table.is_none()) continue;
+    const nb::object attributes = computed_to_python(table);
+    // The program may hold it, so it must be the very dict.
+    if (&table == &kept[kDict] && !is_module_) {
+      check(PyObject_GenericSetDict(object.ptr(), attributes.ptr(), nullptr));
+      continue;
+    }
+    for (const auto [name, value] : nb::borrow<nb::dict>(attributes)) check(set(object.ptr(), name.ptr(), value.ptr()));
   }
   while (depth == 1 && !waiting.empty()) {
     const Ref<HostInstance> next = std::move(waiting.back());
@@ -90,7 +116,7 @@ void HostInstance::hand_over() {
 std::string HostInstance::repr() const {
   return in_python([&] {
     const_cast<HostInstance*>(this)->hand_over();
-    Border::current().settle_stores(object);
+    if (Border::current().has_deferred()) Border::current().settle();
     return python_text(nb::repr(object));
   });
 }
@@ -104,47 +130,66 @@ Value HostInstance::self() {
   return in_python([&] { return object_to_value(object); });
 }
 
-// What the program has stored, and Python has not seen yet.
-std::optional<Value> HostInstance::pending_attribute(Symbol name) {
-  for (const auto& [key, value] : kept_) {
-    if (key == name) return value;
+Value HostInstance::as_builtin() {
+  PyObject* const raw = object.ptr();
+  const bool is_container = PyList_Check(raw) || PyDict_Check(raw) || PyAnySet_Check(raw);
+  if (!is_container && !PyTuple_Check(raw) && !PyLong_Check(raw) && !PyUnicode_Check(raw) && !PyFloat_Check(raw) &&
+      !is_numpy_scalar(object)) {
+    return {};
   }
-  if (const Value* stored = Border::current().stored_attribute(object, name)) return *stored;
-  const Value table = exposed_table_with(name);
-  return table.is_none() ? std::nullopt : std::optional(*table.as_dict().find(name.text()));
+  return in_python([&] {
+    Border& border = Border::current();
+    return is_container ? border.containers().view_of(object) : border.to_value(border_function("builtin_of")(object));
+  });
 }
 
-Value HostInstance::exposed_table_with(Symbol name) {
-  for (const nb::handle table : exposed_) {
-    Value mirror = Border::current().to_value(table);
-    if (mirror.is_dict() && mirror.as_dict().find(name.text())) return mirror;
-  }
-  return {};
+nb::object HostInstance::own_dict() const {
+  nb::object dict = nb::steal(PyObject_GenericGetDict(object.ptr(), nullptr));
+  if (!dict) PyErr_Clear();
+  return dict;
 }
 
-// A module keeps most of its attributes in three tables, which its slow __getattr__ would search.
-nb::handle HostInstance::own_attribute(nb::handle key) const {
+// Gives the first thing that `visit` finds in a dict of attributes. A module keeps most of its own in three more, which
+// its slow __getattr__ would search.
+template <class Visit>
+auto HostInstance::search_tables(const Visit& visit) const {
   static const nb::handle tables[] = {name_of("_parameters"), name_of("_modules"), name_of("_buffers")};
-  if (!dict_.is_valid()) return {};
-  PyObject* found = PyDict_GetItem(dict_.ptr(), key.ptr());
-  for (size_t i = 0; is_module_ && !found && i < std::size(tables); ++i) {
-    PyObject* table = PyDict_GetItem(dict_.ptr(), tables[i].ptr());
-    if (table && PyDict_Check(table)) found = PyDict_GetItem(table, key.ptr());
+  const nb::object dict = own_dict();
+  decltype(visit(dict.ptr())) found = dict ? visit(dict.ptr()) : nullptr;
+  for (size_t i = 0; dict && is_module_ && !found && i < std::size(tables); ++i) {
+    PyObject* table = PyDict_GetItem(dict.ptr(), tables[i].ptr());
+    if (table && PyDict_Check(table)) found = visit(table);
   }
   return found;
 }
 
-std::optional<Value> HostInstance::expose(Symbol table) {
-  Border& border = Border::current();
-  hand_over();
-  border.settle_stores(object);
-  const nb::handle found = table == "__dict__" ? dict_ : own_attribute(python_name(table));
-  if (!found) return std::nullopt;
-  if (table != "_modules" && std::ranges::none_of(exposed_, [&](nb::handle known) { return known.is(found); })) {
-    exposed_.push_back(nb::borrow(found));
-    border.keep_alive(nb::cast(Handle{Ref<Object>(this)}));
+nb::handle HostInstance::own_attribute(nb::handle key) const {
+  return search_tables([&](PyObject* table) { return PyDict_GetItem(table, key.ptr()); });
+}
+
+// What the program has stored, and Python has not seen yet.
+std::optional<Value> HostInstance::pending_attribute(Symbol name) {
+  for (const Value& table : kept_) {
+    if (std::optional<Value> value = table.is_none() ? std::nullopt : table.as_dict().get(name.text())) return value;
   }
-  return border.to_value(found);
+  Border& border = Border::current();
+  if (!border.has_deferred()) return std::nullopt;
+  const Value* stored = border.stored_attribute(object, name);
+  if (!stored) {
+    stored = search_tables([&](PyObject* table) { return border.containers().deferred(table, python_name(name)); });
+  }
+  return stored ? std::optional(*stored) : std::nullopt;
+}
+
+std::optional<Value> HostInstance::attribute_dict() {
+  const nb::object dict = own_dict();
+  if (!dict) return std::nullopt;
+  if (fresh_ && !is_module_) {
+    if (kept_[kDict].is_none()) kept_[kDict] = Value::dict();
+    return kept_[kDict];
+  }
+  hand_over();
+  return Border::current().to_value(dict);
 }
 
 // Unbound for a method, and nothing if reading it is more than a look into a table.
@@ -154,7 +199,7 @@ std::optional<Value> HostInstance::plain_attribute(Object& owner, Symbol name) {
     const nb::handle key = python_name(name);
     const nb::handle member = class_member(self.object, key);
     const bool is_method = member && PyFunction_Check(member.ptr());
-    if (self.fresh_ || !self.exposed_.empty() || name == "_buffers" || name == "_parameters" ||
+    if (self.fresh_ || self.reads_own_way_ || name == "_buffers" || name == "_parameters" ||
         (member && !is_method && (Py_TYPE(member.ptr())->tp_descr_get || Py_TYPE(member.ptr())->tp_descr_set))) {
       return std::nullopt;
     }
@@ -169,18 +214,26 @@ std::optional<Value> HostInstance::find_attribute(Symbol name) {
     if (answer) return answer->kind() == Value::Kind::Unbound ? std::nullopt : std::move(answer);
   }
   return in_python([&]() -> std::optional<Value> {
-    if (name == "__dict__" || (is_module_ && (name == "_buffers" || name == "_parameters" || name == "_modules"))) {
-      return expose(name);
+    Border& border = Border::current();
+    if (reads_own_way_) {
+      hand_over();
+      border.settle();
+      return python_attribute(object, name);
     }
+    // A store that nn.Module is yet to make may be meant for one of these.
+    const bool is_table = name == "__dict__" || name == "_buffers" || name == "_parameters" || name == "_modules";
+    if (is_table && border.has_stored_attributes(object)) border.settle();
+    if (name == "__dict__") return attribute_dict();
     const nb::handle key = python_name(name);
     const nb::handle member = class_member(object, key);
     if (!is_property(member) && !python_function(member, "__set__")) {
       if (std::optional<Value> pending = pending_attribute(name)) return pending;
-      if (const nb::handle own = own_attribute(key)) return Border::current().to_value(own);
+      if (const nb::handle own = own_attribute(key)) return border.to_value(own);
       if (member && PyFunction_Check(member.ptr())) return std::nullopt;
     }
     // The user's code must not run behind our back, where it would miss pending writes.
     if (const Ref<Callable> getter = find_getter(name)) return call(getter, {self()});
+    if (python_function(member, "__get__")) hand_over();
     return python_attribute(object, name);
   });
 }
@@ -230,6 +283,25 @@ void HostInstance::set_attribute(Symbol name, Value value) {
   }
 }
 
+// The dict that a store goes to. Absent if it takes more than that.
+nb::object HostInstance::table_for(nb::handle key, const Value& value) const {
+  static const nb::handle buffers = name_of("_buffers");
+  const nb::object dict = own_dict();
+  // Compiled code reads a global past the deferred writes.
+  if (!dict || is_slot(class_member(object, key)) || PyModule_Check(object.ptr())) return {};
+  if (Py_TYPE(object.ptr())->tp_setattro == PyObject_GenericSetAttr || own_setter()) return dict;
+  if (!is_module_ || may_be_registered(value) ||
+      !python_function(object, "__setattr__").is(Torch::get()->module_type.attr("__setattr__"))) {
+    return {};
+  }
+  const nb::handle table = search_tables([&](PyObject* each) {
+    return PyDict_GetItem(each, key.ptr()) || Border::current().containers().deferred(each, key) ? each : nullptr;
+  });
+  if (!table || table.is(dict)) return dict;
+  const bool is_buffer = table.is(PyDict_GetItem(dict.ptr(), buffers.ptr())) && (value.is_tensor() || value.is_none());
+  return is_buffer && nb::len(border_function("BUFFER_HOOKS")) == 0 ? nb::borrow(table) : nb::object();
+}
+
 void HostInstance::store_attribute(Symbol name, Value value) {
   in_python([&] {
     Border& border = Border::current();
@@ -237,40 +309,50 @@ void HostInstance::store_attribute(Symbol name, Value value) {
     const nb::handle member = class_member(object, key);
     if (is_property(member) || python_function(member, "__set__")) {
       call(to_callable(border_function("descriptor_writer")(member, key)), {self(), std::move(value)});
-    } else if (!dict_.is_valid() && !(member && Py_TYPE(member.ptr())->tp_descr_set)) {
-      fail_as(kAttributeError, "'{}' object has no attribute '{}'", type_name(), name);
-    } else if (fresh_) {
-      const auto entry = std::ranges::find(kept_, name, &Attributes::value_type::first);
-      (entry == kept_.end() ? kept_.emplace_back(name, Value()) : *entry).second = std::move(value);
-    } else if (const Value table = exposed_table_with(name); !table.is_none()) {
-      table.as_dict().set(name.text(), std::move(value));
-    } else if (!exposed_.empty() && !is_module_ && !member) {
-      border.to_value(dict_).as_dict().set(name.text(), std::move(value));
-    } else if (own_setter()) {
-      check(PyObject_GenericSetAttr(object.ptr(), key.ptr(), computed_to_python(value).ptr()));
-    } else {
-      border.store_attribute(object, name, std::move(value));
+      return;
     }
+    if (name == "__dict__" || name == "__class__") hand_over();
+    if (fresh_) {
+      if (!is_slot(member) && !own_dict())
+        fail_as(kAttributeError, "'{}' object has no attribute '{}'", type_name(), name);
+      Value& table = kept_[is_slot(member) ? kSlots : kDict];
+      if (table.is_none()) table = Value::dict();
+      return table.as_dict().set(name.text(), std::move(value));
+    }
+    const bool is_stored = border.stored_attribute(object, name) != nullptr;
+    if (const nb::object table = is_stored ? nb::object() : table_for(key, value)) {
+      return border.containers().state_of(table).set_by(key, value);
+    }
+    const bool is_past_setter = bool(own_setter());
+    const bool waits = is_lazy(border, value);
+    if (is_stored || (waits && !is_past_setter && !PyModule_Check(object.ptr()) && (own_dict() || is_slot(member)))) {
+      return border.store_attribute(object, name, std::move(value));
+    }
+    if (pending_attribute(name)) border.settle();
+    const auto set = is_past_setter ? PyObject_GenericSetAttr : PyObject_SetAttr;
+    border.write_in_order([&] { check(set(object.ptr(), key.ptr(), computed_to_python(value).ptr())); }, &value);
+    if (PyModule_Check(object.ptr())) BoundNames::check_running();
   });
 }
 
 void HostInstance::delete_attribute(Symbol name) {
-  if (std::erase_if(kept_, [&](const auto& entry) { return entry.first == name; }) > 0) return;
+  for (const Value& table : kept_) {
+    if (!table.is_none() && table.as_dict().erase(name.text())) return;
+  }
   in_python([&] {
     const nb::handle key = python_name(name);
     if (const nb::handle member = class_member(object, key); is_property(member) && !member.attr("fdel").is_none()) {
       call(to_callable(member.attr("fdel")), std::vector{self()});
       return;
     }
-    Border::current().settle_stores(object);
-    const Value table = exposed_table_with(name);
-    if (!table.is_none()) table.as_dict().erase(name.text());
-    if (!table.is_none() && !own_attribute(key)) return;
-    if (is_module_) {
-      Torch::get()->module_type.attr("__delattr__")(object, key);
-    } else {
-      check(PyObject_GenericSetAttr(object.ptr(), key.ptr(), nullptr));
-    }
+    if (pending_attribute(name)) Border::current().settle();
+    Border::current().write_in_order([&] {
+      if (is_module_) {
+        Torch::get()->module_type.attr("__delattr__")(object, key);
+      } else {
+        check(PyObject_GenericSetAttr(object.ptr(), key.ptr(), nullptr));
+      }
+    });
   });
 }
 
@@ -284,7 +366,9 @@ Ref<Callable> HostInstance::find_method(Symbol name) {
   return in_python([&]() -> Ref<Callable> {
     const nb::handle key = python_name(name);
     const nb::handle member = class_member(object, key);
-    if (!member || own_attribute(key) || pending_attribute(name)) return nullptr;
+    // Python looks for a special method in the class alone.
+    const bool is_special = name.text().starts_with("__");
+    if (!member || (!is_special && (reads_own_way_ || own_attribute(key) || pending_attribute(name)))) return nullptr;
     const bool is_call = is_module_ && member.is(Torch::get()->module_call);
     if (is_call && has_plain_call()) return find_method(Symbol("forward"));
     Ref<Callable> method = method_of_class(object.type(), name);
@@ -301,7 +385,7 @@ bool HostInstance::has_plain_call() const {
     if (nb::len(table) > 0) return false;
   }
   const nb::handle method = class_member(object, forward);
-  return method && PyFunction_Check(method.ptr()) && !own_attribute(forward) &&
+  return !reads_own_way_ && method && PyFunction_Check(method.ptr()) && !own_attribute(forward) &&
          std::ranges::all_of(hooks, [&](nb::handle name) {
            const nb::handle table = own_attribute(name);
            return table && PyObject_Not(table.ptr()) == 1;

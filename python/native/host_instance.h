@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <unordered_set>
 
@@ -12,8 +13,6 @@ namespace rl {
 // it stay lazy.
 class HostInstance final : public Object, public Origin, public Watcher::Asker {
  public:
-  using Attributes = std::vector<std::pair<Symbol, Value>>;
-
   explicit HostInstance(nb::handle object);
   ~HostInstance() override;
 
@@ -22,11 +21,14 @@ class HostInstance final : public Object, public Origin, public Watcher::Asker {
   static Value fresh(nb::handle object);
   // Gives Python the attributes that are kept here.
   void hand_over();
-  Attributes& kept() { return kept_; }
+  // Dicts, or None.
+  std::span<const Value> kept() const { return kept_; }
+  void forget_kept() { kept_ = {}; }
 
   std::string type_name() const override { return python_text(object.type().attr("__name__")); }
   std::string repr() const override;
   Value type() override;
+  Value as_builtin() override;
   std::optional<Value> find_attribute(Symbol name) override;
   void set_attribute(Symbol name, Value value) override;
   void store_attribute(Symbol name, Value value) override;
@@ -40,17 +42,19 @@ class HostInstance final : public Object, public Origin, public Watcher::Asker {
   Value self();
   std::optional<Value> pending_attribute(Symbol name);
   static std::optional<Value> plain_attribute(Object& owner, Symbol name);
+  nb::object own_dict() const;
+  template <class Visit>
+  auto search_tables(const Visit& visit) const;
   nb::handle own_attribute(nb::handle key) const;
-  std::optional<Value> expose(Symbol table);
-  Value exposed_table_with(Symbol name);
+  std::optional<Value> attribute_dict();
+  nb::object table_for(nb::handle key, const Value& value) const;
   nb::handle own_setter() const;
   bool has_plain_call() const;
 
-  nb::object dict_;
   bool is_module_ = false;
+  bool reads_own_way_ = false;                                // its class has a __getattribute__
   std::shared_ptr<std::unordered_set<HostInstance*>> fresh_;  // those of its call, until it is handed over
-  Attributes kept_;
-  std::vector<nb::object> exposed_;  // tables of attributes that the program has taken, and may change as dicts
+  std::array<Value, 2> kept_;                                 // its __dict__, and its slots
 };
 
 }  // namespace rl

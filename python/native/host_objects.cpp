@@ -8,6 +8,7 @@
 #include "ir/exceptions.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
+#include "laziness.h"
 #include "sealing.h"
 
 namespace rl {
@@ -56,7 +57,8 @@ Value classified(nb::handle object) {
   if (kind == "same_as") {
     return PyFunction_Check(object.ptr()) ? keep(border.to_value(answer[1])) : border.to_value(answer[1]);
   }
-  if (kind == "operator") return keep(operator_for(python_text(answer[1]), answer[2].is(Py_True)).as_callable());
+  if (kind == "operator")
+    return keep(operator_of_function(python_text(answer[1]), answer[2].is(Py_True)).as_callable());
   if (kind == "function") return keep(compile_function(object, true));
   if (kind == "bound") {
     Ref<Callable> function = to_callable(answer[1]);
@@ -95,6 +97,12 @@ nb::handle origin_of(Object& object) {
   return original ? nb::handle(original->object) : nb::handle();
 }
 
+bool has_own_attributes(nb::handle object) {
+  const nb::object attributes = nb::steal(PyObject_GenericGetDict(object.ptr(), nullptr));
+  if (!attributes) PyErr_Clear();
+  return attributes && nb::len(attributes) > 0;
+}
+
 Value object_to_value(nb::handle object) {
   PyObject* const raw = object.ptr();
   if (PyExceptionInstance_Check(raw)) {
@@ -115,8 +123,8 @@ Value object_to_value(nb::handle object) {
 }
 
 nb::object computed_to_python(const Value& value) {
-  if (value.identity() && !value.is_str()) Recorder::current().flush();
-  return Border::current().to_python(value);
+  if (is_lazy(Border::current(), value)) Recorder::current().flush();
+  return Border::current().to_stored(value);
 }
 
 nb::object object_to_python(const Value& value) {
@@ -138,7 +146,7 @@ nb::object object_to_python(const Value& value) {
     if (object.find_method(Symbol("send"))) return border_function("Generator")(Handle{value});
     return nb::iter(computed_to_python(Value::list(collect(value))));
   }
-  return border_function("wrap")(Border::current().handle_of(value));
+  return border_function("wrap")(Handle{value});
 }
 
 }  // namespace rl

@@ -13,5 +13,7 @@ nb::object object_to_python(const Value& value);
 nb::object computed_to_python(const Value& value);
 // The Python object that stands behind one of ours, if one does.
 nb::handle origin_of(Object& object);
+// Whether its __dict__ holds anything.
+bool has_own_attributes(nb::handle object);
 
 }  // namespace rl

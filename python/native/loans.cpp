@@ -56,7 +56,7 @@ void lend(const Handle& module, const nb::str& name, nb::handle tensor) {
 
 void hold(const Handle& module, const nb::str& name, nb::handle object) {
   Border::call(module.optimize, [&](Border& border) {
-    Value member = border.to_value(object);
+    Value member = border.to_argument(object);
     if (member.is_tensor()) {
       const Domain domain = impl_of(member).domain;
       member = Tensor::allocate(DType::UInt8, {0});
@@ -68,7 +68,9 @@ void hold(const Handle& module, const nb::str& name, nb::handle object) {
     // A frozen module has it in one of nn.Module's tables as well, and a recurrent layer in a list.
     for (const auto& [other, holder] : module.value.object_as<Instance>()->attributes()) {
       if (holder.is_list() && old.identity()) {
-        std::ranges::replace_if(holder.as_list().edit(), [&](const Value& item) { return item.is(old); }, member);
+        for (size_t i = 0; i < holder.as_list().size(); ++i) {
+          if (holder.as_list().at(i).is(old)) holder.as_list().splice(i, 1, {&member, 1});
+        }
       } else if ((other == "_parameters" || other == "_buffers" || other == "_modules") && holder.is_dict() &&
                  holder.as_dict().find(key.text())) {
         holder.as_dict().set(key.text(), member);

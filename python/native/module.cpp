@@ -8,6 +8,7 @@
 #include "executed_source.h"
 #include "functions.h"
 #include "graph/weights.h"
+#include "immutables.h"
 #include "ir/cycles.h"
 #include "ir/protocol.h"
 #include "loans.h"
@@ -52,13 +53,12 @@ nb::object call_handle(const Handle& handle, const nb::args& args, const nb::kwa
     std::vector<Value> values;
     std::vector<Symbol> keywords;
     values.reserve(args.size() + kwargs.size());
-    for (const nb::handle argument : args) values.push_back(border.to_value(argument));
+    for (const nb::handle argument : args) values.push_back(border.to_argument(argument));
     for (const auto [name, argument] : kwargs) {
       keywords.emplace_back(python_text(name));
-      values.push_back(border.to_value(argument));
+      values.push_back(border.to_argument(argument));
     }
     WeightScope::current().tracks = border.tensors().gives_torch() || asks_for_gradients(handle.value, {});
-    for (const auto& [object, value] : handle.mirrors) border.resume_mirror(object, value);
     const Arguments arguments{values, keywords};
     if (auto* callable = handle.from_archive ? handle.value.object_as<Callable>() : nullptr) {
       conform_arguments(*callable, arguments);
@@ -184,7 +184,7 @@ void bind_handle(nb::module_& module) {
           "set",
           [](const Handle& handle, const nb::str& name, nb::handle value) {
             Border::call(handle.optimize, [&](Border& border) {
-              set_attribute(handle.value, Symbol(python_text(name)), border.to_value(value));
+              set_attribute(handle.value, Symbol(python_text(name)), border.to_argument(value));
               return Value();
             });
           },
@@ -237,7 +237,10 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("interpreted_rounds", [] { return interpreted_rounds(); });
   module.def("replayed_calls", Replayer::replayed_calls);
   module.def("forget_replays", Replayer::forget_all);
-  module.def("collect_cycles", [] { python_collector().collect(); });
+  module.def("collect_cycles", [] {
+    forget_unused_copies();
+    python_collector().collect();
+  });
   module.def("kernels_compiled", kernels_compiled);
   module.def("has_operator", [](const nb::str& name) { return operator_for(python_text(name), false).exists(); });
   module.def("adopt", [](nb::handle object, bool optimize) {

@@ -50,6 +50,16 @@ nb::str to_python_str(std::string_view text) {
   return nb::steal<nb::str>(decoded);
 }
 
+nb::object checked(PyObject* made) {
+  if (!made) throw nb::python_error();
+  return nb::steal(made);
+}
+
+int check(int status) {
+  if (status < 0) throw nb::python_error();
+  return status;
+}
+
 const Torch* Torch::get() {
   static const Torch* found = nullptr;
   if (found) return found;
@@ -64,6 +74,7 @@ const Torch* Torch::get() {
                     module_type.attr("__call__"),
                     nb::borrow<nb::tuple>(border_function("GLOBAL_HOOKS")),
                     module.attr("dtype"),
+                    module.attr("Size"),
                     module.attr("device"),
                     module.attr("is_grad_enabled"),
                     nb::cpp_function([any = nb::object(module.attr("_C").attr("_is_any_autocast_enabled"))](

@@ -20,6 +20,10 @@ nb::handle python_name(Symbol name);
 std::string python_text(nb::handle object);
 nb::str to_python_str(std::string_view text);
 
+// For what Python's C interface returns. They throw if it has raised.
+nb::object checked(PyObject* made);
+int check(int status);
+
 // The parts of PyTorch that we use.
 struct Torch {
   // Null unless the program has imported it.
@@ -32,6 +36,7 @@ struct Torch {
   nb::object module_call;
   nb::tuple global_hooks;
   nb::object dtype_type;
+  nb::object size_type;
   nb::object device_type;
   nb::object is_grad_enabled;
   nb::object is_autocast_enabled;

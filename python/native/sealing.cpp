@@ -63,6 +63,7 @@ Value sealed(Value value) {
     const RecursionGuard guard;
     std::vector<Value> items;
     for (const Value& item : value.items()) items.push_back(sealed(item));
+    if (flavor_of(value) == Flavor::Size) return torch_size(std::move(items));
     const Ref<TupleType>& type = value.as_tuple().type;
     return Value::tuple(std::move(items), type ? make_ref<TupleType>(type->name(), type->fields) : nullptr);
   }
@@ -71,13 +72,13 @@ Value sealed(Value value) {
   return known == Sealed::live().end() ? make_ref<Sealed>(value) : Ref<Sealed>(known->second);
 }
 
+}  // namespace
+
 // With no frame, what runs may be an iterator that loaded code has returned.
 bool may_run_loaded_code() {
   const CallStack stack = CallFrame::stack();
   return stack.empty() || dynamic_cast<const LoadedSource*>(stack.front()->source.get());
 }
-
-}  // namespace
 
 Value sealed_if_loaded(Value value) {
   const bool may_lead_to_python = value.is_tuple() || value.is_object();

@@ -121,13 +121,6 @@ Tensor from_torch(const Torch& torch, nb::handle object) {
   return tensor;
 }
 
-bool is_numpy_array(nb::handle object) {
-  for (const PyTypeObject* type = Py_TYPE(object.ptr()); type; type = type->tp_base) {
-    if (std::string_view(type->tp_name) == "numpy.ndarray") return true;
-  }
-  return false;
-}
-
 // As NumPy's one letter for the dtype, or 0.
 char letter_of(std::string_view format) {
   return format == "Zf" ? 'F' : format == "Zd" ? 'D' : format.size() == 1 ? format[0] : '\0';
@@ -257,6 +250,13 @@ bool is_torch_tensor(nb::handle object) {
   return torch && PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(torch->tensor_type.ptr()));
 }
 
+bool is_numpy_array(nb::handle object) {
+  for (const PyTypeObject* type = Py_TYPE(object.ptr()); type; type = type->tp_base) {
+    if (std::string_view(type->tp_name) == "numpy.ndarray") return true;
+  }
+  return false;
+}
+
 nb::object torch_view(const Tensor& tensor) { return to_torch(*Torch::get(), tensor); }
 
 Tensor TensorBorder::bring_in(nb::handle object) {
@@ -265,7 +265,7 @@ Tensor TensorBorder::bring_in(nb::handle object) {
   if (const auto known = places_.find(object.ptr()); known != places_.end()) return imports_[known->second].tensor;
   Tensor tensor = is_torch ? from_torch(*Torch::get(), object) : from_numpy(object);
   // A module's own parameters do not decide what kind its results are.
-  if (!CallFrame::is_running()) (is_torch ? saw_torch_ : saw_numpy_) = true;
+  if (!CallFrame::is_running()) note_argument(is_torch);
   if (!tensor) return {};
   static const nb::handle is_leaf = python_name(Symbol("is_leaf"));
   if (tensor.requires_grad() && !nb::getattr(object, is_leaf).is(Py_True)) edge_of(tensor).source->is_computed = true;

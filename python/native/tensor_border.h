@@ -10,6 +10,7 @@
 namespace rl {
 
 bool is_torch_tensor(nb::handle object);
+bool is_numpy_array(nb::handle object);
 // A torch tensor over the same memory, which stays a constant if it is one.
 nb::object torch_view(const Tensor& tensor);
 
@@ -34,6 +35,7 @@ class TensorBorder final : WriteListener {
   void pin(bool at_end);
 
   bool gives_torch() const { return Torch::get() && (saw_torch_ || !saw_numpy_); }
+  void note_argument(bool is_torch) { (is_torch ? saw_torch_ : saw_numpy_) = true; }
   // The object that a tensor came in as, if it did.
   nb::handle origin_of(const Tensor& tensor) const;
   // The tensor that came in and is this leaf, if there is one.

@@ -37,6 +37,7 @@ from rushlight._host import (
     has_foreign_default_device,
     host_operator,
     is_operand,
+    on_arrays,
     overrides_functions,
     refuse_torch_tracers,
     warn_of_foreign_tensors,
@@ -45,6 +46,7 @@ from rushlight._host import (
 from rushlight._module_native import wrap
 from rushlight._outline import outline_of
 from rushlight._source import default_values, enclosing_class, find_source
+from rushlight._subclasses import builtin_of
 
 __all__ = [
     "Generator",
@@ -53,6 +55,7 @@ __all__ = [
     "attribute_reader",
     "attribute_writer",
     "builtin_named",
+    "builtin_of",
     "classify",
     "constructor_of",
     "data_attribute",
@@ -68,6 +71,7 @@ __all__ = [
     "is_subclass",
     "make_exception",
     "native_array",
+    "on_arrays",
     "operator_of",
     "outline_of",
     "overrides_functions",
@@ -85,6 +89,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """The core asks for these only once torch has been imported."""
     if name not in (
+        "BUFFER_HOOKS",
         "DTYPE_CODES",
         "GLOBAL_HOOKS",
         "draw_seed",

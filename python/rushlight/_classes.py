@@ -9,13 +9,10 @@ import sys
 import types
 from typing import Any
 
-from rushlight import _dataclasses, _enums, _library, _source
+from rushlight import _dataclasses, _enums, _library, _source, _subclasses
 from rushlight._generated import primitive
 
 named_tuple = primitive("named_tuple")
-
-# The core gives a tuple these with no look at its class.
-_FIXED_FOR_TUPLES = ("__bool__", "__contains__", "__eq__", "__getitem__", "__hash__", "__iter__", "__len__")
 
 
 def allocate(cls: Any) -> object:
@@ -52,6 +49,11 @@ def special_method(cls: type, name: str, member: Any) -> object:
         return None
     if member is vars(type).get(name):
         return None
+    if issubclass(cls, (int, float, str)) and inspect.ismethoddescriptor(member) and hasattr(member, "__objclass__"):
+        if _subclasses.changes_meaning(cls):
+            return member
+        if not issubclass(cls, enum.Enum):
+            return None
     if issubclass(cls, (enum.Enum, enum.EnumMeta)):
         return _enums.special_method(cls, name, member)
     if isinstance(member, (staticmethod, classmethod)):
@@ -114,16 +116,12 @@ def tuple_method(cls: type, name: str) -> object:
     return member if isinstance(member, types.FunctionType) and not _source.is_standard_library(member) else None
 
 
-def changes_tuple(cls: type) -> str | None:
-    """The name of a method of the class that compiled code would miss."""
-    return next((name for name in _FIXED_FOR_TUPLES if tuple_method(cls, name)), None)
-
-
 def attribute_reader(reader: types.FunctionType, descriptor: object, name: str) -> object:
     """What to call with the object in place of a __getattr__ or a __get__. None if Python may just run it."""
     if isinstance(descriptor, functools.cached_property):
         return types.MethodType(_read_cached_property, name)
-    if _source.is_standard_library(reader) or _source.is_framework_code(reader):
+    is_pytorchs_descriptor = descriptor is not None and _source.package_of(reader) == "torch"
+    if _source.is_standard_library(reader) or (_source.is_framework_code(reader) and not is_pytorchs_descriptor):
         return None
     return types.MethodType(_read_missing, name) if descriptor is None else types.MethodType(_read, descriptor)
 

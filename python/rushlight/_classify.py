@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import collections
-import enum
 import functools
 import inspect
 import math
@@ -13,7 +12,7 @@ import types
 import typing
 from typing import Any
 
-from rushlight import _annotations, _classes, _generated, _library, _marks, _native, _source
+from rushlight import _annotations, _classes, _generated, _library, _marks, _native, _source, _subclasses
 from rushlight._errors import Unsupported
 from rushlight._versions import check_torch
 
@@ -25,7 +24,14 @@ _NUMBERED_TORCH_VALUES = {
     "torch.channels_last": 2,
     "torch.channels_last_3d": 3,
 }
-_PLAIN_VALUES: Any = ((int, int.__int__), (float, float.__float__), (str, str.__str__))
+_COLLECTIONS = {kind.__name__: kind for kind in (collections.OrderedDict, collections.defaultdict, frozenset)}
+_UNNAMED_TYPES: dict[str, type] = {
+    "NoneType": type(None),
+    "function": types.FunctionType,
+    "generator": types.GeneratorType,
+    "iterator": type(iter(())),
+    **{kind.__name__: kind for kind in (type({}.keys()), type({}.values()), type({}.items()))},
+}
 _SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -53,14 +59,14 @@ def operator_of(value: object) -> tuple[str, bool] | None:
     if not isinstance(value, (types.BuiltinFunctionType, types.MethodDescriptorType, types.FunctionType, type)):
         return None
     name, module = value.__name__, getattr(value, "__module__", None)
+    if _COLLECTIONS.get(name) is value:
+        return f"prim::{name}", False
     # What stands in a module under a name may be a patch, so only the function's own origin counts.
     is_written_in_c = isinstance(value, types.BuiltinFunctionType)
     if module == "builtins" and (
         is_written_in_c or (isinstance(value, type) and getattr(builtins, name, None) is value)
     ):
         return (f"builtins::{name}", False) if _native.has_operator(f"builtins::{name}") else None
-    if value is collections.OrderedDict:
-        return "aten::dict", False
     if is_written_in_c and module == "math":
         return f"math::{name}", False
     if isinstance(value, types.MethodDescriptorType) and value.__objclass__.__name__ == "TensorBase":
@@ -81,9 +87,10 @@ def classify(value: Any) -> tuple[Any, ...]:
         return ("operator", *operator)
     if hasattr(type(value), "_to_core"):
         return "same_as", value._to_core()
-    if isinstance(value, enum.Enum):
-        plain = next((convert(value) for kind, convert in _PLAIN_VALUES if isinstance(value, kind)), None)
-        return ("object",) if plain is None else ("member", plain)
+    if type(value).__module__ == "numpy" and isinstance(value, sys.modules["numpy"].generic):
+        return "same_as", value.item()
+    if isinstance(value, (int, float, str)) and not _subclasses.changes_meaning(type(value)):
+        return "member", _subclasses.builtin_of(value)
     if parts := _stand_in(value):
         return ("bound" if len(parts) > 1 else "same_as", *parts)
     if isinstance(value, types.FunctionType):
@@ -94,18 +101,11 @@ def classify(value: Any) -> tuple[Any, ...]:
         return _classify_alias(value, origin)
     if isinstance(value, type):
         fields = getattr(value, "_fields", None) or getattr(value, "__match_args__", None)
-        if not issubclass(value, tuple) or not fields:
+        if not issubclass(value, tuple) or not fields or _subclasses.changes_meaning(value):
             return ("class",)
-        if method := _classes.changes_tuple(value):
-            raise Unsupported(f"the named tuple {value.__name__} has its own {method}, which is not supported")
         return "named_tuple", fields, tuple(getattr(value, "_field_defaults", {}).values())
     if isinstance(value, types.MappingProxyType):
         return "same_as", dict(value)
-    if type(value).__module__ == "numpy" and hasattr(value, "item"):
-        return "same_as", value.item()
-    for kind, convert in _PLAIN_VALUES:
-        if isinstance(value, kind):
-            return "same_as", convert(value)
     if type(value).__module__ == "torch" and type(value).__name__ == "device":
         return "device", value.type
     if type(value).__module__ == "torch" and str(value) in _NUMBERED_TORCH_VALUES:
@@ -122,7 +122,7 @@ def _stand_in(value: Any) -> tuple[Any, ...] | None:
     """What is used in its place, and for a function, the arguments that go before those of a call."""
     if isinstance(value, types.MethodType) and value.__name__ == "_make" and _source.package_of(value) == "collections":
         return _classes.make_tuple, value.__self__
-    if (parts := _library.stand_in(value)) or loaded_torch() is None:
+    if (parts := _library.stand_in(value) or _subclasses.stand_in(value)) or loaded_torch() is None:
         return parts
     from rushlight import _optim, _torch, _torch_jit
 
@@ -170,15 +170,13 @@ def is_constant(module: types.ModuleType, member: object) -> bool:
 
 def builtin_named(name: str) -> Any:
     """One of the types that the core has its own form of, or None."""
-    return getattr(builtins, name, None) or getattr(loaded_torch(), name, None)
+    return getattr(builtins, name, None) or _COLLECTIONS.get(name) or getattr(loaded_torch(), name, None)
 
 
 def is_subclass(kind: type | str, base: type) -> bool:
     """`kind` is a class, or the name of a built-in one."""
     if isinstance(kind, str):
-        known = {"NoneType": type(None), "function": types.FunctionType, "generator": types.GeneratorType}
-        known["iterator"] = type(iter(()))
-        kind = known.get(kind) or builtin_named(kind) or object
+        kind = _UNNAMED_TYPES.get(kind) or builtin_named(kind) or object
     return isinstance(kind, type) and issubclass(kind, base)
 
 

@@ -38,12 +38,28 @@ _SYNTAX: dict[tuple[str, int], _Function] = {
         for form in ("", "i")
     },
     ("_set_item", 3): operator.setitem,
+    ("neg", 1): operator.neg,
+    ("positive", 1): operator.pos,
+    ("__invert__", 1): operator.invert,
     ("len", 1): len,
     ("Bool", 1): bool,
     ("Int", 1): int,
     ("Float", 1): float,
 }
+_INERT_MEMBERS = {"__new__", "__init__", "__doc__", "__module__", "__dict__", "__weakref__", "__annotations__"}
+_INERT_MEMBERS |= {"__deepcopy__", "__reduce_ex__", "__torch_function__", "__firstlineno__", "__static_attributes__"}
 _MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
+
+
+def _changes_tensors(cls: Any) -> bool:
+    """Whether results are of that class, as they are for any but a parameter, or it overrides what a tensor has."""
+    torch = loaded_torch()
+    if cls is torch.Tensor:
+        return False
+    own = {name for base in cls.__mro__ if base not in torch.nn.Parameter.__mro__ for name in vars(base)}
+    return cls.__torch_function__ is not torch.nn.Parameter.__torch_function__ or any(
+        hasattr(torch.Tensor, name) for name in own - _INERT_MEMBERS
+    )
 
 
 def why_foreign(tensor: Any) -> str | None:
@@ -51,8 +67,7 @@ def why_foreign(tensor: Any) -> str | None:
     from rushlight._torch import DTYPE_CODES
 
     torch = loaded_torch()
-    own_classes = [cls for cls in type(tensor).__mro__ if cls not in torch.nn.Parameter.__mro__]
-    if any({"__torch_function__", "__torch_dispatch__"} & set(vars(cls)) for cls in own_classes):
+    if _changes_tensors(type(tensor)):
         return f"{type(tensor).__name__} changes what operators mean"
     if not tensor.is_cpu:
         return f"it is on {tensor.device}"
@@ -86,7 +101,9 @@ def refuse_torch_tracers() -> None:
 
 def is_operand(value: object) -> bool:
     torch = loaded_torch()
-    return isinstance(value, (torch.dtype, torch.layout, torch.Generator))
+    numpy = sys.modules.get("numpy")
+    is_array = numpy is not None and isinstance(value, (numpy.ndarray, numpy.generic))
+    return is_array or isinstance(value, (torch.dtype, torch.layout, torch.Generator))
 
 
 def data_attribute(tensor: Any, name: str) -> tuple[Any, ...]:
@@ -105,23 +122,32 @@ def warn_of_foreign_tensors(what: str, file: str, line: int) -> None:
     warnings.warn_explicit(message, RuntimeWarning, file, line)
 
 
-def host_operator(name: str, known: bool, method: bool, sealed: bool, archive_version: int) -> _Function | None:
-    """The host's function for an operator, which the core has if it is `known`. None if there is none that may run."""
+def host_operator(
+    name: str, known: bool, method: bool, by_name: bool, sealed: bool, archive_version: int
+) -> _Function | None:
+    """The host's function for an operator, which the core has if it is `known`. None if there is none that may run.
+
+    One that is called `by_name` is torch.add, say, and not `+`.
+    """
     if loaded_torch() is None:
         return None if sealed else find_operator(name, method)  # type: ignore[return-value]
-    return _torch_operator(name, known, method, sealed, archive_version)
+    return _torch_operator(name, known, method, by_name, sealed, archive_version)
 
 
 @functools.cache
-def _torch_operator(name: str, known: bool, method: bool, sealed: bool, archive_version: int) -> _Function | None:
+def _torch_operator(
+    name: str, known: bool, method: bool, by_name: bool, sealed: bool, archive_version: int
+) -> _Function | None:
     # A file that we saved has Python's meaning, and the operators that the core has are known to be pure.
     if archive_version > 0 or (sealed and not known):
         from rushlight._host_sealed import sealed_operator
 
         function = sealed_operator(name, known, archive_version)
+    elif by_name:
+        function = getattr(loaded_torch(), name.partition("::")[2])
     else:
         function = _python_operator(name, known, method)
-    return None if function is None else functools.partial(_run, function)
+    return function
 
 
 def _python_operator(name: str, known: bool, method: bool) -> _Function | None:
@@ -152,15 +178,14 @@ def _python_operator(name: str, known: bool, method: bool) -> _Function | None:
     return call
 
 
-def _run(function: _Function, /, *args: Any, **kwargs: Any) -> Any:
-    """It takes and gives arrays, if the call that needs it came with those."""
-    from torch.utils._pytree import tree_any_only, tree_map_only
+def on_arrays(function: _Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Runs one of PyTorch's functions for a call that came with arrays, which stand for tensors in and out."""
+    from torch.utils._pytree import tree_map_only
 
-    from rushlight._torch import _from_array
+    def from_array(array: Any) -> Any:
+        shareable = array.flags.writeable and min(array.strides, default=0) >= 0
+        return loaded_torch().from_numpy(array if shareable else array.copy())
 
-    array = sys.modules["numpy"].ndarray
-    if not tree_any_only(array, lambda _: True, (args, kwargs)):
-        return function(*args, **kwargs)
-    args, kwargs = tree_map_only(array, _from_array, (args, kwargs))
+    args, kwargs = tree_map_only(sys.modules["numpy"].ndarray, from_array, (args, kwargs))
     result = function(*args, **kwargs)
     return tree_map_only(loaded_torch().Tensor, lambda x: x if why_foreign(x) else x.numpy(force=True), result)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import copy
 import dataclasses
@@ -13,9 +12,9 @@ import types
 from typing import Any
 
 from rushlight._generated import OPERATORS, define, primitive
+from rushlight._subclasses import builtin
 
 allocate = primitive("allocate")
-defaultdict = primitive("defaultdict")
 
 OPERATORS.update(
     {
@@ -265,12 +264,16 @@ def _like(sequence: Any, items: list[Any]) -> Any:
 
 
 def _copy(x: Any) -> Any:
+    if builtin(x) is not x:
+        return _python_copy(x)
     if isinstance(x, (list, dict, set)):
         return x.copy()
-    return x if x is None or isinstance(x, (int, float, str, tuple)) else _python_copy(x)
+    return x if x is None or isinstance(x, (int, float, str, tuple, frozenset)) else _python_copy(x)
 
 
 def _deepcopy(x: Any, memo: Any = None) -> Any:
+    if builtin(x) is not x:
+        return _python_deepcopy(x)
     if x is None or isinstance(x, (int, float, str)):
         return x
     memo = {} if memo is None else memo
@@ -280,9 +283,9 @@ def _deepcopy(x: Any, memo: Any = None) -> Any:
     if type(x) is list:
         result = memo[id(x)] = []
         result.extend([_deepcopy(item, memo) for item in x])
-    elif type(x) is dict or type(x) is set:
+    elif isinstance(x, (dict, set)):
         result = memo[id(x)] = x.copy()
-        for key, item in x.items() if type(x) is dict else ():
+        for key, item in x.items() if isinstance(x, dict) else ():
             result[key] = _deepcopy(item, memo)
     elif isinstance(x, tuple):
         result = _like(x, [_deepcopy(item, memo) for item in x])
@@ -331,8 +334,6 @@ _FUNCTIONS = {
 
 # What is called in place of a class.
 CONSTRUCTORS: dict[Any, Any] = {
-    frozenset: set,
-    collections.defaultdict: defaultdict,
     contextlib.nullcontext: lambda enter_result=None: NullContext(enter_result),
     contextlib.suppress: lambda *kinds: _Suppress(kinds),
     functools.partial: _partial,

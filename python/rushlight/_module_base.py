@@ -64,6 +64,9 @@ def _compile_on_access(module: Any, name: str) -> Any:
     return found
 
 
+vars(_compile_on_access)["_rushlight_reads_plainly"] = True
+
+
 class ScriptModule(Savable, _WithoutTorch):
     """A compiled module. Its methods and attributes are those of the module that it was made from.
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy
 import torch
 from torch import nn
-from torch.utils._pytree import tree_any_only, tree_map_only
 
 from rushlight import _torch_autocast, _torch_modules
 from rushlight._generated import primitive
@@ -33,6 +32,7 @@ DTYPE_CODES = {
     torch.bfloat16: 15,
 }
 
+BUFFER_HOOKS = nn.modules.module._global_buffer_registration_hooks
 GLOBAL_HOOKS = _torch_modules.GLOBAL_HOOKS
 has_backward_hooks = _torch_modules.has_backward_hooks
 
@@ -46,6 +46,7 @@ OPERATORS = {
         (torch.Size, "aten::Size"),
         (torch.device, "aten::device"),
         (torch.dtype, "aten::dtype"),
+        (torch.from_numpy, "aten::as_tensor"),
         (torch.finfo, "aten::finfo"),
         (torch.iinfo, "aten::iinfo"),
         (torch._is_all_true, "aten::all"),
@@ -200,8 +201,8 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
 
 def _typed_constructor(dtype: torch.dtype) -> Callable[..., Any]:
     def construct(*given: Any) -> Any:
-        if len(given) == 1 and isinstance(given[0], torch.Tensor):  # it may have been an array, which is converted
-            given = (given[0].to(dtype),)
+        if len(given) == 1 and isinstance(given[0], (torch.Tensor, numpy.ndarray)):
+            given = (torch.as_tensor(given[0]).to(dtype),)
         return torch.empty(0, dtype=dtype).new(*given)
 
     return construct
@@ -219,23 +220,10 @@ CONSTRUCTORS: dict[Any, Any] = {
 
 
 def find_operator(package: str, name: str, method: bool) -> Callable[..., Any] | None:
-    """PyTorch's function for an operator. It takes and gives arrays, if the call that needs it came with those."""
+    """PyTorch's function for an operator."""
     owners = [torch.Tensor] if method else [torch, torch._C._nn, torch._C._linalg, torch._C._special, torch._C._fft]
     owners = owners if package == "aten" else [getattr(torch.ops, package)]
-    function = next((getattr(owner, name) for owner in owners if hasattr(owner, name)), None)
-
-    def run(*args: Any, **kwargs: Any) -> Any:
-        if not tree_any_only(numpy.ndarray, lambda _: True, (args, kwargs)):
-            return function(*args, **kwargs)  # type: ignore[misc]
-        args, kwargs = tree_map_only(numpy.ndarray, _from_array, (args, kwargs))
-        return tree_map_only(torch.Tensor, lambda result: result.numpy(force=True), run(*args, **kwargs))
-
-    return run if function else None
-
-
-def _from_array(array: Any) -> torch.Tensor:
-    shareable = array.flags.writeable and min(array.strides, default=0) >= 0
-    return torch.from_numpy(array if shareable else array.copy())
+    return next((getattr(owner, name) for owner in owners if hasattr(owner, name)), None)
 
 
 def draw_seed() -> int:

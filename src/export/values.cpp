@@ -95,7 +95,7 @@ Value Translator::adopt(const Value& value, const Birth& birth) {
 }
 
 Value Translator::adopt_container(const Value& value, const Birth& birth) {
-  Value copy = value.is_list() ? Value::list() : value.is_dict() ? Value::dict() : Value::set();
+  Value copy = value.is_list() ? Value::list() : empty_like(value);
   adopted_.try_emplace(value.identity(), value, copy);
   if (value.is_list()) {
     for (const Value& item : value.items()) copy.as_list().edit().push_back(adopt(item, birth));

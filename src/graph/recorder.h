@@ -72,6 +72,7 @@ class Recorder {
   }
   // To be called at a loop's back edge. Cutting there makes the pieces of a long loop alike, and lets it be stopped.
   void flush_if_long(bool may_be_endless = false);
+  bool has_pending_writes() const { return !written_slots_.empty(); }
   // Makes the storage's memory hold its current value.
   void settle(Storage& storage);
   // The value of all of a storage's elements, where that is known with no flush.

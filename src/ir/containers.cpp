@@ -4,13 +4,117 @@
 
 #include "graph/recorder.h"
 #include "ir/function.h"
+#include "ir/host_containers.h"
 #include "ir/protocol.h"
 
 namespace rl {
+namespace {
+
+void raise_pending_errors() { Recorder::current().before_effect(); }
+
+}  // namespace
+
+void before_storing(const Value& value, void (*work)()) {
+  // PyTorch lets other threads in while it computes a tensor, too.
+  if (value.is_tensor()) return work();
+  struct Hold {
+    RunMode& mode = Recorder::current().mode;
+    decltype(mode.unlocked) unlocked = std::exchange(mode.unlocked, nullptr);
+    ~Hold() { mode.unlocked = unlocked; }
+  } const hold;
+  work();
+}
+
+HostContainer* host_container(const Value& value) {
+  if (value.is_list()) return value.as_list().host();
+  return value.is_dict() || value.is_set() ? value.as_dict().host() : nullptr;
+}
 
 void Mutable::begin_change() {
-  Recorder::current().before_effect();
+  raise_pending_errors();
   modified = true;
+}
+
+List::List(std::vector<Value> items) : items_(std::move(items)) {}
+
+List::~List() = default;
+
+size_t List::size_elsewhere() const {
+  return host_ ? host_->size() : static_cast<const DictView*>(this)->dict.as_dict().size();
+}
+
+Value List::item_elsewhere(size_t index) const {
+  if (!host_) return items().at(index);
+  ++host_->reads;
+  return host_->at(index);
+}
+
+const std::vector<Value>& List::items_elsewhere() const {
+  if (!host_) return static_cast<const DictView*>(this)->catch_up(), items_;
+  const std::vector<Value>& all = host_->items();
+  host_->reads += all.size();
+  return all;
+}
+
+std::vector<Value>& List::edit() {
+  ensure(!host_, "the host's lists are changed item by item");
+  if (!is_plain_) items_elsewhere();
+  is_plain_ = true;
+  begin_change();
+  return items_;
+}
+
+void List::splice(size_t first, size_t count, std::span<const Value> items) {
+  if (host_) {
+    const bool replaces = count == 1 && items.size() == 1;
+    replaces ? before_storing(items[0], raise_pending_errors) : raise_pending_errors();
+    return host_->splice(first, count, items);
+  }
+  std::vector<Value>& own = edit();
+  const auto start = own.begin() + static_cast<ptrdiff_t>(std::min(first, own.size()));
+  count = std::min(count, static_cast<size_t>(own.end() - start));
+  if (count == items.size()) return std::ranges::copy(items, start), void();
+  own.insert(own.erase(start, start + static_cast<ptrdiff_t>(count)), items.begin(), items.end());
+}
+
+Value List::pop(int64_t index) {
+  std::optional<Value> item;
+  if (host_) {
+    raise_pending_errors();
+    item = host_->pop(index);
+  } else if (std::vector<Value>& own = edit(); index >= -std::ssize(own) && index < std::ssize(own)) {
+    const auto place = (index < 0 ? own.end() : own.begin()) + index;
+    item = std::move(*place);
+    own.erase(place);
+  }
+  if (!item) throw_error(kIndexError, size() == 0 ? "pop from empty list" : "pop index out of range");
+  return std::move(*item);
+}
+
+void List::move_to(Ref<HostList> host, std::vector<Value> items) {
+  is_plain_ = !host;
+  host_ = std::move(host);
+  items_ = std::move(items);
+}
+
+Dict::Dict() = default;
+
+Dict::~Dict() = default;
+
+const Dict& Dict::whole() const {
+  if (!host_) return *this;
+  const Dict& copy = host_->whole();
+  host_->reads += copy.size();
+  return copy;
+}
+
+size_t Dict::size() const { return host_ ? host_->size() : entries_.size(); }
+
+uint64_t Dict::version() const {
+  if (!host_) return version_;
+  uint64_t copy = 0;
+  host_->whole(&copy);
+  return ~copy;
 }
 
 const Dict::Entry* Dict::find_entry(const Value& key, size_t hash) const {
@@ -22,12 +126,24 @@ const Dict::Entry* Dict::find_entry(const Value& key, size_t hash) const {
 }
 
 const Value* Dict::find(const Value& key) const {
-  const Entry* entry = find_entry(key, hash_of(key));
+  const size_t hash = hash_of(key);
+  const Entry* entry = whole().find_entry(key, hash);
   return entry ? &entry->second : nullptr;
 }
 
-void Dict::set(Value key, Value value) {
-  begin_change();
+bool Dict::contains(const Value& key) const {
+  if (!host_) return find(key) != nullptr;
+  ++host_->reads;
+  return host_->contains(key);
+}
+
+std::optional<Value> Dict::get(const Value& key) const {
+  if (host_) return ++host_->reads, host_->get(key);
+  const Value* value = find(key);
+  return value ? std::optional(*value) : std::nullopt;
+}
+
+void Dict::insert(Value key, Value value) {
   ++version_;
   const size_t hash = hash_of(key);
   if (const Entry* entry = find_entry(key, hash)) {
@@ -38,28 +154,96 @@ void Dict::set(Value key, Value value) {
   entries_.emplace_back(std::move(key), std::move(value));
 }
 
-bool Dict::erase(const Value& key) {
+void Dict::set(Value key, Value value) {
+  if (host_) return before_storing(value, raise_pending_errors), host_->set(key, value);
+  begin_change();
+  insert(std::move(key), std::move(value));
+}
+
+Value Dict::set_default(const Value& key, const Value& fallback) {
+  if (std::optional<Value> value = get(key)) return std::move(*value);
+  if (host_) return raise_pending_errors(), host_->set_default(key, fallback);
+  set(key, fallback);
+  return fallback;
+}
+
+std::optional<Value> Dict::take(const Value& key) {
+  if (host_) return raise_pending_errors(), host_->take(key);
   const Entry* entry = find_entry(key, hash_of(key));
-  if (!entry) return false;
+  if (!entry) return std::nullopt;
+  const auto gone = static_cast<size_t>(entry - entries_.data());
   begin_change();
   ++version_;
-  const auto gone = static_cast<size_t>(entry - entries_.data());
+  Value value = std::move(entries_[gone].second);
   std::erase_if(places_, [&](const auto& place) { return place.second == gone; });
   for (auto& [hash, place] : places_) place -= place > gone;
   entries_.erase(entries_.begin() + static_cast<ptrdiff_t>(gone));
+  return value;
+}
+
+std::optional<Dict::Entry> Dict::take_end(bool last) {
+  if (host_) return raise_pending_errors(), host_->take_end(last);
+  if (entries_.empty()) return std::nullopt;
+  Entry entry = last ? entries_.back() : entries_.front();
+  take(entry.first);
+  return entry;
+}
+
+bool Dict::move_to_end(const Value& key, bool last) {
+  if (host_) return raise_pending_errors(), host_->move_to_end(key, last);
+  const Entry* entry = find_entry(key, hash_of(key));
+  if (!entry) return false;
+  const auto moved = static_cast<size_t>(entry - entries_.data());
+  begin_change();
+  ++version_;
+  const auto at = entries_.begin() + static_cast<ptrdiff_t>(moved);
+  last ? std::rotate(at, at + 1, entries_.end()) : std::rotate(entries_.begin(), at, at + 1);
+  for (auto& [hash, place] : places_) {
+    place = place == moved ? (last ? entries_.size() - 1 : 0)
+            : last         ? place - (place > moved)
+                           : place + (place < moved);
+  }
   return true;
 }
 
 void Dict::clear() {
   begin_change();
+  if (host_) return host_->clear();
   ++version_;
   places_.clear();
   entries_.clear();
 }
 
+void Dict::move_to(Ref<HostDict> host, const std::vector<Entry>& entries) {
+  host_ = std::move(host);
+  modified = false;
+  ++version_;
+  places_.clear();
+  entries_.clear();
+  for (const auto& [key, value] : entries) insert(key, value);
+}
+
+Value empty_like(const Value& container) {
+  Value empty = container.is_set() ? Value::set() : Value::dict();
+  empty.as_dict().flavor = container.as_dict().flavor;
+  empty.as_dict().factory = container.as_dict().factory;
+  return empty;
+}
+
+Value torch_size(std::vector<Value> sizes) {
+  Value tuple = Value::tuple(std::move(sizes));
+  tuple.as_tuple().flavor = Flavor::Size;
+  return tuple;
+}
+
+Flavor flavor_of(const Value& value) {
+  if (value.is_tuple()) return value.as_tuple().flavor;
+  return value.is_dict() || value.is_set() ? value.as_dict().flavor : Flavor::Plain;
+}
+
 const DictView* DictView::of(const Value& value) {
   const auto* view = value.is_list() ? dynamic_cast<const DictView*>(&value.as_list()) : nullptr;
-  return view && view->follows_ ? view : nullptr;
+  return view && !view->is_plain_ && !view->host() ? view : nullptr;
 }
 
 Value DictView::part_of(const Dict::Entry& entry) const {
@@ -69,7 +253,8 @@ Value DictView::part_of(const Dict::Entry& entry) const {
 }
 
 void DictView::catch_up() const {
-  if (std::exchange(version_, dict.as_dict().version()) == dict.as_dict().version()) return;
+  const uint64_t now = dict.as_dict().version();
+  if (std::exchange(version_, now) == now) return;
   items_.clear();
   for (const Dict::Entry& entry : dict.as_dict().entries()) items_.push_back(part_of(entry));
 }

@@ -4,13 +4,22 @@
 
 #include "ir/object.h"
 
+// Python's containers. A list, a dict or a set has its items here, or is a view of one that the host owns (see
+// host_containers.h). Methods that take an index or a key touch only that item of the host's.
 namespace rl {
 
-// A change to a container is an effect, so it waits for pending checks. It also leaves a mark, by which the host
-// knows what to copy back.
+class HostDict;
+class HostList;
+struct Type;
+
+// Which class a tuple, a dict or a set is: torch.Size, OrderedDict, defaultdict or frozenset, if not the plain one.
+enum class Flavor : uint8_t { Plain, Size, Ordered, Default, Frozen };
+
+// A change to a container is an effect, so it waits for pending checks. It also leaves a mark.
 class Mutable : public RefCounted {
  public:
   bool modified = false;
+  const Type* script_type = nullptr;  // as an archive's code declared it; lives for ever
 
  protected:
   void begin_change();
@@ -18,26 +27,40 @@ class Mutable : public RefCounted {
 
 class List : public Mutable {
  public:
-  explicit List(std::vector<Value> items) : items_(std::move(items)) {}
+  // As a place or a count: up to the end, wherever that is by then.
+  static constexpr size_t kEnd = PTRDIFF_MAX;
 
-  const std::vector<Value>& items() const {
-    if (follows_) catch_up();
-    return items_;
-  }
-  std::vector<Value>& edit() {
-    if (std::exchange(follows_, false)) catch_up();
-    begin_change();
-    return items_;
-  }
+  explicit List(std::vector<Value> items);
+  ~List() override;
+
+  size_t size() const { return is_plain_ ? items_.size() : size_elsewhere(); }
+  // The index is in range.
+  Value at(size_t index) const { return is_plain_ ? items_[index] : item_elsewhere(index); }
+  const std::vector<Value>& items() const { return is_plain_ ? items_ : items_elsewhere(); }
+  // Puts `items` in the place of `count` old ones.
+  void splice(size_t first, size_t count, std::span<const Value> items);
+  // A negative index counts from the end. Raises if it is out of range.
+  Value pop(int64_t index);
+  // For a list that is not the host's.
+  std::vector<Value>& edit();
+
+  // Null unless it is a view of the host's.
+  HostList* host() const { return host_.get(); }
+  // From now on it is a view of `host`, or with none, holds `items` itself.
+  void move_to(Ref<HostList> host, std::vector<Value> items = {});
   // For garbage, whose change is no effect.
   void drop_references() { items_.clear(); }
 
  protected:
-  // For a list whose items follow something else, until it is edited.
-  virtual void catch_up() const {}
-
   mutable std::vector<Value> items_;
-  bool follows_ = false;
+  bool is_plain_ = true;  // neither the host's, nor a view of a dict
+
+ private:
+  size_t size_elsewhere() const;
+  Value item_elsewhere(size_t index) const;
+  const std::vector<Value>& items_elsewhere() const;
+
+  Ref<HostList> host_;
 };
 
 // Keeps the order of insertion.
@@ -45,32 +68,64 @@ class Dict : public Mutable {
  public:
   using Entry = std::pair<Value, Value>;
 
-  const std::vector<Entry>& entries() const { return entries_; }
+  Dict();
+  ~Dict() override;
+
+  size_t size() const;
+  bool contains(const Value& key) const;
+  std::optional<Value> get(const Value& key) const;
+  // These two read all of a dict that is the host's.
+  const std::vector<Entry>& entries() const { return whole().entries_; }
   const Value* find(const Value& key) const;
+
   void set(Value key, Value value);
-  bool erase(const Value& key);
+  // The key's value, which is `fallback` if it had none.
+  Value set_default(const Value& key, const Value& fallback);
+  // Removes the key, and gives its value.
+  std::optional<Value> take(const Value& key);
+  bool erase(const Value& key) { return take(key).has_value(); }
+  // Removes the last entry, or the first.
+  std::optional<Entry> take_end(bool last);
+  // False if there is no such key.
+  bool move_to_end(const Value& key, bool last);
   void clear();
+  // Differs after each change.
+  uint64_t version() const;
+
+  // Null unless it is a view of the host's.
+  HostDict* host() const { return host_.get(); }
+  // From now on it is a view of `host`, or with none, holds `entries` itself.
+  void move_to(Ref<HostDict> host, const std::vector<Entry>& entries = {});
   // For garbage, whose change is no effect.
   void drop_references() { entries_.clear(); }
-  // Grows with each change.
-  uint64_t version() const { return version_; }
 
+  Flavor flavor = Flavor::Plain;
   Value factory;  // of a defaultdict
 
  private:
+  const Dict& whole() const;
   const Entry* find_entry(const Value& key, size_t hash) const;
+  void insert(Value key, Value value);
 
   std::vector<Entry> entries_;
   std::unordered_multimap<size_t, size_t> places_;  // by hash
   uint64_t version_ = 0;
+  Ref<HostDict> host_;
 };
+
+// An empty dict or set of the same class, and with the same factory.
+Value empty_like(const Value& container);
+// A torch.Size.
+Value torch_size(std::vector<Value> sizes);
+// Plain for a value that has no flavors.
+Flavor flavor_of(const Value& value);
 
 // What keys(), values() and items() give: a list, as in TorchScript, that follows its dict, as Python's views do.
 class DictView final : public List {
  public:
   enum class Part : uint8_t { Keys, Values, Items };
 
-  DictView(Value dict, Part part) : List({}), dict(std::move(dict)), part(part) { follows_ = true; }
+  DictView(Value dict, Part part) : List({}), dict(std::move(dict)), part(part) { is_plain_ = false; }
 
   // Null unless the value is a view that has not been edited.
   static const DictView* of(const Value& value);
@@ -80,7 +135,9 @@ class DictView final : public List {
   Part part;
 
  private:
-  void catch_up() const override;
+  friend class List;
+
+  void catch_up() const;
 
   mutable uint64_t version_ = 0;
 };
@@ -111,8 +168,16 @@ class TupleType : public Callable {
 };
 
 struct Tuple : RefCounted {
+  ~Tuple() override {
+    if (origin) release_origin(origin);
+  }
+
   std::vector<Value> items;
   Ref<TupleType> type;  // if it is a named tuple
+  // Whoever makes the tuple may set these.
+  mutable Flavor flavor = Flavor::Plain;
+  mutable void* origin = nullptr;  // the host's tuple that this is a copy of
+  mutable void (*release_origin)(void*) = nullptr;
 };
 
 struct Slice : RefCounted {

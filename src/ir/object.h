@@ -28,6 +28,8 @@ class Object : public RefCounted {
   virtual Callable* as_callable() { return nullptr; }
   // Its class as a value, where it has one.
   virtual Value type() { return {}; }
+  // For an instance of a subclass of a built-in type, itself as a value of that type. None for any other.
+  virtual Value as_builtin() { return {}; }
   // The code that stands behind an attribute, such as a property's. A getter takes this object, and a setter the
   // value as well.
   virtual Ref<Callable> find_getter(Symbol name);

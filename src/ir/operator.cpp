@@ -46,6 +46,8 @@ constexpr std::string_view kSpecialMethods[][3] = {
     {"aten::__ixor__", "__ixor__"},
     {"aten::__ilshift__", "__ilshift__"},
     {"aten::__irshift__", "__irshift__"},
+    {"aten::eq", "__eq__", "__eq__"},
+    {"aten::ne", "__ne__", "__ne__"},
     {"aten::lt", "__lt__", "__gt__"},
     {"aten::le", "__le__", "__ge__"},
     {"aten::gt", "__gt__", "__lt__"},
@@ -63,15 +65,6 @@ constexpr std::string_view kSpecialMethods[][3] = {
     {"aten::Delete", "__delitem__"},
 };
 
-// The operators that are types as well.
-constexpr std::pair<std::string_view, Value::Kind> kTypeOperators[] = {
-    {"aten::Bool", Value::Kind::Bool},     {"aten::Int", Value::Kind::Int},     {"aten::Int", Value::Kind::Bool},
-    {"aten::Float", Value::Kind::Float},   {"aten::str", Value::Kind::Str},     {"aten::list", Value::Kind::List},
-    {"prim::tuple", Value::Kind::Tuple},   {"aten::dict", Value::Kind::Dict},   {"prim::set", Value::Kind::Set},
-    {"prim::slice", Value::Kind::Slice},   {"prim::range", Value::Kind::Range}, {"aten::Tensor", Value::Kind::Tensor},
-    {"aten::device", Value::Kind::Device}, {"aten::dtype", Value::Kind::DType}, {"aten::Size", Value::Kind::Tuple},
-};
-
 class OperatorCallable final : public Callable {
  public:
   explicit OperatorCallable(const Operator& op) : op_(op) {}
@@ -82,16 +75,7 @@ class OperatorCallable final : public Callable {
     return op_.call(arguments);
   }
   const Operator* as_operator() const override { return &op_; }
-  std::optional<bool> has_instance(const Value& value) override {
-    if (op_.name() == "aten::Complex") return is_complex_number(value);
-    std::optional<bool> answer;
-    for (const auto& [name, kind] : kTypeOperators) {
-      if (op_.name() == name) {
-        answer = answer.value_or(false) || (is_foreign_tensor(value) ? Value::Kind::Tensor : value.kind()) == kind;
-      }
-    }
-    return answer;
-  }
+  std::optional<bool> has_instance(const Value& value) override { return is_instance(value, op_); }
 
  private:
   const Operator& op_;
@@ -263,9 +247,11 @@ std::string why_foreign(Symbol op, Arguments arguments) {
   if (const ForeignTensor* tensor = find_foreign(arguments.values)) {
     return format("{} meets a tensor that Rushlight cannot read ({})", op, tensor->why_foreign());
   }
-  for (const Value& value : arguments.values) {
-    if (value.is_object() && Context::current().host->is_operand(value)) {
-      return format("{} with this {} is not supported", op, type_name(value));
+  for (const Value& argument : arguments.values) {
+    for (const Value& value : argument.is_sequence() ? collect(argument) : std::vector{argument}) {
+      if (value.is_object() && Context::current().host->is_operand(value)) {
+        return format("{} with this {} is not supported", op, type_name(value));
+      }
     }
   }
   return "";
@@ -332,7 +318,8 @@ struct Operator::Overload {
     if ((implementation.traits & kImpure) || schema.result.kind == Type::Kind::None) {
       if (Watcher* watcher = Watcher::current()) watcher->on_impure(name, arguments);
     }
-    const bool passes_gradients = context.grad_enabled && !(implementation.traits & kNoGradient);
+    const bool passes_gradients = context.grad_enabled && !(implementation.traits & kNoGradient) &&
+                                  (works_on_tensors || schema.result.kind == Type::Kind::Any);
     const std::vector<Tensor> tracked = passes_gradients ? tracked_among(arguments.values) : std::vector<Tensor>();
     Value result = invoke(binding);
     if (!tracked.empty()) refuse_lost_gradient(result, tracked, schema.text, arguments);
@@ -372,6 +359,9 @@ Operator::Operator(Symbol name, Dialect dialect)
     in_place_of_ = existing_operator(plain, dialect);
   }
   works_on_tensors_ |= in_place_of_ && in_place_of_->works_on_tensors_;
+  for (const auto& entry : kSpecialMethods) {
+    if (name == entry[0]) special_methods_ = std::span(entry).subspan(1);
+  }
 }
 
 Operator::~Operator() = default;
@@ -436,23 +426,40 @@ std::optional<Value> Operator::call_derived(Arguments arguments) const {
 }
 
 std::optional<Value> Operator::call_special_method(Arguments arguments) const {
-  if (std::ranges::none_of(arguments.values, &Value::is_object)) return std::nullopt;
-  for (const auto& [name, direct, reflected] : kSpecialMethods) {
-    if (name_ != name) continue;
-    const std::vector<Value> values(arguments.values.begin(), arguments.values.end());
-    if (std::optional<Value> result = call_special(direct, values)) return result;
-    if (!reflected.empty() && values.size() == 2) return call_special(reflected, {values[1], values[0]});
-  }
-  return std::nullopt;
+  const std::vector<Value> values(arguments.values.begin(), arguments.values.end());
+  if (std::optional<Value> result = call_special(special_methods_[0], values)) return result;
+  if (special_methods_[1].empty() || values.size() != 2) return std::nullopt;
+  return call_special(special_methods_[1], {values[1], values[0]});
+}
+
+// An instance of a subclass of tuple, say, serves wherever a tuple does.
+std::optional<Value> Operator::call_on_builtins(Arguments arguments) const {
+  std::vector<Value> values;
+  std::ranges::transform(arguments.values, std::back_inserter(values), builtin_of);
+  if (std::ranges::equal(values, arguments.values, &Value::is)) return std::nullopt;
+  return call_here({values, arguments.keywords});
 }
 
 // Nothing if no form of the operator takes the arguments, or if they are the host's to take.
 std::optional<Value> Operator::call_here(Arguments arguments) const {
-  std::optional<Value> result = dispatch(arguments);
-  if (result || (works_on_tensors_ && !starts_with_holder(arguments) && !why_foreign(name_, arguments).empty())) {
-    return result;
+  const bool meets_object = std::ranges::any_of(arguments.values, &Value::is_object);
+  const auto is_hosts = [&] {
+    return works_on_tensors_ && !starts_with_holder(arguments) && !why_foreign(name_, arguments).empty();
+  };
+  if (meets_object && works_on_tensors_) {
+    if (Context::current().host->convert_operands(*this, arguments)) return call_here(arguments);
+    // `x == array` would find the overload for any two values.
+    if (!special_methods_.empty() && arguments.values[0].is_tensor() && is_hosts()) return std::nullopt;
   }
-  result = call_special_method(arguments);
+  std::optional<Value> result = dispatch(arguments);
+  if (result || is_hosts()) return result;
+  // A tensor takes any number as it is, and does not ask it for its own way.
+  if (meets_object && arguments.values[0].is_tensor()) result = call_on_builtins(arguments);
+  if (!result && !special_methods_.empty() && std::ranges::any_of(arguments.values, has_class)) {
+    result = call_special_method(arguments);
+  }
+  // The out-of-place form has special methods of its own, which come first.
+  if (!result && meets_object && !in_place_of_) result = call_on_builtins(arguments);
   return result || !exists() ? result : call_derived(arguments);
 }
 
@@ -507,8 +514,7 @@ Operator::Summary Operator::summarize(std::span<const Type> types) const {
   const auto may_be_object = [](const Type& type) {
     return type.kind == Type::Kind::Any || type.kind == Type::Kind::Class;
   };
-  const bool special = std::ranges::any_of(kSpecialMethods, [&](const auto& entry) { return name_ == entry[0]; });
-  if (special && std::ranges::any_of(types, may_be_object)) return {};
+  if (!special_methods_.empty() && std::ranges::any_of(types, may_be_object)) return {};
   if (in_place_of_ && !types.empty()) {
     if (types[0].is_immutable()) return in_place_of_->summarize(types);
     return {types[0].kind == Type::Kind::Tensor ? types[0] : Type()};

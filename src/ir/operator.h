@@ -34,6 +34,7 @@ struct Dialect {
   bool method = false;      // called as x.f(...): method::f
   int archive_version = 0;  // TorchScript's source: script::f, and scriptN::f for versions up to N
   bool from_file = false;   // our own program, as it was saved
+  bool function = false;    // called as torch.add(a, b), which the host must not take for a + b
 
   bool is_sealed() const { return from_file || archive_version > 0; }
 
@@ -75,6 +76,7 @@ class Operator {
   std::optional<Value> dispatch(Arguments arguments) const;
   std::optional<Value> call_derived(Arguments arguments) const;
   std::optional<Value> call_special_method(Arguments arguments) const;
+  std::optional<Value> call_on_builtins(Arguments arguments) const;
   [[noreturn]] void refuse(Arguments arguments) const;
 
   Symbol name_;
@@ -82,6 +84,7 @@ class Operator {
   std::vector<Overload> overloads_;
   const Operator* in_place_of_ = nullptr;
   bool works_on_tensors_ = false;
+  std::span<const std::string_view> special_methods_;  // by which objects take part: the direct and the reflected one
   Ref<Callable> callable_;
 };
 

@@ -11,7 +11,9 @@
 #include "ir/complex.h"
 #include "ir/complex_number.h"
 #include "ir/host.h"
+#include "ir/host_containers.h"
 #include "ir/operator.h"
+#include "ir/watcher.h"
 
 namespace rl {
 namespace {
@@ -42,25 +44,15 @@ bool stack_is_low() {
 // Reads the length at each step, so that a list may change under its loop.
 class IndexIterator final : public Iterator {
  public:
-  explicit IndexIterator(Value source)
-      : source_(std::move(source)), view_(DictView::of(source_)), initial_size_(size()) {
-    if (source_.is_set()) members_ = members_of(source_.as_dict());
-  }
+  explicit IndexIterator(Value source) : source_(std::move(source)) { size(); }
 
   bool next(Value& item) override {
-    if ((source_.is_dict() || source_.is_set() || view_) && size() != initial_size_) {
-      fail("{} changed size during iteration", std::string_view(source_.is_set() ? "Set" : "dictionary"));
-    }
     if (index_ >= size()) return false;
     const uint64_t index = index_++;
     // Memory bounds the length of all but these.
     if ((source_.kind() == Kind::Range || source_.is_tensor()) && index_ % kItemsPerCheckpoint == 0) checkpoint();
-    if (view_) {
-      item = view_->part_of(view_->dict.as_dict().entries()[index]);
-    } else if (source_.is_set()) {
-      item = members_[index];
-    } else if (source_.is_dict()) {
-      item = source_.as_dict().entries()[index].first;
+    if (source_.is_list()) {
+      item = source_.as_list().at(index);
     } else if (source_.is_str()) {
       const std::string& text = source_.as_str();
       while (index_ < text.size() && (text[index_] & 0xC0) == 0x80) ++index_;
@@ -69,21 +61,18 @@ class IndexIterator final : public Iterator {
       const Tensor whole = source_.as_any_tensor();
       item = from_pairs(select(whole, 0, static_cast<int64_t>(index)), domain_of(whole));
     } else {
-      item = source_.is_sequence() ? source_.items()[index] : source_.as_range().at(index);
+      item = source_.is_tuple() ? source_.items()[index] : source_.as_range().at(index);
     }
     return true;
   }
 
  private:
   uint64_t size() const {
-    if (view_) return view_->dict.as_dict().entries().size();
     switch (source_.kind()) {
-      case Kind::List:
+      case Kind::List: return source_.as_list().size();
       case Kind::Tuple: return source_.items().size();
       case Kind::Range: return source_.as_range().size();
       case Kind::Str: return source_.as_str().size();
-      case Kind::Dict:
-      case Kind::Set: return source_.as_dict().entries().size();
       case Kind::Tensor:
         if (outline_of(source_.as_any_tensor()).rank() == 0) fail_as(kTypeError, "iteration over a 0-d tensor");
         return source_.as_any_tensor().size(0);
@@ -92,10 +81,44 @@ class IndexIterator final : public Iterator {
   }
 
   Value source_;
-  const DictView* view_;
-  std::vector<Value> members_;
-  uint64_t initial_size_;
   uint64_t index_ = 0;
+};
+
+// Over a dict or a set. A dict may become the host's in the midst of its loop.
+class EntryIterator final : public Iterator {
+ public:
+  EntryIterator(Value source, DictView::Part part)
+      : source_(std::move(source)), part_(part), size_(source_.as_dict().size()) {
+    if (source_.is_set() && !source_.as_dict().host()) members_ = members_of(source_.as_dict());
+  }
+
+  bool next(Value& item) override {
+    const Dict& dict = source_.as_dict();
+    if (dict.size() != size_) {
+      fail("{} changed size during iteration", std::string_view(source_.is_set() ? "Set" : "dictionary"));
+    }
+    if (index_ == size_) return false;
+    const size_t index = index_++;
+    if (!members_.empty()) {
+      item = members_[index];
+    } else if (HostDict* host = dict.host()) {
+      ++host->reads;
+      if (!hosts_) hosts_ = host->iterate(part_, index);
+      return hosts_->next(item);
+    } else {
+      const auto& [key, value] = dict.entries()[index];
+      item = part_ == DictView::Part::Keys ? key : part_ == DictView::Part::Values ? value : Value::tuple({key, value});
+    }
+    return true;
+  }
+
+ private:
+  Value source_;
+  DictView::Part part_;
+  size_t size_;
+  size_t index_ = 0;
+  std::vector<Value> members_;
+  Ref<Iterator> hosts_;
 };
 
 class NextMethodIterator final : public Iterator {
@@ -149,10 +172,17 @@ bool is_like_set(const Value& value) {
 bool same_or_equal(const Value& a, const Value& b) { return a.is(b) || equal(a, b); }
 
 bool equal_dicts(const Dict& a, const Dict& b) {
-  return a.entries().size() == b.entries().size() && std::ranges::all_of(a.entries(), [&](const Dict::Entry& entry) {
-           const Value* other = b.find(entry.first);
-           return other && same_or_equal(entry.second, *other);
-         });
+  if (a.size() != b.size()) return false;
+  const std::vector<Dict::Entry> entries = a.entries();
+  const auto key_of = &Dict::Entry::first;
+  if (a.flavor == Flavor::Ordered && b.flavor == Flavor::Ordered &&
+      !std::ranges::equal(entries, std::vector(b.entries()), same_or_equal, key_of, key_of)) {
+    return false;
+  }
+  return std::ranges::all_of(entries, [&](const Dict::Entry& entry) {
+    const std::optional<Value> other = b.get(entry.first);
+    return other && same_or_equal(entry.second, *other);
+  });
 }
 
 std::optional<int64_t> exact_integer(const Value& number) {
@@ -181,15 +211,32 @@ constexpr struct {
   Value::Kind kind;
   std::string_view op;
   const char* name;
+  Flavor flavor = Flavor::Plain;
 } kTypes[] = {
-    {Kind::Bool, "aten::Bool", "bool"},       {Kind::Int, "aten::Int", "int"},
-    {Kind::Float, "aten::Float", "float"},    {Kind::Str, "aten::str", "str"},
-    {Kind::Tensor, "aten::Tensor", "Tensor"}, {Kind::List, "aten::list", "list"},
-    {Kind::Tuple, "prim::tuple", "tuple"},    {Kind::Dict, "aten::dict", "dict"},
-    {Kind::Set, "prim::set", "set"},          {Kind::Range, "prim::range", "range"},
-    {Kind::Slice, "prim::slice", "slice"},    {Kind::DType, "aten::dtype", "dtype"},
-    {Kind::Device, "aten::device", "device"}, {Kind::Object, "aten::Complex", "complex"},
+    {Kind::Bool, "aten::Bool", "bool"},
+    {Kind::Int, "aten::Int", "int"},
+    {Kind::Float, "aten::Float", "float"},
+    {Kind::Str, "aten::str", "str"},
+    {Kind::Tensor, "aten::Tensor", "Tensor"},
+    {Kind::List, "aten::list", "list"},
+    {Kind::Tuple, "prim::tuple", "tuple"},
+    {Kind::Tuple, "aten::Size", "Size", Flavor::Size},
+    {Kind::Dict, "aten::dict", "dict"},
+    {Kind::Dict, "prim::OrderedDict", "OrderedDict", Flavor::Ordered},
+    {Kind::Dict, "prim::defaultdict", "defaultdict", Flavor::Default},
+    {Kind::Set, "prim::set", "set"},
+    {Kind::Set, "prim::frozenset", "frozenset", Flavor::Frozen},
+    {Kind::Range, "prim::range", "range"},
+    {Kind::Slice, "prim::slice", "slice"},
+    {Kind::DType, "aten::dtype", "dtype"},
+    {Kind::Device, "aten::device", "device"},
+    {Kind::Object, "aten::Complex", "complex"},
 };
+
+const auto* find_type(const Operator* op) {
+  const auto* type = std::ranges::find(kTypes, op ? op->name().text() : "", [](const auto& entry) { return entry.op; });
+  return type == std::end(kTypes) ? nullptr : type;
+}
 
 class NoneType final : public Object {
  public:
@@ -205,11 +252,12 @@ const Operator& builtin_method(Symbol name) { return find_operator("aten::" + na
 
 // A function's name, or a built-in type's method, as in `sorted(names, key=str.lower)`.
 std::optional<Value> attribute_of_callable(const Callable& callable, Symbol name) {
-  const Operator* op = callable.as_operator();
-  const auto* type = std::ranges::find(kTypes, op ? op->name().text() : "", [](const auto& entry) { return entry.op; });
-  const bool is_type = type != std::end(kTypes);
-  if (name == "__name__") return is_type ? type->name : callable.name().substr(callable.name().rfind(':') + 1);
-  if (is_type && builtin_method(name).exists()) return builtin_method(name).as_callable();
+  const auto* type = find_type(callable.as_operator());
+  if (name == "__name__") return type ? type->name : callable.name().substr(callable.name().rfind(':') + 1);
+  if (type && name == "fromkeys" && type->flavor != Flavor::Plain) {
+    return make_ref<BoundMethod>(callable.as_operator()->as_callable(), find_operator("prim::fromkeys").as_callable());
+  }
+  if (type && builtin_method(name).exists()) return builtin_method(name).as_callable();
   return std::nullopt;
 }
 
@@ -236,10 +284,10 @@ bool truth(const Value& value) {
     case Kind::Int: return value.as_int() != 0;
     case Kind::Float: return value.as_float() != 0;
     case Kind::Str: return !value.as_str().empty();
-    case Kind::List:
+    case Kind::List: return value.as_list().size() > 0;
     case Kind::Tuple: return !value.items().empty();
     case Kind::Dict:
-    case Kind::Set: return !value.as_dict().entries().empty();
+    case Kind::Set: return value.as_dict().size() > 0;
     case Kind::Range: return value.as_range().size() > 0;
     case Kind::Tensor: {
       if (value.is_complex_tensor()) return call(find_operator("aten::Bool").as_callable(), {value}).as_bool();
@@ -275,6 +323,8 @@ bool equal(const Value& a, const Value& b) {
   switch (a.kind()) {
     case Kind::Str: return a.as_str() == b.as_str();
     case Kind::List:
+      if (a.as_list().size() != b.as_list().size()) return false;
+      [[fallthrough]];
     case Kind::Tuple: return std::ranges::equal(a.items(), b.items(), same_or_equal);
     case Kind::Dict:
     case Kind::Set: return equal_dicts(a.as_dict(), b.as_dict());
@@ -292,6 +342,21 @@ bool equal(const Value& a, const Value& b) {
   }
 }
 
+bool identical(const Value& a, const Value& b) {
+  if (a.is(b)) return true;
+  // Python leaves it open whether equal strings are one.
+  if (a.is_str() && b.is_str()) return a.member() == b.member() && a.as_str() == b.as_str();
+  if (!a.is_tuple() || !b.is_tuple() || a.items().size() != b.items().size()) return false;
+  const Tuple& left = a.as_tuple();
+  const Tuple& right = b.as_tuple();
+  if (left.items.empty() && !left.type && !right.type && left.flavor == Flavor::Plain)
+    return right.flavor == left.flavor;
+  if (!left.origin || !right.origin) return false;
+  // A record of the call compares tuples by their items.
+  Watcher::spoil_current();
+  return left.origin == right.origin;
+}
+
 size_t hash_of(const Value& value) {
   if (value.is_number()) return exact_integer(value).value_or(std::hash<double>()(value.as_float()));
   switch (value.kind()) {
@@ -302,9 +367,16 @@ size_t hash_of(const Value& value) {
       for (const Value& item : value.items()) hash = mix_hash(hash, hash_of(item));
       return hash;
     }
+    case Kind::Set:
+      if (flavor_of(value) == Flavor::Frozen) {
+        const RecursionGuard guard;
+        size_t hash = 0;
+        for (const Value& member : collect(value)) hash += mix_hash(1, hash_of(member));
+        return hash;
+      }
+      [[fallthrough]];
     case Kind::List:
     case Kind::Dict:
-    case Kind::Set:
     case Kind::Slice: fail_as(kTypeError, "unhashable type: '{}'", type_name(value));
     case Kind::Range: return value.as_range().size();
     case Kind::Object:
@@ -318,13 +390,15 @@ Ref<Iterator> iterate(const Value& iterable) {
   if (auto* iterator = iterable.object_as<Iterator>()) return Ref<Iterator>(iterator);
   const std::optional<Value> result = iterable.is_object() ? call_special("__iter__", {iterable}) : std::nullopt;
   if (!result && iterable.is_object()) return make_ref<ItemIterator>(iterable);
+  if (const DictView* view = DictView::of(iterable)) return make_ref<EntryIterator>(view->dict, view->part);
+  if (iterable.is_dict() || iterable.is_set()) return make_ref<EntryIterator>(iterable, DictView::Part::Keys);
   if (!result) return make_ref<IndexIterator>(iterable);
   if (result->is_object() && !result->object_as<Iterator>()) return make_ref<NextMethodIterator>(*result);
   return iterate(*result);
 }
 
 std::vector<Value> collect(const Value& iterable) {
-  if (iterable.is_sequence()) return iterable.items();
+  if (iterable.is_sequence() && !DictView::of(iterable)) return iterable.items();
   std::vector<Value> items;
   // A range that cannot fit then fails at once.
   if (iterable.kind() == Kind::Range) items.reserve(iterable.as_range().size());
@@ -357,6 +431,7 @@ std::optional<Value> find_attribute(const Value& value, Symbol name) {
   if (property && property->takes_receiver(value)) return property->call({{&receiver, 1}});
   const Operator* method = existing_operator("aten::" + name.text(), {.method = true});
   if (method && method->takes_receiver(value)) return make_ref<BoundMethod>(value, method->as_callable());
+  if (value.is_tensor()) return Context::current().host->find_tensor_attribute(value, name);
   return value.member() ? value.member()->find_attribute(name) : std::nullopt;
 }
 
@@ -372,11 +447,12 @@ void set_attribute(const Value& value, Symbol name, Value attribute) {
     call(setter->as_callable(), {value, std::move(attribute)});
     return;
   }
+  before_storing(attribute, [] { Recorder::current().before_effect(); });
+  if (value.is_tensor() && Context::current().host->set_tensor_attribute(value, name, attribute)) return;
   if (!value.is_object()) {
     fail_as(value.is_tensor() ? kUnsupported : kAttributeError, "cannot set attribute '{}' of a '{}' object", name,
             type_name(value));
   }
-  Recorder::current().before_effect();
   value.as_object().set_attribute(name, std::move(attribute));
 }
 
@@ -398,7 +474,11 @@ Value call_method(Symbol name, Arguments arguments) {
   if (const Ref<Callable> method = own_method(receiver, name)) return method->call(arguments);
   if (!has_class(receiver)) {
     const Operator& method = builtin_method(name);
-    if (receiver.is_tensor() || method.takes_receiver(receiver)) return method.call(arguments);
+    if (method.takes_receiver(receiver) || (receiver.is_tensor() && method.exists())) return method.call(arguments);
+    if (receiver.is_tensor()) {
+      const std::optional<Value> own = Context::current().host->find_tensor_attribute(receiver, name);
+      return own ? call(*own, {arguments.values.subspan(1), arguments.keywords}) : method.call(arguments);
+    }
   }
   return call(get_attribute(receiver, name), {arguments.values.subspan(1), arguments.keywords});
 }
@@ -411,16 +491,39 @@ std::optional<Value> call_special(std::string_view name, std::vector<Value> posi
   return result;
 }
 
+Value builtin_of(const Value& value) {
+  Value plain = value.is_object() ? value.as_object().as_builtin() : Value();
+  return plain.is_none() ? value : plain;
+}
+
 Value type_of(const Value& value) {
   static const Value& none_type = *new Value(make_ref<NoneType>());
   if (value.is_none()) return none_type;
   if (value.member()) return value.member()->type();
   if (value.is_tuple() && value.as_tuple().type) return value.as_tuple().type;
   if (Value type = value.is_object() ? value.as_object().type() : Value(); !type.is_none()) return type;
+  if (value.is_tensor()) {
+    static const Symbol name("__class__");
+    if (std::optional<Value> type = Context::current().host->find_tensor_attribute(value, name)) return *type;
+  }
   for (const auto& type : kTypes) {
-    if (type.kind == value.kind() && !value.is_object()) return find_operator(type.op).as_callable();
+    if (type.kind == value.kind() && type.flavor == flavor_of(value) && !value.is_object() && !DictView::of(value)) {
+      return find_operator(type.op).as_callable();
+    }
   }
   fail_as(kUnsupported, "type() of a '{}' is not supported", type_name(value));
+}
+
+std::optional<bool> is_instance(const Value& value, const Operator& type) {
+  const auto* wanted = find_type(&type);
+  if (!wanted) return std::nullopt;
+  if (wanted->kind == Kind::Object) return is_complex_number(value);
+  if (is_foreign_tensor(value)) return wanted->kind == Kind::Tensor;
+  const Value plain = builtin_of(value);
+  if (plain.is_bool() && wanted->kind == Kind::Int) return true;
+  if (plain.kind() != wanted->kind || DictView::of(plain)) return false;
+  // An OrderedDict is a dict, but a frozenset is no set.
+  return flavor_of(plain) == wanted->flavor || (wanted->flavor == Flavor::Plain && !plain.is_set());
 }
 
 bool is_instance(const Value& value, const Value& type) {

@@ -8,6 +8,8 @@ namespace rl {
 bool truth(const Value& value);
 // Python's `==` as a condition.
 bool equal(const Value& a, const Value& b);
+// Python's `is`, which also holds for two copies of one string or tuple of the host's.
+bool identical(const Value& a, const Value& b);
 size_t hash_of(const Value& value);
 
 std::string repr(const Value& value);
@@ -34,7 +36,12 @@ Value call_method(Symbol name, Arguments arguments);
 // NotImplemented.
 std::optional<Value> call_special(std::string_view name, std::vector<Value> positional);
 
+// The value itself, unless it is an instance of a subclass of a built-in type.
+Value builtin_of(const Value& value);
+
 Value type_of(const Value& value);
+// Whether the value is an instance of the type that an operator such as `list` stands for. Nothing if that is no type.
+std::optional<bool> is_instance(const Value& value, const Operator& type);
 // `type` is a class or a tuple of classes.
 bool is_instance(const Value& value, const Value& type);
 

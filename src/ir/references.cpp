@@ -2,6 +2,7 @@
 
 #include "ir/containers.h"
 #include "ir/function.h"
+#include "ir/host_containers.h"
 
 namespace rl {
 
@@ -26,6 +27,8 @@ void list_references(const References::Target& holder, References& references) {
     value.as_object().list_references(references);
   } else if (const DictView* view = DictView::of(value)) {
     references.add(view->dict);
+  } else if (host_container(value)) {
+    // Its items are the host's.
   } else if (value.is_sequence()) {
     references.add_all(value.items());
     if (value.is_tuple()) references.add(value.as_tuple().type);

@@ -84,8 +84,8 @@ class Printer {
       if (const std::optional<Value> text = call_special("__repr__", {value})) return text->as_str();
     }
     if (const DictView* view = DictView::of(value)) {
-      static constexpr std::string_view kParts[] = {"keys", "values", "items"};
-      return format("dict_{}([{}])", kParts[static_cast<size_t>(view->part)], contents(value));
+      return format(flavor_of(view->dict) == Flavor::Ordered ? "o{}([{}])" : "{}([{}])", type_name(value),
+                    contents(value));
     }
     switch (value.kind()) {
       case Kind::None: return "None";
@@ -101,9 +101,10 @@ class Printer {
       case Kind::List: return "[" + contents(value) + "]";
       case Kind::Tuple:
         if (value.as_tuple().type) return type_name(value) + "(" + contents(value) + ")";
+        if (flavor_of(value) == Flavor::Size) return "torch.Size([" + contents(value) + "])";
         return "(" + contents(value) + (value.items().size() == 1 ? ",)" : ")");
-      case Kind::Dict: return "{" + contents(value) + "}";
-      case Kind::Set: return value.as_dict().entries().empty() ? "set()" : "{" + contents(value) + "}";
+      case Kind::Dict:
+      case Kind::Set: return print_table(value);
       case Kind::Slice: {
         const Slice& slice = value.as_slice();
         return "slice" + print(Value::tuple({slice.start, slice.stop, slice.step}));
@@ -118,12 +119,29 @@ class Printer {
           return value.as_object().repr();
         }
         const std::string name = get_attribute(value, Symbol("__name__")).as_str();
-        return format("<class '{}'>", name == "Tensor" ? "torch.Tensor" : name);
+        const bool is_torchs = name == "Tensor" || name == "Size" || name == "dtype" || name == "device";
+        const bool is_collection = name == "OrderedDict" || name == "defaultdict";
+        return format("<class '{}{}'>",
+                      std::string_view(is_torchs       ? "torch."
+                                       : is_collection ? "collections."
+                                                       : ""),
+                      name);
       }
     }
   }
 
  private:
+  std::string print_table(const Value& table) {
+    const Dict& dict = table.as_dict();
+    if (dict.flavor == Flavor::Default) return format("defaultdict({}, {{{}}})", print(dict.factory), contents(table));
+    if (dict.size() == 0 && (table.is_set() || dict.flavor != Flavor::Plain)) return type_name(table) + "()";
+    if (dict.flavor == Flavor::Ordered && Context::current().host->lists_ordered_dicts()) {
+      return "OrderedDict([" + contents(Value::of_list(make_ref<DictView>(table, DictView::Part::Items))) + "])";
+    }
+    const std::string braced = "{" + contents(table) + "}";
+    return dict.flavor == Flavor::Plain ? braced : format("{}({})", type_name(table), braced);
+  }
+
   // Works on a copy of the items, since an item's __repr__ may change the container.
   std::string contents(const Value& container) {
     if (std::ranges::find(open_, container.identity()) != open_.end()) return "...";

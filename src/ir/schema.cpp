@@ -156,6 +156,7 @@ bool accepts(const Type& type, const Value& value, bool lenient) {
     case Kind::Dict: return value.is_dict();
     case Kind::Class: return type.name == "list" ? value.is_list() : value.is_tuple();
     case Kind::List:
+      if (type.items[0].kind == Kind::Any) return value.is_sequence();
       return value.is_sequence() && std::ranges::all_of(value.items(), [&](const Value& item) {
                return accepts(type.items[0], item, lenient);
              });

@@ -152,6 +152,10 @@ std::string type_name(const Value& value) {
                                            "dict",     "set",     "slice", "range"};
   if (value.is_object()) return value.as_object().type_name();
   if (value.is_tuple() && value.as_tuple().type) return value.as_tuple().type->name();
+  static constexpr const char* kFlavors[] = {"", "Size", "OrderedDict", "defaultdict", "frozenset"};
+  static constexpr const char* kViews[] = {"dict_keys", "dict_values", "dict_items"};
+  if (flavor_of(value) != Flavor::Plain) return kFlavors[static_cast<int>(flavor_of(value))];
+  if (const DictView* view = DictView::of(value)) return kViews[static_cast<int>(view->part)];
   return kNames[static_cast<int>(value.kind())];
 }
 

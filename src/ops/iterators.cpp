@@ -100,10 +100,10 @@ Value reverse(const Value& iterable) {
   }
   const Value sequence = iterable.is_dict() || iterable.is_str() ? Value::tuple(collect(iterable)) : iterable;
   return generate([sequence, left = call_operator("aten::len", {sequence}).as_int()](Value& item) mutable {
-    if (sequence.is_list() && left > std::ssize(sequence.items())) left = 0;
+    if (sequence.is_list() && static_cast<size_t>(left) > sequence.as_list().size()) left = 0;
     if (left <= 0) return false;
     --left;
-    item = sequence.is_sequence() ? sequence.items()[left] : call_operator("aten::__getitem__", {sequence, left});
+    item = sequence.is_list() ? sequence.as_list().at(left) : call_operator("aten::__getitem__", {sequence, left});
     return true;
   });
 }

@@ -66,6 +66,10 @@ Object& object_of(const Value& value, const std::string& name) {
 }
 
 void delete_attribute(const Value& object, const std::string& name) {
+  if (object.is_tensor()) {
+    Recorder::current().before_effect();
+    if (Context::current().host->set_tensor_attribute(object, Symbol(name), Value::unbound())) return;
+  }
   if (!call_special("__delattr__", {object, name})) object_of(object, name).delete_attribute(Symbol(name));
 }
 
@@ -239,12 +243,14 @@ const PythonOperators operators{
     {"prim::delattr(Any object, str name) -> NoneType", delete_attribute},
     {"prim::remove_attribute(Any object, str name) -> NoneType",
      +[](const Value& object, const std::string& name) { object_of(object, name).delete_attribute(Symbol(name)); }},
-    {"prim::isinstance(Any value, Any type) -> bool", is_instance},
+    {"prim::isinstance(Any value, Any type) -> bool",
+     +[](const Value& value, const Value& type) { return is_instance(value, type); }},
     {"prim::IsSequence(Any subject) -> bool",
      +[](const Value& x) { return is_container(x, x.is_sequence() || x.kind() == Value::Kind::Range); }},
     {"prim::IsMapping(Any subject) -> bool", +[](const Value& x) { return is_container(x, x.is_dict()); }},
     {"prim::allocate(Any type) -> Any", allocate, kImpure},
     {"prim::type(Any value) -> Any", type_of},
+    {"prim::builtin(Any value) -> Any", builtin_of, kImpure},
     {"prim::super(Any base, Any self) -> Any",
      +[](const Value& base, const Value& self) { return Value(make_ref<Super>(base, self)); }},
 

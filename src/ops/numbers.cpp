@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/int_overflow.h"
+#include "ir/complex_number.h"
 #include "ops/python.h"
 
 namespace rl {
@@ -101,9 +102,17 @@ Value int_abs(Number x) { return x.as_int() < 0 ? checked_subtract(0, x.as_int()
 
 Value float_abs(Number x) { return std::abs(x.as_float()); }
 
-Value not_equal(const Value& a, const Value& b) {
-  const std::optional<Value> answer = a.is_object() ? call_special("__ne__", {a, b}) : std::nullopt;
-  return answer ? truth(*answer) : !equal(a, b);
+// An object's own answer need not be a bool, as that of an array is not.
+template <bool wanted>
+Value equality(const Value& a, const Value& b) {
+  if (!a.is_object() && !b.is_object()) return equal(a, b) == wanted;
+  for (const auto& [left, right] : {std::pair{&a, &b}, std::pair{&b, &a}}) {
+    if (left->is_tensor() && is_complex_number(*right)) return equal(a, b) == wanted;
+    if (std::optional<Value> answer = call_special(wanted ? "__eq__" : "__ne__", {*left, *right})) return *answer;
+    const std::optional<Value> opposite = wanted ? std::nullopt : call_special("__eq__", {*left, *right});
+    if (opposite) return !truth(*opposite);
+  }
+  return a.is(b) == wanted;
 }
 
 // A numeral in lower case, without the spaces around it, its sign, or the underscores between its digits.
@@ -221,10 +230,11 @@ const Operators operators{
     {"ge(Scalar a, Scalar b) -> bool", +[](Number a, Number b) -> Value { return exact(a) >= exact(b); }, kTotal},
     {"eq(Scalar a, Scalar b) -> bool", +[](Number a, Number b) -> Value { return exact(a) == exact(b); }, kTotal},
     {"ne(Scalar a, Scalar b) -> bool", +[](Number a, Number b) -> Value { return exact(a) != exact(b); }, kTotal},
-    {"eq(Any a, Any b) -> bool", +[](const Value& a, const Value& b) -> Value { return equal(a, b); }},
-    {"ne(Any a, Any b) -> bool", not_equal},
-    {"__is__(Any a, Any b) -> bool", +[](const Value& a, const Value& b) -> Value { return a.is(b); }, kTotal},
-    {"__isnot__(Any a, Any b) -> bool", +[](const Value& a, const Value& b) -> Value { return !a.is(b); }, kTotal},
+    {"eq(Any a, Any b) -> bool", equality<true>},
+    {"ne(Any a, Any b) -> bool", equality<false>},
+    {"__is__(Any a, Any b) -> bool", +[](const Value& a, const Value& b) -> Value { return identical(a, b); }, kTotal},
+    {"__isnot__(Any a, Any b) -> bool", +[](const Value& a, const Value& b) -> Value { return !identical(a, b); },
+     kTotal},
     {"__not__(Scalar a) -> bool", +[](const Value& a) -> Value { return !truth(a); }, kTotal},
     {"__not__(Any a) -> bool", +[](const Value& a) -> Value { return !truth(a); }},
 

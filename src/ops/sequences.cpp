@@ -8,21 +8,34 @@ namespace {
 using Items = std::vector<Value>;
 
 Value same_kind(const Value& sequence, Items items) {
+  if (flavor_of(sequence) == Flavor::Size) {
+    const auto is_size = [](const Value& item) { return item.is_integral() || item.is_tensor() || item.is_object(); };
+    if (std::ranges::all_of(items, is_size)) return torch_size(std::move(items));
+  }
   return sequence.is_list() ? Value::list(std::move(items)) : Value::tuple(std::move(items));
 }
 
-Value length(const Value& sequence) { return sequence.items().size(); }
+// These two leave the rest of a host's list unread.
+size_t count_of_items(const Value& sequence) {
+  return sequence.is_list() ? sequence.as_list().size() : sequence.items().size();
+}
+
+Value item_of(const Value& sequence, size_t place) {
+  return sequence.is_list() ? sequence.as_list().at(place) : sequence.items()[place];
+}
+
+Value length(const Value& sequence) { return count_of_items(sequence); }
 
 Value item_at(const Value& sequence, const Value& index) {
   const int64_t place = as_index(index);
-  return sequence.items()[wrap_index(place, sequence.items().size(), sequence.is_list() ? "list" : "tuple")];
+  return item_of(sequence, wrap_index(place, count_of_items(sequence), sequence.is_list() ? "list" : "tuple"));
 }
 
 // Reading a bound may run a program's __index__, which may change the list.
 Selection selection_of(const Value& sequence, const Slice& slice) {
-  const size_t size = sequence.items().size();
+  const size_t size = count_of_items(sequence);
   const Selection selection(slice, size);
-  if (sequence.items().size() != size) fail("the list changed size while it was being sliced");
+  if (count_of_items(sequence) != size) fail("the list changed size while it was being sliced");
   return selection;
 }
 
@@ -30,73 +43,72 @@ Value sliced(const Value& sequence, const Value& slice) {
   const Selection selection = selection_of(sequence, slice.as_slice());
   Items items;
   items.reserve(selection.count);
-  for (int64_t i = 0; i < selection.count; ++i) items.push_back(sequence.items()[selection.at(i)]);
+  for (int64_t i = 0; i < selection.count; ++i) items.push_back(item_of(sequence, selection.at(i)));
   return same_kind(sequence, std::move(items));
 }
 
 Value set_item(const Value& list, const Value& index, const Value& item) {
-  const int64_t place = wrap_index(as_index(index), list.items().size(), "list assignment");
-  list.as_list().edit()[place] = item;
+  const int64_t given = as_index(index);
+  list.as_list().splice(wrap_index(given, list.as_list().size(), "list assignment"), 1, {&item, 1});
+  return list;
+}
+
+Value replace_items(const Value& list, const Items& items) {
+  list.as_list().splice(0, List::kEnd, items);
   return list;
 }
 
 Value set_slice(const Value& list, const Value& slice, const Value& iterable) {
   const Items replacement = collect(iterable);
   const Selection selection = selection_of(list, slice.as_slice());
-  if (selection.step != 1 && std::ssize(replacement) != selection.count) {
+  if (selection.step == 1) return list.as_list().splice(selection.start, selection.count, replacement), list;
+  if (std::ssize(replacement) != selection.count) {
     fail_as(kValueError, "attempt to assign sequence of size {} to extended slice of size {}", replacement.size(),
             selection.count);
   }
-  Items& items = list.as_list().edit();
-  if (selection.step == 1) {
-    const auto first = items.begin() + selection.start;
-    items.insert(items.erase(first, first + selection.count), replacement.begin(), replacement.end());
-  } else {
-    for (int64_t i = 0; i < selection.count; ++i) items[selection.at(i)] = replacement[i];
-  }
+  for (int64_t i = 0; i < selection.count; ++i) list.as_list().splice(selection.at(i), 1, {&replacement[i], 1});
   return list;
 }
 
-Value pop(const Value& list, const Value& index) {
-  if (list.items().empty()) fail_as(kIndexError, "pop from empty list");
-  const int64_t place = wrap_index(as_index(index), list.items().size(), "list");
-  Items& items = list.as_list().edit();
-  Value item = std::move(items[place]);
-  items.erase(items.begin() + place);
-  return item;
-}
+Value pop(const Value& list, const Value& index) { return list.as_list().pop(as_index(index)); }
 
 void delete_slice(const Value& list, const Value& slice) {
   const Selection selection = selection_of(list, slice.as_slice());
-  Items& items = list.as_list().edit();
+  if (selection.step == 1) return list.as_list().splice(selection.start, selection.count, {});
+  Items items = list.items();
   for (int64_t i = 0; i < selection.count; ++i) items[selection.at(i)] = Value::unbound();
   std::erase_if(items, [](const Value& item) { return item.kind() == Value::Kind::Unbound; });
+  replace_items(list, items);
 }
 
 Value append(const Value& list, const Value& item) {
-  list.as_list().edit().push_back(item);
+  list.as_list().splice(List::kEnd, 0, {&item, 1});
   return list;
 }
 
 Value extend(const Value& list, const Value& iterable) {
-  const Items more = collect(iterable);
-  Items& items = list.as_list().edit();
-  items.insert(items.end(), more.begin(), more.end());
+  list.as_list().splice(List::kEnd, 0, collect(iterable));
   return list;
 }
 
 Value insert(const Value& list, const Value& index, const Value& item) {
-  const int64_t place = Selection(index, {}, {}, list.items().size()).start;
-  Items& items = list.as_list().edit();
-  items.insert(items.begin() + place, item);
+  list.as_list().splice(Selection(index, {}, {}, list.as_list().size()).start, 0, {&item, 1});
   return {};
+}
+
+void reverse(const Value& list) {
+  Items items = list.items();
+  std::ranges::reverse(items);
+  replace_items(list, items);
 }
 
 Value concatenated(const Value& a, const Value& b) {
   if (std::optional<Value> result = call_special("__add__", {a, b})) return *result;
   Items items = a.items();
-  items.insert(items.end(), b.items().begin(), b.items().end());
-  return same_kind(a.is_list() ? a : b, std::move(items));
+  const Items& more = b.items();
+  items.insert(items.end(), more.begin(), more.end());
+  const bool leads = a.is_list() || (flavor_of(a) == Flavor::Size && !b.is_list());
+  return same_kind(leads ? a : b, std::move(items));
 }
 
 Value repeated(const Value& sequence, const Value& times) {
@@ -116,8 +128,7 @@ Value times(const Value& a, const Value& b) {
 }
 
 Value repeat_in_place(const Value& list, const Value& times) {
-  list.as_list().edit() = repeated(list, times).items();
-  return list;
+  return replace_items(list, repeated(list, times).items());
 }
 
 // Takes copies, since a program's __eq__ may change the container that holds them.
@@ -125,14 +136,14 @@ bool matches(const Value& a, const Value& b) { return a.is(b) || equal(Value(a),
 
 std::optional<int64_t> find_item(const Value& sequence, const Value& item, int64_t start = 0,
                                  int64_t stop = INT64_MAX) {
-  for (int64_t i = start; i < std::min(stop, std::ssize(sequence.items())); ++i) {
-    if (matches(sequence.items()[i], item)) return i;
+  for (int64_t i = start; i < std::min(stop, static_cast<int64_t>(count_of_items(sequence))); ++i) {
+    if (matches(item_of(sequence, i), item)) return i;
   }
   return std::nullopt;
 }
 
 Value index_of(const Value& sequence, const Value& item, const Value& start, const Value& stop) {
-  const Selection selection(start, stop, {}, sequence.items().size());
+  const Selection selection(start, stop, {}, count_of_items(sequence));
   const std::optional<int64_t> place = find_item(sequence, item, selection.start, selection.stop);
   if (!place) fail_as(kValueError, "{} is not in {}", repr(item), type_name(sequence));
   return *place;
@@ -151,7 +162,7 @@ Value range_contains(const Value& container, const Value& item) {
 
 Value contains(const Value& container, const Value& item) {
   if (const DictView* view = DictView::of(container); view && view->part == DictView::Part::Keys) {
-    return view->dict.as_dict().find(item) != nullptr;
+    return view->dict.as_dict().contains(item);
   }
   if (container.is_sequence()) return find_item(container, item).has_value();
   if (container.is_str()) fail_as(kTypeError, "'in <string>' needs a string on its left, not {}", type_name(item));
@@ -187,7 +198,7 @@ Value compare(std::string_view comparison, const Value& a, const Value& b) {
 }
 
 Value sort(const Value& list, const Value& key, const Value& reverse) {
-  list.as_list().edit() = sorted(list.items(), key, truth(reverse));
+  replace_items(list, sorted(list.items(), key, truth(reverse)));
   return {};
 }
 
@@ -211,7 +222,7 @@ Value slice_indices(const Value& slice, const Value& size) {
 Value make_size(const Value& iterable) {
   Items sizes = collect(iterable);
   for (Value& size : sizes) size = as_index(size);
-  return Value::tuple(std::move(sizes));
+  return torch_size(std::move(sizes));
 }
 
 Value count_elements(const Value& sizes) {
@@ -260,11 +271,16 @@ Value make_named_tuple(const Value& type, Rest positional, const Value& named) {
   return own->TupleType::call({values, keywords});
 }
 
+Value make_tuple(const Value& iterable) {
+  const bool is_one = iterable.is_tuple() && !iterable.as_tuple().type && flavor_of(iterable) == Flavor::Plain;
+  return is_one ? iterable : Value::tuple(collect(iterable));
+}
+
 Value copy_as_list(const Value& iterable) { return Value::list(collect(iterable)); }
 
 const PythonOperators operators{
     {"list(Any iterable=[]) -> Any[]", copy_as_list},
-    {"prim::tuple(Any iterable=[]) -> tuple", +[](const Value& iterable) { return Value::tuple(collect(iterable)); }},
+    {"prim::tuple(Any iterable=[]) -> tuple", make_tuple},
     {"Size(Any sizes=[]) -> (int...)", make_size},
     {"method::numel(tuple self) -> int", count_elements},
     {"method::_asdict(tuple self) -> dict", fields_as_dict},
@@ -303,8 +319,8 @@ const PythonOperators operators{
     {"pop(list self, int index=-1) -> Any", pop, kImpure},
     {"remove(list self, Any item) -> NoneType",
      +[](const Value& list, const Value& item) { pop(list, index_of(list, item, {}, {})); }},
-    {"clear(list self) -> NoneType", +[](const Value& list) { list.as_list().edit().clear(); }},
-    {"reverse(list self) -> NoneType", +[](const Value& list) { std::ranges::reverse(list.as_list().edit()); }},
+    {"clear(list self) -> NoneType", +[](const Value& list) { replace_items(list, {}); }},
+    {"reverse(list self) -> NoneType", reverse},
     {"sort(list self, *, Any key=None, bool reverse=False) -> NoneType", sort},
     {"copy(list self) -> Any[]", copy_as_list},
     {"index(Any[] self, Any item, int? start=None, int? stop=None) -> int", index_of},

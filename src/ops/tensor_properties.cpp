@@ -11,7 +11,7 @@ namespace {
 
 constexpr uint8_t kQuery = kTotal | kNoGradient;
 
-Value shape_of(const Tensor& x) { return box(x.sizes()); }
+Value shape_of(const Tensor& x) { return torch_size({x.sizes().begin(), x.sizes().end()}); }
 Value rank_of(const Tensor& x) { return x.rank(); }
 Value count_of(const Tensor& x) { return x.numel(); }
 Value device_of(const Tensor& /*x*/) { return Device::Cpu; }

@@ -10,9 +10,9 @@ namespace {
 
 // What uses up a generator expression at once, so that a plain loop can stand for it.
 constexpr std::string_view kConsumers[] = {
-    "prim::sum",  "prim::min",    "prim::max",  "prim::any",      "prim::all",
-    "prim::next", "prim::sorted", "aten::list", "prim::tuple",    "aten::dict",
-    "prim::set",  "aten::Size",   "math::prod", "prim::sum_3_12", "prim::sum_3_14",
+    "prim::sum",    "prim::min",      "prim::max",      "prim::any",         "prim::all",       "prim::next",
+    "prim::sorted", "aten::list",     "prim::tuple",    "aten::dict",        "prim::set",       "aten::Size",
+    "math::prod",   "prim::sum_3_12", "prim::sum_3_14", "prim::OrderedDict", "prim::frozenset",
 };
 constexpr std::string_view kConsumingMethods[] = {"join", "extend"};
 

@@ -109,7 +109,7 @@ Value Copier::copy(const Value& value) {
     return list;
   }
   if (value.is_dict() || value.is_set()) {
-    const Value dict = remember(value, value.is_dict() ? Value::dict() : Value::set());
+    const Value dict = remember(value, empty_like(value));
     for (const auto& [key, item] : value.as_dict().entries()) dict.as_dict().set(copy(key), copy(item));
     dict.as_dict().factory = copy(value.as_dict().factory);
     dict.as_dict().modified = value.as_dict().modified;

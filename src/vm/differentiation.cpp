@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "ir/host_containers.h"
 #include "ir/operator.h"
 #include "vm/instance.h"
 #include "vm/script_function.h"
@@ -24,6 +25,7 @@ class Search {
 
  private:
   void visit(const Value& value) {
+    if (host_container(value)) return;
     if (value.is_sequence()) {
       pending_.insert(pending_.end(), value.items().begin(), value.items().end());
     } else if (value.is_dict()) {

@@ -148,8 +148,9 @@ class Code::Frame {
         if (passed[0].is_tensor() && instruction.target->exists()) return instruction.target->call(arguments);
         return get_attribute(passed[0], instruction.name);
       case Op::CallMethod:
-        if (has_class(passed[0]) ? is_foreign_tensor(passed[0])
-                                 : passed[0].is_tensor() || instruction.target->takes_receiver(passed[0])) {
+        if (has_class(passed[0])    ? is_foreign_tensor(passed[0])
+            : passed[0].is_tensor() ? instruction.target->exists()
+                                    : instruction.target->takes_receiver(passed[0])) {
           return instruction.target->call(arguments);
         }
         return call_method(instruction.name, arguments);

@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "ir/host_containers.h"
 #include "ir/protocol.h"
 #include "ir/watcher.h"
 #include "vm/closure.h"
@@ -17,6 +18,13 @@ constexpr size_t kMostLaunches = 16;
 constexpr size_t kMostForms = 4096;
 constexpr size_t kMostOldValues = 1 << 16;
 constexpr int kMostDepth = 32;
+// A replay compares all of a host's container, which is not worth it if the call reads only a little of a large one.
+constexpr size_t kMostUnreadItems = 64;
+constexpr size_t kItemsPerRead = 4;
+
+size_t length_of(const Value& container) {
+  return container.is_list() ? container.as_list().size() : container.as_dict().size();
+}
 
 // Impure operators that touch only what is watched: tensors, containers, instances, and what the call has made.
 bool is_repeatable(std::string_view op) {
@@ -92,9 +100,12 @@ class Recording final : public Watcher {
   std::shared_ptr<const Replay> finish(const Value& result) {
     stop();
     if (is_spoiled_) return nullptr;
+    for (const Value& container : hosts_) {
+      const HostContainer* host = host_container(container);
+      if (!host || length_of(container) > kMostUnreadItems + kItemsPerRead * host->reads) return nullptr;
+    }
     for (Replay::Holder& holder : replay_.holders) find_state(holder);
-    for (const Replay::Contents& contents : own_containers_) is_spoiled_ |= !contents.is_unchanged();
-    for (const Replay::Contents& contents : replay_.containers) is_spoiled_ |= !contents.is_unchanged();
+    is_spoiled_ |= !are_unchanged(own_containers_) || !are_unchanged(replay_.containers);
     for (const Replay::Weight& tensor : own_tensors_) is_spoiled_ |= !tensor.is_unchanged();
     for (const auto& [identity, tensor] : old_tensors_) {
       is_spoiled_ |= !tensor.is_unchanged() || varying_.contains(tensor.storage.get());
@@ -188,6 +199,28 @@ class Recording final : public Watcher {
     if (RunMode& mode = Recorder::current().mode; mode.observer == this) mode.observer = nullptr;
   }
 
+  static bool are_unchanged(const std::vector<Replay::Contents>& containers) try {
+    return std::ranges::all_of(containers, &Replay::Contents::is_unchanged);
+  } catch (const Error&) {
+    return false;
+  }
+
+  // Notes a container as it is now, and gives its items. With too many, or with one that cannot be read, there are
+  // none.
+  std::vector<Value> note_contents(const Value& container, std::vector<Replay::Contents>& notes) try {
+    HostContainer* host = host_container(container);
+    if (host && length_of(container) > kMostForms) return spoil(), std::vector<Value>();
+    const size_t reads = host ? host->reads : 0;
+    notes.emplace_back(container);
+    if (host) {
+      host->reads = reads;
+      hosts_.push_back(container);
+    }
+    return notes.back().items;
+  } catch (const Error&) {
+    return spoil(), std::vector<Value>();
+  }
+
   static bool has(const std::vector<Replay::Attribute>& attributes, Symbol name) {
     return std::ranges::count(attributes, name, &Replay::Attribute::name) > 0;
   }
@@ -216,7 +249,7 @@ class Recording final : public Watcher {
     if (value.kind() == Value::Kind::Slice) {
       parts = {value.as_slice().start, value.as_slice().stop, value.as_slice().step};
     }
-    if (value.is_list() || value.is_dict() || value.is_set()) parts = replay_.containers.emplace_back(value).items;
+    if (value.is_list() || value.is_dict() || value.is_set()) parts = note_contents(value, replay_.containers);
     if (value.is_dict()) parts.push_back(value.as_dict().factory);
     for (const Value& part : parts) admit(part, depth + 1);
   }
@@ -253,13 +286,15 @@ class Recording final : public Watcher {
     return {.kind = Form::Kind::Tensor, .view = static_cast<int>(place->second)};
   }
 
-  Form container_form(const Value& value, int depth, Form (Recording::*form_of)(const Value&, int)) {
+  Form container_form(const Value& value, const std::vector<Value>& items, int depth,
+                      Form (Recording::*form_of)(const Value&, int)) {
     Form form{value.is_tuple() ? Form::Kind::Tuple : value.is_list() ? Form::Kind::List : Form::Kind::Dict};
     is_spoiled_ |= depth > kMostDepth || (form_count_ += 1) > kMostForms || DictView::of(value) ||
-                   (value.is_dict() && !value.as_dict().factory.is_none()) ||
+                   flavor_of(value) == Flavor::Default ||
                    (!value.is_tuple() && !formed_.insert(value.identity()).second);
     if (value.is_tuple()) form.value = value.as_tuple().type;
-    for (const Value& item : value.is_tuple() ? value.items() : Replay::Contents(value).items) {
+    form.flavor = flavor_of(value);
+    for (const Value& item : items) {
       if (is_spoiled_ |= ++form_count_ > kMostForms; is_spoiled_) break;
       form.items.push_back((this->*form_of)(item, depth + 1));
     }
@@ -273,8 +308,10 @@ class Recording final : public Watcher {
       is_spoiled_ |= !varying_.insert(tensor.storage.get()).second || !tensor.is_unchanged();
       return view_form(value);
     }
-    if (value.is_list() || value.is_dict()) own_containers_.emplace_back(value);
-    if (value.is_sequence() || value.is_dict()) return container_form(value, depth, &Recording::incoming);
+    if (value.is_tuple()) return container_form(value, value.items(), depth, &Recording::incoming);
+    if (value.is_list() || value.is_dict()) {
+      return container_form(value, note_contents(value, own_containers_), depth, &Recording::incoming);
+    }
     admit(value, depth);
     return {.value = value};
   }
@@ -285,7 +322,10 @@ class Recording final : public Watcher {
       is_spoiled_ |= value.kind() == Value::Kind::Unbound;
       return {.value = value};
     }
-    if (value.is_sequence() || value.is_dict()) return container_form(value, depth, &Recording::outgoing);
+    if (value.is_tuple()) return container_form(value, value.items(), depth, &Recording::outgoing);
+    if ((value.is_list() || value.is_dict()) && !host_container(value)) {
+      return container_form(value, Replay::Contents(value).items, depth, &Recording::outgoing);
+    }
     if (!value.is_tensor()) {
       is_spoiled_ = true;
       return {};
@@ -345,6 +385,7 @@ class Recording final : public Watcher {
   // What each call brings or makes.
   std::vector<Replay::Weight> own_tensors_;
   std::vector<Replay::Contents> own_containers_;
+  std::vector<Value> hosts_;  // the containers of the host's, among all that are compared
   std::unordered_set<const Storage*> varying_;
   std::unordered_set<const Object*> fresh_;
   std::unordered_set<const void*> formed_;

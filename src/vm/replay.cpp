@@ -34,7 +34,8 @@ class Run {
   explicit Run(const Replay& replay)
       : replay_(replay), storages_(replay.memories.size()), tensors_(replay.views.size()) {}
 
-  bool holds(Arguments arguments) {
+  // What cannot be read may be something that the call has no use for.
+  bool holds(Arguments arguments) try {
     if (!std::ranges::equal(arguments.keywords, replay_.keywords) || !match_all(replay_.arguments, arguments.values)) {
       return false;
     }
@@ -47,10 +48,14 @@ class Run {
       __builtin_prefetch(contents.container.identity());
       __builtin_prefetch(contents.items.data());
     }
+    // The host tells a module's tensors from the arguments by whether code is running.
+    const CallFrame frame;
     return std::ranges::all_of(replay_.holders, [&](const Replay::Holder& holder) { return match_reads(holder); }) &&
            std::ranges::all_of(replay_.weights, &Replay::Weight::is_unchanged) &&
            std::ranges::all_of(replay_.containers, &Replay::Contents::is_unchanged) && answers_hold() &&
            containers_are_apart() && memories_are_apart();
+  } catch (const Error&) {
+    return false;
   }
 
   // False if a check fails or memory runs out, so that the interpreter can say where. No launch up to the last check
@@ -112,16 +117,10 @@ class Run {
   }
 
   bool answers_hold() {
-    // The host tells a module's tensors from the arguments by whether code is running.
-    const CallFrame frame;
-    try {
-      return std::ranges::all_of(replay_.answers, [&](const Replay::Answer& answer) {
-        const std::optional<Value> value = answer.question(*answer.owner, answer.name);
-        return value && match(answer.form, *value);
-      });
-    } catch (const Error&) {
-      return false;
-    }
+    return std::ranges::all_of(replay_.answers, [&](const Replay::Answer& answer) {
+      const std::optional<Value> value = answer.question(*answer.owner, answer.name);
+      return value && match(answer.form, *value);
+    });
   }
 
   bool match_reads(const Replay::Holder& holder) {
@@ -133,14 +132,17 @@ class Run {
 
   bool match(const Form& form, const Value& value) {
     if (form.kind == Form::Kind::List || form.kind == Form::Kind::Dict) containers_.push_back(value.identity());
+    if (form.kind > Form::Kind::Tensor && flavor_of(value) != form.flavor) return false;
     switch (form.kind) {
       case Form::Kind::Same: return is_same(value, form.value);
       case Form::Kind::Tensor: return value.is_tensor() && match_tensor(form.view, impl_of(value));
       case Form::Kind::Tuple:
         return value.is_tuple() && Value(value.as_tuple().type).is(form.value) && match_all(form.items, value.items());
-      case Form::Kind::List: return value.is_list() && !DictView::of(value) && match_all(form.items, value.items());
+      case Form::Kind::List:
+        return value.is_list() && !DictView::of(value) && value.as_list().size() == form.items.size() &&
+               match_all(form.items, value.items());
       default:
-        return value.is_dict() && value.as_dict().factory.is_none() &&
+        return value.is_dict() && 2 * value.as_dict().size() == form.items.size() &&
                match_all(form.items, Replay::Contents(value).items);
     }
   }
@@ -196,10 +198,12 @@ class Run {
     items.reserve(form.items.size());
     for (const Form& item : form.items) items.push_back(build(item));
     if (form.kind == Form::Kind::List) return Value::list(std::move(items));
+    if (form.flavor == Flavor::Size) return torch_size(std::move(items));
     if (form.kind == Form::Kind::Tuple) {
       return Value::tuple(std::move(items), Ref<Object>(form.value.object_as<Object>()));
     }
     const Value dict = Value::dict();
+    dict.as_dict().flavor = form.flavor;
     for (size_t i = 0; i < items.size(); i += 2) dict.as_dict().set(items[i], items[i + 1]);
     return dict;
   }
@@ -228,7 +232,7 @@ bool is_same(const Value& a, const Value& b) {
   if (a.is(b)) return true;
   if (a.is_str() && b.is_str()) return a.member() == b.member() && a.as_str() == b.as_str();
   return a.is_tuple() && b.is_tuple() && a.as_tuple().type.get() == b.as_tuple().type.get() &&
-         std::ranges::equal(a.items(), b.items(), is_same);
+         flavor_of(a) == flavor_of(b) && std::ranges::equal(a.items(), b.items(), is_same);
 }
 
 Replay::Mode Replay::Mode::current() {
@@ -262,13 +266,16 @@ Replay::Contents::Contents(const Value& container) : container(container) {
 }
 
 bool Replay::Contents::is_unchanged() const {
-  if (container.is_list()) return std::ranges::equal(container.items(), items, &Value::is);
-  const std::vector<Dict::Entry>& entries = container.as_dict().entries();
-  if (2 * entries.size() != items.size()) return false;
-  for (size_t i = 0; i < entries.size(); ++i) {
-    if (!entries[i].first.is(items[2 * i]) || !entries[i].second.is(items[2 * i + 1])) return false;
+  if (container.is_list()) {
+    return container.as_list().size() == items.size() && std::ranges::equal(container.items(), items, is_same);
   }
-  return true;
+  if (2 * container.as_dict().size() != items.size()) return false;
+  auto next = items.begin();
+  const auto holds = [&](const Dict::Entry& entry) {
+    return is_same(entry.first, *next++) && is_same(entry.second, *next++);
+  };
+  const std::vector<Dict::Entry>& entries = container.as_dict().entries();
+  return 2 * entries.size() == items.size() && std::ranges::all_of(entries, holds);
 }
 
 std::optional<Value> Replay::run(Arguments arguments) const {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/executor.h"
+#include "ir/containers.h"
 #include "ir/watcher.h"
 #include "vm/instance.h"
 
@@ -49,6 +50,7 @@ struct Replay {
     Kind kind = Kind::Same;
     Value value = {};  // itself, or the type of a named tuple
     int view = -1;
+    Flavor flavor = Flavor::Plain;
     std::vector<Form> items = {};  // for a dict, keys and values in turn
   };
   // A tensor that is the same one in every call.

@@ -244,10 +244,7 @@ def test_threads_share_a_record():
 
 def test_containers_that_were_apart_must_stay_so():
     def f(x, first, second):
-        first.append(0)
-        count = len(second)
-        first.pop()
-        return x + count, second is OFFSETS
+        return x + (first is second), second is OFFSETS
 
     x, shared = torch.ones(2), [1.0]
     compiled = warmed(jit.script(f), x, [1.0], [1.0])

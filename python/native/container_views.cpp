@@ -1,0 +1,149 @@
+// A view only names its container. All else belongs to the call that is using it.
+#include "container_views.h"
+
+#include "border.h"
+#include "shared_container.h"
+
+namespace rl {
+namespace {
+
+// A record of the call has all that the container held, so a read does not spoil it.
+template <class Work>
+decltype(auto) reading(nb::handle object, const Work& work) {
+  const Watcher::Pause pause;
+  try {
+    return work(Border::current().containers().state_of(object));
+  } catch (const nb::python_error& error) {
+    throw to_error(error.value());
+  }
+}
+
+template <class Work>
+auto writing(nb::handle object, const Work& work) {
+  Watcher::spoil_current();
+  return reading(object, work);
+}
+
+struct ListView final : HostList {
+  explicit ListView(nb::handle object) : object(nb::borrow(object)) {}
+
+  size_t size() override {
+    return reading(object, [](SharedContainer& list) { return list.size(); });
+  }
+  Value at(size_t index) override {
+    return reading(object, [&](SharedContainer& list) { return list.at(index); });
+  }
+  const std::vector<Value>& items() override {
+    return *reading(object, [](SharedContainer& list) { return &list.copy().items(); });
+  }
+  void splice(size_t first, size_t count, std::span<const Value> items) override {
+    writing(object, [&](SharedContainer& list) { list.splice(first, count, items); });
+  }
+  std::optional<Value> pop(int64_t index) override {
+    return writing(object, [&](SharedContainer& list) { return list.pop(index); });
+  }
+
+  nb::object object;
+};
+
+class EntryReader final : public Iterator {
+ public:
+  EntryReader(nb::handle object, DictView::Part part, size_t skipped)
+      : object_(nb::borrow(object)), part_(part), done_(skipped) {}
+
+  bool next(Value& item) override {
+    return reading(object_, [&](SharedContainer& dict) {
+      const nb::object key = next_key(dict);
+      if (!key) return false;
+      if (part_ != DictView::Part::Values) item = dict.read(key);
+      if (part_ == DictView::Part::Keys) return true;
+      std::optional<Value> value = dict.get_by(key);
+      if (!value) fail("dictionary changed during iteration");
+      item = part_ == DictView::Part::Values ? std::move(*value) : Value::tuple({std::move(item), std::move(*value)});
+      return true;
+    });
+  }
+
+ private:
+  nb::object next_key(SharedContainer& dict) {
+    // To Python's iterator, our own deferred keys would be a change.
+    const size_t own_size = nb::len(dict.object);
+    if (!keys_ || (own_size != own_size_ && dict.publications > 0)) {
+      keys_ = dict.keys();
+      own_size_ = own_size;
+      for (size_t i = 0; i < done_; ++i) nb::steal(PyIter_Next(keys_.ptr()));
+    }
+    ++done_;
+    nb::object key = nb::steal(PyIter_Next(keys_.ptr()));
+    if (PyErr_Occurred()) throw nb::python_error();
+    return key;
+  }
+
+  nb::object object_;
+  DictView::Part part_;
+  size_t done_;
+  nb::object keys_;
+  size_t own_size_ = 0;
+};
+
+struct TableView final : HostDict {
+  explicit TableView(nb::handle object) : object(nb::borrow(object)) {}
+
+  size_t size() override {
+    return reading(object, [](SharedContainer& dict) { return dict.size(); });
+  }
+  bool contains(const Value& key) override {
+    return reading(object, [&](SharedContainer& dict) { return dict.contains(key); });
+  }
+  std::optional<Value> get(const Value& key) override {
+    return reading(object, [&](SharedContainer& dict) { return dict.get(key); });
+  }
+  const Dict& whole(uint64_t* version) override {
+    return *reading(object, [&](SharedContainer& dict) {
+      const Dict* copy = &dict.copy().as_dict();
+      if (version) *version = dict.copy_number();
+      return copy;
+    });
+  }
+  Ref<Iterator> iterate(DictView::Part part, size_t skipped) override {
+    return make_ref<EntryReader>(object, part, skipped);
+  }
+  void set(const Value& key, const Value& value) override {
+    writing(object, [&](SharedContainer& dict) { dict.set(key, value); });
+  }
+  Value set_default(const Value& key, const Value& fallback) override {
+    return writing(object, [&](SharedContainer& dict) { return dict.set_default(key, fallback); });
+  }
+  std::optional<Value> take(const Value& key) override {
+    return writing(object, [&](SharedContainer& dict) { return dict.take(key); });
+  }
+  std::optional<Dict::Entry> take_end(bool last) override {
+    return writing(object, [&](SharedContainer& dict) { return dict.take_end(last); });
+  }
+  bool move_to_end(const Value& key, bool last) override {
+    return writing(object, [&](SharedContainer& dict) { return dict.move_to_end(key, last); });
+  }
+  void clear() override {
+    writing(object, [](SharedContainer& dict) { dict.clear(); });
+  }
+
+  nb::object object;
+};
+
+}  // namespace
+
+void make_view(const Value& container, nb::handle object) {
+  if (container.is_list()) {
+    container.as_list().move_to(make_ref<ListView>(object));
+  } else {
+    container.as_dict().move_to(make_ref<TableView>(object));
+  }
+}
+
+nb::handle viewed_by(const Value& container) {
+  const HostContainer* host = host_container(container);
+  if (!host) return {};
+  return container.is_list() ? static_cast<const ListView*>(host)->object : static_cast<const TableView*>(host)->object;
+}
+
+}  // namespace rl

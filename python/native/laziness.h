@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ir/value.h"
+
+namespace rl {
+
+class Border;
+
+// Whether the value may hold a tensor that Python does not have yet, so that showing it would need a flush.
+bool is_lazy(Border& border, const Value& value);
+
+}  // namespace rl

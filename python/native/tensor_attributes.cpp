@@ -1,0 +1,74 @@
+#include "tensor_attributes.h"
+
+#include "border.h"
+#include "host_objects.h"
+#include "ir/operator.h"
+#include "ir/protocol.h"
+#include "loans.h"
+#include "origin.h"
+#include "sealing.h"
+
+namespace rl {
+namespace {
+
+nb::handle member_of_tensors(Symbol name) {
+  return _PyType_Lookup(reinterpret_cast<PyTypeObject*>(Torch::get()->tensor_type.ptr()), python_name(name).ptr());
+}
+
+}  // namespace
+
+nb::handle TensorAttributes::object_of(const Value& tensor) const {
+  if (const nb::handle lent = tensor_behind(tensor)) return lent;
+  if (const auto known = shown_.find(tensor.identity()); known != shown_.end()) return known->second.second;
+  const nb::handle origin = border_.tensors().origin_of(tensor.as_any_tensor());
+  return origin && is_torch_tensor(origin) ? origin : nb::handle();
+}
+
+std::optional<Value> TensorAttributes::find(const Value& tensor, Symbol name) {
+  if (!Torch::get()) return std::nullopt;
+  const nb::handle object = object_of(tensor);
+  if (object) Watcher::spoil_current();
+  if (name == "__class__") {
+    if (!object) return std::nullopt;
+    return in_python([&] { return sealed_if_loaded(object_to_value(object.type())); });
+  }
+  if (const nb::handle member = member_of_tensors(name)) {
+    const bool is_method = PyCallable_Check(member.ptr()) != 0;
+    const Operator& op = find_operator((is_method ? "aten::" : "attribute::") + name.text(),
+                                       {.method = is_method, .from_file = may_run_loaded_code()});
+    return is_method ? make_ref<BoundMethod>(tensor, op.as_callable()) : call(op.as_callable(), std::vector{tensor});
+  }
+  std::optional<Value> found;
+  if (const Value* stored = object ? border_.stored_attribute(object, name) : nullptr) {
+    found = *stored;
+  } else if (object) {
+    found = in_python([&]() -> std::optional<Value> {
+      if (may_run_loaded_code()) {
+        const nb::object data = border_function("data_attribute")(object, python_name(name));
+        return nb::len(data) == 0 ? std::nullopt : std::optional(sealed_if_loaded(border_.to_value(data[0])));
+      }
+      const nb::handle member = class_member(object, python_name(name));
+      return is_property(member) ? call(to_callable(member.attr("fget")), std::vector{tensor})
+                                 : python_attribute(object, name);
+    });
+  }
+  if (!found) fail_as(kAttributeError, "'Tensor' object has no attribute '{}'", name);
+  return found;
+}
+
+bool TensorAttributes::set(const Value& tensor, Symbol name, const Value& value) {
+  if (!border_.tensors().gives_torch() || member_of_tensors(name) || may_run_loaded_code()) return false;
+  in_python([&] {
+    const bool deletes = value.kind() == Value::Kind::Unbound;
+    if (deletes || !object_of(tensor)) border_.settle();
+    if (!object_of(tensor)) {
+      shown_.try_emplace(tensor.identity(), tensor, border_.to_python(tensor));
+      border_.settle();
+    }
+    deletes ? nb::delattr(object_of(tensor), python_name(name))
+            : border_.store_attribute(object_of(tensor), name, value);
+  });
+  return true;
+}
+
+}  // namespace rl

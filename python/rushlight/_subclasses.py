@@ -1,0 +1,113 @@
+"""Subclasses of Python's built-in types, whose instances keep their class and their overrides.
+
+Such an instance is an object like any other. What it inherits is written in C, so a function that works on it as on
+the built-in type is compiled in its place: `dict.__len__` is `lambda self: len(builtin(self))`.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import types
+from typing import Any
+
+from rushlight import _source
+from rushlight._generated import define, primitive
+
+builtin = primitive("builtin")
+
+_PLAIN_VALUES: Any = (
+    (int, int.__int__),
+    (float, float.__float__),
+    (str, str.__str__),
+    (tuple, lambda value: tuple(tuple.__iter__(value))),
+)
+# To override these changes nothing that the core does to the plain value.
+_HARMLESS = {"__new__", "__init__", "__repr__", "__str__", "__format__", "__getnewargs__", "__reduce_ex__", "__dir__"}
+# The core asks a named tuple's class for these.
+_HEEDED_FOR_TUPLES = {"__add__", "__mul__", "__rmul__", "__lt__", "__le__", "__gt__", "__ge__"}
+
+_SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
+_SIGNS |= {"and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>"}
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_READS = {
+    "__contains__": ("self, item", "return item in builtin(self)"),
+    "__getitem__": ("self, key", "return builtin(self)[key]"),
+    "__iter__": ("self", "return iter(builtin(self))"),
+    "__len__": ("self", "return len(builtin(self))"),
+    "__reversed__": ("self", "return reversed(builtin(self))"),
+    **{f"__{name}__": ("a, b", f"return builtin(a) {sign} builtin(b)") for name, sign in _COMPARISONS.items()},
+}
+_WRITES = {
+    "__delitem__": ("self, key", "del builtin(self)[key]"),
+    "__setitem__": ("self, key, value", "builtin(self)[key] = value"),
+}
+_OF_IMMUTABLES = {
+    **_READS,
+    **{f"__{name}__": ("a, b", f"return builtin(a) {sign} builtin(b)") for name, sign in _SIGNS.items()},
+    **{f"__r{name}__": ("a, b", f"return builtin(b) {sign} builtin(a)") for name, sign in _SIGNS.items()},
+    **{f"__{name}__": ("a", f"return {name}(builtin(a))") for name in ("abs", "bool", "float", "hash", "int")},
+    "__index__": ("a", "return builtin(a)"),
+    "__invert__": ("a", "return ~builtin(a)"),
+    "__neg__": ("a", "return -builtin(a)"),
+}
+_DICT_ITEM = ("self, key", "return self.__missing__(key) if lacks(self, key) else builtin(self)[key]")
+# Only methods that call no other, since a subclass may have overridden that one.
+_SPECIAL_METHODS: dict[type, dict[str, tuple[str, str]]] = {
+    **dict.fromkeys((int, float, str, tuple), _OF_IMMUTABLES),
+    **dict.fromkeys((list, collections.OrderedDict), _READS | _WRITES),
+    **dict.fromkeys((set, frozenset), _READS),
+    dict: _READS | _WRITES | {"__getitem__": _DICT_ITEM},
+}
+_METHODS: dict[type, set[str]] = {
+    tuple: {"count", "index"},
+    list: {"append", "clear", "copy", "count", "extend", "index", "insert", "pop", "remove", "reverse", "sort"},
+    dict: {"clear", "get", "items", "keys", "pop", "popitem", "setdefault", "update", "values"},
+    collections.OrderedDict: {"items", "keys", "move_to_end", "values"},
+    set: {"add", "clear", "discard", "pop", "remove", "update"},
+    str: {"endswith", "find", "format", "join", "replace", "split", "startswith", "strip"},
+}
+
+
+def builtin_of(value: Any) -> Any:
+    """The plain value of a number, a string or a tuple. None for anything else."""
+    return next((convert(value) for kind, convert in _PLAIN_VALUES if isinstance(value, kind)), None)
+
+
+def changes_meaning(cls: type) -> bool:
+    """Whether a subclass of int, float, str or tuple has a special method that the core would pass over."""
+    heeded = _HARMLESS | (_HEEDED_FOR_TUPLES if issubclass(cls, tuple) else set())
+    return any(
+        name.startswith("__") and name not in heeded and not _source.is_standard_library(member)
+        for base in cls.__mro__
+        for name, member in vars(base).items()
+        if isinstance(member, types.FunctionType) and (name in _OF_IMMUTABLES or name.startswith("__i"))
+    )
+
+
+def _lacks(mapping: Any, key: Any) -> bool:
+    return key not in builtin(mapping) and hasattr(type(mapping), "__missing__")
+
+
+@functools.cache
+def _inherited(owner: type, name: str) -> Any:
+    if name in _METHODS.get(owner, ()):
+        parameters, line = "self, /, *args, **kwargs", f"return builtin(self).{name}(*args, **kwargs)"
+    elif name in _SPECIAL_METHODS.get(owner, ()):
+        parameters, line = _SPECIAL_METHODS[owner][name]
+    else:
+        return None
+    return define(name, parameters, [line], {"builtin": builtin, "lacks": _lacks})
+
+
+def stand_in(value: Any) -> tuple[Any, ...] | None:
+    """For a method of a built-in type: a function, and the instance if it is bound to one."""
+    if isinstance(value, (types.WrapperDescriptorType, types.MethodDescriptorType)):
+        function = _inherited(value.__objclass__, value.__name__)
+        return None if function is None else (function,)
+    if not isinstance(value, (types.BuiltinMethodType, types.MethodWrapperType)):
+        return None
+    instance, name = value.__self__, value.__name__
+    owner = next((base for base in type(instance).__mro__ if name in vars(base)), None)
+    function = None if owner is None else _inherited(owner, name)
+    return None if function is None else (function, instance)
