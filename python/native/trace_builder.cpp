@@ -5,6 +5,7 @@
 #include "ir/exceptions.h"
 #include "ir/passes.h"
 #include "script/syntax.h"
+#include "traced_state.h"
 #include "vm/script_function.h"
 
 namespace rl {
@@ -50,6 +51,19 @@ class TraceBuilder {
 
   Var call(const nb::list& inputs, const nb::tuple& keywords) {
     return add_call({.op = Op::CallFunction}, inputs, keywords);
+  }
+
+  Var call_unless_none(Var callee, const nb::list& arguments, Var otherwise) {
+    const Var none = add({.op = Op::Constant});
+    const Var is_none = add({.op = Op::Operator, .inputs = {callee, none}, .target = &find_operator("aten::__is__")});
+    Block absent;
+    Block present;
+    append(absent, {.op = Op::Yield, .inputs = {otherwise}});
+    Instruction call{.op = Op::CallFunction, .inputs = {callee}};
+    for (const nb::handle argument : arguments) call.inputs.push_back(nb::cast<Var>(argument));
+    const Var result = add(present, std::move(call));
+    append(present, {.op = Op::Yield, .inputs = {result}});
+    return add({.op = Op::If, .inputs = {is_none}, .blocks = {std::move(absent), std::move(present)}});
   }
 
   Var get_attribute(Var object, const nb::str& name) {
@@ -129,6 +143,7 @@ class TraceBuilder {
 }  // namespace
 
 void bind_trace_builder(nb::module_& module) {
+  bind_traced_state(module);
   nb::class_<TraceBuilder>(module, "TraceBuilder")
       .def(nb::init<const nb::str&, bool>())
       .def("move_to", &TraceBuilder::move_to)
@@ -138,6 +153,7 @@ void bind_trace_builder(nb::module_& module) {
       .def("apply", &TraceBuilder::apply)
       .def("call_method", &TraceBuilder::call_method)
       .def("call", &TraceBuilder::call)
+      .def("call_unless_none", &TraceBuilder::call_unless_none)
       .def("get_attribute", &TraceBuilder::get_attribute)
       .def("set_attribute", &TraceBuilder::set_attribute)
       .def("guard", &TraceBuilder::guard)

@@ -194,6 +194,8 @@ class LiveModule(ModuleProxy):
         return shown(item, self._handle.optimize) if name is None else self._child(name)
 
     def _over(self, module: Any) -> LiveModule:
+        if _is_traced(type(self._module)) and hasattr(self._module, "_share_traces"):
+            self._module._share_traces(module)
         other = object.__new__(type(self))
         vars(other).update(vars(self))
         LiveModule.__init__(other, module, self._handle.optimize)

@@ -38,6 +38,7 @@ def logged(method):
 class Hierarchy:
     source: str
     calls: list  # the shape and the seed of each call's argument
+    edits: list  # statements that change a global or a class, each for after one more call
 
     def scope(self):
         scope = {"torch": torch, "functools": functools, "__name__": "program"}
@@ -163,6 +164,13 @@ class Family:
         head = f"def {name}({me}x, k: int = {k}, {star}scale: int = {scale}):"
         return [*decorators, head, *steps, f"    return (x * k + scale + {' + 2 * '.join(terms)}) % 101"]
 
+    def edit(self):
+        cls, root, number = self.pick(), self.root.__name__, self.dice.randint(10, 19)
+        method = self.dice.choice(["first", "second", "third"])
+        edits = [f"OFFSET = {number}", f"TABLE['low'] = {number}", f"TABLE['high'].append({number})"]
+        edits += [f"{cls}.A = {number}", f"{root}.B = {number}", f"{cls}.{method} = {root}.{method}"]
+        return self.dice.choice([*edits, f"{cls}.size = {number}"])
+
     def entry(self, cls):
         name = "forward" if self.helpers else "__call__"
         terms = [self.use(cls, self.dice.choice(["second", "third"] if self.helpers else ["build", "first"]), name)]
@@ -180,4 +188,5 @@ def generate(seed):
     lines = [*helpers.lines, *modules.lines, "", f"model = {modules.classes[-1].__name__}()"]
     lines += [f"model.child = {modules.pick()}(2)"] * (dice.random() < 0.5) + ["model.eval()", ""]
     shapes = [(3,)] * 4 + [dice.choice([(2,), (5,), (3, 2)]), (3,)]
-    return Hierarchy(HEAD + "\n".join(lines), [(shape, dice.randrange(2**31)) for shape in shapes])
+    calls = [(shape, dice.randrange(2**31)) for shape in shapes]
+    return Hierarchy(HEAD + "\n".join(lines), calls, [dice.choice([helpers, modules]).edit() for _ in range(3)])

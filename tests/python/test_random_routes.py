@@ -86,24 +86,34 @@ class HierarchyCase:
     @torch.no_grad()
     def check(self, route):
         program, counts = self.program, Counter()
-        eager = program.scope()["model"]
+        theirs, ours = program.scope(), program.scope()
+        eager, has_state = theirs["model"], "level +=" in program.source
+        may_stop = route.has_guards and (has_state or "if x." in program.source)
 
         def example():
             """A trace has the effects of one call."""
             eager(hierarchy_programs.argument(*program.calls[0]))
             return (hierarchy_programs.argument(*program.calls[0]),)
 
+        def compare(call):
+            expected = eager(hierarchy_programs.argument(*call))
+            with torch.jit.optimized_execution(False):
+                actual = module(hierarchy_programs.argument(*call))
+            assert torch.equal(actual, expected), f"call {call}, edits {done}: {actual} instead of {expected}"
+            counts[f"calls of hierarchies right{' after an edit' * bool(done)}, by {route.steps[0]}"] += 1
+
+        done = []
         try:
-            module, _ = route.follow(program.scope()["model"], example)
+            module, _ = route.follow(ours["model"], example)
             for call in program.calls:
-                expected = eager(hierarchy_programs.argument(*call))
-                with torch.jit.optimized_execution(False):
-                    actual = module(hierarchy_programs.argument(*call))
-                assert torch.equal(actual, expected), f"call {call}: {actual} instead of {expected}"
-                counts[f"calls of hierarchies right, by {route.steps[0]}"] += 1
+                compare(call)
+            for edit in program.edits if "torch.jit" not in route.steps else ():
+                for scope in (ours,) if route.fixes_state else (ours, theirs):
+                    exec(edit, scope)
+                done.append(edit)
+                may_stop |= route.has_guards and not route.fixes_state
+                compare(program.calls[0])
         except (RuntimeError, torch.jit.Error) as error:
-            has_state = "level +=" in program.source
-            may_stop = route.has_guards and (has_state or "if x." in program.source)
             if not (may_stop and GUARD_FAILED in str(error)) and not (has_state and REFUSED in str(error)):
                 raise
             counts["hierarchies stopped by a guard or refused"] += 1

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import ctypes
 import dataclasses
 import functools
 import logging
@@ -431,7 +432,7 @@ def test_state_outside_a_module_is_refused():
         return history[0]
 
     check_refused(replace, rand(2), "replaces")
-    check_refused(remember, rand(2), "another one in each call")
+    check_refused(remember, rand(2), "changes what it has read")
 
 
 def test_caches_outside_a_module_are_fine():
@@ -439,11 +440,11 @@ def test_caches_outside_a_module_are_fine():
     check_trace(lambda x: x + ramp(x.size(0)), rand(3), rand(3), fails=[rand(4)])
 
 
-def test_check_trace_notices_a_changing_global_and_tries_check_inputs():
-    counter = iter(range(9))
-    check_refused(lambda x: x * next(counter), rand(2), "mismatch")
-    jit.trace(lambda x: x * next(counter), rand(2), check_trace=False)
-    jit.trace(lambda x: x * (1 + next(counter) * 1e-3), rand(2), check_tolerance=0.1)
+def test_check_trace_notices_state_inside_c_code_and_tries_check_inputs():
+    count = ctypes.CDLL(None).rand
+    check_refused(lambda x: x * count(), rand(2), "mismatch")
+    jit.trace(lambda x: x * count(), rand(2), check_trace=False)
+    jit.trace(lambda x: x * (1 + count() * 1e-11), rand(2), check_tolerance=0.1)
     jit.trace(SIZE_DECISIONS["branch"], rand(2), check_inputs=[(rand(1),)])
     with pytest.raises(RuntimeError, match=GUARD):
         jit.trace(SIZE_DECISIONS["branch"], rand(2), check_inputs=[(rand(1),), (rand(5),)])

@@ -11,15 +11,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from rushlight import _marks, _native
 from rushlight._errors import Error
 from rushlight._function import Graph, ScriptFunction
 from rushlight._module import LiveModule
 from rushlight._torch_modules import GLOBAL_HOOKS
 from rushlight._tracing import checks, current
 from rushlight._tracing.recording import Recording, Target, record, trace_call
-from rushlight._tracing.replicas import replica_with
+from rushlight._tracing.replicas import GuardedTrace, replica_with
 from rushlight._tracing.snapshot import copied
+from rushlight._tracing.state_guard import StateGuard
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -51,21 +51,24 @@ def _in_order(target: Target, call: Call) -> Call:
     return call[0], {name: call[1][name] for name in declared} | call[1]
 
 
-def _trace(target: Target, call: Call, others: Iterable[Call], options: Options) -> tuple[_native.Handle, Recording]:
+def _trace(target: Target, call: Call, others: Iterable[Call], options: Options) -> tuple[GuardedTrace, Recording]:
     call = _in_order(target, call)
-    others = list(others) or [copied(call)]
+    untouched = copied(call)
+    others = list(others) or [untouched]
     recordings, target, _ = trace_call(target, *call)
-    handle = recordings[-1].program.build(options.optimize)
+    checks.refuse_clock(target, recordings[-1], *untouched)
+    guard = StateGuard(recordings[-1].checks, recordings[-1].program.live_functions())
+    handle = recordings[-1].program.build(options.optimize, guard.handle)
     compiled = handle if target.root is None else functools.partial(handle, target.root)
     for other in others if options.check else ():
         checks.check(target, recordings[-1], compiled, *_in_order(target, other), options.tolerance)
-    return handle, recordings[-1]
+    return GuardedTrace(handle, _held_by(recordings[-1]), guard), recordings[-1]
 
 
 def trace_function(function: Callable[..., Any], call: Call, others: list[Call], options: Options) -> ScriptFunction:
     with current.paused():
-        handle, recording = _trace(Target(function, name_of(function)), call, others, options)
-    traced = ScriptFunction(handle, _held_by(recording))
+        trace, _ = _trace(Target(function, name_of(function)), call, others, options)
+    traced = ScriptFunction(trace.handle, [*trace.held, trace.guard])
     return functools.update_wrapper(traced, function, updated=())  # type: ignore[return-value]
 
 
@@ -81,28 +84,20 @@ def trace_methods(
     """`callable_as` names a method that is to be `forward` too."""
     if "forward" in calls and any(GLOBAL_HOOKS):
         raise Error("a module cannot be traced under global forward hooks, which would run twice: add them afterwards")
-    members: dict[str, Any] = {}
+    traces: dict[str, GuardedTrace] = {}
     passed: list[Any] = []
     with current.paused():
         for name, call in calls.items():
             if not callable(method := getattr(module, name, None)):
                 raise Error(f"{type(module).__name__} has no method {name!r} to trace")
             target = Target(module if name == "forward" else method, name, module)
-            handle, recording = _trace(target, call, [other[name] for other in others if name in other], options)
-            members[name] = _member(name, ScriptFunction(handle, _held_by(recording)))
+            traces[name], recording = _trace(target, call, [other[name] for other in others if name in other], options)
             passed += recording.passed
+            if not any(node.scope for node in recording.program.nodes):  # the traced module runs them around itself
+                traces[name] = traces[name].without(GLOBAL_HOOKS)
         if callable_as:
-            members["forward"] = members[callable_as]
-        return LiveModule(replica_with(module, members, passed), options.optimize)
-
-
-def _member(name: str, compiled: ScriptFunction) -> Any:
-    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return compiled(self, *args, **kwargs)
-
-    method.__name__ = method.__qualname__ = name
-    vars(method)["_rushlight_compiled"] = compiled
-    return _marks.export(method)
+            traces["forward"] = traces[callable_as]
+        return LiveModule(replica_with(module, traces, passed), options.optimize)
 
 
 def module_of(function: Any) -> Any:

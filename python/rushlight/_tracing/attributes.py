@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import torch
@@ -11,16 +10,11 @@ from torch import nn
 from rushlight._tracing import structures
 from rushlight._tracing.compiled_modules import is_compiled
 from rushlight._tracing.program import Kind, Node
-from rushlight._tracing.snapshot import Snapshot, attributes_of, containers_in
+from rushlight._tracing.snapshot import Snapshot, attributes_of, bookkeeping, containers_in
 from rushlight._tracing.tracer import SCALARS, Tracer
 
 _MISSING = object()
 _LONGEST_SETTING = 16
-
-
-@functools.cache
-def _bookkeeping() -> frozenset[str]:
-    return frozenset(vars(nn.Module())) - {"training"}
 
 
 def _is_data(value: Any) -> bool:
@@ -29,11 +23,11 @@ def _is_data(value: Any) -> bool:
 
 def is_setting_or_state(name: str, value: Any) -> bool:
     """Whether a trace can refer to this entry of a module's __dict__."""
-    return name in _bookkeeping() or _is_data(value)
+    return name in bookkeeping() or _is_data(value)
 
 
 def _is_setting(value: Any, by_library: bool) -> bool:
-    """Whether to guard it. The other settings of torch's layers describe their weights, so nobody changes them."""
+    """Whether to guard it in the graph, which is saved. The other settings of torch's layers describe their weights."""
     if by_library:
         return type(value) in (bool, float, type(None))
     if type(value) in (tuple, list) and len(value) <= _LONGEST_SETTING:
@@ -55,8 +49,6 @@ class Attributes:
         self._nodes: dict[tuple[int, str], Node] = {}
         self._values: dict[tuple[int, str], tuple[Any, Any]] = {}  # as the module has it, and as the program does
         self._root: tuple[Any, Node] | None = None
-        self.called: dict[int, Any] = {}
-        self.unguarded: dict[tuple[int, str], tuple[Any, str, Any]] = {}
         self.stored_numbers: set[tuple[int, str]] = set()
         # Whether the run has changed a module so that the next one would take other steps.
         self.is_unsettled = False
@@ -80,8 +72,7 @@ class Attributes:
         self._temporary[id(module)] = module
 
     def note_call(self, module: Any) -> None:
-        if self._is_watched(module):
-            self.called[id(module)] = module
+        self._is_watched(module)
 
     def _meet(self, module: Any, path: str | None) -> None:
         self._modules[id(module)] = module
@@ -132,14 +123,20 @@ class Attributes:
 
     def read(self, module: Any, name: str, value: Any, by_library: bool) -> Any:
         """What the program gets for one of a module's own attributes."""
-        if name in _bookkeeping() or isinstance(value, nn.Module) or not self._is_watched(module):
+        if name in bookkeeping() or not self._is_watched(module):
             return value
         key, tracer = (id(module), name), self._tracer
+        if isinstance(value, nn.Module):
+            if not is_compiled(value) or id(module) not in self._paths:
+                tracer.lookups.module_attribute(module, name)
+            return value
         if key in self._values and self._values[key][0] is value:
             return self._values[key][1]
         if self._initial.get(key, _MISSING) is not value or key in tracer.effects.stored:
             return value  # the program has put it there by a way of its own
         if any(map(tracer.is_traced, structures.walk(value))) and id(module) not in self._paths:
+            return value
+        if tracer.reads.is_for_output and not structures.tensors_in(value):
             return value
         if isinstance(value, nn.Parameter) or nn.parameter.is_lazy(value):
             given = value if tracer.known_node(value) else tracer.track(value, self._node(module, name))
@@ -154,7 +151,7 @@ class Attributes:
         elif _is_setting(value, by_library):
             tracer.guard_equal(self._node(module, name), given := value)
         else:
-            self.unguarded[key] = module, name, value
+            tracer.lookups.module_attribute(module, name)
             return value
         self._values[key] = value, given
         return given
@@ -175,20 +172,22 @@ class Attributes:
 
     def store(self, module: Any, name: str, value: Any) -> Any:
         """What the module gets when the program stores a value."""
-        if not self._is_watched(module) or name in _bookkeeping() or not _is_data(value):
+        if not self._is_watched(module) or name in bookkeeping() or not _is_data(value):
             return value
         key, tracer = (id(module), name), self._tracer
         before = attributes_of(module).get(name, _MISSING)
         if isinstance(before, torch.Tensor):
             tracer.node_of(before)  # a later use must not read the attribute, which holds something else by then
+        tracer.lookups.copied(value)
         kept = tracer.restored(value)
         if isinstance(kept, (list, dict)) and kept is not before:
             kept = structures.rebuilt(kept, structures.parts_of(kept) or {})
         owner = tracer.node_of(module) if id(module) in self._paths else tracer.constant(module)
-        node = tracer.lent_node(value) or tracer.node_of(value)
+        node = tracer.whole_node(value)
         tracer.add(Kind.SET, name, owner, node)
         tracer.lend(value, kept, node)
         tracer.effects.stored[key] = module
+        tracer.changes += 1
         self._nodes[key], self._values[key] = node, (kept, value)
         if any(type(part) in (int, float) for part in structures.walk(kept)):
             self.stored_numbers.add(key)
@@ -209,7 +208,7 @@ class Attributes:
                     if now is not changes[id(table)].get(name, _MISSING) and not is_recorded:
                         return f"{type(module).__name__}.{name}"
             for name, value in attributes_of(module).items():
-                if name not in _bookkeeping() and any(
+                if name not in bookkeeping() and any(
                     id(p) in changes and id(p) not in lent for p in containers_in(value)
                 ):
                     return f"{type(module).__name__}.{name}"

@@ -38,6 +38,8 @@ class Calls:
             if any(map(tracer.is_traced, _closed_over(function))):
                 tracer.refuse("compiled code closes over one of its tensors or sizes, which must be passed instead")
         self.passed += [part for part in structures.walk((module, args, kwargs)) if isinstance(part, nn.Module)]
+        tracer.lookups.copied(*args, *kwargs.values())
+        tracer.changes += 1
         inputs, keywords = tracer.inputs_of(args, kwargs)
         roots = {key: owner for node in (first, *inputs) for key, owner in node.roots.items()}
         plain_args, plain_kwargs = structures.mapped(numbers.plain, (args, kwargs))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from rushlight._errors import Error
 from rushlight._tracing import structures
-from rushlight._tracing.program import Kind, Node
+from rushlight._tracing.program import Kind, Node, guard_message, refusal_message
 from rushlight._tracing.recording import Recording, Target, rehearse
 from rushlight._tracing.snapshot import Snapshot, attributes_of, copied
 
@@ -53,15 +54,21 @@ def _tensor_difference(actual: Any, expected: Any, tolerance: float | None, wher
     return f"{where} has {first}, and differs in {int(wrong.sum())} of {wrong.numel()} elements"
 
 
+def _same_memory(a: Any, b: Any) -> bool:
+    return (a.data_ptr(), a.shape, a.stride(), a.dtype) == (b.data_ptr(), b.shape, b.stride(), b.dtype)
+
+
 def same_steps(first: Recording, second: Recording) -> bool:
     def same_value(a: Node, b: Node) -> bool:
         if a.kind is Kind.GLOBAL and a.value is first.captured:
             x, y = getattr(a.value, a.name), getattr(b.value, b.name, None)
             return x is y or (callable(x) and x == y)
-        if a.kind is Kind.CONSTANT and a.name == "host":
+        if a.kind is Kind.LIVE_CALL or (a.kind is Kind.CONSTANT and a.name == "host"):
             return bool(a.value.__qualname__ == b.value.__qualname__)
         if a.kind is Kind.GLOBAL:
-            return a.value is b.value
+            return a.value is b.value or (
+                type(a.value) is type(b.value) is SimpleNamespace and _same_memory(a.value.array, b.value.array)
+            )
         return type(a.value) is type(b.value) and difference(a.value, b.value, 0.0, "") is None
 
     return first.program.matches(second.program, same_value)
@@ -100,9 +107,15 @@ def compare(actual: dict[str, Any], expected: dict[str, Any], tolerance: float |
     for part, value in expected.items():
         if found := difference(actual[part], value, tolerance, f"the {part}"):
             raise Error(
-                f"mismatch between the trace of {name} and the original: {found}. The code depends on something "
-                "that a trace cannot see, such as a global variable. Use script for it."
+                f"mismatch between the trace of {name} and the original: {found}. The code may depend on something "
+                "outside Python. Use script for it."
             )
+
+
+def compare_state(recording: Recording, name: str) -> None:
+    for check in recording.checks:
+        if not check.holds():
+            raise Error(f"mismatch between {name} and its trace, since {guard_message(check.assumption(), check.site)}")
 
 
 def check(
@@ -123,6 +136,13 @@ def check(
     expected = observe(target.function, recording, args, kwargs, [])
     actual = observe(compiled, recording, args, kwargs, [])
     compare(actual, expected, None if recording.is_random else tolerance, target.name)
+
+
+def refuse_clock(target: Target, recording: Recording, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Code may time itself, as long as a second run takes the same steps."""
+    site = recording.clock_site
+    if site and not same_steps(recording, rehearse(target, args, kwargs)):
+        raise Error(refusal_message("what it computes depends on the clock, or on the system's random bytes", site))
 
 
 def _refuse_outside_state(first: Recording, second: Recording) -> None:

@@ -139,6 +139,10 @@ class Escapes:
         tracer.guard(same, True, f"`{node.text()}` has the values that it had when it was traced")
         return result
 
+    def assume_values(self, tensor: Any) -> None:
+        with torch._C.DisableTorchFunction():
+            self._data(None, tensor)
+
     def _text(self, result: str, tensor: Any, *details: Any, **more: Any) -> Any:
         return result if sites.purpose_of_line() else self._data(result, tensor)
 

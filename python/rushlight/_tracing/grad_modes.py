@@ -21,7 +21,9 @@ class GradModes:
         self._in_inference = torch.is_inference_mode_enabled()
 
     def is_off(self) -> bool:
-        return self.forced is False or (torch.is_inference_mode_enabled() and not self._in_inference)
+        is_inferring = torch.is_inference_mode_enabled() and not self._in_inference
+        # inference_mode(False) turns gradients on, and makes no switch that we see.
+        return is_inferring or (self.forced is False and not torch.is_grad_enabled())
 
     def note_switch(self, enabled: bool) -> None:
         """Leaving a block switches to the mode that it found, which looks like any other switch but for the caller."""

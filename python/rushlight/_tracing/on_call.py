@@ -15,13 +15,13 @@ import torch
 from torch import nn
 
 from rushlight._errors import Error
-from rushlight._torch_modules import GLOBAL_HOOKS
 from rushlight._tracing import checks, current
 from rushlight._tracing.ahead import module_of, name_of
 from rushlight._tracing.compiled_modules import is_compiled
 from rushlight._tracing.program import GUARD_FAILED, guard_message
 from rushlight._tracing.recording import Recording, Target, trace_call
-from rushlight._tracing.snapshot import Snapshot
+from rushlight._tracing.snapshot import Snapshot, copied
+from rushlight._tracing.state_guard import StateGuard
 
 _MOST_TRACES = 32
 _VERIFY_TOLERANCE = 1e-3
@@ -42,31 +42,14 @@ class _Trace:
     def __init__(self, recording: Recording, target: Target, form: tuple[Any, ...], optimize: bool) -> None:
         self.recording, self.form = recording, form
         self._site = recording.program.site
-        handle = recording.program.build(optimize)
+        self._guard = StateGuard(recording.checks, recording.program.live_functions())
+        handle = recording.program.build(optimize, self._guard.handle)
         self._compiled = handle if target.root is None else functools.partial(handle, target.root)
-        called = set(map(id, recording.called))
-        self._watched = [
-            (vars(module), id(module) in called) for module in recording.modules if not is_compiled(module)
-        ]
-        self._layout = self._current_layout()
-        self._unguarded = [(vars(module), name, value) for module, name, value in recording.unguarded]
-
-    def _current_layout(self) -> list[Any]:
-        """The submodules and hooks, which the compiled code takes as given."""
-        tables = ("_modules", "_forward_pre_hooks", "_forward_hooks")
-        watched = [own[table] for own, was_called in self._watched for table in tables[: 3 if was_called else 1]]
-        parts = [[*table.values()] for table in (*watched, *(GLOBAL_HOOKS if self.recording.called else ()))]
-        return [parts, [own.get("forward") for own, was_called in self._watched if was_called]]
 
     def __call__(self, form: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if form != self.form:
             given = f"{self.form[0]} positional arguments and the keywords {list(self.form[1:])}"
             raise Error(guard_message(f"the call has {given}", self._site))
-        if self._layout != self._current_layout():
-            raise Error(guard_message("no submodule, forward or hook has been added, replaced or removed", self._site))
-        for own, name, value in self._unguarded:
-            if own.get(name, value) is not value:
-                raise Error(guard_message(f"no module's {name} has been replaced", self._site))
         return self._compiled(*args, **kwargs)
 
     def snapshot(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Snapshot:
@@ -94,11 +77,11 @@ class Traced:
             function,
             name,
             root if root is not None else module_of(function),
-            keeps_classes=True,
             host_random=options.verify,
         )
         self._signature = self._target.signature()
         self._traces: list[_Trace] = []
+        self._wasted_runs = 0  # in a row, that gave no trace because they changed what they had read
         self._lock = threading.RLock()
 
     def __reduce__(self) -> Any:
@@ -164,7 +147,7 @@ class Traced:
             if trace is not traces[0]:
                 self._traces = [trace, *(other for other in self._traces if other is not trace)]
             return result
-        if len(traces) < _MOST_TRACES:
+        if len(traces) + self._wasted_runs < _MOST_TRACES:
             return self._trace(form, args, kwargs)
         warnings.warn(f"{self._target.name} has too many traces, so Python runs it: use script", RuntimeWarning, 3)
         return self._function(*args, **kwargs)
@@ -174,15 +157,21 @@ class Traced:
             return trace(form, args, kwargs)
         extra = list(self._options.parameters)
         expected = checks.observe(self._function, trace.recording, args, kwargs, extra)
+        if not self._options.retraces:
+            checks.compare_state(trace.recording, self._target.name)
         result = trace(form, args, kwargs)
         actual = checks.outcome(result, trace.recording, args, kwargs, extra)
         checks.compare(actual, expected, _VERIFY_TOLERANCE, self._target.name)
         return result
 
     def _trace(self, form: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        recordings, target, result = trace_call(self._target, args, kwargs)
+        untouched = copied((args, kwargs))
+        recordings, target, result = trace_call(self._target, args, kwargs, can_wait=True)
+        if recordings:
+            checks.refuse_clock(target, recordings[-1], *untouched)
         with self._lock:
             self._target = replace(target, separates_arguments=False)
+            self._wasted_runs = 0 if recordings else self._wasted_runs + 1
             for recording in recordings:
                 traces = [
                     trace

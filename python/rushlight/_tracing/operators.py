@@ -63,6 +63,7 @@ class Operators:
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tracer, name = self._tracer, _name_of(function)
+        tracer.lookups.contents(*(part for part in (*args, *kwargs.values()) if part is not tracer.reads.shared_array))
         plain_args, plain_kwargs = structures.mapped(numbers.plain, (args, kwargs))
         if name == "_set_grad_enabled":
             self.grad_modes.note_switch(*plain_args)
@@ -167,6 +168,7 @@ class Operators:
         for tensor, node in self._operands if addresses else ():
             if address_of(tensor) in addresses:
                 self._written.append(tensor)
+                self._tracer.changes += 1
                 self._tracer.effects.written |= node.roots
                 if self._tracer.undo is not None and node.roots:
                     self._tracer.undo.keep(tensor)

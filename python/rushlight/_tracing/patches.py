@@ -16,11 +16,12 @@ import torch
 from torch import nn
 from torch.utils import checkpoint
 
-from rushlight import _native, _torch
+from rushlight import _native, _torch, _torch_transformer
 from rushlight._classify import operator_of
 from rushlight._function import ScriptFunction
 from rushlight._module import LiveModule
 from rushlight._module_native import NativeModule
+from rushlight._script import script
 from rushlight._tracing import current, numbers, sites, structures
 from rushlight._tracing.grad_modes import is_grad_manager
 from rushlight._tracing.program import Kind
@@ -135,6 +136,15 @@ def _is_grad_enabled(original: Any) -> Any:
     return enabled
 
 
+def _is_autocast_enabled(original: Any, *device: Any) -> Any:
+    """A block that switches autocast off asks too. A trace has no such blocks, so it assumes that it is off."""
+    tracer, enabled, frame = current.tracer(), original(*device), next(sites.frames())
+    if not sites.is_library(frame) or frame.f_globals.get("__name__") == "torch.amp.autocast_mode":
+        with _stepping_aside():
+            tracer.guard(tracer.query("aten::is_autocast_enabled", *map(tracer.constant, device)), enabled)
+    return enabled
+
+
 def _default_dtype(original: Any) -> Any:
     tracer, dtype = current.tracer(), original()
     with _stepping_aside():
@@ -150,6 +160,15 @@ def _change_setting(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _compute(original: Any, *operands: Any) -> Any:
     return numbers.compute(f"math::{original.__name__}", original, *operands)
+
+
+def _encode(
+    original: Any, encoder: Any, src: Any, mask: Any = None, src_key_padding_mask: Any = None, is_causal: Any = None
+) -> Any:
+    """Under a function mode, PyTorch would not put the zeros at its padding that it does in inference."""
+    with _stepping_aside():
+        infers = script(_torch_transformer.is_inference)
+    return _torch_transformer.encode(encoder, src, mask, src_key_padding_mask, is_causal, infers)
 
 
 def _is_tracing(original: Any) -> bool:
@@ -171,8 +190,10 @@ _HANDLERS: list[tuple[Any, str, Callable[..., Any]]] = [
     (torch.autograd.function.FunctionMeta, "__getattribute__", _function_member),
     (checkpoint.CheckpointFunction, "apply", _skip_checkpoint),
     (nn.Parameter, "__new__", _make_parameter),
+    (nn.TransformerEncoder, "forward", _encode),
     (torch._C, "_is_tracing", _is_tracing),
     (torch, "is_grad_enabled", _is_grad_enabled),
+    (torch, "is_autocast_enabled", _is_autocast_enabled),
     (torch, "get_default_dtype", _default_dtype),
     *((torch, name, _change_setting) for name in ("manual_seed", "seed", "set_rng_state", "set_default_dtype")),
     *((torch.random, name, _change_setting) for name in ("manual_seed", "seed", "set_rng_state")),
@@ -194,7 +215,8 @@ def _patch_for(original: Any, handler: Callable[..., Any]) -> Any:
             return original(*args, **kwargs)
         return handler(original, *args, **kwargs)
 
-    # Code that is compiled meanwhile must see through it.
+    # Code that is compiled meanwhile must see through it, and so must the guards of other traces.
+    vars(patch)["_rushlight_patches"] = original
     if operator := operator_of(original):
         _torch.OPERATORS[id(original)] = _torch.OPERATORS[id(patch)] = operator[0]
     else:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import itertools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,6 +46,7 @@ class Kind(enum.Enum):
     OPERATOR = enum.auto()
     METHOD = enum.auto()
     CALL = enum.auto()
+    LIVE_CALL = enum.auto()  # calls `value` on all inputs but the first, which is what a frozen or saved trace gives
     GET = enum.auto()
     SET = enum.auto()
     GUARD = enum.auto()  # `value` is the truth that its input must have
@@ -123,13 +126,19 @@ class Program:
             )
         )
 
-    def build(self, optimize: bool) -> _native.Handle:
+    def live_functions(self) -> list[Any]:
+        return [node.value for node in self.nodes if node.kind is Kind.LIVE_CALL]
+
+    def build(self, optimize: bool, state: _native.Handle | None = None) -> _native.Handle:
+        """`state` is the guard on Python's state, which comes before all else."""
         builder = _native.TraceBuilder(self.name, self.is_method)
         builder.move_to(self.site.file, self.site.line, self.site.text, self.site.function, "")
+        if state is not None:
+            builder.global_(state, "python_state")
         # Freezing fixes globals, so an attribute that the trace stores to cannot be one.
         stored = {(id(n.inputs[0].value), n.name) for n in self.nodes if n.kind is Kind.SET}
         variables: dict[Node, int] = {}
-        place = None
+        place, live_names = None, (f"live{index}" for index in itertools.count())
         for node in self.nodes:
             if place != (node.site, node.scope):
                 place = (node.site, node.scope)
@@ -150,6 +159,12 @@ class Program:
                     variables[node] = builder.call_method(node.name, inputs, node.keywords)
                 case Kind.CALL:
                     variables[node] = builder.call(inputs, node.keywords)
+                case Kind.LIVE_CALL if state is None:
+                    variables[node] = inputs[0]
+                case Kind.LIVE_CALL:
+                    variables[node] = builder.call_unless_none(
+                        builder.global_(state, next(live_names)), inputs[1:], inputs[0]
+                    )
                 case Kind.GET:
                     variables[node] = builder.get_attribute(inputs[0], node.name)
                 case Kind.SET:
@@ -162,8 +177,13 @@ class Program:
         return handle
 
 
+def refusal_message(what: str, site: Site) -> str:
+    return f"cannot trace this code: {what}, at\n  {site}\nUse script for it."
+
+
 def guard_message(assumption: str, site: Site) -> str:
+    """It is saved with the trace, so it names no folder."""
     return (
-        f"{GUARD_FAILED}: it assumed that {assumption}, at\n  {site}\n"
+        f"{GUARD_FAILED}: it assumed that {assumption}, at\n  {site.shown_as(os.path.basename(site.file))}\n"
         "Use script for this code, which keeps its decisions, or compile, which traces again."
     )

@@ -10,7 +10,7 @@ import random
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy
@@ -18,13 +18,18 @@ import torch
 
 from rushlight._annotations import signature_of
 from rushlight._errors import Error
-from rushlight._tracing import blind_spots, current, leftovers, patches, sites, structures
+from rushlight._tracing import blind_spots, current, leftovers, patches, sites, stepping, structures
+from rushlight._tracing.accesses import Accesses
 from rushlight._tracing.attributes import Attributes
 from rushlight._tracing.calls import Calls
+from rushlight._tracing.frame_watcher import FrameWatcher
 from rushlight._tracing.modes import DispatchMode, FunctionMode
 from rushlight._tracing.operators import Operators
-from rushlight._tracing.program import Kind, Node, Program
+from rushlight._tracing.outside_stores import repeat_outside_stores
+from rushlight._tracing.program import Kind, Node, Program, refusal_message
+from rushlight._tracing.reads import RANDOM_SOURCES
 from rushlight._tracing.snapshot import Snapshot, copied
+from rushlight._tracing.state_guard import Check
 from rushlight._tracing.tracer import SCALARS, Effects, Tracer
 
 _MOST_PAIRED = 16
@@ -37,7 +42,6 @@ class Target:
     function: Callable[..., Any]
     name: str
     root: Any = None  # the module that becomes the trace's first argument
-    keeps_classes: bool = False  # whether a subclass of dict comes back as such, at the cost of a call to Python
     host_random: bool = False  # whether PyTorch draws the random numbers
     followed: frozenset[tuple[int, str]] = frozenset()
     separates_arguments: bool = False  # whether a tensor that is given twice is seen as two
@@ -62,13 +66,14 @@ class Recording:
     effects_before_guards: Effects
     captured: Any
     modules: list[Any]
-    called: list[Any]
     passed: list[Any]
-    unguarded: list[tuple[Any, str, Any]]  # (module, name, value) of what it read that the IR cannot compare
     # What to trace instead, if this run is not like those that will follow it.
     better_target: Target | None
     # Weak references to the tensors that have outlived the run, with their nodes.
     left_behind: list[tuple[Any, Node]]
+    clock_site: sites.Site | None  # where it read the clock, if it did
+    checks: list[Check] = field(default_factory=list)  # of Python's state
+    broken: Check | None = None  # one that the run has itself made fail, as by filling a cache
 
 
 class _Run(Tracer):
@@ -78,6 +83,9 @@ class _Run(Tracer):
         self.attributes = Attributes(self, set(target.followed))
         self.operators = Operators(self)
         self.calls = Calls(self, self.operators, self.attributes)
+        self.watcher = FrameWatcher(
+            self.reads, Accesses(self.reads, self.lookups, self.operators.escapes.assume_values)
+        )
         self.definition_site = sites.definition_site(target.definition)
         self.fixed_site = self.definition_site
         self.arguments: dict[int, tuple[Any, Node]] = {}
@@ -88,17 +96,20 @@ class _Run(Tracer):
         bound_args, bound_kwargs = self.bind_arguments(args, kwargs)
         start, random_state, grad_enabled = len(self.nodes), _python_random_state(), torch.is_grad_enabled()
         self.fixed_site = None
+        self.watch_entry()
         try:
             with (
                 patches.installed(),
                 DispatchMode(self.operators),
                 FunctionMode(self.operators),
                 blind_spots.watching(self, self.definition_site) as asked,
+                stepping.reporting(self),
                 current.recording_to(self),
             ):
                 output = self.target.function(*bound_args, **bound_kwargs)
         finally:
             self.token.is_running, self.fixed_site = False, self.definition_site
+            self.reads.is_for_output = self.reads.is_by_library = False
             self.return_lent()
         while self.token.read_elsewhere:
             number = self.token.read_elsewhere.pop()
@@ -111,13 +122,31 @@ class _Run(Tracer):
         self.guard_questions(asked, start)
         tensors = structures.tensors_in((args, kwargs))
         self.can_separate_arguments = "identity" not in asked and len(set(map(id, tensors))) < len(tensors)
-        return self.result_node(output), self.restored(output)
+        self.lookups.copied(output, *self.lent_copies())
+        lent = set(map(id, self.lent_copies()))
+        for part in structures.walk(output, lent):
+            if structures.parts_of(part) is None and not isinstance(part, (torch.Tensor, *SCALARS, numpy.generic)):
+                self.refuse(f"it returns a {type(part).__name__}")
+        return self.whole_node(output), self.restored(output)
+
+    def watch_entry(self) -> None:
+        """Notes what the call reads before any of its code runs."""
+        function = self.target.function
+        self.lookups.function(function)
+        if inspect.ismethod(function) and getattr(function.__self__, function.__name__, None) == function:
+            self.lookups.attribute(function.__self__, function.__name__)
 
     def finish(self, ending: tuple[Node, Any]) -> Recording:
         """Takes what `call` gave, which must be all that holds the result, since references to it are counted."""
         target, attributes, result = self.target, self.attributes, ending[0]
         if changed := attributes.unrecorded_change():
             self.refuse(f"it changes {changed} in a way that a trace cannot repeat")
+        self.reads.drop_temporaries(self, attributes, ending, lasting=target)
+        for history in self.reads.histories():
+            if history.advanced_at is not None:
+                self.refuse(_using_up(history.owner), history.advanced_at)
+        repeat_outside_stores(self, [*self.lent_originals(), *map(vars, attributes.modules())])
+        self.share_arrays()
         self.hold_captured(Counter(map(id, structures.tensors_in(ending[1]))))
         followed = target.followed | attributes.stored_numbers
         better = replace(target, followed=followed, separates_arguments=self.can_separate_arguments)
@@ -129,11 +158,10 @@ class _Run(Tracer):
             self.effects_before_guards,
             self.captured,
             attributes.modules(),
-            list(attributes.called.values()),
             self.calls.passed,
-            [read for key, read in attributes.unguarded.items() if key not in self.effects.stored],
             better if changed or attributes.is_unsettled or self.can_separate_arguments else None,
             self.tracked(),
+            self.reads.clock_site,
         )
 
     def bind_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -171,16 +199,6 @@ class _Run(Tracer):
         for first, second in itertools.combinations(nodes, 2):
             self.guard(self.query("aten::__is__", first, second), False)
 
-    def result_node(self, value: Any) -> Node:
-        parts = structures.parts_of(value)
-        if lent := self.lent_node(value):
-            return lent
-        if parts is None and not isinstance(value, (torch.Tensor, *SCALARS, numpy.generic)):
-            self.refuse(f"it returns a {type(value).__name__}")
-        elif self.target.keeps_classes and parts is not None and isinstance(value, dict) and type(value) is not dict:
-            return self.rebuilding(value, [self.result_node(part) for part in parts.values()])
-        return self.node_of(value) if parts is None else self.construct(value, [*map(self.result_node, parts.values())])
-
 
 def _parameters(
     signature: inspect.Signature | None, count: int, keywords: list[str]
@@ -192,6 +210,11 @@ def _parameters(
     defaults = [declared[name].default if name in declared else inspect.Parameter.empty for name in names]
     optional = len(list(itertools.takewhile(lambda value: type(value) in SCALARS, reversed(defaults))))
     return [(name, (defaults[index],) if index >= len(names) - optional else ()) for index, name in enumerate(names)]
+
+
+def _using_up(source: Any) -> str:
+    what = "random numbers" if isinstance(source, RANDOM_SOURCES) else "items"
+    return f"it draws {what} from a {type(source).__name__}, which would be the same in every call"
 
 
 def _identifier(name: str) -> str:
@@ -212,9 +235,14 @@ def record(
             undo.keep((args, kwargs), tensors=False)
         run = _Run(target, undo)
         ending = run.call(args, kwargs)
-        recording, references = run.finish(ending), run.numbers
+        recording, references, reads = run.finish(ending), run.numbers, run.reads
         run.attributes.release()
+        run.watcher.release()
         run.release()
+        reads.drop_temporaries(ending, lasting=target)
+        recording.checks = reads.checks()
+        recording.broken = next((check for check in recording.checks if not check.holds()), None)
+        del reads
         leftovers.replace_numbers([number for reference in references if (number := reference()) is not None])
         return recording, ending[1]
 
@@ -228,14 +256,25 @@ def rehearse(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R
         undo.restore()
 
 
-def trace_call(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Recording], Target, Any]:
-    """Makes one call for real. Gives the traces, of which the last is for the calls to come, and the call's result."""
+def trace_call(
+    target: Target, args: tuple[Any, ...], kwargs: dict[str, Any], can_wait: bool = False
+) -> tuple[list[Recording], Target, Any]:
+    """Makes one call for real. Gives the traces, of which the last is for the calls to come, and the call's result.
+
+    Changes to Python's state cannot be undone, so a caller that `can_wait` for its next call is spared a second run.
+    It then gets no trace, since one would not repeat those changes.
+    """
     untouched = copied((args, kwargs))
     first, output = record(target, args, kwargs)
     recordings = [first]
-    if first.better_target is not None:
-        target = first.better_target
+    target = first.better_target or target
+    if can_wait and first.broken is not None and first.refusal is None:
+        return [], target, output
+    if first.better_target is not None or (first.broken is not None and first.refusal is None):
         recordings.append(rehearse(target, *untouched))
     if recordings[-1].refusal is not None:
         raise Error(recordings[-1].refusal)
-    return [recording for recording in recordings if recording.refusal is None], target, output
+    if (broken := recordings[-1].broken) is not None:
+        what = f"in each call it replaces or changes what it has read ({broken.subject})"
+        raise Error(refusal_message(what, broken.site))
+    return [recording for recording in recordings if not (recording.refusal or recording.broken)], target, output

@@ -8,16 +8,21 @@ from __future__ import annotations
 
 import functools
 import types
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
-from rushlight import _marks
+from rushlight import _marks, _native
 from rushlight._annotations import annotations_of
+from rushlight._function import ScriptFunction
 from rushlight._module_tree import is_plain_module, replicate
 from rushlight._outline import exported_methods
 from rushlight._tracing.attributes import is_setting_or_state
+from rushlight._tracing.snapshot import bookkeeping
+from rushlight._tracing.state_copies import module_pairs, moved
+from rushlight._tracing.state_guard import Check, StateGuard
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
@@ -26,7 +31,55 @@ def _is_framework(cls: type) -> bool:
     return cls.__module__.partition(".")[0] in ("torch", "rushlight", "builtins")
 
 
-class _Part(nn.Module):
+class GuardedTrace(NamedTuple):
+    handle: _native.Handle
+    held: list[Any]  # what the core does not keep alive
+    guard: StateGuard
+
+    def checking(self, checks: list[Check]) -> GuardedTrace:
+        guard = StateGuard(checks, self.guard.live_functions)
+        return GuardedTrace(_native.with_guard(self.handle, self.guard.handle, guard.handle), self.held, guard)
+
+    def without(self, owners: Iterable[Any]) -> GuardedTrace:
+        left_out = set(map(id, owners))
+        return self.checking([check for check in self.guard.checks if id(check.owner) not in left_out])
+
+
+def _method(name: str, trace: GuardedTrace) -> Any:
+    compiled = ScriptFunction(trace.handle, trace.held)
+
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return compiled(self, *args, **kwargs)
+
+    method.__name__ = method.__qualname__ = name
+    vars(method)["_rushlight_compiled"] = compiled
+    return _marks.export(method)
+
+
+class _Traced(nn.Module):
+    # Only the root has them. In its class they would keep the tree alive until the next collection of cycles.
+    __slots__ = ("_traces",)
+
+    _traces: dict[str, GuardedTrace]
+
+    def _take_traces(self, traces: dict[str, GuardedTrace]) -> None:
+        """Gives it a class of its own, whose methods they are."""
+        cls = type(self)
+        members = {name: member for name, member in vars(cls).items() if name not in ("__dict__", "__weakref__")}
+        members |= {name: _method(name, trace) for name, trace in traces.items()}
+        object.__setattr__(self, "__class__", type(cls.__name__, cls.__bases__, members))
+        object.__setattr__(self, "_traces", traces)
+
+    def _share_traces(self, copy: _Traced) -> None:
+        """The traces of a copy of the tree guard the copy's own state."""
+        for part, twin in module_pairs(self, copy, set()):
+            if isinstance(twin, _Part) and not hasattr(twin, "_cls"):
+                twin._set_origin(part._cls, dict(part._extras))
+        if traces := getattr(self, "_traces", None):
+            copy._take_traces({name: t.checking(moved(t.guard.checks, self, copy)) for name, t in traces.items()})
+
+
+class _Part(_Traced):
     __slots__ = ("_cls", "_extras")
 
     _cls: Any
@@ -112,8 +165,21 @@ def _as_part(module: Any, part_class: Any) -> Any:
     return part
 
 
-def replica_with(module: Any, methods: dict[str, Any], passed: list[Any]) -> Any:
-    """Its root has the traced `methods`. The modules that are `passed` to compiled code keep their own code."""
+def replica_with(module: Any, traces: dict[str, GuardedTrace], passed: list[Any]) -> Any:
+    """Its root has the `traces` for methods. The modules that are `passed` to compiled code keep their own code."""
+    root = _replica(module, {name: _method(name, trace) for name, trace in traces.items()}, passed)
+    # The root runs the hooks that it gets later around its trace.
+    hooks = [table for name, table in vars(module).items() if name in bookkeeping() and "hooks" in name]
+
+    def for_replica(trace: GuardedTrace) -> GuardedTrace:
+        checks = trace.without([module, *hooks]).guard.checks
+        return trace.checking(moved(checks, module, root, keeps_containers=True))
+
+    root._take_traces({name: for_replica(trace) for name, trace in traces.items()})
+    return root
+
+
+def _replica(module: Any, methods: dict[str, Any], passed: list[Any]) -> Any:
     cls, replicas = type(module), dict[int, Any]()
     whole = replicate(module, replicas)
     for name in methods:
@@ -121,7 +187,7 @@ def replica_with(module: Any, methods: dict[str, Any], passed: list[Any]) -> Any
     for table in ("_forward_pre_hooks", "_forward_hooks"):  # they are in the trace
         vars(whole)[table] = type(vars(whole)[table])()
     if any(name not in methods for name in exported_methods(cls)) or any(other is module for other in passed):
-        root: Any = object.__new__(type(cls.__name__, (nn.Module,), _description_of(cls) | _own_members(cls) | methods))
+        root: Any = object.__new__(type(cls.__name__, (_Traced,), _description_of(cls) | _own_members(cls) | methods))
         vars(root).update(vars(whole))
         return root
 

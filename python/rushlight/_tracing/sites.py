@@ -9,12 +9,13 @@ import linecache
 import logging
 import sys
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from rushlight import _syntax
 
-_OUTPUTS = frozenset({"print", "pprint", "warn", "debug", "info", "warning", "error", "warning_once", "info_once"})
+_OUTPUTS = frozenset({"print", "pprint", "warn", "debug", "info", "warning", "error", "exception", "critical"})
+_OUTPUTS |= {"warning_once", "info_once"}
 
 
 class Site(NamedTuple):
@@ -27,7 +28,10 @@ class Site(NamedTuple):
         return linecache.getline(self.file, self.line).strip()
 
     def __str__(self) -> str:
-        return f'File "{self.file}", line {self.line}, in {self.function}\n    {self.text}'
+        return self.shown_as(self.file)
+
+    def shown_as(self, file: str) -> str:
+        return f'File "{file}", line {self.line}, in {self.function}\n    {self.text}'
 
 
 def package_of(frame: FrameType) -> str:
@@ -44,7 +48,11 @@ def frames() -> Iterator[FrameType]:
 
 
 def is_library(frame: FrameType) -> bool:
-    package = package_of(frame)
+    return is_library_module(frame.f_globals.get("__name__", ""))
+
+
+def is_library_module(name: object) -> bool:
+    package = str(name).partition(".")[0]
     return package in ("torch", "numpy", "rushlight") or package in sys.stdlib_module_names
 
 
@@ -80,6 +88,13 @@ def purpose_of_line() -> str:
     return _purposes("".join(linecache.getlines(frame.f_code.co_filename))).get(frame.f_lineno, "")
 
 
+def output_lines(code: CodeType) -> frozenset[int]:
+    if _OUTPUTS.isdisjoint(code.co_names) and "log" not in code.co_names:
+        return frozenset()
+    purposes = _purposes("".join(linecache.getlines(code.co_filename)))
+    return frozenset(line for *_, line in code.co_lines() if line and purposes.get(line) == "output")
+
+
 @functools.lru_cache(maxsize=32)
 def _purposes(source: str) -> dict[int, str]:
     try:
@@ -90,17 +105,34 @@ def _purposes(source: str) -> dict[int, str]:
     for statement in ast.walk(tree):
         if not isinstance(statement, ast.stmt):
             continue
-        last = statement.lineno if hasattr(statement, "body") else statement.end_lineno or 0
+        purpose = _purpose_of(statement)
+        last = statement.lineno if hasattr(statement, "body") and not purpose else statement.end_lineno or 0
         for line in range(statement.lineno, last + 1):
-            purposes[line] = "" if line in purposes else _purpose_of(statement)
+            purposes[line] = purpose if purposes.get(line, purpose) == purpose else ""
     return purposes
 
 
+def _binds_names(node: ast.AST) -> bool:
+    return any(isinstance(part, (ast.Lambda, ast.NamedExpr)) for part in ast.walk(node))
+
+
+def _is_logger_call(statement: ast.stmt) -> bool:
+    """Beyond doubt, unlike `parser.error(...)`, which does not return."""
+    callee = ast.unparse(getattr(getattr(statement, "value", None), "func", ast.Pass())).lower()
+    return callee in ("print", "pprint", "pprint.pprint", "warn", "warnings.warn") or "log" in callee.rpartition(".")[0]
+
+
 def _purpose_of(statement: ast.stmt) -> str:
+    if isinstance(statement, ast.If):
+        inner = [*statement.body, *statement.orelse]
+        prints = all(_purpose_of(s) == "output" and (isinstance(s, ast.If) or _is_logger_call(s)) for s in inner)
+        return "output" if prints and not _binds_names(statement.test) else ""
     call = statement.value if isinstance(statement, ast.Expr) else None
-    if not isinstance(call, ast.Call) or any(isinstance(part, (ast.Lambda, ast.NamedExpr)) for part in ast.walk(call)):
+    if not isinstance(call, ast.Call) or _binds_names(call):
         return ""
     if any(keyword.arg == "file" and not ast.unparse(keyword.value).endswith("stderr") for keyword in call.keywords):
         return ""
     name = getattr(call.func, "attr", getattr(call.func, "id", ""))
+    if name == "log" and ast.unparse(call.func).lower().endswith(("logger.log", "logging.log")):
+        return "output"
     return "output" if name in _OUTPUTS else "check" if name == "_assert" else ""

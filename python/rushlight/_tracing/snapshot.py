@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +15,12 @@ from rushlight._tracing import structures
 from rushlight._tracing.compiled_modules import behind, is_compiled, members_of, set_member
 
 _TABLES = ("_parameters", "_buffers", "_modules")
+
+
+@functools.cache
+def bookkeeping() -> frozenset[str]:
+    """The names of what every module has in its __dict__ for torch's own use."""
+    return frozenset(vars(nn.Module())) - {"training"}
 
 
 def memory_of(tensor: Any) -> Any:

@@ -16,7 +16,9 @@ import torch
 
 from rushlight import _marks
 from rushlight._tracing import blind_spots, numbers, sites, structures
-from rushlight._tracing.program import Kind, Node
+from rushlight._tracing.lookups import Lookups
+from rushlight._tracing.program import Kind, Node, refusal_message
+from rushlight._tracing.reads import Reads
 from rushlight._tracing.sites import Site
 from rushlight._tracing.snapshot import Snapshot
 
@@ -62,11 +64,29 @@ def _is_abandoned(reference: weakref.ref[Any], returned: Counter[int]) -> bool:
     return is_abandoned
 
 
+def _rebuilder(value: Any) -> Any:
+    """A function that makes an object like this one from its parts, since only Python knows how."""
+    keys = list(structures.parts_of(value) or ())
+    template = structures.mapped(
+        lambda leaf: torch.empty(0) if isinstance(leaf, torch.Tensor) else numbers.plain(leaf), value, True
+    )
+
+    def rebuild(*parts: Any) -> Any:
+        return structures.rebuilt(template, dict(zip(keys, parts, strict=True)))
+
+    rebuild.__qualname__ = f"making a {type(value).__name__}"
+    return rebuild
+
+
 class Tracer:
     def __init__(self, undo: Snapshot | None, host_random: bool) -> None:
         self.undo = undo
         self.host_random = host_random
         self.token = Token()
+        self.changes = 0  # how often it has written to a tensor or a module, or may have
+        self.reads = Reads(lambda: self.changes)
+        self.lookups = Lookups(self.reads)
+        self.shared_arrays: list[tuple[Any, Any, Node]] = []  # each with its tensor, and the constant that copies it
         self.nodes: list[Node] = []
         self.scope = ""
         self.fixed_site: Site | None = None
@@ -89,7 +109,7 @@ class Tracer:
     def refuse(self, what: str, site: Site | None = None) -> None:
         """The run goes on, since the program could catch an exception, but its trace will not be used."""
         if self.refusal is None:
-            self.refusal = f"cannot trace this code: {what}, at\n  {site or self.site()}\nUse script for it."
+            self.refusal = refusal_message(what, site or self.site())
 
     # Nodes
 
@@ -117,7 +137,17 @@ class Tracer:
 
     def literal(self, tensor: Any) -> Node:
         """A fresh tensor on each call, with the values that this one has now."""
-        return self.add(Kind.METHOD, "clone", self.constant(tensor.detach().clone()), is_query=True)
+        values, array, self.reads.shared_array = self.constant(tensor.detach().clone()), self.reads.shared_array, None
+        if array is not None and array.size and tensor.data_ptr() == array.ctypes.data and tensor.shape == array.shape:
+            self.shared_arrays.append((array, tensor.detach(), values))
+        return self.add(Kind.METHOD, "clone", values, is_query=True)
+
+    def share_arrays(self) -> None:
+        """A tensor over an array from outside is read on every call, which costs less than to compare the array."""
+        for array, tensor, node in self.shared_arrays:
+            if self.reads.stop_checking(array):
+                node.kind, node.name, node.value = Kind.GLOBAL, "array", types.SimpleNamespace(array=tensor)
+                self.lookups.attribute(array, "shape")
 
     def detached(self, node: Node) -> Node:
         if node.is_detached:
@@ -194,7 +224,7 @@ class Tracer:
         """A container like this one."""
         roots = {key: owner for item in items for key, owner in item.roots.items()}
         if structures.is_record(value):
-            return self.rebuilding(value, items)
+            return self.host_call(_rebuilder(value), items)
         if isinstance(value, dict):
             items = [node for key, item in zip(value, items, strict=True) for node in (self.node_of(key), item)]
         if isinstance(value, tuple) and hasattr(type(value), "__match_args__") and value:
@@ -203,18 +233,20 @@ class Tracer:
         name = next(name for cls, name in names.items() if isinstance(value, cls))
         return self.add(Kind.OPERATOR, f"prim::{name}", *items, is_query=True, roots=roots)
 
-    def rebuilding(self, value: Any, items: list[Node]) -> Node:
-        """Has Python make an object like this one, since only Python knows how."""
-        keys = list(structures.parts_of(value) or ())
-        template = structures.mapped(
-            lambda leaf: torch.empty(0) if isinstance(leaf, torch.Tensor) else numbers.plain(leaf), value, True
-        )
+    def whole_node(self, value: Any) -> Node:
+        """For a value that leaves the trace's own operators, and so must keep its classes."""
+        parts = structures.parts_of(value)
+        if parts is None or self.lent_node(value):
+            return self.lent_node(value) or self.node_of(value)
+        items = [self.whole_node(part) for part in parts.values()]
+        node = self.construct(value, items)
+        if node.kind is Kind.CALL or type(value) in (tuple, list, dict, slice):
+            return node
+        return self.live_call(_rebuilder(value), items, node)
 
-        def rebuild(*parts: Any) -> Any:
-            return structures.rebuilt(template, dict(zip(keys, parts, strict=True)))
-
-        rebuild.__qualname__ = f"making a {type(value).__name__}"
-        return self.host_call(rebuild, items)
+    def live_call(self, function: Any, inputs: list[Node], otherwise: Node) -> Node:
+        """A call to Python that freezing and saving leave out."""
+        return self.add(Kind.LIVE_CALL, "", otherwise, *inputs, value=_marks.ignore(function), roots=otherwise.roots)
 
     def host_call(self, function: Any, inputs: list[Node], keywords: tuple[str, ...] = ()) -> Node:
         callee = self.add(Kind.CONSTANT, "host", value=_marks.ignore(function), is_query=True)
@@ -383,6 +415,9 @@ class Tracer:
 
     def lent_node(self, value: Any) -> Node | None:
         return next((node for bound, _, _, node in self._lent if bound is value), None)
+
+    def lent_copies(self) -> list[Any]:
+        return [bound for bound, _, _, _ in self._lent]
 
     def lent_originals(self) -> list[Any]:
         return [value for _, value, _, _ in self._lent]

@@ -1,0 +1,314 @@
+"""What each kind of instruction reads or changes, given its operands. A call to a function in C counts as one."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import io
+import operator
+import os
+import pickle
+import re
+import time
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy
+import torch
+
+from rushlight import _native
+from rushlight._torch_modules import GLOBAL_HOOKS
+from rushlight._tracing import sites, threads
+from rushlight._tracing.bytecode import Step
+from rushlight._tracing.lookups import Lookups, is_a
+from rushlight._tracing.reads import CONTAINERS, RANDOM_SOURCES, Reads
+from rushlight._tracing.state_guard import MISSING, Question
+
+_BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
+_UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_CACHED = type(functools.cache(id))
+
+# Functions that do what a method of their first argument does.
+_AS_METHODS: dict[int, str] = {
+    id(function): name
+    for name, functions in {
+        "__getattribute__": (getattr, hasattr),
+        "__setattr__": (setattr, delattr),
+        "__len__": (len, bool),
+        "__next__": (next,),
+        "__iter__": (iter,),
+        "__getitem__": (operator.getitem,),
+        "__contains__": (operator.contains,),
+    }.items()
+    for function in functions
+}
+_READ_NOTHING = frozenset(map(id, (isinstance, issubclass, type, id, callable, super, vars, print, functools.partial)))
+_ITERATE = frozenset(map(id, (list, tuple, set, frozenset, enumerate, zip, reversed)))
+_READ_ATTRIBUTES = frozenset(map(id, (pickle.dumps, pickle.dump)))
+_SHARE_MEMORY = frozenset(map(id, (torch.from_numpy, torch.as_tensor, torch.asarray)))
+_CLOCK_NAMES = [name + unit for name in ("time", "monotonic", "perf_counter", "process_time") for unit in ("", "_ns")]
+_CLOCKS = frozenset(map(id, (os.urandom, *(getattr(time, name) for name in _CLOCK_NAMES))))
+_ADVANCE = frozenset({"send", "read", "readline", "readlines", "readinto"})
+_ADD = frozenset({"extend", "extendleft", "appendleft", "insert", "update", "rotate", "reverse", "move_to_end"})
+_READ_AND_CHANGE = frozenset(
+    {"pop", "popleft", "popitem", "remove", "sort", "difference_update", "intersection_update"}
+)
+
+
+class Accesses:
+    """Each public method takes a `Step` and its operands, or the frame if it has none."""
+
+    def __init__(self, reads: Reads, lookups: Lookups, assume_tensor: Callable[[Any], Any]) -> None:
+        self._assume_tensor = assume_tensor
+        self._reads = reads
+        self._lookups = lookups
+
+    # Variables
+
+    def load_global(self, step: Step, frame: types.FrameType) -> None:
+        name, reads = step.argument, self._reads
+        value = dict.get(frame.f_globals, name, MISSING)
+        if reads.is_by_library:
+            if name.startswith("_") and is_a(value, CONTAINERS) and not any(value is hooks for hooks in GLOBAL_HOOKS):
+                reads.ignore(value)  # one of its caches
+                return
+            # Of a library's functions, users replace only PyTorch's.
+            if value is MISSING or (callable(value) and sites.package_of(frame) != "torch"):
+                return
+        reads.item(reads.note_lasting(frame.f_globals), name, f"the global `{name}`")
+        if value is MISSING:
+            reads.item(reads.note_lasting(frame.f_builtins), name, f"the builtin `{name}`")
+        self._lookups.function(value)
+
+    def store_global(self, step: Step, frame: types.FrameType) -> None:
+        self._reads.write(self._reads.note_lasting(frame.f_globals), step.argument, step.is_update)
+
+    def load_cell(self, step: Step, frame: types.FrameType) -> None:
+        name, slot = step.argument
+        if type(cell := _native.local_slot(frame, slot)) is types.CellType:
+            self._reads.part(cell, Question.CELL, None, f"`{name}`", None)
+
+    def store_cell(self, step: Step, frame: types.FrameType) -> None:
+        self._reads.write(_native.local_slot(frame, step.argument[1]), None, step.is_update)
+
+    # Attributes
+
+    def load_attribute(self, step: Step, owner: Any) -> None:
+        self._lookups.attribute(owner, step.argument)
+
+    def load_inherited(self, step: Step, _: Any, cls: Any, receiver: Any) -> None:
+        if is_a(cls, type) and (is_a(receiver, cls) or (is_a(receiver, type) and issubclass(receiver, cls))):
+            self._lookups.attribute(super(cls, receiver), step.argument)
+
+    def store_attribute(self, step: Step, owner: Any) -> None:
+        self._lookups.store_attribute(owner, step.argument, step.is_update)
+
+    def special_method(self, receiver: Any, name: str) -> None:
+        """Python has looked it up by itself, for an operator, a call or a statement."""
+        if type(receiver) is types.CellType and receiver != types.CellType():
+            receiver = receiver.cell_contents
+        self._lookups.member(type(receiver).__mro__, name)
+
+    def match_class(self, step: Step, subject: Any, cls: Any, names: tuple[str, ...]) -> None:
+        for name in (*getattr(cls, "__match_args__", ())[: step.argument], *names):
+            self._lookups.attribute(subject, name)
+
+    # Items
+
+    def load_item(self, step: Step, container: Any, key: Any) -> None:
+        self._lookups.item(container, key)
+
+    def load_slice(self, step: Step, container: Any, start: Any, stop: Any) -> None:
+        self._lookups.item(container, slice(start, stop))
+
+    def store_item(self, step: Step, container: Any, key: Any) -> None:
+        self._lookups.store_item(container, key, step.is_update)
+
+    def delete_item(self, step: Step, container: Any, key: Any) -> None:
+        self._lookups.store_item(container, key if is_a(container, dict) else slice(None))
+
+    def store_slice(self, step: Step, container: Any, start: Any, stop: Any) -> None:
+        self._lookups.store_item(container, slice(start, stop))
+
+    def contains(self, step: Step, key: Any, container: Any) -> None:
+        self._lookups.membership(container, key)
+
+    def measure(self, step: Step, value: Any) -> None:
+        if is_a(value, numpy.ndarray):
+            self._reads.whole(value)
+        self._lookups.size(value)
+
+    def iterate(self, step: Step | None, value: Any) -> None:
+        if is_a(value, dict):
+            self._reads.keys(value)
+        elif is_a(value, Iterator):
+            self._reads.advance(value)
+        else:
+            self._lookups.items(value)
+
+    def merge(self, step: Step, mapping: Any) -> None:
+        self._lookups.items(mapping)
+
+    def compute(self, step: Step, *operands: Any) -> None:
+        self._lookups.contents(*operands)
+
+    def compute_in_place(self, step: Step, target: Any, other: Any) -> None:
+        self._lookups.contents(other)
+        if is_a(target, CONTAINERS):
+            self._reads.rearrange(target)
+
+    # Calls
+
+    def call_unpacked(self, step: Step, callee: Any, args: Any, kwargs: Any = None) -> None:
+        self.iterate(step, args)
+        self._lookups.items(kwargs)
+        named = kwargs.values() if type(kwargs) is dict else ()
+        self._call(callee, [*(args if type(args) in (tuple, list) else ()), *named], bool(named))
+
+    def call(self, step: Step, callee: Any, *args: Any) -> None:
+        self._call(callee, list(args[:-1] if step.argument else args), step.argument)
+
+    def _call(self, callee: Any, args: list[Any], has_keywords: bool) -> None:
+        lookups, cls = self._lookups, type(callee)
+        lookups.function(callee)
+        if not self._reads.is_by_library and threads.hands_over(callee):
+            work = [callee, *args] if is_a(callee, type) else args[1:]
+            threads.assume_reachable(work, self._reads, lookups, self._assume_tensor)
+        if cls is types.FunctionType:
+            return
+        if cls is types.MethodType:
+            self._call(callee.__func__, [callee.__self__, *args], has_keywords)
+        elif is_a(callee, functools.partial):
+            self._call(callee.func, [*callee.args, *args, *callee.keywords.values()], True)
+        elif id(callee) in _AS_METHODS and args:
+            self._method(_AS_METHODS[id(callee)], args[0], args[1:])
+        elif is_a(callee, _UNBOUND) and args:
+            self._method(callee.__name__, args[0], args[1:])
+        elif is_a(callee, _BOUND) and not is_a(callee.__self__, (types.ModuleType, types.NoneType)):
+            self._method(callee.__name__, callee.__self__, args)
+        elif id(callee) in _ITERATE:
+            for argument in args:
+                self.iterate(None, argument)
+        elif id(callee) in _SHARE_MEMORY and args and type(args[0]) is numpy.ndarray:
+            self._reads.whole(args[0])
+            self._reads.shared_array = None if self._reads.is_for_output else args[0]
+        elif id(callee) in _CLOCKS:
+            self._read_clock()
+        elif callee is open:
+            self._open(args)
+        elif cls is _CACHED:
+            self._cached(callee, args, has_keywords)
+        elif id(callee) not in _READ_NOTHING and not self._runs_python(callee):
+            self._consume(callee, args)
+
+    def _runs_python(self, callee: Any) -> bool:
+        classes, names = (callee, ("__new__", "__init__")) if is_a(callee, type) else (type(callee), ("__call__",))
+        members = [self._lookups.member(classes.__mro__, name) for name in names]
+        return any(is_a(member, (types.FunctionType, staticmethod)) for member in members)
+
+    def _cached(self, function: Any, args: list[Any], has_keywords: bool) -> None:
+        """A cache that has been cleared may give another result. Asking it now would hide the code that fills it."""
+        is_plain = all(type(argument) in (int, float, bool, str, types.NoneType) for argument in args)
+        if is_plain and not has_keywords and not self._reads.is_by_library:
+            self._reads.later(function, (_applied, tuple(args)), f"what {function.__name__} has cached")
+
+    def _read_clock(self) -> None:
+        if not self._reads.is_for_output:
+            self._reads.clock_site = self._reads.clock_site or sites.user_site()
+
+    def _open(self, args: list[Any]) -> None:
+        writes = any(type(mode) is str and re.fullmatch("[bt]?[wax][bt+]*", mode) for mode in args[1:])
+        if args and is_a(args[0], (str, bytes, os.PathLike)) and not writes:
+            self._reads.later(os.fspath(args[0]), (_stamp_of,), f"the file {os.fsdecode(args[0])}")
+
+    def _consume(self, callee: Any, args: list[Any]) -> None:
+        """For a function in C that may read all of any container that it is given."""
+        self._lookups.contents(*args)
+        for argument in args:
+            if is_a(argument, (Iterator, *RANDOM_SOURCES)) and not is_a(argument, io.IOBase):
+                self._reads.advance(argument)
+        getters = [value for value in (callee, *args) if value is getattr or type(value) is operator.attrgetter]
+        if id(callee) in _READ_ATTRIBUTES:
+            self._lookups.named_attributes(args, None)
+        elif getters:
+            paths = [getter.__reduce__()[1] if getter is not getattr else args for getter in getters]
+            self._lookups.named_attributes(args, _names_in(paths))
+
+    def _method(self, name: str, receiver: Any, args: list[Any]) -> None:
+        lookups, reads = self._lookups, self._reads
+        if name in ("__getattribute__", "__setattr__", "__delattr__"):
+            if args and is_a(args[0], str) and name == "__getattribute__":
+                lookups.attribute(receiver, args[0])
+            elif args and is_a(args[0], str):
+                lookups.store_attribute(receiver, args[0], False)
+        elif name == "__next__" or (name in _ADVANCE and is_a(receiver, Iterator)):
+            reads.advance(receiver)
+        elif name in ("now", "utcnow", "today") and is_a(receiver, type):
+            self._read_clock()
+        elif name == "__len__":
+            lookups.size(receiver)
+        elif name == "__iter__":
+            self.iterate(None, receiver)
+        elif name in ("__reduce__", "__reduce_ex__", "__getstate__"):
+            lookups.named_attributes([receiver], None)
+        elif type(receiver) is contextvars.ContextVar:
+            if name == "get":
+                reads.part(receiver, Question.CALL, (contextvars.ContextVar.get,), f"`{receiver.name}`", None)
+            else:
+                reads.write(receiver, None)
+        elif name in ("format", "format_map") and type(receiver) is str:
+            lookups.named_attributes(args, _names_in(re.findall(r"\.(\w+)", receiver)))
+        elif not (
+            is_a(receiver, (*CONTAINERS, types.MappingProxyType)) and self._container_method(name, receiver, args)
+        ):
+            self._consume(None, [receiver, *args])
+
+    def _container_method(self, name: str, container: Any, args: list[Any]) -> bool:
+        """Whether it is one that does less than read everything."""
+        lookups, reads, is_keyed = self._lookups, self._reads, is_a(container, (dict, set))
+        if name in ("__getitem__", "get") and args:
+            lookups.item(container, args[0])
+        elif name == "__contains__" and args:
+            lookups.membership(container, args[0])
+        elif name in ("setdefault", "pop") and is_a(container, dict) and args:
+            lookups.item(container, args[0])
+            if name == "pop" or not dict.__contains__(container, args[0]):
+                lookups.store_item(container, args[0])
+        elif (name == "__setitem__" or (is_keyed and name in ("__delitem__", "add", "discard"))) and args:
+            lookups.store_item(container, args[0])
+        elif name == "update" and is_a(container, dict) and [*map(type, args)] == [dict]:
+            lookups.items(args[0])
+            for key in args[0]:
+                lookups.store_item(container, key)
+        elif name == "keys" and is_a(container, dict):
+            reads.keys(container)
+        elif name in ("values", "items", "copy"):
+            lookups.items(container)
+        elif name == "append":
+            reads.append(container)
+        elif name == "clear":
+            reads.clear(container)
+        elif name == "pop" and not args and reads.history(container).appended:
+            reads.history(container).appended -= 1
+        elif name in _ADD or name in _READ_AND_CHANGE:
+            self._consume(None, args + [container] * (name in _READ_AND_CHANGE))
+            reads.rearrange(container)
+        else:
+            return False
+        return True
+
+
+def _applied(function: Any, args: tuple[Any, ...]) -> Any:
+    return function(*args)
+
+
+def _stamp_of(path: str | bytes) -> tuple[int, ...]:
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _names_in(texts: Any) -> set[str]:
+    if type(texts) is str:
+        return set(texts.split("."))
+    return {name for text in texts for name in _names_in(text)} if type(texts) in (list, tuple) else set()
