@@ -309,7 +309,6 @@ Value Border::hand_over(nb::handle function, Arguments arguments, const std::str
                                            site ? site->line() : 0);
     }
     publish();
-    tensors_.pin(/*at_end=*/false);
     nb::list positional;
     nb::dict named;
     const size_t count = arguments.positional_count();
@@ -326,6 +325,7 @@ Value Border::hand_over(nb::handle function, Arguments arguments, const std::str
       positional.insert(0, callee);
       callee = border_function("on_arrays");
     }
+    autograd_.before_python();
     nb::object result;
     try {
       result = modes_.call_python(callee, positional, named);

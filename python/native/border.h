@@ -5,6 +5,7 @@
 #include <map>
 
 #include "container_border.h"
+#include "gradient_border.h"
 #include "graph/executor.h"
 #include "ir/host.h"
 #include "ir/object.h"

@@ -257,8 +257,11 @@ class PythonFunction final : public ScriptFunction {
 
   Value run(Arguments arguments) {
     const BoundNames::Use use(*names_);
-    if (can_be_overridden_ && has_override(arguments.values, 2)) {
-      const std::string what = format("a subclass of Tensor may change what {} means", name());
+    const bool is_in_mode =
+        can_be_overridden_ && Context::current().host_mode && Border::current().modes().has_function_modes();
+    if (is_in_mode || (can_be_overridden_ && has_override(arguments.values, 2))) {
+      const std::string what =
+          format("a {} may change what {} means", is_in_mode ? "TorchFunctionMode" : "subclass of Tensor", name());
       Border& border = Border::current();
       // One warning stands for all that such a tensor leads to.
       const bool is_known = !strict_mode() && border.entry && std::exchange(border.entry->warned_of_tensors, true);

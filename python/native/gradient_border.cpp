@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/settings.h"
 #include "border.h"
+#include "graph/backward.h"
 #include "graph/primitives.h"
 #include "graph/weights.h"
 #include "ir/complex.h"
@@ -11,47 +13,58 @@
 namespace rl {
 namespace {
 
+struct RandomState final : RefCounted {
+  explicit RandomState(nb::object bytes) : bytes(std::move(bytes)) {}
+
+  nb::object bytes;
+};
+
 // The torch tensor that keeps the tensor's gradient, if one does.
 nb::handle keeper_of(const TensorBorder& tensors, const Tensor& tensor) {
   if (const nb::handle object = tensors.origin_of(tensor)) return is_torch_tensor(object) ? object : nb::handle();
   const Derivation* leaf = own_leaf(tensor);
-  return leaf ? twin_of(*leaf) : nb::handle();
+  return leaf && !leaf->is_computed ? twin_of(*leaf) : nb::handle();
 }
 
-// The gradients of the sources that are `needed`, from those of some results.
-nb::object backward(Joint& joint, const nb::dict& gradients, const nb::tuple& needed, const nb::tuple& saved,
-                    bool keeps_history) {
+// The gradients of a joint's sources, from those of some of its results.
+nb::object backward(Joint& joint, nb::handle node, const nb::dict& gradients, bool keeps_history, bool accumulates) {
   return Border::call(true, [&](Border& border) {
-    border.tensors().inherit(joint.sources, saved);
+    if (joint.lacks_source) {
+      fail_as(kUnsupported,
+              "a gradient cannot pass through state that an earlier call left in a loaded or frozen module, "
+              "or to a tensor that has since stopped requiring grad; detach it");
+    }
+    border.tensors().note_argument(/*is_torch=*/true);
+    if (grad_enabled()) border.tensors().histories().inherit(joint, node);
     std::vector<Seed> seeds;
     for (const auto [index, gradient] : gradients) {
-      const auto& [result, domain] = joint.results.at(nb::cast<size_t>(index));
-      if (!result) fail("trying to go backward through the graph a second time; pass retain_graph=True the first time");
-      seeds.push_back({result, pairs_of(border.to_value(gradient).as_any_tensor(), domain)});
-    }
-    for (const Ref<Derivation>& leaf : leaves_behind(seeds)) {
-      const auto is_it = [&](const GradientSource& source) { return source.leaf.get() == leaf.get(); };
-      if ((leaf->is_hosts || leaf->is_weight) && std::ranges::none_of(joint.sources, is_it)) {
-        fail_as(kUnsupported,
-                "a gradient cannot pass through state that an earlier call left in a loaded or frozen module, "
-                "or through an argument that was changed in place before Python ran; detach it");
+      Ref<Port>& port = joint.results.at(nb::cast<size_t>(index));
+      if (!port) fail("trying to go backward through the graph a second time; pass retain_graph=True the first time");
+      const Value given = border.to_value(gradient);
+      if (!given.is_tensor()) {
+        fail_as(kUnsupported, "compiled code cannot take a gradient that is batched, or of a subclass of Tensor");
       }
+      // What others still read takes no more memory for being kept.
+      const bool is_used_up = !keeps_history && !port->is_read();
+      seeds.push_back({port->edge, pairs_of(given.as_any_tensor(), port->domain)});
+      if (is_used_up) port = nullptr;
     }
-    // Other joints may share the history, so it ends with its last reader instead.
-    BackwardOptions options{.keeps_history = true};
-    for (size_t i = 0; i < joint.sources.size(); ++i) {
-      if (nb::cast<bool>(needed[i])) options.targets.push_back(joint.sources[i].leaf);
-    }
-    if (!keeps_history) {
-      for (const auto [index, gradient] : gradients) joint.results[nb::cast<size_t>(index)] = {};
-    }
+    // Each derivation ends with its last reader instead, since other results may share it.
+    BackwardOptions options{.keeps_history = true, .stops_at_targets = true, .accumulates = accumulates};
+    for (const Outlet& source : joint.sources) options.targets.emplace_back(point_of(source.port->edge));
     std::unordered_map<const Derivation*, Tensor> found;
-    for (const auto& [leaf, gradient] : run_backward(std::move(seeds), options)) {
-      found[leaf.get()] = copy_in_order(gradient, axes_by_stride(leaf->sizes, leaf->map.strides));
-    }
+    for (auto& [point, gradient] : run_backward(std::move(seeds), options)) found[point.get()] = std::move(gradient);
     std::vector<Value> results;
-    for (const GradientSource& source : joint.sources) {
-      results.emplace_back(from_pairs(found[source.leaf.get()], source.domain));
+    for (size_t i = 0; i < joint.sources.size(); ++i) {
+      const Port& port = *joint.sources[i].port;
+      const Edge edge{options.targets[i], port.edge.sizes, port.edge.map};
+      Tensor gradient = std::move(found[edge.source.get()]);
+      const Dims order = axes_by_stride(edge.sizes, edge.map.strides);
+      if (gradient) gradient = copy_in_order(gradient_of_view(edge, gradient), order);
+      results.emplace_back(from_pairs(gradient, port.domain));
+    }
+    if (std::ranges::none_of(joint.results, [](const Ref<Port>& port) { return static_cast<bool>(port); })) {
+      joint.sources.clear();
     }
     return Value::tuple(std::move(results));
   });
@@ -59,17 +72,33 @@ nb::object backward(Joint& joint, const nb::dict& gradients, const nb::tuple& ne
 
 }  // namespace
 
-void TorchAutograd::finish() { WeightScope::current().leaves.clear(); }
+void TorchAutograd::before_python() {
+  saved_hooks_.pack(border_.tensors());
+  border_.tensors().before_python();
+}
+
+void TorchAutograd::finish() {
+  saved_hooks_.pack(border_.tensors());
+  border_.tensors().connect(/*is_last=*/true);
+  WeightScope::current().leaves.clear();
+}
+
+bool TorchAutograd::is_in_use() { return border_.tensors().gives_torch(); }
+
+bool TorchAutograd::has_history() {
+  HistoryBorder& histories = border_.tensors().histories();
+  histories.sweep();
+  return histories.has_outlets() || histories.has_pending();
+}
 
 HostAutograd::Leaf TorchAutograd::find_leaf(const Derivation& leaf) {
+  TensorBorder& tensors = border_.tensors();
   const nb::handle twin = twin_of(leaf);
   if (!leaf.is_hosts && !twin) return {};
-  const Tensor tensor =
-      twin ? in_python([&] { return border_.tensors().bring_in(twin); }) : border_.tensors().tensor_of(leaf);
+  Tensor tensor = leaf.is_hosts ? tensors.tensor_of(leaf) : Tensor();
+  if (!tensor && twin) tensor = in_python([&] { return tensors.bring_in(twin); });
   if (!tensor) fail_as(kUnsupported, "a gradient cannot pass through state that an earlier call has left; detach it");
-  const auto has_hooks = [&] {
-    return autograd_function("has_hooks")(border_.tensors().origin_of(tensor)).is(Py_True);
-  };
+  const auto has_hooks = [&] { return autograd_function("has_hooks")(tensors.origin_of(tensor)).is(Py_True); };
   return {tensor, leaf.is_computed || in_python(has_hooks)};
 }
 
@@ -88,25 +117,46 @@ bool TorchAutograd::store_gradient(const Tensor& tensor, const Tensor& gradient)
   return true;
 }
 
-void TorchAutograd::continue_backward(const Value& tensors, const Value& gradients, bool retain_graph) {
-  std::vector<Value> arguments{tensors, gradients, retain_graph};
-  border_.call_host(in_python([] { return autograd_function("continue_backward"); }), {arguments},
-                    "the backward pass goes on through PyTorch's own graph or hooks", /*asked=*/true);
-}
-
 Value TorchAutograd::ask_autograd(const char* action, const Tensor& tensor, const Value& argument) {
-  const nb::handle object = keeper_of(border_.tensors(), tensor);
+  nb::handle object = keeper_of(border_.tensors(), tensor);
   if (!object && tensor.impl()->is_hosts) {
     fail_as(kUnsupported, "this tensor is state that an earlier call has left; detach it");
   }
+  if (!object && std::string_view(action) == "register_hook") {
+    Recorder::current().flush();
+    object = in_python([&] { return border_.tensors().twin_for(tensor); });
+  }
   const auto has_no_hooks = [&] { return object.attr("_backward_hooks").is_none(); };
   if (!object || (std::string_view(action) == "run_hooks" && in_python(has_no_hooks))) return argument;
-  std::vector<Value> arguments{in_python([&] { return border_.to_value(object); }), argument};
-  return border_.call_host(in_python([&] { return autograd_function(action); }), {arguments},
-                           "only PyTorch can do this to a tensor of its own", /*asked=*/true);
+  return hand_over(action, {in_python([&] { return border_.to_value(object); }), argument}, "");
 }
 
-nb::object autograd_function(const char* name) { return nb::module_::import_("rushlight._autograd").attr(name); }
+Value TorchAutograd::hand_over(const char* action, std::vector<Value> arguments, const std::string& reason) {
+  // One warning stands for all that a foreign tensor or a mode leads to.
+  const bool is_silent =
+      reason.empty() || (!strict_mode() && border_.entry && std::exchange(border_.entry->warned_of_tensors, true));
+  return border_.call_host(in_python([&] { return autograd_function(action); }), {arguments},
+                           reason.empty() ? "only PyTorch can do this in its own graph" : reason, is_silent);
+}
+
+void TorchAutograd::before_backward() {
+  in_python([&] { saved_hooks_.pack(border_.tensors()); });
+}
+
+std::optional<bool> TorchAutograd::is_inference(const Tensor& tensor) {
+  const nb::handle owner = border_.tensors().owner_of(tensor.storage());
+  if (!owner) return std::nullopt;
+  return in_python([&] { return owner.attr("is_inference")().is(Py_True); });
+}
+
+Ref<RefCounted> TorchAutograd::random_state() {
+  if (!Torch::get()) return nullptr;
+  return in_python([] { return make_ref<RandomState>(Torch::get()->module.attr("get_rng_state")()); });
+}
+
+void TorchAutograd::set_random_state(const RefCounted& state) {
+  in_python([&] { Torch::get()->module.attr("set_rng_state")(static_cast<const RandomState&>(state).bytes); });
+}
 
 void bind_gradients(nb::module_& module) { nb::class_<Joint>(module, "Joint").def("backward", backward); }
 

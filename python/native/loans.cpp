@@ -23,9 +23,10 @@ struct TorchLoan final : Loan {
 };
 
 struct Twin final : RefCounted {
-  explicit Twin(nb::object parameter) : parameter(std::move(parameter)) {}
+  Twin(nb::object tensor, Domain domain) : tensor(std::move(tensor)), domain(domain) {}
 
-  nb::object parameter;
+  nb::object tensor;
+  Domain domain;
 };
 
 // As it is, and not as its loan has it.
@@ -93,18 +94,25 @@ nb::handle make_twin(const Tensor& tensor, nb::handle data) {
   const GradModeScope untracked(false);
   Derivation& leaf = *own_leaf(tensor);
   if (!leaf.twin) {
+    const TorchGradScope ordinary({});
     tensor.data();
     if (leaf.grad) leaf.grad.data();
     const nb::object gradient = leaf.grad ? torch_view(from_pairs(leaf.grad, domain_of(tensor))) : nb::none();
-    leaf.twin =
-        make_ref<Twin>(autograd_function("make_twin")(data ? nb::borrow(data) : torch_view(tensor), gradient, !data));
+    set_twin(leaf, autograd_function("make_twin")(data ? nb::borrow(data) : torch_view(tensor), gradient, !data),
+             domain_of(tensor));
     leaf.grad = {};
   }
   return twin_of(leaf);
 }
 
+void set_twin(Derivation& leaf, nb::object tensor, Domain domain) {
+  leaf.twin = make_ref<Twin>(std::move(tensor), domain);
+}
+
+Domain domain_of_twin(const Derivation& leaf) { return static_cast<const Twin&>(*leaf.twin).domain; }
+
 nb::handle twin_of(const Derivation& leaf) {
-  return leaf.twin ? nb::handle(static_cast<const Twin&>(*leaf.twin).parameter) : nb::handle();
+  return leaf.twin ? nb::handle(static_cast<const Twin&>(*leaf.twin).tensor) : nb::handle();
 }
 
 void bind_loans(nb::module_& module) {

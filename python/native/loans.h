@@ -13,8 +13,11 @@ nb::handle tensor_behind(const Value& value);
 // The torch tensor that keeps the gradient of one of our leaves, made over `data` on first use. A weight needs no data:
 // its twin is the Parameter that will be handed out, and until then it stays a constant.
 nb::handle make_twin(const Tensor& tensor, nb::handle data = {});
-// Null if it has not been made.
+// For a leaf that came from Python: its tensor, or an anchor of the history that it had there.
+void set_twin(Derivation& leaf, nb::object tensor, Domain domain);
+// Null if it has none.
 nb::handle twin_of(const Derivation& leaf);
+Domain domain_of_twin(const Derivation& leaf);
 
 void bind_loans(nb::module_& module);
 

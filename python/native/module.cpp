@@ -41,7 +41,7 @@ void check_not_recorded() {
   const Torch* torch = Torch::get();
   if (!torch) return;
   static const nb::handle tracing_state = nb::object(torch->module.attr("_C").attr("_get_tracing_state")).release();
-  if (!tracing_state().is_none() || nb::cast<int>(torch->count_function_modes()) > 0) {
+  if (Context::current().host_mode || !tracing_state().is_none()) {
     in_python([] { border_function("refuse_torch_tracers")(); });
   }
 }

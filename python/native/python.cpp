@@ -76,12 +76,6 @@ const Torch* Torch::get() {
                     module.attr("dtype"),
                     module.attr("Size"),
                     module.attr("device"),
-                    module.attr("is_grad_enabled"),
-                    nb::cpp_function([any = nb::object(module.attr("_C").attr("_is_any_autocast_enabled"))](
-                                         nb::handle /*device*/) { return any(); }),
-                    module.attr("_C").attr("_len_torch_function_stack"),
-                    module.attr("autograd").attr("forward_ad"),
-                    module.attr("get_default_dtype"),
                     nb::borrow<nb::dict>(border_function("DTYPE_CODES"))};
   return found;
 }

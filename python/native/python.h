@@ -38,11 +38,6 @@ struct Torch {
   nb::object dtype_type;
   nb::object size_type;
   nb::object device_type;
-  nb::object is_grad_enabled;
-  nb::object is_autocast_enabled;
-  nb::object count_function_modes;
-  nb::object forward_ad;
-  nb::object get_default_dtype;
   nb::dict dtype_codes;
 };
 

@@ -4,8 +4,11 @@
 
 #include "border.h"
 #include "dlpack.h"
+#include "graph/backward.h"
 #include "graph/derivatives.h"
 #include "graph/recorder.h"
+#include "graph/saving_scope.h"
+#include "graph/views.h"
 #include "graph/weights.h"
 #include "ir/complex.h"
 #include "loans.h"
@@ -13,8 +16,16 @@
 namespace rl {
 namespace {
 
-struct ForeignBuffer final : Buffer {
-  ForeignBuffer(void* data, int64_t size, nb::object owner) : Buffer(data, size), owner(std::move(owner)) {}
+// How often PyTorch has seen the tensor written. It keeps no count for an inference tensor.
+std::optional<int64_t> version_of(nb::handle tensor) {
+  static const nb::handle is_inference = python_name(Symbol("is_inference"));
+  static const nb::handle version = python_name(Symbol("_version"));
+  if (tensor.attr(is_inference)().is(Py_True)) return std::nullopt;
+  return nb::cast<int64_t>(nb::getattr(tensor, version));
+}
+
+struct ForeignBuffer final : SharedBuffer {
+  ForeignBuffer(void* data, int64_t size, nb::object owner) : SharedBuffer(data, size), owner(std::move(owner)) {}
   // An exported tensor may be released on any thread.
   ~ForeignBuffer() override {
     if (!Py_IsInitialized()) {
@@ -27,8 +38,13 @@ struct ForeignBuffer final : Buffer {
     pinned.reset();
   }
 
+  bool has_changed() const override {
+    return saved_version && in_python([&] { return version_of(owner); }) != saved_version;
+  }
+
   nb::object owner;
   nb::object pinned;
+  std::optional<int64_t> saved_version;  // while Python may write to what a backward pass needs
 };
 
 constexpr struct {
@@ -177,15 +193,18 @@ struct Export {
   dlpack::Managed managed{};
 };
 
+bool can_share(const Tensor& tensor) {
+  return !tensor.storage().read_only &&
+         std::ranges::none_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
+}
+
 // `stored` has the tensor's memory.
 nb::object in_domain_of(const Tensor& tensor, const nb::object& stored) {
   return domain_of(tensor) == Domain::Conjugate ? stored.attr("conj")() : stored;
 }
 
 nb::object to_torch(const Torch& torch, const Tensor& tensor) {
-  const bool holdable =
-      !tensor.storage().read_only && std::ranges::none_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
-  auto* exported = new Export(holdable ? tensor : from_pairs(contiguous_copy(tensor), domain_of(tensor)));
+  auto* exported = new Export(can_share(tensor) ? tensor : from_pairs(contiguous_copy(tensor), domain_of(tensor)));
   const dlpack::ExchangeTable* table = exchange_table(torch);
   if (!table) {
     const nb::object capsule = nb::steal(PyCapsule_New(&exported->managed, "dltensor", nullptr));
@@ -209,6 +228,10 @@ nb::object to_numpy(const Tensor& tensor) {
   return in_domain_of(tensor, array);
 }
 
+void increment_version(nb::handle tensor) {
+  Torch::get()->module.attr("autograd").attr("graph").attr("increment_version")(tensor);
+}
+
 bool is_in_use(const Tensor& tensor) { return tensor.impl()->use_count() > 1 || tensor.storage().use_count() > 1; }
 
 // Whether `other` is another name for some of the storage's memory, and a gradient needs it.
@@ -219,6 +242,33 @@ bool holds_saved_memory_of(const Storage& other, const Storage& storage) {
 Derivation* leaf_of(const Tensor& tensor) {
   return tensor.impl()->history ? tensor.impl()->history->leaf.get() : nullptr;
 }
+
+// Whether anything but the tensor's own history leads to its leaf.
+bool has_read_leaf(const Tensor& tensor) {
+  const Derivation* leaf = leaf_of(tensor);
+  return leaf && leaf->use_count() > 1 + (tensor.impl()->history->latest.get() == leaf);
+}
+
+uint64_t latest_order(const Tensor& tensor) {
+  const History* history = tensor.impl()->history.get();
+  return history && history->latest ? history->latest->order : 0;
+}
+
+// From here on, a tensor that came in and its views stand for the value and the history that it now has in PyTorch.
+void restart_history(const Tensor& tensor) {
+  Ref<History>& history = tensor.impl()->history;
+  if (!history) history = make_ref<History>();
+  history->leaf = make_ref<Derivation>(tensor);
+  history->leaf->is_leaf = history->leaf->is_hosts = history->leaf->is_computed = true;
+  history->latest = history->leaf;
+}
+
+bool is_computed(nb::handle object) {
+  static const nb::handle is_leaf = python_name(Symbol("is_leaf"));
+  return !nb::getattr(object, is_leaf).is(Py_True);
+}
+
+ForeignBuffer& buffer_of(const Tensor& import) { return static_cast<ForeignBuffer&>(*import.storage().buffer); }
 
 // Keeps the .grad of a result up to date with what later backward passes retain for it.
 void show_retained(Derivation& point, const Edge& edge, Domain domain, nb::handle result) {
@@ -267,8 +317,7 @@ Tensor TensorBorder::bring_in(nb::handle object) {
   // A module's own parameters do not decide what kind its results are.
   if (!CallFrame::is_running()) note_argument(is_torch);
   if (!tensor) return {};
-  static const nb::handle is_leaf = python_name(Symbol("is_leaf"));
-  if (tensor.requires_grad() && !nb::getattr(object, is_leaf).is(Py_True)) edge_of(tensor).source->is_computed = true;
+  if (tensor.requires_grad() && is_computed(object)) edge_of(tensor).source->is_computed = true;
   places_[object.ptr()] = places_[&tensor.storage()] = imports_.size();
   imports_.push_back({nb::borrow(object), tensor, is_torch});
   for (const Import& earlier : rewritten_) {
@@ -295,13 +344,23 @@ void TensorBorder::on_write(const Tensor& target) {
   const auto place = places_.find(&target.storage());
   if (place == places_.end()) return;
   Import& written = imports_[place->second];
+  History* history = written.tensor.impl()->history.get();
+  const bool changes_history = is_tracked(target) && history == target.impl()->history.get();
+  const auto is_it = [&](const Import& known) { return known.object.is(written.object); };
+  if (changes_history && std::ranges::none_of(rewritten_, is_it)) {
+    try {
+      if (written.is_torch) in_python([&] { autograd_function("check_writable")(written.object); });
+    } catch (const Error&) {
+      history->latest = history->leaf;
+      throw;
+    }
+    rewritten_.push_back(written);
+  }
   ++written.heard_writes;
   for (const Import& other : imports_) {
     if (holds_saved_memory_of(other.tensor.storage(), target.storage())) preserve_saved(other.tensor.storage());
   }
-  if (!is_tracked(target) || written.tensor.impl()->history.get() != target.impl()->history.get()) return;
-  const auto is_it = [&](const Import& known) { return known.object.is(written.object); };
-  if (std::ranges::none_of(rewritten_, is_it)) rewritten_.push_back(written);
+  if (!changes_history) return;
   for (const Import& other : imports_) {
     if (are_siblings(other, written)) follow_write(other.tensor, target);
   }
@@ -313,15 +372,15 @@ nb::handle TensorBorder::origin_of(const Tensor& tensor) const {
   return imports_[place->second].object;
 }
 
+nb::handle TensorBorder::owner_of(const Storage& storage) const {
+  const auto place = places_.find(&storage);
+  return place != places_.end() && imports_[place->second].is_torch ? nb::handle(imports_[place->second].object)
+                                                                    : nb::handle();
+}
+
 Tensor TensorBorder::tensor_of(const Derivation& leaf) const {
   const auto import = std::ranges::find(imports_, &leaf, [](const Import& each) { return leaf_of(each.tensor); });
   return import == imports_.end() || !import->is_torch ? Tensor() : import->tensor;
-}
-
-void TensorBorder::inherit(const std::vector<GradientSource>& sources, nb::handle saved) {
-  saw_torch_ = true;
-  inherited_ = sources;
-  inherited_saved_ = nb::borrow(saved);
 }
 
 nb::handle TensorBorder::twin_for(const Tensor& leaf) {
@@ -330,97 +389,111 @@ nb::handle TensorBorder::twin_for(const Tensor& leaf) {
                    leaf.storage().is_weight ? nb::object() : convert(from_pairs(detached(leaf), domain_of(leaf))));
 }
 
-void TensorBorder::make_hub() {
-  Joint joint{inherited_, {}};
-  nb::list sources;
-  nb::list saved;
-  for (const GradientSource& source : inherited_) sources.append(source.tensor);
-  if (inherited_saved_.is_valid()) saved.extend(inherited_saved_);
+// A history, or a function that a backward pass will run, may outlive what the border knows of its tensors.
+void TensorBorder::give_twins() {
   for (const Import& import : imports_) {
     if (!import.is_torch) continue;
-    const Storage& storage = import.tensor.storage();
-    if (storage.keepsake) saved.append(import.object);
-    if (!leaf_of(import.tensor)) continue;
-    // A tensor whose own history will lead to the joint must not be held by it.
-    const bool is_rewritten = import.tensor.impl()->history->latest.get() != leaf_of(import.tensor);
-    const nb::object source = is_rewritten ? autograd_function("stand_in")(import.object) : import.object;
-    sources.append(source);
-    joint.sources.push_back({import.tensor.impl()->history->leaf, source, domain_of(import.tensor)});
+    if (import.tensor.impl()->requires_grad && is_in_use(import.tensor)) edge_of(import.tensor);
+    Derivation* leaf = leaf_of(import.tensor);
+    if (!leaf || leaf->twin || !(has_read_leaf(import.tensor) || is_in_use(import.tensor))) continue;
+    set_twin(*leaf, leaf->is_computed ? anchor_of(import.object) : import.object, domain_of(import.tensor));
   }
-  WeightScope::current().sweep();
-  for (const auto& [leaf, tensor] : std::unordered_map(WeightScope::current().leaves)) {
-    const auto leaf_in = [](const GradientSource& source) -> const Derivation* { return source.leaf.get(); };
-    if (std::ranges::count(inherited_, leaf, leaf_in) > 0) continue;
-    const nb::handle twin = twin_for(tensor);
-    if (tensor.storage().keepsake) saved.append(twin);
-    sources.append(twin);
-    joint.sources.push_back({tensor.impl()->history->leaf, nb::borrow(twin), domain_of(tensor)});
-  }
-  joint_ = nb::cast(std::move(joint));
-  hub_ = autograd_function("make_hub")(joint_, saved, sources);
 }
 
-nb::object TensorBorder::attach(nb::handle object, const Tensor& tensor) {
+void TensorBorder::connect(bool is_last) {
+  gathers_histories_ = false;
+  if (!histories_.has_pending() && !(is_last && histories_.has_made_nodes())) return;
+  give_twins();
+  if (histories_.has_pending()) histories_.connect(is_last, [&](const Tensor& leaf) { twin_for(leaf); });
+}
+
+nb::object TensorBorder::attach(nb::object data, const Tensor& tensor) {
+  nb::object attached = histories_.attach(std::move(data), tensor);
   const Edge edge = edge_of(tensor);
-  if (!hub_.is_valid()) make_hub();
-  std::vector<Joint::Result>& results = nb::cast<Joint&>(joint_).results;
-  results.push_back({edge, domain_of(tensor)});
-  nb::object attached = autograd_function("attach")(hub_, results.size() - 1, object);
-  const Derivation* leaf = own_leaf(tensor);
-  if (const Tensor gradient = leaf ? leaf->grad : retained_gradient(edge)) {
+  if (const Tensor gradient = retained_gradient(edge)) {
     attached.attr("grad") = send_out(from_pairs(gradient, domain_of(tensor)));
   }
   if (Derivation* point = retaining(edge)) show_retained(*point, edge, domain_of(tensor), attached);
+  if (!gathers_histories_) connect(/*is_last=*/false);
   return attached;
 }
 
 nb::object TensorBorder::send_out(const Tensor& tensor) {
   if (const nb::handle origin = origin_of(tensor)) return nb::borrow(origin);
-  if (const auto known = exports_.find(tensor.impl()); known != exports_.end()) return known->second.second;
-  return exports_.try_emplace(tensor.impl(), tensor, convert(tensor)).first->second.second;
+  if (const auto known = exports_.find(tensor.impl()); known != exports_.end()) return known->second.object;
+  const bool is_alias = owner_of(tensor.storage()) && !(is_tracked(tensor) && histories_.has_placeholder(tensor));
+  Sent sent{tensor, convert(tensor), gives_torch() && !is_alias && can_share(tensor)};
+  sent.reported_order = latest_order(tensor);
+  return exports_.try_emplace(tensor.impl(), std::move(sent)).first->second.object;
+}
+
+nb::object TensorBorder::alias_of(const Tensor& tensor) {
+  tensor.data();
+  const nb::handle owner = owner_of(tensor.storage());
+  const bool has_counter = owner && can_share(tensor) && version_of(owner);
+  return has_counter ? view_of(owner, tensor, false).attr("detach")() : torch_view(owner ? clone(tensor) : tensor);
 }
 
 nb::object TensorBorder::convert(const Tensor& tensor) {
   tensor.data();
-  const bool is_made_leaf = !tensor.impl()->is_hosts && !tensor.storage().is_weight && own_leaf(tensor);
-  if (is_made_leaf && gives_torch()) return nb::borrow(twin_for(tensor));
   const bool has_history = is_tracked(tensor);
   Storage& storage = tensor.storage();
+  const nb::handle owner = owner_of(storage);
+  if (!tensor.impl()->is_hosts && gives_torch() && own_leaf(tensor)) {
+    if (!storage.is_weight) return nb::borrow(twin_for(tensor));
+    storage.unmark_constant();
+    if (has_history) return nb::borrow(twin_for(tensor));
+  }
   storage.unmark_constant();
-  const auto place = places_.find(&storage);
-  const Import* import =
-      place != places_.end() && imports_[place->second].is_torch ? &imports_[place->second] : nullptr;
   const bool shares_history =
-      has_history && import && tensor.impl()->history.get() == import->tensor.impl()->history.get();
-  if (gives_torch() && import && !storage.read_only && (tensor.numel() > 0 || shares_history)) {
-    const nb::object view = view_of(import->object, tensor, shares_history);
-    return has_history && !shares_history ? attach(view.attr("detach")(), tensor) : view;
+      has_history && owner && tensor.impl()->history.get() == imports_[places_[&storage]].tensor.impl()->history.get();
+  std::optional<TorchGradScope> recording;
+  if (has_history && gives_torch()) recording.emplace(GradMode{.is_enabled = true});
+  if (gives_torch() && owner && !storage.read_only && (tensor.numel() > 0 || shares_history)) {
+    if (!shares_history || histories_.has_placeholder(tensor)) {
+      const nb::object view = view_of(owner, tensor, false);
+      return has_history ? attach(view.attr("detach")(), tensor) : view;
+    }
+    nb::object view = view_of(owner, tensor, true);
+    if (tensor.impl()->view_mark) histories_.add_outlet(view, tensor);
+    return view;
   }
   // The caller may write to it, unseen by the history.
-  if (storage.keepsake && !import) {
+  if (storage.keepsake && !owner) {
     preserve_saved(storage);
     Recorder::current().flush();
   }
   if (!gives_torch()) return to_numpy(tensor);
-  const nb::object result = torch_tensor(tensor);
-  return has_history ? attach(result, tensor) : result;
+  if (has_history) return attach(torch_tensor(tensor), tensor);
+  const bool is_inference = storage.is_inference && !storage.is_weight;
+  if (is_inference != torch_is_in_inference_mode()) recording.emplace(GradMode{.is_inference = is_inference});
+  return torch_tensor(tensor);
 }
 
 // Tensors that share a storage become views of one tensor, so that autograd knows of a write through any of them.
 nb::object TensorBorder::torch_tensor(const Tensor& tensor) {
   const GradModeScope untracked(false);
   Storage& storage = tensor.storage();
-  const bool holdable = !storage.read_only && tensor.numel() > 0 &&
-                        std::ranges::none_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
-  if (!holdable || storage.use_count() == 1) return to_torch(*Torch::get(), tensor);
+  if (!can_share(tensor) || tensor.numel() == 0 || storage.use_count() == 1) return to_torch(*Torch::get(), tensor);
   nb::object& whole = wholes_[storage.buffer.get()];
   if (!whole.is_valid()) whole = to_torch(*Torch::get(), Tensor(Ref<Storage>(&storage), {storage.count}, {{1}}));
   return view_of(whole, tensor, false).attr("detach")();
 }
 
+// Gives a torch tensor the history of a value that its memory has already.
+void TensorBorder::overwrite(nb::handle object, const Tensor& tensor) {
+  const TorchGradScope recording({.is_enabled = true});
+  const nb::object value = attach(object.attr("detach")().attr("clone")(), tensor);
+  connect(/*is_last=*/false);
+  histories_.anchor_outlets();
+  object.attr("copy_")(value);
+  histories_.add_outlet(object, tensor);
+}
+
 void TensorBorder::report_writes() {
   rewritten_.clear();
-  std::vector<const Import*> rewritten;
+  std::vector<Import> rewritten;
+  bool has_written = false;
   for (Import& import : imports_) {
     if (!import.is_torch) continue;
     const TensorImpl& impl = *import.tensor.impl();
@@ -431,8 +504,9 @@ void TensorBorder::report_writes() {
     const uint64_t writes = storage.writes - std::exchange(import.reported_writes, storage.writes);
     const bool were_heard = std::exchange(import.heard_writes, 0) == writes;
     if (writes == 0) continue;
-    Torch::get()->module.attr("autograd").attr("graph").attr("increment_version")(import.object);
-    if (impl.history && impl.history->latest.get() != impl.history->leaf.get()) rewritten.push_back(&import);
+    has_written = true;
+    increment_version(import.object);
+    if (impl.history && impl.history->latest.get() != impl.history->leaf.get()) rewritten.push_back(import);
     // What was saved before a write that we heard of has a copy already, so the rest was saved later.
     for (const Import& other : imports_) {
       if (!holds_saved_memory_of(other.tensor.storage(), storage)) continue;
@@ -442,28 +516,82 @@ void TensorBorder::report_writes() {
       preserve_saved(other.tensor.storage());
     }
   }
-  for (const Import* import : rewritten) preserve_saved(import->tensor.storage());
-  Recorder::current().flush();
-  for (const Import* import : rewritten) {
-    const nb::object result = attach(import->object.attr("detach")().attr("clone")(), import->tensor);
-    autograd_function("overwrite")(hub_, import->object, result);
+  for (const Import& import : rewritten) preserve_saved(import.tensor.storage());
+  if (has_written) Recorder::current().flush();
+  if (!rewritten.empty()) give_twins();
+  for (const Import& import : rewritten) overwrite(import.object, import.tensor);
+  for (const Import& import : rewritten) restart_history(import.tensor);
+  if (!exports_.empty()) report_writes_to_sent();
+  gathers_histories_ = true;
+}
+
+void TensorBorder::report_writes_to_sent() {
+  std::vector<Sent> rewritten;
+  std::vector<const TensorImpl*> outdated;
+  for (auto& [impl, sent] : exports_) {
+    const uint64_t writes = sent.tensor.storage().writes;
+    if (std::exchange(sent.reported_writes, writes) != writes && sent.is_shared) increment_version(sent.object);
+    const uint64_t order = latest_order(sent.tensor);
+    if (std::exchange(sent.reported_order, order) == order) continue;
+    // Unless Python has kept it, the tensor can simply leave anew.
+    const bool is_kept = sent.is_shared && Py_REFCNT(sent.object.ptr()) > 1 && order != 0 && !own_leaf(sent.tensor) &&
+                         sent.tensor.numel() > 0 && !overlapping_axis(sent.tensor.sizes(), sent.tensor.strides());
+    is_kept ? rewritten.push_back(sent) : outdated.push_back(impl);
   }
-  // From here on they stand for their new values.
-  for (const Import* import : rewritten) {
-    History& history = *import->tensor.impl()->history;
-    history.leaf = history.latest = make_ref<Derivation>(import->tensor);
-    history.leaf->is_leaf = history.leaf->is_hosts = history.leaf->is_computed = true;
+  for (const TensorImpl* impl : outdated) exports_.erase(impl);
+  for (const Sent& sent : rewritten) overwrite(sent.object, sent.tensor);
+}
+
+void TensorBorder::before_python() {
+  connect(/*is_last=*/false);
+  give_twins();
+  histories_.anchor_outlets();
+  pin(/*at_end=*/false);
+  if (in_inference_mode()) return;
+  for (Import& import : imports_) {
+    if (import.is_torch) import.version = version_of(import.object);
+  }
+  for (auto& [impl, sent] : exports_) {
+    if (!sent.is_shared) continue;
+    sent.version = version_of(sent.object);
+    if (!sent.tensor.storage().is_weight) preserve_saved(sent.tensor.storage());
+  }
+  Recorder::current().flush();
+}
+
+void TensorBorder::follow_pythons_writes() {
+  for (Import& import : imports_) {
+    if (!import.is_torch) continue;
+    const std::optional<int64_t> version = std::exchange(import.version, std::nullopt);
+    ForeignBuffer& buffer = buffer_of(import.tensor);
+    if (buffer.has_changed()) invalidate_saved(import.tensor.storage());
+    buffer.saved_version.reset();
+    if (version && version != version_of(import.object) && is_computed(import.object)) restart_history(import.tensor);
+  }
+  for (auto& [impl, sent] : exports_) {
+    const std::optional<int64_t> version = std::exchange(sent.version, std::nullopt);
+    if (!version || version == version_of(sent.object)) continue;
+    if (sent.tensor.storage().is_weight) invalidate_saved(sent.tensor.storage());
+    if (!is_computed(sent.object) || sent.tensor.impl()->is_cut_off) continue;
+    const Tensor written = from_torch(*Torch::get(), sent.object);
+    if (!written || written.sizes() != sent.tensor.sizes()) continue;
+    restart_history(written);
+    set_twin(*leaf_of(written), anchor_of(sent.object), domain_of(written));
+    const GradModeScope tracked(true);
+    record_write(sent.tensor, written);
+    sent.reported_writes = ++sent.tensor.storage().writes;
+    sent.reported_order = latest_order(sent.tensor);
   }
 }
 
 void TensorBorder::refresh() {
+  connect(/*is_last=*/false);
+  follow_pythons_writes();
   wholes_.clear();
   std::erase_if(exports_, [](const auto& entry) { return entry.first->use_count() == 1; });
-  hub_.reset();
-  std::erase_if(imports_, [](const Import& import) {
-    // Its own history holds a leaf twice.
-    return !is_in_use(import.tensor) && !(leaf_of(import.tensor) && leaf_of(import.tensor)->use_count() > 2);
-  });
+  histories_.sweep();
+  std::erase_if(imports_,
+                [](const Import& import) { return !is_in_use(import.tensor) && !has_read_leaf(import.tensor); });
   for (Import& import : imports_) {
     if (!import.is_torch || import.tensor.storage().read_only) continue;
     TensorImpl& old = *import.tensor.impl();
@@ -506,8 +634,18 @@ void TensorBorder::pin(bool at_end) {
   if (at_end) exports_.clear();
   for (const Import& import : imports_) {
     if (!import.is_torch || (at_end && !is_in_use(import.tensor))) continue;
-    auto& buffer = static_cast<ForeignBuffer&>(*import.tensor.storage().buffer);
+    ForeignBuffer& buffer = buffer_of(import.tensor);
     buffer.pinned = at_end ? border_function("fix_memory")(buffer.owner) : buffer.owner.attr("untyped_storage")();
+    if (!import.tensor.storage().keepsake) continue;
+    buffer.saved_version = version_of(buffer.owner);
+    // Nothing would tell of a write to an inference tensor.
+    if (!buffer.saved_version) {
+      preserve_saved(import.tensor.storage());
+      Recorder::current().flush();
+    }
+    // The caller may yet give the tensor a history that leads here, as in x += f(x).
+    const Derivation* leaf = leaf_of(import.tensor);
+    if (at_end && (!leaf || leaf->is_computed)) buffer.owner = buffer.owner.attr("detach")();
   }
 }
 

@@ -3,8 +3,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "gradient_border.h"
 #include "graph/siblings.h"
+#include "history_border.h"
 #include "python.h"
 
 namespace rl {
@@ -26,9 +26,14 @@ class TensorBorder final : WriteListener {
   // The tensor must have its data. It becomes the kind that came in: torch if any did, or if none did and torch is
   // imported.
   nb::object send_out(const Tensor& tensor);
-  // Tells PyTorch's autograd about the writes since the last time.
+  // The same memory as a torch tensor with no history. What is constant stays so.
+  nb::object alias_of(const Tensor& tensor);
+  // Tells PyTorch's autograd about the writes since the last time. What is sent out from here on gets its history only
+  // with the next call of `connect`, `before_python` or `refresh`, since the graph depends on all that leaves together.
   void report_writes();
-  // Follows the tensors that Python has resized or given other data.
+  void connect(bool is_last);
+  void before_python();
+  // Follows the tensors that Python has written to, resized or given other data.
   void refresh();
   // Holds on to the memory of the tensors, in case their owners are given other data. At the end of the call, that
   // is only those that are still in use, and they can no longer be resized.
@@ -36,14 +41,15 @@ class TensorBorder final : WriteListener {
 
   bool gives_torch() const { return Torch::get() && (saw_torch_ || !saw_numpy_); }
   void note_argument(bool is_torch) { (is_torch ? saw_torch_ : saw_numpy_) = true; }
+  // The torch tensor that a storage came in with, if it did.
+  nb::handle owner_of(const Storage& storage) const;
   // The object that a tensor came in as, if it did.
   nb::handle origin_of(const Tensor& tensor) const;
   // The tensor that came in and is this leaf, if there is one.
   Tensor tensor_of(const Derivation& leaf) const;
-  // Null unless a history has gone out since Python last ran.
-  Joint* joint() const { return hub_.is_valid() ? &nb::cast<Joint&>(joint_) : nullptr; }
-  // In a backward pass, the histories that go out may lead on into those of the forward one.
-  void inherit(const std::vector<GradientSource>& sources, nb::handle saved);
+  // The torch tensor that keeps the gradient of one of our own leaves.
+  nb::handle twin_for(const Tensor& leaf);
+  HistoryBorder& histories() { return histories_; }
 
  private:
   struct Import {
@@ -53,26 +59,36 @@ class TensorBorder final : WriteListener {
     uint64_t reported_writes = 0;
     uint64_t heard_writes = 0;  // by on_write, since the last report
     bool reported_requires_grad = tensor.impl()->requires_grad;
+    std::optional<int64_t> version = {};  // PyTorch's count of writes, while Python runs
+  };
+
+  struct Sent {
+    Tensor tensor;
+    nb::object object;
+    // For a torch tensor over our own memory, which either side may write to.
+    bool is_shared = false;
+    uint64_t reported_writes = tensor.storage().writes;
+    uint64_t reported_order = 0;          // of its last derivation
+    std::optional<int64_t> version = {};  // PyTorch's count of writes, while Python runs
   };
 
   void on_write(const Tensor& target) override;
   static bool are_siblings(const Import& a, const Import& b);
   nb::object convert(const Tensor& tensor);
-  void make_hub();
-  nb::handle twin_for(const Tensor& leaf);
-  // The same tensor, with the history of ours in PyTorch's autograd.
-  nb::object attach(nb::handle object, const Tensor& tensor);
+  void give_twins();
+  void report_writes_to_sent();
+  void overwrite(nb::handle object, const Tensor& tensor);
+  void follow_pythons_writes();
+  nb::object attach(nb::object data, const Tensor& tensor);
   nb::object torch_tensor(const Tensor& tensor);
 
   std::vector<Import> imports_;
   std::unordered_map<const void*, size_t> places_;  // by Python object, and by storage
-  std::unordered_map<const TensorImpl*, std::pair<Tensor, nb::object>> exports_;
+  std::unordered_map<const TensorImpl*, Sent> exports_;
   std::unordered_map<const Buffer*, nb::object> wholes_;
-  std::vector<GradientSource> inherited_;
-  nb::object inherited_saved_;
-  nb::object joint_;
-  nb::object hub_;                 // until Python runs again
+  HistoryBorder histories_;
   std::vector<Import> rewritten_;  // those with a write in their history that PyTorch does not know of yet
+  bool gathers_histories_ = false;
   bool saw_torch_ = false;
   bool saw_numpy_ = false;
 };

@@ -1,95 +1,82 @@
-"""Compiled calls in PyTorch's autograd. Imported only by programs that have imported torch.
-
-One node, the hub, stands for a call's whole history. Each result hangs on it by a node of its own, which only leaves
-its gradient there. So results may leave at any time, and the hub runs once, for the gradients that are present.
-"""
+"""What the core asks of PyTorch's autograd. Imported only by programs that have imported torch."""
 
 from __future__ import annotations
 
+import contextlib
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 
 from rushlight import _native
 from rushlight._errors import Error
 from rushlight._marks import ignore
 
+_MODIFIED = "a tensor that is needed for a gradient has been modified in place"
+_ONLY_BACKWARD = "a saved autograd.Function has only its backward, so forward mode and torch.func cannot take it"
 
-class _Call:
-    """What the hub and the results share. It outlives a backward pass that leaves some results out."""
 
-    def __init__(self, joint: _native.Joint, saved: list[torch.Tensor]) -> None:
-        self.joint = joint
-        self.versions = [(tensor, tensor._version) for tensor in saved if not tensor.is_inference()]
-        self.gradients: dict[int, dict[int, torch.Tensor]] = {}  # by backward pass, then by result
-        self.open_results: set[int] = set()
+class Compiled(torch.autograd.Function):
+    """The node for one region of a compiled call's history. Its results have been computed already."""
 
-    def backward(self, needed: tuple[bool, ...]) -> tuple[Any, ...]:
-        gradients = self.gradients.pop(torch._C._current_graph_task_id(), {})
-        if any(tensor._version != version for tensor, version in self.versions):
-            raise Error("a tensor that a compiled call needs for its gradient has been modified in place")
+    @staticmethod
+    def forward(ctx: Any, state: tuple[Any, ...], *sources: torch.Tensor) -> Any:
+        ctx.joint, results, weights = state
+        ctx.versions = [(weight, weight._version) for weight in weights]
+        ctx.set_materialize_grads(False)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor | None) -> Any:
+        given = {index: _dense(gradient) for index, gradient in enumerate(gradients) if gradient is not None}
+        if not given:
+            return (None,) * len(ctx.needs_input_grad)
+        if any(weight._version != version for weight, version in ctx.versions):
+            raise Error(_MODIFIED)
         keeps = torch._C._autograd._get_current_graph_task_keep_graph()
-        found = self.joint.backward(gradients, needed, tuple(tensor for tensor, _ in self.versions), keeps)
-        self.open_results -= set() if keeps else gradients.keys()
-        if not self.open_results:
-            self.versions = []
-        return found
+        return None, *(ctx.joint.backward(ctx, given, keeps, torch.autograd._is_checkpoint_valid()) or (None,))
 
 
-class _Hub(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, call: _Call, *sources: torch.Tensor) -> Any:
-        ctx.call = call
-        ctx.set_materialize_grads(False)
-        return torch.empty(0, device="cpu")
-
-    @staticmethod
-    def backward(ctx: Any, _: Any) -> Any:
-        return None, *(ctx.call.backward(ctx.needs_input_grad[1:]) or (None,))
+def _dense(gradient: torch.Tensor) -> torch.Tensor:
+    return gradient if gradient.layout is torch.strided else gradient.to_dense()
 
 
-class _Result(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, token: torch.Tensor, state: tuple[_Call, int, torch.Tensor]) -> Any:
-        ctx.call, ctx.index, result = state
-        ctx.set_materialize_grads(False)
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor | None) -> Any:
-        if gradient is not None:
-            ctx.call.gradients.setdefault(torch._C._current_graph_task_id(), {})[ctx.index] = gradient
-        return None, None
+def _new_leaf() -> torch.Tensor:
+    return torch.empty(0, device="cpu", requires_grad=True)
 
 
-def make_hub(joint: _native.Joint, saved: list[torch.Tensor], sources: list[torch.Tensor]) -> Any:
-    call = _Call(joint, saved)
-    # A history may start from a leaf that the call made itself.
-    sources = sources or [torch.empty(0, device="cpu", requires_grad=True)]
-    with torch.enable_grad():
-        return _Hub.apply(call, *sources), call
+def make_node(joint: _native.Joint, sources: list[Any], results: list[Any], weights: list[Any]) -> None:
+    """Gives the results their grad_fn. `weights` are those of a loaded module that must not change meanwhile."""
+    Compiled.apply((joint, results, weights), *(sources or [_new_leaf()]))
 
 
-def attach(hub: tuple[torch.Tensor, _Call], index: int, result: torch.Tensor) -> Any:
-    token, call = hub
-    call.open_results.add(index)
-    with torch.enable_grad():
-        return _Result.apply(token, (call, index, result))
+def placeholder(sizes: Any, dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty_strided(sizes, [0] * len(sizes), dtype=dtype, device="cpu")
 
 
-def stand_in(tensor: torch.Tensor) -> torch.Tensor:
-    """Keeps the history that the tensor has now."""
-    with torch.enable_grad():
-        return tensor.clone()
+def anchor(tensor: torch.Tensor) -> torch.Tensor:
+    # A view proper would follow later writes to the tensor.
+    alias: torch.Tensor = torch.ops.aten._unsafe_view.default(tensor, tensor.shape)
+    alias.data = placeholder(tensor.shape, tensor.dtype)
+    return alias
 
 
-def overwrite(hub: tuple[torch.Tensor, _Call], tensor: torch.Tensor, result: torch.Tensor) -> None:
-    """Gives an argument that a call has written to the history of its new value."""
-    _, call = hub
-    with torch.enable_grad():
-        tensor.copy_(result)
-    # That changes no value, but other views of its base count it too.
-    call.versions = [(saved, saved._version) for saved, _ in call.versions]
+def check_writable(tensor: torch.Tensor) -> None:
+    """Raises if PyTorch would not let the tensor be written with a value that requires grad."""
+    if tensor.is_inference():
+        raise RuntimeError("an inference tensor cannot be changed in place outside inference mode; clone it first")
+    base = tensor._base
+    if base is None:
+        return
+    if base.is_leaf and base.requires_grad:
+        raise RuntimeError("a leaf that requires grad, or a view of one, cannot be changed in place")
+    if torch._C._autograd._get_creation_meta(tensor) != torch._C._autograd.CreationMeta.DEFAULT:
+        raise RuntimeError(
+            "a view cannot be changed in place if it was made with gradients off, by a custom Function, or by a"
+            " function that gives several views; clone it first"
+        )
 
 
 def make_twin(data: torch.Tensor, gradient: torch.Tensor | None, is_weight: bool) -> torch.Tensor:
@@ -97,6 +84,27 @@ def make_twin(data: torch.Tensor, gradient: torch.Tensor | None, is_weight: bool
     twin = torch.nn.Parameter(data) if is_weight else data.detach().requires_grad_()
     twin.grad = gradient
     return twin
+
+
+class _Saving(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, leaf: torch.Tensor, tensors: tuple[torch.Tensor]) -> Any:
+        ctx.save_for_backward(*tensors)
+        return torch.empty(0, device="cpu")
+
+
+class Packed:
+    """A tensor that has gone through the saved_tensors_hooks. It is saved by a node that never runs."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._storage, self._version = weakref.ref(tensor.untyped_storage()), tensor._version
+        self._token = _Saving.apply(_new_leaf(), (tensor,))
+
+    def unpack(self) -> Any:
+        (tensor,) = self._token.grad_fn.saved_tensors
+        if tensor._version != self._version and tensor.untyped_storage() is self._storage():
+            raise Error(_MODIFIED)
+        return tensor
 
 
 class _HookHandle:
@@ -133,5 +141,50 @@ def has_hooks(leaf: torch.Tensor) -> bool:
     return bool(leaf._backward_hooks or leaf._post_accumulate_grad_hooks or distributed)
 
 
-def continue_backward(tensors: Any, gradients: Any, retain_graph: bool) -> None:
-    torch.autograd.backward(tensors, gradients, retain_graph, torch.is_grad_enabled())
+def backward(outputs: Any, gradients: Any, retain_graph: bool, create_graph: bool, inputs: Any) -> None:
+    torch.autograd.backward(outputs, gradients, retain_graph, create_graph, inputs=inputs)
+
+
+def grad(outputs: Any, inputs: Any, gradients: Any, retain_graph: bool, create_graph: bool, *options: bool) -> Any:
+    """The options are allow_unused, is_grads_batched and materialize_grads."""
+    return torch.autograd.grad(outputs, inputs, gradients, retain_graph, create_graph, True, *options)
+
+
+def apply_function(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any] | None:
+    """None for a class that has been saved, and so is no longer Python's."""
+    is_pythons = isinstance(cls, type) and issubclass(cls, torch.autograd.Function)
+    return (cls.apply(*args, **kwargs),) if is_pythons else None
+
+
+class CompiledFunction(torch.autograd.Function):
+    """A custom Function whose forward has run as compiled code, and whose backward is compiled too."""
+
+    @staticmethod
+    def forward(ctx: Any, state: tuple[Any, ...], *inputs: Any) -> Any:
+        ctx.run, materializes, outputs, saved, dirty, constant = state
+        ctx.set_materialize_grads(materializes)
+        ctx.save_for_backward(*saved)
+        ctx.mark_dirty(*dirty)
+        ctx.mark_non_differentiable(*constant)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        return None, *ctx.run(ctx.saved_tensors, gradients)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        raise Error(_ONLY_BACKWARD)
+
+
+def attach_backward(run: Callable[..., Any], materializes: bool, inputs: Any, *rest: Any) -> Any:
+    if torch._C._are_functorch_transforms_active():
+        raise Error(_ONLY_BACKWARD)
+    return CompiledFunction.apply((run, materializes, *rest), *inputs)
+
+
+def checkpoint(function: Any, tensors: Any, is_reentrant: bool, repeats_random: bool, stops_early: bool) -> Any:
+    with contextlib.nullcontext() if stops_early else torch.utils.checkpoint.set_checkpoint_early_stop(False):
+        return torch.utils.checkpoint.checkpoint(
+            function, *tensors, use_reentrant=is_reentrant, preserve_rng_state=repeats_random
+        )

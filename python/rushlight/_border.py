@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 from rushlight._annotations import parameter_types
@@ -34,7 +32,6 @@ from rushlight._errors import Unsupported, make_exception
 from rushlight._generator import Generator
 from rushlight._host import (
     data_attribute,
-    has_foreign_default_device,
     host_operator,
     is_operand,
     on_arrays,
@@ -64,7 +61,6 @@ __all__ = [
     "enclosing_class",
     "find_inherited",
     "find_source",
-    "has_foreign_default_device",
     "host_operator",
     "is_constant",
     "is_operand",
@@ -134,9 +130,3 @@ def warn_of_host_call(what: str, file: str, line: int) -> None:
     if (what, file, line) not in _warned:
         _warned.add((what, file, line))
         warnings.warn_explicit(f"{what}, so Python runs it", RuntimeWarning, file, line)
-
-
-def call_host(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], grad_enabled: bool) -> Any:
-    torch = loaded_torch()
-    with torch.set_grad_enabled(grad_enabled) if torch is not None else contextlib.nullcontext():
-        return function(*args, **kwargs)

@@ -10,6 +10,7 @@ from rushlight import _native
 from rushlight._classify import loaded_torch
 from rushlight._errors import Error
 from rushlight._module_base import ScriptModule
+from rushlight._module_hooks import refuse_backward_hooks
 from rushlight._module_native import NativeModule
 from rushlight._module_proxy import ModuleProxy
 from rushlight._script import script
@@ -29,6 +30,7 @@ def freeze(
         raise Error("freeze takes a module in evaluation mode: call eval() first")
     if _is_frozen(mod):
         return copy.deepcopy(mod)
+    refuse_backward_hooks(mod, saving=False)
     frozen = NativeModule(_native.freeze(_handle_of(mod), names))
     if isinstance(mod, NativeModule):
         frozen._restore({name: copy.copy(value) for name, value in mod._python_state().items()}, {})

@@ -84,12 +84,6 @@ def overrides_functions(tensor: Any) -> bool:
     )
 
 
-def has_foreign_default_device() -> bool:
-    modes = loaded_torch().overrides._get_current_function_mode_stack()
-    devices = [mode.device for mode in modes if type(mode).__name__ == "DeviceContext"]
-    return bool(devices) and devices[-1].type != "cpu"
-
-
 def refuse_torch_tracers() -> None:
     native = loaded_torch()._C
     if native._get_tracing_state() or native._get_dispatch_mode(native._TorchDispatchModeKey.PROXY):

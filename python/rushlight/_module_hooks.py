@@ -1,4 +1,4 @@
-"""Hooks that are added to a frozen or loaded module. Python runs them, around the compiled call."""
+"""The hooks of frozen and loaded modules. Python runs those that are added later, around the compiled call."""
 
 from __future__ import annotations
 
@@ -6,7 +6,28 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight._classify import loaded_torch
+from rushlight._errors import Error
 from rushlight._marks import ignore
+
+
+def refuse_backward_hooks(module: Any, saving: bool) -> None:
+    """Raises if freezing or saving would drop a hook that takes part in a backward pass."""
+    from rushlight._module_native import NativeModule
+
+    for path, part in module.named_modules() if loaded_torch() and hasattr(module, "named_modules") else ():
+        is_native = isinstance(part, NativeModule)
+        hooked = []
+        # A copy of a frozen or loaded module has its hooks too.
+        if (saving or not is_native) and (part._backward_hooks or part._backward_pre_hooks):
+            hooked.append(path or "the module")
+        # A frozen weight takes no gradient. Reading one that Python does not have yet would hand it out.
+        weights = {} if not saving else part._lent_weights() if is_native else part._parameters
+        for name, weight in weights.items():
+            if weight is not None and (weight._backward_hooks or weight._post_accumulate_grad_hooks):
+                hooked.append(f"{path}.{name}".lstrip("."))
+        if hooked:
+            action = "saving" if saving else "freezing"
+            raise Error(f"{hooked[0]} has a backward hook, which {action} cannot keep: remove the hook first")
 
 
 class _Calling:

@@ -39,10 +39,10 @@ class Handle:
     def set(self, name: str, value: Any) -> None: ...
 
 class Joint:
-    """A call's history, between some of PyTorch's tensors and some of its results."""
+    """A region of a call's history, between some of PyTorch's tensors and some of its results."""
 
     def backward(
-        self, gradients: dict[int, Any], needed: tuple[bool, ...], saved: tuple[Any, ...], keeps_history: bool
+        self, node: object, gradients: dict[int, Any], keeps_history: bool, accumulates: bool
     ) -> tuple[Any, ...]: ...
 
 class Unit:

@@ -70,13 +70,13 @@ def _sgd(optimizer: Any, group: Any, parameter: Any, gradient: Any) -> None:
     _move(parameter, direction, _stride(group))
 
 
-def _adam(optimizer: Any, group: Any, parameter: Any, gradient: Any) -> None:
+def _adam(optimizer: Any, group: Any, parameter: Any, gradient: Any, is_decoupled: bool = False) -> None:
     """Kingma and Ba (2015), with Reddi's maximum (2018), and with Loshchilov and Hutter's decay (2019) for AdamW."""
     state, stride = optimizer.state[parameter], _stride(group)
     first_decay, second_decay = _number(group["betas"][0]), _number(group["betas"][1])
     if not state:
         _start(state, group, parameter, ["exp_avg", "exp_avg_sq"] + (["max_exp_avg_sq"] if group["amsgrad"] else []))
-    if group["decoupled_weight_decay"] and group["weight_decay"] != 0:
+    if (is_decoupled or group.get("decoupled_weight_decay")) and group["weight_decay"] != 0:
         parameter.mul_(1 + stride * group["weight_decay"])
         gradient = _downhill(group, gradient)
     else:
@@ -90,6 +90,10 @@ def _adam(optimizer: Any, group: Any, parameter: Any, gradient: Any) -> None:
     count = state["step"].add_(1).double()
     spread = _widened(square).sqrt() * (1 - second_decay**count).rsqrt() + group["eps"]
     _move(parameter, mean / spread, stride / (1 - first_decay**count))
+
+
+def _adamw(optimizer: Any, group: Any, parameter: Any, gradient: Any) -> None:
+    _adam(optimizer, group, parameter, gradient, True)
 
 
 def _adadelta(optimizer: Any, group: Any, parameter: Any, gradient: Any) -> None:
@@ -138,11 +142,12 @@ def _adagrad(optimizer: Any, group: Any, parameter: Any, gradient: Any) -> None:
     _move(parameter, gradient / (_widened(total).sqrt() + group["eps"]), stride)
 
 
-# By the module that defines `step`. AdamW inherits Adam's.
+# By the module that defines `step`. AdamW has its own in PyTorch 2.6, and later inherits Adam's.
 RULES: dict[str, Callable[[Any, Any, Any, Any], None]] = {
     "torch.optim.adadelta": _adadelta,
     "torch.optim.adagrad": _adagrad,
     "torch.optim.adam": _adam,
+    "torch.optim.adamw": _adamw,
     "torch.optim.rmsprop": _rmsprop,
     "torch.optim.sgd": _sgd,
 }

@@ -10,6 +10,7 @@ from typing import IO, Any
 from rushlight import _native
 from rushlight._classify import loaded_torch
 from rushlight._errors import Error
+from rushlight._module_hooks import refuse_backward_hooks
 from rushlight._module_state import with_state_restored
 
 
@@ -24,6 +25,7 @@ def save(m: Any, f: str | os.PathLike[str] | IO[bytes], _extra_files: Mapping[st
     path = os.fsencode(f) if isinstance(f, (str, bytes, os.PathLike)) else None
     if path is not None and b"\0" in path:
         raise ValueError("the path has a null byte in it")
+    refuse_backward_hooks(m, saving=True)
     data, obstacle = write_archive(with_state_restored(m), path, _extra_files)
     if not isinstance(f, (str, bytes, os.PathLike)):
         rest = memoryview(data)

@@ -12,10 +12,8 @@ import numpy
 import torch
 from torch import nn
 
-from rushlight import _torch_autocast, _torch_modules
-from rushlight._generated import primitive
+from rushlight import _torch_autocast, _torch_autograd, _torch_modules
 from rushlight._library import NullContext
-from rushlight._source import default_values
 
 DTYPE_CODES = {
     torch.uint8: 0,
@@ -35,8 +33,6 @@ DTYPE_CODES = {
 BUFFER_HOOKS = nn.modules.module._global_buffer_registration_hooks
 GLOBAL_HOOKS = _torch_modules.GLOBAL_HOOKS
 has_backward_hooks = _torch_modules.has_backward_hooks
-
-with_backward = primitive("with_backward")
 
 # By id, since not every callable can be hashed.
 OPERATORS = {
@@ -88,84 +84,23 @@ def _do_nothing(*args: Any) -> None:
     pass
 
 
-class FunctionContext:
-    """The `ctx` of a torch.autograd.Function."""
-
-    def __init__(self, inputs: Any) -> None:
-        self._inputs = inputs
-
-    @property
-    def needs_input_grad(self) -> Any:
-        return tuple([isinstance(value, torch.Tensor) and value.requires_grad for value in self._inputs])
-
-    def save_for_backward(self, *tensors: Any) -> None:
-        self.saved_tensors = tensors
-
-    def save_for_forward(self, *tensors: Any) -> None:
-        self.saved_for_forward = tensors
-
-    def mark_dirty(self, *tensors: Any) -> None:
-        self.dirty_tensors = tensors
-
-    def mark_non_differentiable(self, *tensors: Any) -> None:
-        self.non_differentiable = tensors
-
-    def set_materialize_grads(self, value: bool) -> None:
-        self.materialize_grads = value
-
-
-def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-    inputs = args + tuple(kwargs.values())
-    ctx = FunctionContext(inputs)
-    with torch.no_grad():
-        result = cls.forward(ctx, *args, **kwargs)
-    return with_backward(result, cls.backward, ctx, inputs)
-
-
-def _apply_with_setup(cls: Any, parameters: Any, defaults: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with torch.no_grad():
-        result = cls.forward(*args, **kwargs)
-        inputs = args + tuple([kwargs[name] if name in kwargs else defaults[name] for name in parameters[len(args) :]])
-        ctx = FunctionContext(inputs)
-        cls.setup_context(ctx, inputs, result)
-    return with_backward(result, cls.backward, ctx, inputs)
-
-
-def _with_grad_mode(function: Any, enabled: bool, /, *args: Any, **kwargs: Any) -> Any:
-    if enabled:
-        with torch.enable_grad():
-            return function(*args, **kwargs)
-    with torch.no_grad():
-        return function(*args, **kwargs)
-
-
-def _checkpoint(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Activations are kept, and not computed again."""
-    return function(*args, **{name: value for name, value in kwargs.items() if name not in _CHECKPOINT_OPTIONS})
-
-
-_CHECKPOINT_OPTIONS = ("use_reentrant", "preserve_rng_state", "determinism_check", "debug", "early_stop")
-
-_DECORATED = torch.no_grad()(_assert).__code__
-
-
 def stand_in(value: Any) -> tuple[Any, ...] | None:
     """A function, and the arguments that go before those of a call."""
     if isinstance(value, (types.MethodType, types.BuiltinMethodType)):
         is_idle = value is torch._C._log_api_usage_once or value is torch._C._get_tracing_state
-        return (_do_nothing,) if is_idle else _autograd_apply(value)
+        return (_do_nothing,) if is_idle else _torch_autograd.applying(value)
     if not isinstance(value, types.FunctionType):
         return None
-    if value.__code__ is _DECORATED:
-        mode = type(getattr(_cell(value, "ctx_factory"), "__self__", None))
-        if mode in (torch.no_grad, torch.enable_grad):
-            return _with_grad_mode, vars(value)["__wrapped__"], mode is torch.enable_grad
+    if value.__code__ is _torch_autograd.DECORATED:
+        mode = getattr(_cell(value, "ctx_factory"), "__self__", None)
+        if parts := _torch_autograd.decorated(vars(value)["__wrapped__"], mode):
+            return parts
     if value.__code__ is _torch_autocast.DECORATED:
         return _torch_autocast.decorated(_cell(value, "func"), _cell(value, "autocast_instance"))
     if (value.__module__, value.__name__) == ("torch.fx.graph_module", "call_wrapped"):  # it only rewords errors
         return (REPLACEMENTS[nn.Module.__call__],)
     if (value.__module__, value.__name__) == ("torch.utils.checkpoint", "checkpoint"):
-        return (_checkpoint,)
+        return (_torch_autograd.checkpoint,)
     if (value.__module__, value.__name__) == ("torch.nn.utils.parametrize", "get_parametrized"):
         return _torch_modules.read_parametrized, _cell(value, "tensor_name")
     return (REPLACEMENTS[value],) if value in REPLACEMENTS else None
@@ -173,18 +108,6 @@ def stand_in(value: Any) -> tuple[Any, ...] | None:
 
 def _cell(function: Any, name: str) -> Any:
     return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
-
-
-def _autograd_apply(value: Any) -> tuple[Any, ...] | None:
-    cls: Any = getattr(value, "__self__", None)
-    if torch.autograd.Function not in getattr(cls, "__mro__", ()):
-        return None
-    if value != vars(torch.autograd.Function)["apply"].__get__(None, cls):
-        return None
-    if cls.setup_context is torch.autograd.Function.setup_context:
-        return _apply, cls
-    code = cls.forward.__code__
-    return _apply_with_setup, cls, code.co_varnames[: code.co_argcount], default_values(cls.forward)
 
 
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
@@ -223,6 +146,7 @@ def find_operator(package: str, name: str, method: bool) -> Callable[..., Any] |
     """PyTorch's function for an operator."""
     owners = [torch.Tensor] if method else [torch, torch._C._nn, torch._C._linalg, torch._C._special, torch._C._fft]
     owners = owners if package == "aten" else [getattr(torch.ops, package)]
+    owners = [torch.autograd] if (package, name, method) == ("aten", "grad", False) else owners
     return next((getattr(owner, name) for owner in owners if hasattr(owner, name)), None)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+import torch
 from torch import nn
 
 GLOBAL_HOOKS = (
@@ -47,6 +48,10 @@ def has_backward_hooks(module: Any) -> bool:
 
 
 def _call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # Live code leaves such a call to Python, so this is reached only where the module has been frozen or saved.
+    has_hooks = module._backward_hooks or module._backward_pre_hooks or GLOBAL_HOOKS[2] or GLOBAL_HOOKS[3]
+    if has_hooks and torch.is_grad_enabled():
+        raise RuntimeError("a module with backward hooks has been frozen or saved, so it runs only with gradients off")
     if module._forward_hooks_always_called or _ALWAYS_CALLED:
         return _call_come_what_may(module, args, kwargs)
     for key, hook in {**GLOBAL_HOOKS[0], **module._forward_pre_hooks}.items():

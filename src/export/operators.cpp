@@ -20,7 +20,15 @@ constexpr std::string_view kCarriers[] = {
 };
 // These act on the world, or ask about it.
 constexpr std::string_view kEffects[] = {
-    "prim::print", "aten::warn", "aten::is_grad_enabled", "aten::manual_seed", "aten::get_default_dtype",
+    "prim::print",
+    "aten::warn",
+    "aten::is_grad_enabled",
+    "aten::manual_seed",
+    "aten::get_default_dtype",
+    "aten::is_autocast_enabled",
+    "aten::is_inference_mode_enabled",
+    "prim::can_recompute",
+    "prim::apply_on_host",
 };
 // These look at their items one by one, as the prelude does where they may be unknown.
 constexpr std::string_view kWalkers[] = {"prim::sum", "prim::sum_3_12", "prim::sum_3_14", "prim::any",

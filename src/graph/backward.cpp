@@ -124,15 +124,30 @@ Tensor watched(Derivation& point, Tensor gradient) {
   return gradient;
 }
 
+using Points = std::unordered_set<const Derivation*>;
+
+thread_local const BackwardOptions* running_pass = nullptr;
+
+bool passes_view_among(const Edge& edge, const Points& points) {
+  for (Edge at{edge.source, {}, {}, edge.view}; at.view; at.view = at.view->parent) {
+    if (points.contains(point_of(at))) return true;
+  }
+  return false;
+}
+
 // Earliest first.
-std::vector<Derivation*> all_behind(std::span<const Seed> seeds) {
+std::vector<Derivation*> all_behind(std::span<const Seed> seeds, const Points& ends = {}) {
   std::vector<Derivation*> found;
   std::unordered_set<const Derivation*> seen;
   const auto visit = [&](const Edge& edge) {
-    if (edge && seen.insert(edge.source.get()).second) found.push_back(edge.source.get());
+    if (!edge || (!ends.empty() && passes_view_among(edge, ends))) return;
+    if (seen.insert(edge.source.get()).second) found.push_back(edge.source.get());
   };
   for (const Seed& seed : seeds) visit(seed.edge);
-  for (size_t done = 0; done < found.size();) std::ranges::for_each(found[done++]->inputs, visit);
+  for (size_t done = 0; done < found.size();) {
+    const Derivation* next = found[done++];
+    if (!ends.contains(next)) std::ranges::for_each(next->inputs, visit);
+  }
   std::ranges::sort(found, {}, &Derivation::order);
   return found;
 }
@@ -157,11 +172,18 @@ std::vector<Ref<Derivation>> leaves_behind(std::span<const Seed> seeds) {
   return leaves;
 }
 
+bool backward_accumulates() { return !running_pass || running_pass->accumulates; }
+
+bool has_gradient_of_view(const Edge& view) {
+  const Derivation& source = *view.source;
+  return reads_the_same(view) || (!source.is_leaf && covers(view.sizes, view.map, source.count) &&
+                                  covers(source.sizes, source.map, source.count));
+}
+
 Tensor gradient_of_view(const Edge& view, const Tensor& gradient) {
   if (reads_the_same(view)) return gradient;
   const Derivation& source = *view.source;
-  if (source.is_leaf || !covers(view.sizes, view.map, source.count) ||
-      !covers(source.sizes, source.map, source.count)) {
+  if (!has_gradient_of_view(view)) {
     fail_as(kUnsupported, "the gradient of a view that was made before its source required grad is not supported");
   }
   const Tensor in_memory = contiguous_copy(permute(gradient, axes_by_stride(source.sizes, source.map.strides)));
@@ -191,18 +213,16 @@ Tensor retained_gradient(const Edge& edge) {
 }
 
 std::vector<std::pair<Ref<Derivation>, Tensor>> run_backward(std::vector<Seed> seeds, const BackwardOptions& options) {
-  std::unordered_set<const Derivation*> targets;
+  const std::unique_ptr<const BackwardOptions*, std::function<void(const BackwardOptions**)>> pass(
+      &running_pass, [outer = std::exchange(running_pass, &options)](const BackwardOptions** slot) { *slot = outer; });
+  Points targets;
   for (const Ref<Derivation>& target : options.targets) targets.insert(target.get());
   std::unordered_set<const Derivation*> useful;
   const auto is_useful = [&](const Edge& edge) {
-    if (!edge || useful.contains(edge.source.get())) return static_cast<bool>(edge);
-    for (Edge at{edge.source, {}, {}, edge.view}; at.view; at.view = at.view->parent) {
-      if (targets.contains(point_of(at))) return true;
-    }
-    return false;
+    return edge && (useful.contains(edge.source.get()) || passes_view_among(edge, targets));
   };
   const auto is_wanted = [&](const Derivation& at) { return targets.empty() ? at.is_leaf : targets.contains(&at); };
-  for (const Derivation* derivation : all_behind(seeds)) {
+  for (const Derivation* derivation : all_behind(seeds, options.stops_at_targets ? targets : Points())) {
     if (is_wanted(*derivation) || std::ranges::any_of(derivation->inputs, is_useful)) useful.insert(derivation);
   }
 
@@ -232,6 +252,10 @@ std::vector<std::pair<Ref<Derivation>, Tensor>> run_backward(std::vector<Seed> s
   while (!sums.empty()) {
     Sum sum = std::move(sums.extract(sums.begin()).mapped());
     Derivation& derivation = *sum.source;
+    if (options.stops_at_targets && !derivation.is_leaf && targets.contains(&derivation)) {
+      results.emplace_back(sum.source, sum.total());
+      continue;
+    }
     if (derivation.watch) sum.picked.reset();
     const Tensor gradient = watched(derivation, sum.total());
     if (is_wanted(derivation)) results.emplace_back(sum.source, gradient);

@@ -14,16 +14,23 @@ struct BackwardOptions {
   // Points. If there are any, only what leads to these is computed, and their gradients are the result. Otherwise
   // those of all leaves are.
   std::vector<Ref<Derivation>> targets = {};
+  // Whether the history ends at the targets. What lies behind them, and their own hooks, are then left to another pass.
+  bool stops_at_targets = false;
+  bool accumulates = false;  // it is, or is a part of, a backward() that has been given no inputs
 };
 
 // Each gradient has the sizes of its derivation. They are tensors like any other, so with gradients enabled they
 // have a history of their own.
 std::vector<std::pair<Ref<Derivation>, Tensor>> run_backward(std::vector<Seed> seeds, const BackwardOptions& options);
 
+// Of the pass that this thread is in. True outside any.
+bool backward_accumulates();
+
 // The leaves that the edges lead to.
 std::vector<Ref<Derivation>> leaves_behind(std::span<const Seed> seeds);
 // What a gradient that run_backward gave says about a view of that derivation.
 Tensor gradient_of_view(const Edge& view, const Tensor& gradient);
+bool has_gradient_of_view(const Edge& view);
 // The reverse.
 Tensor gradient_of_source(const Edge& view, const Tensor& gradient);
 Watch& watch_of(Derivation& point);

@@ -5,8 +5,9 @@
 
 #include "base/error.h"
 #include "graph/backward.h"
-#include "graph/primitives.h"
+#include "graph/derivatives.h"
 #include "graph/recorder.h"
+#include "graph/saving_scope.h"
 #include "graph/views.h"
 #include "graph/weights.h"
 
@@ -63,18 +64,39 @@ void set_history(const Tensor& tensor, Ref<Derivation> derivation) {
   history->latest = std::move(derivation);
 }
 
+// A stashed value may have come back in another layout than the edge describes.
+Tensor rejoined(const Tensor& value, Edge edge) {
+  const Tensor copy = clone(value);
+  set_history(copy, point_before(std::move(edge), copy));
+  return copy;
+}
+
+bool is_intact(const Keepsake& keepsake) {
+  if (!keepsake.storage) return false;
+  const auto* shared = dynamic_cast<const SharedBuffer*>(keepsake.storage->buffer.get());
+  return !shared || !shared->has_changed();
+}
+
 }  // namespace
 
-bool& grad_enabled() {
-  thread_local bool enabled = false;
-  return enabled;
+SavingScope*& SavingScope::current() {
+  thread_local SavingScope* scope = nullptr;
+  return scope;
+}
+
+Saved SavingScope::keep(const Tensor& tensor) {
+  struct Plain final : SavingScope {
+    Ref<Stash> stash(const Tensor& /*tensor*/) override { return nullptr; }
+  } const plain;
+  return Saved(detached(tensor));
 }
 
 History::History() = default;
 
 History::~History() = default;
 
-ViewMark::ViewMark(Ref<ViewMark> parent) : parent(std::move(parent)) {}
+ViewMark::ViewMark(Ref<ViewMark> parent, Dims sizes, IndexMap map)
+    : parent(std::move(parent)), sizes(std::move(sizes)), map(std::move(map)) {}
 
 // A loop may have taken views of views too often to destroy them by recursion.
 ViewMark::~ViewMark() {
@@ -83,7 +105,7 @@ ViewMark::~ViewMark() {
 
 Keepsake::~Keepsake() {
   const std::lock_guard lock(attachments());
-  if (storage->keepsake == this) storage->keepsake = nullptr;
+  if (storage && storage->keepsake == this) storage->keepsake = nullptr;
 }
 
 void preserve_saved(Storage& storage) {
@@ -100,15 +122,27 @@ void preserve_saved(Storage& storage) {
   keepsake->storage = copy.impl()->storage;
 }
 
+void invalidate_saved(Storage& storage) {
+  if (!storage.keepsake) return;
+  const Ref<Keepsake> keepsake = keepsake_of(Ref<Storage>(&storage));
+  const Ref<Storage> held = keepsake->storage;
+  const std::lock_guard lock(attachments());
+  storage.keepsake = nullptr;
+  keepsake->storage = nullptr;
+}
+
 Saved::Saved(const Tensor& tensor) : edge_(edge_of(tensor)), dtype_(tensor.dtype()), is_number_(tensor.is_number()) {
-  if (!edge_) fill_ = Recorder::current().known_fill(tensor.storage());
-  if (!fill_) keepsake_ = keepsake_of(tensor.impl()->storage);
+  if (SavingScope* scope = SavingScope::current(); scope && !is_number_) stash_ = scope->stash(tensor);
+  if (!stash_ && !edge_) fill_ = Recorder::current().known_fill(tensor.storage());
+  if (!stash_ && !fill_) keepsake_ = keepsake_of(tensor.impl()->storage);
   edge_.sizes = tensor.sizes();
   edge_.map = tensor.impl()->map;
 }
 
 Tensor Saved::get() const {
+  if (stash_) return edge_ && grad_enabled() ? rejoined(stash_->value(), edge_) : stash_->value();
   if (!fill_ && !keepsake_) return {};
+  if (keepsake_ && !is_intact(*keepsake_)) fail("a tensor that is needed for a gradient has been modified in place");
   const Tensor tensor = fill_ ? full(edge_.sizes, *fill_, dtype_) : Tensor(keepsake_->storage, edge_.sizes, edge_.map);
   tensor.impl()->is_number = is_number_;
   if (edge_ && grad_enabled()) {
@@ -126,15 +160,17 @@ Derivation::Derivation(const Tensor& result)
 
 // A history may be too long to destroy by recursion.
 Derivation::~Derivation() {
-  thread_local std::vector<std::pair<std::vector<Edge>, Rule>>* postponed = nullptr;
+  using Parts = std::tuple<std::vector<Edge>, Rule, Ref<RefCounted>>;
+  thread_local std::vector<Parts>* postponed = nullptr;
   if (postponed) {
-    postponed->emplace_back(std::move(inputs), std::move(rule));
+    postponed->emplace_back(std::move(inputs), std::move(rule), std::move(twin));
     return;
   }
-  std::vector<std::pair<std::vector<Edge>, Rule>> pending;
+  std::vector<Parts> pending;
   postponed = &pending;
   inputs.clear();
   rule = nullptr;
+  twin = nullptr;
   while (!pending.empty()) {
     const auto last = std::move(pending.back());
     pending.pop_back();
@@ -144,7 +180,9 @@ Derivation::~Derivation() {
 
 Tensor Derivation::kept_result() {
   Tensor tensor = result.get();
-  if (tensor && !result.fill_ && grad_enabled()) set_history(tensor, Ref<Derivation>(this));
+  if (!tensor || result.fill_ || !grad_enabled()) return tensor;
+  if (result.stash_) return rejoined(tensor, {Ref<Derivation>(this), sizes, map});
+  set_history(tensor, Ref<Derivation>(this));
   return tensor;
 }
 
@@ -196,10 +234,24 @@ Derivation& make_point(const Tensor& tensor) {
   if (Derivation* leaf = own_leaf(tensor)) return *leaf;
   const Edge edge = edge_of(tensor);
   if (!edge) fail("this tensor does not require grad");
+  if (edge.view && !point_of(edge)) std::tie(edge.view->sizes, edge.view->map) = std::tie(edge.sizes, edge.map);
+  return make_point(edge);
+}
+
+Derivation& make_point(const Edge& edge) {
   if (Derivation* known = point_of(edge)) return *known;
-  Derivation& stand_in = *edge.view->stand_ins.emplace_back(make_ref<Derivation>(tensor));
+  const auto storage = make_ref<Storage>(edge.source->dtype, edge.source->count);
+  const Tensor view(make_ref<TensorImpl>(storage, edge.view->sizes, edge.view->map));
+  Derivation& stand_in = *edge.view->stand_ins.emplace_back(make_ref<Derivation>(view));
   stand_in.order = edge.source->order;
   return stand_in;
+}
+
+Ref<Derivation> point_before(Edge edge, const Tensor& like) {
+  auto point = make_ref<Derivation>(like);
+  set_inputs(*point, {std::move(edge)});
+  point->rule = [](const Tensor& gradient, size_t, const Tensor&) { return gradient; };
+  return point;
 }
 
 Tensor record(const Tensor& result, std::span<const Tensor> inputs, Derivation::Rule rule, bool keeps_result) {
@@ -231,7 +283,7 @@ void record_view(const Tensor& view, const Tensor& source) {
   }
   // A later write through either must show in the history of both.
   if (edge_of(source)) {
-    view.impl()->view_mark = make_ref<ViewMark>(impl.view_mark);
+    view.impl()->view_mark = make_ref<ViewMark>(impl.view_mark, view.sizes(), view.impl()->map);
   } else if (!impl.history) {
     const std::lock_guard lock(attachments());
     if (!impl.history) impl.history = make_ref<History>();

@@ -35,6 +35,12 @@ struct Edge {
   Ref<ViewMark> view = {};  // through which they were read
 };
 
+// Stands in for a saved tensor whose value is kept in some other way, or computed again. See saving_scope.h.
+struct Stash : RefCounted {
+  // With no history, and in any layout.
+  virtual Tensor value() = 0;
+};
+
 // A tensor as it is now, whatever is written to it later.
 class Saved {
  public:
@@ -48,6 +54,7 @@ class Saved {
 
   Ref<Keepsake> keepsake_;
   std::optional<Scalar> fill_;  // in place of a keepsake, if all elements are one known number
+  Ref<Stash> stash_;            // likewise
   Edge edge_;
   DType dtype_ = DType::Float32;
   bool is_number_ = false;
@@ -93,12 +100,13 @@ struct Derivation : RefCounted {
   bool is_computed = false;    // and has a history there
   bool is_weight = false;      // a leaf that a loaded module holds
   bool lacks_weights = false;  // it may depend on weights that were not tracked
+  std::atomic<int> holders{0};
   std::vector<Edge> inputs;
   Rule rule;
   Saved result;
   Tensor grad;  // of a leaf that the host does not know, or as it has been retained
   Ref<Watch> watch;
-  Ref<RefCounted> twin;  // of a leaf: the host's tensor over the same memory, which then keeps its gradient
+  Ref<RefCounted> twin;  // of a leaf: the host's tensor that takes its gradient
 };
 
 // The edge that a gradient of the tensor would take, if it needs one. For a loaded module's weights, see weights.h.
@@ -107,6 +115,9 @@ Edge edge_of(const Tensor& tensor);
 // stand-in, which has the source's order. That is null unless it has been made.
 Derivation* point_of(const Edge& edge);
 Derivation& make_point(const Tensor& tensor);
+Derivation& make_point(const Edge& edge);
+// A point that only passes its gradient on to the edge. `like` has the edge's sizes.
+Ref<Derivation> point_before(Edge edge, const Tensor& like);
 bool is_tracked(const Tensor& tensor);
 // Whether an operation on these must be recorded.
 bool tracks(std::span<const Tensor> inputs);
@@ -126,6 +137,8 @@ void record_view(const Tensor& view, const Tensor& source);
 void record_write(const Tensor& target, const Tensor& source);
 // Gives those who saved the storage a copy of their own. To be called before anything may change it.
 void preserve_saved(Storage& storage);
+// For a storage that has been changed behind our back: those who saved it raise.
+void invalidate_saved(Storage& storage);
 // Ends the tensor's part in any history.
 void forget_history(const Tensor& tensor);
 

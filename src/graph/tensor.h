@@ -13,6 +13,9 @@ struct Derivation;
 struct Keepsake;
 class Tensor;
 
+// Whether this thread is. See grad_mode.h.
+bool in_inference_mode();
+
 // The elements that a tensor and its views share: memory, or until the next flush, a node of the pending graph.
 struct Storage : RefCounted {
   Storage(DType dtype, int64_t count) : dtype(dtype), count(count) {}
@@ -27,6 +30,7 @@ struct Storage : RefCounted {
   Ref<Buffer> buffer;
   bool read_only = false;
   bool is_weight = false;  // it is a constant, or has been one
+  bool is_inference = in_inference_mode();
   Keepsake* keepsake = nullptr;
   std::atomic<uint64_t> writes{0};  // how often it has been written
   std::atomic<Recorder*> pending_in{nullptr};
@@ -50,22 +54,43 @@ struct Keepsake : RefCounted {
   Ref<Storage> storage;  // the same one until that changes, and then a copy
 };
 
+// A tensor's reference to a part of its history. These are counted apart from the references within the history, which
+// tells the values that a program can still read from those that only a backward pass will visit.
+template <class T>
+class Held : public Ref<T> {
+ public:
+  Held() = default;
+  Held(const Held&) = delete;
+  ~Held() { *this = Ref<T>(); }
+
+  Held& operator=(const Held& other) { return *this = Ref<T>(other.get()); }  // NOLINT(*-unhandled-self-assignment)
+  Held& operator=(Ref<T> other) {
+    if (other) ++other->holders;
+    if (*this) --this->get()->holders;
+    Ref<T>::operator=(std::move(other));
+    return *this;
+  }
+};
+
 // What a tensor and its views know of where their elements came from. See tape.h.
 struct History : RefCounted {
   History();
   ~History() override;
 
-  Ref<Derivation> latest;
+  Held<Derivation> latest;
   Ref<Derivation> leaf;
 };
 
 // Tells the readers of a view from those of its source, since they share a history. See tape.h.
 struct ViewMark : RefCounted {
-  explicit ViewMark(Ref<ViewMark> parent);
+  ViewMark(Ref<ViewMark> parent, Dims sizes, IndexMap map);
   ~ViewMark() override;
 
   Ref<ViewMark> parent;                    // if the source is a view too
   std::vector<Ref<Derivation>> stand_ins;  // one for each version at which its own gradient has been asked for
+  Dims sizes;
+  IndexMap map;
+  std::atomic<int> holders{0};
 };
 
 // What a tensor stands for as a value. No primitive looks at this, and no view inherits it. See ir/complex.h.
@@ -82,9 +107,10 @@ struct TensorImpl : RefCounted {
   bool requires_grad = false;  // as a leaf
   bool is_cut_off = false;     // a view that does not share its source's history
   bool is_hosts = false;       // the host has this very tensor
+  bool is_parameter = false;   // a frozen or loaded weight that isinstance takes for an nn.Parameter
   Domain domain = Domain::Real;
   Ref<History> history;
-  Ref<ViewMark> view_mark;
+  Held<ViewMark> view_mark;
   Ref<Loan> loan;  // if set, a Value reads that in place of this
 };
 

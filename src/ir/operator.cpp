@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "graph/derivatives.h"
+#include "graph/saving_scope.h"
 #include "ir/complex.h"
 #include "ir/complex_number.h"
 #include "ir/host.h"
@@ -322,7 +323,10 @@ struct Operator::Overload {
                                   (works_on_tensors || schema.result.kind == Type::Kind::Any);
     const std::vector<Tensor> tracked = passes_gradients ? tracked_among(arguments.values) : std::vector<Tensor>();
     Value result = invoke(binding);
-    if (!tracked.empty()) refuse_lost_gradient(result, tracked, schema.text, arguments);
+    if (!tracked.empty()) {
+      refuse_lost_gradient(result, tracked, schema.text, arguments);
+      if (SavingScope* scope = SavingScope::current()) scope->after_operator();
+    }
     if (schema.result_fields) return Value::tuple(result.items(), schema.result_fields);
     const bool as_list = schema.result.kind == Type::Kind::List ||
                          (schema.result.kind == Type::Kind::Sequence && dialect.archive_version > 0);

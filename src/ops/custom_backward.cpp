@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "graph/derivatives.h"
+#include "ir/host_autograd.h"
 #include "ops/complex.h"
 #include "ops/python.h"
 
@@ -20,6 +21,19 @@ Domain domain_in(const Value& value) { return value.is_tensor() ? domain_of(valu
 
 bool holds(const Values& values, const Value& wanted) {
   return std::ranges::any_of(values, [&](const Value& item) { return item.is(wanted); });
+}
+
+Values call_backward(const Value& function, const Value& context, const Value& saved, Values gradients) {
+  set_attribute(context, Symbol("saved_tensors"), saved);
+  gradients.insert(gradients.begin(), context);
+  const Value result = call(function, std::move(gradients));
+  set_attribute(context, Symbol("saved_tensors"), Value::tuple());
+  return result.is_tuple() ? result.items() : Values{result};
+}
+
+bool materializes_gradients(const Value& context) {
+  const std::optional<Value> setting = find_attribute(context, Symbol("materialize_grads"));
+  return !setting || truth(*setting);
 }
 
 // The user's backward takes the gradients of all outputs at once. So each output leaves its own here, and passes a
@@ -71,10 +85,10 @@ class CustomBackward {
   };
 
   Values run() {
-    Values arguments{context_};
-    const std::optional<Value> materializes = find_attribute(context_, Symbol("materialize_grads"));
+    Values arguments;
+    const bool materializes = materializes_gradients(context_);
     for (size_t i = 0; i < given_.size(); ++i) {
-      const bool needs_zeros = !given_[i] && forms_[i] && (!materializes || truth(*materializes));
+      const bool needs_zeros = !given_[i] && forms_[i] && materializes;
       const Tensor gradient = needs_zeros ? full(forms_[i]->sizes, 0, forms_[i]->dtype)
                               : given_[i] ? clone(given_[i])
                                           : Tensor();
@@ -83,10 +97,7 @@ class CustomBackward {
     }
     Values tensors;
     for (const auto& [saved, domain] : saved_) tensors.emplace_back(from_pairs(saved.get(), domain));
-    set_attribute(context_, Symbol("saved_tensors"), Value::tuple(std::move(tensors)));
-    const Value result = call(function_, std::move(arguments));
-    set_attribute(context_, Symbol("saved_tensors"), Value::tuple());
-    return result.is_tuple() ? result.items() : Values{result};
+    return call_backward(function_, context_, Value::tuple(std::move(tensors)), std::move(arguments));
   }
 
   Value function_;
@@ -99,7 +110,60 @@ class CustomBackward {
   std::optional<Values> results_;
 };
 
+bool is_any_tensor(const Value& value) { return value.is_tensor() || is_foreign_tensor(value); }
+
+// Code from a file may be running, so nothing else passes between it and the host.
+Values only_tensors(Values values) {
+  std::ranges::replace_if(values, [](const Value& value) { return !is_any_tensor(value); }, Value());
+  return values;
+}
+
+// The user's backward as the host calls it: with the saved tensors and the gradients, in two tuples.
+class BackwardForHost final : public Callable {
+ public:
+  BackwardForHost(Value function, Value context) : function_(std::move(function)), context_(std::move(context)) {}
+
+  std::string name() const override { return "backward"; }
+  Value call(Arguments arguments) override {
+    if (arguments.values.size() != 2) fail_as(kTypeError, "this function takes saved tensors and gradients");
+    return Value::tuple(
+        only_tensors(call_backward(function_, context_, arguments.values[0], collect(arguments.values[1]))));
+  }
+
+ private:
+  Value function_;
+  Value context_;
+};
+
+// For a function whose class the host does not have, or whose forward has met a tensor that we cannot read.
+Value with_backward_on_host(const Value& result, const Value& backward, const Value& context, const Value& inputs,
+                            const std::string& reason) {
+  Values outputs = result.is_tuple() ? result.items() : Values{result};
+  Values request{make_ref<BackwardForHost>(backward, context), materializes_gradients(context),
+                 Value::tuple(only_tensors(inputs.items())), Value::tuple(only_tensors(outputs))};
+  for (const char* list : {"saved_tensors", "dirty_tensors", "non_differentiable"}) {
+    request.push_back(Value::tuple(only_tensors(marked(context, list))));
+    set_attribute(context, Symbol(list), Value::tuple());
+  }
+  const Values joined = collect(HostAutograd::current().hand_over("attach_backward", std::move(request), reason));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (is_any_tensor(outputs[i])) outputs[i] = joined.at(i);
+  }
+  return result.is_tuple() ? Value::tuple(std::move(outputs), result.as_tuple().type) : outputs[0];
+}
+
+// The result in a tuple, or None if we are to run the function. The host also knows its jvp and its rule for vmap.
+Value apply_on_host(const Value& function, const Value& arguments, const Value& keywords) {
+  Values inputs = arguments.items();
+  for (const auto& [name, value] : keywords.as_dict().entries()) inputs.push_back(value);
+  const std::string reason = why_host_records(inputs);
+  if (reason.empty()) return {};
+  return HostAutograd::current().hand_over("apply_function", {function, arguments, keywords}, reason);
+}
+
 Value with_backward(const Value& result, const Value& backward, const Value& context, const Value& inputs) {
+  const std::string reason = why_host_records(Values{result, inputs, Value::tuple(marked(context, "saved_tensors"))});
+  if (!reason.empty()) return with_backward_on_host(result, backward, context, inputs, reason);
   std::vector<Tensor> tensors;
   std::vector<std::pair<Dims, Domain>> forms;
   for (const Value& input : inputs.items()) {
@@ -136,6 +200,7 @@ Value with_backward(const Value& result, const Value& backward, const Value& con
 
 const PythonOperators operators{
     {"prim::with_backward(Any result, Any backward, Any ctx, Any[] inputs) -> Any", with_backward, kImpure},
+    {"prim::apply_on_host(Any function, Any[] arguments, dict keywords) -> Any", apply_on_host, kImpure},
 };
 
 }  // namespace

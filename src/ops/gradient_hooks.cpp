@@ -2,6 +2,7 @@
 #include "graph/backward.h"
 #include "graph/primitives.h"
 #include "graph/recorder.h"
+#include "graph/weights.h"
 #include "ir/host_autograd.h"
 #include "ops/complex.h"
 #include "ops/python.h"
@@ -38,9 +39,11 @@ bool is_hosts(const Tensor& x, std::string_view action) {
 }
 
 Value register_hook(const AnyTensor& x, const Value& hook) {
-  if (is_hosts(x, "register_hook")) return HostAutograd::current().ask_autograd("register_hook", x, hook);
+  HostAutograd& host = HostAutograd::current();
+  // A leaf of ours may gather its gradient from several of the host's nodes.
+  if (is_hosts(x, "register_hook") || (own_leaf(x) && host.is_in_use()))
+    return host.ask_autograd("register_hook", x, hook);
   Recorder::current().before_effect();
-  HostAutograd::current().note_hook(hook);
   Derivation& point = make_point(x);
   Watch& watch = watch_of(point);
   watch.hooks.emplace_back(

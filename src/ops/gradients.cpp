@@ -13,7 +13,11 @@
 namespace rl {
 namespace {
 
-std::vector<Value> listed(const Value& value) { return value.is_tensor() ? std::vector{value} : collect(value); }
+// As a tuple, or None.
+Value listed(const Value& value) {
+  if (value.is_none()) return {};
+  return Value::tuple(value.is_tensor() || is_foreign_tensor(value) ? std::vector{value} : collect(value));
+}
 
 [[noreturn]] void refuse_untracked_weights() {
   fail_as(kUnsupported,
@@ -22,11 +26,12 @@ std::vector<Value> listed(const Value& value) { return value.is_tensor() ? std::
 }
 
 std::vector<Seed> seeds_of(const Value& outputs, const Value& gradients) {
-  const std::vector<Value> tensors = listed(outputs);
-  const std::vector<Value> given = gradients.is_none() ? std::vector<Value>(tensors.size()) : listed(gradients);
+  const std::vector<Value> tensors = collect(outputs);
+  const std::vector<Value> given = gradients.is_none() ? std::vector<Value>(tensors.size()) : gradients.items();
   if (given.size() != tensors.size()) fail("got {} tensors and {} gradients", tensors.size(), given.size());
   // The pass uses up the history, which a handler may still need.
   Recorder::current().before_local_effect();
+  HostAutograd::current().before_backward();
   std::vector<Seed> seeds;
   for (size_t i = 0; i < tensors.size(); ++i) {
     const Tensor output = tensors[i].as_any_tensor();
@@ -92,14 +97,33 @@ Tensor accumulated(const Derivation& leaf, const Tensor& old, const Tensor& grad
   return old;
 }
 
-void backward(const Value& outputs, const Value& gradients, std::optional<bool> retain_graph, bool create_graph,
-              const Value& inputs) {
+// The host is told of a view's gradient only if the view has a point of its own.
+void check_host_can_follow(const std::vector<Edge>& inputs) {
+  for (const Edge& edge : inputs) {
+    if (edge.view ? product(edge.sizes) > 0 && overlapping_axis(edge.sizes, edge.map.strides)
+                  : !has_gradient_of_view(edge)) {
+      fail_as(kUnsupported, "the gradient of this view cannot pass through what PyTorch has computed; clone it first");
+    }
+  }
+}
+
+void backward(const Value& given_outputs, const Value& given_gradients, std::optional<bool> retain_graph,
+              bool create_graph, const Value& given_inputs) {
   HostAutograd& host = HostAutograd::current();
+  const Value outputs = listed(given_outputs);
+  const Value gradients = listed(given_gradients);
+  const Value inputs = listed(given_inputs);
+  const bool retains = retain_graph.value_or(create_graph);
+  const std::vector<Value> request{outputs, gradients, retains, create_graph, inputs};
+  if (const std::string reason = why_host_records(request); !reason.empty()) {
+    host.hand_over("backward", request, reason);
+    return;
+  }
   std::vector<Seed> seeds = seeds_of(outputs, gradients);
-  BackwardOptions options{retain_graph.value_or(create_graph)};
+  BackwardOptions options{.keeps_history = retains, .accumulates = inputs.is_none()};
   if (inputs.is_none() && lacks_weights(seeds)) refuse_untracked_weights();
   if (!inputs.is_none()) {
-    const std::vector<Value> tensors = listed(inputs);
+    const std::vector<Value>& tensors = inputs.items();
     const std::vector<Edge> edges = edges_of(tensors);
     if (lacks_weights(seeds) && std::ranges::any_of(edges, is_weight)) refuse_untracked_weights();
     for (const Value& input : tensors) {
@@ -107,13 +131,13 @@ void backward(const Value& outputs, const Value& gradients, std::optional<bool> 
       if (!point.is_leaf) watch_of(point).retains_grad = true;
     }
   }
-  // The host may come back through tensors that it got from this call.
   const auto leads_on = [&](const Ref<Derivation>& leaf) { return host.find_leaf(*leaf).leads_on; };
-  const bool involves_host = std::ranges::any_of(leaves_behind(seeds), leads_on);
-  if (involves_host && !inputs.is_none()) {
-    fail_as(kUnsupported, "backward cannot take inputs where PyTorch computed a part");
+  // Where the pass would go to the host and come back, the host leads all of it, so that each hook runs once.
+  if (host.has_history() || (!inputs.is_none() && std::ranges::any_of(leaves_behind(seeds), leads_on))) {
+    if (!inputs.is_none()) check_host_can_follow(edges_of(inputs.items()));
+    host.hand_over("backward", request, "");
+    return;
   }
-  options.keeps_history |= involves_host;
   const GradModeScope mode(create_graph);
   std::vector<Value> handed[2];
   std::vector<std::pair<Tensor, Tensor>> stores;
@@ -136,29 +160,39 @@ void backward(const Value& outputs, const Value& gradients, std::optional<bool> 
   if (!own_stores.empty()) Recorder::current().before_effect();
   for (const auto& [leaf, gradient] : own_stores) leaf->grad = gradient;
   if (!handed[0].empty()) {
-    host.continue_backward(Value::tuple(handed[0]), Value::tuple(handed[1]), retain_graph.value_or(create_graph));
+    host.hand_over("backward", {Value::tuple(handed[0]), Value::tuple(handed[1]), retains, create_graph, {}}, "");
   }
 }
 
-Value gradients(const Value& outputs, const Value& inputs, const Value& given, std::optional<bool> retain_graph,
-                bool create_graph, bool /*only_inputs*/, std::optional<bool> allow_unused, bool is_batched,
-                bool materialize) {
+Value gradients(const Value& given_outputs, const Value& given_inputs, const Value& given_gradients,
+                std::optional<bool> retain_graph, bool create_graph, bool /*only_inputs*/,
+                std::optional<bool> allow_unused, bool is_batched, bool materialize) {
+  HostAutograd& host = HostAutograd::current();
+  const Value outputs = listed(given_outputs);
+  const Value inputs = listed(given_inputs);
+  const Value given = listed(given_gradients);
+  const bool retains = retain_graph.value_or(create_graph);
+  const bool allows_unused = allow_unused.value_or(materialize);
+  const std::vector<Value> request{outputs,      inputs,        given,      retains,
+                                   create_graph, allows_unused, is_batched, materialize};
+  if (const std::string reason = why_host_records(request); !reason.empty())
+    return host.hand_over("grad", request, reason);
   if (is_batched) fail_as(kUnsupported, "is_grads_batched is not supported");
   std::vector<Seed> seeds = seeds_of(outputs, given);
-  const std::vector<Value> tensors = listed(inputs);
+  const std::vector<Value> tensors = collect(inputs);
   const std::vector<Edge> edges = edges_of(tensors);
-  BackwardOptions options{retain_graph.value_or(create_graph)};
+  BackwardOptions options{.keeps_history = retains};
   if (lacks_weights(seeds) && std::ranges::any_of(edges, is_weight)) refuse_untracked_weights();
   for (const Value& input : tensors) options.targets.emplace_back(&make_point(input.as_any_tensor()));
-  for (const Ref<Derivation>& leaf : leaves_behind(seeds)) {
-    // The host may have computed it from one of the inputs.
+  const auto may_lead_to_input = [&](const Ref<Derivation>& leaf) {
     const auto is_earlier = [&](const Edge& edge) {
       return edge.source.get() != leaf.get() && (edge.source->is_leaf || edge.source->order < leaf->order);
     };
-    if (leaf->is_computed && std::ranges::any_of(edges, is_earlier)) {
-      fail_as(kUnsupported,
-              "autograd.grad cannot follow a tensor that PyTorch computed; detach it, or compute it here");
-    }
+    return leaf->is_computed && leaf->is_hosts && std::ranges::any_of(edges, is_earlier);
+  };
+  if (host.has_history() || std::ranges::any_of(leaves_behind(seeds), may_lead_to_input)) {
+    check_host_can_follow(edges);
+    return host.hand_over("grad", request, "");
   }
   const GradModeScope mode(create_graph);
   const auto found = run_backward(std::move(seeds), options);
@@ -166,7 +200,7 @@ Value gradients(const Value& outputs, const Value& inputs, const Value& given, s
   for (size_t i = 0; i < edges.size(); ++i) {
     const Edge edge{options.targets[i], edges[i].sizes, edges[i].map};
     const auto entry = std::ranges::find(found, edge.source.get(), [](const auto& pair) { return pair.first.get(); });
-    if (entry == found.end() && !allow_unused.value_or(materialize)) {
+    if (entry == found.end() && !allows_unused) {
       fail("the differentiated tensor at index {} was not used; pass allow_unused=True if that is meant", i);
     }
     const Tensor gradient = entry != found.end() ? clone(gradient_of_view(edge, entry->second))
@@ -174,7 +208,7 @@ Value gradients(const Value& outputs, const Value& inputs, const Value& given, s
                                                  : Tensor();
     results.emplace_back(from_pairs(gradient, domain_of(tensors[i].as_any_tensor())));
     if (entry != found.end() && (edge.source->is_hosts || edge.source->twin)) {
-      results[i] = HostAutograd::current().ask_autograd("run_hooks", tensors[i].as_any_tensor(), results[i]);
+      results[i] = host.ask_autograd("run_hooks", tensors[i].as_any_tensor(), results[i]);
     }
   }
   return Value::tuple(std::move(results));
@@ -189,6 +223,12 @@ Value is_leaf(const AnyTensor& x) {
 struct GradientFunction final : Object {
   std::string type_name() const override { return "CompiledBackward"; }
 };
+
+Value gradient_function(const AnyTensor& x) {
+  // Whoever has set the mode may hook the host's own nodes, as a profiler does.
+  if (const char* mode = Context::current().host_mode) fail_as(kUnsupported, "{} is not supported", mode);
+  return is_leaf(x).as_bool() ? Value() : Value(make_ref<GradientFunction>());
+}
 
 // The tensor moves to other memory and keeps its place in the history. Its views stay behind.
 void set_data(const AnyTensor& x, const AnyTensor& data) {
@@ -231,8 +271,7 @@ const PythonOperators operators{
     {"assign::grad(Tensor self, Tensor? value) -> NoneType",
      +[](const AnyTensor& x, const AnyTensor& gradient) { set_grad(x, pairs_of(gradient, domain_of(x))); }, kImpure},
     {"assign::data(Tensor self, Tensor value) -> NoneType", set_data, kImpure},
-    {"attribute::grad_fn(Tensor self) -> Any",
-     +[](const AnyTensor& x) { return is_leaf(x).as_bool() ? Value() : Value(make_ref<GradientFunction>()); }, kImpure},
+    {"attribute::grad_fn(Tensor self) -> Any", gradient_function, kImpure},
     {"attribute::is_leaf(Tensor self) -> bool", is_leaf, kImpure},
 };
 

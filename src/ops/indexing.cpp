@@ -3,6 +3,8 @@
 
 #include "graph/overlap.h"
 #include "graph/views.h"
+#include "graph/weights.h"
+#include "ir/host_autograd.h"
 #include "ops/define.h"
 #include "ops/elementwise.h"
 #include "ops/memory_format.h"
@@ -328,7 +330,7 @@ Tensors coordinates_along(int64_t axis, const Tensor& index) {
 
 // The primitive does no arithmetic on bools or 16-bit floats.
 void refuse_sparse_gradient(std::string_view op, const Tensor& x, bool is_sparse) {
-  if (is_sparse && x.impl()->is_hosts && tracks({x})) {
+  if (is_sparse && tracks({x}) && (x.impl()->is_hosts || (own_leaf(x) && HostAutograd::current().is_in_use()))) {
     fail_as(kUnsupported, "{}: a sparse gradient is not supported", op);
   }
 }

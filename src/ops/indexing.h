@@ -51,7 +51,7 @@ std::vector<Tensor> slices_along(const IndexRule& rule, const Tensor& x, int64_t
 // The scatter primitive, for any dtype.
 Tensor scatter_with(Prim combiner, const Tensor& x, const std::vector<Tensor>& indices, const Tensor& values);
 
-// Leaves the operator to the host if a tensor of the host's is to get a sparse gradient. Ours get dense ones.
+// Leaves the operator to the host if a leaf is to get a sparse gradient there. With no host it gets a dense one.
 void refuse_sparse_gradient(std::string_view op, const Tensor& x, bool is_sparse);
 
 }  // namespace rl

@@ -4,6 +4,7 @@
 #include "ir/exceptions.h"
 #include "ir/host.h"
 #include "ir/protocol.h"
+#include "ops/grad_modes.h"
 #include "ops/python.h"
 
 namespace rl {
@@ -114,40 +115,8 @@ class Super final : public Object {
   Value self_;
 };
 
-// torch.no_grad() and its kin. set_grad_enabled(False) acts at once, with or without a `with`.
-struct GradMode final : Object {
-  explicit GradMode(bool enabled, bool at_once = false) : enabled(enabled), entered(at_once) {
-    if (!at_once) return;
-    Recorder::current().before_local_effect();
-    Context::current().grad_enabled = enabled;
-  }
-  std::string type_name() const override { return "grad_mode"; }
-
-  bool enabled;
-  bool entered;
-  bool previous = Context::current().grad_enabled;
-};
-
-Value grad_mode(bool enabled) { return make_ref<GradMode>(enabled); }
-
-// Only the host knows which of its modes is on, and for which device.
-Value is_autocast_enabled(Rest arguments) {
-  const Context& context = Context::current();
-  if (!context.host_mode) return false;
-  const std::string reason = format("{} is not supported", context.host_mode);
-  std::vector<Value> values(arguments.begin(), arguments.end());
-  const std::optional<Value> answer =
-      context.host->call_operator(find_operator("aten::is_autocast_enabled"), {values}, reason);
-  if (!answer) throw_error(kUnsupported, reason);
-  return *answer;
-}
-
 Value enter(const Value& manager) {
-  if (auto* mode = manager.object_as<GradMode>()) {
-    if (!mode->entered) mode->previous = Context::current().grad_enabled;
-    Context::current().grad_enabled = mode->enabled;
-    return {};
-  }
+  if (enter_grad_mode(manager)) return {};
   std::optional<Value> result = call_special("__enter__", {manager});
   if (!result) fail_as(kTypeError, "'{}' object does not support the context manager protocol", type_name(manager));
   return *result;
@@ -155,11 +124,7 @@ Value enter(const Value& manager) {
 
 // Whether the manager suppresses the exception.
 bool leave(const Value& manager, const Value& exception) {
-  if (auto* mode = manager.object_as<GradMode>()) {
-    Context::current().grad_enabled = mode->previous;
-    mode->entered = false;
-    return false;
-  }
+  if (leave_grad_mode(manager)) return false;
   const Value type = exception.is_none() ? Value() : type_of(exception);
   const std::optional<Value> suppress = call_special("__exit__", {manager, type, exception, Value()});
   return !exception.is_none() && suppress && truth(*suppress);
@@ -258,14 +223,7 @@ const PythonOperators operators{
     {"prim::Exit(Any manager, Any exception) -> NoneType", leave_plainly},
     {"prim::ExitSuppressing(Any manager, Any exception) -> bool", leave, kImpure},
     {"prim::WithCause(Any exception, Any cause) -> Any", with_cause, kImpure},
-    {"no_grad() -> Any", +[] { return grad_mode(false); }, kImpure},
-    {"enable_grad() -> Any", +[] { return grad_mode(true); }, kImpure},
-    {"inference_mode(bool mode=True) -> Any",
-     +[](bool mode) { return grad_mode(!mode && Context::current().grad_enabled); }, kImpure},
-    {"set_grad_enabled(bool mode) -> Any", +[](bool mode) { return Value(make_ref<GradMode>(mode, true)); }, kImpure},
-    {"is_grad_enabled() -> bool", +[] { return Value(Context::current().grad_enabled); }, kImpure},
 
-    {"is_autocast_enabled(...) -> bool", is_autocast_enabled, kImpure},
     {"prim::fork(Any function, ..., dict? kwargs=None) -> Any", start_task, kImpure},
     {"wait(Any future) -> Any", finish_task},
     {"prim::wait(Any future) -> Any", finish_task},

@@ -2,6 +2,7 @@
 
 #include "base/headroom.h"
 #include "base/presence.h"
+#include "graph/grad_mode.h"
 #include "graph/weights.h"
 
 namespace rl {
@@ -13,15 +14,16 @@ class CallScope {
       : recorder_(Recorder::current()),
         context_(Context::current()),
         outer_mode_(recorder_.mode),
-        outer_context_(context_),
-        grad_mode_(options.grad_enabled) {
+        outer_context_(context_) {
     recorder_.flush();
+    GradMode{options.grad_enabled, options.is_inference}.make_current();
     recorder_.mode = options.mode;
     if (options.host) context_.host = options.host;
   }
   CallScope(const CallScope&) = delete;
   CallScope& operator=(const CallScope&) = delete;
   ~CallScope() {
+    outer_grad_mode_.make_current();
     recorder_.mode = outer_mode_;
     context_.host = outer_context_.host;
     context_.host_mode = outer_context_.host_mode;
@@ -35,7 +37,7 @@ class CallScope {
   Context& context_;
   RunMode outer_mode_;
   Context outer_context_;
-  GradModeScope grad_mode_;
+  GradMode outer_grad_mode_ = GradMode::current();
   WeightScope weights_;
 };
 

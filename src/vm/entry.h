@@ -11,6 +11,7 @@ struct CallOptions {
   RunMode mode = {};
   Host* host = nullptr;  // none if absent
   bool grad_enabled = false;
+  bool is_inference = false;
 };
 
 // The way in from outside: runs `body` under the options, and flushes however it ends, so that every tensor then has

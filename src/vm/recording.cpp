@@ -33,6 +33,7 @@ bool is_repeatable(std::string_view op) {
                                                                "add_",
                                                                "alpha_dropout",
                                                                "batch_norm",
+                                                               "can_recompute",
                                                                "copy_",
                                                                "dropout",
                                                                "embedding_bag",
@@ -47,6 +48,7 @@ bool is_repeatable(std::string_view op) {
                                                                "instance_norm",
                                                                "is_autocast_enabled",
                                                                "is_grad_enabled",
+                                                               "is_inference_mode_enabled",
                                                                "mul_",
                                                                "no_grad",
                                                                "set_grad_enabled",
@@ -268,7 +270,9 @@ class Recording final : public Watcher {
 
   int memory_of(Storage& storage) {
     const auto [place, is_new] = memory_places_.try_emplace(&storage, replay_.memories.size());
-    if (is_new) replay_.memories.push_back({storage.dtype, storage.count, storage.constant_id, Ref<Storage>(&storage)});
+    if (is_new)
+      replay_.memories.push_back(
+          {storage.dtype, storage.count, storage.constant_id, Ref<Storage>(&storage), storage.is_inference});
     return static_cast<int>(place->second);
   }
 
@@ -276,7 +280,8 @@ class Recording final : public Watcher {
     const auto [place, is_new] = view_places_.try_emplace(value.identity(), replay_.views.size());
     const Replay::Weight tensor(value);
     const TensorImpl& impl = *tensor.impl;
-    if (impl.loan || (impl.requires_grad && replay_.mode.grad_enabled) || (impl.history && impl.history->latest)) {
+    if (impl.loan || (impl.requires_grad && replay_.mode.grad_mode.is_enabled) ||
+        (impl.history && impl.history->latest)) {
       is_spoiled_ = true;
     }
     if (is_new) {
@@ -338,7 +343,7 @@ class Recording final : public Watcher {
     // Views that may yet be given a history must share it.
     const auto is_over_it = [&](const Replay::View& view) { return view.memory == memory; };
     is_spoiled_ |= is_new && replay_.views[form.view].requires_grad;
-    is_spoiled_ |= is_new && replay_.mode.grad_enabled &&
+    is_spoiled_ |= is_new && replay_.mode.grad_mode.is_enabled &&
                    (old_storages_.contains(storage) || std::ranges::count_if(replay_.views, is_over_it) > 1);
     return form;
   }

@@ -96,6 +96,7 @@ class Run {
       for (const int memory : launch.outputs) {
         const Replay::Memory& made = replay_.memories[memory];
         storages_[memory] = Tensor::storage_over(Buffer::allocate(made.count * size_of(made.dtype)), made.dtype);
+        storage(memory).is_inference = made.is_inference;
         job.outputs.push_back(storage(memory).buffer->data());
       }
       mode.run_unlocked([&] { mode.executor->run(job); });
@@ -237,7 +238,7 @@ bool is_same(const Value& a, const Value& b) {
 
 Replay::Mode Replay::Mode::current() {
   const RunMode& mode = Recorder::current().mode;
-  return {mode.executor, mode.default_dtype, rl::grad_enabled(), WeightScope::current().tracks};
+  return {mode.executor, mode.default_dtype, GradMode::current(), WeightScope::current().tracks};
 }
 
 Replay::Weight::Weight(const Value& tensor)

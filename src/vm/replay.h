@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/executor.h"
+#include "graph/grad_mode.h"
 #include "ir/containers.h"
 #include "ir/watcher.h"
 #include "vm/instance.h"
@@ -22,7 +23,7 @@ struct Replay {
 
     Executor* executor;
     DType default_dtype;
-    bool grad_enabled;
+    GradMode grad_mode;
     bool tracks_weights;
   };
   // Memory that comes with each call, that a launch makes, or that is `held`.
@@ -31,6 +32,7 @@ struct Replay {
     int64_t count;
     int64_t constant_id;
     Ref<Storage> held = nullptr;
+    bool is_inference = false;
     bool is_written = false;
     int last_launch = -1;  // that needs it, if nothing does afterwards
   };

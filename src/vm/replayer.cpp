@@ -90,6 +90,8 @@ Value Replayer::call(const Value& callee, Arguments arguments) {
 
   std::shared_ptr<const Replay> replay;
   Value result = call_and_record(callee, arguments, replay);
+  // A replay would not leave the mode as this call has.
+  if (Replay::Mode::current() != mode) replay = nullptr;
   // One whose weights have changed is of no more use, and holds their packed copies.
   auto kept = std::make_shared<Replays>();
   if (replay) kept->push_back(std::move(replay));

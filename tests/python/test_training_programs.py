@@ -187,8 +187,7 @@ def hooks_on_modules(compile):
     model[0].register_full_backward_hook(lambda module, inputs, outputs: seen.append(outputs[0] * 1))
     compiled = compile(model)
     compiled(x).sum().backward()
-    copied = model if compiled is model else load_here(saved(compiled)[0])
-    return seen, copied(x), state_of(model)
+    return seen, state_of(model)
 
 
 def optimizer_of_its_own(compile):

@@ -1,0 +1,46 @@
+"""PyTorch's stacks of modes. Imported only by programs that have imported torch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
+from torch.utils._device import DeviceContext
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+
+def _is_users(mode: object) -> bool:
+    """Our tracer records a compiled call as a whole."""
+    return not isinstance(mode, DeviceContext) and not type(mode).__module__.startswith("rushlight.")
+
+
+def has_foreign_default_device() -> bool:
+    devices = [mode.device for mode in _get_current_function_mode_stack() if isinstance(mode, DeviceContext)]
+    return bool(devices) and devices[-1].type != "cpu"
+
+
+def has_dispatch_modes() -> bool:
+    return any(map(_is_users, _get_current_dispatch_mode_stack()))
+
+
+def take_function_modes() -> list[Any] | None:
+    """Empties the stack, if a mode of the user's is on it."""
+    modes: list[Any] = _get_current_function_mode_stack()
+    return [_pop_mode() for _ in modes] if any(map(_is_users, modes)) else None
+
+
+def restore_function_modes(taken: list[Any]) -> None:
+    for mode in reversed(taken):
+        _push_mode(mode)
+
+
+def has_saved_tensors_hooks() -> bool:
+    if innermost := getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None):
+        return innermost(False) is not None
+    # An older PyTorch tells only by refusing to disable them.
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks(""):
+            return False
+    except RuntimeError:
+        return True
