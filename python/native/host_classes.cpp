@@ -9,6 +9,7 @@
 #include "script/namespace.h"
 #include "script/syntax.h"
 #include "vm/instance.h"
+#include "vm/reach.h"
 
 namespace rl {
 namespace {
@@ -29,6 +30,9 @@ bool belongs_to(const Value& value, nb::handle type) {
                           : object          ? origin_of(*object)
                                             : nb::handle();
     if (original) return nb::isinstance(original, type);
+    if (value.is_tensor() && is_parameter(value.as_any_tensor()) && Torch::get()) {
+      return border_function("is_subclass")(Torch::get()->parameter_type, type).is(Py_True);
+    }
     const Value own = value.is_tuple() ? Value(value.as_tuple().type) : object ? object->type() : Value();
     if (own.is_object()) original = origin_of(own.as_object());
     const nb::object kind = original ? nb::borrow(original) : to_python_str(type_name(value));
@@ -175,7 +179,9 @@ const PythonOperators operators{{"prim::issubclass(Any type, Any base) -> bool",
 Value class_to_value(nb::handle type) {
   if (type.is(nb::none().type())) return type_of({});
   const std::string name = python_text(type.attr("__name__"));
-  if (is_builtin_error(name) && python_text(type.attr("__module__")) == "builtins") return exception_type(name);
+  if (is_builtin_error(name) && type.is(border_function("builtin_named")(to_python_str(name)))) {
+    return exception_type(name);
+  }
   return make_ref<HostClass>(type);
 }
 

@@ -253,9 +253,9 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("copy_state", [](const Handle& handle) {
     return handle_from(handle, [&](Border& /*border*/) { return copy_state(handle.value); });
   });
-  module.def("freeze", [](const Handle& handle, const nb::list& preserved) {
+  module.def("freeze", [](const Handle& handle, const nb::list& preserved, bool allows_winograd) {
     std::vector<Symbol> names;
     for (const nb::handle name : preserved) names.emplace_back(python_text(name));
-    return handle_from(handle, [&](Border& /*border*/) { return freeze(handle.value, names); });
+    return handle_from(handle, [&](Border& /*border*/) { return freeze(handle.value, names, allows_winograd); });
   });
 }

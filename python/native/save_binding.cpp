@@ -7,7 +7,9 @@
 #include "archive/sinks.h"
 #include "border.h"
 #include "export/flat_call.h"
+#include "host_objects.h"
 #include "ir/operator.h"
+#include "vm/reach.h"
 
 namespace rl {
 namespace {
@@ -27,6 +29,27 @@ SchemaSource schema_source(nb::handle find) {
     });
   };
 }
+
+class PythonIntrospection final : public Introspection {
+  std::vector<Symbol> member_names(const Value& type) override {
+    const nb::handle original = origin_of(type.as_object());
+    if (!original) return {};
+    return in_python([&] {
+      std::vector<Symbol> names;
+      for (const nb::handle name : nb::module_::import_("rushlight._outline").attr("member_names")(original)) {
+        names.emplace_back(python_text(name));
+      }
+      return names;
+    });
+  }
+
+  bool is_parameter(const Tensor& tensor) override {
+    return Torch::get() && in_python([&] {
+             const nb::handle original = Border::current().tensors().origin_of(tensor);
+             return original && nb::isinstance(original, Torch::get()->parameter_type);
+           });
+  }
+};
 
 // The reader of a pipe may be another thread of Python's.
 void commit(FileSink& file) {
@@ -55,11 +78,11 @@ nb::tuple save(const Handle& program, nb::handle path, const nb::dict& extra, nb
   MemorySink memory;
   std::optional<FileSink> file;
   nb::object obstacle = nb::none();
+  nb::object left_out = nb::none();
   Border::call(program.optimize, [&](Border& /*border*/) {
     const SavedArchive archive(program.value, schema_source(find_schemas));
-    if (const std::optional<Obstacle>& found = archive.obstacle) {
-      obstacle = to_python_str(found->reason + (found->site ? "\n" + found->site->excerpt() : ""));
-    }
+    if (archive.obstacle) obstacle = to_python_str(describe(*archive.obstacle));
+    if (archive.left_out) left_out = to_python_str(describe(*archive.left_out));
     if (path.is_none()) {
       archive.write(memory, extra_files);
     } else {
@@ -68,7 +91,7 @@ nb::tuple save(const Handle& program, nb::handle path, const nb::dict& extra, nb
     return Value();
   });
   if (file) commit(*file);
-  return nb::make_tuple(nb::bytes(memory.bytes.data(), memory.bytes.size()), obstacle);
+  return nb::make_tuple(nb::bytes(memory.bytes.data(), memory.bytes.size()), obstacle, left_out);
 }
 
 nb::object flatten(const Handle& program, const nb::tuple& arguments) {
@@ -90,6 +113,8 @@ nb::object flatten(const Handle& program, const nb::tuple& arguments) {
 }  // namespace
 
 void bind_save(nb::module_& module) {
+  static PythonIntrospection introspection;
+  Introspection::current() = &introspection;
   module.def("save", save, nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none());
   module.def("write_files", write_files);
   module.def("flatten_call", flatten);

@@ -22,7 +22,7 @@ def freeze(
     """A copy of a module in evaluation mode whose weights are constants, so that they are folded and packed once.
 
     It keeps `forward`, the exported methods, the constants, the state that its methods change, and the attributes and
-    methods in `preserved_attrs`. `optimize_numerics` changes nothing: see RUSHLIGHT_WINOGRAD for the rounding.
+    methods in `preserved_attrs`. Without `optimize_numerics`, no convolution uses Winograd's method.
     """
     mod = _taken_over(mod)
     names = _checked_names("freeze", mod, preserved_attrs)
@@ -31,7 +31,7 @@ def freeze(
     if _is_frozen(mod):
         return copy.deepcopy(mod)
     refuse_backward_hooks(mod, saving=False)
-    frozen = NativeModule(_native.freeze(_handle_of(mod), names))
+    frozen = NativeModule(_native.freeze(_handle_of(mod), names, bool(optimize_numerics)))
     if isinstance(mod, NativeModule):
         frozen._restore({name: copy.copy(value) for name, value in mod._python_state().items()}, {})
     vars(frozen).update(_is_root=True, _is_frozen=True, _stays_in_eval="training" not in names)

@@ -13,27 +13,46 @@ from typing import Any
 from rushlight._classify import loaded_torch
 from rushlight._marks import mark_of
 from rushlight._module import LiveModule
-from rushlight._module_tree import is_plain_module, replicate
+from rushlight._module_base import ScriptModule
+from rushlight._module_proxy import ModuleProxy
+from rushlight._module_tree import is_plain_module, replicate_root
 from rushlight._outline import module_members
 
 
 def with_state_restored(compiled: Any) -> Any:
     """What loading should give. The original stays as it is."""
-    if not isinstance(compiled, LiveModule):
+    if not _is_in_python(compiled) or not any(_has_own_state(_module_of(part)) for part in compiled.modules()):
         return compiled
-    if not any(_has_own_state(part._module) for part in compiled.modules() if isinstance(part, LiveModule)):
-        return compiled
-    torch, tree = loaded_torch(), replicate(compiled._module, {})
+    torch, tree = loaded_torch(), replicate_root(_module_of(compiled))
     # A part that was compiled by itself is shared with the copy, so it gets a copy of its own.
     restored = functools.cache(with_state_restored)
-    for module in reversed([*filter(is_plain_module, tree.modules())]):
+    for module in reversed(_own_parts(tree)):
         module._modules.update(
-            {name: restored(child) for name, child in module._modules.items() if isinstance(child, LiveModule)}
+            {name: restored(child) for name, child in module._modules.items() if _is_in_python(child)}
         )
         if _has_own_state(module):
             with torch.inference_mode(False), torch.no_grad():
                 _restore(module)
-    return compiled._over(tree)
+    return compiled._over(tree) if isinstance(compiled, LiveModule) else tree
+
+
+def _is_in_python(compiled: Any) -> bool:
+    """A scripted module, or an instance of a subclass of ScriptModule."""
+    return isinstance(compiled, LiveModule) or (
+        isinstance(compiled, ScriptModule) and not isinstance(compiled, ModuleProxy)
+    )
+
+
+def _module_of(part: Any) -> Any:
+    return part._module if isinstance(part, LiveModule) else part
+
+
+def _own_parts(tree: Any) -> list[Any]:
+    """The root, and the plain modules below it that no other compiled module holds."""
+    parts = {id(tree): tree}
+    for child in filter(is_plain_module, tree._modules.values()):
+        parts |= {id(part): part for part in _own_parts(child)}
+    return list(parts.values())
 
 
 def _has_own_state(module: Any) -> bool:

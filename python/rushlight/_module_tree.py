@@ -31,6 +31,14 @@ def replicate(value: Any, replicas: dict[int, Any], prepare: bool = False) -> An
     return replica
 
 
+def replicate_root(module: Any) -> Any:
+    """The same for a module that may be an instance of a subclass of ScriptModule."""
+    replicas: dict[int, Any] = {}
+    replica = _replicate_module(module, replicas, prepare=False)
+    _redirect(replicas)
+    return replica
+
+
 def _redirect(copies: dict[int, Any], share_held: bool = False) -> None:
     modules = {key: module for key, module in copies.items() if key > 0 and is_plain_module(module)}
     reached = reached_values(modules.values()) if share_held else []

@@ -21,6 +21,17 @@ def exported_methods(cls: type) -> list[str]:
     return sorted(name for name, member in members.items() if mark_of(member) == "export")
 
 
+def member_names(cls: type) -> list[str]:
+    """Those of the class and its bases, apart from the standard library's and PyTorch's."""
+    packages = (base.__module__.partition(".")[0] for base in cls.__mro__)
+    own = [base for base, package in zip(cls.__mro__, packages, strict=True) if not _is_given(package)]
+    return sorted({name for base in own for name in vars(base) if isinstance(name, str)} - {"_abc_impl"})
+
+
+def _is_given(package: str) -> bool:
+    return package == "torch" or package in sys.stdlib_module_names
+
+
 def outline_of(value: Any) -> tuple[str, bool, list[_Member], list[str]] | None:
     """Its class's name, whether it is a module, each member's (name, role, type), and its entry points.
 

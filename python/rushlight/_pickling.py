@@ -23,23 +23,30 @@ _Hook = tuple[str, str, Any, dict[str, bool]]  # the module's path, the method t
 
 
 def reduce_function(function: ScriptFunction) -> Any:
-    return _load_function, (write_archive(function)[0], function._handle.optimize, function._handle.from_archive)
+    return _load_function, (_whole_archive(function), function._handle.optimize, function._handle.from_archive)
 
 
 def reduce_module(module: Any) -> Any:
     settings = module._handle.optimize, module._handle.from_archive
     if isinstance(module, NativeModule):
         parts = {path: (part._python_state(), part._lent_weights()) for path, part in module._parts()}
-        return _load_module, (write_archive(_without_weights(module, parts))[0], *settings, parts, [])
+        return _load_module, (_whole_archive(_without_weights(module, parts)), *settings, parts, [])
     unhooked = copy.copy(module)
     hooks = _take_late_hooks(unhooked)
     parts = {path: _state_of(part) for path, part in module.named_modules(remove_duplicate=False)}
     try:
         if not any(path for path, *_ in hooks):  # the parts of a loaded module take no hooks
-            return _load_module, (write_archive(_without_weights(unhooked, parts))[0], *settings, parts, hooks)
+            return _load_module, (_whole_archive(_without_weights(unhooked, parts)), *settings, parts, hooks)
     except Error:
         pass  # it needs Python, so it is pickled as an nn.Module is
     return _script_module, (unhooked._module, module._handle.optimize, hooks)
+
+
+def _whole_archive(compiled: Any) -> bytes:
+    data, _, left_out = write_archive(compiled)
+    if left_out is not None:
+        raise Error(f"a program that calls Python cannot be pickled: {left_out}")
+    return data
 
 
 def _state_of(part: Any) -> tuple[dict[str, Any], dict[str, Any]]:

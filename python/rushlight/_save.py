@@ -26,7 +26,8 @@ def save(m: Any, f: str | os.PathLike[str] | IO[bytes], _extra_files: Mapping[st
     if path is not None and b"\0" in path:
         raise ValueError("the path has a null byte in it")
     refuse_backward_hooks(m, saving=True)
-    data, obstacle = write_archive(with_state_restored(m), path, _extra_files)
+    _refuse_later_hooks(m)
+    data, obstacle, left_out = write_archive(with_state_restored(m), path, _extra_files)
     if not isinstance(f, (str, bytes, os.PathLike)):
         rest = memoryview(data)
         while rest:
@@ -34,12 +35,25 @@ def save(m: Any, f: str | os.PathLike[str] | IO[bytes], _extra_files: Mapping[st
             rest = rest[len(rest) if written is None else written :]
     if obstacle is not None:
         warnings.warn(f"only Rushlight can load this file, and not torch.jit: {obstacle}", stacklevel=2)
+    if left_out is not None:
+        warnings.warn(f"the saved program will raise in a branch that calls Python: {left_out}", stacklevel=2)
+
+
+def _refuse_later_hooks(m: Any) -> None:
+    """The core knows nothing of a hook that has been added to a frozen or loaded module."""
+    from rushlight._module_native import NativeModule
+
+    if isinstance(m, NativeModule) and (vars(m).get("_forward_hooks") or vars(m).get("_forward_pre_hooks")):
+        raise Error(
+            f"{m.original_name} has a hook that was added after freezing or loading, and that only Python can run:"
+            " remove it, or use pickle, which keeps it"
+        )
 
 
 def write_archive(
     m: Any, path: bytes | None = None, extra_files: Mapping[str, str | bytes] | None = None
-) -> tuple[bytes, str | None]:
-    """The archive, unless it goes to a path, and why torch.jit cannot load it, if it cannot."""
+) -> tuple[bytes, str | None, str | None]:
+    """The archive unless it goes to a path, why torch.jit cannot load it, and a call of Python that it lacks."""
     if not hasattr(m, "_to_core"):
         raise Error(
             f"save takes a ScriptModule or a ScriptFunction, not {type(m).__name__}: call script or trace first"

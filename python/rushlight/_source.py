@@ -10,6 +10,7 @@ import itertools
 import linecache
 import os
 import re
+import sys
 import sysconfig
 import tokenize
 import unicodedata
@@ -23,7 +24,6 @@ from rushlight import _recovery, _same_code, _syntax
 from rushlight._errors import Unsupported
 
 _STANDARD_FOLDER = sysconfig.get_path("stdlib") + os.sep
-_PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _FRAMEWORKS = ("torch", "rushlight")
 # A comment, a string or a name.
 _PIECE = re.compile(
@@ -56,7 +56,9 @@ def is_standard_library(function: FunctionType) -> bool:
     file = function.__code__.co_filename
     if file.startswith("<frozen"):
         return True
-    return file.startswith(_STANDARD_FOLDER) and not any(name in file for name in _PACKAGE_FOLDERS)
+    # Other packages may be installed below the same folder.
+    package = file.removeprefix(_STANDARD_FOLDER).partition(os.sep)[0].removesuffix(".py")
+    return file.startswith(_STANDARD_FOLDER) and package in sys.stdlib_module_names
 
 
 def has_source(function: FunctionType) -> bool:

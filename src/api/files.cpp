@@ -50,10 +50,11 @@ void Module::save(const std::string& path, const ExtraFiles& extra_files) const 
     rl::FileSink file(path);
     archive.write(file, extra_files);
     file.commit();
-    if (const std::optional<rl::Obstacle>& found = archive.obstacle) {
-      rl::Context::current().host->warn(rl::format("only Rushlight can load '{}', and not torch.jit: {}{}", path,
-                                                   found->reason, found->site ? "\n" + found->site->excerpt() : ""));
+    rl::Host& host = *rl::Context::current().host;
+    if (archive.obstacle) {
+      host.warn(rl::format("only Rushlight can load '{}', and not torch.jit: {}", path, describe(*archive.obstacle)));
     }
+    if (archive.left_out) host.warn(rl::format("a branch of '{}' will raise: {}", path, describe(*archive.left_out)));
     return rl::Value();
   });
 }

@@ -28,5 +28,7 @@ inline constexpr std::string_view kTypeNames[] = {
 Value encode_program(const Value& root);
 // Raises for anything that encode_program would not have given.
 Value decode_program(const Value& encoded);
+// Raises as decode_program would, and leaves the tensors as they are.
+void check_program(const Value& encoded);
 
 }  // namespace rl

@@ -10,6 +10,7 @@
 #include "ir/refusal.h"
 #include "ir/type_test.h"
 #include "vm/instance.h"
+#include "vm/reach.h"
 #include "vm/script_function.h"
 
 namespace rl {
@@ -58,6 +59,8 @@ Value callable_for(const Operator& op) {
 // Objects may refer to each other, so all are made before any is filled.
 class ProgramDecoder {
  public:
+  explicit ProgramDecoder(bool owns_tensors) : owns_tensors_(owns_tensors) {}
+
   Value run(const Value& encoded) {
     const Values& tables = parts(encoded, 4);
     for (const Value& entry : tables[2].items()) {
@@ -135,7 +138,7 @@ class ProgramDecoder {
   }
 
   Value decode(const Value& value) {
-    if (value.is_tensor()) value.as_any_tensor().storage().mark_constant();
+    if (value.is_tensor() && owns_tensors_) value.as_any_tensor().storage().mark_constant();
     if (!value.is_tuple()) return value;
     const RecursionGuard guard;
     const std::string& tag = tag_of(value);
@@ -256,6 +259,10 @@ class ProgramDecoder {
       if (base.get() != &type) bases.emplace_back(base);
     }
     type.constants[Symbol("__bases__")] = Value::tuple(std::move(bases));
+    if (const auto listed = type.constants.find(Symbol(kParametersName)); listed != type.constants.end()) {
+      for (const Value& weight : listed->second.items()) mark_parameter(weight.as_any_tensor());
+      type.constants.erase(listed);
+    }
     if (!record[8].is_none()) type.origin = decode(record[8]);
     type.refusal = record[9].as_str();
     type.own_methods = functions(record[10]);
@@ -346,6 +353,7 @@ class ProgramDecoder {
     }
   }
 
+  bool owns_tensors_;
   Made made_;
   std::vector<Ref<const Source>> sources_;
   std::vector<Ref<const Site>> sites_;
@@ -354,6 +362,8 @@ class ProgramDecoder {
 
 }  // namespace
 
-Value decode_program(const Value& encoded) { return ProgramDecoder().run(encoded); }
+Value decode_program(const Value& encoded) { return ProgramDecoder(/*owns_tensors=*/true).run(encoded); }
+
+void check_program(const Value& encoded) { ProgramDecoder(/*owns_tensors=*/false).run(encoded); }
 
 }  // namespace rl

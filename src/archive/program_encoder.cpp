@@ -28,11 +28,9 @@ Value tuple_of(const Items& items, const Encode& encode) {
 
 Value numbers(const Vars& vars) { return Value::tuple({vars.begin(), vars.end()}); }
 
-// Where a library was installed is of no use on another machine.
+// The folders are the author's, and of no use on another machine.
 std::string_view file_name_of(const Source& source) {
-  constexpr std::string_view kFolder = "-packages/";
-  const size_t at = source.library ? source.name.rfind(kFolder) : std::string::npos;
-  return std::string_view(source.name).substr(at == std::string::npos ? 0 : at + kFolder.size());
+  return std::string_view(source.name).substr(source.name.find_last_of("/\\") + 1);
 }
 
 class ProgramEncoder {

@@ -67,9 +67,35 @@ std::optional<ScriptBundle> as_loaded(const Value& module) {
   return bundle;
 }
 
-[[noreturn]] void refuse(const Obstacle& host_call) {
-  throw Error(kUnsupported, format("a program that calls Python cannot be saved: {}", host_call.reason),
-              host_call.site ? CallStack{host_call.site} : CallStack());
+[[noreturn]] void refuse(const Reach::HostCall& call) {
+  throw Error(kUnsupported, format("a program that calls Python cannot be saved: {}", call.reason), call.stack);
+}
+
+[[noreturn]] void refuse_as_too_large(const CallStack& stack) {
+  throw Error(kUnsupported, "this program cannot be saved, since this call leads into too much of Python's code",
+              stack);
+}
+
+// Raises if the saved program could never finish. Otherwise gives the first call of the host that it may come to, apart
+// from those in the framework's own code.
+std::optional<Obstacle> check_host_calls(const Value& module) {
+  const Reach reach = find_reach(module, {.fixes_settings = true, .only_root = true});
+  if (reach.unavoidable) refuse(*reach.unavoidable);
+  std::optional<Obstacle> first;
+  for (const Reach::HostCall& call : reach.host_calls) {
+    if (is_ignored_function(call.reason)) refuse(call);
+    if (!first && !call.stack.empty() && !call.stack[0]->source->library) first = {call.reason, call.stack[0], true};
+  }
+  if (reach.too_large) refuse_as_too_large(*reach.too_large);
+  return first;
+}
+
+// A branch that only a change of some attribute would take is left out if it is too large to follow.
+Reach reach_of(const Value& module) {
+  Reach reach = find_reach(module, {});
+  if (reach.too_large) reach = find_reach(module, {.fixes_settings = true});
+  if (reach.too_large) refuse_as_too_large(*reach.too_large);
+  return reach;
 }
 
 }  // namespace
@@ -81,6 +107,10 @@ Function with_unused_receiver(Function function) {
   return function;
 }
 
+std::string describe(const Obstacle& obstacle) {
+  return obstacle.reason + (obstacle.site ? "\n" + obstacle.site->excerpt() : "");
+}
+
 SavedArchive::SavedArchive(const Value& program, const SchemaSource& schemas) {
   const std::optional<Outline> outline = program.is_object() ? program.as_object().outline() : std::nullopt;
   const Value module = outline && outline->is_module ? program : module_around(program);
@@ -88,15 +118,14 @@ SavedArchive::SavedArchive(const Value& program, const SchemaSource& schemas) {
     std::optional<ScriptBundle> loaded = as_loaded(module);
     bundle_ = loaded ? std::move(*loaded) : make_portable(module, schemas);
   } catch (const Obstacle& found) {
-    if (found.is_host_call) refuse(found);
+    if (found.is_host_call) refuse({found.reason, found.site ? CallStack{found.site} : CallStack()});
     obstacle = found;
     bundle_ = make_notice(format("this model needs Rushlight, since {}: open it with rushlight.load", found.reason));
   }
+  if (obstacle || bundle_.has_left_out) left_out = check_host_calls(module);
   if (bundle_.is_exact) return;
-  const Snapshot snapshot = take_snapshot(module);
-  // A translation that went through has shown that no call of the host is reached.
-  if (obstacle && snapshot.host_call) refuse(*snapshot.host_call);
-  own_program_ = encode_program(snapshot.root);
+  own_program_ = encode_program(take_snapshot(module, reach_of(module)));
+  check_program(own_program_);
 }
 
 void SavedArchive::write(Sink& sink, const std::map<std::string, std::string>& extra_files) const {

@@ -10,16 +10,21 @@ namespace rl {
 // The function as a method that ignores its module, which is how an archive holds one.
 Function with_unused_receiver(Function function);
 
+// The reason, and then the line.
+std::string describe(const Obstacle& obstacle);
+
 // A module or a function, made ready to write. To be used inside run_call.
 class SavedArchive {
  public:
-  // Raises for a program that calls the host.
+  // Raises for a program that cannot do without the host.
   SavedArchive(const Value& program, const SchemaSource& schemas);
 
   void write(Sink& sink, const std::map<std::string, std::string>& extra_files) const;
 
   // Why PyTorch cannot load it, if it cannot.
   std::optional<Obstacle> obstacle;
+  // A call of the host that lies in a branch, and that raises in the saved program.
+  std::optional<Obstacle> left_out;
 
  private:
   ScriptBundle bundle_;

@@ -314,7 +314,7 @@ Value Translator::narrow(const Value& value, const Type& type) {
 
 void Translator::raise_foreseen(const Error& error) {
   // Stand-ins may lack what the real values have, so our own loader does not rely on it.
-  if (error.type != kUnsupported && !is_installed(*CallFrame::user_site()->source)) method_.is_exact = false;
+  if (error.type != kUnsupported && !CallFrame::user_site()->source->library) method_.is_exact = false;
   raise(error.type, error.message);
 }
 

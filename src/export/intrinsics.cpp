@@ -200,7 +200,7 @@ Value Translator::apply_intrinsic(std::string_view name, std::span<Value> values
     return callee && callee->as_operator() ? callee->name() : "";
   }
   if (name == "is_flat") return model_.is_flat;
-  if (name == "inexact") return method_.is_exact &= is_installed(*CallFrame::user_site()->source), Value();
+  if (name == "inexact") return method_.is_exact &= CallFrame::user_site()->source->library, Value();
   if (name == "as_tuple" && !unknown) return Value::tuple(values[0].items());
   if (name == "as_tuple" || name == "rough") {
     const auto copy = make_ref<Residual>(unknown ? unknown->code : code_of(values[0]), script_type_of(values[0]));

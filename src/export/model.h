@@ -39,6 +39,7 @@ struct Part {
     Part* child = nullptr;
     bool is_fixed = false;   // code that reads it may take its present value for good
     bool is_folded = false;  // and some code has
+    bool is_read = false;
     bool is_assigned = false;
     bool is_aliased = false;  // some code reads it in place of another reference to its present value
   };
@@ -76,6 +77,8 @@ class Model {
   const Function& trimmed(const Function& function, const Value& owner);
 
   const bool fixes_settings;
+  bool leaves_out_host_calls = false;  // those in branches, as it always does those of the framework's own code
+  bool has_left_out = false;
   bool is_flat = false;  // it is translated for `flatten_call`, and not for torch.jit
   std::vector<Value> constants;
   std::string support;                                                // the source of the classes that the methods name

@@ -33,6 +33,12 @@ constexpr std::string_view kEffects[] = {
 // These look at their items one by one, as the prelude does where they may be unknown.
 constexpr std::string_view kWalkers[] = {"prim::sum", "prim::sum_3_12", "prim::sum_3_14", "prim::any",
                                          "prim::all", "prim::min",      "prim::max",      "prim::sorted"};
+// In torch.jit these count bytes, or know only ASCII's letters.
+constexpr std::string_view kByteMethods[] = {
+    "upper",   "lower",   "capitalize", "title",     "swapcase",  "isupper", "islower",     "istitle",
+    "isalpha", "isalnum", "isdigit",    "isdecimal", "isnumeric", "isspace", "isprintable", "isidentifier",
+    "find",    "rfind",   "index",      "rindex",    "center",    "ljust",   "rjust",       "zfill",
+};
 // Our operators that TorchScript lacks, or that need nothing of the host.
 constexpr std::string_view kOwnPackages[] = {"prim::", "attribute::", "math::"};
 
@@ -73,6 +79,11 @@ Value Translator::apply(const Operator& op, Arguments arguments) {
   if (op.dialect().is_sealed() && (name.starts_with("static::") || name.starts_with("raw::"))) {
     obstruct(format("only the prelude may call {}", name));
   }
+  if (name == "prim::MarkDeclared" || name == "prim::MarkAttribute" || name == "prim::MarkResult") {
+    // What we write does not keep the types that an archive's containers carry.
+    method_.is_exact = false;
+    return true;
+  }
   if (name.starts_with("static::")) return apply_intrinsic(std::string_view(name).substr(8), values);
   if (name.starts_with("raw::")) {
     if (name == "raw::range_length") return write_call("aten::__range_length", arguments, false);
@@ -112,7 +123,11 @@ std::optional<Value> Translator::apply_to_each_option(const Operator& op, Argume
 // None if the operator is TorchScript's as it is.
 Value Translator::spelling_in_prelude(const Operator& op, std::span<const Value> values) {
   const std::string& name = op.name().text();
-  const std::vector<std::string_view> schemas = op.schemas();
+  std::vector<std::string_view> schemas = op.schemas();
+  // Loading what we write gives it Python's meaning, which that of torch.jit's archives is not.
+  const auto is_torchs = [](std::string_view schema) { return schema.starts_with("script10::"); };
+  const auto is_tensor = [](const Value& value) { return script_type_of(value).kind == Kind::Tensor; };
+  if (std::erase_if(schemas, is_torchs) > 0 && std::ranges::none_of(values, is_tensor)) method_.is_exact = false;
   const bool is_scripts =
       std::ranges::any_of(schemas, [](std::string_view schema) { return schema.starts_with("script"); });
   if (is_scripts && !schemas[0].starts_with("script::") && !values.empty()) {
@@ -131,8 +146,7 @@ Value Translator::write_operator(const Operator& op, Arguments arguments) {
   const std::span<Value> values = arguments.values;
   const bool is_own =
       std::ranges::any_of(kOwnPackages, [&](std::string_view package) { return name.starts_with(package); });
-  if (!op.exists() && !is_own && !op.dialect().is_sealed() && !in_prelude() &&
-      (resolve_region(here_.region) == 0 || !is_installed(*site_->source))) {
+  if (!op.exists() && !is_own && !op.dialect().is_sealed() && !in_prelude() && !may_leave_out()) {
     obstruct(format("the operator {} is not supported", name), true);
   }
   // torch.jit may take a write to the items of a new list for dead code.
@@ -143,6 +157,11 @@ Value Translator::write_operator(const Operator& op, Arguments arguments) {
     Values all{adopt(find_operator("raw::" + member).as_callable())};
     all.insert(all.end(), values.begin(), values.end());
     return call_prelude("call_math", std::move(all));
+  }
+  if (has(kByteMethods, member) && op.dialect().archive_version == 0) {
+    for (const Value& value : values) {
+      if (script_type_of(value).kind == Kind::Str) call_prelude("require_ascii", {value});
+    }
   }
   if (!values.empty() && takes_only_tensors(op)) note_tensor_use(values[0]);
   return write_call(name.starts_with("attribute::") ? "prim::" + member : name, arguments,

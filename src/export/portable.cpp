@@ -65,6 +65,8 @@ class ClassWriter {
       const std::optional<std::string> quoted = literal_of(member.name.text());
       if (entry == part.attributes.end()) continue;
       const Part::Attribute& attribute = entry->second;
+      // Users can read the attributes of a module, but those of another object are only for the code.
+      if (!part.outline.is_module && !attribute.is_read && !attribute.is_assigned && !attribute.is_aliased) continue;
       const bool is_named_well = is_identifier(member.name.text());
       const bool is_weight = member.role == Role::Parameter || member.role == Role::Buffer;
       if (!attribute.child && !is_weight && attribute.is_fixed &&
@@ -156,20 +158,33 @@ ScriptBundle translate(Model& model) {
   }
   bundle.root = ClassWriter(model, bundle).write(model.root());
   bundle.constants = model.constants;
+  bundle.has_left_out = model.has_left_out;
   if (!model.support.empty()) bundle.files[record_of(std::string(kSupportPackage))] = model.support;
   return bundle;
 }
 
 }  // namespace
 
-// Users may set a loaded module's attributes, so they stay variable unless only their values make the code typeable.
 ScriptBundle make_portable(const Value& module, const SchemaSource& schemas) {
+  const auto attempt = [&](bool leaves_out_host_calls) {
+    const auto with = [&](bool fixes_settings) {
+      Model model(module, schemas, fixes_settings);
+      model.leaves_out_host_calls = leaves_out_host_calls;
+      return translate(model);
+    };
+    // Users may set a loaded module's attributes, so they stay variable unless only their values make the code
+    // typeable.
+    try {
+      return with(/*fixes_settings=*/false);
+    } catch (const Obstacle&) {
+      return with(/*fixes_settings=*/true);
+    }
+  };
   try {
-    Model model(module, schemas, /*fixes_settings=*/false);
-    return translate(model);
-  } catch (const Obstacle&) {
-    Model model(module, schemas, /*fixes_settings=*/true);
-    return translate(model);
+    return attempt(/*leaves_out_host_calls=*/false);
+  } catch (const Obstacle& obstacle) {
+    if (!obstacle.is_host_call) throw;
+    return attempt(/*leaves_out_host_calls=*/true);
   }
 }
 

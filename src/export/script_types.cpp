@@ -115,9 +115,8 @@ bool is_expressible(const Type& type) {
          std::ranges::all_of(type.fields, is_named_well);
 }
 
-bool is_installed(const Source& source) {
-  return source.library || source.name.find("/site-packages/") != std::string::npos ||
-         source.name.find("/dist-packages/") != std::string::npos;
+bool is_ignored_function(std::string_view host_reason) {
+  return host_reason.find(" is marked to be ignored") != std::string_view::npos;
 }
 
 bool is_identifier(std::string_view name) {

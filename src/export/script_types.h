@@ -33,8 +33,8 @@ bool is_listed(const Type& type);
 bool mentions(const Type& type, Type::Kind kind);
 bool is_expressible(const Type& type);
 
-// Whether code is a library's, as opposed to the user's own.
-bool is_installed(const Source& source);
+// Whether a function is the host's, for this reason, because the user has asked for that.
+bool is_ignored_function(std::string_view host_reason);
 
 bool is_identifier(std::string_view name);
 // Source for None, a number, a dtype, a device or a plain string.

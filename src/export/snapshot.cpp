@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "export/host_calls.h"
 #include "export/translator.h"
 #include "ir/exceptions.h"
 #include "ir/host.h"
@@ -16,22 +15,12 @@
 namespace rl {
 namespace {
 
-// How many steps are taken from an object that has no outline, such as an enum's member, to other such objects.
-constexpr int kOpaqueSteps = 2;
-
 std::string package_of(const Value& owner, const char* attribute) {
   const std::optional<Value> name = owner.is_none() ? std::nullopt : find_attribute(owner, Symbol(attribute));
   return name && name->is_str() ? name->as_str() : "";
 }
 
-// Beyond those that models are made of, PyTorch's classes lead into all of its implementation, and into SymPy's.
-bool is_machinery(const Value& type) {
-  constexpr std::string_view kForModels[] = {"torch.nn.", "torch.ao.", "torch.distributions.", "torch.autograd.",
-                                             "torch.jit."};
-  const std::string package = package_of(type, "__module__") + ".";
-  return package.starts_with("torch.") &&
-         std::ranges::none_of(kForModels, [&](std::string_view prefix) { return package.starts_with(prefix); });
-}
+Ref<Refusal> left_in_python(const std::string& cause) { return make_ref<Refusal>(cause + ", so it was not saved"); }
 
 std::vector<Symbol> builtin_kinds_of(Object& type) {
   const Value samples[] = {{},
@@ -55,9 +44,7 @@ std::vector<Symbol> builtin_kinds_of(Object& type) {
 
 class Snapshotter final : public Copier {
  public:
-  Snapshotter() {
-    for (const char* name : {"__module__", "__qualname__", "__new__", "_name_"}) mention(Symbol(name));
-  }
+  explicit Snapshotter(Reach reach) : Copier(std::move(reach)) {}
 
   // Classes know their bases, and what super() finds after each.
   void link_classes() {
@@ -82,13 +69,17 @@ class Snapshotter final : public Copier {
         bases.emplace_back(Ref<Class>(const_cast<Class*>(ancestor)));
       }
       type->constants[Symbol("__bases__")] = Value::tuple(std::move(bases));
+      if (!is_parameter_class(*type)) continue;
+      std::vector<Value> parameters;
+      std::ranges::copy_if(tensors, std::back_inserter(parameters), is_parameter);
+      type->constants[Symbol(kParametersName)] = Value::tuple(std::move(parameters));
     }
   }
 
   // An argument that is a member of one of the host's enums becomes the saved member.
   void convert_enum_arguments() {
     if (enum_members_.empty()) return;
-    const Value convert = make_ref<BoundMethod>(Value::tuple(enum_members_), copy_helper("saved_member"));
+    const Value convert = make_ref<BoundMethod>(Value::tuple(enum_members_), convert_);
     std::unordered_set<const Callable*> done;
     for (const Ref<Instance>& instance : instances) {
       for (const Symbol& name : instance->own_class().declared.methods) {
@@ -98,12 +89,6 @@ class Snapshotter final : public Copier {
     }
   }
 
-  std::optional<Obstacle> find_host_call() const {
-    std::vector<const Class*> types;
-    for (const auto& [original, type] : classes_) types.push_back(type.get());
-    return rl::find_host_call({functions, instances, types});
-  }
-
   Value foreign_tensor;
   std::optional<Obstacle> unclear_variable;
 
@@ -111,6 +96,42 @@ class Snapshotter final : public Copier {
   Ref<Class> class_for(Class& /*original*/) override { return nullptr; }
 
   std::optional<Value> in_place_of(const Error& error) override { return make_ref<Refusal>(error.message); }
+
+  bool should_copy(ScriptFunction& function) override {
+    return is_prelude(*function.definition()->site) || reach().calls(*function.definition());
+  }
+
+  // An attribute that the program does not read leaves only its name.
+  void copy_state(const Value& original, const Outline::Member& member, Instance& replica) override {
+    const Reach::Use& use = reach().use_of(original);
+    const Reach::Member* seen = use.find(member.name);
+    if (seen && seen->is_read) {
+      Copier::copy_state(original, member, replica);
+    } else if (seen) {
+      replica.store(member.name, make_ref<Refusal>(unread(member.name)));
+    } else if (member.role != Outline::Role::Internal) {
+      replica.own_class().getters[member.name] = make_ref<Refusal>(unread(member.name));
+    }
+  }
+
+  std::optional<Value> copy_item(const Value& dict, const Dict::Entry& entry) override {
+    const Reach::Use& use = reach().use_of(dict);
+    const auto holds = [&](const Value& keys) {
+      return keys.is_set() && !has_class(entry.first) && !entry.first.is_tuple() && keys.as_dict().find(entry.first);
+    };
+    if (use.is_whole || holds(use.keys) || (entry.first.member() && !use.keys.is_none())) return copy(entry.second);
+    if (!holds(use.tested_keys) && describes_process(dict.as_dict())) return std::nullopt;
+    return unread_item_;
+  }
+
+  void leave_unread(Instruction& read) override {
+    const auto type = make_ref<Class>("globals");
+    type->getters[read.name] =
+        make_ref<Refusal>(format("{} was not saved, since the program is not known to reach it", read.name));
+    Value& holder = unread_globals_[read.name];
+    if (holder.is_none()) holder = make_ref<Instance>(type);
+    read.constant = holder;
+  }
 
   Ref<Callable> copy_helper(std::string_view name) {
     return Ref<Callable>(copy(prelude_function(name)).object_as<Callable>());
@@ -186,28 +207,30 @@ class Snapshotter final : public Copier {
       return is_alias ? Value(make_ref<TypeTest>(parse_type(repr(value)))) : copy_class(value);
     }
     if (callable) return remember(value, refusal_for(*callable));
-    if (object.type().is_none() || is_machinery(object.type())) {
-      return make_ref<HostRefusal>(format("a '{}' lives in Python only", object.type_name()));
-    }
+    if (object.type().is_none()) return left_in_python(format("a '{}' lives in Python only", object.type_name()));
     return copy_record(value);
   }
 
-  // An enum's member, say, or a package. It gets the attributes that code asks for.
+  // An enum's member, say, or a package. It gets the attributes that the program reads from it.
   Value copy_record(const Value& value) {
     Object& object = value.as_object();
     const auto type = make_ref<Class>(object.type_name());
     const Value instance = remember(value, make_ref<Instance>(type));
+    made.add(type);
     type->origin = copy(object.type());
-    records_[type.get()] = object.type_name() == "module" ? kOpaqueSteps : steps_;
-    adopt(value, {}, type);
-    if (find_attribute(object.type(), Symbol("_member_map_"))) enum_members_.push_back(instance);
+    if (is_enum_member(value)) {
+      enum_members_.push_back(instance);
+      if (!convert_) convert_ = copy_helper("saved_member");
+    }
+    defer([this, value, type] { add_own_members(*type, value); });
     return instance;
   }
 
   static Value refusal_for(Callable& function) {
     const std::string reason = function.host_reason();
-    if (!reason.empty()) return make_ref<HostRefusal>(reason);
-    return make_ref<Refusal>(format("{} was not saved, since it is unused or has no source", function.name()));
+    if (!reason.empty()) return left_in_python(reason);
+    const std::string name = function.definition() ? function.name() : "this function";
+    return make_ref<Refusal>(format("{} was not saved, since it is unused or has no source", name));
   }
 
   Value copy_tuple_type(const Value& value, TupleType& original) {
@@ -215,14 +238,18 @@ class Snapshotter final : public Copier {
     for (const Value& fallback : original.default_values()) defaults.push_back(copy(fallback));
     const auto type = make_ref<TupleClass>(original.name(), original.fields, std::move(defaults));
     type->body = add_class(value, original.name());
-    adopt({}, value, type->body);
+    defer([this, value, type, &original] {
+      add_implicit_methods(*type->body, [&](Symbol name) { return original.tuple_method(name); });
+    });
     return remember(value, type);
   }
 
   Ref<Class> add_class(const Value& original, const std::string& name) {
     auto type = make_ref<Class>(name);
+    made.add(type);
     classes_.emplace_back(original, type);
     bodies_[body_of(original) ? body_of(original) : original.identity()] = type;
+    defer([this, original, type] { fill_class(original, *type); });
     return type;
   }
 
@@ -234,91 +261,45 @@ class Snapshotter final : public Copier {
     for (const Value& base : lineage_of(value)) {
       if (const auto* builtin = base.object_as<ExceptionType>()) type->error_kinds.emplace_back(builtin->name());
     }
-    const Value sample = is_machinery(value) ? Value() : value.as_object().allocate();
-    if (const auto constructor = find_attribute(value, Symbol("__constructor__"))) {
-      type->constructor = Ref<Callable>(copy(*constructor).object_as<Callable>());
-    }
-    if (sample.is_none() && type->error_kinds.empty()) {
+    type->slots = slots_of(value);
+    const bool is_made =
+        reach().constructed.contains(value.identity()) || reach().instance_uses.contains(value.identity());
+    const Value sample = is_made ? value.as_object().allocate() : Value();
+    if (!is_made || (sample.is_none() && type->error_kinds.empty())) {
       type->refusal = format("a {} can be made by Python only", type->name());
     }
-    if (!sample.is_none()) samples_[value.identity()] = sample;
-    type->slots = slots_of(value);
-    if (!is_machinery(value)) adopt(sample, value, type);
+    if (!sample.is_none()) {
+      samples_[value.identity()] = sample;
+      defer([this, sample, type] {
+        add_implicit_methods(*type, [&](Symbol name) { return sample.as_object().find_method(name); });
+      });
+    }
     return type;
   }
 
-  void add_member(const Value& sample, const Value& owner, Class& type, Symbol name) override {
-    if (records_.contains(&type)) return add_to_record(sample, type, name);
-    if (!type.origin.is_none()) {
-      Copier::add_member(sample, owner, type, name);
-      return add_own_constant(sample, type, name);
+  void fill_class(const Value& original, Class& type) {
+    add_members(type, reach().use_of_instances(original));
+    const Reach::Use& use = reach().use_of(original);
+    for (const Reach::Member& member : use.members) {
+      const Symbol& name = member.name;
+      const std::optional<Error> failure = member.failure ? member.failure : failure_of([&] {
+        if (name == "__new__" || name == "__name__" || name == "__bases__") return;
+        if (member.method) type.own_methods[name] = copy(member.method);
+        if (member.data && name == "__constructor__") {
+          type.constructor = copy(Ref<Callable>(member.data->object_as<Callable>()));
+        } else if (member.data && (member.is_read || !type.constants.contains(name))) {
+          type.constants[name] = member.is_read ? copy(*member.data) : make_ref<Refusal>(unread(name));
+        }
+      });
+      if (failure) type.constants[name] = *in_place_of(*failure);
     }
-    if (inherited_.contains(name)) add_inherited(owner, type, name);
-    if (const Ref<Callable> method = owner.as_object().find_method(name); method && name != "__new__") {
-      type.own_methods[name] = copy(method);
+    // An argument's class is recognised by these, and an enum by the last.
+    for (const char* name : {"__module__", "__qualname__", "_member_map_"}) {
+      Value value;
+      failure_of([&] { value = attribute_or_none(original.as_object(), Symbol(name)); });
+      if (!value.is_none()) type.constants.try_emplace(Symbol(name), value.is_str() ? value : unread_item_);
     }
-    if (owner.object_as<TupleType>() || (sample.is_none() && !type.error_kinds.empty())) {
-      add_without_sample(owner, type, name);
-    } else if (name != "__new__") {
-      Copier::add_member(sample, owner, type, name);
-    }
-  }
-
-  // A record that has been loaded keeps its attributes in the class that was made for it.
-  void add_own_constant(const Value& sample, Class& type, Symbol name) {
-    const auto* loaded = sample.object_as<Instance>();
-    if (!loaded || loaded->own_class().origin.is_none() || name == "__bases__") return;
-    const auto constant = loaded->own_class().constants.find(name);
-    if (constant != loaded->own_class().constants.end()) type.constants[name] = copy(constant->second);
-  }
-
-  // No bare named tuple or exception can be made to ask.
-  void add_without_sample(const Value& owner, Class& type, Symbol name) {
-    auto* named = owner.object_as<TupleType>();
-    if (const Ref<Callable> getter = property_getter(owner, name)) {
-      type.getters[name] = copy(getter);
-      return;
-    }
-    const Value member = attribute_or_none(owner.as_object(), name);
-    Ref<Callable> function(member.object_as<Callable>());
-    if (named) function = name == "__new__" ? own_new(*named) : named->tuple_method(name);
-    if (function && function->definition()) {
-      type.methods[name] = copy(function);
-    } else if (type_name(member) != "getset_descriptor") {
-      add_constant(owner, type, name);
-    }
-  }
-
-  void add_to_record(const Value& sample, Class& type, Symbol name) {
-    if (name == "__new__" || name == "__init__" || name == "__setattr__" || name == "__delattr__") return;
-    if (const Ref<Callable> method = sample.as_object().find_method(name)) {
-      type.methods[name] = copy(method);
-      return;
-    }
-    const auto member = name.text().starts_with("__") ? std::nullopt : find_attribute(sample, name);
-    if (!member) return;
-    // Following a package's members would bring in all of it.
-    const auto* function = member->object_as<Callable>();
-    const int steps = records_[&type];
-    const bool is_followed =
-        !member->is_object() || steps < kOpaqueSteps || (function && (function->as_operator() || is_text(name)));
-    steps_ = steps + 1;
-    type.constants[name] =
-        is_followed ? copy(*member) : make_ref<HostRefusal>(format("{}.{} lives in Python only", repr(sample), name));
-    steps_ = 0;
-  }
-
-  void note_function(const Function& function) override {
-    std::unordered_set<Var> supers;
-    for_each_instruction(function.body, [&](const Instruction& instruction) {
-      if (instruction.target && instruction.target->name() == "prim::super") supers.insert(instruction.outputs[0]);
-      if (!instruction.name || instruction.inputs.empty() || !supers.contains(instruction.inputs[0])) return;
-      if (!inherited_.insert(instruction.name).second) return;
-      for (size_t i = 0; i < classes_.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows
-        const auto [original, type] = classes_[i];
-        if (!is_machinery(original)) add_inherited(original, *type, instruction.name);
-      }
-    });
+    for (const Reach::Inherited& found : use.inherited) add_inherited(type, found);
   }
 
   static Class::Functions& add_ancestor(Class& type, const Class& base) {
@@ -327,29 +308,11 @@ class Snapshotter final : public Copier {
                                          : known->second;
   }
 
-  void add_inherited(const Value& original, Class& type, Symbol name) {
-    if (name == "__init__" && !type.refusal.empty()) return;
-    for (const Value& base : lineage_of(original)) {
-      inherit(original, base, type, name);
-      if (!name.text().starts_with("__")) {
-        inherit(original, base, type, Symbol(name.text() + ".getter"));
-      }
-    }
-  }
-
-  void inherit(const Value& original, const Value& base, Class& type, Symbol name) {
-    const bool is_getter = name.text().ends_with(".getter");
-    if (is_getter && original.as_object().find_inherited(base, Symbol(name.text().substr(0, name.text().find('.'))))) {
-      return;
-    }
-    const Ref<Callable> method = original.as_object().find_inherited(base, name);
-    if (!method) return;
-    const bool starts_error = name == "__init__" && !type.error_kinds.empty() && !method->definition();
-    const Ref<Callable> own_method = starts_error ? copy_helper("start_error") : copy(method);
-    // The bases of one of our named tuples are known by their bodies.
-    const auto known = bodies_.find(base.identity());
-    const Class* own_base = known == bodies_.end() ? body_of(copy(base)) : known->second.get();
-    if (own_base) add_ancestor(type, *own_base)[name] = own_method;
+  void add_inherited(Class& type, const Reach::Inherited& found) override {
+    const bool starts_error = found.name == "__init__" && !type.error_kinds.empty() && !found.method->definition();
+    const Ref<Callable> method = starts_error ? copy_helper("start_error") : copy(found.method);
+    const Class* base = body_of(copy(found.base));
+    if (base) add_ancestor(type, *base)[found.name] = method;
   }
 
   std::vector<std::pair<Value, Ref<Class>>> classes_;
@@ -359,15 +322,15 @@ class Snapshotter final : public Copier {
 
   std::unordered_map<const RefCounted*, std::pair<Value, Ref<Instance>>> homes_;
   std::vector<Value> enum_members_;
-  std::unordered_map<const Class*, int> records_;  // with the steps that led to each
-  int steps_ = 0;
-  std::unordered_set<Symbol> inherited_;  // the names that are asked of super()
+  Ref<Callable> convert_;
+  std::unordered_map<Symbol, Value> unread_globals_;
+  Value unread_item_ = make_ref<Refusal>("this item was not saved, since the program does not read it");
 };
 
 }  // namespace
 
-Snapshot take_snapshot(const Value& module) {
-  Snapshotter snapshotter;
+Value take_snapshot(const Value& module, Reach reach) {
+  Snapshotter snapshotter(std::move(reach));
   Value root = snapshotter.run(module);
   if (!snapshotter.foreign_tensor.is_none()) refuse_foreign_tensor();
   if (const std::optional<Obstacle>& unclear = snapshotter.unclear_variable) {
@@ -375,7 +338,7 @@ Snapshot take_snapshot(const Value& module) {
   }
   snapshotter.convert_enum_arguments();
   snapshotter.link_classes();
-  return {std::move(root), snapshotter.find_host_call()};
+  return root;
 }
 
 }  // namespace rl

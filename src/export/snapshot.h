@@ -1,16 +1,11 @@
 #pragma once
 
-#include "export/script_types.h"
+#include "vm/reach.h"
 
 namespace rl {
 
-struct Snapshot {
-  Value root;
-  std::optional<Obstacle> host_call;  // the first that the user's own code may make
-};
-
-// A copy of a module that refers to nothing of the host's, and shares its tensors' memory. Whatever cannot be copied
-// becomes a Refusal. To be called inside run_call.
-Snapshot take_snapshot(const Value& module);
+// A copy of what the module can reach, which refers to nothing of the host's and shares the memory of its tensors.
+// Whatever cannot be copied, or is not reached, becomes a Refusal. To be called inside run_call.
+Value take_snapshot(const Value& module, Reach reach);
 
 }  // namespace rl

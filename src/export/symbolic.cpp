@@ -37,6 +37,10 @@ Ref<Callable> ObjectStandIn::find_method(Symbol name) {
   return callable_of(translator_.adopt(original.as_object().find_method(name)));
 }
 
+Ref<Callable> ObjectStandIn::find_inherited(const Value& base, Symbol name) {
+  return callable_of(translator_.adopt(original.as_object().find_inherited(original_of(base), name)));
+}
+
 Value ObjectStandIn::type() { return translator_.adopt(original.as_object().type()); }
 
 std::optional<bool> ObjectStandIn::has_instance(const Value& value) {

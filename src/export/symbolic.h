@@ -97,6 +97,7 @@ class ObjectStandIn final : public Object {
   void store_attribute(Symbol name, Value value) override;
   void delete_attribute(Symbol name) override;
   Ref<Callable> find_method(Symbol name) override;
+  Ref<Callable> find_inherited(const Value& base, Symbol name) override;
   Value type() override;
   std::optional<bool> has_instance(const Value& value) override;
 

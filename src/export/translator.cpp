@@ -286,10 +286,14 @@ Value Translator::call_prelude(std::string_view name, Values arguments) {
   return call(adopt(prelude_function(name)), std::move(arguments));
 }
 
-// Libraries are full of branches that never run.
+// Whether a step that only the host can take may be saved as one that raises. Code is full of branches that never run.
+bool Translator::may_leave_out() {
+  if (resolve_region(here_.region) == 0 || (!site_->source->library && !model_.leaves_out_host_calls)) return false;
+  return model_.has_left_out = true;
+}
+
 void Translator::leave_to_host(const std::string& reason) {
-  const Source& source = *site_->source;
-  if (resolve_region(here_.region) != 0 && is_installed(source)) raise(kRuntimeError, reason + ", so it was not saved");
+  if (!is_ignored_function(reason) && may_leave_out()) raise(kRuntimeError, reason + ", so it was not saved");
   obstruct(reason, true);
 }
 

@@ -72,6 +72,7 @@ class Translator {
   std::optional<Value> call_saved_method(const Value& callee, Arguments arguments);
   Value call_class(FunctionStandIn& callee, Arguments arguments);
   Value call_prelude(std::string_view name, Values arguments);
+  bool may_leave_out();
   [[noreturn]] void leave_to_host(const std::string& reason);
   bool in_prelude() const;
 

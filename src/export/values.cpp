@@ -191,6 +191,7 @@ std::optional<Value> Translator::read_attribute(ObjectStandIn& object, Symbol na
   if (const auto entry = part ? part->attributes.find(name) : decltype(part->attributes)::iterator();
       part && entry != part->attributes.end()) {
     Part::Attribute& attribute = entry->second;
+    attribute.is_read = true;
     const Birth birth{.owner = part, .attribute = name};
     if (attribute.is_fixed || attribute.child) {
       attribute.is_folded = true;

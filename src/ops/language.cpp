@@ -102,10 +102,13 @@ class Super final : public Object {
   std::optional<Value> find_attribute(Symbol name) override {
     // In a class method, `self` is the class.
     const Value type = self_.object_as<Callable>() ? self_ : type_of(self_);
-    if (Ref<Callable> method = type.as_object().find_inherited(base_, name)) {
-      return make_ref<BoundMethod>(self_, std::move(method));
-    }
-    const Ref<Callable> getter = type.as_object().find_inherited(base_, Symbol(name.text() + ".getter"));
+    const auto find = [&](const Symbol& wanted) {
+      // A frozen object has copies of its own.
+      const Ref<Callable> own = self_.is_object() ? self_.as_object().find_inherited(base_, wanted) : nullptr;
+      return own ? own : type.as_object().find_inherited(base_, wanted);
+    };
+    if (Ref<Callable> method = find(name)) return make_ref<BoundMethod>(self_, std::move(method));
+    const Ref<Callable> getter = find(Symbol(name.text() + ".getter"));
     if (!getter) fail_as(kUnsupported, "super() finds no '{}' here", name);
     return call(getter, std::vector{self_});
   }

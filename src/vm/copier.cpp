@@ -4,100 +4,104 @@
 
 #include "ir/complex.h"
 #include "ir/complex_number.h"
+#include "ir/operator.h"
 #include "ir/protocol.h"
+#include "ir/refusal.h"
 
 namespace rl {
 namespace {
 
-// Following names may lead through a whole library. Past this many functions, libraries are not followed.
-constexpr size_t kMostFunctions = 1000;
-
-// Python's syntax and builtins call these with no mention.
-constexpr std::string_view kImplicitMethods[] = {
-    "call", "init",  "len",  "iter", "next", "reversed", "getitem", "setitem", "delitem", "contains", "bool",
-    "int",  "float", "hash", "str",  "repr", "format",   "enter",   "exit",    "eq",      "ne",       "lt",
-    "le",   "gt",    "ge",   "neg",  "pos",  "abs",      "invert",  "setattr", "delattr", "index",    "round",
-};
-constexpr std::string_view kBinaryMethods[] = {
-    "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift",
-};
-
-// The error, unless it is one that must end the copying.
-template <class Work>
-std::optional<Error> failure_of(const Work& work) {
-  try {
-    work();
-    return std::nullopt;
-  } catch (const Error& error) {
-    if (error.is_external()) throw;
-    return error;
-  }
-}
-
-bool is_namespace(const Value& value) {
-  return value.is_object() && (type_name(value) == "globals" || type_name(value) == "module");
-}
-
 const std::byte* start_of(const Tensor& tensor) { return tensor.storage().buffer->data(); }
+
+// A method that calls `function` with all its arguments but the receiver.
+Ref<ScriptFunction> as_static_method(const Value& function, const Ref<const Site>& site) {
+  using Kind = Parameter::Kind;
+  Function method;
+  method.name = Symbol("__call__");
+  method.site = site;
+  method.parameters = {
+      {Symbol("self"), Kind::PositionalOnly}, {Symbol("args"), Kind::Rest}, {Symbol("kwargs"), Kind::Keywords}};
+  method.types.resize(6);
+  method.body = {
+      {0, 1, 2},
+      {{.op = Op::Constant, .outputs = {3}, .site = site, .constant = function},
+       {.op = Op::Operator, .inputs = {1}, .outputs = {4}, .site = site, .target = &find_operator("aten::list")},
+       {.op = Op::Operator,
+        .inputs = {3, 4, 2},
+        .outputs = {5},
+        .site = site,
+        .target = &find_operator("prim::CallUnpacked")},
+       {.op = Op::Return, .inputs = {5}, .site = site}}};
+  return make_ref<ScriptFunction>(std::move(method), std::vector<Value>(), true);
+}
+
+// A getter for an attribute of a class that the program assigns, and that stays the host's.
+Ref<ScriptFunction> class_attribute_reader(const Value& type, Symbol name) {
+  const auto site = make_ref<Site>(make_ref<Source>("<class attribute>", "", 1, /*library=*/true), Span(), name);
+  Function getter;
+  getter.name = name;
+  getter.site = site;
+  getter.parameters = {{Symbol("self")}};
+  getter.types.resize(2);
+  getter.body = {{0},
+                 {{.op = Op::GetGlobal, .outputs = {1}, .site = site, .name = name, .constant = type},
+                  {.op = Op::Return, .inputs = {1}, .site = site}}};
+  return make_ref<ScriptFunction>(std::move(getter), std::vector<Value>(), true);
+}
+
+bool reads_globals(const Function& function) {
+  bool found = false;
+  for_each_instruction(function.body, [&](const Instruction& instruction) {
+    found = found || instruction.op == Op::GetGlobal || (instruction.function && reads_globals(*instruction.function));
+  });
+  return found;
+}
+
+bool may_have_methods(const Value& key) {
+  return has_class(key) || (key.is_tuple() && std::ranges::any_of(key.items(), may_have_methods));
+}
 
 }  // namespace
 
 Value Copier::run(const Value& root) {
-  for (const std::string_view name : kImplicitMethods) mention(Symbol(format("__{}__", name)));
-  for (const std::string_view name : kBinaryMethods) {
-    for (const char* form : {"", "r", "i"}) mention(Symbol(format("__{}{}__", form, name)));
-  }
+  root_ = root;
   Value result = copy(root);
-  // A new method may mention new names, and reach new objects.
-  for (size_t known = 0; known != names_.size();) {
-    known = names_.size();
-    for (size_t i = 0; i < adopted_.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows
-      const Adoption adoption = adopted_[i];
-      adopted_[i].names_done = known;
-      for (size_t name = adoption.names_done; name < known; ++name) {
-        failure_of([&] { add_member(adoption.sample, adoption.owner, *adoption.type, names_[name]); });
-      }
-    }
-  }
+  finish_deferred();
   // A function may have been copied before the one that assigns its global was found.
   for (size_t i = 0; !assignments.empty() && i < functions.size(); ++i) define(*functions[i], *originals_[i]);
+  finish_deferred();
+  for (const auto& [dict, entries] : std::exchange(unhashed_, {})) {
+    // If a key cannot be hashed, the program never uses the dict.
+    for (const auto& [key, item] : entries) failure_of([&] { dict.as_dict().set(key, item); });
+    dict.as_dict().modified = false;
+  }
   return result;
 }
 
-void Copier::mention(Symbol name) {
-  if (mentioned_.insert(name).second) names_.push_back(name);
+void Copier::finish_deferred() {
+  for (; !deferred_.empty(); deferred_.pop_front()) deferred_.front()();
 }
 
-// A string may be meant for getattr.
-void Copier::mention_text(const Value& value, bool is_users) {
-  if (!value.is_str() || value.as_str().find(' ') != std::string::npos) return;
-  mention(Symbol(value.as_str()));
-  if (is_users) texts_.emplace(value.as_str());
+const Reach& Copier::reach() {
+  if (!reach_) reach_ = find_reach(root_, options_);
+  if (reach_->too_large)
+    throw Error(kUnsupported, "this program leads to too much code to be copied", *reach_->too_large);
+  return *reach_;
 }
 
 Value Copier::remember(const Value& original, Value replica) {
-  made_.add(replica);
+  made.add(replica);
   return copies_.emplace(original.identity(), std::pair{original, std::move(replica)}).first->second.second;
-}
-
-void Copier::adopt(Value sample, Value owner, Ref<Class> type) {
-  made_.add(type);
-  adopted_.push_back({std::move(sample), std::move(owner), std::move(type)});
 }
 
 Value Copier::copy(const Value& value) {
   if (value.member()) return copy_member(value);
   if (!value.identity() || value.is_str()) return value;
-  if (const auto known = copies_.find(value.identity()); known != copies_.end()) return known->second.second;
   const RecursionGuard guard;
-  if (value.is_tensor()) {
-    const Tensor tensor = value.as_any_tensor();
-    tensor.data();
-    tensors.emplace_back(tensor.impl()->storage, tensor.sizes(), tensor.impl()->map);
-    tensors.back().impl()->requires_grad = tensor.requires_grad();
-    tensors.back().impl()->domain = domain_of(tensor);
-    return remember(value, tensors.back());
-  }
+  if (value.object_as<ScriptFunction>() || value.object_as<BoundMethod>())
+    return with_attributes(value, copy_callable(value));
+  if (const auto known = copies_.find(value.identity()); known != copies_.end()) return known->second.second;
+  if (value.is_tensor()) return copy_tensor(value);
   if (value.is_tuple()) {
     std::vector<Value> items;
     for (const Value& item : value.items()) items.push_back(copy(item));
@@ -105,39 +109,56 @@ Value Copier::copy(const Value& value) {
   }
   if (value.is_list()) {
     const Value list = remember(value, Value::list());
-    for (const Value& item : value.items()) list.as_list().edit().push_back(copy(item));
+    for (const Value& item : collect(value)) list.as_list().edit().push_back(copy(item));
     return list;
   }
-  if (value.is_dict() || value.is_set()) {
-    const Value dict = remember(value, empty_like(value));
-    for (const auto& [key, item] : value.as_dict().entries()) dict.as_dict().set(copy(key), copy(item));
-    dict.as_dict().factory = copy(value.as_dict().factory);
-    dict.as_dict().modified = value.as_dict().modified;
-    return dict;
-  }
+  if (value.is_dict() || value.is_set()) return copy_dict(value);
   if (!value.is_object() || is_complex_number(value)) return value;
-  if (const auto* bound = value.object_as<BoundMethod>()) {
-    return make_ref<BoundMethod>(copy(bound->receiver), copy(bound->method));
-  }
-  if (auto* function = value.object_as<ScriptFunction>(); function && function->definition()) {
-    if (functions.size() >= kMostFunctions &&
-        function->definition()->site->source->name.find("-packages/") != std::string::npos) {
-      return copy_opaque(value);
-    }
-    return copy_function(value, *function);
-  }
-  std::optional<Outline> outline = value.as_object().outline();
+  // There is only one of each member of an enum, and the code that names it may not be copied.
+  std::optional<Outline> outline = is_enum_member(value) ? std::nullopt : value.as_object().outline();
   return outline ? copy_object(value, std::move(*outline)) : copy_opaque(value);
 }
 
 Ref<Callable> Copier::copy(const Ref<Callable>& callable) {
-  return Ref<Callable>(copy(Value(callable)).object_as<Callable>());
+  const Value value = callable;
+  const bool is_function = value.object_as<ScriptFunction>() || value.object_as<BoundMethod>();
+  return Ref<Callable>((is_function ? copy_callable(value) : copy(value)).object_as<Callable>());
 }
 
+Value Copier::copy_tensor(const Value& value) {
+  const Tensor tensor = value.as_any_tensor();
+  tensor.data();
+  TensorImpl& replica = *tensors.emplace_back(tensor.impl()->storage, tensor.sizes(), tensor.impl()->map).impl();
+  replica.requires_grad = tensor.requires_grad();
+  replica.domain = domain_of(tensor);
+  if (is_parameter(tensor)) mark_parameter(tensors.back());
+  return remember(value, tensors.back());
+}
+
+Value Copier::copy_dict(const Value& value) {
+  const Value dict = remember(value, empty_like(value));
+  std::vector<Dict::Entry> entries;
+  for (const Dict::Entry& entry : std::vector(value.as_dict().entries())) {
+    std::optional<Value> item = value.is_set() ? Value() : copy_item(value, entry);
+    if (item) entries.emplace_back(copy(entry.first), std::move(*item));
+  }
+  if (std::ranges::any_of(entries, may_have_methods, &Dict::Entry::first)) {
+    unhashed_.emplace_back(dict, std::move(entries));
+  } else {
+    for (const auto& [key, item] : entries) dict.as_dict().set(key, item);
+  }
+  dict.as_dict().factory = copy(value.as_dict().factory);
+  dict.as_dict().modified = value.as_dict().modified;
+  return dict;
+}
+
+// The host may give a new value at each lookup, so this takes the one that the program was followed through.
 std::optional<Value> Copier::copy_attribute(const Value& owner, Symbol name) {
+  const auto* native = owner.object_as<Instance>();
+  const Reach::Member* seen = native ? nullptr : reach().use_of(owner).find(name);
   std::optional<Value> result;
   const std::optional<Error> failure = failure_of([&] {
-    result = find_attribute(owner, name);
+    result = seen && seen->data ? seen->data : find_attribute(owner, name);
     if (result) result = copy(*result);
   });
   return failure ? in_place_of(*failure) : result;
@@ -151,87 +172,137 @@ Value Copier::copy_object(const Value& value, Outline outline) {
   const Ref<Instance> instance = instances.emplace_back(make_ref<Instance>(type));
   remember(value, instance);
   if (is_new) {
-    const Value owner = value.as_object().type();
-    type->origin = copy(owner);
-    type->slots = slots_of(owner);
-    adopt(value, owner, type);
-    for (const Symbol& method : outline.methods) mention(method);
+    made.add(type);
+    type->declared = outline;
+    type->origin = copy(value.as_object().type());
+    type->slots = slots_of(value.as_object().type());
   }
-  for (const Outline::Member& member : outline.members) {
-    const auto is_held = [&](const auto& attribute) { return attribute.first == member.name; };
-    if (!is_new && type->constants.contains(member.name) && std::ranges::none_of(native->attributes(), is_held)) {
-      continue;
+  defer([this, value, instance, type, is_new, outline = std::move(outline)] {
+    for (const Outline::Member& member : outline.members) {
+      const bool is_shared = !is_new && type->constants.contains(member.name) &&
+                             value.object_as<Instance>()->held(member.name).kind() == Value::Kind::Unbound;
+      if (!is_shared) copy_state(value, member, *instance);
+      if (is_new && type->slots) type->slots->push_back(member.name);
     }
-    if (const std::optional<Value> attribute = copy_attribute(value, member.name)) {
-      instance->store(member.name, *attribute);
-      mention_text(*attribute, true);
-    }
-  }
-  if (is_new) type->declared = std::move(outline);
+    if (!is_new) return;
+    add_own_members(*type, value, outline);
+    for (const Reach::Inherited& found : reach().use_of(value).inherited) add_inherited(*type, found);
+    if (!options_.has_host) return;
+    for (const Reach::Inherited& found : reach().use_of(type->origin).inherited) add_inherited(*type, found);
+  });
   return instance;
 }
 
-void Copier::add_member(const Value& sample, const Value& owner, Class& type, Symbol name) {
-  // An object that exists needs no __init__, which would bring in all the code that builds and fills it.
-  if (name == "__init__" && !type.origin.is_none()) return;
-  if (sample.is_object()) {
-    if (const Ref<Callable> method = sample.as_object().find_method(name)) {
-      if ((name == "__setattr__" || name == "__delattr__") && (!method->definition() || type.declared.is_module)) {
-        return;
+void Copier::copy_state(const Value& original, const Outline::Member& member, Instance& replica) {
+  const std::optional<Value> attribute = copy_attribute(original, member.name);
+  if (!attribute) return;
+  if (member.role == Outline::Role::Parameter && attribute->is_tensor()) mark_parameter(attribute->as_any_tensor());
+  replica.store(member.name, *attribute);
+}
+
+void Copier::add_inherited(Class& type, const Reach::Inherited& found) {
+  type.inherited.push_back({found.base, found.name, copy(found.method)});
+}
+
+void Copier::add_members(Class& type, const Reach::Use& use, const Outline& held) {
+  for (const Reach::Member& member : use.members) {
+    const Symbol& name = member.name;
+    const bool is_store = name == "__setattr__" || name == "__delattr__";
+    const std::optional<Error> failure = member.failure ? member.failure : failure_of([&] {
+      if (member.method && (!is_store || (member.method->definition() && !held.is_module))) {
+        type.methods[name] = copy(member.method);
       }
-      type.methods[name] = copy(method);
-      // Nobody sees the class that is made for one object.
-      if (!type.origin.is_none()) return;
-    } else if (!name.text().starts_with("__")) {
-      add_accessors(sample.as_object(), owner, type, name);
+      if (member.getter) type.getters[name] = copy(member.getter);
+      if (member.setter && member.setter->host_reason().empty()) {
+        type.setters[name] = copy(member.setter);
+      } else if (member.setter && member.is_written) {
+        type.setters[name] = make_ref<Refusal>(member.setter->host_reason() + ", which a copy cannot follow");
+      }
+      const Value origin = type.origin.is_none() ? use.value : use.value.as_object().type();
+      if (type.slots && !held.find(name) &&
+          type_name(attribute_or_none(origin.as_object(), name)) == "member_descriptor") {
+        type.slots->push_back(name);
+      }
+      if (!member.data || held.find(name)) return;
+      if (options_.has_host && reach().assigned_in_classes.contains(name)) {
+        type.getters[name] = class_attribute_reader(origin, name);
+      } else {
+        type.constants[name] = member.is_read ? copy(*member.data) : make_ref<Refusal>(unread(name));
+      }
+    });
+    if (const std::optional<Value> refusal = failure && !held.find(name) ? in_place_of(*failure) : std::nullopt) {
+      type.constants[name] = *refusal;
     }
   }
-  if (!owner.is_none()) add_constant(owner, type, name);
 }
 
-void Copier::add_accessors(Object& sample, const Value& owner, Class& type, Symbol name) {
-  const Ref<Callable> getter = sample.find_getter(name);
-  if (getter) type.getters[name] = copy(getter);
-  Ref<Callable> setter = sample.find_setter(name);
-  // The host gives its class's __setattr__ for every name, and we need what lies behind that.
-  if (setter && !body_of(owner) && !type.declared.is_module && own_setattr(sample)) {
-    setter = nullptr;
-    const auto* reader = Value(getter).object_as<BoundMethod>();
-    if (reader && reader->receiver.is_object()) {
-      const Ref<Callable> write = reader->receiver.as_object().find_method(Symbol("__set__"));
-      if (write) setter = make_ref<BoundMethod>(reader->receiver, write);
-    } else if (getter && property_getter(owner, name)) {
-      setter = Ref<Callable>(get_attribute(get_attribute(owner, name), Symbol("fset")).object_as<Callable>());
-    }
+void Copier::add_own_members(Class& type, const Value& original, const Outline& held) {
+  const Reach::Use& use = reach().use_of(original);
+  add_members(type, use, held);
+  add_implicit_methods(type, [&](const Symbol& name) { return original.as_object().find_method(name); });
+  if (type_name(original) != "module") return;
+  std::vector<Value> lacking;
+  for (const Reach::Member& member : use.members) {
+    if (!member.data && !member.method && !member.failure) lacking.emplace_back(member.name.text());
   }
-  if (setter && setter->host_reason().empty()) type.setters[name] = copy(setter);
+  type.constants[Symbol(kOtherMembers)] = Value::tuple(std::move(lacking));
 }
 
-void Copier::add_constant(const Value& owner, Class& type, Symbol name) {
-  constexpr std::string_view kStructure[] = {"__dict__", "__mro__", "__bases__", "__name__", "__weakref__"};
-  if (std::ranges::count(kStructure, name.text()) > 0) return;
-  if (name.text().starts_with("__") && !type.methods.contains(name)) {
-    // Every class has such methods from its metaclass.
-    const std::optional<Value> member = find_attribute(owner, name);
-    const auto* function = member ? member->object_as<Callable>() : nullptr;
-    if (function && !function->as_operator()) return;
+void Copier::add_implicit_methods(Class& type, const std::function<Ref<Callable>(Symbol)>& find) {
+  for (const Symbol& name : implicit_methods()) {
+    if (type.methods.contains(name)) continue;
+    std::optional<Value> method;
+    if (const std::optional<Error> failure = failure_of([&] { method = copy(find(name)); }))
+      method = in_place_of(*failure);
+    if (method && method->is_object()) type.methods[name] = Ref<Callable>(method->object_as<Callable>());
   }
-  std::optional<Value> member;
-  failure_of([&] { member = find_attribute(owner, name); });
-  const std::string kind = member ? type_name(*member) : "";
-  if (kind == "member_descriptor" && type.slots) type.slots->push_back(name);
-  if (kind == "member_descriptor" || kind == "property" || kind == "_tuplegetter") return;
-  if (const std::optional<Value> replica = copy_attribute(owner, name)) type.constants[name] = *replica;
 }
 
-Value Copier::copy_function(const Value& value, ScriptFunction& original) {
+// One that has no globals to fix may hold parts of the original as constants.
+bool Copier::should_copy(ScriptFunction& function) {
+  return !reads_globals(*function.definition()) || reach().calls(*function.definition());
+}
+
+Value Copier::copy_callable(const Value& value) {
+  if (const auto known = copies_.find(value.identity()); known != copies_.end()) return known->second.second;
+  if (const auto* bound = value.object_as<BoundMethod>())
+    return make_ref<BoundMethod>(copy(bound->receiver), copy(bound->method));
+  ScriptFunction& function = *value.object_as<ScriptFunction>();
+  return function.definition() && should_copy(function) ? copy_function(function) : copy_opaque(value);
+}
+
+Value Copier::copy_function(ScriptFunction& original) {
   const Value name = attribute_or_none(original, Symbol("__name__"));
   const auto fixed = make_ref<ScriptFunction>(name.is_str() ? name.as_str() : original.name());
   functions.push_back(fixed);
   originals_.emplace_back(&original);
-  remember(value, fixed);
-  define(*fixed, original);
-  return fixed;
+  defer([this, fixed, &original] { define(*fixed, original); });
+  return remember(Ref<ScriptFunction>(&original), fixed);
+}
+
+// A function whose attributes the program uses becomes an object that holds them, and that can be called.
+Value Copier::with_attributes(const Value& original, const Value& replica) {
+  if (!reach_ || replica.is(original)) return replica;
+  if (const auto known = attributed_.find(original.identity()); known != attributed_.end()) return known->second;
+  const Reach::Use& use = reach_->use_of(original);
+  const auto is_own = [](const Reach::Member& member) {
+    return (member.data || member.is_written) && member.name != "__name__";
+  };
+  if (std::ranges::none_of(use.members, is_own)) return replica;
+  const auto type = make_ref<Class>("function");
+  const auto site = make_ref<Site>(make_ref<Source>("<function>", "", 1, /*library=*/true), Span());
+  type->methods[Symbol("__call__")] = as_static_method(replica, site);
+  const auto object = make_ref<Instance>(type);
+  made.add(attributed_[original.identity()] = object);
+  for (const Reach::Member& member : use.members) {
+    if (member.data)
+      object->store(member.name, member.is_read ? copy(*member.data) : make_ref<Refusal>(unread(member.name)));
+  }
+  return object;
+}
+
+std::string Copier::unread(Symbol name) {
+  return format("the attribute '{}' was left out of this copy, since the program does not read it", name);
 }
 
 void Copier::define(ScriptFunction& replica, ScriptFunction& original) {
@@ -253,14 +324,12 @@ void Copier::note_assignments(const Function& function) {
     };
     if (std::ranges::any_of(assignments, is_this)) return;
     assignments.push_back({globals, instruction.name, !instruction.constant.is_none()});
-    copy_attribute(globals, instruction.name);
   });
 }
 
 bool Copier::is_assigned(Symbol name) const { return std::ranges::count(assignments, name, &Assignment::name) > 0; }
 
 Function Copier::with_fixed_globals(Function function) {
-  note_function(function);
   note_assignments(function);
   std::unordered_map<Var, std::pair<Instruction*, Value>> namespaces;
   for_each_instruction(function.body, [&](Instruction& instruction) {
@@ -268,24 +337,35 @@ Function Copier::with_fixed_globals(Function function) {
     if (instruction.op == Op::GetGlobal && is_variable && is_namespace(instruction.constant)) {
       instruction.constant = home_of(instruction.constant, instruction);
     } else if (instruction.op == Op::GetGlobal) {
-      if (std::optional<Value> global = copy_attribute(instruction.constant, instruction.name)) {
-        instruction.op = Op::Constant;
-        instruction.constant = std::move(*global);
-      }
+      fix_global(instruction);
     } else if (instruction.function) {
       instruction.function = std::make_shared<const Function>(with_fixed_globals(*instruction.function));
     } else if (instruction.name && instruction.op != Op::Constant) {
-      mention(instruction.name);
       const auto owner = is_variable ? namespaces.find(instruction.inputs[0]) : namespaces.end();
       if (owner != namespaces.end()) owner->second.first->constant = home_of(owner->second.second, instruction);
-      return;
     } else {
       if (is_namespace(instruction.constant)) namespaces[instruction.outputs[0]] = {&instruction, instruction.constant};
       instruction.constant = copy(instruction.constant);
     }
-    if (instruction.constant.is_str()) mention_text(instruction.constant, !function.site->source->library);
   });
   return function;
+}
+
+void Copier::fix_global(Instruction& read) {
+  const Reach::Member* seen = reach().use_of(read.constant).find(read.name);
+  // A trace checks Python's state by such a read, and a copy that has failed the check would be wrong.
+  if (type_name(read.constant) == "traced state") {
+    get_attribute(read.constant, read.name);
+  } else if (!seen || (options_.has_host && reach().assigned_in_classes.contains(read.name) &&
+                       read.constant.object_as<Callable>())) {
+    return leave_unread(read);
+  }
+  if (std::optional<Value> global = copy_attribute(read.constant, read.name)) {
+    read.op = Op::Constant;
+    read.constant = std::move(*global);
+  } else {
+    leave_unread(read);
+  }
 }
 
 std::vector<Value> current_defaults(Callable& function) {

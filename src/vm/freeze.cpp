@@ -1,6 +1,7 @@
 #include "vm/freeze.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "ir/operator.h"
 #include "vm/copier.h"
@@ -17,16 +18,29 @@ constexpr std::string_view kContainerChanges[] = {
     "aten::sort",      "aten::reverse", "aten::setdefault", "aten::discard",
 };
 
+// The result of these may be a part of their first argument.
+constexpr std::string_view kViews[] = {
+    "__getitem__",     "select",   "slice",      "view",      "view_as",  "reshape", "reshape_as",   "flatten",
+    "unflatten",       "ravel",    "squeeze",    "unsqueeze", "narrow",   "t",       "transpose",    "permute",
+    "movedim",         "moveaxis", "swapaxes",   "swapdims",  "diagonal", "unfold",  "as_strided",   "expand",
+    "expand_as",       "detach",   "contiguous", "split",     "chunk",    "unbind",  "tensor_split", "view_as_real",
+    "view_as_complex", "get",      "values",     "items",
+};
+
 // Freezing changes each outline, so an instance gets a class of its own.
 class Freezer final : public Copier {
+ public:
+  using Copier::Copier;
+
+ private:
   Ref<Class> class_for(Class& original) override { return original.clone(); }
 };
 
-void give_own_memory(std::vector<Tensor> tensors) {
+void give_own_memory(std::vector<Tensor> tensors, bool allows_winograd = true) {
   for (const SharedMemory& memory : group_by_memory(std::move(tensors))) {
     const Ref<Storage> storage = Tensor::storage_over(Buffer::allocate(memory.size), memory.dtype);
     std::copy_n(memory.start, memory.size, storage->buffer->data());
-    storage->mark_constant();
+    storage->mark_constant(allows_winograd);
     for (const Tensor& tensor : memory.tensors) {
       tensor.impl()->map.offset = memory.offset_of(tensor);
       tensor.impl()->storage = storage;
@@ -39,6 +53,11 @@ bool changes_first_argument(const Operator& op) {
   return (name.ends_with('_') && !name.ends_with("__")) || std::ranges::count(kContainerChanges, name) > 0;
 }
 
+bool may_give_part(const Operator& op) {
+  const std::string_view name = op.name().text();
+  return std::ranges::count(kViews, name.substr(name.find("::") + 2)) > 0;
+}
+
 // The attributes that a function assigns, or writes to directly or through what it takes from them.
 void add_changed_names(const Function& function, Names& changed) {
   const std::string& file = function.site->source->name;
@@ -47,15 +66,26 @@ void add_changed_names(const Function& function, Names& changed) {
   for_each_instruction(function.body, [&](const Instruction& instruction) {
     if (instruction.function) add_changed_names(*instruction.function, changed);
     if (instruction.op == Op::SetAttr) changed.insert(instruction.name);
-    if (!instruction.target || instruction.inputs.empty()) return;
+    if (instruction.inputs.empty()) return;
     const auto source = read_from.find(instruction.inputs[0]);
-    if (instruction.op == Op::GetAttr && instruction.name != "data") {
+    if (source != read_from.end() && (instruction.op == Op::Unpack || instruction.op == Op::For)) {
+      const Symbol name = source->second;
+      for (const Var part :
+           instruction.op == Op::For ? Vars{instruction.blocks[0].parameters[0]} : instruction.outputs) {
+        read_from[part] = name;
+      }
+      return;
+    }
+    if (!instruction.keywords.empty() && instruction.keywords.back() == "out" &&
+        read_from.contains(instruction.inputs.back())) {
+      changed.insert(read_from[instruction.inputs.back()]);
+    }
+    if (!instruction.target) return;
+    if (instruction.op == Op::GetAttr && (source == read_from.end() || !instruction.target->exists())) {
       read_from[instruction.outputs[0]] = instruction.name;
     } else if (source != read_from.end() && changes_first_argument(*instruction.target)) {
       changed.insert(source->second);
-    } else if (source != read_from.end() &&
-               (instruction.op == Op::GetAttr || instruction.target->name() == "aten::__getitem__" ||
-                instruction.target->name() == "aten::select" || instruction.target->name() == "aten::slice")) {
+    } else if (source != read_from.end() && (instruction.op == Op::GetAttr || may_give_part(*instruction.target))) {
       read_from[instruction.outputs[0]] = Symbol(source->second);
     }
   });
@@ -98,14 +128,13 @@ class Pruner {
 
 }  // namespace
 
-Value freeze(const Value& module, std::span<const Symbol> preserved) {
-  Freezer freezer;
-  for (const Symbol& name : preserved) freezer.mention(Symbol(name.text().substr(name.text().rfind('.') + 1)));
+Value freeze(const Value& module, std::span<const Symbol> preserved, bool allows_winograd) {
+  Freezer freezer(ReachOptions{.has_host = true, .preserved = preserved});
   Value frozen = freezer.run(module);
   auto* root = frozen.object_as<Instance>();
   if (!root) fail_as(kTypeError, "a '{}' cannot be frozen", type_name(module));
   for (const Tensor& tensor : freezer.tensors) tensor.impl()->requires_grad = false;
-  give_own_memory(std::move(freezer.tensors));
+  give_own_memory(std::move(freezer.tensors), allows_winograd);
 
   Names changed;
   for (const Ref<ScriptFunction>& function : freezer.functions) add_changed_names(*function->definition(), changed);

@@ -8,6 +8,7 @@
 #include "ir/references.h"
 #include "ir/refusal.h"
 #include "ir/watcher.h"
+#include "vm/reach.h"
 
 namespace rl {
 namespace {
@@ -97,6 +98,8 @@ Ref<Class> Class::clone() {
   twin->getters = getters;
   twin->setters = setters;
   twin->constants = constants;
+  twin->inherited = inherited;
+  if (!origin.is_none()) twin->ancestors = ancestors;
   twin->origin = origin.is_none() ? Value(Ref<Class>(this)) : origin;
   twin->source = source;
   twin->slots = slots;
@@ -115,6 +118,7 @@ bool Class::derives_from(const Class& base) const {
 }
 
 std::optional<bool> Class::has_instance(const Value& value) {
+  if (value.is_tensor() && is_parameter_class(*this)) return is_parameter(value.as_any_tensor());
   if (!builtin_kinds.empty()) {
     const Symbol kind(value.is_tuple() ? "tuple" : rl::type_name(value));
     if (name_ == "object" || std::ranges::count(builtin_kinds, kind) > 0) return true;
@@ -129,6 +133,10 @@ Ref<Callable> Class::method(Symbol name) const { return look_up(methods, name); 
 void Class::list_references(References& references) const {
   for (const Functions* table : {&methods, &getters, &setters, &own_methods}) references.add_entries(*table);
   for (const auto& [ancestor, later] : ancestors) references.add_entries(later);
+  for (const Inherited& entry : inherited) {
+    references.add(entry.base);
+    references.add(entry.method);
+  }
   references.add_entries(constants);
   references.add(origin);
   references.add(constructor);
@@ -137,6 +145,7 @@ void Class::list_references(References& references) const {
 void Class::drop_references() {
   methods = getters = setters = own_methods = {};
   ancestors.clear();
+  inherited.clear();
   constants.clear();
   origin = {};
   constructor = nullptr;
@@ -168,6 +177,11 @@ std::optional<Value> TupleClass::find_attribute(Symbol name) {
 Value attribute_or_none(Object& object, Symbol name) {
   if (std::optional<Value> found = object.find_attribute(name)) return std::move(*found);
   return {};
+}
+
+bool is_parameter_class(const Class& type) {
+  const auto package = type.name() == "Parameter" ? type.constants.find(Symbol("__module__")) : type.constants.end();
+  return package != type.constants.end() && equal(package->second, "torch.nn.parameter");
 }
 
 Class* body_of(const Value& type) {
@@ -303,7 +317,15 @@ std::optional<Value> Instance::find_attribute(Symbol name) {
     return call(getter, std::vector<Value>{Ref<Instance>(this)});
   }
   const auto constant = class_->constants.find(name);
-  return constant == class_->constants.end() ? std::nullopt : std::optional(admit_to_watcher(constant->second));
+  if (constant != class_->constants.end()) return admit_to_watcher(constant->second);
+  static const Symbol others(kOtherMembers);
+  const auto lacking = class_->constants.find(others);
+  if (lacking == class_->constants.end() || name.text().starts_with("__")) return std::nullopt;
+  if (std::ranges::none_of(lacking->second.items(), [&](const Value& known) { return equal(known, name.text()); })) {
+    fail_as(kUnsupported,
+            "the member '{}' of this Python module was not saved, since the program is not known to read it", name);
+  }
+  return std::nullopt;
 }
 
 void Instance::set_attribute(Symbol name, Value value) {
@@ -353,6 +375,13 @@ void Instance::store(Symbol name, Value value) {
     return;
   }
   attributes_.emplace_back(name, std::move(value));
+}
+
+Ref<Callable> Instance::find_inherited(const Value& base, Symbol name) {
+  for (const Class::Inherited& entry : class_->inherited) {
+    if (entry.name == name && entry.base.is(base)) return entry.method;
+  }
+  return class_->origin.is_none() ? nullptr : class_->find_inherited(base, name);
 }
 
 Ref<Callable> Instance::find_getter(Symbol name) {

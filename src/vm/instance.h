@@ -11,6 +11,12 @@ namespace rl {
 
 struct ArchiveSource;
 
+// The saved form of one of Python's modules has a constant of this name, which lists the names that the original is
+// known to lack. To ask for any other that it lacks is an error.
+inline constexpr const char* kOtherMembers = "*";
+// In a file, the class nn.Parameter lists its instances under this name.
+inline constexpr std::string_view kParametersName = "__instances__";
+
 // A class whose instances live wholly on our side: from an archive, or from freezing. It does not change once it
 // has been built. Calling it makes an instance and runs __init__, and its attribute __new__ makes a bare one.
 class Class : public Callable {
@@ -44,6 +50,13 @@ class Class : public Callable {
   std::unordered_map<Symbol, Value> constants;
   // Its bases, and itself, each with the methods that super() finds after it.
   std::vector<std::pair<const Class*, Functions>> ancestors;
+  // What super() finds for the one object that this class was made for, after each of the host's classes.
+  struct Inherited {
+    Value base;
+    Symbol name;
+    Ref<Callable> method;
+  };
+  std::vector<Inherited> inherited;
   Value origin;  // the class of the one object that this class was made for
   std::shared_ptr<const ArchiveSource> source;
   std::string refusal;                       // why it cannot be called, if it cannot
@@ -74,6 +87,8 @@ class TupleClass final : public TupleType {
 };
 
 Value attribute_or_none(Object& object, Symbol name);
+// Whether it is the saved form of nn.Parameter.
+bool is_parameter_class(const Class& type);
 // The Class that holds the members of one of our classes. Null for anything else.
 Class* body_of(const Value& type);
 // The code that reads a property of a class, whether that is ours or the host's.
@@ -100,6 +115,8 @@ class Instance : public Object {
   void store_attribute(Symbol name, Value value) override;
   void delete_attribute(Symbol name) override;
   Ref<Callable> find_method(Symbol name) override { return class_->method(name); }
+  // Null unless its own class has copies of what super() finds.
+  Ref<Callable> find_inherited(const Value& base, Symbol name) override;
   Ref<Callable> find_getter(Symbol name) override;
   Ref<Callable> find_setter(Symbol name) override;
   // The members that it has now, and its class's constants.

@@ -25,12 +25,15 @@ def operand(value):
     return ops.raw.tensor(value) if isinstance(value, bool) else value
 
 
-def wrapped(value):
+def wrapped(value, other):
+    """A number as a tensor of the dtype that it has beside the tensor `other`."""
     if is_tensor(value):
         return value
     if isinstance(value, complex):
         ops.static.refuse("TorchScript takes no complex number here")
-    return ops.raw.tensor(value) if isinstance(value, (bool, int)) else ops.raw.tensor(float(value))
+    if not is_tensor(other):
+        return ops.raw.tensor(value) if isinstance(value, (bool, int)) else ops.raw.tensor(float(value))
+    return ops.raw.mul(ops.raw.ones_like(other), operand(value))
 
 
 def like(original, items):
@@ -41,7 +44,7 @@ def aten_add(a, b, **options):
     if is_tensor(a):
         return ops.raw.add(a, operand(b), **options)
     if is_tensor(b):
-        return ops.raw.add(wrapped(a), b, **options) if options else ops.raw.add(b, operand(a))
+        return ops.raw.add(wrapped(a, b), b, **options) if options else ops.raw.add(b, operand(a))
     return like(a, ops.raw.add(a, b)) if is_row(a) else ops.raw.add(plain(a), plain(b))
 
 
@@ -65,11 +68,19 @@ def divisor(number):
     return plain(number)
 
 
+def aten_divide(a, b, **options):
+    return ops.raw.div(wrapped(a, b), b, **options)
+
+
+def aten_true_divide(a, b, **options):
+    return ops.raw.div(wrapped(a, b), b, **options)
+
+
 def aten_div(a, b, **options):
     if is_tensor(a):
         return ops.raw.div(a, b, **options)
     if options:
-        return ops.raw.div(wrapped(a), b, **options)
+        return ops.raw.div(wrapped(a, b), b, **options)
     if is_tensor(b):
         return b.reciprocal() * a
     return ops.raw.div(plain(a), divisor(b))
@@ -77,10 +88,16 @@ def aten_div(a, b, **options):
 
 def aten_floordiv(a, b):
     if is_tensor(a) or is_tensor(b):
-        return ops.raw.floor_divide(wrapped(a), b)
+        return ops.raw.floor_divide(wrapped(a, b), b)
     if isinstance(a, int) and isinstance(b, int):
         return ops.raw.floordiv(plain(a), divisor(b))
-    return ops.raw.round(float((a - a % b) / b))
+    if ops.static.is_flat():
+        return ops.raw.round(float((a - a % b) / b))
+    left = ops.raw.fmod(float(a), float(divisor(b)))
+    quotient = (a - left) / b
+    if left != 0 and (left < 0) != (b < 0):
+        quotient = quotient - 1
+    return ops.raw.round(quotient) if quotient != 0 else ops.raw.copysign(0.0, float(a / b))
 
 
 def aten_remainder(a, b, **options):
@@ -88,18 +105,33 @@ def aten_remainder(a, b, **options):
         return rough(a + " % " + str(b))
     if is_tensor(a) or is_tensor(b):
         return ops.raw.remainder(a, b, **options)
-    return ops.raw.remainder(plain(a), divisor(b))
+    if ops.static.is_flat() or (isinstance(a, int) and isinstance(b, int)):
+        return ops.raw.remainder(plain(a), divisor(b))
+    # TorchScript's remainder adds the divisor in any case, which rounds a small one away.
+    left = ops.raw.fmod(float(a), float(divisor(b)))
+    if left == 0:
+        return ops.raw.copysign(0.0, float(b))
+    return left + b if (left < 0) != (b < 0) else left
+
+
+def check_size(estimate):
+    """TorchScript's ints wrap around."""
+    if not ops.static.is_flat() and not -(2.0**63) <= estimate < 2.0**63:
+        raise OverflowError("the result overflows: an int has 64 bits")
 
 
 def aten_pow(a, exponent, **options):
     if is_tensor(a) or is_tensor(exponent):
         return ops.raw.pow(a, exponent, **options)
     if isinstance(a, int) and isinstance(exponent, int) and exponent >= 0:
+        if not ops.static.is_flat():
+            check_size(ops.raw.pow(float(a), float(exponent)))
         power = 1
         for _ in range(exponent):
             power = power * a
         return power
-    return ops.raw.pow(divisor(a) if exponent < 0 else plain(a), plain(exponent))
+    base = divisor(a) if exponent < 0 else plain(a)
+    return checked("pow", ops.raw.pow(base, plain(exponent)), (base, plain(exponent)))
 
 
 def prim_pow(base, exp):
@@ -164,12 +196,27 @@ def aten___xor__(a, b):
     return bitwise(ops.raw.__xor__, a, b)
 
 
+def shift_count(count):
+    """TorchScript leaves other counts to the processor."""
+    if ops.static.is_flat():
+        return plain(count)
+    if count < 0:
+        raise ValueError("negative shift count")
+    return min(plain(count), 63)
+
+
 def aten___lshift__(a, b):
-    return ops.raw.__lshift__(wrapped(a) if is_tensor(b) else plain(a), plain(b))
+    if is_tensor(a) or is_tensor(b):
+        return ops.raw.__lshift__(wrapped(a, b), plain(b))
+    if not ops.static.is_flat():
+        check_size(a * ops.raw.pow(2.0, float(min(b, 64))))
+    return ops.raw.__lshift__(plain(a), shift_count(b))
 
 
 def aten___rshift__(a, b):
-    return ops.raw.__rshift__(wrapped(a) if is_tensor(b) else plain(a), plain(b))
+    if is_tensor(a) or is_tensor(b):
+        return ops.raw.__rshift__(wrapped(a, b), plain(b))
+    return ops.raw.__rshift__(plain(a), shift_count(b))
 
 
 def aten_add_(a, b, **options):
@@ -224,7 +271,7 @@ def aten___irshift__(a, b):
 
 
 def math_pow(a, b):
-    return ops.raw.pow(float(a), float(b))
+    return checked("pow", ops.raw.pow(float(a), float(b)), (float(a), float(b)))
 
 
 def math_floor(number):
@@ -240,11 +287,14 @@ def math_trunc(number):
 
 
 def math_log2(number):
-    return math.log(number, 2.0)
+    """A quotient of logarithms may miss the whole number that a power of two must give."""
+    estimate = math.log(number) / math.log(2.0)
+    nearest = ops.raw.round(estimate)
+    return nearest if ops.raw.pow(2.0, nearest) == number else estimate
 
 
 def math_remainder(a, b):
-    return ops.raw.mathremainder(float(a), float(b))
+    return call_math(ops.raw.mathremainder, float(a), float(b))
 
 
 def math_prod(values, start=1):
@@ -253,16 +303,44 @@ def math_prod(values, start=1):
     return start
 
 
-def call_math(function, *numbers):
-    result = function(*[float(number) if is_tensor(number) else plain(number) for number in numbers])
-    if isinstance(result, float):
-        # TorchScript gives a NaN where Python raises.
-        ops.static.inexact()
+def is_nan(number):
+    return not isinstance(number, int) and math.isnan(number)
+
+
+def is_finite(number):
+    return isinstance(number, int) or math.isfinite(number)
+
+
+def checked(name, result, numbers):
+    """TorchScript gives a NaN or an infinity where Python raises."""
+    if isinstance(result, float) and not ops.static.is_flat() and not is_finite(result):
+        if is_nan(result):
+            if not any([is_nan(number) for number in numbers]):
+                raise ValueError("math domain error")
+        elif name not in ("degrees", "radians") and all([is_finite(number) for number in numbers]):
+            if name in ("log", "log10", "log1p", "atanh") or (name in ("gamma", "lgamma") and numbers[0] <= 0):
+                raise ValueError("math domain error")
+            raise OverflowError("math range error")
     return result
 
 
+def call_math(function, *numbers):
+    numbers = [float(number) if is_tensor(number) else plain(number) for number in numbers]
+    result = function(*numbers)
+    if isinstance(result, float):
+        # Its functions may be less exact than Python's.
+        ops.static.inexact()
+    return checked(ops.static.name_of(function).removeprefix("raw::"), result, numbers)
+
+
 def aten_Int(value):
-    return value if isinstance(value, int) and not isinstance(value, bool) else ops.raw.Int(value)
+    if isinstance(value, int) and not isinstance(value, bool):
+        return value
+    if isinstance(value, float) and not ops.static.is_flat():
+        if is_nan(value):
+            raise ValueError("cannot convert float NaN to integer")
+        check_size(value)
+    return ops.raw.Int(value)
 
 
 def aten_Float(value):
@@ -276,7 +354,9 @@ def aten_Bool(value):
         return ops.raw.Bool(value)
     if isinstance(value, (int, float)):
         return value != 0
-    return len(value) != 0 if isinstance(value, (str, list, tuple, dict, range)) else True
+    if isinstance(value, str):
+        return value != ""
+    return len(value) != 0 if isinstance(value, (list, tuple, dict, range)) else True
 
 
 def aten___not__(value):

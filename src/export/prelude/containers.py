@@ -2,6 +2,8 @@
 
 
 def aten_len(value):
+    if isinstance(value, str):
+        return len(characters(value))
     opened = ops.static.open_stream(value)
     return ops.raw.len(value) if opened is None else opened[0]
 
@@ -9,7 +11,9 @@ def aten_len(value):
 def aten_list(iterable):
     if isinstance(iterable, dict):
         return ops.raw.keys(iterable)
-    if is_row(iterable) or isinstance(iterable, str):
+    if isinstance(iterable, str):
+        return characters(iterable)
+    if is_row(iterable):
         return ops.raw.list(iterable)
     return ops.raw.unbind(iterable) if is_tensor(iterable) else [item for item in iterable]
 
@@ -47,6 +51,14 @@ def method_pop(container, *arguments):
     if len(arguments) == 2 and arguments[0] not in container:
         return arguments[1]
     return ops.raw.pop(container, *arguments[:1])
+
+
+def aten_popitem(mapping):
+    """TorchScript's takes the first."""
+    if len(mapping) == 0:
+        raise KeyError("popitem(): dictionary is empty")
+    key = list(mapping)[-1]
+    return key, mapping.pop(key)
 
 
 def method_get(mapping, key, default=None):
@@ -92,6 +104,8 @@ def aten___getitem__(container, index):
     if is_tensor(container):
         view, indices = locate(container, index)
         return view if indices is None or len(indices) == 0 else ops.raw.index(view, indices)
+    if isinstance(container, str):
+        return "".join(characters(container)[index]) if isinstance(index, slice) else characters(container)[index]
     if isinstance(index, slice):
         return like(container, ops.raw.slice(container, index.start, index.stop, step_of(index)))
     if isinstance(container, range):

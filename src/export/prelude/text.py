@@ -6,6 +6,25 @@ def rough(text):
     return ops.static.rough(text)
 
 
+def characters(text):
+    """In torch.jit a string is its bytes, so those that continue a character are joined to it."""
+    parts = ops.raw.list(text)
+    if ops.raw.len("\u00e9") == 1:
+        return parts
+    whole = []
+    for part in parts:
+        if 0x80 <= ops.raw.ord(part) < 0xC0:
+            whole[-1] = whole[-1] + part
+        else:
+            whole.append(part)
+    return whole
+
+
+def require_ascii(text):
+    if len(text) != ops.raw.len(text):
+        raise RuntimeError("torch.jit would get this wrong for text that is not ASCII: open the file with Rushlight")
+
+
 def aten_str(value):
     if isinstance(value, str):
         return value

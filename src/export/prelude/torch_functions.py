@@ -113,6 +113,13 @@ def aten_full(size, fill_value, dtype=None, **options):
     )
 
 
+def doubles(data):
+    """TorchScript's own `tensor` would round each number to the default dtype first."""
+    if not is_row(data):
+        return ops.raw.full([], plain(data), dtype=torch.float64)
+    return torch.stack([doubles(item) for item in data]) if len(data) > 0 else torch.zeros(0, dtype=torch.float64)
+
+
 def aten_tensor(data, **options):
     if is_tensor(data):
         return (
@@ -120,6 +127,11 @@ def aten_tensor(data, **options):
             .to(options.pop("dtype", None) or data.dtype, copy=True)
             .requires_grad_(options.get("requires_grad", False))
         )
+    if not ops.static.is_flat() and not isinstance(data, (int, complex)) and options.get("dtype") == torch.float64:
+        made = doubles(ops.static.numbers(list(data)) if is_row(data) or isinstance(data, range) else data)
+        if options.get("device") is not None:
+            made = made.to(options["device"])
+        return made.requires_grad_(options["requires_grad"]) if "requires_grad" in options else made
     if is_row(data) or isinstance(data, range):
         return ops.raw.tensor(ops.static.numbers(list(data)), **options)
     return ops.raw.tensor(data if isinstance(data, (int, complex)) else float(data), **options)

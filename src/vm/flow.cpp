@@ -1,0 +1,574 @@
+#include "vm/flow.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "ir/complex_number.h"
+#include "ir/exceptions.h"
+#include "ir/host.h"
+#include "ir/operator.h"
+#include "ir/protocol.h"
+#include "ir/refusal.h"
+#include "vm/copier.h"
+
+namespace rl {
+namespace {
+
+// A model needs a few hundred of Python's functions. Far more means that a branch has led into some large library.
+constexpr size_t kMostFunctions = 1500;
+constexpr int64_t kMostSteps = 1'000'000;
+// Each function that is found adds this many steps for each of its instructions, so that mere length is no obstacle.
+constexpr int64_t kStepsPerInstruction = 32;
+// Past this many visits of a function for one receiver, its further calls share one.
+constexpr size_t kMostVisits = 48;
+// Deeper visits wait in the queue, to spare the stack.
+constexpr int kDeepestVisit = 24;
+
+uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
+}  // namespace
+
+Flow::Flow(const ReachOptions& options) : options_(options), steps_left_(kMostSteps) {
+  origins_ = {{Kind::Unknown}, {Kind::Setting}, {Kind::Slice}, {Kind::Known}};
+}
+
+Reach Flow::run(const Value& root) {
+  // The visit that stands for the user, who holds the root.
+  here_.visit = &visits_.emplace_back(0, nullptr, kUnknown);
+  const Id start = known(root);
+  std::vector<const Visit*> entries;
+  if (is_module(start)) {
+    show_module(start, "");
+    for (const Symbol& name : outline_of(start)->methods) {
+      const Symbol whole = name == "forward" && member_of(start, Symbol("__call__")).method ? Symbol("__call__") : name;
+      for (const Id method : read({start}, whole)) entries.push_back(&enter_later(method));
+    }
+  } else {
+    escape({start});
+  }
+  settle();
+  for (const Visit* entry : entries) {
+    if (!reach_.unavoidable) reach_.unavoidable = unavoidable_in(*entry);
+  }
+  if (options_.only_root || reach_.too_large) return std::move(reach_);
+  is_for_root_ = false;
+  steps_left_ += kMostSteps;
+  for (const Id subject : std::exchange(waiting_, {})) enter_later(subject);
+  settle();
+  // What was not found by then raises if it is used, and the program itself is whole.
+  reach_.too_large.reset();
+  return std::move(reach_);
+}
+
+bool Flow::add(Set& to, const Set& more) {
+  if (more.empty() || (more.size() == 1 ? has(to, more[0]) : std::ranges::includes(to, more))) return false;
+  if (to.empty() || to.back() < more.front()) {
+    to.insert(to.end(), more.begin(), more.end());
+    return true;
+  }
+  Set both;
+  std::ranges::set_union(to, more, std::back_inserter(both));
+  to = std::move(both);
+  return true;
+}
+
+bool Flow::has(const Set& set, Id id) { return std::binary_search(set.begin(), set.end(), id); }
+
+Flow::Call Flow::Call::with_first(Set value) const {
+  Call longer = *this;
+  longer.positional.insert(longer.positional.begin(), std::move(value));
+  return longer;
+}
+
+Flow::Call Flow::Call::without_first() const {
+  Call shorter = *this;
+  if (!positional.empty()) shorter.positional.erase(shorter.positional.begin());
+  return shorter;
+}
+
+Flow::Set Flow::Call::at(size_t place, std::string_view name) const {
+  if (place < positional.size()) return positional[place];
+  Set values = name.empty() ? more : joined(more, more_named);
+  for (const Named& entry : named) {
+    if (entry.name == name) add(values, entry.values);
+  }
+  return values;
+}
+
+Flow::Set Flow::Call::all() const {
+  Set values = joined(more, more_named);
+  for (const Set& argument : positional) add(values, argument);
+  for (const Named& entry : named) add(values, entry.values);
+  return values;
+}
+
+Flow::Id Flow::known(const Value& value) {
+  const auto next = static_cast<Id>(origins_.size());
+  Origin origin{Kind::Known, value};
+  uintptr_t bits = address_of(value.identity());
+  if (value.member()) {
+    bits = address_of(value.member());
+  } else if (value.is_none()) {
+    return kNone;
+  } else if (value.is_str()) {
+    const auto [entry, is_new] = strings_.try_emplace(value.as_str(), next);
+    if (is_new) origins_.push_back(std::move(origin));
+    return entry->second;
+  } else if (value.is_number()) {
+    bits = value.is_float() ? std::bit_cast<uintptr_t>(value.as_float()) : value.as_int();
+  } else if (value.is_sequence() || value.is_dict() || value.is_set()) {
+    origin.form = value.kind();
+    if (value.is_tuple()) origin.length = std::ssize(value.items());
+  } else if (value.kind() == Form::Slice) {
+    return kSlice;
+  } else if (value.kind() != Form::Unbound &&
+             (!value.is_object() || is_complex_number(value) || is_foreign_tensor(value))) {
+    return kUnknown;
+  }
+  const auto [entry, is_new] =
+      interned_.try_emplace({static_cast<uintptr_t>(value.kind()), bits, value.member() != nullptr}, next);
+  if (!is_new) return entry->second;
+  origins_.push_back(std::move(origin));
+  // An argument may be this member of an enum.
+  if (value.member() || (value.is_object() && is_enum_member(value))) escape({next});
+  return next;
+}
+
+Flow::Id Flow::intern(Origin origin, size_t tag) {
+  const auto [entry, is_new] = interned_.try_emplace(
+      {static_cast<uintptr_t>(origin.kind), address_of(origin.value.identity()), static_cast<uintptr_t>(origin.form),
+       static_cast<uintptr_t>(origin.length), static_cast<uintptr_t>(origin.first),
+       static_cast<uintptr_t>(origin.second), origin.name.hash(), address_of(origin.function), tag},
+      static_cast<Id>(origins_.size()));
+  if (is_new) origins_.push_back(std::move(origin));
+  return entry->second;
+}
+
+Flow::Id Flow::make(Origin origin, size_t tag) {
+  origin.first = static_cast<Id>(here_.visit->index);
+  origin.second = static_cast<Id>(tag);
+  return intern(std::move(origin), address_of(here_.instruction));
+}
+
+Flow::Set Flow::load(Slot& slot) {
+  slot.readers.insert(here_.visit->index);
+  return slot.set;
+}
+
+void Flow::store(Slot& slot, const Set& values) {
+  if (!add(slot.set, values)) return;
+  for (const size_t reader : std::exchange(slot.readers, {})) enqueue(visits_[reader]);
+}
+
+void Flow::enqueue(Visit& visit) {
+  if (visit.index != 0 && !std::exchange(visit.is_queued, true)) queue_.push_back(&visit);
+}
+
+void Flow::settle() {
+  while (!queue_.empty() && steps_left_ > 0) {
+    Visit& visit = *queue_.front();
+    queue_.pop_front();
+    visit.is_queued = false;
+    run_visit(visit);
+  }
+}
+
+void Flow::run_visit(Visit& visit) {
+  checkpoint();
+  guard_stack();
+  Place outer = std::exchange(here_, {&visit});
+  ++depth_;
+  visit.sure_callees.clear();
+  visit.sure_host_call.reset();
+  if (visit.function) {
+    run_block(visit.function->body, nullptr);
+  } else {
+    use_from_outside(visit.subject);
+  }
+  if (--steps_left_ <= 0 && !reach_.too_large) reach_.too_large = stack();
+  --depth_;
+  here_ = std::move(outer);
+}
+
+void Flow::assign(Var var, const Set& values) { add(here_.visit->registers[var], values); }
+
+void Flow::run_block(const Block& block, const Instruction* owner) {
+  guard_stack();
+  Sets& registers = here_.visit->registers;
+  for (const Instruction& instruction : block.instructions) {
+    here_.instruction = &instruction;
+    if (--steps_left_ <= 0) return;
+    if (is_terminator(instruction.op)) return leave(instruction, owner);
+    if (!instruction.blocks.empty()) {
+      if (!run_nested(instruction)) return;
+    } else if (instruction.op == Op::SetAttr) {
+      write(registers[instruction.inputs[0]], {known(instruction.name.text())}, registers[instruction.inputs[1]],
+            false);
+    } else if (instruction.op == Op::Unpack) {
+      const Set whole = registers[instruction.inputs[0]];
+      const int64_t star = instruction.constant.is_int() ? instruction.constant.as_int() : INT64_MAX;
+      for (int64_t i = 0; i < std::ssize(instruction.outputs); ++i) {
+        assign(instruction.outputs[i], i < star    ? item_of_each(whole, i)
+                                       : i == star ? Set{make_container(Form::List, items_of(whole))}
+                                                   : items_of(whole));
+        if (registers[instruction.outputs[i]].empty()) return;
+      }
+    } else {
+      assign(instruction.outputs[0], compute(instruction));
+      if (registers[instruction.outputs[0]].empty()) return;
+    }
+  }
+}
+
+// Whether the code after it is reached.
+bool Flow::run_nested(const Instruction& instruction) {
+  const Sets& registers = here_.visit->registers;
+  const bool was_conditional = here_.is_conditional;
+  const bool had_left = std::exchange(here_.has_left, false);
+  bool goes_on = false;
+  const auto run_part = [&](size_t index, bool is_conditional) {
+    here_.is_conditional = was_conditional || is_conditional;
+    here_.has_yielded = false;
+    run_block(instruction.blocks[index], &instruction);
+    return std::exchange(here_.has_yielded, false);
+  };
+  if (instruction.op == Op::If) {
+    const auto [may_fail, may_hold] = truth_of(registers[instruction.inputs[0]]);
+    if (may_hold) goes_on |= run_part(0, may_fail);
+    if (may_fail) goes_on |= run_part(1, may_hold);
+  } else if (is_loop(instruction.op)) {
+    const Vars& parameters = instruction.blocks[0].parameters;
+    const bool is_counted = instruction.op == Op::For;
+    const Set control = registers[instruction.inputs[0]];
+    if (is_counted) assign(parameters[0], items_of(control));
+    for (size_t i = 0; i < instruction.outputs.size(); ++i) {
+      assign(parameters[i + is_counted], registers[instruction.inputs[i + 1]]);
+      assign(instruction.outputs[i], registers[instruction.inputs[i + 1]]);
+    }
+    // A loop over a range, or over the layers of a model, is no branch.
+    const bool is_branch =
+        is_counted && here_.visit->function->types[instruction.inputs[0]].kind != Type::Kind::Range &&
+        std::ranges::all_of(registers[parameters[0]], [&](Id item) { return item <= kSetting || is_container(item); });
+    const Instruction* const outer = std::exchange(here_.loop, &instruction);
+    if (is_counted ? !registers[parameters[0]].empty() : truth_of(control).second) run_part(0, is_branch);
+    here_.loop = outer;
+    goes_on = true;
+  } else {
+    goes_on = run_part(0, false);
+    assign(instruction.blocks[1].parameters[0], joined({kUnknown}, load(kRaised, kAll)));
+    goes_on |= run_part(1, instruction.op == Op::Try) && instruction.op == Op::Try;
+  }
+  here_.is_conditional = was_conditional || here_.has_left;
+  here_.has_left |= had_left;
+  return goes_on;
+}
+
+void Flow::leave(const Instruction& terminator, const Instruction* owner) {
+  Sets& registers = here_.visit->registers;
+  const Vars& values = terminator.inputs;
+  if (terminator.op == Op::Raise) {
+    for (const Id raised : Set(registers[values[0]])) {
+      const Origin& origin = origins_[raised];
+      const bool is_class = origin.kind == Kind::Known && origin.value.object_as<Callable>();
+      store(kRaised, kAll, is_class ? call_one(raised, {}) : Set{raised});
+    }
+    return;
+  }
+  if (terminator.op == Op::Unreachable) return;
+  (terminator.op == Op::Yield ? here_.has_yielded : here_.has_left) = true;
+  if (terminator.op == Op::Return) return store(here_.visit->result, registers[values[0]]);
+  const Instruction& target = *(terminator.op == Op::Yield ? owner : here_.loop);
+  if (values.size() < target.outputs.size()) return;  // the second block of a Finally
+  const size_t first = values.size() - target.outputs.size();
+  if (first > 0 && target.op == Op::While) truth_of(registers[values[0]]);
+  for (size_t i = 0; i < target.outputs.size(); ++i) {
+    const Set value = registers[values[first + i]];
+    assign(target.outputs[i], value);
+    if (!is_loop(target.op) || terminator.op == Op::Break) continue;
+    if (add(registers[target.blocks[0].parameters[i + (target.op == Op::For)]], value)) enqueue(*here_.visit);
+  }
+}
+
+Flow::Call Flow::arguments_of(const Instruction& instruction) const {
+  Call arguments;
+  const size_t positional = instruction.inputs.size() - instruction.keywords.size();
+  for (size_t i = 0; i < instruction.inputs.size(); ++i) {
+    const Set& values = here_.visit->registers[instruction.inputs[i]];
+    if (i < positional) {
+      arguments.positional.push_back(values);
+    } else {
+      arguments.named.push_back({instruction.keywords[i - positional], values});
+    }
+  }
+  return arguments;
+}
+
+Flow::Set Flow::compute(const Instruction& instruction) {
+  if (instruction.op == Op::Constant) return {known(instruction.constant)};
+  if (instruction.op == Op::GetGlobal) return read({known(instruction.constant)}, instruction.name);
+  const Call arguments = arguments_of(instruction);
+  switch (instruction.op) {
+    case Op::GetAttr: return read(arguments.at(0), instruction.name);
+    case Op::CallFunction: return call(arguments.at(0), arguments.without_first());
+    case Op::CallMethod: return call(read(arguments.at(0), instruction.name, Access::Call), arguments.without_first());
+    case Op::Closure: {
+      const Id closure = make({.kind = Kind::Closure, .function = instruction.function.get()});
+      for (size_t i = 0; i < arguments.positional.size(); ++i) store(closure, static_cast<Id>(i), arguments.at(i));
+      return {closure};
+    }
+    default: break;
+  }
+  const Symbol name = instruction.target->name();
+  if (name == "aten::append" || name == "aten::extend") {
+    if (!instruction.inputs.empty()) here_.fillers[instruction.inputs[0]].push_back(&instruction);
+  }
+  return apply(*instruction.target, arguments);
+}
+
+Flow::Set Flow::call(const Set& callees, const Call& arguments) {
+  // Choosing one of several functions is a branch, unless a loop takes each in turn.
+  const auto is_callee = [&](Id id) { return id == kUnknown || !is_plain(id); };
+  const bool is_choice = !here_.loop && std::ranges::count_if(callees, is_callee) > 1;
+  const bool was_conditional = std::exchange(here_.is_conditional, here_.is_conditional || is_choice);
+  Set results;
+  for (const Id callee : callees) add(results, call_one(callee, arguments));
+  here_.is_conditional = was_conditional;
+  return results;
+}
+
+Flow::Set Flow::call_one(Id callee, const Call& arguments) {
+  const RecursionGuard guard;
+  const Origin& origin = origins_[callee];
+  --steps_left_;
+  if (callee == kSetting) return {kSetting};
+  if (callee == kUnknown) return escape(arguments.all()), Set{kUnknown};
+  if (origin.kind == Kind::Bound) {
+    return origin.name ? call_builtin_method(origin.first, origin.name, arguments)
+                       : call_one(origin.second, arguments.with_first({origin.first}));
+  }
+  if (origin.kind == Kind::Closure) {
+    const Function& function = *origin.function;
+    Sets captures;
+    const size_t count =
+        function.capture_count + std::ranges::count(function.parameters, true, &Parameter::has_default);
+    for (size_t i = 0; i < count; ++i) captures.push_back(load(callee, static_cast<Id>(i)));
+    const auto defaults = captures.begin() + static_cast<ptrdiff_t>(function.capture_count);
+    std::optional<Sets> parameters = bind(function.parameters, {defaults, captures.end()}, arguments);
+    if (!parameters) return {};
+    parameters->insert(parameters->end(), captures.begin(), defaults);
+    return call_function(function, std::move(*parameters));
+  }
+  auto* callable = origin.kind == Kind::Known ? origin.value.object_as<Callable>() : nullptr;
+  if (!callable) return call_special(callee, "__call__", arguments).value_or(Set());
+  if (const Operator* op = callable->as_operator()) return apply(*op, arguments);
+  if (const auto* bound = origin.value.object_as<BoundMethod>()) {
+    return call_one(known(bound->method), arguments.with_first({known(bound->receiver)}));
+  }
+  if (const Function* function = callable->definition()) {
+    if (!defaults_.contains(callee)) {
+      Sets defaults;
+      for (const Value& fallback : current_defaults(*callable)) defaults.push_back({known(fallback)});
+      defaults_[callee] = std::move(defaults);
+    }
+    std::optional<Sets> parameters = bind(function->parameters, defaults_[callee], arguments);
+    return parameters ? call_function(*function, std::move(*parameters)) : Set();
+  }
+  if (const auto* refusal = origin.value.object_as<Refusal>()) return note_host_call(refusal->reason), Set();
+  if (callable->has_instance({})) return construct(callee, arguments);
+  if (const std::string reason = callable->host_reason(); !reason.empty()) return call_host(reason, arguments.all());
+  return callable->name() == "__new__" ? allocate(arguments.at(0)) : call_one(kUnknown, arguments);
+}
+
+// Takes the callee, the list and the dict. The places of the arguments are known up to the first starred one whose
+// length is not.
+Flow::Set Flow::call_unpacked(const Call& parts) {
+  Call arguments;
+  bool is_placed = true;
+  const auto spread = [&](const Set& sequences) {
+    const int64_t length = sequences.empty() ? -1 : origins_[sequences[0]].length;
+    const auto has_length = [&](Id id) { return origins_[id].length == length && load(id, kChanged).empty(); };
+    is_placed &= length >= 0 && std::ranges::all_of(sequences, has_length);
+    for (int64_t i = 0; is_placed && i < length; ++i) arguments.positional.push_back(item_of_each(sequences, i));
+    if (!is_placed) add(arguments.more, items_of(sequences));
+  };
+  const Instruction* instruction = here_.instruction;
+  const bool is_syntax = instruction && instruction->op == Op::Operator && instruction->inputs.size() == 3 &&
+                         instruction->target->name() == "prim::CallUnpacked";
+  if (is_syntax && here_.fillers.contains(instruction->inputs[1])) {
+    for (const Instruction* filler : std::vector(here_.fillers[instruction->inputs[1]])) {
+      const Set values = here_.visit->registers[filler->inputs.back()];
+      if (filler->target->name() == "aten::extend") {
+        spread(values);
+      } else if (is_placed) {
+        arguments.positional.push_back(values);
+      } else {
+        add(arguments.more, values);
+      }
+    }
+  } else {
+    spread(parts.at(1));
+  }
+  for (const Id dict : parts.at(2)) {
+    if (!is_container(dict)) continue;
+    for (const Id key : keys_of(dict)) {
+      if (is_exact_key(key) && origins_[key].value.is_str()) {
+        arguments.named.push_back({Symbol(origins_[key].value.as_str()), item_at(dict, {key}), false});
+      } else {
+        add(arguments.more_named, origins_[dict].kind == Kind::Container ? load(dict, kLoose) : values_of(dict));
+      }
+    }
+  }
+  return call(parts.at(0), arguments);
+}
+
+// Nothing if the arguments cannot fit.
+std::optional<Flow::Sets> Flow::bind(std::span<const Parameter> parameters, const Sets& defaults,
+                                     const Call& arguments) {
+  using Role = Parameter::Kind;
+  Sets values;
+  size_t taken = 0;
+  auto fallback = defaults.begin();
+  std::vector<Call::Named> named = arguments.named;
+  const size_t tag = address_of(parameters.data()) >> 3;
+  for (const Parameter& parameter : parameters) {
+    Set& value = values.emplace_back();
+    const bool is_placed = parameter.kind == Role::PositionalOnly || parameter.kind == Role::Normal;
+    if (parameter.kind == Role::Rest) {
+      const Sets rest(arguments.positional.begin() + static_cast<ptrdiff_t>(taken), arguments.positional.end());
+      taken += rest.size();
+      value = {arguments.more.empty() ? make_sequence(Form::Tuple, rest, tag)
+                                      : make_container(Form::Tuple, joined(Call{rest}.all(), arguments.more), tag)};
+    } else if (parameter.kind == Role::Keywords) {
+      value = {make_container(Form::Dict, {}, tag)};
+      for (const Call::Named& entry : std::exchange(named, {})) put(value[0], {known(entry.name.text())}, entry.values);
+      if (!arguments.more_named.empty()) put(value[0], {kUnknown}, arguments.more_named);
+    } else if (is_placed && taken < arguments.positional.size()) {
+      value = arguments.positional[taken++];
+    } else {
+      bool is_given = false;
+      if (is_placed) value = arguments.more;
+      if (parameter.kind != Role::PositionalOnly) {
+        add(value, arguments.more_named);
+        std::erase_if(named, [&](const Call::Named& entry) {
+          if (entry.name != parameter.name) return false;
+          is_given |= entry.is_sure;
+          return add(value, entry.values), true;
+        });
+      }
+      if (parameter.has_default && !is_given && fallback != defaults.end()) add(value, *fallback);
+    }
+    if (value.empty()) return std::nullopt;
+    if (parameter.has_default && fallback != defaults.end()) ++fallback;
+  }
+  if (taken < arguments.positional.size() || std::ranges::any_of(named, &Call::Named::is_sure)) return std::nullopt;
+  return values;
+}
+
+Flow::Set Flow::call_function(const Function& function, Sets parameters) {
+  if (!functions_.contains(&function)) {
+    if (linked_functions_ >= kMostFunctions) {
+      if (!options_.has_host) {
+        if (!reach_.too_large) reach_.too_large = stack();
+        return steps_left_ = 0, Set();
+      }
+      // A function that is not copied still runs, but a copy of an object needs its methods.
+      if (parameters.empty() || !std::ranges::any_of(parameters[0], [&](Id id) { return outline_of(id); })) {
+        return call_one(kUnknown, {parameters});
+      }
+    }
+    functions_.insert(&function);
+    reach_.called.insert(Reach::key_of(function));
+    bool is_linked = false;
+    for_each_instruction(function.body, [&](const Instruction& instruction) {
+      is_linked |= instruction.op == Op::GetGlobal;
+      steps_left_ += kStepsPerInstruction;
+    });
+    linked_functions_ += is_linked;
+  }
+  auto entry = visits_by_arguments_.find({&function, parameters});
+  bool is_new = false;
+  if (entry == visits_by_arguments_.end()) {
+    const bool has_receiver = !parameters.empty() && parameters[0].size() == 1 &&
+                              origins_[parameters[0][0]].kind == Kind::Known &&
+                              origins_[parameters[0][0]].value.is_object();
+    const Id receiver = has_receiver ? parameters[0][0] : kUnknown;
+    const bool is_shared = ++visit_counts_[{&function, receiver}] > kMostVisits;
+    // No list of arguments has an empty set in it.
+    std::tie(entry, is_new) =
+        visits_by_arguments_.try_emplace({&function, is_shared ? Sets{{}, {receiver}} : parameters});
+  }
+  if (is_new) {
+    entry->second =
+        &visits_.emplace_back(visits_.size(), &function, kUnknown, here_.visit,
+                              here_.instruction ? here_.instruction->site : nullptr, Sets(function.types.size()));
+  }
+  Visit& visit = *entry->second;
+  bool has_grown = false;
+  for (size_t i = 0; i < parameters.size(); ++i)
+    has_grown |= add(visit.registers[function.body.parameters[i]], parameters[i]);
+  if (is_new && depth_ < kDeepestVisit) {
+    run_visit(visit);
+  } else if (is_new || has_grown) {
+    enqueue(visit);
+  }
+  here_.visit->callees.insert(visit.index);
+  if (!here_.is_conditional) here_.visit->sure_callees.push_back(&visit);
+  return load(visit.result);
+}
+
+Flow::Set Flow::call_host(const std::string& reason, const Set& arguments) {
+  if (options_.has_host) return call_one(kUnknown, {{arguments}});
+  note_host_call(reason);
+  return {};
+}
+
+void Flow::note_host_call(const std::string& reason) {
+  if (!is_for_root_) return;
+  if (!here_.visit->host_call) here_.visit->host_call = {reason, stack()};
+  if (!here_.is_conditional && !here_.visit->sure_host_call) here_.visit->sure_host_call = {reason, stack()};
+  const Site* site = here_.instruction ? here_.instruction->site.get() : nullptr;
+  if (noted_.emplace(site, reason).second) reach_.host_calls.push_back({reason, stack()});
+}
+
+CallStack Flow::stack() const {
+  constexpr size_t kDeepestReport = 40;
+  CallStack sites;
+  if (here_.instruction) sites.push_back(here_.instruction->site);
+  for (const Visit* visit = here_.visit; visit; visit = visit->caller) {
+    if (visit->call_site) sites.push_back(visit->call_site);
+  }
+  if (sites.size() > kDeepestReport) sites.erase(sites.begin() + 1, sites.end() - kDeepestReport + 1);
+  return sites;
+}
+
+// The first in the visit or in what it calls.
+std::optional<Reach::HostCall> Flow::host_call_in(const Visit& start) const {
+  std::unordered_set<size_t> seen{start.index};
+  for (std::deque<size_t> pending{start.index}; !pending.empty(); pending.pop_front()) {
+    const Visit& visit = visits_[pending.front()];
+    if (visit.host_call) return visit.host_call;
+    std::ranges::copy_if(visit.callees, std::back_inserter(pending),
+                         [&](size_t callee) { return seen.insert(callee).second; });
+  }
+  return std::nullopt;
+}
+
+std::optional<Reach::HostCall> Flow::unavoidable_in(const Visit& entry) const {
+  std::vector<const Visit*> sure{&entry};
+  std::unordered_set<const Visit*> seen{&entry};
+  for (size_t i = 0; i < sure.size(); ++i) {
+    const Visit& visit = *sure[i];
+    if (visit.sure_host_call) return visit.sure_host_call;
+    std::ranges::copy_if(visit.sure_callees, std::back_inserter(sure),
+                         [&](const Visit* callee) { return seen.insert(callee).second; });
+  }
+  // A function that never returns may have one in each of its branches.
+  for (const Visit* visit : sure) {
+    std::optional<Reach::HostCall> found =
+        visit->result.set.empty() && !reach_.too_large ? host_call_in(*visit) : std::nullopt;
+    if (found) return found;
+  }
+  return std::nullopt;
+}
+
+}  // namespace rl
