@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import gc
 import types
 from typing import Any
 
@@ -65,3 +66,13 @@ def lookup_function(cls: Any) -> object:
         f"raise ValueError(repr(value) + {' is not a valid ' + cls.__qualname__!r})",
     ]
     return define("lookup", "value", body, {"cls": cls, "members": tuple(cls)})
+
+
+def _forget_classes(phase: str, info: dict[str, int]) -> None:
+    """The caches hold their enums, so a full collection empties them."""
+    if phase == "start" and info["generation"] == 2:
+        _text_function.cache_clear()
+        lookup_function.cache_clear()
+
+
+gc.callbacks.append(_forget_classes)

@@ -41,6 +41,8 @@ Presence::~Presence() {
   if (--depth == 0) leave();
 }
 
+bool Presence::is_held() { return depth > 0; }
+
 Absence::Absence() : depth_(std::exchange(depth, 0)) {
   if (depth_ > 0) leave();
 }

@@ -12,6 +12,9 @@ class Presence {
   Presence(const Presence&) = delete;
   Presence& operator=(const Presence&) = delete;
   ~Presence();
+
+  // By this thread.
+  static bool is_held();
 };
 
 // Sets the thread's Presence aside, for long work that touches no value.

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "graph/recorder.h"
+#include "ir/cycles.h"
 #include "ir/function.h"
 #include "ir/host_containers.h"
 #include "ir/protocol.h"
@@ -70,6 +71,7 @@ void List::splice(size_t first, size_t count, std::span<const Value> items) {
     replaces ? before_storing(items[0], raise_pending_errors) : raise_pending_errors();
     return host_->splice(first, count, items);
   }
+  for (const Value& item : items) note_store(*this, item);
   std::vector<Value>& own = edit();
   const auto start = own.begin() + static_cast<ptrdiff_t>(std::min(first, own.size()));
   count = std::min(count, static_cast<size_t>(own.end() - start));
@@ -156,6 +158,8 @@ void Dict::insert(Value key, Value value) {
 
 void Dict::set(Value key, Value value) {
   if (host_) return before_storing(value, raise_pending_errors), host_->set(key, value);
+  note_store(*this, key);
+  note_store(*this, value);
   begin_change();
   insert(std::move(key), std::move(value));
 }

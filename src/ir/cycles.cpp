@@ -6,6 +6,7 @@
 #include "base/presence.h"
 #include "ir/containers.h"
 #include "ir/host.h"
+#include "ir/host_containers.h"
 #include "ir/references.h"
 
 namespace rl {
@@ -13,6 +14,8 @@ namespace {
 
 // So few are looked at every time.
 constexpr size_t kFewSuspects = 64;
+// How many values a young collection may look at for each container. What lies beyond waits for a full one.
+constexpr int64_t kReachOfYoung = 256;
 
 // All that some values reach, and who holds whom. It keeps one reference to each.
 struct Web {
@@ -22,19 +25,20 @@ struct Web {
     int64_t holders = 0;  // within the web
   };
 
-  Web(std::span<const Value> roots, const std::function<bool(const Value&)>& enters) {
+  Web(std::span<const Value> roots, const std::function<bool(const Value&, int64_t cost)>& enters) {
     References references;
     references.add_all(roots);
     for (References::Target& root : references.targets) place_of(std::move(root));
     for (size_t place = 0; place < nodes.size(); ++place) {  // NOLINT(modernize-loop-convert): it grows
       references.targets.clear();
-      if (enters(nodes[place].target.value)) list_references(nodes[place].target, references);
+      if (enters(nodes[place].target.value, references.seen)) list_references(nodes[place].target, references);
       for (References::Target& target : references.targets) {
         const size_t held = place_of(std::move(target));
         nodes[place].held.push_back(held);
         ++nodes[held].holders;
       }
     }
+    cost = references.seen;
   }
 
   size_t place_of(References::Target target) {
@@ -45,6 +49,7 @@ struct Web {
 
   std::vector<Node> nodes;
   std::unordered_map<const void*, size_t> places;
+  int64_t cost = 0;
 };
 
 // The nodes that a depth-first walk meets again on its own path. Where that is code, which is no value, the last
@@ -99,9 +104,24 @@ std::vector<bool> reached_from_outside(const Web& web) {
 }
 
 void drop_references(const Value& garbage) {
+  if (auto* cell = garbage.object_as<Cell>()) cell->value = Value::unbound();
   if (garbage.is_object()) garbage.as_object().drop_references();
   if (garbage.is_list()) garbage.as_list().drop_references();
   if (garbage.is_dict() || garbage.is_set()) garbage.as_dict().drop_references();
+}
+
+Value value_of(RefCounted* holder) {
+  if (auto* list = dynamic_cast<List*>(holder)) return Value::of_list(Ref<List>(list));
+  if (auto* dict = dynamic_cast<Dict*>(holder)) return Value::of_dict(Ref<Dict>(dict));
+  return Ref<Object>(static_cast<Object*>(holder));
+}
+
+// Code and classes are large, and were there before the call.
+bool suits_young_walk(const Value& value, int64_t room) {
+  if (value.is_object()) return room > 0 && !value.as_object().is_class();
+  if (value.is_none() || host_container(value)) return false;
+  if (DictView::of(value)) return true;
+  return static_cast<int64_t>(value.is_sequence() ? value.items().size() : value.as_dict().size()) < room;
 }
 
 }  // namespace
@@ -111,7 +131,7 @@ void CycleCollector::watch(std::vector<Value> made) noexcept {
     std::unordered_set<const RefCounted*> own;
     for (const Value& value : made) own.insert(value.identity());
     // A class from before is shared with other threads, and cannot lead to what is new.
-    const auto is_new = [&](const Value& value) {
+    const auto is_new = [&](const Value& value, int64_t /*cost*/) {
       return !value.is_object() || !value.as_object().is_class() || own.contains(value.identity());
     };
     std::vector<Value> members = members_of_cycles(Web(made, is_new));
@@ -128,18 +148,54 @@ void CycleCollector::watch(std::vector<Value> made) noexcept {
 
 Made::~Made() { Context::current().host->collector().watch(std::move(values_)); }
 
-void CycleCollector::collect() {
+void note_store(const RefCounted& holder, const Value& item) {
+  // With one reference, which is the caller's, it is in no cycle. A thread with no Presence is building a program.
+  if (!may_hold_values(item) || WeakSet::is_in_any(holder) || holder.use_count() <= 1 || !Presence::is_held()) return;
+  Context::current().host->collector().young_.add(holder);
+}
+
+void CycleCollector::collect() { collect_from(/*is_full=*/true); }
+
+void CycleCollector::collect_young(double patience) noexcept {
+  try {
+    std::unique_lock lock(mutex_);
+    fewest_old_ = std::min(fewest_old_, old_.size());
+    const bool is_full =
+        static_cast<double>(old_.size() - fewest_old_) > patience * static_cast<double>(last_cost_) + 1;
+    lock.unlock();
+    collect_from(is_full);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): without memory to look, garbage stays
+  }
+}
+
+void CycleCollector::collect_from(bool is_full) {
   // Dropping these may run the host's code, so that waits until the other threads may go on.
+  std::vector<Value> roots;
   std::optional<Web> web;
   std::vector<bool> is_reached;
   run_if_alone([&] {
     const std::lock_guard lock(mutex_);
-    web.emplace(suspects_, [](const Value& /*value*/) { return true; });
-    const auto place_of = [&](const Value& suspect) { return web->places.at(suspect.identity()); };
-    for (const Value& suspect : suspects_) ++web->nodes[place_of(suspect)].holders;
+    for (const Ref<RefCounted>& holder : young_.take_all()) roots.push_back(value_of(holder.get()));
+    if (is_full) {
+      for (const Ref<RefCounted>& holder : old_.take_all()) roots.push_back(value_of(holder.get()));
+    }
+    const int64_t changed = std::ssize(roots);
+    if (is_full) roots.insert(roots.end(), suspects_.begin(), suspects_.end());
+    web.emplace(roots, [&](const Value& value, int64_t cost) {
+      return is_full || suits_young_walk(value, kReachOfYoung * changed - cost);
+    });
+    const auto place_of = [&](const Value& root) { return web->places.at(root.identity()); };
+    for (const Value& root : roots) ++web->nodes[place_of(root)].holders;
+    for (size_t i = changed; i < roots.size(); ++i) ++web->nodes[place_of(roots[i])].holders;
     is_reached = reached_from_outside(*web);
+    for (const Value& root : std::span(roots).first(changed)) {
+      if (is_reached[place_of(root)]) old_.add(*root.identity());
+    }
+    if (!is_full) return;
     std::erase_if(suspects_, [&](const Value& suspect) { return !is_reached[place_of(suspect)]; });
     survivors_ = suspects_.size();
+    fewest_old_ = old_.size();
+    last_cost_ = web->cost;
   });
   for (size_t place = 0; place < is_reached.size(); ++place) {
     if (!is_reached[place]) drop_references(web->nodes[place].target.value);

@@ -61,7 +61,9 @@ Context& Context::current() {
 
 void checkpoint() {
   stop_if_cancelled();
-  Context::current().host->poll();
+  Host& host = *Context::current().host;
+  host.poll();
+  host.collector().collect_during_call();
 }
 
 }  // namespace rl

@@ -13,6 +13,7 @@
 #include "ir/host.h"
 #include "ir/host_containers.h"
 #include "ir/operator.h"
+#include "ir/references.h"
 #include "ir/watcher.h"
 
 namespace rl {
@@ -66,6 +67,8 @@ class IndexIterator final : public Iterator {
     return true;
   }
 
+  void list_references(References& references) const override { references.add(source_); }
+
  private:
   uint64_t size() const {
     switch (source_.kind()) {
@@ -112,6 +115,11 @@ class EntryIterator final : public Iterator {
     return true;
   }
 
+  void list_references(References& references) const override {
+    references.add(source_);
+    references.add_all(members_);
+  }
+
  private:
   Value source_;
   DictView::Part part_;
@@ -137,6 +145,8 @@ class NextMethodIterator final : public Iterator {
     }
   }
 
+  void list_references(References& references) const override { references.add(source_); }
+
  private:
   Value source_;
 };
@@ -158,6 +168,8 @@ class ItemIterator final : public Iterator {
       return false;
     }
   }
+
+  void list_references(References& references) const override { references.add(source_); }
 
  private:
   Value source_;

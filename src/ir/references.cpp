@@ -7,8 +7,8 @@
 namespace rl {
 
 void References::add(const Value& value) {
-  const bool may_hold = value.is_sequence() || value.is_dict() || value.is_set() || value.is_object();
-  if (may_hold) targets.push_back({value.identity(), value});
+  ++seen;
+  if (may_hold_values(value)) targets.push_back({value.identity(), value});
   if (Object* membership = value.membership()) add(Ref<Object>(membership));
 }
 
@@ -23,6 +23,11 @@ void list_references(const References::Target& holder, References& references) {
   const Value& value = holder.value;
   if (holder.list) {
     holder.list(holder.address, references);
+  } else if (const Cell* cell = value.object_as<Cell>()) {
+    references.add(cell->value);
+  } else if (const auto* exception = value.object_as<Exception>()) {
+    references.add_all(exception->arguments);
+    references.add(exception->cause);
   } else if (value.is_object()) {
     value.as_object().list_references(references);
   } else if (const DictView* view = DictView::of(value)) {

@@ -8,6 +8,10 @@ namespace rl {
 
 struct Function;
 
+inline bool may_hold_values(const Value& value) {
+  return value.is_sequence() || value.is_dict() || value.is_set() || value.is_object();
+}
+
 // The counted references that one thing holds. To leave one out can only keep garbage alive, but to add one twice, or
 // one that is not owned, could free what is in use.
 class References {
@@ -35,6 +39,7 @@ class References {
   }
 
   std::vector<Target> targets;
+  int64_t seen = 0;  // how many values have been offered
 };
 
 void list_references(const Function& function, References& references);

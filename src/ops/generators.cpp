@@ -2,6 +2,7 @@
 #include "graph/recorder.h"
 #include "ir/exceptions.h"
 #include "ir/lifetimes.h"
+#include "ir/references.h"
 #include "ops/python.h"
 
 namespace rl {
@@ -24,6 +25,10 @@ class Generator final : public Iterator {
     if (name == "__result__") return find_operator("prim::delegate_result").as_callable();
     const bool known = name == "send" || name == "throw" || name == "close";
     return known ? find_operator("prim::generator_" + name.text()).as_callable() : nullptr;
+  }
+  // One that has a `finally` still to run must find its variables whole.
+  void list_references(References& references) const override {
+    if (!cleans_up_ || !started_) references.add(step_);
   }
   bool next(Value& item) override { return resume({}, {}, item); }
 

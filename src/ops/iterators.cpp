@@ -3,6 +3,7 @@
 
 #include "graph/recorder.h"
 #include "ir/complex.h"
+#include "ir/references.h"
 #include "ops/python.h"
 
 namespace rl {
@@ -11,20 +12,33 @@ namespace {
 using Items = std::vector<Value>;
 using Iterators = std::vector<Ref<Iterator>>;
 
+// The values that an iterator works on. They are kept out of its step's captures, for the CycleCollector to see.
+struct Sources {
+  Iterators iterators;
+  Value subject = {};  // a function or a sequence
+};
+using Step = std::function<bool(const Sources&, Value&)>;
+
 class Generated final : public Iterator {
  public:
-  explicit Generated(std::function<bool(Value&)> step) : step_(std::move(step)) {}
+  Generated(Sources sources, Step step) : sources_(std::move(sources)), step_(std::move(step)) {}
 
   bool next(Value& item) override {
     const RecursionGuard guard;  // a program may stack iterators to any height
-    return step_(item);
+    return step_(sources_, item);
+  }
+
+  void list_references(References& references) const override {
+    for (const Ref<Iterator>& iterator : sources_.iterators) references.add(iterator);
+    references.add(sources_.subject);
   }
 
  private:
-  std::function<bool(Value&)> step_;
+  Sources sources_;
+  Step step_;
 };
 
-Value generate(std::function<bool(Value&)> step) { return make_ref<Generated>(std::move(step)); }
+Value generate(Sources sources, Step step) { return make_ref<Generated>(std::move(sources), std::move(step)); }
 
 Iterators iterate_each(Rest iterables) {
   Iterators iterators;
@@ -41,16 +55,18 @@ Items step_each(const Iterators& iterators) {
 }
 
 Value enumerate(const Value& iterable, const Value& start) {
-  return generate([source = iterate(iterable), first = as_index(start), count = int64_t{0}](Value& pair) mutable {
-    Value item;
-    if (!source->next(item)) return false;
-    pair = Value::tuple({checked_add(first, count++), item});
-    return true;
-  });
+  return generate({{iterate(iterable)}},
+                  [first = as_index(start), count = int64_t{0}](const Sources& own, Value& pair) mutable {
+                    Value item;
+                    if (!own.iterators[0]->next(item)) return false;
+                    pair = Value::tuple({checked_add(first, count++), item});
+                    return true;
+                  });
 }
 
 Value zip(Rest iterables, const Value& strict) {
-  return generate([sources = iterate_each(iterables), strict = truth(strict)](Value& row) {
+  return generate({iterate_each(iterables)}, [strict = truth(strict)](const Sources& own, Value& row) {
+    const Iterators& sources = own.iterators;
     Items items = step_each(sources);
     if (!items.empty() && items.size() == sources.size()) {
       row = Value::tuple(std::move(items));
@@ -70,18 +86,18 @@ Value zip(Rest iterables, const Value& strict) {
 
 Value map(const Value& function, Rest iterables) {
   if (iterables.empty()) fail_as(kTypeError, "map() must have at least two arguments");
-  return generate([function, sources = iterate_each(iterables)](Value& result) {
-    Items items = step_each(sources);
-    if (items.size() < sources.size()) return false;
-    result = call(function, std::move(items));
+  return generate({iterate_each(iterables), function}, [](const Sources& own, Value& result) {
+    Items items = step_each(own.iterators);
+    if (items.size() < own.iterators.size()) return false;
+    result = call(own.subject, std::move(items));
     return true;
   });
 }
 
 Value filter(const Value& function, const Value& iterable) {
-  return generate([function, source = iterate(iterable)](Value& result) {
-    for (Value item; source->next(item);) {
-      if (!truth(function.is_none() ? item : call(function, Items{item}))) continue;
+  return generate({{iterate(iterable)}, function}, [](const Sources& own, Value& result) {
+    for (Value item; own.iterators[0]->next(item);) {
+      if (!truth(own.subject.is_none() ? item : call(own.subject, Items{item}))) continue;
       result = item;
       return true;
     }
@@ -98,14 +114,16 @@ Value reverse(const Value& iterable) {
   if (iterable.is_set() || iterable.object_as<Iterator>()) {
     fail_as(kTypeError, "'{}' object is not reversible", type_name(iterable));
   }
-  const Value sequence = iterable.is_dict() || iterable.is_str() ? Value::tuple(collect(iterable)) : iterable;
-  return generate([sequence, left = call_operator("aten::len", {sequence}).as_int()](Value& item) mutable {
-    if (sequence.is_list() && static_cast<size_t>(left) > sequence.as_list().size()) left = 0;
-    if (left <= 0) return false;
-    --left;
-    item = sequence.is_list() ? sequence.as_list().at(left) : call_operator("aten::__getitem__", {sequence, left});
-    return true;
-  });
+  const Value whole = iterable.is_dict() || iterable.is_str() ? Value::tuple(collect(iterable)) : iterable;
+  return generate(
+      {{}, whole}, [left = call_operator("aten::len", {whole}).as_int()](const Sources& own, Value& item) mutable {
+        const Value& sequence = own.subject;
+        if (sequence.is_list() && static_cast<size_t>(left) > sequence.as_list().size()) left = 0;
+        if (left <= 0) return false;
+        --left;
+        item = sequence.is_list() ? sequence.as_list().at(left) : call_operator("aten::__getitem__", {sequence, left});
+        return true;
+      });
 }
 
 Value next_item(const Value& source) {

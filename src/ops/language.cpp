@@ -1,6 +1,7 @@
 // The operators that Python's syntax lowers to, and the builtins that reach into objects.
 
 #include "graph/recorder.h"
+#include "ir/cycles.h"
 #include "ir/exceptions.h"
 #include "ir/host.h"
 #include "ir/protocol.h"
@@ -19,6 +20,7 @@ Cell& cell_of(const Value& value) {
 // A handler may read the cell, so the store waits for pending checks.
 void store_cell(const Value& cell, const Value& value) {
   Recorder::current().before_effect();
+  note_store(cell_of(cell), value);
   cell_of(cell).value = value;
 }
 

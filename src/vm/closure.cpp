@@ -2,6 +2,8 @@
 
 #include <unordered_set>
 
+#include "ir/references.h"
+
 namespace rl {
 
 Value Closure::call(Arguments arguments) {
@@ -11,6 +13,11 @@ Value Closure::call(Arguments arguments) {
                  parameters);
   parameters.insert(parameters.end(), cells().begin(), cells().end());
   return code_->run(std::move(parameters));
+}
+
+void Closure::list_references(References& references) const {
+  references.add_all(captures_);
+  references.add(code_);
 }
 
 void break_cycles(std::span<const Value> cells) {

@@ -14,6 +14,7 @@ class Closure final : public Callable {
 
   std::string name() const override { return code_->function().name.text(); }
   Value call(Arguments arguments) override;
+  void list_references(References& references) const override;
   std::span<const Value> cells() const { return std::span(captures_).first(code_->function().capture_count); }
 
  private:

@@ -4,6 +4,7 @@
 #include "base/presence.h"
 #include "graph/grad_mode.h"
 #include "graph/weights.h"
+#include "ir/cycles.h"
 
 namespace rl {
 namespace {
@@ -24,6 +25,7 @@ class CallScope {
   CallScope& operator=(const CallScope&) = delete;
   ~CallScope() {
     outer_grad_mode_.make_current();
+    context_.host->collector().collect_after_call();
     recorder_.mode = outer_mode_;
     context_.host = outer_context_.host;
     context_.host_mode = outer_context_.host_mode;

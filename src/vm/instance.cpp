@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/cycles.h"
 #include "ir/exceptions.h"
 #include "ir/function.h"
 #include "ir/protocol.h"
@@ -366,6 +367,7 @@ void Instance::store(Symbol name, Value value) {
     return;
   }
   if (Watcher* watcher = Watcher::current()) watcher->on_stored(*this, name);
+  note_store(*this, value);
   const std::lock_guard lock(mutex_);
   ++version_;
   for (auto& [key, held] : attributes_) {

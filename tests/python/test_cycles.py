@@ -74,3 +74,136 @@ def test_a_part_keeps_the_whole_alive():
     gc.collect()
     assert child(torch.ones(1)).item() == 2
     assert counter(4) == 5
+
+
+def tree_of_dicts(x):
+    root = {"value": x, "children": []}
+    root["children"].append({"parent": root})
+
+
+def list_in_a_tuple(x):
+    items = [x]
+    items += [(1, items)]
+
+
+def closure_in_its_own_list(x):
+    steps = []
+    steps.append(lambda: (x, steps))
+
+
+def lambda_that_names_itself(x):
+    again = lambda n: x if n == 0 else again(n - 1)  # noqa: E731
+    again(2)
+
+
+class Link:
+    def __init__(self, value):
+        self.value = value
+        self.neighbours = [self]
+        self.read = self.get
+
+    def get(self):
+        return self.value
+
+
+def objects_with_bound_methods(x):
+    Link(x).neighbours.append(Link(x))
+
+
+def generator_and_iterator(x):
+    items = [x]
+    items.append(item for item in items)
+    items += [
+        iter(items),
+        enumerate(zip(reversed(items), map(len, items), filter(None, {1: items}.values()), strict=False)),
+    ]
+
+
+def ring_of_many(x):
+    first = last = [x]
+    for _ in range(2000):
+        last.append(list(range(300)))
+        last = last[-1]
+    last.append(first)
+
+
+class Calling(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        self.function(x)
+        return x.sum()
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [lambda module: module, jit.freeze, lambda module: jit.load(io.BytesIO(module.save_to_buffer()))],
+    ids=["scripted", "frozen", "loaded"],
+)
+def test_cycles_that_a_call_forms_are_collected(convert):
+    for function in (
+        tree_of_dicts,
+        list_in_a_tuple,
+        closure_in_its_own_list,
+        lambda_that_names_itself,
+        objects_with_bound_methods,
+        generator_and_iterator,
+        ring_of_many,
+    ):
+        module, x = convert(jit.script(Calling(function).eval())), np.ones(3, np.float32)
+        module(x)
+        held = weakref.ref(x)
+        del x
+        if held() is not None:
+            gc.collect()
+        assert held() is None, function.__name__
+
+
+def test_a_long_loop_collects_its_cycles_and_spares_those_in_use():
+    def churn(make, alive):
+        kept = {"name": "kept"}
+        kept["self"] = [kept]
+        for _ in range(1000):
+            garbage = [make()]
+            garbage.append(garbage)
+        return alive(), kept["self"][0]["self"][0]["name"]
+
+    made = []
+
+    @jit.ignore
+    def make():
+        made.append(weakref.ref(x := torch.ones(1)))
+        return x
+
+    @jit.ignore
+    def alive():
+        return sum(each() is not None for each in made)
+
+    count, name = jit.script(churn)(make, alive)
+    assert count < 200
+    assert name == "kept"
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.last = None
+
+    def forward(self, x):
+        node = {"value": x, "links": []}
+        node["links"].append(node)
+        before, self.last = self.last, node
+        return x if before is None else before["links"][0]["value"] + x
+
+
+def test_a_cycle_in_a_modules_state_lasts_until_it_is_replaced():
+    module = jit.freeze(jit.script(Remembering().eval()))
+    module(x := np.ones(1, np.float32))
+    held = weakref.ref(x)
+    del x
+    gc.collect()
+    assert module(np.ones(1, np.float32)).item() == 2
+    gc.collect()
+    assert held() is None
