@@ -3,9 +3,10 @@
 #include "arrays.h"
 #include "border.h"
 #include "bound_names.h"
-#include "fresh_instances.h"
 #include "host_objects.h"
+#include "ir/cycles.h"
 #include "ir/protocol.h"
+#include "ir/references.h"
 #include "laziness.h"
 #include "loans.h"
 #include "outlines.h"
@@ -64,10 +65,6 @@ HostInstance::HostInstance(nb::handle object) : Origin(object, this) {
   reads_own_way_ = member && PyFunction_Check(member.ptr()) && !nb::hasattr(member, "_rushlight_reads_plainly");
 }
 
-HostInstance::~HostInstance() {
-  if (fresh_) fresh_->erase(this);
-}
-
 Ref<HostInstance> HostInstance::of(nb::handle object) {
   auto* known = dynamic_cast<HostInstance*>(Origin::find(object));
   return known ? Ref<HostInstance>(known) : make_ref<HostInstance>(object);
@@ -75,10 +72,12 @@ Ref<HostInstance> HostInstance::of(nb::handle object) {
 
 Value HostInstance::fresh(nb::handle object) {
   const auto instance = make_ref<HostInstance>(object);
-  instance->fresh_ = fresh_instances();
-  instance->fresh_->insert(instance.get());
+  instance->fresh_ = true;
   return instance;
 }
+
+// Python's collector cannot see these attributes.
+void HostInstance::list_references(References& references) const { references.add_all(kept_); }
 
 // The far end of a long chain waits for the outermost call, so that the stack stays short.
 void HostInstance::hand_over() {
@@ -89,7 +88,7 @@ void HostInstance::hand_over() {
     waiting.emplace_back(this);
     return;
   }
-  std::exchange(fresh_, nullptr)->erase(this);
+  fresh_ = false;
   ++depth;
   const std::unique_ptr<int, void (*)(int*)> leave(&depth, [](int* count) {
     if (--*count == 0) waiting.clear();
@@ -315,6 +314,7 @@ void HostInstance::store_attribute(Symbol name, Value value) {
     if (fresh_) {
       if (!is_slot(member) && !own_dict())
         fail_as(kAttributeError, "'{}' object has no attribute '{}'", type_name(), name);
+      note_store(*this, value);
       Value& table = kept_[is_slot(member) ? kSlots : kDict];
       if (table.is_none()) table = Value::dict();
       return table.as_dict().set(name.text(), std::move(value));

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <array>
-#include <memory>
-#include <unordered_set>
 
 #include "origin.h"
 
@@ -14,7 +12,6 @@ namespace rl {
 class HostInstance final : public Object, public Origin, public Watcher::Asker {
  public:
   explicit HostInstance(nb::handle object);
-  ~HostInstance() override;
 
   static Ref<HostInstance> of(nb::handle object);
   // For an object that nothing else knows of.
@@ -23,7 +20,6 @@ class HostInstance final : public Object, public Origin, public Watcher::Asker {
   void hand_over();
   // Dicts, or None.
   std::span<const Value> kept() const { return kept_; }
-  void forget_kept() { kept_ = {}; }
 
   std::string type_name() const override { return python_text(object.type().attr("__name__")); }
   std::string repr() const override;
@@ -37,6 +33,7 @@ class HostInstance final : public Object, public Origin, public Watcher::Asker {
   Ref<Callable> find_getter(Symbol name) override;
   Ref<Callable> find_setter(Symbol name) override;
   std::optional<Outline> outline() override;
+  void list_references(References& references) const override;
 
  private:
   Value self();
@@ -52,9 +49,9 @@ class HostInstance final : public Object, public Origin, public Watcher::Asker {
   bool has_plain_call() const;
 
   bool is_module_ = false;
-  bool reads_own_way_ = false;                                // its class has a __getattribute__
-  std::shared_ptr<std::unordered_set<HostInstance*>> fresh_;  // those of its call, until it is handed over
-  std::array<Value, 2> kept_;                                 // its __dict__, and its slots
+  bool reads_own_way_ = false;  // its class has a __getattribute__
+  bool fresh_ = false;          // until it is handed over
+  std::array<Value, 2> kept_;   // its __dict__, and its slots
 };
 
 }  // namespace rl

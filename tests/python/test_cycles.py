@@ -168,6 +168,7 @@ def test_a_long_loop_collects_its_cycles_and_spares_those_in_use():
         for _ in range(1000):
             garbage = [make()]
             garbage.append(garbage)
+            Link(make())
         return alive(), kept["self"][0]["self"][0]["name"]
 
     made = []
