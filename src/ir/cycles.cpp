@@ -16,6 +16,7 @@ namespace {
 constexpr size_t kFewSuspects = 64;
 // How many values a young collection may look at for each container. What lies beyond waits for a full one.
 constexpr int64_t kReachOfYoung = 256;
+constexpr int kGlance = 16;
 
 // All that some values reach, and who holds whom. It keeps one reference to each.
 struct Web {
@@ -116,10 +117,22 @@ Value value_of(RefCounted* holder) {
   return Ref<Object>(static_cast<Object*>(holder));
 }
 
-// Code and classes are large, and were there before the call.
+// Whether a glance at `room` values shows that the item does not lead to the holder, as for a tuple of tensors.
+bool plainly_misses(const Value& item, const RefCounted& holder, int& room) {
+  if (--room < 0 || item.identity() == &holder) return false;
+  if (!may_hold_values(item)) return true;
+  if (item.is_object() || host_container(item) || DictView::of(item)) return false;
+  const auto misses = [&](const Value& part) { return plainly_misses(part, holder, room); };
+  if (item.is_sequence()) return std::ranges::all_of(item.items(), misses);
+  const auto entry_misses = [&](const Dict::Entry& entry) { return misses(entry.first) && misses(entry.second); };
+  return misses(item.as_dict().factory) && std::ranges::all_of(item.as_dict().entries(), entry_misses);
+}
+
+// Code and classes are large, and old containers have been looked at.
 bool suits_young_walk(const Value& value, int64_t room) {
+  if (value.is_none() || WeakSet::is_in_any(*value.identity())) return false;
   if (value.is_object()) return room > 0 && !value.as_object().is_class();
-  if (value.is_none() || host_container(value)) return false;
+  if (host_container(value)) return false;
   if (DictView::of(value)) return true;
   return static_cast<int64_t>(value.is_sequence() ? value.items().size() : value.as_dict().size()) < room;
 }
@@ -151,7 +164,7 @@ Made::~Made() { Context::current().host->collector().watch(std::move(values_)); 
 void note_store(const RefCounted& holder, const Value& item) {
   // With one reference, which is the caller's, it is in no cycle. A thread with no Presence is building a program.
   if (!may_hold_values(item) || WeakSet::is_in_any(holder) || holder.use_count() <= 1 || !Presence::is_held()) return;
-  Context::current().host->collector().young_.add(holder);
+  if (int room = kGlance; !plainly_misses(item, holder, room)) Context::current().host->collector().young_.add(holder);
 }
 
 void CycleCollector::collect() { collect_from(/*is_full=*/true); }

@@ -115,6 +115,12 @@ def test_uneven_weights_keep_to_the_direct_method(name):
     assert_accurate(model(x), x, weight)
 
 
+def test_freezing_without_optimize_numerics_keeps_to_the_direct_method():
+    weight, x = torch.randn(CHANNELS, CHANNELS, 3, 3), torch.randn(1, CHANNELS, 24, 24)
+    assert uses_winograd(frozen_convolution(weight), x)
+    assert not uses_winograd(frozen_convolution(weight, optimize_numerics=False), x)
+
+
 class Masked(nn.Module):
     def __init__(self, mask):
         super().__init__()
