@@ -347,6 +347,7 @@ std::optional<Value> Border::call_operator(const Operator& op, Arguments argumen
   });
   if (function.is_none()) return std::nullopt;
   check_not_strict(reason);
+  autograd_.check_operands(arguments.values);
   // One foreign tensor leads to the next, so the first warning stands for all that follow. An operator that we lack
   // gets its own.
   const bool spreads = entry && (op.exists() || Context::current().host_mode || find_foreign(arguments.values));

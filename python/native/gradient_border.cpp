@@ -83,6 +83,18 @@ void TorchAutograd::finish() {
   WeightScope::current().leaves.clear();
 }
 
+void TorchAutograd::check_operands(std::span<const Value> operands) {
+  if (is_in_use() || !grad_enabled()) return;
+  const auto has_history = [](const Value& value) { return value.is_tensor() && is_tracked(value.as_any_tensor()); };
+  for (const Value& operand : operands) {
+    if (operand.is_sequence() ? std::ranges::any_of(operand.items(), has_history) : has_history(operand)) {
+      fail_as(kUnsupported,
+              "a gradient can pass through an operator of PyTorch's only in a call that is given torch tensors, not "
+              "arrays");
+    }
+  }
+}
+
 bool TorchAutograd::is_in_use() { return border_.tensors().gives_torch(); }
 
 bool TorchAutograd::has_history() {

@@ -16,6 +16,8 @@ class TorchAutograd final : public HostAutograd {
   // To be called once the arguments of a host call have left, and once the results of the whole call have.
   void before_python();
   void finish();
+  // Raises if the host's operator would lose a history, as it does where tensors leave as arrays.
+  void check_operands(std::span<const Value> operands);
 
   bool is_in_use() override;
   bool has_history() override;

@@ -51,8 +51,9 @@ class HistoryBorder {
   bool has_pending() const { return !pending_.empty(); }
   bool has_made_nodes() const { return has_made_nodes_; }
   bool has_outlets() const { return !outlets_.empty(); }
-  // Makes the nodes. Every leaf that they lead to has its twin, or is given one by `make_twin`.
-  void connect(bool is_last, const std::function<void(const Tensor& leaf)>& make_twin);
+  // Makes the nodes for what is no later than the order `until`. Every leaf that they lead to has its twin, or is given
+  // one by `make_twin`.
+  void connect(bool is_last, const std::function<void(const Tensor& leaf)>& make_twin, uint64_t until = UINT64_MAX);
   // To be called before Python's code runs, and after it has.
   void anchor_outlets();
   void sweep();

@@ -268,6 +268,21 @@ bool is_computed(nb::handle object) {
   return !nb::getattr(object, is_leaf).is(Py_True);
 }
 
+// Whether others share its history, and its gradient may go straight to their common source.
+bool can_leave_as_view(const Tensor& tensor) {
+  const Edge edge = edge_of(tensor);
+  const Derivation& source = *edge.source;
+  if (tensor.impl()->history->use_count() == 1 || source.is_leaf || !can_share(tensor) || tensor.numel() == 0 ||
+      source.map.offset != 0 || product(source.sizes) != tensor.storage().count ||
+      !is_dense(source.sizes, source.map.strides)) {
+    return false;
+  }
+  for (Edge at{edge.source, {}, {}, edge.view}; at.view; at.view = at.view->parent) {
+    if (point_of(at) || (at.view != edge.view && at.view->holders > 0)) return false;
+  }
+  return true;
+}
+
 ForeignBuffer& buffer_of(const Tensor& import) { return static_cast<ForeignBuffer&>(*import.storage().buffer); }
 
 // Keeps the .grad of a result up to date with what later backward passes retain for it.
@@ -464,10 +479,32 @@ nb::object TensorBorder::convert(const Tensor& tensor) {
     Recorder::current().flush();
   }
   if (!gives_torch()) return to_numpy(tensor);
-  if (has_history) return attach(torch_tensor(tensor), tensor);
+  if (has_history) {
+    const bool is_result = gathers_histories_ && !CallFrame::is_running();
+    const bool has_base = is_result && can_leave_as_view(tensor) && !histories_.has_placeholder(tensor);
+    return has_base ? view_of_base(tensor) : attach(torch_tensor(tensor), tensor);
+  }
   const bool is_inference = storage.is_inference && !storage.is_weight;
   if (is_inference != torch_is_in_inference_mode()) recording.emplace(GradMode{.is_inference = is_inference});
   return torch_tensor(tensor);
+}
+
+// Results that share a history leave as views of one tensor, so that a later write to any shows in the history of all.
+nb::object TensorBorder::view_of_base(const Tensor& tensor) {
+  const TensorImpl& impl = *tensor.impl();
+  const Derivation& source = *impl.history->latest;
+  if (!bases_.contains(source.order)) {
+    const Tensor whole(impl.storage, source.sizes, source.map);
+    whole.impl()->history = impl.history;
+    bases_[source.order] = attach(torch_tensor(whole), whole);
+  }
+  nb::object base = bases_[source.order];
+  if (!impl.view_mark && !is_complex(tensor) && impl.sizes == source.sizes && impl.map == source.map) return base;
+  give_twins();
+  histories_.connect(/*is_last=*/false, [&](const Tensor& leaf) { twin_for(leaf); }, source.order);
+  nb::object view = view_of(base, tensor, true);
+  if (impl.view_mark) histories_.add_outlet(view, tensor);
+  return view;
 }
 
 // Tensors that share a storage become views of one tensor, so that autograd knows of a write through any of them.
@@ -588,6 +625,7 @@ void TensorBorder::refresh() {
   connect(/*is_last=*/false);
   follow_pythons_writes();
   wholes_.clear();
+  bases_.clear();
   std::erase_if(exports_, [](const auto& entry) { return entry.first->use_count() == 1; });
   histories_.sweep();
   std::erase_if(imports_,

@@ -80,12 +80,14 @@ class TensorBorder final : WriteListener {
   void overwrite(nb::handle object, const Tensor& tensor);
   void follow_pythons_writes();
   nb::object attach(nb::object data, const Tensor& tensor);
+  nb::object view_of_base(const Tensor& tensor);
   nb::object torch_tensor(const Tensor& tensor);
 
   std::vector<Import> imports_;
   std::unordered_map<const void*, size_t> places_;  // by Python object, and by storage
   std::unordered_map<const TensorImpl*, Sent> exports_;
   std::unordered_map<const Buffer*, nb::object> wholes_;
+  std::unordered_map<uint64_t, nb::object> bases_;  // by the order of their derivation
   HistoryBorder histories_;
   std::vector<Import> rewritten_;  // those with a write in their history that PyTorch does not know of yet
   bool gathers_histories_ = false;

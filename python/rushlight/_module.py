@@ -181,12 +181,15 @@ class LiveModule(ModuleProxy):
             vars(child)["_is_inside_trace"] = True
         return child
 
-    def _late(self, hook: Callable[..., Any]) -> Any:
+    def _check_takes_hooks(self) -> None:
         if self._is_inside_trace:
             raise Error(
                 f"a hook cannot be added to {self.original_name} inside a traced module, whose trace would not run it:"
                 " add the hook to the whole module, or use script"
             )
+
+    def _late(self, hook: Callable[..., Any]) -> Any:
+        self._check_takes_hooks()
         return _left_to_python(hook, self._handle.optimize)
 
     def _kept(self, item: Any) -> Any:

@@ -41,6 +41,8 @@ class _Calling:
         self.forward = self._slow_forward = call
         self._forward_hooks = {key: of_module(hook) for key, hook in module._forward_hooks.items()}
         self._forward_pre_hooks = {key: of_module(hook) for key, hook in module._forward_pre_hooks.items()}
+        self._get_backward_pre_hooks = lambda: [*map(of_module, module._get_backward_pre_hooks())]
+        self._get_backward_hooks = lambda: [[*map(of_module, hooks)] for hooks in module._get_backward_hooks()]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._module, name)

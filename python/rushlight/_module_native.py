@@ -198,7 +198,7 @@ class NativeModule(ModuleProxy):
 
     def _to_core(self) -> _native.Handle:
         # Compiled code that calls this module has to come back to Python for its hooks.
-        if self._hook_tables and (self._forward_hooks or self._forward_pre_hooks) and _native.is_in_call():
+        if any(self._hook_tables[: len(_HOOK_TABLES)]) and _native.is_in_call():
             from rushlight._module_hooks import Hooked
 
             return _native.adopt(Hooked(self), self._handle.optimize)
@@ -215,14 +215,17 @@ class NativeModule(ModuleProxy):
         shared = [getattr(module, f"_global{name}") for name in _HOOK_TABLES]
         vars(self)["_hook_tables"] = (*(vars(self)[name] for name in _HOOK_TABLES), *shared)
 
-    def _hooks_owner(self) -> Any:
+    def _check_takes_hooks(self) -> None:
         if not self._is_root:
             raise Error(
                 f"a hook cannot be added to {self.original_name} inside a frozen or loaded module, whose code would not"
-                " run it: add the hook to the whole module, or before freezing"
+                " run it: add the hook to the whole module, or a forward hook before freezing"
             )
         if not join_torch():
             raise Error("hooks need PyTorch: import torch first")
+
+    def _hooks_owner(self) -> Any:
+        self._check_takes_hooks()
         return loaded_torch().nn.Module
 
     def _check_kept(self, name: str) -> None:

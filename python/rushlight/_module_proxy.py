@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any
 
 from rushlight import _native
+from rushlight._classify import loaded_torch
 from rushlight._function import MethodOwner
 from rushlight._module_base import ScriptModule
 
@@ -41,6 +42,15 @@ class Table(MutableMapping[str, Any]):
         return dict(self)
 
 
+def _adding_hook(name: str) -> Any:
+    def register(self: ModuleProxy, hook: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._check_takes_hooks()
+        return getattr(loaded_torch().nn.Module, name)(self, hook, *args, **kwargs)
+
+    register.__name__ = name
+    return register
+
+
 class ModuleProxy(MethodOwner, ScriptModule):
     _children: dict[str, Any]  # keeps each child the same object from one access to the next
 
@@ -52,6 +62,10 @@ class ModuleProxy(MethodOwner, ScriptModule):
         """nn.Module has one too, which would hide the compiled one."""
         return self.__getattr__("forward")
 
+    register_backward_hook = _adding_hook("register_backward_hook")
+    register_full_backward_hook = _adding_hook("register_full_backward_hook")
+    register_full_backward_pre_hook = _adding_hook("register_full_backward_pre_hook")
+
     def extra_repr(self) -> str:
         return f"original_name={self.original_name}"
 
@@ -59,6 +73,10 @@ class ModuleProxy(MethodOwner, ScriptModule):
         from rushlight._pickling import reduce_module
 
         return reduce_module(self)
+
+    def _check_takes_hooks(self) -> None:
+        """Raises if nothing would run them."""
+        raise NotImplementedError
 
     def _get_name(self) -> str:
         return "ScriptModule"

@@ -115,6 +115,27 @@ def results_that_lead_to_others(compile):
     return found
 
 
+def results_that_share_memory(compile):
+    @compile
+    def function(x, flipped: bool):
+        h = x * 2
+        y = h + x
+        row = y[0]
+        results = [h, row.exp(), row, y[:, 1], y]
+        return results[::-1] if flipped else results
+
+    found = []
+    for flipped in (False, True):
+        results = function(x := leaf(2, 2), flipped)
+        h, power, row, column, y = results[::-1] if flipped else results
+        found.append(torch.autograd.grad(power.sum(), [row, y, h], retain_graph=True))
+        y.mul_(3)
+        column.add_(x[0])
+        (row.square().sum() + y.sum() + h.sum()).backward()
+        found.append(x.grad)
+    return found
+
+
 def class_activation_map(compile):
     model, kept = nn.Sequential(nn.Conv2d(1, 2, 2), nn.ReLU(), nn.Flatten(), nn.Linear(8, 2)), []
     model[1].register_forward_hook(lambda module, inputs, output: kept.append(output))
@@ -216,6 +237,7 @@ def a_sparse_gradient_arrives(compile):
         hook_that_python_adds,
         hook_in_a_second_derivative,
         results_that_lead_to_others,
+        results_that_share_memory,
         class_activation_map,
         separate_heads,
         a_recurrent_layer,
@@ -275,6 +297,25 @@ def test_a_modules_backward_hook_is_not_dropped(convert):
     model[0].register_full_backward_hook(lambda module, inputs, outputs: (inputs[0] * 0,))
     with pytest.raises(jit.Error, match="0 has a backward hook"):
         convert(jit.script(model))
+
+
+def test_a_backward_hook_that_is_added_later_runs_or_is_refused():
+    loaded, seen = load_here(saved(jit.script(nn.Sequential(nn.ReLU())))[0]), []
+    loaded.register_full_backward_hook(lambda module, inputs, outputs: seen.append(module) or (inputs[0] * 5,))
+    jit.script(lambda x: loaded(x) * 2)(x := torch.ones(2, requires_grad=True)).sum().backward()
+    assert (x.grad.tolist(), seen) == ([10, 10], [loaded])
+    with pytest.raises(jit.Error, match="cannot be added"):
+        loaded[0].register_full_backward_hook(print)
+
+
+def test_a_history_is_not_lost_in_an_array(monkeypatch, recwarn):
+    def force(x):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(torch.linalg.eigvalsh(x).sum() + x.sum(), x)
+
+    monkeypatch.setenv("RUSHLIGHT_STRICT", "0")
+    with pytest.raises(jit.Error, match="not arrays"):
+        jit.script(force)(torch.eye(2).numpy())
 
 
 def test_a_parameters_hook_is_not_dropped():
