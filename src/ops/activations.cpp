@@ -25,12 +25,6 @@ void refuse_bools(std::string_view op, Input x) {
   if (x.dtype() == DType::Bool) refuse_dtype(op, x.dtype());
 }
 
-Tensor relu(Input x) {
-  refuse_bools("relu", x);
-  const Operand zero = 0;
-  return break_ties(maximum(x, zero), Prim::Max, x, zero, Tie::Second);
-}
-
 // The bounds take the tensor's dtype, and never promote it.
 Tensor hardtanh(Input x, Scalar low, Scalar high) {
   refuse_bools("hardtanh", x);
@@ -173,6 +167,12 @@ const Operators operators{
 };
 
 }  // namespace
+
+Tensor relu(Input x) {
+  refuse_bools("relu", x);
+  const Operand zero = 0;
+  return break_ties(maximum(x, zero), Prim::Max, x, zero, Tie::Second);
+}
 
 Tensor log_sigmoid(Input input) {
   return laid_out(real_function("log_sigmoid", input, [](Input x) { return minimum(x, 0) - log1p(exp(-abs(x))); }),

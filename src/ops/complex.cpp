@@ -47,7 +47,11 @@ Complex from_parts(const Tensor& re, const Tensor& im) {
 
 Complex polar(const Tensor& radius, const Tensor& angle) {
   check_parts("polar", radius, angle);
-  return {radius * unary(Prim::Cos, angle), radius * unary(Prim::Sin, angle)};
+  // PyTorch takes the radius's direction from the result, which has none at 0.
+  const Tensor length = with_gradient(clone(radius), radius, [](const Tensor& g, const Tensor& r) {
+    return g * where(eq(r, 0), 0, detached(r / abs(r)));
+  });
+  return {length * unary(Prim::Cos, angle), length * unary(Prim::Sin, angle)};
 }
 
 Tensor view_as_complex(const Tensor& x) {

@@ -75,9 +75,13 @@ Tensor magnitude(const Complex& z) {
 namespace {
 
 Tensor angle(const Complex& z) {
-  // At zero it has no gradient.
-  const Complex guarded = chosen(is_nonzero(z), z, {detached(z.re), detached(z.im)});
-  return binary(Prim::Atan2, guarded.im, guarded.re);
+  return with_gradient(binary(Prim::Atan2, z.im, z.re), {z.re, z.im},
+                       [](const Tensor& g, size_t input, std::span<const Tensor> parts) {
+                         // At zero it has no gradient.
+                         const Tensor length = magnitude({parts[0], parts[1]});
+                         const Tensor safe = where(eq(length, 0), 1, length);
+                         return g * ((input == 0 ? -parts[1] : parts[0]) / safe) / safe;
+                       });
 }
 
 Complex sign(const Complex& z) {
@@ -87,7 +91,9 @@ Complex sign(const Complex& z) {
 
 Complex exponential(const Complex& z) {
   const Tensor radius = exp(z.re);
-  return {radius * cos(z.im), where(is_infinite(radius) & eq(z.im, 0), 0, radius) * sin(z.im)};
+  // With no radius, even an undefined angle gives zero.
+  const Tensor turn = where(eq(z.re, -kRealInfinity), 0, z.im);
+  return {radius * cos(turn), where(is_infinite(radius) & eq(turn, 0), 0, radius) * sin(turn)};
 }
 
 Complex exponential_minus_one(const Complex& z) {

@@ -77,7 +77,11 @@ Tensor hurwitz_zeta(Input s, Input q) {
 
 Tensor zeta(const Operand& s, const Operand& q) {
   const DType dtype = floating_type(result_type(s, q));
-  return cast(hurwitz_zeta(promoted(s, DType::Float64), promoted(q, DType::Float64)), dtype);
+  const Tensor result = cast(hurwitz_zeta(promoted(s, DType::Float64), promoted(q, DType::Float64)), dtype);
+  return with_gradient(result, {s, q}, [](Input g, size_t input, std::span<const Tensor> at) {
+    if (input == 0) fail_as("NotImplementedError", "zeta has no derivative for its first argument");
+    return -g * at[0] * zeta(at[0] + 1, at[1]);
+  });
 }
 
 // Of a float64 tensor. The angle has the input's `precision`, as in PyTorch, since its rounding decides the result at
@@ -150,7 +154,8 @@ Tensor incomplete_gamma(Input a, Input x) {
   return record(result, {a, x}, [shape = Saved(a), place = Saved(x)](Input g, size_t input, Input) {
     if (input == 0) fail_as("NotImplementedError", "igamma has no derivative for its first argument");
     const Tensor at = promoted(place.get(), DType::Float64);
-    return (upper ? -g : g) * gamma_kernel(promoted(shape.get(), DType::Float64), at) / at;
+    const Tensor order = promoted(shape.get(), DType::Float64);
+    return (upper ? -g : g) * exp((order - 1) * log(at) - at - log_gamma(order));
   });
 }
 

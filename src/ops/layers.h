@@ -29,6 +29,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias);
 Tensor matmul(const Tensor& a, const Tensor& b);
 // On a tensor that is floating and widened already.
 Tensor softmax_along(const Tensor& x, int64_t axis, bool logarithmic);
+Tensor relu(const Tensor& x);
 Tensor log_sigmoid(const Tensor& input);
 Tensor gelu(const Tensor& input, const std::string& approximate);
 Tensor layer_norm(const Tensor& x, const Dims& shape, const Tensor& weight, const Tensor& bias, double eps);

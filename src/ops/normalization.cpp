@@ -64,7 +64,7 @@ Tensor channel_norm(Input input, Input given_weight, Input given_bias, Input run
     assign(running, reshape(old * (1 - momentum) + overall * momentum, running.sizes()));
   };
   const double count = static_cast<double>(x.numel()) / static_cast<double>(moments.mean.numel());
-  Tensor result = finish(affine(moments.standardized(eps), weight, bias));
+  Tensor result = finish(affine(moments.centred * (1 / sqrt(moments.variance + eps)), weight, bias));
   const GradModeScope untracked(false);
   if (mean) update(running_mean, mean, moments.mean);
   if (variance) update(running_variance, variance, moments.variance * (count / (count - 1)));

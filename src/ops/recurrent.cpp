@@ -55,7 +55,7 @@ Tensors step(Cell cell, Input fed, const Tensors& state, const Weights& weights)
     return {(state[0] - candidate) * keep + candidate};
   }
   const Tensor gates = fed + recalled;
-  if (cell != Cell::Lstm) return {cell == Cell::Tanh ? tanh(gates) : maximum(gates, 0)};
+  if (cell != Cell::Lstm) return {cell == Cell::Tanh ? tanh(gates) : relu(gates)};
   const Tensor memory = sigmoid(gate(gates, 1)) * state[1] + sigmoid(gate(gates, 0)) * tanh(gate(gates, 2));
   const Tensor output = sigmoid(gate(gates, 3)) * tanh(memory);
   return {weights.projection ? linear(output, weights.projection, {}) : output, memory};

@@ -103,7 +103,7 @@ Tensor encoder_layer(Input source, int64_t width, int64_t heads, Input weight, I
   });
   const Tensor result = residual(mixed, scale_2, shift_2, [&](Input x) {
     const Tensor hidden = linear(x, weight_1, bias_1);
-    return linear(use_gelu ? gelu(hidden, "none") : maximum(hidden, 0), weight_2, bias_2);
+    return linear(use_gelu ? gelu(hidden, "none") : relu(hidden), weight_2, bias_2);
   });
   return padding ? with_padding(laid_out(result, false), padding) : laid_out(result, false);
 }
