@@ -170,6 +170,8 @@ def is_constant(module: types.ModuleType, member: object) -> bool:
 
 def builtin_named(name: str) -> Any:
     """One of the types that the core has its own form of, or None."""
+    if name == "_LinAlgError":  # without PyTorch, nothing is one
+        return getattr(getattr(loaded_torch(), "_C", None), name, ())
     return getattr(builtins, name, None) or _COLLECTIONS.get(name) or getattr(loaded_torch(), name, None)
 
 

@@ -12,7 +12,7 @@ import numpy
 import torch
 from torch import nn
 
-from rushlight import _torch_autocast, _torch_autograd, _torch_modules
+from rushlight import _torch_autocast, _torch_autograd, _torch_modules, _torch_transformer
 from rushlight._library import NullContext
 
 DTYPE_CODES = {
@@ -117,6 +117,7 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     nn.modules.utils._triple: _repeater(3),
     nn.modules.utils._quadruple: _repeater(4),
     torch._assert: _assert,
+    nn.TransformerEncoder.forward: _torch_transformer.forward,
     # The fast path calls fused operators of PyTorch's, where we fuse the plain one ourselves.
     torch.backends.mha.get_fastpath_enabled: lambda: False,
 }

@@ -20,10 +20,18 @@ _plain_forward.__annotations__ = _FORWARD.__annotations__
 
 def is_inference(tensors: list[Tensor]) -> Tensor:
     """As a tensor, so that a trace holds with and without gradients."""
-    is_tracked = False
+    answer = True
     for tensor in tensors:
-        is_tracked = is_tracked or tensor.requires_grad
-    return torch.tensor(not (is_tracked and torch.is_grad_enabled()), device=tensors[0].device)
+        if tensor.requires_grad and torch.is_grad_enabled():
+            answer = False
+    return torch.tensor(answer, device=tensors[0].device)
+
+
+def _weights_of(layer: Any) -> list[Tensor]:
+    weights = [layer.self_attn.in_proj_weight, layer.self_attn.in_proj_bias]
+    for part in (layer.self_attn.out_proj, layer.norm1, layer.norm2, layer.linear1, layer.linear2):
+        weights += [part.weight, part.bias]
+    return weights
 
 
 def _may_drop(encoder: Any, src: Tensor) -> bool:
@@ -43,7 +51,7 @@ def encode(encoder: Any, src: Tensor, mask: Any, padding: Any, is_causal: Any, i
         raise AssertionError("only bool and floating types of src_key_padding_mask are supported")
     is_kept = padding == 0
     is_past_end = torch.arange(src.size(1), device=src.device) >= is_kept.sum(1, keepdim=True)
-    drops = infers([src, *encoder.layers[0].parameters()])
+    drops = infers([src, *_weights_of(encoder.layers[0])])
     if encoder.mask_check:
         drops = drops & (is_past_end != is_kept).all()
     padding = padding.masked_fill(drops, 0.0).masked_fill(drops & is_past_end, float("-inf"))

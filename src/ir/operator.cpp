@@ -8,6 +8,7 @@
 #include "graph/saving_scope.h"
 #include "ir/complex.h"
 #include "ir/complex_number.h"
+#include "ir/destinations.h"
 #include "ir/host.h"
 #include "ir/protocol.h"
 #include "ir/watcher.h"
@@ -92,6 +93,7 @@ std::vector<std::string> spellings_of(const std::string& name, Dialect dialect) 
     }
     if (dialect.archive_version > 0) spellings.push_back("script" + bare);
   }
+  if (dialect.function) spellings.push_back("function" + name.substr(name.find("::")));
   spellings.push_back(name);
   return spellings;
 }
@@ -212,17 +214,6 @@ void refuse_lost_gradient(const Value& result, const std::vector<Tensor>& tracke
       std::ranges::none_of(arguments.values, is_argument)) {
     refuse_derivative(result.as_any_tensor(), tracked, schema_name(schema));
   }
-}
-
-void store_result(Symbol op, const Tensor& target, const Tensor& result) {
-  if (outline_of(result).sizes() != outline_of(target).sizes()) {
-    fail("{}: a result of shape {} does not fit the tensor of shape {} that it is written to", op,
-         outline_of(result).sizes(), outline_of(target).sizes());
-  }
-  if (category_of(dtype_of(result)) > category_of(dtype_of(target))) {
-    fail("{}: result type {} can't be cast to the desired output type {}", op, dtype_of(result), dtype_of(target));
-  }
-  if (result.impl() != target.impl()) assign_any(target, result);
 }
 
 // A container or an object may hold a foreign tensor with no help.
@@ -406,16 +397,21 @@ std::optional<Value> Operator::call_derived(Arguments arguments) const {
     Value target = std::move(*value);
     values.erase(value);
     keywords.erase(keywords.begin() + place);
-    Value result = call_inner({values, keywords});
-    if (target.is_none()) return result;
+    if (target.is_none()) return call_inner({values, keywords});
+    static const Symbol dtype_keyword("dtype");
+    if (target.is_tensor() && takes_dtype_from_out(name_) && std::ranges::count(keywords, dtype_keyword) == 0) {
+      values.emplace_back(dtype_of(target.as_any_tensor()));
+      keywords.push_back(dtype_keyword);
+    }
+    const Value result = call_inner({values, keywords});
     const std::vector<Value> targets = target.is_sequence() ? target.items() : std::vector{target};
     const std::vector<Value> results = result.is_sequence() ? result.items() : std::vector{result};
     if (targets.size() != results.size()) fail_as(kTypeError, "{}: out must hold {} tensors", name_, results.size());
     for (size_t i = 0; i < targets.size(); ++i) {
-      const Dims shape = outline_of(results[i].as_any_tensor()).sizes();
-      if (outline_of(targets[i].as_any_tensor()).sizes() != shape) {
-        fail_as(kUnsupported, "{}: out cannot be resized; give it shape {}", name_, shape);
-      }
+      check_sources(name_, targets[i].as_any_tensor(), values);
+      prepare_out(name_, targets[i].as_any_tensor(), results[i].as_any_tensor());
+    }
+    for (size_t i = 0; i < targets.size(); ++i) {
       store_result(name_, targets[i].as_any_tensor(), results[i].as_any_tensor());
     }
     return target;
@@ -425,6 +421,7 @@ std::optional<Value> Operator::call_derived(Arguments arguments) const {
   Value result = in_place_of_->call_inner(arguments);
   // For a number or a string, `+=` is `+`.
   if (!target.is_tensor()) return result;
+  check_sources(name_, target.as_any_tensor(), arguments.values.subspan(1));
   store_result(name_, target.as_any_tensor(), result.as_any_tensor());
   return target;
 }

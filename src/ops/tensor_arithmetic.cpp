@@ -72,7 +72,7 @@ Tensor overshoots(const Tensor& rest, const Tensor& divisor) { return ne(rest, 0
 
 Tensor true_divide(const Operand& a, const Operand& b) { return a / b; }
 
-// Python's `/`, for which PyTorch multiplies by the reciprocal. torch.div does not, and is `divide` to us.
+// Python's `/`, for which PyTorch multiplies by the reciprocal. torch.div does not.
 Tensor divide_number(const Operand& a, const Operand& b) { return 1 / b * a; }
 
 Tensor trunc_divide(const Operand& a, const Operand& b) {
@@ -189,6 +189,7 @@ const Operators operators{
     {"div(Scalar self, Tensor other, *, str? rounding_mode) -> Tensor", divide},
     {"div(Scalar self, Scalar other, *, str? rounding_mode) -> Tensor", divide},
     {"divide(Operand self, Operand other, *, str? rounding_mode=None) -> Tensor", divide},
+    {"function::div(Scalar self, Tensor other) -> Tensor", true_divide},
     {"script3::div(Tensor self, Operand other) -> Tensor", legacy_divide},
     {"script3::div(Tensor self, Operand other, *, Tensor out) -> Tensor", legacy_divide_into, kImpure},
     {"true_divide(Operand self, Operand other) -> Tensor", true_divide},

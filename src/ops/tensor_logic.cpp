@@ -61,7 +61,17 @@ void assert_lazily(const Tensor& x, const std::string& message) {
   raise_where(eq(x, 0), number(0), kRuntimeError, [message](int64_t /*witness*/) { return message; });
 }
 
+// `2 == x` is x's own method with the operands exchanged. PyTorch's functions have no such form.
+Tensor refuse_number_first() { fail_as(kTypeError, "the first argument of a comparison function must be a tensor"); }
+
 const Operators operators{
+    {"function::eq(Scalar self, Tensor other) -> Tensor", refuse_number_first},
+    {"function::ne(Scalar self, Tensor other) -> Tensor", refuse_number_first},
+    {"function::lt(Scalar self, Tensor other) -> Tensor", refuse_number_first},
+    {"function::le(Scalar self, Tensor other) -> Tensor", refuse_number_first},
+    {"function::gt(Scalar self, Tensor other) -> Tensor", refuse_number_first},
+    {"function::ge(Scalar self, Tensor other) -> Tensor", refuse_number_first},
+
     {"eq(Tensor self, Operand other) -> Tensor", primitive<Prim::Eq>},
     {"eq(Scalar self, Tensor other) -> Tensor", primitive<Prim::Eq>},
     {"ne(Tensor self, Operand other) -> Tensor", primitive<Prim::Ne>},

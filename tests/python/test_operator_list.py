@@ -26,7 +26,7 @@ def sections():
     names = collections.defaultdict(set)
     for qualified in _native.tensor_operators():
         package, name = qualified.split("::")
-        if package in ("aten", "method"):
+        if package in ("aten", "method", "function"):
             names[FUNCTIONS].add(name)
         elif package in ("attribute", "assign"):
             names[ATTRIBUTES].add(name)

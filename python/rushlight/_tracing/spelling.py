@@ -66,6 +66,8 @@ def node_for(
         return tracer.add(
             Kind.OPERATOR, target, add(Kind.OPERATOR, "aten::tensor", args[0]), *inputs, keywords=keywords
         )
+    if target == "aten::div" and args and not isinstance(args[0], torch.Tensor):
+        target = "aten::divide"  # the other is `/`, which multiplies a number by the reciprocal
     if is_method:
         return add(Kind.METHOD, target.removeprefix("aten::"), *args, **kwargs)
     return add(Kind.OPERATOR, target, *args, **kwargs)
