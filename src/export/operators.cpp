@@ -65,8 +65,9 @@ Value spelled_out(const Operator& op) {
   const std::string& name = op.name().text();
   const size_t colons = name.find("::");
   const std::string member = name.substr(colons + 2);
-  const Value method = op.dialect().method ? prelude_function("method_" + member) : Value();
-  return method.is_none() ? prelude_function(name.substr(0, colons) + "_" + member) : method;
+  const std::string form = op.dialect().method ? "method_" : op.dialect().function ? "function_" : "";
+  const Value own = form.empty() ? Value() : prelude_function(form + member);
+  return own.is_none() ? prelude_function(name.substr(0, colons) + "_" + member) : own;
 }
 
 }  // namespace

@@ -99,12 +99,22 @@ def test_a_residual_and_its_layer_norm_are_one_kernel():
 
 def test_a_number_over_a_tensor_rounds_as_in_pytorch():
     def quotients(x):
-        return 320.0 / x, 7 / x, torch.div(320.0, x), torch.true_divide(0.1, x), torch.divide(7, x)
+        return 320.0 / x, 7 / x, torch.true_divide(0.1, x), torch.divide(7, x)
 
     for dtype in (torch.float32, torch.float64, torch.float16, torch.int64):
         x = torch.arange(200, 300).to(dtype)
         for compiled in every_route(quotients, x):
             assert_close(compiled(x), quotients(x), rtol=0, atol=0)
+
+
+def test_torch_div_of_a_number_does_not_take_the_reciprocal():
+    def quotient(x):
+        return torch.div(320.0, x)
+
+    x = torch.arange(200.0, 300.0)
+    in_torch = torch.jit.load(io.BytesIO(jit.script(quotient).save_to_buffer()))
+    for compiled in (*both_ways(quotient), jit.trace(quotient, (x,)), in_torch):
+        assert torch.equal(compiled(x), quotient(x))
 
 
 def test_a_comparison_function_wants_a_tensor_first():

@@ -76,6 +76,10 @@ def aten_true_divide(a, b, **options):
     return ops.raw.div(wrapped(a, b), b, **options)
 
 
+def function_div(a, b, **options):
+    return aten_divide(a, b, **options) if is_tensor(b) else aten_div(a, b, **options)
+
+
 def aten_div(a, b, **options):
     if is_tensor(a):
         return ops.raw.div(a, b, **options)
