@@ -220,6 +220,8 @@ class TracedState final : public Object, public Watcher::Asker {
         // Freezing and saving read globals outside any call.
         return border.entry ? border.to_value(owner.attr("live_functions")[index]) : Value();
       }
+      // Compiled code that calls the trace may have just changed the state.
+      if (border.has_deferred()) border.settle();
       const auto broken = std::ranges::find_if(checks_, [](Check& check) { return !check.holds(); });
       if (broken != checks_.end()) fail("{}", python_text(owner.attr("complaint")(broken - checks_.begin())));
       return Value();

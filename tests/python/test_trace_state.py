@@ -78,6 +78,7 @@ class Derived(Base):
     def apply(self, x): return super().apply(x) + super().GAIN
 
 config, thing, space = Outer(Inner()), Derived(), types.SimpleNamespace(scale=2.0, other=0)
+dotted = type('Dotted', (dict,), {'__getattr__': dict.get})(a=2.0)
 configs = [Inner(), Inner()]
 
 def helper(x, factors=[2.0]): return x * SCALE * factors[0]
@@ -121,6 +122,10 @@ READ = [
     ("thing.apply(x)", "Base.GAIN = 5.0"),
     ("thing.apply(x)", "thing.__class__ = Base"),
     ("x * thing.hidden", "thing._hidden = 5.0"),
+    ("x * dotted.a", "dotted['a'] = 5.0"),
+    ("x * memoryview(array)[0]", "array[0] = 5"),
+    ("x * torch.backends.mkldnn.enabled", "patch.setattr(torch.backends.mkldnn, 'enabled', False)"),
+    ("x * path.exists()", "path.unlink()"),
     ("x * thing.a", "table['a'] = 5.0"),
     ("x * config.inner.scale", "config.inner.scale = 5.0"),
     ("x * config.inner.scale", "config.inner = Inner(5.0)"),
@@ -203,6 +208,7 @@ UNREAD = [
     ("return x * items[0] * table['a'] * table.get('a')", "items[1] = table['b'] = table['c'] = 5; items.append(0)"),
     ("return x * len(items) * ('a' in table) * ('a' in tags)", "items[0] = table['a'] = 5; tags.add('c')"),
     ("return x * nested['a'][0]['b']", "nested['z'] = nested['a'][0]['c'] = 5"),
+    ("return x * dict(nested, more=1)['z'] * len(nested['a'] + [0])", "nested['a'][0]['c'] = 5"),
     ("return x * float(matrix[1, 2]) * matrix.shape[0]", "matrix[0] = 5"),
     ("return x * sum(items)", "items = list(items)"),
     ("return x * int(os.environ['TRACED_LEVEL'])", "patch.setenv('TRACED_GAIN', '5')"),
@@ -210,6 +216,11 @@ UNREAD = [
     ("logger.warning('%s', describe())\n    return x", "OTHER = nested['z'] = space.other = 5"),
     ("logger.info(f'{config}')\n    return x", "config.other = 5; patch.setattr(logger, 'disabled', True)"),
     ("if VERBOSE:\n        print(OTHER)\n    return x", "VERBOSE = True"),
+    (
+        "text = f'{OTHER}'\n    for key in table:\n        logger.debug(text + key)\n    return x",
+        "OTHER = table['c'] = 5",
+    ),
+    ("count()\n    if CALLS % 2:\n        logger.info(CALLS)\n    return x", "CALLS = 9"),
     ("count()\n    log.append(0)\n    counts['a'] += 1\n    space.other += 1\n    return x", "CALLS = 9; log.clear()"),
     ("space.other = 3\n    return x * space.other", "space.other = 5"),
     ("log.append(x * 2)\n    return log.pop()", "log.append(0)"),
@@ -529,6 +540,43 @@ def test_results_keep_their_classes():
         parts = (result, result["more"], *result["more"].values())
         assert [*map(type, parts)] == [Output, collections.OrderedDict, Row, torch.Size]
     assert_same(load_here(saved(traced)[0])(X), function(X))
+
+
+def test_what_only_seems_to_serve_logging_is_guarded():
+    state = types.SimpleNamespace(a=1, b=1, c=1, d=False)
+
+    def function(x):
+        y, gain = x.clone(), state.a
+        print(gain, y.add_(state.b))
+        for count in range(state.c + 1):
+            print(count)
+        if state.d:
+            print("doubling")
+            y = y * 2
+        return y * gain * count
+
+    traced = jit.trace(function, X)
+    for name, value in dict(vars(state)).items():
+        setattr(state, name, 5)
+        with pytest.raises(RuntimeError, match=GUARD):
+            traced(X)
+        setattr(state, name, value)
+    assert_same(traced(X), function(X))
+
+
+def test_the_attributes_of_an_argument_are_guarded():
+    def scale(x):
+        return x * getattr(x, "gain", 1.0)
+
+    two, three = X.clone(), X.clone()
+    two.gain, three.gain = 2.0, 3.0
+    for example in (X, two):
+        traced, compiled = jit.trace(scale, example), jit.compile(scale)
+        assert_same([traced(example) for _ in range(6)], [scale(example)] * 6)
+        with pytest.raises(RuntimeError, match=GUARD):
+            traced(three)
+        assert_same([compiled(x) for x in (example, three, X)], [scale(x) for x in (example, three, X)])
+    assert_same(load_in_torch(saved(jit.trace(scale, X))[0])(X), X)
 
 
 def test_what_another_thread_reads_is_assumed():

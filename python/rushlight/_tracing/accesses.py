@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextvars
 import functools
 import io
@@ -9,9 +10,11 @@ import operator
 import os
 import pickle
 import re
+import stat
 import time
 import types
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy
@@ -43,8 +46,10 @@ _AS_METHODS: dict[int, str] = {
     }.items()
     for function in functions
 }
-_READ_NOTHING = frozenset(map(id, (isinstance, issubclass, type, id, callable, super, vars, print, functools.partial)))
+_READ_NOTHING = frozenset(map(id, (isinstance, issubclass, type, id, callable, super, vars, print)))
+_READ_NOTHING |= {id(functools.partial), id(weakref.ref)}
 _ITERATE = frozenset(map(id, (list, tuple, set, frozenset, enumerate, zip, reversed)))
+_MAKE_MAPPINGS = frozenset(map(id, (dict, collections.OrderedDict, collections.defaultdict)))
 _READ_ATTRIBUTES = frozenset(map(id, (pickle.dumps, pickle.dump)))
 _SHARE_MEMORY = frozenset(map(id, (torch.from_numpy, torch.as_tensor, torch.asarray)))
 _CLOCK_NAMES = [name + unit for name in ("time", "monotonic", "perf_counter", "process_time") for unit in ("", "_ns")]
@@ -153,8 +158,24 @@ class Accesses:
     def compute(self, step: Step, *operands: Any) -> None:
         self._lookups.contents(*operands)
 
+    def combine(self, step: Step, *operands: Any) -> None:
+        """Joining or repeating containers does not look inside their items."""
+        if all(type(operand) in (list, tuple, dict, int) for operand in operands):
+            self._copy_from(operands)
+        else:
+            self._lookups.contents(*operands)
+
+    def _copy_from(self, sources: Iterable[Any]) -> None:
+        for source in sources:
+            self._lookups.items(source)
+            if is_a(source, Iterator):
+                self._reads.advance(source)
+
     def compute_in_place(self, step: Step, target: Any, other: Any) -> None:
-        self._lookups.contents(other)
+        if is_a(target, (list, dict)):
+            self._copy_from([other])
+        else:
+            self._lookups.contents(other)
         if is_a(target, CONTAINERS):
             self._reads.rearrange(target)
 
@@ -185,7 +206,11 @@ class Accesses:
             self._method(_AS_METHODS[id(callee)], args[0], args[1:])
         elif is_a(callee, _UNBOUND) and args:
             self._method(callee.__name__, args[0], args[1:])
-        elif is_a(callee, _BOUND) and not is_a(callee.__self__, (types.ModuleType, types.NoneType)):
+        elif (
+            is_a(callee, _BOUND)
+            and not is_a(callee.__self__, (types.ModuleType, types.NoneType))
+            and not self._is_setting_getter(callee)
+        ):
             self._method(callee.__name__, callee.__self__, args)
         elif id(callee) in _ITERATE:
             for argument in args:
@@ -195,8 +220,15 @@ class Accesses:
             self._reads.shared_array = None if self._reads.is_for_output else args[0]
         elif id(callee) in _CLOCKS:
             self._read_clock()
+        elif callee is os.stat or callee is os.listdir:
+            self._ask_about_path(args, _kind_of if callee is os.stat else os.listdir)
+        elif not args and self._is_setting_getter(callee):
+            self._reads.part(callee, Question.CALL, (cls.__call__,), f"`{callee.__name__}()`", None, optional=True)
         elif callee is open:
             self._open(args)
+        elif id(callee) in _MAKE_MAPPINGS:
+            self._copy_from(args)
+            self._copy_from(pair for pairs in args[:1] if type(pairs) in (list, tuple) for pair in pairs)
         elif cls is _CACHED:
             self._cached(callee, args, has_keywords)
         elif id(callee) not in _READ_NOTHING and not self._runs_python(callee):
@@ -219,8 +251,20 @@ class Accesses:
 
     def _open(self, args: list[Any]) -> None:
         writes = any(type(mode) is str and re.fullmatch("[bt]?[wax][bt+]*", mode) for mode in args[1:])
-        if args and is_a(args[0], (str, bytes, os.PathLike)) and not writes:
-            self._reads.later(os.fspath(args[0]), (_stamp_of,), f"the file {os.fsdecode(args[0])}")
+        if not writes:
+            self._ask_about_path(args, _stamp_of)
+
+    def _ask_about_path(self, args: list[Any], question: Callable[[Any], Any]) -> None:
+        if args and is_a(args[0], (str, bytes, os.PathLike)):
+            self._reads.later(os.fspath(args[0]), (question,), f"the file {os.fsdecode(args[0])}")
+
+    def _is_setting_getter(self, callee: Any) -> bool:
+        """Such as torch.get_num_threads, or what is behind torch.backends. A layer's own questions change no result."""
+        if type(callee) is not types.BuiltinFunctionType or not str(callee.__module__).startswith("torch"):
+            return False
+        asker = str(next(sites.frames()).f_globals.get("__name__"))
+        is_asked = not self._reads.is_by_library or asker == "torch" or asker.startswith("torch.backends")
+        return is_asked and callee.__name__.lstrip("_").startswith(("get_", "is_"))
 
     def _consume(self, callee: Any, args: list[Any]) -> None:
         """For a function in C that may read all of any container that it is given."""
@@ -291,6 +335,9 @@ class Accesses:
             reads.clear(container)
         elif name == "pop" and not args and reads.history(container).appended:
             reads.history(container).appended -= 1
+        elif name == "extend" and is_a(container, list):
+            self._copy_from(args)
+            reads.rearrange(container)
         elif name in _ADD or name in _READ_AND_CHANGE:
             self._consume(None, args + [container] * (name in _READ_AND_CHANGE))
             reads.rearrange(container)
@@ -301,6 +348,10 @@ class Accesses:
 
 def _applied(function: Any, args: tuple[Any, ...]) -> Any:
     return function(*args)
+
+
+def _kind_of(path: str | bytes) -> int:
+    return stat.S_IFMT(os.stat(path).st_mode)
 
 
 def _stamp_of(path: str | bytes) -> tuple[int, ...]:

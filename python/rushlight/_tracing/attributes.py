@@ -18,7 +18,7 @@ _LONGEST_SETTING = 16
 
 
 def _is_data(value: Any) -> bool:
-    return all(isinstance(part, (torch.Tensor, tuple, list, dict, *SCALARS)) for part in structures.walk(value))
+    return all(isinstance(part, (torch.Tensor, tuple, list, dict, *SCALARS)) for part in structures.objects_in(value))
 
 
 def is_setting_or_state(name: str, value: Any) -> bool:
@@ -30,7 +30,7 @@ def _is_setting(value: Any, by_library: bool) -> bool:
     """Whether to guard it in the graph, which is saved. The other settings of torch's layers describe their weights."""
     if by_library:
         return type(value) in (bool, float, type(None))
-    if type(value) in (tuple, list) and len(value) <= _LONGEST_SETTING:
+    if type(value) is tuple and len(value) <= _LONGEST_SETTING:
         return {*map(type, value)} in ({int}, {str})
     return isinstance(value, SCALARS)
 
@@ -134,7 +134,7 @@ class Attributes:
             return self._values[key][1]
         if self._initial.get(key, _MISSING) is not value or key in tracer.effects.stored:
             return value  # the program has put it there by a way of its own
-        if any(map(tracer.is_traced, structures.walk(value))) and id(module) not in self._paths:
+        if any(map(tracer.is_traced, structures.objects_in(value))) and id(module) not in self._paths:
             return value
         if tracer.reads.is_for_output and not structures.tensors_in(value):
             return value

@@ -71,7 +71,7 @@ def _action_of(instruction: dis.Instruction) -> tuple[str, int] | None:
     if name.startswith("POP_JUMP") and name.endswith(("TRUE", "FALSE")):
         return "measure", 1
     if _is_arithmetic(instruction):
-        return "compute_in_place" if name.startswith("INPLACE_") or "=" in instruction.argrepr else "compute", 2
+        return "compute_in_place" if name.startswith("INPLACE_") or "=" in instruction.argrepr else "combine", 2
     return ("load_item", 2) if name == "BINARY_OP" else None
 
 

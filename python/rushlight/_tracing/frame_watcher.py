@@ -7,7 +7,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from rushlight import _native
-from rushlight._tracing import bytecode, current, sites
+from rushlight._tracing import bytecode, current, output_lines, sites
 from rushlight._tracing.accesses import Accesses
 from rushlight._tracing.reads import ATOMS, Reads
 
@@ -26,6 +26,7 @@ class _Code(NamedTuple):
     is_muted: bool = False
     is_library: bool = False
     output_lines: frozenset[int] = frozenset()
+    is_lenient: bool = False
 
 
 def _is_finalizer(code: CodeType, modules: set[str]) -> bool:
@@ -42,8 +43,10 @@ def _describe(frame: FrameType) -> _Code:
     if names & _SKIPPED:
         return _Code(code, {})
     if sites.is_library(frame):
-        return _Code(code, bytecode.steps_of(code), is_library=True)
-    return _Code(code, bytecode.steps_of(code), output_lines=sites.output_lines(code))
+        return _Code(
+            code, bytecode.steps_of(code), is_library=True, is_lenient="unittest" in names
+        )  # a mock counts its calls
+    return _Code(code, bytecode.steps_of(code), output_lines=output_lines.output_lines(code))
 
 
 class FrameWatcher:
@@ -84,7 +87,7 @@ class FrameWatcher:
         if frame is self._muted:
             self._muted = None
         elif self._muted is None and (code := self._codes.get(id(frame.f_code))) and code.steps:
-            self._reads.is_for_output = False
+            self._reads.is_for_output = self._reads.is_lenient = False
             if self._for_output and self._for_output[-1][0] is frame:
                 self._reads.forget_since(self._for_output.pop()[1])
 
@@ -97,6 +100,7 @@ class FrameWatcher:
             self._reads.is_for_output = False
             return
         self._reads.stand_at(frame, code.is_library, frame.f_lineno in code.output_lines)
+        self._reads.is_lenient = code.is_lenient
         operands = _native.top_of_stack(frame, step.operands, step.depth)
         if step.operands and ATOMS.issuperset(map(type, operands)):
             return

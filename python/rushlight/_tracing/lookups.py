@@ -12,7 +12,7 @@ import gc
 import threading
 import types
 import weakref
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy
@@ -30,6 +30,7 @@ _TABLES = ("_parameters", "_buffers", "_modules")
 _KEY_VIEWS: tuple[type, ...] = (type({}.keys()), type(collections.OrderedDict().keys()))
 _VIEWS: tuple[type, ...] = (*_KEY_VIEWS, type({}.values()), type({}.items()), types.MappingProxyType)
 _BOUND_BUILTINS = (types.BuiltinMethodType, types.MethodWrapperType)
+_METHODS_IN_C = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _ARRAY_PROPERTIES = frozenset({"shape", "ndim", "size", "dtype", "itemsize", "nbytes"})
 _FIXED_PROPERTIES = frozenset({"__class__", "__dict__", "__weakref__"})
 
@@ -44,9 +45,11 @@ def _can_change(cls: type) -> bool:
 
 
 def _behind(value: Any) -> Any:
-    """The object that a view of a dict, or a weak proxy, stands for."""
+    """The object that a view or a weak proxy stands for."""
     if is_a(value, weakref.ProxyTypes):
         return getattr(getattr(value, "__repr__", None), "__self__", None)
+    if type(value) is memoryview:
+        return value.obj
     while is_a(value, _VIEWS):
         value = gc.get_referents(value)[0]
     return value
@@ -66,7 +69,8 @@ def _is_hashable(key: Any) -> bool:
 
 
 class Lookups:
-    def __init__(self, reads: Reads) -> None:
+    def __init__(self, reads: Reads, on_tensor_attribute: Callable[[Any, str], None]) -> None:
+        self._on_tensor_attribute = on_tensor_attribute
         self._reads = reads
         self._tables: dict[int, dict[str, Any]] = {}  # modules' parameters, buffers and submodules
 
@@ -122,8 +126,11 @@ class Lookups:
             return MISSING
         found = self.member(cls.__mro__, name)
         subject = f"`{owner.__name__ if cls is types.ModuleType else cls.__name__}.{name}`"
-        if is_a(owner, torch.Tensor) and found is not MISSING and name not in (own_attributes(owner) or ()):
-            return MISSING
+        if is_a(owner, torch.Tensor):
+            if found is not MISSING and name not in (own_attributes(owner) or ()):
+                return MISSING
+            with torch._C.DisableTorchFunction():
+                self._on_tensor_attribute(owner, name)
         if is_a(owner, numpy.ndarray) and name not in _ARRAY_PROPERTIES and found is not MISSING:
             reads.whole(owner)
         elif is_a(owner, threading.local):
@@ -140,6 +147,8 @@ class Lookups:
                 reads.item(own, name, subject)
             found = dict.get(own, name, found)
             self.function(found)
+        if found is MISSING and is_a(owner, dict) and is_a(getattr(cls, "__getattr__", None), _METHODS_IN_C):
+            self.item(owner, name)  # __getattr__ = dict.get
         return found
 
     def _own(self, owner: Any) -> dict[str, Any] | None:
@@ -183,7 +192,11 @@ class Lookups:
             self._reads.write(self.namespace_of(owner), name, is_update)
             return
         found = next((base.__dict__[name] for base in cls.__mro__ if name in base.__dict__), None)
-        if is_a(found, types.MemberDescriptorType) or is_a(owner, threading.local):
+        if (
+            (is_a(owner, dict) and cls.__setattr__ is vars(dict)["__setitem__"])
+            or is_a(found, types.MemberDescriptorType)
+            or is_a(owner, threading.local)
+        ):
             self._reads.write(owner, name, is_update)
         elif not hasattr(type(found), "__set__") and (own := own_attributes(owner)) is not None:
             self._reads.write(own, name, is_update)
@@ -213,6 +226,9 @@ class Lookups:
             self._reads.item(table, key, f"a module's `{key}`")
 
     def item(self, container: Any, key: Any) -> None:
+        if type(container) is memoryview:
+            self.items(container)
+            return
         container, reads = _behind(container), self._reads
         if not is_a(container, CONTAINERS) or is_a(container, set):
             self.contents(key)  # such as the list in x[[0, 2]]

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from rushlight import _marks
 from rushlight._tracing import numbers, structures
 from rushlight._tracing.reads import History
 from rushlight._tracing.state_guard import MISSING, Question, answer
@@ -69,5 +70,5 @@ def repeat_outside_stores(tracer: Tracer, recorded: list[Any]) -> None:
         for store, value in zip(setters, values, strict=True):
             store(value)
 
-    if stores:
-        tracer.live_call(storing_results, [tracer.whole_node(value) for _, value in stores], tracer.constant(None))
+    if values := [tracer.whole_node(value) for _, value in stores]:
+        tracer.live_call(_marks.ignore(storing_results), values, tracer.constant(None))

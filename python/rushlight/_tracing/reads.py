@@ -62,7 +62,7 @@ class Reads:
     def __init__(self, count_effects: Callable[[], int]) -> None:
         self.is_for_output = False
         self.is_by_library = False
-        self.is_guessing = False  # what code that cannot be watched may read
+        self.is_lenient = False  # whether what is read now is dropped if the run itself changes it
         self.clock_site: sites.Site | None = None
         self.shared_array: Any = None  # one that is about to become a tensor
         self._count_effects = count_effects
@@ -116,7 +116,7 @@ class Reads:
 
     def _use(self, history: History, read: _Read, optional: bool = False) -> None:
         # A library's counters and lazily made globals are its own business.
-        read.is_optional &= optional or self.is_guessing or (self.is_by_library and id(history.owner) in self._lasting)
+        read.is_optional &= optional or self.is_lenient or (self.is_by_library and id(history.owner) in self._lasting)
         read.uses += 1
         read.place = self._place
         if self._open_marks:

@@ -48,7 +48,7 @@ def attributes_of(module: Any) -> dict[str, Any]:
 
 def containers_in(value: Any) -> Iterator[Any]:
     """What can be changed in a nested value, down to the attributes of any object in it."""
-    for part in structures.walk(value):
+    for part in structures.objects_in(value):
         if isinstance(part, (list, dict, set)) or structures.is_record(part):
             yield part
         elif not isinstance(part, (torch.Tensor, types.ModuleType)) and not callable(part):
@@ -67,7 +67,7 @@ class Snapshot:
 
     def keep(self, value: Any, tensors: bool = True) -> None:
         """Keeps what is in a nested value, or in a module and its submodules. What is kept already stays."""
-        for part in structures.walk(value):
+        for part in structures.objects_in(value):
             if isinstance(part, nn.Parameter) and not self.keeps_parameters:
                 continue
             if isinstance(part, torch.Tensor):
@@ -149,6 +149,7 @@ def copied(value: Any) -> Any:
         if id(leaf) not in copies:
             twin = copy.deepcopy(leaf.detach(), memo).requires_grad_(leaf.requires_grad)
             copies[id(leaf)] = twin if leaf.is_leaf else twin.clone()
+            vars(copies[id(leaf)]).update(vars(leaf))
         return copies[id(leaf)]
 
     return structures.mapped(copy_leaf, value, copying=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import copy
 import dataclasses
+import operator
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -26,6 +27,8 @@ def is_record(value: object) -> bool:
 def parts_of(value: Any) -> dict[Any, Any] | None:
     """Each part by its index, key or name. None for a leaf."""
     cls = type(value)
+    if cls in _NAMES or cls is torch.Tensor:
+        return None
     if issubclass(cls, (tuple, list)):
         return dict(enumerate(value))
     if issubclass(cls, dict):
@@ -72,7 +75,7 @@ def rebuilt(value: Any, parts: dict[Any, Any]) -> Any:
 
 
 def same_parts(a: dict[Any, Any], b: dict[Any, Any]) -> bool:
-    return list(a) == list(b) and all(a[key] is b[key] for key in a)
+    return list(a) == list(b) and all(map(operator.is_, a.values(), b.values()))
 
 
 def mapped(change: Callable[[Any], Any], value: Any, copying: bool = False) -> Any:
@@ -98,8 +101,24 @@ def walk(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
             yield from walk(part, seen)
 
 
+def objects_in(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
+    """As `walk`, without the numbers, strings and the like, of which a table may have millions."""
+    seen = set() if seen is None else seen
+    if type(value) in _NAMES or id(value) in seen:
+        return
+    yield value
+    if type(value) in (list, dict) and _NAMES.keys() >= set(
+        map(type, value.values() if type(value) is dict else value)
+    ):
+        return
+    if (parts := parts_of(value)) is not None:
+        seen.add(id(value))
+        for part in parts.values():
+            yield from objects_in(part, seen)
+
+
 def tensors_in(value: Any) -> list[Any]:
-    return [part for part in walk(value) if isinstance(part, torch.Tensor)]
+    return [part for part in objects_in(value) if isinstance(part, torch.Tensor)]
 
 
 def annotation_of(value: Any) -> str:

@@ -36,7 +36,7 @@ def assume_reachable(work: list[Any], reads: Reads, lookups: Lookups, assume_ten
     names: set[str] = set()
     reached: dict[int, Any] = {}
     known = None
-    reads.is_guessing = True
+    reads.is_lenient = True
     while known != len(names):
         known, pending, reached = len(names), list(work), {}
         while pending:
@@ -53,7 +53,7 @@ def assume_reachable(work: list[Any], reads: Reads, lookups: Lookups, assume_ten
             if not is_a(value, torch.Tensor):
                 pending += lookups.items(value)
                 pending += [lookups.any_attribute(value, name) for name in (*names, "__call__", "forward", "run")]
-    reads.is_guessing = False
+    reads.is_lenient = False
     for value in reached.values():
         if is_a(value, torch.Tensor):
             assume_tensor(value)

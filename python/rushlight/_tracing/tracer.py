@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import math
 import sys
@@ -85,7 +86,7 @@ class Tracer:
         self.token = Token()
         self.changes = 0  # how often it has written to a tensor or a module, or may have
         self.reads = Reads(lambda: self.changes)
-        self.lookups = Lookups(self.reads)
+        self.lookups = Lookups(self.reads, self._guard_attribute)
         self.shared_arrays: list[tuple[Any, Any, Node]] = []  # each with its tensor, and the constant that copies it
         self.nodes: list[Node] = []
         self.scope = ""
@@ -188,6 +189,23 @@ class Tracer:
     def guard_length(self, node: Node, length: int) -> None:
         self.guard_equal(self.add(Kind.OPERATOR, "aten::len", node, is_query=True), length)
 
+    def _guard_attribute(self, tensor: Any, name: str) -> None:
+        """For one that a user may have given to a tensor."""
+        original, node = self.original(tensor), self.known_node(tensor)
+        if original is tensor or node is None or self.reads.is_for_output:
+            return
+        if (0, "") not in node.roots:
+            self.lookups.attribute(original, name)
+        elif name in vars(original):
+            if type(vars(original)[name]) not in SCALARS:
+                self.refuse(f"it reads `{node.text()}.{name}`, which could change unseen")
+            self.guard(self.query("prim::hasattr", node, self.constant(name)))
+            self._bind_leaf(vars(original)[name], self.part(node, name, attribute=True), follow=False)
+        elif name not in vars(tensor) and not self.reads.is_by_library and not name.startswith("__"):
+            # TorchScript cannot ask.
+            has_it = self.live_call(hasattr, [node, self.constant(name)], self.constant(False))
+            self.guard(has_it, False, f"`{node.text()}` has no attribute {name}")
+
     # From values to nodes
 
     def known_node(self, tensor: Any) -> Node | None:
@@ -242,11 +260,13 @@ class Tracer:
         node = self.construct(value, items)
         if node.kind is Kind.CALL or type(value) in (tuple, list, dict, slice):
             return node
-        return self.live_call(_rebuilder(value), items, node)
+        if type(value) is torch.Size or (type(value) is collections.OrderedDict and not vars(value)):
+            return self.live_call(type(value), [node], node)  # the core has these
+        return self.live_call(_marks.ignore(_rebuilder(value)), items, node)
 
     def live_call(self, function: Any, inputs: list[Node], otherwise: Node) -> Node:
-        """A call to Python that freezing and saving leave out."""
-        return self.add(Kind.LIVE_CALL, "", otherwise, *inputs, value=_marks.ignore(function), roots=otherwise.roots)
+        """A call that freezing and saving leave out."""
+        return self.add(Kind.LIVE_CALL, "", otherwise, *inputs, value=function, roots=otherwise.roots)
 
     def host_call(self, function: Any, inputs: list[Node], keywords: tuple[str, ...] = ()) -> Node:
         callee = self.add(Kind.CONSTANT, "host", value=_marks.ignore(function), is_query=True)
