@@ -9,6 +9,18 @@ namespace {
 
 thread_local const BoundNames::Use* innermost_use = nullptr;
 
+// While any thread traces, some functions are wrapped in ways that change nothing for compiled code.
+PyObject* past_tracer(PyObject* object) {
+  PyObject* const attributes =
+      PyFunction_Check(object) ? reinterpret_cast<PyFunctionObject*>(object)->func_dict : nullptr;
+  PyObject* const original = attributes ? PyDict_GetItemString(attributes, "_rushlight_patches") : nullptr;
+  return original ? original : object;
+}
+
+bool means_the_same(PyObject* now, PyObject* before) {
+  return now == before || (before && past_tracer(now) == past_tracer(before));
+}
+
 }  // namespace
 
 BoundNames::Use::Use(const BoundNames& names) : names_(names), outer_(std::exchange(innermost_use, this)) {}
@@ -42,8 +54,8 @@ PyObject* BoundNames::function() const {
 
 nb::handle BoundNames::rebound_name() const {
   for (const Entry& entry : entries_) {
-    const PyObject* const now = PyDict_GetItemWithError(entry.dict.ptr(), entry.key.ptr());
-    if (now ? now != entry.object.ptr() : !entry.may_be_absent) return entry.key;
+    PyObject* const now = PyDict_GetItemWithError(entry.dict.ptr(), entry.key.ptr());
+    if (now ? !means_the_same(now, entry.object.ptr()) : !entry.may_be_absent) return entry.key;
   }
   PyObject* const owner = function();
   for (const CellEntry& cell : cells_) {

@@ -7,6 +7,7 @@
 #include "host_objects.h"
 #include "origin.h"
 #include "script/lower.h"
+#include "tensor_patches.h"
 #include "vm/script_function.h"
 
 namespace rl {
@@ -310,6 +311,7 @@ Value compile_function(nb::handle function, bool optimize) {
   FunctionNamespace globals(function, names);
   const bool is_method = !syntax->parameters.empty() && !globals.enclosing_class().empty();
   Function lowered = lower_function(*syntax, globals, {}, is_method);
+  follow_tensor_patches(lowered, *names);
   const nb::object given = border_function("default_values")(function);
   const nb::object types = border_function("parameter_types")(function);
   std::vector<Value> defaults;

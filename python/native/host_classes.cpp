@@ -83,6 +83,9 @@ class HostClass final : public HostFunction {
 
   // Those of its metaclass, as in `for color in Color`.
   Ref<Callable> find_method(Symbol name) override {
+    if (name == "__getitem__" && !class_member(object, python_name(name))) {
+      return in_python([&] { return to_callable(border_function("class_subscript")(object)); });
+    }
     if (PyType_CheckExact(object.ptr()) || !name.text().starts_with("__") || class_defines(name)) return nullptr;
     return in_python([&] { return method_of_class(object.type(), name); });
   }

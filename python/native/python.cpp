@@ -66,6 +66,7 @@ const Torch* Torch::get() {
   static const Symbol name("torch");
   const nb::handle module = PyDict_GetItem(PyImport_GetModuleDict(), python_name(name).ptr());
   if (!module || !nb::hasattr(module, "nn")) return nullptr;
+  nb::module_::import_("rushlight._versions").attr("check_torch")();
   const nb::object module_type = module.attr("nn").attr("Module");
   found = new Torch{nb::borrow(module),
                     module.attr("Tensor"),

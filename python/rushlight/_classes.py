@@ -7,6 +7,7 @@ import functools
 import inspect
 import sys
 import types
+import typing
 from typing import Any
 
 from rushlight import _dataclasses, _enums, _library, _source, _subclasses
@@ -59,6 +60,18 @@ def special_method(cls: type, name: str, member: Any) -> object:
     if isinstance(member, (staticmethod, classmethod)):
         return _unbound(member)
     return _dataclasses.written_out(cls, name, member) or member
+
+
+def class_subscript(cls: type) -> object:
+    """What `cls[item]` calls, if that is up to __class_getitem__. Type arguments change nothing in a Generic."""
+    member = inspect.getattr_static(cls, "__class_getitem__", None)
+    if member is vars(typing.Generic)["__class_getitem__"]:
+        return _without_type_arguments
+    return member.__func__ if isinstance(member, classmethod) else None
+
+
+def _without_type_arguments(cls: type, item: object) -> type:
+    return cls
 
 
 def find_inherited(cls: type, base: type, name: str) -> object:

@@ -120,7 +120,11 @@ def classify(value: Any) -> tuple[Any, ...]:
 
 def _stand_in(value: Any) -> tuple[Any, ...] | None:
     """What is used in its place, and for a function, the arguments that go before those of a call."""
-    if isinstance(value, types.MethodType) and value.__name__ == "_make" and _source.package_of(value) == "collections":
+    if (
+        isinstance(value, types.MethodType)
+        and getattr(value, "__name__", "") == "_make"
+        and _source.package_of(value) == "collections"
+    ):
         return _classes.make_tuple, value.__self__
     if (parts := _library.stand_in(value) or _subclasses.stand_in(value)) or loaded_torch() is None:
         return parts

@@ -101,6 +101,28 @@ def _call_partial(function: Any, first: Any, named: Any, /, *args: Any, **kwargs
     return function(*first, *args, **{**named, **kwargs})
 
 
+def _placeholder() -> None:
+    """Stands for functools.Placeholder, which is new in Python 3.14."""
+
+
+def _partial_with_gaps(function: Any, /, *first: Any, **named: Any) -> Any:
+    return lambda *args, **kwargs: _call_with_gaps(function, first, named, *args, **kwargs)
+
+
+def _call_with_gaps(function: Any, first: Any, named: Any, /, *args: Any, **kwargs: Any) -> Any:
+    filled: Any = ()
+    for item in first:
+        if item is _placeholder:
+            if not args:
+                raise TypeError("missing positional arguments in 'partial' call")
+            item, args = args[0], args[1:]
+        filled = (*filled, item)
+    return function(*filled, *args, **{**named, **kwargs})
+
+
+_PLACEHOLDER = getattr(functools, "Placeholder", _placeholder)
+
+
 def _reduce(function: Any, iterable: Any, *initial: Any) -> Any:
     items = [*initial, *iterable]
     if len(items) == 0:
@@ -336,7 +358,7 @@ _FUNCTIONS = {
 CONSTRUCTORS: dict[Any, Any] = {
     contextlib.nullcontext: lambda enter_result=None: NullContext(enter_result),
     contextlib.suppress: lambda *kinds: _Suppress(kinds),
-    functools.partial: _partial,
+    functools.partial: _partial if _PLACEHOLDER is _placeholder else _partial_with_gaps,
     itertools.accumulate: _accumulate,
     itertools.chain: _chain,
     itertools.combinations: _combinations,
@@ -362,7 +384,10 @@ def stand_in(value: Any) -> tuple[Any, ...] | None:
     if id(value) in _FUNCTIONS:
         return (_FUNCTIONS[id(value)],)
     if type(value) is functools.partial:
-        return _call_partial, value.func, value.args, value.keywords
+        has_gaps = any(item is _PLACEHOLDER for item in value.args)
+        return _call_with_gaps if has_gaps else _call_partial, value.func, value.args, value.keywords
+    if value is _PLACEHOLDER and value is not _placeholder:
+        return (_placeholder,)
     if isinstance(value, types.FunctionType) and value.__code__ is _CONTEXT_MANAGER:
         return _generator_context, vars(value)["__wrapped__"]
     if isinstance(value, types.BuiltinFunctionType):

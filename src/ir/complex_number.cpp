@@ -2,7 +2,6 @@
 
 #include <complex>
 
-#include "base/hash.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
 
@@ -41,9 +40,7 @@ Number power(Number base, Number exponent) {
   return 0;
 }
 
-Value hash(Number z, Number /*other*/) {
-  return static_cast<int64_t>(z.imag() == 0 ? hash_of(z.real()) : mix_hash(hash_of(z.real()), hash_of(z.imag())));
-}
+Value hash(Number z, Number /*other*/) { return static_cast<int64_t>(hash_of(z.real()) + 1000003 * hash_of(z.imag())); }
 
 struct Method {
   std::string_view name;

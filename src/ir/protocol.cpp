@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "base/cancellation.h"
-#include "base/hash.h"
 #include "graph/recorder.h"
 #include "graph/views.h"
 #include "ir/complex.h"
@@ -367,35 +366,6 @@ bool identical(const Value& a, const Value& b) {
   // A record of the call compares tuples by their items.
   Watcher::spoil_current();
   return left.origin == right.origin;
-}
-
-size_t hash_of(const Value& value) {
-  if (value.is_number()) return exact_integer(value).value_or(std::hash<double>()(value.as_float()));
-  switch (value.kind()) {
-    case Kind::Str: return std::hash<std::string>()(value.as_str());
-    case Kind::Tuple: {
-      const RecursionGuard guard;
-      size_t hash = value.items().size();
-      for (const Value& item : value.items()) hash = mix_hash(hash, hash_of(item));
-      return hash;
-    }
-    case Kind::Set:
-      if (flavor_of(value) == Flavor::Frozen) {
-        const RecursionGuard guard;
-        size_t hash = 0;
-        for (const Value& member : collect(value)) hash += mix_hash(1, hash_of(member));
-        return hash;
-      }
-      [[fallthrough]];
-    case Kind::List:
-    case Kind::Dict:
-    case Kind::Slice: fail_as(kTypeError, "unhashable type: '{}'", type_name(value));
-    case Kind::Range: return value.as_range().size();
-    case Kind::Object:
-      if (const std::optional<Value> hash = call_special("__hash__", {value})) return hash->as_int();
-      [[fallthrough]];
-    default: return std::hash<const void*>()(value.identity());
-  }
 }
 
 Ref<Iterator> iterate(const Value& iterable) {

@@ -128,10 +128,13 @@ Value sorted_list(const Value& iterable, const Value& key, const Value& reverse)
   return Value::list(sorted(collect(iterable), key, truth(reverse)));
 }
 
-// Small ints hash as they do in Python, which keeps -1 for itself.
-Value hash(const Value& value) {
-  const auto result = static_cast<int64_t>(hash_of(value));
-  return result == -1 ? -2 : result;
+Value hash(const Value& value) { return static_cast<int64_t>(hash_of(value)); }
+
+// TorchScript's is that of C++'s library.
+Value script_hash(const Value& value) {
+  if (value.is_str()) return static_cast<int64_t>(std::hash<std::string>()(value.as_str()));
+  if (value.is_float()) return static_cast<int64_t>(std::hash<double>()(value.as_float()));
+  return value.is_int() ? value : hash(value);
 }
 
 Value is_callable(const Value& value) {
@@ -184,7 +187,7 @@ const PythonOperators operators{
     {"script::sorted(list input) -> Any[]", +[](const Value& list) { return sorted_list(list, {}, false); }},
     {"script::divmod(int a, int b) -> (int, int)", divide_with_remainder},
     {"script::divmod(float a, float b) -> (float, float)", divide_with_remainder},
-    {"script::hash(Any value) -> int", hash},
+    {"script::hash(Any value) -> int", script_hash},
 };
 
 }  // namespace

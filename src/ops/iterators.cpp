@@ -127,8 +127,11 @@ Value reverse(const Value& iterable) {
 }
 
 Value next_item(const Value& source) {
+  static const Symbol kSend("send");
   Recorder::current().before_effect();
   if (auto* iterator = source.object_as<Iterator>()) {
+    // A generator's StopIteration has what it returns.
+    if (const Ref<Callable> send = iterator->find_method(kSend)) return call(send, std::vector{source, Value()});
     Value item;
     if (!iterator->next(item)) fail_as("StopIteration", "");
     return item;

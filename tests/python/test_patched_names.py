@@ -3,6 +3,7 @@
 import builtins
 import functools
 import math
+import threading
 import types
 from unittest import mock
 
@@ -46,6 +47,36 @@ def test_a_wrapper_with_the_name_of_an_operator():
     follows(lambda x: math.sqrt(x), mock.patch("math.sqrt", doubled(math.sqrt)), 4.0)
     follows(lambda x: abs(x), mock.patch.object(builtins, "abs", doubled(abs)), 4.0)
     follows(lambda x: torch.einsum("i->", x), mock.patch("torch.einsum", doubled(torch.einsum)), torch.ones(2))
+
+
+def test_methods_of_tensors():
+    x = torch.linspace(-1, 1, 100)
+    relu = torch.Tensor.relu
+    follows(lambda x: x.relu(), mock.patch.object(torch.Tensor, "relu", lambda self: relu(self) + 1), x)
+    unsplit = mock.patch.object(torch.Tensor, "split", lambda self, _: [self])
+    follows(lambda x, text: x.split(50)[0] * len(text.split(" ")), unsplit, x, "a b")
+
+
+def test_a_trace_on_another_thread_disturbs_nothing():
+    began, may_end = threading.Event(), threading.Event()
+
+    @jit.ignore
+    def pause():
+        began.set()
+        may_end.wait()
+
+    tracer = threading.Thread(target=lambda: jit.trace(lambda x: (pause(), x + 1)[1], torch.ones(1)))
+
+    @jit.ignore
+    def start():
+        tracer.start()
+        began.wait(60)
+
+    try:
+        assert jit.script(lambda x: (start(), math.sqrt(x))[1])(4.0) == 2
+    finally:
+        may_end.set()
+        tracer.join()
 
 
 def test_a_module_that_is_bound_anew():

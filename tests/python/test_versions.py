@@ -2,6 +2,7 @@
 
 import importlib.util
 import io
+import math
 import subprocess
 import sys
 from typing import Final, NamedTuple
@@ -92,6 +93,11 @@ PARTIAL = "from functools import Placeholder, partial\ndef g(a, b, c=0): return 
 PROGRAMS = {
     "generic function": (12, "def f[T: list[int]](x: T): return x"),
     "generic class": (12, "class Box[T]:\n    def get(self, y: T): return y\ndef f(x): return Box[int]().get(x)"),
+    "subscripted class": (
+        10,
+        "import typing\nclass Box(typing.Generic[typing.AnyStr]):\n    def __getitem__(self, i): return i\n"
+        "class Own:\n    def __class_getitem__(cls, item): return item + 1\ndef f(x): return Box[str]()[x], Own[x]",
+    ),
     "lazy annotations": (14, LAZY),
     "placeholder": (14, PARTIAL + "p = partial(g, Placeholder, 2)\ndef f(x): return p(x), p(x, 1)"),
     "placeholder inside": (14, PARTIAL + "def f(x): return partial(g, Placeholder, 2)(x, 1)"),
@@ -123,6 +129,17 @@ def test_tracing_with_lazy_annotations(tmp_path):
     function = module_from("def f(x: OnlyForTypeCheckers):\n    return x + 1\n", tmp_path).f
     x = torch.ones(1)
     assert jit.trace(function, x)(x).item() == jit.compile(function)(x).item() == 2
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["", "abc", "é", "a€", "a😀", -1, 2**62, -(2**63), 0.1, -1e300, 5e-324, 2.0, -math.inf, None, 1 - 2j],
+)
+def test_hashes_are_those_of_the_running_python(value):
+    def hashes(x):
+        return hash(x), hash((x, (), True)), hash(frozenset([x, 1])), hash(range(1, 9, 2)), hash(range(1))
+
+    assert jit.script(hashes)(value) == hashes(value)
 
 
 SUMS = [[0.1] * 10, [1e100, 1.0, -1e100], [1e100, 1, -1e100], [1, 1e100, 1.0, -1e100], [1e308, 1e308, 1.0], [-0.0]]
