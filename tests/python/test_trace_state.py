@@ -504,12 +504,14 @@ def test_an_array_that_a_tensor_shares_is_read_in_each_call(share):
 
 @pytest.mark.parametrize("wrap", [jit.compile, lambda model: jit.trace(model, X)])
 def test_results_that_are_stored_outside_are_stored_in_each_call(wrap):
-    features, losses, notes, last = {}, [], types.SimpleNamespace(), None
+    features, losses, everything, notes, last = {}, [], [], types.SimpleNamespace(), None
 
     def keep(module, args, result):
         nonlocal last
         features["hidden"] = notes.hidden = last = result
         losses.append(result.sum().item())
+        features.update(twice=result * 2)
+        everything.extend([result])
 
     model = nn.Sequential(nn.ReLU(), nn.Tanh()).eval()
     model[0].register_forward_hook(keep)
@@ -517,7 +519,8 @@ def test_results_that_are_stored_outside_are_stored_in_each_call(wrap):
     losses.clear()
     for gain in (1.0, 2.0, 3.0):
         fast(X * gain)
-        assert_same([features["hidden"], notes.hidden, last], [X.relu() * gain] * 3)
+        stored = [features["hidden"], notes.hidden, last, features["twice"] / 2, everything[-1]]
+        assert_same(stored, [X.relu() * gain] * 5)
     assert losses == [4.0, 8.0, 12.0]
     if isinstance(fast, jit.ScriptModule):
         archive, is_portable = saved(fast)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import operator
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -35,7 +36,12 @@ def _stores_of(history: History) -> Iterator[_Store]:
         yield functools.partial(_replace_all, owner), list(owner)
     elif isinstance(owner, (list, collections.deque)) and history.appended:
         yield owner.extend, list(owner)[-history.appended :]
-    for key in history.overwritten:
+    elif isinstance(owner, list) and history.is_rearranged and all(map(operator.is_, owner, history.before)):
+        yield owner.extend, owner[len(history.before) :]
+    keys = dict(history.overwritten)
+    if isinstance(owner, dict) and history.is_rearranged:
+        keys |= {key: None for key, value in dict.items(owner) if history.before.get(key, MISSING) is not value}
+    for key in keys:
         if history.namespace_of is not None:
             yield functools.partial(type.__setattr__, history.namespace_of, key), owner.get(key)
         elif isinstance(owner, dict):
