@@ -222,7 +222,9 @@ nb::object Border::to_python(const Value& value) {
     case Kind::Bool: return nb::bool_(value.as_bool());
     case Kind::Int: return nb::int_(value.as_int());
     case Kind::Float: return nb::float_(value.as_float());
-    case Kind::Str: return to_python_str(value.as_str());
+    case Kind::Str:
+      // An archive's code may have cut a character in two, which must raise.
+      return checked(PyUnicode_DecodeUTF8(value.as_str().data(), std::ssize(value.as_str()), "surrogatepass"));
     case Kind::Tensor: return tensor_to_python(value);
     case Kind::Tuple: return tuple_to_python(*this, value);
     case Kind::DType:

@@ -116,13 +116,24 @@ nb::tuple record_launches(const nb::callable& work) {
   return nb::make_tuple(launches, host_calls);
 }
 
+Value make_host_tensor(const HostTensor& tensor) {
+  return in_python([&] {
+    Border& border = Border::current();
+    const auto ints = [](const Dims& dims) { return Value::tuple({dims.begin(), dims.end()}); };
+    const Value parts = Value::tuple({tensor.dtype, tensor.storage, ints(tensor.sizes), ints(tensor.map.strides),
+                                      tensor.map.offset, tensor.requires_grad});
+    return border.to_value(nb::module_::import_("rushlight._load").attr("host_tensor")(*border.to_python(parts)));
+  });
+}
+
 nb::tuple load(nb::handle path_or_bytes, const nb::str& name) {
   nb::dict extra_files;
   const Handle root = handle_from({.value = {}, .from_archive = true}, [&](Border& /*border*/) {
     const auto data = nb::borrow<nb::bytes>(path_or_bytes);
     const std::string_view bytes(data.c_str(), data.size());
     const std::string shown = python_text(name);
-    Archive archive = shown.empty() ? load_archive(std::string(bytes)) : load_archive(bytes, shown);
+    Archive archive = shown.empty() ? load_archive(std::string(bytes), make_host_tensor)
+                                    : load_archive(bytes, shown, make_host_tensor);
     for (const auto& [file, content] : archive.extra_files) {
       extra_files[to_python_str(file)] = nb::bytes(content.data(), content.size());
     }

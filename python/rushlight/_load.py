@@ -42,6 +42,23 @@ def load(
     return module
 
 
+def host_tensor(
+    dtype: str, storage: Any, sizes: tuple[int, ...], strides: tuple[int, ...], offset: int, requires_grad: bool
+) -> Any:
+    """An archive's tensor that only PyTorch can hold, or None without it. With no storage it is on the meta device."""
+    torch = loaded_torch()
+    if torch is None or not hasattr(torch, dtype):
+        return None
+    with torch.inference_mode(False):
+        if storage is None:
+            tensor = torch.empty_strided(sizes, strides, dtype=getattr(torch, dtype), device="meta")
+        else:
+            tensor = (
+                torch.as_tensor(storage, device="cpu").view(getattr(torch, dtype)).as_strided(sizes, strides, offset)
+            )
+        return tensor.requires_grad_(requires_grad)
+
+
 def _device_of(map_location: Any) -> Any:
     """None for the CPU."""
     torch = loaded_torch()

@@ -4,8 +4,10 @@
 
 #include "archive/hooks.h"
 #include "ir/complex_number.h"
+#include "ir/container_types.h"
 #include "ir/containers.h"
 #include "ir/function.h"
+#include "ir/protocol.h"
 #include "vm/instance.h"
 
 namespace rl {
@@ -64,14 +66,41 @@ std::optional<Value> conform_dict(const Value& value, const Type& type, Misfit& 
 }
 
 std::optional<Value> conform_union(const Value& value, const Type& type, Misfit& misfit) {
+  const auto is_its_type = [&](const Type& option) { return has_script_type(value, option); };
+  if (((value.is_list() && value.items().empty()) || (value.is_dict() && value.as_dict().entries().empty())) &&
+      std::ranges::count_if(type.items, is_its_type) > 1) {
+    fail("an empty {} could be more than one of the types in {}", type_name(value), to_annotation(type));
+  }
   for (const Type& option : type.items) {
-    if (option.contains(value)) return conform(value, option, misfit);
+    if (is_its_type(option)) return conform(value, option, misfit);
   }
   for (const Type& option : type.items) {
     Misfit ignored = nullptr;
     if (std::optional<Value> converted = conform(value, option, ignored)) return converted;
   }
   return std::nullopt;
+}
+
+// The type that TorchScript finds for an argument that may have any. Where it finds none, a part of this is Any.
+Type inferred_type(const Value& value) {
+  const RecursionGuard guard;
+  const auto of_all = [](const auto& items, const auto& part) {
+    std::optional<Type> joint;
+    for (const auto& item : items) {
+      const Type type = inferred_type(std::invoke(part, item));
+      joint = joint ? Type::join(*joint, type) : type;
+    }
+    return joint.value_or(Type());
+  };
+  if (script_type_in(value) || (!value.is_sequence() && !value.is_dict())) return carried_type(value);
+  if (value.is_list()) return {Kind::List, {of_all(value.items(), std::identity())}};
+  if (value.is_dict()) {
+    const std::vector<Dict::Entry> entries = value.as_dict().entries();
+    return {Kind::Dict, {of_all(entries, &Dict::Entry::first), of_all(entries, &Dict::Entry::second)}};
+  }
+  Type tuple(Kind::Tuple);
+  for (const Value& item : value.items()) tuple.items.push_back(inferred_type(item));
+  return tuple;
 }
 
 std::optional<Value> convert(const Value& value, const Type& type, Misfit& misfit) {
@@ -85,6 +114,10 @@ std::optional<Value> convert(const Value& value, const Type& type, Misfit& misfi
     case Kind::Tuple: return conform_sequence(value, type, misfit);
     case Kind::Dict: return conform_dict(value, type, misfit);
     case Kind::Union: return conform_union(value, type, misfit);
+    case Kind::Any:
+      if (Misfit ignored = nullptr; value.is_sequence() || value.is_dict())
+        return conform(value, inferred_type(value), ignored).value_or(value);
+      break;
     case Kind::Device:
       if (value.is_str()) return value.as_device();
       break;
@@ -100,6 +133,7 @@ std::optional<Value> convert(const Value& value, const Type& type, Misfit& misfi
 std::optional<Value> conform(const Value& value, const Type& type, Misfit& misfit) {
   std::optional<Value> converted = convert(value, type, misfit);
   if (!converted && !misfit) misfit = &value;
+  if (converted && (type.kind == Kind::List || type.kind == Kind::Dict)) declare_type(*converted, type);
   return converted;
 }
 

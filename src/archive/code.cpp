@@ -9,8 +9,10 @@
 #include "archive/hooks.h"
 #include "archive/loaded_source.h"
 #include "archive/native_classes.h"
+#include "archive/source_text.h"
 #include "ir/protocol.h"
 #include "ir/refusal.h"
+#include "ir/script_versions.h"
 #include "script/lexer.h"
 #include "script/lower.h"
 
@@ -96,21 +98,6 @@ std::vector<std::string> code_records(const Zip& archive) {
   return records;
 }
 
-// Python's keywords that TorchScript lacks may name attributes, whose declarations would read as statements.
-Ref<const Source> with_keywords_quoted(const Ref<const Source>& source) {
-  std::string text = source->text;
-  for (const char* word : {"async", "await", "except", "finally", "from", "lambda", "nonlocal", "try", "yield"}) {
-    const std::string declaration = format("\n  {} : ", std::string_view(word));
-    std::string quoted;
-    size_t done = 0;
-    for (size_t at = 0; (at = text.find(declaration, done)) != std::string::npos; done = at + declaration.size()) {
-      quoted.append(text, done, at - done) += format("\n  __annotations__[\"{}\"] = ", std::string_view(word));
-    }
-    if (done > 0) text = quoted.append(text, done);
-  }
-  return text == source->text ? source : Ref<const Source>(make_ref<LoadedSource>(source->name, text));
-}
-
 }  // namespace
 
 class CodeLoader::Names final : public Namespace {
@@ -126,7 +113,6 @@ class CodeLoader::Names final : public Namespace {
 CodeLoader::CodeLoader(const Zip& archive, int version)
     : source_(std::make_shared<ArchiveSource>(version)),
       dialect_{.archive_version = version},
-      builtins_(builtin_namespace(dialect_)),
       globals_(make_ref<Names>([this](Symbol name) { return resolve_global(name); })) {
   // All are read now, so that a damaged one stops the loading and not some later call.
   for (const std::string& record : code_records(archive)) {
@@ -135,7 +121,10 @@ CodeLoader::CodeLoader(const Zip& archive, int version)
     const Ref<const Source> source = make_ref<LoadedSource>(record, text_of(*archive.read(record)));
     source_->files.push_back(source);
     if (!leads_to_native_class(qualifier)) files_[qualifier].source = source;
+    if (version == kNewestArchiveVersion && is_own_source(source->text)) dialect_.archive_version = kOwnScriptVersion;
+    type_use_ = std::max(type_use_, type_use_of(source->text));
   }
+  builtins_ = builtin_namespace(dialect_);
   files_[std::string(kPackedWeightsPackage)].source = packed_weights_source();
 }
 
@@ -185,7 +174,7 @@ std::pair<const Stmt*, Ref<const Source>> CodeLoader::definition_of(const std::s
   if (entry == files_.end()) return {};
   File& file = entry->second;
   if (file.statements.empty()) {
-    file.source = with_keywords_quoted(file.source);
+    file.source = as_python(file.source);
     file.statements = parse_module(file.source);
     for (const Stmt& statement : file.statements) {
       if (statement.kind == Stmt::Kind::Class) file.definitions[statement.name.text()] = &statement;
@@ -331,6 +320,7 @@ void CodeLoader::define(const Undefined& undefined) {
     if (is_method) take_class_from_receiver(function, *owner, builtins_->resolve(Symbol("type")).op);
     follow_arguments_device(function);
     for (Parameter& parameter : function.parameters) parameter.type = spelled_out(std::move(parameter.type));
+    mark_container_types(function, type_use_);
     std::vector<Value> defaults;
     for (const ParameterSyntax& parameter : syntax->parameters) {
       if (parameter.default_value) defaults.push_back(value_of(syntax->source, parameter.default_value));

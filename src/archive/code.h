@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "archive/type_marks.h"
 #include "archive/zip.h"
 #include "ir/cycles.h"
 #include "script/namespace.h"
@@ -67,6 +68,7 @@ class CodeLoader {
   Made made_;
   std::shared_ptr<ArchiveSource> source_;
   Dialect dialect_;
+  TypeUse type_use_ = TypeUse::Sums;
   Ref<Namespace> builtins_;
   Ref<Namespace> globals_;
   std::map<std::string, File> files_;  // by the qualifier of what they define

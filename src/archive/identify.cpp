@@ -10,13 +10,13 @@
 
 #include "base/error.h"
 #include "base/spill.h"
+#include "ir/script_versions.h"
 
 namespace rl {
 namespace {
 
 using namespace std::string_view_literals;
 
-constexpr int kNewestVersion = 10;
 constexpr std::string_view kHowToSave =
     "build the model in Python, give it these weights, then script or trace it and save that with torch.jit.save";
 
@@ -108,10 +108,10 @@ int archive_version(const Zip& archive) {
   int version = 0;
   std::from_chars(text.data(), text.data() + text.size(), version);
   if (version < 1) fail("the archive's version record holds no version");
-  if (version > kNewestVersion) {
+  if (version > kNewestArchiveVersion) {
     fail_as(kUnsupported,
             "the archive has format version {}, which is newer than the {} that we read; update Rushlight", version,
-            kNewestVersion);
+            kNewestArchiveVersion);
   }
   return version;
 }

@@ -10,6 +10,7 @@
 #include "archive/pickle.h"
 #include "archive/program.h"
 #include "graph/recorder.h"
+#include "ir/container_types.h"
 #include "ir/protocol.h"
 #include "ir/refusal.h"
 
@@ -43,10 +44,11 @@ void mark_constants(const Value& value, Seen& seen) {
 
 class Loader final : PickleContext {
  public:
-  explicit Loader(Ref<Buffer> file, bool only_surveys = false)
+  Loader(Ref<Buffer> file, HostTensorMaker make_host_tensor, bool only_surveys = false)
       : zip_(open_archive(std::move(file))),
         code_(zip_, archive_version(zip_)),
         swap_bytes_(has_foreign_byte_order(zip_)),
+        make_host_tensor_(std::move(make_host_tensor)),
         only_surveys_(only_surveys) {}
 
   Archive load() {
@@ -111,12 +113,18 @@ class Loader final : PickleContext {
     return make_ref<Refusal>(reason);
   }
 
+  Value host_tensor(const HostTensor& tensor) override {
+    const Value made = make_host_tensor_ ? make_host_tensor_(tensor) : Value();
+    return made.is_none() ? PickleContext::host_tensor(tensor) : made;
+  }
+
   void restore(const Value& object, const Value& state) override {
     if (object.object_as<Refusal>()) return;
     auto* instance = object.object_as<Instance>();
     if (!instance) fail("the pickle gives a state to a value of type '{}'", type_name(object));
     Class& type = instance->own_class();
-    const Ref<Callable> set_state = type.method(Symbol("__setstate__"));
+    // With no __getstate__, the attributes were saved as they are.
+    const Ref<Callable> set_state = type.method(Symbol("__getstate__")) ? type.method(Symbol("__setstate__")) : nullptr;
     if (set_state && only_surveys_) return instance->store(Symbol("__state__"), state);
     if (set_state) {
       code_.define_functions();
@@ -133,6 +141,7 @@ class Loader final : PickleContext {
       }
       if (!value) fail("an object of class {} lacks its attribute '{}'", type.name(), name);
       if (Seen seen; value->is_sequence() || value->is_dict()) name_tuples(*value, declared, seen);
+      declare_type(*value, declared);
       instance->set_attribute(name, std::move(*value));
     }
   }
@@ -157,6 +166,7 @@ class Loader final : PickleContext {
   Zip zip_;
   CodeLoader code_;
   bool swap_bytes_;
+  HostTensorMaker make_host_tensor_;
   bool only_surveys_;
   std::set<std::string> unsupported_;
   std::string storage_folder_;
@@ -172,9 +182,9 @@ class Loader final : PickleContext {
 
 }  // namespace
 
-Archive load_archive(const std::string& path) {
+Archive load_archive(const std::string& path, const HostTensorMaker& make_host_tensor) {
   try {
-    return Loader(read_file(path)).load();
+    return Loader(read_file(path), make_host_tensor).load();
   } catch (const Error& error) {
     blame_file(path, error);
   }
@@ -182,17 +192,17 @@ Archive load_archive(const std::string& path) {
 
 Archive survey_archive(const std::string& path) {
   try {
-    return Loader(read_file(path), /*only_surveys=*/true).load();
+    return Loader(read_file(path), nullptr, /*only_surveys=*/true).load();
   } catch (const Error& error) {
     blame_file(path, error);
   }
 }
 
-Archive load_archive(std::string_view bytes, const std::string& name) {
+Archive load_archive(std::string_view bytes, const std::string& name, const HostTensorMaker& make_host_tensor) {
   try {
     Ref<Buffer> file = Buffer::allocate(static_cast<int64_t>(bytes.size()));
     bytes.copy(reinterpret_cast<char*>(file->data()), bytes.size());
-    return Loader(std::move(file)).load();
+    return Loader(std::move(file), make_host_tensor).load();
   } catch (const Error& error) {
     blame_file(name, error);
   }

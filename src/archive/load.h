@@ -1,11 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
 #include <string_view>
 
-#include "ir/value.h"
+#include "archive/pickle.h"
 
 namespace rl {
 
@@ -16,11 +17,15 @@ struct Archive {
   std::set<std::string> unsupported;  // why it cannot be loaded, if it was only surveyed
 };
 
+// Gives None if the host cannot make it either.
+using HostTensorMaker = std::function<Value(const HostTensor&)>;
+
 // To be called inside run_call, since loading runs the archive's __setstate__ methods. Its tensors are on the CPU
 // and marked as constant.
-Archive load_archive(const std::string& path);
+Archive load_archive(const std::string& path, const HostTensorMaker& make_host_tensor = nullptr);
 // Copies what it needs from `bytes`. `name` is for errors.
-Archive load_archive(std::string_view bytes, const std::string& name);
+Archive load_archive(std::string_view bytes, const std::string& name,
+                     const HostTensorMaker& make_host_tensor = nullptr);
 
 // Reads an archive and runs none of its code, so the root is only good to look at. A Refusal stands for each value
 // that we cannot hold, and an object with a __setstate__ has no attribute but its `__state__`.

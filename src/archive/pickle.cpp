@@ -8,8 +8,11 @@
 #include "archive/pickle_format.h"
 #include "ir/complex.h"
 #include "ir/complex_number.h"
+#include "ir/container_types.h"
 #include "ir/containers.h"
+#include "ir/host.h"
 #include "ir/refusal.h"
+#include "script/syntax.h"
 #include "vm/instance.h"
 
 namespace rl {
@@ -28,6 +31,38 @@ constexpr std::pair<std::string_view, std::string_view> kUnsupportedGlobals[] = 
     {"torch.per_", "quantized tensors"},
     {"torch._utils._rebuild_sparse_tensor", "sparse tensors"},
     {"torch._utils._rebuild_tensor_v3", "tensors of this dtype"},
+};
+
+constexpr struct {
+  std::string_view storage;
+  std::string_view dtype;
+  DType as_wide;
+} kHostStorageTypes[] = {
+    {"torch.UInt16Storage", "uint16", DType::Int16},
+    {"torch.UInt32Storage", "uint32", DType::Int32},
+    {"torch.UInt64Storage", "uint64", DType::Int64},
+    {"torch.Float8_e4m3fnStorage", "float8_e4m3fn", DType::UInt8},
+    {"torch.Float8_e4m3fnuzStorage", "float8_e4m3fnuz", DType::UInt8},
+    {"torch.Float8_e5m2Storage", "float8_e5m2", DType::UInt8},
+    {"torch.Float8_e5m2fnuzStorage", "float8_e5m2fnuz", DType::UInt8},
+    {"torch.Float8_e8m0fnuStorage", "float8_e8m0fnu", DType::UInt8},
+    {"torch.ComplexHalfStorage", "complex32", DType::Int32},
+};
+
+// On the stack, the type of a HostTensor's storage, and then that storage.
+struct HostStorage final : Object {
+  HostStorage(HostTensor tensor, DType as_wide) : tensor(std::move(tensor)), as_wide(as_wide) {}
+  std::string type_name() const override { return "storage"; }
+
+  HostTensor tensor;
+  DType as_wide;
+};
+
+struct UnreadTensor final : ForeignTensor {
+  explicit UnreadTensor(std::string reason) : reason(std::move(reason)) {}
+  std::string why_foreign() const override { return reason + ", and it was loaded without PyTorch"; }
+
+  std::string reason;
 };
 
 Dims dims_of(const Value& tuple) {
@@ -72,8 +107,16 @@ Value rebuild_complex(std::span<const Value> arguments) {
   return complex_number(arguments[0].as_float(), arguments[1].as_float());
 }
 
-// Our containers carry no element type, so a tag adds nothing.
-Value drop_tag(std::span<const Value> arguments) { return arguments[0]; }
+Value restore_tag(std::span<const Value> arguments) {
+  declare_type(arguments[0], parse_type(arguments[1].as_str()));
+  return arguments[0];
+}
+
+template <Type::Kind item>
+Value list_of(std::span<const Value> arguments) {
+  declare_type(arguments[0], {Type::Kind::List, {item}});
+  return arguments[0];
+}
 
 Value empty_hooks(std::span<const Value> /*arguments*/) { return Value::dict(); }
 
@@ -88,11 +131,11 @@ constexpr Builder kBuilders[] = {
     {"torch.device", 1, rebuild_device},
     {"builtins.complex", 2, rebuild_complex},
     {"collections.OrderedDict", 0, empty_hooks},
-    {"torch.jit._pickle.restore_type_tag", 2, drop_tag},
-    {"torch.jit._pickle.build_intlist", 1, drop_tag},
-    {"torch.jit._pickle.build_doublelist", 1, drop_tag},
-    {"torch.jit._pickle.build_boollist", 1, drop_tag},
-    {"torch.jit._pickle.build_tensorlist", 1, drop_tag},
+    {"torch.jit._pickle.restore_type_tag", 2, restore_tag},
+    {"torch.jit._pickle.build_intlist", 1, list_of<Type::Kind::Int>},
+    {"torch.jit._pickle.build_doublelist", 1, list_of<Type::Kind::Float>},
+    {"torch.jit._pickle.build_boollist", 1, list_of<Type::Kind::Bool>},
+    {"torch.jit._pickle.build_tensorlist", 1, list_of<Type::Kind::Tensor>},
 };
 
 class Unpickler {
@@ -228,6 +271,9 @@ class Unpickler {
     for (const auto& [known, dtype] : kStorageTypes) {
       if (name == known) return push(dtype);
     }
+    for (const auto& [known, dtype, as_wide] : kHostStorageTypes) {
+      if (name == known) return push(make_ref<HostStorage>(HostTensor{std::string(dtype)}, as_wide));
+    }
     for (const Builder& builder : kBuilders) {
       if (name == builder.name) return push({}, {}, &builder);
     }
@@ -243,10 +289,17 @@ class Unpickler {
     const std::vector<Value>& parts = id.items();
     if (parts.size() < 5 || parts[0].as_str() != "storage") fail("the pickle refers to something that is no storage");
     if (parts[1].object_as<Refusal>()) return push(parts[1]);
-    const bool holds_pairs = is_complex(parts[1].as_any_dtype());
-    const DType dtype = part_type(parts[1].as_any_dtype());
-    const std::string& key = parts[2].as_str();
-    const int64_t count = parts[4].as_int();
+    const auto* other = parts[1].object_as<HostStorage>();
+    const DType dtype = other ? other->as_wide : parts[1].as_any_dtype();
+    const bool is_meta = parts[3].is_str() && parts[3].as_str() == "meta";
+    const Tensor elements = is_meta ? Tensor() : read_storage(parts[2].as_str(), dtype, parts[4].as_int());
+    if (!other && !is_meta) return push(elements);
+    push(make_ref<HostStorage>(HostTensor{other ? other->tensor.dtype : std::string(to_text(dtype)), elements}, dtype));
+  }
+
+  Tensor read_storage(const std::string& key, DType whole_type, int64_t count) {
+    const bool holds_pairs = is_complex(whole_type);
+    const DType dtype = part_type(whole_type);
     Ref<Storage>& storage = storages_[key];
     if (!storage) {
       storage = Tensor::storage_over(context_.storage(key, dtype), dtype);
@@ -261,7 +314,7 @@ class Unpickler {
     if (count < 0 || count > held) {
       fail("storage '{}' should have {} elements, but its record holds {}", key, count, held);
     }
-    push(holds_pairs ? from_pairs(Tensor(storage, {count, 2}, {{2, 1}})) : Tensor(storage, {count}, {{1}}));
+    return holds_pairs ? from_pairs(Tensor(storage, {count, 2}, {{2, 1}})) : Tensor(storage, {count}, {{1}});
   }
 
   void reduce() {
@@ -274,6 +327,15 @@ class Unpickler {
     const std::vector<Value>& arguments = argument.values[0].items();
     if (arguments.size() < builder->arity) fail("the pickle gives {} too few arguments", builder->name);
     if (!arguments.empty() && arguments[0].object_as<Refusal>()) return push(arguments[0]);
+    if (const auto* storage = builder->build == rebuild_tensor ? arguments[0].object_as<HostStorage>() : nullptr) {
+      if (arguments.size() > 6)
+        return push(context_.unsupported("lazily negated or conjugated tensors of this kind are not supported"));
+      return push(context_.host_tensor({storage->tensor.dtype,
+                                        storage->tensor.storage,
+                                        dims_of(arguments[2]),
+                                        {dims_of(arguments[3]), arguments[1].as_int()},
+                                        arguments[4].as_bool()}));
+    }
     push(builder->build(arguments), {std::max(argument.extent.depth - 1, 0), argument.extent.values});
     top().sealed = true;
   }
@@ -353,6 +415,10 @@ class Unpickler {
 };
 
 }  // namespace
+
+Value PickleContext::host_tensor(const HostTensor& tensor) {
+  return make_ref<UnreadTensor>(tensor.storage ? "its dtype is " + tensor.dtype : "it is on the meta device");
+}
 
 Value unpickle(std::string_view bytes, PickleContext& context) { return Unpickler(bytes, context).run(); }
 

@@ -7,6 +7,15 @@
 
 namespace rl {
 
+// A tensor that only PyTorch can hold: it has no data, being on the meta device, or a dtype that we lack.
+struct HostTensor {
+  std::string dtype;
+  Tensor storage = {};  // as ints as wide as its elements; absent on the meta device
+  Dims sizes = {};
+  IndexMap map = {};
+  bool requires_grad = false;
+};
+
 // What a pickle refers to and does not hold.
 class PickleContext {
  public:
@@ -18,6 +27,8 @@ class PickleContext {
   virtual Value type(const std::string& name) = 0;
   // Gives a bare instance the state that was saved for it.
   virtual void restore(const Value& instance, const Value& state) = 0;
+  // By default a foreign tensor that no operator takes, since a model may hold one and never use it.
+  virtual Value host_tensor(const HostTensor& tensor);
   // Raises, or gives a Refusal to stand for something valid that we cannot hold.
   virtual Value unsupported(const std::string& reason) { throw_error(kUnsupported, reason); }
 };

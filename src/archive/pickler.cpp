@@ -9,6 +9,7 @@
 #include "graph/primitives.h"
 #include "ir/complex.h"
 #include "ir/complex_number.h"
+#include "ir/container_types.h"
 #include "ir/host.h"
 #include "vm/copier.h"
 
@@ -174,7 +175,13 @@ class Pickler::Writer : Encoder {
   void write_container(const Value& value, const Type& declared) {
     const Type example(value.is_dict() ? Kind::Dict : Kind::List);
     std::optional<Type> type = option_like(declared, example);
-    if (!type && !value.is_tuple()) type = script_type_of(value);
+    if (declared.kind == Kind::Union && !value.is_tuple()) {
+      const auto own = std::ranges::find_if(declared.items, [&](const Type& option) {
+        return option.kind == example.kind && has_script_type(value, option);
+      });
+      if (own != declared.items.end()) type = *own;
+    }
+    if (!type && !value.is_tuple()) type = script_type_in(value) ? *script_type_in(value) : script_type_of(value);
     if (value.is_tuple() && !(type && is_listed(*type))) {
       op(Opcode::Mark);
       for (size_t i = 0; i < value.items().size(); ++i) {
@@ -218,7 +225,8 @@ class Pickler::Writer : Encoder {
     global(type.name());
     op(Opcode::EmptyTuple);
     op(Opcode::NewObject);
-    if (const Ref<Callable> get_state = type.method(Symbol("__getstate__"))) {
+    const Ref<Callable> get_state = type.method(Symbol("__getstate__"));
+    if (get_state && type.method(Symbol("__setstate__"))) {
       write(call(get_state, std::vector{value}), get_state->definition()->result);
       return op(Opcode::Build);
     }

@@ -32,7 +32,7 @@ class StorageTable {
 };
 
 // A pickle as torch.jit.save writes one. Containers are tagged with their declared types, and objects give their state
-// through __getstate__ if they have it. To be used inside run_call.
+// through __getstate__ if they have that and __setstate__. To be used inside run_call.
 class Pickler {
  public:
   // Adds the value's tensors to the table.

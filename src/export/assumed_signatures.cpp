@@ -5,6 +5,7 @@
 #include "export/script_types.h"
 #include "ir/operator.h"
 #include "ir/schema.h"
+#include "ir/script_versions.h"
 
 namespace rl {
 namespace {
@@ -88,7 +89,7 @@ void add_tensor_form(const std::string& op, Signature signature, std::vector<Sig
 
 }  // namespace
 
-std::vector<Signature> assumed_signatures(const std::string& op, int archive_version) {
+std::vector<Signature> assumed_signatures(const std::string& op) {
   std::vector<Signature> found;
   for (const std::string_view schema : kTypedForms) {
     if (schema_name(schema) == op) found.emplace_back(schema);
@@ -96,7 +97,7 @@ std::vector<Signature> assumed_signatures(const std::string& op, int archive_ver
   const bool has_typed_form = !found.empty();
   const std::string plain = plain_form_of(op);
   for (const std::string& name : plain.empty() ? std::vector{op} : std::vector{op, plain}) {
-    for (const std::string_view schema : find_operator(name, {.archive_version = archive_version}).schemas()) {
+    for (const std::string_view schema : find_operator(name, {.archive_version = kOwnScriptVersion}).schemas()) {
       Signature signature(schema);
       const Type first = signature.arguments.empty() ? Type(Kind::None) : signature.arguments[0].type;
       if (mentions(first, Kind::Tensor)) {

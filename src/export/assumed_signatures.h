@@ -5,6 +5,6 @@
 namespace rl {
 
 // The overloads that TorchScript is taken to have, in a process with no PyTorch to ask.
-std::vector<Signature> assumed_signatures(const std::string& op, int archive_version);
+std::vector<Signature> assumed_signatures(const std::string& op);
 
 }  // namespace rl

@@ -4,6 +4,7 @@
 
 #include "export/translator.h"
 #include "export/walk_guard.h"
+#include "ir/script_versions.h"
 #include "vm/instance.h"
 
 namespace rl {
@@ -42,7 +43,7 @@ std::vector<std::string> schemas_of(const std::string& op) {
   for (const std::string_view schema : kContainerSchemas) {
     if (schema.starts_with(op + "(")) schemas.emplace_back(schema);
   }
-  for (const std::string_view schema : find_operator(op, {.archive_version = kPortableVersion}).schemas()) {
+  for (const std::string_view schema : find_operator(op, {.archive_version = kOwnScriptVersion}).schemas()) {
     schemas.emplace_back(schema);
   }
   // An in-place form is derived, and so has no schema of its own.

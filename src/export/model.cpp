@@ -180,7 +180,7 @@ std::span<const Signature> Model::signatures(const std::string& op) {
   if (schemas_) {
     for (const std::string& schema : schemas_(op)) entry->second.emplace_back(schema);
   } else {
-    entry->second = assumed_signatures(op, kPortableVersion);
+    entry->second = assumed_signatures(op);
   }
   return entry->second;
 }

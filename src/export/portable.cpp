@@ -4,6 +4,7 @@
 
 #include "export/model.h"
 #include "export/symbolic.h"
+#include "ir/script_versions.h"
 #include "vm/instance.h"
 
 namespace rl {
@@ -160,6 +161,7 @@ ScriptBundle translate(Model& model) {
   bundle.constants = model.constants;
   bundle.has_left_out = model.has_left_out;
   if (!model.support.empty()) bundle.files[record_of(std::string(kSupportPackage))] = model.support;
+  for (auto& [name, source] : bundle.files) source += kOwnSourceMark;
   return bundle;
 }
 

@@ -11,12 +11,11 @@
 #include "ir/destinations.h"
 #include "ir/host.h"
 #include "ir/protocol.h"
+#include "ir/script_versions.h"
 #include "ir/watcher.h"
 
 namespace rl {
 namespace {
-
-constexpr int kNewestArchiveVersion = 10;
 
 std::map<std::string, std::vector<Implementation>>& registry() {
   static auto& implementations = *new std::map<std::string, std::vector<Implementation>>;
@@ -85,10 +84,10 @@ class OperatorCallable final : public Callable {
 
 std::vector<std::string> spellings_of(const std::string& name, Dialect dialect) {
   std::vector<std::string> spellings;
-  if (name.starts_with("aten::") || name == "prim::type") {
+  if (name.starts_with("aten::") || name == "prim::type" || name == "prim::abs" || name == "prim::print") {
     const std::string bare = name.substr(4);
     if (dialect.method) spellings.push_back("method" + bare);
-    for (int version = dialect.archive_version; version > 0 && version < kNewestArchiveVersion; ++version) {
+    for (int version = dialect.archive_version; version > 0 && version <= kNewestArchiveVersion; ++version) {
       spellings.push_back(format("script{}{}", version, bare));
     }
     if (dialect.archive_version > 0) spellings.push_back("script" + bare);

@@ -3,6 +3,8 @@
 #include <cctype>
 #include <cstdlib>
 
+#include "ir/complex_number.h"
+
 namespace rl {
 namespace {
 
@@ -84,6 +86,7 @@ class SchemaReader {
         {"range", Kind::Range},
         {"list", {Kind::Class, {}, "list"}},
         {"tuple", {Kind::Class, {}, "tuple"}},
+        {"complex", {Kind::Class, {}, "complex"}},
         {"dict", {Kind::Dict, {Kind::Any, Kind::Any}}},
         {"set", Kind::Set},
         {"Any", Kind::Any},
@@ -154,7 +157,8 @@ bool accepts(const Type& type, const Value& value, bool lenient) {
     case Kind::DType: return value.kind() == Value::Kind::DType || value.is_int();
     case Kind::Device: return value.kind() == Value::Kind::Device || value.is_str();
     case Kind::Dict: return value.is_dict();
-    case Kind::Class: return type.name == "list" ? value.is_list() : value.is_tuple();
+    case Kind::Class:
+      return type.name == "list" ? value.is_list() : type.name == "tuple" ? value.is_tuple() : is_complex_number(value);
     case Kind::List:
       if (type.items[0].kind == Kind::Any) return value.is_sequence();
       return value.is_sequence() && std::ranges::all_of(value.items(), [&](const Value& item) {

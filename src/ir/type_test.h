@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/container_types.h"
 #include "ir/object.h"
 
 namespace rl {
@@ -11,7 +12,7 @@ class TypeTest final : public Object {
 
   std::string type_name() const override { return "type"; }
   std::string repr() const override { return to_annotation(tested); }
-  std::optional<bool> has_instance(const Value& value) override { return tested.contains(value); }
+  std::optional<bool> has_instance(const Value& value) override { return has_script_type(value, tested); }
 
   Type tested;
 };

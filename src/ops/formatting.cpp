@@ -329,32 +329,6 @@ Value percent_format(const Value& pattern, const Value& operand) {
   return text;
 }
 
-// TorchScript writes 2.0 as "2.", and leaves the quotes off the strings in a list.
-std::string script_text(const Value& value) {
-  if (value.is_float() && std::isfinite(value.as_float())) {
-    const double real = value.as_float();
-    return format(real == std::trunc(real) && std::abs(real) < 1e10 ? "{:.0f}." : "{:.17g}", real);
-  }
-  if (value.kind() == Value::Kind::DType) return std::to_string(static_cast<int>(value.as_any_dtype()));
-  if (!value.is_sequence()) return str(value);
-  const RecursionGuard guard;
-  std::vector<std::string> parts;
-  for (const Value& item : collect(value)) parts.push_back(script_text(item));
-  return format(value.is_list() ? "[{}]" : parts.size() == 1 ? "({},)" : "({})", join(parts));
-}
-
-// TorchScript's format knows only "{}".
-Value script_format(const Value& pattern, Rest arguments) {
-  Scanner scanner(pattern.as_str());
-  std::string text;
-  for (size_t used = 0; true; ++used) {
-    text += scanner.advance(scanner.rest.find("{}"));
-    if (scanner.advance(2).empty()) return text;
-    if (used == arguments.size()) fail("too few arguments for format string {}", repr(pattern));
-    text += script_text(arguments[used]);
-  }
-}
-
 template <char type>
 Value in_base(const Value& number) {
   return format_value(as_index(number), {'#', type});
@@ -379,12 +353,6 @@ const Operators operators{
      }},
     {"remainder(str self, Any values) -> str", percent_format},
 
-    {"script::str(Any object) -> str", +[](const Value& value) -> Value { return script_text(value); }},
-    {"script::format(str self, ...) -> str", script_format},
-    {"script::percentFormat(str self, ...) -> str",
-     +[](const Value& pattern, Rest values) {
-       return percent_format(pattern, values.size() == 1 ? values[0] : Value::tuple({values.begin(), values.end()}));
-     }},
     {"script::bin(int number) -> str", in_base<'b'>, kTotal},
     {"script::oct(int number) -> str", in_base<'o'>, kTotal},
     {"script::hex(int number) -> str", in_base<'x'>, kTotal},

@@ -1,6 +1,7 @@
 // Operators that only TorchScript's compiler and PyTorch's own scripted Python write into an archive.
 #include "graph/tape.h"
 #include "ir/host.h"
+#include "ir/script_versions.h"
 #include "ops/creation.h"
 #include "ops/python.h"
 
@@ -26,11 +27,15 @@ Value module_at(const Value& container, const Value& key) {
   return modules[wrap_index(key.as_int(), modules.size(), "ModuleList")];
 }
 
-// An int and a float give a float, whichever of them wins.
+// An int and a float give a float, whichever of them wins. The second wins a tie, or if either is a NaN.
 template <bool largest>
 Value extreme(const Value& a, const Value& b) {
-  const Value result = call_operator(largest ? "prim::max" : "prim::min", {a, b});
-  return a.is_float() || b.is_float() ? Value(result.as_float()) : result;
+  const auto beats = [](const Value& x, const Value& y) { return largest ? less(y, x) : less(x, y); };
+  if (a.is_float() || b.is_float()) return beats(a.as_float(), b.as_float()) ? a.as_float() : b.as_float();
+  if (!a.is_list() || !b.is_list()) return beats(a, b) ? a : b;
+  const auto [x, y] = std::ranges::mismatch(a.items(), b.items(), equal);
+  const bool differ = x != a.items().end() && y != b.items().end();
+  return (differ ? beats(*x, *y) : beats(a.items().size(), b.items().size())) ? a : b;
 }
 
 Value without_gradients(std::string_view op, std::vector<Value> arguments) {
@@ -52,7 +57,10 @@ const PythonOperators builtins{
     {"prim::TupleIndex(tuple tup, int i) -> Any",
      +[](const Value& tuple, const Value& index) { return call_operator("aten::__getitem__", {tuple, index}); }},
     {"prim::StringIndex(str string, int index) -> str",
-     +[](const Value& text, const Value& index) { return call_operator("aten::__getitem__", {text, index}); }},
+     +[](const Value& text, const Value& index) {
+       Value arguments[] = {text, index};
+       return find_operator("aten::__getitem__", {.archive_version = kNewestArchiveVersion}).call({arguments});
+     }},
     {"prim::ModuleContainerIndex(Any self, Any key) -> Any", module_at, kImpure},
     {"prim::EnumName(Any enum) -> str", +[](const Value& member) { return attribute(member, "name"); }},
     {"prim::EnumValue(Any enum) -> Any", +[](const Value& member) { return attribute(member, "value"); }},

@@ -89,13 +89,6 @@ Value has_affix(Text text, const Value& affixes, const Value& start, const Value
   });
 }
 
-// In TorchScript an end of -1 is the end of the string, not the character before it.
-template <Search search>
-Value with_script_end(Text text, Text part, const Value& start, const Value& end) {
-  const int64_t stop = as_index(end);
-  return search(text, part, start, stop == -1 ? Value() : Value(stop + (stop < 0)));
-}
-
 template <bool left, bool right>
 Value strip(Text text, const Value& characters) {
   const Points unwanted = characters.is_none() ? Points(kSpaces) : points_of(characters);
@@ -321,13 +314,6 @@ const Operators operators{
     {"count(str self, str sub, int? start=None, int? end=None) -> int", count_parts},
     {"startswith(str self, Any prefix, int? start=None, int? end=None) -> bool", has_affix<true>},
     {"endswith(str self, Any suffix, int? start=None, int? end=None) -> bool", has_affix<false>},
-    {"script::find(str self, str sub, int start, int end) -> int", with_script_end<find_first>},
-    {"script::rfind(str self, str sub, int start, int end) -> int", with_script_end<find_last>},
-    {"script::index(str self, str sub, int start, int end) -> int", with_script_end<must_find<find_first>>},
-    {"script::rindex(str self, str sub, int start, int end) -> int", with_script_end<must_find<find_last>>},
-    {"script::count(str self, str sub, int start, int end) -> int", with_script_end<count_parts>},
-    {"script::startswith(str self, str sub, int start, int end) -> bool", with_script_end<has_affix<true>>},
-    {"script::endswith(str self, str sub, int start, int end) -> bool", with_script_end<has_affix<false>>},
 
     {"strip(str self, str? chars=None) -> str", strip<true, true>, kTotal},
     {"lstrip(str self, str? chars=None) -> str", strip<true, false>, kTotal},

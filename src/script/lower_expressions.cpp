@@ -335,7 +335,11 @@ std::optional<Var> Lowering::special_form(const Operator& op, const Expr& expr) 
 
 Var Lowering::state_type(Var value, const Expr& annotation) {
   Instruction* last = block_->instructions.empty() ? nullptr : &block_->instructions.back();
-  if (annotation && last && last->op == Op::CallMethod && last->name == "tolist" && last->outputs[0] == value) {
+  if (!annotation || !last || last->outputs != Vars{value}) return value;
+  const bool makes_container =
+      dialect_.archive_version > 0 && last->op == Op::Operator &&
+      (last->target->name() == "prim::ListConstruct" || last->target->name() == "prim::DictConstruct");
+  if (makes_container || (last->op == Op::CallMethod && last->name == "tolist")) {
     last->constant = make_ref<TypeTest>(type_from_annotation(annotation));
   }
   return value;
@@ -344,7 +348,10 @@ Var Lowering::state_type(Var value, const Expr& annotation) {
 // The second argument of isinstance.
 Var Lowering::class_test(const Expr& type) {
   guard_stack();
-  if (is_generic_type(type)) return constant(make_ref<TypeTest>(type_from_annotation(type)), type.span);
+  // In an archive a bool is no int.
+  const bool is_exact =
+      dialect_.archive_version > 0 && type.kind == Kind::Name && (type.name == "int" || type.name == "NoneType");
+  if (is_exact || is_generic_type(type)) return constant(make_ref<TypeTest>(type_from_annotation(type)), type.span);
   if (type.kind != Kind::Tuple && !(type.kind == Kind::Binary && type.name == "|")) return lower(type);
   if (std::ranges::any_of(type.parts, is_starred)) return lower(type);
   Vars options;

@@ -3,6 +3,7 @@
 #include <limits>
 #include <numbers>
 
+#include "ir/complex_number.h"
 #include "ir/exceptions.h"
 
 namespace rl {
@@ -101,6 +102,9 @@ class Builtins final : public Namespace {
     if (const Operator* op = builtin_operator(name, dialect_)) return Meaning::of(*op);
     if (name == "awaitable" && dialect_.archive_version > 0) {
       return Meaning::of(find_operator("prim::awaitable", dialect_));
+    }
+    if (dialect_.archive_version > 0 && (name == "infj" || name == "nanj")) {
+      return Meaning::constant(complex_number(0, *look_up(kReals, name.substr(0, 3))));
     }
     if (is_builtin_error(name)) return Meaning::constant(exception_type(name));
     if (name == "inf" || name == "nan") return Meaning::constant(*look_up(kReals, name));

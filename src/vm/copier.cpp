@@ -109,6 +109,7 @@ Value Copier::copy(const Value& value) {
   }
   if (value.is_list()) {
     const Value list = remember(value, Value::list());
+    list.as_list().script_type = value.as_list().script_type;
     for (const Value& item : collect(value)) list.as_list().edit().push_back(copy(item));
     return list;
   }
@@ -137,6 +138,7 @@ Value Copier::copy_tensor(const Value& value) {
 
 Value Copier::copy_dict(const Value& value) {
   const Value dict = remember(value, empty_like(value));
+  dict.as_dict().script_type = value.as_dict().script_type;
   std::vector<Dict::Entry> entries;
   for (const Dict::Entry& entry : std::vector(value.as_dict().entries())) {
     std::optional<Value> item = value.is_set() ? Value() : copy_item(value, entry);

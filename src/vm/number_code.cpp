@@ -3,6 +3,7 @@
 #include <bit>
 #include <limits>
 
+#include "ir/script_versions.h"
 #include "kernels/vector_math.h"
 
 namespace rl {
@@ -130,6 +131,21 @@ Reg NumberCode::on_ints(std::string_view name, Reg a, Reg b) {
   return result;
 }
 
+// Where an int of torch.jit's is not Python's.
+Reg NumberCode::on_wrapping_ints(std::string_view name, Reg a, Reg b) {
+  if (name == "add") return a + b;
+  if (name == "sub") return a - b;
+  if (name == "mul") return a * b;
+  if (name == "__lshift__") return a << (b & 63);
+  if (name == "__rshift__") return a >> (b & 63);
+  // It adds the divisor to the remainder, so a huge one is left to the operator.
+  constexpr int64_t kLimit = int64_t{1} << 62;
+  const std::optional<int64_t> divisor = known(b);
+  if (name == "remainder" && divisor && (*divisor < -kLimit || *divisor > kLimit)) return {};
+  if (name == "remainder" && !divisor) fault_if((b < -kLimit) | (kLimit < b));
+  return on_ints(name, a, b);
+}
+
 Reg NumberCode::on_floats(std::string_view name, Reg a, Reg b) {
   if (name == "add") return a + b;
   if (name == "sub") return a - b;
@@ -177,7 +193,9 @@ Reg NumberCode::apply(const Operator& op, std::span<const Reg> operands) {
       return a.dtype() == b.dtype() ? nest_.apply(prim, {a, b}) : nest_.apply(prim, {as_int(a), as_int(b)});
     }
   }
-  return on_ints(name, as_int(a), as_int(b));
+  const int version = op.dialect().archive_version;
+  const bool wraps = version > 0 && version <= kNewestArchiveVersion;
+  return wraps ? on_wrapping_ints(name, as_int(a), as_int(b)) : on_ints(name, as_int(a), as_int(b));
 }
 
 }  // namespace rl

@@ -29,6 +29,7 @@ class NumberCode {
   Reg on_int(std::string_view name, Reg x);
   Reg on_float(std::string_view name, Reg x);
   Reg on_ints(std::string_view name, Reg a, Reg b);
+  Reg on_wrapping_ints(std::string_view name, Reg a, Reg b);
   Reg on_floats(std::string_view name, Reg a, Reg b);
   Reg compare(std::string_view name, Reg a, Reg b);
   Reg checked(Prim prim, Reg a, Reg b);

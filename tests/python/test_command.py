@@ -350,6 +350,8 @@ def test_inspect_names_what_is_missing_and_runs_nothing():
         "  if self.training:",
         "    x = ops.vendor.sharpen(x)",
         "  return torch.unheard_of(__torch__.torch.classes.vendor.Filter.__new__(x))",
+        "def __getstate__(self: __torch__.M) -> NoneType:",
+        "  return None",
         "def __setstate__(self: __torch__.M, state: Any) -> NoneType:",
         "  print('it ran')",
     ]

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -103,6 +104,7 @@ def test_loading_imports_nothing(tmp_path):
     ours = records_of(saved_by_us(jit.script(HoldsAndTries(1)))[0])
     program, name = "rushlight/program.pkl", HoldsAndTries.__module__.encode()
     imports = ["def __setstate__(self: __torch__.M, state: Any):", "  import planted", "  return planted.thing()"]
+    imports += ["def __getstate__(self: __torch__.M):", "  return None"]
     archives = [
         zipped(ours),
         zipped(ours | {program: ours[program].replace(name, b"planted.".ljust(len(name), b"x"))}),
@@ -305,7 +307,7 @@ def named_throughout(text):
     module.Placeholder = nn.Parameter(torch.ones(2))
     records = records_of(saved_by_us(jit.script(module))[0])
     program, name = records["rushlight/program.pkl"], text.encode(errors="surrogateescape")
-    for old in ("Placeholder", "Placeholder_", __file__, f"{__name__}.{Placeholder.__qualname__}"):
+    for old in ("Placeholder", "Placeholder_", Path(__file__).name, f"{__name__}.{Placeholder.__qualname__}"):
         new = name + b"_" * old.endswith("_")
         program = program.replace(*(b"X" + len(part).to_bytes(4, "little") + part for part in (old.encode(), new)))
     return zipped(records | {"rushlight/program.pkl": program})
