@@ -40,6 +40,9 @@ nb::object backward(Joint& joint, nb::handle node, const nb::dict& gradients, bo
     for (const auto [index, gradient] : gradients) {
       Ref<Port>& port = joint.results.at(nb::cast<size_t>(index));
       if (!port) fail("trying to go backward through the graph a second time; pass retain_graph=True the first time");
+      if (port->weak_latecomer.is_valid()) {
+        in_python([&] { autograd_function("check_unwatched")(port->weak_latecomer()); });
+      }
       const Value given = border.to_value(gradient);
       if (!given.is_tensor()) {
         fail_as(kUnsupported, "compiled code cannot take a gradient that is batched, or of a subclass of Tensor");

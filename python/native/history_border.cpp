@@ -63,6 +63,9 @@ nb::object HistoryBorder::attach(nb::object data, const Tensor& tensor) {
     known->second.placeholder.attr("data") = data;
     return std::exchange(known->second.placeholder, {});
   }
+  if (known != outlets_.end() && known->second.placeholder.is_valid()) {
+    known->second.port->weak_latecomer = nb::weakref(data);
+  }
   if (!point || known != outlets_.end() || pending_.contains(key_of(*point))) {
     edge = {point_before(std::move(edge), tensor), tensor.sizes(), tensor.impl()->map};
     point = edge.source.get();

@@ -18,6 +18,8 @@ struct Port : RefCounted {
   Domain domain;
   nb::object weak_tensor;  // a weak reference, since the tensor's node holds the port
   bool is_anchored = false;
+  // A tensor that left later and did not fit the placeholder, so that a part of its gradient passes it by.
+  nb::object weak_latecomer;
 };
 
 // Where a gradient leaves a region of our history for PyTorch's graph.

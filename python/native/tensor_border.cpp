@@ -496,10 +496,11 @@ nb::object TensorBorder::view_of_base(const Tensor& tensor) {
   if (!bases_.contains(source.order)) {
     const Tensor whole(impl.storage, source.sizes, source.map);
     whole.impl()->history = impl.history;
-    bases_[source.order] = attach(torch_tensor(whole), whole);
+    if (is_complex(tensor) && lie_as_complex(whole)) whole.impl()->domain = Domain::Complex;
+    bases_[source.order] = {attach(torch_tensor(whole), whole), domain_of(whole)};
   }
-  nb::object base = bases_[source.order];
-  if (!impl.view_mark && !is_complex(tensor) && impl.sizes == source.sizes && impl.map == source.map) return base;
+  const auto [base, domain] = bases_[source.order];
+  if (!impl.view_mark && impl.domain == domain && impl.sizes == source.sizes && impl.map == source.map) return base;
   give_twins();
   histories_.connect(/*is_last=*/false, [&](const Tensor& leaf) { twin_for(leaf); }, source.order);
   nb::object view = view_of(base, tensor, true);

@@ -87,7 +87,7 @@ class TensorBorder final : WriteListener {
   std::unordered_map<const void*, size_t> places_;  // by Python object, and by storage
   std::unordered_map<const TensorImpl*, Sent> exports_;
   std::unordered_map<const Buffer*, nb::object> wholes_;
-  std::unordered_map<uint64_t, nb::object> bases_;  // by the order of their derivation
+  std::unordered_map<uint64_t, std::pair<nb::object, Domain>> bases_;  // by the order of their derivation
   HistoryBorder histories_;
   std::vector<Import> rewritten_;  // those with a write in their history that PyTorch does not know of yet
   bool gathers_histories_ = false;

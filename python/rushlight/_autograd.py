@@ -79,6 +79,14 @@ def check_writable(tensor: torch.Tensor) -> None:
         )
 
 
+def check_unwatched(result: torch.Tensor | None) -> None:
+    if result is not None and (result.retains_grad or result._backward_hooks):
+        raise Error(
+            "a result that is complex or was partly overwritten cannot be given a hook or retain its gradient, if"
+            " Python has computed from it during the call: clone it in the compiled code, before it is used"
+        )
+
+
 def make_twin(data: torch.Tensor, gradient: torch.Tensor | None, is_weight: bool) -> torch.Tensor:
     """One of our leaves as a leaf of PyTorch's."""
     twin = torch.nn.Parameter(data) if is_weight else data.detach().requires_grad_()

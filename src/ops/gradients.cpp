@@ -97,13 +97,18 @@ Tensor accumulated(const Derivation& leaf, const Tensor& old, const Tensor& grad
   return old;
 }
 
-// The host is told of a view's gradient only if the view has a point of its own.
-void check_host_can_follow(const std::vector<Edge>& inputs) {
-  for (const Edge& edge : inputs) {
-    if (edge.view ? product(edge.sizes) > 0 && overlapping_axis(edge.sizes, edge.map.strides)
-                  : !has_gradient_of_view(edge)) {
-      fail_as(kUnsupported, "the gradient of this view cannot pass through what PyTorch has computed; clone it first");
-    }
+// The host has the whole gradient of a tensor only if it was given a point of just that shape and dtype.
+void check_host_can_follow(const Value& inputs) {
+  for (const Value& input : inputs.items()) {
+    const Tensor x = input.as_any_tensor();
+    const Edge edge = edge_of(x);
+    const bool is_plain = edge.view ? x.numel() == 0 || !overlapping_axis(edge.sizes, edge.map.strides)
+                                    : edge.sizes == edge.source->sizes && edge.map == edge.source->map;
+    if (own_leaf(x) || (is_plain && !is_complex(x))) continue;
+    fail_as(
+        kUnsupported,
+        "the gradient of an intermediate tensor that is complex, expanded or partly overwritten cannot pass through "
+        "what PyTorch has computed");
   }
 }
 
@@ -134,7 +139,7 @@ void backward(const Value& given_outputs, const Value& given_gradients, std::opt
   const auto leads_on = [&](const Ref<Derivation>& leaf) { return host.find_leaf(*leaf).leads_on; };
   // Where the pass would go to the host and come back, the host leads all of it, so that each hook runs once.
   if (host.has_history() || (!inputs.is_none() && std::ranges::any_of(leaves_behind(seeds), leads_on))) {
-    if (!inputs.is_none()) check_host_can_follow(edges_of(inputs.items()));
+    if (!inputs.is_none()) check_host_can_follow(inputs);
     host.hand_over("backward", request, "");
     return;
   }
@@ -191,7 +196,7 @@ Value gradients(const Value& given_outputs, const Value& given_inputs, const Val
     return leaf->is_computed && leaf->is_hosts && std::ranges::any_of(edges, is_earlier);
   };
   if (host.has_history() || std::ranges::any_of(leaves_behind(seeds), may_lead_to_input)) {
-    check_host_can_follow(edges);
+    check_host_can_follow(inputs);
     return host.hand_over("grad", request, "");
   }
   const GradModeScope mode(create_graph);

@@ -136,6 +136,18 @@ def results_that_share_memory(compile):
     return found
 
 
+def complex_results(compile):
+    @compile
+    def function(z):
+        h = z * z
+        return h.abs().sum(), h, h[1:], h.conj()
+
+    total, h, part, conjugate = function((z := torch.randn(3, dtype=torch.cfloat, requires_grad=True)) * 2)
+    h.retain_grad()
+    (total + part.abs().sum() + conjugate.imag.sum()).backward()
+    return z.grad, h.grad
+
+
 def class_activation_map(compile):
     model, kept = nn.Sequential(nn.Conv2d(1, 2, 2), nn.ReLU(), nn.Flatten(), nn.Linear(8, 2)), []
     model[1].register_forward_hook(lambda module, inputs, output: kept.append(output))
@@ -238,6 +250,7 @@ def a_sparse_gradient_arrives(compile):
         hook_in_a_second_derivative,
         results_that_lead_to_others,
         results_that_share_memory,
+        complex_results,
         class_activation_map,
         separate_heads,
         a_recurrent_layer,
@@ -260,6 +273,21 @@ def test_a_gradient_passes_through_an_operator_of_the_host(monkeypatch, recwarn)
     monkeypatch.setenv("RUSHLIGHT_STRICT", "0")
     x = torch.randn(4, dtype=torch.float64)
     assert_same(jit.script(force)(x), force(x))
+
+
+def test_a_gradient_that_would_be_partial_is_refused():
+    def function(x, asks: bool):
+        y = x * 2
+        y[0] = x[1]
+        total = in_python(y.sin()).sum() + y.sum()
+        return torch.autograd.grad(total, y) if asks else (total, y)
+
+    with pytest.raises(jit.Error, match="partly overwritten"):
+        jit.script(function)(leaf(2, 2), True)
+    total, y = jit.script(function)(leaf(2, 2), False)
+    y.retain_grad()
+    with pytest.raises(jit.Error, match="partly overwritten"):
+        total.backward()
 
 
 def test_a_saved_tensor_that_python_writes_to_raises():
