@@ -43,6 +43,18 @@ class PythonIntrospection final : public Introspection {
     });
   }
 
+  std::vector<Symbol> attribute_names(const Tensor& tensor) override {
+    if (!Torch::get()) return {};
+    return in_python([&] {
+      const nb::handle original = Border::current().tensors().origin_of(tensor);
+      std::vector<Symbol> names;
+      for (const nb::handle name : original ? nb::getattr(original, "__dict__", nb::dict()) : nb::dict()) {
+        names.emplace_back(python_text(name));
+      }
+      return names;
+    });
+  }
+
   bool is_parameter(const Tensor& tensor) override {
     return Torch::get() && in_python([&] {
              const nb::handle original = Border::current().tensors().origin_of(tensor);

@@ -15,6 +15,7 @@ from rushlight._errors import Error
 from rushlight._function import ScriptFunction
 from rushlight._host import why_foreign
 from rushlight._module import LiveModule
+from rushlight._module_hooks import refuse_backward_hooks
 from rushlight._module_native import NativeModule
 from rushlight._module_tree import is_plain_module, replicate
 from rushlight._save import write_archive
@@ -35,6 +36,7 @@ def reduce_module(module: Any) -> Any:
     hooks = _take_late_hooks(unhooked)
     parts = {path: _state_of(part) for path, part in module.named_modules(remove_duplicate=False)}
     try:
+        refuse_backward_hooks(unhooked, saving=True)
         if not any(path for path, *_ in hooks):  # the parts of a loaded module take no hooks
             return _load_module, (_whole_archive(_without_weights(unhooked, parts)), *settings, parts, hooks)
     except Error:

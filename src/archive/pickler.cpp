@@ -120,7 +120,10 @@ class Pickler::Writer : Encoder {
  private:
   void write(const Value& value, const Type& declared) {
     const RecursionGuard guard;
-    const bool has_identity = value.identity() && !value.is_tuple();
+    // Our own program shares the encoded form of a tuple that it has twice.
+    const bool has_identity = value.is_tuple() ? declared.kind == Kind::Any && value.identity()->use_count() > 1 &&
+                                                     !value.items().empty() && value.items()[0].is_str()
+                                               : value.identity() != nullptr;
     if (const auto known = has_identity ? memo_.find(value.identity()) : memo_.end(); known != memo_.end()) {
       op(Opcode::Get4);
       return little_endian(known->second.second, 4);

@@ -10,7 +10,7 @@ inline constexpr int kProgramVersion = 1;
 inline constexpr const char* kProgramVersionRecord = "rushlight/version";
 inline constexpr const char* kProgramRecord = "rushlight/program.pkl";
 
-// The names that a saved program has for the members of four enums, in their order.
+// The names that a saved program has for the members of five enums, in their order.
 inline constexpr std::string_view kOpNames[] = {
     "Constant", "Operator", "GetAttr", "SetAttr", "GetGlobal", "CallFunction", "CallMethod",
     "Unpack",   "Closure",  "If",      "For",     "While",     "Try",          "Finally",
@@ -19,6 +19,7 @@ inline constexpr std::string_view kOpNames[] = {
 inline constexpr std::string_view kParameterKindNames[] = {"positional", "normal", "rest", "keyword", "keywords"};
 inline constexpr std::string_view kRoleNames[] = {"parameter", "buffer",   "submodule",
                                                   "attribute", "constant", "internal"};
+inline constexpr std::string_view kFlavorNames[] = {"plain", "Size", "OrderedDict", "defaultdict", "frozenset"};
 inline constexpr std::string_view kTypeNames[] = {
     "Any",   "None",   "Bool", "Int",      "Float", "Scalar", "Str", "DType", "Device", "Slice",
     "Range", "Tensor", "List", "Sequence", "Tuple", "Dict",   "Set", "Union", "Class",

@@ -151,11 +151,11 @@ class ProgramDecoder {
       if (tag == "slice") return Value::slice(decode(bounds[1]), decode(bounds[2]), decode(bounds[3]));
       return Value::range(bounds[1].as_int(), bounds[2].as_int(), bounds[3].as_int());
     }
-    if (tag == "tuple" || tag == "method" || tag == "error") {
+    if (tag == "tuple") return tuple_of(value);
+    if (tag == "method" || tag == "error") {
       const Values& pair = parts(value, 3);
       if (tag == "error") return make_ref<Exception>(Error(pair[1].as_str(), pair[2].as_str(), {}));
-      if (tag == "method") return make_ref<BoundMethod>(decode(pair[1]), object_of<Callable>(decode(pair[2])));
-      return Value::tuple(decode_all(pair[2]), pair[1].is_none() ? nullptr : object_of<TupleType>(decode(pair[1])));
+      return make_ref<BoundMethod>(decode(pair[1]), object_of<Callable>(decode(pair[2])));
     }
     const Value& detail = parts(value, 2)[1];
     if (tag == "dtype") return dtype_from_code(detail.as_int());
@@ -166,6 +166,16 @@ class ProgramDecoder {
     if (tag == "error_type") return exception_type(error_kind(detail.as_str()));
     if (tag != "object" || entry_of(objects_, detail).is_none()) malformed(format("it holds an unknown '{}'", tag));
     return entry_of(objects_, detail);
+  }
+
+  Value tuple_of(const Value& encoded) {
+    if (const auto known = tuples_.find(encoded.identity()); known != tuples_.end()) return known->second;
+    const Values& record = parts(encoded, 3);
+    const bool is_size = record[1].is_str() && member_named<Flavor>(kFlavorNames, record[1]) == Flavor::Size;
+    const Value tuple = is_size ? torch_size(decode_all(record[2]))
+                                : Value::tuple(decode_all(record[2]),
+                                               record[1].is_none() ? nullptr : object_of<TupleType>(decode(record[1])));
+    return tuples_[encoded.identity()] = tuple;
   }
 
   Value member_of(const Values& record) {
@@ -218,9 +228,17 @@ class ProgramDecoder {
     for (const auto& [key, item] : pairs(record[1])) {
       object.as_dict().set(decode(key), decode(item));
     }
-    object.as_dict().factory = decode(record[2]);
+    Dict& dict = object.as_dict();
+    if (record[2].is_str()) {
+      dict.flavor = member_named<Flavor>(kFlavorNames, record[2]);
+      if (dict.flavor == Flavor::Size || (dict.flavor == Flavor::Frozen) != object.is_set())
+        malformed("a container has the wrong class");
+    } else if (!record[2].is_none()) {
+      dict.factory = decode(record[2]);
+      if (object.is_dict()) dict.flavor = Flavor::Default;
+    }
     // A set keeps the order that it was saved in.
-    object.as_dict().modified = false;
+    dict.modified = false;
   }
 
   void fill_instance(Value& object, const Values& record) {
@@ -358,6 +376,7 @@ class ProgramDecoder {
   std::vector<Ref<const Source>> sources_;
   std::vector<Ref<const Site>> sites_;
   Values objects_;
+  std::unordered_map<const RefCounted*, Value> tuples_;  // by the address of the encoded form
 };
 
 }  // namespace

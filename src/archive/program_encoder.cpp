@@ -74,7 +74,7 @@ class ProgramEncoder {
       case Value::Kind::Ellipsis: return tagged("ellipsis");
       case Value::Kind::Unbound: return tagged("unbound");
       case Value::Kind::Device: return tagged("device", {text(to_text(value.as_device()))});
-      case Value::Kind::Tuple: return tagged("tuple", {encode(value.as_tuple().type), encode_all(value.items())});
+      case Value::Kind::Tuple: return encode_tuple(value);
       case Value::Kind::Range:
         return tagged("range", {value.as_range().start, value.as_range().stop, value.as_range().step});
       case Value::Kind::Slice: {
@@ -87,6 +87,19 @@ class ProgramEncoder {
       case Value::Kind::Object: return is_complex_number(value) ? value : encode_object(value);
       default: return value;
     }
+  }
+
+  // The class of a container where it is not the plain one, and `usual` does not say so.
+  Value flavor_or(const Value& container, const Value& usual) {
+    return usual.is_none() && flavor_of(container) != Flavor::Plain ? name(kFlavorNames, flavor_of(container))
+                                                                    : encode(usual);
+  }
+
+  // Once for each, so that `is` holds after loading.
+  Value encode_tuple(const Value& value) {
+    if (const auto known = tuples_.find(value.identity()); known != tuples_.end()) return known->second.second;
+    const Value encoded = tagged("tuple", {flavor_or(value, value.as_tuple().type), encode_all(value.items())});
+    return tuples_.try_emplace(value.identity(), value, encoded).first->second.second;
   }
 
   Value encode_object(const Value& value) {
@@ -130,7 +143,8 @@ class ProgramEncoder {
         std::ranges::transform(members_of(value.as_dict()), entries.begin(),
                                [](const Value& member) { return Dict::Entry(member, {}); });
       }
-      return tagged(value.is_set() ? "set" : "dict", {tuple_of(entries, pair), encode(value.as_dict().factory)});
+      return tagged(value.is_set() ? "set" : "dict",
+                    {tuple_of(entries, pair), flavor_or(value, value.as_dict().factory)});
     }
     if (auto* function = value.object_as<ScriptFunction>()) {
       return tagged("function",
@@ -206,6 +220,7 @@ class ProgramEncoder {
     return Value::tuple({numbers(block.parameters), tuple_of(block.instructions, instruction)});
   }
 
+  std::unordered_map<const RefCounted*, std::pair<Value, Value>> tuples_;
   Values objects_;
   Values sources_;
   Values sites_;

@@ -78,12 +78,12 @@ std::optional<ScriptBundle> as_loaded(const Value& module) {
 
 // Raises if the saved program could never finish. Otherwise gives the first call of the host that it may come to, apart
 // from those in the framework's own code.
-std::optional<Obstacle> check_host_calls(const Value& module) {
+std::optional<Obstacle> check_host_calls(const Value& module, bool is_portable) {
   const Reach reach = find_reach(module, {.fixes_settings = true, .only_root = true});
   if (reach.unavoidable) refuse(*reach.unavoidable);
   std::optional<Obstacle> first;
   for (const Reach::HostCall& call : reach.host_calls) {
-    if (is_ignored_function(call.reason)) refuse(call);
+    if (is_ignored_function(call.reason) || (is_portable && call.reason == kWholeProcess)) refuse(call);
     if (!first && !call.stack.empty() && !call.stack[0]->source->library) first = {call.reason, call.stack[0], true};
   }
   if (reach.too_large) refuse_as_too_large(*reach.too_large);
@@ -122,7 +122,7 @@ SavedArchive::SavedArchive(const Value& program, const SchemaSource& schemas) {
     obstacle = found;
     bundle_ = make_notice(format("this model needs Rushlight, since {}: open it with rushlight.load", found.reason));
   }
-  if (obstacle || bundle_.has_left_out) left_out = check_host_calls(module);
+  if (obstacle || bundle_.meets_host) left_out = check_host_calls(module, !obstacle);
   if (bundle_.is_exact) return;
   own_program_ = encode_program(take_snapshot(module, reach_of(module)));
   check_program(own_program_);

@@ -179,6 +179,10 @@ Value Translator::test_instance(const Value& value, const Value& type) {
     return stream->is_reusable && is_instance(Value::range(0, 0, 1), type);
   }
   if (!unknown) return is_instance(value, type);
+  if (mentions(unknown->type, Kind::Sequence) &&
+      is_instance(torch_size({}), type) != is_instance(Value::tuple(), type)) {
+    obstruct("TorchScript cannot tell a torch.Size from a tuple");
+  }
   return test_type(value, [&](const Type& option) {
     return is_instance(
         option.kind == Kind::Tensor && unknown->original.is_tensor() ? unknown->original : sample_of(option), type);

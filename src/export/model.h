@@ -78,7 +78,7 @@ class Model {
 
   const bool fixes_settings;
   bool leaves_out_host_calls = false;  // those in branches, as it always does those of the framework's own code
-  bool has_left_out = false;
+  bool meets_host = false;
   bool is_flat = false;  // it is translated for `flatten_call`, and not for torch.jit
   std::vector<Value> constants;
   std::string support;                                                // the source of the classes that the methods name

@@ -159,7 +159,7 @@ ScriptBundle translate(Model& model) {
   }
   bundle.root = ClassWriter(model, bundle).write(model.root());
   bundle.constants = model.constants;
-  bundle.has_left_out = model.has_left_out;
+  bundle.meets_host = model.meets_host;
   if (!model.support.empty()) bundle.files[record_of(std::string(kSupportPackage))] = model.support;
   for (auto& [name, source] : bundle.files) source += kOwnSourceMark;
   return bundle;

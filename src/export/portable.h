@@ -18,9 +18,9 @@ struct ScriptBundle {
   int version = kPortableVersion;
   std::map<std::string, std::string> files;  // source, by the name of its record
   std::vector<Value> constants;
-  Value root;                 // Instances whose classes declare their members
-  bool has_left_out = false;  // calls of the host that lie in branches, which raise
-  bool is_exact = true;       // it takes all that the original takes, and does just the same
+  Value root;               // Instances whose classes declare their members
+  bool meets_host = false;  // it has left out a call of the host, or has looked into sys.modules
+  bool is_exact = true;     // it takes all that the original takes, and does just the same
 };
 
 // Translates a module into statically typed TorchScript, or throws an Obstacle. To be called inside run_call.

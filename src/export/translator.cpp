@@ -289,7 +289,7 @@ Value Translator::call_prelude(std::string_view name, Values arguments) {
 // Whether a step that only the host can take may be saved as one that raises. Code is full of branches that never run.
 bool Translator::may_leave_out() {
   if (resolve_region(here_.region) == 0 || (!site_->source->library && !model_.leaves_out_host_calls)) return false;
-  return model_.has_left_out = true;
+  return model_.meets_host = true;
 }
 
 void Translator::leave_to_host(const std::string& reason) {

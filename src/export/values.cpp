@@ -7,7 +7,7 @@
 #include "export/walk_guard.h"
 #include "ir/complex.h"
 #include "ir/complex_number.h"
-#include "vm/instance.h"
+#include "vm/reach.h"
 
 namespace rl {
 namespace {
@@ -20,6 +20,9 @@ std::string member_of(const std::string& owner, Symbol name) {
 }
 
 bool is_container(const Value& value) { return value.is_list() || value.is_dict() || value.is_set(); }
+
+// TorchScript has only the plain tuple and the plain dict.
+bool has_flavor(const Value& value) { return flavor_of(value) != Flavor::Plain; }
 
 std::string key_of(std::string name, const std::vector<Symbol>& fields) {
   name.erase(0, name.rfind('.') + 1);
@@ -74,6 +77,9 @@ Value Translator::adopt(const Value& value, const Birth& birth) {
     return remember(tensor);
   }
   if (value.is_tuple()) {
+    if (!any_part(value,
+                  [](const Value& part) { return has_class(part) || (!part.is_tuple() && !part.is_immutable()); }))
+      return value;
     const Value type = adopt(value.as_tuple().type);
     return Value::tuple(adopt_all(value.items()), Ref<Object>(type.object_as<Object>()));
   }
@@ -95,6 +101,7 @@ Value Translator::adopt(const Value& value, const Birth& birth) {
 }
 
 Value Translator::adopt_container(const Value& value, const Birth& birth) {
+  model_.meets_host |= value.is_dict() && describes_process(value.as_dict());
   Value copy = value.is_list() ? Value::list() : empty_like(value);
   adopted_.try_emplace(value.identity(), value, copy);
   if (value.is_list()) {
@@ -192,6 +199,7 @@ std::optional<Value> Translator::read_attribute(ObjectStandIn& object, Symbol na
       part && entry != part->attributes.end()) {
     Part::Attribute& attribute = entry->second;
     attribute.is_read = true;
+    if (!attribute.is_fixed && any_part(attribute.value, has_flavor)) method_.is_exact = false;
     const Birth birth{.owner = part, .attribute = name};
     if (attribute.is_fixed || attribute.child) {
       attribute.is_folded = true;
@@ -446,6 +454,7 @@ std::string Translator::convert_residual(const Residual& value, const Type& type
 }
 
 std::string Translator::convert_container(const Value& value, const Type& given, bool escapes) {
+  if (value.is_dict() && has_flavor(value)) method_.is_exact = false;
   const Type type = settled(given);
   std::vector<std::string> items;
   if (value.is_dict()) {

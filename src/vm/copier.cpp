@@ -70,6 +70,12 @@ Value Copier::run(const Value& root) {
   // A function may have been copied before the one that assigns its global was found.
   for (size_t i = 0; !assignments.empty() && i < functions.size(); ++i) define(*functions[i], *originals_[i]);
   finish_deferred();
+  if (lost_attribute_) {
+    fail_as(kUnsupported,
+            "the program may read '{}' from a tensor that has been given it, and a frozen or saved tensor keeps no "
+            "attributes: keep it on the module",
+            lost_attribute_);
+  }
   for (const auto& [dict, entries] : std::exchange(unhashed_, {})) {
     // If a key cannot be hashed, the program never uses the dict.
     for (const auto& [key, item] : entries) failure_of([&] { dict.as_dict().set(key, item); });
@@ -102,11 +108,7 @@ Value Copier::copy(const Value& value) {
     return with_attributes(value, copy_callable(value));
   if (const auto known = copies_.find(value.identity()); known != copies_.end()) return known->second.second;
   if (value.is_tensor()) return copy_tensor(value);
-  if (value.is_tuple()) {
-    std::vector<Value> items;
-    for (const Value& item : value.items()) items.push_back(copy(item));
-    return Value::tuple(std::move(items), copy(Ref<Callable>(value.as_tuple().type)));
-  }
+  if (value.is_tuple()) return copy_tuple(value);
   if (value.is_list()) {
     const Value list = remember(value, Value::list());
     list.as_list().script_type = value.as_list().script_type;
@@ -129,11 +131,27 @@ Ref<Callable> Copier::copy(const Ref<Callable>& callable) {
 Value Copier::copy_tensor(const Value& value) {
   const Tensor tensor = value.as_any_tensor();
   tensor.data();
+  for (const Symbol& name : Introspection::current()->attribute_names(tensor)) {
+    if (reach().asked_of_tensors.contains(name)) lost_attribute_ = name;
+  }
   TensorImpl& replica = *tensors.emplace_back(tensor.impl()->storage, tensor.sizes(), tensor.impl()->map).impl();
   replica.requires_grad = tensor.requires_grad();
   replica.domain = domain_of(tensor);
   if (is_parameter(tensor)) mark_parameter(tensors.back());
   return remember(value, tensors.back());
+}
+
+// Each time that a tuple of the host's is read it is a new value, but `is` must hold for its copies.
+Value Copier::copy_tuple(const Value& value) {
+  const Tuple& tuple = value.as_tuple();
+  const void* const identity = tuple.origin ? tuple.origin : &tuple;
+  if (const auto known = tuples_.find(identity); known != tuples_.end()) return known->second.second;
+  std::vector<Value> items;
+  for (const Value& item : tuple.items) items.push_back(copy(item));
+  const bool is_same = !tuple.origin && !tuple.type && std::ranges::equal(items, tuple.items, &Value::is);
+  const Value replica = is_same ? value : Value::tuple(std::move(items), copy(Ref<Callable>(tuple.type)));
+  replica.as_tuple().flavor = tuple.flavor;
+  return tuples_.try_emplace(identity, value, replica).first->second.second;
 }
 
 Value Copier::copy_dict(const Value& value) {
@@ -242,6 +260,10 @@ void Copier::add_own_members(Class& type, const Value& original, const Outline& 
   const Reach::Use& use = reach().use_of(original);
   add_members(type, use, held);
   add_implicit_methods(type, [&](const Symbol& name) { return original.as_object().find_method(name); });
+  if (const Value builtin = use.builtin.is_none() ? original.as_object().as_builtin() : use.builtin;
+      !builtin.is_none()) {
+    type.constants[Symbol(kBuiltinValue)] = copy(builtin);
+  }
   if (type_name(original) != "module") return;
   std::vector<Value> lacking;
   for (const Reach::Member& member : use.members) {
@@ -386,10 +408,11 @@ int64_t SharedMemory::offset_of(const Tensor& tensor) const {
   return tensor.offset() + (start_of(tensor) - start) / size_of(dtype);
 }
 
-std::vector<SharedMemory> group_by_memory(std::vector<Tensor> tensors) {
+std::vector<SharedMemory> group_by_memory(std::vector<Tensor> tensors, bool separates_complex) {
   for (const Tensor& tensor : tensors) tensor.data();
   // Complex tensors go together only where their pairs are in step.
-  const auto kind_of = [](const Tensor& x) {
+  const auto kind_of = [&](const Tensor& x) -> std::pair<DType, uintptr_t> {
+    if (!separates_complex) return {x.dtype(), 0};
     return std::pair(dtype_of(x), is_complex(x) ? reinterpret_cast<uintptr_t>(start_of(x)) % size_of(dtype_of(x)) : 0);
   };
   std::ranges::stable_sort(tensors, {}, [&](const Tensor& x) { return std::pair(kind_of(x), start_of(x)); });

@@ -75,6 +75,7 @@ class Copier {
 
  private:
   Value copy_tensor(const Value& value);
+  Value copy_tuple(const Value& value);
   Value copy_dict(const Value& value);
   Value copy_object(const Value& value, Outline outline);
   Value copy_callable(const Value& value);
@@ -91,6 +92,8 @@ class Copier {
   std::optional<Reach> reach_;
   std::unordered_map<const RefCounted*, std::pair<Value, Value>> copies_;  // the original is held, to keep its address
   std::unordered_map<const RefCounted*, Value> attributed_;  // the objects that stand for functions with attributes
+  std::unordered_map<const void*, std::pair<Value, Value>> tuples_;
+  Symbol lost_attribute_;
   std::deque<std::function<void()>> deferred_;
   std::vector<std::pair<Value, std::vector<Dict::Entry>>> unhashed_;  // dicts whose keys have methods
   std::vector<Ref<ScriptFunction>> originals_;                        // of `functions`
@@ -109,7 +112,8 @@ struct SharedMemory {
   int64_t offset_of(const Tensor& tensor) const;
 };
 
-// Tensors of one dtype that overlap end up together, even if they came from the host one by one.
-std::vector<SharedMemory> group_by_memory(std::vector<Tensor> tensors);
+// Tensors of one dtype that overlap end up together, even if they came from the host one by one. A file has
+// storages of their own for complex tensors, which are otherwise pairs of real numbers.
+std::vector<SharedMemory> group_by_memory(std::vector<Tensor> tensors, bool separates_complex = true);
 
 }  // namespace rl

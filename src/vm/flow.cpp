@@ -21,6 +21,9 @@ constexpr int64_t kMostSteps = 1'000'000;
 constexpr int64_t kStepsPerInstruction = 32;
 // Past this many visits of a function for one receiver, its further calls share one.
 constexpr size_t kMostVisits = 48;
+// Past either of these, freezing follows only the calls that are given an object that it copies.
+constexpr size_t kFunctionsToFreeze = 250;
+constexpr size_t kVisitsToFreeze = 20'000;
 // Deeper visits wait in the queue, to spare the stack.
 constexpr int kDeepestVisit = 24;
 
@@ -465,16 +468,17 @@ std::optional<Flow::Sets> Flow::bind(std::span<const Parameter> parameters, cons
 }
 
 Flow::Set Flow::call_function(const Function& function, Sets parameters) {
+  // Beside the host, a function that is not copied still runs. Only the copy of an object must have all its methods.
+  const bool is_sparing =
+      options_.has_host && (linked_functions_ >= kFunctionsToFreeze || visits_.size() >= kVisitsToFreeze);
+  const auto has_copied = [&](const Set& values) {
+    return std::ranges::any_of(values, [&](Id id) { return outline_of(id); });
+  };
+  if (is_sparing && std::ranges::none_of(parameters, has_copied) && !functions_.contains(&function)) return {kUnknown};
   if (!functions_.contains(&function)) {
     if (linked_functions_ >= kMostFunctions) {
-      if (!options_.has_host) {
-        if (!reach_.too_large) reach_.too_large = stack();
-        return steps_left_ = 0, Set();
-      }
-      // A function that is not copied still runs, but a copy of an object needs its methods.
-      if (parameters.empty() || !std::ranges::any_of(parameters[0], [&](Id id) { return outline_of(id); })) {
-        return call_one(kUnknown, {parameters});
-      }
+      if (!reach_.too_large) reach_.too_large = stack();
+      return steps_left_ = 0, Set();
     }
     functions_.insert(&function);
     reach_.called.insert(Reach::key_of(function));
@@ -492,7 +496,7 @@ Flow::Set Flow::call_function(const Function& function, Sets parameters) {
                               origins_[parameters[0][0]].kind == Kind::Known &&
                               origins_[parameters[0][0]].value.is_object();
     const Id receiver = has_receiver ? parameters[0][0] : kUnknown;
-    const bool is_shared = ++visit_counts_[{&function, receiver}] > kMostVisits;
+    const bool is_shared = ++visit_counts_[{&function, receiver}] > (is_sparing ? 1 : kMostVisits);
     // No list of arguments has an empty set in it.
     std::tie(entry, is_new) =
         visits_by_arguments_.try_emplace({&function, is_shared ? Sets{{}, {receiver}} : parameters});

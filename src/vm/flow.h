@@ -164,6 +164,8 @@ class Flow {
   // flow_objects.cpp: attributes, classes, and what users can get at
   Value class_of(Id id);
   bool has_members(Id id) const;
+  // An instance of a subclass of a built-in type, as a value of that type. Anything else is itself.
+  Id builtin_in(Id id);
   const Outline* outline_of(Id id);
   bool is_module(Id id);
   Value sample_of(const Value& type);

@@ -14,8 +14,6 @@ constexpr size_t kMostDistinctItems = 256;
 constexpr std::string_view kReorderings[] = {"Delete", "clear", "remove",  "discard", "reverse",
                                              "sort",   "mul_",  "popitem", "pop",     "move_to_end"};
 
-constexpr const char* kWholeProcess = "it goes through all of sys.modules, or all the globals of a module";
-
 void add_key(Value& keys, const Value& key) {
   if (keys.is_none()) keys = Value::set();
   keys.as_dict().set(key, {});
@@ -226,6 +224,7 @@ Flow::Set Flow::contents_of(const Set& values) {
   for (Set pending = values; !pending.empty();) {
     const Id id = pending.back();
     pending.pop_back();
+    if (const Id builtin = builtin_in(id); add(all, {builtin})) pending.push_back(builtin);
     if (!is_container(id)) continue;
     const Origin& origin = origins_[id];
     // For these two, values_of would come back here by way of `compare`.
@@ -233,7 +232,7 @@ Flow::Set Flow::contents_of(const Set& values) {
     for (const Id inner : is_hashed&& known_values_.contains(id)
                               ? joined(joined(known_values_[id], keys_of(id)), load(id, kAll))
                               : joined(values_of(id), keys_of(id))) {
-      if (add(all, {inner}) && is_container(inner)) pending.push_back(inner);
+      if (add(all, {inner}) && !is_plain(inner)) pending.push_back(inner);
     }
     --steps_left_;
   }

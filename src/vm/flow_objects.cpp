@@ -92,6 +92,14 @@ bool Flow::has_members(Id id) const {
   return origin.kind == Kind::Instance || (origin.kind == Kind::Known && has_class(origin.value));
 }
 
+Flow::Id Flow::builtin_in(Id id) {
+  const Origin& origin = origins_[id];
+  if (origin.kind != Kind::Known || !origin.value.is_object()) return id;
+  Value& builtin = use_of(origin.value).builtin;
+  if (builtin.is_none()) failure_of([&] { builtin = origin.value.as_object().as_builtin(); });
+  return builtin.is_none() ? id : known(builtin);
+}
+
 const Outline* Flow::outline_of(Id id) {
   const Origin& origin = origins_[id];
   if (origin.kind != Kind::Known || !origin.value.is_object()) return nullptr;
@@ -190,6 +198,7 @@ Flow::Set Flow::read(const Set& owners, Symbol name, Access access) {
   Set values;
   for (const Id owner : owners) {
     const Origin& origin = origins_[owner];
+    if (owner == kUnknown) reach_.asked_of_tensors.insert(name);
     if (owner == kSetting || (owner == kUnknown && access != Access::Call)) {
       add(values, {owner});
     } else if (origin.kind == Kind::Super) {
@@ -460,6 +469,8 @@ void Flow::use_from_outside(Id subject) {
   std::vector<Symbol> names;
   if (value.member() || (value.is_object() && is_enum_member(value))) {
     for (const std::string_view name : kEnumData) names.emplace_back(name);
+  } else if (builtin_in(subject) != subject) {
+    escape({builtin_in(subject)});
   } else if (value.is_object() && !outline_of(subject)) {
     return;
   }

@@ -67,6 +67,8 @@ Flow::Set Flow::apply(const Operator& op, const Call& arguments) {
   if (is_language || name == "list" || name == "dict") {
     if (std::optional<Set> result = apply_maker(name, arguments)) return std::move(*result);
   }
+  // These read the attributes of an archive's packed weights.
+  if (whole.starts_with("prepacked::")) escape(arguments.all());
   if (std::optional<Set> result = apply_test(name, arguments)) return std::move(*result);
   if (std::optional<Set> result = fold(op, name, arguments)) return std::move(*result);
   if (name == "__getitem__" || name == "TupleIndex") return subscript(arguments.at(0), arguments.at(1));
@@ -106,6 +108,21 @@ std::optional<Flow::Set> Flow::apply_to_variables(std::string_view name, const C
   if (name == "CheckBound" || name == "id") return Set{kUnknown};
   if (name == "unchecked_unwrap_optional" || name == "_unwrap_optional" || name == "awaitable_wait") return first;
   if (name == "WithCause") return store(kRaised, kAll, arguments.at(1)), first;
+  if (name == "builtin") {
+    for (const Id id : first) add(results, {builtin_in(id)});
+    return results;
+  }
+  if (name == "repeatable") return first;
+  // The program itself does the same where the host does not.
+  if (name.ends_with("_on_host")) return Set{kUnknown};
+  if (name == "checkpoint") return call(first, {.positional = {}, .more = items_of(arguments.at(1))});
+  if (name == "with_backward") {
+    const bool was_conditional = std::exchange(here_.is_conditional, true);
+    for (const Id context : arguments.at(2)) store(context, kLoose, {kUnknown});
+    call(arguments.at(1), {.positional = {arguments.at(2)}, .more = {kUnknown}});
+    here_.is_conditional = was_conditional;
+    return joined(first, {kUnknown});
+  }
   if (name == "CallUnpacked") return call_unpacked(arguments);
   if (name == "RaiseException") return Set();
   if (name == "Unsupported") {
@@ -421,7 +438,7 @@ Flow::Set Flow::apply_any(const Operator& op, std::string_view name, const Call&
   call_specials(inside, {"__index__", "__int__", "__float__"});
   if (name == "join" || name == "Size" || name == "prod") items_of(given);
 
-  // What is left takes functions or objects for a purpose that is not known here, as a hook or a custom backward does.
+  // What is left takes functions or objects for a purpose that is not known here, as a hook does.
   const Set anything = joined(inside, {kUnknown});
   const bool was_conditional = std::exchange(here_.is_conditional, true);
   Set functions;
@@ -439,7 +456,6 @@ Flow::Set Flow::apply_any(const Operator& op, std::string_view name, const Call&
   here_.is_conditional = was_conditional;
   for (const Id id : inside) {
     const Origin& origin = origins_[id];
-    if (origin.kind == Kind::Instance && !functions.empty()) store(id, kLoose, {kUnknown});
     if (origin.kind == Kind::Known && origin.value.is_object() && !options_.has_host &&
         Context::current().host->is_operand(origin.value)) {
       note_host_call(format("{} is given a {}, which lives in Python only", op.name(), type_name(origin.value)));

@@ -37,7 +37,7 @@ class Freezer final : public Copier {
 };
 
 void give_own_memory(std::vector<Tensor> tensors, bool allows_winograd = true) {
-  for (const SharedMemory& memory : group_by_memory(std::move(tensors))) {
+  for (const SharedMemory& memory : group_by_memory(std::move(tensors), /*separates_complex=*/false)) {
     const Ref<Storage> storage = Tensor::storage_over(Buffer::allocate(memory.size), memory.dtype);
     std::copy_n(memory.start, memory.size, storage->buffer->data());
     storage->mark_constant(allows_winograd);

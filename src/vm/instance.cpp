@@ -379,6 +379,12 @@ void Instance::store(Symbol name, Value value) {
   attributes_.emplace_back(name, std::move(value));
 }
 
+Value Instance::as_builtin() {
+  static const Symbol name(kBuiltinValue);
+  const auto constant = class_->constants.find(name);
+  return constant == class_->constants.end() ? Value() : admit_to_watcher(constant->second);
+}
+
 Ref<Callable> Instance::find_inherited(const Value& base, Symbol name) {
   for (const Class::Inherited& entry : class_->inherited) {
     if (entry.name == name && entry.base.is(base)) return entry.method;

@@ -14,6 +14,8 @@ struct ArchiveSource;
 // The saved form of one of Python's modules has a constant of this name, which lists the names that the original is
 // known to lack. To ask for any other that it lacks is an error.
 inline constexpr const char* kOtherMembers = "*";
+// The copy of an instance of a subclass of a built-in type has its value as a constant of this name.
+inline constexpr const char* kBuiltinValue = "__builtin__";
 // In a file, the class nn.Parameter lists its instances under this name.
 inline constexpr std::string_view kParametersName = "__instances__";
 
@@ -122,6 +124,7 @@ class Instance : public Object {
   // The members that it has now, and its class's constants.
   std::optional<Outline> outline() override;
   Value type() override { return class_->origin.is_none() ? Value(class_) : class_->origin; }
+  Value as_builtin() override;
   void list_references(References& references) const override;
   void drop_references() override;
 

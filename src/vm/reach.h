@@ -20,6 +20,8 @@ class Introspection {
 
   // The members of a class of the host's, apart from those that it inherits from the language or the framework.
   virtual std::vector<Symbol> member_names(const Value& /*type*/) { return {}; }
+  // The attributes that a tensor of the host's has been given.
+  virtual std::vector<Symbol> attribute_names(const Tensor& /*tensor*/) { return {}; }
   // Whether the host has this tensor as an nn.Parameter.
   virtual bool is_parameter(const Tensor& /*tensor*/) { return false; }
 };
@@ -34,6 +36,8 @@ bool is_namespace(const Value& value);
 bool is_enum_member(const Value& object);
 // Whether a dict is sys.modules, or holds all the globals of a module.
 bool describes_process(const Dict& dict);
+// The reason given for a step that needs more of such a dict than the entries of known keys.
+inline constexpr const char* kWholeProcess = "it goes through all of sys.modules, or all the globals of a module";
 
 struct Reach {
   // What an object answers to a name.
@@ -57,6 +61,7 @@ struct Reach {
     std::vector<Member> members;
     std::unordered_map<Symbol, size_t> places;  // among the members
     std::vector<Inherited> inherited;
+    Value builtin;          // what an instance of a subclass of a built-in type is as a value of that type
     bool is_whole = false;  // any value of the dict may be read
     Value keys;             // or else, the set of those keys whose values may be
     Value tested_keys;      // and of those that are looked for
@@ -79,6 +84,7 @@ struct Reach {
   std::unordered_set<std::string> called;
   std::unordered_set<const RefCounted*> constructed;  // classes
   std::unordered_set<Symbol> assigned_in_classes;
+  std::unordered_set<Symbol> asked_of_tensors;  // and of other values that are not followed
   // Those that the entry points of the root may come to.
   std::vector<HostCall> host_calls;
   // One that an entry point of the root comes to whatever its arguments are.

@@ -1,5 +1,6 @@
 """A frozen or reloaded program does what the original does, or `save` says why it cannot."""
 
+import collections
 import copy
 import enum
 import functools
@@ -200,6 +201,46 @@ class UsesDescriptors(nn.Module):
         return self.lazy.double + self.lazy.missing + Lazy().double
 
 
+class Settings(dict):
+    def __missing__(self, key):
+        return len(key)
+
+
+NOTHING = (None, None)
+
+
+@model
+class KeepsClassesOfContainers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shape, self.order, self.kinds = torch.Size([2, 3]), collections.OrderedDict(a=1, b=2), frozenset([1])
+        self.settings, self.bounds = Settings(gain=3), NOTHING
+
+    def forward(self, x, *rest):
+        self.order.move_to_end("a")
+        kinds = isinstance(self.shape, torch.Size), isinstance(self.kinds, frozenset), isinstance(self.settings, dict)
+        found = self.settings["gain"], self.settings["absent"], list(self.settings.items())
+        return kinds, found, list(self.order), self.shape.numel(), self.bounds is NOTHING
+
+
+class Doubles(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.gain = GAIN
+        return x * GAIN
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * ctx.gain * GAIN
+
+
+@model
+class TakesAGradient(nn.Module):
+    def forward(self, x):
+        leaf = x.detach().requires_grad_()
+        return torch.autograd.grad(Doubles.apply(leaf).sum(), leaf)[0]
+
+
 @model
 class MakesLayers(nn.Module):
     def forward(self, x, *rest):
@@ -306,6 +347,32 @@ class Cached(jit.ScriptModule):
 def test_a_subclass_of_script_module_restores_its_state():
     cached = Cached()
     assert_same([reloaded(cached)(X), reloaded(jit.script(nn.Sequential(cached)))(X), cached(X)], [X + 3, X + 3, X])
+
+
+def test_an_attribute_of_a_weight_is_not_lost():
+    class Scaled(nn.Linear):
+        def forward(self, x):
+            return x * getattr(self.weight, "scale", 1)
+
+    module = Scaled(2, 2).eval()
+    module.weight.scale = 3
+    for route in (jit.freeze, saved):
+        with pytest.raises(jit.Error, match="'scale'"):
+            route(jit.script(module))
+
+
+def test_a_frozen_complex_tensor_shares_memory_with_its_real_view():
+    class Spins(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.state = torch.zeros(2, dtype=torch.complex64)
+            self.pairs = torch.view_as_real(self.state)
+
+        def forward(self):
+            self.pairs.add_(1)
+            return self.state * 1
+
+    assert_same(jit.freeze(jit.script(Spins().eval()))(), Spins()())
 
 
 def test_a_later_hook_is_not_lost():

@@ -129,9 +129,10 @@ def test_what_the_program_does_not_read_is_not_written(name, kind, monkeypatch):
         lambda net: len(vars(settings)),
     ],
 )
-def test_the_state_of_the_process_is_refused(body):
+@pytest.mark.parametrize("kind", [Net, Guarded])
+def test_the_state_of_the_process_is_refused(body, kind):
     with pytest.raises(jit.Error, match=r"(?s)cannot be saved.*test_saved_secrets\.py"):
-        saved(jit.script(Guarded(body)))
+        saved(jit.script(kind(body)))
 
 
 def test_a_member_of_a_python_module_with_an_unknown_name_is_refused():

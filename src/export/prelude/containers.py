@@ -32,6 +32,11 @@ def aten_dict(*sources, **named):
     return result
 
 
+def prim_OrderedDict(*sources, **named):
+    ops.static.inexact()
+    return aten_dict(*sources, **named)
+
+
 def prim_DictConstruct(*parts):
     result = {}
     for index in range(0, len(parts), 2):
