@@ -461,6 +461,18 @@ def test_guards_keep_nothing_alive(wrap):
     assert weight() is None
 
 
+def test_a_traced_module_is_freed_with_its_last_reference():
+    gc.disable()
+    try:
+        traced = jit.trace(nn.Sequential(Block()), X)
+        weight = weakref.ref(traced[0].rnn.weight_ih_l0)
+        traced(X)
+        del traced
+        assert weight() is None
+    finally:
+        gc.enable()
+
+
 def test_another_trace_function_goes_on_working():
     lines, gain, before = [], 2.0, sys.gettrace()
 

@@ -194,16 +194,14 @@ def _replica(module: Any, methods: dict[str, Any], passed: list[Any]) -> Any:
     kept = {id(replicas.get(id(inner))) for other in passed if is_plain_module(other) for inner in other.modules()}
     class_for: Any = functools.cache(_submodule_class)
     parts: dict[int, Any] = {}
-
-    def strip_children(parent: Any) -> Any:
+    parents = [_as_part(whole, _part_class(cls, methods))]
+    for parent in parents:  # it grows
         for name, child in parent._modules.items():
             if is_plain_module(child) and id(child) not in kept:
                 if id(child) not in parts:
                     is_layer = type(child).__module__.startswith("torch.nn.modules.")
                     parts[id(child)] = child if is_layer else _as_part(child, class_for(type(child)))
                     kept.add(id(parts[id(child)]))
-                    strip_children(child)
+                    parents.append(child)
                 parent._modules[name] = parts[id(child)]
-        return parent
-
-    return strip_children(_as_part(whole, _part_class(cls, methods)))
+    return parents[0]
