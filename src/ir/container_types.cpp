@@ -16,9 +16,9 @@ std::atomic_ref<const Type*> slot_of(const Value& container) {
   return std::atomic_ref(container.is_list() ? container.as_list().script_type : container.as_dict().script_type);
 }
 
-// TorchScript's unions have no order, and a named tuple inside a container counts as a plain one.
+// TorchScript's unions have no order, and its source knows a named tuple by its name alone.
 Type canonical(Type type) {
-  if (type.kind == Kind::Tuple) type = {Kind::Tuple, type.items};
+  if (type.kind == Kind::Tuple && !type.name.empty()) return {Kind::Class, {}, type.name};
   for (Type& item : type.items) item = canonical(std::move(item));
   if (type.kind == Kind::Union) std::ranges::sort(type.items, {}, [](const Type& item) { return to_annotation(item); });
   return type;
@@ -62,6 +62,7 @@ Type carried_type(const Value& value) {
   if (const Type* declared = script_type_in(value)) return *declared;
   if (value.kind() == Value::Kind::DType) return Kind::Int;
   if (Type(Kind::Tensor).contains(value)) return Kind::Tensor;
+  if (value.is_tuple() && value.as_tuple().type) return {Kind::Class, {}, type_name(value)};
   Type type = Type::of(value);
   if (type.kind != Kind::Tuple) return type;
   for (size_t i = 0; i < type.items.size(); ++i) type.items[i] = carried_type(value.items()[i]);

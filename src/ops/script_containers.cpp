@@ -91,6 +91,7 @@ Value hash(const Value& value) {
   if (value.is_none()) return 0;
   if (value.is_integral()) return value.as_int();
   if (value.is_float()) return std::hash<double>()(value.as_float());
+  if (value.is_str()) return std::hash<std::string>()(value.as_str());
   if (is_complex_number(value)) fail_as(kTypeError, "unhashable type: 'complex'");
   if (!value.is_tuple()) return call_operator("prim::hash", {value});
   uint64_t seed = 0;

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 import rushlight as jit
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*", "ignore:only Rushlight")
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*", "ignore:only Rushlight", "ignore:Creating a tensor")
 
 
 def pair(source):
@@ -209,17 +209,28 @@ class Point(NamedTuple):
 
 class Describes(nn.Module):
     def test(self, value: Any):
-        return isinstance(value, Point), isinstance(value, tuple), isinstance(value, Color), isinstance(value, int)
+        kinds = isinstance(value, Point), isinstance(value, tuple), isinstance(value, Color), isinstance(value, int)
+        return kinds, isinstance(value, list[Point]), isinstance(value, list[tuple[int, float]])
 
-    def forward(self, x: Tensor):
+    def forward(self, x: Tensor, points: list[Point]):
         point = Point(1, 2.0)
         tests = self.test(point), self.test(Color.RED), self.test(x.dtype), self.test(x.device)
-        return tests, str(point), str(Color.RED), str(x.device), str(x.dtype), str(x.shape)
+        return (
+            tests,
+            self.test(points),
+            self.test([point]),
+            str(point),
+            str(Color.RED),
+            str(x.device),
+            str(x.dtype),
+            str(x.shape),
+        )
 
 
 def test_named_tuples_and_enums():
     original = torch.jit.script(Describes())
-    assert load(saved(original))(torch.ones(2)) == original(torch.ones(2))
+    arguments = torch.ones(2), [Point(1, 2.0)]
+    assert load(saved(original))(*arguments) == original(*arguments)
 
 
 class OnlySetsState(nn.Module):
