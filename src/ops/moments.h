@@ -4,6 +4,9 @@
 
 namespace rl {
 
+// The mean over some axes, which are kept, as float64. That of a constant row is exact.
+Tensor precise_mean(const Tensor& x, const Dims& axes);
+
 // The mean and the biased variance of a float32 or float64 tensor over some axes, which are kept. Both stay accurate
 // beside a large mean, and a constant row has exactly its value for a mean, and zeros for the rest.
 struct Moments {

@@ -98,12 +98,6 @@ Tensor count_nonzero(const Tensor& x, const Axes& axes) {
 
 enum class Spread : uint8_t { Variance, Deviation };
 
-// In float64, which for narrower numbers has digits to spare. The axes are kept.
-Tensor precise_mean(const Tensor& x, const Dims& axes) {
-  if (x.dtype() == DType::Float64) return Moments(x, axes).mean;
-  return sum_over(cast(x, DType::Float64), axes, true) / count_over(x, axes);
-}
-
 // In float64, as in PyTorch, since the squares may leave the range of float32 where their root does not.
 template <Spread kind>
 Tensor spread(const Tensor& x, const Axes& dim, std::optional<double> correction, bool keep) {

@@ -19,7 +19,7 @@ def from_database(op, dtype, count):
     calls, state = [], random.getstate()
     for sample in itertools.islice(op.sample_inputs("cpu", dtype, requires_grad=gradients), 60):
         arguments = (sample.input, *sample.args), sample.kwargs
-        sizes = [x.numel() for x in tensors_in(arguments)]
+        sizes = [x.numel() if x.layout == torch.strided else 0 for x in tensors_in(arguments)]
         if sizes and 0 < min(sizes) <= max(sizes) <= MOST_ELEMENTS and not sample.kwargs.get("dropout_p"):
             calls.append((op.op, arguments))
     random.setstate(state)  # the database seeds it for each sample
