@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 
 #include "ir/complex_number.h"
 #include "ir/exceptions.h"
@@ -21,9 +22,8 @@ constexpr int64_t kMostSteps = 1'000'000;
 constexpr int64_t kStepsPerInstruction = 32;
 // Past this many visits of a function for one receiver, its further calls share one.
 constexpr size_t kMostVisits = 48;
-// Past either of these, freezing follows only the calls that are given an object that it copies.
-constexpr size_t kFunctionsToFreeze = 250;
-constexpr size_t kVisitsToFreeze = 20'000;
+// Freezing gives up sooner, since it has another way.
+constexpr int kShareForFreezing = 6;
 // Deeper visits wait in the queue, to spare the stack.
 constexpr int kDeepestVisit = 24;
 
@@ -31,7 +31,8 @@ uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(p
 
 }  // namespace
 
-Flow::Flow(const ReachOptions& options) : options_(options), steps_left_(kMostSteps) {
+Flow::Flow(const ReachOptions& options)
+    : options_(options), share_(options.has_host ? kShareForFreezing : 1), steps_left_(kMostSteps / share_) {
   origins_ = {{Kind::Unknown}, {Kind::Setting}, {Kind::Slice}, {Kind::Known}};
 }
 
@@ -53,14 +54,55 @@ Reach Flow::run(const Value& root) {
   for (const Visit* entry : entries) {
     if (!reach_.unavoidable) reach_.unavoidable = unavoidable_in(*entry);
   }
-  if (options_.only_root || reach_.too_large) return std::move(reach_);
+  if (reach_.too_large && options_.has_host) take_by_name();
+  if (options_.only_root || reach_.too_large || steps_left_ <= 0) return std::move(reach_);
   is_for_root_ = false;
-  steps_left_ += kMostSteps;
+  steps_left_ += kMostSteps / share_;
   for (const Id subject : std::exchange(waiting_, {})) enter_later(subject);
   settle();
+  if (reach_.too_large && options_.has_host) take_by_name();
   // What was not found by then raises if it is used, and the program itself is whole.
   reach_.too_large.reset();
   return std::move(reach_);
+}
+
+// Beside the host, a function that is not copied still runs, but the copy of an object must have all the members that
+// it may be asked for. With the search given up, those are the user's own, and any that a function so far mentions.
+void Flow::take_by_name() {
+  std::vector<Symbol> names;
+  std::unordered_set<Symbol> mentioned;
+  const std::function<void(const Function&)> scan = [&](const Function& function) {
+    for_each_instruction(function.body, [&](const Instruction& instruction) {
+      if (instruction.function) scan(*instruction.function);
+      const bool is_member =
+          instruction.op == Op::GetAttr || instruction.op == Op::SetAttr || instruction.op == Op::CallMethod;
+      if (is_member && mentioned.insert(instruction.name).second) names.push_back(instruction.name);
+    });
+  };
+  for (const Function* function : functions_) scan(*function);
+  std::unordered_map<Id, size_t> names_done;
+  for (size_t before = SIZE_MAX; before != names.size();) {
+    before = names.size();
+    for (Id id = 0; id < std::ssize(origins_); ++id) {
+      if (origins_[id].kind == Kind::Known && is_container(id)) values_of(id);
+      if (!outline_of(id)) continue;
+      checkpoint();
+      std::vector<Symbol> wanted = names_done.contains(id) ? std::vector<Symbol>() : names_of(id);
+      wanted.insert(wanted.end(), names.begin() + static_cast<ptrdiff_t>(std::exchange(names_done[id], names.size())),
+                    names.end());
+      for (const Symbol& name : wanted) {
+        if (name.text().starts_with("__")) continue;
+        Reach::Member& member = member_of(id, name);
+        member.is_read = true;
+        for (const Ref<Callable>& code : {member.method, member.getter, member.setter}) {
+          if (code && code->definition() && functions_.insert(code->definition()).second) scan(*code->definition());
+        }
+        if (member.data && outline_of(id)->find(name)) known(Value(*member.data));
+      }
+    }
+  }
+  reach_.too_large.reset();
+  steps_left_ = 0;
 }
 
 bool Flow::add(Set& to, const Set& more) {
@@ -468,15 +510,8 @@ std::optional<Flow::Sets> Flow::bind(std::span<const Parameter> parameters, cons
 }
 
 Flow::Set Flow::call_function(const Function& function, Sets parameters) {
-  // Beside the host, a function that is not copied still runs. Only the copy of an object must have all its methods.
-  const bool is_sparing =
-      options_.has_host && (linked_functions_ >= kFunctionsToFreeze || visits_.size() >= kVisitsToFreeze);
-  const auto has_copied = [&](const Set& values) {
-    return std::ranges::any_of(values, [&](Id id) { return outline_of(id); });
-  };
-  if (is_sparing && std::ranges::none_of(parameters, has_copied) && !functions_.contains(&function)) return {kUnknown};
   if (!functions_.contains(&function)) {
-    if (linked_functions_ >= kMostFunctions) {
+    if (linked_functions_ >= kMostFunctions / share_) {
       if (!reach_.too_large) reach_.too_large = stack();
       return steps_left_ = 0, Set();
     }
@@ -485,7 +520,7 @@ Flow::Set Flow::call_function(const Function& function, Sets parameters) {
     bool is_linked = false;
     for_each_instruction(function.body, [&](const Instruction& instruction) {
       is_linked |= instruction.op == Op::GetGlobal;
-      steps_left_ += kStepsPerInstruction;
+      steps_left_ += kStepsPerInstruction / share_;
     });
     linked_functions_ += is_linked;
   }
@@ -496,7 +531,7 @@ Flow::Set Flow::call_function(const Function& function, Sets parameters) {
                               origins_[parameters[0][0]].kind == Kind::Known &&
                               origins_[parameters[0][0]].value.is_object();
     const Id receiver = has_receiver ? parameters[0][0] : kUnknown;
-    const bool is_shared = ++visit_counts_[{&function, receiver}] > (is_sparing ? 1 : kMostVisits);
+    const bool is_shared = ++visit_counts_[{&function, receiver}] > kMostVisits;
     // No list of arguments has an empty set in it.
     std::tie(entry, is_new) =
         visits_by_arguments_.try_emplace({&function, is_shared ? Sets{{}, {receiver}} : parameters});

@@ -143,6 +143,7 @@ class Flow {
   void store(Id owner, Id key, const Set& values) { store(slots_[{owner, key}], values); }
   void enqueue(Visit& visit);
   void settle();
+  void take_by_name();
   void run_visit(Visit& visit);
   void run_block(const Block& block, const Instruction* owner);
   bool run_nested(const Instruction& instruction);
@@ -233,6 +234,7 @@ class Flow {
   std::deque<Visit*> queue_;
   Place here_;
   int depth_ = 0;
+  int share_;  // the limits are divided by this
   int64_t steps_left_;
   size_t linked_functions_ = 0;  // those that read globals
   bool is_for_root_ = true;      // only the root's entry points have been started so far

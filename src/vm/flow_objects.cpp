@@ -13,6 +13,8 @@ namespace {
 
 using Role = Outline::Role;
 
+// The number of layers is no reason to give up.
+constexpr int64_t kStepsPerModule = 2000;
 // A loaded module passes these on to its users.
 constexpr std::string_view kModuleSpecials[] = {"__call__", "__len__", "__iter__", "__getitem__", "__contains__"};
 constexpr std::string_view kEnumData[] = {"name", "value", "_name_", "_value_"};
@@ -497,6 +499,7 @@ void Flow::show_module(Id module, const std::string& path) {
       std::ranges::any_of(options_.preserved, [&](Symbol name) { return name.text().starts_with(path); });
   if (!shown_.insert(origins_[module].value.identity()).second) return;
   const Outline& outline = *outline_of(module);
+  steps_left_ += kStepsPerModule;
   for (const Outline::Member& declared : outline.members) {
     if (declared.role == Role::Internal && declared.name != "_non_persistent_buffers_set") continue;
     Reach::Member& member = member_of(module, declared.name);
