@@ -26,6 +26,48 @@ nb::handle keeper_of(const TensorBorder& tensors, const Tensor& tensor) {
   return leaf && !leaf->is_computed ? twin_of(*leaf) : nb::handle();
 }
 
+Tensor gradient_at(Border& border, const Port& port, nb::handle gradient) {
+  const Value given = border.to_value(gradient);
+  if (!given.is_tensor()) {
+    fail_as(kUnsupported, "compiled code cannot take a gradient that is batched, or of a subclass of Tensor");
+  }
+  return pairs_of(given.as_any_tensor(), port.domain);
+}
+
+nb::object run_hooks(Joint& joint, size_t result, nb::handle given) {
+  const Ref<Port> port = joint.results.at(result);
+  if (!port) return nb::none();
+  return Border::call(true, [&](Border& border) -> Value {
+    border.tensors().note_argument(/*is_torch=*/true);
+    const Edge edge{Ref<Derivation>(point_of(port->edge)), port->edge.sizes, port->edge.map};
+    Tensor gradient = gradient_of_source(edge, gradient_at(border, *port, given));
+    for (const auto& hook : std::vector(edge.source->watch->hooks)) {
+      if (hook) gradient = hook(gradient);
+    }
+    return from_pairs(clone(gradient_of_view(edge, gradient)), port->domain);
+  });
+}
+
+// Keeps a pass from running the hooks that PyTorch has called already.
+class HooksSetAside {
+ public:
+  HooksSetAside() = default;
+  HooksSetAside(const HooksSetAside&) = delete;
+  HooksSetAside& operator=(const HooksSetAside&) = delete;
+  ~HooksSetAside() {
+    for (auto& [point, watch] : watches_) point->watch = std::move(watch);
+  }
+
+  void add(Derivation& point) {
+    const Watch& watch = *watches_.emplace_back(Ref<Derivation>(&point), std::exchange(point.watch, nullptr)).second;
+    watch_of(point).retains_grad = watch.retains_grad;
+    watch_of(point).on_retained = watch.on_retained;
+  }
+
+ private:
+  std::vector<std::pair<Ref<Derivation>, Ref<Watch>>> watches_;
+};
+
 // The gradients of a joint's sources, from those of some of its results.
 nb::object backward(Joint& joint, nb::handle node, const nb::dict& gradients, bool keeps_history, bool accumulates) {
   return Border::call(true, [&](Border& border) {
@@ -37,19 +79,17 @@ nb::object backward(Joint& joint, nb::handle node, const nb::dict& gradients, bo
     border.tensors().note_argument(/*is_torch=*/true);
     if (grad_enabled()) border.tensors().histories().inherit(joint, node);
     std::vector<Seed> seeds;
+    HooksSetAside called;
     for (const auto [index, gradient] : gradients) {
       Ref<Port>& port = joint.results.at(nb::cast<size_t>(index));
       if (!port) fail("trying to go backward through the graph a second time; pass retain_graph=True the first time");
       if (port->weak_latecomer.is_valid()) {
         in_python([&] { autograd_function("check_unwatched")(port->weak_latecomer()); });
       }
-      const Value given = border.to_value(gradient);
-      if (!given.is_tensor()) {
-        fail_as(kUnsupported, "compiled code cannot take a gradient that is batched, or of a subclass of Tensor");
-      }
       // What others still read takes no more memory for being kept.
       const bool is_used_up = !keeps_history && !port->is_read();
-      seeds.push_back({port->edge, pairs_of(given.as_any_tensor(), port->domain)});
+      seeds.push_back({port->edge, gradient_at(border, *port, gradient)});
+      if (port->is_hooked) called.add(*point_of(port->edge));
       if (is_used_up) port = nullptr;
     }
     // Each derivation ends with its last reader instead, since other results may share it.
@@ -173,6 +213,8 @@ void TorchAutograd::set_random_state(const RefCounted& state) {
   in_python([&] { Torch::get()->module.attr("set_rng_state")(static_cast<const RandomState&>(state).bytes); });
 }
 
-void bind_gradients(nb::module_& module) { nb::class_<Joint>(module, "Joint").def("backward", backward); }
+void bind_gradients(nb::module_& module) {
+  nb::class_<Joint>(module, "Joint").def("backward", backward).def("run_hooks", run_hooks);
+}
 
 }  // namespace rl

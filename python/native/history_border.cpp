@@ -149,6 +149,7 @@ void HistoryBorder::make_node(const Region& region, Outlets& leaving, bool is_la
     sources.append(joint.sources.emplace_back(make_ref<Port>(input, domain_of_twin(point)), nb::borrow(twin)).tensor);
   }
   nb::list results;
+  nb::list hooked;
   for (const Edge& output : region.outputs) {
     const Outlets::key_type key = key_of(*point_of(output));
     Outlet& outlet = outlets_[key] = std::move(leaving[key]);
@@ -157,10 +158,13 @@ void HistoryBorder::make_node(const Region& region, Outlets& leaving, bool is_la
       if (!is_last) outlet.placeholder = outlet.tensor;
     }
     outlet.port->weak_tensor = nb::weakref(outlet.tensor);
+    const Watch* watch = point_of(output)->watch.get();
+    outlet.port->is_hooked = outlet.is_exposed && watch && !watch->hooks.empty() && !(is_last && is_backward_);
+    if (outlet.port->is_hooked) hooked.append(joint.results.size());
     joint.results.push_back(outlet.port);
     results.append(outlet.tensor);
   }
-  autograd_function("make_node")(nb::cast(std::move(joint)), sources, results, weights);
+  autograd_function("make_node")(nb::cast(std::move(joint)), sources, results, weights, hooked);
 }
 
 void HistoryBorder::anchor_outlets() {

@@ -18,6 +18,7 @@ struct Port : RefCounted {
   Domain domain;
   nb::object weak_tensor;  // a weak reference, since the tensor's node holds the port
   bool is_anchored = false;
+  bool is_hooked = false;  // PyTorch calls the point's hooks, so that they come before those that Python adds
   // A tensor that left later and did not fit the placeholder, so that a part of its gradient passes it by.
   nb::object weak_latecomer;
 };

@@ -11,6 +11,7 @@
 #include "graph/views.h"
 #include "graph/weights.h"
 #include "ir/complex.h"
+#include "ir/protocol.h"
 #include "loans.h"
 
 namespace rl {
@@ -268,19 +269,22 @@ bool is_computed(nb::handle object) {
   return !nb::getattr(object, is_leaf).is(Py_True);
 }
 
+// Whether its gradient must come by us on the way to its source, for a hook or for retain_grad.
+bool passes_watched_view(const Tensor& tensor) {
+  const Edge edge = edge_of(tensor);
+  for (Edge at{edge.source, {}, {}, edge.view}; at.view; at.view = at.view->parent) {
+    if (const Derivation* point = point_of(at); point && point->watch) return true;
+  }
+  return false;
+}
+
 // Whether others share its history, and its gradient may go straight to their common source.
 bool can_leave_as_view(const Tensor& tensor) {
-  const Edge edge = edge_of(tensor);
-  const Derivation& source = *edge.source;
-  if (tensor.impl()->history->use_count() == 1 || source.is_leaf || !can_share(tensor) || tensor.numel() == 0 ||
-      source.map.offset != 0 || product(source.sizes) != tensor.storage().count ||
-      !is_dense(source.sizes, source.map.strides)) {
-    return false;
-  }
-  for (Edge at{edge.source, {}, {}, edge.view}; at.view; at.view = at.view->parent) {
-    if (point_of(at) || (at.view != edge.view && at.view->holders > 0)) return false;
-  }
-  return true;
+  const History& history = *tensor.impl()->history;
+  const Derivation& source = *history.latest;
+  return history.use_count() > 1 && !source.is_leaf && can_share(tensor) && tensor.numel() > 0 &&
+         source.map.offset == 0 && product(source.sizes) == tensor.storage().count &&
+         is_dense(source.sizes, source.map.strides) && !passes_watched_view(tensor);
 }
 
 ForeignBuffer& buffer_of(const Tensor& import) { return static_cast<ForeignBuffer&>(*import.storage().buffer); }
@@ -303,9 +307,10 @@ nb::list to_list(const Dims& dims) {
 }
 
 // The tensor as a view of `origin`, which has its storage.
-nb::object view_of(nb::handle origin, const Tensor& tensor, bool shares_history) {
-  return in_domain_of(tensor, border_function("view_of")(origin, to_list(tensor.sizes()), to_list(tensor.strides()),
-                                                         tensor.offset(), is_complex(tensor), shares_history));
+nb::object view_of(nb::handle origin, const Tensor& tensor, bool shares_history, int64_t origins_offset = 0) {
+  return in_domain_of(tensor,
+                      border_function("view_of")(origin, to_list(tensor.sizes()), to_list(tensor.strides()),
+                                                 tensor.offset() - origins_offset, is_complex(tensor), shares_history));
 }
 
 }  // namespace
@@ -436,7 +441,7 @@ nb::object TensorBorder::attach(nb::object data, const Tensor& tensor) {
 nb::object TensorBorder::send_out(const Tensor& tensor) {
   if (const nb::handle origin = origin_of(tensor)) return nb::borrow(origin);
   if (const auto known = exports_.find(tensor.impl()); known != exports_.end()) return known->second.object;
-  const bool is_alias = owner_of(tensor.storage()) && !(is_tracked(tensor) && histories_.has_placeholder(tensor));
+  const bool is_alias = leaves_as_alias(tensor);
   Sent sent{tensor, convert(tensor), gives_torch() && !is_alias && can_share(tensor)};
   sent.reported_order = latest_order(tensor);
   return exports_.try_emplace(tensor.impl(), std::move(sent)).first->second.object;
@@ -465,13 +470,11 @@ nb::object TensorBorder::convert(const Tensor& tensor) {
   std::optional<TorchGradScope> recording;
   if (has_history && gives_torch()) recording.emplace(GradMode{.is_enabled = true});
   if (gives_torch() && owner && !storage.read_only && (tensor.numel() > 0 || shares_history)) {
-    if (!shares_history || histories_.has_placeholder(tensor)) {
+    if (!shares_history || !leaves_as_alias(tensor)) {
       const nb::object view = view_of(owner, tensor, false);
       return has_history ? attach(view.attr("detach")(), tensor) : view;
     }
-    nb::object view = view_of(owner, tensor, true);
-    if (tensor.impl()->view_mark) histories_.add_outlet(view, tensor);
-    return view;
+    return tracked_view(owner, tensor);
   }
   // The caller may write to it, unseen by the history.
   if (storage.keepsake && !owner) {
@@ -489,10 +492,50 @@ nb::object TensorBorder::convert(const Tensor& tensor) {
   return torch_tensor(tensor);
 }
 
+// Whether PyTorch itself can follow it back to the tensor that came in with its storage.
+bool TensorBorder::leaves_as_alias(const Tensor& tensor) const {
+  return owner_of(tensor.storage()) &&
+         !(is_tracked(tensor) && (histories_.has_placeholder(tensor) || passes_watched_view(tensor)));
+}
+
+// `root` has the tensor's storage and its history. The view is taken through each view between them that the program
+// still holds, so that those get its gradient too.
+nb::object TensorBorder::tracked_view(nb::handle root, const Tensor& tensor) {
+  const TensorImpl& impl = *tensor.impl();
+  const Ref<ViewMark> mark = impl.view_mark;
+  const bool is_as_marked = mark && !is_complex(tensor) && mark->sizes == impl.sizes && mark->map == impl.map;
+  if (is_as_marked && views_.contains(mark.get())) return views_[mark.get()].second;
+  ViewMark* parent = mark ? mark->parent.get() : nullptr;
+  while (parent && (parent->holders == 0 || product(parent->sizes) == 0 ||
+                    overlapping_axis(parent->sizes, parent->map.strides))) {
+    parent = parent->parent.get();
+  }
+  nb::object origin = nb::borrow(root);
+  if (parent) {
+    const RecursionGuard guard;
+    const Tensor between(impl.storage, parent->sizes, parent->map);
+    between.impl()->history = impl.history;
+    between.impl()->view_mark = Ref<ViewMark>(parent);
+    origin =
+        !can_share(between) || histories_.has_placeholder(between) ? nb::borrow(root) : tracked_view(root, between);
+  }
+  nb::object view = view_of(origin, tensor, true, origin.is(root) ? 0 : parent->map.offset);
+  if (mark) histories_.add_outlet(view, tensor);
+  if (is_as_marked) views_[mark.get()] = {mark, view};
+  return view;
+}
+
 // Results that share a history leave as views of one tensor, so that a later write to any shows in the history of all.
 nb::object TensorBorder::view_of_base(const Tensor& tensor) {
   const TensorImpl& impl = *tensor.impl();
   const Derivation& source = *impl.history->latest;
+  for (const auto& [other, sent] : exports_) {
+    if (bases_.contains(source.order)) break;
+    if (sent.is_shared && other->history.get() == impl.history.get() && !other->view_mark &&
+        other->sizes == source.sizes && other->map == source.map) {
+      bases_[source.order] = {sent.object, other->domain};
+    }
+  }
   if (!bases_.contains(source.order)) {
     const Tensor whole(impl.storage, source.sizes, source.map);
     whole.impl()->history = impl.history;
@@ -503,9 +546,8 @@ nb::object TensorBorder::view_of_base(const Tensor& tensor) {
   if (!impl.view_mark && impl.domain == domain && impl.sizes == source.sizes && impl.map == source.map) return base;
   give_twins();
   histories_.connect(/*is_last=*/false, [&](const Tensor& leaf) { twin_for(leaf); }, source.order);
-  nb::object view = view_of(base, tensor, true);
-  if (impl.view_mark) histories_.add_outlet(view, tensor);
-  return view;
+  if (!is_computed(base)) histories_.connect(/*is_last=*/false, [&](const Tensor& leaf) { twin_for(leaf); });
+  return tracked_view(base, tensor);
 }
 
 // Tensors that share a storage become views of one tensor, so that autograd knows of a write through any of them.
@@ -627,6 +669,7 @@ void TensorBorder::refresh() {
   follow_pythons_writes();
   wholes_.clear();
   bases_.clear();
+  std::erase_if(views_, [](const auto& entry) { return entry.first->holders == 0; });
   std::erase_if(exports_, [](const auto& entry) { return entry.first->use_count() == 1; });
   histories_.sweep();
   std::erase_if(imports_,

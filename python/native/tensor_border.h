@@ -80,6 +80,8 @@ class TensorBorder final : WriteListener {
   void overwrite(nb::handle object, const Tensor& tensor);
   void follow_pythons_writes();
   nb::object attach(nb::object data, const Tensor& tensor);
+  bool leaves_as_alias(const Tensor& tensor) const;
+  nb::object tracked_view(nb::handle root, const Tensor& tensor);
   nb::object view_of_base(const Tensor& tensor);
   nb::object torch_tensor(const Tensor& tensor);
 
@@ -88,6 +90,7 @@ class TensorBorder final : WriteListener {
   std::unordered_map<const TensorImpl*, Sent> exports_;
   std::unordered_map<const Buffer*, nb::object> wholes_;
   std::unordered_map<uint64_t, std::pair<nb::object, Domain>> bases_;  // by the order of their derivation
+  std::unordered_map<const ViewMark*, std::pair<Ref<ViewMark>, nb::object>> views_;
   HistoryBorder histories_;
   std::vector<Import> rewritten_;  // those with a write in their history that PyTorch does not know of yet
   bool gathers_histories_ = false;

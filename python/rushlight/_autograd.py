@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -47,9 +48,17 @@ def _new_leaf() -> torch.Tensor:
     return torch.empty(0, device="cpu", requires_grad=True)
 
 
-def make_node(joint: _native.Joint, sources: list[Any], results: list[Any], weights: list[Any]) -> None:
+def make_node(
+    joint: _native.Joint, sources: list[Any], results: list[Any], weights: list[Any], hooked: list[int]
+) -> None:
     """Gives the results their grad_fn. `weights` are those of a loaded module that must not change meanwhile."""
     Compiled.apply((joint, results, weights), *(sources or [_new_leaf()]))
+    for index in hooked:
+        results[index].register_hook(functools.partial(_run_compiled_hooks, joint, index))
+
+
+def _run_compiled_hooks(joint: _native.Joint, index: int, gradient: torch.Tensor | None) -> Any:
+    return None if gradient is None else joint.run_hooks(index, _dense(gradient))
 
 
 def placeholder(sizes: Any, dtype: torch.dtype) -> torch.Tensor:

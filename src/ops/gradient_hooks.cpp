@@ -35,7 +35,7 @@ void remove_hook(const Value& value) {
 bool is_hosts(const Tensor& x, std::string_view action) {
   const Edge edge = edge_of(x);
   if (!edge && !x.requires_grad()) fail("cannot call {} on a tensor that does not require grad", action);
-  return edge && x.impl()->is_hosts && edge.source->is_hosts;
+  return edge && x.impl()->is_hosts;
 }
 
 Value register_hook(const AnyTensor& x, const Value& hook) {

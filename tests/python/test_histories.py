@@ -136,6 +136,33 @@ def results_that_share_memory(compile):
     return found
 
 
+def hooks_come_before_the_callers(compile):
+    @compile
+    def function(x):
+        turned, h, given = x.t(), x * 2, in_python(x).mul_(2)
+        for tensor in (turned, h, given):
+            tensor.register_hook(lambda gradient: gradient.clamp(-1, 1))
+        return turned[0], turned, h, given
+
+    results = function(x := leaf(2, 2))
+    for result in results:
+        result.retain_grad()
+    sum((result * 3).sum() for result in results).backward()
+    return x.grad, [result.grad for result in results]
+
+
+def views_of_views(compile):
+    @compile
+    def function(x):
+        y = x * 2
+        in_python(y)
+        lower, own = x[1:], y[1:]
+        return lower[0], lower, own.t(), own, y
+
+    results = function(x := leaf(3, 2))
+    return torch.autograd.grad(sum(result.square().sum() for result in results), [x, *results])
+
+
 def complex_results(compile):
     @compile
     def function(z):
@@ -250,6 +277,8 @@ def a_sparse_gradient_arrives(compile):
         hook_in_a_second_derivative,
         results_that_lead_to_others,
         results_that_share_memory,
+        hooks_come_before_the_callers,
+        views_of_views,
         complex_results,
         class_activation_map,
         separate_heads,
