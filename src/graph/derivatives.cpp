@@ -104,8 +104,9 @@ Tensor product_of_others(Input x, const Dims& axes) {
   const Tensor others = reduce(Prim::ReduceSum, cast(is_zero, DType::Int64), axes, true) - cast(is_zero, DType::Int64);
   const Tensor zeros = where(is_zero, x, 0);
   const Tensor other_zero = reduce(Prim::ReduceSum, zeros, axes, true) - zeros;
-  return reduce(Prim::ReduceProd, safe, axes, true) / safe *
-         where(eq(others, 0), 1, where(eq(others, 1), other_zero, 0));
+  const Tensor rest = reduce(Prim::ReduceProd, safe, axes, true) / safe;
+  // Another zero makes the product 0, even if the rest of it overflows.
+  return where(eq(others, 0), rest, where(eq(others, 1) & eq(rest - rest, 0), rest, 0) * other_zero);
 }
 
 Tensor sums_from_the_end(Input x, int64_t axis) {
