@@ -9,6 +9,12 @@ namespace {
 
 thread_local const BoundNames::Use* innermost_use = nullptr;
 
+// Null once it has ended. Every call comes here, and calling the weak reference would cost more than all the checks.
+PyObject* referent_of(nb::handle reference) {
+  PyObject* const object = reinterpret_cast<PyWeakReference*>(reference.ptr())->wr_object;
+  return object == Py_None || Py_REFCNT(object) == 0 ? nullptr : object;
+}
+
 // While any thread traces, some functions are wrapped in ways that change nothing for compiled code.
 PyObject* past_tracer(PyObject* object) {
   PyObject* const attributes =
@@ -41,15 +47,10 @@ void BoundNames::add(nb::handle dict, Symbol name, nb::handle object) {
 }
 
 void BoundNames::add_cell(size_t index, Symbol name, nb::handle object) {
-  if (std::ranges::count(cells_, index, &CellEntry::index) == 0) {
-    cells_.push_back({index, nb::borrow(python_name(name)), nb::borrow(object)});
-  }
-}
-
-// Null once it has ended. Every call comes here, and calling the weak reference would cost more than all the checks.
-PyObject* BoundNames::function() const {
-  PyObject* const object = reinterpret_cast<PyWeakReference*>(function_.ptr())->wr_object;
-  return object == Py_None || Py_REFCNT(object) == 0 ? nullptr : object;
+  if (std::ranges::count(cells_, index, &CellEntry::index) > 0) return;
+  const bool is_weak = PyType_SUPPORTS_WEAKREFS(Py_TYPE(object.ptr()));
+  cells_.push_back(
+      {index, nb::borrow(python_name(name)), is_weak ? nb::object(nb::weakref(object)) : nb::borrow(object), is_weak});
 }
 
 nb::handle BoundNames::rebound_name() const {
@@ -57,16 +58,17 @@ nb::handle BoundNames::rebound_name() const {
     PyObject* const now = PyDict_GetItemWithError(entry.dict.ptr(), entry.key.ptr());
     if (now ? !means_the_same(now, entry.object.ptr()) : !entry.may_be_absent) return entry.key;
   }
-  PyObject* const owner = function();
+  PyObject* const owner = referent_of(function_);
   for (const CellEntry& cell : cells_) {
-    if (owner && PyCell_GET(PyTuple_GET_ITEM(PyFunction_GET_CLOSURE(owner), cell.index)) != cell.object.ptr())
-      return cell.key;
+    if (!owner) break;
+    const PyObject* const bound = cell.is_weak ? referent_of(cell.reference) : cell.reference.ptr();
+    if (!bound || PyCell_GET(PyTuple_GET_ITEM(PyFunction_GET_CLOSURE(owner), cell.index)) != bound) return cell.key;
   }
   return {};
 }
 
 bool BoundNames::is_current() const {
-  PyObject* const owner = function();
+  PyObject* const owner = referent_of(function_);
   if (owner && (PyFunction_GET_CODE(owner) != code_.ptr() || PyFunction_GET_DEFAULTS(owner) != defaults_.ptr()))
     return false;
   return !rebound_name();

@@ -47,10 +47,11 @@ class BoundNames final : public Object {
   struct CellEntry {
     size_t index;
     nb::object key;
-    nb::object object;
+    // Weak where that can be, since a class may lead back to the function and Python's collector cannot see through us.
+    nb::object reference;
+    bool is_weak;
   };
 
-  PyObject* function() const;
   // Null if there is none.
   nb::handle rebound_name() const;
   bool is_current() const;

@@ -1,10 +1,13 @@
 """Compiled code follows a module or an operator that is replaced after it was compiled."""
 
 import builtins
+import enum
 import functools
+import gc
 import math
 import threading
 import types
+import weakref
 from unittest import mock
 
 import pytest
@@ -114,6 +117,23 @@ def test_freezing_fixes_what_a_name_means_then():
     with mock.patch("math.sqrt", math.fabs):
         frozen = jit.freeze(scripted)
     assert (scripted(4.0), frozen(4.0)) == (2, 4)
+
+
+def test_a_class_that_its_method_names_is_freed():
+    def use():
+        class Mode(enum.Enum):
+            FAST = 1
+
+            def is_fast(self):
+                return self is Mode.FAST
+
+        assert jit.script(lambda mode: mode.is_fast())(Mode.FAST)
+        return weakref.ref(Mode)
+
+    held = use()
+    gc.collect()
+    gc.collect()
+    assert held() is None
 
 
 def test_new_defaults_and_new_code():
