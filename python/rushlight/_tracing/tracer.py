@@ -53,6 +53,15 @@ class Token:
             self.read_elsewhere.append(number)
 
 
+def _weak_reference(value: Any) -> Any:
+    """An older PyTorch's generators allow none, so there the references are counted."""
+    try:
+        return weakref.ref(value)
+    except TypeError:
+        held = [value, object()]
+        return lambda: held[0] if sys.getrefcount(held[0]) > sys.getrefcount(held[1]) else None
+
+
 def _is_abandoned(reference: weakref.ref[Any], returned: Counter[int]) -> bool:
     """Whether no variable holds a tensor. Autograd may, so its references are counted against those of a probe."""
     value = reference()
@@ -284,7 +293,7 @@ class Tracer:
             self._captures[-len(self.nodes)] = self._captures[id(value)]
         if isinstance(value, (torch.Tensor, torch.Generator)):
             # Held weakly until the run ends, to find out whether anything else holds it.
-            self._captures[id(value)] = weakref.ref(value), node
+            self._captures[id(value)] = _weak_reference(value), node
         else:
             setattr(self.captured, name, value)
             self._captures[id(value)] = (lambda: value), node  # type: ignore[assignment]
