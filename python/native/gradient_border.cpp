@@ -173,13 +173,16 @@ bool TorchAutograd::store_gradient(const Tensor& tensor, const Tensor& gradient)
 }
 
 Value TorchAutograd::ask_autograd(const char* action, const Tensor& tensor, const Value& argument) {
-  nb::handle object = keeper_of(border_.tensors(), tensor);
+  const nb::handle object = keeper_of(border_.tensors(), tensor);
   if (!object && tensor.impl()->is_hosts) {
     fail_as(kUnsupported, "this tensor is state that an earlier call has left; detach it");
   }
-  if (!object && std::string_view(action) == "register_hook") {
-    Recorder::current().flush();
-    object = in_python([&] { return border_.tensors().twin_for(tensor); });
+  // Gradients may reach these from PyTorch's graph without passing through ours.
+  TensorBorder& tensors = border_.tensors();
+  const bool is_shared =
+      tensors.has_sent(tensor) || tensors.histories().has_placeholder(tensor) || (own_leaf(tensor) && is_in_use());
+  if (!object && is_shared && std::string_view(action) == "register_hook") {
+    return hand_over(action, {tensor, argument}, "");
   }
   const auto has_no_hooks = [&] { return object.attr("_backward_hooks").is_none(); };
   if (!object || (std::string_view(action) == "run_hooks" && in_python(has_no_hooks))) return argument;

@@ -45,6 +45,7 @@ class TensorBorder final : WriteListener {
   nb::handle owner_of(const Storage& storage) const;
   // The object that a tensor came in as, if it did.
   nb::handle origin_of(const Tensor& tensor) const;
+  bool has_sent(const Tensor& tensor) const { return gives_torch() && exports_.contains(tensor.impl()); }
   // The tensor that came in and is this leaf, if there is one.
   Tensor tensor_of(const Derivation& leaf) const;
   // The torch tensor that keeps the gradient of one of our own leaves.

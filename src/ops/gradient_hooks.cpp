@@ -2,7 +2,6 @@
 #include "graph/backward.h"
 #include "graph/primitives.h"
 #include "graph/recorder.h"
-#include "graph/weights.h"
 #include "ir/host_autograd.h"
 #include "ops/complex.h"
 #include "ops/python.h"
@@ -32,17 +31,14 @@ void remove_hook(const Value& value) {
   handle->remove();
 }
 
-bool is_hosts(const Tensor& x, std::string_view action) {
-  const Edge edge = edge_of(x);
-  if (!edge && !x.requires_grad()) fail("cannot call {} on a tensor that does not require grad", action);
-  return edge && x.impl()->is_hosts;
+void check_requires_grad(const Tensor& x, std::string_view action) {
+  if (!x.requires_grad()) fail("cannot call {} on a tensor that does not require grad", action);
 }
 
 Value register_hook(const AnyTensor& x, const Value& hook) {
-  HostAutograd& host = HostAutograd::current();
-  // A leaf of ours may gather its gradient from several of the host's nodes.
-  if (is_hosts(x, "register_hook") || (own_leaf(x) && host.is_in_use()))
-    return host.ask_autograd("register_hook", x, hook);
+  check_requires_grad(x, "register_hook");
+  Value hosts_handle = HostAutograd::current().ask_autograd("register_hook", x, hook);
+  if (!hosts_handle.is_none() && !hosts_handle.is(hook)) return hosts_handle;
   Recorder::current().before_effect();
   Derivation& point = make_point(x);
   Watch& watch = watch_of(point);
@@ -61,7 +57,8 @@ Value register_hook(const AnyTensor& x, const Value& hook) {
 }
 
 void retain_grad(const AnyTensor& x) {
-  if (is_hosts(x, "retain_grad")) {
+  check_requires_grad(x, "retain_grad");
+  if (x.impl()->is_hosts) {
     HostAutograd::current().ask_autograd("retain_grad", x, {});
   } else if (!x.impl()->requires_grad) {
     Recorder::current().before_effect();

@@ -140,9 +140,10 @@ def hooks_come_before_the_callers(compile):
     @compile
     def function(x):
         turned, h, given = x.t(), x * 2, in_python(x).mul_(2)
-        for tensor in (turned, h, given):
+        tripled_in_python(written := x * 4)
+        for tensor in (turned, h, given, written):
             tensor.register_hook(lambda gradient: gradient.clamp(-1, 1))
-        return turned[0], turned, h, given
+        return turned[0], turned, h, given, written
 
     results = function(x := leaf(2, 2))
     for result in results:
