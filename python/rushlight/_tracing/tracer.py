@@ -67,6 +67,8 @@ def _is_abandoned(reference: weakref.ref[Any], returned: Counter[int]) -> bool:
     value = reference()
     if value is None or not isinstance(value, torch.Tensor) or isinstance(value, torch.nn.Parameter):
         return value is None
+    if hasattr(value, "_fix_weakref"):  # an older PyTorch keeps a reference of its own until it is told
+        value._fix_weakref()
     probe = torch.empty(1)
     views = [probe[:]] if value._use_count() > 1 else []
     is_abandoned = sys.getrefcount(value) - returned[id(value)] <= sys.getrefcount(probe)
