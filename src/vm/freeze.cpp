@@ -20,11 +20,13 @@ constexpr std::string_view kContainerChanges[] = {
 
 // The result of these may be a part of their first argument.
 constexpr std::string_view kViews[] = {
-    "__getitem__",     "select",   "slice",      "view",      "view_as",  "reshape", "reshape_as",   "flatten",
-    "unflatten",       "ravel",    "squeeze",    "unsqueeze", "narrow",   "t",       "transpose",    "permute",
-    "movedim",         "moveaxis", "swapaxes",   "swapdims",  "diagonal", "unfold",  "as_strided",   "expand",
-    "expand_as",       "detach",   "contiguous", "split",     "chunk",    "unbind",  "tensor_split", "view_as_real",
-    "view_as_complex", "get",      "values",     "items",
+    "__getitem__",  "select",          "slice",      "view",      "view_as",
+    "reshape",      "reshape_as",      "flatten",    "unflatten", "ravel",
+    "squeeze",      "unsqueeze",       "narrow",     "t",         "transpose",
+    "permute",      "movedim",         "moveaxis",   "swapaxes",  "swapdims",
+    "diagonal",     "unfold",          "as_strided", "expand",    "expand_as",
+    "contiguous",   "split",           "chunk",      "unbind",    "tensor_split",
+    "view_as_real", "view_as_complex", "get",        "values",    "items",
 };
 
 // Freezing changes each outline, so an instance gets a class of its own.
