@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "api/engine.h"
-#include "arrays.h"
+#include "array_border.h"
 #include "base/int_overflow.h"
 #include "base/settings.h"
 #include "foreign.h"
@@ -341,6 +341,18 @@ Value Border::hand_over(nb::handle function, Arguments arguments, const std::str
   });
 }
 
+// PyTorch's own Python starts by offering the whole call to a __torch_function__. A script does so too, and never comes
+// here from such a function. A frozen or saved copy has nothing to offer.
+void Border::check_not_overridden(Arguments arguments) {
+  const CallStack stack = CallFrame::stack();
+  if (stack.empty() || stack[0]->source->text.find("handle_torch_function(") == std::string::npos) return;
+  if (!has_override(arguments.values, 2) && !modes_.has_function_modes()) return;
+  fail_as(kUnsupported,
+          "a __torch_function__ may change what {} means, and a frozen or saved program cannot ask it: pass a plain "
+          "tensor, outside any TorchFunctionMode, or call the scripted module",
+          stack[0]->function);
+}
+
 std::optional<Value> Border::call_operator(const Operator& op, Arguments arguments, const std::string& reason) {
   const Dialect dialect = op.dialect();
   const nb::object function = in_python([&] {
@@ -350,6 +362,7 @@ std::optional<Value> Border::call_operator(const Operator& op, Arguments argumen
   if (function.is_none()) return std::nullopt;
   check_not_strict(reason);
   autograd_.check_operands(arguments.values);
+  check_not_overridden(arguments);
   // One foreign tensor leads to the next, so the first warning stands for all that follow. An operator that we lack
   // gets its own.
   const bool spreads = entry && (op.exists() || Context::current().host_mode || find_foreign(arguments.values));
@@ -369,8 +382,6 @@ bool Border::is_operand(const Value& object) {
   const nb::handle origin = origin_of(object.as_object());
   return origin && Torch::get() && in_python([&] { return border_function("is_operand")(origin).is(Py_True); });
 }
-
-bool Border::convert_operands(const Operator& op, Arguments arguments) { return convert_arrays(*this, op, arguments); }
 
 void Border::print(std::string_view text) {
   in_python([&] {

@@ -84,7 +84,6 @@ class Border final : public Host {
   int64_t draw_seed() override;
   std::optional<Value> call_operator(const Operator& op, Arguments arguments, const std::string& reason) override;
   bool is_operand(const Value& object) override;
-  bool convert_operands(const Operator& op, Arguments arguments) override;
   std::optional<Value> find_tensor_attribute(const Value& tensor, Symbol name) override {
     return tensor_attributes_.find(tensor, name);
   }
@@ -105,6 +104,7 @@ class Border final : public Host {
   Value hand_over(nb::handle function, Arguments arguments, const std::string& what, bool warns, bool is_pure);
   Value tensor_to_value(nb::handle object);
   nb::object tensor_to_python(const Value& value);
+  void check_not_overridden(Arguments arguments);
   bool shares_containers() const;
   void publish();
   void finish();

@@ -67,7 +67,7 @@ class EntryReader final : public Iterator {
  private:
   nb::object next_key(SharedContainer& dict) {
     // To Python's iterator, our own deferred keys would be a change.
-    const size_t own_size = nb::len(dict.object);
+    const size_t own_size = dict.own_size();
     if (!keys_ || (own_size != own_size_ && dict.publications > 0)) {
       keys_ = dict.keys();
       own_size_ = own_size;

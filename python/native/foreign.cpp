@@ -85,6 +85,14 @@ Value foreign_tensor(nb::handle tensor) {
   return known == TorchTensor::live().end() ? make_ref<TorchTensor>(tensor) : Ref<TorchTensor>(known->second);
 }
 
+bool has_override(std::span<const Value> values, int depth) {
+  return std::ranges::any_of(values, [&](const Value& value) {
+    if (value.is_sequence()) return depth > 0 && has_override(value.items(), depth - 1);
+    const nb::handle tensor = origin_of_foreign(value);
+    return tensor && in_python([&] { return border_function("overrides_functions")(tensor).is(Py_True); });
+  });
+}
+
 nb::handle origin_of_foreign(const Value& value) {
   const auto* foreign = value.object_as<TorchTensor>();
   return foreign ? nb::handle(foreign->tensor) : nb::handle();

@@ -202,14 +202,6 @@ class FunctionNamespace final : public Namespace {
   Ref<BoundNames> names_;
 };
 
-bool has_override(std::span<const Value> values, int depth) {
-  return std::ranges::any_of(values, [&](const Value& value) {
-    if (value.is_sequence()) return depth > 0 && has_override(value.items(), depth - 1);
-    const nb::handle tensor = origin_of_foreign(value);
-    return tensor && in_python([&] { return border_function("overrides_functions")(tensor).is(Py_True); });
-  });
-}
-
 // It has the attributes of Python's function, and shares with it each default that can change.
 class PythonFunction final : public ScriptFunction {
  public:

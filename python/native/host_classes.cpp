@@ -5,6 +5,7 @@
 #include "host_objects.h"
 #include "ir/exceptions.h"
 #include "ir/protocol.h"
+#include "ir/typed_number.h"
 #include "ops/python.h"
 #include "script/namespace.h"
 #include "script/syntax.h"
@@ -25,6 +26,7 @@ bool belongs_to(const Value& value, nb::handle type) {
   if (value.is_tensor() ? !value.as_tensor().storage().pending_in : value.is_object()) Watcher::spoil_current();
   const Watcher::Pause pause;
   return in_python([&] {
+    if (!number_type(value).empty()) return nb::isinstance(Border::current().to_python(value), type);
     Object* object = value.is_object() ? &value.as_object() : value.member();
     nb::handle original = value.is_tensor() ? Border::current().tensors().origin_of(value.as_any_tensor())
                           : object          ? origin_of(*object)

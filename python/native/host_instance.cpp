@@ -1,9 +1,10 @@
 #include "host_instance.h"
 
-#include "arrays.h"
+#include "array_border.h"
 #include "border.h"
 #include "bound_names.h"
 #include "host_objects.h"
+#include "ir/arrays.h"
 #include "ir/cycles.h"
 #include "ir/protocol.h"
 #include "ir/references.h"
@@ -214,6 +215,8 @@ std::optional<Value> HostInstance::find_attribute(Symbol name) {
   }
   return in_python([&]() -> std::optional<Value> {
     Border& border = Border::current();
+    if (name == kArrayData && is_numpy_array(object)) return data_of_array(border, object);
+    if (name == kArrayCopy && is_numpy_array(object)) return border.to_value(object.attr("copy")("K"));
     if (reads_own_way_) {
       hand_over();
       border.settle();
@@ -298,7 +301,7 @@ nb::object HostInstance::table_for(nb::handle key, const Value& value) const {
   });
   if (!table || table.is(dict)) return dict;
   const bool is_buffer = table.is(PyDict_GetItem(dict.ptr(), buffers.ptr())) && (value.is_tensor() || value.is_none());
-  return is_buffer && nb::len(border_function("BUFFER_HOOKS")) == 0 ? nb::borrow(table) : nb::object();
+  return is_buffer && nb::len(Torch::get()->buffer_hooks) == 0 ? nb::borrow(table) : nb::object();
 }
 
 void HostInstance::store_attribute(Symbol name, Value value) {

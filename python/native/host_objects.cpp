@@ -5,11 +5,14 @@
 #include "graph/recorder.h"
 #include "host_classes.h"
 #include "host_instance.h"
+#include "ir/arrays.h"
 #include "ir/exceptions.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
+#include "ir/typed_number.h"
 #include "laziness.h"
 #include "sealing.h"
+#include "vm/instance.h"
 
 namespace rl {
 namespace {
@@ -24,7 +27,9 @@ class RefusedFunction final : public HostFunction {
   std::string why_;
 };
 
-// What is compiled in place of one of Python's functions, with the attributes that the function has been given.
+bool is_partial(nb::handle object) { return std::string_view(Py_TYPE(object.ptr())->tp_name) == "functools.partial"; }
+
+// What is compiled in place of one of Python's functions or of a `partial`, with the attributes of that.
 class StandIn final : public BoundMethod {
  public:
   StandIn(nb::handle original, Value receiver, Ref<Callable> method)
@@ -32,11 +37,14 @@ class StandIn final : public BoundMethod {
 
   std::optional<Value> find_attribute(Symbol name) override {
     return in_python([&]() -> std::optional<Value> {
+      if (is_partial(original_) && !name.text().starts_with("__")) return python_attribute(original_, name);
       const auto own = nb::borrow<nb::dict>(original_.attr("__dict__"));
       if (!own.contains(python_name(name))) return std::nullopt;
       return Border::current().to_value(own[python_name(name)]);
     });
   }
+
+  nb::handle partial() const { return is_partial(original_) ? nb::handle(original_) : nb::handle(); }
 
  private:
   nb::object original_;
@@ -65,11 +73,13 @@ Value classified(nb::handle object) {
     if (!function) return make_ref<HostFunction>(object, "what this method calls is not a function", false);
     for (size_t i = 2; i < nb::len(answer); ++i) {
       const Value first = border.to_value(answer[i]);
-      function = PyFunction_Check(object.ptr()) ? make_ref<StandIn>(object, first, function)
-                                                : make_ref<BoundMethod>(first, function);
+      function = PyFunction_Check(object.ptr()) || is_partial(object) ? make_ref<StandIn>(object, first, function)
+                                                                      : make_ref<BoundMethod>(first, function);
     }
     return function;
   }
+  if (kind == "typed_number") return typed_number(border.to_value(answer[1]), python_text(answer[2]));
+  if (kind == "torch_constant") return torch_constant(python_text(answer[1])).value_or(HostInstance::of(object));
   if (kind == "member") return border.to_value(answer[1]).as_member(HostInstance::of(object));
   if (kind == "host") return make_ref<HostFunction>(object, python_text(answer[1]), answer[2].is(Py_True));
   if (kind == "refusal") return make_ref<RefusedFunction>(object, python_text(answer[1]));
@@ -91,6 +101,7 @@ bool HostException::derives_from(const std::string& builtin) {
 
 nb::handle origin_of(Object& object) {
   if (const auto* origin = dynamic_cast<Origin*>(&object)) return origin->object;
+  if (const auto* stand_in = dynamic_cast<StandIn*>(&object)) return stand_in->partial();
   if (Object* original = unsealed(object)) return origin_of(*original);
   const auto* exception = dynamic_cast<Exception*>(&object);
   const auto* original = exception ? dynamic_cast<HostException*>(exception->error.host_exception.get()) : nullptr;
@@ -110,6 +121,12 @@ Value object_to_value(nb::handle object) {
     error.stack.clear();
     return make_ref<Exception>(std::move(error));
   }
+  // A module's settings are often of this type, and every replay reads them.
+  if (std::string_view(Py_TYPE(raw)->tp_name) == "numpy.float64")
+    return typed_number(PyFloat_AS_DOUBLE(raw), "numpy.float64");
+  if (std::string_view(Py_TYPE(raw)->tp_name) == "numpy.int64") {
+    return typed_number(nb::cast<int64_t>(nb::int_(object)), "numpy.int64");
+  }
   if (PyLong_Check(raw) || PyFloat_Check(raw) || PyUnicode_Check(raw)) return classified(object);
   if (Object* known = Origin::find(object)) return Ref<Object>(known);
   if (PyFunction_Check(raw) && PyFunction_GetClosure(raw)) Border::current().keep_alive(object);
@@ -128,9 +145,21 @@ nb::object computed_to_python(const Value& value) {
 }
 
 nb::object object_to_python(const Value& value) {
+  if (const std::string_view type = number_type(value); !type.empty()) {
+    const nb::object plain = Border::current().to_python(value.as_scalar());
+    return border_function("make_number")(plain, to_python_str(type), to_python_str(torch_name(value)));
+  }
   Object& object = value.is_object() ? value.as_object() : *value.member();
-  if (auto* instance = dynamic_cast<HostInstance*>(&object)) instance->hand_over();
+  if (auto* instance = dynamic_cast<HostInstance*>(&object)) {
+    instance->hand_over();
+    // What compiled code makes in the place of an object that it cannot make, such as a `partial`.
+    if (class_member(instance->object, name_of("_rushlight_stand_in"))) return instance->object.attr("_for_python")();
+  }
   if (const nb::handle origin = origin_of(object)) return nb::borrow(origin);
+  // A saved copy of an array.
+  if (const auto data = is_array(value) ? attribute_or_none(object, Symbol(kArrayData)) : Value(); data.is_tensor()) {
+    return nb::module_::import_("numpy").attr("asarray")(computed_to_python(data));
+  }
   if (const auto* exception = value.object_as<Exception>()) {
     const nb::str message = to_python_str(exception->error.message);
     return border_function("make_exception")(to_python_str(exception->error.type), message, message, nb::none());

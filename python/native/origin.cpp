@@ -35,6 +35,11 @@ std::optional<Value> HostFunction::find_attribute(Symbol name) {
   return in_python([&] { return python_attribute(object, name); });
 }
 
+bool is_property(nb::handle member) {
+  return member && Py_TYPE(member.ptr())->tp_descr_get == PyProperty_Type.tp_descr_get &&
+         Py_TYPE(member.ptr())->tp_descr_set == PyProperty_Type.tp_descr_set;
+}
+
 nb::handle class_member(nb::handle object, nb::handle name) {
   return _PyType_Lookup(Py_TYPE(object.ptr()), name.ptr());
 }
@@ -56,7 +61,10 @@ Ref<Callable> method_of_class(nb::handle type, Symbol name) {
   const nb::handle member = _PyType_Lookup(reinterpret_cast<PyTypeObject*>(type.ptr()), key.ptr());
   if (!member) return nullptr;
   if (name.text().starts_with("__")) return to_callable(border_function("special_method")(type, key, member));
-  return PyFunction_Check(member.ptr()) ? to_callable(member) : nullptr;
+  if (PyFunction_Check(member.ptr())) return to_callable(member);
+  // A dict's `keys` makes a subclass a mapping.
+  const bool is_mappings = PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(type.ptr()), &PyDict_Type) != 0;
+  return is_mappings && Py_IS_TYPE(member.ptr(), &PyMethodDescr_Type) ? to_callable(member) : nullptr;
 }
 
 }  // namespace rl

@@ -36,7 +36,8 @@ class HostFunction : public Callable, public Origin {
 };
 
 inline nb::handle name_of(const char* name) { return python_name(Symbol(name)); }
-inline bool is_property(nb::handle member) { return member && Py_TYPE(member.ptr()) == &PyProperty_Type; }
+// A subclass counts, unless it has its own way to get or to set.
+bool is_property(nb::handle member);
 // Null if the object's class has no such member.
 nb::handle class_member(nb::handle object, nb::handle name);
 // As Python reads it, which may run Python's code.

@@ -20,7 +20,12 @@ nb::object to_exception(const Error& error, const Exception* raised, int depth) 
 
 }  // namespace
 
-nb::object border_function(const char* name) { return nb::module_::import_("rushlight._border").attr(name); }
+nb::object border_function(const char* name) {
+  // Not a guarded static, since importing may let in a thread that would wait for it with the GIL held.
+  static PyObject* border = nullptr;
+  if (!border) border = nb::module_::import_("rushlight._border").release().ptr();
+  return nb::handle(border).attr(name);
+}
 
 nb::handle python_name(Symbol name) {
   static auto& names = *new std::unordered_map<Symbol, nb::object>;
@@ -74,6 +79,7 @@ const Torch* Torch::get() {
                     module_type,
                     module_type.attr("__call__"),
                     nb::borrow<nb::tuple>(border_function("GLOBAL_HOOKS")),
+                    border_function("BUFFER_HOOKS"),
                     module.attr("dtype"),
                     module.attr("Size"),
                     module.attr("device"),

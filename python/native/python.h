@@ -35,6 +35,7 @@ struct Torch {
   nb::object module_type;
   nb::object module_call;
   nb::tuple global_hooks;
+  nb::object buffer_hooks;
   nb::object dtype_type;
   nb::object size_type;
   nb::object device_type;

@@ -16,6 +16,8 @@ class SharedContainer {
   SharedContainer(Border& border, nb::handle object) : object(nb::borrow(object)), border_(border) {}
 
   size_t size() const;
+  // Without what is deferred.
+  size_t own_size() const;
   // All of it, as a container of our own.
   const Value& copy();
   uint64_t copy_number() const { return copy_number_; }
@@ -52,7 +54,6 @@ class SharedContainer {
   uint64_t publications = 0;
 
  private:
-  size_t own_size() const;
   nb::object own_items() const;
   nb::object key_for(const Value& key);
   nb::object call_builtin(const char* method, nb::handle first = {}, nb::handle second = {}) const;

@@ -25,12 +25,17 @@ nb::handle TensorAttributes::object_of(const Value& tensor) const {
 }
 
 std::optional<Value> TensorAttributes::find(const Value& tensor, Symbol name) {
+  if (!tensor.is_tensor()) {
+    if (may_run_loaded_code()) return std::nullopt;
+    return in_python([&] { return python_attribute(border_.to_python(tensor), name); });
+  }
   if (!Torch::get()) return std::nullopt;
   const nb::handle object = object_of(tensor);
   if (object) Watcher::spoil_current();
   if (name == "__class__") {
-    if (!object) return std::nullopt;
-    return in_python([&] { return sealed_if_loaded(object_to_value(object.type())); });
+    if (!object && !tensor.as_any_tensor().impl()->is_parameter) return std::nullopt;
+    const nb::handle type = object ? object.type() : nb::handle(Torch::get()->parameter_type);
+    return in_python([&] { return sealed_if_loaded(object_to_value(type)); });
   }
   if (const nb::handle member = member_of_tensors(name)) {
     const bool is_method = PyCallable_Check(member.ptr()) != 0;

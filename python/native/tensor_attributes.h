@@ -9,7 +9,7 @@ namespace rl {
 class Border;
 
 // What a tensor has in Python besides its data: its class, the attributes that it has been given, and those of
-// PyTorch's that are none of our operators.
+// PyTorch's that are none of our operators. It also finds those of a typed number.
 class TensorAttributes {
  public:
   explicit TensorAttributes(Border& border) : border_(border) {}

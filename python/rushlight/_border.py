@@ -109,6 +109,14 @@ def make_dtype(name: str, for_torch: bool) -> Any:
     return numpy.dtype(name)
 
 
+def make_number(plain: Any, kind: str, torch_name: str) -> Any:
+    if torch_name:
+        return getattr(loaded_torch(), torch_name, plain)
+    import numpy
+
+    return numpy.dtype(kind.removeprefix("numpy.")).type(plain)
+
+
 def make_device(name: str, for_torch: bool) -> Any:
     return loaded_torch().device(name) if for_torch else name
 

@@ -23,6 +23,8 @@ def allocate(cls: Any) -> object:
         return cls()
     if cls.__new__ is not object.__new__ or type(cls).__call__ is not type.__call__ or inspect.isabstract(cls):
         return None
+    if isinstance(cls.__getattribute__, types.FunctionType):
+        return None
     if constructor_of(cls) is not None or (torch is not None and issubclass(cls, torch.optim.Optimizer)):
         return None
     if torch is not None and issubclass(cls, torch.nn.Module):

@@ -17,20 +17,14 @@ from rushlight._errors import Unsupported
 from rushlight._versions import check_torch
 
 _NATIVE_TORCH_MODULES = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft")
-_NUMBERED_TORCH_VALUES = {
-    "torch.strided": 0,
-    "torch.contiguous_format": 0,
-    "torch.preserve_format": 1,
-    "torch.channels_last": 2,
-    "torch.channels_last_3d": 3,
-}
+_NUMPY_SCALARS = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
 _COLLECTIONS = {kind.__name__: kind for kind in (collections.OrderedDict, collections.defaultdict, frozenset)}
 _UNNAMED_TYPES: dict[str, type] = {
     "NoneType": type(None),
     "function": types.FunctionType,
     "generator": types.GeneratorType,
     "iterator": type(iter(())),
-    **{kind.__name__: kind for kind in (type({}.keys()), type({}.values()), type({}.items()))},
+    **{f"dict_{part}": type(getattr({}, part)()) for part in ("keys", "values", "items")},
 }
 _SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -88,7 +82,9 @@ def classify(value: Any) -> tuple[Any, ...]:
     if hasattr(type(value), "_to_core"):
         return "same_as", value._to_core()
     if type(value).__module__ == "numpy" and isinstance(value, sys.modules["numpy"].generic):
-        return "same_as", value.item()
+        if value.dtype.name in _NUMPY_SCALARS:
+            return "typed_number", value.item(), f"numpy.{value.dtype.name}"
+        return ("same_as", value.item()) if value.dtype.kind in "cU" else ("object",)
     if isinstance(value, (int, float, str)) and not _subclasses.changes_meaning(type(value)):
         return "member", _subclasses.builtin_of(value)
     if parts := _stand_in(value):
@@ -108,8 +104,8 @@ def classify(value: Any) -> tuple[Any, ...]:
         return "same_as", dict(value)
     if type(value).__module__ == "torch" and type(value).__name__ == "device":
         return "device", value.type
-    if type(value).__module__ == "torch" and str(value) in _NUMBERED_TORCH_VALUES:
-        return "same_as", _NUMBERED_TORCH_VALUES[str(value)]
+    if type(value).__module__ == "torch" and type(value).__name__ in ("layout", "memory_format"):
+        return "torch_constant", str(value).removeprefix("torch.")
     if type(value).__module__ == "torch.fx.graph":  # freezing and saving would follow it into all of PyTorch
         return "refusal", "compiled code cannot use the graph of a GraphModule"
     if callable(value) and not isinstance(inspect.getattr_static(type(value), "__call__"), types.FunctionType):

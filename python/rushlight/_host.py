@@ -137,7 +137,7 @@ def _torch_operator(
         from rushlight._host_sealed import sealed_operator
 
         function = sealed_operator(name, known, archive_version)
-    elif by_name:
+    elif by_name and known:
         function = getattr(loaded_torch(), name.partition("::")[2])
     else:
         function = _python_operator(name, known, method)
@@ -156,7 +156,7 @@ def _python_operator(name: str, known: bool, method: bool) -> _Function | None:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         torch = loaded_torch()
-        # The core has these as TorchScript's numbers.
+        # Saved code may have TorchScript's numbers for these.
         if type(kwargs.get("memory_format")) is int:
             kwargs["memory_format"] = getattr(torch, _MEMORY_FORMATS[kwargs["memory_format"]])
         if type(kwargs.get("layout")) is int and kwargs["layout"] == 0:

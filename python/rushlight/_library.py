@@ -93,8 +93,24 @@ def _method_caller(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return lambda value: getattr(value, name)(*args, **kwargs)
 
 
-def _partial(function: Any, /, *first: Any, **named: Any) -> Any:
-    return lambda *args, **kwargs: function(*first, *args, **{**named, **kwargs})
+class _Partial:
+    """Making a real one takes Python. To `isinstance` it is one, and Python gets one in its place."""
+
+    _rushlight_stand_in = True
+
+    def __init__(self, function: Any, args: Any, keywords: Any) -> None:
+        self.func, self.args, self.keywords = function, args, keywords
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return functools.partial
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _call_any_partial(self.func, self.args, self.keywords, *args, **kwargs)
+
+    def _for_python(self) -> Any:
+        args = [_PLACEHOLDER if item is _placeholder else item for item in self.args]
+        return functools.partial(self.func, *args, **self.keywords)
 
 
 def _call_partial(function: Any, first: Any, named: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -103,10 +119,6 @@ def _call_partial(function: Any, first: Any, named: Any, /, *args: Any, **kwargs
 
 def _placeholder() -> None:
     """Stands for functools.Placeholder, which is new in Python 3.14."""
-
-
-def _partial_with_gaps(function: Any, /, *first: Any, **named: Any) -> Any:
-    return lambda *args, **kwargs: _call_with_gaps(function, first, named, *args, **kwargs)
 
 
 def _call_with_gaps(function: Any, first: Any, named: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -121,6 +133,7 @@ def _call_with_gaps(function: Any, first: Any, named: Any, /, *args: Any, **kwar
 
 
 _PLACEHOLDER = getattr(functools, "Placeholder", _placeholder)
+_call_any_partial = _call_partial if _PLACEHOLDER is _placeholder else _call_with_gaps
 
 
 def _reduce(function: Any, iterable: Any, *initial: Any) -> Any:
@@ -358,7 +371,7 @@ _FUNCTIONS = {
 CONSTRUCTORS: dict[Any, Any] = {
     contextlib.nullcontext: lambda enter_result=None: NullContext(enter_result),
     contextlib.suppress: lambda *kinds: _Suppress(kinds),
-    functools.partial: _partial if _PLACEHOLDER is _placeholder else _partial_with_gaps,
+    functools.partial: lambda function, /, *args, **keywords: _Partial(function, args, keywords),
     itertools.accumulate: _accumulate,
     itertools.chain: _chain,
     itertools.combinations: _combinations,

@@ -22,11 +22,6 @@ _PLAIN_VALUES: Any = (
     (str, str.__str__),
     (tuple, lambda value: tuple(tuple.__iter__(value))),
 )
-# To override these changes nothing that the core does to the plain value.
-_HARMLESS = {"__new__", "__init__", "__repr__", "__str__", "__format__", "__getnewargs__", "__reduce_ex__", "__dir__"}
-# The core asks a named tuple's class for these.
-_HEEDED_FOR_TUPLES = {"__add__", "__mul__", "__rmul__", "__lt__", "__le__", "__gt__", "__ge__"}
-
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**"}
 _SIGNS |= {"and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -51,10 +46,15 @@ _OF_IMMUTABLES = {
     "__invert__": ("a", "return ~builtin(a)"),
     "__neg__": ("a", "return -builtin(a)"),
 }
+_PASSED_OVER = {*_OF_IMMUTABLES, "__round__", *(f"__i{name}__" for name in _SIGNS)}
+# The core asks a named tuple's class for any other.
+_PASSED_OVER_FOR_TUPLES = {"__bool__", "__contains__", "__eq__", "__getitem__", "__hash__", "__iter__", "__len__"}
+_PASSED_OVER_FOR_TUPLES |= {"__ne__", "__radd__"}
 _DICT_ITEM = ("self, key", "return self.__missing__(key) if lacks(self, key) else builtin(self)[key]")
 # Only methods that call no other, since a subclass may have overridden that one.
 _SPECIAL_METHODS: dict[type, dict[str, tuple[str, str]]] = {
-    **dict.fromkeys((int, float, str, tuple), _OF_IMMUTABLES),
+    **dict.fromkeys((int, float, tuple), _OF_IMMUTABLES),
+    str: _OF_IMMUTABLES | {"__str__": ("a", "return builtin(a)")},
     **dict.fromkeys((list, collections.OrderedDict), _READS | _WRITES),
     **dict.fromkeys((set, frozenset), _READS),
     dict: _READS | _WRITES | {"__getitem__": _DICT_ITEM},
@@ -65,23 +65,24 @@ _METHODS: dict[type, set[str]] = {
     dict: {"clear", "get", "items", "keys", "pop", "popitem", "setdefault", "update", "values"},
     collections.OrderedDict: {"items", "keys", "move_to_end", "values"},
     set: {"add", "clear", "discard", "pop", "remove", "update"},
-    str: {"endswith", "find", "format", "join", "replace", "split", "startswith", "strip"},
+    str: {"endswith", "find", "format", "join", "lower", "replace", "split", "startswith", "strip", "upper"},
 }
 
 
 def builtin_of(value: Any) -> Any:
     """The plain value of a number, a string or a tuple. None for anything else."""
+    if type(value).__module__ == "numpy" and value.dtype.kind == "u":
+        return value.item()
     return next((convert(value) for kind, convert in _PLAIN_VALUES if isinstance(value, kind)), None)
 
 
 def changes_meaning(cls: type) -> bool:
     """Whether a subclass of int, float, str or tuple has a special method that the core would pass over."""
-    heeded = _HARMLESS | (_HEEDED_FOR_TUPLES if issubclass(cls, tuple) else set())
+    names = _PASSED_OVER_FOR_TUPLES if issubclass(cls, tuple) else _PASSED_OVER
     return any(
-        name.startswith("__") and name not in heeded and not _source.is_standard_library(member)
+        name in names and isinstance(member, types.FunctionType) and not _source.is_standard_library(member)
         for base in cls.__mro__
         for name, member in vars(base).items()
-        if isinstance(member, types.FunctionType) and (name in _OF_IMMUTABLES or name.startswith("__i"))
     )
 
 
@@ -89,8 +90,13 @@ def _lacks(mapping: Any, key: Any) -> bool:
     return key not in builtin(mapping) and hasattr(type(mapping), "__missing__")
 
 
-@functools.cache
 def _inherited(owner: type, name: str) -> Any:
+    """The cache must not hold a class of the user's."""
+    return _defined(owner, name) if owner in _SPECIAL_METHODS else None
+
+
+@functools.cache
+def _defined(owner: type, name: str) -> Any:
     if name in _METHODS.get(owner, ()):
         parameters, line = "self, /, *args, **kwargs", f"return builtin(self).{name}(*args, **kwargs)"
     elif name in _SPECIAL_METHODS.get(owner, ()):

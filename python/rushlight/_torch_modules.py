@@ -98,21 +98,27 @@ def _after(module: Any, key: int, hook: Any, args: Any, kwargs: Any, result: Any
 
 
 class _Slice:
-    """Some of the modules of a container."""
+    """Some of the modules of a ModuleList, since making a real one takes Python. To `isinstance` it is one."""
+
+    _rushlight_stand_in = True
 
     def __init__(self, modules: list[Any]) -> None:
         self.parts = modules
 
-    def __call__(self, value: Any) -> Any:
-        for module in self.parts:
-            value = module(value)
-        return value
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return nn.ModuleList
 
-    def forward(self, value: Any) -> Any:
-        return self(value)
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "parts":
+            raise AttributeError(name)
+        return getattr(self._for_python(), name)
 
     def __getitem__(self, index: Any) -> Any:
-        return _Slice(self.parts[index]) if isinstance(index, slice) else self.parts[index]
+        return type(self)(self.parts[index]) if isinstance(index, slice) else self.parts[index]
+
+    def __add__(self, other: Any) -> Any:
+        return type(self)([*self.parts, *other])
 
     def __iter__(self) -> Any:
         return iter(self.parts)
@@ -123,17 +129,34 @@ class _Slice:
     def children(self) -> Any:
         return iter([module for _, module in _distinct([("", module) for module in self.parts], True)])
 
+    def _for_python(self) -> Any:
+        return nn.ModuleList(self.parts)
+
+
+class _SequentialSlice(_Slice):
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return nn.Sequential
+
+    def __call__(self, value: Any) -> Any:
+        for module in self.parts:
+            value = module(value)
+        return value
+
+    def forward(self, value: Any) -> Any:
+        return self(value)
+
+    def _for_python(self) -> Any:
+        return nn.Sequential(*self.parts)
+
 
 def _items(container: Any) -> Any:
     return iter(container._modules.values())
 
 
-def _list_item(container: Any, index: Any) -> Any:
-    return list(container._modules.values())[index]
-
-
-def _sequence_item(sequence: Any, index: Any) -> Any:
-    return _Slice(_list_item(sequence, index)) if isinstance(index, slice) else _list_item(sequence, index)
+def _item(kind: Any, container: Any, index: Any) -> Any:
+    found = list(container._modules.values())[index]
+    return kind(found) if isinstance(index, slice) else found
 
 
 def _listed_parameters(parameters: Any) -> Any:
@@ -249,13 +272,13 @@ REPLACEMENTS: dict[Any, Any] = {
     nn.Module.register_buffer: _register_buffer,
     nn.Module.requires_grad_: _set_requires_grad,
     nn.Module.train: _train,
-    nn.ModuleList.__getitem__: _list_item,
+    nn.ModuleList.__getitem__: lambda self, index: _item(_Slice, self, index),
     nn.ModuleList.__iter__: _items,
     nn.ParameterDict.items: lambda self: iter([(key, self[key]) for key in self._keys]),
     nn.ParameterDict.values: lambda self: iter([self[key] for key in self._keys]),
     nn.ParameterList.__getitem__: lambda self, index: _listed_parameters(self)[index],
     nn.ParameterList.__iter__: _listed_parameters,
     nn.utils.parametrize.ParametrizationList.forward: _parametrize,
-    nn.Sequential.__getitem__: _sequence_item,
+    nn.Sequential.__getitem__: lambda self, index: _item(_SequentialSlice, self, index),
     nn.Sequential.__iter__: _items,
 }

@@ -78,7 +78,10 @@ class Loader final : PickleContext {
 
   Value read_program() {
     const std::string version = zip_.read_text(kProgramVersionRecord);
-    if (version != format("{}\n", kProgramVersion)) {
+    // Each version only adds to the one before.
+    bool is_known = false;
+    for (int known = 1; known <= kProgramVersion; ++known) is_known |= version == format("{}\n", known);
+    if (!is_known) {
       fail_as(kUnsupported, "the archive has Rushlight's format version {}, but we read up to {}; update Rushlight",
               version.substr(0, std::min<size_t>(version.find('\n'), 20)), kProgramVersion);
     }

@@ -6,7 +6,7 @@
 // pickle can hold.
 namespace rl {
 
-inline constexpr int kProgramVersion = 1;
+inline constexpr int kProgramVersion = 2;
 inline constexpr const char* kProgramVersionRecord = "rushlight/version";
 inline constexpr const char* kProgramRecord = "rushlight/program.pkl";
 

@@ -9,6 +9,7 @@
 #include "ir/protocol.h"
 #include "ir/refusal.h"
 #include "ir/type_test.h"
+#include "ir/typed_number.h"
 #include "vm/instance.h"
 #include "vm/reach.h"
 #include "vm/script_function.h"
@@ -145,6 +146,7 @@ class ProgramDecoder {
     if (tag == "ellipsis") return Value::ellipsis();
     if (tag == "unbound") return Value::unbound();
     if (tag == "none_type") return rl::type_of({});
+    if (tag == "number") return typed_number(parts(value, 3)[1], parts(value, 3)[2].as_str());
     if (tag == "member") return member_of(parts(value, 3));
     if (tag == "range" || tag == "slice") {
       const Values& bounds = parts(value, 4);
@@ -187,8 +189,10 @@ class ProgramDecoder {
     const Values& entry = parts(value, 3);
     if (entry[0].as_str().find("::") == std::string::npos) malformed(format("'{}' is no operator", entry[0].as_str()));
     const auto version = static_cast<int>(std::clamp<int64_t>(entry[2].as_int(), 0, INT8_MAX));
+    const bool function = entry[1].is_str() && entry[1].as_str() == "function";
+    const bool method = !function && entry[1].as_bool();
     return find_operator(entry[0].as_str(),
-                         {.method = entry[1].as_bool(), .archive_version = version, .from_file = true});
+                         {.method = method, .archive_version = version, .from_file = true, .function = function});
   }
 
   Type type_of(const Value& value) {

@@ -8,6 +8,7 @@
 #include "ir/protocol.h"
 #include "ir/refusal.h"
 #include "ir/type_test.h"
+#include "ir/typed_number.h"
 #include "vm/instance.h"
 #include "vm/script_function.h"
 
@@ -65,6 +66,7 @@ class ProgramEncoder {
 
   Value encode(const Value& value) {
     const RecursionGuard guard;
+    if (!number_type(value).empty()) return tagged("number", {value.as_scalar(), text(number_type(value))});
     if (Object* member = value.member()) {
       const Value plain = value.is_str() ? text(value.as_str()) : Value(value.as_scalar());
       return tagged("member", {plain, encode(Ref<Object>(member))});
@@ -186,7 +188,10 @@ class ProgramEncoder {
   }
 
   Value encode(const Operator* op) {
-    return op ? Value::tuple({name(op->name()), op->dialect().method, op->dialect().archive_version}) : Value();
+    if (!op) return {};
+    const Dialect dialect = op->dialect();
+    return Value::tuple(
+        {name(op->name()), dialect.function ? text("function") : dialect.method, dialect.archive_version});
   }
 
   Value encode(const Site& site) {

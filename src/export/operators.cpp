@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "export/translator.h"
+#include "ir/arrays.h"
 
 namespace rl {
 namespace {
@@ -101,11 +102,30 @@ Value Translator::apply(const Operator& op, Arguments arguments) {
     keywords.erase(keywords.begin() + static_cast<ptrdiff_t>(k));
     return apply(op, {others, keywords});
   }
+  convert_arrays(op, values);
   if (std::optional<Value> result = apply_own(op, arguments)) return std::move(*result);
   if (std::optional<Value> result = apply_to_each_option(op, arguments)) return std::move(*result);
   if (std::optional<Value> result = evaluate_now(op, arguments)) return std::move(*result);
   const Value function = spelling_in_prelude(op, values);
   return function.is_none() ? write_operator(op, arguments) : call(adopt(function), arguments);
+}
+
+// The dtype of the tensor that an array meets is not known here, so the saved program has the last word.
+void Translator::convert_arrays(const Operator& op, std::span<Value> values) {
+  const auto is_tensor = [&](const Value& value) {
+    return value.object_as<Residual>() && script_type_of(value).kind == Kind::Tensor;
+  };
+  const auto is_an_array = [](const Value& value) {
+    return value.object_as<ObjectStandIn>() && is_array(original_of(value));
+  };
+  if (!op.works_on_tensors() || values.empty() || !(is_tensor(values[0]) || is_an_array(values[0]))) return;
+  for (size_t place = 0; place < values.size(); ++place) {
+    if (!is_an_array(values[place]) || !takes_array(op, place, std::ranges::any_of(values, is_tensor))) continue;
+    const std::optional<Value> data = original_of(values[place]).as_object().find_attribute(Symbol(kArrayData));
+    if (!data) continue;
+    values[place] = adopt(*data);
+    if (!takes_any_array(op)) method_.is_exact = false;
+  }
 }
 
 std::optional<Value> Translator::apply_to_each_option(const Operator& op, Arguments arguments) {

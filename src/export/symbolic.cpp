@@ -152,9 +152,10 @@ Value sample_of(const Value& value) {
     return residual->original.is_none() ? sample_of(residual->type) : residual->original;
   }
   if (is_opaque(value)) throw NeedsValue();
+  if (DictView::of(value)) return value;
   const WalkGuard guard(value);
   if (value.is_dict()) {
-    const Value dict = Value::dict();
+    const Value dict = empty_like(value);
     for (const auto& [key, item] : value.as_dict().entries()) dict.as_dict().set(key, sample_of(item));
     return dict;
   }
@@ -164,6 +165,7 @@ Value sample_of(const Value& value) {
     const auto* part = item.object_as<Residual>();
     items.push_back(part ? sample_of(options_of(part->type)[0]) : is_opaque(item) ? item : sample_of(item));
   }
+  if (flavor_of(value) == Flavor::Size) return torch_size(items);
   return value.is_list() ? Value::list(items) : Value::tuple(items, callable_of(original_of(value.as_tuple().type)));
 }
 

@@ -136,6 +136,7 @@ class Translator {
   // operators.cpp
   Value apply(const Operator& op, Arguments arguments);
   Value apply(std::string_view op, Values arguments);
+  void convert_arrays(const Operator& op, std::span<Value> values);
   std::optional<Value> apply_to_each_option(const Operator& op, Arguments arguments);
   Value spelling_in_prelude(const Operator& op, std::span<const Value> values);
   Value write_operator(const Operator& op, Arguments arguments);

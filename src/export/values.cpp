@@ -7,6 +7,7 @@
 #include "export/walk_guard.h"
 #include "ir/complex.h"
 #include "ir/complex_number.h"
+#include "ir/typed_number.h"
 #include "vm/reach.h"
 
 namespace rl {
@@ -21,8 +22,8 @@ std::string member_of(const std::string& owner, Symbol name) {
 
 bool is_container(const Value& value) { return value.is_list() || value.is_dict() || value.is_set(); }
 
-// TorchScript has only the plain tuple and the plain dict.
-bool has_flavor(const Value& value) { return flavor_of(value) != Flavor::Plain; }
+// TorchScript has only the plain tuple, dict and number.
+bool has_flavor(const Value& value) { return flavor_of(value) != Flavor::Plain || !number_type(value).empty(); }
 
 std::string key_of(std::string name, const std::vector<Symbol>& fields) {
   name.erase(0, name.rfind('.') + 1);
@@ -48,6 +49,7 @@ int depth_of(const Type& type) {
 size_t Translator::next_birth_key() { return mix_hash(context_, births_here_++) | 1; }
 
 Value Translator::adopt(const Value& value, const Birth& birth) {
+  if (numpy_dtype(value)) method_.is_exact = false;
   if (!value.identity() || value.is_str() || (value.is_immutable() && !value.is_tuple())) return value;
   if (is_opaque(value) || value.object_as<FunctionStandIn>() || !original_of(value).is(value)) return value;
   if (const auto known = adopted_.find(value.identity()); known != adopted_.end()) return known->second.second;
@@ -399,8 +401,10 @@ Value Translator::residual(std::string code, const Type& type) {
 std::string Translator::convert(const Value& value, const Type& type, bool escapes) {
   const RecursionGuard guard;
   if (escapes && !value.is_dict()) note_conversion(value.is_tuple() ? Kind::Tuple : script_type_of(value), type);
-  if (value.member()) method_.is_exact = false;
-  if (const auto* unknown = value.object_as<Residual>()) return convert_residual(*unknown, settled(type));
+  const auto* unknown = value.object_as<Residual>();
+  const bool is_view = DictView::of(value) || (escapes && unknown && !unknown->viewed.is_none());
+  if (value.member() || is_view || has_flavor(value)) method_.is_exact = false;
+  if (unknown) return convert_residual(*unknown, settled(type));
   if (type.kind == Kind::Any) return convert(value, settled(script_type_of(value)), escapes);
   if (type.kind == Kind::Union) {
     if (value.is_none()) return format("annotate({}, None)", model_.spell(type));
@@ -454,7 +458,7 @@ std::string Translator::convert_residual(const Residual& value, const Type& type
 }
 
 std::string Translator::convert_container(const Value& value, const Type& given, bool escapes) {
-  if (value.is_dict() && has_flavor(value)) method_.is_exact = false;
+  if (has_flavor(value) || DictView::of(value)) method_.is_exact = false;
   const Type type = settled(given);
   std::vector<std::string> items;
   if (value.is_dict()) {

@@ -39,9 +39,9 @@ class Merger {
     if (instruction.op == Op::Constant) {
       const Value& value = instruction.constant;
       const Vars kind{static_cast<Var>(value.kind())};
-      if (value.is_str()) return Key{nullptr, kind, value.as_str()};
+      if (value.is_str()) return Key{value.member(), kind, value.as_str()};
       if (value.is_number()) {
-        return Key{nullptr, kind, std::to_string(value.as_scalar().to_bits(value.as_scalar().dtype()))};
+        return Key{value.member(), kind, std::to_string(value.as_scalar().to_bits(value.as_scalar().dtype()))};
       }
       if (value.is_none() || value.identity()) return Key{value.identity(), kind, ""};
       return std::nullopt;

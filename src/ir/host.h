@@ -44,9 +44,7 @@ class Host {
   virtual std::optional<Value> call_operator(const Operator& op, Arguments arguments, const std::string& reason);
   // Whether an object is one that only the host's tensor operators take, such as a dtype that we lack.
   virtual bool is_operand(const Value& /*object*/) { return false; }
-  // Replaces the objects that stand for tensors when `op` gets them, such as NumPy's arrays. Whether there were any.
-  virtual bool convert_operands(const Operator& /*op*/, Arguments /*arguments*/) { return false; }
-  // An attribute of a tensor that is none of our operators: one that it has been given, or one of the host's own.
+  // An attribute of a tensor or a typed number that is none of our operators: one it has been given, or the host's own.
   virtual std::optional<Value> find_tensor_attribute(const Value& /*tensor*/, Symbol /*name*/) { return std::nullopt; }
   // False if the host has no place for it. Unbound deletes.
   virtual bool set_tensor_attribute(const Value& /*tensor*/, Symbol /*name*/, const Value& /*value*/) { return false; }

@@ -6,12 +6,14 @@
 
 #include "graph/derivatives.h"
 #include "graph/saving_scope.h"
+#include "ir/arrays.h"
 #include "ir/complex.h"
 #include "ir/complex_number.h"
 #include "ir/destinations.h"
 #include "ir/host.h"
 #include "ir/protocol.h"
 #include "ir/script_versions.h"
+#include "ir/typed_number.h"
 #include "ir/watcher.h"
 
 namespace rl {
@@ -435,31 +437,43 @@ std::optional<Value> Operator::call_special_method(Arguments arguments) const {
 // An instance of a subclass of tuple, say, serves wherever a tuple does.
 std::optional<Value> Operator::call_on_builtins(Arguments arguments) const {
   std::vector<Value> values;
-  std::ranges::transform(arguments.values, std::back_inserter(values), builtin_of);
+  for (const Value& argument : arguments.values) {
+    values.push_back(builtin_of(argument));
+    if (!works_on_tensors_ || !values.back().is_sequence() || (values.size() == 1 && argument.is_list())) continue;
+    const std::vector<Value> items = values.back().items();
+    std::vector<Value> plain;
+    std::ranges::transform(items, std::back_inserter(plain), builtin_of);
+    if (std::ranges::equal(plain, items, &Value::is)) continue;
+    values.back() = values.back().is_list() ? Value::list(std::move(plain)) : Value::tuple(std::move(plain));
+  }
   if (std::ranges::equal(values, arguments.values, &Value::is)) return std::nullopt;
   return call_here({values, arguments.keywords});
 }
 
 // Nothing if no form of the operator takes the arguments, or if they are the host's to take.
 std::optional<Value> Operator::call_here(Arguments arguments) const {
-  const bool meets_object = std::ranges::any_of(arguments.values, &Value::is_object);
+  const bool meets_class = std::ranges::any_of(arguments.values, has_class);
+  const bool meets_object = meets_class && std::ranges::any_of(arguments.values, &Value::is_object);
+  if (meets_class && !meets_object) {
+    if (std::optional<Value> result = typed_arithmetic(*this, arguments)) return result;
+  }
   const auto is_hosts = [&] {
     return works_on_tensors_ && !starts_with_holder(arguments) && !why_foreign(name_, arguments).empty();
   };
   if (meets_object && works_on_tensors_) {
-    if (Context::current().host->convert_operands(*this, arguments)) return call_here(arguments);
+    if (convert_arrays(*this, arguments)) return call_here(arguments);
+    // A tensor takes a number or an index as it is, and does not ask it for its own way.
+    if (arguments.values[0].is_tensor() || (special_methods_.empty() && arguments.values[0].is_object())) {
+      if (std::optional<Value> result = call_on_builtins(arguments)) return result;
+    }
     // `x == array` would find the overload for any two values.
     if (!special_methods_.empty() && arguments.values[0].is_tensor() && is_hosts()) return std::nullopt;
   }
   std::optional<Value> result = dispatch(arguments);
   if (result || is_hosts()) return result;
-  // A tensor takes any number as it is, and does not ask it for its own way.
-  if (meets_object && arguments.values[0].is_tensor()) result = call_on_builtins(arguments);
-  if (!result && !special_methods_.empty() && std::ranges::any_of(arguments.values, has_class)) {
-    result = call_special_method(arguments);
-  }
+  if (meets_class && !special_methods_.empty()) result = call_special_method(arguments);
   // The out-of-place form has special methods of its own, which come first.
-  if (!result && meets_object && !in_place_of_) result = call_on_builtins(arguments);
+  if (!result && !in_place_of_) result = call_on_builtins(arguments);
   return result || !exists() ? result : call_derived(arguments);
 }
 

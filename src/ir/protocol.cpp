@@ -13,6 +13,7 @@
 #include "ir/host_containers.h"
 #include "ir/operator.h"
 #include "ir/references.h"
+#include "ir/typed_number.h"
 #include "ir/watcher.h"
 
 namespace rl {
@@ -292,7 +293,7 @@ bool truth(const Value& value) {
   switch (value.kind()) {
     case Kind::None: return false;
     case Kind::Bool:
-    case Kind::Int: return value.as_int() != 0;
+    case Kind::Int: return value.as_int() != 0 || (value.member() && !torch_name(value).empty());
     case Kind::Float: return value.as_float() != 0;
     case Kind::Str: return !value.as_str().empty();
     case Kind::List: return value.as_list().size() > 0;
@@ -316,6 +317,7 @@ bool truth(const Value& value) {
 }
 
 bool equal(const Value& a, const Value& b) {
+  if (a.member() && b.member() && !torch_name(a).empty() && !torch_name(b).empty()) return a.is(b);
   if (a.is_float() && b.is_float()) return a.as_float() == b.as_float();
   if (a.is_number() && b.is_number()) return exact_integer(a) == exact_integer(b);
   if (a.is_tensor() || b.is_tensor()) {
@@ -331,6 +333,8 @@ bool equal(const Value& a, const Value& b) {
   const RecursionGuard guard;
   if ((a.is_list() || b.is_list()) && is_like_set(a) && is_like_set(b)) return equal_as_sets(a, b);
   if (a.kind() != b.kind()) return false;
+  // Python's views equal no list.
+  if (DictView::of(a) || DictView::of(b)) return a.is(b);
   switch (a.kind()) {
     case Kind::Str: return a.as_str() == b.as_str();
     case Kind::List:
@@ -413,7 +417,9 @@ std::optional<Value> find_attribute(const Value& value, Symbol name) {
   if (property && property->takes_receiver(value)) return property->call({{&receiver, 1}});
   const Operator* method = existing_operator("aten::" + name.text(), {.method = true});
   if (method && method->takes_receiver(value)) return make_ref<BoundMethod>(value, method->as_callable());
-  if (value.is_tensor()) return Context::current().host->find_tensor_attribute(value, name);
+  if (value.is_tensor() || !number_type(value).empty()) {
+    return Context::current().host->find_tensor_attribute(value, name);
+  }
   return value.member() ? value.member()->find_attribute(name) : std::nullopt;
 }
 
@@ -481,12 +487,13 @@ Value builtin_of(const Value& value) {
 Value type_of(const Value& value) {
   static const Value& none_type = *new Value(make_ref<NoneType>());
   if (value.is_none()) return none_type;
-  if (value.member()) return value.member()->type();
+  if (value.member() && number_type(value).empty()) return value.member()->type();
   if (value.is_tuple() && value.as_tuple().type) return value.as_tuple().type;
   if (Value type = value.is_object() ? value.as_object().type() : Value(); !type.is_none()) return type;
-  if (value.is_tensor()) {
+  if (value.is_tensor() || value.member()) {
     static const Symbol name("__class__");
     if (std::optional<Value> type = Context::current().host->find_tensor_attribute(value, name)) return *type;
+    if (value.member()) fail_as(kUnsupported, "type() of a {} is not supported here", number_type(value));
   }
   for (const auto& type : kTypes) {
     if (type.kind == value.kind() && type.flavor == flavor_of(value) && !value.is_object() && !DictView::of(value)) {
@@ -501,6 +508,8 @@ std::optional<bool> is_instance(const Value& value, const Operator& type) {
   if (!wanted) return std::nullopt;
   if (wanted->kind == Kind::Object) return is_complex_number(value);
   if (is_foreign_tensor(value)) return wanted->kind == Kind::Tensor;
+  // Of these, only one type derives from Python's.
+  if (!number_type(value).empty() && numpy_dtype(value) != DType::Float64) return false;
   const Value plain = builtin_of(value);
   if (plain.is_bool() && wanted->kind == Kind::Int) return true;
   if (plain.kind() != wanted->kind || DictView::of(plain)) return false;
@@ -510,9 +519,9 @@ std::optional<bool> is_instance(const Value& value, const Operator& type) {
 
 bool is_instance(const Value& value, const Value& type) {
   static const Value& any_class = *new Value(find_operator("prim::type").as_callable());
-  if (type.is_tuple()) {
+  if (const Value options = builtin_of(type); options.is_tuple()) {
     const RecursionGuard guard;
-    return std::ranges::any_of(type.items(), [&](const Value& option) { return is_instance(value, option); });
+    return std::ranges::any_of(options.items(), [&](const Value& option) { return is_instance(value, option); });
   }
   if (type.is_none()) return value.is_none();
   if (type.is(any_class)) {

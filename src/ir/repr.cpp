@@ -5,6 +5,7 @@
 #include "ir/complex.h"
 #include "ir/host.h"
 #include "ir/protocol.h"
+#include "ir/typed_number.h"
 
 namespace rl {
 namespace {
@@ -76,9 +77,24 @@ std::string tensor_text(const Tensor& tensor) {
   return text + ")";
 }
 
+// The fewest digits that read back as the same number of that dtype.
+std::string numpy_text(Scalar number, DType dtype) {
+  constexpr int kFloat32Digits = 9;
+  const bool is_narrow = number.is_floating() && dtype != DType::Float64 && std::isfinite(number.to_double());
+  for (int digits = 1; is_narrow && digits <= kFloat32Digits; ++digits) {
+    const double shorter = parse_real(format("{:.{}e}", number.to_double(), digits - 1));
+    if (Scalar(shorter).to_bits(dtype) == number.to_bits(dtype)) return float_repr(shorter);
+  }
+  return repr(number);
+}
+
 class Printer {
  public:
   std::string print(const Value& value) {
+    if (!torch_name(value).empty()) return format("torch.{}", torch_name(value));
+    if (const std::optional<DType> dtype = numpy_dtype(value)) {
+      return value.is_bool() ? format("np.{}_", str(value)) : format("np.{}({})", *dtype, str(value));
+    }
     if (has_class(value)) {
       const RecursionGuard guard;
       if (const std::optional<Value> text = call_special("__repr__", {value})) return text->as_str();
@@ -182,6 +198,7 @@ std::string repr(const Value& value) { return Printer().print(value); }
 
 std::string str(const Value& value) {
   if (value.is_str() && !value.member()) return value.as_str();
+  if (const std::optional<DType> dtype = numpy_dtype(value)) return numpy_text(value.as_scalar(), *dtype);
   if (value.kind() == Kind::Device) return std::string(to_text(value.as_device()));
   if (const auto* exception = value.object_as<Exception>()) return exception->error.message;
   const std::optional<Value> text = call_special("__str__", {value});

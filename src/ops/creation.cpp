@@ -7,6 +7,7 @@
 #include "graph/tape.h"
 #include "graph/views.h"
 #include "ir/protocol.h"
+#include "ir/typed_number.h"
 #include "ops/define.h"
 #include "ops/elementwise.h"
 #include "ops/memory_format.h"
@@ -61,7 +62,8 @@ void collect_elements(const Value& data, const Dims& shape, size_t axis, std::ve
 DType common_type(const std::vector<Value>& elements) {
   DType dtype = elements.empty() ? default_dtype() : DType::Bool;
   for (const Value& item : elements) {
-    dtype = promote_types(dtype, item.is_tensor() ? item.as_tensor().dtype() : inferred_type(item.as_scalar()));
+    dtype = promote_types(dtype, item.is_tensor() ? item.as_tensor().dtype()
+                                                  : numpy_dtype(item).value_or(inferred_type(item.as_scalar())));
   }
   return dtype;
 }
@@ -308,11 +310,7 @@ Tensor kaiser_window(WantedType dtype, int64_t length, bool periodic, double bet
 // The old constructors take sizes one by one, or else data.
 Tensor construct(DType dtype, Rest arguments) {
   if (arguments.size() == 1 && !arguments[0].is_int()) {
-    if (arguments[0].is_tuple() && !arguments[0].items().empty() &&
-        std::ranges::all_of(arguments[0].items(), &Value::is_int)) {
-      // Not for the host either, which would get a torch.Size as a plain tuple.
-      fail("a tuple of ints may be a torch.Size or data here; use torch.empty or torch.tensor, or unpack the sizes");
-    }
+    if (flavor_of(arguments[0]) == Flavor::Size) return full(unbox(arguments[0], As<Dims>()), 0, dtype);
     if (arguments[0].is_sequence()) return tensor_from_data(arguments[0], dtype);
     if (arguments[0].as_tensor().dtype() != dtype) fail_as(kTypeError, "expected a tensor of dtype {}", dtype);
     return alias(arguments[0].as_tensor());

@@ -11,7 +11,10 @@ using Entries = std::vector<Dict::Entry>;
 
 Value length(const Value& container) { return container.as_dict().size(); }
 
-Value contains(const Value& container, const Value& key) { return container.as_dict().contains(key); }
+Value contains(const Value& container, const Value& key) {
+  const bool asks_for_set = container.is_set() && key.is_set();
+  return container.as_dict().contains(asks_for_set ? call_operator("prim::frozenset", {key}) : key);
+}
 
 Dict& changeable(const Value& container) {
   if (flavor_of(container) == Flavor::Frozen) fail_as(kAttributeError, "a frozenset cannot be changed");
@@ -66,7 +69,12 @@ void move_to_end(const Value& dict, const Value& key, bool last) {
 Entries entries_of(const Value& source) {
   if (source.is_dict()) return source.as_dict().entries();
   Entries entries;
-  if (const std::optional<Value> keys = call_special("keys", {source})) {
+  std::optional<Value> keys = call_special("keys", {source});
+  // One that the host runs is no method to us.
+  if (const auto own = keys || !source.is_object() ? std::nullopt : find_attribute(source, Symbol("keys"))) {
+    keys = call(*own, std::vector<Value>());
+  }
+  if (keys) {
     for (const Value& key : collect(*keys)) {
       entries.emplace_back(key, call_operator("aten::__getitem__", {source, key}));
     }
@@ -250,6 +258,7 @@ const PythonOperators operators{
      }},
     {"move_to_end(dict self, Any key, bool last=True) -> NoneType", move_to_end},
     {"prim::defaultdict(Any factory=None, Any iterable=[], *, dict? kwargs=None) -> dict", make_default_dict},
+    {"attribute::default_factory(dict self) -> Any", +[](const Value& dict) { return dict.as_dict().factory; }},
     {"get(dict self, Any key, Any default=None) -> Any", get},
     {"setdefault(dict self, Any key, Any default=None) -> Any", set_default, kImpure},
     {"pop(dict self, Any key) -> Any", pop, kImpure},

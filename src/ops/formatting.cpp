@@ -287,7 +287,8 @@ std::string percent_field(const Value& value, Specification spec) {
 }
 
 Value percent_format(const Value& pattern, const Value& operand) {
-  const std::vector<Value> arguments = operand.is_tuple() ? operand.items() : std::vector{operand};
+  const Value plain = builtin_of(operand);
+  const std::vector<Value> arguments = plain.is_tuple() ? plain.items() : std::vector{operand};
   size_t used = 0;
   const auto next = [&]() -> const Value& {
     if (used == arguments.size()) fail_as(kTypeError, "not enough arguments for format string {}", repr(pattern));

@@ -1,10 +1,12 @@
 // The operators that Python's syntax lowers to, and the builtins that reach into objects.
 
 #include "graph/recorder.h"
+#include "ir/builtin_attributes.h"
 #include "ir/cycles.h"
 #include "ir/exceptions.h"
 #include "ir/host.h"
 #include "ir/protocol.h"
+#include "ir/typed_number.h"
 #include "ops/grad_modes.h"
 #include "ops/python.h"
 
@@ -51,9 +53,25 @@ Value call_unpacked(const Value& callee, const Value& positional, Dict& named) {
   return call(callee, {values, keywords});
 }
 
+// Our operators are no guide to what a built-in type has: `sum` takes a list, and nothing is called `__len__`.
+bool is_plain(const Value& value) { return !value.is_tensor() && !has_class(value); }
+
+bool has_builtin_attribute(const Value& value, const std::string& name) {
+  if (value.is_tensor() || value.is_object() || !number_type(value).empty()) return false;
+  const std::string type = is_plain(value)    ? type_name(value)
+                           : value.is_tuple() ? "tuple"
+                           : value.is_str()   ? "str"
+                                              : type_name(value.as_scalar());
+  return python_has_attribute(type, name);
+}
+
 std::optional<Value> optional_attribute(const Value& object, const std::string& name) {
+  const bool is_pythons = has_builtin_attribute(object, name);
+  if (is_plain(object) && !is_pythons) return std::nullopt;
   try {
-    return find_attribute(object, Symbol(name));
+    std::optional<Value> found = find_attribute(object, Symbol(name));
+    if (!found && is_pythons) fail_as(kUnsupported, "{}.{} is not supported", type_name(object), name);
+    return found;
   } catch (const Error& error) {
     if (error.type != kAttributeError) throw;
     return std::nullopt;
@@ -200,7 +218,9 @@ const PythonOperators operators{
      },
      kImpure},
     {"prim::hasattr(Any object, str name) -> bool",
-     +[](const Value& object, const std::string& name) { return Value(optional_attribute(object, name).has_value()); },
+     +[](const Value& object, const std::string& name) {
+       return Value(has_builtin_attribute(object, name) || optional_attribute(object, name).has_value());
+     },
      kImpure},
     {"prim::setattr(Any object, str name, Any value) -> NoneType",
      +[](const Value& object, const std::string& name, const Value& value) {

@@ -1,6 +1,7 @@
 // Operators that give views: the same elements under another shape.
 #include "graph/recorder.h"
 #include "graph/views.h"
+#include "ir/containers.h"
 #include "ops/define.h"
 #include "ops/rearranging.h"
 
@@ -243,13 +244,13 @@ Tensors split_across(const Tensor& x, const Value& how) {
   return split_into(x, how.as_int(), axis);
 }
 
-Dims broadcast_sizes(Rest shapes) {
+Value broadcast_sizes(Rest shapes) {
   Dims result;
   for (const Value& shape : shapes) {
     result = broadcast_shapes(result, shape.is_sequence() ? unbox(shape, As<Dims>()) : Dims{shape.as_int()});
   }
   check_shape(result);
-  return result;
+  return torch_size({result.begin(), result.end()});
 }
 
 // A real tensor is its own conjugate and its own real part.

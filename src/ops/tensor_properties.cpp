@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "ir/protocol.h"
+#include "ir/typed_number.h"
 #include "ops/define.h"
 #include "ops/memory_format.h"
 #include "ops/python.h"
@@ -85,7 +86,7 @@ const Operators operators{
     {"attribute::ndim(Tensor self) -> int", rank_of, kQuery},
     {"attribute::dtype(Tensor self) -> ScalarType", +[](const Tensor& x) -> Value { return x.dtype(); }, kQuery},
     {"attribute::device(Tensor self) -> Device", device_of, kQuery},
-    {"attribute::layout(Tensor self) -> int", strided_layout, kQuery},
+    {"attribute::layout(Tensor self) -> int", +[](const Tensor& /*x*/) { return *torch_constant("strided"); }, kQuery},
     {"attribute::requires_grad(Tensor self) -> bool", requires_grad, kQuery},
     {"attribute::is_cpu(Tensor self) -> bool", always<true>, kQuery},
     {"attribute::is_cuda(Tensor self) -> bool", always<false>, kQuery},

@@ -5,6 +5,7 @@
 
 #include "ir/complex_number.h"
 #include "ir/exceptions.h"
+#include "ir/typed_number.h"
 
 namespace rl {
 namespace {
@@ -25,11 +26,6 @@ constexpr std::string_view kBuiltins[] = {
     "sorted",        "sum",       "super",      "tuple", "type",     "unchecked_cast",
     "uninitialized", "wait",      "zip",        "ascii", "bin",      "oct",
     "hex",           "id",        "delattr",
-};
-
-// Layouts and memory formats are their numbers.
-constexpr std::pair<std::string_view, int> kTorchNumbers[] = {
-    {"strided", 0}, {"contiguous_format", 0}, {"preserve_format", 1}, {"channels_last", 2}, {"channels_last_3d", 3},
 };
 
 constexpr std::pair<std::string_view, double> kReals[] = {
@@ -76,7 +72,7 @@ class Package final : public Namespace {
     // In an archive, every torch.x is an operator.
     if (path_ == "torch" && dialect_.archive_version == 0) {
       if (const std::optional<DType> dtype = dtype_named(name)) return Meaning::constant(*dtype);
-      if (const auto number = look_up(kTorchNumbers, name)) return Meaning::constant(*number);
+      if (const std::optional<Value> constant = torch_constant(name)) return Meaning::constant(*constant);
     }
     if (const auto real = look_up(kReals, name); real && (path_ == "torch" || path_ == "math")) {
       return Meaning::constant(*real);

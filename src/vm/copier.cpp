@@ -7,6 +7,7 @@
 #include "ir/operator.h"
 #include "ir/protocol.h"
 #include "ir/refusal.h"
+#include "ir/typed_number.h"
 
 namespace rl {
 namespace {
@@ -101,7 +102,7 @@ Value Copier::remember(const Value& original, Value replica) {
 }
 
 Value Copier::copy(const Value& value) {
-  if (value.member()) return copy_member(value);
+  if (value.member()) return number_type(value).empty() ? copy_member(value) : value;
   if (!value.identity() || value.is_str()) return value;
   const RecursionGuard guard;
   if (value.object_as<ScriptFunction>() || value.object_as<BoundMethod>())

@@ -10,6 +10,7 @@
 #include "ir/operator.h"
 #include "ir/protocol.h"
 #include "ir/refusal.h"
+#include "ir/typed_number.h"
 #include "vm/copier.h"
 
 namespace rl {
@@ -151,6 +152,7 @@ Flow::Id Flow::known(const Value& value) {
   const auto next = static_cast<Id>(origins_.size());
   Origin origin{Kind::Known, value};
   uintptr_t bits = address_of(value.identity());
+  if (!number_type(value).empty()) return kUnknown;
   if (value.member()) {
     bits = address_of(value.member());
   } else if (value.is_none()) {

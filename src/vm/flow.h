@@ -211,6 +211,7 @@ class Flow {
 
   // flow_operators.cpp
   Set apply(const Operator& op, const Call& arguments);
+  std::optional<Call> with_arrays_as_tensors(const Operator& op, const Call& arguments);
   Set call_builtin_method(Id receiver, Symbol name, const Call& arguments);
   std::optional<Set> apply_to_variables(std::string_view name, const Call& arguments);
   std::optional<Set> apply_to_attributes(std::string_view name, const Call& arguments);

@@ -1,6 +1,7 @@
 // The flow of values through attributes and classes, and to the users of a program.
 #include <algorithm>
 
+#include "ir/arrays.h"
 #include "ir/exceptions.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
@@ -471,6 +472,8 @@ void Flow::use_from_outside(Id subject) {
   std::vector<Symbol> names;
   if (value.member() || (value.is_object() && is_enum_member(value))) {
     for (const std::string_view name : kEnumData) names.emplace_back(name);
+  } else if (origins_[subject].kind == Kind::Known && is_array(origins_[subject].value)) {
+    member_of(subject, Symbol(kArrayData)).is_read = true;
   } else if (builtin_in(subject) != subject) {
     escape({builtin_in(subject)});
   } else if (value.is_object() && !outline_of(subject)) {

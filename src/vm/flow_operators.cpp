@@ -2,6 +2,7 @@
 // all that is inside its arguments, call the functions among them, and give any of it back.
 #include <algorithm>
 
+#include "ir/arrays.h"
 #include "ir/host.h"
 #include "ir/operator.h"
 #include "ir/protocol.h"
@@ -51,6 +52,25 @@ std::string_view stem_of(std::string_view name) {
 
 }  // namespace
 
+// Nothing unless the operator takes the data of an array, which is then all that the program needs of it.
+std::optional<Flow::Call> Flow::with_arrays_as_tensors(const Operator& op, const Call& arguments) {
+  if (!op.works_on_tensors()) return std::nullopt;
+  const auto is_an_array = [&](Id id) { return origins_[id].kind == Kind::Known && is_array(origins_[id].value); };
+  // A container may keep the array.
+  if (std::ranges::any_of(arguments.at(0), [&](Id id) { return is_container(id); })) return std::nullopt;
+  std::optional<Call> converted;
+  for (size_t place = 0; place < arguments.positional.size(); ++place) {
+    for (const Id id : arguments.positional[place]) {
+      if (!is_an_array(id) || !takes_array(op, place, has(arguments.all(), kUnknown))) continue;
+      member_of(id, Symbol(kArrayData)).is_read = true;
+      if (!converted) converted = arguments;
+      std::erase(converted->positional[place], id);
+      add(converted->positional[place], {kUnknown});
+    }
+  }
+  return converted;
+}
+
 Flow::Set Flow::apply(const Operator& op, const Call& arguments) {
   const std::string_view whole = op.name().text();
   const std::string_view name = whole.substr(whole.find("::") + 2);
@@ -59,6 +79,7 @@ Flow::Set Flow::apply(const Operator& op, const Call& arguments) {
     // PyTorch may run it, if the process that loads the program has PyTorch.
     note_host_call(format("the operator {} is not supported", whole));
   }
+  if (const std::optional<Call> converted = with_arrays_as_tensors(op, arguments)) return apply(op, *converted);
   if (is_language || name == "wait" || name == "_unwrap_optional") {
     if (std::optional<Set> result = apply_to_variables(name, arguments)) return std::move(*result);
     if (std::optional<Set> result = apply_to_attributes(name, arguments)) return std::move(*result);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ir/arrays.h"
 #include "ir/operator.h"
+#include "ir/protocol.h"
 #include "vm/copier.h"
 
 namespace rl {
@@ -36,6 +38,11 @@ class Freezer final : public Copier {
 
  private:
   Ref<Class> class_for(Class& original) override { return original.clone(); }
+
+  Value copy_opaque(const Value& value) override {
+    const std::optional<Value> fixed = is_array(value) ? find_attribute(value, Symbol(kArrayCopy)) : std::nullopt;
+    return fixed ? remember(value, *fixed) : value;
+  }
 };
 
 void give_own_memory(std::vector<Tensor> tensors, bool allows_winograd = true) {

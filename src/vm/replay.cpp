@@ -7,6 +7,7 @@
 #include "graph/weights.h"
 #include "ir/host.h"
 #include "ir/protocol.h"
+#include "ir/typed_number.h"
 
 namespace rl {
 namespace {
@@ -231,6 +232,7 @@ class Run {
 
 bool is_same(const Value& a, const Value& b) {
   if (a.is(b)) return true;
+  if (!number_type(a).empty()) return number_type(a) == number_type(b) && Value(a.as_scalar()).is(b.as_scalar());
   if (a.is_str() && b.is_str()) return a.member() == b.member() && a.as_str() == b.as_str();
   return a.is_tuple() && b.is_tuple() && a.as_tuple().type.get() == b.as_tuple().type.get() &&
          flavor_of(a) == flavor_of(b) && std::ranges::equal(a.items(), b.items(), is_same);

@@ -1,10 +1,11 @@
 """The models of the stored archives. They call none of PyTorch's Python, whose source an archive would hold."""
 
 import enum
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from typing import Final, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -102,6 +103,12 @@ class DoubleMeter(Meter):
         super().add(2 * amount)
 
 
+class Settings(dict):
+    @property
+    def rate(self):
+        return self["rate"]
+
+
 def power(base, exponent, /, start=1, *rest, scale: float = 1.0, **named):
     if exponent == 0:
         return start * scale + sum(rest) + len(named)
@@ -150,6 +157,8 @@ class Extended(nn.Module):
         self.forms = torch.float64, torch.device("cpu"), slice(None, 3), range(1, 9, 2), ..., type(None), 1 + 2j
         self.activation, self.count = torch.tanh, self.meter.add
         self.spare, self.complaint = torch.Generator(), KeyError("odd")
+        self.typed = np.uint8(200), np.float64(0.5), torch.channels_last, np.arange(4, dtype=np.float32)
+        self.flavors = torch.Size([2]), OrderedDict(a=1), frozenset([1]), Settings(rate=2)
 
     def forward(self, x):
         global CALLS
@@ -204,6 +213,10 @@ class Extended(nn.Module):
         text = describe(x.shape, (1, "one"), {"a": [0.125]}, self.seen, *forms)
         kinds = [isinstance(None, nothing), isinstance(self.meter, Meter), isinstance([], Iterable)]
         kinds.append(jit.isinstance([1], list[int]))
+        byte, half, order, ramp = self.typed
+        kinds += [int(byte // 3 * 3), torch.tensor(half), str(order), x * ramp, torch.div(2, x), self.flavors[3].rate]
+        kinds += [repr(self.flavors[0]), isinstance(self.flavors[1], OrderedDict), repr(self.flavors[2])]
+        kinds.append(isinstance(self.layer.weight, nn.Parameter))
         with torch.enable_grad():
             leaf = x.detach().requires_grad_()
             [slope] = torch.autograd.grad(leaf.sin().sum(), leaf)

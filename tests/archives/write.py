@@ -40,7 +40,7 @@ def write(folder):
     jit.save(jit.script(portable), folder / "portable.pt", _extra_files={"note.txt": "kept as it is"})
     extended = models.Extended(jit.load(folder / "portable.pt")).eval()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*only Rushlight")
+        warnings.filterwarnings("ignore", ".*only Rushlight|.*will raise in a branch")
         jit.save(jit.script(extended), folder / "extended.pt")
 
     extended.portable = copy.deepcopy(portable)

@@ -156,8 +156,7 @@ def test_typed_constructors():
     check(lambda: (torch.LongTensor([1, 2]), torch.DoubleTensor(2, 3).zero_(), torch.BoolTensor([True])))
     array = numpy.arange(3.0)
     assert_same(jit.script(lambda x: torch.FloatTensor(array))(X), torch.FloatTensor(array))
-    with pytest.raises(jit.Error, match=r"torch\.Size or data"):
-        jit.script(lambda x: torch.FloatTensor(x.size()))(X)
+    check(lambda x: (torch.FloatTensor(x.size()).zero_(), torch.FloatTensor((2, 3))), X)
 
 
 def test_issubclass():

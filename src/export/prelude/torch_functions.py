@@ -9,6 +9,11 @@ def attribute_grad(tensor):
     ops.static.refuse("TorchScript has no None for a missing gradient")
 
 
+def attribute_layout(tensor):
+    ops.static.inexact()
+    return ops.raw.prim_layout(tensor)
+
+
 def attribute_ndim(tensor):
     return tensor.dim()
 

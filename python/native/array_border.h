@@ -1,10 +1,9 @@
 #pragma once
 
-#include "ir/operator.h"
 #include "python.h"
 
 // Which NumPy arrays stand for tensors. Those among the arguments do, and those that compiled code has stored for
-// itself. Any other is NumPy's, with NumPy's methods, until a tensor operator gets it.
+// itself. Any other is NumPy's, with NumPy's methods; see ir/arrays.h.
 namespace rl {
 
 class Border;
@@ -17,7 +16,7 @@ void peek_at_argument(Border& border, nb::handle container);
 void mark_as_tensor(nb::handle array);
 bool is_marked_as_tensor(nb::handle array);
 
-// Turns arrays into tensors wherever PyTorch's result is the same for both. Whether there were any.
-bool convert_arrays(Border& border, const Operator& op, Arguments arguments);
+// Nothing if its dtype is none of ours.
+std::optional<Value> data_of_array(Border& border, nb::handle array);
 
 }  // namespace rl
