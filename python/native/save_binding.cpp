@@ -108,7 +108,7 @@ nb::tuple save(const Handle& program, nb::handle path, const nb::dict& extra, nb
 
 nb::object flatten(const Handle& program, const nb::tuple& arguments) {
   return Border::call(false, [&](Border& border) {
-    FlatCall flat = flatten_call(program.value, border.to_value(arguments).items());
+    FlatCall flat = flatten_call(program.value, border.to_argument(arguments).items());
     std::vector<Value> places;
     for (const Ref<const Site>& site : flat.sites) {
       places.emplace_back(site && !site->source->text.empty() && site->source->name != "<prelude>" ? site->excerpt()

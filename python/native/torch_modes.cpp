@@ -39,6 +39,17 @@ DType torch_default_dtype() {
   return dtype_from_code(nb::cast<int64_t>(Torch::get()->dtype_codes[Switches::get().get_default_dtype()]));
 }
 
+// Python gives a class a new version when one of its members changes, so it need seldom be asked.
+bool has_patched_operators() {
+  static unsigned int version = 0;
+  static bool answer = false;
+  const auto* tensors = reinterpret_cast<const PyTypeObject*>(Torch::get()->tensor_type.ptr());
+  if (version != 0 && version == tensors->tp_version_tag) return answer;
+  answer = ask(nb::module_::import_("rushlight._tensor_patches").attr("has_patched_operators"));
+  version = tensors->tp_version_tag;
+  return answer;
+}
+
 // For a destructor, which has nobody to raise to.
 template <class Work>
 void without_raising(const Work& work) noexcept {
@@ -134,6 +145,7 @@ const char* TorchModes::find_host_mode() {
   }
   if (ask(torch.count_dispatch_modes) && ask(modes_function("has_dispatch_modes"))) return "a TorchDispatchMode";
   if (ask(torch.is_autocast_enabled)) return "autocast";
+  if (has_patched_operators()) return "a replaced operator of torch.Tensor";
   if (ask(torch.is_transform_active)) return "a transform of torch.func";
   // It names the operator whose derivative has failed, and the line that called it.
   if (grad_enabled() && ask(torch.is_anomaly_enabled)) return "anomaly detection";

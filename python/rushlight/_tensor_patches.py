@@ -11,6 +11,17 @@ from torch import Tensor
 from rushlight import _source
 
 
+_SIGNS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift")
+_OPERATORS = [f"__{form}{name}__" for name in _SIGNS for form in ("", "r", "i")]
+_OPERATORS += [f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "invert", "getitem", "setitem")]
+
+
+def has_patched_operators() -> bool:
+    """Whether a sign such as `+` has another meaning for tensors, which PyTorch then has to give it."""
+    members = [getattr(Tensor, name, None) for name in _OPERATORS]
+    return any(member is not None and caller_of("", member) is not None for member in members)
+
+
 def caller_of(name: str, member: Any) -> Any:
     """A function that takes the receiver of `.name(...)` and the arguments. None if the member is PyTorch's own."""
     if isinstance(member, types.FunctionType):

@@ -123,6 +123,13 @@ const Method& Model::method(Part& part, Symbol name) {
   }
 }
 
+// Each type that is learned means another try, and each branch on a type doubles what follows it.
+bool Model::may_translate_call() {
+  constexpr size_t kCalls = 200'000;
+  constexpr size_t kCallsPerPart = 1'000;
+  return ++calls_ <= kCalls + kCallsPerPart * parts_.size();
+}
+
 void Model::forget_methods() {
   constants.clear();
   for (Part& part : parts_) {

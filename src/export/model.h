@@ -67,6 +67,8 @@ class Model {
   // Translates it on first use.
   const Method& method(Part& part, Symbol name);
   void forget_methods();
+  // Counts a call that is being translated. False once there have been too many for a model of this size.
+  bool may_translate_call();
 
   std::string constant(const Value& value);
   std::string spell(const Type& type);
@@ -89,6 +91,7 @@ class Model {
   Part& add_part(const Value& object, Outline outline, std::vector<const Part*>& path);
 
   const SchemaSource& schemas_;
+  size_t calls_ = 0;
   std::deque<Part> parts_;
   std::unordered_map<const RefCounted*, Part*> parts_by_object_;
   std::unordered_map<const RefCounted*, std::pair<Part*, Symbol>> holders_;

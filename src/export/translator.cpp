@@ -129,6 +129,7 @@ bool Translator::in_prelude() const { return is_prelude(*site_); }
 Value Translator::run_function(const Function& function, Values parameters) {
   guard_stack();
   if (depth_ >= kDeepestCall) obstruct("it is recursive");
+  if (!model_.is_flat && !model_.may_translate_call()) obstruct("finding its static types takes too long");
   Frame frame{Values(function.types.size()), {}};
   for (size_t i = 0; i < parameters.size(); ++i) {
     frame.registers[function.body.parameters[i]] = std::move(parameters[i]);

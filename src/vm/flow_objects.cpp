@@ -474,6 +474,7 @@ void Flow::use_from_outside(Id subject) {
     for (const std::string_view name : kEnumData) names.emplace_back(name);
   } else if (origins_[subject].kind == Kind::Known && is_array(origins_[subject].value)) {
     member_of(subject, Symbol(kArrayData)).is_read = true;
+    return;
   } else if (builtin_in(subject) != subject) {
     escape({builtin_in(subject)});
   } else if (value.is_object() && !outline_of(subject)) {

@@ -165,3 +165,13 @@ def test_a_closure_from_before_a_patch_is_refused():
     with mock.patch("math.sqrt", math.exp), pytest.raises(jit.Error, match="sqrt has been replaced"):
         closure(4.0)
     assert closure(4.0) == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*PyTorch runs")
+def test_a_patched_operator_of_tensors(monkeypatch):
+    monkeypatch.delenv("RUSHLIGHT_STRICT")
+    compiled, x = jit.script(lambda x: x + x), torch.full((2,), 3.0)
+    with mock.patch.object(torch.Tensor, "__add__", lambda a, b: a * b):
+        assert compiled(x).tolist() == [9, 9]
+    monkeypatch.setenv("RUSHLIGHT_STRICT", "1")
+    assert compiled(x).tolist() == [6, 6]
