@@ -111,7 +111,7 @@ void ContainerBorder::publish() {
 // The table is walked only when it has doubled, so that a loop takes no longer for each container that it has met.
 void ContainerBorder::trim() {
   constexpr size_t kFewest = 16;
-  retired_.clear();
+  are_copies_stale_ = true;
   if (shared_.size() < 2 * kept_ + kFewest) return;
   std::vector<std::unique_ptr<SharedContainer>> idle;
   for (auto& [object, state] : shared_) {
@@ -119,6 +119,14 @@ void ContainerBorder::trim() {
   }
   std::erase_if(shared_, [](const auto& entry) { return !entry.second; });
   kept_ = shared_.size();
+}
+
+void ContainerBorder::forget_stale_copies() {
+  if (!std::exchange(are_copies_stale_, false)) return;
+  retired_.clear();
+  for (PyObject* const object : std::exchange(copied_, {})) {
+    if (const auto state = shared_.find(object); state != shared_.end()) state->second->forget_copy();
+  }
 }
 
 void ContainerBorder::clear() {

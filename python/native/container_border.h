@@ -38,8 +38,11 @@ class ContainerBorder {
 
   // Makes the deferred writes. The tensors must have been computed.
   void publish();
-  // Lets go of what the program no longer holds.
+  // After Python has run. Lets go of what the program no longer holds.
   void trim();
+  // For a moment at which no operator is reading one. A copy keeps its tensors in use, and each of those is looked at
+  // again whenever Python has run.
+  void forget_stale_copies();
   // Turns the views that this call has made, and that outlive it, into containers of our own.
   void detach();
   void clear();
@@ -57,7 +60,9 @@ class ContainerBorder {
   std::unordered_map<const RefCounted*, nb::object> copies_;  // while one value is being sent out
   std::vector<SharedContainer*> waiting_;                     // those with deferred writes
   std::vector<Value> retired_;                                // copies that an operator may still be reading
-  size_t kept_ = 0;                                           // how many the last trim left
+  std::vector<PyObject*> copied_;                             // those that may have a copy
+  bool are_copies_stale_ = false;
+  size_t kept_ = 0;  // how many the last trim left
 };
 
 }  // namespace rl

@@ -9,13 +9,23 @@
 #include "ops/python.h"
 #include "script/namespace.h"
 #include "script/syntax.h"
-#include "vm/instance.h"
+#include "vm/fixed_classes.h"
 #include "vm/reach.h"
 
 namespace rl {
 namespace {
 
-Ref<Callable> inherited(nb::handle type, const Value& base, Symbol name) {
+std::optional<Value> fixed_attribute(const Object& type, Symbol name) {
+  const FixedClasses::Members* fixed = FixedClasses::members_of(type);
+  return fixed ? fixed_constant(*fixed->own, name) : std::nullopt;
+}
+
+Ref<Callable> inherited(const Object& owner, nb::handle type, const Value& base, Symbol name) {
+  if (const FixedClasses::Members* fixed = FixedClasses::members_of(owner)) {
+    for (const Class::Inherited& found : fixed->own->inherited) {
+      if (found.name == name && found.base.is(base)) return found.method;
+    }
+  }
   return in_python([&] {
     return to_callable(border_function("find_inherited")(type, Border::current().to_python(base), python_name(name)));
   });
@@ -55,6 +65,8 @@ class HostClass final : public HostFunction {
     if (PyExceptionClass_Check(object.ptr())) {
       return Border::current().call_host(object, arguments, "making an exception", true);
     }
+    if (const std::optional<Value> fixed = fixed_attribute(*this, Symbol(kConstructor)))
+      return rl::call(*fixed, arguments);
     if (const Ref<Callable> function = constructor()) return function->call(arguments);
     Value instance = allocate();
     if (instance.is_none()) return HostFunction::call(arguments);
@@ -67,6 +79,7 @@ class HostClass final : public HostFunction {
   }
 
   std::optional<Value> find_attribute(Symbol name) override {
+    if (std::optional<Value> fixed = fixed_attribute(*this, name)) return fixed;
     return name == kConstructor && constructor() ? std::optional<Value>(constructor())
                                                  : HostFunction::find_attribute(name);
   }
@@ -74,7 +87,8 @@ class HostClass final : public HostFunction {
   Value allocate() override {
     return in_python([&] {
       const nb::object instance = border_function("allocate")(object);
-      return instance.is_none() ? Value() : HostInstance::fresh(instance);
+      const FixedClasses::Members* fixed = FixedClasses::members_of(*this);
+      return instance.is_none() ? Value() : HostInstance::fresh(instance, fixed ? fixed->of_instances : nullptr);
     });
   }
 
@@ -85,6 +99,8 @@ class HostClass final : public HostFunction {
 
   // Those of its metaclass, as in `for color in Color`.
   Ref<Callable> find_method(Symbol name) override {
+    const FixedClasses::Members* fixed = FixedClasses::members_of(*this);
+    if (Ref<Callable> method = fixed ? fixed->own->method(name) : nullptr) return method;
     if (name == "__getitem__" && !class_member(object, python_name(name))) {
       return in_python([&] { return to_callable(border_function("class_subscript")(object)); });
     }
@@ -92,7 +108,7 @@ class HostClass final : public HostFunction {
     return in_python([&] { return method_of_class(object.type(), name); });
   }
 
-  Ref<Callable> find_inherited(const Value& base, Symbol name) override { return inherited(object, base, name); }
+  Ref<Callable> find_inherited(const Value& base, Symbol name) override { return inherited(*this, object, base, name); }
   std::optional<bool> has_instance(const Value& value) override { return belongs_to(value, object); }
 
  private:
@@ -120,18 +136,28 @@ class HostTupleType final : public TupleType, public Origin {
 
   Value call(Arguments arguments) override {
     if (own_new_.is_none()) return TupleType::call(arguments);
-    return BoundMethod(Ref<Object>(this), in_python([&] { return to_callable(own_new_); })).call(arguments);
+    Ref<Callable> function = fixed_method(Symbol("__new__"));
+    if (!function) function = in_python([&] { return to_callable(own_new_); });
+    return BoundMethod(Ref<Object>(this), std::move(function)).call(arguments);
   }
 
   std::optional<Value> find_attribute(Symbol name) override {
+    if (std::optional<Value> fixed = fixed_attribute(*this, name)) return fixed;
     return in_python([&] { return python_attribute(object, name); });
   }
 
   Ref<Callable> tuple_method(Symbol name) override {
+    if (Ref<Callable> method = fixed_method(name)) return method;
     return in_python([&] { return to_callable(border_function("tuple_method")(object, python_name(name))); });
   }
 
   std::optional<Value> tuple_attribute(const Value& tuple, Symbol name) override {
+    if (const FixedClasses::Members* fixed = FixedClasses::members_of(*this)) {
+      const Class& members = *fixed->of_instances;
+      if (members.getters.contains(name)) return rl::call(members.getters.at(name), std::vector{tuple});
+      std::optional<Value> constant = fixed_constant(members, name);
+      if (constant && !constant->object_as<Callable>()) return constant;
+    }
     return in_python([&]() -> std::optional<Value> {
       const nb::handle member = _PyType_Lookup(reinterpret_cast<PyTypeObject*>(object.ptr()), python_name(name).ptr());
       if (is_property(member)) return rl::call(to_callable(member.attr("fget")), std::vector{tuple});
@@ -139,7 +165,7 @@ class HostTupleType final : public TupleType, public Origin {
     });
   }
 
-  Ref<Callable> find_inherited(const Value& base, Symbol name) override { return inherited(object, base, name); }
+  Ref<Callable> find_inherited(const Value& base, Symbol name) override { return inherited(*this, object, base, name); }
 
   std::optional<bool> has_instance(const Value& value) override {
     if (!value.is_tuple() || !value.as_tuple().type) return false;
@@ -147,6 +173,11 @@ class HostTupleType final : public TupleType, public Origin {
   }
 
  private:
+  Ref<Callable> fixed_method(Symbol name) const {
+    const FixedClasses::Members* fixed = FixedClasses::members_of(*this);
+    return fixed ? fixed->of_instances->method(name) : nullptr;
+  }
+
   nb::object own_new_;
 };
 

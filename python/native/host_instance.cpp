@@ -12,6 +12,7 @@
 #include "loans.h"
 #include "outlines.h"
 #include "shared_container.h"
+#include "vm/fixed_classes.h"
 #include "vm/script_function.h"
 
 namespace rl {
@@ -44,6 +45,17 @@ enum Kept : uint8_t { kDict, kSlots };
 
 bool is_slot(nb::handle member) { return member && Py_TYPE(member.ptr())->tp_descr_set; }
 
+bool has_member(const Class* fixed, Symbol name) {
+  return fixed && (fixed->methods.contains(name) || fixed->getters.contains(name) || fixed->constants.contains(name));
+}
+
+// What such a member gives depends on the instance, so no copy can stand for it.
+bool binds_in_c(nb::handle member) {
+  if (!member || PyFunction_Check(member.ptr()) || is_property(member)) return false;
+  const PyTypeObject* type = Py_TYPE(member.ptr());
+  return type->tp_descr_get && type != &PyStaticMethod_Type && type != &PyClassMethod_Type;
+}
+
 // nn.Module's __setattr__ gives these a place in a table of their own.
 bool may_be_registered(const Value& value) {
   const Torch& torch = *Torch::get();
@@ -71,14 +83,24 @@ Ref<HostInstance> HostInstance::of(nb::handle object) {
   return known ? Ref<HostInstance>(known) : make_ref<HostInstance>(object);
 }
 
-Value HostInstance::fresh(nb::handle object) {
+Value HostInstance::fresh(nb::handle object, Ref<Class> fixed) {
   const auto instance = make_ref<HostInstance>(object);
   instance->fresh_ = true;
+  instance->fixed_ = std::move(fixed);
   return instance;
 }
 
+const Class* HostInstance::fixed_members() const {
+  if (fixed_) return fixed_.get();
+  const FixedClasses::Members* of_enum = FixedClasses::members_of(*this);
+  return of_enum ? of_enum->own.get() : nullptr;
+}
+
 // Python's collector cannot see these attributes.
-void HostInstance::list_references(References& references) const { references.add_all(kept_); }
+void HostInstance::list_references(References& references) const {
+  references.add_all(kept_);
+  references.add(fixed_);
+}
 
 // The far end of a long chain waits for the outermost call, so that the stack stays short.
 void HostInstance::hand_over() {
@@ -209,7 +231,11 @@ std::optional<Value> HostInstance::plain_attribute(Object& owner, Symbol name) {
 }
 
 std::optional<Value> HostInstance::find_attribute(Symbol name) {
-  if (Watcher* watcher = Watcher::current()) {
+  const Class* fixed = fixed_members();
+  if (fixed && !fixed_) {
+    if (std::optional<Value> constant = fixed_constant(*fixed, name)) return constant;
+  }
+  if (Watcher* watcher = fixed ? nullptr : Watcher::current()) {
     std::optional<Value> answer = watcher->ask(*this, name, plain_attribute);
     if (answer) return answer->kind() == Value::Kind::Unbound ? std::nullopt : std::move(answer);
   }
@@ -231,7 +257,11 @@ std::optional<Value> HostInstance::find_attribute(Symbol name) {
     if (!is_property(member) && !python_function(member, "__set__")) {
       if (std::optional<Value> pending = pending_attribute(name)) return pending;
       if (const nb::handle own = own_attribute(key)) return border.to_value(own);
-      if (member && PyFunction_Check(member.ptr())) return std::nullopt;
+      if (!has_member(fixed, name) && member && PyFunction_Check(member.ptr())) return std::nullopt;
+    }
+    if (fixed && fixed->method(name)) return std::nullopt;
+    if (std::optional<Value> constant = fixed && !binds_in_c(member) ? fixed_constant(*fixed, name) : std::nullopt) {
+      return constant;
     }
     // The user's code must not run behind our back, where it would miss pending writes.
     if (const Ref<Callable> getter = find_getter(name)) return call(getter, {self()});
@@ -244,6 +274,9 @@ Ref<Callable> HostInstance::find_getter(Symbol name) {
   return in_python([&]() -> Ref<Callable> {
     const nb::handle key = python_name(name);
     const nb::handle member = class_member(object, key);
+    if (const Class* fixed = fixed_members(); has_member(fixed, name) && !own_attribute(key)) {
+      return fixed->getters.contains(name) ? fixed->getters.at(name) : nullptr;
+    }
     if (is_property(member)) return to_callable(member.attr("fget"));
     const nb::handle reader = member ? python_function(member, "__get__") : python_function(object, "__getattr__");
     if (!reader || PyModule_Check(object.ptr()) || (own_attribute(key) && !python_function(member, "__set__"))) {
@@ -262,6 +295,8 @@ nb::handle HostInstance::own_setter() const {
 }
 
 Ref<Callable> HostInstance::find_setter(Symbol name) {
+  if (fixed_ && fixed_->setters.contains(name) && !fixed_->method(Symbol("__setattr__")))
+    return fixed_->setters.at(name);
   return in_python([&]() -> Ref<Callable> {
     const nb::handle key = python_name(name);
     const nb::handle member = class_member(object, key);
@@ -360,7 +395,8 @@ void HostInstance::delete_attribute(Symbol name) {
 }
 
 Ref<Callable> HostInstance::find_method(Symbol name) {
-  if (Watcher* watcher = Watcher::current()) {
+  const Class* fixed = fixed_members();
+  if (Watcher* watcher = fixed ? nullptr : Watcher::current()) {
     const auto question = [](Object& owner, Symbol key) { return std::optional<Value>(owner.find_method(key)); };
     if (const std::optional<Value> answer = watcher->ask(*this, name, question)) {
       return Ref<Callable>(answer->object_as<Callable>());
@@ -371,9 +407,11 @@ Ref<Callable> HostInstance::find_method(Symbol name) {
     const nb::handle member = class_member(object, key);
     // Python looks for a special method in the class alone.
     const bool is_special = name.text().starts_with("__");
-    if (!member || (!is_special && (reads_own_way_ || own_attribute(key) || pending_attribute(name)))) return nullptr;
+    if (!member && !has_member(fixed, name)) return nullptr;
+    if (!is_special && (reads_own_way_ || own_attribute(key) || pending_attribute(name))) return nullptr;
     const bool is_call = is_module_ && member.is(Torch::get()->module_call);
     if (is_call && has_plain_call()) return find_method(Symbol("forward"));
+    if (!is_call && has_member(fixed, name)) return fixed->method(name);
     Ref<Callable> method = method_of_class(object.type(), name);
     if (!is_call || !border_function("has_backward_hooks")(object).is(Py_True)) return method;
     return make_ref<CallWithBackwardHooks>(std::move(method));

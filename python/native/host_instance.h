@@ -3,6 +3,7 @@
 #include <array>
 
 #include "origin.h"
+#include "vm/instance.h"
 
 namespace rl {
 
@@ -14,8 +15,8 @@ class HostInstance final : public Object, public Origin, public Watcher::Asker {
   explicit HostInstance(nb::handle object);
 
   static Ref<HostInstance> of(nb::handle object);
-  // For an object that nothing else knows of.
-  static Value fresh(nb::handle object);
+  // For an object that nothing else knows of. Frozen code gives it the `fixed` members of its class.
+  static Value fresh(nb::handle object, Ref<Class> fixed = nullptr);
   // Gives Python the attributes that are kept here.
   void hand_over();
   // Dicts, or None.
@@ -47,7 +48,9 @@ class HostInstance final : public Object, public Origin, public Watcher::Asker {
   nb::object table_for(nb::handle key, const Value& value) const;
   nb::handle own_setter() const;
   bool has_plain_call() const;
+  const Class* fixed_members() const;
 
+  Ref<Class> fixed_;
   bool is_module_ = false;
   bool reads_own_way_ = false;  // its class has a __getattribute__
   bool fresh_ = false;          // until it is handed over

@@ -9,6 +9,7 @@
 #include "export/flat_call.h"
 #include "host_objects.h"
 #include "ir/operator.h"
+#include "vm/fixed_classes.h"
 #include "vm/reach.h"
 
 namespace rl {
@@ -92,6 +93,7 @@ nb::tuple save(const Handle& program, nb::handle path, const nb::dict& extra, nb
   nb::object obstacle = nb::none();
   nb::object left_out = nb::none();
   Border::call(program.optimize, [&](Border& /*border*/) {
+    const FixedClasses::Scope scope(FixedClasses::of(program.value));
     const SavedArchive archive(program.value, schema_source(find_schemas));
     if (archive.obstacle) obstacle = to_python_str(describe(*archive.obstacle));
     if (archive.left_out) left_out = to_python_str(describe(*archive.left_out));
@@ -108,6 +110,7 @@ nb::tuple save(const Handle& program, nb::handle path, const nb::dict& extra, nb
 
 nb::object flatten(const Handle& program, const nb::tuple& arguments) {
   return Border::call(false, [&](Border& border) {
+    const FixedClasses::Scope scope(FixedClasses::of(program.value));
     FlatCall flat = flatten_call(program.value, border.to_argument(arguments).items());
     std::vector<Value> places;
     for (const Ref<const Site>& site : flat.sites) {

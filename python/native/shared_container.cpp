@@ -92,7 +92,9 @@ const Value& SharedContainer::copy() {
     made = Value::dict();
     made.as_dict().move_to(nullptr, entries);
   }
-  if (!copy_.is_none()) border_.containers().retired_.push_back(std::move(copy_));
+  ContainerBorder& all = border_.containers();
+  copy_.is_none() ? all.copied_.push_back(object.ptr()) : all.retired_.push_back(std::move(copy_));
+  all.are_copies_stale_ |= !all.retired_.empty();
   copy_ = std::move(made);
   copied_ = items;
   copy_number_ = ++copies;

@@ -45,8 +45,10 @@ class SharedContainer {
 
   void publish();
   void forget_copy();
-  // Nothing holds its view, and no write waits.
-  bool is_idle() const { return !is_waiting_ && (view.is_none() || view.identity()->use_count() == 1); }
+  // Nothing holds its view or reads its copy, and no write waits.
+  bool is_idle() const {
+    return !is_waiting_ && copy_.is_none() && (view.is_none() || view.identity()->use_count() == 1);
+  }
 
   nb::object object;
   Value view;

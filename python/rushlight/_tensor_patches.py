@@ -10,7 +10,6 @@ from torch import Tensor
 
 from rushlight import _source
 
-
 _SIGNS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift")
 _OPERATORS = [f"__{form}{name}__" for name in _SIGNS for form in ("", "r", "i")]
 _OPERATORS += [f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "invert", "getitem", "setitem")]

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "export/translator.h"
+#include "ir/typed_number.h"
 
 namespace rl {
 namespace {
@@ -178,6 +179,8 @@ Value Translator::test_instance(const Value& value, const Value& type) {
   if (const auto* stream = value.object_as<Stream>()) {
     return stream->is_reusable && is_instance(Value::range(0, 0, 1), type);
   }
+  // To TorchScript, and so to the prelude, a typed number is a plain one.
+  if (in_prelude() && !number_type(value).empty()) return is_instance(value.as_scalar(), type);
   if (!unknown) return is_instance(value, type);
   if (mentions(unknown->type, Kind::Sequence) &&
       is_instance(torch_size({}), type) != is_instance(Value::tuple(), type)) {

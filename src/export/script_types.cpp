@@ -126,6 +126,7 @@ bool is_identifier(std::string_view name) {
 }
 
 std::optional<std::string> literal_of(const Value& value) {
+  if (value.member() && value.is_number()) return literal_of(value.as_scalar());
   switch (value.kind()) {
     case Value::Kind::None:
     case Value::Kind::Bool: return repr(value);

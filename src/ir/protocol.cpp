@@ -338,8 +338,8 @@ bool equal(const Value& a, const Value& b) {
   switch (a.kind()) {
     case Kind::Str: return a.as_str() == b.as_str();
     case Kind::List:
-      if (a.as_list().size() != b.as_list().size()) return false;
-      [[fallthrough]];
+      // Copies, since an item's __eq__ may change either list.
+      return a.as_list().size() == b.as_list().size() && std::ranges::equal(collect(a), collect(b), same_or_equal);
     case Kind::Tuple: return std::ranges::equal(a.items(), b.items(), same_or_equal);
     case Kind::Dict:
     case Kind::Set: return equal_dicts(a.as_dict(), b.as_dict());

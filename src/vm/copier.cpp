@@ -8,6 +8,7 @@
 #include "ir/protocol.h"
 #include "ir/refusal.h"
 #include "ir/typed_number.h"
+#include "vm/fixed_classes.h"
 
 namespace rl {
 namespace {
@@ -299,6 +300,7 @@ Value Copier::copy_callable(const Value& value) {
 Value Copier::copy_function(ScriptFunction& original) {
   const Value name = attribute_or_none(original, Symbol("__name__"));
   const auto fixed = make_ref<ScriptFunction>(name.is_str() ? name.as_str() : original.name());
+  fixed->fixed_classes = original.fixed_classes;
   functions.push_back(fixed);
   originals_.emplace_back(&original);
   defer([this, fixed, &original] { define(*fixed, original); });

@@ -7,6 +7,7 @@
 #include "ir/operator.h"
 #include "ir/protocol.h"
 #include "vm/copier.h"
+#include "vm/fixed_classes.h"
 
 namespace rl {
 namespace {
@@ -36,13 +37,60 @@ class Freezer final : public Copier {
  public:
   using Copier::Copier;
 
+  void attach_classes() {
+    if (classes_->table.empty()) return;
+    made.add(classes_);
+    for (const Ref<ScriptFunction>& function : functions) {
+      if (!function->fixed_classes) function->fixed_classes = classes_;
+    }
+  }
+
  private:
   Ref<Class> class_for(Class& original) override { return original.clone(); }
 
   Value copy_opaque(const Value& value) override {
     const std::optional<Value> fixed = is_array(value) ? find_attribute(value, Symbol(kArrayCopy)) : std::nullopt;
-    return fixed ? remember(value, *fixed) : value;
+    if (fixed) return remember(value, *fixed);
+    const bool is_class = value.object_as<Callable>() && !body_of(value) && value.as_object().has_instance({});
+    if (is_class || is_enum_member(value)) fix_members(value);
+    return value;
   }
+
+  Value copy_member(const Value& value) override {
+    if (const Value member = Ref<Object>(value.member()); !member.object_as<Instance>()) fix_members(member);
+    return value;
+  }
+
+  void fix_members(const Value& original) {
+    if (!seen_.insert(original.identity()).second) return;
+    defer([this, original] {
+      const Reach::Use& own = reach().use_of(original);
+      const Reach::Use& of_instances = reach().use_of_instances(original);
+      if (own.members.empty() && own.inherited.empty() && of_instances.members.empty()) return;
+      classes_->table[original.identity()] = {original, copy_members(own), copy_members(of_instances)};
+    });
+  }
+
+  // What is left out is asked of the host.
+  Ref<Class> copy_members(const Reach::Use& use) {
+    auto members = make_ref<Class>("members");
+    made.add(members);
+    for (const Reach::Member& member : use.members) {
+      const Symbol& name = member.name;
+      if (member.failure || reach().assigned_in_classes.contains(name)) continue;
+      if (member.method) members->methods[name] = copy(member.method);
+      if (member.getter) members->getters[name] = copy(member.getter);
+      if (member.setter) members->setters[name] = copy(member.setter);
+      // Python's own tables, such as __mro__, are not the program's data.
+      const bool is_data = member.data && (!name.text().starts_with("__") || member.data->object_as<Callable>());
+      if (is_data && member.is_read) members->constants[name] = copy(*member.data);
+    }
+    for (const Reach::Inherited& found : use.inherited) add_inherited(*members, found);
+    return members;
+  }
+
+  Ref<FixedClasses> classes_ = make_ref<FixedClasses>();
+  std::unordered_set<const RefCounted*> seen_;
 };
 
 void give_own_memory(std::vector<Tensor> tensors, bool allows_winograd = true) {
@@ -140,6 +188,7 @@ class Pruner {
 Value freeze(const Value& module, std::span<const Symbol> preserved, bool allows_winograd) {
   Freezer freezer(ReachOptions{.has_host = true, .preserved = preserved});
   Value frozen = freezer.run(module);
+  freezer.attach_classes();
   auto* root = frozen.object_as<Instance>();
   if (!root) fail_as(kTypeError, "a '{}' cannot be frozen", type_name(module));
   for (const Tensor& tensor : freezer.tensors) tensor.impl()->requires_grad = false;

@@ -9,6 +9,7 @@
 #include "ir/references.h"
 #include "ir/refusal.h"
 #include "ir/watcher.h"
+#include "vm/fixed_classes.h"
 #include "vm/reach.h"
 
 namespace rl {
@@ -192,6 +193,8 @@ Class* body_of(const Value& type) {
 
 Ref<Callable> property_getter(const Value& type, Symbol name) {
   if (const Class* body = body_of(type)) return look_up(body->getters, name);
+  const FixedClasses::Members* fixed = type.is_object() ? FixedClasses::members_of(type.as_object()) : nullptr;
+  if (Ref<Callable> getter = fixed ? look_up(fixed->of_instances->getters, name) : nullptr) return getter;
   const std::optional<Value> member = find_attribute(type, name);
   if (!member || type_name(*member) != "property") return nullptr;
   return Ref<Callable>(get_attribute(*member, Symbol("fget")).object_as<Callable>());

@@ -94,6 +94,7 @@ class Recording final : public Watcher {
     admit(callee, 0);
     current() = this;
     Recorder::current().mode.observer = this;
+    if (is_spoiled_) spoil();
   }
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
@@ -124,7 +125,13 @@ class Recording final : public Watcher {
 
   void spoil() override {
     is_spoiled_ = true;
+    const bool is_under_way = current() == this;
     stop();
+    if (!is_under_way) return;
+    // The host looks again at each tensor that is still held, whenever its own code has run.
+    own_containers_.clear();
+    own_tensors_.clear();
+    for (Replay::Memory& memory : replay_.memories) memory.held = nullptr;
   }
 
   void admit(const Value& value) override { admit(value, 0); }

@@ -5,6 +5,7 @@
 #include "ir/passes.h"
 #include "ir/references.h"
 #include "ir/watcher.h"
+#include "vm/fixed_classes.h"
 #include "vm/interpreter.h"
 
 namespace rl {
@@ -68,9 +69,15 @@ void ScriptFunction::undefine() {
 void ScriptFunction::list_references(References& references) const {
   references.add(lowered_);
   references.add_all(defaults_);
+  references.add(fixed_classes);
   const Prepared* code = prepared_.load(std::memory_order_acquire);
   if (code) rl::list_references(code->best, references);
   if (code && code->plain) rl::list_references(*code->plain, references);
+}
+
+void ScriptFunction::drop_references() {
+  const Ref<FixedClasses> classes = std::move(fixed_classes);
+  undefine();
 }
 
 ScriptFunction::Prepared& ScriptFunction::prepared() {
@@ -86,6 +93,7 @@ const Function& ScriptFunction::optimized() { return prepared().best.function();
 
 Value ScriptFunction::call(Arguments arguments) {
   Prepared& code = prepared();
+  const FixedClasses::Scope scope(fixed_classes.get());
   const std::vector<Parameter>& parameters = lowered_->parameters;
   std::vector<Value> values(parameters.size());
   if (Watcher::current()) std::ranges::for_each(defaults_, admit_to_watcher);

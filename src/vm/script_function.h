@@ -7,6 +7,8 @@
 
 namespace rl {
 
+class FixedClasses;
+
 // A function that the interpreter runs. It may exist before its definition, so that functions can call each other.
 class ScriptFunction : public Callable {
  public:
@@ -25,13 +27,14 @@ class ScriptFunction : public Callable {
   const Function* definition() override { return lowered_.get(); }
   std::span<const Value> default_values() override { return defaults_; }
   void list_references(References& references) const override;
-  void drop_references() override { undefine(); }
+  void drop_references() override;
   bool optimizes() const { return optimize_; }
   // The IR that runs. The passes are run on first use.
   const Function& optimized();
 
   // What asks_for_gradients has found for it, once it has looked.
   std::atomic<std::optional<bool>> differentiates;
+  Ref<FixedClasses> fixed_classes;  // if it is frozen
 
  private:
   struct Prepared;

@@ -142,7 +142,7 @@ def test_random_numbers_have_unit_variance():
 
 
 @cases(
-    lambda z, x: (z * z.conj() / (z + x), z.abs(), z.angle(), torch.polar(x, x * 2), z.conj()),
+    lambda z, x: (z * z.conj() / (z + x), z.abs(), z.angle(), torch.polar(x.abs(), x * 2), z.conj()),
     lambda z, x: (z.sqrt(), z.log().exp(), (z / 4).tanh(), z @ z.mH, z[[1, 1]].prod(1), torch.view_as_real(-z)),
     lambda z, x: (torch.view_as_complex(x).clone().mul_(z[0]), z.real, torch.cat([z, x]).sum(0)),
 )

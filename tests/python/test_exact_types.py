@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_same
+from reloading import saved
+from support import assert_same, check
 from torch import distributions, nn
 
 import rushlight as jit
@@ -237,7 +238,7 @@ def test_frozen(function):
     assert shown(jit.freeze(jit.script(Calls(function).eval()))) == shown(function)
 
 
-@pytest.mark.filterwarnings("ignore:only Rushlight")
+@pytest.mark.filterwarnings("ignore:only Rushlight", "ignore:the saved program will raise in a branch")
 @pytest.mark.parametrize("function", SELF_CONTAINED)
 def test_saved(function):
     assert shown(jit.load(io.BytesIO(jit.script(function).save_to_buffer()))) == shown(function)
@@ -298,3 +299,18 @@ def test_a_gradient_passes_through_a_distribution(make, monkeypatch):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         assert_same(jit.script(force)(X), force(X))
+
+
+def test_settings_that_numpy_computed_are_saved_for_torch_jit_too():
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.width, self.scale, self.is_on = np.prod([1, 2]), np.sqrt(2), np.True_
+
+        def forward(self, x):
+            x = x.view(-1, self.width) / self.scale
+            return x[:, : self.width // 2] * COUNT + DOUBLE if self.is_on and x.size(1) == self.width else x
+
+    x = torch.randn(4)
+    assert saved(jit.script(Scaled()))[1]
+    check(Scaled(), x)

@@ -5,8 +5,6 @@ import torch
 from samples import cases, sample
 from support import check, check_raises
 
-import rushlight as jit
-
 INDEX = torch.tensor([2, 0, 2])
 PLACES = torch.tensor([[1, 1, 0], [3, 1, 3]])
 
@@ -37,9 +35,8 @@ def test_rearranging(function, dtype):
     check(function, sample(3, 4, dtype=dtype))
 
 
-def test_an_old_constructor_does_not_guess_what_a_tuple_means():
-    with pytest.raises(RuntimeError, match="or unpack the sizes\n"):
-        jit.script(lambda x: x.new(x.size()))(sample(2, 3))
+def test_an_old_constructor_tells_sizes_from_data():
+    check(lambda x: (x.new(x.size()).zero_(), x.new(tuple(x.size()))), sample(2, 3))
 
 
 def test_a_view_as_another_dtype_shares_memory():

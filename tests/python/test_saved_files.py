@@ -106,9 +106,9 @@ def test_wrong_arguments_are_named(model, tmp_path):
 
 def test_a_newer_version_of_our_format_is_refused():
     archive = rezipped(
-        saved(jit.script(guarded))[0], lambda name, data: b"2\n" if "rushlight/version" in name else data
+        saved(jit.script(guarded))[0], lambda name, data: b"99\n" if "rushlight/version" in name else data
     )
-    with pytest.raises(jit.Error, match=r"version 2.*update Rushlight"):
+    with pytest.raises(jit.Error, match=r"version 99.*update Rushlight"):
         load_here(archive)
 
 

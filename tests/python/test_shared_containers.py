@@ -2,6 +2,7 @@
 
 import collections
 import io
+import sys
 import threading
 
 import pytest
@@ -309,3 +310,18 @@ def test_a_loaded_module_keeps_its_lists_to_itself():
     loaded = jit.load(io.BytesIO(jit.script(Names()).save_to_buffer()))
     loaded().append("b")
     assert loaded() == ["a"]
+
+
+def test_a_tensor_is_let_go_once_python_has_run():
+    """Each one that is still held is looked at again after every call of Python."""
+
+    @jit.ignore
+    def count_references(items):
+        return sys.getrefcount(items[0])
+
+    def visit(items):
+        torch.stack(items)
+        return [count_references(items) for _ in range(3)][-1]
+
+    compiled, items = jit.script(visit), [torch.ones(1), torch.ones(1)]
+    assert [compiled(items) for _ in range(3)] == [visit(items)] * 3

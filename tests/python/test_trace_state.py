@@ -124,7 +124,12 @@ READ = [
     ("x * thing.hidden", "thing._hidden = 5.0"),
     ("x * dotted.a", "dotted['a'] = 5.0"),
     ("x * memoryview(array)[0]", "array[0] = 5"),
-    ("x * torch.backends.mkldnn.enabled", "patch.setattr(torch.backends.mkldnn, 'enabled', False)"),
+    (
+        "x * torch.backends.mkldnn.enabled",
+        # PyTorch's operator database forbids setting a flag, once another test has imported it.
+        "patch.setitem(torch.backends.disable_global_flags.__globals__, '__allow_nonbracketed_mutation_flag', True);"
+        " patch.setattr(torch.backends.mkldnn, 'enabled', False)",
+    ),
     ("x * path.exists()", "path.unlink()"),
     ("x * thing.a", "table['a'] = 5.0"),
     ("x * config.inner.scale", "config.inner.scale = 5.0"),

@@ -318,7 +318,11 @@ def test_names_and_strings_from_a_file_stay_text_when_saved(text):
     module = load(named_throughout(text))
     archive, is_portable = saved_by_us(module)
     for loaded in [load(archive), *([load_in_torch(archive)] if is_portable else [])]:
-        torch.testing.assert_close(loaded(X, False), module(X, False))
+        if "\udcff" in text:  # a key of the result is no text
+            with pytest.raises(UnicodeDecodeError):
+                loaded(X, False)
+        else:
+            torch.testing.assert_close(loaded(X, False), module(X, False))
         assert not hasattr(loaded, "injected")
     assert all(name.isascii() and ".." not in name for name in records_of(archive))
 
