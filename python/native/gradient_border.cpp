@@ -189,11 +189,12 @@ Value TorchAutograd::ask_autograd(const char* action, const Tensor& tensor, cons
   return hand_over(action, {in_python([&] { return border_.to_value(object); }), argument}, "");
 }
 
-Value TorchAutograd::hand_over(const char* action, std::vector<Value> arguments, const std::string& reason) {
+Value TorchAutograd::hand_over(const char* action, const std::vector<Value>& arguments, const std::string& reason) {
   // One warning stands for all that a foreign tensor or a mode leads to.
   const bool is_silent =
       reason.empty() || (!strict_mode() && border_.entry && std::exchange(border_.entry->warned_of_tensors, true));
-  return border_.call_host(in_python([&] { return autograd_function(action); }), {arguments},
+  std::vector<Value> values = arguments;
+  return border_.call_host(in_python([&] { return autograd_function(action); }), {values},
                            reason.empty() ? "only PyTorch can do this in its own graph" : reason, is_silent);
 }
 

@@ -25,7 +25,7 @@ class TorchAutograd final : public HostAutograd {
   std::optional<Value> stored_gradient(const Tensor& tensor) override;
   bool store_gradient(const Tensor& tensor, const Tensor& gradient) override;
   Value ask_autograd(const char* action, const Tensor& tensor, const Value& argument) override;
-  Value hand_over(const char* action, std::vector<Value> arguments, const std::string& reason) override;
+  Value hand_over(const char* action, const std::vector<Value>& arguments, const std::string& reason) override;
   void before_backward() override;
   std::optional<bool> is_inference(const Tensor& tensor) override;
   Ref<RefCounted> random_state() override;

@@ -1,6 +1,7 @@
 #include "host_objects.h"
 
 #include "border.h"
+#include "collection.h"
 #include "functions.h"
 #include "graph/recorder.h"
 #include "host_classes.h"
@@ -172,10 +173,10 @@ nb::object object_to_python(const Value& value) {
     if (nb::object type = border_function("builtin_named")(to_python_str(name.as_str())); !type.is_none()) return type;
   }
   if (value.object_as<Iterator>()) {
-    if (object.find_method(Symbol("send"))) return border_function("Generator")(Handle{value});
+    if (object.find_method(Symbol("send"))) return border_function("Generator")(watched_handle({value}));
     return nb::iter(computed_to_python(Value::list(collect(value))));
   }
-  return border_function("wrap")(Handle{value});
+  return border_function("wrap")(watched_handle({value}));
 }
 
 }  // namespace rl

@@ -5,11 +5,10 @@
 #include "archive/arguments.h"
 #include "archive/load.h"
 #include "border.h"
+#include "collection.h"
 #include "executed_source.h"
 #include "functions.h"
 #include "graph/weights.h"
-#include "immutables.h"
-#include "ir/cycles.h"
 #include "ir/protocol.h"
 #include "loans.h"
 #include "operator_names.h"
@@ -72,7 +71,8 @@ nb::object method_of(const Handle& handle, const nb::str& name) {
     Ref<Callable> function = handle.value.as_object().find_method(Symbol(python_text(name)));
     return function ? Value(make_ref<BoundMethod>(handle.value, std::move(function))) : Value();
   });
-  return method.value.is_none() ? nb::none() : nb::cast(method);
+  if (method.value.is_none()) return nb::none();
+  return is_watched(nb::find(handle)) ? watched_handle(method) : nb::cast(method);
 }
 
 ScriptFunction& function_of(const Handle& handle) {
@@ -143,7 +143,7 @@ nb::tuple load(nb::handle path_or_bytes, const nb::str& name) {
 }
 
 void bind_handle(nb::module_& module) {
-  nb::class_<Handle>(module, "Handle")
+  nb::class_<Handle>(module, "Handle", nb::dynamic_attr())
       .def("__call__", call_handle)
       .def("method", method_of)
       .def_rw("optimize", &Handle::optimize)
@@ -179,6 +179,7 @@ void bind_handle(nb::module_& module) {
              auto* instance = handle.value.object_as<Instance>();
              return instance && instance->find_getter(Symbol(python_text(name)));
            })
+      .def("clear", [](Handle& handle) { as_running_code([&] { handle.value = {}; }); })
       .def("prepare", [](const Handle& handle) { function_of(handle).optimized(); })
       .def("outline",
            [](const Handle& handle) {
@@ -236,6 +237,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   });
   bind_handle(module);
   bind_unit(module);
+  bind_collection(module);
   bind_trace_builder(module);
   bind_loans(module);
   bind_operator_names(module);
@@ -247,11 +249,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("record", record_launches);
   module.def("interpreted_rounds", [] { return interpreted_rounds(); });
   module.def("replayed_calls", Replayer::replayed_calls);
-  module.def("forget_replays", Replayer::forget_all);
-  module.def("collect_cycles", [] {
-    forget_unused_copies();
-    python_collector().collect();
-  });
   module.def("kernels_compiled", kernels_compiled);
   module.def("has_operator", [](const nb::str& name) { return operator_for(python_text(name), false).exists(); });
   module.def("adopt", [](nb::handle object, bool optimize) {

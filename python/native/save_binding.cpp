@@ -56,6 +56,22 @@ class PythonIntrospection final : public Introspection {
     });
   }
 
+  std::vector<Value> own_classes(const Tensor& tensor) override {
+    if (!Torch::get()) return {};
+    return in_python([&] {
+      const nb::handle original = Border::current().tensors().origin_of(tensor);
+      std::vector<Value> classes;
+      if (!original || !is_torch_tensor(original)) return classes;
+      auto* parameters = reinterpret_cast<PyTypeObject*>(Torch::get()->parameter_type.ptr());
+      for (const nb::handle base : original.type().attr("__mro__")) {
+        if (PyType_IsSubtype(parameters, reinterpret_cast<PyTypeObject*>(base.ptr())) == 0) {
+          classes.push_back(Border::current().to_value(base));
+        }
+      }
+      return classes;
+    });
+  }
+
   bool is_parameter(const Tensor& tensor) override {
     return Torch::get() && in_python([&] {
              const nb::handle original = Border::current().tensors().origin_of(tensor);

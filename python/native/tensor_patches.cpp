@@ -7,14 +7,14 @@
 namespace rl {
 namespace {
 
-// What to call in place of the method, with the receiver first. None if it is PyTorch's own.
-Value replacement_of(Symbol name, BoundNames& names) {
+// What to call in place of the method or the property, with the receiver first. None if it is PyTorch's own.
+Value replacement_of(Symbol name, bool is_call, BoundNames& names) {
   const nb::handle members = reinterpret_cast<PyTypeObject*>(Torch::get()->tensor_type.ptr())->tp_dict;
   names.add(members, name, {});
   const nb::handle member = PyDict_GetItem(members.ptr(), python_name(name).ptr());
   if (!member) return {};
-  const nb::object caller_of = nb::module_::import_("rushlight._tensor_patches").attr("caller_of");
-  return Border::current().to_value(caller_of(python_name(name), member));
+  const nb::object find = nb::module_::import_("rushlight._tensor_patches").attr(is_call ? "caller_of" : "reader_of");
+  return Border::current().to_value(find(python_name(name), member));
 }
 
 void follow(Function& function, Block& block, BoundNames& names) {
@@ -26,8 +26,9 @@ void follow(Function& function, Block& block, BoundNames& names) {
       follow_tensor_patches(*nested, names);
       instruction.function = std::move(nested);
     }
-    if (instruction.op != Op::CallMethod || !instruction.target->works_on_tensors()) continue;
-    Value replacement = replacement_of(instruction.name, names);
+    const bool is_call = instruction.op == Op::CallMethod;
+    if ((!is_call && instruction.op != Op::GetAttr) || !instruction.target->works_on_tensors()) continue;
+    Value replacement = replacement_of(instruction.name, is_call, names);
     if (replacement.is_none()) continue;
     Instruction callee{.op = Op::Constant,
                        .outputs = {function.add_var()},

@@ -100,8 +100,8 @@ def classify(value: Any) -> tuple[Any, ...]:
         if not issubclass(value, tuple) or not fields or _subclasses.changes_meaning(value):
             return ("class",)
         return "named_tuple", fields, tuple(getattr(value, "_field_defaults", {}).values())
-    if isinstance(value, types.MappingProxyType):
-        return "same_as", dict(value)
+    if type(value) is types.MappingProxyType:
+        return "same_as", _library.MappingProxy(value)
     if type(value).__module__ == "torch" and type(value).__name__ == "device":
         return "device", value.type
     if type(value).__module__ == "torch" and type(value).__name__ in ("layout", "memory_format"):

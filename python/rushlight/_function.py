@@ -17,9 +17,9 @@ def _join_collection(phase: str, info: dict[str, int]) -> None:
     if info["generation"] < 2:
         return
     if phase == "start":
-        _native.forget_replays()
+        _native.before_collection()
     else:
-        _native.collect_cycles()
+        _native.after_collection()
 
 
 gc.callbacks.append(_join_collection)

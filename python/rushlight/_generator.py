@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections.abc
+import sys
+from collections.abc import Callable
 from typing import Any
 
 from rushlight import _native
@@ -12,6 +14,11 @@ class Generator(collections.abc.Generator[Any, Any, Any]):
     def __init__(self, handle: _native.Handle) -> None:
         self._handle = handle
         self._methods: dict[str, Any] = {name: handle.method(name) for name in ("send", "throw", "__result__")}
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():
+            self._methods.clear()
+            self._handle.clear()
 
     def send(self, value: Any) -> Any:
         return self._resume("send", value)

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import gc
 import itertools
 import operator
 import types
@@ -111,6 +112,67 @@ class _Partial:
     def _for_python(self) -> Any:
         args = [_PLACEHOLDER if item is _placeholder else item for item in self.args]
         return functools.partial(self.func, *args, **self.keywords)
+
+
+class MappingProxy:
+    """Stands for a `types.MappingProxyType`, whose methods only Python could run."""
+
+    _rushlight_stand_in = True
+
+    def __init__(self, proxy: Any) -> None:
+        [self._mapping] = gc.get_referents(proxy)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return types.MappingProxyType
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._mapping[key]
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self._mapping
+
+    def __iter__(self) -> Any:
+        return iter(self._mapping)
+
+    def __reversed__(self) -> Any:
+        return reversed(self._mapping)
+
+    def __len__(self) -> int:
+        return len(self._mapping)
+
+    def __eq__(self, other: object) -> Any:
+        return self._mapping == other
+
+    def __or__(self, other: Any) -> Any:
+        return self._mapping | other
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self._mapping
+
+    def __str__(self) -> str:
+        return str(self._mapping)
+
+    def __repr__(self) -> str:
+        return f"mappingproxy({self._mapping!r})"
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self._mapping.get(key, default)
+
+    def keys(self) -> Any:
+        return self._mapping.keys()
+
+    def values(self) -> Any:
+        return self._mapping.values()
+
+    def items(self) -> Any:
+        return self._mapping.items()
+
+    def copy(self) -> Any:
+        return self._mapping.copy()
+
+    def _for_python(self) -> Any:
+        return types.MappingProxyType(self._mapping)
 
 
 def _call_partial(function: Any, first: Any, named: Any, /, *args: Any, **kwargs: Any) -> Any:

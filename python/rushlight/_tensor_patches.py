@@ -1,4 +1,4 @@
-"""Calls of a method that the program has replaced in torch.Tensor."""
+"""Uses of a method or a property that the program has replaced in torch.Tensor."""
 
 from __future__ import annotations
 
@@ -27,6 +27,19 @@ def caller_of(name: str, member: Any) -> Any:
         return None if _source.is_framework_code(member) else functools.partial(_call, name, member, True)
     # What is no descriptor, such as a Mock, does not get the tensor.
     return None if hasattr(type(member), "__get__") else functools.partial(_call, name, member, False)
+
+
+def reader_of(name: str, member: Any) -> Any:
+    """A function that takes the receiver of `.name`. None if the member is PyTorch's own."""
+    if isinstance(member, property):
+        return None if caller_of(name, member.fget) is None else functools.partial(_read, name, member.fget, True)
+    return None if hasattr(type(member), "__get__") else functools.partial(_read, name, member, False)
+
+
+def _read(name: str, member: Any, is_getter: bool, receiver: Any, /) -> Any:
+    if not isinstance(receiver, Tensor):
+        return getattr(receiver, name)
+    return member(receiver) if is_getter else member
 
 
 def _call(name: str, member: Any, binds: bool, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:

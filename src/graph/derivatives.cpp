@@ -117,7 +117,9 @@ Tensor running_product_gradient(Input g, Input x, Input result, int64_t axis) {
   const Tensor zeros = scan(Prim::ReduceSum, cast(eq(x, 0), DType::Int64), axis);
   const Tensor is_first_zero = eq(x, 0) & eq(zeros, 1);
   const Tensor past_it = sums_from_the_end(g * scan(Prim::ReduceProd, where(is_first_zero, 1, x), axis), axis);
-  const Tensor before = sums_from_the_end(g * result, axis) / where(eq(zeros, 0), x, 1);
+  // Past a zero, an infinity has made the products NaN, which must not reach what comes before it.
+  const Tensor products = where((zeros > 0) & ne(result, result), 0, result);
+  const Tensor before = sums_from_the_end(g * products, axis) / where(eq(zeros, 0), x, 1);
   return where(eq(zeros, 0), before, where(is_first_zero, past_it, 0));
 }
 

@@ -64,6 +64,7 @@ class Saved {
 struct Watch : RefCounted {
   // Each may give a gradient to go on with. An empty one has been removed.
   std::vector<std::function<Tensor(const Tensor&)>> hooks;
+  std::vector<Ref<RefCounted>> callees;  // what the hooks call, where the collector of cycles can see it
   bool retains_grad = false;
   std::function<void(const Tensor&)> on_retained;
 };

@@ -1,10 +1,12 @@
 #include "ir/cycles.h"
 
+#include <numeric>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "base/presence.h"
 #include "ir/containers.h"
+#include "ir/finalizer.h"
 #include "ir/host.h"
 #include "ir/host_containers.h"
 #include "ir/references.h"
@@ -86,14 +88,7 @@ std::vector<Value> members_of_cycles(const Web& web) {
   return members;
 }
 
-// A node with more references than the web accounts for is held from outside.
-std::vector<bool> reached_from_outside(const Web& web) {
-  std::vector<bool> is_reached(web.nodes.size());
-  std::vector<size_t> pending;
-  for (size_t place = 0; place < web.nodes.size(); ++place) {
-    const auto& [target, held, holders] = web.nodes[place];
-    if ((target.list ? target.count : target.value.identity()->use_count() - 1) > holders) pending.push_back(place);
-  }
+void mark_from(const Web& web, std::vector<size_t> pending, std::vector<bool>& is_reached) {
   while (!pending.empty()) {
     const size_t place = pending.back();
     pending.pop_back();
@@ -101,7 +96,24 @@ std::vector<bool> reached_from_outside(const Web& web) {
     is_reached[place] = true;
     pending.insert(pending.end(), web.nodes[place].held.begin(), web.nodes[place].held.end());
   }
+}
+
+// A node with more references than the web accounts for is held from outside.
+std::vector<bool> reached_from_outside(const Web& web) {
+  std::vector<size_t> held_outside;
+  for (size_t place = 0; place < web.nodes.size(); ++place) {
+    const auto& [target, held, holders] = web.nodes[place];
+    const int64_t count = target.list ? target.count : target.value.identity()->use_count() - 1;
+    if (count > holders) held_outside.push_back(place);
+  }
+  std::vector<bool> is_reached(web.nodes.size());
+  mark_from(web, std::move(held_outside), is_reached);
   return is_reached;
+}
+
+Finalizer* due_finalizer(const Value& value) {
+  auto* finalizer = value.is_object() ? dynamic_cast<Finalizer*>(&value.as_object()) : nullptr;
+  return finalizer && finalizer->is_due() ? finalizer : nullptr;
 }
 
 void drop_references(const Value& garbage) {
@@ -130,7 +142,7 @@ bool plainly_misses(const Value& item, const RefCounted& holder, int& room) {
 
 // Code and classes are large, and old containers have been looked at.
 bool suits_young_walk(const Value& value, int64_t room) {
-  if (value.is_none() || WeakSet::is_in_any(*value.identity())) return false;
+  if (value.is_none() || value.is_tensor() || WeakSet::is_in_any(*value.identity())) return false;
   if (value.is_object()) return room > 0 && !value.as_object().is_class();
   if (host_container(value)) return false;
   if (DictView::of(value)) return true;
@@ -167,6 +179,47 @@ void note_store(const RefCounted& holder, const Value& item) {
   if (int room = kGlance; !plainly_misses(item, holder, room)) Context::current().host->collector().young_.add(holder);
 }
 
+std::vector<Island> find_islands(std::span<const Value* const> roots) {
+  std::vector<Island> islands;
+  if (roots.empty()) return islands;
+  run_if_alone([&] {
+    std::vector<Value> copies;
+    for (const Value* root : roots) copies.push_back(*root);
+    Web web(copies, [](const Value& value, int64_t /*cost*/) {
+      return !value.is_none() && !(value.is_object() && value.as_object().is_class());
+    });
+    copies.clear();
+    std::vector<std::pair<size_t, size_t>> root_places;
+    for (size_t i = 0; i < roots.size(); ++i) {
+      const auto known = web.places.find(roots[i]->identity());
+      if (known != web.places.end()) ++web.nodes[root_places.emplace_back(i, known->second).second].holders;
+    }
+    const std::vector<bool> is_reached = reached_from_outside(web);
+
+    std::vector<size_t> leaders(web.nodes.size());
+    std::iota(leaders.begin(), leaders.end(), 0);
+    const auto leader_of = [&](size_t place) {
+      while (leaders[place] != place) place = leaders[place] = leaders[leaders[place]];
+      return place;
+    };
+    const auto is_member = [&](size_t place) { return !is_reached[place] && !web.nodes[place].target.list; };
+    for (size_t place = 0; place < web.nodes.size(); ++place) {
+      for (const size_t held : web.nodes[place].held) {
+        if (is_member(place) && is_member(held)) leaders[leader_of(held)] = leader_of(place);
+      }
+    }
+    std::unordered_map<size_t, Island> by_leader;
+    for (const auto& [root, place] : root_places) {
+      if (is_member(place)) by_leader[leader_of(place)].roots.push_back(root);
+    }
+    for (size_t place = 0; place < web.nodes.size(); ++place) {
+      if (is_member(place)) by_leader[leader_of(place)].members.push_back(web.nodes[place].target.value);
+    }
+    for (auto& [leader, island] : by_leader) islands.push_back(std::move(island));
+  });
+  return islands;
+}
+
 void CycleCollector::collect() { collect_from(/*is_full=*/true); }
 
 void CycleCollector::collect_young(double patience) noexcept {
@@ -186,6 +239,7 @@ void CycleCollector::collect_from(bool is_full) {
   std::vector<Value> roots;
   std::optional<Web> web;
   std::vector<bool> is_reached;
+  std::vector<size_t> due;
   run_if_alone([&] {
     const std::lock_guard lock(mutex_);
     for (const Ref<RefCounted>& holder : young_.take_all()) roots.push_back(value_of(holder.get()));
@@ -201,6 +255,11 @@ void CycleCollector::collect_from(bool is_full) {
     for (const Value& root : roots) ++web->nodes[place_of(root)].holders;
     for (size_t i = changed; i < roots.size(); ++i) ++web->nodes[place_of(roots[i])].holders;
     is_reached = reached_from_outside(*web);
+    for (size_t place = 0; place < is_reached.size(); ++place) {
+      if (!is_reached[place] && due_finalizer(web->nodes[place].target.value)) due.push_back(place);
+    }
+    // What these hold goes the next time, unless running them has put it back in use.
+    mark_from(*web, due, is_reached);
     for (const Value& root : std::span(roots).first(changed)) {
       if (is_reached[place_of(root)]) old_.add(*root.identity());
     }
@@ -212,6 +271,10 @@ void CycleCollector::collect_from(bool is_full) {
   });
   for (size_t place = 0; place < is_reached.size(); ++place) {
     if (!is_reached[place]) drop_references(web->nodes[place].target.value);
+  }
+  if (!CallFrame::is_running()) return;
+  for (const size_t place : due) {
+    if (Finalizer* finalizer = due_finalizer(web->nodes[place].target.value)) finalizer->finalize();
   }
 }
 

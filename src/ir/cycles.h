@@ -46,6 +46,15 @@ class CycleCollector {
   int64_t last_cost_ = 0;  // of that, in values seen
 };
 
+// Values that nothing keeps alive but some of the roots, and that are linked to each other.
+struct Island {
+  std::vector<size_t> roots;
+  std::vector<Value> members;
+};
+
+// For the host's own collector, whose objects hold the roots. None while another thread is interpreting.
+std::vector<Island> find_islands(std::span<const Value* const> roots);
+
 // To be called before a list, a dict or an object takes an item.
 void note_store(const RefCounted& holder, const Value& item);
 

@@ -27,7 +27,7 @@ class HostAutograd {
   virtual Value ask_autograd(const char* /*action*/, const Tensor& /*tensor*/, const Value& /*argument*/) { return {}; }
   // Has the host do "backward", "grad", "apply_function", "attach_backward" or "checkpoint". With a `reason`, that is
   // reported like any other work that we cannot do.
-  virtual Value hand_over(const char* action, std::vector<Value> /*arguments*/, const std::string& /*reason*/) {
+  virtual Value hand_over(const char* action, const std::vector<Value>& /*arguments*/, const std::string& /*reason*/) {
     fail_as(kUnsupported, "this {} needs PyTorch", action);
   }
   // To be called before a backward pass of our own.

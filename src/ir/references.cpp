@@ -1,14 +1,56 @@
 #include "ir/references.h"
 
+#include "graph/tape.h"
 #include "ir/containers.h"
 #include "ir/function.h"
 #include "ir/host_containers.h"
 
 namespace rl {
+namespace {
+
+// A hook may name the tensor that it is on. The way from one to the other leads through these.
+void list_parts(const Watch& watch, References& references);
+void list_parts(const Derivation& point, References& references);
+void list_parts(const ViewMark& view, References& references);
+void list_parts(const History& history, References& references);
+
+template <class Part>
+void add_part(const Part* part, References& references) {
+  const auto list = [](const void* held, References& all) { list_parts(*static_cast<const Part*>(held), all); };
+  if (part) references.targets.push_back({part, {}, part->use_count(), list});
+}
+
+void list_parts(const Watch& watch, References& references) {
+  for (const Ref<RefCounted>& callee : watch.callees) references.add(Ref<Object>(static_cast<Object*>(callee.get())));
+}
+
+void list_parts(const Derivation& point, References& references) { add_part(point.watch.get(), references); }
+
+void list_parts(const ViewMark& view, References& references) {
+  for (const Ref<Derivation>& point : view.stand_ins) add_part(point.get(), references);
+}
+
+void list_parts(const History& history, References& references) {
+  add_part(history.latest.get(), references);
+  add_part(history.leaf.get(), references);
+}
+
+const TensorImpl& impl_of(const Value& tensor) { return *static_cast<const TensorImpl*>(tensor.identity()); }
+
+bool has_hooks(const TensorImpl& tensor) {
+  const auto is_hooked = [](const Ref<Derivation>& point) {
+    return point && point->watch && !point->watch->callees.empty();
+  };
+  if (tensor.view_mark && std::ranges::any_of(tensor.view_mark->stand_ins, is_hooked)) return true;
+  return tensor.history && (is_hooked(tensor.history->latest) || is_hooked(tensor.history->leaf));
+}
+
+}  // namespace
 
 void References::add(const Value& value) {
   ++seen;
-  if (may_hold_values(value)) targets.push_back({value.identity(), value});
+  if (may_hold_values(value) || (value.is_tensor() && has_hooks(impl_of(value))))
+    targets.push_back({value.identity(), value});
   if (Object* membership = value.membership()) add(Ref<Object>(membership));
 }
 
@@ -23,6 +65,9 @@ void list_references(const References::Target& holder, References& references) {
   const Value& value = holder.value;
   if (holder.list) {
     holder.list(holder.address, references);
+  } else if (value.is_tensor()) {
+    add_part(impl_of(value).history.get(), references);
+    add_part(impl_of(value).view_mark.get(), references);
   } else if (const Cell* cell = value.object_as<Cell>()) {
     references.add(cell->value);
   } else if (const auto* exception = value.object_as<Exception>()) {

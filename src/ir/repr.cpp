@@ -10,6 +10,12 @@
 namespace rl {
 namespace {
 
+std::string device_repr(std::string_view name) {
+  const size_t colon = name.find(':');
+  if (colon == std::string_view::npos) return format("device(type='{}')", name);
+  return format("device(type='{}', index={})", name.substr(0, colon), name.substr(colon + 1));
+}
+
 using Kind = Value::Kind;
 
 // A tensor with more elements shows only the ends of each axis.
@@ -109,7 +115,7 @@ class Printer {
       case Kind::Int: return std::to_string(value.as_int());
       case Kind::Float: return float_repr(value.as_float());
       case Kind::DType: return format("torch.{}", value.as_any_dtype());
-      case Kind::Device: return format("device(type='{}')", value.as_device());
+      case Kind::Device: return device_repr(to_text(value.as_device()));
       case Kind::Ellipsis: return "Ellipsis";
       case Kind::Unbound: return "<unbound>";
       case Kind::Str: return quote(value.as_str());

@@ -174,7 +174,7 @@ Device device_named(std::string_view name) {
     fail("'{}' is not a known device", name);
   }
   const auto type = known - std::begin(kDeviceNames);
-  return type == 0 ? Device::Cpu : static_cast<Device>(type | (index + 1) << 8);
+  return static_cast<Device>(type | (index + 1) << 8);
 }
 
 }  // namespace rl

@@ -1,5 +1,6 @@
 // Covariance and correlation between the rows of a matrix.
 #include "ops/layers.h"
+#include "ops/moments.h"
 #include "ops/rearranging.h"
 #include "ops/reductions.h"
 
@@ -29,7 +30,11 @@ Tensor covariance(Input given, int64_t correction, Input counts, Input weights) 
                 [](int64_t /*witness*/) { return "cov: the weights must not be negative, nor all zero"; });
   }
   const Tensor total = sum_of_all(shares);
-  const Tensor centred = x - sum_over(x * shares, {1}, true) / total;
+  // A mean that has drifted would count as spread.
+  const Tensor wide_shares = cast(shares, DType::Float64);
+  const Tensor mean =
+      counts || weights ? sum_over(x * wide_shares, {1}, true) / sum_of_all(wide_shares) : precise_mean(x, {1});
+  const Tensor centred = x - cast(mean, x.dtype());
   const Tensor freedom =
       weights ? total - sum_of_all(shares * widened(weights)) * correction / total : total - correction;
   const Tensor result = cast(matmul(centred, transpose(centred * shares, 0, 1)) / maximum(freedom, 0), dtype);

@@ -100,7 +100,7 @@ void check_placement(const Value& layout, const Value& device, const Value& pin_
   if (!layout.is_none() && layout.as_int() != 0) {
     fail_as(kUnsupported, "only strided tensors are supported, not layout number {}", layout.as_int());
   }
-  if (!device.is_none() && device.as_device() != Device::Cpu) {
+  if (!device.is_none() && !to_text(device.as_device()).starts_with("cpu")) {
     fail_as(kUnsupported, "tensors live on the CPU only, so device '{}' is not supported", device.as_device());
   }
   if (!pin_memory.is_none() && pin_memory.as_bool()) fail_as(kUnsupported, "pinned memory is not supported");

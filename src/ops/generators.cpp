@@ -1,6 +1,7 @@
 // Generators. The front end turns one into a function that runs from one `yield` to the next (script/generators.h).
 #include "graph/recorder.h"
 #include "ir/exceptions.h"
+#include "ir/finalizer.h"
 #include "ir/lifetimes.h"
 #include "ir/references.h"
 #include "ops/python.h"
@@ -8,16 +9,22 @@
 namespace rl {
 namespace {
 
-class Generator final : public Iterator {
+class Generator final : public Iterator, public Finalizer {
  public:
   Generator(Value step, bool cleans_up) : step_(std::move(step)), cleans_up_(cleans_up) { ++live_generators; }
-  // As in Python, one that is dropped inside a `try` or a `with` leaves it, and an error in doing so is lost.
   ~Generator() override {
-    try {
-      if (cleans_up_ && started_ && CallFrame::is_running()) close();
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    }
+    if (is_due() && CallFrame::is_running()) finalize();
     --live_generators;
+  }
+
+  // As in Python, one that is dropped inside a `try` or a `with` leaves it.
+  bool is_due() const override { return cleans_up_ && started_ && !step_.is_none(); }
+  void finalize() noexcept override {
+    try {
+      close();
+    } catch (const std::exception&) {
+      step_ = {};
+    }
   }
 
   std::string type_name() const override { return "generator"; }
@@ -26,10 +33,7 @@ class Generator final : public Iterator {
     const bool known = name == "send" || name == "throw" || name == "close";
     return known ? find_operator("prim::generator_" + name.text()).as_callable() : nullptr;
   }
-  // One that has a `finally` still to run must find its variables whole.
-  void list_references(References& references) const override {
-    if (!cleans_up_ || !started_) references.add(step_);
-  }
+  void list_references(References& references) const override { references.add(step_); }
   bool next(Value& item) override { return resume({}, {}, item); }
 
   Value advance(const Value& sent, const Value& thrown) {

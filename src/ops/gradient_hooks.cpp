@@ -2,6 +2,8 @@
 #include "graph/backward.h"
 #include "graph/primitives.h"
 #include "graph/recorder.h"
+#include "ir/containers.h"
+#include "ir/cycles.h"
 #include "ir/host_autograd.h"
 #include "ops/complex.h"
 #include "ops/python.h"
@@ -42,17 +44,21 @@ Value register_hook(const AnyTensor& x, const Value& hook) {
   Recorder::current().before_effect();
   Derivation& point = make_point(x);
   Watch& watch = watch_of(point);
-  watch.hooks.emplace_back(
-      [hook, owner = &point, sizes = x.sizes(), map = x.impl()->map, domain = domain_of(x)](const Tensor& gradient) {
-        const Edge edge{Ref<Derivation>(owner), sizes, map};
-        const Value given = from_pairs(clone(gradient_of_view(edge, gradient)), domain);
-        const Tensor changed = pairs_of(unbox(call(hook, std::vector{given}), As<AnyTensor>()), domain);
-        if (changed && (changed.sizes() != sizes || changed.dtype() != gradient.dtype())) {
-          fail("a hook was given a gradient of {}{}, but returned {}{}", gradient.dtype(), sizes, changed.dtype(),
-               changed.sizes());
-        }
-        return changed ? gradient_of_source(edge, changed) : gradient;
-      });
+  const auto callee = make_ref<Cell>();
+  watch.callees.emplace_back(callee);
+  note_store(*callee, hook);
+  callee->value = hook;
+  watch.hooks.emplace_back([&hook = callee->value, owner = &point, sizes = x.sizes(), map = x.impl()->map,
+                            domain = domain_of(x)](const Tensor& gradient) {
+    const Edge edge{Ref<Derivation>(owner), sizes, map};
+    const Value given = from_pairs(clone(gradient_of_view(edge, gradient)), domain);
+    const Tensor changed = pairs_of(unbox(call(hook, std::vector{given}), As<AnyTensor>()), domain);
+    if (changed && (changed.sizes() != sizes || changed.dtype() != gradient.dtype())) {
+      fail("a hook was given a gradient of {}{}, but returned {}{}", gradient.dtype(), sizes, changed.dtype(),
+           changed.sizes());
+    }
+    return changed ? gradient_of_source(edge, changed) : gradient;
+  });
   return make_ref<HookHandle>(point.watch, watch.hooks.size() - 1);
 }
 

@@ -55,6 +55,9 @@ Tensor substitute(Input a, Tensor b, bool upper, bool unit_diagonal) {
   return b;
 }
 
+// Below a pivot of zero there are only zeros. Dividing them by this changes no value, and keeps their derivatives.
+Tensor nudged(Input pivots) { return pivots + cast(eq(pivots, 0), pivots.dtype()) * 0x1p-200; }
+
 // Gauss's elimination with row pivoting, on square matrices that may have further columns.
 struct Elimination {
   explicit Elimination(Input x) : upper(x), sign(full(replace_axes(x, x.rank() - 2, x.rank(), {1, 1}), 1, x.dtype())) {
@@ -66,7 +69,7 @@ struct Elimination {
       const Tensor lead = take_along(upper, -2, expand(chosen, row_of(upper, k).sizes()));
       const Tensor swapped = where(eq(rows, k), lead, where(eq(rows, chosen), row_of(upper, k), upper));
       const Tensor pivot = column_of(lead, k);
-      upper = where(rows > k, swapped - column_of(swapped, k) / where(eq(pivot, 0), 1, pivot) * lead, swapped);
+      upper = where(rows > k, swapped - column_of(swapped, k) / nudged(pivot) * lead, swapped);
       sign = where(eq(chosen, k), sign, -sign);
       Recorder::current().flush_if_long();
     }
@@ -114,7 +117,14 @@ Tensor solve_triangular(Input a, Input b, bool upper, bool left, bool unit_diago
 
 Tensor determinant(Input a) {
   const Elimination done(square_matrices("linalg.det", a));
-  return cast(reduce(Prim::ReduceProd, done.pivots(), {-1}, false) * done.sign, a.dtype());
+  const auto product_of = [&](Input pivots) { return reduce(Prim::ReduceProd, pivots, {-1}, false) * done.sign; };
+  const Tensor result = cast(product_of(detach(done.pivots())), a.dtype());
+  if (!tracks({a})) return result;
+  // PyTorch gives a singular matrix a gradient only in a backward pass that is itself recorded.
+  const auto rule = [is_singular = Saved(eq(result, 0))](Input g, size_t, Input) {
+    return grad_enabled() ? g : where(is_singular.get(), 0, g);
+  };
+  return record(result, {product_of(nudged(done.pivots()))}, rule);
 }
 
 std::pair<Tensor, Tensor> sign_and_logarithm(Input a) {

@@ -112,7 +112,7 @@ const Operators operators{
 
 Tensor cubic_weight(const Tensor& distance, double slope) {
   const Tensor d = abs(distance);
-  const Tensor far = where(d < 2, (((d - 5) * d + 8) * d - 4) * slope, 0);
+  const Tensor far = where(d >= 2, 0, (((d - 5) * d + 8) * d - 4) * slope);
   return where(d <= 1, (d * (slope + 2) - (slope + 3)) * d * d + 1, far);
 }
 

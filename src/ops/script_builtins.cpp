@@ -46,7 +46,8 @@ Value without_gradients(std::string_view op, std::vector<Value> arguments) {
 // A model that was made on an accelerator names it in its code, though its tensors load on the CPU. The name counts
 // only while the function's arguments are on such a device.
 Value device_at_hand(Device named, Rest arguments) {
-  return named == Device::Meta || find_foreign(arguments) ? named : Device::Cpu;
+  const bool is_here = named == Device::Meta || to_text(named).starts_with("cpu");
+  return is_here || find_foreign(arguments) ? named : Device::Cpu;
 }
 
 Value autocast_dtype(const std::string& device) {

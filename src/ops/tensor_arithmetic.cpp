@@ -190,6 +190,11 @@ const Operators operators{
     {"div(Scalar self, Scalar other, *, str? rounding_mode) -> Tensor", divide},
     {"divide(Operand self, Operand other, *, str? rounding_mode=None) -> Tensor", divide},
     {"function::div(Scalar self, Tensor other) -> Tensor", true_divide},
+    // Unlike their signs, these make a tensor of two numbers.
+    {"function::add(Scalar self, Scalar other, *, Scalar alpha=1) -> Tensor", add},
+    {"function::sub(Scalar self, Scalar other, *, Scalar alpha=1) -> Tensor", subtract},
+    {"function::mul(Scalar self, Scalar other) -> Tensor", primitive<Prim::Mul>},
+    {"function::div(Scalar self, Scalar other) -> Tensor", true_divide},
     {"script3::div(Tensor self, Operand other) -> Tensor", legacy_divide},
     {"script3::div(Tensor self, Operand other, *, Tensor out) -> Tensor", legacy_divide_into, kImpure},
     {"true_divide(Operand self, Operand other) -> Tensor", true_divide},

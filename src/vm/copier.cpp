@@ -59,6 +59,21 @@ bool reads_globals(const Function& function) {
   return found;
 }
 
+// A copy would keep each dtype in memory of its own, where a write to one would no longer show in the other.
+void check_apart(const std::vector<SharedMemory>& groups) {
+  std::vector<const SharedMemory*> sorted;
+  for (const SharedMemory& group : groups) {
+    if (group.size > 0) sorted.push_back(&group);
+  }
+  std::ranges::sort(sorted, {}, &SharedMemory::start);
+  const auto overlaps = [](const SharedMemory* a, const SharedMemory* b) { return b->start - a->start < a->size; };
+  if (const auto pair = std::ranges::adjacent_find(sorted, overlaps); pair != sorted.end()) {
+    fail_as(kUnsupported,
+            "a {} tensor and a {} tensor view the same memory, which a copy cannot keep: clone one of them",
+            dtype_of(pair[0]->tensors[0]), dtype_of(pair[1]->tensors[0]));
+  }
+}
+
 bool may_have_methods(const Value& key) {
   return has_class(key) || (key.is_tuple() && std::ranges::any_of(key.items(), may_have_methods));
 }
@@ -77,6 +92,11 @@ Value Copier::run(const Value& root) {
             "the program may read '{}' from a tensor that has been given it, and a frozen or saved tensor keeps no "
             "attributes: keep it on the module",
             lost_attribute_);
+  }
+  for (const auto& [address, type] : lost_classes_) {
+    if (!named_classes_.contains(address)) continue;
+    fail_as(kUnsupported, "the program names {}, and a frozen or saved tensor of that class would be a plain one",
+            type.object_as<Callable>()->name());
   }
   for (const auto& [dict, entries] : std::exchange(unhashed_, {})) {
     // If a key cannot be hashed, the program never uses the dict.
@@ -119,6 +139,7 @@ Value Copier::copy(const Value& value) {
   }
   if (value.is_dict() || value.is_set()) return copy_dict(value);
   if (!value.is_object() || is_complex_number(value)) return value;
+  if (value.object_as<Callable>()) named_classes_.try_emplace(value.identity(), value);
   // There is only one of each member of an enum, and the code that names it may not be copied.
   std::optional<Outline> outline = is_enum_member(value) ? std::nullopt : value.as_object().outline();
   return outline ? copy_object(value, std::move(*outline)) : copy_opaque(value);
@@ -135,6 +156,12 @@ Value Copier::copy_tensor(const Value& value) {
   tensor.data();
   for (const Symbol& name : Introspection::current()->attribute_names(tensor)) {
     if (reach().asked_of_tensors.contains(name)) lost_attribute_ = name;
+  }
+  for (const Value& type : Introspection::current()->own_classes(tensor)) {
+    lost_classes_.try_emplace(type.identity(), type);
+    for (const Symbol& name : Introspection::current()->member_names(type)) {
+      if (reach().asked_of_tensors.contains(name)) lost_attribute_ = name;
+    }
   }
   TensorImpl& replica = *tensors.emplace_back(tensor.impl()->storage, tensor.sizes(), tensor.impl()->map).impl();
   replica.requires_grad = tensor.requires_grad();
@@ -430,6 +457,7 @@ std::vector<SharedMemory> group_by_memory(std::vector<Tensor> tensors, bool sepa
     group.size = std::max(group.size, start - group.start + tensor.storage().count * size_of(group.dtype));
     group.tensors.push_back(std::move(tensor));
   }
+  check_apart(groups);
   return groups;
 }
 

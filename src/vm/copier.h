@@ -94,6 +94,8 @@ class Copier {
   std::unordered_map<const RefCounted*, Value> attributed_;  // the objects that stand for functions with attributes
   std::unordered_map<const void*, std::pair<Value, Value>> tuples_;
   Symbol lost_attribute_;
+  std::unordered_map<const RefCounted*, Value> lost_classes_;   // those that tensors had
+  std::unordered_map<const RefCounted*, Value> named_classes_;  // and functions
   std::deque<std::function<void()>> deferred_;
   std::vector<std::pair<Value, std::vector<Dict::Entry>>> unhashed_;  // dicts whose keys have methods
   std::vector<Ref<ScriptFunction>> originals_;                        // of `functions`

@@ -22,6 +22,8 @@ class Introspection {
   virtual std::vector<Symbol> member_names(const Value& /*type*/) { return {}; }
   // The attributes that a tensor of the host's has been given.
   virtual std::vector<Symbol> attribute_names(const Tensor& /*tensor*/) { return {}; }
+  // The class of a tensor of the host's and its bases, apart from the framework's own.
+  virtual std::vector<Value> own_classes(const Tensor& /*tensor*/) { return {}; }
   // Whether the host has this tensor as an nn.Parameter.
   virtual bool is_parameter(const Tensor& /*tensor*/) { return false; }
 };

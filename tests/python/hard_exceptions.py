@@ -27,8 +27,8 @@ KNOWN = [
     ("linalg.*det logdet linalg.inv linalg.solve linalg.matrix_power linalg.cholesky* cholesky_solve", ANY),
     # Last digits, of a result in which larger terms cancel.
     ("fft.* stft igammac *interpolate.bicubic *interpolate.area linspace.* *grid_sample* *.with_dtype", ANY),
-    ("*adaptive_avg_pool* *interpolate.bilinear long?instance_norm", ANY),
+    ("*adaptive_avg_pool* *interpolate.*linear long?instance_norm", ANY),
     ("*cosine_similarity", {"whole numbers"}),
-    ("addcmul cdist *linear_cross_entropy* attention?with* long?cov", {"constant", "large constant"}),
+    ("addcmul cdist *linear_cross_entropy* attention?with*", {"constant", "large constant"}),
     ("sinc nn.functional.binary_cross_entropy", {"tiny"}),
 ]

@@ -169,7 +169,10 @@ class Oracle:
 
     def exact(self):
         if self._exact is None:
-            self._exact = self._in_float64(self.arguments, self.cotangents)
+            try:
+                self._exact = self._in_float64(self.arguments, self.cotangents)
+            except torch.linalg.LinAlgError:  # only rounding kept the matrix from being singular
+                self._exact = [as_real(x) for _, x in self.eager]
         return self._exact
 
     def strided(self):

@@ -208,3 +208,114 @@ def test_a_cycle_in_a_modules_state_lasts_until_it_is_replaced():
     assert module(np.ones(1, np.float32)).item() == 2
     gc.collect()
     assert held() is None
+
+
+@pytest.mark.parametrize("part", [lambda y: y, lambda y: y[1:]])
+def test_a_hook_that_names_its_own_tensor_is_collected(part):
+    def hooked(x, token):
+        y = part(x * 2)
+        y.register_hook(lambda gradient: gradient * y.detach() * token.item())
+        return y.sum()
+
+    x, token = torch.ones(3, requires_grad=True), torch.tensor(2.0)
+    loss, held = jit.script(hooked)(x, token), weakref.ref(token)
+    del token
+    gc.collect()
+    loss.backward()
+    expected = torch.ones(3, requires_grad=True)
+    hooked(expected, torch.tensor(2.0)).backward()
+    assert torch.equal(x.grad, expected.grad)
+    del loss
+    gc.collect()
+    assert held() is None
+
+
+def guarded_rows(log, held):
+    try:
+        yield held
+    finally:
+        log.append(len(held))
+
+
+def test_a_generator_in_a_cycle_is_closed_and_collected():
+    def abandon(log, x):
+        items = [x]
+        items.append(guarded_rows(log, items))
+        next(items[1])
+
+    log, x = [], np.ones(3, np.float32)
+    jit.script(abandon)(log, x)
+    held = weakref.ref(x)
+    del x
+    gc.collect()
+    assert log == [2]
+    assert held() is None
+
+
+def test_a_generator_that_python_drops_is_closed():
+    log = []
+    rows = jit.script(guarded_rows)(log, (1, 2, 3))
+    next(rows)
+    assert log == []
+    del rows
+    assert log == [3]
+
+
+def closures_over_their_holder(x):
+    box = Link(x)
+    box.first, box.second = lambda: box.value, lambda: box.value + 1
+    return box
+
+
+def closure_in_a_list(x):
+    items = [x]
+    items.append(lambda: items[0])
+    return items
+
+
+def generator_over_its_holder(x):
+    box = Link(x)
+    box.rows = (box.value for _ in range(3))
+    return box
+
+
+@pytest.mark.parametrize(
+    ("make", "read"),
+    [
+        (lambda x: Link(x), lambda box: box.read()),
+        (closures_over_their_holder, lambda box: box.first()),
+        (closure_in_a_list, lambda items: items[1]()),
+        (generator_over_its_holder, lambda box: next(box.rows)),
+        (lambda x: closures_over_their_holder(x).first, lambda first: first()),
+    ],
+)
+def test_a_cycle_through_both_heaps_lasts_as_long_as_it_is_held(make, read):
+    x = torch.ones(1)
+    made, held = jit.script(make)(x), weakref.ref(x)
+    del x
+    for _ in range(2):
+        gc.collect()
+        assert read(made).data_ptr() == held().data_ptr()
+    del made
+    for _ in range(3):
+        gc.collect()
+    assert held() is None
+
+
+def test_a_cycle_through_both_heaps_is_spared_while_a_frozen_module_holds_it():
+    class Keeping(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.kept = None
+
+        def forward(self, x):
+            if self.kept is not None:
+                return self.kept()
+            box = Link(x)
+            self.kept = box.first = lambda: box.value
+            return box
+
+    module = jit.freeze(jit.script(Keeping().eval()))
+    module(torch.ones(1))
+    gc.collect()
+    assert module(None).item() == 1

@@ -6,6 +6,7 @@ import copy
 import enum
 import functools
 import io
+import types
 import warnings
 from collections import Counter, OrderedDict, defaultdict
 from typing import NamedTuple
@@ -159,7 +160,24 @@ def frozen_sets():
 
 
 # These need nothing of Python's once they are saved.
+PROXY = types.MappingProxyType({"a": 1, "b": 2})
 SELF_CONTAINED = [
+    lambda: (torch.add(2, 3), torch.sub(2.5, 1, alpha=2), torch.mul(True, 3), torch.div(X.size(0), 4)),
+    lambda: (
+        torch.device("cpu", 0),
+        X.device == torch.device("cpu:0"),
+        X.to("cpu:0").device,
+        repr(torch.device("cuda:1")),
+    ),
+    lambda: (
+        PROXY["a"],
+        "b" in PROXY,
+        len(PROXY),
+        dict(PROXY),
+        {**PROXY},
+        list(PROXY.items()),
+        isinstance(PROXY, dict),
+    ),
     lambda: (X.shape, str(X.shape), X.shape[:1] * 2, tuple(X.shape), SHAPE, torch.broadcast_shapes((1,), (2,))),
     lambda: (isinstance((1,), torch.Size), isinstance(X.shape, torch.Size), isinstance(SHAPE, torch.Size)),
     lambda: (X.new(X.shape).shape, X.new((2, 3)), torch.FloatTensor(X.size()).shape),
@@ -188,6 +206,7 @@ SELF_CONTAINED = [
     lambda: (functools.partial(max, 1).args, isinstance(functools.partial(max, 1), functools.partial)),
 ]
 LIVE = [
+    lambda: (PROXY, isinstance(PROXY, collections.abc.Mapping), isinstance(PROXY, types.MappingProxyType), repr(PROXY)),
     lambda: (MARKED * MARKED.scale, getattr(MARKED, "scale", 1.0), getattr(X, "scale", 1.0), hasattr(X, "svd")),
     lambda: (WEIGHT.twice(), WEIGHT.next, type(WEIGHT) is Weight, WEIGHT * 2),
     lambda: mark(X),
@@ -314,3 +333,52 @@ def test_settings_that_numpy_computed_are_saved_for_torch_jit_too():
     x = torch.randn(4)
     assert saved(jit.script(Scaled()))[1]
     check(Scaled(), x)
+
+
+def test_functions_of_two_sizes_give_tensors_in_torch_jit_too():
+    def f(x):
+        return torch.add(x.size(0), 1), torch.sub(x.size(0), 0.5), torch.mul(2, x.size(0)), torch.div(x.size(0), 2)
+
+    assert saved(jit.script(f))[1]
+    check(f, X)
+
+
+@pytest.mark.parametrize("copy_of", [jit.freeze, saved])
+@pytest.mark.parametrize(
+    ("use", "cause"),
+    [(lambda weight: isinstance(weight, Weight), "names Weight"), (lambda weight: weight.twice(), "twice")],
+)
+def test_a_copy_does_not_silently_lose_the_class_of_a_weight(use, cause, copy_of):
+    class Holder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = Weight(torch.ones(2))
+
+        def forward(self, x):
+            return x * use(self.weight)
+
+    with pytest.raises(RuntimeError, match=cause):
+        copy_of(jit.script(Holder().eval()))
+
+
+@pytest.mark.parametrize(
+    ("view", "copy_of"),
+    [
+        (lambda x: x.view(torch.int32), jit.freeze),
+        (lambda x: x.view(torch.int32), saved),
+        (torch.view_as_complex, saved),
+    ],
+)
+def test_a_copy_does_not_silently_part_views_of_other_dtypes(view, copy_of):
+    class Both(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("plain", torch.ones(2, 2))
+            self.register_buffer("other", view(self.plain))
+
+        def forward(self):
+            self.plain += 1
+            return self.other * 1
+
+    with pytest.raises(RuntimeError, match="view the same memory"):
+        copy_of(jit.script(Both().eval()))

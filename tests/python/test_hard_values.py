@@ -7,10 +7,12 @@ import torch
 from hard_calls import FAMILIES
 from hard_values import REGIMES, Oracle, judge, sweep, unexpected
 
+import rushlight as jit
+
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 COMMON = ["std", "clamp", "logsumexp", "nn.functional.elu", "nn.functional.binary_cross_entropy_with_logits"]
-LAYERS = ["long sum", "long layer_norm", "attention with a mask", "saturated probabilities", "relu cell"]
+LAYERS = ["long sum", "long cov", "long layer_norm", "attention with a mask", "saturated probabilities", "relu cell"]
 
 
 @pytest.mark.parametrize(
@@ -47,3 +49,17 @@ def test_the_judge_sees_a_naive_formula(function, naive, regime):
     oracle = Oracle(function, ((REGIMES[regime](torch.randn(100)),), {}))
     assert list(judge(naive, oracle, regime))
     assert not list(judge(function, oracle, regime))
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize(
+    "rows", [[[0, 1], [0, 1]], [[1, 2], [2, 4]], [[0, 2, 3], [0, 4, 1], [0, 0, 5]], [[1, 2], [3, 5]]]
+)
+def test_the_gradient_of_a_determinant(rows, create_graph):
+    x = torch.tensor(rows, dtype=torch.float64, requires_grad=True)
+    actual, expected = (torch.autograd.grad(f(x), x, create_graph=create_graph) for f in (jit.script(det), det))
+    torch.testing.assert_close(actual, expected)
+
+
+def det(x):
+    return x.det()

@@ -175,3 +175,12 @@ def test_a_patched_operator_of_tensors(monkeypatch):
         assert compiled(x).tolist() == [9, 9]
     monkeypatch.setenv("RUSHLIGHT_STRICT", "1")
     assert compiled(x).tolist() == [6, 6]
+
+
+@pytest.mark.parametrize("member", [property(lambda _: True), True])
+def test_a_patched_property_of_tensors(member):
+    compiled, x = jit.script(lambda x: x + 1 if x.is_cuda else x * 1), torch.zeros(1)
+    assert [compiled(x).item() for _ in range(WARM)] == [0] * WARM
+    with mock.patch.object(torch.Tensor, "is_cuda", member):
+        assert [compiled(x).item() for _ in range(WARM)] == [1] * WARM
+    assert compiled(x).item() == 0

@@ -77,7 +77,19 @@ def aten_true_divide(a, b, **options):
 
 
 def function_div(a, b, **options):
-    return aten_divide(a, b, **options) if is_tensor(b) else aten_div(a, b, **options)
+    return aten_divide(a, b, **options)
+
+
+def function_add(a, b, **options):
+    return aten_add(a if is_tensor(b) else wrapped(a, b), b, **options)
+
+
+def function_sub(a, b, **options):
+    return aten_sub(a if is_tensor(b) else wrapped(a, b), b, **options)
+
+
+def function_mul(a, b, **options):
+    return aten_mul(a if is_tensor(b) else wrapped(a, b), b, **options)
 
 
 def aten_div(a, b, **options):

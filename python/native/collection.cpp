@@ -1,0 +1,117 @@
+// Neither collector alone can see a cycle that passes through both heaps:
+//
+//   box.read = lambda: box.x     # Python's box holds a handle, whose closure holds the box
+//
+// So before a full collection we find the islands: the values that only handles keep alive. For as long as it lasts,
+// each handle points to an object that tells Python which of its own objects the island holds.
+#include "collection.h"
+
+#include <unordered_set>
+
+#include "base/presence.h"
+#include "container_views.h"
+#include "immutables.h"
+#include "ir/cycles.h"
+#include "ir/lifetimes.h"
+#include "origin.h"
+
+namespace rl {
+namespace {
+
+std::unordered_set<PyObject*>& watched() {
+  static auto& handles = *new std::unordered_set<PyObject*>;
+  return handles;
+}
+
+struct Census {
+  std::vector<std::pair<Value, int>> members;  // with their counts of references
+};
+
+std::vector<std::shared_ptr<const Census>>& censuses() {
+  static auto& all = *new std::vector<std::shared_ptr<const Census>>;
+  return all;
+}
+
+struct IslandView {
+  std::weak_ptr<const Census> census;
+};
+
+nb::handle object_held_by(const Value& value) {
+  const auto* origin = value.is_object() ? dynamic_cast<const Origin*>(&value.as_object()) : nullptr;
+  return origin ? nb::handle(origin->object) : viewed_by(value);
+}
+
+int traverse_island(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  const std::shared_ptr<const Census> census =
+      nb::inst_ready(self) ? nb::inst_ptr<IslandView>(self)->census.lock() : nullptr;
+  // A finalizer or another thread may have used the island since, and then what it holds counts as held from outside.
+  const auto is_unchanged = [](const auto& member) { return member.first.identity()->use_count() == member.second; };
+  if (!census || !std::ranges::all_of(census->members, is_unchanged)) return 0;
+  for (const auto& [value, count] : census->members) Py_VISIT(object_held_by(value).ptr());
+  return 0;
+}
+
+void before_collection() {
+  Replayer::forget_all();
+  std::vector<nb::object> handles;
+  std::vector<const Value*> roots;
+  for (PyObject* const handle : watched()) {
+    handles.push_back(nb::borrow(handle));
+    roots.push_back(&nb::inst_ptr<Handle>(handle)->value);
+  }
+  for (Island& island : find_islands(roots)) {
+    if (std::ranges::none_of(island.members, [](const Value& value) { return object_held_by(value).is_valid(); }))
+      continue;
+    Census census;
+    for (Value& member : island.members) {
+      const int count = member.identity()->use_count();
+      census.members.emplace_back(std::move(member), count);
+    }
+    const nb::object view = nb::cast(IslandView{censuses().emplace_back(std::make_shared<Census>(std::move(census)))});
+    for (const size_t root : island.roots) handles[root].attr("_island") = view;
+  }
+}
+
+void after_collection() {
+  const auto collect = [] {
+    std::exchange(censuses(), {}).clear();
+    forget_unused_copies();
+    python_collector().collect();
+  };
+  // The first round closes the generators that are garbage, and the second frees what they held.
+  if (live_generators > 0 && !Presence::is_held()) as_running_code(collect);
+  collect();
+}
+
+}  // namespace
+
+nb::object watched_handle(Handle handle) {
+  nb::object object = nb::cast(std::move(handle));
+  // A weak reference would not do, since Python clears it even if a finalizer then saves the handle.
+  const auto forget = [](void* key) noexcept { watched().erase(static_cast<PyObject*>(key)); };
+  object.attr("_watch") = nb::capsule(object.ptr(), forget);
+  watched().insert(object.ptr());
+  return object;
+}
+
+bool is_watched(nb::handle handle) { return watched().contains(handle.ptr()); }
+
+void as_running_code(const std::function<void()>& work) {
+  const Handle entry;
+  Border::call(entry.optimize, [&](Border& border) {
+    border.entry = &entry;
+    const CallFrame frame;
+    work();
+    return Value();
+  });
+}
+
+void bind_collection(nb::module_& module) {
+  static const PyType_Slot slots[] = {{Py_tp_traverse, reinterpret_cast<void*>(traverse_island)}, {0, nullptr}};
+  const nb::class_<IslandView> island(module, "Island", nb::type_slots(slots));
+  module.def("before_collection", before_collection);
+  module.def("after_collection", after_collection);
+}
+
+}  // namespace rl
