@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "call_memory.h"
 #include "graph/siblings.h"
 #include "history_border.h"
 #include "python.h"
@@ -86,9 +87,10 @@ class TensorBorder final : WriteListener {
   nb::object view_of_base(const Tensor& tensor);
   nb::object torch_tensor(const Tensor& tensor);
 
-  std::vector<Import> imports_;
-  std::unordered_map<const void*, size_t> places_;  // by Python object, and by storage
-  std::unordered_map<const TensorImpl*, Sent> exports_;
+  CallMemory memory_;
+  std::pmr::vector<Import> imports_{&memory_};
+  std::pmr::unordered_map<const void*, size_t> places_{&memory_};  // by Python object, and by storage
+  std::pmr::unordered_map<const TensorImpl*, Sent> exports_{&memory_};
   std::unordered_map<const Buffer*, nb::object> wholes_;
   std::unordered_map<uint64_t, std::pair<nb::object, Domain>> bases_;  // by the order of their derivation
   std::unordered_map<const ViewMark*, std::pair<Ref<ViewMark>, nb::object>> views_;

@@ -65,7 +65,7 @@ class NativeModule(ModuleProxy):
                 self._non_persistent_buffers_set.update(handle.get("_non_persistent_buffers_set"))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = self._method("__call__")
+        call = self._methods.get("__call__") or self._method("__call__")
         if call is None:
             raise Error(f"{self._handle.type_name} has no forward method")
         if any(self._hook_tables):
