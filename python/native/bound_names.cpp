@@ -69,8 +69,9 @@ nb::handle BoundNames::rebound_name() const {
 
 bool BoundNames::is_current() const {
   PyObject* const owner = referent_of(function_);
-  if (owner && (PyFunction_GET_CODE(owner) != code_.ptr() || PyFunction_GET_DEFAULTS(owner) != defaults_.ptr()))
+  if (owner && (PyFunction_GET_CODE(owner) != code_.ptr() || PyFunction_GET_DEFAULTS(owner) != defaults_.ptr())) {
     return false;
+  }
   return !rebound_name();
 }
 

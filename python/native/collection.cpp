@@ -61,8 +61,9 @@ void before_collection() {
     roots.push_back(&nb::inst_ptr<Handle>(handle)->value);
   }
   for (Island& island : find_islands(roots)) {
-    if (std::ranges::none_of(island.members, [](const Value& value) { return object_held_by(value).is_valid(); }))
+    if (std::ranges::none_of(island.members, [](const Value& value) { return object_held_by(value).is_valid(); })) {
       continue;
+    }
     Census census;
     for (Value& member : island.members) {
       const int count = member.identity()->use_count();

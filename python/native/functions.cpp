@@ -166,9 +166,9 @@ class FunctionNamespace final : public Namespace {
       : function_(nb::borrow(function)), globals_(make_ref<Globals>(function)), names_(std::move(names)) {}
 
   Meaning resolve(Symbol name) override {
-    const Meaning variable{.kind = Meaning::Kind::Variable, .value = globals_, .name = name};
+    Meaning variable{.kind = Meaning::Kind::Variable, .value = globals_, .name = name};
     if (const nb::handle object = globals_->find(name)) {
-      const Meaning meaning = meaning_of(object, globals_, name, names_);
+      Meaning meaning = meaning_of(object, globals_, name, names_);
       // After `act = torch.relu`, act is a variable like any other. The compiler's own forms cannot be.
       const bool is_alias =
           meaning.op && meaning.op->exists() && name != python_text(nb::getattr(object, "__name__", nb::none()));
@@ -241,8 +241,9 @@ class PythonFunction final : public ScriptFunction {
     }
     const Value fresh = in_python([&] {
       const nb::object function = function_();
-      if (function.is_none())
+      if (function.is_none()) {
         fail_as(kUnsupported, "a name that {} uses has been replaced, and the function is gone", name());
+      }
       return compile_function(function, optimizes());
     });
     return *replacements_.emplace_back(fresh.object_as<PythonFunction>());

@@ -110,8 +110,9 @@ void HistoryBorder::inherit(const Joint& joint, nb::handle node) {
 
 void HistoryBorder::connect(bool is_last, const std::function<void(const Tensor&)>& make_twin, uint64_t until) {
   Outlets leaving;
-  while (!pending_.empty() && pending_.rbegin()->first.first <= until)
+  while (!pending_.empty() && pending_.rbegin()->first.first <= until) {
     leaving.insert(pending_.extract(--pending_.end()));
+  }
   if (leaving.empty()) return;
   std::vector<Edge> results;
   for (const auto& [key, outlet] : leaving) results.push_back(outlet.port->edge);

@@ -65,8 +65,9 @@ class HostClass final : public HostFunction {
     if (PyExceptionClass_Check(object.ptr())) {
       return Border::current().call_host(object, arguments, "making an exception", true);
     }
-    if (const std::optional<Value> fixed = fixed_attribute(*this, Symbol(kConstructor)))
+    if (const std::optional<Value> fixed = fixed_attribute(*this, Symbol(kConstructor))) {
       return rl::call(*fixed, arguments);
+    }
     if (const Ref<Callable> function = constructor()) return function->call(arguments);
     Value instance = allocate();
     if (instance.is_none()) return HostFunction::call(arguments);

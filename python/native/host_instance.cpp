@@ -295,8 +295,9 @@ nb::handle HostInstance::own_setter() const {
 }
 
 Ref<Callable> HostInstance::find_setter(Symbol name) {
-  if (fixed_ && fixed_->setters.contains(name) && !fixed_->method(Symbol("__setattr__")))
+  if (fixed_ && fixed_->setters.contains(name) && !fixed_->method(Symbol("__setattr__"))) {
     return fixed_->setters.at(name);
+  }
   return in_python([&]() -> Ref<Callable> {
     const nb::handle key = python_name(name);
     const nb::handle member = class_member(object, key);
@@ -323,7 +324,7 @@ void HostInstance::set_attribute(Symbol name, Value value) {
 // The dict that a store goes to. Absent if it takes more than that.
 nb::object HostInstance::table_for(nb::handle key, const Value& value) const {
   static const nb::handle buffers = name_of("_buffers");
-  const nb::object dict = own_dict();
+  nb::object dict = own_dict();
   // Compiled code reads a global past the deferred writes.
   if (!dict || is_slot(class_member(object, key)) || PyModule_Check(object.ptr())) return {};
   if (Py_TYPE(object.ptr())->tp_setattro == PyObject_GenericSetAttr || own_setter()) return dict;
@@ -350,8 +351,9 @@ void HostInstance::store_attribute(Symbol name, Value value) {
     }
     if (name == "__dict__" || name == "__class__") hand_over();
     if (fresh_) {
-      if (!is_slot(member) && !own_dict())
+      if (!is_slot(member) && !own_dict()) {
         fail_as(kAttributeError, "'{}' object has no attribute '{}'", type_name(), name);
+      }
       note_store(*this, value);
       Value& table = kept_[is_slot(member) ? kSlots : kDict];
       if (table.is_none()) table = Value::dict();

@@ -66,8 +66,9 @@ Value classified(nb::handle object) {
   if (kind == "same_as") {
     return PyFunction_Check(object.ptr()) ? keep(border.to_value(answer[1])) : border.to_value(answer[1]);
   }
-  if (kind == "operator")
+  if (kind == "operator") {
     return keep(operator_of_function(python_text(answer[1]), answer[2].is(Py_True)).as_callable());
+  }
   if (kind == "function") return keep(compile_function(object, true));
   if (kind == "bound") {
     Ref<Callable> function = to_callable(answer[1]);
@@ -123,8 +124,9 @@ Value object_to_value(nb::handle object) {
     return make_ref<Exception>(std::move(error));
   }
   // A module's settings are often of this type, and every replay reads them.
-  if (std::string_view(Py_TYPE(raw)->tp_name) == "numpy.float64")
+  if (std::string_view(Py_TYPE(raw)->tp_name) == "numpy.float64") {
     return typed_number(PyFloat_AS_DOUBLE(raw), "numpy.float64");
+  }
   if (std::string_view(Py_TYPE(raw)->tp_name) == "numpy.int64") {
     return typed_number(nb::cast<int64_t>(nb::int_(object)), "numpy.int64");
   }

@@ -60,8 +60,9 @@ Value tuple_to_value(Border& border, nb::handle tuple, const Value& type, bool i
   const RecursionGuard guard;
   std::vector<Value> items;
   items.reserve(count);
-  for (Py_ssize_t i = 0; i < count; ++i)
+  for (Py_ssize_t i = 0; i < count; ++i) {
     items.push_back(border.to_value(PyTuple_GET_ITEM(tuple.ptr(), i), is_argument));
+  }
   Value copy = Value::tuple(std::move(items), Ref<TupleType>(type.object_as<TupleType>()));
   const Tuple& made = copy.as_tuple();
   if (!made.type && !PyTuple_CheckExact(tuple.ptr())) made.flavor = Flavor::Size;

@@ -115,8 +115,9 @@ std::optional<Value> convert(const Value& value, const Type& type, Misfit& misfi
     case Kind::Dict: return conform_dict(value, type, misfit);
     case Kind::Union: return conform_union(value, type, misfit);
     case Kind::Any:
-      if (Misfit ignored = nullptr; value.is_sequence() || value.is_dict())
+      if (Misfit ignored = nullptr; value.is_sequence() || value.is_dict()) {
         return conform(value, inferred_type(value), ignored).value_or(value);
+      }
       break;
     case Kind::Device:
       if (value.is_str()) return value.as_device();

@@ -328,8 +328,9 @@ class Unpickler {
     if (arguments.size() < builder->arity) fail("the pickle gives {} too few arguments", builder->name);
     if (!arguments.empty() && arguments[0].object_as<Refusal>()) return push(arguments[0]);
     if (const auto* storage = builder->build == rebuild_tensor ? arguments[0].object_as<HostStorage>() : nullptr) {
-      if (arguments.size() > 6)
+      if (arguments.size() > 6) {
         return push(context_.unsupported("lazily negated or conjugated tensors of this kind are not supported"));
+      }
       return push(context_.host_tensor({storage->tensor.dtype,
                                         storage->tensor.storage,
                                         dims_of(arguments[2]),

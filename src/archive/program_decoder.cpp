@@ -235,8 +235,9 @@ class ProgramDecoder {
     Dict& dict = object.as_dict();
     if (record[2].is_str()) {
       dict.flavor = member_named<Flavor>(kFlavorNames, record[2]);
-      if (dict.flavor == Flavor::Size || (dict.flavor == Flavor::Frozen) != object.is_set())
+      if (dict.flavor == Flavor::Size || (dict.flavor == Flavor::Frozen) != object.is_set()) {
         malformed("a container has the wrong class");
+      }
     } else if (!record[2].is_none()) {
       dict.factory = decode(record[2]);
       if (object.is_dict()) dict.flavor = Flavor::Default;

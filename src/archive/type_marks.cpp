@@ -98,8 +98,9 @@ class Marker {
 TypeUse type_use_of(std::string_view source) {
   for (size_t at = 0; (at = source.find("isinstance(", at)) != std::string_view::npos;) {
     const std::string_view rest = source.substr(at, source.find('\n', at) - at);
-    if (rest.find("List[") != std::string_view::npos || rest.find("Dict[") != std::string_view::npos)
+    if (rest.find("List[") != std::string_view::npos || rest.find("Dict[") != std::string_view::npos) {
       return TypeUse::Tests;
+    }
     at += rest.size();
   }
   const bool makes_tensors = source.find("torch.tensor(") != std::string_view::npos ||

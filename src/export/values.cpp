@@ -80,8 +80,9 @@ Value Translator::adopt(const Value& value, const Birth& birth) {
   }
   if (value.is_tuple()) {
     if (!any_part(value,
-                  [](const Value& part) { return has_class(part) || (!part.is_tuple() && !part.is_immutable()); }))
+                  [](const Value& part) { return has_class(part) || (!part.is_tuple() && !part.is_immutable()); })) {
       return value;
+    }
     const Value type = adopt(value.as_tuple().type);
     return Value::tuple(adopt_all(value.items()), Ref<Object>(type.object_as<Object>()));
   }

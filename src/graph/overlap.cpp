@@ -100,8 +100,9 @@ bool may_overlap(const Tensor& a, const Tensor& b) { return distance_between(a.s
 
 void check_overlap(std::string_view op, const Tensor& target, const Tensor& source, Reading reading) {
   const std::optional<int64_t> distance = distance_between(target.storage(), source.storage());
-  if (!distance || target.numel() == 0 || source.numel() == 0 || is_harmless(target, source, *distance, reading))
+  if (!distance || target.numel() == 0 || source.numel() == 0 || is_harmless(target, source, *distance, reading)) {
     return;
+  }
   fail_as(kUnsupported, "{}: a source that overlaps the tensor that is written is not supported; clone the source", op);
 }
 

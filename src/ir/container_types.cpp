@@ -73,8 +73,9 @@ bool has_script_type(const Value& value, const Type& type) {
   if (type.kind == Kind::Union) {
     return std::ranges::any_of(type.items, [&](const Type& option) { return has_script_type(value, option); });
   }
-  if (type.kind == Kind::Tuple && value.is_tuple())
+  if (type.kind == Kind::Tuple && value.is_tuple()) {
     return std::ranges::equal(value.items(), type.items, has_script_type);
+  }
   const Type* declared = type.kind == Kind::List || type.kind == Kind::Dict ? script_type_in(value) : nullptr;
   return declared ? *declared == canonical(type) : type.contains(value);
 }

@@ -566,8 +566,9 @@ const Operator* intern_operator(std::string_view name, Dialect dialect, bool mus
   static std::recursive_mutex mutex;
   const std::lock_guard lock(mutex);
   for (auto [entry, end] = operators.equal_range(name); entry != end; ++entry) {
-    if (entry->second->dialect() == dialect)
+    if (entry->second->dialect() == dialect) {
       return must_exist && !entry->second->exists() ? nullptr : entry->second.get();
+    }
   }
   auto made = std::make_unique<Operator>(Symbol(name), dialect);
   // There are only so many permanent names, so it is safe to remember that one of those is missing.

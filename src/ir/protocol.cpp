@@ -185,7 +185,8 @@ bool same_or_equal(const Value& a, const Value& b) { return a.is(b) || equal(a, 
 
 bool equal_dicts(const Dict& a, const Dict& b) {
   if (a.size() != b.size()) return false;
-  const std::vector<Dict::Entry> entries = a.entries();
+  // A copy, since an item's __eq__ may change the dict.
+  const std::vector<Dict::Entry> entries(a.entries().begin(), a.entries().end());
   const auto key_of = &Dict::Entry::first;
   if (a.flavor == Flavor::Ordered && b.flavor == Flavor::Ordered &&
       !std::ranges::equal(entries, std::vector(b.entries()), same_or_equal, key_of, key_of)) {
@@ -364,8 +365,9 @@ bool identical(const Value& a, const Value& b) {
   if (!a.is_tuple() || !b.is_tuple() || a.items().size() != b.items().size()) return false;
   const Tuple& left = a.as_tuple();
   const Tuple& right = b.as_tuple();
-  if (left.items.empty() && !left.type && !right.type && left.flavor == Flavor::Plain)
+  if (left.items.empty() && !left.type && !right.type && left.flavor == Flavor::Plain) {
     return right.flavor == left.flavor;
+  }
   if (!left.origin || !right.origin) return false;
   // A record of the call compares tuples by their items.
   Watcher::spoil_current();

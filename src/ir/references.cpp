@@ -49,8 +49,9 @@ bool has_hooks(const TensorImpl& tensor) {
 
 void References::add(const Value& value) {
   ++seen;
-  if (may_hold_values(value) || (value.is_tensor() && has_hooks(impl_of(value))))
+  if (may_hold_values(value) || (value.is_tensor() && has_hooks(impl_of(value)))) {
     targets.push_back({value.identity(), value});
+  }
   if (Object* membership = value.membership()) add(Ref<Object>(membership));
 }
 

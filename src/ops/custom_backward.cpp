@@ -145,7 +145,7 @@ Value with_backward_on_host(const Value& result, const Value& backward, const Va
     request.push_back(Value::tuple(only_tensors(marked(context, list))));
     set_attribute(context, Symbol(list), Value::tuple());
   }
-  const Values joined = collect(HostAutograd::current().hand_over("attach_backward", std::move(request), reason));
+  const Values joined = collect(HostAutograd::current().hand_over("attach_backward", request, reason));
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (is_any_tensor(outputs[i])) outputs[i] = joined.at(i);
   }

@@ -59,8 +59,9 @@ Tensors embedding_bag(Input weight, Input indices, Input offsets, bool scale_gra
   const Tensor rows = take_slices(real_input(op, weight), 0, chosen);
   if (mode != kMax || length == 0) {
     const Tensor sums = kept(combined(factors ? rows * unsqueeze(flatten(factors), 1) : rows, 0, Prim::Add));
-    if (mode == kMean)
+    if (mode == kMean) {
       return {cast(sums / unsqueeze(maximum(sizes, 1), 1), weight.dtype()), owners, sizes, clone(sizes)};
+    }
     if (mode == kMax) return {cast(sums, weight.dtype()), owners, sizes, full(sums.sizes(), 0, DType::Int64)};
     const bool needs_owners = padding || weight.dtype() == DType::Float64 || weight.strides()[1] != 1 ||
                               (factors && factors.strides().back() != 1);
@@ -80,8 +81,9 @@ Tensors embedding_bag_of(Input weight, Input indices, Input offsets, bool scale_
                          bool is_sparse, Input factors, bool has_last_offset, std::optional<int64_t> padding) {
   Tensors results =
       embedding_bag(weight, indices, offsets, scale_grad_by_freq, mode, is_sparse, factors, has_last_offset, padding);
-  for (size_t i = 1; i < results.size(); ++i)
+  for (size_t i = 1; i < results.size(); ++i) {
     results[i] = cast(results[i], promote_types(indices.dtype(), offsets.dtype()));
+  }
   return results;
 }
 

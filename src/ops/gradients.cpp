@@ -180,8 +180,9 @@ Value gradients(const Value& given_outputs, const Value& given_inputs, const Val
   const bool allows_unused = allow_unused.value_or(materialize);
   const std::vector<Value> request{outputs,      inputs,        given,      retains,
                                    create_graph, allows_unused, is_batched, materialize};
-  if (const std::string reason = why_host_records(request); !reason.empty())
+  if (const std::string reason = why_host_records(request); !reason.empty()) {
     return host.hand_over("grad", request, reason);
+  }
   if (is_batched) fail_as(kUnsupported, "is_grads_batched is not supported");
   std::vector<Seed> seeds = seeds_of(outputs, given);
   const std::vector<Value> tensors = collect(inputs);

@@ -118,7 +118,7 @@ Tensor solve_triangular(Input a, Input b, bool upper, bool left, bool unit_diago
 Tensor determinant(Input a) {
   const Elimination done(square_matrices("linalg.det", a));
   const auto product_of = [&](Input pivots) { return reduce(Prim::ReduceProd, pivots, {-1}, false) * done.sign; };
-  const Tensor result = cast(product_of(detach(done.pivots())), a.dtype());
+  Tensor result = cast(product_of(detach(done.pivots())), a.dtype());
   if (!tracks({a})) return result;
   // PyTorch gives a singular matrix a gradient only in a backward pass that is itself recorded.
   const auto rule = [is_singular = Saved(eq(result, 0))](Input g, size_t, Input) {

@@ -37,8 +37,9 @@ Value sliced(const Value& list, const Value& start, const Value& stop, const Val
 }
 
 Value repeated(const Value& list, const Value& times) {
-  if (times.as_int() < 0 && list.as_list().size() > 0)
+  if (times.as_int() < 0 && list.as_list().size() > 0) {
     fail_as(kValueError, "a list cannot be repeated {} times", times.as_int());
+  }
   Value arguments[] = {list, times};
   return with_python_meaning<"aten::mul">(arguments);
 }
@@ -95,8 +96,9 @@ Value hash(const Value& value) {
   if (is_complex_number(value)) fail_as(kTypeError, "unhashable type: 'complex'");
   if (!value.is_tuple()) return call_operator("prim::hash", {value});
   uint64_t seed = 0;
-  for (const Value& item : value.items())
+  for (const Value& item : value.items()) {
     seed ^= hash(item).as_int() + uint64_t{0x9E3779B9} + (seed << 6) + (seed >> 2);
+  }
   return seed;
 }
 

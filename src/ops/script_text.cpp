@@ -68,7 +68,9 @@ Value fill_percents(const std::string& pattern, Rest given) {
   size_t used = 0;
   for (size_t at = 0; at < pattern.size(); ++at) {
     if (pattern[at] == '%' && at + 1 == pattern.size()) fail_as(kValueError, "incomplete format {}", repr(pattern));
-    if (pattern[at] != '%' || pattern[++at] == '%') {
+    const bool is_directive = pattern[at] == '%';
+    at += is_directive;
+    if (!is_directive || pattern[at] == '%') {
       text += pattern[at];
     } else if (used == arguments.size()) {
       fail_as(kTypeError, "not enough arguments for format string {}", repr(pattern));

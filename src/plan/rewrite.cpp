@@ -86,8 +86,9 @@ class Rewriter {
     }
     if (node.prim == Prim::Update) return update(id, std::move(node));
     if (!gathers_rows(node) && joins_constants(id, node)) return builder_.add(std::move(node));
-    if (is_reduction(node.prim))
+    if (is_reduction(node.prim)) {
       return builder_.reduction(node.prim, node.operands[0], node.shape.size(), /*is_product=*/false);
+    }
     if (is_elementwise(node.prim) || node.prim == Prim::Pad || node.prim == Prim::Concat) {
       return in_operands_layout(std::move(node));
     }

@@ -258,8 +258,9 @@ class SweepBuilder {
       if (kernel_.contracts() && access > 1) {
         kernel_.accesses.back().varies_by_row = std::ranges::any_of(axes_, moves) || step != Kernel::Step::Unit;
       }
-      if (kernel_.checks_tiles && access + 2 >= sweep_.places.size())
+      if (kernel_.checks_tiles && access + 2 >= sweep_.places.size()) {
         kernel_.accesses.back() = {Kernel::Step::Zero, false};
+      }
     }
   }
 

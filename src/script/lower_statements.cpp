@@ -119,8 +119,9 @@ void Lowering::name_items(const Expr& target, Var value) {
   const bool is_display = last && last->outputs == Vars{value} && last->op == Op::Operator &&
                           last->target->name() == "prim::TupleConstruct" && last->inputs.size() == target.parts.size();
   for (size_t i = 0; i < target.parts.size(); ++i) {
-    if (target.parts[i].kind == Expr::Kind::Name)
+    if (target.parts[i].kind == Expr::Kind::Name) {
       name_value(is_display ? last->inputs[i] : value, scoped(target.parts[i].name));
+    }
   }
 }
 

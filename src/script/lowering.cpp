@@ -44,8 +44,9 @@ Function Lowering::run() {
     variable_numbers_.try_emplace(parameter.name, variable_numbers_.size());
   }
   // Those of the outermost function are the host's own objects, in its closure.
-  for (const Symbol& name : enclosing_ ? syntax_.type_parameters : std::vector<Symbol>())
+  for (const Symbol& name : enclosing_ ? syntax_.type_parameters : std::vector<Symbol>()) {
     imports_[name] = Meaning::package(nullptr);
+  }
   function_.body = build_block(
       [&] {
         for (const Symbol& name : scope_.locals.in_order()) {

@@ -94,8 +94,9 @@ void add_dropped_iterators(const Suite& suite, Names& names) {
   };
   const auto on_expression = [&](const Expr& expr) {
     if (expr.kind == Expr::Kind::Attribute && expr.name == "send") note_advanced(expr.parts[0]);
-    if (expr.kind == Expr::Kind::Call && expr.parts.size() > 1 && expr.parts[0].name == "next")
+    if (expr.kind == Expr::Kind::Call && expr.parts.size() > 1 && expr.parts[0].name == "next") {
       note_advanced(expr.parts[1]);
+    }
   };
   Visitor{on_statement, on_expression, nullptr}.walk(suite);
 }

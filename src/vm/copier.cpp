@@ -112,8 +112,9 @@ void Copier::finish_deferred() {
 
 const Reach& Copier::reach() {
   if (!reach_) reach_ = find_reach(root_, options_);
-  if (reach_->too_large)
+  if (reach_->too_large) {
     throw Error(kUnsupported, "this program leads to too much code to be copied", *reach_->too_large);
+  }
   return *reach_;
 }
 
@@ -126,8 +127,9 @@ Value Copier::copy(const Value& value) {
   if (value.member()) return number_type(value).empty() ? copy_member(value) : value;
   if (!value.identity() || value.is_str()) return value;
   const RecursionGuard guard;
-  if (value.object_as<ScriptFunction>() || value.object_as<BoundMethod>())
+  if (value.object_as<ScriptFunction>() || value.object_as<BoundMethod>()) {
     return with_attributes(value, copy_callable(value));
+  }
   if (const auto known = copies_.find(value.identity()); known != copies_.end()) return known->second.second;
   if (value.is_tensor()) return copy_tensor(value);
   if (value.is_tuple()) return copy_tuple(value);
@@ -305,8 +307,9 @@ void Copier::add_implicit_methods(Class& type, const std::function<Ref<Callable>
   for (const Symbol& name : implicit_methods()) {
     if (type.methods.contains(name)) continue;
     std::optional<Value> method;
-    if (const std::optional<Error> failure = failure_of([&] { method = copy(find(name)); }))
+    if (const std::optional<Error> failure = failure_of([&] { method = copy(find(name)); })) {
       method = in_place_of(*failure);
+    }
     if (method && method->is_object()) type.methods[name] = Ref<Callable>(method->object_as<Callable>());
   }
 }
@@ -318,8 +321,9 @@ bool Copier::should_copy(ScriptFunction& function) {
 
 Value Copier::copy_callable(const Value& value) {
   if (const auto known = copies_.find(value.identity()); known != copies_.end()) return known->second.second;
-  if (const auto* bound = value.object_as<BoundMethod>())
+  if (const auto* bound = value.object_as<BoundMethod>()) {
     return make_ref<BoundMethod>(copy(bound->receiver), copy(bound->method));
+  }
   ScriptFunction& function = *value.object_as<ScriptFunction>();
   return function.definition() && should_copy(function) ? copy_function(function) : copy_opaque(value);
 }
@@ -349,8 +353,9 @@ Value Copier::with_attributes(const Value& original, const Value& replica) {
   const auto object = make_ref<Instance>(type);
   made.add(attributed_[original.identity()] = object);
   for (const Reach::Member& member : use.members) {
-    if (member.data)
+    if (member.data) {
       object->store(member.name, member.is_read ? copy(*member.data) : make_ref<Refusal>(unread(member.name)));
+    }
   }
   return object;
 }

@@ -545,8 +545,9 @@ Flow::Set Flow::call_function(const Function& function, Sets parameters) {
   }
   Visit& visit = *entry->second;
   bool has_grown = false;
-  for (size_t i = 0; i < parameters.size(); ++i)
+  for (size_t i = 0; i < parameters.size(); ++i) {
     has_grown |= add(visit.registers[function.body.parameters[i]], parameters[i]);
+  }
   if (is_new && depth_ < kDeepestVisit) {
     run_visit(visit);
   } else if (is_new || has_grown) {

@@ -189,7 +189,7 @@ class Flow {
   void use_from_outside(Id subject);
   void show_module(Id module, const std::string& path);
   void show_data(const Value& value);
-  Visit& enter_later(Id callee);
+  Visit& enter_later(Id subject);
 
   // flow_containers.cpp
   bool is_container(Id id) const { return origins_[id].form != Form::None; }

@@ -249,20 +249,23 @@ Flow::Set Flow::read_member(Id owner, Symbol name, Access access) {
   Set values = is_container(owner) ? Set() : joined(load(is_global ? kGlobals : owner, key), load(owner, kLoose));
   if (!is_global) add(values, load(kClasses, key));
   if (member.failure) return joined(values, call_host(member.failure->message));
-  if (member.method)
+  if (member.method) {
     return joined(values, {intern({.kind = Kind::Bound, .first = owner, .second = known(member.method)})});
+  }
   if (member.getter) {
     // Users may set a property of a module.
-    if (member.setter && is_module(owner))
+    if (member.setter && is_module(owner)) {
       escape({intern({.kind = Kind::Bound, .first = owner, .second = known(member.setter)})});
+    }
     return joined(values, call_one(known(member.getter), {{{owner}}}));
   }
   if (member.data) return joined(values, access == Access::Test ? Set{kUnknown} : read_data(owner, name, *member.data));
   // The core itself gives members to tuples, to the members of an IntEnum, and to functions and built-in types.
   const auto* callable = value.object_as<Callable>();
   const bool is_native = value.is_object() && !callable && class_of(owner).is_none() && !is_global;
-  if (origin.form == Form::Tuple || value.member())
+  if (origin.form == Form::Tuple || value.member()) {
     add(values, {intern({.kind = Kind::Bound, .first = owner, .name = name})});
+  }
   if (callable && callable->as_operator()) {
     const Operator& method = find_operator("aten::" + name.text(), {.method = true});
     if (method.exists()) add(values, {known(method.as_callable())});
@@ -484,8 +487,9 @@ void Flow::use_from_outside(Id subject) {
   for (const Symbol& name : names_of(subject)) names.push_back(name);
   for (const Symbol& name : names) {
     escape(read({subject}, name));
-    if (const Ref<Callable> setter = member_of(subject, name).setter)
+    if (const Ref<Callable> setter = member_of(subject, name).setter) {
       call_one(known(setter), {{{subject}, {kUnknown}}});
+    }
   }
   for (const Symbol& name : implicit_methods()) {
     if (member_of(subject, name).method) escape(read({subject}, name));

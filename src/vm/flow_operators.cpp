@@ -103,8 +103,9 @@ Flow::Set Flow::apply(const Operator& op, const Call& arguments) {
   }
   if (arguments.positional.empty()) return apply_any(op, name, arguments);
   if (others.empty()) return results;
-  if (has(others, kUnknown) && (name == "_set_item" || name == "append" || name == "add_"))
+  if (has(others, kUnknown) && (name == "_set_item" || name == "append" || name == "add_")) {
     escape(arguments.without_first().all());
+  }
   return joined(results, apply_any(op, name, arguments.without_first().with_first(others)));
 }
 
@@ -117,7 +118,7 @@ Flow::Set Flow::call_builtin_method(Id receiver, Symbol name, const Call& argume
 }
 
 std::optional<Flow::Set> Flow::apply_to_variables(std::string_view name, const Call& arguments) {
-  const Set first = arguments.at(0);
+  Set first = arguments.at(0);
   Set results;
   if (name == "MakeCell") return Set{make({Kind::Cell})};
   if (name == "LoadCell" || name == "StoreCell") {
@@ -190,8 +191,9 @@ std::optional<Flow::Set> Flow::apply_to_attributes(std::string_view name, const 
     return Set{kNone};
   }
   if (name == "ModuleContainerIndex") return read_named(first, {kUnknown});
-  if (name == "EnumName" || name == "EnumValue")
+  if (name == "EnumName" || name == "EnumValue") {
     return joined(read(first, Symbol(name == "EnumName" ? "name" : "value")), {kUnknown});
+  }
   if (name == "allocate") return allocate(first);
   if (name == "named_tuple") {
     for (const Id type : first) add(results, construct_tuple(type, arguments.without_first()));
@@ -199,8 +201,9 @@ std::optional<Flow::Set> Flow::apply_to_attributes(std::string_view name, const 
   }
   if (name == "super") {
     for (const Id base : first) {
-      for (const Id self : arguments.at(1))
+      for (const Id self : arguments.at(1)) {
         add(results, {intern({.kind = Kind::Super, .first = self, .second = base})});
+      }
     }
     return results;
   }
@@ -313,8 +316,9 @@ std::optional<Flow::Set> Flow::apply_test(std::string_view name, const Call& arg
   }
   if (name == "__is__" || name == "__isnot__") {
     if (arguments.at(1) != Set{kNone}) return Set{kUnknown};
-    for (const Id id : arguments.at(0))
+    for (const Id id : arguments.at(0)) {
       id <= kSetting ? void(add(answers, {kUnknown})) : answer((id == kNone) == (name == "__is__"));
+    }
     return answers;
   }
   if (name == "callable" || name == "issubclass" || name == "IsSequence" || name == "IsMapping") return Set{kUnknown};
@@ -401,8 +405,9 @@ Flow::Set Flow::apply_any(const Operator& op, std::string_view name, const Call&
   const bool may_format = name == "remainder" && std::ranges::any_of(first, [&](Id id) { return is_plain(id); });
   if (lists(kTextMakers, name) || may_format) {
     show_as_text(given);
-    if (name == "print")
+    if (name == "print") {
       call(read(Call{{}, arguments.named}.at(0, "file"), Symbol("write"), Access::Call), {{{kUnknown}}});
+    }
     // A template may name attributes, as in "{0.width}".
     for (const Id id : name == "format" ? first : Set()) {
       const std::string text = origins_[id].value.is_str() ? origins_[id].value.as_str() : "";
@@ -422,9 +427,10 @@ Flow::Set Flow::apply_any(const Operator& op, std::string_view name, const Call&
   }
   if (arguments.positional.size() == 2) add(results, call_specials(rest, {format("__r{}__", stem)}, first));
   if (name == "len" || name == "_set_item") return results;
-  if (name == "divmod")
+  if (name == "divmod") {
     return joined(results, {make_sequence(Form::Tuple, {call_specials(given, {"__floordiv__", "__rfloordiv__"}, given),
                                                         call_specials(given, {"__mod__", "__rmod__"}, given)})});
+  }
   if (lists(kComparisons, name)) {
     const auto lacks_own = [&](Id id) { return !has_members(id) || !member_of(id, Symbol("__contains__")).method; };
     Set searched;

@@ -275,7 +275,8 @@ bool Replay::Contents::is_unchanged() const {
   if (2 * container.as_dict().size() != items.size()) return false;
   auto next = items.begin();
   const auto holds = [&](const Dict::Entry& entry) {
-    return is_same(entry.first, *next++) && is_same(entry.second, *next++);
+    const auto key = std::exchange(next, next + 2);
+    return is_same(entry.first, key[0]) && is_same(entry.second, key[1]);
   };
   const std::vector<Dict::Entry>& entries = container.as_dict().entries();
   return 2 * entries.size() == items.size() && std::ranges::all_of(entries, holds);
