@@ -17,14 +17,8 @@ constexpr size_t kSweepEvery = 1024;
 
 // Naming code by its nest, and not by its kernel, keeps the disk cache right when a generator changes.
 Digest content_digest(const Nest& nest) {
-  static const Digest machine = digest_of(Machine::host().fingerprint());
-  std::vector<int64_t> words{static_cast<int64_t>(machine.low), static_cast<int64_t>(machine.high)};
-  for (const auto& [op, dtype, lanes, operands, value, prim] : nest.statements) {
-    words.insert(words.end(),
-                 {static_cast<int64_t>(op), static_cast<int64_t>(dtype), lanes, value, static_cast<int64_t>(prim)});
-    words.insert(words.end(), std::begin(operands), std::end(operands));
-  }
-  return digest_of(words);
+  static const std::string machine = Machine::host().fingerprint();
+  return digest_of(machine + to_text(nest.digest()));
 }
 
 }  // namespace
@@ -52,8 +46,8 @@ std::shared_ptr<const CompiledKernel> CpuBackend::compile(const Nest& nest) {
   const Digest digest = content_digest(nest);
   const std::string name = "kernel_" + to_text(digest);
   if (dumping()) {
-    dump(name + ".loops", to_text(nest));
-    dump(name + ".s", compile_nest(nest, name, Machine::host(), Emit::Assembly));
+    dump(format("kernel_{}.loops", nest.digest()), to_text(nest));
+    dump(format("kernel_{}.s", nest.digest()), compile_nest(nest, name, Machine::host(), Emit::Assembly));
   }
   if (auto linked = find_linked(name)) return linked;
   require_headroom(kBytesToCompile);

@@ -133,6 +133,16 @@ void Nest::vector_loop(Reg begin, Reg end, int lanes, const std::function<void(R
   when(0 < left_over, [&] { body(tail, lane_index(DType::Int32, lanes) < convert(left_over, DType::Int32)); });
 }
 
+Digest Nest::digest() const {
+  std::vector<int64_t> words;
+  for (const auto& [op, dtype, lanes, operands, value, prim] : statements) {
+    words.insert(words.end(),
+                 {static_cast<int64_t>(op), static_cast<int64_t>(dtype), lanes, value, static_cast<int64_t>(prim)});
+    words.insert(words.end(), std::begin(operands), std::end(operands));
+  }
+  return digest_of(words);
+}
+
 std::string to_text(const Nest& nest) {
   static constexpr const char* kNames[] = {
       "argument", "task_begin", "task_end", "constant", "apply",    "splat",   "lane_index", "part",     "zip",

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/hash.h"
 #include "base/scalar.h"
 #include "graph/primitive.h"
 
@@ -102,6 +103,8 @@ class Nest {
   Reg whole_steps(Reg begin, Reg end, int step, const std::function<void(Reg index)>& body);
   // Calls `body` for whole vectors with no mask, then for what is left with one.
   void vector_loop(Reg begin, Reg end, int lanes, const std::function<void(Reg index, Reg mask)>& body);
+
+  Digest digest() const;
 
   std::vector<Statement> statements;
 };

@@ -8,6 +8,7 @@
 #include "graph/evaluator.h"
 #include "plan/chains.h"
 #include "plan/ordering.h"
+#include "plan/plan_text.h"
 #include "plan/stoppable.h"
 #include "plan/summary.h"
 
@@ -37,11 +38,14 @@ Graph isolate(const Graph& graph, NodeId id, const std::vector<Home>& homes, Lau
   return alone;
 }
 
-void dump_graphs(const Graph& recorded, const Graph& rewritten) {
+void dump_plan(const Graph& recorded, const Graph& rewritten, const Sources& sources, std::span<const Launch> launches) {
   static std::atomic<int> count{0};
   const int number = count++;
   dump(format("plan{}_00_recorded.graph", number), to_text(recorded));
   dump(format("plan{}_01_rewritten.graph", number), to_text(rewritten));
+  std::string text = sources.to_text();
+  for (const Launch& launch : launches) text += to_text(launch);
+  dump(format("plan{}_02_scheduled.launches", number), text);
 }
 
 }  // namespace
@@ -64,7 +68,6 @@ Plan::Plan(const Job& job, Backend& backend, ConstantFolder& folder, bool fix_sc
     }
   }
   const Graph& graph = rewritten.graph;
-  if (dumping()) dump_graphs(job.graph, graph);
 
   Schedule schedule = fuse(graph);
   hasten_releases(graph, schedule);
@@ -77,8 +80,9 @@ Plan::Plan(const Job& job, Backend& backend, ConstantFolder& folder, bool fix_sc
     if (group.is_evaluated()) step.evaluated = isolate(graph, group.position, schedule.homes, launch);
     launches.push_back(std::move(launch));
   }
-  compile(launches, backend);
   sources_ = Sources(graph, schedule.homes, launches, constants_);
+  if (dumping()) dump_plan(job.graph, graph, sources_, launches);
+  compile(launches, backend);
   join_arguments(launches);
 }
 

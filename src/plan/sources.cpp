@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/text.h"
 #include "plan/memory.h"
 
 namespace rl {
@@ -70,6 +71,17 @@ Sources::Sources(const Graph& graph, const std::vector<Home>& homes, std::span<L
     source =
         donor < 0 ? Source{Source::Kind::Arena, 0, offset} : Source{Source::Kind::Slot, donor_slots[donor], offset};
   }
+}
+
+std::string Sources::to_text() const {
+  constexpr const char* kKinds[] = {"arena", "output", "slot", "input", "scalar", "constant"};
+  std::string text = format("arena bytes={}\n", arena_bytes_);
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    const auto& [kind, index, offset] = sources_[i];
+    text += format("${} = {} {} offset={}\n", i, kKinds[static_cast<int>(kind)], index,
+                   kind == Source::Kind::Fixed ? 0 : offset);
+  }
+  return text;
 }
 
 void Sources::resolve(const Job& job, const Buffer& arena, std::span<int64_t> values) const {

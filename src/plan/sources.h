@@ -17,6 +17,7 @@ class Sources {
   size_t count() const { return sources_.size(); }
   int64_t arena_bytes() const { return arena_bytes_; }
   void resolve(const Job& job, const Buffer& arena, std::span<int64_t> values) const;
+  std::string to_text() const;
 
  private:
   struct Source {
