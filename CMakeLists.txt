@@ -33,7 +33,7 @@ add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow;-Wno-use-af
 # Fused multiply-adds would round differently from one CPU to the next.
 add_compile_options(-ffp-contract=off -fno-semantic-interposition -fvisibility-inlines-hidden)
 
-file(GLOB core_sources CONFIGURE_DEPENDS src/*/*.cpp)
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/[^/]*$")
 add_library(rushlight SHARED ${core_sources})
 add_library(Rushlight::rushlight ALIAS rushlight)
@@ -48,13 +48,13 @@ target_precompile_headers(rushlight PRIVATE <algorithm> <atomic> <cmath> <functi
 target_compile_options(rushlight PRIVATE "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 
 # Cached machine code is valid only for the source that generated it.
-set(backend_sources src/cpu/compiler.cpp src/cpu/instructions.cpp src/cpu/translate.cpp)
+set(backend_sources src/codegen/compiler.cpp src/codegen/instructions.cpp src/codegen/translate.cpp)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${backend_sources})
 foreach(source ${backend_sources})
   file(MD5 ${PROJECT_SOURCE_DIR}/${source} source_hash)
   string(APPEND backend_hash ${source_hash})
 endforeach()
-set_source_files_properties(src/cpu/compiler.cpp PROPERTIES COMPILE_DEFINITIONS RUSHLIGHT_BACKEND_HASH="${backend_hash}")
+set_source_files_properties(src/codegen/compiler.cpp PROPERTIES COMPILE_DEFINITIONS RUSHLIGHT_BACKEND_HASH="${backend_hash}")
 
 # The prelude is compiled by the core itself, from a string.
 file(GLOB prelude_parts CONFIGURE_DEPENDS src/export/prelude/*.py)
@@ -80,7 +80,7 @@ endif()
 include(cmake/Install.cmake)
 
 if(RUSHLIGHT_TESTS)
-  file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(rushlight_tests ${test_sources})
   target_include_directories(rushlight_tests PRIVATE src)
   target_link_libraries(rushlight_tests PRIVATE rushlight fmt::fmt GTest::gtest_main)

@@ -2,7 +2,7 @@
 
 #include "border.h"
 #include "graph/views.h"
-#include "ir/complex.h"
+#include "runtime/complex.h"
 
 namespace rl {
 namespace {

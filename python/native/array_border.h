@@ -3,7 +3,7 @@
 #include "python.h"
 
 // Which NumPy arrays stand for tensors. Those among the arguments do, and those that compiled code has stored for
-// itself. Any other is NumPy's, with NumPy's methods; see ir/arrays.h.
+// itself. Any other is NumPy's, with NumPy's methods; see runtime/arrays.h.
 namespace rl {
 
 class Border;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ir/object.h"
 #include "python.h"
+#include "runtime/object.h"
 
 namespace rl {
 

@@ -8,12 +8,12 @@
 
 #include <unordered_set>
 
-#include "base/presence.h"
+#include "base/safepoint.h"
 #include "container_views.h"
 #include "immutables.h"
-#include "ir/cycles.h"
 #include "ir/lifetimes.h"
 #include "origin.h"
+#include "runtime/cycles.h"
 
 namespace rl {
 namespace {
@@ -81,7 +81,7 @@ void after_collection() {
     python_collector().collect();
   };
   // The first round closes the generators that are garbage, and the second frees what they held.
-  if (live_generators > 0 && !Presence::is_held()) as_running_code(collect);
+  if (live_generators > 0 && !MutatorScope::is_held()) as_running_code(collect);
   collect();
 }
 

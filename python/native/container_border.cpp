@@ -2,7 +2,7 @@
 
 #include "border.h"
 #include "container_views.h"
-#include "ir/protocol.h"
+#include "runtime/protocol.h"
 #include "shared_container.h"
 
 namespace rl {

@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
-#include "ir/host_containers.h"
 #include "python.h"
+#include "runtime/host_containers.h"
 
 // Python's lists, dicts and sets, which compiled code reads and writes in place. A list that compiled code has made
 // moves into Python when Python is to see it, and is a view of that list from then on.

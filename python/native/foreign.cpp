@@ -2,8 +2,8 @@
 
 #include "border.h"
 #include "host_objects.h"
-#include "ir/operator.h"
 #include "origin.h"
+#include "runtime/operator.h"
 #include "sealing.h"
 
 namespace rl {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ir/value.h"
 #include "python.h"
+#include "runtime/value.h"
 
 // Torch tensors that we cannot read, as values.
 namespace rl {

@@ -1,6 +1,6 @@
 #include "functions.h"
 
-#include "base/settings.h"
+#include "base/os/settings.h"
 #include "border.h"
 #include "bound_names.h"
 #include "foreign.h"

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "base/settings.h"
+#include "autograd/backward.h"
+#include "autograd/weights.h"
+#include "base/os/settings.h"
 #include "border.h"
-#include "graph/backward.h"
 #include "graph/primitives.h"
-#include "graph/weights.h"
-#include "ir/complex.h"
-#include "loans.h"
+#include "runtime/complex.h"
+#include "shared_weights.h"
 
 namespace rl {
 namespace {
@@ -22,8 +22,8 @@ struct RandomState final : RefCounted {
 // The torch tensor that keeps the tensor's gradient, if one does.
 nb::handle keeper_of(const TensorBorder& tensors, const Tensor& tensor) {
   if (const nb::handle object = tensors.origin_of(tensor)) return is_torch_tensor(object) ? object : nb::handle();
-  const Derivation* leaf = own_leaf(tensor);
-  return leaf && !leaf->is_computed ? twin_of(*leaf) : nb::handle();
+  const AutogradNode* leaf = own_leaf(tensor);
+  return leaf && !leaf->is_computed ? host_leaf_of(*leaf) : nb::handle();
 }
 
 Tensor gradient_at(Border& border, const Port& port, nb::handle gradient) {
@@ -39,9 +39,9 @@ nb::object run_hooks(Joint& joint, size_t result, nb::handle given) {
   if (!port) return nb::none();
   return Border::call(true, [&](Border& border) -> Value {
     border.tensors().note_argument(/*is_torch=*/true);
-    const Edge edge{Ref<Derivation>(point_of(port->edge)), port->edge.sizes, port->edge.map};
+    const Edge edge{Ref<AutogradNode>(point_of(port->edge)), port->edge.sizes, port->edge.map};
     Tensor gradient = gradient_of_source(edge, gradient_at(border, *port, given));
-    for (const auto& hook : std::vector(edge.source->watch->hooks)) {
+    for (const auto& hook : std::vector(edge.source->observers->hooks)) {
       if (hook) gradient = hook(gradient);
     }
     return from_pairs(clone(gradient_of_view(edge, gradient)), port->domain);
@@ -55,17 +55,18 @@ class HooksSetAside {
   HooksSetAside(const HooksSetAside&) = delete;
   HooksSetAside& operator=(const HooksSetAside&) = delete;
   ~HooksSetAside() {
-    for (auto& [point, watch] : watches_) point->watch = std::move(watch);
+    for (auto& [point, observers] : set_aside_) point->observers = std::move(observers);
   }
 
-  void add(Derivation& point) {
-    const Watch& watch = *watches_.emplace_back(Ref<Derivation>(&point), std::exchange(point.watch, nullptr)).second;
-    watch_of(point).retains_grad = watch.retains_grad;
-    watch_of(point).on_retained = watch.on_retained;
+  void add(AutogradNode& point) {
+    const GradientObservers& observers =
+        *set_aside_.emplace_back(Ref<AutogradNode>(&point), std::exchange(point.observers, nullptr)).second;
+    observers_of(point).retains_grad = observers.retains_grad;
+    observers_of(point).on_retained = observers.on_retained;
   }
 
  private:
-  std::vector<std::pair<Ref<Derivation>, Ref<Watch>>> watches_;
+  std::vector<std::pair<Ref<AutogradNode>, Ref<GradientObservers>>> set_aside_;
 };
 
 // The gradients of a joint's sources, from those of some of its results.
@@ -92,10 +93,10 @@ nb::object backward(Joint& joint, nb::handle node, const nb::dict& gradients, bo
       if (port->is_hooked) called.add(*point_of(port->edge));
       if (is_used_up) port = nullptr;
     }
-    // Each derivation ends with its last reader instead, since other results may share it.
+    // Each autograd node ends with its last reader instead, since other results may share it.
     BackwardOptions options{.keeps_history = true, .stops_at_targets = true, .accumulates = accumulates};
     for (const Outlet& source : joint.sources) options.targets.emplace_back(point_of(source.port->edge));
-    std::unordered_map<const Derivation*, Tensor> found;
+    std::unordered_map<const AutogradNode*, Tensor> found;
     for (auto& [point, gradient] : run_backward(std::move(seeds), options)) found[point.get()] = std::move(gradient);
     std::vector<Value> results;
     for (size_t i = 0; i < joint.sources.size(); ++i) {
@@ -146,12 +147,12 @@ bool TorchAutograd::has_history() {
   return histories.has_outlets() || histories.has_pending();
 }
 
-HostAutograd::Leaf TorchAutograd::find_leaf(const Derivation& leaf) {
+HostAutograd::Leaf TorchAutograd::find_leaf(const AutogradNode& leaf) {
   TensorBorder& tensors = border_.tensors();
-  const nb::handle twin = twin_of(leaf);
-  if (!leaf.is_hosts && !twin) return {};
+  const nb::handle host_leaf = host_leaf_of(leaf);
+  if (!leaf.is_hosts && !host_leaf) return {};
   Tensor tensor = leaf.is_hosts ? tensors.tensor_of(leaf) : Tensor();
-  if (!tensor && twin) tensor = in_python([&] { return tensors.bring_in(twin); });
+  if (!tensor && host_leaf) tensor = in_python([&] { return tensors.bring_in(host_leaf); });
   if (!tensor) fail_as(kUnsupported, "a gradient cannot pass through state that an earlier call has left; detach it");
   const auto has_hooks = [&] { return autograd_function("has_hooks")(tensors.origin_of(tensor)).is(Py_True); };
   return {tensor, leaf.is_computed || in_python(has_hooks)};

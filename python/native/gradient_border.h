@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ir/host_autograd.h"
 #include "python.h"
+#include "runtime/host_autograd.h"
 #include "saved_hooks.h"
 
 namespace rl {
@@ -21,7 +21,7 @@ class TorchAutograd final : public HostAutograd {
 
   bool is_in_use() override;
   bool has_history() override;
-  Leaf find_leaf(const Derivation& leaf) override;
+  Leaf find_leaf(const AutogradNode& leaf) override;
   std::optional<Value> stored_gradient(const Tensor& tensor) override;
   bool store_gradient(const Tensor& tensor, const Tensor& gradient) override;
   Value ask_autograd(const char* action, const Tensor& tensor, const Value& argument) override;

@@ -1,16 +1,16 @@
 // A tensor that leaves with a history gets a node in PyTorch's graph. The history is split into regions
-// (graph/regions.h), and each becomes one node, whose inputs and outputs are torch tensors. Those that the program
+// (autograd/regions.h), and each becomes one node, whose inputs and outputs are torch tensors. Those that the program
 // never sees are placeholders, with a shape and no data.
 //
 // A history that goes on after Python has run ends at the tensors of the earlier nodes. So every part of it is in one
 // node only, and a backward pass comes to it once, with all of its gradient.
 #include "history_border.h"
 
-#include "graph/backward.h"
+#include "autograd/backward.h"
+#include "autograd/weights.h"
 #include "graph/views.h"
-#include "graph/weights.h"
-#include "ir/complex.h"
-#include "loans.h"
+#include "runtime/complex.h"
+#include "shared_weights.h"
 #include "torch_modes.h"
 
 namespace rl {
@@ -18,12 +18,12 @@ namespace {
 
 constexpr GradMode kRecording{.is_enabled = true};
 
-Edge at_point(const Edge& edge) { return {Ref<Derivation>(point_of(edge)), edge.sizes, edge.map}; }
+Edge at_point(const Edge& edge) { return {Ref<AutogradNode>(point_of(edge)), edge.sizes, edge.map}; }
 
 // The point that has just the tensor's gradient. Null if there can be none.
-Derivation* own_point(const Tensor& tensor, const Edge& edge) {
+AutogradNode* own_point(const Tensor& tensor, const Edge& edge) {
   if (tensor.numel() == 0 || overlapping_axis(tensor.sizes(), tensor.strides())) return nullptr;
-  Derivation& point = make_point(tensor);
+  AutogradNode& point = make_point(tensor);
   return point.is_leaf || !has_gradient_of_view(at_point(edge)) ? nullptr : &point;
 }
 
@@ -57,7 +57,7 @@ nb::object anchor_of(nb::handle tensor) {
 
 nb::object HistoryBorder::attach(nb::object data, const Tensor& tensor) {
   Edge edge = edge_of(tensor);
-  Derivation* point = own_point(tensor, edge);
+  AutogradNode* point = own_point(tensor, edge);
   const auto known = point ? outlets_.find(key_of(*point)) : outlets_.end();
   if (known != outlets_.end() && fits_placeholder(known->second, tensor)) {
     known->second.placeholder.attr("data") = data;
@@ -75,14 +75,14 @@ nb::object HistoryBorder::attach(nb::object data, const Tensor& tensor) {
 }
 
 bool HistoryBorder::has_placeholder(const Tensor& tensor) const {
-  const Derivation* point = point_of(edge_of(tensor));
+  const AutogradNode* point = point_of(edge_of(tensor));
   const auto known = point ? outlets_.find(key_of(*point)) : outlets_.end();
   return known != outlets_.end() && fits_placeholder(known->second, tensor);
 }
 
 void HistoryBorder::add_outlet(nb::handle object, const Tensor& tensor) {
   const Edge edge = edge_of(tensor);
-  const Derivation* point = edge ? own_point(tensor, edge) : nullptr;
+  const AutogradNode* point = edge ? own_point(tensor, edge) : nullptr;
   if (!point) return;
   Outlet& outlet = outlets_[key_of(*point)];
   if (!outlet.port) outlet.port = make_ref<Port>(edge, domain_of(tensor));
@@ -97,7 +97,7 @@ void HistoryBorder::add_outlet(nb::handle object, const Tensor& tensor) {
 void HistoryBorder::inherit(const Joint& joint, nb::handle node) {
   is_backward_ = true;
   for (const Outlet& source : joint.sources) {
-    const Derivation& point = *point_of(source.port->edge);
+    const AutogradNode& point = *point_of(source.port->edge);
     if (!point.is_leaf) outlets_[key_of(point)] = source;
   }
   // A rule may read its own result.
@@ -108,7 +108,7 @@ void HistoryBorder::inherit(const Joint& joint, nb::handle node) {
   }
 }
 
-void HistoryBorder::connect(bool is_last, const std::function<void(const Tensor&)>& make_twin, uint64_t until) {
+void HistoryBorder::connect(bool is_last, const std::function<void(const Tensor&)>& make_host_leaf, uint64_t until) {
   Outlets leaving;
   while (!pending_.empty() && pending_.rbegin()->first.first <= until) {
     leaving.insert(pending_.extract(--pending_.end()));
@@ -116,22 +116,22 @@ void HistoryBorder::connect(bool is_last, const std::function<void(const Tensor&
   if (leaving.empty()) return;
   std::vector<Edge> results;
   for (const auto& [key, outlet] : leaving) results.push_back(outlet.port->edge);
-  const SplitOptions options{.is_end = [&](const Derivation& point) { return outlets_.contains(key_of(point)); },
+  const SplitOptions options{.is_end = [&](const AutogradNode& point) { return outlets_.contains(key_of(point)); },
                              .cuts_held_values = !is_last,
                              .makes_one_region = is_last && is_backward_};
   has_made_nodes_ = true;
   WeightScope::current().sweep();
   const TorchGradScope recording(kRecording);
-  for (const Region& region : split_history(results, options)) make_node(region, leaving, is_last, make_twin);
+  for (const Region& region : split_history(results, options)) make_node(region, leaving, is_last, make_host_leaf);
 }
 
 void HistoryBorder::make_node(const Region& region, Outlets& leaving, bool is_last,
-                              const std::function<void(const Tensor&)>& make_twin) {
+                              const std::function<void(const Tensor&)>& make_host_leaf) {
   Joint joint;
   nb::list sources;
   nb::list weights;
   for (const Edge& input : region.inputs) {
-    const Derivation& point = *point_of(input);
+    const AutogradNode& point = *point_of(input);
     if (!point.is_leaf) {
       Outlet& outlet = outlets_.at(key_of(point));
       anchor(outlet);
@@ -141,13 +141,14 @@ void HistoryBorder::make_node(const Region& region, Outlets& leaving, bool is_la
     const auto& leaves = WeightScope::current().leaves;
     const auto entry = leaves.find(&point);
     const Tensor leaf = entry == leaves.end() ? Tensor() : entry->second;
-    if (leaf && !point.twin) make_twin(leaf);
-    const nb::handle twin = twin_of(point);
+    if (leaf && !point.host_leaf) make_host_leaf(leaf);
+    const nb::handle host_leaf = host_leaf_of(point);
     // A leaf that the call made and has dropped needs no gradient.
-    joint.lacks_source |= !twin && (point.is_hosts || point.is_weight);
-    if (!twin) continue;
-    if (point.is_weight && (!leaf || leaf.storage().keepsake)) weights.append(twin);
-    sources.append(joint.sources.emplace_back(make_ref<Port>(input, domain_of_twin(point)), nb::borrow(twin)).tensor);
+    joint.lacks_source |= !host_leaf && (point.is_hosts || point.is_weight);
+    if (!host_leaf) continue;
+    if (point.is_weight && (!leaf || leaf.storage().saved_storage)) weights.append(host_leaf);
+    sources.append(
+        joint.sources.emplace_back(make_ref<Port>(input, domain_of_host_leaf(point)), nb::borrow(host_leaf)).tensor);
   }
   nb::list results;
   nb::list hooked;
@@ -159,8 +160,8 @@ void HistoryBorder::make_node(const Region& region, Outlets& leaving, bool is_la
       if (!is_last) outlet.placeholder = outlet.tensor;
     }
     outlet.port->weak_tensor = nb::weakref(outlet.tensor);
-    const Watch* watch = point_of(output)->watch.get();
-    outlet.port->is_hooked = outlet.is_exposed && watch && !watch->hooks.empty() && !(is_last && is_backward_);
+    const GradientObservers* observers = point_of(output)->observers.get();
+    outlet.port->is_hooked = outlet.is_exposed && observers && !observers->hooks.empty() && !(is_last && is_backward_);
     if (outlet.port->is_hooked) hooked.append(joint.results.size());
     joint.results.push_back(outlet.port);
     results.append(outlet.tensor);

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "graph/regions.h"
+#include "autograd/regions.h"
 #include "python.h"
 
 namespace rl {
@@ -54,20 +54,21 @@ class HistoryBorder {
   bool has_pending() const { return !pending_.empty(); }
   bool has_made_nodes() const { return has_made_nodes_; }
   bool has_outlets() const { return !outlets_.empty(); }
-  // Makes the nodes for what is no later than the order `until`. Every leaf that they lead to has its twin, or is given
-  // one by `make_twin`.
-  void connect(bool is_last, const std::function<void(const Tensor& leaf)>& make_twin, uint64_t until = UINT64_MAX);
+  // Makes the nodes for what is no later than the order `until`. Every leaf that they lead to has its host leaf, or is
+  // given one by `make_host_leaf`.
+  void connect(bool is_last, const std::function<void(const Tensor& leaf)>& make_host_leaf,
+               uint64_t until = UINT64_MAX);
   // To be called before Python's code runs, and after it has.
   void anchor_outlets();
   void sweep();
 
  private:
   // Latest first, since each may be all that holds those before it.
-  using Outlets = std::map<std::pair<uint64_t, const Derivation*>, Outlet, std::greater<>>;
+  using Outlets = std::map<std::pair<uint64_t, const AutogradNode*>, Outlet, std::greater<>>;
 
-  static Outlets::key_type key_of(const Derivation& point) { return {point.order, &point}; }
+  static Outlets::key_type key_of(const AutogradNode& point) { return {point.order, &point}; }
   void make_node(const Region& region, Outlets& leaving, bool is_last,
-                 const std::function<void(const Tensor& leaf)>& make_twin);
+                 const std::function<void(const Tensor& leaf)>& make_host_leaf);
 
   Outlets outlets_;
   Outlets pending_;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ir/value.h"
 #include "python.h"
+#include "runtime/value.h"
 
 // Python's classes as our values.
 namespace rl {

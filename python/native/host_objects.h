@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ir/value.h"
 #include "python.h"
+#include "runtime/value.h"
 
 // Python's objects, classes and functions as our values, and the other way round.
 namespace rl {

@@ -2,7 +2,7 @@
 
 #include "border.h"
 #include "host_objects.h"
-#include "ir/protocol.h"
+#include "runtime/protocol.h"
 
 namespace rl {
 namespace {

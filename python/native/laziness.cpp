@@ -3,9 +3,9 @@
 #include "border.h"
 #include "host_instance.h"
 #include "host_objects.h"
-#include "ir/complex_number.h"
-#include "ir/host_containers.h"
-#include "loans.h"
+#include "runtime/complex_number.h"
+#include "runtime/host_containers.h"
+#include "shared_weights.h"
 #include "vm/closure.h"
 
 namespace rl {

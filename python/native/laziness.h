@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/value.h"
+#include "runtime/value.h"
 
 namespace rl {
 

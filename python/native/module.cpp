@@ -4,18 +4,18 @@
 #include "api/engine.h"
 #include "archive/arguments.h"
 #include "archive/load.h"
+#include "autograd/weights.h"
 #include "border.h"
 #include "collection.h"
 #include "executed_source.h"
 #include "functions.h"
-#include "graph/weights.h"
-#include "ir/protocol.h"
-#include "loans.h"
 #include "operator_names.h"
 #include "outlines.h"
+#include "runtime/protocol.h"
 #include "rushlight/rushlight.h"
 #include "save_binding.h"
 #include "script/lower.h"
+#include "shared_weights.h"
 #include "trace_builder.h"
 #include "vm/differentiation.h"
 #include "vm/freeze.h"
@@ -239,7 +239,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_unit(module);
   bind_collection(module);
   bind_trace_builder(module);
-  bind_loans(module);
+  bind_shared_weights(module);
   bind_operator_names(module);
   bind_save(module);
   bind_gradients(module);

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "border.h"
-#include "ir/operator.h"
-#include "ir/protocol.h"
+#include "runtime/operator.h"
+#include "runtime/protocol.h"
 #include "vm/instance.h"
 #include "vm/script_function.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ir/object.h"
 #include "python.h"
+#include "runtime/object.h"
 
 // What our stand-ins for Python's objects share.
 namespace rl {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "ir/outline.h"
 #include "python.h"
+#include "runtime/outline.h"
 
 namespace rl {
 

@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "ir/exceptions.h"
-#include "ir/watcher.h"
+#include "runtime/exceptions.h"
+#include "runtime/watcher.h"
 
 // Small tools for reaching Python. Everything in this folder runs with the GIL held.
 namespace rl {

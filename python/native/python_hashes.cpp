@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "ir/hashing.h"
-#include "ops/python.h"
+#include "ops/python/python.h"
+#include "runtime/hashing.h"
 
 namespace rl {
 namespace {

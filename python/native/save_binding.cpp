@@ -2,13 +2,13 @@
 
 #include <list>
 
-#include "archive/file_sink.h"
 #include "archive/save.h"
 #include "archive/sinks.h"
+#include "base/os/file_sink.h"
 #include "border.h"
 #include "export/flat_call.h"
 #include "host_objects.h"
-#include "ir/operator.h"
+#include "runtime/operator.h"
 #include "vm/fixed_classes.h"
 #include "vm/reach.h"
 

@@ -1,7 +1,7 @@
 #include "saved_hooks.h"
 
+#include "autograd/derivatives.h"
 #include "border.h"
-#include "graph/derivatives.h"
 
 namespace rl {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/saving_scope.h"
+#include "autograd/saving_scope.h"
 #include "python.h"
 
 namespace rl {

@@ -1,8 +1,8 @@
 #include "sealing.h"
 
 #include "archive/loaded_source.h"
-#include "ir/protocol.h"
 #include "origin.h"
+#include "runtime/protocol.h"
 
 namespace rl {
 namespace {

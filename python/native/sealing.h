@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/value.h"
+#include "runtime/value.h"
 
 // From any of Python's objects, attributes lead to every other. So code from a file gets none that it was not given.
 namespace rl {

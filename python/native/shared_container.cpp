@@ -2,8 +2,8 @@
 
 #include "border.h"
 #include "host_objects.h"
-#include "ir/protocol.h"
 #include "laziness.h"
+#include "runtime/protocol.h"
 
 namespace rl {
 namespace {

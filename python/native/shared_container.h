@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "ir/host_containers.h"
 #include "python.h"
+#include "runtime/host_containers.h"
 
 namespace rl {
 

@@ -2,11 +2,11 @@
 
 #include "border.h"
 #include "host_objects.h"
-#include "ir/operator.h"
-#include "ir/protocol.h"
-#include "loans.h"
 #include "origin.h"
+#include "runtime/operator.h"
+#include "runtime/protocol.h"
 #include "sealing.h"
+#include "shared_weights.h"
 
 namespace rl {
 namespace {

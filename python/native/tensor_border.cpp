@@ -2,17 +2,17 @@
 
 #include <nanobind/ndarray.h>
 
+#include "autograd/backward.h"
+#include "autograd/derivatives.h"
+#include "autograd/saving_scope.h"
+#include "autograd/weights.h"
 #include "border.h"
 #include "dlpack.h"
-#include "graph/backward.h"
-#include "graph/derivatives.h"
 #include "graph/recorder.h"
-#include "graph/saving_scope.h"
 #include "graph/views.h"
-#include "graph/weights.h"
-#include "ir/complex.h"
-#include "ir/protocol.h"
-#include "loans.h"
+#include "runtime/complex.h"
+#include "runtime/protocol.h"
+#include "shared_weights.h"
 
 namespace rl {
 namespace {
@@ -237,16 +237,16 @@ bool is_in_use(const Tensor& tensor) { return tensor.impl()->use_count() > 1 || 
 
 // Whether `other` is another name for some of the storage's memory, and a gradient needs it.
 bool holds_saved_memory_of(const Storage& other, const Storage& storage) {
-  return &other != &storage && other.keepsake && other.buffer && other.buffer->overlaps(*storage.buffer);
+  return &other != &storage && other.saved_storage && other.buffer && other.buffer->overlaps(*storage.buffer);
 }
 
-Derivation* leaf_of(const Tensor& tensor) {
+AutogradNode* leaf_of(const Tensor& tensor) {
   return tensor.impl()->history ? tensor.impl()->history->leaf.get() : nullptr;
 }
 
 // Whether anything but the tensor's own history leads to its leaf.
 bool has_read_leaf(const Tensor& tensor) {
-  const Derivation* leaf = leaf_of(tensor);
+  const AutogradNode* leaf = leaf_of(tensor);
   return leaf && leaf->use_count() > 1 + (tensor.impl()->history->latest.get() == leaf);
 }
 
@@ -259,7 +259,7 @@ uint64_t latest_order(const Tensor& tensor) {
 void restart_history(const Tensor& tensor) {
   Ref<History>& history = tensor.impl()->history;
   if (!history) history = make_ref<History>();
-  history->leaf = make_ref<Derivation>(tensor);
+  history->leaf = make_ref<AutogradNode>(tensor);
   history->leaf->is_leaf = history->leaf->is_hosts = history->leaf->is_computed = true;
   history->latest = history->leaf;
 }
@@ -273,7 +273,7 @@ bool is_computed(nb::handle object) {
 bool passes_watched_view(const Tensor& tensor) {
   const Edge edge = edge_of(tensor);
   for (Edge at{edge.source, {}, {}, edge.view}; at.view; at.view = at.view->parent) {
-    if (const Derivation* point = point_of(at); point && point->watch) return true;
+    if (const AutogradNode* point = point_of(at); point && point->observers) return true;
   }
   return false;
 }
@@ -281,7 +281,7 @@ bool passes_watched_view(const Tensor& tensor) {
 // Whether others share its history, and its gradient may go straight to their common source.
 bool can_leave_as_view(const Tensor& tensor) {
   const History& history = *tensor.impl()->history;
-  const Derivation& source = *history.latest;
+  const AutogradNode& source = *history.latest;
   return history.use_count() > 1 && !source.is_leaf && can_share(tensor) && tensor.numel() > 0 &&
          source.map.offset == 0 && product(source.sizes) == tensor.storage().count &&
          is_dense(source.sizes, source.map.strides) && !passes_watched_view(tensor);
@@ -290,12 +290,12 @@ bool can_leave_as_view(const Tensor& tensor) {
 ForeignBuffer& buffer_of(const Tensor& import) { return static_cast<ForeignBuffer&>(*import.storage().buffer); }
 
 // Keeps the .grad of a result up to date with what later backward passes retain for it.
-void show_retained(Derivation& point, const Edge& edge, Domain domain, nb::handle result) {
-  point.watch->on_retained = [owner = &point, sizes = edge.sizes, map = edge.map, domain,
-                              reference = nb::weakref(result)](const Tensor& gradient) {
+void show_retained(AutogradNode& point, const Edge& edge, Domain domain, nb::handle result) {
+  point.observers->on_retained = [owner = &point, sizes = edge.sizes, map = edge.map, domain,
+                                  reference = nb::weakref(result)](const Tensor& gradient) {
     const nb::object object = reference();
     if (object.is_none()) return;
-    const Tensor shaped = gradient_of_view({Ref<Derivation>(owner), sizes, map}, gradient);
+    const Tensor shaped = gradient_of_view({Ref<AutogradNode>(owner), sizes, map}, gradient);
     Border::current().store_attribute(object, Symbol("grad"), from_pairs(shaped, domain));
   };
 }
@@ -398,33 +398,33 @@ nb::handle TensorBorder::owner_of(const Storage& storage) const {
                                                                     : nb::handle();
 }
 
-Tensor TensorBorder::tensor_of(const Derivation& leaf) const {
+Tensor TensorBorder::tensor_of(const AutogradNode& leaf) const {
   const auto import = std::ranges::find(imports_, &leaf, [](const Import& each) { return leaf_of(each.tensor); });
   return import == imports_.end() || !import->is_torch ? Tensor() : import->tensor;
 }
 
-nb::handle TensorBorder::twin_for(const Tensor& leaf) {
-  if (const nb::handle known = twin_of(*own_leaf(leaf))) return known;
-  return make_twin(leaf,
-                   leaf.storage().is_weight ? nb::object() : convert(from_pairs(detached(leaf), domain_of(leaf))));
+nb::handle TensorBorder::host_leaf_for(const Tensor& leaf) {
+  if (const nb::handle known = host_leaf_of(*own_leaf(leaf))) return known;
+  return make_host_leaf(leaf,
+                        leaf.storage().is_weight ? nb::object() : convert(from_pairs(detached(leaf), domain_of(leaf))));
 }
 
 // A history, or a function that a backward pass will run, may outlive what the border knows of its tensors.
-void TensorBorder::give_twins() {
+void TensorBorder::assign_host_leaves() {
   for (const Import& import : imports_) {
     if (!import.is_torch) continue;
     if (import.tensor.impl()->requires_grad && is_in_use(import.tensor)) edge_of(import.tensor);
-    Derivation* leaf = leaf_of(import.tensor);
-    if (!leaf || leaf->twin || !(has_read_leaf(import.tensor) || is_in_use(import.tensor))) continue;
-    set_twin(*leaf, leaf->is_computed ? anchor_of(import.object) : import.object, domain_of(import.tensor));
+    AutogradNode* leaf = leaf_of(import.tensor);
+    if (!leaf || leaf->host_leaf || !(has_read_leaf(import.tensor) || is_in_use(import.tensor))) continue;
+    set_host_leaf(*leaf, leaf->is_computed ? anchor_of(import.object) : import.object, domain_of(import.tensor));
   }
 }
 
 void TensorBorder::connect(bool is_last) {
   gathers_histories_ = false;
   if (!histories_.has_pending() && !(is_last && histories_.has_made_nodes())) return;
-  give_twins();
-  if (histories_.has_pending()) histories_.connect(is_last, [&](const Tensor& leaf) { twin_for(leaf); });
+  assign_host_leaves();
+  if (histories_.has_pending()) histories_.connect(is_last, [&](const Tensor& leaf) { host_leaf_for(leaf); });
 }
 
 nb::object TensorBorder::attach(nb::object data, const Tensor& tensor) {
@@ -433,7 +433,7 @@ nb::object TensorBorder::attach(nb::object data, const Tensor& tensor) {
   if (const Tensor gradient = retained_gradient(edge)) {
     attached.attr("grad") = send_out(from_pairs(gradient, domain_of(tensor)));
   }
-  if (Derivation* point = retaining(edge)) show_retained(*point, edge, domain_of(tensor), attached);
+  if (AutogradNode* point = retaining(edge)) show_retained(*point, edge, domain_of(tensor), attached);
   if (!gathers_histories_) connect(/*is_last=*/false);
   return attached;
 }
@@ -460,9 +460,9 @@ nb::object TensorBorder::convert(const Tensor& tensor) {
   Storage& storage = tensor.storage();
   const nb::handle owner = owner_of(storage);
   if (!tensor.impl()->is_hosts && gives_torch() && own_leaf(tensor)) {
-    if (!storage.is_weight) return nb::borrow(twin_for(tensor));
+    if (!storage.is_weight) return nb::borrow(host_leaf_for(tensor));
     storage.unmark_constant();
-    if (has_history) return nb::borrow(twin_for(tensor));
+    if (has_history) return nb::borrow(host_leaf_for(tensor));
   }
   storage.unmark_constant();
   const bool shares_history =
@@ -477,7 +477,7 @@ nb::object TensorBorder::convert(const Tensor& tensor) {
     return tracked_view(owner, tensor);
   }
   // The caller may write to it, unseen by the history.
-  if (storage.keepsake && !owner) {
+  if (storage.saved_storage && !owner) {
     preserve_saved(storage);
     Recorder::current().flush();
   }
@@ -528,7 +528,7 @@ nb::object TensorBorder::tracked_view(nb::handle root, const Tensor& tensor) {
 // Results that share a history leave as views of one tensor, so that a later write to any shows in the history of all.
 nb::object TensorBorder::view_of_base(const Tensor& tensor) {
   const TensorImpl& impl = *tensor.impl();
-  const Derivation& source = *impl.history->latest;
+  const AutogradNode& source = *impl.history->latest;
   for (const auto& [other, sent] : exports_) {
     if (bases_.contains(source.order)) break;
     if (sent.is_shared && other->history.get() == impl.history.get() && !other->view_mark &&
@@ -544,9 +544,9 @@ nb::object TensorBorder::view_of_base(const Tensor& tensor) {
   }
   const auto [base, domain] = bases_[source.order];
   if (!impl.view_mark && impl.domain == domain && impl.sizes == source.sizes && impl.map == source.map) return base;
-  give_twins();
-  histories_.connect(/*is_last=*/false, [&](const Tensor& leaf) { twin_for(leaf); }, source.order);
-  if (!is_computed(base)) histories_.connect(/*is_last=*/false, [&](const Tensor& leaf) { twin_for(leaf); });
+  assign_host_leaves();
+  histories_.connect(/*is_last=*/false, [&](const Tensor& leaf) { host_leaf_for(leaf); }, source.order);
+  if (!is_computed(base)) histories_.connect(/*is_last=*/false, [&](const Tensor& leaf) { host_leaf_for(leaf); });
   return tracked_view(base, tensor);
 }
 
@@ -598,7 +598,7 @@ void TensorBorder::report_writes() {
   }
   for (const Import& import : rewritten) preserve_saved(import.tensor.storage());
   if (has_written) Recorder::current().flush();
-  if (!rewritten.empty()) give_twins();
+  if (!rewritten.empty()) assign_host_leaves();
   for (const Import& import : rewritten) overwrite(import.object, import.tensor);
   for (const Import& import : rewritten) restart_history(import.tensor);
   if (!exports_.empty()) report_writes_to_sent();
@@ -624,7 +624,7 @@ void TensorBorder::report_writes_to_sent() {
 
 void TensorBorder::before_python() {
   connect(/*is_last=*/false);
-  give_twins();
+  assign_host_leaves();
   histories_.anchor_outlets();
   pin(/*at_end=*/false);
   if (in_inference_mode()) return;
@@ -656,7 +656,7 @@ void TensorBorder::follow_pythons_writes() {
     const Tensor written = from_torch(*Torch::get(), sent.object);
     if (!written || written.sizes() != sent.tensor.sizes()) continue;
     restart_history(written);
-    set_twin(*leaf_of(written), anchor_of(sent.object), domain_of(written));
+    set_host_leaf(*leaf_of(written), anchor_of(sent.object), domain_of(written));
     const GradModeScope tracked(true);
     record_write(sent.tensor, written);
     sent.reported_writes = ++sent.tensor.storage().writes;
@@ -718,7 +718,7 @@ void TensorBorder::pin(bool at_end) {
     if (!import.is_torch || (at_end && !is_in_use(import.tensor))) continue;
     ForeignBuffer& buffer = buffer_of(import.tensor);
     buffer.pinned = at_end ? border_function("fix_memory")(buffer.owner) : buffer.owner.attr("untyped_storage")();
-    if (!import.tensor.storage().keepsake) continue;
+    if (!import.tensor.storage().saved_storage) continue;
     buffer.saved_version = version_of(buffer.owner);
     // Nothing would tell of a write to an inference tensor.
     if (!buffer.saved_version) {
@@ -726,7 +726,7 @@ void TensorBorder::pin(bool at_end) {
       Recorder::current().flush();
     }
     // The caller may yet give the tensor a history that leads here, as in x += f(x).
-    const Derivation* leaf = leaf_of(import.tensor);
+    const AutogradNode* leaf = leaf_of(import.tensor);
     if (at_end && (!leaf || leaf->is_computed)) buffer.owner = buffer.owner.attr("detach")();
   }
 }

@@ -3,8 +3,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "autograd/siblings.h"
 #include "call_memory.h"
-#include "graph/siblings.h"
 #include "history_border.h"
 #include "python.h"
 
@@ -48,9 +48,9 @@ class TensorBorder final : WriteListener {
   nb::handle origin_of(const Tensor& tensor) const;
   bool has_sent(const Tensor& tensor) const { return gives_torch() && exports_.contains(tensor.impl()); }
   // The tensor that came in and is this leaf, if there is one.
-  Tensor tensor_of(const Derivation& leaf) const;
+  Tensor tensor_of(const AutogradNode& leaf) const;
   // The torch tensor that keeps the gradient of one of our own leaves.
-  nb::handle twin_for(const Tensor& leaf);
+  nb::handle host_leaf_for(const Tensor& leaf);
   HistoryBorder& histories() { return histories_; }
 
  private:
@@ -70,14 +70,14 @@ class TensorBorder final : WriteListener {
     // For a torch tensor over our own memory, which either side may write to.
     bool is_shared = false;
     uint64_t reported_writes = tensor.storage().writes;
-    uint64_t reported_order = 0;          // of its last derivation
+    uint64_t reported_order = 0;          // of its last autograd node
     std::optional<int64_t> version = {};  // PyTorch's count of writes, while Python runs
   };
 
   void on_write(const Tensor& target) override;
   static bool are_siblings(const Import& a, const Import& b);
   nb::object convert(const Tensor& tensor);
-  void give_twins();
+  void assign_host_leaves();
   void report_writes_to_sent();
   void overwrite(nb::handle object, const Tensor& tensor);
   void follow_pythons_writes();
@@ -92,7 +92,7 @@ class TensorBorder final : WriteListener {
   std::pmr::unordered_map<const void*, size_t> places_{&memory_};  // by Python object, and by storage
   std::pmr::unordered_map<const TensorImpl*, Sent> exports_{&memory_};
   std::unordered_map<const Buffer*, nb::object> wholes_;
-  std::unordered_map<uint64_t, std::pair<nb::object, Domain>> bases_;  // by the order of their derivation
+  std::unordered_map<uint64_t, std::pair<nb::object, Domain>> bases_;  // by the order of their autograd node
   std::unordered_map<const ViewMark*, std::pair<Ref<ViewMark>, nb::object>> views_;
   HistoryBorder histories_;
   std::vector<Import> rewritten_;  // those with a write in their history that PyTorch does not know of yet

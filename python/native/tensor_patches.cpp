@@ -1,8 +1,8 @@
 #include "tensor_patches.h"
 
 #include "border.h"
-#include "ir/operator.h"
 #include "ir/passes.h"
+#include "runtime/operator.h"
 
 namespace rl {
 namespace {

@@ -1,6 +1,6 @@
 #include "torch_modes.h"
 
-#include "graph/weights.h"
+#include "autograd/weights.h"
 
 namespace rl {
 namespace {

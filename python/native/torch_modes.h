@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/grad_mode.h"
+#include "autograd/grad_mode.h"
 #include "python.h"
 #include "vm/entry.h"
 

@@ -2,8 +2,8 @@
 
 #include "border.h"
 #include "functions.h"
-#include "ir/exceptions.h"
 #include "ir/passes.h"
+#include "runtime/exceptions.h"
 #include "script/syntax.h"
 #include "traced_state.h"
 #include "vm/script_function.h"

@@ -96,11 +96,11 @@ def check_unwatched(result: torch.Tensor | None) -> None:
         )
 
 
-def make_twin(data: torch.Tensor, gradient: torch.Tensor | None, is_weight: bool) -> torch.Tensor:
+def make_host_leaf(data: torch.Tensor, gradient: torch.Tensor | None, is_weight: bool) -> torch.Tensor:
     """One of our leaves as a leaf of PyTorch's."""
-    twin = torch.nn.Parameter(data) if is_weight else data.detach().requires_grad_()
-    twin.grad = gradient
-    return twin
+    host_leaf = torch.nn.Parameter(data) if is_weight else data.detach().requires_grad_()
+    host_leaf.grad = gradient
+    return host_leaf
 
 
 class _Saving(torch.autograd.Function):

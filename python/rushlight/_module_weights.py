@@ -17,7 +17,7 @@ def hand_out(module: _native.Handle, name: str, is_parameter: bool) -> Any:
         weight, is_lent, needs_grad = _native.peek(module, name)
         if not is_lent:
             if needs_grad:
-                weight = _native.twin(module, name)  # earlier calls may have given it a gradient
+                weight = _native.host_leaf(module, name)  # earlier calls may have given it a gradient
             elif is_parameter:
                 weight = nn.Parameter(weight, requires_grad=False)
             _native.lend(module, name, weight)

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "base/presence.h"
+#include "base/safepoint.h"
 #include "rushlight/rushlight.h"
 #include "vm/instance.h"
 #include "vm/replayer.h"
@@ -31,7 +31,7 @@ struct Access {
 // Runs `body`, and turns our errors into public ones.
 template <class Body>
 auto guarded(const Body& body) {
-  const rl::Presence presence;
+  const rl::MutatorScope mutator;
   try {
     return rl::with_memory_errors(body);
   } catch (const rl::Error& error) {

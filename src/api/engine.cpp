@@ -1,10 +1,9 @@
 #include "api/engine.h"
 
-#include <pthread.h>
-
 #include <shared_mutex>
 
-#include "cpu/cpu_backend.h"
+#include "backends/cpu/cpu_backend.h"
+#include "base/os/process.h"
 #include "plan/planner.h"
 
 namespace rl {
@@ -20,7 +19,7 @@ CpuBackend& backend() {
 class Engine final : public Executor, public NestCompiler {
  public:
   Engine() {
-    pthread_atfork([] { gate()->lock(); }, [] { gate()->unlock(); }, [] { gate() = new std::shared_mutex; });
+    on_fork([] { gate()->lock(); }, [] { gate()->unlock(); }, [] { gate() = new std::shared_mutex; });
   }
 
   void run(const Job& job) override {

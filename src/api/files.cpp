@@ -1,9 +1,9 @@
 #include "api/access.h"
-#include "archive/file_sink.h"
 #include "archive/load.h"
 #include "archive/report.h"
 #include "archive/save.h"
-#include "ir/host.h"
+#include "base/os/file_sink.h"
+#include "runtime/host.h"
 
 namespace rushlight {
 namespace {

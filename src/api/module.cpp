@@ -2,9 +2,9 @@
 
 #include "api/access.h"
 #include "archive/arguments.h"
-#include "graph/weights.h"
-#include "ir/complex.h"
-#include "ir/protocol.h"
+#include "autograd/weights.h"
+#include "runtime/complex.h"
+#include "runtime/protocol.h"
 #include "vm/differentiation.h"
 #include "vm/freeze.h"
 

@@ -2,8 +2,8 @@
 
 #include "api/access.h"
 #include "api/engine.h"
+#include "backends/cpu/threads.h"
 #include "base/cancellation.h"
-#include "cpu/threads.h"
 #include "vm/entry.h"
 
 namespace rushlight {

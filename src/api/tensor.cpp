@@ -2,7 +2,7 @@
 
 #include "api/access.h"
 #include "graph/primitives.h"
-#include "ir/complex.h"
+#include "runtime/complex.h"
 
 namespace rushlight {
 namespace {

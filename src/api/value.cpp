@@ -1,6 +1,6 @@
 #include "api/access.h"
-#include "ir/complex.h"
-#include "ir/protocol.h"
+#include "runtime/complex.h"
+#include "runtime/protocol.h"
 
 namespace rushlight {
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "archive/hooks.h"
-#include "ir/complex_number.h"
-#include "ir/container_types.h"
-#include "ir/containers.h"
 #include "ir/function.h"
-#include "ir/protocol.h"
+#include "runtime/complex_number.h"
+#include "runtime/container_types.h"
+#include "runtime/containers.h"
+#include "runtime/protocol.h"
 #include "vm/instance.h"
 
 namespace rl {

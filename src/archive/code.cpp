@@ -10,9 +10,9 @@
 #include "archive/loaded_source.h"
 #include "archive/native_classes.h"
 #include "archive/source_text.h"
-#include "ir/protocol.h"
-#include "ir/refusal.h"
-#include "ir/script_versions.h"
+#include "runtime/protocol.h"
+#include "runtime/refusal.h"
+#include "runtime/script_versions.h"
 #include "script/lexer.h"
 #include "script/lower.h"
 

@@ -5,7 +5,7 @@
 
 #include "archive/type_marks.h"
 #include "archive/zip.h"
-#include "ir/cycles.h"
+#include "runtime/cycles.h"
 #include "script/namespace.h"
 #include "script/syntax.h"
 #include "vm/instance.h"

@@ -2,8 +2,8 @@
 
 #include <unordered_set>
 
-#include "ir/operator.h"
-#include "ir/protocol.h"
+#include "runtime/operator.h"
+#include "runtime/protocol.h"
 
 namespace rl {
 namespace {

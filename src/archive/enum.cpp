@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/protocol.h"
+#include "runtime/protocol.h"
 
 namespace rl {
 

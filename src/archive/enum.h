@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/object.h"
+#include "runtime/object.h"
 
 namespace rl {
 

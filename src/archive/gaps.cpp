@@ -3,8 +3,8 @@
 #include <unordered_set>
 
 #include "ir/function.h"
-#include "ir/operator.h"
-#include "ir/refusal.h"
+#include "runtime/operator.h"
+#include "runtime/refusal.h"
 #include "vm/instance.h"
 
 namespace rl {

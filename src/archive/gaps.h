@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "ir/object.h"
+#include "runtime/object.h"
 
 namespace rl {
 

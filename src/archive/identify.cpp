@@ -9,8 +9,8 @@
 #include <optional>
 
 #include "base/error.h"
-#include "base/spill.h"
-#include "ir/script_versions.h"
+#include "base/os/spill.h"
+#include "runtime/script_versions.h"
 
 namespace rl {
 namespace {

@@ -10,9 +10,9 @@
 #include "archive/pickle.h"
 #include "archive/program.h"
 #include "graph/recorder.h"
-#include "ir/container_types.h"
-#include "ir/protocol.h"
-#include "ir/refusal.h"
+#include "runtime/container_types.h"
+#include "runtime/protocol.h"
+#include "runtime/refusal.h"
 
 namespace rl {
 namespace {

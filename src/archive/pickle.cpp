@@ -6,12 +6,12 @@
 
 #include "archive/enum.h"
 #include "archive/pickle_format.h"
-#include "ir/complex.h"
-#include "ir/complex_number.h"
-#include "ir/container_types.h"
-#include "ir/containers.h"
-#include "ir/host.h"
-#include "ir/refusal.h"
+#include "runtime/complex.h"
+#include "runtime/complex_number.h"
+#include "runtime/container_types.h"
+#include "runtime/containers.h"
+#include "runtime/host.h"
+#include "runtime/refusal.h"
 #include "script/syntax.h"
 #include "vm/instance.h"
 

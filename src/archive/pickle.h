@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "ir/object.h"
+#include "runtime/object.h"
 
 namespace rl {
 

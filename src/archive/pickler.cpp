@@ -7,10 +7,10 @@
 #include "archive/pickle_format.h"
 #include "export/symbolic.h"
 #include "graph/primitives.h"
-#include "ir/complex.h"
-#include "ir/complex_number.h"
-#include "ir/container_types.h"
-#include "ir/host.h"
+#include "runtime/complex.h"
+#include "runtime/complex_number.h"
+#include "runtime/container_types.h"
+#include "runtime/host.h"
 #include "vm/copier.h"
 
 namespace rl {

@@ -4,7 +4,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "ir/type.h"
+#include "runtime/type.h"
 
 namespace rl {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/value.h"
+#include "runtime/value.h"
 
 // Our own form of a program, which docs/saving.md describes: its objects and its IR, as tuples of plain values that a
 // pickle can hold.

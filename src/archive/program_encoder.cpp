@@ -2,13 +2,13 @@
 #include <map>
 
 #include "archive/program.h"
-#include "ir/complex_number.h"
-#include "ir/exceptions.h"
-#include "ir/operator.h"
-#include "ir/protocol.h"
-#include "ir/refusal.h"
-#include "ir/type_test.h"
-#include "ir/typed_number.h"
+#include "runtime/complex_number.h"
+#include "runtime/exceptions.h"
+#include "runtime/operator.h"
+#include "runtime/protocol.h"
+#include "runtime/refusal.h"
+#include "runtime/type_test.h"
+#include "runtime/typed_number.h"
 #include "vm/instance.h"
 #include "vm/script_function.h"
 

@@ -3,9 +3,9 @@
 #include <unordered_set>
 
 #include "archive/gaps.h"
-#include "ir/complex.h"
 #include "ir/function.h"
-#include "ir/protocol.h"
+#include "runtime/complex.h"
+#include "runtime/protocol.h"
 #include "vm/instance.h"
 
 namespace rl {

@@ -6,7 +6,7 @@
 #include "archive/code.h"
 #include "archive/program.h"
 #include "export/snapshot.h"
-#include "ir/protocol.h"
+#include "runtime/protocol.h"
 #include "vm/copier.h"
 
 namespace rl {

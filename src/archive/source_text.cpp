@@ -4,7 +4,7 @@
 
 #include "archive/loaded_source.h"
 #include "base/text.h"
-#include "ir/script_versions.h"
+#include "runtime/script_versions.h"
 
 namespace rl {
 namespace {

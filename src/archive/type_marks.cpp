@@ -2,8 +2,8 @@
 
 #include <unordered_set>
 
-#include "ir/operator.h"
-#include "ir/type_test.h"
+#include "runtime/operator.h"
+#include "runtime/type_test.h"
 
 namespace rl {
 namespace {

@@ -4,7 +4,7 @@
 
 namespace rl {
 
-// How an archive's code may see the type of a container (ir/container_types.h), where its items do not show it.
+// How an archive's code may see the type of a container (runtime/container_types.h), where its items do not show it.
 enum class TypeUse : uint8_t {
   Sums,     // the sum of no floats is a float
   Tensors,  // also, a tensor of no ints has their dtype

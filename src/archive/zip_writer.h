@@ -6,17 +6,9 @@
 #include <string>
 #include <string_view>
 
-namespace rl {
+#include "base/sink.h"
 
-// Where the bytes of a zip go. Earlier bytes may be written again.
-class Sink {
- public:
-  virtual ~Sink() = default;
-  // False if it fails.
-  virtual bool write_at(uint64_t position, std::string_view bytes) = 0;
-  // Raises what went wrong.
-  [[noreturn]] virtual void blame() = 0;
-};
+namespace rl {
 
 // Writes records under one top folder, or under none if its name is empty.
 class ZipWriter {

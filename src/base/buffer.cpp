@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "base/pool.h"
+#include "base/os/pool.h"
 #include "base/shape.h"
 
 namespace rl {

@@ -6,7 +6,7 @@
 
 namespace rl {
 
-// The numbers are PyTorch's, as archives store them. No storage has a complex dtype: see ir/complex.h.
+// The numbers are PyTorch's, as archives store them. No storage has a complex dtype: see runtime/complex.h.
 enum class DType : uint8_t {
   UInt8 = 0,
   Int8 = 1,

@@ -1,9 +1,9 @@
 #include "base/weak_set.h"
 
-#include <pthread.h>
-
 #include <mutex>
 #include <unordered_map>
+
+#include "base/os/process.h"
 
 namespace rl {
 namespace {
@@ -23,7 +23,7 @@ Members& members() {
 
 Members::Members() {
   const auto unlock = [] { members().mutex.unlock(); };
-  pthread_atfork([] { members().mutex.lock(); }, unlock, unlock);
+  on_fork([] { members().mutex.lock(); }, unlock, unlock);
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
-#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <iostream>
 
+#include "base/os/process.h"
 #include "commands.h"
 #include "json.h"
 #include "text.h"
@@ -63,10 +63,8 @@ std::vector<std::string> method_arguments(const CLI::App& command) {
 void answer(Answer (*command)(const Request&), const Options& options) {
   if (options.threads) rushlight::set_num_threads(*options.threads);
   // What the model prints must not get into the JSON, so it goes to stderr.
-  std::FILE* const out = options.request.json ? fdopen(dup(STDOUT_FILENO), "w") : stdout;
-  if (!out || (options.request.json && dup2(STDERR_FILENO, STDOUT_FILENO) < 0)) {
-    throw std::runtime_error("cannot print");
-  }
+  std::FILE* const out = options.request.json ? divert_standard_output() : stdout;
+  if (!out) throw std::runtime_error("cannot print");
   const Answer given = command(options.request);
   const std::string text = options.request.json ? to_json(given.data) : printable(given.text, "\n");
   if (std::fwrite(text.data(), 1, text.size(), out) != text.size() || std::fflush(out) != 0) {

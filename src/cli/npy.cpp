@@ -8,8 +8,8 @@
 #include <set>
 #include <span>
 
-#include "archive/file_sink.h"
 #include "archive/identify.h"
+#include "base/os/file_sink.h"
 #include "literal.h"
 #include "text.h"
 

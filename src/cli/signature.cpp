@@ -5,8 +5,8 @@
 
 #include "api/access.h"
 #include "archive/arguments.h"
-#include "ir/containers.h"
 #include "ir/function.h"
+#include "runtime/containers.h"
 #include "text.h"
 
 namespace rushlight::cli {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "export/script_types.h"
-#include "ir/operator.h"
-#include "ir/schema.h"
-#include "ir/script_versions.h"
+#include "runtime/operator.h"
+#include "runtime/schema.h"
+#include "runtime/script_versions.h"
 
 namespace rl {
 namespace {

@@ -20,7 +20,7 @@ bool are_identical(const Value& a, const Value& b) {
 
 // Whether it means the same outside the branch that made it.
 bool is_timeless(const Value& value) {
-  if (const auto* object = value.object_as<ObjectStandIn>()) return object->birth_key == 0;
+  if (const auto* object = value.object_as<ObjectStandIn>()) return object->allocation_key == 0;
   if (const auto* function = value.object_as<FunctionStandIn>()) return function->captures.empty();
   if (const auto* bound = value.object_as<BoundMethod>()) return is_timeless(bound->receiver);
   if (value.is_tuple()) return std::ranges::all_of(value.items(), is_timeless);
@@ -232,7 +232,8 @@ Value Translator::merge(const Values& options, std::span<Exit> exits, std::span<
     if (const auto* source = options[i].object_as<Residual>()) {
       result->is_rough |= source->is_rough;
       result->may_be_unbound |= source->may_be_unbound;
-      result->births.insert(result->births.end(), source->births.begin(), source->births.end());
+      result->allocation_sites.insert(result->allocation_sites.end(), source->allocation_sites.begin(),
+                                      source->allocation_sites.end());
     }
   }
   is_message_ = was_message;
@@ -305,7 +306,7 @@ Value Translator::narrow(const Value& value, const Type& type) {
   const Residual& wide = *value.object_as<Residual>();
   Value result = residual(format("unchecked_cast({}, {})", model_.spell(type), wide.code), type);
   if (auto* narrower = result.object_as<Residual>()) {
-    narrower->births = wide.births;
+    narrower->allocation_sites = wide.allocation_sites;
     narrower->alias_of = wide.alias_of;
     narrower->is_rough = wide.is_rough;
   }

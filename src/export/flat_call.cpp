@@ -4,7 +4,7 @@
 
 #include "export/translator.h"
 #include "export/walk_guard.h"
-#include "ir/script_versions.h"
+#include "runtime/script_versions.h"
 #include "vm/instance.h"
 
 namespace rl {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/source.h"
-#include "ir/value.h"
+#include "runtime/value.h"
 
 namespace rl {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "export/translator.h"
-#include "ir/typed_number.h"
+#include "runtime/typed_number.h"
 
 namespace rl {
 namespace {
@@ -224,7 +224,7 @@ Value Translator::apply_intrinsic(std::string_view name, std::span<Value> values
     if (!unknown) make_real(values[0]);
     Type wanted(values.size() == 2 ? Kind::List : Kind::Dict);
     for (const Value& part : values.subspan(1)) wanted.items.push_back(script_type_of(part));
-    return learn(unknown->births, wanted), Value();
+    return learn(unknown->allocation_sites, wanted), Value();
   }
   if (name == "choose") {
     const auto choice = make_ref<Choice>();

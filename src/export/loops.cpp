@@ -142,10 +142,12 @@ class Translator::Repetition {
     for (const Value* part : {&slot, &value}) {
       const auto* source = part->object_as<Residual>();
       variable->may_be_unbound |= is_unbound(*part) || (source && source->may_be_unbound);
-      if (source) variable->births.insert(variable->births.end(), source->births.begin(), source->births.end());
+      if (source)
+        variable->allocation_sites.insert(variable->allocation_sites.end(), source->allocation_sites.begin(),
+                                          source->allocation_sites.end());
     }
     if (variables_.contains(slot.identity()) && type == type_of(slot)) {
-      slot.object_as<Residual>()->births = variable->births;
+      slot.object_as<Residual>()->allocation_sites = variable->allocation_sites;
       return slot;
     }
     changed_ = true;
@@ -257,9 +259,10 @@ Translator::Exits Translator::unroll(Frame& frame, const Instruction& loop, Valu
 
 // After a loop that may have ended early, nobody knows how far its iterator has got.
 void Translator::retire_iterator(const Value& value) {
-  const auto birth = value.object_as<Iterator>() ? births_.find(value.identity()) : births_.end();
-  if (birth == births_.end()) return;
-  birth->second.second.region = open_region(0);
+  const auto allocation_site =
+      value.object_as<Iterator>() ? allocation_sites_.find(value.identity()) : allocation_sites_.end();
+  if (allocation_site == allocation_sites_.end()) return;
+  allocation_site->second.second.region = open_region(0);
   for (auto [feeder, end] = feeders_.equal_range(value.identity()); feeder != end; ++feeder) {
     retire_iterator(feeder->second);
   }
@@ -267,8 +270,10 @@ void Translator::retire_iterator(const Value& value) {
 
 // An iterator moves on now, so it can be used only where it was made.
 void Translator::use_iterator(const Value& value) {
-  const auto birth = value.object_as<Iterator>() ? births_.find(value.identity()) : births_.end();
-  if (birth != births_.end() && resolve_region(birth->second.second.region) != resolve_region(here_.region)) {
+  const auto allocation_site =
+      value.object_as<Iterator>() ? allocation_sites_.find(value.identity()) : allocation_sites_.end();
+  if (allocation_site != allocation_sites_.end() &&
+      resolve_region(allocation_site->second.second.region) != resolve_region(here_.region)) {
     obstruct("TorchScript cannot keep an iterator across a branch or a loop");
   }
 }

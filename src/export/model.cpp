@@ -4,8 +4,8 @@
 
 #include "export/assumed_signatures.h"
 #include "export/translator.h"
-#include "ir/host.h"
 #include "ir/passes.h"
+#include "runtime/host.h"
 
 namespace rl {
 namespace {

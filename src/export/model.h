@@ -8,7 +8,7 @@
 #include "export/portable.h"
 #include "export/signature.h"
 #include "ir/function.h"
-#include "ir/outline.h"
+#include "runtime/outline.h"
 
 namespace rl {
 
@@ -83,9 +83,10 @@ class Model {
   bool meets_host = false;
   bool is_flat = false;  // it is translated for `flatten_call`, and not for torch.jit
   std::vector<Value> constants;
-  std::string support;                                                // the source of the classes that the methods name
-  std::unordered_map<size_t, Type> containers;                        // by birth: those that must exist at run time
-  std::unordered_map<size_t, std::map<std::string, Type>> variables;  // by birth: fields that change in branches
+  std::string support;                          // the source of the classes that the methods name
+  std::unordered_map<size_t, Type> containers;  // by allocation site: those that must exist at run time
+  std::unordered_map<size_t, std::map<std::string, Type>>
+      variables;  // by allocation site: fields that change in branches
 
  private:
   Part& add_part(const Value& object, Outline outline, std::vector<const Part*>& path);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "export/translator.h"
-#include "ir/arrays.h"
+#include "runtime/arrays.h"
 
 namespace rl {
 namespace {
@@ -199,7 +199,7 @@ Value Translator::take_result(const Value& result, std::span<const Value> values
   if (!values.empty() && values[0].member() && result.is_object() && !result.object_as<Iterator>()) {
     return adopt(result);
   }
-  if (result.object_as<Iterator>() && !births_.contains(result.identity())) {
+  if (result.object_as<Iterator>() && !allocation_sites_.contains(result.identity())) {
     for (const Value& value : values) feeders_.emplace(result.identity(), value);
   }
   return born(result);

@@ -4,7 +4,7 @@
 
 #include "export/model.h"
 #include "export/symbolic.h"
-#include "ir/script_versions.h"
+#include "runtime/script_versions.h"
 #include "vm/instance.h"
 
 namespace rl {

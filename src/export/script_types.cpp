@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/protocol.h"
+#include "runtime/protocol.h"
 
 namespace rl {
 namespace {

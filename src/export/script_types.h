@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "base/source.h"
-#include "ir/type.h"
+#include "runtime/type.h"
 
 // Types as TorchScript needs them: exact, and with no class in them. Any stands for the items of a container that has
 // had none yet.

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ir/type.h"
+#include "runtime/type.h"
 
 namespace rl {
 

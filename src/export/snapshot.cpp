@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "export/translator.h"
-#include "ir/exceptions.h"
-#include "ir/host.h"
-#include "ir/operator.h"
-#include "ir/protocol.h"
-#include "ir/refusal.h"
-#include "ir/type_test.h"
+#include "runtime/exceptions.h"
+#include "runtime/host.h"
+#include "runtime/operator.h"
+#include "runtime/protocol.h"
+#include "runtime/refusal.h"
+#include "runtime/type_test.h"
 #include "script/syntax.h"
 #include "vm/copier.h"
 

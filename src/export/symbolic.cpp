@@ -16,7 +16,7 @@ Ref<Callable> callable_of(const Value& value) { return Ref<Callable>(value.objec
 }  // namespace
 
 std::string ObjectStandIn::repr() const {
-  if (birth_key != 0) throw NeedsValue();
+  if (allocation_key != 0) throw NeedsValue();
   return rl::repr(original);
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "export/model.h"
-#include "ir/containers.h"
-#include "ir/protocol.h"
+#include "runtime/containers.h"
+#include "runtime/protocol.h"
 
 // While a program is translated, it runs on ordinary values: numbers, strings and containers are really there. What
 // is not known yet, and every object, is one of the stand-ins below.
@@ -14,7 +14,7 @@ class Translator;
 struct NeedsValue {};
 
 // Where a container or a made object comes from, which is how a lesson about it is found on the next try.
-struct Birth {
+struct AllocationSite {
   size_t key = 0;  // 0 for one that was there before the call
   int region = 0;
   Part* owner = nullptr;  // if it is an attribute
@@ -39,8 +39,8 @@ struct Residual final : Opaque {
 
   std::string code;
   Type type;
-  std::vector<Birth> births;            // of the containers that it may be
-  Value original;                       // the tensor that an attribute holds now
+  std::vector<AllocationSite> allocation_sites;  // of the containers that it may be
+  Value original;                                // the tensor that an attribute holds now
   Part::Attribute* alias_of = nullptr;  // the attribute that the code reads, if the program came by another way
   Value viewed;                         // the dict, for its keys, values or items
   size_t writes_before = 0;             // how many containers had been written to when that view was made
@@ -102,8 +102,8 @@ class ObjectStandIn final : public Object {
   std::optional<bool> has_instance(const Value& value) override;
 
   Value original;
-  size_t birth_key = 0;  // if the program made it
-  int birth_region = 0;
+  size_t allocation_key = 0;  // if the program made it
+  int allocation_region = 0;
   std::unordered_map<Symbol, Field> fields;
   std::unordered_set<Symbol> read_before;  // the attributes whose values from before the call have been read
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/hash.h"
-#include "ir/exceptions.h"
-#include "ir/type_test.h"
+#include "runtime/exceptions.h"
+#include "runtime/type_test.h"
 #include "vm/copier.h"
 
 namespace rl {
@@ -134,15 +134,15 @@ Value Translator::run_function(const Function& function, Values parameters) {
   for (size_t i = 0; i < parameters.size(); ++i) {
     frame.registers[function.body.parameters[i]] = std::move(parameters[i]);
   }
-  const size_t context = std::exchange(context_, next_birth_key());
-  const size_t births = births_here_;
+  const size_t context = std::exchange(context_, next_allocation_key());
+  const size_t allocation_sites = allocations_here_;
   const Site* const site = site_;
   const Place anchor = here_;
   ++depth_;
   Exits exits = run_block(frame, function.body);
   --depth_;
   context_ = context;
-  births_here_ = births;
+  allocations_here_ = allocation_sites;
   site_ = frame.place.site = site;
   std::optional<Values> results = resume(anchor, exits, Op::Return);
   if (!results) throw DeadEnd();
@@ -156,7 +156,7 @@ Translator::Exits Translator::run_block(Frame& frame, const Block& block) {
     for (const Instruction& instruction : block.instructions) {
       if (model_.is_flat) before = here_;
       site_ = frame.place.site = instruction.site.get();
-      births_here_ = std::hash<const void*>()(&instruction);
+      allocations_here_ = std::hash<const void*>()(&instruction);
       Values inputs;
       for (const Var input : instruction.inputs) {
         Value& value = inputs.emplace_back(frame.registers[input]);

@@ -4,7 +4,7 @@
 
 #include "export/listing.h"
 #include "export/symbolic.h"
-#include "ir/operator.h"
+#include "runtime/operator.h"
 
 namespace rl {
 
@@ -19,7 +19,7 @@ class Translator {
   void translate_call(const Value& program, const std::vector<Value>& examples, Listing& body);
 
   // A real value as the running program sees it.
-  Value adopt(const Value& value, const Birth& birth = {});
+  Value adopt(const Value& value, const AllocationSite& allocation_site = {});
   std::optional<Value> read_attribute(ObjectStandIn& object, Symbol name);
   void write_attribute(ObjectStandIn& object, Symbol name, const Value& value);
   Value call_function(FunctionStandIn& callee, Arguments arguments);
@@ -119,7 +119,7 @@ class Translator {
   std::string convert_container(const Value& value, const Type& given, bool escapes);
   std::string code_of(const Value& value) { return convert(value, script_type_of(value), false); }
   std::optional<std::string> path_to(const Part& part);
-  Value adopt_container(const Value& value, const Birth& birth);
+  Value adopt_container(const Value& value, const AllocationSite& allocation_site);
   Ref<Residual> alias_of_attribute(Part& part, Symbol name);
   void check_use(const Residual& value);
   void note_conversion(const Type& from, const Type& to);
@@ -127,11 +127,11 @@ class Translator {
   Value born(const Value& value);
   void note_change(const Value& container);
   void make_real(const Value& container);
-  void learn(const std::vector<Birth>& births, const Type& type);
+  void learn(const std::vector<AllocationSite>& allocation_sites, const Type& type);
   bool is_surely_set(const ObjectStandIn::Field& field) const;
   Value load_field(ObjectStandIn& object, Symbol name);
   void store_field(ObjectStandIn& object, Symbol name, const Value& value);
-  size_t next_birth_key();
+  size_t next_allocation_key();
 
   // operators.cpp
   Value apply(const Operator& op, Arguments arguments);
@@ -170,7 +170,7 @@ class Translator {
   std::vector<Region> regions_{{-1}};
   const Site* site_ = nullptr;
   size_t context_ = 0;  // a hash of the calls and unrolled iterations that we are in
-  size_t births_here_ = 0;
+  size_t allocations_here_ = 0;
   int depth_ = 0;
   int names_ = 0;
   int64_t unrolled_ = 1;         // how often the code at hand is being repeated
@@ -178,7 +178,7 @@ class Translator {
   std::vector<bool> doubted_;    // the parameters whose types the program asks about
   std::vector<Value> switches_;  // the context managers that were entered last
   std::unordered_map<const RefCounted*, std::pair<Value, Value>> adopted_;  // the original is held, to keep its address
-  std::unordered_map<const RefCounted*, std::pair<Value, Birth>> births_;
+  std::unordered_map<const RefCounted*, std::pair<Value, AllocationSite>> allocation_sites_;
   std::vector<std::pair<Value, Value>> holders_;  // containers, each with the plain object that it was read from
   std::vector<Ref<ObjectStandIn>> made_;
   std::vector<Replacement> replacements_;

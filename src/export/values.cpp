@@ -5,9 +5,9 @@
 #include "base/hash.h"
 #include "export/translator.h"
 #include "export/walk_guard.h"
-#include "ir/complex.h"
-#include "ir/complex_number.h"
-#include "ir/typed_number.h"
+#include "runtime/complex.h"
+#include "runtime/complex_number.h"
+#include "runtime/typed_number.h"
 #include "vm/reach.h"
 
 namespace rl {
@@ -46,9 +46,9 @@ int depth_of(const Type& type) {
 
 }  // namespace
 
-size_t Translator::next_birth_key() { return mix_hash(context_, births_here_++) | 1; }
+size_t Translator::next_allocation_key() { return mix_hash(context_, allocations_here_++) | 1; }
 
-Value Translator::adopt(const Value& value, const Birth& birth) {
+Value Translator::adopt(const Value& value, const AllocationSite& allocation_site) {
   if (numpy_dtype(value)) method_.is_exact = false;
   if (!value.identity() || value.is_str() || (value.is_immutable() && !value.is_tuple())) return value;
   if (is_opaque(value) || value.object_as<FunctionStandIn>() || !original_of(value).is(value)) return value;
@@ -59,7 +59,7 @@ Value Translator::adopt(const Value& value, const Birth& birth) {
   };
   const auto adopt_all = [&](std::span<const Value> values) {
     Values items;
-    for (const Value& item : values) items.push_back(adopt(item, birth));
+    for (const Value& item : values) items.push_back(adopt(item, allocation_site));
     return items;
   };
   const auto holder = model_.holder_of(value);
@@ -87,7 +87,8 @@ Value Translator::adopt(const Value& value, const Birth& birth) {
     return Value::tuple(adopt_all(value.items()), Ref<Object>(type.object_as<Object>()));
   }
   if (is_container(value)) {
-    return adopt_container(value, holder ? Birth{.owner = holder->first, .attribute = holder->second} : birth);
+    return adopt_container(
+        value, holder ? AllocationSite{.owner = holder->first, .attribute = holder->second} : allocation_site);
   }
   if (!value.is_object() || is_complex_number(value)) return value;
   if (auto* named = value.object_as<TupleType>()) {
@@ -103,18 +104,19 @@ Value Translator::adopt(const Value& value, const Birth& birth) {
   return remember(make_ref<ObjectStandIn>(*this, value));
 }
 
-Value Translator::adopt_container(const Value& value, const Birth& birth) {
+Value Translator::adopt_container(const Value& value, const AllocationSite& allocation_site) {
   model_.meets_host |= value.is_dict() && describes_process(value.as_dict());
   Value copy = value.is_list() ? Value::list() : empty_like(value);
   adopted_.try_emplace(value.identity(), value, copy);
   if (value.is_list()) {
-    for (const Value& item : value.items()) copy.as_list().edit().push_back(adopt(item, birth));
+    for (const Value& item : value.items()) copy.as_list().edit().push_back(adopt(item, allocation_site));
   } else {
-    for (const auto& [key, item] : value.as_dict().entries()) copy.as_dict().set(adopt(key), adopt(item, birth));
+    for (const auto& [key, item] : value.as_dict().entries())
+      copy.as_dict().set(adopt(key), adopt(item, allocation_site));
     copy.as_dict().factory = adopt(value.as_dict().factory);
   }
   changes_of(copy).modified = false;
-  births_[copy.identity()] = {copy, birth};
+  allocation_sites_[copy.identity()] = {copy, allocation_site};
   return copy;
 }
 
@@ -127,7 +129,7 @@ Ref<Residual> Translator::alias_of_attribute(Part& part, Symbol name) {
   const std::string code = member_of(*path, name);
   auto alias = make_ref<Residual>(
       type == attribute.type ? code : format("unchecked_cast({}, {})", model_.spell(type), code), type);
-  alias->births = {{.owner = &part, .attribute = name}};
+  alias->allocation_sites = {{.owner = &part, .attribute = name}};
   alias->alias_of = &attribute;
   return alias;
 }
@@ -203,16 +205,16 @@ std::optional<Value> Translator::read_attribute(ObjectStandIn& object, Symbol na
     Part::Attribute& attribute = entry->second;
     attribute.is_read = true;
     if (!attribute.is_fixed && any_part(attribute.value, has_flavor)) method_.is_exact = false;
-    const Birth birth{.owner = part, .attribute = name};
+    const AllocationSite allocation_site{.owner = part, .attribute = name};
     if (attribute.is_fixed || attribute.child) {
       attribute.is_folded = true;
-      return adopt(attribute.value, birth);
+      return adopt(attribute.value, allocation_site);
     }
     const std::optional<std::string> path = path_to(*part);
     if (!path) obstruct("it reads an attribute of a module that is not its own");
     Value result = emit(member_of(*path, name), attribute.type);
     if (auto* unknown = result.object_as<Residual>()) {
-      unknown->births = {birth};
+      unknown->allocation_sites = {allocation_site};
       if (attribute.type.kind == Kind::Tensor) unknown->original = attribute.value;
     }
     return result;
@@ -220,7 +222,7 @@ std::optional<Value> Translator::read_attribute(ObjectStandIn& object, Symbol na
   Object& real = object.original.as_object();
   if (const Ref<Callable> getter = real.find_getter(name)) return call(adopt(getter), Values{Ref<Object>(&object)});
   const std::optional<Value> member = real.find_attribute(name);
-  if (member && object.birth_key == 0 && !part && is_container(*member)) {
+  if (member && object.allocation_key == 0 && !part && is_container(*member)) {
     Value copy = adopt(*member);
     holders_.emplace_back(copy, object.original);
     return copy;
@@ -230,7 +232,7 @@ std::optional<Value> Translator::read_attribute(ObjectStandIn& object, Symbol na
 
 void Translator::write_attribute(ObjectStandIn& object, Symbol name, const Value& value) {
   Object& real = object.original.as_object();
-  if (model_.is_flat && object.birth_key == 0 && !real.find_setter(name)) {
+  if (model_.is_flat && object.allocation_key == 0 && !real.find_setter(name)) {
     return store_for_this_call(object, name, value);
   }
   if (!is_module(object.original) && own_setattr(real)) {
@@ -239,7 +241,7 @@ void Translator::write_attribute(ObjectStandIn& object, Symbol name, const Value
     call(adopt(setter), Values{Ref<Object>(&object), value});
     return;
   }
-  if (object.birth_key != 0) {
+  if (object.allocation_key != 0) {
     const Value type = real.type();
     if (slots_of(type) && !find_attribute(type, name)) obstruct(format("the object has no slot {}", name));
     return store_field(object, name, value);
@@ -266,9 +268,9 @@ void Translator::write_attribute(ObjectStandIn& object, Symbol name, const Value
 
 Ref<ObjectStandIn> Translator::make_object(Value original) {
   const Ref<ObjectStandIn> object = made_.emplace_back(make_ref<ObjectStandIn>(*this, std::move(original)));
-  object->birth_key = next_birth_key();
-  object->birth_region = here_.region;
-  const auto variables = model_.variables.find(object->birth_key);
+  object->allocation_key = next_allocation_key();
+  object->allocation_region = here_.region;
+  const auto variables = model_.variables.find(object->allocation_key);
   if (variables == model_.variables.end()) return object;
   for (const auto& [name, type] : variables->second) {
     const auto variable = make_ref<Residual>(fresh_name(), widen(type, Kind::None));
@@ -296,7 +298,7 @@ Value Translator::load_field(ObjectStandIn& object, Symbol name) {
   }
   if (field.value.kind() == Value::Kind::Unbound) obstruct("a variable may have no value here");
   if (encloses(field.region)) return field.value;
-  model_.variables[object.birth_key][name.text()] = script_type_of(field.value);
+  model_.variables[object.allocation_key][name.text()] = script_type_of(field.value);
   throw Retry();
 }
 
@@ -305,12 +307,12 @@ void Translator::store_field(ObjectStandIn& object, Symbol name, const Value& va
   const bool is_first = field.value.kind() == Value::Kind::Unbound;
   const bool is_cell = object.original.is_none();
   // The code before this, which found no such attribute, may be in the same loop.
-  const int region = !is_first ? field.region : is_cell ? here_.region : object.birth_region;
+  const int region = !is_first ? field.region : is_cell ? here_.region : object.allocation_region;
   if (!field.is_variable && resolve_region(region) == resolve_region(here_.region)) {
     field = {value, here_.region};
     return;
   }
-  Type& learned = model_.variables[object.birth_key][name.text()];
+  Type& learned = model_.variables[object.allocation_key][name.text()];
   const Type type = widen(field.is_variable || is_first ? learned : script_type_of(field.value), script_type_of(value));
   field.assigned_in.push_back(here_.region);
   model_.spell(type);
@@ -322,17 +324,18 @@ void Translator::store_field(ObjectStandIn& object, Symbol name, const Value& va
 
 // Takes note of a value that an operator has just made.
 Value Translator::born(const Value& value) {
-  if ((!is_container(value) && !value.object_as<Iterator>()) || births_.contains(value.identity())) return value;
-  const Birth birth{next_birth_key(), here_.region};
-  births_[value.identity()] = {value, birth};
+  if ((!is_container(value) && !value.object_as<Iterator>()) || allocation_sites_.contains(value.identity()))
+    return value;
+  const AllocationSite allocation_site{next_allocation_key(), here_.region};
+  allocation_sites_[value.identity()] = {value, allocation_site};
   if (value.is_object()) return value;
   changes_of(value).modified = false;
-  const auto learned = model_.containers.find(birth.key);
+  const auto learned = model_.containers.find(allocation_site.key);
   if (learned == model_.containers.end()) return value;
   learned->second = widen(learned->second, script_type_of(value));
   const Value real = emit(convert_container(value, learned->second, true), learned->second);
   if (auto* made = real.object_as<Residual>()) {
-    made->births = {birth};
+    made->allocation_sites = {allocation_site};
     made->is_fresh = true;
   }
   return real;
@@ -340,21 +343,23 @@ Value Translator::born(const Value& value) {
 
 void Translator::note_change(const Value& container) {
   if (!is_container(container) || !std::exchange(changes_of(container).modified, false)) return;
-  const auto entry = births_.find(container.identity());
-  const Birth birth = entry == births_.end() ? Birth() : entry->second.second;
-  if (birth.key == 0 || resolve_region(birth.region) != resolve_region(here_.region)) make_real(container);
+  const auto entry = allocation_sites_.find(container.identity());
+  const AllocationSite allocation_site = entry == allocation_sites_.end() ? AllocationSite() : entry->second.second;
+  if (allocation_site.key == 0 || resolve_region(allocation_site.region) != resolve_region(here_.region))
+    make_real(container);
 }
 
 void Translator::make_real(const Value& container) {
-  const auto entry = births_.find(container.identity());
-  const Birth birth = entry == births_.end() ? Birth() : entry->second.second;
+  const auto entry = allocation_sites_.find(container.identity());
+  const AllocationSite allocation_site = entry == allocation_sites_.end() ? AllocationSite() : entry->second.second;
   model_.spell(script_type_of(container));
-  if (birth.key != 0) {
-    if (!model_.containers.try_emplace(birth.key, script_type_of(container)).second) obstruct("a container is shared");
+  if (allocation_site.key != 0) {
+    if (!model_.containers.try_emplace(allocation_site.key, script_type_of(container)).second)
+      obstruct("a container is shared");
     throw Retry();
   }
-  if (birth.owner && is_expressible(birth.owner->attributes[birth.attribute].type)) {
-    birth.owner->attributes[birth.attribute].is_fixed = false;
+  if (allocation_site.owner && is_expressible(allocation_site.owner->attributes[allocation_site.attribute].type)) {
+    allocation_site.owner->attributes[allocation_site.attribute].is_fixed = false;
     throw Retry{true};
   }
   for (const auto& [held, holder] : holders_) {
@@ -364,17 +369,18 @@ void Translator::make_real(const Value& container) {
 }
 
 // The containers that were born there must be of the wider type.
-void Translator::learn(const std::vector<Birth>& births, const Type& type) {
+void Translator::learn(const std::vector<AllocationSite>& allocation_sites, const Type& type) {
   std::optional<Retry> retry;
-  for (const Birth& birth : births) {
-    Type& known = birth.owner ? birth.owner->attributes[birth.attribute].type : model_.containers[birth.key];
+  for (const AllocationSite& allocation_site : allocation_sites) {
+    Type& known = allocation_site.owner ? allocation_site.owner->attributes[allocation_site.attribute].type
+                                        : model_.containers[allocation_site.key];
     for (const Type& option : options_of(known)) {
       const std::optional<Type> wanted = option.items.empty() ? std::nullopt : option_like(type, option);
       if (!wanted || widen(known, *wanted) == known) continue;
       known = widen(known, *wanted);
       // A container that holds its own kind would grow by a level at each try.
       if (depth_of(known) > kDeepestType) obstruct("TorchScript has no type for a container that holds its own kind");
-      retry = Retry{birth.owner || (retry && retry->everything)};
+      retry = Retry{allocation_site.owner || (retry && retry->everything)};
     }
   }
   if (retry) throw Retry(*retry);
@@ -414,9 +420,9 @@ std::string Translator::convert(const Value& value, const Type& type, bool escap
   }
   if (value.is_sequence() || value.is_dict()) {
     // What was there before the call, and is not changed, may be copied.
-    const auto birth = births_.find(value.identity());
-    if (escapes && birth != births_.end()) {
-      if (birth->second.second.key != 0) make_real(value);
+    const auto allocation_site = allocation_sites_.find(value.identity());
+    if (escapes && allocation_site != allocation_sites_.end()) {
+      if (allocation_site->second.second.key != 0) make_real(value);
       copied_.push_back(value);
     }
     return convert_container(value, type, escapes);
@@ -454,7 +460,7 @@ std::string Translator::convert_residual(const Residual& value, const Type& type
     if (type.kind >= Kind::Bool && type.kind <= Kind::Float) return format("{}({})", spelled, value.code);
   }
   if (from == Kind::Str && type.kind == Kind::Device) return format("torch.device({})", value.code);
-  learn(value.births, type);
+  learn(value.allocation_sites, type);
   obstruct(format("TorchScript cannot use a {} as a {}", model_.spell(value.type), spelled));
 }
 

@@ -3,7 +3,7 @@
 #include <unordered_set>
 
 #include "export/script_types.h"
-#include "ir/containers.h"
+#include "runtime/containers.h"
 
 namespace rl {
 namespace {

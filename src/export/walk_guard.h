@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/protocol.h"
+#include "runtime/protocol.h"
 
 namespace rl {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "export/translator.h"
-#include "ir/complex_number.h"
+#include "runtime/complex_number.h"
 
 namespace rl {
 namespace {

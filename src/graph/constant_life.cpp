@@ -1,9 +1,9 @@
 #include "graph/constant_life.h"
 
-#include <pthread.h>
-
 #include <mutex>
 #include <vector>
+
+#include "base/os/process.h"
 
 namespace rl {
 namespace {
@@ -23,7 +23,7 @@ Watches& watches() {
 // A fork waits for the callbacks, so that the child inherits none of their locks.
 Watches::Watches() {
   const auto unlock = [] { watches().mutex.unlock(); };
-  pthread_atfork([] { watches().mutex.lock(); }, unlock, unlock);
+  on_fork([] { watches().mutex.lock(); }, unlock, unlock);
 }
 
 struct ConstantLife {

@@ -42,4 +42,7 @@ class Executor {
   virtual void run(const Job& job) = 0;
 };
 
+// Runs one primitive at a time, with no generated code. It is defined in reference/evaluator.cpp.
+Executor& plain_evaluator();
+
 }  // namespace rl

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "graph/derivatives.h"
 #include "graph/views.h"
 
 namespace rl {

@@ -90,7 +90,7 @@ enum class PrimKind : uint8_t {
   X(MatMul, Structural)    \
   X(Conv, Structural)      \
   X(Contract, Structural)  \
-  X(Mix, Structural)
+  X(Winograd, Structural)
 
 enum class Prim : uint8_t {
 #define RL_ENUMERATOR(name, kind) name,

@@ -1,10 +1,9 @@
 #include "graph/primitives.h"
 
 #include "base/error.h"
-#include "graph/derivatives.h"
-#include "graph/ordering.h"
+#include "graph/autograd_interface.h"
 #include "graph/recorder.h"
-#include "graph/siblings.h"
+#include "graph/sort_order.h"
 #include "graph/views.h"
 
 namespace rl {
@@ -242,9 +241,7 @@ void assign(const Tensor& target, const Tensor& source) {
   // An earlier check may fail here, and then the history must not show the write either.
   Recorder::current().admit(value.storage());
   Recorder::current().admit_for_writing(target.storage());
-  record_write(target, value);
-  if (WriteListener* listener = WriteListener::current(); listener && grad_enabled()) listener->on_write(target);
-  preserve_saved(target.storage());
+  before_write(target, value);
   Recorder::current().write(target, value);
 }
 
@@ -280,10 +277,10 @@ Tensor scan(Prim reduction, const Tensor& x, int64_t axis) {
 }
 
 Tensor argsort(const Tensor& x, int64_t axis, bool descending) {
-  return argsort(x, axis, Ordering{Ordering::Stable, descending});
+  return argsort(x, axis, SortOrder{SortOrder::Stable, descending});
 }
 
-Tensor argsort(const Tensor& x, int64_t axis, Ordering ordering) {
+Tensor argsort(const Tensor& x, int64_t axis, SortOrder ordering) {
   return along_axis(x, axis, Prim::ArgSort, DType::Int64, ordering.packed());
 }
 

@@ -3,10 +3,9 @@
 #include <thread>
 
 #include "base/cancellation.h"
-#include "base/headroom.h"
-#include "base/presence.h"
+#include "base/os/headroom.h"
+#include "base/safepoint.h"
 #include "graph/effort.h"
-#include "graph/evaluator.h"
 
 namespace rl {
 namespace {
@@ -38,7 +37,7 @@ bool is_quick_to_evaluate(const Graph& graph) {
 }  // namespace
 
 void RunMode::run_unlocked(const std::function<void()>& work) const {
-  const Absence absence;
+  const SafeRegion safe_region;
   unlocked ? unlocked(work) : work();
 }
 

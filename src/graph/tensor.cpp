@@ -1,7 +1,7 @@
 #include "graph/tensor.h"
 
 #include "base/error.h"
-#include "base/spill.h"
+#include "base/os/spill.h"
 #include "graph/constant_life.h"
 #include "graph/recorder.h"
 

@@ -9,8 +9,8 @@
 namespace rl {
 
 class Recorder;
-struct Derivation;
-struct Keepsake;
+struct AutogradNode;
+struct SavedStorage;
 class Tensor;
 
 // Whether this thread is. See grad_mode.h.
@@ -31,7 +31,7 @@ struct Storage : RefCounted {
   bool read_only = false;
   bool is_weight = false;  // it is a constant, or has been one
   bool is_inference = in_inference_mode();
-  Keepsake* keepsake = nullptr;
+  SavedStorage* saved_storage = nullptr;
   std::atomic<uint64_t> writes{0};  // how often it has been written
   std::atomic<Recorder*> pending_in{nullptr};
   NodeId node = kNoNode;                // while pending
@@ -41,15 +41,15 @@ struct Storage : RefCounted {
 };
 
 // A weight that has been handed to the host, which may give it other data at any time.
-struct Loan : RefCounted {
+struct SharedWeight : RefCounted {
   // The weight as the host has it now.
   virtual Tensor current() const = 0;
 };
 
 // The value that a storage had when a backward pass came to need it.
-struct Keepsake : RefCounted {
-  explicit Keepsake(Ref<Storage> storage) : storage(std::move(storage)) {}
-  ~Keepsake() override;
+struct SavedStorage : RefCounted {
+  explicit SavedStorage(Ref<Storage> storage) : storage(std::move(storage)) {}
+  ~SavedStorage() override;
 
   Ref<Storage> storage;  // the same one until that changes, and then a copy
 };
@@ -77,8 +77,8 @@ struct History : RefCounted {
   History();
   ~History() override;
 
-  Held<Derivation> latest;
-  Ref<Derivation> leaf;
+  Held<AutogradNode> latest;
+  Ref<AutogradNode> leaf;
 };
 
 // Tells the readers of a view from those of its source, since they share a history. See tape.h.
@@ -86,14 +86,14 @@ struct ViewMark : RefCounted {
   ViewMark(Ref<ViewMark> parent, Dims sizes, IndexMap map);
   ~ViewMark() override;
 
-  Ref<ViewMark> parent;                    // if the source is a view too
-  std::vector<Ref<Derivation>> stand_ins;  // one for each version at which its own gradient has been asked for
+  Ref<ViewMark> parent;                      // if the source is a view too
+  std::vector<Ref<AutogradNode>> stand_ins;  // one for each version at which its own gradient has been asked for
   Dims sizes;
   IndexMap map;
   std::atomic<int> holders{0};
 };
 
-// What a tensor stands for as a value. No primitive looks at this, and no view inherits it. See ir/complex.h.
+// What a tensor stands for as a value. No primitive looks at this, and no view inherits it. See runtime/complex.h.
 enum class Domain : uint8_t { Real, Complex, Conjugate };
 
 struct TensorImpl : RefCounted {
@@ -111,7 +111,7 @@ struct TensorImpl : RefCounted {
   Domain domain = Domain::Real;
   Ref<History> history;
   Held<ViewMark> view_mark;
-  Ref<Loan> loan;  // if set, a Value reads that in place of this
+  Ref<SharedWeight> shared_weight;  // if set, a Value reads that in place of this
 };
 
 // A lazy tensor. Sizes and strides are those that PyTorch would report. Copies of the handle are the same tensor.

@@ -1,8 +1,8 @@
 #include "graph/views.h"
 
 #include "base/error.h"
+#include "graph/autograd_interface.h"
 #include "graph/primitives.h"
-#include "graph/tape.h"
 
 namespace rl {
 namespace {
@@ -52,6 +52,12 @@ int64_t clamp_bound(int64_t bound, int64_t size) {
 Tensor as_strided(const Tensor& x, Dims sizes, Dims strides, int64_t offset) {
   Tensor result(x.impl()->storage, std::move(sizes), {std::move(strides), offset});
   record_view(result, x);
+  return result;
+}
+
+Tensor detached(const Tensor& x) {
+  Tensor result(x.impl()->storage, x.sizes(), x.impl()->map);
+  result.impl()->is_number = x.is_number();
   return result;
 }
 

@@ -7,6 +7,8 @@ namespace rl {
 
 // Strides and offset count in the storage.
 Tensor as_strided(const Tensor& x, Dims sizes, Dims strides, int64_t offset);
+// The same elements, with no history.
+Tensor detached(const Tensor& x);
 Tensor alias(const Tensor& x);
 Tensor permute(const Tensor& x, const Dims& order);
 Tensor transpose(const Tensor& x, int64_t a, int64_t b);

@@ -10,7 +10,7 @@ enum class Transform : uint8_t { Input, Weight, Output };
 
 inline constexpr int kLargestWinogradTile = 4;
 
-// Names a matrix, for a Mix.
+// Names a matrix, for a Winograd transform.
 constexpr int64_t matrix_code(Transform transform, int64_t tile) { return tile * 4 + static_cast<int>(transform); }
 
 // By rows.

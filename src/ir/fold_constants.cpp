@@ -1,8 +1,8 @@
 #include <unordered_map>
 
-#include "ir/operator.h"
 #include "ir/passes.h"
-#include "ir/protocol.h"
+#include "runtime/operator.h"
+#include "runtime/protocol.h"
 
 namespace rl {
 namespace {

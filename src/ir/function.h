@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/source.h"
-#include "ir/type.h"
+#include "runtime/parameters.h"
 
 namespace rl {
 
@@ -65,15 +65,6 @@ struct Instruction {
   Symbol scope = {};  // in a trace, the path of the module that ran it
 };
 
-struct Parameter {
-  enum class Kind : uint8_t { PositionalOnly, Normal, Rest, KeywordOnly, Keywords };
-
-  Symbol name;
-  Kind kind = Kind::Normal;
-  Type type = {};  // as annotated
-  bool has_default = false;
-};
-
 struct Function {
   Var add_var(Type type = {}) {
     types.push_back(std::move(type));
@@ -89,10 +80,6 @@ struct Function {
   Block body;
   std::vector<Type> types;  // of each Var
 };
-
-// Fills one slot for each parameter, by Python's rules. `defaults` has a value for each parameter that has one.
-void bind_arguments(Symbol function, std::span<const Parameter> parameters, std::span<const Value> defaults,
-                    Arguments arguments, std::span<Value> slots);
 
 // Visits the instructions of a block and of the blocks inside it, each before those that it holds.
 template <class BlockType, class Visit>

@@ -1,9 +1,9 @@
 #include <unordered_map>
 
 #include "ir/lifetimes.h"
-#include "ir/object.h"
-#include "ir/operator.h"
 #include "ir/passes.h"
+#include "runtime/object.h"
+#include "runtime/operator.h"
 
 namespace rl {
 namespace {

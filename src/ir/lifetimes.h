@@ -1,8 +1,7 @@
 #pragma once
 
-#include <atomic>
-
 #include "ir/function.h"
+#include "runtime/finalizer.h"
 
 // The interpreter releases a value at its last use, and Python when its variable ends. Only a generator can tell the
 // difference, since dropping one runs its `finally` blocks:
@@ -14,8 +13,6 @@
 // So an instruction says which variable its result is assigned to. While any generator exists, a value that may hold
 // one is kept from its last use until that variable is assigned again, or the function returns.
 namespace rl {
-
-inline std::atomic<int64_t> live_generators{0};
 
 // Variables are numbered within their function, the parameters first. The number is kept in `constant`, so an
 // instruction that has another use for that has none.

@@ -3,8 +3,8 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "base/settings.h"
-#include "ir/operator.h"
+#include "base/os/settings.h"
+#include "runtime/operator.h"
 
 namespace rl {
 namespace {

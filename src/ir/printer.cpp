@@ -1,6 +1,6 @@
 #include "ir/function.h"
-#include "ir/operator.h"
-#include "ir/protocol.h"
+#include "runtime/operator.h"
+#include "runtime/protocol.h"
 
 namespace rl {
 namespace {

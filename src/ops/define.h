@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "graph/math.h"
-#include "ir/operator.h"
+#include "runtime/operator.h"
 
-// An operator is a plain function and a schema (ir/schema.h):
+// An operator is a plain function and a schema (runtime/schema.h):
 //
 //   const Operators operators{
 //       {"relu(Tensor self) -> Tensor", +[](const Tensor& x) { return maximum(x, 0); }},

@@ -3,19 +3,22 @@
 #include <functional>
 
 #include "graph/graph.h"
-#include "kernels/kernel.h"
 
 namespace rl {
 
-// A question about the data of a constant node.
-using ConstantTest = std::function<bool(const Graph&, NodeId)>;
+// A question about the elements of a constant, which lie in row-major order.
+using DataTest = bool (*)(const std::byte* data, const Dims& shape);
+// Computes a constant node, and puts the question.
+using ConstantTester = std::function<bool(const Graph&, NodeId, DataTest)>;
 
 // A builder that knows which of its nodes are constant, and how they lie in memory.
 class PlanBuilder : public GraphBuilder {
  public:
-  PlanBuilder(Target target, ConstantTest suits_winograd) : target(target), suits_winograd(std::move(suits_winograd)) {}
+  PlanBuilder(ConstantTester tester, bool allows_winograd)
+      : allows_winograd(allows_winograd), tester_(std::move(tester)) {}
 
   bool is_constant(NodeId id);
+  bool constant_passes(NodeId id, DataTest test) const { return tester_(graph, id, test); }
   // A copy that is made on every run, and that nothing else shares.
   NodeId private_copy(NodeId source);
   // The node, in row-major memory of its own.
@@ -32,10 +35,11 @@ class PlanBuilder : public GraphBuilder {
   // Reduces in the order of memory, accurately, and in a way that threads can share.
   NodeId reduction(Prim prim, NodeId source, size_t kept_axes, bool is_product = true);
 
-  Target target;
-  ConstantTest suits_winograd;
+  // False if a weight was frozen with optimize_numerics=False.
+  bool allows_winograd;
 
  private:
+  ConstantTester tester_;
   std::vector<bool> constant_;
 };
 

@@ -1,7 +1,6 @@
 #include "plan/constants.h"
 
 #include "plan/folding.h"
-#include "plan/winograd_weights.h"
 
 namespace rl {
 namespace {
@@ -31,8 +30,8 @@ std::vector<bool> read_at_run_time(const Rewritten& rewritten) {
   std::vector<bool> is_read(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     for (const NodeId operand : graph[id].operands) {
-      // A Mix seldom needs its plain weights, so they may leave memory.
-      if (graph[id].prim == Prim::Mix && graph[operand].prim == Prim::Input) continue;
+      // A Winograd transform seldom needs its plain weights, so they may leave memory.
+      if (graph[id].prim == Prim::Winograd && graph[operand].prim == Prim::Input) continue;
       is_read[graph.base_of(operand)] = is_read[graph.base_of(operand)] || !rewritten.constant[id];
     }
   }
@@ -51,25 +50,26 @@ std::vector<NodeId> frontier_of(const Rewritten& rewritten, const std::vector<bo
 
 }  // namespace
 
-ConstantFolder::Result ConstantFolder::judge_for_winograd(const Graph& graph, NodeId weights, const Job& job,
-                                                          Backend& backend) {
+ConstantFolder::Result ConstantFolder::judge(const Graph& graph, NodeId constant, DataTest test, const Job& job,
+                                             Backend& backend) {
   std::vector<bool> is_needed(graph.size());
-  is_needed[weights] = true;
-  for (NodeId id = weights; id >= 0; --id) {
+  is_needed[constant] = true;
+  for (NodeId id = constant; id >= 0; --id) {
     for (const NodeId operand : graph[id].operands) is_needed[operand] = is_needed[operand] || is_needed[id];
   }
-  const Digest data = digests_of(graph, is_needed)[weights];
-  const Digest key = digest_of(std::vector{static_cast<int64_t>(data.low), static_cast<int64_t>(data.high)});
+  const Digest data = digests_of(graph, is_needed)[constant];
+  const Digest key = digest_of(
+      std::vector{static_cast<int64_t>(data.low), static_cast<int64_t>(data.high), reinterpret_cast<int64_t>(test)});
   const std::lock_guard lock(mutex_);
   if (Result known = known_[key].lock()) return known;
 
-  const Node& node = graph[weights];
+  const Node& node = graph[constant];
   Ref<Buffer> computed;
-  if (node.prim != Prim::Input) computed = compute_constants(graph, {&weights, 1}, is_needed, job, backend)[0];
+  if (node.prim != Prim::Input) computed = compute_constants(graph, {&constant, 1}, is_needed, job, backend)[0];
   const std::byte* first =
       computed ? computed->data() : job.slots[node.input_slot()] + node.value * size_of(node.dtype);
   Result verdict = std::make_shared<Ref<Buffer>>(Buffer::allocate(1));
-  *(*verdict)->data() = std::byte{suits_winograd(reinterpret_cast<const float*>(first), node.shape[0], node.shape[1])};
+  *(*verdict)->data() = std::byte{test(first, node.shape)};
   known_[key] = verdict;
   return verdict;
 }

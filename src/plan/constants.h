@@ -5,7 +5,7 @@
 
 #include "base/hash.h"
 #include "graph/executor.h"
-#include "kernels/backend.h"
+#include "plan/backend.h"
 #include "plan/rewrite.h"
 
 namespace rl {
@@ -18,8 +18,8 @@ class ConstantFolder {
 
   // Replaces each such node by an Input whose last param is -1 minus the place of its data among the results.
   std::vector<Result> fold(Rewritten& rewritten, const Job& job, Backend& backend);
-  // One bool, for a node of float32 weights in row-major memory. It too is shared while a plan holds it.
-  Result judge_for_winograd(const Graph& graph, NodeId weights, const Job& job, Backend& backend);
+  // One bool: the answer for a constant node in row-major memory. It too is shared while a plan holds it.
+  Result judge(const Graph& graph, NodeId constant, DataTest test, const Job& job, Backend& backend);
 
  private:
   std::mutex mutex_;

@@ -6,10 +6,9 @@
 #include <algorithm>
 #include <map>
 
-#include "base/pool.h"
-#include "base/spill.h"
-#include "graph/evaluator.h"
-#include "kernels/share_out.h"
+#include "base/os/pool.h"
+#include "base/os/spill.h"
+#include "reference/evaluator.h"
 
 namespace rl {
 namespace {
@@ -92,7 +91,7 @@ std::vector<Ref<Buffer>> compute_constants(const Graph& graph, std::span<const N
   }
   const std::vector<Part> parts = split_into_parts(graph, wanted);
   std::vector<Ref<Buffer>> results(wanted.size());
-  share_out(backend, parts.size(), [&](size_t index) {
+  backend.share_out(parts.size(), [&](size_t index) {
     const Part& part = parts[index];
     Job folding{part.graph, job.slots};
     for (const size_t place : part.places) {

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "graph/executor.h"
-#include "kernels/backend.h"
+#include "plan/backend.h"
 
 namespace rl {
 

@@ -26,7 +26,7 @@ constexpr int64_t kManyResults = 1 << 15;
 
 bool is_fusable(Prim prim) {
   return is_elementwise(prim) || is_reduction(prim) || prim == Prim::Gather || prim == Prim::Contract ||
-         prim == Prim::Mix;
+         prim == Prim::Winograd;
 }
 
 class Fuser {
@@ -45,7 +45,7 @@ class Fuser {
     for (const NodeId id : graph.outputs) require_dense(id, kNever);
   }
 
-  Schedule run() {
+  Fusion run() {
     for (NodeId id = graph_.size(); id-- > 0;) visit(id);
     return {in_running_order(), std::move(homes_)};
   }
@@ -83,7 +83,7 @@ class Fuser {
       const NodeId base = graph_.base_of(operand);
       return states_[base].ends_product && states_[base].users == 1 && graph_[base].count() == node.count();
     };
-    return node.prim == Prim::Contract || node.prim == Prim::Mix ||
+    return node.prim == Prim::Contract || node.prim == Prim::Winograd ||
            (is_elementwise(node.prim) && std::ranges::any_of(node.operands, leads_here));
   }
 
@@ -220,7 +220,7 @@ class Fuser {
     if (!avoids_repeats(group, item, id) || (must_cover && !group.covers_once(item, node.count()))) return false;
     const bool added = is_reduction(node.prim)       ? add_reduction(group, item, node)
                        : node.prim == Prim::Contract ? add_contraction(group, item, node)
-                       : node.prim == Prim::Mix      ? add_mix(group, item, node)
+                       : node.prim == Prim::Winograd ? add_winograd(group, item, node)
                                                      : add_elementwise(group, item, node);
     if (!added ||
         !std::ranges::all_of(group.items[item].operands, [&](int operand) { return is_still_there(group, operand); })) {
@@ -231,7 +231,7 @@ class Fuser {
     announce(demand.group, item_count);
     const bool is_packed = node.prim == Prim::Contract && is_packed_product(graph_, node);
     if (is_packed || node.prim == Prim::Gather) states_[graph_.base_of(node.operands[is_packed])].must_be_dense = true;
-    if (node.prim == Prim::Mix) {
+    if (node.prim == Prim::Winograd) {
       for (const NodeId operand : node.operands) states_[graph_.base_of(operand)].must_be_dense = true;
     }
     return true;
@@ -354,7 +354,7 @@ class Fuser {
   }
 
   // The group becomes its epilogue. An operand's map is over the operand's own shape, so its item has none.
-  bool add_mix(Group& group, int item, const Node& node) const {
+  bool add_winograd(Group& group, int item, const Node& node) const {
     const IndexMap& map = group.items[item].map;
     if (group.column_axis >= 0 || group.inner_count() > 1 || group.domain != node.shape ||
         !is_row_major(node.shape, map.strides)) {
@@ -417,6 +417,6 @@ class Fuser {
 
 }  // namespace
 
-Schedule fuse(const Graph& graph) { return Fuser(graph).run(); }
+Fusion fuse(const Graph& graph) { return Fuser(graph).run(); }
 
 }  // namespace rl

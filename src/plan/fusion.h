@@ -4,12 +4,12 @@
 
 namespace rl {
 
-struct Schedule {
+struct Fusion {
   std::vector<Group> groups;  // in the order in which they run
   std::vector<Home> homes;    // of each node that is in memory
 };
 
 // Decides which nodes each kernel computes, and which are stored.
-Schedule fuse(const Graph& graph);
+Fusion fuse(const Graph& graph);
 
 }  // namespace rl

@@ -57,7 +57,7 @@ struct Group {
   Dims is_inner;
   std::vector<Item> items = {};
   std::vector<Store> stores = {};
-  int column_axis = -1;     // if it holds a contraction or a Mix
+  int column_axis = -1;     // if it holds a contraction or a Winograd transform
   bool keeps_axes = false;  // none may be cut
 };
 

@@ -1,193 +1,55 @@
+// The steps of planning, in order. For relu(x @ w.t() + b) with constant weights:
+//
+//   rewrite   the MatMul becomes a Contract whose right operand is a packed copy of w
+//   fold      that copy is computed, once
+//   fuse      the Contract, the Add and the Max form one group, which stores only its result
+//   schedule  the device makes the group one launch, and places the temporaries
 #include "plan/plan.h"
 
-#include <chrono>
-
-#include "base/cancellation.h"
-#include "base/settings.h"
+#include "base/os/settings.h"
 #include "base/text.h"
-#include "graph/evaluator.h"
-#include "plan/chains.h"
-#include "plan/ordering.h"
-#include "plan/plan_text.h"
-#include "plan/stoppable.h"
-#include "plan/summary.h"
+#include "plan/early_release.h"
 
 namespace rl {
 namespace {
 
-// Waking the threads costs about half as much.
-constexpr double kCyclesForTeam = 16000;
-// Less is not worth handing to another thread.
-constexpr double kCyclesPerPiece = 15000;
-
-// One node and stand-ins for its operands, whose addresses and its own are the arguments.
-Graph isolate(const Graph& graph, NodeId id, const std::vector<Home>& homes, Launch& launch) {
-  Graph alone;
-  Node node = graph[id];
-  const auto add_address = [&](NodeId owner) {
-    launch.patches.push_back({static_cast<int>(launch.arguments.size()), homes[owner].buffer});
-    launch.arguments.push_back(0);
-  };
-  for (NodeId& operand : node.operands) {
-    add_address(operand);
-    alone.nodes.push_back({Prim::Input, graph[operand].dtype, graph[operand].shape});
-    operand = alone.size() - 1;
-  }
-  add_address(id);
-  alone.nodes.push_back(std::move(node));
-  return alone;
-}
-
-void dump_plan(const Graph& recorded, const Graph& rewritten, const Sources& sources, std::span<const Launch> launches) {
+void dump_plan(const Graph& recorded, const Graph& rewritten, std::string_view launches) {
   static std::atomic<int> count{0};
   const int number = count++;
   dump(format("plan{}_00_recorded.graph", number), to_text(recorded));
   dump(format("plan{}_01_rewritten.graph", number), to_text(rewritten));
-  std::string text = sources.to_text();
-  for (const Launch& launch : launches) text += to_text(launch);
-  dump(format("plan{}_02_scheduled.launches", number), text);
+  dump(format("plan{}_02_scheduled.launches", number), launches);
 }
 
 }  // namespace
 
-Plan::Plan(const Job& job, Backend& backend, ConstantFolder& folder, bool fix_scalars)
-    : threads_(backend.thread_count()) {
-  Target target = backend.target();
-  target.allows_winograd &= std::ranges::none_of(job.graph.nodes, [](const Node& node) {
-    return node.prim == Prim::Input && (node.input_constant_id() & kForbidsWinograd) != 0;
-  });
-  Rewritten rewritten = rewrite(job.graph, target, fix_scalars, [&](const Graph& graph, NodeId weights) {
-    verdicts_.push_back(folder.judge_for_winograd(graph, weights, job, backend));
-    return *(*verdicts_.back())->data() != std::byte{0};
-  });
-  constants_ = folder.fold(rewritten, job, backend);
+Plan::Plan(const Job& job, Backend& backend, const Scheduler& device, ConstantFolder& folder, bool fix_scalars) {
+  Rewritten rewritten =
+      rewrite(job.graph, device, fix_scalars, [&](const Graph& graph, NodeId constant, DataTest test) {
+        verdicts_.push_back(folder.judge(graph, constant, test, job, backend));
+        return *(*verdicts_.back())->data() != std::byte{0};
+      });
   for (const NodeId id : rewritten.fixed_scalars) fixed_scalars_.emplace_back(id, job.graph[id].value);
+
+  constants_ = folder.fold(rewritten, job, backend);
+  for (const ConstantFolder::Result& constant : constants_) constant_addresses_.push_back((*constant)->data());
   for (const Node& node : job.graph.nodes) {
     if (node.prim == Prim::Input && node.input_constant_id() != 0) {
       constant_lives_.push_back(std::atomic_load(job.constant_lives[node.input_slot()]).get());
     }
   }
-  const Graph& graph = rewritten.graph;
 
-  Schedule schedule = fuse(graph);
-  hasten_releases(graph, schedule);
-  std::vector<Launch> launches;
-  for (auto& [groups, launch] : make_chains(graph, schedule, target, threads_)) {
-    const Group& group = schedule.groups[groups[0]];
-    Step& step = steps_.emplace_back();
-    step.pipeline = launch.pipeline;
-    std::tie(step.summary, step.origin) = summarize(schedule.groups, groups, rewritten, job.graph);
-    if (group.is_evaluated()) step.evaluated = isolate(graph, group.position, schedule.homes, launch);
-    launches.push_back(std::move(launch));
-  }
-  sources_ = Sources(graph, schedule.homes, launches, constants_);
-  if (dumping()) dump_plan(job.graph, graph, sources_, launches);
-  compile(launches, backend);
-  join_arguments(launches);
-}
+  Fusion fusion = fuse(rewritten.graph);
+  hasten_releases(rewritten.graph, fusion);
 
-void Plan::compile(std::span<Launch> launches, Backend& backend) {
-  std::vector<Kernel> kernels;
-  std::vector<std::shared_ptr<const CompiledKernel>*> holders;
-  for (size_t i = 0; i < launches.size(); ++i) {
-    if (!steps_[i].evaluated.nodes.empty()) continue;
-    if (!launches[i].pipeline) {
-      kernels.push_back(std::move(launches[i].kernel));
-      holders.push_back(&steps_[i].code);
-      continue;
-    }
-    for (std::vector<Pipeline::Stage>& stages : launches[i].pipeline->stages) {
-      for (Pipeline::Stage& stage : stages) {
-        kernels.push_back(std::move(stage.kernel));
-        holders.push_back(&stage.code);
-      }
-    }
-  }
-  std::vector<std::shared_ptr<const CompiledKernel>> compiled = backend.compile(kernels);
-  for (size_t i = 0; i < compiled.size(); ++i) *holders[i] = std::move(compiled[i]);
-}
-
-void Plan::join_arguments(std::span<const Launch> launches) {
-  double shared_cycles = 0;
-  for (const Launch& launch : launches) {
-    for (const auto& [argument, source] : launch.patches) {
-      patches_.push_back({static_cast<int>(arguments_.size()) + argument, source});
-    }
-    if (launch.pipeline) {
-      patches_.push_back(
-          {static_cast<int>(arguments_.size()) + Pipeline::kScratch, static_cast<NodeId>(sources_.count())});
-      scratch_bytes_ = std::max(scratch_bytes_, launch.pipeline->scratch_bytes);
-    }
-    arguments_.insert(arguments_.end(), launch.arguments.begin(), launch.arguments.end());
-    shared_cycles += launch.threads > 1 ? launch.cycles : 0;
-  }
-  const int64_t* arguments = arguments_.data();
-  for (size_t i = 0; i < launches.size(); ++i) {
-    const Launch& launch = launches[i];
-    const int threads = shared_cycles < kCyclesForTeam ? 1 : launch.threads;
-    const double pieces = std::min(launch.cycles / kCyclesPerPiece, static_cast<double>(launch.tasks)) / threads;
-    // Each thread keeps to the same scratch memory throughout.
-    if (launch.pipeline) launch.pipeline->scratch_bytes = scratch_bytes_;
-    const TaskFunction function = launch.pipeline ? Pipeline::run : steps_[i].code ? steps_[i].code->entry : nullptr;
-    work_.push_back({function, arguments, launch.tasks, threads,
-                     static_cast<int>(std::clamp<double>(pieces, 1, Work::kMostPieces)), launch.cycles});
-    arguments += launch.arguments.size();
-  }
+  std::string listing;
+  executable_ = device.schedule(job.graph, rewritten, fusion, dumping() ? &listing : nullptr);
+  if (!listing.empty()) dump_plan(job.graph, rewritten.graph, listing);
 }
 
 bool Plan::fits(const Graph& graph) const {
   return std::ranges::all_of(fixed_scalars_,
                              [&](const auto& scalar) { return graph[scalar.first].value == scalar.second; });
-}
-
-void Plan::run_step(size_t index, const Work& work, const Job& job, Backend& backend) const {
-  using Clock = std::chrono::steady_clock;
-  const Step& step = steps_[index];
-  const Clock::time_point start = Clock::now();
-  if (work.function) {
-    backend.run({&work, 1});
-  } else {
-    std::vector<std::byte*> addresses;
-    for (const int64_t address : std::span(work.arguments, step.evaluated.size())) {
-      addresses.push_back(reinterpret_cast<std::byte*>(address));
-    }
-    evaluate_node(step.evaluated, step.evaluated.size() - 1, std::span(addresses).first(addresses.size() - 1),
-                  addresses.back());
-  }
-  if (!job.report) return;
-  LaunchRecord& record = job.report->emplace_back(step.summary);
-  record.site = job.sites[step.origin];
-  record.seconds = std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-void Plan::run(const Job& job, Backend& backend) const {
-  const Ref<Buffer> arena = Buffer::allocate(sources_.arena_bytes() + threads_ * scratch_bytes_);
-  thread_local struct {
-    std::vector<int64_t> values;
-    std::vector<int64_t> arguments;
-    std::vector<Work> work;
-  } scratch;
-  auto& [values, arguments, work] = scratch;
-  values.resize(sources_.count() + 1);
-  sources_.resolve(job, *arena, values);
-  values.back() = reinterpret_cast<int64_t>(arena->data() + sources_.arena_bytes());
-  for (int thread = 0; scratch_bytes_ > 0 && thread < threads_; ++thread) {
-    new (arena->data() + sources_.arena_bytes() + thread * scratch_bytes_) Pipeline::Progress();
-  }
-  arguments = arguments_;
-  for (const auto& [argument, source] : patches_) arguments[argument] += values[source];
-  work = work_;
-  for (Work& step : work) step.arguments = arguments.data() + (step.arguments - arguments_.data());
-
-  if (job.has_written) *job.has_written = !job.graph.writes.empty() || !job.graph.spare_slots.empty();
-  for (auto next = work.begin(); next != work.end();) {
-    const auto end = job.report ? next : std::ranges::find(next, work.end(), nullptr, &Work::function);
-    is_cancellable() ? run_stoppably({next, end}, backend) : backend.run({next, end});
-    if (end == work.end()) break;
-    stop_if_cancelled();
-    run_step(end - work.begin(), *end, job, backend);
-    next = end + 1;
-  }
 }
 
 }  // namespace rl

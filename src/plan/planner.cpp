@@ -1,8 +1,7 @@
 #include "plan/planner.h"
 
 #include "base/cancellation.h"
-#include "base/settings.h"
-#include "graph/evaluator.h"
+#include "base/os/settings.h"
 #include "graph/tensor.h"
 
 namespace rl {
@@ -15,11 +14,11 @@ constexpr size_t kMostSightings = 4096;
 constexpr int64_t kTinyWork = 1 << 14;
 
 // Leaves out what a plan takes as arguments: the bits of a Scalar, and where an Input starts.
-Digest key_of(const Graph& graph, Target target, int threads) {
+Digest key_of(const Graph& graph, const Dims& settings) {
   thread_local std::vector<int64_t> words;
   // A plan that was made before dumping began has left no files.
-  words.assign(
-      {threads, target.vector_bytes, target.allows_winograd, dumping(), graph.size(), std::ssize(graph.outputs)});
+  words.assign({dumping(), graph.size(), std::ssize(graph.outputs)});
+  words.insert(words.end(), settings.begin(), settings.end());
   for (const Node& node : graph.nodes) {
     const bool varies = (node.prim == Prim::Scalar && !is_nan_scalar(node)) ||
                         (node.prim == Prim::Input && node.input_constant_id() == 0);
@@ -108,11 +107,12 @@ void Planner::keep(const Digest& key, std::shared_ptr<const Plan> plan) {
 
 void Planner::run(const Job& job) {
   if (const auto* known = job.plan ? static_cast<const Plan*>(job.plan->get()) : nullptr;
-      known && known->threads() == backend_.thread_count()) {
-    known->run(job, backend_);
+      known && known->is_current()) {
+    known->run(job);
     return;
   }
-  Digest key = key_of(job.graph, backend_.target(), backend_.thread_count());
+  const std::unique_ptr<Scheduler> device = backend_.scheduler();
+  Digest key = key_of(job.graph, device->settings());
   std::shared_ptr<const Plan> plan = find(key);
   if (!plan && !job.report && may_skip_planning(job.graph) && !dumping() && is_first_sight(key)) {
     plain_evaluator().run(job);
@@ -128,11 +128,11 @@ void Planner::run(const Job& job) {
   if (!plan) {
     // Otherwise a short deadline could keep every call from getting a plan.
     const CancellationScope shield(nullptr);
-    plan = std::make_shared<Plan>(job, backend_, folder_, fixes_scalars);
+    plan = std::make_shared<Plan>(job, backend_, *device, folder_, fixes_scalars);
     keep(key, plan);
   }
   if (job.plan) *job.plan = plan;
-  plan->run(job, backend_);
+  plan->run(job);
 }
 
 }  // namespace rl

@@ -3,9 +3,6 @@
 #include <cmath>
 #include <map>
 
-#include "plan/convolution.h"
-#include "plan/products.h"
-
 namespace rl {
 namespace {
 
@@ -13,11 +10,16 @@ constexpr int64_t kFewRows = 32;
 constexpr size_t kLeastStacked = 8;
 constexpr int64_t kMostRepeats = 16;
 
+bool forbids_winograd(const Node& node) {
+  return node.prim == Prim::Input && (node.input_constant_id() & kForbidsWinograd) != 0;
+}
+
 class Rewriter {
  public:
-  Rewriter(const Graph& recorded, Target target, bool fix_scalars, const ConstantTest& suits_winograd)
+  Rewriter(const Graph& recorded, const Scheduler& device, bool fix_scalars, ConstantTester tester)
       : recorded_(recorded),
-        builder_(target, suits_winograd),
+        device_(device),
+        builder_(std::move(tester), std::ranges::none_of(recorded.nodes, forbids_winograd)),
         fix_scalars_(fix_scalars),
         mapped_(recorded.size()),
         last_use_(recorded.size()),
@@ -94,7 +96,7 @@ class Rewriter {
     }
     switch (node.prim) {
       case Prim::MatMul: return matmul(id, node);
-      case Prim::Conv: return lower_convolution(builder_, node);
+      case Prim::Conv: return device_.lower_convolution(builder_, node);
       case Prim::Gather: return gather(std::move(node));
       default:
         for (NodeId& operand : node.operands) operand = builder_.dense(operand);
@@ -113,7 +115,7 @@ class Rewriter {
         mapped_[recorded_.base_of(left)] = rewrite(recorded_.base_of(left));
         lefts.push_back(rewrite(left));
       }
-      const NodeId all = lower_matmul(builder_, builder_.concat(lefts, 0), node.operands[1], 1);
+      const NodeId all = device_.lower_matmul(builder_, builder_.concat(lefts, 0), node.operands[1], 1);
       int64_t offset = 0;
       for (const NodeId member : found->second) {
         const Node& part = recorded_[member];
@@ -122,7 +124,7 @@ class Rewriter {
       }
     }
     if (const auto part = stacked_.find(id); part != stacked_.end()) return part->second;
-    return lower_matmul(builder_, node.operands[0], node.operands[1], products_[right]);
+    return device_.lower_matmul(builder_, node.operands[0], node.operands[1], products_[right]);
   }
 
   bool is_whole_input(NodeId id) const {
@@ -240,6 +242,7 @@ class Rewriter {
   }
 
   const Graph& recorded_;
+  const Scheduler& device_;
   PlanBuilder builder_;
   bool fix_scalars_;
   std::vector<NodeId> mapped_;
@@ -259,8 +262,8 @@ bool is_nan_scalar(const Node& node) {
          std::isnan(Scalar::from_bits(node.value, node.dtype).to_double());
 }
 
-Rewritten rewrite(const Graph& recorded, Target target, bool fix_scalars, const ConstantTest& suits_winograd) {
-  return Rewriter(recorded, target, fix_scalars, suits_winograd).run();
+Rewritten rewrite(const Graph& recorded, const Scheduler& device, bool fix_scalars, ConstantTester tester) {
+  return Rewriter(recorded, device, fix_scalars, std::move(tester)).run();
 }
 
 }  // namespace rl

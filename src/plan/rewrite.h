@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "plan/backend.h"
 #include "plan/builder.h"
 
 namespace rl {
@@ -21,7 +22,7 @@ struct Rewritten {
 };
 
 // With `fix_scalars`, a scalar that meets only constants counts as one, so that they fold together.
-Rewritten rewrite(const Graph& recorded, Target target, bool fix_scalars, const ConstantTest& suits_winograd);
+Rewritten rewrite(const Graph& recorded, const Scheduler& device, bool fix_scalars, ConstantTester tester);
 
 // A NaN is never an argument, so that a kernel need not look for one in the bound of a relu or a clamp.
 bool is_nan_scalar(const Node& node);

@@ -7,21 +7,20 @@
 
 namespace rl {
 
-Sources::Source Sources::of_leaf(const Node& leaf, std::span<const ConstantFolder::Result> constants) {
+Sources::Source Sources::of_leaf(const Node& leaf) {
   if (leaf.prim == Prim::Scalar) return {Source::Kind::Scalar, recorded_leaf(leaf)};
   if (leaf.input_constant_id() == 0) return {Source::Kind::Input, recorded_leaf(leaf)};
   if (leaf.input_constant_id() > 0) {
     return {Source::Kind::Slot, static_cast<int64_t>(leaf.input_slot()), leaf.value * size_of(leaf.dtype)};
   }
-  return {Source::Kind::Fixed, 0, reinterpret_cast<int64_t>((*constants[-1 - leaf.params.back()])->data())};
+  return {Source::Kind::Constant, -1 - leaf.params.back()};
 }
 
-Sources::Sources(const Graph& graph, const std::vector<Home>& homes, std::span<Launch> launches,
-                 std::span<const ConstantFolder::Result> constants) {
+Sources::Sources(const Graph& graph, const std::vector<Home>& homes, std::span<LaunchOperands* const> launches) {
   std::vector<int> last_step(graph.size());
   std::map<int64_t, Lifetime> spares;  // by slot
   for (int step = 0; step < std::ssize(launches); ++step) {
-    for (const Launch::Patch& patch : launches[step].patches) {
+    for (const LaunchOperands::Patch& patch : launches[step]->patches) {
       last_step[patch.node] = step;
       if (!graph.is_spare(patch.node)) continue;
       const Node& input = graph[patch.node];
@@ -37,7 +36,7 @@ Sources::Sources(const Graph& graph, const std::vector<Home>& homes, std::span<L
   }
   std::vector<Lifetime> lifetimes;
   for (int step = 0; step < std::ssize(launches); ++step) {
-    for (const auto& [read, written] : launches[step].overwritable) {
+    for (const auto& [read, written] : launches[step]->overwritable) {
       const int source = source_of[read];
       if (source_of[written] >= 0 || source < 0 || sources_[source].kind != Source::Kind::Arena) continue;
       if (last_step[read] != step || graph[written].prim == Prim::Input) continue;
@@ -45,12 +44,12 @@ Sources::Sources(const Graph& graph, const std::vector<Home>& homes, std::span<L
       source_of[written] = source;
       lifetimes[sources_[source].index].last = last_step[written];
     }
-    for (Launch::Patch& patch : launches[step].patches) {
+    for (LaunchOperands::Patch& patch : launches[step]->patches) {
       const Node& node = graph[patch.node];
       if (source_of[patch.node] < 0) {
         const bool is_leaf = node.prim == Prim::Scalar || node.prim == Prim::Input;
         source_of[patch.node] = static_cast<int>(sources_.size());
-        sources_.push_back(is_leaf ? of_leaf(node, constants) : Source{Source::Kind::Arena, std::ssize(lifetimes)});
+        sources_.push_back(is_leaf ? of_leaf(node) : Source{Source::Kind::Arena, std::ssize(lifetimes)});
         if (!is_leaf) lifetimes.push_back({node.bytes(), step, last_step[patch.node]});
       }
       patch.node = source_of[patch.node];
@@ -78,13 +77,14 @@ std::string Sources::to_text() const {
   std::string text = format("arena bytes={}\n", arena_bytes_);
   for (size_t i = 0; i < sources_.size(); ++i) {
     const auto& [kind, index, offset] = sources_[i];
-    text += format("${} = {} {} offset={}\n", i, kKinds[static_cast<int>(kind)], index,
-                   kind == Source::Kind::Fixed ? 0 : offset);
+    text += format("${} = {} {} offset={}\n", i, kKinds[static_cast<int>(kind)],
+                   kind == Source::Kind::Constant ? 0 : index, offset);
   }
   return text;
 }
 
-void Sources::resolve(const Job& job, const Buffer& arena, std::span<int64_t> values) const {
+void Sources::resolve(const Job& job, std::span<std::byte* const> constants, const Buffer& arena,
+                      std::span<int64_t> values) const {
   const auto address = [](const std::byte* pointer) { return reinterpret_cast<int64_t>(pointer); };
   std::ranges::transform(sources_, values.begin(), [&](const Source& source) {
     switch (source.kind) {
@@ -96,7 +96,7 @@ void Sources::resolve(const Job& job, const Buffer& arena, std::span<int64_t> va
         return address(job.slots[input.input_slot()]) + input.value * size_of(input.dtype);
       }
       case Source::Kind::Scalar: return job.graph.nodes[source.index].value;
-      default: return source.offset;
+      default: return address(constants[source.index]);
     }
   });
 }

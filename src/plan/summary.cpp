@@ -16,9 +16,9 @@ std::string lower_case(std::string_view name) {
 // The heaviest node, and the last of equals.
 NodeId anchor_of(const Group& group, const Graph& graph) {
   const auto weight = [&](NodeId id) {
-    return std::pair(graph[id].prim == Prim::Contract || graph[id].prim == Prim::Mix ? 3
-                     : is_reduction(graph[id].prim)                                  ? 2
-                                                                                     : graph[id].prim != Prim::Copy,
+    return std::pair(graph[id].prim == Prim::Contract || graph[id].prim == Prim::Winograd ? 3
+                     : is_reduction(graph[id].prim)                                       ? 2
+                                                    : graph[id].prim != Prim::Copy,
                      id);
   };
   NodeId anchor = kNoNode;
@@ -67,10 +67,10 @@ LaunchRecord record_of(const Group& group, const Rewritten& rewritten, const Gra
     record.inputs = {recorded[origin.operands[0]].shape, recorded[origin.operands[1]].shape};
     record.outputs = {origin.shape};
   } else {
-    record.kind = anchor.prim == Prim::Mix    ? "transform"
-                  : is_reduction(anchor.prim) ? "reduction"
-                  : nodes.empty()             ? "copy"
-                                              : "elementwise";
+    record.kind = anchor.prim == Prim::Winograd ? "transform"
+                  : is_reduction(anchor.prim)   ? "reduction"
+                  : nodes.empty()               ? "copy"
+                                                : "elementwise";
   }
   return record;
 }

@@ -1,4 +1,4 @@
-#include "ir/protocol.h"
+#include "runtime/protocol.h"
 #include "script/syntax.h"
 
 namespace rl {

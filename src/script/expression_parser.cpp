@@ -3,8 +3,8 @@
 #include <charconv>
 #include <unordered_set>
 
-#include "ir/complex_number.h"
-#include "ir/protocol.h"
+#include "runtime/complex_number.h"
+#include "runtime/protocol.h"
 
 namespace rl {
 namespace {

@@ -1,7 +1,7 @@
 #include "script/generators.h"
 
 #include "base/error.h"
-#include "ir/protocol.h"
+#include "runtime/protocol.h"
 #include "script/scopes.h"
 #include "script/syntax_builder.h"
 

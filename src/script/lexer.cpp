@@ -5,7 +5,7 @@
 #include <charconv>
 
 #include "base/error.h"
-#include "ir/protocol.h"
+#include "runtime/protocol.h"
 
 namespace rl {
 namespace {

@@ -1,5 +1,5 @@
-#include "ir/protocol.h"
-#include "ir/type_test.h"
+#include "runtime/protocol.h"
+#include "runtime/type_test.h"
 #include "script/generators.h"
 #include "script/lowering.h"
 

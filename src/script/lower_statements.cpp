@@ -1,5 +1,5 @@
-#include "ir/exceptions.h"
-#include "ir/protocol.h"
+#include "runtime/exceptions.h"
+#include "runtime/protocol.h"
 #include "script/lowering.h"
 
 namespace rl {

@@ -2,7 +2,7 @@
 
 #include "ir/lifetimes.h"
 #include "ir/passes.h"
-#include "ir/protocol.h"
+#include "runtime/protocol.h"
 #include "script/lower.h"
 #include "script/simplify.h"
 

@@ -3,9 +3,9 @@
 #include <limits>
 #include <numbers>
 
-#include "ir/complex_number.h"
-#include "ir/exceptions.h"
-#include "ir/typed_number.h"
+#include "runtime/complex_number.h"
+#include "runtime/exceptions.h"
+#include "runtime/typed_number.h"
 
 namespace rl {
 namespace {

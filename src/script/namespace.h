@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ir/object.h"
-#include "ir/operator.h"
+#include "runtime/object.h"
+#include "runtime/operator.h"
 
 namespace rl {
 

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "ir/protocol.h"
+#include "runtime/protocol.h"
 
 namespace rl {
 namespace {

@@ -1,6 +1,6 @@
 #include "script/simplify.h"
 
-#include "ir/protocol.h"
+#include "runtime/protocol.h"
 #include "script/generators.h"
 #include "script/scopes.h"
 #include "script/syntax_builder.h"

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "ir/protocol.h"
+#include "runtime/protocol.h"
 #include "script/lower.h"
 
 namespace rl {

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "ir/references.h"
+#include "runtime/references.h"
 
 namespace rl {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/containers.h"
+#include "runtime/containers.h"
 #include "vm/interpreter.h"
 
 namespace rl {

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "ir/complex.h"
-#include "ir/complex_number.h"
-#include "ir/operator.h"
-#include "ir/protocol.h"
-#include "ir/refusal.h"
-#include "ir/typed_number.h"
+#include "runtime/complex.h"
+#include "runtime/complex_number.h"
+#include "runtime/operator.h"
+#include "runtime/protocol.h"
+#include "runtime/refusal.h"
+#include "runtime/typed_number.h"
 #include "vm/fixed_classes.h"
 
 namespace rl {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <unordered_map>
 
-#include "ir/cycles.h"
+#include "runtime/cycles.h"
 #include "vm/instance.h"
 #include "vm/reach.h"
 #include "vm/script_function.h"

@@ -2,8 +2,8 @@
 
 #include <unordered_set>
 
-#include "ir/host_containers.h"
-#include "ir/operator.h"
+#include "runtime/host_containers.h"
+#include "runtime/operator.h"
 #include "vm/instance.h"
 #include "vm/script_function.h"
 

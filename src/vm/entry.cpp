@@ -1,10 +1,10 @@
 #include "vm/entry.h"
 
-#include "base/headroom.h"
-#include "base/presence.h"
-#include "graph/grad_mode.h"
-#include "graph/weights.h"
-#include "ir/cycles.h"
+#include "autograd/grad_mode.h"
+#include "autograd/weights.h"
+#include "base/os/headroom.h"
+#include "base/safepoint.h"
+#include "runtime/cycles.h"
 
 namespace rl {
 namespace {
@@ -34,7 +34,7 @@ class CallScope {
   void flush() { recorder_.flush(); }
 
  private:
-  Presence presence_;
+  MutatorScope mutator_;
   Recorder& recorder_;
   Context& context_;
   RunMode outer_mode_;

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "graph/recorder.h"
-#include "ir/host.h"
+#include "runtime/host.h"
 
 namespace rl {
 

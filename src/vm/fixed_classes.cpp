@@ -1,7 +1,7 @@
 #include "vm/fixed_classes.h"
 
-#include "ir/references.h"
-#include "ir/watcher.h"
+#include "runtime/references.h"
+#include "runtime/watcher.h"
 #include "vm/script_function.h"
 
 namespace rl {

@@ -4,13 +4,13 @@
 #include <bit>
 #include <functional>
 
-#include "ir/complex_number.h"
-#include "ir/exceptions.h"
-#include "ir/host.h"
-#include "ir/operator.h"
-#include "ir/protocol.h"
-#include "ir/refusal.h"
-#include "ir/typed_number.h"
+#include "runtime/complex_number.h"
+#include "runtime/exceptions.h"
+#include "runtime/host.h"
+#include "runtime/operator.h"
+#include "runtime/protocol.h"
+#include "runtime/refusal.h"
+#include "runtime/typed_number.h"
 #include "vm/copier.h"
 
 namespace rl {

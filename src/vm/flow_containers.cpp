@@ -2,7 +2,7 @@
 // index is told from the others, until something may have moved the items of a list.
 #include <algorithm>
 
-#include "ir/protocol.h"
+#include "runtime/protocol.h"
 #include "vm/flow.h"
 
 namespace rl {

@@ -1,11 +1,11 @@
 // The flow of values through attributes and classes, and to the users of a program.
 #include <algorithm>
 
-#include "ir/arrays.h"
-#include "ir/exceptions.h"
-#include "ir/operator.h"
-#include "ir/protocol.h"
-#include "ir/refusal.h"
+#include "runtime/arrays.h"
+#include "runtime/exceptions.h"
+#include "runtime/operator.h"
+#include "runtime/protocol.h"
+#include "runtime/refusal.h"
 #include "vm/copier.h"
 #include "vm/flow.h"
 

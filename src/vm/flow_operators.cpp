@@ -2,10 +2,10 @@
 // all that is inside its arguments, call the functions among them, and give any of it back.
 #include <algorithm>
 
-#include "ir/arrays.h"
-#include "ir/host.h"
-#include "ir/operator.h"
-#include "ir/protocol.h"
+#include "runtime/arrays.h"
+#include "runtime/host.h"
+#include "runtime/operator.h"
+#include "runtime/protocol.h"
 #include "vm/flow.h"
 
 namespace rl {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "ir/arrays.h"
-#include "ir/operator.h"
-#include "ir/protocol.h"
+#include "runtime/arrays.h"
+#include "runtime/operator.h"
+#include "runtime/protocol.h"
 #include "vm/copier.h"
 #include "vm/fixed_classes.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/value.h"
+#include "runtime/value.h"
 
 // To be called inside run_call.
 namespace rl {

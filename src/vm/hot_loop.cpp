@@ -3,13 +3,13 @@
 #include <bit>
 
 #include "graph/recorder.h"
-#include "ir/host.h"
-#include "ir/operator.h"
-#include "ir/protocol.h"
-#include "ir/references.h"
-#include "ir/watcher.h"
-#include "kernels/backend.h"
-#include "kernels/vector_math.h"
+#include "nest/compiled.h"
+#include "nest/vector_math.h"
+#include "runtime/host.h"
+#include "runtime/operator.h"
+#include "runtime/protocol.h"
+#include "runtime/references.h"
+#include "runtime/watcher.h"
 #include "vm/loop_program.h"
 
 namespace rl {

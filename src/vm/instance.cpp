@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "ir/cycles.h"
-#include "ir/exceptions.h"
 #include "ir/function.h"
-#include "ir/protocol.h"
-#include "ir/references.h"
-#include "ir/refusal.h"
-#include "ir/watcher.h"
+#include "runtime/cycles.h"
+#include "runtime/exceptions.h"
+#include "runtime/protocol.h"
+#include "runtime/references.h"
+#include "runtime/refusal.h"
+#include "runtime/watcher.h"
 #include "vm/fixed_classes.h"
 #include "vm/reach.h"
 

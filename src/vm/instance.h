@@ -4,8 +4,8 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "ir/containers.h"
-#include "ir/type.h"
+#include "runtime/containers.h"
+#include "runtime/type.h"
 
 namespace rl {
 

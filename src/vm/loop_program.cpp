@@ -1,6 +1,6 @@
 #include "vm/loop_program.h"
 
-#include "ir/protocol.h"
+#include "runtime/protocol.h"
 #include "vm/number_code.h"
 
 namespace rl {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ir/function.h"
-#include "kernels/nest.h"
+#include "nest/nest.h"
 
 namespace rl {
 

@@ -3,8 +3,8 @@
 #include <bit>
 #include <limits>
 
-#include "ir/script_versions.h"
-#include "kernels/vector_math.h"
+#include "nest/vector_math.h"
+#include "runtime/script_versions.h"
 
 namespace rl {
 namespace {

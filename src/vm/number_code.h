@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "ir/operator.h"
-#include "kernels/nest.h"
+#include "nest/nest.h"
+#include "runtime/operator.h"
 
 namespace rl {
 

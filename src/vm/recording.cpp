@@ -4,9 +4,9 @@
 #include <map>
 #include <unordered_set>
 
-#include "ir/host_containers.h"
-#include "ir/protocol.h"
-#include "ir/watcher.h"
+#include "runtime/host_containers.h"
+#include "runtime/protocol.h"
+#include "runtime/watcher.h"
 #include "vm/closure.h"
 
 namespace rl {
@@ -288,7 +288,7 @@ class Recording final : public Watcher {
     const auto [place, is_new] = view_places_.try_emplace(value.identity(), replay_.views.size());
     const Replay::Weight tensor(value);
     const TensorImpl& impl = *tensor.impl;
-    if (impl.loan || (impl.requires_grad && replay_.mode.grad_mode.is_enabled) ||
+    if (impl.shared_weight || (impl.requires_grad && replay_.mode.grad_mode.is_enabled) ||
         (impl.history && impl.history->latest)) {
       is_spoiled_ = true;
     }

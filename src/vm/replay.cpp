@@ -2,19 +2,19 @@
 
 #include <cstring>
 
+#include "autograd/weights.h"
 #include "base/cancellation.h"
 #include "graph/recorder.h"
-#include "graph/weights.h"
-#include "ir/host.h"
-#include "ir/protocol.h"
-#include "ir/typed_number.h"
+#include "runtime/host.h"
+#include "runtime/protocol.h"
+#include "runtime/typed_number.h"
 
 namespace rl {
 namespace {
 
 using Form = Replay::Form;
 
-// As it is, and not as its loan has it.
+// As it is, and not as the host now has it.
 TensorImpl& impl_of(const Value& tensor) {
   return *const_cast<TensorImpl*>(static_cast<const TensorImpl*>(tensor.identity()));
 }
@@ -154,7 +154,7 @@ class Run {
     const Replay::Memory& memory = replay_.memories[view.memory];
     const Storage& given = *impl.storage;
     if (tensors_[index]) return tensors_[index].impl() == &impl;
-    if (impl.loan || impl.requires_grad != view.requires_grad || (impl.history && impl.history->latest) ||
+    if (impl.shared_weight || impl.requires_grad != view.requires_grad || (impl.history && impl.history->latest) ||
         impl.is_number != view.is_number || impl.domain != view.domain || impl.sizes != view.sizes ||
         impl.map != view.map || given.dtype != memory.dtype || given.count != memory.count ||
         given.constant_id != memory.constant_id || !is_at_rest(given)) {
@@ -183,7 +183,7 @@ class Run {
     for (int memory = 0; memory < std::ssize(storages_); ++memory) {
       if (!replay_.memories[memory].is_written || !exists(memory)) continue;
       const Storage& written = storage(memory);
-      if (written.read_only || written.keepsake) return false;
+      if (written.read_only || written.saved_storage) return false;
       for (int other = 0; other < std::ssize(storages_); ++other) {
         if (other != memory && exists(other) && storage(other).buffer->overlaps(*written.buffer)) return false;
       }
@@ -255,7 +255,7 @@ Replay::Weight::Weight(const Value& tensor)
 bool Replay::Weight::is_unchanged() const {
   const History* history = impl->history.get();
   return impl->storage.get() == storage.get() && storage->constant_id == constant_id && is_at_rest(*storage) &&
-         !impl->loan && impl->requires_grad == requires_grad &&
+         !impl->shared_weight && impl->requires_grad == requires_grad &&
          (!history || history->latest.get() == history->leaf.get()) && impl->sizes == sizes && impl->map == map &&
          impl->domain == domain;
 }

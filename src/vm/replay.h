@@ -3,10 +3,10 @@
 #include <memory>
 #include <vector>
 
+#include "autograd/grad_mode.h"
 #include "graph/executor.h"
-#include "graph/grad_mode.h"
-#include "ir/containers.h"
-#include "ir/watcher.h"
+#include "runtime/containers.h"
+#include "runtime/watcher.h"
 #include "vm/instance.h"
 
 namespace rl {

@@ -2,9 +2,9 @@
 
 #include <unordered_set>
 
-#include "ir/host.h"
-#include "ir/protocol.h"
-#include "ir/watcher.h"
+#include "runtime/host.h"
+#include "runtime/protocol.h"
+#include "runtime/watcher.h"
 #include "vm/recording.h"
 
 namespace rl {

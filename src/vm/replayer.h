@@ -3,7 +3,7 @@
 #include <memory>
 #include <mutex>
 
-#include "ir/value.h"
+#include "runtime/value.h"
 
 namespace rl {
 

@@ -3,8 +3,8 @@
 #include <mutex>
 
 #include "ir/passes.h"
-#include "ir/references.h"
-#include "ir/watcher.h"
+#include "runtime/references.h"
+#include "runtime/watcher.h"
 #include "vm/fixed_classes.h"
 #include "vm/interpreter.h"
 

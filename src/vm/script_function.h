@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "ir/function.h"
-#include "ir/object.h"
+#include "runtime/object.h"
 
 namespace rl {
 

@@ -15,7 +15,7 @@ target_sources(fuzz_npy PRIVATE ${npy_sources})
 # Coverage guides the fuzzers through the folders that read programs. The rest is shared with the tests' build.
 if(RUSHLIGHT_FUZZ)
   set(guided_sources ${core_sources})
-  list(FILTER guided_sources INCLUDE REGEX "/src/(archive|script|ir|vm)/[^/]*$")
+  list(FILTER guided_sources INCLUDE REGEX "/src/(archive|script|ir|runtime|vm)/[^/]*$")
   set_source_files_properties(${guided_sources} ${npy_sources} DIRECTORY ${PROJECT_SOURCE_DIR} . PROPERTIES
                               COMPILE_OPTIONS "-O1;-fsanitize=fuzzer-no-link" SKIP_PRECOMPILE_HEADERS ON)
 endif()

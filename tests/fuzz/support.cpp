@@ -12,7 +12,7 @@
 #include "archive/save.h"
 #include "archive/sinks.h"
 #include "graph/primitives.h"
-#include "ir/protocol.h"
+#include "runtime/protocol.h"
 #include "vm/entry.h"
 #include "vm/instance.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "ir/object.h"
+#include "runtime/object.h"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t room);
 

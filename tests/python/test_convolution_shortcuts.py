@@ -18,7 +18,7 @@ def frozen_convolution(weight, padding=1, **options):
 
 
 def uses_winograd(model, x):
-    return any("mix" in launch.operations for launch in jit.explain(model, x).kernels)
+    return any("winograd" in launch.operations for launch in jit.explain(model, x).kernels)
 
 
 def assert_accurate(actual, x, weight, padding=1):

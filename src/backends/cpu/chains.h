@@ -1,0 +1,16 @@
+#pragma once
+
+#include "backends/cpu/launch.h"
+
+namespace rl {
+
+// A launch, and the groups that it runs. One that the evaluator runs is left empty.
+struct Chain {
+  std::vector<int> groups;
+  Launch launch;
+};
+
+// Joins groups into pipelines where one hands a large array to the next, and makes the launches.
+std::vector<Chain> make_chains(const Graph& graph, const Fusion& fusion, Target target, int threads);
+
+}  // namespace rl

@@ -1,0 +1,110 @@
+#include "backends/cpu/cpu_backend.h"
+
+#include "backends/cpu/cpu_executable.h"
+#include "backends/cpu/kernels/generate.h"
+#include "backends/cpu/lowering/convolution.h"
+#include "backends/cpu/lowering/products.h"
+#include "backends/cpu/threads.h"
+#include "base/error.h"
+#include "base/os/disk_cache.h"
+#include "base/os/headroom.h"
+#include "base/os/settings.h"
+#include "base/text.h"
+#include "codegen/compiler.h"
+#include "codegen/linker.h"
+
+namespace rl {
+namespace {
+
+constexpr size_t kSweepEvery = 1024;
+
+// Naming code by its nest, and not by its kernel, keeps the disk cache right when a generator changes.
+Digest content_digest(const Nest& nest) {
+  static const std::string machine = Machine::host().fingerprint();
+  return digest_of(machine + to_text(nest.digest()));
+}
+
+class CpuScheduler final : public Scheduler {
+ public:
+  CpuScheduler(CpuBackend& backend, Target target, int threads)
+      : backend_(backend), target_(target), threads_(threads) {}
+
+  Dims settings() const override {
+    return {threads_, target_.vector_bytes, target_.vector_registers, target_.cache_bytes, target_.allows_winograd};
+  }
+  NodeId lower_matmul(PlanBuilder& builder, NodeId left, NodeId right, int64_t uses) const override {
+    return rl::lower_matmul(builder, target_, left, right, uses);
+  }
+  NodeId lower_convolution(PlanBuilder& builder, const Node& conv) const override {
+    return rl::lower_convolution(builder, target_, conv);
+  }
+  std::unique_ptr<const Executable> schedule(const Graph& recorded, const Rewritten& rewritten, const Fusion& fusion,
+                                             std::string* listing) const override {
+    return std::make_unique<CpuExecutable>(recorded, rewritten, fusion, backend_, target_, threads_, listing);
+  }
+
+ private:
+  CpuBackend& backend_;
+  Target target_;
+  int threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Scheduler> CpuBackend::scheduler() {
+  const std::string name = target_name();
+  Target target = name.empty() ? target_ : target_named(name);
+  target.allows_winograd = allows_winograd();
+  return std::make_unique<CpuScheduler>(*this, target, available_threads());
+}
+
+void CpuBackend::share_out(size_t count, const std::function<void(size_t)>& work) { rl::share_out(count, work); }
+
+std::shared_ptr<const CompiledKernel> CpuBackend::compile(const Nest& nest) {
+  const Digest digest = content_digest(nest);
+  const std::string name = "kernel_" + to_text(digest);
+  if (dumping()) {
+    dump(format("kernel_{}.loops", nest.digest()), to_text(nest));
+    dump(format("kernel_{}.s", nest.digest()), compile_nest(nest, name, Machine::host(), Emit::Assembly));
+  }
+  if (auto linked = find_linked(name)) return linked;
+  require_headroom(kBytesToCompile);
+  std::optional<std::string> object = read_cached_object(digest);
+  if (!object) {
+    object = compile_nest(nest, name, Machine::host(), Emit::Object);
+    ++compiled_;
+    write_cached_object(digest, *object);
+  }
+  return link_object(name, *object);
+}
+
+std::vector<std::shared_ptr<const CompiledKernel>> CpuBackend::compile(std::span<const Kernel> kernels) {
+  std::vector<std::shared_ptr<const CompiledKernel>> results(kernels.size());
+  std::vector<Digest> digests;
+  std::unordered_map<Digest, size_t> first_use;
+  std::vector<size_t> missing;
+  const bool reuse = !dumping();
+  std::unique_lock lock(mutex_);
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    if (!first_use.try_emplace(digests.emplace_back(kernels[i].digest()), i).second) continue;
+    if (const auto known = known_.find(digests[i]); reuse && known != known_.end()) results[i] = known->second.lock();
+    if (!results[i]) missing.push_back(i);
+  }
+  lock.unlock();
+  share_out(missing.size(), [&](size_t i) {
+    Nest nest;
+    generate(kernels[missing[i]], nest);
+    results[missing[i]] = compile(nest);
+  });
+  lock.lock();
+  for (const size_t i : missing) {
+    known_[digests[i]] = results[i];
+    if (known_.size() % kSweepEvery == 0) {
+      std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
+    }
+  }
+  for (size_t i = 0; i < kernels.size(); ++i) results[i] = results[first_use[digests[i]]];
+  return results;
+}
+
+}  // namespace rl

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "backends/cpu/launch.h"
+#include "plan/backend.h"
+
+namespace rl {
+
+class CpuBackend;
+
+// The launches of a plan, with their machine code. They run in one parallel region.
+class CpuExecutable final : public Executable {
+ public:
+  CpuExecutable(const Graph& recorded, const Rewritten& rewritten, const Fusion& fusion, CpuBackend& backend,
+                Target target, int threads, std::string* listing);
+
+  size_t launch_count() const override { return steps_.size(); }
+  bool is_current() const override { return threads_ == available_threads(); }
+  void run(const Job& job, std::span<std::byte* const> constants) const override;
+
+ private:
+  struct Step {
+    std::shared_ptr<const CompiledKernel> code = nullptr;
+    std::shared_ptr<const Pipeline> pipeline = nullptr;
+    // With neither, the plain evaluator runs the last node of this graph on the addresses among the arguments.
+    Graph evaluated = {};
+    NodeId origin = kNoNode;
+    LaunchRecord summary = {};
+  };
+
+  void compile(std::span<Launch> launches, CpuBackend& backend);
+  void join_arguments(std::span<const Launch> launches);
+  void run_step(size_t index, const Work& work, const Job& job) const;
+
+  int threads_;
+  std::vector<Step> steps_;
+  std::vector<Work> work_;  // with no addresses of buffers in the arguments yet
+  std::vector<int64_t> arguments_;
+  std::vector<Launch::Patch> patches_;  // they name sources
+  Sources sources_;
+  int64_t scratch_bytes_ = 0;  // for each thread; its address is one more source
+};
+
+}  // namespace rl

@@ -1,0 +1,418 @@
+// Contractions: matmul and convolution alike. Each row of a tile has its own address, so the rows may be the pixels of
+// an image and the depth its windows. A block of tiles takes the depth chunk by chunk, so that each chunk of the right
+// operand is fetched once, and keeps its sums on the stack. The epilogue is then one loop over that block, unless it is
+// short enough to be written out for the sums of a tile while they are still in registers.
+
+#include "backends/cpu/kernels/expression.h"
+#include "backends/cpu/kernels/generate.h"
+
+namespace rl {
+namespace {
+
+constexpr int kLeft = 0;
+constexpr int kRight = 1;
+constexpr int kGuard = 2;
+// Up to this many sums, a step has so few multiplies that the loop's own instructions would show.
+constexpr size_t kSmallTile = 12;
+constexpr int kStepsTogether = 4;
+
+class TileGenerator {
+ public:
+  TileGenerator(const Kernel& kernel, Nest& nest)
+      : kernel_(kernel),
+        nest_(nest),
+        emitter_(kernel, nest),
+        product_(static_cast<int>(std::ranges::find(kernel.terms, Prim::Contract, &Kernel::Term::prim) -
+                                  kernel.terms.begin())),
+        dtype_(kernel.terms[product_].dtype),
+        width_(kernel.panel_width()),
+        column_axis_(kernel.outer_rank - 1),
+        zero_(nest.constant(0)),
+        one_(nest.constant(1)),
+        sums_(nest.scratch(size_of(dtype_) * kTableRows * width_)),
+        row_table_(nest.scratch(size_of(DType::Int64) * kTableRows * std::ssize(kernel.accesses))) {}
+
+  void run() {
+    if (kernel_.margins > 0) {
+      const Reg guard = nest_.load(dtype_, 1, emitter_.address(kGuard), zero_);
+      slack_ = choose(equals(guard - guard, 0), zero_, nest_.constant(INT32_MAX));
+    }
+    const Reg block_rows = emitter_.setting(Kernel::kChunk);
+    const Reg rows = count_of(kernel_.batch_rank, column_axis_);
+    const Reg blocks = (rows + block_rows - 1) / block_rows;
+    const Reg panels = (emitter_.extent(column_axis_) + (width_ - 1)) / width_;
+    // The panels have three possible places among the digits of a task's number.
+    const auto panels_if = [&](Kernel::PanelOrder order) {
+      return choose(equals(emitter_.setting(Kernel::kPanelOrder), static_cast<int>(order)), panels, one_);
+    };
+    std::vector<Reg> extents = emitter_.extents(0, kernel_.batch_rank);
+    extents.insert(extents.begin(), panels_if(Kernel::kPanelsBeforeBatches));
+    extents.insert(extents.end(), {panels_if(Kernel::kPanelsBeforeRows), blocks, panels_if(Kernel::kPanelsLast)});
+    const Reg first_task = nest_.add(Nest::Op::TaskBegin, DType::Int64, 1);
+    const Odometer task(extents, first_task);
+    const Reg table_start = nest_.variable(nest_.constant(-1));
+    nest_.loop(first_task, nest_.add(Nest::Op::TaskEnd, DType::Int64, 1), one_, [&](Reg /*number*/) {
+      batch_ = emitter_.origin();
+      for (int axis = 0; axis < kernel_.batch_rank; ++axis) batch_ = emitter_.moved(batch_, axis, task.index(axis + 1));
+      const Reg panel = task.index(0) + task.index(kernel_.batch_rank + 1) + task.index(kernel_.batch_rank + 3);
+      const Reg first_row = task.index(kernel_.batch_rank + 2) * block_rows;
+      const Reg row_count = at_most(rows - first_row, block_rows);
+      nest_.when(nest_.apply(Prim::Ne, {first_row, nest_.get(table_start)}),
+                 [&] { fill_row_table(first_row, row_count); });
+      nest_.set(table_start, first_row);
+      const Reg first_column = panel * width_;
+      const Reg columns = at_most(emitter_.extent(column_axis_) - first_column, nest_.constant(width_));
+      corner_ = emitter_.rebased(emitter_.moved(batch_, column_axis_, first_column));
+      const Reg right_stride = emitter_.stride(kRight, column_axis_);
+      if (kernel_.form == Kernel::Form::Dots) {
+        take_dots(batch_.offsets[kRight] + first_column * right_stride, row_count, columns);
+        epilogue(columns, row_count, sums_);
+      } else {
+        const Reg overlap = at_least(first_column - emitter_.setting(Kernel::kLastPanel), zero_);
+        const Block block{row_count, kernel_.ends_in_registers ? equals(columns, width_) : Reg()};
+        multiply(batch_.offsets[kRight] + panel * right_stride - overlap, block);
+        epilogue(columns, block.ends_early ? choose(block.ends_early, zero_, row_count) : row_count,
+                 sums_ + overlap * size_of(dtype_));
+      }
+      task.advance();
+    });
+  }
+
+ private:
+  using Point = ExpressionEmitter::Point;
+  static constexpr int kTableRows = Kernel::kMaxBlockRows + 16;
+
+  Reg count_of(int first_axis, int end_axis) const {
+    Reg count = one_;
+    for (const Reg extent : emitter_.extents(first_axis, end_axis)) count = count * extent;
+    return count;
+  }
+
+  Reg row_offset(int access, Reg row) { return nest_.load(DType::Int64, 1, row_table_, row + access * kTableRows); }
+
+  // The last tile's spare rows repeat the last row, so that they read what exists.
+  void fill_row_table(Reg first_row, Reg row_count) {
+    const int last = column_axis_ - 1;
+    const bool has_rows = last >= kernel_.batch_rank;
+    const Reg run = has_rows ? emitter_.extent(last) : one_;
+    const Odometer position(emitter_.extents(kernel_.batch_rank, last + !has_rows), first_row / run);
+    nest_.loop(zero_ - first_row % run, row_count, run, [&](Reg run_start) {
+      Point start = emitter_.origin();
+      for (int axis = kernel_.batch_rank; axis < last; ++axis) {
+        start = emitter_.moved(start, axis, position.index(axis - kernel_.batch_rank));
+      }
+      nest_.loop(at_least(run_start, zero_), at_most(run_start + run, row_count), one_, [&](Reg row) {
+        const Point point = has_rows ? emitter_.moved(start, last, row - run_start) : start;
+        for (int access = 0; access < std::ssize(kernel_.accesses); ++access) {
+          if (access == kLeft || (access != kRight && kernel_.accesses[access].varies_by_row)) {
+            nest_.store(row_table_, row + access * kTableRows, point.offsets[access]);
+          }
+        }
+      });
+      position.advance();
+    });
+    for (int access = 0; access < std::ssize(kernel_.accesses); ++access) {
+      if (access != kLeft && access < first_margin()) continue;
+      const Reg final_row = row_offset(access, row_count - 1);
+      for (int spare = 0; spare < kernel_.tile_rows - 1; ++spare) {
+        nest_.store(row_table_, row_count + (access * kTableRows + spare), final_row);
+      }
+    }
+  }
+
+  int first_margin() const { return static_cast<int>(kernel_.accesses.size()) - kernel_.margins; }
+
+  struct Block {
+    Reg row_count;
+    Reg ends_early;  // whether its epilogue runs on registers
+  };
+  struct Chunk {
+    Reg first_slab;
+    Reg end_slab;
+    Reg first_step;
+    Reg steps;
+    Reg is_last;
+    Odometer start;  // at the first slab
+  };
+
+  void for_each_chunk(const std::function<void(const Chunk&)>& body) {
+    const Reg run = emitter_.extent(kernel_.rank() - 1);
+    const Reg slabs = count_of(kernel_.outer_rank, kernel_.rank() - 1);
+    const Reg slab_chunk = emitter_.setting(Kernel::kSlabChunk);
+    const Reg depth_chunk = emitter_.setting(Kernel::kDepthChunk);
+    nest_.loop(zero_, slabs, slab_chunk, [&](Reg first_slab) {
+      nest_.loop(zero_, run, depth_chunk, [&](Reg first_step) {
+        const Reg end_slab = at_most(first_slab + slab_chunk, slabs);
+        const Reg steps = at_most(run - first_step, depth_chunk);
+        body({first_slab,
+              end_slab,
+              first_step,
+              steps,
+              equals(end_slab, slabs) & equals(first_step + steps, run),
+              {emitter_.extents(kernel_.outer_rank, kernel_.rank() - 1), first_slab}});
+      });
+    });
+  }
+
+  // The steps in which some row of a tile is inside a margin's image, if the slab starts at 0.
+  struct Inside {
+    int access;
+    Reg begin;
+    Reg end;
+  };
+
+  std::vector<Inside> insides_of(Reg first_row, int height) {
+    std::vector<Inside> insides;
+    for (int margin = 0; margin < kernel_.margins; ++margin) {
+      const int access = first_margin() + margin;
+      Reg least = row_offset(access, first_row);
+      Reg most = least;
+      for (int row = 1; row < height && kernel_.form == Kernel::Form::Dots; ++row) {
+        least = at_most(least, row_offset(access, first_row + row));
+        most = at_least(most, row_offset(access, first_row + row));
+      }
+      const Reg start = emitter_.address(access) + batch_.offsets[access];
+      const Reg length = emitter_.setting(static_cast<Kernel::Setting>(Kernel::kInsides + margin));
+      insides.push_back({access, zero_ - slack_ - start - most, length + slack_ - start - least});
+    }
+    return insides;
+  }
+
+  struct Slab {
+    std::vector<Reg> lefts;  // the address of each row of a tile
+    Reg right_offset;        // in bytes
+    Reg steps;
+  };
+
+  void for_each_slab(const Chunk& chunk, Reg first_row, int height, const std::function<void(const Slab&)>& body) {
+    const int last = kernel_.rank() - 1;
+    const Odometer position = chunk.start.copy();
+    const std::vector<Inside> insides = insides_of(first_row, height);
+    nest_.loop(chunk.first_slab, chunk.end_slab, one_, [&](Reg /*slab*/) {
+      const auto offset_of = [&](int access, Reg offset) {
+        for (int axis = kernel_.outer_rank; axis < last; ++axis) {
+          offset = offset + position.index(axis - kernel_.outer_rank) * emitter_.stride(access, axis);
+        }
+        return offset;
+      };
+      Reg first = chunk.first_step;
+      Reg end = first + chunk.steps;
+      for (const Inside& inside : insides) {
+        const Reg passed = offset_of(inside.access, zero_);
+        first = at_least(first, inside.begin - passed);
+        end = at_most(end, inside.end - passed);
+      }
+      const auto start_of = [&](int access) { return offset_of(access, first * emitter_.stride(access, last)); };
+      const auto take = [&] {
+        const Reg left_start = emitter_.address(kLeft) + (batch_.offsets[kLeft] + start_of(kLeft)) * size_of(dtype_);
+        Slab slab{std::vector<Reg>(height), start_of(kRight) * size_of(dtype_),
+                  insides.empty() ? chunk.steps : end - first};
+        for (int row = 0; row < height; ++row) {
+          slab.lefts[row] = left_start + row_offset(kLeft, first_row + row) * size_of(dtype_);
+        }
+        body(slab);
+      };
+      insides.empty() ? take() : nest_.when(first < end, take);
+      position.advance();
+    });
+  }
+
+  std::vector<Reg> new_sums(int height) {
+    std::vector<Reg> sums(static_cast<size_t>(height) * kernel_.tile_vectors);
+    for (Reg& sum : sums) sum = nest_.variable(nest_.constant(0, dtype_, kernel_.lanes));
+    return sums;
+  }
+
+  void multiply(Reg right_offset, const Block& block) {
+    const Reg right = emitter_.address(kRight) + right_offset * size_of(dtype_);
+    for_each_chunk([&](const Chunk& chunk) {
+      // Right for packed panels, and harmless otherwise.
+      const Reg done = (chunk.end_slab - 1) * emitter_.extent(kernel_.rank() - 1) + chunk.first_step + chunk.steps;
+      const Reg ahead = nest_.variable(right + done * (size_of(dtype_) * width_));
+      const int short_rows = kernel_.has_short_tile ? kernel_.tile_rows / 2 : 0;
+      const Reg next = nest_.variable(zero_);
+      nest_.loop(zero_, block.row_count - short_rows, nest_.constant(kernel_.tile_rows), [&](Reg row) {
+        tile(block, row, kernel_.tile_rows, chunk, right, ahead);
+        nest_.set(next, row + kernel_.tile_rows);
+      });
+      if (short_rows == 0) return;
+      const Reg row = nest_.get(next);
+      nest_.when(row < block.row_count, [&] { tile(block, row, short_rows, chunk, right, ahead); });
+    });
+  }
+
+  void tile(const Block& block, Reg first_row, int height, const Chunk& chunk, Reg right, Reg ahead) {
+    const int count = height * kernel_.tile_vectors;
+    const Reg saved = sums_ + first_row * (size_of(dtype_) * width_);
+    const std::vector<Reg> sums = new_sums(height);
+    const auto take_saved = [&] {
+      nest_.when(0 < chunk.first_slab + chunk.first_step, [&] {
+        for (int i = 0; i < count; ++i) {
+          const Reg before = nest_.load(dtype_, kernel_.lanes, saved, nest_.constant(i * kernel_.lanes));
+          nest_.set(sums[i], kernel_.adds_chunks ? before + nest_.get(sums[i]) : before);
+        }
+      });
+    };
+    if (!kernel_.adds_chunks) take_saved();
+    for_each_slab(chunk, first_row, height, [&](const Slab& slab) {
+      accumulate(sums, slab.lefts, right + slab.right_offset, slab.steps, ahead);
+    });
+    if (kernel_.adds_chunks) take_saved();
+    const Reg done = nest_.label();
+    if (block.ends_early) {
+      nest_.when(block.ends_early & chunk.is_last, [&] { finish_tile(block, first_row, sums, done); });
+    }
+    for (int i = 0; i < count; ++i) nest_.store(saved, nest_.constant(i * kernel_.lanes), nest_.get(sums[i]));
+    nest_.jump(done);
+    nest_.land(done);
+  }
+
+  Point row_start(Reg row) {
+    Point start = corner_;
+    for (int access = kRight + 1; access < first_margin(); ++access) {
+      if (kernel_.accesses[access].varies_by_row) {
+        start.offsets[access] = start.offsets[access] + row_offset(access, row);
+      }
+    }
+    return start;
+  }
+
+  void finish_tile(const Block& block, Reg first_row, const std::vector<Reg>& sums, Reg done) {
+    for (int row = 0; row < std::ssize(sums) / kernel_.tile_vectors; ++row) {
+      if (row > 0) nest_.jump(done, equals(first_row + row, block.row_count));
+      const Point start = row_start(first_row + row);
+      for (int v = 0; v < kernel_.tile_vectors; ++v) {
+        Point point = emitter_.moved(start, column_axis_, nest_.constant(v * kernel_.lanes));
+        point.values[product_] = nest_.get(sums[row * kernel_.tile_vectors + v]);
+        emitter_.store_all(point);
+      }
+    }
+    nest_.jump(done);
+  }
+
+  void accumulate(const std::vector<Reg>& sums, const std::vector<Reg>& lefts, Reg right, Reg steps, Reg ahead) {
+    const int last = kernel_.rank() - 1;
+    const int64_t line_bytes = width_ * size_of(dtype_);
+    // What is prefetched is packed.
+    const Reg right_step =
+        kernel_.prefetches ? nest_.constant(line_bytes) : emitter_.stride(kRight, last) * size_of(dtype_);
+    const Reg line = nest_.variable(right);
+    const bool adjoins = kernel_.accesses[kLeft].step == Kernel::Step::Unit;
+    const auto take_steps = [&](Reg begin, Reg end, int together) {
+      const int steps_per_fetch = together > 1 && line_bytes <= Kernel::kCacheLine ? 2 : 1;
+      nest_.loop(begin, end, nest_.constant(together), [&](Reg first) {
+        for (int step = 0; step < together; ++step) {
+          const Reg index = first + step;
+          multiply_add(sums, lefts, adjoins ? index : index * emitter_.stride(kLeft, last), nest_.get(line));
+          nest_.set(line, nest_.get(line) + right_step);
+          if (!kernel_.prefetches || step % steps_per_fetch != 0) continue;
+          nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {nest_.get(ahead)});
+          nest_.set(ahead, nest_.get(ahead) + emitter_.setting(Kernel::kPrefetchStep) * steps_per_fetch);
+        }
+      });
+    };
+    const bool unrolls = adjoins && std::ssize(lefts) == kernel_.tile_rows && sums.size() <= kSmallTile;
+    const Reg rest = unrolls ? steps - (steps & (kStepsTogether - 1)) : zero_;
+    if (unrolls) take_steps(zero_, rest, kStepsTogether);
+    take_steps(rest, steps, 1);
+  }
+
+  void multiply_add(const std::vector<Reg>& sums, const std::vector<Reg>& lefts, Reg left_offset, Reg line) {
+    std::vector<Reg> columns(kernel_.tile_vectors);
+    for (int v = 0; v < kernel_.tile_vectors; ++v) {
+      columns[v] = nest_.load(dtype_, kernel_.lanes, line, nest_.constant(v * kernel_.lanes));
+    }
+    for (int row = 0; row < std::ssize(lefts); ++row) {
+      const Reg left = nest_.splat(nest_.load(dtype_, 1, lefts[row], left_offset), kernel_.lanes);
+      for (int v = 0; v < kernel_.tile_vectors; ++v) {
+        const Reg sum = sums[row * kernel_.tile_vectors + v];
+        nest_.set(sum, fma(left, columns[v], nest_.get(sum)));
+      }
+    }
+  }
+
+  // The last tile's spare columns repeat the last column.
+  void take_dots(Reg right_offset, Reg row_count, Reg columns) {
+    nest_.loop(zero_, (row_count + kernel_.tile_rows) * width_, nest_.constant(kernel_.lanes),
+               [&](Reg place) { nest_.store(sums_, place, nest_.constant(0, dtype_, kernel_.lanes)); });
+    for_each_chunk([&](const Chunk& chunk) {
+      nest_.loop(zero_, columns, nest_.constant(kernel_.tile_vectors), [&](Reg first_column) {
+        std::vector<Reg> rights;
+        for (int v = 0; v < kernel_.tile_vectors; ++v) {
+          const Reg offset = at_most(first_column + v, columns - 1) * emitter_.stride(kRight, column_axis_);
+          rights.push_back(emitter_.address(kRight) + (right_offset + offset) * size_of(dtype_));
+        }
+        nest_.loop(zero_, row_count, nest_.constant(kernel_.tile_rows),
+                   [&](Reg row) { dot_tile(row, first_column, chunk, rights); });
+      });
+    });
+  }
+
+  void dot_tile(Reg first_row, Reg first_column, const Chunk& chunk, const std::vector<Reg>& rights) {
+    const std::vector<Reg> sums = new_sums(kernel_.tile_rows);
+    for_each_slab(chunk, first_row, kernel_.tile_rows, [&](const Slab& slab) {
+      const std::vector<Reg>& lefts = slab.lefts;
+      std::vector<Reg> columns;
+      for (const Reg right : rights) columns.push_back(right + slab.right_offset);
+      // The fewer vectors stay in registers while the others pass.
+      const bool holds_rows = lefts.size() <= columns.size();
+      nest_.vector_loop(zero_, slab.steps, kernel_.lanes, [&](Reg step, Reg mask) {
+        const auto load = [&](Reg address) { return nest_.load(dtype_, kernel_.lanes, address, step, mask); };
+        std::vector<Reg> held;
+        for (const Reg address : holds_rows ? lefts : columns) held.push_back(load(address));
+        for (size_t j = 0; j < sums.size() / held.size(); ++j) {
+          const Reg passing = load((holds_rows ? columns : lefts)[j]);
+          for (size_t i = 0; i < held.size(); ++i) {
+            const Reg sum = sums[holds_rows ? i * columns.size() + j : j * columns.size() + i];
+            nest_.set(sum, fma(held[i], passing, nest_.get(sum)));
+          }
+        }
+      });
+    });
+    const Reg corner = sums_ + (first_row * width_ + first_column) * size_of(dtype_);
+    const int group = std::min(kernel_.lanes, 4);
+    for (int row = 0; row < kernel_.tile_rows; ++row) {
+      for (int first = 0; first < kernel_.tile_vectors; first += group) {
+        std::vector<Reg> parts(group, nest_.constant(0, dtype_, group));
+        for (int v = first; v < std::min(first + group, kernel_.tile_vectors); ++v) {
+          parts[v - first] = nest_.fold(Prim::Add, nest_.get(sums[row * kernel_.tile_vectors + v]), group);
+        }
+        const Reg place = nest_.constant(row * width_ + first);
+        nest_.store(corner, place, nest_.load(dtype_, group, corner, place) + nest_.fold_each(Prim::Add, parts));
+      }
+    }
+  }
+
+  void epilogue(Reg columns, Reg row_count, Reg sums) {
+    nest_.loop(zero_, row_count, one_, [&](Reg row) {
+      const Point start = row_start(row);
+      nest_.vector_loop(zero_, columns, kernel_.lanes, [&](Reg column, Reg mask) {
+        Point point = emitter_.moved(start, column_axis_, column);
+        point.mask = mask;
+        point.values[product_] = nest_.load(dtype_, kernel_.lanes, sums, row * width_ + column);
+        emitter_.store_all(point);
+      });
+    });
+  }
+
+  const Kernel& kernel_;
+  Nest& nest_;
+  ExpressionEmitter emitter_;
+  int product_;  // the Contract term
+  DType dtype_;
+  int width_;
+  int column_axis_;
+  Reg zero_;
+  Reg one_;
+  Reg sums_;
+  Reg row_table_;  // each access's offset at each row of the block, within a batch
+  Reg slack_;      // by which the inside of each margin is widened
+  Point batch_;
+  Point corner_;  // the batch's, at the panel's first column
+};
+
+}  // namespace
+
+void generate_tiles(const Kernel& kernel, Nest& nest) { TileGenerator(kernel, nest).run(); }
+
+}  // namespace rl

@@ -1,0 +1,213 @@
+#include "backends/cpu/launch.h"
+
+#include <utility>
+
+#include "backends/cpu/tile_shapes.h"
+
+namespace rl {
+namespace {
+
+using enum Schedule::Role;
+
+// Meeting another thread, and moving data to its core, costs about this many cycles.
+constexpr int64_t kCyclesPerThread = 2000;
+// The part of the right operand that a block of tiles works through at a time.
+constexpr int64_t kChunkBytes = 32 << 10;
+// The same for each row or column of dot products.
+constexpr int64_t kDotChunkBytes = 3 << 10;
+// A right operand that stays in a core's own cache.
+constexpr int64_t kResidentBytes = 512 << 10;
+// Up to this depth, a trip through memory for the epilogue would show.
+constexpr int64_t kShallowDepth = 1024;
+// Beyond this many steps, one running sum loses digits that PyTorch's blocks keep.
+constexpr int64_t kLongestRunningSum = 4096;
+constexpr size_t kMostTermsInRegisters = 12;
+constexpr double kCyclesPerTransformedVector = 4;
+
+TileShape tile_of(const Graph& graph, const Schedule& schedule, Target target) {
+  const int64_t rows = schedule.count_of(kOuter);
+  if (schedule.kernel.form == Kernel::Form::Dots) return choose_dot_tile(target, rows, schedule.count_of(kColumns));
+  const Node& product = *schedule.anchor;
+  const auto vectors = static_cast<int>(product.value / schedule.kernel.lanes);
+  // A small product of two activations changes with the input's length, so it keeps to one height.
+  const bool is_minor = graph[graph.base_of(product.operands[1])].prim != Prim::Input &&
+                        product.count() * schedule.count_of(kInner) < (1 << 24);
+  // So does a single product, where a short tile takes up what is left.
+  const TileShape tallest{max_tile_rows(target, vectors), vectors};
+  const bool is_single = schedule.kernel.batch_rank == 0 && rows > tallest.rows && has_short_tile(target, tallest);
+  return (is_minor && rows > 1) || is_single ? tallest : TileShape{choose_tile_rows(target, rows, vectors), vectors};
+}
+
+class LaunchBuilder {
+ public:
+  LaunchBuilder(const Graph& graph, const Schedule& schedule, Target target)
+      : graph_(graph), schedule_(schedule), target_(target) {}
+
+  Launch run(int threads) {
+    kernel_ = schedule_.kernel;
+    launch_.arguments.resize(Kernel::kSettingCount);
+    launch_.cycles = cycles_of(graph_, schedule_, target_);
+    launch_.threads = static_cast<int>(std::clamp<double>(launch_.cycles / kCyclesPerThread, 1, threads));
+    if (kernel_.form == Kernel::Form::Winograd) {
+      launch_.tasks = schedule_.count_of(kOuter);
+    } else {
+      kernel_.contracts() ? cut_tiles() : cut_loops();
+    }
+    launch_.threads = static_cast<int>(std::min<int64_t>(launch_.threads, launch_.tasks));
+    add_arguments();
+    find_overwritable();
+    return std::move(launch_);
+  }
+
+ private:
+  void cut_loops() {
+    const int64_t length = schedule_.axes[kernel_.outer_rank - 1].size;
+    int64_t rows = schedule_.count_of(kOuter) / length;
+    if (kernel_.task_rows() > 1) {
+      const int64_t height = schedule_.axes[kernel_.outer_rank - 2].size;
+      if (height < Kernel::kSlidingRows) kernel_.slide = 0;
+      rows = rows / height * ceil_div(height, kernel_.task_rows());
+    }
+    const bool rows_suffice = rows % launch_.threads == 0 || rows * kernel_.task_rows() >= 16 * launch_.threads;
+    const int64_t step = kernel_.form == Kernel::Form::Across ? kernel_.lanes : 1;
+    const int64_t chunk = round_up(ceil_div(length, rows_suffice ? 1 : launch_.threads * Work::kMostPieces), step);
+    launch_.arguments[Kernel::kChunk] = chunk;
+    launch_.tasks = rows * ceil_div(length, chunk);
+  }
+
+  void cut_tiles() {
+    const Node& product = *schedule_.anchor;
+    const TileShape tile = tile_of(graph_, schedule_, target_);
+    kernel_.tile_rows = tile.rows;
+    kernel_.tile_vectors = tile.vectors;
+    const bool takes_dots = kernel_.form == Kernel::Form::Dots;
+    const bool is_packed = is_packed_product(graph_, product);
+    const int64_t width = kernel_.panel_width();
+    const int64_t line = width * size_of(product.dtype);
+    const int64_t depth = schedule_.count_of(kInner);
+    const int64_t columns = schedule_.count_of(kColumns);
+    const int64_t panels = ceil_div(columns, width);
+    const int64_t strips = schedule_.count_of(kBatch) * panels;
+    const int64_t tiles = ceil_div(schedule_.count_of(kOuter), tile.rows);
+
+    // Blocks are as large as the busiest thread's share allows.
+    const auto busiest = [&](int64_t size) {
+      return ceil_div(strips * ceil_div(tiles, size), launch_.threads) * (8 * size + 1);
+    };
+    const int64_t largest = std::min<int64_t>(tiles, Kernel::kMaxBlockRows / tile.rows);
+    int64_t block_tiles = largest;
+    for (int64_t size = largest - 1; 2 * size >= largest; --size) {
+      if (busiest(size) < busiest(block_tiles)) block_tiles = size;
+    }
+    launch_.tasks = strips * ceil_div(tiles, block_tiles);
+
+    const int64_t run = schedule_.axes.back().size;
+    const bool is_deep = depth > kLongestRunningSum * (takes_dots ? kernel_.lanes : 1);
+    kernel_.adds_chunks = is_deep && !takes_dots;
+    const int64_t chunk = block_tiles == 1 && !is_deep ? depth
+                          : takes_dots                 ? kDotChunkBytes / size_of(product.dtype)
+                                                       : kChunkBytes / line;
+    launch_.arguments[Kernel::kChunk] = block_tiles * tile.rows;
+    launch_.arguments[Kernel::kDepthChunk] =
+        round_up(ceil_div(run, ceil_div(run, chunk)), takes_dots ? kernel_.lanes : 1);
+    launch_.arguments[Kernel::kLastPanel] = is_packed ? panels * width : columns - width;
+    launch_.arguments[Kernel::kSlabChunk] = std::max<int64_t>(chunk / run, 1);
+    launch_.arguments[Kernel::kPanelOrder] = goes_by_panels(graph_, schedule_)        ? Kernel::kPanelsBeforeBatches
+                                             : panels * depth * line > kResidentBytes ? Kernel::kPanelsBeforeRows
+                                                                                      : Kernel::kPanelsLast;
+    std::ranges::copy(schedule_.insides, launch_.arguments.begin() + Kernel::kInsides);
+    kernel_.has_short_tile = !takes_dots && has_short_tile(target_, tile);
+    kernel_.prefetches = is_packed && block_tiles > 1;
+    launch_.arguments[Kernel::kPrefetchStep] = std::min(ceil_div(line, block_tiles), Kernel::kCacheLine);
+    kernel_.ends_in_registers =
+        !takes_dots && depth <= kShallowDepth && kernel_.terms.size() <= kMostTermsInRegisters && kernel_.is_light();
+  }
+
+  void find_overwritable() {
+    const std::vector<Schedule::Place>& places = schedule_.places;
+    const auto is_loaded = [&](size_t place) {
+      return std::ranges::any_of(kernel_.terms, [&](const Kernel::Term& term) {
+        return term.prim == Prim::Input && std::cmp_equal(term.index, place);
+      });
+    };
+    for (const Kernel::Store& store : kernel_.stores) {
+      const Schedule::Place& written = places[store.access];
+      const auto is_in_step = [&](size_t place) {
+        const auto steps_alike = [&](const Schedule::Axis& axis) {
+          return axis.strides[place] == axis.strides[store.access];
+        };
+        return is_loaded(place) && places[place].size == written.size && places[place].offset == written.offset &&
+               std::ranges::all_of(schedule_.axes, steps_alike);
+      };
+      if (std::ranges::count(places, written.buffer, &Schedule::Place::buffer) > 1) continue;
+      for (const Kernel::Term& term : kernel_.terms) {
+        if (term.prim != Prim::Input) continue;
+        const NodeId read = places[term.index].buffer;
+        bool fits = graph_[read].bytes() == graph_[written.buffer].bytes();
+        for (size_t place = 0; place < places.size(); ++place) {
+          fits &= places[place].buffer != read || is_in_step(place);
+        }
+        if (fits) launch_.overwritable.emplace_back(read, written.buffer);
+      }
+    }
+  }
+
+  void add_arguments() {
+    std::vector<int64_t>& arguments = launch_.arguments;
+    const auto add = [&](int64_t value, NodeId patch) {
+      if (patch != kNoNode) launch_.patches.push_back({static_cast<int>(arguments.size()), patch});
+      arguments.push_back(value);
+    };
+    for (const Schedule::Axis& axis : schedule_.axes) add(axis.size, kNoNode);
+    for (size_t access = 0; access < schedule_.places.size(); ++access) {
+      const auto& [buffer, size, offset] = schedule_.places[access];
+      add(offset * size, buffer);
+      for (const Schedule::Axis& axis : schedule_.axes) add(axis.strides[access], kNoNode);
+    }
+    for (const auto& [node, bits] : schedule_.scalars) add(bits, node);
+  }
+
+  const Graph& graph_;
+  const Schedule& schedule_;
+  Target target_;
+  Launch launch_;
+  Kernel& kernel_ = launch_.kernel;
+};
+
+}  // namespace
+
+bool goes_by_panels(const Graph& graph, const Schedule& schedule) {
+  const int64_t reads = schedule.count_of(kInner) * schedule.count_of(kColumns);
+  return 2 * graph[graph.base_of(schedule.anchor->operands[1])].count() <= schedule.count_of(kBatch) * reads &&
+         2 * reads * size_of(schedule.anchor->dtype) > kResidentBytes;
+}
+
+double cycles_of(const Graph& graph, const Schedule& schedule, Target target) {
+  const Kernel& kernel = schedule.kernel;
+  const int64_t rows = schedule.count_of(kOuter);
+  const auto depth = static_cast<double>(schedule.count_of(kInner));
+  if (kernel.form == Kernel::Form::Winograd) {
+    return static_cast<double>(rows * ceil_div(schedule.count_of(kColumns), kernel.lanes)) * depth *
+           kCyclesPerTransformedVector;
+  }
+  if (kernel.contracts()) {
+    const auto [height, vectors] = tile_of(graph, schedule, target);
+    const int64_t panels = ceil_div(schedule.count_of(kColumns), int64_t{vectors} * kernel.lanes);
+    return static_cast<double>(schedule.count_of(kBatch) * panels * strip_step_cost(target, {height, vectors}, rows)) *
+           depth / 2;
+  }
+  double cycles = schedule.vector_cost(kernel.form == Kernel::Form::Along ? schedule.axes.back()
+                                                                          : schedule.axes[kernel.outer_rank - 1]);
+  for (const Kernel::Term& term : kernel.terms) {
+    cycles += kind_of(term.prim) == PrimKind::RealMath && term.prim >= Prim::Sqrt ? 1 : 0;
+  }
+  // What is only filled is not in the cache yet.
+  if (schedule.places.size() == 1) cycles *= 4;
+  return cycles * static_cast<double>(rows) * depth;
+}
+
+Launch make_launch(const Graph& graph, const Schedule& schedule, Target target, int threads) {
+  return LaunchBuilder(graph, schedule, target).run(threads);
+}
+
+}  // namespace rl

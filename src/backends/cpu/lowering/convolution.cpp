@@ -1,0 +1,132 @@
+// The input is padded in memory, which makes its windows a View, and the convolution a product. Vectors run along the
+// filters, or if those are too few to fill them, along the batch.
+
+#include "backends/cpu/lowering/convolution.h"
+
+#include "backends/cpu/lowering/products.h"
+#include "backends/cpu/lowering/winograd.h"
+#include "backends/cpu/margins.h"
+#include "base/buffer.h"
+
+namespace rl {
+namespace {
+
+class ConvolutionLowering {
+ public:
+  ConvolutionLowering(PlanBuilder& builder, Target target, const Node& conv)
+      : builder_(builder),
+        target_(target),
+        input_(conv.operands[0]),
+        weight_(conv.operands[1]),
+        shape_(conv.shape),
+        geometry_(ConvGeometry::of(conv)),
+        lanes_(target.lanes(conv.dtype)),
+        spatial_(all_axes(shape_.size()).slice(2, shape_.size())),
+        pixels_(permuted(shape_, spatial_)),
+        channels_(builder[weight_].shape[1]),
+        filters_(shape_[1] / geometry_.groups),
+        depth_(joined(permuted(builder[weight_].shape, spatial_), {channels_})) {}
+
+  NodeId run() {
+    const Dims channels_last = joined(joined({0}, spatial_), {1});
+    // A weight's gradient is a convolution whose channels are the batch. The input follows the other operand's layout.
+    if (!builder_.is_constant(weight_) && channels_ >= 4 * lanes_ && builder_.adjoins(weight_, 1)) {
+      Dims order = axes_by_stride(builder_[weight_].shape, builder_.graph.map_of(weight_).strides);
+      order.erase_at(std::ranges::find(order, 1) - order.begin());
+      return along_filters(joined(order, {1}));
+    }
+    const bool fills_badly = shape_[1] % lanes_ != 0 && shape_[1] < 4 * lanes_;
+    const bool goes_on = builder_.adjoins(input_, 0) && shape_[1] <= 8 * lanes_;
+    return shape_[0] >= 8 * lanes_ && (fills_badly || goes_on) ? along_batch() : along_filters(channels_last);
+  }
+
+ private:
+  // As [batch, pixels..., groups, taps..., channels], over an image whose axes lie in `order`.
+  NodeId windows(const Dims& order) {
+    const Dims edges = permuted(joined({0, 0}, geometry_.padding), order);
+    Dims far_edges = edges;
+    // A long run of a copy is filled out to whole cache lines, so that no vector straddles two.
+    const int64_t run = builder_[input_].shape[order.back()];
+    const int64_t line = Buffer::kAlignment / size_of(builder_[input_].dtype);
+    if (edges != Dims(edges.size()) && run >= 16 * line) far_edges.back() = round_up(run, line) - run;
+    NodeId image = builder_.pad(builder_.permute(input_, order), edges, far_edges, 0);
+    if (builder_[image].shape.back() > 1 && !builder_.adjoins(image, order.size() - 1)) image = builder_.copy(image);
+    const Dims step = permuted(contiguous_strides(builder_[image].shape), inverse_permutation(order));
+    Dims strides{step[0]};
+    for (const int64_t axis : spatial_) strides.push_back(step[axis] * geometry_.strides[axis - 2]);
+    strides.push_back(step[1] * channels_);
+    for (const int64_t axis : spatial_) strides.push_back(step[axis] * geometry_.dilations[axis - 2]);
+    strides.push_back(step[1]);
+    return builder_.view(image, joined(joined(joined({shape_[0]}, pixels_), {geometry_.groups}), depth_), {strides});
+  }
+
+  // As [groups, filters, taps..., channels].
+  NodeId grouped_weight() {
+    return builder_.reshape(builder_.permute(weight_, joined(joined({0}, spatial_), {1})),
+                            joined({geometry_.groups, filters_}, depth_));
+  }
+
+  NodeId with_axis_last(NodeId id, size_t axis) {
+    Dims order = all_axes(builder_[id].shape.size());
+    order.erase_at(axis);
+    return builder_.permute(id, joined(order, {static_cast<int64_t>(axis)}));
+  }
+
+  NodeId with_leading_ones(NodeId id, size_t count) {
+    return builder_.reshape(id, joined(Dims(count, 1), builder_[id].shape));
+  }
+
+  Dims if_padded(int64_t operand) const {
+    const auto is_much_padded = [&](int64_t axis) {
+      return builder_[input_].shape[axis] <= kMostInsidePerEdge * geometry_.padding[axis - 2];
+    };
+    return std::ranges::any_of(spatial_, is_much_padded) ? Dims{operand} : Dims();
+  }
+
+  NodeId along_filters(const Dims& image_order) {
+    const NodeId left = windows(image_order);
+    const NodeId right = with_leading_ones(with_axis_last(grouped_weight(), 1), pixels_.size() + 1);
+    const NodeId result = lower_product(
+        builder_, target_, {.left = left, .right = right, .row_rank = pixels_.size() + 2, .padded = if_padded(0)});
+    return builder_.permute(builder_.reshape(result, joined(joined({shape_[0]}, pixels_), {shape_[1]})),
+                            inverse_permutation(joined(joined({0}, spatial_), {1})));
+  }
+
+  NodeId along_batch() {
+    const Dims batch_last = joined(spatial_, {1, 0});
+    NodeId right = with_axis_last(windows(batch_last), 0);
+    Dims shape = builder_[right].shape;
+    shape.insert_at(pixels_.size() + 1, 1);
+    right = builder_.reshape(right, shape);
+    const NodeId taps =
+        with_leading_ones(builder_.laid_out(grouped_weight(), all_axes(depth_.size() + 2)), pixels_.size());
+    const NodeId left = builder_.broadcast(taps, joined(joined(pixels_, {geometry_.groups, filters_}), depth_));
+    const NodeId result = lower_product(
+        builder_, target_,
+        {.left = left, .right = right, .row_rank = pixels_.size() + 2, .reads_windows = true, .padded = if_padded(1)});
+    return builder_.permute(builder_.reshape(result, joined(pixels_, {shape_[1], shape_[0]})),
+                            inverse_permutation(batch_last));
+  }
+
+  PlanBuilder& builder_;
+  Target target_;
+  NodeId input_;
+  NodeId weight_;
+  Dims shape_;
+  ConvGeometry geometry_;
+  int64_t lanes_;
+  Dims spatial_;  // the axes
+  Dims pixels_;
+  int64_t channels_;  // in a group
+  int64_t filters_;
+  Dims depth_;
+};
+
+}  // namespace
+
+NodeId lower_convolution(PlanBuilder& builder, Target target, const Node& conv) {
+  const NodeId result = lower_by_winograd(builder, target, conv);
+  return result != kNoNode ? result : ConvolutionLowering(builder, target, conv).run();
+}
+
+}  // namespace rl

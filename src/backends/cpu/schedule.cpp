@@ -1,0 +1,355 @@
+#include "backends/cpu/schedule.h"
+
+#include <cmath>
+#include <functional>
+#include <utility>
+
+#include "backends/cpu/margins.h"
+#include "base/error.h"
+#include "graph/winograd.h"
+
+namespace rl {
+namespace {
+
+using Axis = Schedule::Axis;
+using enum Schedule::Role;
+
+// Up to these, the loops over a window are written out.
+constexpr int64_t kWidestWindow = 7;
+constexpr int64_t kMostWindowTerms = 250;
+// The weights of a smaller one stay in registers anyway.
+constexpr int kLeastSlidingWindow = 4;
+// Transposing takes long to compile: it is for a few arrays of at least this many elements.
+constexpr size_t kMostTurned = 3;
+constexpr int64_t kLeastTurned = 2048;
+
+class ScheduleBuilder {
+ public:
+  ScheduleBuilder(const Graph& graph, const std::vector<Home>& homes, const Group& group)
+      : graph_(graph), homes_(homes), group_(group), terms_(group.items.size(), -1) {}
+
+  Schedule run(Target target) {
+    group_.is_fill() ? add_fill() : add_terms();
+    const Node* anchor = schedule_.anchor;
+    kernel_.lanes = target.lanes(anchor ? anchor->dtype : DType::Float32);
+    if (anchor) {
+      kernel_.form = anchor->prim == Prim::Winograd ? Kernel::Form::Winograd
+                     : anchor->value == 0           ? Kernel::Form::Dots
+                                                    : Kernel::Form::Tiles;
+    }
+    add_axes();
+    merge_axes();
+    if (!anchor && !choose_turn()) choose_vector_axis();
+    if (kernel_.contracts()) skip_margins(graph_, schedule_);
+    describe_accesses();
+    if (kernel_.form == Kernel::Form::Across) unroll_window();
+    kernel_.keeps_rows = kernel_.form == Kernel::Form::Along && kernel_.inner_rank == 1 &&
+                         axes_.back().size <= Kernel::kMaxKeptRow &&
+                         std::ranges::any_of(kernel_.terms, &Kernel::Term::is_heavy);
+    return std::move(schedule_);
+  }
+
+ private:
+  int add_term(Kernel::Term term) {
+    kernel_.terms.push_back(term);
+    return static_cast<int>(kernel_.terms.size()) - 1;
+  }
+
+  int add_place(NodeId buffer, DType dtype, IndexMap map) {
+    schedule_.places.push_back({buffer, buffer == kNoNode ? 1 : size_of(dtype), map.offset});
+    strides_.push_back(std::move(map.strides));
+    return static_cast<int>(strides_.size()) - 1;
+  }
+
+  int add_scalar(DType dtype, Schedule::ScalarArgument argument) {
+    schedule_.scalars.push_back(argument);
+    return add_term({.prim = Prim::Scalar, .dtype = dtype, .index = std::ssize(schedule_.scalars) - 1});
+  }
+
+  int place_of(const Group::Item& item, const Dims& domain) {
+    const Home& home = homes_[item.node];
+    const std::optional<IndexMap> map = compose(domain, item.map, graph_[item.node].shape, home.map).map;
+    ensure(home.buffer != kNoNode && map.has_value(), "what a kernel loads is in memory");
+    return add_place(home.buffer, graph_[item.node].dtype, *map);
+  }
+
+  int term_of(int index) {
+    if (terms_[index] >= 0) return terms_[index];
+    const Group::Item& item = group_.items[index];
+    const Node& node = graph_[item.node];
+    Kernel::Term term{node.prim, node.dtype};
+    if (node.prim == Prim::Literal && is_floating(node.dtype) &&
+        std::isnan(Scalar::from_bits(node.value, node.dtype).to_double())) {
+      return terms_[index] = add_term({.prim = Prim::Literal, .dtype = node.dtype, .index = node.value});
+    }
+    if (node.is_fill()) {
+      return terms_[index] = add_scalar(node.dtype, {node.prim == Prim::Scalar ? item.node : kNoNode, node.value});
+    }
+    if (node.prim == Prim::Iota) {
+      term.index = add_place(kNoNode, node.dtype, item.map);
+    } else if (!item.computed) {
+      term = {.prim = Prim::Input, .dtype = node.dtype, .index = place_of(item, group_.domain)};
+    } else if (node.prim == Prim::Copy) {
+      return terms_[index] = term_of(item.operands[0]);
+    } else if (node.prim == Prim::Gather) {
+      const int64_t limit = graph_[node.operands[0]].count() - 1 - reach_of(node.shape, node.map()).second;
+      term.operands[0] = term_of(item.operands[1]);
+      term.operands[1] = add_scalar(DType::Int64, {kNoNode, limit});
+      term.index = place_of(group_.items[item.operands[0]], group_.domain);
+    } else if (node.prim == Prim::Winograd) {
+      term.index = node.value;
+    } else if (node.prim != Prim::Contract) {
+      for (size_t i = 0; i < item.operands.size(); ++i) term.operands[i] = term_of(item.operands[i]);
+    }
+    return terms_[index] = add_term(term);
+  }
+
+  void add_contraction(const Group::Item& item, const Node& node) {
+    for (const int operand : item.operands) place_of(group_.items[operand], group_.domain);
+    if (node.value == 0) return;
+    const Dims panels = graph_.map_of(node.operands[1]).strides;
+    strides_[1][group_.column_axis] = is_packed_product(graph_, node) ? panels[panels.size() - 2] : node.value;
+  }
+
+  void add_winograd(const Node& node) {
+    const NodeId source = node.operands[0];
+    add_place(homes_[graph_.base_of(source)].buffer, node.dtype, graph_.map_of(source));
+    const size_t down = node.shape.size() - 3;
+    const int64_t side = std::ssize(matrix_of(node.value));
+    kernel_.is_ragged = node.shape[down] % side != 0 || node.shape[down + 1] % side != 0;
+    for (size_t axis = down; kernel_.is_ragged && axis < down + 2; ++axis) {
+      IndexMap room{Dims(node.shape.size()), node.shape[axis]};
+      room.strides[axis] = -1;
+      add_place(kNoNode, DType::Int64, room);
+    }
+  }
+
+  void add_terms() {
+    for (const Group::Item& item : group_.items) {
+      const Node& node = graph_[item.node];
+      if (!item.computed || (node.prim != Prim::Contract && node.prim != Prim::Winograd)) continue;
+      schedule_.anchor = &node;
+      node.prim == Prim::Winograd ? add_winograd(node) : add_contraction(item, node);
+    }
+    for (const Group::Store& store : group_.stores) {
+      const int term = term_of(store.item);
+      kernel_.stores.push_back({term, add_place(store.place.buffer, kernel_.terms[term].dtype, store.place.map)});
+    }
+  }
+
+  void add_fill() {
+    const Node& pad = graph_[group_.position];
+    const Home& place = group_.stores[0].place;
+    kernel_.stores.push_back(
+        {add_scalar(pad.dtype, {kNoNode, pad.value}), add_place(place.buffer, pad.dtype, place.map)});
+  }
+
+  // The kernel walks their channels itself, so they are over the products' axes: [tiles..., down, across, filters].
+  void add_direct_operands(const Node& transform_tiles) {
+    const NodeId patches = transform_tiles.operands[1];
+    const NodeId weights = transform_tiles.operands[2];
+    const Dims steps = graph_.map_of(patches).strides;
+    add_place(homes_[graph_.base_of(patches)].buffer, transform_tiles.dtype,
+              {{steps[0], steps[1], steps[2], steps[5], steps[6], 0}, graph_.map_of(patches).offset});
+    add_place(homes_[weights].buffer, transform_tiles.dtype,
+              {{0, 0, 0, 0, 0, graph_[weights].count() / graph_[weights].shape[0]}});
+    kernel_.checks_tiles = true;
+  }
+
+  // The loops follow the operand of a Winograd transform, so the pixels of its result become tiles and places within
+  // one.
+  void add_axes() {
+    const bool mixes = kernel_.form == Kernel::Form::Winograd;
+    const Dims& domain = mixes ? graph_[schedule_.anchor->operands[0]].shape : group_.domain;
+    const size_t down = domain.size() - 5;
+    const int64_t side = mixes ? std::ssize(matrix_of(schedule_.anchor->value)) : 0;
+    for (size_t place = 1; mixes && place < strides_.size(); ++place) {
+      strides_[place].insert_at(down, strides_[place][down] * side);
+      strides_[place].insert_at(down + 1, strides_[place][down + 2] * side);
+    }
+    if (mixes && schedule_.anchor->operands.size() > 1) add_direct_operands(*schedule_.anchor);
+    for (size_t index = 0; index < domain.size(); ++index) {
+      Axis axis{kOuter, domain[index], {}};
+      for (const Dims& strides : strides_) axis.strides.push_back(strides[index]);
+      if (mixes) {
+        axis.role = index < down + 2 ? kOuter : index < down + 4 ? kInner : kColumns;
+      } else if (group_.is_inner[index]) {
+        axis.role = kInner;
+      } else if (schedule_.anchor) {
+        axis.role = std::cmp_equal(index, group_.column_axis) ? kColumns : axis.strides[1] != 0 ? kBatch : kOuter;
+      }
+      if (axis.size > 1) axes_.push_back(std::move(axis));
+    }
+  }
+
+  // Outer axes follow the first store's memory. Neighbours merge where every access runs on from one into the next.
+  void merge_axes() {
+    const int store = kernel_.stores[0].access;
+    std::ranges::stable_sort(axes_, {}, [&](const Axis& axis) {
+      return std::pair(axis.role, axis.role == kInner ? 0 : -std::abs(axis.strides[store]));
+    });
+    for (size_t i = axes_.size(); i-- > 1;) {
+      Axis& outer = axes_[i - 1];
+      const Axis& inner = axes_[i];
+      const auto runs_on = [&](int64_t outer_stride, int64_t inner_stride) {
+        return outer_stride == inner_stride * inner.size;
+      };
+      if (outer.role != inner.role || !std::ranges::equal(outer.strides, inner.strides, runs_on)) continue;
+      if (kernel_.form == Kernel::Form::Winograd && inner.role == kInner) continue;
+      outer = {inner.role, outer.size * inner.size, inner.strides};
+      axes_.erase(axes_.begin() + static_cast<ptrdiff_t>(i));
+    }
+    const bool needs_depth = kernel_.contracts() && axes_.back().role != kInner;
+    if (needs_depth) axes_.push_back({kInner, 1, Dims(strides_.size(), 0)});
+    if (needs_depth) axes_.back().strides[0] = 1;
+  }
+
+  // For work whose stores adjoin along the last axis, and some of whose loads along one other.
+  bool choose_turn() {
+    if (axes_.size() < 2 || axes_.back().role == kInner || 2 * axes_.back().size < kernel_.lanes) return false;
+    Dims scattered;
+    for (int64_t place = 0; place < std::ssize(strides_); ++place) {
+      if (axes_.back().strides[place] != 0 && axes_.back().strides[place] != 1) scattered.push_back(place);
+    }
+    const auto can_turn = [&](const Axis& axis) {
+      return 2 * axis.size >= kernel_.lanes && std::ranges::all_of(scattered, [&](int64_t place) {
+               const auto loads = [&](const Kernel::Term& term) {
+                 return term.prim == Prim::Input && term.index == place;
+               };
+               return axis.strides[place] == 1 && schedule_.places[place].size == 4 &&
+                      std::ranges::any_of(kernel_.terms, loads);
+             });
+    };
+    const auto axis = std::find_if(axes_.begin(), axes_.end() - 1, can_turn);
+    if (scattered.empty() || scattered.size() > kMostTurned || axis == axes_.end() - 1 ||
+        schedule_.count_of(kOuter) < kLeastTurned) {
+      return false;
+    }
+    std::rotate(axis, axis + 1, axes_.end() - 1);
+    return kernel_.transposes_blocks = true;
+  }
+
+  void choose_vector_axis() {
+    if (!axes_.empty()) {
+      // The last of equals wins.
+      const auto best = std::min_element(axes_.rbegin(), axes_.rend(),
+                                         [&](const Axis& a, const Axis& b) {
+                                           return schedule_.vector_cost(a) < schedule_.vector_cost(b);
+                                         })
+                            .base() -
+                        1;
+      if (best->role == kInner) kernel_.form = Kernel::Form::Along;
+      std::rotate(best, best + 1,
+                  std::find_if(best, axes_.end(), [&](const Axis& axis) { return axis.role != best->role; }));
+    }
+    if (axes_.empty() || axes_[0].role == kInner) axes_.insert(axes_.begin(), {kOuter, 1, Dims(strides_.size(), 1)});
+  }
+
+  void describe_accesses() {
+    kernel_.batch_rank = static_cast<int>(std::ranges::count(axes_, kBatch, &Axis::role));
+    kernel_.inner_rank = static_cast<int>(std::ranges::count(axes_, kInner, &Axis::role));
+    kernel_.outer_rank = static_cast<int>(axes_.size()) - kernel_.inner_rank;
+    for (size_t access = 0; access < schedule_.places.size(); ++access) {
+      const bool along = kernel_.form == Kernel::Form::Along || (kernel_.contracts() && access < 2);
+      const int64_t stride = (along ? axes_.back() : axes_[kernel_.outer_rank - 1]).strides[access];
+      const bool varies = std::ranges::any_of(
+          axes_, [&](const Axis& axis) { return axis.role == kInner && axis.strides[access] != 0; });
+      const Kernel::Step step = stride == 0 ? Kernel::Step::Zero : stride == 1 ? Kernel::Step::Unit : Kernel::Step::Any;
+      kernel_.accesses.push_back(kernel_.contracts() && access == 1 ? Kernel::Access{Kernel::Step::Any, true}
+                                                                    : Kernel::Access{step, varies});
+      const auto moves = [&](const Axis& axis) { return axis.role <= kOuter && axis.strides[access] != 0; };
+      if (kernel_.contracts() && access > 1) {
+        kernel_.accesses.back().varies_by_row = std::ranges::any_of(axes_, moves) || step != Kernel::Step::Unit;
+      }
+      if (kernel_.checks_tiles && access + 2 >= schedule_.places.size()) {
+        kernel_.accesses.back() = {Kernel::Step::Zero, false};
+      }
+    }
+  }
+
+  // Two small inner axes are a window, whose size is the model's and not the input's.
+  void unroll_window() {
+    const auto is_scattered = [](const Kernel::Access& access) {
+      return access.varies_inside && access.step == Kernel::Step::Any;
+    };
+    if (kernel_.inner_rank != 2 || std::ranges::any_of(kernel_.accesses, is_scattered)) return;
+    const int64_t height = axes_[kernel_.outer_rank].size;
+    const int64_t width = axes_.back().size;
+    if (height != width || width > kWidestWindow) return;
+    const auto is_reduced = [](const Kernel::Term& term) { return is_reduction(term.prim); };
+    // Terms come after their operands, and what follows the last reduction is inside the window only if it is stored
+    // there.
+    const auto inside = kernel_.terms.rend() - std::find_if(kernel_.terms.rbegin(), kernel_.terms.rend(), is_reduced);
+    const auto stores_inside = [&](const Kernel::Store& store) { return kernel_.accesses[store.access].varies_inside; };
+    const auto end =
+        std::ranges::any_of(kernel_.stores, stores_inside) ? kernel_.terms.end() : kernel_.terms.begin() + inside;
+    if (std::any_of(kernel_.terms.begin(), end, std::mem_fn(&Kernel::Term::is_heavy))) return;
+    kernel_.window = static_cast<int>(width);
+    kernel_.unrolls_rows = (end - kernel_.terms.begin()) * height * width <= kMostWindowTerms;
+    if (!kernel_.unrolls_rows || kernel_.outer_rank < 2) return;
+    for (size_t place = 0; place < strides_.size(); ++place) {
+      Kernel::Access& access = kernel_.accesses[place];
+      access.varies_by_row = axes_[kernel_.outer_rank - 2].strides[place] != 0;
+      kernel_.takes_strips |= access.varies_inside && !access.varies_by_row && access.step == Kernel::Step::Unit;
+    }
+    if (kernel_.takes_strips && std::ranges::none_of(kernel_.stores, stores_inside)) find_slide();
+  }
+
+  // For a wide window over a product of an image and its weights.
+  void find_slide() {
+    const Axis& rows = axes_[kernel_.outer_rank - 2];
+    const auto is_reduced = [](const Kernel::Term& term) { return is_reduction(term.prim); };
+    if (kernel_.window < kLeastSlidingWindow || std::ranges::count_if(kernel_.terms, is_reduced) != 1) {
+      return;
+    }
+    const Kernel::Term& product = kernel_.terms[std::ranges::find_if(kernel_.terms, is_reduced)->operands[0]];
+    if (product.prim != Prim::Mul) return;
+    const Kernel::Term& image = kernel_.terms[product.operands[0]];
+    const Kernel::Term& weights = kernel_.terms[product.operands[1]];
+    if (image.prim != Prim::Input || weights.prim != Prim::Input || rows.strides[weights.index] != 0) return;
+    for (const int slide : {1, 2}) {
+      if (rows.strides[image.index] == slide * axes_.back().strides[image.index]) kernel_.slide = slide;
+    }
+  }
+
+  const Graph& graph_;
+  const std::vector<Home>& homes_;
+  const Group& group_;
+  Schedule schedule_;
+  Kernel& kernel_ = schedule_.kernel;
+  std::vector<Axis>& axes_ = schedule_.axes;
+  std::vector<int> terms_;     // of each item
+  std::vector<Dims> strides_;  // of each place, over the group's domain
+};
+
+}  // namespace
+
+int64_t Schedule::count_of(Role role) const {
+  int64_t count = 1;
+  for (const Axis& axis : axes) count *= axis.role == role ? axis.size : 1;
+  return count;
+}
+
+double Schedule::vector_cost(const Axis& axis) const {
+  double cost = 2 + static_cast<double>(kernel.terms.size()) / 4;
+  for (const int64_t stride : axis.strides) {
+    cost += stride == 0 || stride == 1 ? 1 : kernel.transposes_blocks ? 6 : 2.0 * kernel.lanes;
+  }
+  cost *= static_cast<double>(ceil_div(axis.size, kernel.lanes)) / static_cast<double>(axis.size);
+  constexpr double kFoldCycles = 16;
+  return axis.role == kInner ? cost + kFoldCycles / static_cast<double>(count_of(kInner)) : cost;
+}
+
+bool Schedule::walks_evenly(size_t place) const {
+  const auto gathers = [&](const Kernel::Term& term) {
+    return term.prim == Prim::Gather && std::cmp_equal(term.index, place);
+  };
+  return !(kernel.contracts() && place == 1) && std::ranges::none_of(kernel.terms, gathers) &&
+         std::ranges::all_of(axes, [&](const Axis& axis) { return axis.strides[place] >= 0; });
+}
+
+Schedule make_schedule(const Graph& graph, const std::vector<Home>& homes, const Group& group, Target target) {
+  return ScheduleBuilder(graph, homes, group).run(target);
+}
+
+}  // namespace rl

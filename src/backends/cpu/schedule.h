@@ -1,0 +1,45 @@
+#pragma once
+
+#include "backends/cpu/kernels/kernel.h"
+#include "plan/fusion.h"
+
+namespace rl {
+
+// A kernel, with the loops that it is to run and the memory that they walk. Its tiles are not chosen yet.
+struct Schedule {
+  // In the order of the kernel's axes.
+  enum Role : uint8_t { kBatch, kOuter, kColumns, kInner };
+  struct Axis {
+    Role role;
+    int64_t size;
+    Dims strides;  // of each place
+  };
+  // Of one of the kernel's accesses.
+  struct Place {
+    NodeId buffer;  // none for an index
+    int64_t size;   // of an element
+    int64_t offset;
+  };
+  struct ScalarArgument {
+    NodeId node;
+    int64_t bits;
+  };
+
+  int64_t count_of(Role role) const;
+  // Cycles for each element if the vectors ran along the axis, roughly.
+  double vector_cost(const Axis& axis) const;
+  // Whether the strides tell all that the place reaches, and none leads backwards.
+  bool walks_evenly(size_t place) const;
+
+  Kernel kernel;
+  std::vector<Axis> axes;
+  std::vector<Place> places;
+  std::vector<ScalarArgument> scalars;
+  Dims insides;                  // of the kernel's margins
+  const Node* anchor = nullptr;  // the Contract or the Winograd transform
+};
+
+// Orders and merges the group's axes, and picks the one for the vectors.
+Schedule make_schedule(const Graph& graph, const std::vector<Home>& homes, const Group& group, Target target);
+
+}  // namespace rl

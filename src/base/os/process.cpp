@@ -1,0 +1,56 @@
+#include "base/os/process.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+namespace rl {
+
+bool on_fork(ForkHandler before, ForkHandler in_parent, ForkHandler in_child) {
+  return pthread_atfork(before, in_parent, in_child) == 0;
+}
+
+StackExtent stack_extent() {
+  pthread_attr_t attributes;
+  if (pthread_getattr_np(pthread_self(), &attributes) != 0) return {};
+  void* lowest = nullptr;
+  size_t size = 0;
+  pthread_attr_getstack(&attributes, &lowest, &size);
+  pthread_attr_destroy(&attributes);
+  return {static_cast<const char*>(lowest), size};
+}
+
+std::optional<int64_t> level2_cache_bytes() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) return bytes;
+#endif
+  return std::nullopt;
+}
+
+void* find_loaded_symbol(const char* library, const char* symbol) {
+  void* const handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+  return handle ? dlsym(handle, symbol) : nullptr;
+}
+
+bool may_make_executable_memory() {
+  void* const page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (page == MAP_FAILED) return true;
+  const bool is_denied = mprotect(page, 1, PROT_READ | PROT_EXEC) != 0 && (errno == EACCES || errno == EPERM);
+  munmap(page, 1);
+  return !is_denied;
+}
+
+std::optional<int64_t> system_random_bits() {
+  int64_t bits = 0;
+  return getentropy(&bits, sizeof(bits)) == 0 ? std::optional(bits) : std::nullopt;
+}
+
+std::FILE* divert_standard_output() {
+  std::FILE* const original = fdopen(dup(STDOUT_FILENO), "w");
+  return original && dup2(STDERR_FILENO, STDOUT_FILENO) >= 0 ? original : nullptr;
+}
+
+}  // namespace rl

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <optional>
+
+// What the system knows about this process and its threads.
+namespace rl {
+
+using ForkHandler = void (*)();
+// Any of them may be null. False if they cannot be registered.
+bool on_fork(ForkHandler before, ForkHandler in_parent, ForkHandler in_child);
+
+// Of the calling thread. Both are zero if the system does not say.
+struct StackExtent {
+  const char* lowest = nullptr;
+  size_t size = 0;
+};
+StackExtent stack_extent();
+
+// The size of a core's second-level cache, if the system says.
+std::optional<int64_t> level2_cache_bytes();
+
+// Null unless the process has loaded that shared library already.
+void* find_loaded_symbol(const char* library, const char* symbol);
+
+// False only if the system forbids it outright.
+bool may_make_executable_memory();
+
+std::optional<int64_t> system_random_bits();
+
+// Sends all later standard output to standard error, and gives a stream on the original. Null if that fails.
+std::FILE* divert_standard_output();
+
+}  // namespace rl

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+namespace rl {
+
+// Runs the tasks from `begin` up to `end`.
+using TaskFunction = void (*)(const int64_t* arguments, int64_t begin, int64_t end);
+
+// Its code is freed with it.
+struct CompiledKernel {
+  virtual ~CompiledKernel() = default;
+
+  TaskFunction entry = nullptr;
+};
+
+class Nest;
+
+// Turns a loop nest into code for the processor that runs the program.
+class NestCompiler {
+ public:
+  virtual ~NestCompiler() = default;
+  virtual std::shared_ptr<const CompiledKernel> compile(const Nest& nest) = 0;
+};
+
+}  // namespace rl

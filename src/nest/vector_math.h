@@ -1,0 +1,15 @@
+#pragma once
+
+#include "nest/nest.h"
+
+namespace rl {
+
+// Any elementwise primitive. The common functions of float32 are written out in the nest, to within a few units in the
+// last place, so that they fuse. The rest call `library`, which holds the address of library_math.
+Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, Reg library);
+
+// Applies a primitive to `count` elements at `data`, in place. The second operands follow them.
+// `code` is the primitive, with the dtype in its second byte.
+void library_math(int64_t code, int64_t count, std::byte* data);
+
+}  // namespace rl

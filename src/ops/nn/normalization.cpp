@@ -1,0 +1,139 @@
+#include <limits>
+
+#include "autograd/tape.h"
+#include "ops/nn/layers.h"
+#include "ops/tensor/moments.h"
+
+namespace rl {
+namespace {
+
+using Input = const Tensor&;
+
+Dims axes_from(int64_t first, Input x) { return all_axes(x.rank()).slice(first, x.rank()); }
+
+// Checks a parameter, which may be absent, and gives it in the type that x is computed in.
+Tensor parameter(std::string_view op, std::string_view name, Input values, Input x, const Dims& shape) {
+  if (!values) return values;
+  if (values.sizes() != shape) {
+    fail("{}: input {} needs a {} of shape {}, not {}", op, x.sizes(), name, shape, values.sizes());
+  }
+  if (values.dtype() != x.dtype() && values.dtype() != compute_type(x.dtype())) {
+    fail("{}: input is {}, but {} is {}", op, x.dtype(), name, values.dtype());
+  }
+  return widened(values);
+}
+
+Tensor channel_parameter(std::string_view op, std::string_view name, Input values, Input x) {
+  const int64_t channels = x.size(1);
+  if (!values) return values;
+  return per_channel(
+      parameter(op, name, values.numel() == channels ? reshape(values, {channels}) : values, x, {channels}), x.rank());
+}
+
+Tensor affine(Input x, Input weight, Input bias) {
+  if (weight && bias) return multiply_add(x, weight, bias);
+  return weight ? x * weight : bias ? x + bias : x;
+}
+
+// Batch norm takes its statistics over the whole batch, and instance norm over each member of it.
+template <bool per_instance>
+Tensor channel_norm(Input input, Input given_weight, Input given_bias, Input running_mean, Input running_variance,
+                    bool use_input, double momentum, double eps) {
+  const std::string_view op = per_instance ? "instance_norm" : "batch_norm";
+  const Tensor weight = channel_parameter(op, "weight", given_weight, input);
+  const Tensor bias = channel_parameter(op, "bias", given_bias, input);
+  const Tensor mean = channel_parameter(op, "running_mean", running_mean, input);
+  const Tensor variance = channel_parameter(op, "running_var", running_variance, input);
+  const Tensor x = real_input(op, input);
+  const auto finish = [&](Input result) {
+    return laid_out(cast(result, input.dtype()), !per_instance && !input.is_contiguous() && is_channels_last(input));
+  };
+  if (!use_input) {
+    if (!mean || !variance) fail("{}: running_mean and running_var must be defined in evaluation mode", op);
+    // Neither depends on x, so with constant weights both fold away.
+    const Tensor scale = (weight ? Operand(weight) : Operand(1)) / sqrt(variance + eps);
+    const Tensor shift = bias ? bias - mean * scale : -(mean * scale);
+    return finish(multiply_add(x, scale, shift));
+  }
+  if (x.numel() == 0) return clone(input);
+  Dims axes = axes_from(2, x);
+  if (!per_instance) axes.push_back(0);
+  const Moments moments(x, axes);
+  const auto update = [&](Input running, Input old, Input observed) {
+    const Tensor overall = per_instance ? kept_mean(observed, {0}) : observed;
+    assign(running, reshape(old * (1 - momentum) + overall * momentum, running.sizes()));
+  };
+  const double count = static_cast<double>(x.numel()) / static_cast<double>(moments.mean.numel());
+  Tensor result = finish(affine(moments.centred * (1 / sqrt(moments.variance + eps)), weight, bias));
+  const GradModeScope untracked(false);
+  if (mean) update(running_mean, mean, moments.mean);
+  if (variance) update(running_variance, variance, moments.variance * (count / (count - 1)));
+  return result;
+}
+
+Dims normalized_axes(std::string_view op, Input x, const Dims& shape) {
+  const int64_t first = x.rank() - static_cast<int64_t>(shape.size());
+  if (shape.empty() || first < 0 || x.sizes().slice(first, x.rank()) != shape) {
+    fail("{}: normalized_shape {} must be the last sizes of input {}", op, shape, x.sizes());
+  }
+  return axes_from(first, x);
+}
+
+Tensor rms_norm(Input input, const Dims& shape, Input weight, std::optional<double> eps) {
+  constexpr std::string_view op = "rms_norm";
+  const Dims axes = normalized_axes(op, input, shape);
+  const Tensor x = real_input(op, input);
+  const double least =
+      x.dtype() == DType::Float64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
+  const Tensor standard = x * (1 / sqrt(kept_mean(x * x, axes) + eps.value_or(least)));
+  const Tensor scale = weight ? parameter(op, "weight", cast(weight, x.dtype()), x, shape) : weight;
+  return laid_out(cast(affine(standard, scale, {}), input.dtype()), is_channels_last(input));
+}
+
+Tensor group_norm(Input x, int64_t groups, Input weight, Input bias, double eps) {
+  constexpr std::string_view op = "group_norm";
+  if (groups <= 0 || x.size(1) % groups != 0) {
+    fail("group_norm: the {} channels of input {} cannot be divided into {} groups", x.size(1), x.sizes(), groups);
+  }
+  if (x.sizes().slice(1, x.rank()).contains(0)) fail("group_norm: only the batch of input {} may be empty", x.sizes());
+  for (const Tensor& given : {weight, bias}) {
+    if (given) check_rank(op, "a weight or a bias", given, 1);
+  }
+  Dims shape = x.sizes();
+  shape[1] /= groups;
+  shape.insert_at(1, groups);
+  const Tensor grouped = view(real_input(op, x), shape);
+  const Tensor standard = reshape(Moments(grouped, axes_from(2, grouped)).standardized(eps), x.sizes());
+  const Tensor result =
+      affine(standard, channel_parameter(op, "weight", weight, x), channel_parameter(op, "bias", bias, x));
+  return laid_out(cast(result, x.dtype()), is_channels_last(x));
+}
+
+const Operators operators{
+    {"batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, "
+     "bool training, float momentum, float eps, bool cudnn_enabled) -> Tensor",
+     channel_norm<false>, kImpure},
+    {"instance_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, "
+     "bool use_input_stats, float momentum, float eps, bool cudnn_enabled) -> Tensor",
+     channel_norm<true>, kImpure},
+    {"layer_norm(Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
+     "bool cudnn_enable=True) -> Tensor",
+     layer_norm},
+    {"rms_norm(Tensor input, int[] normalized_shape, Tensor? weight=None, float? eps=None) -> Tensor", rms_norm},
+    {"group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
+     "bool cudnn_enabled=True) -> Tensor",
+     group_norm},
+};
+
+}  // namespace
+
+Tensor layer_norm(Input x, const Dims& shape, Input weight, Input bias, double eps) {
+  constexpr std::string_view op = "layer_norm";
+  const Dims axes = normalized_axes(op, x, shape);
+  const Tensor standard = Moments(real_input(op, x), axes).standardized(eps);
+  const Tensor result =
+      affine(standard, parameter(op, "weight", weight, x, shape), parameter(op, "bias", bias, x, shape));
+  return laid_out(cast(result, x.dtype()), false);
+}
+
+}  // namespace rl

@@ -1,0 +1,169 @@
+// Changes of a tensor's dtype and of its part in gradients, and writes that replace all its elements.
+#include "autograd/tape.h"
+#include "graph/overlap.h"
+#include "graph/recorder.h"
+#include "graph/views.h"
+#include "ops/complex/complex.h"
+#include "ops/define.h"
+#include "ops/tensor/creation.h"
+#include "ops/tensor/elementwise.h"
+#include "ops/tensor/memory_format.h"
+
+namespace rl {
+namespace {
+
+using FormatCode = std::optional<int64_t>;
+
+Tensor to_dtype(const Tensor& x, std::optional<DType> wanted, bool /*non_blocking*/, bool copy, FormatCode code) {
+  const DType dtype = wanted.value_or(x.dtype());
+  const MemoryFormat format = memory_format_from_code(code);
+  if (dtype == x.dtype() && !copy && (format == MemoryFormat::Preserve || format == apparent_format(x))) return x;
+  return copy_like(cast(x, dtype), x, format);
+}
+
+Tensor to_other(const Tensor& x, const Tensor& other, bool non_blocking, bool copy, FormatCode code) {
+  return to_dtype(x, other.dtype(), non_blocking, copy, code);
+}
+
+Tensor to_device(const Tensor& x, const Value& device, std::optional<DType> dtype, bool non_blocking, bool copy,
+                 FormatCode code) {
+  check_placement({}, device, {});
+  return to_dtype(x, dtype, non_blocking, copy, code);
+}
+
+Tensor to_options(const Tensor& x, std::optional<DType> dtype, const Value& layout, const Value& device,
+                  const Value& pin_memory, bool non_blocking, bool copy, FormatCode code) {
+  check_placement(layout, device, pin_memory);
+  return to_dtype(x, dtype, non_blocking, copy, code);
+}
+
+// From Python, an int names an accelerator. Only in archives is it a dtype.
+Tensor to_accelerator(const Tensor& /*x*/, int64_t index) {
+  fail_as(kUnsupported, "to: tensors live on the CPU only, so they cannot go to device {}", index);
+}
+
+template <DType dtype>
+Tensor to(const Tensor& x, FormatCode code) {
+  return to_dtype(x, dtype, false, false, code);
+}
+
+template <DType dtype>
+Tensor legacy_cast(const Tensor& x) {
+  return to<dtype>(x, std::nullopt);
+}
+
+Tensor set_requires_grad(const AnyTensor& x, bool wanted) {
+  if (wanted && x.impl()->requires_grad) return x;
+  Recorder::current().before_effect();
+  const Edge edge = edge_of(x);
+  if (edge && !wanted && (!x.impl()->requires_grad || edge.source->is_computed)) {
+    fail("only a leaf can stop requiring grad; use detach()");
+  }
+  return edge && wanted ? Tensor(x) : with_requires_grad(x, wanted);
+}
+
+Tensor detach_in_place(const AnyTensor& x) {
+  Recorder::current().before_effect();
+  forget_history(x);
+  return x;
+}
+
+Tensor copy_into(const Tensor& x, const Operand& source) {
+  check_overlap("copy_", x, source, Reading::Copies);
+  assign(x, source);
+  return x;
+}
+
+Tensor fill(const Tensor& x, const Operand& value) {
+  if (value.rank() != 0) fail("fill_: the value must have no dimensions, but it has shape {}", value.sizes());
+  if (value.is_number()) check_fits("fill_", value.item(), x.dtype());
+  assign(x, value);
+  return x;
+}
+
+using TypeName = std::pair<DType, std::string_view>;
+
+constexpr TypeName kTypeNames[] = {
+    {DType::Float64, "torch.DoubleTensor"}, {DType::Float32, "torch.FloatTensor"},
+    {DType::Float16, "torch.HalfTensor"},   {DType::BFloat16, "torch.BFloat16Tensor"},
+    {DType::Int64, "torch.LongTensor"},     {DType::Int32, "torch.IntTensor"},
+    {DType::Int16, "torch.ShortTensor"},    {DType::Int8, "torch.CharTensor"},
+    {DType::UInt8, "torch.ByteTensor"},     {DType::Bool, "torch.BoolTensor"},
+};
+
+Value name_of_type(const Tensor& x) {
+  return std::string(std::ranges::find(kTypeNames, x.dtype(), &TypeName::first)->second);
+}
+
+Tensor to_named_type(const Tensor& x, const std::string& name) {
+  const auto* known = std::ranges::find(kTypeNames, name, &TypeName::second);
+  if (known == std::end(kTypeNames)) {
+    fail_as(name.starts_with("torch.") ? kUnsupported : kValueError, "type: '{}' is not supported", name);
+  }
+  return to_dtype(x, known->first, false, false, std::nullopt);
+}
+
+const Operators operators{
+    {"to(Tensor self, ScalarType? dtype=None, bool non_blocking=False, bool copy=False, int? memory_format=None) "
+     "-> Tensor",
+     to_dtype},
+    {"to(Tensor self, Tensor other, bool non_blocking=False, bool copy=False, int? memory_format=None) -> Tensor",
+     to_other, kNoGradient},
+    {"to(Tensor self, Device? device, ScalarType? dtype=None, bool non_blocking=False, bool copy=False, "
+     "int? memory_format=None) -> Tensor",
+     to_device},
+    {"to(Tensor self, ScalarType? dtype=None, int? layout=None, Device? device=None, bool? pin_memory=None, "
+     "bool non_blocking=False, bool copy=False, int? memory_format=None) -> Tensor",
+     to_options},
+    {"method::to(Tensor self, int device, ..., bool non_blocking=False) -> Tensor", to_accelerator},
+    {"type_as(Tensor self, Tensor other) -> Tensor",
+     +[](const Tensor& x, const Tensor& other) { return to_other(x, other, false, false, std::nullopt); }, kNoGradient},
+    {"method::type(Tensor self, ScalarType dtype, bool non_blocking=False, *, bool copy=False, "
+     "int? memory_format=None) -> Tensor",
+     to_dtype},
+    {"cpu(Tensor self, *, int? memory_format=None) -> Tensor",
+     +[](const Tensor& x, FormatCode code) { return to_dtype(x, std::nullopt, false, false, code); }},
+
+    {"method::double(Tensor self, *, int? memory_format=None) -> Tensor", to<DType::Float64>},
+    {"method::float(Tensor self, *, int? memory_format=None) -> Tensor", to<DType::Float32>},
+    {"method::half(Tensor self, *, int? memory_format=None) -> Tensor", to<DType::Float16>},
+    {"method::bfloat16(Tensor self, *, int? memory_format=None) -> Tensor", to<DType::BFloat16>},
+    {"method::long(Tensor self, *, int? memory_format=None) -> Tensor", to<DType::Int64>},
+    {"method::int(Tensor self, *, int? memory_format=None) -> Tensor", to<DType::Int32>},
+    {"method::short(Tensor self, *, int? memory_format=None) -> Tensor", to<DType::Int16>},
+    {"method::char(Tensor self, *, int? memory_format=None) -> Tensor", to<DType::Int8>},
+    {"method::byte(Tensor self, *, int? memory_format=None) -> Tensor", to<DType::UInt8>},
+    {"method::bool(Tensor self, *, int? memory_format=None) -> Tensor", to<DType::Bool>},
+    {"_cast_Double(Tensor self, bool non_blocking=False) -> Tensor", legacy_cast<DType::Float64>},
+    {"_cast_Float(Tensor self, bool non_blocking=False) -> Tensor", legacy_cast<DType::Float32>},
+    {"_cast_Long(Tensor self, bool non_blocking=False) -> Tensor", legacy_cast<DType::Int64>},
+    {"_cast_Int(Tensor self, bool non_blocking=False) -> Tensor", legacy_cast<DType::Int32>},
+    {"_cast_Byte(Tensor self, bool non_blocking=False) -> Tensor", legacy_cast<DType::UInt8>},
+
+    {"detach(Tensor self) -> Tensor", detach, kNoGradient},
+    {"detach_(Tensor self) -> Tensor", detach_in_place, kImpure | kNoGradient},
+    {"attribute::data(Tensor self) -> Tensor", detach, kNoGradient},
+    {"assign::requires_grad(Tensor self, bool value) -> Tensor", set_requires_grad, kImpure | kNoGradient},
+    {"prim::data(Tensor a) -> Tensor", detach, kNoGradient},
+    {"requires_grad_(Tensor self, bool requires_grad=True) -> Tensor", set_requires_grad, kImpure | kNoGradient},
+
+    {"copy_(Tensor self, Operand src, bool non_blocking=False) -> Tensor", copy_into, kImpure},
+    {"fill_(Tensor self, Operand value) -> Tensor", fill, kImpure},
+    {"zero_(Tensor self) -> Tensor", +[](const Tensor& x) { return copy_into(x, 0); }, kImpure},
+    {"fill(Tensor self, Operand value) -> Tensor",
+     +[](const Tensor& x, const Operand& value) { return fill(copy_like(x, x), value); }},
+    {"method::type(Tensor self) -> str", name_of_type, kNoGradient},
+    {"method::type(Tensor self, str dtype, bool non_blocking=False) -> Tensor", to_named_type},
+};
+
+const ComplexRules complex_rules{{"detach_ requires_grad_ assign::requires_grad", as_it_is}};
+
+}  // namespace
+
+Tensor detach(const Tensor& x) {
+  Tensor twin = alias(x);
+  forget_history(twin);
+  return twin;
+}
+
+}  // namespace rl

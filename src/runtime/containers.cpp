@@ -1,0 +1,310 @@
+#include "runtime/containers.h"
+
+#include <bit>
+
+#include "graph/recorder.h"
+#include "runtime/cycles.h"
+#include "runtime/host_containers.h"
+#include "runtime/parameters.h"
+#include "runtime/protocol.h"
+
+namespace rl {
+namespace {
+
+void raise_pending_errors() { Recorder::current().before_effect(); }
+
+}  // namespace
+
+void before_storing(const Value& value, void (*work)()) {
+  // PyTorch lets other threads in while it computes a tensor, too.
+  if (value.is_tensor()) return work();
+  struct Hold {
+    RunMode& mode = Recorder::current().mode;
+    decltype(mode.unlocked) unlocked = std::exchange(mode.unlocked, nullptr);
+    ~Hold() { mode.unlocked = unlocked; }
+  } const hold;
+  work();
+}
+
+HostContainer* host_container(const Value& value) {
+  if (value.is_list()) return value.as_list().host();
+  return value.is_dict() || value.is_set() ? value.as_dict().host() : nullptr;
+}
+
+void Mutable::begin_change() {
+  raise_pending_errors();
+  modified = true;
+}
+
+List::List(std::vector<Value> items) : items_(std::move(items)) {}
+
+List::~List() = default;
+
+size_t List::size_elsewhere() const {
+  return host_ ? host_->size() : static_cast<const DictView*>(this)->dict.as_dict().size();
+}
+
+Value List::item_elsewhere(size_t index) const {
+  if (!host_) return items().at(index);
+  ++host_->reads;
+  return host_->at(index);
+}
+
+const std::vector<Value>& List::items_elsewhere() const {
+  if (!host_) return static_cast<const DictView*>(this)->catch_up(), items_;
+  const std::vector<Value>& all = host_->items();
+  host_->reads += all.size();
+  return all;
+}
+
+std::vector<Value>& List::edit() {
+  ensure(!host_, "the host's lists are changed item by item");
+  if (!is_plain_) items_elsewhere();
+  is_plain_ = true;
+  begin_change();
+  return items_;
+}
+
+void List::splice(size_t first, size_t count, std::span<const Value> items) {
+  if (host_) {
+    const bool replaces = count == 1 && items.size() == 1;
+    replaces ? before_storing(items[0], raise_pending_errors) : raise_pending_errors();
+    return host_->splice(first, count, items);
+  }
+  for (const Value& item : items) note_store(*this, item);
+  std::vector<Value>& own = edit();
+  const auto start = own.begin() + static_cast<ptrdiff_t>(std::min(first, own.size()));
+  count = std::min(count, static_cast<size_t>(own.end() - start));
+  if (count == items.size()) return std::ranges::copy(items, start), void();
+  own.insert(own.erase(start, start + static_cast<ptrdiff_t>(count)), items.begin(), items.end());
+}
+
+Value List::pop(int64_t index) {
+  std::optional<Value> item;
+  if (host_) {
+    raise_pending_errors();
+    item = host_->pop(index);
+  } else if (std::vector<Value>& own = edit(); index >= -std::ssize(own) && index < std::ssize(own)) {
+    const auto place = (index < 0 ? own.end() : own.begin()) + index;
+    item = std::move(*place);
+    own.erase(place);
+  }
+  if (!item) throw_error(kIndexError, size() == 0 ? "pop from empty list" : "pop index out of range");
+  return std::move(*item);
+}
+
+void List::move_to(Ref<HostList> host, std::vector<Value> items) {
+  is_plain_ = !host;
+  host_ = std::move(host);
+  items_ = std::move(items);
+}
+
+Dict::Dict() = default;
+
+Dict::~Dict() = default;
+
+const Dict& Dict::whole() const {
+  if (!host_) return *this;
+  const Dict& copy = host_->whole();
+  host_->reads += copy.size();
+  return copy;
+}
+
+size_t Dict::size() const { return host_ ? host_->size() : entries_.size(); }
+
+uint64_t Dict::version() const {
+  if (!host_) return version_;
+  uint64_t copy = 0;
+  host_->whole(&copy);
+  return ~copy;
+}
+
+const Dict::Entry* Dict::find_entry(const Value& key, size_t hash) const {
+  for (auto [place, end] = places_.equal_range(hash); place != end; ++place) {
+    const Entry& entry = entries_[place->second];
+    if (entry.first.is(key) || (!key.is_tensor() && equal(entry.first, key))) return &entry;
+  }
+  return nullptr;
+}
+
+const Value* Dict::find(const Value& key) const {
+  const size_t hash = hash_of(key);
+  const Entry* entry = whole().find_entry(key, hash);
+  return entry ? &entry->second : nullptr;
+}
+
+bool Dict::contains(const Value& key) const {
+  if (!host_) return find(key) != nullptr;
+  ++host_->reads;
+  return host_->contains(key);
+}
+
+std::optional<Value> Dict::get(const Value& key) const {
+  if (host_) return ++host_->reads, host_->get(key);
+  const Value* value = find(key);
+  return value ? std::optional(*value) : std::nullopt;
+}
+
+void Dict::insert(Value key, Value value) {
+  ++version_;
+  const size_t hash = hash_of(key);
+  if (const Entry* entry = find_entry(key, hash)) {
+    entries_[entry - entries_.data()].second = std::move(value);
+    return;
+  }
+  places_.emplace(hash, entries_.size());
+  entries_.emplace_back(std::move(key), std::move(value));
+}
+
+void Dict::set(Value key, Value value) {
+  if (host_) return before_storing(value, raise_pending_errors), host_->set(key, value);
+  note_store(*this, key);
+  note_store(*this, value);
+  begin_change();
+  insert(std::move(key), std::move(value));
+}
+
+Value Dict::set_default(const Value& key, const Value& fallback) {
+  if (std::optional<Value> value = get(key)) return std::move(*value);
+  if (host_) return raise_pending_errors(), host_->set_default(key, fallback);
+  set(key, fallback);
+  return fallback;
+}
+
+std::optional<Value> Dict::take(const Value& key) {
+  if (host_) return raise_pending_errors(), host_->take(key);
+  const Entry* entry = find_entry(key, hash_of(key));
+  if (!entry) return std::nullopt;
+  const auto gone = static_cast<size_t>(entry - entries_.data());
+  begin_change();
+  ++version_;
+  Value value = std::move(entries_[gone].second);
+  std::erase_if(places_, [&](const auto& place) { return place.second == gone; });
+  for (auto& [hash, place] : places_) place -= place > gone;
+  entries_.erase(entries_.begin() + static_cast<ptrdiff_t>(gone));
+  return value;
+}
+
+std::optional<Dict::Entry> Dict::take_end(bool last) {
+  if (host_) return raise_pending_errors(), host_->take_end(last);
+  if (entries_.empty()) return std::nullopt;
+  Entry entry = last ? entries_.back() : entries_.front();
+  take(entry.first);
+  return entry;
+}
+
+bool Dict::move_to_end(const Value& key, bool last) {
+  if (host_) return raise_pending_errors(), host_->move_to_end(key, last);
+  const Entry* entry = find_entry(key, hash_of(key));
+  if (!entry) return false;
+  const auto moved = static_cast<size_t>(entry - entries_.data());
+  begin_change();
+  ++version_;
+  const auto at = entries_.begin() + static_cast<ptrdiff_t>(moved);
+  last ? std::rotate(at, at + 1, entries_.end()) : std::rotate(entries_.begin(), at, at + 1);
+  for (auto& [hash, place] : places_) {
+    place = place == moved ? (last ? entries_.size() - 1 : 0)
+            : last         ? place - (place > moved)
+                           : place + (place < moved);
+  }
+  return true;
+}
+
+void Dict::clear() {
+  begin_change();
+  if (host_) return host_->clear();
+  ++version_;
+  places_.clear();
+  entries_.clear();
+}
+
+void Dict::move_to(Ref<HostDict> host, const std::vector<Entry>& entries) {
+  host_ = std::move(host);
+  modified = false;
+  ++version_;
+  places_.clear();
+  entries_.clear();
+  for (const auto& [key, value] : entries) insert(key, value);
+}
+
+Value empty_like(const Value& container) {
+  Value empty = container.is_set() ? Value::set() : Value::dict();
+  empty.as_dict().flavor = container.as_dict().flavor;
+  empty.as_dict().factory = container.as_dict().factory;
+  return empty;
+}
+
+Value torch_size(std::vector<Value> sizes) {
+  Value tuple = Value::tuple(std::move(sizes));
+  tuple.as_tuple().flavor = Flavor::Size;
+  return tuple;
+}
+
+Flavor flavor_of(const Value& value) {
+  if (value.is_tuple()) return value.as_tuple().flavor;
+  return value.is_dict() || value.is_set() ? value.as_dict().flavor : Flavor::Plain;
+}
+
+const DictView* DictView::of(const Value& value) {
+  const auto* view = value.is_list() ? dynamic_cast<const DictView*>(&value.as_list()) : nullptr;
+  return view && !view->is_plain_ && !view->host() ? view : nullptr;
+}
+
+Value DictView::part_of(const Dict::Entry& entry) const {
+  return part == Part::Keys     ? entry.first
+         : part == Part::Values ? entry.second
+                                : Value::tuple({entry.first, entry.second});
+}
+
+void DictView::catch_up() const {
+  const uint64_t now = dict.as_dict().version();
+  if (std::exchange(version_, now) == now) return;
+  items_.clear();
+  for (const Dict::Entry& entry : dict.as_dict().entries()) items_.push_back(part_of(entry));
+}
+
+// Python leaves the order open, but programs come to rely on it for small ints, which it keeps in a table by their
+// low bits. A set that came from Python and has not changed is in Python's order already.
+std::vector<Value> members_of(const Dict& set) {
+  std::vector<Value> members;
+  members.reserve(set.entries().size());
+  for (const Dict::Entry& entry : set.entries()) members.push_back(entry.first);
+  if (!set.modified || !std::ranges::all_of(members, &Value::is_integral)) return members;
+  size_t slots = 8;
+  for (size_t count = 1; count <= members.size(); ++count) {
+    if (5 * count >= 3 * (slots - 1)) slots = std::bit_ceil(4 * count + 1);
+  }
+  std::ranges::stable_sort(members, {}, [&](const Value& member) {
+    return static_cast<size_t>(member.as_int() == -1 ? -2 : member.as_int()) % slots;
+  });
+  return members;
+}
+
+std::optional<Value> TupleType::find_attribute(Symbol name) {
+  if (name != "_fields") return std::nullopt;
+  std::vector<Value> names;
+  for (const Symbol& field : fields) names.emplace_back(field.text());
+  return Value::tuple(std::move(names));
+}
+
+Value TupleType::call(Arguments arguments) {
+  std::vector<Parameter> parameters;
+  for (size_t i = 0; i < fields.size(); ++i) {
+    parameters.push_back({.name = fields[i], .has_default = i + defaults_.size() >= fields.size()});
+  }
+  std::vector<Value> items(fields.size());
+  bind_arguments(Symbol(name_), parameters, defaults_, arguments, items);
+  return Value::tuple(std::move(items), Ref<Object>(this));
+}
+
+std::optional<bool> TupleType::has_instance(const Value& value) {
+  return value.is_tuple() && value.as_tuple().type.get() == this;
+}
+
+uint64_t Range::size() const {
+  if (step > 0 ? start >= stop : start <= stop) return 0;
+  const auto distance = static_cast<uint64_t>(std::max(start, stop)) - static_cast<uint64_t>(std::min(start, stop));
+  return (distance - 1) / (step > 0 ? static_cast<uint64_t>(step) : -static_cast<uint64_t>(step)) + 1;
+}
+
+}  // namespace rl

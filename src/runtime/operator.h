@@ -1,0 +1,96 @@
+#pragma once
+
+#include "runtime/schema.h"
+
+namespace rl {
+
+// By default an operator reads only its arguments, may raise, and passes gradients on.
+enum OperatorTraits : uint8_t {
+  kImpure = 1,      // reads or changes more than its arguments: never folded or merged
+  kTotal = 2,       // never raises on arguments of its types: dead if unused
+  kNoGradient = 4,  // its result does not require grad
+};
+
+// A function behind a schema, with its C++ type erased. ops/define.h makes these.
+struct Implementation {
+  using Erased = void (*)();
+
+  std::string_view schema;
+  Erased function;
+  // `arguments` are in the schema's order; `rest` is what `...` took.
+  Value (*invoke)(Erased function, const Value* const* arguments, std::span<Value> rest);
+  size_t arity;
+  uint8_t traits = 0;
+};
+
+// Overloads are tried in the order in which one file registers them, and those whose first argument is Any come last.
+// Files register in no set order, so overloads in different files must not take the same arguments.
+void register_operator(const Implementation& implementation);
+// Reads every schema, and raises at the first that is malformed or does not fit its function.
+std::vector<std::string> registered_operators();
+
+// Which meaning a name has. Overloads registered as method::f, script::f or scriptN::f go before those of aten::f.
+struct Dialect {
+  bool method = false;      // called as x.f(...): method::f
+  int archive_version = 0;  // TorchScript's source: script::f, and scriptN::f for versions up to N
+  bool from_file = false;   // our own program, as it was saved
+  bool function = false;    // called as torch.add(a, b), which the host must not take for a + b
+
+  bool is_sealed() const { return from_file || archive_version > 0; }
+
+  bool operator==(const Dialect&) const = default;
+};
+
+// All overloads of a name. The values of the arguments choose among them. `f_` and `out=` are derived from `f`.
+class Operator {
+ public:
+  Operator(Symbol name, Dialect dialect);
+  ~Operator();
+
+  Symbol name() const { return name_; }
+  Dialect dialect() const { return dialect_; }
+  bool exists() const { return !overloads_.empty() || in_place_of_; }
+  // Whether an overload takes or gives a tensor.
+  bool works_on_tensors() const { return works_on_tensors_; }
+  bool takes_receiver(const Value& value) const;
+  // The text of each overload's schema.
+  std::vector<std::string_view> schemas() const;
+  // What we cannot do goes to the host: an operator that we lack, a foreign tensor, or an option that is unsupported.
+  Value call(Arguments arguments) const;
+  // The operator as a value. Where it stands for a type, as `int` does, isinstance takes it.
+  Ref<Callable> as_callable() const { return callable_; }
+
+  // What holds for every overload that positional arguments of these types might choose.
+  struct Summary {
+    Type result;
+    bool pure = false;
+    bool total = false;
+  };
+  Summary summarize(std::span<const Type> types) const;
+
+ private:
+  struct Overload;
+
+  std::optional<Value> call_here(Arguments arguments) const;
+  Value call_inner(Arguments arguments) const;
+  std::optional<Value> dispatch(Arguments arguments) const;
+  std::optional<Value> call_derived(Arguments arguments) const;
+  std::optional<Value> call_special_method(Arguments arguments) const;
+  std::optional<Value> call_on_builtins(Arguments arguments) const;
+  [[noreturn]] void refuse(Arguments arguments) const;
+
+  Symbol name_;
+  Dialect dialect_;
+  std::vector<Overload> overloads_;
+  const Operator* in_place_of_ = nullptr;
+  bool works_on_tensors_ = false;
+  std::span<const std::string_view> special_methods_;  // by which objects take part: the direct and the reflected one
+  Ref<Callable> callable_;
+};
+
+// Always succeeds, since a missing operator is an error only when it is reached. The result lives for ever.
+const Operator& find_operator(std::string_view name, Dialect dialect = {});
+// Null for a missing one, which leaves nothing behind. It is for names that may come from data.
+const Operator* existing_operator(std::string_view name, Dialect dialect = {});
+
+}  // namespace rl

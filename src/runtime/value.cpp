@@ -1,0 +1,180 @@
+#include "runtime/value.h"
+
+#include <charconv>
+
+#include "runtime/complex_number.h"
+#include "runtime/containers.h"
+
+namespace rl {
+namespace {
+
+struct Str : RefCounted {
+  explicit Str(std::string text) : text(std::move(text)) {}
+  std::string text;
+};
+
+constexpr std::string_view kDeviceNames[] = {"cpu", "cuda", "meta", "mps", "xpu", "xla", "hpu", "ipu", "mtia", "npu"};
+constexpr int kMaxDeviceIndex = 127;
+
+}  // namespace
+
+Value::Value(Scalar scalar)
+    : Value(scalar.is_floating()            ? Value(scalar.to_double())
+            : scalar.dtype() == DType::Bool ? Value(scalar.to_bool())
+                                            : Value(scalar.to_int())) {}
+
+Value::Value(std::string text) : Value(Kind::Str, new Str(std::move(text))) {}
+
+Value Value::list(std::vector<Value> items) { return {Kind::List, new List(std::move(items))}; }
+
+Value Value::of_list(const Ref<List>& list) { return {Kind::List, list.get()}; }
+
+Value Value::tuple(std::vector<Value> items, const Ref<Object>& named_type) {
+  auto* tuple = new Tuple;
+  tuple->items = std::move(items);
+  tuple->type = Ref<TupleType>(dynamic_cast<TupleType*>(named_type.get()));
+  return {Kind::Tuple, tuple};
+}
+
+Value Value::dict() { return {Kind::Dict, new Dict}; }
+
+Value Value::of_dict(const Ref<Dict>& dict) { return {Kind::Dict, dict.get()}; }
+
+Value Value::set() { return {Kind::Set, new Dict}; }
+
+Value Value::slice(Value start, Value stop, Value step) {
+  auto* slice = new Slice;
+  slice->start = std::move(start);
+  slice->stop = std::move(stop);
+  slice->step = std::move(step);
+  return {Kind::Slice, slice};
+}
+
+Value Value::range(int64_t start, int64_t stop, int64_t step) {
+  if (step == 0) fail_as(kValueError, "range() arg 3 must not be zero");
+  auto* range = new Range;
+  range->start = start;
+  range->stop = stop;
+  range->step = step;
+  return {Kind::Range, range};
+}
+
+bool Value::is_immutable() const {
+  if (is_tuple()) return std::ranges::all_of(items(), &Value::is_immutable);
+  if (kind_ == Kind::Slice) {
+    return as_slice().start.is_immutable() && as_slice().stop.is_immutable() && as_slice().step.is_immutable();
+  }
+  return kind_ <= Kind::Str || kind_ == Kind::Range;
+}
+
+void Value::wrong_kind(const char* expected) const {
+  fail_as(kTypeError, "expected {}, but got a value of type '{}'", expected, type_name(*this));
+}
+
+Scalar Value::as_scalar() const {
+  if (is_complex_number(*this)) fail_as(kUnsupported, "a complex number is not supported here");
+  if (!is_number()) wrong_kind("a number");
+  return is_float() ? Scalar(real_) : is_bool() ? Scalar(integer_ != 0) : Scalar(integer_);
+}
+
+DType Value::as_dtype() const {
+  const DType dtype = as_any_dtype();
+  if (is_complex(dtype)) fail_as(kUnsupported, "the dtype {} is not supported here", dtype);
+  return dtype;
+}
+
+DType Value::as_any_dtype() const {
+  if (kind_ != Kind::DType && !is_int()) wrong_kind("a dtype");
+  return dtype_from_code(integer_);
+}
+
+Device Value::as_device() const {
+  if (is_str()) return device_named(as_str());
+  if (kind_ != Kind::Device) wrong_kind("a device");
+  return static_cast<Device>(integer_);
+}
+
+const std::string& Value::as_str() const {
+  if (!is_str()) wrong_kind("a str");
+  return static_cast<Str*>(heap_)->text;
+}
+
+Tensor Value::as_tensor() const {
+  Tensor tensor = as_any_tensor();
+  if (tensor.impl()->domain != Domain::Real) fail_as(kUnsupported, "a complex tensor is not supported here");
+  return tensor;
+}
+
+Tensor Value::as_any_tensor() const {
+  if (!is_tensor()) wrong_kind("a Tensor");
+  auto* impl = static_cast<TensorImpl*>(heap_);
+  return impl->shared_weight ? impl->shared_weight->current() : Tensor(Ref<TensorImpl>(impl));
+}
+
+List& Value::as_list() const {
+  if (!is_list()) wrong_kind("a list");
+  return *static_cast<List*>(heap_);
+}
+
+const Tuple& Value::as_tuple() const {
+  if (!is_tuple()) wrong_kind("a tuple");
+  return *static_cast<Tuple*>(heap_);
+}
+
+Dict& Value::as_dict() const {
+  if (!is_dict() && !is_set()) wrong_kind("a dict");
+  return *static_cast<Dict*>(heap_);
+}
+
+const Slice& Value::as_slice() const {
+  if (kind_ != Kind::Slice) wrong_kind("a slice");
+  return *static_cast<Slice*>(heap_);
+}
+
+const Range& Value::as_range() const {
+  if (kind_ != Kind::Range) wrong_kind("a range");
+  return *static_cast<Range*>(heap_);
+}
+
+Object& Value::as_object() const {
+  if (!is_object()) wrong_kind("an object");
+  return *static_cast<Object*>(heap_);
+}
+
+const std::vector<Value>& Value::items() const {
+  if (!is_sequence()) wrong_kind("a list or a tuple");
+  return is_list() ? as_list().items() : as_tuple().items;
+}
+
+std::string type_name(const Value& value) {
+  static constexpr const char* kNames[] = {"NoneType", "bool",    "int",   "float",  "dtype", "device",
+                                           "ellipsis", "unbound", "str",   "Tensor", "list",  "tuple",
+                                           "dict",     "set",     "slice", "range"};
+  if (value.is_object()) return value.as_object().type_name();
+  if (value.is_tuple() && value.as_tuple().type) return value.as_tuple().type->name();
+  static constexpr const char* kFlavors[] = {"", "Size", "OrderedDict", "defaultdict", "frozenset"};
+  static constexpr const char* kViews[] = {"dict_keys", "dict_values", "dict_items"};
+  if (flavor_of(value) != Flavor::Plain) return kFlavors[static_cast<int>(flavor_of(value))];
+  if (const DictView* view = DictView::of(value)) return kViews[static_cast<int>(view->part)];
+  return kNames[static_cast<int>(value.kind())];
+}
+
+std::string to_text(Device device) {
+  const int code = static_cast<int>(device);
+  const std::string type(kDeviceNames[code & 0xFF]);
+  return code > 0xFF ? format("{}:{}", type, (code >> 8) - 1) : type;
+}
+
+Device device_named(std::string_view name) {
+  const size_t colon = name.find(':');
+  const auto* known = std::ranges::find(kDeviceNames, name.substr(0, colon));
+  int index = -1;
+  if (colon != std::string_view::npos) std::from_chars(name.data() + colon + 1, name.data() + name.size(), index);
+  if (known == std::end(kDeviceNames) || (colon != std::string_view::npos && (index < 0 || index > kMaxDeviceIndex))) {
+    fail("'{}' is not a known device", name);
+  }
+  const auto type = known - std::begin(kDeviceNames);
+  return static_cast<Device>(type | (index + 1) << 8);
+}
+
+}  // namespace rl
