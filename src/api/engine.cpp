@@ -1,6 +1,8 @@
 #include "api/engine.h"
 
+#include <atomic>
 #include <shared_mutex>
+#include <thread>
 
 #include "backends/cpu/cpu_backend.h"
 #include "base/os/process.h"
@@ -16,28 +18,52 @@ CpuBackend& backend() {
 }
 
 // A fork waits for the plans that other threads are making or running, so that the child inherits no held lock.
-class Engine final : public Executor, public NestCompiler {
+class ForkGate {
  public:
-  Engine() {
-    on_fork([] { gate()->lock(); }, [] { gate()->unlock(); }, [] { gate() = new std::shared_mutex; });
+  static void install() {
+    on_fork(close, open, [] {
+      mutex = new std::shared_mutex;
+      waiting_forks = 0;
+    });
   }
 
+  // The mutex favours its readers, so threads whose calls overlap would keep a fork out for ever.
+  static std::shared_lock<std::shared_mutex> pass() {
+    while (waiting_forks.load(std::memory_order_relaxed) > 0)
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    return std::shared_lock(*mutex);
+  }
+
+ private:
+  static void close() {
+    ++waiting_forks;
+    mutex->lock();
+  }
+  static void open() {
+    mutex->unlock();
+    --waiting_forks;
+  }
+
+  static inline std::shared_mutex first_mutex;
+  static inline std::shared_mutex* mutex = &first_mutex;
+  static inline std::atomic<int> waiting_forks{0};
+};
+
+class Engine final : public Executor, public NestCompiler {
+ public:
+  Engine() { ForkGate::install(); }
+
   void run(const Job& job) override {
-    const std::shared_lock lock(*gate());
+    const auto lock = ForkGate::pass();
     planner_.run(job);
   }
 
   std::shared_ptr<const CompiledKernel> compile(const Nest& nest) override {
-    const std::shared_lock lock(*gate());
+    const auto lock = ForkGate::pass();
     return backend().compile(nest);
   }
 
  private:
-  static std::shared_mutex*& gate() {
-    static auto* mutex = new std::shared_mutex;
-    return mutex;
-  }
-
   Planner planner_{backend()};
 };
 
