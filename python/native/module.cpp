@@ -21,6 +21,7 @@
 #include "vm/freeze.h"
 #include "vm/hot_loop.h"
 #include "vm/instance.h"
+#include "vm/state_backup.h"
 
 namespace rl {
 namespace {
@@ -260,6 +261,12 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("is_in_call", [] { return dynamic_cast<Border*>(Context::current().host) != nullptr; });
   module.def("copy_state", [](const Handle& handle) {
     return handle_from(handle, [&](Border& /*border*/) { return copy_state(handle.value); });
+  });
+  module.def("back_up_state", [](const Handle& module) {
+    return handle_from(module, [&](Border& /*border*/) { return make_ref<StateBackup>(module.value); });
+  });
+  module.def("restore_state", [](const Handle& backup) {
+    handle_from(backup, [&](Border& /*border*/) { return backup.value.object_as<StateBackup>()->restore(), Value(); });
   });
   module.def("freeze", [](const Handle& handle, const nb::list& preserved, bool allows_winograd) {
     std::vector<Symbol> names;

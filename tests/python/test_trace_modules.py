@@ -443,3 +443,30 @@ def test_exceptions_nesting_and_threads_leave_nothing_behind():
     assert results == {2: 2, 3: 3}
     assert patched_things() == before
     assert not torch.overrides.has_torch_function((rand(1),))
+
+
+class Tally:
+    def __init__(self):
+        self.count, self.seen, self.total = 0, {}, torch.zeros(1)
+
+    def add(self):
+        self.count += 1
+        self.seen[self.count] = True
+        self.total += 1
+        return self.total + 10 * self.count + 100 * len(self.seen)
+
+
+class Tallying(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tally = Tally()
+
+    def forward(self, x):
+        return x + self.tally.add()
+
+
+@pytest.mark.filterwarnings("ignore:only Rushlight")
+@pytest.mark.parametrize("fix", [jit.freeze, lambda module: jit.load(io.BytesIO(module.save_to_buffer()))])
+def test_tracing_moves_the_objects_of_a_compiled_submodule_once(fix):
+    traced = jit.trace(nn.Sequential(fix(jit.script(Tallying().eval()))), torch.zeros(1))
+    assert [traced(torch.zeros(1)).item() for _ in range(2)] == [222, 333]

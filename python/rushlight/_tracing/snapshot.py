@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from rushlight import _native
+from rushlight._module_native import NativeModule
 from rushlight._tracing import structures
 from rushlight._tracing.compiled_modules import behind, is_compiled, members_of, set_member
 
@@ -61,6 +63,7 @@ class Snapshot:
         self._memory: dict[int, tuple[Any, Any]] = {}
         self._containers: dict[int, tuple[Any, Any]] = {}
         self._compiled: dict[int, tuple[Any, dict[str, Any]]] = {}
+        self._backups: dict[int, _native.Handle] = {}
         self._generators: dict[Any, Any] = {}
         if random:
             self.keep(torch.default_generator)
@@ -84,6 +87,8 @@ class Snapshot:
     def keep_module(self, module: Any, tensors: bool) -> None:
         """Without its submodules."""
         module = behind(module)
+        if isinstance(module, NativeModule) and id(module) not in self._backups:
+            self._backups[id(module)] = _native.back_up_state(module._handle)
         if is_compiled(module):
             members = self._compiled.setdefault(id(module), (module, members_of(module)))[1]
             self.keep(structures.tensors_in(members), tensors)
@@ -114,6 +119,8 @@ class Snapshot:
                 container.update(before)
             else:
                 structures.fill(container, before)
+        for backup in self._backups.values():
+            _native.restore_state(backup)
         for module, members in self._compiled.values():
             for name, now in members_of(module).items():
                 if name in members and _summary_of(now) != _summary_of(members[name]):
@@ -123,7 +130,7 @@ class Snapshot:
 
 
 def _summary_of(member: Any) -> list[Any]:
-    """Equal for the same value, though compiled modules give a new object each time. Objects count as unchanged."""
+    """Equal for the same value, though compiled modules give a new object each time. A backup covers objects."""
     return [
         (part.data_ptr(), part.shape)
         if isinstance(part, torch.Tensor)
