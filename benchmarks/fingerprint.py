@@ -5,7 +5,7 @@ A change that should not alter the generated code must leave the output as it wa
 
 import hashlib
 import os
-import sys
+import runpy
 import tempfile
 import warnings
 from argparse import ArgumentParser
@@ -20,7 +20,7 @@ from .workloads import WORKLOADS, Case
 
 TARGETS = ("avx2", "avx512", "neon")
 THREADS = 2
-TESTS = Path(__file__).parent.parent / "tests"
+RANDOM_PROGRAMS = Path(__file__).parents[1] / "tests/python/random_checks/random_programs.py"
 
 
 def digest_of(work: Callable[[], Any], kept: Path | None) -> str:
@@ -44,8 +44,7 @@ def run_workload(case: Case) -> None:
 
 
 def run_random_programs(count: int) -> None:
-    sys.path += [str(path.parent) for path in TESTS.rglob("random_programs.py")]
-    generate = __import__("random_programs").generate
+    generate = runpy.run_path(str(RANDOM_PROGRAMS))["generate"]
     for seed in range(count):
         program = generate(seed)
         jit.explain(jit.CompilationUnit(program.source).program, *program.arguments()[0])

@@ -45,7 +45,7 @@ bool has_patched_operators() {
   static bool answer = false;
   const auto* tensors = reinterpret_cast<const PyTypeObject*>(Torch::get()->tensor_type.ptr());
   if (version != 0 && version == tensors->tp_version_tag) return answer;
-  answer = ask(nb::module_::import_("rushlight._tensor_patches").attr("has_patched_operators"));
+  answer = ask(nb::module_::import_("rushlight._standins.tensor_patches").attr("has_patched_operators"));
   version = tensors->tp_version_tag;
   return answer;
 }

@@ -3,7 +3,10 @@
 import sys
 from typing import Any, Final
 
-from rushlight import _native
+from rushlight import (
+    _native,
+    _pickling,  # noqa: F401 - it makes compiled code picklable
+)
 from rushlight._errors import Error
 from rushlight._explain import explain, stats
 from rushlight._export_onnx import export_onnx
@@ -25,7 +28,7 @@ from rushlight._marks import (
     unused,
     wait,
 )
-from rushlight._module_base import ScriptModule, script_method
+from rushlight._modules.base import ScriptModule, script_method
 from rushlight._save import save
 from rushlight._script import script
 from rushlight._trace import compile, get_trace_graph, is_tracing, script_if_tracing, trace, trace_module, traced

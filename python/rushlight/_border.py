@@ -7,19 +7,6 @@ import functools
 import warnings
 from typing import Any
 
-from rushlight._annotations import parameter_types
-from rushlight._classes import (
-    allocate,
-    attribute_reader,
-    attribute_writer,
-    class_subscript,
-    constructor_of,
-    descriptor_writer,
-    find_inherited,
-    own_new,
-    special_method,
-    tuple_method,
-)
 from rushlight._classify import (
     builtin_named,
     classify,
@@ -41,10 +28,23 @@ from rushlight._host import (
     warn_of_foreign_tensors,
     why_foreign,
 )
-from rushlight._module_native import wrap
+from rushlight._modules.native import wrap
 from rushlight._outline import outline_of
-from rushlight._source import default_values, enclosing_class, find_source
-from rushlight._subclasses import builtin_of
+from rushlight._source.annotation_text import parameter_types
+from rushlight._source.finding import default_values, enclosing_class, find_source
+from rushlight._standins.classes import (
+    allocate,
+    attribute_reader,
+    attribute_writer,
+    class_subscript,
+    constructor_of,
+    descriptor_writer,
+    find_inherited,
+    own_new,
+    special_method,
+    tuple_method,
+)
+from rushlight._standins.subclasses import builtin_of
 
 __all__ = [
     "Generator",
@@ -96,9 +96,9 @@ def __getattr__(name: str) -> Any:
         "view_of",
     ):
         raise AttributeError(name)
-    from rushlight import _torch
+    from rushlight._standins import pytorch
 
-    return getattr(_torch, name)
+    return getattr(pytorch, name)
 
 
 def make_dtype(name: str, for_torch: bool) -> Any:

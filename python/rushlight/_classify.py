@@ -12,8 +12,10 @@ import types
 import typing
 from typing import Any
 
-from rushlight import _annotations, _classes, _generated, _library, _marks, _native, _source, _subclasses
+from rushlight import _marks, _native
 from rushlight._errors import Unsupported
+from rushlight._source import annotation_text, finding, generated
+from rushlight._standins import classes, library, subclasses
 from rushlight._versions import check_torch
 
 _NATIVE_TORCH_MODULES = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft")
@@ -41,10 +43,10 @@ def operator_of(value: object) -> tuple[str, bool] | None:
         return None
     if isinstance(value, types.FunctionType) and value in _marks.OPERATORS:
         return _marks.OPERATORS[value], False
-    if id(value) in _generated.OPERATORS:
-        return _generated.OPERATORS[id(value)], False
+    if id(value) in generated.OPERATORS:
+        return generated.OPERATORS[id(value)], False
     if loaded_torch() is not None:
-        from rushlight._torch import OPERATORS
+        from rushlight._standins.pytorch import OPERATORS
 
         if id(value) in OPERATORS:
             return OPERATORS[id(value)], False
@@ -67,7 +69,7 @@ def operator_of(value: object) -> tuple[str, bool] | None:
         return f"aten::{name}", True
     if is_written_in_c and module in _NATIVE_TORCH_MODULES:
         return f"aten::{name}", False
-    if isinstance(value, types.FunctionType) and _source.package_of(value) != "torch":
+    if isinstance(value, types.FunctionType) and finding.package_of(value) != "torch":
         return None
     # These are Python only to choose among overloads, which our operators do themselves.
     if module in ("torch.functional", "torch._tensor") and _native.has_operator(f"aten::{name}"):
@@ -85,8 +87,8 @@ def classify(value: Any) -> tuple[Any, ...]:
         if value.dtype.name in _NUMPY_SCALARS:
             return "typed_number", value.item(), f"numpy.{value.dtype.name}"
         return ("same_as", value.item()) if value.dtype.kind in "cU" else ("object",)
-    if isinstance(value, (int, float, str)) and not _subclasses.changes_meaning(type(value)):
-        return "member", _subclasses.builtin_of(value)
+    if isinstance(value, (int, float, str)) and not subclasses.changes_meaning(type(value)):
+        return "member", subclasses.builtin_of(value)
     if parts := _stand_in(value):
         return ("bound" if len(parts) > 1 else "same_as", *parts)
     if isinstance(value, types.FunctionType):
@@ -97,11 +99,11 @@ def classify(value: Any) -> tuple[Any, ...]:
         return _classify_alias(value, origin)
     if isinstance(value, type):
         fields = getattr(value, "_fields", None) or getattr(value, "__match_args__", None)
-        if not issubclass(value, tuple) or not fields or _subclasses.changes_meaning(value):
+        if not issubclass(value, tuple) or not fields or subclasses.changes_meaning(value):
             return ("class",)
         return "named_tuple", fields, tuple(getattr(value, "_field_defaults", {}).values())
     if type(value) is types.MappingProxyType:
-        return "same_as", _library.MappingProxy(value)
+        return "same_as", library.MappingProxy(value)
     if type(value).__module__ == "torch" and type(value).__name__ == "device":
         return "device", value.type
     if type(value).__module__ == "torch" and type(value).__name__ in ("layout", "memory_format"):
@@ -119,22 +121,23 @@ def _stand_in(value: Any) -> tuple[Any, ...] | None:
     if (
         isinstance(value, types.MethodType)
         and getattr(value, "__name__", "") == "_make"
-        and _source.package_of(value) == "collections"
+        and finding.package_of(value) == "collections"
     ):
-        return _classes.make_tuple, value.__self__
-    if (parts := _library.stand_in(value) or _subclasses.stand_in(value)) or loaded_torch() is None:
+        return classes.make_tuple, value.__self__
+    if (parts := library.stand_in(value) or subclasses.stand_in(value)) or loaded_torch() is None:
         return parts
-    from rushlight import _optim, _torch, _torch_jit
+    from rushlight._optim import step
+    from rushlight._standins import pytorch, torch_jit
 
-    counterpart = _torch_jit.counterpart(value)
-    return (_optim.stand_in(value) or _torch.stand_in(value)) if counterpart is None else (counterpart,)
+    counterpart = torch_jit.counterpart(value)
+    return (step.stand_in(value) or pytorch.stand_in(value)) if counterpart is None else (counterpart,)
 
 
 def _classify_alias(alias: Any, origin: Any) -> tuple[Any, ...]:
     if origin in (typing.Union, types.UnionType):
         return "same_as", typing.get_args(alias)
     if origin in (list, dict, tuple) and typing.get_args(alias):
-        return "alias", _annotations._text(alias, {})
+        return "alias", annotation_text._text(alias, {})
     return "same_as", origin
 
 
@@ -149,15 +152,15 @@ def _classify_function(function: types.FunctionType) -> tuple[Any, ...]:
     if _marks.mark_of(function) == "ignore":
         return "host", f"{name} is marked to be ignored", True
     if loaded_torch() is not None:
-        from rushlight._torch_autocast import SWITCHES
+        from rushlight._standins.autocast import SWITCHES
 
         if function in SWITCHES:
             return "host", "autocast is not supported", False
     if function.__code__.co_flags & _SUSPENDS:
         return "host", f"{name} is a coroutine", False
-    if _source.is_standard_library(function) or function.__module__ == "torch.nn.modules.module":
+    if finding.is_standard_library(function) or function.__module__ == "torch.nn.modules.module":
         return "host", f"{function.__module__}.{name} cannot be compiled", False
-    if reason := _source.why_no_source(function):
+    if reason := finding.why_no_source(function):
         return "host", reason, False
     return ("function",)
 
@@ -189,9 +192,9 @@ def find_operator(name: str, method: bool) -> object:
     torch = loaded_torch()
     if package == "math" or torch is None:
         return getattr(math, member, None) if package == "math" else None
-    from rushlight import _torch
+    from rushlight._standins import pytorch
 
-    return _torch.find_operator(package, member, method)
+    return pytorch.find_operator(package, member, method)
 
 
 def native_array(array: Any) -> Any:

@@ -9,10 +9,10 @@ from typing import Any
 from rushlight import _native
 from rushlight._classify import loaded_torch
 from rushlight._errors import Error
-from rushlight._module_base import ScriptModule
-from rushlight._module_hooks import refuse_backward_hooks
-from rushlight._module_native import NativeModule
-from rushlight._module_proxy import ModuleProxy
+from rushlight._modules.backward_hooks import refuse_backward_hooks
+from rushlight._modules.base import ScriptModule
+from rushlight._modules.native import NativeModule
+from rushlight._modules.proxy import ModuleProxy
 from rushlight._script import script
 
 

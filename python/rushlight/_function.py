@@ -6,8 +6,8 @@ import gc
 import io
 import os
 import types
-from collections.abc import Mapping
-from typing import IO, Any
+from collections.abc import Callable, Mapping
+from typing import IO, Any, ClassVar
 
 from rushlight import _native
 
@@ -35,12 +35,18 @@ class Graph:
         return self._text
 
 
+class Writers:
+    """Saving and pickling must know every kind of module, so `_save` and `_pickling` fill these in from above."""
+
+    save: ClassVar[Callable[..., None]]
+    reduce_function: ClassVar[Callable[..., Any]]
+    reduce_module: ClassVar[Callable[..., Any]]
+
+
 class Savable:
     def save(self, f: str | os.PathLike[str] | IO[bytes], _extra_files: Mapping[str, Any] | None = None) -> None:
         """The same as `rushlight.save`."""
-        from rushlight._save import save
-
-        save(self, f, _extra_files)
+        Writers.save(self, f, _extra_files)
 
     def save_to_buffer(self, _extra_files: Mapping[str, Any] | None = None) -> bytes:
         """The bytes that `save` would write."""
@@ -82,9 +88,7 @@ class ScriptFunction(Savable):
         return self
 
     def __reduce__(self) -> Any:
-        from rushlight._pickling import reduce_function
-
-        return reduce_function(self)
+        return Writers.reduce_function(self)
 
     @property
     def name(self) -> str:

@@ -64,7 +64,7 @@ def _changes_tensors(cls: Any) -> bool:
 
 def why_foreign(tensor: Any) -> str | None:
     """Why a torch tensor's memory does not simply hold its values, if there is a reason."""
-    from rushlight._torch import DTYPE_CODES
+    from rushlight._standins.pytorch import DTYPE_CODES
 
     torch = loaded_torch()
     if _changes_tensors(type(tensor)):

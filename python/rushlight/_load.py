@@ -9,8 +9,8 @@ from typing import IO, Any
 from rushlight import _native
 from rushlight._classify import loaded_torch
 from rushlight._errors import Error
-from rushlight._module_base import ScriptModule
-from rushlight._module_native import NativeModule
+from rushlight._modules.base import ScriptModule
+from rushlight._modules.native import NativeModule
 
 
 def load(
@@ -35,7 +35,7 @@ def load(
         _extra_files.update({name: extra_files[name] for name in _extra_files if name in extra_files})
     module = NativeModule(handle)
     if device is not None:
-        from rushlight._module_weights import convert_weights
+        from rushlight._modules.weights import convert_weights
 
         for _, part in module._parts():
             convert_weights(part._handle, part._roles, lambda tensor: tensor.to(device), part._member)

@@ -9,9 +9,9 @@ import sys
 import types
 from typing import Any
 
-from rushlight._annotations import STATED_TYPES, attribute_types
 from rushlight._classify import loaded_torch
 from rushlight._marks import mark_of
+from rushlight._source.annotation_text import STATED_TYPES, attribute_types
 
 _Member = tuple[str, str, "str | None"]
 

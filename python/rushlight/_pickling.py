@@ -2,6 +2,8 @@
 
 Weights that Python has are pickled as the objects that they are, which keeps their devices and their ties to whatever
 is pickled with the module.
+
+Users' pickles name this module and its `_load_function`, `_load_module` and `_script_module`, so those must stay.
 """
 
 from __future__ import annotations
@@ -12,12 +14,12 @@ from typing import Any
 from rushlight import _native
 from rushlight._classify import loaded_torch
 from rushlight._errors import Error
-from rushlight._function import ScriptFunction
+from rushlight._function import ScriptFunction, Writers
 from rushlight._host import why_foreign
-from rushlight._module import LiveModule
-from rushlight._module_hooks import refuse_backward_hooks
-from rushlight._module_native import NativeModule
-from rushlight._module_tree import is_plain_module, replicate
+from rushlight._modules.backward_hooks import refuse_backward_hooks
+from rushlight._modules.native import NativeModule
+from rushlight._modules.scripted import LiveModule
+from rushlight._modules.tree import is_plain_module, replicate
 from rushlight._save import write_archive
 
 _Hook = tuple[str, str, Any, dict[str, bool]]  # the module's path, the method that adds it, the hook, its options
@@ -113,3 +115,6 @@ def _with_hooks(module: Any, hooks: list[_Hook]) -> Any:
     for path, register, hook, options in hooks:
         getattr(module.get_submodule(path) if path else module, register)(hook, **options)
     return module
+
+
+Writers.reduce_function, Writers.reduce_module = reduce_function, reduce_module

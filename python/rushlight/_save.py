@@ -10,8 +10,10 @@ from typing import IO, Any
 from rushlight import _native
 from rushlight._classify import loaded_torch
 from rushlight._errors import Error
-from rushlight._module_hooks import refuse_backward_hooks
-from rushlight._module_state import with_state_restored
+from rushlight._function import Writers
+from rushlight._modules.backward_hooks import refuse_backward_hooks
+from rushlight._modules.native import NativeModule
+from rushlight._modules.state import with_state_restored
 
 
 def save(m: Any, f: str | os.PathLike[str] | IO[bytes], _extra_files: Mapping[str, str | bytes] | None = None) -> None:
@@ -41,8 +43,6 @@ def save(m: Any, f: str | os.PathLike[str] | IO[bytes], _extra_files: Mapping[st
 
 def _refuse_later_hooks(m: Any) -> None:
     """The core knows nothing of a hook that has been added to a frozen or loaded module."""
-    from rushlight._module_native import NativeModule
-
     if isinstance(m, NativeModule) and (vars(m).get("_forward_hooks") or vars(m).get("_forward_pre_hooks")):
         raise Error(
             f"{m.original_name} has a hook that was added after freezing or loading, and that only Python can run:"
@@ -70,3 +70,6 @@ def _schema_finder() -> Callable[[str], list[str]] | None:
     torch = loaded_torch()
     find = getattr(torch._C, "_jit_get_schemas_for_operator", None) if torch is not None else None
     return None if find is None else lambda name: [str(schema) for schema in find(name)]
+
+
+Writers.save = save

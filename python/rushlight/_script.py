@@ -10,17 +10,18 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from rushlight import _native, _source
+from rushlight import _native
 from rushlight._classify import classify, loaded_torch
 from rushlight._errors import Error
 from rushlight._function import ScriptFunction
-from rushlight._generated import caller_of
-from rushlight._module import LiveModule
-from rushlight._module_base import ScriptModule
-from rushlight._module_native import NativeModule
-from rushlight._module_tree import is_plain_module, replicate
+from rushlight._modules.base import ScriptModule
+from rushlight._modules.native import NativeModule
+from rushlight._modules.scripted import LiveModule
+from rushlight._modules.tree import is_plain_module, replicate
 from rushlight._object import ScriptObject
 from rushlight._outline import exported_methods, outline_of
+from rushlight._source import finding
+from rushlight._source.generated import caller_of
 
 
 def script(
@@ -97,7 +98,7 @@ def _compile_ahead(pending: list[Any], classes: list[type]) -> None:
     seen = set()
     while pending:
         function = pending.pop()
-        if not isinstance(function, types.FunctionType) or function in seen or _source.is_framework_code(function):
+        if not isinstance(function, types.FunctionType) or function in seen or finding.is_framework_code(function):
             continue
         seen.add(function)
         if classify(function) == ("function",):

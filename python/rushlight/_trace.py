@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from rushlight import _marks
-from rushlight._annotations import signature_of
 from rushlight._errors import Error
 from rushlight._function import Graph, ScriptFunction
-from rushlight._module_proxy import ModuleProxy
+from rushlight._modules.proxy import ModuleProxy
 from rushlight._script import script
+from rushlight._source.annotation_text import signature_of
 from rushlight._tracing import current
 from rushlight._versions import check_torch
 

@@ -89,7 +89,7 @@ def main(folder):
 
     collector = Collector()
     with tempfile.TemporaryDirectory() as scratch:
-        files = [str(Path(__file__).parent.parent / "python" / f"test_{name}.py") for name in TESTS]
+        files = [str(next(Path(__file__).parents[1].glob(f"python/*/test_{name}.py"))) for name in TESTS]
         pytest.main([*files, "-q", f"--basetemp={scratch}"], plugins=[collector])
         for path in Path(scratch).rglob("*.np[yz]"):
             if path.is_file():

@@ -10,7 +10,7 @@ from typing import Any
 
 import onnx
 
-from rushlight import _native, _syntax
+from rushlight import _native
 from rushlight._errors import Error
 from rushlight._onnx.arithmetic import cast
 from rushlight._onnx.checks import after_checks, start_checks
@@ -20,6 +20,7 @@ from rushlight._onnx.memory import contents, hold
 from rushlight._onnx.structures import array_of, is_array, leaves
 from rushlight._onnx.values import Raised, Refusal, TensorList, Value, dtype_of
 from rushlight._onnx.writing import Writer
+from rushlight._source import syntax
 
 
 @dataclass
@@ -91,7 +92,7 @@ def convert(
 ) -> Converted:
     """The axes that turn out to have one size only are dropped from `inputs`, and the program is run anew."""
     text, places, fixed_values = _native.flatten_call(program, arguments)
-    suite, constants = _syntax.parse(text).body, list(fixed_values)
+    suite, constants = syntax.parse(text).body, list(fixed_values)
     warnings = []
     while True:
         root = Scope()

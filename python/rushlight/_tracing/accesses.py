@@ -21,7 +21,7 @@ import numpy
 import torch
 
 from rushlight import _native
-from rushlight._torch_modules import GLOBAL_HOOKS
+from rushlight._standins.modules import GLOBAL_HOOKS
 from rushlight._tracing import sites, threads
 from rushlight._tracing.bytecode import Step
 from rushlight._tracing.lookups import Lookups, is_a

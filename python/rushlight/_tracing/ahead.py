@@ -13,8 +13,8 @@ from torch import nn
 
 from rushlight._errors import Error
 from rushlight._function import Graph, ScriptFunction
-from rushlight._module import LiveModule
-from rushlight._torch_modules import GLOBAL_HOOKS
+from rushlight._modules.scripted import LiveModule
+from rushlight._standins.modules import GLOBAL_HOOKS
 from rushlight._tracing import checks, current
 from rushlight._tracing.recording import Recording, Target, record, trace_call
 from rushlight._tracing.replicas import GuardedTrace, replica_with

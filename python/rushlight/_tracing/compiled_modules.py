@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from rushlight import _native
-from rushlight._module import LiveModule
-from rushlight._module_native import NativeModule
-from rushlight._module_proxy import ModuleProxy
+from rushlight._modules.native import NativeModule
+from rushlight._modules.proxy import ModuleProxy
+from rushlight._modules.scripted import LiveModule
 
 
 def is_compiled(module: object) -> bool:

@@ -13,7 +13,7 @@ import functools
 import linecache
 from types import CodeType
 
-from rushlight import _syntax
+from rushlight._source import syntax
 
 OUTPUT, CHECK = "output", "check"
 _RETURNING = frozenset({"print", "pprint", "warn", "debug", "info", "warning", "warning_once", "info_once"})
@@ -36,7 +36,7 @@ def output_lines(code: CodeType) -> frozenset[int]:
 @functools.lru_cache(maxsize=32)
 def _purposes(source: str) -> dict[int, str]:
     try:
-        tree = _syntax.parse(source)
+        tree = syntax.parse(source)
     except (SyntaxError, ValueError):
         return {}
     statements = [node for node in ast.walk(tree) if isinstance(node, ast.stmt)]

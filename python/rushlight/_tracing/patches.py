@@ -16,12 +16,13 @@ import torch
 from torch import nn
 from torch.utils import checkpoint
 
-from rushlight import _native, _torch, _torch_transformer
+from rushlight import _native
 from rushlight._classify import operator_of
 from rushlight._function import ScriptFunction
-from rushlight._module import LiveModule
-from rushlight._module_native import NativeModule
+from rushlight._modules.native import NativeModule
+from rushlight._modules.scripted import LiveModule
 from rushlight._script import script
+from rushlight._standins import pytorch, transformer
 from rushlight._tracing import current, numbers, sites, structures
 from rushlight._tracing.grad_modes import is_grad_manager
 from rushlight._tracing.program import Kind
@@ -167,8 +168,8 @@ def _encode(
 ) -> Any:
     """Under a function mode, PyTorch would not put the zeros at its padding that it does in inference."""
     with _stepping_aside():
-        infers = script(_torch_transformer.is_inference)
-    return _torch_transformer.encode(encoder, src, mask, src_key_padding_mask, is_causal, infers)
+        infers = script(transformer.is_inference)
+    return transformer.encode(encoder, src, mask, src_key_padding_mask, is_causal, infers)
 
 
 def _is_tracing(original: Any) -> bool:
@@ -218,7 +219,7 @@ def _patch_for(original: Any, handler: Callable[..., Any]) -> Any:
     # Code that is compiled meanwhile must see through it, and so must the guards of other traces.
     vars(patch)["_rushlight_patches"] = original
     if operator := operator_of(original):
-        _torch.OPERATORS[id(original)] = _torch.OPERATORS[id(patch)] = operator[0]
+        pytorch.OPERATORS[id(original)] = pytorch.OPERATORS[id(patch)] = operator[0]
     else:
         vars(patch)["_rushlight_compiled"] = original
     _patches.append(patch)

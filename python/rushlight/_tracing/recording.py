@@ -16,8 +16,8 @@ from typing import Any
 import numpy
 import torch
 
-from rushlight._annotations import signature_of
 from rushlight._errors import Error
+from rushlight._source.annotation_text import signature_of
 from rushlight._tracing import blind_spots, current, leftovers, patches, sites, stepping, structures
 from rushlight._tracing.accesses import Accesses
 from rushlight._tracing.attributes import Attributes

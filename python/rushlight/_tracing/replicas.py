@@ -15,10 +15,10 @@ import torch
 from torch import nn
 
 from rushlight import _marks, _native
-from rushlight._annotations import annotations_of
 from rushlight._function import ScriptFunction
-from rushlight._module_tree import is_plain_module, replicate
+from rushlight._modules.tree import is_plain_module, replicate
 from rushlight._outline import exported_methods
+from rushlight._source.annotation_text import annotations_of
 from rushlight._tracing.attributes import is_setting_or_state
 from rushlight._tracing.snapshot import bookkeeping
 from rushlight._tracing.state_copies import module_pairs, moved

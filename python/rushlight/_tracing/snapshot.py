@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from rushlight import _native
-from rushlight._module_native import NativeModule
+from rushlight._modules.native import NativeModule
 from rushlight._tracing import structures
 from rushlight._tracing.compiled_modules import behind, is_compiled, members_of, set_member
 

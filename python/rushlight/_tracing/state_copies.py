@@ -6,7 +6,7 @@ import collections
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from rushlight._module_tree import is_plain_module
+from rushlight._modules.tree import is_plain_module
 from rushlight._tracing.reads import ATOMS
 from rushlight._tracing.snapshot import bookkeeping
 from rushlight._tracing.state_guard import MISSING, Check, Question, answer, found_by, linked, reached_by

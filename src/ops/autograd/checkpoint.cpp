@@ -2,7 +2,7 @@
 // number. When the first of them is needed, the function runs again on the same arguments and the same random numbers,
 // and what it saves then is handed out by those numbers.
 //
-// The reentrant form is a custom backward, written in Python (_torch_autograd.py). It takes only `repeatable` from
+// The reentrant form is a custom backward, written in Python (_standins/autograd.py). It takes only `repeatable` from
 // here.
 #include "autograd/backward.h"
 #include "autograd/derivatives.h"

@@ -1,0 +1,1 @@
+"""Scripted, frozen and loaded modules, as Python sees them."""

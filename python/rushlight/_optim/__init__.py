@@ -1,0 +1,1 @@
+"""What is compiled in place of PyTorch's optimizers, so that a whole training step is one plan."""

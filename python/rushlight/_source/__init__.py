@@ -1,0 +1,1 @@
+"""Finds the source of Python's functions, and reads their annotations."""

@@ -1,0 +1,172 @@
+"""What we know of PyTorch's own Python. Imported only by programs that have imported torch."""
+
+from __future__ import annotations
+
+import types
+import typing
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+import torch
+from torch import nn
+
+from rushlight._standins import autocast, autograd, modules, transformer
+from rushlight._standins.library import NullContext
+
+DTYPE_CODES = {
+    torch.uint8: 0,
+    torch.int8: 1,
+    torch.int16: 2,
+    torch.int32: 3,
+    torch.int64: 4,
+    torch.float16: 5,
+    torch.float32: 6,
+    torch.float64: 7,
+    torch.complex64: 9,
+    torch.complex128: 10,
+    torch.bool: 11,
+    torch.bfloat16: 15,
+}
+
+BUFFER_HOOKS = nn.modules.module._global_buffer_registration_hooks
+GLOBAL_HOOKS = modules.GLOBAL_HOOKS
+has_backward_hooks = modules.has_backward_hooks
+
+# By id, since not every callable can be hashed.
+OPERATORS = {
+    id(function): name
+    for function, name in (
+        (torch.Tensor, "aten::Tensor"),
+        (torch.Size, "aten::Size"),
+        (torch.device, "aten::device"),
+        (torch.dtype, "aten::dtype"),
+        (torch.from_numpy, "aten::as_tensor"),
+        (torch.finfo, "aten::finfo"),
+        (torch.iinfo, "aten::iinfo"),
+        (torch._is_all_true, "aten::all"),
+        (torch._is_any_true, "aten::any"),
+        (torch.autograd.backward, "aten::backward"),
+        (torch.autograd.grad, "aten::grad"),
+        (torch.no_grad, "aten::no_grad"),
+        (torch.enable_grad, "aten::enable_grad"),
+        (torch.inference_mode, "aten::inference_mode"),
+        (torch.set_grad_enabled, "aten::set_grad_enabled"),
+        (torch.is_grad_enabled, "aten::is_grad_enabled"),
+        (torch.jit.fork, "prim::fork"),
+        (torch.jit.wait, "prim::wait"),
+        (torch.jit.annotate, "prim::annotate"),
+        (typing.cast, "prim::unchecked_cast"),
+        (torch.jit.isinstance, "prim::isinstance"),
+        (torch.jit.is_scripting, "prim::is_scripting"),
+        (torch.jit.is_tracing, "prim::is_tracing"),
+        (torch.overrides.has_torch_function, "prim::has_torch_function"),
+        (torch.overrides.has_torch_function_unary, "prim::has_torch_function"),
+        (torch.overrides.has_torch_function_variadic, "prim::has_torch_function"),
+        (warnings.warn, "aten::warn"),
+    )
+}
+
+
+# The functions below are compiled in place of PyTorch's, which lean on the standard library.
+
+
+def _repeater(count: int) -> Callable[[Any], Any]:
+    return lambda value: tuple(value) if isinstance(value, (list, tuple)) else (value,) * count
+
+
+def _assert(condition: Any, message: Any) -> None:
+    assert condition, message
+
+
+def _do_nothing(*args: Any) -> None:
+    pass
+
+
+def stand_in(value: Any) -> tuple[Any, ...] | None:
+    """A function, and the arguments that go before those of a call."""
+    if isinstance(value, (types.MethodType, types.BuiltinMethodType)):
+        is_idle = value is torch._C._log_api_usage_once or value is torch._C._get_tracing_state
+        return (_do_nothing,) if is_idle else autograd.applying(value)
+    if not isinstance(value, types.FunctionType):
+        return None
+    if value.__code__ is autograd.DECORATED:
+        mode = getattr(_cell(value, "ctx_factory"), "__self__", None)
+        if parts := autograd.decorated(vars(value)["__wrapped__"], mode):
+            return parts
+    if value.__code__ is autocast.DECORATED:
+        return autocast.decorated(_cell(value, "func"), _cell(value, "autocast_instance"))
+    if (value.__module__, value.__name__) == ("torch.fx.graph_module", "call_wrapped"):  # it only rewords errors
+        return (REPLACEMENTS[nn.Module.__call__],)
+    if (value.__module__, value.__name__) == ("torch.utils.checkpoint", "checkpoint"):
+        return (autograd.checkpoint,)
+    if (value.__module__, value.__name__) == ("torch.nn.utils.parametrize", "get_parametrized"):
+        return modules.read_parametrized, _cell(value, "tensor_name")
+    return (REPLACEMENTS[value],) if value in REPLACEMENTS else None
+
+
+def _cell(function: Any, name: str) -> Any:
+    return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
+
+
+REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    **modules.REPLACEMENTS,
+    nn.modules.utils._single: _repeater(1),
+    nn.modules.utils._pair: _repeater(2),
+    nn.modules.utils._triple: _repeater(3),
+    nn.modules.utils._quadruple: _repeater(4),
+    torch._assert: _assert,
+    nn.TransformerEncoder.forward: transformer.forward,
+    # The fast path calls fused operators of PyTorch's, where we fuse the plain one ourselves.
+    torch.backends.mha.get_fastpath_enabled: lambda: False,
+}
+
+
+def _typed_constructor(dtype: torch.dtype) -> Callable[..., Any]:
+    def construct(*given: Any) -> Any:
+        if len(given) == 1 and isinstance(given[0], (torch.Tensor, numpy.ndarray)):
+            given = (torch.as_tensor(given[0]).to(dtype),)
+        return torch.empty(0, dtype=dtype).new(*given)
+
+    return construct
+
+
+_TYPED_TENSORS = ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "BFloat16", "Float", "Double")
+
+# What is called in place of a class.
+CONSTRUCTORS: dict[Any, Any] = {
+    **{cls: _typed_constructor(cls.dtype) for cls in (getattr(torch, f"{kind}Tensor") for kind in _TYPED_TENSORS)},
+    **autocast.CONSTRUCTORS,
+    torch.autograd.Variable: lambda data, requires_grad=False: data.detach().requires_grad_(requires_grad),
+    torch.autograd.profiler.record_function: lambda name, args=None: NullContext(),
+}
+
+
+def find_operator(package: str, name: str, method: bool) -> Callable[..., Any] | None:
+    """PyTorch's function for an operator."""
+    owners = [torch.Tensor] if method else [torch, torch._C._nn, torch._C._linalg, torch._C._special, torch._C._fft]
+    owners = owners if package == "aten" else [getattr(torch.ops, package)]
+    owners = [torch.autograd] if (package, name, method) == ("aten", "grad", False) else owners
+    return next((getattr(owner, name) for owner in owners if hasattr(owner, name)), None)
+
+
+def draw_seed() -> int:
+    """From PyTorch's generator, so that torch.manual_seed decides our random numbers too."""
+    return int(torch.randint(2**62, (), device="cpu"))
+
+
+def fix_memory(tensor: torch.Tensor) -> object:
+    """An object that keeps the tensor's memory where it is: PyTorch does not resize what NumPy has seen."""
+    return torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
+
+
+def view_of(
+    origin: torch.Tensor, sizes: list[int], strides: list[int], offset: int, is_complex: bool, grad: bool
+) -> torch.Tensor:
+    """The sizes, strides and offset count real numbers, so those of a complex view describe its pairs."""
+    base = origin if grad or not origin.requires_grad else origin.detach()
+    if base.is_complex():
+        base = torch.view_as_real(base.conj() if base.is_conj() else base)
+    view = base.as_strided(sizes, strides, int(base.storage_offset()) + offset)
+    return torch.view_as_complex(view) if is_complex else view
