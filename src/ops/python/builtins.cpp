@@ -85,8 +85,12 @@ Value absolute(const Value& x) {
 
 Value round_int(int64_t value, int64_t digits) {
   if (digits >= 0) return value;
-  const long double unit = std::pow(10.0L, -std::max<int64_t>(digits, -20));
-  return checked_subtract(value, static_cast<int64_t>(std::remainder(static_cast<long double>(value), unit)));
+  __int128 unit = 1;
+  for (int64_t place = std::max<int64_t>(digits, -20); place < 0; ++place) unit *= 10;
+  __int128 rest = (value % unit + unit) % unit;
+  const bool is_odd = (value - rest) / unit % 2 != 0;
+  if (2 * rest > unit || (2 * rest == unit && is_odd)) rest -= unit;
+  return checked_subtract(value, static_cast<int64_t>(rest));
 }
 
 // Scaling by a power of ten would round twice, so the digits are cut in decimal.

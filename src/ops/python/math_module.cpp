@@ -95,7 +95,10 @@ Value combinations(const Value& items, const Value& chosen) {
 }
 
 Value integer_root(const Value& value) {
-  return static_cast<int64_t>(std::sqrt(static_cast<long double>(natural(value, "isqrt"))));
+  const auto square = static_cast<uint64_t>(natural(value, "isqrt"));
+  // Converting may have rounded it up to the next square.
+  const auto root = static_cast<uint64_t>(std::sqrt(static_cast<double>(square)));
+  return static_cast<int64_t>(root - (root * root > square));
 }
 
 Value greatest_common_divisor(Rest integers) {

@@ -14,8 +14,28 @@ namespace {
 // Arithmetic takes Values, so that a tensor of one element is never taken for its number.
 using Number = const Value&;
 
-// Holds every int and every float, so that the two compare exactly.
-long double exact(Number x) { return x.is_float() ? x.as_float() : static_cast<long double>(x.as_int()); }
+// Exact, though an int may have more digits than a float.
+std::partial_ordering compare(Number a, Number b) {
+  if (!a.is_float() && !b.is_float()) return a.as_int() <=> b.as_int();
+  if (a.as_float() != b.as_float() || (a.is_float() && b.is_float())) return a.as_float() <=> b.as_float();
+  const auto whole = [](Number x) { return x.is_float() ? static_cast<__int128>(x.as_float()) : x.as_int(); };
+  return whole(a) <=> whole(b);
+}
+
+uint64_t magnitude_of(int64_t x) { return x < 0 ? 0 - static_cast<uint64_t>(x) : x; }
+
+// Rounds once, where converting both ints first would round three times.
+double divide_ints(int64_t a, int64_t b) {
+  constexpr uint64_t kLargestExact = uint64_t{1} << 53;
+  const uint64_t top = magnitude_of(a);
+  const uint64_t bottom = magnitude_of(b);
+  if (top == 0 || std::max(top, bottom) <= kLargestExact) return static_cast<double>(a) / static_cast<double>(b);
+  const int shift = 128 - static_cast<int>(std::bit_width(top));
+  const unsigned __int128 scaled = static_cast<unsigned __int128>(top) << shift;
+  // The last bit tells the rounding whether anything was left over.
+  const auto quotient = static_cast<double>((scaled / bottom) | static_cast<unsigned>(scaled % bottom != 0));
+  return std::ldexp((a < 0) == (b < 0) ? quotient : -quotient, -shift);
+}
 
 void check_divisor(Number divisor) {
   if (divisor.as_float() == 0) fail_as(kZeroDivisionError, "division by zero");
@@ -23,8 +43,7 @@ void check_divisor(Number divisor) {
 
 Value divide(Number a, Number b) {
   check_divisor(b);
-  const bool wide = !a.is_float() && !b.is_float() && std::max(std::abs(exact(a)), std::abs(exact(b))) > 0x1p53;
-  return wide ? static_cast<double>(exact(a) / exact(b)) : a.as_float() / b.as_float();
+  return a.is_float() || b.is_float() ? a.as_float() / b.as_float() : divide_ints(a.as_int(), b.as_int());
 }
 
 Value int_remainder(Number a, Number b) {
@@ -224,12 +243,12 @@ const Operators operators{
     {"__rshift__(int a, int b) -> int", +[](Number a, Number b) -> Value { return a.as_int() >> shift_count(b); }},
     {"__invert__(int a) -> int", +[](Number a) -> Value { return ~a.as_int(); }, kTotal},
 
-    {"lt(Scalar a, Scalar b) -> bool", +[](Number a, Number b) -> Value { return exact(a) < exact(b); }, kTotal},
-    {"le(Scalar a, Scalar b) -> bool", +[](Number a, Number b) -> Value { return exact(a) <= exact(b); }, kTotal},
-    {"gt(Scalar a, Scalar b) -> bool", +[](Number a, Number b) -> Value { return exact(a) > exact(b); }, kTotal},
-    {"ge(Scalar a, Scalar b) -> bool", +[](Number a, Number b) -> Value { return exact(a) >= exact(b); }, kTotal},
-    {"eq(Scalar a, Scalar b) -> bool", +[](Number a, Number b) -> Value { return exact(a) == exact(b); }, kTotal},
-    {"ne(Scalar a, Scalar b) -> bool", +[](Number a, Number b) -> Value { return exact(a) != exact(b); }, kTotal},
+    {"lt(Scalar a, Scalar b) -> bool", +[](Number a, Number b) -> Value { return compare(a, b) < 0; }, kTotal},
+    {"le(Scalar a, Scalar b) -> bool", +[](Number a, Number b) -> Value { return compare(a, b) <= 0; }, kTotal},
+    {"gt(Scalar a, Scalar b) -> bool", +[](Number a, Number b) -> Value { return compare(a, b) > 0; }, kTotal},
+    {"ge(Scalar a, Scalar b) -> bool", +[](Number a, Number b) -> Value { return compare(a, b) >= 0; }, kTotal},
+    {"eq(Scalar a, Scalar b) -> bool", +[](Number a, Number b) -> Value { return compare(a, b) == 0; }, kTotal},
+    {"ne(Scalar a, Scalar b) -> bool", +[](Number a, Number b) -> Value { return compare(a, b) != 0; }, kTotal},
     {"eq(Any a, Any b) -> bool", equality<true>},
     {"ne(Any a, Any b) -> bool", equality<false>},
     {"__is__(Any a, Any b) -> bool", +[](const Value& a, const Value& b) -> Value { return identical(a, b); }, kTotal},
@@ -248,7 +267,7 @@ const Operators operators{
 
     {"method::is_integer(float self) -> bool", +[](Number x) -> Value { return std::fmod(x.as_float(), 1) == 0; }},
     {"method::bit_length(int self) -> int",
-     +[](Number x) -> Value { return std::bit_width(static_cast<uint64_t>(std::abs(exact(x)))); }},
+     +[](Number x) -> Value { return std::bit_width(magnitude_of(x.as_int())); }},
 
     {"__range_length(int lo, int hi, int step) -> int", range_length},
     {"__derive_index(int index, int start, int step) -> int", derive_index},

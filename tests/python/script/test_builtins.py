@@ -6,6 +6,7 @@
 import inspect
 import itertools
 import math
+import random
 
 import pytest
 import torch
@@ -398,3 +399,25 @@ def test_archives_keep_the_meaning_of_torchscript(name, tmp_path):
     function = getattr(torch.jit.CompilationUnit(ARCHIVED), name)
     function.save(str(tmp_path / "function.pt"))
     assert repr(rushlight.load(tmp_path / "function.pt")(3, 2.5)) == repr(function(3, 2.5))
+
+
+def test_arithmetic_on_ints_with_more_digits_than_a_float():
+    def f(a, b):
+        real = float(b)
+        return (
+            a / b,
+            a < real,
+            real <= a,
+            a == real,
+            math.isqrt(abs(a)),
+            a.bit_length(),
+            round(a // 2, -3),
+            round(a // 4, -18),
+        )
+
+    dice, compiled = random.Random(0), rushlight.script(f)
+    roots = [dice.randrange(2**26, 3 * 10**9) for _ in range(100)]
+    values = [root * root + step for root in roots for step in (-1, 0)] + [2**63 - 1, 2**53 + 1, 5000, 7000, -5000]
+    for a in values:
+        for b in (a, -a, 3, dice.randrange(1, 2**63)):
+            assert compiled(a, b) == f(a, b)
