@@ -28,6 +28,7 @@ struct Handle {
 struct Report {
   std::vector<LaunchRecord> launches;
   std::vector<std::pair<std::string, Ref<const Site>>> host_calls;
+  ReplayObstacle obstacle;  // of the last call that had one
 };
 
 CycleCollector& python_collector();

@@ -63,6 +63,7 @@ nb::object call_handle(const Handle& handle, const nb::args& args, const nb::kwa
     if (auto* callable = handle.from_archive ? handle.value.object_as<Callable>() : nullptr) {
       conform_arguments(*callable, arguments);
     }
+    if (Report* report = Border::report()) return Replayer::call_to_explain(handle.value, arguments, report->obstacle);
     return handle.replayer.call(handle.value, arguments);
   });
 }
@@ -114,7 +115,8 @@ nb::tuple record_launches(const nb::callable& work) {
   for (const auto& [what, site] : report.host_calls) {
     host_calls.append(nb::make_tuple(to_python_str(what), place_of(site)));
   }
-  return nb::make_tuple(launches, host_calls);
+  return nb::make_tuple(launches, host_calls,
+                        nb::make_tuple(to_python_str(report.obstacle.reason), place_of(report.obstacle.site)));
 }
 
 Value make_host_tensor(const HostTensor& tensor) {

@@ -124,7 +124,7 @@ def load(data: bytes, name: str) -> tuple[Handle, dict[str, bytes]]:
 
 def record(
     work: Callable[[], object],
-) -> tuple[list[tuple[str, str, _Shapes, _Shapes, float, _Place]], list[tuple[str, _Place]]]: ...
+) -> tuple[list[tuple[str, str, _Shapes, _Shapes, float, _Place]], list[tuple[str, _Place]], tuple[str, _Place]]: ...
 def save(
     program: Handle, path: bytes | None, extra_files: dict[str, bytes], schemas: Callable[[str], list[str]] | None
 ) -> tuple[bytes, str | None, str | None]:

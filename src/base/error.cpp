@@ -26,6 +26,13 @@ std::string_view parent_of(std::string_view type) {
   return {};
 }
 
+// A trace's guard has its line in its message, which goes with it into a file.
+bool quotes_line(const std::string& message, const Site& site) {
+  const std::string& path = site.source->name;
+  return message.find(format("File \"{}\", line {},", path.substr(path.rfind('/') + 1), site.line())) !=
+         std::string::npos;
+}
+
 }  // namespace
 
 Error::Error(std::string_view type, std::string message) : Error(type, std::move(message), CallFrame::stack()) {}
@@ -38,7 +45,9 @@ const char* Error::what() const noexcept {
     if (!report_.empty()) return report_.c_str();
     report_ = message;
     if (stack.size() > kFramesShown) report_ += format("\n  ({} outer calls left out)", stack.size() - kFramesShown);
-    for (size_t i = std::min(stack.size(), kFramesShown); i-- > 0;) report_ += "\n" + stack[i]->excerpt();
+    for (size_t i = std::min(stack.size(), kFramesShown); i-- > 0;) {
+      if (i > 0 || !quotes_line(message, *stack[0])) report_ += "\n" + stack[i]->excerpt();
+    }
     return report_.c_str();
   } catch (const std::exception&) {
     return message.c_str();

@@ -1,3 +1,6 @@
+// Watches one interpreted call, to make a Replay of it. For `return x * self.gain`, the record holds the shape and
+// strides of x, the version of `self`, the plan that ran, and that the result is the plan's first output. Anything that
+// a Replay could not check or repeat, such as reading a tensor's values, spoils the record.
 #include "vm/recording.h"
 
 #include <array>
@@ -21,6 +24,7 @@ constexpr int kMostDepth = 32;
 // A replay compares all of a host's container, which is not worth it if the call reads only a little of a large one.
 constexpr size_t kMostUnreadItems = 64;
 constexpr size_t kItemsPerRead = 4;
+constexpr std::string_view kReadsData = "reads a tensor's values";
 
 size_t length_of(const Value& container) {
   return container.is_list() ? container.as_list().size() : container.as_dict().size();
@@ -90,11 +94,13 @@ class Recording final : public Watcher {
     replay_.keywords.assign(arguments.keywords.begin(), arguments.keywords.end());
     for (const Value& argument : arguments.values) replay_.arguments.push_back(incoming(argument, 0));
     // A record would keep the caller's objects alive.
-    for (const auto& [identity, value] : old_values_) is_spoiled_ |= value.object_as<Watcher::Asker>() != nullptr;
+    for (const auto& [identity, value] : old_values_) {
+      if (value.object_as<Watcher::Asker>()) note_obstacle("is given an object of Python's");
+    }
     admit(callee, 0);
     current() = this;
     Recorder::current().mode.observer = this;
-    if (is_spoiled_) spoil();
+    if (is_spoiled_) spoil("has arguments that share memory or are too many");
   }
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
@@ -123,8 +129,17 @@ class Recording final : public Watcher {
     return is_spoiled_ || replay_.launches.empty() ? nullptr : made_;
   }
 
-  void spoil() override {
-    is_spoiled_ = true;
+  // The first obstacle, once the call has ended with no replay.
+  ReplayObstacle obstacle() const {
+    if (!obstacle_.reason.empty()) return obstacle_;
+    if (replay_.launches.empty()) return {"launches no kernel", nullptr};
+    return {"changes or returns an object that a record cannot hold, or reads little of a large container", nullptr};
+  }
+
+  void spoil() override { spoil("calls Python, changes Python's objects, draws random numbers or catches an error"); }
+
+  void spoil(std::string_view reason) {
+    note_obstacle(reason);
     const bool is_under_way = current() == this;
     stop();
     if (!is_under_way) return;
@@ -154,7 +169,7 @@ class Recording final : public Watcher {
     const bool edits_container = (first.is_list() || first.is_dict() || first.is_set()) &&
                                  op.text().starts_with("aten::") && op != "aten::backward" && op != "aten::grad" &&
                                  op != "aten::id";
-    if (!edits_container && !is_repeatable(op.text())) spoil();
+    if (!edits_container && !is_repeatable(op.text())) spoil(format("calls {}", op));
   }
 
   void on_made(const Object& instance) override { fresh_.insert(&instance); }
@@ -189,20 +204,27 @@ class Recording final : public Watcher {
       while (job.graph[id].prim == Prim::Update) id = job.graph[id].operands[0];
       replay_.memories[launch.slots[job.graph[id].input_slot()]].is_written = has_written_ = true;
     }
-    if (!launch.plan || (has_written_ && !witnesses.empty()) || replay_.launches.size() == kMostLaunches) spoil();
+    if (!launch.plan || (has_written_ && !witnesses.empty()) || replay_.launches.size() == kMostLaunches) {
+      spoil("is too small to be planned, runs in too many parts, or checks an index after a write");
+    }
     replay_.launches.push_back(std::move(launch));
   }
 
   // An operator may fill a table of its own, or read a constant.
   void on_data(const Storage& storage) override {
-    if (storage.pending_in || varying_.contains(&storage)) return spoil();
+    if (storage.pending_in || varying_.contains(&storage)) return spoil(kReadsData);
     const auto is_over_it = [&](const auto& entry) { return entry.second.storage.get() == &storage; };
     const bool is_old = std::ranges::any_of(old_tensors_, is_over_it);
-    if (is_old ? storage.constant_id == 0 : !storage.buffer || !storage.buffer->is_ours()) spoil();
+    if (is_old ? storage.constant_id == 0 : !storage.buffer || !storage.buffer->is_ours()) spoil(kReadsData);
     if (is_old) inspected_.insert(&storage);
   }
 
  private:
+  void note_obstacle(std::string_view reason) {
+    is_spoiled_ = true;
+    if (obstacle_.reason.empty()) obstacle_ = {std::string(reason), CallFrame::user_site()};
+  }
+
   void stop() {
     if (current() == this) current() = nullptr;
     if (RunMode& mode = Recorder::current().mode; mode.observer == this) mode.observer = nullptr;
@@ -288,9 +310,9 @@ class Recording final : public Watcher {
     const auto [place, is_new] = view_places_.try_emplace(value.identity(), replay_.views.size());
     const Replay::Weight tensor(value);
     const TensorImpl& impl = *tensor.impl;
-    if (impl.shared_weight || (impl.requires_grad && replay_.mode.grad_mode.is_enabled) ||
-        (impl.history && impl.history->latest)) {
-      is_spoiled_ = true;
+    is_spoiled_ |= static_cast<bool>(impl.shared_weight);
+    if ((impl.requires_grad && replay_.mode.grad_mode.is_enabled) || (impl.history && impl.history->latest)) {
+      note_obstacle("records gradients");
     }
     if (is_new) {
       replay_.views.push_back({memory_of(*impl.storage), impl.sizes, impl.map, impl.is_number, impl.is_cut_off,
@@ -387,6 +409,7 @@ class Recording final : public Watcher {
   std::shared_ptr<Replay> made_ = std::make_shared<Replay>();
   Replay& replay_ = *made_;
   bool is_spoiled_ = false;
+  ReplayObstacle obstacle_;
   bool has_written_ = false;
   size_t form_count_ = 0;
   // What was there before the call. They are held, so that no address means two things.
@@ -410,11 +433,13 @@ class Recording final : public Watcher {
 
 }  // namespace
 
-Value call_and_record(const Value& callee, Arguments arguments, std::shared_ptr<const Replay>& replay) {
+Value call_and_record(const Value& callee, Arguments arguments, std::shared_ptr<const Replay>& replay,
+                      ReplayObstacle& obstacle) {
   Recording recording(callee, arguments);
   const Value result = call(callee, arguments);
   Recorder::current().flush();
   replay = recording.finish(result);
+  if (!replay) obstacle = recording.obstacle();
   return result;
 }
 

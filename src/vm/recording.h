@@ -1,10 +1,13 @@
 #pragma once
 
 #include "vm/replay.h"
+#include "vm/replayer.h"
 
 namespace rl {
 
-// Makes the call and flushes. `replay` stays null if the call did anything that a Replay cannot repeat.
-Value call_and_record(const Value& callee, Arguments arguments, std::shared_ptr<const Replay>& replay);
+// Makes the call and flushes. If the call did anything that a Replay cannot repeat, `replay` stays null and `obstacle`
+// says what that was.
+Value call_and_record(const Value& callee, Arguments arguments, std::shared_ptr<const Replay>& replay,
+                      ReplayObstacle& obstacle);
 
 }  // namespace rl

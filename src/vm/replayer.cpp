@@ -67,6 +67,20 @@ bool Replayer::is_time_to_record() {
   return true;
 }
 
+Value Replayer::call_to_explain(const Value& callee, Arguments arguments, ReplayObstacle& obstacle) {
+  Watcher::spoil_current();
+  const char* const host_mode = Context::current().host_mode;
+  if (host_mode || !Recorder::current().mode.executor) {
+    obstacle.reason = host_mode ? format("runs under {}", host_mode) : "was compiled with optimize=False";
+    return rl::call(callee, arguments);
+  }
+  const Replay::Mode mode = Replay::Mode::current();
+  std::shared_ptr<const Replay> replay;
+  Value result = call_and_record(callee, arguments, replay, obstacle);
+  if (replay && Replay::Mode::current() != mode) obstacle.reason = "changes the grad mode or the default dtype";
+  return result;
+}
+
 Value Replayer::call(const Value& callee, Arguments arguments) {
   const RunMode& run_mode = Recorder::current().mode;
   // A signal's handler may make a call in the midst of another.
@@ -89,7 +103,8 @@ Value Replayer::call(const Value& callee, Arguments arguments) {
   if (!is_time_to_record()) return rl::call(callee, arguments);
 
   std::shared_ptr<const Replay> replay;
-  Value result = call_and_record(callee, arguments, replay);
+  ReplayObstacle obstacle;
+  Value result = call_and_record(callee, arguments, replay, obstacle);
   // A replay would not leave the mode as this call has.
   if (Replay::Mode::current() != mode) replay = nullptr;
   // One whose weights have changed is of no more use, and holds their packed copies.

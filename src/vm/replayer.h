@@ -3,11 +3,18 @@
 #include <memory>
 #include <mutex>
 
+#include "base/source.h"
 #include "runtime/value.h"
 
 namespace rl {
 
 struct Replay;
+
+// Why a call cannot be replayed. The reason is empty if it can.
+struct ReplayObstacle {
+  std::string reason;  // follows "since it"
+  Ref<const Site> site;
+};
 
 // A way in from outside. A warm call is recorded, and later ones like it skip the interpreter.
 class Replayer {
@@ -19,6 +26,8 @@ class Replayer {
   ~Replayer();
 
   Value call(const Value& callee, Arguments arguments);
+  // Interprets the call, and finds out whether later ones like it could be replayed.
+  static Value call_to_explain(const Value& callee, Arguments arguments, ReplayObstacle& obstacle);
   // In the whole process.
   static int64_t replayed_calls();
   // A record holds the objects that its call met, where the host's collector cannot see them.

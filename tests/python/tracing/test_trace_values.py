@@ -216,7 +216,13 @@ def test_the_error_names_the_line_and_the_way_out():
 
     with pytest.raises(RuntimeError) as error:
         jit.trace(fold, rand(3))(rand(7))
-    for part in ("`x.size(0) > 4` is False", __file__, f"line {line_of(fold, 'y[:4]')}", "y[:4] if x.size", "script"):
+    for part in (
+        "`x.size(0) > 4` is False",
+        "test_trace_values.py",
+        f"line {line_of(fold, 'y[:4]')}",
+        "y[:4] if x.size",
+        "script",
+    ):
         assert part in str(error.value)
 
 
@@ -448,3 +454,12 @@ def test_check_trace_notices_state_inside_c_code_and_tries_check_inputs():
     jit.trace(SIZE_DECISIONS["branch"], rand(2), check_inputs=[(rand(1),)])
     with pytest.raises(RuntimeError, match=GUARD):
         jit.trace(SIZE_DECISIONS["branch"], rand(2), check_inputs=[(rand(1),), (rand(5),)])
+
+
+def test_a_failed_guard_names_its_line_once():
+    def first_rows(x):
+        return x[:4] if x.size(0) > 4 else x
+
+    with pytest.raises(RuntimeError) as failure:
+        jit.trace(first_rows, rand(2))(rand(7))
+    assert str(failure.value).count("return x[:4] if") == 1
