@@ -2,8 +2,8 @@
 
 #include "runtime/value.h"
 
-// Our own form of a program, which docs/saving.md describes: its objects and its IR, as tuples of plain values that a
-// pickle can hold.
+// Our own form of a program, which docs/contributing/file-format.md describes: its objects and its IR, as tuples of
+// plain values that a pickle can hold.
 namespace rl {
 
 inline constexpr int kProgramVersion = 2;

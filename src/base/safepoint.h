@@ -2,7 +2,7 @@
 
 #include <functional>
 
-// Tells when no other thread can be changing a value, so that all values may be looked at.
+// Safepoints for the cycle collector: moments at which no other thread can be changing a value.
 namespace rl {
 
 // A thread holds one while it reads or changes values. It needs none to drop a value. They may nest.
@@ -29,7 +29,7 @@ class SafeRegion {
   int depth_;
 };
 
-// Runs `work` if no other thread is present, and keeps them out meanwhile. It never waits.
+// Runs `work` if no other thread is in a MutatorScope, and keeps them out meanwhile. It never waits.
 void run_at_safepoint(const std::function<void()>& work);
 
 }  // namespace rl

@@ -34,14 +34,14 @@ inline constexpr int64_t kForbidsWinograd = int64_t{1} << 62;
 //   MatMul     [..., M, K], [..., K, N]
 //   Conv       [N, C, ...], weight    strides, padding, dilations groups
 //   Contract   left, right, guard     the padded operand, if any  the width of a tile, or 0 for dot products
-//   Winograd        tiles, patches, taps                               the code of a matrix M
+//   Winograd   tiles, patches, taps                               the code of a matrix M
 //
 // Only plans make the last two. A Contract takes [rows..., depth...] and [rows..., depth..., N] to [rows..., N]. The
-// right operand may be packed as [rows..., depth..., panels, width]. A Winograd transform takes [..., down, across, n,
-// n, C] to
-// [..., H, W, C]: each tile T becomes M T M', the results lie side by side, and what lies beyond H and W is dropped.
-// Their other operands are optional, and are for when a shortcut is unsafe: see backends/cpu/margins.h and
-// backends/cpu/lowering/winograd.cpp.
+// right operand may be packed as [rows..., depth..., panels, width].
+// A Winograd transform takes [..., down, across, n, n, C] to [..., H, W, C]: each tile T becomes M T M', the results
+// lie side by side, and what lies beyond H and W is dropped.
+// Their other operands are optional, and are for when a shortcut is unsafe: see margins.h and lowering/winograd.cpp in
+// backends/cpu.
 struct Node {
   Prim prim;
   DType dtype;

@@ -1,3 +1,9 @@
+// Keeps the thread's pending graph, and runs it when data is needed. A storage is either memory or a node of that
+// graph. Reading a tensor makes a View of its storage's node, and writing makes an Update, which becomes the new node:
+//
+//   y = x * 2      %1 = Mul(%0, 2)         y's storage is %1
+//   y[0] = 1       %2 = Update(%1, 1)      y's storage is %2
+//   y.sum().item() %3 = ReduceSum(%2)      the flush runs the graph, and stores what the program still holds
 #include "graph/recorder.h"
 
 #include <thread>

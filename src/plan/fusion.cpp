@@ -1,3 +1,6 @@
+// Decides which nodes share a kernel. In `h = relu(x @ w + b); return h, h.sum()`, the Add and the Max become the
+// product's epilogue. `h` has two users, so it is stored, and the sum is a second group that reads it.
+//
 // Nodes are visited last to first, so that all that wants a node is known when its turn comes. A node with one user is
 // computed in that user's kernel. A node with several is stored: by the first kernel that wants it if that visits each
 // element once, and otherwise by a kernel of its own. Pad and Concat cost no copy, since a part that is stored anyway

@@ -1,3 +1,9 @@
+// Rewrites a recorded graph, node by node, into one that kernels can run. It chooses layouts, by moving a permutation
+// from an operator's operands to its result, and lets the device lower products and convolutions:
+//
+//   relu(permute(conv))   becomes   permute(relu(conv))
+//
+// So the channels-last array that one convolution writes reaches the next one with no copy.
 #include "plan/rewrite.h"
 
 #include <cmath>

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "plan/memory.h"
+#include "plan/rewrite.h"
 
 namespace rl {
 

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,14 @@ def run(*words, status=0, **environment):
     done = subprocess.run(words, capture_output=True, text=True, check=False, env=inherited | environment)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stderr if status else done.stdout
+
+
+def snippets(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / page).read_text())
+
+
+def numbers(text):
+    return [float(number) for number in re.findall(r"-?\d+\.\d+", text)]
 
 
 class Installation:

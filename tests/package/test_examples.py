@@ -1,24 +1,15 @@
 """The examples, and the programs in the README and the manual, against the installed wheel."""
 
-import re
 import wave
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from installation import ROOT, run
+from installation import ROOT, numbers, run, snippets
 from torch import Tensor, nn
 
 import rushlight
-
-
-def snippets(page, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / page).read_text())
-
-
-def numbers(text):
-    return [float(number) for number in re.findall(r"-?\d+\.\d+", text)]
 
 
 class Detector(nn.Module):

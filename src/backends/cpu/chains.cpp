@@ -1,3 +1,5 @@
+// Finds runs of kernels in which each hands a large array to the next one alone, such as attention's scores, softmax
+// and product with the values. Where slicing.h expects a gain, such a run becomes one pipeline.
 #include "backends/cpu/chains.h"
 
 #include "backends/cpu/slicing.h"

@@ -1,3 +1,5 @@
+// Gives a scheduled kernel its tile shape and its arguments, and cuts its work into tasks for the threads. A task of a
+// product is a block of rows in one panel of columns, and a task of any other kernel is a run of its last outer axis.
 #include "backends/cpu/launch.h"
 
 #include <utility>

@@ -1,3 +1,6 @@
+// Turns a fused group into loops. It orders the axes by the strides of what is stored, merges neighbours that every
+// operand walks as one, and picks the axis for the vectors. For x[64, 56, 56] + bias[64, 1, 1], the last two axes merge
+// into one of 3,136 that the vectors run along, and the bias is loaded once for each row.
 #include "backends/cpu/schedule.h"
 
 #include <cmath>

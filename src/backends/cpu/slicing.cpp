@@ -1,3 +1,5 @@
+// Cuts a chain of kernels into pieces along their common outer axes, and estimates which cut is fastest. For attention
+// a piece is some queries of one head: a thread takes it through all the kernels, and its scores stay in the cache.
 #include "backends/cpu/slicing.h"
 
 #include <numeric>

@@ -112,7 +112,8 @@ struct Kernel {
   int margins = 0;
   int window = 0;             // the extent of both inner axes, if the last is to be written out
   bool unrolls_rows = false;  // and the first as well
-  // What is scattered along the vectors adjoins along the axis before, so it is loaded in squares and transposed.
+  // An operand is strided along the vector axis but contiguous along the previous one, as in x.t() + y. The kernel
+  // loads a square block and transposes it in registers, in place of gathering each lane.
   bool transposes_blocks = false;
   // Each vector goes down a strip of rows, which are the axis before, and so loads a window's weights once.
   bool takes_strips = false;
