@@ -13,7 +13,8 @@ Value replacement_of(Symbol name, bool is_call, BoundNames& names) {
   names.add(members, name, {});
   const nb::handle member = PyDict_GetItem(members.ptr(), python_name(name).ptr());
   if (!member) return {};
-  const nb::object find = nb::module_::import_("rushlight._standins.tensor_patches").attr(is_call ? "caller_of" : "reader_of");
+  const nb::object find =
+      nb::module_::import_("rushlight._standins.tensor_patches").attr(is_call ? "caller_of" : "reader_of");
   return Border::current().to_value(find(python_name(name), member));
 }
 

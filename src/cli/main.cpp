@@ -63,7 +63,7 @@ std::vector<std::string> method_arguments(const CLI::App& command) {
 void answer(Answer (*command)(const Request&), const Options& options) {
   if (options.threads) rushlight::set_num_threads(*options.threads);
   // What the model prints must not get into the JSON, so it goes to stderr.
-  std::FILE* const out = options.request.json ? divert_standard_output() : stdout;
+  std::FILE* const out = options.request.json ? rl::divert_standard_output() : stdout;
   if (!out) throw std::runtime_error("cannot print");
   const Answer given = command(options.request);
   const std::string text = options.request.json ? to_json(given.data) : printable(given.text, "\n");

@@ -9,6 +9,7 @@
 #include <span>
 
 #include "archive/identify.h"
+#include "archive/zip_writer.h"
 #include "base/os/file_sink.h"
 #include "literal.h"
 #include "text.h"

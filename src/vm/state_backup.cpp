@@ -37,7 +37,7 @@ StateBackup::StateBackup(const Value& module) {
     const bool is_root = target.address == module.identity();
     if (!seen.insert(target.address).second || (!is_root && is_module(target.value))) continue;
     if (!is_root) keep(target.value);
-    list_references(target, references);
+    rl::list_references(target, references);
   }
 }
 

@@ -211,7 +211,8 @@ def test_attention(function):
     lambda x: F.layer_norm(x, (5,)),
     lambda x: F.layer_norm(x, (6,), x[0, 0]),
     lambda x: F.group_norm(x, 3),
-    lambda x: torch.lstm_cell(x[0, 0], (x[0, 0], x[0, 0]), x[0, 0], x[0, 0]),
+    # Before 2.13, PyTorch may crash on this.
+    *[lambda x: torch.lstm_cell(x[0, 0], (x[0, 0], x[0, 0]), x[0, 0], x[0, 0])] * (torch.__version__ >= "2.13"),
     lambda x: torch.lstm(x[0], (x[0], x[0]), [x[0, 0]], True, 4, 0.0, False, False, False),
     lambda x: F.scaled_dot_product_attention(x, x[..., :3], x),
     lambda x: F.scaled_dot_product_attention(x, x, x, x),
