@@ -64,8 +64,10 @@ std::shared_ptr<const CompiledKernel> CpuBackend::compile(const Nest& nest) {
   const Digest digest = content_digest(nest);
   const std::string name = "kernel_" + to_text(digest);
   if (dumping()) {
-    dump(format("kernel_{}.loops", nest.digest()), to_text(nest));
-    dump(format("kernel_{}.s", nest.digest()), compile_nest(nest, name, Machine::host(), Emit::Assembly));
+    // As the dump of a plan names it.
+    const std::string shown = format("kernel_{}", nest.digest());
+    dump(shown + ".loops", to_text(nest));
+    dump(shown + ".s", compile_nest(nest, shown, Machine::host(), Emit::Assembly));
   }
   if (auto linked = find_linked(name)) return linked;
   require_headroom(kBytesToCompile);

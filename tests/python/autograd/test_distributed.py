@@ -71,7 +71,12 @@ def work(rank, folder):
 
 @pytest.mark.skipif(not (distributed.is_available() and distributed.is_gloo_available()), reason="PyTorch has no gloo")
 def test_two_processes_train_as_eager_does(tmp_path):
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    environment = {
+        **os.environ,
+        "GLOO_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": "1",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
     commands = [[sys.executable, __file__, str(rank), tmp_path] for rank in range(PROCESSES)]
     workers = [subprocess.Popen(command, env=environment) for command in commands]
     try:

@@ -44,7 +44,7 @@ def residual(x, first, second):
 @pytest.mark.parametrize("shape", [(1, 32, 40, 132), (3, 32, 37, 50), (2, 128, 9, 9), (1, 256, 8, 7)])
 def test_winograd_in_a_residual_block(shape):
     model = Layers(residual, *(nn.Conv2d(shape[1], shape[1], 3, padding=1) for _ in range(2)))
-    assert " ".join(launches_of(model, shape)).count("mix") == 4
+    assert " ".join(launches_of(model, shape)).count("winograd") == 4
 
 
 @pytest.mark.parametrize("padding", [0, (2, 1)])
@@ -60,7 +60,7 @@ def test_winograd_in_a_residual_block(shape):
     ],
 )
 def test_winograd_beside_other_operators(function, padding):
-    assert "mix" in " ".join(launches_of(Layers(function, nn.Conv2d(32, 48, 3, padding=padding)), (2, 32, 22, 29)))
+    assert "winograd" in " ".join(launches_of(Layers(function, nn.Conv2d(32, 48, 3, padding=padding)), (2, 32, 22, 29)))
 
 
 def test_winograd_can_be_turned_off(monkeypatch):
