@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/thread_count.h"
 #include "base/os/process.h"
 #include "plan/planner.h"
 
@@ -21,6 +22,9 @@ CpuBackend& backend() {
 class ForkGate {
  public:
   static void install() {
+    // The last handler to be registered runs first. That of LLVM's OpenMP, which conda uses, takes a lock that a
+    // running plan needs in order to end.
+    initialize_openmp();
     on_fork(close, open, [] {
       mutex = new std::shared_mutex;
       waiting_forks = 0;

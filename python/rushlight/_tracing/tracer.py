@@ -331,7 +331,8 @@ class Tracer:
 
     def alias(self, tensor: Any) -> Any:
         """Another object for the same tensor, since each object stands for one node."""
-        with torch.set_grad_enabled(tensor.requires_grad):
+        # PyTorch lets no history be written into a view that was made with gradients off.
+        with torch.enable_grad():
             twin = torch.ops.aten.alias(tensor) if tensor.layout == torch.strided else tensor.clone()
         vars(twin).update(vars(tensor))
         self._originals[id(twin)] = weakref.ref(twin), self.original(tensor)

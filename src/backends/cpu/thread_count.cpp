@@ -35,6 +35,8 @@ bool is_default(int count) {
 
 }  // namespace
 
+void initialize_openmp() { [[maybe_unused]] const volatile int count = omp_get_max_threads(); }
+
 int thread_count_of_process() {
   static const std::optional<int> quota = cpu_quota();
   const int count = shared_count();

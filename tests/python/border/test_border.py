@@ -337,4 +337,4 @@ for _ in range(10):
         os._exit(int(f(np.ones((64, 64), "f4")) != 64**3))
     assert os.waitpid(child, 0)[1] == 0
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)

@@ -470,3 +470,11 @@ class Bookkeeping(nn.Module):
 def test_tracing_moves_the_objects_of_a_compiled_submodule_once(fix):
     traced = jit.trace(nn.Sequential(fix(jit.script(Bookkeeping().eval()))), torch.zeros(1))
     assert [traced(torch.zeros(1)).item() for _ in range(2)] == [222, 333]
+
+
+def test_a_value_with_a_history_is_written_into_an_argument():
+    layer = nn.Linear(2, 2)
+    traced, x = jit.trace(lambda x: x.copy_(layer.bias * 2), rand(2)), rand(2)
+    traced(x).sum().backward()
+    assert_same(x.detach(), layer.bias.detach() * 2)
+    assert layer.bias.grad.tolist() == [2, 2]
