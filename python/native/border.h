@@ -91,7 +91,7 @@ class Border final : public Host {
   bool set_tensor_attribute(const Value& tensor, Symbol name, const Value& value) override {
     return tensor_attributes_.set(tensor, name, value);
   }
-  bool lists_ordered_dicts() override { return PY_VERSION_HEX < 0x030C0000; }
+  int python_minor_version() override { return PY_MINOR_VERSION; }
   std::optional<std::string> describe(const Tensor& tensor) override;
   HostAutograd& autograd() override { return autograd_; }
 

@@ -48,8 +48,8 @@ class Host {
   virtual std::optional<Value> find_tensor_attribute(const Value& /*tensor*/, Symbol /*name*/) { return std::nullopt; }
   // False if the host has no place for it. Unbound deletes.
   virtual bool set_tensor_attribute(const Value& /*tensor*/, Symbol /*name*/, const Value& /*value*/) { return false; }
-  // Whether an OrderedDict prints as a list of pairs, as it does before Python 3.12.
-  virtual bool lists_ordered_dicts() { return false; }
+  // The x of Python 3.x, for the few things that its releases do differently.
+  virtual int python_minor_version() { return 12; }
   // How the host itself would print a tensor, if it has a way.
   virtual std::optional<std::string> describe(const Tensor& /*tensor*/) { return std::nullopt; }
   virtual HostAutograd& autograd();

@@ -157,7 +157,7 @@ class Printer {
     const Dict& dict = table.as_dict();
     if (dict.flavor == Flavor::Default) return format("defaultdict({}, {{{}}})", print(dict.factory), contents(table));
     if (dict.size() == 0 && (table.is_set() || dict.flavor != Flavor::Plain)) return type_name(table) + "()";
-    if (dict.flavor == Flavor::Ordered && Context::current().host->lists_ordered_dicts()) {
+    if (dict.flavor == Flavor::Ordered && Context::current().host->python_minor_version() < 12) {
       return "OrderedDict([" + contents(Value::of_list(make_ref<DictView>(table, DictView::Part::Items))) + "])";
     }
     const std::string braced = "{" + contents(table) + "}";

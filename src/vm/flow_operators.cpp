@@ -315,9 +315,18 @@ std::optional<Flow::Set> Flow::apply_test(std::string_view name, const Call& arg
     return answers;
   }
   if (name == "__is__" || name == "__isnot__") {
-    if (arguments.at(1) != Set{kNone}) return Set{kUnknown};
+    const Set other = arguments.at(1);
+    const bool is_none = other == Set{kNone};
+    const auto may_be_function = [&](Id id) {
+      const Origin& origin = origins_[id];
+      if (origin.kind == Kind::Container || origin.kind == Kind::Instance) return false;
+      return origin.kind != Kind::Known || origin.value.is_object();
+    };
+    const bool is_function = other.size() == 1 && origins_[other[0]].kind == Kind::Known && may_be_function(other[0]);
+    if (!is_none && !is_function) return Set{kUnknown};
     for (const Id id : arguments.at(0)) {
-      id <= kSetting ? void(add(answers, {kUnknown})) : answer((id == kNone) == (name == "__is__"));
+      const bool is_open = id <= kSetting || (is_function && may_be_function(id));
+      is_open ? void(add(answers, {kUnknown})) : answer((id == other[0]) == (name == "__is__"));
     }
     return answers;
   }

@@ -107,11 +107,26 @@ class _Partial:
         return functools.partial
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return _call_any_partial(self.func, self.args, self.keywords, *args, **kwargs)
+        return _call_partial(self.func, self.args, self.keywords, *args, **kwargs)
 
     def _for_python(self) -> Any:
         args = [_PLACEHOLDER if item is _placeholder else item for item in self.args]
         return functools.partial(self.func, *args, **self.keywords)
+
+
+class _PartialWithGaps(_Partial):
+    """A class apart, since `save` cannot tell which argument goes where once gaps are filled, and so keeps more."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _call_with_gaps(self.func, self.args, self.keywords, *args, **kwargs)
+
+
+def _make_partial(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    if _PLACEHOLDER_EXISTS:
+        for item in args:
+            if item is _placeholder:
+                return _PartialWithGaps(function, args, keywords)
+    return _Partial(function, args, keywords)
 
 
 class MappingProxy:
@@ -195,7 +210,7 @@ def _call_with_gaps(function: Any, first: Any, named: Any, /, *args: Any, **kwar
 
 
 _PLACEHOLDER = getattr(functools, "Placeholder", _placeholder)
-_call_any_partial = _call_partial if _PLACEHOLDER is _placeholder else _call_with_gaps
+_PLACEHOLDER_EXISTS = _PLACEHOLDER is not _placeholder
 
 
 def _reduce(function: Any, iterable: Any, *initial: Any) -> Any:
@@ -433,7 +448,7 @@ _FUNCTIONS = {
 CONSTRUCTORS: dict[Any, Any] = {
     contextlib.nullcontext: lambda enter_result=None: NullContext(enter_result),
     contextlib.suppress: lambda *kinds: _Suppress(kinds),
-    functools.partial: lambda function, /, *args, **keywords: _Partial(function, args, keywords),
+    functools.partial: _make_partial,
     itertools.accumulate: _accumulate,
     itertools.chain: _chain,
     itertools.combinations: _combinations,

@@ -45,6 +45,7 @@ OPERATORS = {
         (torch.from_numpy, "aten::as_tensor"),
         (torch.finfo, "aten::finfo"),
         (torch.iinfo, "aten::iinfo"),
+        (torch._C._infer_size, "aten::broadcast_shapes"),
         (torch._is_all_true, "aten::all"),
         (torch._is_any_true, "aten::any"),
         (torch.autograd.backward, "aten::backward"),

@@ -320,7 +320,8 @@ def math_prod(values, start=1):
 
 
 def is_nan(number):
-    return not isinstance(number, int) and math.isnan(number)
+    # Up to PyTorch 2.10, TorchScript's isnan gives an int, and `a != a` is folded to False.
+    return not is_finite(number) and not (number > 0 or number < 0)
 
 
 def is_finite(number):

@@ -1,6 +1,7 @@
 // Lists, tuples, ranges and slices.
 #include "ops/python/python.h"
 #include "runtime/complex_number.h"
+#include "runtime/host.h"
 
 namespace rl {
 namespace {
@@ -251,7 +252,8 @@ Value with_fields(const Value& tuple, const Value& changes) {
   for (const auto& [name, item] : changes.is_none() ? std::vector<Dict::Entry>() : changes.as_dict().entries()) {
     const auto place = static_cast<size_t>(std::ranges::find(fields, Symbol(name.as_str())) - fields.begin());
     if (place >= std::min(fields.size(), items.size())) {
-      fail_as(kValueError, "Got unexpected field names: [{}]", repr(name));
+      fail_as(Context::current().host->python_minor_version() < 13 ? kValueError : kTypeError,
+              "Got unexpected field names: [{}]", repr(name));
     }
     items[place] = item;
   }
