@@ -1,3 +1,8 @@
+// The backward pass. It visits autograd nodes from newest to oldest, sums the gradients that arrive at each, runs its
+// hooks, and applies its rule to get the gradients of its inputs. Views have no nodes, so an edge's gradient is added
+// into the elements that the edge read. For y = x[0] * x[1], both edges of y lead to x's node, and each adds to one row
+// of x's gradient.
+
 #include "autograd/backward.h"
 
 #include <algorithm>
@@ -14,7 +19,8 @@ namespace {
 
 using Role = AutogradNode::Role;
 
-// Beyond this many passes over a view that overlaps itself, one scatter is cheaper.
+// A view that overlaps itself, as from unfold(), is added one slice at a time. Beyond this many, one scatter is
+// cheaper.
 constexpr int64_t kMostPasses = 128;
 
 bool reads_the_same(const Edge& edge) {
@@ -56,15 +62,16 @@ void add_into(Tensor& flat, const Tensor& gradient, const IndexMap& map, int64_t
   }
 }
 
-// The gradient of picked elements, before it is spread over all the others. A gate is cheaper on this side, and then
-// has no need of its own result: a relu before a max pooling is the usual case.
+// The gradient of the elements that a Role::Picks node chose, before it is scattered to the input's shape. If the input
+// is a Role::Gates node, its mask can be applied to this smaller gradient. In max_pool(relu(x)), the pooled values give
+// the mask, so the relu's large result need not be kept.
 struct Picked {
   AutogradNode::Rule spread;
   Tensor gradient;
   Tensor values;
 };
 
-// The gradient of one autograd node, as it is gathered from its readers.
+// Accumulates the gradient of one autograd node from the edges that read it.
 class Sum {
  public:
   void add(const Edge& edge, const Tensor& given, const std::optional<Picked>& origin = {}) {
@@ -101,14 +108,14 @@ class Sum {
   }
 
   Ref<AutogradNode> source;
-  Edge onward;                   // for the stand-in of a view
-  std::optional<Picked> picked;  // if the total is nothing but that
+  Edge onward;                   // if `source` stands in for a view: where the total goes next
+  std::optional<Picked> picked;  // set if the only contribution came from a Role::Picks node
 
  private:
   void add_whole(const Tensor& gradient) { whole_ = whole_ ? whole_ + gradient : gradient; }
 
   Tensor whole_;
-  Tensor flat_;  // over the storage, for the views that read a part of it
+  Tensor flat_;  // flat, with one element for each of the storage's; partial views add into it
 };
 
 Tensor watched(AutogradNode& point, Tensor gradient) {
@@ -135,7 +142,7 @@ bool passes_view_among(const Edge& edge, const Points& points) {
   return false;
 }
 
-// Earliest first.
+// The nodes reachable from the seeds without passing through `ends`, oldest first.
 std::vector<AutogradNode*> all_behind(std::span<const Seed> seeds, const Points& ends = {}) {
   std::vector<AutogradNode*> found;
   std::unordered_set<const AutogradNode*> seen;
@@ -227,8 +234,8 @@ std::vector<std::pair<Ref<AutogradNode>, Tensor>> run_backward(std::vector<Seed>
     if (is_wanted(*grad_node) || std::ranges::any_of(grad_node->inputs, is_useful)) useful.insert(grad_node);
   }
 
-  // Every reader of an autograd node comes after it, so the latest has all of its gradient. Its views go before it, the
-  // deepest first.
+  // A node is older than all its readers, so the newest pending node has its whole gradient. The key is (order, view
+  // depth, node), descending: the stand-ins for a node's views are visited before the node, the deepest view first.
   std::map<std::tuple<uint64_t, size_t, const AutogradNode*>, Sum, std::greater<>> sums;
   const auto pass_on = [&](const Edge& edge, const Tensor& gradient, const std::optional<Picked>& origin = {}) {
     for (Edge at{edge.source, {}, {}, edge.view}; at.view; at.view = at.view->parent) {

@@ -11,32 +11,32 @@ struct Seed {
 
 struct BackwardOptions {
   bool keeps_history = false;
-  // Points. If there are any, only what leads to these is computed, and their gradients are the result. Otherwise
-  // those of all leaves are.
+  // If there are targets, only the paths to them are computed, and their gradients are the result, as in
+  // torch.autograd.grad. Otherwise the result has the gradients of all leaves. Each target comes from point_of().
   std::vector<Ref<AutogradNode>> targets = {};
-  // Whether the history ends at the targets. What lies behind them, and their own hooks, are then left to another pass.
+  // Stop at the targets, leaving their hooks and the nodes upstream of them to another backward pass.
   bool stops_at_targets = false;
-  bool accumulates = false;  // it is, or is a part of, a backward() that has been given no inputs
+  bool accumulates = false;  // this is (part of) a backward() without `inputs`, so it adds to every leaf's .grad
 };
 
 // Each gradient has the sizes of its autograd node. They are tensors like any other, so with gradients enabled they
 // have a history of their own.
 std::vector<std::pair<Ref<AutogradNode>, Tensor>> run_backward(std::vector<Seed> seeds, const BackwardOptions& options);
 
-// Of the pass that this thread is in. True outside any.
+// BackwardOptions::accumulates of the pass that this thread is running. True outside any pass.
 bool backward_accumulates();
 
-// The leaves that the edges lead to.
+// The leaves that are reachable from the seeds.
 std::vector<Ref<AutogradNode>> leaves_behind(std::span<const Seed> seeds);
-// What a gradient that run_backward gave says about a view of that autograd node.
+// Converts the gradient of `view.source`, as run_backward gives it, into the gradient of the view.
 Tensor gradient_of_view(const Edge& view, const Tensor& gradient);
 bool has_gradient_of_view(const Edge& view);
-// The reverse.
+// The reverse: converts the gradient of a view into that of its source.
 Tensor gradient_of_source(const Edge& view, const Tensor& gradient);
 GradientObservers& observers_of(AutogradNode& point);
-// The edge's point, if that retains its gradient.
+// point_of(edge) if retain_grad() was called on it, and otherwise null.
 AutogradNode* retaining(const Edge& edge);
-// What it has retained, in the edge's shape. Absent if there is nothing.
+// The gradient that retain_grad() has kept, in the edge's shape. An absent tensor if there is none.
 Tensor retained_gradient(const Edge& edge);
 // Undoes a broadcast.
 Tensor sum_to(const Tensor& x, const Dims& sizes);

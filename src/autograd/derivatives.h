@@ -9,7 +9,7 @@
 // graph/autograd_interface.h.
 namespace rl {
 
-// For Max and Min, with Tie::Shared or Tie::Second.
+// Chooses which operand of a Max or Min gets the gradient where both are equal: Tie::Shared or Tie::Second.
 Tensor break_ties(const Tensor& result, Prim prim, const Tensor& a, const Tensor& b, Tie tie);
 // Replaces the derivative of a new result, where the chain rule over its steps would lose digits or meet 0 * inf, or
 // would differ from PyTorch's at a kink. `rule` is given g and the inputs in the type that the result was computed in.
@@ -18,7 +18,7 @@ Tensor with_gradient(const Tensor& result, std::initializer_list<Tensor> inputs,
 // The same for a function of one tensor.
 Tensor with_gradient(const Tensor& result, const Tensor& x,
                      std::function<Tensor(const Tensor& g, const Tensor& x)> rule);
-// For a result that does not change as the inputs do.
+// Records a zero derivative, for a result that is locally constant in its inputs.
 Tensor derive_constant(const Tensor& result, std::span<const Tensor> inputs);
 // A backward pass that reaches the result raises.
 Tensor refuse_derivative(const Tensor& result, std::span<const Tensor> inputs, const std::string& what);

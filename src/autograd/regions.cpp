@@ -1,7 +1,7 @@
-// Another autograd sees our history as a few nodes of its own, one for each region. One node would be quickest, but a
-// hook on an intermediate result would then miss what flows inside the node, and a backward pass from one result would
-// visit the weights of all. So the history is cut at every result and at every hook, and results share a region only if
-// the same things lie behind them:
+// The host's autograd sees our history as a few nodes of its own, one for each region. One node would be fastest, but a
+// hook on an intermediate result would then miss the gradient that flows inside the node, and a backward pass from one
+// result would visit the weights of all. So the history is cut at every result and at every hook, and results share a
+// region only if they depend on the same leaves and cuts:
 //
 //   h = trunk(x); return actor(h), critic(h)     three regions: the trunk, and each head
 //   y = f(x); return y.min(), y.max()            one region
@@ -19,7 +19,7 @@
 namespace rl {
 namespace {
 
-// Sets of small numbers. Equal sets have the same id, and the empty one has 0.
+// Interned sets of small numbers. Equal sets have the same id, and the empty set has 0.
 class Sets {
  public:
   Sets() { id_of({}); }
@@ -58,6 +58,7 @@ class Sets {
 };
 
 struct Vertex {
+  // A Cut is a result, a hooked point or a held value. An End is a leaf, or a point that SplitOptions::is_end accepts.
   enum class Kind : uint8_t { Inner, Cut, End };
 
   Edge edge() const { return {Ref<AutogradNode>(source), point->sizes, point->map, Ref<ViewMark>(view)}; }
@@ -106,7 +107,8 @@ class Splitter {
     return is_held || point.observers || results_.contains(&point) ? Kind::Cut : Kind::Inner;
   }
 
-  // The vertex that a gradient comes to first. Most views are passed over.
+  // The first vertex that a gradient meets on its way through `view` to `source`. A view is a vertex only if it is a
+  // cut or an end.
   size_t reached(AutogradNode& source, ViewMark* view) {
     const bool is_held = options_.cuts_held_values && source.holders > 0;
     for (; view; view = view->parent.get()) {
@@ -137,7 +139,7 @@ class Splitter {
     vertices_[index].inputs = std::move(inputs);
   }
 
-  // Each comes after its inputs.
+  // The vertices in topological order, inputs first.
   std::vector<size_t> sorted() const {
     std::vector<std::tuple<uint64_t, size_t, size_t>> keys;
     for (size_t i = 0; i < vertices_.size(); ++i) {
@@ -151,8 +153,8 @@ class Splitter {
     return order;
   }
 
-  // Cuts with the same ends and cuts behind them form a group, and a region is what the same groups reach with no cut
-  // in between. Gives the number of regions.
+  // Cuts that depend on the same ends and cuts form a group. Vertices share a region if the same groups reach them
+  // without crossing another cut. Returns the number of regions.
   size_t assign_regions() {
     const std::vector<size_t> order = sorted();
     Sets sets;
@@ -164,7 +166,7 @@ class Splitter {
       with_itself[i] = vertices_[i].kind == Kind::Inner ? behind[i] : sets.unite(behind[i], sets.single(members++));
     }
 
-    // A region's inputs have less behind their groups, or else are reached by more groups. So the keys are in order.
+    // The keys sort topologically: the region of an input has groups with fewer dependencies, or has more groups.
     using Key = std::tuple<int64_t, int64_t, size_t>;
     std::map<Key, std::vector<size_t>> regions;
     std::unordered_map<size_t, size_t> group_numbers;

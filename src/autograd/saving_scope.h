@@ -4,8 +4,8 @@
 
 namespace rl {
 
-// While it lives, it decides what becomes of the tensors that its thread saves for a backward pass: a checkpoint drops
-// them, and the host's hooks may move them elsewhere. Only the innermost scope is asked, and never about a number.
+// Intercepts the tensors that this thread saves for a backward pass: a checkpoint drops them, and the host's
+// saved_tensors_hooks may move them elsewhere. Only the innermost scope is consulted, and never for a wrapped number.
 class SavingScope {
  public:
   SavingScope() : outer_(std::exchange(current(), this)) {}
@@ -14,12 +14,12 @@ class SavingScope {
   virtual ~SavingScope() { current() = outer_; }
 
   static SavingScope*& current();
-  // Saves just the value, whatever the scope.
+  // Saves the value without its history, bypassing every scope.
   static Saved keep(const Tensor& tensor);
 
   // Null to have the tensor saved as usual.
   virtual Ref<Stash> stash(const Tensor& tensor) = 0;
-  // Follows each operator that may have saved something. It may raise.
+  // Called after each operator that may have saved a tensor. It may raise.
   virtual void after_operator() {}
 
  private:

@@ -2,12 +2,12 @@
 
 #include "graph/tensor.h"
 
-// Tensors that the host has handed over one by one have a storage and a history each, even where they are views of one
-// tensor there. A write to one of them must then show in the histories of the others.
+// Tensors that the host passes separately each get their own storage and history here, even if they are views of one
+// tensor in the host. In f(x, x[0]), a write to either argument must then show in the history of the other.
 namespace rl {
 
-// While it lives, it hears of each write that its thread makes with gradients on: after the history has it, and before
-// the memory does.
+// Is told of each write that this thread makes with gradients on, after the write is recorded in the history and before
+// the memory changes.
 class WriteListener {
  public:
   WriteListener() : outer_(std::exchange(current(), this)) {}
@@ -22,8 +22,8 @@ class WriteListener {
   WriteListener* outer_;
 };
 
-// From now on, the gradients of the elements that `sibling` shares with `written` go to that. Both are in memory, and
-// have one dtype.
+// Updates the history of `sibling` so that the gradients of the elements that it shares with `written` flow to
+// `written`. Both must be in memory and have the same dtype.
 void follow_write(const Tensor& sibling, const Tensor& written);
 
 }  // namespace rl

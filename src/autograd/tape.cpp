@@ -37,7 +37,7 @@ void set_inputs(AutogradNode& grad_node, std::vector<Edge> inputs) {
   grad_node.inputs = std::move(inputs);
 }
 
-// A retained gradient is that of the tensor's last value.
+// After an in-place write, retain_grad() applies to the tensor's new value, so it moves to the new node.
 void pass_retention(AutogradNode* from, AutogradNode& to) {
   GradientObservers& observers = observers_of(to);
   observers.retains_grad = std::exchange(from->observers->retains_grad, false);
@@ -64,7 +64,7 @@ void set_history(const Tensor& tensor, Ref<AutogradNode> grad_node) {
   history->latest = std::move(grad_node);
 }
 
-// A stashed value may have come back in another layout than the edge describes.
+// Reattaches a stashed value to its history. It needs an identity node, since its strides may no longer match the edge.
 Tensor rejoined(const Tensor& value, Edge edge) {
   const Tensor copy = clone(value);
   set_history(copy, point_before(std::move(edge), copy));
@@ -98,7 +98,7 @@ History::~History() = default;
 ViewMark::ViewMark(Ref<ViewMark> parent, Dims sizes, IndexMap map)
     : parent(std::move(parent)), sizes(std::move(sizes)), map(std::move(map)) {}
 
-// A loop may have taken views of views too often to destroy them by recursion.
+// A loop may build a chain of views that is too long to destroy by recursion.
 ViewMark::~ViewMark() {
   while (parent && parent->use_count() == 1) parent = std::exchange(parent->parent, nullptr);
 }

@@ -6,11 +6,18 @@
 
 #include "graph/autograd_interface.h"
 
-// How tensors were computed, for their gradients. A gradient flows to a version of a storage, so a view needs no
-// entry of its own: an edge says which elements were read.
+// The autograd graph. A node is one version of a storage, and an edge says which of its elements an operation read, so
+// a view needs no node:
+//
+//   y = x * 2     # node A, with an edge to the leaf x
+//   y[0] = z      # node B, the next version of y's storage, with edges to z and to A
+//   w = y[1] + 1  # node C, with an edge that reads row 1 of B
+//
+// A "point" is a node at which a gradient can be observed. A view gets one, called a stand-in, only when its own
+// gradient is needed, as for a hook.
 namespace rl {
 
-// Whether this thread records.
+// Whether this thread records history.
 bool& grad_enabled();
 
 class GradModeScope {
@@ -32,16 +39,16 @@ struct Edge {
   Ref<AutogradNode> source;
   Dims sizes = {};
   IndexMap map = {};
-  Ref<ViewMark> view = {};  // through which they were read
+  Ref<ViewMark> view = {};  // the chain of views through which the elements were read, if any
 };
 
 // Stands in for a saved tensor whose value is kept in some other way, or computed again. See saving_scope.h.
 struct Stash : RefCounted {
-  // With no history, and in any layout.
+  // The tensor's value. It has no history, and its strides may differ from the original's.
   virtual Tensor value() = 0;
 };
 
-// A tensor as it is now, whatever is written to it later.
+// A tensor saved for the backward pass. It keeps its present value even if the original is written to later.
 class Saved {
  public:
   Saved() = default;
@@ -54,25 +61,25 @@ class Saved {
 
   Ref<SavedStorage> saved_storage_;
   std::optional<Scalar> fill_;  // in place of a saved storage, if all elements are one known number
-  Ref<Stash> stash_;            // likewise
+  Ref<Stash> stash_;            // in place of a saved storage, if a SavingScope took the tensor
   Edge edge_;
   DType dtype_ = DType::Float32;
   bool is_number_ = false;
 };
 
-// What a program has asked to be done with the gradient of one of its tensors.
+// The hooks and the retain_grad() request on the gradient of one tensor.
 struct GradientObservers : RefCounted {
-  // Each may give a gradient to go on with. An empty one has been removed.
+  // Each hook returns the gradient to continue with. A removed hook leaves an empty function.
   std::vector<std::function<Tensor(const Tensor&)>> hooks;
-  std::vector<Ref<RefCounted>> callees;  // what the hooks call, where the collector of cycles can see it
+  std::vector<Ref<RefCounted>> callees;  // the objects that the hooks call, listed for the CycleCollector
   bool retains_grad = false;
   std::function<void(const Tensor&)> on_retained;
 };
 
 // One version of a storage.
 struct AutogradNode : RefCounted {
-  // The gradient of one input, from that of the result. It may have a shape that the input was broadcast to, and any
-  // floating dtype, or be absent. The result is there if it was asked to be kept.
+  // Computes the gradient of one input from that of the result. It may return an absent tensor, any floating dtype, or
+  // a shape that the input was broadcast to. `result` is absent unless record() was given keeps_result.
   using Rule = std::function<Tensor(const Tensor& gradient, size_t input, const Tensor& result)>;
 
   explicit AutogradNode(const Tensor& result);
@@ -82,42 +89,45 @@ struct AutogradNode : RefCounted {
   // Lets go of what the rule needs. A later backward pass raises.
   void release_rule();
 
-  // What the rule does with its first input, where a backward pass can make use of that.
+  // How the rule treats the gradient of its first input. The backward pass uses this to mask a max pooling's small
+  // gradient in place of a relu's large one (see Picked in backward.cpp).
   enum class Role : uint8_t {
     Other,
-    Passes,  // the gradient goes on as it is
-    Gates,   // each element of it goes on or becomes zero, by that element of the kept result alone
-    Picks,   // each element of the kept result is one of the input's, whose gradient it becomes
+    Passes,  // the gradient passes through unchanged
+    Gates,   // each element passes or becomes zero, depending only on that element of the result, as in relu
+    Picks,   // each element of the result is an element of the input, which gets its gradient, as in max pooling
   };
 
-  uint64_t order;  // later ones are greater
+  uint64_t order;  // of creation; newer nodes have greater numbers
   Dims sizes;      // with `map`, the elements that its gradient describes
   IndexMap map;
-  int64_t count;  // of the storage
+  int64_t count;  // the number of elements in the storage
   DType dtype;
   Role role = Role::Other;
   bool is_leaf = false;
   bool is_hosts = false;       // a leaf that came from the host
-  bool is_computed = false;    // and has a history there
+  bool is_computed = false;    // a leaf here, but the result of an operation in the host's autograd
   bool is_weight = false;      // a leaf that a loaded module holds
   bool lacks_weights = false;  // it may depend on weights that were not tracked
+  // How many tensors' histories have this node as their latest version.
   std::atomic<int> holders{0};
   std::vector<Edge> inputs;
   Rule rule;
   Saved result;
   Tensor grad;  // of a leaf that the host does not know, or as it has been retained
   Ref<GradientObservers> observers;
-  Ref<RefCounted> host_leaf;  // of a leaf: the host's tensor that takes its gradient
+  Ref<RefCounted> host_leaf;  // for a leaf: the host's tensor that receives its gradient
 };
 
-// The edge that a gradient of the tensor would take, if it needs one. For a loaded module's weights, see weights.h.
+// The edge along which the tensor's gradient flows. Empty if it needs no gradient, or is a weight that this call does
+// not track (weights.h).
 Edge edge_of(const Tensor& tensor);
-// Where a backward pass has the gradient of what is read through this very edge: at its source, or for a view at a
-// stand-in, which has the source's order. That is null unless it has been made.
+// The node that holds the gradient of the tensor that the edge reads. That is the edge's source, or for a view a
+// stand-in node with the source's `order`. Null for a view whose stand-in make_point() has not created.
 AutogradNode* point_of(const Edge& edge);
 AutogradNode& make_point(const Tensor& tensor);
 AutogradNode& make_point(const Edge& edge);
-// A point that only passes its gradient on to the edge. `like` has the edge's sizes.
+// A new identity node, which passes its gradient on to `edge`. `like` has the edge's sizes.
 Ref<AutogradNode> point_before(Edge edge, const Tensor& like);
 bool is_tracked(const Tensor& tensor);
 // Whether an operation on these must be recorded.
@@ -130,15 +140,15 @@ inline Tensor record(const Tensor& result, std::initializer_list<Tensor> inputs,
                      bool keeps_result = false) {
   return record(result, std::span(inputs), std::move(rule), keeps_result);
 }
-// For a result whose derivative has just been recorded.
+// Sets the role of the node that record() has just made for `result`.
 Tensor with_role(const Tensor& result, AutogradNode::Role role);
-// To be called before `source`, which has the target's dtype, is written to it.
+// Records a write in the target's history. Call it before the write. `source` has the target's dtype.
 void record_write(const Tensor& target, const Tensor& source);
-// Gives those who saved the storage a copy of their own. To be called before anything may change it.
+// Moves the tensors that were saved from this storage to a copy of it. Call it before anything may change the storage.
 void preserve_saved(Storage& storage);
-// For a storage that has been changed behind our back: those who saved it raise.
+// For a storage that was changed outside Rushlight: reading a tensor that was saved from it will raise.
 void invalidate_saved(Storage& storage);
-// Ends the tensor's part in any history.
+// Detaches the tensor in place.
 void forget_history(const Tensor& tensor);
 
 }  // namespace rl

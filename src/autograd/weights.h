@@ -6,8 +6,9 @@
 
 namespace rl {
 
-// How one call treats the weights of loaded modules. Tracking them keeps activations that inference would fuse away,
-// so it is done only where somebody can ask for their gradients. Either way they stay constants until written.
+// Says whether one call tracks gradients for the weights of loaded modules. Tracking keeps activations that inference
+// would fuse away, so it is on only if the gradients can be asked for. Either way, a weight is a constant until
+// written.
 class WeightScope {
  public:
   static WeightScope& current();
@@ -18,12 +19,12 @@ class WeightScope {
   ~WeightScope();
 
   void add_leaf(const AutogradNode& leaf, const Tensor& tensor);
-  // Lets go of the leaves that nothing else holds.
+  // Drops the leaves that nothing else references.
   void sweep();
 
   bool tracks = false;
-  bool has_skipped = false;  // a weight that requires grad, while gradients were on
-  // The leaves that the call has tracked and the host does not have: weights, and those that it made itself.
+  bool has_skipped = false;  // a weight that requires grad was left untracked while gradients were on
+  // The leaves that this call has tracked and that are not the host's tensors: weights, and leaves that the call made.
   std::unordered_map<const AutogradNode*, Tensor> leaves;
 
  private:
@@ -31,7 +32,7 @@ class WeightScope {
   WeightScope* outer_;
 };
 
-// The leaf that a tensor is, whether this call tracks it or not. Null for any other tensor.
+// The tensor's leaf node, whether or not this call tracks it. Null if the tensor is not a leaf.
 AutogradNode* own_leaf(const Tensor& tensor);
 
 }  // namespace rl
