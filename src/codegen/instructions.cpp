@@ -109,7 +109,8 @@ LLVMValueRef Instructions::on_integers(Prim prim, DType dtype, int lanes, LLVMVa
       return select(shift_fits(), binary(LLVMLShr, b), number(0));
     case Prim::Div:
     case Prim::Rem: {
-      // The processor traps on 0, and on -1 under the lowest value. For both, a * b is the quotient that we want.
+      // The processor traps on a / 0 and on INT_MIN / -1. For a divisor of 0 or -1, a * b gives the quotient that we
+      // define.
       LLVMValueRef traps = sign ? compare(LLVMIntULT, LLVMBuildAdd(builder, b, number(1), ""), number(2))
                                 : compare(LLVMIntEQ, b, number(0));
       LLVMValueRef divisor = select(traps, number(1), b);
@@ -132,7 +133,7 @@ LLVMValueRef Instructions::widen_by_bits(LLVMValueRef half, int lanes) const {
   LLVMValueRef bits = LLVMBuildZExt(builder, half, integer, "");
   LLVMValueRef magnitude = with(LLVMAnd, bits, 0x7FFF);
   LLVMValueRef moved = with(LLVMShl, magnitude, 13);
-  // The exponent's bias grows from 15 to 127, and one of all ones stays so.
+  // Rebias the exponent from 15 to 127. An exponent of all ones (infinity or NaN) stays all ones.
   LLVMValueRef normal =
       select(is_below(magnitude, 0x7C00), with(LLVMAdd, moved, 112 << 23), with(LLVMOr, moved, 0xFF << 23));
   LLVMValueRef subnormal = LLVMBuildFMul(builder, LLVMBuildSIToFP(builder, magnitude, real, ""),
@@ -151,11 +152,11 @@ LLVMValueRef Instructions::narrow_by_bits(LLVMValueRef single, int lanes) const 
   LLVMValueRef bits = LLVMBuildBitCast(builder, single, integer, "");
   LLVMValueRef magnitude = with(LLVMAnd, bits, 0x7FFFFFFF);
   const auto is_below = [&](int64_t limit) { return LLVMBuildICmp(builder, LLVMIntSLT, magnitude, number(limit), ""); };
-  // Rounds to the nearest, and ties to even. A carry goes on into the exponent, as far as infinity.
+  // Round to nearest, ties to even. A carry propagates into the exponent, and may give infinity.
   LLVMValueRef odd = with(LLVMAnd, with(LLVMLShr, magnitude, 13), 1);
   LLVMValueRef normal =
       with(LLVMLShr, LLVMBuildAdd(builder, with(LLVMAdd, magnitude, 0xFFF - (112 << 23)), odd, ""), 13);
-  // The last bit of 0.5 is worth 2^-24, as a subnormal float16's is, so the addition does the rounding.
+  // The last place of 0.5f is 2^-24, the same as a subnormal float16's, so adding 0.5 does the rounding.
   LLVMValueRef shifted =
       LLVMBuildFAdd(builder, on_reals(Prim::Abs, single, nullptr, nullptr), constant(0.5, DType::Float32, lanes), "");
   LLVMValueRef subnormal = with(LLVMSub, LLVMBuildBitCast(builder, shifted, integer, ""), 126 << 23);

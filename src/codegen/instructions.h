@@ -9,7 +9,7 @@
 
 namespace rl {
 
-// The primitives as LLVM's instructions. In registers a bool is an i1, and a 16-bit float is its bits.
+// Emits LLVM instructions for the primitives. In registers a bool is an i1, and a 16-bit float is an i16 of its bits.
 class Instructions {
  public:
   Instructions(LLVMModuleRef module, bool converts_halves);
@@ -40,7 +40,8 @@ class Instructions {
   LLVMValueRef cast(LLVMValueRef value, DType from, DType to, int lanes) const;
   LLVMValueRef from_half(LLVMValueRef value, DType from, int lanes) const;
   LLVMValueRef to_half(LLVMValueRef value, DType to, int lanes) const;
-  // For a processor with no such instructions, where LLVM would call a library that the process may lack.
+  // Convert float16 with integer instructions, for processors without F16C. LLVM would call a runtime library there,
+  // which the process may lack.
   LLVMValueRef widen_by_bits(LLVMValueRef half, int lanes) const;
   LLVMValueRef narrow_by_bits(LLVMValueRef single, int lanes) const;
 

@@ -17,7 +17,7 @@ struct Linker {
     std::weak_ptr<const CompiledKernel> kernel;
     TaskFunction function;
     LLVMOrcResourceTrackerRef code;
-    int holders;  // more than one if the kernel was asked for while its last holder was on the way out
+    int holders;  // live LinkedKernels; more than one if the kernel was looked up while the last was being destroyed
   };
 
   static Linker& get() {
@@ -30,7 +30,7 @@ struct Linker {
   std::unordered_map<std::string, Entry> entries;
 };
 
-// LLVM would say only that it failed to materialize a symbol.
+// Checked up front, because LLVM's own error would say only that it failed to materialize a symbol.
 void check_may_make_code() {
   if (!may_make_executable_memory()) {
     fail_as(

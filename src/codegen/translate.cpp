@@ -1,3 +1,6 @@
+// Translates a Nest to LLVM IR, one statement at a time. For example, a For becomes a guarded do-while loop with a phi
+// for its index, a Variable becomes an alloca that mem2reg later promotes, and a masked Load becomes llvm.masked.load.
+
 #include "codegen/translate.h"
 
 #include <llvm/Config/llvm-config.h>
@@ -141,7 +144,9 @@ class Translator : Instructions {
     }
   }
 
-  // A mask picks the first few lanes and never all, so each bit of their number asks for one piece of a vector.
+  // Stores a partial vector without a masked store. The mask selects the first `count` lanes, and never all, so each
+  // set bit of `count` is one plain store: 5 lanes of 8 are stored as 4 + 1. Unwanted pieces go to `waste_`, to avoid
+  // branches.
   LLVMValueRef store_in_pieces(LLVMValueRef data, LLVMValueRef place, LLVMValueRef mask, DType dtype, int lanes) {
     if (!waste_) waste_ = allocate(LLVMArrayType2(word(), Buffer::kAlignment));
     LLVMTypeRef bits = LLVMIntTypeInContext(context, lanes);
@@ -200,7 +205,7 @@ class Translator : Instructions {
     return loading ? apply(Prim::Cast, stored_as(dtype), dtype, lanes, result, nullptr, nullptr) : result;
   }
 
-  // A loop tests at its end, behind one test before it.
+  // Opens an If or a For. A loop is emitted rotated: one test before entry, then a test at the end of each iteration.
   LLVMValueRef open(const Nest::Statement& statement) {
     OpenBlock block{&statement, new_block(), new_block(), nullptr};
     LLVMBasicBlockRef before = LLVMGetInsertBlock(builder);
@@ -243,7 +248,7 @@ class Translator : Instructions {
   LLVMTypeRef pointer_;
   LLVMValueRef function_ = nullptr;
   LLVMBasicBlockRef entry_ = nullptr;  // holds the stack slots
-  LLVMValueRef waste_ = nullptr;       // takes the pieces that are not to be stored
+  LLVMValueRef waste_ = nullptr;       // stack space for the pieces that store_in_pieces() discards
   std::vector<LLVMValueRef> values_;
   std::vector<OpenBlock> open_;
 };

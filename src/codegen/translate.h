@@ -9,8 +9,8 @@
 namespace rl {
 
 struct Abilities {
-  bool masks_stores;     // well, or else a tail is stored in pieces
-  bool converts_halves;  // between float16 and float32
+  bool masks_stores;     // masked stores are fast; otherwise a partial vector is stored in pieces
+  bool converts_halves;  // there are instructions that convert between float16 and float32
 };
 
 // Adds the nest to the module, as a TaskFunction called `name`.

@@ -9,7 +9,7 @@ class Merger {
  public:
   explicit Merger(Function& function) : function_(function) {}
 
-  // What a block computes is known only inside it.
+  // Merges within a block and the blocks inside it. Its values go out of scope at its end, so they are then forgotten.
   void visit(Block& block) {
     std::vector<Key> added;
     std::vector<Instruction> instructions = std::exchange(block.instructions, {});

@@ -3,8 +3,8 @@
 namespace rl {
 namespace {
 
-// Marks what effects need, until nothing more is marked, and drops the rest: instructions, and the values that
-// branches yield and loops carry.
+// Mark and sweep. It marks the values that side effects depend on, up to a fixed point, and then removes the rest:
+// unused instructions, unused results of branches, and unused loop-carried values.
 class DeadCode {
  public:
   explicit DeadCode(Function& function) : function_(function), live_(function.types.size()) {}
@@ -19,7 +19,8 @@ class DeadCode {
   }
 
  private:
-  // The instruction whose outputs the last inputs of this one go to.
+  // The instruction whose outputs receive this one's trailing inputs: the owner of a Yield, the loop of a Break or a
+  // Continue, or a loop itself for its initial values. Null for any other.
   static const Instruction* receiver_of(const Instruction& instruction, const Instruction* owner,
                                         const Instruction* loop) {
     if (is_loop(instruction.op)) return &instruction;
@@ -59,7 +60,7 @@ class DeadCode {
     }
   }
 
-  // Drops the ends of `vars` that stand for outputs that nobody wants.
+  // The last entries of `vars` correspond to `wanted`. Removes those that are not wanted.
   void trim(Vars& vars, const std::vector<bool>& wanted) {
     const size_t first = vars.size() - wanted.size();
     size_t kept = first;

@@ -10,7 +10,8 @@ namespace {
 // Folding must take little time and memory, since the branch may never run.
 constexpr double kMostSize = 4096;
 
-// An int counts as its value, since it may be a count or a width.
+// Estimates the cost of folding with these operands. An int counts as its magnitude, since it may be a repeat count or
+// a width, as in "ab" * n.
 double size_of(std::span<const Value> values) {
   double size = 0;
   for (size_t i = 0; i < values.size() && size <= kMostSize; ++i) {
@@ -42,7 +43,7 @@ class Folder {
   }
 
   void add(Instruction instruction, Block& block) {
-    // A chosen branch may have left the block early.
+    // Skip unreachable code: a branch that was inlined here may have ended in a return, break or raise.
     if (!block.instructions.empty() && is_terminator(block.instructions.back().op)) return;
     substitution_.apply(instruction);
     if (choose_branch(instruction, block) || forward_items(instruction)) {
@@ -101,7 +102,7 @@ class Folder {
       return with_memory_errors([&] { return instruction.target->call({values}); });
     } catch (const Error& error) {
       if (error.is_external() && error.type != kMemoryError) throw;
-      return std::nullopt;  // it raises when it is reached
+      return std::nullopt;  // leave the instruction, so that it raises at run time
     }
   }
 

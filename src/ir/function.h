@@ -22,10 +22,10 @@ enum class Op : uint8_t {
   Operator,      // (arguments...) -> result of `target`
   GetAttr,       // (object) -> its attribute `name`
   SetAttr,       // (object, value)
-  GetGlobal,     // -> the attribute `name` of the namespace in `constant`, as it is at the time
+  GetGlobal,     // -> the attribute `name` of the namespace in `constant`, read at run time
   CallFunction,  // (callee, arguments...) -> result
   CallMethod,    // (receiver, arguments...) -> result of its method `name`
-  Unpack,        // (iterable) -> items...; `constant` is the place of a starred target, or None
+  Unpack,        // (iterable) -> items...; `constant` is the index of the starred target, or None
   Closure,       // (cells..., defaults...) -> `function` as a value
   If,            // (condition) -> what the chosen block yields
   For,           // (iterable, carried...) -> carried...; the block takes (item, carried...) and yields carried...
@@ -38,7 +38,7 @@ enum class Op : uint8_t {
   Break,        // (carried...) out of the innermost loop
   Return,       // (result)
   Raise,        // (exception)
-  Unreachable,  // follows an instruction that every path leaves early
+  Unreachable,  // ends a block after an instruction whose branches all exit early
 };
 
 constexpr bool is_terminator(Op op) { return op >= Op::Yield; }
@@ -81,7 +81,7 @@ struct Function {
   std::vector<Type> types;  // of each Var
 };
 
-// Visits the instructions of a block and of the blocks inside it, each before those that it holds.
+// Visits the instructions of a block and of its nested blocks, in preorder.
 template <class BlockType, class Visit>
 void for_each_instruction(BlockType& block, Visit&& visit) {
   for (auto& instruction : block.instructions) {

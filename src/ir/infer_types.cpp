@@ -12,7 +12,7 @@ size_t size_of(const Type& type) {
   return size;
 }
 
-// Each round joins more values into every type, so the rounds end once nothing widens.
+// Forward dataflow to a fixed point. Types only widen, so it terminates.
 class Inference {
  public:
   explicit Inference(Function& function) : function_(function), seen_(function.types.size()) {}
@@ -37,7 +37,8 @@ class Inference {
     function_.types[into] = std::move(joined);
   }
 
-  // Matches the ends of the two lists, since a loop's lists may start with its control.
+  // Pairs the last `count` entries of the two lists, since a loop's lists may start with its condition, iterable or
+  // item.
   void flow(const Vars& from, const Vars& into, size_t count) {
     for (size_t i = 1; i <= count; ++i) flow(Type(function_.types[from[from.size() - i]]), into[into.size() - i]);
   }

@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kLargestCallee = 200;
 constexpr size_t kGrowthBudget = 4000;
 
-// The number of instructions, or nothing for a function that cannot take the place of a call.
+// The callee's number of instructions, or nothing if it cannot be inlined.
 std::optional<size_t> inlined_size(const Function& callee) {
   size_t size = 0;
   size_t returns = 0;
@@ -19,7 +19,7 @@ std::optional<size_t> inlined_size(const Function& callee) {
   for_each_instruction(callee.body, [&](const Instruction& instruction) {
     ++size;
     returns += instruction.op == Op::Return;
-    // Its variables would not end where it does, and they may hold a generator that it has left open.
+    // The callee may leave a generator suspended. Returning closes it, and inlining would lose that (see lifetimes.h).
     suspends |= instruction.op == Op::Break || instruction.name == "send" ||
                 (instruction.target && instruction.target->name() == "prim::next");
   });
@@ -62,7 +62,8 @@ class Inliner {
     const std::optional<size_t> size = inlined_size(*callee);
     if (!size || *size > budget_) return false;
 
-    // Binding stand-ins tells which input or default each parameter gets. A call that does not bind stays, to raise.
+    // Bind indices in place of values, to learn which input (>= 0) or default (< 0) each parameter gets. If binding
+    // fails, the call is left to raise at run time.
     std::vector<Value> inputs(call.inputs.begin() + 1, call.inputs.end());
     std::vector<Value> defaults;
     for (size_t i = 0; i < callable->default_values().size(); ++i) defaults.emplace_back(-1 - static_cast<int64_t>(i));
@@ -111,7 +112,8 @@ class Inliner {
   }
 
   Function& function_;
-  std::vector<const Site*> active_;  // copies of a function share its site
+  // the functions being inlined, identified by site since copies of a function share it
+  std::vector<const Site*> active_;
   std::unordered_map<Var, Value> constants_;
   Substitution substitution_;
   size_t budget_ = kGrowthBudget;

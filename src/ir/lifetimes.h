@@ -14,14 +14,14 @@
 // one is kept from its last use until that variable is assigned again, or the function returns.
 namespace rl {
 
-// Variables are numbered within their function, the parameters first. The number is kept in `constant`, so an
-// instruction that has another use for that has none.
+// Whether the instruction can record which variable its result is assigned to. Variables are numbered within their
+// function, parameters first. The number is stored in `constant`, so that field must not be in other use.
 inline bool can_name_variable(const Instruction& instruction) {
   return instruction.op != Op::Constant && instruction.op != Op::GetGlobal && instruction.op != Op::Unpack &&
          instruction.outputs.size() == 1;
 }
 
-// -1 if there is none.
+// The number of the variable that the result is assigned to, or -1.
 inline int variable_of(const Instruction& instruction) {
   return can_name_variable(instruction) && instruction.constant.is_int()
              ? static_cast<int>(instruction.constant.as_int())

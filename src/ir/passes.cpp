@@ -49,7 +49,7 @@ Effects effects_of(const Function& function, const Instruction& instruction) {
   if (!instruction.target || !instruction.keywords.empty()) return {};
   std::vector<Type> types;
   for (const Var input : instruction.inputs) types.push_back(function.types[input]);
-  // A method or an attribute is an operator's only where the receiver is built in.
+  // A method call or an attribute is known to resolve to `target` only if the receiver is a tensor or a string.
   if (instruction.op != Op::Operator && types[0].kind != Type::Kind::Tensor && types[0].kind != Type::Kind::Str) {
     return {};
   }

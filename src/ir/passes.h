@@ -2,8 +2,9 @@
 
 #include "ir/function.h"
 
-// Passes fold and merge immutable values only, and what can raise is not dead. Each says whether it changed anything.
-// They rely on the annotations of the parameters, so whoever runs the result checks those first.
+// Passes fold and merge only immutable values, and never remove an instruction that can raise. Each returns whether it
+// changed anything. They trust the parameters' annotations, so the arguments must be checked before optimized code
+// runs.
 namespace rl {
 
 // Runs the passes in order, verifies after each, and dumps before and after each if RUSHLIGHT_DUMP is set.
@@ -21,7 +22,7 @@ struct Effects {
   bool total = false;  // changes nothing, and cannot raise
 };
 
-// What the types of its inputs tell about an instruction with no blocks.
+// The result type and effects of an instruction that has no blocks, as far as its input types determine them.
 Effects effects_of(const Function& function, const Instruction& instruction);
 
 // Renames the inputs of instructions, for a pass that walks in order.

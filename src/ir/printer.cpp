@@ -34,7 +34,7 @@ class Printer {
     return declarations;
   }
 
-  // A method of a tensor is an operator, and so it is shown unless the receiver is known to be something else.
+  // A method call prints as its operator (x.relu() as aten::relu), unless the receiver is known to be an object.
   bool calls_operator(const Instruction& call) const {
     const Var receiver = call.inputs[0];
     const bool is_self =

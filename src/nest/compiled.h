@@ -8,7 +8,7 @@ namespace rl {
 // Runs the tasks from `begin` up to `end`.
 using TaskFunction = void (*)(const int64_t* arguments, int64_t begin, int64_t end);
 
-// Its code is freed with it.
+// A kernel's machine code, which is freed with this object.
 struct CompiledKernel {
   virtual ~CompiledKernel() = default;
 

@@ -25,21 +25,26 @@ struct Reg {
   int id = -1;
 };
 
-// A kernel as explicit loops over explicit vectors, for a back end to translate statement by statement.
+// A kernel as explicit loops over explicit vectors, for a back end to translate statement by statement. The methods
+// append statements. For example, this doubles `count` floats in place, with a masked tail:
+//
+//   nest.vector_loop(nest.constant(0), count, 8, [&](Reg i, Reg mask) {
+//     nest.store(data, i, nest.load(DType::Float32, 8, data, i, mask) * 2.0, mask);
+//   });
 class Nest {
  public:
   enum class Op : uint8_t {
-    Argument,   // number `value`
+    Argument,   // the kernel's argument number `value`
     TaskBegin,  // the range of tasks to run
     TaskEnd,
     Constant,   // with the bits `value` in each lane
     Apply,      // prim(operands...), with the meaning that it has in a graph
     Splat,      // (element)
     LaneIndex,  // 0, 1, 2...
-    Part,       // of (vector), from lane `value` on
-    Zip,        // (a, b): their lanes in turn, from the first halves or, if `value` is 1, the second
-    Lane,       // number `value` of (vector)
-    SetLane,    // (vector, element) with that as lane number `value`
+    Part,       // (vector): the subvector that starts at lane `value`
+    Zip,        // (a, b): interleaves their low halves, or their high halves if `value` is 1
+    Lane,       // (vector): extracts lane `value`
+    SetLane,    // (vector, element): replaces lane `value`
     Load,       // (address, offset in elements, mask); a vector of offsets gathers
     Store,      // (address, offset, mask, value)
     Prefetch,   // (address)
@@ -48,13 +53,13 @@ class Nest {
     Get,        // (variable)
     Set,        // (variable, value)
     Call,       // (address of a function, three int64 arguments)
-    For,        // (begin, end, step), and is the index
+    For,        // (begin, end, step); its result is the loop index
     If,         // (condition)
     End,        // of the innermost For or If
     Label,      // a place to jump to
-    Land,       // (label) is here; it is not reached from the statement before
+    Land,       // (label): places the label here; the statement before must not fall through
     Jump,       // (label, condition), where the condition may be absent
-    Overflows,  // whether prim(a, b) does, on signed integers
+    Overflows,  // (a, b): whether prim(a, b) overflows, on signed integers
   };
 
   struct Statement {
@@ -69,16 +74,17 @@ class Nest {
   Reg add(Op op, DType dtype, int lanes, std::initializer_list<Reg> operands = {}, int64_t value = 0);
   Reg argument(int index) { return add(Op::Argument, DType::Int64, 1, {}, index); }
   Reg constant(Scalar value, DType dtype = DType::Int64, int lanes = 1);
-  // Elements among the operands are spread over the lanes of the others. Casts take `dtype`.
+  // Scalar operands are splatted to the width of the vector ones. `dtype` is the target of a cast, and otherwise
+  // ignored.
   Reg apply(Prim prim, std::initializer_list<Reg> operands, DType dtype = DType::Bool);
   Reg splat(Reg value, int lanes);
   Reg lane_index(DType dtype, int lanes) { return add(Op::LaneIndex, dtype, lanes); }
-  // Combines the lanes of a vector until that many are left.
+  // Horizontal reduction: combines the two halves of the vector until `lanes` lanes are left.
   Reg fold(Prim combiner, Reg vector, int lanes = 1);
-  // Of a square: each row's lanes, combined into one lane of the result.
+  // Reduces N vectors of N lanes to one vector, whose lane i is the reduction of rows[i].
   Reg fold_each(Prim combiner, std::vector<Reg> rows);
 
-  // Of a square.
+  // Transposes N vectors of N lanes.
   std::vector<Reg> transpose(std::vector<Reg> rows);
 
   Reg load(DType dtype, int lanes, Reg address, Reg offset, Reg mask = {});
@@ -99,7 +105,7 @@ class Nest {
 
   void loop(Reg begin, Reg end, Reg step, const std::function<void(Reg index)>& body);
   void when(Reg condition, const std::function<void()>& body);
-  // Takes all the steps that fit, whose size is a power of two. Gives the place where they end.
+  // Loops over as many whole steps as fit, and returns the index where the remainder starts. `step` is a power of two.
   Reg whole_steps(Reg begin, Reg end, int step, const std::function<void(Reg index)>& body);
   // Calls `body` for whole vectors with no mask, then for what is left with one.
   void vector_loop(Reg begin, Reg end, int lanes, const std::function<void(Reg index, Reg mask)>& body);
@@ -136,14 +142,14 @@ inline Reg reinterpret(Reg value, DType dtype) { return value.nest->apply(Prim::
 inline Reg at_most(Reg value, Reg limit) { return choose(limit < value, limit, value); }
 inline Reg at_least(Reg value, Reg limit) { return choose(value < limit, limit, value); }
 
-// Counts through a shape in row-major order, dividing only once.
+// A multi-dimensional index that steps through a shape in row-major order. Only the constructor divides.
 class Odometer {
  public:
   Odometer(std::vector<Reg> extents, Reg position);
 
   Reg index(size_t axis) const { return digits_[axis].nest->get(digits_[axis]); }
   void advance() const;
-  // One that counts on by itself.
+  // A copy with its own variables, which advances independently.
   Odometer copy() const;
 
  private:

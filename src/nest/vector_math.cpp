@@ -47,15 +47,15 @@ struct Exponential {
 };
 
 Reg exp(Reg x) {
-  // Scaling in two steps reaches both infinity and the subnormal numbers.
+  // 2^exponent is applied as two factors, so that the result can overflow to infinity or be subnormal.
   const auto [exponent, excess] = Exponential(clamped(x, -104, 89));
   const Reg half = exponent >> 1;
   const Reg scale = power_of_two(half);
   return fma(excess, scale, scale) * power_of_two(exponent - half);
 }
 
-// e^-x is 2^(exponent - 1) times a minimax fit near 2. One step of scaling is enough, since what is tiny is lost
-// beside 1.
+// 1 / (1 + e^-x), with e^-x = 2^(exponent - 1) * p(rest) for a minimax polynomial p. Unlike exp, it scales in one step:
+// a subnormal e^-x would vanish when added to 1.
 Reg sigmoid(Reg x) {
   constexpr double kRounder = 0x1.8p23 + 126;
   const Reg power = clamped(x, -89, 40);
@@ -104,7 +104,7 @@ Reg log2(Reg x) {
   return logarithm(x, [](Reg e, Reg fraction) { return fma(fraction, e.like(std::numbers::log2e), e); });
 }
 
-// The ratio undoes the rounding of 1 + x.
+// The factor x / ((1 + x) - 1) corrects for the rounding error of 1 + x.
 Reg log1p(Reg x) {
   const Reg sum = x + 1.0;
   return choose(equals(sum, 1) | equals(x, kInfinity), x, log(sum) * (x / (sum - 1.0)));

@@ -4,8 +4,8 @@
 
 namespace rl {
 
-// Any elementwise primitive. The common functions of float32 are written out in the nest, to within a few units in the
-// last place, so that they fuse. The rest call `library`, which holds the address of library_math.
+// Emits any elementwise primitive. The common float32 functions are expanded inline, accurate to a few ulps, so that
+// they fuse. Others with no instruction call `library`, which holds the address of library_math.
 Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, Reg library);
 
 // Applies a primitive to `count` elements at `data`, in place. The second operands follow them.
