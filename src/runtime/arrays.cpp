@@ -24,14 +24,14 @@ bool is_array(const Value& value) { return value.is_object() && value.as_object(
 bool takes_any_array(const Operator& op) { return is_conversion(op) || is_subscript(op); }
 
 bool takes_array(const Operator& op, size_t place, bool meets_tensor) {
-  // `array[x]` and `array += x` are the array's own to do.
+  // `array[x]` and `array += x` call the array's own methods.
   const bool is_arrays_own = place == 0 && (is_subscript(op) || op.name().text().ends_with('_'));
   return is_conversion(op) || (meets_tensor && !is_arrays_own);
 }
 
 bool convert_arrays(const Operator& op, Arguments arguments) {
   const std::span<Value> values = arguments.values;
-  // A container may keep the array.
+  // In `items.append(array)` and the like, the array must stay an array.
   if (!values[0].is_tensor() && !is_array(values[0])) return false;
   const auto first_tensor = std::ranges::find_if(values, &Value::is_tensor);
   const Tensor tensor = first_tensor == values.end() ? Tensor() : first_tensor->as_any_tensor();

@@ -5,7 +5,7 @@
 
 namespace rl {
 
-// Whether Python's built-in type of that name has the attribute, whether or not we do. Programs ask with `hasattr`.
+// Whether Python's built-in type has the attribute, even if Rushlight does not implement it. This serves `hasattr`.
 bool python_has_attribute(std::string_view type, std::string_view name);
 
 }  // namespace rl

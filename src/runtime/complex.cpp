@@ -14,12 +14,12 @@ std::map<std::string, ComplexRule, std::less<>>& rules() {
   return by_name;
 }
 
-// For a tensor that nobody else has yet.
+// Sets the domain in place, so `pairs` must not be shared yet.
 Tensor marked(const Tensor& pairs, Domain domain) {
   if (pairs.dtype() != DType::Float32 && pairs.dtype() != DType::Float64) {
     fail_as(kUnsupported, "complex tensors with parts of dtype {} are not supported", pairs.dtype());
   }
-  // The strides that lead nowhere may be odd.
+  // An axis of size 1, or of an empty tensor, may have an odd stride. Round it up so that outline_of can halve it.
   Dims& strides = pairs.impl()->map.strides;
   for (int64_t& stride : strides) stride += stride % 2;
   strides.back() = 1;
@@ -69,7 +69,7 @@ Tensor with_outline(const Tensor& whole, const Dims& sizes, const IndexMap& map)
   Dims shape = sizes;
   Dims strides = map.strides;
   for (int64_t& stride : strides) {
-    if (__builtin_mul_overflow(stride, 2, &stride)) stride = 2;  // it leads nowhere
+    if (__builtin_mul_overflow(stride, 2, &stride)) stride = 2;  // such a stride is never used
   }
   shape.push_back(2);
   strides.push_back(1);

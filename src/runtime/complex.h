@@ -4,26 +4,26 @@
 
 #include "runtime/operator.h"
 
-// A complex tensor is stored as its pairs: a real tensor whose last axis holds the two parts side by side. Only its
-// domain tells it from that one, so views, writes and gradients need to know nothing of it. In the conjugate domain
-// the second parts count negated, as they do under PyTorch's conjugate bit.
+// A complex tensor is stored as its "pairs": a real tensor whose last axis, of size 2, holds the real and imaginary
+// parts. Only its Domain marks it as complex, so views, writes and gradients need no special case. In the conjugate
+// domain, the stored imaginary parts are read as negated, as under PyTorch's conjugate bit.
 namespace rl {
 
 inline Domain domain_of(const Tensor& x) { return x.impl()->domain; }
 inline bool is_complex(const Tensor& x) { return domain_of(x) != Domain::Real; }
 
-// These two take real tensors as well. The second gives the sizes and strides that a program sees, as a real tensor
-// whose elements mean nothing.
+// The dtype and the layout that a program sees. Both accept real tensors too. The "outline" of a complex tensor is a
+// real tensor with its visible sizes and strides (no last axis of 2), whose elements must not be read.
 inline DType dtype_of(const Tensor& x) { return is_complex(x) ? complex_type(x.dtype()) : x.dtype(); }
 Tensor outline_of(const Tensor& x);
 
-// Whether pairs lie in memory as complex numbers do.
+// Whether the pairs can be viewed as complex numbers: the parts are adjacent, and each pair starts at an even offset.
 bool lie_as_complex(const Tensor& pairs);
-// The tensor that these are the pairs of: a view where it can be. In the real domain, they stay as they are.
+// Marks pairs as a complex tensor, copying them only if their layout requires it. Domain::Real returns them unchanged.
 Tensor from_pairs(const Tensor& pairs, Domain domain = Domain::Complex);
-// The pairs that a tensor of `domain` with these values would have: a view if that is z's own.
+// z's values as pairs in `domain`. This is a view if z is already in that domain.
 Tensor pairs_of(const Tensor& z, Domain domain = Domain::Complex);
-// The complex tensor over `whole`'s storage that has this outline.
+// A complex view of `whole`'s storage. The sizes and the map count complex elements.
 Tensor with_outline(const Tensor& whole, const Dims& sizes, const IndexMap& map);
 
 // The parts of a tensor of any domain, which are views unless they had to be negated. A real one has no `im`.
@@ -32,15 +32,16 @@ struct Complex {
   Tensor im = {};
 };
 Complex parts_of(const Tensor& x);
-// Zeros for a real one.
+// The imaginary part, or zeros if there is none.
 Tensor imaginary(const Complex& z);
-// A new tensor, laid out as the real part is and of its precision. The parts broadcast together.
+// Builds a new complex tensor, with the layout and precision of the real part. The parts broadcast together.
 Tensor joined(const Complex& z);
 
 // As assign, for any domains. A real target takes the real part.
 void assign_any(const Tensor& target, const Tensor& source);
 
-// A call of an operator's real function, for a rule to change and to run.
+// A pending call of an operator's real implementation. A ComplexRule edits the arguments and runs it, often more than
+// once.
 struct RealCall {
   // Null if the schema has no such argument.
   Value* find(std::string_view name);

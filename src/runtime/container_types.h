@@ -2,20 +2,21 @@
 
 #include "runtime/type.h"
 
-// To torch.jit a container has a type of its own, whatever it holds: an empty List[str] is no List[int], and nor is a
-// List[Optional[int]] of ints. Containers of an archive's code carry that type where it could show.
+// In torch.jit a container has a static type, whatever it holds: an empty List[str] is not a List[int], and neither is
+// a List[Optional[int]] that holds only ints. So code from an archive tags its containers with their declared type
+// wherever the difference can be observed, as by isinstance.
 namespace rl {
 
-// Null for a value that is no list or dict, or that carries none.
+// The declared type of a list or a dict. Null if it has none, or for any other value.
 const Type* script_type_in(const Value& value);
 
-// Gives their types to the containers in the value that have none yet. Of a union it takes the only option that fits.
+// Tags the untagged containers in the value with their part of `type`. A union counts only if exactly one option fits.
 void declare_type(const Value& value, const Type& type);
 
-// The type of a value by the types that its containers carry.
+// The value's type, using the declared types of the containers in it.
 Type carried_type(const Value& value);
 
-// As Type::contains, but a container that carries a type is judged by that.
+// As Type::contains, but a container with a declared type is judged by that type and not by its items.
 bool has_script_type(const Value& value, const Type& type);
 
 }  // namespace rl

@@ -16,7 +16,7 @@ void raise_pending_errors() { Recorder::current().before_effect(); }
 }  // namespace
 
 void before_storing(const Value& value, void (*work)()) {
-  // PyTorch lets other threads in while it computes a tensor, too.
+  // Keep the host's lock during `work`, except for a tensor: eager PyTorch also releases the GIL while computing one.
   if (value.is_tensor()) return work();
   struct Hold {
     RunMode& mode = Recorder::current().mode;
@@ -263,8 +263,8 @@ void DictView::catch_up() const {
   for (const Dict::Entry& entry : dict.as_dict().entries()) items_.push_back(part_of(entry));
 }
 
-// Python leaves the order open, but programs come to rely on it for small ints, which it keeps in a table by their
-// low bits. A set that came from Python and has not changed is in Python's order already.
+// Python does not specify a set's order, but programs come to rely on it for small ints, which CPython's hash table
+// orders by their low bits. So that order is imitated. An unchanged set that came from Python is in order already.
 std::vector<Value> members_of(const Dict& set) {
   std::vector<Value> members;
   members.reserve(set.entries().size());

@@ -4,8 +4,8 @@
 
 #include "runtime/object.h"
 
-// Python's containers. A list, a dict or a set has its items here, or is a view of one that the host owns (see
-// host_containers.h). Methods that take an index or a key touch only that item of the host's.
+// Python's containers. A list, a dict or a set either stores its items itself, or is a view of a container that the
+// host owns (see host_containers.h). On a view, a method that takes an index or a key accesses only that item.
 namespace rl {
 
 class HostDict;
@@ -15,11 +15,12 @@ struct Type;
 // Which class a tuple, a dict or a set is: torch.Size, OrderedDict, defaultdict or frozenset, if not the plain one.
 enum class Flavor : uint8_t { Plain, Size, Ordered, Default, Frozen };
 
-// A change to a container is an effect, so it waits for pending checks. It also leaves a mark.
+// The base of List and Dict. A change is a visible side effect, so begin_change() first raises the error of any pending
+// tensor check. It also sets `modified`.
 class Mutable : public RefCounted {
  public:
   bool modified = false;
-  const Type* script_type = nullptr;  // as an archive's code declared it; lives for ever
+  const Type* script_type = nullptr;  // as declared by an archive's code (container_types.h); never freed
 
  protected:
   void begin_change();
@@ -27,7 +28,7 @@ class Mutable : public RefCounted {
 
 class List : public Mutable {
  public:
-  // As a place or a count: up to the end, wherever that is by then.
+  // As an index or a count for splice(): the end of the list at the time of the change.
   static constexpr size_t kEnd = PTRDIFF_MAX;
 
   explicit List(std::vector<Value> items);
@@ -41,14 +42,14 @@ class List : public Mutable {
   void splice(size_t first, size_t count, std::span<const Value> items);
   // A negative index counts from the end. Raises if it is out of range.
   Value pop(int64_t index);
-  // For a list that is not the host's.
+  // Mutable access to the items. The list must not be a view of the host's.
   std::vector<Value>& edit();
 
   // Null unless it is a view of the host's.
   HostList* host() const { return host_.get(); }
-  // From now on it is a view of `host`, or with none, holds `items` itself.
+  // Turns the list into a view of `host`, or if that is null, into a plain list of `items`.
   void move_to(Ref<HostList> host, std::vector<Value> items = {});
-  // For garbage, whose change is no effect.
+  // For the CycleCollector: clears garbage without counting as a side effect.
   void drop_references() { items_.clear(); }
 
  protected:
@@ -74,7 +75,7 @@ class Dict : public Mutable {
   size_t size() const;
   bool contains(const Value& key) const;
   std::optional<Value> get(const Value& key) const;
-  // These two read all of a dict that is the host's.
+  // On a view, these two copy the host's whole dict.
   const std::vector<Entry>& entries() const { return whole().entries_; }
   const Value* find(const Value& key) const;
 
@@ -94,9 +95,9 @@ class Dict : public Mutable {
 
   // Null unless it is a view of the host's.
   HostDict* host() const { return host_.get(); }
-  // From now on it is a view of `host`, or with none, holds `entries` itself.
+  // Turns the dict into a view of `host`, or if that is null, into a plain dict of `entries`.
   void move_to(Ref<HostDict> host, const std::vector<Entry>& entries = {});
-  // For garbage, whose change is no effect.
+  // For the CycleCollector: clears garbage without counting as a side effect.
   void drop_references() { entries_.clear(); }
 
   Flavor flavor = Flavor::Plain;
@@ -120,7 +121,8 @@ Value torch_size(std::vector<Value> sizes);
 // Plain for a value that has no flavors.
 Flavor flavor_of(const Value& value);
 
-// What keys(), values() and items() give: a list, as in TorchScript, that follows its dict, as Python's views do.
+// The result of keys(), values() or items(). It is a list, as in TorchScript, but it reflects later changes to its
+// dict, as Python's views do.
 class DictView final : public List {
  public:
   enum class Part : uint8_t { Keys, Values, Items };
@@ -155,7 +157,7 @@ class TupleType : public Callable {
   Value call(Arguments arguments) override;
   std::optional<bool> has_instance(const Value& value) override;
   std::span<const Value> default_values() override { return defaults_; }
-  // What the class gives its tuples besides their fields. A method or a getter takes the tuple.
+  // The methods and attributes that the class adds to its tuples' fields. A method takes the tuple as first argument.
   virtual Ref<Callable> tuple_method(Symbol /*name*/) { return nullptr; }
   virtual std::optional<Value> tuple_attribute(const Value& /*tuple*/, Symbol /*name*/) { return std::nullopt; }
   std::optional<Value> find_attribute(Symbol name) override;

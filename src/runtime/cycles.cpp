@@ -1,3 +1,7 @@
+// Finds garbage by trial deletion, as CPython does. It builds the graph of all that the candidates reach, and counts
+// the references within that graph. A value with a higher reference count is held from outside, so it and all that it
+// reaches are live. The rest is cleared. After `a = []; a.append(a); del a`, the list's one reference is its own.
+
 #include "runtime/cycles.h"
 
 #include <numeric>
@@ -14,18 +18,19 @@
 namespace rl {
 namespace {
 
-// So few are looked at every time.
+// With fewer suspects than this, every watch() runs a full collection.
 constexpr size_t kFewSuspects = 64;
 // How many values a young collection may look at for each container. What lies beyond waits for a full one.
 constexpr int64_t kReachOfYoung = 256;
+// How many values note_store() may inspect to rule out a cycle.
 constexpr int kGlance = 16;
 
-// All that some values reach, and who holds whom. It keeps one reference to each.
+// The graph of references reachable from the roots. It holds one extra reference to each value in it.
 struct Web {
   struct Node {
     References::Target target;
     std::vector<size_t> held = {};
-    int64_t holders = 0;  // within the web
+    int64_t holders = 0;  // references from within the graph
   };
 
   Web(std::span<const Value> roots, const std::function<bool(const Value&, int64_t cost)>& enters) {
@@ -55,8 +60,8 @@ struct Web {
   int64_t cost = 0;
 };
 
-// The nodes that a depth-first walk meets again on its own path. Where that is code, which is no value, the last
-// value on the path stands for it.
+// At least one member of each cycle: the targets of back edges in a depth-first search. If a target is not a Value (IR,
+// for example), the last Value on the path is used.
 std::vector<Value> members_of_cycles(const Web& web) {
   enum class State : uint8_t { Unseen, OnPath, Done };
   std::vector<State> states(web.nodes.size());
@@ -129,7 +134,7 @@ Value value_of(RefCounted* holder) {
   return Ref<Object>(static_cast<Object*>(holder));
 }
 
-// Whether a glance at `room` values shows that the item does not lead to the holder, as for a tuple of tensors.
+// Whether inspecting at most `room` values proves that the item cannot reach the holder, as for a tuple of tensors.
 bool plainly_misses(const Value& item, const RefCounted& holder, int& room) {
   if (--room < 0 || item.identity() == &holder) return false;
   if (!may_hold_values(item)) return true;
@@ -140,7 +145,8 @@ bool plainly_misses(const Value& item, const RefCounted& holder, int& room) {
   return misses(item.as_dict().factory) && std::ranges::all_of(item.as_dict().entries(), entry_misses);
 }
 
-// Code and classes are large, and old containers have been looked at.
+// Whether a young collection follows this value's references. It skips code and classes, which are large, old
+// containers, and containers with more items than `room`.
 bool suits_young_walk(const Value& value, int64_t room) {
   if (value.is_none() || value.is_tensor() || WeakSet::is_in_any(*value.identity())) return false;
   if (value.is_object()) return room > 0 && !value.as_object().is_class();
@@ -155,7 +161,7 @@ void CycleCollector::watch(std::vector<Value> made) noexcept {
   try {
     std::unordered_set<const RefCounted*> own;
     for (const Value& value : made) own.insert(value.identity());
-    // A class from before is shared with other threads, and cannot lead to what is new.
+    // Skip older classes: other threads may be using them, and they cannot refer to the new objects.
     const auto is_new = [&](const Value& value, int64_t /*cost*/) {
       return !value.is_object() || !value.as_object().is_class() || own.contains(value.identity());
     };
@@ -163,7 +169,7 @@ void CycleCollector::watch(std::vector<Value> made) noexcept {
     made.clear();
     std::unique_lock lock(mutex_);
     std::ranges::move(members, std::back_inserter(suspects_));
-    // Waiting for a quarter more keeps the whole cost in proportion to what is built.
+    // Collect when the suspects have grown by a quarter, so that the total cost stays linear.
     const bool is_due = 4 * suspects_.size() > 5 * survivors_ || (!suspects_.empty() && survivors_ < kFewSuspects);
     lock.unlock();
     if (is_due) collect();
@@ -174,7 +180,8 @@ void CycleCollector::watch(std::vector<Value> made) noexcept {
 Made::~Made() { Context::current().host->collector().watch(std::move(values_)); }
 
 void note_store(const RefCounted& holder, const Value& item) {
-  // With one reference, which is the caller's, it is in no cycle. A thread with no MutatorScope is building a program.
+  // A holder whose only reference is the caller's cannot be in a cycle. A thread with no MutatorScope is building a
+  // program, which watch() covers.
   if (!may_hold_values(item) || WeakSet::is_in_any(holder) || holder.use_count() <= 1 || !MutatorScope::is_held())
     return;
   if (int room = kGlance; !plainly_misses(item, holder, room)) Context::current().host->collector().young_.add(holder);
@@ -236,7 +243,8 @@ void CycleCollector::collect_young(double patience) noexcept {
 }
 
 void CycleCollector::collect_from(bool is_full) {
-  // Dropping these may run the host's code, so that waits until the other threads may go on.
+  // Declared outside the safepoint: destroying them may run the host's code, so the other threads must be running
+  // again.
   std::vector<Value> roots;
   std::optional<Web> web;
   std::vector<bool> is_reached;
@@ -259,7 +267,7 @@ void CycleCollector::collect_from(bool is_full) {
     for (size_t place = 0; place < is_reached.size(); ++place) {
       if (!is_reached[place] && due_finalizer(web->nodes[place].target.value)) due.push_back(place);
     }
-    // What these hold goes the next time, unless running them has put it back in use.
+    // Keep what a pending finalizer can reach. The next collection frees it, unless the finalizer has resurrected it.
     mark_from(*web, due, is_reached);
     for (const Value& root : std::span(roots).first(changed)) {
       if (is_reached[place_of(root)]) old_.add(*root.identity());

@@ -7,18 +7,19 @@
 
 namespace rl {
 
-// Frees what counting cannot: a class whose methods name it, or a tree whose children point back at their parents.
+// Frees reference cycles, such as a class whose methods name it, or a tree whose children point back at their parents.
 //
-// A cycle is there when a program is built, or else a store closes it. So the collector starts from one member of each
-// built cycle, and from the containers that have been given another container. It holds those weakly, since a tensor
-// that is kept alive costs fusion. Most die young, and the rest are looked at again only as their number grows.
+// A cycle either exists when a program is built, or is closed by a store. So the collector starts from one member of
+// each built cycle, and from each container that was given another container. It holds those containers weakly, since
+// keeping a tensor alive would prevent fusion. It is generational: most of them die young, and the survivors are
+// scanned again only as their number grows.
 class CycleCollector {
  public:
   // Takes the classes, functions and objects that were just made, and that no other thread can see yet.
   void watch(std::vector<Value> made) noexcept;
-  // Does nothing while another thread is interpreting, and nor do the next two.
+  // A full collection. Like the two methods below, it does nothing while another thread is interpreting.
   void collect();
-  // Their cost is in proportion to the stores since the last time.
+  // Young collections, whose amortized cost is proportional to the stores since the last one.
   void collect_after_call() noexcept {
     if (young_.size() > 0) collect_young(kPatienceAfterCall);
   }
@@ -30,7 +31,7 @@ class CycleCollector {
   friend void note_store(const RefCounted& holder, const Value& item);
 
   static constexpr size_t kMostYoung = 64;
-  // Everything is looked at once the old containers have grown by this part of what that cost the last time.
+  // A young collection becomes a full one once the old generation has grown by this fraction of `last_cost_`.
   static constexpr double kPatienceAfterCall = 1.0 / 64;
   static constexpr double kPatienceDuringCall = 1.0 / 2;
 
@@ -39,26 +40,27 @@ class CycleCollector {
 
   std::mutex mutex_;
   std::vector<Value> suspects_;  // at least one member of each built cycle
-  size_t survivors_ = 0;         // how many of those the last collection left
+  size_t survivors_ = 0;         // the size of `suspects_` after the last full collection
   WeakSet young_;
   WeakSet old_;
-  size_t fewest_old_ = 0;  // since the last full collection
-  int64_t last_cost_ = 0;  // of that, in values seen
+  size_t fewest_old_ = 0;  // the smallest size of `old_` since the last full collection
+  int64_t last_cost_ = 0;  // how many values the last full collection visited
 };
 
-// Values that nothing keeps alive but some of the roots, and that are linked to each other.
+// A connected group of values that only some of the given roots keep alive. `roots` holds their indices.
 struct Island {
   std::vector<size_t> roots;
   std::vector<Value> members;
 };
 
-// For the host's own collector, whose objects hold the roots. None while another thread is interpreting.
+// For the host's garbage collector, whose objects hold the roots. Finds nothing while another thread is interpreting.
 std::vector<Island> find_islands(std::span<const Value* const> roots);
 
-// To be called before a list, a dict or an object takes an item.
+// The write barrier. Call it before storing an item in a list, a dict or an object.
 void note_store(const RefCounted& holder, const Value& item);
 
-// What a builder makes. It goes to the host's collector at the end, even if the building fails.
+// Collects the objects that are made while a program is built. Its destructor passes them to CycleCollector::watch, so
+// that happens even if building fails.
 class Made {
  public:
   Made() = default;

@@ -13,12 +13,12 @@ namespace {
 constexpr std::string_view kReadAnywhere =
     " addbmm addmm addmv baddbmm bmm cat concat cross gather index_add index_copy index_reduce index_select "
     "linalg_cross masked_scatter matmul mm mv put scatter scatter_add scatter_reduce stack take ";
-// They take the number out of a tensor before they write.
+// These read a 0-d value before they write, so it may overlap the target.
 constexpr std::string_view kFill = " fill index_fill masked_fill ";
 constexpr std::string_view kTakeDtype =
     " arange cumprod cumsum empty eye full linspace logspace mean nanmean nansum ones prod rand randint randn randperm "
     "range sum zeros ";
-// PyTorch does not convert their results for `out`.
+// For these, PyTorch requires `out` to have exactly the result's dtype.
 constexpr std::string_view kKeepDtype =
     " abs addbmm addmm addmv all amax amin aminmax any argmax argmin baddbmm bmm bucketize ceil complex cross cummax "
     "cummin diag dot floor frac gather heaviside histc index_add index_copy index_reduce index_select isin isneginf "
@@ -36,7 +36,8 @@ bool is_among(Symbol op, std::string_view names) {
   return names.find(format(" {} ", name)) != std::string_view::npos;
 }
 
-// Nothing else can show that it has been given another storage.
+// Resizing replaces the storage, so it is allowed only for an empty tensor that is not shared with the host or a
+// module.
 bool is_resizable(const Tensor& out) {
   return outline_of(out).numel() == 0 && !out.impl()->is_hosts && !out.impl()->shared_weight &&
          !out.storage().is_weight && !out.requires_grad();

@@ -5,7 +5,7 @@
 // The tensors that the in-place and `out=` forms of an operator write to.
 namespace rl {
 
-// Raises if writing to the target could change what is still to be read of the tensors among `sources`.
+// Raises if a tensor among `sources` overlaps the target, so that the write could change elements before they are read.
 void check_sources(Symbol op, const Tensor& target, std::span<const Value> sources);
 // Whether an `out` tensor decides the operator's `dtype` argument.
 bool takes_dtype_from_out(Symbol op);

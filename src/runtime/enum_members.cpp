@@ -1,5 +1,6 @@
-// A member of an IntEnum or a StrEnum is a plain number or string to the operators, and an object too. A Value has no
-// room for a second pointer, so it carries the number of a Membership, which it keeps alive.
+// A member of an IntEnum or a StrEnum is both a plain number or string, to the operators, and an object. A Value has no
+// room for a second pointer, so it holds a counted 32-bit index into a global table of Memberships, each of which
+// points to the object.
 
 #include <array>
 #include <mutex>
@@ -22,14 +23,14 @@ class Membership final : public Object {
   void list_references(References& references) const override { references.add(object); }
 
   Ref<Object> object;
-  Value plain;  // each object has one, so that `is` holds for strings too
+  Value plain;  // shared by all Values of this member, so that `is` also holds for strings
   uint32_t number = 0;
 };
 
 struct Memberships {
   using Block = std::array<Membership*, kBlockSize>;
 
-  // Needs no lock for a number that is held, since blocks never move.
+  // Needs no lock if the caller holds a reference to that entry, since blocks never move.
   Membership*& operator[](uint32_t number) { return (*blocks[number / kBlockSize])[number % kBlockSize]; }
 
   uint32_t take_number() {
@@ -40,7 +41,7 @@ struct Memberships {
     }
     if (next_number == kBlockSize * kBlockSize) fail_as(kMemoryError, "too many members of enums are alive");
     if (!blocks[next_number / kBlockSize]) blocks[next_number / kBlockSize] = std::make_unique<Block>();
-    // A destructor must not need memory to give its number back.
+    // Reserve now, so that ~Membership can return its number without allocating.
     if (free_numbers.capacity() < next_number) free_numbers.reserve(size_t{2} * next_number);
     return next_number++;
   }
@@ -61,7 +62,7 @@ Membership::~Membership() {
   Memberships& all = memberships();
   const std::lock_guard lock(all.mutex);
   if (number != 0) all.free_numbers.push_back(number);
-  // Another may have taken its place since its count fell to zero.
+  // Another thread may have registered a new Membership for the object since this one's count fell to zero.
   if (const auto place = all.by_object.find(object.get()); place != all.by_object.end() && place->second == this) {
     all.by_object.erase(place);
   }

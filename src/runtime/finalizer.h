@@ -5,16 +5,16 @@
 
 namespace rl {
 
-// While there are none, nothing can tell when a value is released. See ir/lifetimes.h.
+// While this is zero, a program cannot observe when a value is released. See ir/lifetimes.h.
 inline std::atomic<int64_t> live_generators{0};
 
-// An object that must run some of the program before it goes, as a generator does that is suspended inside `try`.
-// The CycleCollector leaves it and all that it holds whole until then.
+// An object that must run program code before it is freed, such as a generator that is suspended inside `try`. Until it
+// has been finalized, the CycleCollector does not clear it or anything that it references.
 struct Finalizer {
   virtual ~Finalizer() = default;
 
   virtual bool is_due() const = 0;
-  // As in Python, an error is lost. Afterwards it is no longer due.
+  // As in Python, errors are swallowed. Afterwards is_due() is false.
   virtual void finalize() noexcept = 0;
 };
 

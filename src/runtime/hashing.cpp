@@ -1,4 +1,4 @@
-// Python's hashes, so that hash(x) is the same in compiled code. Objects that go by their address are the exception.
+// CPython's hash algorithms, so that hash(x) is the same in compiled code, except for objects that hash by address.
 #include "runtime/hashing.h"
 
 #include <bit>

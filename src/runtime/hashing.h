@@ -2,7 +2,7 @@
 
 #include <string>
 
-// What hash_of (protocol.h) needs of a Python process to give that process's own hashes.
+// Lets hash_of (protocol.h) give the same hashes as the Python process that embeds us.
 namespace rl {
 
 struct HostHashes {

@@ -2,13 +2,13 @@
 
 #include "runtime/containers.h"
 
-// What stands behind a List or a Dict that the host owns. Other threads of the host may use the container too, so each
-// method is one step to them: `jobs.pop()` is one call of `pop`, and gives no job twice.
+// The interfaces behind a List or a Dict that the host owns. Other threads of the host may use the container too, so
+// each method must be atomic to them: `jobs.pop()` is a single call of `pop`, and never gives the same job twice.
 namespace rl {
 
 class HostContainer : public RefCounted {
  public:
-  // How many items have been read. It tells whether comparing them all would cost more than the program's own reads.
+  // How many items the program has read. A replay guard that compares every item pays only if it has read many.
   size_t reads = 0;
 };
 
@@ -28,7 +28,7 @@ class HostDict : public HostContainer {
   virtual size_t size() = 0;
   virtual bool contains(const Value& key) = 0;
   virtual std::optional<Value> get(const Value& key) = 0;
-  // A copy that holds until the container changes. No two copies have one version.
+  // A copy that is valid until the container changes. Each new copy gets a different `version`.
   virtual const Dict& whole(uint64_t* version = nullptr) = 0;
   // Starts after the first `skipped` entries.
   virtual Ref<Iterator> iterate(DictView::Part part, size_t skipped) = 0;
@@ -43,8 +43,8 @@ class HostDict : public HostContainer {
 // Null unless the value is a view of a container of the host's.
 HostContainer* host_container(const Value& value);
 
-// Runs work that comes between the read and the store of `count += 1`. The host's other threads wait for it, or they
-// could store a count in between that would be lost.
+// Runs `work` between the read and the store of, say, `counts[key] += 1`. The host's other threads are kept out
+// meanwhile, since an update that they made in between would be lost.
 void before_storing(const Value& value, void (*work)());
 
 }  // namespace rl

@@ -17,10 +17,10 @@ class Object : public RefCounted {
  public:
   virtual std::string type_name() const = 0;
   virtual std::string repr() const { return "<" + type_name() + " object>"; }
-  // Data only: a property is run, and a method is left to find_method.
+  // Finds data attributes and runs properties. Methods are left to find_method.
   virtual std::optional<Value> find_attribute(Symbol /*name*/) { return std::nullopt; }
   virtual void set_attribute(Symbol name, Value value);
-  // As object.__setattr__ does: past the class's own __setattr__.
+  // As object.__setattr__: bypasses the class's own __setattr__.
   virtual void store_attribute(Symbol name, Value value) { set_attribute(name, std::move(value)); }
   virtual void delete_attribute(Symbol name);
   // A function that takes this object as its first argument.
@@ -34,15 +34,15 @@ class Object : public RefCounted {
   // value as well.
   virtual Ref<Callable> find_getter(Symbol name);
   virtual Ref<Callable> find_setter(Symbol name);
-  // Nothing for an object whose state cannot be copied.
+  // The object's members, for freezing and saving. Nothing if its state cannot be copied.
   virtual std::optional<Outline> outline() { return std::nullopt; }
   // For a class, an instance on which __init__ has not run; None if we cannot make one.
   virtual Value allocate() { return {}; }
-  // For a class, the method as the classes after `base` in its order of inheritance define it.
+  // For a class, the method as super() finds it: in the classes after `base` in the method resolution order.
   virtual Ref<Callable> find_inherited(const Value& base, Symbol name);
   // For a class, whether the value belongs to it; nothing for an object that is no class.
   virtual std::optional<bool> has_instance(const Value& /*value*/) { return std::nullopt; }
-  // For the CycleCollector, which calls the last only on garbage. None may call the host.
+  // For the CycleCollector, which calls drop_references only on garbage. None of the three may call the host.
   virtual bool is_class() const { return false; }
   virtual void list_references(References& /*references*/) const {}
   virtual void drop_references() {}

@@ -7,7 +7,7 @@
 namespace rl {
 namespace {
 
-// A hook may name the tensor that it is on. The way from one to the other leads through these.
+// A gradient hook may refer to the tensor that it is registered on. That cycle runs through these autograd structures.
 void list_parts(const GradientObservers& observers, References& references);
 void list_parts(const AutogradNode& point, References& references);
 void list_parts(const ViewMark& view, References& references);

@@ -12,13 +12,13 @@ inline bool may_hold_values(const Value& value) {
   return value.is_sequence() || value.is_dict() || value.is_set() || value.is_object();
 }
 
-// The counted references that one thing holds. To leave one out can only keep garbage alive, but to add one twice, or
-// one that is not owned, could free what is in use.
+// Collects the counted references that one object holds, for the CycleCollector. Omitting one can only leak, but adding
+// one twice, or adding one that is not owned, could free a value that is in use.
 class References {
  public:
   struct Target {
     const void* address;
-    Value value;  // None for what a shared_ptr holds, which has the next two instead
+    Value value;  // None for a target that is not a Value, such as IR; `count` and `list` then describe it
     int64_t count = 0;
     void (*list)(const void* address, References& references) = nullptr;
   };
@@ -32,14 +32,14 @@ class References {
   void add_all(std::span<const Value> values) {
     for (const Value& value : values) add(value);
   }
-  // Of a map, or of a list of pairs.
+  // Adds the values of a map, or of a list of pairs.
   template <class Table>
   void add_entries(const Table& table) {
     for (const auto& entry : table) add(entry.second);
   }
 
   std::vector<Target> targets;
-  int64_t seen = 0;  // how many values have been offered
+  int64_t seen = 0;  // how many values were passed to add(), as a measure of cost
 };
 
 void list_references(const Function& function, References& references);

@@ -4,7 +4,7 @@
 
 namespace rl {
 
-// Stands where a program has something that it may never use. Any use raises.
+// A placeholder for something unsupported that a program names but may never use. Any use raises.
 class Refusal : public Callable {
  public:
   explicit Refusal(std::string reason) : reason(std::move(reason)) {}

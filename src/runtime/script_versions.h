@@ -4,13 +4,13 @@
 
 namespace rl {
 
-// Of the archives that torch.jit writes. An overload named script10::f therefore serves all of them.
+// The newest version that torch.jit writes. So an overload named script10::f applies to all of its archives.
 inline constexpr int kNewestArchiveVersion = 10;
 
-// The Dialect::archive_version of the TorchScript that we write, whose files say 10. It stands for a Python program, so
-// the script10:: overloads pass it by: its strings count characters, and its ints raise where they would wrap.
+// The Dialect::archive_version of the TorchScript that Rushlight writes, although its files say 10. That source keeps
+// Python's semantics, so the script10:: overloads do not apply: strings count characters, and int overflow raises.
 inline constexpr int kOwnScriptVersion = kNewestArchiveVersion + 1;
-// The last line of each file of that source.
+// The last line of each source file that Rushlight writes, by which the loader recognizes it.
 inline constexpr std::string_view kOwnSourceMark = "# Written by Rushlight\n";
 
 }  // namespace rl

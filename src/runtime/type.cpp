@@ -28,7 +28,7 @@ bool is_optional(const Type& type) {
   return type.kind == Kind::Union && type.items.size() == 2 && type.items[1].kind == Kind::None;
 }
 
-// Tuples that share their parts can stand for a tree of any size.
+// Bounds the walk: nested tuples that share their items can expand to an exponentially large type.
 bool has_few_parts(const Value& value, int& budget) {
   if (--budget < 0) return false;
   return !value.is_tuple() ||

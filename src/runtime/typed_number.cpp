@@ -44,7 +44,8 @@ Value numpy_scalar(Scalar number, DType dtype) {
   return Value(converted(number, dtype)).as_member(make_ref<NumberType>(format("{}{}", kNumpy, dtype), dtype));
 }
 
-// A Python number yields to a scalar of its own kind or a higher one. An int needs a float twice its size.
+// NumPy 2's promotion. A Python number takes the NumPy scalar's dtype, unless its kind (bool < int < float) is higher.
+// A NumPy int with a NumPy float needs a float of twice the int's size, up to float64.
 DType common_dtype(const Value& a, const Value& b) {
   const std::optional<DType> left = numpy_dtype(a);
   const std::optional<DType> right = numpy_dtype(b);
@@ -67,7 +68,7 @@ Value operand(const Value& number, DType dtype) {
   return plain;
 }
 
-// Where Python raises or leaves the type, and NumPy does neither.
+// The cases in which NumPy differs from Python's operator, such as division by zero or a negative power.
 std::optional<Scalar> exceptional_result(std::string_view op, const Value& a, const Value& b, DType dtype) {
   if (dtype == DType::Bool && op == "sub") fail_as(kTypeError, "NumPy does not subtract booleans");
   if (op == "pow" && is_floating(dtype)) return std::pow(a.as_float(), b.as_float());

@@ -32,7 +32,7 @@ class Value {
     Device,
     Ellipsis,
     Unbound,  // a variable that has no value yet
-    Str,      // from here on, counted
+    Str,      // this and the later kinds are on the heap, and reference-counted
     Tensor,
     List,
     Tuple,
@@ -138,11 +138,11 @@ class Value {
   // The elements of a list or a tuple.
   const std::vector<Value>& items() const;
 
-  // A number or a string that is an object as well, as a member of an IntEnum is. Operators see the plain value.
+  // Tags this number or string with an object, as for a member of an IntEnum. Operators still see the plain value.
   Value as_member(const Ref<Object>& object) const;
-  // That object, or null.
+  // The object that as_member() attached, or null.
   Object* member() const { return member_ == 0 ? nullptr : find_member(member_); }
-  // For the CycleCollector: what such a value holds a reference to, and which holds the object. Null for any other.
+  // For the CycleCollector: the counted table entry through which this value holds member(). Null if there is none.
   Object* membership() const { return member_ == 0 ? nullptr : &find_membership(member_); }
 
   // The object, if this is one of class T.

@@ -5,22 +5,23 @@
 
 namespace rl {
 
-// Learns what a call depends on and what it does, so that the next like it need not be interpreted. Whatever lets
-// state into a call, or out of it, must tell the watcher, or spoil its record.
+// Observes a call that is being recorded for replay (vm/replay.h): what it reads, and what it changes. Any code that
+// reads or changes outside state must tell the watcher, or else "spoil" the record, which means that it is not
+// replayed.
 class Watcher : public FlushObserver {
  public:
-  // Null unless this thread's call is being watched.
+  // Null unless this thread's call is being recorded.
   static Watcher*& current();
   static void spoil_current() {
     if (Watcher* watcher = current()) watcher->spoil();
   }
 
-  // Marks an object that asks for its state, or else spoils the record.
+  // A marker base for objects that read their state through ask(), or call spoil() themselves where they cannot.
   struct Asker {
     virtual ~Asker() = default;
   };
 
-  // While one lives, nothing is told. It is for work whose answer is the same in every call.
+  // Suspends recording, for work whose result is the same in every call.
   class Pause {
    public:
     Pause() : paused_(std::exchange(current(), nullptr)) {}
@@ -33,10 +34,10 @@ class Watcher : public FlushObserver {
   };
 
   virtual void spoil() = 0;
-  // A value that is older than the call: a constant or a default.
+  // Declares a value that existed before the call and did not come from its arguments: a constant or a default.
   virtual void admit(const Value& value) = 0;
-  // Reads state that cannot tell of its changes, such as the host's. Each replay asks again, so asking must have no
-  // effect. No answer spoils the record.
+  // Reads state that has no version to check, such as the host's. Each replay runs the question again and compares the
+  // answer, so it must have no side effects. If it returns nothing, the record is spoiled.
   using Question = std::optional<Value> (*)(Object& owner, Symbol name);
   virtual std::optional<Value> ask(Object& owner, Symbol name, Question question) = 0;
   // For an operator that reads or changes more than its arguments.
