@@ -26,7 +26,7 @@ void break_cycles(std::span<const Value> cells) {
     if (!cell) return static_cast<const Closure*>(object)->cells();
     return std::span(&cell->value, cell->value.object_as<Closure>() ? 1 : 0);
   };
-  // What has more references than these objects give each other is reached from outside.
+  // An object with more references than these objects account for is reachable from outside.
   std::unordered_map<const RefCounted*, int> inner_references;
   for (const Value& cell : cells) {
     ++inner_references[cell.identity()];

@@ -22,8 +22,8 @@ class Closure final : public Callable {
   std::vector<Value> captures_;
 };
 
-// A nested function that calls itself holds the cell that holds it. Empties those of the distinct `cells` that nothing
-// reaches, other than that list and the closures in them.
+// A recursive nested function makes a cycle: it captures the cell that holds it. Clears each of `cells` that is
+// referenced only by this list and by the closures in those cells. The list must have no duplicates.
 void break_cycles(std::span<const Value> cells);
 
 }  // namespace rl

@@ -59,7 +59,8 @@ bool reads_globals(const Function& function) {
   return found;
 }
 
-// A copy would keep each dtype in memory of its own, where a write to one would no longer show in the other.
+// Raises if tensors of different dtypes overlap. Their copies would be separate, so a write to one would no longer show
+// in the other.
 void check_apart(const std::vector<SharedMemory>& groups) {
   std::vector<const SharedMemory*> sorted;
   for (const SharedMemory& group : groups) {
@@ -172,7 +173,7 @@ Value Copier::copy_tensor(const Value& value) {
   return remember(value, tensors.back());
 }
 
-// Each time that a tuple of the host's is read it is a new value, but `is` must hold for its copies.
+// Each read of a host tuple gives a new Value. Copies are cached by the host's tuple, so that `is` still holds.
 Value Copier::copy_tuple(const Value& value) {
   const Tuple& tuple = value.as_tuple();
   const void* const identity = tuple.origin ? tuple.origin : &tuple;
@@ -203,7 +204,7 @@ Value Copier::copy_dict(const Value& value) {
   return dict;
 }
 
-// The host may give a new value at each lookup, so this takes the one that the program was followed through.
+// The host may return a new object at each lookup, so this prefers the one that the reach analysis saw.
 std::optional<Value> Copier::copy_attribute(const Value& owner, Symbol name) {
   const auto* native = owner.object_as<Instance>();
   const Reach::Member* seen = native ? nullptr : reach().use_of(owner).find(name);
@@ -314,7 +315,7 @@ void Copier::add_implicit_methods(Class& type, const std::function<Ref<Callable>
   }
 }
 
-// One that has no globals to fix may hold parts of the original as constants.
+// A function that reads no globals is always copied, since its constants may refer to parts of the original.
 bool Copier::should_copy(ScriptFunction& function) {
   return !reads_globals(*function.definition()) || reach().calls(*function.definition());
 }
@@ -412,7 +413,7 @@ Function Copier::with_fixed_globals(Function function) {
 
 void Copier::fix_global(Instruction& read) {
   const Reach::Member* seen = reach().use_of(read.constant).find(read.name);
-  // A trace checks Python's state by such a read, and a copy that has failed the check would be wrong.
+  // This read runs a trace's guards on Python state. The copy drops them, so they must pass now.
   if (type_name(read.constant) == "traced state") {
     get_attribute(read.constant, read.name);
   } else if (!seen || (options_.has_host && reach().assigned_in_classes.contains(read.name) &&
@@ -445,7 +446,7 @@ int64_t SharedMemory::offset_of(const Tensor& tensor) const {
 
 std::vector<SharedMemory> group_by_memory(std::vector<Tensor> tensors, bool separates_complex) {
   for (const Tensor& tensor : tensors) tensor.data();
-  // Complex tensors go together only where their pairs are in step.
+  // Complex tensors share a group only if their addresses differ by whole elements.
   const auto kind_of = [&](const Tensor& x) -> std::pair<DType, uintptr_t> {
     if (!separates_complex) return {x.dtype(), 0};
     return std::pair(dtype_of(x), is_complex(x) ? reinterpret_cast<uintptr_t>(start_of(x)) % size_of(dtype_of(x)) : 0);

@@ -11,9 +11,13 @@
 
 namespace rl {
 
-// Copies a value with all that it holds, and brings the host's objects over to our side. The copy of an object gets the
-// methods and the class attributes that the program can reach on that object (reach.h). The copy of a function has its
-// globals fixed, apart from those that the code assigns.
+// Deep-copies a program for freezing or saving, and converts the host's objects to native Instances. The copy of an
+// object gets only the methods and class attributes that the program can reach on it (reach.h). In the copy of a
+// function, each global becomes a constant, unless the code assigns it. For
+//
+//   def forward(self, x): return self.norm(x) * SCALE
+//
+// the copy has `forward`, a copy of `self.norm` with the methods that calling it needs, and SCALE's present value.
 class Copier {
  public:
   explicit Copier(const ReachOptions& options = {.has_host = true}) : options_(options) {}
@@ -27,7 +31,7 @@ class Copier {
   std::vector<Ref<ScriptFunction>> functions;
 
  protected:
-  // It is found when it is first needed, since a program that is wholly ours is copied whole.
+  // Computed on first use: a program with no host objects is copied whole, and never needs the analysis.
   const Reach& reach();
   Value copy(const Value& value);
   Ref<Callable> copy(const Ref<Callable>& callable);
@@ -35,16 +39,18 @@ class Copier {
   Value remember(const Value& original, Value replica);
   // Does the work later, so that a long chain of objects and functions needs no deep recursion.
   void defer(std::function<void()> work) { deferred_.push_back(std::move(work)); }
-  // Gives `type` what the program uses of an object, apart from the attributes in `held`.
+  // Copies the members that `use` lists into `type`, except for the data attributes in `held`, which the instance
+  // stores.
   void add_members(Class& type, const Reach::Use& use, const Outline& held = {});
-  // The same for the class that is made for the copy of `original`, with the special methods.
+  // As add_members, for the class that is made for the copy of `original`. Adds the special methods too.
   void add_own_members(Class& type, const Value& original, const Outline& held = {});
-  // The special methods that the program is not known to use, which must not be taken for missing.
+  // Copies even the special methods that the program is not known to call: without one, Python's default would silently
+  // apply.
   void add_implicit_methods(Class& type, const std::function<Ref<Callable>(Symbol)>& find);
   std::optional<Value> copy_attribute(const Value& owner, Symbol name);
   static std::string unread(Symbol name);
 
-  // The class for the copy of an instance that is on our side already. With none, that class is copied too.
+  // The class for the copy of a native Instance. Return null to have its class copied too.
   virtual Ref<Class> class_for(Class& original) { return Ref<Class>(&original); }
   // An object that has no outline, or a function that is not to be copied.
   virtual Value copy_opaque(const Value& value) { return value; }
@@ -52,19 +58,20 @@ class Copier {
   virtual Value copy_member(const Value& value) { return value; }
   // Gives the copy one attribute of the original.
   virtual void copy_state(const Value& original, const Outline::Member& member, Instance& replica);
-  // Nothing to leave the entry out.
+  // Copies the value of a dict's entry. Return nothing to leave the entry out.
   virtual std::optional<Value> copy_item(const Value& /*dict*/, const Dict::Entry& entry) { return copy(entry.second); }
   virtual bool should_copy(ScriptFunction& function);
-  // What super() finds for one object.
+  // Copies a method that super() finds for one object.
   virtual void add_inherited(Class& type, const Reach::Inherited& found);
   // For a global that the program is not known to read.
   virtual void leave_unread(Instruction& /*read*/) {}
-  // The object that holds a global from now on, given that some function assigns a global of that name.
+  // Called for each use of a global that some function assigns. Returns the object that holds that global in the copy.
   virtual Value home_of(const Value& globals, const Instruction& /*use*/) { return globals; }
-  // A value that cannot be read may never be used. With nothing in its place, it is missing when it is.
+  // The placeholder for a value that failed to be read or copied. Such a failure is not fatal, since the program may
+  // never use the value. Return nothing to leave it out.
   virtual std::optional<Value> in_place_of(const Error& /*error*/) { return std::nullopt; }
 
-  // The first store to each global, with the object that it goes to.
+  // A global that the program assigns, and the namespace that holds it.
   struct Assignment {
     Value globals;
     Symbol name;
@@ -94,14 +101,16 @@ class Copier {
   std::unordered_map<const RefCounted*, Value> attributed_;  // the objects that stand for functions with attributes
   std::unordered_map<const void*, std::pair<Value, Value>> tuples_;
   Symbol lost_attribute_;
-  std::unordered_map<const RefCounted*, Value> lost_classes_;   // those that tensors had
-  std::unordered_map<const RefCounted*, Value> named_classes_;  // and functions
+  std::unordered_map<const RefCounted*, Value> lost_classes_;  // the subclasses of Tensor that the copied tensors lose
+  // the classes and other callables that the program refers to
+  std::unordered_map<const RefCounted*, Value> named_classes_;
   std::deque<std::function<void()>> deferred_;
-  std::vector<std::pair<Value, std::vector<Dict::Entry>>> unhashed_;  // dicts whose keys have methods
-  std::vector<Ref<ScriptFunction>> originals_;                        // of `functions`
+  // dicts filled last, since hashing their keys runs methods
+  std::vector<std::pair<Value, std::vector<Dict::Entry>>> unhashed_;
+  std::vector<Ref<ScriptFunction>> originals_;  // of `functions`
 };
 
-// A default that is a list or a dict may have changed since the function was compiled.
+// The function's present default values. A list or a dict among them may have changed since it was compiled.
 std::vector<Value> current_defaults(Callable& function);
 
 // A stretch of memory, and the tensors that lie in it.
@@ -114,8 +123,8 @@ struct SharedMemory {
   int64_t offset_of(const Tensor& tensor) const;
 };
 
-// Tensors of one dtype that overlap end up together, even if they came from the host one by one. A file has
-// storages of their own for complex tensors, which are otherwise pairs of real numbers.
+// Groups the tensors of one dtype that overlap, even if the host passed them separately. `separates_complex` keeps
+// complex tensors apart from real ones, since a file gives them storages of their own.
 std::vector<SharedMemory> group_by_memory(std::vector<Tensor> tensors, bool separates_complex = true);
 
 }  // namespace rl

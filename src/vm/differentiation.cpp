@@ -10,7 +10,7 @@
 namespace rl {
 namespace {
 
-// Follows each name that the code mentions into every class that it could meet.
+// A conservative search: each name that the code mentions is looked up in every class that the search has met.
 class Search {
  public:
   bool run(const Value& function, const Value& self) {
@@ -85,7 +85,7 @@ bool asks_for_gradients(const Value& callee, const Value& self) {
   if (const auto* bound = callee.object_as<BoundMethod>()) return asks_for_gradients(bound->method, bound->receiver);
   auto* function = callee.object_as<ScriptFunction>();
   if (const auto* module = function ? nullptr : self.object_as<Instance>()) {
-    // A module's hooks stand before its forward.
+    // The callee may be a wrapper that runs the module's hooks, so search from `forward`.
     function = dynamic_cast<ScriptFunction*>(module->own_class().method(Symbol("forward")).get());
   }
   if (!function) return false;

@@ -4,8 +4,8 @@
 
 namespace rl {
 
-// Whether a call may reach backward() or autograd.grad, as far as the names in its code tell. `self` is None for a
-// function, or for a method that is bound.
+// Whether a call may reach backward() or autograd.grad, estimated from the names in its code. `self` is None for a
+// function or a bound method.
 bool asks_for_gradients(const Value& callee, const Value& self);
 
 }  // namespace rl

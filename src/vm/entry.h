@@ -14,8 +14,9 @@ struct CallOptions {
   bool is_inference = false;
 };
 
-// The way in from outside: runs `body` under the options, and flushes however it ends, so that every tensor then has
-// its data and every write is done. A failed check goes before a later error. Calls may nest.
+// The entry point for every call from outside. Runs `body` under the options, and flushes even if it throws, so that
+// every tensor has its data and every write is done. A failed check takes precedence over a later error. Calls may
+// nest.
 Value run_call(const CallOptions& options, const std::function<Value()>& body);
 
 }  // namespace rl

@@ -2,8 +2,9 @@
 
 #include "vm/instance.h"
 
-// A frozen program goes on naming the host's classes, since the objects that it makes must be the host's own. So it
-// carries copies of the members that it uses of them, which the host prefers while the program's code is running:
+// A frozen program still refers to the host's classes, since the objects that it creates must be real instances of
+// them. To be frozen all the same, it carries copies of the class members that it uses. While its code runs, lookups on
+// those classes find the copies first:
 //
 //   class Scaler:
 //       def __call__(self, x): return x * SCALE
@@ -30,9 +31,9 @@ class FixedClasses final : public Object {
     Ref<Class> of_instances;
   };
 
-  // Those of a frozen module or function. Null for any other value.
+  // The fixed classes of a frozen module or function. Null for any other value.
   static const FixedClasses* of(const Value& program);
-  // For a class or a member of an enum. Null if the running code has none.
+  // The copied members of a class, or of a member of an enum. Null if the running code has no copy of them.
   static const Members* members_of(const Object& original);
 
   std::string type_name() const override { return "fixed classes"; }
@@ -42,7 +43,7 @@ class FixedClasses final : public Object {
   std::unordered_map<const RefCounted*, Members> table;  // by the address of the original
 };
 
-// A constant of one of those copies. Nothing if it has none of that name.
+// Looks up a constant in Members::own or Members::of_instances.
 std::optional<Value> fixed_constant(const Class& members, Symbol name);
 
 }  // namespace rl

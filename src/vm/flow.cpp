@@ -19,13 +19,13 @@ namespace {
 // A model needs a few hundred of Python's functions. Far more means that a branch has led into some large library.
 constexpr size_t kMostFunctions = 1500;
 constexpr int64_t kMostSteps = 1'000'000;
-// Each function that is found adds this many steps for each of its instructions, so that mere length is no obstacle.
+// Each new function adds this many steps to the budget per instruction, so that long code alone does not exhaust it.
 constexpr int64_t kStepsPerInstruction = 32;
-// Past this many visits of a function for one receiver, its further calls share one.
+// Beyond this many visits of one function for one receiver, all further calls share a single visit.
 constexpr size_t kMostVisits = 48;
-// Freezing gives up sooner, since it has another way.
+// Freezing gives up sooner, since it can fall back on take_by_name().
 constexpr int kShareForFreezing = 6;
-// Deeper visits wait in the queue, to spare the stack.
+// Deeper visits are queued, not run recursively, to bound the stack.
 constexpr int kDeepestVisit = 24;
 
 uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
@@ -38,7 +38,7 @@ Flow::Flow(const ReachOptions& options)
 }
 
 Reach Flow::run(const Value& root) {
-  // The visit that stands for the user, who holds the root.
+  // Visit 0 represents the user, who holds the root.
   here_.visit = &visits_.emplace_back(0, nullptr, kUnknown);
   const Id start = known(root);
   std::vector<const Visit*> entries;
@@ -62,13 +62,15 @@ Reach Flow::run(const Value& root) {
   for (const Id subject : std::exchange(waiting_, {})) enter_later(subject);
   settle();
   if (reach_.too_large && options_.has_host) take_by_name();
-  // What was not found by then raises if it is used, and the program itself is whole.
+  // Running out of budget in this second phase is no error: the entry points are complete, and a member that was missed
+  // raises only if it is used.
   reach_.too_large.reset();
   return std::move(reach_);
 }
 
-// Beside the host, a function that is not copied still runs, but the copy of an object must have all the members that
-// it may be asked for. With the search given up, those are the user's own, and any that a function so far mentions.
+// The fallback when freezing runs out of budget. A function that is not copied still runs, through the host, but the
+// copy of an object must have every member that may be asked for. So keep, by name alone, the user-defined members and
+// any member that a function found so far mentions.
 void Flow::take_by_name() {
   std::vector<Symbol> names;
   std::unordered_set<Symbol> mentioned;
@@ -176,7 +178,7 @@ Flow::Id Flow::known(const Value& value) {
       interned_.try_emplace({static_cast<uintptr_t>(value.kind()), bits, value.member() != nullptr}, next);
   if (!is_new) return entry->second;
   origins_.push_back(std::move(origin));
-  // An argument may be this member of an enum.
+  // The caller may pass this enum member as an argument, where it is Unknown, so it must escape.
   if (value.member() || (value.is_object() && is_enum_member(value))) escape({next});
   return next;
 }
@@ -267,7 +269,7 @@ void Flow::run_block(const Block& block, const Instruction* owner) {
   }
 }
 
-// Whether the code after it is reached.
+// Runs an instruction that has blocks. Returns whether the code after it is reachable.
 bool Flow::run_nested(const Instruction& instruction) {
   const Sets& registers = here_.visit->registers;
   const bool was_conditional = here_.is_conditional;
@@ -292,7 +294,7 @@ bool Flow::run_nested(const Instruction& instruction) {
       assign(parameters[i + is_counted], registers[instruction.inputs[i + 1]]);
       assign(instruction.outputs[i], registers[instruction.inputs[i + 1]]);
     }
-    // A loop over a range, or over the layers of a model, is no branch.
+    // A loop over a range, or over the layers of a model, is assumed to run, so its body is not conditional.
     const bool is_branch =
         is_counted && here_.visit->function->types[instruction.inputs[0]].kind != Type::Kind::Range &&
         std::ranges::all_of(registers[parameters[0]], [&](Id item) { return item <= kSetting || is_container(item); });
@@ -373,7 +375,7 @@ Flow::Set Flow::compute(const Instruction& instruction) {
 }
 
 Flow::Set Flow::call(const Set& callees, const Call& arguments) {
-  // Choosing one of several functions is a branch, unless a loop takes each in turn.
+  // A call with several possible callees is conditional, unless it is in a loop, which presumably calls each in turn.
   const auto is_callee = [&](Id id) { return id == kUnknown || !is_plain(id); };
   const bool is_choice = !here_.loop && std::ranges::count_if(callees, is_callee) > 1;
   const bool was_conditional = std::exchange(here_.is_conditional, here_.is_conditional || is_choice);
@@ -426,8 +428,8 @@ Flow::Set Flow::call_one(Id callee, const Call& arguments) {
   return callable->name() == "__new__" ? allocate(arguments.at(0)) : call_one(kUnknown, arguments);
 }
 
-// Takes the callee, the list and the dict. The places of the arguments are known up to the first starred one whose
-// length is not.
+// Models f(*args, **kwargs), where `parts` is (f, args, kwargs). Positions are known up to the first starred argument
+// of unknown length.
 Flow::Set Flow::call_unpacked(const Call& parts) {
   Call arguments;
   bool is_placed = true;
@@ -534,7 +536,7 @@ Flow::Set Flow::call_function(const Function& function, Sets parameters) {
                               origins_[parameters[0][0]].value.is_object();
     const Id receiver = has_receiver ? parameters[0][0] : kUnknown;
     const bool is_shared = ++visit_counts_[{&function, receiver}] > kMostVisits;
-    // No list of arguments has an empty set in it.
+    // The key of the shared visit starts with an empty set, which no real list of arguments has.
     std::tie(entry, is_new) =
         visits_by_arguments_.try_emplace({&function, is_shared ? Sets{{}, {receiver}} : parameters});
   }
@@ -583,7 +585,7 @@ CallStack Flow::stack() const {
   return sites;
 }
 
-// The first in the visit or in what it calls.
+// The first host call in the visit or in its callees, breadth first.
 std::optional<Reach::HostCall> Flow::host_call_in(const Visit& start) const {
   std::unordered_set<size_t> seen{start.index};
   for (std::deque<size_t> pending{start.index}; !pending.empty(); pending.pop_front()) {
@@ -604,7 +606,7 @@ std::optional<Reach::HostCall> Flow::unavoidable_in(const Visit& entry) const {
     std::ranges::copy_if(visit.sure_callees, std::back_inserter(sure),
                          [&](const Visit* callee) { return seen.insert(callee).second; });
   }
-  // A function that never returns may have one in each of its branches.
+  // A function that never returns may have a host call in every branch, though none of them is unconditional.
   for (const Visit* visit : sure) {
     std::optional<Reach::HostCall> found =
         visit->result.set.empty() && !reach_.too_large ? host_call_in(*visit) : std::nullopt;

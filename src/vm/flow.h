@@ -1,19 +1,20 @@
 #pragma once
 
-// Finds what a program can reach by following the flow of its values: a points-to analysis over the IR, which starts
-// from the real objects. Each variable has a set of origins that its value may have. In
+// Finds what a program can reach (reach.h), by a points-to analysis over the IR that starts from the real objects. An
+// Origin is an abstract value, and each variable has the set of origins that its value may have. In
 //
 //   def forward(self, x):
 //       return x * scale_of(self.config)   # def scale_of(c): return c.scale
 //
 // `self` is {the module}, `self.config` is {that object}, and so `scale` is read from that object and from no other.
 //
-// A function is analysed once for each distinct list of argument sets, which is a Visit. What is stored in an object,
-// a container or a cell goes to a Slot, whatever the order of the stores. Sets only grow, and a visit is run again when
-// a slot that it has read grows. The empty set means that no value arrives, so the code after it is not reached.
+// The analysis is context-sensitive: a function is analysed once for each distinct list of argument sets, which is a
+// Visit. The heap is flow-insensitive: all that is ever stored in a field of an object, a container or a cell goes to
+// one Slot. Sets only grow, and a visit is run again when a slot that it has read grows. The empty set means that no
+// value arrives, so the code after it is unreachable.
 //
-// Tensors, computed numbers and whatever the caller passes are Unknown. An object that is returned, or handed to an
-// unknown value, escapes: all its data and methods count as used, so Unknown need not stand for it.
+// Tensors, computed numbers and the caller's arguments are Unknown. An object that is returned, or passed to an unknown
+// value, escapes: all its data and methods count as used, so Unknown need not account for it.
 
 #include <deque>
 #include <map>
@@ -38,7 +39,7 @@ class Flow {
   struct Origin {
     enum class Kind : uint8_t {
       Unknown,
-      Setting,    // what a user may put in an attribute that now holds plain data
+      Setting,    // any plain value that a user may later assign to an attribute that now holds plain data
       Slice,      // any slice
       Known,      // `value` itself
       Prefix,     // a string that starts with `value`
@@ -47,7 +48,7 @@ class Flow {
       Cell,
       Closure,  // `function`; the slots from 0 on hold its cells, then its defaults
       Bound,    // the function `second`, or else the built-in method `name`, with the receiver `first`
-      Super,    // for the receiver `first`, after the class `second`
+      Super,    // super() for the receiver `first`, looking after the class `second`
       Table,    // the __dict__ of `first`
     };
 
@@ -67,13 +68,15 @@ class Flow {
   static constexpr Id kSetting = 1;
   static constexpr Id kSlice = 2;
   static constexpr Id kNone = 3;
-  // A slot belongs to an origin, under a key: the origin of a name, an index or a dict's key, or one of these.
+  // A slot is addressed by (owner, key). The owner is an origin. The key is the origin of an attribute's name, of an
+  // index or of a dict's key. Either may also be one of these.
   static constexpr Id kLoose = -1;    // what was stored under a key that is not known
   static constexpr Id kAll = -2;      // all that was stored
   static constexpr Id kKeys = -3;     // of a dict
   static constexpr Id kChanged = -4;  // not empty once a container may have changed
   static constexpr Id kSpecial = -5;  // a defaultdict's factory, or what is sent to a generator
-  static constexpr Id kGlobals = -6;  // as an owner: the assigned globals, since each function has its own view of them
+  // as an owner: the assigned globals, in one place since each function has a namespace object of its own
+  static constexpr Id kGlobals = -6;
   static constexpr Id kClasses = -7;  // as an owner: what is assigned to the attributes of classes
   static constexpr Id kRaised = -8;   // as an owner: the exceptions
 
@@ -84,16 +87,16 @@ class Flow {
   };
   struct Visit {
     size_t index;
-    const Function* function;  // null for the visit that uses `subject` as users might
+    const Function* function;  // null for a visit that models what a user might do with the escaped `subject`
     Id subject = 0;
-    const Visit* caller = nullptr;  // the first
+    const Visit* caller = nullptr;  // the first visit that called it, for error messages
     Ref<const Site> call_site = nullptr;
     Sets registers = {};
     Slot result = {};
     bool is_queued = false;
     std::set<size_t> callees = {};
-    std::optional<Reach::HostCall> host_call = std::nullopt;  // the first
-    // Outside any branch, as of the latest run.
+    std::optional<Reach::HostCall> host_call = std::nullopt;  // the first one found
+    // The calls that are made unconditionally, as of the latest run.
     std::vector<const Visit*> sure_callees = {};
     std::optional<Reach::HostCall> sure_host_call = std::nullopt;
   };
@@ -112,18 +115,19 @@ class Flow {
 
     Sets positional;
     std::vector<Named> named = {};
-    Set more = {};        // any number of further arguments
-    Set more_named = {};  // under names that are not known
+    Set more = {};        // from *args of unknown length
+    Set more_named = {};  // from **kwargs with unknown names
   };
-  // Where the analysis stands in the visit that it is running.
+  // The state of the analysis within the running visit.
   struct Place {
     Visit* visit = nullptr;
     const Instruction* instruction = nullptr;
     bool is_conditional = false;
     const Instruction* loop = nullptr;
-    bool has_yielded = false;  // the block that has just been run
+    bool has_yielded = false;  // the block that was just run reached its Yield
     bool has_left = false;     // some path has met a return, a break or a continue
-    // The steps that fill the list for a starred call, in order.
+    // For each list, the `append` and `extend` instructions that fill it, in order. They give the positions in f(a,
+    // *b).
     std::unordered_map<Var, std::vector<const Instruction*>> fillers = {};
   };
   enum class Access : uint8_t { Read, Call, Test };
@@ -135,7 +139,7 @@ class Flow {
   // flow.cpp: origins, slots, instructions and calls
   Id known(const Value& value);
   Id intern(Origin origin, size_t tag = 0);
-  // One origin for each instruction of each visit.
+  // The origin for an allocation site: there is one for each instruction of each visit, and each `tag`.
   Id make(Origin origin, size_t tag = 0);
   Set load(Slot& slot);
   Set load(Id owner, Id key) { return load(slots_[{owner, key}]); }
@@ -165,7 +169,7 @@ class Flow {
   // flow_objects.cpp: attributes, classes, and what users can get at
   Value class_of(Id id);
   bool has_members(Id id) const;
-  // An instance of a subclass of a built-in type, as a value of that type. Anything else is itself.
+  // For an instance of a subclass of a built-in type, the origin of its built-in value. Otherwise `id` itself.
   Id builtin_in(Id id);
   const Outline* outline_of(Id id);
   bool is_module(Id id);
@@ -224,7 +228,7 @@ class Flow {
   Set call_specials(const Set& receivers, std::initializer_list<std::string_view> names, const Set& others = {});
   void compare(const Set& values);
   void show_as_text(const Set& values);
-  // Whether it may be false, and whether it may be true.
+  // Whether the values may be false, and whether they may be true.
   std::pair<bool, bool> truth_of(const Set& values);
 
   const ReachOptions& options_;
@@ -235,11 +239,11 @@ class Flow {
   std::deque<Visit*> queue_;
   Place here_;
   int depth_ = 0;
-  int share_;  // the limits are divided by this
+  int share_;  // divides the limits on steps and functions
   int64_t steps_left_;
-  size_t linked_functions_ = 0;  // those that read globals
+  size_t linked_functions_ = 0;  // how many analysed functions read globals
   bool is_for_root_ = true;      // only the root's entry points have been started so far
-  std::vector<Id> waiting_;      // to be used from outside, once those are done
+  std::vector<Id> waiting_;      // escaped origins, whose visits wait until the root's entry points are done
   std::set<std::pair<const Site*, std::string>> noted_;
 
   std::unordered_map<std::string, Id> strings_;

@@ -1,5 +1,5 @@
-// The flow of values through lists, tuples, dicts, sets and iterators. An item that is asked for by a known key or
-// index is told from the others, until something may have moved the items of a list.
+// The flow of values through lists, tuples, dicts, sets and iterators. Items with a constant key or index are tracked
+// separately, so `pair[0]` does not reach what `pair[1]` holds. A list loses that precision once it may have changed.
 #include <algorithm>
 
 #include "runtime/protocol.h"
@@ -21,14 +21,14 @@ void add_key(Value& keys, const Value& key) {
 
 }  // namespace
 
-// It leads to nothing else.
+// Whether the origin holds no other values and has no members to follow.
 bool Flow::is_plain(Id id) const {
   const Origin& origin = origins_[id];
   if (origin.kind == Kind::Known) return origin.form == Form::None && !has_class(origin.value);
   return id <= kSlice || origin.kind == Kind::Prefix;
 }
 
-// It is equal to no other origin for which this holds.
+// Whether it is a constant str or int, so that as a key it equals no other exact key.
 bool Flow::is_exact_key(Id id) const {
   const Value& value = origins_[id].value;
   return origins_[id].kind == Kind::Known && (value.is_str() || value.is_int()) && !value.member();
@@ -227,7 +227,7 @@ Flow::Set Flow::contents_of(const Set& values) {
     if (const Id builtin = builtin_in(id); add(all, {builtin})) pending.push_back(builtin);
     if (!is_container(id)) continue;
     const Origin& origin = origins_[id];
-    // For these two, values_of would come back here by way of `compare`.
+    // For a known dict or set, values_of() calls compare(), which would recurse into this function. Use the cache.
     const bool is_hashed = origin.kind == Kind::Known && (origin.form == Form::Dict || origin.form == Form::Set);
     for (const Id inner : is_hashed&& known_values_.contains(id)
                               ? joined(joined(known_values_[id], keys_of(id)), load(id, kAll))
@@ -239,7 +239,7 @@ Flow::Set Flow::contents_of(const Set& values) {
   return all;
 }
 
-// The arguments are those after the container. Nothing for an operator that has no rule of its own here.
+// `arguments` excludes the container. Returns nothing for an operator that has no rule here.
 std::optional<Flow::Set> Flow::apply_to_container(std::string_view name, Id container, const Call& arguments) {
   const Origin& origin = origins_[container];
   const bool is_dict = origin.form == Form::Dict;

@@ -1,4 +1,4 @@
-// The flow of values through attributes and classes, and to the users of a program.
+// The flow of values through attributes and classes, and the escape analysis: what users can reach from outside.
 #include <algorithm>
 
 #include "runtime/arrays.h"
@@ -14,9 +14,9 @@ namespace {
 
 using Role = Outline::Role;
 
-// The number of layers is no reason to give up.
+// Added to the budget for each module, so that a model with many layers does not exhaust it.
 constexpr int64_t kStepsPerModule = 2000;
-// A loaded module passes these on to its users.
+// The special methods that users can call on a loaded module.
 constexpr std::string_view kModuleSpecials[] = {"__call__", "__len__", "__iter__", "__getitem__", "__contains__"};
 constexpr std::string_view kEnumData[] = {"name", "value", "_name_", "_value_"};
 
@@ -28,11 +28,11 @@ bool is_error_class(const Value& type) {
   return std::ranges::any_of(lineage_of(type), [](const Value& base) { return base.object_as<ExceptionType>(); });
 }
 
-// The code behind a store that has got past the object's own __setattr__.
+// The setter that object.__setattr__ would run for the name, bypassing the object's own __setattr__.
 Ref<Callable> plain_setter(Object& object, Symbol name, const Ref<Callable>& getter, bool is_module) {
   const Value type = object.type();
   Ref<Callable> setter = object.find_setter(name);
-  // The host gives its class's __setattr__ for every name.
+  // If a host class defines __setattr__, find_setter returns that for every name, so look for the descriptor below.
   if (!setter || body_of(type) || is_module || !own_setattr(object)) return setter;
   const auto* reader = Value(getter).object_as<BoundMethod>();
   if (reader && reader->receiver.is_object()) {
@@ -54,7 +54,7 @@ void look_in_object(Reach::Member& member, Object& object, bool is_module) {
   if (!member.getter) member.data = object.find_attribute(name);
 }
 
-// No bare named tuple or exception can be made to ask.
+// Looks the member up on the class, for named tuples and exceptions, which have no sample instance (see sample_of).
 void look_in_class(Reach::Member& member, const Value& type) {
   const Symbol& name = member.name;
   member.getter = property_getter(type, name);
@@ -81,7 +81,7 @@ bool is_enum_member(const Value& object) {
   return is_member;
 }
 
-// None for what is built in.
+// None for a value of a built-in type.
 Value Flow::class_of(Id id) {
   const Origin& origin = origins_[id];
   if (origin.kind == Kind::Instance || origin.kind == Kind::Container) return origin.value;
@@ -126,7 +126,7 @@ Reach::Use& Flow::use_of(const Value& value, bool of_instances) {
   return use;
 }
 
-// The reference holds until the next lookup.
+// The reference is valid only until the next call.
 Reach::Member& Flow::member_of(Id owner, Symbol name) {
   const Origin& origin = origins_[owner];
   const bool is_own = origin.kind == Kind::Known && !origin.value.is_tuple();
@@ -146,7 +146,7 @@ Reach::Member& Flow::member_of(Id owner, Symbol name) {
   return use.members.emplace_back(std::move(member));
 }
 
-// Its data, and the members that the user has given its class.
+// The names of the owner's data attributes, and of the user-defined members of its class.
 std::vector<Symbol> Flow::names_of(Id owner) {
   std::vector<Symbol> names;
   if (const Outline* outline = outline_of(owner)) {
@@ -175,7 +175,7 @@ std::vector<Symbol> Flow::names_of(Id owner) {
   return names;
 }
 
-// The names that these strings may be, as far as the owner has them.
+// The attribute names that these string origins may stand for. A prefix or Unknown matches among the owner's names.
 std::vector<Symbol> Flow::names_in(Id owner, const Set& names) {
   std::vector<Symbol> found;
   std::vector<std::string> starts;
@@ -227,7 +227,7 @@ Flow::Set Flow::read_member(Id owner, Symbol name, Access access) {
   const Value value = origin.kind == Kind::Known ? origin.value : Value();
   if (const auto* refusal = value.object_as<Refusal>()) return note_host_call(refusal->reason), Set();
   const bool is_global = is_namespace(value);
-  // Among the globals of a method, this is the class that it is written in.
+  // In a method's globals, __class__ is the enclosing class, and is looked up like any other global.
   if (name == "__class__" && !is_global) return {class_of(owner).is_none() ? kUnknown : known(class_of(owner))};
   if (name == "__dict__" || (name == "__bases__" && is_class(value))) {
     const bool is_table =
@@ -279,7 +279,7 @@ Flow::Set Flow::read_data(Id owner, Symbol name, const Value& data) {
   const Outline* outline = outline_of(owner);
   const Outline::Member* member = outline ? outline->find(name) : nullptr;
   if (outline && outline->is_module && (name == "_parameters" || name == "_buffers") && data.is_dict()) {
-    // A copy makes these tables from the attributes, and a store to one adds an attribute.
+    // A copy rebuilds _parameters and _buffers from the attributes, so a store to either adds an attribute.
     use_of(data).is_whole = true;
     for (const Dict::Entry& entry : data.as_dict().entries()) member_of(owner, Symbol(str(entry.first))).is_read = true;
     if (!load(known(data), kChanged).empty()) store(owner, kLoose, {kUnknown});
@@ -312,7 +312,7 @@ Flow::Set Flow::read_inherited(const Origin& super, Symbol name) {
     return method;
   };
   if (const Ref<Callable> method = find(name)) {
-    // What Python's own exceptions do to start is built in.
+    // The __init__ of Python's built-in exceptions is implemented by the core, and is not a host call.
     const bool is_built_in = name == "__init__" && !method->definition() && is_error_class(type);
     return {intern(is_built_in ? Origin{.kind = Kind::Bound, .first = kUnknown, .name = name}
                                : Origin{.kind = Kind::Bound, .first = self, .second = known(method)})};
@@ -332,7 +332,8 @@ Flow::Set Flow::read_named(const Set& owners, const Set& names, Access access) {
     here_.is_conditional = was_conditional;
     if (is_open) add(values, has_members(owner) ? load(owner, kAll) : Set{kUnknown});
     if (is_open && is_container(owner)) add(values, values_of(owner));
-    // Should a user change the name, no member must seem to be missing.
+    // The name comes from an attribute that a user may change, so record every member, or the others would seem
+    // missing.
     if (has(names, kSetting) && has_members(owner)) {
       for (const Symbol& name : names_of(owner)) member_of(owner, name);
     }
@@ -340,7 +341,7 @@ Flow::Set Flow::read_named(const Set& owners, const Set& names, Access access) {
   return values;
 }
 
-// A plain store goes past the object's own __setattr__.
+// With `is_plain`, the store bypasses the object's own __setattr__.
 void Flow::write(const Set& owners, const Set& names, const Set& values, bool is_plain) {
   for (const Id owner : Set(owners)) {
     if (owner == kUnknown) escape(values);
@@ -442,7 +443,7 @@ Flow::Set Flow::construct_tuple(Id type, const Call& arguments) {
 void Flow::escape(const Set& values) {
   for (const Id id : values) {
     if (is_plain(id) || std::exchange(origins_[id].has_escaped, true)) continue;
-    // Users get at no more of a module than they always can, and at nothing of Python's.
+    // Modules are covered by show_module(). Python's namespaces and classes are not exposed to users through a copy.
     const Value value = origins_[id].kind == Kind::Known ? origins_[id].value : Value();
     if (is_module(id) || is_namespace(value) || is_class(value) || value.object_as<Refusal>()) continue;
     if (is_for_root_) {
@@ -533,7 +534,7 @@ void Flow::show_module(Id module, const std::string& path) {
   for (const Symbol& name : entries) escape(read({module}, name));
 }
 
-// The objects in a container keep only what the program reads of them.
+// Marks a module's container as wholly readable. The objects in it still keep only the members that the program reads.
 void Flow::show_data(const Value& value) {
   if (!value.is_sequence() && !value.is_dict() && !value.is_set()) return;
   if (!shown_.insert(value.identity()).second || (value.is_dict() && describes_process(value.as_dict()))) return;

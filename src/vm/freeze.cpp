@@ -21,7 +21,7 @@ constexpr std::string_view kContainerChanges[] = {
     "aten::sort",      "aten::reverse", "aten::setdefault", "aten::discard",
 };
 
-// The result of these may be a part of their first argument.
+// The result of these may alias their first argument, or be an item of it.
 constexpr std::string_view kViews[] = {
     "__getitem__",  "select",          "slice",      "view",      "view_as",
     "reshape",      "reshape_as",      "flatten",    "unflatten", "ravel",
@@ -32,7 +32,7 @@ constexpr std::string_view kViews[] = {
     "view_as_real", "view_as_complex", "get",        "values",    "items",
 };
 
-// Freezing changes each outline, so an instance gets a class of its own.
+// Each instance gets a clone of its class, since Pruner edits the outline, which the class holds.
 class Freezer final : public Copier {
  public:
   using Copier::Copier;
@@ -71,7 +71,7 @@ class Freezer final : public Copier {
     });
   }
 
-  // What is left out is asked of the host.
+  // A member that is not copied here is looked up in the host at run time.
   Ref<Class> copy_members(const Reach::Use& use) {
     auto members = make_ref<Class>("members");
     made.add(members);
@@ -115,7 +115,7 @@ bool may_give_part(const Operator& op) {
   return std::ranges::count(kViews, name.substr(name.find("::") + 2)) > 0;
 }
 
-// The attributes that a function assigns, or writes to directly or through what it takes from them.
+// Adds the attributes that a function assigns, or changes in place, directly or through a view or an item of them.
 void add_changed_names(const Function& function, Names& changed) {
   const std::string& file = function.site->source->name;
   if (function.site->source->library || file.starts_with("code/__torch__/torch/")) return;
@@ -152,7 +152,8 @@ class Pruner {
  public:
   Pruner(Names preserved, Names changed) : preserved_(std::move(preserved)), changed_(std::move(changed)) {}
 
-  // Whether anything that matters to users is left of the module.
+  // Marks the members that users no longer see as dropped. Returns whether the module has state or preserved members
+  // left.
   bool prune(Instance& module, const std::string& prefix) {
     if (std::ranges::count(path_, &module) > 0) return false;
     path_.push_back(&module);

@@ -32,7 +32,7 @@ bool fits(const LoopProgram::Input& input, const Value& value) {
          (input.callee.is(value) && value.object_as<Callable>()->definition() == input.definition);
 }
 
-// What the machine code calls. No exception may pass through that.
+// The functions that the machine code calls. No exception may unwind through that code.
 struct Callbacks {
   static void poll(Callbacks* self) noexcept {
     try {
@@ -72,7 +72,7 @@ struct Callbacks {
 }  // namespace
 
 struct HotLoop::Version {
-  // False if the types are not its own.
+  // Fills `words` with the inputs. False if their types differ from those that this version was compiled for.
   bool read_inputs(const State& state, std::vector<int64_t>& words) const {
     words.assign(Word::kFirstInput, 0);
     for (size_t i = 0; i < program.inputs.size(); ++i) {
@@ -137,7 +137,7 @@ bool HotLoop::run(const State& state) {
     return version_for(state, words);
   }();
   if (!version || !version->code) {
-    // It is looked at less and less often, since its types may yet settle.
+    // Back off exponentially, but do try again: the loop's types may still settle.
     const int64_t setback = std::min(2 * setback_.load(std::memory_order_relaxed), int64_t{1} << 40);
     setback_.store(setback, std::memory_order_relaxed);
     heat_.store(kHot - setback, std::memory_order_relaxed);

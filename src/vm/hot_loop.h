@@ -9,10 +9,11 @@ namespace rl {
 
 class References;
 
-// The machine code of one loop, once that has run often enough and if it works on plain numbers. Threads share it.
+// Compiles one loop to machine code once it has run often enough, if it works on plain numbers (loop_program.h). It
+// keeps a version for each of a few combinations of types. Threads share it.
 class HotLoop {
  public:
-  // A loop at the start of a round.
+  // The interpreter's state at the start of an iteration.
   struct State {
     const Function& function;
     const Instruction& loop;
@@ -27,16 +28,16 @@ class HotLoop {
   HotLoop& operator=(const HotLoop&) = delete;
   ~HotLoop();
 
-  // Counts rounds that the interpreter has taken, with those of inner loops.
+  // Counts interpreted iterations, including those of inner loops.
   void warm(uint32_t rounds);
   bool is_hot() const { return heat_.load(std::memory_order_relaxed) >= kHot; }
-  // Takes as many rounds as it can, which may be none. True if the loop has ended.
+  // Runs as many iterations as it can, possibly none, and updates `state`. Returns true if the loop has ended.
   bool run(const State& state);
   void list_references(References& references) const;
 
  private:
   struct Version;
-  // As long as compiling takes.
+  // Interpreting this many iterations takes about as long as compiling.
   static constexpr int64_t kHot = 2000;
 
   const Version* version_for(const State& state, std::vector<int64_t>& words);
@@ -46,7 +47,7 @@ class HotLoop {
   std::array<std::atomic<const Version*>, 4> versions_{};
 };
 
-// How many rounds of loops the interpreter has taken on this thread. It wraps.
+// How many loop iterations the interpreter has run on this thread. It wraps around.
 uint32_t& interpreted_rounds();
 
 }  // namespace rl

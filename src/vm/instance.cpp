@@ -31,7 +31,7 @@ Ref<Callable> look_up(const Class::Functions& functions, Symbol name) {
   return entry == functions.end() ? nullptr : entry->second;
 }
 
-// What an exception of a saved class has besides its message.
+// The instance behind an exception of a saved class, which holds its attributes.
 struct ErrorState final : ForeignException {
   Value as_object() override { return instance; }
   bool derives_from(const std::string& builtin) override {
@@ -53,7 +53,8 @@ Value as_exception(const Ref<Instance>& instance) {
   return exception;
 }
 
-// An argument may be of the host's class that this one was saved from.
+// Whether `type` derives from a class with the same module and name as `saved`. The caller may pass an instance of the
+// host's class that `saved` was made from.
 bool is_namesake(const Class& saved, const Value& type) {
   const auto package = saved.constants.find(Symbol("__module__"));
   return package != saved.constants.end() && std::ranges::any_of(lineage_of(type), [&](const Value& base) {
@@ -204,7 +205,7 @@ Ref<Callable> own_new(TupleType& type) {
   const Symbol name("__new__");
   const Value member = attribute_or_none(type, name);
   Ref<Callable> function(member.object_as<Callable>());
-  // The one that every named tuple has is a lambda.
+  // The default __new__ of a named tuple is a lambda, so its name differs.
   return function && function->definition() && function->definition()->name == name ? function : nullptr;
 }
 
@@ -420,7 +421,7 @@ std::optional<Outline> Instance::outline() {
 }
 
 std::vector<std::pair<Symbol, Value>> Instance::attributes() const {
-  // What is listed would all have to be guarded.
+  // A replay would have to guard every attribute, so give up recording.
   Watcher::spoil_current();
   const std::lock_guard lock(mutex_);
   std::vector<std::pair<Symbol, Value>> all = attributes_;

@@ -11,16 +11,16 @@ namespace rl {
 
 struct ArchiveSource;
 
-// The saved form of one of Python's modules has a constant of this name, which lists the names that the original is
-// known to lack. To ask for any other that it lacks is an error.
+// The saved copy of a Python module, such as `math`, has a constant of this name. It lists the names that the original
+// is known to lack. Asking for any other missing name is an error, since that member may simply not have been saved.
 inline constexpr const char* kOtherMembers = "*";
 // The copy of an instance of a subclass of a built-in type has its value as a constant of this name.
 inline constexpr const char* kBuiltinValue = "__builtin__";
 // In a file, the class nn.Parameter lists its instances under this name.
 inline constexpr std::string_view kParametersName = "__instances__";
 
-// A class whose instances live wholly on our side: from an archive, or from freezing. It does not change once it
-// has been built. Calling it makes an instance and runs __init__, and its attribute __new__ makes a bare one.
+// A native class, made by loading an archive or by freezing. It is immutable once built. Calling it makes an instance
+// and runs __init__, and its attribute __new__ makes an uninitialized one.
 class Class : public Callable {
  public:
   explicit Class(std::string name) : name_(std::move(name)) {}
@@ -50,28 +50,28 @@ class Class : public Callable {
   Functions setters;
   Functions own_methods;  // of the class itself, such as the __iter__ of an enum
   std::unordered_map<Symbol, Value> constants;
-  // Its bases, and itself, each with the methods that super() finds after it.
+  // This class and each of its bases, with the methods that super() finds after that one.
   std::vector<std::pair<const Class*, Functions>> ancestors;
-  // What super() finds for the one object that this class was made for, after each of the host's classes.
+  // A class that was made for the copy of one object keeps what super() finds for it, after each `base` of the host's.
   struct Inherited {
     Value base;
     Symbol name;
     Ref<Callable> method;
   };
   std::vector<Inherited> inherited;
-  Value origin;  // the class of the one object that this class was made for
+  Value origin;  // if this class was made for the copy of one object: that object's class
   std::shared_ptr<const ArchiveSource> source;
   std::string refusal;                       // why it cannot be called, if it cannot
-  Ref<Callable> constructor;                 // what is called in its place
+  Ref<Callable> constructor;                 // if set, calling the class calls this
   std::optional<std::vector<Symbol>> slots;  // the only attributes that its instances may have
   std::vector<Symbol> error_kinds;           // the built-in exceptions that it derives from
-  std::vector<Symbol> builtin_kinds;         // the built-in types that count as it, as list does for Sequence
+  std::vector<Symbol> builtin_kinds;  // the built-in types whose values are instances of it, as lists are of Sequence
 
  private:
   std::string name_;
 };
 
-// The class of a named tuple, with the rest of what its definition gives it.
+// The class of a named tuple, whose `body` holds the methods, properties and constants of its definition.
 class TupleClass final : public TupleType {
  public:
   using TupleType::TupleType;
@@ -97,15 +97,15 @@ Class* body_of(const Value& type);
 Ref<Callable> property_getter(const Value& type, Symbol name);
 // The __new__ that the user has given the class of a named tuple.
 Ref<Callable> own_new(TupleType& type);
-// No names yet for a class of the host's whose instances have no __dict__, and nothing for one whose instances do.
+// An empty list for a host class whose instances have no __dict__; the caller adds the names. Nothing if they have one.
 std::optional<std::vector<Symbol>> slots_of(const Value& type);
-// The __setattr__ that an object has of its own. A module's is left out of a copy.
+// The object's user-defined __setattr__, or null. Copies of modules do not keep theirs.
 Ref<Callable> own_setattr(Object& object);
 
 // A class and its bases, whether it is ours or the host's.
 std::vector<Value> lineage_of(const Value& type);
 
-// Safe to share between threads.
+// An object of a native Class. Safe to share between threads.
 class Instance : public Object {
  public:
   explicit Instance(Ref<Class> type);
@@ -134,14 +134,14 @@ class Instance : public Object {
   // In the order in which they were first set.
   std::vector<std::pair<Symbol, Value>> attributes() const;
 
-  // What it holds itself, or Unbound.
+  // The attribute that the instance itself stores, or Unbound.
   Value held(Symbol name) const;
-  // Grows with each change to what it holds, until that is in an exposed table.
+  // Increases with each change to an attribute, except for those that have moved to an exposed table (see expose).
   uint64_t version() const { return version_.load(std::memory_order_acquire); }
 
  private:
   std::optional<Value> find_held(Symbol name) const;
-  // From now on, that dict is where its attributes live.
+  // Returns __dict__, _parameters or _buffers as a real dict. The attributes move into it, so that changes to it show.
   std::optional<Value> expose(Symbol table);
   // The exposed table that holds the name, or that would take it. None if there is none.
   Value table_for(Symbol name) const;

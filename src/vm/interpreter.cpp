@@ -1,3 +1,8 @@
+// The interpreter. It walks the IR's nested blocks, with one register for each SSA value. An instruction's operands are
+// gathered in `passed`, and moved there if this is their last use. A block returns its terminator, which the enclosing
+// instructions hand outward until one handles it: a `break` inside an `if` returns Op::Break through the If to the
+// loop.
+
 #include "vm/interpreter.h"
 
 #include <unordered_set>
@@ -32,7 +37,7 @@ struct Code::Step {
 
 namespace {
 
-// Such as one over the layers of a model.
+// A loop of up to this many iterations, such as one over the layers of a model, is not flushed for cancellation's sake.
 constexpr uint64_t kShortLoop = 256;
 
 bool can_be_caught(const Error& error) { return error.is_catchable() && !is_int_overflow(error); }
@@ -228,7 +233,8 @@ class Code::Frame {
     return Op::Yield;
   }
 
-  // Runs a block so that every error of its own, and none from before it, is found by its end.
+  // Runs a block and returns its error, if any. Pending tensor checks are run before and after it, so that the error is
+  // this block's and not that of earlier code.
   std::optional<Error> run_guarded(const Steps& steps, Op& exit) {
     recorder_.before_effect();
     ++recorder_.handlers;
@@ -278,12 +284,13 @@ class Code::Frame {
   Recorder& recorder_ = Recorder::current();
   Watcher* const& watcher_ = Watcher::current();
   CallFrame place_;
-  double rounds_around_ = 1;  // of the ranges that enclose the running block, multiplied
+  double rounds_around_ = 1;  // the product of the lengths of the enclosing range loops
   std::vector<Value> shared_cells_;
-  std::vector<std::pair<int, Value>> kept_;  // by the number of its variable
+  std::vector<std::pair<int, Value>> kept_;  // values held past their last use, by variable (ir/lifetimes.h)
 };
 
-// Walks backwards. A block releases only the values that it defines, so a loop cannot release what it needs again.
+// Finds last uses by walking backwards. A value from an outer block is released only after the whole nested
+// instruction, since a loop may need it in the next iteration.
 Code::Steps Code::prepare(const Block& block, std::vector<bool>& used_later) {
   std::unordered_set<Var> own(block.parameters.begin(), block.parameters.end());
   for (const Instruction& instruction : block.instructions) {

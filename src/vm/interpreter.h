@@ -11,8 +11,8 @@ class References;
 
 void list_references(const Code& code, References& references);
 
-// A function, made ready to run. Its values are released at their last use, since a tensor that is still held at a
-// flush must be stored, and so cannot fuse.
+// A function prepared for the interpreter. Each value is released at its last use, because a tensor that is still
+// referenced at a flush must be stored to memory, and so cannot be fused away.
 class Code {
  public:
   explicit Code(std::shared_ptr<const Function> function);
@@ -32,7 +32,7 @@ class Code {
 
   std::shared_ptr<const Function> function_;
   Steps steps_;
-  std::vector<int> variables_;  // that each Var is assigned to, or -1
+  std::vector<int> variables_;  // for each Var, the source variable that it is assigned to, or -1 (ir/lifetimes.h)
 };
 
 }  // namespace rl

@@ -1,3 +1,8 @@
+// Translates a loop of the IR to a Nest, by abstract interpretation over the types of its values. Calls are inlined,
+// tuples are split into their parts, and small branches become selects. An inner loop is emitted once for each set of
+// carried types: after `s = 0`, `for i in range(n): s += 0.5` has one version for an int `s`, which jumps to another
+// for a float. Anything unsupported becomes a jump to `stop_`, which returns to the interpreter.
+
 #include "vm/loop_program.h"
 
 #include "runtime/protocol.h"
@@ -10,9 +15,9 @@ using Kind = Value::Kind;
 using Word = LoopProgram::Word;
 
 constexpr size_t kMostStatements = 8000;
-// An inner loop has a copy for each set of types, as when a sum starts at the int 0.
+// An inner loop is emitted once for each set of types, as when a float sum starts at the int 0.
 constexpr size_t kMostVersions = 3;
-// Up to this size both branches of an `if` run, since a wrong prediction costs more.
+// Up to this many statements, both branches of an `if` run and a select picks one, since a misprediction costs more.
 constexpr size_t kMostSpeculated = 64;
 constexpr int64_t kRoundsPerPoll = 1 << 18;
 
@@ -26,7 +31,8 @@ std::optional<DType> dtype_of(Kind kind) {
   return kind == Kind::Bool ? std::optional(DType::Bool) : std::nullopt;
 }
 
-// A number, a tuple, a range as its start, step and size, or a value that can only be passed on.
+// A value during translation: a number in a register, a tuple of parts, a range (start, step, size), or an opaque
+// `value` that can only be passed along or called.
 struct Item {
   bool is_like(const Item& other) const {
     if (number || other.number) return number && other.number && number.dtype() == other.number.dtype();
@@ -53,7 +59,7 @@ Items mapped(Items items, const Items& others, const std::function<Reg(Reg, Reg)
   return items;
 }
 
-// A label, with the values that a jump brings to it or the variables that take them.
+// A jump target, with the values that a jump passes to it or, at a join, the variables that receive them.
 struct Edge {
   Reg label;
   Items items;
@@ -100,7 +106,7 @@ class LoopTranslator {
   }
 
  private:
-  // Of the function, or of one that is inlined.
+  // The values and jump targets of the outer function, or of one inlined call.
   struct Scope {
     std::unordered_map<Var, Item> items = {};
     Edges* continues = nullptr;
@@ -195,7 +201,7 @@ class LoopTranslator {
     return mapped(meeting.items, meeting.items, [&](Reg variable, Reg /*same*/) { return nest_.get(variable); });
   }
 
-  // Goes on with the widest types. A way that brings others stops.
+  // Joins the edges and continues with the widest of their types. An edge with other types returns to the interpreter.
   std::optional<Items> merge(const Edges& edges) {
     if (edges.empty()) return std::nullopt;
     const auto width = [](const Edge& edge) {
@@ -211,7 +217,7 @@ class LoopTranslator {
     return enter(meeting);
   }
 
-  // `first` is the position or the condition, then what is carried. Gives the ways out.
+  // `first` is the initial position (for) or condition (while), then the carried values. Returns the loop's exits.
   Edges loop(const Instruction& instruction, const Items& range, const Items& first) {
     const bool is_outermost = &instruction == outermost_;
     Edges exits;
@@ -266,7 +272,7 @@ class LoopTranslator {
     }
   }
 
-  // All but the terminator. False if control cannot reach that.
+  // Translates all but the terminator. False if an instruction cannot be translated, or control never gets past it.
   bool straight_part(const Block& block) {
     return std::all_of(block.instructions.begin(), block.instructions.end() - 1, [&](const Instruction& instruction) {
       const std::optional<Items> results =
@@ -400,7 +406,7 @@ class LoopTranslator {
     }
     if (op) return operate(*op, {inputs.begin() + 1, inputs.end()});
 
-    // Binding the places of the inputs and the defaults tells which each parameter gets.
+    // Bind indices into `pool` in place of values, to learn which input or default each parameter gets.
     Items pool = inputs;
     std::vector<Value> places;
     for (const Value& fallback : callee->default_values()) pool.push_back(constant(fallback));

@@ -7,15 +7,15 @@
 #include "vm/instance.h"
 
 // What a program can reach: the functions that it may call, and what it may read from each object. Freezing and saving
-// copy that. flow.h says how it is found.
+// copy only that. flow.h has the analysis.
 namespace rl {
 
-// What only the language that embeds us can tell about its objects.
+// Questions about objects that only the host language can answer.
 class Introspection {
  public:
   virtual ~Introspection() = default;
 
-  // The one in use. This base serves a process that has no such language.
+  // The active implementation. The defaults serve a process with no host language.
   static Introspection*& current();
 
   // The members of a class of the host's, apart from those that it inherits from the language or the framework.
@@ -28,7 +28,7 @@ class Introspection {
   virtual bool is_parameter(const Tensor& /*tensor*/) { return false; }
 };
 
-// Python's syntax and builtins call these with no mention.
+// The special methods, such as __len__, that Python's syntax and builtins call without the code naming them.
 std::span<const Symbol> implicit_methods();
 // Whether isinstance takes it for an nn.Parameter.
 bool is_parameter(const Tensor& tensor);
@@ -42,7 +42,7 @@ bool describes_process(const Dict& dict);
 inline constexpr const char* kWholeProcess = "it goes through all of sys.modules, or all the globals of a module";
 
 struct Reach {
-  // What an object answers to a name.
+  // The result of looking up one name on an object.
   struct Member {
     Symbol name;
     Ref<Callable> method = nullptr;
@@ -64,9 +64,9 @@ struct Reach {
     std::unordered_map<Symbol, size_t> places;  // among the members
     std::vector<Inherited> inherited;
     Value builtin;          // what an instance of a subclass of a built-in type is as a value of that type
-    bool is_whole = false;  // any value of the dict may be read
-    Value keys;             // or else, the set of those keys whose values may be
-    Value tested_keys;      // and of those that are looked for
+    bool is_whole = false;  // for a dict: any of its values may be read
+    Value keys;             // otherwise, the set of keys whose values may be read
+    Value tested_keys;      // the set of keys that are only tested, as by `in`
   };
   // A step that only the host could take.
   struct HostCall {
@@ -74,11 +74,11 @@ struct Reach {
     CallStack stack;
   };
 
-  // Each is empty for what the program never meets.
+  // Both return an empty Use for a value that the program never reaches.
   const Use& use_of(const Value& value) const;
   const Use& use_of_instances(const Value& type) const;
   bool calls(const Function& function) const { return called.contains(key_of(function)); }
-  // The host may compile a function anew each time that it is asked for it, so its address would not do.
+  // Identifies a function by its source. Its address is not stable, since the host may compile it again at each lookup.
   static std::string key_of(const Function& function);
 
   std::unordered_map<const RefCounted*, Use> uses;
@@ -86,30 +86,30 @@ struct Reach {
   std::unordered_set<std::string> called;
   std::unordered_set<const RefCounted*> constructed;  // classes
   std::unordered_set<Symbol> assigned_in_classes;
-  std::unordered_set<Symbol> asked_of_tensors;  // and of other values that are not followed
-  // Those that the entry points of the root may come to.
+  std::unordered_set<Symbol> asked_of_tensors;  // attribute names read from Unknown values, which include tensors
+  // The host calls that the root's entry points may reach.
   std::vector<HostCall> host_calls;
-  // One that an entry point of the root comes to whatever its arguments are.
+  // A host call that an entry point reaches whatever its arguments are.
   std::optional<HostCall> unavoidable;
   // Where the search gave up, if it did.
   std::optional<CallStack> too_large;
 };
 
 struct ReachOptions {
-  // The copy will run beside the host, so a call of the host returns, and the host's objects may change.
+  // The copy will run with the host present (freezing), so host calls succeed, and the host's objects may change.
   bool has_host = false;
   // The plain attributes of objects keep their present values, apart from `training`.
   bool fixes_settings = false;
-  // Leaves out what only users can get at: the methods of submodules, and those of results.
+  // Analyse only the root's entry points, not the methods that users could call on submodules or on results.
   bool only_root = false;
-  // Further attributes and methods that users may get at. A name may have dots.
+  // Further attributes and methods that users may access. A name may be a dotted path.
   std::span<const Symbol> preserved = {};
 };
 
 // To be called inside run_call. It runs none of the program.
 Reach find_reach(const Value& root, const ReachOptions& options);
 
-// Runs `work`, and gives its error, unless that is one that must end the search or the copying.
+// Runs `work` and returns its error, if any. An external error, such as a cancellation, is rethrown.
 template <class Work>
 std::optional<Error> failure_of(const Work& work) {
   try {

@@ -14,7 +14,7 @@ namespace {
 
 using Form = Replay::Form;
 
-// As it is, and not as the host now has it.
+// The TensorImpl in the Value itself. Value::as_tensor would redirect a shared weight to the host's current tensor.
 TensorImpl& impl_of(const Value& tensor) {
   return *const_cast<TensorImpl*>(static_cast<const TensorImpl*>(tensor.identity()));
 }
@@ -35,12 +35,12 @@ class Run {
   explicit Run(const Replay& replay)
       : replay_(replay), storages_(replay.memories.size()), tensors_(replay.views.size()) {}
 
-  // What cannot be read may be something that the call has no use for.
+  // Checks all guards. An error counts as a mismatch, since this call may never need the value that failed to be read.
   bool holds(Arguments arguments) try {
     if (!std::ranges::equal(arguments.keywords, replay_.keywords) || !match_all(replay_.arguments, arguments.values)) {
       return false;
     }
-    // A large model's kernels have pushed all this out of the cache, and the misses should overlap.
+    // A large model's kernels have evicted these from the cache. Prefetch them so that the misses overlap.
     for (const Replay::Weight& weight : replay_.weights) {
       prefetch(weight.impl.get());
       prefetch(weight.storage.get());
@@ -49,7 +49,7 @@ class Run {
       __builtin_prefetch(contents.container.identity());
       __builtin_prefetch(contents.items.data());
     }
-    // The host tells a module's tensors from the arguments by whether code is running.
+    // Pretend that code is running: that is how the host tells a module's tensors from arguments.
     const CallFrame frame;
     return std::ranges::all_of(replay_.holders, [&](const Replay::Holder& holder) { return match_reads(holder); }) &&
            std::ranges::all_of(replay_.weights, &Replay::Weight::is_unchanged) &&
@@ -59,8 +59,8 @@ class Run {
     return false;
   }
 
-  // False if a check fails or memory runs out, so that the interpreter can say where. No launch up to the last check
-  // writes.
+  // Returns false if a check fails or memory runs out, so that the interpreter can run the call and report the line.
+  // That is safe because no launch writes until the last check has passed.
   bool launch() {
     try {
       return launch_all();
@@ -80,7 +80,7 @@ class Run {
  private:
   bool launch_all() {
     const RunMode& mode = Recorder::current().mode;
-    // Stores come last, so a call that has begun to write must go through.
+    // Attribute stores come last, so a call that has begun to write to tensors must not be cancelled.
     std::optional<CancellationScope> shield;
     for (int index = 0; index < std::ssize(replay_.launches); ++index) {
       const Replay::Launch& launch = replay_.launches[index];
@@ -160,7 +160,7 @@ class Run {
         given.constant_id != memory.constant_id || !is_at_rest(given)) {
       return false;
     }
-    // Tensors that were apart in the record must be so now.
+    // Tensors that had distinct storages in the recorded call must have them now.
     const auto is_it = [&](const Ref<Storage>& other) { return other.get() == &given; };
     if (std::ranges::any_of(storages_, is_it) ||
         std::ranges::any_of(replay_.weights, is_it, &Replay::Weight::storage)) {
@@ -171,7 +171,7 @@ class Run {
     return true;
   }
 
-  // As they were in the record.
+  // The containers were all distinct objects in the recorded call, and must be now.
   bool containers_are_apart() {
     if (containers_.empty()) return true;
     for (const Replay::Contents& old : replay_.containers) containers_.push_back(old.container.identity());

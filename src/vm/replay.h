@@ -11,12 +11,17 @@
 
 namespace rl {
 
-// Like `is`, but a string or a tuple may be a copy, as the host makes one each time.
+// Like `is`, but strings and tuples are compared by content, since each read from the host makes a new copy.
 bool is_same(const Value& a, const Value& b);
 
-// What one call depended on, launched and changed. It does not change once it is made, so threads may share it.
+// The record of one call: guards on all that it read, the plans that it launched, and what it stored and returned. For
+//
+//   def forward(self, x): return x * self.scale
+//
+// it holds x's sizes, strides and dtype, the value that `self.scale` had, one launch, and the form of the result. run()
+// checks the guards and repeats the launch, with no interpreter. A record is immutable, so threads may share it.
 struct Replay {
-  // The switches that a call runs under.
+  // The thread's settings, which must be the same for a replay.
   struct Mode {
     static Mode current();
     bool operator==(const Mode&) const = default;
@@ -26,7 +31,7 @@ struct Replay {
     GradMode grad_mode;
     bool tracks_weights;
   };
-  // Memory that comes with each call, that a launch makes, or that is `held`.
+  // A storage: one that each call supplies, one that a launch allocates, or a fixed one that the record has `held`.
   struct Memory {
     DType dtype;
     int64_t count;
@@ -34,7 +39,7 @@ struct Replay {
     Ref<Storage> held = nullptr;
     bool is_inference = false;
     bool is_written = false;
-    int last_launch = -1;  // that needs it, if nothing does afterwards
+    int last_launch = -1;  // the launch after which it can be freed; -1 to keep it to the end
   };
   struct View {
     int memory;
@@ -45,12 +50,12 @@ struct Replay {
     bool requires_grad;
     Domain domain;
   };
-  // A value whose tensors differ from call to call.
+  // The structure of a value, with its tensors left open. It is matched against an input, or used to build a result.
   struct Form {
     enum class Kind : uint8_t { Same, Tensor, Tuple, List, Dict };
 
     Kind kind = Kind::Same;
-    Value value = {};  // itself, or the type of a named tuple
+    Value value = {};  // for Kind::Same, the value; for a named tuple, its type
     int view = -1;
     Flavor flavor = Flavor::Plain;
     std::vector<Form> items = {};  // for a dict, keys and values in turn
@@ -68,6 +73,7 @@ struct Replay {
     bool requires_grad;
     Domain domain;
   };
+  // A list or a dict that outlives the call, with the items that it must still have.
   struct Contents {
     explicit Contents(const Value& container);
     bool is_unchanged() const;
@@ -79,13 +85,15 @@ struct Replay {
     Symbol name;
     Form form;
   };
+  // An Instance whose attributes the call read or stored.
   struct Holder {
     Ref<Instance> instance;
-    uint64_t version;  // at which its reads need no second look
+    uint64_t version;  // while the instance has this version, `reads` need no checking
 
     std::vector<Attribute> reads = {};
     std::vector<Attribute> stores = {};
   };
+  // A read of the host's state, which each replay repeats and compares (Watcher::ask).
   struct Answer {
     Ref<Object> owner;
     Symbol name;
@@ -95,12 +103,12 @@ struct Replay {
   struct Launch {
     Graph graph;
     std::shared_ptr<const void> plan;
-    std::vector<int> slots;  // memories
+    std::vector<int> slots;  // indices into `memories`, as are the next two
     std::vector<int> outputs;
-    std::vector<int> witnesses;  // of checks
+    std::vector<int> witnesses;  // the results of the launch's checks on data
   };
 
-  // Nothing if a guard or a check fails, and then nothing has been changed.
+  // Returns nothing if a guard or a check fails, in which case nothing has been changed.
   std::optional<Value> run(Arguments arguments) const;
 
   Mode mode;
@@ -115,7 +123,7 @@ struct Replay {
   std::vector<View> views;
   std::vector<Launch> launches;
   Form result;
-  mutable std::atomic<bool> is_proven{false};  // it has been run
+  mutable std::atomic<bool> is_proven{false};  // it has been replayed at least once
 };
 
 }  // namespace rl

@@ -12,11 +12,11 @@ struct Replay;
 
 // Why a call cannot be replayed. The reason is empty if it can.
 struct ReplayObstacle {
-  std::string reason;  // follows "since it"
+  std::string reason;  // completes a sentence that ends in "since it ..."
   Ref<const Site> site;
 };
 
-// A way in from outside. A warm call is recorded, and later ones like it skip the interpreter.
+// Calls a function from outside. It records a warm call, and replays later calls that pass its guards (replay.h).
 class Replayer {
  public:
   Replayer() = default;
@@ -28,9 +28,9 @@ class Replayer {
   Value call(const Value& callee, Arguments arguments);
   // Interprets the call, and finds out whether later ones like it could be replayed.
   static Value call_to_explain(const Value& callee, Arguments arguments, ReplayObstacle& obstacle);
-  // In the whole process.
+  // How many calls have been replayed in the whole process.
   static int64_t replayed_calls();
-  // A record holds the objects that its call met, where the host's collector cannot see them.
+  // Drops all records. They keep objects alive through references that the host's garbage collector cannot see.
   static void forget_all();
 
  private:
@@ -40,7 +40,8 @@ class Replayer {
   std::shared_ptr<const Replays> replays();
   void keep(std::shared_ptr<const Replays> replays);
 
-  std::mutex mutex_;  // no record is released under it, since that may run the host's code, or wait for its lock
+  // Never destroy a record under this lock: that may run the host's code, or wait for the host's lock.
+  std::mutex mutex_;
   bool is_listed_ = false;
   std::shared_ptr<const Replays> replays_;  // newest first
   int misses_ = 0;

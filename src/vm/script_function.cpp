@@ -11,7 +11,7 @@
 namespace rl {
 namespace {
 
-// The part of an annotation that the passes rely on. They know nothing of what a list or a dict holds.
+// Checks as much of an annotation as the passes rely on. They assume nothing about the items of a list or a dict.
 bool fits(const Type& type, const Value& value) {
   switch (type.kind) {
     case Type::Kind::Class: return true;
@@ -38,7 +38,7 @@ struct ScriptFunction::Prepared {
       : best(optimize ? optimized_copy(*lowered) : lowered) {}
 
   Code best;
-  // Python does not enforce annotations, so arguments that defy them run the function as it was lowered.
+  // Unoptimized code, for calls whose arguments do not match the annotations, which Python does not enforce.
   std::once_flag plain_once;
   std::optional<Code> plain;
 };
@@ -60,7 +60,7 @@ void ScriptFunction::define(Function function, std::vector<Value> defaults, bool
 }
 
 void ScriptFunction::undefine() {
-  // Either may hold the last reference to this function.
+  // Either member may hold the last reference to this function, so destroy them last.
   const std::unique_ptr<Prepared> prepared(prepared_.exchange(nullptr));
   const std::shared_ptr<const Function> lowered = std::move(lowered_);
   defaults_.clear();
@@ -84,7 +84,7 @@ ScriptFunction::Prepared& ScriptFunction::prepared() {
   Prepared* ready = prepared_.load(std::memory_order_acquire);
   if (ready) return *ready;
   if (!lowered_) fail("the function {} has no definition", name_);
-  // Threads may race to prepare, since a lock held here could wait for the host's.
+  // Threads may race to prepare, and the first wins. A lock here could deadlock with the host's.
   auto fresh = std::make_unique<Prepared>(lowered_, optimize_);
   return prepared_.compare_exchange_strong(ready, fresh.get()) ? *fresh.release() : *ready;
 }

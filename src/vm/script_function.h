@@ -32,7 +32,7 @@ class ScriptFunction : public Callable {
   // The IR that runs. The passes are run on first use.
   const Function& optimized();
 
-  // What asks_for_gradients has found for it, once it has looked.
+  // Caches the result of asks_for_gradients.
   std::atomic<std::optional<bool>> differentiates;
   Ref<FixedClasses> fixed_classes;  // if it is frozen
 

@@ -6,8 +6,8 @@
 
 namespace rl {
 
-// What a frozen or loaded module can change apart from its own attributes: the objects, containers and variables that
-// those or its code lead to, and the tensors in them. The tracer undoes a trial call with one. Use it inside run_call.
+// A snapshot of the mutable state that a frozen or loaded module can reach, other than its own attributes: objects,
+// containers, cells, and the tensors in them. The tracer uses it to undo a trial call. Use it inside run_call.
 class StateBackup final : public Object {
  public:
   explicit StateBackup(const Value& module);
