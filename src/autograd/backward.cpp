@@ -19,8 +19,7 @@ namespace {
 
 using Role = AutogradNode::Role;
 
-// A view that overlaps itself, as from unfold(), is added one slice at a time. Beyond this many, one scatter is
-// cheaper.
+// A self-overlapping view, as from unfold(), is added slice by slice. Beyond this many, one scatter is cheaper.
 constexpr int64_t kMostPasses = 128;
 
 bool reads_the_same(const Edge& edge) {

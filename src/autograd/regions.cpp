@@ -107,8 +107,7 @@ class Splitter {
     return is_held || point.observers || results_.contains(&point) ? Kind::Cut : Kind::Inner;
   }
 
-  // The first vertex that a gradient meets on its way through `view` to `source`. A view is a vertex only if it is a
-  // cut or an end.
+  // The first vertex on a gradient's way through `view` to `source`. Only a view that is a cut or an end counts.
   size_t reached(AutogradNode& source, ViewMark* view) {
     const bool is_held = options_.cuts_held_values && source.holders > 0;
     for (; view; view = view->parent.get()) {

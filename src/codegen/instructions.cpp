@@ -109,8 +109,7 @@ LLVMValueRef Instructions::on_integers(Prim prim, DType dtype, int lanes, LLVMVa
       return select(shift_fits(), binary(LLVMLShr, b), number(0));
     case Prim::Div:
     case Prim::Rem: {
-      // The processor traps on a / 0 and on INT_MIN / -1. For a divisor of 0 or -1, a * b gives the quotient that we
-      // define.
+      // The processor traps on a / 0 and on INT_MIN / -1. For a divisor of 0 or -1, the quotient we want is a * b.
       LLVMValueRef traps = sign ? compare(LLVMIntULT, LLVMBuildAdd(builder, b, number(1), ""), number(2))
                                 : compare(LLVMIntEQ, b, number(0));
       LLVMValueRef divisor = select(traps, number(1), b);

@@ -37,8 +37,7 @@ class Inference {
     function_.types[into] = std::move(joined);
   }
 
-  // Pairs the last `count` entries of the two lists, since a loop's lists may start with its condition, iterable or
-  // item.
+  // Pairs the last `count` entries of both lists, since a loop's may start with its condition, iterable or item.
   void flow(const Vars& from, const Vars& into, size_t count) {
     for (size_t i = 1; i <= count; ++i) flow(Type(function_.types[from[from.size() - i]]), into[into.size() - i]);
   }

@@ -74,8 +74,7 @@ class Nest {
   Reg add(Op op, DType dtype, int lanes, std::initializer_list<Reg> operands = {}, int64_t value = 0);
   Reg argument(int index) { return add(Op::Argument, DType::Int64, 1, {}, index); }
   Reg constant(Scalar value, DType dtype = DType::Int64, int lanes = 1);
-  // Scalar operands are splatted to the width of the vector ones. `dtype` is the target of a cast, and otherwise
-  // ignored.
+  // Scalar operands are splatted to the width of the vector ones. `dtype` is used only as the target of a cast.
   Reg apply(Prim prim, std::initializer_list<Reg> operands, DType dtype = DType::Bool);
   Reg splat(Reg value, int lanes);
   Reg lane_index(DType dtype, int lanes) { return add(Op::LaneIndex, dtype, lanes); }

@@ -12,11 +12,9 @@ inline constexpr const char* kArrayData = "__array_data__";
 inline constexpr const char* kArrayCopy = "__array_copy__";
 
 bool is_array(const Value& value);
-// Whether the operator may treat an array as a tensor at argument `place`. `meets_tensor`: another argument is a
-// tensor.
+// Whether the operator may treat an array at argument `place` as a tensor, given whether another argument is one.
 bool takes_array(const Operator& op, size_t place, bool meets_tensor);
-// Whether the operator treats an array of any dtype as a tensor. Arithmetic does not: NumPy promotes dtypes
-// differently.
+// Whether the operator treats an array of any dtype as a tensor. Arithmetic does not, as NumPy promotes differently.
 bool takes_any_array(const Operator& op);
 // Replaces arrays by tensors wherever that leaves PyTorch's result unchanged. Returns whether it replaced any.
 bool convert_arrays(const Operator& op, Arguments arguments);

@@ -40,8 +40,7 @@ Tensor joined(const Complex& z);
 // As assign, for any domains. A real target takes the real part.
 void assign_any(const Tensor& target, const Tensor& source);
 
-// A pending call of an operator's real implementation. A ComplexRule edits the arguments and runs it, often more than
-// once.
+// A pending call of an operator's real implementation. A ComplexRule edits its arguments and runs it, once or more.
 struct RealCall {
   // Null if the schema has no such argument.
   Value* find(std::string_view name);

@@ -243,8 +243,7 @@ void CycleCollector::collect_young(double patience) noexcept {
 }
 
 void CycleCollector::collect_from(bool is_full) {
-  // Declared outside the safepoint: destroying them may run the host's code, so the other threads must be running
-  // again.
+  // Declared outside the safepoint: destroying them may run the host's code, which may wait for other threads.
   std::vector<Value> roots;
   std::optional<Web> web;
   std::vector<bool> is_reached;

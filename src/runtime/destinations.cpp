@@ -36,8 +36,7 @@ bool is_among(Symbol op, std::string_view names) {
   return names.find(format(" {} ", name)) != std::string_view::npos;
 }
 
-// Resizing replaces the storage, so it is allowed only for an empty tensor that is not shared with the host or a
-// module.
+// Resizing replaces the storage, so it is allowed only for an empty tensor that no host or module shares.
 bool is_resizable(const Tensor& out) {
   return outline_of(out).numel() == 0 && !out.impl()->is_hosts && !out.impl()->shared_weight &&
          !out.storage().is_weight && !out.requires_grad();

@@ -59,8 +59,7 @@ bool reads_globals(const Function& function) {
   return found;
 }
 
-// Raises if tensors of different dtypes overlap. Their copies would be separate, so a write to one would no longer show
-// in the other.
+// Raises if tensors of different dtypes overlap, since their copies would no longer see each other's writes.
 void check_apart(const std::vector<SharedMemory>& groups) {
   std::vector<const SharedMemory*> sorted;
   for (const SharedMemory& group : groups) {

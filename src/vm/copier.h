@@ -39,13 +39,11 @@ class Copier {
   Value remember(const Value& original, Value replica);
   // Does the work later, so that a long chain of objects and functions needs no deep recursion.
   void defer(std::function<void()> work) { deferred_.push_back(std::move(work)); }
-  // Copies the members that `use` lists into `type`, except for the data attributes in `held`, which the instance
-  // stores.
+  // Copies the members that `use` lists into `type`, except the data attributes in `held`, which the instance has.
   void add_members(Class& type, const Reach::Use& use, const Outline& held = {});
   // As add_members, for the class that is made for the copy of `original`. Adds the special methods too.
   void add_own_members(Class& type, const Value& original, const Outline& held = {});
-  // Copies even the special methods that the program is not known to call: without one, Python's default would silently
-  // apply.
+  // Copies the special methods that the program is not known to call, or Python's defaults would silently apply.
   void add_implicit_methods(Class& type, const std::function<Ref<Callable>(Symbol)>& find);
   std::optional<Value> copy_attribute(const Value& owner, Symbol name);
   static std::string unread(Symbol name);

@@ -126,8 +126,7 @@ class Flow {
     const Instruction* loop = nullptr;
     bool has_yielded = false;  // the block that was just run reached its Yield
     bool has_left = false;     // some path has met a return, a break or a continue
-    // For each list, the `append` and `extend` instructions that fill it, in order. They give the positions in f(a,
-    // *b).
+    // The `append` and `extend` instructions that fill each list, in order. They give the positions in f(a, *b).
     std::unordered_map<Var, std::vector<const Instruction*>> fillers = {};
   };
   enum class Access : uint8_t { Read, Call, Test };

@@ -332,8 +332,7 @@ Flow::Set Flow::read_named(const Set& owners, const Set& names, Access access) {
     here_.is_conditional = was_conditional;
     if (is_open) add(values, has_members(owner) ? load(owner, kAll) : Set{kUnknown});
     if (is_open && is_container(owner)) add(values, values_of(owner));
-    // The name comes from an attribute that a user may change, so record every member, or the others would seem
-    // missing.
+    // A user may change the attribute that gives the name, so record every member, or others would seem missing.
     if (has(names, kSetting) && has_members(owner)) {
       for (const Symbol& name : names_of(owner)) member_of(owner, name);
     }

@@ -152,8 +152,7 @@ class Pruner {
  public:
   Pruner(Names preserved, Names changed) : preserved_(std::move(preserved)), changed_(std::move(changed)) {}
 
-  // Marks the members that users no longer see as dropped. Returns whether the module has state or preserved members
-  // left.
+  // Marks the members that users no longer see as dropped. Returns whether any state or preserved member is left.
   bool prune(Instance& module, const std::string& prefix) {
     if (std::ranges::count(path_, &module) > 0) return false;
     path_.push_back(&module);

@@ -1,7 +1,6 @@
 // The interpreter. It walks the IR's nested blocks, with one register for each SSA value. An instruction's operands are
-// gathered in `passed`, and moved there if this is their last use. A block returns its terminator, which the enclosing
-// instructions hand outward until one handles it: a `break` inside an `if` returns Op::Break through the If to the
-// loop.
+// gathered in `passed`, and moved there if this is their last use. A block returns its terminator, which is passed
+// outward until an instruction handles it: a `break` inside an `if` returns Op::Break through the If to the loop.
 
 #include "vm/interpreter.h"
 
@@ -37,7 +36,7 @@ struct Code::Step {
 
 namespace {
 
-// A loop of up to this many iterations, such as one over the layers of a model, is not flushed for cancellation's sake.
+// A longer loop is treated as possibly endless, and so is flushed sooner. A loop over a model's layers is shorter.
 constexpr uint64_t kShortLoop = 256;
 
 bool can_be_caught(const Error& error) { return error.is_catchable() && !is_int_overflow(error); }
