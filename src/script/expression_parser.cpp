@@ -262,7 +262,7 @@ Expr ExpressionParser::binary(int least_precedence) {
 Expr ExpressionParser::unary() {
   const uint32_t begin = peek().span.begin;
   const Nesting nesting(*this, 1);
-  // The lowest int has no positive twin, so a sign is read with its number.
+  // The sign is parsed with its number, since the magnitude of INT64_MIN does not fit in an int64.
   if (at("-") && peek(1).kind == Token::Kind::Number && !at("**", 2) && !at(".", 2)) {
     advance();
     return number(true);

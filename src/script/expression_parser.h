@@ -22,7 +22,7 @@ class ExpressionParser {
     Nesting(const Nesting&) = delete;
     Nesting& operator=(const Nesting&) = delete;
     ~Nesting();
-    // Both what has been read in this scope and what follows may end up under the new node.
+    // Adds a level above what has been parsed in this scope so far, as each `+` does in `a + b + c`.
     void deepen(int cost);
 
    private:
@@ -83,7 +83,7 @@ class ExpressionParser {
   uint32_t field(Span span, bool raw, std::vector<Expr>& parts);
 
   int depth_;
-  int deepest_ = 0;  // that the tree has reached, within the innermost Nesting
+  int deepest_ = 0;  // the greatest depth of the tree within the innermost Nesting
 };
 
 }  // namespace rl

@@ -12,8 +12,15 @@ using Kind = Stmt::Kind;
 
 constexpr std::string_view kThrownParameter = "thrown__";
 
-// The yields are numbered from 1 in the order of the source. The state is the number of the one that the step is
-// looking for, or 0 while it runs as usual; so a statement runs if the state is at most the number of its last yield.
+// Rewrites a generator's body as a state machine. The IR has no goto, so a step resumes by running from the top and
+// skipping statements. The yields are numbered from 1 in source order. The state is the number of the yield to resume
+// at, or 0 while running normally. Slightly simplified, `a(); yield x; b()` becomes
+//
+//   if state == 0: a()
+//   if state <= 1:
+//       if state == 0: state = 1; return (x,)
+//       state = 0
+//   if state == 0: b()
 class Stepper {
  public:
   explicit Stepper(Span span) : state_(SyntaxBuilder{span}.hidden("state")) {}
@@ -45,7 +52,7 @@ class Stepper {
   Expr is_running() const { return state_is("==", 0); }
   Expr is_within_reach() const { return state_is("<=", yields_); }
 
-  // A `return` gives a list or None, which tells the end from a yield.
+  // Wraps each returned value in a list. A yield returns a tuple, so the caller can tell the two apart.
   static Stmt ending(Stmt statement) {
     guard_stack();
     if (statement.kind == Kind::Return && statement.parts[0]) {
@@ -84,14 +91,14 @@ class Stepper {
     const Expr iterator = make.hidden("iterator");
     const Expr item = make.hidden("item");
     statement.suites[0].insert(statement.suites[0].begin(), make.assign(statement.parts[0], item));
-    // The iterator itself marks the end.
+    // The iterator itself is the sentinel that `next` returns at the end.
     const Expr next = make.node(Expr::Kind::Walrus, {make.call("prim::next", {iterator, iterator})}, item.name);
     return {make.when(is_running(), {make.assign(iterator, make.call("prim::iter", {statement.parts[1]}))}),
             branching(Kind::While, make.compare(next, "is not", iterator), statement),
             make.assign(iterator, make.literal({}))};
   }
 
-  // A handler is entered again by raising its exception again.
+  // To resume inside a handler, the body raises the caught exception again.
   Suite try_statement(Stmt statement) {
     const SyntaxBuilder make{statement.span};
     const Expr caught = make.hidden("caught");
@@ -126,7 +133,7 @@ class Stepper {
             std::move(statement)};
   }
 
-  // Each step takes one item from the source, and comes back here while there are more.
+  // Each step takes one item from the source, and resumes here until the source is exhausted.
   Suite yield_from(Stmt statement) {
     const SyntaxBuilder make{statement.parts[0].span};
     const Expr source = make.hidden("source");
@@ -135,7 +142,7 @@ class Stepper {
     const Expr sent = make.name(Symbol(kSentParameter));
     const Expr thrown = make.name(Symbol(kThrownParameter));
     const Expr none = make.literal({});
-    // The iterator itself marks the end.
+    // The iterator itself is the sentinel that `next` returns at the end.
     const Stmt take_next = make.assign(item, make.call("prim::next", {iterator, iterator}));
     const Stmt pass_on = make.assign(item, make.call("prim::delegate", {source, iterator, sent, thrown}));
     const Expr is_plain =
@@ -165,7 +172,7 @@ class Stepper {
 
 }  // namespace
 
-// A yield that is left in a step is one that could not be rewritten.
+// A step is not a generator: any yield left in it is one that could not be rewritten, and lowering will refuse it.
 bool is_generator(const FunctionSyntax& function) {
   return contains_yield(function.body) &&
          (function.parameters.empty() || function.parameters[0].name != kSentParameter);

@@ -9,8 +9,9 @@ inline constexpr std::string_view kSentParameter = "sent__";
 
 bool is_generator(const FunctionSyntax& function);
 
-// Turns a generator's body into a nested function, its step, that runs from one `yield` to the next. The variables live
-// in the outer function, and one of them says which `yield` to go on from. No `with` may hold a `yield`.
+// Rewrites a generator as a function that makes a closure, its "step", which runs from one `yield` to the next. The
+// variables move to the outer function, with a state variable that says which `yield` to resume at. Any `with` that
+// contains a `yield` must have been expanded already (simplify.h).
 void rewrite_generator(FunctionSyntax& function);
 
 }  // namespace rl

@@ -14,7 +14,7 @@ struct Token {
   Span span;
 };
 
-// Raises for more than we parse, since the tree takes many times the memory of its text.
+// Raises if the source is too large to parse, since the tree takes many times the memory of its text.
 void check_source_size(std::string_view name, uint64_t bytes);
 
 // Tokens of the statements in a source. The first line's indentation counts as none.

@@ -269,7 +269,7 @@ void Lowering::clauses(const Expr& expr, size_t index, Var iterable, Var result,
     } else if (element.kind == Kind::Pair) {
       apply("aten::_set_item", {result, lower(element.parts[0]), lower(element.parts[1])}, span);
     } else {
-      // Only the first element that decides the consumer's answer is kept, and it ends every loop.
+      // For any(), all() and next(), keep only the first element that decides the result, and leave every loop.
       const Var value = lower(element);
       if (consumer && consumer != "prim::next") {
         leave_unless(consumer == "prim::any" ? value : negate(value, span), Op::Continue, span);
@@ -292,7 +292,7 @@ Var Lowering::closure(const FunctionSyntax& syntax) {
   return instruction.outputs[0];
 }
 
-// Calls whose arguments are types, or whose answer the compiler gives.
+// Lowers calls that need special treatment: their arguments are types, or their result is known at compile time.
 std::optional<Var> Lowering::special_form(const Operator& op, const Expr& expr) {
   const Symbol name = op.name();
   const std::span<const Expr> arguments = std::span(expr.parts).subspan(1);
@@ -348,7 +348,7 @@ Var Lowering::state_type(Var value, const Expr& annotation) {
 // The second argument of isinstance.
 Var Lowering::class_test(const Expr& type) {
   guard_stack();
-  // In an archive a bool is no int.
+  // In an archive, a bool is not an instance of int.
   const bool is_exact =
       dialect_.archive_version > 0 && type.kind == Kind::Name && (type.name == "int" || type.name == "NoneType");
   if (is_exact || is_generic_type(type)) return constant(make_ref<TypeTest>(type_from_annotation(type)), type.span);

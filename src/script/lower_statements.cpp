@@ -113,7 +113,8 @@ void Lowering::assign(const Expr& target, Var value) {
   }
 }
 
-// An Unpack cannot name variables, so whatever computed its items does, or else what computed the whole.
+// An Unpack cannot record variables (ir/lifetimes.h). So mark the instructions that computed the items, or failing that
+// the one that computed the whole.
 void Lowering::name_items(const Expr& target, Var value) {
   const Instruction* last = block_->instructions.empty() ? nullptr : &block_->instructions.back();
   const bool is_display = last && last->outputs == Vars{value} && last->op == Op::Operator &&
@@ -145,7 +146,7 @@ void Lowering::augmented_assign(const Stmt& statement) {
   }
 }
 
-// An import only names what is loaded already, and is resolved while compiling.
+// An import is resolved at compile time, and can name only modules that are loaded already.
 void Lowering::import(const Expr& name) {
   const std::string& path = name.value.as_str();
   size_t dot = path.find('.');
@@ -182,7 +183,7 @@ void Lowering::remove(const Expr& target) {
 
 void Lowering::if_statement(const Stmt& statement) {
   const Var condition = lower(statement.parts[0]);
-  // Libraries hide what no compiler could take behind conditions such as is_scripting().
+  // Skip a branch that cannot run. Libraries put code that cannot be compiled behind tests like is_scripting().
   const std::optional<bool> known = statement.parts[0].kind == Expr::Kind::Name ? std::nullopt : known_truth(condition);
   if (known) {
     Names skipped;
@@ -198,8 +199,8 @@ void Lowering::if_statement(const Stmt& statement) {
 void Lowering::loop_statement(const Stmt& statement) {
   const bool counted = statement.kind == Stmt::Kind::For;
   const Expr& control = statement.parts.back();
-  // A `continue` may stand inside a `try` or a `with`, where the condition must not be evaluated. Such a loop is
-  // endless, and tests at the top of its body.
+  // A `continue` normally evaluates the condition, which would be wrong inside a `try` or a `with`. So a loop that has
+  // one becomes `while True`, with the test at the top of its body.
   const bool tests_inside = !counted && contains_statement(statement.suites[0], Stmt::Kind::Continue);
   const Expr always{.kind = Expr::Kind::Literal, .span = control.span, .value = true};
   const Var first = lower(tests_inside ? always : control);
@@ -228,7 +229,7 @@ void Lowering::loop_statement(const Stmt& statement) {
   }
 }
 
-// Whatever the cleanup reads of the body's variables, or assigns, lives in cells.
+// Lowers try/finally. Any variable that the cleanup assigns, or reads after the body assigns it, must be in a cell.
 void Lowering::protect(Span span, const std::function<void()>& body, const std::function<void(Var)>& cleanup) {
   const Var exception = function_.add_var();
   const Environment before = environment_;

@@ -9,7 +9,7 @@
 namespace rl {
 namespace {
 
-// The first TorchScript wrote `def f(a) -> (b, c):`, which today's might use for a tuple of types.
+// The earliest TorchScript named its results, as in `def f(a) -> (b, c):`. Tells that from a tuple of types.
 std::span<const Expr> named_results_of(const FunctionSyntax& syntax, const Scope& scope) {
   const bool bracketed = syntax.returns.kind == Expr::Kind::Tuple;
   const std::span<const Expr> parts = bracketed ? std::span(syntax.returns.parts) : std::span(&syntax.returns, 1);
@@ -43,7 +43,7 @@ Function Lowering::run() {
     parameters.push_back(function_.add_var());
     variable_numbers_.try_emplace(parameter.name, variable_numbers_.size());
   }
-  // Those of the outermost function are the host's own objects, in its closure.
+  // The outermost function's type parameters need no binding here: they are host objects in its closure.
   for (const Symbol& name : enclosing_ ? syntax_.type_parameters : std::vector<Symbol>()) {
     imports_[name] = Meaning::package(nullptr);
   }
@@ -187,7 +187,7 @@ void Lowering::name_value(Var value, Symbol name) {
   }
 }
 
-// For names that some path assigns, so that reading them is an error only if they turn out to have no value.
+// Defines as Unbound the names that only some paths assign, so that reading one is checked at run time.
 void Lowering::leave_unbound(const Names& names, Span span) {
   for (const Symbol& name : names.in_order()) {
     if (find_cell(name) || scope_.outer.contains(name) || find_variable(scoped(name))) continue;

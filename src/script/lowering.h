@@ -9,7 +9,14 @@
 
 namespace rl {
 
-// Builds one function's SSA. lowering.cpp has variables and control flow; statements and expressions have a file each.
+// Builds one function's SSA in a single pass over its syntax. The Environment maps each variable to its current value,
+// and a variable that a branch or a loop assigns becomes an output of that instruction:
+//
+//   if c:          %y2 = If(%c)
+//       y = f(y)     block0: %y1 = CallFunction(%f, %y); Yield(%y1)
+//                    block1: Yield(%y)
+//
+// lowering.cpp has variables and control flow. Statements and expressions have a file each.
 class Lowering {
  public:
   Lowering(const FunctionSyntax& syntax, Namespace& globals, Dialect dialect, Lowering* enclosing = nullptr);
@@ -28,7 +35,7 @@ class Lowering {
     const Expr* condition;  // of a `while`
     Symbol finished;        // a flag that `break` clears, if the loop has an `else`
   };
-  // Lowers part of a program, and gives the values that it stands for.
+  // A callback that lowers one arm of a branch, and returns the values of the arm if it is an expression.
   using Part = std::function<Vars()>;
 
   // Instructions
@@ -45,12 +52,12 @@ class Lowering {
   void add_variable(Symbol name, Variable variable);
   std::optional<Var> find_cell(Symbol name);
   bool is_local(Symbol name);
-  // Whether the function assigns to it, and it lives with the host.
+  // Whether it is a global or nonlocal of the host's that this function assigns.
   bool is_hosts_variable(Symbol name);
   void declare_cell(Symbol name);
   Var read(Symbol name, Span span);
   void write(Symbol name, Var value, Span span);
-  // Tells the instruction that has just computed a value which variable it goes to (ir/lifetimes.h).
+  // Records, on the instruction that has just computed the value, which variable it is assigned to (ir/lifetimes.h).
   void name_value(Var value, Symbol name);
   void leave_unbound(const Names& names, Span span);
 
@@ -99,7 +106,8 @@ class Lowering {
   Var closure(const FunctionSyntax& syntax);
   Var call(const Expr& expr);
   Var class_test(const Expr& type);
-  // TorchScript needs the stated type of `tensor.tolist()`, so a call that has just given the value keeps it.
+  // TorchScript needs the annotated type of `tensor.tolist()`, and of an archive's list and dict displays. If one of
+  // those has just computed `value`, the annotation is attached to its instruction.
   Var state_type(Var value, const Expr& annotation);
   std::optional<Var> special_form(const Operator& op, const Expr& expr);
 
@@ -111,7 +119,7 @@ class Lowering {
   Function function_;
   Block* block_ = nullptr;
   Environment environment_;
-  std::unordered_map<Symbol, size_t> likely_places_;  // where in any path's environment each name was last added
+  std::unordered_map<Symbol, size_t> likely_places_;  // a hint for each name's index in `environment_`
   std::unordered_map<Symbol, Var> cells_;
   std::unordered_map<Symbol, int> variable_numbers_;
   std::unordered_map<Symbol, Meaning> imports_;

@@ -11,7 +11,7 @@ class Namespace;
 struct Meaning {
   enum class Kind : uint8_t {
     Undefined,
-    Constant,  // `value`, for good
+    Constant,  // `value`, fixed at compile time
     Operator,  // `op`
     Package,   // only `members`
     Variable,  // the attribute `name` of the object in `value`, read each time
@@ -19,17 +19,17 @@ struct Meaning {
 
   static Meaning constant(Value value, Ref<Namespace> members = nullptr);
   static Meaning of(const Operator& op);
-  // A name such as `torch`, which is only good for its members.
+  // A name such as `torch`, which can be used only to look up its members.
   static Meaning package(Ref<Namespace> members);
 
   Kind kind = Kind::Undefined;
   Value value = {};
   const Operator* op = nullptr;
-  Ref<Namespace> members = nullptr;  // where its attributes are looked up while compiling, before the value is asked
+  Ref<Namespace> members = nullptr;  // resolves attributes at compile time; others are read from the value
   Symbol name = {};
 };
 
-// The member of a class that is called in its place, if it has one.
+// If a class has a member of this name, calling the class calls that member instead.
 inline constexpr std::string_view kConstructor = "__constructor__";
 
 inline constexpr std::string_view kBoundNames = "__bound_names__";
@@ -42,10 +42,10 @@ class Namespace : public RefCounted {
   virtual Meaning import(Symbol name) { return resolve(name); }
   // An object whose attributes are the global names, where they may be assigned.
   virtual Value variables() { return {}; }
-  // The class that the function is written in, whose name Python puts before attributes such as __x.
+  // The class that the function is written in, for the mangling of private names such as __x.
   virtual std::string enclosing_class() { return ""; }
-  // An object whose attribute kBoundNames raises if a name no longer means what `resolve` said. A nested function reads
-  // it, since that may be called long after the function that made it.
+  // An object whose attribute kBoundNames raises if a name has been rebound since `resolve` saw it. A nested function
+  // reads it on entry, since it may be called long after the function that made it.
   virtual Value guard() { return {}; }
   // False under python -O.
   virtual bool keeps_asserts() { return true; }

@@ -6,7 +6,8 @@
 
 namespace rl {
 
-// Reads the patterns of a `match` as conditions on its subject, which bind names with `:=`.
+// Parses the patterns of a `match` into conditions on its subject, which bind names with `:=`. In effect, `case [0, y]`
+// becomes `IsSequence(s) and len(s) == 2 and s[0] == 0 and (y := s[1],)`. The tuple makes a capture always true.
 class PatternParser : public ExpressionParser {
  public:
   using ExpressionParser::ExpressionParser;

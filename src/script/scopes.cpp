@@ -62,7 +62,7 @@ Visitor binder(Names& names) {
   return {[&names](const Stmt& statement) { add_own_targets(statement, names); }, add_walrus, nullptr};
 }
 
-// Every name that the function mentions, other than its parameters. A name too many only costs a cell.
+// Every name that the function mentions, other than its parameters. An extra name is harmless: it only costs a cell.
 void add_mentioned_names(const FunctionSyntax& function, Names& names) {
   Names mentioned;
   const auto add_name = [&](const Expr& expr) {

@@ -7,7 +7,7 @@
 // Which names a piece of syntax binds and shares.
 namespace rl {
 
-// A set that keeps the order of insertion, so that lowering is repeatable.
+// A set that keeps the order of insertion, so that lowering is deterministic.
 class Names {
  public:
   void add(Symbol name);
@@ -34,7 +34,8 @@ struct Scope {
   Names locals;
   Names globals;  // declared so
   Names outer;    // assigned here, and declared global or nonlocal
-  // Names that SSA cannot carry: a nested function uses them, a `try` assigns them, or they are deleted or dropped.
+  // Names that live in cells, not in SSA values: a nested function uses them, a `try` assigns them, `del` deletes them,
+  // or they hold an iterator that is later set to None.
   Names shared;
   bool returns_value = false;
 };

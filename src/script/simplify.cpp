@@ -8,7 +8,7 @@
 namespace rl {
 namespace {
 
-// What uses up a generator expression at once, so that a plain loop can stand for it.
+// Calls that consume a generator expression at once, so that a plain loop can replace it.
 constexpr std::string_view kConsumers[] = {
     "prim::sum",    "prim::min",      "prim::max",      "prim::any",         "prim::all",       "prim::next",
     "prim::sorted", "aten::list",     "prim::tuple",    "aten::dict",        "prim::set",       "aten::Size",
@@ -84,7 +84,7 @@ class Simplifier {
     return callee.kind == Expr::Kind::Attribute && std::ranges::count(kConsumingMethods, callee.name.text()) > 0;
   }
 
-  // The call of a generator function, which takes the first iterable.
+  // Rewrites a generator expression as the call of a generator function, whose argument is the first iterable.
   Expr as_generator(const Expr& comprehension) {
     const SyntaxBuilder make{comprehension.span};
     const Symbol items("items__");
@@ -109,7 +109,8 @@ class Simplifier {
     return make.node(Expr::Kind::Call, {closure, make.call("prim::iter", {comprehension.parts[1].parts[1]})});
   }
 
-  // The plain form keeps variables out of cells, and TorchScript can read it. It raises if this guess is wrong.
+  // Guesses whether the manager's __exit__ may suppress an exception. If not, the `with` is left unexpanded, which
+  // needs no cells and can be saved as TorchScript. That form raises if __exit__ does suppress one.
   bool may_suppress(const Expr& manager) const {
     const auto assigned = manager.kind == Expr::Kind::Name ? last_values_.find(manager.name) : last_values_.end();
     const Expr& call = assigned == last_values_.end() ? manager : *assigned->second;

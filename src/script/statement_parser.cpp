@@ -168,7 +168,7 @@ class StatementParser : public PatternParser {
     return result;
   }
 
-  // Their bounds and defaults matter only to type checkers.
+  // Keeps only the names. Bounds and defaults matter only to type checkers.
   std::vector<Symbol> type_parameters() {
     std::vector<Symbol> names;
     if (!take("[")) return names;
@@ -215,7 +215,7 @@ class StatementParser : public PatternParser {
     expect("(");
     function->parameters = parameters(")");
     if (take("->")) {
-      // `-> (c)` may name a result, so its brackets are kept.
+      // `-> (c)` may name a result, as in the earliest TorchScript, so keep its brackets.
       const bool one_name = at("(") && peek(1).kind == Token::Kind::Name && at(")", 2) && at(":", 3);
       function->returns = expression();
       if (one_name) function->returns = {Expr::Kind::Tuple, function->returns.span, {function->returns}};

@@ -5,7 +5,7 @@
 
 namespace rl {
 
-// Makes syntax that stands in for the user's, and so has its place.
+// Builds the syntax of desugared code. Each node gets `span`, that of the user's code that it replaces.
 struct SyntaxBuilder {
   Expr name(Symbol name) const { return {Expr::Kind::Name, span, {}, name}; }
   Expr literal(Value value) const { return {Expr::Kind::Literal, span, {}, {}, std::move(value)}; }
@@ -33,7 +33,7 @@ struct SyntaxBuilder {
   // Makes a name local, and gives it no value.
   Stmt declare(Symbol local) const { return statement(Stmt::Kind::Annotated, {{}, name(local), {}}); }
 
-  // A variable that no program can name, and no other place shares.
+  // A temporary variable. Its name is not a valid identifier, and is unique to this span.
   Expr hidden(std::string_view role) const { return name(Symbol(format(".{}{}", role, span.begin))); }
 
   Span span;
