@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kMostPeeks = 32;
 
-// Each holds a weak reference that removes it.
+// The arrays that are marked as tensors. Each has a weak reference whose callback removes its entry.
 std::unordered_map<PyObject*, nb::object>& marked() {
   static auto& arrays = *new std::unordered_map<PyObject*, nb::object>;
   return arrays;
@@ -25,7 +25,7 @@ void peek(TensorBorder& tensors, PyObject* object, int& budget) {
     }
   } else if (PyDict_Check(object)) {
     Py_ssize_t place = 0;
-    // A list of settings must not use up what the other entries need.
+    // Limit each entry's share, so that one long list of settings does not use up the budget.
     for (PyObject* item = nullptr; budget-- > 0 && PyDict_Next(object, &place, nullptr, &item);) {
       int share = std::min(budget, kMostPeeks / 4) + 1;
       peek(tensors, item, share);
@@ -57,7 +57,7 @@ bool is_marked_as_tensor(nb::handle array) { return marked().contains(array.ptr(
 std::optional<Value> data_of_array(Border& border, nb::handle array) {
   constexpr std::string_view kDTypes = "?bBhilqefdFD";
   if (kDTypes.find(python_text(array.attr("dtype").attr("char"))) == std::string_view::npos) return std::nullopt;
-  // The tensor that came in would go out as the array.
+  // Return an alias: the imported tensor itself would be converted back to the array when it is returned to Python.
   const Tensor whole = border.tensors().bring_in(array);
   return from_pairs(alias(whole), domain_of(whole));
 }

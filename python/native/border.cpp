@@ -24,8 +24,8 @@
 namespace rl {
 namespace {
 
-// Python ends a daemon thread that asks for the GIL at exit. Unwinding it would release objects with no GIL, so it
-// sleeps instead.
+// At interpreter exit, Python kills a daemon thread that asks for the GIL. Unwinding its stack would release objects
+// without the GIL, so the thread sleeps forever instead.
 void retake_gil(PyThreadState* state) {
   try {
     PyEval_RestoreThread(state);
@@ -106,7 +106,7 @@ nb::object Border::call(bool optimize, const std::function<Value(Border&)>& body
       value = with_memory_errors([&] { return body(border); });
       Recorder::current().flush();
     } catch (const Error&) {
-      // What happened before the error stays done.
+      // Effects from before the error must still be applied.
       std::exception_ptr first = std::current_exception();
       try {
         Recorder::current().flush();
@@ -136,7 +136,8 @@ void Border::finish() {
   modes_.end();
 }
 
-// A loaded module keeps its containers to itself, as in torch.jit, and so does whatever is made for later calls.
+// Whether containers stay shared with Python after the call. A loaded module's do not, as in torch.jit. Nor do those of
+// a call with no entry, which builds something for later calls, such as a compiled function.
 bool Border::shares_containers() const { return entry && !entry->from_archive; }
 
 const Value* Border::find_converted(nb::handle object) const {
@@ -156,7 +157,7 @@ nb::object Border::tensor_to_python(const Value& value) {
   has_sent_array_ |= is_array;
   if (!is_storing_ || tensors_.origin_of(tensor)) return object;
   if (is_array) mark_as_tensor(object);
-  // Read back, it is the same tensor, with the same history.
+  // If the program reads the object back, it must get this same tensor, with its history.
   note_converted(object, value);
   return object;
 }
@@ -264,7 +265,7 @@ void Border::settle() {
   Recorder::current().flush();
   publish();
   tensors_.pin(/*at_end=*/false);
-  // The table holds each object once, and so does the tensor border.
+  // Drop the objects whose only references are this table's and the tensor border's.
   std::erase_if(converted_, [](const auto& entry) { return Py_REFCNT(entry.first) <= 2; });
   tensors_.refresh();
 }
@@ -272,14 +273,14 @@ void Border::settle() {
 void Border::write_in_order(const std::function<void()>& write, const Value* replacement) {
   if ((!has_deferred() && !Recorder::current().has_pending_writes()) || !has_other_threads()) return write();
   if (replacement) before_storing(*replacement, [] { Recorder::current().flush(); });
-  // Python's code may run while tensors go out, and another thread must not count in the meantime.
+  // Converting tensors may let in other threads. Write a number first, or `count += 1` could lose an update.
   const bool is_count = replacement && (replacement->is_int() || replacement->is_float());
   if (is_count) write();
   has_deferred() ? settle() : Recorder::current().flush();
   if (!is_count) write();
 }
 
-// Python's code may have changed anything. What the program no longer holds is let go.
+// Called after Python has run, and may have changed anything. Drops the caches, and what the program no longer holds.
 void Border::refresh() {
   ++turns;
   converted_.clear();
@@ -336,13 +337,13 @@ Value Border::hand_over(nb::handle function, Arguments arguments, const std::str
       throw;
     }
     refresh();
-    // What is given arrays that stand for tensors gives such arrays back.
+    // If tensors were passed as arrays, treat the arrays in the result as tensors too.
     return sealed_if_loaded(to_value(result, has_arrays));
   });
 }
 
-// PyTorch's own Python starts by offering the whole call to a __torch_function__. A script does so too, and never comes
-// here from such a function. A frozen or saved copy has nothing to offer.
+// PyTorch's Python functions begin by dispatching the whole call to any __torch_function__. Scripted code does the
+// same, so it never gets here from such a function. A frozen or saved copy cannot dispatch, so it must raise.
 void Border::check_not_overridden(Arguments arguments) {
   const CallStack stack = CallFrame::stack();
   if (stack.empty() || stack[0]->source->text.find("handle_torch_function(") == std::string::npos) return;
@@ -363,8 +364,8 @@ std::optional<Value> Border::call_operator(const Operator& op, Arguments argumen
   check_not_strict(reason);
   autograd_.check_operands(arguments.values);
   check_not_overridden(arguments);
-  // One foreign tensor leads to the next, so the first warning stands for all that follow. An operator that we lack
-  // gets its own.
+  // An operator on a foreign tensor gives another one, so warn only once for each entry point. An operator that
+  // Rushlight lacks still gets a warning of its own.
   const bool spreads = entry && (op.exists() || Context::current().host_mode || find_foreign(arguments.values));
   if (spreads && !std::exchange(entry->warned_of_tensors, true)) {
     const Ref<const Site> site = CallFrame::user_site();

@@ -21,7 +21,7 @@ struct Handle {
   Value value;
   bool optimize = true;
   bool from_archive = false;
-  mutable bool warned_of_tensors = false;  // that PyTorch runs the operators on them
+  mutable bool warned_of_tensors = false;  // the warning that PyTorch is running the operators has been given
   mutable Replayer replayer = {};
 };
 
@@ -33,11 +33,16 @@ struct Report {
 
 CycleCollector& python_collector();
 
-// Grows whenever this thread lets Python's code run, be that its own or another thread's.
+// A counter that increases whenever this thread calls Python or releases the GIL, so that objects may have changed.
 uint64_t python_turns();
 
-// Python as the host of one call. Its objects and containers are read and written in place. A lazy tensor cannot be
-// shown to Python, so a store of one is deferred until the call ends or Python is to run.
+// The Host for one call from Python. It converts values in both directions, and reads and writes Python's objects and
+// containers in place. A lazy tensor has no data to give to Python yet, so in
+//
+//   self.state = x * 2
+//   return self.state + 1
+//
+// the store is deferred until the call ends or Python is about to run. The read finds it without a flush.
 class Border final : public Host {
  public:
   static Border& current();
@@ -46,17 +51,17 @@ class Border final : public Host {
   // Where this thread's calls are reported, if anywhere.
   static Report*& report();
 
-  // In an argument, an array stands for a tensor.
+  // With `is_argument`, a NumPy array becomes a tensor.
   Value to_value(nb::handle object, bool is_argument = false);
   Value to_argument(nb::handle object) { return to_value(object, /*is_argument=*/true); }
   nb::object to_python(const Value& value);
-  // The same for what the program keeps in Python, and may read again.
+  // As to_python, for a value that the program stores in a Python object and may read back.
   nb::object to_stored(const Value& value);
-  // What an object has been turned into since Python last ran, where that must not be done twice. Null if nothing.
+  // Caches conversions that are costly or must keep their identity, until Python next runs. Null on a miss.
   const Value* find_converted(nb::handle object) const;
   Value note_converted(nb::handle object, const Value& value);
 
-  // A deferred `setattr`, for an attribute that is no plain entry of a dict.
+  // Deferred `setattr` calls, for attributes that are not plain entries of a dict.
   const Value* stored_attribute(nb::handle object, Symbol name) const;
   void store_attribute(nb::handle object, Symbol name, Value value);
   bool has_stored_attributes(nb::handle object) const {
@@ -64,10 +69,10 @@ class Border final : public Host {
     return place != store_places_.end() && place->first.first == object.ptr();
   }
   bool has_deferred() const { return !stores_.empty() || containers_.has_deferred(); }
-  // Computes what is pending, and makes the deferred writes.
+  // Flushes the pending graph, and applies the deferred writes.
   void settle();
-  // Runs a write that is not deferred, such that other threads see it after the earlier ones. `replacement` is the
-  // value that takes the place of an old one, if any does.
+  // Runs an immediate write so that other threads see it after the earlier, deferred ones. If the write overwrites an
+  // old value, `replacement` is the new one.
   void write_in_order(const std::function<void()>& write, const Value* replacement = nullptr);
   void keep_alive(nb::handle object) { kept_.try_emplace(object.ptr(), nb::borrow(object)); }
   // Hands a call to Python. Unless the user `asked` for that, it warns, or raises in strict mode.
@@ -75,7 +80,7 @@ class Border final : public Host {
   ContainerBorder& containers() { return containers_; }
   TensorBorder& tensors() { return tensors_; }
   TorchModes& modes() { return modes_; }
-  // What Python has called, if it is known.
+  // The function or module that Python called, if known.
   const Handle* entry = nullptr;
 
   void print(std::string_view text) override;
@@ -119,11 +124,11 @@ class Border final : public Host {
   std::vector<Store> stores_;
   std::map<std::pair<PyObject*, size_t>, size_t> store_places_;
   std::unordered_map<PyObject*, std::pair<nb::object, Value>> converted_;
-  bool is_storing_ = false;  // what goes out stays in Python
-  bool is_lending_ = false;  // what goes out is only read, and only for now
+  bool is_storing_ = false;  // the value being converted is stored in Python (to_stored)
+  bool is_lending_ = false;  // containers are converted to copies, and do not become shared views
   bool has_sent_array_ = false;
   std::unordered_map<PyObject*, nb::object> kept_;
-  std::optional<std::chrono::nanoseconds> last_poll_;  // a short call never gives up the GIL for one
+  std::optional<std::chrono::nanoseconds> last_poll_;  // unset until the first poll, so a short call keeps the GIL
 };
 
 }  // namespace rl

@@ -9,13 +9,13 @@ namespace {
 
 thread_local const BoundNames::Use* innermost_use = nullptr;
 
-// Null once it has ended. Every call comes here, and calling the weak reference would cost more than all the checks.
+// Null if the referent is dead. Calling the weak reference would cost more than all of a call's other checks.
 PyObject* referent_of(nb::handle reference) {
   PyObject* const object = reinterpret_cast<PyWeakReference*>(reference.ptr())->wr_object;
   return object == Py_None || Py_REFCNT(object) == 0 ? nullptr : object;
 }
 
-// While any thread traces, some functions are wrapped in ways that change nothing for compiled code.
+// Unwraps the tracer's patches, which are in place while any thread traces but do not affect compiled code.
 PyObject* past_tracer(PyObject* object) {
   PyObject* const attributes =
       PyFunction_Check(object) ? reinterpret_cast<PyFunctionObject*>(object)->func_dict : nullptr;

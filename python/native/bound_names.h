@@ -5,8 +5,9 @@
 
 namespace rl {
 
-// What a function's compiled code takes for granted. `math.sqrt(x)` becomes an operator, which is right only while the
-// global `math` is that module and its `sqrt` is that function. Each call checks, and compiles anew after a patch.
+// The name bindings that a function's compiled code assumes. `math.sqrt(x)` becomes an operator, which is right only
+// while the global `math` is that module and its `sqrt` is that function. Each call checks this, and the function is
+// compiled again if a name has been rebound.
 class BoundNames final : public Object {
  public:
   // Marks a call of the function as under way on this thread.
@@ -25,12 +26,14 @@ class BoundNames final : public Object {
 
   explicit BoundNames(nb::handle function);
 
-  // The name must keep this object in the dict, or stay as it is there now: a module may make its members on demand.
+  // Requires dict[name] to keep its present value. If it is absent now, it may also become `object`, since a module may
+  // create its members on demand.
   void add(nb::handle dict, Symbol name, nb::handle object);
   void add_cell(size_t index, Symbol name, nb::handle object);
-  // Whether the names, and the function's own code and defaults, are as they were. A replay asks again.
+  // Whether the names, and the function's own code and defaults, are unchanged. This also becomes a guard of a replay.
   bool hold();
-  // For use after anything that may have patched. Code that is under way cannot be compiled anew, so this raises.
+  // Raises if a name that a running function assumes has been rebound, since running code cannot be compiled again.
+  // Call it after anything that may have rebound one.
   static void check_running();
 
   std::string type_name() const override { return "bound names"; }
@@ -47,12 +50,12 @@ class BoundNames final : public Object {
   struct CellEntry {
     size_t index;
     nb::object key;
-    // Weak where that can be, since a class may lead back to the function and Python's collector cannot see through us.
+    // Weak if possible: a class may refer back to the function, and Python's collector cannot see this reference.
     nb::object reference;
     bool is_weak;
   };
 
-  // Null if there is none.
+  // The first name that has been rebound, or null.
   nb::handle rebound_name() const;
   bool is_current() const;
   void check() const;

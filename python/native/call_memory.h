@@ -7,7 +7,7 @@
 
 namespace rl {
 
-// For the tables of one call. Those of a short call fit in it, which spares the heap, and larger ones go there.
+// A bump allocator for the tables of one call. A short call fits in the inline buffer, and the rest goes to the heap.
 class CallMemory final : public std::pmr::memory_resource {
   void* do_allocate(size_t size, size_t /*alignment*/) override {
     const size_t room = (size + kAlignment - 1) / kAlignment * kAlignment;

@@ -2,8 +2,8 @@
 //
 //   box.read = lambda: box.x     # Python's box holds a handle, whose closure holds the box
 //
-// So before a full collection we find the islands: the values that only handles keep alive. For as long as it lasts,
-// each handle points to an object that tells Python which of its own objects the island holds.
+// So before a full collection we find the islands: the groups of values that only handles keep alive. During the
+// collection, each handle points to an IslandView, whose tp_traverse reports the Python objects that the island holds.
 #include "collection.h"
 
 #include <unordered_set>
@@ -45,7 +45,8 @@ int traverse_island(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   const std::shared_ptr<const Census> census =
       nb::inst_ready(self) ? nb::inst_ptr<IslandView>(self)->census.lock() : nullptr;
-  // A finalizer or another thread may have used the island since, and then what it holds counts as held from outside.
+  // If a reference count has changed, a finalizer or another thread has used the island. Report nothing, so that its
+  // objects count as held from outside.
   const auto is_unchanged = [](const auto& member) { return member.first.identity()->use_count() == member.second; };
   if (!census || !std::ranges::all_of(census->members, is_unchanged)) return 0;
   for (const auto& [value, count] : census->members) Py_VISIT(object_held_by(value).ptr());
@@ -89,7 +90,7 @@ void after_collection() {
 
 nb::object watched_handle(Handle handle) {
   nb::object object = nb::cast(std::move(handle));
-  // A weak reference would not do, since Python clears it even if a finalizer then saves the handle.
+  // A weak reference would not work, since Python clears it even if a finalizer then resurrects the handle.
   const auto forget = [](void* key) noexcept { watched().erase(static_cast<PyObject*>(key)); };
   object.attr("_watch") = nb::capsule(object.ptr(), forget);
   watched().insert(object.ptr());

@@ -73,7 +73,7 @@ nb::object ContainerBorder::send_out(const Value& container, bool shares) {
   return filled(container, empty_for(container), shares);
 }
 
-// The object is known before its items, which may lead back to it.
+// Registers the object before converting the items, which may refer back to the container.
 nb::object ContainerBorder::filled(const Value& container, nb::object object, bool shares) {
   const std::vector<Value> keys = container.is_dict() ? std::vector<Value>() : collect(container);
   const std::vector<Dict::Entry> entries = container.is_dict() ? container.as_dict().entries() : decltype(entries)();
@@ -108,7 +108,7 @@ void ContainerBorder::publish() {
   for (SharedContainer* state : std::exchange(waiting_, {})) state->publish();
 }
 
-// The table is walked only when it has doubled, so that a loop takes no longer for each container that it has met.
+// The table is swept only when it has doubled, so the amortized cost of a trim is constant.
 void ContainerBorder::trim() {
   constexpr size_t kFewest = 16;
   are_copies_stale_ = true;

@@ -5,15 +5,15 @@
 #include "python.h"
 #include "runtime/host_containers.h"
 
-// Python's lists, dicts and sets, which compiled code reads and writes in place. A list that compiled code has made
-// moves into Python when Python is to see it, and is a view of that list from then on.
+// Python's lists, dicts and sets, which compiled code reads and writes in place. A list that compiled code has made is
+// moved into a Python list when it is passed to Python, and is a view of that list from then on.
 //
-// A lazy tensor cannot be shown to Python, so a write that holds one is deferred until Python next runs, and until then
-// only this call sees it:
+// A lazy tensor has no data to give to Python yet, so a write that holds one is deferred until Python next runs. Until
+// then, only this call sees it:
 //
 //   history.append(x.sum())   # deferred, so the sum still fuses
 //   total = history[-1] + 1   # reads the deferred item
-//   state["steps"] = 7        # made at once; with other threads about, after the append
+//   state["steps"] = 7        # immediate; if there are other threads, the append is applied first
 namespace rl {
 
 class Border;
@@ -28,26 +28,26 @@ class ContainerBorder {
   explicit ContainerBorder(Border& border);
   ~ContainerBorder();
 
-  // The object may be of a subclass, whose overrides the view then passes by.
+  // The object may be of a subclass, whose overrides the view bypasses.
   Value view_of(nb::handle object, bool holds_arguments = false);
-  // If not `shares`, a container of ours stays ours, and Python gets a copy.
+  // With `shares`, a native container becomes a view of the new Python object. Otherwise Python gets a copy.
   nb::object send_out(const Value& container, bool shares);
-  // What has been stored under a key and is still deferred, or null.
+  // The deferred value for a key of the dict, or null.
   const Value* deferred(nb::handle dict, nb::handle key) const;
   bool has_deferred() const { return !waiting_.empty(); }
 
   // Makes the deferred writes. The tensors must have been computed.
   void publish();
-  // After Python has run. Lets go of what the program no longer holds.
+  // Call after Python has run. Drops the state of containers that the program no longer holds.
   void trim();
-  // For a moment at which no operator is reading one. A copy keeps its tensors in use, and each of those is looked at
-  // again whenever Python has run.
+  // Call only where no operator can be reading a copy (SharedContainer::copy). Copies are worth dropping because they
+  // keep their tensors imported, and every imported tensor is checked again whenever Python has run.
   void forget_stale_copies();
-  // Turns the views that this call has made, and that outlive it, into containers of our own.
+  // Turns the views that this call has made, and that outlive it, into native containers.
   void detach();
   void clear();
 
-  // What this call knows of a container.
+  // This call's state for a container, created on first use.
   SharedContainer& state_of(nb::handle object);
 
  private:

@@ -1,4 +1,5 @@
-// A view only names its container. All else belongs to the call that is using it.
+// The HostList and HostDict for Python's containers. A view holds only the Python object, and may outlive a call. All
+// other state, such as deferred writes, is in the running call's SharedContainer.
 #include "container_views.h"
 
 #include "border.h"
@@ -7,7 +8,7 @@
 namespace rl {
 namespace {
 
-// A record of the call has all that the container held, so a read does not spoil it.
+// A replay guards the container's whole contents, so a read need not be recorded.
 template <class Work>
 decltype(auto) reading(nb::handle object, const Work& work) {
   const Watcher::Pause pause;
@@ -66,7 +67,7 @@ class EntryReader final : public Iterator {
 
  private:
   nb::object next_key(SharedContainer& dict) {
-    // To Python's iterator, our own deferred keys would be a change.
+    // Publishing deferred keys changes the dict's size, which Python's iterator rejects. So restart it, and skip ahead.
     const size_t own_size = dict.own_size();
     if (!keys_ || (own_size != own_size_ && dict.publications > 0)) {
       keys_ = dict.keys();

@@ -4,7 +4,7 @@
 
 #include "api/dlpack.h"
 
-// The table through which a Python type exchanges its tensors.
+// The layout of DLPack's C exchange API, which PyTorch exposes as Tensor.__dlpack_c_exchange_api__.
 namespace rl::dlpack {
 
 struct ExchangeTable {

@@ -4,7 +4,7 @@
 
 namespace rl {
 
-// Keeps the texts that Python compiles and that are in no file, so that their functions can be scripted.
+// Records source text that Python compiles from no file, as by exec(), so that its functions can be scripted.
 void bind_executed_source(nb::module_& module);
 
 }  // namespace rl

@@ -36,7 +36,7 @@ class TorchTensor final : public ForeignTensor {
     return in_python([&] { return sealed_if_loaded(object_to_value(tensor.type())); });
   }
 
-  // Code from a file is given nothing that leads into Python.
+  // Loaded code gets only data attributes, since others could lead to arbitrary Python objects (sealing.h).
   std::optional<Value> find_attribute(Symbol name) override {
     if (find_method(name)) return std::nullopt;
     return in_python([&]() -> std::optional<Value> {

@@ -22,7 +22,7 @@ struct Extent {
 };
 
 #if PY_VERSION_HEX >= 0x030E0000
-// The lowest bit says whether the reference is borrowed, and the next that the slot holds a plain number.
+// The lowest bit marks a borrowed reference, and the next bit a tagged integer.
 PyObject* slot(PyFrameObject* frame, int index) {
   const uintptr_t bits = frame->f_frame->localsplus[index].bits;
   return bits & 2 ? nullptr : reinterpret_cast<PyObject*>(bits & ~uintptr_t{1});  // NOLINT(performance-no-int-to-ptr)

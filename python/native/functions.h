@@ -11,15 +11,15 @@ Value compile_function(nb::handle function, bool optimize);
 // A top-level package, if the program has imported it.
 Meaning loaded_package(Symbol name);
 
-// What a function stands for is worked out once, and kept for as long as the function lives and keeps its code.
+// A cache of the Value for each Python function. An entry is valid while the function lives and keeps its code object.
 const Value* find_compiled(nb::handle function);
 Value remember_compiled(nb::handle function, Value value);
-// The Python function that stands behind such a value, if one does.
+// The Python function that a Value was compiled from, or null.
 nb::handle function_behind(const Value& value);
 
 // "builtins::len" names one of Python's builtins.
 const Operator& operator_for(const std::string& name, bool method);
-// The same for what `operator_of` has said of a function.
+// As operator_for, given the name that Python's `operator_of` returned for a function.
 const Operator& operator_of_function(const std::string& name, bool method);
 
 }  // namespace rl

@@ -69,7 +69,7 @@ class HooksSetAside {
   std::vector<std::pair<Ref<AutogradNode>, Ref<GradientObservers>>> set_aside_;
 };
 
-// The gradients of a joint's sources, from those of some of its results.
+// The backward of a joint's node: computes the gradients of its sources from those of some of its results.
 nb::object backward(Joint& joint, nb::handle node, const nb::dict& gradients, bool keeps_history, bool accumulates) {
   return Border::call(true, [&](Border& border) {
     if (joint.lacks_source) {
@@ -87,13 +87,13 @@ nb::object backward(Joint& joint, nb::handle node, const nb::dict& gradients, bo
       if (port->weak_latecomer.is_valid()) {
         in_python([&] { autograd_function("check_unwatched")(port->weak_latecomer()); });
       }
-      // What others still read takes no more memory for being kept.
+      // Without retain_graph, free the port. If its history is still referenced, that would save no memory, so keep it.
       const bool is_used_up = !keeps_history && !port->is_read();
       seeds.push_back({port->edge, gradient_at(border, *port, gradient)});
       if (port->is_hooked) called.add(*point_of(port->edge));
       if (is_used_up) port = nullptr;
     }
-    // Each autograd node ends with its last reader instead, since other results may share it.
+    // Always keep the history here, since other results may share it. A node is freed with its last reference instead.
     BackwardOptions options{.keeps_history = true, .stops_at_targets = true, .accumulates = accumulates};
     for (const Outlet& source : joint.sources) options.targets.emplace_back(point_of(source.port->edge));
     std::unordered_map<const AutogradNode*, Tensor> found;
@@ -178,7 +178,7 @@ Value TorchAutograd::ask_autograd(const char* action, const Tensor& tensor, cons
   if (!object && tensor.impl()->is_hosts) {
     fail_as(kUnsupported, "this tensor is state that an earlier call has left; detach it");
   }
-  // Gradients may reach these from PyTorch's graph without passing through ours.
+  // Gradients may reach these tensors through PyTorch's graph alone, so the hook must be registered there.
   TensorBorder& tensors = border_.tensors();
   const bool is_shared =
       tensors.has_sent(tensor) || tensors.histories().has_placeholder(tensor) || (own_leaf(tensor) && is_in_use());
@@ -191,7 +191,7 @@ Value TorchAutograd::ask_autograd(const char* action, const Tensor& tensor, cons
 }
 
 Value TorchAutograd::hand_over(const char* action, const std::vector<Value>& arguments, const std::string& reason) {
-  // One warning stands for all that a foreign tensor or a mode leads to.
+  // Warn only once for each entry point, since one foreign tensor or mode causes many fallbacks.
   const bool is_silent =
       reason.empty() || (!strict_mode() && border_.entry && std::exchange(border_.entry->warned_of_tensors, true));
   std::vector<Value> values = arguments;

@@ -13,10 +13,10 @@ class TorchAutograd final : public HostAutograd {
  public:
   explicit TorchAutograd(Border& border) : border_(border) {}
 
-  // To be called once the arguments of a host call have left, and once the results of the whole call have.
+  // Call before_python() after converting a host call's arguments, and finish() after converting the results.
   void before_python();
   void finish();
-  // Raises if the host's operator would lose a history, as it does where tensors leave as arrays.
+  // Raises if a PyTorch operator would lose its operands' history, as when tensors are passed as NumPy arrays.
   void check_operands(std::span<const Value> operands);
 
   bool is_in_use() override;

@@ -1,9 +1,13 @@
-// A tensor that leaves with a history gets a node in PyTorch's graph. The history is split into regions
-// (autograd/regions.h), and each becomes one node, whose inputs and outputs are torch tensors. Those that the program
-// never sees are placeholders, with a shape and no data.
+// Gives each tensor that is sent to Python with a history a grad_fn in PyTorch's graph. The history is split into
+// regions (autograd/regions.h), and each becomes one node, a Joint, whose inputs and outputs are torch tensors. Those
+// that Python never sees are placeholders, with a shape and no data.
 //
-// A history that goes on after Python has run ends at the tensors of the earlier nodes. So every part of it is in one
-// node only, and a backward pass comes to it once, with all of its gradient.
+//   h = encode(x)     # the first node has the source x and the result h
+//   log(h)            # runs in Python
+//   return decode(h)  # the second node has the source h
+//
+// History that continues after Python has run ends at the results of the earlier nodes. So each part of it is in
+// exactly one node, and a backward pass visits it once, with its whole gradient.
 #include "history_border.h"
 
 #include "autograd/backward.h"
@@ -20,7 +24,7 @@ constexpr GradMode kRecording{.is_enabled = true};
 
 Edge at_point(const Edge& edge) { return {Ref<AutogradNode>(point_of(edge)), edge.sizes, edge.map}; }
 
-// The point that has just the tensor's gradient. Null if there can be none.
+// The point whose gradient is exactly the tensor's. Null if there can be none, as for a leaf or an overlapping view.
 AutogradNode* own_point(const Tensor& tensor, const Edge& edge) {
   if (tensor.numel() == 0 || overlapping_axis(tensor.sizes(), tensor.strides())) return nullptr;
   AutogradNode& point = make_point(tensor);

@@ -52,7 +52,7 @@ bool belongs_to(const Value& value, nb::handle type) {
   });
 }
 
-// Most are made by `allocate` and __init__. Some have a function of ours in the place of both.
+// A Python class. Calling it runs `allocate` and a compiled __init__, unless we have a constructor for it.
 class HostClass final : public HostFunction {
  public:
   explicit HostClass(nb::handle type)
@@ -93,12 +93,12 @@ class HostClass final : public HostFunction {
     });
   }
 
-  // Instances see it at once, so the store cannot be held back.
+  // The store cannot be deferred, since the class's instances must see it at once.
   void set_attribute(Symbol name, Value value) override {
     in_python([&] { nb::setattr(object, python_name(name), computed_to_python(value)); });
   }
 
-  // Those of its metaclass, as in `for color in Color`.
+  // The special methods of its metaclass, as in `for color in Color`.
   Ref<Callable> find_method(Symbol name) override {
     const FixedClasses::Members* fixed = FixedClasses::members_of(*this);
     if (Ref<Callable> method = fixed ? fixed->own->method(name) : nullptr) return method;

@@ -49,14 +49,14 @@ bool has_member(const Class* fixed, Symbol name) {
   return fixed && (fixed->methods.contains(name) || fixed->getters.contains(name) || fixed->constants.contains(name));
 }
 
-// What such a member gives depends on the instance, so no copy can stand for it.
+// Whether it is a descriptor other than a function or a property. Its value varies by instance, so it is not fixed.
 bool binds_in_c(nb::handle member) {
   if (!member || PyFunction_Check(member.ptr()) || is_property(member)) return false;
   const PyTypeObject* type = Py_TYPE(member.ptr());
   return type->tp_descr_get && type != &PyStaticMethod_Type && type != &PyClassMethod_Type;
 }
 
-// nn.Module's __setattr__ gives these a place in a table of their own.
+// Whether nn.Module.__setattr__ might register the value as a parameter, a buffer or a submodule.
 bool may_be_registered(const Value& value) {
   const Torch& torch = *Torch::get();
   nb::handle origin = tensor_behind(value);
@@ -102,7 +102,7 @@ void HostInstance::list_references(References& references) const {
   references.add(fixed_);
 }
 
-// The far end of a long chain waits for the outermost call, so that the stack stays short.
+// Converting the attributes hands over the instances in them. Beyond a depth they are queued, to bound the recursion.
 void HostInstance::hand_over() {
   thread_local std::vector<Ref<HostInstance>> waiting;
   thread_local int depth = 0;
@@ -121,7 +121,7 @@ void HostInstance::hand_over() {
   for (const Value& table : kept) {
     if (table.is_none()) continue;
     const nb::object attributes = computed_to_python(table);
-    // The program may hold it, so it must be the very dict.
+    // The program may hold a reference to __dict__, so install this same dict and not a copy.
     if (&table == &kept[kDict] && !is_module_) {
       check(PyObject_GenericSetDict(object.ptr(), attributes.ptr(), nullptr));
       continue;
@@ -147,7 +147,7 @@ Value HostInstance::type() {
   return in_python([&] { return object_to_value(object.type()); });
 }
 
-// A member of an IntEnum, or an exception, is more than this to the program.
+// The program's Value for the object. For a member of an IntEnum or an exception, that is not this HostInstance.
 Value HostInstance::self() {
   return in_python([&] { return object_to_value(object); });
 }
@@ -171,8 +171,8 @@ nb::object HostInstance::own_dict() const {
   return dict;
 }
 
-// Gives the first thing that `visit` finds in a dict of attributes. A module keeps most of its own in three more, which
-// its slow __getattr__ would search.
+// Returns the first result of `visit` on the object's __dict__, and for a module on its _parameters, _modules and
+// _buffers. This avoids nn.Module's slow __getattr__.
 template <class Visit>
 auto HostInstance::search_tables(const Visit& visit) const {
   static const nb::handle tables[] = {name_of("_parameters"), name_of("_modules"), name_of("_buffers")};
@@ -189,7 +189,7 @@ nb::handle HostInstance::own_attribute(nb::handle key) const {
   return search_tables([&](PyObject* table) { return PyDict_GetItem(table, key.ptr()); });
 }
 
-// What the program has stored, and Python has not seen yet.
+// An attribute that the program has stored, and that has not been written to Python yet.
 std::optional<Value> HostInstance::pending_attribute(Symbol name) {
   for (const Value& table : kept_) {
     if (std::optional<Value> value = table.is_none() ? std::nullopt : table.as_dict().get(name.text())) return value;
@@ -214,7 +214,7 @@ std::optional<Value> HostInstance::attribute_dict() {
   return Border::current().to_value(dict);
 }
 
-// Unbound for a method, and nothing if reading it is more than a look into a table.
+// A lookup with no side effects, which a replay can repeat. Unbound for a method, and nothing if it might run code.
 std::optional<Value> HostInstance::plain_attribute(Object& owner, Symbol name) {
   const auto& self = static_cast<HostInstance&>(owner);
   return in_python([&]() -> std::optional<Value> {
@@ -248,7 +248,7 @@ std::optional<Value> HostInstance::find_attribute(Symbol name) {
       border.settle();
       return python_attribute(object, name);
     }
-    // A store that nn.Module is yet to make may be meant for one of these.
+    // A deferred setattr on a module may add to one of these tables, so apply it first.
     const bool is_table = name == "__dict__" || name == "_buffers" || name == "_parameters" || name == "_modules";
     if (is_table && border.has_stored_attributes(object)) border.settle();
     if (name == "__dict__") return attribute_dict();
@@ -263,7 +263,7 @@ std::optional<Value> HostInstance::find_attribute(Symbol name) {
     if (std::optional<Value> constant = fixed && !binds_in_c(member) ? fixed_constant(*fixed, name) : std::nullopt) {
       return constant;
     }
-    // The user's code must not run behind our back, where it would miss pending writes.
+    // Compile the getter and call it here. If Python ran it, it would not see the deferred writes.
     if (const Ref<Callable> getter = find_getter(name)) return call(getter, {self()});
     if (python_function(member, "__get__")) hand_over();
     return python_attribute(object, name);
@@ -286,7 +286,7 @@ Ref<Callable> HostInstance::find_getter(Symbol name) {
   });
 }
 
-// The class's __setattr__, if a store cannot be held back because of it.
+// The class's custom __setattr__, which prevents deferring a store. Null if it has none, or one that may be deferred.
 nb::handle HostInstance::own_setter() const {
   const nb::handle setter = python_function(object, "__setattr__");
   const bool may_wait = !setter || (is_module_ && setter.is(Torch::get()->module_type.attr("__setattr__"))) ||
@@ -301,7 +301,7 @@ Ref<Callable> HostInstance::find_setter(Symbol name) {
   return in_python([&]() -> Ref<Callable> {
     const nb::handle key = python_name(name);
     const nb::handle member = class_member(object, key);
-    // PyTorch's recurrent layers have theirs only for their weights.
+    // PyTorch's recurrent layers define __setattr__ only to track their weights, so `training` can bypass it.
     const nb::handle setter = own_setter();
     if (!setter || (name == "training" && python_text(setter.attr("__module__")) == "torch.nn.modules.rnn")) {
       const bool is_coded = is_property(member) || python_function(member, "__set__");
@@ -321,11 +321,11 @@ void HostInstance::set_attribute(Symbol name, Value value) {
   }
 }
 
-// The dict that a store goes to. Absent if it takes more than that.
+// The dict that a store goes into. Null if the store is more than setting an entry of a dict.
 nb::object HostInstance::table_for(nb::handle key, const Value& value) const {
   static const nb::handle buffers = name_of("_buffers");
   nb::object dict = own_dict();
-  // Compiled code reads a global past the deferred writes.
+  // A Python module's attributes are globals, and compiled code reads those without looking at deferred writes.
   if (!dict || is_slot(class_member(object, key)) || PyModule_Check(object.ptr())) return {};
   if (Py_TYPE(object.ptr())->tp_setattro == PyObject_GenericSetAttr || own_setter()) return dict;
   if (!is_module_ || may_be_registered(value) ||

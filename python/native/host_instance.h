@@ -8,18 +8,18 @@
 namespace rl {
 
 // Any instance of a Python class. Its attributes stay in Python, and its methods are compiled when they are first
-// called. One that compiled code has made keeps its attributes here until Python is to see it, so that the tensors in
-// it stay lazy.
+// called. An instance that compiled code has made is "fresh": its attributes are kept here until it is passed to
+// Python, so that the tensors in it stay lazy.
 class HostInstance final : public Object, public Origin, public Watcher::Asker {
  public:
   explicit HostInstance(nb::handle object);
 
   static Ref<HostInstance> of(nb::handle object);
-  // For an object that nothing else knows of. Frozen code gives it the `fixed` members of its class.
+  // Wraps an object that compiled code has just allocated. Frozen code passes the `fixed` members of its class.
   static Value fresh(nb::handle object, Ref<Class> fixed = nullptr);
-  // Gives Python the attributes that are kept here.
+  // Moves a fresh instance's attributes into the Python object.
   void hand_over();
-  // Dicts, or None.
+  // A fresh instance's attributes, in two dicts, either of which may be None.
   std::span<const Value> kept() const { return kept_; }
 
   std::string type_name() const override { return python_text(object.type().attr("__name__")); }

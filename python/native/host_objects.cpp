@@ -30,7 +30,7 @@ class RefusedFunction final : public HostFunction {
 
 bool is_partial(nb::handle object) { return std::string_view(Py_TYPE(object.ptr())->tp_name) == "functools.partial"; }
 
-// What is compiled in place of one of Python's functions or of a `partial`, with the attributes of that.
+// A compiled replacement for a Python function or a `partial`. Attribute reads go to the original.
 class StandIn final : public BoundMethod {
  public:
   StandIn(nb::handle original, Value receiver, Ref<Callable> method)
@@ -51,7 +51,7 @@ class StandIn final : public BoundMethod {
   nb::object original_;
 };
 
-// Most objects are such modules, and need no classifying. Those of torch.jit do.
+// A fast path for ordinary nn.Modules, which most objects are. It excludes torch.jit's modules and our own wrappers.
 bool is_plain_module(const Torch& torch, nb::handle object) {
   static const nb::handle script_module = nb::object(torch.module.attr("jit").attr("ScriptModule")).release();
   return class_member(object, name_of("__call__")).is(torch.module_call) &&
@@ -123,7 +123,7 @@ Value object_to_value(nb::handle object) {
     error.stack.clear();
     return make_ref<Exception>(std::move(error));
   }
-  // A module's settings are often of this type, and every replay reads them.
+  // A fast path: a module's settings often have these types, and every replay reads them.
   if (std::string_view(Py_TYPE(raw)->tp_name) == "numpy.float64") {
     return typed_number(PyFloat_AS_DOUBLE(raw), "numpy.float64");
   }
@@ -155,7 +155,7 @@ nb::object object_to_python(const Value& value) {
   Object& object = value.is_object() ? value.as_object() : *value.member();
   if (auto* instance = dynamic_cast<HostInstance*>(&object)) {
     instance->hand_over();
-    // What compiled code makes in the place of an object that it cannot make, such as a `partial`.
+    // Compiled code makes a stand-in where it cannot make the real object, such as a `partial`. Make the real one now.
     if (class_member(instance->object, name_of("_rushlight_stand_in"))) return instance->object.attr("_for_python")();
   }
   if (const nb::handle origin = origin_of(object)) return nb::borrow(origin);

@@ -6,10 +6,11 @@
 // Python's objects, classes and functions as our values, and the other way round.
 namespace rl {
 
-// For whatever is no number, string, tensor or container. An object has one value for as long as that value lives.
+// For any object other than a number, a string, a tensor or a container. The same object gives the same Value, for as
+// long as that Value lives.
 Value object_to_value(nb::handle object);
 nb::object object_to_python(const Value& value);
-// Any value, in the middle of a call: a lazy tensor has no memory for Python to hold.
+// Converts any value in mid-call. It flushes first if the value may hold a lazy tensor.
 nb::object computed_to_python(const Value& value);
 // The Python object that stands behind one of ours, if one does.
 nb::handle origin_of(Object& object);

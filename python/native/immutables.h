@@ -2,16 +2,16 @@
 
 #include "python.h"
 
-// Strings and tuples cross as copies. A long one that holds only plain data is copied once, and not at each read.
+// Strings and tuples are converted by copying. The copy of a long one that holds only plain data is cached.
 namespace rl {
 
 class Border;
 
 Value text_to_value(nb::handle text);
-// Exactly a tuple or a torch.Size, or of a class that `classify` calls a named tuple.
+// `tuple` is exactly a tuple or a torch.Size, or of a class that `classify` calls a named tuple.
 Value tuple_to_value(Border& border, nb::handle tuple, const Value& type, bool is_argument);
 nb::object tuple_to_python(Border& border, const Value& tuple);
-// Drops the copies of those that Python has no more use for.
+// Drops the cached copies whose originals only the cache still references.
 void forget_unused_copies();
 
 }  // namespace rl

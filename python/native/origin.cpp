@@ -62,7 +62,7 @@ Ref<Callable> method_of_class(nb::handle type, Symbol name) {
   if (!member) return nullptr;
   if (name.text().starts_with("__")) return to_callable(border_function("special_method")(type, key, member));
   if (PyFunction_Check(member.ptr())) return to_callable(member);
-  // A dict's `keys` makes a subclass a mapping.
+  // A subclass of dict needs its inherited methods too, since having `keys` is what makes it a mapping.
   const bool is_mappings = PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(type.ptr()), &PyDict_Type) != 0;
   return is_mappings && Py_IS_TYPE(member.ptr(), &PyMethodDescr_Type) ? to_callable(member) : nullptr;
 }

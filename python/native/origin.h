@@ -3,17 +3,17 @@
 #include "python.h"
 #include "runtime/object.h"
 
-// What our stand-ins for Python's objects share.
+// The base of our wrappers for Python's objects, and helpers to look up their members.
 namespace rl {
 
-// The part of one of our objects that stands for one of Python's.
+// Holds the Python object that one of our objects wraps, and registers the wrapper so that find() can reuse it.
 struct Origin {
   Origin(nb::handle object, Object* owner);
   Origin(const Origin&) = delete;
   Origin& operator=(const Origin&) = delete;
   virtual ~Origin();
 
-  // The one that stands for the object now, if any does.
+  // The live wrapper for the object, or null.
   static Object* find(nb::handle object);
 
   nb::object object;
@@ -36,15 +36,15 @@ class HostFunction : public Callable, public Origin {
 };
 
 inline nb::handle name_of(const char* name) { return python_name(Symbol(name)); }
-// A subclass counts, unless it has its own way to get or to set.
+// A subclass of `property` counts, unless it overrides __get__ or __set__.
 bool is_property(nb::handle member);
 // Null if the object's class has no such member.
 nb::handle class_member(nb::handle object, nb::handle name);
-// As Python reads it, which may run Python's code.
+// Python's getattr, which may run arbitrary code. Nothing on an AttributeError.
 std::optional<Value> python_attribute(nb::handle object, Symbol name);
 // Null for what is not a function, such as None.
 Ref<Callable> to_callable(nb::handle object);
-// A method that the instances of a class have. Null where the core's own meaning serves.
+// A method of the class's instances, compiled. Null where the core's built-in behaviour applies.
 Ref<Callable> method_of_class(nb::handle type, Symbol name);
 
 }  // namespace rl

@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kMostCauses = 16;
 
-// `raised` is the error as the program had it, if the program raised it.
+// `raised` is the exception object, if compiled code raised one.
 nb::object to_exception(const Error& error, const Exception* raised, int depth) {
   const auto* original = dynamic_cast<const HostException*>((raised ? raised->error : error).host_exception.get());
   nb::object exception = border_function("make_exception")(to_python_str(error.type.substr(0, error.type.find('.'))),
@@ -21,7 +21,7 @@ nb::object to_exception(const Error& error, const Exception* raised, int depth) 
 }  // namespace
 
 nb::object border_function(const char* name) {
-  // Not a guarded static, since importing may let in a thread that would wait for it with the GIL held.
+  // Not a static initializer: importing may release the GIL, and another thread could deadlock waiting here.
   static PyObject* border = nullptr;
   if (!border) border = nb::module_::import_("rushlight._border").release().ptr();
   return nb::handle(border).attr(name);

@@ -20,7 +20,7 @@ nb::handle python_name(Symbol name);
 std::string python_text(nb::handle object);
 nb::str to_python_str(std::string_view text);
 
-// For what Python's C interface returns. They throw if it has raised.
+// Check a result of Python's C API, and throw if it has raised.
 nb::object checked(PyObject* made);
 int check(int status);
 
@@ -50,9 +50,9 @@ struct HostException : ForeignException {
   nb::object object;
 };
 
-// An exception of Python's as one of ours, which remembers the original.
+// Converts a Python exception to an Error, which keeps the original.
 Error to_error(nb::handle exception);
-// Makes one of ours Python's current exception.
+// Sets Python's current exception from an Error.
 void set_python_error(const Error& error);
 
 // Runs code that may raise in Python, from code that expects our errors.

@@ -29,7 +29,7 @@ size_t hash_text(const std::string& text) {
   return largest <= 0xFFFF ? hash_as<uint16_t>(points) : hash_as<uint32_t>(points);
 }
 
-// As this library is loaded, which is before Python can make one of our dicts.
+// Installed when this library is loaded, which is before any of our dicts can exist.
 [[maybe_unused]] const HostHashes& installed = host_hashes = {hash_text, static_cast<size_t>(PyObject_Hash(Py_None))};
 
 }  // namespace

@@ -1,5 +1,5 @@
-// Trial deletion, as in Python's collector, but over what a few objects lead to rather than over the whole heap. An
-// object with more references than were met on the way is held from elsewhere, and so is all that it leads to.
+// Trial deletion, as in Python's collector, but only over the objects that a few roots reach. An object whose reference
+// count exceeds the references found in the walk is held from elsewhere, and so is all that it reaches.
 
 #include "reachability.h"
 
@@ -9,7 +9,7 @@
 namespace rl {
 namespace {
 
-// Past these the walk would be through the program's data, which lives on.
+// Limits on the walk. Anything larger is probably the program's data, which stays alive anyway.
 constexpr size_t kMostObjects = 1 << 20;
 constexpr Py_ssize_t kLongestContainer = 1 << 16;
 

@@ -8,7 +8,7 @@ namespace rl {
 struct SavedTensorHooks::Packed final : Stash {
   explicit Packed(const Tensor& tensor) : kept(keep(tensor)), sizes(tensor.sizes()), dtype(tensor.dtype()) {}
 
-  // A rule may ask several times, and a checkpoint's hook answers only once.
+  // Caches the result: a rule may ask several times, but a checkpoint's hook can unpack only once.
   Tensor value() override {
     if (!packed.is_valid()) return kept.get();
     Recorder::current().flush();
@@ -46,7 +46,7 @@ void SavedTensorHooks::pack(TensorBorder& tensors) {
   if (waiting_.empty()) return;
   std::vector<Ref<Packed>> stashes = std::exchange(waiting_, {});
   std::erase_if(stashes, [](const Ref<Packed>& stash) { return stash->use_count() == 1; });
-  // The program may yet write to a tensor that it holds, so the hooks get a copy of that.
+  // The program may still write to a tensor that it holds, so the hooks get a copy of any such tensor.
   for (const Ref<Packed>& stash : stashes) {
     const Ref<Storage> storage = stash->kept.get().impl()->storage;
     const bool is_ours = !storage->is_weight && (!storage->buffer || storage->buffer->is_ours());

@@ -7,8 +7,9 @@ namespace rl {
 
 class TensorBorder;
 
-// torch.autograd.graph.saved_tensors_hooks, on which save_on_cpu and a checkpoint around a compiled call rest.
-// Packing a tensor as it is saved would end all fusion. So they are gathered, and packed before the hooks can change.
+// Supports torch.autograd.graph.saved_tensors_hooks, which save_on_cpu and a checkpoint around a compiled call use.
+// Packing each tensor as it is saved would prevent all fusion, so the tensors are collected, and packed together before
+// the active hooks can change.
 class SavedTensorHooks final : SavingScope {
  public:
   SavedTensorHooks();
@@ -22,7 +23,7 @@ class SavedTensorHooks final : SavingScope {
 
   Ref<Stash> stash(const Tensor& tensor) override;
 
-  std::optional<bool> are_on_;  // PyTorch is asked only by a call that saves something
+  std::optional<bool> are_on_;  // cached; queried only when the call first saves a tensor
   std::vector<Ref<Packed>> waiting_;
 };
 

@@ -39,7 +39,7 @@ class Sealed final : public Object {
   Value original;
 };
 
-// The one method that a sealed object has: that of the handle of a hook on a tensor of PyTorch's.
+// The only method that a sealed object exposes: `remove` on the handle that Tensor.register_hook returns.
 class RemoveHook final : public Callable {
  public:
   explicit RemoveHook(Value handle) : handle_(std::move(handle)) {}
@@ -74,7 +74,7 @@ Value sealed(Value value) {
 
 }  // namespace
 
-// With no frame, what runs may be an iterator that loaded code has returned.
+// With no frame, assume so: an iterator that loaded code has returned may be running.
 bool may_run_loaded_code() {
   const CallStack stack = CallFrame::stack();
   return stack.empty() || dynamic_cast<const LoadedSource*>(stack.front()->source.get());

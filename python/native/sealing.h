@@ -2,11 +2,12 @@
 
 #include "runtime/value.h"
 
-// From any of Python's objects, attributes lead to every other. So code from a file gets none that it was not given.
+// Keeps code that was loaded from a file away from Python's objects. From any of them, a chain of attributes can reach
+// every other, so loaded code gets only those that the caller passed to it.
 namespace rl {
 
-// What the running code may have of a value that Python has made. For code from a file, an object of Python's becomes
-// one that can be compared, printed and handed back, and shows only plain data.
+// Filters a value that Python has produced. For loaded code, a Python object is wrapped so that it can be compared,
+// printed and passed back, but exposes only plain data. Other code gets the value unchanged.
 Value sealed_if_loaded(Value value);
 bool may_run_loaded_code();
 // What a sealed object stands for; null for any other.

@@ -20,7 +20,7 @@ bool have_same_items(nb::handle a, nb::handle b) {
   return std::ranges::equal(items_of(a), items_of(b));
 }
 
-// Such a key may come out as another object than the one that it came from.
+// Whether converting the key to Python may give a different object than the one that it came from.
 bool may_change_at_border(const Value& key) {
   return key.kind() == Value::Kind::DType || (key.is_object() && !origin_of(key.as_object()));
 }
@@ -61,7 +61,7 @@ nb::object SharedContainer::own_items() const {
   return items;
 }
 
-// An operator may ask for it many times, so it is compared with Python's only once other code has had a turn.
+// An operator may ask for the copy many times, so it is compared with Python's items only if Python may have run.
 const Value& SharedContainer::copy() {
   static std::atomic<uint64_t> copies{0};
   const size_t width = PyDict_Check(object.ptr()) ? 2 : 1;
@@ -111,13 +111,13 @@ void SharedContainer::defer() {
   if (!std::exchange(is_waiting_, true)) border_.containers().waiting_.push_back(this);
 }
 
-// Before a write that is made at once.
+// Call before a write that is not deferred.
 void SharedContainer::begin_write() {
   border_.write_in_order([] {});
   copied_.reset();
 }
 
-// For a write that cannot be laid over Python's items.
+// Applies the deferred writes, before an operation that the overlay cannot represent.
 void SharedContainer::settle() {
   if (is_waiting_) border_.settle();
 }
@@ -180,7 +180,7 @@ void SharedContainer::splice_now(size_t first, size_t count, std::span<const Val
   copied_.reset();
   const size_t last = std::min<size_t>(first + count, PY_SSIZE_T_MAX);
   check(PyList_SetSlice(object.ptr(), static_cast<Py_ssize_t>(first), static_cast<Py_ssize_t>(last), converted.ptr()));
-  // Their tensors have gone out only now.
+  // The items' tensors were sent out only just now, so settle again to connect their histories.
   if (waits) border_.settle();
 }
 
@@ -195,7 +195,7 @@ std::optional<Value> SharedContainer::pop(int64_t index) {
     appended_.erase(appended_.begin() + beyond);
     return item;
   }
-  // Reading it may run Python's code, and so let in a thread that would take it too.
+  // Remove the item before converting it: that may run Python's code, and another thread could then pop it too.
   const nb::object item = nb::borrow(PyList_GET_ITEM(object.ptr(), place));
   check(PyList_SetSlice(object.ptr(), place, place + 1, nullptr));
   return read(item);
@@ -251,7 +251,7 @@ void SharedContainer::store(nb::handle key, nb::handle item) const {
 void SharedContainer::set_by(nb::handle key, const Value& value) {
   if (!PyDict_Check(object.ptr())) return begin_write(), void(check(PySet_Add(object.ptr(), key.ptr())));
   if (is_lazy(border_, value)) return set_now(key, value, true);
-  // As after `state["step"] += 1`, which has changed the tensor and leaves nothing to keep in order.
+  // Storing the same tensor back, as after `state["step"] += 1`, changes nothing, so no flush is needed to order it.
   const nb::handle same = value.is_tensor() ? border_.tensors().origin_of(value.as_any_tensor()) : nb::handle();
   if (same && !deferred(key) && same.is(PyDict_GetItem(object.ptr(), key.ptr()))) return;
   border_.write_in_order([&] { set_now(key, value, false); }, &value);
@@ -260,7 +260,7 @@ void SharedContainer::set_by(nb::handle key, const Value& value) {
 void SharedContainer::set_now(nb::handle key, const Value& value, bool waits) {
   if (const Value* newer = deferred(key)) return appended_[newer - appended_.data()] = value, defer();
   const bool is_new = check(PyDict_Contains(object.ptr(), key.ptr())) == 0;
-  // A new key must not overtake those that wait.
+  // A new key is deferred if other new keys are, to preserve the order of insertion.
   if (!waits && (!is_new || !new_keys_ || nb::len(new_keys_) == 0)) {
     store(key, border_.to_stored(value));
     return copied_.reset();

@@ -9,16 +9,16 @@ namespace rl {
 
 class Border;
 
-// One of Python's containers as one call sees it: Python's items, under the writes that are still deferred. It uses the
-// methods of the built-in type, whatever the object's class has made of them. See container_border.h.
+// A Python container as one call sees it: Python's items, overlaid with the call's deferred writes. It calls the
+// methods of the built-in type, bypassing any overrides in a subclass. See container_border.h.
 class SharedContainer {
  public:
   SharedContainer(Border& border, nb::handle object) : object(nb::borrow(object)), border_(border) {}
 
   size_t size() const;
-  // Without what is deferred.
+  // The size of Python's container, without the deferred writes.
   size_t own_size() const;
-  // All of it, as a container of our own.
+  // A cached native copy of all the items, including the deferred writes.
   const Value& copy();
   uint64_t copy_number() const { return copy_number_; }
 
@@ -38,21 +38,21 @@ class SharedContainer {
   std::optional<Dict::Entry> take_end(bool last);
   bool move_to_end(const Value& key, bool last);
   void clear();
-  // Over Python's keys, and then the deferred ones. It is of no use after a publish().
+  // An iterator over Python's keys, and then the deferred ones. publish() invalidates it.
   nb::object keys() const;
   const Value* deferred(nb::handle key) const;
   Value read(nb::handle item);
 
   void publish();
   void forget_copy();
-  // Nothing holds its view or reads its copy, and no write waits.
+  // Whether it can be dropped: it has no deferred writes, no copy, and no view that is in use.
   bool is_idle() const {
     return !is_waiting_ && copy_.is_none() && (view.is_none() || view.identity()->use_count() == 1);
   }
 
   nb::object object;
   Value view;
-  bool holds_arguments = false;  // so an array in it stands for a tensor
+  bool holds_arguments = false;  // if so, an array in it is treated as a tensor
   uint64_t publications = 0;
 
  private:
@@ -68,10 +68,10 @@ class SharedContainer {
 
   Border& border_;
   bool is_waiting_ = false;
-  std::map<size_t, Value> replaced_;  // of a list
-  std::vector<Value> appended_;       // to a list; for a dict, the values that places_ refers to
+  std::map<size_t, Value> replaced_;  // for a list: deferred replacements, by index
+  std::vector<Value> appended_;       // deferred appends to a list; for a dict, the values that places_ indexes
   nb::object places_;                 // of a dict: for each deferred key, an index into appended_
-  nb::object new_keys_;               // those of them that Python's dict lacks
+  nb::object new_keys_;               // the deferred keys that Python's dict does not have yet
 
   Value copy_;
   nb::object copied_;  // Python's items when the copy was made; absent once we have changed any

@@ -29,7 +29,7 @@ struct HostLeaf final : RefCounted {
   Domain domain;
 };
 
-// As it is, and not as the host now has it.
+// The TensorImpl in the Value itself. Value::as_tensor would redirect a shared weight to the host's current tensor.
 TensorImpl& impl_of(const Value& tensor) {
   return *const_cast<TensorImpl*>(static_cast<const TensorImpl*>(tensor.identity()));
 }
@@ -66,7 +66,8 @@ void hold(const Handle& module, const nb::str& name, nb::handle object) {
     }
     const Symbol key(python_text(name));
     const Value old = attribute_or_none(module.value.as_object(), key);
-    // A frozen module has it in one of nn.Module's tables as well, and a recurrent layer in a list.
+    // Replace the other references to the old value too: a frozen module has one in nn.Module's tables, and a recurrent
+    // layer in its list of weights.
     for (const auto& [other, holder] : module.value.object_as<Instance>()->attributes()) {
       if (holder.is_list() && old.identity()) {
         for (size_t i = 0; i < holder.as_list().size(); ++i) {

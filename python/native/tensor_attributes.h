@@ -8,8 +8,8 @@ namespace rl {
 
 class Border;
 
-// What a tensor has in Python besides its data: its class, the attributes that it has been given, and those of
-// PyTorch's that are none of our operators. It also finds those of a typed number.
+// The attributes of a tensor that only Python has: its class, those that the user has set on it, and those of PyTorch's
+// that are not Rushlight operators. It also finds the attributes of a typed number.
 class TensorAttributes {
  public:
   explicit TensorAttributes(Border& border) : border_(border) {}
@@ -22,7 +22,7 @@ class TensorAttributes {
   nb::handle object_of(const Value& tensor) const;
 
   Border& border_;
-  // Computed tensors that have gone out early, to take an attribute.
+  // Computed tensors that were sent to Python early, so that an attribute could be set on them.
   std::unordered_map<const RefCounted*, std::pair<Value, nb::object>> shown_;
 };
 

@@ -17,7 +17,7 @@
 namespace rl {
 namespace {
 
-// How often PyTorch has seen the tensor written. It keeps no count for an inference tensor.
+// PyTorch's version counter for the tensor. An inference tensor has none.
 std::optional<int64_t> version_of(nb::handle tensor) {
   static const nb::handle is_inference = python_name(Symbol("is_inference"));
   static const nb::handle version = python_name(Symbol("_version"));
@@ -45,7 +45,7 @@ struct ForeignBuffer final : SharedBuffer {
 
   nb::object owner;
   nb::object pinned;
-  std::optional<int64_t> saved_version;  // while Python may write to what a backward pass needs
+  std::optional<int64_t> saved_version;  // set while Python could write to memory that a backward pass needs
 };
 
 constexpr struct {
@@ -65,7 +65,7 @@ dlpack::TypeCode code_of(DType dtype) {
   return std::ranges::find_if(kTypeCodes, [&](const auto& entry) { return entry.dtype == dtype; })->code;
 }
 
-// The storage covers just what the tensor reaches.
+// A tensor over the owner's memory. Its storage spans only the elements that the tensor can reach.
 Tensor tensor_over(void* first, DType dtype, Dims sizes, Dims strides, nb::handle owner) {
   if (is_complex(dtype)) {
     for (int64_t& stride : strides) stride *= 2;
@@ -93,14 +93,14 @@ const dlpack::ExchangeTable* exchange_table(const Torch& torch) {
   return table;
 }
 
-// Absent for a tensor whose memory does not simply hold its values.
+// Absent for a tensor that we cannot read as strided CPU memory of a supported dtype.
 Tensor from_torch(const Torch& torch, nb::handle object) {
   static const nb::handle is_neg = python_name(Symbol("is_neg"));
   static const nb::handle requires_grad = python_name(Symbol("requires_grad"));
   const bool plain = object.type().is(torch.tensor_type) || object.type().is(torch.parameter_type);
   const dlpack::ExchangeTable* table = exchange_table(torch);
   if ((!plain || !table) && !border_function("why_foreign")(object).is_none()) return {};
-  // DLPack drops the bit that says that a tensor is to be negated.
+  // DLPack drops PyTorch's lazy negation bit.
   if (object.attr(is_neg)().is(Py_True)) {
     Tensor resolved = from_torch(torch, object.attr("resolve_neg")());
     if (resolved) resolved.storage().read_only = true;
@@ -128,7 +128,7 @@ Tensor from_torch(const Torch& torch, nb::handle object) {
                   array.strides ? Dims(array.strides, array.strides + array.rank) : contiguous_strides(sizes), object);
   if (is_complex(tensor) && object.attr("is_conj")().is(Py_True)) tensor.impl()->domain = Domain::Conjugate;
   const bool is_leaf = nb::getattr(object, requires_grad).is(Py_True);
-  // Elements that share memory still have a gradient each.
+  // In an overlapping tensor, such as an expanded one, each element needs its own gradient. So import a dense copy.
   if (is_leaf && grad_enabled() && tensor.numel() > 0 && overlapping_axis(tensor.sizes(), tensor.strides())) {
     tensor = from_torch(torch, object.attr("detach")().attr("contiguous")());
     tensor.storage().read_only = true;
@@ -181,7 +181,7 @@ struct Export {
                               sizes.data(),
                               strides.data(),
                               0};
-    // Only now is a pending tensor sure to have one.
+    // Read the buffer after data(), which gives a pending tensor one.
     buffer = tensor.storage().buffer;
     versioned = {1, 0, this, [](dlpack::Versioned* self) { delete static_cast<Export*>(self->context); }, 0, array};
     managed = {array, this, [](dlpack::Managed* self) { delete static_cast<Export*>(self->context); }};
@@ -199,7 +199,7 @@ bool can_share(const Tensor& tensor) {
          std::ranges::none_of(tensor.strides(), [](int64_t stride) { return stride < 0; });
 }
 
-// `stored` has the tensor's memory.
+// Sets PyTorch's conjugate bit if needed. `stored` is a Python tensor over this tensor's memory.
 nb::object in_domain_of(const Tensor& tensor, const nb::object& stored) {
   return domain_of(tensor) == Domain::Conjugate ? stored.attr("conj")() : stored;
 }
@@ -235,7 +235,7 @@ void increment_version(nb::handle tensor) {
 
 bool is_in_use(const Tensor& tensor) { return tensor.impl()->use_count() > 1 || tensor.storage().use_count() > 1; }
 
-// Whether `other` is another name for some of the storage's memory, and a gradient needs it.
+// Whether `other` overlaps the storage's memory, and has been saved for a backward pass.
 bool holds_saved_memory_of(const Storage& other, const Storage& storage) {
   return &other != &storage && other.saved_storage && other.buffer && other.buffer->overlaps(*storage.buffer);
 }
@@ -244,7 +244,7 @@ AutogradNode* leaf_of(const Tensor& tensor) {
   return tensor.impl()->history ? tensor.impl()->history->leaf.get() : nullptr;
 }
 
-// Whether anything but the tensor's own history leads to its leaf.
+// Whether anything other than the tensor's own History references its leaf.
 bool has_read_leaf(const Tensor& tensor) {
   const AutogradNode* leaf = leaf_of(tensor);
   return leaf && leaf->use_count() > 1 + (tensor.impl()->history->latest.get() == leaf);
@@ -255,7 +255,7 @@ uint64_t latest_order(const Tensor& tensor) {
   return history && history->latest ? history->latest->order : 0;
 }
 
-// From here on, a tensor that came in and its views stand for the value and the history that it now has in PyTorch.
+// Gives an imported tensor and its views a new leaf, which represents the value and history that it now has in PyTorch.
 void restart_history(const Tensor& tensor) {
   Ref<History>& history = tensor.impl()->history;
   if (!history) history = make_ref<History>();
@@ -269,7 +269,7 @@ bool is_computed(nb::handle object) {
   return !nb::getattr(object, is_leaf).is(Py_True);
 }
 
-// Whether its gradient must come by us on the way to its source, for a hook or for retain_grad.
+// Whether a view in its chain has a hook or retain_grad, so that its gradient must pass through our backward pass.
 bool passes_watched_view(const Tensor& tensor) {
   const Edge edge = edge_of(tensor);
   for (Edge at{edge.source, {}, {}, edge.view}; at.view; at.view = at.view->parent) {
@@ -278,7 +278,7 @@ bool passes_watched_view(const Tensor& tensor) {
   return false;
 }
 
-// Whether others share its history, and its gradient may go straight to their common source.
+// Whether it shares its history with other tensors, and can be sent out as a torch view of their common base.
 bool can_leave_as_view(const Tensor& tensor) {
   const History& history = *tensor.impl()->history;
   const AutogradNode& source = *history.latest;
@@ -334,7 +334,7 @@ Tensor TensorBorder::bring_in(nb::handle object) {
   if (!is_torch && !is_numpy_array(object)) return {};
   if (const auto known = places_.find(object.ptr()); known != places_.end()) return imports_[known->second].tensor;
   Tensor tensor = is_torch ? from_torch(*Torch::get(), object) : from_numpy(object);
-  // A module's own parameters do not decide what kind its results are.
+  // Only arguments decide whether results are torch tensors or arrays, not the parameters that running code reads.
   if (!CallFrame::is_running()) note_argument(is_torch);
   if (!tensor) return {};
   if (tensor.requires_grad() && is_computed(object)) edge_of(tensor).source->is_computed = true;
@@ -409,7 +409,7 @@ nb::handle TensorBorder::host_leaf_for(const Tensor& leaf) {
                         leaf.storage().is_weight ? nb::object() : convert(from_pairs(detached(leaf), domain_of(leaf))));
 }
 
-// A history, or a function that a backward pass will run, may outlive what the border knows of its tensors.
+// Gives the imports' leaves their host leaves now, since a history or a backward function may outlive this border.
 void TensorBorder::assign_host_leaves() {
   for (const Import& import : imports_) {
     if (!import.is_torch) continue;
@@ -476,7 +476,7 @@ nb::object TensorBorder::convert(const Tensor& tensor) {
     }
     return tracked_view(owner, tensor);
   }
-  // The caller may write to it, unseen by the history.
+  // The caller may write to the result unnoticed, so give the backward pass its own copy.
   if (storage.saved_storage && !owner) {
     preserve_saved(storage);
     Recorder::current().flush();
@@ -492,14 +492,14 @@ nb::object TensorBorder::convert(const Tensor& tensor) {
   return torch_tensor(tensor);
 }
 
-// Whether PyTorch itself can follow it back to the tensor that came in with its storage.
+// Whether it can be sent out as a plain torch view of the imported tensor that owns its storage.
 bool TensorBorder::leaves_as_alias(const Tensor& tensor) const {
   return owner_of(tensor.storage()) &&
          !(is_tracked(tensor) && (histories_.has_placeholder(tensor) || passes_watched_view(tensor)));
 }
 
-// `root` has the tensor's storage and its history. The view is taken through each view between them that the program
-// still holds, so that those get its gradient too.
+// Makes a torch view of `root`, which has the tensor's storage and history. The view is built through each intermediate
+// view that the program still holds, so that those receive its gradient too.
 nb::object TensorBorder::tracked_view(nb::handle root, const Tensor& tensor) {
   const TensorImpl& impl = *tensor.impl();
   const Ref<ViewMark> mark = impl.view_mark;
@@ -525,7 +525,7 @@ nb::object TensorBorder::tracked_view(nb::handle root, const Tensor& tensor) {
   return view;
 }
 
-// Results that share a history leave as views of one tensor, so that a later write to any shows in the history of all.
+// Results that share a history become views of one base, so that a later write to any shows in all their histories.
 nb::object TensorBorder::view_of_base(const Tensor& tensor) {
   const TensorImpl& impl = *tensor.impl();
   const AutogradNode& source = *impl.history->latest;
@@ -560,7 +560,7 @@ nb::object TensorBorder::torch_tensor(const Tensor& tensor) {
   return view_of(whole, tensor, false).attr("detach")();
 }
 
-// Gives a torch tensor the history of a value that its memory has already.
+// Gives a torch tensor the history of `tensor`, whose value it already holds, by a copy_ that PyTorch records.
 void TensorBorder::overwrite(nb::handle object, const Tensor& tensor) {
   const TorchGradScope recording({.is_enabled = true});
   const nb::object value = attach(object.attr("detach")().attr("clone")(), tensor);
@@ -587,7 +587,7 @@ void TensorBorder::report_writes() {
     has_written = true;
     increment_version(import.object);
     if (impl.history && impl.history->latest.get() != impl.history->leaf.get()) rewritten.push_back(import);
-    // What was saved before a write that we heard of has a copy already, so the rest was saved later.
+    // on_write copies what was saved before each write. If it saw every write, anything still saved is newer.
     for (const Import& other : imports_) {
       if (!holds_saved_memory_of(other.tensor.storage(), storage)) continue;
       if (!were_heard) {
@@ -613,7 +613,7 @@ void TensorBorder::report_writes_to_sent() {
     if (std::exchange(sent.reported_writes, writes) != writes && sent.is_shared) increment_version(sent.object);
     const uint64_t order = latest_order(sent.tensor);
     if (std::exchange(sent.reported_order, order) == order) continue;
-    // Unless Python has kept it, the tensor can simply leave anew.
+    // If Python no longer holds the object, forget it: the tensor is simply converted again when next sent out.
     const bool is_kept = sent.is_shared && Py_REFCNT(sent.object.ptr()) > 1 && order != 0 && !own_leaf(sent.tensor) &&
                          sent.tensor.numel() > 0 && !overlapping_axis(sent.tensor.sizes(), sent.tensor.strides());
     is_kept ? rewritten.push_back(sent) : outdated.push_back(impl);
@@ -689,7 +689,7 @@ void TensorBorder::refresh() {
         now.sizes() == old.sizes && now.impl()->map == old.map) {
       continue;
     }
-    // Our views of the old memory stay good only if that is still there.
+    // Our views of the old memory stay valid only if the pinned storage still covers it.
     const nb::object& pinned = static_cast<const ForeignBuffer&>(buffer).pinned;
     const auto* start =
         pinned.is_valid() ? reinterpret_cast<std::byte*>(nb::cast<uintptr_t>(pinned.attr("data_ptr")())) : nullptr;
@@ -697,7 +697,7 @@ void TensorBorder::refresh() {
         buffer.data() + buffer.size() > start + nb::cast<int64_t>(pinned.attr("nbytes")())) {
       old.storage->buffer = nullptr;
     }
-    // A leaf describes its gradient by its layout.
+    // A leaf node records the tensor's layout, so a new layout needs a new leaf.
     const bool is_reshaped =
         now.sizes() != old.sizes || now.impl()->map != old.map || now.dtype() != old.storage->dtype;
     if (is_reshaped && leaf_of(import.tensor) && !leaf_of(import.tensor)->is_computed) old.history = nullptr;
@@ -720,12 +720,12 @@ void TensorBorder::pin(bool at_end) {
     buffer.pinned = at_end ? border_function("fix_memory")(buffer.owner) : buffer.owner.attr("untyped_storage")();
     if (!import.tensor.storage().saved_storage) continue;
     buffer.saved_version = version_of(buffer.owner);
-    // Nothing would tell of a write to an inference tensor.
+    // An inference tensor has no version counter to reveal a later write, so the backward pass needs its own copy.
     if (!buffer.saved_version) {
       preserve_saved(import.tensor.storage());
       Recorder::current().flush();
     }
-    // The caller may yet give the tensor a history that leads here, as in x += f(x).
+    // Detach to avoid a cycle: the caller may give the tensor a history that includes ours, as in x += f(x).
     const AutogradNode* leaf = leaf_of(import.tensor);
     if (at_end && (!leaf || leaf->is_computed)) buffer.owner = buffer.owner.attr("detach")();
   }

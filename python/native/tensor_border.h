@@ -12,10 +12,17 @@ namespace rl {
 
 bool is_torch_tensor(nb::handle object);
 bool is_numpy_array(nb::handle object);
-// A torch tensor over the same memory, which stays a constant if it is one.
+// A torch tensor over the same memory. Unlike send_out, this leaves a constant marked as constant.
 nb::object torch_view(const Tensor& tensor);
 
-// Torch tensors and NumPy arrays in and out, with no copy, for the length of one call.
+// Converts torch tensors and NumPy arrays to our tensors and back, without copying, for the length of one call. It
+// keeps PyTorch's autograd consistent across the conversion. In
+//
+//   def f(x, y):
+//       x.add_(y)
+//       return x[0]
+//
+// the caller's `x` gets a new version, and a new grad_fn if `y` requires grad, and the result is a torch view of `x`.
 class TensorBorder final : WriteListener {
  public:
   TensorBorder() = default;
@@ -24,30 +31,31 @@ class TensorBorder final : WriteListener {
 
   // Absent if the object is neither kind, or is a torch tensor that we cannot read.
   Tensor bring_in(nb::handle object);
-  // The tensor must have its data. It becomes the kind that came in: torch if any did, or if none did and torch is
-  // imported.
+  // The tensor must have been computed. The result is a torch tensor if any argument was one, or if no argument was an
+  // array and torch is imported. Otherwise it is a NumPy array.
   nb::object send_out(const Tensor& tensor);
-  // The same memory as a torch tensor with no history. What is constant stays so.
+  // A torch tensor with the same data and no history. A constant stays marked as constant.
   nb::object alias_of(const Tensor& tensor);
-  // Tells PyTorch's autograd about the writes since the last time. What is sent out from here on gets its history only
-  // with the next call of `connect`, `before_python` or `refresh`, since the graph depends on all that leaves together.
+  // Tells PyTorch's autograd about the writes since the last report. Tensors that are sent out after this get their
+  // grad_fn only at the next connect(), before_python() or refresh(), since the regions depend on all that is sent out
+  // together.
   void report_writes();
   void connect(bool is_last);
   void before_python();
-  // Follows the tensors that Python has written to, resized or given other data.
+  // Call after Python has run. Picks up the tensors that it has written to, resized or given other data.
   void refresh();
-  // Holds on to the memory of the tensors, in case their owners are given other data. At the end of the call, that
-  // is only those that are still in use, and they can no longer be resized.
+  // Keeps the imported tensors' memory alive, in case Python gives them other data. With `at_end`, this covers only
+  // those that are still in use, and also makes them non-resizable.
   void pin(bool at_end);
 
   bool gives_torch() const { return Torch::get() && (saw_torch_ || !saw_numpy_); }
   void note_argument(bool is_torch) { (is_torch ? saw_torch_ : saw_numpy_) = true; }
-  // The torch tensor that a storage came in with, if it did.
+  // The torch tensor from which a storage was imported, or null.
   nb::handle owner_of(const Storage& storage) const;
-  // The object that a tensor came in as, if it did.
+  // The Python object from which this exact tensor was imported, or null.
   nb::handle origin_of(const Tensor& tensor) const;
   bool has_sent(const Tensor& tensor) const { return gives_torch() && exports_.contains(tensor.impl()); }
-  // The tensor that came in and is this leaf, if there is one.
+  // The imported tensor that this leaf belongs to, if any.
   Tensor tensor_of(const AutogradNode& leaf) const;
   // The torch tensor that keeps the gradient of one of our own leaves.
   nb::handle host_leaf_for(const Tensor& leaf);
@@ -59,19 +67,19 @@ class TensorBorder final : WriteListener {
     Tensor tensor;
     bool is_torch;
     uint64_t reported_writes = 0;
-    uint64_t heard_writes = 0;  // by on_write, since the last report
+    uint64_t heard_writes = 0;  // the writes that on_write has seen since the last report
     bool reported_requires_grad = tensor.impl()->requires_grad;
-    std::optional<int64_t> version = {};  // PyTorch's count of writes, while Python runs
+    std::optional<int64_t> version = {};  // PyTorch's version counter, saved while Python runs
   };
 
   struct Sent {
     Tensor tensor;
     nb::object object;
-    // For a torch tensor over our own memory, which either side may write to.
+    // The object is a torch tensor over our own memory, so either side may write to it.
     bool is_shared = false;
     uint64_t reported_writes = tensor.storage().writes;
     uint64_t reported_order = 0;          // of its last autograd node
-    std::optional<int64_t> version = {};  // PyTorch's count of writes, while Python runs
+    std::optional<int64_t> version = {};  // PyTorch's version counter, saved while Python runs
   };
 
   void on_write(const Tensor& target) override;
@@ -89,13 +97,13 @@ class TensorBorder final : WriteListener {
 
   CallMemory memory_;
   std::pmr::vector<Import> imports_{&memory_};
-  std::pmr::unordered_map<const void*, size_t> places_{&memory_};  // by Python object, and by storage
+  std::pmr::unordered_map<const void*, size_t> places_{&memory_};  // indices into imports_, by object and by storage
   std::pmr::unordered_map<const TensorImpl*, Sent> exports_{&memory_};
   std::unordered_map<const Buffer*, nb::object> wholes_;
   std::unordered_map<uint64_t, std::pair<nb::object, Domain>> bases_;  // by the order of their autograd node
   std::unordered_map<const ViewMark*, std::pair<Ref<ViewMark>, nb::object>> views_;
   HistoryBorder histories_;
-  std::vector<Import> rewritten_;  // those with a write in their history that PyTorch does not know of yet
+  std::vector<Import> rewritten_;  // imports whose history has a write that PyTorch has not been told of
   bool gathers_histories_ = false;
   bool saw_torch_ = false;
   bool saw_numpy_ = false;

@@ -5,7 +5,7 @@
 namespace rl {
 namespace {
 
-// Every call asks most of these, so they are PyTorch's C functions, with no Python around them.
+// PyTorch's C functions, looked up once and called without their Python wrappers, since every call needs most of them.
 struct Switches {
   static const Switches& get() {
     static const auto& switches = *new Switches{Torch::get()->module.attr("_C")};
@@ -39,7 +39,7 @@ DType torch_default_dtype() {
   return dtype_from_code(nb::cast<int64_t>(Torch::get()->dtype_codes[Switches::get().get_default_dtype()]));
 }
 
-// Python gives a class a new version when one of its members changes, so it need seldom be asked.
+// Cached by the Tensor class's version tag, which Python changes whenever a member of the class changes.
 bool has_patched_operators() {
   static unsigned int version = 0;
   static bool answer = false;
@@ -50,7 +50,7 @@ bool has_patched_operators() {
   return answer;
 }
 
-// For a destructor, which has nobody to raise to.
+// For destructors, which must not throw. A Python error is reported as unraisable.
 template <class Work>
 void without_raising(const Work& work) noexcept {
   try {
@@ -147,7 +147,7 @@ const char* TorchModes::find_host_mode() {
   if (ask(torch.is_autocast_enabled)) return "autocast";
   if (has_patched_operators()) return "a replaced operator of torch.Tensor";
   if (ask(torch.is_transform_active)) return "a transform of torch.func";
-  // It names the operator whose derivative has failed, and the line that called it.
+  // Anomaly detection reports the operator and the line whose derivative failed, which only PyTorch can do.
   if (grad_enabled() && ask(torch.is_anomaly_enabled)) return "anomaly detection";
   return nb::cast<int>(nb::getattr(torch.forward_ad, dual_level)) >= 0 ? "forward-mode differentiation" : nullptr;
 }

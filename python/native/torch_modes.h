@@ -6,8 +6,8 @@
 
 namespace rl {
 
-// Keeps a call in step with the modes that PyTorch holds for each thread. We follow the grad mode, inference mode and
-// the default dtype ourselves. Under any other, such as autocast, PyTorch runs the operators (Context::host_mode).
+// Keeps a call in sync with PyTorch's thread-local modes. Rushlight implements the grad mode, inference mode and the
+// default dtype itself. Under any other mode, such as autocast, PyTorch runs the operators (Context::host_mode).
 class TorchModes {
  public:
   TorchModes() = default;
@@ -17,12 +17,12 @@ class TorchModes {
 
   // Before the call: fills in the options that the modes decide.
   void read(CallOptions& options);
-  // The first and the last thing inside the call.
+  // Call these first and last inside the call.
   void begin();
   void end();
-  // Runs Python's code in the modes that the program has set, and takes over those that it leaves.
+  // Runs Python's code under the modes that the program has set, and then adopts the modes that it leaves.
   nb::object call_python(nb::handle function, const nb::list& positional, const nb::dict& named);
-  // After Python's code has run in some other way.
+  // Call after Python's code has run by any other route.
   void refresh();
 
   // Whether a TorchFunctionMode of the user's is on.
@@ -32,11 +32,11 @@ class TorchModes {
   const char* find_host_mode();
   void restore_function_modes();
 
-  std::optional<GradMode> torch_mode_;  // as PyTorch is known to have it
-  nb::object function_modes_;           // taken off their stack, so that they do not see the border's own work
+  std::optional<GradMode> torch_mode_;  // PyTorch's grad mode, if it is known
+  nb::object function_modes_;           // popped from PyTorch's stack, so that they do not intercept our own calls
 };
 
-// Puts PyTorch in a mode while it lives.
+// Sets PyTorch's grad mode and inference mode for a scope.
 class TorchGradScope {
  public:
   explicit TorchGradScope(GradMode mode);

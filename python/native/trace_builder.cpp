@@ -106,7 +106,7 @@ class TraceBuilder {
   }
 
  private:
-  // Python's objects become values only inside a call, so they wait for `finish`.
+  // Python objects can be converted to values only inside a call, so finish() fills in the constant.
   Instruction holding(nb::handle object, Instruction instruction) {
     objects_.emplace_back(function_.body.instructions.size(), nb::borrow(object));
     return instruction;

@@ -4,7 +4,7 @@
 
 namespace rl {
 
-// TraceBuilder, which turns the steps of a trace into a function like any other.
+// Binds TraceBuilder, which turns the steps of a trace into an ordinary IR function.
 void bind_trace_builder(nb::module_& module);
 
 }  // namespace rl

@@ -1,9 +1,10 @@
-// The guard on the state of Python's that a trace has read. It is a flat list of checks, such as "this dict has 2.0
-// under 'SCALE'", which _tracing/state_guard.py describes.
+// The guard on the Python state that a trace has read. It is a flat list of checks, such as "this dict has 2.0 under
+// 'SCALE'", which _tracing/state_guard.py describes.
 //
-// A trace begins by reading one global from the guard, which gives None or raises. So inlining and replay keep the
-// guard as they keep any read of a global, and freezing and saving drop it as they fix one. The globals live0,
-// live1 and so on are functions of Python's that only a live trace calls: to freezing and saving they are None.
+// A trace begins by reading the global `python_state` from the guard, which gives None or raises. So inlining and
+// replay keep the guard, as they keep any read of a global, and freezing and saving drop it when they turn globals into
+// constants. The globals live0, live1 and so on are Python functions that the trace calls. Freezing and saving see
+// None.
 
 #include "traced_state.h"
 
@@ -53,7 +54,7 @@ bool is_patch_of(PyObject* function, PyObject* original) {
   return attributes && PyDict_GetItemString(attributes, "_rushlight_patches") == original;
 }
 
-// Whether the code would make the same of both. It runs none of Python's code.
+// Whether the traced code would behave the same with either object. It runs no Python code.
 bool same(PyObject* now, PyObject* expected, int depth) {
   if (now == expected) return true;
   if (PyFunction_Check(now)) return is_patch_of(now, expected);
@@ -108,14 +109,14 @@ bool same_contents(PyObject* now, PyObject* copy) {
   return PyObject_CheckBuffer(now) && Memory(now).equals(Memory(copy));
 }
 
-// An ordinary exception counts as an answer that is missing. Any other, such as KeyboardInterrupt, goes on.
+// An ordinary exception counts as a missing value. Any other, such as KeyboardInterrupt, propagates.
 void clear_ordinary_error() {
   if (!PyErr_Occurred()) return;
   if (!PyErr_ExceptionMatches(PyExc_Exception)) throw nb::python_error();
   PyErr_Clear();
 }
 
-// It borrows its references from the tuple that it was made from.
+// One check of the guard. It borrows its references from the tuple that it was made from.
 class Check {
  public:
   Check(nb::handle check, nb::handle missing)
@@ -151,7 +152,7 @@ class Check {
     PyObject* const now = PyDict_GetItemWithError(owner_, key_);
     if (!now) clear_ordinary_error();
 #if PY_VERSION_HEX < 0x030C0000
-    // An equal list that has taken its place may yet change.
+    // Cache the version only for the identical object. An equal list could change later without changing the dict.
     if (now == expected_) memo_ = version;
 #endif
     return is_expected(now);
@@ -199,7 +200,7 @@ class Check {
   uint64_t memo_;       // the size, or a version of the dict at which the check held
 };
 
-// Python's collector cannot see through us, so the checks belong to an object of Python's, which we reach weakly.
+// A Python object owns the checks, and this holds it weakly, because Python's collector cannot see references from C++.
 class TracedState final : public Object, public Watcher::Asker {
  public:
   TracedState(nb::handle owner, nb::handle missing) : owner_(owner) {
@@ -220,7 +221,7 @@ class TracedState final : public Object, public Watcher::Asker {
         // Freezing and saving read globals outside any call.
         return border.entry ? border.to_value(owner.attr("live_functions")[index]) : Value();
       }
-      // Compiled code that calls the trace may have just changed the state.
+      // Compiled code that calls the trace may have deferred a write to the guarded state.
       if (border.has_deferred()) border.settle();
       const auto broken = std::ranges::find_if(checks_, [](Check& check) { return !check.holds(); });
       if (broken != checks_.end()) fail("{}", python_text(owner.attr("complaint")(broken - checks_.begin())));

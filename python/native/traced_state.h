@@ -4,7 +4,7 @@
 
 namespace rl {
 
-// Adds what finds out which of Python's state a trace has read, and what checks it again in each call.
+// Binds the functions that find which Python state a trace reads, and the guard that checks it in each call.
 void bind_traced_state(nb::module_& module);
 
 }  // namespace rl
