@@ -1,4 +1,8 @@
-"""What each kind of instruction reads or changes, given its operands. A call to a function in C counts as one."""
+"""Works out what Python state a bytecode instruction reads or changes, given its operands.
+
+For `table[key]`, `load_item` records a read of that one item. A function written in C cannot be stepped through, so a
+call to one is modelled here: `len(table)` reads the size, and an unknown function is assumed to read all its arguments.
+"""
 
 from __future__ import annotations
 
@@ -62,7 +66,7 @@ _READ_AND_CHANGE = frozenset(
 
 
 class Accesses:
-    """Each public method takes a `Step` and its operands, or the frame if it has none."""
+    """Each public method takes a `Step` and its operands, or the frame if the instruction has no operands."""
 
     def __init__(self, reads: Reads, lookups: Lookups, assume_tensor: Callable[[Any], Any]) -> None:
         self._assume_tensor = assume_tensor
@@ -76,9 +80,9 @@ class Accesses:
         value = dict.get(frame.f_globals, name, MISSING)
         if reads.is_by_library:
             if name.startswith("_") and is_a(value, CONTAINERS) and not any(value is hooks for hooks in GLOBAL_HOOKS):
-                reads.ignore(value)  # one of its caches
+                reads.ignore(value)  # a library's private cache
                 return
-            # Of a library's functions, users replace only PyTorch's.
+            # Users monkey-patch PyTorch's functions, but seldom other libraries', so only those are guarded.
             if value is MISSING or (callable(value) and sites.package_of(frame) != "torch"):
                 return
         reads.item(reads.note_lasting(frame.f_globals), name, f"the global `{name}`")
@@ -110,7 +114,7 @@ class Accesses:
         self._lookups.store_attribute(owner, step.argument, step.is_update)
 
     def special_method(self, receiver: Any, name: str) -> None:
-        """Python has looked it up by itself, for an operator, a call or a statement."""
+        """Records the implicit lookup of a special method that Python made for an operator, a call or a statement."""
         if type(receiver) is types.CellType and receiver != types.CellType():
             receiver = receiver.cell_contents
         self._lookups.member(type(receiver).__mro__, name)
@@ -240,7 +244,10 @@ class Accesses:
         return any(is_a(member, (types.FunctionType, staticmethod)) for member in members)
 
     def _cached(self, function: Any, args: list[Any], has_keywords: bool) -> None:
-        """A cache that has been cleared may give another result. Asking it now would hide the code that fills it."""
+        """Guards what a `functools.cache` returns, which may change if it is cleared.
+
+        The check is deferred, since calling it now would fill the cache, and the trace would not see the function run.
+        """
         is_plain = all(type(argument) in (int, float, bool, str, types.NoneType) for argument in args)
         if is_plain and not has_keywords and not self._reads.is_by_library:
             self._reads.later(function, (_applied, tuple(args)), f"what {function.__name__} has cached")
@@ -259,7 +266,10 @@ class Accesses:
             self._reads.later(os.fspath(args[0]), (question,), f"the file {os.fsdecode(args[0])}")
 
     def _is_setting_getter(self, callee: Any) -> bool:
-        """Such as torch.get_num_threads, or what is behind torch.backends. A layer's own questions change no result."""
+        """Whether it reads a global setting, such as torch.get_num_threads or those behind torch.backends.
+
+        Calls from PyTorch's own layers are ignored, since those only choose between equivalent implementations.
+        """
         if type(callee) is not types.BuiltinFunctionType or not str(callee.__module__).startswith("torch"):
             return False
         asker = str(next(sites.frames()).f_globals.get("__name__"))
@@ -309,7 +319,7 @@ class Accesses:
             self._consume(None, [receiver, *args])
 
     def _container_method(self, name: str, container: Any, args: list[Any]) -> bool:
-        """Whether it is one that does less than read everything."""
+        """Models a container's method. Returns False if it is unknown, and so may read everything."""
         lookups, reads, is_keyed = self._lookups, self._reads, is_a(container, (dict, set))
         if name in ("__getitem__", "get") and args:
             lookups.item(container, args[0])

@@ -45,7 +45,7 @@ def name_of(function: Any) -> str:
 
 
 def _in_order(target: Target, call: Call) -> Call:
-    """With the keywords as the function declares them, so that the trace may be called by position too."""
+    """Orders the keywords as the function declares them, so that the trace can also be called by position."""
     signature = target.signature()
     declared = [name for name in signature.parameters if name in call[1]] if signature else []
     return call[0], {name: call[1][name] for name in declared} | call[1]
@@ -73,7 +73,7 @@ def trace_function(function: Callable[..., Any], call: Call, others: list[Call],
 
 
 def _held_by(recording: Recording) -> list[Any]:
-    """What it closes over. The core does not keep alive the Python functions behind the compiled ones that it calls."""
+    """What the trace must keep alive: its captured values, and the Python wrappers of the compiled code it calls."""
     callees = [node.value for node in recording.program.nodes if isinstance(node.value, ScriptFunction)]
     return [recording.captured, *callees]
 
@@ -81,7 +81,7 @@ def _held_by(recording: Recording) -> list[Any]:
 def trace_methods(
     module: Any, calls: dict[str, Call], others: list[dict[str, Call]], options: Options, callable_as: str = ""
 ) -> Any:
-    """`callable_as` names a method that is to be `forward` too."""
+    """`callable_as` names a method that also becomes `forward`."""
     if "forward" in calls and any(GLOBAL_HOOKS):
         raise Error("a module cannot be traced under global forward hooks, which would run twice: add them afterwards")
     traces: dict[str, GuardedTrace] = {}
@@ -93,7 +93,8 @@ def trace_methods(
             target = Target(module if name == "forward" else method, name, module)
             traces[name], recording = _trace(target, call, [other[name] for other in others if name in other], options)
             passed += recording.passed
-            if not any(node.scope for node in recording.program.nodes):  # the traced module runs them around itself
+            # no submodule ran, and the root runs global hooks around its trace
+            if not any(node.scope for node in recording.program.nodes):
                 traces[name] = traces[name].without(GLOBAL_HOOKS)
         if callable_as:
             traces["forward"] = traces[callable_as]

@@ -27,7 +27,10 @@ def is_setting_or_state(name: str, value: Any) -> bool:
 
 
 def _is_setting(value: Any, by_library: bool) -> bool:
-    """Whether to guard it in the graph, which is saved. The other settings of torch's layers describe their weights."""
+    """Whether to guard the value in the IR, where the guard survives saving.
+
+    In PyTorch's own layers, ints and tuples mostly describe the weights' shapes, so they are left out.
+    """
     if by_library:
         return type(value) in (bool, float, type(None))
     if type(value) is tuple and len(value) <= _LONGEST_SETTING:
@@ -37,20 +40,22 @@ def _is_setting(value: Any, by_library: bool) -> bool:
 
 class Attributes:
     def __init__(self, tracer: Tracer, followed: set[tuple[int, str]]) -> None:
-        """Numbers in the `followed` attributes are followed rather than assumed."""
+        """`followed` holds the (module id, name) of numeric attributes to read in each call, and not to guard."""
         self._tracer = tracer
         self._followed = followed
         self._before = Snapshot(random=False)
         self._modules: dict[int, Any] = {}
         self._temporary: dict[int, Any] = {}
         self._paths: dict[int, str] = {}
-        self._places: dict[int, tuple[Any, str]] = {}  # of the root's submodules, and of every module's tensors
+        # (owner, name) by id, for the root's submodules and all modules' tensors
+        self._places: dict[int, tuple[Any, str]] = {}
         self._initial: dict[tuple[int, str], Any] = {}
         self._nodes: dict[tuple[int, str], Node] = {}
-        self._values: dict[tuple[int, str], tuple[Any, Any]] = {}  # as the module has it, and as the program does
+        # the value in the module, and the stand-in that the program got
+        self._values: dict[tuple[int, str], tuple[Any, Any]] = {}
         self._root: tuple[Any, Node] | None = None
         self.stored_numbers: set[tuple[int, str]] = set()
-        # Whether the run has changed a module so that the next one would take other steps.
+        # Whether the run has changed a module's attributes so that the next run could give a different trace.
         self.is_unsettled = False
         tracer.find_elsewhere = self._find
 
@@ -68,7 +73,7 @@ class Attributes:
         return self._paths.get(id(module))
 
     def note_temporary(self, module: Any) -> None:
-        """A module that the program makes is like any local variable."""
+        """A module that the program creates is treated as a local variable, and is not watched."""
         self._temporary[id(module)] = module
 
     def note_call(self, module: Any) -> None:
@@ -99,7 +104,7 @@ class Attributes:
         return True
 
     def _find(self, value: Any) -> Node | None:
-        """The node of a submodule, or of a tensor that was reached by a way such as `parameters()`."""
+        """The node of a submodule, or of a tensor that was reached indirectly, as through `parameters()`."""
         if self._root is not None and value is self._root[0]:
             return self._root[1]
         module, name = self._places.get(id(value), (None, ""))
@@ -122,7 +127,7 @@ class Attributes:
         return self._nodes[key]
 
     def read(self, module: Any, name: str, value: Any, by_library: bool) -> Any:
-        """What the program gets for one of a module's own attributes."""
+        """Records a read of a module's own attribute, and returns the value that the program should see."""
         if name in bookkeeping() or not self._is_watched(module):
             return value
         key, tracer = (id(module), name), self._tracer
@@ -133,7 +138,7 @@ class Attributes:
         if key in self._values and self._values[key][0] is value:
             return self._values[key][1]
         if self._initial.get(key, _MISSING) is not value or key in tracer.effects.stored:
-            return value  # the program has put it there by a way of its own
+            return value  # the program itself has put it there, as through __dict__
         if any(map(tracer.is_traced, structures.objects_in(value))) and id(module) not in self._paths:
             return value
         if tracer.reads.is_for_output and not structures.tensors_in(value):
@@ -157,7 +162,7 @@ class Attributes:
         return given
 
     def read_compiled(self, module: Any, name: str, value: Any) -> Any:
-        """Likewise for a compiled module, whose methods may have changed the attribute since the last read."""
+        """As `read`, for a compiled module. Nothing is cached, since its methods may change the attribute."""
         tracer = self._tracer
         if id(module) not in self._modules:
             self._meet(module, None)
@@ -171,13 +176,13 @@ class Attributes:
         return tracer.bind(value, tracer.part(tracer.node_of(module), name, attribute=True), follow=True)
 
     def store(self, module: Any, name: str, value: Any) -> Any:
-        """What the module gets when the program stores a value."""
+        """Records a store to a module's attribute, and returns the value that the module should hold."""
         if not self._is_watched(module) or name in bookkeeping() or not _is_data(value):
             return value
         key, tracer = (id(module), name), self._tracer
         before = attributes_of(module).get(name, _MISSING)
         if isinstance(before, torch.Tensor):
-            tracer.node_of(before)  # a later use must not read the attribute, which holds something else by then
+            tracer.node_of(before)  # read it now, since a later use would find the new value in the attribute
         tracer.lookups.copied(value)
         kept = tracer.restored(value)
         if isinstance(kept, (list, dict)) and kept is not before:
@@ -216,7 +221,7 @@ class Attributes:
 
 
 def _form_of(value: Any) -> Any:
-    """All that a trace may assume about a value."""
+    """The parts of a value that a trace may guard: its structure, its plain values, and tensors' ranks and dtypes."""
     parts = structures.parts_of(value)
     if parts is not None:
         return type(value), {key: _form_of(part) for key, part in parts.items()}

@@ -1,4 +1,8 @@
-"""Looks in the user's bytecode for the questions that Python lets nobody intercept, so that their answers are safe."""
+"""Scans the user's bytecode for tests that Python gives no way to intercept, so that the tracer can allow for them.
+
+`a is b` and `isinstance(x, torch.FloatTensor)` get guards on the arguments. A function with `type(n) is int` is given
+plain ints, since it would notice the tracer's numbers.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ _COMPARISONS = ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
 
 
 class Questions(NamedTuple):
-    """Where some code asks each, if it does."""
+    """The first place where a code object makes each kind of test, or None."""
 
     identity: Site | None  # a is b
     legacy_type: Site | None  # isinstance(x, torch.FloatTensor)
@@ -49,14 +53,17 @@ def questions_in(code: CodeType) -> Questions:
 
 
 def wants_plain_numbers() -> bool:
-    """Whether the user's running function would tell one of the tracer's numbers from an int."""
+    """Whether the user's running function tests exact types, and so could tell a traced number from an int."""
     frame = sites.traced_frame()
     return frame is not None and questions_in(frame.f_code).exact_type is not None
 
 
 @contextlib.contextmanager
 def watching(tracer: Any, fallback: Site) -> Iterator[dict[str, Site]]:
-    """Gives a dict that gets the first place of each question. Under a profiler, identity is taken to be asked."""
+    """Yields a dict that is filled with the first site of each kind of test in the functions that run.
+
+    It needs `sys.setprofile`. If a profiler is using that, an identity test is assumed at `fallback`.
+    """
     asked: dict[str, Site] = {}
 
     def watch(frame: FrameType, event: str, argument: Any) -> None:

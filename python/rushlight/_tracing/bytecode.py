@@ -1,4 +1,4 @@
-"""What each instruction of some code may read from Python's objects, in the same terms for every version of Python."""
+"""Decodes bytecode into `Step`s, which describe what each instruction may access, the same in every Python version."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _ACTIONS = {
     )
     for name in names.split()
 }
-# The operands of a call, beside its arguments: the callee, a slot for `self`, and a tuple of keywords.
+# How many stack slots a call has besides its arguments: the callee, a slot for `self`, and a tuple of keywords.
 _CALLS = {"CALL_FUNCTION": 1, "CALL_FUNCTION_KW": 2, "CALL_METHOD": 2, "CALL": 2, "CALL_KW": 3}
 _ENDS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"}
 _ALWAYS_JUMPS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
@@ -45,7 +45,7 @@ _ALWAYS_JUMPS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
 class Step(NamedTuple):
     action: str
     operands: int
-    depth: int  # of the stack, where the interpreter does not say
+    depth: int  # of the value stack, for the versions of Python that do not store it
     argument: Any  # a name, or for a cell its name and its slot
     is_update: bool  # whether it stores what an operator has just computed, as in `count += 1`
 
@@ -98,7 +98,7 @@ def _stack_depths(code: CodeType, instructions: list[dis.Instruction]) -> dict[i
 
 
 def _follows_arithmetic(instructions: list[dis.Instruction], place: int) -> bool:
-    """Between the two may come only what fetches the target of the store."""
+    """Whether the store follows an arithmetic instruction, with only the loading of its target in between."""
     has_target = instructions[place].opname in ("STORE_ATTR", "STORE_SUBSCR")
     between = ("EXTENDED_ARG", "SWAP", "ROT_", "LOAD_") if has_target else ("EXTENDED_ARG",)
     place -= 1
@@ -109,7 +109,7 @@ def _follows_arithmetic(instructions: list[dis.Instruction], place: int) -> bool
 
 @functools.lru_cache(maxsize=4096)
 def steps_of(code: CodeType) -> dict[int, Step]:
-    """By the offset at which the interpreter reports the instruction."""
+    """The code's steps, keyed by the offset at which the interpreter reports each instruction."""
     instructions = list(dis.get_instructions(code))
     depths = _stack_depths(code, instructions) if (3, 12) <= _VERSION < (3, 14) else {}
     steps, prefix = {}, None
@@ -118,7 +118,7 @@ def steps_of(code: CodeType) -> dict[int, Step]:
         if name == "EXTENDED_ARG":
             prefix = instruction.offset if prefix is None else prefix
             continue
-        # Before 3.12, an instruction is reported once, where its prefixes begin.
+        # Before 3.12, an instruction is reported at the offset of its first EXTENDED_ARG prefix.
         offset, prefix = instruction.offset if prefix is None or _VERSION >= (3, 12) else prefix, None
         action = _action_of(instruction)
         if action is None or (name.endswith("_DEREF") and argument not in code.co_freevars):

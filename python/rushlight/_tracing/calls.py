@@ -1,4 +1,4 @@
-"""Records a call to compiled code, or to an autograd Function, as a call. Its branches and its backward survive."""
+"""Records a call to compiled code or to an autograd Function as one node, which keeps its branches and its backward."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Calls:
         self.passed: list[Any] = []  # the modules that compiled code is given
 
     def record(self, callee: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """`run` does with the arguments what `callee` will do in the trace."""
+        """Records a call of `callee`, and gets the result by calling `run`, which must behave the same."""
         tracer = self._tracer
         self._operators.escapes.check_exposed()
         module, method = self._as_method(callee)
@@ -57,7 +57,7 @@ class Calls:
             raise
         if any(True for _ in containers.changed_containers()):
             tracer.refuse("compiled code changes a list or a dict that it is given")
-        # Another call may take another branch, so it is taken to do whatever it could.
+        # Another call may take another branch, so assume that it may write to its arguments and draw random numbers.
         tracer.effects.at_risk |= roots
         tracer.effects.draws = True
         is_random = not torch.equal(random_state, torch.default_generator.get_state())

@@ -17,7 +17,10 @@ from rushlight._tracing.snapshot import Snapshot, attributes_of, copied
 
 
 def difference(actual: Any, expected: Any, tolerance: float | None, where: str) -> str | None:
-    """Floats may differ by a share of the largest expected value. With no tolerance, only forms are compared."""
+    """Describes the first difference, or returns None.
+
+    `tolerance` is relative to a tensor's largest expected value. With None, only structure, shape and dtype count.
+    """
     parts, given = structures.parts_of(expected), structures.parts_of(actual)
     if parts is not None:
         if given is None or list(given) != list(parts):
@@ -126,7 +129,7 @@ def check(
     kwargs: dict[str, Any],
     tolerance: float,
 ) -> None:
-    """Traces again. If that takes the same steps, the trace is right for these arguments with no need to run it."""
+    """Checks the trace by tracing again with these arguments. Only if the two differ does it compare results."""
     again = rehearse(target, args, kwargs)
     if again.refusal is not None:
         raise Error(again.refusal)
@@ -139,14 +142,17 @@ def check(
 
 
 def refuse_clock(target: Target, recording: Recording, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """Code may time itself, as long as a second run takes the same steps."""
+    """Raises if the code read the clock and a second run gives a different trace. Merely timing itself is fine."""
     site = recording.clock_site
     if site and not same_steps(recording, rehearse(target, args, kwargs)):
         raise Error(refusal_message("what it computes depends on the clock, or on the system's random bytes", site))
 
 
 def _refuse_outside_state(first: Recording, second: Recording) -> None:
-    """Raises if the second run has read what the first computed from its arguments, or what neither saw being made."""
+    """Raises if the second run captured a tensor that differs from call to call.
+
+    Either the first run computed it from its arguments and left it behind, or the tracer never saw it being made.
+    """
     made = {id(tensor): node for reference, node in first.left_behind if (tensor := reference()) is not None}
     varying: set[Node] = set()
     for node in first.program.nodes:

@@ -18,7 +18,7 @@ def is_compiled(module: object) -> bool:
 
 
 def behind(module: Any) -> Any:
-    """The module that has this one's state."""
+    """The underlying module that holds this one's state."""
     if isinstance(module, LiveModule):
         return module._module
     return vars(module).get("_actual_script_module", module)
@@ -33,7 +33,7 @@ def members_of(module: Any) -> dict[str, Any]:
                 tensor = _native.peek(module._handle, name)[0]
                 members[name] = module._handle.get(name) if tensor is None else tensor
         return members
-    with contextlib.suppress(RuntimeError):  # an attribute of a class that Python does not know
+    with contextlib.suppress(RuntimeError):  # raised for an attribute whose class Python does not know
         members = dict(torch._C._jit_debug_module_iterators(module._c)["named_attributes"])
     return {name: value for name, value in members.items() if not isinstance(value, torch._C.ScriptObject)}
 

@@ -1,4 +1,8 @@
-"""The ways by which a tensor's sizes and data become Python's values. Each is followed, guarded or refused."""
+"""Handles the methods that turn a tensor's sizes or data into Python values.
+
+`x.size(0)` and `x.item()` give traced numbers. `len(x)`, `bool(x)` and `x.numpy()` must give plain values, so they add
+guards. Reading `x.grad` refuses the trace.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ from rushlight._tracing.program import Kind, Node
 from rushlight._tracing.snapshot import address_of
 from rushlight._tracing.tracer import Tracer
 
-# Each element that is followed costs the compiled code a wait for its data.
+# Following a `tolist` makes the compiled code read each element separately, so a longer list is guarded as a whole.
 _LONGEST_FOLLOWED_LIST = 1024
 _ROUNDING_STEPS = 16
 _UNKNOWABLE = frozenset({"grad", "grad_fn", "is_leaf", "_version", "_base", "retains_grad", "output_nr", "_cdata"})
@@ -23,10 +27,10 @@ _UNKNOWABLE = frozenset({"grad", "grad_fn", "is_leaf", "_version", "_base", "ret
 class Escapes:
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
-        self._exposed: list[tuple[Any, Any]] = []  # tensors that NumPy can see, with the values that it should see
+        self._exposed: list[tuple[Any, Any]] = []  # tensors that share memory with an array, with their expected values
 
     def handler(self, name: str) -> Callable[..., Any] | None:
-        """For a method of Tensor. It takes the eager result and the arguments, and gives the program's result."""
+        """The handler for a Tensor method. It takes the eager result and the arguments, and gives the result to use."""
         return {
             "size": self._size,
             "stride": self._stride,
@@ -81,7 +85,7 @@ class Escapes:
             self._tracer.guard_equal(self._ask("size", tensor, axis), size)
 
     def _guard_kind(self, tensor: Any) -> None:
-        """Assumes whether its elements are floats, ints or bools."""
+        """Guards whether its elements are floats, ints or bools."""
         tracer = self._tracer
         if tensor.dtype != torch.bool:
             tracer.guard(self._ask("is_floating_point", tensor), tensor.is_floating_point())
@@ -90,7 +94,7 @@ class Escapes:
             tracer.guard(tracer.query("aten::eq", dtype, tracer.constant(torch.bool)), tensor.dtype == torch.bool)
 
     def _rounding(self, tensor: Any) -> float:
-        """Our kernels round differently from PyTorch's, which must not make a guard fail on the example itself."""
+        """The relative tolerance for a guard on its value, since our kernels round differently from PyTorch's."""
         is_computed = tensor.is_floating_point() and not self._tracer.node_of(tensor).roots
         return _ROUNDING_STEPS * min(torch.finfo(tensor.dtype).eps, 2**-14) if is_computed else 0.0
 
@@ -156,7 +160,11 @@ class Escapes:
         self._exposed.append((tensor, tensor.detach().clone()))
 
     def check_exposed(self, written: Collection[int | None] = ()) -> None:
-        """An array shares its tensor's memory. What is `written` to the memory shows, so it is assumed too."""
+        """Checks the tensors that share memory with NumPy arrays.
+
+        A recorded write to one (its address is in `written`) shows in the array, so the new values are guarded. Any
+        other change was made through the array, and refuses the trace.
+        """
         for index, (tensor, expected) in enumerate(self._exposed):
             if address_of(tensor) in written:
                 self._exposed[index] = tensor, tensor.detach().clone()

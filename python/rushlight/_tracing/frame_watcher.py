@@ -11,12 +11,12 @@ from rushlight._tracing import bytecode, current, output_lines, sites
 from rushlight._tracing.accesses import Accesses
 from rushlight._tracing.reads import ATOMS, Reads
 
-# What these read, and whatever they call, is their own business.
+# Code in these modules is not watched, and neither is anything that it calls.
 _MUTED = frozenset(
     {"logging", "warnings", "_py_warnings", "importlib", "_frozen_importlib", "linecache", "traceback", "re", "typing"}
     | {"abc", "threading", "concurrent", "queue", "rushlight._tracing.sites", "rushlight._tracing.blind_spots"}
 )
-# These only pass calls on.
+# Code in these modules is not watched, but what it calls is.
 _SKIPPED = frozenset({"rushlight", "contextlib", "torch.overrides", "torch._ops", "torch.autograd.grad_mode"})
 
 
@@ -55,13 +55,14 @@ class FrameWatcher:
         self._accesses = accesses
         self._codes: dict[int, _Code] = {}
         self._muted: FrameType | None = None
-        self._for_output: list[tuple[FrameType, Any]] = []  # calls from lines that only print, with their marks
+        # calls from lines that only print, each with its Reads.mark()
+        self._for_output: list[tuple[FrameType, Any]] = []
 
     def release(self) -> None:
         vars(self).clear()
 
     def enter(self, frame: FrameType) -> bool | None:
-        """Whether its instructions are to be reported. None if not even its return is."""
+        """Whether to report the frame's instructions. None means that its return need not be reported either."""
         if self._muted is not None:
             return None
         code = self._codes.get(id(frame.f_code))

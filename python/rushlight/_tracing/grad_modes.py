@@ -1,4 +1,4 @@
-"""Follows `torch.no_grad()` and its kin. A trace has no such blocks: it detaches what goes into them."""
+"""Follows `torch.no_grad()` and similar blocks. A trace has no such blocks, so it detaches their inputs instead."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ class GradModes:
 
     def is_off(self) -> bool:
         is_inferring = torch.is_inference_mode_enabled() and not self._in_inference
-        # inference_mode(False) turns gradients on, and makes no switch that we see.
+        # inference_mode(False) turns gradients on without a switch that we see, so check the real mode too.
         return is_inferring or (self.forced is False and not torch.is_grad_enabled())
 
     def note_switch(self, enabled: bool) -> None:
-        """Leaving a block switches to the mode that it found, which looks like any other switch but for the caller."""
+        """Records a change of grad mode. Only the calling frames tell whether it enters a block or leaves one."""
         callers = itertools.dropwhile(lambda frame: not is_grad_manager(frame), itertools.islice(sites.frames(), 4))
         frames = list(itertools.takewhile(is_grad_manager, callers))
         manager = frames[-1].f_locals.get("self") if frames else None

@@ -1,4 +1,4 @@
-"""Replaces the tracer's numbers by plain ones, wherever the program has left them."""
+"""After a trace, replaces the traced numbers that the program has stored anywhere by plain ones."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def replace_numbers(survivors: list[Any]) -> None:
 
 
 def _replace(pairs: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
-    """Gives the tuples that must be replaced in turn."""
+    """Replaces each old object in its referrers. Tuples are immutable, so it returns (old, rebuilt) pairs for them."""
     olds = tuple(old for old, _ in pairs)
     news = {id(old): new for old, new in pairs}
     ours = {id(olds), *map(id, pairs)}

@@ -1,7 +1,8 @@
-"""Which state Python itself reads to give an attribute, an item or the contents of an object.
+"""Models which state CPython reads to look up an attribute, an item or the contents of an object.
 
-Only what is written in C is followed here. A property, a `__getattr__` or a `__getitem__` in Python is watched as
-it runs.
+For `obj.scale`, that is the entry `scale` in the dict of each class along the MRO, the class of `obj`, and the entry in
+its own dict. Only lookups that are implemented in C are modelled. A property, a `__getattr__` or a `__getitem__` in
+Python is watched as it runs.
 """
 
 from __future__ import annotations
@@ -36,7 +37,7 @@ _FIXED_PROPERTIES = frozenset({"__class__", "__dict__", "__weakref__"})
 
 
 def is_a(value: Any, classes: Any) -> bool:
-    """As isinstance, which would ask a proxy or a mock for its __class__."""
+    """Like isinstance, but it ignores `__class__`, which a proxy or a mock may fake."""
     return issubclass(type(value), classes)
 
 
@@ -56,7 +57,7 @@ def _behind(value: Any) -> Any:
 
 
 def _plain_key(key: Any) -> Any:
-    """The program pins a size itself when it goes on to use one as a key."""
+    """Unwraps traced numbers without a guard. The real lookup adds one when it hashes or indexes with the key."""
     return key if type(key) in (str, int) else structures.mapped(numbers.plain, key)
 
 
@@ -77,7 +78,7 @@ class Lookups:
     # Attributes
 
     def namespace_of(self, owner: Any) -> dict[str, Any]:
-        """The dict of a class or of a module of Python's."""
+        """The real dict behind a class or a Python module."""
         own: dict[str, Any] = (
             gc.get_referents(type.__dict__["__dict__"].__get__(owner))[0] if is_a(owner, type) else vars(owner)
         )
@@ -85,7 +86,7 @@ class Lookups:
         return own
 
     def member(self, classes: Iterable[type], name: str) -> Any:
-        """What the first of the classes has under the name."""
+        """Looks the name up along the classes, and records a read of each mutable class that it passes."""
         for cls in classes:
             found = cls.__dict__.get(name, MISSING)
             is_patched = type(found) is types.FunctionType and "_rushlight_patches" in vars(found)
@@ -97,7 +98,7 @@ class Lookups:
         return MISSING
 
     def function(self, value: Any) -> None:
-        """Its code and defaults, if it is or wraps a function of the user's."""
+        """Guards the code and defaults of a user's function, or of the one that a method, property or partial wraps."""
         if type(value) is types.FunctionType:
             if not sites.is_library_module(value.__globals__.get("__name__")):
                 self._reads.part(value, Question.FUNCTION, None, f"the definition of {value.__name__}", MISSING)
@@ -110,7 +111,7 @@ class Lookups:
             self.function(value.func)
 
     def attribute(self, owner: Any, name: str) -> Any:
-        """Gives the value, where that is plain to see."""
+        """Records the reads of `getattr(owner, name)`. Returns the value if that needs no code, else MISSING."""
         cls, reads = type(owner), self._reads
         if cls in ATOMS or cls is types.FrameType or is_compiled(owner):
             return MISSING
@@ -160,7 +161,7 @@ class Lookups:
         return own
 
     def _is_kept_by_module(self, module: Any, name: str) -> bool:
-        """`attributes.py` sees the read too, and follows or guards what the module has."""
+        """Whether the module itself stores the attribute, in which case `attributes.py` handles the read."""
         own = self._own(module) or {}
         tables = [own[table] for table in _TABLES if type(own.get(table)) is dict]
         self._tables |= {id(table): table for table in tables} if name.startswith("_") else {}
@@ -171,7 +172,7 @@ class Lookups:
         return not hasattr(type(module), name) and any(name in table for table in tables)
 
     def any_attribute(self, owner: Any, name: str) -> Any:
-        """Also of a module, for code whose reads `attributes.py` does not see."""
+        """As `attribute`, but also for what a module stores. It is for reads that `attributes.py` does not see."""
         if not is_a(owner, nn.Module) or is_compiled(owner) or not self._is_kept_by_module(owner, name):
             return self.attribute(owner, name)
         own = own_attributes(owner) or {}
@@ -180,7 +181,7 @@ class Lookups:
         return table[name]
 
     def module_attribute(self, module: Any, name: str) -> None:
-        """For what the compiled code does not read itself."""
+        """Guards a module's attribute that the compiled code will not read itself."""
         own = self._own(module) or {}
         table = own if name in own else own["_modules"]
         self._reads.item(table, name, f"`{type(module).__name__}.{name}`")
@@ -202,7 +203,7 @@ class Lookups:
             self._reads.write(own, name, is_update)
 
     def named_attributes(self, values: Iterable[Any], names: Collection[str] | None) -> None:
-        """For code in C that follows these names, or all if there are none, from the values and from what it finds."""
+        """Records the recursive attribute reads of C code such as attrgetter or pickle. No `names` means all."""
         pending, seen = list(values), dict[int, Any]()
         while pending:
             value = pending.pop()
@@ -278,7 +279,7 @@ class Lookups:
             self._reads.size(value)
 
     def items(self, value: Any) -> list[Any]:
-        """Reads what is directly in a container, and gives the items that may have state of their own."""
+        """Records a shallow read of a container, and returns the items that may have state of their own."""
         if is_a(value, _BOUND_BUILTINS):  # such as the one in map(table.get, keys)
             value = value.__self__
         value = _behind(value)
@@ -307,7 +308,7 @@ class Lookups:
                 self.function(value)
 
     def copied(self, *values: Any) -> None:
-        """Reads all that the trace will build anew from the values, which includes the fields of records."""
+        """Records a read of everything that the trace will rebuild from the values, including the fields of records."""
         for part in structures.walk(values):
             self.items(self._own(part) if structures.is_record(part) else part)
 
@@ -329,7 +330,7 @@ def _slot_value(slot: Any, owner: Any) -> Any:
 
 
 def _is_native_property(member: Any) -> bool:
-    """As pybind11 and nanobind make them."""
+    """Whether it is a property with a C getter, as pybind11 and nanobind make."""
     return is_a(member, property) and not is_a(member.fget, types.FunctionType)
 
 

@@ -29,7 +29,7 @@ class FunctionMode(TorchFunctionMode):
 
 
 class DispatchMode(TorchDispatchMode):
-    """Lies underneath, to see writes and whatever the function mode has missed."""
+    """Runs below the function mode, to see in-place writes and any operator that the function mode has missed."""
 
     supports_higher_order_operators = True
 

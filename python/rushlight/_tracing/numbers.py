@@ -1,7 +1,10 @@
-"""Numbers whose arithmetic is recorded: sizes, and what `item` gives.
+"""Traced numbers, whose arithmetic is recorded: sizes, and the results of `item`.
 
-They derive from SymInt and SymFloat because torch's argument parser takes nothing else. A subclass of int would be
-read unseen, by `range` for one. Once their trace has ended, they act as plain numbers.
+`x.view(x.size(0) * 2, -1)` records the multiplication, so the trace works for any size. A use that needs the plain
+value, such as `range(n)`, *pins* the number: it adds a guard that the value is the same in every call.
+
+They derive from SymInt and SymFloat because torch's argument parser takes nothing else. A subclass of int would not
+work, since `range` and other C code would read it unnoticed. Once their trace has ended, they act as plain numbers.
 """
 
 from __future__ import annotations
@@ -59,7 +62,7 @@ class Number:
         return tracer is not None and tracer.token is self.trace
 
     def pinned(self) -> Any:
-        """Its value, which the trace assumes from here on."""
+        """Returns the plain value, and guards that it is the same in every call."""
         if not self.is_live():
             self.trace.note_read(self)
         elif sites.purpose_of_line() != "output":
@@ -129,7 +132,7 @@ def pinned(value: Any) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """Without a guard: for the tracer's own use."""
+    """Unwraps a traced number without a guard, for the tracer's own use."""
     return value.value if is_number(value) else value
 
 
@@ -140,7 +143,7 @@ def compute(name: str, function: Callable[..., Any], *operands: Any) -> Any:
     try:
         result = function(*map(plain, operands))
     except (ArithmeticError, ValueError):
-        result = None  # the program may catch the error, which is a decision
+        result = None  # the program may catch the error and branch on it, so pin the operands
     fits = all(
         type(value) in (float, bool) or (type(value) is int and abs(value) < 2**63)
         for value in (result, *map(plain, operands))
@@ -196,7 +199,7 @@ class Float(Number, torch.SymFloat):
 
 
 class _SymNode:
-    """What torch's C++ asks for where it meets a number outside any operator that we see."""
+    """The SymNode interface, which torch's C++ calls when it meets a traced number outside a recorded operator."""
 
     def __init__(self, number: Number) -> None:
         self._number = number

@@ -53,7 +53,7 @@ class _Trace:
         return self._compiled(*args, **kwargs)
 
     def snapshot(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Snapshot:
-        """What it may change before its last guard has passed."""
+        """Saves the state that the trace may change before its last guard, so that a failed call can be undone."""
         effects = self.recording.effects_before_guards
         undo = Snapshot(random=effects.draws)
         # Copying the weights of compiled code on every call would cost too much.
@@ -81,18 +81,18 @@ class Traced:
         )
         self._signature = self._target.signature()
         self._traces: list[_Trace] = []
-        self._wasted_runs = 0  # in a row, that gave no trace because they changed what they had read
+        self._wasted_runs = 0  # consecutive runs that gave no trace, because they changed state that they had read
         self._lock = threading.RLock()
 
     def __reduce__(self) -> Any:
-        """A copy of a module traces for itself."""
+        """A copy starts with no traces."""
         return Traced, self._made_from()
 
     def _made_from(self) -> tuple[Any, ...]:
         return self._function, self._options, self._root
 
     def __set_name__(self, owner: type, name: str) -> None:
-        # To the core, and so to freezing and saving, only a plain function is a method.
+        # The core treats only plain functions as methods, so freezing and saving need one in the class.
         @functools.wraps(self._function)
         def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
             return self.__get__(instance)(*args, **kwargs)
@@ -108,7 +108,7 @@ class Traced:
         key = f"_traced_{self._function.__qualname__}"
         if (
             key not in vars(instance) or vars(instance)[key]._function.__self__ is not instance
-        ):  # a copy has the original's
+        ):  # a copied object has inherited the original's entry
             root = instance if isinstance(instance, nn.Module) else None
             vars(instance)[key] = Traced(types.MethodType(self._function, instance), self._options, root)
         return vars(instance)[key]

@@ -1,4 +1,4 @@
-"""Finds the lines whose only purpose is text for a person, so that a trace need assume nothing for them.
+"""Finds the lines that only produce text for a person, so that a trace needs no guards for the values on them.
 
 if verbose:                       # these three
     text = f"step {step}"
@@ -77,7 +77,7 @@ def _purpose_of_call(statement: ast.stmt) -> str:
 
 
 def _surely_only_prints(call: ast.Call) -> bool:
-    """Unlike `parser.error(...)`, which does not return, or a method of the model's own."""
+    """Excludes calls such as `parser.error(...)`, which does not return, and the model's own `self.info(...)`."""
     receiver = ast.unparse(call.func).rpartition(".")[0].lower()
     return "log" in receiver or "std" in receiver or (_callee_of(call) in _RETURNING and receiver != "self")
 
@@ -93,7 +93,10 @@ def _may_lead_to_output(statement: ast.stmt) -> bool:
 
 
 def _leading_to_output(function: ast.FunctionDef, found: dict[ast.stmt, str]) -> set[ast.stmt]:
-    """The branches, loops and assignments that serve only its output. All are taken to, until one is seen not to."""
+    """The branches, loops and assignments that only feed the function's output.
+
+    It starts from all candidates, and removes those with other uses until nothing changes.
+    """
     inside = [node for node in ast.walk(function) if isinstance(node, ast.stmt)]
     calls = {
         statement: call
@@ -118,7 +121,7 @@ def _leading_to_output(function: ast.FunctionDef, found: dict[ast.stmt, str]) ->
 
 
 def _own_nodes(statement: ast.stmt) -> list[ast.AST]:
-    """Without those of the statements in it."""
+    """The statement's nodes, without those of the statements nested in it."""
     parts = [part for part in ast.iter_child_nodes(statement) if not isinstance(part, ast.stmt)]
     return [node for part in parts for node in ast.walk(part)]
 

@@ -1,4 +1,4 @@
-"""Repeats the code's stores of its results to objects outside modules, such as a hook's `features[name] = y`."""
+"""Makes a trace repeat stores of its results to objects outside modules, such as a hook's `features[name] = y`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from rushlight._tracing.reads import History
 from rushlight._tracing.state_guard import MISSING, Question, answer
 from rushlight._tracing.tracer import Tracer
 
-_Store = tuple[Callable[[Any], Any], Any]  # what stores a value, and the value
+_Store = tuple[Callable[[Any], Any], Any]  # a function that does the store, and the value to store
 
 
 def _set_cell(cell: types.CellType, value: Any) -> None:
@@ -30,7 +30,7 @@ def _replace_all(container: Any, items: list[Any]) -> None:
 
 
 def _stores_of(history: History) -> Iterator[_Store]:
-    """By what the object holds now that the run has ended."""
+    """The stores that the run made to one object, inferred from its history and its final contents."""
     owner = history.owner
     if isinstance(owner, (list, collections.deque)) and history.is_cleared:
         yield functools.partial(_replace_all, owner), list(owner)
@@ -57,7 +57,7 @@ def _stores_of(history: History) -> Iterator[_Store]:
 
 
 def repeat_outside_stores(tracer: Tracer, recorded: list[Any]) -> None:
-    """The stores to the `recorded` objects are in the trace already."""
+    """Adds a call that repeats the stores. Those to the `recorded` objects are in the trace already."""
 
     def is_computed(part: Any) -> bool:
         return issubclass(type(part), (torch.Tensor, numbers.Float)) and tracer.is_traced(part)

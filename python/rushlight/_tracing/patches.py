@@ -34,7 +34,7 @@ _MISSING = object()
 
 @contextlib.contextmanager
 def _stepping_aside() -> Iterator[None]:
-    """For the tracer's own code, when the function mode has not called it and so is still on."""
+    """Pauses tracing for the tracer's own code. Inside a patch, the function mode is still on and must be disabled."""
     with current.paused(), torch._C.DisableTorchFunction():
         yield
 
@@ -100,7 +100,7 @@ def _store_compiled(original: Any, module: Any, name: str, value: Any) -> None:
 
 
 def _function_member(original: Any, cls: Any, name: str) -> Any:
-    """`apply` is in C++ and may have been bound long ago, but it looks `forward` up on each call."""
+    """Intercepts Function.apply. It is in C++ and may be bound already, but it looks up `forward` on each call."""
     member, tracer = original(cls, name), current.tracer()
     if name != "forward":
         return member
@@ -138,7 +138,7 @@ def _is_grad_enabled(original: Any) -> Any:
 
 
 def _is_autocast_enabled(original: Any, *device: Any) -> Any:
-    """A block that switches autocast off asks too. A trace has no such blocks, so it assumes that it is off."""
+    """Guards on autocast. `autocast(enabled=False)` asks too: a trace has no such block, so autocast must stay off."""
     tracer, enabled, frame = current.tracer(), original(*device), next(sites.frames())
     if not sites.is_library(frame) or frame.f_globals.get("__name__") == "torch.amp.autocast_mode":
         with _stepping_aside():
@@ -166,7 +166,7 @@ def _compute(original: Any, *operands: Any) -> Any:
 def _encode(
     original: Any, encoder: Any, src: Any, mask: Any = None, src_key_padding_mask: Any = None, is_causal: Any = None
 ) -> Any:
-    """Under a function mode, PyTorch would not put the zeros at its padding that it does in inference."""
+    """TransformerEncoder zeroes padded positions in inference, but not under a function mode. This restores that."""
     with _stepping_aside():
         infers = script(transformer.is_inference)
     return transformer.encode(encoder, src, mask, src_key_padding_mask, is_causal, infers)
@@ -202,7 +202,7 @@ _HANDLERS: list[tuple[Any, str, Callable[..., Any]]] = [
 ]
 
 
-_patches: list[Any] = []  # kept for good, since compiled code knows them by their ids
+_patches: list[Any] = []  # never freed, since the operator table identifies them by id
 
 
 def _patch_for(original: Any, handler: Callable[..., Any]) -> Any:
@@ -216,7 +216,7 @@ def _patch_for(original: Any, handler: Callable[..., Any]) -> Any:
             return original(*args, **kwargs)
         return handler(original, *args, **kwargs)
 
-    # Code that is compiled meanwhile must see through it, and so must the guards of other traces.
+    # Code that is compiled during a trace must see the original, and so must the guards of other traces.
     vars(patch)["_rushlight_patches"] = original
     if operator := operator_of(original):
         pytorch.OPERATORS[id(original)] = pytorch.OPERATORS[id(patch)] = operator[0]

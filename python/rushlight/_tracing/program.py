@@ -46,7 +46,7 @@ class Kind(enum.Enum):
     OPERATOR = enum.auto()
     METHOD = enum.auto()
     CALL = enum.auto()
-    LIVE_CALL = enum.auto()  # calls `value` on all inputs but the first, which is what a frozen or saved trace gives
+    LIVE_CALL = enum.auto()  # calls `value` on the inputs after the first; a frozen or saved trace gives the first
     GET = enum.auto()
     SET = enum.auto()
     GUARD = enum.auto()  # `value` is the truth that its input must have
@@ -63,7 +63,7 @@ class Node:
     value: Any = None
     is_query: bool = False  # left out if nothing uses it
     is_detached: bool = False
-    rounding: float = 0.0  # the share by which compiled code may compute a number differently from PyTorch
+    rounding: float = 0.0  # the relative error by which compiled code may differ from PyTorch on this number
     # The state that its value may be a view of: (owner, attribute), or (None, "") for the arguments.
     roots: dict[tuple[int, str], Any] = field(default_factory=dict)
 
@@ -113,7 +113,7 @@ class Program:
         self.nodes = [node for node in self.nodes if node in used]
 
     def matches(self, other: Program, same_value: Callable[[Node, Node], bool]) -> bool:
-        """Whether the two take the same steps."""
+        """Whether the two programs have the same nodes, connected in the same way."""
         pairs = dict(zip(self.nodes, other.nodes, strict=False))
         return (
             len(self.nodes) == len(other.nodes)
@@ -130,7 +130,7 @@ class Program:
         return [node.value for node in self.nodes if node.kind is Kind.LIVE_CALL]
 
     def build(self, optimize: bool, state: _native.Handle | None = None) -> _native.Handle:
-        """`state` is the guard on Python's state, which comes before all else."""
+        """Translates the nodes to IR. `state` is the guard on Python's state, which is checked first."""
         builder = _native.TraceBuilder(self.name, self.is_method)
         builder.move_to(self.site.file, self.site.line, self.site.text, self.site.function, "")
         if state is not None:
@@ -182,7 +182,7 @@ def refusal_message(what: str, site: Site) -> str:
 
 
 def guard_message(assumption: str, site: Site) -> str:
-    """It is saved with the trace, so it names no folder."""
+    """The message is saved with the trace, so it shows only the file's base name."""
     return (
         f"{GUARD_FAILED}: it assumed that {assumption}, at\n  {site.shown_as(os.path.basename(site.file))}\n"
         "Use script for this code, which keeps its decisions, or compile, which traces again."

@@ -1,9 +1,11 @@
-"""The state of Python's that one run has depended on.
+"""Collects the Python state that one run has depended on, and turns it into checks.
 
-Reads of all objects are noted, since nothing tells one that the run has made from one that was there. At the end, those
-of objects that the run alone held are dropped. A check expects what the run found, before any change of its own, so a
-run that changes what it has read leaves a check that fails. What it overwrites before reading, or only counts up, as in
-`calls += 1`, it has not depended on.
+Reads of all objects are recorded, since there is no telling during the run which objects it has created. At the end,
+reads of objects that only the run held are dropped.
+
+A check expects the value from before any change by the run. So a run that changes what it has read leaves a check that
+fails at once. The run does not depend on what it overwrites before reading, or on a counter that it only increments, as
+in `calls += 1`.
 """
 
 from __future__ import annotations
@@ -37,9 +39,9 @@ class _Read:
     expected: Any
     subject: str
     site: sites.Site
-    is_optional: bool = True  # dropped if the run itself breaks it
+    is_optional: bool = True  # dropped if the run itself makes it fail
     uses: int = 0
-    place: tuple[int, int] | None = None  # of the last use
+    place: tuple[int, int] | None = None  # the (frame id, line) of the last use
 
 
 @dataclass(eq=False)
@@ -55,7 +57,7 @@ class History:
     is_cleared: bool = False
     is_changed_by_user: bool = False
     namespace_of: type | None = None
-    advanced_at: sites.Site | None = None  # where it was used up, if it is an iterator or a source of random numbers
+    advanced_at: sites.Site | None = None  # where it was consumed, if it is an iterator or a random generator
 
 
 class Reads:
@@ -64,7 +66,7 @@ class Reads:
         self.is_by_library = False
         self.is_lenient = False  # whether what is read now is dropped if the run itself changes it
         self.clock_site: sites.Site | None = None
-        self.shared_array: Any = None  # one that is about to become a tensor
+        self.shared_array: Any = None  # an array whose memory is about to be shared with a tensor
         self._count_effects = count_effects
         self._place = (0, 0)
         self._histories: dict[int, History] = {}
@@ -96,7 +98,7 @@ class Reads:
         return known
 
     def _sweep(self) -> None:
-        """Lets go of what nobody else holds, such as a list of the last layer's results."""
+        """Forgets objects that nothing else references, so that temporaries such as lists of activations are freed."""
         probe = History([])
         alone = sys.getrefcount(probe.owner)
         for key in list(self._histories):
@@ -115,7 +117,7 @@ class Reads:
         return history.reads[question, name]
 
     def _use(self, history: History, read: _Read, optional: bool = False) -> None:
-        # A library's counters and lazily made globals are its own business.
+        # A library may change its own globals, such as counters and lazily created values, so those reads are optional.
         read.is_optional &= optional or self.is_lenient or (self.is_by_library and id(history.owner) in self._lasting)
         read.uses += 1
         read.place = self._place
@@ -126,7 +128,7 @@ class Reads:
         return not self.is_for_output and id(owner) not in self._ignored
 
     def part(self, owner: Any, question: Question, key: Any, subject: str, name: Any, optional: bool = False) -> None:
-        """A read of one item, attribute or property. `name` is what a write to it would be noted under."""
+        """Records a read of one item, attribute or property. `name` is the key that `write` would be given for it."""
         if not self.is_noted(owner):
             return
         history = self.history(owner)
@@ -141,7 +143,7 @@ class Reads:
         self.part(table, Question.ITEM, key, subject, key)
 
     def summary(self, owner: Any, question: Question, key: Any, subject: str) -> None:
-        """A read of something about a whole container, as it was before the run changed it."""
+        """Records a read of a property of a whole container, such as its length, as it was before the run."""
         if self.is_noted(owner) and not (history := self.history(owner)).is_cleared:
             source = owner if history.before is None else history.before
             self._use(history, self._entry(history, question, key, subject, key, source))
@@ -160,7 +162,7 @@ class Reads:
         )
 
     def whole(self, owner: Any) -> None:
-        """Without what is inside its items."""
+        """Records a shallow read of all of a container's items."""
         if not self.is_noted(owner):
             return
         history, subject = self.history(owner), f"what a {type(owner).__name__} holds"
@@ -178,13 +180,13 @@ class Reads:
             self.summary(owner, Question.CONTENTS, None, subject)
 
     def later(self, owner: Any, call: tuple[Any, ...], subject: str) -> None:
-        """A question that is first asked when the run has ended."""
+        """Records a check whose expected value is computed only when the run has ended."""
         if self.is_noted(owner):
             self._deferred.setdefault(
                 (owner, call), Check(Question.CALL, owner, call, None, subject, sites.user_site())
             )
 
-    # Writing. Each comes before the change.
+    # Writing. Call these before the change is made.
 
     def _changing(self, owner: Any) -> History:
         history = self.history(owner)
@@ -222,7 +224,7 @@ class Reads:
             history = self.history(owner)
             history.advanced_at = history.advanced_at or sites.user_site()
 
-    # A call whose result is only printed has depended on nothing, unless it had an effect.
+    # The reads of a call whose result is only printed are forgotten, unless the call had a side effect.
 
     def mark(self) -> tuple[int, int]:
         self._open_marks += 1
@@ -240,14 +242,14 @@ class Reads:
     # The end
 
     def drop_temporaries(self, *holders: Any, lasting: Any = None) -> None:
-        """Forgets the objects that only the `holders` have."""
+        """Forgets the objects that only the `holders` keep alive."""
         self._sweep()
         owners = [history.owner for history in self._histories.values()]
         lasts = _native.would_outlive(owners, (self, *holders), (self._lasting, self._ignored, lasting))
         self._histories = {key: kept for (key, kept), keep in zip(self._histories.items(), lasts, strict=True) if keep}
 
     def stop_checking(self, array: Any) -> bool:
-        """Takes back one read of an array, if it was there before the run and is still as it was."""
+        """Cancels one read of an array's contents, if the array existed before the run and is unchanged."""
         history = self._histories.get(id(array))
         read = history.reads.get((Question.CONTENTS, None)) if history and history.before is None else None
         if read is None or read.uses < 1 or not Check(read.question, array, None, read.expected, "", read.site).holds():
@@ -273,7 +275,7 @@ class Reads:
         found = self._used()
         for check in self._deferred.values():
             found.append((check._replace(expected=answer(check.question, check.owner, check.key)), True))
-        # A tensor holds an array unseen, so one that the run made may seem to last.
+        # The collector cannot see a tensor's reference to an array, so a temporary array may seem to outlive the run.
         doubtful = any(isinstance(check.owner, numpy.ndarray) for check, _ in found)
         reached = reached_by(check for check, _ in found) if doubtful else set()
         return [

@@ -44,7 +44,7 @@ class Target:
     root: Any = None  # the module that becomes the trace's first argument
     host_random: bool = False  # whether PyTorch draws the random numbers
     followed: frozenset[tuple[int, str]] = frozenset()
-    separates_arguments: bool = False  # whether a tensor that is given twice is seen as two
+    separates_arguments: bool = False  # whether a tensor that is passed twice is traced as two distinct inputs
 
     @property
     def definition(self) -> Any:
@@ -67,13 +67,13 @@ class Recording:
     captured: Any
     modules: list[Any]
     passed: list[Any]
-    # What to trace instead, if this run is not like those that will follow it.
+    # Set if later calls would not behave like this run: the target to trace again with.
     better_target: Target | None
     # Weak references to the tensors that have outlived the run, with their nodes.
     left_behind: list[tuple[Any, Node]]
     clock_site: sites.Site | None  # where it read the clock, if it did
     checks: list[Check] = field(default_factory=list)  # of Python's state
-    broken: Check | None = None  # one that the run has itself made fail, as by filling a cache
+    broken: Check | None = None  # a check that the run itself made fail, as by filling a cache
 
 
 class _Run(Tracer):
@@ -92,7 +92,7 @@ class _Run(Tracer):
         self.can_separate_arguments = False
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Node, Any]:
-        """The result, as a node and as the caller is to get it."""
+        """Runs the function. Returns the result's node, and the result with the tracer's stand-ins removed."""
         bound_args, bound_kwargs = self.bind_arguments(args, kwargs)
         start, random_state, grad_enabled = len(self.nodes), _python_random_state(), torch.is_grad_enabled()
         self.fixed_site = None
@@ -137,7 +137,7 @@ class _Run(Tracer):
             self.lookups.attribute(function.__self__, function.__name__)
 
     def finish(self, ending: tuple[Node, Any]) -> Recording:
-        """Takes what `call` gave, which must be all that holds the result, since references to it are counted."""
+        """`ending` is what `call` returned. Nothing else may hold the result, since its references are counted."""
         target, attributes, result = self.target, self.attributes, ending[0]
         if changed := attributes.unrecorded_change():
             self.refuse(f"it changes {changed} in a way that a trace cannot repeat")
@@ -178,7 +178,7 @@ class _Run(Tracer):
         return bound[: len(args)], dict(zip(kwargs, bound[len(args) :], strict=True))
 
     def guard_questions(self, asked: dict[str, sites.Site], place: int) -> None:
-        """Assumes what the program may have found out unseen. `place` is where its own nodes begin."""
+        """Adds guards for the tests that `blind_spots` found. They go at `place`, before the program's own nodes."""
         later, self.nodes, effects = self.nodes[place:], self.nodes[:place], self.effects_before_guards
         self.forget_queries()
         tensors = {node: value for value, node in self.arguments.values() if isinstance(value, torch.Tensor)}
@@ -203,7 +203,7 @@ class _Run(Tracer):
 def _parameters(
     signature: inspect.Signature | None, count: int, keywords: list[str]
 ) -> list[tuple[str, tuple[Any, ...]]]:
-    """The name of each, and a tuple with its default if the trace can have that."""
+    """The name of each parameter, with a tuple that holds its default if the trace can keep one."""
     declared = dict(signature.parameters) if signature else {}
     positional = [name for name, parameter in declared.items() if parameter.kind < parameter.VAR_POSITIONAL]
     names = [*positional[:count], *(f"argument{index}" for index in range(len(positional), count)), *keywords]
@@ -259,10 +259,11 @@ def rehearse(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R
 def trace_call(
     target: Target, args: tuple[Any, ...], kwargs: dict[str, Any], can_wait: bool = False
 ) -> tuple[list[Recording], Target, Any]:
-    """Makes one call for real. Gives the traces, of which the last is for the calls to come, and the call's result.
+    """Makes one real call. Returns the recordings, the target to trace from now on, and the call's result.
 
-    Changes to Python's state cannot be undone, so a caller that `can_wait` for its next call is spared a second run.
-    It then gets no trace, since one would not repeat those changes.
+    If the call changes state that it has read, as by filling a cache, it is traced a second time, and the last
+    recording is the one for later calls. But changes to Python's state cannot be undone, so a caller that `can_wait`
+    gets no recording and no second run, and traces its next call instead.
     """
     untouched = copied((args, kwargs))
     first, output = record(target, args, kwargs)

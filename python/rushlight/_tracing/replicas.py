@@ -1,7 +1,7 @@
-"""The module tree that a trace works on.
+"""Builds the copy of a module tree that a trace runs on.
 
-It has the tensors and settings of the original, but not its code: a trace needs none, and freezing and saving would
-compile all that they can reach from there. A submodule that is called by itself runs that code in Python.
+The copy has the original's tensors and settings, but not its code. A trace needs none, and freezing and saving would
+compile all the code that they could reach. If a user calls a submodule directly, its original code runs in Python.
 """
 
 from __future__ import annotations
@@ -57,13 +57,14 @@ def _method(name: str, trace: GuardedTrace) -> Any:
 
 
 class _Traced(nn.Module):
-    # Only the root has them. In its class they would keep the tree alive until the next collection of cycles.
+    # Only the root has traces. They are kept on the instance: in its class, they would keep the tree alive until the
+    # next garbage collection.
     __slots__ = ("_traces",)
 
     _traces: dict[str, GuardedTrace]
 
     def _take_traces(self, traces: dict[str, GuardedTrace]) -> None:
-        """Gives it a class of its own, whose methods they are."""
+        """Gives the module a class of its own, with the traces as its methods."""
         cls = type(self)
         members = {name: member for name, member in vars(cls).items() if name not in ("__dict__", "__weakref__")}
         members |= {name: _method(name, trace) for name, trace in traces.items()}
@@ -71,7 +72,7 @@ class _Traced(nn.Module):
         object.__setattr__(self, "_traces", traces)
 
     def _share_traces(self, copy: _Traced) -> None:
-        """The traces of a copy of the tree guard the copy's own state."""
+        """Gives a copy of the tree the same traces, with guards that check the copy's state."""
         for part, twin in module_pairs(self, copy, set()):
             if isinstance(twin, _Part) and not hasattr(twin, "_cls"):
                 twin._set_origin(part._cls, dict(part._extras))
@@ -83,7 +84,7 @@ class _Part(_Traced):
     __slots__ = ("_cls", "_extras")
 
     _cls: Any
-    _extras: dict[str, Any]  # the attributes that are objects
+    _extras: dict[str, Any]  # the attributes that are arbitrary objects, kept out of __dict__
 
     def __getattr__(self, name: str) -> Any:
         if name in _Part.__slots__:
@@ -166,9 +167,9 @@ def _as_part(module: Any, part_class: Any) -> Any:
 
 
 def replica_with(module: Any, traces: dict[str, GuardedTrace], passed: list[Any]) -> Any:
-    """Its root has the `traces` for methods. The modules that are `passed` to compiled code keep their own code."""
+    """Copies the tree, with the `traces` as the root's methods. Modules `passed` to compiled code keep their code."""
     root = _replica(module, {name: _method(name, trace) for name, trace in traces.items()}, passed)
-    # The root runs the hooks that it gets later around its trace.
+    # Hooks that are added to the root later run around its trace, so its hook tables need no guard.
     hooks = [table for name, table in vars(module).items() if name in bookkeeping() and "hooks" in name]
 
     def for_replica(trace: GuardedTrace) -> GuardedTrace:

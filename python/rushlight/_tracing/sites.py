@@ -1,4 +1,4 @@
-"""Where in the user's code the trace stands."""
+"""Finds the line of the user's code that is being traced."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def traced_frame() -> FrameType | None:
 
 
 def purpose_of_line() -> str:
-    """Whether the user's line is only "output" for a person, or a "check" with a message for one, or neither."""
+    """Classifies the user's current line: "output" if it only prints, "check" if it is an assertion, or else empty."""
     frame = traced_frame()
     if frame is None:
         return ""

@@ -36,7 +36,7 @@ def memory_of(tensor: Any) -> Any:
 
 
 def address_of(tensor: Any) -> int | None:
-    """What the tensors that share a storage have in common."""
+    """An identifier that is the same for all tensors that share a storage."""
     memory = memory_of(tensor)
     return None if memory is None else memory._cdata
 
@@ -69,7 +69,7 @@ class Snapshot:
             self.keep(torch.default_generator)
 
     def keep(self, value: Any, tensors: bool = True) -> None:
-        """Keeps what is in a nested value, or in a module and its submodules. What is kept already stays."""
+        """Saves what is in a nested value, or in a module and its submodules, unless it is saved already."""
         for part in structures.objects_in(value):
             if isinstance(part, nn.Parameter) and not self.keeps_parameters:
                 continue
@@ -85,7 +85,7 @@ class Snapshot:
                 self._containers.setdefault(id(part), (part, _contents(part)))
 
     def keep_module(self, module: Any, tensors: bool) -> None:
-        """Without its submodules."""
+        """Saves one module, without its submodules."""
         module = behind(module)
         if isinstance(module, NativeModule) and id(module) not in self._backups:
             self._backups[id(module)] = _native.back_up_state(module._handle)
@@ -103,7 +103,7 @@ class Snapshot:
                 self._containers.setdefault(id(container), (container, _contents(container)))
 
     def changed_containers(self) -> Iterator[tuple[Any, Any]]:
-        """Each with what it held."""
+        """Yields each container that has changed, with its saved contents."""
         for container, before in self._containers.values():
             now = _contents(container)
             if not (now == before if isinstance(container, set) else structures.same_parts(before, now)):
@@ -130,7 +130,10 @@ class Snapshot:
 
 
 def _summary_of(member: Any) -> list[Any]:
-    """Equal for the same value, though compiled modules give a new object each time. A backup covers objects."""
+    """A key for comparing members by value, since a compiled module returns a new object at each read.
+
+    Other objects are compared only by type, since the native backup restores their state.
+    """
     return [
         (part.data_ptr(), part.shape)
         if isinstance(part, torch.Tensor)
@@ -146,7 +149,7 @@ def _contents(container: Any) -> Any:
 
 
 def copied(value: Any) -> Any:
-    """A nested value with its own containers and memory. Tensors that overlapped still do."""
+    """Deep-copies a nested value's containers and tensors. Tensors that shared memory still do."""
     memo: dict[int, Any] = {}
     copies: dict[int, Any] = {}
 

@@ -1,4 +1,4 @@
-"""Moves a trace's checks from a module tree to a copy of it, by reading in the copy what they read in the original."""
+"""Moves a trace's checks from a module tree to a copy of it, by repeating each read on the copy."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class _Move:
         for check in checks:
             self.by_owner[id(check.owner)].append(check)
         self.copies: dict[int, Any] = {}
-        self.extras: dict[int, dict[str, Any]] = {}  # by the __dict__ beside them
+        self.extras: dict[int, dict[str, Any]] = {}  # keyed by the id of the module's __dict__
         self._pending: list[tuple[Any, Any]] = []
 
     def pair(self, old: Any, new: Any) -> None:
@@ -63,9 +63,10 @@ class _Move:
 
 
 def moved(checks: Iterable[Check], old: Any, new: Any, keeps_containers: bool = False) -> list[Check]:
-    """What the code also reached from elsewhere, such as a global, is checked in both trees.
+    """The checks for the tree `new`, given those for `old`.
 
-    With `keeps_containers`, so are the lists, dicts and objects that the modules hold.
+    An object that the code also reached from elsewhere, such as a global, is checked in both trees. With
+    `keeps_containers`, so are the lists, dicts and objects that the modules hold.
     """
     move, of_modules = _Move(checks), set()
     for before, after in module_pairs(old, new, set()):

@@ -31,7 +31,7 @@ class Question(enum.IntEnum):
     CELL = 5
     CALL = 6  # the key is a function and at most one more argument for it
     PART = 7  # likewise, but the result is an array, which is compared with a copy
-    CHAINED_ITEM = 8  # the key is that of an item, and the dicts that are tried if the owner lacks it
+    CHAINED_ITEM = 8  # the key is the item's key, followed by the dicts to try if the owner lacks it
 
 
 class Check(NamedTuple):
@@ -46,7 +46,7 @@ class Check(NamedTuple):
         return _native.check_holds(self, MISSING)
 
     def assumption(self) -> str:
-        """It shows no text, which may be a secret from the environment."""
+        """Describes the check for an error message. It never shows a string, which could be a secret."""
         if self.expected is MISSING:
             return f"{self.subject} is missing"
         is_shown = type(self.expected) in (bool, int, float, type(None))
@@ -54,7 +54,7 @@ class Check(NamedTuple):
 
 
 def copy_of(container: Any) -> Any:
-    """A shallow one, of a class that runs none of the user's code."""
+    """A shallow copy, of a built-in class so that none of the user's code runs."""
     for mapping in (collections.OrderedDict, dict):
         if isinstance(container, mapping):
             return dict(mapping.items(container))
@@ -90,7 +90,7 @@ def answer(question: Question, owner: Any, key: Any) -> Any:
 
 
 def own_attributes(value: Any) -> dict[str, Any] | None:
-    """An object's __dict__, past any __getattribute__."""
+    """An object's __dict__, bypassing any __getattribute__."""
     try:
         own = object.__getattribute__(value, "__dict__")
     except (AttributeError, TypeError):
@@ -99,7 +99,7 @@ def own_attributes(value: Any) -> dict[str, Any] | None:
 
 
 def linked(value: Any) -> list[Any]:
-    """What code gets from a value with no read that a check would record."""
+    """The objects that code can get from a value without a recorded read, such as a tuple's items."""
     if issubclass(type(value), tuple):
         return list(tuple.__iter__(value))
     if type(value) is types.MethodType:
@@ -132,10 +132,10 @@ def reached_by(checks: Iterable[Check]) -> set[int]:
 
 
 class StateGuard:
-    """It keeps alive what the native guard refers to."""
+    """Owns the checks, which the native guard refers to only weakly."""
 
     def __init__(self, checks: Iterable[Check], live_functions: list[Any]) -> None:
-        """The trace gets the functions from its guard, which has none for a frozen or saved one."""
+        """`live_functions` are the Python functions that the trace calls. Freezing and saving drop those calls."""
         self.checks, self.live_functions = tuple(checks), live_functions
         self.handle = _native.traced_state(self, MISSING)
 

@@ -76,7 +76,7 @@ else:
 
     @contextlib.contextmanager
     def reporting(tracer: Any) -> Iterator[None]:
-        """A thread has only one trace function, so events are passed on to the one that a debugger or coverage had."""
+        """A thread has only one trace function, so forward the events to that of a debugger or of coverage."""
         outer: Any = sys.gettrace()
         token, watcher = tracer.token, tracer.watcher
 
@@ -86,7 +86,7 @@ else:
 
         def on_call(frame: FrameType, event: str, argument: Any) -> Any:
             theirs = None if outer is None else outer(frame, event, argument)
-            if outer is not None and sys.gettrace() is outer:  # coverage puts itself back when it is called
+            if outer is not None and sys.gettrace() is outer:  # coverage reinstalls itself whenever it is called
                 sys.settrace(on_call)
             steps = watcher.enter(frame) if is_watching() else None
             if steps is None:

@@ -17,7 +17,7 @@ _NAMES |= {torch.dtype: "dtype", torch.device: "Device"}
 
 
 def is_record(value: object) -> bool:
-    """Whether it is an object that is no more than its attributes."""
+    """Whether it is a plain bag of attributes: a dataclass or a namespace."""
     cls = type(value)
     if issubclass(cls, (dict, torch.nn.Module)):
         return False
@@ -79,7 +79,7 @@ def same_parts(a: dict[Any, Any], b: dict[Any, Any]) -> bool:
 
 
 def mapped(change: Callable[[Any], Any], value: Any, copying: bool = False) -> Any:
-    """With each leaf changed. Unless `copying`, a container in which nothing changes is kept."""
+    """Applies `change` to each leaf and key. Unless `copying`, a container in which nothing changes is reused."""
     parts = parts_of(value)
     if parts is None:
         return change(value)
@@ -102,7 +102,7 @@ def walk(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
 
 
 def objects_in(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
-    """As `walk`, without the numbers, strings and the like, of which a table may have millions."""
+    """As `walk`, but skips numbers, strings and other scalars, of which a table may have millions."""
     seen = set() if seen is None else seen
     if type(value) in _NAMES or id(value) in seen:
         return

@@ -1,4 +1,4 @@
-"""Work that the code hands to another thread is not watched, so all that it could read is assumed."""
+"""Work that is handed to another thread cannot be watched, so everything that it could read is guarded."""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The state of one recording: which node each live value stands for."""
+"""The state of one recording: the nodes so far, and which node each live value corresponds to.
+
+Tensors are mapped to nodes by identity, and traced numbers carry their own. `bind` goes from a node to the value that
+the program sees, and adds guards on its structure. `node_of` goes the other way. For an argument `{"x": t, "n": 2}`,
+the program gets a copy of the dict with an alias of `t`, and the trace guards the keys, the types and `n == 2`.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +38,7 @@ class Effects:
 
     written: dict[tuple[int, str], Any] = field(default_factory=dict)  # as in Node.roots
     stored: dict[tuple[int, str], Any] = field(default_factory=dict)  # attributes of modules, likewise
-    at_risk: dict[tuple[int, str], Any] = field(default_factory=dict)  # what compiled code is given, likewise
+    at_risk: dict[tuple[int, str], Any] = field(default_factory=dict)  # compiled code may write to these
     draws: bool = False
 
     def copy(self) -> Effects:
@@ -48,13 +53,13 @@ class Token:
         self.read_elsewhere: list[Any] = []
 
     def note_read(self, number: Any) -> None:
-        """For a read that the tracer did not see happen, such as another thread's."""
+        """Queues a guard for a number that was read while the tracer was not active, as by another thread."""
         if self.is_running:
             self.read_elsewhere.append(number)
 
 
 def _weak_reference(value: Any) -> Any:
-    """An older PyTorch's generators allow none, so there the references are counted."""
+    """An older PyTorch's generators do not support weak references, so this falls back on the reference count."""
     try:
         return weakref.ref(value)
     except TypeError:
@@ -63,11 +68,11 @@ def _weak_reference(value: Any) -> Any:
 
 
 def _is_abandoned(reference: weakref.ref[Any], returned: Counter[int]) -> bool:
-    """Whether no variable holds a tensor. Autograd may, so its references are counted against those of a probe."""
+    """Whether no variable holds the tensor. Autograd may hold it, so its count is compared with that of a probe."""
     value = reference()
     if value is None or not isinstance(value, torch.Tensor) or isinstance(value, torch.nn.Parameter):
         return value is None
-    if hasattr(value, "_fix_weakref"):  # an older PyTorch keeps a reference of its own until it is told
+    if hasattr(value, "_fix_weakref"):  # an older PyTorch keeps a reference of its own until this is called
         value._fix_weakref()
     probe = torch.empty(1)
     views = [probe[:]] if value._use_count() > 1 else []
@@ -77,7 +82,7 @@ def _is_abandoned(reference: weakref.ref[Any], returned: Counter[int]) -> bool:
 
 
 def _rebuilder(value: Any) -> Any:
-    """A function that makes an object like this one from its parts, since only Python knows how."""
+    """A function that rebuilds an object of this class from its parts, for classes that only Python can construct."""
     keys = list(structures.parts_of(value) or ())
     template = structures.mapped(
         lambda leaf: torch.empty(0) if isinstance(leaf, torch.Tensor) else numbers.plain(leaf), value, True
@@ -95,10 +100,10 @@ class Tracer:
         self.undo = undo
         self.host_random = host_random
         self.token = Token()
-        self.changes = 0  # how often it has written to a tensor or a module, or may have
+        self.changes = 0  # how many writes to tensors or modules it has made, or may have
         self.reads = Reads(lambda: self.changes)
         self.lookups = Lookups(self.reads, self._guard_attribute)
-        self.shared_arrays: list[tuple[Any, Any, Node]] = []  # each with its tensor, and the constant that copies it
+        self.shared_arrays: list[tuple[Any, Any, Node]] = []  # (array, its tensor, the constant that copies it)
         self.nodes: list[Node] = []
         self.scope = ""
         self.fixed_site: Site | None = None
@@ -119,7 +124,7 @@ class Tracer:
         return self.fixed_site or sites.user_site()
 
     def refuse(self, what: str, site: Site | None = None) -> None:
-        """The run goes on, since the program could catch an exception, but its trace will not be used."""
+        """Marks the trace as unusable. It does not raise, since the program could catch the exception."""
         if self.refusal is None:
             self.refusal = refusal_message(what, site or self.site())
 
@@ -131,7 +136,7 @@ class Tracer:
         return node
 
     def query(self, name: str, *inputs: Node, kind: Kind = Kind.OPERATOR) -> Node:
-        """A value that depends on nothing that can change, so that it is added only once."""
+        """Adds a pure node. Identical queries share one node."""
         key = (kind, name, inputs)
         if key not in self._shared:
             rounding = max((node.rounding for node in inputs), default=0.0)
@@ -155,7 +160,7 @@ class Tracer:
         return self.add(Kind.METHOD, "clone", values, is_query=True)
 
     def share_arrays(self) -> None:
-        """A tensor over an array from outside is read on every call, which costs less than to compare the array."""
+        """Reads tensors over outside arrays in every call, which is cheaper than guarding the arrays' contents."""
         for array, tensor, node in self.shared_arrays:
             if self.reads.stop_checking(array):
                 node.kind, node.name, node.value = Kind.GLOBAL, "array", types.SimpleNamespace(array=tensor)
@@ -180,7 +185,7 @@ class Tracer:
             self.effects_before_guards = self.effects.copy()
 
     def guard_equal(self, node: Node, value: Any) -> None:
-        """For a value whose type cannot differ."""
+        """Guards that the node equals the value. The node's type must be known to match already."""
         if isinstance(value, bool):
             self.guard(node, value)
         elif isinstance(value, float) and math.isnan(value):
@@ -201,7 +206,7 @@ class Tracer:
         self.guard_equal(self.add(Kind.OPERATOR, "aten::len", node, is_query=True), length)
 
     def _guard_attribute(self, tensor: Any, name: str) -> None:
-        """For one that a user may have given to a tensor."""
+        """Guards a read of a custom attribute that a user may have set on a tensor."""
         original, node = self.original(tensor), self.known_node(tensor)
         if original is tensor or node is None or self.reads.is_for_output:
             return
@@ -213,7 +218,7 @@ class Tracer:
             self.guard(self.query("prim::hasattr", node, self.constant(name)))
             self._bind_leaf(vars(original)[name], self.part(node, name, attribute=True), follow=False)
         elif name not in vars(tensor) and not self.reads.is_by_library and not name.startswith("__"):
-            # TorchScript cannot ask.
+            # TorchScript cannot express this test, so a saved trace leaves it out.
             has_it = self.live_call(hasattr, [node, self.constant(name)], self.constant(False))
             self.guard(has_it, False, f"`{node.text()}` has no attribute {name}")
 
@@ -250,7 +255,7 @@ class Tracer:
         return [self.node_of(value) for value in (*args, *kwargs.values())], tuple(kwargs)
 
     def construct(self, value: Any, items: list[Node]) -> Node:
-        """A container like this one."""
+        """A node that builds a container of the same kind as `value` from the items."""
         roots = {key: owner for item in items for key, owner in item.roots.items()}
         if structures.is_record(value):
             return self.host_call(_rebuilder(value), items)
@@ -263,7 +268,7 @@ class Tracer:
         return self.add(Kind.OPERATOR, f"prim::{name}", *items, is_query=True, roots=roots)
 
     def whole_node(self, value: Any) -> Node:
-        """For a value that leaves the trace's own operators, and so must keep its classes."""
+        """As `node_of`, but it keeps the exact classes of containers, for a value that is returned or stored."""
         parts = structures.parts_of(value)
         if parts is None or self.lent_node(value):
             return self.lent_node(value) or self.node_of(value)
@@ -330,8 +335,8 @@ class Tracer:
         vars(self).clear()
 
     def alias(self, tensor: Any) -> Any:
-        """Another object for the same tensor, since each object stands for one node."""
-        # PyTorch lets no history be written into a view that was made with gradients off.
+        """A new Python object for the same tensor, since each object maps to only one node."""
+        # PyTorch refuses to write a value that requires grad into a view that was made with gradients off.
         with torch.enable_grad():
             twin = torch.ops.aten.alias(tensor) if tensor.layout == torch.strided else tensor.clone()
         vars(twin).update(vars(tensor))
@@ -363,9 +368,10 @@ class Tracer:
         return numbers.pinned(value)
 
     def bind(self, value: Any, node: Node, follow: bool = False, seen: dict[int, Any] | None = None) -> Any:
-        """What the program gets for a value from outside, whose structure the trace assumes.
+        """Returns what the program sees for a value from outside, and guards the value's structure.
 
-        Numbers are followed if `follow` says so, and else assumed. `seen` keeps objects that occur twice the same.
+        With `follow`, numbers become traced numbers, and otherwise their values are guarded. `seen` preserves the
+        identity of objects that occur twice.
         """
         value = numbers.plain(value)
         if seen is not None and id(value) in seen:
@@ -421,13 +427,13 @@ class Tracer:
             self.guard(condition, True, f"the keys of `{node.text()}` are {list(parts)}")
 
     def lend(self, bound: Any, value: Any, node: Node) -> None:
-        """Notes that the program has `bound` in place of a value, in case it is one that can be changed."""
+        """Notes that the program has the copy `bound` in place of a mutable `value`, so changes can be copied back."""
         parts = structures.parts_of(bound)
         if parts is not None and not isinstance(bound, tuple) and self.lent_node(bound) is None:
             self._lent.append((bound, value, parts, node))
 
     def return_lent(self) -> None:
-        """Passes on the changes to the lists, dicts and records that the program had copies of."""
+        """Copies the program's changes back to the original lists, dicts and records, and records them in the trace."""
         for bound, value, before, node in self._lent:
             now = structures.parts_of(bound) or {}
             if structures.same_parts(before, now):
@@ -455,6 +461,6 @@ class Tracer:
         return [value for _, value, _, _ in self._lent]
 
     def restored(self, value: Any) -> Any:
-        """A nested value with nothing of the tracer's left in it."""
+        """Replaces the tracer's aliases, numbers and copies in a nested value by the originals."""
         lent = next((original for bound, original, _, _ in self._lent if bound is value), None)
         return lent if lent is not None else structures.mapped(self.original, value)
