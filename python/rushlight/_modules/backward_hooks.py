@@ -28,7 +28,7 @@ def _hooked_parts(module: Any, saving: bool) -> Iterator[str]:
         # A frozen copy of a frozen or loaded module has its hooks too.
         if (saving or not is_native) and (part._backward_hooks or part._backward_pre_hooks):
             yield path or "the module"
-        # A frozen weight takes no gradient. Reading one that Python does not have yet would hand it out.
+        # A frozen weight takes no gradient. Look only at lent weights, since reading any other would lend it.
         weights = {} if not saving else part._lent_weights() if is_native else part._parameters
         for name, weight in weights.items():
             if weight is not None and (weight._backward_hooks or weight._post_accumulate_grad_hooks):

@@ -24,7 +24,8 @@ class _WithoutTorch:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        # isinstance asks for this when the real type says no, and looks again only if it gets another class.
+        # isinstance reads __class__ when the real type does not match, and checks again only if that is a different
+        # class. So return a subclass, which is an nn.Module now that the bases have changed.
         cls = type(self)
         return type(cls.__name__, (cls,), {}) if join_torch() else cls
 
@@ -50,14 +51,14 @@ def script_method(fn: _Function) -> _Function:
 
 
 def add_methods(module: Any, methods: dict[str, Any]) -> None:
-    """To this module alone, which gets a class of its own."""
+    """Adds methods to this module alone, by giving it a class of its own."""
     cls = type(module)
     own = type(cls.__name__, (cls,), {"__module__": cls.__module__, "__slots__": (), **methods})
     object.__setattr__(module, "__class__", own)
 
 
 def _compile_on_access(module: Any, name: str) -> Any:
-    """A __getattribute__, so that the class keeps the plain functions that the core compiles."""
+    """A __getattribute__ that compiles script methods on access, so the class keeps plain functions for the core."""
     found = object.__getattribute__(module, name)
     if isinstance(found, types.MethodType) and hasattr(found.__func__, "_rushlight_script_method"):
         return ScriptFunction(_native.adopt(found, True), found)
@@ -92,7 +93,7 @@ class ScriptModule(Savable, _WithoutTorch):
         def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
     def __getattr__(self, name: str) -> Any:
-        # It is no member of the class, since the core is to take a subclass's instance as the plain module that it is.
+        # Not a method of the class, because the core must treat a subclass's instance as a plain module.
         if name == "_to_core":
             return lambda: _native.adopt(self, True)
         if not join_torch():

@@ -10,7 +10,7 @@ from rushlight._marks import ignore
 
 
 class _Calling:
-    """The module as nn.Module's own call is to see it: its `forward` includes the hooks that were compiled."""
+    """The `self` for nn.Module._call_impl. Its `forward` is the compiled call, which includes compiled hooks."""
 
     def __init__(self, module: Any, call: Callable[..., Any]) -> None:
         def of_module(hook: Callable[..., Any]) -> Callable[..., Any]:
@@ -32,7 +32,7 @@ def call_with_hooks(module: Any, call: Callable[..., Any], args: tuple[Any, ...]
 
 
 class Hooked:
-    """Such a module as other compiled code sees it."""
+    """A frozen or loaded module with hooks, as other compiled code sees it: calling it goes through Python."""
 
     _module: Any
 

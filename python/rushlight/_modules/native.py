@@ -54,7 +54,7 @@ class NativeModule(ModuleProxy):
             _dropped=hidden,
             _entry_points=entry_points,
             _is_root=is_root,
-            _is_frozen=bool(hidden),  # it may have been saved since
+            _is_frozen=bool(hidden),  # even if it has been saved and loaded since
             _stays_in_eval=bool(hidden),
             _hook_tables=(),
         )
@@ -229,7 +229,7 @@ class NativeModule(ModuleProxy):
         return loaded_torch().nn.Module
 
     def _check_kept(self, name: str) -> None:
-        # The module's own ignored methods run in Python during a call, and need what compiled code has.
+        # The module's @ignore methods run in Python during a call, and need the same members as compiled code.
         if name in self._dropped and not _native.is_in_call():
             raise AttributeError(f"freezing dropped {name!r}: to keep it, name it in preserved_attrs")
 
@@ -286,7 +286,7 @@ class NativeModule(ModuleProxy):
         return method
 
     def _all_children(self) -> list[tuple[str, Any]]:
-        """With those that freezing has dropped, which compiled code still uses."""
+        """Includes the children that freezing has dropped, which compiled code still uses."""
         return [(name, child) for name in self._names("submodule") if (child := self._member(name)) is not None]
 
     def _parts(self, path: str = "") -> Iterator[tuple[str, NativeModule]]:
@@ -296,7 +296,7 @@ class NativeModule(ModuleProxy):
                 yield from child._parts(f"{path}.{name}".lstrip("."))
 
     def _python_state(self) -> dict[str, Any]:
-        """What the core knows nothing of."""
+        """The attributes that exist only on this wrapper, and not in the core."""
         return {name: value for name, value in vars(self).items() if name not in _DERIVED}
 
     def _lent_weights(self) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class ModuleProxy(MethodOwner, ScriptModule):
 
     @property
     def forward(self) -> Any:
-        """nn.Module has one too, which would hide the compiled one."""
+        """Overrides nn.Module.forward, which would hide the compiled one."""
         return self.__getattr__("forward")
 
     register_backward_hook = _adding_hook("register_backward_hook")
@@ -73,7 +73,7 @@ class ModuleProxy(MethodOwner, ScriptModule):
         return Writers.reduce_module(self)
 
     def _check_takes_hooks(self) -> None:
-        """Raises if nothing would run them."""
+        """Raises if a hook added to this module would never run."""
         raise NotImplementedError
 
     def _get_name(self) -> str:

@@ -1,4 +1,7 @@
-"""What refers back to a module from among its attributes, such as a lambda over `self`, is to refer to its copy."""
+"""Redirects references from a copied module's attributes to the original, so that they refer to the copy.
+
+After `self.act = lambda x: x * self.gain`, the copy needs a new lambda whose closure holds the copy.
+"""
 
 from __future__ import annotations
 
@@ -10,9 +13,9 @@ from typing import Any
 
 
 def redirect_references(modules: Iterable[Any], copies: dict[int, Any], restored: dict[int, Any]) -> None:
-    """Changes the attributes of the new `modules`.
+    """Redirects the attributes of the copied `modules`, in place.
 
-    `copies` is by the id of the original. `restored` has, by the id of a copy, the original that takes its place.
+    `copies` maps the id of an original to its copy. `restored` maps the id of a copy to the original to use instead.
     """
     redirect = _Redirect(copies, restored)
     for module in modules:
@@ -28,12 +31,12 @@ def reached_values(modules: Iterable[Any]) -> list[Any]:
 
 
 class _Redirect:
-    """Gives the value itself, unless it leads to something that was copied."""
+    """Maps a value to itself, or to a rebuilt one if it refers to something that was copied."""
 
     def __init__(self, copies: dict[int, Any], restored: dict[int, Any]) -> None:
         self._copies = copies
         self._restored = restored
-        self._done: dict[int, tuple[Any, Any]] = {}  # with the value, so that its id is not used again
+        self._done: dict[int, tuple[Any, Any]] = {}  # holds the value too, so that its id is not reused
         self._is_in_object = False
 
     def visited(self) -> list[Any]:
@@ -92,7 +95,7 @@ class _Redirect:
         return other
 
     def _helper(self, value: Any) -> Any:
-        """Objects inside it are left alone, since they may lead anywhere in the program."""
+        """Rebuilds a helper object. Other objects inside it are left alone, since they may refer to anything."""
         self._is_in_object = True
         attributes = self(vars(value))
         self._is_in_object = False

@@ -25,7 +25,7 @@ _by_module: weakref.WeakValueDictionary[int, LiveModule] = weakref.WeakValueDict
 
 
 def shown(value: Any, optimize: bool) -> Any:
-    """Keeps the user with compiled modules, whether one is an attribute or what a method such as `values` returns."""
+    """Wraps plain modules as LiveModules, in an attribute's value or the result of a method such as `values`."""
     if is_plain_module(value):
         known = _by_module.get(id(value))
         return LiveModule(value, optimize) if known is None else known
@@ -50,7 +50,7 @@ def _is_traced(cls: type) -> bool:
 
 
 def _delegated(name: str) -> Any:
-    """One of nn.Module's methods that the original class may have its own version of."""
+    """Forwards one of nn.Module's methods to the wrapped module, whose class may override it."""
 
     def method(self: LiveModule, /, *args: Any, **kwargs: Any) -> Any:
         result = getattr(self._module, name)(*args, **kwargs)
@@ -161,13 +161,13 @@ class LiveModule(ModuleProxy):
         return self._is_inside_trace or _is_traced(type(self._module))
 
     def _is_fixed_by_trace(self, name: str, value: Any) -> bool:
-        """Whether a trace would have no guard on it."""
+        """Whether the trace has the attribute built in with no guard, and so would miss this change."""
         before = inspect.getattr_static(self._module, name, None)
         is_layer = type(self._module).__module__.startswith("torch.nn.modules.")
         return inspect.isfunction(before) or (is_layer and type(before) in (int, str, tuple) and before != value)
 
     def _check_replaceable(self, name: str | None) -> None:
-        """A trace has the steps of a submodule in it, unless that was compiled and so stayed a call."""
+        """Raises if the submodule was inlined into a trace. A compiled one stayed a call, and can be replaced."""
         child = self._module._modules.get(name)
         if self._holds_trace() and (child is None or is_plain_module(child)):
             raise Error(

@@ -20,7 +20,7 @@ from rushlight._outline import module_members
 
 
 def with_state_restored(compiled: Any) -> Any:
-    """What loading should give. The original stays as it is."""
+    """The module as it should be after loading. The original is not changed."""
     if not _is_in_python(compiled) or not any(_has_own_state(_module_of(part)) for part in compiled.modules()):
         return compiled
     torch, tree = loaded_torch(), replicate_root(_module_of(compiled))

@@ -21,10 +21,11 @@ def is_plain_module(value: object) -> bool:
 
 
 def replicate(value: Any, replicas: dict[int, Any], prepare: bool = False) -> Any:
-    """A tree of the same classes and tensors, whose modules and containers are its own. Compiled modules are shared.
+    """Copies the tree's modules and containers, and shares its classes, tensors and compiled modules.
 
-    `replicas` is by the id of the original. With `prepare`, a module's __prepare_scriptable__ may replace it, and a
-    container that a function, a tuple or a helper object also holds is shared, so that both still see each change.
+    `replicas` maps the id of each original to its copy. With `prepare`, a module's __prepare_scriptable__ may replace
+    it. Also, a container that a function, a tuple or a helper object holds too is then shared, so that both see its
+    changes.
     """
     replica = _replicate(value, replicas, prepare)
     _redirect(replicas, share_held=prepare)
@@ -32,7 +33,7 @@ def replicate(value: Any, replicas: dict[int, Any], prepare: bool = False) -> An
 
 
 def replicate_root(module: Any) -> Any:
-    """The same for a module that may be an instance of a subclass of ScriptModule."""
+    """As `replicate`, for a root that may be an instance of a subclass of ScriptModule."""
     replicas: dict[int, Any] = {}
     replica = _replicate_module(module, replicas, prepare=False)
     _redirect(replicas)
@@ -67,7 +68,7 @@ def _replicate_module(original: Any, replicas: dict[int, Any], prepare: bool) ->
     module = original
     if prepare and hasattr(type(original), "__prepare_scriptable__"):
         module = original.__prepare_scriptable__()
-        replicas[-id(module)] = module  # keeps the ids of its parts from being used again
+        replicas[-id(module)] = module  # keeps it alive, so that the ids of its parts are not reused
         if not is_plain_module(module) or id(module) in replicas:
             return replicas.setdefault(id(original), replicas.get(id(module), module))
     replica = replicas[id(original)] = replicas[id(module)] = object.__new__(type(module))
@@ -78,14 +79,14 @@ def _replicate_module(original: Any, replicas: dict[int, Any], prepare: bool) ->
 
 
 def deep_copy(tree: Any, memo: dict[int, Any]) -> Any:
-    """As copy.deepcopy, which fails on some modules that are written for torch.jit."""
+    """Like copy.deepcopy, but it also works on modules written for torch.jit, on some of which that fails."""
     bare = []
     for module in filter(is_plain_module, tree.modules()):
         for name, value in vars(module).items():
             is_ignored = name in getattr(module, "__jit_ignored_attributes__", ())
             if is_ignored or isinstance(value, loaded_torch().jit.ScriptFunction):
                 memo[id(value)] = value
-        # Such a __setstate__ restores only what TorchScript keeps.
+        # An exported __setstate__ restores only what TorchScript keeps, so bypass it.
         if mark_of(type(module).__setstate__) == "export" and id(module) not in memo:
             memo[id(module)] = object.__new__(type(module))
             bare.append(module)

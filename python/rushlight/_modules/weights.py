@@ -12,7 +12,10 @@ from rushlight import _native
 
 
 def hand_out(module: _native.Handle, name: str, is_parameter: bool) -> Any:
-    """The same object each time. From now on the weight is no constant, and compiled code reads that object."""
+    """Gives the weight to Python, as the same object each time.
+
+    From then on it is "lent": it is no longer a constant, and compiled code reads that object in each call.
+    """
     with torch.inference_mode(False):
         weight, is_lent, needs_grad = _native.peek(module, name)
         if not is_lent:
@@ -27,7 +30,7 @@ def hand_out(module: _native.Handle, name: str, is_parameter: bool) -> Any:
 def convert_weights(
     module: _native.Handle, roles: dict[str, str], convert: Callable[[Any], Any], get: Callable[[str], Any]
 ) -> None:
-    """What `to` and its kin do. A weight that `convert` leaves alone stays a constant."""
+    """Implements `to`, `float` and the like. A weight that `convert` leaves alone stays a constant."""
     with torch.inference_mode(False), torch.no_grad():
         for name, role in roles.items():
             before, is_lent, _ = _native.peek(module, name)
@@ -44,7 +47,7 @@ def convert_weights(
 
 
 def _updated(parameter: Any, data: Any, convert: Callable[[Any], Any]) -> Any:
-    """The same object where PyTorch allows, since an optimizer may have it."""
+    """Gives the parameter new data. It stays the same object if PyTorch allows, since an optimizer may hold it."""
     grad, parameter.grad = parameter.grad, None
     if torch._has_compatible_shallow_copy_type(parameter, data):
         parameter.data = data

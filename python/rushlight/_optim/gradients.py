@@ -70,7 +70,7 @@ def _clip_with_norm(parameters: Any, max_norm: Any, total_norm: Any, foreach: An
 
 
 def _bound(value: Any) -> Any:
-    """`float` would read a tensor's data."""
+    """Leaves a tensor as a tensor, since `float` would force a flush."""
     return value.reshape(()) if isinstance(value, torch.Tensor) else float(value)
 
 

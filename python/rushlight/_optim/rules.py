@@ -42,7 +42,10 @@ def _average_square(mean: Any, sample: Any, decay: Any) -> None:
 
 
 def _stride(group: Any) -> Any:
-    """Minus the learning rate. Equal numbers are one argument of a plan, and no other option is negative."""
+    """The negated learning rate.
+
+    Equal scalars share one argument of a plan. No other option is negative, so a changing rate never collides with one.
+    """
     return -1.0 * _number(group["lr"])
 
 
@@ -86,7 +89,7 @@ def _adam(optimizer: Any, group: Any, parameter: Any, gradient: Any, is_decouple
     _average_square(square, gradient, second_decay)
     if group["amsgrad"]:
         square = state["max_exp_avg_sq"].copy_(torch.maximum(state["max_exp_avg_sq"], square))
-    # In float32, 1 - 0.999 has four good digits.
+    # Use float64 for the bias correction: in float32, 1 - 0.999 has only four correct digits.
     count = state["step"].add_(1).double()
     spread = _widened(square).sqrt() * (1 - second_decay**count).rsqrt() + group["eps"]
     _move(parameter, mean / spread, stride / (1 - first_decay**count))

@@ -23,7 +23,7 @@ _HOOKED = torch.optim.Optimizer.profile_hook_step(len).__code__
 
 
 def stand_in(value: Any) -> tuple[Any, ...] | None:
-    """A function, and the arguments that go before those of a call."""
+    """The function to compile in place of `value`, followed by its leading arguments. None if there is none."""
     if not isinstance(value, types.FunctionType):
         return None
     if value.__code__ is _HOOKED:
@@ -34,7 +34,7 @@ def stand_in(value: Any) -> tuple[Any, ...] | None:
 
 
 def _home(function: Any) -> str:
-    """Unlike `__module__`, this is not copied by functools.wraps."""
+    """The module that defines the function. Unlike `__module__`, functools.wraps does not copy this."""
     return str(getattr(function, "__globals__", {}).get("__name__"))
 
 
@@ -44,7 +44,7 @@ def _scheduled_step(step: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> 
 
 
 def _rule_of(hooked: Any) -> Any:
-    """None unless nothing but PyTorch's own wrappers stands before a step that we know."""
+    """The update rule for a `step` that we know, if only PyTorch's own wrappers surround it. Otherwise None."""
     function = inspect.unwrap(hooked, stop=lambda wrapper: _home(wrapper) != "torch.optim.optimizer")
     return RULES.get(_home(function))
 
@@ -92,7 +92,7 @@ def _has_plain_options(optimizer: Any) -> bool:
         # A GradScaler leaves the unscaling to a fused step.
         if group.get("fused") and (hasattr(optimizer, "grad_scale") or hasattr(optimizer, "found_inf")):
             return False
-        # Only the data of a tensor would tell whether such a term is there at all.
+        # If one of these is a tensor, deciding whether it is zero would mean reading its data.
         for name in ("weight_decay", "momentum", "lr_decay"):
             if isinstance(group.get(name), torch.Tensor):
                 return False

@@ -33,7 +33,7 @@ STATED_TYPES = "_rushlight_stated_types"
 
 
 def annotations_of(owner: Any) -> dict[str, Any]:
-    """A function's or a class's own. A name in one need not be defined, as when only type checkers import it."""
+    """A function's or a class's own annotations. They may use undefined names, as under TYPE_CHECKING."""
     if sys.version_info >= (3, 14):
         import annotationlib
 
@@ -43,7 +43,7 @@ def annotations_of(owner: Any) -> dict[str, Any]:
 
 
 def signature_of(function: Any) -> inspect.Signature:
-    """As inspect.signature, which from Python 3.14 on would raise for such a name."""
+    """Like inspect.signature, which from Python 3.14 on would raise for an undefined name in an annotation."""
     if sys.version_info >= (3, 14):
         import annotationlib
 

@@ -48,7 +48,7 @@ def package_of(function: Any) -> str:
 
 
 def is_framework_code(function: FunctionType) -> bool:
-    """Reports look past such code, to the user's line that called it."""
+    """Whether it is PyTorch's or Rushlight's code, which reports skip to show the user's line."""
     return package_of(function) in _FRAMEWORKS
 
 
@@ -78,7 +78,7 @@ def find_source(function: FunctionType) -> Source:
 
 def _source_or_reason(function: FunctionType) -> Source | str:
     code = function.__code__
-    # Equal code may come from another file.
+    # Code objects from different files may compare equal, so check identity.
     if (known := _searched.get(code)) is not None and known[0]() is code:
         return known[1]
     if (whole := _text_of(function)) is None:
@@ -121,7 +121,7 @@ def _text_of(function: FunctionType) -> str | None:
     code = function.__code__
     file, loader = code.co_filename, function.__globals__.get("__loader__")
     if isinstance(loader, zipimport.zipimporter):
-        # Its own get_source knows neither encodings nor line endings.
+        # zipimporter.get_source handles neither encodings nor line endings.
         with contextlib.suppress(OSError, SyntaxError, UnicodeError):
             return importlib.util.decode_source(loader.get_data(file))
     if len(linecache.getlines(file, function.__globals__)) < code.co_firstlineno:
@@ -154,7 +154,7 @@ def _definition(lines: list[str]) -> str:
 
 
 def _normalized(text: str) -> str:
-    """Spells out what takes Unicode's tables to read: names in their normal form, and escapes such as \\N{DASH}."""
+    """Normalizes identifiers to NFKC and expands escapes such as \\N{DASH}, since the core has no Unicode tables."""
     if unicodedata.is_normalized("NFKC", text) and "\\N{" not in text:
         return text
 
@@ -178,7 +178,7 @@ def _lambdas_in(text: str) -> list[ast.Lambda]:
 
 
 def _lambda_texts(code: CodeType, file_text: str) -> list[str]:
-    """Those on the code's line. From Python 3.11 on, the columns that its instructions come from single one out."""
+    """The texts of the lambdas on the code's line. From Python 3.11 on, column positions narrow them to one."""
     candidates = [node for node in _lambdas_in(file_text) if node.lineno == code.co_firstlineno]
     if len(candidates) > 1 and hasattr(code, "co_positions"):
         spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if c is not None and (c, d) != (0, 0)]
@@ -205,7 +205,7 @@ def default_values(function: FunctionType) -> dict[str, Any]:
 
 
 def _qualified_name(function: FunctionType) -> str:
-    """functools.wraps changes the function's own, but Python 3.10 has no other."""
+    """Prefers the code's name, since functools.wraps changes the function's. Python 3.10 has only the latter."""
     return getattr(function.__code__, "co_qualname", function.__qualname__)
 
 

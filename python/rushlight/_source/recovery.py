@@ -24,7 +24,7 @@ _MOST_INPUT = 16 << 20
 
 @functools.lru_cache(maxsize=256)
 def recover(code: CodeType) -> str | None:
-    """A text in which the function stands at its own line."""
+    """A source text that has the function at its original line number."""
     name = "lambda" if code.co_name == "<lambda>" else code.co_name if code.co_name.isascii() else "def"
     return next((text for text in _candidates(code) if name in text and holds(text, code)), None)
 
@@ -40,7 +40,7 @@ def _candidates(code: CodeType) -> Iterator[str]:
 
 
 def _decodings(data: bytes) -> Iterator[str]:
-    """The bytes stand for a str, or were given as they are and may declare their encoding."""
+    """Tries both decodings: the bytes are either a str's UTF-8, or raw source that may declare its encoding."""
     with contextlib.suppress(UnicodeError):
         yield re.sub("\r\n?", "\n", data.decode("utf-8-sig"))
     with contextlib.suppress(UnicodeError, SyntaxError):
@@ -48,7 +48,7 @@ def _decodings(data: bytes) -> Iterator[str]:
 
 
 def _typed() -> Iterator[str]:
-    """What has come through standard input, as far as that can be had without taking any."""
+    """What has been read from standard input, as far as that can be recovered without consuming more."""
     if (readline := sys.modules.get("readline")) is not None:
         numbers = range(1, readline.get_current_history_length() + 1)
         yield "\n".join(readline.get_history_item(number) or "" for number in numbers)
@@ -61,15 +61,15 @@ def _typed() -> Iterator[str]:
 
 
 def _statements(lines: list[str], code: CodeType) -> Iterator[str]:
-    """Each statement of the top level that may hold the function, the latest first, moved to the function's line."""
+    """Yields top-level statements that may hold the function, latest first, padded to start at its line."""
     for place in reversed(range(len(lines))):
         if not _OPENS_FUNCTION.search(lines[place]):
             continue
         starts = [index for index in range(place, -1, -1) if lines[index][:1].strip() not in ("", "#")]
-        for start in starts[:3]:  # a bracket or a string may have a line at the margin too
+        for start in starts[:3]:  # a line inside brackets or a string may be unindented too
             if (blank := code.co_firstlineno - 1 - (place - start)) < 0:
                 break
-            # An imported name's methods are called by other instructions.
+            # Calls on an imported name compile to different bytecode, so try with the imports too.
             imports = ";".join(line for line in lines[:start] if re.match(r"(import|from) [\w., ]+$", line))
             ends = [end for end in range(place + 1, len(lines)) if lines[end][:1] not in (" ", "\t")] + [len(lines)]
             last = place + max((line or 0) for _, _, line in code.co_lines()) - code.co_firstlineno

@@ -1,8 +1,8 @@
 """Tells whether a text is the source of the code that Python runs.
 
-A file's time says nothing: a deploy may give a new file an old one, and a decorator may rewrite a function's code. So
-the text is compiled, and the two are compared. The function alone is tried first, which takes well under a millisecond,
-and then its whole file.
+Modification times cannot be trusted: a deployment may give a new file an old time, and a decorator may rewrite a
+function's code. So the text is compiled, and the code objects are compared. The function alone is tried first, which
+takes well under a millisecond, and then its whole file.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ def defines(definition: str, code: CodeType, qualified_name: str, file_text: str
     headers = headers[: len(indent)]
     opening = "".join(f"{indent[:depth]}{header}\n" for depth, header in enumerate(headers))
     text = (opening or ("if 1:\n" if indent else "")) + definition
-    # Methods of an imported name are called by other instructions, unless a notebook ran the import by itself.
+    # Calls on an imported name compile to different bytecode, unless a notebook ran the import in another cell.
     names = {name for part in _walk(code) for name in part.co_names}
     imported = _imported_names(file_text) & names.difference(code.co_varnames, code.co_cellvars)
     for imports in dict.fromkeys(["".join(f"import {name}\n" for name in imported), ""]):
@@ -59,11 +59,10 @@ def holds(text: str, code: CodeType) -> bool:
 
 
 def holds_rewritten(text: str, code: CodeType) -> bool:
-    """The same, for two kinds of code that are the text's though no compilation here would give them.
+    """A looser `holds`, for code that came from the text but that compiling it here would not reproduce.
 
-    A test runner rewrites asserts, with names that no source can have. And another release of this Python may have
-    written the file of bytecode. Then each line, apart from the asserts, must use the same names, constants and
-    operators in the same order.
+    That happens if a test runner has rewritten the asserts, or if another release of this Python wrote the .pyc file.
+    Then each line, apart from the asserts, must use the same names, constants and operators in the same order.
     """
     has_rewritten_asserts = any(name.startswith("@") for part in _walk(code) for name in part.co_names)
     if not has_rewritten_asserts and not _is_in_valid_bytecode_file(code):
@@ -90,7 +89,7 @@ def _scope_headers(qualified_name: str, code: CodeType) -> list[str]:
 
 @functools.lru_cache(maxsize=32)
 def _imported_names(text: str) -> frozenset[str]:
-    """A guess, since a wrong one costs only time."""
+    """The names that the text seems to import. A regular expression is enough, since a mistake only costs time."""
     items = (item.split() for names in _IMPORT.findall(text) for item in re.sub("#.*|[()]", "", names).split(","))
     return frozenset(words[-1].partition(".")[0] for words in items if words)
 
@@ -121,7 +120,7 @@ def _walk(code: CodeType) -> Iterator[CodeType]:
 
 
 def _find(module: CodeType | None, name: str, depth: int) -> CodeType | None:
-    """The outermost of that name inside `depth` scopes. Lambdas among its defaults come before it."""
+    """The outermost code of that name at least `depth` scopes in. It takes the last, since defaults come first."""
     level = [] if module is None else [module]
     while level := [inner for outer in level for inner in _nested(outer)]:
         if depth <= 0 and (named := [code for code in level if code.co_name == name]):
@@ -170,7 +169,7 @@ def _uses_of(instruction: dis.Instruction) -> list[str]:
     value = instruction.argval
     if instruction.opname.startswith(_COMPUTING_OPCODES):
         return [f"{instruction.opname} {value}"]
-    # A function's closing `return None` is counted to whichever line comes before it.
+    # Ignore None: a function's implicit `return None` is attributed to whichever line precedes it.
     if instruction.opcode not in _NAMING_OPCODES or value is None or isinstance(value, CodeType):
         return []
     if instruction.opcode in dis.hasconst:

@@ -7,7 +7,10 @@ from typing import Any
 
 
 def parse(text: str, mode: str = "exec", type_comments: bool = False) -> Any:
-    """Some versions of CPython fail if another thread parses meanwhile. A lock would bind only our own threads."""
+    """Retries, since some versions of CPython fail if another thread parses meanwhile.
+
+    A lock would not help, since other libraries call the parser too.
+    """
     while True:
         try:
             return ast.parse(text, mode=mode, type_comments=type_comments)
