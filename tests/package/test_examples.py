@@ -86,5 +86,5 @@ def test_the_manual_passes_dlpack_tensors(installed):
     header = Path(torch.__file__).parent / "include/ATen/dlpack.h"
     Path("dlpack").mkdir()
     Path("dlpack/dlpack.h").symlink_to(header)
-    Path("main.c").write_text(snippets("docs/c.md", "c")[0])
+    Path("main.c").write_text(next(text for text in snippets("docs/c.md", "c") if "dlpack.h" in text))
     assert run(installed.build("cc", "main.c", "-I.")) == "3 elements, the last 6\n"

@@ -35,6 +35,23 @@ def test_a_page_of_python(page, ending, printed, installed):
     assert printed in run_python_of(f"docs/{page}", installed, ending)
 
 
+@pytest.mark.parametrize(
+    "page", ["complex", "language", "moving", "objects", "reference", "reliability", "tracing", "training"]
+)
+def test_the_examples_of_a_reference_page(page, installed):
+    run_python_of(f"docs/{page}.md", installed)
+
+
+def test_finding_a_fallback(installed, monkeypatch):
+    monkeypatch.delenv("RUSHLIGHT_STRICT", raising=False)
+    assert "the operator aten::linalg_svdvals is not supported" in run_python_of("docs/operators.md", installed)
+
+
+def test_saving_and_loading(installed):
+    run_python_of("docs/saving.md", installed)
+    run_python_of("docs/archives.md", installed)
+
+
 def test_serving_from_cpp(installed):
     page = "docs/recipes/serving-from-cpp.md"
     eager = "for ids in [5, 17, 230], [8, 8, 41, 999, 2]: print(f'{encoder(torch.tensor([ids]))[0, 0].item():f}')"
