@@ -47,6 +47,8 @@ target_precompile_headers(rushlight PRIVATE <algorithm> <atomic> <cmath> <functi
 # A compiler cache would go on serving a header that Clang refuses once the system's own have been installed again.
 target_compile_options(rushlight PRIVATE "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 
+set_source_files_properties(src/base/utf8.cpp PROPERTIES INCLUDE_DIRECTORIES ${UTFCPP_INCLUDE_DIR})
+
 # Cached machine code is valid only for the source that generated it.
 set(backend_sources src/codegen/compiler.cpp src/codegen/instructions.cpp src/codegen/translate.cpp)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${backend_sources})

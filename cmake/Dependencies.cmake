@@ -46,6 +46,8 @@ find_library(SLEEF_LIBRARY sleef)
 need(SLEEF_LIBRARY libsleef-dev)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
 need(XXHASH_INCLUDE_DIR libxxhash-dev)
+find_path(UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp)
+need(UTFCPP_INCLUDE_DIR libutfcpp-dev)
 
 if(RUSHLIGHT_PYTHON)
   find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)

@@ -50,7 +50,7 @@ install(FILES ${PROJECT_BINARY_DIR}/rushlight.pc DESTINATION ${library_dir}/pkgc
 if(SKBUILD)
   string(REGEX MATCH "^[0-9]+" llvm_major ${llvm_version})
   foreach(package llvm-${llvm_major}-dev libfmt-dev libcli11-dev nlohmann-json3-dev libminizip-dev libsleef-dev
-                  libxxhash-dev libzstd-dev)
+                  libxxhash-dev libutfcpp-dev libzstd-dev)
     file(REAL_PATH /usr/share/doc/${package} folder)
     install(FILES ${folder}/copyright DESTINATION ${SKBUILD_METADATA_DIR}/licenses/${package} OPTIONAL)
   endforeach()

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "ops/python/python.h"
+#include "base/utf8.h"
 #include "runtime/hashing.h"
 
 namespace rl {
@@ -22,7 +22,7 @@ size_t hash_as(const std::u32string& points) {
 
 // Python hashes the code points, stored in the narrowest type that holds them all.
 size_t hash_text(const std::string& text) {
-  if (std::ranges::none_of(text, [](char byte) { return byte & 0x80; })) return hash_bytes(text.data(), text.size());
+  if (std::ranges::all_of(text, is_ascii)) return hash_bytes(text.data(), text.size());
   const std::u32string points = code_points(text);
   const char32_t largest = std::ranges::max(points);
   if (largest <= 0xFF) return hash_as<uint8_t>(points);

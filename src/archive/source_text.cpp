@@ -4,6 +4,7 @@
 
 #include "archive/loaded_source.h"
 #include "base/text.h"
+#include "base/utf8.h"
 #include "runtime/script_versions.h"
 
 namespace rl {
@@ -29,7 +30,7 @@ void unescape_bytes(std::string& text) {
   for (size_t at = 0; (at = text.find('\\', at)) != std::string::npos && at + 4 <= text.size(); at += 2) {
     const char* digits = text.data() + at + 1;
     uint8_t byte = 0;
-    if (std::from_chars(digits, digits + 3, byte, 8).ptr != digits + 3 || byte < 0x80) continue;
+    if (std::from_chars(digits, digits + 3, byte, 8).ptr != digits + 3 || is_ascii(static_cast<char>(byte))) continue;
     plain.append(text, done, at - done) += static_cast<char>(byte);
     done = at + 4;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "base/utf8.h"
 
 namespace rl {
 namespace {
@@ -17,10 +18,8 @@ Span line_around(const std::string& text, size_t position) {
   return {static_cast<uint32_t>(indented), static_cast<uint32_t>(end)};
 }
 
-size_t count_characters(const std::string& text, size_t begin, size_t end) {
-  size_t count = 0;
-  for (size_t i = begin; i < end; ++i) count += (text[i] & 0xC0) != 0x80;
-  return count;
+size_t count_characters(std::string_view text, size_t begin, size_t end) {
+  return begin < end ? count_code_points(text.substr(begin, end - begin)) : 0;
 }
 
 }  // namespace

@@ -8,8 +8,9 @@ namespace rushlight::cli {
 std::string printable(std::string text, std::string_view allowed) {
   for (size_t i = 0; i < text.size(); ++i) {
     const auto letter = static_cast<unsigned char>(text[i]);
-    // U+0080 to U+009F are controls as well.
-    if (letter == 0xC2 && (static_cast<unsigned char>(text[i + 1]) & 0xE0) == 0x80) text[i] = text[i + 1] = '?';
+    // These are controls as well. UTF-8 sorts by code point, so there is no need to decode.
+    const std::string_view pair = std::string_view(text).substr(i, 2);
+    if (pair >= "\u0080" && pair <= "\u009F") text[i] = text[i + 1] = '?';
     if ((letter < ' ' || letter == 0x7F) && allowed.find(text[i]) == std::string_view::npos) text[i] = '?';
   }
   return text;

@@ -4,6 +4,7 @@
 
 #include "base/cancellation.h"
 #include "base/os/process.h"
+#include "base/utf8.h"
 #include "graph/recorder.h"
 #include "graph/views.h"
 #include "runtime/complex.h"
@@ -48,9 +49,9 @@ class IndexIterator final : public Iterator {
     if (source_.is_list()) {
       item = source_.as_list().at(index);
     } else if (source_.is_str()) {
-      const std::string& text = source_.as_str();
-      while (index_ < text.size() && (text[index_] & 0xC0) == 0x80) ++index_;
-      item = text.substr(index, index_ - index);
+      const std::string_view bytes = first_character(std::string_view(source_.as_str()).substr(index)).bytes;
+      index_ = index + bytes.size();
+      item = std::string(bytes);
     } else if (source_.is_tensor()) {
       const Tensor whole = source_.as_any_tensor();
       item = from_pairs(select(whole, 0, static_cast<int64_t>(index)), domain_of(whole));

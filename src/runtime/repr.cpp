@@ -1,6 +1,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/utf8.h"
 #include "graph/views.h"
 #include "runtime/complex.h"
 #include "runtime/host.h"
@@ -26,19 +27,15 @@ constexpr std::string_view kTensorOpening = "tensor(";
 std::string quote(const std::string& text) {
   const char mark = text.find('\'') != std::string::npos && text.find('"') == std::string::npos ? '"' : '\'';
   std::string quoted(1, mark);
-  for (size_t i = 0; i < text.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    const auto following = static_cast<unsigned char>(text[i + 1]);
-    if (byte == '\n' || byte == '\r' || byte == '\t') {
-      quoted += byte == '\n' ? "\\n" : byte == '\r' ? "\\r" : "\\t";
-    } else if (byte < ' ' || byte == 0x7F) {
-      quoted += format("\\x{:02x}", int{byte});
-    } else if (byte == 0xC2 && following >= 0x80 && (following <= 0xA0 || following == 0xAD)) {
-      quoted += format("\\x{:02x}", int{following});  // the invisible characters of Latin-1
-      ++i;
+  for (const char32_t point : code_points(text)) {
+    const bool is_invisible = point < ' ' || (point >= U'\x7F' && point <= U'\xA0') || point == U'\xAD';
+    if (point == '\n' || point == '\r' || point == '\t') {
+      quoted += point == '\n' ? "\\n" : point == '\r' ? "\\r" : "\\t";
+    } else if (is_invisible) {
+      quoted += format("\\x{:02x}", uint32_t{point});
     } else {
-      if (text[i] == mark || byte == '\\') quoted += '\\';
-      quoted += text[i];
+      if (point == static_cast<char32_t>(mark) || point == '\\') quoted += '\\';
+      append_utf8(quoted, point);
     }
   }
   return quoted + mark;

@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "runtime/protocol.h"
 
 namespace rl {
@@ -20,7 +21,7 @@ constexpr std::string_view kSymbols[] = {
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 bool is_name_letter(char letter) {
-  return (letter & 0x80) != 0 || letter == '_' || std::isalnum(static_cast<unsigned char>(letter));
+  return !is_ascii(letter) || letter == '_' || std::isalnum(static_cast<unsigned char>(letter));
 }
 
 enum class Extent : uint8_t { Statements, Expression, Field };
@@ -241,7 +242,7 @@ std::string decode_escapes(const Ref<const Source>& source, Span span) {
       append_utf8(text, code);
     } else if (digits > 0 || letter == 'N') {
       const char* const last = at + 2 + digits;
-      if (letter == 'N' || last > end || std::from_chars(at + 2, last, code, 16).ptr != last || code > 0x10FFFF) {
+      if (letter == 'N' || last > end || std::from_chars(at + 2, last, code, 16).ptr != last || code > kLargestCodePoint) {
         fail_at(source, span, format("syntax error: cannot read the \\{} escape in this string", letter));
       }
       append_utf8(text, code);

@@ -1,5 +1,6 @@
 // Strings as torch.jit has them. Every index and length counts bytes, so len("é") is 2, and only ASCII has cases and
 // classes. Several methods also stray from Python's at their edges.
+#include "base/utf8.h"
 #include "ops/legacy/script.h"
 
 namespace rl {
@@ -177,14 +178,13 @@ Value expand_tabs(Text text, int64_t width) {
 // Python's method, on a text in which a control character stands for each byte that is beyond ASCII.
 template <OperatorName name>
 Value on_ascii(Text text) {
-  const auto is_beyond = [](char letter) { return (letter & 0x80) != 0; };
   std::string plain = text;
-  std::ranges::replace_if(plain, is_beyond, '\1');
+  std::ranges::replace_if(plain, std::not_fn(is_ascii), '\1');
   Value argument = std::move(plain);
   Value result = with_python_meaning<name>({&argument, 1});
   if (!result.is_str()) return result;
   std::string changed = result.as_str();
-  for (size_t i = 0; i < text.size(); ++i) changed[i] = is_beyond(text[i]) ? text[i] : changed[i];
+  for (size_t i = 0; i < text.size(); ++i) changed[i] = is_ascii(text[i]) ? changed[i] : text[i];
   return changed;
 }
 

@@ -2,6 +2,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/utf8.h"
 #include "ops/python/python.h"
 #include "runtime/complex.h"
 #include "runtime/complex_number.h"
@@ -56,7 +57,7 @@ Specification parse_specification(const std::string& text, bool numeric) {
   Scanner scanner(text);
   const std::u32string points = code_points(text);
   const bool has_fill = points.size() > 1 && std::u32string_view(U"<>^=").find(points[1]) != std::string_view::npos;
-  if (has_fill) spec.fill = scanner.advance(to_utf8(points.substr(0, 1)).size());
+  if (has_fill) spec.fill = scanner.advance(first_character(text).bytes.size());
   spec.align = scanner.take("<>^=");
   spec.sign = scanner.take("+- ");
   spec.no_negative_zero = scanner.take("z");

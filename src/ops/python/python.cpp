@@ -10,8 +10,6 @@ namespace {
 
 constexpr size_t kLongestSequence = size_t{1} << 31;
 
-bool continues_code_point(char byte) { return (byte & 0xC0) == 0x80; }
-
 [[noreturn]] void overflow(int64_t a, char sign, int64_t b) { fail_int_overflow("{} {} {}", a, sign, b); }
 
 }  // namespace
@@ -123,29 +121,6 @@ Selection::Selection(const Value& start, const Value& stop, const Value& step, s
   this->stop = bound(stop, !forward);
   const int64_t distance = forward ? this->stop - this->start : this->start - this->stop;
   count = distance > 0 ? (distance - 1) / std::abs(this->step) + 1 : 0;
-}
-
-std::u32string code_points(std::string_view text) {
-  std::u32string points;
-  for (const char letter : text) {
-    const auto byte = static_cast<unsigned char>(letter);
-    if (continues_code_point(letter) && !points.empty()) {
-      points.back() = (points.back() << 6 | (byte & 0x3F)) & 0x1FFFFF;
-    } else {
-      points.push_back(byte < 0x80 ? byte : byte & (byte < 0xE0 ? 0x1F : byte < 0xF0 ? 0x0F : 0x07));
-    }
-  }
-  return points;
-}
-
-std::string to_utf8(std::u32string_view points) {
-  std::string text;
-  for (const char32_t point : points) append_utf8(text, point);
-  return text;
-}
-
-size_t count_code_points(std::string_view text) {
-  return text.size() - std::ranges::count_if(text, continues_code_point);
 }
 
 }  // namespace rl

@@ -46,8 +46,4 @@ struct Selection {
   int64_t count;
 };
 
-std::u32string code_points(std::string_view text);
-std::string to_utf8(std::u32string_view points);
-size_t count_code_points(std::string_view text);
-
 }  // namespace rl

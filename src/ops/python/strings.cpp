@@ -1,4 +1,5 @@
 // Strings. They are held as UTF-8, and every index and length counts code points.
+#include "base/utf8.h"
 #include "ops/python/python.h"
 
 namespace rl {
@@ -196,7 +197,6 @@ bool is_upper(char letter) { return letter >= 'A' && letter <= 'Z'; }
 bool is_letter(char letter) { return is_lower(letter) || is_upper(letter); }
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 bool is_alphanumeric(char letter) { return is_letter(letter) || is_digit(letter); }
-bool is_ascii(char letter) { return (letter & 0x80) == 0; }
 
 // Cases and classes of other characters would need Unicode's tables.
 const std::string& ascii(Text text) {
@@ -279,7 +279,7 @@ Value code_of(Text text) {
 
 Value character_of(const Value& code) {
   const int64_t point = as_index(code);
-  if (point < 0 || point > 0x10FFFF) fail_as(kValueError, "chr() arg {} not in range(0x110000)", point);
+  if (point < 0 || point > kLargestCodePoint) fail_as(kValueError, "chr() arg {} not in range(0x110000)", point);
   return to_utf8(Points(1, static_cast<char32_t>(point)));
 }
 
