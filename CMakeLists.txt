@@ -39,7 +39,7 @@ add_library(rushlight SHARED ${core_sources})
 add_library(Rushlight::rushlight ALIAS rushlight)
 target_include_directories(rushlight PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_link_libraries(rushlight PRIVATE fmt::fmt PkgConfig::MINIZIP ZLIB::ZLIB OpenMP::OpenMP_CXX rushlight_llvm)
-target_link_libraries(rushlight PRIVATE ${SLEEF_LIBRARY})
+target_link_libraries(rushlight PRIVATE ${SLEEF_LIBRARY} nlohmann_json::nlohmann_json)
 # Other libraries in the process may bring an LLVM of their own, so ours stays hidden.
 target_link_options(rushlight PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions LINKER:--gc-sections)
 target_precompile_headers(rushlight PRIVATE <algorithm> <atomic> <cmath> <functional> <map> <memory> <mutex> <optional>
@@ -71,8 +71,6 @@ set_source_files_properties(src/export/prelude.cpp PROPERTIES INCLUDE_DIRECTORIE
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(rushlight_command ${command_sources})
-# Of fmt it has the headers alone, so that it needs no library that a wheel would have to bring for it.
-target_include_directories(rushlight_command PRIVATE src $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(rushlight_command PRIVATE rushlight CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(rushlight_command PROPERTIES OUTPUT_NAME rushlight)
 

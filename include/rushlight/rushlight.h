@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -94,6 +95,8 @@ class Tensor {
   std::shared_ptr<const detail::Held> held_;
 };
 
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
 class Module;
 
 // An argument, a result or an attribute.
@@ -114,9 +117,12 @@ class Value {
 
   static Value list(const std::vector<Value>& items);
   static Value tuple(const std::vector<Value>& items);
+  static Value named_tuple(const std::string& name, const std::vector<std::pair<std::string, Value>>& fields);
   static Value dict(const std::vector<std::pair<Value, Value>>& entries);
 
   Kind kind() const;
+  // That of its class in Python, such as "list".
+  std::string type_name() const;
 
   // Each throws for a value of another kind. As in Python, a bool is an int, and an int is a float.
   bool to_bool() const;
@@ -140,6 +146,53 @@ class Value {
   static Value from_int(int64_t number);
 
   std::shared_ptr<const detail::Held> held_;
+};
+
+// What an annotation says of a value.
+struct Type {
+  enum class Kind : uint8_t {
+    Any,  // also where there is no annotation
+    None,
+    Bool,
+    Int,
+    Float,
+    Number,  // a bool, an int or a float
+    String,
+    DType,
+    Device,
+    Slice,
+    Range,
+    Tensor,
+    List,      // of items[0]
+    Sequence,  // of items[0]: Tuple[T, ...]
+    Tuple,     // of the items
+    Dict,      // from items[0] to items[1]
+    Set,
+    Union,  // of the items; Optional[T] is that of T and None
+    Class,
+  };
+
+  // Whether the value is of this type, or is one that a call converts to it, as it does an int to a float.
+  bool accepts(const Value& value) const;
+
+  Kind kind = Kind::Any;
+  std::vector<Type> items = {};
+  std::string name = {};                 // of a class or a named tuple
+  std::vector<std::string> fields = {};  // of a named tuple
+};
+
+// Such as "Optional[List[int]]".
+std::string to_string(const Type& type);
+
+// One place in a method's signature, as Python's inspect.Parameter describes it.
+struct MethodParameter {
+  // VarPositional is *args, and VarKeyword is **kwargs.
+  enum class Kind : uint8_t { PositionalOnly, PositionalOrKeyword, VarPositional, KeywordOnly, VarKeyword };
+
+  std::string name;
+  Kind kind = Kind::PositionalOrKeyword;
+  Type type = {};
+  std::optional<Value> default_value = std::nullopt;
 };
 
 // The bytes of the files that an archive holds beside its model, by name.
@@ -169,6 +222,8 @@ class Module {
   }
   // Its entry points: forward, and the methods that were exported or traced.
   std::vector<std::string> method_names() const;
+  // What a method takes after `self`.
+  std::vector<MethodParameter> signature(const std::string& method = "forward") const;
 
   bool hasattr(const std::string& name) const;
   // A tensor is the module's own, so writing to it changes the module.
@@ -176,8 +231,8 @@ class Module {
   // Replaces an attribute that exists. A tensor is kept, and not copied.
   void setattr(const std::string& name, const Value& value) const;
   // With those of the submodules. One that is shared is listed once.
-  std::vector<std::pair<std::string, Tensor>> named_parameters() const;
-  std::vector<std::pair<std::string, Tensor>> named_buffers() const;
+  NamedTensors named_parameters() const;
+  NamedTensors named_buffers() const;
 
   bool is_training() const;
   void train(bool on = true) const;
@@ -213,6 +268,16 @@ Module freeze(const Module& module, const std::vector<std::string>& preserved = 
 // What a file holds, and what in it cannot run, as the dict that `rushlight inspect --json` prints. None of its code
 // is run, and it throws only for a file that is no archive or is damaged.
 Value inspect(const std::string& path);
+
+// NumPy's files. Any version, byte order and layout is read. The dtype must be one that both NumPy and DType have.
+Tensor load_npy(const std::string& path);
+// In the file's order.
+NamedTensors load_npz(const std::string& path);
+// Reads that array alone.
+Tensor load_npz(const std::string& path, const std::string& name);
+// A failure leaves the old file whole.
+void save_npy(const std::string& path, const Tensor& tensor);
+void save_npz(const std::string& path, const NamedTensors& arrays, bool compress = false);
 
 // Stops calls, on request or at a deadline. They then throw an Error of the type "Cancelled". Copies share one state.
 //
@@ -262,8 +327,41 @@ struct Launch {
   std::string source;  // the text of that line
 };
 
-// Runs `work`, and gives the launches of the calls that it made on this thread.
+// A reason, and the line of the model's source that gave it.
+struct Remark {
+  std::string reason;
+  std::string file = {};  // empty if no one line did
+  int line = 0;
+  std::string source = {};  // the text of that line
+};
+
+// What some calls did.
+struct Report {
+  // Of all the launches.
+  double seconds() const;
+  // As `rushlight explain` prints it: whether the calls are replayed, the time by kind and by line, then each launch.
+  std::string text() const;
+  // The launches, laid end to end, as JSON that Perfetto and chrome://tracing open.
+  std::string timeline() const;
+  // A failure leaves the old file whole.
+  void write_timeline(const std::string& path) const;
+
+  std::vector<Launch> launches;
+  // The work that was handed to PyTorch, which only a call from Python can do.
+  std::vector<Remark> host_calls;
+  // Why later calls like these cannot skip the interpreter. Its reason follows the words "since it".
+  std::optional<Remark> replay_obstacle;
+};
+
+// Runs `work`, and reports on the calls that it made on this thread.
+Report profile(const std::function<void()>& work);
+// The launches alone.
 std::vector<Launch> explain(const std::function<void()>& work);
+
+// Takes what models print, in place of stdout, until it is replaced by an empty one. It runs on the thread of the call,
+// so several threads may be in it at once.
+using PrintHandler = std::function<void(const std::string& text)>;
+void set_print_handler(PrintHandler handler);
 
 // How many threads share the work of each call, on every thread of the process. Until it is set, OpenMP decides.
 int get_num_threads();

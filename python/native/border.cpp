@@ -91,8 +91,8 @@ Border& Border::current() {
   return *border;
 }
 
-Report*& Border::report() {
-  thread_local Report* wanted = nullptr;
+CallLog*& Border::report() {
+  thread_local CallLog* wanted = nullptr;
   return wanted;
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 
+#include "api/call_log.h"
 #include "container_border.h"
 #include "gradient_border.h"
 #include "graph/executor.h"
@@ -25,12 +26,6 @@ struct Handle {
   mutable Replayer replayer = {};
 };
 
-struct Report {
-  std::vector<LaunchRecord> launches;
-  std::vector<std::pair<std::string, Ref<const Site>>> host_calls;
-  ReplayObstacle obstacle;  // of the last call that had one
-};
-
 CycleCollector& python_collector();
 
 // A counter that increases whenever this thread calls Python or releases the GIL, so that objects may have changed.
@@ -49,7 +44,7 @@ class Border final : public Host {
   // Runs `body` as a call from Python, and converts its result.
   static nb::object call(bool optimize, const std::function<Value(Border&)>& body);
   // Where this thread's calls are reported, if anywhere.
-  static Report*& report();
+  static CallLog*& report();
 
   // With `is_argument`, a NumPy array becomes a tensor.
   Value to_value(nb::handle object, bool is_argument = false);

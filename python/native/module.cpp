@@ -8,6 +8,7 @@
 #include "border.h"
 #include "collection.h"
 #include "executed_source.h"
+#include "explain_binding.h"
 #include "functions.h"
 #include "operator_names.h"
 #include "outlines.h"
@@ -63,7 +64,7 @@ nb::object call_handle(const Handle& handle, const nb::args& args, const nb::kwa
     if (auto* callable = handle.from_archive ? handle.value.object_as<Callable>() : nullptr) {
       conform_arguments(*callable, arguments);
     }
-    if (Report* report = Border::report()) return Replayer::call_to_explain(handle.value, arguments, report->obstacle);
+    if (CallLog* log = Border::report()) return Replayer::call_to_explain(handle.value, arguments, log->obstacle);
     return handle.replayer.call(handle.value, arguments);
   });
 }
@@ -82,41 +83,6 @@ ScriptFunction& function_of(const Handle& handle) {
   auto* function = (bound ? Value(bound->method) : handle.value).object_as<ScriptFunction>();
   if (!function) fail("{} is not compiled from source", repr(handle.value));
   return *function;
-}
-
-nb::list shapes_of(const std::vector<Dims>& shapes) {
-  nb::list list;
-  for (const Dims& shape : shapes) {
-    nb::list sizes;
-    for (const int64_t size : shape) sizes.append(size);
-    list.append(nb::tuple(sizes));
-  }
-  return list;
-}
-
-nb::tuple place_of(const Ref<const Site>& site) {
-  return site ? nb::make_tuple(to_python_str(site->source->name), site->line(), to_python_str(site->line_text()))
-              : nb::make_tuple("", 0, "");
-}
-
-nb::tuple record_launches(const nb::callable& work) {
-  Report report;
-  const std::unique_ptr<Report, void (*)(Report*)> restore(&report,
-                                                           [](Report* /*report*/) { Border::report() = nullptr; });
-  Border::report() = &report;
-  work();
-  nb::list launches;
-  nb::list host_calls;
-  for (const LaunchRecord& launch : report.launches) {
-    launches.append(nb::make_tuple(to_python_str(launch.kind), to_python_str(launch.operations),
-                                   shapes_of(launch.inputs), shapes_of(launch.outputs), launch.seconds,
-                                   place_of(launch.site)));
-  }
-  for (const auto& [what, site] : report.host_calls) {
-    host_calls.append(nb::make_tuple(to_python_str(what), place_of(site)));
-  }
-  return nb::make_tuple(launches, host_calls,
-                        nb::make_tuple(to_python_str(report.obstacle.reason), place_of(report.obstacle.site)));
 }
 
 Value make_host_tensor(const HostTensor& tensor) {
@@ -247,9 +213,9 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_save(module);
   bind_gradients(module);
   bind_executed_source(module);
+  bind_explain(module);
   module.attr("version") = RUSHLIGHT_VERSION;
   module.def("load", load);
-  module.def("record", record_launches);
   module.def("interpreted_rounds", [] { return interpreted_rounds(); });
   module.def("replayed_calls", Replayer::replayed_calls);
   module.def("kernels_compiled", kernels_compiled);

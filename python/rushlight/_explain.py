@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from rushlight import _native
-
-_WIDEST_CELL = 56
-_MOST_SUMMARY_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -57,83 +53,11 @@ class Report:
     replay_obstacle: Obstacle | None = None
 
     def __repr__(self) -> str:
-        total = sum(launch.seconds for launch in self.kernels)
-        lines = [f"launches: {len(self.kernels)} in {1e3 * total:.3f} ms, host calls: {len(self.host_calls)}"]
-        if (obstacle := self.replay_obstacle) is None:
-            lines.append("warm calls are replayed, with no interpreter")
-        else:
-            where = f", at {_place(obstacle)}: {obstacle.source}" if obstacle.file else ""
-            lines.append(f"each call is interpreted, since it {obstacle.reason}{where}")
-        lines += [f"host call at {_place(call)}: {call.reason}" for call in self.host_calls]
-        if self.kernels:
-            lines += ["", *self._shares("kind", lambda launch: launch.kind, total)]
-            lines += ["", *self._shares("line", lambda launch: f"{_place(launch)}  {launch.source}", total)]
-            lines += ["", *self._launches()]
-        return "\n".join(lines)
+        return _native.report_text(self)
 
     def write_timeline(self, path: str | os.PathLike[str]) -> None:
         """Writes the launches, laid end to end, as JSON that Perfetto and chrome://tracing open."""
-        events, start = [], 0.0
-        for launch in self.kernels:
-            details = {
-                "line": _place(launch),
-                "source": launch.source,
-                "inputs": launch.inputs,
-                "outputs": launch.outputs,
-            }
-            microseconds = 1e6 * launch.seconds
-            events.append(
-                {
-                    "name": _title(launch),
-                    "cat": launch.kind,
-                    "ph": "X",
-                    "ts": start,
-                    "dur": microseconds,
-                    "pid": 0,
-                    "tid": 0,
-                    "args": details,
-                }
-            )
-            start += microseconds
-        _native.write_files({os.fsencode(path): [json.dumps({"traceEvents": events}).encode()]})
-
-    def _shares(self, heading: str, key: Callable[[Launch], str], total: float) -> list[str]:
-        groups: dict[str, list[float]] = {}
-        for launch in self.kernels:
-            groups.setdefault(key(launch), []).append(launch.seconds)
-        rows = [("ms", "share", "launches", heading)]
-        for name, times in sorted(groups.items(), key=lambda group: -sum(group[1]))[:_MOST_SUMMARY_ROWS]:
-            rows.append((f"{1e3 * sum(times):.3f}", f"{sum(times) / (total or 1):.0%}", str(len(times)), name))
-        return _table(rows)
-
-    def _launches(self) -> list[str]:
-        rows = [("#", "ms", "kernel", "shapes", "line", "source")]
-        for number, launch in enumerate(self.kernels):
-            shapes = f"{_clipped(_shapes(launch.inputs))} -> {_shapes(launch.outputs)}"
-            time = f"{1e3 * launch.seconds:.3f}"
-            rows.append((str(number), time, _clipped(_title(launch)), shapes, _place(launch), launch.source))
-        return _table(rows)
-
-
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def _title(launch: Launch) -> str:
-    return f"{launch.kind}: {launch.operations}" if launch.operations else launch.kind
-
-
-def _shapes(shapes: list[tuple[int, ...]]) -> str:
-    return " ".join("[" + "x".join(map(str, shape)) + "]" for shape in shapes)
-
-
-def _place(entry: Launch | HostCall | Obstacle) -> str:
-    return f"{os.path.basename(entry.file)}:{entry.line}" if entry.file else ""
-
-
-def _clipped(text: str) -> str:
-    return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
+        _native.write_files({os.fsencode(path): [_native.report_timeline(self).encode()]})
 
 
 def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
@@ -141,11 +65,11 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
 
     The times leave out compilation, but a first call runs on cold caches.
     """
-    launches, host_calls, (obstacle, obstacle_place) = _native.record(lambda: f(*args, **kwargs))
+    launches, host_calls, obstacle = _native.record(lambda: f(*args, **kwargs))
     return Report(
-        [Launch(*launch[:5], *launch[5]) for launch in launches],
-        [HostCall(reason, *place) for reason, place in host_calls],
-        Obstacle(obstacle, *obstacle_place) if obstacle else None,
+        [Launch(*launch) for launch in launches],
+        [HostCall(*call) for call in host_calls],
+        Obstacle(*obstacle) if obstacle else None,
     )
 
 

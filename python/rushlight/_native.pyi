@@ -1,8 +1,9 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-_Place: TypeAlias = tuple[str, int, str]
 _Shapes: TypeAlias = list[tuple[int, ...]]
+_Launch: TypeAlias = tuple[str, str, _Shapes, _Shapes, float, str, int, str]
+_Remark: TypeAlias = tuple[str, str, int, str]
 
 version: str
 
@@ -122,9 +123,11 @@ def kernels_compiled() -> int: ...
 def load(data: bytes, name: str) -> tuple[Handle, dict[str, bytes]]:
     """`data` is the archive called `name`, or with no name, its path."""
 
-def record(
-    work: Callable[[], object],
-) -> tuple[list[tuple[str, str, _Shapes, _Shapes, float, _Place]], list[tuple[str, _Place]], tuple[str, _Place]]: ...
+def record(work: Callable[[], object]) -> tuple[list[_Launch], list[_Remark], _Remark | None]:
+    """The launches of the calls in `work`, their host calls, and what keeps them from being replayed."""
+
+def report_text(report: object) -> str: ...
+def report_timeline(report: object) -> str: ...
 def save(
     program: Handle, path: bytes | None, extra_files: dict[str, bytes], schemas: Callable[[str], list[str]] | None
 ) -> tuple[bytes, str | None, str | None]:

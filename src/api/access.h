@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "api/call_log.h"
 #include "base/safepoint.h"
 #include "rushlight/rushlight.h"
 #include "vm/instance.h"
@@ -41,6 +42,9 @@ auto guarded(const Body& body) {
 
 // The same for a body that computes with tensors.
 rl::Value run_on_engine(const std::function<rl::Value()>& body);
+
+// Null unless this thread is within `profile`.
+rl::CallLog* current_log();
 
 // Null for a value that is no module.
 rl::Instance* module_in(const rl::Value& value);

@@ -87,9 +87,9 @@ class Tree {
   std::unordered_set<const rl::Instance*> seen_;
 };
 
-std::vector<std::pair<std::string, Tensor>> weights_of(const Module& root, Role role) {
+NamedTensors weights_of(const Module& root, Role role) {
   return detail::guarded([&] {
-    std::vector<std::pair<std::string, Tensor>> weights;
+    NamedTensors weights;
     std::unordered_set<const rl::RefCounted*> seen;
     for (const auto& [prefix, module] : Tree(root).parts) {
       for (const rl::Outline::Member& member : module->own_class().declared.members) {
@@ -145,6 +145,9 @@ Value Module::run_method(const std::string& name, const std::vector<Value>& argu
     rl::conform_arguments(*method, {values, names});
     // Nobody outside can ask for gradients, so they are on only for a method that does so itself.
     const rl::GradModeScope mode(rl::WeightScope::current().tracks = rl::asks_for_gradients(method, self));
+    if (rl::CallLog* log = detail::current_log()) {
+      return rl::Replayer::call_to_explain(method, {values, names}, log->obstacle);
+    }
     return held_->replayer.call(method, {values, names});
   }));
 }
@@ -183,11 +186,9 @@ void Module::setattr(const std::string& name, const Value& value) const {
   });
 }
 
-std::vector<std::pair<std::string, Tensor>> Module::named_parameters() const {
-  return weights_of(*this, Role::Parameter);
-}
+NamedTensors Module::named_parameters() const { return weights_of(*this, Role::Parameter); }
 
-std::vector<std::pair<std::string, Tensor>> Module::named_buffers() const { return weights_of(*this, Role::Buffer); }
+NamedTensors Module::named_buffers() const { return weights_of(*this, Role::Buffer); }
 
 bool Module::is_training() const { return hasattr("training") && attr("training").to_bool(); }
 

@@ -2,6 +2,7 @@
 
 #include "api/access.h"
 #include "api/engine.h"
+#include "api/printing.h"
 #include "backends/cpu/threads.h"
 #include "base/cancellation.h"
 #include "vm/entry.h"
@@ -12,44 +13,29 @@ namespace {
 // OpenMP ends the process if it cannot start a thread.
 constexpr int kMostThreads = 1024;
 
-thread_local std::vector<rl::LaunchRecord>* report = nullptr;
-
-std::vector<Shape> shapes_of(const std::vector<rl::Dims>& sizes) {
-  std::vector<Shape> shapes;
-  for (const rl::Dims& dims : sizes) shapes.emplace_back(dims.begin(), dims.end());
-  return shapes;
-}
-
-Launch launch_of(const rl::LaunchRecord& record) {
-  const rl::Site* site = record.site.get();
-  return {.kind = record.kind,
-          .operations = record.operations,
-          .inputs = shapes_of(record.inputs),
-          .outputs = shapes_of(record.outputs),
-          .seconds = record.seconds,
-          .file = site ? site->source->name : "",
-          .line = site ? site->line() : 0,
-          .source = site ? std::string(site->line_text()) : ""};
-}
+thread_local rl::CallLog* open_log = nullptr;
 
 }  // namespace
 
 rl::Value detail::run_on_engine(const std::function<rl::Value()>& body) {
   return guarded([&] {
     rl::stop_if_cancelled();
-    return rl::run_call({.mode = {.executor = &rl::engine(), .report = report}}, body);
+    const rl::RunMode mode{.executor = &rl::engine(), .report = open_log ? &open_log->launches : nullptr};
+    return rl::run_call({.mode = mode, .host = printing_host()}, body);
   });
 }
 
-std::vector<Launch> explain(const std::function<void()>& work) {
-  std::vector<rl::LaunchRecord> records;
-  const auto restore = [outer = std::exchange(report, &records)](void* /*records*/) { report = outer; };
-  const std::unique_ptr<void, decltype(restore)> scope(&records, restore);
+rl::CallLog* detail::current_log() { return open_log; }
+
+Report profile(const std::function<void()>& work) {
+  rl::CallLog log;
+  const auto restore = [outer = std::exchange(open_log, &log)](void* /*log*/) { open_log = outer; };
+  const std::unique_ptr<void, decltype(restore)> scope(&log, restore);
   work();
-  std::vector<Launch> launches;
-  for (const rl::LaunchRecord& record : records) launches.push_back(launch_of(record));
-  return launches;
+  return log.to_report();
 }
+
+std::vector<Launch> explain(const std::function<void()>& work) { return profile(work).launches; }
 
 int get_num_threads() { return rl::available_threads(); }
 

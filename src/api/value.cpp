@@ -1,5 +1,6 @@
 #include "api/access.h"
 #include "runtime/complex.h"
+#include "runtime/containers.h"
 #include "runtime/protocol.h"
 
 namespace rushlight {
@@ -29,6 +30,18 @@ Value Value::tuple(const std::vector<Value>& items) {
   return Access::wrap<Value>(rl::Value::tuple(detail::unwrap_all(items)));
 }
 
+Value Value::named_tuple(const std::string& name, const std::vector<std::pair<std::string, Value>>& fields) {
+  return guarded([&] {
+    std::vector<rl::Symbol> names;
+    std::vector<rl::Value> items;
+    for (const auto& [field, item] : fields) {
+      names.emplace_back(field);
+      items.push_back(Access::unwrap(item));
+    }
+    return Access::wrap<Value>(rl::Value::tuple(std::move(items), rl::make_ref<rl::TupleType>(name, std::move(names))));
+  });
+}
+
 Value Value::dict(const std::vector<std::pair<Value, Value>>& entries) {
   return guarded([&] {
     const rl::Value dict = rl::Value::dict();
@@ -51,6 +64,10 @@ Value::Kind Value::kind() const {
     case Own::Dict: return Kind::Dict;
     default: return detail::module_in(Access::unwrap(*this)) ? Kind::Module : Kind::Other;
   }
+}
+
+std::string Value::type_name() const {
+  return guarded([&] { return rl::type_name(Access::unwrap(*this)); });
 }
 
 bool Value::to_bool() const { return to_int() != 0; }

@@ -33,7 +33,7 @@ std::vector<double> times_of(const std::function<void()>& work, std::optional<in
 }  // namespace
 
 Answer bench_command(const Request& request) {
-  const Arguments arguments = read_arguments(request);
+  const Literals arguments = read_arguments(request);
   std::optional<Module> model;
   const double loading = seconds_of([&] { model = load(request.model); });
   const std::function<void()> work = prepare_call(*model, request, arguments);

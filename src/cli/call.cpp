@@ -49,26 +49,36 @@ std::string keyword_of(const std::string& text) {
 
 class TensorWords {
  public:
-  Value operator()(const std::string& word) {
-    if (has_extension(word, ".npy")) return read_npy(word);
-    if (has_extension(word, ".npz")) return array_file(word, read_npz(word));
+  Literal operator()(const std::string& word) {
+    if (has_extension(word, ".npy")) return {.value = load_npy(word)};
+    if (has_extension(word, ".npz")) return {.kind = Literal::Kind::ArrayFile, .text = word, .arrays = load_npz(word)};
     if (const size_t at = lower_case(word).find(".npz:"); at != std::string::npos) {
-      return read_npz(word.substr(0, at + 4), word.substr(at + 5))[0].second;
+      return {.value = load_npz(word.substr(0, at + 4), word.substr(at + 5))};
     }
     std::string_view rest = word;
     const std::string_view filling = take_until(':', rest);
-    if (filling == word || std::ranges::count(kFillings, filling) == 0) return bare_word(word);
-    const Shape shape = parse_shape(take_until(':', rest));
-    const std::string dtype(rest.empty() ? "float32" : rest);
-    if (std::ranges::count(kDTypes, dtype, [](DType known) { return to_string(known); }) == 0) {
-      throw std::invalid_argument(dtype + " is not a dtype, as float32 and int64 are");
+    if (filling == word || std::ranges::count(kFillings, filling) == 0) {
+      return {.kind = Literal::Kind::Word, .text = word};
     }
-    Value floats = filled(filling, shape);
-    if (dtype == "float32") return floats;
-    return compile("def forward(x): return x.to(torch." + dtype + ")").forward({floats});
+    const Shape shape = parse_shape(take_until(':', rest));
+    return {.value = made(filling, shape, std::string(rest.empty() ? "float32" : rest))};
   }
 
  private:
+  Value made(std::string_view filling, const Shape& shape, const std::string& dtype) {
+    if (std::ranges::count(kDTypes, dtype, [](DType known) { return to_string(known); }) == 0) {
+      throw std::invalid_argument(dtype + " is not a dtype, as float32 and int64 are");
+    }
+    try {
+      Value floats = filled(filling, shape);
+      if (dtype == "float32") return floats;
+      return compile("def forward(x): return x.to(torch." + dtype + ")").forward({floats});
+    } catch (const Error& error) {
+      // A shape that is too large is a misuse, where a file that cannot be read is a failure.
+      throw std::invalid_argument(error.what());
+    }
+  }
+
   Tensor filled(std::string_view filling, const Shape& shape) {
     Tensor tensor = Tensor::zeros(DType::Float32, shape);
     const std::span elements(static_cast<float*>(tensor.data()), tensor.numel());
@@ -83,9 +93,9 @@ class TensorWords {
 
 }  // namespace
 
-Arguments read_arguments(const Request& request) {
+Literals read_arguments(const Request& request) {
   const Vocabulary words = TensorWords();
-  Arguments arguments;
+  Literals arguments;
   for (const std::string& text : request.arguments) {
     try {
       if (const std::string name = keyword_of(text); !name.empty()) {
@@ -95,17 +105,16 @@ Arguments read_arguments(const Request& request) {
       }
     } catch (const std::invalid_argument& error) {
       throw std::invalid_argument("cannot read the argument " + text + ": " + error.what());
-    } catch (const Error& error) {
-      throw std::invalid_argument("cannot make the argument " + text + ": " + error.what());
     }
   }
   return arguments;
 }
 
-std::function<Value()> prepare_call(const Module& model, const Request& request, const Arguments& given) {
+std::function<Value()> prepare_call(const Module& model, const Request& request, const Literals& given) {
   // With hooks, __call__ takes any arguments, and passes them on to forward.
   const char* usual = std::ranges::count(model.method_names(), "forward") > 0 ? "forward" : "__call__";
-  return [model, method = request.method, bound = resolve_arguments(model, request.method.value_or(usual), given)] {
+  const Arguments bound = resolve_arguments(model.signature(request.method.value_or(usual)), given);
+  return [model, method = request.method, bound] {
     return method ? model.run_method(*method, bound.positional, bound.keywords)
                   : model(bound.positional, bound.keywords);
   };

@@ -7,9 +7,9 @@ namespace rushlight::cli {
 
 // Literals, by position or as NAME=VALUE, in which a word may also be a .npy or .npz file, or a tensor to make, such as
 // randn:1x3x224x224.
-Arguments read_arguments(const Request& request);
+Literals read_arguments(const Request& request);
 
 // The call that the request asks for, with its arguments checked against the method's parameters.
-std::function<Value()> prepare_call(const Module& model, const Request& request, const Arguments& given);
+std::function<Value()> prepare_call(const Module& model, const Request& request, const Literals& given);
 
 }  // namespace rushlight::cli

@@ -1,5 +1,6 @@
 #include "literal.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 
@@ -11,29 +12,34 @@ namespace {
 constexpr std::string_view kSpace = " \t\r\n";
 constexpr std::string_view kOpeners = "[({'\"";
 
-Value word_value(const std::string& word, const Vocabulary& vocabulary) {
+Literal word_value(const std::string& word, const Vocabulary& vocabulary) {
   if (word == "None") return {};
-  if (word == "True" || word == "False") return word == "True";
+  if (word == "True" || word == "False") return {.value = word == "True"};
   const char* first = word.data() + (word.starts_with('+') && !word.starts_with("+-") ? 1 : 0);
   const char* last = word.data() + word.size();
   if (first == last) return vocabulary(word);
   int64_t integer = 0;
   if (const auto [end, problem] = std::from_chars(first, last, integer); end == last) {
     if (problem != std::errc()) throw std::invalid_argument(word + " does not fit in 64 bits");
-    return integer;
+    return {.value = integer};
   }
   // from_chars knows the grammar, and strtod what lies beyond the range.
   double real = 0;
-  if (std::from_chars(first, last, real).ptr == last) return std::strtod(first, nullptr);
+  if (std::from_chars(first, last, real).ptr == last) return {.value = std::strtod(first, nullptr)};
   return vocabulary(word);
+}
+
+bool is_hashable(const Literal& key) {
+  return key.kind != Literal::Kind::List && key.kind != Literal::Kind::Dict &&
+         std::ranges::all_of(key.items, is_hashable);
 }
 
 class Parser {
  public:
   Parser(std::string_view text, const Vocabulary& vocabulary) : rest_(text), vocabulary_(vocabulary) {}
 
-  Value whole() {
-    Value result = value(0);
+  Literal whole() {
+    Literal result = value(0);
     skip_space();
     if (!rest_.empty()) expected("nothing more");
     return result;
@@ -60,7 +66,7 @@ class Parser {
     return next;
   }
 
-  Value quoted(char quote) {
+  Literal quoted(char quote) {
     std::string text;
     for (char next = 0; (next = next_in_string()) != quote; text += next) {
       if (next != '\\') continue;
@@ -69,32 +75,32 @@ class Parser {
       next = "\n\r\t\\'\""[escape];
       rest_.remove_prefix(1);
     }
-    return text;
+    return {.value = text};
   }
 
-  Value sequence(char closer, int depth) {
-    std::vector<Value> items;
-    std::vector<std::pair<Value, Value>> entries;
+  Literal container(Literal::Kind kind, char closer, int depth) {
+    Literal result{.kind = kind};
     bool open_ended = true;
     while (!accept(closer)) {
       if (!open_ended) expected(std::string("a comma or ") + closer);
-      items.push_back(value(depth, closer == '}'));
-      if (closer == '}') {
+      if (kind == Literal::Kind::Dict) {
+        if (!is_hashable(result.keys.emplace_back(value(depth, true)))) {
+          throw std::invalid_argument("a key cannot be a list or a dict, nor hold one");
+        }
         if (!accept(':')) expected("a colon");
-        entries.emplace_back(items.back(), value(depth));
       }
+      result.items.push_back(value(depth));
       open_ended = accept(',');
     }
-    if (closer == '}') return Value::dict(entries);
-    if (closer == ']') return Value::list(items);
-    return items.size() == 1 && !open_ended ? items[0] : Value::tuple(items);
+    if (kind == Literal::Kind::Tuple && result.items.size() == 1 && !open_ended) return result.items[0];
+    return result;
   }
 
-  Value value(int depth, bool is_key = false) {
+  Literal value(int depth, bool is_key = false) {
     if (depth > kMaxDepth) throw std::invalid_argument("the brackets nest too deeply");
-    if (accept('[')) return sequence(']', depth + 1);
-    if (accept('(')) return sequence(')', depth + 1);
-    if (accept('{')) return sequence('}', depth + 1);
+    if (accept('[')) return container(Literal::Kind::List, ']', depth + 1);
+    if (accept('(')) return container(Literal::Kind::Tuple, ')', depth + 1);
+    if (accept('{')) return container(Literal::Kind::Dict, '}', depth + 1);
     if (accept('"')) return quoted('"');
     if (accept('\'')) return quoted('\'');
     std::string word(rest_.substr(0, rest_.find_first_of(is_key ? ",:[](){}" : ",[](){}")));
@@ -110,7 +116,7 @@ class Parser {
 
 }  // namespace
 
-Value parse_literal(std::string_view text, const Vocabulary& vocabulary) {
+Literal parse_literal(std::string_view text, const Vocabulary& vocabulary) {
   if (text.empty() || kOpeners.find(text[0]) == std::string_view::npos) {
     return word_value(std::string(text), vocabulary);
   }

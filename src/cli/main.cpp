@@ -1,9 +1,7 @@
-
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <iostream>
 
-#include "base/os/process.h"
 #include "commands.h"
 #include "json.h"
 #include "text.h"
@@ -63,11 +61,10 @@ std::vector<std::string> method_arguments(const CLI::App& command) {
 void answer(Answer (*command)(const Request&), const Options& options) {
   if (options.threads) rushlight::set_num_threads(*options.threads);
   // What the model prints must not get into the JSON, so it goes to stderr.
-  std::FILE* const out = options.request.json ? rl::divert_standard_output() : stdout;
-  if (!out) throw std::runtime_error("cannot print");
+  if (options.request.json) rushlight::set_print_handler([](const std::string& text) { std::cerr << text; });
   const Answer given = command(options.request);
   const std::string text = options.request.json ? to_json(given.data) : printable(given.text, "\n");
-  if (std::fwrite(text.data(), 1, text.size(), out) != text.size() || std::fflush(out) != 0) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     throw std::runtime_error("cannot print the result");
   }
 }
@@ -94,8 +91,10 @@ int main(int count, char** words) {
   run.add_flag("--compress", options.request.compress, "Compress the .npz file");
   const CLI::App& inspect =
       add_command(app, options, "inspect", "List a model's methods and weights, and what in it cannot run");
-  const CLI::App& explain = add_calling_command(app, options, "explain", "List the kernels of a call, with their times",
-                                                "resnet18.pt randn:1x3x224x224");
+  CLI::App& explain = add_calling_command(app, options, "explain", "Show where the time of a call goes",
+                                          "resnet18.pt randn:1x3x224x224 --timeline call.json");
+  explain.add_option("--timeline", options.request.timeline, "Also write the launches to a file that Perfetto opens")
+      ->type_name("FILE");
   CLI::App& bench = add_calling_command(app, options, "bench", "Time a method of a model",
                                         "resnet18.pt randn:1x3x224x224 --threads 2");
   bench.add_option("--runs", options.request.runs, "How many calls to time, instead of a second's worth")

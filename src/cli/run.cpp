@@ -1,7 +1,6 @@
 #include <cstring>
 
 #include "call.h"
-#include "npy.h"
 #include "text.h"
 
 namespace rushlight::cli {
@@ -39,7 +38,7 @@ Tensor only_array(const Value& result) {
 }
 
 // An array is named by the keys and indices that lead to it. At the top, an index is written as numpy.savez writes it.
-void gather_arrays(const Value& value, const std::string& path, int depth, NamedArrays& arrays) {
+void gather_arrays(const Value& value, const std::string& path, int depth, NamedTensors& arrays) {
   if (depth > kMaxDepth) throw std::runtime_error("the result nests too deeply");
   const std::string name = depth == 0 ? "arr_0" : path;
   if (std::optional<Tensor> array = as_array(value)) {
@@ -64,15 +63,15 @@ void gather_arrays(const Value& value, const std::string& path, int depth, Named
 Answer run_command(const Request& request) {
   const bool writes_npz = request.output && has_extension(*request.output, ".npz");
   if (request.compress && !writes_npz) throw std::invalid_argument("--compress needs -o with a .npz file");
-  const Arguments arguments = read_arguments(request);
+  const Literals arguments = read_arguments(request);
   const Value result = prepare_call(load(request.model), request, arguments)();
   if (!request.output) return {Value::dict({{"result", result}}), request.json ? "" : result.repr() + '\n'};
   if (writes_npz) {
-    NamedArrays arrays;
+    NamedTensors arrays;
     gather_arrays(result, "", 0, arrays);
-    write_npz(*request.output, arrays, request.compress);
+    save_npz(*request.output, arrays, request.compress);
   } else {
-    write_npy(*request.output, only_array(result));
+    save_npy(*request.output, only_array(result));
   }
   return {Value::dict({{"output", *request.output}}), ""};
 }

@@ -3,49 +3,25 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "api/access.h"
-#include "archive/arguments.h"
-#include "ir/function.h"
-#include "runtime/containers.h"
 #include "text.h"
 
 namespace rushlight::cli {
 namespace {
 
-using detail::Access;
-using rl::Parameter;
-using rl::Type;
 using Kind = Type::Kind;
+using Passing = MethodParameter::Kind;
 
 // As strings they would all be true.
 constexpr std::string_view kAnswers[] = {"true", "false", "none", "null", "nil", "yes", "no", "on", "off"};
 
-struct Word final : rl::Object {
-  explicit Word(std::string text) : text(std::move(text)) {}
-  std::string type_name() const override { return "word"; }
-
-  std::string text;
-};
-
-struct ArrayFile final : rl::Object {
-  ArrayFile(std::string path, NamedArrays arrays) : path(std::move(path)), arrays(std::move(arrays)) {}
-  std::string type_name() const override { return "npz"; }
-
-  // As numpy.savez names the arrays that it is given by position.
-  bool is_numbered() const {
-    size_t index = 0;
-    return std::ranges::all_of(arrays,
-                               [&](const auto& array) { return array.first == "arr_" + std::to_string(index++); });
-  }
-
-  std::string path;
-  NamedArrays arrays;
-};
-
-template <class Placeholder>
-const Placeholder* as(const Value& value) {
-  return Access::unwrap(value).object_as<Placeholder>();
+// As numpy.savez names the arrays that it is given by position.
+bool are_numbered(const NamedTensors& arrays) {
+  size_t index = 0;
+  return std::ranges::all_of(arrays,
+                             [&](const auto& array) { return array.first == "arr_" + std::to_string(index++); });
 }
+
+void add_to_list(std::string& list, const std::string& name) { list += (list.empty() ? "" : ", ") + name; }
 
 // Null unless the type is of that kind, or is a union with one such option.
 const Type* option_of(const Type& type, std::initializer_list<Kind> kinds) {
@@ -56,12 +32,23 @@ const Type* option_of(const Type& type, std::initializer_list<Kind> kinds) {
 
 const Type* sequence_in(const Type& type) { return option_of(type, {Kind::List, Kind::Sequence, Kind::Tuple}); }
 
-bool is_only(const Type& type, Kind kind) { return type == Type(kind) || type == Type::optional(kind); }
+// With no conversion.
+bool allows(const Type& type, Kind kind) {
+  if (type.kind != Kind::Union) return type.kind == kind || type.kind == Kind::Any;
+  return std::ranges::any_of(type.items, [&](const Type& option) { return allows(option, kind); });
+}
+
+// Or an Optional of it.
+bool is_only(const Type& type, Kind kind) {
+  const bool is_optional = type.kind == Kind::Union && type.items.size() == 2 && type.items[1].kind == Kind::None;
+  return (is_optional ? type.items[0] : type).kind == kind;
+}
 
 Value tuple_of(const Type& type, const std::vector<Value>& items) {
   if (type.fields.empty() || type.fields.size() != items.size()) return Value::tuple(items);
-  return Access::wrap<Value>(
-      rl::Value::tuple(detail::unwrap_all(items), rl::make_ref<rl::TupleType>(type.name, type.fields)));
+  std::vector<std::pair<std::string, Value>> fields;
+  for (size_t i = 0; i < items.size(); ++i) fields.emplace_back(type.fields[i], items[i]);
+  return Value::named_tuple(type.name, fields);
 }
 
 // Whether it is likelier a mistyped file, number, tensor or constant than text.
@@ -71,23 +58,20 @@ bool looks_mistyped(const std::string& word) {
          std::ranges::count(kAnswers, lower_case(word)) > 0 || std::filesystem::is_regular_file(word, ignored);
 }
 
-// Resolves the placeholders in the argument for one parameter.
+// Makes a value of the argument for one parameter.
 class Resolver {
  public:
   explicit Resolver(std::string parameter) : parameter_(std::move(parameter)) {}
 
-  Value resolve(const Value& value, const Type& type) const {
-    if (const auto* word = as<Word>(value)) return of_word(word->text, type);
-    if (const auto* file = as<ArrayFile>(value)) return of_file(*file, type);
-    if (value.kind() == Value::Kind::List || value.kind() == Value::Kind::Tuple) return of_sequence(value, type);
-    if (value.kind() != Value::Kind::Dict) return value;
-    const Type* dict = option_of(type, {Kind::Dict});
-    std::vector<std::pair<Value, Value>> entries = value.entries();
-    for (auto& [key, item] : entries) {
-      key = resolve(key, dict && dict->items[0].kind != Kind::Any ? dict->items[0] : Kind::Str);
-      item = resolve(item, dict ? dict->items[1] : Type());
+  Value resolve(const Literal& literal, const Type& type) const {
+    switch (literal.kind) {
+      case Literal::Kind::Word: return of_word(literal.text, type);
+      case Literal::Kind::ArrayFile: return of_file(literal, type);
+      case Literal::Kind::List:
+      case Literal::Kind::Tuple: return of_sequence(literal, type);
+      case Literal::Kind::Dict: return of_dict(literal, type);
+      default: return literal.value;
     }
-    return Value::dict(entries);
   }
 
   [[noreturn]] void refuse(const std::string& why) const {
@@ -97,54 +81,66 @@ class Resolver {
  private:
   Value of_word(const std::string& word, const Type& type) const {
     const std::string lower = lower_case(word);
-    const bool may_mean_none = (lower == "none" || lower == "null") && type.contains({});
-    if ((is_only(type, Kind::Str) || is_only(type, Kind::Device)) && !may_mean_none) return word;
-    const bool takes_text = type.contains(word) || type.kind == Kind::Class;
+    const bool may_mean_none = (lower == "none" || lower == "null") && allows(type, Kind::None);
+    if ((is_only(type, Kind::String) || is_only(type, Kind::Device)) && !may_mean_none) return word;
+    const bool takes_text = allows(type, Kind::String) || type.kind == Kind::Class;
     if (takes_text && !looks_mistyped(word)) return word;
-    if (!takes_text && type.contains(true) && (lower == "true" || lower == "false")) return lower == "true";
+    const bool takes_bool = allows(type, Kind::Bool) || allows(type, Kind::Number);
+    if (!takes_text && takes_bool && (lower == "true" || lower == "false")) return lower == "true";
     const std::string problem = "is not a number, True, False, None, or the name of a .npy or .npz file";
     if (takes_text) refuse("is given " + word + ", which " + problem + "; for a string, write \"'" + word + "'\"");
-    refuse("takes " + to_annotation(type) + ", but " + word + " " + problem);
+    refuse("takes " + to_string(type) + ", but " + word + " " + problem);
   }
 
-  Value of_file(const ArrayFile& file, const Type& type) const {
+  Value of_file(const Literal& file, const Type& type) const {
     const bool is_single = file.arrays.size() == 1;
-    if (option_of(type, {Kind::Dict}) || (type.kind == Kind::Any && !(is_single && file.is_numbered()))) {
+    if (option_of(type, {Kind::Dict}) || (type.kind == Kind::Any && !(is_single && are_numbered(file.arrays)))) {
       return Value::dict({file.arrays.begin(), file.arrays.end()});
     }
-    std::vector<std::string> names;
+    std::string names;
     std::vector<Value> arrays;
     for (const auto& [name, array] : file.arrays) {
-      names.push_back(name);
+      add_to_list(names, name);
       arrays.emplace_back(array);
     }
     if (const Type* sequence = sequence_in(type)) {
-      if (!sequence->fields.empty() && !file.is_numbered()) return by_field(file, *sequence);
+      if (!sequence->fields.empty() && !are_numbered(file.arrays)) return by_field(file, *sequence);
       return sequence->kind == Kind::List ? Value::list(arrays) : tuple_of(*sequence, arrays);
     }
     if (is_single) return arrays[0];
-    refuse("takes " + to_annotation(type) + ", but '" + file.path + "' holds the arrays [" + rl::join(names) +
-           "]; pick one, as in " + file.path + ":NAME");
+    refuse("takes " + to_string(type) + ", but '" + file.text + "' holds the arrays [" + names + "]; pick one, as in " +
+           file.text + ":NAME");
   }
 
-  Value by_field(const ArrayFile& file, const Type& named_tuple) const {
+  Value by_field(const Literal& file, const Type& named_tuple) const {
     std::vector<Value> items;
-    for (const rl::Symbol& name : named_tuple.fields) {
-      const auto found = std::ranges::find(file.arrays, name.text(), &NamedArrays::value_type::first);
-      if (found == file.arrays.end()) refuse("has a field '" + name.text() + "', which '" + file.path + "' lacks");
+    for (const std::string& name : named_tuple.fields) {
+      const auto found = std::ranges::find(file.arrays, name, &NamedTensors::value_type::first);
+      if (found == file.arrays.end()) refuse("has a field '" + name + "', which '" + file.text + "' lacks");
       items.emplace_back(found->second);
     }
     return tuple_of(named_tuple, items);
   }
 
-  Value of_sequence(const Value& value, const Type& type) const {
+  Value of_sequence(const Literal& literal, const Type& type) const {
     const Type* sequence = sequence_in(type);
-    std::vector<Value> items = value.items();
-    for (size_t i = 0; i < items.size(); ++i) {
-      const size_t place = sequence && sequence->kind == Kind::Tuple ? i : 0;
-      items[i] = resolve(items[i], sequence && place < sequence->items.size() ? sequence->items[place] : Type());
+    std::vector<Value> items;
+    for (const Literal& item : literal.items) {
+      const size_t place = sequence && sequence->kind == Kind::Tuple ? items.size() : 0;
+      items.push_back(resolve(item, sequence && place < sequence->items.size() ? sequence->items[place] : Type()));
     }
-    return value.kind() == Value::Kind::List ? Value::list(items) : tuple_of(sequence ? *sequence : Type(), items);
+    return literal.kind == Literal::Kind::List ? Value::list(items) : tuple_of(sequence ? *sequence : Type(), items);
+  }
+
+  Value of_dict(const Literal& literal, const Type& type) const {
+    const Type* dict = option_of(type, {Kind::Dict});
+    const Type key_type = dict && dict->items[0].kind != Kind::Any ? dict->items[0] : Type{Kind::String};
+    std::vector<std::pair<Value, Value>> entries;
+    for (size_t i = 0; i < literal.keys.size(); ++i) {
+      const Value key = resolve(literal.keys[i], key_type);
+      entries.emplace_back(key, resolve(literal.items[i], dict ? dict->items[1] : Type()));
+    }
+    return Value::dict(entries);
   }
 
   std::string parameter_;
@@ -152,123 +148,103 @@ class Resolver {
 
 // We know a class only by its name, so cannot tell what stands for one.
 bool mentions_class(const Type& type) {
-  return type.kind == Kind::Class ||
-         std::ranges::any_of(type.items, [](const Type& item) { return mentions_class(item); });
+  return type.kind == Kind::Class || std::ranges::any_of(type.items, mentions_class);
+}
+
+bool is_scalar(const Value& value) { return value.kind() >= Value::Kind::None && value.kind() <= Value::Kind::String; }
+
+// A default need not fit the annotation, as in `mask: Tensor = None`.
+bool is_default(const Value& value, const MethodParameter& parameter) {
+  const std::optional<Value>& fallback = parameter.default_value;
+  return fallback && is_scalar(value) && value.kind() == fallback->kind() && value.repr() == fallback->repr();
+}
+
+// Where there is no annotation, a default that is a bool or a string says what a word means.
+Type type_for_word(const MethodParameter& parameter) {
+  if (parameter.type.kind != Kind::Any || !parameter.default_value) return parameter.type;
+  const Value::Kind kind = parameter.default_value->kind();
+  return {kind == Value::Kind::Bool ? Kind::Bool : kind == Value::Kind::String ? Kind::String : Kind::Any};
+}
+
+Value checked(const Literal& given, const MethodParameter& parameter) {
+  const Resolver resolver(parameter.name);
+  const Type& declared = parameter.type;
+  Value value = resolver.resolve(given, given.kind == Literal::Kind::Word ? type_for_word(parameter) : declared);
+  if (is_default(value, parameter) || mentions_class(declared) || declared.accepts(value)) return value;
+  const std::string other = value.kind() == Value::Kind::Tensor ? "a tensor" : "another " + value.type_name();
+  resolver.refuse("takes " + to_string(declared) + ", but is given " + (is_scalar(value) ? value.repr() : other));
 }
 
 class Signature {
  public:
-  explicit Signature(rl::Callable& method) {
-    const rl::Function* function = method.definition();
-    if (!function || function->parameters.empty()) {
-      slots_ = {{{rl::Symbol("args"), Parameter::Kind::Rest}}, {{rl::Symbol("kwargs"), Parameter::Kind::Keywords}}};
-      return;
-    }
-    std::span<const rl::Value> defaults = method.default_values();
-    for (const Parameter& parameter : std::span(function->parameters).subspan(1)) {
-      Slot& slot = slots_.emplace_back(Slot{parameter});
-      if (!parameter.has_default || defaults.empty()) continue;
-      slot.fallback = defaults[0];
-      defaults = defaults.subspan(1);
-    }
-  }
+  explicit Signature(const std::vector<MethodParameter>& parameters) : parameters_(parameters) {}
 
-  Arguments bind(const Arguments& given) const {
-    Arguments spread;
-    for (const Value& value : given.positional) add_positional(value, spread);
+  Arguments bind(const Literals& given) const {
+    Literals spread;
+    for (const Literal& literal : given.positional) add_positional(literal, spread);
     spread.keywords.insert(spread.keywords.end(), given.keywords.begin(), given.keywords.end());
-    for (size_t i = 0; i < spread.positional.size(); ++i) spread.positional[i] = checked(at(i), spread.positional[i]);
-    for (auto& [name, value] : spread.keywords) {
-      const Slot* slot = named(name);
-      if (!slot) slot = of_kind(Parameter::Kind::Keywords);
-      if (!slot) throw std::runtime_error("the method has no argument '" + name + "'; it has " + names());
-      value = checked(slot, value);
+    Arguments bound;
+    for (const Literal& literal : spread.positional) {
+      // With no parameter, the call itself says that there are too many.
+      const MethodParameter* parameter = at(bound.positional.size());
+      bound.positional.push_back(parameter ? checked(literal, *parameter) : Value());
     }
-    return spread;
+    for (const auto& [name, literal] : spread.keywords) {
+      const MethodParameter* parameter = named(name);
+      if (!parameter) parameter = of_kind(Passing::VarKeyword);
+      if (!parameter) throw std::runtime_error("the method has no argument '" + name + "'; it has " + names());
+      bound.keywords.emplace_back(name, checked(literal, *parameter));
+    }
+    return bound;
   }
 
  private:
-  struct Slot {
-    Parameter parameter;
-    rl::Value fallback = rl::Value::unbound();
-  };
-
-  const Slot* of_kind(Parameter::Kind kind) const {
-    const auto found = std::ranges::find(slots_, kind, [](const Slot& slot) { return slot.parameter.kind; });
-    return found == slots_.end() ? nullptr : &*found;
+  const MethodParameter* of_kind(Passing kind) const {
+    const auto found = std::ranges::find(parameters_, kind, &MethodParameter::kind);
+    return found == parameters_.end() ? nullptr : &*found;
   }
 
-  const Slot* at(size_t place) const {
-    const bool has_own = place < slots_.size() && slots_[place].parameter.kind <= Parameter::Kind::Normal;
-    return has_own ? &slots_[place] : of_kind(Parameter::Kind::Rest);
+  const MethodParameter* at(size_t place) const {
+    const bool has_own = place < parameters_.size() && parameters_[place].kind <= Passing::PositionalOrKeyword;
+    return has_own ? &parameters_[place] : of_kind(Passing::VarPositional);
   }
 
-  const Slot* named(const std::string& name) const {
-    const auto found = std::ranges::find_if(slots_, [&](const Slot& slot) {
-      const Parameter::Kind kind = slot.parameter.kind;
-      return (kind == Parameter::Kind::Normal || kind == Parameter::Kind::KeywordOnly) &&
-             slot.parameter.name.text() == name;
+  const MethodParameter* named(const std::string& name) const {
+    const auto found = std::ranges::find_if(parameters_, [&](const MethodParameter& parameter) {
+      return (parameter.kind == Passing::PositionalOrKeyword || parameter.kind == Passing::KeywordOnly) &&
+             parameter.name == name;
     });
-    return found == slots_.end() ? nullptr : &*found;
+    return found == parameters_.end() ? nullptr : &*found;
   }
 
   std::string names() const {
-    std::vector<std::string> all;
-    for (const Slot& slot : slots_) all.push_back(slot.parameter.name.text());
-    return all.empty() ? "none" : rl::join(all);
+    std::string list;
+    for (const MethodParameter& parameter : parameters_) add_to_list(list, parameter.name);
+    return list.empty() ? "none" : list;
   }
 
   // The arrays of a .npz file are arguments of their own, if their names say so and no container is wanted here.
-  void add_positional(const Value& value, Arguments& spread) const {
-    const auto* file = as<ArrayFile>(value);
-    const Slot* slot = at(spread.positional.size());
-    const Type type = slot ? slot->parameter.type : Type();
-    const bool may_spread = file && !file->arrays.empty() && !option_of(type, {Kind::Dict});
-    if (may_spread && std::ranges::all_of(file->arrays, [&](const auto& array) { return named(array.first); })) {
-      spread.keywords.insert(spread.keywords.end(), file->arrays.begin(), file->arrays.end());
-    } else if (may_spread && file->is_numbered() && !sequence_in(type)) {
-      for (const auto& [name, array] : file->arrays) spread.positional.emplace_back(array);
+  void add_positional(const Literal& literal, Literals& spread) const {
+    const MethodParameter* parameter = at(spread.positional.size());
+    const Type type = parameter ? parameter->type : Type();
+    const NamedTensors& arrays = literal.arrays;
+    const bool may_spread = !arrays.empty() && !option_of(type, {Kind::Dict});
+    if (may_spread && std::ranges::all_of(arrays, [&](const auto& array) { return named(array.first); })) {
+      for (const auto& [name, array] : arrays) spread.keywords.emplace_back(name, Literal{.value = array});
+    } else if (may_spread && are_numbered(arrays) && !sequence_in(type)) {
+      for (const auto& [name, array] : arrays) spread.positional.push_back({.value = array});
     } else {
-      spread.positional.push_back(value);
+      spread.positional.push_back(literal);
     }
   }
 
-  // With no slot, the call itself says that there are too many.
-  static Value checked(const Slot* slot, const Value& given) {
-    if (!slot) return {};
-    const Resolver resolver(slot->parameter.name.text());
-    const Type& declared = slot->parameter.type;
-    // A default says what a word means, as a missing annotation would have.
-    const bool follows_default = declared.kind == Kind::Any && (slot->fallback.is_bool() || slot->fallback.is_str());
-    Value value = resolver.resolve(given, follows_default && as<Word>(given) ? Type::of(slot->fallback) : declared);
-    const rl::Value& held = Access::unwrap(value);
-    if (!held.is(slot->fallback) && !mentions_class(declared) && !rl::can_conform(held, declared)) {
-      const bool is_tensor = value.kind() == Value::Kind::Tensor;
-      resolver.refuse(
-          "takes " + to_annotation(declared) + ", but is given " +
-          (held.identity() && !held.is_str() ? (is_tensor ? "a tensor" : "another " + type_name(held)) : value.repr()));
-    }
-    return value;
-  }
-
-  std::vector<Slot> slots_;
+  const std::vector<MethodParameter>& parameters_;
 };
 
 }  // namespace
 
-Value bare_word(std::string text) { return Access::wrap<Value>(rl::make_ref<Word>(std::move(text))); }
-
-Value array_file(std::string path, NamedArrays arrays) {
-  return Access::wrap<Value>(rl::make_ref<ArrayFile>(std::move(path), std::move(arrays)));
-}
-
-Arguments resolve_arguments(const Module& model, const std::string& method, const Arguments& given) {
-  Arguments bound;
-  detail::run_on_engine([&] {
-    bound = Signature(*detail::method_of(model, method)).bind(given);
-    return rl::Value();
-  });
-  return bound;
+Arguments resolve_arguments(const std::vector<MethodParameter>& parameters, const Literals& given) {
+  return Signature(parameters).bind(given);
 }
 
 }  // namespace rushlight::cli

@@ -1,22 +1,21 @@
 #pragma once
 
-#include "npy.h"
+#include "literal.h"
 
-// What a word on the command line means depends on the parameter that takes it. `false` is False for a bool, a string
-// for a str, and a mistake for anything else. So such arguments are first read into placeholders, to be resolved later.
+// Matches the arguments on a command line with the parameters of a method, whose types say what each one means.
 namespace rushlight::cli {
+
+struct Literals {
+  std::vector<Literal> positional;
+  std::vector<std::pair<std::string, Literal>> keywords;
+};
 
 struct Arguments {
   std::vector<Value> positional;
   Keywords keywords;
 };
 
-// For a word with no quotes that is no number, tensor or constant.
-Value bare_word(std::string text);
-// For the contents of a .npz file.
-Value array_file(std::string path, NamedArrays arrays);
-
-// Gives the arguments with no placeholders in them. Throws for one that does not fit its parameter.
-Arguments resolve_arguments(const Module& model, const std::string& method, const Arguments& given);
+// Throws for an argument that does not fit its parameter.
+Arguments resolve_arguments(const std::vector<MethodParameter>& parameters, const Literals& given);
 
 }  // namespace rushlight::cli

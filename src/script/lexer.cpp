@@ -242,7 +242,8 @@ std::string decode_escapes(const Ref<const Source>& source, Span span) {
       append_utf8(text, code);
     } else if (digits > 0 || letter == 'N') {
       const char* const last = at + 2 + digits;
-      if (letter == 'N' || last > end || std::from_chars(at + 2, last, code, 16).ptr != last || code > kLargestCodePoint) {
+      if (letter == 'N' || last > end || std::from_chars(at + 2, last, code, 16).ptr != last ||
+          code > kLargestCodePoint) {
         fail_at(source, span, format("syntax error: cannot read the \\{} escape in this string", letter));
       }
       append_utf8(text, code);

@@ -8,14 +8,10 @@ foreach(parser source pickle zip npy)
   target_link_libraries(fuzz_${parser} PRIVATE fuzz_support)
 endforeach()
 
-set(npy_sources npy.cpp literal.cpp text.cpp)
-list(TRANSFORM npy_sources PREPEND ${PROJECT_SOURCE_DIR}/src/cli/)
-target_sources(fuzz_npy PRIVATE ${npy_sources})
-
 # Coverage guides the fuzzers through the folders that read programs. The rest is shared with the tests' build.
 if(RUSHLIGHT_FUZZ)
   set(guided_sources ${core_sources})
-  list(FILTER guided_sources INCLUDE REGEX "/src/(archive|script|ir|runtime|vm)/[^/]*$")
-  set_source_files_properties(${guided_sources} ${npy_sources} DIRECTORY ${PROJECT_SOURCE_DIR} . PROPERTIES
+  list(FILTER guided_sources INCLUDE REGEX "/src/(archive|script|ir|runtime|vm)/[^/]*$|/src/api/numpy_files")
+  set_source_files_properties(${guided_sources} DIRECTORY ${PROJECT_SOURCE_DIR} . PROPERTIES
                               COMPILE_OPTIONS "-O1;-fsanitize=fuzzer-no-link" SKIP_PRECOMPILE_HEADERS ON)
 endif()

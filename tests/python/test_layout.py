@@ -26,7 +26,7 @@ BELOW = {
     "export": ["script", "vm"],
     "archive": ["export"],
     "api": ["archive", "backends", "ops"],
-    "cli": ["api"],
+    "cli": [],
 }
 ONLY_IN = {
     r"llvm(-c)?/.*": "codegen/",
@@ -50,6 +50,14 @@ def test_a_folder_includes_only_those_below_it():
     pairs = [(file, header) for file, header in includes('"', '"') if (ROOT / "src" / header).exists()]
     assert len(pairs) > 500
     assert [(file, header) for file, header in pairs if header.split("/")[0] not in allowed(file.split("/")[0])] == []
+
+
+def test_the_command_includes_only_the_public_interface():
+    headers = {header for file, header in includes('["<]', '[">]') if file.startswith("cli/")}
+    assert "rushlight/rushlight.h" in headers
+    ours = {header for header in headers if any((ROOT / base / header).exists() for base in ("src", "src/cli"))}
+    assert ours == {path.name for path in (ROOT / "src" / "cli").glob("*.h")}
+    assert "target_include_directories(rushlight_command" not in (ROOT / "CMakeLists.txt").read_text()
 
 
 def test_headers_make_no_cycle():

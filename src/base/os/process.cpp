@@ -48,9 +48,4 @@ std::optional<int64_t> system_random_bits() {
   return getentropy(&bits, sizeof(bits)) == 0 ? std::optional(bits) : std::nullopt;
 }
 
-std::FILE* divert_standard_output() {
-  std::FILE* const original = fdopen(dup(STDOUT_FILENO), "w");
-  return original && dup2(STDERR_FILENO, STDOUT_FILENO) >= 0 ? original : nullptr;
-}
-
 }  // namespace rl

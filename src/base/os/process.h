@@ -1,7 +1,7 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
-#include <cstdio>
 #include <optional>
 
 // What the system knows about this process and its threads.
@@ -28,8 +28,5 @@ void* find_loaded_symbol(const char* library, const char* symbol);
 bool may_make_executable_memory();
 
 std::optional<int64_t> system_random_bits();
-
-// Sends all later standard output to standard error, and gives a stream on the original. Null if that fails.
-std::FILE* divert_standard_output();
 
 }  // namespace rl

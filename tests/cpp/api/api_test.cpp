@@ -280,6 +280,68 @@ TEST(Api, ExplainsACall) {
   EXPECT_EQ(first_of(unit({filled({100}, 0)})), 1);
 }
 
+TEST(Api, ReportsWhyACallIsNotReplayed) {
+  const Module unit = compile("def plain(x): return x + 1\ndef branching(x):\n    return x if x.sum() > 0 else -x");
+  EXPECT_FALSE(profile([&] { unit.run_method("plain", filled({100}, 1)); }).replay_obstacle);
+  const Report report = profile([&] { unit.run_method("branching", filled({100}, 1)); });
+  ASSERT_TRUE(report.replay_obstacle);
+  EXPECT_EQ(report.replay_obstacle->line, 3);
+  EXPECT_NE(report.text().find("since it reads a tensor's values"), std::string::npos);
+  EXPECT_THROW(report.write_timeline("absent/call.json"), Error);
+}
+
+TEST(Api, DescribesASignature) {
+  using Kind = MethodParameter::Kind;
+  const std::vector<MethodParameter> parameters =
+      compile("def forward(x, /, sizes: Optional[List[float]] = None, *rest, gain: int = 2, **more): pass").signature();
+  std::vector<Kind> kinds;
+  for (const MethodParameter& parameter : parameters) kinds.push_back(parameter.kind);
+  ASSERT_EQ(kinds, (std::vector{Kind::PositionalOnly, Kind::PositionalOrKeyword, Kind::VarPositional, Kind::KeywordOnly,
+                                Kind::VarKeyword}));
+  EXPECT_EQ(parameters[0].type.kind, Type::Kind::Any);
+  EXPECT_FALSE(parameters[0].default_value);
+  EXPECT_EQ(parameters[1].name, "sizes");
+  EXPECT_EQ(to_string(parameters[1].type), "Optional[List[float]]");
+  EXPECT_TRUE(parameters[1].type.accepts(Value::tuple({1, 2.5})));
+  EXPECT_FALSE(parameters[1].type.accepts(Value::list({"a"})));
+  EXPECT_EQ(parameters[3].default_value->to_int(), 2);
+  EXPECT_EQ(load_line(1).signature("counter.add")[1].default_value->to_string(), "sum");
+  EXPECT_THROW(load_counter().signature("subtract"), Error);
+  EXPECT_THROW(Type{Type::Kind::List}.accepts(1), Error);
+}
+
+TEST(Api, MakesANamedTuple) {
+  const Value pair = Value::named_tuple("Pair", {{"x", 1}, {"y", 2}});
+  EXPECT_EQ(pair.type_name(), "Pair");
+  EXPECT_EQ(compile("def forward(pair): return pair.y").forward({pair}).to_int(), 2);
+}
+
+TEST(Api, WritesAndReadsNumPysFiles) {
+  const std::string path = testing::TempDir() + "rushlight_arrays_" + std::to_string(getpid());
+  save_npy(path, filled({2, 3}, 7));
+  EXPECT_EQ(load_npy(path).shape(), (Shape{2, 3}));
+  EXPECT_THROW(load_npz(path), Error);
+  save_npz(path, {{"b", filled({2}, 1)}, {"a", filled({}, 2)}}, true);
+  EXPECT_THROW(save_npz(path, {{"half", Tensor::zeros(DType::BFloat16, {1})}}), Error);
+  EXPECT_EQ(load_npz(path).at(0).first, "b");
+  EXPECT_EQ(first_of(load_npz(path, "a")), 2);
+  EXPECT_THROW(load_npz(path, "c"), Error);
+  std::remove(path.c_str());
+  EXPECT_THROW(load_npy(path), Error);
+}
+
+TEST(Api, AHandlerTakesWhatIsPrinted) {
+  const Module unit = compile("def forward(n): print('n is', n)");
+  std::string printed;
+  set_print_handler([&](const std::string& text) { printed += text; });
+  unit({1});
+  set_print_handler({});
+  testing::internal::CaptureStdout();
+  unit({2});
+  EXPECT_EQ(testing::internal::GetCapturedStdout(), "n is 2\n");
+  EXPECT_EQ(printed, "n is 1\n");
+}
+
 TEST(Api, FailuresAreErrors) {
   float data[2] = {};
   EXPECT_THROW(Value(1.5).to_int(), Error);

@@ -200,10 +200,40 @@ def test_what_a_model_prints_stays_out_of_the_json(model):
 
 
 def test_explain(model):
-    assert re.search(r"(?s)tanh.*\[50x4\].*launches: 1 in", command("explain", model, "-m", "chatty", "randn:50x4"))
+    assert re.search(r"(?s)launches: 1 in.*tanh.*\[50x4\]", command("explain", model, "-m", "chatty", "randn:50x4"))
     [kernel] = json.loads(command("explain", model, "-m", "forward", "randn:50x4", "2", "--json"))["kernels"]
     assert kernel["outputs"] == [[50, 4]]
     assert "mul" in kernel["source"]
+
+
+def branching(x):
+    y = x @ x.t()
+    return y if y.sum() > 0 else -y
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"), [(branching, "reads a tensor's values"), (lambda x: (x @ x.t()).softmax(-1), None)]
+)
+def test_explain_says_what_python_says(function, reason):
+    def untimed(text):
+        return sorted(" ".join(re.sub(r"\d+\.\d{3}\b|\d+%", "", line).split()) for line in text.splitlines())
+
+    rushlight.script(function).save("model.pt")
+    report = rushlight.explain(rushlight.load("model.pt"), torch.ones(300, 100))
+    text = command("explain", "model.pt", "ones:300x100", "--timeline", "ours.json")
+    assert (reason or "are replayed") in text.splitlines()[1]
+    assert untimed(text) == untimed(str(report))
+    obstacle = json.loads(command("explain", "model.pt", "ones:300x100", "--json"))["replay_obstacle"]
+    assert obstacle == (vars(report.replay_obstacle) if reason else None)
+
+    report.write_timeline("pythons.json")
+    ours, pythons = (json.loads(Path(name).read_text())["traceEvents"] for name in ("ours.json", "pythons.json"))
+    assert len(ours) == len(report.kernels) > 1
+    assert [event | {"ts": 0, "dur": 0} for event in ours] == [event | {"ts": 0, "dur": 0} for event in pythons]
+
+
+def test_a_timeline_that_cannot_be_written(model):
+    assert "'absent/call.json'" in command("explain", model, "x.npy", "2", "--timeline", "absent/call.json", status=1)
 
 
 def test_bench(model):
@@ -230,9 +260,11 @@ def with_header(data, shape):
         ("at most 64 dimensions", lambda data: with_header(data, b"1," * 65)),
         ("too many elements", lambda data: with_header(data, b"0, 1099511627776, 1099511627776")),
         ("impossible shape", lambda data: with_header(data, b"4294967296, 4294967296")),
-        ("nest too deeply", lambda data: with_header(data, b"(" * 30_000)),
+        ("brackets do not match", lambda data: with_header(data, b"(" * 30_000)),
         ("version, 4", lambda data: data.replace(b"NUMPY\1", b"NUMPY\4")),
         ("header is damaged", lambda data: data.replace(b"shape", b"shame")),
+        ("'2.5' is no int", lambda data: with_header(data, b"2.5, 3")),
+        ("'' is no int", lambda data: with_header(data, b"2,, 3")),
         ("'<u4' is not supported", lambda data: data.replace(b"f4", b"u4")),
     ],
 )
@@ -285,6 +317,8 @@ def test_wrong_model():
         ("--runs", ["bench", "model.pt", "--runs", "many"]),
         ("x.npy", ["inspect", "model.pt", "x.npy"]),
         ("closing quote", ["run", "model.pt", "'a"]),
+        ("a key cannot be a list", ["run", "model.pt", "{(1, [2]): 3}"]),
+        ("too many elements", ["run", "model.pt", "zeros:1099511627776x1099511627776"]),
         ("64 bits", ["run", "model.pt", str(2**63)]),
         ("too deeply", ["run", "model.pt", "[" * 10000]),
     ],
