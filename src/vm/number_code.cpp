@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "nest/vector_math.h"
+#include "runtime/number_limits.h"
 #include "runtime/script_versions.h"
 
 namespace rl {
@@ -53,13 +54,12 @@ Reg NumberCode::checked(Prim prim, Reg a, Reg b) {
 }
 
 Reg NumberCode::exact_float(Reg x) {
-  constexpr int64_t kLimit = int64_t{1} << 53;
-  if (!is_float(x)) fault_if((as_int(x) < -kLimit) | (kLimit < as_int(x)));
+  if (!is_float(x)) fault_if((as_int(x) < -kLargestExactInt) | (kLargestExactInt < as_int(x)));
   return convert(x, DType::Float64);
 }
 
 Reg NumberCode::whole(Reg x) {
-  fault_if(unary(Prim::Not, unary(Prim::Abs, x) < 0x1p63));
+  fault_if(unary(Prim::Not, unary(Prim::Abs, x) < kIntBound));
   return convert(x, DType::Int64);
 }
 
@@ -119,7 +119,7 @@ Reg NumberCode::on_ints(std::string_view name, Reg a, Reg b) {
   if (name == "floordiv" || name == "remainder") return floor_division(a, b, name == "remainder");
   if (name == "div") return on_floats(name, exact_float(a), exact_float(b));
   if (name == "__rshift__" || name == "__lshift__") {
-    fault_if((b < 0) | (63 < b));
+    fault_if((b < 0) | (kLargestShift < b));
     if (name == "__rshift__") return a >> b;
     fault_if(nest_.apply(Prim::Ne, {a << b >> b, a}));
     return a << b;

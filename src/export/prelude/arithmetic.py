@@ -102,18 +102,38 @@ def aten_div(a, b, **options):
     return ops.raw.div(plain(a), divisor(b))
 
 
+def overflow():
+    raise OverflowError("the result overflows: an int has 64 bits")
+
+
 def aten_floordiv(a, b):
     if is_tensor(a) or is_tensor(b):
         return ops.raw.floor_divide(wrapped(a, b), b)
     if isinstance(a, int) and isinstance(b, int):
+        # The processor traps on the least int over -1, which would end the process.
+        if not ops.static.is_flat() and b == -1 and a < -9223372036854775807:
+            overflow()
         return ops.raw.floordiv(plain(a), divisor(b))
     if ops.static.is_flat():
-        return ops.raw.round(float((a - a % b) / b))
+        return ops.raw.floordiv(float(a), float(divisor(b)))
     left = ops.raw.fmod(float(a), float(divisor(b)))
     quotient = (a - left) / b
     if left != 0 and (left < 0) != (b < 0):
         quotient = quotient - 1
-    return ops.raw.round(quotient) if quotient != 0 else ops.raw.copysign(0.0, float(a / b))
+    if quotient == 0:
+        return ops.raw.copysign(0.0, float(a / b))
+    # Python rounds a half down here, as in 1e16 // 3.
+    nearest = ops.raw.round(quotient)
+    return nearest - 1 if nearest - quotient == 0.5 else nearest
+
+
+def int_remainder(a, b):
+    """TorchScript adds the divisor to C's remainder. That sum can overflow, and C's traps on the least int over -1."""
+    if 0 < b <= 2**62:
+        return ops.raw.remainder(a, b)
+    if divisor(b) == -1:
+        return 0
+    return ops.raw.remainder(a, b) if (a < 0) != (b < 0) else a - ops.raw.floordiv(a, b) * b
 
 
 def aten_remainder(a, b, **options):
@@ -121,8 +141,10 @@ def aten_remainder(a, b, **options):
         return rough(a + " % " + str(b))
     if is_tensor(a) or is_tensor(b):
         return ops.raw.remainder(a, b, **options)
-    if ops.static.is_flat() or (isinstance(a, int) and isinstance(b, int)):
+    if ops.static.is_flat():
         return ops.raw.remainder(plain(a), divisor(b))
+    if isinstance(a, int) and isinstance(b, int):
+        return int_remainder(plain(a), plain(b))
     # TorchScript's remainder adds the divisor in any case, which rounds a small one away.
     left = ops.raw.fmod(float(a), float(divisor(b)))
     if left == 0:
@@ -133,19 +155,24 @@ def aten_remainder(a, b, **options):
 def check_size(estimate):
     """TorchScript's ints wrap around."""
     if not ops.static.is_flat() and not -(2.0**63) <= estimate < 2.0**63:
-        raise OverflowError("the result overflows: an int has 64 bits")
+        overflow()
 
 
 def aten_pow(a, exponent, **options):
     if is_tensor(a) or is_tensor(exponent):
         return ops.raw.pow(a, exponent, **options)
     if isinstance(a, int) and isinstance(exponent, int) and exponent >= 0:
-        if not ops.static.is_flat():
+        # As a float, a base just below 2**63 would seem too large itself.
+        if not ops.static.is_flat() and exponent > 1:
             check_size(ops.raw.pow(float(a), float(exponent)))
         power = 1
-        for _ in range(exponent):
+        # Past 64 the base can only be 0, 1 or -1, so only the exponent's parity counts.
+        for _ in range(min(plain(exponent), 64 + (exponent & 1))):
             power = power * a
         return power
+    if isinstance(exponent, float) and exponent == -math.inf:
+        # TorchScript refuses a zero base, for which Python gives what it gives for any base below 1.
+        return ops.raw.pow(0.5 if a == 0 else float(a), exponent)
     base = divisor(a) if exponent < 0 else plain(a)
     return checked("pow", ops.raw.pow(base, plain(exponent)), (base, plain(exponent)))
 
@@ -224,9 +251,11 @@ def shift_count(count):
 def aten___lshift__(a, b):
     if is_tensor(a) or is_tensor(b):
         return ops.raw.__lshift__(wrapped(a, b), plain(b))
-    if not ops.static.is_flat():
-        check_size(a * ops.raw.pow(2.0, float(min(b, 64))))
-    return ops.raw.__lshift__(plain(a), shift_count(b))
+    count = shift_count(b)
+    shifted = ops.raw.__lshift__(plain(a), count)
+    if not ops.static.is_flat() and (ops.raw.__rshift__(shifted, count) != a or (b > count and a != 0)):
+        overflow()
+    return shifted
 
 
 def aten___rshift__(a, b):
@@ -290,12 +319,22 @@ def math_pow(a, b):
     return checked("pow", ops.raw.pow(float(a), float(b)), (float(a), float(b)))
 
 
+def rounded(direction, number):
+    if isinstance(number, int):
+        return int(number)
+    real = float(number)
+    # TorchScript's own check of the range lets this one float through.
+    if not ops.static.is_flat() and real == 2.0**63:
+        overflow()
+    return direction(real)
+
+
 def math_floor(number):
-    return int(number) if isinstance(number, int) else ops.raw.floor(float(number))
+    return rounded(ops.raw.floor, number)
 
 
 def math_ceil(number):
-    return int(number) if isinstance(number, int) else ops.raw.ceil(float(number))
+    return rounded(ops.raw.ceil, number)
 
 
 def math_trunc(number):

@@ -7,6 +7,7 @@
 #include "base/int_overflow.h"
 #include "ops/python/python.h"
 #include "runtime/complex_number.h"
+#include "runtime/number_limits.h"
 
 namespace rl {
 namespace {
@@ -26,10 +27,9 @@ uint64_t magnitude_of(int64_t x) { return x < 0 ? 0 - static_cast<uint64_t>(x) :
 
 // Rounds once, where converting both ints first would round three times.
 double divide_ints(int64_t a, int64_t b) {
-  constexpr uint64_t kLargestExact = uint64_t{1} << 53;
   const uint64_t top = magnitude_of(a);
   const uint64_t bottom = magnitude_of(b);
-  if (top == 0 || std::max(top, bottom) <= kLargestExact) return static_cast<double>(a) / static_cast<double>(b);
+  if (top == 0 || std::max(top, bottom) <= kLargestExactInt) return static_cast<double>(a) / static_cast<double>(b);
   const int shift = 128 - static_cast<int>(std::bit_width(top));
   const unsigned __int128 scaled = static_cast<unsigned __int128>(top) << shift;
   // The last bit tells the rounding whether anything was left over.
@@ -105,7 +105,7 @@ Value int_power(Number a, Number b) {
 
 int64_t shift_count(Number count) {
   if (count.as_int() < 0) fail_as(kValueError, "negative shift count {}", count.as_int());
-  return std::min<int64_t>(count.as_int(), 63);
+  return std::min<int64_t>(count.as_int(), kLargestShift);
 }
 
 Value shift_left(Number a, Number b) {

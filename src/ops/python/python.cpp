@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/int_overflow.h"
+#include "runtime/number_limits.h"
 
 namespace rl {
 namespace {
@@ -74,7 +75,7 @@ int64_t checked_multiply(int64_t a, int64_t b) {
 int64_t checked_int(double value) {
   if (std::isnan(value)) fail_as(kValueError, "cannot convert float NaN to integer");
   if (std::isinf(value)) fail_as(kOverflowError, "cannot convert float infinity to integer");
-  if (value < -0x1p63 || value >= 0x1p63) fail_int_overflow("{}", value);
+  if (value < -kIntBound || value >= kIntBound) fail_int_overflow("{}", value);
   return static_cast<int64_t>(value);
 }
 

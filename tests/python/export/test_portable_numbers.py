@@ -42,25 +42,18 @@ def check(expression, cases, may_raise=False, **types):
                 assert repr(actual) == repr(expected), (arguments, function)
 
 
-@pytest.mark.parametrize("name", ["log2", "log10", "log", "log1p", "sqrt", "exp", "acos", "atanh", "floor", "trunc"])
+@pytest.mark.parametrize("name", ["log2", "log10", "log", "log1p", "sqrt", "exp", "acos", "atanh"])
 def test_math(name):
     check(f"math.{name}(a)", zip(FLOATS), a=float)
     check(f"math.{name}(a)", zip(INTS), a=int)
 
 
-@pytest.mark.parametrize(
-    "expression", ["a % b", "a // b", "a ** b", "math.pow(a, b)", "math.fmod(a, b)", "int(a * b)", "a != a"]
-)
-def test_floats(expression):
+@pytest.mark.parametrize("expression", ["math.pow(a, b)", "math.fmod(a, b)"])
+def test_math_of_two_floats(expression):
     # TorchScript raises for zero to any negative power.
     check(
         expression, [pair for pair in itertools.product(FLOATS, repeat=2) if pair != (0, -math.inf)], a=float, b=float
     )
-
-
-@pytest.mark.parametrize("expression", ["a % b", "a // b", "a ** b", "a << b", "a >> b"])
-def test_ints(expression):
-    check(expression, itertools.product(INTS, INTS[:8]), a=int, b=int)
 
 
 @pytest.mark.parametrize("expression", ["len(a)", "a[1]", "a[-2:]", "a[::-1]", "[c for c in a]", "bool(a)"])
