@@ -66,7 +66,7 @@ bool is_untyped_container(const Type& type) {
   return type.items[0].kind == Kind::Any || type.items[0].kind == Kind::Class;
 }
 
-// An argument of any type might be one that TorchScript refuses. Those that say where a tensor lives are plain enough.
+// If our schema takes any type, TorchScript's may refuse the value. That is no risk for a device, a layout or pinning.
 bool is_loose(const Signature::Argument& argument) {
   return argument.type.kind == Kind::Any && argument.name != "device" && argument.name != "layout" &&
          argument.name != "pin_memory";

@@ -16,7 +16,7 @@ struct Obstacle {
   bool is_host_call = false;
 };
 
-// At the user's line that is being translated.
+// Throws an Obstacle at the user's line that is being translated.
 [[noreturn]] void obstruct(std::string reason, bool is_host_call = false);
 
 [[noreturn]] void refuse_foreign_tensor();
@@ -27,13 +27,14 @@ Type widen(const Type& a, const Type& b);
 std::vector<Type> options_of(const Type& type);
 // The option of `type` that values like those of `example` belong to, if it has one.
 std::optional<Type> option_like(const Type& type, const Type& example);
-// With tensors for what is not known.
+// Replaces each Any by TorchScript's default: Tensor, or str for the keys of a dict.
 Type settled(Type type);
+// Whether it is a list in TorchScript.
 bool is_listed(const Type& type);
 bool mentions(const Type& type, Type::Kind kind);
 bool is_expressible(const Type& type);
 
-// Whether a function is the host's, for this reason, because the user has asked for that.
+// Whether this reason for leaving a function to the host is that the user marked it with @ignore.
 bool is_ignored_function(std::string_view host_reason);
 
 bool is_identifier(std::string_view name);

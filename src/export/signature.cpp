@@ -1,3 +1,5 @@
+// Resolves overloads as TorchScript's compiler will when it loads the saved code. For `x.view(2, n)` and the schema
+// `view(Tensor self, int[] size) -> Tensor`, the match passes argument 0, then arguments 1 and 2 as one list.
 #include "export/signature.h"
 
 #include <algorithm>
@@ -156,7 +158,7 @@ class Matcher {
     for (size_t i = 0; i < wanted.size(); ++i) {
       if (slots[i].sources.empty() && wanted[i].has_default) continue;
       if (slots[i].sources.empty() || !fill(slots[i], wanted[i])) return std::nullopt;
-      // A dtype is an int there, which another overload might take.
+      // A dtype is an int in TorchScript, so by position it might select another overload.
       by_name |= i > 0 && wanted[i].name == "dtype";
       by_name |= wanted[i].keyword_only || wanted[i].goes_by_name || match.arguments.size() < i;
       if (by_name) slots[i].keyword = wanted[i].name;
@@ -194,7 +196,7 @@ class Matcher {
         passed.sources, [&](size_t source) { return fits(call_.types[source], passed.type.items[0], converts_); });
   }
 
-  // The items of a container that exists cannot be converted.
+  // For the items of a container that exists at run time. They cannot be converted, so the types must be equal.
   bool holds(const Type& given, const Type& wanted) {
     if (!is_variable(wanted)) return wanted.kind == Kind::Any || settled(given) == wanted;
     const auto [entry, is_new] = exact_.try_emplace(wanted.name, settled(given));
@@ -251,8 +253,8 @@ class Matcher {
   const Signature& signature_;
   const CallTypes& call_;
   bool converts_;
-  std::map<std::string, Type> exact_;  // variables that a container has fixed
-  std::map<std::string, Type> loose_;
+  std::map<std::string, Type> exact_;  // type variables that a container's items have fixed
+  std::map<std::string, Type> loose_;  // type variables that may still be widened
 };
 
 }  // namespace

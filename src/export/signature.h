@@ -10,10 +10,10 @@ namespace rl {
 struct Signature {
   struct Argument {
     Symbol name;
-    Type type;  // a Class is a variable if its name starts with "t", and otherwise a type that we have no value of
-    int repeats = 0;
+    Type type;        // a Class is a type variable if its name starts with "t", and otherwise a type that we lack
+    int repeats = 0;  // the 2 of int[2]: a single number stands for a list of that many
     bool keyword_only = false;
-    bool goes_by_name = false;  // in the saved code, however it was given
+    bool goes_by_name = false;  // the saved code passes it by name, even if the program did not
     bool has_default = false;
     bool is_written = false;
   };
@@ -28,7 +28,7 @@ struct Signature {
 // How the arguments of a call go to one overload.
 struct Match {
   struct Passed {
-    std::vector<size_t> sources;  // several, or one that is repeated, make a list
+    std::vector<size_t> sources;  // indices of the call's arguments; several if they are gathered into a list
     bool makes_list = false;
     Symbol keyword = {};
     Type type = {};

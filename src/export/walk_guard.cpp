@@ -8,7 +8,7 @@
 namespace rl {
 namespace {
 
-// How many items may be visited again: so many in any case, and so many for each one that exists.
+// The budget for repeated visits: a fixed amount, and more for each distinct item.
 constexpr int64_t kFreeRepeats = 1 << 16;
 constexpr int64_t kRepeatsPerItem = 16;
 

@@ -4,8 +4,8 @@
 
 namespace rl {
 
-// Held for each part of a value that is walked as a tree. A container that is shared is walked at each use, so a few
-// of them can stand for more parts than could ever be visited. That is an obstacle.
+// Bounds a recursive walk over a value: hold one while visiting each part. A shared container is visited once for each
+// reference to it, so `a = [a, a]` done 40 times would take 2^40 steps. Too many repeated visits are an Obstacle.
 class WalkGuard {
  public:
   explicit WalkGuard(const Value& part);

@@ -30,7 +30,7 @@ def aten_eq(a, b, **options):
     if family(a) != family(b):
         return False
     if isinstance(a, float) and ops.static.is_unknown(a) and ops.static.is_unknown(b) and not ops.static.is_flat():
-        # torch.jit takes any float for equal to itself.
+        # torch.jit folds `a == a` to True, which is wrong for NaN.
         return ops.raw.__and__(ops.raw.eq(a, plain(b)), not is_nan(a))
     if not is_row(a):
         return ops.raw.eq(plain(a), plain(b))

@@ -59,7 +59,7 @@ def method_pop(container, *arguments):
 
 
 def aten_popitem(mapping):
-    """TorchScript's takes the first."""
+    """Python removes the last item, and TorchScript's popitem the first."""
     if len(mapping) == 0:
         raise KeyError("popitem(): dictionary is empty")
     key = list(mapping)[-1]

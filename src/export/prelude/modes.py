@@ -1,7 +1,7 @@
-# PyTorch's modes, and what only live code can do with its autograd
+# PyTorch's modes, and the autograd features that saved code lacks
 
 
-# What follows the question is written down for one answer.
+# The saved code is specialised for autocast being off, so it checks that when it runs.
 def aten_is_autocast_enabled(device_type=None):
     if not ops.static.is_flat():
         if ops.raw.is_autocast_enabled() or ops.raw.is_autocast_cpu_enabled():

@@ -60,7 +60,7 @@ def assign(target, subscript, value):
     if not is_tensor(value):
         value = ops.raw.full([], plain(value), dtype=target.dtype, device=target.device)
     elif not ops.static.is_flat():
-        # After `+=` the value is the view itself, which copy_ takes only in the very same shape.
+        # Drop extra leading axes of size 1. After `+=` the value aliases the view, and copy_ then needs equal shapes.
         rank = view.dim() if is_view else 0
         while value.dim() > rank and value.size(0) == 1:
             value = value.squeeze(0)

@@ -159,7 +159,7 @@ def aten_norm(input, p="fro", dim=None, keepdim=False, dtype=None):
 
 
 def aten_cdist(x1, x2, p=2.0, compute_mode=None):
-    # We take differences in every mode, which is the one that TorchScript numbers 2.
+    # Our cdist always subtracts directly, and never uses a matmul. That is mode 2 in TorchScript.
     return ops.raw.cdist(x1, x2, float(p), 2)
 
 
