@@ -9,6 +9,7 @@
 #include "export/flat_call.h"
 #include "host_objects.h"
 #include "runtime/operator.h"
+#include "typed_ir_border.h"
 #include "vm/fixed_classes.h"
 #include "vm/reach.h"
 
@@ -124,21 +125,19 @@ nb::tuple save(const Handle& program, nb::handle path, const nb::dict& extra, nb
   return nb::make_tuple(nb::bytes(memory.bytes.data(), memory.bytes.size()), obstacle, left_out);
 }
 
-nb::object flatten(const Handle& program, const nb::tuple& arguments) {
-  return Border::call(false, [&](Border& border) {
+nb::tuple flatten(const Handle& program, const nb::tuple& arguments) {
+  typed::Block body;
+  const nb::object constants = Border::call(false, [&](Border& border) {
     const FixedClasses::Scope scope(FixedClasses::of(program.value));
     FlatCall flat = flatten_call(program.value, border.to_argument(arguments).items());
-    std::vector<Value> places;
-    for (const Ref<const Site>& site : flat.sites) {
-      places.emplace_back(site && !site->source->text.empty() && site->source->name != "<prelude>" ? site->excerpt()
-                                                                                                   : "");
-    }
+    body = std::move(flat.body);
     // Handing a weight out would end its being a constant, so Python gets a copy.
     for (Value& constant : flat.constants) {
       if (constant.is_tensor()) constant = find_operator("aten::clone").call({{&constant, 1}});
     }
-    return Value::tuple({flat.text, Value::tuple(std::move(places)), Value::tuple(std::move(flat.constants))});
+    return Value::tuple(std::move(flat.constants));
   });
+  return nb::make_tuple(to_python_ir(body), constants);
 }
 
 }  // namespace

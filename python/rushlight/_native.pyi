@@ -1,6 +1,8 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from rushlight._onnx import ir
+
 _Shapes: TypeAlias = list[tuple[int, ...]]
 _Launch: TypeAlias = tuple[str, str, _Shapes, _Shapes, float, str, int, str]
 _Remark: TypeAlias = tuple[str, str, int, str]
@@ -97,8 +99,8 @@ def compile(function: Callable[..., Any], optimize: bool) -> Handle: ...
 def back_up_state(module: Handle, /) -> Handle: ...
 def restore_state(backup: Handle, /) -> None: ...
 def copy_state(value: Handle) -> Handle: ...
-def flatten_call(program: Handle, arguments: tuple[Any, ...]) -> tuple[str, tuple[str, ...], tuple[Any, ...]]:
-    """The call as TorchScript statements, the user's place for each line, and the constants that they name."""
+def flatten_call(program: Handle, arguments: tuple[Any, ...]) -> tuple[ir.Block, tuple[Any, ...]]:
+    """The call as statements that call nothing but operators, and the constants that they refer to."""
 
 def freeze(module: Handle, preserved: list[str], allows_winograd: bool) -> Handle: ...
 def is_in_call() -> bool: ...

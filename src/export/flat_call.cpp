@@ -2,13 +2,17 @@
 
 #include <algorithm>
 
-#include "export/translator.h"
+#include "export/translator/translator.h"
 #include "export/walk_guard.h"
+#include "runtime/operator.h"
 #include "runtime/script_versions.h"
 #include "vm/instance.h"
 
 namespace rl {
 namespace {
+
+using translation::Translator;
+using typed::Expr;
 
 // Our own schemas leave the types of these results open.
 constexpr std::string_view kContainerSchemas[] = {
@@ -37,7 +41,7 @@ constexpr std::string_view kContainerSchemas[] = {
     "prim::min(float a, float b) -> float",
 };
 
-// PyTorch's are left out, so that the result is the same with and without it.
+// PyTorch's schemas are not used, so that the result is the same whether or not it is installed.
 std::vector<std::string> schemas_of(const std::string& op) {
   std::vector<std::string> schemas;
   for (const std::string_view schema : kContainerSchemas) {
@@ -55,82 +59,79 @@ std::vector<std::string> schemas_of(const std::string& op) {
   return schemas;
 }
 
-std::string keeps_state(Symbol name) { return format("it keeps state in `{}` from one call to the next", name); }
-
-}  // namespace
-
-Value Translator::declare_input(const Value& example, int& count) {
+// The example with a variable in place of each tensor. `count` numbers the variables.
+Value declare_input(Translator& translator, const Value& example, int& count) {
   const WalkGuard guard(example);
-  if (example.is_tensor()) return residual(format("input{}", count++), Type::Kind::Tensor);
+  if (example.is_tensor()) {
+    return translator.context.builder.residual(typed::variable(format("input{}", count++)), Type::Kind::Tensor);
+  }
   if (example.is_dict()) {
     const Value copy = Value::dict();
-    for (const auto& [key, item] : example.as_dict().entries()) copy.as_dict().set(key, declare_input(item, count));
-    return born(copy);
+    for (const auto& [key, item] : example.as_dict().entries()) {
+      copy.as_dict().set(key, declare_input(translator, item, count));
+    }
+    return translator.lifter.allocate(copy);
   }
-  if (!example.is_sequence()) return adopt(example);
-  Values items;
-  for (const Value& item : example.items()) items.push_back(declare_input(item, count));
-  if (example.is_list()) return born(Value::list(std::move(items)));
-  return Value::tuple(std::move(items), Ref<Object>(adopt(example.as_tuple().type).object_as<Object>()));
+  if (!example.is_sequence()) return translator.adopt(example);
+  std::vector<Value> items;
+  for (const Value& item : example.items()) items.push_back(declare_input(translator, item, count));
+  if (example.is_list()) return translator.lifter.allocate(Value::list(std::move(items)));
+  return Value::tuple(std::move(items), Ref<Object>(translator.adopt(example.as_tuple().type).object_as<Object>()));
 }
 
-// A result needs no type, so its containers may hold anything.
-std::string Translator::spell_result(const Value& result) {
+// A result needs no static type, so its containers may mix types. Lists become tuples.
+Expr lift_result(translation::Lifter& lifter, const Value& result) {
   const WalkGuard guard(result);
-  std::string items;
+  std::vector<Expr> operands;
   if (result.is_dict()) {
     for (const auto& [key, item] : result.as_dict().entries()) {
-      items += format("{}: {}, ", code_of(key), spell_result(item));
+      operands.push_back(lifter.lift(key));
+      operands.push_back(lift_result(lifter, item));
     }
-    return "{" + items + "}";
+    return {Expr::Kind::Dict, std::move(operands)};
   }
-  if (!result.is_sequence()) return code_of(result);
-  for (const Value& item : result.items()) items += spell_result(item) + ", ";
-  return "(" + items + ")";
+  if (!result.is_sequence()) return lifter.lift(result);
+  for (const Value& item : result.items()) operands.push_back(lift_result(lifter, item));
+  return {Expr::Kind::Tuple, std::move(operands)};
 }
 
-// A store that the call has not read before changes the result of no later call, so it need not outlive this one.
-void Translator::store_for_this_call(ObjectStandIn& object, Symbol name, const Value& value) {
-  const std::optional<Outline> outline = object.original.as_object().outline();
-  if (!outline || !outline->is_module || resolve_region(here_.region) != 0) obstruct(keeps_state(name));
-  if (object.read_before.contains(name) && !object.fields.contains(name)) {
-    const std::optional<Value> before = read_attribute(object, name);
-    if (!before) obstruct(keeps_state(name));
-    replacements_.push_back({Ref<ObjectStandIn>(&object), name, *before, CallFrame::user_site()});
-  }
-  object.fields[name] = {value, here_.region};
-}
-
-void Translator::write_refusal(const std::string& reason) {
-  here_.listing->add(format("ops.prim.Refuse({})", code_of(reason)));
-}
-
-void Translator::translate_call(const Value& program, const Values& examples, Listing& body) {
-  const Ref<Source> source = make_ref<Source>("<call>", "", 1, true);
-  const Ref<Site> site = make_ref<Site>(source, Span());
-  CallFrame place;
-  place.site = site_ = site.get();
-  here_.listing = &body;
+typed::Block try_to_flatten(Model& model, const Value& program, const std::vector<Value>& examples) {
+  const Ref<Site> site = make_ref<Site>(make_ref<Source>("<call>", "", 1, /*library=*/true), Span());
+  CallFrame frame;
+  frame.site = site.get();
+  typed::Block body;
+  Translator translator(model, model.root(), {frame.site}, body);
+  translation::Lifter& lifter = translator.lifter;
   int count = 0;
-  Values arguments;
-  for (const Value& example : examples) arguments.push_back(declare_input(example, count));
+  std::vector<Value> arguments;
+  for (const Value& example : examples) arguments.push_back(declare_input(translator, example, count));
   try {
-    const std::string result = spell_result(call(adopt(program), std::move(arguments)));
-    for (const auto& [object, name, before, stored_at] : replacements_) {
-      place.site = stored_at.get();
-      here_.listing->add(format("ops.prim.RefuseChange({}, {}, {})", code_of(keeps_state(name)), spell_result(before),
-                                spell_result(object->fields[name].value)));
+    Expr result = lift_result(lifter, call(translator.adopt(program), std::move(arguments)));
+    for (const auto& [object, name, before, stored_at] : translator.attributes.overwrites()) {
+      frame.site = stored_at.get();
+      translator.context.builder.block().evaluate(
+          typed::call("prim::RefuseChange", {lifter.lift(translation::keeps_state(name)), lift_result(lifter, before),
+                                             lift_result(lifter, object->fields[name].value)}));
     }
-    here_.listing->add("return " + result);
-    check_copies();
-  } catch (const DeadEnd&) {  // NOLINT(bugprone-empty-catch): every path says why it ends
+    translator.write_return(std::move(result));
+  } catch (const translation::DeadEnd&) {  // NOLINT(bugprone-empty-catch): every path has written why it ends
   } catch (const NeedsValue&) {
     obstruct("it needs a value before the program runs");
   }
+  return body;
 }
 
+FlatCall refusal(const Obstacle& obstacle) {
+  FlatCall flat{{}, {obstacle.reason}};
+  const Expr call = typed::call("prim::Refuse", {{.kind = Expr::Kind::Constant, .value = 0}});
+  flat.body.add({typed::Stmt::Kind::Evaluate, {}, {call}}).site = obstacle.site;
+  return flat;
+}
+
+}  // namespace
+
 FlatCall flatten_call(const Value& program, const std::vector<Value>& arguments) {
-  // With no parts, every module is a plain object whose attributes are constants.
+  // The root is empty, so no module is a part of the model, and all their attributes are constants.
   const auto nothing = make_ref<Class>("Nothing");
   nothing->declared = {nothing->name(), true, {}, {}};
   const SchemaSource schemas = schemas_of;
@@ -138,16 +139,13 @@ FlatCall flatten_call(const Value& program, const std::vector<Value>& arguments)
   model.is_flat = true;
   while (true) {
     try {
-      Listing body;
-      Translator(model, model.root()).translate_call(program, arguments, body);
-      FlatCall flat;
-      flat.text = body.text(0, &flat.sites);
-      flat.constants = std::move(model.constants);
-      return flat;
+      typed::Block body = try_to_flatten(model, program, arguments);
+      typed::check_nesting(body, 0);
+      return {std::move(body), std::move(model.constants)};
     } catch (const Retry&) {
       model.forget_methods();
     } catch (const Obstacle& obstacle) {
-      return {"ops.prim.Refuse(CONSTANTS.c0)\n", {obstacle.site}, {obstacle.reason}};
+      return refusal(obstacle);
     }
   }
 }

@@ -1,20 +1,19 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
-#include "base/source.h"
-#include "runtime/value.h"
+#include "export/typed_ir.h"
 
 namespace rl {
 
-// One call as TorchScript statements that call nothing but operators. The tensors among its arguments are `input0`,
-// `input1` and so on. Its other arguments, and all attributes and globals, are fixed as they are.
-// What TorchScript cannot say is an `ops.prim.Refuse(reason)` at the place where it would be reached. An
-// `ops.prim.RefuseChange(reason, before, after)` is the same, unless its two values are the same tensors and numbers.
+// One call with every function inlined, so that it calls nothing but operators. The tensors among its arguments are the
+// variables `input0`, `input1` and so on. Its other arguments, and all attributes and globals, are constants.
+//
+// An obstacle may lie in a branch that the reader can rule out, so it becomes a call at the place where it is reached:
+//   prim::Refuse(reason)
+//   prim::RefuseChange(reason, before, after), which refuses unless the two hold the same tensors and numbers
 struct FlatCall {
-  std::string text;
-  std::vector<Ref<const Site>> sites;  // of each line
+  typed::Block body;
   std::vector<Value> constants;
 };
 

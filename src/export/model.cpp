@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "export/assumed_signatures.h"
-#include "export/translator.h"
+#include "export/symbolic.h"
 #include "ir/passes.h"
 #include "runtime/host.h"
 
@@ -12,18 +12,6 @@ namespace {
 
 using Kind = Type::Kind;
 using Role = Outline::Role;
-
-constexpr std::string_view kGradSwitch = R"(class GradSwitch:
-  enabled : bool
-  previous : bool
-  def __enter__(self: __torch__.rushlight.GradSwitch) -> NoneType:
-    self.previous = torch.is_grad_enabled()
-    torch.set_grad_enabled(self.enabled)
-    return None
-  def __exit__(self: __torch__.rushlight.GradSwitch, kind: Any, error: Any, trace: Any) -> NoneType:
-    torch.set_grad_enabled(self.previous)
-    return None
-)";
 
 Type type_of_attribute(const Outline::Member& member, const Value& value) {
   const Type& declared = member.declared;
@@ -44,7 +32,7 @@ Model::Model(const Value& root, const SchemaSource& schemas, bool fixes_settings
 
 Part& Model::add_part(const Value& object, Outline outline, std::vector<const Part*>& path) {
   const RecursionGuard guard;
-  // The attributes themselves are saved, so a loader must not look for a state of another form.
+  // The attributes are saved one by one. With these methods in the file, a loader would expect their state instead.
   std::erase_if(outline.methods, [](Symbol name) { return name == "__getstate__" || name == "__setstate__"; });
   Part& part = parts_.emplace_back(object, std::move(outline));
   parts_by_object_[object.identity()] = &part;
@@ -85,6 +73,11 @@ Part* Model::part_of(const Value& object) const {
   return entry == parts_by_object_.end() ? nullptr : entry->second;
 }
 
+bool Model::is_module(const Value& object) const {
+  const Part* part = part_of(object);
+  return part && part->outline.is_module;
+}
+
 bool Model::add_stateful(const Value& object) {
   std::optional<Outline> outline = object.as_object().outline();
   if (!outline || outline->is_module || part_of(object)) return false;
@@ -106,28 +99,17 @@ std::optional<std::pair<Part*, Symbol>> Model::holder_of(const Value& value) con
   return entry == holders_.end() ? std::nullopt : std::optional(entry->second);
 }
 
-const Method& Model::method(Part& part, Symbol name) {
-  const auto [entry, is_new] = part.methods.try_emplace(name);
-  Method& method = entry->second;
-  if (!is_new) return method;
-  method.obstacle = Obstacle{format("{} calls itself", name), CallFrame::user_site()};
-  while (true) {
-    try {
-      return method = Translator(*this, part).translate(name);
-    } catch (const Retry& retry) {
-      if (retry.everything) throw;
-    } catch (const Obstacle& obstacle) {
-      method.obstacle = obstacle;
-      return method;
-    }
-  }
-}
-
-// Each type that is learned means another try, and each branch on a type doubles what follows it.
+// The work needs a bound, since each learned type means another try and each branch on a type doubles what follows.
 bool Model::may_translate_call() {
   constexpr size_t kCalls = 200'000;
   constexpr size_t kCallsPerPart = 1'000;
   return ++calls_ <= kCalls + kCallsPerPart * parts_.size();
+}
+
+bool Model::leave_out_host_call(const Site& site) {
+  if (!site.source->library && !leaves_out_host_calls) return false;
+  meets_host = true;
+  return true;
 }
 
 void Model::forget_methods() {
@@ -138,47 +120,11 @@ void Model::forget_methods() {
   }
 }
 
-std::string Model::constant(const Value& value) {
+typed::Expr Model::constant(const Value& value) {
   const auto index =
       std::ranges::find_if(constants, [&](const Value& known) { return known.is(value); }) - constants.begin();
   if (index == std::ssize(constants)) constants.push_back(value);
-  return format("CONSTANTS.c{}", index);
-}
-
-std::string Model::spell(const Type& type) {
-  if (!is_expressible(type)) obstruct(format("TorchScript has no type for a value of type {}", to_annotation(type)));
-  std::vector<std::string> items;
-  for (const Type& item : settled(type).items) items.push_back(spell(item));
-  switch (type.kind) {
-    case Kind::Any: return "Tensor";
-    case Kind::DType: return "int";
-    case Kind::List:
-    case Kind::Sequence: return format("List[{}]", items[0]);
-    case Kind::Dict: return format("Dict[{}]", join(items));
-    case Kind::Union:
-      return items.size() == 2 && type.items[1].kind == Kind::None ? format("Optional[{}]", items[0])
-                                                                   : format("Union[{}]", join(items));
-    case Kind::Tuple: break;
-    default: return to_annotation(type);
-  }
-  if (type.fields.empty()) return format("Tuple[{}]", items.empty() ? "()" : join(items));
-  std::string name = type.name.substr(type.name.rfind('.') + 1);
-  if (!is_identifier(name)) name = "Result";
-  std::string fields;
-  for (size_t i = 0; i < items.size(); ++i) fields += format("  {} : {}\n", type.fields[i], items[i]);
-  const auto [entry, is_new] = tuple_classes_.try_emplace(name + fields, name);
-  if (is_new) {
-    if (support.find(format("class {}(", name)) != std::string::npos) {
-      entry->second += format("_{}", tuple_classes_.size());
-    }
-    support += format("class {}(NamedTuple):\n{}", entry->second, fields);
-  }
-  return format("{}.{}", kSupportPackage, entry->second);
-}
-
-std::string Model::grad_switch() {
-  if (support.find(kGradSwitch) == std::string::npos) support += kGradSwitch;
-  return format("{}.GradSwitch", kSupportPackage);
+  return {.kind = typed::Expr::Kind::Constant, .value = static_cast<int64_t>(index)};
 }
 
 std::span<const Signature> Model::signatures(const std::string& op) {

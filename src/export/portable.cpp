@@ -1,9 +1,20 @@
+// Turns a module tree into the classes of a TorchScript archive. Every method is translated first (method.h), which
+// settles the type of each attribute and which attributes are constants. Then each module gets a class:
+//
+//   class Linear(Module):
+//     __parameters__ = ["weight"]
+//     __buffers__ = []
+//     weight : Tensor
+//     in_features : Final[int] = 3
+//     def forward(self: __torch__.Linear, input: Tensor) -> Tensor: ...
 #include "export/portable.h"
 
 #include <algorithm>
 
+#include "export/method.h"
 #include "export/model.h"
-#include "export/symbolic.h"
+#include "export/script_printer.h"
+#include "runtime/protocol.h"
 #include "runtime/script_versions.h"
 #include "vm/instance.h"
 
@@ -11,9 +22,6 @@ namespace rl {
 namespace {
 
 using Role = Outline::Role;
-
-// Where a method's text names its own class, which is known only once all of its text is.
-constexpr std::string_view kOwnClass = "(self: __class__";
 
 std::string record_of(std::string package) {
   std::ranges::replace(package, '.', '/');
@@ -48,7 +56,7 @@ std::optional<std::string> final_literal(const Value& value) {
   return value.items().empty() || value.as_tuple().type ? std::nullopt : std::optional("(" + items + ")");
 }
 
-// Writes a class for each part. Parts whose classes read the same share one.
+// Writes a class for each part. Parts whose classes would have the same source share one.
 class ClassWriter {
  public:
   ClassWriter(Model& model, ScriptBundle& bundle) : model_(model), bundle_(bundle) {}
@@ -74,7 +82,7 @@ class ClassWriter {
           (attribute.is_folded || member.role == Role::Constant)) {
         const std::optional<std::string> literal = final_literal(attribute.value);
         if (literal && is_named_well && part.outline.is_module && !member.dropped) {
-          constants += format("  {} : Final[{}] = {}\n", member.name, model_.spell(attribute.type), *literal);
+          constants += format("  {} : Final[{}] = {}\n", member.name, model_.types.spell(attribute.type), *literal);
           continue;
         }
         if (attribute.is_folded) continue;
@@ -84,7 +92,7 @@ class ClassWriter {
       values.push_back(attribute.child ? write(*attribute.child) : attribute.value);
       members.push_back({.name = member.name, .declared = attribute.type});
       if (is_weight && !member.dropped) weights[member.role == Role::Buffer].push_back(*quoted);
-      const std::string type = attribute.child ? type_name(values.back()) : model_.spell(attribute.type);
+      const std::string type = attribute.child ? type_name(values.back()) : model_.types.spell(attribute.type);
       body += is_named_well ? format("  {} : {}\n", member.name, type)
                             : format("  __annotations__[{}] = {}\n", *quoted, type);
     }
@@ -112,12 +120,11 @@ class ClassWriter {
       package += format(".___torch_mangle_{}", classes_.size());
     }
     entry->second = package + "." + name;
-    const std::string own = "(self: " + entry->second;
-    // A string may hold the same letters, but no line break.
+    // A string literal may contain the placeholder too, but not a line break, so search from each `def`.
     body.insert(0, "\n");
     for (size_t at = 0; (at = body.find("\n  def ", at)) != std::string::npos;) {
-      at = body.find(kOwnClass, at);
-      body.replace(at, kOwnClass.size(), own);
+      at = body.find(kSelfPlaceholder, at);
+      body.replace(at, kSelfPlaceholder.size(), "(self: " + entry->second);
     }
     body.erase(0, 1);
     bundle_.files[record_of(package)] +=
@@ -136,13 +143,13 @@ class ClassWriter {
 bool translate_methods(Model& model) {
   bool is_exact = !model.fixes_settings;
   for (const Symbol& name : model.root().outline.methods) {
-    const Method& method = model.method(model.root(), name);
+    const Method& method = translate_method(model, model.root(), name);
     if (method.obstacle) throw Obstacle(*method.obstacle);
     is_exact &= method.is_exact && std::ranges::all_of(method.parameters, &Method::Parameter::is_exact);
   }
-  // Adding a part throws.
+  // The loop is safe, since a translation that adds a part throws a Retry.
   for (Part& part : model.parts()) {
-    for (const Symbol& name : part.outline.methods) model.method(part, name);
+    for (const Symbol& name : part.outline.methods) translate_method(model, part, name);
   }
   return is_exact;
 }
@@ -160,7 +167,9 @@ ScriptBundle translate(Model& model) {
   bundle.root = ClassWriter(model, bundle).write(model.root());
   bundle.constants = model.constants;
   bundle.meets_host = model.meets_host;
-  if (!model.support.empty()) bundle.files[record_of(std::string(kSupportPackage))] = model.support;
+  if (const std::string& support = model.types.class_definitions(); !support.empty()) {
+    bundle.files[record_of(std::string(kSupportPackage))] = support;
+  }
   for (auto& [name, source] : bundle.files) source += kOwnSourceMark;
   return bundle;
 }
@@ -174,8 +183,7 @@ ScriptBundle make_portable(const Value& module, const SchemaSource& schemas) {
       model.leaves_out_host_calls = leaves_out_host_calls;
       return translate(model);
     };
-    // Users may set a loaded module's attributes, so they stay variable unless only their values make the code
-    // typeable.
+    // Users may set a loaded module's attributes, so these become constants only if the code cannot be typed otherwise.
     try {
       return with(/*fixes_settings=*/false);
     } catch (const Obstacle&) {

@@ -10,7 +10,7 @@ namespace rl {
 // The version of TorchScript's format whose operators mean what Python's do.
 inline constexpr int kPortableVersion = 10;
 
-// The schemas that PyTorch has for an operator such as "aten::add". Without it, ours stand in for them.
+// Gives PyTorch's schemas for an operator such as "aten::add". If it is null, ours stand in for them.
 using SchemaSource = std::function<std::vector<std::string>(const std::string& op)>;
 
 // What an archive that PyTorch can read holds.
@@ -20,7 +20,7 @@ struct ScriptBundle {
   std::vector<Value> constants;
   Value root;               // Instances whose classes declare their members
   bool meets_host = false;  // it has left out a call of the host, or has looked into sys.modules
-  bool is_exact = true;     // it takes all that the original takes, and does just the same
+  bool is_exact = true;     // it accepts every call that the original does, with the same results
 };
 
 // Translates a module into statically typed TorchScript, or throws an Obstacle. To be called inside run_call.

@@ -1,6 +1,7 @@
+#include "export/prelude.h"
+
 #include <mutex>
 
-#include "export/translator.h"
 #include "script/lower.h"
 #include "vm/script_function.h"
 

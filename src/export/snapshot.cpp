@@ -1,8 +1,13 @@
+// A program that TorchScript cannot express is saved as a snapshot: its IR as it is, with a copy of all that it can
+// reach. The Copier that freezing uses does most of that. This file adds the Python classes and globals, which a frozen
+// program leaves with the host. For `self.config.depth`, say, the snapshot gets an instance of a native class that has
+// the attribute `depth`, and a Refusal in place of each attribute that the program never reads.
 #include "export/snapshot.h"
 
 #include <algorithm>
 
-#include "export/translator.h"
+#include "export/prelude.h"
+#include "export/symbolic.h"
 #include "runtime/exceptions.h"
 #include "runtime/host.h"
 #include "runtime/operator.h"
@@ -46,7 +51,7 @@ class Snapshotter final : public Copier {
  public:
   explicit Snapshotter(Reach reach) : Copier(std::move(reach)) {}
 
-  // Classes know their bases, and what super() finds after each.
+  // Gives each class its bases, and the methods that super() finds after each of them.
   void link_classes() {
     std::vector<std::pair<Value, Ref<Class>>> abstract;
     for (const auto& entry : classes_) {
@@ -63,7 +68,8 @@ class Snapshotter final : public Copier {
         if (!base.is(original) && is_instance(samples_[original.identity()], base)) bases.emplace_back(own_base);
       }
       for (const Value& base : bases) add_ancestor(*type, *base.object_as<Class>());
-      // Only this tuple keeps an ancestor alive, and a class from a file may have been copied in two roles.
+      // Ancestors are not owned, so each must be in __bases__ to stay alive. One may be missing so far, since a class
+      // from a file can have two copies.
       for (const auto& [ancestor, functions] : type->ancestors) {
         if (ancestor == type.get() || std::ranges::count(bases, ancestor, &Value::identity) > 0) continue;
         bases.emplace_back(Ref<Class>(const_cast<Class*>(ancestor)));
@@ -101,7 +107,7 @@ class Snapshotter final : public Copier {
     return is_prelude(*function.definition()->site) || reach().calls(*function.definition());
   }
 
-  // An attribute that the program does not read leaves only its name.
+  // An attribute that the program does not read is saved without its value.
   void copy_state(const Value& original, const Outline::Member& member, Instance& replica) override {
     const Reach::Use& use = reach().use_of(original);
     const Reach::Member* seen = use.find(member.name);
@@ -151,7 +157,8 @@ class Snapshotter final : public Copier {
     method.define(std::move(function), {method.default_values().begin(), method.default_values().end()}, true);
   }
 
-  // Each function has its own view of its globals, so a variable is known by its package, its name and its value.
+  // The object that holds a global in the snapshot. Each function has its own view of its globals, so two uses count as
+  // one variable if their package, name and value agree.
   Value home_of(const Value& globals, const Instruction& use) override {
     const std::optional<Value> value = copy_attribute(globals, use.name);
     for (const Assignment& store : std::vector(assignments)) {
@@ -211,7 +218,7 @@ class Snapshotter final : public Copier {
     return copy_record(value);
   }
 
-  // An enum's member, say, or a package. It gets the attributes that the program reads from it.
+  // Copies an object such as an enum's member or a package, with only the attributes that the program reads.
   Value copy_record(const Value& value) {
     Object& object = value.as_object();
     const auto type = make_ref<Class>(object.type_name());
@@ -293,7 +300,7 @@ class Snapshotter final : public Copier {
       });
       if (failure) type.constants[name] = *in_place_of(*failure);
     }
-    // An argument's class is recognised by these, and an enum by the last.
+    // After loading, the first two match an argument's class to this one, and the last marks an enum.
     for (const char* name : {"__module__", "__qualname__", "_member_map_"}) {
       Value value;
       failure_of([&] { value = attribute_or_none(original.as_object(), Symbol(name)); });

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "export/translator.h"
 #include "export/walk_guard.h"
 #include "vm/instance.h"
 
@@ -20,28 +19,28 @@ std::string ObjectStandIn::repr() const {
   return rl::repr(original);
 }
 
-std::optional<Value> ObjectStandIn::find_attribute(Symbol name) { return translator_.read_attribute(*this, name); }
+std::optional<Value> ObjectStandIn::find_attribute(Symbol name) { return handler_.read_attribute(*this, name); }
 
 void ObjectStandIn::set_attribute(Symbol name, Value value) {
-  const Ref<Callable> own = translator_.is_module(original) ? nullptr : own_setattr(original.as_object());
+  const Ref<Callable> own = handler_.is_module(original) ? nullptr : own_setattr(original.as_object());
   if (!own) return store_attribute(name, std::move(value));
-  call(translator_.adopt(own), std::vector<Value>{Ref<Object>(this), name.text(), std::move(value)});
+  call(handler_.adopt(own), std::vector<Value>{Ref<Object>(this), name.text(), std::move(value)});
 }
 
-void ObjectStandIn::store_attribute(Symbol name, Value value) { translator_.write_attribute(*this, name, value); }
+void ObjectStandIn::store_attribute(Symbol name, Value value) { handler_.write_attribute(*this, name, value); }
 
 void ObjectStandIn::delete_attribute(Symbol name) { obstruct(format("TorchScript cannot delete .{}", name)); }
 
 Ref<Callable> ObjectStandIn::find_method(Symbol name) {
   if (!original.is_object() || fields.contains(name)) return nullptr;
-  return callable_of(translator_.adopt(original.as_object().find_method(name)));
+  return callable_of(handler_.adopt(original.as_object().find_method(name)));
 }
 
 Ref<Callable> ObjectStandIn::find_inherited(const Value& base, Symbol name) {
-  return callable_of(translator_.adopt(original.as_object().find_inherited(original_of(base), name)));
+  return callable_of(handler_.adopt(original.as_object().find_inherited(original_of(base), name)));
 }
 
-Value ObjectStandIn::type() { return translator_.adopt(original.as_object().type()); }
+Value ObjectStandIn::type() { return handler_.adopt(original.as_object().type()); }
 
 std::optional<bool> ObjectStandIn::has_instance(const Value& value) {
   return original.as_object().has_instance(sample_of(value));
@@ -49,11 +48,11 @@ std::optional<bool> ObjectStandIn::has_instance(const Value& value) {
 
 std::string FunctionStandIn::name() const { return nested ? nested->name.text() : callable_of(original)->name(); }
 
-Value FunctionStandIn::call(Arguments arguments) { return translator_.call_function(*this, arguments); }
+Value FunctionStandIn::call(Arguments arguments) { return handler_.call_function(*this, arguments); }
 
 std::optional<Value> FunctionStandIn::find_attribute(Symbol name) {
   const std::optional<Value> member = nested ? std::nullopt : rl::find_attribute(original, name);
-  return member ? std::optional(translator_.adopt(*member)) : std::nullopt;
+  return member ? std::optional(handler_.adopt(*member)) : std::nullopt;
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): an override
@@ -62,16 +61,16 @@ void FunctionStandIn::set_attribute(Symbol name, Value /*value*/) {
 }
 
 Ref<Callable> FunctionStandIn::find_method(Symbol name) {
-  return nested ? nullptr : callable_of(translator_.adopt(original.as_object().find_method(name)));
+  return nested ? nullptr : callable_of(handler_.adopt(original.as_object().find_method(name)));
 }
 
 Value FunctionStandIn::allocate() {
   Value bare = nested ? Value() : original.as_object().allocate();
-  return bare.is_none() ? bare : Value(translator_.make_object(std::move(bare)));
+  return bare.is_none() ? bare : Value(handler_.make_object(std::move(bare)));
 }
 
 Ref<Callable> FunctionStandIn::find_inherited(const Value& base, Symbol name) {
-  return callable_of(translator_.adopt(original.as_object().find_inherited(original_of(base), name)));
+  return callable_of(handler_.adopt(original.as_object().find_inherited(original_of(base), name)));
 }
 
 std::optional<bool> FunctionStandIn::has_instance(const Value& value) {
@@ -80,11 +79,11 @@ std::optional<bool> FunctionStandIn::has_instance(const Value& value) {
 
 Value TupleStandIn::call(Arguments arguments) {
   const Ref<Callable> own = own_new(*original);
-  return own ? BoundMethod(Ref<Object>(this), callable_of(translator_.adopt(own))).call(arguments)
+  return own ? BoundMethod(Ref<Object>(this), callable_of(handler_.adopt(own))).call(arguments)
              : TupleType::call(arguments);
 }
 
-// A tuple that the saved code computes has only the name and the fields of its class.
+// A tuple that the saved code computes has lost its real class, so it is recognised by name and fields.
 std::optional<bool> TupleStandIn::has_instance(const Value& value) {
   const Value sample = sample_of(value);
   const TupleType* type = sample.is_tuple() ? sample.as_tuple().type.get() : nullptr;
@@ -92,24 +91,24 @@ std::optional<bool> TupleStandIn::has_instance(const Value& value) {
 }
 
 Ref<Callable> TupleStandIn::tuple_method(Symbol name) {
-  return callable_of(translator_.adopt(original->tuple_method(name)));
+  return callable_of(handler_.adopt(original->tuple_method(name)));
 }
 
 std::optional<Value> TupleStandIn::tuple_attribute(const Value& tuple, Symbol name) {
   if (const Ref<Callable> getter = property_getter(original, name)) {
-    return rl::call(translator_.adopt(getter), std::vector{tuple});
+    return rl::call(handler_.adopt(getter), std::vector{tuple});
   }
   const std::optional<Value> member = original->tuple_attribute(tuple, name);
-  return member ? std::optional(translator_.adopt(*member)) : std::nullopt;
+  return member ? std::optional(handler_.adopt(*member)) : std::nullopt;
 }
 
 std::optional<Value> TupleStandIn::find_attribute(Symbol name) {
   const std::optional<Value> member = original->find_attribute(name);
-  return member ? std::optional(translator_.adopt(*member)) : std::nullopt;
+  return member ? std::optional(handler_.adopt(*member)) : std::nullopt;
 }
 
 Ref<Callable> TupleStandIn::find_inherited(const Value& base, Symbol name) {
-  return callable_of(translator_.adopt(original->find_inherited(original_of(base), name)));
+  return callable_of(handler_.adopt(original->find_inherited(original_of(base), name)));
 }
 
 bool is_future(const Type& type) { return type.fields.size() == 1 && type.fields[0] == kFutureField; }

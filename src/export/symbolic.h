@@ -4,16 +4,15 @@
 #include "runtime/containers.h"
 #include "runtime/protocol.h"
 
-// While a program is translated, it runs on ordinary values: numbers, strings and containers are really there. What
-// is not known yet, and every object, is one of the stand-ins below.
+// The values of the translator. Numbers, strings and containers that are known are ordinary values. One that is not
+// known until the saved code runs is an Opaque. Objects and functions are wrapped in stand-ins, so that the translator
+// sees what is done with them.
 namespace rl {
-
-class Translator;
 
 // Thrown when an operator looks into a value that is not known yet.
 struct NeedsValue {};
 
-// Where a container or a made object comes from, which is how a lesson about it is found on the next try.
+// Where a container comes from. What one try learns about a container is found under this on the next.
 struct AllocationSite {
   size_t key = 0;  // 0 for one that was there before the call
   int region = 0;
@@ -35,27 +34,30 @@ class Opaque : public Object {
 
 // A value that the saved code computes.
 struct Residual final : Opaque {
-  Residual(std::string code, Type type) : code(std::move(code)), type(std::move(type)) {}
+  Residual(typed::Expr code, Type type) : code(std::move(code)), type(std::move(type)) {}
 
-  std::string code;
+  typed::Expr code;  // cheap and free of effects, so that each use may repeat it
   Type type;
   std::vector<AllocationSite> allocation_sites;  // of the containers that it may be
-  Value original;                                // the tensor that an attribute holds now
-  Part::Attribute* alias_of = nullptr;  // the attribute that the code reads, if the program came by another way
-  Value viewed;                         // the dict, for its keys, values or items
-  size_t writes_before = 0;             // how many containers had been written to when that view was made
-  int parameter = -1;
-  bool is_fresh = false;        // a container that was made here, and so is no copy of another
-  bool is_rough = false;        // text that TorchScript spells otherwise, and so is good for messages only
-  bool may_be_unbound = false;  // None stands for that
-  // For a test of another value's type, what that is where the test fails and where it holds.
+  Value original;                                // the real tensor, if it is an attribute or a constant
+  Part::Attribute* alias_of = nullptr;  // set if `code` reads an attribute in place of another reference to its value
+  Value viewed;                         // the dict, if it is the keys, values or items of one
+  size_t writes_before = 0;             // the number of writes to containers when that view was made
+  int parameter = -1;                   // its index, if it is a parameter of the method
+  bool is_fresh = false;                // a container that the saved code has just made, so it aliases no other
+  bool is_rough = false;                // text that TorchScript formats unlike Python, so it suits messages only
+  bool may_be_unbound = false;          // None then stands for an unbound variable
+  // If it is the result of a type test: the value under test, and its type where the result is false and true.
   Value tested;
   Type narrowed[2];
 };
 
-// One of several values that TorchScript has no type for, such as modules.
+// One of several known values that TorchScript has no type for, such as modules.
 struct Choice final : Opaque {
-  std::string selector;
+  Choice(typed::Expr selector, std::vector<Value> options)
+      : selector(std::move(selector)), options(std::move(options)) {}
+
+  typed::Expr selector;  // an index into the options
   std::vector<Value> options;
 };
 
@@ -68,17 +70,38 @@ struct Stream final : Opaque {
   int region = 0;
 };
 
+// An exception that has been made but not yet raised.
 struct PendingError final : Opaque {
   std::string kind;
   Value message;
 };
 
+// A context manager such as torch.no_grad().
 struct GradSwitch final : Opaque {
   Value enabled;
-  Value previous;  // if it has taken effect already
+  Value previous;  // the mode before it, if it took effect when it was made
 };
 
-// An object or a cell, whose attributes and methods lead back to the translator.
+class FunctionStandIn;
+class ObjectStandIn;
+
+// What the stand-ins report to.
+class StandInHandler {
+ public:
+  // Wraps a real value for the program under translation.
+  virtual Value adopt(const Value& value) = 0;
+  // Wraps an object that the program has just made.
+  virtual Ref<ObjectStandIn> make_object(Value original) = 0;
+  virtual std::optional<Value> read_attribute(ObjectStandIn& object, Symbol name) = 0;
+  virtual void write_attribute(ObjectStandIn& object, Symbol name, const Value& value) = 0;
+  virtual Value call_function(FunctionStandIn& callee, Arguments arguments) = 0;
+  virtual bool is_module(const Value& object) const = 0;
+
+ protected:
+  ~StandInHandler() = default;
+};
+
+// An object, or a closure's cell, whose `original` is None.
 class ObjectStandIn final : public Object {
  public:
   struct Field {
@@ -88,7 +111,7 @@ class ObjectStandIn final : public Object {
     std::vector<int> assigned_in = {};  // the regions that have assigned that variable
   };
 
-  ObjectStandIn(Translator& translator, Value original) : original(std::move(original)), translator_(translator) {}
+  ObjectStandIn(StandInHandler& handler, Value original) : original(std::move(original)), handler_(handler) {}
 
   std::string type_name() const override { return rl::type_name(original); }
   std::string repr() const override;
@@ -108,13 +131,13 @@ class ObjectStandIn final : public Object {
   std::unordered_set<Symbol> read_before;  // the attributes whose values from before the call have been read
 
  private:
-  Translator& translator_;
+  StandInHandler& handler_;
 };
 
 // A function, a class or a closure. Calling it translates the call.
 class FunctionStandIn final : public Callable {
  public:
-  FunctionStandIn(Translator& translator, Value original) : original(std::move(original)), translator_(translator) {}
+  FunctionStandIn(StandInHandler& handler, Value original) : original(std::move(original)), handler_(handler) {}
 
   std::string name() const override;
   std::string repr() const override { return rl::repr(original); }
@@ -132,16 +155,14 @@ class FunctionStandIn final : public Callable {
   std::vector<Value> captures;       // its cells, then its defaults
 
  private:
-  Translator& translator_;
+  StandInHandler& handler_;
 };
 
-// The class of a named tuple, whose methods lead back to the translator.
+// The class of a named tuple. Calling its methods translates them.
 class TupleStandIn final : public TupleType {
  public:
-  TupleStandIn(Translator& translator, Ref<TupleType> real, std::vector<Value> defaults)
-      : TupleType(real->name(), real->fields, std::move(defaults)),
-        original(std::move(real)),
-        translator_(translator) {}
+  TupleStandIn(StandInHandler& handler, Ref<TupleType> real, std::vector<Value> defaults)
+      : TupleType(real->name(), real->fields, std::move(defaults)), original(std::move(real)), handler_(handler) {}
 
   std::string repr() const override { return original->repr(); }
   Value call(Arguments arguments) override;
@@ -154,16 +175,16 @@ class TupleStandIn final : public TupleType {
   Ref<TupleType> original;
 
  private:
-  Translator& translator_;
+  StandInHandler& handler_;
 };
 
-// What `fork` gives is a named tuple with this one field, so that it can be kept wherever its result can.
+// A future is represented as a named tuple with this one field, so that it can be stored wherever its result can.
 inline constexpr std::string_view kFutureField = "forked__";
 bool is_future(const Type& type);
 
 // The real object behind a stand-in. Anything else stays as it is.
 Value original_of(const Value& value);
-// A real value of the same kind, for a test of its type. Unions have none.
+// A real value of the same type, on which a type test can run now. Throws NeedsValue for a union.
 Value sample_of(const Value& value);
 Value sample_of(const Type& type);
 // Whether the predicate holds for the value, or for anything in a container or a slice.
@@ -171,7 +192,7 @@ bool any_part(const Value& value, bool (*predicate)(const Value&));
 bool is_opaque(const Value& value);
 // A Choice, or a value of one of several types.
 bool is_splittable(const Value& value);
-// Has a Class in it if TorchScript has no type for the value.
+// The value's static type. Each part that TorchScript has no type for appears as a Class.
 Type script_type_of(const Value& value);
 
 }  // namespace rl

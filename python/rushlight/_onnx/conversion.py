@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import onnx
 
 from rushlight import _native
 from rushlight._errors import Error
+from rushlight._onnx import ir
 from rushlight._onnx.arithmetic import cast
 from rushlight._onnx.checks import after_checks, start_checks
 from rushlight._onnx.graph import CURRENT, Graph, Scope, constant, current, declare, shape_of
@@ -20,7 +20,6 @@ from rushlight._onnx.memory import contents, hold
 from rushlight._onnx.structures import array_of, is_array, leaves
 from rushlight._onnx.values import Raised, Refusal, TensorList, Value, dtype_of
 from rushlight._onnx.writing import Writer
-from rushlight._source import syntax
 
 
 @dataclass
@@ -37,7 +36,7 @@ class Converted:
     is_random: bool
 
 
-def _run(suite: list[ast.stmt], places: Sequence[str], constants: list[Any], inputs: list[Input]) -> list[Value]:
+def _run(body: ir.Block, constants: list[Any], inputs: list[Input]) -> list[Value]:
     graph = current()
     declared = []
     start_checks()
@@ -54,7 +53,7 @@ def _run(suite: list[ast.stmt], places: Sequence[str], constants: list[Any], inp
         constants[index] = array_of(constants[index])
         return hold(constant(constants[index]), owner="a buffer or a global, as a module does until you call eval()")
 
-    Interpreter(places, held).run(suite)
+    Interpreter(held).run(body)
     return declared
 
 
@@ -91,15 +90,15 @@ def convert(
     may_fix_axes: bool,
 ) -> Converted:
     """The axes that turn out to have one size only are dropped from `inputs`, and the program is run anew."""
-    text, places, fixed_values = _native.flatten_call(program, arguments)
-    suite, constants = syntax.parse(text).body, list(fixed_values)
+    body, fixed_values = _native.flatten_call(program, arguments)
+    constants = list(fixed_values)
     warnings = []
     while True:
         root = Scope()
         graph = Graph(opset, root, root)
         token = CURRENT.set(graph)
         try:
-            declared = _run(suite, places, constants, inputs)
+            declared = _run(body, constants, inputs)
             outputs = _outputs(output_names, [given.name for given in inputs])
         except (Refusal, Raised) as ending:
             if not graph.pinned:

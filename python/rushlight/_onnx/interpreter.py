@@ -1,14 +1,16 @@
-"""Runs the flat TorchScript of a call. Ranks, dtypes and the sizes of weights are known, so most branches fall away."""
+"""Runs the IR of a flat call on values that stand for ONNX's, which adds the nodes to the graph.
+
+Ranks, dtypes and the sizes of weights are known here, so most branches fall away. `if x.dim() == 4` takes one path,
+while `if x.size(0) > 1` becomes an ONNX If.
+"""
 
 from __future__ import annotations
 
-import ast
 import itertools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from rushlight._onnx import operators  # noqa: F401
+from rushlight._onnx import ir, operators  # noqa: F401
 from rushlight._onnx.arithmetic import add, both, multiply
 from rushlight._onnx.checks import GUARD_PREFIX, fixed
 from rushlight._onnx.control_flow import branch, repeat
@@ -19,35 +21,59 @@ from rushlight._onnx.registry import apply
 from rushlight._onnx.values import Immaterial, Operand, Raised, Refusal, Value, dtype_of, example_of
 
 RESULT = "#result"
-_GOES_ON = "#goes_on"  # false after a `break`, which is always the last statement of its round
+_GOES_ON = "#goes_on"  # false after a `break`
 _MOST_UNROLLED = 64
-_NAMES = {"inf": math.inf, "nan": math.nan}
-_CONVERSIONS = {"int": "Int", "float": "Float", "bool": "Bool", "print": "Print"}
+_RAISE = "prim::RaiseException"
 
 
-def _only_raises(suite: list[ast.stmt]) -> bool:
-    return any(isinstance(step, ast.Expr) and "RaiseException" in ast.unparse(step.value)[:30] for step in suite)
+def _only_raises(block: ir.Block) -> bool:
+    values = (statement.value for statement in block if isinstance(statement, ir.Evaluate))
+    return any(isinstance(value, ir.Call) and value.operator == _RAISE for value in values)
 
 
-def _is_instance(value: Any, kind: ast.expr) -> bool:
-    if isinstance(kind, ast.Tuple):
-        return any(_is_instance(value, option) for option in kind.elts)
+def _type_name(value: Any) -> str:
     if isinstance(value, (Value, int, float)):
-        return ast.unparse(kind) == {"b": "bool", "i": "int", "f": "float"}[dtype_of(value).kind]
+        return {"b": "bool", "i": "int", "f": "float"}[dtype_of(value).kind]
     if value is not None and not isinstance(value, (Tensor, str)):
         raise Refusal("it tests the type of a container")
-    return ast.unparse(kind) == type(value).__name__
+    return type(value).__name__
+
+
+def _raised(message: Any, kind: str) -> Raised:
+    text = message if isinstance(message, str) else ""
+    if text.startswith(GUARD_PREFIX):
+        return Raised(text)
+    return Raised(f"the program raises {kind.removeprefix('builtins.')}{text and ': '}{text}")
+
+
+def _call(operator: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    if operator == "prim::RefuseChange" and is_unchanged(*arguments[1:]):
+        return None
+    if operator in ("prim::Refuse", "prim::RefuseChange"):
+        raise Refusal(arguments[0])
+    if operator == _RAISE:
+        raise _raised(*arguments)
+    try:
+        return apply(operator.removeprefix("aten::").removeprefix("prim::"), arguments, keywords)
+    except Refusal as refusal:
+        raise Refusal(f"{operator}: {refusal}") from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # Mappings do not check their arguments, and a branch that is never taken may give them anything.
+        raise Refusal(f"{operator}: these arguments are not supported ({error!r})") from None
+
+
+def _assign(variable: str, value: Any) -> None:
+    current().scope.variables[variable] = value
 
 
 class Interpreter:
-    def __init__(self, places: Sequence[str], constant: Callable[[int], Any]) -> None:
-        self._places = places
+    def __init__(self, constant: Callable[[int], Any]) -> None:
         self._constant = constant
 
-    def run(self, suite: list[ast.stmt]) -> None:
+    def run(self, block: ir.Block) -> None:
         graph = current()
-        for statement in suite:
-            place = graph.place = self._places[statement.lineno - 1] or graph.place
+        for statement in block:
+            place = graph.place = statement.place or graph.place
             try:
                 if graph.scope.variables.get(_GOES_ON, True) is not True:
                     raise Refusal("a loop goes on after it may have ended")
@@ -56,39 +82,39 @@ class Interpreter:
                 ending.place = ending.place or place
                 raise
 
-    def _execute(self, statement: ast.stmt) -> None:
+    def _execute(self, statement: ir.Statement) -> None:
         match statement:
-            case ast.Assign(targets=[target], value=value):
-                self._assign(target, self._evaluate(value))
-            case ast.Expr(value=value):
-                self._evaluate(value)
-            case ast.Return(value=ast.expr() as value):
-                current().scope.variables[RESULT] = self._evaluate(value)
-            case ast.If(test=test, body=body, orelse=orelse):
-                condition = self._evaluate(test)
-                if isinstance(condition, Immaterial):
-                    condition = _only_raises(orelse) or (condition.usual and not _only_raises(body))
-                if isinstance(condition, Value):
-                    branch(condition, lambda: self.run(body), lambda: self.run(orelse))
-                else:
-                    self.run(body if condition else orelse)
-            case ast.For(target=target, iter=ast.Call(args=args), body=body):
-                bounds = [self._evaluate(bound) for bound in args]
+            case ir.Assign():
+                current().scope.variables.update(zip(statement.variables, self._each(statement.values), strict=True))
+            case ir.Evaluate():
+                self._evaluate(statement.value)
+            case ir.Return():
+                _assign(RESULT, self._evaluate(statement.value))
+            case ir.If():
+                self._branch(self._evaluate(statement.condition), statement.body, statement.else_body)
+            case ir.For(variable=variable):
+                bounds = self._each(statement.bounds)
                 start, step = (bounds[0], bounds[2]) if len(bounds) == 3 else (0, 1)
                 count = len(range(*bounds)) if len(bounds) == 3 else bounds[0]
-                self._loop(count, None, lambda i: self._assign(target, add(start, multiply(i, step))), body)
-            case ast.While(test=test, body=body):
-                self._loop(None, test, lambda _: None, body)
-            case ast.With(body=body):
-                self.run(body)
-            case ast.Break():
-                current().scope.variables[_GOES_ON] = False
-            case ast.Pass():
-                pass
-            case _:
-                raise Refusal(f"`{ast.unparse(statement)}` is not supported")
+                self._loop(count, None, lambda i: _assign(variable, add(start, multiply(i, step))), statement.body)
+            case ir.While():
+                self._loop(None, statement.condition, lambda _: None, statement.body)
+            case ir.GradMode():
+                self.run(statement.body)
+            case ir.Break():
+                _assign(_GOES_ON, False)
+            case ir.Unreachable():
+                raise Refusal("it reaches a statement that should be unreachable")
 
-    def _loop(self, count: Any, test: ast.expr | None, begin: Callable[[Any], None], body: list[ast.stmt]) -> None:
+    def _branch(self, condition: Any, body: ir.Block, else_body: ir.Block) -> None:
+        if isinstance(condition, Immaterial):
+            condition = _only_raises(else_body) or (condition.usual and not _only_raises(body))
+        if isinstance(condition, Value):
+            branch(condition, lambda: self.run(body), lambda: self.run(else_body))
+        else:
+            self.run(body if condition else else_body)
+
+    def _loop(self, count: Any, test: ir.Expression | None, begin: Callable[[Any], None], body: ir.Block) -> None:
         def holds() -> Operand:
             return True if test is None else self._evaluate(test)
 
@@ -126,66 +152,30 @@ class Interpreter:
                         return
             goes_on = run_round(index)
 
-    def _assign(self, target: ast.expr, value: Any) -> None:
-        if isinstance(target, ast.Name):
-            current().scope.variables[target.id] = value
-        elif isinstance(target, ast.Tuple):
-            for part, item in zip(target.elts, value, strict=True):
-                self._assign(part, item)
-        elif not (isinstance(target, ast.Attribute) and target.attr == "enabled"):  # of a switch of the grad mode
-            raise Refusal(f"it assigns to `{ast.unparse(target)}`")
+    def _each(self, expressions: list[ir.Expression]) -> list[Any]:
+        return [self._evaluate(expression) for expression in expressions]
 
-    def _evaluate(self, expression: ast.expr) -> Any:
+    def _evaluate(self, expression: ir.Expression) -> Any:
         match expression:
-            case ast.Constant(value=value):
+            case ir.Variable(name):
+                return settled(current().scope.variables[name])
+            case ir.Literal(value):
                 return value
-            case ast.Name(id=name):
-                return _NAMES[name] if name in _NAMES else settled(current().scope.variables[name])
-            case ast.UnaryOp(op=ast.USub(), operand=operand):
-                return -self._evaluate(operand)
-            case ast.Attribute(value=ast.Name(id="CONSTANTS"), attr=name):
-                return self._constant(int(name[1:]))
-            case ast.Tuple(elts=items):
-                return tuple(map(self._evaluate, items))
-            case ast.List(elts=items):
-                return Container(Cell([self._evaluate(item) for item in items]))
-            case ast.Dict(keys=keys, values=values):
-                names = [fixed(self._evaluate(key), "a dict's key depends on the inputs") for key in keys if key]
-                return Container(Cell(dict(zip(names, map(self._evaluate, values), strict=True))))
-            case ast.Subscript(value=value, slice=index):
-                return apply("__getitem__", [self._evaluate(value), self._evaluate(index)], {})
-            case ast.Call(func=callee, args=args, keywords=keywords):
-                return self._call(ast.unparse(callee), args, keywords)
-        raise Refusal(f"`{ast.unparse(expression)}` is not supported")
-
-    def _call(self, callee: str, args: list[ast.expr], keywords: list[ast.keyword]) -> Any:
-        if callee in ("annotate", "unchecked_cast"):
-            return self._evaluate(args[1])
-        if callee == "uninitialized":
-            return ABSENT
-        if callee == "isinstance":
-            return _is_instance(self._evaluate(args[0]), args[1])
-        if callee.endswith(".__new__"):
-            return None
-        values = [self._evaluate(argument) for argument in args]
-        if callee.startswith("__torch__."):
-            return tuple(values)
-        if callee == "ops.prim.RefuseChange" and is_unchanged(*values[1:]):
-            return None
-        if callee.startswith("ops.prim.Refuse"):
-            raise Refusal(values[0])
-        if callee == "ops.prim.RaiseException":
-            message = values[0] if isinstance(values[0], str) else ""
-            kind = values[1].removeprefix("builtins.") if values[1:] and values[1] else "an error"
-            error = f"the program raises {kind}{message and ': '}{message}"
-            raise Raised(message if message.startswith(GUARD_PREFIX) else error)
-        name = _CONVERSIONS.get(callee, callee.removeprefix("torch.").removeprefix("ops.").removeprefix("prim."))
-        named = {str(keyword.arg): self._evaluate(keyword.value) for keyword in keywords}
-        qualified = callee.replace("torch.", "aten.", 1).removeprefix("ops.").replace(".", "::")
-        try:
-            return apply(name, values, named)
-        except Refusal as refusal:
-            raise Refusal(f"{qualified}: {refusal}") from None
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            # Mappings do not check their arguments, and a branch that is never taken may give them anything.
-            raise Refusal(f"{qualified}: these arguments are not supported ({error!r})") from None
+            case ir.Constant(number):
+                return self._constant(number)
+            case ir.Call(operator, arguments, keywords):
+                positional = self._each(arguments)
+                return _call(operator, positional, {name: self._evaluate(item) for name, item in keywords.items()})
+            case ir.Item(container, index):
+                return apply("__getitem__", self._each([container, index]), {})
+            case ir.Tuple(items):
+                return tuple(self._each(items))
+            case ir.List(items):
+                return Container(Cell(self._each(items)))
+            case ir.Dict(keys, items):
+                names = [fixed(self._evaluate(key), "a dict's key depends on the inputs") for key in keys]
+                return Container(Cell(dict(zip(names, self._each(items), strict=True))))
+            case ir.IsInstance(tested, types):
+                return _type_name(self._evaluate(tested)) in types
+            case ir.Uninitialized():
+                return ABSENT

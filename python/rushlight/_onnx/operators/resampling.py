@@ -91,14 +91,14 @@ def grid_sampler(x: Value, grid: Value, interpolation_mode: int, padding_mode: i
     )
 
 
-@maps("torchvision.nms")
+@maps("torchvision::nms")
 def nms(boxes: Value, scores: Value, iou_threshold: Operand) -> Value:
     limits = A.row([S.END]), A.row([iou_threshold], FLOAT)
     kept = emit("NonMaxSuppression", S.unsqueeze(boxes, 0), S.unsqueeze(scores, 0, 1), *limits, shape=[None, 3])
     return S.take(kept, 1, 2)
 
 
-@maps("torchvision.roi_align")
+@maps("torchvision::roi_align")
 def roi_align(
     x: Value, rois: Value, scale: float, height: int, width: int, sampling_ratio: int, aligned: bool
 ) -> Value:

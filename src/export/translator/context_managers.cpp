@@ -1,0 +1,73 @@
+#include "export/translator/context_managers.h"
+
+#include "runtime/operator.h"
+
+namespace rl::translation {
+
+std::optional<Value> ContextManagers::apply(const Operator& op, std::span<Value> values) {
+  const Symbol name = op.name();
+  if (name == "prim::Enter") {
+    Value result = values[0].object_as<GradSwitch>() ? Value() : call(op.as_callable(), Values{values[0]});
+    entered_ = values[0];
+    return result;
+  }
+  const bool makes_switch = name == "aten::no_grad" || name == "aten::enable_grad" || name == "aten::inference_mode" ||
+                            name == "aten::set_grad_enabled";
+  return makes_switch ? std::optional(make_grad_switch(name, values)) : std::nullopt;
+}
+
+Value ContextManagers::make_grad_switch(Symbol name, std::span<Value> values) {
+  if (name == "aten::inference_mode" && !values.empty() && !values[0].is(true)) {
+    obstruct("TorchScript has no inference mode");
+  }
+  const auto manager = make_ref<GradSwitch>();
+  manager->enabled = name == "aten::enable_grad";
+  // This one takes effect when it is called, whether or not a `with` follows.
+  if (name == "aten::set_grad_enabled") {
+    manager->enabled = values[0];
+    manager->previous = context_.builder.emit(typed::call("aten::is_grad_enabled"), Kind::Bool);
+    writer_.write(name.text(), {values}, Semantics::TorchScript);
+  }
+  return manager;
+}
+
+Exits ContextManagers::run_protected(const Path& body, const Path& cleanup) {
+  const std::optional<Value> entered = std::exchange(entered_, std::nullopt);
+  if (const auto* manager = entered ? entered->object_as<GradSwitch>() : nullptr)
+    return write_grad_mode(*manager, body);
+  if (!entered && !context_.model.is_flat) obstruct("TorchScript has no finally");
+  // The cleanup will not run if the body raises.
+  context_.exactness.mark_inexact();
+  Exits exits;
+  for (const Exit& exit : body()) {
+    context_.builder.move_to(exit.point);
+    for (const Exit& cleaned : cleanup()) exits.push_back({exit.kind, cleaned.point, exit.values});
+  }
+  return exits;
+}
+
+Exits ContextManagers::write_grad_mode(const GradSwitch& manager, const Path& body) {
+  Builder& builder = context_.builder;
+  context_.model.types.grad_switch();
+  const typed::Expr variable = builder.new_variable();
+  // The saved manager restores the mode that it finds, so an early switch is undone first.
+  if (!manager.previous.is_none()) {
+    builder.block().evaluate(typed::call("aten::set_grad_enabled", {lifter_.lift(manager.previous)}));
+  }
+  const InsertionPoint start = builder.here();
+  const typed::Stmt& statement = start.block->add(
+      {typed::Stmt::Kind::GradMode, {variable}, {lifter_.lift(manager.enabled)}, std::make_unique<typed::Block>()});
+  builder.move_to({statement.body.get(), start.region, start.refinements});
+  Exits exits = body();
+  // Every path must continue after the `with`, and not inside it.
+  if (exits.empty()) {
+    start.block->add({typed::Stmt::Kind::Unreachable});
+  } else if (exits.size() == 1 && builder.are_same_region(exits[0].point.region, start.region)) {
+    exits[0].point.block = start.block;
+  } else {
+    joins_.regroup(start, exits);
+  }
+  return exits;
+}
+
+}  // namespace rl::translation
