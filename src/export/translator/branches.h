@@ -10,7 +10,7 @@ namespace rl::translation {
 //
 //   _0 = torch.__is__(x, None)
 //   if _0:
-//     ops.prim.RaiseException("unsupported operand ...", "builtins.TypeError")
+//     ops.prim.RaiseException("...", "builtins.TypeError")
 //   _1 = torch.add(unchecked_cast(int, x), 1)
 class Branches {
  public:

@@ -33,8 +33,8 @@ Value ContextManagers::make_grad_switch(Symbol name, std::span<Value> values) {
 
 Exits ContextManagers::run_protected(const Path& body, const Path& cleanup) {
   const std::optional<Value> entered = std::exchange(entered_, std::nullopt);
-  if (const auto* manager = entered ? entered->object_as<GradSwitch>() : nullptr)
-    return write_grad_mode(*manager, body);
+  const auto* manager = entered ? entered->object_as<GradSwitch>() : nullptr;
+  if (manager) return write_grad_mode(*manager, body);
   if (!entered && !context_.model.is_flat) obstruct("TorchScript has no finally");
   // The cleanup will not run if the body raises.
   context_.exactness.mark_inexact();
@@ -48,7 +48,7 @@ Exits ContextManagers::run_protected(const Path& body, const Path& cleanup) {
 
 Exits ContextManagers::write_grad_mode(const GradSwitch& manager, const Path& body) {
   Builder& builder = context_.builder;
-  context_.model.types.grad_switch();
+  context_.model.types.grad_switch();  // defines the class
   const typed::Expr variable = builder.new_variable();
   // The saved manager restores the mode that it finds, so an early switch is undone first.
   if (!manager.previous.is_none()) {

@@ -18,9 +18,9 @@ struct Loop {
 // variable if a round changes it, and gets a wider type if a round needs one:
 //
 //   total = 0                 _1 = unchecked_cast(number, 0)
-//   for i in range(n):        for _0 in range(n):
+//   for i in range(99):       for _0 in range(0, 99, 1):
 //       total += 0.5            _2 = torch.add(_1, 0.5)
-//                               _1 = unchecked_cast(number, _2)
+//                               _1 = _2
 class LoopWriter {
  public:
   // The parts of the translator that loops use.

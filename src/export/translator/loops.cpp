@@ -47,8 +47,9 @@ Exits Loops::unroll(const Loop& loop, Value control, Values carried) {
   Ref<Iterator> iterator;
   for (size_t round = 0;; ++round) {
     parts_.context.point.call_path = mix_hash(call_path, round);
-    if (builder.variable_count() > kMostVariables || round > kMostVariables)
+    if (builder.variable_count() > kMostVariables || round > kMostVariables) {
       obstruct("this loop is too long to unroll");
+    }
     Values parameters = carried;
     if (loop.is_for) {
       Value item;
