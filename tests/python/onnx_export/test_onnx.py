@@ -210,7 +210,24 @@ def writes_on_some_paths(x):
     return out, total, last
 
 
-@pytest.mark.parametrize("function", [branches, loops, writes, writes_on_some_paths])
+def swaps_without_gradients(x):
+    a, b = x, x * 2
+    with torch.no_grad():
+        for _ in range(x.size(0)):
+            a, b = b, a
+        if a.sum() > 0:
+            return a, b
+    return b.clamp(max=float("inf")), a
+
+
+def asks_for_a_type(x):
+    step = None if x.dim() > 2 else 3 if x.dim() == 2 else x
+    return x + step if isinstance(step, int) else x
+
+
+@pytest.mark.parametrize(
+    "function", [branches, loops, writes, writes_on_some_paths, swaps_without_gradients, asks_for_a_type]
+)
 def test_control_flow_and_writes(function):
     check(function, (3, 4), *[(rows, columns) for rows in (1, 2, 2, 5, 8) for columns in (2, 3, 6)])
 
