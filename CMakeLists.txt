@@ -43,7 +43,7 @@ target_link_libraries(rushlight PRIVATE ${SLEEF_LIBRARY} nlohmann_json::nlohmann
 # Other libraries in the process may bring an LLVM of their own, so ours stays hidden.
 target_link_options(rushlight PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions LINKER:--gc-sections)
 target_precompile_headers(rushlight PRIVATE <algorithm> <atomic> <cmath> <functional> <map> <memory> <mutex> <optional>
-                          <span> <string> <unordered_map> <unordered_set> <vector> <fmt/core.h>)
+                          <span> <string> <unordered_map> <unordered_set> <variant> <vector> <fmt/core.h>)
 # A compiler cache would go on serving a header that Clang refuses once the system's own have been installed again.
 target_compile_options(rushlight PRIVATE "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 

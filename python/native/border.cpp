@@ -6,7 +6,7 @@
 #include "api/engine.h"
 #include "array_border.h"
 #include "base/int_overflow.h"
-#include "base/os/settings.h"
+#include "base/options.h"
 #include "foreign.h"
 #include "graph/primitives.h"
 #include "host_objects.h"
@@ -34,10 +34,10 @@ void retake_gil(PyThreadState* state) {
   }
 }
 
-thread_local uint64_t turns = 0;
+thread_local uint64_t epoch = 0;
 
 void without_gil(const std::function<void()>& work) {
-  ++turns;
+  ++epoch;
   const std::unique_ptr<PyThreadState, void (*)(PyThreadState*)> unlocked(PyEval_SaveThread(), retake_gil);
   work();
 }
@@ -50,7 +50,8 @@ std::chrono::nanoseconds coarse_time() {
 }
 
 void check_not_strict(const std::string& what) {
-  if (strict_mode()) fail_as(kUnsupported, "{}, and RUSHLIGHT_STRICT forbids handing it to Python", what);
+  if (Options::current().is_strict)
+    fail_as(kUnsupported, "{}, and RUSHLIGHT_STRICT forbids handing it to Python", what);
 }
 
 CallOptions options_for(Border& border, bool optimize) {
@@ -68,12 +69,12 @@ bool has_other_threads() {
 }
 
 // Sets a flag for as long as it lives.
-class Raised {
+class ScopedFlag {
  public:
-  Raised(bool& flag, bool value) : flag_(flag), before_(std::exchange(flag, value)) {}
-  Raised(const Raised&) = delete;
-  Raised& operator=(const Raised&) = delete;
-  ~Raised() { flag_ = before_; }
+  ScopedFlag(bool& flag, bool value) : flag_(flag), before_(std::exchange(flag, value)) {}
+  ScopedFlag(const ScopedFlag&) = delete;
+  ScopedFlag& operator=(const ScopedFlag&) = delete;
+  ~ScopedFlag() { flag_ = before_; }
 
  private:
   bool& flag_;
@@ -82,7 +83,7 @@ class Raised {
 
 }  // namespace
 
-uint64_t python_turns() { return turns; }
+uint64_t python_epoch() { return epoch; }
 
 Border& Border::current() {
   Watcher::spoil_current();
@@ -209,8 +210,8 @@ Value Border::to_value(nb::handle object, bool is_argument) {
 }
 
 nb::object Border::to_stored(const Value& value) {
-  const Raised storing(is_storing_, true);
-  const Raised lending(is_lending_, false);
+  const ScopedFlag storing(is_storing_, true);
+  const ScopedFlag lending(is_lending_, false);
   return to_python(value);
 }
 
@@ -282,7 +283,7 @@ void Border::write_in_order(const std::function<void()>& write, const Value* rep
 
 // Called after Python has run, and may have changed anything. Drops the caches, and what the program no longer holds.
 void Border::refresh() {
-  ++turns;
+  ++epoch;
   converted_.clear();
   containers_.trim();
   tensors_.refresh();
@@ -315,7 +316,7 @@ Value Border::hand_over(nb::handle function, Arguments arguments, const std::str
     nb::list positional;
     nb::dict named;
     const size_t count = arguments.positional_count();
-    std::optional<Raised> lending(std::in_place, is_lending_, is_pure);
+    std::optional<ScopedFlag> lending(std::in_place, is_lending_, is_pure);
     has_sent_array_ = false;
     for (size_t i = 0; i < count; ++i) positional.append(to_python(arguments.values[i]));
     for (size_t k = 0; k < arguments.keywords.size(); ++k) {

@@ -29,7 +29,7 @@ struct Handle {
 CycleCollector& python_collector();
 
 // A counter that increases whenever this thread calls Python or releases the GIL, so that objects may have changed.
-uint64_t python_turns();
+uint64_t python_epoch();
 
 // The Host for one call from Python. It converts values in both directions, and reads and writes Python's objects and
 // containers in place. A lazy tensor has no data to give to Python yet, so in

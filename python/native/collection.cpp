@@ -23,17 +23,17 @@ std::unordered_set<PyObject*>& watched() {
   return handles;
 }
 
-struct Census {
+struct RefcountSnapshot {
   std::vector<std::pair<Value, int>> members;  // with their counts of references
 };
 
-std::vector<std::shared_ptr<const Census>>& censuses() {
-  static auto& all = *new std::vector<std::shared_ptr<const Census>>;
+std::vector<std::shared_ptr<const RefcountSnapshot>>& snapshots() {
+  static auto& all = *new std::vector<std::shared_ptr<const RefcountSnapshot>>;
   return all;
 }
 
 struct IslandView {
-  std::weak_ptr<const Census> census;
+  std::weak_ptr<const RefcountSnapshot> snapshot;
 };
 
 nb::handle object_held_by(const Value& value) {
@@ -43,13 +43,13 @@ nb::handle object_held_by(const Value& value) {
 
 int traverse_island(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
-  const std::shared_ptr<const Census> census =
-      nb::inst_ready(self) ? nb::inst_ptr<IslandView>(self)->census.lock() : nullptr;
+  const std::shared_ptr<const RefcountSnapshot> snapshot =
+      nb::inst_ready(self) ? nb::inst_ptr<IslandView>(self)->snapshot.lock() : nullptr;
   // If a reference count has changed, a finalizer or another thread has used the island. Report nothing, so that its
   // objects count as held from outside.
   const auto is_unchanged = [](const auto& member) { return member.first.identity()->use_count() == member.second; };
-  if (!census || !std::ranges::all_of(census->members, is_unchanged)) return 0;
-  for (const auto& [value, count] : census->members) Py_VISIT(object_held_by(value).ptr());
+  if (!snapshot || !std::ranges::all_of(snapshot->members, is_unchanged)) return 0;
+  for (const auto& [value, count] : snapshot->members) Py_VISIT(object_held_by(value).ptr());
   return 0;
 }
 
@@ -65,19 +65,20 @@ void before_collection() {
     if (std::ranges::none_of(island.members, [](const Value& value) { return object_held_by(value).is_valid(); })) {
       continue;
     }
-    Census census;
+    RefcountSnapshot snapshot;
     for (Value& member : island.members) {
       const int count = member.identity()->use_count();
-      census.members.emplace_back(std::move(member), count);
+      snapshot.members.emplace_back(std::move(member), count);
     }
-    const nb::object view = nb::cast(IslandView{censuses().emplace_back(std::make_shared<Census>(std::move(census)))});
+    const nb::object view =
+        nb::cast(IslandView{snapshots().emplace_back(std::make_shared<RefcountSnapshot>(std::move(snapshot)))});
     for (const size_t root : island.roots) handles[root].attr("_island") = view;
   }
 }
 
 void after_collection() {
   const auto collect = [] {
-    std::exchange(censuses(), {}).clear();
+    std::exchange(snapshots(), {}).clear();
     forget_unused_copies();
     python_collector().collect();
   };

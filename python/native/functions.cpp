@@ -1,6 +1,6 @@
 #include "functions.h"
 
-#include "base/os/settings.h"
+#include "base/options.h"
 #include "border.h"
 #include "bound_names.h"
 #include "foreign.h"
@@ -258,7 +258,8 @@ class PythonFunction final : public ScriptFunction {
           format("a {} may change what {} means", is_in_mode ? "TorchFunctionMode" : "subclass of Tensor", name());
       Border& border = Border::current();
       // One warning stands for all that such a tensor leads to.
-      const bool is_known = !strict_mode() && border.entry && std::exchange(border.entry->warned_of_tensors, true);
+      const bool is_known =
+          !Options::current().is_strict && border.entry && std::exchange(border.entry->warned_of_tensors, true);
       return border.call_host(function_(), arguments, what, is_known);
     }
     if (shared_.empty()) return ScriptFunction::call(arguments);

@@ -4,7 +4,7 @@
 
 #include "autograd/backward.h"
 #include "autograd/weights.h"
-#include "base/os/settings.h"
+#include "base/options.h"
 #include "border.h"
 #include "graph/primitives.h"
 #include "runtime/complex.h"
@@ -150,8 +150,8 @@ bool TorchAutograd::has_history() {
 HostAutograd::Leaf TorchAutograd::find_leaf(const AutogradNode& leaf) {
   TensorBorder& tensors = border_.tensors();
   const nb::handle host_leaf = host_leaf_of(leaf);
-  if (!leaf.is_hosts && !host_leaf) return {};
-  Tensor tensor = leaf.is_hosts ? tensors.tensor_of(leaf) : Tensor();
+  if (!leaf.is_from_host && !host_leaf) return {};
+  Tensor tensor = leaf.is_from_host ? tensors.tensor_of(leaf) : Tensor();
   if (!tensor && host_leaf) tensor = in_python([&] { return tensors.bring_in(host_leaf); });
   if (!tensor) fail_as(kUnsupported, "a gradient cannot pass through state that an earlier call has left; detach it");
   const auto has_hooks = [&] { return autograd_function("has_hooks")(tensors.origin_of(tensor)).is(Py_True); };
@@ -175,7 +175,7 @@ bool TorchAutograd::store_gradient(const Tensor& tensor, const Tensor& gradient)
 
 Value TorchAutograd::ask_autograd(const char* action, const Tensor& tensor, const Value& argument) {
   const nb::handle object = keeper_of(border_.tensors(), tensor);
-  if (!object && tensor.impl()->is_hosts) {
+  if (!object && tensor.impl()->is_from_host) {
     fail_as(kUnsupported, "this tensor is state that an earlier call has left; detach it");
   }
   // Gradients may reach these tensors through PyTorch's graph alone, so the hook must be registered there.
@@ -192,8 +192,8 @@ Value TorchAutograd::ask_autograd(const char* action, const Tensor& tensor, cons
 
 Value TorchAutograd::hand_over(const char* action, const std::vector<Value>& arguments, const std::string& reason) {
   // Warn only once for each entry point, since one foreign tensor or mode causes many fallbacks.
-  const bool is_silent =
-      reason.empty() || (!strict_mode() && border_.entry && std::exchange(border_.entry->warned_of_tensors, true));
+  const bool is_silent = reason.empty() || (!Options::current().is_strict && border_.entry &&
+                                            std::exchange(border_.entry->warned_of_tensors, true));
   std::vector<Value> values = arguments;
   return border_.call_host(in_python([&] { return autograd_function(action); }), {values},
                            reason.empty() ? "only PyTorch can do this in its own graph" : reason, is_silent);

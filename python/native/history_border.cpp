@@ -148,7 +148,7 @@ void HistoryBorder::make_node(const Region& region, Outlets& leaving, bool is_la
     if (leaf && !point.host_leaf) make_host_leaf(leaf);
     const nb::handle host_leaf = host_leaf_of(point);
     // A leaf that the call made and has dropped needs no gradient.
-    joint.lacks_source |= !host_leaf && (point.is_hosts || point.is_weight);
+    joint.lacks_source |= !host_leaf && (point.is_from_host || point.is_weight);
     if (!host_leaf) continue;
     if (point.is_weight && (!leaf || leaf.storage().saved_storage)) weights.append(host_leaf);
     sources.append(

@@ -219,6 +219,11 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("interpreted_rounds", [] { return interpreted_rounds(); });
   module.def("replayed_calls", Replayer::replayed_calls);
   module.def("kernels_compiled", kernels_compiled);
+  module.def("may_alias", [](const nb::str& name) { return operator_for(python_text(name), true).has(kMayAlias); });
+  module.def("changes_metadata",
+             [](const nb::str& name) { return operator_for(python_text(name), true).has(kChangesMetadata); });
+  module.def("out_of_place_name",
+             [](const nb::str& name) { return to_python_str(out_of_place_name(python_text(name))); });
   module.def("has_operator", [](const nb::str& name) { return operator_for(python_text(name), false).exists(); });
   module.def("adopt", [](nb::handle object, bool optimize) {
     return handle_from({{}, optimize}, [&](Border& border) { return border.to_value(object); });

@@ -65,7 +65,7 @@ nb::object SharedContainer::own_items() const {
 const Value& SharedContainer::copy() {
   static std::atomic<uint64_t> copies{0};
   const size_t width = PyDict_Check(object.ptr()) ? 2 : 1;
-  const uint64_t turn = python_turns();
+  const uint64_t turn = python_epoch();
   if (copied_ && copied_in_turn_ == turn && nb::len(copied_) == width * own_size()) return copy_;
   const nb::object items = own_items();
   copied_in_turn_ = turn;

@@ -134,7 +134,7 @@ Tensor from_torch(const Torch& torch, nb::handle object) {
     tensor.storage().read_only = true;
   }
   tensor.impl()->requires_grad = is_leaf;
-  tensor.impl()->is_hosts = true;
+  tensor.impl()->is_from_host = true;
   return tensor;
 }
 
@@ -260,7 +260,7 @@ void restart_history(const Tensor& tensor) {
   Ref<History>& history = tensor.impl()->history;
   if (!history) history = make_ref<History>();
   history->leaf = make_ref<AutogradNode>(tensor);
-  history->leaf->is_leaf = history->leaf->is_hosts = history->leaf->is_computed = true;
+  history->leaf->is_leaf = history->leaf->is_from_host = history->leaf->is_computed = true;
   history->latest = history->leaf;
 }
 
@@ -459,7 +459,7 @@ nb::object TensorBorder::convert(const Tensor& tensor) {
   const bool has_history = is_tracked(tensor);
   Storage& storage = tensor.storage();
   const nb::handle owner = owner_of(storage);
-  if (!tensor.impl()->is_hosts && gives_torch() && own_leaf(tensor)) {
+  if (!tensor.impl()->is_from_host && gives_torch() && own_leaf(tensor)) {
     if (!storage.is_weight) return nb::borrow(host_leaf_for(tensor));
     storage.unmark_constant();
     if (has_history) return nb::borrow(host_leaf_for(tensor));
@@ -627,6 +627,11 @@ void TensorBorder::before_python() {
   assign_host_leaves();
   histories_.anchor_outlets();
   pin(/*at_end=*/false);
+  for (auto& [impl, sent] : exports_) {
+    // A weight that Python replaces is followed by its SharedWeight.
+    if (!sent.shown && gives_torch() && !sent.tensor.storage().is_weight)
+      sent.shown = from_torch(*Torch::get(), sent.object);
+  }
   if (in_inference_mode()) return;
   for (Import& import : imports_) {
     if (import.is_torch) import.version = version_of(import.object);
@@ -637,6 +642,33 @@ void TensorBorder::before_python() {
     if (!sent.tensor.storage().is_weight) preserve_saved(sent.tensor.storage());
   }
   Recorder::current().flush();
+}
+
+// As by y.unsqueeze_(0) or y.data = z, on a tensor that the call has made.
+void TensorBorder::follow_pythons_reshapes() {
+  for (auto& [impl, sent] : exports_) {
+    if (!sent.shown || impl->use_count() == 1) continue;
+    const Tensor now = from_torch(*Torch::get(), sent.object);
+    // Such a tensor was imported as a copy, whose address means nothing.
+    const bool is_copy = now && now.storage().read_only;
+    if (now && now.dtype() == sent.shown.dtype() && now.sizes() == sent.shown.sizes() &&
+        (is_copy || (now.impl()->map == sent.shown.impl()->map &&
+                     now.storage().buffer->data() == sent.shown.storage().buffer->data()))) {
+      continue;
+    }
+    TensorImpl& ours = *sent.tensor.impl();
+    const Buffer& memory = *ours.storage->buffer;
+    const Buffer* used = now ? now.storage().buffer.get() : nullptr;
+    if (!used || is_copy || now.dtype() != sent.tensor.dtype() || ours.requires_grad || used->data() < memory.data() ||
+        used->data() + used->size() > memory.data() + memory.size()) {
+      fail_as(kUnsupported,
+              "Python has replaced the memory or the layout of a tensor that this call made and still uses; let it "
+              "return the new tensor");
+    }
+    ours.sizes = now.sizes();
+    ours.map = {now.strides(), now.offset() + (used->data() - memory.data()) / size_of(now.dtype())};
+    sent.shown = now;
+  }
 }
 
 void TensorBorder::follow_pythons_writes() {
@@ -666,6 +698,7 @@ void TensorBorder::follow_pythons_writes() {
 
 void TensorBorder::refresh() {
   connect(/*is_last=*/false);
+  follow_pythons_reshapes();
   follow_pythons_writes();
   wholes_.clear();
   bases_.clear();

@@ -80,6 +80,7 @@ class TensorBorder final : WriteListener {
     uint64_t reported_writes = tensor.storage().writes;
     uint64_t reported_order = 0;          // of its last autograd node
     std::optional<int64_t> version = {};  // PyTorch's version counter, saved while Python runs
+    Tensor shown = {};                    // the object's memory and layout when Python last got to run
   };
 
   void on_write(const Tensor& target) override;
@@ -88,6 +89,7 @@ class TensorBorder final : WriteListener {
   void assign_host_leaves();
   void report_writes_to_sent();
   void overwrite(nb::handle object, const Tensor& tensor);
+  void follow_pythons_reshapes();
   void follow_pythons_writes();
   nb::object attach(nb::object data, const Tensor& tensor);
   bool leaves_as_alias(const Tensor& tensor) const;

@@ -14,7 +14,7 @@ namespace {
 
 // Never destroyed, since other threads may be running kernels while the process exits.
 CpuBackend& backend() {
-  static auto& instance = *new CpuBackend;
+  static auto& instance = *new CpuBackend(Machine::host());
   return instance;
 }
 
@@ -57,14 +57,17 @@ class Engine final : public Executor, public NestCompiler {
  public:
   Engine() { ForkGate::install(); }
 
+  Device device() const override { return planner_.device(); }
+  Ref<Buffer> allocate(int64_t bytes) override { return planner_.allocate(bytes); }
+
   void run(const Job& job) override {
     const auto lock = ForkGate::pass();
     planner_.run(job);
   }
 
-  std::shared_ptr<const CompiledKernel> compile(const Nest& nest) override {
+  std::shared_ptr<const CompiledKernel> compile(const Nest& nest, const Options& options) override {
     const auto lock = ForkGate::pass();
-    return backend().compile(nest);
+    return backend().compile(nest, options);
   }
 
  private:

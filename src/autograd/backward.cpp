@@ -62,7 +62,7 @@ void add_into(Tensor& flat, const Tensor& gradient, const IndexMap& map, int64_t
 }
 
 // The gradient of the elements that a Role::Picks node chose, before it is scattered to the input's shape. If the input
-// is a Role::Gates node, its mask can be applied to this smaller gradient. In max_pool(relu(x)), the pooled values give
+// is a Role::Masks node, its mask can be applied to this smaller gradient. In max_pool(relu(x)), the pooled values give
 // the mask, so the relu's large result need not be kept.
 struct Picked {
   AutogradNode::Rule spread;
@@ -276,7 +276,7 @@ std::vector<std::pair<Ref<AutogradNode>, Tensor>> run_backward(std::vector<Seed>
       const Edge& input = grad_node.inputs[i];
       if (!is_useful(input)) continue;
       const Role role = i == 0 ? grad_node.role : Role::Other;
-      if (role == Role::Gates && sum.picked) {
+      if (role == Role::Masks && sum.picked) {
         const auto& [spread, few, values] = *sum.picked;
         pass_on(input, spread(grad_node.rule(few, 0, values), 0, values));
       } else if (const Tensor part = grad_node.rule(gradient, i, result)) {

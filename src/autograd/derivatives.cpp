@@ -277,7 +277,7 @@ Tensor break_ties(const Tensor& result, Prim prim, Input a, Input b, Tie tie) {
   };
   const bool gates = from_result && b.rank() == 0;
   return with_role(record(result, {a, b}, rule, from_result),
-                   gates ? AutogradNode::Role::Gates : AutogradNode::Role::Other);
+                   gates ? AutogradNode::Role::Masks : AutogradNode::Role::Other);
 }
 
 Tensor derive_copy(const Tensor& result, Input x) {

@@ -210,7 +210,7 @@ Edge edge_of(const Tensor& tensor) {
     const auto history = make_ref<History>();
     history->leaf = history->latest = make_ref<AutogradNode>(tensor);
     history->leaf->is_leaf = true;
-    history->leaf->is_hosts = impl.is_hosts;
+    history->leaf->is_from_host = impl.is_from_host;
     impl.history = history;
   }
   if (!has_history(impl)) return {};
@@ -219,7 +219,7 @@ Edge edge_of(const Tensor& tensor) {
     if (edge.source->is_leaf && !edge.source->is_weight) edge.source->is_weight = true;
     lock.unlock();
   }
-  if (impl.requires_grad && edge.source->is_leaf && !impl.is_hosts) {
+  if (impl.requires_grad && edge.source->is_leaf && !impl.is_from_host) {
     WeightScope::current().add_leaf(*edge.source, tensor);
   }
   return edge;

@@ -94,7 +94,7 @@ struct AutogradNode : RefCounted {
   enum class Role : uint8_t {
     Other,
     Passes,  // the gradient passes through unchanged
-    Gates,   // each element passes or becomes zero, depending only on that element of the result, as in relu
+    Masks,   // each element passes or becomes zero, depending only on that element of the result, as in relu
     Picks,   // each element of the result is an element of the input, which gets its gradient, as in max pooling
   };
 
@@ -105,7 +105,7 @@ struct AutogradNode : RefCounted {
   DType dtype;
   Role role = Role::Other;
   bool is_leaf = false;
-  bool is_hosts = false;       // a leaf that came from the host
+  bool is_from_host = false;   // a leaf that came from the host
   bool is_computed = false;    // a leaf here, but the result of an operation in the host's autograd
   bool is_weight = false;      // a leaf that a loaded module holds
   bool lacks_weights = false;  // it may depend on weights that were not tracked

@@ -52,13 +52,13 @@ class Error : public std::exception {
 [[noreturn]] void throw_error(std::string_view type, std::string message);
 
 template <class... Args>
-[[noreturn, gnu::cold, gnu::noinline]] void fail_as(std::string_view type, std::string_view pattern,
+[[noreturn, gnu::cold, gnu::noinline]] void fail_as(std::string_view type, Pattern<Args...> pattern,
                                                     const Args&... args) {
   throw_error(type, rl::format(pattern, args...));
 }
 
 template <class... Args>
-[[noreturn]] void fail(std::string_view pattern, const Args&... args) {
+[[noreturn]] void fail(Pattern<Args...> pattern, const Args&... args) {
   fail_as(kRuntimeError, pattern, args...);
 }
 

@@ -9,7 +9,7 @@ namespace rl {
 inline constexpr std::string_view kIntOverflowReason = " overflows: an int has 64 bits";
 
 template <class... Args>
-[[noreturn]] void fail_int_overflow(std::string_view pattern, const Args&... args) {
+[[noreturn]] void fail_int_overflow(Pattern<Args...> pattern, const Args&... args) {
   fail_as(kOverflowError, "{}{}", rl::format(pattern, args...), kIntOverflowReason);
 }
 

@@ -18,8 +18,12 @@ decltype(auto) printable(const T& value) {
   }
 }
 
+// A format string, which the compiler checks against the arguments.
 template <class... Args>
-std::string format(std::string_view pattern, const Args&... args) {
+using Pattern = fmt::format_string<decltype(printable(std::declval<const Args&>()))...>;
+
+template <class... Args>
+std::string format(Pattern<Args...> pattern, const Args&... args) {
   return
       [&](const auto&... shown) { return fmt::vformat(pattern, fmt::make_format_args(shown...)); }(printable(args)...);
 }
@@ -28,7 +32,5 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 
 // A decimal number, whatever the locale. Beyond the range of a double it is infinite or zero.
 double parse_real(const std::string& text);
-
-void append_utf8(std::string& text, char32_t code_point);
 
 }  // namespace rl

@@ -53,14 +53,6 @@ constexpr std::string_view kTypedForms[] = {
     "promote_types(ScalarType first, ScalarType second) -> ScalarType",
 };
 
-// The operator that `op` is the in-place form of, or nothing.
-std::string plain_form_of(const std::string& op) {
-  if (op.starts_with("aten::__i") && op.size() > 13 && op != "aten::__isnot__" && op != "aten::__invert__") {
-    return "aten::__" + op.substr(9);
-  }
-  return op.ends_with('_') && !op.ends_with("__") ? op.substr(0, op.size() - 1) : "";
-}
-
 bool is_untyped_container(const Type& type) {
   if (type.kind != Kind::List) return type.kind == Kind::Dict;
   return type.items[0].kind == Kind::Any || type.items[0].kind == Kind::Class;
@@ -95,7 +87,7 @@ std::vector<Signature> assumed_signatures(const std::string& op) {
     if (schema_name(schema) == op) found.emplace_back(schema);
   }
   const bool has_typed_form = !found.empty();
-  const std::string plain = plain_form_of(op);
+  const std::string plain = out_of_place_name(op);
   for (const std::string& name : plain.empty() ? std::vector{op} : std::vector{op, plain}) {
     for (const std::string_view schema : find_operator(name, {.archive_version = kOwnScriptVersion}).schemas()) {
       Signature signature(schema);

@@ -51,9 +51,7 @@ std::vector<std::string> schemas_of(const std::string& op) {
     schemas.emplace_back(schema);
   }
   // An in-place form is derived, and so has no schema of its own.
-  const bool is_special = op.ends_with("__");
-  if (is_special ? op.starts_with("aten::__i") : op.ends_with('_')) {
-    const std::string plain = is_special ? "aten::__" + op.substr(9) : op.substr(0, op.size() - 1);
+  if (const std::string plain = out_of_place_name(op); !plain.empty()) {
     std::ranges::move(schemas_of(plain), std::back_inserter(schemas));
   }
   return schemas;

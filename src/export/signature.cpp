@@ -3,122 +3,38 @@
 #include "export/signature.h"
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 
 #include "export/script_types.h"
+#include "runtime/schema.h"
 
 namespace rl {
 namespace {
 
 using Kind = Type::Kind;
 
-constexpr std::pair<std::string_view, Kind> kNamedTypes[] = {
-    {"Tensor", Kind::Tensor},    {"int", Kind::Int},     {"SymInt", Kind::Int},       {"Layout", Kind::Int},
-    {"MemoryFormat", Kind::Int}, {"float", Kind::Float}, {"bool", Kind::Bool},        {"SymBool", Kind::Bool},
-    {"Scalar", Kind::Scalar},    {"str", Kind::Str},     {"ScalarType", Kind::DType}, {"Device", Kind::Device},
-    {"NoneType", Kind::None},    {"Any", Kind::Any},
-};
-
 Type variable(const char* name) { return {Kind::Class, {}, name}; }
 
 bool is_variable(const Type& type) { return type.kind == Kind::Class && type.name.starts_with('t'); }
 
-class SchemaReader {
- public:
-  explicit SchemaReader(std::string_view text) : rest_(text.substr(std::min(text.find('('), text.size()))) {}
-
-  void read(Signature& signature) {
-    bool keyword_only = false;
-    for (skip("("); !rest_.empty() && !skip(")"); skip(",")) {
-      if (skip("*")) {
-        keyword_only = true;
-      } else if (skip("...")) {
-        signature.variadic = keyword_only = true;
-      } else {
-        Signature::Argument& argument = signature.arguments.emplace_back();
-        argument.type = type(argument);
-        argument.name = Symbol(word());
-        argument.keyword_only = keyword_only;
-        argument.has_default = skip("=");
-        skip_to_separator();
-      }
-    }
-    skip("->");
-    Signature::Argument unused;
-    signature.result = type(unused);
-    // Brackets around the results do not make a tuple of one, or of none.
-    if (signature.result.kind == Kind::Tuple && signature.result.items.size() < 2) {
-      signature.result = signature.result.items.empty() ? Type(Kind::None) : Type(signature.result.items[0]);
-    }
+// Our schemas name a few types more loosely than TorchScript does, or name ones that it lacks.
+Type in_torchscript(const Type& type) {
+  Type result = type;
+  for (Type& item : result.items) item = in_torchscript(item);
+  switch (type.kind) {
+    case Kind::Union: return result.items.back().kind == Kind::None ? widen(result.items[0], Kind::None) : result;
+    case Kind::Sequence: return {Kind::List, result.items};
+    case Kind::Dict:
+      return type.items[0].kind == Kind::Any ? Type(Kind::Dict, {variable("tKey"), variable("t")}) : result;
+    case Kind::Slice:
+    case Kind::Range:
+    case Kind::Set: return {Kind::Class, {}, to_text(type)};
+    case Kind::Class:
+      if (type.name == "list") return {Kind::List, {variable("t")}};
+      return type.name == "tuple" ? Type(Kind::Class) : result;
+    default: return result;
   }
-
- private:
-  bool skip(std::string_view token) {
-    while (rest_.starts_with(' ')) rest_.remove_prefix(1);
-    const bool found = rest_.starts_with(token);
-    if (found) rest_.remove_prefix(token.size());
-    return found;
-  }
-
-  std::string word() {
-    skip("");
-    const auto end = std::ranges::find_if(rest_, [](unsigned char c) { return !std::isalnum(c) && c != '_'; });
-    std::string found(rest_.begin(), end);
-    rest_.remove_prefix(found.size());
-    return found;
-  }
-
-  void skip_to_separator() {
-    for (int depth = 0; !rest_.empty() && (depth > 0 || (rest_[0] != ',' && rest_[0] != ')')); rest_.remove_prefix(1)) {
-      depth += (rest_[0] == '[' || rest_[0] == '(') - (rest_[0] == ']' || rest_[0] == ')');
-    }
-  }
-
-  Type bracketed(Kind kind, Signature::Argument& argument) {
-    Type result(kind);
-    for (; !rest_.empty() && !skip(")"); skip(",")) {
-      result.items.push_back(type(argument));
-      if (skip("...")) result.kind = Kind::List;
-      if (const std::string field = word(); !field.empty()) result.fields.emplace_back(field);
-      skip_to_separator();
-    }
-    if (result.fields.size() != result.items.size()) result.fields.clear();
-    return result;
-  }
-
-  Type named(Signature::Argument& argument) {
-    const std::string name = word();
-    if (name == "Dict" && skip("(")) return bracketed(Kind::Dict, argument);
-    if (name == "Operand") return {Kind::Union, {Kind::Tensor, Kind::Scalar}};
-    if (name == "list") return {Kind::List, {variable("t")}};
-    if (name == "dict") return {Kind::Dict, {variable("tKey"), variable("t")}};
-    const auto* known = std::ranges::find(kNamedTypes, name, [](const auto& entry) { return entry.first; });
-    if (known != std::end(kNamedTypes)) return known->second;
-    return {Kind::Class, {}, name == "tuple" ? "" : name};
-  }
-
-  Type type(Signature::Argument& argument) {
-    Type result = skip("(") ? bracketed(Kind::Tuple, argument) : named(argument);
-    while (true) {
-      if (rest_.starts_with('(')) {
-        const std::string_view aliasing = rest_.substr(0, rest_.find(')'));
-        argument.is_written |= aliasing.find('!') != std::string_view::npos;
-        rest_.remove_prefix(std::min(aliasing.size() + 1, rest_.size()));
-      } else if (skip("?")) {
-        result = widen(result, Kind::None);
-      } else if (skip("[")) {
-        for (const char digit : word()) argument.repeats = 10 * argument.repeats + digit - '0';
-        skip("]");
-        result = {Kind::List, {result}};
-      } else {
-        return result;
-      }
-    }
-  }
-
-  std::string_view rest_;
-};
+}
 
 bool names(Symbol keyword, Symbol argument) {
   const auto either = [&](const char* a, const char* b) {
@@ -259,7 +175,23 @@ class Matcher {
 
 }  // namespace
 
-Signature::Signature(std::string_view schema) { SchemaReader(schema).read(*this); }
+Signature::Signature(std::string_view text) {
+  const Schema schema(text);
+  for (const Schema::Argument& argument : schema.arguments) {
+    arguments.push_back({.name = argument.name,
+                         .type = in_torchscript(argument.type),
+                         .repeats = argument.repeats,
+                         .keyword_only = argument.keyword_only,
+                         .has_default = argument.has_default,
+                         .is_written = argument.is_written});
+  }
+  variadic = schema.variadic;
+  result = in_torchscript(schema.result);
+  if (schema.result_fields) result.fields = schema.result_fields->fields;
+  // Brackets around the results do not make a tuple of one, or of none.
+  if (result.kind == Kind::Tuple && result.items.size() < 2)
+    result = result.items.empty() ? Type(Kind::None) : Type(result.items[0]);
+}
 
 std::optional<Match> match_overload(std::span<const Signature> overloads, const CallTypes& call) {
   for (const bool converts : {false, true}) {

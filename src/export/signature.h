@@ -18,7 +18,7 @@ struct Signature {
     bool is_written = false;
   };
 
-  explicit Signature(std::string_view schema);
+  explicit Signature(std::string_view text);
 
   std::vector<Argument> arguments;
   bool variadic = false;

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/buffer.h"
+#include "base/options.h"
 #include "base/source.h"
 #include "graph/graph.h"
 
@@ -21,7 +23,12 @@ struct LaunchRecord {
 
 // A graph, with the memory that it reads and writes.
 struct Job {
+  std::byte* address_of(const Node& input) const {
+    return slots[input.input().slot] + input.input().first * size_of(input.dtype);
+  }
+
   const Graph& graph;
+  const Options& options;
   std::vector<std::byte*> slots = {};
   std::vector<std::byte*> outputs = {};
   // For each slot, a token that lives as long as its data is constant. Read it with std::atomic_load.
@@ -38,7 +45,12 @@ struct Job {
 class Executor {
  public:
   virtual ~Executor() = default;
-  // It obeys a cancellation at any point, so shut those out for a graph that writes.
+
+  // Where the slots and the outputs of its jobs must lie.
+  virtual Device device() const { return Device::Cpu; }
+  virtual Ref<Buffer> allocate(int64_t bytes) { return Buffer::allocate(bytes); }
+  // The outputs are complete when it returns. It obeys a cancellation at any point, so shut those out for a graph that
+  // writes.
   virtual void run(const Job& job) = 0;
 };
 

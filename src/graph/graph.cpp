@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "base/words.h"
 #include "graph/arithmetic.h"
 
 namespace rl {
@@ -10,25 +11,15 @@ namespace {
 constexpr size_t kSmallestTable = 256;
 
 uint32_t hash_of(const Node& node) {
-  uint64_t hash = mix_hash(static_cast<uint64_t>(node.prim) << 56, node.value);
-  for (const NodeId operand : node.operands) hash = mix_hash(hash, operand);
-  for (const int64_t size : node.shape) hash = mix_hash(hash, size);
-  for (const int64_t param : node.params) hash = mix_hash(hash, param);
+  uint64_t hash = 0;
+  for_each_word(node, [&](int64_t word) { hash = mix_hash(hash, word); });
   return static_cast<uint32_t>(hash);
 }
 
 }  // namespace
 
-ConvGeometry ConvGeometry::of(const Node& conv) {
-  const size_t n = conv.params.size() / 3;
-  return {conv.params.slice(0, n), conv.params.slice(n, 2 * n), conv.params.slice(2 * n, 3 * n), conv.value};
-}
-
-Dims ConvGeometry::params() const {
-  Dims all = strides;
-  all.append(padding);
-  all.append(dilations);
-  return all;
+void append_words(const Node& node, std::vector<int64_t>& words) {
+  for_each_word(node, [&](int64_t word) { words.push_back(word); });
 }
 
 IndexMap Graph::map_of(NodeId id) const {
@@ -37,7 +28,7 @@ IndexMap Graph::map_of(NodeId id) const {
 
 bool Graph::is_spare(NodeId id) const {
   const Node& node = nodes[id];
-  return node.prim == Prim::Input && node.input_constant_id() == 0 && spare_slots.contains(node.params[0]);
+  return node.is_varying_input() && spare_slots.contains(static_cast<int64_t>(node.input().slot));
 }
 
 std::vector<NodeId> Graph::remove_dead_nodes() {
@@ -73,8 +64,7 @@ std::string to_text(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     text += format("%{} : {}{} = {}({})", id, node.dtype, node.shape, node.prim, names(node.operands));
-    if (!node.params.empty()) text += " " + to_text(node.params);
-    if (node.value != 0) text += format(" {}", node.value);
+    if (node.attributes.index() > 0) text += " " + to_text(node.attributes);
     text += '\n';
   }
   return text + format("outputs ({}), writes ({})\n", names(graph.outputs), names(graph.writes));
@@ -92,7 +82,7 @@ void GraphBuilder::grow_table() {
 }
 
 NodeId GraphBuilder::add(Node node) {
-  if (node.shape.contains(0)) node = Node{Prim::Scalar, node.dtype, node.shape};
+  if (node.shape.contains(0)) node = Node{Prim::Scalar, node.dtype, node.shape, {}, Fill()};
   if (2 * graph.nodes.size() >= table_.size()) grow_table();
   const uint32_t hash = hash_of(node);
   for (size_t place = hash;; ++place) {
@@ -119,12 +109,12 @@ void GraphBuilder::clear() {
 }
 
 NodeId GraphBuilder::fill(Prim kind, DType dtype, Dims shape, Scalar value) {
-  return add({kind, dtype, std::move(shape), {}, {}, value.to_bits(dtype)});
+  return add({kind, dtype, std::move(shape), {}, Fill{value.to_bits(dtype)}});
 }
 
 NodeId GraphBuilder::view(NodeId source, Dims shape, IndexMap map) {
   const Node& base = graph[source];
-  if (base.is_fill()) return add({base.prim, base.dtype, std::move(shape), {}, base.params, base.value});
+  if (base.is_fill()) return add({base.prim, base.dtype, std::move(shape), {}, base.attributes});
   if (shape == base.shape && map.offset == 0 && is_row_major(shape, map.strides)) return source;
   if (base.prim == Prim::View && !shape.contains(0)) {
     std::optional<IndexMap> merged = compose(shape, map, base.shape, base.map()).map;
@@ -134,7 +124,7 @@ NodeId GraphBuilder::view(NodeId source, Dims shape, IndexMap map) {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] == 1) map.strides[axis] = 0;
   }
-  return add({Prim::View, graph[source].dtype, std::move(shape), {source}, std::move(map.strides), map.offset});
+  return add({Prim::View, graph[source].dtype, std::move(shape), {source}, std::move(map)});
 }
 
 NodeId GraphBuilder::reshape(NodeId source, const Dims& shape) {
@@ -156,10 +146,9 @@ NodeId GraphBuilder::copy(NodeId source) { return elementwise(Prim::Copy, graph[
 NodeId GraphBuilder::cast(NodeId source, DType dtype) {
   const Node& node = graph[source];
   if (node.dtype == dtype) return source;
-  // A Scalar with params stands for an argument of a plan, whose bits are not known.
-  if (node.is_fill() && node.params.empty()) {
-    return fill(node.prim, dtype, node.shape, Scalar::from_bits(node.value, node.dtype));
-  }
+  // The bits of a plan's argument are not known.
+  if (node.is_fill() && node.get<Fill>().argument == kNoNode)
+    return fill(node.prim, dtype, node.shape, node.fill_value());
   return elementwise(Prim::Cast, dtype, {source});
 }
 
@@ -178,13 +167,11 @@ NodeId GraphBuilder::pad(NodeId source, const Dims& low, const Dims& high, Scala
   if (shape == node.shape) return source;
   check_shape(shape);
   if (node.count() == 0) return fill(Prim::Scalar, node.dtype, shape, fill_value);
-  Dims edges = low;
-  edges.append(high);
-  return add({Prim::Pad, node.dtype, shape, {source}, edges, fill_value.to_bits(node.dtype)});
+  return add({Prim::Pad, node.dtype, shape, {source}, Padding{low, high, fill_value.to_bits(node.dtype)}});
 }
 
 NodeId GraphBuilder::concat(const NodeIds& parts, int64_t axis) {
-  Node node{Prim::Concat, graph[parts[0]].dtype, graph[parts[0]].shape, {}, {}, axis};
+  Node node{Prim::Concat, graph[parts[0]].dtype, graph[parts[0]].shape, {}, ConcatAxis{axis}};
   node.shape[axis] = 0;
   for (const NodeId part : parts) {
     node.shape[axis] += graph[part].shape[axis];

@@ -4,37 +4,32 @@
 #include <vector>
 
 #include "base/scalar.h"
-#include "graph/index_map.h"
-#include "graph/primitive.h"
+#include "graph/attributes.h"
 
 namespace rl {
 
-using NodeId = int32_t;
 using NodeIds = SmallVector<NodeId, 4>;
-inline constexpr NodeId kNoNode = -1;
-// Set in the id of a constant whose convolutions keep to the direct method.
-inline constexpr int64_t kForbidsWinograd = int64_t{1} << 62;
 
-// An immutable, non-empty, row-major array. Beside its operands, a node holds:
+// An immutable, non-empty, row-major array.
 //
-//   primitive  operands               params                      value
-//   Input                             slot, whole, constant id    first element in the slot
-//   Scalar                                                        bits, which a plan takes as an argument
-//   Literal                                                       bits, which a plan may rely on
+//   primitive  operands                  attributes
+//   Input                                InputRange
+//   Scalar                               Fill, which a plan takes as an argument
+//   Literal                              Fill, which a plan may rely on
 //   Iota
-//   Reduce*    x                                                  (the axes that the result lacks are reduced)
-//   View       base                   strides                     offset
-//   Update     base, x                strides of x in base        offset
-//   Pad        x                      low edges, then high edges  bits of the fill
-//   Concat     parts...                                           axis
-//   Gather     base, offsets          strides                     offset; each element adds its own, clamped
-//   Scatter    base, offsets, x                                   the combining Prim, or Copy
-//   Scan       x                                                  the reduction's Prim, along the last axis
-//   ArgSort    x                                                  whether descending, along the last axis
+//   Reduce*    x                         (the trailing axes that the result lacks are reduced)
+//   View       base                      IndexMap into base
+//   Update     base, x                   IndexMap of x into base
+//   Pad        x                         Padding
+//   Concat     parts...                  ConcatAxis
+//   Gather     base, offsets             IndexMap into base, to which each element adds its offset, clamped
+//   Scatter    base, offsets, x          Combiner
+//   Scan       x                         Combiner, along the last axis
+//   ArgSort    x                         SortOrder, along the last axis
 //   MatMul     [..., M, K], [..., K, N]
-//   Conv       [N, C, ...], weight    strides, padding, dilations groups
-//   Contract   left, right, guard     the padded operand, if any  the width of a tile, or 0 for dot products
-//   Winograd   tiles, patches, taps                               the code of a matrix M
+//   Conv       [N, C, ...], weight       ConvGeometry
+//   Contract   left, right, guard        Contraction
+//   Winograd   tiles, patches, taps      WinogradMatrix M
 //
 // Only plans make the last two. A Contract takes [rows..., depth...] and [rows..., depth..., N] to [rows..., N]. The
 // right operand may be packed as [rows..., depth..., panels, width].
@@ -47,30 +42,27 @@ struct Node {
   DType dtype;
   Dims shape;
   NodeIds operands = {};
-  Dims params = {};
-  int64_t value = 0;
+  Attributes attributes = {};
 
   bool operator==(const Node&) const = default;
 
   int64_t count() const { return product(shape); }
   int64_t bytes() const { return count() * size_of(dtype); }
-  IndexMap map() const { return {params, value}; }
   bool is_fill() const { return prim == Prim::Scalar || prim == Prim::Literal; }
+  bool is_constant_input() const { return prim == Prim::Input && input().is_constant(); }
+  bool is_varying_input() const { return prim == Prim::Input && !input().is_constant(); }
 
-  size_t input_slot() const { return params[0]; }
-  bool input_is_whole() const { return params[1] != 0; }
-  int64_t input_constant_id() const { return params[2]; }
+  template <class T>
+  const T& get() const {
+    return std::get<T>(attributes);
+  }
+  const InputRange& input() const { return get<InputRange>(); }
+  const IndexMap& map() const { return get<IndexMap>(); }
+  Scalar fill_value() const { return Scalar::from_bits(get<Fill>().bits, dtype); }
 };
 
-struct ConvGeometry {
-  Dims strides;
-  Dims padding;
-  Dims dilations;
-  int64_t groups = 1;
-
-  static ConvGeometry of(const Node& conv);
-  Dims params() const;
-};
+// Appends all that the node holds, for a digest.
+void append_words(const Node& node, std::vector<int64_t>& words);
 
 // Nodes come in program order, and each output is a distinct computed node.
 //

@@ -68,11 +68,11 @@ Tensor converted(const Tensor& x, DType dtype, const Dims& order) {
 }
 
 // Records a primitive that works along the last axis.
-Tensor along_axis(const Tensor& x, int64_t axis, Prim prim, DType dtype, int64_t value) {
+Tensor along_axis(const Tensor& x, int64_t axis, Prim prim, DType dtype, const Attributes& attributes) {
   const Tensor source = x.rank() == 0 ? unsqueeze(x, wrap_axis(axis, 0)) : move_axis(x, axis, -1);
   Recorder& recorder = recorder_for(source);
   const Tensor result =
-      recorder.wrap(recorder.builder.add({prim, dtype, source.sizes(), {recorder.read(source)}, {}, value}));
+      recorder.wrap(recorder.builder.add({prim, dtype, source.sizes(), {recorder.read(source)}, attributes}));
   if (x.rank() == 0) return select(result, 0, 0);
   return wrap_axis(axis, x.rank()) == x.rank() - 1 ? result : contiguous_copy(move_axis(result, -1, axis));
 }
@@ -272,7 +272,7 @@ Tensor reduce(Prim reduction, const Tensor& x, const Dims& axes, bool keep_axes,
 }
 
 Tensor scan(Prim reduction, const Tensor& x, int64_t axis) {
-  return derive_scan(along_axis(detached(x), axis, Prim::Scan, x.dtype(), static_cast<int64_t>(reduction)), reduction,
+  return derive_scan(along_axis(detached(x), axis, Prim::Scan, x.dtype(), Combiner{combiner_of(reduction)}), reduction,
                      x, axis);
 }
 
@@ -281,7 +281,7 @@ Tensor argsort(const Tensor& x, int64_t axis, bool descending) {
 }
 
 Tensor argsort(const Tensor& x, int64_t axis, SortOrder ordering) {
-  return along_axis(x, axis, Prim::ArgSort, DType::Int64, ordering.packed());
+  return along_axis(x, axis, Prim::ArgSort, DType::Int64, ordering);
 }
 
 Tensor pad(const Tensor& x, const Dims& low, const Dims& high, Scalar fill) {
@@ -331,7 +331,8 @@ Tensor gather(const Tensor& x, std::span<const Tensor> indices) {
   Recorder& recorder = recorder_for(x);
   const NodeIds operands{recorder.read(x), recorder.read(offsets)};
   return derive_gather(
-      recorder.wrap(recorder.builder.add({Prim::Gather, x.dtype(), offsets.sizes(), operands, strides})), x, indices);
+      recorder.wrap(recorder.builder.add({Prim::Gather, x.dtype(), offsets.sizes(), operands, IndexMap{strides}})), x,
+      indices);
 }
 
 Tensor scatter(const Tensor& x, std::span<const Tensor> indices, const Tensor& values, Prim combiner) {
@@ -343,9 +344,9 @@ Tensor scatter(const Tensor& x, std::span<const Tensor> indices, const Tensor& v
   recorder_for(source);
   Recorder& recorder = recorder_for(x);
   const NodeIds operands{recorder.read(x), recorder.read(offsets), recorder.read(source)};
-  const auto mode = static_cast<int64_t>(combiner);
-  return derive_scatter(recorder.wrap(recorder.builder.add({Prim::Scatter, x.dtype(), x.sizes(), operands, {}, mode})),
-                        x, indices, source, combiner);
+  return derive_scatter(
+      recorder.wrap(recorder.builder.add({Prim::Scatter, x.dtype(), x.sizes(), operands, Combiner{combiner}})), x,
+      indices, source, combiner);
 }
 
 Tensor batched_matmul(const Tensor& a, const Tensor& b) {
@@ -388,8 +389,7 @@ Tensor convolve(const Tensor& x, const Tensor& weight, const ConvGeometry& geome
   recorder_for(x);
   Recorder& recorder = recorder_for(weight);
   const NodeIds operands{recorder.read(x), recorder.read(weight)};
-  const NodeId result =
-      recorder.builder.add({Prim::Conv, x.dtype(), shape, operands, geometry.params(), geometry.groups});
+  const NodeId result = recorder.builder.add({Prim::Conv, x.dtype(), shape, operands, geometry});
   return derive_convolution(recorder.wrap(result), x, weight, geometry);
 }
 

@@ -99,8 +99,8 @@ size_t Recorder::slot_of(Storage& storage) {
 
 NodeId Recorder::input(size_t slot, Dims shape, int64_t first) {
   const Storage& storage = *slots_[slot].storage;
-  Dims params{static_cast<int64_t>(slot), product(shape) == storage.count, slots_[slot].constant_id};
-  return builder.add({Prim::Input, storage.dtype, std::move(shape), {}, std::move(params), first});
+  const InputRange range{slot, first, product(shape) == storage.count, slots_[slot].constant_id};
+  return builder.add({Prim::Input, storage.dtype, std::move(shape), {}, range});
 }
 
 NodeId Recorder::read(Storage& storage, Dims shape, IndexMap map) {
@@ -162,7 +162,7 @@ Tensor Recorder::wrap(NodeId node, const Dims& order) {
 
 NodeId Recorder::updated(NodeId base, NodeId value, const IndexMap& region) {
   const Node& node = builder[base];
-  return builder.add_unshared({Prim::Update, node.dtype, node.shape, {base, value}, region.strides, region.offset});
+  return builder.add_unshared({Prim::Update, node.dtype, node.shape, {base, value}, region});
 }
 
 void Recorder::write(const Tensor& target, const Tensor& source) {
@@ -234,7 +234,7 @@ void Recorder::settle(Storage& storage) {
 
 std::optional<Scalar> Recorder::known_fill(const Storage& storage) const {
   if (storage.pending_in != this || !builder[storage.node].is_fill()) return std::nullopt;
-  return Scalar::from_bits(builder[storage.node].value, storage.dtype);
+  return builder[storage.node].fill_value();
 }
 
 void Recorder::note_site() {
@@ -275,7 +275,7 @@ void Recorder::launch(std::span<Storage* const> results, std::span<const Check> 
   Graph& graph = builder.graph;
   if (results.empty() && graph.writes.empty()) return;
   const std::vector<NodeId> former = graph.remove_dead_nodes();
-  Job job{.graph = graph, .report = mode.report, .has_written = &has_written};
+  Job job{.graph = graph, .options = Options::current(), .report = mode.report, .has_written = &has_written};
   if (mode.report) {
     for (const NodeId id : former) job.sites.push_back(sites_[id]);
     sites_ = job.sites;
@@ -283,7 +283,9 @@ void Recorder::launch(std::span<Storage* const> results, std::span<const Check> 
   graph.spare_slots.clear();
   job.slots.reserve(slots_.size());
   job.constant_lives.reserve(slots_.size());
+  const Device device = executor.device();
   for (const Slot& slot : slots_) {
+    if (slot.storage->buffer->device() != device) fail("expected all tensors to be on the same device");
     if (!mode.observer && is_spare(*slot.storage) && slot.chain == kNoNode) {
       graph.spare_slots.push_back(std::ssize(job.slots));
     }
@@ -292,7 +294,7 @@ void Recorder::launch(std::span<Storage* const> results, std::span<const Check> 
   }
   std::vector<Ref<Buffer>> buffers;
   for (const Storage* storage : results) {
-    buffers.push_back(Buffer::allocate(storage->count * size_of(storage->dtype)));
+    buffers.push_back(executor.allocate(storage->count * size_of(storage->dtype)));
     job.outputs.push_back(buffers.back()->data());
   }
   std::shared_ptr<const void> plan;

@@ -51,12 +51,6 @@ void select_by_median_of_three(Item* first, const Item* wanted, Item* last) {
 
 }  // namespace
 
-SortOrder SortOrder::of(const Node& node) {
-  return {static_cast<Method>(node.value >> 1 & 7), (node.value & 1) != 0, node.value >> 4};
-}
-
-int64_t SortOrder::packed() const { return place << 4 | method << 1 | int64_t{descending}; }
-
 void order_row(SortOrder ordering, DType dtype, const std::byte* row, std::span<int64_t> order) {
   std::vector<Item> items(order.size());
   for (int64_t i = 0; i < std::ssize(items); ++i) {

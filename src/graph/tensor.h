@@ -106,7 +106,7 @@ struct TensorImpl : RefCounted {
   bool is_number = false;      // stands for a Python number, and so yields in type promotion
   bool requires_grad = false;  // as a leaf
   bool is_cut_off = false;     // a view that does not share its source's history
-  bool is_hosts = false;       // the host has this very tensor
+  bool is_from_host = false;   // the host has this very tensor
   bool is_parameter = false;   // a frozen or loaded weight that isinstance takes for an nn.Parameter
   Domain domain = Domain::Real;
   Ref<History> history;

@@ -35,15 +35,17 @@ Row powers(const Row& points, size_t place, size_t count) {
 
 }  // namespace
 
-std::vector<Row> matrix_of(int64_t code) {
-  const size_t tile = code / 4;
-  const auto transform = static_cast<Transform>(code % 4);
+int64_t result_side(WinogradMatrix which) { return which.tile + (which.transform == WinogradMatrix::Output ? 0 : 2); }
+
+std::vector<Row> matrix_of(WinogradMatrix which) {
+  const WinogradMatrix::Transform transform = which.transform;
+  const size_t tile = which.tile;
   const Row points = points_for(tile);
-  std::vector<Row> matrix(transform == Transform::Output ? tile : 0);
+  std::vector<Row> matrix(transform == WinogradMatrix::Output ? tile : 0);
   for (size_t place = 0; place <= points.size(); ++place) {
-    if (transform == Transform::Input) {
+    if (transform == WinogradMatrix::Input) {
       matrix.push_back(coefficients(points, place));
-    } else if (transform == Transform::Output) {
+    } else if (transform == WinogradMatrix::Output) {
       const Row column = powers(points, place, tile);
       for (size_t row = 0; row < tile; ++row) matrix[row].push_back(column[row]);
     } else {

@@ -3,17 +3,15 @@
 #include <cstdint>
 #include <vector>
 
-namespace rl {
+#include "graph/attributes.h"
 
-// A 3-tap filter gives `tile` results from tile + 2 products: Output * ((Weight * taps) . (Input * samples)).
-enum class Transform : uint8_t { Input, Weight, Output };
+namespace rl {
 
 inline constexpr int kLargestWinogradTile = 4;
 
-// Names a matrix, for a Winograd transform.
-constexpr int64_t matrix_code(Transform transform, int64_t tile) { return tile * 4 + static_cast<int>(transform); }
-
 // By rows.
-std::vector<std::vector<double>> matrix_of(int64_t code);
+std::vector<std::vector<double>> matrix_of(WinogradMatrix which);
+// Of the tiles that a Winograd node gives.
+int64_t result_side(WinogradMatrix which);
 
 }  // namespace rl

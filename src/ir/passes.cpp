@@ -3,7 +3,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "base/os/settings.h"
+#include "base/options.h"
 #include "runtime/operator.h"
 
 namespace rl {
@@ -30,9 +30,10 @@ int next_step(Symbol name) {
 }  // namespace
 
 void optimize(Function& function) {
-  const auto dump_step = [&, wanted = dumping()](const char* when, const char* pass) {
-    if (wanted) {
-      dump(format("{}_{:02}_{}{}.ir", function.name, next_step(function.name), when, pass), to_text(function));
+  const Options& options = Options::current();
+  const auto dump_step = [&](const char* when, const char* pass) {
+    if (options.dumps()) {
+      options.dump(format("{}_{:02}_{}{}.ir", function.name, next_step(function.name), when, pass), to_text(function));
     }
   };
   for (const auto& [name, run] : kPipeline) {

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "base/options.h"
+
 namespace rl {
 
 // Runs the tasks from `begin` up to `end`.
@@ -21,7 +23,7 @@ class Nest;
 class NestCompiler {
  public:
   virtual ~NestCompiler() = default;
-  virtual std::shared_ptr<const CompiledKernel> compile(const Nest& nest) = 0;
+  virtual std::shared_ptr<const CompiledKernel> compile(const Nest& nest, const Options& options) = 0;
 };
 
 }  // namespace rl

@@ -12,7 +12,8 @@
 //       {"relu(Tensor self) -> Tensor", +[](const Tensor& x) { return maximum(x, 0); }},
 //   };
 //
-// The function takes the schema's arguments in order, and may leave off the last ones if it has no use for them.
+// Its traits (runtime/operator_traits.h) may follow. The function takes the schema's arguments in order, and may leave
+// off the last ones if it has no use for them.
 namespace rl {
 
 // What `...` in a schema took. It may stand anywhere among the function's parameters.
@@ -63,7 +64,7 @@ Value box(const std::pair<A, B>& pair) {
 class Definition : public Implementation {
  public:
   template <class Result, class... Parameters>
-  Definition(std::string_view schema, Result (*function)(Parameters...), uint8_t traits = 0)
+  Definition(std::string_view schema, Result (*function)(Parameters...), Traits traits = {})
       : Implementation{schema, reinterpret_cast<Erased>(function), &unpack<Result, Parameters...>,
                        (size_t{0} + ... + !std::same_as<Parameters, Rest>), traits} {}
 

@@ -8,12 +8,6 @@ namespace {
 constexpr int64_t kLongSum = 4096;
 constexpr int64_t kLongChain = 64;
 constexpr int64_t kFewestLanes = 8;
-// A reduction this long with so few results is cut into parts, for threads.
-constexpr int64_t kLongReduction = 1 << 15;
-constexpr int64_t kFewResults = 3;
-constexpr int64_t kMostParts = 64;
-
-constexpr int64_t kLongRow = 64;
 
 // The summed axes are the last, with the smallest stride at the end.
 int64_t longest_narrow_sum(const Dims& shape, const IndexMap& map, size_t kept_axes) {
@@ -23,31 +17,18 @@ int64_t longest_narrow_sum(const Dims& shape, const IndexMap& map, size_t kept_a
 
 }  // namespace
 
-bool gathers_rows(const Node& node) {
-  return node.prim == Prim::Gather && !node.params.empty() && node.params.back() == 1 && node.shape.back() >= kLongRow;
-}
-
 bool PlanBuilder::is_constant(NodeId id) {
-  while (std::ssize(constant_) <= id) {
-    const Node& node = graph.nodes[constant_.size()];
-    bool any = node.prim == Prim::Input && node.input_constant_id() != 0;
-    bool all = node.prim != Prim::Update && node.prim != Prim::Contract;
-    int64_t largest = 0;
-    for (const NodeId operand : node.operands) {
-      any |= constant_[operand];
-      all &= constant_[operand] || graph[operand].prim == Prim::Literal;
-      if (constant_[operand]) largest = std::max(largest, graph[graph.base_of(operand)].count());
-    }
-    // A broadcast is better redone than kept.
-    const bool grows = is_elementwise(node.prim) && node.count() > largest;
-    // And long rows are read as fast from a table as from a copy.
-    constant_.push_back(any && all && !grows && !gathers_rows(node));
-  }
+  find_constants(graph, id, costs, constant_);
   return constant_[id];
 }
 
+const std::vector<bool>& PlanBuilder::constants() {
+  find_constants(graph, graph.size() - 1, costs, constant_);
+  return constant_;
+}
+
 NodeId PlanBuilder::private_copy(NodeId source) {
-  is_constant(graph.size() - 1);
+  constants();
   constant_.push_back(false);
   return add_unshared({Prim::Copy, graph[source].dtype, graph[source].shape, {source}});
 }
@@ -90,8 +71,8 @@ NodeId PlanBuilder::reduction(Prim prim, NodeId source, size_t kept_axes, bool i
   const int64_t longest =
       is_product ? kLongSum : longest_narrow_sum(graph[source].shape, graph.map_of(source), kept_axes);
   if (prim == Prim::ReduceSum && dtype == DType::Float32 && length > longest) source = cast(source, DType::Float64);
-  if (length >= kLongReduction && product(kept) <= kFewResults) {
-    int64_t parts = kMostParts;
+  if (length >= costs.long_reduction && product(kept) <= costs.few_reduction_results) {
+    int64_t parts = costs.most_reduction_parts;
     while (length % parts != 0) --parts;
     if (parts > 1) source = reduce(prim, reshape(source, joined(kept, {parts, length / parts})), kept_axes + 1);
   }

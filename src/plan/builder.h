@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "graph/graph.h"
+#include "plan/draft.h"
 
 namespace rl {
 
@@ -14,10 +14,12 @@ using ConstantTester = std::function<bool(const Graph&, NodeId, DataTest)>;
 // A builder that knows which of its nodes are constant, and how they lie in memory.
 class PlanBuilder : public GraphBuilder {
  public:
-  PlanBuilder(ConstantTester tester, bool allows_winograd)
-      : allows_winograd(allows_winograd), tester_(std::move(tester)) {}
+  PlanBuilder(const PlanCosts& costs, ConstantTester tester, bool allows_winograd)
+      : costs(costs), allows_winograd(allows_winograd), tester_(std::move(tester)) {}
 
   bool is_constant(NodeId id);
+  // The same for every node.
+  const std::vector<bool>& constants();
   bool constant_passes(NodeId id, DataTest test) const { return tester_(graph, id, test); }
   // A copy that is made on every run, and that nothing else shares.
   NodeId private_copy(NodeId source);
@@ -35,6 +37,7 @@ class PlanBuilder : public GraphBuilder {
   // Reduces in the order of memory, accurately, and in a way that threads can share.
   NodeId reduction(Prim prim, NodeId source, size_t kept_axes, bool is_product = true);
 
+  const PlanCosts& costs;
   // False if a weight was frozen with optimize_numerics=False.
   bool allows_winograd;
 
@@ -42,8 +45,6 @@ class PlanBuilder : public GraphBuilder {
   ConstantTester tester_;
   std::vector<bool> constant_;
 };
-
-bool gathers_rows(const Node& node);
 
 inline Dims joined(Dims first, const Dims& second) {
   first.append(second);

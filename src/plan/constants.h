@@ -6,7 +6,7 @@
 #include "base/hash.h"
 #include "graph/executor.h"
 #include "plan/backend.h"
-#include "plan/rewrite.h"
+#include "plan/builder.h"
 
 namespace rl {
 
@@ -16,8 +16,9 @@ class ConstantFolder {
  public:
   using Result = std::shared_ptr<const Ref<Buffer>>;
 
-  // Replaces each such node by an Input whose last param is -1 minus the place of its data among the results.
-  std::vector<Result> fold(Rewritten& rewritten, const Job& job, Backend& backend);
+  // The data of each wanted node, on the device. `is_read` says which nodes each run of the plan will still read.
+  std::vector<Result> fold(const Draft& draft, std::span<const NodeId> wanted, const std::vector<bool>& is_read,
+                           const Job& job, Backend& backend);
   // One bool: the answer for a constant node in row-major memory. It too is shared while a plan holds it.
   Result judge(const Graph& graph, NodeId constant, DataTest test, const Job& job, Backend& backend);
 

@@ -6,9 +6,6 @@
 namespace rl {
 namespace {
 
-// A smaller saving is not worth a change in what the caches hold.
-constexpr int64_t kLeastSaving = 64 << 10;
-
 class Orderer {
  public:
   Orderer(const Graph& graph, const Fusion& fusion)
@@ -17,14 +14,14 @@ class Orderer {
     for (const NodeId id : graph.outputs) ++buffers_[buffer_of(id)].readers_left;
   }
 
-  std::vector<int> run() {
+  std::vector<int> run(int64_t least_saving) {
     for (int step = 0; step < std::ssize(steps_); ++step) {
       if (!steps_[step].is_done) take(step);
       while (!candidates_.empty()) {
         const int candidate = candidates_.back();
         candidates_.pop_back();
         const Step& next = steps_[candidate];
-        if (!next.is_done && next.waits_for == 0 && saving_of(next) >= kLeastSaving) take(candidate);
+        if (!next.is_done && next.waits_for == 0 && saving_of(next) >= least_saving) take(candidate);
       }
     }
     return std::move(order_);
@@ -52,7 +49,7 @@ class Orderer {
     const Node& node = graph_[buffer];
     if (node.prim != Prim::Input) return buffer;
     const NodeId first =
-        node.input_constant_id() == 0 ? slot_buffers_.try_emplace(node.input_slot(), buffer).first->second : buffer;
+        node.is_varying_input() ? slot_buffers_.try_emplace(node.input().slot, buffer).first->second : buffer;
     buffers_[first].exists = true;
     return first;
   }
@@ -127,9 +124,10 @@ class Orderer {
 
 }  // namespace
 
-void hasten_releases(const Graph& graph, Fusion& fusion) {
+void hasten_releases(const Graph& graph, const PlanCosts& costs, Fusion& fusion) {
   std::vector<Group> ordered;
-  for (const int step : Orderer(graph, fusion).run()) ordered.push_back(std::move(fusion.groups[step]));
+  for (const int step : Orderer(graph, fusion).run(costs.least_early_saving))
+    ordered.push_back(std::move(fusion.groups[step]));
   fusion.groups = std::move(ordered);
 }
 

@@ -87,13 +87,13 @@ std::vector<Ref<Buffer>> compute_constants(const Graph& graph, std::span<const N
   if (wanted.empty()) return {};
   std::vector<bool> stays(job.slots.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].prim == Prim::Input && is_still_read[id]) stays[graph[id].input_slot()] = true;
+    if (graph[id].prim == Prim::Input && is_still_read[id]) stays[graph[id].input().slot] = true;
   }
   const std::vector<Part> parts = split_into_parts(graph, wanted);
   std::vector<Ref<Buffer>> results(wanted.size());
   backend.share_out(parts.size(), [&](size_t index) {
     const Part& part = parts[index];
-    Job folding{part.graph, job.slots};
+    Job folding{part.graph, job.options, job.slots};
     for (const size_t place : part.places) {
       results[place] = Buffer::allocate(graph[wanted[place]].bytes());
       folding.outputs.push_back(results[place]->data());
@@ -101,9 +101,8 @@ std::vector<Ref<Buffer>> compute_constants(const Graph& graph, std::span<const N
     plain_evaluator().run(folding);
     if (part.bytes >= kLargePart) free_idle_blocks();
     for (const Node& node : part.graph.nodes) {
-      if (node.prim != Prim::Input || stays[node.input_slot()]) continue;
-      spill(job.slots[node.input_slot()] + node.value * size_of(node.dtype), node.bytes(),
-            *job.constant_lives[node.input_slot()]);
+      if (node.prim != Prim::Input || stays[node.input().slot]) continue;
+      spill(job.address_of(node), node.bytes(), *job.constant_lives[node.input().slot], job.options.cache_folder);
     }
   });
   return results;

@@ -19,13 +19,6 @@ namespace rl {
 namespace {
 
 constexpr NodeId kNever = std::numeric_limits<NodeId>::max();
-// Bounds compile time, and cuts an unrolled loop into pieces that share kernels.
-constexpr size_t kMostItems = 96;
-// Filling this much in a core's own cache takes about as long as a launch for each edge.
-constexpr int64_t kSmallPadBytes = 192 << 10;
-// Less is not worth a launch to transpose it.
-constexpr int64_t kLongRun = 16;
-constexpr int64_t kManyResults = 1 << 15;
 
 bool is_fusable(Prim prim) {
   return is_elementwise(prim) || is_reduction(prim) || prim == Prim::Gather || prim == Prim::Contract ||
@@ -34,7 +27,8 @@ bool is_fusable(Prim prim) {
 
 class Fuser {
  public:
-  explicit Fuser(const Graph& graph) : graph_(graph), states_(graph.size()), homes_(graph.size()) {
+  Fuser(const Graph& graph, const PlanCosts& costs)
+      : graph_(graph), costs_(costs), states_(graph.size()), homes_(graph.size()) {
     for (NodeId id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
       if (node.prim == Prim::Input) homes_[id] = own_home(id);
@@ -98,8 +92,8 @@ class Fuser {
   // Several Inputs may be windows on one slot.
   NodeId& overwritten_at(NodeId id) {
     const Node& node = graph_[id];
-    if (node.prim != Prim::Input || node.input_constant_id() != 0) return states_[id].overwritten_at;
-    return slots_overwritten_at_.try_emplace(node.input_slot(), kNever).first->second;
+    if (!node.is_varying_input()) return states_[id].overwritten_at;
+    return slots_overwritten_at_.try_emplace(node.input().slot, kNever).first->second;
   }
 
   int add_group(NodeId position, const Dims& domain) {
@@ -151,11 +145,13 @@ class Fuser {
     const Node& node = graph_[id];
     Home place = homes_[id];
     for (size_t axis = 0; node.prim == Prim::Pad && axis < node.shape.size(); ++axis) {
-      place.map.offset += node.params[axis] * place.map.strides[axis];
+      place.map.offset += node.get<Padding>().low[axis] * place.map.strides[axis];
     }
     for (const NodeId part : node.operands) {
       part_copies_.insert(add_copy(id, part, place));
-      if (node.prim == Prim::Concat) place.map.offset += graph_[part].shape[node.value] * place.map.strides[node.value];
+      if (const auto* concat = std::get_if<ConcatAxis>(&node.attributes)) {
+        place.map.offset += graph_[part].shape[concat->axis] * place.map.strides[concat->axis];
+      }
     }
     if (node.prim == Prim::Pad) fills_[place.buffer] = id;
   }
@@ -217,7 +213,7 @@ class Fuser {
   bool try_compute(NodeId id, Demand demand, bool must_cover = false) {
     const Node& node = graph_[id];
     const size_t item_count = groups_[demand.group].items.size();
-    if (groups_[demand.group].items[demand.item].addressed || item_count > kMostItems) return false;
+    if (groups_[demand.group].items[demand.item].addressed || item_count > costs_.most_fused_items) return false;
     Group group = groups_[demand.group];
     const int item = demand.item;
     if (!avoids_repeats(group, item, id) || (must_cover && !group.covers_once(item, node.count()))) return false;
@@ -257,7 +253,7 @@ class Fuser {
   bool is_still_there(const Group& group, int item) {
     const auto& [id, map, computed, addressed, operands] = group.items[item];
     if (overwritten_at(id) != group.position) return overwritten_at(id) > group.position;
-    if (addressed || (graph_[id].prim == Prim::Input && !graph_[id].input_is_whole())) return false;
+    if (addressed || (graph_[id].prim == Prim::Input && !graph_[id].input().is_whole)) return false;
     const IndexMap& written = group.stores[0].place.map;
     for (size_t axis = 0; axis < group.domain.size(); ++axis) {
       if (group.domain[axis] > 1 && map.strides[axis] != written.strides[axis]) return false;
@@ -307,7 +303,8 @@ class Fuser {
   bool crosses_layouts(const Group& group, int item, const Node& node) const {
     const Dims& strides = group.items[item].map.strides;
     const size_t axis = std::ranges::find(strides, 1) - strides.begin();
-    if (axis == strides.size() || group.domain[axis] < kLongRun || node.count() < kManyResults ||
+    if (axis == strides.size() || group.domain[axis] < costs_.long_transposed_run ||
+        node.count() < costs_.many_transposed_results ||
         graph_.map_of(node.operands[0]).strides[node.shape.size() - 1] != 1) {
       return false;
     }
@@ -379,12 +376,12 @@ class Fuser {
     const auto add = [&](const Dims& domain, IndexMap map) {
       ordered.push_back({id, domain, Dims(domain.size()), {}, {{-1, {id, std::move(map)}}}});
     };
-    if (pad.bytes() <= kSmallPadBytes || 2 * product(inside) <= pad.count()) return add({pad.count()}, {{1}});
+    if (pad.bytes() <= costs_.small_pad_bytes || 2 * product(inside) <= pad.count()) return add({pad.count()}, {{1}});
     Dims domain = pad.shape;
     IndexMap map{contiguous_strides(pad.shape)};
     for (size_t axis = 0; axis < domain.size(); ++axis) {
-      const int64_t low = pad.params[axis];
-      const int64_t high = pad.params[domain.size() + axis];
+      const int64_t low = pad.get<Padding>().low[axis];
+      const int64_t high = pad.get<Padding>().high[axis];
       const int64_t leap = (low + inside[axis]) * map.strides[axis];
       domain[axis] = low;
       if (low > 0) add(joined({low == high ? 2 : 1}, domain), {joined({leap}, map.strides), map.offset});
@@ -410,6 +407,7 @@ class Fuser {
   }
 
   const Graph& graph_;
+  const PlanCosts& costs_;
   std::vector<State> states_;
   std::vector<Home> homes_;
   std::vector<Group> groups_;
@@ -420,6 +418,6 @@ class Fuser {
 
 }  // namespace
 
-Fusion fuse(const Graph& graph) { return Fuser(graph).run(); }
+Fusion fuse(const Graph& graph, const PlanCosts& costs) { return Fuser(graph, costs).run(); }
 
 }  // namespace rl

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "plan/cost_model.h"
 #include "plan/group.h"
 
 namespace rl {
@@ -10,6 +11,6 @@ struct Fusion {
 };
 
 // Decides which nodes each kernel computes, and which are stored.
-Fusion fuse(const Graph& graph);
+Fusion fuse(const Graph& graph, const PlanCosts& costs);
 
 }  // namespace rl

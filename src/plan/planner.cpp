@@ -1,8 +1,8 @@
 #include "plan/planner.h"
 
 #include "base/cancellation.h"
-#include "base/os/settings.h"
 #include "graph/tensor.h"
+#include "plan/passes/passes.h"
 
 namespace rl {
 namespace {
@@ -10,24 +10,23 @@ namespace {
 constexpr size_t kMostPlans = 1024;
 constexpr size_t kMostSteps = 1 << 16;
 constexpr size_t kMostSightings = 4096;
-// The evaluator does this much in a small part of the time that one kernel takes to compile.
-constexpr int64_t kTinyWork = 1 << 14;
 
 // Leaves out what a plan takes as arguments: the bits of a Scalar, and where an Input starts.
-Digest key_of(const Graph& graph, const Dims& settings) {
+Digest key_of(const Graph& graph, const Dims& settings, bool dumps) {
   thread_local std::vector<int64_t> words;
   // A plan that was made before dumping began has left no files.
-  words.assign({dumping(), graph.size(), std::ssize(graph.outputs)});
+  words.assign({dumps, graph.size(), std::ssize(graph.outputs)});
   words.insert(words.end(), settings.begin(), settings.end());
   for (const Node& node : graph.nodes) {
-    const bool varies = (node.prim == Prim::Scalar && !is_nan_scalar(node)) ||
-                        (node.prim == Prim::Input && node.input_constant_id() == 0);
-    words.push_back(static_cast<int64_t>(node.prim) | static_cast<int64_t>(node.dtype) << 8 |
-                    std::ssize(node.shape) << 16 | std::ssize(node.params) << 24 | std::ssize(node.operands) << 36);
-    words.push_back(varies ? 0 : node.value);
-    for (const NodeId operand : node.operands) words.push_back(operand);
-    for (const int64_t size : node.shape) words.push_back(size);
-    for (const int64_t param : node.params) words.push_back(param);
+    if (node.prim == Prim::Scalar && !is_nan_fill(node)) {
+      append_words({node.prim, node.dtype, node.shape}, words);
+    } else if (node.is_varying_input()) {
+      InputRange range = node.input();
+      range.first = 0;
+      append_words({node.prim, node.dtype, node.shape, {}, range}, words);
+    } else {
+      append_words(node, words);
+    }
   }
   words.push_back(std::ssize(graph.spare_slots));
   words.insert(words.end(), graph.spare_slots.begin(), graph.spare_slots.end());
@@ -36,7 +35,7 @@ Digest key_of(const Graph& graph, const Dims& settings) {
   return digest_of(words);
 }
 
-bool is_tiny(const Graph& graph) {
+bool is_tiny(const Graph& graph, const PlanCosts& costs) {
   double work = 0;
   for (const Node& node : graph.nodes) {
     double each = node.prim == Prim::Input ? 0 : 1;
@@ -46,7 +45,7 @@ bool is_tiny(const Graph& graph) {
     }
     work += each * static_cast<double>(node.count());
   }
-  return work <= kTinyWork;
+  return work <= static_cast<double>(costs.tiny_work);
 }
 
 // Whether the evaluator gives the same bits as a kernel does. Kernels add in another order, and have functions of their
@@ -58,8 +57,9 @@ bool is_exact(const Graph& graph, const Node& node) {
 }
 
 // Such a graph may never come again, and nobody can tell that it had no plan.
-bool may_skip_planning(const Graph& graph) {
-  return is_tiny(graph) && std::ranges::all_of(graph.nodes, [&](const Node& node) { return is_exact(graph, node); });
+bool may_skip_planning(const Graph& graph, const PlanCosts& costs) {
+  return is_tiny(graph, costs) &&
+         std::ranges::all_of(graph.nodes, [&](const Node& node) { return is_exact(graph, node); });
 }
 
 }  // namespace
@@ -111,10 +111,11 @@ void Planner::run(const Job& job) {
     known->run(job);
     return;
   }
-  const std::unique_ptr<Scheduler> device = backend_.scheduler();
-  Digest key = key_of(job.graph, device->settings());
+  const std::unique_ptr<Scheduler> device = backend_.scheduler(job.options);
+  Digest key = key_of(job.graph, device->settings(), job.options.dumps());
   std::shared_ptr<const Plan> plan = find(key);
-  if (!plan && !job.report && may_skip_planning(job.graph) && !dumping() && is_first_sight(key)) {
+  if (!plan && !job.report && !job.options.dumps() && backend_.device() == plain_evaluator().device() &&
+      may_skip_planning(job.graph, device->costs()) && is_first_sight(key)) {
     plain_evaluator().run(job);
     return;
   }

@@ -4,17 +4,15 @@
 
 #include "base/text.h"
 #include "plan/memory.h"
-#include "plan/rewrite.h"
 
 namespace rl {
 
 Sources::Source Sources::of_leaf(const Node& leaf) {
-  if (leaf.prim == Prim::Scalar) return {Source::Kind::Scalar, recorded_leaf(leaf)};
-  if (leaf.input_constant_id() == 0) return {Source::Kind::Input, recorded_leaf(leaf)};
-  if (leaf.input_constant_id() > 0) {
-    return {Source::Kind::Slot, static_cast<int64_t>(leaf.input_slot()), leaf.value * size_of(leaf.dtype)};
-  }
-  return {Source::Kind::Constant, -1 - leaf.params.back()};
+  if (leaf.prim == Prim::Scalar) return {Source::Kind::Scalar, leaf.get<Fill>().argument};
+  const InputRange& input = leaf.input();
+  if (input.argument != kNoNode) return {Source::Kind::Input, input.argument};
+  if (input.folded >= 0) return {Source::Kind::Constant, input.folded};
+  return {Source::Kind::Slot, static_cast<int64_t>(input.slot), input.first * size_of(leaf.dtype)};
 }
 
 Sources::Sources(const Graph& graph, const std::vector<Home>& homes, std::span<LaunchOperands* const> launches) {
@@ -25,8 +23,8 @@ Sources::Sources(const Graph& graph, const std::vector<Home>& homes, std::span<L
       last_step[patch.node] = step;
       if (!graph.is_spare(patch.node)) continue;
       const Node& input = graph[patch.node];
-      Lifetime& spare = spares[static_cast<int64_t>(input.input_slot())];
-      spare = {input.input_is_whole() ? input.bytes() : spare.bytes, 0, step};
+      Lifetime& spare = spares[static_cast<int64_t>(input.input().slot)];
+      spare = {input.input().is_whole ? input.bytes() : spare.bytes, 0, step};
     }
   }
 
@@ -92,11 +90,8 @@ void Sources::resolve(const Job& job, std::span<std::byte* const> constants, con
       case Source::Kind::Arena: return address(arena.data()) + source.offset;
       case Source::Kind::Output: return address(job.outputs[source.index]);
       case Source::Kind::Slot: return address(job.slots[source.index]) + source.offset;
-      case Source::Kind::Input: {
-        const Node& input = job.graph.nodes[source.index];
-        return address(job.slots[input.input_slot()]) + input.value * size_of(input.dtype);
-      }
-      case Source::Kind::Scalar: return job.graph.nodes[source.index].value;
+      case Source::Kind::Input: return address(job.address_of(job.graph.nodes[source.index]));
+      case Source::Kind::Scalar: return job.graph.nodes[source.index].get<Fill>().bits;
       default: return address(constants[source.index]);
     }
   });

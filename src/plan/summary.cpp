@@ -28,14 +28,12 @@ NodeId anchor_of(const Group& group, const Graph& graph) {
   return anchor == kNoNode ? group.position : anchor;
 }
 
-NodeId origin_of(const Group& group, const Rewritten& rewritten) {
-  return rewritten.origins[anchor_of(group, rewritten.graph)];
-}
+NodeId origin_of(const Group& group, const Draft& draft) { return draft.origins[anchor_of(group, draft.graph)]; }
 
-LaunchRecord record_of(const Group& group, const Rewritten& rewritten, const Graph& recorded) {
-  const Graph& graph = rewritten.graph;
+LaunchRecord record_of(const Group& group, const Draft& draft, const Graph& recorded) {
+  const Graph& graph = draft.graph;
   const Node& anchor = graph[anchor_of(group, graph)];
-  const Node& origin = recorded[origin_of(group, rewritten)];
+  const Node& origin = recorded[origin_of(group, draft)];
   LaunchRecord record;
   if (group.items.empty()) {
     record.kind = anchor.prim == Prim::Pad ? "fill" : lower_case(to_text(anchor.prim));
@@ -77,23 +75,23 @@ LaunchRecord record_of(const Group& group, const Rewritten& rewritten, const Gra
 
 }  // namespace
 
-std::pair<LaunchRecord, NodeId> summarize(std::span<const Group> all, std::span<const int> groups,
-                                          const Rewritten& rewritten, const Graph& recorded) {
+std::pair<LaunchRecord, NodeId> summarize(std::span<const Group> all, std::span<const int> groups, const Draft& draft,
+                                          const Graph& recorded) {
   const auto contracts = [&](int group) {
-    return rewritten.graph[anchor_of(all[group], rewritten.graph)].prim == Prim::Contract;
+    return draft.graph[anchor_of(all[group], draft.graph)].prim == Prim::Contract;
   };
   const auto product = std::ranges::find_if(groups, contracts);
   const int chief = product == groups.end() ? groups[0] : *product;
-  LaunchRecord record = record_of(all[chief], rewritten, recorded);
+  LaunchRecord record = record_of(all[chief], draft, recorded);
   std::vector<std::string> names;
   for (size_t i = 0; groups.size() > 1 && i < groups.size(); ++i) {
-    const LaunchRecord part = record_of(all[groups[i]], rewritten, recorded);
+    const LaunchRecord part = record_of(all[groups[i]], draft, recorded);
     if (groups[i] != chief && (part.kind == "convolution" || part.kind == "matmul")) names.push_back(part.kind);
     if (!part.operations.empty()) names.push_back(part.operations);
     if (groups[i] > chief && contracts(groups[i])) record.outputs = part.outputs;
   }
   if (groups.size() > 1) record.operations = join(names, " ");
-  return {std::move(record), origin_of(all[chief], rewritten)};
+  return {std::move(record), origin_of(all[chief], draft)};
 }
 
 }  // namespace rl

@@ -43,7 +43,7 @@ class NodeEvaluator {
     }
     switch (node_.prim) {
       case Prim::Scalar:
-      case Prim::Literal: fill(); break;
+      case Prim::Literal: fill(node_.get<Fill>().bits); break;
       case Prim::Iota: std::iota(as_integers(), as_integers() + node_.count(), 0); break;
       case Prim::View: view(); break;
       case Prim::Update: update(); break;
@@ -79,8 +79,8 @@ class NodeEvaluator {
     if (result_ != operands_[0]) std::memcpy(result_, operands_[0], node_.bytes());
   }
 
-  void fill() const {
-    copy_elements({node_.count()}, size_, reinterpret_cast<const std::byte*>(&node_.value), {{0}}, result_, {{1}});
+  void fill(int64_t bits) const {
+    copy_elements({node_.count()}, size_, reinterpret_cast<const std::byte*>(&bits), {{0}}, result_, {{1}});
   }
 
   void elementwise() const {
@@ -113,11 +113,11 @@ class NodeEvaluator {
   }
 
   void scan() const {
-    const auto reduction = static_cast<Prim>(node_.value);
+    const Prim combiner = node_.get<Combiner>().prim;
     const Array source = operand(0);
     Scalar total;
     for (int64_t i = 0, count = node_.count(); i < count; ++i) {
-      total = i % node_.shape.back() == 0 ? source[i] : combine(combiner_of(reduction), total, source[i]);
+      total = i % node_.shape.back() == 0 ? source[i] : combine(combiner, total, source[i]);
       put(i, total);
     }
   }
@@ -128,20 +128,22 @@ class NodeEvaluator {
   }
 
   void pad() const {
-    fill();
+    const auto& padding = node_.get<Padding>();
+    fill(padding.fill_bits);
     IndexMap interior{contiguous_strides(node_.shape)};
     for (size_t axis = 0; axis < node_.shape.size(); ++axis) {
-      interior.offset += node_.params[axis] * interior.strides[axis];
+      interior.offset += padding.low[axis] * interior.strides[axis];
     }
     place(operand(0).node.shape, interior, operands_[0]);
   }
 
   void concat() const {
+    const int64_t axis = node_.get<ConcatAxis>().axis;
     IndexMap region{contiguous_strides(node_.shape)};
     for (size_t i = 0; i < operands_.size(); ++i) {
       const Dims& shape = operand(i).node.shape;
       place(shape, region, operands_[i]);
-      region.offset += shape[node_.value] * region.strides[node_.value];
+      region.offset += shape[axis] * region.strides[axis];
     }
   }
 
@@ -157,7 +159,7 @@ class NodeEvaluator {
 
   void scatter() const {
     copy_first_operand();
-    const auto combiner = static_cast<Prim>(node_.value);
+    const Prim combiner = node_.get<Combiner>().prim;
     const Array current{node_, result_};
     const Array offsets = operand(1);
     const Array values = operand(2);
@@ -173,7 +175,7 @@ class NodeEvaluator {
     const int64_t length = node_.shape.back();
     const DType dtype = source.node.dtype;
     for (int64_t row = 0, count = node_.count(); row < count; row += length) {
-      order_row(SortOrder::of(node_), dtype, source.data + row * size_of(dtype),
+      order_row(node_.get<SortOrder>(), dtype, source.data + row * size_of(dtype),
                 std::span(as_integers() + row, length));
     }
   }
@@ -225,7 +227,7 @@ class NodeEvaluator {
   }
 
   void convolve() const {
-    const ConvGeometry geometry = ConvGeometry::of(node_);
+    const auto& geometry = node_.get<ConvGeometry>();
     const Array input = operand(0);
     const std::vector<double> weights = operand(1).to_doubles();
     const int64_t channels = operand(1).node.shape[1];
@@ -250,7 +252,7 @@ class NodeEvaluator {
 
   // Only weights come here, so each result is one whole tile, of float32.
   void transform_tiles() const {
-    const std::vector<std::vector<double>> matrix = matrix_of(node_.value);
+    const std::vector<std::vector<double>> matrix = matrix_of(node_.get<WinogradMatrix>());
     const int64_t length = node_.shape.back();
     const int64_t side = std::ssize(matrix);
     const int64_t source_side = std::ssize(matrix[0]);
@@ -300,7 +302,7 @@ class PlainEvaluator final : public Executor {
     for (NodeId id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
       if (node.prim == Prim::Input) {
-        data[id] = job.slots[node.input_slot()] + node.value * size_of(node.dtype);
+        data[id] = job.address_of(node);
         in_slot[id] = true;
         continue;
       }

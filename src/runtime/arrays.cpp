@@ -5,11 +5,6 @@
 namespace rl {
 namespace {
 
-bool is_conversion(const Operator& op) {
-  constexpr std::string_view kNames[] = {"aten::tensor", "aten::as_tensor", "aten::asarray", "aten::new_tensor"};
-  return std::ranges::count(kNames, op.name().text()) > 0;
-}
-
 bool is_subscript(const Operator& op) { return op.name() == "aten::__getitem__" || op.name() == "aten::_set_item"; }
 
 bool promote_alike(const Tensor& a, const Tensor& b) {
@@ -21,12 +16,12 @@ bool promote_alike(const Tensor& a, const Tensor& b) {
 
 bool is_array(const Value& value) { return value.is_object() && value.as_object().type_name() == "ndarray"; }
 
-bool takes_any_array(const Operator& op) { return is_conversion(op) || is_subscript(op); }
+bool takes_any_array(const Operator& op) { return op.has(kConvertsArrays) || is_subscript(op); }
 
 bool takes_array(const Operator& op, size_t place, bool meets_tensor) {
   // `array[x]` and `array += x` call the array's own methods.
-  const bool is_arrays_own = place == 0 && (is_subscript(op) || op.name().text().ends_with('_'));
-  return is_conversion(op) || (meets_tensor && !is_arrays_own);
+  const bool is_arrays_own = place == 0 && (is_subscript(op) || op.is_in_place());
+  return op.has(kConvertsArrays) || (meets_tensor && !is_arrays_own);
 }
 
 bool convert_arrays(const Operator& op, Arguments arguments) {

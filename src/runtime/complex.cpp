@@ -9,9 +9,14 @@
 namespace rl {
 namespace {
 
-std::map<std::string, ComplexRule, std::less<>>& rules() {
-  static auto& by_name = *new std::map<std::string, ComplexRule, std::less<>>;
-  return by_name;
+struct Rules {
+  std::map<OnComplex, ComplexRule> by_kind;
+  std::map<std::string, ComplexRule, std::less<>> formulas;
+};
+
+Rules& rules() {
+  static auto& all = *new Rules;
+  return all;
 }
 
 // Sets the domain in place, so `pairs` must not be shared yet.
@@ -126,15 +131,19 @@ Value RealCall::run(const Implementation& other) {
   return other.invoke(other.function, slots.data(), rest);
 }
 
-void register_complex_rule(std::string_view name, ComplexRule rule) {
-  ensure(rules().emplace(name, std::move(rule)).second, "an operator has one rule for complex values");
+void register_complex_rule(OnComplex kind, ComplexRule rule) { rules().by_kind.emplace(kind, std::move(rule)); }
+
+void register_complex_formula(std::string_view name, ComplexRule formula) {
+  ensure(rules().formulas.emplace(name, std::move(formula)).second, "an operator has one formula for complex values");
 }
 
-const ComplexRule* find_complex_rule(std::string_view schema) {
+const ComplexRule* find_complex_rule(std::string_view schema, OnComplex kind) {
+  if (kind != OnComplex::Formula) return &rules().by_kind.at(kind);
+  const auto& formulas = rules().formulas;
   const std::string name = schema_name(schema);
-  auto found = rules().find(name);
-  if (found == rules().end()) found = rules().find(name.substr(name.find("::") + 2));
-  return found == rules().end() ? nullptr : &found->second;
+  auto found = formulas.find(name);
+  if (found == formulas.end()) found = formulas.find(name.substr(name.find("::") + 2));
+  return found == formulas.end() ? nullptr : &found->second;
 }
 
 void refuse_complex(std::string_view schema) {

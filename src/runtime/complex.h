@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "runtime/operator.h"
+#include "runtime/operator_traits.h"
 
 // A complex tensor is stored as its "pairs": a real tensor whose last axis, of size 2, holds the real and imaginary
 // parts. Only its Domain marks it as complex, so views, writes and gradients need no special case. In the conjugate
@@ -54,11 +55,12 @@ struct RealCall {
   std::vector<Value> rest;
 };
 
-// How an operator treats a complex tensor, number or dtype. Without a rule, it refuses them. A name with no package
-// serves all packages, and a rule serves all overloads that take or give tensors.
+// How an operator treats a complex tensor, number or dtype. Without a rule, it refuses them.
 using ComplexRule = std::function<Value(RealCall&)>;
-void register_complex_rule(std::string_view name, ComplexRule rule);
-const ComplexRule* find_complex_rule(std::string_view schema);
+void register_complex_rule(OnComplex kind, ComplexRule rule);
+// A name with no package serves all packages, and a formula serves all overloads that take or give tensors.
+void register_complex_formula(std::string_view name, ComplexRule formula);
+const ComplexRule* find_complex_rule(std::string_view schema, OnComplex kind);
 [[noreturn]] void refuse_complex(std::string_view schema);
 
 // Whether an argument of this type is or holds a complex tensor, number or dtype.

@@ -173,14 +173,18 @@ Value Dict::set_default(const Value& key, const Value& fallback) {
 
 std::optional<Value> Dict::take(const Value& key) {
   if (host_) return raise_pending_errors(), host_->take(key);
-  const Entry* entry = find_entry(key, hash_of(key));
+  const size_t hash = hash_of(key);
+  const Entry* entry = find_entry(key, hash);
   if (!entry) return std::nullopt;
   const auto gone = static_cast<size_t>(entry - entries_.data());
   begin_change();
   ++version_;
   Value value = std::move(entries_[gone].second);
-  std::erase_if(places_, [&](const auto& place) { return place.second == gone; });
-  for (auto& [hash, place] : places_) place -= place > gone;
+  const auto [first, last] = places_.equal_range(hash);
+  places_.erase(std::find_if(first, last, [&](const auto& place) { return place.second == gone; }));
+  if (gone + 1 < entries_.size()) {
+    for (auto& place : places_) place.second -= place.second > gone;
+  }
   entries_.erase(entries_.begin() + static_cast<ptrdiff_t>(gone));
   return value;
 }

@@ -26,14 +26,14 @@ constexpr int64_t kReachOfYoung = 256;
 constexpr int kGlance = 16;
 
 // The graph of references reachable from the roots. It holds one extra reference to each value in it.
-struct Web {
+struct ReferenceGraph {
   struct Node {
     References::Target target;
     std::vector<size_t> held = {};
     int64_t holders = 0;  // references from within the graph
   };
 
-  Web(std::span<const Value> roots, const std::function<bool(const Value&, int64_t cost)>& enters) {
+  ReferenceGraph(std::span<const Value> roots, const std::function<bool(const Value&, int64_t cost)>& enters) {
     References references;
     references.add_all(roots);
     for (References::Target& root : references.targets) place_of(std::move(root));
@@ -62,28 +62,28 @@ struct Web {
 
 // At least one member of each cycle: the targets of back edges in a depth-first search. If a target is not a Value (IR,
 // for example), the last Value on the path is used.
-std::vector<Value> members_of_cycles(const Web& web) {
+std::vector<Value> members_of_cycles(const ReferenceGraph& graph) {
   enum class State : uint8_t { Unseen, OnPath, Done };
-  std::vector<State> states(web.nodes.size());
-  std::vector<bool> is_member(web.nodes.size());
+  std::vector<State> states(graph.nodes.size());
+  std::vector<bool> is_member(graph.nodes.size());
   std::vector<std::pair<size_t, size_t>> path;  // a node, and how many of its references have been followed
   std::vector<Value> members;
-  const auto is_value = [&](size_t node) { return !web.nodes[node].target.value.is_none(); };
+  const auto is_value = [&](size_t node) { return !graph.nodes[node].target.value.is_none(); };
   const auto meet = [&](size_t node) {
     if (states[node] == State::Unseen) {
       states[node] = State::OnPath;
       path.emplace_back(node, 0);
     } else if (states[node] == State::OnPath) {
       for (size_t i = path.size(); !is_value(node);) node = path[--i].first;
-      if (!is_member[node]) members.push_back(web.nodes[node].target.value);
+      if (!is_member[node]) members.push_back(graph.nodes[node].target.value);
       is_member[node] = true;
     }
   };
-  for (size_t start = 0; start < web.nodes.size(); ++start) {
+  for (size_t start = 0; start < graph.nodes.size(); ++start) {
     for (meet(start); !path.empty();) {
       auto& [node, followed] = path.back();
-      if (followed < web.nodes[node].held.size()) {
-        meet(web.nodes[node].held[followed++]);
+      if (followed < graph.nodes[node].held.size()) {
+        meet(graph.nodes[node].held[followed++]);
       } else {
         states[node] = State::Done;
         path.pop_back();
@@ -93,26 +93,26 @@ std::vector<Value> members_of_cycles(const Web& web) {
   return members;
 }
 
-void mark_from(const Web& web, std::vector<size_t> pending, std::vector<bool>& is_reached) {
+void mark_from(const ReferenceGraph& graph, std::vector<size_t> pending, std::vector<bool>& is_reached) {
   while (!pending.empty()) {
     const size_t place = pending.back();
     pending.pop_back();
     if (is_reached[place]) continue;
     is_reached[place] = true;
-    pending.insert(pending.end(), web.nodes[place].held.begin(), web.nodes[place].held.end());
+    pending.insert(pending.end(), graph.nodes[place].held.begin(), graph.nodes[place].held.end());
   }
 }
 
-// A node with more references than the web accounts for is held from outside.
-std::vector<bool> reached_from_outside(const Web& web) {
+// A node with more references than the graph accounts for is held from outside.
+std::vector<bool> reached_from_outside(const ReferenceGraph& graph) {
   std::vector<size_t> held_outside;
-  for (size_t place = 0; place < web.nodes.size(); ++place) {
-    const auto& [target, held, holders] = web.nodes[place];
+  for (size_t place = 0; place < graph.nodes.size(); ++place) {
+    const auto& [target, held, holders] = graph.nodes[place];
     const int64_t count = target.list ? target.count : target.value.identity()->use_count() - 1;
     if (count > holders) held_outside.push_back(place);
   }
-  std::vector<bool> is_reached(web.nodes.size());
-  mark_from(web, std::move(held_outside), is_reached);
+  std::vector<bool> is_reached(graph.nodes.size());
+  mark_from(graph, std::move(held_outside), is_reached);
   return is_reached;
 }
 
@@ -165,7 +165,7 @@ void CycleCollector::watch(std::vector<Value> made) noexcept {
     const auto is_new = [&](const Value& value, int64_t /*cost*/) {
       return !value.is_object() || !value.as_object().is_class() || own.contains(value.identity());
     };
-    std::vector<Value> members = members_of_cycles(Web(made, is_new));
+    std::vector<Value> members = members_of_cycles(ReferenceGraph(made, is_new));
     made.clear();
     std::unique_lock lock(mutex_);
     std::ranges::move(members, std::back_inserter(suspects_));
@@ -193,26 +193,26 @@ std::vector<Island> find_islands(std::span<const Value* const> roots) {
   run_at_safepoint([&] {
     std::vector<Value> copies;
     for (const Value* root : roots) copies.push_back(*root);
-    Web web(copies, [](const Value& value, int64_t /*cost*/) {
+    ReferenceGraph graph(copies, [](const Value& value, int64_t /*cost*/) {
       return !value.is_none() && !(value.is_object() && value.as_object().is_class());
     });
     copies.clear();
     std::vector<std::pair<size_t, size_t>> root_places;
     for (size_t i = 0; i < roots.size(); ++i) {
-      const auto known = web.places.find(roots[i]->identity());
-      if (known != web.places.end()) ++web.nodes[root_places.emplace_back(i, known->second).second].holders;
+      const auto known = graph.places.find(roots[i]->identity());
+      if (known != graph.places.end()) ++graph.nodes[root_places.emplace_back(i, known->second).second].holders;
     }
-    const std::vector<bool> is_reached = reached_from_outside(web);
+    const std::vector<bool> is_reached = reached_from_outside(graph);
 
-    std::vector<size_t> leaders(web.nodes.size());
+    std::vector<size_t> leaders(graph.nodes.size());
     std::iota(leaders.begin(), leaders.end(), 0);
     const auto leader_of = [&](size_t place) {
       while (leaders[place] != place) place = leaders[place] = leaders[leaders[place]];
       return place;
     };
-    const auto is_member = [&](size_t place) { return !is_reached[place] && !web.nodes[place].target.list; };
-    for (size_t place = 0; place < web.nodes.size(); ++place) {
-      for (const size_t held : web.nodes[place].held) {
+    const auto is_member = [&](size_t place) { return !is_reached[place] && !graph.nodes[place].target.list; };
+    for (size_t place = 0; place < graph.nodes.size(); ++place) {
+      for (const size_t held : graph.nodes[place].held) {
         if (is_member(place) && is_member(held)) leaders[leader_of(held)] = leader_of(place);
       }
     }
@@ -220,8 +220,8 @@ std::vector<Island> find_islands(std::span<const Value* const> roots) {
     for (const auto& [root, place] : root_places) {
       if (is_member(place)) by_leader[leader_of(place)].roots.push_back(root);
     }
-    for (size_t place = 0; place < web.nodes.size(); ++place) {
-      if (is_member(place)) by_leader[leader_of(place)].members.push_back(web.nodes[place].target.value);
+    for (size_t place = 0; place < graph.nodes.size(); ++place) {
+      if (is_member(place)) by_leader[leader_of(place)].members.push_back(graph.nodes[place].target.value);
     }
     for (auto& [leader, island] : by_leader) islands.push_back(std::move(island));
   });
@@ -245,7 +245,7 @@ void CycleCollector::collect_young(double patience) noexcept {
 void CycleCollector::collect_from(bool is_full) {
   // Declared outside the safepoint: destroying them may run the host's code, which may wait for other threads.
   std::vector<Value> roots;
-  std::optional<Web> web;
+  std::optional<ReferenceGraph> graph;
   std::vector<bool> is_reached;
   std::vector<size_t> due;
   run_at_safepoint([&] {
@@ -256,18 +256,18 @@ void CycleCollector::collect_from(bool is_full) {
     }
     const int64_t changed = std::ssize(roots);
     if (is_full) roots.insert(roots.end(), suspects_.begin(), suspects_.end());
-    web.emplace(roots, [&](const Value& value, int64_t cost) {
+    graph.emplace(roots, [&](const Value& value, int64_t cost) {
       return is_full || suits_young_walk(value, kReachOfYoung * changed - cost);
     });
-    const auto place_of = [&](const Value& root) { return web->places.at(root.identity()); };
-    for (const Value& root : roots) ++web->nodes[place_of(root)].holders;
-    for (size_t i = changed; i < roots.size(); ++i) ++web->nodes[place_of(roots[i])].holders;
-    is_reached = reached_from_outside(*web);
+    const auto place_of = [&](const Value& root) { return graph->places.at(root.identity()); };
+    for (const Value& root : roots) ++graph->nodes[place_of(root)].holders;
+    for (size_t i = changed; i < roots.size(); ++i) ++graph->nodes[place_of(roots[i])].holders;
+    is_reached = reached_from_outside(*graph);
     for (size_t place = 0; place < is_reached.size(); ++place) {
-      if (!is_reached[place] && due_finalizer(web->nodes[place].target.value)) due.push_back(place);
+      if (!is_reached[place] && due_finalizer(graph->nodes[place].target.value)) due.push_back(place);
     }
     // Keep what a pending finalizer can reach. The next collection frees it, unless the finalizer has resurrected it.
-    mark_from(*web, due, is_reached);
+    mark_from(*graph, due, is_reached);
     for (const Value& root : std::span(roots).first(changed)) {
       if (is_reached[place_of(root)]) old_.add(*root.identity());
     }
@@ -275,14 +275,14 @@ void CycleCollector::collect_from(bool is_full) {
     std::erase_if(suspects_, [&](const Value& suspect) { return !is_reached[place_of(suspect)]; });
     survivors_ = suspects_.size();
     fewest_old_ = old_.size();
-    last_cost_ = web->cost;
+    last_cost_ = graph->cost;
   });
   for (size_t place = 0; place < is_reached.size(); ++place) {
-    if (!is_reached[place]) drop_references(web->nodes[place].target.value);
+    if (!is_reached[place]) drop_references(graph->nodes[place].target.value);
   }
   if (!CallFrame::is_running()) return;
   for (const size_t place : due) {
-    if (Finalizer* finalizer = due_finalizer(web->nodes[place].target.value)) finalizer->finalize();
+    if (Finalizer* finalizer = due_finalizer(graph->nodes[place].target.value)) finalizer->finalize();
   }
 }
 

@@ -99,15 +99,6 @@ std::vector<std::string> spellings_of(const std::string& name, Dialect dialect) 
   return spellings;
 }
 
-// The operator that `name` is the in-place form of, or nothing.
-std::string out_of_place_name(const std::string& name) {
-  if (name.starts_with("aten::__i") && name != "aten::__is__" && name != "aten::__isnot__" &&
-      name != "aten::__invert__") {
-    return "aten::__" + name.substr(9);
-  }
-  return name.ends_with('_') && !name.ends_with("__") ? name.substr(0, name.size() - 1) : "";
-}
-
 bool names(Symbol keyword, Symbol argument) {
   return keyword == argument || (keyword == "input" && argument == "self") ||
          (keyword == "axis" && argument == "dim") || (keyword == "keepdims" && argument == "keepdim");
@@ -280,7 +271,7 @@ struct Operator::Overload {
   Implementation implementation;
   Schema schema;
   bool works_on_tensors = has_tensor(schema);
-  const ComplexRule* complex_rule = find_complex_rule(schema.text);
+  const ComplexRule* complex_rule = find_complex_rule(schema.text, implementation.traits.on_complex);
 
   // Without a rule, what is of any type is the function's own to refuse, or to pass on.
   bool meets_complex(const Binding& binding) const {
@@ -308,10 +299,10 @@ struct Operator::Overload {
         (has_tensor(schema.result) || (schema.result.kind == Type::Kind::None && has_tensor(schema)))) {
       fail_as(kUnsupported, "{} is not supported", context.host_mode);
     }
-    if ((implementation.traits & kImpure) || schema.result.kind == Type::Kind::None) {
-      if (Watcher* watcher = Watcher::current()) watcher->on_impure(name, arguments);
+    if (implementation.traits.has(kImpure) || schema.result.kind == Type::Kind::None) {
+      if (Watcher* watcher = Watcher::current()) watcher->on_impure(name, implementation.traits, arguments);
     }
-    const bool passes_gradients = context.grad_enabled && !(implementation.traits & kNoGradient) &&
+    const bool passes_gradients = context.grad_enabled && !implementation.traits.has(kNoGradient) &&
                                   (works_on_tensors || schema.result.kind == Type::Kind::Any);
     const std::vector<Tensor> tracked = passes_gradients ? tracked_among(arguments.values) : std::vector<Tensor>();
     Value result = invoke(binding);
@@ -325,6 +316,17 @@ struct Operator::Overload {
     return as_list && result.is_tuple() ? Value::list(result.items()) : result;
   }
 };
+
+std::string out_of_place_name(std::string_view name) {
+  if (!name.ends_with("__")) return name.ends_with('_') ? std::string(name.substr(0, name.size() - 1)) : "";
+  // An augmented assignment's special method is the plain one's with an "i".
+  constexpr std::string_view kStems[] = {"add", "sub", "mul", "matmul", "div", "truediv", "floordiv",
+                                         "mod", "pow", "and", "or",     "xor", "lshift",  "rshift"};
+  const size_t start = name.rfind(':') + 1;
+  const std::string_view bare = name.substr(start, name.size() - start - 2);
+  if (!bare.starts_with("__i") || std::ranges::count(kStems, bare.substr(3)) == 0) return "";
+  return std::string(name).erase(start + 2, 1);
+}
 
 void register_operator(const Implementation& implementation) {
   registry()[schema_name(implementation.schema)].push_back(implementation);
@@ -348,13 +350,18 @@ Operator::Operator(Symbol name, Dialect dialect)
     for (const Implementation& implementation : implementations) {
       const Schema& schema = overloads_.emplace_back(implementation, Schema(implementation.schema)).schema;
       if (implementation.arity > schema.arguments.size()) fail("the function of '{}' takes too much", schema.text);
+      if (!schema.is_runnable) fail("'{}' has a type or a default that we do not know", schema.text);
       works_on_tensors_ |= has_tensor(schema);
+      traits_ = traits_ | implementation.traits;
     }
   }
-  if (const std::string plain = out_of_place_name(name.text()); !plain.empty() && out_of_place_name(plain).empty()) {
-    in_place_of_ = existing_operator(plain, dialect);
+  const std::string plain = out_of_place_name(name.text());
+  is_in_place_ = !plain.empty();
+  if (is_in_place_ && out_of_place_name(plain).empty()) in_place_of_ = existing_operator(plain, dialect);
+  if (in_place_of_) {
+    works_on_tensors_ |= in_place_of_->works_on_tensors_;
+    traits_ = traits_ | in_place_of_->traits_;
   }
-  works_on_tensors_ |= in_place_of_ && in_place_of_->works_on_tensors_;
   for (const auto& entry : kSpecialMethods) {
     if (name == entry[0]) special_methods_ = std::span(entry).subspan(1);
   }
@@ -400,7 +407,7 @@ std::optional<Value> Operator::call_derived(Arguments arguments) const {
     keywords.erase(keywords.begin() + place);
     if (target.is_none()) return call_inner({values, keywords});
     static const Symbol dtype_keyword("dtype");
-    if (target.is_tensor() && takes_dtype_from_out(name_) && std::ranges::count(keywords, dtype_keyword) == 0) {
+    if (target.is_tensor() && has(kDTypeFromOut) && std::ranges::count(keywords, dtype_keyword) == 0) {
       values.emplace_back(dtype_of(target.as_any_tensor()));
       keywords.push_back(dtype_keyword);
     }
@@ -409,8 +416,8 @@ std::optional<Value> Operator::call_derived(Arguments arguments) const {
     const std::vector<Value> results = result.is_sequence() ? result.items() : std::vector{result};
     if (targets.size() != results.size()) fail_as(kTypeError, "{}: out must hold {} tensors", name_, results.size());
     for (size_t i = 0; i < targets.size(); ++i) {
-      check_sources(name_, targets[i].as_any_tensor(), values);
-      prepare_out(name_, targets[i].as_any_tensor(), results[i].as_any_tensor());
+      check_sources(*this, targets[i].as_any_tensor(), values);
+      prepare_out(*this, targets[i].as_any_tensor(), results[i].as_any_tensor());
     }
     for (size_t i = 0; i < targets.size(); ++i) {
       store_result(name_, targets[i].as_any_tensor(), results[i].as_any_tensor());
@@ -422,7 +429,7 @@ std::optional<Value> Operator::call_derived(Arguments arguments) const {
   Value result = in_place_of_->call_inner(arguments);
   // For a number or a string, `+=` is `+`.
   if (!target.is_tensor()) return result;
-  check_sources(name_, target.as_any_tensor(), arguments.values.subspan(1));
+  check_sources(*this, target.as_any_tensor(), arguments.values.subspan(1));
   store_result(name_, target.as_any_tensor(), result.as_any_tensor());
   return target;
 }
@@ -490,7 +497,7 @@ Value Operator::call(Arguments arguments) const {
     try {
       if (std::optional<Value> result = call_here(arguments)) return std::move(*result);
     } catch (const Error& error) {
-      if (!works_on_tensors_ || error.host_exception) throw;
+      if (!works_on_tensors_ || error.host_exception || has(kNoFallback)) throw;
       // With other objects among the arguments, the error may be from their code, which must not run twice.
       const auto has_code = [](const Value& value) { return value.is_object() && !is_complex_number(value); };
       const std::string reason = error.type == kTypeError ? why_foreign(name_, arguments)
@@ -550,8 +557,8 @@ Operator::Summary Operator::summarize(std::span<const Type> types) const {
     };
     if (!all_fit(false)) continue;
     const bool certain = all_fit(true);
-    const bool pure = !(implementation.traits & kImpure) && schema.result.kind != Type::Kind::None;
-    const bool total = pure && certain && (implementation.traits & kTotal);
+    const bool pure = !implementation.traits.has(kImpure) && schema.result.kind != Type::Kind::None;
+    const bool total = pure && certain && implementation.traits.has(kTotal);
     summary = summary ? Summary{Type::join(summary->result, schema.result), summary->pure && pure, false}
                       : Summary{schema.result, pure, total};
     if (certain) break;

@@ -1,15 +1,9 @@
 #pragma once
 
+#include "runtime/operator_traits.h"
 #include "runtime/schema.h"
 
 namespace rl {
-
-// By default an operator reads only its arguments, may raise, and passes gradients on.
-enum OperatorTraits : uint8_t {
-  kImpure = 1,      // reads or changes more than its arguments: never folded or merged
-  kTotal = 2,       // never raises on arguments of its types: dead if unused
-  kNoGradient = 4,  // its result does not require grad
-};
 
 // A function behind a schema, with its C++ type erased. ops/define.h makes these.
 struct Implementation {
@@ -20,7 +14,7 @@ struct Implementation {
   // `arguments` are in the schema's order; `rest` is what `...` took.
   Value (*invoke)(Erased function, const Value* const* arguments, std::span<Value> rest);
   size_t arity;
-  uint8_t traits = 0;
+  Traits traits = {};
 };
 
 // Overloads are tried in the order in which one file registers them, and those whose first argument is Any come last.
@@ -28,6 +22,10 @@ struct Implementation {
 void register_operator(const Implementation& implementation);
 // Reads every schema, and raises at the first that is malformed or does not fit its function.
 std::vector<std::string> registered_operators();
+
+// The operator that `name` is the in-place form of, or nothing: "add" for "add_", and "aten::__or__" for
+// "aten::__ior__".
+std::string out_of_place_name(std::string_view name);
 
 // Which meaning a name has. Overloads registered as method::f, script::f or scriptN::f go before those of aten::f.
 struct Dialect {
@@ -52,6 +50,9 @@ class Operator {
   bool exists() const { return !overloads_.empty() || in_place_of_; }
   // Whether an overload takes or gives a tensor.
   bool works_on_tensors() const { return works_on_tensors_; }
+  // Whether any overload has one of these flags, or else the operator that this is the in-place form of.
+  bool has(Traits traits) const { return traits_.has(traits); }
+  bool is_in_place() const { return is_in_place_; }
   bool takes_receiver(const Value& value) const;
   // The text of each overload's schema.
   std::vector<std::string_view> schemas() const;
@@ -84,6 +85,8 @@ class Operator {
   std::vector<Overload> overloads_;
   const Operator* in_place_of_ = nullptr;
   bool works_on_tensors_ = false;
+  bool is_in_place_ = false;
+  Traits traits_;
   std::span<const std::string_view> special_methods_;  // by which objects take part: the direct and the reflected one
   Ref<Callable> callable_;
 };

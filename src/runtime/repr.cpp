@@ -46,7 +46,7 @@ std::string element_text(Scalar element) {
   const double real = element.to_double();
   if (!std::isfinite(real)) return float_repr(real);
   if (std::abs(real) > 1e8 || (real != 0 && std::abs(real) < 1e-4)) return format("{:.4e}", real);
-  return format(real == std::trunc(real) ? "{:.0f}." : "{:.4f}", real);
+  return real == std::trunc(real) ? format("{:.0f}.", real) : format("{:.4f}", real);
 }
 
 std::string elements_text(const Tensor& x, size_t indent, bool abbreviate) {
@@ -103,8 +103,8 @@ class Printer {
       if (const std::optional<Value> text = call_special("__repr__", {value})) return text->as_str();
     }
     if (const DictView* view = DictView::of(value)) {
-      return format(flavor_of(view->dict) == Flavor::Ordered ? "o{}([{}])" : "{}([{}])", type_name(value),
-                    contents(value));
+      return flavor_of(view->dict) == Flavor::Ordered ? format("o{}([{}])", type_name(value), contents(value))
+                                                      : format("{}([{}])", type_name(value), contents(value));
     }
     switch (value.kind()) {
       case Kind::None: return "None";
@@ -130,7 +130,8 @@ class Printer {
       }
       case Kind::Range: {
         const Range& range = value.as_range();
-        return format(range.step == 1 ? "range({}, {})" : "range({}, {}, {})", range.start, range.stop, range.step);
+        return range.step == 1 ? format("range({}, {})", range.start, range.stop)
+                               : format("range({}, {}, {})", range.start, range.stop, range.step);
       }
       default: {
         const auto* callable = value.object_as<Callable>();

@@ -12,8 +12,33 @@ using Kind = Type::Kind;
 
 class SchemaReader {
  public:
-  explicit SchemaReader(std::string_view text) : whole_(text), rest_(text.substr(text.find('('))) {}
+  explicit SchemaReader(Schema& schema)
+      : schema_(schema), rest_(schema.text.substr(std::min(schema.text.find('('), schema.text.size()))) {}
 
+  void read() {
+    require(take("("));
+    for (bool keyword_only = false; !take(")"); take(",")) {
+      if (take("*")) {
+        keyword_only = true;
+      } else if (take("...")) {
+        schema_.variadic = keyword_only = true;
+      } else {
+        Schema::Argument& argument = schema_.arguments.emplace_back();
+        argument.type = type(argument);
+        argument.name = Symbol(word());
+        argument.keyword_only = keyword_only;
+        schema_.positional_count += !keyword_only;
+        argument.has_default = take("=");
+        if (argument.has_default) argument.fallback = literal();
+      }
+    }
+    require(take("->"));
+    Schema::Argument unused;
+    // PyTorch writes "..." for results that it does not describe.
+    if (!take("...")) schema_.result = type(unused);
+  }
+
+ private:
   bool take(std::string_view token) {
     while (rest_.starts_with(' ')) rest_.remove_prefix(1);
     if (!rest_.starts_with(token)) return false;
@@ -22,26 +47,47 @@ class SchemaReader {
   }
 
   void require(bool holds) const {
-    if (!holds) fail_as(kUnsupported, "malformed operator schema '{}' at '{}'", whole_, rest_);
+    if (!holds) fail_as(kUnsupported, "malformed operator schema '{}' at '{}'", schema_.text, rest_);
   }
 
   std::string word(std::string_view also = "_") {
     take("");
     std::string letters;
-    while (!rest_.empty() && (std::isalnum(rest_[0]) || also.find(rest_[0]) != std::string_view::npos)) {
+    while (!rest_.empty() &&
+           (std::isalnum(static_cast<unsigned char>(rest_[0])) || also.find(rest_[0]) != std::string_view::npos)) {
       letters += rest_[0];
       rest_.remove_prefix(1);
     }
     return letters;
   }
 
-  Type type(int& repeats) {
-    Type result = named_type(word());
+  // A class of PyTorch's has dots in its name.
+  std::string type_name() {
+    std::string name = word();
+    while (!rest_.starts_with("...") && take(".")) name += "." + word();
+    return name;
+  }
+
+  // Takes the text up to `end`, and `end`. A backslash hides the character after it.
+  std::string_view text_before(char end) {
+    size_t length = 0;
+    while (length < rest_.size() && rest_[length] != end) length += rest_[length] == '\\' ? 2 : 1;
+    require(length < rest_.size());
+    return std::exchange(rest_, rest_.substr(length + 1)).substr(0, length);
+  }
+
+  Type type(Schema::Argument& argument) {
+    Type result = take("(")       ? bracketed(Kind::Tuple, argument)
+                  : take("Dict(") ? bracketed(Kind::Dict, argument)
+                                  : named_type(type_name());
     while (true) {
-      if (take("?")) {
+      if (rest_.starts_with('(')) {
+        // The set of aliases, as in Tensor(a!), or what a generic class holds, as in Future(t).
+        argument.is_written |= brackets().find('!') != std::string_view::npos;
+      } else if (take("?")) {
         result = Type::optional(std::move(result));
       } else if (take("[")) {
-        if (const std::string count = word(); !count.empty()) repeats = std::stoi(count);
+        if (const std::string count = word(); !count.empty()) argument.repeats = std::stoi(count);
         require(take("]"));
         result = Type(Kind::List, {std::move(result)});
       } else {
@@ -50,33 +96,59 @@ class SchemaReader {
     }
   }
 
-  Value literal() {
+  std::string_view brackets() {
+    size_t length = 1;
+    for (int depth = 1; depth > 0; ++length) {
+      require(length < rest_.size());
+      depth += (rest_[length] == '(') - (rest_[length] == ')');
+    }
+    return std::exchange(rest_, rest_.substr(length)).substr(0, length);
+  }
+
+  Type bracketed(Kind kind, Schema::Argument& argument) {
+    Type result(kind);
+    for (; !take(")"); take(",")) {
+      result.items.push_back(type(argument));
+      if (take("...")) result.kind = Kind::Sequence;
+      if (const std::string field = word(); !field.empty()) result.fields.emplace_back(field);
+    }
+    if (result.fields.size() != result.items.size()) result.fields.clear();
+    return result;
+  }
+
+  std::optional<Value> literal() {
     if (take("[")) {
       std::vector<Value> items;
-      for (; !take("]"); take(",")) items.push_back(literal());
+      for (; !take("]"); take(",")) items.push_back(literal().value_or(Value()));
       return Value::tuple(std::move(items));
     }
     for (const char* quote : {"\"", "'"}) {
       if (!take(quote)) continue;
-      std::string text(rest_.substr(0, rest_.find(quote)));
-      rest_.remove_prefix(text.size() + 1);
+      const std::string text(text_before(*quote));
       return text == "\\n" ? "\n" : text;
     }
-    const std::string token = word("+-.");
+    const std::string token = word("+-._");
     require(!token.empty());
-    if (token == "None") return {};
+    if (token == "None") return Value();
     if (token == "True" || token == "False") return token == "True";
-    if (token.find_first_of(".en") == std::string::npos) return std::stoll(token);
-    return parse_real(token);
+    if (token.find_first_not_of("+-0123456789") == std::string::npos) return std::stoll(token);
+    if (token.ends_with("inf") || token == "nan" || token.find_first_not_of("+-.e0123456789") == std::string::npos)
+      return parse_real(token);
+    schema_.is_runnable = false;
+    return std::nullopt;
   }
 
- private:
-  Type named_type(const std::string& name) const {
+  Type named_type(const std::string& name) {
+    require(!name.empty());
     static const std::pair<std::string_view, Type> types[] = {
         {"Tensor", Kind::Tensor},
         {"Scalar", Kind::Scalar},
         {"Operand", {Kind::Union, {Kind::Tensor, Kind::Scalar}}},
         {"int", Kind::Int},
+        {"SymInt", Kind::Int},
+        {"Layout", Kind::Int},
+        {"MemoryFormat", Kind::Int},
+        {"SymBool", Kind::Bool},
         {"float", Kind::Float},
         {"bool", Kind::Bool},
         {"str", Kind::Str},
@@ -93,11 +165,12 @@ class SchemaReader {
         {"NoneType", Kind::None},
     };
     const auto* known = std::ranges::find(types, name, &std::pair<std::string_view, Type>::first);
-    require(known != std::end(types));
-    return known->second;
+    if (known != std::end(types)) return known->second;
+    schema_.is_runnable = false;
+    return {Kind::Class, {}, name};
   }
 
-  std::string_view whole_;
+  Schema& schema_;
   std::string_view rest_;
 };
 
@@ -109,37 +182,10 @@ std::string schema_name(std::string_view text) {
 }
 
 Schema::Schema(std::string_view text) : text(text) {
-  SchemaReader reader(text);
-  reader.take("(");
-  for (bool keyword_only = false; !reader.take(")"); reader.take(",")) {
-    if (reader.take("*")) {
-      keyword_only = true;
-    } else if (reader.take("...")) {
-      variadic = true;
-    } else {
-      Argument& argument = arguments.emplace_back();
-      argument.type = reader.type(argument.repeats);
-      argument.name = Symbol(reader.word());
-      argument.keyword_only = keyword_only || variadic;
-      positional_count += !argument.keyword_only;
-      if (reader.take("=")) argument.fallback = reader.literal();
-    }
-  }
-  reader.require(reader.take("->"));
-  int repeats = 0;
-  if (!reader.take("(")) {
-    result = reader.type(repeats);
-    return;
-  }
-  result = Kind::Tuple;
-  std::vector<Symbol> fields;
-  for (; !reader.take(")"); reader.take(",")) {
-    result.items.push_back(reader.type(repeats));
-    if (reader.take("...")) result.kind = Kind::Sequence;
-    if (const std::string field = reader.word(); !field.empty()) fields.emplace_back(field);
-  }
+  SchemaReader(*this).read();
+  if (result.fields.empty()) return;
   const std::string name = schema_name(text);
-  if (!fields.empty()) result_fields = make_ref<TupleType>(name.substr(name.rfind(':') + 1), std::move(fields));
+  result_fields = make_ref<TupleType>(name.substr(name.rfind(':') + 1), std::exchange(result.fields, {}));
 }
 
 bool accepts(const Type& type, const Value& value, bool lenient) {

@@ -19,12 +19,17 @@ namespace rl {
 // A last argument `dict? kwargs=None` takes all the keywords.
 // A result `(Tensor values, Tensor indices)` is a named tuple, and `(int...)` is a tuple that TorchScript sees as a
 // list.
+//
+// It reads PyTorch's own schemas as well, for saving. There `Tensor(a!)` is an argument that is written, a type that we
+// lack is a Class with that name, and a default that is no literal has no value.
 struct Schema {
   struct Argument {
     Symbol name;
     Type type;
     int repeats = 0;
     bool keyword_only = false;
+    bool has_default = false;
+    bool is_written = false;
     std::optional<Value> fallback;
   };
 
@@ -34,6 +39,7 @@ struct Schema {
   std::vector<Argument> arguments;
   size_t positional_count = 0;
   bool variadic = false;
+  bool is_runnable = true;  // it has only our own types, and a value for each default
   Type result;
   Ref<TupleType> result_fields;
 };

@@ -38,18 +38,18 @@ bool has_few_parts(const Value& value, int& budget) {
 std::string spell(const Type& type, bool annotation) {
   std::vector<std::string> parts;
   for (const Type& item : type.items) parts.push_back(spell(item, annotation));
-  if (is_optional(type)) return format(annotation ? "Optional[{}]" : "{}?", parts[0]);
+  if (is_optional(type)) return annotation ? format("Optional[{}]", parts[0]) : format("{}?", parts[0]);
   for (const auto& simple : kSimpleTypes) {
     if (simple.type == type.kind) return simple.name;
   }
   switch (type.kind) {
     case Kind::Scalar: return annotation ? "number" : "Scalar";
-    case Kind::List: return format(annotation ? "List[{}]" : "{}[]", join(parts));
-    case Kind::Sequence: return format(annotation ? "Tuple[{}, ...]" : "{}[]", join(parts));
+    case Kind::List: return annotation ? format("List[{}]", join(parts)) : format("{}[]", join(parts));
+    case Kind::Sequence: return annotation ? format("Tuple[{}, ...]", join(parts)) : format("{}[]", join(parts));
     case Kind::Tuple:
-      return format(annotation ? "Tuple[{}]" : "({})", parts.empty() && annotation ? "()" : join(parts));
-    case Kind::Dict: return format(annotation ? "Dict[{}]" : "Dict({})", join(parts));
-    case Kind::Union: return format(annotation ? "Union[{}]" : "Union({})", join(parts));
+      return annotation ? format("Tuple[{}]", parts.empty() ? "()" : join(parts)) : format("({})", join(parts));
+    case Kind::Dict: return annotation ? format("Dict[{}]", join(parts)) : format("Dict({})", join(parts));
+    case Kind::Union: return annotation ? format("Union[{}]", join(parts)) : format("Union({})", join(parts));
     case Kind::Class: return type.name;
     default: return "Any";
   }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/device.h"
 #include "base/symbol.h"
 #include "graph/tensor.h"
 
@@ -16,9 +17,6 @@ class Object;
 struct Range;
 struct Slice;
 struct Tuple;
-
-// The low byte is the type. The high byte is one more than the index, or 0 if there is none.
-enum class Device : uint16_t { Cpu, Cuda, Meta, Mps };
 
 // What a variable holds at run time. Copies share whatever is on the heap, as in Python.
 class Value {

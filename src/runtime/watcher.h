@@ -2,6 +2,7 @@
 
 #include "graph/recorder.h"
 #include "runtime/object.h"
+#include "runtime/operator_traits.h"
 
 namespace rl {
 
@@ -41,7 +42,7 @@ class Watcher : public FlushObserver {
   using Question = std::optional<Value> (*)(Object& owner, Symbol name);
   virtual std::optional<Value> ask(Object& owner, Symbol name, Question question) = 0;
   // For an operator that reads or changes more than its arguments.
-  virtual void on_impure(Symbol op, Arguments arguments) = 0;
+  virtual void on_impure(Symbol op, Traits traits, Arguments arguments) = 0;
 
   // These take an Instance. An attribute that it lacks is read as Unbound.
   virtual void on_made(const Object& instance) = 0;

@@ -2,6 +2,7 @@
 
 #include "autograd/grad_mode.h"
 #include "autograd/weights.h"
+#include "base/options.h"
 #include "base/os/headroom.h"
 #include "base/safepoint.h"
 #include "runtime/cycles.h"
@@ -34,6 +35,7 @@ class CallScope {
   void flush() { recorder_.flush(); }
 
  private:
+  OptionsScope options_{Options::from_environment()};
   MutatorScope mutator_;
   Recorder& recorder_;
   Context& context_;

@@ -463,7 +463,7 @@ Flow::Set Flow::call_unpacked(const Call& parts) {
       if (is_exact_key(key) && origins_[key].value.is_str()) {
         arguments.named.push_back({Symbol(origins_[key].value.as_str()), item_at(dict, {key}), false});
       } else {
-        add(arguments.more_named, origins_[dict].kind == Kind::Container ? load(dict, kLoose) : values_of(dict));
+        add(arguments.more_named, origins_[dict].kind == Kind::Container ? load(dict, kUnknownKey) : values_of(dict));
       }
     }
   }

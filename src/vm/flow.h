@@ -70,11 +70,11 @@ class Flow {
   static constexpr Id kNone = 3;
   // A slot is addressed by (owner, key). The owner is an origin. The key is the origin of an attribute's name, of an
   // index or of a dict's key. Either may also be one of these.
-  static constexpr Id kLoose = -1;    // what was stored under a key that is not known
-  static constexpr Id kAll = -2;      // all that was stored
-  static constexpr Id kKeys = -3;     // of a dict
-  static constexpr Id kChanged = -4;  // not empty once a container may have changed
-  static constexpr Id kSpecial = -5;  // a defaultdict's factory, or what is sent to a generator
+  static constexpr Id kUnknownKey = -1;  // what was stored under a key that is not known
+  static constexpr Id kAll = -2;         // all that was stored
+  static constexpr Id kKeys = -3;        // of a dict
+  static constexpr Id kChanged = -4;     // not empty once a container may have changed
+  static constexpr Id kSpecial = -5;     // a defaultdict's factory, or what is sent to a generator
   // as an owner: the assigned globals, in one place since each function has a namespace object of its own
   static constexpr Id kGlobals = -6;
   static constexpr Id kClasses = -7;  // as an owner: what is assigned to the attributes of classes

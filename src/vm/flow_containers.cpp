@@ -36,7 +36,7 @@ bool Flow::is_exact_key(Id id) const {
 
 Flow::Id Flow::make_container(Form form, const Set& items, size_t tag) {
   const Id container = make({.kind = Kind::Container, .form = form}, tag);
-  store(container, kLoose, items);
+  store(container, kUnknownKey, items);
   store(container, kAll, items);
   return container;
 }
@@ -56,7 +56,8 @@ void Flow::put(Id container, const Set& keys, const Set& values) {
   const bool has_keys = origin.form == Form::Dict || origin.form == Form::Object;
   if (has_keys || origin.form == Form::Set) compare(has_keys ? keys : values);
   if (has_keys) store(container, kKeys, keys);
-  for (const Id key : keys) store(container, origin.form == Form::Dict && is_exact_key(key) ? key : kLoose, values);
+  for (const Id key : keys)
+    store(container, origin.form == Form::Dict && is_exact_key(key) ? key : kUnknownKey, values);
   store(container, kAll, values);
   store(container, kChanged, {kUnknown});
 }
@@ -87,7 +88,7 @@ Flow::Set Flow::item_at(Id container, const Set& keys) {
   if (is_dict) compare(keys);
   const bool has_moved = !is_dict && (origin.form == Form::Object || !load(container, kChanged).empty());
   if (has_moved || !std::ranges::all_of(keys, [&](Id key) { return is_exact_key(key); })) return values_of(container);
-  Set items = load(container, kLoose);
+  Set items = load(container, kUnknownKey);
   const int64_t length = existing.is_sequence() ? std::ssize(existing.items()) : origin.length;
   for (const Id id : keys) {
     const Value key = origins_[id].value;

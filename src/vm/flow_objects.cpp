@@ -246,7 +246,7 @@ Flow::Set Flow::read_member(Id owner, Symbol name, Access access) {
   member_of(owner, name).is_read |= access != Access::Test;
   const Reach::Member member = member_of(owner, name);
   const Id key = known(name.text());
-  Set values = is_container(owner) ? Set() : joined(load(is_global ? kGlobals : owner, key), load(owner, kLoose));
+  Set values = is_container(owner) ? Set() : joined(load(is_global ? kGlobals : owner, key), load(owner, kUnknownKey));
   if (!is_global) add(values, load(kClasses, key));
   if (member.failure) return joined(values, call_host(member.failure->message));
   if (member.method) {
@@ -282,7 +282,7 @@ Flow::Set Flow::read_data(Id owner, Symbol name, const Value& data) {
     // A copy rebuilds _parameters and _buffers from the attributes, so a store to either adds an attribute.
     use_of(data).is_whole = true;
     for (const Dict::Entry& entry : data.as_dict().entries()) member_of(owner, Symbol(str(entry.first))).is_read = true;
-    if (!load(known(data), kChanged).empty()) store(owner, kLoose, {kUnknown});
+    if (!load(known(data), kChanged).empty()) store(owner, kUnknownKey, {kUnknown});
   }
   const Value& holder = origins_[owner].value;
   const bool is_variable = member ? member->role != Role::Constant && member->role != Role::Internal &&
@@ -354,7 +354,7 @@ void Flow::write(const Set& owners, const Set& names, const Set& values, bool is
       }
     }
     if (!std::ranges::all_of(names, [&](Id name) { return is_exact_key(name); })) {
-      store(owner, kLoose, values);
+      store(owner, kUnknownKey, values);
       store(owner, kAll, values);
     }
     for (const Symbol& name : names_in(owner, names)) write_member(owner, name, values);
@@ -407,7 +407,7 @@ Flow::Set Flow::construct(Id type, const Call& arguments) {
   }
   const Id instance = make({Kind::Instance, original});
   if (is_error) {
-    store(instance, kLoose, {kUnknown});
+    store(instance, kUnknownKey, {kUnknown});
     show_as_text(arguments.all());
   }
   const std::optional<Set> started = call_special(instance, "__init__", arguments);
@@ -483,7 +483,7 @@ void Flow::use_from_outside(Id subject) {
   } else if (value.is_object() && !outline_of(subject)) {
     return;
   }
-  if (origin.kind == Kind::Instance || outline_of(subject)) store(subject, kLoose, {kUnknown});
+  if (origin.kind == Kind::Instance || outline_of(subject)) store(subject, kUnknownKey, {kUnknown});
   for (const Symbol& name : names_of(subject)) names.push_back(name);
   for (const Symbol& name : names) {
     escape(read({subject}, name));

@@ -41,7 +41,7 @@ bool lists(const Table& table, std::string_view name) {
 
 // Such as "truediv" for aten::div_, and "and" for aten::__iand__.
 std::string_view stem_of(std::string_view name) {
-  if (name.starts_with("__i") && name != "__invert__") name.remove_prefix(3);
+  if (name.starts_with("__i") && !out_of_place_name(name).empty()) name.remove_prefix(3);
   while (name.starts_with('_')) name.remove_prefix(1);
   while (name.ends_with('_')) name.remove_suffix(1);
   for (const auto& [own, special] : kRenamed) {
@@ -140,7 +140,7 @@ std::optional<Flow::Set> Flow::apply_to_variables(std::string_view name, const C
   if (name == "checkpoint") return call(first, {.positional = {}, .more = items_of(arguments.at(1))});
   if (name == "with_backward") {
     const bool was_conditional = std::exchange(here_.is_conditional, true);
-    for (const Id context : arguments.at(2)) store(context, kLoose, {kUnknown});
+    for (const Id context : arguments.at(2)) store(context, kUnknownKey, {kUnknown});
     call(arguments.at(1), {.positional = {arguments.at(2)}, .more = {kUnknown}});
     here_.is_conditional = was_conditional;
     return joined(first, {kUnknown});
@@ -316,17 +316,20 @@ std::optional<Flow::Set> Flow::apply_test(std::string_view name, const Call& arg
   }
   if (name == "__is__" || name == "__isnot__") {
     const Set other = arguments.at(1);
-    const bool is_none = other == Set{kNone};
-    const auto may_be_function = [&](Id id) {
-      const Origin& origin = origins_[id];
-      if (origin.kind == Kind::Container || origin.kind == Kind::Instance) return false;
-      return origin.kind != Kind::Known || origin.value.is_object();
-    };
-    const bool is_function = other.size() == 1 && origins_[other[0]].kind == Kind::Known && may_be_function(other[0]);
-    if (!is_none && !is_function) return Set{kUnknown};
+    if (other.size() != 1 || origins_[other[0]].kind != Kind::Known) return Set{kUnknown};
+    const Value known = origins_[other[0]].value;
+    if (!known.is_none() && !known.object_as<Callable>()) return Set{kUnknown};
+    const Operator& is = find_operator("aten::__is__");
     for (const Id id : arguments.at(0)) {
-      const bool is_open = id <= kSetting || (is_function && may_be_function(id));
-      is_open ? void(add(answers, {kUnknown})) : answer((id == other[0]) == (name == "__is__"));
+      const Kind kind = origins_[id].kind;
+      if (kind == Kind::Known) {
+        Value pair[] = {origins_[id].value, known};
+        answer(is.call({pair}).as_bool() == (name == "__is__"));
+      } else if (id > kSetting && (known.is_none() || kind == Kind::Container || kind == Kind::Instance)) {
+        answer(name != "__is__");
+      } else {
+        add(answers, {kUnknown});
+      }
     }
     return answers;
   }
@@ -430,7 +433,7 @@ Flow::Set Flow::apply_any(const Operator& op, std::string_view name, const Call&
   const bool makes_container = lists(kCombinations, stem);
   Set results = first.empty() ? Set{kUnknown} : Set();
   for (const Id id : first) {
-    std::optional<Set> own = name.ends_with('_') ? call_special(id, format("__i{}__", stem), {{rest}}) : std::nullopt;
+    std::optional<Set> own = op.is_in_place() ? call_special(id, format("__i{}__", stem), {{rest}}) : std::nullopt;
     if (!own) own = call_special(id, format("__{}__", stem), arguments.without_first());
     if (own || !is_container(id) || !makes_container) add(results, own ? *own : start_of_text(name, {id}));
   }

@@ -15,23 +15,6 @@ namespace {
 using Names = std::unordered_set<Symbol>;
 using Role = Outline::Role;
 
-constexpr std::string_view kContainerChanges[] = {
-    "aten::_set_item", "aten::Delete",  "aten::append",     "aten::extend",  "aten::insert",
-    "aten::pop",       "aten::clear",   "aten::update",     "aten::remove",  "aten::popitem",
-    "aten::sort",      "aten::reverse", "aten::setdefault", "aten::discard",
-};
-
-// The result of these may alias their first argument, or be an item of it.
-constexpr std::string_view kViews[] = {
-    "__getitem__",  "select",          "slice",      "view",      "view_as",
-    "reshape",      "reshape_as",      "flatten",    "unflatten", "ravel",
-    "squeeze",      "unsqueeze",       "narrow",     "t",         "transpose",
-    "permute",      "movedim",         "moveaxis",   "swapaxes",  "swapdims",
-    "diagonal",     "unfold",          "as_strided", "expand",    "expand_as",
-    "contiguous",   "split",           "chunk",      "unbind",    "tensor_split",
-    "view_as_real", "view_as_complex", "get",        "values",    "items",
-};
-
 // Each instance gets a clone of its class, since Pruner edits the outline, which the class holds.
 class Freezer final : public Copier {
  public:
@@ -105,15 +88,7 @@ void give_own_memory(std::vector<Tensor> tensors, bool allows_winograd = true) {
   }
 }
 
-bool changes_first_argument(const Operator& op) {
-  const std::string& name = op.name().text();
-  return (name.ends_with('_') && !name.ends_with("__")) || std::ranges::count(kContainerChanges, name) > 0;
-}
-
-bool may_give_part(const Operator& op) {
-  const std::string_view name = op.name().text();
-  return std::ranges::count(kViews, name.substr(name.find("::") + 2)) > 0;
-}
+bool changes_first_argument(const Operator& op) { return op.is_in_place() || op.has(kWritesFirst); }
 
 // Adds the attributes that a function assigns, or changes in place, directly or through a view or an item of them.
 void add_changed_names(const Function& function, Names& changed) {
@@ -142,7 +117,7 @@ void add_changed_names(const Function& function, Names& changed) {
       read_from[instruction.outputs[0]] = instruction.name;
     } else if (source != read_from.end() && changes_first_argument(*instruction.target)) {
       changed.insert(source->second);
-    } else if (source != read_from.end() && (instruction.op == Op::GetAttr || may_give_part(*instruction.target))) {
+    } else if (source != read_from.end() && (instruction.op == Op::GetAttr || instruction.target->has(kMayAlias))) {
       read_from[instruction.outputs[0]] = Symbol(source->second);
     }
   });

@@ -18,13 +18,8 @@ constexpr std::pair<std::string_view, Prim> kRealFunctions[] = {
 
 // On numbers, `+=` is `+`.
 std::string bare_name(const Operator& op) {
-  std::string name = op.name().text();
-  name.erase(0, name.rfind(':') + 1);
-  if (name.ends_with('_') && !name.ends_with("__")) name.pop_back();
-  for (const std::string_view bitwise : {"and__", "or__", "xor__", "lshift__", "rshift__"}) {
-    if (name.starts_with("__i") && name.substr(3) == bitwise) name.erase(2, 1);
-  }
-  return name;
+  const std::string name = op.is_in_place() ? out_of_place_name(op.name().text()) : op.name().text();
+  return name.substr(name.rfind(':') + 1);
 }
 
 bool is_float(Reg x) { return x.dtype() == DType::Float64; }

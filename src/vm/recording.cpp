@@ -30,62 +30,6 @@ size_t length_of(const Value& container) {
   return container.is_list() ? container.as_list().size() : container.as_dict().size();
 }
 
-// Impure operators that touch only what is watched: tensors, containers, instances, and what the call has made.
-bool is_repeatable(std::string_view op) {
-  static const std::unordered_set<std::string_view> repeatable{"_assert_async",
-                                                               "_set_item",
-                                                               "add_",
-                                                               "alpha_dropout",
-                                                               "batch_norm",
-                                                               "can_recompute",
-                                                               "copy_",
-                                                               "dropout",
-                                                               "embedding_bag",
-                                                               "enable_grad",
-                                                               "feature_alpha_dropout",
-                                                               "feature_dropout",
-                                                               "fill_",
-                                                               "fill_diagonal_",
-                                                               "get_default_dtype",
-                                                               "index_put_",
-                                                               "inference_mode",
-                                                               "instance_norm",
-                                                               "is_autocast_enabled",
-                                                               "is_grad_enabled",
-                                                               "is_inference_mode_enabled",
-                                                               "mul_",
-                                                               "no_grad",
-                                                               "set_grad_enabled",
-                                                               "squeeze_",
-                                                               "sub_",
-                                                               "t_",
-                                                               "transpose_",
-                                                               "unsqueeze_",
-                                                               "zero_",
-                                                               "CallUnpacked",
-                                                               "CheckBound",
-                                                               "Enter",
-                                                               "Exit",
-                                                               "ExitSuppressing",
-                                                               "LoadCell",
-                                                               "StoreCell",
-                                                               "allocate",
-                                                               "enumerate",
-                                                               "filter",
-                                                               "fork",
-                                                               "generator",
-                                                               "getattr",
-                                                               "hasattr",
-                                                               "iter",
-                                                               "map",
-                                                               "next",
-                                                               "reversed",
-                                                               "setattr",
-                                                               "store_attribute",
-                                                               "zip"};
-  return repeatable.contains(op.substr(op.rfind(':') + 1));
-}
-
 class Recording final : public Watcher {
  public:
   Recording(const Value& callee, Arguments arguments) {
@@ -164,12 +108,11 @@ class Recording final : public Watcher {
     return value;
   }
 
-  void on_impure(Symbol op, Arguments arguments) override {
+  void on_impure(Symbol op, Traits traits, Arguments arguments) override {
     const Value first = arguments.values.empty() ? Value() : arguments.values[0];
     const bool edits_container = (first.is_list() || first.is_dict() || first.is_set()) &&
-                                 op.text().starts_with("aten::") && op != "aten::backward" && op != "aten::grad" &&
-                                 op != "aten::id";
-    if (!edits_container && !is_repeatable(op.text())) spoil(format("calls {}", op));
+                                 op.text().starts_with("aten::") && !traits.has(kUnrepeatable);
+    if (!edits_container && !traits.has(kRepeatable)) spoil(format("calls {}", op));
   }
 
   void on_made(const Object& instance) override { fresh_.insert(&instance); }
@@ -202,7 +145,7 @@ class Recording final : public Watcher {
     for (Storage* storage : witnesses) launch.witnesses.push_back(memory_of(*storage));
     for (NodeId id : job.graph.writes) {
       while (job.graph[id].prim == Prim::Update) id = job.graph[id].operands[0];
-      replay_.memories[launch.slots[job.graph[id].input_slot()]].is_written = has_written_ = true;
+      replay_.memories[launch.slots[job.graph[id].input().slot]].is_written = has_written_ = true;
     }
     if (!launch.plan || (has_written_ && !witnesses.empty()) || replay_.launches.size() == kMostLaunches) {
       spoil("is too small to be planned, runs in too many parts, or checks an index after a write");

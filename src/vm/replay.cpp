@@ -87,7 +87,10 @@ class Run {
       std::shared_ptr<const void> plan = launch.plan;
       if (!shield && index > 0) checkpoint();
       if (!shield && !launch.graph.writes.empty()) shield.emplace(nullptr);
-      Job job{.graph = launch.graph, .plan = &plan, .has_written = has_written_ ? nullptr : &has_written_};
+      Job job{.graph = launch.graph,
+              .options = Options::current(),
+              .plan = &plan,
+              .has_written = has_written_ ? nullptr : &has_written_};
       job.slots.reserve(launch.slots.size());
       job.constant_lives.reserve(launch.slots.size());
       for (const int memory : launch.slots) {
@@ -96,7 +99,7 @@ class Run {
       }
       for (const int memory : launch.outputs) {
         const Replay::Memory& made = replay_.memories[memory];
-        storages_[memory] = Tensor::storage_over(Buffer::allocate(made.count * size_of(made.dtype)), made.dtype);
+        storages_[memory] = Tensor::storage_over(mode.executor->allocate(made.count * size_of(made.dtype)), made.dtype);
         storage(memory).is_inference = made.is_inference;
         job.outputs.push_back(storage(memory).buffer->data());
       }

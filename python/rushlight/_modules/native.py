@@ -129,6 +129,11 @@ class NativeModule(ModuleProxy):
             return iter(list(self._special("__iter__")()))
         return iter(self._items() if self.original_name == "ModuleDict" else [*map(self.__getattr__, self._items())])
 
+    def __contains__(self, item: Any) -> bool:
+        if "__contains__" in self._entry_points and not self._is_container():
+            return bool(self._special("__contains__")(item))
+        return item in iter(self)
+
     def __getitem__(self, index: Any) -> Any:
         if not self._is_container():
             return self._special("__getitem__")(index)

@@ -103,21 +103,47 @@ def divide(a: Operand, b: Operand) -> Any:
     return combine("Div", a, b, dtype=floating(a, b))
 
 
+def _differ_in_sign(rest: Operand, b: Operand) -> Any:
+    return both(negation(equal(rest, 0)), negation(equal(less(rest, 0), less(b, 0))))
+
+
 @_binary(operator.mod)
 def remainder(a: Operand, b: Operand) -> Any:
     if promoted(a, b).kind != "f":
         return combine("Mod", a, b, keeps_sign=True)
     rest = combine("Mod", a, b, fmod=1)
-    is_off = both(negation(equal(rest, 0)), negation(equal(less(rest, 0), less(b, 0))))
-    return choose(is_off, add(rest, b), rest)
+    rest = choose(_differ_in_sign(rest, b), add(rest, b), rest)
+    # Python gives even a zero the divisor's sign. PyTorch does not.
+    return rest if is_tensor(rest) else multiply(combine("Abs", rest), combine("Sign", b, dtype=DOUBLE))
+
+
+def _floor_divide_floats(a: Operand, b: Operand) -> Any:
+    rest = combine("Mod", a, b, fmod=1)
+    quotient = subtract(combine("Div", subtract(a, rest), b), _differ_in_sign(rest, b))
+    whole = combine("Floor", quotient)
+    whole = add(whole, less(0.5, subtract(quotient, whole)))
+    # A zero has the sign of a / b, which only its reciprocal shows where that is zero too.
+    ratio = divide(a, b)
+    return multiply(combine("Abs", whole), combine("Sign", add(ratio, divide(1.0, ratio))))
+
+
+def _floor_divide_ints(a: Operand, b: Operand) -> Any:
+    # The processor traps on the least int over -1, so that division is by 1.
+    sign = 1 if is_size(b) else choose(equal(b, -1), -1, 1)
+    quotient = multiply(combine("Div", a, multiply(b, sign)), sign)
+    back = multiply(quotient, b)
+    return subtract(quotient, less(a, back) if is_size(b) else _differ_in_sign(subtract(a, back), b))
 
 
 @_binary(operator.floordiv)
 def floor_divide(a: Operand, b: Operand) -> Any:
     if is_size(a) and is_size(b):
         return a if is_same(b, 1) else combine("Div", a, b, keeps_sign=True)
+    is_float = promoted(a, b).kind == "f"
+    if not is_tensor(a) and not is_tensor(b):
+        return _floor_divide_floats(a, b) if is_float else _floor_divide_ints(a, b)
     quotient = combine("Div", subtract(a, remainder(a, b)), b)
-    return combine("Round", quotient) if promoted(a, b).kind == "f" else quotient
+    return combine("Round", quotient) if is_float else quotient
 
 
 @_binary(max)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from rushlight import _native
 from rushlight._onnx.checks import fixed
 from rushlight._onnx.memory import Container, Tensor, contents, hold
 from rushlight._onnx.values import Refusal, TensorList, Value
@@ -133,7 +134,7 @@ def apply(name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
             return _run(mapping, args, kwargs)
     if name in _MAPPINGS:
         return _run(_MAPPINGS[name], args, kwargs)
-    plain = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+    plain = _native.out_of_place_name(name)
     if plain not in _MAPPINGS or not args or not isinstance(args[0], Tensor):
         raise Refusal("there is no mapping to ONNX for it")
     target, result = args[0], _run(_MAPPINGS[plain], args, kwargs)

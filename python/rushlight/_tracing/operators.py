@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from rushlight import _native
 from rushlight._classify import operator_of
 from rushlight._tracing import current, effects, numbers, sites, spelling, structures
 from rushlight._tracing.escapes import Escapes
@@ -132,7 +133,7 @@ class Operators:
             may_view = effects.may_give_view(target if is_reflected else name)
             viewed = [source for _, source in operands if may_view]
         node.roots = {key: owner for source in viewed for key, owner in source.roots.items()}
-        in_place = (name.endswith("_") and not name.endswith("__")) or (name.startswith("__i") and bool(written))
+        in_place = bool(_native.out_of_place_name(name))
         targets = [
             *written,
             *structures.tensors_in(kwargs.get("out")),

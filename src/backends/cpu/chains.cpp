@@ -7,15 +7,9 @@
 namespace rl {
 namespace {
 
-// Less stays in the cache anyway.
-constexpr int64_t kLeastLinkBytes = 128 << 10;
-constexpr size_t kLongestChain = 5;
-// How many other steps a step may be moved past.
-constexpr int kFarthestMove = 8;
-
 class Chainer {
  public:
-  Chainer(const Graph& graph, const Fusion& fusion, Target target, int threads)
+  Chainer(const Graph& graph, const Fusion& fusion, const Target& target, int threads)
       : graph_(graph), target_(target), threads_(threads), users_(graph.size()), fills_(graph.size()) {
     for (const Group& group : fusion.groups) {
       const auto step = static_cast<int>(schedules_.size());
@@ -70,7 +64,7 @@ class Chainer {
   // directly.
   bool reads_patches_again(int step, NodeId buffer) const {
     const Schedule& schedule = schedules_[step];
-    return schedule.kernel.checks_tiles && schedule.places[schedule.places.size() - 2].buffer == buffer &&
+    return schedule.kernel.checks_tiles() && schedule.places[schedule.places.size() - 2].buffer == buffer &&
            std::ranges::count(schedule.places, buffer, &Schedule::Place::buffer) == 1;
   }
 
@@ -82,8 +76,8 @@ class Chainer {
     const NodeIds& users = users_[buffer];
     const bool has_one_reader =
         users.size() == 2 || (users.size() == 3 && fills_pad(step) && reads_patches_again(users[2], buffer));
-    const bool is_link = has_one_reader && users[0] == step && graph_[buffer].bytes() >= kLeastLinkBytes;
-    return is_link && users[1] - step <= kFarthestMove && can_be_stage(users[1]) ? users[1] : -1;
+    const bool is_link = has_one_reader && users[0] == step && graph_[buffer].bytes() >= costs_.least_link_bytes;
+    return is_link && users[1] - step <= costs_.farthest_move && can_be_stage(users[1]) ? users[1] : -1;
   }
 
   // A chain runs where its last step did, so nothing up to there may write what the earlier ones use.
@@ -107,7 +101,7 @@ class Chainer {
     if (schedules_[first].places.empty()) return {{first}, {}};
     std::vector<int> members{first};
     std::vector<const Schedule*> chain{&schedules_[first]};
-    while (can_be_stage(first) && members.size() < kLongestChain) {
+    while (can_be_stage(first) && members.size() < costs_.longest_chain) {
       const int next = follower_of(members.back());
       if (next < 0 || !can_wait_for(members, next)) break;
       // A Pad can only be a chain's first link, so a step that fills a large one is left to start its own.
@@ -139,7 +133,8 @@ class Chainer {
   }
 
   const Graph& graph_;
-  Target target_;
+  const Target& target_;
+  const CostModel& costs_ = target_.costs;
   int threads_;
   std::vector<Schedule> schedules_;  // with no places for a step that is evaluated
   std::vector<NodeIds> users_;       // the steps that touch each buffer
@@ -149,7 +144,7 @@ class Chainer {
 
 }  // namespace
 
-std::vector<Chain> make_chains(const Graph& graph, const Fusion& fusion, Target target, int threads) {
+std::vector<Chain> make_chains(const Graph& graph, const Fusion& fusion, const Target& target, int threads) {
   return Chainer(graph, fusion, target, threads).run();
 }
 

@@ -11,6 +11,6 @@ struct Chain {
 };
 
 // Joins groups into pipelines where one hands a large array to the next, and makes the launches.
-std::vector<Chain> make_chains(const Graph& graph, const Fusion& fusion, Target target, int threads);
+std::vector<Chain> make_chains(const Graph& graph, const Fusion& fusion, const Target& target, int threads);
 
 }  // namespace rl

@@ -14,11 +14,6 @@
 namespace rl {
 namespace {
 
-// Waking the threads costs about half as much.
-constexpr double kCyclesForTeam = 16000;
-// Less is not worth handing to another thread.
-constexpr double kCyclesPerPiece = 15000;
-
 // One node and stand-ins for its operands, whose addresses and its own are the arguments.
 Graph isolate(const Graph& graph, NodeId id, const std::vector<Home>& homes, Launch& launch) {
   Graph alone;
@@ -29,7 +24,7 @@ Graph isolate(const Graph& graph, NodeId id, const std::vector<Home>& homes, Lau
   };
   for (NodeId& operand : node.operands) {
     add_address(operand);
-    alone.nodes.push_back({Prim::Input, graph[operand].dtype, graph[operand].shape});
+    alone.nodes.push_back({Prim::Input, graph[operand].dtype, graph[operand].shape, {}, InputRange()});
     operand = alone.size() - 1;
   }
   add_address(id);
@@ -52,16 +47,16 @@ void bind_addresses(const Launch& launch, int64_t* arguments) {
 
 }  // namespace
 
-CpuExecutable::CpuExecutable(const Graph& recorded, const Rewritten& rewritten, const Fusion& fusion,
-                             CpuBackend& backend, Target target, int threads, std::string* listing)
+CpuExecutable::CpuExecutable(const Graph& recorded, const Draft& draft, const Fusion& fusion, CpuBackend& backend,
+                             const Options& options, const Target& target, int threads, std::string* listing)
     : threads_(threads) {
-  const Graph& graph = rewritten.graph;
+  const Graph& graph = draft.graph;
   std::vector<Launch> launches;
   for (auto& [groups, launch] : make_chains(graph, fusion, target, threads_)) {
     const Group& group = fusion.groups[groups[0]];
     Step& step = steps_.emplace_back();
     step.pipeline = launch.pipeline;
-    std::tie(step.summary, step.origin) = summarize(fusion.groups, groups, rewritten, recorded);
+    std::tie(step.summary, step.origin) = summarize(fusion.groups, groups, draft, recorded);
     if (group.is_evaluated()) step.evaluated = isolate(graph, group.position, fusion.homes, launch);
     launches.push_back(std::move(launch));
   }
@@ -72,11 +67,11 @@ CpuExecutable::CpuExecutable(const Graph& recorded, const Rewritten& rewritten, 
     *listing = sources_.to_text();
     for (const Launch& launch : launches) *listing += to_text(launch);
   }
-  compile(launches, backend);
-  join_arguments(launches);
+  compile(launches, backend, options);
+  join_arguments(launches, target.costs);
 }
 
-void CpuExecutable::compile(std::span<Launch> launches, CpuBackend& backend) {
+void CpuExecutable::compile(std::span<Launch> launches, CpuBackend& backend, const Options& options) {
   std::vector<Kernel> kernels;
   std::vector<std::shared_ptr<const CompiledKernel>*> holders;
   for (size_t i = 0; i < launches.size(); ++i) {
@@ -93,11 +88,11 @@ void CpuExecutable::compile(std::span<Launch> launches, CpuBackend& backend) {
       }
     }
   }
-  std::vector<std::shared_ptr<const CompiledKernel>> compiled = backend.compile(kernels);
+  std::vector<std::shared_ptr<const CompiledKernel>> compiled = backend.compile(kernels, options);
   for (size_t i = 0; i < compiled.size(); ++i) *holders[i] = std::move(compiled[i]);
 }
 
-void CpuExecutable::join_arguments(std::span<const Launch> launches) {
+void CpuExecutable::join_arguments(std::span<const Launch> launches, const CostModel& costs) {
   double shared_cycles = 0;
   for (const Launch& launch : launches) {
     for (const auto& [argument, source] : launch.patches) {
@@ -114,8 +109,8 @@ void CpuExecutable::join_arguments(std::span<const Launch> launches) {
   int64_t* arguments = arguments_.data();
   for (size_t i = 0; i < launches.size(); ++i) {
     const Launch& launch = launches[i];
-    const int threads = shared_cycles < kCyclesForTeam ? 1 : launch.threads;
-    const double pieces = std::min(launch.cycles / kCyclesPerPiece, static_cast<double>(launch.tasks)) / threads;
+    const int threads = shared_cycles < costs.cycles_for_team ? 1 : launch.threads;
+    const double pieces = std::min(launch.cycles / costs.cycles_per_piece, static_cast<double>(launch.tasks)) / threads;
     if (launch.pipeline || steps_[i].code) bind_addresses(launch, arguments);
     // Each thread keeps to the same scratch memory throughout.
     if (launch.pipeline) launch.pipeline->scratch_bytes = scratch_bytes_;

@@ -10,8 +10,8 @@ class CpuBackend;
 // The launches of a plan, with their machine code. They run in one parallel region.
 class CpuExecutable final : public Executable {
  public:
-  CpuExecutable(const Graph& recorded, const Rewritten& rewritten, const Fusion& fusion, CpuBackend& backend,
-                Target target, int threads, std::string* listing);
+  CpuExecutable(const Graph& recorded, const Draft& draft, const Fusion& fusion, CpuBackend& backend,
+                const Options& options, const Target& target, int threads, std::string* listing);
 
   size_t launch_count() const override { return steps_.size(); }
   bool is_current() const override { return threads_ == available_threads(); }
@@ -27,8 +27,8 @@ class CpuExecutable final : public Executable {
     LaunchRecord summary = {};
   };
 
-  void compile(std::span<Launch> launches, CpuBackend& backend);
-  void join_arguments(std::span<const Launch> launches);
+  void compile(std::span<Launch> launches, CpuBackend& backend, const Options& options);
+  void join_arguments(std::span<const Launch> launches, const CostModel& costs);
   void run_step(size_t index, const Work& work, const Job& job) const;
 
   int threads_;

@@ -41,7 +41,7 @@ std::optional<Halo> Halo::between(const Graph& graph, const Schedule& feeder, co
   Halo halo;
   halo.buffer = feeder.places[feeder.kernel.stores[0].access].buffer;
   const Node& pad = graph[halo.buffer];
-  if (pad.shape.size() != 4 || size_of(pad.dtype) != kElementBytes || feeder.kernel.form == Kernel::Form::Winograd) {
+  if (pad.shape.size() != 4 || size_of(pad.dtype) != kElementBytes || feeder.kernel.is<WinogradForm>()) {
     return std::nullopt;
   }
   const Dims& inside = graph[pad.operands[0]].shape;
@@ -53,7 +53,7 @@ std::optional<Halo> Halo::between(const Graph& graph, const Schedule& feeder, co
   halo.feeder_ = &feeder;
   halo.pad_ = &pad;
   halo.row_ = pad.shape[2] * pad.shape[3];
-  halo.top_ = pad.params[1];
+  halo.top_ = pad.get<Padding>().low[1];
   halo.height_ = inside[1];
   halo.stride_ = reading->row_step;
   halo.window_ = reading->reach / halo.row_ + 1;
@@ -84,15 +84,16 @@ std::optional<Schedule> Halo::feeder_for(int64_t first, int64_t band, bool carri
 }
 
 Pipeline::Border Halo::border_for(int64_t band) const {
+  const auto& padding = pad_->get<Padding>();
   const int64_t channels = pad_->shape[3];
   return {.rows = rows_for(band),
           .rows_per_piece = band * stride_,
           .top = top_,
           .bottom = top_ + height_,
           .row = row_,
-          .left = pad_->params[2] * channels,
-          .right = row_ - pad_->params[6] * channels,
-          .bits = static_cast<uint32_t>(pad_->value)};
+          .left = padding.low[2] * channels,
+          .right = row_ - padding.high[2] * channels,
+          .bits = static_cast<uint32_t>(padding.fill_bits)};
 }
 
 }  // namespace rl

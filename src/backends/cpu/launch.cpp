@@ -11,46 +11,35 @@ namespace {
 
 using enum Schedule::Role;
 
-// Meeting another thread, and moving data to its core, costs about this many cycles.
-constexpr int64_t kCyclesPerThread = 2000;
-// The part of the right operand that a block of tiles works through at a time.
-constexpr int64_t kChunkBytes = 32 << 10;
-// The same for each row or column of dot products.
-constexpr int64_t kDotChunkBytes = 3 << 10;
-// A right operand that stays in a core's own cache.
-constexpr int64_t kResidentBytes = 512 << 10;
-// Up to this depth, a trip through memory for the epilogue would show.
-constexpr int64_t kShallowDepth = 1024;
 // Beyond this many steps, one running sum loses digits that PyTorch's blocks keep.
 constexpr int64_t kLongestRunningSum = 4096;
-constexpr size_t kMostTermsInRegisters = 12;
-constexpr double kCyclesPerTransformedVector = 4;
 
-TileShape tile_of(const Graph& graph, const Schedule& schedule, Target target) {
+TileShape tile_of(const Graph& graph, const Schedule& schedule, const Target& target) {
   const int64_t rows = schedule.count_of(kOuter);
-  if (schedule.kernel.form == Kernel::Form::Dots) return choose_dot_tile(target, rows, schedule.count_of(kColumns));
+  if (schedule.kernel.is<DotForm>()) return choose_dot_tile(target, rows, schedule.count_of(kColumns));
   const Node& product = *schedule.anchor;
-  const auto vectors = static_cast<int>(product.value / schedule.kernel.lanes);
+  const auto vectors = static_cast<int>(product.get<Contraction>().panel_width / schedule.kernel.lanes);
   // A small product of two activations changes with the input's length, so it keeps to one height.
   const bool is_minor = graph[graph.base_of(product.operands[1])].prim != Prim::Input &&
-                        product.count() * schedule.count_of(kInner) < (1 << 24);
+                        product.count() * schedule.count_of(kInner) < target.costs.minor_product;
   // So does a single product, where a short tile takes up what is left.
   const TileShape tallest{max_tile_rows(target, vectors), vectors};
-  const bool is_single = schedule.kernel.batch_rank == 0 && rows > tallest.rows && has_short_tile(target, tallest);
+  const bool is_single =
+      schedule.kernel.tiling().batch_rank == 0 && rows > tallest.rows && has_short_tile(target, tallest);
   return (is_minor && rows > 1) || is_single ? tallest : TileShape{choose_tile_rows(target, rows, vectors), vectors};
 }
 
 class LaunchBuilder {
  public:
-  LaunchBuilder(const Graph& graph, const Schedule& schedule, Target target)
+  LaunchBuilder(const Graph& graph, const Schedule& schedule, const Target& target)
       : graph_(graph), schedule_(schedule), target_(target) {}
 
   Launch run(int threads) {
     kernel_ = schedule_.kernel;
     launch_.arguments.resize(Kernel::kSettingCount);
     launch_.cycles = cycles_of(graph_, schedule_, target_);
-    launch_.threads = static_cast<int>(std::clamp<double>(launch_.cycles / kCyclesPerThread, 1, threads));
-    if (kernel_.form == Kernel::Form::Winograd) {
+    launch_.threads = static_cast<int>(std::clamp<double>(launch_.cycles / costs_.cycles_per_thread, 1, threads));
+    if (kernel_.is<WinogradForm>()) {
       launch_.tasks = schedule_.count_of(kOuter);
     } else {
       kernel_.contracts() ? cut_tiles() : cut_loops();
@@ -67,11 +56,12 @@ class LaunchBuilder {
     int64_t rows = schedule_.count_of(kOuter) / length;
     if (kernel_.task_rows() > 1) {
       const int64_t height = schedule_.axes[kernel_.outer_rank - 2].size;
-      if (height < Kernel::kSlidingRows) kernel_.slide = 0;
+      if (height < AcrossForm::kSlidingRows) kernel_.as<AcrossForm>().slide = 0;
       rows = rows / height * ceil_div(height, kernel_.task_rows());
     }
-    const bool rows_suffice = rows % launch_.threads == 0 || rows * kernel_.task_rows() >= 16 * launch_.threads;
-    const int64_t step = kernel_.form == Kernel::Form::Across ? kernel_.lanes : 1;
+    const bool rows_suffice =
+        rows % launch_.threads == 0 || rows * kernel_.task_rows() >= costs_.rows_per_thread * launch_.threads;
+    const int64_t step = kernel_.is<AcrossForm>() ? kernel_.lanes : 1;
     const int64_t chunk = round_up(ceil_div(length, rows_suffice ? 1 : launch_.threads * Work::kMostPieces), step);
     launch_.arguments[Kernel::kChunk] = chunk;
     launch_.tasks = rows * ceil_div(length, chunk);
@@ -80,9 +70,9 @@ class LaunchBuilder {
   void cut_tiles() {
     const Node& product = *schedule_.anchor;
     const TileShape tile = tile_of(graph_, schedule_, target_);
-    kernel_.tile_rows = tile.rows;
-    kernel_.tile_vectors = tile.vectors;
-    const bool takes_dots = kernel_.form == Kernel::Form::Dots;
+    kernel_.tiling().rows = tile.rows;
+    kernel_.tiling().vectors = tile.vectors;
+    const bool takes_dots = kernel_.is<DotForm>();
     const bool is_packed = is_packed_product(graph_, product);
     const int64_t width = kernel_.panel_width();
     const int64_t line = width * size_of(product.dtype);
@@ -96,7 +86,7 @@ class LaunchBuilder {
     const auto busiest = [&](int64_t size) {
       return ceil_div(strips * ceil_div(tiles, size), launch_.threads) * (8 * size + 1);
     };
-    const int64_t largest = std::min<int64_t>(tiles, Kernel::kMaxBlockRows / tile.rows);
+    const int64_t largest = std::min<int64_t>(tiles, Tiling::kMaxBlockRows / tile.rows);
     int64_t block_tiles = largest;
     for (int64_t size = largest - 1; 2 * size >= largest; --size) {
       if (busiest(size) < busiest(block_tiles)) block_tiles = size;
@@ -105,24 +95,26 @@ class LaunchBuilder {
 
     const int64_t run = schedule_.axes.back().size;
     const bool is_deep = depth > kLongestRunningSum * (takes_dots ? kernel_.lanes : 1);
-    kernel_.adds_chunks = is_deep && !takes_dots;
     const int64_t chunk = block_tiles == 1 && !is_deep ? depth
-                          : takes_dots                 ? kDotChunkBytes / size_of(product.dtype)
-                                                       : kChunkBytes / line;
+                          : takes_dots                 ? costs_.dot_chunk_bytes / size_of(product.dtype)
+                                                       : costs_.chunk_bytes / line;
     launch_.arguments[Kernel::kChunk] = block_tiles * tile.rows;
     launch_.arguments[Kernel::kDepthChunk] =
         round_up(ceil_div(run, ceil_div(run, chunk)), takes_dots ? kernel_.lanes : 1);
     launch_.arguments[Kernel::kLastPanel] = is_packed ? panels * width : columns - width;
     launch_.arguments[Kernel::kSlabChunk] = std::max<int64_t>(chunk / run, 1);
-    launch_.arguments[Kernel::kPanelOrder] = goes_by_panels(graph_, schedule_)        ? Kernel::kPanelsBeforeBatches
-                                             : panels * depth * line > kResidentBytes ? Kernel::kPanelsBeforeRows
-                                                                                      : Kernel::kPanelsLast;
+    launch_.arguments[Kernel::kPanelOrder] = goes_by_panels(graph_, schedule_, costs_) ? Kernel::kPanelsBeforeBatches
+                                             : panels * depth * line > costs_.resident_bytes ? Kernel::kPanelsBeforeRows
+                                                                                             : Kernel::kPanelsLast;
     std::ranges::copy(schedule_.insides, launch_.arguments.begin() + Kernel::kInsides);
-    kernel_.has_short_tile = !takes_dots && has_short_tile(target_, tile);
-    kernel_.prefetches = is_packed && block_tiles > 1;
     launch_.arguments[Kernel::kPrefetchStep] = std::min(ceil_div(line, block_tiles), Kernel::kCacheLine);
-    kernel_.ends_in_registers =
-        !takes_dots && depth <= kShallowDepth && kernel_.terms.size() <= kMostTermsInRegisters && kernel_.is_light();
+    if (takes_dots) return;
+    auto& form = kernel_.as<TileForm>();
+    form.adds_chunks = is_deep;
+    form.has_short_tile = has_short_tile(target_, tile);
+    form.prefetches = is_packed && block_tiles > 1;
+    form.ends_in_registers =
+        depth <= costs_.shallow_depth && kernel_.terms.size() <= costs_.most_terms_in_registers && kernel_.is_light();
   }
 
   void find_overwritable() {
@@ -171,26 +163,27 @@ class LaunchBuilder {
 
   const Graph& graph_;
   const Schedule& schedule_;
-  Target target_;
+  const Target& target_;
+  const CostModel& costs_ = target_.costs;
   Launch launch_;
   Kernel& kernel_ = launch_.kernel;
 };
 
 }  // namespace
 
-bool goes_by_panels(const Graph& graph, const Schedule& schedule) {
+bool goes_by_panels(const Graph& graph, const Schedule& schedule, const CostModel& costs) {
   const int64_t reads = schedule.count_of(kInner) * schedule.count_of(kColumns);
   return 2 * graph[graph.base_of(schedule.anchor->operands[1])].count() <= schedule.count_of(kBatch) * reads &&
-         2 * reads * size_of(schedule.anchor->dtype) > kResidentBytes;
+         2 * reads * size_of(schedule.anchor->dtype) > costs.resident_bytes;
 }
 
-double cycles_of(const Graph& graph, const Schedule& schedule, Target target) {
+double cycles_of(const Graph& graph, const Schedule& schedule, const Target& target) {
   const Kernel& kernel = schedule.kernel;
   const int64_t rows = schedule.count_of(kOuter);
   const auto depth = static_cast<double>(schedule.count_of(kInner));
-  if (kernel.form == Kernel::Form::Winograd) {
+  if (kernel.is<WinogradForm>()) {
     return static_cast<double>(rows * ceil_div(schedule.count_of(kColumns), kernel.lanes)) * depth *
-           kCyclesPerTransformedVector;
+           target.costs.cycles_per_transformed_vector;
   }
   if (kernel.contracts()) {
     const auto [height, vectors] = tile_of(graph, schedule, target);
@@ -198,17 +191,17 @@ double cycles_of(const Graph& graph, const Schedule& schedule, Target target) {
     return static_cast<double>(schedule.count_of(kBatch) * panels * strip_step_cost(target, {height, vectors}, rows)) *
            depth / 2;
   }
-  double cycles = schedule.vector_cost(kernel.form == Kernel::Form::Along ? schedule.axes.back()
-                                                                          : schedule.axes[kernel.outer_rank - 1]);
+  double cycles = schedule.vector_cost(
+      kernel.is<AlongForm>() ? schedule.axes.back() : schedule.axes[kernel.outer_rank - 1], target.costs);
   for (const Kernel::Term& term : kernel.terms) {
     cycles += kind_of(term.prim) == PrimKind::RealMath && term.prim >= Prim::Sqrt ? 1 : 0;
   }
   // What is only filled is not in the cache yet.
-  if (schedule.places.size() == 1) cycles *= 4;
+  if (schedule.places.size() == 1) cycles *= target.costs.fill_penalty;
   return cycles * static_cast<double>(rows) * depth;
 }
 
-Launch make_launch(const Graph& graph, const Schedule& schedule, Target target, int threads) {
+Launch make_launch(const Graph& graph, const Schedule& schedule, const Target& target, int threads) {
   return LaunchBuilder(graph, schedule, target).run(threads);
 }
 

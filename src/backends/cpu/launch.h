@@ -18,10 +18,10 @@ struct Launch : LaunchOperands {
 
 // Whether the batches of a contraction are windows on one right operand, so large that only a panel of it stays in the
 // cache from one to the next.
-bool goes_by_panels(const Graph& graph, const Schedule& schedule);
+bool goes_by_panels(const Graph& graph, const Schedule& schedule, const CostModel& costs);
 // On one thread, roughly.
-double cycles_of(const Graph& graph, const Schedule& schedule, Target target);
+double cycles_of(const Graph& graph, const Schedule& schedule, const Target& target);
 // Picks the tiles, and cuts the work into tasks.
-Launch make_launch(const Graph& graph, const Schedule& schedule, Target target, int threads);
+Launch make_launch(const Graph& graph, const Schedule& schedule, const Target& target, int threads);
 
 }  // namespace rl

@@ -4,14 +4,11 @@
 
 namespace rl {
 
-// On a longer axis, leaving the padding out would not pay for the tests.
-inline constexpr int64_t kMostInsidePerEdge = 16;
-
 // Lets a convolution leave out the steps of its depth that read only its padding, where that saves enough. Each padded
 // axis becomes a place after the others, which counts along that axis from the start of the inside.
 //
 // Zero times an infinity is NaN, so the kernel leaves nothing out unless the product's guard is finite. That is the sum
 // of the other operand.
-void skip_margins(const Graph& graph, Schedule& schedule);
+void skip_margins(const Graph& graph, Schedule& schedule, const CostModel& costs);
 
 }  // namespace rl

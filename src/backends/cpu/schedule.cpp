@@ -17,42 +17,31 @@ namespace {
 using Axis = Schedule::Axis;
 using enum Schedule::Role;
 
-// Up to these, the loops over a window are written out.
-constexpr int64_t kWidestWindow = 7;
-constexpr int64_t kMostWindowTerms = 250;
-// The weights of a smaller one stay in registers anyway.
-constexpr int kLeastSlidingWindow = 4;
-// Transposing takes long to compile: it is for a few arrays of at least this many elements.
-constexpr size_t kMostTurned = 3;
-constexpr int64_t kLeastTurned = 2048;
-
 class ScheduleBuilder {
  public:
-  ScheduleBuilder(const Graph& graph, const std::vector<Home>& homes, const Group& group)
-      : graph_(graph), homes_(homes), group_(group), terms_(group.items.size(), -1) {}
+  ScheduleBuilder(const Graph& graph, const std::vector<Home>& homes, const Group& group, const Target& target)
+      : graph_(graph), homes_(homes), group_(group), target_(target), terms_(group.items.size(), -1) {}
 
-  Schedule run(Target target) {
+  Schedule run() {
     group_.is_fill() ? add_fill() : add_terms();
     const Node* anchor = schedule_.anchor;
-    kernel_.lanes = target.lanes(anchor ? anchor->dtype : DType::Float32);
-    if (anchor) {
-      kernel_.form = anchor->prim == Prim::Winograd ? Kernel::Form::Winograd
-                     : anchor->value == 0           ? Kernel::Form::Dots
-                                                    : Kernel::Form::Tiles;
-    }
+    kernel_.lanes = target_.lanes(anchor ? anchor->dtype : DType::Float32);
     add_axes();
     merge_axes();
-    if (!anchor && !choose_turn()) choose_vector_axis();
-    if (kernel_.contracts()) skip_margins(graph_, schedule_);
+    if (!anchor && !choose_transposing()) choose_vector_axis();
+    if (kernel_.contracts()) skip_margins(graph_, schedule_, costs_);
     describe_accesses();
-    if (kernel_.form == Kernel::Form::Across) unroll_window();
-    kernel_.keeps_rows = kernel_.form == Kernel::Form::Along && kernel_.inner_rank == 1 &&
-                         axes_.back().size <= Kernel::kMaxKeptRow &&
-                         std::ranges::any_of(kernel_.terms, &Kernel::Term::is_heavy);
+    if (kernel_.is<AcrossForm>()) unroll_window();
+    if (kernel_.is<AlongForm>()) {
+      kernel_.as<AlongForm>().keeps_rows = kernel_.inner_rank == 1 && axes_.back().size <= AlongForm::kMaxKeptRow &&
+                                           std::ranges::any_of(kernel_.terms, &Kernel::Term::is_heavy);
+    }
     return std::move(schedule_);
   }
 
  private:
+  AcrossForm& across() { return kernel_.as<AcrossForm>(); }
+
   int add_term(Kernel::Term term) {
     kernel_.terms.push_back(term);
     return static_cast<int>(kernel_.terms.size()) - 1;
@@ -81,12 +70,12 @@ class ScheduleBuilder {
     const Group::Item& item = group_.items[index];
     const Node& node = graph_[item.node];
     Kernel::Term term{node.prim, node.dtype};
-    if (node.prim == Prim::Literal && is_floating(node.dtype) &&
-        std::isnan(Scalar::from_bits(node.value, node.dtype).to_double())) {
-      return terms_[index] = add_term({.prim = Prim::Literal, .dtype = node.dtype, .index = node.value});
-    }
     if (node.is_fill()) {
-      return terms_[index] = add_scalar(node.dtype, {node.prim == Prim::Scalar ? item.node : kNoNode, node.value});
+      const int64_t bits = node.get<Fill>().bits;
+      if (node.prim == Prim::Literal && is_floating(node.dtype) && std::isnan(node.fill_value().to_double())) {
+        return terms_[index] = add_term({.prim = Prim::Literal, .dtype = node.dtype, .index = bits});
+      }
+      return terms_[index] = add_scalar(node.dtype, {node.prim == Prim::Scalar ? item.node : kNoNode, bits});
     }
     if (node.prim == Prim::Iota) {
       term.index = add_place(kNoNode, node.dtype, item.map);
@@ -99,9 +88,7 @@ class ScheduleBuilder {
       term.operands[0] = term_of(item.operands[1]);
       term.operands[1] = add_scalar(DType::Int64, {kNoNode, limit});
       term.index = place_of(group_.items[item.operands[0]], group_.domain);
-    } else if (node.prim == Prim::Winograd) {
-      term.index = node.value;
-    } else if (node.prim != Prim::Contract) {
+    } else if (node.prim != Prim::Contract && node.prim != Prim::Winograd) {
       for (size_t i = 0; i < item.operands.size(); ++i) term.operands[i] = term_of(item.operands[i]);
     }
     return terms_[index] = add_term(term);
@@ -109,18 +96,22 @@ class ScheduleBuilder {
 
   void add_contraction(const Group::Item& item, const Node& node) {
     for (const int operand : item.operands) place_of(group_.items[operand], group_.domain);
-    if (node.value == 0) return;
+    const auto& contraction = node.get<Contraction>();
+    kernel_.form = contraction.takes_dots() ? KernelForm(DotForm()) : TileForm();
+    if (contraction.takes_dots()) return;
     const Dims panels = graph_.map_of(node.operands[1]).strides;
-    strides_[1][group_.column_axis] = is_packed_product(graph_, node) ? panels[panels.size() - 2] : node.value;
+    strides_[1][group_.column_axis] =
+        is_packed_product(graph_, node) ? panels[panels.size() - 2] : contraction.panel_width;
   }
 
   void add_winograd(const Node& node) {
     const NodeId source = node.operands[0];
     add_place(homes_[graph_.base_of(source)].buffer, node.dtype, graph_.map_of(source));
     const size_t down = node.shape.size() - 3;
-    const int64_t side = std::ssize(matrix_of(node.value));
-    kernel_.is_ragged = node.shape[down] % side != 0 || node.shape[down + 1] % side != 0;
-    for (size_t axis = down; kernel_.is_ragged && axis < down + 2; ++axis) {
+    const int64_t side = result_side(node.get<WinogradMatrix>());
+    const bool is_ragged = node.shape[down] % side != 0 || node.shape[down + 1] % side != 0;
+    kernel_.form = WinogradForm{node.get<WinogradMatrix>(), is_ragged};
+    for (size_t axis = down; is_ragged && axis < down + 2; ++axis) {
       IndexMap room{Dims(node.shape.size()), node.shape[axis]};
       room.strides[axis] = -1;
       add_place(kNoNode, DType::Int64, room);
@@ -143,38 +134,38 @@ class ScheduleBuilder {
   void add_fill() {
     const Node& pad = graph_[group_.position];
     const Home& place = group_.stores[0].place;
-    kernel_.stores.push_back(
-        {add_scalar(pad.dtype, {kNoNode, pad.value}), add_place(place.buffer, pad.dtype, place.map)});
+    kernel_.stores.push_back({add_scalar(pad.dtype, {kNoNode, pad.get<Padding>().fill_bits}),
+                              add_place(place.buffer, pad.dtype, place.map)});
   }
 
   // The kernel walks their channels itself, so they are over the products' axes: [tiles..., down, across, filters].
-  void add_direct_operands(const Node& transform_tiles) {
-    const NodeId patches = transform_tiles.operands[1];
-    const NodeId weights = transform_tiles.operands[2];
+  void add_direct_operands(const Node& transform) {
+    const NodeId patches = transform.operands[1];
+    const NodeId weights = transform.operands[2];
     const Dims steps = graph_.map_of(patches).strides;
-    add_place(homes_[graph_.base_of(patches)].buffer, transform_tiles.dtype,
+    add_place(homes_[graph_.base_of(patches)].buffer, transform.dtype,
               {{steps[0], steps[1], steps[2], steps[5], steps[6], 0}, graph_.map_of(patches).offset});
-    add_place(homes_[weights].buffer, transform_tiles.dtype,
+    add_place(homes_[weights].buffer, transform.dtype,
               {{0, 0, 0, 0, 0, graph_[weights].count() / graph_[weights].shape[0]}});
-    kernel_.checks_tiles = true;
+    kernel_.as<WinogradForm>().checks_tiles = true;
   }
 
   // The loops follow the operand of a Winograd transform, so the pixels of its result become tiles and places within
   // one.
   void add_axes() {
-    const bool mixes = kernel_.form == Kernel::Form::Winograd;
-    const Dims& domain = mixes ? graph_[schedule_.anchor->operands[0]].shape : group_.domain;
+    const bool transforms = kernel_.is<WinogradForm>();
+    const Dims& domain = transforms ? graph_[schedule_.anchor->operands[0]].shape : group_.domain;
     const size_t down = domain.size() - 5;
-    const int64_t side = mixes ? std::ssize(matrix_of(schedule_.anchor->value)) : 0;
-    for (size_t place = 1; mixes && place < strides_.size(); ++place) {
+    const int64_t side = transforms ? result_side(schedule_.anchor->get<WinogradMatrix>()) : 0;
+    for (size_t place = 1; transforms && place < strides_.size(); ++place) {
       strides_[place].insert_at(down, strides_[place][down] * side);
       strides_[place].insert_at(down + 1, strides_[place][down + 2] * side);
     }
-    if (mixes && schedule_.anchor->operands.size() > 1) add_direct_operands(*schedule_.anchor);
+    if (transforms && schedule_.anchor->operands.size() > 1) add_direct_operands(*schedule_.anchor);
     for (size_t index = 0; index < domain.size(); ++index) {
       Axis axis{kOuter, domain[index], {}};
       for (const Dims& strides : strides_) axis.strides.push_back(strides[index]);
-      if (mixes) {
+      if (transforms) {
         axis.role = index < down + 2 ? kOuter : index < down + 4 ? kInner : kColumns;
       } else if (group_.is_inner[index]) {
         axis.role = kInner;
@@ -198,7 +189,7 @@ class ScheduleBuilder {
         return outer_stride == inner_stride * inner.size;
       };
       if (outer.role != inner.role || !std::ranges::equal(outer.strides, inner.strides, runs_on)) continue;
-      if (kernel_.form == Kernel::Form::Winograd && inner.role == kInner) continue;
+      if (kernel_.is<WinogradForm>() && inner.role == kInner) continue;
       outer = {inner.role, outer.size * inner.size, inner.strides};
       axes_.erase(axes_.begin() + static_cast<ptrdiff_t>(i));
     }
@@ -208,13 +199,13 @@ class ScheduleBuilder {
   }
 
   // For work whose stores adjoin along the last axis, and some of whose loads along one other.
-  bool choose_turn() {
+  bool choose_transposing() {
     if (axes_.size() < 2 || axes_.back().role == kInner || 2 * axes_.back().size < kernel_.lanes) return false;
     Dims scattered;
     for (int64_t place = 0; place < std::ssize(strides_); ++place) {
       if (axes_.back().strides[place] != 0 && axes_.back().strides[place] != 1) scattered.push_back(place);
     }
-    const auto can_turn = [&](const Axis& axis) {
+    const auto can_transpose = [&](const Axis& axis) {
       return 2 * axis.size >= kernel_.lanes && std::ranges::all_of(scattered, [&](int64_t place) {
                const auto loads = [&](const Kernel::Term& term) {
                  return term.prim == Prim::Input && term.index == place;
@@ -223,13 +214,13 @@ class ScheduleBuilder {
                       std::ranges::any_of(kernel_.terms, loads);
              });
     };
-    const auto axis = std::find_if(axes_.begin(), axes_.end() - 1, can_turn);
-    if (scattered.empty() || scattered.size() > kMostTurned || axis == axes_.end() - 1 ||
-        schedule_.count_of(kOuter) < kLeastTurned) {
+    const auto axis = std::find_if(axes_.begin(), axes_.end() - 1, can_transpose);
+    if (scattered.empty() || scattered.size() > costs_.most_transposed_operands || axis == axes_.end() - 1 ||
+        schedule_.count_of(kOuter) < costs_.fewest_transposed_elements) {
       return false;
     }
     std::rotate(axis, axis + 1, axes_.end() - 1);
-    return kernel_.transposes_blocks = true;
+    return across().transposes_blocks = true;
   }
 
   void choose_vector_axis() {
@@ -237,11 +228,11 @@ class ScheduleBuilder {
       // The last of equals wins.
       const auto best = std::min_element(axes_.rbegin(), axes_.rend(),
                                          [&](const Axis& a, const Axis& b) {
-                                           return schedule_.vector_cost(a) < schedule_.vector_cost(b);
+                                           return schedule_.vector_cost(a, costs_) < schedule_.vector_cost(b, costs_);
                                          })
                             .base() -
                         1;
-      if (best->role == kInner) kernel_.form = Kernel::Form::Along;
+      if (best->role == kInner) kernel_.form = AlongForm();
       std::rotate(best, best + 1,
                   std::find_if(best, axes_.end(), [&](const Axis& axis) { return axis.role != best->role; }));
     }
@@ -249,11 +240,12 @@ class ScheduleBuilder {
   }
 
   void describe_accesses() {
-    kernel_.batch_rank = static_cast<int>(std::ranges::count(axes_, kBatch, &Axis::role));
+    if (kernel_.contracts())
+      kernel_.tiling().batch_rank = static_cast<int>(std::ranges::count(axes_, kBatch, &Axis::role));
     kernel_.inner_rank = static_cast<int>(std::ranges::count(axes_, kInner, &Axis::role));
     kernel_.outer_rank = static_cast<int>(axes_.size()) - kernel_.inner_rank;
     for (size_t access = 0; access < schedule_.places.size(); ++access) {
-      const bool along = kernel_.form == Kernel::Form::Along || (kernel_.contracts() && access < 2);
+      const bool along = kernel_.is<AlongForm>() || (kernel_.contracts() && access < 2);
       const int64_t stride = (along ? axes_.back() : axes_[kernel_.outer_rank - 1]).strides[access];
       const bool varies = std::ranges::any_of(
           axes_, [&](const Axis& axis) { return axis.role == kInner && axis.strides[access] != 0; });
@@ -264,7 +256,7 @@ class ScheduleBuilder {
       if (kernel_.contracts() && access > 1) {
         kernel_.accesses.back().varies_by_row = std::ranges::any_of(axes_, moves) || step != Kernel::Step::Unit;
       }
-      if (kernel_.checks_tiles && access + 2 >= schedule_.places.size()) {
+      if (kernel_.checks_tiles() && access + 2 >= schedule_.places.size()) {
         kernel_.accesses.back() = {Kernel::Step::Zero, false};
       }
     }
@@ -278,7 +270,7 @@ class ScheduleBuilder {
     if (kernel_.inner_rank != 2 || std::ranges::any_of(kernel_.accesses, is_scattered)) return;
     const int64_t height = axes_[kernel_.outer_rank].size;
     const int64_t width = axes_.back().size;
-    if (height != width || width > kWidestWindow) return;
+    if (height != width || width > costs_.widest_unrolled_window) return;
     const auto is_reduced = [](const Kernel::Term& term) { return is_reduction(term.prim); };
     // Terms come after their operands, and what follows the last reduction is inside the window only if it is stored
     // there.
@@ -287,22 +279,22 @@ class ScheduleBuilder {
     const auto end =
         std::ranges::any_of(kernel_.stores, stores_inside) ? kernel_.terms.end() : kernel_.terms.begin() + inside;
     if (std::any_of(kernel_.terms.begin(), end, std::mem_fn(&Kernel::Term::is_heavy))) return;
-    kernel_.window = static_cast<int>(width);
-    kernel_.unrolls_rows = (end - kernel_.terms.begin()) * height * width <= kMostWindowTerms;
-    if (!kernel_.unrolls_rows || kernel_.outer_rank < 2) return;
+    across().window = static_cast<int>(width);
+    across().unrolls_rows = (end - kernel_.terms.begin()) * height * width <= costs_.most_unrolled_window_terms;
+    if (!across().unrolls_rows || kernel_.outer_rank < 2) return;
     for (size_t place = 0; place < strides_.size(); ++place) {
       Kernel::Access& access = kernel_.accesses[place];
       access.varies_by_row = axes_[kernel_.outer_rank - 2].strides[place] != 0;
-      kernel_.takes_strips |= access.varies_inside && !access.varies_by_row && access.step == Kernel::Step::Unit;
+      across().takes_strips |= access.varies_inside && !access.varies_by_row && access.step == Kernel::Step::Unit;
     }
-    if (kernel_.takes_strips && std::ranges::none_of(kernel_.stores, stores_inside)) find_slide();
+    if (across().takes_strips && std::ranges::none_of(kernel_.stores, stores_inside)) find_slide();
   }
 
   // For a wide window over a product of an image and its weights.
   void find_slide() {
     const Axis& rows = axes_[kernel_.outer_rank - 2];
     const auto is_reduced = [](const Kernel::Term& term) { return is_reduction(term.prim); };
-    if (kernel_.window < kLeastSlidingWindow || std::ranges::count_if(kernel_.terms, is_reduced) != 1) {
+    if (across().window < costs_.narrowest_sliding_window || std::ranges::count_if(kernel_.terms, is_reduced) != 1) {
       return;
     }
     const Kernel::Term& product = kernel_.terms[std::ranges::find_if(kernel_.terms, is_reduced)->operands[0]];
@@ -311,13 +303,15 @@ class ScheduleBuilder {
     const Kernel::Term& weights = kernel_.terms[product.operands[1]];
     if (image.prim != Prim::Input || weights.prim != Prim::Input || rows.strides[weights.index] != 0) return;
     for (const int slide : {1, 2}) {
-      if (rows.strides[image.index] == slide * axes_.back().strides[image.index]) kernel_.slide = slide;
+      if (rows.strides[image.index] == slide * axes_.back().strides[image.index]) across().slide = slide;
     }
   }
 
   const Graph& graph_;
   const std::vector<Home>& homes_;
   const Group& group_;
+  const Target& target_;
+  const CostModel& costs_ = target_.costs;
   Schedule schedule_;
   Kernel& kernel_ = schedule_.kernel;
   std::vector<Axis>& axes_ = schedule_.axes;
@@ -333,14 +327,15 @@ int64_t Schedule::count_of(Role role) const {
   return count;
 }
 
-double Schedule::vector_cost(const Axis& axis) const {
+double Schedule::vector_cost(const Axis& axis, const CostModel& costs) const {
   double cost = 2 + static_cast<double>(kernel.terms.size()) / 4;
   for (const int64_t stride : axis.strides) {
-    cost += stride == 0 || stride == 1 ? 1 : kernel.transposes_blocks ? 6 : 2.0 * kernel.lanes;
+    cost += stride == 0 || stride == 1   ? 1
+            : kernel.transposes_blocks() ? costs.transposed_load_cycles
+                                         : 2.0 * kernel.lanes;
   }
   cost *= static_cast<double>(ceil_div(axis.size, kernel.lanes)) / static_cast<double>(axis.size);
-  constexpr double kFoldCycles = 16;
-  return axis.role == kInner ? cost + kFoldCycles / static_cast<double>(count_of(kInner)) : cost;
+  return axis.role == kInner ? cost + costs.fold_cycles / static_cast<double>(count_of(kInner)) : cost;
 }
 
 bool Schedule::walks_evenly(size_t place) const {
@@ -351,8 +346,8 @@ bool Schedule::walks_evenly(size_t place) const {
          std::ranges::all_of(axes, [&](const Axis& axis) { return axis.strides[place] >= 0; });
 }
 
-Schedule make_schedule(const Graph& graph, const std::vector<Home>& homes, const Group& group, Target target) {
-  return ScheduleBuilder(graph, homes, group).run(target);
+Schedule make_schedule(const Graph& graph, const std::vector<Home>& homes, const Group& group, const Target& target) {
+  return ScheduleBuilder(graph, homes, group, target).run();
 }
 
 }  // namespace rl

@@ -27,7 +27,7 @@ struct Schedule {
 
   int64_t count_of(Role role) const;
   // Cycles for each element if the vectors ran along the axis, roughly.
-  double vector_cost(const Axis& axis) const;
+  double vector_cost(const Axis& axis, const CostModel& costs) const;
   // Whether the strides tell all that the place reaches, and none leads backwards.
   bool walks_evenly(size_t place) const;
 
@@ -40,6 +40,6 @@ struct Schedule {
 };
 
 // Orders and merges the group's axes, and picks the one for the vectors.
-Schedule make_schedule(const Graph& graph, const std::vector<Home>& homes, const Group& group, Target target);
+Schedule make_schedule(const Graph& graph, const std::vector<Home>& homes, const Group& group, const Target& target);
 
 }  // namespace rl

@@ -11,15 +11,6 @@
 namespace rl {
 namespace {
 
-// Cycles for each byte that is written and read again: in the shared cache, and in main memory.
-constexpr double kSharedCacheCost = 0.1;
-constexpr double kMemoryCost = 0.25;
-constexpr double kSharedCacheBytes = 8 << 20;
-// The same for a weight, which is fetched while other work goes on.
-constexpr double kWeightCost = 0.03;
-constexpr double kCyclesPerStage = 400;
-constexpr double kCyclesPerCarriedByte = 0.06;
-constexpr int64_t kMostCandidates = 12;
 constexpr int64_t kBandStart = sizeof(Pipeline::Progress);
 
 using When = Pipeline::When;
@@ -29,7 +20,7 @@ NodeId stored_buffer(const Schedule& schedule) { return schedule.places[schedule
 // A copy of the chain whose axes shrink as it is cut.
 class Slicer {
  public:
-  Slicer(const Graph& graph, std::span<const Schedule* const> chain, Target target, int threads)
+  Slicer(const Graph& graph, std::span<const Schedule* const> chain, const Target& target, int threads)
       : graph_(graph), target_(target), threads_(threads) {
     if (graph[stored_buffer(*chain[0])].prim == Prim::Pad) {
       halo_ = Halo::between(graph, *chain[0], *chain[1]);
@@ -52,7 +43,8 @@ class Slicer {
     while (const std::optional<Slicing::Cut> cut = next_cut(cuts.size())) {
       cuts.push_back(*cut);
       const Dims units = apply(*cut);
-      for (int64_t parts = 1; parts < cut->count; parts = std::max(parts + 1, parts + parts / kMostCandidates)) {
+      for (int64_t parts = 1; parts < cut->count;
+           parts = std::max(parts + 1, parts + parts / costs_.piece_size_steps)) {
         const int64_t pieces = ceil_div(cut->count, parts);
         if (ceil_div(cut->count, pieces) != parts) continue;
         if (halo_ && (cuts.size() < halo_->reader_axes.size() || !halo_->allows(parts * units[0]))) continue;
@@ -151,15 +143,16 @@ class Slicer {
   // Whether one step along the axis reaches nothing of another's.
   bool stays_apart(size_t index, size_t axis) const {
     const Schedule& schedule = schedules_[index];
-    const bool mixes = schedule.kernel.form == Kernel::Form::Winograd;
+    const bool transforms = schedule.kernel.is<WinogradForm>();
     for (size_t place = 0; place < schedule.places.size(); ++place) {
       if (link_of(index, place) < 0) continue;
       if (!schedule.walks_evenly(place)) return false;
       int64_t reach = schedule.places[place].offset;
       for (size_t other = 0; other < schedule.axes.size(); ++other) {
         const auto& [role, size, strides] = schedule.axes[other];
-        const int64_t steps =
-            mixes && place > 0 && role == Schedule::kInner ? std::ssize(matrix_of(schedule.anchor->value)) : size;
+        const int64_t steps = transforms && place > 0 && role == Schedule::kInner
+                                  ? result_side(schedule.anchor->get<WinogradMatrix>())
+                                  : size;
         reach += other == axis ? 0 : (steps - 1) * strides[place];
       }
       if (reach >= schedule.axes[axis].strides[place]) return false;
@@ -169,9 +162,9 @@ class Slicer {
 
   // Short vectors in many rows are slow, and so are windows on an image that are not taken panel by panel.
   bool spoils_order(const Schedule& schedule, int64_t axis) const {
-    if (schedule.kernel.form == Kernel::Form::Across) return axis > 0 && axis == schedule.kernel.outer_rank - 1;
+    if (schedule.kernel.is<AcrossForm>()) return axis > 0 && axis == schedule.kernel.outer_rank - 1;
     return schedule.kernel.contracts() && schedule.axes[axis].role == Schedule::kBatch &&
-           goes_by_panels(graph_, schedule);
+           goes_by_panels(graph_, schedule, costs_);
   }
 
   std::optional<Slicing::Cut> next_cut(size_t level) const {
@@ -207,19 +200,20 @@ class Slicer {
 
   // What several threads share crosses between their caches, however small it is.
   double traffic(double bytes, int threads) const {
-    if (threads == 1 && 2 * bytes <= target_.cache_bytes) return 0;
-    return bytes * (bytes < kSharedCacheBytes ? kSharedCacheCost : kMemoryCost);
+    if (threads == 1 && 2 * bytes <= static_cast<double>(costs_.cache_bytes)) return 0;
+    return bytes *
+           (bytes < costs_.shared_cache_bytes ? costs_.shared_cache_cycles_per_byte : costs_.memory_cycles_per_byte);
   }
 
   double unsliced_cycles() const {
     double cycles = 0;
     for (const Schedule& schedule : schedules_)
-      cycles += cycles_of(graph_, schedule, target_) + 2 * kCyclesPerStage * threads_;
+      cycles += cycles_of(graph_, schedule, target_) + 2 * costs_.cycles_per_stage * threads_;
     for (size_t link = 0; link < spans_.size(); ++link) {
       cycles += traffic(static_cast<double>(link_bytes(link)), threads_);
     }
     if (halo_) {
-      cycles += cycles_of(graph_, *feeder_, target_) + 2 * kCyclesPerStage * threads_ +
+      cycles += cycles_of(graph_, *feeder_, target_) + 2 * costs_.cycles_per_stage * threads_ +
                 traffic(static_cast<double>(graph_[halo_->buffer].bytes()), threads_);
     }
     return cycles / threads_;
@@ -231,7 +225,7 @@ class Slicer {
     double held = 0;
     double once = 0;
     const auto add_schedule = [&](const Schedule& schedule, int64_t axis) {
-      cycles += cycles_of(graph_, schedule, target_) + kCyclesPerStage;
+      cycles += cycles_of(graph_, schedule, target_) + costs_.cycles_per_stage;
       if (!schedule.kernel.contracts() || schedule.axes[axis].role == Schedule::kBatch) return;
       weights += static_cast<double>(schedule.count_of(Schedule::kBatch) * schedule.count_of(Schedule::kColumns) *
                                      schedule.count_of(Schedule::kInner) * schedule.places[1].size);
@@ -247,16 +241,17 @@ class Slicer {
       // Each thread starts afresh once.
       const Schedule afresh = *halo_->feeder_for(band, band, false);
       const Schedule usual = halo_->feeder_for(band, band, true).value_or(afresh);
-      const double carrying = static_cast<double>(halo_->carried_bytes()) * kCyclesPerCarriedByte;
+      const double carrying = static_cast<double>(halo_->carried_bytes()) * costs_.cycles_per_carried_byte;
       add_schedule(usual, halo_->feeder_axes.back());
       cycles += carrying;
       once = cycles_of(graph_, afresh, target_) - cycles_of(graph_, usual, target_) - carrying;
       add_array(halo_->bytes_for(band));
     }
-    if (held + weights > target_.cache_bytes) cycles += weights * kWeightCost * (weights < kSharedCacheBytes ? 1 : 4);
+    if (held + weights > static_cast<double>(costs_.cache_bytes))
+      cycles += weights * costs_.prefetched_cycles_per_byte * (weights < costs_.shared_cache_bytes ? 1 : 4);
     // Each thread now fetches all of the weights, where it had a share of them.
     return cycles * static_cast<double>(ceil_div(pieces, threads_)) + once +
-           weights * kSharedCacheCost * (threads_ - 1) / threads_;
+           weights * costs_.shared_cache_cycles_per_byte * (threads_ - 1) / threads_;
   }
 
   // Where in the scratch memory the buffer lies, if it does.
@@ -295,7 +290,8 @@ class Slicer {
   }
 
   const Graph& graph_;
-  Target target_;
+  const Target& target_;
+  const CostModel& costs_ = target_.costs;
   int threads_;
   std::vector<Schedule> schedules_;
   Dims spans_;  // the elements of each link in one part
@@ -307,13 +303,13 @@ class Slicer {
 
 }  // namespace
 
-std::optional<Slicing> best_slicing(const Graph& graph, std::span<const Schedule* const> chain, Target target,
+std::optional<Slicing> best_slicing(const Graph& graph, std::span<const Schedule* const> chain, const Target& target,
                                     int threads) {
   return Slicer(graph, chain, target, threads).find_best();
 }
 
-Launch make_pipeline(const Graph& graph, std::span<const Schedule* const> chain, const Slicing& slicing, Target target,
-                     int threads) {
+Launch make_pipeline(const Graph& graph, std::span<const Schedule* const> chain, const Slicing& slicing,
+                     const Target& target, int threads) {
   return Slicer(graph, chain, target, threads).build(slicing);
 }
 

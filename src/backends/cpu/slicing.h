@@ -22,9 +22,9 @@ struct Slicing {
   double gain;    // in cycles
 };
 
-std::optional<Slicing> best_slicing(const Graph& graph, std::span<const Schedule* const> chain, Target target,
+std::optional<Slicing> best_slicing(const Graph& graph, std::span<const Schedule* const> chain, const Target& target,
                                     int threads);
-Launch make_pipeline(const Graph& graph, std::span<const Schedule* const> chain, const Slicing& slicing, Target target,
-                     int threads);
+Launch make_pipeline(const Graph& graph, std::span<const Schedule* const> chain, const Slicing& slicing,
+                     const Target& target, int threads);
 
 }  // namespace rl

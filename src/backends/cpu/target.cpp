@@ -6,18 +6,21 @@
 
 namespace rl {
 
-Target host_target() {
+Target target_of(const Machine& machine) {
   constexpr int64_t kLargestCache = 2 << 20;
-  const Machine& machine = Machine::host();
   Target target = machine.has_feature("avx512f") ? Target{64, 32}
                   : machine.has_feature("avx")   ? Target{32, 16}
                                                  : Target{16, machine.triple.starts_with("x86") ? 16 : 32};
-  if (const auto bytes = level2_cache_bytes()) target.cache_bytes = static_cast<int>(std::min(*bytes, kLargestCache));
+  if (const auto bytes = level2_cache_bytes()) target.costs.cache_bytes = std::min(*bytes, kLargestCache);
   return target;
 }
 
 Target target_named(std::string_view name) {
-  if (name == "avx512") return {64, 32, 1 << 20};
+  if (name == "avx512") {
+    Target target{64, 32};
+    target.costs.cache_bytes = 1 << 20;
+    return target;
+  }
   if (name == "avx2") return {32, 16};
   if (name == "neon") return {16, 32};
   fail_as(kValueError, "RUSHLIGHT_TARGET is '{}', but must be avx2, avx512 or neon", name);

@@ -2,21 +2,25 @@
 
 #include <string_view>
 
+#include "backends/cpu/cost_model.h"
 #include "base/dtype.h"
 
 namespace rl {
 
-// What kernels are sized from.
+// What kernels are sized from. Any target gives the right results on any machine, and the machine's own is the fastest.
 struct Target {
   int vector_bytes;
   int vector_registers;
-  int cache_bytes = 512 << 10;  // that one core has to itself
+  CostModel costs = {};
   bool allows_winograd = true;
 
   int lanes(DType dtype) const { return vector_bytes / static_cast<int>(size_of(dtype)); }
 };
 
-Target host_target();
+struct Machine;
+
+// For the machine that this process runs on.
+Target target_of(const Machine& machine);
 // "avx2", "avx512" or "neon". Raises for any other name.
 Target target_named(std::string_view name);
 

@@ -2,9 +2,9 @@
 
 #include <omp.h>
 
+#include "base/options.h"
 #include "base/os/cpu_quota.h"
 #include "base/os/process.h"
-#include "base/os/settings.h"
 
 namespace rl {
 namespace {
@@ -24,7 +24,7 @@ int shared_count() {
 
 // Nothing says whether a count was chosen, so one that equals OpenMP's default or PyTorch's is taken for that.
 bool is_default(int count) {
-  static const bool is_stated = has_stated_thread_count();
+  static const bool is_stated = Options::current().states_thread_count;
   static const int processors = omp_get_num_procs();
   thread_local const int cores = [] {
     const CountFunction default_count = torch_function("_ZN2at27intraop_default_num_threadsEv");

@@ -10,7 +10,6 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "base/os/settings.h"
 #include "base/text.h"
 
 namespace rl {
@@ -23,8 +22,7 @@ constexpr off_t kMostEntryBytes = 16 << 20;
 constexpr int kWritesPerTrim = 512;
 
 // Empty if there is no folder that we can trust with machine code.
-fs::path private_folder() {
-  const std::string root = cache_directory();
+fs::path private_folder(const std::string& root) {
   if (root.empty()) return {};
   const fs::path folder = fs::path(root) / format("kernels-{}", geteuid());
   std::error_code ignored;
@@ -77,8 +75,8 @@ void trim(const fs::path& folder) {
 
 }  // namespace
 
-std::optional<std::string> read_cached_object(const Digest& name) {
-  const fs::path folder = private_folder();
+std::optional<std::string> read_cached_object(const std::string& cache_folder, const Digest& name) {
+  const fs::path folder = private_folder(cache_folder);
   if (folder.empty()) return std::nullopt;
   const std::string content = read_entry(folder / to_text(name));
   const size_t seal_size = seal_of(name, "").size();
@@ -87,8 +85,8 @@ std::optional<std::string> read_cached_object(const Digest& name) {
   return content.starts_with(seal_of(name, object)) ? std::optional(std::move(object)) : std::nullopt;
 }
 
-void write_cached_object(const Digest& name, const std::string& object) {
-  const fs::path folder = private_folder();
+void write_cached_object(const std::string& cache_folder, const Digest& name, const std::string& object) {
+  const fs::path folder = private_folder(cache_folder);
   if (folder.empty() || !may_write(object.size() + seal_of(name, "").size())) return;
   static std::atomic<int> writes{0};
   if (writes++ % kWritesPerTrim == 0) trim(folder);

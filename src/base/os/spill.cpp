@@ -14,7 +14,6 @@
 #include <shared_mutex>
 
 #include "base/error.h"
-#include "base/os/settings.h"
 
 namespace rl {
 namespace {
@@ -90,8 +89,7 @@ bool has_room(const std::string& folder, uint64_t bytes) {
 }
 
 // A private mapping of a nameless file that holds these bytes, or MAP_FAILED.
-void* map_copy_of(const std::byte* first, size_t bytes) {
-  const std::string folder = cache_directory();
+void* map_copy_of(const std::byte* first, size_t bytes, const std::string& folder) {
   std::error_code ignored;
   std::filesystem::create_directories(folder, ignored);
   if (!has_room(folder, bytes)) return MAP_FAILED;
@@ -119,7 +117,7 @@ Ref<Buffer> allocate_spillable(int64_t bytes) {
   return make_ref<SpillableBuffer>(mapping, bytes);
 }
 
-void spill(std::byte* first, int64_t bytes, const std::shared_ptr<const void>& promise) {
+void spill(std::byte* first, int64_t bytes, const std::shared_ptr<const void>& promise, const std::string& folder) {
   static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
   const auto address = reinterpret_cast<uintptr_t>(first);
   const uintptr_t begin = (address + page - 1) / page * page;
@@ -129,7 +127,7 @@ void spill(std::byte* first, int64_t bytes, const std::shared_ptr<const void>& p
   const size_t size = end - begin;
 
   const std::shared_lock lock(spilling());
-  void* copy = std::atomic_load(&promise) ? map_copy_of(pages, size) : MAP_FAILED;
+  void* copy = std::atomic_load(&promise) ? map_copy_of(pages, size, folder) : MAP_FAILED;
   if (copy == MAP_FAILED) return;
   // This splits the huge pages at both ends, which would otherwise be freed only with their last part.
   madvise(pages, page, MADV_COLD);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "base/buffer.h"
 
@@ -14,7 +15,7 @@ Ref<Buffer> allocate_spillable(int64_t bytes);
 
 // Spills these bytes if they are spillable, many enough, and not spilled before, and if a local disk has room.
 // `promise` is read with std::atomic_load, and nobody writes to them while it is set.
-void spill(std::byte* first, int64_t bytes, const std::shared_ptr<const void>& promise);
+void spill(std::byte* first, int64_t bytes, const std::shared_ptr<const void>& promise, const std::string& folder);
 
 // Call it between withdrawing a promise and writing.
 void wait_for_spills();

@@ -8,10 +8,10 @@ namespace rl::translation {
 namespace {
 
 bool is_worth_trying(const Operator& op, std::span<const Value> values) {
-  if (!op.exists() || has_effects(op)) return false;
+  if (!op.exists() || op.has(kNeedsRunTime)) return false;
   // An object's special methods may decide the result, and only running the operator finds them.
   const auto is_stand_in = [](const Value& value) { return value.object_as<ObjectStandIn>() != nullptr; };
-  if (is_carrier(op) || std::ranges::any_of(values, is_stand_in)) return true;
+  if (op.has(kHoldsArguments) || std::ranges::any_of(values, is_stand_in)) return true;
   const bool on_container = !values.empty() && !is_opaque(values[0]) && values[0].identity();
   return !makes_only_tensors(op) && (on_container || std::ranges::none_of(values, is_opaque));
 }
@@ -24,10 +24,10 @@ std::optional<Value> ConstantFolder::fold(const Operator& op, Arguments argument
   const std::span<Value> values = arguments.values;
   if (!is_worth_trying(op, values)) return std::nullopt;
   const bool is_known = std::ranges::none_of(values, [](const Value& value) { return any_part(value, is_opaque); });
-  if (!is_carrier(op)) {
+  if (!op.has(kHoldsArguments)) {
     for (const Value& value : values) iterators_.check_use(value);
   }
-  if (is_walker(op) && (!is_known || std::ranges::any_of(values, &Value::is_object))) return std::nullopt;
+  if (op.has(kWalksItems) && (!is_known || std::ranges::any_of(values, &Value::is_object))) return std::nullopt;
 
   const int variables = builder_.variable_count();
   const auto give_up = [&]() -> std::optional<Value> {

@@ -102,7 +102,7 @@ std::optional<Value> Dispatcher::apply_own(const Operator& op, Arguments argumen
 // The first argument selects the operator's meaning, so it is always split. Another is split here only if it is a
 // Choice, since an overload may take a union as it is.
 std::optional<Value> Dispatcher::apply_to_each_option(const Operator& op, Arguments arguments) {
-  if (is_carrier(op)) return std::nullopt;
+  if (op.has(kHoldsArguments)) return std::nullopt;
   const std::span<Value> values = arguments.values;
   for (size_t i = 0; i < values.size(); ++i) {
     if (i == 0 ? !is_splittable(values[i]) : !values[i].object_as<Choice>()) continue;
@@ -156,7 +156,7 @@ Value Dispatcher::write(const Operator& op, Arguments arguments) {
     return stand_ins_.call_prelude("call_math", std::move(all));
   }
   const bool is_python = op.dialect().archive_version == 0;
-  if (is_python && is_byte_method(op)) {
+  if (is_python && op.has(kBytewiseInScript)) {
     for (const Value& value : values) {
       if (script_type_of(value).kind == Kind::Str) stand_ins_.call_prelude("require_ascii", {value});
     }

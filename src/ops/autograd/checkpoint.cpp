@@ -219,7 +219,7 @@ Value checkpoint_on_host(const Value& function, const Value& arguments, bool is_
 const PythonOperators operators{
     // With no host, random numbers cannot be drawn again.
     {"prim::can_recompute() -> bool", +[] { return Value(grad_enabled() && HostAutograd::current().is_in_use()); },
-     kImpure},
+     kImpure | kRepeatable | kNeedsRunTime},
     {"prim::repeatable(Any function) -> Any",
      +[](const Value& function) { return Value(make_ref<Repeatable>(function)); }, kImpure},
     {"prim::checkpoint(Any function, Any[] arguments, bool early_stop) -> Any", run_checkpoint, kImpure},

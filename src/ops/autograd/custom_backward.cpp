@@ -200,7 +200,8 @@ Value with_backward(const Value& result, const Value& backward, const Value& con
 
 const PythonOperators operators{
     {"prim::with_backward(Any result, Any backward, Any ctx, Any[] inputs) -> Any", with_backward, kImpure},
-    {"prim::apply_on_host(Any function, Any[] arguments, dict keywords) -> Any", apply_on_host, kImpure},
+    {"prim::apply_on_host(Any function, Any[] arguments, dict keywords) -> Any", apply_on_host,
+     kImpure | kNeedsRunTime},
 };
 
 }  // namespace

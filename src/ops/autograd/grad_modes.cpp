@@ -54,17 +54,18 @@ Value is_autocast_enabled(Rest arguments) {
 }
 
 const PythonOperators operators{
-    {"no_grad() -> Any", +[] { return grad_switch(false); }, kImpure},
-    {"enable_grad() -> Any", +[] { return grad_switch(true); }, kImpure},
-    {"inference_mode(bool mode=True) -> Any", +[](bool mode) { return grad_switch(!mode, mode); }, kImpure},
-    {"set_grad_enabled(bool mode) -> Any", set_grad_enabled, kImpure},
-    {"is_grad_enabled() -> bool", +[] { return Value(GradMode::current().is_enabled); }, kImpure},
-    {"is_inference_mode_enabled() -> bool", +[] { return Value(in_inference_mode()); }, kImpure},
-    {"is_inference(Tensor self) -> bool", is_inference, kImpure},
-    {"is_autocast_enabled(...) -> bool", is_autocast_enabled, kImpure},
+    {"no_grad() -> Any", +[] { return grad_switch(false); }, kImpure | kRepeatable},
+    {"enable_grad() -> Any", +[] { return grad_switch(true); }, kImpure | kRepeatable},
+    {"inference_mode(bool mode=True) -> Any", +[](bool mode) { return grad_switch(!mode, mode); },
+     kImpure | kRepeatable},
+    {"set_grad_enabled(bool mode) -> Any", set_grad_enabled, kImpure | kRepeatable},
+    {"is_grad_enabled() -> bool", +[] { return Value(GradMode::current().is_enabled); },
+     kImpure | kRepeatable | kNeedsRunTime},
+    {"is_inference_mode_enabled() -> bool", +[] { return Value(in_inference_mode()); },
+     kImpure | kRepeatable | kNeedsRunTime},
+    {"is_inference(Tensor self) -> bool", is_inference, kImpure | OnComplex::AsItIs},
+    {"is_autocast_enabled(...) -> bool", is_autocast_enabled, kImpure | kRepeatable | kNeedsRunTime},
 };
-
-const ComplexRules complex_rules{{"is_inference", as_it_is}};
 
 }  // namespace
 

@@ -64,7 +64,7 @@ Value register_hook(const AnyTensor& x, const Value& hook) {
 
 void retain_grad(const AnyTensor& x) {
   check_requires_grad(x, "retain_grad");
-  if (x.impl()->is_hosts) {
+  if (x.impl()->is_from_host) {
     HostAutograd::current().ask_autograd("retain_grad", x, {});
   } else if (!x.impl()->requires_grad) {
     Recorder::current().before_effect();
@@ -73,14 +73,12 @@ void retain_grad(const AnyTensor& x) {
 }
 
 const PythonOperators operators{
-    {"method::register_hook(Tensor self, Any hook) -> Any", register_hook, kImpure},
+    {"method::register_hook(Tensor self, Any hook) -> Any", register_hook, kImpure | OnComplex::AsItIs},
     {"prim::remove_hook(Any handle) -> NoneType", remove_hook, kImpure},
-    {"retain_grad(Tensor self) -> NoneType", retain_grad, kImpure},
+    {"retain_grad(Tensor self) -> NoneType", retain_grad, kImpure | OnComplex::AsItIs},
     {"attribute::retains_grad(Tensor self) -> bool",
-     +[](const AnyTensor& x) { return retaining(edge_of(x)) != nullptr; }, kImpure},
+     +[](const AnyTensor& x) { return retaining(edge_of(x)) != nullptr; }, kImpure | OnComplex::AsItIs},
 };
-
-const ComplexRules complex_rules{{"register_hook retain_grad retains_grad", as_it_is}};
 
 }  // namespace
 }  // namespace rl

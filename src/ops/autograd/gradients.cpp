@@ -194,7 +194,7 @@ Value gradients(const Value& given_outputs, const Value& given_inputs, const Val
     const auto is_earlier = [&](const Edge& edge) {
       return edge.source.get() != leaf.get() && (edge.source->is_leaf || edge.source->order < leaf->order);
     };
-    return leaf->is_computed && leaf->is_hosts && std::ranges::any_of(edges, is_earlier);
+    return leaf->is_computed && leaf->is_from_host && std::ranges::any_of(edges, is_earlier);
   };
   if (host.has_history() || std::ranges::any_of(leaves_behind(seeds), may_lead_to_input)) {
     check_host_can_follow(inputs);
@@ -213,7 +213,7 @@ Value gradients(const Value& given_outputs, const Value& given_inputs, const Val
                             : materialize        ? full(edge.sizes, 0, edge.source->dtype)
                                                  : Tensor();
     results.emplace_back(from_pairs(gradient, domain_of(tensors[i].as_any_tensor())));
-    if (entry != found.end() && (edge.source->is_hosts || edge.source->host_leaf)) {
+    if (entry != found.end() && (edge.source->is_from_host || edge.source->host_leaf)) {
       results[i] = host.ask_autograd("run_hooks", tensors[i].as_any_tensor(), results[i]);
     }
   }
@@ -240,14 +240,14 @@ Value gradient_function(const AnyTensor& x) {
 void set_data(const AnyTensor& x, const AnyTensor& data) {
   TensorImpl& impl = *x.impl();
   const Tensor plain = from_pairs(detached(data), domain_of(data));
-  if (!impl.is_hosts && x.requires_grad() &&
+  if (!impl.is_from_host && x.requires_grad() &&
       (x.sizes() != data.sizes() || impl.map != data.impl()->map || x.dtype() != data.dtype() || impl.view_mark ||
        domain_of(x) != domain_of(data) || x.storage().count != data.storage().count)) {
     fail_as(kUnsupported, "a tensor that requires grad can only be given data of its own shape, strides and dtype");
   }
   Recorder::current().before_effect();
   HostAutograd::current().ask_autograd("set_data", x, plain);
-  if (impl.is_hosts) return;
+  if (impl.is_from_host) return;
   if (impl.storage->is_weight) data.storage().is_weight = true;
   if (!x.requires_grad()) forget_history(x);
   impl.storage = data.impl()->storage;
@@ -259,29 +259,28 @@ void set_data(const AnyTensor& x, const AnyTensor& data) {
 const PythonOperators operators{
     {"backward(Any tensors, Any grad_tensors=None, bool? retain_graph=None, bool create_graph=False, *, Any "
      "inputs=None) -> NoneType",
-     backward, kImpure},
+     backward, kImpure | kUnrepeatable | kNoFallback},
     {"method::backward(Tensor self, Tensor? gradient=None, bool? retain_graph=None, bool create_graph=False, Any "
      "inputs=None) -> NoneType",
-     backward, kImpure},
+     backward, kImpure | kUnrepeatable | kNoFallback | OnComplex::AsItIs},
     {"grad(Any outputs, Any inputs, Any grad_outputs=None, bool? retain_graph=None, bool create_graph=False, "
      "bool only_inputs=True, bool? allow_unused=None, bool is_grads_batched=False, "
      "bool materialize_grads=False) -> (Tensor?...)",
-     gradients, kImpure},
+     gradients, kImpure | kUnrepeatable | kNoFallback | OnComplex::AsItIs},
     {"script::grad(Any outputs, Any inputs, Any grad_outputs=None, bool? retain_graph=None, bool create_graph=False, "
      "bool allow_unused=False) -> Tensor?[]",
      +[](const Value& outputs, const Value& inputs, const Value& given, std::optional<bool> retain, bool create,
          bool allow) { return gradients(outputs, inputs, given, retain, create, true, allow, false, false); },
-     kImpure},
-    {"attribute::grad(Tensor self) -> Tensor?", grad_of, kImpure},
-    {"prim::grad(Tensor a) -> Tensor?", grad_of, kImpure},
+     kImpure | kUnrepeatable | kNoFallback | OnComplex::AsItIs},
+    {"attribute::grad(Tensor self) -> Tensor?", grad_of, kImpure | OnComplex::AsItIs},
+    {"prim::grad(Tensor a) -> Tensor?", grad_of, kImpure | OnComplex::AsItIs},
     {"assign::grad(Tensor self, Tensor? value) -> NoneType",
-     +[](const AnyTensor& x, const AnyTensor& gradient) { set_grad(x, pairs_of(gradient, domain_of(x))); }, kImpure},
-    {"assign::data(Tensor self, Tensor value) -> NoneType", set_data, kImpure},
-    {"attribute::grad_fn(Tensor self) -> Any", gradient_function, kImpure},
-    {"attribute::is_leaf(Tensor self) -> bool", is_leaf, kImpure},
+     +[](const AnyTensor& x, const AnyTensor& gradient) { set_grad(x, pairs_of(gradient, domain_of(x))); },
+     kImpure | OnComplex::AsItIs},
+    {"assign::data(Tensor self, Tensor value) -> NoneType", set_data, kImpure | OnComplex::AsItIs},
+    {"attribute::grad_fn(Tensor self) -> Any", gradient_function, kImpure | OnComplex::AsItIs},
+    {"attribute::is_leaf(Tensor self) -> bool", is_leaf, kImpure | OnComplex::AsItIs},
 };
-
-const ComplexRules complex_rules{{"backward grad grad_fn is_leaf assign::data", as_it_is}};
 
 }  // namespace
 }  // namespace rl

@@ -21,7 +21,7 @@ ComplexRules::ComplexRules(std::initializer_list<Entry> entries) {
   for (const auto& [names, rule] : entries) {
     for (size_t start = 0; start < names.size();) {
       const size_t end = std::min(names.find(' ', start), names.size());
-      register_complex_rule(names.substr(start, end - start), rule);
+      register_complex_formula(names.substr(start, end - start), rule);
       start = end + 1;
     }
   }
@@ -189,21 +189,20 @@ Value dropout(RealCall& call) {
 DType result_dtype(const Complex& a, const Complex& b) { return complex_type(floating_type(result_type(a.re, b.re))); }
 
 const Operators operators{
-    {"complex(Tensor real, Tensor imag) -> Tensor", from_parts},
-    {"polar(Tensor abs, Tensor angle) -> Tensor", polar},
-    {"view_as_complex(Tensor self) -> Tensor", view_as_complex},
-    {"view_as_real(Tensor self) -> Tensor", view_as_real},
-    {"imag(Tensor self) -> Tensor", imaginary_view},
-    {"attribute::imag(Tensor self) -> Tensor", imaginary_view},
-    {"assign::real(Tensor self, Operand value) -> NoneType", assign_part<real_view>, kImpure},
-    {"assign::imag(Tensor self, Operand value) -> NoneType", assign_part<imaginary_view>, kImpure},
-    {"method::cfloat(Tensor self, *, int? memory_format=None) -> Tensor", to<DType::Complex64>},
-    {"method::cdouble(Tensor self, *, int? memory_format=None) -> Tensor", to<DType::Complex128>},
+    {"complex(Tensor real, Tensor imag) -> Tensor", from_parts, kExactOut},
+    {"polar(Tensor abs, Tensor angle) -> Tensor", polar, kExactOut},
+    {"view_as_complex(Tensor self) -> Tensor", view_as_complex, kMayAlias},
+    {"view_as_real(Tensor self) -> Tensor", view_as_real, kMayAlias | OnComplex::AsItIs},
+    {"imag(Tensor self) -> Tensor", imaginary_view, OnComplex::AsItIs},
+    {"attribute::imag(Tensor self) -> Tensor", imaginary_view, OnComplex::AsItIs},
+    {"assign::real(Tensor self, Operand value) -> NoneType", assign_part<real_view>, kImpure | OnComplex::AsItIs},
+    {"assign::imag(Tensor self, Operand value) -> NoneType", assign_part<imaginary_view>, kImpure | OnComplex::AsItIs},
+    {"method::cfloat(Tensor self, *, int? memory_format=None) -> Tensor", to<DType::Complex64>, OnComplex::AsItIs},
+    {"method::cdouble(Tensor self, *, int? memory_format=None) -> Tensor", to<DType::Complex128>, OnComplex::AsItIs},
     {"Complex(Any real=0, Any imag=None) -> Any", make_number, kNoGradient},
 };
 
 const ComplexRules rules{
-    {"view_as_real imag assign::real cfloat cdouble", as_it_is},
     {"real", real_view},
     {"conj", +[](const AnyTensor& z) { return conjugate_view(z); }},
     {"conj_physical", +[](const Complex& z) { return conjugate(z); }},

@@ -16,7 +16,8 @@ inline AnyTensor unbox(const Value& value, As<AnyTensor>) { return value.is_none
 Complex unbox(const Value& value, As<Complex>);
 inline Value box(const Complex& z) { return joined(z); }
 
-// Registers rules when the library loads. Each serves the operators that its text names, with spaces between them.
+// Registers formulas for complex values when the library loads. Each serves the operators that its text names, with
+// spaces between them.
 struct ComplexRules {
   struct Entry {
     Entry(std::string_view names, Value (*rule)(RealCall&)) : names(names), rule(rule) {}
@@ -30,9 +31,6 @@ struct ComplexRules {
   };
   ComplexRules(std::initializer_list<Entry> entries);
 };
-
-// The rule of an operator whose own function takes complex values.
-inline Value as_it_is(RealCall& call) { return call.run(); }
 
 // These promote. A product or a quotient of real operands is real.
 Complex operator+(const Complex& a, const Complex& b);

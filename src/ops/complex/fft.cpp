@@ -140,12 +140,14 @@ Tensor frequencies(int64_t length, double spacing, std::optional<DType> wanted, 
   return with_requires_grad(cast(steps, dtype) * (1 / (static_cast<double>(length) * spacing)), requires_grad);
 }
 
-#define RL_TRANSFORMS(name, ...)                                                                                     \
-  {"fft_" name "(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor", transform_one<__VA_ARGS__>},      \
-      {"fft_" name "2(Tensor self, int[1]? s=None, int[1]? dim=[-2, -1], str? norm=None) -> Tensor",                 \
-       transform<__VA_ARGS__>},                                                                                      \
-  {                                                                                                                  \
-    "fft_" name "n(Tensor self, int[1]? s=None, int[1]? dim=None, str? norm=None) -> Tensor", transform<__VA_ARGS__> \
+#define RL_TRANSFORMS(name, ...)                                                                                      \
+  {"fft_" name "(Tensor self, int? n=None, int dim=-1, str? norm=None) -> Tensor", transform_one<__VA_ARGS__>,        \
+   OnComplex::AsItIs},                                                                                                \
+      {"fft_" name "2(Tensor self, int[1]? s=None, int[1]? dim=[-2, -1], str? norm=None) -> Tensor",                  \
+       transform<__VA_ARGS__>, OnComplex::AsItIs},                                                                    \
+  {                                                                                                                   \
+    "fft_" name "n(Tensor self, int[1]? s=None, int[1]? dim=None, str? norm=None) -> Tensor", transform<__VA_ARGS__>, \
+        OnComplex::AsItIs                                                                                             \
   }
 #define RL_OPTIONS                                                                         \
   "ScalarType? dtype=None, int? layout=None, Device? device=None, bool? pin_memory=None, " \
@@ -158,20 +160,14 @@ const Operators operators{
     RL_TRANSFORMS("ihfft", Spectrum::ToHalf, true),
     RL_TRANSFORMS("hfft", Spectrum::FromHalf, false),
     RL_TRANSFORMS("irfft", Spectrum::FromHalf, true),
-    {"fft_fftshift(Tensor self, int[1]? dim=None) -> Tensor", shifted<false>},
-    {"fft_ifftshift(Tensor self, int[1]? dim=None) -> Tensor", shifted<true>},
+    {"fft_fftshift(Tensor self, int[1]? dim=None) -> Tensor", shifted<false>, OnComplex::ByParts},
+    {"fft_ifftshift(Tensor self, int[1]? dim=None) -> Tensor", shifted<true>, OnComplex::ByParts},
     {"fft_fftfreq(int n, float d=1.0, *, " RL_OPTIONS, frequencies<false>},
     {"fft_rfftfreq(int n, float d=1.0, *, " RL_OPTIONS, frequencies<true>},
 };
 
 #undef RL_OPTIONS
 #undef RL_TRANSFORMS
-
-const ComplexRules rules{
-    {"fft_fft fft_fft2 fft_fftn fft_ifft fft_ifft2 fft_ifftn fft_rfft fft_rfft2 fft_rfftn fft_ihfft fft_ihfft2 "
-     "fft_ihfftn fft_hfft fft_hfft2 fft_hfftn fft_irfft fft_irfft2 fft_irfftn",
-     as_it_is},
-};
 
 }  // namespace
 }  // namespace rl

@@ -1,4 +1,5 @@
 // Most operators need no code of their own for complex values: a rule runs the real function on their parts.
+// An operator names its rule in its definition, as an OnComplex.
 #include <bit>
 #include <cmath>
 
@@ -92,7 +93,7 @@ Value by_parts(RealCall& call) {
   const WholeOptions options(call);
   if (options.wants_real() && call.find("dtype")->as_dtype() == DType::Bool) refuse_complex(call.schema->text);
   const std::string name = schema_name(call.schema->text);
-  const bool writes = name.ends_with("_set_item") || (name.ends_with('_') && !name.ends_with("__"));
+  const bool writes = call.implementation->traits.has(kWritesFirst) || !out_of_place_name(name).empty();
   if (writes && domain_of(call.arguments[0].as_any_tensor()) == Domain::Conjugate) {
     fail_as(kUnsupported, "{} on a conjugate view is not supported; call resolve_conj() first", name);
   }
@@ -313,52 +314,35 @@ Value spread(RealCall& call) {
   return Value::tuple({total(re.items()[0], im.items()[0]), joined_results(re.items()[1], im.items()[1])});
 }
 
-const ComplexRules rules{
-    {"size stride dim ndimension numel nelement len is_contiguous is_same_size shape ndim device layout get_device "
-     "is_neg is_cpu is_cuda is_meta is_mps is_xpu is_mkldnn is_nested is_sparse is_quantized _shape_as_tensor",
-     of_outline},
+Value as_it_is(RealCall& call) { return call.run(); }
 
-    {"view reshape view_as reshape_as flatten unflatten ravel squeeze unsqueeze alias permute transpose swapdims "
-     "swapaxes t T numpy_T mT movedim moveaxis expand expand_as broadcast_to broadcast_tensors select slice narrow "
-     "split split_with_sizes chunk unbind tensor_split vsplit hsplit dsplit unsafe_chunk unsafe_split "
-     "unsafe_split_with_sizes unfold diagonal linalg_diagonal atleast_1d atleast_2d atleast_3d meshgrid contiguous "
-     "__getitem__",
-     as_view},
-    {"as_strided as_strided_ squeeze_ unsqueeze_ t_ transpose_ swapdims_ swapaxes_", as_view_of_own},
-    {"adjoint mH H matrix_H", as_conjugate_view},
-
-    {"cat concat concatenate stack hstack vstack row_stack dstack column_stack block_diag cartesian_prod pad_sequence "
-     "where diff sum mean cumsum sum_to_size trace trapezoid trapz cumulative_trapezoid tensor full scalar_tensor "
-     "linspace fft_fftshift fft_ifftshift",
-     by_parts},
-    {"clone repeat tile repeat_interleave flip flipud fliplr roll rot90 triu tril diag diag_embed diagflat "
-     "pad constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d "
-     "replication_pad3d pixel_shuffle pixel_unshuffle channel_shuffle im2col col2im index index_select gather take "
-     "take_along_dim "
-     "masked_select masked_fill masked_scatter index_put index_put_ _set_item scatter scatter_add index_add index_copy "
-     "index_fill put slice_scatter select_scatter diagonal_scatter fill fill_ zero_ fill_diagonal_ uniform_ "
-     "full_like new_full new_tensor",
-     into_parts},
-    {"as_tensor", as_tensor},
-    {"zeros ones empty eye zeros_like ones_like empty_like new_zeros new_ones new_empty", real_valued},
-    {"rand rand_like", drawn<false>},
-    {"randn randn_like", drawn<true>},
-
-    {"matmul linalg_matmul mm bmm mv dot inner tensordot cross linalg_cross linalg_multi_dot linear bilinear "
-     "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution _convolution",
-     product},
-    {"outer ger kron einsum", promoting_product},
-    {"addmm addmv addbmm baddbmm addr", added_product},
-    {"vdot linalg_vecdot", inner_product},
-
-    {"any all count_nonzero nonzero nonzero_numpy argwhere logical_and logical_or logical_xor logical_not Bool "
-     "is_nonzero",
-     of_each<is_nonzero>},
-    {"norm frobenius_norm linalg_norm linalg_vector_norm linalg_matrix_norm", norm},
-    {"dist l1_loss", of_distance},
-    {"var var_mean", spread<false>},
-    {"std std_mean", spread<true>},
+constexpr std::pair<OnComplex, Value (*)(RealCall&)> kRules[] = {
+    {OnComplex::AsItIs, as_it_is},
+    {OnComplex::Metadata, of_outline},
+    {OnComplex::View, as_view},
+    {OnComplex::ViewOfOwn, as_view_of_own},
+    {OnComplex::ConjugateView, as_conjugate_view},
+    {OnComplex::ByParts, by_parts},
+    {OnComplex::IntoParts, into_parts},
+    {OnComplex::ByPartsOrSame, as_tensor},
+    {OnComplex::RealValued, real_valued},
+    {OnComplex::UniformParts, drawn<false>},
+    {OnComplex::NormalParts, drawn<true>},
+    {OnComplex::Product, product},
+    {OnComplex::PromotingProduct, promoting_product},
+    {OnComplex::AddedProduct, added_product},
+    {OnComplex::InnerProduct, inner_product},
+    {OnComplex::Nonzero, of_each<is_nonzero>},
+    {OnComplex::Norm, norm},
+    {OnComplex::Distance, of_distance},
+    {OnComplex::Variance, spread<false>},
+    {OnComplex::Deviation, spread<true>},
 };
+
+[[maybe_unused]] const bool is_registered = [] {
+  for (const auto& [kind, rule] : kRules) register_complex_rule(kind, rule);
+  return true;
+}();
 
 }  // namespace
 }  // namespace rl

@@ -151,18 +151,16 @@ Tensor archived_istft(const AnyTensor& x, int64_t size, Length hop, Length width
   "Tensor"
 
 const Operators operators{
-    {"stft" RL_FRAMES "bool center=True, str pad_mode='reflect', " RL_STFT, stft},
-    {"stft" RL_FRAMES RL_STFT, uncentered_stft},
-    {"script::stft" RL_FRAMES RL_STFT, archived_stft},
-    {"istft" RL_FRAMES RL_ISTFT, istft},
-    {"script::istft" RL_FRAMES RL_ISTFT, archived_istft},
+    {"stft" RL_FRAMES "bool center=True, str pad_mode='reflect', " RL_STFT, stft, OnComplex::AsItIs},
+    {"stft" RL_FRAMES RL_STFT, uncentered_stft, OnComplex::AsItIs},
+    {"script::stft" RL_FRAMES RL_STFT, archived_stft, OnComplex::AsItIs},
+    {"istft" RL_FRAMES RL_ISTFT, istft, OnComplex::AsItIs},
+    {"script::istft" RL_FRAMES RL_ISTFT, archived_istft, OnComplex::AsItIs},
 };
 
 #undef RL_FRAMES
 #undef RL_STFT
 #undef RL_ISTFT
-
-const ComplexRules rules{{"stft istft", as_it_is}};
 
 }  // namespace
 }  // namespace rl

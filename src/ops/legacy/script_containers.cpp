@@ -103,14 +103,14 @@ Value hash(const Value& value) {
 }
 
 const PythonOperators operators{
-    {"script10::slice(list self, int? start=None, int? end=None, int step=1) -> Any[]", sliced},
+    {"script10::slice(list self, int? start=None, int? end=None, int step=1) -> Any[]", sliced, kMayAlias},
     {"script10::mul(list self, int times) -> Any[]", repeated},
     {"script10::mul(int times, list self) -> Any[]",
      +[](const Value& times, const Value& list) { return repeated(list, times); }},
     {"script10::sum(list self) -> Any", sum},
-    {"script10::tensor(list data, *, dict? kwargs=None) -> Any", make_tensor<"aten::tensor">},
-    {"script10::as_tensor(list data, *, dict? kwargs=None) -> Any", make_tensor<"aten::as_tensor">},
-    {"script10::popitem(dict self) -> (Any, Any)", pop_first, kImpure},
+    {"script10::tensor(list data, *, dict? kwargs=None) -> Any", make_tensor<"aten::tensor">, kConvertsArrays},
+    {"script10::as_tensor(list data, *, dict? kwargs=None) -> Any", make_tensor<"aten::as_tensor">, kConvertsArrays},
+    {"script10::popitem(dict self) -> (Any, Any)", pop_first, kImpure | kWritesFirst},
     {"script10::hash(Any value) -> int", hash},
 
     {"script10::eq(float[] a, float[] b) -> bool", are_equal<true>},
@@ -118,14 +118,15 @@ const PythonOperators operators{
     {"script10::__contains__(list self, float item) -> bool", by_value<"aten::__contains__">},
     {"script10::count(list self, float item) -> int", by_value<"aten::count">},
     {"script10::index(list self, float item) -> int", by_value<"aten::index">},
-    {"script10::remove(list self, float item) -> NoneType", by_value<"aten::remove">},
+    {"script10::remove(list self, float item) -> NoneType", by_value<"aten::remove">, kWritesFirst},
     {"script10::__contains__(dict self, float key) -> bool", by_value<"aten::__contains__">},
-    {"script10::__getitem__(dict self, float key) -> Any", by_value<"aten::__getitem__">},
-    {"script10::get(dict self, float key, ...) -> Any", by_value<"aten::get">},
-    {"script10::pop(dict self, float key, ...) -> Any", by_value<"aten::pop">, kImpure},
-    {"script10::setdefault(dict self, float key, ...) -> Any", by_value<"aten::setdefault">, kImpure},
-    {"script10::_set_item(dict self, float key, ...) -> NoneType", by_value<"aten::_set_item">},
-    {"script10::Delete(dict self, float key) -> NoneType", by_value<"aten::Delete">},
+    {"script10::__getitem__(dict self, float key) -> Any", by_value<"aten::__getitem__">, kMayAlias},
+    {"script10::get(dict self, float key, ...) -> Any", by_value<"aten::get">, kMayAlias},
+    {"script10::pop(dict self, float key, ...) -> Any", by_value<"aten::pop">, kImpure | kWritesFirst},
+    {"script10::setdefault(dict self, float key, ...) -> Any", by_value<"aten::setdefault">, kImpure | kWritesFirst},
+    {"script10::_set_item(dict self, float key, ...) -> NoneType", by_value<"aten::_set_item">,
+     kRepeatable | kWritesFirst},
+    {"script10::Delete(dict self, float key) -> NoneType", by_value<"aten::Delete">, kWritesFirst},
 };
 
 }  // namespace

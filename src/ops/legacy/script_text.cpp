@@ -25,11 +25,9 @@ std::string text_of(const Value& value) {
     parts.push_back(text_of(item));
     if (value.is_dict()) parts.back() += ": " + text_of(call_operator("aten::__getitem__", {value, item}));
   }
-  return format(value.is_dict()     ? "{{{}}}"
-                : value.is_list()   ? "[{}]"
-                : parts.size() == 1 ? "({},)"
-                                    : "({})",
-                join(parts));
+  const std::string items = join(parts);
+  if (value.is_dict()) return "{" + items + "}";
+  return value.is_list() ? "[" + items + "]" : "(" + items + (parts.size() == 1 ? ",)" : ")");
 }
 
 // It knows only "{}".
@@ -53,7 +51,7 @@ std::string percent_field(char type, const Value& value) {
   }
   if (std::string_view("eEfF").find(type) != std::string_view::npos && is_number) {
     const double real = value.is_int() ? value.as_float() : static_cast<float>(value.as_float());
-    return format(type == 'e' ? "{:e}" : type == 'E' ? "{:E}" : "{:f}", real);
+    return type == 'e' ? format("{:e}", real) : type == 'E' ? format("{:E}", real) : format("{:f}", real);
   }
   if (type == 'c' && value.is_int()) return {static_cast<char>(value.as_int())};
   if (type == 'c' && value.is_str() && value.as_str().size() == 1) return value.as_str();

@@ -86,7 +86,8 @@ const Operators operators{
        std::vector<Value> values{start, end, 100, base, dtype};
        const Symbol keyword("dtype");
        return find_operator("aten::logspace").call({values, {&keyword, 1}});
-     }},
+     },
+     kDTypeFromOut},
 };
 
 }  // namespace

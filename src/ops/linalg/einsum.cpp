@@ -216,14 +216,18 @@ Tensor bilinear(Input a, Input b, Input weight, Input bias) {
 }
 
 const Operators operators{
-    {"einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor", einsum},
+    {"einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor", einsum,
+     kMayAlias | OnComplex::PromotingProduct},
     {"einsum(str equation, Tensor first, ...) -> Tensor",
-     +[](const std::string& text, Input first, Rest rest) { return einsum(text, spread_tensors(first, rest)); }},
-    {"einsum(Tensor a, ...) -> Tensor", einsum_by_numbers},
-    {"tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor", tensordot},
-    {"tensordot(Tensor a, Tensor b, Any dims=2) -> Tensor", tensordot_by_dims},
-    {"inner(Tensor self, Tensor other) -> Tensor", inner},
-    {"bilinear(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor", bilinear},
+     +[](const std::string& text, Input first, Rest rest) { return einsum(text, spread_tensors(first, rest)); },
+     kMayAlias | OnComplex::PromotingProduct},
+    {"einsum(Tensor a, ...) -> Tensor", einsum_by_numbers, kMayAlias | OnComplex::PromotingProduct},
+    {"tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor", tensordot,
+     kExactOut | OnComplex::Product},
+    {"tensordot(Tensor a, Tensor b, Any dims=2) -> Tensor", tensordot_by_dims, kExactOut | OnComplex::Product},
+    {"inner(Tensor self, Tensor other) -> Tensor", inner, OnComplex::Product},
+    {"bilinear(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor", bilinear,
+     OnComplex::Product},
 };
 
 }  // namespace

@@ -183,19 +183,19 @@ Tensor cholesky_solve(Input b, Input factor, bool upper) {
 }
 
 const Operators operators{
-    {"linalg_solve(Tensor A, Tensor B, *, bool left=True) -> Tensor", solve},
+    {"linalg_solve(Tensor A, Tensor B, *, bool left=True) -> Tensor", solve, kExactOut},
     {"linalg_solve_triangular(Tensor self, Tensor B, *, bool upper, bool left=True, bool unitriangular=False) -> "
      "Tensor",
      solve_triangular},
-    {"linalg_inv(Tensor A) -> Tensor", inverse},
+    {"linalg_inv(Tensor A) -> Tensor", inverse, kExactOut},
     {"inverse(Tensor self) -> Tensor", inverse},
-    {"linalg_det(Tensor A) -> Tensor", determinant},
+    {"linalg_det(Tensor A) -> Tensor", determinant, kExactOut},
     {"det(Tensor self) -> Tensor", determinant},
-    {"linalg_slogdet(Tensor A) -> (Tensor sign, Tensor logabsdet)", sign_and_logarithm},
+    {"linalg_slogdet(Tensor A) -> (Tensor sign, Tensor logabsdet)", sign_and_logarithm, kExactOut},
     {"slogdet(Tensor self) -> (Tensor sign, Tensor logabsdet)", sign_and_logarithm},
     {"logdet(Tensor self) -> Tensor", logdet},
     {"linalg_cholesky(Tensor self, *, bool upper=False) -> Tensor",
-     +[](Input a, bool upper) { return cholesky(a, upper, true).first; }},
+     +[](Input a, bool upper) { return cholesky(a, upper, true).first; }, kExactOut},
     {"linalg_cholesky_ex(Tensor self, *, bool upper=False, bool check_errors=False) -> (Tensor L, Tensor info)",
      cholesky},
     {"cholesky_solve(Tensor self, Tensor input2, bool upper=False) -> Tensor", cholesky_solve},

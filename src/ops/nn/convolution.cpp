@@ -234,42 +234,42 @@ Tensor conv_tbc(Input x, Input weight, Input bias, int64_t padding) {
 const Operators operators{
     {"conv1d(Tensor input, Tensor weight, Tensor? bias=None, int[1] stride=[1], int[1] padding=[0], "
      "int[1] dilation=[1], int groups=1) -> Tensor",
-     conv_nd<1>},
+     conv_nd<1>, OnComplex::Product},
     {"conv1d(Tensor input, Tensor weight, Tensor? bias=None, int[1] stride=[1], str padding='valid', "
      "int[1] dilation=[1], int groups=1) -> Tensor",
-     conv_nd<1>},
+     conv_nd<1>, OnComplex::Product},
     {"conv2d(Tensor input, Tensor weight, Tensor? bias=None, int[2] stride=[1, 1], int[2] padding=[0, 0], "
      "int[2] dilation=[1, 1], int groups=1) -> Tensor",
-     conv_nd<2>},
+     conv_nd<2>, OnComplex::Product},
     {"conv2d(Tensor input, Tensor weight, Tensor? bias=None, int[2] stride=[1, 1], str padding='valid', "
      "int[2] dilation=[1, 1], int groups=1) -> Tensor",
-     conv_nd<2>},
+     conv_nd<2>, OnComplex::Product},
     {"conv3d(Tensor input, Tensor weight, Tensor? bias=None, int[3] stride=1, int[3] padding=0, "
      "int[3] dilation=1, int groups=1) -> Tensor",
-     conv_nd<3>},
+     conv_nd<3>, OnComplex::Product},
     {"conv3d(Tensor input, Tensor weight, Tensor? bias=None, int[3] stride=1, str padding='valid', "
      "int[3] dilation=1, int groups=1) -> Tensor",
-     conv_nd<3>},
+     conv_nd<3>, OnComplex::Product},
     {"convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, "
      "bool transposed, int[] output_padding, int groups) -> Tensor",
-     convolution},
+     convolution, OnComplex::Product},
     {"_convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, "
      "bool transposed, int[] output_padding, int groups, bool benchmark, bool deterministic, bool cudnn_enabled, "
      "bool allow_tf32=True) -> Tensor",
-     convolution},
+     convolution, OnComplex::Product},
     {"_convolution_mode(Tensor input, Tensor weight, Tensor? bias, int[] stride, str padding, int[] dilation, int "
      "groups) -> Tensor",
      conv_in_mode},
     {"conv_tbc(Tensor self, Tensor weight, Tensor bias, int pad=0) -> Tensor", conv_tbc},
     {"conv_transpose1d(Tensor input, Tensor weight, Tensor? bias=None, int[1] stride=1, int[1] padding=0, int[1] "
      "output_padding=0, int groups=1, int[1] dilation=1) -> Tensor",
-     conv_transpose<1>},
+     conv_transpose<1>, OnComplex::Product},
     {"conv_transpose2d(Tensor input, Tensor weight, Tensor? bias=None, int[2] stride=1, int[2] padding=0, int[2] "
      "output_padding=0, int groups=1, int[2] dilation=1) -> Tensor",
-     conv_transpose<2>},
+     conv_transpose<2>, OnComplex::Product},
     {"conv_transpose3d(Tensor input, Tensor weight, Tensor? bias=None, int[3] stride=1, int[3] padding=0, int[3] "
      "output_padding=0, int groups=1, int[3] dilation=1) -> Tensor",
-     conv_transpose<3>},
+     conv_transpose<3>, OnComplex::Product},
 };
 
 }  // namespace

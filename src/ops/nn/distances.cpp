@@ -121,7 +121,8 @@ const Operators operators{
      }},
     {"pdist(Tensor self, float p=2.0) -> Tensor", pdist},
     {"dist(Tensor self, Tensor other, Scalar p=2) -> Tensor",
-     +[](Input a, Input b, double order) { return vector_norm(a - b, order, std::nullopt, false); }},
+     +[](Input a, Input b, double order) { return vector_norm(a - b, order, std::nullopt, false); },
+     OnComplex::Distance},
     {"cosine_embedding_loss(Tensor input1, Tensor input2, Tensor target, float margin=0.0, int reduction=1) -> Tensor",
      cosine_embedding_loss},
     {"triplet_margin_loss(Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, float p=2.0, float "
@@ -130,7 +131,7 @@ const Operators operators{
     {"norm_except_dim(Tensor v, int pow=2, int dim=0) -> Tensor", norm_except_dim},
     {"_weight_norm(Tensor v, Tensor g, int dim=0) -> Tensor",
      +[](Input v, Input g, int64_t axis) { return as_contiguous(v * (g / norm_except_dim(v, 2, axis))); }},
-    {"renorm(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", renorm},
+    {"renorm(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", renorm, kExactOut},
     {"embedding_renorm_(Tensor self, Tensor indices, float max_norm, float norm_type) -> Tensor", renorm_embeddings,
      kImpure | kNoGradient},
 };

@@ -129,7 +129,7 @@ Tensor margin_ranking_loss(Input a, Input b, Input target, double margin, int64_
 }
 
 const Operators operators{
-    {"l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", l1_loss},
+    {"l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", l1_loss, OnComplex::Distance},
     {"mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", mse_loss},
     {"huber_loss(Tensor self, Tensor target, int reduction=1, float delta=1.0) -> Tensor", huber_loss},
     {"smooth_l1_loss(Tensor self, Tensor target, int reduction=1, float beta=1.0) -> Tensor", smooth_l1_loss},

@@ -112,10 +112,10 @@ Tensor group_norm(Input x, int64_t groups, Input weight, Input bias, double eps)
 const Operators operators{
     {"batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, "
      "bool training, float momentum, float eps, bool cudnn_enabled) -> Tensor",
-     channel_norm<false>, kImpure},
+     channel_norm<false>, kImpure | kRepeatable},
     {"instance_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, "
      "bool use_input_stats, float momentum, float eps, bool cudnn_enabled) -> Tensor",
-     channel_norm<true>, kImpure},
+     channel_norm<true>, kImpure | kRepeatable},
     {"layer_norm(Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
      "bool cudnn_enable=True) -> Tensor",
      layer_norm},

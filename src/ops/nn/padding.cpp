@@ -100,14 +100,15 @@ Tensor pad_in_mode(Input x, const Dims& edges, const std::string& mode, std::opt
 }
 
 const Operators operators{
-    {"pad(Tensor self, int[] pad, str mode='constant', float? value=None) -> Tensor", pad_in_mode},
-    {"constant_pad_nd(Tensor self, int[] pad, Scalar value=0) -> Tensor", pad_constant},
-    {"reflection_pad1d(Tensor self, int[2] padding) -> Tensor", pad_nd<Border::Reflect, 1>},
-    {"reflection_pad2d(Tensor self, int[4] padding) -> Tensor", pad_nd<Border::Reflect, 2>},
-    {"reflection_pad3d(Tensor self, int[6] padding) -> Tensor", pad_nd<Border::Reflect, 3>},
-    {"replication_pad1d(Tensor self, int[2] padding) -> Tensor", pad_nd<Border::Replicate, 1>},
-    {"replication_pad2d(Tensor self, int[4] padding) -> Tensor", pad_nd<Border::Replicate, 2>},
-    {"replication_pad3d(Tensor self, int[6] padding) -> Tensor", pad_nd<Border::Replicate, 3>},
+    {"pad(Tensor self, int[] pad, str mode='constant', float? value=None) -> Tensor", pad_in_mode,
+     OnComplex::IntoParts},
+    {"constant_pad_nd(Tensor self, int[] pad, Scalar value=0) -> Tensor", pad_constant, OnComplex::IntoParts},
+    {"reflection_pad1d(Tensor self, int[2] padding) -> Tensor", pad_nd<Border::Reflect, 1>, OnComplex::IntoParts},
+    {"reflection_pad2d(Tensor self, int[4] padding) -> Tensor", pad_nd<Border::Reflect, 2>, OnComplex::IntoParts},
+    {"reflection_pad3d(Tensor self, int[6] padding) -> Tensor", pad_nd<Border::Reflect, 3>, OnComplex::IntoParts},
+    {"replication_pad1d(Tensor self, int[2] padding) -> Tensor", pad_nd<Border::Replicate, 1>, OnComplex::IntoParts},
+    {"replication_pad2d(Tensor self, int[4] padding) -> Tensor", pad_nd<Border::Replicate, 2>, OnComplex::IntoParts},
+    {"replication_pad3d(Tensor self, int[6] padding) -> Tensor", pad_nd<Border::Replicate, 3>, OnComplex::IntoParts},
 };
 
 }  // namespace

@@ -106,14 +106,15 @@ Tensor col2im(Input x, Setting image, Setting kernel, Setting dilation, Setting 
 }
 
 const Operators operators{
-    {"pixel_shuffle(Tensor self, int upscale_factor) -> Tensor", pixel_shuffle},
-    {"pixel_unshuffle(Tensor self, int downscale_factor) -> Tensor", pixel_unshuffle},
-    {"channel_shuffle(Tensor self, int groups) -> Tensor", channel_shuffle},
+    {"pixel_shuffle(Tensor self, int upscale_factor) -> Tensor", pixel_shuffle, OnComplex::IntoParts},
+    {"pixel_unshuffle(Tensor self, int downscale_factor) -> Tensor", pixel_unshuffle, OnComplex::IntoParts},
+    {"channel_shuffle(Tensor self, int groups) -> Tensor", channel_shuffle, OnComplex::IntoParts},
     {"native_channel_shuffle(Tensor self, int groups) -> Tensor", channel_shuffle},
-    {"im2col(Tensor self, int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride) -> Tensor", im2col},
+    {"im2col(Tensor self, int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride) -> Tensor", im2col,
+     OnComplex::IntoParts},
     {"col2im(Tensor self, int[2] output_size, int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride) -> "
      "Tensor",
-     col2im},
+     col2im, OnComplex::IntoParts},
 };
 
 }  // namespace

@@ -66,7 +66,8 @@ const Operators operators{
      +[](const Value& from, const Value& to) {
        return category_of(from.as_any_dtype()) <= category_of(to.as_any_dtype());
      }},
-    {"get_default_dtype() -> ScalarType", +[]() -> Value { return default_dtype(); }, kImpure},
+    {"get_default_dtype() -> ScalarType", +[]() -> Value { return default_dtype(); },
+     kImpure | kRepeatable | kNeedsRunTime},
 };
 
 }  // namespace

@@ -191,11 +191,10 @@ std::string format_value(const Value& value, const std::string& specification) {
 std::string ascii_repr(const Value& value) {
   std::string text;
   for (const uint32_t point : code_points(repr(value))) {
-    text += point < 0x80 ? std::string(1, static_cast<char>(point))
-                         : format(point < 0x100     ? "\\x{:02x}"
-                                  : point < 0x10000 ? "\\u{:04x}"
-                                                    : "\\U{:08x}",
-                                  point);
+    text += point < 0x80      ? std::string(1, static_cast<char>(point))
+            : point < 0x100   ? format("\\x{:02x}", point)
+            : point < 0x10000 ? format("\\u{:04x}", point)
+                              : format("\\U{:08x}", point);
   }
   return text;
 }

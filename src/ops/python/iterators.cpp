@@ -156,14 +156,15 @@ Value next_item_or(const Value& source, const Value& fallback) {
 
 // An iterator has a state of its own, so two calls are never one.
 const PythonOperators operators{
-    {"prim::iter(Any iterable) -> Any", +[](const Value& iterable) -> Value { return iterate(iterable); }, kImpure},
-    {"prim::next(Any iterator) -> Any", next_item, kImpure},
-    {"prim::next(Any iterator, Any default) -> Any", next_item_or, kImpure},
-    {"prim::enumerate(Any iterable, int start=0) -> Any", enumerate, kImpure},
-    {"prim::zip(..., bool strict=False) -> Any", zip, kImpure},
-    {"prim::map(Any function, ...) -> Any", map, kImpure},
-    {"prim::filter(Any function, Any iterable) -> Any", filter, kImpure},
-    {"prim::reversed(Any sequence) -> Any", reverse, kImpure},
+    {"prim::iter(Any iterable) -> Any", +[](const Value& iterable) -> Value { return iterate(iterable); },
+     kImpure | kRepeatable},
+    {"prim::next(Any iterator) -> Any", next_item, kImpure | kRepeatable},
+    {"prim::next(Any iterator, Any default) -> Any", next_item_or, kImpure | kRepeatable},
+    {"prim::enumerate(Any iterable, int start=0) -> Any", enumerate, kImpure | kRepeatable},
+    {"prim::zip(..., bool strict=False) -> Any", zip, kImpure | kRepeatable},
+    {"prim::map(Any function, ...) -> Any", map, kImpure | kRepeatable},
+    {"prim::filter(Any function, Any iterable) -> Any", filter, kImpure | kRepeatable},
+    {"prim::reversed(Any sequence) -> Any", reverse, kImpure | kRepeatable},
 };
 
 }  // namespace

@@ -192,44 +192,48 @@ void raise_named(const std::string& message, const std::optional<std::string>& c
 
 const PythonOperators operators{
     {"prim::TupleConstruct(...) -> tuple", +[](Rest items) { return Value::tuple({items.begin(), items.end()}); },
-     kTotal},
+     kTotal | kHoldsArguments},
     {"prim::ListConstruct(...) -> Any[]", +[](Rest items) { return Value::list({items.begin(), items.end()}); },
-     kTotal},
-    {"prim::DictConstruct(...) -> dict", make_dict},
+     kTotal | kHoldsArguments},
+    {"prim::DictConstruct(...) -> dict", make_dict, kHoldsArguments},
     {"prim::JoinStrings(...) -> str", join_strings},
-    {"prim::CallUnpacked(Any callee, list positional, dict named) -> Any", call_unpacked, kImpure},
+    {"prim::CallUnpacked(Any callee, list positional, dict named) -> Any", call_unpacked, kImpure | kRepeatable},
     {"prim::ToScalar(Scalar value) -> Scalar", +[](Scalar value) { return Value(value); }},
-    {"prim::unchecked_unwrap_optional(Any value) -> Any", +[](const Value& value) { return value; }},
-    {"_unwrap_optional(Any value) -> Any", +[](const Value& value) { return value; }},
+    {"prim::unchecked_unwrap_optional(Any value) -> Any", +[](const Value& value) { return value; }, kHoldsArguments},
+    {"_unwrap_optional(Any value) -> Any", +[](const Value& value) { return value; }, kHoldsArguments},
 
     {"prim::Unbound() -> Any", Value::unbound, kTotal},
     {"prim::CheckBound(Any value, str name) -> NoneType",
-     +[](const Value& value, const std::string& name) { bound(value, name); }},
+     +[](const Value& value, const std::string& name) { bound(value, name); }, kRepeatable},
     {"prim::MakeCell() -> Any", +[] { return Value(make_ref<Cell>()); }, kTotal},
     {"prim::LoadCell(Any cell, str name) -> Any",
-     +[](const Value& cell, const std::string& name) { return bound(cell_of(cell).value, name); }, kImpure},
-    {"prim::StoreCell(Any cell, Any value) -> NoneType", store_cell},
+     +[](const Value& cell, const std::string& name) { return bound(cell_of(cell).value, name); },
+     kImpure | kRepeatable},
+    {"prim::StoreCell(Any cell, Any value) -> NoneType", store_cell, kRepeatable},
 
     {"prim::getattr(Any object, str name) -> Any",
-     +[](const Value& object, const std::string& name) { return get_attribute(object, Symbol(name)); }, kImpure},
+     +[](const Value& object, const std::string& name) { return get_attribute(object, Symbol(name)); },
+     kImpure | kRepeatable},
     {"prim::getattr(Any object, str name, Any default) -> Any",
      +[](const Value& object, const std::string& name, const Value& fallback) {
        return optional_attribute(object, name).value_or(fallback);
      },
-     kImpure},
+     kImpure | kRepeatable},
     {"prim::hasattr(Any object, str name) -> bool",
      +[](const Value& object, const std::string& name) {
        return Value(has_builtin_attribute(object, name) || optional_attribute(object, name).has_value());
      },
-     kImpure},
+     kImpure | kRepeatable},
     {"prim::setattr(Any object, str name, Any value) -> NoneType",
      +[](const Value& object, const std::string& name, const Value& value) {
        set_attribute(object, Symbol(name), value);
-     }},
+     },
+     kRepeatable},
     {"prim::store_attribute(Any object, str name, Any value) -> NoneType",
      +[](const Value& object, const std::string& name, const Value& value) {
        object_of(object, name).store_attribute(Symbol(name), value);
-     }},
+     },
+     kRepeatable},
     {"prim::delattr(Any object, str name) -> NoneType", delete_attribute},
     {"prim::remove_attribute(Any object, str name) -> NoneType",
      +[](const Value& object, const std::string& name) { object_of(object, name).delete_attribute(Symbol(name)); }},
@@ -238,18 +242,18 @@ const PythonOperators operators{
     {"prim::IsSequence(Any subject) -> bool",
      +[](const Value& x) { return is_container(x, x.is_sequence() || x.kind() == Value::Kind::Range); }},
     {"prim::IsMapping(Any subject) -> bool", +[](const Value& x) { return is_container(x, x.is_dict()); }},
-    {"prim::allocate(Any type) -> Any", allocate, kImpure},
+    {"prim::allocate(Any type) -> Any", allocate, kImpure | kRepeatable},
     {"prim::type(Any value) -> Any", type_of},
     {"prim::builtin(Any value) -> Any", builtin_of, kImpure},
     {"prim::super(Any base, Any self) -> Any",
      +[](const Value& base, const Value& self) { return Value(make_ref<Super>(base, self)); }},
 
-    {"prim::Enter(Any manager) -> Any", enter, kImpure},
-    {"prim::Exit(Any manager, Any exception) -> NoneType", leave_plainly},
-    {"prim::ExitSuppressing(Any manager, Any exception) -> bool", leave, kImpure},
+    {"prim::Enter(Any manager) -> Any", enter, kImpure | kRepeatable},
+    {"prim::Exit(Any manager, Any exception) -> NoneType", leave_plainly, kRepeatable},
+    {"prim::ExitSuppressing(Any manager, Any exception) -> bool", leave, kImpure | kRepeatable},
     {"prim::WithCause(Any exception, Any cause) -> Any", with_cause, kImpure},
 
-    {"prim::fork(Any function, ..., dict? kwargs=None) -> Any", start_task, kImpure},
+    {"prim::fork(Any function, ..., dict? kwargs=None) -> Any", start_task, kImpure | kRepeatable},
     {"wait(Any future) -> Any", finish_task},
     {"prim::wait(Any future) -> Any", finish_task},
 

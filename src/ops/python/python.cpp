@@ -17,7 +17,7 @@ constexpr size_t kLongestSequence = size_t{1} << 31;
 
 PythonOperators::PythonOperators(std::initializer_list<Definition> definitions) {
   for (Definition definition : definitions) {
-    definition.traits |= kNoGradient;
+    definition.traits = definition.traits | kNoGradient;
     register_operator(definition);
   }
 }

@@ -88,9 +88,9 @@ Value sum(const Value& iterable, const Value& start) {
 }
 
 const PythonOperators operators{
-    {"prim::sum(Any iterable, Any start=0) -> Any", sum<Compensation::None>},
-    {"prim::sum_3_12(Any iterable, Any start=0) -> Any", sum<Compensation::Floats>},
-    {"prim::sum_3_14(Any iterable, Any start=0) -> Any", sum<Compensation::Numbers>},
+    {"prim::sum(Any iterable, Any start=0) -> Any", sum<Compensation::None>, kWalksItems},
+    {"prim::sum_3_12(Any iterable, Any start=0) -> Any", sum<Compensation::Floats>, kWalksItems},
+    {"prim::sum_3_14(Any iterable, Any start=0) -> Any", sum<Compensation::Numbers>, kWalksItems},
     {"sum(list self) -> Any", +[](const Value& list) { return sum<Compensation::None>(list, 0); }},
 };
 

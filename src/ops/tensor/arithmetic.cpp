@@ -177,7 +177,7 @@ const Operators operators{
     {"subtract(Tensor self, Operand other, Scalar alpha=1) -> Tensor", subtract},
     {"rsub(Tensor self, Operand other, Scalar alpha=1) -> Tensor",
      +[](const Operand& a, const Operand& b, Scalar alpha) { return subtract(b, a, alpha); }},
-    {"neg(Tensor self) -> Tensor", +[](const Tensor& x) { return -x; }},
+    {"neg(Tensor self) -> Tensor", +[](const Tensor& x) { return -x; }, kExactOut},
     {"negative(Tensor self) -> Tensor", +[](const Tensor& x) { return -x; }},
     {"positive(Tensor self) -> Tensor", positive},
     {"mul(Tensor self, Operand other) -> Tensor", primitive<Prim::Mul>},

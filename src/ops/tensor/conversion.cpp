@@ -117,7 +117,8 @@ const Operators operators{
      to_options},
     {"method::to(Tensor self, int device, ..., bool non_blocking=False) -> Tensor", to_accelerator},
     {"type_as(Tensor self, Tensor other) -> Tensor",
-     +[](const Tensor& x, const Tensor& other) { return to_other(x, other, false, false, std::nullopt); }, kNoGradient},
+     +[](const Tensor& x, const Tensor& other) { return to_other(x, other, false, false, std::nullopt); },
+     kNoGradient | kMayAlias},
     {"method::type(Tensor self, ScalarType dtype, bool non_blocking=False, *, bool copy=False, "
      "int? memory_format=None) -> Tensor",
      to_dtype},
@@ -141,22 +142,24 @@ const Operators operators{
     {"_cast_Byte(Tensor self, bool non_blocking=False) -> Tensor", legacy_cast<DType::UInt8>},
 
     {"detach(Tensor self) -> Tensor", detach, kNoGradient},
-    {"detach_(Tensor self) -> Tensor", detach_in_place, kImpure | kNoGradient},
+    {"detach_(Tensor self) -> Tensor", detach_in_place, kImpure | kNoGradient | kChangesMetadata | OnComplex::AsItIs},
     {"attribute::data(Tensor self) -> Tensor", detach, kNoGradient},
-    {"assign::requires_grad(Tensor self, bool value) -> Tensor", set_requires_grad, kImpure | kNoGradient},
+    {"assign::requires_grad(Tensor self, bool value) -> Tensor", set_requires_grad,
+     kImpure | kNoGradient | OnComplex::AsItIs},
     {"prim::data(Tensor a) -> Tensor", detach, kNoGradient},
-    {"requires_grad_(Tensor self, bool requires_grad=True) -> Tensor", set_requires_grad, kImpure | kNoGradient},
+    {"requires_grad_(Tensor self, bool requires_grad=True) -> Tensor", set_requires_grad,
+     kImpure | kNoGradient | kChangesMetadata | OnComplex::AsItIs},
 
-    {"copy_(Tensor self, Operand src, bool non_blocking=False) -> Tensor", copy_into, kImpure},
-    {"fill_(Tensor self, Operand value) -> Tensor", fill, kImpure},
-    {"zero_(Tensor self) -> Tensor", +[](const Tensor& x) { return copy_into(x, 0); }, kImpure},
+    {"copy_(Tensor self, Operand src, bool non_blocking=False) -> Tensor", copy_into, kImpure | kRepeatable},
+    {"fill_(Tensor self, Operand value) -> Tensor", fill, kImpure | kRepeatable | OnComplex::IntoParts},
+    {"zero_(Tensor self) -> Tensor", +[](const Tensor& x) { return copy_into(x, 0); },
+     kImpure | kRepeatable | OnComplex::IntoParts},
     {"fill(Tensor self, Operand value) -> Tensor",
-     +[](const Tensor& x, const Operand& value) { return fill(copy_like(x, x), value); }},
+     +[](const Tensor& x, const Operand& value) { return fill(copy_like(x, x), value); },
+     kReadsValueFirst | OnComplex::IntoParts},
     {"method::type(Tensor self) -> str", name_of_type, kNoGradient},
     {"method::type(Tensor self, str dtype, bool non_blocking=False) -> Tensor", to_named_type},
 };
-
-const ComplexRules complex_rules{{"detach_ requires_grad_ assign::requires_grad", as_it_is}};
 
 }  // namespace
 

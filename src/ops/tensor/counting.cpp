@@ -117,7 +117,7 @@ const Operators operators{
                                    std::optional<int64_t> axis) { return asked_for(x, axis, false, inverse, counts); }},
     {"script::" RL_CONSECUTIVE " -> (Tensor, Tensor, Tensor)", unique_consecutive},
     {"bincount(Tensor self, Tensor? weights=None, int minlength=0) -> Tensor", bincount},
-    {"histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor", histc, kNoGradient},
+    {"histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor", histc, kNoGradient | kExactOut},
 };
 
 #undef RL_CONSECUTIVE

@@ -237,8 +237,8 @@ struct WithOptions<make> {
 };
 
 template <auto make>
-Definition factory(std::string_view schema) {
-  return {schema, WithOptions<make>::call, kNoGradient};
+Definition factory(std::string_view schema, Traits traits = {}) {
+  return {schema, WithOptions<make>::call, kNoGradient | traits};
 }
 
 Tensor empty(WantedType dtype, const Dims& sizes, FormatCode code) {
@@ -321,38 +321,44 @@ Tensor construct(DType dtype, Rest arguments) {
 }
 
 const Operators operators{
-    factory<constant<0>>("zeros(int[] size, *, " RL_OPTIONS),
-    factory<constant<1>>("ones(int[] size, *, " RL_OPTIONS),
-    factory<empty>("empty(int[] size, *, int? memory_format=None, " RL_OPTIONS),
-    factory<filled>("full(int[] size, Operand fill_value, *, " RL_OPTIONS),
-    factory<legacy_filled>("script4::full(int[] size, Operand fill_value, *, " RL_OPTIONS),
-    factory<constant_like<0>>("zeros_like(Tensor self, *, int? memory_format=None, " RL_OPTIONS),
-    factory<constant_like<1>>("ones_like(Tensor self, *, int? memory_format=None, " RL_OPTIONS),
-    factory<constant_like<0>>("empty_like(Tensor self, *, int? memory_format=None, " RL_OPTIONS),
-    factory<filled_like>("full_like(Tensor self, Operand fill_value, *, int? memory_format=None, " RL_OPTIONS),
-    factory<new_constant<0>>("new_zeros(Tensor self, int[] size, *, " RL_OPTIONS),
-    factory<new_constant<1>>("new_ones(Tensor self, int[] size, *, " RL_OPTIONS),
-    factory<new_constant<0>>("new_empty(Tensor self, int[] size, *, " RL_OPTIONS),
-    factory<new_filled>("new_full(Tensor self, int[] size, Operand fill_value, *, " RL_OPTIONS),
-    factory<scalar_tensor>("scalar_tensor(Operand s, *, " RL_OPTIONS),
+    factory<constant<0>>("zeros(int[] size, *, " RL_OPTIONS, kDTypeFromOut | OnComplex::RealValued),
+    factory<constant<1>>("ones(int[] size, *, " RL_OPTIONS, kDTypeFromOut | OnComplex::RealValued),
+    factory<empty>("empty(int[] size, *, int? memory_format=None, " RL_OPTIONS, kDTypeFromOut | OnComplex::RealValued),
+    factory<filled>("full(int[] size, Operand fill_value, *, " RL_OPTIONS, kDTypeFromOut | OnComplex::ByParts),
+    factory<legacy_filled>("script4::full(int[] size, Operand fill_value, *, " RL_OPTIONS,
+                           kDTypeFromOut | OnComplex::ByParts),
+    factory<constant_like<0>>("zeros_like(Tensor self, *, int? memory_format=None, " RL_OPTIONS, OnComplex::RealValued),
+    factory<constant_like<1>>("ones_like(Tensor self, *, int? memory_format=None, " RL_OPTIONS, OnComplex::RealValued),
+    factory<constant_like<0>>("empty_like(Tensor self, *, int? memory_format=None, " RL_OPTIONS, OnComplex::RealValued),
+    factory<filled_like>("full_like(Tensor self, Operand fill_value, *, int? memory_format=None, " RL_OPTIONS,
+                         OnComplex::IntoParts),
+    factory<new_constant<0>>("new_zeros(Tensor self, int[] size, *, " RL_OPTIONS, OnComplex::RealValued),
+    factory<new_constant<1>>("new_ones(Tensor self, int[] size, *, " RL_OPTIONS, OnComplex::RealValued),
+    factory<new_constant<0>>("new_empty(Tensor self, int[] size, *, " RL_OPTIONS, OnComplex::RealValued),
+    factory<new_filled>("new_full(Tensor self, int[] size, Operand fill_value, *, " RL_OPTIONS, OnComplex::IntoParts),
+    factory<scalar_tensor>("scalar_tensor(Operand s, *, " RL_OPTIONS, OnComplex::ByParts),
 
-    factory<arange_from_zero>("arange(Scalar end, *, " RL_OPTIONS),
-    factory<arange>("arange(Scalar start, Scalar end, Scalar step=1, *, " RL_OPTIONS),
-    factory<linspace>("linspace(Operand start, Operand end, int steps, *, " RL_OPTIONS),
-    factory<linspace>("script7::linspace(Operand start, Operand end, int? steps=None, *, " RL_OPTIONS),
-    factory<eye>("eye(int n, int? m=None, *, " RL_OPTIONS),
+    factory<arange_from_zero>("arange(Scalar end, *, " RL_OPTIONS, kDTypeFromOut),
+    factory<arange>("arange(Scalar start, Scalar end, Scalar step=1, *, " RL_OPTIONS, kDTypeFromOut),
+    factory<linspace>("linspace(Operand start, Operand end, int steps, *, " RL_OPTIONS,
+                      kDTypeFromOut | OnComplex::ByParts),
+    factory<linspace>("script7::linspace(Operand start, Operand end, int? steps=None, *, " RL_OPTIONS,
+                      kDTypeFromOut | OnComplex::ByParts),
+    factory<eye>("eye(int n, int? m=None, *, " RL_OPTIONS, kDTypeFromOut | OnComplex::RealValued),
 
-    factory<from_data>("tensor(Any data, *, " RL_OPTIONS),
-    factory<new_from_data>("new_tensor(Tensor self, Any data, *, " RL_OPTIONS),
-    {"as_tensor(Tensor data, ScalarType? dtype=None, Device? device=None) -> Tensor", as_tensor},
-    {"as_tensor(Any data, ScalarType? dtype=None, Device? device=None) -> Tensor", as_tensor, kNoGradient},
+    factory<from_data>("tensor(Any data, *, " RL_OPTIONS, kConvertsArrays | OnComplex::ByParts),
+    factory<new_from_data>("new_tensor(Tensor self, Any data, *, " RL_OPTIONS, kConvertsArrays | OnComplex::IntoParts),
+    {"as_tensor(Tensor data, ScalarType? dtype=None, Device? device=None) -> Tensor", as_tensor,
+     kConvertsArrays | OnComplex::ByPartsOrSame},
+    {"as_tensor(Any data, ScalarType? dtype=None, Device? device=None) -> Tensor", as_tensor,
+     kNoGradient | kConvertsArrays | OnComplex::ByPartsOrSame},
     {"prim::NumToTensor(Scalar a) -> Tensor", +[](Scalar value) { return full({}, value, value.dtype()); }},
     {"_shape_as_tensor(Tensor self) -> Tensor",
-     +[](const Tensor& x) { return tensor_from_data(box(x.sizes()), DType::Int64); }},
+     +[](const Tensor& x) { return tensor_from_data(box(x.sizes()), DType::Int64); }, OnComplex::Metadata},
 
     factory<empty_strided>("empty_strided(int[] size, int[] stride, *, " RL_OPTIONS),
     factory<new_empty_strided>("new_empty_strided(Tensor self, int[] size, int[] stride, *, " RL_OPTIONS),
-    factory<logspace>("logspace(Operand start, Operand end, int steps, float base=10.0, *, " RL_OPTIONS),
+    factory<logspace>("logspace(Operand start, Operand end, int steps, float base=10.0, *, " RL_OPTIONS, kDTypeFromOut),
     factory<indices_of_triangle<true>>("triu_indices(int row, int col, int offset=0, *, " RL_OPTIONS),
     factory<indices_of_triangle<false>>("tril_indices(int row, int col, int offset=0, *, " RL_OPTIONS),
     factory<hann_window>("hann_window(int window_length, bool periodic=True, *, " RL_OPTIONS),

@@ -65,15 +65,16 @@ Tensor block_diag(const Tensors& blocks) {
 }
 
 const Operators operators{
-    {"diag(Tensor self, int diagonal=0) -> Tensor", diag},
-    {"diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor", diag_embed},
-    {"diagflat(Tensor self, int offset=0) -> Tensor",
-     +[](Input x, int64_t offset) { return diag(flatten(x), offset); }},
-    {"trace(Tensor self) -> Tensor", trace},
-    {"fill_diagonal_(Tensor self, Scalar fill_value, bool wrap=False) -> Tensor", fill_diagonal, kImpure},
-    {"block_diag(Tensor[] tensors) -> Tensor", block_diag},
+    {"diag(Tensor self, int diagonal=0) -> Tensor", diag, kExactOut | OnComplex::IntoParts},
+    {"diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor", diag_embed, OnComplex::IntoParts},
+    {"diagflat(Tensor self, int offset=0) -> Tensor", +[](Input x, int64_t offset) { return diag(flatten(x), offset); },
+     OnComplex::IntoParts},
+    {"trace(Tensor self) -> Tensor", trace, OnComplex::ByParts},
+    {"fill_diagonal_(Tensor self, Scalar fill_value, bool wrap=False) -> Tensor", fill_diagonal,
+     kImpure | kRepeatable | OnComplex::IntoParts},
+    {"block_diag(Tensor[] tensors) -> Tensor", block_diag, OnComplex::ByParts},
     {"block_diag(Tensor first, ...) -> Tensor",
-     +[](Input first, Rest rest) { return block_diag(spread_tensors(first, rest)); }},
+     +[](Input first, Rest rest) { return block_diag(spread_tensors(first, rest)); }, OnComplex::ByParts},
 };
 
 }  // namespace

@@ -96,13 +96,14 @@ std::vector<Tensor> gradient(Input y, const Value& spacing, const std::optional<
 
 const Operators operators{
     {"gradient(Tensor self, *, Any spacing=None, int[1]? dim=None, int edge_order=1) -> (Tensor...)", gradient},
-    {"diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> Tensor", diff},
-    {"trapezoid(Tensor y, *, Scalar dx=1, int dim=-1) -> Tensor", trapezoid<false>},
-    {"trapezoid(Tensor y, Tensor x, *, int dim=-1) -> Tensor", trapezoid_at<false>},
-    {"trapz(Tensor y, *, Scalar dx=1, int dim=-1) -> Tensor", trapezoid<false>},
-    {"trapz(Tensor y, Tensor x, *, int dim=-1) -> Tensor", trapezoid_at<false>},
-    {"cumulative_trapezoid(Tensor y, *, Scalar dx=1, int dim=-1) -> Tensor", trapezoid<true>},
-    {"cumulative_trapezoid(Tensor y, Tensor x, *, int dim=-1) -> Tensor", trapezoid_at<true>},
+    {"diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> Tensor", diff,
+     OnComplex::ByParts},
+    {"trapezoid(Tensor y, *, Scalar dx=1, int dim=-1) -> Tensor", trapezoid<false>, OnComplex::ByParts},
+    {"trapezoid(Tensor y, Tensor x, *, int dim=-1) -> Tensor", trapezoid_at<false>, OnComplex::ByParts},
+    {"trapz(Tensor y, *, Scalar dx=1, int dim=-1) -> Tensor", trapezoid<false>, OnComplex::ByParts},
+    {"trapz(Tensor y, Tensor x, *, int dim=-1) -> Tensor", trapezoid_at<false>, OnComplex::ByParts},
+    {"cumulative_trapezoid(Tensor y, *, Scalar dx=1, int dim=-1) -> Tensor", trapezoid<true>, OnComplex::ByParts},
+    {"cumulative_trapezoid(Tensor y, Tensor x, *, int dim=-1) -> Tensor", trapezoid_at<true>, OnComplex::ByParts},
 };
 
 }  // namespace

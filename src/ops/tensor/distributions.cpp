@@ -42,13 +42,13 @@ struct WithOptions<draw> {
 };
 
 template <auto draw>
-Definition drawing(std::string_view schema, uint8_t traits = kNoGradient) {
-  return {schema, WithGenerator<draw>::call, static_cast<uint8_t>(kImpure | traits)};
+Definition drawing(std::string_view schema, Traits traits = kNoGradient) {
+  return {schema, WithGenerator<draw>::call, kImpure | traits};
 }
 
 template <auto draw>
-Definition factory(std::string_view schema) {
-  return {schema, WithOptions<draw>::call, kImpure | kNoGradient};
+Definition factory(std::string_view schema, Traits traits = {}) {
+  return {schema, WithOptions<draw>::call, kImpure | kNoGradient | traits};
 }
 
 template <Tensor (*draw)(const Dims&, DType)>
@@ -228,27 +228,31 @@ Tensor rrelu(Input input, double low, double high, bool training) {
   "bool? pin_memory=None, bool requires_grad=False) -> Tensor"
 
 const Operators operators{
-    factory<sample<uniform>>("rand(int[] size, *, " RL_OPTIONS),
-    factory<sample<normal>>("randn(int[] size, *, " RL_OPTIONS),
-    factory<sample_like<uniform>>("rand_like(Tensor self, *, int? memory_format=None, " RL_OPTIONS),
-    factory<sample_like<normal>>("randn_like(Tensor self, *, int? memory_format=None, " RL_OPTIONS),
-    factory<randint_below>("randint(int high, int[] size, *, " RL_OPTIONS),
-    factory<randint>("randint(int low, int high, int[] size, *, " RL_OPTIONS),
+    factory<sample<uniform>>("rand(int[] size, *, " RL_OPTIONS, kDTypeFromOut | OnComplex::UniformParts),
+    factory<sample<normal>>("randn(int[] size, *, " RL_OPTIONS, kDTypeFromOut | OnComplex::NormalParts),
+    factory<sample_like<uniform>>("rand_like(Tensor self, *, int? memory_format=None, " RL_OPTIONS,
+                                  OnComplex::UniformParts),
+    factory<sample_like<normal>>("randn_like(Tensor self, *, int? memory_format=None, " RL_OPTIONS,
+                                 OnComplex::NormalParts),
+    factory<randint_below>("randint(int high, int[] size, *, " RL_OPTIONS, kDTypeFromOut),
+    factory<randint>("randint(int low, int high, int[] size, *, " RL_OPTIONS, kDTypeFromOut),
     factory<randint_like_below>("randint_like(Tensor self, int high, *, int? memory_format=None, " RL_OPTIONS),
     factory<randint_like>("randint_like(Tensor self, int low, int high, *, int? memory_format=None, " RL_OPTIONS),
-    factory<randperm>("randperm(int n, *, " RL_OPTIONS),
+    factory<randperm>("randperm(int n, *, " RL_OPTIONS, kDTypeFromOut),
     factory<normal_of_size>("normal(float mean, float std, int[] size, *, " RL_OPTIONS),
 
     drawing<normal_around>("normal(Tensor mean, Operand std=1.0, *, " RL_GENERATOR),
     drawing<normal_around>("normal(float mean, Tensor std, *, " RL_GENERATOR),
     drawing<bernoulli_of>("bernoulli(Tensor self, *, " RL_GENERATOR),
     drawing<bernoulli>("bernoulli(Tensor self, Operand p, *, " RL_GENERATOR),
-    drawing<multinomial>("multinomial(Tensor self, int num_samples, bool replacement=False, *, " RL_GENERATOR),
+    drawing<multinomial>("multinomial(Tensor self, int num_samples, bool replacement=False, *, " RL_GENERATOR,
+                         kNoGradient | kExactOut),
     drawing<rrelu>(
         "rrelu(Tensor self, Scalar lower=0.125, Scalar upper=0.3333333333333333, bool training=False, " RL_GENERATOR,
-        0),
+        {}),
 
-    drawing<fill_uniform>("uniform_(Tensor self, float from=0.0, float to=1.0, *, " RL_GENERATOR),
+    drawing<fill_uniform>("uniform_(Tensor self, float from=0.0, float to=1.0, *, " RL_GENERATOR,
+                          kNoGradient | OnComplex::IntoParts),
     drawing<fill_normal>("normal_(Tensor self, float mean=0.0, float std=1.0, *, " RL_GENERATOR),
     drawing<fill_log_normal>("log_normal_(Tensor self, float mean=1.0, float std=2.0, *, " RL_GENERATOR),
     drawing<fill_exponential>("exponential_(Tensor self, float lambd=1.0, *, " RL_GENERATOR),

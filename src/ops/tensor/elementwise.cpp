@@ -100,7 +100,7 @@ Tensor limited_by_number(const Tensor& x, Prim prim, const Tensor& bound, DType 
   const auto rule = [prim, limit = bound.item()](const Tensor& g, size_t, const Tensor& kept) {
     return where(prim == Prim::Max ? kept > limit : kept < limit, g, 0);
   };
-  return with_role(record(result, {x}, rule, true), AutogradNode::Role::Gates);
+  return with_role(record(result, {x}, rule, true), AutogradNode::Role::Masks);
 }
 
 // x shares the gradient with a bound that it equals, unless the two bounds are equal too.
@@ -148,10 +148,10 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
 }
 
 const Operators operators{
-    {"abs(Tensor self) -> Tensor", primitive<Prim::Abs>},
+    {"abs(Tensor self) -> Tensor", primitive<Prim::Abs>, kExactOut},
     {"absolute(Tensor self) -> Tensor", primitive<Prim::Abs>},
-    {"sign(Tensor self) -> Tensor", sign},
-    {"sgn(Tensor self) -> Tensor", sign},
+    {"sign(Tensor self) -> Tensor", sign, kExactOut},
+    {"sgn(Tensor self) -> Tensor", sign, kExactOut},
     {"reciprocal(Tensor self) -> Tensor", +[](const Tensor& x) { return 1 / x; }},
     {"square(Tensor self) -> Tensor", +[](const Tensor& x) { return power(x, 2); }},
     {"sqrt(Tensor self) -> Tensor", primitive<Prim::Sqrt>},
@@ -188,24 +188,27 @@ const Operators operators{
     {"arccosh(Tensor self) -> Tensor", primitive<Prim::Acosh>},
     {"arctanh(Tensor self) -> Tensor", primitive<Prim::Atanh>},
 
-    {"floor(Tensor self) -> Tensor", rounded<Prim::Floor>},
-    {"ceil(Tensor self) -> Tensor", rounded<Prim::Ceil>},
-    {"trunc(Tensor self) -> Tensor", rounded<Prim::Trunc>},
+    {"floor(Tensor self) -> Tensor", rounded<Prim::Floor>, kExactOut},
+    {"ceil(Tensor self) -> Tensor", rounded<Prim::Ceil>, kExactOut},
+    {"trunc(Tensor self) -> Tensor", rounded<Prim::Trunc>, kExactOut},
     {"fix(Tensor self) -> Tensor", rounded<Prim::Trunc>},
-    {"round(Tensor self, *, int decimals=0) -> Tensor", round_to_decimals},
-    {"frac(Tensor self) -> Tensor", frac},
+    {"round(Tensor self, *, int decimals=0) -> Tensor", round_to_decimals, kExactOut},
+    {"frac(Tensor self) -> Tensor", frac, kExactOut},
 
-    {"nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor", nan_to_num},
+    {"nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor", nan_to_num,
+     kExactOut},
     {"clamp(Tensor self, Operand? min=None, Operand? max=None) -> Tensor", clamp},
     {"clip(Tensor self, Operand? min=None, Operand? max=None) -> Tensor", clamp},
     {"clamp_min(Tensor self, Operand min) -> Tensor",
      +[](const Tensor& x, const Operand& low) { return clamp(x, low, std::nullopt); }},
     {"clamp_max(Tensor self, Operand max) -> Tensor",
      +[](const Tensor& x, const Operand& high) { return clamp(x, std::nullopt, high); }},
-    {"where(Tensor condition, Operand self, Operand other) -> Tensor", choose},
+    {"where(Tensor condition, Operand self, Operand other) -> Tensor", choose, kExactOut | OnComplex::ByParts},
     {"method::where(Tensor self, Tensor condition, Operand other) -> Tensor",
-     +[](const Tensor& x, const Operand& condition, const Operand& other) { return choose(condition, x, other); }},
-    {"masked_fill(Tensor self, Tensor mask, Operand value) -> Tensor", masked_fill},
+     +[](const Tensor& x, const Operand& condition, const Operand& other) { return choose(condition, x, other); },
+     kExactOut | OnComplex::ByParts},
+    {"masked_fill(Tensor self, Tensor mask, Operand value) -> Tensor", masked_fill,
+     kReadsValueFirst | OnComplex::IntoParts},
 };
 
 }  // namespace

@@ -23,7 +23,7 @@ Value for_each(std::string_view name, Any self, const std::vector<Value>& operan
     for (const Value& operand : operands) values.push_back(operand.is_sequence() ? operand.items()[i] : operand);
     results.push_back(op.call({values, keywords}));
   }
-  return name.ends_with('_') ? self : Value::tuple(std::move(results));
+  return op.is_in_place() ? self : Value::tuple(std::move(results));
 }
 
 #define RL_EACH(name, parameters, declared, ...) \

@@ -272,11 +272,13 @@ Tensor take_along_dim(const Tensor& x, const Tensor& index, std::optional<int64_
 }
 
 const Operators operators{
-    {"index(Tensor self, Tensor?[] indices) -> Tensor", read_indexed},
-    {"index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor", index_put},
+    {"index(Tensor self, Tensor?[] indices) -> Tensor", read_indexed, OnComplex::IntoParts},
+    {"index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor", index_put,
+     OnComplex::IntoParts},
     {"index_put_(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor", index_put_in_place,
-     kImpure},
-    {"index_select(Tensor self, int dim, Tensor index) -> Tensor", index_select},
+     kImpure | kRepeatable | OnComplex::IntoParts},
+    {"index_select(Tensor self, int dim, Tensor index) -> Tensor", index_select,
+     kReadsAnywhere | kExactOut | OnComplex::IntoParts},
     // The last three arguments shape only the gradient.
     {"embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False) "
      "-> Tensor",
@@ -285,17 +287,20 @@ const Operators operators{
      +[](const Tensor& x, int64_t axis, const Tensor& index, bool is_sparse) {
        refuse_sparse_gradient("gather", x, is_sparse);
        return gather_along(x, axis, index);
-     }},
+     },
+     kReadsAnywhere | kExactOut | OnComplex::IntoParts},
     {"one_hot(Tensor self, int num_classes=-1) -> Tensor", one_hot},
-    {"take(Tensor self, Tensor index) -> Tensor", take},
-    {"masked_select(Tensor self, Tensor mask) -> Tensor", masked_select},
-    {"nonzero(Tensor self) -> Tensor", +[](const Tensor& x) { return nonzero(x, false); }},
-    {"nonzero(Tensor self, *, bool as_tuple) -> Any", nonzero},
+    {"take(Tensor self, Tensor index) -> Tensor", take, kReadsAnywhere | kExactOut | OnComplex::IntoParts},
+    {"masked_select(Tensor self, Tensor mask) -> Tensor", masked_select, kExactOut | OnComplex::IntoParts},
+    {"nonzero(Tensor self) -> Tensor", +[](const Tensor& x) { return nonzero(x, false); },
+     kExactOut | OnComplex::Nonzero},
+    {"nonzero(Tensor self, *, bool as_tuple) -> Any", nonzero, kExactOut | OnComplex::Nonzero},
     {"nonzero_static(Tensor self, *, int size, int fill_value=-1) -> Tensor", nonzero_static},
-    {"nonzero_numpy(Tensor self) -> (Tensor...)", nonzero_by_axis},
-    {"where(Tensor condition) -> (Tensor...)", nonzero_by_axis},
-    {"argwhere(Tensor self) -> Tensor", +[](const Tensor& x) { return nonzero(x, false); }},
-    {"take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor", take_along_dim},
+    {"nonzero_numpy(Tensor self) -> (Tensor...)", nonzero_by_axis, OnComplex::Nonzero},
+    {"where(Tensor condition) -> (Tensor...)", nonzero_by_axis, kExactOut | OnComplex::ByParts},
+    {"argwhere(Tensor self) -> Tensor", +[](const Tensor& x) { return nonzero(x, false); }, OnComplex::Nonzero},
+    {"take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor", take_along_dim,
+     kExactOut | OnComplex::IntoParts},
 };
 
 }  // namespace
@@ -330,7 +335,7 @@ Tensors coordinates_along(int64_t axis, const Tensor& index) {
 
 // The primitive does no arithmetic on bools or 16-bit floats.
 void refuse_sparse_gradient(std::string_view op, const Tensor& x, bool is_sparse) {
-  if (is_sparse && tracks({x}) && (x.impl()->is_hosts || (own_leaf(x) && HostAutograd::current().is_in_use()))) {
+  if (is_sparse && tracks({x}) && (x.impl()->is_from_host || (own_leaf(x) && HostAutograd::current().is_in_use()))) {
     fail_as(kUnsupported, "{}: a sparse gradient is not supported", op);
   }
 }

@@ -93,8 +93,8 @@ const Operators operators{
     {"isnan(Tensor self) -> Tensor", is_nan},
     {"isinf(Tensor self) -> Tensor", is_infinite},
     {"isfinite(Tensor self) -> Tensor", is_finite},
-    {"isposinf(Tensor self) -> Tensor", +[](const Tensor& x) { return eq(x, kRealInfinity); }},
-    {"isneginf(Tensor self) -> Tensor", +[](const Tensor& x) { return eq(x, -kRealInfinity); }},
+    {"isposinf(Tensor self) -> Tensor", +[](const Tensor& x) { return eq(x, kRealInfinity); }, kExactOut},
+    {"isneginf(Tensor self) -> Tensor", +[](const Tensor& x) { return eq(x, -kRealInfinity); }, kExactOut},
     {"isclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> Tensor",
      is_close},
     {"allclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> bool",
@@ -104,10 +104,11 @@ const Operators operators{
     {"equal(Tensor self, Tensor other) -> bool",
      +[](const Tensor& a, const Tensor& b) { return a.sizes() == b.sizes() && holds_everywhere(eq(a, b)); }},
 
-    {"logical_and(Tensor self, Tensor other) -> Tensor", logical<Prim::And>},
-    {"logical_or(Tensor self, Tensor other) -> Tensor", logical<Prim::Or>},
-    {"logical_xor(Tensor self, Tensor other) -> Tensor", logical<Prim::Xor>},
-    {"logical_not(Tensor self) -> Tensor", +[](const Tensor& x) { return apply(Prim::Not, DType::Bool, {x}); }},
+    {"logical_and(Tensor self, Tensor other) -> Tensor", logical<Prim::And>, OnComplex::Nonzero},
+    {"logical_or(Tensor self, Tensor other) -> Tensor", logical<Prim::Or>, OnComplex::Nonzero},
+    {"logical_xor(Tensor self, Tensor other) -> Tensor", logical<Prim::Xor>, OnComplex::Nonzero},
+    {"logical_not(Tensor self) -> Tensor", +[](const Tensor& x) { return apply(Prim::Not, DType::Bool, {x}); },
+     OnComplex::Nonzero},
 
     {"__and__(Tensor self, Operand other) -> Tensor", primitive<Prim::And>},
     {"__and__(Scalar self, Tensor other) -> Tensor", primitive<Prim::And>},
@@ -130,7 +131,8 @@ const Operators operators{
     {"isreal(Tensor self) -> Tensor", +[](const Tensor& x) { return eq(x, x) | ne(x, x); }},
     {"_is_all_true(Tensor self) -> Tensor", is_true<Prim::ReduceMin>},
     {"_is_any_true(Tensor self) -> Tensor", is_true<Prim::ReduceMax>},
-    {"_assert_async(Tensor self, str assert_msg='the asserted tensor is zero') -> NoneType", assert_lazily, kImpure},
+    {"_assert_async(Tensor self, str assert_msg='the asserted tensor is zero') -> NoneType", assert_lazily,
+     kImpure | kRepeatable},
 };
 
 }  // namespace

@@ -53,10 +53,13 @@ Tensor drop_as(const Tensor& x, double probability, bool training) {
 }
 
 const Operators operators{
-    {"dropout(Tensor input, float p, bool train) -> Tensor", drop_as<false, false>, kImpure},
-    {"feature_dropout(Tensor input, float p, bool train) -> Tensor", drop_as<true, false>, kImpure},
-    {"alpha_dropout(Tensor input, float p, bool train) -> Tensor", drop_as<false, true>, kImpure},
-    {"feature_alpha_dropout(Tensor input, float p, bool train) -> Tensor", drop_as<true, true>, kImpure},
+    {"dropout(Tensor input, float p, bool train) -> Tensor", drop_as<false, false>, kImpure | kRepeatable | kMayAlias},
+    {"feature_dropout(Tensor input, float p, bool train) -> Tensor", drop_as<true, false>,
+     kImpure | kRepeatable | kMayAlias},
+    {"alpha_dropout(Tensor input, float p, bool train) -> Tensor", drop_as<false, true>,
+     kImpure | kRepeatable | kMayAlias},
+    {"feature_alpha_dropout(Tensor input, float p, bool train) -> Tensor", drop_as<true, true>,
+     kImpure | kRepeatable | kMayAlias},
 };
 
 }  // namespace

@@ -168,29 +168,32 @@ Tensor isin(const Operand& elements, const Operand& tests, bool /*assume_unique*
 
 const Operators operators{
     {"sort(Tensor self, int dim=-1, bool descending=False, *, bool? stable=None) -> (Tensor values, Tensor indices)",
-     sort},
+     sort, kExactOut},
     {"argsort(Tensor self, int dim=-1, bool descending=False, *, bool stable=False) -> Tensor",
      +[](const Tensor& x, int64_t axis, bool descending, bool stable) {
        return sort(x, axis, descending, stable).second;
      }},
     {"topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor indices)",
-     topk},
-    {"msort(Tensor self) -> Tensor", +[](Input x) { return sort(x, 0, false).first; }},
+     topk, kExactOut},
+    {"msort(Tensor self) -> Tensor", +[](Input x) { return sort(x, 0, false).first; }, kExactOut},
 
-    {"kthvalue(Tensor self, int k, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)", kthvalue},
+    {"kthvalue(Tensor self, int k, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)", kthvalue,
+     kExactOut},
     {"median(Tensor self) -> Tensor", median_of_all<false>},
     {"median(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)", median<false>},
     {"nanmedian(Tensor self) -> Tensor", median_of_all<true>},
     {"nanmedian(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)", median<true>},
-    {"mode(Tensor self, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)", mode},
-    {"quantile" RL_QUANTILE, quantile<false>},
-    {"nanquantile" RL_QUANTILE, quantile<true>},
+    {"mode(Tensor self, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)", mode, kExactOut},
+    {"quantile" RL_QUANTILE, quantile<false>, kExactOut},
+    {"nanquantile" RL_QUANTILE, quantile<true>, kExactOut},
 
     {"searchsorted(Tensor sorted_sequence, Operand self, *, bool out_int32=False, bool right=False, str? side=None, "
      "Tensor? sorter=None) -> Tensor",
-     searchsorted},
-    {"bucketize(Operand self, Tensor boundaries, *, bool out_int32=False, bool right=False) -> Tensor", bucketize},
-    {"isin(Operand elements, Operand test_elements, *, bool assume_unique=False, bool invert=False) -> Tensor", isin},
+     searchsorted, kExactOut},
+    {"bucketize(Operand self, Tensor boundaries, *, bool out_int32=False, bool right=False) -> Tensor", bucketize,
+     kExactOut},
+    {"isin(Operand elements, Operand test_elements, *, bool assume_unique=False, bool invert=False) -> Tensor", isin,
+     kExactOut},
 };
 
 #undef RL_QUANTILE

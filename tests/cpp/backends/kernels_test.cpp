@@ -69,7 +69,7 @@ const Case kCases[] = {
 class Kernels : public testing::TestWithParam<Target> {};
 
 TEST_P(Kernels, AgreeWithThePlainEvaluator) {
-  CpuBackend backend(GetParam());
+  CpuBackend backend(Machine::host(), GetParam());
   Planner planner(backend);
   std::mt19937 dice(3);
   for (const auto& [expression, a_shape, b_shape] : kCases) {

@@ -32,7 +32,7 @@ Tensor zeroed(const Dims& sizes) {
 }
 
 TEST(Lifetime, APlanAndItsPackedWeightsGoWithTheWeights) {
-  CpuBackend backend(Target{32, 16});
+  CpuBackend backend(Machine::host(), Target{32, 16});
   Planner planner(backend);
   PlanSpy spy;
   Tensor weight = zeroed({64, 64});

@@ -275,3 +275,64 @@ def test_rule_for_pure_operators():
         assert verdicts(name) == {False}, name
     for name in ("linalg_matrix_exp", "fft_rfft", "scatter_reduce_", "hann_window"):
         assert verdicts(name) == {True}, name
+
+
+@jit.ignore
+def add_axis(y):
+    y.unsqueeze_(0)
+
+
+@jit.ignore
+def replace_data(y):
+    y.data = torch.zeros(3)
+
+
+def reshaped_by_python(x):
+    y = x * 2
+    add_axis(y)
+    return y + torch.ones(3, 1, 1)
+
+
+def view_reshaped_by_python(x):
+    y = x[:, 1:]
+    add_axis(y)
+    return y * y
+
+
+def reshaped_once_computed(x):
+    y = x * 2
+    if y[0, 0] > -100:
+        y.t_()
+    return y * torch.arange(2.0)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("tracked", [False, True])
+@pytest.mark.parametrize("function", [reshaped_by_python, view_reshaped_by_python, reshaped_once_computed])
+def test_a_shape_that_is_changed_in_place_outside_the_call_is_followed(function, tracked, monkeypatch):
+    monkeypatch.setenv("RUSHLIGHT_STRICT", "0")
+    x = torch.randn(2, 3, requires_grad=tracked)
+    result, expected = jit.script(function)(x * 1), function(x * 1)
+    torch.testing.assert_close(result, expected)
+    if tracked:
+        torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x) for y in (result, expected)))
+
+
+def test_memory_that_python_replaces_is_refused():
+    def f(x):
+        y = x * 2
+        replace_data(y)
+        return y + 1
+
+    with pytest.raises(jit.Error, match="replaced the memory"):
+        jit.script(f)(torch.ones(2))
+
+
+def test_a_gradient_that_we_refuse_is_not_left_to_pytorch(monkeypatch):
+    def f(x):
+        wide = x.expand(3, 2)
+        return torch.autograd.grad(wide[0].sum(), wide, allow_unused=True)
+
+    monkeypatch.setenv("RUSHLIGHT_STRICT", "0")
+    with pytest.raises(jit.Error, match="whose elements share memory"):
+        jit.script(f)(torch.ones(2, requires_grad=True))

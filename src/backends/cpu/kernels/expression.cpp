@@ -7,7 +7,7 @@ namespace rl {
 ExpressionEmitter::ExpressionEmitter(const Kernel& kernel, Nest& nest)
     : kernel_(kernel),
       nest_(nest),
-      vector_axis_(kernel.form == Kernel::Form::Along ? kernel.rank() - 1 : kernel.outer_rank - 1),
+      vector_axis_(kernel.is<AlongForm>() ? kernel.rank() - 1 : kernel.outer_rank - 1),
       element_sizes_(kernel.accesses.size()),
       invariants_(kernel.terms.size()) {
   for (const auto& [term, access] : kernel.stores) element_sizes_[access] = size_of(kernel.terms[term].dtype);

@@ -16,9 +16,7 @@ void generate_tiles(const Kernel& kernel, Nest& nest);
 void generate_winograd(const Kernel& kernel, Nest& nest);
 
 inline void generate(const Kernel& kernel, Nest& nest) {
-  (kernel.contracts()                      ? generate_tiles
-   : kernel.form == Kernel::Form::Winograd ? generate_winograd
-                                           : generate_loops)(kernel, nest);
+  (kernel.contracts() ? generate_tiles : kernel.is<WinogradForm>() ? generate_winograd : generate_loops)(kernel, nest);
 }
 
 }  // namespace rl

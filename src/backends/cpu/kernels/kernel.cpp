@@ -1,8 +1,20 @@
 #include "backends/cpu/kernels/kernel.h"
 
 #include <algorithm>
+#include <numeric>
+
+#include "base/words.h"
 
 namespace rl {
+
+int Kernel::panel_width() const {
+  return is<DotForm>() ? std::lcm(tiling().vectors, 2 * lanes) : tiling().vectors * lanes;
+}
+
+int Kernel::task_rows() const {
+  if (transposes_blocks()) return lanes;
+  return is<AcrossForm>() && as<AcrossForm>().takes_strips ? AcrossForm::kStripRows : 1;
+}
 
 bool Kernel::scatters() const {
   const auto is_scattered = [](const Access& access) { return access.step == Step::Any; };
@@ -20,36 +32,8 @@ int Kernel::wide_lanes() const {
 }
 
 Digest Kernel::digest() const {
-  std::vector<int64_t> words{static_cast<int64_t>(form),
-                             lanes,
-                             outer_rank,
-                             inner_rank,
-                             batch_rank,
-                             tile_rows,
-                             tile_vectors,
-                             margins,
-                             window,
-                             unrolls_rows,
-                             transposes_blocks,
-                             takes_strips,
-                             slide,
-                             keeps_rows,
-                             has_short_tile,
-                             prefetches,
-                             ends_in_registers,
-                             adds_chunks,
-                             is_ragged,
-                             checks_tiles,
-                             std::ssize(accesses),
-                             std::ssize(terms)};
-  for (const Access& access : accesses) {
-    words.insert(words.end(), {static_cast<int64_t>(access.step), access.varies_inside, access.varies_by_row});
-  }
-  for (const Term& term : terms) {
-    words.insert(words.end(), {static_cast<int64_t>(term.prim), static_cast<int64_t>(term.dtype), term.index});
-    words.insert(words.end(), std::begin(term.operands), std::end(term.operands));
-  }
-  for (const Store& store : stores) words.insert(words.end(), {store.term, store.access});
+  std::vector<int64_t> words;
+  for_each_word(*this, [&](int64_t word) { words.push_back(word); });
   return digest_of(words);
 }
 

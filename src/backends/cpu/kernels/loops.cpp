@@ -43,10 +43,10 @@ class LoopGenerator {
         const Reg first_row = task.index(last - 1) * rows;
         const Reg count = at_most(emitter_.extent(last - 1) - first_row, nest_.constant(rows));
         start = emitter_.moved(start, last - 1, first_row);
-        kernel_.transposes_blocks
+        across_.transposes_blocks
             ? walk_squares(start, count, begin, end)
             : walk(start, last, begin, end, [&](Point& top) {
-                kernel_.slide > 0 ? slide(top, count, emitter_.extent(last - 1) - first_row) : strip(top, count);
+                across_.slide > 0 ? slide(top, count, emitter_.extent(last - 1) - first_row) : strip(top, count);
               });
       } else {
         walk(start, last, take_wide_steps(start, begin, end), end, [&](Point& point) { row(point); });
@@ -59,7 +59,7 @@ class LoopGenerator {
   using Point = ExpressionEmitter::Point;
   using Body = std::function<void(Point&)>;
 
-  bool along() const { return kernel_.form == Kernel::Form::Along; }
+  bool along() const { return kernel_.is<AlongForm>(); }
 
   // Gives the place where too little is left for one.
   Reg take_wide_steps(const Point& start, Reg begin, Reg end) {
@@ -113,15 +113,15 @@ class LoopGenerator {
     const auto term = static_cast<int>(std::ranges::find_if(kernel_.terms, is_reduction, &Kernel::Term::prim) -
                                        kernel_.terms.begin());
     const DType dtype = kernel_.terms[term].dtype;
-    const Reg totals = nest_.scratch(size_of(dtype) * kernel_.lanes * Kernel::kSlidingRows);
+    const Reg totals = nest_.scratch(size_of(dtype) * kernel_.lanes * AcrossForm::kSlidingRows);
     const Point corner = emitter_.rebased(top);
-    nest_.loop(nest_.constant(0), rows, nest_.constant(Kernel::kSlidingRows), [&](Reg first) {
-      const Reg start = at_most(first, left - Kernel::kSlidingRows);
+    nest_.loop(nest_.constant(0), rows, nest_.constant(AcrossForm::kSlidingRows), [&](Reg first) {
+      const Reg start = at_most(first, left - AcrossForm::kSlidingRows);
       const std::vector<Reg> block = reduce_block(emitter_.moved(corner, axis, start), term);
-      for (int row = 0; row < Kernel::kSlidingRows; ++row) {
+      for (int row = 0; row < AcrossForm::kSlidingRows; ++row) {
         nest_.store(totals, nest_.constant(row * kernel_.lanes), nest_.get(block[row]));
       }
-      nest_.loop(first, start + Kernel::kSlidingRows, nest_.constant(1), [&](Reg row) {
+      nest_.loop(first, start + AcrossForm::kSlidingRows, nest_.constant(1), [&](Reg row) {
         Point point = emitter_.moved(corner, axis, row);
         point.values[term] = nest_.load(dtype, kernel_.lanes, totals, (row - start) * kernel_.lanes);
         emitter_.store_all(point);
@@ -130,22 +130,22 @@ class LoopGenerator {
   }
 
   std::vector<Reg> reduce_block(const Point& top, int term) {
-    const int* factors = kernel_.terms[kernel_.terms[term].operands[0]].operands;
-    std::vector<Reg> totals(Kernel::kSlidingRows);
+    const std::array<int, 3>& factors = kernel_.terms[kernel_.terms[term].operands[0]].operands;
+    std::vector<Reg> totals(AcrossForm::kSlidingRows);
     for (Reg& total : totals) total = nest_.variable(identity(kernel_.terms[term], kernel_.lanes));
-    nest_.loop(nest_.constant(0), nest_.constant(kernel_.window), nest_.constant(1), [&](Reg line) {
+    nest_.loop(nest_.constant(0), nest_.constant(across_.window), nest_.constant(1), [&](Reg line) {
       const Point start = emitter_.rebased(emitter_.moved(top, kernel_.outer_rank, line));
       const auto load = [&](int factor, int place) {
         Point point = emitter_.moved(start, kernel_.outer_rank + 1, nest_.constant(place));
         return emitter_.value(point, factor);
       };
-      std::vector<Reg> weights(kernel_.window);
-      for (int tap = 0; tap < kernel_.window; ++tap) weights[tap] = load(factors[1], tap);
-      for (int place = 0; place < (Kernel::kSlidingRows - 1) * kernel_.slide + kernel_.window; ++place) {
+      std::vector<Reg> weights(across_.window);
+      for (int tap = 0; tap < across_.window; ++tap) weights[tap] = load(factors[1], tap);
+      for (int place = 0; place < (AcrossForm::kSlidingRows - 1) * across_.slide + across_.window; ++place) {
         const Reg element = load(factors[0], place);
-        for (int row = 0; row < Kernel::kSlidingRows; ++row) {
-          const int tap = place - row * kernel_.slide;
-          if (tap < 0 || tap >= kernel_.window) continue;
+        for (int row = 0; row < AcrossForm::kSlidingRows; ++row) {
+          const int tap = place - row * across_.slide;
+          if (tap < 0 || tap >= across_.window) continue;
           Point point = start;
           point.values[factors[0]] = element;
           point.values[factors[1]] = weights[tap];
@@ -205,8 +205,8 @@ class LoopGenerator {
   void walk_inside(Point& from, int axis, const Body& body) {
     if (axis == kernel_.rank()) {
       body(from);
-    } else if (kernel_.window > 0 && (kernel_.unrolls_rows || axis == kernel_.rank() - 1)) {
-      for (int index = 0; index < kernel_.window; ++index) {
+    } else if (across_.window > 0 && (across_.unrolls_rows || axis == kernel_.rank() - 1)) {
+      for (int index = 0; index < across_.window; ++index) {
         Point point = emitter_.moved(from, axis, nest_.constant(index));
         walk_inside(point, axis + 1, body);
       }
@@ -231,7 +231,7 @@ class LoopGenerator {
       const Reg value = point.values[index];
       if (!value || value.lanes() == 1 || !kernel_.terms[index].is_heavy() || kept_before.contains(index)) continue;
       if (!kept_.contains(index) && kept_.size() < kMostKept) {
-        kept_[index] = nest_.scratch(size_of(value.dtype()) * Kernel::kMaxKeptRow);
+        kept_[index] = nest_.scratch(size_of(value.dtype()) * AlongForm::kMaxKeptRow);
       }
       if (kept_.contains(index)) nest_.store(kept_[index], place_, value);
     }
@@ -272,7 +272,7 @@ class LoopGenerator {
     }
     for (const Kernel::Store& store : pass.stores) emitter_.value(point, store.term);
     for (const Kernel::Store& store : pass.stores) emitter_.store(point, store);
-    if (kernel_.keeps_rows && pass.stores.empty()) keep_heavy_terms(point, pass.kept_before);
+    if (along() && kernel_.as<AlongForm>().keeps_rows && pass.stores.empty()) keep_heavy_terms(point, pass.kept_before);
   }
 
   // The start of a row goes in wide steps, whose totals the rest of it takes over.
@@ -331,6 +331,7 @@ class LoopGenerator {
   }
 
   const Kernel& kernel_;
+  AcrossForm across_ = along() ? AcrossForm() : kernel_.as<AcrossForm>();
   Nest& nest_;
   ExpressionEmitter emitter_;
   std::vector<std::vector<Reg>> shared_;  // what a strip has loaded, for each place in the window

@@ -33,19 +33,19 @@ class TileGenerator {
         row_table_(nest.scratch(size_of(DType::Int64) * kTableRows * std::ssize(kernel.accesses))) {}
 
   void run() {
-    if (kernel_.margins > 0) {
+    if (tiling_.margins > 0) {
       const Reg guard = nest_.load(dtype_, 1, emitter_.address(kGuard), zero_);
       slack_ = choose(equals(guard - guard, 0), zero_, nest_.constant(INT32_MAX));
     }
     const Reg block_rows = emitter_.setting(Kernel::kChunk);
-    const Reg rows = count_of(kernel_.batch_rank, column_axis_);
+    const Reg rows = count_of(tiling_.batch_rank, column_axis_);
     const Reg blocks = (rows + block_rows - 1) / block_rows;
     const Reg panels = (emitter_.extent(column_axis_) + (width_ - 1)) / width_;
     // The panels have three possible places among the digits of a task's number.
     const auto panels_if = [&](Kernel::PanelOrder order) {
       return choose(equals(emitter_.setting(Kernel::kPanelOrder), static_cast<int>(order)), panels, one_);
     };
-    std::vector<Reg> extents = emitter_.extents(0, kernel_.batch_rank);
+    std::vector<Reg> extents = emitter_.extents(0, tiling_.batch_rank);
     extents.insert(extents.begin(), panels_if(Kernel::kPanelsBeforeBatches));
     extents.insert(extents.end(), {panels_if(Kernel::kPanelsBeforeRows), blocks, panels_if(Kernel::kPanelsLast)});
     const Reg first_task = nest_.add(Nest::Op::TaskBegin, DType::Int64, 1);
@@ -53,9 +53,9 @@ class TileGenerator {
     const Reg table_start = nest_.variable(nest_.constant(-1));
     nest_.loop(first_task, nest_.add(Nest::Op::TaskEnd, DType::Int64, 1), one_, [&](Reg /*number*/) {
       batch_ = emitter_.origin();
-      for (int axis = 0; axis < kernel_.batch_rank; ++axis) batch_ = emitter_.moved(batch_, axis, task.index(axis + 1));
-      const Reg panel = task.index(0) + task.index(kernel_.batch_rank + 1) + task.index(kernel_.batch_rank + 3);
-      const Reg first_row = task.index(kernel_.batch_rank + 2) * block_rows;
+      for (int axis = 0; axis < tiling_.batch_rank; ++axis) batch_ = emitter_.moved(batch_, axis, task.index(axis + 1));
+      const Reg panel = task.index(0) + task.index(tiling_.batch_rank + 1) + task.index(tiling_.batch_rank + 3);
+      const Reg first_row = task.index(tiling_.batch_rank + 2) * block_rows;
       const Reg row_count = at_most(rows - first_row, block_rows);
       nest_.when(nest_.apply(Prim::Ne, {first_row, nest_.get(table_start)}),
                  [&] { fill_row_table(first_row, row_count); });
@@ -64,12 +64,12 @@ class TileGenerator {
       const Reg columns = at_most(emitter_.extent(column_axis_) - first_column, nest_.constant(width_));
       corner_ = emitter_.rebased(emitter_.moved(batch_, column_axis_, first_column));
       const Reg right_stride = emitter_.stride(kRight, column_axis_);
-      if (kernel_.form == Kernel::Form::Dots) {
+      if (kernel_.is<DotForm>()) {
         take_dots(batch_.offsets[kRight] + first_column * right_stride, row_count, columns);
         epilogue(columns, row_count, sums_);
       } else {
         const Reg overlap = at_least(first_column - emitter_.setting(Kernel::kLastPanel), zero_);
-        const Block block{row_count, kernel_.ends_in_registers ? equals(columns, width_) : Reg()};
+        const Block block{row_count, form().ends_in_registers ? equals(columns, width_) : Reg()};
         multiply(batch_.offsets[kRight] + panel * right_stride - overlap, block);
         epilogue(columns, block.ends_early ? choose(block.ends_early, zero_, row_count) : row_count,
                  sums_ + overlap * size_of(dtype_));
@@ -80,7 +80,9 @@ class TileGenerator {
 
  private:
   using Point = ExpressionEmitter::Point;
-  static constexpr int kTableRows = Kernel::kMaxBlockRows + 16;
+  static constexpr int kTableRows = Tiling::kMaxBlockRows + 16;
+
+  const TileForm& form() const { return kernel_.as<TileForm>(); }
 
   Reg count_of(int first_axis, int end_axis) const {
     Reg count = one_;
@@ -93,13 +95,13 @@ class TileGenerator {
   // The last tile's spare rows repeat the last row, so that they read what exists.
   void fill_row_table(Reg first_row, Reg row_count) {
     const int last = column_axis_ - 1;
-    const bool has_rows = last >= kernel_.batch_rank;
+    const bool has_rows = last >= tiling_.batch_rank;
     const Reg run = has_rows ? emitter_.extent(last) : one_;
-    const Odometer position(emitter_.extents(kernel_.batch_rank, last + !has_rows), first_row / run);
+    const Odometer position(emitter_.extents(tiling_.batch_rank, last + !has_rows), first_row / run);
     nest_.loop(zero_ - first_row % run, row_count, run, [&](Reg run_start) {
       Point start = emitter_.origin();
-      for (int axis = kernel_.batch_rank; axis < last; ++axis) {
-        start = emitter_.moved(start, axis, position.index(axis - kernel_.batch_rank));
+      for (int axis = tiling_.batch_rank; axis < last; ++axis) {
+        start = emitter_.moved(start, axis, position.index(axis - tiling_.batch_rank));
       }
       nest_.loop(at_least(run_start, zero_), at_most(run_start + run, row_count), one_, [&](Reg row) {
         const Point point = has_rows ? emitter_.moved(start, last, row - run_start) : start;
@@ -114,13 +116,13 @@ class TileGenerator {
     for (int access = 0; access < std::ssize(kernel_.accesses); ++access) {
       if (access != kLeft && access < first_margin()) continue;
       const Reg final_row = row_offset(access, row_count - 1);
-      for (int spare = 0; spare < kernel_.tile_rows - 1; ++spare) {
+      for (int spare = 0; spare < tiling_.rows - 1; ++spare) {
         nest_.store(row_table_, row_count + (access * kTableRows + spare), final_row);
       }
     }
   }
 
-  int first_margin() const { return static_cast<int>(kernel_.accesses.size()) - kernel_.margins; }
+  int first_margin() const { return static_cast<int>(kernel_.accesses.size()) - tiling_.margins; }
 
   struct Block {
     Reg row_count;
@@ -163,11 +165,11 @@ class TileGenerator {
 
   std::vector<Inside> insides_of(Reg first_row, int height) {
     std::vector<Inside> insides;
-    for (int margin = 0; margin < kernel_.margins; ++margin) {
+    for (int margin = 0; margin < tiling_.margins; ++margin) {
       const int access = first_margin() + margin;
       Reg least = row_offset(access, first_row);
       Reg most = least;
-      for (int row = 1; row < height && kernel_.form == Kernel::Form::Dots; ++row) {
+      for (int row = 1; row < height && kernel_.is<DotForm>(); ++row) {
         least = at_most(least, row_offset(access, first_row + row));
         most = at_least(most, row_offset(access, first_row + row));
       }
@@ -218,7 +220,7 @@ class TileGenerator {
   }
 
   std::vector<Reg> new_sums(int height) {
-    std::vector<Reg> sums(static_cast<size_t>(height) * kernel_.tile_vectors);
+    std::vector<Reg> sums(static_cast<size_t>(height) * tiling_.vectors);
     for (Reg& sum : sums) sum = nest_.variable(nest_.constant(0, dtype_, kernel_.lanes));
     return sums;
   }
@@ -229,11 +231,11 @@ class TileGenerator {
       // Right for packed panels, and harmless otherwise.
       const Reg done = (chunk.end_slab - 1) * emitter_.extent(kernel_.rank() - 1) + chunk.first_step + chunk.steps;
       const Reg ahead = nest_.variable(right + done * (size_of(dtype_) * width_));
-      const int short_rows = kernel_.has_short_tile ? kernel_.tile_rows / 2 : 0;
+      const int short_rows = form().has_short_tile ? tiling_.rows / 2 : 0;
       const Reg next = nest_.variable(zero_);
-      nest_.loop(zero_, block.row_count - short_rows, nest_.constant(kernel_.tile_rows), [&](Reg row) {
-        tile(block, row, kernel_.tile_rows, chunk, right, ahead);
-        nest_.set(next, row + kernel_.tile_rows);
+      nest_.loop(zero_, block.row_count - short_rows, nest_.constant(tiling_.rows), [&](Reg row) {
+        tile(block, row, tiling_.rows, chunk, right, ahead);
+        nest_.set(next, row + tiling_.rows);
       });
       if (short_rows == 0) return;
       const Reg row = nest_.get(next);
@@ -242,22 +244,22 @@ class TileGenerator {
   }
 
   void tile(const Block& block, Reg first_row, int height, const Chunk& chunk, Reg right, Reg ahead) {
-    const int count = height * kernel_.tile_vectors;
+    const int count = height * tiling_.vectors;
     const Reg saved = sums_ + first_row * (size_of(dtype_) * width_);
     const std::vector<Reg> sums = new_sums(height);
     const auto take_saved = [&] {
       nest_.when(0 < chunk.first_slab + chunk.first_step, [&] {
         for (int i = 0; i < count; ++i) {
           const Reg before = nest_.load(dtype_, kernel_.lanes, saved, nest_.constant(i * kernel_.lanes));
-          nest_.set(sums[i], kernel_.adds_chunks ? before + nest_.get(sums[i]) : before);
+          nest_.set(sums[i], form().adds_chunks ? before + nest_.get(sums[i]) : before);
         }
       });
     };
-    if (!kernel_.adds_chunks) take_saved();
+    if (!form().adds_chunks) take_saved();
     for_each_slab(chunk, first_row, height, [&](const Slab& slab) {
       accumulate(sums, slab.lefts, right + slab.right_offset, slab.steps, ahead);
     });
-    if (kernel_.adds_chunks) take_saved();
+    if (form().adds_chunks) take_saved();
     const Reg done = nest_.label();
     if (block.ends_early) {
       nest_.when(block.ends_early & chunk.is_last, [&] { finish_tile(block, first_row, sums, done); });
@@ -278,12 +280,12 @@ class TileGenerator {
   }
 
   void finish_tile(const Block& block, Reg first_row, const std::vector<Reg>& sums, Reg done) {
-    for (int row = 0; row < std::ssize(sums) / kernel_.tile_vectors; ++row) {
+    for (int row = 0; row < std::ssize(sums) / tiling_.vectors; ++row) {
       if (row > 0) nest_.jump(done, equals(first_row + row, block.row_count));
       const Point start = row_start(first_row + row);
-      for (int v = 0; v < kernel_.tile_vectors; ++v) {
+      for (int v = 0; v < tiling_.vectors; ++v) {
         Point point = emitter_.moved(start, column_axis_, nest_.constant(v * kernel_.lanes));
-        point.values[product_] = nest_.get(sums[row * kernel_.tile_vectors + v]);
+        point.values[product_] = nest_.get(sums[row * tiling_.vectors + v]);
         emitter_.store_all(point);
       }
     }
@@ -295,7 +297,7 @@ class TileGenerator {
     const int64_t line_bytes = width_ * size_of(dtype_);
     // What is prefetched is packed.
     const Reg right_step =
-        kernel_.prefetches ? nest_.constant(line_bytes) : emitter_.stride(kRight, last) * size_of(dtype_);
+        form().prefetches ? nest_.constant(line_bytes) : emitter_.stride(kRight, last) * size_of(dtype_);
     const Reg line = nest_.variable(right);
     const bool adjoins = kernel_.accesses[kLeft].step == Kernel::Step::Unit;
     const auto take_steps = [&](Reg begin, Reg end, int together) {
@@ -305,27 +307,27 @@ class TileGenerator {
           const Reg index = first + step;
           multiply_add(sums, lefts, adjoins ? index : index * emitter_.stride(kLeft, last), nest_.get(line));
           nest_.set(line, nest_.get(line) + right_step);
-          if (!kernel_.prefetches || step % steps_per_fetch != 0) continue;
+          if (!form().prefetches || step % steps_per_fetch != 0) continue;
           nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {nest_.get(ahead)});
           nest_.set(ahead, nest_.get(ahead) + emitter_.setting(Kernel::kPrefetchStep) * steps_per_fetch);
         }
       });
     };
-    const bool unrolls = adjoins && std::ssize(lefts) == kernel_.tile_rows && sums.size() <= kSmallTile;
+    const bool unrolls = adjoins && std::ssize(lefts) == tiling_.rows && sums.size() <= kSmallTile;
     const Reg rest = unrolls ? steps - (steps & (kStepsTogether - 1)) : zero_;
     if (unrolls) take_steps(zero_, rest, kStepsTogether);
     take_steps(rest, steps, 1);
   }
 
   void multiply_add(const std::vector<Reg>& sums, const std::vector<Reg>& lefts, Reg left_offset, Reg line) {
-    std::vector<Reg> columns(kernel_.tile_vectors);
-    for (int v = 0; v < kernel_.tile_vectors; ++v) {
+    std::vector<Reg> columns(tiling_.vectors);
+    for (int v = 0; v < tiling_.vectors; ++v) {
       columns[v] = nest_.load(dtype_, kernel_.lanes, line, nest_.constant(v * kernel_.lanes));
     }
     for (int row = 0; row < std::ssize(lefts); ++row) {
       const Reg left = nest_.splat(nest_.load(dtype_, 1, lefts[row], left_offset), kernel_.lanes);
-      for (int v = 0; v < kernel_.tile_vectors; ++v) {
-        const Reg sum = sums[row * kernel_.tile_vectors + v];
+      for (int v = 0; v < tiling_.vectors; ++v) {
+        const Reg sum = sums[row * tiling_.vectors + v];
         nest_.set(sum, fma(left, columns[v], nest_.get(sum)));
       }
     }
@@ -333,24 +335,24 @@ class TileGenerator {
 
   // The last tile's spare columns repeat the last column.
   void take_dots(Reg right_offset, Reg row_count, Reg columns) {
-    nest_.loop(zero_, (row_count + kernel_.tile_rows) * width_, nest_.constant(kernel_.lanes),
+    nest_.loop(zero_, (row_count + tiling_.rows) * width_, nest_.constant(kernel_.lanes),
                [&](Reg place) { nest_.store(sums_, place, nest_.constant(0, dtype_, kernel_.lanes)); });
     for_each_chunk([&](const Chunk& chunk) {
-      nest_.loop(zero_, columns, nest_.constant(kernel_.tile_vectors), [&](Reg first_column) {
+      nest_.loop(zero_, columns, nest_.constant(tiling_.vectors), [&](Reg first_column) {
         std::vector<Reg> rights;
-        for (int v = 0; v < kernel_.tile_vectors; ++v) {
+        for (int v = 0; v < tiling_.vectors; ++v) {
           const Reg offset = at_most(first_column + v, columns - 1) * emitter_.stride(kRight, column_axis_);
           rights.push_back(emitter_.address(kRight) + (right_offset + offset) * size_of(dtype_));
         }
-        nest_.loop(zero_, row_count, nest_.constant(kernel_.tile_rows),
+        nest_.loop(zero_, row_count, nest_.constant(tiling_.rows),
                    [&](Reg row) { dot_tile(row, first_column, chunk, rights); });
       });
     });
   }
 
   void dot_tile(Reg first_row, Reg first_column, const Chunk& chunk, const std::vector<Reg>& rights) {
-    const std::vector<Reg> sums = new_sums(kernel_.tile_rows);
-    for_each_slab(chunk, first_row, kernel_.tile_rows, [&](const Slab& slab) {
+    const std::vector<Reg> sums = new_sums(tiling_.rows);
+    for_each_slab(chunk, first_row, tiling_.rows, [&](const Slab& slab) {
       const std::vector<Reg>& lefts = slab.lefts;
       std::vector<Reg> columns;
       for (const Reg right : rights) columns.push_back(right + slab.right_offset);
@@ -371,11 +373,11 @@ class TileGenerator {
     });
     const Reg corner = sums_ + (first_row * width_ + first_column) * size_of(dtype_);
     const int group = std::min(kernel_.lanes, 4);
-    for (int row = 0; row < kernel_.tile_rows; ++row) {
-      for (int first = 0; first < kernel_.tile_vectors; first += group) {
+    for (int row = 0; row < tiling_.rows; ++row) {
+      for (int first = 0; first < tiling_.vectors; first += group) {
         std::vector<Reg> parts(group, nest_.constant(0, dtype_, group));
-        for (int v = first; v < std::min(first + group, kernel_.tile_vectors); ++v) {
-          parts[v - first] = nest_.fold(Prim::Add, nest_.get(sums[row * kernel_.tile_vectors + v]), group);
+        for (int v = first; v < std::min(first + group, tiling_.vectors); ++v) {
+          parts[v - first] = nest_.fold(Prim::Add, nest_.get(sums[row * tiling_.vectors + v]), group);
         }
         const Reg place = nest_.constant(row * width_ + first);
         nest_.store(corner, place, nest_.load(dtype_, group, corner, place) + nest_.fold_each(Prim::Add, parts));
@@ -396,6 +398,7 @@ class TileGenerator {
   }
 
   const Kernel& kernel_;
+  const Tiling& tiling_ = kernel_.tiling();
   Nest& nest_;
   ExpressionEmitter emitter_;
   int product_;  // the Contract term

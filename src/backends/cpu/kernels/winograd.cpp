@@ -88,10 +88,10 @@ class WinogradGenerator {
       : kernel_(kernel),
         nest_(nest),
         emitter_(kernel, nest),
-        mix_(static_cast<int>(std::ranges::find(kernel.terms, Prim::Winograd, &Kernel::Term::prim) -
-                              kernel.terms.begin())),
-        dtype_(kernel.terms[mix_].dtype),
-        matrix_(matrix_of(kernel.terms[mix_].index)),
+        term_(static_cast<int>(std::ranges::find(kernel.terms, Prim::Winograd, &Kernel::Term::prim) -
+                               kernel.terms.begin())),
+        dtype_(kernel.terms[term_].dtype),
+        matrix_(matrix_of(form_.matrix)),
         side_(std::ssize(matrix_)),
         down_(kernel.outer_rank),
         saved_(nest.scratch(side_ * side_ * kernel.lanes * size_of(dtype_))) {}
@@ -103,7 +103,7 @@ class WinogradGenerator {
     nest_.loop(first_task, nest_.add(Nest::Op::TaskEnd, DType::Int64, 1), nest_.constant(1), [&](Reg /*number*/) {
       Point start = emitter_.origin();
       for (int axis = 0; axis < channel_axis; ++axis) start = emitter_.moved(start, axis, task.index(axis));
-      const Reg is_even = kernel_.checks_tiles ? check(start) : Reg();
+      const Reg is_even = form_.checks_tiles ? check(start) : Reg();
       nest_.loop(nest_.constant(0), emitter_.extent(channel_axis), nest_.constant(kernel_.lanes),
                  [&](Reg channel) { tile(emitter_.moved(start, channel_axis, channel), channel, is_even); });
       task.advance();
@@ -119,12 +119,12 @@ class WinogradGenerator {
 
   // How much of the result is left from this tile on, down (0) or across (1).
   Reg room(const Point& corner, int direction) const {
-    if (!kernel_.is_ragged) return nest_.constant(side_);
+    if (!form_.is_ragged) return nest_.constant(side_);
     return emitter_.address(1 + direction) + corner.offsets[1 + direction];
   }
 
   void finish(Point point, Reg value) const {
-    point.values[mix_] = value;
+    point.values[term_] = value;
     emitter_.store_all(point);
   }
 
@@ -161,7 +161,7 @@ class WinogradGenerator {
     std::vector<Reg> shares(side_ * side_);
     for (Reg& share : shares) share = nest_.variable(zero);
     const Reg votes = nest_.variable(zero);
-    repeat(Kernel::kProbedFilters / kernel_.lanes, [&](Reg vector) {
+    repeat(WinogradForm::kProbedFilters / kernel_.lanes, [&](Reg vector) {
       std::vector<Reg> sizes;
       std::vector<Reg> row_sums(side_);
       transform(emitter_.moved(start, down_ - 1, vector * kernel_.lanes), [&](int64_t y, int64_t x, Reg value) {
@@ -181,7 +181,7 @@ class WinogradGenerator {
       std::vector<Reg> rows(kernel_.lanes, all_votes);
       for (int64_t i = first; i < std::min<int64_t>(first + kernel_.lanes, std::ssize(shares)); ++i) {
         const Reg share = nest_.get(shares[i]);
-        rows[i - first] = kernel_.is_ragged ? choose(is_inside(start, i / side_, i % side_), share, all_votes) : share;
+        rows[i - first] = form_.is_ragged ? choose(is_inside(start, i / side_, i % side_), share, all_votes) : share;
       }
       const Reg suffices = nest_.apply(Prim::Le, {least, nest_.fold_each(Prim::Add, rows)});
       is_even = is_even ? is_even & suffices : suffices;
@@ -189,13 +189,13 @@ class WinogradGenerator {
     return nest_.fold(Prim::And, is_even);
   }
 
-  // The weights of a vector of filters and as many channels, as [channels, taps, filters]. Turning them each time
+  // The weights of a vector of filters and as many channels, as [channels, taps, filters]. Transposing them each time
   // spares every model a packed copy that few inputs need.
-  Reg turn_weights(Reg first_filter, Reg first_channel) {
+  Reg transpose_weights(Reg first_filter, Reg first_channel) {
     const int access = static_cast<int>(kernel_.accesses.size()) - 1;
     const int lanes = kernel_.lanes;
     const Reg pitch = emitter_.stride(access, down_ - 1);
-    const Reg turned = nest_.scratch(kTaps * lanes * lanes * size_of(dtype_));
+    const Reg transposed = nest_.scratch(kTaps * lanes * lanes * size_of(dtype_));
     repeat(kTaps, [&](Reg square) {
       std::vector<Reg> rows(lanes);
       Reg offset = first_filter * pitch + first_channel * kTaps + square * lanes;
@@ -204,9 +204,9 @@ class WinogradGenerator {
         offset = offset + pitch;
       }
       rows = nest_.transpose(rows);
-      for (int i = 0; i < lanes; ++i) nest_.store(turned, (square * lanes + i) * lanes, rows[i]);
+      for (int i = 0; i < lanes; ++i) nest_.store(transposed, (square * lanes + i) * lanes, rows[i]);
     });
-    return turned;
+    return transposed;
   }
 
   // Leaves the results in saved_.
@@ -222,7 +222,7 @@ class WinogradGenerator {
     const int64_t ways = pixels < 8 ? 2 : 1;
     repeat(side_ * side_, [&](Reg pixel) { nest_.store(saved_, pixel * lanes, nest_.constant(0, dtype_, lanes)); });
     nest_.loop(nest_.constant(0), channels, nest_.constant(lanes), [&](Reg first_channel) {
-      const Reg weights = turn_weights(first_filter, first_channel);
+      const Reg weights = transpose_weights(first_filter, first_channel);
       nest_.loop(nest_.constant(0), nest_.constant(side_), nest_.constant(height), [&](Reg top) {
         std::vector<Reg> sums(ways * pixels);
         for (Reg& sum : sums) sum = nest_.variable(nest_.constant(0, dtype_, lanes));
@@ -264,7 +264,7 @@ class WinogradGenerator {
       const auto store = [&] { finish(at(corner, nest_.constant(y), nest_.constant(x)), value); };
       if (!is_unrolled) {
         nest_.store(saved_, nest_.constant((y * side_ + x) * kernel_.lanes), value);
-      } else if (kernel_.is_ragged) {
+      } else if (form_.is_ragged) {
         nest_.when(is_inside(corner, y, x), store);
       } else {
         store();
@@ -283,9 +283,10 @@ class WinogradGenerator {
   }
 
   const Kernel& kernel_;
+  const WinogradForm& form_ = kernel_.as<WinogradForm>();
   Nest& nest_;
   ExpressionEmitter emitter_;
-  int mix_;  // the term
+  int term_;  // the Winograd one
   DType dtype_;
   std::vector<Row> matrix_;
   int64_t side_;  // of a tile of results

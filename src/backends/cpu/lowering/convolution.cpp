@@ -5,7 +5,6 @@
 
 #include "backends/cpu/lowering/products.h"
 #include "backends/cpu/lowering/winograd.h"
-#include "backends/cpu/margins.h"
 #include "base/buffer.h"
 
 namespace rl {
@@ -13,13 +12,13 @@ namespace {
 
 class ConvolutionLowering {
  public:
-  ConvolutionLowering(PlanBuilder& builder, Target target, const Node& conv)
+  ConvolutionLowering(PlanBuilder& builder, const Target& target, const Node& conv)
       : builder_(builder),
         target_(target),
         input_(conv.operands[0]),
         weight_(conv.operands[1]),
         shape_(conv.shape),
-        geometry_(ConvGeometry::of(conv)),
+        geometry_(conv.get<ConvGeometry>()),
         lanes_(target.lanes(conv.dtype)),
         spatial_(all_axes(shape_.size()).slice(2, shape_.size())),
         pixels_(permuted(shape_, spatial_)),
@@ -30,14 +29,16 @@ class ConvolutionLowering {
   NodeId run() {
     const Dims channels_last = joined(joined({0}, spatial_), {1});
     // A weight's gradient is a convolution whose channels are the batch. The input follows the other operand's layout.
-    if (!builder_.is_constant(weight_) && channels_ >= 4 * lanes_ && builder_.adjoins(weight_, 1)) {
+    if (!builder_.is_constant(weight_) && channels_ >= costs_.vectors_to_fill * lanes_ &&
+        builder_.adjoins(weight_, 1)) {
       Dims order = axes_by_stride(builder_[weight_].shape, builder_.graph.map_of(weight_).strides);
       order.erase_at(std::ranges::find(order, 1) - order.begin());
       return along_filters(joined(order, {1}));
     }
-    const bool fills_badly = shape_[1] % lanes_ != 0 && shape_[1] < 4 * lanes_;
-    const bool goes_on = builder_.adjoins(input_, 0) && shape_[1] <= 8 * lanes_;
-    return shape_[0] >= 8 * lanes_ && (fills_badly || goes_on) ? along_batch() : along_filters(channels_last);
+    const bool fills_badly = shape_[1] % lanes_ != 0 && shape_[1] < costs_.vectors_to_fill * lanes_;
+    const bool goes_on = builder_.adjoins(input_, 0) && shape_[1] <= costs_.vectors_of_batch * lanes_;
+    return shape_[0] >= costs_.vectors_of_batch * lanes_ && (fills_badly || goes_on) ? along_batch()
+                                                                                     : along_filters(channels_last);
   }
 
  private:
@@ -48,7 +49,8 @@ class ConvolutionLowering {
     // A long run of a copy is filled out to whole cache lines, so that no vector straddles two.
     const int64_t run = builder_[input_].shape[order.back()];
     const int64_t line = Buffer::kAlignment / size_of(builder_[input_].dtype);
-    if (edges != Dims(edges.size()) && run >= 16 * line) far_edges.back() = round_up(run, line) - run;
+    if (edges != Dims(edges.size()) && run >= costs_.lines_worth_aligning * line)
+      far_edges.back() = round_up(run, line) - run;
     NodeId image = builder_.pad(builder_.permute(input_, order), edges, far_edges, 0);
     if (builder_[image].shape.back() > 1 && !builder_.adjoins(image, order.size() - 1)) image = builder_.copy(image);
     const Dims step = permuted(contiguous_strides(builder_[image].shape), inverse_permutation(order));
@@ -76,11 +78,11 @@ class ConvolutionLowering {
     return builder_.reshape(id, joined(Dims(count, 1), builder_[id].shape));
   }
 
-  Dims if_padded(int64_t operand) const {
+  int if_padded(int operand) const {
     const auto is_much_padded = [&](int64_t axis) {
-      return builder_[input_].shape[axis] <= kMostInsidePerEdge * geometry_.padding[axis - 2];
+      return builder_[input_].shape[axis] <= costs_.most_inside_per_edge * geometry_.padding[axis - 2];
     };
-    return std::ranges::any_of(spatial_, is_much_padded) ? Dims{operand} : Dims();
+    return std::ranges::any_of(spatial_, is_much_padded) ? operand : -1;
   }
 
   NodeId along_filters(const Dims& image_order) {
@@ -109,7 +111,8 @@ class ConvolutionLowering {
   }
 
   PlanBuilder& builder_;
-  Target target_;
+  const Target& target_;
+  const CostModel& costs_ = target_.costs;
   NodeId input_;
   NodeId weight_;
   Dims shape_;
@@ -124,7 +127,7 @@ class ConvolutionLowering {
 
 }  // namespace
 
-NodeId lower_convolution(PlanBuilder& builder, Target target, const Node& conv) {
+NodeId lower_convolution(PlanBuilder& builder, const Target& target, const Node& conv) {
   const NodeId result = lower_by_winograd(builder, target, conv);
   return result != kNoNode ? result : ConvolutionLowering(builder, target, conv).run();
 }

@@ -6,6 +6,6 @@
 namespace rl {
 
 // `conv` has its operands in the builder already.
-NodeId lower_convolution(PlanBuilder& builder, Target target, const Node& conv);
+NodeId lower_convolution(PlanBuilder& builder, const Target& target, const Node& conv);
 
 }  // namespace rl

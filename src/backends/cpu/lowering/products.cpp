@@ -5,23 +5,9 @@
 namespace rl {
 namespace {
 
-// Up to these, a multiply and a sum beat tiles: with few columns, or with so few rows that packing would cost more than
-// it saves.
-constexpr int64_t kNarrowColumns = 2;
-constexpr int64_t kFewRows = 4;
-// From this many rows, packing pays even for an operand that could be read where it is.
-constexpr int64_t kManyRows = 128;
-// Unless a panel has no more elements than this, and so stays in the cache as it lies.
-constexpr int64_t kSmallPanel = 8192;
-constexpr double kCyclesToPack = 1.5;
-// A product this deep with so few results is cut into parts along its depth, for threads.
-constexpr int64_t kLongDepth = 8192;
-constexpr int64_t kFewResults = 8192;
-constexpr int64_t kMostParts = 16;
-
 class ProductLowering {
  public:
-  ProductLowering(PlanBuilder& builder, Target target, const Product& product)
+  ProductLowering(PlanBuilder& builder, const Target& target, const Product& product)
       : builder_(builder),
         target_(target),
         product_(product),
@@ -43,14 +29,15 @@ class ProductLowering {
 
   NodeId run() {
     const NodeId right = product_.right;
-    if (columns_ <= kNarrowColumns) return as_sums();
+    if (columns_ <= costs_.narrow_columns) return as_sums();
     const bool is_fixed = builder_.is_constant(right);
-    if (!is_fixed && depth_ >= kLongDepth && product(rows_) * columns_ <= kFewResults && !product_.reads_windows) {
+    if (!is_fixed && depth_ >= costs_.long_depth && product(rows_) * columns_ <= costs_.few_product_results &&
+        !product_.reads_windows) {
       if (const NodeId parted = in_parts(); parted != kNoNode) return parted;
     }
     if (is_fixed || builder_.adjoins(right, shape_.size())) return as_tiles();
     if (suits_dot_tiles()) return contract(right, 0);
-    return rows_sharing_ * product_.uses <= kFewRows ? as_sums() : as_tiles();
+    return rows_sharing_ * product_.uses <= costs_.too_few_rows_to_pack ? as_sums() : as_tiles();
   }
 
  private:
@@ -59,7 +46,7 @@ class ProductLowering {
     size_t axis = product_.row_rank;
     while (shape_[axis] == 1) ++axis;
     int64_t parts = 1;
-    for (int64_t count = 2; count <= kMostParts; ++count) {
+    for (int64_t count = 2; count <= costs_.most_product_parts; ++count) {
       if (shape_[axis] % count == 0 && (count % 2 == 0 || parts % 2 == 1)) parts = count;
     }
     if (parts == 1) return kNoNode;
@@ -88,16 +75,18 @@ class ProductLowering {
       return false;
     }
     const auto real = [](int64_t count) { return static_cast<double>(count); };
-    const double dots = 1.12 * real(round_up(shape_[last], lanes_)) / real(shape_[last]) + 7 * lanes_ / real(depth_);
-    const double tiles = real(round_up(columns_, lanes_)) / real(columns_) * (columns_ <= lanes_ ? 1.2 : 1);
-    return real(rows_sharing_ * product_.uses) / (2 * lanes_) * (dots - tiles) < kCyclesToPack;
+    const double dots = costs_.dot_load_penalty * real(round_up(shape_[last], lanes_)) / real(shape_[last]) +
+                        costs_.dot_fold_steps * lanes_ / real(depth_);
+    const double tiles =
+        real(round_up(columns_, lanes_)) / real(columns_) * (columns_ <= lanes_ ? costs_.narrow_tile_penalty : 1);
+    return real(rows_sharing_ * product_.uses) / (2 * lanes_) * (dots - tiles) < costs_.cycles_to_pack;
   }
 
   NodeId as_sums() {
     const auto column_axis = std::ssize(shape_);
     NodeId right = product_.right;
     // Both operands should be contiguous along the same axis.
-    if (rows_sharing_ > kFewRows || builder_.is_constant(right)) {
+    if (rows_sharing_ > costs_.too_few_rows_to_pack || builder_.is_constant(right)) {
       const Dims order = axes_by_stride(shape_, builder_.graph.map_of(product_.left).strides);
       right = builder_.laid_out(right, joined({column_axis}, order));
     }
@@ -115,9 +104,9 @@ class ProductLowering {
     const bool is_picked = product_.reads_windows;
     const int64_t width = int64_t{lanes_} * choose_tile_vectors(target_, dtype_, is_picked ? rows_sharing_ : 0,
                                                                 columns_, is_fixed || is_picked);
-    const bool stays =
-        !is_fixed && builder_.adjoins(right, shape_.size()) && columns_ >= width &&
-        (product_.reads_windows || rows_sharing_ * product_.uses < kManyRows || depth_ * width <= kSmallPanel);
+    const bool stays = !is_fixed && builder_.adjoins(right, shape_.size()) && columns_ >= width &&
+                       (product_.reads_windows || rows_sharing_ * product_.uses < costs_.rows_worth_packing ||
+                        depth_ * width <= costs_.small_panel);
     if (stays) return contract(right, width);
 
     Dims shape = builder_[right].shape;
@@ -137,15 +126,15 @@ class ProductLowering {
     right = builder_.broadcast(builder_.in_memory(right), joined(rows_, shape.slice(rows_.size(), shape.size())));
     NodeIds operands{builder_.in_memory(product_.left), right};
     // Padding can be left out of the right operand of tiles, or the left one of dot products (margins.h).
-    const Dims padded = product_.padded == Dims{width == 0 ? 0 : 1} ? product_.padded : Dims();
-    if (!padded.empty()) {
-      operands.push_back(builder_.reduction(Prim::ReduceSum, builder_.graph.base_of(operands[1 - padded[0]]), 0));
-    }
-    return builder_.add({Prim::Contract, dtype_, joined(rows_, {columns_}), operands, padded, width});
+    const int padded = product_.padded == (width == 0 ? 0 : 1) ? product_.padded : -1;
+    if (padded >= 0)
+      operands.push_back(builder_.reduction(Prim::ReduceSum, builder_.graph.base_of(operands[1 - padded]), 0));
+    return builder_.add({Prim::Contract, dtype_, joined(rows_, {columns_}), operands, Contraction{width, padded}});
   }
 
   PlanBuilder& builder_;
-  Target target_;
+  const Target& target_;
+  const CostModel& costs_ = target_.costs;
   Product product_;
   DType dtype_;
   int lanes_;
@@ -158,11 +147,11 @@ class ProductLowering {
 
 }  // namespace
 
-NodeId lower_product(PlanBuilder& builder, Target target, const Product& product) {
+NodeId lower_product(PlanBuilder& builder, const Target& target, const Product& product) {
   return ProductLowering(builder, target, product).run();
 }
 
-NodeId lower_matmul(PlanBuilder& builder, Target target, NodeId left, NodeId right, int64_t uses) {
+NodeId lower_matmul(PlanBuilder& builder, const Target& target, NodeId left, NodeId right, int64_t uses) {
   Dims shape = builder[right].shape;
   const size_t row_rank = shape.size() - 1;
   shape.insert_at(row_rank - 1, 1);

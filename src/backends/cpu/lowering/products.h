@@ -14,10 +14,10 @@ struct Product {
   size_t row_rank;
   int64_t uses = 1;            // how many products share `right`, and so would share its packing
   bool reads_windows = false;  // `right` overlaps itself, so packing would multiply it
-  Dims padded = {};  // the operand, if one is a convolution's padded image, whose zeros need not be multiplied
+  int padded = -1;  // the operand, if one is a convolution's padded image, whose zeros need not be multiplied
 };
 
-NodeId lower_product(PlanBuilder& builder, Target target, const Product& product);
-NodeId lower_matmul(PlanBuilder& builder, Target target, NodeId left, NodeId right, int64_t uses);
+NodeId lower_product(PlanBuilder& builder, const Target& target, const Product& product);
+NodeId lower_matmul(PlanBuilder& builder, const Target& target, NodeId left, NodeId right, int64_t uses);
 
 }  // namespace rl

@@ -12,13 +12,8 @@
 namespace rl {
 namespace {
 
-// Weights come from main memory, and the transformed ones are larger.
-constexpr double kCyclesPerWeightByte = 1.0 / 6;
-constexpr double kCyclesPerTransformedVector = 4;
-constexpr double kLeastGain = 1.15;
-
 // A tile of 1 stands for the direct way.
-double cycles_with(Target target, const Dims& result, int64_t channels, int64_t tile) {
+double cycles_with(const Target& target, const Dims& result, int64_t channels, int64_t tile) {
   const int64_t rows = result[0] * ceil_div(result[2], tile) * ceil_div(result[3], tile);
   const int64_t lanes = target.lanes(DType::Float32);
   const int vectors = choose_tile_vectors(target, DType::Float32, 0, result[1], true);
@@ -26,25 +21,25 @@ double cycles_with(Target target, const Dims& result, int64_t channels, int64_t 
   const auto places = static_cast<double>((tile + 2) * (tile + 2));
   const int64_t steps = ceil_div(result[1], vectors * lanes) * channels;
   const double multiplying = places * static_cast<double>(steps * strip_step_cost(target, {height, vectors}, rows)) / 2;
-  const double fetching =
-      places * static_cast<double>(channels * result[1] * size_of(DType::Float32)) * kCyclesPerWeightByte;
+  const double fetching = places * static_cast<double>(channels * result[1] * size_of(DType::Float32)) *
+                          target.costs.weight_cycles_per_byte;
   const int64_t transformed = tile > 1 ? rows * (channels + result[1]) / lanes : 0;
   return std::max(multiplying, fetching) + std::min(multiplying, fetching) / 4 +
-         places * static_cast<double>(transformed) * kCyclesPerTransformedVector;
+         places * static_cast<double>(transformed) * target.costs.cycles_per_transformed_vector;
 }
 
-int64_t best_tile(PlanBuilder& builder, Target target, const Node& conv) {
+int64_t best_tile(PlanBuilder& builder, const Target& target, const Node& conv) {
   const Dims weight = builder[conv.operands[1]].shape;
-  const ConvGeometry geometry = ConvGeometry::of(conv);
+  const auto& geometry = conv.get<ConvGeometry>();
   const int lanes = target.lanes(DType::Float32);
   if (conv.dtype != DType::Float32 || weight.slice(2, weight.size()) != Dims{3, 3} || geometry.groups != 1 ||
       geometry.strides != Dims{1, 1} || geometry.dilations != Dims{1, 1} || weight[0] % lanes != 0 ||
-      weight[1] % lanes != 0 || std::min(weight[0], weight[1]) < Kernel::kProbedFilters ||
+      weight[1] % lanes != 0 || std::min(weight[0], weight[1]) < WinogradForm::kProbedFilters ||
       !builder.is_constant(conv.operands[1])) {
     return 1;
   }
   int64_t best = 1;
-  double least = cycles_with(target, conv.shape, weight[1], 1) / kLeastGain;
+  double least = cycles_with(target, conv.shape, weight[1], 1) / target.costs.least_winograd_gain;
   for (int64_t tile = 2; tile <= kLargestWinogradTile; ++tile) {
     if (const double cycles = cycles_with(target, conv.shape, weight[1], tile); cycles < least) {
       least = cycles;
@@ -56,7 +51,7 @@ int64_t best_tile(PlanBuilder& builder, Target target, const Node& conv) {
 
 }  // namespace
 
-NodeId lower_by_winograd(PlanBuilder& builder, Target target, const Node& conv) {
+NodeId lower_by_winograd(PlanBuilder& builder, const Target& target, const Node& conv) {
   const int64_t tile = target.allows_winograd && builder.allows_winograd ? best_tile(builder, target, conv) : 1;
   if (tile == 1) return kNoNode;
   const NodeId plain_weights = builder.dense(conv.operands[1]);
@@ -64,31 +59,31 @@ NodeId lower_by_winograd(PlanBuilder& builder, Target target, const Node& conv) 
     return suits_winograd(reinterpret_cast<const float*>(data), shape[0], shape[1]);
   };
   if (!builder.constant_passes(plain_weights, suits)) return kNoNode;
-  const auto transform_tiles = [&](Transform transform, NodeIds operands, Dims shape) {
+  const auto transform_tiles = [&](WinogradMatrix::Transform transform, NodeIds operands, Dims shape) {
     return builder.add(
-        {Prim::Winograd, conv.dtype, std::move(shape), std::move(operands), {}, matrix_code(transform, tile)});
+        {Prim::Winograd, conv.dtype, std::move(shape), std::move(operands), WinogradMatrix{transform, tile}});
   };
   const int64_t side = tile + 2;
   const int64_t channels = builder[conv.operands[1]].shape[1];
   const int64_t filters = conv.shape[1];
   const Dims tiles{conv.shape[0], ceil_div(conv.shape[2], tile), ceil_div(conv.shape[3], tile)};
 
-  const Dims edges = ConvGeometry::of(conv).padding;
+  const Dims edges = conv.get<ConvGeometry>().padding;
   const Dims far_edges{0, edges[0] + tiles[1] * tile - conv.shape[2], edges[1] + tiles[2] * tile - conv.shape[3], 0};
   const NodeId image = builder.dense(
       builder.pad(builder.permute(conv.operands[0], {0, 2, 3, 1}), {0, edges[0], edges[1], 0}, far_edges, 0));
   const Dims step = contiguous_strides(builder[image].shape);
   const NodeId patches = builder.view(image, joined(tiles, {1, 1, side, side, channels}),
                                       {{step[0], step[1] * tile, step[2] * tile, 0, 0, step[1], step[2], 1}});
-  const NodeId samples = transform_tiles(Transform::Input, {patches}, joined(tiles, {side, side, channels}));
+  const NodeId samples = transform_tiles(WinogradMatrix::Input, {patches}, joined(tiles, {side, side, channels}));
 
   const NodeId taps = builder.reshape(builder.permute(conv.operands[1], {1, 2, 3, 0}), {channels, 1, 1, 3, 3, filters});
   const NodeId weights =
-      builder.permute(transform_tiles(Transform::Weight, {taps}, {channels, side, side, filters}), {1, 2, 0, 3});
+      builder.permute(transform_tiles(WinogradMatrix::Weight, {taps}, {channels, side, side, filters}), {1, 2, 0, 3});
   const NodeId products =
       lower_product(builder, target, {samples, builder.reshape(weights, {1, 1, 1, side, side, channels, filters}), 5});
   const NodeId result =
-      transform_tiles(Transform::Output, {products, patches, plain_weights}, permuted(conv.shape, {0, 2, 3, 1}));
+      transform_tiles(WinogradMatrix::Output, {products, patches, plain_weights}, permuted(conv.shape, {0, 2, 3, 1}));
   return builder.permute(result, {0, 3, 1, 2});
 }
 

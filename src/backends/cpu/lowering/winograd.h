@@ -6,6 +6,6 @@
 namespace rl {
 
 // The convolution with fewer multiplies, or kNoNode if it cannot be had or would be no faster.
-NodeId lower_by_winograd(PlanBuilder& builder, Target target, const Node& conv);
+NodeId lower_by_winograd(PlanBuilder& builder, const Target& target, const Node& conv);
 
 }  // namespace rl

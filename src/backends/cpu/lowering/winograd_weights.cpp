@@ -117,7 +117,7 @@ bool suits_winograd(const float* weights, int64_t filters, int64_t channels) {
   for (int64_t f = 0; f < filters; ++f) {
     if (filter_sums[f] < least_sum) continue;
     if (!is_dense(weights + f * length, scales, live)) return false;
-    live_probes += f < Kernel::kProbedFilters;
+    live_probes += f < WinogradForm::kProbedFilters;
   }
   return live_probes >= kFewestLiveProbes;
 }

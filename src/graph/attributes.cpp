@@ -1,0 +1,47 @@
+#include "graph/attributes.h"
+
+#include "base/text.h"
+
+namespace rl {
+namespace {
+
+struct Printer {
+  std::string operator()(std::monostate /*none*/) const { return ""; }
+  std::string operator()(const InputRange& input) const {
+    if (input.folded >= 0) return format("folded={}", input.folded);
+    return format("slot={}", input.slot) +
+           (input.argument == kNoNode ? format(" first={}", input.first) : format(" argument=%{}", input.argument)) +
+           (input.is_whole ? " whole" : "") + (input.is_constant() ? " constant" : "");
+  }
+  std::string operator()(const Fill& fill) const {
+    return fill.argument == kNoNode ? format("bits={:#x}", static_cast<uint64_t>(fill.bits))
+                                    : format("argument=%{}", fill.argument);
+  }
+  std::string operator()(const IndexMap& map) const { return format("strides={} offset={}", map.strides, map.offset); }
+  std::string operator()(const Padding& padding) const {
+    return format("low={} high={} bits={:#x}", padding.low, padding.high, static_cast<uint64_t>(padding.fill_bits));
+  }
+  std::string operator()(ConcatAxis concat) const { return format("axis={}", concat.axis); }
+  std::string operator()(Combiner combiner) const { return format("combiner={}", combiner.prim); }
+  std::string operator()(SortOrder order) const {
+    return format("method={} descending={} place={}", static_cast<int>(order.method), order.descending, order.place);
+  }
+  std::string operator()(const ConvGeometry& conv) const {
+    return format("strides={} padding={} dilations={} groups={}", conv.strides, conv.padding, conv.dilations,
+                  conv.groups);
+  }
+  std::string operator()(Contraction contraction) const {
+    return (contraction.takes_dots() ? "dots" : format("panel_width={}", contraction.panel_width)) +
+           (contraction.padded_operand < 0 ? "" : format(" padded_operand={}", contraction.padded_operand));
+  }
+  std::string operator()(WinogradMatrix matrix) const {
+    constexpr const char* kTransforms[] = {"input", "weight", "output"};
+    return format("transform={} tile={}", kTransforms[matrix.transform], matrix.tile);
+  }
+};
+
+}  // namespace
+
+std::string to_text(const Attributes& attributes) { return std::visit(Printer(), attributes); }
+
+}  // namespace rl

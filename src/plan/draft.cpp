@@ -1,0 +1,80 @@
+#include "plan/draft.h"
+
+#include <numeric>
+
+namespace rl {
+
+Draft::Draft(const Graph& recorded) : graph(recorded), origins(recorded.nodes.size()) {
+  std::iota(origins.begin(), origins.end(), 0);
+}
+
+void Draft::remove_dead_nodes() {
+  const std::vector<NodeId> former = graph.remove_dead_nodes();
+  for (size_t id = 0; id < former.size(); ++id) {
+    origins[id] = origins[former[id]];
+    if (!constant.empty()) constant[id] = constant[former[id]];
+  }
+  origins.resize(former.size());
+  if (!constant.empty()) constant.resize(former.size());
+}
+
+bool gathers_rows(const Node& node, const PlanCosts& costs) {
+  return node.prim == Prim::Gather && !node.shape.empty() && node.map().strides.back() == 1 &&
+         node.shape.back() >= costs.long_gathered_row;
+}
+
+void find_constants(const Graph& graph, NodeId last, const PlanCosts& costs, std::vector<bool>& constant) {
+  while (std::ssize(constant) <= last) {
+    const Node& node = graph.nodes[constant.size()];
+    bool any = node.is_constant_input();
+    bool all = node.prim != Prim::Update && node.prim != Prim::Contract;
+    int64_t largest = 0;
+    for (const NodeId operand : node.operands) {
+      any |= constant[operand];
+      all &= constant[operand] || graph[operand].prim == Prim::Literal;
+      if (constant[operand]) largest = std::max(largest, graph[graph.base_of(operand)].count());
+    }
+    // A broadcast is better redone than kept.
+    const bool grows = is_elementwise(node.prim) && node.count() > largest;
+    constant.push_back(any && all && !grows && !gathers_rows(node, costs));
+  }
+}
+
+Rebuilder::Rebuilder(Draft& draft, GraphBuilder& builder)
+    : draft_(draft), builder_(builder), replacements_(draft.graph.nodes.size(), kNoNode) {
+  builder.graph.nodes.reserve(2 * replacements_.size());
+}
+
+Node Rebuilder::with_new_operands(NodeId old) const {
+  Node node = draft_.graph[old];
+  for (NodeId& operand : node.operands) operand = replacements_[operand];
+  return node;
+}
+
+void Rebuilder::replace(NodeId old, NodeId made) {
+  replacements_[old] = made;
+  origins_.resize(builder_.graph.nodes.size(), draft_.origins[old]);
+}
+
+NodeId Rebuilder::keep(NodeId old) {
+  if (replacements_[old] != kNoNode) return replacements_[old];
+  Node node = with_new_operands(old);
+  // Its base may have become a View.
+  replace(old, node.prim == Prim::View ? builder_.view(node.operands[0], node.shape, node.map())
+                                       : builder_.add_unshared(std::move(node)));
+  return replacements_[old];
+}
+
+void Rebuilder::finish() {
+  Graph& graph = builder_.graph;
+  if (graph.outputs.empty()) {
+    for (const NodeId id : draft_.graph.outputs) graph.outputs.push_back(replacements_[id]);
+  }
+  for (const NodeId id : draft_.graph.writes) graph.writes.push_back(replacements_[id]);
+  graph.spare_slots = draft_.graph.spare_slots;
+  draft_.graph = std::move(graph);
+  draft_.origins = std::move(origins_);
+  draft_.remove_dead_nodes();
+}
+
+}  // namespace rl

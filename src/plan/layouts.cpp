@@ -1,0 +1,90 @@
+#include "plan/layouts.h"
+
+namespace rl {
+namespace {
+
+bool repeats(const Node& view, int64_t axis) { return view.shape[axis] > 1 && view.map().strides[axis] == 0; }
+
+// The order of the axes in the first operand that has been given a layout of its own. One that is broadcast counts
+// only if all are, and each of its repeating axes then stays beside the one before.
+Dims layout_among(const PlanBuilder& builder, const Node& node) {
+  Dims plain = all_axes(node.shape.size());
+  const auto broadcasts = [&](NodeId operand) {
+    const Node& view = builder[operand];
+    return view.is_fill() ||
+           (view.prim == Prim::View && std::ranges::any_of(plain, [&](int64_t axis) { return repeats(view, axis); }));
+  };
+  const bool all_broadcast = std::ranges::all_of(node.operands, broadcasts);
+  for (const NodeId operand : node.operands) {
+    const Node& view = builder[operand];
+    if (view.prim != Prim::View) continue;
+    const Node& base = builder[view.operands[0]];
+    if (base.prim == Prim::Input && node.prim != Prim::Pad) continue;
+    if (broadcasts(operand) &&
+        !(all_broadcast && builder.costs.most_repeats_to_follow * base.count() >= view.count())) {
+      continue;
+    }
+    Dims strides = view.map().strides;
+    int64_t before = INT64_MAX;
+    for (const int64_t axis : plain) {
+      if (repeats(view, axis)) strides[axis] = before;
+      if (view.shape[axis] > 1) before = strides[axis];
+    }
+    if (Dims order = axes_by_stride(view.shape, strides); order != plain) return order;
+  }
+  return plain;
+}
+
+// Whether it is all of its base, with the axes in another order.
+bool is_permutation(const PlanBuilder& builder, const Node& node) {
+  if (node.prim != Prim::View) return false;
+  const auto& [strides, offset] = node.map();
+  return offset == 0 && is_dense(node.shape, strides) &&
+         std::ranges::all_of(strides, [](int64_t stride) { return stride >= 0; }) &&
+         node.count() == builder[node.operands[0]].count() && !is_row_major(node.shape, strides);
+}
+
+}  // namespace
+
+NodeId add_in_operands_layout(PlanBuilder& builder, Node node) {
+  const Dims order = layout_among(builder, node);
+  const Dims inverse = inverse_permutation(order);
+  for (NodeId& operand : node.operands) operand = builder.permute(operand, order);
+  node.shape = permuted(node.shape, order);
+  if (auto* concat = std::get_if<ConcatAxis>(&node.attributes)) concat->axis = inverse[concat->axis];
+  if (auto* padding = std::get_if<Padding>(&node.attributes)) {
+    padding->low = permuted(padding->low, order);
+    padding->high = permuted(padding->high, order);
+  }
+  return builder.permute(builder.add(std::move(node)), inverse);
+}
+
+NodeId add_gather(PlanBuilder& builder, Node node) {
+  const Node source = builder[node.operands[0]];
+  const Node offsets = builder[node.operands[1]];
+  const int64_t index_rank = std::ranges::count(node.map().strides, 0);
+  if (!is_permutation(builder, source) || offsets.prim != Prim::View || source.shape[0] == 1 ||
+      index_rank + source.shape.size() != node.shape.size() + 1) {
+    node.operands[0] = builder.dense(node.operands[0]);
+    return builder.add(std::move(node));
+  }
+  const auto scaled = [&](Prim prim, NodeId id, int64_t factor) {
+    return builder.elementwise(prim, DType::Int64,
+                               {id, builder.fill(Prim::Literal, DType::Int64, builder[id].shape, factor)});
+  };
+  const Dims& steps = source.map().strides;
+  const NodeId moved =
+      scaled(Prim::Mul, scaled(Prim::Div, offsets.operands[0], source.count() / source.shape[0]), steps[0]);
+  const Dims strides = joined(Dims(index_rank), steps.slice(1, steps.size()));
+  Dims order;
+  for (const int64_t axis : axes_by_stride(source.shape, steps)) {
+    order.append(axis == 0 ? all_axes(index_rank) : Dims{axis + index_rank - 1});
+  }
+  const NodeIds operands{builder.in_memory(source.operands[0]),
+                         builder.permute(builder.view(moved, offsets.shape, offsets.map()), order)};
+  return builder.permute(builder.add({Prim::Gather, node.dtype, permuted(node.shape, order), operands,
+                                      IndexMap{permuted(strides, order)}}),
+                         inverse_permutation(order));
+}
+
+}  // namespace rl
