@@ -62,6 +62,8 @@ void for_each_word(const T& value, const Sink& sink) {
   } else if constexpr (requires { value.begin(); }) {
     sink(static_cast<int64_t>(value.size()));
     for (const auto& item : value) for_each_word(item, sink);
+  } else if constexpr (requires { *value; }) {
+    for_each_word(*value, sink);
   } else if constexpr (requires { value.valueless_by_exception(); }) {
     sink(static_cast<int64_t>(value.index()));
     std::visit([&](const auto& held) { for_each_word(held, sink); }, value);

@@ -105,7 +105,7 @@ Method try_to_translate(Model& model, Part& self, Symbol name) {
   }
   // __call__ runs the module's hooks, which so become a part of the saved forward.
   const Ref<Callable> with_hooks = name == "forward" ? object.find_method(Symbol("__call__")) : nullptr;
-  exactness.reset(!with_hooks || with_hooks.get() == declared.get());
+  if (with_hooks && with_hooks.get() != declared.get()) exactness.mark_inexact();
   translate_body(translator, code, with_hooks ? with_hooks : declared, {values, keywords});
   if (mentions(code.result, Kind::Sequence) || mentions(code.result, Kind::DType)) exactness.mark_inexact();
 

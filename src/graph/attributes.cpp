@@ -6,6 +6,10 @@ namespace rl {
 namespace {
 
 struct Printer {
+  template <class T>
+  std::string operator()(const Boxed<T>& boxed) const {
+    return (*this)(*boxed);
+  }
   std::string operator()(std::monostate /*none*/) const { return ""; }
   std::string operator()(const InputRange& input) const {
     if (input.folded >= 0) return format("folded={}", input.folded);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <variant>
 
@@ -104,8 +105,24 @@ struct WinogradMatrix {
   int64_t tile;
 };
 
-using Attributes = std::variant<std::monostate, InputRange, Fill, IndexMap, Padding, ConcatAxis, Combiner, SortOrder,
-                                ConvGeometry, Contraction, WinogradMatrix>;
+// Keeps a large and rare kind of attributes on the heap, so that every other node stays small and quick to move.
+template <class T>
+class Boxed {
+ public:
+  Boxed(T value) : value_(std::make_shared<const T>(std::move(value))) {}
+
+  const T& operator*() const { return *value_; }
+  bool operator==(const Boxed& other) const { return **this == *other; }
+
+ private:
+  std::shared_ptr<const T> value_;
+};
+
+template <class T>
+using Stored = std::conditional_t<(sizeof(T) > sizeof(IndexMap)), Boxed<T>, T>;
+
+using Attributes = std::variant<std::monostate, InputRange, Fill, IndexMap, Stored<Padding>, ConcatAxis, Combiner,
+                                SortOrder, Stored<ConvGeometry>, Contraction, WinogradMatrix>;
 
 std::string to_text(const Attributes& attributes);
 

@@ -1,5 +1,7 @@
 #include "graph/graph.h"
 
+#include <bit>
+
 #include "base/hash.h"
 #include "base/text.h"
 #include "base/words.h"
@@ -10,17 +12,14 @@ namespace {
 
 constexpr size_t kSmallestTable = 256;
 
-uint32_t hash_of(const Node& node) {
+// Every recorded node comes here, so the walk is inlined, and the bits are mixed only once.
+[[gnu::flatten]] uint32_t hash_of(const Node& node) {
   uint64_t hash = 0;
-  for_each_word(node, [&](int64_t word) { hash = mix_hash(hash, word); });
-  return static_cast<uint32_t>(hash);
+  for_each_word(node, [&](int64_t word) { hash = std::rotl(hash, 11) + word; });
+  return static_cast<uint32_t>(mix_hash(hash >> 32, hash));
 }
 
 }  // namespace
-
-void append_words(const Node& node, std::vector<int64_t>& words) {
-  for_each_word(node, [&](int64_t word) { words.push_back(word); });
-}
 
 IndexMap Graph::map_of(NodeId id) const {
   return nodes[id].prim == Prim::View ? nodes[id].map() : IndexMap{contiguous_strides(nodes[id].shape)};

@@ -54,15 +54,16 @@ struct Node {
 
   template <class T>
   const T& get() const {
-    return std::get<T>(attributes);
+    if constexpr (std::same_as<Stored<T>, T>) {
+      return std::get<T>(attributes);
+    } else {
+      return *std::get<Stored<T>>(attributes);
+    }
   }
   const InputRange& input() const { return get<InputRange>(); }
   const IndexMap& map() const { return get<IndexMap>(); }
   Scalar fill_value() const { return Scalar::from_bits(get<Fill>().bits, dtype); }
 };
-
-// Appends all that the node holds, for a digest.
-void append_words(const Node& node, std::vector<int64_t>& words);
 
 // Nodes come in program order, and each output is a distinct computed node.
 //

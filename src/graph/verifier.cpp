@@ -7,7 +7,8 @@ namespace {
 
 template <class T>
 bool has_form(const Node& node, size_t fewest, size_t most) {
-  return std::holds_alternative<T>(node.attributes) && node.operands.size() >= fewest && node.operands.size() <= most;
+  return std::holds_alternative<Stored<T>>(node.attributes) && node.operands.size() >= fewest &&
+         node.operands.size() <= most;
 }
 
 // Whether it has the attributes and the number of operands that its primitive takes.

@@ -1,5 +1,6 @@
 #include "plan/constants.h"
 
+#include "base/words.h"
 #include "plan/folding.h"
 
 namespace rl {
@@ -14,7 +15,7 @@ std::vector<Digest> digests_of(const Graph& graph, const std::vector<bool>& is_c
     Node alone{node.prim, node.dtype, node.shape, {}, node.attributes};
     if (auto* input = std::get_if<InputRange>(&alone.attributes)) input->slot = 0;
     std::vector<int64_t> words;
-    append_words(alone, words);
+    for_each_word(alone, [&](int64_t word) { words.push_back(word); });
     for (const NodeId operand : node.operands) {
       words.insert(words.end(),
                    {static_cast<int64_t>(digests[operand].low), static_cast<int64_t>(digests[operand].high)});

@@ -52,9 +52,9 @@ NodeId add_in_operands_layout(PlanBuilder& builder, Node node) {
   for (NodeId& operand : node.operands) operand = builder.permute(operand, order);
   node.shape = permuted(node.shape, order);
   if (auto* concat = std::get_if<ConcatAxis>(&node.attributes)) concat->axis = inverse[concat->axis];
-  if (auto* padding = std::get_if<Padding>(&node.attributes)) {
-    padding->low = permuted(padding->low, order);
-    padding->high = permuted(padding->high, order);
+  if (node.prim == Prim::Pad) {
+    const auto& [low, high, fill_bits] = node.get<Padding>();
+    node.attributes = Padding{permuted(low, order), permuted(high, order), fill_bits};
   }
   return builder.permute(builder.add(std::move(node)), inverse);
 }

@@ -1,6 +1,7 @@
 #include "plan/planner.h"
 
 #include "base/cancellation.h"
+#include "base/words.h"
 #include "graph/tensor.h"
 #include "plan/passes/passes.h"
 
@@ -12,20 +13,24 @@ constexpr size_t kMostSteps = 1 << 16;
 constexpr size_t kMostSightings = 4096;
 
 // Leaves out what a plan takes as arguments: the bits of a Scalar, and where an Input starts.
-Digest key_of(const Graph& graph, const Dims& settings, bool dumps) {
-  thread_local std::vector<int64_t> words;
+[[gnu::flatten]] Digest key_of(const Graph& graph, const Dims& settings, bool dumps) {
+  thread_local std::vector<int64_t> reused;
+  std::vector<int64_t>& words = reused;
   // A plan that was made before dumping began has left no files.
   words.assign({dumps, graph.size(), std::ssize(graph.outputs)});
   words.insert(words.end(), settings.begin(), settings.end());
+  const auto add = [&](const auto&... parts) {
+    (for_each_word(parts, [&](int64_t word) { words.push_back(word); }), ...);
+  };
   for (const Node& node : graph.nodes) {
     if (node.prim == Prim::Scalar && !is_nan_fill(node)) {
-      append_words({node.prim, node.dtype, node.shape}, words);
+      add(node.prim, node.dtype, node.shape, NodeIds(), Attributes());
     } else if (node.is_varying_input()) {
       InputRange range = node.input();
       range.first = 0;
-      append_words({node.prim, node.dtype, node.shape, {}, range}, words);
+      add(node.prim, node.dtype, node.shape, NodeIds(), Attributes(range));
     } else {
-      append_words(node, words);
+      add(node);
     }
   }
   words.push_back(std::ssize(graph.spare_slots));

@@ -497,7 +497,7 @@ Value Operator::call(Arguments arguments) const {
     try {
       if (std::optional<Value> result = call_here(arguments)) return std::move(*result);
     } catch (const Error& error) {
-      if (!works_on_tensors_ || error.host_exception || has(kNoFallback)) throw;
+      if (!works_on_tensors_ || error.host_exception || (has(kNoFallback) && !Context::current().host_mode)) throw;
       // With other objects among the arguments, the error may be from their code, which must not run twice.
       const auto has_code = [](const Value& value) { return value.is_object() && !is_complex_number(value); };
       const std::string reason = error.type == kTypeError ? why_foreign(name_, arguments)

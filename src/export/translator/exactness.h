@@ -17,7 +17,6 @@ class Exactness {
 
   bool is_exact() const { return is_exact_; }
   void mark_inexact() { is_exact_ = false; }
-  void reset(bool is_exact) { is_exact_ = is_exact; }
 
   // Call it for each parameter in order, with the value that stands for it.
   void add_parameter(const Value& value, bool is_annotated_as_tensor);
