@@ -31,8 +31,8 @@ def digest_of(work: Callable[[], Any], kept: Path | None) -> str:
         work()
         del os.environ["RUSHLIGHT_DUMP"]
         plans = sorted(folder.glob("plan*.launches"), key=lambda path: int(path.name[4:].partition("_")[0]))
-        texts = [path.read_bytes() for path in plans]
-    return f"{hashlib.sha256(b''.join(texts)).hexdigest()[:24]}  {len(plans)} plans"
+        lines = [line for path in plans for line in path.read_bytes().splitlines(True) if not line.startswith(b"#")]
+    return f"{hashlib.sha256(b''.join(lines)).hexdigest()[:24]}  {len(plans)} plans"
 
 
 def run_workload(case: Case) -> None:

@@ -1,10 +1,9 @@
 #include "executed_source.h"
 
-#include <unistd.h>
-
 #include <cstdio>
 #include <cstring>
 #include <deque>
+#include <filesystem>
 #include <mutex>
 
 namespace rl {
@@ -45,7 +44,8 @@ int on_audit_event(const char* event, PyObject* arguments, void* /*data*/) {
     return 0;
   }
   // Our own checks compile under these names.
-  if (std::strcmp(file, "<rushlight>") == 0 || std::strcmp(file, "<unknown>") == 0 || access(file, F_OK) == 0) return 0;
+  if (std::strcmp(file, "<rushlight>") == 0 || std::strcmp(file, "<unknown>") == 0) return 0;
+  if (std::error_code ignored; std::filesystem::exists(file, ignored)) return 0;
   const std::string_view text(PyBytes_AS_STRING(source), PyBytes_GET_SIZE(source));
   if (text.find("def") != std::string_view::npos || text.find("lambda") != std::string_view::npos) keep(file, text);
   return 0;

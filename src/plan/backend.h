@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "graph/executor.h"
-#include "plan/cost_model.h"
+#include "plan/plan_costs.h"
 
 // What the planner asks of a device. The planner rewrites a graph, folds its constants and fuses its nodes. The device
 // says how products are laid out, and turns the fused groups into launches of its own.

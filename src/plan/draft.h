@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "plan/cost_model.h"
+#include "plan/plan_costs.h"
 
 namespace rl {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "plan/cost_model.h"
 #include "plan/group.h"
+#include "plan/plan_costs.h"
 
 namespace rl {
 

@@ -95,18 +95,18 @@ std::optional<Value> Class::find_attribute(Symbol name) {
 Value Class::allocate() { return refusal.empty() ? Value(make_ref<Instance>(Ref<Class>(this))) : Value(); }
 
 Ref<Class> Class::clone() {
-  auto twin = make_ref<Class>(name_);
-  twin->declared = declared;
-  twin->methods = methods;
-  twin->getters = getters;
-  twin->setters = setters;
-  twin->constants = constants;
-  twin->inherited = inherited;
-  if (!origin.is_none()) twin->ancestors = ancestors;
-  twin->origin = origin.is_none() ? Value(Ref<Class>(this)) : origin;
-  twin->source = source;
-  twin->slots = slots;
-  return twin;
+  auto copy = make_ref<Class>(name_);
+  copy->declared = declared;
+  copy->methods = methods;
+  copy->getters = getters;
+  copy->setters = setters;
+  copy->constants = constants;
+  copy->inherited = inherited;
+  if (!origin.is_none()) copy->ancestors = ancestors;
+  copy->origin = origin.is_none() ? Value(Ref<Class>(this)) : origin;
+  copy->source = source;
+  copy->slots = slots;
+  return copy;
 }
 
 Ref<Callable> Class::find_inherited(const Value& base, Symbol name) {

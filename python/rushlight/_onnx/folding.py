@@ -35,7 +35,9 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "Not": np.logical_not,
     "Or": np.logical_or,
     "Pow": np.power,
-    "Reshape": lambda x, shape, allowzero: x.reshape(shape),
+    "Reshape": lambda x, shape, allowzero=0: x.reshape(
+        [size if size or allowzero else x.shape[axis] for axis, size in enumerate(shape)]
+    ),
     "Round": np.round,
     "Sqrt": np.sqrt,
     "Squeeze": lambda x, axes: x.squeeze(tuple(axes)),

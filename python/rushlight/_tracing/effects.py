@@ -21,9 +21,8 @@ def _overloads(name: str) -> list[Any]:
 
 def _is_composite(overload: Any) -> bool:
     name = overload.name()
-    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(
-        name, "CompositeImplicitAutograd"
-    )
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    return bool(torch._C._dispatch_has_kernel(name) and has_kernel(name, "CompositeImplicitAutograd"))
 
 
 @functools.cache

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plan/cost_model.h"
+#include "plan/plan_costs.h"
 
 namespace rl {
 

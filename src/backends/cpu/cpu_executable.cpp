@@ -7,6 +7,7 @@
 #include "backends/cpu/launch_text.h"
 #include "backends/cpu/stoppable.h"
 #include "base/cancellation.h"
+#include "base/text.h"
 #include "nest/vector_math.h"
 #include "plan/summary.h"
 #include "reference/evaluator.h"
@@ -65,7 +66,9 @@ CpuExecutable::CpuExecutable(const Graph& recorded, const Draft& draft, const Fu
   sources_ = Sources(graph, fusion.homes, operands);
   if (listing) {
     *listing = sources_.to_text();
-    for (const Launch& launch : launches) *listing += to_text(launch);
+    for (size_t i = 0; i < launches.size(); ++i) {
+      *listing += format("# {}: {}\n{}", steps_[i].summary.kind, steps_[i].summary.operations, to_text(launches[i]));
+    }
   }
   compile(launches, backend, options);
   join_arguments(launches, target.costs);

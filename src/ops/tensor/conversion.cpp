@@ -164,9 +164,9 @@ const Operators operators{
 }  // namespace
 
 Tensor detach(const Tensor& x) {
-  Tensor twin = alias(x);
-  forget_history(twin);
-  return twin;
+  Tensor result = alias(x);
+  forget_history(result);
+  return result;
 }
 
 }  // namespace rl
