@@ -50,8 +50,9 @@ std::chrono::nanoseconds coarse_time() {
 }
 
 void check_not_strict(const std::string& what) {
-  if (Options::current().is_strict)
+  if (Options::current().is_strict) {
     fail_as(kUnsupported, "{}, and RUSHLIGHT_STRICT forbids handing it to Python", what);
+  }
 }
 
 CallOptions options_for(Border& border, bool optimize) {

@@ -629,8 +629,9 @@ void TensorBorder::before_python() {
   pin(/*at_end=*/false);
   for (auto& [impl, sent] : exports_) {
     // A weight that Python replaces is followed by its SharedWeight.
-    if (!sent.shown && gives_torch() && !sent.tensor.storage().is_weight)
+    if (!sent.shown && gives_torch() && !sent.tensor.storage().is_weight) {
       sent.shown = from_torch(*Torch::get(), sent.object);
+    }
   }
   if (in_inference_mode()) return;
   for (Import& import : imports_) {

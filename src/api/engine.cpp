@@ -33,8 +33,9 @@ class ForkGate {
 
   // The mutex favours its readers, so threads whose calls overlap would keep a fork out for ever.
   static std::shared_lock<std::shared_mutex> pass() {
-    while (waiting_forks.load(std::memory_order_relaxed) > 0)
+    while (waiting_forks.load(std::memory_order_relaxed) > 0) {
       std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
     return std::shared_lock(*mutex);
   }
 

@@ -142,8 +142,9 @@ Saved::Saved(const Tensor& tensor) : edge_(edge_of(tensor)), dtype_(tensor.dtype
 Tensor Saved::get() const {
   if (stash_) return edge_ && grad_enabled() ? rejoined(stash_->value(), edge_) : stash_->value();
   if (!fill_ && !saved_storage_) return {};
-  if (saved_storage_ && !is_intact(*saved_storage_))
+  if (saved_storage_ && !is_intact(*saved_storage_)) {
     fail("a tensor that is needed for a gradient has been modified in place");
+  }
   const Tensor tensor =
       fill_ ? full(edge_.sizes, *fill_, dtype_) : Tensor(saved_storage_->storage, edge_.sizes, edge_.map);
   tensor.impl()->is_number = is_number_;

@@ -189,8 +189,9 @@ Signature::Signature(std::string_view text) {
   result = in_torchscript(schema.result);
   if (schema.result_fields) result.fields = schema.result_fields->fields;
   // Brackets around the results do not make a tuple of one, or of none.
-  if (result.kind == Kind::Tuple && result.items.size() < 2)
+  if (result.kind == Kind::Tuple && result.items.size() < 2) {
     result = result.items.empty() ? Type(Kind::None) : Type(result.items[0]);
+  }
 }
 
 std::optional<Match> match_overload(std::span<const Signature> overloads, const CallTypes& call) {

@@ -146,8 +146,9 @@ NodeId GraphBuilder::cast(NodeId source, DType dtype) {
   const Node& node = graph[source];
   if (node.dtype == dtype) return source;
   // The bits of a plan's argument are not known.
-  if (node.is_fill() && node.get<Fill>().argument == kNoNode)
+  if (node.is_fill() && node.get<Fill>().argument == kNoNode) {
     return fill(node.prim, dtype, node.shape, node.fill_value());
+  }
   return elementwise(Prim::Cast, dtype, {source});
 }
 

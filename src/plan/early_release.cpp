@@ -126,8 +126,9 @@ class Orderer {
 
 void hasten_releases(const Graph& graph, const PlanCosts& costs, Fusion& fusion) {
   std::vector<Group> ordered;
-  for (const int step : Orderer(graph, fusion).run(costs.least_early_saving))
+  for (const int step : Orderer(graph, fusion).run(costs.least_early_saving)) {
     ordered.push_back(std::move(fusion.groups[step]));
+  }
   fusion.groups = std::move(ordered);
 }
 

@@ -182,8 +182,9 @@ Made::~Made() { Context::current().host->collector().watch(std::move(values_)); 
 void note_store(const RefCounted& holder, const Value& item) {
   // A holder whose only reference is the caller's cannot be in a cycle. A thread with no MutatorScope is building a
   // program, which watch() covers.
-  if (!may_hold_values(item) || WeakSet::is_in_any(holder) || holder.use_count() <= 1 || !MutatorScope::is_held())
+  if (!may_hold_values(item) || WeakSet::is_in_any(holder) || holder.use_count() <= 1 || !MutatorScope::is_held()) {
     return;
+  }
   if (int room = kGlance; !plainly_misses(item, holder, room)) Context::current().host->collector().young_.add(holder);
 }
 

@@ -20,8 +20,9 @@ void add_part(const Part* part, References& references) {
 }
 
 void list_parts(const GradientObservers& observers, References& references) {
-  for (const Ref<RefCounted>& callee : observers.callees)
+  for (const Ref<RefCounted>& callee : observers.callees) {
     references.add(Ref<Object>(static_cast<Object*>(callee.get())));
+  }
 }
 
 void list_parts(const AutogradNode& point, References& references) { add_part(point.observers.get(), references); }

@@ -132,8 +132,9 @@ class SchemaReader {
     if (token == "None") return Value();
     if (token == "True" || token == "False") return token == "True";
     if (token.find_first_not_of("+-0123456789") == std::string::npos) return std::stoll(token);
-    if (token.ends_with("inf") || token == "nan" || token.find_first_not_of("+-.e0123456789") == std::string::npos)
+    if (token.ends_with("inf") || token == "nan" || token.find_first_not_of("+-.e0123456789") == std::string::npos) {
       return parse_real(token);
+    }
     schema_.is_runnable = false;
     return std::nullopt;
   }

@@ -56,8 +56,9 @@ void Flow::put(Id container, const Set& keys, const Set& values) {
   const bool has_keys = origin.form == Form::Dict || origin.form == Form::Object;
   if (has_keys || origin.form == Form::Set) compare(has_keys ? keys : values);
   if (has_keys) store(container, kKeys, keys);
-  for (const Id key : keys)
+  for (const Id key : keys) {
     store(container, origin.form == Form::Dict && is_exact_key(key) ? key : kUnknownKey, values);
+  }
   store(container, kAll, values);
   store(container, kChanged, {kUnknown});
 }

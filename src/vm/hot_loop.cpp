@@ -121,8 +121,9 @@ const HotLoop::Version* HotLoop::version_for(const State& state, std::vector<int
       auto fresh =
           std::make_unique<Version>(translate_loop(state.function, state.loop, state.registers, state.carried));
       const Nest nest = std::move(fresh->program.nest);
-      if (!nest.statements.empty())
+      if (!nest.statements.empty()) {
         mode.run_unlocked([&] { fresh->code = compiler->compile(nest, Options::current()); });
+      }
       if (place.compare_exchange_strong(version, fresh.get())) version = fresh.release();
     }
     if (version && version->read_inputs(state, words)) return version;

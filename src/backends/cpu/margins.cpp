@@ -63,8 +63,9 @@ void skip_margins(const Graph& graph, Schedule& schedule, const CostModel& costs
     const std::optional<Count> count = count_along(pad, level, schedule, operand, costs);
     if (!count) continue;
     schedule.places.push_back({kNoNode, 1, count->offset});
-    for (size_t axis = 0; axis < schedule.axes.size(); ++axis)
+    for (size_t axis = 0; axis < schedule.axes.size(); ++axis) {
       schedule.axes[axis].strides.push_back(count->strides[axis]);
+    }
     schedule.insides.push_back(count->inside);
     ++schedule.kernel.tiling().margins;
   }

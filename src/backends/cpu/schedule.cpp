@@ -240,8 +240,9 @@ class ScheduleBuilder {
   }
 
   void describe_accesses() {
-    if (kernel_.contracts())
+    if (kernel_.contracts()) {
       kernel_.tiling().batch_rank = static_cast<int>(std::ranges::count(axes_, kBatch, &Axis::role));
+    }
     kernel_.inner_rank = static_cast<int>(std::ranges::count(axes_, kInner, &Axis::role));
     kernel_.outer_rank = static_cast<int>(axes_.size()) - kernel_.inner_rank;
     for (size_t access = 0; access < schedule_.places.size(); ++access) {

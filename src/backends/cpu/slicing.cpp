@@ -207,8 +207,9 @@ class Slicer {
 
   double unsliced_cycles() const {
     double cycles = 0;
-    for (const Schedule& schedule : schedules_)
+    for (const Schedule& schedule : schedules_) {
       cycles += cycles_of(graph_, schedule, target_) + 2 * costs_.cycles_per_stage * threads_;
+    }
     for (size_t link = 0; link < spans_.size(); ++link) {
       cycles += traffic(static_cast<double>(link_bytes(link)), threads_);
     }
@@ -247,8 +248,9 @@ class Slicer {
       once = cycles_of(graph_, afresh, target_) - cycles_of(graph_, usual, target_) - carrying;
       add_array(halo_->bytes_for(band));
     }
-    if (held + weights > static_cast<double>(costs_.cache_bytes))
+    if (held + weights > static_cast<double>(costs_.cache_bytes)) {
       cycles += weights * costs_.prefetched_cycles_per_byte * (weights < costs_.shared_cache_bytes ? 1 : 4);
+    }
     // Each thread now fetches all of the weights, where it had a share of them.
     return cycles * static_cast<double>(ceil_div(pieces, threads_)) + once +
            weights * costs_.shared_cache_cycles_per_byte * (threads_ - 1) / threads_;

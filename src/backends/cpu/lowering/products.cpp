@@ -127,8 +127,9 @@ class ProductLowering {
     NodeIds operands{builder_.in_memory(product_.left), right};
     // Padding can be left out of the right operand of tiles, or the left one of dot products (margins.h).
     const int padded = product_.padded == (width == 0 ? 0 : 1) ? product_.padded : -1;
-    if (padded >= 0)
+    if (padded >= 0) {
       operands.push_back(builder_.reduction(Prim::ReduceSum, builder_.graph.base_of(operands[1 - padded]), 0));
+    }
     return builder_.add({Prim::Contract, dtype_, joined(rows_, {columns_}), operands, Contraction{width, padded}});
   }
 
