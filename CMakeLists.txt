@@ -39,7 +39,7 @@ add_library(rushlight SHARED ${core_sources})
 add_library(Rushlight::rushlight ALIAS rushlight)
 target_include_directories(rushlight PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_link_libraries(rushlight PRIVATE fmt::fmt PkgConfig::MINIZIP ZLIB::ZLIB OpenMP::OpenMP_CXX rushlight_llvm)
-target_link_libraries(rushlight PRIVATE ${SLEEF_LIBRARY} nlohmann_json::nlohmann_json)
+target_link_libraries(rushlight PRIVATE ${SLEEF_LIBRARY} ${LAPACK_ARCHIVE} ${BLAS_ARCHIVE} nlohmann_json::nlohmann_json)
 # Other libraries in the process may bring an LLVM of their own, so ours stays hidden.
 target_link_options(rushlight PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions LINKER:--gc-sections)
 target_precompile_headers(rushlight PRIVATE <algorithm> <atomic> <cmath> <functional> <map> <memory> <mutex> <optional>
@@ -48,6 +48,8 @@ target_precompile_headers(rushlight PRIVATE <algorithm> <atomic> <cmath> <functi
 target_compile_options(rushlight PRIVATE "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 
 set_source_files_properties(src/base/utf8.cpp PROPERTIES INCLUDE_DIRECTORIES ${UTFCPP_INCLUDE_DIR})
+# These loops need fused multiply-adds to reach the processor's speed, as generated kernels do.
+set_source_files_properties(src/library/matrix.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast SKIP_PRECOMPILE_HEADERS ON)
 
 # Cached machine code is valid only for the source that generated it.
 set(backend_sources src/codegen/compiler.cpp src/codegen/instructions.cpp src/codegen/translate.cpp)

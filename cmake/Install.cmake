@@ -49,7 +49,7 @@ install(FILES ${PROJECT_BINARY_DIR}/rushlight.pc DESTINATION ${library_dir}/pkgc
 # A wheel holds the code of these, so it carries their terms.
 if(SKBUILD)
   string(REGEX MATCH "^[0-9]+" llvm_major ${llvm_version})
-  foreach(package llvm-${llvm_major}-dev libfmt-dev libcli11-dev nlohmann-json3-dev libminizip-dev libsleef-dev
+  foreach(package llvm-${llvm_major}-dev libfmt-dev libcli11-dev nlohmann-json3-dev libminizip-dev libsleef-dev liblapack-dev
                   libxxhash-dev libutfcpp-dev libzstd-dev)
     file(REAL_PATH /usr/share/doc/${package} folder)
     install(FILES ${folder}/copyright DESTINATION ${SKBUILD_METADATA_DIR}/licenses/${package} OPTIONAL)

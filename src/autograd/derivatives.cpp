@@ -131,6 +131,16 @@ std::vector<Tensor> restore_all(const std::vector<Saved>& saved) {
   return tensors;
 }
 
+class SavedPlaces {
+ public:
+  explicit SavedPlaces(Places places) : offsets_(std::exchange(places.offsets, {})), rest_(std::move(places)) {}
+  Places get() const { return {rest_.array, rest_.shape, rest_.strides, offsets_.get()}; }
+
+ private:
+  Saved offsets_;
+  Places rest_;
+};
+
 // An operand, which may be absent, in the type that the result whose gradient is g was computed in.
 Tensor as_computed(Input x, Input g) { return x ? cast(x, compute_type(g.dtype())) : x; }
 
@@ -297,7 +307,7 @@ Tensor derive_reduction(const Tensor& result, Prim reduction, Input x, const Dim
 }
 
 Tensor derive_scan(const Tensor& result, Prim reduction, Input x, int64_t axis) {
-  if (!tracks({x}) || x.rank() == 0) return derive_copy(result, x);
+  if (!tracks({x})) return result;
   if (reduction == Prim::ReduceSum) {
     return record(result, {x}, [axis](Input g, size_t, Input) { return sums_from_the_end(g, axis); });
   }
@@ -324,29 +334,30 @@ Tensor derive_concat(const Tensor& result, std::span<const Tensor> parts, int64_
                 [=](Input g, size_t input, Input) { return slice(g, axis, starts[input], starts[input + 1]); });
 }
 
-Tensor derive_gather(const Tensor& result, Input x, std::span<const Tensor> indices) {
+Tensor derive_gather(const Tensor& result, Input x, const Places& places) {
   if (!tracks({x})) return result;
-  return record(result, {x}, [sizes = x.sizes(), saved = save_all(indices)](Input g, size_t, Input) {
-    return scatter(full(sizes, 0, g.dtype()), restore_all(saved), g, Prim::Add);
+  return record(result, {x}, [saved = SavedPlaces(places)](Input g, size_t, Input) {
+    const Places at = saved.get();
+    return scatter(full(at.array, 0, compute_type(g.dtype())), at, g, Prim::Add);
   });
 }
 
-Tensor derive_scatter(const Tensor& result, Input x, std::span<const Tensor> indices, Input values, Prim combiner) {
+Tensor derive_scatter(const Tensor& result, Input x, const Places& places, Input values, Prim combiner) {
   if (!tracks({x, values})) return result;
   if (combiner == Prim::Mul) return refuse_derivative(result, std::array{x, values}, "a scatter that multiplies");
   const bool is_extreme = combiner == Prim::Max || combiner == Prim::Min;
-  const auto rule = [=, saved = save_all(indices),
+  const auto rule = [combiner, is_extreme, saved = SavedPlaces(places),
                      rivals = is_extreme ? save_all(std::array{x, values}) : std::vector<Saved>()](
                         Input g, size_t input, Input kept) {
-    const std::vector<Tensor> places = restore_all(saved);
+    const Places at = saved.get();
     if (!is_extreme) {
-      if (input == 1) return gather(g, places);
-      return combiner == Prim::Add ? g : scatter(g, places, number(0), Prim::Copy);
+      if (input == 1) return gather(g, at);
+      return combiner == Prim::Add ? g : scatter(g, at, number(0), Prim::Copy);
     }
     const Tensor stays = eq(rivals[0].get(), kept);
-    const Tensor wins = eq(rivals[1].get(), gather(kept, places));
-    const Tensor share = g / scatter(cast(stays, g.dtype()), places, wins, Prim::Add);
-    return input == 0 ? share * stays : gather(share, places) * wins;
+    const Tensor wins = eq(rivals[1].get(), gather(kept, at));
+    const Tensor share = g / scatter(cast(stays, g.dtype()), at, wins, Prim::Add);
+    return input == 0 ? share * stays : gather(share, at) * wins;
   };
   return record(result, {x, values}, rule, is_extreme);
 }

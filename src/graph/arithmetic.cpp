@@ -1,9 +1,6 @@
 #include "graph/arithmetic.h"
 
-#include <sleef.h>
-
 #include <cmath>
-#include <cstring>
 
 #include "base/error.h"
 
@@ -22,19 +19,6 @@ int64_t integer_power(int64_t base, int64_t exponent) {
 template <class T>
 bool compare(Prim prim, T a, T b) {
   return prim == Prim::Eq ? a == b : prim == Prim::Ne ? a != b : prim == Prim::Lt ? a < b : a <= b;
-}
-
-void raise_to_powers(int64_t count, float* bases, const float* exponents) {
-  using Lanes = float __attribute__((vector_size(4 * sizeof(float))));
-  for (int64_t i = 0; i < count; i += 4) {
-    const size_t bytes = std::min<int64_t>(count - i, 4) * sizeof(float);
-    Lanes base{};
-    Lanes exponent{};
-    std::memcpy(&base, bases + i, bytes);
-    std::memcpy(&exponent, exponents + i, bytes);
-    const Lanes power = Sleef_powf4_u10(base, exponent);
-    std::memcpy(bases + i, &power, bytes);
-  }
 }
 
 }  // namespace
@@ -95,23 +79,6 @@ double real_arithmetic(Prim prim, double a, double b) {
   }
 }
 
-// Where PyTorch takes a function from SLEEF or the C library, so do we, and get the same last digit.
-void float_arithmetic(Prim prim, int64_t count, float* a, const float* b) {
-  if (prim == Prim::Pow) {
-    raise_to_powers(count, a, b);
-    return;
-  }
-  for (int64_t i = 0; i < count; ++i) {
-    switch (prim) {
-      case Prim::Sinh: a[i] = std::sinh(a[i]); break;
-      case Prim::Cosh: a[i] = std::cosh(a[i]); break;
-      case Prim::Asinh: a[i] = std::asinh(a[i]); break;
-      case Prim::Acosh: a[i] = std::acosh(a[i]); break;
-      default: a[i] = static_cast<float>(real_arithmetic(prim, a[i], b[i]));
-    }
-  }
-}
-
 int64_t integer_arithmetic(Prim prim, int64_t a, int64_t b, int64_t bits) {
   const auto x = static_cast<uint64_t>(a);
   const auto y = static_cast<uint64_t>(b);
@@ -141,13 +108,7 @@ Scalar arithmetic(Prim prim, DType dtype, Scalar a, Scalar b) {
   const bool comparing = kind_of(prim) == PrimKind::Comparison;
   if (is_floating(dtype)) {
     if (comparing) return compare(prim, a.to_double(), b.to_double());
-    // A running sum or product has more digits than its dtype, and keeps them.
-    if (dtype != DType::Float32 || (kind_of(prim) != PrimKind::RealMath && prim != Prim::Pow)) {
-      return real_arithmetic(prim, a.to_double(), b.to_double());
-    }
-    float operands[] = {static_cast<float>(a.to_double()), static_cast<float>(b.to_double())};
-    float_arithmetic(prim, 1, operands, operands + 1);
-    return double{operands[0]};
+    return real_arithmetic(prim, a.to_double(), b.to_double());
   }
   if (comparing) return compare(prim, a.to_int(), b.to_int());
   if (prim == Prim::Not && dtype == DType::Bool) return !a.to_bool();

@@ -7,8 +7,6 @@
 namespace rl {
 
 double real_arithmetic(Prim prim, double a, double b);
-// On `count` elements, whose results replace `a`.
-void float_arithmetic(Prim prim, int64_t count, float* a, const float* b);
 // The result still has to wrap to its dtype, whose width is `bits`.
 int64_t integer_arithmetic(Prim prim, int64_t a, int64_t b, int64_t bits);
 // Unary and binary primitives, on operands of `dtype`.

@@ -26,7 +26,17 @@ struct Printer {
     return format("low={} high={} bits={:#x}", padding.low, padding.high, static_cast<uint64_t>(padding.fill_bits));
   }
   std::string operator()(ConcatAxis concat) const { return format("axis={}", concat.axis); }
-  std::string operator()(Combiner combiner) const { return format("combiner={}", combiner.prim); }
+  std::string operator()(Running running) const { return format("reduction={}", running.reduction); }
+  std::string operator()(const Scattering& scattering) const {
+    return format("{} combiner={}", (*this)(scattering.map), scattering.combiner);
+  }
+  std::string operator()(Routine routine) const {
+    return format("routine={} option={}", to_text(routine.kind), routine.option);
+  }
+  std::string operator()(AttentionPass pass) const {
+    constexpr const char* kPasses[] = {"forward", "query_gradient", "key_and_value_gradient"};
+    return format("pass={} causal={}", kPasses[pass.kind], pass.is_causal);
+  }
   std::string operator()(SortOrder order) const {
     return format("method={} descending={} place={}", static_cast<int>(order.method), order.descending, order.place);
   }
@@ -45,6 +55,12 @@ struct Printer {
 };
 
 }  // namespace
+
+std::string_view to_text(Routine::Kind kind) {
+  constexpr std::string_view kNames[] = {"lu",   "lu_solve", "lu_unpack", "solve_triangular", "cholesky", "qr", "svd",
+                                         "eigh", "eig",      "lstsq",     "matrix_exp"};
+  return kNames[kind];
+}
 
 std::string to_text(const Attributes& attributes) { return std::visit(Printer(), attributes); }
 

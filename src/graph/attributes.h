@@ -51,11 +51,20 @@ struct ConcatAxis {
   int64_t axis;
 };
 
-// The binary primitive that joins a new element with what is there. Copy replaces it.
-struct Combiner {
-  bool operator==(const Combiner&) const = default;
+// What a Scan takes of each start of its row.
+struct Running {
+  bool operator==(const Running&) const = default;
 
-  Prim prim;
+  Prim reduction;
+};
+
+// Each element goes to its position under `map`, plus its own offset. Elements that differ along an axis with a stride
+// never meet.
+struct Scattering {
+  bool operator==(const Scattering&) const = default;
+
+  IndexMap map;
+  Prim combiner;  // Copy replaces what is there
 };
 
 // How a row is ordered. Methods differ in where equal elements end up, so each operator takes the one that PyTorch
@@ -64,11 +73,14 @@ struct SortOrder {
   enum Method : uint8_t {
     Stable,
     Unstable,
-    // These bring the right element to `place`, with none before it that should come later.
+    // These find the elements up to `place`.
     Partition,
-    SortedPartition,  // and sort those before it
+    SortedPartition,  // and sort them
     Heap,             // the same, for a few of many
+    // These find one element: that at `place`, or the lower of the middle ones.
     MedianOfThree,
+    Median,  // the first NaN, if there is one
+    MedianOfNumbers,
   };
 
   bool operator==(const SortOrder&) const = default;
@@ -76,6 +88,48 @@ struct SortOrder {
   Method method;
   bool descending = false;
   int64_t place = 0;
+};
+
+// A library's work on each of a batch of float64 matrices. They lie column by column, so one of m rows and n columns
+// has the shape [n, m]. From Svd on, a matrix that is not finite gives a row of NaNs. With k = min(m, n), a row of the
+// result holds these, one after another:
+struct Routine {
+  enum Kind : uint8_t {
+    Lu,            // (A): both factors in one matrix, k pivots counted from 1, and the first zero pivot or 0
+    LuSolve,       // (a result of Lu, B): X; with `option` 1, for the transposed matrix
+    RowOrder,      // (a column of pivots): for each row, the one that their exchanges bring there
+    Substitute,    // (triangular A, B): X; `option` holds kUpper and kUnitDiagonal
+    Cholesky,      // (A): the lower factor, and the first minor that is not positive or 0
+    Qr,            // (A): `option` columns of Q, and all of R
+    Svd,           // (A): k values, U and Vh as `option` says, and whether it failed
+    Eigh,          // (A): n values, the vectors, and whether it failed; `option` holds kVectors and kUpper
+    Eig,           // the same, where values and vectors are pairs of a real and an imaginary part
+    LeastSquares,  // (A, B, the least ratio of singular values): X, and the rank
+    Exponential,   // (A): its exponential
+  };
+  enum Vectors : uint8_t { kNoVectors, kThin, kFull };
+  static constexpr int64_t kUpper = 1;
+  static constexpr int64_t kUnitDiagonal = 2;
+  static constexpr int64_t kVectors = 4;
+
+  bool operator==(const Routine&) const = default;
+
+  Kind kind;
+  int64_t option = 0;
+};
+
+// One of the computations of attention, none of which stores the scores. graph/attention.h has their operands.
+struct AttentionPass {
+  enum Kind : uint8_t { Forward, QueryGradient, KeyAndValueGradient };
+  // Forward takes the first four, and the gradients leave out the guard. A bias follows, if there is one.
+  enum Operand : uint8_t { kQuery, kKey, kValue, kGuard, kGradient = kGuard, kStatistics };
+
+  bool operator==(const AttentionPass&) const = default;
+  size_t bias_operand() const { return kind == Forward ? kGuard + 1 : kStatistics + 1; }
+
+  Kind kind;
+  bool is_causal;
+  bool keeps_statistics = false;
 };
 
 struct ConvGeometry {
@@ -121,9 +175,11 @@ class Boxed {
 template <class T>
 using Stored = std::conditional_t<(sizeof(T) > sizeof(IndexMap)), Boxed<T>, T>;
 
-using Attributes = std::variant<std::monostate, InputRange, Fill, IndexMap, Stored<Padding>, ConcatAxis, Combiner,
-                                SortOrder, Stored<ConvGeometry>, Contraction, WinogradMatrix>;
+using Attributes =
+    std::variant<std::monostate, InputRange, Fill, IndexMap, Stored<Padding>, ConcatAxis, Running, Stored<Scattering>,
+                 SortOrder, Routine, AttentionPass, Stored<ConvGeometry>, Contraction, WinogradMatrix>;
 
+std::string_view to_text(Routine::Kind kind);
 std::string to_text(const Attributes& attributes);
 
 }  // namespace rl

@@ -16,9 +16,8 @@ Tensor derive_scan(const Tensor& result, Prim reduction, const Tensor& x, int64_
 // For a result in which x lies from `start` on.
 Tensor derive_pad(const Tensor& result, const Tensor& x, const Dims& start);
 Tensor derive_concat(const Tensor& result, std::span<const Tensor> parts, int64_t axis);
-Tensor derive_gather(const Tensor& result, const Tensor& x, std::span<const Tensor> indices);
-Tensor derive_scatter(const Tensor& result, const Tensor& x, std::span<const Tensor> indices, const Tensor& values,
-                      Prim combiner);
+Tensor derive_gather(const Tensor& result, const Tensor& x, const Places& places);
+Tensor derive_scatter(const Tensor& result, const Tensor& x, const Places& places, const Tensor& values, Prim combiner);
 Tensor derive_matmul(const Tensor& result, const Tensor& a, const Tensor& b);
 Tensor derive_convolution(const Tensor& result, const Tensor& x, const Tensor& weight, const ConvGeometry& geometry);
 

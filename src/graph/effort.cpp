@@ -1,5 +1,8 @@
 #include "graph/effort.h"
 
+#include <algorithm>
+#include <cmath>
+
 namespace rl {
 
 double effort_of(const Graph& graph, NodeId id, bool is_compiled) {
@@ -18,9 +21,16 @@ double effort_of(const Graph& graph, NodeId id, bool is_compiled) {
     case Prim::Update: return count(operand(1));
     case Prim::MatMul: return products(static_cast<double>(operand(0).shape.back()));
     case Prim::Conv: return products(count(operand(1)) / static_cast<double>(node.shape[1]));
-    case Prim::Scatter: return count(node) + kEvaluated * count(operand(1));
-    case Prim::Scan:
-    case Prim::ArgSort: return kEvaluated * count(node);
+    case Prim::Scatter: return per_element * count(operand(1));
+    case Prim::ArgSort: return kEvaluated * count(operand(0));
+    case Prim::Routine: {
+      const double side = std::sqrt(count(operand(0)) / static_cast<double>(node.shape[0]));
+      return std::max(count(node), count(operand(0))) * (kEvaluated + side);
+    }
+    case Prim::Attention: {
+      const Dims& keys = operand(AttentionPass::kKey).shape;
+      return 2 * count(operand(0)) * static_cast<double>(keys[keys.size() - 2]) / (is_compiled ? kLanes : 1);
+    }
     default: return per_element * count(is_reduction(node.prim) ? operand(0) : node);
   }
 }

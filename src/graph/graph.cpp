@@ -25,6 +25,16 @@ IndexMap Graph::map_of(NodeId id) const {
   return nodes[id].prim == Prim::View ? nodes[id].map() : IndexMap{contiguous_strides(nodes[id].shape)};
 }
 
+NodeId Graph::start_of_chain(NodeId id) const {
+  while (is_update(nodes[id].prim)) id = nodes[id].operands[0];
+  return id;
+}
+
+int64_t Graph::offset_limit(const Node& node) const {
+  const IndexMap& map = node.prim == Prim::Gather ? node.map() : node.get<Scattering>().map;
+  return nodes[node.operands[0]].count() - 1 - reach_of(nodes[node.operands[1]].shape, map).second;
+}
+
 bool Graph::is_spare(NodeId id) const {
   const Node& node = nodes[id];
   return node.is_varying_input() && spare_slots.contains(static_cast<int64_t>(node.input().slot));

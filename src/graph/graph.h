@@ -23,9 +23,11 @@ using NodeIds = SmallVector<NodeId, 4>;
 //   Pad        x                         Padding
 //   Concat     parts...                  ConcatAxis
 //   Gather     base, offsets             IndexMap into base, to which each element adds its offset, clamped
-//   Scatter    base, offsets, x          Combiner
-//   Scan       x                         Combiner, along the last axis
-//   ArgSort    x                         SortOrder, along the last axis
+//   Scatter    base, offsets, x          Scattering into base; offsets are clamped, and elements apply in order
+//   Scan       x                         Running, along the last axis
+//   ArgSort    x                         SortOrder, along the last axis; it may give fewer places than x has
+//   Routine    matrices...               Routine
+//   Attention  query, key, value, ...    AttentionPass
 //   MatMul     [..., M, K], [..., K, N]
 //   Conv       [N, C, ...], weight       ConvGeometry
 //   Contract   left, right, guard        Contraction
@@ -67,8 +69,8 @@ struct Node {
 
 // Nodes come in program order, and each output is a distinct computed node.
 //
-// A chain of Updates that starts at an Input writes that slot's memory in place. Nothing reads a link of such a
-// chain after the next link, and a written slot overlaps no other.
+// A chain of Updates and Scatters that starts at an Input writes that slot's memory in place. Nothing reads a link of
+// such a chain after the next link, and a written slot overlaps no other.
 struct Graph {
   const Node& operator[](NodeId id) const { return nodes[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }
@@ -76,6 +78,10 @@ struct Graph {
   NodeId base_of(NodeId id) const { return nodes[id].prim == Prim::View ? nodes[id].operands[0] : id; }
   // Where each element lies in base_of(id).
   IndexMap map_of(NodeId id) const;
+  // The Input at which a chain of writes starts.
+  NodeId start_of_chain(NodeId id) const;
+  // The greatest offset with which a Gather or a Scatter stays inside its base.
+  int64_t offset_limit(const Node& node) const;
   // Whether the node is an Input whose memory may be used for anything once it has been read.
   bool is_spare(NodeId id) const;
   // Drops what no output or write needs. Returns the former id of each node that is left.

@@ -87,6 +87,8 @@ enum class PrimKind : uint8_t {
   X(Scatter, Structural)   \
   X(Scan, Structural)      \
   X(ArgSort, Structural)   \
+  X(Routine, Structural)   \
+  X(Attention, Structural) \
   X(MatMul, Structural)    \
   X(Conv, Structural)      \
   X(Contract, Structural)  \
@@ -109,6 +111,9 @@ constexpr bool is_reduction(Prim prim) { return kind_of(prim) == PrimKind::Reduc
 constexpr bool is_elementwise(Prim prim) {
   return kind_of(prim) >= PrimKind::Elementwise && kind_of(prim) <= PrimKind::RealMath;
 }
+
+// Whether it gives its first operand with some elements changed, and so can work in that operand's memory.
+constexpr bool is_update(Prim prim) { return prim == Prim::Update || prim == Prim::Scatter; }
 
 // The binary primitive that a reduction folds with.
 constexpr Prim combiner_of(Prim reduction) {

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "graph/autograd_interface.h"
 #include "graph/recorder.h"
-#include "graph/sort_order.h"
 #include "graph/views.h"
 
 namespace rl {
@@ -67,34 +66,16 @@ Tensor converted(const Tensor& x, DType dtype, const Dims& order) {
   return derive_copy(recorder.wrap(recorder.builder.cast(recorder.read(x, x.sizes(), order), dtype), order), x);
 }
 
-// Records a primitive that works along the last axis.
-Tensor along_axis(const Tensor& x, int64_t axis, Prim prim, DType dtype, const Attributes& attributes) {
+// Records a primitive that works along the last axis, and gives rows of that length.
+Tensor along_axis(const Tensor& x, int64_t axis, Node node, int64_t length) {
   const Tensor source = x.rank() == 0 ? unsqueeze(x, wrap_axis(axis, 0)) : move_axis(x, axis, -1);
   Recorder& recorder = recorder_for(source);
-  const Tensor result =
-      recorder.wrap(recorder.builder.add({prim, dtype, source.sizes(), {recorder.read(source)}, attributes}));
+  node.operands = {recorder.read(source)};
+  node.shape = source.sizes();
+  node.shape.back() = std::min(length, node.shape.back());
+  const Tensor result = recorder.wrap(recorder.builder.add(std::move(node)));
   if (x.rank() == 0) return select(result, 0, 0);
   return wrap_axis(axis, x.rank()) == x.rank() - 1 ? result : contiguous_copy(move_axis(result, -1, axis));
-}
-
-// The position of each indexed block of a row-major array, shaped to broadcast over the axes that are left.
-Tensor block_offsets(const Dims& shape, std::span<const Tensor> indices) {
-  ensure(!indices.empty() && indices.size() <= shape.size(), "there is an axis for each index");
-  const Dims strides = contiguous_strides(shape);
-  Tensor offsets;
-  for (size_t axis = 0; axis < indices.size(); ++axis) {
-    const Tensor term = apply(Prim::Mul, DType::Int64, {indices[axis], number(strides[axis])});
-    offsets = offsets ? apply(Prim::Add, DType::Int64, {offsets, term}) : term;
-  }
-  Dims sizes = offsets.sizes();
-  for (size_t axis = indices.size(); axis < shape.size(); ++axis) {
-    offsets = unsqueeze(offsets, -1);
-    sizes.push_back(shape[axis]);
-  }
-  if (product(shape) == 0 && check_shape(sizes) > 0) {
-    fail_as(kIndexError, "every index is out of range for a tensor of shape {}", shape);
-  }
-  return expand(offsets, sizes);
 }
 
 void check_same_dtype(const Tensor& a, const Tensor& b, const char* what) {
@@ -272,16 +253,31 @@ Tensor reduce(Prim reduction, const Tensor& x, const Dims& axes, bool keep_axes,
 }
 
 Tensor scan(Prim reduction, const Tensor& x, int64_t axis) {
-  return derive_scan(along_axis(detached(x), axis, Prim::Scan, x.dtype(), Combiner{combiner_of(reduction)}), reduction,
-                     x, axis);
-}
-
-Tensor argsort(const Tensor& x, int64_t axis, bool descending) {
-  return argsort(x, axis, SortOrder{SortOrder::Stable, descending});
+  if (x.rank() == 0 || x.size(axis) == 1) {
+    wrap_axis(axis, x.rank());
+    return contiguous_copy(x);
+  }
+  const Node node{Prim::Scan, x.dtype(), {}, {}, Running{reduction}};
+  return derive_scan(along_axis(detached(x), axis, node, INT64_MAX), reduction, x, axis);
 }
 
 Tensor argsort(const Tensor& x, int64_t axis, SortOrder ordering) {
-  return along_axis(x, axis, Prim::ArgSort, DType::Int64, ordering);
+  const int64_t length = ordering.method <= SortOrder::Unstable ? INT64_MAX
+                         : ordering.method <= SortOrder::Heap   ? ordering.place + 1
+                                                                : 1;
+  const DType dtype = size_of(x.dtype()) >= 4 ? x.dtype() : is_floating(x.dtype()) ? DType::Float32 : DType::Int32;
+  return along_axis(cast(detached(x), dtype), axis, {Prim::ArgSort, DType::Int64, {}, {}, ordering}, length);
+}
+
+Tensor run_routine(Routine routine, std::span<const Tensor> operands, int64_t width) {
+  Node node{Prim::Routine, DType::Float64, {operands[0].size(0), width}, {}, routine};
+  check_shape(node.shape);
+  if (std::ranges::any_of(operands, [](const Tensor& x) { return x.numel() == 0; })) {
+    return full(node.shape, 0, node.dtype);
+  }
+  Recorder& recorder = recorder_for(operands);
+  for (const Tensor& x : operands) node.operands.push_back(recorder.read(x));
+  return recorder.wrap(recorder.builder.add(std::move(node)));
 }
 
 Tensor pad(const Tensor& x, const Dims& low, const Dims& high, Scalar fill) {
@@ -321,32 +317,6 @@ Tensor concat(std::span<const Tensor> parts, int64_t axis) {
   NodeIds nodes;
   for (const Tensor& part : parts) nodes.push_back(recorder.read(part));
   return derive_concat(recorder.wrap(recorder.builder.concat(nodes, axis)), parts, axis);
-}
-
-Tensor gather(const Tensor& x, std::span<const Tensor> indices) {
-  const Tensor offsets = block_offsets(x.sizes(), indices);
-  const Dims within = contiguous_strides(x.sizes()).slice(indices.size(), x.rank());
-  Dims strides(offsets.sizes().size() - within.size());
-  strides.append(within);
-  Recorder& recorder = recorder_for(x);
-  const NodeIds operands{recorder.read(x), recorder.read(offsets)};
-  return derive_gather(
-      recorder.wrap(recorder.builder.add({Prim::Gather, x.dtype(), offsets.sizes(), operands, IndexMap{strides}})), x,
-      indices);
-}
-
-Tensor scatter(const Tensor& x, std::span<const Tensor> indices, const Tensor& values, Prim combiner) {
-  Tensor offsets = block_offsets(x.sizes(), indices);
-  const Tensor source = expand(cast(values, x.dtype()), offsets.sizes());
-  if (offsets.numel() == 0) return contiguous_copy(x);
-  const Dims block = x.sizes().slice(indices.size(), x.rank());
-  offsets = apply(Prim::Add, DType::Int64, {offsets, view(iota(product(block)), block)});
-  recorder_for(source);
-  Recorder& recorder = recorder_for(x);
-  const NodeIds operands{recorder.read(x), recorder.read(offsets), recorder.read(source)};
-  return derive_scatter(
-      recorder.wrap(recorder.builder.add({Prim::Scatter, x.dtype(), x.sizes(), operands, Combiner{combiner}})), x,
-      indices, source, combiner);
 }
 
 Tensor batched_matmul(const Tensor& a, const Tensor& b) {

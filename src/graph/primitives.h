@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <span>
 
+#include "graph/attributes.h"
 #include "graph/tensor.h"
 
 // The primitives, on tensors. Each records a node and gives a new tensor, and raises where its operands do not fit.
@@ -39,20 +40,44 @@ enum class Tie : uint8_t { Shared, First, Second };
 Tensor reduce(Prim reduction, const Tensor& x, const Dims& axes, bool keep_axes, Tie tie = Tie::Shared);
 // The running reduction along an axis.
 Tensor scan(Prim reduction, const Tensor& x, int64_t axis);
+// The indices of the elements along an axis, in their new order, as far as the method finds them.
+Tensor argsort(const Tensor& x, int64_t axis, SortOrder ordering);
 // Stable, and NaN counts as the largest.
-Tensor argsort(const Tensor& x, int64_t axis, bool descending);
+inline Tensor argsort(const Tensor& x, int64_t axis, bool descending) {
+  return argsort(x, axis, SortOrder{SortOrder::Stable, descending});
+}
+// The operands are float64, with one leading axis for the batch. Gives [batch, width], with no history.
+Tensor run_routine(Routine routine, std::span<const Tensor> operands, int64_t width);
 
 // An edge for each axis. Negative ones crop.
 Tensor pad(const Tensor& x, const Dims& low, const Dims& high, Scalar fill);
 // The parts have one dtype and one rank.
 Tensor concat(std::span<const Tensor> parts, int64_t axis);
 
-// indices[i] is an int64 tensor that indexes axis i of x, and they broadcast together. The result has their shape,
-// followed by the remaining axes of x. An index out of range is clamped, so check it first.
-Tensor gather(const Tensor& x, std::span<const Tensor> indices);
+// Chosen elements of a row-major array. For x[rows] with x of shape [9, 4], `offsets` is 4 * rows[:, None] and
+// `strides` is [0, 1], so there is an offset for each row and not for each element.
+struct Places {
+  // indices[i] is an int64 tensor that indexes axis i of the array, and they broadcast together. The chosen elements
+  // have their shape, followed by the remaining axes. An index out of range is clamped, so check it first.
+  static Places of(const Dims& array, std::span<const Tensor> indices);
+
+  Dims array;  // its shape
+  Dims shape;  // of the chosen elements
+  Dims strides;
+  Tensor offsets;  // they broadcast to `shape`, and add to the positions that the strides give
+};
+
+Tensor gather(const Tensor& x, const Places& places);
+inline Tensor gather(const Tensor& x, std::span<const Tensor> indices) {
+  return gather(x, Places::of(x.sizes(), indices));
+}
 // A contiguous copy of x in which the elements that gather would read are combined with `values`, which broadcast to
-// that shape. `combiner` is Copy to replace them, or a binary primitive. Repeated indices apply in order.
-Tensor scatter(const Tensor& x, std::span<const Tensor> indices, const Tensor& values, Prim combiner);
+// that shape. `combiner` is Copy to replace them, or a binary primitive. Repeated indices apply in order. Assigning the
+// result to x makes no copy.
+Tensor scatter(const Tensor& x, const Places& places, const Tensor& values, Prim combiner);
+inline Tensor scatter(const Tensor& x, std::span<const Tensor> indices, const Tensor& values, Prim combiner) {
+  return scatter(x, Places::of(x.sizes(), indices), values, combiner);
+}
 
 // [..., M, K] times [..., K, N], whose leading axes broadcast.
 Tensor batched_matmul(const Tensor& a, const Tensor& b);

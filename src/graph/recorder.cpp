@@ -34,6 +34,15 @@ bool is_spare(const Storage& storage) {
   return buffer.size() >= kLeastBytes && storage.use_count() == 1 && buffer.use_count() == 1 && buffer.is_ours();
 }
 
+// Whether it is a small part of its storage, such as cache[:, :, i]. The next call may write another such part, so its
+// start is made an argument of the plan.
+bool is_one_of_many(const Tensor& part) {
+  constexpr int64_t kMostElements = 1 << 16;
+  constexpr int64_t kFewestParts = 8;
+  return part.numel() <= kMostElements && kFewestParts * part.numel() <= part.storage().count &&
+         std::ranges::all_of(part.strides(), [](int64_t stride) { return stride >= 0; });
+}
+
 bool is_quick_to_evaluate(const Graph& graph) {
   double effort = 0;
   for (NodeId id = 0; id < graph.size(); ++id) effort += effort_of(graph, id, /*is_compiled=*/false);
@@ -75,10 +84,16 @@ void Recorder::admit(Storage& storage) {
   if (pending_writes_overlap(storage)) flush();
 }
 
+void Recorder::flush_checks_before_writing(const Storage& storage) {
+  if (checks_.empty()) return;
+  // If a check fails, only a handler can hold a tensor that was made since the last effect, and none a later one.
+  const size_t visible = handlers > 0 ? checks_.back().storages_before : exposed_;
+  if (storage.pending_in != this || storage.place < visible) flush();
+}
+
 void Recorder::admit_for_writing(Storage& storage) {
   admit(storage);
-  // If a check fails, nobody can hold a tensor that was made after it.
-  if (storage.pending_in == this && !checks_.empty() && storage.place < checks_.back().storages_before) flush();
+  flush_checks_before_writing(storage);
   if (storage.pending_in == this) return;
   if (storage.read_only) fail("cannot write to this tensor: it is read-only, or had to be copied on its way in");
   before_effect();
@@ -135,7 +150,15 @@ NodeId Recorder::read(const Tensor& tensor, const Dims& shape, const Dims& order
 // A storage's value must not be a window on memory that a later Update may change.
 NodeId Recorder::owned(NodeId node) {
   const Prim prim = builder[node].prim;
-  return prim == Prim::Input || prim == Prim::View || prim == Prim::Update ? builder.copy(node) : node;
+  const auto ends_chain = [&](size_t slot) { return slots_[slot].chain == node; };
+  const bool is_window = prim == Prim::Input || prim == Prim::View || prim == Prim::Update ||
+                         (prim == Prim::Scatter && std::ranges::any_of(written_slots_, ends_chain));
+  return is_window ? builder.copy(node) : node;
+}
+
+NodeId Recorder::read_to_update(const Tensor& tensor) {
+  const NodeId node = read(tensor);
+  return tensor.storage().pending_in == this && node == tensor.storage().node ? node : owned(node);
 }
 
 Tensor Recorder::wrap(NodeId node) { return wrap(node, all_axes(builder[node].shape.size())); }
@@ -160,9 +183,31 @@ Tensor Recorder::wrap(NodeId node, const Dims& order) {
   return Tensor(make_ref<TensorImpl>(std::move(storage), permuted(value.shape, inverse), std::move(map)));
 }
 
-NodeId Recorder::updated(NodeId base, NodeId value, const IndexMap& region) {
-  const Node& node = builder[base];
-  return builder.add_unshared({Prim::Update, node.dtype, node.shape, {base, value}, region});
+NodeId Recorder::updated(NodeId base, Node update) {
+  update.shape = builder[base].shape;
+  update.operands[0] = base;
+  return last_write_ = builder.add_unshared(std::move(update));
+}
+
+// If the source is the target with some elements scattered into it, the same Scatter into the target's storage.
+std::optional<Node> Recorder::as_scatter(const Tensor& target, const Tensor& source) {
+  const Storage& made = source.storage();
+  if (made.pending_in != this || made.node <= last_write_ || builder[made.node].prim != Prim::Scatter ||
+      source.sizes() != target.sizes() || source.numel() != made.count || !source.is_contiguous() ||
+      !target.is_contiguous()) {
+    return std::nullopt;
+  }
+  Node scatter = builder[made.node];
+  const NodeId present = read(target.storage(), scatter.shape, {contiguous_strides(scatter.shape), target.offset()});
+  if (scatter.operands[0] != present && scatter.operands[0] != owned(present)) return std::nullopt;
+  for (NodeId& operand : std::span(scatter.operands).subspan(1)) {
+    const Prim base = builder[builder.graph.base_of(operand)].prim;
+    if (base == Prim::Input || is_update(base)) operand = builder.copy(operand);
+  }
+  Scattering scattering = scatter.get<Scattering>();
+  scattering.map.offset += target.offset();
+  scatter.attributes = std::move(scattering);
+  return scatter;
 }
 
 void Recorder::write(const Tensor& target, const Tensor& source) {
@@ -173,13 +218,16 @@ void Recorder::write(const Tensor& target, const Tensor& source) {
   ++storage.writes;
 
   const Dims order = axes_by_stride(target.sizes(), target.strides());
-  NodeId value = owned(read(source, target.sizes(), order));
+  const NodeId value = owned(read(source, target.sizes(), order));
   const IndexMap region{permuted(target.strides(), order), target.offset()};
   const bool whole = target.numel() == storage.count && is_row_major(builder[value].shape, region.strides);
+  std::optional<Node> scatter = whole && storage.pending_in == this ? std::nullopt : as_scatter(target, source);
+  Node update = scatter.value_or(Node{Prim::Update, storage.dtype, {}, {kNoNode, value}, region});
   if (storage.pending_in == this) {
-    storage.node = whole ? value : updated(storage.node, value, region);
+    storage.node = whole ? value : updated(storage.node, std::move(update));
     return;
   }
+
   if (source.storage().pending_in != this && &source.storage() != &storage &&
       source.storage().buffer->overlaps(*storage.buffer)) {
     // The source is another name for the target's memory, so it is read in a graph of its own.
@@ -191,13 +239,19 @@ void Recorder::write(const Tensor& target, const Tensor& source) {
   const size_t index = slot_of(storage);
   Slot& slot = slots_[index];
   if (slot.chain == kNoNode && slot.overlay == kNoNode) written_slots_.push_back(index);
-  if (whole) {
+  if (whole && (!scatter || slot.overlay != kNoNode)) {
     slot.overlay = value;
-  } else if (slot.overlay != kNoNode) {
-    slot.overlay = updated(slot.overlay, value, region);
-  } else {
-    slot.chain = updated(slot.chain != kNoNode ? slot.chain : input(index, {storage.count}, 0), value, region);
+    return;
   }
+  if (slot.overlay != kNoNode) {
+    slot.overlay = updated(slot.overlay, std::move(update));
+    return;
+  }
+  if (!scatter && is_one_of_many(target)) {
+    const NodeId start = builder.fill(Prim::Scalar, DType::Int64, builder[value].shape, region.offset);
+    update = {Prim::Scatter, storage.dtype, {}, {kNoNode, start, value}, Scattering{{region.strides}, Prim::Copy}};
+  }
+  slot.chain = updated(slot.chain != kNoNode ? slot.chain : input(index, {storage.count}, 0), std::move(update));
 }
 
 void Recorder::check(Tensor witness, std::string_view type, std::function<std::string(int64_t)> describe) {
@@ -263,7 +317,11 @@ void Recorder::collect_roots(std::vector<Storage*>& results) {
     Slot& slot = slots_[index];
     if (slot.overlay != kNoNode) {
       const NodeId base = slot.chain != kNoNode ? slot.chain : input(index, {slot.storage->count}, 0);
-      slot.chain = updated(base, slot.overlay, {contiguous_strides(graph[slot.overlay].shape)});
+      slot.chain = updated(base, {Prim::Update,
+                                  slot.storage->dtype,
+                                  {},
+                                  {base, slot.overlay},
+                                  IndexMap{contiguous_strides(graph[slot.overlay].shape)}});
       inherit_site(slot.overlay);
     }
     graph.writes.push_back(slot.chain);
@@ -353,6 +411,7 @@ void Recorder::reset() {
   sites_.clear();
   exposed_ = weighed_ = sized_ = 0;
   effort_ = bytes_ = bytes_assured_ = 0;
+  last_write_ = kNoNode;
   largest_ = {};
   // Releasing a caller's tensor may run the caller's code, so nothing is left half done by then.
   std::exchange(slots_, {}).clear();

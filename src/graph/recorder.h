@@ -41,10 +41,15 @@ class Recorder {
   void admit(Storage& storage);
   // Also raises a pending check whose failure would have kept the storage from being changed.
   void admit_for_writing(Storage& storage);
+  // Only that.
+  void flush_checks_before_writing(const Storage& storage);
+
   // The tensor's elements, broadcast to `shape` and with its axes in `order`, where these are given.
   NodeId read(const Tensor& tensor);
   NodeId read(const Tensor& tensor, const Dims& shape, const Dims& order);
   NodeId read(Storage& storage, Dims shape, IndexMap map);
+  // The same as the base of an Update or a Scatter that is to leave the tensor as it is.
+  NodeId read_to_update(const Tensor& tensor);
   // A new contiguous tensor that holds the node.
   Tensor wrap(NodeId node);
   // The same, where axis i of the node is axis order[i] of the tensor.
@@ -77,6 +82,10 @@ class Recorder {
   void settle(Storage& storage);
   // The value of all of a storage's elements, where that is known with no flush.
   std::optional<Scalar> known_fill(const Storage& storage) const;
+  bool is_iota(const Storage& storage) const {
+    return storage.pending_in == this && builder[storage.node].prim == Prim::Iota;
+  }
+
   // Credits the nodes added since the last call to the running line. Only reports need it.
   void note_site();
 
@@ -89,7 +98,7 @@ class Recorder {
   struct Slot {
     Ref<Storage> storage;
     int64_t constant_id;
-    NodeId chain = kNoNode;    // the last Update of its memory
+    NodeId chain = kNoNode;    // the last Update or Scatter of its memory
     NodeId overlay = kNoNode;  // all of its value, once wholly overwritten; stored at the flush
   };
   struct Check {
@@ -109,7 +118,8 @@ class Recorder {
   size_t slot_of(Storage& storage);
   NodeId input(size_t slot, Dims shape, int64_t first);
   NodeId owned(NodeId node);
-  NodeId updated(NodeId base, NodeId value, const IndexMap& region);
+  NodeId updated(NodeId base, Node update);
+  std::optional<Node> as_scatter(const Tensor& target, const Tensor& source);
   bool pending_writes_overlap(const Storage& storage) const;
   bool has_memory_for_graph();
   void collect_roots(std::vector<Storage*>& results);
@@ -124,6 +134,7 @@ class Recorder {
   std::vector<Check> checks_;
   std::vector<Ref<const Site>> sites_;
   size_t exposed_ = 0;  // how many of the pending storages were made before the last effect
+  NodeId last_write_ = kNoNode;
   Largest largest_;
   NodeId weighed_ = 0;  // how many nodes effort_ covers
   double effort_ = 0;

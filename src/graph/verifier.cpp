@@ -23,9 +23,11 @@ bool is_well_formed(const Node& node) {
     case Prim::Gather: return has_form<IndexMap>(node, 2, 2);
     case Prim::Pad: return has_form<Padding>(node, 1, 1);
     case Prim::Concat: return has_form<ConcatAxis>(node, 1, SIZE_MAX);
-    case Prim::Scatter: return has_form<Combiner>(node, 3, 3);
-    case Prim::Scan: return has_form<Combiner>(node, 1, 1);
+    case Prim::Scatter: return has_form<Scattering>(node, 3, 3);
+    case Prim::Scan: return has_form<Running>(node, 1, 1);
     case Prim::ArgSort: return has_form<SortOrder>(node, 1, 1);
+    case Prim::Routine: return has_form<Routine>(node, 1, 3);
+    case Prim::Attention: return has_form<AttentionPass>(node, 4, 6);
     case Prim::MatMul: return has_form<std::monostate>(node, 2, 2);
     case Prim::Conv: return has_form<ConvGeometry>(node, 2, 2);
     case Prim::Contract: return has_form<Contraction>(node, 2, 3);
@@ -77,8 +79,10 @@ bool shapes_fit(const Graph& graph, const Node& node) {
     case Prim::Pad: return pads(node, first.shape);
     case Prim::Concat: return joins(graph, node);
     case Prim::Scatter:
-    case Prim::Scan:
-    case Prim::ArgSort: return first.shape == node.shape;
+      return first.shape == node.shape && graph[node.operands[1]].shape == graph[node.operands[2]].shape &&
+             stays_within(graph[node.operands[2]].shape, node.get<Scattering>().map, first);
+    case Prim::Scan: return first.shape == node.shape;
+    case Prim::ArgSort: return first.count() / first.shape.back() == node.count() / node.shape.back();
     default: return true;
   }
 }
@@ -115,9 +119,7 @@ const char* fault_of(const Graph& graph, NodeId id) {
 }
 
 bool writes_a_slot(const Graph& graph, NodeId id) {
-  if (graph[id].prim != Prim::Update) return false;
-  while (graph[id].prim == Prim::Update) id = graph[id].operands[0];
-  return graph[id].is_varying_input();
+  return is_update(graph[id].prim) && graph[graph.start_of_chain(id)].is_varying_input();
 }
 
 }  // namespace

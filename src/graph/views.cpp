@@ -115,6 +115,14 @@ Tensor expand(const Tensor& x, const Dims& sizes) {
   return as_strided(x, std::move(result), std::move(strides), x.offset());
 }
 
+Tensor without_repeats(const Tensor& x) {
+  Dims sizes = x.sizes();
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (x.strides()[axis] == 0 && sizes[axis] > 1) sizes[axis] = 1;
+  }
+  return sizes == x.sizes() ? x : as_strided(x, std::move(sizes), x.strides(), x.offset());
+}
+
 Tensor slice(const Tensor& x, int64_t axis, int64_t start, int64_t stop, int64_t step) {
   if (x.rank() == 0) fail_as(kIndexError, "a tensor with no dimensions cannot be sliced");
   if (step <= 0) fail_as(kValueError, "the step of a tensor's slice must be greater than zero, not {}", step);

@@ -15,6 +15,8 @@ Tensor transpose(const Tensor& x, int64_t a, int64_t b);
 Tensor move_axis(const Tensor& x, int64_t from, int64_t to);
 // A size of -1 keeps the source's.
 Tensor expand(const Tensor& x, const Dims& sizes);
+// Undoes expand: an axis along which the elements repeat gets size 1.
+Tensor without_repeats(const Tensor& x);
 // Clamps its bounds as Python does. The step is positive.
 Tensor slice(const Tensor& x, int64_t axis, int64_t start, int64_t stop, int64_t step = 1);
 Tensor select(const Tensor& x, int64_t axis, int64_t index);

@@ -1,45 +1,95 @@
+// Elementary functions as straight-line vector code, for float32 and float64. Each reduces its argument to a short
+// range, where a polynomial does: e^x = 2^n * e^r, for example, with n = round(x / ln 2) and r = x - n ln 2.
 #include "nest/vector_math.h"
 
+#include <cmath>
 #include <limits>
 #include <numbers>
-
-#include "graph/arithmetic.h"
 
 namespace rl {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-// ln 2 in two parts, the first short enough that its product with an exponent is exact.
-constexpr double kLn2High = 0x1.62e4p-1;
-constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+// What the functions need to know of a floating dtype.
+struct Format {
+  DType integer;  // of the same width
+  int fraction_bits;
+  int bias;
+  // ln 2 in two parts, the first short enough that its product with an exponent is exact.
+  double ln2_high;
+  double ln2_low;
+  // Beyond these, e^x is 0 or infinite, and e^-x is lost beside 1.
+  double underflow;
+  double overflow;
+  double negligible;
+  // The highest powers of the series.
+  int exp_degree;
+  int log_degree;
+  int sine_degree;
+  int cosine_degree;
+
+  // Adding this rounds to an integer, and leaves it in the low bits.
+  double rounder() const { return std::ldexp(1.5, fraction_bits); }
+};
+
+constexpr Format kSingle{
+    DType::Int32, 23, 127, 0x1.62e4p-1, std::numbers::ln2 - 0x1.62e4p-1, -104, 89, 20, 7, 9, 9, 10};
+constexpr Format kDouble{DType::Int64, 52, 1023, 0x1.62e42feep-1, 0x1.a39ef35793c76p-33, -746, 710, 40, 13, 21, 17, 16};
+
+const Format& format_of(Reg x) { return x.dtype() == DType::Float32 ? kSingle : kDouble; }
 
 // Lowest power first.
-Reg polynomial(Reg x, std::initializer_list<double> coefficients) {
-  const double* coefficient = coefficients.end();
-  Reg sum = x.like(*--coefficient);
-  while (coefficient != coefficients.begin()) sum = fma(sum, x, x.like(*--coefficient));
+Reg polynomial(Reg x, const std::vector<double>& coefficients) {
+  Reg sum = x.like(coefficients.back());
+  for (size_t i = coefficients.size() - 1; i-- > 0;) sum = fma(sum, x, x.like(coefficients[i]));
   return sum;
+}
+
+// 1 / n! for n from `first` to `last`, where each is multiplied by `sign` once more than the one before.
+std::vector<double> inverse_factorials(int first, int last, int step, double sign) {
+  std::vector<double> coefficients;
+  double factorial = 1;
+  for (int n = 0; n <= last; factorial *= ++n) {
+    if (n < first || (n - first) % step != 0) continue;
+    coefficients.push_back(1 / factorial);
+    factorial *= sign;
+  }
+  return coefficients;
 }
 
 Reg clamped(Reg x, double low, double high) { return at_most(at_least(x, x.like(low)), x.like(high)); }
 
-Reg power_of_two(Reg exponent) { return reinterpret((exponent + 127) << 23, DType::Float32); }
-
 Reg magnitude_of(Reg x) { return x.nest->apply(Prim::Abs, {x}); }
 
+Reg negated(Reg x) { return x.nest->apply(Prim::Neg, {x}); }
+
+Reg bits_of(Reg x) { return reinterpret(x, format_of(x).integer); }
+
 Reg with_sign_of(Reg magnitude, Reg x) {
-  return reinterpret(reinterpret(magnitude, DType::Int32) | (reinterpret(x, DType::Int32) & INT32_MIN), DType::Float32);
+  return reinterpret(bits_of(magnitude) | (bits_of(x) & Scalar::lowest(format_of(x).integer)), x.dtype());
+}
+
+Reg holds_in_any_lane(Reg condition) {
+  return condition.lanes() > 1 ? condition.nest->fold(Prim::Or, condition) : condition;
+}
+
+Reg power_of_two(Reg exponent) {
+  const bool is_single = exponent.dtype() == DType::Int32;
+  const Format& format = is_single ? kSingle : kDouble;
+  return reinterpret((exponent + format.bias) << format.fraction_bits, is_single ? DType::Float32 : DType::Float64);
 }
 
 // e^x = 2^exponent * (1 + excess)
 struct Exponential {
   explicit Exponential(Reg x) {
-    // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
-    const Reg shifted = fma(x, x.like(std::numbers::log2e), x.like(0x1.8p23));
-    const Reg whole = shifted - 0x1.8p23;
-    const Reg rest = fma(whole, x.like(-kLn2Low), fma(whole, x.like(-kLn2High), x));
-    exponent = reinterpret(shifted, DType::Int32) - 0x4B400000;
-    excess = fma(rest * rest, polynomial(rest, {1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040}), rest);
+    const Format& format = format_of(x);
+    const Reg shifted = fma(x, x.like(std::numbers::log2e), x.like(format.rounder()));
+    const Reg whole = shifted - format.rounder();
+    const Reg rest = fma(whole, x.like(-format.ln2_low), fma(whole, x.like(-format.ln2_high), x));
+    exponent = bits_of(shifted) - Scalar(format.rounder()).to_bits(x.dtype());
+    excess = fma(rest * rest, polynomial(rest, inverse_factorials(2, format.exp_degree, 1, 1)), rest);
   }
 
   Reg exponent;
@@ -48,7 +98,7 @@ struct Exponential {
 
 Reg exp(Reg x) {
   // 2^exponent is applied as two factors, so that the result can overflow to infinity or be subnormal.
-  const auto [exponent, excess] = Exponential(clamped(x, -104, 89));
+  const auto [exponent, excess] = Exponential(clamped(x, format_of(x).underflow, format_of(x).overflow));
   const Reg half = exponent >> 1;
   const Reg scale = power_of_two(half);
   return fma(excess, scale, scale) * power_of_two(exponent - half);
@@ -57,24 +107,25 @@ Reg exp(Reg x) {
 // 1 / (1 + e^-x), with e^-x = 2^(exponent - 1) * p(rest) for a minimax polynomial p. Unlike exp, it scales in one step:
 // a subnormal e^-x would vanish when added to 1.
 Reg sigmoid(Reg x) {
+  if (x.dtype() == DType::Float64) return 1.0 / (exp(negated(x)) + 1.0);
   constexpr double kRounder = 0x1.8p23 + 126;
   const Reg power = clamped(x, -89, 40);
   const Reg shifted = fma(power, x.like(-std::numbers::log2e), x.like(kRounder));
   const Reg whole = shifted - kRounder;
-  const Reg rest = fma(whole, x.like(kLn2Low), fma(whole, x.like(kLn2High), power));
+  const Reg rest = fma(whole, x.like(kSingle.ln2_low), fma(whole, x.like(kSingle.ln2_high), power));
   const Reg scale = reinterpret(reinterpret(shifted, DType::Int32) << 23, DType::Float32);
   return 1.0 / fma(polynomial(rest, {2, -2, 0.999999869, -0.33333041, 0.0833367797, -0.0167374714, 0.00276291195}),
                    scale, x.like(1));
 }
 
 Reg expm1(Reg x) {
-  const auto [exponent, excess] = Exponential(clamped(x, -20, 89));
+  const auto [exponent, excess] = Exponential(clamped(x, -format_of(x).negligible, format_of(x).overflow));
   const Reg half_scale = power_of_two(exponent - 1);
   return choose(equals(exponent, 0), excess, fma(excess, half_scale, half_scale - 0.5) * 2.0);
 }
 
 Reg tanh(Reg x) {
-  const auto [exponent, excess] = Exponential(at_most(magnitude_of(x) * 2.0, x.like(20)));
+  const auto [exponent, excess] = Exponential(at_most(magnitude_of(x) * 2.0, x.like(format_of(x).negligible)));
   const Reg scale = power_of_two(exponent);
   const Reg less_one = fma(excess, scale, scale - 1.0);
   return with_sign_of(less_one / (less_one + 2.0), x);
@@ -83,21 +134,28 @@ Reg tanh(Reg x) {
 // Gives combine(e, ln m), where x = 2^e * m and m lies between the square roots of 1/2 and 2.
 template <class Combine>
 Reg logarithm(Reg x, Combine combine) {
-  const Reg subnormal = x < 0x1p-126;
-  const Reg bits = reinterpret(choose(subnormal, x * 0x1p24, x), DType::Int32);
-  const Reg exponent = (bits - 0x3F3504F3) >> 23;
-  const Reg f = reinterpret(bits - (exponent << 23), DType::Float32) - 1.0;
+  const Format& format = format_of(x);
+  const int lift = format.fraction_bits + 1;
+  const Reg subnormal = x < std::ldexp(1.0, 1 - format.bias);
+  const Reg bits = bits_of(choose(subnormal, x * std::ldexp(1.0, lift), x));
+  const Reg exponent = (bits - Scalar(std::numbers::sqrt2 / 2).to_bits(x.dtype())) >> format.fraction_bits;
+  const Reg f = reinterpret(bits - (exponent << format.fraction_bits), x.dtype()) - 1.0;
   // ln(1 + f) = 2 atanh(s), and 2s = f - sf.
   const Reg s = f / (f + 2.0);
   const Reg square = s * s;
-  const Reg fraction = fma(s, square * polynomial(square, {2. / 3, 2. / 5, 2. / 7, 2. / 9}) - f, f);
-  const Reg finite = combine(convert(exponent, DType::Float32) - choose(subnormal, x.like(24), x.like(0)), fraction);
-  const Reg outside = choose(equals(x, 0), x.like(-kInfinity), x.like(std::numeric_limits<double>::quiet_NaN()));
+  std::vector<double> coefficients;
+  for (int power = 3; power <= format.log_degree; power += 2) coefficients.push_back(2.0 / power);
+  const Reg fraction = fma(s, square * polynomial(square, coefficients) - f, f);
+  const Reg whole = convert(convert(exponent, DType::Int32), x.dtype());
+  const Reg finite = combine(whole - choose(subnormal, x.like(lift), x.like(0)), fraction);
+  const Reg outside = choose(equals(x, 0), x.like(-kInfinity), x.like(kNan));
   return choose(0 < x, choose(x < kInfinity, finite, x), outside);
 }
 
 Reg log(Reg x) {
-  return logarithm(x, [](Reg e, Reg fraction) { return fma(e, e.like(kLn2High), fma(e, e.like(kLn2Low), fraction)); });
+  return logarithm(x, [](Reg e, Reg fraction) {
+    return fma(e, e.like(format_of(e).ln2_high), fma(e, e.like(format_of(e).ln2_low), fraction));
+  });
 }
 
 Reg log2(Reg x) {
@@ -110,6 +168,24 @@ Reg log1p(Reg x) {
   return choose(equals(sum, 1) | equals(x, kInfinity), x, log(sum) * (x / (sum - 1.0)));
 }
 
+// These two are for float32. They work in float64, so that whole results come out exact.
+Reg log10(Reg x) { return convert(log(convert(x, DType::Float64)) * std::numbers::log10e, DType::Float32); }
+
+Reg power(Reg x, Reg y) {
+  Nest& nest = *x.nest;
+  const int lanes = std::max(x.lanes(), y.lanes());
+  x = nest.splat(x, lanes);
+  const Reg base = magnitude_of(x);
+  const Reg product = log(convert(base, DType::Float64)) * convert(y, DType::Float64);
+  const auto [exponent, excess] = Exponential(clamped(product, kSingle.underflow - 1, kSingle.overflow));
+  const Reg scale = power_of_two(exponent);
+  const Reg is_one = equals(y, 0) | equals(x, 1) | (equals(base, 1) & equals(magnitude_of(y), kInfinity));
+  const Reg size = choose(is_one, x.like(1), convert(fma(excess, scale, scale), DType::Float32));
+  const Reg is_odd = equals(magnitude_of(y - nest.apply(Prim::Trunc, {y * 0.5}) * 2.0), 1);
+  const Reg has_no_root = (x < 0) & (base < kInfinity) & (nest.apply(Prim::Floor, {y}) < y);
+  return choose(has_no_root, x.like(kNan), choose(is_odd, with_sign_of(size, x), size));
+}
+
 // A minimax fit of erf(x) / x, up to where erf rounds to 1.
 Reg erf(Reg x) {
   const Reg size = magnitude_of(x);
@@ -120,46 +196,55 @@ Reg erf(Reg x) {
   return with_sign_of(choose(3.92 < size, x.like(1), at_most(size * above / below, x.like(1))), x);
 }
 
-Reg call_library(Prim prim, Reg a, Reg b, Reg library) {
+Reg call_library(LibraryCall call, Reg a, Reg b, Reg library) {
   Nest& nest = *a.nest;
   const int lanes = std::max(a.lanes(), b.lanes());
   const Reg data = nest.scratch(size_of(a.dtype()) * lanes * 2);
   nest.store(data, nest.constant(0), nest.splat(a, lanes));
   nest.store(data, nest.constant(lanes), nest.splat(b, lanes));
-  const Reg code = nest.constant(static_cast<int>(prim) | static_cast<int>(a.dtype()) << 8);
-  nest.add(Nest::Op::Call, DType::Int64, 1, {library, code, nest.constant(lanes), data});
+  nest.add(Nest::Op::Call, DType::Int64, 1, {library, nest.constant(call.code()), nest.constant(lanes), data});
   return nest.load(a.dtype(), lanes, data, nest.constant(0));
 }
 
-// The argument is reduced in float64, which is exact enough up to 2^24. The library takes anything larger.
+// Whole quarter turns are taken off in float64, in parts whose products with their number are exact. The library takes
+// arguments that are too large for that.
 Reg sine_or_cosine(Prim prim, Reg x, Reg library) {
-  constexpr double kQuarterTurnHigh = 0x1.921fb5p0;
-  constexpr double kQuarterTurnLow = 0x1.110b4611a6263p-26;
   Nest& nest = *x.nest;
-  const Reg wide = convert(x, DType::Float64);
-  const Reg turns = nest.apply(Prim::Round, {wide * (2 / std::numbers::pi)});
-  const Reg rest = convert(wide - turns * kQuarterTurnHigh - turns * kQuarterTurnLow, DType::Float32);
-  const Reg quadrant = convert(convert(turns, DType::Float32), DType::Int32) + (prim == Prim::Cos ? 1 : 0);
+  const Format& format = format_of(x);
+  const bool is_single = x.dtype() == DType::Float32;
+  const std::vector<double> quarter_turn =
+      is_single ? std::vector{0x1.921fb5p0, 0x1.110b4611a6263p-26}
+                : std::vector{0x1.921fb544p0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69, 0x1.b839a252049c1p-104};
+  Reg rest = convert(x, DType::Float64);
+  const Reg shifted = fma(rest, rest.like(2 / std::numbers::pi), rest.like(kDouble.rounder()));
+  const Reg turns = shifted - kDouble.rounder();
+  for (const double part : quarter_turn) rest = fma(turns, turns.like(-part), rest);
+  rest = convert(rest, x.dtype());
+  const Reg quadrant = convert(bits_of(shifted), format.integer) + (prim == Prim::Cos ? 1 : 0);
   const Reg square = rest * rest;
-  const Reg sine = rest * polynomial(square, {1, -1. / 6, 1. / 120, -1. / 5040, 1. / 362880});
-  const Reg cosine = polynomial(square, {1, -1. / 2, 1. / 24, -1. / 720, 1. / 40320, -1. / 3628800});
+  const Reg sine = rest * polynomial(square, inverse_factorials(1, format.sine_degree, 2, -1));
+  const Reg cosine = polynomial(square, inverse_factorials(0, format.cosine_degree, 2, -1));
   const Reg unsigned_result = choose(equals(quadrant & 1, 0), sine, cosine);
-  const Reg result =
-      nest.variable(choose(equals(quadrant & 2, 0), unsigned_result, nest.apply(Prim::Neg, {unsigned_result})));
-  const Reg too_large = 0x1p24 < magnitude_of(x);
-  nest.when(x.lanes() > 1 ? nest.fold(Prim::Or, too_large) : too_large,
-            [&] { nest.set(result, choose(too_large, call_library(prim, x, x, library), nest.get(result))); });
+  const Reg result = nest.variable(choose(equals(quadrant & 2, 0), unsigned_result, negated(unsigned_result)));
+  const Reg too_large = (is_single ? 0x1p24 : 0x1p20) < magnitude_of(x);
+  nest.when(holds_in_any_lane(too_large), [&] {
+    nest.set(result, choose(too_large, call_library({prim, x.dtype(), true}, x, x, library), nest.get(result)));
+  });
   return nest.get(result);
+}
+
+bool has_instruction(Prim prim, DType dtype) {
+  return (kind_of(prim) != PrimKind::RealMath || prim <= Prim::Sqrt) && prim != Prim::Pow &&
+         (prim != Prim::Rem || !is_floating(dtype));
 }
 
 }  // namespace
 
 Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, Reg library) {
   const Reg x = *operands.begin();
-  if (prim == Prim::Sigmoid && dtype != DType::Float32) {
-    return 1.0 / (emit_primitive(Prim::Exp, dtype, {x.nest->apply(Prim::Neg, {x})}, library) + 1.0);
-  }
-  switch (dtype == DType::Float32 ? prim : Prim::Copy) {
+  const Reg last = *(operands.end() - 1);
+  if (has_instruction(prim, dtype)) return x.nest->apply(prim, operands, dtype);
+  switch (prim) {
     case Prim::Exp: return exp(x);
     case Prim::Expm1: return expm1(x);
     case Prim::Sigmoid: return sigmoid(x);
@@ -167,32 +252,23 @@ Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, 
     case Prim::Log: return log(x);
     case Prim::Log2: return log2(x);
     case Prim::Log1p: return log1p(x);
-    case Prim::Erf: return erf(x);
     case Prim::Sin:
     case Prim::Cos: return sine_or_cosine(prim, x, library);
     default: break;
   }
-  const bool has_no_instruction = (kind_of(prim) == PrimKind::RealMath && prim > Prim::Sqrt) || prim == Prim::Pow ||
-                                  (prim == Prim::Rem && is_floating(dtype));
-  return has_no_instruction ? call_library(prim, x, *(operands.end() - 1), library)
-                            : x.nest->apply(prim, operands, dtype);
+  switch (dtype == DType::Float32 ? prim : Prim::Copy) {
+    case Prim::Erf: return erf(x);
+    case Prim::Log10: return log10(x);
+    case Prim::Pow: return power(x, last);
+    default: return call_library({prim, dtype, false}, x, last, library);
+  }
 }
 
-void library_math(int64_t code, int64_t count, std::byte* data) {
-  const auto prim = static_cast<Prim>(code & 0xFF);
-  const auto dtype = static_cast<DType>(code >> 8);
-  if (dtype == DType::Float32) {
-    auto* reals = reinterpret_cast<float*>(data);
-    float_arithmetic(prim, count, reals, reals + count);
-  } else if (dtype == DType::Float64) {
-    auto* reals = reinterpret_cast<double*>(data);
-    for (int64_t i = 0; i < count; ++i) reals[i] = real_arithmetic(prim, reals[i], reals[count + i]);
-  } else {
-    const int64_t bytes = count * size_of(dtype);
-    for (std::byte* element = data; element < data + bytes; element += size_of(dtype)) {
-      arithmetic(prim, dtype, Scalar::load(element, dtype), Scalar::load(element + bytes, dtype)).store(element, dtype);
-    }
-  }
+Reg emit_python_function(Prim prim, std::initializer_list<Reg> operands, Reg library) {
+  const Reg x = *operands.begin();
+  return has_instruction(prim, DType::Float64)
+             ? x.nest->apply(prim, operands, DType::Float64)
+             : call_library({prim, DType::Float64, true}, x, *(operands.end() - 1), library);
 }
 
 }  // namespace rl

@@ -40,6 +40,18 @@ NodeId PlanBuilder::in_memory(NodeId id) {
   return kind_of(base) == PrimKind::Leaf && base != Prim::Input ? copy(id) : id;
 }
 
+NodeId PlanBuilder::with_dense_rows(NodeId id) {
+  const Dims shape = graph[id].shape;
+  if (shape.empty()) return in_memory(id);
+  if (in_memory(id) == id && (shape.back() == 1 || adjoins(id, shape.size() - 1))) return id;
+  const Dims strides = graph.map_of(id).strides;
+  Dims distinct = shape;
+  for (size_t axis = 0; axis + 1 < shape.size(); ++axis) {
+    if (strides[axis] == 0 || graph[id].is_fill()) distinct[axis] = 1;
+  }
+  return broadcast(copy(view(id, distinct, {contiguous_strides(shape)})), shape);
+}
+
 NodeId PlanBuilder::laid_out(NodeId id, const Dims& order) {
   const NodeId arranged = permute(id, order);
   if (is_row_major(graph[arranged].shape, graph.map_of(arranged).strides)) return id;

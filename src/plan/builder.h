@@ -27,6 +27,8 @@ class PlanBuilder : public GraphBuilder {
   NodeId dense(NodeId id);
   // The node, or a copy if it is a fill or an Iota.
   NodeId in_memory(NodeId id);
+  // The node in memory, with its elements adjoining along the last axis. What repeats along another is not copied.
+  NodeId with_dense_rows(NodeId id);
   // The same array, with its axes lying in memory in `order`.
   NodeId laid_out(NodeId id, const Dims& order);
   NodeId broadcast(NodeId id, const Dims& shape);

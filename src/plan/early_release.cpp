@@ -69,8 +69,8 @@ class Orderer {
       if (!item.computed) note(step.reads, item.node);
     }
     for (const Group::Store& store : group.stores) note(step.writes, store.place.buffer);
-    if (group.is_evaluated()) {
-      for (const NodeId operand : graph_[group.position].operands) note(step.reads, operand);
+    if (group.is_opaque()) {
+      for (const NodeId operand : graph_[group.position].operands) note(step.reads, graph_.base_of(operand));
       note(step.writes, group.position);
     }
     for (const NodeId id : step.reads) {

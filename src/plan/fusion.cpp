@@ -21,8 +21,8 @@ namespace {
 constexpr NodeId kNever = std::numeric_limits<NodeId>::max();
 
 bool is_fusable(Prim prim) {
-  return is_elementwise(prim) || is_reduction(prim) || prim == Prim::Gather || prim == Prim::Contract ||
-         prim == Prim::Winograd;
+  return is_elementwise(prim) || is_reduction(prim) || prim == Prim::Gather || prim == Prim::Scan ||
+         prim == Prim::Contract || prim == Prim::Winograd;
 }
 
 class Fuser {
@@ -32,7 +32,7 @@ class Fuser {
     for (NodeId id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
       if (node.prim == Prim::Input) homes_[id] = own_home(id);
-      if (node.prim == Prim::Update && homes_[node.operands[0]].buffer != kNoNode) {
+      if (is_update(node.prim) && homes_[node.operands[0]].buffer != kNoNode) {
         homes_[id] = homes_[node.operands[0]];
       }
       states_[id].row_length = row_length_of(node);
@@ -115,6 +115,17 @@ class Fuser {
     return index;
   }
 
+  int add_scatter(NodeId id) {
+    const Node& node = graph_[id];
+    const int index = add_group(id, graph_[node.operands[2]].shape);
+    Group& group = groups_[index];
+    const auto use = [&](NodeId operand) { return group.use(graph_.base_of(operand), graph_.map_of(operand)); };
+    group.stores.push_back(
+        {use(node.operands[2]), {homes_[id].buffer, node.get<Scattering>().map}, use(node.operands[1])});
+    announce(index, 0);
+    return index;
+  }
+
   void visit(NodeId id) {
     const Node& node = graph_[id];
     if (node.prim == Prim::View || kind_of(node.prim) == PrimKind::Leaf) return;
@@ -127,9 +138,9 @@ class Fuser {
 
     if (is_fusable(node.prim)) {
       store(id);
-    } else if (node.prim == Prim::Update) {
+    } else if (is_update(node.prim)) {
       const NodeId base = node.operands[0];
-      add_copy(id, node.operands[1], {homes_[id].buffer, node.map()});
+      node.prim == Prim::Scatter ? add_scatter(id) : add_copy(id, node.operands[1], {homes_[id].buffer, node.map()});
       homes_[base] = {homes_[id].buffer, {contiguous_strides(node.shape)}};
       require_dense(base, id);
       overwritten_at(base) = id;
@@ -137,7 +148,7 @@ class Fuser {
       assemble(id);
     } else {
       add_group(id, {});
-      for (const NodeId operand : node.operands) require_dense(operand, id);
+      for (const NodeId operand : node.operands) require_dense(graph_.base_of(operand), id);
     }
   }
 
@@ -214,10 +225,12 @@ class Fuser {
     const Node& node = graph_[id];
     const size_t item_count = groups_[demand.group].items.size();
     if (groups_[demand.group].items[demand.item].addressed || item_count > costs_.most_fused_items) return false;
+    if (groups_[demand.group].scatters() && !is_elementwise(node.prim) && node.prim != Prim::Gather) return false;
     Group group = groups_[demand.group];
     const int item = demand.item;
     if (!avoids_repeats(group, item, id) || (must_cover && !group.covers_once(item, node.count()))) return false;
     const bool added = is_reduction(node.prim)       ? add_reduction(group, item, node)
+                       : node.prim == Prim::Scan     ? add_scan(group, item, node)
                        : node.prim == Prim::Contract ? add_contraction(group, item, node)
                        : node.prim == Prim::Winograd ? add_winograd(group, item, node)
                                                      : add_elementwise(group, item, node);
@@ -239,7 +252,8 @@ class Fuser {
   // A node is computed once for each element, or once for each row. A value of a row, broadcast along it, is what
   // makes the group one of rows.
   bool avoids_repeats(Group& group, int item, NodeId id) const {
-    if (group.inner_count() == 1 && group.column_axis < 0 && group.repeats(item, false) == states_[id].row_length) {
+    if (group.inner_count() == 1 && group.column_axis < 0 && !group.scatters() &&
+        group.repeats(item, false) == states_[id].row_length) {
       for (size_t axis = 0; axis < group.domain.size(); ++axis) {
         group.is_inner[axis] = group.items[item].map.strides[axis] == 0;
       }
@@ -253,7 +267,7 @@ class Fuser {
   bool is_still_there(const Group& group, int item) {
     const auto& [id, map, computed, addressed, operands] = group.items[item];
     if (overwritten_at(id) != group.position) return overwritten_at(id) > group.position;
-    if (addressed || (graph_[id].prim == Prim::Input && !graph_[id].input().is_whole)) return false;
+    if (addressed || group.scatters() || (graph_[id].prim == Prim::Input && !graph_[id].input().is_whole)) return false;
     const IndexMap& written = group.stores[0].place.map;
     for (size_t axis = 0; axis < group.domain.size(); ++axis) {
       if (group.domain[axis] > 1 && map.strides[axis] != written.strides[axis]) return false;
@@ -324,6 +338,25 @@ class Fuser {
     const int64_t length = product(reduced);
     return group.inner_count() == length && group.repeats(item, true) == length &&
            add_operand(group, item, node.operands[0], widened(group, group.items[item].map, length, 1));
+  }
+
+  // The group's inner axes must walk each row from its start to its end.
+  bool add_scan(Group& group, int item, const Node& node) const {
+    const int64_t length = node.shape.back();
+    if (group.column_axis >= 0 || !group.covers_once(item, node.count())) return false;
+    const auto strides = [&]() -> const Dims& { return group.items[item].map.strides; };
+    if (group.inner_count() == 1) {
+      size_t axis = std::ranges::find(strides(), 1) - strides().begin();
+      if (axis == strides().size() || group.domain[axis] % length != 0) return false;
+      if (group.domain[axis] > length) group.split({axis++, length});
+      group.is_inner[axis] = true;
+    }
+    int64_t step = 1;
+    for (size_t axis = group.domain.size(); axis-- > 0;) {
+      if (!group.is_inner[axis] || group.domain[axis] == 1) continue;
+      if (strides()[axis] != std::exchange(step, step * group.domain[axis])) return false;
+    }
+    return step == length && add_operand(group, item, node.operands[0], group.items[item].map);
   }
 
   // The group becomes the contraction's epilogue.

@@ -29,7 +29,8 @@ struct Group {
   };
   struct Store {
     int item;
-    Home place;  // from the domain
+    Home place;        // from the domain
+    int offsets = -1;  // for a Scatter, the item that moves each element on from its place
   };
 
   // The item for a node under a map, added if it is new.
@@ -47,8 +48,10 @@ struct Group {
   // axes, in the outer ones.
   bool covers_once(int item, int64_t count) const;
 
-  // The plain evaluator runs the node at `position`.
-  bool is_evaluated() const { return stores.empty(); }
+  // It is the node at `position` alone, which has a kernel or a library step of its own.
+  bool is_opaque() const { return stores.empty(); }
+  // Its first store is that of the Scatter at `position`.
+  bool scatters() const { return !stores.empty() && stores[0].offsets >= 0; }
   // Its one store has no item, and takes the value of the Pad at `position`.
   bool is_fill() const { return items.empty() && !stores.empty(); }
 

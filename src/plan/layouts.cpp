@@ -44,6 +44,12 @@ bool is_permutation(const PlanBuilder& builder, const Node& node) {
          node.count() == builder[node.operands[0]].count() && !is_row_major(node.shape, strides);
 }
 
+// Whether a Gather indexes only the first axis of its base.
+bool takes_slices(const Node& gather, const Dims& base, size_t index_rank) {
+  return gather.shape.slice(index_rank, gather.shape.size()) == base.slice(1, base.size()) &&
+         gather.map().strides == joined(Dims(index_rank), contiguous_strides(base).slice(1, base.size()));
+}
+
 }  // namespace
 
 NodeId add_in_operands_layout(PlanBuilder& builder, Node node) {
@@ -62,9 +68,9 @@ NodeId add_in_operands_layout(PlanBuilder& builder, Node node) {
 NodeId add_gather(PlanBuilder& builder, Node node) {
   const Node source = builder[node.operands[0]];
   const Node offsets = builder[node.operands[1]];
-  const int64_t index_rank = std::ranges::count(node.map().strides, 0);
-  if (!is_permutation(builder, source) || offsets.prim != Prim::View || source.shape[0] == 1 ||
-      index_rank + source.shape.size() != node.shape.size() + 1) {
+  const int64_t index_rank = std::ssize(node.shape) + 1 - std::ssize(source.shape);
+  if (!is_permutation(builder, source) || offsets.prim != Prim::View || source.shape[0] == 1 || index_rank < 0 ||
+      !takes_slices(node, source.shape, index_rank)) {
     node.operands[0] = builder.dense(node.operands[0]);
     return builder.add(std::move(node));
   }

@@ -58,7 +58,8 @@ bool is_tiny(const Graph& graph, const PlanCosts& costs) {
 bool is_exact(const Graph& graph, const Node& node) {
   if (node.operands.empty() || !is_floating(graph[node.operands[0]].dtype)) return true;
   if (kind_of(node.prim) == PrimKind::RealMath) return node.prim != Prim::Fma && node.prim <= Prim::Sqrt;
-  return !is_reduction(node.prim) && node.prim != Prim::Pow && node.prim != Prim::MatMul && node.prim != Prim::Conv;
+  return !is_reduction(node.prim) && node.prim != Prim::Pow && node.prim != Prim::MatMul && node.prim != Prim::Conv &&
+         node.prim != Prim::Attention;
 }
 
 // Such a graph may never come again, and nobody can tell that it had no plan.

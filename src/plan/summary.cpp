@@ -21,6 +21,7 @@ NodeId anchor_of(const Group& group, const Graph& graph) {
                                                     : graph[id].prim != Prim::Copy,
                      id);
   };
+  if (group.scatters()) return group.position;
   NodeId anchor = kNoNode;
   for (const Group::Item& item : group.items) {
     if (item.computed && (anchor == kNoNode || weight(item.node) > weight(anchor))) anchor = item.node;
@@ -36,7 +37,9 @@ LaunchRecord record_of(const Group& group, const Draft& draft, const Graph& reco
   const Node& origin = recorded[origin_of(group, draft)];
   LaunchRecord record;
   if (group.items.empty()) {
-    record.kind = anchor.prim == Prim::Pad ? "fill" : lower_case(to_text(anchor.prim));
+    record.kind = anchor.prim == Prim::Pad       ? "fill"
+                  : anchor.prim == Prim::Routine ? std::string(to_text(anchor.get<Routine>().kind))
+                                                 : lower_case(to_text(anchor.prim));
     for (const NodeId operand : anchor.prim == Prim::Pad ? NodeIds() : anchor.operands) {
       record.inputs.push_back(graph[operand].shape);
     }
@@ -52,7 +55,9 @@ LaunchRecord record_of(const Group& group, const Draft& draft, const Graph& reco
       record.inputs.push_back(node.shape);
     }
   }
-  for (const Group::Store& store : group.stores) record.outputs.push_back(graph[group.items[store.item].node].shape);
+  for (const Group::Store& store : group.stores) {
+    record.outputs.push_back(graph[store.offsets >= 0 ? group.position : group.items[store.item].node].shape);
+  }
   std::ranges::sort(nodes);
   std::vector<std::string> names;
   for (const NodeId id : nodes) names.push_back(lower_case(to_text(graph[id].prim)));
@@ -66,6 +71,7 @@ LaunchRecord record_of(const Group& group, const Draft& draft, const Graph& reco
     record.outputs = {origin.shape};
   } else {
     record.kind = anchor.prim == Prim::Winograd ? "transform"
+                  : group.scatters()            ? "scatter"
                   : is_reduction(anchor.prim)   ? "reduction"
                   : nodes.empty()               ? "copy"
                                                 : "elementwise";

@@ -7,8 +7,9 @@
 #include "base/cancellation.h"
 #include "base/error.h"
 #include "graph/arithmetic.h"
-#include "graph/sort_order.h"
 #include "graph/winograd.h"
+#include "library/library.h"
+#include "reference/attention.h"
 #include "reference/copying.h"
 
 namespace rl {
@@ -52,7 +53,9 @@ class NodeEvaluator {
       case Prim::Gather: gather(); break;
       case Prim::Scatter: scatter(); break;
       case Prim::Scan: scan(); break;
-      case Prim::ArgSort: argsort(); break;
+      case Prim::ArgSort:
+      case Prim::Routine: run_library_step(graph_, node_, operands_, result_, {}); break;
+      case Prim::Attention: evaluate_attention(graph_, node_, operands_, result_); break;
       case Prim::MatMul: matmul(); break;
       case Prim::Conv: convolve(); break;
       case Prim::Winograd: transform_tiles(); break;
@@ -113,11 +116,12 @@ class NodeEvaluator {
   }
 
   void scan() const {
-    const Prim combiner = node_.get<Combiner>().prim;
+    const Prim reduction = node_.get<Running>().reduction;
     const Array source = operand(0);
     Scalar total;
     for (int64_t i = 0, count = node_.count(); i < count; ++i) {
-      total = i % node_.shape.back() == 0 ? source[i] : combine(combiner, total, source[i]);
+      if (i % node_.shape.back() == 0) total = identity_of(reduction, node_.dtype);
+      total = combine(combiner_of(reduction), total, source[i]);
       put(i, total);
     }
   }
@@ -149,7 +153,7 @@ class NodeEvaluator {
 
   void gather() const {
     const Array offsets = operand(1);
-    const int64_t limit = operand(0).node.count() - 1 - reach_of(node_.shape, node_.map()).second;
+    const int64_t limit = graph_.offset_limit(node_);
     int64_t i = 0;
     for_each_position(node_.shape, node_.map(), [&](int64_t position) {
       position += std::clamp<int64_t>(offsets[i].to_int(), 0, limit);
@@ -159,25 +163,18 @@ class NodeEvaluator {
 
   void scatter() const {
     copy_first_operand();
-    const Prim combiner = node_.get<Combiner>().prim;
+    const auto& scattering = node_.get<Scattering>();
+    const Prim combiner = scattering.combiner;
     const Array current{node_, result_};
     const Array offsets = operand(1);
     const Array values = operand(2);
-    const int64_t last = node_.count() - 1;
-    for (int64_t i = 0, count = offsets.node.count(); i < count; ++i) {
-      const int64_t position = std::clamp<int64_t>(offsets[i].to_int(), 0, last);
+    const int64_t limit = graph_.offset_limit(node_);
+    int64_t i = 0;
+    for_each_position(values.node.shape, scattering.map, [&](int64_t position) {
+      position += std::clamp<int64_t>(offsets[i].to_int(), 0, limit);
       put(position, combiner == Prim::Copy ? values[i] : combine(combiner, current[position], values[i]));
-    }
-  }
-
-  void argsort() const {
-    const Array source = operand(0);
-    const int64_t length = node_.shape.back();
-    const DType dtype = source.node.dtype;
-    for (int64_t row = 0, count = node_.count(); row < count; row += length) {
-      order_row(node_.get<SortOrder>(), dtype, source.data + row * size_of(dtype),
-                std::span(as_integers() + row, length));
-    }
+      ++i;
+    });
   }
 
   // A short sum rounds at each step, as in the kernels and in PyTorch. A long one would drift, so it keeps more digits.
@@ -306,7 +303,7 @@ class PlainEvaluator final : public Executor {
         in_slot[id] = true;
         continue;
       }
-      const NodeId base = node.prim == Prim::Update ? node.operands[0] : kNoNode;
+      const NodeId base = is_update(node.prim) ? node.operands[0] : kNoNode;
       if (base != kNoNode && !data[id] && (in_slot[base] || (owners[base] && last_use[base] == id))) {
         data[id] = data[base];
         owners[id] = owners[base];

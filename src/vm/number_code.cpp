@@ -102,7 +102,7 @@ Reg NumberCode::on_float(std::string_view name, Reg x) {
   if (name == "floor") return whole(unary(Prim::Floor, x));
   if (name == "ceil") return whole(unary(Prim::Ceil, x));
   for (const auto& [function, prim] : kRealFunctions) {
-    if (name == function && !guard) return finite(emit_primitive(prim, DType::Float64, {x}, library_));
+    if (name == function && !guard) return finite(emit_python_function(prim, {x}, library_));
   }
   return {};
 }
@@ -149,7 +149,7 @@ Reg NumberCode::on_floats(std::string_view name, Reg a, Reg b) {
     fault_if(equals(b, 0));
     return a / b;
   }
-  return name == "pow" && !guard ? finite(emit_primitive(Prim::Pow, DType::Float64, {a, b}, library_)) : Reg();
+  return name == "pow" && !guard ? finite(emit_python_function(Prim::Pow, {a, b}, library_)) : Reg();
 }
 
 Reg NumberCode::compare(std::string_view name, Reg a, Reg b) {

@@ -143,9 +143,9 @@ class Recording final : public Watcher {
       varying_.insert(storage);
     }
     for (Storage* storage : witnesses) launch.witnesses.push_back(memory_of(*storage));
-    for (NodeId id : job.graph.writes) {
-      while (job.graph[id].prim == Prim::Update) id = job.graph[id].operands[0];
-      replay_.memories[launch.slots[job.graph[id].input().slot]].is_written = has_written_ = true;
+    for (const NodeId id : job.graph.writes) {
+      const size_t slot = job.graph[job.graph.start_of_chain(id)].input().slot;
+      replay_.memories[launch.slots[slot]].is_written = has_written_ = true;
     }
     if (!launch.plan || (has_written_ && !witnesses.empty()) || replay_.launches.size() == kMostLaunches) {
       spoil("is too small to be planned, runs in too many parts, or checks an index after a write");

@@ -12,7 +12,8 @@ ROOT = Path(__file__).parents[2]
 BELOW = {
     "base": [],
     "graph": ["base"],
-    "reference": ["graph"],
+    "library": ["graph"],
+    "reference": ["library"],
     "autograd": ["graph"],
     "plan": ["reference"],
     "nest": ["graph"],

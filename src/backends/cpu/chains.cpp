@@ -16,15 +16,15 @@ class Chainer {
       const auto use = [&](NodeId buffer) {
         if (buffer != kNoNode && !users_[buffer].contains(step)) users_[buffer].push_back(step);
       };
-      schedules_.push_back(group.is_evaluated() ? Schedule() : make_schedule(graph, fusion.homes, group, target));
+      schedules_.push_back(make_schedule(graph, fusion.homes, group, target));
       if (group.is_fill()) {
         fills_[group.position].push_back(step);
         continue;
       }
       for (const Schedule::Place& place : schedules_.back().places) use(place.buffer);
-      if (!group.is_evaluated()) continue;
+      if (!group.is_opaque()) continue;
       use(fusion.homes[group.position].buffer);
-      for (const NodeId operand : graph[group.position].operands) use(fusion.homes[operand].buffer);
+      for (const NodeId operand : graph[group.position].operands) use(fusion.homes[graph.base_of(operand)].buffer);
     }
     for (const NodeId id : graph.outputs) users_[fusion.homes[id].buffer].clear();
   }
@@ -50,6 +50,7 @@ class Chainer {
   bool can_be_stage(int step) const {
     const Schedule& schedule = schedules_[step];
     return !is_taken_[step] && !schedule.places.empty() && !writes_input(schedule) &&
+           !schedule.kernel.is<ScatterForm>() && !schedule.kernel.is<AttentionForm>() &&
            schedule.kernel.scalar_argument(static_cast<int>(schedule.scalars.size())) <= Pipeline::kMostArguments;
   }
 
@@ -136,7 +137,7 @@ class Chainer {
   const Target& target_;
   const CostModel& costs_ = target_.costs;
   int threads_;
-  std::vector<Schedule> schedules_;  // with no places for a step that is evaluated
+  std::vector<Schedule> schedules_;  // with no places for a library step
   std::vector<NodeIds> users_;       // the steps that touch each buffer
   std::vector<NodeIds> fills_;       // apart from those that fill a Pad
   std::vector<bool> is_taken_;

@@ -4,7 +4,7 @@
 
 namespace rl {
 
-// A launch, and the groups that it runs. One that the evaluator runs is left empty.
+// A launch, and the groups that it runs. That of a library step is left empty.
 struct Chain {
   std::vector<int> groups;
   Launch launch;

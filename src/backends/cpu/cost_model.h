@@ -26,6 +26,8 @@ struct CostModel : PlanCosts {
   // ---- Loops
   double fold_cycles = 16;                    // to add up the lanes of a vector
   double transposed_load_cycles = 6;          // for a vector that is loaded as part of a square
+  double serial_step_cycles = 3;              // for each element of a scan or a scatter that goes lane by lane
+  double scattered_row_cycles = 20;           // to wait for a row at an offset that nothing predicts
   double fill_penalty = 4;                    // what is only written is not in the cache yet
   int64_t widest_unrolled_window = 7;         // wider pooling and depthwise windows stay loops, for compile time
   int64_t most_unrolled_window_terms = 250;   // the same for the size of the expression, times the window's

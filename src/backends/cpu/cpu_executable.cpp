@@ -8,9 +8,9 @@
 #include "backends/cpu/stoppable.h"
 #include "base/cancellation.h"
 #include "base/text.h"
+#include "library/library.h"
 #include "nest/vector_math.h"
 #include "plan/summary.h"
-#include "reference/evaluator.h"
 
 namespace rl {
 namespace {
@@ -58,7 +58,9 @@ CpuExecutable::CpuExecutable(const Graph& recorded, const Draft& draft, const Fu
     Step& step = steps_.emplace_back();
     step.pipeline = launch.pipeline;
     std::tie(step.summary, step.origin) = summarize(fusion.groups, groups, draft, recorded);
-    if (group.is_evaluated()) step.evaluated = isolate(graph, group.position, fusion.homes, launch);
+    if (!launch.pipeline && launch.kernel.stores.empty()) {
+      step.library = isolate(graph, group.position, fusion.homes, launch);
+    }
     launches.push_back(std::move(launch));
   }
   std::vector<LaunchOperands*> operands;
@@ -78,7 +80,7 @@ void CpuExecutable::compile(std::span<Launch> launches, CpuBackend& backend, con
   std::vector<Kernel> kernels;
   std::vector<std::shared_ptr<const CompiledKernel>*> holders;
   for (size_t i = 0; i < launches.size(); ++i) {
-    if (!steps_[i].evaluated.nodes.empty()) continue;
+    if (!steps_[i].library.nodes.empty()) continue;
     if (!launches[i].pipeline) {
       kernels.push_back(std::move(launches[i].kernel));
       holders.push_back(&steps_[i].code);
@@ -127,16 +129,16 @@ void CpuExecutable::join_arguments(std::span<const Launch> launches, const CostM
 void CpuExecutable::run_step(size_t index, const Work& work, const Job& job) const {
   using Clock = std::chrono::steady_clock;
   const Step& step = steps_[index];
-  const Clock::time_point start = Clock::now();
+  const Clock::time_point start = job.report ? Clock::now() : Clock::time_point();
   if (work.function) {
     run_in_parallel({&work, 1});
   } else {
-    std::vector<std::byte*> addresses;
-    for (const int64_t address : std::span(work.arguments, step.evaluated.size())) {
+    SmallVector<std::byte*, 4> addresses;
+    for (const int64_t address : std::span(work.arguments, step.library.size())) {
       addresses.push_back(reinterpret_cast<std::byte*>(address));
     }
-    evaluate_node(step.evaluated, step.evaluated.size() - 1, std::span(addresses).first(addresses.size() - 1),
-                  addresses.back());
+    run_library_step(step.library, step.library.nodes.back(), std::span(addresses).first(addresses.size() - 1),
+                     addresses.back(), {threads_, share_out});
   }
   if (!job.report) return;
   LaunchRecord& record = job.report->emplace_back(step.summary);

@@ -21,8 +21,8 @@ class CpuExecutable final : public Executable {
   struct Step {
     std::shared_ptr<const CompiledKernel> code = nullptr;
     std::shared_ptr<const Pipeline> pipeline = nullptr;
-    // With neither, the plain evaluator runs the last node of this graph on the addresses among the arguments.
-    Graph evaluated = {};
+    // With neither, a library computes the last node of this graph on the addresses among the arguments.
+    Graph library = {};
     NodeId origin = kNoNode;
     LaunchRecord summary = {};
   };

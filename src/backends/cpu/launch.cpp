@@ -2,6 +2,7 @@
 // product is a block of rows in one panel of columns, and a task of any other kernel is a run of its last outer axis.
 #include "backends/cpu/launch.h"
 
+#include <numeric>
 #include <utility>
 
 #include "backends/cpu/tile_shapes.h"
@@ -41,12 +42,17 @@ class LaunchBuilder {
     launch_.threads = static_cast<int>(std::clamp<double>(launch_.cycles / costs_.cycles_per_thread, 1, threads));
     if (kernel_.is<WinogradForm>()) {
       launch_.tasks = schedule_.count_of(kOuter);
+    } else if (kernel_.is<AttentionForm>()) {
+      const int64_t block = int64_t{kernel_.as<AttentionForm>().vectors} * kernel_.lanes;
+      launch_.tasks = schedule_.count_of(kBatch) * ceil_div(schedule_.count_of(kOuter), block);
+    } else if (kernel_.is<ScatterForm>()) {
+      cut_scatter();
     } else {
       kernel_.contracts() ? cut_tiles() : cut_loops();
     }
     launch_.threads = static_cast<int>(std::min<int64_t>(launch_.threads, launch_.tasks));
     add_arguments();
-    find_overwritable();
+    if (!kernel_.is<ScatterForm>()) find_overwritable();
     return std::move(launch_);
   }
 
@@ -65,6 +71,16 @@ class LaunchBuilder {
     const int64_t chunk = round_up(ceil_div(length, rows_suffice ? 1 : launch_.threads * Work::kMostPieces), step);
     launch_.arguments[Kernel::kChunk] = chunk;
     launch_.tasks = rows * ceil_div(length, chunk);
+  }
+
+  // Each range of offsets costs a pass over all of them, so there are no more than the threads need.
+  void cut_scatter() {
+    const int64_t outer = schedule_.count_of(kOuter);
+    const int row_rank = kernel_.as<ScatterForm>().row_rank;
+    const bool needs_ranges =
+        row_rank > 0 && row_rank < kernel_.inner_rank && outer < costs_.rows_per_thread * launch_.threads;
+    launch_.arguments[Kernel::kChunk] = needs_ranges ? launch_.threads / std::gcd<int64_t>(outer, launch_.threads) : 1;
+    launch_.tasks = outer * launch_.arguments[Kernel::kChunk];
   }
 
   void cut_tiles() {
@@ -185,6 +201,11 @@ double cycles_of(const Graph& graph, const Schedule& schedule, const Target& tar
     return static_cast<double>(rows * ceil_div(schedule.count_of(kColumns), kernel.lanes)) * depth *
            target.costs.cycles_per_transformed_vector;
   }
+  if (kernel.is<AttentionForm>()) {
+    const auto& form = kernel.as<AttentionForm>();
+    const int64_t vectors = schedule.count_of(kBatch) * ceil_div(rows, kernel.lanes);
+    return static_cast<double>(vectors * (form.key_width + form.value_width)) * depth;
+  }
   if (kernel.contracts()) {
     const auto [height, vectors] = tile_of(graph, schedule, target);
     const int64_t panels = ceil_div(schedule.count_of(kColumns), int64_t{vectors} * kernel.lanes);
@@ -192,9 +213,14 @@ double cycles_of(const Graph& graph, const Schedule& schedule, const Target& tar
            depth / 2;
   }
   double cycles = schedule.vector_cost(
-      kernel.is<AlongForm>() ? schedule.axes.back() : schedule.axes[kernel.outer_rank - 1], target.costs);
+      kernel.runs_along_inside() ? schedule.axes.back() : schedule.axes[kernel.outer_rank - 1], target.costs);
   for (const Kernel::Term& term : kernel.terms) {
     cycles += kind_of(term.prim) == PrimKind::RealMath && term.prim >= Prim::Sqrt ? 1 : 0;
+  }
+  if (kernel.is<ScatterForm>()) {
+    const auto row = static_cast<double>(schedule.axes.back().size);
+    cycles += kernel.as<ScatterForm>().row_rank > 0 ? target.costs.scattered_row_cycles / row
+                                                    : target.costs.serial_step_cycles;
   }
   // What is only filled is not in the cache yet.
   if (schedule.places.size() == 1) cycles *= target.costs.fill_penalty;

@@ -48,7 +48,7 @@ std::string to_text(const Launch& launch) {
     }
   }
   for (const auto& [argument, source] : launch.patches) arguments[argument] += format("+${}", source);
-  const std::string kind = launch.pipeline ? "pipeline" : has_kernel ? "kernel " + name_of(launch.kernel) : "evaluated";
+  const std::string kind = launch.pipeline ? "pipeline" : has_kernel ? "kernel " + name_of(launch.kernel) : "library";
   return format("{} tasks={} threads={} cycles={:.0f} ({})\n{}", kind, launch.tasks, launch.threads, launch.cycles,
                 join(arguments, " "), launch.pipeline ? text_of(*launch.pipeline) : "");
 }

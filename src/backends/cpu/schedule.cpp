@@ -7,6 +7,7 @@
 #include <functional>
 #include <utility>
 
+#include "backends/cpu/attention_schedule.h"
 #include "backends/cpu/margins.h"
 #include "base/error.h"
 #include "graph/winograd.h"
@@ -28,7 +29,11 @@ class ScheduleBuilder {
     kernel_.lanes = target_.lanes(anchor ? anchor->dtype : DType::Float32);
     add_axes();
     merge_axes();
-    if (!anchor && !choose_transposing()) choose_vector_axis();
+    if (group_.scatters()) {
+      order_scatter();
+    } else if (!anchor && !choose_transposing()) {
+      choose_vector_axis();
+    }
     if (kernel_.contracts()) skip_margins(graph_, schedule_, costs_);
     describe_accesses();
     if (kernel_.is<AcrossForm>()) unroll_window();
@@ -84,12 +89,12 @@ class ScheduleBuilder {
     } else if (node.prim == Prim::Copy) {
       return terms_[index] = term_of(item.operands[0]);
     } else if (node.prim == Prim::Gather) {
-      const int64_t limit = graph_[node.operands[0]].count() - 1 - reach_of(node.shape, node.map()).second;
       term.operands[0] = term_of(item.operands[1]);
-      term.operands[1] = add_scalar(DType::Int64, {kNoNode, limit});
+      term.operands[1] = add_scalar(DType::Int64, {kNoNode, graph_.offset_limit(node)});
       term.index = place_of(group_.items[item.operands[0]], group_.domain);
     } else if (node.prim != Prim::Contract && node.prim != Prim::Winograd) {
       for (size_t i = 0; i < item.operands.size(); ++i) term.operands[i] = term_of(item.operands[i]);
+      if (node.prim == Prim::Scan) term.index = static_cast<int64_t>(node.get<Running>().reduction);
     }
     return terms_[index] = add_term(term);
   }
@@ -129,6 +134,10 @@ class ScheduleBuilder {
       const int term = term_of(store.item);
       kernel_.stores.push_back({term, add_place(store.place.buffer, kernel_.terms[term].dtype, store.place.map)});
     }
+    if (!group_.scatters()) return;
+    const Node& scatter = graph_[group_.position];
+    kernel_.form = ScatterForm{scatter.get<Scattering>().combiner, term_of(group_.stores[0].offsets),
+                               add_scalar(DType::Int64, {kNoNode, graph_.offset_limit(scatter)})};
   }
 
   void add_fill() {
@@ -167,7 +176,7 @@ class ScheduleBuilder {
       for (const Dims& strides : strides_) axis.strides.push_back(strides[index]);
       if (transforms) {
         axis.role = index < down + 2 ? kOuter : index < down + 4 ? kInner : kColumns;
-      } else if (group_.is_inner[index]) {
+      } else if (group_.is_inner[index] || group_.scatters()) {
         axis.role = kInner;
       } else if (schedule_.anchor) {
         axis.role = std::cmp_equal(index, group_.column_axis) ? kColumns : axis.strides[1] != 0 ? kBatch : kOuter;
@@ -196,6 +205,27 @@ class ScheduleBuilder {
     const bool needs_depth = kernel_.contracts() && axes_.back().role != kInner;
     if (needs_depth) axes_.push_back({kInner, 1, Dims(strides_.size(), 0)});
     if (needs_depth) axes_.back().strides[0] = 1;
+  }
+
+  bool varies_along(int index, const Axis& axis) const {
+    const Kernel::Term& term = kernel_.terms[index];
+    const bool accesses = term.prim == Prim::Input || term.prim == Prim::Gather || term.prim == Prim::Iota;
+    return (accesses && axis.strides[term.index] != 0) ||
+           std::ranges::any_of(term.operands, [&](int operand) { return operand >= 0 && varies_along(operand, axis); });
+  }
+
+  // A scatter keeps the order of its axes. The first ones along which no elements meet are for the tasks, and the last
+  // ones make a row if they have one offset too.
+  void order_scatter() {
+    auto& form = kernel_.as<ScatterForm>();
+    const int store = kernel_.stores[0].access;
+    if (axes_.empty()) axes_.push_back({kInner, 1, Dims(strides_.size(), 0)});
+    for (size_t axis = 0; axis + 1 < axes_.size() && axes_[axis].strides[store] != 0; ++axis) axes_[axis].role = kOuter;
+    if (axes_.back().strides[store] != 1) return;
+    const auto is_of_row = [&](const Axis& axis) {
+      return axis.role == kInner && axis.strides[store] != 0 && !varies_along(form.offset_term, axis);
+    };
+    form.row_rank = static_cast<int>(std::find_if_not(axes_.rbegin(), axes_.rend(), is_of_row) - axes_.rbegin());
   }
 
   // For work whose stores adjoin along the last axis, and some of whose loads along one other.
@@ -246,7 +276,7 @@ class ScheduleBuilder {
     kernel_.inner_rank = static_cast<int>(std::ranges::count(axes_, kInner, &Axis::role));
     kernel_.outer_rank = static_cast<int>(axes_.size()) - kernel_.inner_rank;
     for (size_t access = 0; access < schedule_.places.size(); ++access) {
-      const bool along = kernel_.is<AlongForm>() || (kernel_.contracts() && access < 2);
+      const bool along = kernel_.runs_along_inside() || (kernel_.contracts() && access < 2);
       const int64_t stride = (along ? axes_.back() : axes_[kernel_.outer_rank - 1]).strides[access];
       const bool varies = std::ranges::any_of(
           axes_, [&](const Axis& axis) { return axis.role == kInner && axis.strides[access] != 0; });
@@ -268,7 +298,7 @@ class ScheduleBuilder {
     const auto is_scattered = [](const Kernel::Access& access) {
       return access.varies_inside && access.step == Kernel::Step::Any;
     };
-    if (kernel_.inner_rank != 2 || std::ranges::any_of(kernel_.accesses, is_scattered)) return;
+    if (kernel_.inner_rank != 2 || kernel_.scans() || std::ranges::any_of(kernel_.accesses, is_scattered)) return;
     const int64_t height = axes_[kernel_.outer_rank].size;
     const int64_t width = axes_.back().size;
     if (height != width || width > costs_.widest_unrolled_window) return;
@@ -335,6 +365,10 @@ double Schedule::vector_cost(const Axis& axis, const CostModel& costs) const {
             : kernel.transposes_blocks() ? costs.transposed_load_cycles
                                          : 2.0 * kernel.lanes;
   }
+  if (axis.role == kInner && kernel.scans()) {
+    // The inner axes of a scan keep their order.
+    cost += &axis == &axes.back() ? costs.serial_step_cycles * kernel.lanes : INFINITY;
+  }
   cost *= static_cast<double>(ceil_div(axis.size, kernel.lanes)) / static_cast<double>(axis.size);
   return axis.role == kInner ? cost + costs.fold_cycles / static_cast<double>(count_of(kInner)) : cost;
 }
@@ -348,7 +382,9 @@ bool Schedule::walks_evenly(size_t place) const {
 }
 
 Schedule make_schedule(const Graph& graph, const std::vector<Home>& homes, const Group& group, const Target& target) {
-  return ScheduleBuilder(graph, homes, group, target).run();
+  if (!group.is_opaque()) return ScheduleBuilder(graph, homes, group, target).run();
+  const bool attends = graph[group.position].prim == Prim::Attention;
+  return attends ? schedule_attention(graph, homes, group.position, target) : Schedule();
 }
 
 }  // namespace rl

@@ -39,7 +39,7 @@ struct Schedule {
   const Node* anchor = nullptr;  // the Contract or the Winograd transform
 };
 
-// Orders and merges the group's axes, and picks the one for the vectors.
+// Orders and merges the group's axes, and picks the one for the vectors. A library step gets no places.
 Schedule make_schedule(const Graph& graph, const std::vector<Home>& homes, const Group& group, const Target& target);
 
 }  // namespace rl

@@ -1,6 +1,8 @@
 #include <cmath>
+#include <numeric>
 
 #include "autograd/derivatives.h"
+#include "graph/attention.h"
 #include "ops/nn/layers.h"
 #include "ops/tensor/random.h"
 #include "ops/tensor/rearranging.h"
@@ -10,61 +12,151 @@ namespace {
 
 using Input = const Tensor&;
 
+// With fewer queries, most lanes of the fused kernel would be empty, and the scores are small anyway.
+constexpr int64_t kFewestFusedQueries = 8;
+
 // In grouped-query attention, each head of x serves a run of the query's heads.
-Tensor share_heads(Input x, Input query) {
-  const int64_t heads = query.size(-3);
-  if (x.size(-3) == heads) return x;
-  if (x.size(-3) == 0 || heads % x.size(-3) != 0) {
+int64_t heads_served(Input x, Input query) {
+  if (x.size(-3) == query.size(-3)) return 1;
+  if (x.size(-3) == 0 || query.size(-3) % x.size(-3) != 0) {
     fail("attention: the heads of {} do not divide those of query {}", x.sizes(), query.sizes());
   }
-  return repeat_elements(x, x.rank() - 3, heads / x.size(-3));
+  return query.size(-3) / x.size(-3);
 }
 
-Tensor masked(Input scores, Input mask, DType query_dtype) {
+// Gives each run of heads an axis of its own, along which its key and value broadcast.
+Tensor in_runs(Input x, int64_t run) {
+  if (!x || x.rank() < 3) return x;
+  const int64_t heads = x.size(-3);
+  return heads == 1 ? unsqueeze(x, -3) : view(x, replace_axes(x, x.rank() - 3, x.rank() - 2, {heads / run, run}));
+}
+
+Tensor bias_from(Input mask, DType query_dtype) {
   if (mask.dtype() != DType::Bool && mask.dtype() != DType::Float32 && mask.dtype() != query_dtype) {
     fail("attention: attn_mask must be bool, float32 or {}, not {}", query_dtype, mask.dtype());
   }
-  if (broadcast_shapes(scores.sizes(), mask.sizes()) != scores.sizes()) {
-    fail("attention: attn_mask {} does not fit scores of shape {}", mask.sizes(), scores.sizes());
+  const DType dtype = compute_type(query_dtype);
+  if (is_tracked(mask)) return cast(mask, dtype);
+  const Tensor distinct = without_repeats(mask);
+  return expand(mask.dtype() == DType::Bool ? apply(Prim::Select, dtype, {distinct, number(0), number(-kRealInfinity)})
+                                            : cast(distinct, dtype),
+                mask.sizes());
+}
+
+Tensor transposed(Input x) { return transpose(x, -1, -2); }
+
+// The softmax of the scores, in memory.
+Tensor weights_of(const AttentionOperands& given, double scale) {
+  Tensor scores = batched_matmul(given.query, transposed(given.key));
+  if (scale != 1) scores = scores * scale;
+  const Scalar never = Scalar::lowest(scores.dtype());
+  if (given.bias) scores = scores + given.bias;
+  if (given.is_causal) scores = where(iota(scores.size(-1)) <= unsqueeze(iota(scores.size(-2)), 1), scores, never);
+  const Tensor peak = reduce(Prim::ReduceMax, detached(scores), {-1}, true);
+  // A row that is wholly masked attends to nothing. No NaN may arise on the way, or it would reach the gradients.
+  const Tensor is_blind = eq(peak, never);
+  const Tensor powers = exp(scores - where(is_blind, 0, peak));
+  return powers / (reduce(Prim::ReduceSum, powers, {-1}, true) + is_blind);
+}
+
+Dims batch_of(Input x) { return x.sizes().slice(0, x.rank() - 2); }
+
+Dims shape_of_scores(Input query, Input key) {
+  Dims shape = broadcast_shapes(batch_of(query), batch_of(key));
+  shape.append({query.size(-2), key.size(-2)});
+  return shape;
+}
+
+// With the same leading axes, as the primitives need them.
+AttentionOperands broadcast(AttentionOperands given) {
+  const Dims batch =
+      broadcast_shapes(broadcast_shapes(batch_of(given.query), batch_of(given.key)), batch_of(given.value));
+  for (Tensor* x : {&given.query, &given.key, &given.value}) {
+    *x = expand(detached(*x), replace_axes(*x, 0, x->rank() - 2, batch));
   }
-  return scores +
-         cast(mask.dtype() == DType::Bool ? where(mask, 0.0, Scalar::lowest(scores.dtype())) : mask, scores.dtype());
+  if (given.bias) given.bias = expand(given.bias, shape_of_scores(given.query, given.key));
+  return given;
+}
+
+// For a backward pass that is itself recorded.
+Tensor gradient_through_weights(const AttentionOperands& given, Input g, size_t input) {
+  const Tensor weights = weights_of(given, 1);
+  if (input == AttentionPass::kValue) return batched_matmul(transposed(weights), g);
+  const Tensor pulls = batched_matmul(g, transposed(given.value));
+  const Tensor slopes = weights * (pulls - reduce(Prim::ReduceSum, weights * pulls, {-1}, true));
+  return input == AttentionPass::kQuery ? batched_matmul(slopes, given.key)
+                                        : batched_matmul(transposed(slopes), given.query);
+}
+
+Tensor fused_attention(const AttentionOperands& given) {
+  if (!tracks({given.query, given.key, given.value})) return attend(broadcast(given), false);
+  const int64_t width = given.value.size(-1);
+  const Tensor packed = attend(broadcast(given), true);
+  const auto rule = [width, is_causal = given.is_causal, query = Saved(given.query), key = Saved(given.key),
+                     value = Saved(given.value), bias = given.bias ? Saved(given.bias) : Saved(),
+                     statistics = Saved(contiguous_copy(slice(packed, -1, width, width + 2)))](Input g, size_t input,
+                                                                                               Input result) {
+    const AttentionOperands operands{query.get(), key.get(), value.get(), bias.get(), is_causal};
+    if (grad_enabled()) return gradient_through_weights(operands, g, input);
+    const Tensor rows = cat({statistics.get(), reduce(Prim::ReduceSum, result * g, {-1}, true)}, -1);
+    if (input == AttentionPass::kQuery) return query_gradient(broadcast(operands), g, rows);
+    // The second call gives the same node as the first.
+    const Tensor both = key_and_value_gradients(broadcast(operands), g, rows);
+    return input == AttentionPass::kKey ? slice(both, -1, 0, -width) : slice(both, -1, -width, INT64_MAX);
+  };
+  return record(contiguous_copy(slice(packed, -1, 0, width)), {given.query, given.key, given.value}, rule, true);
+}
+
+bool can_fuse(const AttentionOperands& given) {
+  const auto fits = [](Input x) { return x.numel() > 0 && x.size(-1) <= AttentionOperands::kWidestHead; };
+  return fits(given.query) && fits(given.key) && fits(given.value) && given.query.size(-2) >= kFewestFusedQueries &&
+         given.query.size(-1) == given.key.size(-1) && given.key.size(-2) == given.value.size(-2) &&
+         !(given.bias && tracks({given.bias}));
 }
 
 // Where PyTorch has a fused kernel, the result is laid out like the query, and programs view it accordingly.
-bool follows_query(Input query, Input key, Input value) {
+bool follows_query(Input query, Input key, Input value, bool grouped) {
   const auto fits = [&](Input x) {
+    const int64_t alike = x.rank() - (grouped ? 3 : 2);
     return x.rank() == query.rank() && x.size(-1) == query.size(-1) && x.strides().back() == 1 && x.numel() > 0 &&
-           x.sizes().slice(0, x.rank() - 2) == query.sizes().slice(0, x.rank() - 2);
+           x.sizes().slice(0, alike) == query.sizes().slice(0, alike);
   };
   return query.rank() <= 4 && fits(query) && fits(key) && fits(value);
 }
 
-Tensor attention(Input query, Input given_key, Input given_value, Input mask, double probability, bool causal,
+Tensor attention(Input query, Input key, Input value, Input mask, double probability, bool causal,
                  std::optional<double> scale, bool grouped) {
-  for (const Tensor& x : {query, given_key, given_value}) {
+  for (const Tensor& x : {query, key, value}) {
     if (x.dtype() != query.dtype()) fail("attention: query is {}, but key or value is {}", query.dtype(), x.dtype());
     if (x.rank() < 2) {
       fail("attention: query, key and value need at least 2 dimensions, but one has shape {}", x.sizes());
     }
   }
   if (mask && causal) fail("attention: attn_mask must not be given when is_causal is true");
-  const Tensor key = grouped ? share_heads(given_key, query) : given_key;
-  const Tensor value = grouped ? share_heads(given_value, query) : given_value;
+  AttentionOperands given{real_input("attention", query), widened(key), widened(value),
+                          mask ? bias_from(mask, query.dtype()) : Tensor(), causal};
+  const int64_t key_run = grouped ? heads_served(key, query) : 1;
+  const int64_t value_run = grouped ? heads_served(value, query) : 1;
+  const int64_t run = std::gcd(key_run, value_run);
+  if (key_run != run) given.key = repeat_elements(given.key, key.rank() - 3, key_run / run);
+  if (value_run != run) given.value = repeat_elements(given.value, value.rank() - 3, value_run / run);
+  if (mask) {
+    const Dims scores = shape_of_scores(query, run > 1 ? slice(key, -3, 0, 1) : given.key);
+    if (broadcast_shapes(scores, mask.sizes()) != scores) {
+      fail("attention: attn_mask {} does not fit scores of shape {}", mask.sizes(), scores);
+    }
+  }
+  if (run > 1) {
+    given = {in_runs(given.query, run), unsqueeze(given.key, -3), unsqueeze(given.value, -3), in_runs(given.bias, run),
+             causal};
+  }
 
-  Tensor scores = batched_matmul(real_input("attention", query), transpose(widened(key), -1, -2)) *
-                  scale.value_or(1 / std::sqrt(std::max<int64_t>(query.size(-1), 1)));
-  const Scalar never = Scalar::lowest(scores.dtype());
-  if (mask) scores = masked(scores, mask, query.dtype());
-  if (causal) scores = where(iota(scores.size(-1)) <= unsqueeze(iota(scores.size(-2)), 1), scores, never);
-  const Tensor peak = reduce(Prim::ReduceMax, detached(scores), {-1}, true);
-  // A row that is wholly masked attends to nothing. No NaN may arise on the way, or it would reach the gradients.
-  const Tensor is_blind = eq(peak, never);
-  const Tensor powers = exp(scores - where(is_blind, 0, peak));
-  const Tensor weights = powers / (reduce(Prim::ReduceSum, powers, {-1}, true) + is_blind);
-
-  Tensor result = cast(batched_matmul(dropout(weights, probability), widened(value)), query.dtype());
-  if (query.is_contiguous() || !follows_query(query, key, value)) return result;
+  const double factor = scale.value_or(1 / std::sqrt(std::max<int64_t>(query.size(-1), 1)));
+  Tensor result = probability == 0 && can_fuse(given)
+                      ? fused_attention({given.query * factor, given.key, given.value, given.bias, causal})
+                      : batched_matmul(dropout(weights_of(given, factor), probability), given.value);
+  result = cast(run > 1 ? flatten(result, -4, -3) : result, query.dtype());
+  if (query.is_contiguous() || !follows_query(query, key, value, grouped)) return result;
   return copy_in_order(result, axes_by_stride(query.sizes(), query.strides()));
 }
 

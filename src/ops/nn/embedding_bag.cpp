@@ -48,7 +48,8 @@ Tensors embedding_bag(Input weight, Input indices, Input offsets, bool scale_gra
               });
   const Tensor chosen = checked_index({op, kRuntimeError}, flatten(indices), 0, vocabulary);
   // What belongs to no bag goes to a further one, which is dropped.
-  const Tensor owners = search_sorted(starts, iota(length), true) - 1;
+  const Tensor openings = scatter(full({length + 1}, 0, DType::Int64), Tensors{starts}, number(1), Prim::Add);
+  const Tensor owners = scan(Prim::ReduceSum, slice(openings, 0, 0, length), 0) - 1;
   const Tensors bags{padding ? where(eq(chosen, *padding < 0 ? *padding + vocabulary : *padding), count, owners)
                              : owners};
   const auto combined = [&](Input values, Scalar start, Prim combiner) {

@@ -33,14 +33,20 @@ Tensor coordinates_of_nonzero(const Tensor& x) {
   const int64_t total = mask.numel();
   const int64_t count = total - std::count(flags, flags + total, std::byte{0});
   Tensor result = Tensor::allocate(DType::Int64, {x.rank(), count});
-  auto* column = reinterpret_cast<int64_t*>(result.data());
-  for (int64_t flat = 0; flat < total && x.rank() > 0; ++flat) {
-    if (flags[flat] == std::byte{0}) continue;
-    int64_t rest = flat;
-    for (int64_t axis = x.rank() - 1; axis > 0; rest /= x.sizes()[axis--]) {
-      column[axis * count] = rest % x.sizes()[axis];
+  auto* const coordinates = reinterpret_cast<int64_t*>(result.data());
+  if (x.rank() == 0) return result;
+  // Each place is written down, and kept only if it is true: a branch on that would be mispredicted.
+  const int64_t last = x.rank() - 1;
+  const int64_t width = x.sizes()[last];
+  for (int64_t row = 0, found = 0; found < count; ++row, flags += width) {
+    const int64_t first = found;
+    for (int64_t column = 0; column < width && found < count; ++column) {
+      coordinates[last * count + found] = column;
+      found += flags[column] == std::byte{0} ? 0 : 1;
     }
-    *column++ = rest;
+    for (int64_t axis = last - 1, rest = row; axis >= 0 && found > first; rest /= x.sizes()[axis--]) {
+      std::fill(coordinates + axis * count + first, coordinates + axis * count + found, rest % x.sizes()[axis]);
+    }
   }
   return result;
 }
@@ -309,12 +315,12 @@ Tensor checked_index(const IndexRule& rule, const Tensor& index, int64_t axis, i
   if (!is_index_type(index.dtype()) && index.numel() > 0) {
     fail("{}: indices must be int64 or int32, not {}", rule.op, index.dtype());
   }
-  const Tensor given = cast(index, DType::Int64);
+  const Tensor given = cast(without_repeats(index), DType::Int64);
   const Tensor position = rule.counts_from_end ? where(given < 0, given + size, given) : given;
   raise_where((position < 0) | (position >= size), given, rule.error_type, [op = rule.op, axis, size](int64_t bad) {
     return format("{}: index {} is out of range for dimension {} with size {}", op, bad, axis, size);
   });
-  return position;
+  return position.sizes() == index.sizes() ? position : expand(position, index.sizes());
 }
 
 Tensor at_least_vector(const Tensor& x) { return x.rank() == 0 ? unsqueeze(x, 0) : x; }
@@ -333,7 +339,6 @@ Tensors coordinates_along(int64_t axis, const Tensor& index) {
   return coordinates;
 }
 
-// The primitive does no arithmetic on bools or 16-bit floats.
 void refuse_sparse_gradient(std::string_view op, const Tensor& x, bool is_sparse) {
   if (is_sparse && tracks({x}) && (x.impl()->is_from_host || (own_leaf(x) && HostAutograd::current().is_in_use()))) {
     fail_as(kUnsupported, "{}: a sparse gradient is not supported", op);
@@ -342,7 +347,6 @@ void refuse_sparse_gradient(std::string_view op, const Tensor& x, bool is_sparse
 
 Tensor scatter_with(Prim combiner, const Tensor& x, const Tensors& indices, const Tensor& values) {
   if (combiner == Prim::Copy) return scatter(x, indices, values, combiner);
-  if (x.dtype() == DType::Bool) combiner = combiner == Prim::Add || combiner == Prim::Max ? Prim::Or : Prim::And;
   return cast(scatter(widened(x), indices, cast(values, x.dtype()), combiner), x.dtype());
 }
 

@@ -48,7 +48,7 @@ Tensor index_along(std::string_view op, const Tensor& x, int64_t axis, const Ten
 std::vector<Tensor> coordinates_along(int64_t axis, const Tensor& index);
 // The checked coordinates of whole slices of x, which has at least one axis.
 std::vector<Tensor> slices_along(const IndexRule& rule, const Tensor& x, int64_t axis, const Tensor& index);
-// The scatter primitive, for any dtype.
+// The scatter primitive, where 16-bit floats are rounded only at the end.
 Tensor scatter_with(Prim combiner, const Tensor& x, const std::vector<Tensor>& indices, const Tensor& values);
 
 // Leaves the operator to the host if a leaf is to get a sparse gradient there. With no host it gets a dense one.

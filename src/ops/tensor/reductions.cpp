@@ -4,10 +4,12 @@
 #include "autograd/derivatives.h"
 #include "graph/views.h"
 #include "ops/define.h"
+#include "ops/linalg/singular_values.h"
 #include "ops/tensor/elementwise.h"
 #include "ops/tensor/indexing.h"
 #include "ops/tensor/memory_format.h"
 #include "ops/tensor/moments.h"
+#include "ops/tensor/rearranging.h"
 #include "ops/tensor/reductions.h"
 
 namespace rl {
@@ -133,23 +135,35 @@ Tensor spread_of_all(const Tensor& x, bool unbiased) {
   return spread_by_flag<kind>(x, std::nullopt, unbiased, false);
 }
 
+Tensor matrix_norm(const Tensor& x, const Value& order, const Dims& axes, bool keep, ResultType dtype);
+
 Tensor norm(const Tensor& x, const Value& order, const Axes& axes, bool keep, ResultType dtype) {
-  if (order.is_str() && order.as_str() != "fro") {
-    fail_as(order.as_str() == "nuc" ? kUnsupported : kRuntimeError, "norm: p='{}' is not supported", order.as_str());
+  if (order.is_str() && order.as_str() == "nuc") {
+    return matrix_norm(x, order, axes.value_or(all_axes(x.rank())), keep, dtype);
   }
+  if (order.is_str() && order.as_str() != "fro") fail("norm: p='{}' is not supported", order.as_str());
   return vector_norm(x, order.is_str() || order.is_none() ? 2 : unbox(order, As<double>()), axes, keep, dtype);
 }
 
-// The order is 'fro', or for the largest or smallest sum of a column or a row, 1 or infinity with either sign.
+// The order is 'fro', 'nuc' for the sum of the singular values, or a number with either sign for the largest or the
+// smallest of those (2), of the columns' sums (1) or of the rows' (infinity).
 Tensor matrix_norm(const Tensor& x, const Value& order, const Dims& axes, bool keep, ResultType dtype) {
   if (x.rank() < 2 || axes.size() != 2 || wrap_axis(axes[0], x.rank()) == wrap_axis(axes[1], x.rank())) {
     fail("matrix_norm: {} must be two different dimensions of shape {}", axes, x.sizes());
   }
-  if (order.is_str()) return norm(x, order, axes, keep, dtype);
-  const double p = unbox(order, As<double>());
-  if (std::abs(p) != 1 && !std::isinf(p)) {
-    fail_as(std::abs(p) == 2 ? kUnsupported : kRuntimeError, "matrix_norm: ord={} is not supported", p);
+  const bool is_nuclear = order.is_str() && order.as_str() == "nuc";
+  if (order.is_str() && !is_nuclear) return norm(x, order, axes, keep, dtype);
+  const double p = is_nuclear ? 2 : unbox(order, As<double>());
+  if (std::abs(p) == 2) {
+    const Tensor values = singular_values(move_axes(cast(x, dtype.value_or(x.dtype())), axes, {-2, -1}));
+    const Tensor result = is_nuclear || (p > 0 && values.size(-1) == 0) ? sum_over(values, {-1})
+                          : p > 0 ? extreme<Prim::ReduceMax>(values, Dims{-1}, false)
+                                  : extreme<Prim::ReduceMin>(values, Dims{-1}, false);
+    Dims shape = x.sizes();
+    for (const int64_t axis : axes) shape[wrap_axis(axis, x.rank())] = 1;
+    return keep ? view(result, shape) : result;
   }
+  if (std::abs(p) != 1 && !std::isinf(p)) fail("matrix_norm: ord={} is not supported", p);
   const Tensor sums = vector_norm(x, 1, Dims{axes[std::isinf(p)]}, true, dtype);
   if (p < 0) return extreme<Prim::ReduceMin>(sums, axes, keep);
   return sums.numel() == 0 ? sum_over(sums, axes, keep) : extreme<Prim::ReduceMax>(sums, axes, keep);
@@ -270,6 +284,8 @@ const Operators operators{
 
     {"norm(Tensor self, Any p=2, int[1]? dim=None, bool keepdim=False, ScalarType? dtype=None) -> Tensor", norm,
      OnComplex::Norm},
+    {"nuclear_norm(Tensor self, int[2] dim=[0, 1], bool keepdim=False) -> Tensor",
+     +[](const Tensor& x, const Dims& axes, bool keep) { return matrix_norm(x, "nuc", axes, keep, std::nullopt); }},
     {"frobenius_norm(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor",
      +[](const Tensor& x, const Axes& axes, bool keep) { return vector_norm(x, 2, axes, keep, std::nullopt); },
      OnComplex::Norm},

@@ -138,7 +138,7 @@ Tensor scatter_reducing(Input x, const Tensors& places, Input values, const std:
   if (!keeps_own && (combiner == Prim::Max || combiner == Prim::Min) && tracks({x, values})) {
     // In PyTorch, an element that is left out still counts as a tie if it equals the result.
     const Tensor replaced = scatter(full(x.sizes(), false, DType::Bool), places, number(true), Prim::Copy);
-    return derive_scatter(total, where(replaced, detached(x), x), places, values, combiner);
+    return derive_scatter(total, where(replaced, detached(x), x), Places::of(x.sizes(), places), values, combiner);
   }
   if (mode != "mean") return total;
   const Tensor counts = maximum(scatter(full(x.sizes(), keeps_own, DType::Int64), places, number(1), Prim::Add), 1);

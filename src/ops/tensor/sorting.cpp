@@ -1,6 +1,6 @@
 // Sorting, the statistics that need it, and searching.
 #include <cmath>
-#include "graph/sort_order.h"
+
 #include "graph/views.h"
 #include "ops/define.h"
 #include "ops/tensor/elementwise.h"
@@ -30,7 +30,7 @@ ValuesAndIndices topk(const Tensor& x, int64_t k, int64_t axis, bool largest, bo
                                    : sorted                     ? SortOrder::SortedPartition
                                                                 : SortOrder::Partition;
   const Tensor order = argsort(x, axis, {method, largest, std::max<int64_t>(k - 1, 0)});
-  const Tensor chosen = x.rank() == 0 ? order : contiguous_copy(slice(order, axis, 0, k));
+  const Tensor chosen = x.rank() == 0 || k > 0 ? order : contiguous_copy(slice(order, axis, 0, 0));
   return {take_along(x, axis, chosen), chosen};
 }
 
@@ -41,11 +41,8 @@ void check_orderable(std::string_view op, Input x, int64_t axis) {
   if (x.dtype() == DType::Bool) refuse_dtype(op, x.dtype());
 }
 
-// The element of each row that sorting would bring to `place`, which broadcasts to the rows.
-ValuesAndIndices ranked(Input x, int64_t axis, Input place, bool keep, SortOrder ordering = {SortOrder::Stable}) {
-  Dims shape = x.sizes();
-  if (x.rank() > 0) shape[wrap_axis(axis, x.rank())] = 1;
-  const Tensor index = take_along(argsort(x, axis, ordering), axis, expand(place, shape));
+// One element of each row, with its index.
+ValuesAndIndices picked(Input x, int64_t axis, Input index, bool keep) {
   const Tensor values = take_along(x, axis, index);
   if (keep) return {values, index};
   return {squeeze(values, axis), squeeze(index, axis)};
@@ -56,19 +53,15 @@ ValuesAndIndices kthvalue(Input x, int64_t k, int64_t axis, bool keep) {
   if (k < 1 || k > length_of(x, axis)) {
     fail("kthvalue: k={} is out of range for dimension {} of {}", k, axis, x.sizes());
   }
-  return ranked(x, axis, number(k - 1), keep, {SortOrder::MedianOfThree, false, k - 1});
+  return picked(x, axis, argsort(x, axis, {SortOrder::MedianOfThree, false, k - 1}), keep);
 }
 
 Tensor count_numbers(Input x, int64_t axis) { return sum_over(cast(eq(x, x), DType::Int64), {axis}, true); }
 
-// The lower of two middle elements. NaNs sort last, so the first of them comes right after the numbers.
 template <bool skips_nan>
 ValuesAndIndices median(Input x, int64_t axis, bool keep) {
   check_orderable("median", x, axis);
-  const int64_t length = length_of(x, axis);
-  const Tensor numbers = count_numbers(x, axis);
-  if (skips_nan) return ranked(x, axis, binary(Prim::Div, numbers - 1, 2), keep);
-  return ranked(x, axis, where(numbers < length, numbers, (length - 1) / 2), keep);
+  return picked(x, axis, argsort(x, axis, SortOrder{skips_nan ? SortOrder::MedianOfNumbers : SortOrder::Median}), keep);
 }
 
 template <bool skips_nan>
@@ -86,7 +79,8 @@ ValuesAndIndices mode(Input x, int64_t axis, bool keep) {
   const Tensor counts = where(ne(sorted, sorted), 1, ends - search_sorted(sorted, sorted, false));
   const Tensor commonest = eq(counts, reduce(Prim::ReduceMax, counts, {-1}, true));
   const Tensor place = reduce(Prim::ReduceMin, where(commonest, ends - 1, rows.size(-1)), {-1}, true);
-  return ranked(x, axis, x.rank() == 0 ? view(place, {}) : move_axis(place, -1, axis), keep, {SortOrder::Unstable});
+  const Tensor order = argsort(x, axis, SortOrder{SortOrder::Unstable});
+  return picked(x, axis, take_along(order, axis, x.rank() == 0 ? view(place, {}) : move_axis(place, -1, axis)), keep);
 }
 
 template <bool skips_nan>

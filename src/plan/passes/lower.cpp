@@ -55,7 +55,7 @@ class Lowering {
     Node node = rebuilder_.with_new_operands(id);
     if (node.prim == Prim::View) return builder_.view(node.operands[0], node.shape, node.map());
     if (node.prim == Prim::Update) return lower_update(id, std::move(node));
-    if (node.operands.empty() || is_for_folding(node)) return builder_.add(std::move(node));
+    if (node.operands.empty() || is_for_folding(node) || node.prim == Prim::Scan) return builder_.add(std::move(node));
     if (is_reduction(node.prim)) {
       return builder_.reduction(node.prim, node.operands[0], node.shape.size(), /*is_product=*/false);
     }
@@ -67,6 +67,10 @@ class Lowering {
         return device_.lower_matmul(builder_, node.operands[0], node.operands[1], products_[graph_[id].operands[1]]);
       case Prim::Conv: return device_.lower_convolution(builder_, node);
       case Prim::Gather: return add_gather(builder_, std::move(node));
+      case Prim::Scatter: return lower_update(id, std::move(node));
+      case Prim::Attention:
+        for (NodeId& operand : node.operands) operand = builder_.with_dense_rows(operand);
+        break;
       default:
         for (NodeId& operand : node.operands) operand = builder_.dense(operand);
     }
@@ -83,15 +87,15 @@ class Lowering {
            std::ranges::all_of(node.operands, is_known);
   }
 
-  // An Update works in place, so its base must be its own.
+  // An Update or a Scatter works in place, so its base must be its own.
   NodeId lower_update(NodeId id, Node node) {
-    const NodeId base = graph_[id].operands[0];
-    const Prim prim = graph_[base].prim;
-    const bool is_last_reader =
-        last_use_[base] == id && output_index_[base] < 0 && graph_.base_of(graph_[id].operands[1]) != base;
-    if (prim != Prim::Input && !(prim == Prim::Update && is_last_reader)) {
-      node.operands[0] = builder_.private_copy(node.operands[0]);
-    }
+    const NodeIds& operands = graph_[id].operands;
+    const NodeId base = operands[0];
+    const auto reads_base = [&](NodeId operand) { return graph_.base_of(operand) == base; };
+    const bool is_last_reader = last_use_[base] == id && output_index_[base] < 0 &&
+                                std::none_of(operands.begin() + 1, operands.end(), reads_base);
+    const bool goes_on = is_update(graph_[base].prim) && is_last_reader && !builder_.is_constant(node.operands[0]);
+    if (graph_[base].prim != Prim::Input && !goes_on) node.operands[0] = builder_.private_copy(node.operands[0]);
     return builder_.add_unshared(std::move(node));
   }
 

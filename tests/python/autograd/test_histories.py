@@ -298,7 +298,7 @@ def test_programs(program):
 def test_a_gradient_passes_through_an_operator_of_the_host(monkeypatch, recwarn):
     def force(x):
         x = x.detach().requires_grad_(True)
-        return torch.autograd.grad([torch.linalg.eigvalsh(x[:, None] * x[None] + torch.diag(x))[0]], [x])[0]
+        return torch.autograd.grad([torch.linalg.tensorinv(x[:, None] * x[None] + torch.diag(x), 1)[0, 0]], [x])[0]
 
     monkeypatch.setenv("RUSHLIGHT_STRICT", "0")
     x = torch.randn(4, dtype=torch.float64)
@@ -369,7 +369,7 @@ def test_a_backward_hook_that_is_added_later_runs_or_is_refused():
 def test_a_history_is_not_lost_in_an_array(monkeypatch, recwarn):
     def force(x):
         x = x.detach().requires_grad_()
-        return torch.autograd.grad(torch.linalg.eigvalsh(x).sum() + x.sum(), x)
+        return torch.autograd.grad(torch.linalg.tensorinv(x, 1).sum() + x.sum(), x)
 
     monkeypatch.setenv("RUSHLIGHT_STRICT", "0")
     with pytest.raises(jit.Error, match="not arrays"):

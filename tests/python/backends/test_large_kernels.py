@@ -73,12 +73,12 @@ def test_winograd_can_be_turned_off(monkeypatch):
 
 def attend(x):
     query, key, value = x.unflatten(-1, (3, -1, 32)).permute(2, 0, 3, 1, 4)
-    return F.scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2).flatten(2)
+    return ((query @ key.mT / 6).softmax(-1) @ value).transpose(1, 2).flatten(2)
 
 
 @pytest.mark.usefixtures("_any_target")
 @pytest.mark.parametrize("shape", [(1, 131, 3 * 32 * 23), (2, 601, 3 * 32 * 2)])
-def test_attention_never_stores_all_its_scores(shape):
+def test_attention_that_is_written_out_never_stores_all_its_scores(shape):
     assert any("exp" in launch and "matmul" in launch for launch in launches_of(Layers(attend), shape))
 
 

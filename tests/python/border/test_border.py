@@ -243,17 +243,17 @@ def test_host_objects_stay_live():
 
 
 def test_host_call_warns_once_and_is_reported(monkeypatch):
-    def exponential(x):
-        return torch.linalg.matrix_exp(x * 2) + 1
+    def inverse(x):
+        return torch.linalg.tensorinv(x * 2, 1) + 1
 
     monkeypatch.setenv("RUSHLIGHT_STRICT", "0")
-    compiled, x = jit.script(exponential), torch.eye(2)
-    with pytest.warns(RuntimeWarning, match="matrix_exp") as warned:
-        assert_same(compiled(x), exponential(x))
+    compiled, x = jit.script(inverse), torch.eye(2)
+    with pytest.warns(RuntimeWarning, match="tensorinv") as warned:
+        assert_same(compiled(x), inverse(x))
         [call] = jit.explain(compiled, x).host_calls
-        np.testing.assert_allclose(compiled(x.numpy()), exponential(x).numpy(), strict=True)
+        np.testing.assert_allclose(compiled(x.numpy()), inverse(x).numpy(), strict=True)
     assert len(warned) == 1
-    assert call.source == "return torch.linalg.matrix_exp(x * 2) + 1"
+    assert call.source == "return torch.linalg.tensorinv(x * 2, 1) + 1"
 
 
 def test_other_threads_run_while_kernels_do():

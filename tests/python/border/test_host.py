@@ -227,7 +227,7 @@ def test_archive_keeps_its_conventions(check_host):
 
 def test_archive_reaches_an_operator_that_we_lack(check_host):
     def rare(x):
-        return torch.linalg.matrix_exp(x * 2) + 1
+        return torch.linalg.tensorinv(x * 2, 1) + 1
 
     check_host(loaded(rare), rare, torch.eye(2))
 

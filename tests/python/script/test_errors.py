@@ -97,11 +97,11 @@ def test_inlined_call_stays_in_the_stack():
 def test_missing_operator_cannot_be_caught():
     def attempt(x):
         try:
-            return torch.linalg.matrix_exp(x)
+            return torch.linalg.tensorinv(x)
         except Exception:
             return x
 
-    with pytest.raises(jit.Error, match=r"(?s)linalg_matrix_exp.*matrix_exp\(x\)"):
+    with pytest.raises(jit.Error, match=r"(?s)linalg_tensorinv.*tensorinv\(x\)"):
         jit.script(attempt)(torch.eye(2))
 
 

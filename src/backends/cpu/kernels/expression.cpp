@@ -7,7 +7,7 @@ namespace rl {
 ExpressionEmitter::ExpressionEmitter(const Kernel& kernel, Nest& nest)
     : kernel_(kernel),
       nest_(nest),
-      vector_axis_(kernel.is<AlongForm>() ? kernel.rank() - 1 : kernel.outer_rank - 1),
+      vector_axis_(kernel.runs_along_inside() ? kernel.rank() - 1 : kernel.outer_rank - 1),
       element_sizes_(kernel.accesses.size()),
       invariants_(kernel.terms.size()) {
   for (const auto& [term, access] : kernel.stores) element_sizes_[access] = size_of(kernel.terms[term].dtype);
@@ -79,6 +79,24 @@ Reg ExpressionEmitter::load(const Point& point, const Kernel::Term& term, Reg ex
                     offset, point.mask);
 }
 
+// Elements are taken strictly in order, so that a running sum of numbers that are not negative never falls.
+Reg ExpressionEmitter::scan(const Point& point, const Kernel::Term& term, Reg elements, Reg total) const {
+  const auto take = [&](Reg element) {
+    nest_.set(total, nest_.apply(combiner_of(static_cast<Prim>(term.index)), {nest_.get(total), element}));
+    return nest_.get(total);
+  };
+  elements = convert(elements, total.dtype());
+  if (total.lanes() > 1) return convert(take(elements), term.dtype);
+  const Reg line = nest_.scratch(size_of(total.dtype()) * point.lanes);
+  nest_.store(line, nest_.constant(0), nest_.splat(elements, point.lanes));
+  Reg totals = nest_.constant(0, total.dtype(), point.lanes);
+  for (int lane = 0; lane < point.lanes; ++lane) {
+    const Reg next = take(nest_.load(total.dtype(), 1, line, nest_.constant(lane)));
+    totals = nest_.add(Nest::Op::SetLane, total.dtype(), point.lanes, {totals, next}, lane);
+  }
+  return convert(totals, term.dtype);
+}
+
 Reg ExpressionEmitter::value(Point& point, int term_index) const {
   if (point.values[term_index]) return point.values[term_index];
   const Kernel::Term& term = kernel_.terms[term_index];
@@ -91,6 +109,7 @@ Reg ExpressionEmitter::value(Point& point, int term_index) const {
   switch (term.prim) {
     case Prim::Input: return result = load(point, term, {});
     case Prim::Gather: return result = load(point, term, at_most(at_least(a, a.like(0)), b));
+    case Prim::Scan: return result = scan(point, term, a, point.running_totals[term_index]);
     case Prim::Iota:
       return result =
                  address(access) + (kernel_.accesses[access].step == Kernel::Step::Zero ? point.offsets[access]

@@ -16,6 +16,7 @@ class ExpressionEmitter {
     std::vector<Reg> values;  // of the terms computed so far
     bool in_vectors;          // false outside the loop that the vectors run along
     int lanes;
+    std::vector<Reg> running_totals = {};  // by term: the variable of each Scan
   };
 
   ExpressionEmitter(const Kernel& kernel, Nest& nest);
@@ -30,6 +31,7 @@ class ExpressionEmitter {
   Point moved(Point point, int axis, Reg index) const;
   // The same place, with its offsets taken into its addresses. Before a loop, that leaves less to do inside.
   Point rebased(Point point) const;
+  Reg lane_offsets(const Point& point, int access) const;
   // Computes the term, and those that it needs, unless the point has it. A reduction must be there already.
   Reg value(Point& point, int term) const;
   void store(Point& point, const Kernel::Store& store) const;
@@ -37,7 +39,7 @@ class ExpressionEmitter {
   void store_all(Point& point) const;
 
  private:
-  Reg lane_offsets(const Point& point, int access) const;
+  Reg scan(const Point& point, const Kernel::Term& term, Reg elements, Reg total) const;
   bool goes_by_lanes(const Point& point, DType dtype) const;
   Reg load(const Point& point, const Kernel::Term& term, Reg extra) const;
 

@@ -73,6 +73,28 @@ struct WinogradForm {
   bool checks_tiles = false;
 };
 
-using KernelForm = std::variant<AcrossForm, AlongForm, TileForm, DotForm, WinogradForm>;
+// Its first store goes to offsets that it computes. Tasks share the outer axes, along which no two elements meet, and
+// the inner ones are walked in order, with the vectors along the last.
+struct ScatterForm {
+  Prim combiner;
+  int offset_term;
+  int limit_term;
+  int row_rank = 0;  // how many of the last axes make a row: a run of memory with one offset
+};
+
+// One pass of attention. Its axes are those of the batch, the queries and the keys. Its accesses are the node's
+// operands and then its result.
+struct AttentionForm {
+  enum Bias : uint8_t { kNoBias, kBiasByKey, kBiasByPair };
+
+  AttentionPass pass;
+  Bias bias;
+  int64_t key_width;
+  int64_t value_width;
+  int rows;     // of a register tile
+  int vectors;  // in each of those rows
+};
+
+using KernelForm = std::variant<AcrossForm, AlongForm, TileForm, DotForm, WinogradForm, ScatterForm, AttentionForm>;
 
 }  // namespace rl

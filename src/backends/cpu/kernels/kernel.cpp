@@ -16,18 +16,20 @@ int Kernel::task_rows() const {
   return is<AcrossForm>() && as<AcrossForm>().takes_strips ? AcrossForm::kStripRows : 1;
 }
 
-bool Kernel::scatters() const {
+bool Kernel::goes_by_lanes() const {
   const auto is_scattered = [](const Access& access) { return access.step == Step::Any; };
   return std::ranges::count(terms, Prim::Gather, &Term::prim) > 0 ||
          std::any_of(accesses.begin() + (contracts() ? 2 : 0), accesses.end(), is_scattered);
 }
 
-bool Kernel::is_light() const { return std::ranges::none_of(terms, &Term::is_heavy) && !scatters(); }
+bool Kernel::scans() const { return std::ranges::count(terms, Prim::Scan, &Term::prim) > 0; }
+
+bool Kernel::is_light() const { return std::ranges::none_of(terms, &Term::is_heavy) && !goes_by_lanes(); }
 
 int Kernel::wide_lanes() const {
   constexpr int kVectorsTogether = 4;
   constexpr int kMostFunctions = 4;
-  if (std::ranges::count_if(terms, &Term::is_function) > kMostFunctions || scatters()) return lanes;
+  if (std::ranges::count_if(terms, &Term::is_function) > kMostFunctions || goes_by_lanes() || scans()) return lanes;
   return kVectorsTogether * lanes;
 }
 

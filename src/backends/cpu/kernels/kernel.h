@@ -24,8 +24,8 @@ struct Kernel {
   };
 
   // One value of the expression, after its operands. `index` is the access of an Input, a Gather or an Iota, the
-  // argument of a Scalar, or the bits of a Literal. A Gather's operands are its
-  // offset and that offset's limit.
+  // argument of a Scalar, the bits of a Literal, or the reduction of a Scan. A Gather's operands are its offset and
+  // that offset's limit.
   struct Term {
     Prim prim;
     DType dtype;
@@ -34,7 +34,9 @@ struct Kernel {
 
     bool is_function() const { return kind_of(prim) == PrimKind::RealMath && prim > Prim::Sqrt; }
     // Whether it is more than an instruction or two.
-    bool is_heavy() const { return is_function() || prim == Prim::Pow || prim == Prim::Rem || prim == Prim::Gather; }
+    bool is_heavy() const {
+      return is_function() || prim == Prim::Pow || prim == Prim::Rem || prim == Prim::Gather || prim == Prim::Scan;
+    }
   };
 
   struct Store {
@@ -44,7 +46,7 @@ struct Kernel {
 
   // Arguments that say how the work is cut up.
   enum Setting : uint8_t {
-    kChunk,         // how much of the last outer axis a task takes; for a product, how many rows
+    kChunk,         // how much of the last outer axis a task takes; a product's rows; a scatter's ranges
     kLibrary,       // the address of library_math
     kDepthChunk,    // products: how much of the last inner axis is done for all rows before the next
     kSlabChunk,     // products: the same for the other inner axes, flattened
@@ -73,6 +75,8 @@ struct Kernel {
   bool contracts() const { return is<TileForm>() || is<DotForm>(); }
   Tiling& tiling() { return is<TileForm>() ? as<TileForm>().tiling : as<DotForm>().tiling; }
   const Tiling& tiling() const { return is<TileForm>() ? as<TileForm>().tiling : as<DotForm>().tiling; }
+  bool runs_along_inside() const { return is<AlongForm>() || is<ScatterForm>(); }
+  bool scans() const;
   bool transposes_blocks() const { return is<AcrossForm>() && as<AcrossForm>().transposes_blocks; }
   bool checks_tiles() const { return is<WinogradForm>() && as<WinogradForm>().checks_tiles; }
   // How many columns a task of a product takes.
@@ -85,7 +89,7 @@ struct Kernel {
   int stride_argument(int access, int axis) const { return address_argument(access) + 1 + axis; }
   int scalar_argument(int index) const { return address_argument(static_cast<int>(accesses.size())) + index; }
   // Whether the expression loads or stores anything lane by lane.
-  bool scatters() const;
+  bool goes_by_lanes() const;
   // Whether copies of the expression compile quickly.
   bool is_light() const;
   // A function such as exp is one long chain, and so is a sum. Either leaves the processor waiting, unless several

@@ -21,7 +21,8 @@ class LoopGenerator {
       int passes = 0;
       for (const int operand : term.operands) passes = std::max(passes, operand >= 0 ? passes_before_[operand] : 0);
       passes_before_.push_back(passes + is_reduction(term.prim));
-      varies_inside_.push_back(inherits || (accesses && kernel.accesses[term.index].varies_inside));
+      varies_inside_.push_back(inherits || term.prim == Prim::Scan ||
+                               (accesses && kernel.accesses[term.index].varies_inside));
     }
   }
 
@@ -292,8 +293,21 @@ class LoopGenerator {
     walk(row, axis, rest, emitter_.extent(axis), [&](Point& point) { visit(point, pass); });
   }
 
+  // As in PyTorch, a running total of float32 is kept in float64.
+  void start_scans(Point& row) {
+    row.running_totals.clear();
+    for (const Kernel::Term& term : kernel_.terms) {
+      Reg& total = row.running_totals.emplace_back();
+      if (term.prim != Prim::Scan) continue;
+      const DType dtype = is_floating(term.dtype) ? DType::Float64 : term.dtype;
+      const Scalar start = identity_of(static_cast<Prim>(term.index), dtype);
+      total = nest_.variable(nest_.constant(start, dtype, along() ? 1 : kernel_.lanes));
+    }
+  }
+
   void take_pass(Point& row, int number, const std::vector<Kernel::Store>& stores) {
     const Pass pass{new_totals(number, kernel_.lanes), kept_, stores};
+    if (kernel_.scans()) start_scans(row);
     if (along() && kernel_.inner_rank == 1 && !pass.totals.empty() && kernel_.wide_lanes() > kernel_.lanes) {
       walk_widely(row, number, pass);
     } else {

@@ -1,0 +1,143 @@
+// Scatters. For zeros.index_add(0, target, x[source] * weight), one kernel reads a row of x, scales it, and adds it to
+// its row of the result, so the messages are never stored.
+//
+// Threads share the work by destination: each goes through all the offsets, and takes the rows that fall in its own
+// range. So what meets in one element is combined in order, with any number of threads.
+#include "backends/cpu/kernels/expression.h"
+#include "backends/cpu/kernels/generate.h"
+
+namespace rl {
+namespace {
+
+// This many offsets are computed before any is used.
+constexpr int64_t kBlock = 256;
+
+class ScatterGenerator {
+ public:
+  ScatterGenerator(const Kernel& kernel, Nest& nest) : kernel_(kernel), nest_(nest), emitter_(kernel, nest) {}
+
+  void run() {
+    const Reg ranges = emitter_.setting(Kernel::kChunk);
+    const Reg first_task = nest_.add(Nest::Op::TaskBegin, DType::Int64, 1);
+    std::vector<Reg> extents = emitter_.extents(0, kernel_.outer_rank);
+    extents.push_back(ranges);
+    const Odometer task(extents, first_task);
+    nest_.loop(first_task, nest_.add(Nest::Op::TaskEnd, DType::Int64, 1), one_, [&](Reg /*number*/) {
+      Point start = emitter_.origin();
+      for (int axis = 0; axis < kernel_.outer_rank; ++axis) start = emitter_.moved(start, axis, task.index(axis));
+      const Reg range_size = emitter_.value(start, form_.limit_term) / ranges + 1;
+      range_begin_ = task.index(kernel_.outer_rank) * range_size;
+      range_end_ = range_begin_ + range_size;
+      walk(start, kernel_.outer_rank);
+      task.advance();
+    });
+  }
+
+ private:
+  using Point = ExpressionEmitter::Point;
+
+  Reg offset_at(Point& point) const {
+    const Reg offset = emitter_.value(point, form_.offset_term);
+    return at_most(at_least(offset, offset.like(0)), emitter_.value(point, form_.limit_term));
+  }
+
+  // Computes the value, and makes the kernel's other stores.
+  Reg value_at(Point& point) const {
+    for (const Kernel::Store& store : kernel_.stores) emitter_.value(point, store.term);
+    for (const Kernel::Store& store : std::span(kernel_.stores).subspan(1)) emitter_.store(point, store);
+    return nest_.splat(emitter_.value(point, target_.term), point.lanes);
+  }
+
+  void combine(Reg position, Reg value, Reg mask) const {
+    const Reg address = emitter_.address(target_.access);
+    const DType dtype = value.dtype();
+    if (form_.combiner != Prim::Copy) {
+      const Reg before = convert(nest_.load(dtype, value.lanes(), address, position, mask), compute_type(dtype));
+      value = convert(nest_.apply(form_.combiner, {before, convert(value, compute_type(dtype))}), dtype);
+    }
+    nest_.store(address, position, value, mask);
+  }
+
+  // Down to the last axis along which the offsets may vary, which goes block by block.
+  void walk(Point& point, int axis) {
+    const int first_of_row = kernel_.rank() - form_.row_rank;
+    if (axis == first_of_row) return take_row(point, axis, offset_at(point));
+    const Reg extent = emitter_.extent(axis);
+    const bool is_last = axis + 1 == first_of_row;
+    nest_.loop(zero_, extent, nest_.constant(is_last ? kBlock : 1), [&](Reg index) {
+      Point next = emitter_.moved(point, axis, index);
+      if (!is_last) return walk(next, axis + 1);
+      const Reg count = at_most(extent - index, nest_.constant(kBlock));
+      form_.row_rank > 0 ? take_rows(next, axis, count) : take_elements(next, axis, count);
+    });
+  }
+
+  // The rows of this task are listed first, since a branch on each would be mispredicted half of the time.
+  void take_rows(const Point& start, int axis, Reg count) {
+    const Reg indices = nest_.scratch(size_of(DType::Int64) * kBlock);
+    const Reg offsets = nest_.scratch(size_of(DType::Int64) * kBlock);
+    const Reg listed = nest_.variable(zero_);
+    nest_.loop(zero_, count, one_, [&](Reg index) {
+      Point point = emitter_.moved(start, axis, index);
+      const Reg offset = offset_at(point);
+      nest_.store(indices, nest_.get(listed), index);
+      nest_.store(offsets, nest_.get(listed), offset);
+      const Reg is_own = nest_.apply(Prim::Le, {range_begin_, offset}) & (offset < range_end_);
+      nest_.set(listed, nest_.get(listed) + convert(is_own, DType::Int64));
+    });
+    nest_.loop(zero_, nest_.get(listed), one_, [&](Reg place) {
+      const Point row = emitter_.moved(start, axis, nest_.load(DType::Int64, 1, indices, place));
+      take_row(row, axis + 1, nest_.load(DType::Int64, 1, offsets, place));
+    });
+  }
+
+  void take_row(Point start, int axis, Reg offset) {
+    if (axis + 1 < kernel_.rank()) {
+      return nest_.loop(zero_, emitter_.extent(axis), one_,
+                        [&](Reg index) { take_row(emitter_.moved(start, axis, index), axis + 1, offset); });
+    }
+    for (int index = 0; index < std::ssize(kernel_.terms); ++index) {
+      const Kernel::Term& term = kernel_.terms[index];
+      if (term.prim == Prim::Input && kernel_.accesses[term.index].step == Kernel::Step::Zero) {
+        emitter_.value(start, index);
+      }
+    }
+    nest_.vector_loop(zero_, emitter_.extent(axis), kernel_.lanes, [&](Reg index, Reg mask) {
+      Point point = emitter_.moved(start, axis, index);
+      point.mask = mask;
+      combine(point.offsets[target_.access] + offset, value_at(point), mask);
+    });
+  }
+
+  // Positions and values are computed in vectors. They are applied one by one, since two may meet.
+  void take_elements(const Point& start, int axis, Reg count) {
+    const DType dtype = kernel_.terms[target_.term].dtype;
+    const Reg positions = nest_.scratch(size_of(DType::Int64) * kBlock);
+    const Reg values = nest_.scratch(size_of(dtype) * kBlock);
+    nest_.vector_loop(zero_, count, kernel_.lanes, [&](Reg index, Reg mask) {
+      Point point = emitter_.moved(start, axis, index);
+      point.mask = mask;
+      nest_.store(positions, index, emitter_.lane_offsets(point, target_.access) + offset_at(point));
+      nest_.store(values, index, value_at(point));
+    });
+    nest_.loop(zero_, count, one_, [&](Reg index) {
+      combine(nest_.load(DType::Int64, 1, positions, index), nest_.load(dtype, 1, values, index), {});
+    });
+  }
+
+  const Kernel& kernel_;
+  const ScatterForm& form_ = kernel_.as<ScatterForm>();
+  const Kernel::Store& target_ = kernel_.stores[0];
+  Nest& nest_;
+  ExpressionEmitter emitter_;
+  Reg zero_ = nest_.constant(0);
+  Reg one_ = nest_.constant(1);
+  Reg range_begin_;
+  Reg range_end_;
+};
+
+}  // namespace
+
+void generate_scatter(const Kernel& kernel, Nest& nest) { ScatterGenerator(kernel, nest).run(); }
+
+}  // namespace rl

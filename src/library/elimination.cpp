@@ -1,0 +1,91 @@
+#include "library/elimination.h"
+
+#include <cmath>
+
+namespace rl {
+namespace {
+
+constexpr int64_t kNarrowPanel = 8;
+
+// Both work on the columns from `begin` up to `end`, whose earlier steps are done, and exchange rows only in those.
+void eliminate_directly(const Matrix& a, double* pivots, int64_t begin, int64_t end) {
+  for (int64_t k = begin; k < end; ++k) {
+    double* const column = &a(0, k);
+    int64_t chosen = k;
+    double largest = std::abs(column[k]);
+    for (int64_t i = k + 1; i < a.rows; ++i) {
+      chosen = std::abs(column[i]) > largest ? i : chosen;
+      largest = std::max(largest, std::abs(column[i]));
+    }
+    pivots[k] = static_cast<double>(chosen + 1);
+    for (int64_t j = begin; j < end; ++j) std::swap(a(k, j), a(chosen, j));
+    const double pivot = column[k];
+    if (pivot == 0) continue;
+    // Dividing, where a reciprocal would be faster, makes equal rows cancel exactly.
+#pragma omp simd
+    for (int64_t i = k + 1; i < a.rows; ++i) column[i] /= pivot;
+    for (int64_t j = k + 1; j < end; ++j) {
+      if (a.rows > kNarrowPanel) {
+        add_scaled(a.rows - k - 1, -a(k, j), column + k + 1, &a(k, j) + 1);
+      } else {
+        for (int64_t i = k + 1; i < a.rows; ++i) a(i, j) -= a(k, j) * column[i];
+      }
+    }
+  }
+}
+
+// Carries the steps from `begin` up to `middle` on into the columns from there up to `end`.
+void update_right(const Matrix& a, const double* pivots, int64_t begin, int64_t middle, int64_t end) {
+  const int64_t width = middle - begin;
+  const Matrix upper = a.block(begin, middle, width, end - middle);
+  exchange_rows(a.column_range(middle, end), pivots, begin, middle);
+  substitute(a.block(begin, begin, width, width), false, true, upper);
+  add_product(a.block(middle, middle, a.rows - middle, end - middle), -1,
+              a.block(middle, begin, a.rows - middle, width), upper);
+}
+
+// By halves, as Toledo proposed, so that most of the work is products.
+void eliminate(const Matrix& a, double* pivots, int64_t begin, int64_t end) {
+  if (end - begin <= kNarrowPanel) {
+    eliminate_directly(a, pivots, begin, end);
+    return;
+  }
+  const int64_t middle = begin + round_up((end - begin) / 2, kNarrowPanel);
+  eliminate(a, pivots, begin, middle);
+  update_right(a, pivots, begin, middle, end);
+  eliminate(a, pivots, middle, end);
+  exchange_rows(a.column_range(begin, middle), pivots, middle, end);
+}
+
+}  // namespace
+
+// Users can pass pivots of their own, so each is clamped.
+void exchange_rows(const Matrix& x, const double* pivots, int64_t begin, int64_t end, bool undoes) {
+  for (int64_t j = 0; j < x.columns; ++j) {
+    double* const column = &x(0, j);
+    for (int64_t step = begin; step < end; ++step) {
+      const int64_t k = undoes ? begin + end - 1 - step : step;
+      std::swap(column[k], column[std::clamp<int64_t>(static_cast<int64_t>(pivots[k]), 1, x.rows) - 1]);
+    }
+  }
+}
+
+int64_t factorize_lu(const Matrix& a, double* pivots) {
+  const int64_t steps = std::min(a.rows, a.columns);
+  eliminate(a, pivots, 0, steps);
+  if (a.columns > steps) update_right(a, pivots, 0, steps, a.columns);
+  for (int64_t k = 0; k < steps; ++k) {
+    if (a(k, k) == 0) return k + 1;
+  }
+  return 0;
+}
+
+void solve_with_lu(const Matrix& factors, const double* pivots, bool transposes, const Matrix& b) {
+  const Matrix a = transposes ? factors.transposed() : factors;
+  if (!transposes) exchange_rows(b, pivots, 0, b.rows);
+  substitute(a, false, !transposes, b);
+  substitute(a, true, transposes, b);
+  if (transposes) exchange_rows(b, pivots, 0, b.rows, true);
+}
+
+}  // namespace rl

@@ -1,0 +1,57 @@
+"""The elementary functions of kernels, in units of the last place."""
+
+import math
+
+import pytest
+import torch
+
+import rushlight as jit
+
+NAMES = "exp expm1 log log1p log2 log10 tanh sigmoid sin cos tan asin acos atan sinh cosh asinh acosh atanh erf erfc"
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -2.0, 3.0, -3.0, math.inf, -math.inf, math.nan]
+
+
+def arguments(dtype):
+    limits = torch.finfo(dtype)
+    sizes = torch.linspace(math.log(limits.tiny) - 5, math.log(limits.max), 5000, dtype=torch.float64).exp()
+    edges = math.log(limits.max) + torch.linspace(-1, 1, 100, dtype=torch.float64)
+    turns = torch.arange(1, 2000, dtype=torch.float64) * (math.pi / 2)
+    ordinary = torch.randn(5000, dtype=torch.float64)
+    return torch.cat([sizes, -sizes, edges, -edges, turns, ordinary, ordinary * 20, torch.tensor(SPECIAL)]).to(dtype)
+
+
+def assert_near(actual, expected, ulps):
+    limits = torch.finfo(actual.dtype)
+    torch.testing.assert_close(actual, expected, rtol=ulps * limits.eps, atol=limits.tiny, equal_nan=True)
+
+
+def exact(name, value):
+    try:
+        return 1 / (1 + math.exp(-value)) if name == "sigmoid" else getattr(math, name)(value)
+    except (ValueError, OverflowError):
+        return getattr(torch, name)(torch.tensor(value, dtype=torch.float64)).item()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("name", NAMES.split())
+def test_functions(name, dtype):
+    x, function = arguments(dtype), getattr(torch, name)
+    expected = torch.tensor([exact(name, value) for value in x.tolist()], dtype=torch.float64).to(dtype)
+    assert_near(jit.script(lambda x: function(x))(x), expected, ulps=4 if name == "erf" else 2.5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("function", [torch.pow, torch.atan2, torch.fmod])
+def test_functions_of_two(function, dtype):
+    values = torch.cat([torch.randn(100) * 10, torch.tensor([*SPECIAL, 1e-30, 1e6 + 1, 2.0**30])]).to(dtype)
+    actual = jit.script(lambda a, b: function(a, b))(values[:, None], values)
+    expected = function(values[:, None].double(), values.double()).to(dtype)
+    assert_near(actual, expected, ulps=1.5)
+    assert torch.equal(actual.nan_to_num().signbit(), expected.nan_to_num().signbit())
+
+
+def test_whole_results_are_exact():
+    steps = torch.arange(11.0)
+    powers, logarithms = jit.script(lambda x: (10**x, (10**x).log10()))(steps)
+    assert powers.tolist() == [10.0**n for n in range(11)]
+    assert torch.equal(logarithms, steps)
