@@ -8,8 +8,9 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from . import long_runs, memory, peak, report, shapes, speed, unfrozen, warm_up
+from . import long_runs, memory, operators, peak, report, shapes, speed, unfrozen, warm_up
 from .engines import ENGINES
+from .operator_cases import CASES, SIDES
 from .workloads import WORKLOADS
 
 
@@ -67,6 +68,12 @@ def parse_arguments() -> Namespace:
     add("unfrozen", unfrozen, "workloads", "--batches", "--rounds", "--seconds")
     add("memory", memory, "--rounds", "--seconds").add_argument("--only", choices=["peak", "growth"])
     add("long-runs", long_runs, "--silero").add_argument("--only", choices=long_runs.RUNS)
+
+    command = add("operators", operators)
+    command.add_argument("families", nargs="*", type=one_of(CASES), metavar="FAMILY", help=", ".join(CASES))
+    command.add_argument("--sizes", type=list_of(one_of(SIDES)), default=list(SIDES))
+    command.add_argument("--dtypes", type=list_of(one_of(["float32", "float64"])), default=["float32", "float64"])
+    command.add_argument("--seconds", type=float, default=0.01, help="the length of one round")
 
     command = commands.add_parser("report", help=report.__doc__, description=report.__doc__)
     command.set_defaults(run=report.write, json=None)

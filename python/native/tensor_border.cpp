@@ -360,6 +360,16 @@ bool TensorBorder::are_siblings(const Import& a, const Import& b) {
   return root_of(a.object).is(root_of(b.object));
 }
 
+// It spares a look at every other import, where those are many.
+bool TensorBorder::may_have_aliases(const Storage& storage) {
+  constexpr size_t kFewImports = 32;
+  if (imports_.size() <= kFewImports || !storage.buffer) return true;
+  for (; traced_imports_ < imports_.size(); ++traced_imports_) {
+    if (const Storage& other = imports_[traced_imports_].tensor.storage(); other.buffer) footprint_.add(other);
+  }
+  return footprint_.overlaps_another(storage);
+}
+
 void TensorBorder::on_write(const Tensor& target) {
   const auto place = places_.find(&target.storage());
   if (place == places_.end()) return;
@@ -377,6 +387,7 @@ void TensorBorder::on_write(const Tensor& target) {
     rewritten_.push_back(written);
   }
   ++written.heard_writes;
+  if (!may_have_aliases(target.storage())) return;
   for (const Import& other : imports_) {
     if (holds_saved_memory_of(other.tensor.storage(), target.storage())) preserve_saved(other.tensor.storage());
   }
@@ -587,6 +598,7 @@ void TensorBorder::report_writes() {
     has_written = true;
     increment_version(import.object);
     if (impl.history && impl.history->latest.get() != impl.history->leaf.get()) rewritten.push_back(import);
+    if (!may_have_aliases(storage)) continue;
     // on_write copies what was saved before each write. If it saw every write, anything still saved is newer.
     for (const Import& other : imports_) {
       if (!holds_saved_memory_of(other.tensor.storage(), storage)) continue;
@@ -673,6 +685,7 @@ void TensorBorder::follow_pythons_reshapes() {
 }
 
 void TensorBorder::follow_pythons_writes() {
+  forget_footprint();
   for (Import& import : imports_) {
     if (!import.is_torch) continue;
     const std::optional<int64_t> version = std::exchange(import.version, std::nullopt);
@@ -706,6 +719,7 @@ void TensorBorder::refresh() {
   std::erase_if(views_, [](const auto& entry) { return entry.first->holders == 0; });
   std::erase_if(exports_, [](const auto& entry) { return entry.first->use_count() == 1; });
   histories_.sweep();
+  forget_footprint();
   std::erase_if(imports_,
                 [](const Import& import) { return !is_in_use(import.tensor) && !has_read_leaf(import.tensor); });
   for (Import& import : imports_) {

@@ -5,6 +5,7 @@
 
 #include "autograd/siblings.h"
 #include "call_memory.h"
+#include "graph/footprint.h"
 #include "history_border.h"
 #include "python.h"
 
@@ -84,6 +85,11 @@ class TensorBorder final : WriteListener {
   };
 
   void on_write(const Tensor& target) override;
+  bool may_have_aliases(const Storage& storage);
+  void forget_footprint() {
+    footprint_.clear();
+    traced_imports_ = 0;
+  }
   static bool are_siblings(const Import& a, const Import& b);
   nb::object convert(const Tensor& tensor);
   void assign_host_leaves();
@@ -106,6 +112,8 @@ class TensorBorder final : WriteListener {
   std::unordered_map<const ViewMark*, std::pair<Ref<ViewMark>, nb::object>> views_;
   HistoryBorder histories_;
   std::vector<Import> rewritten_;  // imports whose history has a write that PyTorch has not been told of
+  Footprint footprint_;            // of the first `traced_imports_`
+  size_t traced_imports_ = 0;
   bool gathers_histories_ = false;
   bool saw_torch_ = false;
   bool saw_numpy_ = false;

@@ -144,67 +144,6 @@ class SavedPlaces {
 // An operand, which may be absent, in the type that the result whose gradient is g was computed in.
 Tensor as_computed(Input x, Input g) { return x ? cast(x, compute_type(g.dtype())) : x; }
 
-// What one factor's gradient needs of the other.
-Saved save_for(Input other, Input x) { return is_tracked(x) ? Saved(other) : Saved(); }
-
-Dims with_leading(const Dims& leading, const Dims& sizes, size_t skipped) {
-  Dims shape = leading;
-  shape.append(sizes.slice(skipped, sizes.size()));
-  return shape;
-}
-
-// A convolution of the gradient, spread out by the strides, with the weights reversed.
-Tensor convolution_input_gradient(Input g, Input weight, const Dims& sizes, const ConvGeometry& geometry) {
-  const int64_t groups = geometry.groups;
-  Tensor taps = reshape(weight, with_leading({groups, weight.size(0) / groups}, weight.sizes(), 1));
-  taps = reshape(transpose(taps, 1, 2), with_leading({sizes[1], weight.size(0) / groups}, weight.sizes(), 2));
-  Dims spread_sizes = g.sizes();
-  Dims low(sizes.size());
-  Dims high(sizes.size());
-  ConvGeometry flat = geometry;
-  for (size_t i = 0; i + 2 < sizes.size(); ++i) {
-    const auto axis = static_cast<int64_t>(i) + 2;
-    const int64_t reach = (weight.sizes()[axis] - 1) * geometry.dilations[i];
-    taps = reversed(taps, axis);
-    spread_sizes[axis] = (g.sizes()[axis] - 1) * geometry.strides[i] + 1;
-    low[axis] = reach - geometry.padding[i];
-    high[axis] = sizes[axis] + reach - spread_sizes[axis] - low[axis];
-    flat.strides[i] = 1;
-    flat.padding[i] = std::max<int64_t>(std::min(low[axis], high[axis]), 0);
-    low[axis] -= flat.padding[i];
-    high[axis] -= flat.padding[i];
-  }
-  Tensor spread = g;
-  if (spread_sizes != g.sizes()) {
-    Tensor places = spread = full(spread_sizes, 0, g.dtype());
-    for (int64_t axis = 2; axis < g.rank(); ++axis) {
-      places = slice(places, axis, 0, INT64_MAX, geometry.strides[axis - 2]);
-    }
-    assign(places, g);
-  }
-  // Padding comes first, since cropping may take more than the gradient has.
-  for (const bool grows : {true, false}) {
-    Dims before = low;
-    Dims after = high;
-    for (Dims* edges : {&before, &after}) {
-      for (int64_t& edge : *edges) edge = (edge > 0) == grows ? edge : 0;
-    }
-    if (before != Dims(sizes.size()) || after != before) spread = pad(spread, before, after, 0);
-  }
-  return convolve(spread, contiguous_copy(taps), flat);
-}
-
-// A convolution of the input with the gradient, in which the batch is what is summed over.
-Tensor convolution_weight_gradient(Input g, Input x, const Dims& sizes, const ConvGeometry& geometry) {
-  const int64_t groups = geometry.groups;
-  const int64_t batch = x.size(0);
-  Tensor images = transpose(reshape(x, with_leading({batch, groups, sizes[1]}, x.sizes(), 2)), 0, 2);
-  images = reshape(images, with_leading({sizes[1], groups * batch}, x.sizes(), 2));
-  Tensor taps = convolve(images, transpose(g, 0, 1), {geometry.dilations, geometry.padding, geometry.strides, groups});
-  for (int64_t axis = 2; axis < x.rank(); ++axis) taps = slice(taps, axis, 0, sizes[axis]);
-  return transpose(taps, 0, 1);
-}
-
 }  // namespace
 
 Tensor with_gradient(const Tensor& result, std::initializer_list<Tensor> inputs, GradientRule rule) {
@@ -378,17 +317,6 @@ Tensor derive_matmul(const Tensor& result, Input a, Input b) {
     return is_transposed ? transpose(batched_matmul(transpose(g, -1, -2), rows), -1, -2)
                          : batched_matmul(transpose(rows, -1, -2), g);
   });
-}
-
-Tensor derive_convolution(const Tensor& result, Input x, Input weight, const ConvGeometry& geometry) {
-  if (!tracks({x, weight})) return result;
-  return record(result, {x, weight},
-                [geometry, sizes = std::array{x.sizes(), weight.sizes()}, images = save_for(x, weight),
-                 taps = save_for(weight, x)](Input g, size_t input, Input) {
-                  if (product(sizes[0]) == 0) return full(sizes[input], 0, g.dtype());
-                  return input == 0 ? convolution_input_gradient(g, taps.get(), sizes[0], geometry)
-                                    : convolution_weight_gradient(g, images.get(), sizes[1], geometry);
-                });
 }
 
 }  // namespace rl

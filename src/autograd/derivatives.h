@@ -18,6 +18,8 @@ Tensor with_gradient(const Tensor& result, std::initializer_list<Tensor> inputs,
 // The same for a function of one tensor.
 Tensor with_gradient(const Tensor& result, const Tensor& x,
                      std::function<Tensor(const Tensor& g, const Tensor& x)> rule);
+// What the gradient of one factor, x, needs of the other.
+inline Saved save_for(const Tensor& other, const Tensor& x) { return is_tracked(x) ? Saved(other) : Saved(); }
 // Records a zero derivative, for a result that is locally constant in its inputs.
 Tensor derive_constant(const Tensor& result, std::span<const Tensor> inputs);
 // A backward pass that reaches the result raises.

@@ -98,12 +98,17 @@ class Translator : Instructions {
             constant(0, DType::Int32, lanes));
       case Op::LaneIndex: return sequence(dtype, lanes, 0);
       case Op::Part: return shuffle(a, sequence(DType::Int32, lanes, value));
-      case Op::Zip: {
+      case Op::Zip:
+      case Op::Alternate:
+      case Op::Reverse: {
         std::vector<LLVMValueRef> picks(lanes);
         for (int lane = 0; lane < lanes; ++lane) {
-          picks[lane] = constant(lane % 2 * lanes + (value * lanes + lane) / 2, DType::Int32);
+          const int64_t pick = op == Op::Zip         ? lane % 2 * lanes + (value * lanes + lane) / 2
+                               : op == Op::Alternate ? 2 * lane + 2 * lane / lanes
+                                                     : lanes - 1 - lane;
+          picks[lane] = constant(pick, DType::Int32);
         }
-        return LLVMBuildShuffleVector(builder, a, b, LLVMConstVector(picks.data(), lanes), "");
+        return LLVMBuildShuffleVector(builder, a, b ? b : a, LLVMConstVector(picks.data(), lanes), "");
       }
       case Op::Lane: return LLVMBuildExtractElement(builder, a, constant(value, DType::Int32), "");
       case Op::SetLane: return LLVMBuildInsertElement(builder, a, b, constant(value, DType::Int32), "");

@@ -57,8 +57,9 @@ struct Printer {
 }  // namespace
 
 std::string_view to_text(Routine::Kind kind) {
-  constexpr std::string_view kNames[] = {"lu",   "lu_solve", "lu_unpack", "solve_triangular", "cholesky", "qr", "svd",
-                                         "eigh", "eig",      "lstsq",     "matrix_exp"};
+  constexpr std::string_view kNames[] = {"lu",   "lu_solve", "inv", "lu_unpack", "solve_triangular", "cholesky", "qr",
+                                         "svd",  "eigh",     "eig", "lstsq",     "matrix_exp",       "fft",      "ifft",
+                                         "rfft", "irfft"};
   return kNames[kind];
 }
 

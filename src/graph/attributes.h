@@ -97,6 +97,7 @@ struct Routine {
   enum Kind : uint8_t {
     Lu,            // (A): both factors in one matrix, k pivots counted from 1, and the first zero pivot or 0
     LuSolve,       // (a result of Lu, B): X; with `option` 1, for the transposed matrix
+    Inverse,       // (a result of Lu for `option` rows): the inverse
     RowOrder,      // (a column of pivots): for each row, the one that their exchanges bring there
     Substitute,    // (triangular A, B): X; `option` holds kUpper and kUnitDiagonal
     Cholesky,      // (A): the lower factor, and the first minor that is not positive or 0
@@ -106,11 +107,19 @@ struct Routine {
     Eig,           // the same, where values and vectors are pairs of a real and an imaginary part
     LeastSquares,  // (A, B, the least ratio of singular values): X, and the rank
     Exponential,   // (A): its exponential
+    // These take rows of float32 too, and do not scale. Complex numbers are pairs, and a real signal has an even
+    // length.
+    Fourier,
+    InverseFourier,
+    ToHalfSpectrum,
+    FromHalfSpectrum,
   };
   enum Vectors : uint8_t { kNoVectors, kThin, kFull };
   static constexpr int64_t kUpper = 1;
   static constexpr int64_t kUnitDiagonal = 2;
   static constexpr int64_t kVectors = 4;
+  // No greater prime may divide the length of a Fourier transform.
+  static constexpr int64_t kLargestFourierPrime = 127;
 
   bool operator==(const Routine&) const = default;
 

@@ -24,6 +24,7 @@ double effort_of(const Graph& graph, NodeId id, bool is_compiled) {
     case Prim::Scatter: return per_element * count(operand(1));
     case Prim::ArgSort: return kEvaluated * count(operand(0));
     case Prim::Routine: {
+      if (node.get<Routine>().kind >= Routine::Fourier) return count(node) * kEvaluated;
       const double side = std::sqrt(count(operand(0)) / static_cast<double>(node.shape[0]));
       return std::max(count(node), count(operand(0))) * (kEvaluated + side);
     }

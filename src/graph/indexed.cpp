@@ -39,7 +39,9 @@ Places Places::of(const Dims& array, std::span<const Tensor> indices) {
       places.strides[rank + *counted] += steps[axis];
       continue;
     }
-    const Tensor term = apply(Prim::Mul, DType::Int64, {index, number(steps[axis])});
+    // The backward pass needs offsets of its own, since the index may be written to.
+    const Tensor term = steps[axis] == 1 ? clone(cast(index, DType::Int64))
+                                         : apply(Prim::Mul, DType::Int64, {index, number(steps[axis])});
     places.offsets = places.offsets ? apply(Prim::Add, DType::Int64, {places.offsets, term}) : term;
   }
   if (!places.offsets) places.offsets = full({}, 0, DType::Int64);

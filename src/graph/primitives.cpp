@@ -270,7 +270,7 @@ Tensor argsort(const Tensor& x, int64_t axis, SortOrder ordering) {
 }
 
 Tensor run_routine(Routine routine, std::span<const Tensor> operands, int64_t width) {
-  Node node{Prim::Routine, DType::Float64, {operands[0].size(0), width}, {}, routine};
+  Node node{Prim::Routine, operands[0].dtype(), {operands[0].size(0), width}, {}, routine};
   check_shape(node.shape);
   if (std::ranges::any_of(operands, [](const Tensor& x) { return x.numel() == 0; })) {
     return full(node.shape, 0, node.dtype);

@@ -46,7 +46,7 @@ Tensor argsort(const Tensor& x, int64_t axis, SortOrder ordering);
 inline Tensor argsort(const Tensor& x, int64_t axis, bool descending) {
   return argsort(x, axis, SortOrder{SortOrder::Stable, descending});
 }
-// The operands are float64, with one leading axis for the batch. Gives [batch, width], with no history.
+// The operands have one leading axis for the batch. Gives [batch, width], with no history.
 Tensor run_routine(Routine routine, std::span<const Tensor> operands, int64_t width);
 
 // An edge for each axis. Negative ones crop.

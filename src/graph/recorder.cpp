@@ -61,14 +61,6 @@ Recorder& Recorder::current() {
   return recorder;
 }
 
-bool Recorder::pending_writes_overlap(const Storage& storage) const {
-  for (const size_t slot : written_slots_) {
-    const Storage& written = *slots_[slot].storage;
-    if (&written != &storage && written.buffer->overlaps(*storage.buffer)) return true;
-  }
-  return false;
-}
-
 void Recorder::admit(Storage& storage) {
   Recorder* owner = storage.pending_in.load(std::memory_order_acquire);
   if (owner == this) return;
@@ -81,7 +73,7 @@ void Recorder::admit(Storage& storage) {
     });
   }
   if (!storage.buffer) fail("this tensor has no data: the call that computed it failed, or its memory was resized");
-  if (pending_writes_overlap(storage)) flush();
+  if (written_.overlaps_another(storage)) flush();
 }
 
 void Recorder::flush_checks_before_writing(const Storage& storage) {
@@ -99,10 +91,8 @@ void Recorder::admit_for_writing(Storage& storage) {
   before_effect();
   const auto known = slot_index_.find(&storage);
   const bool was_constant = known != slot_index_.end() && slots_[known->second].constant_id != 0;
-  const auto is_alias = [&](const Slot& slot) {
-    return slot.storage.get() != &storage && slot.storage->buffer->overlaps(*storage.buffer);
-  };
-  if (was_constant || std::ranges::any_of(slots_, is_alias)) flush();
+  for (; traced_ < slots_.size(); ++traced_) touched_.add(*slots_[traced_].storage);
+  if (was_constant || touched_.overlaps_another(storage)) flush();
   storage.unmark_constant();
 }
 
@@ -238,7 +228,10 @@ void Recorder::write(const Tensor& target, const Tensor& source) {
   }
   const size_t index = slot_of(storage);
   Slot& slot = slots_[index];
-  if (slot.chain == kNoNode && slot.overlay == kNoNode) written_slots_.push_back(index);
+  if (slot.chain == kNoNode && slot.overlay == kNoNode) {
+    written_slots_.push_back(index);
+    written_.add(storage);
+  }
   if (whole && (!scatter || slot.overlay != kNoNode)) {
     slot.overlay = value;
     return;
@@ -282,8 +275,10 @@ bool Recorder::has_memory_for_graph() {
 void Recorder::settle(Storage& storage) {
   if (mode.observer) mode.observer->on_data(storage);
   admit(storage);
-  const auto is_target = [&](size_t slot) { return slots_[slot].storage.get() == &storage; };
-  if (storage.pending_in == this || std::ranges::any_of(written_slots_, is_target)) flush();
+  const auto slot = slot_index_.find(&storage);
+  const bool is_written =
+      slot != slot_index_.end() && (slots_[slot->second].chain != kNoNode || slots_[slot->second].overlay != kNoNode);
+  if (storage.pending_in == this || is_written) flush();
 }
 
 std::optional<Scalar> Recorder::known_fill(const Storage& storage) const {
@@ -408,6 +403,9 @@ void Recorder::reset() {
   pending_.clear();
   slot_index_.clear();
   written_slots_.clear();
+  written_.clear();
+  touched_.clear();
+  traced_ = 0;
   sites_.clear();
   exposed_ = weighed_ = sized_ = 0;
   effort_ = bytes_ = bytes_assured_ = 0;

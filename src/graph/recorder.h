@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "graph/executor.h"
+#include "graph/footprint.h"
 #include "graph/tensor.h"
 
 namespace rl {
@@ -120,7 +121,6 @@ class Recorder {
   NodeId owned(NodeId node);
   NodeId updated(NodeId base, Node update);
   std::optional<Node> as_scatter(const Tensor& target, const Tensor& source);
-  bool pending_writes_overlap(const Storage& storage) const;
   bool has_memory_for_graph();
   void collect_roots(std::vector<Storage*>& results);
   void launch(std::span<Storage* const> results, std::span<const Check> checks, bool& has_written, Executor& executor);
@@ -131,6 +131,9 @@ class Recorder {
   std::vector<Slot> slots_;
   std::unordered_map<const Storage*, size_t> slot_index_;
   std::vector<size_t> written_slots_;
+  Footprint written_;
+  Footprint touched_;  // by the first `traced_` slots; it is brought up to date only for a write
+  size_t traced_ = 0;
   std::vector<Check> checks_;
   std::vector<Ref<const Site>> sites_;
   size_t exposed_ = 0;  // how many of the pending storages were made before the last effect

@@ -1,6 +1,9 @@
 #include "library/elimination.h"
 
+#include <array>
+#include <bit>
 #include <cmath>
+#include <cstring>
 
 namespace rl {
 namespace {
@@ -57,22 +60,89 @@ void eliminate(const Matrix& a, double* pivots, int64_t begin, int64_t end) {
   exchange_rows(a.column_range(begin, middle), pivots, middle, end);
 }
 
+// These two keep a tiny matrix in registers, where rows are exchanged with no branch and no indexed store.
+void exchange_if(bool condition, double& a, double& b) {
+  const uint64_t difference = (std::bit_cast<uint64_t>(a) ^ std::bit_cast<uint64_t>(b)) & -uint64_t{condition};
+  a = std::bit_cast<double>(std::bit_cast<uint64_t>(a) ^ difference);
+  b = std::bit_cast<double>(std::bit_cast<uint64_t>(b) ^ difference);
+}
+
+template <int kSize>
+void eliminate_tiny(double* data, double* pivots) {
+  double a[kSize][kSize];
+  std::memcpy(a, data, sizeof(a));
+#pragma GCC unroll 4
+  for (int k = 0; k < kSize; ++k) {
+    int chosen = k;
+    double largest = std::abs(a[k][k]);
+#pragma GCC unroll 4
+    for (int i = k + 1; i < kSize; ++i) {
+      chosen += (i - chosen) * static_cast<int>(std::abs(a[k][i]) > largest);
+      largest = std::max(largest, std::abs(a[k][i]));
+    }
+    pivots[k] = chosen + 1;
+#pragma GCC unroll 4
+    for (int i = k + 1; i < kSize; ++i) {
+#pragma GCC unroll 4
+      for (double* column : a) exchange_if(i == chosen, column[k], column[i]);
+    }
+    if (a[k][k] == 0) continue;
+#pragma GCC unroll 4
+    for (int i = k + 1; i < kSize; ++i) {
+      a[k][i] /= a[k][k];
+#pragma GCC unroll 4
+      for (int j = k + 1; j < kSize; ++j) a[j][i] -= a[j][k] * a[k][i];
+    }
+  }
+  std::memcpy(data, a, sizeof(a));
+}
+
+template <int kSize>
+void solve_tiny(const double* a, const double* pivots, const Matrix& b) {
+  for (int64_t j = 0; j < b.columns; ++j) {
+    double x[kSize];
+#pragma GCC unroll 4
+    for (int i = 0; i < kSize; ++i) x[i] = b(i, j);
+#pragma GCC unroll 4
+    for (int k = 0; k < kSize; ++k) {
+#pragma GCC unroll 4
+      for (int i = k + 1; i < kSize; ++i) exchange_if(static_cast<int>(pivots[k]) == i + 1, x[k], x[i]);
+#pragma GCC unroll 4
+      for (int i = 0; i < k; ++i) x[k] -= a[i * kSize + k] * x[i];
+    }
+#pragma GCC unroll 4
+    for (int k = kSize - 1; k >= 0; --k) {
+#pragma GCC unroll 4
+      for (int i = kSize - 1; i > k; --i) x[k] -= a[i * kSize + k] * x[i];
+      b(k, j) = x[k] /= a[k * kSize + k];
+    }
+  }
+}
+
+constexpr std::array kTinyEliminations{eliminate_tiny<1>, eliminate_tiny<2>, eliminate_tiny<3>, eliminate_tiny<4>};
+constexpr std::array kTinySolutions{solve_tiny<1>, solve_tiny<2>, solve_tiny<3>, solve_tiny<4>};
+
+bool is_tiny(const Matrix& a) { return a.rows == a.columns && a.rows <= std::ssize(kTinySolutions); }
+
 }  // namespace
 
 // Users can pass pivots of their own, so each is clamped.
 void exchange_rows(const Matrix& x, const double* pivots, int64_t begin, int64_t end, bool undoes) {
+  std::vector<std::pair<int64_t, int64_t>> exchanges;
+  exchanges.reserve(end - begin);
+  for (int64_t k = begin; k < end; ++k) {
+    exchanges.emplace_back(k, std::clamp<int64_t>(static_cast<int64_t>(pivots[k]), 1, x.rows) - 1);
+  }
+  if (undoes) std::ranges::reverse(exchanges);
   for (int64_t j = 0; j < x.columns; ++j) {
     double* const column = &x(0, j);
-    for (int64_t step = begin; step < end; ++step) {
-      const int64_t k = undoes ? begin + end - 1 - step : step;
-      std::swap(column[k], column[std::clamp<int64_t>(static_cast<int64_t>(pivots[k]), 1, x.rows) - 1]);
-    }
+    for (const auto& [row, other] : exchanges) std::swap(column[row], column[other]);
   }
 }
 
 int64_t factorize_lu(const Matrix& a, double* pivots) {
   const int64_t steps = std::min(a.rows, a.columns);
-  eliminate(a, pivots, 0, steps);
+  is_tiny(a) ? kTinyEliminations[steps - 1](a.data, pivots) : eliminate(a, pivots, 0, steps);
   if (a.columns > steps) update_right(a, pivots, 0, steps, a.columns);
   for (int64_t k = 0; k < steps; ++k) {
     if (a(k, k) == 0) return k + 1;
@@ -81,6 +151,10 @@ int64_t factorize_lu(const Matrix& a, double* pivots) {
 }
 
 void solve_with_lu(const Matrix& factors, const double* pivots, bool transposes, const Matrix& b) {
+  if (is_tiny(factors) && !transposes) {
+    kTinySolutions[factors.rows - 1](factors.data, pivots, b);
+    return;
+  }
   const Matrix a = transposes ? factors.transposed() : factors;
   if (!transposes) exchange_rows(b, pivots, 0, b.rows);
   substitute(a, false, !transposes, b);

@@ -1,5 +1,6 @@
 #include "library/library.h"
 
+#include "library/fourier.h"
 #include "library/routines.h"
 #include "library/sorting.h"
 
@@ -24,6 +25,8 @@ void run_library_step(const Graph& graph, const Node& node, std::span<const std:
                       std::byte* result, const Workers& workers) {
   if (node.prim == Prim::ArgSort) {
     order_rows(graph[node.operands[0]], operands[0], node, reinterpret_cast<int64_t*>(result), workers);
+  } else if (node.get<Routine>().kind >= Routine::Fourier) {
+    transform_rows(graph[node.operands[0]], operands[0], node, result, workers);
   } else {
     run_routine_on_batch(graph, node, operands, reinterpret_cast<double*>(result), workers);
   }

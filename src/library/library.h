@@ -5,7 +5,7 @@
 
 #include "graph/graph.h"
 
-// Steps of a plan that have no generated kernel: sorting, selection and matrix decompositions.
+// Steps of a plan that have no generated kernel: sorting, selection, Fourier transforms and matrix decompositions.
 namespace rl {
 
 // The threads that a step may use. Its result does not depend on their number.

@@ -1,4 +1,3 @@
-// Each loop is written once, over vectors of any width, and compiled for each set of instructions.
 #include "library/matrix.h"
 
 #include <algorithm>
@@ -6,42 +5,15 @@
 #include <utility>
 #include <vector>
 
-#include "base/os/instruction_set.h"
+#include "library/vectors.h"
 
 namespace rl {
 namespace {
 
-template <int kLanes>
-struct Lanes {
-  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attributes from an alias in a template
-  typedef double Vector __attribute__((vector_size(kLanes * sizeof(double)), aligned(sizeof(double)), may_alias));
-};
-
-#ifdef __x86_64__
-template <class Loop, class... Arguments>
-[[gnu::target("avx512f")]] auto with_avx512(Arguments... arguments) {
-  return Loop::template run<8>(arguments...);
-}
-
-template <class Loop, class... Arguments>
-[[gnu::target("avx2,fma")]] auto with_avx2(Arguments... arguments) {
-  return Loop::template run<4>(arguments...);
-}
-#endif
-
-template <class Loop, class... Arguments>
-auto with_vectors(Arguments... arguments) {
-#ifdef __x86_64__
-  if (instruction_set() == InstructionSet::Avx512) return with_avx512<Loop>(arguments...);
-  if (instruction_set() == InstructionSet::Avx2) return with_avx2<Loop>(arguments...);
-#endif
-  return Loop::template run<2>(arguments...);
-}
-
 struct AddScaled {
-  template <int kLanes>
+  template <int kBytes, int kLanes = kBytes / sizeof(double)>
   [[gnu::always_inline]] static void run(int64_t count, double factor, const double* x, double* y) {
-    using Vector = Lanes<kLanes>::Vector;
+    using Vector = VectorOf<double, kBytes>::Type;
     int64_t i = 0;
     for (; i + kLanes <= count; i += kLanes) {
       *reinterpret_cast<Vector*>(y + i) += factor * *reinterpret_cast<const Vector*>(x + i);
@@ -51,9 +23,9 @@ struct AddScaled {
 };
 
 struct Dot {
-  template <int kLanes>
+  template <int kBytes, int kLanes = kBytes / sizeof(double)>
   [[gnu::always_inline]] static double run(int64_t count, const double* x, const double* y) {
-    using Vector = Lanes<kLanes>::Vector;
+    using Vector = VectorOf<double, kBytes>::Type;
     constexpr int64_t kChains = 4;
     Vector sums[kChains] = {};
     int64_t i = 0;
@@ -94,10 +66,10 @@ struct AddBlockProduct {
     }
   }
 
-  template <int kLanes>
+  template <int kBytes, int kLanes = kBytes / sizeof(double)>
   [[gnu::always_inline]] static void run(const Matrix* result, double factor, const Matrix* a, const Matrix* b,
                                          double* panels) {
-    using Vector = Lanes<kLanes>::Vector;
+    using Vector = VectorOf<double, kBytes>::Type;
     constexpr int64_t kTileRows = int64_t{2} * kLanes;
     const Matrix c = *result;
     const int64_t depth = a->columns;
@@ -174,10 +146,41 @@ void substitute_directly(const Matrix& a, bool is_upper, bool has_unit_diagonal,
   }
 }
 
+constexpr int64_t kSmallTriangle = 8;
+
+// For a triangle of that size, and each column in registers. Turning an upper one round makes it a lower one.
+struct SubstituteInColumns {
+  template <int kBytes>
+  [[gnu::always_inline]] static void run(const Matrix* a, bool is_upper, bool has_unit_diagonal, const Matrix* b) {
+    const int64_t first = is_upper ? kSmallTriangle - 1 : 0;
+    const int64_t step = is_upper ? -1 : 1;
+    double lower[kSmallTriangle][kSmallTriangle];
+    for (int64_t i = 0; i < kSmallTriangle; ++i) {
+      for (int64_t k = 0; k <= i; ++k) lower[i][k] = (*a)(first + step * i, first + step * k);
+    }
+    for (int64_t j = 0; j < b->columns; ++j) {
+      double* const column = &(*b)(first, j);
+      double x[kSmallTriangle];
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < kSmallTriangle; ++i) {
+        x[i] = column[step * i];
+#pragma GCC unroll 8
+        for (int64_t k = 0; k < i; ++k) x[i] -= lower[i][k] * x[k];
+        if (!has_unit_diagonal) x[i] /= lower[i][i];
+      }
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < kSmallTriangle; ++i) column[step * i] = x[i];
+    }
+  }
+};
+
 // By halves, so that most of the work is products.
 void substitute_alone(const Matrix& a, bool is_upper, bool has_unit_diagonal, const Matrix& b) {
-  constexpr int64_t kSmallTriangle = 8;
   constexpr int64_t kColumnsInCache = 8;
+  if (a.rows == kSmallTriangle && b.down == 1) {
+    with_vectors<SubstituteInColumns>(&a, is_upper, has_unit_diagonal, &b);
+    return;
+  }
   if (a.rows <= kSmallTriangle) {
     const int64_t width = b.across == 1 ? b.columns : kColumnsInCache;
     for (int64_t j = 0; j < b.columns; j += width) {

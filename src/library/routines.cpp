@@ -23,7 +23,8 @@ class Decomposer {
           {reinterpret_cast<const double*>(operands[i]), graph[node.operands[i]].count() / node.shape[0]});
     }
     const bool solves = routine_.kind == Routine::LuSolve || routine_.kind == Routine::Substitute;
-    const Dims& shape = graph[node.operands[solves ? 1 : 0]].shape;
+    const Dims shape = routine_.kind == Routine::Inverse ? Dims{1, routine_.option, routine_.option}
+                                                         : graph[node.operands[solves ? 1 : 0]].shape;
     m_ = static_cast<int32_t>(shape[2]);
     n_ = static_cast<int32_t>(shape[1]);
     k_ = std::min(m_, n_);
@@ -39,6 +40,11 @@ class Decomposer {
       case Routine::Lu: out[width_ - 1] = static_cast<double>(factorize_lu(copied(0, out), out + size_)); break;
       case Routine::LuSolve:
         solve_with_lu(square(given(0)), given(0) + int64_t{m_} * m_, routine_.option == 1, copied(1, out));
+        break;
+      case Routine::Inverse:
+        std::fill_n(out, size_, 0);
+        for (int64_t i = 0; i < size_; i += m_ + 1) out[i] = 1;
+        solve_with_lu(square(given(0)), given(0) + size_, false, square(out));
         break;
       case Routine::RowOrder:
         std::iota(out, out + width_, 0);

@@ -173,9 +173,13 @@ struct Rows {
       T least = 0;
       bool is_narrow = source.shape.back() < kNarrow;
       if constexpr (std::same_as<T, int64_t>) {
-        const auto [low, high] = std::ranges::minmax(std::span(reinterpret_cast<const T*>(data), source.count()));
-        least = low;
-        is_narrow &= key_of(high) - key_of(low) <= kNarrow;
+        least = std::numeric_limits<T>::max();
+        T greatest = std::numeric_limits<T>::min();
+        for (const T value : std::span(reinterpret_cast<const T*>(data), source.count())) {
+          least = std::min(least, value);
+          greatest = std::max(greatest, value);
+        }
+        is_narrow &= key_of(greatest) - key_of(least) <= kNarrow;
       }
       if (is_narrow) {
         order_with<T, uint32_t>(least);

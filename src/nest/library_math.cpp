@@ -82,7 +82,7 @@ template <class Real>
 void apply_in_vectors(Prim prim, Address function, int64_t count, Real* a, const Real* b) {
   constexpr int64_t kMostLanes = 16;
   const auto set = static_cast<int>(instruction_set());
-  const int64_t lanes = (int64_t{16} << set) / int64_t{sizeof(Real)};
+  const int64_t lanes = vector_bytes() / int64_t{sizeof(Real)};
   for (; count > 0; count -= lanes, a += lanes, b += lanes) {
     Real results[kMostLanes];
     if (count >= lanes) {

@@ -43,6 +43,8 @@ class Nest {
     LaneIndex,  // 0, 1, 2...
     Part,       // (vector): the subvector that starts at lane `value`
     Zip,        // (a, b): interleaves their low halves, or their high halves if `value` is 1
+    Alternate,  // (a, b): the even lanes of a, and then the odd ones of b
+    Reverse,    // (vector)
     Lane,       // (vector): extracts lane `value`
     SetLane,    // (vector, element): replaces lane `value`
     Load,       // (address, offset in elements, mask); a vector of offsets gathers

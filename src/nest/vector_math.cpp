@@ -264,6 +264,12 @@ Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, 
   }
 }
 
+Reg emit_decay(Reg x) {
+  const auto [exponent, excess] = Exponential(x);
+  const Reg scale = power_of_two(exponent);
+  return choose(x < (1 - format_of(x).bias) * std::numbers::ln2, x.like(0), fma(excess, scale, scale));
+}
+
 Reg emit_python_function(Prim prim, std::initializer_list<Reg> operands, Reg library) {
   const Reg x = *operands.begin();
   return has_instruction(prim, DType::Float64)

@@ -15,6 +15,21 @@ int64_t longest_narrow_sum(const Dims& shape, const IndexMap& map, size_t kept_a
   return map.strides.back() == 1 ? kLongChain * std::min(shape.back(), kFewestLanes) : kLongChain;
 }
 
+// Going down the columns of a large array, one vector at a time, would fetch each cache line several times and give
+// the threads little to share. So its rows are cut into bands, each of which stays in a core's cache.
+int64_t count_bands(const Node& source, const IndexMap& map, size_t kept_axes, const PlanCosts& costs) {
+  const Dims reduced = source.shape.slice(kept_axes, source.shape.size());
+  const Dims steps = map.strides.slice(kept_axes, source.shape.size());
+  const int64_t length = product(reduced);
+  const std::optional<IndexMap> rows = compose({length}, {{1}}, reduced, {steps}).map;
+  if (!rows || rows->strides[0] <= 1 || !map.strides.slice(0, kept_axes).contains(1)) return 1;
+  const int64_t pitch = rows->strides[0] * size_of(source.dtype);
+  if (length * pitch < costs.least_banded_bytes) return 1;
+  int64_t height = std::max(costs.band_bytes / pitch, 2 * costs.fewest_rows_in_band);
+  while (length % height != 0) --height;
+  return height >= costs.fewest_rows_in_band ? length / height : 1;
+}
+
 }  // namespace
 
 bool PlanBuilder::is_constant(NodeId id) {
@@ -82,8 +97,14 @@ NodeId PlanBuilder::reduction(Prim prim, NodeId source, size_t kept_axes, bool i
   const int64_t length = product(shape) / product(kept);
   const int64_t longest =
       is_product ? kLongSum : longest_narrow_sum(graph[source].shape, graph.map_of(source), kept_axes);
+  const int64_t bands = count_bands(graph[source], graph.map_of(source), kept_axes, costs);
   if (prim == Prim::ReduceSum && dtype == DType::Float32 && length > longest) source = cast(source, DType::Float64);
-  if (length >= costs.long_reduction && product(kept) <= costs.few_reduction_results) {
+  if (bands > 1) {
+    const Dims in_front = joined({static_cast<int64_t>(kept_axes)}, all_axes(kept_axes));
+    source = permute(reshape(source, joined(kept, {bands, length / bands})),
+                     joined(in_front, {static_cast<int64_t>(kept_axes) + 1}));
+    source = permute(reduce(prim, source, kept_axes + 1), inverse_permutation(in_front));
+  } else if (length >= costs.long_reduction && product(kept) <= costs.few_reduction_results) {
     int64_t parts = costs.most_reduction_parts;
     while (length % parts != 0) --parts;
     if (parts > 1) source = reduce(prim, reshape(source, joined(kept, {parts, length / parts})), kept_axes + 1);

@@ -38,7 +38,14 @@ class Fuser {
       states_[id].row_length = row_length_of(node);
       for (const NodeId operand : node.operands) states_[graph.base_of(operand)].users += node.prim != Prim::View;
     }
-    for (NodeId id = 0; id < graph.size(); ++id) states_[id].ends_product = ends_product(graph[id]);
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const Node& node = graph[id];
+      states_[id].ends_product =
+          node.prim == Prim::Contract || node.prim == Prim::Winograd || carries_on(node, &State::ends_product);
+      states_[id].gathers_rows = (node.prim == Prim::Gather && !node.shape.empty() && node.map().strides.back() == 1 &&
+                                  node.shape.back() >= costs.long_transposed_run) ||
+                                 carries_on(node, &State::gathers_rows);
+    }
     for (const NodeId id : graph.outputs) require_dense(id, kNever);
   }
 
@@ -60,6 +67,7 @@ class Fuser {
     int64_t row_length = 0;          // if it is a reduction over rows of that length, or follows from one
     int users = 0;
     bool ends_product = false;  // a contraction, or what could be all of its epilogue
+    bool gathers_rows = false;  // the same for a Gather whose vectors should run along its last axis
   };
 
   Home own_home(NodeId id) const { return {id, {contiguous_strides(graph_[id].shape)}}; }
@@ -75,13 +83,12 @@ class Fuser {
     return 0;
   }
 
-  bool ends_product(const Node& node) const {
-    const auto leads_here = [&](NodeId operand) {
-      const NodeId base = graph_.base_of(operand);
-      return states_[base].ends_product && states_[base].users == 1 && graph_[base].count() == node.count();
-    };
-    return node.prim == Prim::Contract || node.prim == Prim::Winograd ||
-           (is_elementwise(node.prim) && std::ranges::any_of(node.operands, leads_here));
+  // Whether it is elementwise, and the one user of a node that has the property.
+  bool carries_on(const Node& node, bool State::* property) const {
+    return is_elementwise(node.prim) && std::ranges::any_of(node.operands, [&](NodeId operand) {
+             const NodeId base = graph_.base_of(operand);
+             return states_[base].*property && states_[base].users == 1 && graph_[base].count() == node.count();
+           });
   }
 
   void require_dense(NodeId id, NodeId by) {
@@ -226,6 +233,10 @@ class Fuser {
     const size_t item_count = groups_[demand.group].items.size();
     if (groups_[demand.group].items[demand.item].addressed || item_count > costs_.most_fused_items) return false;
     if (groups_[demand.group].scatters() && !is_elementwise(node.prim) && node.prim != Prim::Gather) return false;
+    // A kernel holds one product. Another's epilogue stays with that one, or a loop that adds up products would keep
+    // them all in memory until its last step.
+    if (states_[id].ends_product && groups_[demand.group].column_axis >= 0) return false;
+    if (states_[id].gathers_rows && is_stored_across_rows(groups_[demand.group], demand.item, node)) return false;
     Group group = groups_[demand.group];
     const int item = demand.item;
     if (!avoids_repeats(group, item, id) || (must_cover && !group.covers_once(item, node.count()))) return false;
@@ -310,6 +321,16 @@ class Fuser {
       if (group.is_inner[axis]) inner_step *= group.domain[axis];
     }
     return map;
+  }
+
+  // Whether the group's stores are scattered along the node's last axis. Apart, they can be transposed in squares.
+  bool is_stored_across_rows(const Group& group, int item, const Node& node) const {
+    const Dims& strides = group.items[item].map.strides;
+    const size_t axis = std::ranges::find(strides, 1) - strides.begin();
+    return axis < strides.size() && group.domain[axis] >= costs_.long_transposed_run &&
+           node.count() >= costs_.many_transposed_results && !group.scatters() &&
+           std::ranges::any_of(
+               group.stores, [&](const Group::Store& store) { return std::abs(store.place.map.strides[axis]) > 1; });
   }
 
   // Whether the reduction's vectors would run along an axis on which the rest of the group is scattered. Apart, that

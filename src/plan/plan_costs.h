@@ -20,6 +20,10 @@ struct PlanCosts {
   int64_t long_reduction = 1 << 15;
   int64_t few_reduction_results = 3;
   int64_t most_reduction_parts = 64;
+  // A reduction down the columns of an array of this many bytes goes band by band.
+  int64_t least_banded_bytes = 3 << 19;
+  int64_t band_bytes = 64 << 10;
+  int64_t fewest_rows_in_band = 16;  // or the bands' results would be a large array too
 
   // Fusion.
   size_t most_fused_items = 96;         // bounds compile time, and cuts an unrolled loop into pieces that share kernels

@@ -1,6 +1,7 @@
 #include "runtime/containers.h"
 
 #include <bit>
+#include <mutex>
 
 #include "graph/recorder.h"
 #include "runtime/cycles.h"
@@ -10,6 +11,8 @@
 
 namespace rl {
 namespace {
+
+bool is_hole(const Dict::Entry& entry) { return entry.first.kind() == Value::Kind::Unbound; }
 
 void raise_pending_errors() { Recorder::current().before_effect(); }
 
@@ -110,7 +113,48 @@ const Dict& Dict::whole() const {
   return copy;
 }
 
-size_t Dict::size() const { return host_ ? host_->size() : entries_.size(); }
+const std::vector<Dict::Entry>& Dict::entries() const {
+  if (host_) return whole().entries();
+  if (holes_ == 0) return entries_;
+  if (!is_packed_.load(std::memory_order_acquire)) {
+    std::vector<Entry> packed;
+    std::ranges::remove_copy_if(entries_, std::back_inserter(packed), is_hole);
+    static std::mutex mutex;
+    const std::lock_guard lock(mutex);
+    if (!is_packed_) packed_.swap(packed);
+    is_packed_ = true;
+  }
+  return packed_;
+}
+
+size_t Dict::size() const { return host_ ? host_->size() : entries_.size() - holes_; }
+
+void Dict::close_holes() {
+  if (holes_ == 0) return;
+  std::vector<size_t> moved(entries_.size());
+  for (size_t place = 1; place < entries_.size(); ++place) {
+    moved[place] = moved[place - 1] + !is_hole(entries_[place - 1]);
+  }
+  for (auto& [hash, place] : places_) place = moved[place];
+  std::erase_if(entries_, is_hole);
+  holes_ = first_ = 0;
+  is_packed_ = false;
+  packed_.clear();
+}
+
+void Dict::begin_edit() {
+  ++version_;
+  if (is_packed_ || 2 * holes_ > entries_.size()) close_holes();
+}
+
+void Dict::forget_entries() {
+  ++version_;
+  places_.clear();
+  holes_ = first_ = unarranged_ = 0;
+  is_packed_ = false;
+  packed_.clear();
+  entries_.clear();
+}
 
 uint64_t Dict::version() const {
   if (!host_) return version_;
@@ -146,12 +190,17 @@ std::optional<Value> Dict::get(const Value& key) const {
 }
 
 void Dict::insert(Value key, Value value) {
-  ++version_;
   const size_t hash = hash_of(key);
-  if (const Entry* entry = find_entry(key, hash)) {
+  const Entry* entry = find_entry(key, hash);
+  // A copy that was made for a reader would go stale.
+  if (entry && is_packed_) return close_holes(), insert(std::move(key), std::move(value));
+  if (entry) {
+    ++version_;
     entries_[entry - entries_.data()].second = std::move(value);
     return;
   }
+  begin_edit();
+  ++unarranged_;
   places_.emplace(hash, entries_.size());
   entries_.emplace_back(std::move(key), std::move(value));
 }
@@ -178,56 +227,62 @@ std::optional<Value> Dict::take(const Value& key) {
   if (!entry) return std::nullopt;
   const auto gone = static_cast<size_t>(entry - entries_.data());
   begin_change();
-  ++version_;
-  Value value = std::move(entries_[gone].second);
   const auto [first, last] = places_.equal_range(hash);
   places_.erase(std::find_if(first, last, [&](const auto& place) { return place.second == gone; }));
-  if (gone + 1 < entries_.size()) {
-    for (auto& place : places_) place.second -= place.second > gone;
-  }
-  entries_.erase(entries_.begin() + static_cast<ptrdiff_t>(gone));
-  return value;
+  Entry taken = std::exchange(entries_[gone], {Value::unbound(), {}});
+  ++holes_;
+  begin_edit();
+  for (; !entries_.empty() && is_hole(entries_.back()); --holes_) entries_.pop_back();
+  first_ = std::min(first_, entries_.size());
+  while (first_ < entries_.size() && is_hole(entries_[first_])) ++first_;
+  return std::move(taken.second);
 }
 
 std::optional<Dict::Entry> Dict::take_end(bool last) {
   if (host_) return raise_pending_errors(), host_->take_end(last);
   if (entries_.empty()) return std::nullopt;
-  Entry entry = last ? entries_.back() : entries_.front();
+  Entry entry = last ? entries_.back() : entries_[first_];
   take(entry.first);
   return entry;
 }
 
+std::optional<Value> Dict::take_member() {
+  // A large set is arranged only so often that this costs little for each member.
+  constexpr size_t kSmallSet = 64;
+  if (!host_ && unarranged_ > 0 && (size() <= kSmallSet || 2 * unarranged_ >= size())) {
+    const std::vector<Value> members = members_of(*this);
+    clear();
+    for (const Value& member : members) insert(member, {});
+    unarranged_ = 0;
+  }
+  const std::optional<Entry> entry = take_end(host_ != nullptr);
+  return entry ? std::optional(entry->first) : std::nullopt;
+}
+
 bool Dict::move_to_end(const Value& key, bool last) {
   if (host_) return raise_pending_errors(), host_->move_to_end(key, last);
-  const Entry* entry = find_entry(key, hash_of(key));
-  if (!entry) return false;
-  const auto moved = static_cast<size_t>(entry - entries_.data());
-  begin_change();
-  ++version_;
-  const auto at = entries_.begin() + static_cast<ptrdiff_t>(moved);
-  last ? std::rotate(at, at + 1, entries_.end()) : std::rotate(entries_.begin(), at, at + 1);
-  for (auto& [hash, place] : places_) {
-    place = place == moved ? (last ? entries_.size() - 1 : 0)
-            : last         ? place - (place > moved)
-                           : place + (place < moved);
-  }
+  const Entry* found = find_entry(key, hash_of(key));
+  if (!found) return false;
+  Entry entry = *found;
+  take(key);
+  insert(std::move(entry.first), std::move(entry.second));
+  if (last) return true;
+  close_holes();
+  std::rotate(entries_.begin(), entries_.end() - 1, entries_.end());
+  for (auto& [hash, place] : places_) place = (place + 1) % entries_.size();
   return true;
 }
 
 void Dict::clear() {
   begin_change();
   if (host_) return host_->clear();
-  ++version_;
-  places_.clear();
-  entries_.clear();
+  forget_entries();
 }
 
 void Dict::move_to(Ref<HostDict> host, const std::vector<Entry>& entries) {
   host_ = std::move(host);
   modified = false;
-  ++version_;
-  places_.clear();
-  entries_.clear();
+  forget_entries();
   for (const auto& [key, value] : entries) insert(key, value);
 }
 
@@ -273,7 +328,7 @@ std::vector<Value> members_of(const Dict& set) {
   std::vector<Value> members;
   members.reserve(set.entries().size());
   for (const Dict::Entry& entry : set.entries()) members.push_back(entry.first);
-  if (!set.modified || !std::ranges::all_of(members, &Value::is_integral)) return members;
+  if (!set.modified || set.unarranged_ == 0 || !std::ranges::all_of(members, &Value::is_integral)) return members;
   size_t slots = 8;
   for (size_t count = 1; count <= members.size(); ++count) {
     if (5 * count >= 3 * (slots - 1)) slots = std::bit_ceil(4 * count + 1);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <unordered_map>
 
 #include "runtime/object.h"
@@ -64,7 +65,7 @@ class List : public Mutable {
   Ref<HostList> host_;
 };
 
-// Keeps the order of insertion.
+// Keeps the order of insertion. A removed entry leaves a hole, and the holes are closed once they are many.
 class Dict : public Mutable {
  public:
   using Entry = std::pair<Value, Value>;
@@ -76,7 +77,7 @@ class Dict : public Mutable {
   bool contains(const Value& key) const;
   std::optional<Value> get(const Value& key) const;
   // On a view, these two copy the host's whole dict.
-  const std::vector<Entry>& entries() const { return whole().entries_; }
+  const std::vector<Entry>& entries() const;
   const Value* find(const Value& key) const;
 
   void set(Value key, Value value);
@@ -87,6 +88,8 @@ class Dict : public Mutable {
   bool erase(const Value& key) { return take(key).has_value(); }
   // Removes the last entry, or the first.
   std::optional<Entry> take_end(bool last);
+  // Removes the member of a set that iteration would give first.
+  std::optional<Value> take_member();
   // False if there is no such key.
   bool move_to_end(const Value& key, bool last);
   void clear();
@@ -98,7 +101,9 @@ class Dict : public Mutable {
   // Turns the dict into a view of `host`, or if that is null, into a plain dict of `entries`.
   void move_to(Ref<HostDict> host, const std::vector<Entry>& entries = {});
   // For the CycleCollector: clears garbage without counting as a side effect.
-  void drop_references() { entries_.clear(); }
+  void drop_references() { forget_entries(); }
+  // For the same: every entry that it holds. Some may be holes, or stand twice.
+  std::array<std::span<const Entry>, 2> held_entries() const { return {entries_, packed_}; }
 
   Flavor flavor = Flavor::Plain;
   Value factory;  // of a defaultdict
@@ -107,8 +112,20 @@ class Dict : public Mutable {
   const Dict& whole() const;
   const Entry* find_entry(const Value& key, size_t hash) const;
   void insert(Value key, Value value);
+  void forget_entries();
+  void close_holes();
+  void begin_edit();
 
-  std::vector<Entry> entries_;
+  friend std::vector<Value> members_of(const Dict& set);
+
+  std::vector<Entry> entries_;  // a hole's key is Unbound, and none is last
+  size_t holes_ = 0;
+  size_t first_ = 0;  // the place of the first that is no hole
+  // A copy without the holes, made for whoever asks for all entries. Readers may be on several threads, so only the
+  // next change can adopt it.
+  mutable std::vector<Entry> packed_;
+  mutable std::atomic<bool> is_packed_{false};
+  size_t unarranged_ = 0;  // how many members a set has gained since they were put in the order of iteration
   std::unordered_multimap<size_t, size_t> places_;  // by hash
   uint64_t version_ = 0;
   Ref<HostDict> host_;

@@ -21,7 +21,6 @@ CycleCollector& Host::collector() {
 }
 
 int64_t Host::draw_seed() {
-  Watcher::spoil_current();
   const std::optional<int64_t> seed = system_random_bits();
   if (!seed) fail("the system has no random numbers to give");
   return *seed;
@@ -56,6 +55,14 @@ Context& Context::current() {
   static Host no_host;
   thread_local Context context{&no_host};
   return context;
+}
+
+Tensor draw_seed() {
+  const int64_t bits = (Watcher::Pause(), Context::current().host->draw_seed());
+  Tensor seed = Tensor::allocate(DType::Int64, {});
+  Scalar(bits).store(seed.storage().buffer->data(), DType::Int64);
+  if (Watcher* watcher = Watcher::current()) watcher->on_seed(seed.storage());
+  return seed;
 }
 
 void checkpoint() {

@@ -65,6 +65,9 @@ struct Context {
   const char* host_mode = nullptr;
 };
 
+// The seed for one random operator, from the host. It lies in memory, where a replay can put another.
+Tensor draw_seed();
+
 // A place where the call may be stopped. Whatever can go on without end passes one again and again.
 void checkpoint();
 

@@ -425,10 +425,10 @@ std::optional<Value> Operator::call_derived(Arguments arguments) const {
     return target;
   }
   if (!in_place_of_ || arguments.values.empty()) return std::nullopt;
-  Value target = arguments.values[0];
-  Value result = in_place_of_->call_inner(arguments);
   // For a number or a string, `+=` is `+`.
-  if (!target.is_tensor()) return result;
+  if (!arguments.values[0].is_tensor()) return in_place_of_->call_inner(arguments);
+  Value target = arguments.values[0];
+  const Value result = in_place_of_->call_inner(arguments);
   check_sources(*this, target.as_any_tensor(), arguments.values.subspan(1));
   store_result(name_, target.as_any_tensor(), result.as_any_tensor());
   return target;

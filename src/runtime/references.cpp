@@ -79,9 +79,11 @@ void list_references(const References::Target& holder, References& references) {
     if (value.is_tuple()) references.add(value.as_tuple().type);
   } else {
     references.add(value.as_dict().factory);
-    for (const auto& [key, item] : value.as_dict().entries()) {
-      references.add(key);
-      references.add(item);
+    for (const std::span<const Dict::Entry> entries : value.as_dict().held_entries()) {
+      for (const auto& [key, item] : entries) {
+        references.add(key);
+        references.add(item);
+      }
     }
   }
 }

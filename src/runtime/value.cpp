@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "base/utf8.h"
 #include "runtime/complex_number.h"
 #include "runtime/containers.h"
 
@@ -10,7 +11,12 @@ namespace {
 
 struct Str : RefCounted {
   explicit Str(std::string text) : text(std::move(text)) {}
+  ~Str() override { delete points.load(); }
+
   std::string text;
+  // Both are found when they are first asked for.
+  std::atomic<int64_t> length{-1};
+  std::atomic<const std::u32string*> points{nullptr};
 };
 
 constexpr std::string_view kDeviceNames[] = {"cpu", "cuda", "meta", "mps", "xpu", "xla", "hpu", "ipu", "mtia", "npu"};
@@ -92,6 +98,38 @@ Device Value::as_device() const {
   if (is_str()) return device_named(as_str());
   if (kind_ != Kind::Device) wrong_kind("a device");
   return static_cast<Device>(integer_);
+}
+
+size_t Value::str_length() const {
+  const std::string& text = as_str();
+  std::atomic<int64_t>& length = static_cast<Str*>(heap_)->length;
+  if (length.load(std::memory_order_relaxed) < 0) {
+    length.store(static_cast<int64_t>(count_code_points(text)), std::memory_order_relaxed);
+  }
+  return length.load(std::memory_order_relaxed);
+}
+
+std::u32string_view Value::str_points() const {
+  const std::string& text = as_str();
+  std::atomic<const std::u32string*>& points = static_cast<Str*>(heap_)->points;
+  if (!points) {
+    const auto* made = new std::u32string(code_points(text));
+    if (const std::u32string* none = nullptr; !points.compare_exchange_strong(none, made)) delete made;
+  }
+  return *points;
+}
+
+Value Value::followed_by(const Value& more) const {
+  const std::string& tail = more.as_str();
+  if (!is_str() || heap_->use_count() > 1 || member_ != 0) return as_str() + tail;
+  Str& own = *static_cast<Str*>(heap_);
+  // Stray bytes on both sides might join into one character.
+  const bool lengths_add = own.length >= 0 && (tail.empty() || is_ascii(tail[0]));
+  const int64_t length = lengths_add ? own.length + static_cast<int64_t>(more.str_length()) : -1;
+  own.text += tail;
+  own.length = length;
+  delete own.points.exchange(nullptr);
+  return *this;
 }
 
 const std::string& Value::as_str() const {

@@ -121,6 +121,12 @@ class Value {
   Scalar as_scalar() const;
   Device as_device() const;
   const std::string& as_str() const;
+  // In code points. Only the first call on a string takes time.
+  size_t str_length() const;
+  std::u32string_view str_points() const;
+  // Two strings joined. If nobody else holds this one, it is extended in place, so it must be an argument that a callee
+  // may move from.
+  Value followed_by(const Value& more) const;
   // These two refuse what is complex, so that no code takes it for real by mistake. See complex.h.
   DType as_dtype() const;
   Tensor as_tensor() const;

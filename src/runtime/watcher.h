@@ -44,6 +44,9 @@ class Watcher : public FlushObserver {
   // For an operator that reads or changes more than its arguments.
   virtual void on_impure(Symbol op, Traits traits, Arguments arguments) = 0;
 
+  // For a storage that draw_seed() has just filled.
+  virtual void on_seed(Storage& seed) = 0;
+
   // These take an Instance. An attribute that it lacks is read as Unbound.
   virtual void on_made(const Object& instance) = 0;
   virtual void on_read(const Object& instance, Symbol name, const Value& value) = 0;

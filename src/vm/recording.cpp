@@ -1,6 +1,6 @@
 // Watches one interpreted call, to make a Replay of it. For `return x * self.gain`, the record holds the shape and
 // strides of x, the version of `self`, the plan that ran, and that the result is the plan's first output. Anything that
-// a Replay could not check or repeat, such as reading a tensor's values, spoils the record.
+// a Replay could not check or repeat, such as reading a number from a tensor, spoils the record.
 #include "vm/recording.h"
 
 #include <array>
@@ -17,7 +17,8 @@ namespace {
 
 using Form = Replay::Form;
 
-constexpr size_t kMostLaunches = 16;
+constexpr size_t kMostLaunches = 1024;
+constexpr int64_t kMostNodes = 1 << 17;
 constexpr size_t kMostForms = 4096;
 constexpr size_t kMostOldValues = 1 << 16;
 constexpr int kMostDepth = 32;
@@ -32,7 +33,7 @@ size_t length_of(const Value& container) {
 
 class Recording final : public Watcher {
  public:
-  Recording(const Value& callee, Arguments arguments) {
+  Recording(const Value& callee, Arguments arguments, bool follows_decisions) : follows_decisions_(follows_decisions) {
     replay_.callee = callee;
     replay_.mode = Replay::Mode::current();
     replay_.keywords.assign(arguments.keywords.begin(), arguments.keywords.end());
@@ -52,6 +53,7 @@ class Recording final : public Watcher {
 
   std::shared_ptr<const Replay> finish(const Value& result) {
     stop();
+    if (awaited_) note_obstacle(kReadsData);
     if (is_spoiled_) return nullptr;
     for (const Value& container : hosts_) {
       const HostContainer* host = host_container(container);
@@ -80,7 +82,7 @@ class Recording final : public Watcher {
     return {"changes or returns an object that a record cannot hold, or reads little of a large container", nullptr};
   }
 
-  void spoil() override { spoil("calls Python, changes Python's objects, draws random numbers or catches an error"); }
+  void spoil() override { spoil("calls Python, changes Python's objects or catches an error"); }
 
   void spoil(std::string_view reason) {
     note_obstacle(reason);
@@ -115,6 +117,12 @@ class Recording final : public Watcher {
     if (!edits_container && !traits.has(kRepeatable)) spoil(format("calls {}", op));
   }
 
+  void on_seed(Storage& seed) override {
+    replay_.seeds.push_back(memory_of(seed));
+    varying_.insert(&seed);
+    if (replay_.has_decisions) spoil(kReadsData);
+  }
+
   void on_made(const Object& instance) override { fresh_.insert(&instance); }
 
   void on_read(const Object& instance, Symbol name, const Value& value) override {
@@ -147,14 +155,23 @@ class Recording final : public Watcher {
       const size_t slot = job.graph[job.graph.start_of_chain(id)].input().slot;
       replay_.memories[launch.slots[slot]].is_written = has_written_ = true;
     }
-    if (!launch.plan || (has_written_ && !witnesses.empty()) || replay_.launches.size() == kMostLaunches) {
+    node_count_ += job.graph.size();
+    if (!launch.plan || (has_written_ && !witnesses.empty()) || replay_.launches.size() == kMostLaunches ||
+        node_count_ > kMostNodes) {
       spoil("is too small to be planned, runs in too many parts, or checks an index after a write");
     }
     replay_.launches.push_back(std::move(launch));
+    if (awaited_) note_decision(*std::exchange(awaited_, nullptr));
   }
 
   // An operator may fill a table of its own, or read a constant.
   void on_data(const Storage& storage) override {
+    const bool is_bool = follows_decisions_ && storage.dtype == DType::Bool && storage.count == 1;
+    if (is_bool && storage.pending_in == &Recorder::current()) {
+      awaited_ = &storage;
+      return;
+    }
+    if (is_bool && !storage.pending_in && varying_.contains(&storage)) return note_decision(storage);
     if (storage.pending_in || varying_.contains(&storage)) return spoil(kReadsData);
     const auto is_over_it = [&](const auto& entry) { return entry.second.storage.get() == &storage; };
     const bool is_old = std::ranges::any_of(old_tensors_, is_over_it);
@@ -166,6 +183,18 @@ class Recording final : public Watcher {
   void note_obstacle(std::string_view reason) {
     is_spoiled_ = true;
     if (obstacle_.reason.empty()) obstacle_ = {std::string(reason), CallFrame::user_site()};
+  }
+
+  // A replay that finds the other outcome starts again in the interpreter, so it must have changed nothing by then.
+  void note_decision(const Storage& storage) {
+    const auto place = memory_places_.find(&storage);
+    if (has_written_ || Recorder::current().has_pending_writes() || !replay_.seeds.empty() ||
+        replay_.launches.empty() || place == memory_places_.end() || !storage.buffer) {
+      return spoil(kReadsData);
+    }
+    replay_.launches.back().decisions.push_back(
+        {static_cast<int>(place->second), *storage.buffer->data() != std::byte{0}});
+    replay_.has_decisions = true;
   }
 
   void stop() {
@@ -338,6 +367,9 @@ class Recording final : public Watcher {
   void hold_memories() {
     for (int index = 0; index < std::ssize(replay_.launches); ++index) {
       for (const int memory : replay_.launches[index].slots) replay_.memories[memory].last_launch = index;
+      for (const Replay::Decision& decision : replay_.launches[index].decisions) {
+        replay_.memories[decision.memory].last_launch = index;
+      }
     }
     for (const Replay::View& view : replay_.views) replay_.memories[view.memory].last_launch = -1;
     for (Replay::Memory& memory : replay_.memories) {
@@ -351,6 +383,9 @@ class Recording final : public Watcher {
 
   std::shared_ptr<Replay> made_ = std::make_shared<Replay>();
   Replay& replay_ = *made_;
+  bool follows_decisions_;
+  const Storage* awaited_ = nullptr;  // the bool that the next launch is for
+  int64_t node_count_ = 0;
   bool is_spoiled_ = false;
   ReplayObstacle obstacle_;
   bool has_written_ = false;
@@ -376,9 +411,9 @@ class Recording final : public Watcher {
 
 }  // namespace
 
-Value call_and_record(const Value& callee, Arguments arguments, std::shared_ptr<const Replay>& replay,
-                      ReplayObstacle& obstacle) {
-  Recording recording(callee, arguments);
+Value call_and_record(const Value& callee, Arguments arguments, bool follows_decisions,
+                      std::shared_ptr<const Replay>& replay, ReplayObstacle& obstacle) {
+  Recording recording(callee, arguments, follows_decisions);
   const Value result = call(callee, arguments);
   Recorder::current().flush();
   replay = recording.finish(result);

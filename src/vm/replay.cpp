@@ -54,7 +54,7 @@ class Run {
     return std::ranges::all_of(replay_.holders, [&](const Replay::Holder& holder) { return match_reads(holder); }) &&
            std::ranges::all_of(replay_.weights, &Replay::Weight::is_unchanged) &&
            std::ranges::all_of(replay_.containers, &Replay::Contents::is_unchanged) && answers_hold() &&
-           containers_are_apart() && memories_are_apart();
+           containers_are_apart() && storages_are_distinct() && memories_are_apart();
   } catch (const Error&) {
     return false;
   }
@@ -70,6 +70,8 @@ class Run {
     }
   }
 
+  bool has_strayed() const { return has_strayed_; }
+
   Value finish() {
     for (const Replay::Holder& holder : replay_.holders) {
       for (const auto& [name, form] : holder.stores) holder.instance->store(name, build(form));
@@ -82,6 +84,7 @@ class Run {
     const RunMode& mode = Recorder::current().mode;
     // Attribute stores come last, so a call that has begun to write to tensors must not be cancelled.
     std::optional<CancellationScope> shield;
+    for (const int memory : replay_.seeds) storages_[memory] = draw_seed().impl()->storage;
     for (int index = 0; index < std::ssize(replay_.launches); ++index) {
       const Replay::Launch& launch = replay_.launches[index];
       std::shared_ptr<const void> plan = launch.plan;
@@ -106,6 +109,10 @@ class Run {
       mode.run_unlocked([&] { mode.executor->run(job); });
       for (const int memory : launch.witnesses) {
         if (Scalar::load(storage(memory).buffer->data(), DType::Int64).to_int() != Recorder::kCheckPassed) return false;
+      }
+      for (const auto& [memory, outcome] : launch.decisions) {
+        has_strayed_ = (*storage(memory).buffer->data() != std::byte{0}) != outcome;
+        if (has_strayed_) return false;
       }
       for (const int memory : launch.slots) {
         if (replay_.memories[memory].is_written) ++storage(memory).writes;
@@ -163,12 +170,7 @@ class Run {
         given.constant_id != memory.constant_id || !is_at_rest(given)) {
       return false;
     }
-    // Tensors that had distinct storages in the recorded call must have them now.
-    const auto is_it = [&](const Ref<Storage>& other) { return other.get() == &given; };
-    if (std::ranges::any_of(storages_, is_it) ||
-        std::ranges::any_of(replay_.weights, is_it, &Replay::Weight::storage)) {
-      return false;
-    }
+    given_.push_back(&given);
     storages_[view.memory] = impl.storage;
     tensors_[index] = Tensor(Ref<TensorImpl>(&impl));
     return true;
@@ -182,12 +184,28 @@ class Run {
     return std::ranges::adjacent_find(containers_) == containers_.end();
   }
 
+  // Tensors that had distinct storages in the recorded call must have them now.
+  bool storages_are_distinct() {
+    std::ranges::sort(given_);
+    const auto is_given = [&](const Replay::Weight& weight) {
+      return std::ranges::binary_search(given_, weight.storage.get());
+    };
+    return std::ranges::adjacent_find(given_) == given_.end() && std::ranges::none_of(replay_.weights, is_given);
+  }
+
   bool memories_are_apart() const {
-    for (int memory = 0; memory < std::ssize(storages_); ++memory) {
+    constexpr int kFewWrites = 16;
+    const auto writes = std::ranges::count(replay_.memories, true, &Replay::Memory::is_written);
+    // For few, comparing each with all the others is quicker.
+    Footprint all;
+    for (int memory = 0; writes > kFewWrites && memory < std::ssize(storages_); ++memory) {
+      if (exists(memory)) all.add(storage(memory));
+    }
+    for (int memory = 0; writes > 0 && memory < std::ssize(storages_); ++memory) {
       if (!replay_.memories[memory].is_written || !exists(memory)) continue;
       const Storage& written = storage(memory);
-      if (written.read_only || written.saved_storage) return false;
-      for (int other = 0; other < std::ssize(storages_); ++other) {
+      if (written.read_only || written.saved_storage || all.overlaps_another(written)) return false;
+      for (int other = 0; writes <= kFewWrites && other < std::ssize(storages_); ++other) {
         if (other != memory && exists(other) && storage(other).buffer->overlaps(*written.buffer)) return false;
       }
     }
@@ -228,7 +246,9 @@ class Run {
   std::vector<Ref<Storage>> storages_;  // of the memories that are not held
   std::vector<Tensor> tensors_;         // of the views
   std::vector<const void*> containers_;
+  std::vector<const Storage*> given_;
   bool has_written_ = false;
+  bool has_strayed_ = false;
 };
 
 }  // namespace
@@ -285,10 +305,11 @@ bool Replay::Contents::is_unchanged() const {
   return 2 * entries.size() == items.size() && std::ranges::all_of(entries, holds);
 }
 
-std::optional<Value> Replay::run(Arguments arguments) const {
+std::optional<Value> Replay::run(Arguments arguments, bool& has_strayed) const {
   Run run(*this);
-  if (!run.holds(arguments) || !run.launch()) return std::nullopt;
-  return run.finish();
+  if (run.holds(arguments) && run.launch()) return run.finish();
+  has_strayed = run.has_strayed();
+  return std::nullopt;
 }
 
 }  // namespace rl

@@ -100,16 +100,23 @@ struct Replay {
     Watcher::Question question;
     Form form;
   };
+  // A bool that the call read, and that must come out the same.
+  struct Decision {
+    int memory;
+    bool outcome;
+  };
   struct Launch {
     Graph graph;
     std::shared_ptr<const void> plan;
     std::vector<int> slots;  // indices into `memories`, as are the next two
     std::vector<int> outputs;
     std::vector<int> witnesses;  // the results of the launch's checks on data
+    std::vector<Decision> decisions = {};
   };
 
-  // Returns nothing if a guard or a check fails, in which case nothing has been changed.
-  std::optional<Value> run(Arguments arguments) const;
+  // Returns nothing if a guard or a check fails, in which case nothing has been changed. `has_strayed` is set
+  // if that was for a Decision, and so after some work.
+  std::optional<Value> run(Arguments arguments, bool& has_strayed) const;
 
   Mode mode;
   Value callee;
@@ -122,6 +129,8 @@ struct Replay {
   std::vector<Memory> memories;
   std::vector<View> views;
   std::vector<Launch> launches;
+  std::vector<int> seeds;  // the memories that hold the seed of a random operator, in the order of their drawing
+  bool has_decisions = false;
   Form result;
   mutable std::atomic<bool> is_proven{false};  // it has been replayed at least once
 };

@@ -12,6 +12,9 @@ namespace {
 
 constexpr size_t kMostReplays = 8;
 constexpr int kMostPatience = 1024;
+// A replay that strays has wasted up to a whole call, which takes this many good ones to make up for.
+constexpr int kCostOfStraying = 16;
+constexpr int kMostTrust = 64;
 
 std::atomic<int64_t> replayed{0};
 
@@ -76,7 +79,7 @@ Value Replayer::call_to_explain(const Value& callee, Arguments arguments, Replay
   }
   const Replay::Mode mode = Replay::Mode::current();
   std::shared_ptr<const Replay> replay;
-  Value result = call_and_record(callee, arguments, replay, obstacle);
+  Value result = call_and_record(callee, arguments, true, replay, obstacle);
   if (replay && Replay::Mode::current() != mode) obstacle.reason = "changes the grad mode or the default dtype";
   return result;
 }
@@ -90,9 +93,15 @@ Value Replayer::call(const Value& callee, Arguments arguments) {
   const Replay::Mode mode = Replay::Mode::current();
   for (size_t i = 0; known && i < known->size(); ++i) {
     const Replay& replay = *(*known)[i];
-    std::optional<Value> result =
-        replay.mode == mode && replay.callee.is(callee) ? replay.run(arguments) : std::nullopt;
+    if (replay.mode != mode || !replay.callee.is(callee) || (replay.has_decisions && trust_ < 0)) continue;
+    bool has_strayed = false;
+    std::optional<Value> result = replay.run(arguments, has_strayed);
+    if (has_strayed) {
+      trust_ -= kCostOfStraying;
+      break;
+    }
     if (!result) continue;
+    if (replay.has_decisions && trust_ < kMostTrust) ++trust_;
     replayed.fetch_add(1, std::memory_order_relaxed);
     if (!replay.is_proven.load(std::memory_order_relaxed) && !replay.is_proven.exchange(true)) {
       const std::lock_guard lock(mutex_);
@@ -104,7 +113,7 @@ Value Replayer::call(const Value& callee, Arguments arguments) {
 
   std::shared_ptr<const Replay> replay;
   ReplayObstacle obstacle;
-  Value result = call_and_record(callee, arguments, replay, obstacle);
+  Value result = call_and_record(callee, arguments, trust_ >= 0, replay, obstacle);
   // A replay would not leave the mode as this call has.
   if (Replay::Mode::current() != mode) replay = nullptr;
   // One whose weights have changed is of no more use, and holds their packed copies.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 
@@ -44,6 +45,7 @@ class Replayer {
   std::mutex mutex_;
   bool is_listed_ = false;
   std::shared_ptr<const Replays> replays_;  // newest first
+  std::atomic<int> trust_{0};  // in the outcomes of decisions; once it is negative, calls that make any are interpreted
   int misses_ = 0;
   int patience_ = 1;  // how many misses come before a recording; it grows while recordings go unused
 };

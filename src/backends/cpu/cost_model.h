@@ -36,14 +36,15 @@ struct CostModel : PlanCosts {
   int64_t fewest_transposed_elements = 2048;  // and so it must have enough to gain on
 
   // ---- The form of a product
-  int64_t narrow_columns = 2;        // with no more, tiles would be mostly empty, so a multiply and a sum win
-  int64_t too_few_rows_to_pack = 4;  // with no more, packing costs more than tiles save
-  int64_t rows_worth_packing = 128;  // from here, packing pays even for an operand that could be read where it lies
-  int64_t small_panel = 8192;        // unless a panel has no more elements than this, and so stays in the cache
-  double cycles_to_pack = 1.5;       // for each element
-  double dot_load_penalty = 1.12;    // dot tiles load more for each multiply than packed ones
-  double dot_fold_steps = 7;         // and end by adding up their lanes, which takes as long as this many steps
-  double narrow_tile_penalty = 1.2;  // a tile that is one vector wide has few sums to hide the latency
+  int64_t narrow_columns = 2;         // with no more, tiles would be mostly empty, so a multiply and a sum win
+  int64_t too_few_rows_to_pack = 4;   // with no more, packing costs more than tiles save
+  int64_t rows_worth_packing = 128;   // from here, packing pays even for an operand that could be read where it lies
+  int64_t small_panel = 8192;         // unless a panel has no more elements than this, and so stays in the cache
+  int64_t least_columns_per_row = 4;  // a narrower product keeps its sides, and with them its neighbours' layout
+  double cycles_to_pack = 1.5;        // for each element
+  double dot_load_penalty = 1.12;     // dot tiles load more for each multiply than packed ones
+  double dot_fold_steps = 7;          // and end by adding up their lanes, which takes as long as this many steps
+  double narrow_tile_penalty = 1.2;   // a tile that is one vector wide has few sums to hide the latency
   // A product that is this deep and has this few results is cut into parts along its depth, which threads can share.
   int64_t long_depth = 8192;
   int64_t few_product_results = 8192;
@@ -62,6 +63,7 @@ struct CostModel : PlanCosts {
 
   // ---- Convolutions
   int64_t vectors_to_fill = 4;        // an axis of this many vectors wastes little in its last one
+  int64_t shortest_depth_run = 8;     // a shorter innermost loop spends as long on starting as on its multiplies
   int64_t vectors_of_batch = 8;       // a batch this long may take the vectors in place of the filters
   int64_t lines_worth_aligning = 16;  // a padded run of this many cache lines is filled out to whole ones
   int64_t most_inside_per_edge = 16;  // on a longer axis, leaving the padding out would not pay for the tests

@@ -207,13 +207,6 @@ class ScheduleBuilder {
     if (needs_depth) axes_.back().strides[0] = 1;
   }
 
-  bool varies_along(int index, const Axis& axis) const {
-    const Kernel::Term& term = kernel_.terms[index];
-    const bool accesses = term.prim == Prim::Input || term.prim == Prim::Gather || term.prim == Prim::Iota;
-    return (accesses && axis.strides[term.index] != 0) ||
-           std::ranges::any_of(term.operands, [&](int operand) { return operand >= 0 && varies_along(operand, axis); });
-  }
-
   // A scatter keeps the order of its axes. The first ones along which no elements meet are for the tasks, and the last
   // ones make a row if they have one offset too.
   void order_scatter() {
@@ -223,7 +216,7 @@ class ScheduleBuilder {
     for (size_t axis = 0; axis + 1 < axes_.size() && axes_[axis].strides[store] != 0; ++axis) axes_[axis].role = kOuter;
     if (axes_.back().strides[store] != 1) return;
     const auto is_of_row = [&](const Axis& axis) {
-      return axis.role == kInner && axis.strides[store] != 0 && !varies_along(form.offset_term, axis);
+      return axis.role == kInner && axis.strides[store] != 0 && !schedule_.varies_along(form.offset_term, axis);
     };
     form.row_rank = static_cast<int>(std::find_if_not(axes_.rbegin(), axes_.rend(), is_of_row) - axes_.rbegin());
   }
@@ -283,6 +276,8 @@ class ScheduleBuilder {
       const Kernel::Step step = stride == 0 ? Kernel::Step::Zero : stride == 1 ? Kernel::Step::Unit : Kernel::Step::Any;
       kernel_.accesses.push_back(kernel_.contracts() && access == 1 ? Kernel::Access{Kernel::Step::Any, true}
                                                                     : Kernel::Access{step, varies});
+      kernel_.accesses.back().short_step =
+          !kernel_.contracts() && (stride == 2 || stride == -1) ? static_cast<int>(stride) : 0;
       const auto moves = [&](const Axis& axis) { return axis.role <= kOuter && axis.strides[access] != 0; };
       if (kernel_.contracts() && access > 1) {
         kernel_.accesses.back().varies_by_row = std::ranges::any_of(axes_, moves) || step != Kernel::Step::Unit;
@@ -358,12 +353,22 @@ int64_t Schedule::count_of(Role role) const {
   return count;
 }
 
+bool Schedule::varies_along(int index, const Axis& axis) const {
+  const Kernel::Term& term = kernel.terms[index];
+  const bool accesses = term.prim == Prim::Input || term.prim == Prim::Gather || term.prim == Prim::Iota;
+  return (accesses && axis.strides[term.index] != 0) ||
+         std::ranges::any_of(term.operands, [&](int operand) { return operand >= 0 && varies_along(operand, axis); });
+}
+
 double Schedule::vector_cost(const Axis& axis, const CostModel& costs) const {
   double cost = 2 + static_cast<double>(kernel.terms.size()) / 4;
   for (const int64_t stride : axis.strides) {
     cost += stride == 0 || stride == 1   ? 1
             : kernel.transposes_blocks() ? costs.transposed_load_cycles
                                          : 2.0 * kernel.lanes;
+  }
+  for (const Kernel::Term& term : kernel.terms) {
+    if (term.prim == Prim::Gather && varies_along(term.operands[0], axis)) cost += 2.0 * kernel.lanes;
   }
   if (axis.role == kInner && kernel.scans()) {
     // The inner axes of a scan keep their order.

@@ -26,6 +26,7 @@ struct Schedule {
   };
 
   int64_t count_of(Role role) const;
+  bool varies_along(int index, const Axis& axis) const;
   // Cycles for each element if the vectors ran along the axis, roughly.
   double vector_cost(const Axis& axis, const CostModel& costs) const;
   // Whether the strides tell all that the place reaches, and none leads backwards.

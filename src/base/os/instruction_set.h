@@ -15,4 +15,6 @@ inline InstructionSet instruction_set() {
   return InstructionSet::Baseline;
 }
 
+inline int vector_bytes() { return 16 << static_cast<int>(instruction_set()); }
+
 }  // namespace rl

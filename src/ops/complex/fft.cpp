@@ -14,37 +14,44 @@ namespace rl {
 
 Tensor transform_axis(const Tensor& x, int64_t axis, int64_t length, Spectrum spectrum, bool is_inverse, double scale) {
   if (is_half(x.dtype())) fail("a Fourier transform cannot take the dtype {}", x.dtype());
-  const int64_t half = length / 2 + 1;
-  const Tensor pairs = is_complex(x) ? pairs_of(x) : unsqueeze(cast(x, floating_type(x.dtype())), -1);
-  axis = wrap_axis(axis, pairs.rank() - 1);
-  Tensor planes = slice(move_axis(pairs, axis, -1), -1, 0, spectrum == Spectrum::FromHalf ? half : length);
-  if (planes.size(-1) == 0) planes = pad_axis(planes, planes.rank() - 1, 0, 1);
-  Dims shape = planes.sizes().slice(0, planes.rank() - 2);
-  planes = reshape(planes, {product(shape), planes.size(-2), planes.size(-1)});
-  const auto is_own_mirror = [&](int64_t count) { return eq(iota(count), 0) | eq(iota(count) * 2, length); };
-  // The other half would add as much again.
-  if (spectrum == Spectrum::FromHalf) planes = where(is_own_mirror(planes.size(2)), planes, planes * 2);
-  Tensor result = fourier(planes, {length, is_inverse, spectrum == Spectrum::ToHalf ? half : length,
-                                   spectrum == Spectrum::FromHalf ? 1 : 2});
-  if (scale != 1) result = result * scale;
-  // Rounding must not decide whether such a result has the angle pi or -pi.
-  if (!is_complex(x) && spectrum != Spectrum::FromHalf) {
-    result = where(is_own_mirror(result.size(2)) & unsqueeze(eq(iota(2), 1), 1), 0, result);
+  const Tensor given = is_complex(x) ? pairs_of(x) : unsqueeze(cast(x, floating_type(x.dtype())), -1);
+  axis = wrap_axis(axis, given.rank() - 1);
+  const int64_t count = spectrum == Spectrum::FromHalf ? length / 2 + 1 : length;
+  const int64_t columns = product(given.sizes().slice(axis + 1, given.rank() - 1));
+  if (spectrum == Spectrum::Whole && is_complex(x) && given.size(axis) == length && given.is_contiguous() &&
+      suits_columns(length, columns)) {
+    const Tensor result = fourier(view(given, {product(given.sizes().slice(0, axis)), length, columns, 2}), is_inverse);
+    return from_pairs(view(scale == 1 ? result : result * scale, given.sizes()));
   }
-  result = transpose(result, 1, 2);
-  shape.push_back(result.size(1));
-  shape.push_back(result.size(2));
-  result = move_axis(view(as_contiguous(result), shape), -2, axis);
-  return spectrum == Spectrum::FromHalf ? select(result, -1, 0) : from_pairs(result);
+  Tensor rows = move_axis(given, axis, -2);
+  Dims shape = rows.sizes().slice(0, rows.rank() - 2);
+  check_shape({product(shape), length, 2});
+  if (rows.size(-2) != count) rows = pad_axis(rows, rows.rank() - 2, 0, count - rows.size(-2));
+  if (spectrum != Spectrum::ToHalf && !is_complex(x)) rows = pad_axis(rows, rows.rank() - 1, 0, 1);
+  rows = reshape(rows, {product(shape), count, rows.size(-1)});
+  // For a real signal, the other direction only conjugates the spectrum.
+  const auto conjugated = [](const Tensor& pairs) { return where(eq(iota(2), 1), 0 - pairs, pairs); };
+  Tensor result;
+  if (spectrum == Spectrum::Whole) {
+    result = fourier(rows, is_inverse);
+    // Rounding must not decide whether such a result has the angle pi or -pi.
+    if (!is_complex(x)) result = where(is_always_zero(length, length), 0, result);
+  } else if (spectrum == Spectrum::ToHalf) {
+    result = to_half_spectrum(select(rows, 2, 0));
+    if (is_inverse) result = conjugated(result);
+  } else {
+    result = from_half_spectrum(is_inverse ? rows : conjugated(rows), length);
+  }
+  if (scale != 1) result = result * scale;
+  const int64_t last = std::ssize(shape);
+  shape.append(result.sizes().slice(1, result.rank()));
+  result = move_axis(view(as_contiguous(result), shape), last, axis);
+  return spectrum == Spectrum::FromHalf ? result : from_pairs(result);
 }
 
 namespace {
 
 using Norm = std::optional<std::string>;
-
-constexpr int64_t kShortLength = 16;
-
-Tensor with_parts(const Tensor& x, DType dtype) { return from_pairs(cast(x, dtype), domain_of(x)); }
 
 double scale_for(const Norm& norm, int64_t length, bool is_inverse) {
   const std::string mode = norm.value_or("backward");
@@ -62,6 +69,7 @@ Tensor laid_out(const Tensor& x, const Dims& axes) {
     }
   }
   if (is_complex(x)) order.push_back(x.rank() - 1);
+  if (is_row_major(permuted(x.sizes(), order), permuted(x.strides(), order))) return x;
   return from_pairs(copy_in_order(x, order), domain_of(x));
 }
 
@@ -99,16 +107,15 @@ Tensor transform(const AnyTensor& x, const std::optional<Dims>& sizes, const std
     lengths.push_back(sizes && (*sizes)[i] != -1 ? (*sizes)[i] : own);
     if (lengths[i] < 1) fail("a Fourier transform cannot have {} points", lengths[i]);
   }
-  // Products round more often than butterflies would. Short ones are cheap enough to make up for that in float64.
-  const bool widens = std::ranges::max(lengths) <= kShortLength && !is_half(x.dtype());
-  Tensor result = widens ? with_parts(x, DType::Float64) : Tensor(x);
+  Tensor result = x;
+  double scale = 1;
+  for (const int64_t length : lengths) scale *= scale_for(norm, length, is_inverse);
   for (size_t step = 0; step <= last; ++step) {
     const size_t i = spectrum == Spectrum::FromHalf ? step : last - step;
     result = transform_axis(result, axes[i], lengths[i], i == last ? spectrum : Spectrum::Whole, is_inverse,
-                            scale_for(norm, lengths[i], is_inverse));
+                            step == last ? scale : 1);
   }
-  result = with_parts(result, floating_type(x.dtype()));
-  return last == 0 ? result : laid_out(result, axes);
+  return laid_out(result, axes);
 }
 
 template <Spectrum spectrum, bool is_inverse>

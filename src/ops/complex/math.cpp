@@ -67,6 +67,12 @@ Complex operator/(const Complex& a, const Complex& b) {
 
 Tensor magnitude(const Complex& z) {
   if (!z.im) return abs(z.re);
+  if (z.re.dtype() == DType::Float32 && z.im.dtype() == DType::Float32) {
+    // In float64 the squares neither overflow nor vanish.
+    const Tensor re = cast(z.re, DType::Float64);
+    const Tensor im = cast(z.im, DType::Float64);
+    return where(has_infinity(z), kRealInfinity, cast(root(re * re + im * im, 2), DType::Float32));
+  }
   const Tensor scale = scale_of(z);
   const Complex unit = z / Complex{scale};
   return where(has_infinity(z), kRealInfinity, root(unit.re * unit.re + unit.im * unit.im, 2) * scale);

@@ -103,7 +103,9 @@ Pair invert(Input a, bool raises) {
   check_square("linalg.inv", a);
   const Elimination done(a);
   if (raises) done.raise_if_singular("linalg.inv");
-  const Tensor result = done.solve(identity_matrix(a.size(-1), a.size(-1), a.dtype()), false);
+  const int64_t size = a.size(-1);
+  RoutineResults results({Routine::Inverse, size}, done.batch, {done.results.whole(done.batch)}, size * size);
+  const Tensor result = by_columns(results.next_matrix(size, size), a.dtype());
   const auto rule = [](Input g, size_t, Input x) { return -times({transposed(x), g, transposed(x)}); };
   return {tracks({a}) ? record(result, {a}, rule, true) : result, as_int32(done.first_zero)};
 }

@@ -33,12 +33,22 @@ Tensor row_lengths(std::string_view op, Input rows, double order) {
   return vector_norm(rows, rows.size(-1) == 0 ? 1 : order, Dims{-1}, false);
 }
 
-// The differences fuse into the reduction, so there is no need for the matmul that PyTorch may use, which cancels
-// badly.
-Tensor cdist(Input a, Input b, double order) {
+// The numbers are PyTorch's.
+enum class Distances : uint8_t { AsSuits, ByProduct, ByDifferences };
+
+// A product cancels badly, so where PyTorch would choose one, we do only if the vectors are too long for the other way.
+Tensor cdist(Input a, Input b, double order, Distances way) {
+  constexpr int64_t kShortVector = 32;
+  constexpr int64_t kFewVectors = 25;
   if (a.rank() < 2 || b.rank() < 2 || a.size(-1) != b.size(-1) || a.dtype() != b.dtype()) {
     fail("cdist: expected matrices with one dtype and one width, but got {}{} and {}{}", a.dtype(), a.sizes(),
          b.dtype(), b.sizes());
+  }
+  const bool suits_product = a.size(-1) > kShortVector && std::max(a.size(-2), b.size(-2)) > kFewVectors;
+  if (order == 2 && way != Distances::ByDifferences && suits_product && is_floating(a.dtype()) && !is_half(a.dtype())) {
+    const auto squares = [](Input x) { return sum_over(x * x, {-1}, true); };
+    const Tensor products = batched_matmul(a * -2, transpose(b, -1, -2));
+    return root(positive_part(products + squares(a) + transpose(squares(b), -1, -2)), 2);
   }
   return row_lengths("cdist", unsqueeze(a, -2) - unsqueeze(b, -3), order);
 }
@@ -110,14 +120,18 @@ const Operators operators{
     {"cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor", cosine_similarity},
     {"pairwise_distance(Tensor x1, Tensor x2, float p=2.0, float eps=1e-06, bool keepdim=False) -> Tensor",
      pairwise_distance},
-    {"cdist(Tensor x1, Tensor x2, float p=2.0, int? compute_mode=None) -> Tensor", cdist},
+    {"cdist(Tensor x1, Tensor x2, float p=2.0, int? compute_mode=None) -> Tensor",
+     +[](Input a, Input b, double order, std::optional<int64_t> mode) {
+       if (mode.value_or(0) < 0 || mode.value_or(0) > 2) fail("cdist: {} is not a compute_mode", *mode);
+       return cdist(a, b, order, static_cast<Distances>(mode.value_or(0)));
+     }},
     {"cdist(Tensor x1, Tensor x2, float p=2.0, str compute_mode='use_mm_for_euclid_dist_if_necessary') -> Tensor",
      +[](Input a, Input b, double order, const std::string& mode) {
        if (mode != "use_mm_for_euclid_dist_if_necessary" && mode != "use_mm_for_euclid_dist" &&
            mode != "donot_use_mm_for_euclid_dist") {
          fail_as(kValueError, "cdist: '{}' is not a compute_mode", mode);
        }
-       return cdist(a, b, order);
+       return cdist(a, b, order, mode.starts_with("donot") ? Distances::ByDifferences : Distances::AsSuits);
      }},
     {"pdist(Tensor self, float p=2.0) -> Tensor", pdist},
     {"dist(Tensor self, Tensor other, Scalar p=2) -> Tensor",

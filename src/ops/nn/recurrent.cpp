@@ -1,6 +1,8 @@
 // Recurrent cells, and layers of them over whole sequences.
+#include "autograd/tape.h"
 #include "graph/recorder.h"
 #include "ops/nn/layers.h"
+#include "ops/nn/lstm_layer.h"
 #include "ops/nn/packed_sequences.h"
 #include "ops/tensor/random.h"
 
@@ -76,6 +78,16 @@ Tensor run_direction(Cell cell, Input sequence, Tensors& state, const Weights& w
   check_step(cell, sequence.sizes(), state, weights);
   const Tensor fed = linear(sequence, weights.input, weights.input_bias);
   const int64_t length = sequence.size(0);
+  const auto is_plain = [&](Input x) {
+    return !x || (x.dtype() == fed.dtype() && !is_half(x.dtype()) && x.numel() > 0);
+  };
+  if (cell == Cell::Lstm && !weights.projection && tracks({weights.hidden}) && state[0].sizes() == state[1].sizes() &&
+      std::ranges::all_of(std::array{state[0], state[1], weights.hidden, weights.hidden_bias}, is_plain)) {
+    const Tensor all =
+        lstm_layer(weights.hidden_bias ? fed + weights.hidden_bias : fed, state[0], state[1], weights.hidden, backward);
+    state = {select(all, 0, backward ? 0 : length - 1), select(all, 0, length)};
+    return clone(slice(all, 0, 0, length));
+  }
   Tensors outputs(length);
   for (int64_t i = 0; i < length; ++i) {
     const int64_t time = backward ? length - 1 - i : i;

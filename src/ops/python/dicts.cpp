@@ -226,11 +226,9 @@ Value is_superset(const Value& a, const Value& b) { return is_subset(b, a); }
 Value is_proper_subset(const Value& a, const Value& b) { return truth(is_subset(a, b)) && !equal(a, b); }
 
 Value pop_member(const Value& set) {
-  Dict& members = changeable(set);
-  if (!members.host() && members.size() > 0) members.move_to_end(members_of(members).front(), true);
-  std::optional<Dict::Entry> entry = members.take_end(true);
-  if (!entry) fail_as(kKeyError, "'pop from an empty set'");
-  return std::move(entry->first);
+  std::optional<Value> member = changeable(set).take_member();
+  if (!member) fail_as(kKeyError, "'pop from an empty set'");
+  return std::move(*member);
 }
 
 const PythonOperators operators{

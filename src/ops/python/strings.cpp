@@ -16,14 +16,17 @@ constexpr std::u32string_view kLineEnds = U"\n\r\f\v\x1c\x1d\x1e\x85\u2028\u2029
 
 Points points_of(Text text) { return code_points(text.as_str()); }
 
+bool has_a_byte_each(Text text) { return text.str_length() == text.as_str().size(); }
+
 Value character_at(Text text, const Value& index) {
-  const Points points = points_of(text);
-  return to_utf8(points.substr(wrap_index(as_index(index), points.size(), "string"), 1));
+  const size_t place = wrap_index(as_index(index), text.str_length(), "string");
+  return has_a_byte_each(text) ? text.as_str().substr(place, 1) : to_utf8(text.str_points().substr(place, 1));
 }
 
 Value sliced(Text text, const Value& start, const Value& stop, const Value& step) {
-  const Points points = points_of(text);
-  const Selection selection(start, stop, step, points.size());
+  const Selection selection(start, stop, step, text.str_length());
+  if (has_a_byte_each(text) && selection.step == 1) return text.as_str().substr(selection.start, selection.count);
+  const std::u32string_view points = text.str_points();
   std::string result;
   for (int64_t i = 0; i < selection.count; ++i) append_utf8(result, points[selection.at(i)]);
   return result;
@@ -38,7 +41,7 @@ Value repeated(Text text, const Value& times) {
 
 // The part of a string that a search looks at.
 struct Region {
-  Region(Text text, const Value& start, const Value& end) : points(points_of(text)) {
+  Region(Text text, const Value& start, const Value& end) : points(text.str_points()) {
     const Selection selection(start, end, {}, points.size());
     exists = selection.start <= selection.stop && (start.is_none() || as_index(start) <= std::ssize(points));
     offset = selection.start;
@@ -47,7 +50,7 @@ struct Region {
 
   Value place(size_t found) const { return exists && found != kNotFound ? offset + static_cast<int64_t>(found) : -1; }
 
-  Points points;
+  std::u32string_view points;
   int64_t offset;
   bool exists;  // otherwise not even the empty string is found in it
 };
@@ -284,7 +287,7 @@ Value character_of(const Value& code) {
 }
 
 const Operators operators{
-    {"len(str a) -> int", +[](Text text) -> Value { return count_code_points(text.as_str()); }, kTotal},
+    {"len(str a) -> int", +[](Text text) -> Value { return text.str_length(); }, kTotal},
     {"__getitem__(str self, int index) -> str", character_at},
     {"__getitem__(str self, slice index) -> str",
      +[](Text text, const Value& index) {
@@ -293,7 +296,7 @@ const Operators operators{
     {"slice(str string, int? start=None, int? end=None, int step=1) -> str", sliced},
     {"__contains__(str self, str part) -> bool",
      +[](Text text, Text part) -> Value { return text.as_str().find(part.as_str()) != kNotFound; }, kTotal},
-    {"add(str a, str b) -> str", +[](Text a, Text b) -> Value { return a.as_str() + b.as_str(); }, kTotal},
+    {"add(str a, str b) -> str", +[](Text a, Text b) { return a.followed_by(b); }, kTotal},
     {"mul(str a, int times) -> str", repeated},
     {"mul(int times, str a) -> str", +[](const Value& times, Text text) { return repeated(text, times); }},
     {"eq(str a, str b) -> bool", +[](Text a, Text b) -> Value { return a.as_str() == b.as_str(); }, kTotal},

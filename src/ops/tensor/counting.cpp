@@ -14,10 +14,43 @@ namespace {
 using Input = const Tensor&;
 using Tensors = std::vector<Tensor>;
 
+std::pair<int64_t, int64_t> range_of(Input integers) {
+  const Tensor least = reduce(Prim::ReduceMin, integers, {0}, false);
+  const Tensor greatest = reduce(Prim::ReduceMax, integers, {0}, false);
+  return {least.item().to_int(), greatest.item().to_int()};
+}
+
+// How often each of so many bins is named. Counts add up in any order, so threads can take parts of a long vector.
+Tensor count_in_bins(Input places, int64_t bins) {
+  constexpr int64_t kParts = 4;
+  constexpr int64_t kLeastPart = 1 << 13;
+  const int64_t part = places.numel() / kParts;
+  if (part < std::max(kLeastPart, 2 * bins)) {
+    return scatter(full({bins}, 0, DType::Int64), Tensors{places}, number(1), Prim::Add);
+  }
+  const Tensor parts = view(slice(places, 0, 0, kParts * part), {kParts, part});
+  const Tensor counts =
+      scatter(full({kParts, bins}, 0, DType::Int64), coordinates_along(1, parts), number(1), Prim::Add);
+  return scatter(sum_over(counts, {0}), Tensors{slice(places, 0, kParts * part, INT64_MAX)}, number(1), Prim::Add);
+}
+
+// As distinct_slices, for a vector of integers. Nothing unless they lie so close together that counting beats sorting.
+Tensors distinct_by_counting(Input x) {
+  constexpr int64_t kFewest = 256;
+  if (!is_integer(x.dtype()) || x.numel() < kFewest) return {};
+  const auto [least, greatest] = range_of(x);
+  if (static_cast<uint64_t>(greatest) - static_cast<uint64_t>(least) > static_cast<uint64_t>(4 * x.numel())) return {};
+  const Tensor places = cast(x, DType::Int64) - least;
+  const Tensor counts = count_in_bins(places, greatest - least + 1);
+  const Tensor present = nonzero_by_axis(counts)[0];
+  const Tensor ranks = scan(Prim::ReduceSum, cast(counts > 0, DType::Int64), 0) - 1;
+  return {cast(present + least, x.dtype()), take_slices(ranks, 0, places), take_slices(counts, 0, present)};
+}
+
 // A stable sort by each column in turn, the last first.
 Tensor lexical_order(Input rows) {
-  Tensor order = iota(rows.size(0));
-  for (int64_t column = rows.size(1); column-- > 0;) {
+  Tensor order = argsort(select(rows, 1, -1), 0, false);
+  for (int64_t column = rows.size(1) - 1; column-- > 0;) {
     order = take_slices(order, 0, argsort(take_slices(select(rows, 1, column), 0, order), 0, false));
     Recorder::current().flush_if_long();
   }
@@ -43,7 +76,8 @@ Tensors distinct_slices(Input x, int64_t axis, bool sorting) {
 // What was not asked for is empty, but only without an axis.
 Tensors distinct(Input x, std::optional<int64_t> axis, bool sorting, bool inverse, bool counts) {
   if (axis) return distinct_slices(x, *axis, sorting);
-  const Tensors found = distinct_slices(flatten(x), 0, sorting);
+  Tensors found = sorting ? distinct_by_counting(flatten(x)) : Tensors();
+  if (found.empty()) found = distinct_slices(flatten(x), 0, sorting);
   return {found[0], inverse || (sorting && counts) ? view(found[1], x.sizes()) : iota(0), counts ? found[2] : iota(0)};
 }
 
@@ -69,11 +103,13 @@ Tensor bincount(Input x, Input weights, int64_t least) {
   }
   if (!is_integer(x.dtype())) refuse_dtype("bincount", x.dtype());
   if (x.numel() == 0) return full({least}, 0, DType::Int64);
-  const int64_t highest = reduce(Prim::ReduceMax, x, {0}, false).item().to_int();
+  const auto [lowest, highest] = range_of(x);
+  if (lowest < 0) fail("bincount: the input must not be negative, but it holds {}", lowest);
   const int64_t count = std::max(std::clamp<int64_t>(highest, 0, kMaxElements) + 1, least);
-  const DType dtype = !weights ? DType::Int64 : weights.dtype() == DType::Float32 ? DType::Float32 : DType::Float64;
-  const Tensor bins = checked_index({"bincount", kRuntimeError}, cast(x, DType::Int64), 0, count);
-  return scatter(full({count}, 0, dtype), Tensors{bins}, weights ? weights : number(1), Prim::Add);
+  const Tensor bins = cast(x, DType::Int64);
+  if (!weights) return count_in_bins(bins, count);
+  const DType dtype = weights.dtype() == DType::Float32 ? DType::Float32 : DType::Float64;
+  return scatter(full({count}, 0, dtype), Tensors{bins}, weights, Prim::Add);
 }
 
 // Equal bounds stand for those of the data.

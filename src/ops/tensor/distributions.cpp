@@ -43,12 +43,12 @@ struct WithOptions<draw> {
 
 template <auto draw>
 Definition drawing(std::string_view schema, Traits traits = kNoGradient) {
-  return {schema, WithGenerator<draw>::call, kImpure | traits};
+  return {schema, WithGenerator<draw>::call, kImpure | kRepeatable | traits};
 }
 
 template <auto draw>
 Definition factory(std::string_view schema, Traits traits = {}) {
-  return {schema, WithOptions<draw>::call, kImpure | kNoGradient | traits};
+  return {schema, WithOptions<draw>::call, kImpure | kRepeatable | kNoGradient | traits};
 }
 
 template <Tensor (*draw)(const Dims&, DType)>

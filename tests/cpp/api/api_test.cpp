@@ -281,7 +281,8 @@ TEST(Api, ExplainsACall) {
 }
 
 TEST(Api, ReportsWhyACallIsNotReplayed) {
-  const Module unit = compile("def plain(x): return x + 1\ndef branching(x):\n    return x if x.sum() > 0 else -x");
+  const Module unit =
+      compile("def plain(x): return x + 1\ndef branching(x):\n    return x if x.sum().item() > 0 else -x");
   EXPECT_FALSE(profile([&] { unit.run_method("plain", filled({100}, 1)); }).replay_obstacle);
   const Report report = profile([&] { unit.run_method("branching", filled({100}, 1)); });
   ASSERT_TRUE(report.replay_obstacle);

@@ -42,6 +42,26 @@ def test_products(layers, shape):
 
 
 @pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (nn.Conv2d(8, 24, 3, 2, 1), (2, 8, 31, 20)),
+        (nn.Conv2d(6, 4, (1, 4), (2, 3), (0, 2), groups=2), (3, 6, 9, 23)),
+        (nn.Conv2d(3, 4, 3, (2, 4), 5, (2, 6)), (2, 3, 12, 17)),
+        (nn.Conv2d(3, 20, 4, 4), (2, 3, 18, 17)),
+        (nn.Conv2d(12, 12, 3, padding=1, groups=12), (3, 12, 40, 45)),
+        (nn.Conv2d(12, 24, 5, 2, 2, groups=12), (2, 12, 70, 69)),
+        (nn.Conv1d(4, 6, 5, 50), (2, 4, 9)),
+        (nn.Conv1d(20, 20, 4, dilation=3, groups=20), (2, 20, 300)),
+        (nn.Conv3d(2, 6, 3, 3, groups=2), (2, 2, 7, 9, 10)),
+        (nn.ConvTranspose2d(6, 4, 4, 2, 1, 1, dilation=3), (2, 6, 5, 7)),
+    ],
+    ids=str,
+)
+def test_strides_dilations_and_groups(layer, shape):
+    check_gradients(nn.Sequential(layer), shape)
+
+
+@pytest.mark.parametrize(
     "layer",
     [
         nn.MaxPool2d(2),

@@ -1,4 +1,4 @@
-"""Scatters and scans, which are generated like any other kernel."""
+"""Kernels that do not simply run along their operands: scatters, scans and other walks through memory."""
 
 import pytest
 import torch
@@ -95,3 +95,23 @@ def test_scans(name, shape):
 def test_a_running_sum_of_float32_has_eagers_bits():
     x = torch.rand(4, 30_000)
     assert torch.equal(jit.script(lambda x: x.cumsum(1))(x), x.cumsum(1))
+
+
+WALKS = {
+    "every second": lambda x: x[:, ::2] * 2 + x[:, 1::2].sum(),
+    "every second, to the last element": lambda x: x.flatten()[(x.numel() + 1) % 2 :: 2].exp(),
+    "backwards": lambda x: x.flip(1) - x,
+    "down a long column": lambda x: (x.sum(0), x.amax(0), x.var(0), (x > 0).sum(0)),
+    "rows by index, transposed": lambda x: x[x[:, 0].argsort()].t().contiguous(),
+    "a thin product": lambda x: (x[:3] @ x.t(), x.t() @ x[:, :2]),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("shape", [(5, 1027), (2051, 64), (700, 1024)], ids=str)
+@pytest.mark.parametrize("name", WALKS)
+def test_other_walks_through_memory(name, shape, dtype):
+    # Small whole numbers add exactly in any order.
+    x = torch.randint(-9, 9, shape).to(dtype)
+    x[:, 0] = torch.randperm(len(x)) / 256
+    assert_same(jit.script(WALKS[name])(x), WALKS[name](x), strides=False)

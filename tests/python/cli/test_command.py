@@ -208,7 +208,7 @@ def test_explain(model):
 
 def branching(x):
     y = x @ x.t()
-    return y if y.sum() > 0 else -y
+    return y if y.sum().item() > 0 else -y
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,20 @@ def test_any_length(length):
         assert (actual - expected).abs().max() <= 20 * torch.finfo(z.dtype).eps * expected.abs().max()
 
 
+# Transforms share vectors as rows or as columns, and a long one fills them alone.
+@pytest.mark.parametrize("target", ["avx2", "avx512", "neon"])
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+@pytest.mark.parametrize("shape", [(37, 60), (3, 21, 35), (1, 2**15), (2, 3000), (143, 19), (64, 64)], ids=str)
+def test_batches_along_any_axis(shape, dtype, target, monkeypatch):
+    def transforms(z):
+        return fft.fft(z, dim=-2), fft.ifft2(z), fft.rfft2(z.imag), fft.irfft(z), fft.irfft(z, dim=-1, n=z.size(-1))
+
+    monkeypatch.setenv("RUSHLIGHT_TARGET", target)
+    z = complex_sample(*shape).to(dtype)
+    for actual, expected in zip(jit.script(transforms)(z), transforms(z.cdouble()), strict=True):
+        assert (actual - expected).abs().max() <= 20 * torch.finfo(dtype).eps * expected.abs().max()
+
+
 def test_ends_of_a_real_signals_spectrum_are_real():
     check(lambda x: fft.rfft(x)[:, ::200].angle(), sample(8, 400), strides=False)
 

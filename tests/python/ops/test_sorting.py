@@ -43,3 +43,12 @@ def test_orderings(kind, length):
 def test_nonzero(shape, share):
     mask = torch.rand(shape) < share
     assert torch.equal(jit.script(lambda x: x.nonzero())(mask), mask.nonzero())
+
+
+@pytest.mark.parametrize("span", [(0, 7), (-300, 900), (-(2**63), 2**63 - 1), (2**40, 2**40 + 50)], ids=str)
+def test_unique_integers_close_together_or_far_apart(span):
+    def distinct(x):
+        return x.unique(return_inverse=True, return_counts=True), x.unique()
+
+    x = torch.randint(*span, (40, 100))
+    assert_same(jit.script(distinct)(x), distinct(x), strides=False)

@@ -19,7 +19,7 @@ def block(x):
 
 def branching(x):
     y = x * 2
-    return y if y.sum() > 0 else -y
+    return y if y.sum().item() > 0 else -y
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,8 @@ def branching(x):
     [
         (block, X, None),
         (branching, X, "reads a tensor's values"),
-        (lambda x: x + torch.randn(100), X, "calls aten::randn"),
+        (lambda x: x + torch.randn(100), X, None),
+        (lambda x: x * 2 if x.sum() > 0 else -x, X, None),
         (lambda x: (LOG.append(1), x * 2), X, "changes Python's objects"),
         (block, X.clone().requires_grad_(), "records gradients"),
     ],

@@ -111,10 +111,8 @@ def appends(x, log):
 @pytest.mark.parametrize(
     ("function", "extra"),
     [
-        (lambda x: x + 1 if x.sum() > 0 else x - 1, ()),
+        (lambda x: x + 1 if x.sum().item() > 0 else x - 1, ()),
         (lambda x: x[x > 0] + 1, ()),
-        (lambda x: x + torch.rand(3), ()),
-        (lambda x: nn.functional.dropout(x, 0.5), ()),
         (lambda x: (print(end=""), x + 1), ()),
         (lambda x: (x + 1, torch.tensor([1.0, 2.0])), ()),
         (lambda x: x + isinstance(x, nn.Parameter), ()),
@@ -123,6 +121,58 @@ def appends(x, log):
 )
 def test_what_cannot_be_repeated_is_interpreted(function, extra):
     warmed(jit.script(function), torch.ones(3), *extra, replays=False)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + torch.rand(300) * torch.randn(300),
+        lambda x: nn.functional.dropout(x, 0.5) + nn.functional.dropout(x, 0.5) * 2,
+        lambda x: torch.multinomial(x, 5) + torch.randperm(5),
+    ],
+)
+def test_a_replay_draws_what_the_interpreter_would(function):
+    def drawn(call):
+        torch.manual_seed(3)
+        return [call(x), call(x), torch.rand(2)]
+
+    x = torch.ones(300)
+    expected = drawn(jit.script(function))
+    assert not torch.equal(expected[0], expected[1])
+    assert_same(drawn(warmed(jit.script(function), x)), expected)
+
+
+def test_a_branch_on_data_is_replayed_while_it_goes_the_same_way():
+    def f(x, total):
+        doubled = x * 2
+        if doubled.sum() > 0:
+            total += doubled
+            return total * 3
+        total -= 1
+        return -doubled
+
+    compiled = warmed(jit.script(f), torch.ones(3), torch.zeros(3))
+    ours, theirs = torch.zeros(3), torch.zeros(3)
+    for sign in [1, -1, 1, 1, -1, *[-1] * 20, 1, *[1, -1] * 20]:
+        x = torch.full((3,), float(sign))
+        assert_same(compiled(x, ours), f(x, theirs))
+        assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("early", [lambda x: x.add_(1), lambda x: torch.rand(3)])
+def test_what_comes_before_a_branch_happens_once(early):
+    def f(x, sign):
+        first = early(x)
+        return first + 1 if sign > 0 else first - 1
+
+    def outcome(call, sign):
+        torch.manual_seed(0)
+        x = torch.ones(3)
+        return [call(x, torch.tensor(sign)), x, torch.rand(2)]
+
+    compiled = jit.script(f)
+    for sign in [*[1] * 20, -1, 1]:
+        assert_same(outcome(compiled, sign), outcome(jit.script(f), sign))
 
 
 class Stream(nn.Module):

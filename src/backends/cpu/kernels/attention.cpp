@@ -19,6 +19,7 @@ namespace {
 constexpr double kMasked = -std::numeric_limits<double>::infinity();
 // A block has this many tiles of the other side, so that its panels stay in the first-level cache.
 constexpr int64_t kTilesPerBlock = 8;
+constexpr int kStepsTogether = 4;
 constexpr int64_t kStatisticsWidth = 3;
 
 class AttentionGenerator {
@@ -69,7 +70,6 @@ class AttentionGenerator {
 
   Reg splat(double value) const { return nest_.constant(value, dtype_, width_); }
   Reg element(Reg address, Reg index) const { return nest_.splat(nest_.load(dtype_, 1, address, index), width_); }
-  Reg exp(Reg x) const { return emit_primitive(Prim::Exp, dtype_, {x}, emitter_.setting(Kernel::kLibrary)); }
   void repeat(Reg count, const std::function<void(Reg)>& body) const { nest_.loop(zero_, count, one_, body); }
 
   // It has room for a last square or tile that overhangs.
@@ -139,10 +139,14 @@ class AttentionGenerator {
   std::vector<Reg> tile(int rows, Reg depth, Reg panel, const std::function<Reg(int row, Reg step)>& left) const {
     std::vector<Reg> sums(rows);
     for (Reg& sum : sums) sum = nest_.variable(splat(0));
-    repeat(depth, [&](Reg step) {
+    const auto take = [&](Reg step) {
       const Reg right = line(panel, step);
       for (int row = 0; row < rows; ++row) nest_.set(sums[row], fma(left(row, step), right, nest_.get(sums[row])));
+    };
+    const Reg rest = nest_.whole_steps(zero_, depth, kStepsTogether, [&](Reg first) {
+      for (int step = 0; step < kStepsTogether; ++step) take(first + step);
     });
+    nest_.loop(rest, depth, one_, take);
     for (Reg& sum : sums) sum = nest_.get(sum);
     return sums;
   }
@@ -248,11 +252,11 @@ class AttentionGenerator {
         nest_.set(highest, at_least(nest_.get(highest), score));
       });
       const Reg shift = finite_peak(nest_.get(highest));
-      set_line(rescale, zero_, exp(line(peak, zero_) - shift));
+      set_line(rescale, zero_, emit_decay(line(peak, zero_) - shift));
       set_line(peak, zero_, nest_.get(highest));
       const Reg added = nest_.variable(splat(0));
       repeat(block.count, [&](Reg index) {
-        const Reg weight = exp(line(scores, index) - shift);
+        const Reg weight = emit_decay(line(scores, index) - shift);
         set_line(scores, index, weight);
         nest_.set(added, nest_.get(added) + weight);
       });
@@ -283,7 +287,7 @@ class AttentionGenerator {
           const Reg column = nest_.constant(which);
           return owns_keys_ ? element(statistics.at(index), column) : line(own_statistics, column);
         };
-        const Reg weight = exp(masked_score(weights, block, index) - statistic(0)) * statistic(1);
+        const Reg weight = emit_decay(masked_score(weights, block, index) - statistic(0)) * statistic(1);
         if (owns_keys_) set_line(weights, index, weight);
         set_line(slopes, index, weight * (line(slopes, index) - statistic(2)));
       });

@@ -36,7 +36,7 @@ ExpressionEmitter::Point ExpressionEmitter::origin() const {
 
 ExpressionEmitter::Point ExpressionEmitter::moved(Point point, int axis, Reg index) const {
   for (int access = 0; access < std::ssize(kernel_.accesses); ++access) {
-    const auto [step, varies_inside, varies_by_row] = kernel_.accesses[access];
+    const auto [step, varies_inside, varies_by_row, short_step] = kernel_.accesses[access];
     const bool known = axis == vector_axis_ && step != Kernel::Step::Any;
     if ((known && step == Kernel::Step::Zero) || (axis >= kernel_.outer_rank && !varies_inside)) continue;
     point.offsets[access] = point.offsets[access] + (known ? index : index * stride(access, axis));
@@ -62,12 +62,33 @@ Reg ExpressionEmitter::lane_offsets(const Point& point, int access) const {
 bool ExpressionEmitter::goes_by_lanes(const Point& point, DType dtype) const {
   constexpr int64_t kMostAccesses = 5;
   return !point.mask && dtype != DType::Bool &&
-         std::ranges::count(kernel_.accesses, Kernel::Step::Any, &Kernel::Access::step) <= kMostAccesses;
+         std::ranges::count(kernel_.accesses, Kernel::Step::Any, &Kernel::Access::step) <= kMostAccesses &&
+         std::ranges::count(kernel_.terms, Prim::Gather, &Kernel::Term::prim) <= 2 * kMostAccesses;
 }
 
 Reg ExpressionEmitter::load(const Point& point, const Kernel::Term& term, Reg extra) const {
   const auto access = static_cast<int>(term.index);
   const Kernel::Step step = kernel_.accesses[access].step;
+  const auto load_at = [&](int lanes, Reg offset) {
+    return nest_.load(term.dtype, lanes, point.addresses[access], point.offsets[access] + offset);
+  };
+  const int lanes = point.lanes;
+  if (const int short_step = kernel_.accesses[access].short_step; short_step != 0 && !extra && !point.mask) {
+    // The second vector ends with the last element that is wanted, since there may be none after it.
+    if (short_step == 2) {
+      return nest_.add(Nest::Op::Alternate, term.dtype, lanes,
+                       {load_at(lanes, nest_.constant(0)), load_at(lanes, nest_.constant(lanes - 1))});
+    }
+    return nest_.add(Nest::Op::Reverse, term.dtype, lanes, {load_at(lanes, nest_.constant(1 - lanes))});
+  }
+  if (extra && extra.lanes() > 1 && step == Kernel::Step::Zero && goes_by_lanes(point, term.dtype)) {
+    Reg vector = nest_.constant(0, term.dtype, lanes);
+    for (int lane = 0; lane < lanes; ++lane) {
+      const Reg element = load_at(1, nest_.add(Nest::Op::Lane, DType::Int64, 1, {extra}, lane));
+      vector = nest_.add(Nest::Op::SetLane, term.dtype, lanes, {vector, element}, lane);
+    }
+    return vector;
+  }
   if (step == Kernel::Step::Any && !extra && goes_by_lanes(point, term.dtype)) {
     return nest_.load_strided(term.dtype, point.lanes, point.addresses[access], point.offsets[access],
                               stride(access, vector_axis_));
@@ -127,6 +148,26 @@ Reg ExpressionEmitter::value(Point& point, int term_index) const {
       return result = b ? emit_primitive(term.prim, term.dtype, {a, b}, library)
                         : emit_primitive(term.prim, term.dtype, {a}, library);
   }
+}
+
+void ExpressionEmitter::prefetch_gathered_rows(Point point) const {
+  constexpr int64_t kMostBytes = 512;
+  for (const Kernel::Term& term : kernel_.terms) {
+    if (term.prim != Prim::Gather || kernel_.accesses[term.index].step != Kernel::Step::Unit) continue;
+    if (!is_same_in_each_lane(term.operands[0])) continue;
+    const int64_t size = size_of(term.dtype);
+    const Reg start = point.addresses[term.index] + (point.offsets[term.index] + value(point, term.operands[0])) * size;
+    const Reg bytes = at_most(extent(vector_axis_) * size, nest_.constant(kMostBytes));
+    nest_.loop(start, start + bytes, nest_.constant(Kernel::kCacheLine),
+               [&](Reg line) { nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {line}); });
+  }
+}
+
+bool ExpressionEmitter::is_same_in_each_lane(int index) const {
+  const Kernel::Term& term = kernel_.terms[index];
+  const bool accesses = term.prim == Prim::Input || term.prim == Prim::Gather || term.prim == Prim::Iota;
+  return (!accesses || kernel_.accesses[term.index].step == Kernel::Step::Zero) &&
+         std::ranges::all_of(term.operands, [&](int operand) { return operand < 0 || is_same_in_each_lane(operand); });
 }
 
 void ExpressionEmitter::store(Point& point, const Kernel::Store& store) const {

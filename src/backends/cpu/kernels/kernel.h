@@ -21,6 +21,7 @@ struct Kernel {
     Step step;  // along the vectors; for a contraction's left operand, along the last inner axis
     bool varies_inside;
     bool varies_by_row = true;  // false for what contractions and strips may load once for all their rows
+    int short_step = 0;         // if Any is 2 or -1, for which whole vectors can be loaded and shuffled
   };
 
   // One value of the expression, after its operands. `index` is the access of an Input, a Gather or an Iota, the

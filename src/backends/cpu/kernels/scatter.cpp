@@ -11,6 +11,7 @@ namespace {
 
 // This many offsets are computed before any is used.
 constexpr int64_t kBlock = 256;
+constexpr int64_t kRowsAhead = 8;
 
 class ScatterGenerator {
  public:
@@ -86,6 +87,8 @@ class ScatterGenerator {
       nest_.set(listed, nest_.get(listed) + convert(is_own, DType::Int64));
     });
     nest_.loop(zero_, nest_.get(listed), one_, [&](Reg place) {
+      const Reg ahead = at_most(place + kRowsAhead, nest_.get(listed) - 1);
+      emitter_.prefetch_gathered_rows(emitter_.moved(start, axis, nest_.load(DType::Int64, 1, indices, ahead)));
       const Point row = emitter_.moved(start, axis, nest_.load(DType::Int64, 1, indices, place));
       take_row(row, axis + 1, nest_.load(DType::Int64, 1, offsets, place));
     });
@@ -97,10 +100,7 @@ class ScatterGenerator {
                         [&](Reg index) { take_row(emitter_.moved(start, axis, index), axis + 1, offset); });
     }
     for (int index = 0; index < std::ssize(kernel_.terms); ++index) {
-      const Kernel::Term& term = kernel_.terms[index];
-      if (term.prim == Prim::Input && kernel_.accesses[term.index].step == Kernel::Step::Zero) {
-        emitter_.value(start, index);
-      }
+      if (emitter_.is_same_in_each_lane(index)) emitter_.value(start, index);
     }
     nest_.vector_loop(zero_, emitter_.extent(axis), kernel_.lanes, [&](Reg index, Reg mask) {
       Point point = emitter_.moved(start, axis, index);

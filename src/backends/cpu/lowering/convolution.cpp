@@ -24,10 +24,17 @@ class ConvolutionLowering {
         pixels_(permuted(shape_, spatial_)),
         channels_(builder[weight_].shape[1]),
         filters_(shape_[1] / geometry_.groups),
-        depth_(joined(permuted(builder[weight_].shape, spatial_), {channels_})) {}
+        has_channels_first_(!builder.is_constant(weight_) && channels_ < costs_.shortest_depth_run &&
+                            builder[weight_].shape.back() > std::max(channels_, costs_.shortest_depth_run) &&
+                            geometry_.dilations.back() > 1),
+        depth_axes_(has_channels_first_ ? joined({1}, spatial_) : joined(spatial_, {1})),
+        depth_(permuted(builder[weight_].shape, depth_axes_)) {}
 
   NodeId run() {
     const Dims channels_last = joined(joined({0}, spatial_), {1});
+    if (has_channels_first_) {
+      return along_filters(all_axes(shape_.size()));
+    }
     // A weight's gradient is a convolution whose channels are the batch. The input follows the other operand's layout.
     if (!builder_.is_constant(weight_) && channels_ >= costs_.vectors_to_fill * lanes_ &&
         builder_.adjoins(weight_, 1)) {
@@ -42,7 +49,7 @@ class ConvolutionLowering {
   }
 
  private:
-  // As [batch, pixels..., groups, taps..., channels], over an image whose axes lie in `order`.
+  // As [batch, pixels..., groups, depth...], over an image whose axes lie in `order`.
   NodeId windows(const Dims& order) {
     const Dims edges = permuted(joined({0, 0}, geometry_.padding), order);
     Dims far_edges = edges;
@@ -58,14 +65,15 @@ class ConvolutionLowering {
     Dims strides{step[0]};
     for (const int64_t axis : spatial_) strides.push_back(step[axis] * geometry_.strides[axis - 2]);
     strides.push_back(step[1] * channels_);
-    for (const int64_t axis : spatial_) strides.push_back(step[axis] * geometry_.dilations[axis - 2]);
-    strides.push_back(step[1]);
+    for (const int64_t axis : depth_axes_) {
+      strides.push_back(step[axis] * (axis == 1 ? 1 : geometry_.dilations[axis - 2]));
+    }
     return builder_.view(image, joined(joined(joined({shape_[0]}, pixels_), {geometry_.groups}), depth_), {strides});
   }
 
-  // As [groups, filters, taps..., channels].
+  // As [groups, filters, depth...].
   NodeId grouped_weight() {
-    return builder_.reshape(builder_.permute(weight_, joined(joined({0}, spatial_), {1})),
+    return builder_.reshape(builder_.permute(weight_, joined({0}, depth_axes_)),
                             joined({geometry_.groups, filters_}, depth_));
   }
 
@@ -83,7 +91,7 @@ class ConvolutionLowering {
     const auto is_much_padded = [&](int64_t axis) {
       return builder_[input_].shape[axis] <= costs_.most_inside_per_edge * geometry_.padding[axis - 2];
     };
-    return std::ranges::any_of(spatial_, is_much_padded) ? operand : -1;
+    return !has_channels_first_ && std::ranges::any_of(spatial_, is_much_padded) ? operand : -1;
   }
 
   NodeId along_filters(const Dims& image_order) {
@@ -123,6 +131,10 @@ class ConvolutionLowering {
   Dims pixels_;
   int64_t channels_;  // in a group
   int64_t filters_;
+  // The depth ends with the channels, unless they are too few for a loop and the taps do not run on from them. So it is
+  // for the weights' gradient of a strided convolution on a small batch.
+  bool has_channels_first_;
+  Dims depth_axes_;  // of the weights
   Dims depth_;
 };
 

@@ -1,5 +1,7 @@
 #include "backends/cpu/lowering/products.h"
 
+#include <cmath>
+
 #include "backends/cpu/tile_shapes.h"
 
 namespace rl {
@@ -36,7 +38,8 @@ class ProductLowering {
       if (const NodeId parted = in_parts(); parted != kNoNode) return parted;
     }
     if (is_fixed || builder_.adjoins(right, shape_.size())) return as_tiles();
-    if (suits_dot_tiles()) return contract(right, 0);
+    if (suits_transposing()) return transposed();
+    if (extra_cycles_of_dots() < costs_.cycles_to_pack) return contract(right, 0);
     return rows_sharing_ * product_.uses <= costs_.too_few_rows_to_pack ? as_sums() : as_tiles();
   }
 
@@ -68,18 +71,54 @@ class ProductLowering {
     return builder_.permute(id, order);
   }
 
+  static double real(int64_t count) { return static_cast<double>(count); }
+
+  // How much longer tiles take for this many columns than full ones would.
+  double waste_of_tiles(int64_t columns, int64_t width) const {
+    return real(round_up(columns, width)) / real(columns) * (columns <= lanes_ ? costs_.narrow_tile_penalty : 1);
+  }
+
+  // This and the next are for each element of the right operand, and beside packing that for tiles.
   // Dot tiles need no packing, but load more, and have to add up their lanes.
-  bool suits_dot_tiles() const {
+  double extra_cycles_of_dots() const {
     const size_t last = shape_.size() - 1;
     if (!builder_.adjoins(product_.left, last) || !builder_.adjoins(product_.right, last) || shape_[last] < lanes_) {
-      return false;
+      return INFINITY;
     }
-    const auto real = [](int64_t count) { return static_cast<double>(count); };
     const double dots = costs_.dot_load_penalty * real(round_up(shape_[last], lanes_)) / real(shape_[last]) +
                         costs_.dot_fold_steps * lanes_ / real(depth_);
-    const double tiles =
-        real(round_up(columns_, lanes_)) / real(columns_) * (columns_ <= lanes_ ? costs_.narrow_tile_penalty : 1);
-    return real(rows_sharing_ * product_.uses) / (2 * lanes_) * (dots - tiles) < costs_.cycles_to_pack;
+    return real(rows_sharing_ * product_.uses) / (2 * lanes_) * (dots - waste_of_tiles(columns_, lanes_));
+  }
+
+  // With the sides exchanged, a large right operand is read where it lies. The few rows are packed in its place, and
+  // the result may have to be turned back.
+  bool suits_transposing() const {
+    const int64_t rows = rows_sharing_;
+    if (!product_.is_matmul || rows != product(rows_) || rows < lanes_ ||
+        columns_ < costs_.least_columns_per_row * rows) {
+      return false;
+    }
+    const int64_t width = rows <= lanes_ ? lanes_ : lanes_ * target_.vector_registers / 8;
+    const double cycles =
+        real(rows * product_.uses) * (costs_.cycles_to_pack * (1 / real(columns_) + 1 / real(depth_)) +
+                                      (waste_of_tiles(rows, width) - 1) / (2 * lanes_));
+    return cycles < std::min(costs_.cycles_to_pack, extra_cycles_of_dots());
+  }
+
+  NodeId transposed() {
+    const NodeId left = builder_.permute(builder_.reshape(product_.right, {depth_, columns_}), {1, 0});
+    const NodeId right = builder_.permute(builder_.reshape(product_.left, {1, rows_sharing_, depth_}), {0, 2, 1});
+    const NodeId result = ProductLowering(builder_, target_, {left, right, 1}).as_tiles();
+    return builder_.reshape(builder_.permute(result, {1, 0}), joined(rows_, {columns_}));
+  }
+
+  // Whether a panel that is read where it lies stays in the cache. Rows that are a power of two apart crowd into few
+  // of its sets.
+  bool has_small_panels(int64_t width) const {
+    constexpr int64_t kPage = 4096;
+    const int64_t pitch = builder_.graph.map_of(product_.right).strides[shape_.size() - 1] * size_of(dtype_);
+    return depth_ * width <= costs_.small_panel &&
+           shape_.back() * std::min(pitch & -pitch, kPage) <= costs_.cache_bytes / 2;
   }
 
   NodeId as_sums() {
@@ -106,7 +145,7 @@ class ProductLowering {
                                                                 columns_, is_fixed || is_picked);
     const bool stays = !is_fixed && builder_.adjoins(right, shape_.size()) && columns_ >= width &&
                        (product_.reads_windows || rows_sharing_ * product_.uses < costs_.rows_worth_packing ||
-                        depth_ * width <= costs_.small_panel);
+                        has_small_panels(width));
     if (stays) return contract(right, width);
 
     Dims shape = builder_[right].shape;
@@ -156,7 +195,9 @@ NodeId lower_matmul(PlanBuilder& builder, const Target& target, NodeId left, Nod
   Dims shape = builder[right].shape;
   const size_t row_rank = shape.size() - 1;
   shape.insert_at(row_rank - 1, 1);
-  return lower_product(builder, target, {left, builder.reshape(right, shape), row_rank, uses});
+  return lower_product(
+      builder, target,
+      {.left = left, .right = builder.reshape(right, shape), .row_rank = row_rank, .uses = uses, .is_matmul = true});
 }
 
 }  // namespace rl

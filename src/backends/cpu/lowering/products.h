@@ -14,7 +14,8 @@ struct Product {
   size_t row_rank;
   int64_t uses = 1;            // how many products share `right`, and so would share its packing
   bool reads_windows = false;  // `right` overlaps itself, so packing would multiply it
-  int padded = -1;  // the operand, if one is a convolution's padded image, whose zeros need not be multiplied
+  int padded = -1;         // the operand, if one is a convolution's padded image, whose zeros need not be multiplied
+  bool is_matmul = false;  // its depth is one axis
 };
 
 NodeId lower_product(PlanBuilder& builder, const Target& target, const Product& product);

@@ -1,0 +1,25 @@
+#include "graph/footprint.h"
+
+namespace rl {
+
+void Footprint::add(const Storage& storage) {
+  Run joined{storage.buffer->data(), &storage};
+  const std::byte* end = joined.begin + storage.buffer->size();
+  if (joined.begin == end) return;
+  for (auto run = runs_.upper_bound(joined.begin); run != runs_.end() && run->second.begin < end;
+       run = runs_.erase(run)) {
+    joined = {std::min(joined.begin, run->second.begin), nullptr};
+    end = std::max(end, run->first);
+  }
+  runs_[end] = joined;
+}
+
+bool Footprint::overlaps_another(const Storage& storage) const {
+  if (runs_.empty()) return false;
+  const std::byte* const begin = storage.buffer->data();
+  const std::byte* const end = begin + storage.buffer->size();
+  const auto run = runs_.upper_bound(begin);
+  return begin != end && run != runs_.end() && run->second.begin < end && run->second.only_member != &storage;
+}
+
+}  // namespace rl
