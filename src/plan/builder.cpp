@@ -25,7 +25,7 @@ int64_t count_bands(const Node& source, const IndexMap& map, size_t kept_axes, c
   if (!rows || rows->strides[0] <= 1 || !map.strides.slice(0, kept_axes).contains(1)) return 1;
   const int64_t pitch = rows->strides[0] * size_of(source.dtype);
   if (length * pitch < costs.least_banded_bytes) return 1;
-  int64_t height = std::max(costs.band_bytes / pitch, 2 * costs.fewest_rows_in_band);
+  int64_t height = std::min(std::max(costs.band_bytes / pitch, 2 * costs.fewest_rows_in_band), kLongChain);
   while (length % height != 0) --height;
   return height >= costs.fewest_rows_in_band ? length / height : 1;
 }
@@ -98,12 +98,13 @@ NodeId PlanBuilder::reduction(Prim prim, NodeId source, size_t kept_axes, bool i
   const int64_t longest =
       is_product ? kLongSum : longest_narrow_sum(graph[source].shape, graph.map_of(source), kept_axes);
   const int64_t bands = count_bands(graph[source], graph.map_of(source), kept_axes, costs);
-  if (prim == Prim::ReduceSum && dtype == DType::Float32 && length > longest) source = cast(source, DType::Float64);
+  const DType wide = prim == Prim::ReduceSum && dtype == DType::Float32 && length > longest ? DType::Float64 : dtype;
+  if (bands == 1) source = cast(source, wide);
   if (bands > 1) {
     const Dims in_front = joined({static_cast<int64_t>(kept_axes)}, all_axes(kept_axes));
     source = permute(reshape(source, joined(kept, {bands, length / bands})),
                      joined(in_front, {static_cast<int64_t>(kept_axes) + 1}));
-    source = permute(reduce(prim, source, kept_axes + 1), inverse_permutation(in_front));
+    source = permute(cast(reduce(prim, source, kept_axes + 1), wide), inverse_permutation(in_front));
   } else if (length >= costs.long_reduction && product(kept) <= costs.few_reduction_results) {
     int64_t parts = costs.most_reduction_parts;
     while (length % parts != 0) --parts;

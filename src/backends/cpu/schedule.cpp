@@ -3,6 +3,7 @@
 // into one of 3,136 that the vectors run along, and the bias is loaded once for each row.
 #include "backends/cpu/schedule.h"
 
+#include <bit>
 #include <cmath>
 #include <functional>
 #include <utility>
@@ -36,7 +37,7 @@ class ScheduleBuilder {
     }
     if (kernel_.contracts()) skip_margins(graph_, schedule_, costs_);
     describe_accesses();
-    if (kernel_.is<AcrossForm>()) unroll_window();
+    if (kernel_.is<AcrossForm>()) kernel_.inner_rank > 0 ? unroll_window() : fit_short_rows();
     if (kernel_.is<AlongForm>()) {
       kernel_.as<AlongForm>().keeps_rows = kernel_.inner_rank == 1 && axes_.back().size <= AlongForm::kMaxKeptRow &&
                                            std::ranges::any_of(kernel_.terms, &Kernel::Term::is_heavy);
@@ -286,6 +287,15 @@ class ScheduleBuilder {
         kernel_.accesses.back() = {Kernel::Step::Zero, false};
       }
     }
+  }
+
+  // A row of a few elements, such as a point's coordinates, takes less time than starting a task for it would.
+  void fit_short_rows() {
+    const int64_t length = axes_.back().size;
+    if (kernel_.outer_rank < 2 || kernel_.transposes_blocks() || length > 2 * int64_t{kernel_.lanes}) return;
+    across().takes_strips = true;
+    const auto enough = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(length)));
+    if (enough < kernel_.lanes || enough == length) kernel_.lanes = enough;
   }
 
   // Two small inner axes are a window, whose size is the model's and not the input's.

@@ -40,6 +40,7 @@ enum class Distances : uint8_t { AsSuits, ByProduct, ByDifferences };
 Tensor cdist(Input a, Input b, double order, Distances way) {
   constexpr int64_t kShortVector = 32;
   constexpr int64_t kFewVectors = 25;
+  constexpr int64_t kFewFeatures = 8;
   if (a.rank() < 2 || b.rank() < 2 || a.size(-1) != b.size(-1) || a.dtype() != b.dtype()) {
     fail("cdist: expected matrices with one dtype and one width, but got {}{} and {}{}", a.dtype(), a.sizes(),
          b.dtype(), b.sizes());
@@ -50,7 +51,10 @@ Tensor cdist(Input a, Input b, double order, Distances way) {
     const Tensor products = batched_matmul(a * -2, transpose(b, -1, -2));
     return root(positive_part(products + squares(a) + transpose(squares(b), -1, -2)), 2);
   }
-  return row_lengths("cdist", unsqueeze(a, -2) - unsqueeze(b, -3), order);
+  // Vectors that are too short to fill a register share it with the other vectors of b.
+  const bool is_short = a.size(-1) < kFewFeatures && b.size(-2) > kFewVectors;
+  const Tensor others = is_short ? transpose(contiguous_copy(transpose(b, -1, -2)), -1, -2) : b;
+  return as_contiguous(row_lengths("cdist", unsqueeze(others, -3) - unsqueeze(a, -2), order));
 }
 
 Tensor pdist(Input x, double order) {

@@ -1,6 +1,7 @@
 // Resizing, one axis at a time.
 #include <cmath>
 #include <numbers>
+#include "autograd/tape.h"
 #include "ops/nn/grid_sample.h"
 #include "ops/nn/layers.h"
 #include "ops/python/python.h"
@@ -76,6 +77,54 @@ Tensor apply_filter(Input x, int64_t axis, const Filter& filter) {
   return cast(minimum(maximum(rounded, 0), UINT8_MAX), DType::UInt8);
 }
 
+struct Tap {
+  int offset = 0;
+  Tensor weights;  // one for each result, or absent for ones
+};
+
+Tensor reached_by(const Tap& tap, Input centres, int64_t length) {
+  return minimum(maximum(centres + tap.offset, 0), length - 1);
+}
+
+// Each element is reached from a short run of the results, so its gradient gathers them, and nothing is scattered.
+Tensor resampling_gradient(Input g, int64_t axis, int64_t length, Input centres, const std::vector<Tap>& taps,
+                           int64_t longest_run) {
+  const Tensor elements = iota(length);
+  const Tensor run = search_sorted(centres, elements - taps.back().offset, false) + unsqueeze(iota(longest_run), 1);
+  const Tensor places = minimum(run, centres.numel() - 1);
+  Tensor reaches = full({}, 0, DType::Bool);
+  Tensor weights = full({}, 0, g.dtype());
+  for (const Tap& tap : taps) {
+    const Tensor hits = eq(take_slices(reached_by(tap, centres, length), 0, places), elements) & eq(run, places);
+    reaches = reaches | hits;
+    weights = weights + where(hits, tap.weights ? take_slices(tap.weights, 0, places) : number(1), 0);
+  }
+  const auto spread = [&](Input table) { return with_trailing_axes(contiguous_copy(table), g.rank() - axis - 1); };
+  return cast(sum_over(where(spread(reaches), widened(take_slices(g, axis, places)) * spread(weights), 0), {axis}),
+              g.dtype());
+}
+
+// Result i adds up x[centres[i] + offset] times the weight for each tap. The centres rise by about `step`.
+Tensor resample(Input x, int64_t axis, Input centres, const std::vector<Tap>& taps, double step) {
+  const int64_t length = x.size(axis);
+  const auto count = static_cast<double>(centres.numel());
+  // Results that lie far past the end crowd on the last element, and so do those whose positions round badly.
+  const bool is_even =
+      step > 0 && (count - 1) * step <= static_cast<double>(length) && std::max(count, count * step) < 1 << 20;
+  const Tensor source = is_even ? detach(x) : x;
+  Tensor sum;
+  for (const Tap& tap : taps) {
+    Tensor term = take(source, axis, reached_by(tap, centres, length));
+    if (tap.weights) term = term * with_trailing_axes(tap.weights, x.rank() - axis - 1);
+    sum = sum ? sum + term : term;
+  }
+  if (!is_even || !tracks({x})) return sum;
+  const int64_t longest_run = checked_int(std::min((static_cast<double>(taps.size()) + 0.5) / step + 2, count));
+  return record(sum, {x}, [axis, length, centres, taps, longest_run](Input g, size_t, Input) {
+    return resampling_gradient(g, axis, length, centres, taps, longest_run);
+  });
+}
+
 // `factor` is the scale that the caller asked for, or 0 to take it from the sizes.
 Tensor resize_axis(Input x, int64_t axis, int64_t count, double factor, Method method, bool on_corners) {
   const int64_t length = x.size(axis);
@@ -93,20 +142,21 @@ Tensor resize_axis(Input x, int64_t axis, int64_t count, double factor, Method m
   const Tensor places = cast(iota(count), !blends ? DType::Float32 : has_bytes ? DType::Float64 : x.dtype());
   if (method >= Method::SmoothLinear) return apply_filter(x, axis, smoothing_filter(places, length, step, method));
   const auto index_of = [&](Input position) { return minimum(cast(position, DType::Int64), length - 1); };
-  if (!blends) return take(x, axis, index_of((method == Method::Nearest ? places : places + 0.5) * step));
+  if (!blends) {
+    return resample(x, axis, index_of((method == Method::Nearest ? places : places + 0.5) * step), {{}}, step);
+  }
 
   Tensor position = on_corners ? places * step : (places + 0.5) * step - 0.5;
   if (method == Method::Linear) position = maximum(position, 0);
   if (has_bytes) return apply_filter(x, axis, plain_filter(position, length, method));
   const Tensor before = index_of(unary(Prim::Floor, position));
-  const Tensor share = per_channel(minimum(position - before, 1), x.rank() - axis + 1);
-  if (method == Method::Linear) {
-    return take(x, axis, before) * (1 - share) + take(x, axis, minimum(before + 1, length - 1)) * share;
+  const Tensor share = minimum(position - before, 1);
+  std::vector<Tap> taps;
+  if (method == Method::Linear) taps = {{0, 1 - share}, {1, share}};
+  for (int offset = -1; method == Method::Cubic && offset <= 2; ++offset) {
+    taps.push_back({offset, cubic_weight(share - offset, -0.75)});
   }
-  const auto term = [&](int offset) {
-    return take(x, axis, index_of(maximum(before + offset, 0))) * cubic_weight(share - offset, -0.75);
-  };
-  return term(-1) + term(0) + term(1) + term(2);
+  return resample(x, axis, before, taps, step);
 }
 
 Dims resized_shape(Input x, const std::optional<Dims>& sizes, const std::vector<double>& factors) {

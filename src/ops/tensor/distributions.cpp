@@ -207,7 +207,8 @@ Tensor multinomial(Input given, int64_t count, bool replacing) {
                      "multinomial: the weights must be finite, not negative, and not all zero");
   // Those whose exponential clocks ring first.
   if (!replacing) {
-    return contiguous_copy(slice(argsort(exponential(weights.sizes()) / weights, -1, false), -1, 0, count));
+    const SortOrder::Method method = count <= weights.size(-1) / 64 ? SortOrder::Heap : SortOrder::SortedPartition;
+    return argsort(exponential(weights.sizes()) / weights, -1, {method, false, count - 1});
   }
   Dims shape = weights.sizes();
   shape.back() = count;

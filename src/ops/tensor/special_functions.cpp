@@ -161,24 +161,46 @@ Tensor bessel(Input x) {
   return order == 0 ? with_gradient(result, x, [](Input g, Input at) { return g * bessel<1>(at); }) : result;
 }
 
-// The x for which erf(x) is y. `tail` is 1 - |y|, which the caller may know to more digits.
-// Winitzki's approximation is the start for Halley's method.
+// One round of Halley's method towards the x for which erf(x) is |y|. It triples the number of right digits.
+// `tail` is 1 - |y|, which the caller may know to more digits.
+Tensor nearer_to_erfinv(Input x, Input y, Input tail) {
+  const Tensor error = where(tail < 0.5, tail - unary(Prim::Erfc, x), unary(Prim::Erf, x) - abs(y));
+  return x - error / (exp(-(x * x)) * (2 * inv_sqrtpi) + x * error);
+}
+
+// Winitzki's approximation is the start, since it holds for the smallest tails too.
 Tensor solve_erf(Input y, Input tail) {
   constexpr double kShape = 0.147;
-  const Tensor sign = where(y < 0, -1, 1);
   const Tensor rest = where(eq(tail, 0), 1, tail);
   const Tensor logarithm = detach(log(rest * (2 - rest)));
   const Tensor middle = logarithm * 0.5 + 2 / (pi * kShape);
   Tensor x = sqrt(maximum(sqrt(middle * middle - logarithm / kShape) - middle, 0));
-  for (int round = 0; round < 3; ++round) {
-    const Tensor error = where(rest < 0.5, rest - unary(Prim::Erfc, x), unary(Prim::Erf, x) - y * sign);
-    x = x - error / (exp(-(x * x)) * (2 * inv_sqrtpi) + x * error);
-  }
-  return where(eq(tail, 0), kRealInfinity, x) * sign;
+  for (int round = 0; round < 3; ++round) x = nearer_to_erfinv(x, y, rest);
+  return where(eq(tail, 0), kRealInfinity, x) * where(y < 0, -1, 1);
 }
 
+// The highest power comes first.
+Tensor polynomial(Input x, std::initializer_list<double> coefficients) {
+  Tensor sum = full({}, *coefficients.begin(), x.dtype());
+  for (const double coefficient : std::span(coefficients).subspan(1)) sum = sum * x + coefficient;
+  return sum;
+}
+
+// The result over y is smooth in w = -log(1 - y^2). The polynomials are least-squares fits of it, for w up to 6 and up
+// to 36, and are right to seven digits.
 Tensor erfinv(Input y) {
-  return with_gradient(solve_erf(y, 1 - abs(y)), y,
+  const Tensor size = abs(detach(y));
+  const Tensor w = -log((1 - size) * (1 + size));
+  const Tensor near =
+      polynomial(w - 3, {-5.89237953e-09, -4.29796589e-09, 4.56933237e-07, -1.88599898e-06, -1.27665476e-05,
+                         0.000195480081, -0.000836047482, -0.00573858739, 0.241630308, 1.62354208});
+  const Tensor far =
+      polynomial(sqrt(w) - 4, {-4.23636262e-06, 2.46854893e-05, -5.10948819e-05, 5.30987075e-05, -9.2152441e-05,
+                               0.000318664871, -0.000883096438, 0.00126121334, 1.00949545, 3.83978373});
+  Tensor x = where(w < 6, near, far) * size;
+  if (y.dtype() == DType::Float64) x = nearer_to_erfinv(x, detach(y), 1 - size);
+  x = where(eq(size, 1), kRealInfinity, x);
+  return with_gradient(where(signbit(y), -x, x), y,
                        [](Input g, Input at) { return g * exp(power(erfinv(at), 2)) / (2 * inv_sqrtpi); });
 }
 
@@ -215,8 +237,8 @@ const Operators operators{
     {"special_logit(Tensor self, float? eps=None) -> Tensor", logit},
     {"sinc(Tensor self) -> Tensor", real<sinc>},
     {"special_sinc(Tensor self) -> Tensor", real<sinc>},
-    {"erfinv(Tensor self) -> Tensor", precise<erfinv>},
-    {"special_erfinv(Tensor self) -> Tensor", precise<erfinv>},
+    {"erfinv(Tensor self) -> Tensor", real<erfinv>},
+    {"special_erfinv(Tensor self) -> Tensor", real<erfinv>},
     {"special_entr(Tensor self) -> Tensor", real<entropy>},
     {"special_ndtr(Tensor self) -> Tensor", real<normal_cdf>},
     {"special_log_ndtr(Tensor self) -> Tensor", precise<log_normal_cdf>},

@@ -1,5 +1,7 @@
 """The gradients of products and of pooling, at sizes that reach each way of laying them out."""
 
+import itertools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -90,6 +92,34 @@ def test_pooling(layer):
     ],
 )
 def test_small_images_that_are_mostly_padding(layer, shape, target, monkeypatch):
+    monkeypatch.setenv("RUSHLIGHT_TARGET", target)
+    check_gradients(nn.Sequential(layer), shape)
+
+
+@pytest.mark.parametrize(
+    ("mode", "corners"),
+    [("nearest", None), ("nearest-exact", None), *itertools.product(["bilinear", "bicubic"], [False, True])],
+)
+@pytest.mark.parametrize(
+    "target", [{"scale_factor": 1.7}, {"scale_factor": (0.3, 9.5)}, {"size": (1, 40)}, {"size": (27, 2)}], ids=str
+)
+@pytest.mark.parametrize("shape", [(2, 3, 13, 10), (1, 2, 4, 1)], ids=str)
+def test_resizing(mode, corners, target, shape):
+    check_gradients(nn.Upsample(mode=mode, align_corners=corners, **target), shape)
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512", "neon"])
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (nn.Conv2d(3, 3, 5, padding=2), (2, 3, 9, 131)),
+        (nn.Conv2d(8, 16, 3, (2, 1), (1, 3), 2, groups=4), (1, 8, 11, 70)),
+        (nn.Conv1d(5, 1, 9), (3, 5, 200)),
+        (nn.Conv3d(4, 4, 3, padding=1, groups=4), (2, 4, 3, 5, 67)),
+    ],
+    ids=str,
+)
+def test_few_filters_on_wide_images(layer, shape, target, monkeypatch):
     monkeypatch.setenv("RUSHLIGHT_TARGET", target)
     check_gradients(nn.Sequential(layer), shape)
 

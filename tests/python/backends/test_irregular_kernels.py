@@ -115,3 +115,14 @@ def test_other_walks_through_memory(name, shape, dtype):
     x = torch.randint(-9, 9, shape).to(dtype)
     x[:, 0] = torch.randperm(len(x)) / 256
     assert_same(jit.script(WALKS[name])(x), WALKS[name](x), strides=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize("width", [2, 3, 4, 5, 11, 16, 32])
+def test_short_rows(width, dtype):
+    def f(x, scale, rows):
+        x[:, 1:] += scale
+        return (x * scale).tan(), x[rows].exp() > scale, x.flip(1) * rows[:, None], x[:, ::2] - scale
+
+    arguments = torch.rand(3001, width, dtype=dtype) / 2, torch.rand(3001, 1, dtype=dtype) / 2, torch.randperm(3001)
+    assert_same(outcome(jit.script(f), arguments), outcome(f, arguments))

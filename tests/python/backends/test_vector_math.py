@@ -55,3 +55,13 @@ def test_whole_results_are_exact():
     powers, logarithms = jit.script(lambda x: (10**x, (10**x).log10()))(steps)
     assert powers.tolist() == [10.0**n for n in range(11)]
     assert torch.equal(logarithms, steps)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_erfinv_from_zero_to_its_poles(dtype):
+    eps = torch.finfo(dtype).eps
+    small = torch.logspace(math.log10(eps), 0, 5000, dtype=dtype)
+    y = torch.cat([small, small - 1, small * eps, torch.tensor([0, -0.0, 1, -1, 1.5, math.nan], dtype=dtype)])
+    actual, expected = jit.script(lambda y: y.erfinv())(y), y.double().erfinv()
+    torch.testing.assert_close(actual.double(), expected, rtol=4 * eps, atol=0, equal_nan=True)
+    assert torch.equal(actual[:-2].signbit(), y[:-2].signbit())

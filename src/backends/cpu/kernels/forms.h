@@ -15,7 +15,8 @@ struct AcrossForm {
   // If not 0, both inner axes have this extent, as a pooling window's do, and the loop over the last is written out.
   int window = 0;
   bool unrolls_rows = false;  // so is the loop over the first
-  // Each vector goes down a strip of rows, which are the axis before, and so loads a window's weights once.
+  // Each vector goes down a strip of rows, which are the axis before, and so finds its mask or loads a window's weights
+  // once.
   bool takes_strips = false;
   // If not 0, a row's window lies this many places on from the last one's, and a block of rows shares its loads.
   int slide = 0;

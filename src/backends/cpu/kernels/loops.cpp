@@ -44,6 +44,10 @@ class LoopGenerator {
         const Reg first_row = task.index(last - 1) * rows;
         const Reg count = at_most(emitter_.extent(last - 1) - first_row, nest_.constant(rows));
         start = emitter_.moved(start, last - 1, first_row);
+        if (across_.takes_strips && kernel_.inner_rank == 0) {
+          nest_.loop(nest_.constant(0), count, nest_.constant(1),
+                     [&](Reg row) { emitter_.prefetch_gathered_rows(emitter_.moved(start, last - 1, row)); });
+        }
         across_.transposes_blocks
             ? walk_squares(start, count, begin, end)
             : walk(start, last, begin, end, [&](Point& top) {

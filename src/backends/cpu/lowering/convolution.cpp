@@ -1,5 +1,5 @@
 // The input is padded in memory, which makes its windows a View, and the convolution a product. Vectors run along the
-// filters, or if those are too few to fill them, along the batch.
+// filters, or if those are too few to fill them, along the batch or the image's rows.
 
 #include "backends/cpu/lowering/convolution.h"
 
@@ -24,17 +24,14 @@ class ConvolutionLowering {
         pixels_(permuted(shape_, spatial_)),
         channels_(builder[weight_].shape[1]),
         filters_(shape_[1] / geometry_.groups),
-        has_channels_first_(!builder.is_constant(weight_) && channels_ < costs_.shortest_depth_run &&
-                            builder[weight_].shape.back() > std::max(channels_, costs_.shortest_depth_run) &&
-                            geometry_.dilations.back() > 1),
+        has_channels_first_(suits_channels_first()),
         depth_axes_(has_channels_first_ ? joined({1}, spatial_) : joined(spatial_, {1})),
         depth_(permuted(builder[weight_].shape, depth_axes_)) {}
 
   NodeId run() {
     const Dims channels_last = joined(joined({0}, spatial_), {1});
-    if (has_channels_first_) {
-      return along_filters(all_axes(shape_.size()));
-    }
+    if (suits_rows()) return along_rows();
+    if (has_channels_first_) return along_filters(all_axes(shape_.size()));
     // A weight's gradient is a convolution whose channels are the batch. The input follows the other operand's layout.
     if (!builder_.is_constant(weight_) && channels_ >= costs_.vectors_to_fill * lanes_ &&
         builder_.adjoins(weight_, 1)) {
@@ -49,6 +46,23 @@ class ConvolutionLowering {
   }
 
  private:
+  // Few filters do too little with an image to repay turning its channels last and back.
+  bool suits_rows() {
+    const size_t last = shape_.size() - 1;
+    return filters_ <= costs_.few_filters && geometry_.strides.back() == 1 &&
+           shape_.back() >= costs_.vectors_to_fill * lanes_ && builder_.adjoins(input_, last);
+  }
+
+  // So it is for the weights' gradient, whose taps are a whole image: that of a strided convolution on a small batch,
+  // where the channels are too few for a loop and the taps do not run on from them, and that of a depthwise one.
+  bool suits_channels_first() {
+    if (suits_rows()) return true;
+    const int64_t taps = builder_[weight_].shape.back();
+    if (builder_.is_constant(weight_) || taps <= costs_.shortest_depth_run) return false;
+    if (geometry_.dilations.back() > 1 && channels_ < costs_.shortest_depth_run) return true;
+    return filters_ <= costs_.few_filters && geometry_.groups > 1 && builder_.adjoins(weight_, shape_.size() - 1);
+  }
+
   // As [batch, pixels..., groups, depth...], over an image whose axes lie in `order`.
   NodeId windows(const Dims& order) {
     const Dims edges = permuted(joined({0, 0}, geometry_.padding), order);
@@ -119,6 +133,30 @@ class ConvolutionLowering {
                             inverse_permutation(batch_last));
   }
 
+  // The product's rows are [batch, groups, rows of the image..., filters].
+  NodeId along_rows() {
+    const auto rank = std::ssize(shape_);
+    const Dims lines = pixels_.slice(0, pixels_.size() - 1);
+    const Dims ones(lines.size(), 1);
+    const Dims leading = joined({0, rank - 1}, all_axes(rank - 2).slice(1, rank - 2));
+    const Dims trailing = all_axes(rank + depth_.size()).slice(rank, rank + depth_.size());
+    const Dims outer = joined({shape_[0], geometry_.groups}, lines);
+    const NodeId image = builder_.permute(windows(all_axes(rank)), joined(joined(leading, trailing), {rank - 2}));
+    const NodeId right = builder_.reshape(image, joined(joined(joined(outer, {1}), depth_), {shape_.back()}));
+    const Dims filter = joined({filters_}, depth_);
+    const NodeId taps = builder_.reshape(builder_.laid_out(grouped_weight(), all_axes(depth_.size() + 2)),
+                                         joined(joined({1, geometry_.groups}, ones), filter));
+    const NodeId result = lower_product(builder_, target_,
+                                        {.left = builder_.broadcast(taps, joined(outer, filter)),
+                                         .right = right,
+                                         .row_rank = outer.size() + 1,
+                                         .reads_windows = true});
+    Dims order = all_axes(rank + 1);
+    order.erase_at(rank - 1);
+    order.insert_at(2, rank - 1);
+    return builder_.reshape(builder_.laid_out(builder_.permute(result, order), all_axes(rank + 1)), shape_);
+  }
+
   PlanBuilder& builder_;
   const Target& target_;
   const CostModel& costs_ = target_.costs;
@@ -131,10 +169,8 @@ class ConvolutionLowering {
   Dims pixels_;
   int64_t channels_;  // in a group
   int64_t filters_;
-  // The depth ends with the channels, unless they are too few for a loop and the taps do not run on from them. So it is
-  // for the weights' gradient of a strided convolution on a small batch.
-  bool has_channels_first_;
-  Dims depth_axes_;  // of the weights
+  bool has_channels_first_;  // in the depth, which otherwise ends with them
+  Dims depth_axes_;          // of the weights
   Dims depth_;
 };
 

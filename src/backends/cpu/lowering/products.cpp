@@ -95,7 +95,7 @@ class ProductLowering {
   bool suits_transposing() const {
     const int64_t rows = rows_sharing_;
     if (!product_.is_matmul || rows != product(rows_) || rows < lanes_ ||
-        columns_ < costs_.least_columns_per_row * rows) {
+        !builder_.adjoins(product_.right, shape_.size() - 1) || columns_ < costs_.least_columns_per_row * rows) {
       return false;
     }
     const int64_t width = rows <= lanes_ ? lanes_ : lanes_ * target_.vector_registers / 8;
