@@ -19,7 +19,6 @@ from .processes import CONTEXT
 from .workloads import Case
 
 INPUT_SETS = 4
-TOLERANCE = 2e-4  # of the largest reference value
 SPINNING_SECONDS = 0.25  # for which an idle engine's threads may still take the cores
 
 # For each engine, its `ms`, `ready_s` and `off_by`, or its `error`.
@@ -52,7 +51,7 @@ def serve(pipe: Connection, case: Case, engine: str) -> None:
         ready_s = time.perf_counter() - start
         # A loss barely moves in four steps, so training is also judged by how far each weight tensor moved.
         results += [to_array((now - then).double().norm()) for now, then in zip(trained, initial, strict=True)]
-        pipe.send({"ready_s": ready_s, "results": results})
+        pipe.send({"ready_s": ready_s, "results": results, "tolerance": work.tolerance})
     except Exception as error:
         pipe.send({"error": "n/a" if isinstance(error, Unsupported) else f"{type(error).__name__}: {error}"[:300]})
         return
@@ -86,7 +85,7 @@ def contest(case: Case, engines: Iterable[str], rounds: int, seconds: float) -> 
         results = row.pop("results")
         references = references or results
         row["off_by"] = relative_error(results, references)
-        if row["off_by"] > TOLERANCE:
+        if row["off_by"] > row.pop("tolerance"):
             row["error"] = f"wrong result: off by {row['off_by']:.1e}"
             ours.send(0)
         else:

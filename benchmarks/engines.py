@@ -65,7 +65,7 @@ class Function(nn.Module):
 def to_onnx(work: Workload, **export_options: Any) -> bytes:
     if work.capture == "load":
         return Path(work.program).with_suffix(".onnx").read_bytes()
-    if work.capture == "train" or not any(torch.is_tensor(x) for x in work.inputs(0)):
+    if torch.is_grad_enabled() or work.branches_on_data or not any(torch.is_tensor(x) for x in work.inputs(0)):
         raise Unsupported
     module = work.program if isinstance(work.program, nn.Module) else Function(work.program).eval()
     buffer = io.BytesIO()

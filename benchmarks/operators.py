@@ -43,7 +43,7 @@ def seconds_of(functions: list[Callable[..., Any]], arguments: tuple[Any, ...], 
 
 def measure(options: Namespace) -> list[dict[str, Any]]:
     torch.set_num_threads(options.threads)
-    rows = []
+    rows: list[dict[str, Any]] = []
     for name, size, dtype in itertools.product(options.families or CASES, options.sizes, options.dtypes):
         function, make = CASES[name]
         torch.manual_seed(0)
@@ -63,7 +63,5 @@ def measure(options: Namespace) -> list[dict[str, Any]]:
         print(f"{row['case']:52} lead {row['lead']:6.2f}   eager {row['eager_s'] * 1e3:9.3f} ms")
     slow = sum(row["lead"] < LEAST_LEAD for row in counted)
     middle = statistics.median(row["lead"] for row in counted) if counted else 0
-    print(
-        f"{len(counted)} take over 50 µs in eager. Their median lead is {middle:.2f}, and {slow} are below {LEAST_LEAD}."
-    )
+    print(f"{len(counted)} take over 50 µs in eager. Median lead: {middle:.2f}. {slow} are below {LEAST_LEAD}.")
     return rows

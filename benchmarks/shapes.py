@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from .contest import TOLERANCE, relative_error, to_array
+from .contest import relative_error, to_array
 from .engines import ENGINES, arguments_for, onnxruntime
 from .processes import in_fresh_process, scratch_folder
-from .workloads import VOCABULARY, Case
+from .workloads import VOCABULARY, Case, Workload
 
 SHORTEST, LONGEST = 8, 256
 CHECKED = 8  # lengths whose results are compared with eager's
@@ -53,7 +53,7 @@ def measure(options: Namespace) -> dict[str, dict[str, Any]]:
             print(
                 f"  {title:23} {sum(times):6.2f} s   first call {1e3 * times[0]:5.0f} ms   "
                 f"worst later call {1e3 * max(times[1:], default=0):5.0f} ms   off by {off_by:.0e}"
-                + ("   WRONG" if off_by > TOLERANCE else ""),
+                + ("   WRONG" if off_by > Workload.tolerance else ""),
                 flush=True,
             )
     return table

@@ -134,7 +134,19 @@ void exchange_rows(const Matrix& x, const double* pivots, int64_t begin, int64_t
     exchanges.emplace_back(k, std::clamp<int64_t>(static_cast<int64_t>(pivots[k]), 1, x.rows) - 1);
   }
   if (undoes) std::ranges::reverse(exchanges);
-  for (int64_t j = 0; j < x.columns; ++j) {
+  // An exchange may have to wait for the one before, so several columns go together.
+  constexpr int kTogether = 4;
+  const int64_t pitch = x.across;
+  int64_t j = 0;
+  for (; j + kTogether <= x.columns; j += kTogether) {
+    double* const first = &x(0, j);
+    for (const auto& [row, other] : exchanges) {
+      if (row == other) continue;
+#pragma GCC unroll 4
+      for (int i = 0; i < kTogether; ++i) std::swap(first[i * pitch + row], first[i * pitch + other]);
+    }
+  }
+  for (; j < x.columns; ++j) {
     double* const column = &x(0, j);
     for (const auto& [row, other] : exchanges) std::swap(column[row], column[other]);
   }

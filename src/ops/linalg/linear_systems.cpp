@@ -67,13 +67,12 @@ struct Elimination {
   Tensor first_zero;
 };
 
-// X with A X = B, or with A' X = B. The backward pass finds the factors again: within one graph, that is the same node.
+// X with A X = B, or with A' X = B.
 Tensor solve_by(const Elimination& done, Input a, Input b, bool transposes) {
   Tensor result = done.solve(b, transposes);
   if (!tracks({a, b})) return result;
-  const auto rule = [saved = Saved(a), transposes](Input g, size_t input, Input solution) {
-    const Tensor matrix = saved.get();
-    Tensor for_sides = solve_by(Elimination(matrix), matrix, g, !transposes);
+  const auto rule = [done, saved = Saved(a), transposes](Input g, size_t input, Input solution) {
+    Tensor for_sides = solve_by(done, saved.get(), g, !transposes);
     if (input == 1) return for_sides;
     return -(transposes ? times({solution, transposed(for_sides)}) : times({for_sides, transposed(solution)}));
   };
