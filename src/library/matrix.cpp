@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
 #include <utility>
-#include <vector>
 
 #include "library/vectors.h"
 
@@ -106,9 +106,11 @@ struct AddBlockProduct {
 };
 
 void add_product_alone(const Matrix& c, double factor, const Matrix& a, const Matrix& b) {
-  constexpr size_t kLine = 64;
-  thread_local std::vector<double> memory(kBlockRows * kBlockDepth + kLine);
-  double* const panels = memory.data() + -reinterpret_cast<uintptr_t>(memory.data()) % kLine / sizeof(double);
+  struct alignas(64) Panels {
+    double data[kBlockRows * kBlockDepth];
+  };
+  thread_local const auto memory = std::make_unique<Panels>();
+  double* const panels = memory->data;
   for (int64_t k = 0; k < a.columns; k += kBlockDepth) {
     const int64_t depth = std::min(kBlockDepth, a.columns - k);
     const Matrix right = b.row_range(k, k + depth);
