@@ -153,9 +153,9 @@ class KeyedSorter {
       const Item* const first = &items[word * kBits];
       const size_t count = std::min(kBits, items.size() - word * kBits);
 #pragma GCC unroll 4
-      for (size_t i = count; i-- > 0;) {
-        below += below + borrow_of(first[i].key, pivot);
-        above += above + borrow_of(pivot, first[i].key);
+      for (size_t i = count; i > 0; --i) {
+        below += below + borrow_of(first[i - 1].key, pivot);
+        above += above + borrow_of(pivot, first[i - 1].key);
       }
       const uint64_t all = ~uint64_t{0} >> (kBits - count);
       stops[word] = {all & ~below, all & ~above};

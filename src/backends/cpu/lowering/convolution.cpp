@@ -46,11 +46,13 @@ class ConvolutionLowering {
   }
 
  private:
-  // Few filters do too little with an image to repay turning its channels last and back.
+  // Few filters do too little with an image to repay turning its channels last and back. Small groups would leave most
+  // of each vector empty, and so repay turning them first.
   bool suits_rows() {
-    const size_t last = shape_.size() - 1;
+    const bool has_small_groups = geometry_.groups > 1 && channels_ > 1 && filters_ > 1;
     return filters_ <= costs_.few_filters && geometry_.strides.back() == 1 &&
-           shape_.back() >= costs_.vectors_to_fill * lanes_ && builder_.adjoins(input_, last);
+           shape_.back() >= costs_.vectors_to_fill * lanes_ &&
+           (has_small_groups || builder_.adjoins(input_, shape_.size() - 1));
   }
 
   // So it is for the weights' gradient, whose taps are a whole image: that of a strided convolution on a small batch,
