@@ -77,8 +77,8 @@ bool BoundNames::is_current() const {
 
 bool BoundNames::hold() {
   if (Watcher* watcher = Watcher::current()) {
-    watcher->ask(*this, {}, [](Object& names, Symbol /*name*/) {
-      return std::optional<Value>(static_cast<BoundNames&>(names).is_current());
+    watcher->ask(Ref<Object>(this), {}, [](const Value& names, Symbol /*name*/) {
+      return std::optional<Value>(static_cast<BoundNames&>(names.as_object()).is_current());
     });
   }
   return is_current();

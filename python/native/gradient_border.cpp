@@ -26,6 +26,41 @@ nb::handle keeper_of(const TensorBorder& tensors, const Tensor& tensor) {
   return leaf && !leaf->is_computed ? host_leaf_of(*leaf) : nb::handle();
 }
 
+Symbol grad_name() {
+  static const Symbol name("grad");
+  return name;
+}
+
+// These are a Watcher's questions and stores, so that a replay can repeat them.
+std::optional<Value> is_kept_by_torch(const Value& tensor, Symbol /*name*/) {
+  return keeper_of(Border::current().tensors(), tensor.as_any_tensor()).is_valid();
+}
+
+std::optional<Value> has_hooks(const Value& leaf, Symbol /*name*/) {
+  static const nb::handle function = autograd_function("has_hooks").release();
+  const nb::handle object = Border::current().tensors().origin_of(leaf.as_any_tensor());
+  return object ? std::optional<Value>(in_python([&] { return function(object).is(Py_True); })) : std::nullopt;
+}
+
+std::optional<Value> read_gradient(const Value& tensor, Symbol name) {
+  Border& border = Border::current();
+  const nb::handle object = keeper_of(border.tensors(), tensor.as_any_tensor());
+  if (const Value* stored = border.stored_attribute(object, name)) return *stored;
+  return in_python([&] { return border.to_value(nb::getattr(object, python_name(name))); });
+}
+
+void write_gradient(const Value& tensor, Symbol name, const Value& gradient) {
+  Border& border = Border::current();
+  border.store_attribute(keeper_of(border.tensors(), tensor.as_any_tensor()), name, gradient);
+}
+
+bool has_keeper(const TensorBorder& tensors, const Tensor& tensor) {
+  if (!Watcher::current()) return keeper_of(tensors, tensor).is_valid();
+  // A record cannot guard the torch tensor that one of our own leaves has been given.
+  if (!tensors.origin_of(tensor) && keeper_of(tensors, tensor)) Watcher::spoil_current();
+  return ask_watched(tensor, {}, is_kept_by_torch)->as_bool();
+}
+
 Tensor gradient_at(Border& border, const Port& port, nb::handle gradient) {
   const Value given = border.to_value(gradient);
   if (!given.is_tensor()) {
@@ -154,22 +189,19 @@ HostAutograd::Leaf TorchAutograd::find_leaf(const AutogradNode& leaf) {
   Tensor tensor = leaf.is_from_host ? tensors.tensor_of(leaf) : Tensor();
   if (!tensor && host_leaf) tensor = in_python([&] { return tensors.bring_in(host_leaf); });
   if (!tensor) fail_as(kUnsupported, "a gradient cannot pass through state that an earlier call has left; detach it");
-  const auto has_hooks = [&] { return autograd_function("has_hooks")(tensors.origin_of(tensor)).is(Py_True); };
-  return {tensor, leaf.is_computed || in_python(has_hooks)};
+  return {tensor, leaf.is_computed || ask_watched(tensor, {}, has_hooks)->as_bool()};
 }
 
 std::optional<Value> TorchAutograd::stored_gradient(const Tensor& tensor) {
-  static const Symbol name("grad");
-  const nb::handle object = keeper_of(border_.tensors(), tensor);
-  if (!object) return std::nullopt;
-  if (const Value* stored = border_.stored_attribute(object, name)) return *stored;
-  return in_python([&] { return border_.to_value(nb::getattr(object, python_name(name))); });
+  if (!has_keeper(border_.tensors(), tensor)) return std::nullopt;
+  return ask_watched(tensor, grad_name(), read_gradient);
 }
 
 bool TorchAutograd::store_gradient(const Tensor& tensor, const Tensor& gradient) {
-  const nb::handle object = keeper_of(border_.tensors(), tensor);
-  if (!object) return false;
-  border_.store_attribute(object, Symbol("grad"), gradient);
+  if (!has_keeper(border_.tensors(), tensor)) return false;
+  Watcher* watcher = Watcher::current();
+  watcher ? watcher->store(tensor, grad_name(), gradient, write_gradient)
+          : write_gradient(tensor, grad_name(), gradient);
   return true;
 }
 
@@ -185,8 +217,12 @@ Value TorchAutograd::ask_autograd(const char* action, const Tensor& tensor, cons
   if (!object && is_shared && std::string_view(action) == "register_hook") {
     return hand_over(action, {tensor, argument}, "");
   }
-  const auto has_no_hooks = [&] { return object.attr("_backward_hooks").is_none(); };
-  if (!object || (std::string_view(action) == "run_hooks" && in_python(has_no_hooks))) return argument;
+  if (!object) return argument;
+  if (std::string_view(action) == "run_hooks") {
+    const auto has_no_hooks = [&] { return object.attr("_backward_hooks").is_none(); };
+    const std::optional<Value> is_hooked = ask_watched(tensor, {}, has_hooks);
+    if ((is_hooked && !is_hooked->as_bool()) || in_python(has_no_hooks)) return argument;
+  }
   return hand_over(action, {in_python([&] { return border_.to_value(object); }), argument}, "");
 }
 
@@ -200,6 +236,8 @@ Value TorchAutograd::hand_over(const char* action, const std::vector<Value>& arg
 }
 
 void TorchAutograd::before_backward() {
+  // Where there is anything to pack, the call is no longer recorded.
+  const Watcher::Pause pause;
   in_python([&] { saved_hooks_.pack(border_.tensors()); });
 }
 

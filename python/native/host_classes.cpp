@@ -1,6 +1,7 @@
 #include "host_classes.h"
 
 #include "border.h"
+#include "class_guards.h"
 #include "host_instance.h"
 #include "host_objects.h"
 #include "ops/python/python.h"
@@ -26,14 +27,14 @@ Ref<Callable> inherited(const Object& owner, nb::handle type, const Value& base,
       if (found.name == name && found.base.is(base)) return found.method;
     }
   }
-  return in_python([&] {
+  Ref<Callable> method = by_class(type, [&] {
     return to_callable(border_function("find_inherited")(type, Border::current().to_python(base), python_name(name)));
   });
+  if (method) admit_to_watcher(method);
+  return method;
 }
 
-bool belongs_to(const Value& value, nb::handle type) {
-  // The answer may differ for another tensor of the host's, or for an object whose class has been replaced.
-  if (value.is_tensor() ? !value.as_tensor().storage().pending_in : value.is_object()) Watcher::spoil_current();
+bool is_of_class(const Value& value, nb::handle type) {
   const Watcher::Pause pause;
   return in_python([&] {
     if (!number_type(value).empty()) return nb::isinstance(Border::current().to_python(value), type);
@@ -50,6 +51,18 @@ bool belongs_to(const Value& value, nb::handle type) {
     const nb::object kind = original ? nb::borrow(original) : to_python_str(type_name(value));
     return border_function("is_subclass")(kind, type).is(Py_True);
   });
+}
+
+// The answer may differ for another tensor of the host's, or for an object whose class has been replaced.
+bool belongs_to(const Value& value, Object& type) {
+  Watcher* watcher = Watcher::current();
+  if (!watcher || (!value.is_tensor() && !value.is_object())) return is_of_class(value, origin_of(type));
+  const auto question = [](const Value& pair, Symbol /*name*/) {
+    return std::optional<Value>(is_of_class(pair.items()[0], origin_of(pair.items()[1].as_object())));
+  };
+  // A record would hold any other object that the call has made.
+  if (value.is_object() && !origin_of(value.as_object())) watcher->spoil();
+  return ask_watched(Value::tuple({value, Ref<Object>(&type)}), {}, question)->as_bool();
 }
 
 // A Python class. Calling it runs `allocate` and a compiled __init__, unless we have a constructor for it.
@@ -81,12 +94,26 @@ class HostClass final : public HostFunction {
 
   std::optional<Value> find_attribute(Symbol name) override {
     if (std::optional<Value> fixed = fixed_attribute(*this, name)) return fixed;
-    return name == kConstructor && constructor() ? std::optional<Value>(constructor())
-                                                 : HostFunction::find_attribute(name);
+    if (name == kConstructor && constructor()) return constructor();
+    const nb::handle member = _PyType_Lookup(reinterpret_cast<PyTypeObject*>(object.ptr()), python_name(name).ptr());
+    if (!Watcher::current() || !member || class_member(object, python_name(name))) {
+      return HostFunction::find_attribute(name);
+    }
+    // Reading one of these runs no code, so a replay can do it again.
+    if (!Py_TYPE(member.ptr())->tp_descr_get || PyFunction_Check(member.ptr()) || is_property(member) ||
+        Py_IS_TYPE(member.ptr(), &PyStaticMethod_Type) || Py_IS_TYPE(member.ptr(), &PyClassMethod_Type)) {
+      return ask_watched(Ref<Object>(this), name,
+                         [](const Value& type, Symbol key) { return type.as_object().find_attribute(key); });
+    }
+    return HostFunction::find_attribute(name);
   }
 
   Value allocate() override {
-    return in_python([&] {
+    // Its finalizer would not run in a replay.
+    if (_PyType_Lookup(reinterpret_cast<PyTypeObject*>(object.ptr()), name_of("__del__").ptr())) {
+      Watcher::spoil_current();
+    }
+    return by_class(object, [&] {
       const nb::object instance = border_function("allocate")(object);
       const FixedClasses::Members* fixed = FixedClasses::members_of(*this);
       return instance.is_none() ? Value() : HostInstance::fresh(instance, fixed ? fixed->of_instances : nullptr);
@@ -110,7 +137,7 @@ class HostClass final : public HostFunction {
   }
 
   Ref<Callable> find_inherited(const Value& base, Symbol name) override { return inherited(*this, object, base, name); }
-  std::optional<bool> has_instance(const Value& value) override { return belongs_to(value, object); }
+  std::optional<bool> has_instance(const Value& value) override { return belongs_to(value, *this); }
 
  private:
   bool class_defines(Symbol name) const {
@@ -119,7 +146,9 @@ class HostClass final : public HostFunction {
   }
 
   const Ref<Callable>& constructor() const {
-    if (!constructor_) constructor_ = in_python([&] { return to_callable(border_function("constructor_of")(object)); });
+    if (!constructor_) {
+      constructor_ = by_class(object, [&] { return to_callable(border_function("constructor_of")(object)); });
+    }
     return *constructor_;
   }
 
@@ -170,7 +199,7 @@ class HostTupleType final : public TupleType, public Origin {
 
   std::optional<bool> has_instance(const Value& value) override {
     if (!value.is_tuple() || !value.as_tuple().type) return false;
-    return value.as_tuple().type.get() == this || belongs_to(value, object);
+    return value.as_tuple().type.get() == this || belongs_to(value, *this);
   }
 
  private:

@@ -3,6 +3,7 @@
 #include "array_border.h"
 #include "border.h"
 #include "bound_names.h"
+#include "class_guards.h"
 #include "host_objects.h"
 #include "laziness.h"
 #include "outlines.h"
@@ -42,6 +43,8 @@ class CallWithBackwardHooks final : public ScriptFunction {
 };
 
 enum Kept : uint8_t { kDict, kSlots };
+
+HostInstance& instance_in(const Value& value) { return static_cast<HostInstance&>(value.as_object()); }
 
 bool is_slot(nb::handle member) { return member && Py_TYPE(member.ptr())->tp_descr_set; }
 
@@ -144,11 +147,14 @@ std::string HostInstance::repr() const {
 }
 
 Value HostInstance::type() {
-  return in_python([&] { return object_to_value(object.type()); });
+  return *ask_watched(Ref<Object>(this), {}, [](const Value& owner, Symbol /*name*/) {
+    return std::optional(in_python([&] { return object_to_value(instance_in(owner).object.type()); }));
+  });
 }
 
 // The program's Value for the object. For a member of an IntEnum or an exception, that is not this HostInstance.
 Value HostInstance::self() {
+  const Watcher::Pause pause;
   return in_python([&] { return object_to_value(object); });
 }
 
@@ -214,20 +220,54 @@ std::optional<Value> HostInstance::attribute_dict() {
   return Border::current().to_value(dict);
 }
 
-// A lookup with no side effects, which a replay can repeat. Unbound for a method, and nothing if it might run code.
-std::optional<Value> HostInstance::plain_attribute(Object& owner, Symbol name) {
-  const auto& self = static_cast<HostInstance&>(owner);
+// Whether neither the object nor its class has the name, and no code could supply it.
+bool HostInstance::lacks(nb::handle key) const {
+  static const nb::handle fallback = name_of("__getattr__");
+  const bool has_no_fallback =
+      Py_TYPE(object.ptr())->tp_getattro == PyObject_GenericGetAttr ||
+      (is_module_ && class_member(object, fallback).is(Torch::get()->module_type.attr(fallback)));
+  return has_no_fallback && !class_member(object, key);
+}
+
+// A lookup with no side effects, which a replay can repeat. It gives Unbound for a method or a missing name, and
+// nothing if the lookup might run code.
+std::optional<Value> HostInstance::plain_attribute(const Value& owner, Symbol name) {
+  HostInstance& self = instance_in(owner);
   return in_python([&]() -> std::optional<Value> {
     const nb::handle key = python_name(name);
     const nb::handle member = class_member(self.object, key);
-    const bool is_method = member && PyFunction_Check(member.ptr());
-    if (self.fresh_ || self.reads_own_way_ || name == "_buffers" || name == "_parameters" ||
-        (member && !is_method && (Py_TYPE(member.ptr())->tp_descr_get || Py_TYPE(member.ptr())->tp_descr_set))) {
-      return std::nullopt;
-    }
+    if (self.reads_own_way_ || (self.fresh_ && self.is_module_)) return std::nullopt;
+    if (self.fresh_ && name == "__dict__") return self.attribute_dict();
+    if (is_slot(member)) return self.fresh_ ? self.pending_attribute(name) : std::nullopt;
+    if (std::optional<Value> pending = self.pending_attribute(name)) return pending;
     if (const nb::handle own = self.own_attribute(key)) return Border::current().to_value(own);
-    return is_method ? std::optional(Value::unbound()) : std::nullopt;
+    if (member ? PyFunction_Check(member.ptr()) : self.lacks(key)) return Value::unbound();
+    return member && !Py_TYPE(member.ptr())->tp_descr_get ? std::optional(Border::current().to_value(member))
+                                                          : std::nullopt;
   });
+}
+
+// As plain_attribute, with guards on all that the answer depends on. It runs the getter of a descriptor.
+std::optional<Value> HostInstance::watched_attribute(Watcher& watcher, Symbol name) {
+  const Value owner = Ref<Object>(this);
+  const nb::handle member = class_member(object, python_name(name));
+  const bool has_getter = is_property(member) || python_function(member, "__get__");
+  if (reads_own_way_ || (fresh_ && is_module_) || (!fresh_ && !(has_getter && is_slot(member)))) {
+    return watcher.ask(owner, name, plain_attribute);
+  }
+  // The record knows the class of what the call has made.
+  if (!fresh_) type();
+  watch_class(object.type());
+  if (std::optional<Value> kept =
+          fresh_ && !is_slot(member) ? (Watcher::Pause(), pending_attribute(name)) : std::nullopt) {
+    return kept;
+  }
+  if (!has_getter) {
+    return member && !Py_TYPE(member.ptr())->tp_descr_get ? plain_member(object.type(), name)
+                                                          : watcher.ask(owner, name, plain_attribute);
+  }
+  const Ref<Callable> getter = by_class(object.type(), [&] { return find_getter(name); });
+  return getter ? std::optional(call(admit_to_watcher(getter), {self()})) : std::nullopt;
 }
 
 std::optional<Value> HostInstance::find_attribute(Symbol name) {
@@ -236,7 +276,7 @@ std::optional<Value> HostInstance::find_attribute(Symbol name) {
     if (std::optional<Value> constant = fixed_constant(*fixed, name)) return constant;
   }
   if (Watcher* watcher = fixed ? nullptr : Watcher::current()) {
-    std::optional<Value> answer = watcher->ask(*this, name, plain_attribute);
+    std::optional<Value> answer = watched_attribute(*watcher, name);
     if (answer) return answer->kind() == Value::Kind::Unbound ? std::nullopt : std::move(answer);
   }
   return in_python([&]() -> std::optional<Value> {
@@ -298,7 +338,8 @@ Ref<Callable> HostInstance::find_setter(Symbol name) {
   if (fixed_ && fixed_->setters.contains(name) && !fixed_->method(Symbol("__setattr__"))) {
     return fixed_->setters.at(name);
   }
-  return in_python([&]() -> Ref<Callable> {
+  if (Watcher::current() && !fresh_) type();
+  Ref<Callable> found = by_class(object.type(), [&]() -> Ref<Callable> {
     const nb::handle key = python_name(name);
     const nb::handle member = class_member(object, key);
     // PyTorch's recurrent layers define __setattr__ only to track their weights, so `training` can bypass it.
@@ -311,6 +352,8 @@ Ref<Callable> HostInstance::find_setter(Symbol name) {
     if (!is_module_) return to_callable(writer);
     return make_ref<HostFunction>(writer, format("{} has its own way to set {}", type_name(), name), false);
   });
+  if (found) admit_to_watcher(found);
+  return found;
 }
 
 void HostInstance::set_attribute(Symbol name, Value value) {
@@ -340,7 +383,28 @@ nb::object HostInstance::table_for(nb::handle key, const Value& value) const {
   return is_buffer && nb::len(Torch::get()->buffer_hooks) == 0 ? nb::borrow(table) : nb::object();
 }
 
+// False if a replay could not repeat the store, since it is more than setting an entry of a dict.
+bool HostInstance::store_watched(Watcher& watcher, Symbol name, const Value& value) {
+  const nb::handle member = class_member(object, python_name(name));
+  if (name.text().starts_with("__") || is_property(member) || python_function(member, "__set__")) return false;
+  if (fresh_) return by_class(object.type(), [&] { return store_attribute(name, value), true; });
+  const Value owner = Ref<Object>(this);
+  const auto is_plain = [](const Value& object, Symbol key) {
+    return std::optional<Value>(
+        in_python([&] { return instance_in(object).table_for(python_name(key), {}).is_valid(); }));
+  };
+  if (!watcher.ask(owner, name, is_plain)->as_bool() ||
+      !by_class(object.type(), [&] { return table_for(python_name(name), value).is_valid(); }) || !Watcher::current()) {
+    return false;
+  }
+  watcher.store(owner, name, value, [](const Value& object, Symbol key, const Value& item) {
+    object.as_object().store_attribute(key, item);
+  });
+  return true;
+}
+
 void HostInstance::store_attribute(Symbol name, Value value) {
+  if (Watcher* watcher = Watcher::current(); watcher && store_watched(*watcher, name, value)) return;
   in_python([&] {
     Border& border = Border::current();
     const nb::handle key = python_name(name);
@@ -399,8 +463,12 @@ void HostInstance::delete_attribute(Symbol name) {
 Ref<Callable> HostInstance::find_method(Symbol name) {
   const Class* fixed = fixed_members();
   if (Watcher* watcher = fixed ? nullptr : Watcher::current()) {
-    const auto question = [](Object& owner, Symbol key) { return std::optional<Value>(owner.find_method(key)); };
-    if (const std::optional<Value> answer = watcher->ask(*this, name, question)) {
+    const auto question = [](const Value& owner, Symbol key) {
+      return std::optional<Value>(owner.as_object().find_method(key));
+    };
+    if (fresh_) is_module_ ? watcher->spoil() : watch_class(object.type());
+    if (const std::optional<Value> answer = ask_watched(Ref<Object>(this), name, question)) {
+      if (fresh_) admit_to_watcher(*answer);
       return Ref<Callable>(answer->object_as<Callable>());
     }
   }

@@ -35,11 +35,17 @@ class HostInstance final : public Object, public Origin, public Watcher::Asker {
   Ref<Callable> find_setter(Symbol name) override;
   std::optional<Outline> outline() override;
   void list_references(References& references) const override;
+  // The members of a fixed class are read with no guard, so a record must hold such an object.
+  const void* address() const override { return fixed_members() ? nullptr : object.ptr(); }
+  bool is_fresh() const override { return fresh_; }
 
  private:
   Value self();
   std::optional<Value> pending_attribute(Symbol name);
-  static std::optional<Value> plain_attribute(Object& owner, Symbol name);
+  static std::optional<Value> plain_attribute(const Value& owner, Symbol name);
+  std::optional<Value> watched_attribute(Watcher& watcher, Symbol name);
+  bool lacks(nb::handle key) const;
+  bool store_watched(Watcher& watcher, Symbol name, const Value& value);
   nb::object own_dict() const;
   template <class Visit>
   auto search_tables(const Visit& visit) const;

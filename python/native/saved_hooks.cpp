@@ -33,9 +33,13 @@ SavedTensorHooks::~SavedTensorHooks() = default;
 
 Ref<Stash> SavedTensorHooks::stash(const Tensor& tensor) {
   if (!are_on_) {
-    are_on_ = Torch::get() && in_python([] {
-                return nb::module_::import_("rushlight._modes").attr("has_saved_tensors_hooks")().is(Py_True);
-              });
+    const auto question = [](const Value& /*owner*/, Symbol /*name*/) {
+      static const nb::handle are_on =
+          nb::object(nb::module_::import_("rushlight._modes").attr("has_saved_tensors_hooks")).release();
+      return std::optional<Value>(in_python([] { return are_on().is(Py_True); }));
+    };
+    are_on_ = Torch::get() && ask_watched({}, {}, question)->as_bool();
+    if (*are_on_) Watcher::spoil_current();
   }
   if (!*are_on_) return nullptr;
   return waiting_.emplace_back(make_ref<Packed>(tensor));

@@ -229,8 +229,11 @@ nb::object to_numpy(const Tensor& tensor) {
   return in_domain_of(tensor, array);
 }
 
-void increment_version(nb::handle tensor) {
-  Torch::get()->module.attr("autograd").attr("graph").attr("increment_version")(tensor);
+// It takes a tensor or a list of them.
+void increment_version(nb::handle tensors) {
+  static const nb::handle function =
+      nb::object(Torch::get()->module.attr("autograd").attr("graph").attr("increment_version")).release();
+  function(tensors);
 }
 
 bool is_in_use(const Tensor& tensor) { return tensor.impl()->use_count() > 1 || tensor.storage().use_count() > 1; }
@@ -584,7 +587,12 @@ void TensorBorder::overwrite(nb::handle object, const Tensor& tensor) {
 void TensorBorder::report_writes() {
   rewritten_.clear();
   std::vector<Import> rewritten;
-  bool has_written = false;
+  std::optional<nb::list> written;
+  for (const Import& import : imports_) {
+    if (!import.is_torch || import.tensor.storage().writes == import.reported_writes) continue;
+    (written ? *written : written.emplace()).append(import.object);
+  }
+  if (written) increment_version(*written);
   for (Import& import : imports_) {
     if (!import.is_torch) continue;
     const TensorImpl& impl = *import.tensor.impl();
@@ -595,8 +603,6 @@ void TensorBorder::report_writes() {
     const uint64_t writes = storage.writes - std::exchange(import.reported_writes, storage.writes);
     const bool were_heard = std::exchange(import.heard_writes, 0) == writes;
     if (writes == 0) continue;
-    has_written = true;
-    increment_version(import.object);
     if (impl.history && impl.history->latest.get() != impl.history->leaf.get()) rewritten.push_back(import);
     if (!may_have_aliases(storage)) continue;
     // on_write copies what was saved before each write. If it saw every write, anything still saved is newer.
@@ -609,7 +615,7 @@ void TensorBorder::report_writes() {
     }
   }
   for (const Import& import : rewritten) preserve_saved(import.tensor.storage());
-  if (has_written) Recorder::current().flush();
+  if (written) Recorder::current().flush();
   if (!rewritten.empty()) assign_host_leaves();
   for (const Import& import : rewritten) overwrite(import.object, import.tensor);
   for (const Import& import : rewritten) restart_history(import.tensor);

@@ -178,6 +178,19 @@ std::vector<Ref<AutogradNode>> leaves_behind(std::span<const Seed> seeds) {
   return leaves;
 }
 
+bool can_reach_leaf(const Edge& edge) {
+  std::unordered_set<const AutogradNode*> seen;
+  for (std::vector<const AutogradNode*> pending{edge.source.get()}; !pending.empty();) {
+    const AutogradNode* next = pending.back();
+    pending.pop_back();
+    if (!next || !seen.insert(next).second) continue;
+    if (next->is_leaf) return true;
+    if (!next->rule) continue;
+    for (const Edge& input : next->inputs) pending.push_back(input.source.get());
+  }
+  return false;
+}
+
 bool backward_accumulates() { return !running_pass || running_pass->accumulates; }
 
 bool has_gradient_of_view(const Edge& view) {

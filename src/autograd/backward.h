@@ -28,6 +28,8 @@ bool backward_accumulates();
 
 // The leaves that are reachable from the seeds.
 std::vector<Ref<AutogradNode>> leaves_behind(std::span<const Seed> seeds);
+// Whether a backward pass could come from the edge to a leaf, past no node that an earlier pass has used up.
+bool can_reach_leaf(const Edge& edge);
 // Converts the gradient of `view.source`, as run_backward gives it, into the gradient of the view.
 Tensor gradient_of_view(const Edge& view, const Tensor& gradient);
 bool has_gradient_of_view(const Edge& view);

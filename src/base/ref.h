@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <utility>
 
+#include "base/recycling.h"
+
 namespace rl {
 
 // Intrusive counting keeps a handle to one word, so that a run-time value fits in two.
@@ -14,6 +16,9 @@ class RefCounted {
   RefCounted(const RefCounted&) = delete;
   RefCounted& operator=(const RefCounted&) = delete;
   virtual ~RefCounted() = default;
+
+  static void* operator new(size_t bytes) { return take_recycled(bytes); }  // NOLINT(*-new-delete-overloads)
+  static void operator delete(void* block, size_t bytes) noexcept { recycle(block, bytes); }
 
   void retain() const { count_.fetch_add(1, std::memory_order_relaxed); }
   // For a pointer that does not own it, and that its destructor clears under a lock.

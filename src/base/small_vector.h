@@ -5,7 +5,10 @@
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
+#include <memory>
 #include <type_traits>
+
+#include "base/recycling.h"
 
 namespace rl {
 
@@ -95,14 +98,14 @@ class SmallVector {
     }
   }
   [[gnu::noinline]] void grow(size_t count) {
-    T* larger = new T[2 * count];
-    std::copy_n(data_, size_, larger);
+    T* larger = RecyclingAllocator<T>().allocate(2 * count);
+    std::uninitialized_copy_n(data_, size_, larger);
     discard();
     data_ = larger;
     capacity_ = static_cast<uint32_t>(2 * count);
   }
   void discard() {
-    if (data_ != inline_) delete[] data_;
+    if (data_ != inline_) RecyclingAllocator<T>().deallocate(data_, capacity_);
   }
   void copy(const SmallVector& other) {
     reserve(other.size_);

@@ -110,11 +110,12 @@ NodeId GraphBuilder::add_unshared(Node node) {
 }
 
 void GraphBuilder::clear() {
+  // The next graph is likely to be as large.
+  table_.assign(std::max(kSmallestTable, std::bit_ceil(3 * graph.nodes.size())), Entry{0, kNoNode});
   graph.nodes.clear();
   graph.outputs.clear();
   graph.writes.clear();
   graph.spare_slots.clear();
-  table_.assign(kSmallestTable, Entry{0, kNoNode});
 }
 
 NodeId GraphBuilder::fill(Prim kind, DType dtype, Dims shape, Scalar value) {

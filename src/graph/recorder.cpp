@@ -28,10 +28,11 @@ constexpr double kSmallGraphBytes = 1 << 20;
 constexpr double kPlanBytesPerByte = 4;
 
 // Such as an activation that was saved for the backward pass that is about to run.
-bool is_spare(const Storage& storage) {
+bool is_spare(const Storage& storage, const FlushObserver* observer) {
   constexpr int64_t kLeastBytes = 256 << 10;
   const Buffer& buffer = *storage.buffer;
-  return buffer.size() >= kLeastBytes && storage.use_count() == 1 && buffer.use_count() == 1 && buffer.is_ours();
+  if (buffer.size() < kLeastBytes || buffer.use_count() > 1 || !buffer.is_ours()) return false;
+  return observer ? storage.use_count() == 2 && observer->holds_idly(storage) : storage.use_count() == 1;
 }
 
 // Whether it is a small part of its storage, such as cache[:, :, i]. The next call may write another such part, so its
@@ -323,7 +324,7 @@ void Recorder::collect_roots(std::vector<Storage*>& results) {
   }
 }
 
-void Recorder::launch(std::span<Storage* const> results, std::span<const Check> checks, bool& has_written,
+void Recorder::launch(std::span<Storage* const> results, std::span<const DataCheck> checks, bool& has_written,
                       Executor& executor) {
   Graph& graph = builder.graph;
   if (results.empty() && graph.writes.empty()) return;
@@ -339,7 +340,7 @@ void Recorder::launch(std::span<Storage* const> results, std::span<const Check> 
   const Device device = executor.device();
   for (const Slot& slot : slots_) {
     if (slot.storage->buffer->device() != device) fail("expected all tensors to be on the same device");
-    if (!mode.observer && is_spare(*slot.storage) && slot.chain == kNoNode) {
+    if (is_spare(*slot.storage, mode.observer) && slot.chain == kNoNode) {
       graph.spare_slots.push_back(std::ssize(job.slots));
     }
     job.slots.push_back(slot.storage->buffer->data());
@@ -356,14 +357,12 @@ void Recorder::launch(std::span<Storage* const> results, std::span<const Check> 
   for (size_t i = 0; i < results.size(); ++i) results[i]->buffer = std::move(buffers[i]);
   if (!mode.observer) return;
   std::vector<Storage*> slots;
-  std::vector<Storage*> witnesses;
   for (const Slot& slot : slots_) slots.push_back(slot.storage.get());
-  for (const Check& check : checks) witnesses.push_back(&check.witness.storage());
-  mode.observer->on_run(job, slots, results, witnesses);
+  mode.observer->on_run(job, slots, results, checks);
 }
 
 // Gives the error that made it give up the later storages, if one did.
-std::optional<Error> Recorder::execute(std::span<const Check> checks) {
+std::optional<Error> Recorder::execute(std::span<const DataCheck> checks) {
   std::vector<Storage*> results;
   collect_roots(results);
   // What the caller can see must get its data, so stopping would save no time.
@@ -373,7 +372,8 @@ std::optional<Error> Recorder::execute(std::span<const Check> checks) {
   Executor* executor = mode.executor ? mode.executor : &plain_evaluator();
   for (bool has_written = false;;) {
     try {
-      with_memory_errors([&] { launch(results, failure ? std::span<const Check>() : checks, has_written, *executor); });
+      with_memory_errors(
+          [&] { launch(results, failure ? std::span<const DataCheck>() : checks, has_written, *executor); });
       return failure;
     } catch (const Error& error) {
       const bool blames_largest = !failure && error.type == kMemoryError && largest_.bytes > 0;
@@ -417,7 +417,7 @@ void Recorder::reset() {
 
 void Recorder::flush() {
   if (builder.graph.nodes.empty()) return;
-  const std::vector<Check> checks = std::exchange(checks_, {});
+  const std::vector<DataCheck> checks = std::exchange(checks_, {});
   std::optional<Error> failure;
   try {
     failure = execute(checks);
@@ -426,7 +426,7 @@ void Recorder::flush() {
     throw;
   }
   reset();
-  for (const Check& check : checks) {
+  for (const DataCheck& check : checks) {
     const Ref<Buffer>& buffer = check.witness.storage().buffer;
     const int64_t witness = buffer ? Scalar::load(buffer->data(), DType::Int64).to_int() : kCheckPassed;
     if (witness != kCheckPassed) throw Error(check.type, check.describe(witness), check.stack);

@@ -11,13 +11,24 @@
 
 namespace rl {
 
+// A check on data that a graph makes. See Recorder::check.
+struct DataCheck {
+  Tensor witness;
+  std::string_view type;
+  std::function<std::string(int64_t)> describe;
+  CallStack stack;
+  size_t storages_before;
+};
+
 // Sees each graph that a thread runs, and each look at a tensor's data.
 class FlushObserver {
  public:
   virtual ~FlushObserver() = default;
   virtual void on_run(const Job& job, std::span<Storage* const> slots, std::span<Storage* const> outputs,
-                      std::span<Storage* const> witnesses) = 0;
+                      std::span<const DataCheck> checks) = 0;
   virtual void on_data(const Storage& storage) = 0;
+  // Whether it has a reference to the storage, and yet no use for its data.
+  virtual bool holds_idly(const Storage& /*storage*/) const { return false; }
 };
 
 // How the calls on one thread are run.
@@ -102,13 +113,6 @@ class Recorder {
     NodeId chain = kNoNode;    // the last Update or Scatter of its memory
     NodeId overlay = kNoNode;  // all of its value, once wholly overwritten; stored at the flush
   };
-  struct Check {
-    Tensor witness;
-    std::string_view type;
-    std::function<std::string(int64_t)> describe;
-    CallStack stack;
-    size_t storages_before;
-  };
   // Of the pending storages. It takes the blame if memory runs out.
   struct Largest {
     int64_t bytes = 0;
@@ -123,8 +127,9 @@ class Recorder {
   std::optional<Node> as_scatter(const Tensor& target, const Tensor& source);
   bool has_memory_for_graph();
   void collect_roots(std::vector<Storage*>& results);
-  void launch(std::span<Storage* const> results, std::span<const Check> checks, bool& has_written, Executor& executor);
-  std::optional<Error> execute(std::span<const Check> checks);
+  void launch(std::span<Storage* const> results, std::span<const DataCheck> checks, bool& has_written,
+              Executor& executor);
+  std::optional<Error> execute(std::span<const DataCheck> checks);
   void reset();
 
   std::vector<Ref<Storage>> pending_;
@@ -134,7 +139,7 @@ class Recorder {
   Footprint written_;
   Footprint touched_;  // by the first `traced_` slots; it is brought up to date only for a write
   size_t traced_ = 0;
-  std::vector<Check> checks_;
+  std::vector<DataCheck> checks_;
   std::vector<Ref<const Site>> sites_;
   size_t exposed_ = 0;  // how many of the pending storages were made before the last effect
   NodeId last_write_ = kNoNode;

@@ -38,8 +38,8 @@ class Scheduler {
   // operands of `conv` are in the builder already.
   virtual NodeId lower_matmul(PlanBuilder& builder, NodeId left, NodeId right, int64_t uses) const = 0;
   virtual NodeId lower_convolution(PlanBuilder& builder, const Node& conv) const = 0;
-  // If `listing` is given, it gets the launches as text.
-  virtual std::unique_ptr<const Executable> schedule(const Graph& recorded, const Draft& draft, const Fusion& fusion,
+  // It can report its launches only if the job asks for that. If `listing` is given, it gets the launches as text.
+  virtual std::unique_ptr<const Executable> schedule(const Job& job, const Draft& draft, const Fusion& fusion,
                                                      std::string* listing) const = 0;
 };
 

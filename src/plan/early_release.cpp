@@ -30,7 +30,7 @@ class Orderer {
  private:
   struct BufferState {
     int last_writer = -1;
-    std::vector<int> readers;  // all of them
+    RecycledVector<int> readers;  // all of them
     size_t readers_before_write = 0;
     int readers_left = 0;
     bool exists = false;
@@ -38,7 +38,7 @@ class Orderer {
   struct Step {
     NodeIds reads;
     NodeIds writes;
-    std::vector<int> followers;
+    RecycledVector<int> followers;
     int waits_for = 0;
     bool is_done = false;
   };
@@ -125,7 +125,10 @@ class Orderer {
 }  // namespace
 
 void hasten_releases(const Graph& graph, const PlanCosts& costs, Fusion& fusion) {
+  const auto is_large = [&](const Node& node) { return 4 * node.bytes() >= costs.least_early_saving; };
+  if (std::ranges::none_of(graph.nodes, is_large)) return;
   std::vector<Group> ordered;
+  ordered.reserve(fusion.groups.size());
   for (const int step : Orderer(graph, fusion).run(costs.least_early_saving)) {
     ordered.push_back(std::move(fusion.groups[step]));
   }

@@ -46,6 +46,7 @@ class Fuser {
                                   node.shape.back() >= costs.long_transposed_run) ||
                                  carries_on(node, &State::gathers_rows);
     }
+    groups_.reserve(graph.nodes.size() / 4);
     for (const NodeId id : graph.outputs) require_dense(id, kNever);
   }
 
@@ -60,7 +61,7 @@ class Fuser {
     int item;
   };
   struct State {
-    std::vector<Demand> demands;
+    RecycledVector<Demand> demands;
     bool must_be_dense = false;
     NodeId needed_by = kNever;       // in memory, other than by a load
     NodeId overwritten_at = kNever;  // by an Update
@@ -104,7 +105,9 @@ class Fuser {
   }
 
   int add_group(NodeId position, const Dims& domain) {
+    constexpr size_t kUsualItems = 8;
     groups_.push_back({position, domain, Dims(domain.size())});
+    groups_.back().items.reserve(kUsualItems);
     return static_cast<int>(groups_.size()) - 1;
   }
 
@@ -237,20 +240,13 @@ class Fuser {
     // them all in memory until its last step.
     if (states_[id].ends_product && groups_[demand.group].column_axis >= 0) return false;
     if (states_[id].gathers_rows && is_stored_across_rows(groups_[demand.group], demand.item, node)) return false;
-    Group group = groups_[demand.group];
-    const int item = demand.item;
-    if (!avoids_repeats(group, item, id) || (must_cover && !group.covers_once(item, node.count()))) return false;
-    const bool added = is_reduction(node.prim)       ? add_reduction(group, item, node)
-                       : node.prim == Prim::Scan     ? add_scan(group, item, node)
-                       : node.prim == Prim::Contract ? add_contraction(group, item, node)
-                       : node.prim == Prim::Winograd ? add_winograd(group, item, node)
-                                                     : add_elementwise(group, item, node);
-    if (!added ||
-        !std::ranges::all_of(group.items[item].operands, [&](int operand) { return is_still_there(group, operand); })) {
+    Group& group = groups_[demand.group];
+    const Group::Mark before = group.mark(demand.item);
+    if (!add_computation(group, demand.item, id, must_cover)) {
+      group.restore(before);
       return false;
     }
-    group.items[item].computed = true;
-    groups_[demand.group] = std::move(group);
+    group.items[demand.item].computed = true;
     announce(demand.group, item_count);
     const bool is_packed = node.prim == Prim::Contract && is_packed_product(graph_, node);
     if (is_packed || node.prim == Prim::Gather) states_[graph_.base_of(node.operands[is_packed])].must_be_dense = true;
@@ -258,6 +254,18 @@ class Fuser {
       for (const NodeId operand : node.operands) states_[graph_.base_of(operand)].must_be_dense = true;
     }
     return true;
+  }
+
+  bool add_computation(Group& group, int item, NodeId id, bool must_cover) {
+    const Node& node = graph_[id];
+    if (!avoids_repeats(group, item, id) || (must_cover && !group.covers_once(item, node.count()))) return false;
+    const bool added = is_reduction(node.prim)       ? add_reduction(group, item, node)
+                       : node.prim == Prim::Scan     ? add_scan(group, item, node)
+                       : node.prim == Prim::Contract ? add_contraction(group, item, node)
+                       : node.prim == Prim::Winograd ? add_winograd(group, item, node)
+                                                     : add_elementwise(group, item, node);
+    return added &&
+           std::ranges::all_of(group.items[item].operands, [&](int operand) { return is_still_there(group, operand); });
   }
 
   // A node is computed once for each element, or once for each row. A value of a row, broadcast along it, is what
@@ -448,10 +456,15 @@ class Fuser {
 
   // A Pad is filled just before the first store into it.
   std::vector<Group> in_running_order() {
-    std::erase_if(groups_, [](const Group& group) { return group.position == kNoNode; });
-    std::ranges::stable_sort(groups_, {}, &Group::position);
+    std::vector<std::pair<NodeId, size_t>> order;
+    for (size_t i = 0; i < groups_.size(); ++i) {
+      if (groups_[i].position != kNoNode) order.emplace_back(groups_[i].position, i);
+    }
+    std::ranges::sort(order);
     std::vector<Group> ordered;
-    for (Group& group : groups_) {
+    ordered.reserve(order.size() + fills_.size());
+    for (const auto& [position, index] : order) {
+      Group& group = groups_[index];
       for (const Group::Store& store : group.stores) {
         if (const auto fill = fills_.extract(store.place.buffer)) add_fills(fill.mapped(), ordered);
       }

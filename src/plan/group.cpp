@@ -9,6 +9,19 @@ constexpr size_t kMostAxes = 12;
 
 }  // namespace
 
+void Group::restore(const Mark& mark) {
+  items.resize(mark.item_count);
+  items[mark.item].operands.clear();
+  for (; added_axes.size() > mark.added_axis_count; added_axes.pop_back()) {
+    for (Item& item : items) item.map.strides.erase_at(added_axes.back());
+    for (Store& store : stores) store.place.map.strides.erase_at(added_axes.back());
+  }
+  domain = mark.domain;
+  is_inner = mark.is_inner;
+  column_axis = mark.column_axis;
+  keeps_axes = mark.keeps_axes;
+}
+
 int Group::use(NodeId node, IndexMap map, bool addressed) {
   for (size_t axis = 0; axis < domain.size(); ++axis) {
     if (domain[axis] == 1) map.strides[axis] = 0;
@@ -38,10 +51,12 @@ void Group::split(Split cut) {
   domain.insert_at(cut.axis, domain[cut.axis] / cut.inner);
   domain[cut.axis + 1] = cut.inner;
   is_inner.insert_at(cut.axis, is_inner[cut.axis]);
+  added_axes.push_back(static_cast<int64_t>(cut.axis));
   column_axis += std::cmp_greater(column_axis, cut.axis);
 }
 
 void Group::add_inner_axes(const Dims& sizes) {
+  added_axes.resize(added_axes.size() + sizes.size(), std::ssize(domain));
   domain.append(sizes);
   is_inner.resize(domain.size(), 1);
   for (Item& item : items) item.map.strides.resize(domain.size());

@@ -33,6 +33,22 @@ struct Group {
     int offsets = -1;  // for a Scatter, the item that moves each element on from its place
   };
 
+  // What the group was before an attempt to compute one more item in it.
+  struct Mark {
+    int item;
+    size_t item_count;
+    size_t added_axis_count;
+    Dims domain;
+    Dims is_inner;
+    int column_axis;
+    bool keeps_axes;
+  };
+
+  Mark mark(int item) const {
+    return {item, items.size(), added_axes.size(), domain, is_inner, column_axis, keeps_axes};
+  }
+  void restore(const Mark& mark);
+
   // The item for a node under a map, added if it is new.
   int use(NodeId node, IndexMap map, bool addressed = false);
   // The map of an item, carried on through `inner`, which starts at `shape`. Cuts axes of the domain where that helps.
@@ -58,10 +74,11 @@ struct Group {
   NodeId position;  // in program order
   Dims domain;
   Dims is_inner;
-  std::vector<Item> items = {};
-  std::vector<Store> stores = {};
+  RecycledVector<Item> items = {};
+  RecycledVector<Store> stores = {};
   int column_axis = -1;     // if it holds a contraction or a Winograd transform
   bool keeps_axes = false;  // none may be cut
+  Dims added_axes = {};     // where each was put, for restore()
 };
 
 }  // namespace rl

@@ -30,7 +30,7 @@ Plan::Plan(const Job& job, Backend& backend, const Scheduler& device, ConstantFo
   hasten_releases(draft.graph, device.costs(), fusion);
 
   std::string listing;
-  executable_ = device.schedule(job.graph, draft, fusion, job.options.dumps() ? &listing : nullptr);
+  executable_ = device.schedule(job, draft, fusion, job.options.dumps() ? &listing : nullptr);
   if (job.options.dumps()) job.options.dump(dump_prefix + "_scheduled.launches", listing);
 }
 

@@ -13,11 +13,11 @@ constexpr size_t kMostSteps = 1 << 16;
 constexpr size_t kMostSightings = 4096;
 
 // Leaves out what a plan takes as arguments: the bits of a Scalar, and where an Input starts.
-[[gnu::flatten]] Digest key_of(const Graph& graph, const Dims& settings, bool dumps) {
+[[gnu::flatten]] Digest key_of(const Graph& graph, const Dims& settings, bool dumps, bool reports) {
   thread_local std::vector<int64_t> reused;
   std::vector<int64_t>& words = reused;
-  // A plan that was made before dumping began has left no files.
-  words.assign({dumps, graph.size(), std::ssize(graph.outputs)});
+  // A plan that was made before dumping began has left no files, and only one for a report describes its launches.
+  words.assign({dumps, reports, graph.size(), std::ssize(graph.outputs)});
   words.insert(words.end(), settings.begin(), settings.end());
   const auto add = [&](const auto&... parts) {
     (for_each_word(parts, [&](int64_t word) { words.push_back(word); }), ...);
@@ -118,7 +118,7 @@ void Planner::run(const Job& job) {
     return;
   }
   const std::unique_ptr<Scheduler> device = backend_.scheduler(job.options);
-  Digest key = key_of(job.graph, device->settings(), job.options.dumps());
+  Digest key = key_of(job.graph, device->settings(), job.options.dumps(), job.report != nullptr);
   std::shared_ptr<const Plan> plan = find(key);
   if (!plan && !job.report && !job.options.dumps() && backend_.device() == plain_evaluator().device() &&
       may_skip_planning(job.graph, device->costs()) && is_first_sight(key)) {

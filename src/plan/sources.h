@@ -13,9 +13,9 @@ struct LaunchOperands {
     NodeId node;
   };
 
-  std::vector<Patch> patches;
+  RecycledVector<Patch> patches;
   // Pairs of buffers: each element of the first is read only where the same element of the second is written.
-  std::vector<std::pair<NodeId, NodeId>> overwritable;
+  RecycledVector<std::pair<NodeId, NodeId>> overwritable;
 };
 
 // Where the addresses and scalars that a plan's launches take come from, in each run.

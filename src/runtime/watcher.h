@@ -20,6 +20,11 @@ class Watcher : public FlushObserver {
   // A marker base for objects that read their state through ask(), or call spoil() themselves where they cannot.
   struct Asker {
     virtual ~Asker() = default;
+    // If it stands for an object of the host's, that one's address, by which a record knows it without keeping it
+    // alive.
+    virtual const void* address() const { return nullptr; }
+    // Whether the running call has made it, and has kept it to itself.
+    virtual bool is_fresh() const { return false; }
   };
 
   // Suspends recording, for work whose result is the same in every call.
@@ -39,8 +44,14 @@ class Watcher : public FlushObserver {
   virtual void admit(const Value& value) = 0;
   // Reads state that has no version to check, such as the host's. Each replay runs the question again and compares the
   // answer, so it must have no side effects. If it returns nothing, the record is spoiled.
-  using Question = std::optional<Value> (*)(Object& owner, Symbol name);
-  virtual std::optional<Value> ask(Object& owner, Symbol name, Question question) = 0;
+  // The owner may be a pair, for a question about two things.
+  using Question = std::optional<Value> (*)(const Value& owner, Symbol name);
+  virtual std::optional<Value> ask(const Value& owner, Symbol name, Question question) = 0;
+  // Changes such state, as each replay does after its launches. Later questions by that owner and name need no guard.
+  using Store = void (*)(const Value& owner, Symbol name, const Value& value);
+  virtual void store(const Value& owner, Symbol name, const Value& value, Store store) = 0;
+  // For a leaf whose gradient or hooks are used, where the leaf keeps them itself.
+  virtual void on_leaf(const AutogradNode& leaf) = 0;
   // For an operator that reads or changes more than its arguments.
   virtual void on_impure(Symbol op, Traits traits, Arguments arguments) = 0;
 
@@ -50,9 +61,14 @@ class Watcher : public FlushObserver {
   // These take an Instance. An attribute that it lacks is read as Unbound.
   virtual void on_made(const Object& instance) = 0;
   virtual void on_read(const Object& instance, Symbol name, const Value& value) = 0;
-
   virtual void on_stored(const Object& instance, Symbol name) = 0;
 };
+
+// The answer, which becomes a guard if the call is being recorded.
+inline std::optional<Value> ask_watched(const Value& owner, Symbol name, Watcher::Question question) {
+  Watcher* watcher = Watcher::current();
+  return watcher ? watcher->ask(owner, name, question) : question(owner, name);
+}
 
 inline Value admit_to_watcher(Value value) {
   if (Watcher* watcher = Watcher::current()) watcher->admit(value);

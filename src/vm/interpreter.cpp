@@ -164,11 +164,8 @@ class Code::Frame {
   }
 
   Value read_global(const Value& space, Symbol name) const {
-    const auto question = [](Object& owner, Symbol key) {
-      return std::optional(get_attribute(Ref<Object>(&owner), key));
-    };
-    std::optional<Value> answer = watcher_ ? watcher_->ask(space.as_object(), name, question) : std::nullopt;
-    return answer ? std::move(*answer) : get_attribute(space, name);
+    return *ask_watched(space, name,
+                        [](const Value& owner, Symbol key) { return std::optional(get_attribute(owner, key)); });
   }
 
   Value make_closure(const Step& step) {

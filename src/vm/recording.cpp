@@ -7,6 +7,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "autograd/backward.h"
 #include "runtime/host_containers.h"
 #include "runtime/protocol.h"
 #include "runtime/watcher.h"
@@ -19,13 +20,15 @@ using Form = Replay::Form;
 
 constexpr size_t kMostLaunches = 1024;
 constexpr int64_t kMostNodes = 1 << 17;
-constexpr size_t kMostForms = 4096;
+constexpr size_t kMostItems = 4096;
+constexpr size_t kMostForms = 1 << 16;
 constexpr size_t kMostOldValues = 1 << 16;
 constexpr int kMostDepth = 32;
 // A replay compares all of a host's container, which is not worth it if the call reads only a little of a large one.
 constexpr size_t kMostUnreadItems = 64;
 constexpr size_t kItemsPerRead = 4;
 constexpr std::string_view kReadsData = "reads a tensor's values";
+constexpr std::string_view kRecordsGradients = "records gradients";
 
 size_t length_of(const Value& container) {
   return container.is_list() ? container.as_list().size() : container.as_dict().size();
@@ -37,11 +40,9 @@ class Recording final : public Watcher {
     replay_.callee = callee;
     replay_.mode = Replay::Mode::current();
     replay_.keywords.assign(arguments.keywords.begin(), arguments.keywords.end());
+    is_from_caller_ = true;
     for (const Value& argument : arguments.values) replay_.arguments.push_back(incoming(argument, 0));
-    // A record would keep the caller's objects alive.
-    for (const auto& [identity, value] : old_values_) {
-      if (value.object_as<Watcher::Asker>()) note_obstacle("is given an object of Python's");
-    }
+    is_from_caller_ = false;
     admit(callee, 0);
     current() = this;
     Recorder::current().mode.observer = this;
@@ -61,16 +62,19 @@ class Recording final : public Watcher {
     }
     for (Replay::Holder& holder : replay_.holders) find_state(holder);
     is_spoiled_ |= !are_unchanged(own_containers_) || !are_unchanged(replay_.containers);
-    for (const Replay::Weight& tensor : own_tensors_) is_spoiled_ |= !tensor.is_unchanged();
+    for (const Replay::Weight& tensor : own_tensors_) is_spoiled_ |= !tensor.is_unchanged() || is_used_leaf(tensor);
     for (const auto& [identity, tensor] : old_tensors_) {
-      is_spoiled_ |= !tensor.is_unchanged() || varying_.contains(tensor.storage.get());
+      is_spoiled_ |= !tensor.is_unchanged() || is_used_leaf(tensor) || varying_.contains(tensor.storage.get());
       replay_.weights.push_back(tensor);
       old_storages_.insert(tensor.storage.get());
     }
     for (Replay::Holder& holder : replay_.holders) {
       for (auto& [name, form] : holder.stores) form = outgoing(holder.instance->held(name), 0);
     }
+    for (size_t i = 0; i < stored_values_.size(); ++i) replay_.stores[i].form = outgoing(stored_values_[i], 0);
     replay_.result = outgoing(result, 0);
+    // A backward pass could still lead from one to another.
+    if (has_history_to_spend_ && spent_count_ > 1) note_obstacle(kRecordsGradients);
     hold_memories();
     return is_spoiled_ || replay_.launches.empty() ? nullptr : made_;
   }
@@ -92,23 +96,59 @@ class Recording final : public Watcher {
     // The host looks again at each tensor that is still held, whenever its own code has run.
     own_containers_.clear();
     own_tensors_.clear();
+    stored_values_.clear();
+    matched_.clear();
     for (Replay::Memory& memory : replay_.memories) memory.held = nullptr;
   }
 
   void admit(const Value& value) override { admit(value, 0); }
 
-  std::optional<Value> ask(Object& owner, Symbol name, Question question) override {
-    if (dynamic_cast<Instance*>(&owner)) return question(owner, name);
+  std::optional<Value> ask(const Value& owner, Symbol name, Question question) override {
+    if (owner.object_as<Instance>()) return question(owner, name);
     std::optional<Value> value = (Pause(), question(owner, name));
     if (!value) spoil();
-    if (!value || is_spoiled_) return value;
+    const Value& subject = owner.is_tuple() ? owner.items()[0] : owner;
+    if (!value || is_spoiled_ || is_made_here(subject) || last_stores_.contains({subject.identity(), &name.text()})) {
+      return value;
+    }
+    const void* const other = owner.is_tuple() ? static_cast<const void*>(owner.items()[1].identity()) : &name.text();
     const auto [first, is_new] =
-        answers_.try_emplace({&owner, &name.text(), reinterpret_cast<const void*>(question)}, *value);
-    if (is_new) replay_.answers.push_back({Ref<Object>(&owner), name, question, incoming(*value, 0)});
+        answers_.try_emplace({subject.identity(), other, reinterpret_cast<const void*>(question)}, *value);
+    if (is_new) {
+      Form form = owner_form(owner);
+      is_from_caller_ = form.kind != Form::Kind::Same;
+      replay_.answers.push_back({std::move(form), name, question, incoming(*value, 0)});
+      is_from_caller_ = false;
+    }
     // Another thread may change it between two reads.
-    if (!is_same(first->second, *value)) spoil();
-    return value;
+    if (is_same(first->second, *value)) return value;
+    if (!is_same_method(first->second, *value)) spoil();
+    return is_spoiled_ ? value : first->second;
   }
+
+  void store(const Value& owner, Symbol name, const Value& value, Store store) override {
+    // It may hand tensors to the host, which is no look at their values.
+    is_storing_ = true;
+    try {
+      Pause(), store(owner, name, value);
+    } catch (...) {
+      spoil();
+      throw;
+    }
+    is_storing_ = false;
+    if (is_made_here(owner)) spoil();
+    if (is_spoiled_) return;
+    // One that no launch has followed is overwritten, so that its tensor need never be computed.
+    size_t& place = last_stores_.try_emplace({owner.identity(), &name.text()}, SIZE_MAX).first->second;
+    if (place == SIZE_MAX || (!replay_.launches.empty() && place < replay_.launches.back().stores_before)) {
+      place = replay_.stores.size();
+      replay_.stores.push_back({owner_form(owner), name, store});
+      stored_values_.emplace_back();
+    }
+    if (!is_spoiled_) stored_values_[place] = value;
+  }
+
+  void on_leaf(const AutogradNode& leaf) override { used_leaves_.insert(&leaf); }
 
   void on_impure(Symbol op, Traits traits, Arguments arguments) override {
     const Value first = arguments.values.empty() ? Value() : arguments.values[0];
@@ -143,29 +183,41 @@ class Recording final : public Watcher {
   }
 
   void on_run(const Job& job, std::span<Storage* const> slots, std::span<Storage* const> outputs,
-              std::span<Storage* const> witnesses) override {
-    Replay::Launch launch{job.graph, *job.plan, {}, {}, {}};
+              std::span<const DataCheck> checks) override {
+    Replay::Launch launch{job.graph, *job.plan, {}, {}, {}, replay_.stores.size()};
     for (Storage* storage : slots) launch.slots.push_back(memory_of(*storage));
     for (Storage* storage : outputs) {
       launch.outputs.push_back(memory_of(*storage));
       varying_.insert(storage);
+      results_.insert(storage);
     }
-    for (Storage* storage : witnesses) launch.witnesses.push_back(memory_of(*storage));
+    for (const DataCheck& check : checks) {
+      launch.checks.push_back({memory_of(check.witness.storage()), check.type, check.describe, check.stack});
+    }
+    // What only the record and this launch hold will not be read again.
+    for (Storage* storage : slots) {
+      if (storage->use_count() == 2 && holds_idly(*storage)) storage->buffer = nullptr;
+    }
     for (const NodeId id : job.graph.writes) {
       const size_t slot = job.graph[job.graph.start_of_chain(id)].input().slot;
       replay_.memories[launch.slots[slot]].is_written = has_written_ = true;
     }
-    node_count_ += job.graph.size();
-    if (!launch.plan || (has_written_ && !witnesses.empty()) || replay_.launches.size() == kMostLaunches ||
-        node_count_ > kMostNodes) {
-      spoil("is too small to be planned, runs in too many parts, or checks an index after a write");
+    replay_.node_count += job.graph.size();
+    if (!launch.plan || replay_.launches.size() == kMostLaunches || replay_.node_count > kMostNodes) {
+      spoil("is too small to be planned, or runs in too many parts");
+    }
+    if (has_written_ && !checks.empty() && !can_end_here()) {
+      spoil("checks an index after a write, inside `try` or `with`, or after setting an attribute of a module");
     }
     replay_.launches.push_back(std::move(launch));
     if (awaited_) note_decision(*std::exchange(awaited_, nullptr));
   }
 
+  bool holds_idly(const Storage& storage) const override { return results_.contains(&storage); }
+
   // An operator may fill a table of its own, or read a constant.
   void on_data(const Storage& storage) override {
+    if (is_storing_) return;
     const bool is_bool = follows_decisions_ && storage.dtype == DType::Bool && storage.count == 1;
     if (is_bool && storage.pending_in == &Recorder::current()) {
       awaited_ = &storage;
@@ -183,6 +235,31 @@ class Recording final : public Watcher {
   void note_obstacle(std::string_view reason) {
     is_spoiled_ = true;
     if (obstacle_.reason.empty()) obstacle_ = {std::string(reason), CallFrame::user_site()};
+  }
+
+  // Whether a replay that raised now would leave all as the interpreter would.
+  bool can_end_here() const {
+    const auto has_stores = [](const Replay::Holder& holder) { return !holder.stores.empty(); };
+    return Recorder::current().handlers == 0 && Replay::Mode::current() == replay_.mode &&
+           std::ranges::none_of(replay_.holders, has_stores);
+  }
+
+  bool is_made_here(const Value& value) const {
+    if (const auto* object = value.object_as<Asker>()) return object->is_fresh();
+    if (!value.is_tensor()) return false;
+    return !view_places_.contains(value.identity()) && !old_tensors_.contains(value.identity());
+  }
+
+  bool is_used_leaf(const Replay::Weight& tensor) const {
+    return tensor.impl->history && used_leaves_.contains(tensor.impl->history->leaf.get());
+  }
+
+  // Each read of a method from the host makes a new object.
+  static bool is_same_method(const Value& a, const Value& b) {
+    const auto* first = a.object_as<BoundMethod>();
+    const auto* second = b.object_as<BoundMethod>();
+    if (!first || !second) return is_same(a, b);
+    return is_same(first->receiver, second->receiver) && is_same_method(first->method, second->method);
   }
 
   // A replay that finds the other outcome starts again in the interpreter, so it must have changed nothing by then.
@@ -212,7 +289,7 @@ class Recording final : public Watcher {
   // none.
   std::vector<Value> note_contents(const Value& container, std::vector<Replay::Contents>& notes) try {
     HostContainer* host = host_container(container);
-    if (host && length_of(container) > kMostForms) return spoil(), std::vector<Value>();
+    if (host && length_of(container) > kMostItems) return spoil(), std::vector<Value>();
     const size_t reads = host ? host->reads : 0;
     notes.emplace_back(container);
     if (host) {
@@ -283,9 +360,6 @@ class Recording final : public Watcher {
     const Replay::Weight tensor(value);
     const TensorImpl& impl = *tensor.impl;
     is_spoiled_ |= static_cast<bool>(impl.shared_weight);
-    if ((impl.requires_grad && replay_.mode.grad_mode.is_enabled) || (impl.history && impl.history->latest)) {
-      note_obstacle("records gradients");
-    }
     if (is_new) {
       replay_.views.push_back({memory_of(*impl.storage), impl.sizes, impl.map, impl.is_number, impl.is_cut_off,
                                impl.requires_grad, impl.domain});
@@ -297,9 +371,9 @@ class Recording final : public Watcher {
                       Form (Recording::*form_of)(const Value&, int)) {
     Form form{value.is_tuple() ? Form::Kind::Tuple : value.is_list() ? Form::Kind::List : Form::Kind::Dict};
     is_spoiled_ |= depth > kMostDepth || (form_count_ += 1) > kMostForms || DictView::of(value) ||
-                   flavor_of(value) == Flavor::Default ||
-                   (!value.is_tuple() && !formed_.insert(value.identity()).second);
+                   items.size() > kMostItems || (!value.is_tuple() && !formed_.insert(value.identity()).second);
     if (value.is_tuple()) form.value = value.as_tuple().type;
+    if (value.is_dict()) admit(form.value = value.as_dict().factory, depth);
     form.flavor = flavor_of(value);
     for (const Value& item : items) {
       if (is_spoiled_ |= ++form_count_ > kMostForms; is_spoiled_) break;
@@ -308,29 +382,83 @@ class Recording final : public Watcher {
     return form;
   }
 
+  // Gives the form a slot, by which later ones can name what it matches.
+  Form with_slot(Form form, const Value& value) {
+    form.slot = replay_.slot_count++;
+    matched_.try_emplace(value.identity(), form.slot, value);
+    return form;
+  }
+
+  std::optional<Form> matched_form(const Value& value) const {
+    const auto known = matched_.find(value.identity());
+    return known == matched_.end() ? std::nullopt
+                                   : std::optional(Form{.kind = Form::Kind::Again, .slot = known->second.first});
+  }
+
   Form incoming(const Value& value, int depth) {
     if (value.is_tensor()) {
       if (view_places_.contains(value.identity())) return view_form(value);
       const Replay::Weight& tensor = own_tensors_.emplace_back(value);
+      if (tensor.impl->history && tensor.impl->history->latest) note_obstacle(kRecordsGradients);
       is_spoiled_ |= !varying_.insert(tensor.storage.get()).second || !tensor.is_unchanged();
       return view_form(value);
     }
+    if (std::optional<Form> known = matched_form(value)) return std::move(*known);
     if (value.is_tuple()) return container_form(value, value.items(), depth, &Recording::incoming);
     if (value.is_list() || value.is_dict()) {
-      return container_form(value, note_contents(value, own_containers_), depth, &Recording::incoming);
+      return with_slot(container_form(value, note_contents(value, own_containers_), depth, &Recording::incoming),
+                       value);
+    }
+    if (const auto* bound = value.object_as<BoundMethod>(); bound && depth < kMostDepth) {
+      Form form{Form::Kind::Method};
+      form.items = {incoming(bound->receiver, depth + 1), incoming(bound->method, depth + 1)};
+      return with_slot(std::move(form), value);
+    }
+    if (const auto* object = value.object_as<Asker>(); object && object->address() && is_from_caller_) {
+      return with_slot({.kind = Form::Kind::Object, .address = object->address()}, value);
     }
     admit(value, depth);
     return {.value = value};
   }
 
+  // How a replay finds what a question is about, or a store goes to.
+  Form owner_form(const Value& owner) {
+    if (owner.is_tuple()) {
+      return {.kind = Form::Kind::Tuple, .items = {owner_form(owner.items()[0]), owner_form(owner.items()[1])}};
+    }
+    if (!owner.is_tensor()) return matched_form(owner).value_or(Form{.value = owner});
+    is_spoiled_ |= old_tensors_.contains(owner.identity());
+    return view_form(owner);
+  }
+
+  // Nothing if a backward pass could still go from the tensor to a leaf.
+  std::optional<Replay::SpentHistory> spent_history(const TensorImpl& impl) {
+    const Edge head{Ref<AutogradNode>(impl.history->latest.get())};
+    if (can_reach_leaf(head)) return std::nullopt;
+    ++spent_count_;
+    has_history_to_spend_ |= static_cast<bool>(head.source->rule);
+    std::unordered_map<const AutogradNode*, int> views;
+    for (const Replay::Weight& own : own_tensors_) {
+      if (own.impl->history) views[own.impl->history->leaf.get()] = static_cast<int>(view_places_[own.impl.get()]);
+    }
+    Replay::SpentHistory history;
+    for (const Ref<AutogradNode>& leaf : leaves_behind(std::vector{Seed{head, {}}})) {
+      const auto view = views.find(leaf.get());
+      view == views.end() ? void(history.has_other_leaves = true) : history.leaves.push_back(view->second);
+    }
+    return history;
+  }
+
   Form outgoing(const Value& value, int depth) {
     const void* identity = value.identity();
+    if (std::optional<Form> known = matched_form(value)) return std::move(*known);
     if (!identity || value.is_str() || old_values_.contains(identity) || old_tensors_.contains(identity)) {
       is_spoiled_ |= value.kind() == Value::Kind::Unbound;
       return {.value = value};
     }
     if (value.is_tuple()) return container_form(value, value.items(), depth, &Recording::outgoing);
     if ((value.is_list() || value.is_dict()) && !host_container(value)) {
+      is_spoiled_ |= flavor_of(value) == Flavor::Default;
       return container_form(value, Replay::Contents(value).items, depth, &Recording::outgoing);
     }
     if (!value.is_tensor()) {
@@ -342,6 +470,9 @@ class Recording final : public Watcher {
     const int memory = replay_.views[form.view].memory;
     const Storage* storage = replay_.memories[memory].held.get();
     is_spoiled_ |= storage->count > 0 && !varying_.contains(storage) && !old_storages_.contains(storage);
+    if (const TensorImpl& impl = *Replay::Weight(value).impl; is_new && impl.history && impl.history->latest) {
+      if (!(replay_.views[form.view].history = spent_history(impl))) note_obstacle(kRecordsGradients);
+    }
     // Views that may yet be given a history must share it.
     const auto is_over_it = [&](const Replay::View& view) { return view.memory == memory; };
     is_spoiled_ |= is_new && replay_.views[form.view].requires_grad;
@@ -385,10 +516,13 @@ class Recording final : public Watcher {
   Replay& replay_ = *made_;
   bool follows_decisions_;
   const Storage* awaited_ = nullptr;  // the bool that the next launch is for
-  int64_t node_count_ = 0;
   bool is_spoiled_ = false;
   ReplayObstacle obstacle_;
   bool has_written_ = false;
+  bool is_storing_ = false;
+  bool is_from_caller_ = false;  // what is being given a form is an argument, or was reached through one
+  int spent_count_ = 0;
+  bool has_history_to_spend_ = false;  // a result's own node is intact, though all behind it is spent
   size_t form_count_ = 0;
   // What was there before the call. They are held, so that no address means two things.
   std::unordered_map<const void*, Value> old_values_;
@@ -401,6 +535,11 @@ class Recording final : public Watcher {
   std::vector<Replay::Contents> own_containers_;
   std::vector<Value> hosts_;  // the containers of the host's, among all that are compared
   std::unordered_set<const Storage*> varying_;
+  std::unordered_set<const Storage*> results_;
+  std::unordered_set<const AutogradNode*> used_leaves_;
+  std::vector<Value> stored_values_;
+  std::map<std::array<const void*, 2>, size_t> last_stores_;
+  std::unordered_map<const void*, std::pair<int, Value>> matched_;  // with their slots
   std::unordered_set<const Object*> fresh_;
   std::unordered_set<const void*> formed_;
   std::map<std::array<const void*, 3>, Value> answers_;

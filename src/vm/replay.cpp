@@ -33,7 +33,7 @@ void prefetch(const T* object) {
 class Run {
  public:
   explicit Run(const Replay& replay)
-      : replay_(replay), storages_(replay.memories.size()), tensors_(replay.views.size()) {}
+      : replay_(replay), storages_(replay.memories.size()), tensors_(replay.views.size()), slots_(replay.slot_count) {}
 
   // Checks all guards. An error counts as a mismatch, since this call may never need the value that failed to be read.
   bool holds(Arguments arguments) try {
@@ -59,8 +59,7 @@ class Run {
     return false;
   }
 
-  // Returns false if a check fails or memory runs out, so that the interpreter can run the call and report the line.
-  // That is safe because no launch writes until the last check has passed.
+  // Returns false if a check fails or memory runs out before the first write, so that the interpreter can run the call.
   bool launch() {
     try {
       return launch_all();
@@ -76,10 +75,29 @@ class Run {
     for (const Replay::Holder& holder : replay_.holders) {
       for (const auto& [name, form] : holder.stores) holder.instance->store(name, build(form));
     }
+    store_first(replay_.stores.size());
     return build(replay_.result);
   }
 
  private:
+  void store_first(size_t count) {
+    for (const Replay::Store& store : std::span(replay_.stores).first(count)) {
+      store.store(build(store.owner), store.name, build(store.form));
+    }
+  }
+
+  // With a write behind it, the call cannot start again, so a failed check ends it as the interpreter would have.
+  bool passes_checks(const Replay::Launch& launch, bool can_start_again) {
+    for (const Replay::Check& check : launch.checks) {
+      const int64_t witness = Scalar::load(storage(check.memory).buffer->data(), DType::Int64).to_int();
+      if (witness == Recorder::kCheckPassed) continue;
+      if (can_start_again) return false;
+      store_first(launch.stores_before);
+      throw Error(check.type, check.describe(witness), check.stack);
+    }
+    return true;
+  }
+
   bool launch_all() {
     const RunMode& mode = Recorder::current().mode;
     // Attribute stores come last, so a call that has begun to write to tensors must not be cancelled.
@@ -107,15 +125,15 @@ class Run {
         job.outputs.push_back(storage(memory).buffer->data());
       }
       mode.run_unlocked([&] { mode.executor->run(job); });
-      for (const int memory : launch.witnesses) {
-        if (Scalar::load(storage(memory).buffer->data(), DType::Int64).to_int() != Recorder::kCheckPassed) return false;
+      for (const NodeId write : launch.graph.writes) {
+        ++storage(launch.slots[launch.graph[launch.graph.start_of_chain(write)].input().slot]).writes;
       }
+      if (!passes_checks(launch, !shield)) return false;
       for (const auto& [memory, outcome] : launch.decisions) {
         has_strayed_ = (*storage(memory).buffer->data() != std::byte{0}) != outcome;
         if (has_strayed_) return false;
       }
       for (const int memory : launch.slots) {
-        if (replay_.memories[memory].is_written) ++storage(memory).writes;
         if (replay_.memories[memory].last_launch == index) storages_[memory] = nullptr;
       }
     }
@@ -130,7 +148,9 @@ class Run {
 
   bool answers_hold() {
     return std::ranges::all_of(replay_.answers, [&](const Replay::Answer& answer) {
-      const std::optional<Value> value = answer.question(*answer.owner, answer.name);
+      const std::optional<Value> value = answer.owner.kind == Form::Kind::Same
+                                             ? answer.question(answer.owner.value, answer.name)
+                                             : answer.question(build(answer.owner), answer.name);
       return value && match(answer.form, *value);
     });
   }
@@ -144,10 +164,20 @@ class Run {
 
   bool match(const Form& form, const Value& value) {
     if (form.kind == Form::Kind::List || form.kind == Form::Kind::Dict) containers_.push_back(value.identity());
-    if (form.kind > Form::Kind::Tensor && flavor_of(value) != form.flavor) return false;
+    if (form.kind >= Form::Kind::Tuple && flavor_of(value) != form.flavor) return false;
+    if (form.slot >= 0 && form.kind != Form::Kind::Again) slots_[form.slot] = value;
     switch (form.kind) {
       case Form::Kind::Same: return is_same(value, form.value);
       case Form::Kind::Tensor: return value.is_tensor() && match_tensor(form.view, impl_of(value));
+      case Form::Kind::Object: {
+        const auto* object = value.object_as<Watcher::Asker>();
+        return object && object->address() == form.address;
+      }
+      case Form::Kind::Again: return value.is(slots_[form.slot]);
+      case Form::Kind::Method: {
+        const auto* bound = value.object_as<BoundMethod>();
+        return bound && match(form.items[0], bound->receiver) && match(form.items[1], bound->method);
+      }
       case Form::Kind::Tuple:
         return value.is_tuple() && Value(value.as_tuple().type).is(form.value) && match_all(form.items, value.items());
       case Form::Kind::List:
@@ -155,7 +185,8 @@ class Run {
                match_all(form.items, value.items());
       default:
         return value.is_dict() && 2 * value.as_dict().size() == form.items.size() &&
-               match_all(form.items, Replay::Contents(value).items);
+               value.as_dict().factory.is(form.value) &&
+               (form.items.empty() || match_all(form.items, Replay::Contents(value).items));
     }
   }
 
@@ -217,6 +248,7 @@ class Run {
   Value build(const Form& form) {
     if (form.kind == Form::Kind::Same) return form.value;
     if (form.kind == Form::Kind::Tensor) return tensor(form.view);
+    if (form.kind == Form::Kind::Again) return slots_[form.slot];
     std::vector<Value> items;
     items.reserve(form.items.size());
     for (const Form& item : form.items) items.push_back(build(item));
@@ -239,12 +271,23 @@ class Run {
     made.impl()->is_number = view.is_number;
     made.impl()->is_cut_off = view.is_cut_off;
     made.impl()->domain = view.domain;
+    if (view.history) give_history(made, *view.history);
     return made;
+  }
+
+  void give_history(const Tensor& result, const Replay::SpentHistory& history) {
+    std::vector<Tensor> leaves;
+    for (const int view : history.leaves) leaves.push_back(tensors_[view]);
+    if (history.has_other_leaves) {
+      leaves.emplace_back(Tensor::allocate(result.dtype(), {})).impl()->requires_grad = true;
+    }
+    record(result, leaves, nullptr);
   }
 
   const Replay& replay_;
   std::vector<Ref<Storage>> storages_;  // of the memories that are not held
   std::vector<Tensor> tensors_;         // of the views
+  std::vector<Value> slots_;
   std::vector<const void*> containers_;
   std::vector<const Storage*> given_;
   bool has_written_ = false;

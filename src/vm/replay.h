@@ -41,6 +41,32 @@ struct Replay {
     bool is_written = false;
     int last_launch = -1;  // the launch after which it can be freed; -1 to keep it to the end
   };
+  // The structure of a value, with its tensors left open. It is matched against an input, or used to build a result.
+  struct Form {
+    enum class Kind : uint8_t {
+      Same,
+      Tensor,
+      Object,  // of the host's, which the record must not keep alive
+      Again,   // a container or a method that an earlier form has matched
+      Method,
+      Tuple,
+      List,
+      Dict,
+    };
+
+    Kind kind = Kind::Same;
+    Value value = {};  // for Kind::Same, the value; for a named tuple, its type; for a defaultdict, its factory
+    int view = -1;
+    int slot = -1;                  // where a run keeps what it has matched, for later forms
+    const void* address = nullptr;  // of an Object
+    Flavor flavor = Flavor::Plain;
+    std::vector<Form> items = {};  // for a dict, keys and values in turn; for a method, its receiver and its function
+  };
+  // The history of a result that a backward pass has used up, such as a loss. All that still shows is where it leads.
+  struct SpentHistory {
+    std::vector<int> leaves;  // views
+    bool has_other_leaves = false;
+  };
   struct View {
     int memory;
     Dims sizes;
@@ -49,16 +75,7 @@ struct Replay {
     bool is_cut_off;
     bool requires_grad;
     Domain domain;
-  };
-  // The structure of a value, with its tensors left open. It is matched against an input, or used to build a result.
-  struct Form {
-    enum class Kind : uint8_t { Same, Tensor, Tuple, List, Dict };
-
-    Kind kind = Kind::Same;
-    Value value = {};  // for Kind::Same, the value; for a named tuple, its type
-    int view = -1;
-    Flavor flavor = Flavor::Plain;
-    std::vector<Form> items = {};  // for a dict, keys and values in turn
+    std::optional<SpentHistory> history = {};
   };
   // A tensor that is the same one in every call.
   struct Weight {
@@ -95,10 +112,24 @@ struct Replay {
   };
   // A read of the host's state, which each replay repeats and compares (Watcher::ask).
   struct Answer {
-    Ref<Object> owner;
+    Form owner;
     Symbol name;
     Watcher::Question question;
     Form form;
+  };
+  // A change to the host's state, which each replay repeats (Watcher::store).
+  struct Store {
+    Form owner;
+    Symbol name;
+    Watcher::Store store;
+    Form form = {};
+  };
+  // A check on data, as in DataCheck.
+  struct Check {
+    int memory;
+    std::string_view type;
+    std::function<std::string(int64_t)> describe;
+    CallStack stack;
   };
   // A bool that the call read, and that must come out the same.
   struct Decision {
@@ -108,14 +139,15 @@ struct Replay {
   struct Launch {
     Graph graph;
     std::shared_ptr<const void> plan;
-    std::vector<int> slots;  // indices into `memories`, as are the next two
+    std::vector<int> slots;  // indices into `memories`, as is the next
     std::vector<int> outputs;
-    std::vector<int> witnesses;  // the results of the launch's checks on data
+    std::vector<Check> checks = {};
+    size_t stores_before = 0;
     std::vector<Decision> decisions = {};
   };
 
-  // Returns nothing if a guard or a check fails, in which case nothing has been changed. `has_strayed` is set
-  // if that was for a Decision, and so after some work.
+  // Returns nothing if a guard fails, or a check before the first write, in which case nothing has been changed.
+  // `has_strayed` is set if that was for a Decision, and so after some work. A later check raises its error.
   std::optional<Value> run(Arguments arguments, bool& has_strayed) const;
 
   Mode mode;
@@ -124,15 +156,19 @@ struct Replay {
   std::vector<Form> arguments;
   std::vector<Holder> holders;
   std::vector<Answer> answers;
+  std::vector<Store> stores;
+  int slot_count = 0;
   std::vector<Weight> weights;
   std::vector<Contents> containers;
   std::vector<Memory> memories;
   std::vector<View> views;
   std::vector<Launch> launches;
   std::vector<int> seeds;  // the memories that hold the seed of a random operator, in the order of their drawing
+  int64_t node_count = 0;
   bool has_decisions = false;
   Form result;
   mutable std::atomic<bool> is_proven{false};  // it has been replayed at least once
+  mutable std::atomic<int> misses{0};          // since it was last replayed
 };
 
 }  // namespace rl

@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "base/hash.h"
 #include "runtime/host.h"
 #include "runtime/protocol.h"
 #include "runtime/watcher.h"
@@ -10,7 +11,12 @@
 namespace rl {
 namespace {
 
-constexpr size_t kMostReplays = 8;
+constexpr size_t kMostReplays = 256;
+constexpr size_t kMostAlike = 8;  // with one signature
+constexpr int64_t kMostNodes = 1 << 17;
+constexpr size_t kMostSignatures = 4096;
+// A record whose guards fail so often in a row, as when a rate changes with each step, is not tried again.
+constexpr int kMostMisses = 32;
 constexpr int kMostPatience = 1024;
 // A replay that strays has wasted up to a whole call, which takes this many good ones to make up for.
 constexpr int kCostOfStraying = 16;
@@ -27,6 +33,17 @@ struct Roll {
 Roll& roll() {
   static auto& all = *new Roll;
   return all;
+}
+
+// Equal for any two calls that one record serves.
+uint64_t signature_of(std::span<const Value> values) {
+  uint64_t hash = values.size();
+  for (const Value& value : values) {
+    if (value.is_int()) hash = mix_hash(hash, value.as_int());
+    if (!value.is_tensor()) continue;
+    for (const int64_t size : static_cast<const TensorImpl*>(value.identity())->sizes) hash = mix_hash(hash, size);
+  }
+  return hash;
 }
 
 }  // namespace
@@ -62,9 +79,12 @@ void Replayer::keep(std::shared_ptr<const Replays> replays) {
 
 int64_t Replayer::replayed_calls() { return replayed; }
 
-bool Replayer::is_time_to_record() {
+bool Replayer::is_time_to_record(uint64_t signature) {
   const std::lock_guard lock(mutex_);
-  if (++misses_ <= patience_) return false;
+  if (signatures_.size() >= kMostSignatures) signatures_.clear();
+  const bool is_new = signatures_.insert(signature).second;
+  misses_ = std::min(misses_, kMostPatience) + 1;
+  if (is_new || misses_ <= patience_) return false;
   misses_ = 0;
   patience_ = std::min(2 * patience_, kMostPatience);
   return true;
@@ -91,15 +111,20 @@ Value Replayer::call(const Value& callee, Arguments arguments) {
   if (!run_mode.executor || run_mode.report || Context::current().host_mode) return rl::call(callee, arguments);
   const std::shared_ptr<const Replays> known = replays();
   const Replay::Mode mode = Replay::Mode::current();
+  const uint64_t signature = signature_of(arguments.values);
   for (size_t i = 0; known && i < known->size(); ++i) {
-    const Replay& replay = *(*known)[i];
+    if ((*known)[i].signature != signature) continue;
+    const Replay& replay = *(*known)[i].replay;
     if (replay.mode != mode || !replay.callee.is(callee) || (replay.has_decisions && trust_ < 0)) continue;
+    const int misses = replay.misses.load(std::memory_order_relaxed);
+    if (misses >= kMostMisses) continue;
     bool has_strayed = false;
     std::optional<Value> result = replay.run(arguments, has_strayed);
     if (has_strayed) {
       trust_ -= kCostOfStraying;
       break;
     }
+    if (misses > 0 || !result) replay.misses.store(result ? 0 : misses + 1, std::memory_order_relaxed);
     if (!result) continue;
     if (replay.has_decisions && trust_ < kMostTrust) ++trust_;
     replayed.fetch_add(1, std::memory_order_relaxed);
@@ -109,18 +134,31 @@ Value Replayer::call(const Value& callee, Arguments arguments) {
     }
     return std::move(*result);
   }
-  if (!is_time_to_record()) return rl::call(callee, arguments);
+  return is_time_to_record(signature) ? record(callee, arguments, signature) : rl::call(callee, arguments);
+}
 
+Value Replayer::record(const Value& callee, Arguments arguments, uint64_t signature) {
+  const Replay::Mode mode = Replay::Mode::current();
   std::shared_ptr<const Replay> replay;
   ReplayObstacle obstacle;
   Value result = call_and_record(callee, arguments, trust_ >= 0, replay, obstacle);
   // A replay would not leave the mode as this call has.
   if (Replay::Mode::current() != mode) replay = nullptr;
-  // One whose weights have changed is of no more use, and holds their packed copies.
   auto kept = std::make_shared<Replays>();
-  if (replay) kept->push_back(std::move(replay));
+  int64_t nodes = replay ? replay->node_count : 0;
+  size_t alike = 1;
+  if (replay) kept->push_back({signature, std::move(replay)});
+  const std::shared_ptr<const Replays> known = replays();
   for (size_t i = 0; known && i < known->size() && kept->size() < kMostReplays; ++i) {
-    if (std::ranges::all_of((*known)[i]->weights, &Replay::Weight::is_unchanged)) kept->push_back((*known)[i]);
+    const Entry& entry = (*known)[i];
+    // One whose weights have changed is of no more use, and holds their packed copies.
+    if (entry.replay->misses >= kMostMisses ||
+        !std::ranges::all_of(entry.replay->weights, &Replay::Weight::is_unchanged)) {
+      continue;
+    }
+    if (entry.signature == signature && ++alike > kMostAlike) continue;
+    nodes += entry.replay->node_count;
+    if (nodes <= kMostNodes || kept->size() < kMostAlike) kept->push_back(entry);
   }
   keep(std::move(kept));
   return result;

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <unordered_set>
 
 #include "base/source.h"
 #include "runtime/value.h"
@@ -35,9 +36,14 @@ class Replayer {
   static void forget_all();
 
  private:
-  using Replays = std::vector<std::shared_ptr<const Replay>>;
+  struct Entry {
+    uint64_t signature;  // of the arguments, so that the records for other sizes cost nothing
+    std::shared_ptr<const Replay> replay;
+  };
+  using Replays = std::vector<Entry>;
 
-  bool is_time_to_record();
+  bool is_time_to_record(uint64_t signature);
+  Value record(const Value& callee, Arguments arguments, uint64_t signature);
   std::shared_ptr<const Replays> replays();
   void keep(std::shared_ptr<const Replays> replays);
 
@@ -46,6 +52,7 @@ class Replayer {
   bool is_listed_ = false;
   std::shared_ptr<const Replays> replays_;  // newest first
   std::atomic<int> trust_{0};  // in the outcomes of decisions; once it is negative, calls that make any are interpreted
+  std::unordered_set<uint64_t> signatures_;  // that have been seen
   int misses_ = 0;
   int patience_ = 1;  // how many misses come before a recording; it grows while recordings go unused
 };

@@ -11,6 +11,7 @@ class Chainer {
  public:
   Chainer(const Graph& graph, const Fusion& fusion, const Target& target, int threads)
       : graph_(graph), target_(target), threads_(threads), users_(graph.size()), fills_(graph.size()) {
+    schedules_.reserve(fusion.groups.size());
     for (const Group& group : fusion.groups) {
       const auto step = static_cast<int>(schedules_.size());
       const auto use = [&](NodeId buffer) {
@@ -100,6 +101,7 @@ class Chainer {
 
   Chain best_from(int first) {
     if (schedules_[first].places.empty()) return {{first}, {}};
+    if (follower_of(first) < 0) return {{first}, make_launch(graph_, schedules_[first], target_, threads_)};
     std::vector<int> members{first};
     std::vector<const Schedule*> chain{&schedules_[first]};
     while (can_be_stage(first) && members.size() < costs_.longest_chain) {

@@ -19,8 +19,8 @@ constexpr size_t kSweepEvery = 1024;
 
 class CpuScheduler final : public Scheduler {
  public:
-  CpuScheduler(CpuBackend& backend, const Options& options, const Target& target, int threads)
-      : backend_(backend), options_(options), target_(target), threads_(threads) {}
+  CpuScheduler(CpuBackend& backend, const Target& target, int threads)
+      : backend_(backend), target_(target), threads_(threads) {}
 
   Dims settings() const override {
     return {threads_, target_.vector_bytes, target_.vector_registers, target_.costs.cache_bytes,
@@ -33,14 +33,13 @@ class CpuScheduler final : public Scheduler {
   NodeId lower_convolution(PlanBuilder& builder, const Node& conv) const override {
     return rl::lower_convolution(builder, target_, conv);
   }
-  std::unique_ptr<const Executable> schedule(const Graph& recorded, const Draft& draft, const Fusion& fusion,
+  std::unique_ptr<const Executable> schedule(const Job& job, const Draft& draft, const Fusion& fusion,
                                              std::string* listing) const override {
-    return std::make_unique<CpuExecutable>(recorded, draft, fusion, backend_, options_, target_, threads_, listing);
+    return std::make_unique<CpuExecutable>(job, draft, fusion, backend_, target_, threads_, listing);
   }
 
  private:
   CpuBackend& backend_;
-  const Options& options_;
   Target target_;
   int threads_;
 };
@@ -53,7 +52,7 @@ CpuBackend::CpuBackend(const Machine& machine, const Target& target)
 std::unique_ptr<Scheduler> CpuBackend::scheduler(const Options& options) {
   Target target = options.target.empty() ? target_ : target_named(options.target);
   target.allows_winograd = options.allows_winograd;
-  return std::make_unique<CpuScheduler>(*this, options, target, available_threads());
+  return std::make_unique<CpuScheduler>(*this, target, available_threads());
 }
 
 void CpuBackend::share_out(size_t count, const std::function<void(size_t)>& work) { rl::share_out(count, work); }
@@ -83,15 +82,17 @@ std::vector<std::shared_ptr<const CompiledKernel>> CpuBackend::compile(std::span
                                                                        const Options& options) {
   std::vector<std::shared_ptr<const CompiledKernel>> results(kernels.size());
   std::vector<Digest> digests;
-  std::unordered_map<Digest, size_t> first_use;
+  digests.reserve(kernels.size());
+  std::unordered_map<Digest, size_t> first_use;  // of those that are missing
   std::vector<size_t> missing;
   const bool reuse = !options.dumps();
   std::unique_lock lock(mutex_);
   for (size_t i = 0; i < kernels.size(); ++i) {
-    if (!first_use.try_emplace(digests.emplace_back(kernels[i].digest()), i).second) continue;
-    if (const auto known = known_.find(digests[i]); reuse && known != known_.end()) results[i] = known->second.lock();
-    if (!results[i]) missing.push_back(i);
+    const auto known = known_.find(digests.emplace_back(kernels[i].digest()));
+    if (reuse && known != known_.end()) results[i] = known->second.lock();
+    if (!results[i] && first_use.try_emplace(digests[i], i).second) missing.push_back(i);
   }
+  if (missing.empty()) return results;
   lock.unlock();
   share_out(missing.size(), [&](size_t i) {
     Nest nest;
@@ -105,7 +106,9 @@ std::vector<std::shared_ptr<const CompiledKernel>> CpuBackend::compile(std::span
       std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
     }
   }
-  for (size_t i = 0; i < kernels.size(); ++i) results[i] = results[first_use[digests[i]]];
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    if (!results[i]) results[i] = results[first_use[digests[i]]];
+  }
   return results;
 }
 

@@ -48,18 +48,21 @@ void bind_addresses(const Launch& launch, int64_t* arguments) {
 
 }  // namespace
 
-CpuExecutable::CpuExecutable(const Graph& recorded, const Draft& draft, const Fusion& fusion, CpuBackend& backend,
-                             const Options& options, const Target& target, int threads, std::string* listing)
+CpuExecutable::CpuExecutable(const Job& job, const Draft& draft, const Fusion& fusion, CpuBackend& backend,
+                             const Target& target, int threads, std::string* listing)
     : threads_(threads) {
   const Graph& graph = draft.graph;
+  std::vector<Chain> chains = make_chains(graph, fusion, target, threads_);
   std::vector<Launch> launches;
-  for (auto& [groups, launch] : make_chains(graph, fusion, target, threads_)) {
+  launches.reserve(chains.size());
+  steps_.reserve(chains.size());
+  for (auto& [groups, launch] : chains) {
     const Group& group = fusion.groups[groups[0]];
     Step& step = steps_.emplace_back();
     step.pipeline = launch.pipeline;
-    std::tie(step.summary, step.origin) = summarize(fusion.groups, groups, draft, recorded);
+    if (job.report || listing) summaries_.push_back(summarize(fusion.groups, groups, draft, job.graph));
     if (!launch.pipeline && launch.kernel.stores.empty()) {
-      step.library = isolate(graph, group.position, fusion.homes, launch);
+      step.library = std::make_unique<Graph>(isolate(graph, group.position, fusion.homes, launch));
     }
     launches.push_back(std::move(launch));
   }
@@ -69,18 +72,21 @@ CpuExecutable::CpuExecutable(const Graph& recorded, const Draft& draft, const Fu
   if (listing) {
     *listing = sources_.to_text();
     for (size_t i = 0; i < launches.size(); ++i) {
-      *listing += format("# {}: {}\n{}", steps_[i].summary.kind, steps_[i].summary.operations, to_text(launches[i]));
+      *listing +=
+          format("# {}: {}\n{}", summaries_[i].first.kind, summaries_[i].first.operations, to_text(launches[i]));
     }
   }
-  compile(launches, backend, options);
+  compile(launches, backend, job.options);
   join_arguments(launches, target.costs);
 }
 
 void CpuExecutable::compile(std::span<Launch> launches, CpuBackend& backend, const Options& options) {
   std::vector<Kernel> kernels;
   std::vector<std::shared_ptr<const CompiledKernel>*> holders;
+  kernels.reserve(launches.size());
+  holders.reserve(launches.size());
   for (size_t i = 0; i < launches.size(); ++i) {
-    if (!steps_[i].library.nodes.empty()) continue;
+    if (steps_[i].library) continue;
     if (!launches[i].pipeline) {
       kernels.push_back(std::move(launches[i].kernel));
       holders.push_back(&steps_[i].code);
@@ -98,6 +104,15 @@ void CpuExecutable::compile(std::span<Launch> launches, CpuBackend& backend, con
 }
 
 void CpuExecutable::join_arguments(std::span<const Launch> launches, const CostModel& costs) {
+  size_t argument_count = 0;
+  size_t patch_count = 0;
+  for (const Launch& launch : launches) {
+    argument_count += launch.arguments.size();
+    patch_count += launch.patches.size() + 1;
+  }
+  arguments_.reserve(argument_count);
+  patches_.reserve(patch_count);
+  work_.reserve(launches.size());
   double shared_cycles = 0;
   for (const Launch& launch : launches) {
     for (const auto& [argument, source] : launch.patches) {
@@ -134,15 +149,15 @@ void CpuExecutable::run_step(size_t index, const Work& work, const Job& job) con
     run_in_parallel({&work, 1});
   } else {
     SmallVector<std::byte*, 4> addresses;
-    for (const int64_t address : std::span(work.arguments, step.library.size())) {
+    for (const int64_t address : std::span(work.arguments, step.library->size())) {
       addresses.push_back(reinterpret_cast<std::byte*>(address));
     }
-    run_library_step(step.library, step.library.nodes.back(), std::span(addresses).first(addresses.size() - 1),
+    run_library_step(*step.library, step.library->nodes.back(), std::span(addresses).first(addresses.size() - 1),
                      addresses.back(), {threads_, share_out});
   }
   if (!job.report) return;
-  LaunchRecord& record = job.report->emplace_back(step.summary);
-  record.site = job.sites[step.origin];
+  LaunchRecord& record = job.report->emplace_back(summaries_[index].first);
+  record.site = job.sites[summaries_[index].second];
   record.seconds = std::chrono::duration<double>(Clock::now() - start).count();
 }
 

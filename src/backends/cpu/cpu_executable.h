@@ -10,8 +10,8 @@ class CpuBackend;
 // The launches of a plan, with their machine code. They run in one parallel region.
 class CpuExecutable final : public Executable {
  public:
-  CpuExecutable(const Graph& recorded, const Draft& draft, const Fusion& fusion, CpuBackend& backend,
-                const Options& options, const Target& target, int threads, std::string* listing);
+  CpuExecutable(const Job& job, const Draft& draft, const Fusion& fusion, CpuBackend& backend, const Target& target,
+                int threads, std::string* listing);
 
   size_t launch_count() const override { return steps_.size(); }
   bool is_current() const override { return threads_ == available_threads(); }
@@ -22,9 +22,7 @@ class CpuExecutable final : public Executable {
     std::shared_ptr<const CompiledKernel> code = nullptr;
     std::shared_ptr<const Pipeline> pipeline = nullptr;
     // With neither, a library computes the last node of this graph on the addresses among the arguments.
-    Graph library = {};
-    NodeId origin = kNoNode;
-    LaunchRecord summary = {};
+    std::unique_ptr<const Graph> library = nullptr;
   };
 
   void compile(std::span<Launch> launches, CpuBackend& backend, const Options& options);
@@ -33,7 +31,8 @@ class CpuExecutable final : public Executable {
 
   int threads_;
   std::vector<Step> steps_;
-  std::vector<Work> work_;  // with no addresses of buffers in the arguments yet
+  std::vector<std::pair<LaunchRecord, NodeId>> summaries_;  // of the steps, with the recorded node of each
+  std::vector<Work> work_;                                  // with no addresses of buffers in the arguments yet
   std::vector<int64_t> arguments_;
   std::vector<Launch::Patch> patches_;  // they name sources
   Sources sources_;

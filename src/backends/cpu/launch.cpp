@@ -37,6 +37,8 @@ class LaunchBuilder {
 
   Launch run(int threads) {
     kernel_ = schedule_.kernel;
+    launch_.arguments.reserve(kernel_.scalar_argument(static_cast<int>(schedule_.scalars.size())));
+    launch_.patches.reserve(schedule_.places.size() + schedule_.scalars.size());
     launch_.arguments.resize(Kernel::kSettingCount);
     launch_.cycles = cycles_of(graph_, schedule_, target_);
     launch_.threads = static_cast<int>(std::clamp<double>(launch_.cycles / costs_.cycles_per_thread, 1, threads));
@@ -134,7 +136,7 @@ class LaunchBuilder {
   }
 
   void find_overwritable() {
-    const std::vector<Schedule::Place>& places = schedule_.places;
+    const RecycledVector<Schedule::Place>& places = schedule_.places;
     const auto is_loaded = [&](size_t place) {
       return std::ranges::any_of(kernel_.terms, [&](const Kernel::Term& term) {
         return term.prim == Prim::Input && std::cmp_equal(term.index, place);
@@ -163,7 +165,7 @@ class LaunchBuilder {
   }
 
   void add_arguments() {
-    std::vector<int64_t>& arguments = launch_.arguments;
+    RecycledVector<int64_t>& arguments = launch_.arguments;
     const auto add = [&](int64_t value, NodeId patch) {
       if (patch != kNoNode) launch_.patches.push_back({static_cast<int>(arguments.size()), patch});
       arguments.push_back(value);

@@ -10,7 +10,7 @@ namespace rl {
 struct Launch : LaunchOperands {
   Kernel kernel;
   std::shared_ptr<Pipeline> pipeline;  // in place of the kernel
-  std::vector<int64_t> arguments;
+  RecycledVector<int64_t> arguments;
   double cycles = 0;  // roughly
   int64_t tasks = 1;
   int threads = 1;

@@ -22,7 +22,13 @@ using enum Schedule::Role;
 class ScheduleBuilder {
  public:
   ScheduleBuilder(const Graph& graph, const std::vector<Home>& homes, const Group& group, const Target& target)
-      : graph_(graph), homes_(homes), group_(group), target_(target), terms_(group.items.size(), -1) {}
+      : graph_(graph), homes_(homes), group_(group), target_(target), terms_(group.items.size(), -1) {
+    const size_t most = group.items.size() + group.stores.size();
+    kernel_.terms.reserve(most);
+    schedule_.places.reserve(most);
+    strides_.reserve(most);
+    axes_.reserve(group.domain.size() + 1);
+  }
 
   Schedule run() {
     group_.is_fill() ? add_fill() : add_terms();
@@ -189,9 +195,10 @@ class ScheduleBuilder {
   // Outer axes follow the first store's memory. Neighbours merge where every access runs on from one into the next.
   void merge_axes() {
     const int store = kernel_.stores[0].access;
-    std::ranges::stable_sort(axes_, {}, [&](const Axis& axis) {
+    const auto rank = [&](const Axis& axis) {
       return std::pair(axis.role, axis.role == kInner ? 0 : -std::abs(axis.strides[store]));
-    });
+    };
+    if (!std::ranges::is_sorted(axes_, {}, rank)) std::ranges::stable_sort(axes_, {}, rank);
     for (size_t i = axes_.size(); i-- > 1;) {
       Axis& outer = axes_[i - 1];
       const Axis& inner = axes_[i];
@@ -268,6 +275,7 @@ class ScheduleBuilder {
       kernel_.tiling().batch_rank = static_cast<int>(std::ranges::count(axes_, kBatch, &Axis::role));
     }
     kernel_.inner_rank = static_cast<int>(std::ranges::count(axes_, kInner, &Axis::role));
+    kernel_.accesses.reserve(schedule_.places.size());
     kernel_.outer_rank = static_cast<int>(axes_.size()) - kernel_.inner_rank;
     for (size_t access = 0; access < schedule_.places.size(); ++access) {
       const bool along = kernel_.runs_along_inside() || (kernel_.contracts() && access < 2);
@@ -350,9 +358,9 @@ class ScheduleBuilder {
   const CostModel& costs_ = target_.costs;
   Schedule schedule_;
   Kernel& kernel_ = schedule_.kernel;
-  std::vector<Axis>& axes_ = schedule_.axes;
-  std::vector<int> terms_;     // of each item
-  std::vector<Dims> strides_;  // of each place, over the group's domain
+  RecycledVector<Axis>& axes_ = schedule_.axes;
+  RecycledVector<int> terms_;     // of each item
+  RecycledVector<Dims> strides_;  // of each place, over the group's domain
 };
 
 }  // namespace

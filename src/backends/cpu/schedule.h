@@ -33,9 +33,9 @@ struct Schedule {
   bool walks_evenly(size_t place) const;
 
   Kernel kernel;
-  std::vector<Axis> axes;
-  std::vector<Place> places;
-  std::vector<ScalarArgument> scalars;
+  RecycledVector<Axis> axes;
+  RecycledVector<Place> places;
+  RecycledVector<ScalarArgument> scalars;
   Dims insides;                  // of the kernel's margins
   const Node* anchor = nullptr;  // the Contract or the Winograd transform
 };

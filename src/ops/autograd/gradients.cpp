@@ -9,6 +9,7 @@
 #include "ops/complex/complex.h"
 #include "ops/python/python.h"
 #include "runtime/host_autograd.h"
+#include "runtime/watcher.h"
 
 namespace rl {
 namespace {
@@ -66,10 +67,16 @@ bool lacks_weights(std::span<const Seed> seeds) {
   return std::ranges::any_of(seeds, [](const Seed& seed) { return seed.edge.source->lacks_weights; });
 }
 
+// For a leaf that keeps its gradient and its hooks itself. A record cannot guard those, unless the call has made it.
+AutogradNode& watched(AutogradNode& leaf) {
+  if (Watcher* watcher = Watcher::current()) watcher->on_leaf(leaf);
+  return leaf;
+}
+
 Value grad_of(const AnyTensor& x) {
   if (std::optional<Value> stored = HostAutograd::current().stored_gradient(x)) return std::move(*stored);
-  const AutogradNode* leaf = own_leaf(x);
-  return from_pairs(leaf ? leaf->grad : retained_gradient(edge_of(x)), domain_of(x));
+  AutogradNode* leaf = own_leaf(x);
+  return from_pairs(leaf ? watched(*leaf).grad : retained_gradient(edge_of(x)), domain_of(x));
 }
 
 // The gradient is stored as x is: for a complex tensor, it is the gradient of its pairs.
@@ -80,7 +87,7 @@ void set_grad(const Tensor& x, const Tensor& gradient) {
   Recorder::current().before_effect();
   if (HostAutograd::current().store_gradient(x, from_pairs(gradient, domain_of(x)))) return;
   if (AutogradNode* leaf = own_leaf(x)) {
-    leaf->grad = gradient;
+    watched(*leaf).grad = gradient;
   } else if (AutogradNode* point = retaining(edge_of(x))) {
     point->grad =
         gradient ? gradient_of_source({Ref<AutogradNode>(point), x.sizes(), x.impl()->map}, gradient) : gradient;
@@ -143,7 +150,7 @@ void backward(const Value& given_outputs, const Value& given_gradients, std::opt
     host.hand_over("backward", request, "");
     return;
   }
-  const GradModeScope mode(create_graph);
+  std::optional<GradModeScope> mode(create_graph);
   std::vector<Value> handed[2];
   std::vector<std::pair<Tensor, Tensor>> stores;
   std::vector<std::pair<Ref<AutogradNode>, Tensor>> own_stores;
@@ -157,9 +164,10 @@ void backward(const Value& given_outputs, const Value& given_gradients, std::opt
       const Tensor old = pairs_of(unbox(grad_of(found.tensor), As<AnyTensor>()), domain_of(found.tensor));
       stores.emplace_back(found.tensor, accumulated(*leaf, old, gradient));
     } else {
-      own_stores.emplace_back(leaf, accumulated(*leaf, leaf->grad, gradient));
+      own_stores.emplace_back(leaf, accumulated(*leaf, watched(*leaf).grad, gradient));
     }
   }
+  mode.reset();
   // A store may flush, and by now nothing else holds the gradients that were copied.
   for (const auto& [tensor, gradient] : stores) set_grad(tensor, gradient);
   if (!own_stores.empty()) Recorder::current().before_effect();
@@ -204,6 +212,7 @@ Value gradients(const Value& given_outputs, const Value& given_inputs, const Val
   const auto found = run_backward(std::move(seeds), options);
   std::vector<Value> results;
   for (size_t i = 0; i < edges.size(); ++i) {
+    if (!options.targets[i]->is_from_host) watched(*options.targets[i]);
     const Edge edge{options.targets[i], edges[i].sizes, edges[i].map};
     const auto entry = std::ranges::find(found, edge.source.get(), [](const auto& pair) { return pair.first.get(); });
     if (entry == found.end() && !allows_unused) {
@@ -259,27 +268,27 @@ void set_data(const AnyTensor& x, const AnyTensor& data) {
 const PythonOperators operators{
     {"backward(Any tensors, Any grad_tensors=None, bool? retain_graph=None, bool create_graph=False, *, Any "
      "inputs=None) -> NoneType",
-     backward, kImpure | kUnrepeatable | kNoFallback},
+     backward, kImpure | kRepeatable | kNoFallback},
     {"method::backward(Tensor self, Tensor? gradient=None, bool? retain_graph=None, bool create_graph=False, Any "
      "inputs=None) -> NoneType",
-     backward, kImpure | kUnrepeatable | kNoFallback | OnComplex::AsItIs},
+     backward, kImpure | kRepeatable | kNoFallback | OnComplex::AsItIs},
     {"grad(Any outputs, Any inputs, Any grad_outputs=None, bool? retain_graph=None, bool create_graph=False, "
      "bool only_inputs=True, bool? allow_unused=None, bool is_grads_batched=False, "
      "bool materialize_grads=False) -> (Tensor?...)",
-     gradients, kImpure | kUnrepeatable | kNoFallback | OnComplex::AsItIs},
+     gradients, kImpure | kRepeatable | kNoFallback | OnComplex::AsItIs},
     {"script::grad(Any outputs, Any inputs, Any grad_outputs=None, bool? retain_graph=None, bool create_graph=False, "
      "bool allow_unused=False) -> Tensor?[]",
      +[](const Value& outputs, const Value& inputs, const Value& given, std::optional<bool> retain, bool create,
          bool allow) { return gradients(outputs, inputs, given, retain, create, true, allow, false, false); },
-     kImpure | kUnrepeatable | kNoFallback | OnComplex::AsItIs},
-    {"attribute::grad(Tensor self) -> Tensor?", grad_of, kImpure | OnComplex::AsItIs},
-    {"prim::grad(Tensor a) -> Tensor?", grad_of, kImpure | OnComplex::AsItIs},
+     kImpure | kRepeatable | kNoFallback | OnComplex::AsItIs},
+    {"attribute::grad(Tensor self) -> Tensor?", grad_of, kImpure | kRepeatable | OnComplex::AsItIs},
+    {"prim::grad(Tensor a) -> Tensor?", grad_of, kImpure | kRepeatable | OnComplex::AsItIs},
     {"assign::grad(Tensor self, Tensor? value) -> NoneType",
      +[](const AnyTensor& x, const AnyTensor& gradient) { set_grad(x, pairs_of(gradient, domain_of(x))); },
-     kImpure | OnComplex::AsItIs},
+     kImpure | kRepeatable | OnComplex::AsItIs},
     {"assign::data(Tensor self, Tensor value) -> NoneType", set_data, kImpure | OnComplex::AsItIs},
     {"attribute::grad_fn(Tensor self) -> Any", gradient_function, kImpure | OnComplex::AsItIs},
-    {"attribute::is_leaf(Tensor self) -> bool", is_leaf, kImpure | OnComplex::AsItIs},
+    {"attribute::is_leaf(Tensor self) -> bool", is_leaf, kImpure | kRepeatable | OnComplex::AsItIs},
 };
 
 }  // namespace

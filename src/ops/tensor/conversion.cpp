@@ -145,10 +145,10 @@ const Operators operators{
     {"detach_(Tensor self) -> Tensor", detach_in_place, kImpure | kNoGradient | kChangesMetadata | OnComplex::AsItIs},
     {"attribute::data(Tensor self) -> Tensor", detach, kNoGradient},
     {"assign::requires_grad(Tensor self, bool value) -> Tensor", set_requires_grad,
-     kImpure | kNoGradient | OnComplex::AsItIs},
+     kImpure | kRepeatable | kNoGradient | OnComplex::AsItIs},
     {"prim::data(Tensor a) -> Tensor", detach, kNoGradient},
     {"requires_grad_(Tensor self, bool requires_grad=True) -> Tensor", set_requires_grad,
-     kImpure | kNoGradient | kChangesMetadata | OnComplex::AsItIs},
+     kImpure | kRepeatable | kNoGradient | kChangesMetadata | OnComplex::AsItIs},
 
     {"copy_(Tensor self, Operand src, bool non_blocking=False) -> Tensor", copy_into, kImpure | kRepeatable},
     {"fill_(Tensor self, Operand value) -> Tensor", fill, kImpure | kRepeatable | OnComplex::IntoParts},

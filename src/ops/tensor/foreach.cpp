@@ -26,8 +26,9 @@ Value for_each(std::string_view name, Any self, const std::vector<Value>& operan
   return op.is_in_place() ? self : Value::tuple(std::move(results));
 }
 
-#define RL_EACH(name, parameters, declared, ...) \
-  {"_foreach_" name "(Any self" parameters ") -> Any", +[] declared { return for_each(name, x, __VA_ARGS__); }, kImpure}
+#define RL_EACH(name, parameters, declared, ...)                                                                \
+  {"_foreach_" name "(Any self" parameters ") -> Any", +[] declared { return for_each(name, x, __VA_ARGS__); }, \
+   kImpure | kRepeatable}
 #define RL_BOTH_FORMS(name, ...) RL_EACH(name, __VA_ARGS__), RL_EACH(name "_", __VA_ARGS__)
 
 const PythonOperators operators{

@@ -4,9 +4,24 @@
 
 namespace rl {
 
+namespace {
+
+// Whether any scalar meets a constant. That spares the rebuilding of most graphs.
+bool has_scalar_to_fix(const Graph& graph, const PlanCosts& costs) {
+  std::vector<bool> constant;
+  find_constants(graph, graph.size() - 1, costs, constant);
+  const auto is_constant = [&](NodeId id) -> bool { return constant[id]; };
+  const auto is_scalar = [&](NodeId id) { return graph[id].prim == Prim::Scalar; };
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return std::ranges::any_of(node.operands, is_constant) && std::ranges::any_of(node.operands, is_scalar);
+  });
+}
+
+}  // namespace
+
 bool fix_scalars(Draft& draft, PassContext& context) {
-  if (!context.fixes_scalars || std::ranges::none_of(draft.graph.nodes, &Node::is_constant_input)) return false;
   const PlanCosts& costs = context.device.costs();
+  if (!context.fixes_scalars || !has_scalar_to_fix(draft.graph, costs)) return false;
   GraphBuilder builder;
   Rebuilder rebuilder(draft, builder);
   std::vector<bool> constant;

@@ -17,7 +17,7 @@ namespace {
 
 struct PlanSpy final : FlushObserver {
   void on_run(const Job& job, std::span<Storage* const> /*slots*/, std::span<Storage* const> /*outputs*/,
-              std::span<Storage* const> /*witnesses*/) override {
+              std::span<const DataCheck> /*checks*/) override {
     plan = *job.plan;
   }
   void on_data(const Storage& /*storage*/) override {}

@@ -50,6 +50,11 @@ def test_arguments_are_guarded():
     assert isinstance(compiled(x.numpy(), y.numpy())[0], np.ndarray)
 
 
+def test_the_class_of_a_tensor_is_guarded():
+    compiled = warmed(jit.script(lambda x: x + isinstance(x, nn.Parameter)), torch.zeros(3))
+    assert_same(compiled(nn.Parameter(torch.zeros(3), requires_grad=False)), torch.ones(3))
+
+
 def test_each_result_has_memory_of_its_own():
     compiled = warmed(jit.script(lambda x: [x + 1, torch.zeros(3), torch.tensor([1.0, 2.0]) * 1]), torch.zeros(3))
     first = compiled(torch.zeros(3))
@@ -115,7 +120,6 @@ def appends(x, log):
         (lambda x: x[x > 0] + 1, ()),
         (lambda x: (print(end=""), x + 1), ()),
         (lambda x: (x + 1, torch.tensor([1.0, 2.0])), ()),
-        (lambda x: x + isinstance(x, nn.Parameter), ()),
         (appends, ([],)),
     ],
 )
@@ -319,9 +323,9 @@ def test_a_record_is_released_outside_its_lock():
 
     results, model = [], Farewell()
     compiled = warmed(jit.script(lambda x: model(x)), torch.ones(3))
-    model = nn.Tanh()
-    for size in range(4, 14):
-        warmed(compiled, torch.ones(size))
+    for _ in range(10):
+        model = nn.Tanh()
+        warmed(compiled, torch.ones(3))
     assert_same(results, [torch.zeros(2)])
 
 

@@ -33,8 +33,10 @@ int Kernel::wide_lanes() const {
   return kVectorsTogether * lanes;
 }
 
-Digest Kernel::digest() const {
-  std::vector<int64_t> words;
+[[gnu::flatten]] Digest Kernel::digest() const {
+  thread_local std::vector<int64_t> reused;
+  std::vector<int64_t>& words = reused;
+  words.clear();
   for_each_word(*this, [&](int64_t word) { words.push_back(word); });
   return digest_of(words);
 }

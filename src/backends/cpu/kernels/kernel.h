@@ -7,6 +7,7 @@
 #include "backends/cpu/target.h"
 #include "base/dtype.h"
 #include "base/hash.h"
+#include "base/recycling.h"
 #include "graph/primitive.h"
 
 namespace rl {
@@ -102,9 +103,9 @@ struct Kernel {
   int lanes = 0;
   int outer_rank = 0;
   int inner_rank = 0;
-  std::vector<Access> accesses;
-  std::vector<Term> terms;
-  std::vector<Store> stores;
+  RecycledVector<Access> accesses;
+  RecycledVector<Term> terms;
+  RecycledVector<Store> stores;
 };
 
 }  // namespace rl
