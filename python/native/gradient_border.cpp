@@ -37,9 +37,9 @@ std::optional<Value> is_kept_by_torch(const Value& tensor, Symbol /*name*/) {
 }
 
 std::optional<Value> has_hooks(const Value& leaf, Symbol /*name*/) {
-  static const nb::handle function = autograd_function("has_hooks").release();
   const nb::handle object = Border::current().tensors().origin_of(leaf.as_any_tensor());
-  return object ? std::optional<Value>(in_python([&] { return function(object).is(Py_True); })) : std::nullopt;
+  return object ? std::optional<Value>(in_python([&] { return autograd_function("has_hooks")(object).is(Py_True); }))
+                : std::nullopt;
 }
 
 std::optional<Value> read_gradient(const Value& tensor, Symbol name) {

@@ -52,7 +52,12 @@ void anchor(Outlet& outlet) {
 
 }  // namespace
 
-nb::object autograd_function(const char* name) { return nb::module_::import_("rushlight._autograd").attr(name); }
+nb::object autograd_function(const char* name) {
+  // Not a static initializer, for the reason that border_function gives.
+  static PyObject* module = nullptr;
+  if (!module) module = nb::module_::import_("rushlight._autograd").release().ptr();
+  return nb::handle(module).attr(name);
+}
 
 nb::object anchor_of(nb::handle tensor) {
   const TorchGradScope recording(kRecording);

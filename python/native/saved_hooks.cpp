@@ -2,6 +2,7 @@
 
 #include "autograd/derivatives.h"
 #include "border.h"
+#include "torch_modes.h"
 
 namespace rl {
 
@@ -34,9 +35,7 @@ SavedTensorHooks::~SavedTensorHooks() = default;
 Ref<Stash> SavedTensorHooks::stash(const Tensor& tensor) {
   if (!are_on_) {
     const auto question = [](const Value& /*owner*/, Symbol /*name*/) {
-      static const nb::handle are_on =
-          nb::object(nb::module_::import_("rushlight._modes").attr("has_saved_tensors_hooks")).release();
-      return std::optional<Value>(in_python([] { return are_on().is(Py_True); }));
+      return std::optional<Value>(in_python([] { return modes_function("has_saved_tensors_hooks")().is(Py_True); }));
     };
     are_on_ = Torch::get() && ask_watched({}, {}, question)->as_bool();
     if (*are_on_) Watcher::spoil_current();

@@ -31,8 +31,6 @@ bool ask(const nb::object& question) {
   return answer.is(Py_True) || (!answer.is(Py_False) && PyObject_IsTrue(answer.ptr()) == 1);
 }
 
-nb::object modes_function(const char* name) { return nb::module_::import_("rushlight._modes").attr(name); }
-
 GradMode torch_grad_mode() { return {ask(Switches::get().is_grad_enabled), torch_is_in_inference_mode()}; }
 
 DType torch_default_dtype() {
@@ -63,6 +61,13 @@ void without_raising(const Work& work) noexcept {
 }
 
 }  // namespace
+
+nb::object modes_function(const char* name) {
+  // Not a static initializer, for the reason that border_function gives.
+  static PyObject* module = nullptr;
+  if (!module) module = nb::module_::import_("rushlight._modes").release().ptr();
+  return nb::handle(module).attr(name);
+}
 
 bool torch_is_in_inference_mode() { return ask(Switches::get().is_inference_mode_enabled); }
 

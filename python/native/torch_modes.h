@@ -49,6 +49,8 @@ class TorchGradScope {
   std::optional<bool> was_enabled_;
 };
 
+// A function of the package's rushlight._modes.
+nb::object modes_function(const char* name);
 bool torch_is_in_inference_mode();
 
 }  // namespace rl

@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "autograd/partial_sum.h"
 #include "base/error.h"
 #include "graph/math.h"
 #include "graph/views.h"
@@ -18,9 +19,6 @@ namespace rl {
 namespace {
 
 using Role = AutogradNode::Role;
-
-// A self-overlapping view, as from unfold(), is added slice by slice. Beyond this many, one scatter is cheaper.
-constexpr int64_t kMostPasses = 128;
 
 bool reads_the_same(const Edge& edge) {
   const AutogradNode& source = *edge.source;
@@ -33,32 +31,6 @@ bool reads_the_same(const Edge& edge) {
 
 bool covers(const Dims& sizes, const IndexMap& map, int64_t count) {
   return map.offset == 0 && product(sizes) == count && is_dense(sizes, map.strides);
-}
-
-Tensor scattered(const Tensor& flat, const Tensor& gradient, const IndexMap& map) {
-  Tensor places = full({}, map.offset, DType::Int64);
-  for (int64_t axis = 0; axis < gradient.rank(); ++axis) {
-    places = unsqueeze(places, -1) + iota(gradient.sizes()[axis]) * map.strides[axis];
-  }
-  return scatter(flat, {&places, 1}, gradient, Prim::Add);
-}
-
-// Adds a view's gradient to that of its whole storage.
-void add_into(Tensor& flat, const Tensor& gradient, const IndexMap& map, int64_t passes) {
-  const std::optional<int64_t> axis = overlapping_axis(gradient.sizes(), map.strides);
-  if (!axis) {
-    const Tensor region = as_strided(flat, gradient.sizes(), map.strides, map.offset);
-    assign(region, region + gradient);
-    return;
-  }
-  const int64_t size = gradient.sizes()[*axis];
-  if (passes * size > kMostPasses) {
-    flat = scattered(flat, gradient, map);
-    return;
-  }
-  for (int64_t i = 0; i < size; ++i) {
-    add_into(flat, slice(gradient, *axis, i, i + 1), {map.strides, map.offset + i * map.strides[*axis]}, passes * size);
-  }
 }
 
 // The gradient of the elements that a Role::Picks node chose, before it is scattered to the input's shape. If the input
@@ -97,12 +69,11 @@ class Sum {
       const Tensor in_memory = permute(gradient, axes_by_stride(gradient.sizes(), map.strides));
       return add_whole(permute(reshape(in_memory, permuted(source->sizes, order)), inverse_permutation(order)));
     }
-    if (!flat_) flat_ = full({source->count}, 0, source->dtype);
-    add_into(flat_, gradient, map, 1);
+    parts_.add(gradient, map, source->count);
   }
 
   Tensor total() {
-    if (flat_) add_whole(as_strided(flat_, source->sizes, source->map.strides, source->map.offset));
+    if (parts_) add_whole(as_strided(parts_.total(), source->sizes, source->map.strides, source->map.offset));
     return whole_ ? whole_ : full(source->sizes, 0, source->dtype);
   }
 
@@ -114,7 +85,7 @@ class Sum {
   void add_whole(const Tensor& gradient) { whole_ = whole_ ? whole_ + gradient : gradient; }
 
   Tensor whole_;
-  Tensor flat_;  // flat, with one element for each of the storage's; partial views add into it
+  PartialSum parts_;
 };
 
 Tensor watched(AutogradNode& point, Tensor gradient) {

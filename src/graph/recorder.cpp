@@ -62,6 +62,11 @@ Recorder& Recorder::current() {
   return recorder;
 }
 
+uint64_t Recorder::first_epoch() {
+  static std::atomic<uint64_t> threads{0};
+  return ++threads << 40;
+}
+
 void Recorder::admit(Storage& storage) {
   Recorder* owner = storage.pending_in.load(std::memory_order_acquire);
   if (owner == this) return;
@@ -416,6 +421,7 @@ void Recorder::reset() {
 }
 
 void Recorder::flush() {
+  ++epoch_;
   if (builder.graph.nodes.empty()) return;
   const std::vector<DataCheck> checks = std::exchange(checks_, {});
   std::optional<Error> failure;

@@ -82,11 +82,16 @@ class Recorder {
   void before_effect() {
     if (!checks_.empty() || (sized_ < builder.graph.size() && !has_memory_for_graph())) flush();
     exposed_ = pending_.size();
+    ++epoch_;
   }
   // The same for an effect that only the program's own handlers could see.
   void before_local_effect() {
     if (handlers > 0) before_effect();
   }
+  // No two threads have the same. It ends with each effect and each flush.
+  uint64_t epoch() const { return epoch_; }
+  // The same for a change to an object that was made in that epoch. Without an effect, the caller cannot have seen it.
+  void before_change(uint64_t birth) { birth == epoch_ ? before_local_effect() : before_effect(); }
   // To be called at a loop's back edge. Cutting there makes the pieces of a long loop alike, and lets it be stopped.
   void flush_if_long(bool may_be_endless = false);
   bool has_pending_writes() const { return !written_slots_.empty(); }
@@ -120,6 +125,7 @@ class Recorder {
     CallStack stack = {};
   };
 
+  static uint64_t first_epoch();
   size_t slot_of(Storage& storage);
   NodeId input(size_t slot, Dims shape, int64_t first);
   NodeId owned(NodeId node);
@@ -142,6 +148,7 @@ class Recorder {
   std::vector<DataCheck> checks_;
   std::vector<Ref<const Site>> sites_;
   size_t exposed_ = 0;  // how many of the pending storages were made before the last effect
+  uint64_t epoch_ = first_epoch();
   NodeId last_write_ = kNoNode;
   Largest largest_;
   NodeId weighed_ = 0;  // how many nodes effort_ covers

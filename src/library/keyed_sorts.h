@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <numeric>
 #include <span>
 #include <vector>
+
+#include "library/vectors.h"
 
 namespace rl {
 
@@ -42,14 +45,18 @@ class KeyedSorter {
   // them.
   void sort(std::span<Item> items) {
     stops_.resize(items.size() / kBits + 1);
-    sort_to_depth(items, 2 * (static_cast<int>(std::bit_width(items.size())) - 1));
+    with_vectors<Introsort>(this, items);
   }
 
  private:
   static constexpr size_t kShortRun = 16;
   static constexpr size_t kBits = 64;
 
+  static constexpr size_t kLanes = 4;
+  using Items = VectorOf<uint64_t, 8 * kLanes>::Type;
+
   // For 64 places, a bit each: whether a partition's search from the start stops there, and that from the end.
+  // The second has its bits in reverse, so that both searches take the lowest one.
   struct Stops {
     uint64_t high;
     uint64_t low;
@@ -60,19 +67,62 @@ class KeyedSorter {
     return (sizeof(Word) == 4 ? a - b : (~a & b) | (~(a ^ b) & (a - b))) >> 63;
   }
 
+  // For up to 64 items.
+  [[gnu::always_inline]] static Stops stops_among(const Item* items, size_t count, Word pivot) {
+    constexpr uint64_t kTop = uint64_t{1} << (kBits - 1);
+    const size_t whole = sizeof(Word) == 4 ? count / kLanes * kLanes : 0;
+    uint64_t below = 0;
+    uint64_t above = 0;
+    for (size_t i = count; i > whole; --i) {
+      below += below + borrow_of(items[i - 1].key, pivot);
+      above = above >> 1 | borrow_of(pivot, items[i - 1].key) << (kBits - 1);
+    }
+    Items belows{below};
+    Items aboves{above};
+    for (size_t i = whole; i > 0; i -= kLanes) {
+      const Items keys = *reinterpret_cast<const Items*>(items + i - kLanes) & 0xFFFFFFFF;  // the low halves
+      belows = belows << kLanes | (keys - pivot) >> (kBits - 1);
+      aboves = aboves >> kLanes | ((pivot - keys) & kTop);
+    }
+    belows <<= Items{0, 1, 2, 3};
+    aboves >>= Items{0, 1, 2, 3};
+    const uint64_t all = ~uint64_t{0};
+    return {all >> (kBits - count) & ~(belows[0] | belows[1] | belows[2] | belows[3]),
+            all << (kBits - count) & ~(aboves[0] | aboves[1] | aboves[2] | aboves[3])};
+  }
+
   // An item's place is the number of items that belong before it.
-  static void sort_short_run(std::span<Item> items) {
+  [[gnu::always_inline]] static void sort_short_run(std::span<Item> items) {
     Item given[kShortRun];
-    uint32_t places[kShortRun];
-    for (size_t i = 0; i < items.size(); ++i) {
-      given[i] = items[i];
-      auto place = static_cast<uint32_t>(i);
-      for (size_t earlier = 0; earlier < i; ++earlier) {
-        const uint32_t passes = given[i] < given[earlier] ? 1 : 0;
-        places[earlier] += passes;
-        place -= passes;
+    uint32_t places[kShortRun] = {};
+    if constexpr (sizeof(Word) == 4) {
+      // Two halves, each of which one vector compares with an item. A later equal counts as greater.
+      using Keys = VectorOf<int32_t, 32>::Type;
+      constexpr Keys kLow = {0, 1, 2, 3, 4, 5, 6, 7};
+      Keys keys[2] = {};
+      Keys ranks[2] = {};
+      int32_t listed[kShortRun] = {};
+      for (size_t i = 0; i < items.size(); ++i) {
+        listed[i] = static_cast<int32_t>(items[i].key ^ 0x80000000U);
+        given[i] = {items[i].key, items[i].index};
       }
-      places[i] = place;
+      std::memcpy(keys, listed, sizeof(keys));
+      for (int i = 0; i < std::ssize(items); ++i) {
+        ranks[0] -= (keys[0] > listed[i]) | ((keys[0] == listed[i]) & (kLow > i));
+        ranks[1] -= (keys[1] > listed[i]) | ((keys[1] == listed[i]) & (kLow + 8 > i));
+      }
+      std::memcpy(places, ranks, sizeof(places));
+    } else {
+      for (size_t i = 0; i < items.size(); ++i) {
+        given[i] = items[i];
+        auto place = static_cast<uint32_t>(i);
+        for (size_t earlier = 0; earlier < i; ++earlier) {
+          const uint32_t passes = given[i] < given[earlier] ? 1 : 0;
+          places[earlier] += passes;
+          place -= passes;
+        }
+        places[i] = place;
+      }
     }
     for (size_t i = 0; i < items.size(); ++i) items[places[i]] = given[i];
   }
@@ -123,42 +173,43 @@ class KeyedSorter {
     if (from.data() != items.data()) std::ranges::copy(from, items.begin());
   }
 
-  void sort_to_depth(std::span<Item> items, int depth) {
-    for (; items.size() > kShortRun && depth > 0; --depth) {
-      const size_t cut = partition(items);
-      sort_to_depth(items.subspan(cut), depth - 1);
-      items = items.first(cut);
+  struct Introsort {
+    template <int>
+    [[gnu::always_inline]] static void run(KeyedSorter* sorter, std::span<Item> all) {
+      struct Part {
+        Item* first;
+        size_t size;
+        int depth;
+      };
+      Part waiting[2 * kBits];
+      waiting[0] = {all.data(), all.size(), 2 * (static_cast<int>(std::bit_width(all.size())) - 1)};
+      for (size_t count = 1; count > 0;) {
+        auto [first, size, depth] = waiting[--count];
+        while (size > kShortRun && depth > 0) {
+          const size_t cut = sorter->partition({first, size});
+          waiting[count++] = {first + cut, size - cut, --depth};
+          size = cut;
+        }
+        size > kShortRun ? std::partial_sort(first, first + size, first + size) : sort_short_run({first, size});
+      }
     }
-    if (items.size() > kShortRun) {
-      std::partial_sort(items.begin(), items.end(), items.end());
-    } else {
-      sort_short_run(items);
-    }
-  }
+  };
 
   static Item& median_of(Item& a, Item& b, Item& c) {
-    if (a < b) return b < c ? b : a < c ? c : a;
-    return a < c ? a : b < c ? c : b;
+    Item* const choices[] = {&a, &b, &c};
+    const bool rises = a < b;
+    const bool is_b = rises == (b < c);
+    return *choices[is_b + 2 * (!is_b & (rises == (a < c)))];
   }
 
   // Hoare's partition. The places at which its two searches would stop are marked first, and exchanged afterwards.
-  size_t partition(std::span<Item> items) {
+  [[gnu::always_inline]] size_t partition(std::span<Item> items) {
     std::swap(items[0], median_of(items[1], items[items.size() / 2], items.back()));
     const Word pivot = items[0].key;
     Stops* const stops = stops_.data();
     const size_t last_word = (items.size() - 1) / kBits;
     for (size_t word = 0; word <= last_word; ++word) {
-      uint64_t below = 0;
-      uint64_t above = 0;
-      const Item* const first = &items[word * kBits];
-      const size_t count = std::min(kBits, items.size() - word * kBits);
-#pragma GCC unroll 4
-      for (size_t i = count; i > 0; --i) {
-        below += below + borrow_of(first[i - 1].key, pivot);
-        above += above + borrow_of(pivot, first[i - 1].key);
-      }
-      const uint64_t all = ~uint64_t{0} >> (kBits - count);
-      stops[word] = {all & ~below, all & ~above};
+      stops[word] = stops_among(&items[word * kBits], std::min(kBits, items.size() - word * kBits), pivot);
     }
     size_t high_word = 0;
     size_t low_word = last_word;
@@ -169,13 +220,12 @@ class KeyedSorter {
       while (highs == 0 && high_word < last_word) highs = stops[++high_word].high;
       while (lows == 0) lows = stops[--low_word].low;
       if (highs == 0) return last_low;
-      const int top = static_cast<int>(std::bit_width(lows)) - 1;
       const size_t high = high_word * kBits + std::countr_zero(highs);
-      const size_t low = low_word * kBits + top;
+      const size_t low = low_word * kBits + kBits - 1 - std::countr_zero(lows);
       if (high >= low) return std::min(high, last_low);
       std::swap(items[high], items[low]);
       highs &= highs - 1;
-      lows ^= uint64_t{1} << top;
+      lows &= lows - 1;
       last_low = low;
     }
   }

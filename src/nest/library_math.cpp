@@ -14,13 +14,6 @@
   X(Log10, log10, u10)         \
   X(Erf, erf, u10)             \
   X(Erfc, erfc, u15)           \
-  X(Tan, tan, u10)             \
-  X(Asin, asin, u10)           \
-  X(Acos, acos, u10)           \
-  X(Atan, atan, u10)           \
-  X(Atan2, atan2, u10)         \
-  X(Sinh, sinh, u10)           \
-  X(Cosh, cosh, u10)           \
   X(Asinh, asinh, u10)         \
   X(Acosh, acosh, u10)         \
   X(Atanh, atanh, u10)

@@ -1,5 +1,6 @@
 #include "nest/nest.h"
 
+#include <bit>
 #include "base/text.h"
 
 namespace rl {
@@ -122,7 +123,8 @@ void Nest::when(Reg condition, const std::function<void()>& body) {
 }
 
 Reg Nest::whole_steps(Reg begin, Reg end, int step, const std::function<void(Reg)>& body) {
-  const Reg rest = end - ((end - begin) & (step - 1));
+  const Reg rest =
+      end - (std::has_single_bit(static_cast<unsigned>(step)) ? (end - begin) & (step - 1) : (end - begin) % step);
   loop(begin, rest, constant(step), body);
   return rest;
 }

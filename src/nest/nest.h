@@ -106,7 +106,7 @@ class Nest {
 
   void loop(Reg begin, Reg end, Reg step, const std::function<void(Reg index)>& body);
   void when(Reg condition, const std::function<void()>& body);
-  // Loops over as many whole steps as fit, and returns the index where the remainder starts. `step` is a power of two.
+  // Loops over as many whole steps as fit, and returns the index where the remainder starts.
   Reg whole_steps(Reg begin, Reg end, int step, const std::function<void(Reg index)>& body);
   // Calls `body` for whole vectors with no mask, then for what is left with one.
   void vector_loop(Reg begin, Reg end, int lanes, const std::function<void(Reg index, Reg mask)>& body);

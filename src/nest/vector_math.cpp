@@ -29,14 +29,16 @@ struct Format {
   int log_degree;
   int sine_degree;
   int cosine_degree;
+  int arctangent_degree;
 
   // Adding this rounds to an integer, and leaves it in the low bits.
   double rounder() const { return std::ldexp(1.5, fraction_bits); }
 };
 
-constexpr Format kSingle{
-    DType::Int32, 23, 127, 0x1.62e4p-1, std::numbers::ln2 - 0x1.62e4p-1, -104, 89, 20, 7, 9, 9, 10};
-constexpr Format kDouble{DType::Int64, 52, 1023, 0x1.62e42feep-1, 0x1.a39ef35793c76p-33, -746, 710, 40, 13, 21, 17, 16};
+constexpr Format kSingle{DType::Int32, 23, 127, 0x1.62e4p-1, std::numbers::ln2 - 0x1.62e4p-1, -104, 89, 20, 7, 9, 9,
+                         10,           17};
+constexpr Format kDouble{DType::Int64, 52, 1023, 0x1.62e42feep-1, 0x1.a39ef35793c76p-33, -746, 710, 40, 13, 21,
+                         17,           16, 39};
 
 const Format& format_of(Reg x) { return x.dtype() == DType::Float32 ? kSingle : kDouble; }
 
@@ -196,6 +198,64 @@ Reg erf(Reg x) {
   return with_sign_of(choose(3.92 < size, x.like(1), at_most(size * above / below, x.like(1))), x);
 }
 
+// The angle of the point (x, y). The ratio of the smaller side to the larger is brought below tan(pi / 8), where the
+// series is quick.
+Reg arctangent(Reg y, Reg x) {
+  using std::numbers::pi;
+  const int lanes = std::max(x.lanes(), y.lanes());
+  x = x.nest->splat(x, lanes);
+  y = x.nest->splat(y, lanes);
+  const Reg is_steep = magnitude_of(x) < magnitude_of(y);
+  Reg large = magnitude_of(choose(is_steep, y, x));
+  Reg small = magnitude_of(choose(is_steep, x, y));
+  // Two zeros make an angle of 0, and two infinities one of pi / 4. Halving keeps the sum below finite.
+  const Reg are_equal = equals(small, large);
+  const Reg scale = choose(0x1p100 < large, x.like(0.5), x.like(1));
+  small = choose(are_equal, choose(equals(large, 0), large, x.like(1)), small * scale);
+  large = choose(are_equal, x.like(1), large * scale);
+  const Reg is_wide = large * (std::numbers::sqrt2 - 1) < small;
+  const Reg rest = choose(is_wide, small - large, small) / choose(is_wide, small + large, large);
+  std::vector<double> coefficients;
+  for (int power = 3; power <= format_of(x).arctangent_degree; power += 2) {
+    coefficients.push_back((power % 4 == 1 ? 1.0 : -1.0) / power);
+  }
+  const Reg square = rest * rest;
+  const Reg part = fma(rest * square, polynomial(square, coefficients), rest);
+  // The angle is some eighths of a turn, plus or minus that. An eighth comes in two parts, so that it is rounded once.
+  const Reg is_behind = bits_of(x) < 0;
+  Reg eighths = choose(is_wide, x.like(1), x.like(0));
+  eighths = choose(is_steep, 2.0 - eighths, eighths);
+  eighths = choose(is_behind, 4.0 - eighths, eighths);
+  const double high = x.dtype() == DType::Float32 ? static_cast<float>(pi / 4) : pi / 4;
+  const double low = pi / 4 - high + 0x1.1a62633145c07p-55;
+  const Reg signed_part = choose(x.nest->apply(Prim::Xor, {is_steep, is_behind}), negated(part), part);
+  return with_sign_of(magnitude_of(fma(eighths, x.like(high), fma(eighths, x.like(low), signed_part))), y);
+}
+
+// The other side of a right triangle whose hypotenuse is 1.
+Reg other_side(Reg x) { return x.nest->apply(Prim::Sqrt, {(1.0 - x) * (1.0 + x)}); }
+
+// e^|x| / 2, which is finite a little further than e^|x| is.
+Reg half_exponential(Reg x) {
+  const auto [exponent, excess] = Exponential(at_most(magnitude_of(x), x.like(format_of(x).overflow + 1)));
+  const Reg half = exponent >> 1;
+  const Reg scale = power_of_two(half - 1);
+  return fma(excess, scale, scale) * power_of_two(exponent - half);
+}
+
+Reg cosh(Reg x) {
+  const Reg half = half_exponential(x);
+  return half + 0.25 / half;
+}
+
+// Below 1, the difference would lose digits, so the series takes over.
+Reg sinh(Reg x) {
+  const Reg half = half_exponential(x);
+  const Reg square = x * x;
+  const Reg series = fma(x * square, polynomial(square, inverse_factorials(3, format_of(x).sine_degree + 2, 2, 1)), x);
+  return choose(magnitude_of(x) < 1.0, series, with_sign_of(half - 0.25 / half, x));
+}
+
 Reg call_library(LibraryCall call, Reg a, Reg b, Reg library) {
   Nest& nest = *a.nest;
   const int lanes = std::max(a.lanes(), b.lanes());
@@ -206,9 +266,25 @@ Reg call_library(LibraryCall call, Reg a, Reg b, Reg library) {
   return nest.load(a.dtype(), lanes, data, nest.constant(0));
 }
 
+// For float32, whose products are exact in float64. The library takes a quotient that is too large for that.
+Reg remainder(Reg x, Reg y, Reg library) {
+  Nest& nest = *x.nest;
+  x = nest.splat(x, std::max(x.lanes(), y.lanes()));
+  const Reg size = convert(magnitude_of(x), DType::Float64);
+  const Reg divisor = convert(magnitude_of(y), DType::Float64);
+  const Reg quotient = magnitude_of(x) / magnitude_of(y);
+  // Rounding may have made the quotient one too large.
+  const Reg rest = size - convert(nest.apply(Prim::Trunc, {quotient}), DType::Float64) * divisor;
+  const Reg result = nest.variable(with_sign_of(convert(choose(rest < 0, rest + divisor, rest), DType::Float32), x));
+  const Reg is_hard = nest.apply(Prim::Not, {(quotient < 0x1p23) & (magnitude_of(y) < kInfinity)});
+  nest.when(holds_in_any_lane(is_hard),
+            [&] { nest.set(result, call_library({Prim::Rem, x.dtype(), false}, x, y, library)); });
+  return nest.get(result);
+}
+
 // Whole quarter turns are taken off in float64, in parts whose products with their number are exact. The library takes
 // arguments that are too large for that.
-Reg sine_or_cosine(Prim prim, Reg x, Reg library) {
+Reg circular(Prim prim, Reg x, Reg library) {
   Nest& nest = *x.nest;
   const Format& format = format_of(x);
   const bool is_single = x.dtype() == DType::Float32;
@@ -224,8 +300,10 @@ Reg sine_or_cosine(Prim prim, Reg x, Reg library) {
   const Reg square = rest * rest;
   const Reg sine = rest * polynomial(square, inverse_factorials(1, format.sine_degree, 2, -1));
   const Reg cosine = polynomial(square, inverse_factorials(0, format.cosine_degree, 2, -1));
-  const Reg unsigned_result = choose(equals(quadrant & 1, 0), sine, cosine);
-  const Reg result = nest.variable(choose(equals(quadrant & 2, 0), unsigned_result, negated(unsigned_result)));
+  const Reg is_even = equals(quadrant & 1, 0);
+  const Reg size = choose(is_even, sine, cosine);
+  const Reg result = nest.variable(prim == Prim::Tan ? size / choose(is_even, cosine, negated(sine))
+                                                     : choose(equals(quadrant & 2, 0), size, negated(size)));
   const Reg too_large = (is_single ? 0x1p24 : 0x1p20) < magnitude_of(x);
   nest.when(holds_in_any_lane(too_large), [&] {
     nest.set(result, choose(too_large, call_library({prim, x.dtype(), true}, x, x, library), nest.get(result)));
@@ -253,12 +331,20 @@ Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, 
     case Prim::Log2: return log2(x);
     case Prim::Log1p: return log1p(x);
     case Prim::Sin:
-    case Prim::Cos: return sine_or_cosine(prim, x, library);
+    case Prim::Cos:
+    case Prim::Tan: return circular(prim, x, library);
+    case Prim::Atan: return arctangent(x, x.like(1));
+    case Prim::Atan2: return arctangent(x, last);
+    case Prim::Asin: return arctangent(x, other_side(x));
+    case Prim::Acos: return arctangent(other_side(x), x);
+    case Prim::Sinh: return sinh(x);
+    case Prim::Cosh: return cosh(x);
     default: break;
   }
   switch (dtype == DType::Float32 ? prim : Prim::Copy) {
     case Prim::Erf: return erf(x);
     case Prim::Log10: return log10(x);
+    case Prim::Rem: return remainder(x, last, library);
     case Prim::Pow: return power(x, last);
     default: return call_library({prim, dtype, false}, x, last, library);
   }

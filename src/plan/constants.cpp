@@ -9,12 +9,13 @@ namespace {
 // Of what each constant node computes, wherever in a graph it stands.
 std::vector<Digest> digests_of(const Graph& graph, const std::vector<bool>& is_constant) {
   std::vector<Digest> digests(graph.size());
+  std::vector<int64_t> words;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (!is_constant[id] && node.prim != Prim::Literal) continue;
     Node alone{node.prim, node.dtype, node.shape, {}, node.attributes};
     if (auto* input = std::get_if<InputRange>(&alone.attributes)) input->slot = 0;
-    std::vector<int64_t> words;
+    words.clear();
     for_each_word(alone, [&](int64_t word) { words.push_back(word); });
     for (const NodeId operand : node.operands) {
       words.insert(words.end(),

@@ -2,9 +2,9 @@
 // product's epilogue. `h` has two users, so it is stored, and the sum is a second group that reads it.
 //
 // Nodes are visited last to first, so that all that wants a node is known when its turn comes. A node with one user is
-// computed in that user's kernel. A node with several is stored: by the first kernel that wants it if that visits each
-// element once, and otherwise by a kernel of its own. Pad and Concat cost no copy, since a part that is stored anyway
-// gets its home inside the whole.
+// computed in that user's kernel. Unless it is very cheap, a node with several is stored: by the first kernel that
+// wants it if that visits each element once, and otherwise by a kernel of its own. Pad and Concat cost no copy, since a
+// part that is stored anyway gets its home inside the whole.
 
 #include "plan/fusion.h"
 
@@ -142,6 +142,10 @@ class Fuser {
     const State& state = states_[id];
     const bool has_one_user = !state.must_be_dense && state.demands.size() == 1;
     if (is_fusable(node.prim) && has_one_user && try_compute(id, state.demands[0])) return;
+    if (is_cheap_to_repeat(id)) {
+      std::erase_if(states_[id].demands, [&](Demand demand) { return try_compute(id, demand); });
+      if (state.demands.empty()) return;
+    }
     if (homes_[id].buffer == kNoNode && !try_move_into_whole(id)) {
       homes_[id] = own_home(id);
     }
@@ -160,6 +164,26 @@ class Fuser {
       add_group(id, {});
       for (const NodeId operand : node.operands) require_dense(graph_.base_of(operand), id);
     }
+  }
+
+  // Whether it is one cheap step from a large array that others read too, as is the 0.5 * x that a backward pass needs
+  // beside x. Each reader can take that step again, which is quicker than another trip through memory.
+  bool is_cheap_to_repeat(NodeId id) const {
+    const Node& node = graph_[id];
+    const State& state = states_[id];
+    if (!(node.prim == Prim::Add || node.prim == Prim::Sub || node.prim == Prim::Mul || node.prim == Prim::Neg) ||
+        state.must_be_dense || state.demands.size() < 2 || state.demands.size() > costs_.most_repeats ||
+        node.bytes() < costs_.least_repeated_bytes) {
+      return false;
+    }
+    int arrays = 0;
+    for (const NodeId operand : node.operands) {
+      const NodeId base = graph_.base_of(operand);
+      if (graph_[base].is_fill()) continue;
+      const bool is_shared = graph_[base].prim == Prim::Input || states_[base].users > 1;
+      if (++arrays > 1 || !is_shared || base != operand) return false;
+    }
+    return true;
   }
 
   void assemble(NodeId id) {

@@ -35,6 +35,27 @@ Dims layout_among(const PlanBuilder& builder, const Node& node) {
   return plain;
 }
 
+// The layout that most of a concatenation's elements have, so that few are stored across their rows.
+Dims layout_of_most(const PlanBuilder& builder, const Node& concat) {
+  std::vector<std::pair<Dims, int64_t>> votes;
+  for (const NodeId id : concat.operands) {
+    const Node& part = builder[id];
+    const auto is_long = [](int64_t size) { return size > 1; };
+    // These suit any layout.
+    if (part.is_fill() || builder[builder.graph.base_of(id)].prim == Prim::Input ||
+        std::ranges::count_if(part.shape, is_long) < 2) {
+      continue;
+    }
+    const Dims order = layout_among(builder, {Prim::Concat, part.dtype, part.shape, {id}});
+    const auto known = std::ranges::find(votes, order, &std::pair<Dims, int64_t>::first);
+    (known == votes.end() ? votes.emplace_back(order, 0) : *known).second += part.count();
+  }
+  // A part with a layout of its own wins over up to twice as much with none, since a convolution has asked for it.
+  const Dims plain = all_axes(concat.shape.size());
+  const auto weight = [&](const std::pair<Dims, int64_t>& vote) { return vote.second * (vote.first == plain ? 1 : 2); };
+  return votes.empty() ? plain : std::ranges::max_element(votes, {}, weight)->first;
+}
+
 // Whether it is all of its base, with the axes in another order.
 bool is_permutation(const PlanBuilder& builder, const Node& node) {
   if (node.prim != Prim::View) return false;
@@ -53,7 +74,7 @@ bool takes_slices(const Node& gather, const Dims& base, size_t index_rank) {
 }  // namespace
 
 NodeId add_in_operands_layout(PlanBuilder& builder, Node node) {
-  const Dims order = layout_among(builder, node);
+  const Dims order = node.prim == Prim::Concat ? layout_of_most(builder, node) : layout_among(builder, node);
   const Dims inverse = inverse_permutation(order);
   for (NodeId& operand : node.operands) operand = builder.permute(operand, order);
   node.shape = permuted(node.shape, order);

@@ -26,8 +26,10 @@ struct PlanCosts {
   int64_t fewest_rows_in_band = 16;  // or the bands' results would be a large array too
 
   // Fusion.
-  size_t most_fused_items = 96;         // bounds compile time, and cuts an unrolled loop into pieces that share kernels
-  int64_t small_pad_bytes = 192 << 10;  // filling this much whole takes about as long as a launch for each edge
+  size_t most_fused_items = 96;  // bounds compile time, and cuts an unrolled loop into pieces that share kernels
+  size_t most_repeats = 4;       // of a cheap node, in place of storing it
+  int64_t least_repeated_bytes = 256 << 10;  // a smaller array is still in the cache when it is read
+  int64_t small_pad_bytes = 192 << 10;       // filling this much whole takes about as long as a launch for each edge
   // A reduction stays apart from consumers in another layout, so that they can be transposed in blocks, only if the
   // axis is this long and the results this many. Less is not worth a launch.
   int64_t long_transposed_run = 16;

@@ -34,8 +34,12 @@ HostContainer* host_container(const Value& value) {
   return value.is_dict() || value.is_set() ? value.as_dict().host() : nullptr;
 }
 
+Birth::Birth() : epoch_(Recorder::current().epoch()) {}
+
+void Birth::before_change() const { Recorder::current().before_change(epoch_); }
+
 void Mutable::begin_change() {
-  raise_pending_errors();
+  birth_.before_change();
   modified = true;
 }
 

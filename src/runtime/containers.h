@@ -16,8 +16,18 @@ struct Type;
 // Which class a tuple, a dict or a set is: torch.Size, OrderedDict, defaultdict or frozenset, if not the plain one.
 enum class Flavor : uint8_t { Plain, Size, Ordered, Default, Frozen };
 
-// The base of List and Dict. A change is a visible side effect, so begin_change() first raises the error of any pending
-// tensor check. It also sets `modified`.
+// A change to a container or a cell may be a visible side effect, so it first raises the error of any pending tensor
+// check. That costs a flush, which is spared for as long as only the running call can know the object.
+class Birth {
+ public:
+  Birth();
+  void before_change() const;
+
+ private:
+  uint64_t epoch_;
+};
+
+// The base of List and Dict. begin_change() also sets `modified`.
 class Mutable : public RefCounted {
  public:
   bool modified = false;
@@ -25,6 +35,9 @@ class Mutable : public RefCounted {
 
  protected:
   void begin_change();
+
+ private:
+  Birth birth_;
 };
 
 class List : public Mutable {
@@ -219,6 +232,7 @@ struct Cell : Object {
   std::string type_name() const override { return "cell"; }
 
   Value value = Value::unbound();
+  Birth birth;
 };
 
 class Iterator : public Object {

@@ -24,38 +24,43 @@ struct CostModel : PlanCosts {
   int64_t rows_per_thread = 16;     // with this many rows each, an uneven share hardly shows, so rows stay whole
 
   // ---- Loops
-  double fold_cycles = 16;                    // to add up the lanes of a vector
-  double transposed_load_cycles = 6;          // for a vector that is loaded as part of a square
-  double serial_step_cycles = 3;              // for each element of a scan or a scatter that goes lane by lane
-  double scattered_row_cycles = 20;           // to wait for a row at an offset that nothing predicts
-  double fill_penalty = 4;                    // what is only written is not in the cache yet
-  int64_t widest_unrolled_window = 7;         // wider pooling and depthwise windows stay loops, for compile time
-  int64_t most_unrolled_window_terms = 250;   // the same for the size of the expression, times the window's
-  int narrowest_sliding_window = 4;           // the weights of a smaller one stay in registers anyway
-  size_t most_transposed_operands = 3;        // transposing takes long to compile
-  int64_t fewest_transposed_elements = 2048;  // and so it must have enough to gain on
+  double fold_cycles = 16;                     // to add up the lanes of a vector
+  double transposed_load_cycles = 6;           // for a vector that is loaded as part of a square
+  double serial_step_cycles = 3;               // for each element of a scan or a scatter that goes lane by lane
+  double scattered_row_cycles = 20;            // to wait for a row at an offset that nothing predicts
+  double fill_penalty = 4;                     // what is only written is not in the cache yet
+  int64_t widest_unrolled_window = 7;          // wider pooling and depthwise windows stay loops, for compile time
+  int64_t most_unrolled_window_terms = 250;    // the same for the size of the expression, times the window's
+  int narrowest_sliding_window = 4;            // the weights of a smaller one stay in registers anyway
+  size_t most_transposed_operands = 3;         // transposing takes long to compile
+  int64_t fewest_transposed_elements = 2048;   // and so it must have enough to gain on
+  int64_t elements_for_odd_vectors = 1 << 14;  // with fewer, a kernel for rows of 3 or 5 would not repay compiling
 
   // ---- The form of a product
-  int64_t narrow_columns = 2;         // with no more, tiles would be mostly empty, so a multiply and a sum win
-  int64_t too_few_rows_to_pack = 4;   // with no more, packing costs more than tiles save
-  int64_t rows_worth_packing = 128;   // from here, packing pays even for an operand that could be read where it lies
-  int64_t small_panel = 8192;         // unless a panel has no more elements than this, and so stays in the cache
-  int64_t least_columns_per_row = 4;  // a narrower product keeps its sides, and with them its neighbours' layout
-  double cycles_to_pack = 1.5;        // for each element
-  double dot_load_penalty = 1.12;     // dot tiles load more for each multiply than packed ones
-  double dot_fold_steps = 7;          // and end by adding up their lanes, which takes as long as this many steps
-  double narrow_tile_penalty = 1.2;   // a tile that is one vector wide has few sums to hide the latency
+  int64_t narrow_columns = 2;           // with no more, tiles would be mostly empty, so a multiply and a sum win
+  int64_t too_few_rows_to_pack = 4;     // with no more, packing costs more than tiles save
+  int64_t rows_worth_packing = 128;     // from here, packing pays even for an operand that could be read where it lies
+  int64_t small_panel = 8192;           // unless a panel has no more elements than this, and so stays in the cache
+  int64_t columns_worth_turning = 96;   // with these, a transposed left operand is read often enough to copy it
+  int64_t widest_unturned_bytes = 512;  // unless its steps are no farther apart than this
+  int64_t least_columns_per_row = 4;    // a narrower product keeps its sides, and with them its neighbours' layout
+  double cycles_to_pack = 1.5;          // for each element
+  double dot_load_penalty = 1.12;       // dot tiles load more for each multiply than packed ones
+  double dot_fold_steps = 7;            // and end by adding up their lanes, which takes as long as this many steps
+  double narrow_tile_penalty = 1.2;     // a tile that is one vector wide has few sums to hide the latency
   // A product that is this deep and has this few results is cut into parts along its depth, which threads can share.
   int64_t long_depth = 8192;
   int64_t few_product_results = 8192;
   int64_t most_product_parts = 16;
 
   // ---- Tiles
-  int most_tile_rows = 8;             // each row needs a general register for its address
-  int64_t multiply_latency = 8;       // in half cycles: a tile with fewer sums waits for them
-  int other_height_percent = 94;      // another height means another kernel, so it must bring the time below this
-  double other_width_ratio = 0.95;    // the same for another width
-  int64_t minor_product = 1 << 24;    // with fewer multiplies, a product of activations keeps to one height
+  int most_tile_rows = 8;                // each row needs a general register for its address
+  int64_t multiply_latency = 8;          // in half cycles: a tile with fewer sums waits for them
+  int other_height_percent = 94;         // another height means another kernel, so it must bring the time below this
+  double other_width_ratio = 0.95;       // the same for another width
+  int64_t minor_product = 1 << 24;       // with fewer multiplies, a product of activations keeps to one height
+  int64_t kept_block_bytes = 256 << 10;  // of the left operand, which stay in the cache while all the panels pass
+  int64_t fewest_kept_rows = 24;         // or the panels would be fetched too often
   int64_t chunk_bytes = 32 << 10;     // of the right operand that a block of tiles works through: the first-level cache
   int64_t dot_chunk_bytes = 3 << 10;  // the same for each row or column of dot products
   int64_t shallow_depth = 1024;       // up to here, a trip through memory for the epilogue would show

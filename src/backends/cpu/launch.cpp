@@ -104,7 +104,13 @@ class LaunchBuilder {
     const auto busiest = [&](int64_t size) {
       return ceil_div(strips * ceil_div(tiles, size), launch_.threads) * (8 * size + 1);
     };
-    const int64_t largest = std::min<int64_t>(tiles, Tiling::kMaxBlockRows / tile.rows);
+    const int64_t kept_rows = costs_.kept_block_bytes / (depth * size_of(product.dtype));
+    const bool is_resident = panels * depth * line <= costs_.resident_bytes;
+    // Where neither operand fits the cache, fetching the right one for each block is less than the left for each panel.
+    const bool keeps_block =
+        !takes_dots && !is_resident && kept_rows >= costs_.fewest_kept_rows && tiles * tile.rows > 2 * kept_rows;
+    const int64_t most_rows = std::min<int64_t>(Tiling::kMaxBlockRows, keeps_block ? kept_rows : INT64_MAX);
+    const int64_t largest = std::min<int64_t>(tiles, most_rows / tile.rows);
     int64_t block_tiles = largest;
     for (int64_t size = largest - 1; 2 * size >= largest; --size) {
       if (busiest(size) < busiest(block_tiles)) block_tiles = size;
@@ -122,8 +128,8 @@ class LaunchBuilder {
     launch_.arguments[Kernel::kLastPanel] = is_packed ? panels * width : columns - width;
     launch_.arguments[Kernel::kSlabChunk] = std::max<int64_t>(chunk / run, 1);
     launch_.arguments[Kernel::kPanelOrder] = goes_by_panels(graph_, schedule_, costs_) ? Kernel::kPanelsBeforeBatches
-                                             : panels * depth * line > costs_.resident_bytes ? Kernel::kPanelsBeforeRows
-                                                                                             : Kernel::kPanelsLast;
+                                             : !keeps_block && !is_resident            ? Kernel::kPanelsBeforeRows
+                                                                                       : Kernel::kPanelsLast;
     std::ranges::copy(schedule_.insides, launch_.arguments.begin() + Kernel::kInsides);
     launch_.arguments[Kernel::kPrefetchStep] = std::min(ceil_div(line, block_tiles), Kernel::kCacheLine);
     if (takes_dots) return;

@@ -304,6 +304,13 @@ class ScheduleBuilder {
     across().takes_strips = true;
     const auto enough = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(length)));
     if (enough < kernel_.lanes || enough == length) kernel_.lanes = enough;
+    // Masked stores are slow, so many such rows get vectors of just their length.
+    const auto calls_function = [](const Kernel::Term& term) { return term.is_heavy() && term.prim != Prim::Gather; };
+    const auto is_shuffled = [](const Kernel::Access& access) { return access.short_step != 0; };
+    if (length < kernel_.lanes && schedule_.count_of(kOuter) >= costs_.elements_for_odd_vectors &&
+        std::ranges::none_of(kernel_.terms, calls_function) && std::ranges::none_of(kernel_.accesses, is_shuffled)) {
+      kernel_.lanes = static_cast<int>(length);
+    }
   }
 
   // Two small inner axes are a window, whose size is the model's and not the input's.

@@ -19,9 +19,8 @@ Cell& cell_of(const Value& value) {
   return *cell;
 }
 
-// A handler may read the cell, so the store waits for pending checks.
 void store_cell(const Value& cell, const Value& value) {
-  Recorder::current().before_effect();
+  cell_of(cell).birth.before_change();
   note_store(cell_of(cell), value);
   cell_of(cell).value = value;
 }

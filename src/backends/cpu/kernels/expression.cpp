@@ -150,6 +150,13 @@ Reg ExpressionEmitter::value(Point& point, int term_index) const {
   }
 }
 
+void ExpressionEmitter::prefetch(const Point& point, int access, int count) const {
+  const int64_t size = element_sizes_[access];
+  for (int64_t bytes = 0; bytes < count * size; bytes += Kernel::kCacheLine) {
+    nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {point.addresses[access] + point.offsets[access] * size + bytes});
+  }
+}
+
 void ExpressionEmitter::prefetch_gathered_rows(Point point) const {
   constexpr int64_t kMostBytes = 512;
   for (const Kernel::Term& term : kernel_.terms) {

@@ -34,6 +34,8 @@ class ExpressionEmitter {
   Reg lane_offsets(const Point& point, int access) const;
   // Computes the term, and those that it needs, unless the point has it. A reduction must be there already.
   Reg value(Point& point, int term) const;
+  // Asks for `count` elements of the access, from the point on.
+  void prefetch(const Point& point, int access, int count) const;
   // Asks for the rows that the point will gather, which no prefetcher of the processor can foresee.
   void prefetch_gathered_rows(Point point) const;
   bool is_same_in_each_lane(int index) const;

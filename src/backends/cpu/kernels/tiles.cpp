@@ -255,6 +255,7 @@ class TileGenerator {
         }
       });
     };
+    if (tiling_.rows > 1) nest_.when(chunk.is_last, [&] { prefetch_rows(block, first_row, height); });
     if (!form().adds_chunks) take_saved();
     for_each_slab(chunk, first_row, height, [&](const Slab& slab) {
       accumulate(sums, slab.lefts, right + slab.right_offset, slab.steps, ahead);
@@ -267,6 +268,17 @@ class TileGenerator {
     for (int i = 0; i < count; ++i) nest_.store(saved, nest_.constant(i * kernel_.lanes), nest_.get(sums[i]));
     nest_.jump(done);
     nest_.land(done);
+  }
+
+  // What the epilogue reads and writes lies in short runs, a row apart, which the processor does not foresee.
+  void prefetch_rows(const Block& block, Reg first_row, int height) {
+    nest_.loop(first_row, at_most(first_row + height, block.row_count), one_, [&](Reg row) {
+      const Point start = row_start(row);
+      for (int access = kRight + 1; access < first_margin(); ++access) {
+        const Kernel::Access& kind = kernel_.accesses[access];
+        if (kind.varies_by_row && kind.step == Kernel::Step::Unit) emitter_.prefetch(start, access, width_);
+      }
+    });
   }
 
   Point row_start(Reg row) {
@@ -385,14 +397,58 @@ class TileGenerator {
     }
   }
 
+  // Whether the store goes across a row, as that of a transposed result does.
+  bool can_be_turned(const Kernel::Store& store) const {
+    return kernel_.accesses[store.access].step == Kernel::Step::Any && kernel_.terms[store.term].dtype == dtype_ &&
+           kernel_.is<TileForm>() && tiling_.rows > 1;
+  }
+
   void epilogue(Reg columns, Reg row_count, Reg sums) {
+    const auto turned =
+        std::ranges::find_if(kernel_.stores, [&](const Kernel::Store& store) { return can_be_turned(store); });
     nest_.loop(zero_, row_count, one_, [&](Reg row) {
       const Point start = row_start(row);
       nest_.vector_loop(zero_, columns, kernel_.lanes, [&](Reg column, Reg mask) {
         Point point = emitter_.moved(start, column_axis_, column);
         point.mask = mask;
         point.values[product_] = nest_.load(dtype_, kernel_.lanes, sums, row * width_ + column);
-        emitter_.store_all(point);
+        for (const Kernel::Store& store : kernel_.stores) emitter_.value(point, store.term);
+        for (auto store = kernel_.stores.begin(); store != kernel_.stores.end(); ++store) {
+          if (store != turned) emitter_.store(point, *store);
+        }
+        if (turned == kernel_.stores.end()) return;
+        nest_.store(sums, row * width_ + column, nest_.splat(point.values[turned->term], kernel_.lanes), mask);
+      });
+    });
+    if (turned != kernel_.stores.end()) store_turned(turned->access, columns, row_count, sums);
+  }
+
+  // Where a vector's worth of rows adjoin, squares of results are transposed in registers. The rest go one by one.
+  void store_turned(int access, Reg columns, Reg row_count, Reg results) {
+    const int lanes = kernel_.lanes;
+    const Reg address = corner_.addresses[access];
+    const Reg stride = emitter_.stride(access, column_axis_);
+    nest_.loop(zero_, row_count, nest_.constant(lanes), [&](Reg first) {
+      const Reg end = at_most(first + lanes, row_count);
+      const Reg starts = nest_.load(DType::Int64, lanes, row_table_, first + access * kTableRows) -
+                         nest_.lane_index(DType::Int64, lanes);
+      const Reg adjoin =
+          equals(end - first, lanes) & equals(nest_.fold(Prim::Min, starts), nest_.fold(Prim::Max, starts));
+      const Reg rest = nest_.whole_steps(zero_, choose(adjoin, columns, zero_), lanes, [&](Reg column) {
+        std::vector<Reg> lines(lanes);
+        for (int row = 0; row < lanes; ++row) {
+          lines[row] = nest_.load(dtype_, lanes, results, (first + row) * width_ + column);
+        }
+        lines = nest_.transpose(lines);
+        for (int line = 0; line < lanes; ++line) {
+          nest_.store(address, row_offset(access, first) + (column + line) * stride, lines[line]);
+        }
+      });
+      nest_.loop(rest, columns, one_, [&](Reg column) {
+        nest_.loop(first, end, one_, [&](Reg row) {
+          nest_.store(address, row_offset(access, row) + column * stride,
+                      nest_.load(dtype_, 1, results, row * width_ + column));
+        });
       });
     });
   }

@@ -137,12 +137,22 @@ class ProductLowering {
                                               product_.row_rank + 1));
   }
 
+  // A large left operand whose rows adjoin, as in a weight's gradient, would cost a new cache line in every step.
+  bool suits_turning_left() const {
+    const Node& left = builder_[product_.left];
+    return product_.is_matmul && columns_ >= costs_.columns_worth_turning &&
+           builder_.adjoins(product_.left, shape_.size() - 2) && 2 * left.bytes() > costs_.cache_bytes &&
+           builder_[builder_.graph.base_of(product_.left)].count() >= left.count() &&
+           shape_[shape_.size() - 2] * size_of(dtype_) > costs_.widest_unturned_bytes;
+  }
+
   NodeId as_tiles() {
     NodeId right = product_.right;
     const bool is_fixed = builder_.is_constant(right);
     const bool is_picked = product_.reads_windows;
     const int64_t width = int64_t{lanes_} * choose_tile_vectors(target_, dtype_, is_picked ? rows_sharing_ : 0,
                                                                 columns_, is_fixed || is_picked);
+    if (suits_turning_left()) product_.left = builder_.laid_out(product_.left, all_axes(shape_.size()));
     const bool stays = !is_fixed && builder_.adjoins(right, shape_.size()) && columns_ >= width &&
                        (product_.reads_windows || rows_sharing_ * product_.uses < costs_.rows_worth_packing ||
                         has_small_panels(width));
