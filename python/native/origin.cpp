@@ -60,7 +60,14 @@ Ref<Callable> method_of_class(nb::handle type, Symbol name) {
   const nb::handle key = python_name(name);
   const nb::handle member = _PyType_Lookup(reinterpret_cast<PyTypeObject*>(type.ptr()), key.ptr());
   if (!member) return nullptr;
-  if (name.text().starts_with("__")) return to_callable(border_function("special_method")(type, key, member));
+  // A fast path: each replay asks again how a Sequential is iterated.
+  const bool is_plain = PyFunction_Check(member.ptr()) &&
+                        (name == "__iter__" || name == "__len__" || name == "__getitem__") && Torch::get() &&
+                        PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(type.ptr()),
+                                         reinterpret_cast<PyTypeObject*>(Torch::get()->module_type.ptr())) != 0;
+  if (name.text().starts_with("__") && !is_plain) {
+    return to_callable(border_function("special_method")(type, key, member));
+  }
   if (PyFunction_Check(member.ptr())) return to_callable(member);
   // A subclass of dict needs its inherited methods too, since having `keys` is what makes it a mapping.
   const bool is_mappings = PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(type.ptr()), &PyDict_Type) != 0;

@@ -141,9 +141,30 @@ Tensor input_gradient(Input g, Input weight, const Dims& sizes, ConvGeometry geo
   return InputGradient(g, sizes, geometry).of(weight);
 }
 
+// With one filter for each channel, a tap's gradient is a plain sum of products. It is taken row by row first, so that
+// all the taps are served while a row is in the cache.
+Tensor depthwise_weight_gradient(Input g, Input x, const Dims& sizes, const ConvGeometry& geometry) {
+  constexpr int64_t kShortestRow = 16;
+  const Dims edges = with_leading({0, 0}, geometry.padding, 0);
+  Tensor patches = pad(x, edges, edges, 0);
+  Tensor factors = g;
+  for (int64_t axis = 2; axis < g.rank(); ++axis) {
+    patches = windows(patches, axis, sizes[axis], geometry.strides[axis - 2], geometry.dilations[axis - 2]);
+    factors = unsqueeze(factors, -1);
+  }
+  Dims rest = with_leading({0}, all_axes(g.rank()), 2);
+  Dims row;
+  for (; !rest.empty() && product(permuted(g.sizes(), row)) < kShortestRow; rest.pop_back()) row.push_back(rest.back());
+  const Tensor sums = reduce(Prim::ReduceSum, apply(Prim::Mul, compute_type(g.dtype()), {patches, factors}), row, true);
+  return reshape(reduce(Prim::ReduceSum, sums, rest, false), sizes);
+}
+
 // A convolution of the input with the gradient, in which the batch is what is summed over.
 Tensor weight_gradient(Input g, Input x, const Dims& sizes, const ConvGeometry& geometry) {
   const int64_t groups = geometry.groups;
+  if (groups > 1 && sizes[0] == groups && sizes[1] == 1) {
+    return depthwise_weight_gradient(g, x, sizes, geometry);
+  }
   const int64_t batch = x.size(0);
   Tensor images = transpose(reshape(x, with_leading({batch, groups, sizes[1]}, x.sizes(), 2)), 0, 2);
   images = reshape(images, with_leading({sizes[1], groups * batch}, x.sizes(), 2));

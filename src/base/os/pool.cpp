@@ -14,7 +14,7 @@ namespace {
 
 constexpr int64_t kHugePage = 2 << 20;
 constexpr int64_t kPoolBytes = 256 << 20;
-constexpr size_t kPoolBlocks = 64;
+constexpr size_t kPoolBlocks = 512;  // a forward pass may keep this many for its backward pass
 
 struct Block {
   void* memory;

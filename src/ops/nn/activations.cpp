@@ -17,6 +17,12 @@ Tensor real_function(std::string_view op, Input x, const std::function<Tensor(In
   return cast(formula(real_input(op, x)), x.dtype());
 }
 
+// For a formula that is then given its derivative whole, so that a backward pass keeps one array and not each step's.
+Tensor untracked(const std::function<Tensor()>& formula) {
+  const GradModeScope scope(false);
+  return formula();
+}
+
 Tensor log1p(Input x) { return unary(Prim::Log1p, x); }
 
 Tensor scaled(Input x, double factor) { return factor == 1 ? x : x * factor; }
@@ -34,10 +40,14 @@ Tensor hardtanh(Input x, Scalar low, Scalar high) {
   if (is_integer(x.dtype()) && (outside(low) || outside(high))) {
     fail("hardtanh: the bounds {} and {} do not fit {}", low, high, x.dtype());
   }
-  const auto limited = [](Prim prim, Input value, Input bound) {
-    return break_ties(apply(prim, value.dtype(), {value, bound}), prim, value, cast(bound, value.dtype()), Tie::Second);
+  const Tensor result = untracked(
+      [&] { return apply(Prim::Min, x.dtype(), {apply(Prim::Max, x.dtype(), {x, number(low)}), number(high)}); });
+  if (!tracks({x})) return result;
+  const auto rule = [low, high](Input g, size_t, Input y) {
+    const auto is_at = [&](Scalar bound) { return eq(y, cast(number(bound), y.dtype())); };
+    return where(is_at(low) | is_at(high), 0, g);
   };
-  return limited(Prim::Min, limited(Prim::Max, x, number(low)), number(high));
+  return with_role(record(result, {x}, rule, /*keeps_result=*/true), AutogradNode::Role::Masks);
 }
 
 Tensor threshold(Input x, Scalar limit, Scalar value) {
@@ -76,7 +86,12 @@ Tensor celu(Input x, double alpha) {
 }
 
 Tensor silu(Input input) {
-  return real_function("silu", input, [](Input x) { return x * sigmoid(x); });
+  return real_function("silu", input, [](Input x) {
+    return with_gradient(untracked([&] { return x * sigmoid(x); }), x, [](Input g, Input at) {
+      const Tensor gate = sigmoid(at);
+      return g * (gate * (at * (1 - gate) + 1));
+    });
+  });
 }
 
 Tensor mish(Input input) {
@@ -99,10 +114,13 @@ Tensor hardswish(Input input) {
 
 Tensor softplus(Input input, double beta, double limit) {
   return real_function("softplus", input, [&](Input x) {
-    const Tensor z = scaled(x, beta);
-    // An overflow in the branch that is not taken would still make the gradient NaN.
-    const Tensor smooth = log1p(exp(at_most(z, limit)));
-    return where(z > limit, x, beta == 1 ? smooth : smooth / beta);
+    const Tensor result = untracked([&] {
+      const Tensor smooth = log1p(exp(scaled(x, beta)));
+      return where(scaled(x, beta) > limit, x, beta == 1 ? smooth : smooth / beta);
+    });
+    return with_gradient(result, x, [=](Input g, Input at) {
+      return where(scaled(at, beta) > limit, g, g * sigmoid(scaled(at, beta)));
+    });
   });
 }
 
@@ -183,19 +201,34 @@ Tensor gelu(Input input, const std::string& approximate) {
   if (approximate != "none" && approximate != "tanh") {
     fail("gelu: approximate must be 'none' or 'tanh', not '{}'", approximate);
   }
+  using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
+  constexpr double kCubic = 0.044715;
+  const bool is_rough = approximate == "tanh";
+  const auto step_at = [is_rough](Input x) {
+    return is_rough ? tanh((x + x * x * x * kCubic) * (sqrt2 * inv_sqrtpi)) : unary(Prim::Erf, x * (sqrt2 / 2));
+  };
   return real_function("gelu", input, [&](Input x) {
-    using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
-    const Tensor step = approximate == "tanh" ? tanh((x + x * x * x * 0.044715) * (sqrt2 * inv_sqrtpi))
-                                              : unary(Prim::Erf, x * (sqrt2 / 2));
-    return x * 0.5 * (step + 1);
+    return with_gradient(untracked([&] { return x * 0.5 * (step_at(x) + 1); }), x, [=](Input g, Input at) {
+      const Tensor step = step_at(at);
+      const Tensor bell = is_rough ? (1 - step * step) * (at * at * (3 * kCubic) + 1) : exp(at * at * -0.5);
+      return g * (0.5 * (step + 1) + at * bell * (inv_sqrtpi / sqrt2));
+    });
   });
 }
 
 Tensor softmax_along(Input x, int64_t axis, bool logarithmic) {
-  const Tensor shifted = x - reduce(Prim::ReduceMax, detached(x), {axis}, true);
-  const Tensor powers = exp(shifted);
-  const Tensor total = reduce(Prim::ReduceSum, powers, {axis}, true);
-  return logarithmic ? shifted - log(total) : powers / total;
+  const Tensor result = untracked([&] {
+    const Tensor shifted = x - reduce(Prim::ReduceMax, x, {axis}, true);
+    const Tensor powers = exp(shifted);
+    const Tensor total = reduce(Prim::ReduceSum, powers, {axis}, true);
+    return logarithmic ? shifted - log(total) : powers / total;
+  });
+  if (!tracks({x})) return result;
+  const auto rule = [=](Input g, size_t, Input y) {
+    const auto total = [&](Input terms) { return reduce(Prim::ReduceSum, terms, {axis}, true); };
+    return logarithmic ? g - exp(y) * total(g) : y * (g - total(g * y));
+  };
+  return record(result, {x}, rule, /*keeps_result=*/true);
 }
 
 }  // namespace rl

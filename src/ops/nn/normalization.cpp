@@ -30,11 +30,6 @@ Tensor channel_parameter(std::string_view op, std::string_view name, Input value
       parameter(op, name, values.numel() == channels ? reshape(values, {channels}) : values, x, {channels}), x.rank());
 }
 
-Tensor affine(Input x, Input weight, Input bias) {
-  if (weight && bias) return multiply_add(x, weight, bias);
-  return weight ? x * weight : bias ? x + bias : x;
-}
-
 // Batch norm takes its statistics over the whole batch, and instance norm over each member of it.
 template <bool per_instance>
 Tensor channel_norm(Input input, Input given_weight, Input given_bias, Input running_mean, Input running_variance,
@@ -64,7 +59,7 @@ Tensor channel_norm(Input input, Input given_weight, Input given_bias, Input run
     assign(running, reshape(old * (1 - momentum) + overall * momentum, running.sizes()));
   };
   const double count = static_cast<double>(x.numel()) / static_cast<double>(moments.mean.numel());
-  Tensor result = finish(affine(moments.centred * (1 / sqrt(moments.variance + eps)), weight, bias));
+  Tensor result = finish(moments.normalized(1 / sqrt(moments.variance + eps), weight, bias));
   const GradModeScope untracked(false);
   if (mean) update(running_mean, mean, moments.mean);
   if (variance) update(running_variance, variance, moments.variance * (count / (count - 1)));
@@ -87,7 +82,7 @@ Tensor rms_norm(Input input, const Dims& shape, Input weight, std::optional<doub
       x.dtype() == DType::Float64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
   const Tensor standard = x * (1 / sqrt(kept_mean(x * x, axes) + eps.value_or(least)));
   const Tensor scale = weight ? parameter(op, "weight", cast(weight, x.dtype()), x, shape) : weight;
-  return laid_out(cast(affine(standard, scale, {}), input.dtype()), is_channels_last(input));
+  return laid_out(cast(scale ? standard * scale : standard, input.dtype()), is_channels_last(input));
 }
 
 Tensor group_norm(Input x, int64_t groups, Input weight, Input bias, double eps) {
@@ -103,9 +98,15 @@ Tensor group_norm(Input x, int64_t groups, Input weight, Input bias, double eps)
   shape[1] /= groups;
   shape.insert_at(1, groups);
   const Tensor grouped = view(real_input(op, x), shape);
-  const Tensor standard = reshape(Moments(grouped, axes_from(2, grouped)).standardized(eps), x.sizes());
+  const auto by_group = [&](std::string_view name, Input given) {
+    Dims sizes(shape.size() - 1, 1);
+    std::tie(sizes[0], sizes[1]) = std::tie(shape[1], shape[2]);
+    return given ? reshape(channel_parameter(op, name, given, x), sizes) : given;
+  };
+  const Moments moments(grouped, axes_from(2, grouped));
+  const Tensor scale = by_group("weight", weight);
   const Tensor result =
-      affine(standard, channel_parameter(op, "weight", weight, x), channel_parameter(op, "bias", bias, x));
+      clone(reshape(moments.normalized(moments.inverse_deviation(eps), scale, by_group("bias", bias)), x.sizes()));
   return laid_out(cast(result, x.dtype()), is_channels_last(x));
 }
 
@@ -130,9 +131,10 @@ const Operators operators{
 Tensor layer_norm(Input x, const Dims& shape, Input weight, Input bias, double eps) {
   constexpr std::string_view op = "layer_norm";
   const Dims axes = normalized_axes(op, x, shape);
-  const Tensor standard = Moments(real_input(op, x), axes).standardized(eps);
+  const Moments moments(real_input(op, x), axes);
+  const Tensor scale = parameter(op, "weight", weight, x, shape);
   const Tensor result =
-      affine(standard, parameter(op, "weight", weight, x, shape), parameter(op, "bias", bias, x, shape));
+      moments.normalized(moments.inverse_deviation(eps), scale, parameter(op, "bias", bias, x, shape));
   return laid_out(cast(result, x.dtype()), false);
 }
 

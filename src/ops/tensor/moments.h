@@ -13,7 +13,8 @@ struct Moments {
   Moments(const Tensor& x, const Dims& axes);
 
   Tensor inverse_deviation(double eps) const;
-  Tensor standardized(double eps) const;
+  // centred * inverse * weight + bias, where the last two may be absent.
+  Tensor normalized(const Tensor& inverse, const Tensor& weight, const Tensor& bias) const;
 
   Tensor mean;
   Tensor centred;  // x - mean

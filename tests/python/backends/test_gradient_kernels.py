@@ -178,3 +178,41 @@ def test_a_relu_before_a_max_pooling(use, pool, in_place):
 
     x = torch.randn(2, 3, 8, 8, requires_grad=True)
     torch.testing.assert_close(jit.script(slopes)(x), slopes(x))
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(("side", "stride", "dilation"), [(3, 1, 1), (7, 2, 1), (20, 1, 2), (33, 2, 1)])
+def test_depthwise_weights(side, stride, dilation, channels_last):
+    def gradients(x, weight):
+        y = torch.nn.functional.conv2d(x, weight, None, stride, 1, dilation, x.size(1))
+        [first] = torch.autograd.grad(y.square().sum(), weight, create_graph=True)
+        return first.detach(), torch.autograd.grad(first.square().sum(), (x, weight))
+
+    x = torch.randn(3, 12, side, side + 1, dtype=torch.float64)
+    x = x.contiguous(memory_format=torch.channels_last) if channels_last else x
+    arguments = x.requires_grad_(), torch.randn(12, 1, 3, 2, dtype=torch.float64, requires_grad=True)
+    torch.testing.assert_close(jit.script(gradients)(*arguments), gradients(*arguments))
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        lambda x: x.chunk(3, 2),
+        lambda x: x.unbind(1)[1:],
+        lambda x: (x[1], x[3], x[1]),
+        lambda x: (x[:, 1:4], x[:, 2:5]),
+        lambda x: (x[:, :2], x[:, :3], x[:, 4:]),
+        lambda x: (x[..., :2], x[0], x[..., 4:]),
+        lambda x: (x[1:3, 1:3], x[:, :, ::2]),
+        lambda x: (x.permute(2, 0, 1)[1], x.flatten(1)[:, 7:20].t(), x.flatten()[5:]),
+        lambda x: (x[:, 2:3].expand(4, 3, 6), x[:, 4]),
+    ],
+)
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
+def test_the_gradients_of_slices_are_joined(parts, order):
+    def gradient(x):
+        loss = sum((part * (i + 1)).sin().sum() for i, part in enumerate(parts(x * 2)))
+        return torch.autograd.grad(loss, x)
+
+    x = torch.empty_permuted((4, 5, 6), order, dtype=torch.float64).normal_().requires_grad_()
+    torch.testing.assert_close(jit.script(gradient)(x), gradient(x))

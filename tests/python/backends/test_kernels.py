@@ -163,3 +163,25 @@ def test_a_bound_may_become_nan():
     x = torch.tensor([-1.0, 2.0, torch.nan] * 9)
     for bound in (0.5, torch.nan, 1.5):
         check(lambda x, bound: (x.clamp(min=bound), x.clamp(max=bound), x.maximum(torch.full((), bound))), x, bound)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(("rows", "columns"), [(8, 200), (19, 333), (32, 1003), (50, 2001)])
+def test_a_product_that_is_stored_transposed(rows, columns, dtype):
+    def f(x, w, bias):
+        y = x @ w.t()
+        return (y + bias).relu(), (w @ x.t()).t().contiguous()
+
+    arguments = [torch.randn(shape, dtype=dtype) for shape in ((rows, 24), (columns, 24), (columns,))]
+    torch.testing.assert_close(jit.script(f)(*arguments), f(*arguments), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("length", [3, 5, 6, 7])
+def test_many_short_rows(length, dtype):
+    def f(x, scales, index):
+        return x * scales, x[index] > scales, torch.cat([x, scales], 1)
+
+    x, scales = ((torch.randn(7001, width) * 9).to(dtype) for width in (length, 1))
+    arguments = x, scales, torch.randint(7001, (7001,))
+    torch.testing.assert_close(jit.script(f)(*arguments), f(*arguments), rtol=0, atol=0)

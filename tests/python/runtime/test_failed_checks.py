@@ -461,3 +461,36 @@ def test_portable_file_names_the_line():
     with pytest.raises(IndexError) as raised:
         load_here(archive)(sample(), torch.tensor([7]))
     assert_names(raised.value, look_up, "doubled[key]")
+
+
+def test_a_list_of_the_call_s_own_costs_no_flush():
+    def f(x, key):
+        parts = [x[key] * scale for scale in range(1, 7)]
+        return sum(part + 1 for part in parts)
+
+    report = jit.explain(jit.script(f), torch.randn(30, 30), torch.tensor([2, 0, 1]))
+    assert len(report.kernels) <= 4
+
+
+@pytest.mark.parametrize("is_caught", [False, True])
+def test_a_list_that_others_can_see_gets_nothing_after_the_failure(is_caught):
+    def fill(parts, x, key):
+        parts.append(0)
+        parts.append(x[key].size(0))
+        parts.append(2)
+
+    def f(box, x, key):
+        parts = []
+        if not is_caught:
+            box.parts = [parts]
+            return fill(parts, x, key)
+        try:
+            fill(parts, x, key)
+        except IndexError:
+            box.parts = [parts]
+            raise
+
+    box = nn.Module()
+    with pytest.raises(IndexError):
+        jit.script(f)(box, torch.randn(3, 3), torch.tensor([7]))
+    assert box.parts == [[0]]
