@@ -469,7 +469,7 @@ def test_a_list_of_the_call_s_own_costs_no_flush():
         return sum(part + 1 for part in parts)
 
     report = jit.explain(jit.script(f), torch.randn(30, 30), torch.tensor([2, 0, 1]))
-    assert len(report.kernels) <= 4
+    assert sum("gather" in kernel.operations for kernel in report.kernels) == 1
 
 
 @pytest.mark.parametrize("is_caught", [False, True])

@@ -10,8 +10,11 @@ namespace rl {
 namespace {
 
 // This many offsets are computed before any is used.
-constexpr int64_t kBlock = 256;
-constexpr int64_t kRowsAhead = 8;
+constexpr int64_t kBlock = 1024;
+constexpr int64_t kRowsAhead = 16;
+// A load may have to wait until the address of every earlier store is known, so this many offsets are loaded together.
+constexpr int kBurst = 4;
+constexpr int kVectorsTogether = 4;
 
 class ScatterGenerator {
  public:
@@ -75,16 +78,22 @@ class ScatterGenerator {
 
   // The rows of this task are listed first, since a branch on each would be mispredicted half of the time.
   void take_rows(const Point& start, int axis, Reg count) {
-    const Reg indices = nest_.scratch(size_of(DType::Int64) * kBlock);
-    const Reg offsets = nest_.scratch(size_of(DType::Int64) * kBlock);
+    const Reg indices = nest_.scratch(size_of(DType::Int64) * (kBlock + 1));
+    const Reg offsets = nest_.scratch(size_of(DType::Int64) * (kBlock + 1));
     const Reg listed = nest_.variable(zero_);
-    nest_.loop(zero_, count, one_, [&](Reg index) {
-      Point point = emitter_.moved(start, axis, index);
-      const Reg offset = offset_at(point);
-      nest_.store(indices, nest_.get(listed), index);
-      nest_.store(offsets, nest_.get(listed), offset);
-      const Reg is_own = nest_.apply(Prim::Le, {range_begin_, offset}) & (offset < range_end_);
-      nest_.set(listed, nest_.get(listed) + convert(is_own, DType::Int64));
+    nest_.loop(zero_, count, nest_.constant(kBurst), [&](Reg first) {
+      Reg burst[kBurst];
+      for (int i = 0; i < kBurst; ++i) {
+        Point point = emitter_.moved(start, axis, at_most(first + i, count - 1));
+        burst[i] = offset_at(point);
+      }
+      for (int i = 0; i < kBurst; ++i) {
+        nest_.store(indices, nest_.get(listed), first + i);
+        nest_.store(offsets, nest_.get(listed), burst[i]);
+        const Reg is_own =
+            nest_.apply(Prim::Le, {range_begin_, burst[i]}) & (burst[i] < range_end_) & (first + i < count);
+        nest_.set(listed, nest_.get(listed) + convert(is_own, DType::Int64));
+      }
     });
     nest_.loop(zero_, nest_.get(listed), one_, [&](Reg place) {
       const Reg ahead = at_most(place + kRowsAhead, nest_.get(listed) - 1);
@@ -102,11 +111,27 @@ class ScatterGenerator {
     for (int index = 0; index < std::ssize(kernel_.terms); ++index) {
       if (emitter_.is_same_in_each_lane(index)) emitter_.value(start, index);
     }
-    nest_.vector_loop(zero_, emitter_.extent(axis), kernel_.lanes, [&](Reg index, Reg mask) {
+    const auto take = [&](Reg index, int lanes, Reg mask) {
       Point point = emitter_.moved(start, axis, index);
+      point.lanes = lanes;
       point.mask = mask;
       combine(point.offsets[target_.access] + offset, value_at(point), mask);
-    });
+    };
+    const int wide = kVectorsTogether * kernel_.lanes;
+    const Reg rest = has_simple_rows() ? nest_.whole_steps(zero_, emitter_.extent(axis), wide,
+                                                           [&](Reg index) { take(index, wide, {}); })
+                                       : zero_;
+    nest_.vector_loop(rest, emitter_.extent(axis), kernel_.lanes,
+                      [&](Reg index, Reg mask) { take(index, kernel_.lanes, mask); });
+  }
+
+  // Whether a row takes so few instructions that its loop's own would show.
+  bool has_simple_rows() const {
+    const auto is_costly = [&](const Kernel::Term& term) {
+      return term.prim == Prim::Gather ? !emitter_.is_same_in_each_lane(term.operands[0]) : term.is_heavy();
+    };
+    return std::ranges::none_of(kernel_.terms, is_costly) &&
+           std::ranges::count(kernel_.accesses, Kernel::Step::Any, &Kernel::Access::step) == 0;
   }
 
   // Positions and values are computed in vectors. They are applied one by one, since two may meet.

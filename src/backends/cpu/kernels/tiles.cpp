@@ -69,7 +69,7 @@ class TileGenerator {
         epilogue(columns, row_count, sums_);
       } else {
         const Reg overlap = at_least(first_column - emitter_.setting(Kernel::kLastPanel), zero_);
-        const Block block{row_count, form().ends_in_registers ? equals(columns, width_) : Reg()};
+        const Block block{row_count, form().ends_in_registers ? equals(columns, width_) : Reg(), equals(panel, 0)};
         multiply(batch_.offsets[kRight] + panel * right_stride - overlap, block);
         epilogue(columns, block.ends_early ? choose(block.ends_early, zero_, row_count) : row_count,
                  sums_ + overlap * size_of(dtype_));
@@ -127,6 +127,7 @@ class TileGenerator {
   struct Block {
     Reg row_count;
     Reg ends_early;  // whether its epilogue runs on registers
+    Reg is_first_panel;
   };
   struct Chunk {
     Reg first_slab;
@@ -256,6 +257,9 @@ class TileGenerator {
       });
     };
     if (tiling_.rows > 1) nest_.when(chunk.is_last, [&] { prefetch_rows(block, first_row, height); });
+    if (tiling_.rows > 1 && kernel_.inner_rank == 1 && kernel_.accesses[kLeft].step == Kernel::Step::Unit) {
+      nest_.when(block.is_first_panel, [&] { prefetch_left(block, first_row + height, chunk); });
+    }
     if (!form().adds_chunks) take_saved();
     for_each_slab(chunk, first_row, height, [&](const Slab& slab) {
       accumulate(sums, slab.lefts, right + slab.right_offset, slab.steps, ahead);
@@ -278,6 +282,23 @@ class TileGenerator {
         const Kernel::Access& kind = kernel_.accesses[access];
         if (kind.varies_by_row && kind.step == Kernel::Step::Unit) emitter_.prefetch(start, access, width_);
       }
+    });
+    const Kernel::Store* const turned = turned_store();
+    if (!turned) return;
+    const Point start = row_start(first_row);
+    nest_.loop(zero_, nest_.constant(width_), one_,
+               [&](Reg column) { emitter_.prefetch(emitter_.moved(start, column_axis_, column), turned->access, 1); });
+  }
+
+  // The first panel meets the rows of the left operand in main memory. Long ones are foreseen once they have begun.
+  void prefetch_left(const Block& block, Reg first_row, const Chunk& chunk) {
+    constexpr int64_t kMostBytes = 512;
+    const Reg bytes = at_most(chunk.steps * size_of(dtype_), nest_.constant(kMostBytes));
+    nest_.loop(first_row, at_most(first_row + tiling_.rows, block.row_count), one_, [&](Reg row) {
+      const Reg start = emitter_.address(kLeft) +
+                        (batch_.offsets[kLeft] + row_offset(kLeft, row) + chunk.first_step) * size_of(dtype_);
+      nest_.loop(start, start + bytes, nest_.constant(Kernel::kCacheLine),
+                 [&](Reg line) { nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {line}); });
     });
   }
 
@@ -397,15 +418,17 @@ class TileGenerator {
     }
   }
 
-  // Whether the store goes across a row, as that of a transposed result does.
-  bool can_be_turned(const Kernel::Store& store) const {
-    return kernel_.accesses[store.access].step == Kernel::Step::Any && kernel_.terms[store.term].dtype == dtype_ &&
-           kernel_.is<TileForm>() && tiling_.rows > 1;
+  // The first store that goes across the rows, as that of a transposed result does. Null if there is none.
+  const Kernel::Store* turned_store() const {
+    const auto found = std::ranges::find_if(kernel_.stores, [&](const Kernel::Store& store) {
+      return kernel_.accesses[store.access].step == Kernel::Step::Any && kernel_.terms[store.term].dtype == dtype_;
+    });
+    return found == kernel_.stores.end() || !kernel_.is<TileForm>() || tiling_.rows == 1 ? nullptr : &*found;
   }
 
+  // A turned store's values wait in the place of the sums.
   void epilogue(Reg columns, Reg row_count, Reg sums) {
-    const auto turned =
-        std::ranges::find_if(kernel_.stores, [&](const Kernel::Store& store) { return can_be_turned(store); });
+    const Kernel::Store* const turned = turned_store();
     nest_.loop(zero_, row_count, one_, [&](Reg row) {
       const Point start = row_start(row);
       nest_.vector_loop(zero_, columns, kernel_.lanes, [&](Reg column, Reg mask) {
@@ -413,14 +436,14 @@ class TileGenerator {
         point.mask = mask;
         point.values[product_] = nest_.load(dtype_, kernel_.lanes, sums, row * width_ + column);
         for (const Kernel::Store& store : kernel_.stores) emitter_.value(point, store.term);
-        for (auto store = kernel_.stores.begin(); store != kernel_.stores.end(); ++store) {
-          if (store != turned) emitter_.store(point, *store);
+        for (const Kernel::Store& store : kernel_.stores) {
+          if (&store != turned) emitter_.store(point, store);
         }
-        if (turned == kernel_.stores.end()) return;
+        if (!turned) return;
         nest_.store(sums, row * width_ + column, nest_.splat(point.values[turned->term], kernel_.lanes), mask);
       });
     });
-    if (turned != kernel_.stores.end()) store_turned(turned->access, columns, row_count, sums);
+    if (turned) store_turned(turned->access, columns, row_count, sums);
   }
 
   // Where a vector's worth of rows adjoin, squares of results are transposed in registers. The rest go one by one.
