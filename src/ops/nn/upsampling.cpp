@@ -63,6 +63,11 @@ Filter plain_filter(Input position, int64_t length, Method method) {
 
 // Bytes are filtered in fixed point as PyTorch does it, with as many binary places as let the weights fit int16.
 Tensor apply_filter(Input x, int64_t axis, const Filter& filter) {
+  // Whole rows are gathered far faster than single elements, which repays transposing twice.
+  constexpr int64_t kLongColumn = 16;
+  if (axis == x.rank() - 1 && x.size(-2) >= kLongColumn && x.dtype() == DType::Float32) {
+    return transpose(apply_filter(transpose(x, -1, -2), axis - 1, filter), -1, -2);
+  }
   const auto spread = [&](Input table) { return with_trailing_axes(table, x.rank() - axis - 1); };
   const Tensor values = where(spread(filter.inside), take_slices(x, axis, minimum(filter.index, x.size(axis) - 1)), 0);
   if (x.dtype() != DType::UInt8) return sum_over(values * spread(filter.weights), {axis + 1});

@@ -185,3 +185,14 @@ def test_many_short_rows(length, dtype):
     x, scales = ((torch.randn(7001, width) * 9).to(dtype) for width in (length, 1))
     arguments = x, scales, torch.randint(7001, (7001,))
     torch.testing.assert_close(jit.script(f)(*arguments), f(*arguments), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("width", [255, 256, 257])
+@pytest.mark.parametrize(("filters", "groups"), [(3, 1), (8, 8), (8, 2)])
+def test_padding_beside_long_rows(filters, groups, width, dtype):
+    def f(x, w):
+        return torch.nn.functional.conv2d(x, w, None, (2, 1), 2, 1, groups)
+
+    x, w = torch.randn(2, 8, 6, width, dtype=dtype), torch.randn(filters, 8 // groups, 5, 5, dtype=dtype)
+    torch.testing.assert_close(jit.script(f)(x, w), f(x, w), rtol=1e-4, atol=1e-4)

@@ -73,7 +73,7 @@ class ConvolutionLowering {
     const int64_t run = builder_[input_].shape[order.back()];
     const int64_t line = Buffer::kAlignment / size_of(builder_[input_].dtype);
     if (edges != Dims(edges.size()) && run >= costs_.lines_worth_aligning * line) {
-      far_edges.back() = round_up(run, line) - run;
+      far_edges.back() = round_up(run + 2 * edges.back(), line) - run - edges.back();
     }
     NodeId image = builder_.pad(builder_.permute(input_, order), edges, far_edges, 0);
     if (builder_[image].shape.back() > 1 && !builder_.adjoins(image, order.size() - 1)) image = builder_.copy(image);
