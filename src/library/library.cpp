@@ -28,7 +28,7 @@ void run_library_step(const Graph& graph, const Node& node, std::span<const std:
   } else if (node.get<Routine>().kind >= Routine::Fourier) {
     transform_rows(graph[node.operands[0]], operands[0], node, result, workers);
   } else {
-    run_routine_on_batch(graph, node, operands, reinterpret_cast<double*>(result), workers);
+    run_routine_on_batch(graph, node, operands, result, workers);
   }
 }
 

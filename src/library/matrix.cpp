@@ -10,10 +10,11 @@
 namespace rl {
 namespace {
 
+template <class Real>
 struct AddScaled {
-  template <int kBytes, int kLanes = kBytes / sizeof(double)>
-  [[gnu::always_inline]] static void run(int64_t count, double factor, const double* x, double* y) {
-    using Vector = VectorOf<double, kBytes>::Type;
+  template <int kBytes, int kLanes = kBytes / sizeof(Real)>
+  [[gnu::always_inline]] static void run(int64_t count, Real factor, const Real* x, Real* y) {
+    using Vector = VectorOf<Real, kBytes>::Type;
     int64_t i = 0;
     for (; i + kLanes <= count; i += kLanes) {
       *reinterpret_cast<Vector*>(y + i) += factor * *reinterpret_cast<const Vector*>(x + i);
@@ -22,27 +23,49 @@ struct AddScaled {
   }
 };
 
-struct Dot {
-  template <int kBytes, int kLanes = kBytes / sizeof(double)>
-  [[gnu::always_inline]] static double run(int64_t count, const double* x, const double* y) {
-    using Vector = VectorOf<double, kBytes>::Type;
-    constexpr int64_t kChains = 4;
-    Vector sums[kChains] = {};
+// As multiply_vectors. Several columns share each load of the vectors.
+template <class Real, bool kSums, bool kDots>
+struct MultiplyVectors {
+  template <int kBytes, int kCount, int kLanes = kBytes / sizeof(Real)>
+  [[gnu::always_inline]] static void take(const MatrixOf<Real>& a, int64_t first, const Real* factors, Real* sums,
+                                          const Real* x, Real* dots) {
+    using Vector = VectorOf<Real, kBytes>::Type;
+    const Real* const data = &a(0, first);
+    const auto [rows, pitch] = std::pair(a.rows, a.across);
+    Real scales[kCount] = {};
+    for (int j = 0; kSums && j < kCount; ++j) scales[j] = factors[first + j];
+    Vector totals[kCount] = {};
     int64_t i = 0;
-    for (; i + kChains * kLanes <= count; i += kChains * kLanes) {
-#pragma GCC unroll 4
-      for (int64_t chain = 0; chain < kChains; ++chain) {
-        sums[chain] += reinterpret_cast<const Vector*>(x + i)[chain] * reinterpret_cast<const Vector*>(y + i)[chain];
+    for (; i + kLanes <= rows; i += kLanes) {
+      Vector sum{};
+      if constexpr (kSums) sum = *reinterpret_cast<Vector*>(sums + i);
+#pragma GCC unroll 8
+      for (int j = 0; j < kCount; ++j) {
+        const Vector column = *reinterpret_cast<const Vector*>(data + j * pitch + i);
+        if constexpr (kSums) sum += scales[j] * column;
+        if constexpr (kDots) totals[j] += column * *reinterpret_cast<const Vector*>(x + i);
       }
+      if constexpr (kSums) *reinterpret_cast<Vector*>(sums + i) = sum;
     }
-    for (; i + kLanes <= count; i += kLanes) {
-      sums[0] += *reinterpret_cast<const Vector*>(x + i) * *reinterpret_cast<const Vector*>(y + i);
+#pragma GCC unroll 8
+    for (int j = 0; j < kCount; ++j) {
+      Real total = 0;
+      for (int lane = 0; kDots && lane < kLanes; ++lane) total += totals[j][lane];
+      for (int64_t rest = i; rest < rows; ++rest) {
+        if constexpr (kSums) sums[rest] += scales[j] * data[j * pitch + rest];
+        if constexpr (kDots) total += data[j * pitch + rest] * x[rest];
+      }
+      if constexpr (kDots) dots[first + j] += total;
     }
-    const Vector all = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    double total = 0;
-    for (int lane = 0; lane < kLanes; ++lane) total += all[lane];
-    for (; i < count; ++i) total += x[i] * y[i];
-    return total;
+  }
+
+  template <int kBytes>
+  [[gnu::always_inline]] static void run(const MatrixOf<Real>* a, const Real* factors, Real* sums, const Real* x,
+                                         Real* dots) {
+    constexpr int kTogether = kSums ? 4 : 8;
+    int64_t j = 0;
+    for (; j + kTogether <= a->columns; j += kTogether) take<kBytes, kTogether>(*a, j, factors, sums, x, dots);
+    for (; j < a->columns; ++j) take<kBytes, 1>(*a, j, factors, sums, x, dots);
   }
 };
 
@@ -52,30 +75,31 @@ constexpr int64_t kBlockDepth = 256;
 constexpr int64_t kTileColumns = 6;
 
 // c += factor * a * b, for one block of `a`. The result lies column by column.
+template <class Real>
 struct AddBlockProduct {
   // Copies `count` rows from `first` on, so that they adjoin. Rows beyond the last repeat it.
   template <int64_t kCount>
-  [[gnu::always_inline]] static void pack(const Matrix& x, int64_t first, double* packed) {
+  [[gnu::always_inline]] static void pack(const MatrixOf<Real>& x, int64_t first, Real* packed) {
     const bool is_plain = x.down == 1 && first + kCount <= x.rows;
     for (int64_t k = 0; is_plain && k < x.columns; ++k) {
-      std::memcpy(packed + k * kCount, &x(first, k), kCount * sizeof(double));
+      std::memcpy(packed + k * kCount, &x(first, k), kCount * sizeof(Real));
     }
     for (int64_t i = 0; !is_plain && i < kCount; ++i) {
-      const double* row = &x(std::min(first + i, x.rows - 1), 0);
+      const Real* row = &x(std::min(first + i, x.rows - 1), 0);
       for (int64_t k = 0; k < x.columns; ++k) packed[k * kCount + i] = row[k * x.across];
     }
   }
 
-  template <int kBytes, int kLanes = kBytes / sizeof(double)>
-  [[gnu::always_inline]] static void run(const Matrix* result, double factor, const Matrix* a, const Matrix* b,
-                                         double* panels) {
-    using Vector = VectorOf<double, kBytes>::Type;
+  template <int kBytes, int kLanes = kBytes / sizeof(Real)>
+  [[gnu::always_inline]] static void run(const MatrixOf<Real>* result, Real factor, const MatrixOf<Real>* a,
+                                         const MatrixOf<Real>* b, Real* panels) {
+    using Vector = VectorOf<Real, kBytes>::Type;
     constexpr int64_t kTileRows = int64_t{2} * kLanes;
-    const Matrix c = *result;
+    const MatrixOf<Real> c = *result;
     const int64_t depth = a->columns;
     for (int64_t row = 0; row < c.rows; row += kTileRows) pack<kTileRows>(*a, row, panels + row * depth);
     for (int64_t column = 0; column < c.columns; column += kTileColumns) {
-      const double* right[kTileColumns];
+      const Real* right[kTileColumns];
       for (int64_t j = 0; j < kTileColumns; ++j) right[j] = &(*b)(0, std::min(column + j, c.columns - 1));
       const int64_t step = b->down;
       for (int64_t row = 0; row < c.rows; row += kTileRows) {
@@ -91,7 +115,7 @@ struct AddBlockProduct {
 #pragma GCC unroll 6
         for (int64_t j = 0; j < kTileColumns; ++j) {
           if (column + j >= c.columns) continue;
-          double* const target = &c(row, column + j);
+          Real* const target = &c(row, column + j);
           if (row + kTileRows <= c.rows) {
             reinterpret_cast<Vector*>(target)[0] += factor * sums[j][0];
             reinterpret_cast<Vector*>(target)[1] += factor * sums[j][1];
@@ -105,19 +129,20 @@ struct AddBlockProduct {
   }
 };
 
-void add_product_alone(const Matrix& c, double factor, const Matrix& a, const Matrix& b) {
+template <class Real>
+void add_product_alone(const MatrixOf<Real>& c, double factor, const MatrixOf<Real>& a, const MatrixOf<Real>& b) {
   struct alignas(64) Panels {
-    double data[kBlockRows * kBlockDepth];
+    Real data[kBlockRows * kBlockDepth];
   };
   thread_local const auto memory = std::make_unique<Panels>();
-  double* const panels = memory->data;
+  Real* const panels = memory->data;
   for (int64_t k = 0; k < a.columns; k += kBlockDepth) {
     const int64_t depth = std::min(kBlockDepth, a.columns - k);
-    const Matrix right = b.row_range(k, k + depth);
+    const MatrixOf<Real> right = b.row_range(k, k + depth);
     for (int64_t row = 0; row < c.rows; row += kBlockRows) {
-      const Matrix part = c.row_range(row, std::min(row + kBlockRows, c.rows));
-      const Matrix left = a.block(row, k, part.rows, depth);
-      with_vectors<AddBlockProduct>(&part, factor, &left, &right, panels);
+      const MatrixOf<Real> part = c.row_range(row, std::min(row + kBlockRows, c.rows));
+      const MatrixOf<Real> left = a.block(row, k, part.rows, depth);
+      with_vectors<AddBlockProduct<Real>>(&part, static_cast<Real>(factor), &left, &right, panels);
     }
   }
 }
@@ -133,12 +158,13 @@ void share_columns(int64_t columns, double cycles, const std::function<void(int6
   product_workers = workers;
 }
 
-void substitute_directly(const Matrix& a, bool is_upper, bool has_unit_diagonal, const Matrix& b) {
+template <class Real>
+void substitute_directly(const MatrixOf<Real>& a, bool is_upper, bool has_unit_diagonal, const MatrixOf<Real>& b) {
   for (int64_t step = 0; step < a.rows; ++step) {
     const int64_t k = is_upper ? a.rows - 1 - step : step;
     for (int64_t j = 0; !has_unit_diagonal && j < b.columns; ++j) b(k, j) /= a(k, k);
     for (int64_t i = is_upper ? 0 : k + 1; i < (is_upper ? k : a.rows); ++i) {
-      const double factor = a(i, k);
+      const Real factor = a(i, k);
       if (b.across == 1) {
         add_scaled(b.columns, -factor, &b(k, 0), &b(i, 0));
       } else {
@@ -151,18 +177,20 @@ void substitute_directly(const Matrix& a, bool is_upper, bool has_unit_diagonal,
 constexpr int64_t kSmallTriangle = 8;
 
 // For a triangle of that size, and each column in registers. Turning an upper one round makes it a lower one.
+template <class Real>
 struct SubstituteInColumns {
   template <int kBytes>
-  [[gnu::always_inline]] static void run(const Matrix* a, bool is_upper, bool has_unit_diagonal, const Matrix* b) {
+  [[gnu::always_inline]] static void run(const MatrixOf<Real>* a, bool is_upper, bool has_unit_diagonal,
+                                         const MatrixOf<Real>* b) {
     const int64_t first = is_upper ? kSmallTriangle - 1 : 0;
     const int64_t step = is_upper ? -1 : 1;
-    double lower[kSmallTriangle][kSmallTriangle];
+    Real lower[kSmallTriangle][kSmallTriangle];
     for (int64_t i = 0; i < kSmallTriangle; ++i) {
       for (int64_t k = 0; k <= i; ++k) lower[i][k] = (*a)(first + step * i, first + step * k);
     }
     for (int64_t j = 0; j < b->columns; ++j) {
-      double* const column = &(*b)(first, j);
-      double x[kSmallTriangle];
+      Real* const column = &(*b)(first, j);
+      Real x[kSmallTriangle];
 #pragma GCC unroll 8
       for (int64_t i = 0; i < kSmallTriangle; ++i) {
         x[i] = column[step * i];
@@ -177,10 +205,11 @@ struct SubstituteInColumns {
 };
 
 // By halves, so that most of the work is products.
-void substitute_alone(const Matrix& a, bool is_upper, bool has_unit_diagonal, const Matrix& b) {
+template <class Real>
+void substitute_alone(const MatrixOf<Real>& a, bool is_upper, bool has_unit_diagonal, const MatrixOf<Real>& b) {
   constexpr int64_t kColumnsInCache = 8;
   if (a.rows == kSmallTriangle && b.down == 1) {
-    with_vectors<SubstituteInColumns>(&a, is_upper, has_unit_diagonal, &b);
+    with_vectors<SubstituteInColumns<Real>>(&a, is_upper, has_unit_diagonal, &b);
     return;
   }
   if (a.rows <= kSmallTriangle) {
@@ -193,8 +222,8 @@ void substitute_alone(const Matrix& a, bool is_upper, bool has_unit_diagonal, co
   const int64_t half = round_up(a.rows / 2, kSmallTriangle);
   const int64_t first = is_upper ? half : 0;
   const int64_t second = is_upper ? 0 : half;
-  const Matrix known = b.row_range(first, is_upper ? a.rows : half);
-  const Matrix open = b.row_range(second, is_upper ? half : a.rows);
+  const MatrixOf<Real> known = b.row_range(first, is_upper ? a.rows : half);
+  const MatrixOf<Real> open = b.row_range(second, is_upper ? half : a.rows);
   substitute_alone(a.block(first, first, known.rows, known.rows), is_upper, has_unit_diagonal, known);
   add_product(open, -1, a.block(second, first, open.rows, known.rows), known);
   substitute_alone(a.block(second, second, open.rows, open.rows), is_upper, has_unit_diagonal, open);
@@ -210,13 +239,20 @@ ProductWorkers::ProductWorkers(const Workers& workers) { product_workers = worke
 
 ProductWorkers::~ProductWorkers() { product_workers = {}; }
 
-void add_scaled(int64_t count, double factor, const double* x, double* y) {
-  with_vectors<AddScaled>(count, factor, x, y);
+template <class Real>
+void add_scaled(int64_t count, double factor, const Real* x, Real* y) {
+  with_vectors<AddScaled<Real>>(count, static_cast<Real>(factor), x, y);
 }
 
-double dot(int64_t count, const double* x, const double* y) { return with_vectors<Dot>(count, x, y); }
+template <class Real>
+void multiply_vectors(const MatrixOf<Real>& a, const Real* factors, Real* sums, const Real* x, Real* dots) {
+  if (sums && dots) return with_vectors<MultiplyVectors<Real, true, true>>(&a, factors, sums, x, dots);
+  if (dots) return with_vectors<MultiplyVectors<Real, false, true>>(&a, factors, sums, x, dots);
+  with_vectors<MultiplyVectors<Real, true, false>>(&a, factors, sums, x, dots);
+}
 
-void add_product(const Matrix& c, double factor, const Matrix& a, const Matrix& b) {
+template <class Real>
+void add_product(const MatrixOf<Real>& c, double factor, const MatrixOf<Real>& a, const MatrixOf<Real>& b) {
   if (c.down != 1) {
     add_product(c.transposed(), factor, b.transposed(), a.transposed());
   } else if (c.rows * c.columns * a.columns < kFewMultiplies) {
@@ -234,13 +270,19 @@ void add_product(const Matrix& c, double factor, const Matrix& a, const Matrix& 
   }
 }
 
-void scale(const Matrix& x, double factor) {
+template <class Real>
+void scale(const MatrixOf<Real>& x, double factor) {
   for (int64_t j = 0; factor != 1 && j < x.columns; ++j) {
-    for (int64_t i = 0; i < x.rows; ++i) x(i, j) = factor == 0 ? 0 : factor * x(i, j);
+    if (factor == 0 && x.down == 1) {
+      std::fill_n(&x(0, j), x.rows, 0);
+      continue;
+    }
+    for (int64_t i = 0; i < x.rows; ++i) x(i, j) = factor == 0 ? 0 : static_cast<Real>(factor) * x(i, j);
   }
 }
 
-void substitute(const Matrix& a, bool is_upper, bool has_unit_diagonal, const Matrix& b) {
+template <class Real>
+void substitute(const MatrixOf<Real>& a, bool is_upper, bool has_unit_diagonal, const MatrixOf<Real>& b) {
   if (a.rows * a.rows * b.columns < kFewMultiplies) {
     substitute_alone(a, is_upper, has_unit_diagonal, b);
     return;
@@ -249,5 +291,14 @@ void substitute(const Matrix& a, bool is_upper, bool has_unit_diagonal, const Ma
     substitute_alone(a, is_upper, has_unit_diagonal, b.column_range(begin, end));
   });
 }
+
+#define RL_INSTANTIATE(Real)                                                                              \
+  template void add_scaled(int64_t, double, const Real*, Real*);                                          \
+  template void multiply_vectors(const MatrixOf<Real>&, const Real*, Real*, const Real*, Real*);          \
+  template void add_product(const MatrixOf<Real>&, double, const MatrixOf<Real>&, const MatrixOf<Real>&); \
+  template void scale(const MatrixOf<Real>&, double);                                                     \
+  template void substitute(const MatrixOf<Real>&, bool, bool, const MatrixOf<Real>&);
+RL_INSTANTIATE(float)   // NOLINT(bugprone-macro-parentheses)
+RL_INSTANTIATE(double)  // NOLINT(bugprone-macro-parentheses)
 
 }  // namespace rl

@@ -14,13 +14,14 @@ namespace rl {
 namespace {
 
 // It keeps its working memory from one matrix to the next.
+template <class Real>
 class Decomposer {
  public:
   Decomposer(const Graph& graph, const Node& node, std::span<const std::byte* const> operands)
       : routine_(node.get<Routine>()), width_(node.shape[1]) {
     for (size_t i = 0; i < operands.size(); ++i) {
       operands_.push_back(
-          {reinterpret_cast<const double*>(operands[i]), graph[node.operands[i]].count() / node.shape[0]});
+          {reinterpret_cast<const Real*>(operands[i]), graph[node.operands[i]].count() / node.shape[0]});
     }
     const bool solves = routine_.kind == Routine::LuSolve || routine_.kind == Routine::Substitute;
     const Dims shape = routine_.kind == Routine::Inverse ? Dims{1, routine_.option, routine_.option}
@@ -33,11 +34,65 @@ class Decomposer {
 
   double cycles() const { return 100 + static_cast<double>(size_) * m_ * (routine_.kind > Routine::Cholesky ? 40 : 1); }
 
-  void run(int64_t member, double* results) {
+  void run(int64_t member, Real* results) {
     member_ = member;
-    double* const out = results + member * width_;
+    Real* const out = results + member * width_;
+    if (routine_.kind == Routine::Cholesky) {
+      cholesky(out);
+    } else if (routine_.kind == Routine::Qr) {
+      qr(out);
+    } else if (routine_.kind > Routine::Qr) {
+      iterate(out);
+    } else if constexpr (kIsWide) {
+      eliminate(out);
+    }
+  }
+
+ private:
+  using Matrix = MatrixOf<Real>;
+  static constexpr bool kIsWide = std::same_as<Real, double>;
+
+  // The routine for this precision.
+  template <class Narrow, class Wide>
+  static auto pick(Narrow* narrow, Wide* wide) {
+    return std::get<kIsWide ? 1 : 0>(std::pair(narrow, wide));
+  }
+
+  struct Operand {
+    const Real* data;
+    int64_t count;  // for each member of the batch
+  };
+
+  const Real* given(size_t index) const { return operands_[index].data + member_ * operands_[index].count; }
+  Matrix square(const Real* data) const { return Matrix::by_columns(data, m_, m_, m_); }
+
+  Matrix copied(size_t index, Real* target) const {
+    std::copy_n(given(index), size_, target);
+    return Matrix::by_columns(target, m_, n_, m_);
+  }
+
+  // A copy of the first operand, with so much more room after it.
+  Real* working_copy(int64_t more) {
+    copy_.resize(size_ + more);
+    return copied(0, copy_.data()).data;
+  }
+
+  // Makes a call that needs a workspace. It is asked for the size once, and `which` tells the calls apart.
+  template <class Call>
+  void with_workspace(size_t which, const Call& call) {
+    std::vector<Real>& work = workspaces_[which];
+    if (work.empty()) {
+      Real size = 0;
+      call(&size, -1);
+      // A float may have been rounded down.
+      work.resize(static_cast<size_t>(std::max(size * (1 + 1e-6), 1.0)));
+    }
+    call(work.data(), static_cast<int32_t>(work.size()));
+  }
+
+  void eliminate(Real* out) {
     switch (routine_.kind) {
-      case Routine::Lu: out[width_ - 1] = static_cast<double>(factorize_lu(copied(0, out), out + size_)); break;
+      case Routine::Lu: out[width_ - 1] = static_cast<Real>(factorize_lu(copied(0, out), out + size_)); break;
       case Routine::LuSolve:
         solve_with_lu(square(given(0)), given(0) + int64_t{m_} * m_, routine_.option == 1, copied(1, out));
         break;
@@ -50,113 +105,85 @@ class Decomposer {
         std::iota(out, out + width_, 0);
         exchange_rows(Matrix::by_columns(out, width_, 1, width_), given(0), 0, m_);
         break;
-      case Routine::Substitute:
+      default:
         substitute(square(given(0)), (routine_.option & Routine::kUpper) != 0,
                    (routine_.option & Routine::kUnitDiagonal) != 0, copied(1, out));
-        break;
-      case Routine::Cholesky: cholesky(out); break;
-      case Routine::Qr: qr(out); break;
-      default: iterate(out);
     }
   }
 
- private:
-  struct Operand {
-    const double* data;
-    int64_t count;  // for each member of the batch
-  };
-
-  const double* given(size_t index) const { return operands_[index].data + member_ * operands_[index].count; }
-  Matrix square(const double* data) const { return Matrix::by_columns(data, m_, m_, m_); }
-
-  Matrix copied(size_t index, double* target) const {
-    std::copy_n(given(index), size_, target);
-    return Matrix::by_columns(target, m_, n_, m_);
-  }
-
-  // A copy of the first operand, with so much more room after it.
-  double* working_copy(int64_t more) {
-    copy_.resize(size_ + more);
-    return copied(0, copy_.data()).data;
-  }
-
-  // Makes a call that needs a workspace. It is asked for the size once, and `which` tells the calls apart.
-  template <class Call>
-  void with_workspace(size_t which, const Call& call) {
-    std::vector<double>& work = workspaces_[which];
-    if (work.empty()) {
-      double size = 0;
-      call(&size, -1);
-      work.resize(static_cast<size_t>(std::max(size, 1.0)));
-    }
-    call(work.data(), static_cast<int32_t>(work.size()));
-  }
-
-  void cholesky(double* out) {
+  void cholesky(Real* out) {
     const Matrix factor = copied(0, out);
-    dpotrf_("L", m_, out, m_, status_, 1);
+    pick(spotrf_, dpotrf_)("L", m_, out, m_, status_, 1);
     for (int64_t j = 1; j < m_; ++j) std::fill_n(&factor(0, j), j, 0);
-    out[size_] = status_;
+    out[size_] = static_cast<Real>(status_);
   }
 
-  void qr(double* q) {
+  void qr(Real* q) {
     const auto columns = static_cast<int32_t>(routine_.option);
-    double* const r = copied(0, q + int64_t{m_} * columns).data;
+    Real* const r = copied(0, q + int64_t{m_} * columns).data;
     copy_.resize(k_);
-    with_workspace(0, [&](double* work, int32_t size) { dgeqrf_(m_, n_, r, m_, copy_.data(), work, size, status_); });
+    with_workspace(
+        0, [&](Real* work, int32_t size) { pick(sgeqrf_, dgeqrf_)(m_, n_, r, m_, copy_.data(), work, size, status_); });
     if (columns > 0) {
       std::copy_n(r, int64_t{m_} * k_, q);
-      with_workspace(
-          1, [&](double* work, int32_t size) { dorgqr_(m_, columns, k_, q, m_, copy_.data(), work, size, status_); });
+      with_workspace(1, [&](Real* work, int32_t size) {
+        pick(sorgqr_, dorgqr_)(m_, columns, k_, q, m_, copy_.data(), work, size, status_);
+      });
     }
     for (int64_t j = 0; j < k_; ++j) std::fill(r + j * m_ + j + 1, r + (j + 1) * m_, 0);
   }
 
   // These methods go on until they converge, which they would not with an element that is not finite.
-  void iterate(double* out) {
-    if (!std::all_of(given(0), given(0) + size_, [](double element) { return std::isfinite(element); })) {
-      std::fill_n(out, width_, std::numeric_limits<double>::quiet_NaN());
+  void iterate(Real* out) {
+    if (!std::all_of(given(0), given(0) + size_, [](Real element) { return std::isfinite(element); })) {
+      std::fill_n(out, width_, std::numeric_limits<Real>::quiet_NaN());
       return;
     }
     switch (routine_.kind) {
       case Routine::Svd: svd(out); break;
       case Routine::Eigh: eigh(out); break;
-      case Routine::Eig: eig(out); break;
-      case Routine::LeastSquares: least_squares(out); return;
+      case Routine::Eig:
+        if constexpr (kIsWide) eig(out);
+        break;
+      case Routine::LeastSquares:
+        if constexpr (kIsWide) least_squares(out);
+        return;
       default: exponential(out); return;
     }
-    out[width_ - 1] = status_;
+    out[width_ - 1] = static_cast<Real>(status_);
   }
 
-  void svd(double* values) {
+  void svd(Real* values) {
     const bool is_full = routine_.option == Routine::kFull;
     const char* job = is_full ? "A" : routine_.option == Routine::kThin ? "S" : "N";
-    double* const a = working_copy(0);
-    double* const u = values + k_;
-    double* const vh = routine_.option == Routine::kNoVectors ? u : u + int64_t{m_} * (is_full ? m_ : k_);
+    Real* const a = working_copy(0);
+    Real* const u = values + k_;
+    Real* const vh = routine_.option == Routine::kNoVectors ? u : u + int64_t{m_} * (is_full ? m_ : k_);
     integers_.resize(int64_t{8} * k_);
-    with_workspace(0, [&](double* work, int32_t size) {
-      dgesdd_(job, m_, n_, a, m_, values, u, m_, vh, is_full ? n_ : k_, work, size, integers_.data(), status_, 1);
+    with_workspace(0, [&](Real* work, int32_t size) {
+      pick(sgesdd_, dgesdd_)(job, m_, n_, a, m_, values, u, m_, vh, is_full ? n_ : k_, work, size, integers_.data(),
+                             status_, 1);
     });
   }
 
-  void eigh(double* values) {
+  void eigh(Real* values) {
     const bool has_vectors = (routine_.option & Routine::kVectors) != 0;
-    double* const a = has_vectors ? copied(0, values + n_).data : working_copy(0);
+    Real* const a = has_vectors ? copied(0, values + n_).data : working_copy(0);
     integers_.resize(3 + int64_t{5} * n_);
-    with_workspace(0, [&](double* work, int32_t size) {
-      dsyevd_(has_vectors ? "V" : "N", (routine_.option & Routine::kUpper) != 0 ? "U" : "L", n_, a, n_, values, work,
-              size, integers_.data(), static_cast<int32_t>(integers_.size()), status_, 1, 1);
+    with_workspace(0, [&](Real* work, int32_t size) {
+      pick(ssyevd_, dsyevd_)(has_vectors ? "V" : "N", (routine_.option & Routine::kUpper) != 0 ? "U" : "L", n_, a, n_,
+                             values, work, size, integers_.data(), static_cast<int32_t>(integers_.size()), status_, 1,
+                             1);
     });
   }
 
-  void eig(double* out) {
+  void eig(Real* out) {
     const bool has_vectors = routine_.option == Routine::kVectors;
-    double* const a = working_copy(size_ + int64_t{2} * n_);
+    Real* const a = working_copy(size_ + int64_t{2} * n_);
     const Matrix vectors = square(a + size_);
-    double* const real = a + 2 * size_;
-    double* const imaginary = real + n_;
-    with_workspace(0, [&](double* work, int32_t size) {
+    Real* const real = a + 2 * size_;
+    Real* const imaginary = real + n_;
+    with_workspace(0, [&](Real* work, int32_t size) {
       dgeev_("N", has_vectors ? "V" : "N", n_, a, n_, real, imaginary, nullptr, 1, vectors.data, n_, work, size,
              status_, 1, 1);
     });
@@ -172,15 +199,15 @@ class Decomposer {
     }
   }
 
-  void least_squares(double* out) {
+  void least_squares(Real* out) {
     const int64_t sides = operands_[1].count / m_;
     const int32_t height = std::max(m_, n_);
-    double* const a = working_copy(sides * height);
-    double* const b = a + size_;
+    Real* const a = working_copy(sides * height);
+    Real* const b = a + size_;
     for (int64_t j = 0; j < sides; ++j) std::copy_n(given(1) + j * m_, m_, b + j * height);
     integers_.assign(n_, 0);
     int32_t rank = 0;
-    with_workspace(0, [&](double* work, int32_t size) {
+    with_workspace(0, [&](Real* work, int32_t size) {
       dgelsy_(m_, n_, static_cast<int32_t>(sides), a, m_, b, height, integers_.data(), *given(2), rank, work, size,
               status_);
     });
@@ -188,18 +215,19 @@ class Decomposer {
     out[width_ - 1] = rank;
   }
 
-  // The matrix is halved until its norm is at most 1. Its Taylor series, in Paterson and Stockmeyer's order, is then
-  // squared as often.
-  void exponential(double* out) {
+  // The matrix is halved until its norm is at most 1, or 2 for float32. Its Taylor series, in Paterson and Stockmeyer's
+  // order, is then squared as often.
+  void exponential(Real* out) {
     constexpr int kPowers = 4;
     constexpr int kTerms = 20;
-    double* const first = working_copy(kPowers * size_);
+    Real* const first = working_copy(kPowers * size_);
     const auto power = [&](int exponent) { return square(first + (exponent - 1) * size_); };
     double norm = 0;
     for (int64_t j = 0; j < n_; ++j) {
       norm = std::max(norm, std::transform_reduce(first + j * m_, first + (j + 1) * m_, 0.0, std::plus<>(),
-                                                  [](double element) { return std::abs(element); }));
+                                                  [](Real element) { return std::abs(element); }));
     }
+    if (!kIsWide) norm /= 2;
     const int halvings = norm <= 1 ? 0 : std::ilogb(std::min(norm, std::numeric_limits<double>::max())) + 1;
     scale(power(1), std::ldexp(1.0, -halvings));
     const auto multiply = [](const Matrix& result, const Matrix& a, const Matrix& b) {
@@ -218,7 +246,7 @@ class Decomposer {
         std::swap(sum, next);
       }
       for (int i = kPowers - 1; i > 0; --i) add_scaled(size_, coefficients[term + i], power(i).data, sum.data);
-      for (int64_t i = 0; i < n_; ++i) sum(i, i) += coefficients[term];
+      for (int64_t i = 0; i < n_; ++i) sum(i, i) += static_cast<Real>(coefficients[term]);
     }
     for (int i = 0; i < halvings; ++i, std::swap(sum, next)) multiply(next, sum, sum);
     if (sum.data != out) std::copy_n(sum.data, size_, out);
@@ -234,25 +262,32 @@ class Decomposer {
   int64_t size_;
   int64_t member_ = 0;
   int32_t status_ = 0;
-  std::vector<double> copy_;
+  std::vector<Real> copy_;
   std::vector<int32_t> integers_;
-  std::array<std::vector<double>, 2> workspaces_;
+  std::array<std::vector<Real>, 2> workspaces_;
 };
 
-}  // namespace
-
-void run_routine_on_batch(const Graph& graph, const Node& node, std::span<const std::byte* const> operands,
-                          double* result, const Workers& workers) {
-  Decomposer model(graph, node, operands);
+template <class Real>
+void decompose(const Graph& graph, const Node& node, std::span<const std::byte* const> operands, Real* result,
+               const Workers& workers) {
+  Decomposer<Real> model(graph, node, operands);
   if (node.shape[0] == 1) {
     const ProductWorkers lent(workers);
     model.run(0, result);
     return;
   }
   workers.for_ranges(node.shape[0], model.cycles(), [&](int64_t begin, int64_t end) {
-    Decomposer decomposer = model;
+    Decomposer<Real> decomposer = model;
     for (int64_t member = begin; member < end; ++member) decomposer.run(member, result);
   });
+}
+
+}  // namespace
+
+void run_routine_on_batch(const Graph& graph, const Node& node, std::span<const std::byte* const> operands,
+                          std::byte* result, const Workers& workers) {
+  node.dtype == DType::Float32 ? decompose(graph, node, operands, reinterpret_cast<float*>(result), workers)
+                               : decompose(graph, node, operands, reinterpret_cast<double*>(result), workers);
 }
 
 }  // namespace rl

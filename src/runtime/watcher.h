@@ -55,6 +55,10 @@ class Watcher : public FlushObserver {
   // For an operator that reads or changes more than its arguments.
   virtual void on_impure(Symbol op, Traits traits, Arguments arguments) = 0;
 
+  // For the outermost function, where it takes a number from a tensor only to return it, as in `return loss.item()`.
+  // Gives a stand-in, which the watcher replaces after the call, or nothing if the number must be read now.
+  virtual std::optional<Value> defer_read(const Function& function, const Tensor& tensor) = 0;
+
   // For a storage that draw_seed() has just filled.
   virtual void on_seed(Storage& seed) = 0;
 

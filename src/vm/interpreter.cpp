@@ -32,6 +32,7 @@ struct Code::Step {
   std::vector<Steps> blocks;
   std::shared_ptr<const Code> nested;
   std::unique_ptr<HotLoop> hot;
+  bool is_final_read = false;  // of a tensor's one element, which is only returned
 };
 
 namespace {
@@ -56,6 +57,32 @@ std::vector<Value> unpack(const Value& iterable, size_t count, const Value& star
   Value rest = Value::list({first, last});
   items.insert(items.erase(first, last), std::move(rest));
   return items;
+}
+
+bool calls(const Instruction& instruction, std::string_view name) {
+  return (instruction.op == Op::Operator || instruction.op == Op::CallMethod) && instruction.target &&
+         instruction.target->name().text() == name;
+}
+
+// The values whose one use is to be returned: alone, in a tuple, or as a value of a dict.
+std::unordered_set<Var> only_returned(const Function& function) {
+  std::vector<int> uses(function.types.size());
+  for_each_instruction(function.body, [&](const Instruction& user) {
+    for (const Var var : user.inputs) ++uses[var];
+  });
+  const std::vector<Instruction>& instructions = function.body.instructions;
+  if (instructions.empty() || instructions.back().op != Op::Return || instructions.back().inputs.size() != 1) return {};
+  const Var result = instructions.back().inputs[0];
+  if (uses[result] > 1) return {};
+  std::unordered_set<Var> returned{result};
+  for (const Instruction& maker : instructions) {
+    const bool is_dict = calls(maker, "prim::DictConstruct");
+    if (!(is_dict || calls(maker, "prim::TupleConstruct")) || maker.outputs[0] != result) continue;
+    for (size_t i = is_dict; i < maker.inputs.size(); i += 1 + is_dict) {
+      if (uses[maker.inputs[i]] == 1) returned.insert(maker.inputs[i]);
+    }
+  }
+  return returned;
 }
 
 }  // namespace
@@ -137,9 +164,19 @@ class Code::Frame {
     } else if (instruction.op == Op::Unpack) {
       passed = unpack(passed[0], instruction.outputs.size(), instruction.constant);
       receive(instruction.outputs);
+    } else if (step.is_final_read && is_watched_call_ && watcher_) {
+      registers[instruction.outputs[0]] = read_late(step);
     } else {
       registers[instruction.outputs[0]] = compute(step);
     }
+  }
+
+  Value read_late(const Step& step) {
+    const Tensor x = passed[0].is_tensor() ? passed[0].as_any_tensor() : Tensor();
+    const bool is_plain = x && x.impl()->domain == Domain::Real && x.numel() == 1 &&
+                          (is_floating(x.dtype()) || calls(*step.instruction, "aten::item"));
+    std::optional<Value> stand_in = is_plain ? watcher_->defer_read(function_, x) : std::nullopt;
+    return stand_in ? std::move(*stand_in) : compute(step);
   }
 
   Value compute(const Step& step) {
@@ -279,6 +316,7 @@ class Code::Frame {
   std::span<const int> variables_;
   Recorder& recorder_ = Recorder::current();
   Watcher* const& watcher_ = Watcher::current();
+  bool is_watched_call_ = watcher_ && !CallFrame::is_running();  // and not a function that it calls
   CallFrame place_;
   double rounds_around_ = 1;  // the product of the lengths of the enclosing range loops
   std::vector<Value> shared_cells_;
@@ -320,6 +358,17 @@ Code::Steps Code::prepare(const Block& block, std::vector<bool>& used_later) {
 Code::Code(std::shared_ptr<const Function> function) : function_(std::move(function)) {
   std::vector<bool> used(function_->types.size());
   steps_ = prepare(function_->body, used);
+  const auto reads_number = [](const Step& step) {
+    const Instruction& instruction = *step.instruction;
+    return instruction.inputs.size() == 1 &&
+           (calls(instruction, "aten::item") || (instruction.op == Op::Operator && calls(instruction, "aten::Float")));
+  };
+  if (std::ranges::any_of(steps_, reads_number)) {
+    const std::unordered_set<Var> returned = only_returned(*function_);
+    for (Step& step : steps_) {
+      step.is_final_read = reads_number(step) && returned.contains(step.instruction->outputs[0]);
+    }
+  }
   variables_.assign(function_->types.size(), -1);
   for (int i = 0; i < std::ssize(function_->parameters); ++i) variables_[function_->body.parameters[i]] = i;
   for_each_instruction(function_->body, [&](const Instruction& instruction) {

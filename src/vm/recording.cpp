@@ -1,40 +1,30 @@
 // Watches one interpreted call, to make a Replay of it. For `return x * self.gain`, the record holds the shape and
 // strides of x, the version of `self`, the plan that ran, and that the result is the plan's first output. Anything that
-// a Replay could not check or repeat, such as reading a number from a tensor, spoils the record.
+// a Replay could not check or repeat, such as computing with a number from a tensor, spoils the record.
 #include "vm/recording.h"
 
 #include <array>
 #include <map>
 #include <unordered_set>
 
-#include "autograd/backward.h"
+#include "autograd/tape.h"
+#include "graph/primitives.h"
+#include "ir/function.h"
 #include "runtime/host_containers.h"
 #include "runtime/protocol.h"
-#include "runtime/watcher.h"
-#include "vm/closure.h"
+#include "vm/inventory.h"
 
 namespace rl {
 namespace {
 
-using Form = Replay::Form;
-
 constexpr size_t kMostLaunches = 1024;
 constexpr int64_t kMostNodes = 1 << 17;
-constexpr size_t kMostItems = 4096;
-constexpr size_t kMostForms = 1 << 16;
-constexpr size_t kMostOldValues = 1 << 16;
-constexpr int kMostDepth = 32;
 // A replay compares all of a host's container, which is not worth it if the call reads only a little of a large one.
 constexpr size_t kMostUnreadItems = 64;
 constexpr size_t kItemsPerRead = 4;
 constexpr std::string_view kReadsData = "reads a tensor's values";
-constexpr std::string_view kRecordsGradients = "records gradients";
 
-size_t length_of(const Value& container) {
-  return container.is_list() ? container.as_list().size() : container.as_dict().size();
-}
-
-class Recording final : public Watcher {
+class Recording final : public Inventory {
  public:
   Recording(const Value& callee, Arguments arguments, bool follows_decisions) : follows_decisions_(follows_decisions) {
     replay_.callee = callee;
@@ -43,7 +33,7 @@ class Recording final : public Watcher {
     is_from_caller_ = true;
     for (const Value& argument : arguments.values) replay_.arguments.push_back(incoming(argument, 0));
     is_from_caller_ = false;
-    admit(callee, 0);
+    note_old(callee, 0);
     current() = this;
     Recorder::current().mode.observer = this;
     if (is_spoiled_) spoil("has arguments that share memory or are too many");
@@ -101,7 +91,7 @@ class Recording final : public Watcher {
     for (Replay::Memory& memory : replay_.memories) memory.held = nullptr;
   }
 
-  void admit(const Value& value) override { admit(value, 0); }
+  void admit(const Value& value) override { note_old(value, 0); }
 
   std::optional<Value> ask(const Value& owner, Symbol name, Question question) override {
     if (owner.object_as<Instance>()) return question(owner, name);
@@ -146,6 +136,32 @@ class Recording final : public Watcher {
       stored_values_.emplace_back();
     }
     if (!is_spoiled_) stored_values_[place] = value;
+  }
+
+  std::optional<Value> defer_read(const Function& function, const Tensor& tensor) override {
+    const auto* bound = replay_.callee.object_as<BoundMethod>();
+    Callable* callee = bound ? bound->method.get() : replay_.callee.object_as<Callable>();
+    const Function* definition = callee ? (Pause(), callee->definition()) : nullptr;
+    if (!definition || definition->site != function.site) return std::nullopt;
+    const GradModeScope untracked(false);
+    return numbers_.emplace_back(clone(tensor));
+  }
+
+  // The result, with the numbers in the place of their stand-ins.
+  Value with_numbers(const Value& result) const {
+    const auto resolved = [&](const Value& value) {
+      return is_number(value) ? Value(value.as_any_tensor().item()) : value;
+    };
+    const auto is_deferred = [&](const Value& value) { return is_number(value); };
+    if (!numbers_.empty() && result.is_dict() && !host_container(result)) {
+      for (const auto& [key, value] : std::vector(result.as_dict().entries())) {
+        if (is_deferred(value)) result.as_dict().set(key, resolved(value));
+      }
+    }
+    if (!result.is_tuple() || std::ranges::none_of(result.items(), is_deferred)) return resolved(result);
+    std::vector<Value> items;
+    std::ranges::transform(result.items(), std::back_inserter(items), resolved);
+    return Value::tuple(std::move(items));
   }
 
   void on_leaf(const AutogradNode& leaf) override { used_leaves_.insert(&leaf); }
@@ -232,22 +248,11 @@ class Recording final : public Watcher {
   }
 
  private:
-  void note_obstacle(std::string_view reason) {
-    is_spoiled_ = true;
-    if (obstacle_.reason.empty()) obstacle_ = {std::string(reason), CallFrame::user_site()};
-  }
-
   // Whether a replay that raised now would leave all as the interpreter would.
   bool can_end_here() const {
     const auto has_stores = [](const Replay::Holder& holder) { return !holder.stores.empty(); };
     return Recorder::current().handlers == 0 && Replay::Mode::current() == replay_.mode &&
            std::ranges::none_of(replay_.holders, has_stores);
-  }
-
-  bool is_made_here(const Value& value) const {
-    if (const auto* object = value.object_as<Asker>()) return object->is_fresh();
-    if (!value.is_tensor()) return false;
-    return !view_places_.contains(value.identity()) && !old_tensors_.contains(value.identity());
   }
 
   bool is_used_leaf(const Replay::Weight& tensor) const {
@@ -285,22 +290,6 @@ class Recording final : public Watcher {
     return false;
   }
 
-  // Notes a container as it is now, and gives its items. With too many, or with one that cannot be read, there are
-  // none.
-  std::vector<Value> note_contents(const Value& container, std::vector<Replay::Contents>& notes) try {
-    HostContainer* host = host_container(container);
-    if (host && length_of(container) > kMostItems) return spoil(), std::vector<Value>();
-    const size_t reads = host ? host->reads : 0;
-    notes.emplace_back(container);
-    if (host) {
-      host->reads = reads;
-      hosts_.push_back(container);
-    }
-    return notes.back().items;
-  } catch (const Error&) {
-    return spoil(), std::vector<Value>();
-  }
-
   static bool has(const std::vector<Replay::Attribute>& attributes, Symbol name) {
     return std::ranges::count(attributes, name, &Replay::Attribute::name) > 0;
   }
@@ -313,186 +302,11 @@ class Recording final : public Watcher {
     return &replay_.holders[place->second];
   }
 
-  void admit(const Value& value, int depth) {
-    if (!value.identity() || value.is_str() || is_spoiled_) return;
-    if (depth > kMostDepth || old_values_.size() > kMostOldValues) return spoil();
-    if (value.is_tensor()) {
-      ++admissions_[value.identity()];
-      const Replay::Weight& tensor = old_tensors_.try_emplace(value.identity(), value).first->second;
-      if (!tensor.is_unchanged()) spoil();
-      return;
-    }
-    if (!old_values_.try_emplace(value.identity(), value).second) return;
-    if (value.is_object()) return admit_object(value, depth);
-    std::vector<Value> parts;
-    if (value.is_tuple()) parts = value.items();
-    if (value.kind() == Value::Kind::Slice) {
-      parts = {value.as_slice().start, value.as_slice().stop, value.as_slice().step};
-    }
-    if (value.is_list() || value.is_dict() || value.is_set()) parts = note_contents(value, replay_.containers);
-    if (value.is_dict()) parts.push_back(value.as_dict().factory);
-    for (const Value& part : parts) admit(part, depth + 1);
-  }
-
-  // Instances report for themselves. Of the rest, only code, classes and the members of enums have no state.
-  void admit_object(const Value& value, int depth) {
-    Object& object = value.as_object();
-    if (value.object_as<Instance>() || value.object_as<Watcher::Asker>()) return;
-    if (const auto* bound = value.object_as<BoundMethod>()) {
-      admit(bound->receiver, depth + 1);
-      return admit(bound->method, depth + 1);
-    }
-    if (value.object_as<Closure>() || value.object_as<Exception>()) return spoil();
-    if (!object.as_callable() && !object.has_instance({}).has_value() && object.type().is_none()) spoil();
-  }
-
-  int memory_of(Storage& storage) {
-    const auto [place, is_new] = memory_places_.try_emplace(&storage, replay_.memories.size());
-    if (is_new) {
-      replay_.memories.push_back(
-          {storage.dtype, storage.count, storage.constant_id, Ref<Storage>(&storage), storage.is_inference});
-    }
-    return static_cast<int>(place->second);
-  }
-
-  Form view_form(const Value& value) {
-    const auto [place, is_new] = view_places_.try_emplace(value.identity(), replay_.views.size());
-    const Replay::Weight tensor(value);
-    const TensorImpl& impl = *tensor.impl;
-    is_spoiled_ |= static_cast<bool>(impl.shared_weight);
-    if (is_new) {
-      replay_.views.push_back({memory_of(*impl.storage), impl.sizes, impl.map, impl.is_number, impl.is_cut_off,
-                               impl.requires_grad, impl.domain});
-    }
-    return {.kind = Form::Kind::Tensor, .view = static_cast<int>(place->second)};
-  }
-
-  Form container_form(const Value& value, const std::vector<Value>& items, int depth,
-                      Form (Recording::*form_of)(const Value&, int)) {
-    Form form{value.is_tuple() ? Form::Kind::Tuple : value.is_list() ? Form::Kind::List : Form::Kind::Dict};
-    is_spoiled_ |= depth > kMostDepth || (form_count_ += 1) > kMostForms || DictView::of(value) ||
-                   items.size() > kMostItems || (!value.is_tuple() && !formed_.insert(value.identity()).second);
-    if (value.is_tuple()) form.value = value.as_tuple().type;
-    if (value.is_dict()) admit(form.value = value.as_dict().factory, depth);
-    form.flavor = flavor_of(value);
-    for (const Value& item : items) {
-      if (is_spoiled_ |= ++form_count_ > kMostForms; is_spoiled_) break;
-      form.items.push_back((this->*form_of)(item, depth + 1));
-    }
-    return form;
-  }
-
-  // Gives the form a slot, by which later ones can name what it matches.
-  Form with_slot(Form form, const Value& value) {
-    form.slot = replay_.slot_count++;
-    matched_.try_emplace(value.identity(), form.slot, value);
-    return form;
-  }
-
-  std::optional<Form> matched_form(const Value& value) const {
-    const auto known = matched_.find(value.identity());
-    return known == matched_.end() ? std::nullopt
-                                   : std::optional(Form{.kind = Form::Kind::Again, .slot = known->second.first});
-  }
-
-  Form incoming(const Value& value, int depth) {
-    if (value.is_tensor()) {
-      if (view_places_.contains(value.identity())) return view_form(value);
-      const Replay::Weight& tensor = own_tensors_.emplace_back(value);
-      if (tensor.impl->history && tensor.impl->history->latest) note_obstacle(kRecordsGradients);
-      is_spoiled_ |= !varying_.insert(tensor.storage.get()).second || !tensor.is_unchanged();
-      return view_form(value);
-    }
-    if (std::optional<Form> known = matched_form(value)) return std::move(*known);
-    if (value.is_tuple()) return container_form(value, value.items(), depth, &Recording::incoming);
-    if (value.is_list() || value.is_dict()) {
-      return with_slot(container_form(value, note_contents(value, own_containers_), depth, &Recording::incoming),
-                       value);
-    }
-    if (const auto* bound = value.object_as<BoundMethod>(); bound && depth < kMostDepth) {
-      Form form{Form::Kind::Method};
-      form.items = {incoming(bound->receiver, depth + 1), incoming(bound->method, depth + 1)};
-      return with_slot(std::move(form), value);
-    }
-    if (const auto* object = value.object_as<Asker>(); object && object->address() && is_from_caller_) {
-      return with_slot({.kind = Form::Kind::Object, .address = object->address()}, value);
-    }
-    admit(value, depth);
-    return {.value = value};
-  }
-
-  // How a replay finds what a question is about, or a store goes to.
-  Form owner_form(const Value& owner) {
-    if (owner.is_tuple()) {
-      return {.kind = Form::Kind::Tuple, .items = {owner_form(owner.items()[0]), owner_form(owner.items()[1])}};
-    }
-    if (!owner.is_tensor()) return matched_form(owner).value_or(Form{.value = owner});
-    is_spoiled_ |= old_tensors_.contains(owner.identity());
-    return view_form(owner);
-  }
-
-  // Nothing if a backward pass could still go from the tensor to a leaf.
-  std::optional<Replay::SpentHistory> spent_history(const TensorImpl& impl) {
-    const Edge head{Ref<AutogradNode>(impl.history->latest.get())};
-    if (can_reach_leaf(head)) return std::nullopt;
-    ++spent_count_;
-    has_history_to_spend_ |= static_cast<bool>(head.source->rule);
-    std::unordered_map<const AutogradNode*, int> views;
-    for (const Replay::Weight& own : own_tensors_) {
-      if (own.impl->history) views[own.impl->history->leaf.get()] = static_cast<int>(view_places_[own.impl.get()]);
-    }
-    Replay::SpentHistory history;
-    for (const Ref<AutogradNode>& leaf : leaves_behind(std::vector{Seed{head, {}}})) {
-      const auto view = views.find(leaf.get());
-      view == views.end() ? void(history.has_other_leaves = true) : history.leaves.push_back(view->second);
-    }
-    return history;
-  }
-
-  Form outgoing(const Value& value, int depth) {
-    const void* identity = value.identity();
-    if (std::optional<Form> known = matched_form(value)) return std::move(*known);
-    if (!identity || value.is_str() || old_values_.contains(identity) || old_tensors_.contains(identity)) {
-      is_spoiled_ |= value.kind() == Value::Kind::Unbound;
-      return {.value = value};
-    }
-    if (value.is_tuple()) return container_form(value, value.items(), depth, &Recording::outgoing);
-    if ((value.is_list() || value.is_dict()) && !host_container(value)) {
-      is_spoiled_ |= flavor_of(value) == Flavor::Default;
-      return container_form(value, Replay::Contents(value).items, depth, &Recording::outgoing);
-    }
-    if (!value.is_tensor()) {
-      is_spoiled_ = true;
-      return {};
-    }
-    const bool is_new = !view_places_.contains(identity);
-    Form form = view_form(value);
-    const int memory = replay_.views[form.view].memory;
-    const Storage* storage = replay_.memories[memory].held.get();
-    is_spoiled_ |= storage->count > 0 && !varying_.contains(storage) && !old_storages_.contains(storage);
-    if (const TensorImpl& impl = *Replay::Weight(value).impl; is_new && impl.history && impl.history->latest) {
-      if (!(replay_.views[form.view].history = spent_history(impl))) note_obstacle(kRecordsGradients);
-    }
-    // Views that may yet be given a history must share it.
-    const auto is_over_it = [&](const Replay::View& view) { return view.memory == memory; };
-    is_spoiled_ |= is_new && replay_.views[form.view].requires_grad;
-    is_spoiled_ |= is_new && replay_.mode.grad_mode.is_enabled &&
-                   (old_storages_.contains(storage) || std::ranges::count_if(replay_.views, is_over_it) > 1);
-    return form;
-  }
-
   // What the call read from an attribute and then replaced is like an argument.
   void find_state(Replay::Holder& holder) {
     for (auto& [name, form] : holder.reads) {
       if (has(holder.stores, name) && form.value.is_tensor()) form = state_form(form.value);
     }
-  }
-
-  Form state_form(const Value& tensor) {
-    const auto before = old_tensors_.extract(tensor.identity());
-    is_spoiled_ |= !before || !before.mapped().is_unchanged() || admissions_[tensor.identity()] > 1 ||
-                   inspected_.contains(before.mapped().storage.get());
-    return incoming(tensor, 0);
   }
 
   void hold_memories() {
@@ -512,40 +326,17 @@ class Recording final : public Watcher {
     }
   }
 
-  std::shared_ptr<Replay> made_ = std::make_shared<Replay>();
-  Replay& replay_ = *made_;
   bool follows_decisions_;
   const Storage* awaited_ = nullptr;  // the bool that the next launch is for
-  bool is_spoiled_ = false;
-  ReplayObstacle obstacle_;
   bool has_written_ = false;
   bool is_storing_ = false;
-  bool is_from_caller_ = false;  // what is being given a form is an argument, or was reached through one
-  int spent_count_ = 0;
-  bool has_history_to_spend_ = false;  // a result's own node is intact, though all behind it is spent
-  size_t form_count_ = 0;
-  // What was there before the call. They are held, so that no address means two things.
-  std::unordered_map<const void*, Value> old_values_;
-  std::unordered_map<const void*, Replay::Weight> old_tensors_;
-  std::unordered_map<const void*, int> admissions_;
-  std::unordered_set<const Storage*> old_storages_;
-  std::unordered_set<const Storage*> inspected_;
-  // What each call brings or makes.
-  std::vector<Replay::Weight> own_tensors_;
-  std::vector<Replay::Contents> own_containers_;
-  std::vector<Value> hosts_;  // the containers of the host's, among all that are compared
-  std::unordered_set<const Storage*> varying_;
   std::unordered_set<const Storage*> results_;
   std::unordered_set<const AutogradNode*> used_leaves_;
   std::vector<Value> stored_values_;
   std::map<std::array<const void*, 2>, size_t> last_stores_;
-  std::unordered_map<const void*, std::pair<int, Value>> matched_;  // with their slots
   std::unordered_set<const Object*> fresh_;
-  std::unordered_set<const void*> formed_;
   std::map<std::array<const void*, 3>, Value> answers_;
   std::unordered_map<const void*, size_t> holder_places_;
-  std::unordered_map<const void*, size_t> memory_places_;
-  std::unordered_map<const void*, size_t> view_places_;
 };
 
 }  // namespace
@@ -557,7 +348,7 @@ Value call_and_record(const Value& callee, Arguments arguments, bool follows_dec
   Recorder::current().flush();
   replay = recording.finish(result);
   if (!replay) obstacle = recording.obstacle();
-  return result;
+  return recording.with_numbers(result);
 }
 
 }  // namespace rl

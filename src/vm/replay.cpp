@@ -171,7 +171,7 @@ class Run {
       case Form::Kind::Tensor: return value.is_tensor() && match_tensor(form.view, impl_of(value));
       case Form::Kind::Object: {
         const auto* object = value.object_as<Watcher::Asker>();
-        return object && object->address() == form.address;
+        return object && object->address() == form.address && value.as_object().type().is(form.value);
       }
       case Form::Kind::Again: return value.is(slots_[form.slot]);
       case Form::Kind::Method: {
@@ -248,6 +248,7 @@ class Run {
   Value build(const Form& form) {
     if (form.kind == Form::Kind::Same) return form.value;
     if (form.kind == Form::Kind::Tensor) return tensor(form.view);
+    if (form.kind == Form::Kind::Number) return tensor(form.view).item();
     if (form.kind == Form::Kind::Again) return slots_[form.slot];
     std::vector<Value> items;
     items.reserve(form.items.size());

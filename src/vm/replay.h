@@ -46,6 +46,7 @@ struct Replay {
     enum class Kind : uint8_t {
       Same,
       Tensor,
+      Number,  // the one element of a tensor
       Object,  // of the host's, which the record must not keep alive
       Again,   // a container or a method that an earlier form has matched
       Method,
@@ -55,7 +56,8 @@ struct Replay {
     };
 
     Kind kind = Kind::Same;
-    Value value = {};  // for Kind::Same, the value; for a named tuple, its type; for a defaultdict, its factory
+    Value value =
+        {};  // for Kind::Same, the value; for an Object or a named tuple, its type; for a defaultdict, its factory
     int view = -1;
     int slot = -1;                  // where a run keeps what it has matched, for later forms
     const void* address = nullptr;  // of an Object

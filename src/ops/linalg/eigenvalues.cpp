@@ -23,7 +23,7 @@ Factors decompose_symmetric(Input a, bool upper, bool has_vectors) {
   const int64_t columns = has_vectors ? size : 0;
   const Dims batch = batch_of_matrices(a);
   RoutineResults results({Routine::Eigh, (upper ? Routine::kUpper : 0) | (has_vectors ? Routine::kVectors : 0)}, batch,
-                         {stacked(upper ? upper_part(detached(a)) : lower_part(detached(a)), batch)},
+                         {stacked_for_speed(upper ? upper_part(detached(a)) : lower_part(detached(a)))},
                          size + size * columns + 1);
   Factors factors{contiguous_copy(cast(results.next({size}), a.dtype())),
                   by_columns(results.next_matrix(size, columns), a.dtype())};
@@ -104,13 +104,13 @@ Tensor exponential(Input a) {
   if (size <= 1) return exp(a);
   const Dims batch = batch_of_matrices(a);
   // The exponential of the transpose is the transpose of the exponential, so rows may stand for columns.
-  RoutineResults results({Routine::Exponential}, batch, {stacked(transposed(a), batch)}, size * size);
+  RoutineResults results({Routine::Exponential}, batch, {stacked_for_speed(transposed(a))}, size * size);
   Tensor result = contiguous_copy(cast(results.next({size, size}), a.dtype()));
   if (!tracks({a})) return result;
   // The derivative is a corner of a larger exponential, as Mathias showed in 1996.
   return record(result, {a}, [size, saved = Saved(a)](Input g, size_t, Input) {
-    const Tensor back = wide(transposed(saved.get()));
-    const Tensor blocks = cat({cat({back, wide(g)}, -1), pad_axis(back, back.rank() - 1, size, 0)}, -2);
+    const Tensor back = cast(transposed(saved.get()), working_dtype(g));
+    const Tensor blocks = cat({cat({back, cast(g, back.dtype())}, -1), pad_axis(back, back.rank() - 1, size, 0)}, -2);
     return slice(slice(exponential(blocks), -2, 0, size), -1, size, 2 * size);
   });
 }

@@ -276,7 +276,7 @@ Pair cholesky(Input a, bool upper, bool raises) {
   check_square("linalg.cholesky", a);
   const int64_t size = a.size(-1);
   const Dims batch = batch_of_matrices(a);
-  RoutineResults results({Routine::Cholesky}, batch, {stacked(upper ? transposed(a) : a, batch)}, size * size + 1);
+  RoutineResults results({Routine::Cholesky}, batch, {stacked_for_speed(upper ? transposed(a) : a)}, size * size + 1);
   const Tensor lower = results.next_matrix(size, size);
   const Tensor first = results.next();
   if (raises) {
@@ -287,8 +287,8 @@ Pair cholesky(Input a, bool upper, bool raises) {
   const Tensor factor = by_columns(upper ? transposed(lower) : lower, a.dtype());
   // Only one triangle is read, but the gradient is shared between the two.
   const auto rule = [upper](Input g, size_t, Input kept) {
-    const Tensor above = wide(upper ? kept : transposed(kept));
-    const Tensor half = lower_part(times({above, wide(upper ? transposed(g) : g)}));
+    const Tensor above = cast(upper ? kept : transposed(kept), working_dtype(kept));
+    const Tensor half = lower_part(times({above, cast(upper ? transposed(g) : g, above.dtype())}));
     const Tensor symmetric = (half + transposed(lower_part(half, -1))) * 0.5;
     return solve_triangular(above, transposed(solve_triangular(above, symmetric, true)), true);
   };

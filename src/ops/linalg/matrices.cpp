@@ -27,6 +27,11 @@ void check_square(std::string_view op, const Tensor& x) {
   check_matrices(op, x);
 }
 
+DType working_dtype(const Tensor& x) {
+  constexpr int64_t kLargeSide = 64;
+  return std::min(x.size(-1), x.size(-2)) < kLargeSide ? DType::Float64 : x.dtype();
+}
+
 Tensor times(std::initializer_list<Tensor> factors) {
   Tensor result;
   for (const Tensor& factor : factors) result = result ? batched_matmul(result, factor) : factor;
@@ -52,12 +57,17 @@ Tensor stacked(const Tensor& x, const Dims& batch) {
   return reshape(expand(transposed(wide(detached(x))), with_axes(batch, matrix)), with_axes({product(batch)}, matrix));
 }
 
+Tensor stacked_for_speed(const Tensor& x) {
+  return reshape(transposed(cast(detached(x), working_dtype(x))),
+                 {product(batch_of_matrices(x)), x.size(-1), x.size(-2)});
+}
+
 RoutineResults::RoutineResults(Routine routine, Dims batch, std::initializer_list<Tensor> operands, int64_t width)
     : batch_(std::move(batch)), rows_(run_routine(routine, operands, width)) {}
 
 Tensor RoutineResults::next(const Dims& shape) {
   const int64_t start = std::exchange(taken_, taken_ + product(shape));
-  return view(slice(rows_, 1, start, taken_), with_axes(batch_, shape));
+  return wide(view(slice(rows_, 1, start, taken_), with_axes(batch_, shape)));
 }
 
 Tensor RoutineResults::whole(const Dims& batch) const {
@@ -68,13 +78,14 @@ Tensor RoutineResults::whole(const Dims& batch) const {
 Factors derive_factors(Factors factors, const Tensor& a, const std::function<Factors(const Tensor&)>& factorize,
                        const FactorRule& rule) {
   if (!tracks({a})) return factors;
+  const DType dtype = working_dtype(a);
   const std::vector<Saved> saved(factors.begin(), factors.end());
   for (size_t which = 0; which < factors.size(); ++which) {
     record(factors[which], {a}, [=, matrix = Saved(a)](const Tensor& g, size_t, const Tensor&) {
       Factors known = grad_enabled() ? factorize(matrix.get()) : Factors();
       for (size_t i = known.size(); i < saved.size(); ++i) known.push_back(saved[i].get());
-      for (Tensor& factor : known) factor = wide(factor);
-      return rule(which, wide(g), known);
+      for (Tensor& factor : known) factor = cast(factor, dtype);
+      return rule(which, cast(g, dtype), known);
     });
   }
   return factors;

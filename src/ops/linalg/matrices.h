@@ -4,7 +4,8 @@
 #include "graph/views.h"
 #include "ops/define.h"
 
-// What the operators on batches of matrices share. They compute in float64, and round their results once.
+// What the operators on batches of matrices share. They compute in float64, and round their results
+// once, except where working_dtype says otherwise.
 namespace rl {
 
 inline constexpr std::string_view kLinAlgError = "_LinAlgError";
@@ -16,6 +17,8 @@ void check_square(std::string_view op, const Tensor& x);
 inline Dims batch_of_matrices(const Tensor& x) { return x.sizes().slice(0, x.rank() - 2); }
 inline Tensor transposed(const Tensor& x) { return transpose(x, -1, -2); }
 inline Tensor wide(const Tensor& x) { return cast(x, DType::Float64); }
+// For Cholesky, Qr, Svd, Eigh and Exponential, and their gradients. Large float32 matrices stay float32, for speed.
+DType working_dtype(const Tensor& x);
 // The product of several, from the left.
 Tensor times(std::initializer_list<Tensor> factors);
 Tensor identity_matrix(int64_t rows, int64_t columns, DType dtype);
@@ -27,13 +30,15 @@ Tensor by_columns(const Tensor& x, DType dtype);
 
 // The matrices as a Routine takes them, once they are broadcast to the batch.
 Tensor stacked(const Tensor& x, const Dims& batch);
+// The same in their working_dtype, with their own batch.
+Tensor stacked_for_speed(const Tensor& x);
 
 // Runs a Routine, and hands out the parts of its results in turn. They are float64, and have no history.
 class RoutineResults {
  public:
   RoutineResults(Routine routine, Dims batch, std::initializer_list<Tensor> operands, int64_t width);
 
-  // A view, with the batch's axes before `shape`.
+  // With the batch's axes before `shape`.
   Tensor next(const Dims& shape = {});
   Tensor next_matrix(int64_t rows, int64_t columns) { return transposed(next({columns, rows})); }
   // As another Routine takes them, once they are broadcast to that batch.
@@ -46,7 +51,8 @@ class RoutineResults {
 };
 
 // Gives each of the factors of `a` its derivative, and returns them. `rule` gets the gradient of one, and all of the
-// factors, in float64. Where the backward pass is itself recorded, they come from factorize(a), and so have history.
+// factors, in its working_dtype. Where the backward pass is itself recorded, they come from factorize(a), and so have
+// history.
 using Factors = std::vector<Tensor>;
 using FactorRule = std::function<Tensor(size_t which, const Tensor& gradient, const Factors& factors)>;
 Factors derive_factors(Factors factors, const Tensor& a, const std::function<Factors(const Tensor&)>& factorize,

@@ -40,7 +40,7 @@ Factors qr(Input a, const std::string& mode) {
   const int64_t inner = mode == "complete" ? m : std::min(m, n);
   const int64_t columns = mode == "r" ? 0 : inner;
   const Dims batch = batch_of_matrices(a);
-  RoutineResults results({Routine::Qr, columns}, batch, {stacked(a, batch)}, m * (columns + n));
+  RoutineResults results({Routine::Qr, columns}, batch, {stacked_for_speed(a)}, m * (columns + n));
   Tensor q = results.next_matrix(m, columns);
   if (n == 0) q = q + identity_matrix(m, columns, q.dtype());
   const Factors factors{mode == "r" ? full({0}, 0, a.dtype()) : by_columns(q, a.dtype()),

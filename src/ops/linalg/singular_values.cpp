@@ -32,7 +32,7 @@ Factors decompose(Input a, Routine::Vectors vectors) {
   const int64_t left = vectors == Routine::kFull ? m : vectors == Routine::kThin ? k : 0;
   const int64_t right = vectors == Routine::kFull ? n : left;
   const Dims batch = batch_of_matrices(a);
-  RoutineResults results({Routine::Svd, vectors}, batch, {stacked(a, batch)}, k + m * left + right * n + 1);
+  RoutineResults results({Routine::Svd, vectors}, batch, {stacked_for_speed(a)}, k + m * left + right * n + 1);
   const Tensor values = contiguous_copy(cast(results.next({k}), a.dtype()));
   Tensor u = results.next_matrix(m, left);
   Tensor vh = results.next_matrix(right, n);

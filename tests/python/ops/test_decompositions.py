@@ -92,6 +92,18 @@ def test_oblong_matrices(name, shape):
 
 
 @pytest.mark.parametrize("name", [*SQUARE, *OBLONG])
+def test_large_float32_matrices_are_as_accurate_as_in_eager(name):
+    function = (SQUARE | OBLONG)[name]
+    a = (regular(size=99) if name in SQUARE else matrices(150, 70)).float()
+    results = [
+        derivatives(each, x, 1) for each, x in ((function, a.double()), (function, a), (jit.script(function), a))
+    ]
+    for exact, eager, ours in zip(*results, strict=True):
+        assert ours.dtype == eager.dtype
+        assert (ours - exact).norm() <= 8 * (eager - exact).norm() + 1e-6 * exact.norm()
+
+
+@pytest.mark.parametrize("name", [*SQUARE, *OBLONG])
 def test_second_derivatives_of_a_batch(name):
     check_with_derivatives((SQUARE | OBLONG)[name], regular(2, 3, size=4), order=2)
 

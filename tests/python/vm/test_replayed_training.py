@@ -57,6 +57,16 @@ def policy_step(optimizer, model, x, y):
     return loss.detach()
 
 
+def reporting_step(optimizer, model, x, y):
+    logits = model(x)
+    loss = F.cross_entropy(logits, y)
+    right = (logits.argmax(1) == y).sum().item()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    return {"loss": loss.item(), "right": right}
+
+
 class Stateful(nn.Module):
     gain = 1.0
 
@@ -121,7 +131,7 @@ class Twins:
         torch.testing.assert_close(state(*self.sides[1]), state(*self.sides[0]), rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("function", [step, clipped_step, accumulating_step, policy_step])
+@pytest.mark.parametrize("function", [step, clipped_step, accumulating_step, policy_step, reporting_step])
 @pytest.mark.parametrize(("model", "optimizer"), [(plain, adam), (Stateful, momentum)])
 def test_a_step_is_replayed(function, model, optimizer):
     twins = Twins(function, model, optimizer)
