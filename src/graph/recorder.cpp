@@ -254,6 +254,12 @@ void Recorder::write(const Tensor& target, const Tensor& source) {
 }
 
 void Recorder::check(Tensor witness, std::string_view type, std::function<std::string(int64_t)> describe) {
+  // A check that was made before would fail first.
+  constexpr size_t kRecentChecks = 32;
+  const auto is_same = [&](const DataCheck& earlier) {
+    return earlier.witness.storage().node == witness.storage().node;
+  };
+  if (std::ranges::any_of(std::span(checks_).last(std::min(checks_.size(), kRecentChecks)), is_same)) return;
   checks_.push_back({std::move(witness), type, std::move(describe), CallFrame::stack(), pending_.size()});
 }
 

@@ -3,6 +3,7 @@
 
 #include "autograd/weights.h"
 #include "graph/overlap.h"
+#include "graph/recorder.h"
 #include "graph/views.h"
 #include "ops/define.h"
 #include "ops/tensor/elementwise.h"
@@ -49,6 +50,28 @@ Tensor coordinates_of_nonzero(const Tensor& x) {
     }
   }
   return result;
+}
+
+// As raise_where, for the int64 elements that are below `low` or not below `high`. Every index comes here, so it adds
+// its nodes with no tensors in between.
+void raise_outside(const Tensor& x, int64_t low, int64_t high, std::string_view type,
+                   std::function<std::string(int64_t)> describe) {
+  if (x.numel() == 0) return;
+  Recorder& recorder = Recorder::current();
+  recorder.admit(x.storage());
+  GraphBuilder& builder = recorder.builder;
+  const Dims order = axes_by_stride(x.sizes(), x.strides());
+  const NodeId values = recorder.read(x, x.sizes(), order);
+  const auto all = [&](int64_t value) {
+    return builder.fill(Prim::Scalar, DType::Int64, builder[values].shape, value);
+  };
+  const NodeId is_low = builder.elementwise(Prim::Lt, DType::Bool, {values, all(low)});
+  const NodeId is_high = builder.elementwise(Prim::Le, DType::Bool, {all(high), values});
+  const NodeId is_bad = builder.elementwise(Prim::Or, DType::Bool, {is_low, is_high});
+  const NodeId evidence = builder.elementwise(Prim::Max, DType::Int64, {values, all(Recorder::kCheckPassed + 1)});
+  const NodeId marked =
+      builder.elementwise(Prim::Select, DType::Int64, {is_bad, evidence, all(Recorder::kCheckPassed)});
+  recorder.check(recorder.wrap(builder.reduce(Prim::ReduceMax, marked, 0)), type, std::move(describe));
 }
 
 int64_t axes_covered(const Tensor& index) { return index && is_mask(index) ? index.rank() : 1; }
@@ -317,9 +340,10 @@ Tensor checked_index(const IndexRule& rule, const Tensor& index, int64_t axis, i
   }
   const Tensor given = cast(without_repeats(index), DType::Int64);
   const Tensor position = rule.counts_from_end ? where(given < 0, given + size, given) : given;
-  raise_where((position < 0) | (position >= size), given, rule.error_type, [op = rule.op, axis, size](int64_t bad) {
-    return format("{}: index {} is out of range for dimension {} with size {}", op, bad, axis, size);
-  });
+  raise_outside(given, rule.counts_from_end ? -size : 0, size, rule.error_type,
+                [op = rule.op, axis, size](int64_t bad) {
+                  return format("{}: index {} is out of range for dimension {} with size {}", op, bad, axis, size);
+                });
   return position.sizes() == index.sizes() ? position : expand(position, index.sizes());
 }
 
