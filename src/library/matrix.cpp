@@ -292,13 +292,15 @@ void substitute(const MatrixOf<Real>& a, bool is_upper, bool has_unit_diagonal, 
   });
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type
 #define RL_INSTANTIATE(Real)                                                                              \
   template void add_scaled(int64_t, double, const Real*, Real*);                                          \
   template void multiply_vectors(const MatrixOf<Real>&, const Real*, Real*, const Real*, Real*);          \
   template void add_product(const MatrixOf<Real>&, double, const MatrixOf<Real>&, const MatrixOf<Real>&); \
   template void scale(const MatrixOf<Real>&, double);                                                     \
   template void substitute(const MatrixOf<Real>&, bool, bool, const MatrixOf<Real>&);
-RL_INSTANTIATE(float)   // NOLINT(bugprone-macro-parentheses)
-RL_INSTANTIATE(double)  // NOLINT(bugprone-macro-parentheses)
+// NOLINTEND(bugprone-macro-parentheses)
+RL_INSTANTIATE(float)
+RL_INSTANTIATE(double)
 
 }  // namespace rl

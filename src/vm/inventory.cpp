@@ -206,7 +206,8 @@ Form Inventory::outgoing(const Value& value, int depth) {
   const Storage* storage = replay_.memories[memory].held.get();
   is_spoiled_ |= storage->count > 0 && !varying_.contains(storage) && !old_storages_.contains(storage);
   if (const TensorImpl& impl = *Replay::Weight(value).impl; is_new && impl.history && impl.history->latest) {
-    if (!(replay_.views[form.view].history = spent_history(impl))) note_obstacle(kRecordsGradients);
+    replay_.views[form.view].history = spent_history(impl);
+    if (!replay_.views[form.view].history) note_obstacle(kRecordsGradients);
   }
   // Views that may yet be given a history must share it.
   const auto is_over_it = [&](const Replay::View& view) { return view.memory == memory; };

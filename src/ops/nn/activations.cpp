@@ -40,7 +40,7 @@ Tensor hardtanh(Input x, Scalar low, Scalar high) {
   if (is_integer(x.dtype()) && (outside(low) || outside(high))) {
     fail("hardtanh: the bounds {} and {} do not fit {}", low, high, x.dtype());
   }
-  const Tensor result = untracked(
+  Tensor result = untracked(
       [&] { return apply(Prim::Min, x.dtype(), {apply(Prim::Max, x.dtype(), {x, number(low)}), number(high)}); });
   if (!tracks({x})) return result;
   const auto rule = [low, high](Input g, size_t, Input y) {
@@ -217,7 +217,7 @@ Tensor gelu(Input input, const std::string& approximate) {
 }
 
 Tensor softmax_along(Input x, int64_t axis, bool logarithmic) {
-  const Tensor result = untracked([&] {
+  Tensor result = untracked([&] {
     const Tensor shifted = x - reduce(Prim::ReduceMax, x, {axis}, true);
     const Tensor powers = exp(shifted);
     const Tensor total = reduce(Prim::ReduceSum, powers, {axis}, true);
