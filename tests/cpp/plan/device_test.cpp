@@ -53,7 +53,7 @@ class OtherDevice : public testing::Test {
 };
 
 TEST_F(OtherDevice, ResultsAndPackedWeightsLieOnIt) {
-  const Tensor weight = ones({64, 64});
+  const Tensor weight = ones({64, 256});  // wider than one panel, with vectors of any width
   weight.storage().mark_constant();
   const Tensor result = run([&] { return batched_matmul(ones({8, 64}), weight); });
   const Buffer& buffer = *result.storage().buffer;

@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import pytest
 import torch
 from reloading import load_here
@@ -25,16 +26,22 @@ def test_transforms(function):
     check(function, complex_sample(2, 3, 6), sample(2, 3, 6), strides=False)
 
 
+def assert_near_exact(results, exact):
+    """NumPy gives the exact ones: in float64, PyTorch's own are off by up to 120 roundings on some processors."""
+    for actual, expected in zip(results, exact, strict=True):
+        assert actual.shape == expected.shape
+        assert abs(actual.numpy() - expected).max() <= 20 * torch.finfo(actual.dtype).eps * abs(expected).max()
+
+
 # One factor, two, three, a prime as a factor, and primes too large for that.
 @pytest.mark.parametrize("length", [1, 63, 400, 4096, 2 * 101, 1009, 3 * 40009])
 def test_any_length(length):
-    def transforms(z, n: int):
+    def transforms(z, n: int, fft=fft):
         return fft.fft(z), fft.rfft(z.real), fft.irfft(z, n), fft.ifft(z[:, :50], n)
 
     z = complex_sample(2, length).to(torch.complex64 if length > 400 else torch.complex128)
     results = with_kernels(jit.script(transforms))(z, length)
-    for actual, expected in zip(results, transforms(z.cdouble(), length), strict=True):
-        assert (actual - expected).abs().max() <= 20 * torch.finfo(z.dtype).eps * expected.abs().max()
+    assert_near_exact(results, transforms(z.cdouble().numpy(), length, np.fft))
 
 
 # Transforms share vectors as rows or as columns, and a long one fills them alone.
@@ -42,13 +49,12 @@ def test_any_length(length):
 @pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
 @pytest.mark.parametrize("shape", [(37, 60), (3, 21, 35), (1, 2**15), (2, 3000), (143, 19), (64, 64)], ids=str)
 def test_batches_along_any_axis(shape, dtype, target, monkeypatch):
-    def transforms(z):
-        return fft.fft(z, dim=-2), fft.ifft2(z), fft.rfft2(z.imag), fft.irfft(z), fft.irfft(z, dim=-1, n=z.size(-1))
+    def transforms(z, fft=fft):
+        return fft.fft(z, None, -2), fft.ifft2(z), fft.rfft2(z.imag), fft.irfft(z), fft.irfft(z, z.shape[-1], -1)
 
     monkeypatch.setenv("RUSHLIGHT_TARGET", target)
     z = complex_sample(*shape).to(dtype)
-    for actual, expected in zip(jit.script(transforms)(z), transforms(z.cdouble()), strict=True):
-        assert (actual - expected).abs().max() <= 20 * torch.finfo(dtype).eps * expected.abs().max()
+    assert_near_exact(jit.script(transforms)(z), transforms(z.cdouble().numpy(), np.fft))
 
 
 def test_ends_of_a_real_signals_spectrum_are_real():
