@@ -71,6 +71,7 @@ Membership::~Membership() {
 }  // namespace
 
 Value Value::as_member(const Ref<Object>& object) const {
+  if (mark()) return looked_at().as_member(object);
   Memberships& all = memberships();
   const std::lock_guard lock(all.mutex);
   const auto place = all.by_object.find(object.get());
@@ -92,8 +93,12 @@ Object* Value::find_member(uint32_t number) { return memberships()[number]->obje
 
 Object& Value::find_membership(uint32_t number) { return *memberships()[number]; }
 
-void Value::retain_member(uint32_t number) { memberships()[number]->retain(); }
+void Value::retain_member(uint32_t number) {
+  if (number < kFirstMark) memberships()[number]->retain();
+}
 
-void Value::release_member(uint32_t number) { memberships()[number]->release(); }
+void Value::release_member(uint32_t number) {
+  if (number < kFirstMark) memberships()[number]->release();
+}
 
 }  // namespace rl

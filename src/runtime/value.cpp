@@ -5,6 +5,7 @@
 #include "base/utf8.h"
 #include "runtime/complex_number.h"
 #include "runtime/containers.h"
+#include "runtime/watcher.h"
 
 namespace rl {
 namespace {
@@ -77,10 +78,38 @@ void Value::wrong_kind(const char* expected) const {
   fail_as(kTypeError, "expected {}, but got a value of type '{}'", expected, type_name(*this));
 }
 
+Value Value::marked() const {
+  static std::atomic<uint64_t> next{kFirstMark};
+  const uint64_t mark = next++;
+  Value number = *this;
+  if (mark <= UINT32_MAX && member_ == 0) number.member_ = static_cast<uint32_t>(mark);
+  return number;
+}
+
+Value Value::unmarked() const {
+  Value plain = *this;
+  if (mark()) plain.member_ = 0;
+  return plain;
+}
+
+Value Value::looked_at() const {
+  // Unlike Watcher::current(), the observer stays while recording is paused.
+  auto* watcher = mark() ? dynamic_cast<Watcher*>(Recorder::current().mode.observer) : nullptr;
+  if (watcher) watcher->on_look(*this);
+  return unmarked();
+}
+
+int64_t Value::unusual_int() const {
+  if (!is_integral()) wrong_kind("an int");
+  return looked_at().integer_;
+}
+
+double Value::unusual_float() const { return is_float() ? looked_at().real_ : static_cast<double>(as_int()); }
+
 Scalar Value::as_scalar() const {
   if (is_complex_number(*this)) fail_as(kUnsupported, "a complex number is not supported here");
   if (!is_number()) wrong_kind("a number");
-  return is_float() ? Scalar(real_) : is_bool() ? Scalar(integer_ != 0) : Scalar(integer_);
+  return is_float() ? Scalar(as_float()) : is_bool() ? Scalar(as_bool()) : Scalar(as_int());
 }
 
 DType Value::as_dtype() const {
@@ -91,7 +120,7 @@ DType Value::as_dtype() const {
 
 DType Value::as_any_dtype() const {
   if (kind_ != Kind::DType && !is_int()) wrong_kind("a dtype");
-  return dtype_from_code(integer_);
+  return dtype_from_code(is_int() ? as_int() : integer_);
 }
 
 Device Value::as_device() const {

@@ -109,15 +109,19 @@ class Value {
   bool is_immutable() const;
   // Python's `is`.
   bool is(const Value& other) const {
-    return kind_ == other.kind_ && member_ == other.member_ && integer_ == other.integer_;
+    if (kind_ != other.kind_) return false;
+    if ((member_ | other.member_) >= kFirstMark) [[unlikely]] {
+      return looked_at().is(other.looked_at());
+    }
+    return member_ == other.member_ && integer_ == other.integer_;
   }
   // The address of what is on the heap, or null.
   const RefCounted* identity() const { return is_counted() ? heap_ : nullptr; }
 
   // Each raises a TypeError for a value of another kind. A bool is an int, and an int is a float.
   bool as_bool() const { return as_int() != 0; }
-  int64_t as_int() const { return is_integral() ? integer_ : (wrong_kind("an int"), 0); }
-  double as_float() const { return is_float() ? real_ : static_cast<double>(as_int()); }
+  int64_t as_int() const { return is_integral() && !mark() ? integer_ : unusual_int(); }
+  double as_float() const { return is_float() && !mark() ? real_ : unusual_float(); }
   Scalar as_scalar() const;
   Device as_device() const;
   const std::string& as_str() const;
@@ -145,9 +149,16 @@ class Value {
   // Tags this number or string with an object, as for a member of an IntEnum. Operators still see the plain value.
   Value as_member(const Ref<Object>& object) const;
   // The object that as_member() attached, or null.
-  Object* member() const { return member_ == 0 ? nullptr : find_member(member_); }
+  Object* member() const { return is_member() ? find_member(member_) : nullptr; }
   // For the CycleCollector: the counted table entry through which this value holds member(). Null if there is none.
-  Object* membership() const { return member_ == 0 ? nullptr : &find_membership(member_); }
+  Object* membership() const { return is_member() ? &find_membership(member_) : nullptr; }
+
+  // This plain number with a new mark, which its copies keep. Whoever looks at the number tells the Watcher of that
+  // mark, and nothing else shows it. Once the marks have run out, it gets none.
+  Value marked() const;
+  uint32_t mark() const { return member_ >= kFirstMark ? member_ : 0; }
+  // Without the mark, and without telling.
+  Value unmarked() const;
 
   // The object, if this is one of class T.
   template <class T>
@@ -156,11 +167,17 @@ class Value {
   }
 
  private:
+  static constexpr uint32_t kFirstMark = uint32_t{1} << 31;
+
   explicit Value(Kind kind) : kind_(kind) {}
   Value(Kind kind, RefCounted* heap) : kind_(heap ? kind : Kind::None), heap_(heap) {
     if (heap) heap->retain();
   }
   bool is_counted() const { return kind_ >= Kind::Str; }
+  bool is_member() const { return member_ != 0 && member_ < kFirstMark; }
+  Value looked_at() const;
+  int64_t unusual_int() const;
+  double unusual_float() const;
   static Object* find_member(uint32_t number);
   static Object& find_membership(uint32_t number);
   static void retain_member(uint32_t number);
@@ -168,7 +185,7 @@ class Value {
   [[noreturn]] void wrong_kind(const char* expected) const;
 
   Kind kind_ = Kind::None;
-  uint32_t member_ = 0;
+  uint32_t member_ = 0;  // or the mark
   union {
     int64_t integer_ = 0;
     double real_;

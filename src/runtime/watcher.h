@@ -6,6 +6,8 @@
 
 namespace rl {
 
+class Operator;
+
 // Observes a call that is being recorded for replay (vm/replay.h): what it reads, and what it changes. Any code that
 // reads or changes outside state must tell the watcher, or else "spoil" the record, which means that it is not
 // replayed.
@@ -55,9 +57,11 @@ class Watcher : public FlushObserver {
   // For an operator that reads or changes more than its arguments.
   virtual void on_impure(Symbol op, Traits traits, Arguments arguments) = 0;
 
-  // For the outermost function, where it takes a number from a tensor only to return it, as in `return loss.item()`.
-  // Gives a stand-in, which the watcher replaces after the call, or nothing if the number must be read now.
-  virtual std::optional<Value> defer_read(const Function& function, const Tensor& tensor) = 0;
+  // Calls an operator for the interpreter, and may mark a number that comes from a tensor's data (Value::marked).
+  // `is_only_read` says that all the program does with the result is to take a number out of it.
+  virtual Value call(const Operator& op, Arguments arguments, bool is_only_read) = 0;
+  // For a marked number, perhaps of an earlier call, on whose value anything may now depend.
+  virtual void on_look(const Value& number) = 0;
 
   // For a storage that draw_seed() has just filled.
   virtual void on_seed(Storage& seed) = 0;

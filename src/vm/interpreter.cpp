@@ -32,7 +32,7 @@ struct Code::Step {
   std::vector<Steps> blocks;
   std::shared_ptr<const Code> nested;
   std::unique_ptr<HotLoop> hot;
-  bool is_final_read = false;  // of a tensor's one element, which is only returned
+  bool is_only_read = false;  // as for Watcher::call
 };
 
 namespace {
@@ -64,25 +64,16 @@ bool calls(const Instruction& instruction, std::string_view name) {
          instruction.target->name().text() == name;
 }
 
-// The values whose one use is to be returned: alone, in a tuple, or as a value of a dict.
-std::unordered_set<Var> only_returned(const Function& function) {
-  std::vector<int> uses(function.types.size());
-  for_each_instruction(function.body, [&](const Instruction& user) {
-    for (const Var var : user.inputs) ++uses[var];
+// Whether the subscript's one use is to give a number, as that of both in `int(x[i][j])` is.
+bool is_only_read(const Instruction& subscript, std::span<const Instruction> later, const std::vector<int>& uses) {
+  constexpr size_t kFarthestUser = 16;
+  if (!calls(subscript, "aten::__getitem__") || uses[subscript.outputs[0]] != 1) return false;
+  later = later.first(std::min(later.size(), kFarthestUser));
+  const auto user = std::ranges::find_if(later, [&](const Instruction& instruction) {
+    return !instruction.inputs.empty() && instruction.inputs[0] == subscript.outputs[0];
   });
-  const std::vector<Instruction>& instructions = function.body.instructions;
-  if (instructions.empty() || instructions.back().op != Op::Return || instructions.back().inputs.size() != 1) return {};
-  const Var result = instructions.back().inputs[0];
-  if (uses[result] > 1) return {};
-  std::unordered_set<Var> returned{result};
-  for (const Instruction& maker : instructions) {
-    const bool is_dict = calls(maker, "prim::DictConstruct");
-    if (!(is_dict || calls(maker, "prim::TupleConstruct")) || maker.outputs[0] != result) continue;
-    for (size_t i = is_dict; i < maker.inputs.size(); i += 1 + is_dict) {
-      if (uses[maker.inputs[i]] == 1) returned.insert(maker.inputs[i]);
-    }
-  }
-  return returned;
+  return user != later.end() && (calls(*user, "aten::item") || calls(*user, "aten::Int") ||
+                                 calls(*user, "aten::Float") || is_only_read(*user, {user + 1, later.end()}, uses));
 }
 
 }  // namespace
@@ -164,26 +155,21 @@ class Code::Frame {
     } else if (instruction.op == Op::Unpack) {
       passed = unpack(passed[0], instruction.outputs.size(), instruction.constant);
       receive(instruction.outputs);
-    } else if (step.is_final_read && is_watched_call_ && watcher_) {
-      registers[instruction.outputs[0]] = read_late(step);
     } else {
       registers[instruction.outputs[0]] = compute(step);
     }
   }
 
-  Value read_late(const Step& step) {
-    const Tensor x = passed[0].is_tensor() ? passed[0].as_any_tensor() : Tensor();
-    const bool is_plain = x && x.impl()->domain == Domain::Real && x.numel() == 1 &&
-                          (is_floating(x.dtype()) || calls(*step.instruction, "aten::item"));
-    std::optional<Value> stand_in = is_plain ? watcher_->defer_read(function_, x) : std::nullopt;
-    return stand_in ? std::move(*stand_in) : compute(step);
+  Value operate(const Step& step, Arguments arguments) {
+    const Operator& op = *step.instruction->target;
+    return watcher_ ? watcher_->call(op, arguments, step.is_only_read) : op.call(arguments);
   }
 
   Value compute(const Step& step) {
     const Instruction& instruction = *step.instruction;
     const Arguments arguments{passed, instruction.keywords};
     switch (instruction.op) {
-      case Op::Operator: return instruction.target->call(arguments);
+      case Op::Operator: return operate(step, arguments);
       case Op::GetGlobal: return read_global(instruction.constant, instruction.name);
       case Op::GetAttr:
         if (passed[0].is_tensor() && instruction.target->exists()) return instruction.target->call(arguments);
@@ -192,7 +178,7 @@ class Code::Frame {
         if (has_class(passed[0])    ? is_foreign_tensor(passed[0])
             : passed[0].is_tensor() ? instruction.target->exists()
                                     : instruction.target->takes_receiver(passed[0])) {
-          return instruction.target->call(arguments);
+          return operate(step, arguments);
         }
         return call_method(instruction.name, arguments);
       case Op::CallFunction: return call(passed[0], {arguments.values.subspan(1), arguments.keywords});
@@ -316,7 +302,6 @@ class Code::Frame {
   std::span<const int> variables_;
   Recorder& recorder_ = Recorder::current();
   Watcher* const& watcher_ = Watcher::current();
-  bool is_watched_call_ = watcher_ && !CallFrame::is_running();  // and not a function that it calls
   CallFrame place_;
   double rounds_around_ = 1;  // the product of the lengths of the enclosing range loops
   std::vector<Value> shared_cells_;
@@ -325,7 +310,7 @@ class Code::Frame {
 
 // Finds last uses by walking backwards. A value from an outer block is released only after the whole nested
 // instruction, since a loop may need it in the next iteration.
-Code::Steps Code::prepare(const Block& block, std::vector<bool>& used_later) {
+Code::Steps Code::prepare(const Block& block, const std::vector<int>& uses, std::vector<bool>& used_later) {
   std::unordered_set<Var> own(block.parameters.begin(), block.parameters.end());
   for (const Instruction& instruction : block.instructions) {
     own.insert(instruction.outputs.begin(), instruction.outputs.end());
@@ -337,6 +322,7 @@ Code::Steps Code::prepare(const Block& block, std::vector<bool>& used_later) {
     const Instruction& instruction = block.instructions[i];
     Step& step = steps[i];
     step.instruction = &instruction;
+    step.is_only_read = is_only_read(instruction, std::span(block.instructions).subspan(i + 1), uses);
     if (is_loop(instruction.op)) step.hot = std::make_unique<HotLoop>();
     if (instruction.function) step.nested = std::make_shared<Code>(instruction.function);
     std::ranges::copy_if(instruction.outputs, std::back_inserter(step.released), is_last_use);
@@ -344,7 +330,7 @@ Code::Steps Code::prepare(const Block& block, std::vector<bool>& used_later) {
       for_each_instruction(inner, [&](const Instruction& user) {
         std::ranges::copy_if(user.inputs, std::back_inserter(step.released), is_last_use);
       });
-      step.blocks.push_back(prepare(inner, used_later));
+      step.blocks.push_back(prepare(inner, uses, used_later));
       step.released.insert(step.released.end(), inner.parameters.begin(), inner.parameters.end());
     }
     step.inputs.resize(instruction.inputs.size());
@@ -356,19 +342,12 @@ Code::Steps Code::prepare(const Block& block, std::vector<bool>& used_later) {
 }
 
 Code::Code(std::shared_ptr<const Function> function) : function_(std::move(function)) {
-  std::vector<bool> used(function_->types.size());
-  steps_ = prepare(function_->body, used);
-  const auto reads_number = [](const Step& step) {
-    const Instruction& instruction = *step.instruction;
-    return instruction.inputs.size() == 1 &&
-           (calls(instruction, "aten::item") || (instruction.op == Op::Operator && calls(instruction, "aten::Float")));
-  };
-  if (std::ranges::any_of(steps_, reads_number)) {
-    const std::unordered_set<Var> returned = only_returned(*function_);
-    for (Step& step : steps_) {
-      step.is_final_read = reads_number(step) && returned.contains(step.instruction->outputs[0]);
-    }
-  }
+  std::vector<int> uses(function_->types.size());
+  for_each_instruction(function_->body, [&](const Instruction& user) {
+    for (const Var var : user.inputs) ++uses[var];
+  });
+  std::vector<bool> used(uses.size());
+  steps_ = prepare(function_->body, uses, used);
   variables_.assign(function_->types.size(), -1);
   for (int i = 0; i < std::ssize(function_->parameters); ++i) variables_[function_->body.parameters[i]] = i;
   for_each_instruction(function_->body, [&](const Instruction& instruction) {

@@ -28,7 +28,7 @@ class Code {
   class Frame;
   friend void list_references(const Code& code, References& references);
 
-  static Steps prepare(const Block& block, std::vector<bool>& used_later);
+  static Steps prepare(const Block& block, const std::vector<int>& uses, std::vector<bool>& used_later);
 
   std::shared_ptr<const Function> function_;
   Steps steps_;

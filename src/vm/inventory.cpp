@@ -32,10 +32,6 @@ bool Inventory::is_made_here(const Value& value) const {
   return !view_places_.contains(value.identity()) && !old_tensors_.contains(value.identity());
 }
 
-bool Inventory::is_number(const Value& value) const {
-  return std::ranges::any_of(numbers_, [&](const Value& number) { return number.is(value); });
-}
-
 std::vector<Value> Inventory::note_contents(const Value& container, std::vector<Replay::Contents>& notes) try {
   HostContainer* host = host_container(container);
   if (host && length_of(container) > kMostItems) return spoil(), std::vector<Value>();
@@ -51,6 +47,7 @@ std::vector<Value> Inventory::note_contents(const Value& container, std::vector<
 }
 
 void Inventory::note_old(const Value& value, int depth) {
+  if (value.mark()) on_look(value);
   if (!value.identity() || value.is_str() || is_spoiled_) return;
   if (depth > kMostDepth || old_values_.size() > kMostOldValues) return spoil();
   if (value.is_tensor()) {
@@ -185,6 +182,9 @@ std::optional<Replay::SpentHistory> Inventory::spent_history(const TensorImpl& i
 
 Form Inventory::outgoing(const Value& value, int depth) {
   const void* identity = value.identity();
+  if (const auto mark = marks_.find(value.mark()); mark != marks_.end()) {
+    return {.kind = Form::Kind::Again, .slot = mark->second};
+  }
   if (std::optional<Form> known = matched_form(value)) return std::move(*known);
   if (!identity || value.is_str() || old_values_.contains(identity) || old_tensors_.contains(identity)) {
     is_spoiled_ |= value.kind() == Value::Kind::Unbound;
@@ -201,7 +201,6 @@ Form Inventory::outgoing(const Value& value, int depth) {
   }
   const bool is_new = !view_places_.contains(identity);
   Form form = view_form(value);
-  if (is_number(value)) form.kind = Form::Kind::Number;
   const int memory = replay_.views[form.view].memory;
   const Storage* storage = replay_.memories[memory].held.get();
   is_spoiled_ |= storage->count > 0 && !varying_.contains(storage) && !old_storages_.contains(storage);

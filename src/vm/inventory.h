@@ -33,7 +33,6 @@ class Inventory : public Watcher {
   int memory_of(Storage& storage);
   // A question about such a value needs no guard.
   bool is_made_here(const Value& value) const;
-  bool is_number(const Value& value) const;
 
   std::shared_ptr<Replay> made_ = std::make_shared<Replay>();
   Replay& replay_ = *made_;
@@ -51,7 +50,7 @@ class Inventory : public Watcher {
   std::vector<Replay::Contents> own_containers_;
   std::vector<Value> hosts_;  // the containers of the host's, among all that are compared
   std::unordered_set<const Storage*> varying_;
-  std::vector<Value> numbers_;                                      // tensors that stand in for their one element
+  std::unordered_map<uint32_t, int> marks_;  // of the numbers that a replay calculates, with their slots
   std::unordered_map<const void*, std::pair<int, Value>> matched_;  // with their slots
   std::unordered_map<const void*, size_t> memory_places_;
 

@@ -1,6 +1,6 @@
 // Watches one interpreted call, to make a Replay of it. For `return x * self.gain`, the record holds the shape and
 // strides of x, the version of `self`, the plan that ran, and that the result is the plan's first output. Anything that
-// a Replay could not check or repeat, such as computing with a number from a tensor, spoils the record.
+// a Replay could not check or repeat, such as printing, spoils the record.
 #include "vm/recording.h"
 
 #include <array>
@@ -8,11 +8,9 @@
 #include <unordered_set>
 
 #include "autograd/tape.h"
-#include "graph/primitives.h"
-#include "ir/function.h"
 #include "runtime/host_containers.h"
 #include "runtime/protocol.h"
-#include "vm/inventory.h"
+#include "vm/calculator.h"
 
 namespace rl {
 namespace {
@@ -22,9 +20,8 @@ constexpr int64_t kMostNodes = 1 << 17;
 // A replay compares all of a host's container, which is not worth it if the call reads only a little of a large one.
 constexpr size_t kMostUnreadItems = 64;
 constexpr size_t kItemsPerRead = 4;
-constexpr std::string_view kReadsData = "reads a tensor's values";
 
-class Recording final : public Inventory {
+class Recording final : public Calculator {
  public:
   Recording(const Value& callee, Arguments arguments, bool follows_decisions) : follows_decisions_(follows_decisions) {
     replay_.callee = callee;
@@ -43,7 +40,8 @@ class Recording final : public Inventory {
   ~Recording() override { stop(); }
 
   std::shared_ptr<const Replay> finish(const Value& result) {
-    stop();
+    // It remains the observer, since the comparisons below may look at a marked number.
+    if (current() == this) current() = nullptr;
     if (awaited_) note_obstacle(kReadsData);
     if (is_spoiled_) return nullptr;
     for (const Value& container : hosts_) {
@@ -138,32 +136,6 @@ class Recording final : public Inventory {
     if (!is_spoiled_) stored_values_[place] = value;
   }
 
-  std::optional<Value> defer_read(const Function& function, const Tensor& tensor) override {
-    const auto* bound = replay_.callee.object_as<BoundMethod>();
-    Callable* callee = bound ? bound->method.get() : replay_.callee.object_as<Callable>();
-    const Function* definition = callee ? (Pause(), callee->definition()) : nullptr;
-    if (!definition || definition->site != function.site) return std::nullopt;
-    const GradModeScope untracked(false);
-    return numbers_.emplace_back(clone(tensor));
-  }
-
-  // The result, with the numbers in the place of their stand-ins.
-  Value with_numbers(const Value& result) const {
-    const auto resolved = [&](const Value& value) {
-      return is_number(value) ? Value(value.as_any_tensor().item()) : value;
-    };
-    const auto is_deferred = [&](const Value& value) { return is_number(value); };
-    if (!numbers_.empty() && result.is_dict() && !host_container(result)) {
-      for (const auto& [key, value] : std::vector(result.as_dict().entries())) {
-        if (is_deferred(value)) result.as_dict().set(key, resolved(value));
-      }
-    }
-    if (!result.is_tuple() || std::ranges::none_of(result.items(), is_deferred)) return resolved(result);
-    std::vector<Value> items;
-    std::ranges::transform(result.items(), std::back_inserter(items), resolved);
-    return Value::tuple(std::move(items));
-  }
-
   void on_leaf(const AutogradNode& leaf) override { used_leaves_.insert(&leaf); }
 
   void on_impure(Symbol op, Traits traits, Arguments arguments) override {
@@ -233,7 +205,7 @@ class Recording final : public Inventory {
 
   // An operator may fill a table of its own, or read a constant.
   void on_data(const Storage& storage) override {
-    if (is_storing_) return;
+    if (is_storing_ || is_calculating_) return;
     const bool is_bool = follows_decisions_ && storage.dtype == DType::Bool && storage.count == 1;
     if (is_bool && storage.pending_in == &Recorder::current()) {
       awaited_ = &storage;
@@ -241,13 +213,30 @@ class Recording final : public Inventory {
     }
     if (is_bool && !storage.pending_in && varying_.contains(&storage)) return note_decision(storage);
     if (storage.pending_in || varying_.contains(&storage)) return spoil(kReadsData);
-    const auto is_over_it = [&](const auto& entry) { return entry.second.storage.get() == &storage; };
-    const bool is_old = std::ranges::any_of(old_tensors_, is_over_it);
+    const bool is_old = is_under_old_tensor(storage);
     if (is_old ? storage.constant_id == 0 : !storage.buffer || !storage.buffer->is_ours()) spoil(kReadsData);
     if (is_old) inspected_.insert(&storage);
   }
 
  private:
+  bool is_under_old_tensor(const Storage& storage) const {
+    return std::ranges::any_of(old_tensors_, [&](const auto& entry) { return entry.second.storage.get() == &storage; });
+  }
+
+  bool may_vary(const Storage& storage) const override {
+    return storage.pending_in == &Recorder::current() || varying_.contains(&storage) ||
+           (storage.constant_id == 0 && is_under_old_tensor(storage));
+  }
+
+  bool can_decide() const override {
+    return follows_decisions_ && !has_written_ && !Recorder::current().has_pending_writes() && replay_.seeds.empty();
+  }
+
+  bool can_fail() const override {
+    return !has_written_ || (can_end_here() && !Recorder::current().has_pending_writes() &&
+                             replay_.launches.back().stores_before == replay_.stores.size());
+  }
+
   // Whether a replay that raised now would leave all as the interpreter would.
   bool can_end_here() const {
     const auto has_stores = [](const Replay::Holder& holder) { return !holder.stores.empty(); };
@@ -270,8 +259,7 @@ class Recording final : public Inventory {
   // A replay that finds the other outcome starts again in the interpreter, so it must have changed nothing by then.
   void note_decision(const Storage& storage) {
     const auto place = memory_places_.find(&storage);
-    if (has_written_ || Recorder::current().has_pending_writes() || !replay_.seeds.empty() ||
-        replay_.launches.empty() || place == memory_places_.end() || !storage.buffer) {
+    if (!can_decide() || replay_.launches.empty() || place == memory_places_.end() || !storage.buffer) {
       return spoil(kReadsData);
     }
     replay_.launches.back().decisions.push_back(
@@ -316,6 +304,13 @@ class Recording final : public Inventory {
         replay_.memories[decision.memory].last_launch = index;
       }
     }
+    for (const Replay::Calculation& calculation : replay_.calculations) {
+      for (const Form& form : calculation.arguments) {
+        if (form.kind != Form::Kind::Operand) continue;
+        int& last = replay_.memories[replay_.operands[form.view].memory].last_launch;
+        last = std::max(last, static_cast<int>(calculation.launches_before));
+      }
+    }
     for (const Replay::View& view : replay_.views) replay_.memories[view.memory].last_launch = -1;
     for (Replay::Memory& memory : replay_.memories) {
       if (varying_.contains(memory.held.get())) {
@@ -344,11 +339,11 @@ class Recording final : public Inventory {
 Value call_and_record(const Value& callee, Arguments arguments, bool follows_decisions,
                       std::shared_ptr<const Replay>& replay, ReplayObstacle& obstacle) {
   Recording recording(callee, arguments, follows_decisions);
-  const Value result = call(callee, arguments);
+  Value result = call(callee, arguments);
   Recorder::current().flush();
   replay = recording.finish(result);
   if (!replay) obstacle = recording.obstacle();
-  return recording.with_numbers(result);
+  return result;
 }
 
 }  // namespace rl

@@ -6,6 +6,7 @@
 #include "base/cancellation.h"
 #include "graph/recorder.h"
 #include "runtime/host.h"
+#include "runtime/operator.h"
 #include "runtime/protocol.h"
 #include "runtime/typed_number.h"
 
@@ -98,6 +99,50 @@ class Run {
     return true;
   }
 
+  Storage& allocate(int memory) {
+    const Replay::Memory& made = replay_.memories[memory];
+    storages_[memory] =
+        Tensor::storage_over(replay_.mode.executor->allocate(made.count * size_of(made.dtype)), made.dtype);
+    storages_[memory]->is_inference = made.is_inference;
+    return *storages_[memory];
+  }
+
+  void calculate(const Replay::Calculation& calculation) {
+    operands_.clear();
+    for (const Form& form : calculation.arguments) {
+      // A view is read once, and then lets go of its memory.
+      const bool is_view = form.kind == Form::Kind::Again && slots_[form.slot].is_tensor();
+      operands_.push_back(is_view ? std::move(slots_[form.slot]) : build(form));
+    }
+    if (calculation.op) {
+      slots_[calculation.slot] = calculation.op->call({operands_});
+    } else {
+      const Storage& made = allocate(calculation.memory);
+      for (size_t i = 0; i < operands_.size(); ++i) {
+        operands_[i].as_scalar().store(made.buffer->data() + i * size_of(made.dtype), made.dtype);
+      }
+    }
+    operands_.clear();
+  }
+
+  // Makes the calculations that follow so many launches. One that fails is like a check that does.
+  bool calculate_after(size_t launches, bool can_start_again) {
+    for (; calculated_ < replay_.calculations.size(); ++calculated_) {
+      const Replay::Calculation& calculation = replay_.calculations[calculated_];
+      if (calculation.launches_before > launches) break;
+      try {
+        calculate(calculation);
+      } catch (const Error& error) {
+        if (can_start_again) return false;
+        store_first(replay_.launches[launches - 1].stores_before);
+        throw Error(error.type, error.message, calculation.stack);
+      }
+      has_strayed_ = !calculation.outcome.is_none() && !calculation.outcome.is(slots_[calculation.slot]);
+      if (has_strayed_) return false;
+    }
+    return true;
+  }
+
   bool launch_all() {
     const RunMode& mode = Recorder::current().mode;
     // Attribute stores come last, so a call that has begun to write to tensors must not be cancelled.
@@ -105,6 +150,7 @@ class Run {
     for (const int memory : replay_.seeds) storages_[memory] = draw_seed().impl()->storage;
     for (int index = 0; index < std::ssize(replay_.launches); ++index) {
       const Replay::Launch& launch = replay_.launches[index];
+      if (!calculate_after(index, !shield)) return false;
       std::shared_ptr<const void> plan = launch.plan;
       if (!shield && index > 0) checkpoint();
       if (!shield && !launch.graph.writes.empty()) shield.emplace(nullptr);
@@ -118,12 +164,7 @@ class Run {
         job.slots.push_back(storage(memory).buffer->data());
         job.constant_lives.push_back(&storage(memory).constant_life);
       }
-      for (const int memory : launch.outputs) {
-        const Replay::Memory& made = replay_.memories[memory];
-        storages_[memory] = Tensor::storage_over(mode.executor->allocate(made.count * size_of(made.dtype)), made.dtype);
-        storage(memory).is_inference = made.is_inference;
-        job.outputs.push_back(storage(memory).buffer->data());
-      }
+      for (const int memory : launch.outputs) job.outputs.push_back(allocate(memory).buffer->data());
       mode.run_unlocked([&] { mode.executor->run(job); });
       for (const NodeId write : launch.graph.writes) {
         ++storage(launch.slots[launch.graph[launch.graph.start_of_chain(write)].input().slot]).writes;
@@ -137,7 +178,7 @@ class Run {
         if (replay_.memories[memory].last_launch == index) storages_[memory] = nullptr;
       }
     }
-    return true;
+    return calculate_after(replay_.launches.size(), !shield);
   }
 
   Storage& storage(int memory) const { return storages_[memory] ? *storages_[memory] : *replay_.memories[memory].held; }
@@ -248,7 +289,10 @@ class Run {
   Value build(const Form& form) {
     if (form.kind == Form::Kind::Same) return form.value;
     if (form.kind == Form::Kind::Tensor) return tensor(form.view);
-    if (form.kind == Form::Kind::Number) return tensor(form.view).item();
+    if (form.kind == Form::Kind::Operand) {
+      const auto& [memory, sizes, map] = replay_.operands[form.view];
+      return Tensor(make_ref<TensorImpl>(Ref<Storage>(&storage(memory)), sizes, map));
+    }
     if (form.kind == Form::Kind::Again) return slots_[form.slot];
     std::vector<Value> items;
     items.reserve(form.items.size());
@@ -289,6 +333,8 @@ class Run {
   std::vector<Ref<Storage>> storages_;  // of the memories that are not held
   std::vector<Tensor> tensors_;         // of the views
   std::vector<Value> slots_;
+  std::vector<Value> operands_;  // of the calculation under way
+  size_t calculated_ = 0;
   std::vector<const void*> containers_;
   std::vector<const Storage*> given_;
   bool has_written_ = false;

@@ -46,9 +46,9 @@ struct Replay {
     enum class Kind : uint8_t {
       Same,
       Tensor,
-      Number,  // the one element of a tensor
-      Object,  // of the host's, which the record must not keep alive
-      Again,   // a container or a method that an earlier form has matched
+      Operand,  // a tensor that only a Calculation reads
+      Object,   // of the host's, which the record must not keep alive
+      Again,    // what an earlier form has matched, or a Calculation has given
       Method,
       Tuple,
       List,
@@ -138,6 +138,21 @@ struct Replay {
     int memory;
     bool outcome;
   };
+  // Work on numbers that come from tensors, between two launches (calculator.cpp).
+  struct Calculation {
+    const Operator* op = nullptr;  // with none, the arguments become the elements of `memory`
+    std::vector<Form> arguments = {};
+    int memory = -1;
+    int slot = -1;  // for the result
+    size_t launches_before = 0;
+    Value outcome = {};  // if it must come out the same, as for a Decision
+    CallStack stack = {};
+  };
+  struct Operand {
+    int memory;
+    Dims sizes;
+    IndexMap map;
+  };
   struct Launch {
     Graph graph;
     std::shared_ptr<const void> plan;
@@ -165,6 +180,8 @@ struct Replay {
   std::vector<Memory> memories;
   std::vector<View> views;
   std::vector<Launch> launches;
+  std::vector<Calculation> calculations;
+  std::vector<Operand> operands;
   std::vector<int> seeds;  // the memories that hold the seed of a random operator, in the order of their drawing
   int64_t node_count = 0;
   bool has_decisions = false;

@@ -281,10 +281,9 @@ TEST(Api, ExplainsACall) {
 }
 
 TEST(Api, ReportsWhyACallIsNotReplayed) {
-  const Module unit =
-      compile("def plain(x): return x + 1\ndef branching(x):\n    return x if x.sum().item() > 0 else -x");
+  const Module unit = compile("def plain(x): return x + 1\ndef clamping(x):\n    return x.clamp(max=x.mean().item())");
   EXPECT_FALSE(profile([&] { unit.run_method("plain", filled({100}, 1)); }).replay_obstacle);
-  const Report report = profile([&] { unit.run_method("branching", filled({100}, 1)); });
+  const Report report = profile([&] { unit.run_method("clamping", filled({100}, 1)); });
   ASSERT_TRUE(report.replay_obstacle);
   EXPECT_EQ(report.replay_obstacle->line, 3);
   EXPECT_NE(report.text().find("since it reads a tensor's values"), std::string::npos);

@@ -206,13 +206,13 @@ def test_explain(model):
     assert "mul" in kernel["source"]
 
 
-def branching(x):
+def clamping(x):
     y = x @ x.t()
-    return y if y.sum().item() > 0 else -y
+    return y.clamp(max=y.mean().item())
 
 
 @pytest.mark.parametrize(
-    ("function", "reason"), [(branching, "reads a tensor's values"), (lambda x: (x @ x.t()).softmax(-1), None)]
+    ("function", "reason"), [(clamping, "reads a tensor's values"), (lambda x: (x @ x.t()).softmax(-1), None)]
 )
 def test_explain_says_what_python_says(function, reason):
     def untimed(text):

@@ -17,16 +17,16 @@ def block(x):
     return y.softmax(-1)
 
 
-def branching(x):
+def clamping(x):
     y = x * 2
-    return y if y.sum().item() > 0 else -y
+    return y.clamp(max=y.mean().item())
 
 
 @pytest.mark.parametrize(
     ("function", "argument", "reason"),
     [
         (block, X, None),
-        (branching, X, "reads a tensor's values"),
+        (clamping, X, "reads a tensor's values"),
         (lambda x: x + torch.randn(100), X, None),
         (lambda x: x * 2 if x.sum() > 0 else -x, X, None),
         (lambda x: (LOG.append(1), x * 2), X, "changes Python's objects"),
@@ -43,8 +43,8 @@ def test_it_says_whether_warm_calls_are_replayed(function, argument, reason):
 
 
 def test_an_obstacle_has_its_line():
-    obstacle = jit.explain(jit.script(branching), X).replay_obstacle
-    assert (obstacle.file, obstacle.line) == (__file__, branching.__code__.co_firstlineno + 2)
+    obstacle = jit.explain(jit.script(clamping), X).replay_obstacle
+    assert (obstacle.file, obstacle.line) == (__file__, clamping.__code__.co_firstlineno + 2)
 
 
 def test_the_summary_adds_up_by_kind_and_by_line():

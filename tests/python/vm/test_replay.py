@@ -116,7 +116,7 @@ def appends(x, log):
 @pytest.mark.parametrize(
     ("function", "extra"),
     [
-        (lambda x: x + 1 if x.sum().item() > 0 else x - 1, ()),
+        (lambda x: x.clamp(max=x.mean().item()), ()),
         (lambda x: x[x > 0] + 1, ()),
         (lambda x: (print(end=""), x + 1), ()),
         (lambda x: (x + 1, torch.tensor([1.0, 2.0])), ()),
@@ -353,37 +353,3 @@ def test_what_changes_during_a_call_is_not_recorded():
     thread.join()
     for gain in (1.0, 2.0):
         assert_same(compiled(torch.ones(2), 100_000), torch.full((2,), gain))
-
-
-def reads_then_writes(x):
-    first = x[0].item()
-    x += 1
-    return first, float(x.sum()), (x > 0).all().item(), x * 2
-
-
-def reads_and_uses(x):
-    total = x.sum().item()
-    return total, x * total
-
-
-def reads_and_returns_early(x):
-    total = (x * 2).sum().item()
-    if x.size(0) > 1:
-        return x * 3, 0
-    return x, total
-
-
-@pytest.mark.parametrize(
-    ("function", "replays"),
-    [
-        (lambda x: x.exp().sum().item(), True),
-        (reads_then_writes, True),
-        (reads_and_returns_early, True),
-        (reads_and_uses, False),
-        (lambda x: reads_then_writes(x)[0] + 1, False),
-    ],
-)
-def test_a_number_that_is_only_returned_is_read_afresh(function, replays):
-    compiled = warmed(jit.script(function), torch.ones(3), replays=replays)
-    for x in torch.randn(4, 3):
-        assert_same(compiled(x.clone()), function(x.clone()))
