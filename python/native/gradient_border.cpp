@@ -104,6 +104,13 @@ class HooksSetAside {
   std::vector<std::pair<Ref<AutogradNode>, Ref<GradientObservers>>> set_aside_;
 };
 
+// PyTorch may take a dense gradient for a leaf's own, so that needs memory of its own. It copies one that is spread
+// out, as a sum's is, and knows one that it has passed in itself.
+bool can_be_shared(const TensorBorder& tensors, const Tensor& gradient, Domain domain) {
+  return domain == Domain::Real && !grad_enabled() && gradient.numel() > 1 &&
+         (tensors.origin_of(gradient) || !is_dense(gradient.sizes(), gradient.strides()));
+}
+
 // The backward of a joint's node: computes the gradients of its sources from those of some of its results.
 nb::object backward(Joint& joint, nb::handle node, const nb::dict& gradients, bool keeps_history, bool accumulates) {
   return Border::call(true, [&](Border& border) {
@@ -138,8 +145,10 @@ nb::object backward(Joint& joint, nb::handle node, const nb::dict& gradients, bo
       const Port& port = *joint.sources[i].port;
       const Edge edge{options.targets[i], port.edge.sizes, port.edge.map};
       Tensor gradient = std::move(found[edge.source.get()]);
-      const Dims order = axes_by_stride(edge.sizes, edge.map.strides);
-      if (gradient) gradient = copy_in_order(gradient_of_view(edge, gradient), order);
+      if (gradient) gradient = gradient_of_view(edge, gradient);
+      if (gradient && !can_be_shared(border.tensors(), gradient, port.domain)) {
+        gradient = copy_in_order(gradient, axes_by_stride(edge.sizes, edge.map.strides));
+      }
       results.emplace_back(from_pairs(gradient, port.domain));
     }
     if (std::ranges::none_of(joint.results, [](const Ref<Port>& port) { return static_cast<bool>(port); })) {

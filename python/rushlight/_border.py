@@ -98,7 +98,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(name)
     from rushlight._standins import pytorch
 
-    return getattr(pytorch, name)
+    return globals().setdefault(name, getattr(pytorch, name))
 
 
 def make_dtype(name: str, for_torch: bool) -> Any:

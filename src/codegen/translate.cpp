@@ -3,6 +3,8 @@
 
 #include "codegen/translate.h"
 
+#include <bit>
+
 #include <llvm/Config/llvm-config.h>
 
 #include <cstring>
@@ -100,11 +102,14 @@ class Translator : Instructions {
       case Op::Part: return shuffle(a, sequence(DType::Int32, lanes, value));
       case Op::Zip:
       case Op::Alternate:
-      case Op::Reverse: {
+      case Op::Reverse:
+      case Op::Spread: {
+        const auto group = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(value)));
         std::vector<LLVMValueRef> picks(lanes);
         for (int lane = 0; lane < lanes; ++lane) {
           const int64_t pick = op == Op::Zip         ? lane % 2 * lanes + (value * lanes + lane) / 2
                                : op == Op::Alternate ? 2 * lane + 2 * lane / lanes
+                               : op == Op::Spread    ? lane - lane % group + value - group
                                                      : lanes - 1 - lane;
           picks[lane] = constant(pick, DType::Int32);
         }

@@ -46,7 +46,8 @@ struct Printer {
   }
   std::string operator()(Contraction contraction) const {
     return (contraction.takes_dots() ? "dots" : format("panel_width={}", contraction.panel_width)) +
-           (contraction.padded_operand < 0 ? "" : format(" padded_operand={}", contraction.padded_operand));
+           (contraction.padded_operand < 0 ? "" : format(" padded_operand={}", contraction.padded_operand)) +
+           (contraction.group_size == 0 ? "" : format(" group_size={}", contraction.group_size));
   }
   std::string operator()(WinogradMatrix matrix) const {
     constexpr const char* kTransforms[] = {"input", "weight", "output"};

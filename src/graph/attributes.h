@@ -156,6 +156,9 @@ struct Contraction {
 
   int64_t panel_width;      // in columns; 0 for dot products
   int padded_operand = -1;  // the one that is a convolution's padded image, whose zeros need not be multiplied
+  // If not 0, the columns come in groups of this many, which is also the last axis of the depth. Each group reads the
+  // left operand that many elements on from the one before, as a grouped convolution's filters read their channels.
+  int group_size = 0;
 };
 
 // A 3-tap filter gives `tile` results from tile + 2 products: Output * ((Weight * taps) . (Input * samples)).

@@ -146,11 +146,11 @@ Digest Nest::digest() const {
 }
 
 std::string to_text(const Nest& nest) {
-  static constexpr const char* kNames[] = {"argument",   "task_begin", "task_end", "constant",  "apply",   "splat",
-                                           "lane_index", "part",       "zip",      "alternate", "reverse", "lane",
-                                           "set_lane",   "load",       "store",    "prefetch",  "scratch", "variable",
-                                           "get",        "set",        "call",     "for",       "if",      "end",
-                                           "label",      "land",       "jump",     "overflows"};
+  static constexpr const char* kNames[] = {"argument",   "task_begin", "task_end", "constant",  "apply",    "splat",
+                                           "lane_index", "part",       "zip",      "alternate", "reverse",  "spread",
+                                           "lane",       "set_lane",   "load",     "store",     "prefetch", "scratch",
+                                           "variable",   "get",        "set",      "call",      "for",      "if",
+                                           "end",        "label",      "land",     "jump",      "overflows"};
   std::string text;
   size_t depth = 0;
   for (size_t id = 0; id < nest.statements.size(); ++id) {

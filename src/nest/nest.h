@@ -45,6 +45,7 @@ class Nest {
     Zip,        // (a, b): interleaves their low halves, or their high halves if `value` is 1
     Alternate,  // (a, b): the even lanes of a, and then the odd ones of b
     Reverse,    // (vector)
+    Spread,     // (vector): each aligned group of n lanes takes its lane i, where `value` is n + i and n a power of two
     Lane,       // (vector): extracts lane `value`
     SetLane,    // (vector, element): replaces lane `value`
     Load,       // (address, offset in elements, mask); a vector of offsets gathers

@@ -274,7 +274,7 @@ class Fuser {
     announce(demand.group, item_count);
     const bool is_packed = node.prim == Prim::Contract && is_packed_product(graph_, node);
     if (is_packed || node.prim == Prim::Gather) states_[graph_.base_of(node.operands[is_packed])].must_be_dense = true;
-    if (node.prim == Prim::Winograd) {
+    if (node.prim == Prim::Winograd || (node.prim == Prim::Contract && node.get<Contraction>().group_size > 0)) {
       for (const NodeId operand : node.operands) states_[graph_.base_of(operand)].must_be_dense = true;
     }
     return true;

@@ -159,7 +159,8 @@ def draw_seed() -> int:
 
 def fix_memory(tensor: torch.Tensor) -> object:
     """An object that keeps the tensor's memory where it is: PyTorch does not resize what NumPy has seen."""
-    return torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
+    storage = tensor.untyped_storage()
+    return torch.empty(0, dtype=torch.uint8).set_(storage).numpy() if storage.resizable() else storage
 
 
 def view_of(

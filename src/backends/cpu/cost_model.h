@@ -70,6 +70,8 @@ struct CostModel : PlanCosts {
   int64_t vectors_to_fill = 4;        // an axis of this many vectors wastes little in its last one
   int64_t shortest_depth_run = 8;     // a shorter innermost loop spends as long on starting as on its multiplies
   int64_t few_filters = 4;            // in a group: so many rows of a tile can share one load of the image
+  int64_t load_bound_filters = 0;     // with no more, a tile along the filters waits for its loads
+  int64_t vectors_of_row = 3;         // and one along rows of this many vectors does better
   int64_t vectors_of_batch = 8;       // a batch this long may take the vectors in place of the filters
   int64_t lines_worth_aligning = 16;  // a padded run of this many cache lines is filled out to whole ones
   int64_t most_inside_per_edge = 16;  // on a longer axis, leaving the padding out would not pay for the tests

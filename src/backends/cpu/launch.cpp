@@ -126,7 +126,7 @@ class LaunchBuilder {
     launch_.arguments[Kernel::kDepthChunk] =
         round_up(ceil_div(run, ceil_div(run, chunk)), takes_dots ? kernel_.lanes : 1);
     launch_.arguments[Kernel::kLastPanel] = is_packed ? panels * width : columns - width;
-    launch_.arguments[Kernel::kSlabChunk] = std::max<int64_t>(chunk / run, 1);
+    launch_.arguments[Kernel::kSlabChunk] = std::clamp<int64_t>(chunk / run, 1, Tiling::kMostSlabs);
     launch_.arguments[Kernel::kPanelOrder] = goes_by_panels(graph_, schedule_, costs_) ? Kernel::kPanelsBeforeBatches
                                              : !keeps_block && !is_resident            ? Kernel::kPanelsBeforeRows
                                                                                        : Kernel::kPanelsLast;

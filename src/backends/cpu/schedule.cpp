@@ -114,6 +114,8 @@ class ScheduleBuilder {
     const Dims panels = graph_.map_of(node.operands[1]).strides;
     strides_[1][group_.column_axis] =
         is_packed_product(graph_, node) ? panels[panels.size() - 2] : contraction.panel_width;
+    kernel_.as<TileForm>().group_size = contraction.group_size;
+    if (contraction.group_size > 0) std::swap(strides_[0][group_.column_axis], strides_[0].back());
   }
 
   void add_winograd(const Node& node) {

@@ -5,10 +5,21 @@
 #include "codegen/compiler.h"
 
 namespace rl {
+namespace {
+
+// What differs from the defaults was measured on an Ice Lake, which broadcasts one number from memory in a cycle.
+Target avx512() {
+  Target target{64, 32};
+  target.costs.cache_bytes = 1 << 20;
+  target.costs.load_bound_filters = 16;
+  return target;
+}
+
+}  // namespace
 
 Target target_of(const Machine& machine) {
   constexpr int64_t kLargestCache = 2 << 20;
-  Target target = machine.has_feature("avx512f") ? Target{64, 32}
+  Target target = machine.has_feature("avx512f") ? avx512()
                   : machine.has_feature("avx")   ? Target{32, 16}
                                                  : Target{16, machine.triple.starts_with("x86") ? 16 : 32};
   if (const auto bytes = level2_cache_bytes()) target.costs.cache_bytes = std::min(*bytes, kLargestCache);
@@ -16,11 +27,7 @@ Target target_of(const Machine& machine) {
 }
 
 Target target_named(std::string_view name) {
-  if (name == "avx512") {
-    Target target{64, 32};
-    target.costs.cache_bytes = 1 << 20;
-    return target;
-  }
+  if (name == "avx512") return avx512();
   if (name == "avx2") return {32, 16};
   if (name == "neon") return {16, 32};
   fail_as(kValueError, "RUSHLIGHT_TARGET is '{}', but must be avx2, avx512 or neon", name);

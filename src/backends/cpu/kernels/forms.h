@@ -37,6 +37,7 @@ struct AlongForm {
 struct Tiling {
   static constexpr int kMostMargins = 2;
   static constexpr int kMaxBlockRows = 144;
+  static constexpr int kMostSlabs = 256;  // in a chunk
 
   int batch_rank = 0;
   int rows = 0;     // of a register tile
@@ -55,6 +56,7 @@ struct TileForm {
   bool prefetches = false;         // the right operand's next chunk
   bool ends_in_registers = false;  // the epilogue is written out for each sum of a tile
   bool adds_chunks = false;        // each chunk of the depth is summed from zero, so that a long sum does not drift
+  int group_size = 0;              // as in Contraction; the left operand's vectors then run along the columns too
 };
 
 // A product whose operands are both contiguous along the depth, so that vectors run along that and nothing is packed.

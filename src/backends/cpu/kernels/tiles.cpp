@@ -3,6 +3,8 @@
 // operand is fetched once, and keeps its sums on the stack. The epilogue is then one loop over that block, unless it is
 // short enough to be written out for the sums of a tile while they are still in registers.
 
+#include <bit>
+
 #include "backends/cpu/kernels/expression.h"
 #include "backends/cpu/kernels/generate.h"
 
@@ -15,6 +17,7 @@ constexpr int kGuard = 2;
 // Up to this many sums, a step has so few multiplies that the loop's own instructions would show.
 constexpr size_t kSmallTile = 12;
 constexpr int kStepsTogether = 4;
+constexpr unsigned kStreams = 4;
 
 class TileGenerator {
  public:
@@ -30,7 +33,8 @@ class TileGenerator {
         zero_(nest.constant(0)),
         one_(nest.constant(1)),
         sums_(nest.scratch(size_of(dtype_) * kTableRows * width_)),
-        row_table_(nest.scratch(size_of(DType::Int64) * kTableRows * std::ssize(kernel.accesses))) {}
+        row_table_(nest.scratch(size_of(DType::Int64) * kTableRows * std::ssize(kernel.accesses))),
+        slab_table_(nest.scratch(size_of(DType::Int64) * Tiling::kMostSlabs * kSlabColumns)) {}
 
   void run() {
     if (tiling_.margins > 0) {
@@ -63,6 +67,8 @@ class TileGenerator {
       const Reg first_column = panel * width_;
       const Reg columns = at_most(emitter_.extent(column_axis_) - first_column, nest_.constant(width_));
       corner_ = emitter_.rebased(emitter_.moved(batch_, column_axis_, first_column));
+      const bool has_groups = kernel_.is<TileForm>() && form().group_size > 0;
+      left_offset_ = has_groups ? batch_.offsets[kLeft] + first_column : batch_.offsets[kLeft];
       const Reg right_stride = emitter_.stride(kRight, column_axis_);
       if (kernel_.is<DotForm>()) {
         take_dots(batch_.offsets[kRight] + first_column * right_stride, row_count, columns);
@@ -81,6 +87,7 @@ class TileGenerator {
  private:
   using Point = ExpressionEmitter::Point;
   static constexpr int kTableRows = Tiling::kMaxBlockRows + 16;
+  static constexpr int kSlabColumns = 2 + Tiling::kMostMargins;
 
   const TileForm& form() const { return kernel_.as<TileForm>(); }
 
@@ -135,8 +142,27 @@ class TileGenerator {
     Reg first_step;
     Reg steps;
     Reg is_last;
-    Odometer start;  // at the first slab
   };
+
+  // The operands and the margins.
+  int slab_column(int access) const { return access <= kRight ? access : access - first_margin() + 2; }
+
+  // A slab may be only a few steps long, so its offsets are worked out once for all the tiles of a block.
+  void fill_slab_table(Reg first_slab, Reg end_slab) {
+    const int last = kernel_.rank() - 1;
+    const Odometer position(emitter_.extents(kernel_.outer_rank, last), first_slab);
+    nest_.loop(zero_, (end_slab - first_slab) * kSlabColumns, nest_.constant(kSlabColumns), [&](Reg place) {
+      for (int access = 0; access < std::ssize(kernel_.accesses); ++access) {
+        if (access > kRight && access < first_margin()) continue;
+        Reg offset = zero_;
+        for (int axis = kernel_.outer_rank; axis < last; ++axis) {
+          offset = offset + position.index(axis - kernel_.outer_rank) * emitter_.stride(access, axis);
+        }
+        nest_.store(slab_table_, place + slab_column(access), offset);
+      }
+      position.advance();
+    });
+  }
 
   void for_each_chunk(const std::function<void(const Chunk&)>& body) {
     const Reg run = emitter_.extent(kernel_.rank() - 1);
@@ -144,15 +170,11 @@ class TileGenerator {
     const Reg slab_chunk = emitter_.setting(Kernel::kSlabChunk);
     const Reg depth_chunk = emitter_.setting(Kernel::kDepthChunk);
     nest_.loop(zero_, slabs, slab_chunk, [&](Reg first_slab) {
+      const Reg end_slab = at_most(first_slab + slab_chunk, slabs);
+      if (kernel_.inner_rank > 1) fill_slab_table(first_slab, end_slab);
       nest_.loop(zero_, run, depth_chunk, [&](Reg first_step) {
-        const Reg end_slab = at_most(first_slab + slab_chunk, slabs);
         const Reg steps = at_most(run - first_step, depth_chunk);
-        body({first_slab,
-              end_slab,
-              first_step,
-              steps,
-              equals(end_slab, slabs) & equals(first_step + steps, run),
-              {emitter_.extents(kernel_.outer_rank, kernel_.rank() - 1), first_slab}});
+        body({first_slab, end_slab, first_step, steps, equals(end_slab, slabs) & equals(first_step + steps, run)});
       });
     });
   }
@@ -182,42 +204,41 @@ class TileGenerator {
   }
 
   struct Slab {
-    std::vector<Reg> lefts;  // the address of each row of a tile
-    Reg right_offset;        // in bytes
+    const std::vector<Reg>& lefts;  // the address of each row of a tile
+    Reg left_offset;                // from those, in elements
+    Reg right_offset;               // in bytes
     Reg steps;
   };
 
   void for_each_slab(const Chunk& chunk, Reg first_row, int height, const std::function<void(const Slab&)>& body) {
     const int last = kernel_.rank() - 1;
-    const Odometer position = chunk.start.copy();
     const std::vector<Inside> insides = insides_of(first_row, height);
-    nest_.loop(chunk.first_slab, chunk.end_slab, one_, [&](Reg /*slab*/) {
-      const auto offset_of = [&](int access, Reg offset) {
-        for (int axis = kernel_.outer_rank; axis < last; ++axis) {
-          offset = offset + position.index(axis - kernel_.outer_rank) * emitter_.stride(access, axis);
-        }
-        return offset;
+    const Reg left = emitter_.address(kLeft) + left_offset_ * size_of(dtype_);
+    std::vector<Reg> lefts(height);
+    for (int row = 0; row < height; ++row) lefts[row] = left + row_offset(kLeft, first_row + row) * size_of(dtype_);
+    const auto first_offset = [&](int access, Reg step) { return step * emitter_.stride(access, last); };
+    const Reg chunk_starts[] = {first_offset(kLeft, chunk.first_step), first_offset(kRight, chunk.first_step)};
+    const auto take_slab = [&](Reg place) {
+      const auto offset_of = [&](int access) {
+        return place ? nest_.load(DType::Int64, 1, slab_table_, place + slab_column(access)) : zero_;
       };
       Reg first = chunk.first_step;
       Reg end = first + chunk.steps;
       for (const Inside& inside : insides) {
-        const Reg passed = offset_of(inside.access, zero_);
+        const Reg passed = offset_of(inside.access);
         first = at_least(first, inside.begin - passed);
         end = at_most(end, inside.end - passed);
       }
-      const auto start_of = [&](int access) { return offset_of(access, first * emitter_.stride(access, last)); };
+      const auto start_of = [&](int access) {
+        return offset_of(access) + (insides.empty() ? chunk_starts[access] : first_offset(access, first));
+      };
       const auto take = [&] {
-        const Reg left_start = emitter_.address(kLeft) + (batch_.offsets[kLeft] + start_of(kLeft)) * size_of(dtype_);
-        Slab slab{std::vector<Reg>(height), start_of(kRight) * size_of(dtype_),
-                  insides.empty() ? chunk.steps : end - first};
-        for (int row = 0; row < height; ++row) {
-          slab.lefts[row] = left_start + row_offset(kLeft, first_row + row) * size_of(dtype_);
-        }
-        body(slab);
+        body({lefts, start_of(kLeft), start_of(kRight) * size_of(dtype_), insides.empty() ? chunk.steps : end - first});
       };
       insides.empty() ? take() : nest_.when(first < end, take);
-      position.advance();
-    });
+    };
+    if (kernel_.inner_rank == 1) return take_slab({});
+    nest_.loop(zero_, (chunk.end_slab - chunk.first_slab) * kSlabColumns, nest_.constant(kSlabColumns), take_slab);
   }
 
   std::vector<Reg> new_sums(int height) {
@@ -262,7 +283,7 @@ class TileGenerator {
     }
     if (!form().adds_chunks) take_saved();
     for_each_slab(chunk, first_row, height, [&](const Slab& slab) {
-      accumulate(sums, slab.lefts, right + slab.right_offset, slab.steps, ahead);
+      form().group_size > 0 ? accumulate_groups(sums, slab, right) : accumulate(sums, slab, right, ahead);
     });
     if (form().adds_chunks) take_saved();
     const Reg done = nest_.label();
@@ -325,20 +346,23 @@ class TileGenerator {
     nest_.jump(done);
   }
 
-  void accumulate(const std::vector<Reg>& sums, const std::vector<Reg>& lefts, Reg right, Reg steps, Reg ahead) {
+  void accumulate(const std::vector<Reg>& sums, const Slab& slab, Reg right, Reg ahead) {
     const int last = kernel_.rank() - 1;
     const int64_t line_bytes = width_ * size_of(dtype_);
     // What is prefetched is packed.
     const Reg right_step =
         form().prefetches ? nest_.constant(line_bytes) : emitter_.stride(kRight, last) * size_of(dtype_);
-    const Reg line = nest_.variable(right);
+    const Reg line = nest_.variable(right + slab.right_offset);
     const bool adjoins = kernel_.accesses[kLeft].step == Kernel::Step::Unit;
+    // Where the left operand adjoins, the steps are counted by their offsets in it.
+    const Reg start = adjoins ? slab.left_offset : zero_;
     const auto take_steps = [&](Reg begin, Reg end, int together) {
       const int steps_per_fetch = together > 1 && line_bytes <= Kernel::kCacheLine ? 2 : 1;
       nest_.loop(begin, end, nest_.constant(together), [&](Reg first) {
         for (int step = 0; step < together; ++step) {
           const Reg index = first + step;
-          multiply_add(sums, lefts, adjoins ? index : index * emitter_.stride(kLeft, last), nest_.get(line));
+          multiply_add(sums, slab.lefts, adjoins ? index : slab.left_offset + index * emitter_.stride(kLeft, last),
+                       nest_.get(line));
           nest_.set(line, nest_.get(line) + right_step);
           if (!form().prefetches || step % steps_per_fetch != 0) continue;
           nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {nest_.get(ahead)});
@@ -346,10 +370,54 @@ class TileGenerator {
         }
       });
     };
-    const bool unrolls = adjoins && std::ssize(lefts) == tiling_.rows && sums.size() <= kSmallTile;
-    const Reg rest = unrolls ? steps - (steps & (kStepsTogether - 1)) : zero_;
-    if (unrolls) take_steps(zero_, rest, kStepsTogether);
-    take_steps(rest, steps, 1);
+    Reg rest = start;
+    if (adjoins && tiling_.rows == 1 && kernel_.inner_rank == 1) {
+      rest = start + take_streams(sums, slab, line, right_step);
+    } else if (adjoins && std::ssize(slab.lefts) == tiling_.rows && sums.size() <= kSmallTile) {
+      rest = start + (slab.steps - (slab.steps & (kStepsTogether - 1)));
+      take_steps(start, rest, kStepsTogether);
+    }
+    take_steps(rest, start + slab.steps, 1);
+  }
+
+  // A single row waits for memory, which delivers several far-apart runs faster than one. So the depth is cut into
+  // parts that go side by side. Gives the number of steps taken, and moves `line` past them.
+  Reg take_streams(const std::vector<Reg>& sums, const Slab& slab, Reg line, Reg right_step) {
+    const Reg part = slab.steps >> std::countr_zero(kStreams);
+    std::vector<std::vector<Reg>> parts{sums};
+    std::vector<Reg> lefts{slab.lefts[0] + slab.left_offset * size_of(dtype_)};
+    std::vector<Reg> rights{nest_.get(line)};
+    while (parts.size() < kStreams) {
+      parts.push_back(new_sums(1));
+      lefts.push_back(lefts.back() + part * size_of(dtype_));
+      rights.push_back(rights.back() + part * right_step);
+    }
+    nest_.loop(zero_, part, one_, [&](Reg step) {
+      const Reg passed = step * right_step;
+      for (size_t i = 0; i < kStreams; ++i) multiply_add(parts[i], {lefts[i]}, step, rights[i] + passed);
+    });
+    for (const std::vector<Reg>& other : std::span(parts).subspan(1)) {
+      for (size_t v = 0; v < sums.size(); ++v) nest_.set(sums[v], nest_.get(sums[v]) + nest_.get(other[v]));
+    }
+    nest_.set(line, rights.back() + part * right_step);
+    return part * int64_t{kStreams};
+  }
+
+  // A vector holds several groups. A step takes one channel of each, and spreads it over that group's columns.
+  void accumulate_groups(const std::vector<Reg>& sums, const Slab& slab, Reg right) {
+    const int size = form().group_size;
+    std::vector<Reg> weights(size);
+    for (int step = 0; step < size; ++step) {
+      const Reg offset = emitter_.stride(kRight, kernel_.rank() - 1) * step;
+      weights[step] = nest_.load(dtype_, kernel_.lanes, right + slab.right_offset, offset);
+    }
+    for (size_t row = 0; row < sums.size(); ++row) {
+      const Reg channels = nest_.load(dtype_, kernel_.lanes, slab.lefts[row], slab.left_offset);
+      for (int step = 0; step < size; ++step) {
+        const Reg left = nest_.add(Nest::Op::Spread, dtype_, kernel_.lanes, {channels}, size + step);
+        nest_.set(sums[row], fma(left, weights[step], nest_.get(sums[row])));
+      }
+    }
   }
 
   void multiply_add(const std::vector<Reg>& sums, const std::vector<Reg>& lefts, Reg left_offset, Reg line) {
@@ -386,7 +454,8 @@ class TileGenerator {
   void dot_tile(Reg first_row, Reg first_column, const Chunk& chunk, const std::vector<Reg>& rights) {
     const std::vector<Reg> sums = new_sums(tiling_.rows);
     for_each_slab(chunk, first_row, tiling_.rows, [&](const Slab& slab) {
-      const std::vector<Reg>& lefts = slab.lefts;
+      std::vector<Reg> lefts;
+      for (const Reg left : slab.lefts) lefts.push_back(left + slab.left_offset * size_of(dtype_));
       std::vector<Reg> columns;
       for (const Reg right : rights) columns.push_back(right + slab.right_offset);
       // The fewer vectors stay in registers while the others pass.
@@ -487,8 +556,10 @@ class TileGenerator {
   Reg zero_;
   Reg one_;
   Reg sums_;
-  Reg row_table_;  // each access's offset at each row of the block, within a batch
-  Reg slack_;      // by which the inside of each margin is widened
+  Reg row_table_;    // each access's offset at each row of the block, within a batch
+  Reg slab_table_;   // the offsets at each slab of the chunk
+  Reg slack_;        // by which the inside of each margin is widened
+  Reg left_offset_;  // of the task
   Point batch_;
   Point corner_;  // the batch's, at the panel's first column
 };

@@ -1,5 +1,5 @@
 // The input is padded in memory, which makes its windows a View, and the convolution a product. Vectors run along the
-// filters, or if those are too few to fill them, along the batch or the image's rows.
+// filters, or if those are too few to fill them, along several groups, the batch or the image's rows.
 
 #include "backends/cpu/lowering/convolution.h"
 
@@ -30,6 +30,7 @@ class ConvolutionLowering {
 
   NodeId run() {
     const Dims channels_last = joined(joined({0}, spatial_), {1});
+    if (suits_groups()) return along_groups(channels_last);
     if (suits_rows()) return along_rows();
     if (has_channels_first_) return along_filters(all_axes(shape_.size()));
     // A weight's gradient is a convolution whose channels are the batch. The input follows the other operand's layout.
@@ -46,19 +47,30 @@ class ConvolutionLowering {
   }
 
  private:
-  // Few filters do too little with an image to repay turning its channels last and back. Small groups would leave most
-  // of each vector empty, and so repay turning them first.
+  // One of these groups would leave most of a vector empty, and whole ones can fill it.
+  bool suits_groups() const {
+    return channels_ == filters_ && channels_ > 1 && channels_ < lanes_ && lanes_ % channels_ == 0 &&
+           shape_[1] % lanes_ == 0 && builder_[weight_].shape.back() <= costs_.shortest_depth_run;
+  }
+
+  // Few filters do too little with an image to repay turning its channels last and back, and a tile that is one vector
+  // wide may wait for its loads. Small groups would leave most of each vector empty, and so repay turning them first.
   bool suits_rows() {
-    const bool has_small_groups = geometry_.groups > 1 && channels_ > 1 && filters_ > 1;
-    return filters_ <= costs_.few_filters && geometry_.strides.back() == 1 &&
-           shape_.back() >= costs_.vectors_to_fill * lanes_ &&
-           (has_small_groups || builder_.adjoins(input_, shape_.size() - 1));
+    if (geometry_.strides.back() != 1 || suits_groups()) return false;
+    const int64_t length = shape_.back();
+    const bool has_rows = builder_.adjoins(input_, shape_.size() - 1);
+    if (filters_ <= costs_.few_filters && length >= costs_.vectors_to_fill * lanes_) {
+      return has_rows || (geometry_.groups > 1 && channels_ > 1 && filters_ > 1);
+    }
+    return has_rows && geometry_.groups == 1 && filters_ <= costs_.load_bound_filters &&
+           length >= costs_.vectors_of_row * lanes_ && 8 * length >= 7 * round_up(length, lanes_);
   }
 
   // So it is for the weights' gradient, whose taps are a whole image: that of a strided convolution on a small batch,
   // where the channels are too few for a loop and the taps do not run on from them, and that of a depthwise one.
   bool suits_channels_first() {
     if (suits_rows()) return true;
+    if (suits_groups()) return false;
     const int64_t taps = builder_[weight_].shape.back();
     if (builder_.is_constant(weight_) || taps <= costs_.shortest_depth_run) return false;
     if (geometry_.dilations.back() > 1 && channels_ < costs_.shortest_depth_run) return true;
@@ -117,6 +129,20 @@ class ConvolutionLowering {
         builder_, target_, {.left = left, .right = right, .row_rank = pixels_.size() + 2, .padded = if_padded(0)});
     return builder_.permute(builder_.reshape(result, joined(joined({shape_[0]}, pixels_), {shape_[1]})),
                             inverse_permutation(joined(joined({0}, spatial_), {1})));
+  }
+
+  NodeId along_groups(const Dims& channels_last) {
+    const Dims rows = joined({shape_[0]}, pixels_);
+    const NodeId all = windows(channels_last);
+    Dims strides = contiguous_strides(builder_[all].shape);
+    strides.erase_at(rows.size());
+    const NodeId right = with_axis_last(builder_.permute(weight_, joined({0}, depth_axes_)), 0);
+    const NodeId result = lower_product(builder_, target_,
+                                        {.left = builder_.view(all, joined(rows, depth_), {strides}),
+                                         .right = with_leading_ones(right, rows.size()),
+                                         .row_rank = rows.size(),
+                                         .group_size = static_cast<int>(channels_)});
+    return builder_.permute(result, inverse_permutation(channels_last));
   }
 
   NodeId along_batch() {

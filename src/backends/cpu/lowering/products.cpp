@@ -31,6 +31,7 @@ class ProductLowering {
 
   NodeId run() {
     const NodeId right = product_.right;
+    if (product_.group_size > 0) return contract(builder_.laid_out(panels(0, columns_, lanes_), panel_order()), lanes_);
     if (columns_ <= costs_.narrow_columns) return as_sums();
     const bool is_fixed = builder_.is_constant(right);
     if (!is_fixed && depth_ >= costs_.long_depth && product(rows_) * columns_ <= costs_.few_product_results &&
@@ -98,7 +99,7 @@ class ProductLowering {
         !builder_.adjoins(product_.right, shape_.size() - 1) || columns_ < costs_.least_columns_per_row * rows) {
       return false;
     }
-    const int64_t width = rows <= lanes_ ? lanes_ : lanes_ * target_.vector_registers / 8;
+    const int64_t width = int64_t{lanes_} * choose_tile_vectors(target_, dtype_, 0, rows, false);
     const double cycles =
         real(rows * product_.uses) * (costs_.cycles_to_pack * (1 / real(columns_) + 1 / real(depth_)) +
                                       (waste_of_tiles(rows, width) - 1) / (2 * lanes_));
@@ -157,17 +158,36 @@ class ProductLowering {
                        (product_.reads_windows || rows_sharing_ * product_.uses < costs_.rows_worth_packing ||
                         has_small_panels(width));
     if (stays) return contract(right, width);
+    const Dims order = panel_order();
+    // Padding all of a large operand would be a second pass over it.
+    const int64_t whole = columns_ - columns_ % width;
+    if (is_fixed || whole == columns_ || whole == 0 || builder_[right].bytes() < costs_.least_link_bytes) {
+      return contract(builder_.laid_out(panels(0, columns_, width), order), width);
+    }
+    const NodeIds parts{builder_.permute(panels(0, whole, width), order),
+                        builder_.permute(panels(whole, columns_, width), order)};
+    return contract(builder_.permute(builder_.concat(parts, std::ssize(rows_)), inverse_permutation(order)), width);
+  }
 
-    Dims shape = builder_[right].shape;
+  // How the axes of [rows..., depth..., panels, width] lie in memory.
+  Dims panel_order() const {
+    Dims order = all_axes(shape_.size() + 2);
+    order.erase_at(shape_.size());
+    order.insert_at(product_.row_rank, std::ssize(shape_));
+    return order;
+  }
+
+  // Those columns of the right operand, filled out with zeros, as [rows..., depth..., panels, width].
+  NodeId panels(int64_t begin, int64_t end, int64_t width) {
+    Dims shape = builder_[product_.right].shape;
+    const Dims strides = contiguous_strides(shape);
+    shape.back() = end - begin;
     Dims filler(shape.size());
-    filler.back() = round_up(columns_, width) - columns_;
-    right = builder_.in_memory(builder_.pad(right, Dims(shape.size()), filler, 0));
-    shape.back() = ceil_div(columns_, width);
+    filler.back() = round_up(end - begin, width) - (end - begin);
+    const NodeId part = builder_.view(product_.right, shape, {strides, begin});
+    shape.back() = ceil_div(end - begin, width);
     shape.push_back(width);
-    Dims order = all_axes(shape.size());
-    order.erase_at(shape.size() - 2);
-    order.insert_at(product_.row_rank, std::ssize(shape) - 2);
-    return contract(builder_.laid_out(builder_.reshape(right, shape), order), width);
+    return builder_.reshape(builder_.in_memory(builder_.pad(part, Dims(filler.size()), filler, 0)), shape);
   }
 
   NodeId contract(NodeId right, int64_t width) {
@@ -179,7 +199,8 @@ class ProductLowering {
     if (padded >= 0) {
       operands.push_back(builder_.reduction(Prim::ReduceSum, builder_.graph.base_of(operands[1 - padded]), 0));
     }
-    return builder_.add({Prim::Contract, dtype_, joined(rows_, {columns_}), operands, Contraction{width, padded}});
+    return builder_.add(
+        {Prim::Contract, dtype_, joined(rows_, {columns_}), operands, Contraction{width, padded, product_.group_size}});
   }
 
   PlanBuilder& builder_;

@@ -16,6 +16,7 @@ struct Product {
   bool reads_windows = false;  // `right` overlaps itself, so packing would multiply it
   int padded = -1;         // the operand, if one is a convolution's padded image, whose zeros need not be multiplied
   bool is_matmul = false;  // its depth is one axis
+  int group_size = 0;      // as in Contraction; N must then fill whole vectors
 };
 
 NodeId lower_product(PlanBuilder& builder, const Target& target, const Product& product);
