@@ -49,7 +49,7 @@ target_compile_options(rushlight PRIVATE "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xcla
 
 set_source_files_properties(src/base/utf8.cpp PROPERTIES INCLUDE_DIRECTORIES ${UTFCPP_INCLUDE_DIR})
 # These loops need fused multiply-adds to reach the processor's speed, as generated kernels do.
-set_source_files_properties(src/library/matrix.cpp src/library/fourier.cpp
+set_source_files_properties(src/library/elimination.cpp src/library/matrix.cpp src/library/fourier.cpp
                             PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-Wno-psabi" SKIP_PRECOMPILE_HEADERS ON)
 
 # Cached machine code is valid only for the source that generated it.

@@ -106,9 +106,12 @@ class HooksSetAside {
 
 // PyTorch may take a dense gradient for a leaf's own, so that needs memory of its own. It copies one that is spread
 // out, as a sum's is, and knows one that it has passed in itself.
-bool can_be_shared(const TensorBorder& tensors, const Tensor& gradient, Domain domain) {
-  return domain == Domain::Real && !grad_enabled() && gradient.numel() > 1 &&
-         (tensors.origin_of(gradient) || !is_dense(gradient.sizes(), gradient.strides()));
+bool needs_copy(const TensorBorder& tensors, const Tensor& gradient, const Port& port) {
+  if (port.domain != Domain::Real || grad_enabled() || gradient.numel() <= 1) return true;
+  if (tensors.origin_of(gradient) || !is_dense(gradient.sizes(), gradient.strides())) return false;
+  const Storage& storage = gradient.storage();
+  return !storage.pending_in || storage.use_count() > 1 || gradient.impl()->use_count() > 1 ||
+         storage.count != gradient.numel() || gradient.strides() != port.edge.map.strides;
 }
 
 // The backward of a joint's node: computes the gradients of its sources from those of some of its results.
@@ -146,7 +149,7 @@ nb::object backward(Joint& joint, nb::handle node, const nb::dict& gradients, bo
       const Edge edge{options.targets[i], port.edge.sizes, port.edge.map};
       Tensor gradient = std::move(found[edge.source.get()]);
       if (gradient) gradient = gradient_of_view(edge, gradient);
-      if (gradient && !can_be_shared(border.tensors(), gradient, port.domain)) {
+      if (gradient && needs_copy(border.tensors(), gradient, port)) {
         gradient = copy_in_order(gradient, axes_by_stride(edge.sizes, edge.map.strides));
       }
       results.emplace_back(from_pairs(gradient, port.domain));

@@ -90,9 +90,9 @@ struct SortOrder {
   int64_t place = 0;
 };
 
-// A library's work on each of a batch of float64 matrices. They lie column by column, so one of m rows and n columns
-// has the shape [n, m]. From Svd on, a matrix that is not finite gives a row of NaNs. With k = min(m, n), a row of the
-// result holds these, one after another:
+// A library's work on each of a batch of matrices, in float64 or, but for Eig and LeastSquares, in float32. They lie
+// column by column, so one of m rows and n columns has the shape [n, m]. From Svd on, a matrix that is not finite gives
+// a row of NaNs. With k = min(m, n), a row of the result holds these, one after another:
 struct Routine {
   enum Kind : uint8_t {
     Lu,            // (A): both factors in one matrix, k pivots counted from 1, and the first zero pivot or 0
@@ -107,8 +107,7 @@ struct Routine {
     Eig,           // the same, where values and vectors are pairs of a real and an imaginary part
     LeastSquares,  // (A, B, the least ratio of singular values): X, and the rank
     Exponential,   // (A): its exponential
-    // These take rows of float32 too, and do not scale. Complex numbers are pairs, and a real signal has an even
-    // length.
+    // These take rows, and do not scale. Complex numbers are pairs, and a real signal has an even length.
     Fourier,
     InverseFourier,
     ToHalfSpectrum,

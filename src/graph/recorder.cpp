@@ -160,13 +160,19 @@ NodeId Recorder::read_to_update(const Tensor& tensor) {
 Tensor Recorder::wrap(NodeId node) { return wrap(node, all_axes(builder[node].shape.size())); }
 
 Tensor Recorder::wrap(NodeId node, const Dims& order) {
-  node = owned(node);
+  // A storage's node may have any shape, so what no kernel would compute in passing needs no copy to be reshaped.
+  const NodeId base = builder.graph.base_of(node);
+  const Prim maker = builder[base].prim;
+  const bool is_reshape = base != node && (maker == Prim::Pad || maker == Prim::Concat || maker == Prim::Routine) &&
+                          builder[base].count() == builder[node].count() &&
+                          is_row_major(builder[node].shape, builder[node].map().strides);
+  if (!is_reshape) node = owned(node);
   const Node& value = builder[node];
   auto storage = make_ref<Storage>(value.dtype, check_shape(value.shape));
   if (storage->count == 0) {
     storage->buffer = Buffer::allocate(0);
   } else {
-    storage->node = node;
+    storage->node = is_reshape ? base : node;
     storage->place = pending_.size();
     storage->pending_in.store(this, std::memory_order_relaxed);
     pending_.push_back(storage);

@@ -5,52 +5,91 @@
 #include <cmath>
 #include <cstring>
 
+#include "library/vectors.h"
+
 namespace rl {
 namespace {
 
 constexpr int64_t kNarrowPanel = 8;
 
-// Both work on the columns from `begin` up to `end`, whose earlier steps are done, and exchange rows only in those.
-void eliminate_directly(const Matrix& a, double* pivots, int64_t begin, int64_t end) {
-  for (int64_t k = begin; k < end; ++k) {
-    double* const column = &a(0, k);
-    int64_t chosen = k;
-    double largest = std::abs(column[k]);
-    for (int64_t i = k + 1; i < a.rows; ++i) {
+// It and eliminate() work on the columns from `begin` up to `end`, whose earlier steps are done, and exchange rows only
+// in those.
+template <class Real>
+struct EliminateDirectly {
+  // The first row from `first` on whose element is the largest in size. A NaN wins only if it comes first.
+  template <int kBytes, int kLanes = kBytes / sizeof(Real)>
+  [[gnu::always_inline]] static int64_t find_pivot(const Real* column, int64_t first, int64_t rows) {
+    using Vector = VectorOf<Real, kBytes>::Type;
+    Vector sizes{};
+    Vector starts{};
+    int64_t i = first + 1;
+    for (; i + kLanes <= rows; i += kLanes) {
+      const Vector x = *reinterpret_cast<const Vector*>(column + i);
+      const Vector size = x < 0 ? -x : x;
+      starts = size > sizes ? Vector{} + static_cast<Real>(i) : starts;
+      sizes = size > sizes ? size : sizes;
+    }
+    int64_t chosen = first;
+    Real largest = std::abs(column[first]);
+    for (int lane = 0; i > first + 1 && lane < kLanes; ++lane) {
+      const int64_t row = static_cast<int64_t>(starts[lane]) + lane;
+      if (sizes[lane] > largest || (sizes[lane] == largest && largest > 0 && row < chosen)) {
+        chosen = row;
+        largest = sizes[lane];
+      }
+    }
+    for (; i < rows; ++i) {
       chosen = std::abs(column[i]) > largest ? i : chosen;
       largest = std::max(largest, std::abs(column[i]));
     }
-    pivots[k] = static_cast<double>(chosen + 1);
-    for (int64_t j = begin; j < end; ++j) std::swap(a(k, j), a(chosen, j));
-    const double pivot = column[k];
-    if (pivot == 0) continue;
-    // Dividing, where a reciprocal would be faster, makes equal rows cancel exactly.
-#pragma omp simd
-    for (int64_t i = k + 1; i < a.rows; ++i) column[i] /= pivot;
-    for (int64_t j = k + 1; j < end; ++j) {
-      if (a.rows > kNarrowPanel) {
-        add_scaled(a.rows - k - 1, -a(k, j), column + k + 1, &a(k, j) + 1);
-      } else {
-        for (int64_t i = k + 1; i < a.rows; ++i) a(i, j) -= a(k, j) * column[i];
+    return chosen;
+  }
+
+  template <int kBytes, int kLanes = kBytes / sizeof(Real)>
+  [[gnu::always_inline]] static void run(const MatrixOf<Real>* matrix, Real* pivots, int64_t begin, int64_t end) {
+    using Vector = VectorOf<Real, kBytes>::Type;
+    const MatrixOf<Real> a = MatrixOf<Real>::by_columns(matrix->data, matrix->rows, matrix->columns, matrix->across);
+    for (int64_t k = begin; k < end; ++k) {
+      const int64_t chosen = find_pivot<kBytes>(&a(0, k), k, a.rows);
+      pivots[k] = static_cast<Real>(chosen + 1);
+      for (int64_t j = begin; j < end; ++j) std::swap(a(k, j), a(chosen, j));
+      const Real pivot = a(k, k);
+      if (pivot == 0) continue;
+      // Dividing, where a reciprocal would be faster, makes equal rows cancel exactly.
+      int64_t i = k + 1;
+      for (; i < a.rows && (a.rows - i) % kLanes != 0; ++i) {
+        const Real factor = a(i, k) /= pivot;
+        for (int64_t j = k + 1; j < end; ++j) a(i, j) -= a(k, j) * factor;
+      }
+      for (; i < a.rows; i += kLanes) {
+        const Vector factors = *reinterpret_cast<Vector*>(&a(i, k)) /= pivot;
+        for (int64_t j = k + 1; j < end; ++j) *reinterpret_cast<Vector*>(&a(i, j)) -= a(k, j) * factors;
       }
     }
   }
-}
+};
 
-// Carries the steps from `begin` up to `middle` on into the columns from there up to `end`.
-void update_right(const Matrix& a, const double* pivots, int64_t begin, int64_t middle, int64_t end) {
+// Carries the steps from `begin` up to `middle` on into the columns from there up to `end`. A thread takes its columns
+// through all of that, while they are in its cache.
+template <class Real>
+void update_right(const MatrixOf<Real>& a, const Real* pivots, int64_t begin, int64_t middle, int64_t end) {
+  constexpr double kCyclesPerMultiply = 1.0 / 8;
   const int64_t width = middle - begin;
-  const Matrix upper = a.block(begin, middle, width, end - middle);
-  exchange_rows(a.column_range(middle, end), pivots, begin, middle);
-  substitute(a.block(begin, begin, width, width), false, true, upper);
-  add_product(a.block(middle, middle, a.rows - middle, end - middle), -1,
-              a.block(middle, begin, a.rows - middle, width), upper);
+  const double cycles = kCyclesPerMultiply * static_cast<double>(width * (a.rows - middle + width / 2));
+  share_columns(end - middle, cycles, [&](int64_t first, int64_t last) {
+    const MatrixOf<Real> part = a.column_range(middle + first, middle + last);
+    exchange_rows(part, pivots, begin, middle);
+    substitute(a.block(begin, begin, width, width), false, true, part.row_range(begin, middle));
+    add_product(part.row_range(middle, a.rows), -1, a.block(middle, begin, a.rows - middle, width),
+                part.row_range(begin, middle));
+  });
 }
 
 // By halves, as Toledo proposed, so that most of the work is products.
-void eliminate(const Matrix& a, double* pivots, int64_t begin, int64_t end) {
+template <class Real>
+void eliminate(const MatrixOf<Real>& a, Real* pivots, int64_t begin, int64_t end) {
   if (end - begin <= kNarrowPanel) {
-    eliminate_directly(a, pivots, begin, end);
+    with_vectors<EliminateDirectly<Real>>(&a, pivots, begin, end);
     return;
   }
   const int64_t middle = begin + round_up((end - begin) / 2, kNarrowPanel);
@@ -122,12 +161,14 @@ void solve_tiny(const double* a, const double* pivots, const Matrix& b) {
 constexpr std::array kTinyEliminations{eliminate_tiny<1>, eliminate_tiny<2>, eliminate_tiny<3>, eliminate_tiny<4>};
 constexpr std::array kTinySolutions{solve_tiny<1>, solve_tiny<2>, solve_tiny<3>, solve_tiny<4>};
 
+// Tiny matrices always come in float64.
 bool is_tiny(const Matrix& a) { return a.rows == a.columns && a.rows <= std::ssize(kTinySolutions); }
 
 }  // namespace
 
 // Users can pass pivots of their own, so each is clamped.
-void exchange_rows(const Matrix& x, const double* pivots, int64_t begin, int64_t end, bool undoes) {
+template <class Real>
+void exchange_rows(const MatrixOf<Real>& x, const Real* pivots, int64_t begin, int64_t end, bool undoes) {
   std::vector<std::pair<int64_t, int64_t>> exchanges;
   exchanges.reserve(end - begin);
   for (int64_t k = begin; k < end; ++k) {
@@ -139,22 +180,31 @@ void exchange_rows(const Matrix& x, const double* pivots, int64_t begin, int64_t
   const int64_t pitch = x.across;
   int64_t j = 0;
   for (; j + kTogether <= x.columns; j += kTogether) {
-    double* const first = &x(0, j);
+    Real* const first = &x(0, j);
     for (const auto& [row, other] : exchanges) {
       if (row == other) continue;
+      // Loads go first, since one that follows a store whole pages away may be made to wait for it.
+      std::pair<Real, Real> held[kTogether];
 #pragma GCC unroll 4
-      for (int i = 0; i < kTogether; ++i) std::swap(first[i * pitch + row], first[i * pitch + other]);
+      for (int i = 0; i < kTogether; ++i) held[i] = {first[i * pitch + other], first[i * pitch + row]};
+#pragma GCC unroll 4
+      for (int i = 0; i < kTogether; ++i) std::tie(first[i * pitch + row], first[i * pitch + other]) = held[i];
     }
   }
   for (; j < x.columns; ++j) {
-    double* const column = &x(0, j);
+    Real* const column = &x(0, j);
     for (const auto& [row, other] : exchanges) std::swap(column[row], column[other]);
   }
 }
 
-int64_t factorize_lu(const Matrix& a, double* pivots) {
+template <class Real>
+int64_t factorize_lu(const MatrixOf<Real>& a, Real* pivots) {
   const int64_t steps = std::min(a.rows, a.columns);
-  is_tiny(a) ? kTinyEliminations[steps - 1](a.data, pivots) : eliminate(a, pivots, 0, steps);
+  if constexpr (std::same_as<Real, double>) {
+    is_tiny(a) ? kTinyEliminations[steps - 1](a.data, pivots) : eliminate(a, pivots, 0, steps);
+  } else {
+    eliminate(a, pivots, 0, steps);
+  }
   if (a.columns > steps) update_right(a, pivots, 0, steps, a.columns);
   for (int64_t k = 0; k < steps; ++k) {
     if (a(k, k) == 0) return k + 1;
@@ -162,16 +212,45 @@ int64_t factorize_lu(const Matrix& a, double* pivots) {
   return 0;
 }
 
-void solve_with_lu(const Matrix& factors, const double* pivots, bool transposes, const Matrix& b) {
-  if (is_tiny(factors) && !transposes) {
-    kTinySolutions[factors.rows - 1](factors.data, pivots, b);
-    return;
+template <class Real>
+void solve_with_lu(const MatrixOf<Real>& factors, const Real* pivots, bool transposes, const MatrixOf<Real>& b) {
+  if constexpr (std::same_as<Real, double>) {
+    if (is_tiny(factors) && !transposes) return kTinySolutions[factors.rows - 1](factors.data, pivots, b);
   }
-  const Matrix a = transposes ? factors.transposed() : factors;
+  const MatrixOf<Real> a = transposes ? factors.transposed() : factors;
   if (!transposes) exchange_rows(b, pivots, 0, b.rows);
   substitute(a, false, !transposes, b);
   substitute(a, true, transposes, b);
   if (transposes) exchange_rows(b, pivots, 0, b.rows, true);
 }
+
+template <class Real>
+void invert_with_lu(const MatrixOf<Real>& factors, const Real* pivots, const MatrixOf<Real>& x) {
+  constexpr int64_t kStrip = 96;
+  const int64_t size = x.rows;
+  std::fill_n(x.data, size * size, 0);
+  for (int64_t i = 0; i < size; ++i) x(i, i) = 1;
+  if (size <= kStrip) return solve_with_lu(factors, pivots, false, x);
+  // With the exchanges left to the end, each strip of columns starts with zeros that need no work.
+  for (int64_t first = 0; first < size; first += kStrip) {
+    const int64_t rest = size - first;
+    substitute(factors.block(first, first, rest, rest), false, true,
+               x.block(first, first, rest, std::min(kStrip, rest)));
+  }
+  substitute(factors, true, false, x);
+  for (int64_t k = size; k-- > 0;) {
+    const int64_t other = std::clamp<int64_t>(static_cast<int64_t>(pivots[k]), 1, size) - 1;
+    if (other != k) std::swap_ranges(&x(0, k), &x(0, k) + size, &x(0, other));
+  }
+}
+
+template void invert_with_lu(const MatrixOf<float>&, const float*, const MatrixOf<float>&);
+template void invert_with_lu(const MatrixOf<double>&, const double*, const MatrixOf<double>&);
+template int64_t factorize_lu(const MatrixOf<float>&, float*);
+template void exchange_rows(const MatrixOf<float>&, const float*, int64_t, int64_t, bool);
+template void solve_with_lu(const MatrixOf<float>&, const float*, bool, const MatrixOf<float>&);
+template int64_t factorize_lu(const MatrixOf<double>&, double*);
+template void exchange_rows(const MatrixOf<double>&, const double*, int64_t, int64_t, bool);
+template void solve_with_lu(const MatrixOf<double>&, const double*, bool, const MatrixOf<double>&);
 
 }  // namespace rl

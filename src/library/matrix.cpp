@@ -72,7 +72,8 @@ struct MultiplyVectors {
 // A block of the left operand stays in the second-level cache, and a strip of the right one in the first.
 constexpr int64_t kBlockRows = 128;
 constexpr int64_t kBlockDepth = 256;
-constexpr int64_t kTileColumns = 6;
+constexpr int64_t kFewColumns = 8;
+constexpr int64_t kWholeTiles = 12;  // columns that tiles of any width fill
 
 // c += factor * a * b, for one block of `a`. The result lies column by column.
 template <class Real>
@@ -90,42 +91,62 @@ struct AddBlockProduct {
     }
   }
 
-  template <int kBytes, int kLanes = kBytes / sizeof(Real)>
-  [[gnu::always_inline]] static void run(const MatrixOf<Real>* result, Real factor, const MatrixOf<Real>* a,
-                                         const MatrixOf<Real>* b, Real* panels) {
+  // For the rows from `begin` up to `end`, in tiles of so many vectors and columns.
+  template <int kBytes, int kVectors, int64_t kTileColumns, int kLanes = kBytes / sizeof(Real)>
+  [[gnu::always_inline]] static void take(const MatrixOf<Real>& c, Real factor, const MatrixOf<Real>& a,
+                                          const MatrixOf<Real>& b, Real* panels, int64_t begin, int64_t end) {
     using Vector = VectorOf<Real, kBytes>::Type;
-    constexpr int64_t kTileRows = int64_t{2} * kLanes;
-    const MatrixOf<Real> c = *result;
-    const int64_t depth = a->columns;
-    for (int64_t row = 0; row < c.rows; row += kTileRows) pack<kTileRows>(*a, row, panels + row * depth);
-    for (int64_t column = 0; column < c.columns; column += kTileColumns) {
+    constexpr int64_t kTileRows = int64_t{kVectors} * kLanes;
+    const int64_t depth = a.columns;
+    // Whole tiles that are read only a few times are read where they lie.
+    const int64_t first_packed = a.down == 1 && c.columns <= kFewColumns ? end - (end - begin) % kTileRows : begin;
+    for (int64_t row = first_packed; row < end; row += kTileRows) pack<kTileRows>(a, row, panels + row * depth);
+    for (int64_t column = 0; begin < end && column < c.columns; column += kTileColumns) {
       const Real* right[kTileColumns];
-      for (int64_t j = 0; j < kTileColumns; ++j) right[j] = &(*b)(0, std::min(column + j, c.columns - 1));
-      const int64_t step = b->down;
-      for (int64_t row = 0; row < c.rows; row += kTileRows) {
-        const auto* left = reinterpret_cast<const Vector*>(panels + row * depth);
-        Vector sums[kTileColumns][2] = {};
-        for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t j = 0; j < kTileColumns; ++j) right[j] = &b(0, std::min(column + j, c.columns - 1));
+      const int64_t step = b.down;
+      for (int64_t row = begin; row < end; row += kTileRows) {
+        const Real* left = row < first_packed ? &a(row, 0) : panels + row * depth;
+        const int64_t pitch = row < first_packed ? a.across : kTileRows;
+        Vector sums[kTileColumns][kVectors] = {};
+        for (int64_t k = 0; k < depth; ++k, left += pitch) {
 #pragma GCC unroll 6
           for (int64_t j = 0; j < kTileColumns; ++j) {
-            sums[j][0] += left[2 * k] * right[j][k * step];
-            sums[j][1] += left[2 * k + 1] * right[j][k * step];
+#pragma GCC unroll 4
+            for (int v = 0; v < kVectors; ++v)
+              sums[j][v] += reinterpret_cast<const Vector*>(left)[v] * right[j][k * step];
           }
         }
 #pragma GCC unroll 6
         for (int64_t j = 0; j < kTileColumns; ++j) {
           if (column + j >= c.columns) continue;
-          Real* const target = &c(row, column + j);
-          if (row + kTileRows <= c.rows) {
-            reinterpret_cast<Vector*>(target)[0] += factor * sums[j][0];
-            reinterpret_cast<Vector*>(target)[1] += factor * sums[j][1];
-          } else {
-            const Vector rest[2] = {sums[j][0], sums[j][1]};
-            for (int64_t i = 0; i < c.rows - row; ++i) target[i] += factor * rest[i / kLanes][i % kLanes];
+#pragma GCC unroll 4
+          for (int64_t v = 0; v < kVectors; ++v) {
+            Real* const target = &c(row + v * kLanes, column + j);
+            const int64_t count = end - row - v * kLanes;
+            if (kVectors > 2 || count >= kLanes) {
+              *reinterpret_cast<Vector*>(target) += factor * sums[j][v];
+            } else {
+              const Vector rest = sums[j][v];
+              for (int64_t i = 0; i < count; ++i) target[i] += factor * rest[i];
+            }
           }
         }
       }
     }
+  }
+
+  template <int kBytes>
+  [[gnu::always_inline]] static void run(const MatrixOf<Real>* result, Real factor, const MatrixOf<Real>* a,
+                                         const MatrixOf<Real>* b, Real* panels) {
+    const MatrixOf<Real> c = *result;
+    int64_t done = 0;
+    // With twice the registers, taller tiles load less for each multiply.
+    if constexpr (kBytes == 64) {
+      done = c.rows - c.rows % (int64_t{4} * kBytes / int64_t{sizeof(Real)});
+      take<kBytes, 4, 4>(c, factor, *a, *b, panels, 0, done);
+    }
+    take<kBytes, 2, 6>(c, factor, *a, *b, panels, done, c.rows);
   }
 };
 
@@ -148,15 +169,6 @@ void add_product_alone(const MatrixOf<Real>& c, double factor, const MatrixOf<Re
 }
 
 thread_local Workers product_workers;
-
-// Calls `work` with one part of the columns for each thread. What it does then stays on that thread.
-void share_columns(int64_t columns, double cycles, const std::function<void(int64_t, int64_t)>& work) {
-  const Workers workers = std::exchange(product_workers, {});
-  const int64_t width = round_up(ceil_div(columns, workers.threads), kTileColumns);
-  workers.for_ranges(ceil_div(columns, width), cycles * static_cast<double>(width),
-                     [&](int64_t begin, int64_t end) { work(begin * width, std::min(end * width, columns)); });
-  product_workers = workers;
-}
 
 template <class Real>
 void substitute_directly(const MatrixOf<Real>& a, bool is_upper, bool has_unit_diagonal, const MatrixOf<Real>& b) {
@@ -238,6 +250,14 @@ constexpr double kCyclesPerMultiply = 1.0 / 6;
 ProductWorkers::ProductWorkers(const Workers& workers) { product_workers = workers; }
 
 ProductWorkers::~ProductWorkers() { product_workers = {}; }
+
+void share_columns(int64_t columns, double cycles, const std::function<void(int64_t, int64_t)>& work) {
+  const Workers workers = std::exchange(product_workers, {});
+  const int64_t width = round_up(ceil_div(columns, workers.threads), kWholeTiles);
+  workers.for_ranges(ceil_div(columns, width), cycles * static_cast<double>(width),
+                     [&](int64_t begin, int64_t end) { work(begin * width, std::min(end * width, columns)); });
+  product_workers = workers;
+}
 
 template <class Real>
 void add_scaled(int64_t count, double factor, const Real* x, Real* y) {

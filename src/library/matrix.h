@@ -41,6 +41,10 @@ class ProductWorkers {
   ~ProductWorkers();
 };
 
+// Calls `work` with one part of the columns for each of those threads, if each column's `cycles` repay that. What it
+// does then stays on that thread.
+void share_columns(int64_t columns, double cycles, const std::function<void(int64_t begin, int64_t end)>& work);
+
 // y += factor * x
 template <class Real>
 void add_scaled(int64_t count, double factor, const Real* x, Real* y);

@@ -43,7 +43,7 @@ class Decomposer {
       qr(out);
     } else if (routine_.kind > Routine::Qr) {
       iterate(out);
-    } else if constexpr (kIsWide) {
+    } else {
       eliminate(out);
     }
   }
@@ -96,11 +96,7 @@ class Decomposer {
       case Routine::LuSolve:
         solve_with_lu(square(given(0)), given(0) + int64_t{m_} * m_, routine_.option == 1, copied(1, out));
         break;
-      case Routine::Inverse:
-        std::fill_n(out, size_, 0);
-        for (int64_t i = 0; i < size_; i += m_ + 1) out[i] = 1;
-        solve_with_lu(square(given(0)), given(0) + size_, false, square(out));
-        break;
+      case Routine::Inverse: invert_with_lu(square(given(0)), given(0) + size_, square(out)); break;
       case Routine::RowOrder:
         std::iota(out, out + width_, 0);
         exchange_rows(Matrix::by_columns(out, width_, 1, width_), given(0), 0, m_);

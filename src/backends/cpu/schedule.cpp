@@ -238,21 +238,23 @@ class ScheduleBuilder {
     for (int64_t place = 0; place < std::ssize(strides_); ++place) {
       if (axes_.back().strides[place] != 0 && axes_.back().strides[place] != 1) scattered.push_back(place);
     }
+    const int64_t size = scattered.empty() ? 0 : schedule_.places[scattered[0]].size;
     const auto can_transpose = [&](const Axis& axis) {
       return 2 * axis.size >= kernel_.lanes && std::ranges::all_of(scattered, [&](int64_t place) {
                const auto loads = [&](const Kernel::Term& term) {
                  return term.prim == Prim::Input && term.index == place;
                };
-               return axis.strides[place] == 1 && schedule_.places[place].size == 4 &&
+               return axis.strides[place] == 1 && schedule_.places[place].size == size &&
                       std::ranges::any_of(kernel_.terms, loads);
              });
     };
     const auto axis = std::find_if(axes_.begin(), axes_.end() - 1, can_transpose);
-    if (scattered.empty() || scattered.size() > costs_.most_transposed_operands || axis == axes_.end() - 1 ||
+    if (size < 4 || scattered.size() > costs_.most_transposed_operands || axis == axes_.end() - 1 ||
         schedule_.count_of(kOuter) < costs_.fewest_transposed_elements) {
       return false;
     }
     std::rotate(axis, axis + 1, axes_.end() - 1);
+    kernel_.lanes = static_cast<int>(target_.vector_bytes / size);
     return across().transposes_blocks = true;
   }
 

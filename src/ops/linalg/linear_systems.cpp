@@ -29,16 +29,17 @@ Tensor as_int32(Input x) { return contiguous_copy(cast(x, DType::Int32)); }
 // Runs a Routine that solves for b. `matrices` gives its first operand for a batch.
 Tensor solved(Routine routine, const Dims& own_batch, const std::function<Tensor(const Dims&)>& matrices, Input b) {
   const Dims batch = broadcast_shapes(own_batch, batch_of_matrices(b));
-  RoutineResults results(routine, batch, {matrices(batch), stacked(b, batch)}, b.size(-1) * b.size(-2));
+  const Tensor first = matrices(batch);
+  RoutineResults results(routine, batch, {first, stacked(b, batch, first.dtype())}, b.size(-1) * b.size(-2));
   return by_columns(results.next_matrix(b.size(-2), b.size(-1)), b.dtype());
 }
 
-// In float64, with no history.
+// Its tensors are in float64, and have no history.
 struct Elimination {
   explicit Elimination(Input a)
       : batch(batch_of_matrices(a)),
         steps(std::min(a.size(-2), a.size(-1))),
-        results({Routine::Lu}, batch, {stacked(a, batch)}, a.size(-2) * a.size(-1) + steps + 1),
+        results({Routine::Lu}, batch, {stacked_for_speed(a)}, a.size(-2) * a.size(-1) + steps + 1),
         factors(results.next_matrix(a.size(-2), a.size(-1))),
         pivots(results.next({steps})),
         first_zero(results.next()) {}
@@ -378,7 +379,8 @@ Tensor solve_general(const Tensor& a, const Tensor& b) { return solve_by(Elimina
 Tensor solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool unit_diagonal) {
   const Routine routine{Routine::Substitute,
                         (upper ? Routine::kUpper : 0) | (unit_diagonal ? Routine::kUnitDiagonal : 0)};
-  Tensor result = solved(routine, batch_of_matrices(a), [&](const Dims& batch) { return stacked(a, batch); }, b);
+  Tensor result =
+      solved(routine, batch_of_matrices(a), [&](const Dims& batch) { return stacked(a, batch, working_dtype(a)); }, b);
   if (!tracks({a, b})) return result;
   const auto rule = [saved = Saved(a), upper, unit_diagonal](Input g, size_t input, Input solution) {
     Tensor for_sides = solve_triangular(transposed(saved.get()), g, !upper, unit_diagonal);

@@ -29,7 +29,9 @@ void check_square(std::string_view op, const Tensor& x) {
 
 DType working_dtype(const Tensor& x) {
   constexpr int64_t kLargeSide = 64;
-  return std::min(x.size(-1), x.size(-2)) < kLargeSide ? DType::Float64 : x.dtype();
+  // Pivots are kept among the elements, so their dtype must be able to count the rows.
+  constexpr int64_t kMostRows = 1 << 24;
+  return std::min(x.size(-1), x.size(-2)) < kLargeSide || x.size(-2) >= kMostRows ? DType::Float64 : x.dtype();
 }
 
 Tensor times(std::initializer_list<Tensor> factors) {
@@ -52,15 +54,13 @@ Tensor by_columns(const Tensor& x, DType dtype) {
   return copy_in_order(cast(x, dtype), order);
 }
 
-Tensor stacked(const Tensor& x, const Dims& batch) {
+Tensor stacked(const Tensor& x, const Dims& batch, DType dtype) {
   const Dims matrix{x.size(-1), x.size(-2)};
-  return reshape(expand(transposed(wide(detached(x))), with_axes(batch, matrix)), with_axes({product(batch)}, matrix));
+  return reshape(expand(transposed(cast(detached(x), dtype)), with_axes(batch, matrix)),
+                 with_axes({product(batch)}, matrix));
 }
 
-Tensor stacked_for_speed(const Tensor& x) {
-  return reshape(transposed(cast(detached(x), working_dtype(x))),
-                 {product(batch_of_matrices(x)), x.size(-1), x.size(-2)});
-}
+Tensor stacked_for_speed(const Tensor& x) { return stacked(x, batch_of_matrices(x), working_dtype(x)); }
 
 RoutineResults::RoutineResults(Routine routine, Dims batch, std::initializer_list<Tensor> operands, int64_t width)
     : batch_(std::move(batch)), rows_(run_routine(routine, operands, width)) {}

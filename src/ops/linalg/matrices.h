@@ -17,7 +17,7 @@ void check_square(std::string_view op, const Tensor& x);
 inline Dims batch_of_matrices(const Tensor& x) { return x.sizes().slice(0, x.rank() - 2); }
 inline Tensor transposed(const Tensor& x) { return transpose(x, -1, -2); }
 inline Tensor wide(const Tensor& x) { return cast(x, DType::Float64); }
-// For Cholesky, Qr, Svd, Eigh and Exponential, and their gradients. Large float32 matrices stay float32, for speed.
+// For all Routines but Eig and LeastSquares, and for their gradients. Large float32 matrices stay float32, for speed.
 DType working_dtype(const Tensor& x);
 // The product of several, from the left.
 Tensor times(std::initializer_list<Tensor> factors);
@@ -29,7 +29,7 @@ Tensor lower_part(const Tensor& x, int64_t offset = 0);
 Tensor by_columns(const Tensor& x, DType dtype);
 
 // The matrices as a Routine takes them, once they are broadcast to the batch.
-Tensor stacked(const Tensor& x, const Dims& batch);
+Tensor stacked(const Tensor& x, const Dims& batch, DType dtype = DType::Float64);
 // The same in their working_dtype, with their own batch.
 Tensor stacked_for_speed(const Tensor& x);
 

@@ -486,3 +486,29 @@ def test_a_product_by_scattering_has_gradients_at_zeros():
     x, y = torch.tensor([[2.0, 0, 3, 0], [1, 2, 0, 4]]), torch.tensor([[0.0, 5, 0, 2], [3, 0, 0, 7]])
     check_gradients(lambda x, y: x.scatter_reduce(1, index, y, "prod"), x, y)
     check_gradients(lambda x, y: x.index_reduce(1, index[0], y, "prod", include_self=False), x, y)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: a + b,
+        lambda a, b: (a + b).exp(),
+        lambda a, b: (a.view(-1) + b.view(-1)).exp(),
+        lambda a, b: (a + b).sum(0).exp(),
+        lambda a, b: torch.cat([a, b], 1).exp(),
+        lambda a, b: torch.cat([a, b]) * 2,
+        lambda a, b: (a[:2] + b[:2]).exp(),
+    ],
+)
+def test_each_leaf_gets_a_gradient_of_its_own(function):
+    def loss_of(result):
+        return (result * torch.arange(result.numel()).view_as(result)).sum()
+
+    leaves = [torch.full((4, 6), 0.25, requires_grad=True) for _ in range(2)]
+    expected = torch.autograd.grad(loss_of(function(*leaves)), leaves)
+    for _ in range(2):
+        loss_of(jit.script(function)(*leaves)).backward()
+    for leaf, once in zip(leaves, expected, strict=True):
+        assert leaf.grad.is_contiguous()
+        torch.testing.assert_close(leaf.grad, 2 * once)
+        leaf.grad.zero_()

@@ -52,6 +52,7 @@ def test_products(layers, shape):
         (nn.Conv2d(3, 20, 4, 4), (2, 3, 18, 17)),
         (nn.Conv2d(12, 12, 3, padding=1, groups=12), (3, 12, 40, 45)),
         (nn.Conv2d(12, 24, 5, 2, 2, groups=12), (2, 12, 70, 69)),
+        (nn.Conv2d(32, 32, 3, 2, 1, groups=8), (4, 32, 7, 6)),
         (nn.Conv1d(4, 6, 5, 50), (2, 4, 9)),
         (nn.Conv1d(20, 20, 4, dilation=3, groups=20), (2, 20, 300)),
         (nn.Conv3d(2, 6, 3, 3, groups=2), (2, 2, 7, 9, 10)),

@@ -195,3 +195,49 @@ def test_wide_depthwise_windows(options, shape):
     channels = shape[1]
     layers = nn.Conv2d(channels, channels, 1), nn.Conv2d(channels, channels, *options, groups=channels)
     launches_of(Layers(gated, *layers), shape)
+
+
+@pytest.mark.usefixtures("_any_target")
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (nn.Conv2d(32, 32, 3, padding=1, groups=8), (2, 32, 19, 70)),
+        (nn.Conv2d(48, 48, 3, 2, 2, 2, groups=6), (1, 48, 17, 13)),
+        (nn.Conv2d(16, 16, 1, groups=8), (3, 16, 5, 5)),
+        (nn.Conv1d(64, 64, 5, groups=16), (1, 64, 5)),
+        (nn.Conv3d(3, 16, 3, padding=1), (1, 3, 4, 5, 47)),
+        (nn.Conv2d(5, 5, 3, padding=1, groups=5), (2, 5, 9, 48)),
+    ],
+    ids=str,
+)
+def test_narrow_convolutions(layer, shape):
+    launches_of(Layers(lambda x, convolve: convolve(x).relu().transpose(1, 2), copy.deepcopy(layer)), shape)
+
+
+@pytest.mark.usefixtures("_any_target")
+def test_groups_that_share_a_vector_keep_their_nans_to_themselves():
+    x, w = torch.randn(1, 32, 6, 6), torch.randn(32, 4, 3, 3)
+    x[0, 5, 2, 2], w[17, 1, 0, 0] = torch.nan, torch.inf
+    result = jit.script(lambda x, w: F.conv2d(x, w, groups=8))(x, w)
+    torch.testing.assert_close(result, F.conv2d(x.double(), w.double(), groups=8).float(), equal_nan=True)
+
+
+@pytest.mark.usefixtures("_any_target")
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 3, 70), (1, 1027, 200), (1, 5001, 64), (200, 67, 1001)])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_products_with_ragged_sides(rows, depth, columns, is_transposed):
+    a, b = torch.randn(2, rows, depth), torch.randn(2, depth, columns)
+    b = b.mT.contiguous().mT if is_transposed else b
+    torch.testing.assert_close(
+        jit.script(lambda a, b: a @ b)(a, b), (a.double() @ b.double()).float(), rtol=0, atol=5e-4
+    )
+
+
+@pytest.mark.usefixtures("_any_target")
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int64], ids=str)
+def test_transposing_wide_elements(dtype):
+    def f(a, b):
+        return b + a.t() * 2, a.t().float().contiguous()
+
+    a, b = (torch.randn(77, 131) * 99).to(dtype), (torch.randn(131, 77) * 99).to(dtype)
+    torch.testing.assert_close(jit.script(f)(a, b), f(a, b), rtol=0, atol=0)

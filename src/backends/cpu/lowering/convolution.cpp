@@ -62,7 +62,8 @@ class ConvolutionLowering {
     if (filters_ <= costs_.few_filters && length >= costs_.vectors_to_fill * lanes_) {
       return has_rows || (geometry_.groups > 1 && channels_ > 1 && filters_ > 1);
     }
-    return has_rows && geometry_.groups == 1 && filters_ <= costs_.load_bound_filters &&
+    return has_rows &&
+           filters_ <= std::max(costs_.few_filters, geometry_.groups == 1 ? costs_.load_bound_filters : 0) &&
            length >= costs_.vectors_of_row * lanes_ && 8 * length >= 7 * round_up(length, lanes_);
   }
 

@@ -151,8 +151,11 @@ class ProductLowering {
     NodeId right = product_.right;
     const bool is_fixed = builder_.is_constant(right);
     const bool is_picked = product_.reads_windows;
-    const int64_t width = int64_t{lanes_} * choose_tile_vectors(target_, dtype_, is_picked ? rows_sharing_ : 0,
-                                                                columns_, is_fixed || is_picked);
+    int64_t vectors =
+        choose_tile_vectors(target_, dtype_, is_picked ? rows_sharing_ : 0, columns_, is_fixed || is_picked);
+    // Windows are read where they lie, which takes a whole panel of them.
+    if (is_picked) vectors = std::clamp<int64_t>(columns_ / lanes_, 1, vectors);
+    const int64_t width = vectors * lanes_;
     if (suits_turning_left()) product_.left = builder_.laid_out(product_.left, all_axes(shape_.size()));
     const bool stays = !is_fixed && builder_.adjoins(right, shape_.size()) && columns_ >= width &&
                        (product_.reads_windows || rows_sharing_ * product_.uses < costs_.rows_worth_packing ||
