@@ -107,7 +107,11 @@ class HooksSetAside {
 // PyTorch may take a dense gradient for a leaf's own, so that needs memory of its own. It copies one that is spread
 // out, as a sum's is, and knows one that it has passed in itself.
 bool needs_copy(const TensorBorder& tensors, const Tensor& gradient, const Port& port) {
-  if (port.domain != Domain::Real || grad_enabled() || gradient.numel() <= 1) return true;
+  const auto runs_backwards = [](int64_t stride) { return stride < 0; };
+  if (port.domain != Domain::Real || grad_enabled() || gradient.numel() <= 1 ||
+      std::ranges::any_of(gradient.strides(), runs_backwards)) {
+    return true;
+  }
   if (tensors.origin_of(gradient) || !is_dense(gradient.sizes(), gradient.strides())) return false;
   const Storage& storage = gradient.storage();
   return !storage.pending_in || storage.use_count() > 1 || gradient.impl()->use_count() > 1 ||

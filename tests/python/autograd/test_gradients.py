@@ -497,6 +497,7 @@ def test_a_product_by_scattering_has_gradients_at_zeros():
         lambda a, b: (a + b).sum(0).exp(),
         lambda a, b: torch.cat([a, b], 1).exp(),
         lambda a, b: torch.cat([a, b]) * 2,
+        lambda a, b: a.flip(1) + b.t().flip(0).t(),
         lambda a, b: (a[:2] + b[:2]).exp(),
     ],
 )
