@@ -12,8 +12,6 @@
   X(Pow, pow, u10)             \
   X(Rem, fmod, )               \
   X(Log10, log10, u10)         \
-  X(Erf, erf, u10)             \
-  X(Erfc, erfc, u15)           \
   X(Asinh, asinh, u10)         \
   X(Acosh, acosh, u10)         \
   X(Atanh, atanh, u10)

@@ -188,10 +188,47 @@ Reg power(Reg x, Reg y) {
   return choose(has_no_root, x.like(kNan), choose(is_odd, with_sign_of(size, x), size));
 }
 
-// A minimax fit of erf(x) / x, up to where erf rounds to 1.
+// For float64 and x >= 0, as e^(-x^2) * (1 + p) / (2x + 1), where p is a Chebyshev fit in (x - 4) / (x + 4).
+Reg positive_erfc(Reg x) {
+  x = at_most(x, x.like(27.3));
+  const Reg fit =
+      polynomial((x - 4.0) / (x + 4.0),
+                 {0.2329951186255525,     -0.13962111684056286,    0.015379652102621091,    0.0680970542547336,
+                  -0.10103906603637362,   0.09373283499690535,     -0.0663303658110103,     0.03716751556105671,
+                  -0.016197734065502876,  0.005031969765051122,    -0.0007577732963739462,  -0.00019925553476007838,
+                  0.0001506220523230599,  -2.4403160497192634e-05, -1.1224293594679385e-05, 5.718067004785881e-06,
+                  3.006053020270926e-07,  -8.356886054802244e-07,  6.326381936013846e-08,   1.1597564919712835e-07,
+                  -7.796210935750394e-09, -1.3952812123042382e-08, -1.907388627007971e-09});
+  // Rounding the square would cost digits, so it is that of x's upper half, and a small rest.
+  const Reg upper = reinterpret(bits_of(x) & -(int64_t{1} << 27), DType::Float64);
+  const Reg rest = (upper - x) * (upper + x);
+  const Reg excess = fma(fit + 1.0, rest * polynomial(rest, {1, 0.5, 1.0 / 6}), fit);
+  const Reg decay = exp(negated(upper * upper));
+  return fma(decay, excess, decay) / fma(x, x.like(2), x.like(1));
+}
+
+// For float64 below 1 in size, from a Chebyshev fit of erf(x) / x - 1.
+Reg small_erf(Reg x) {
+  return fma(x,
+             polynomial(x * x, {0.12837916709551256, -0.37612638903183543, 0.11283791670945006, -0.02686617064323777,
+                                0.0052239776071164225, -0.0008548325975389692, 0.00012055294904839707,
+                                -1.492473690741966e-05, 1.6447424703317362e-06, -1.6208483801871705e-07,
+                                1.3720064546777686e-08, -7.795898827002142e-10}),
+             x);
+}
+
+Reg erfc(Reg x) {
+  const Reg tail = positive_erfc(magnitude_of(x));
+  return choose(magnitude_of(x) < 0.5, 1.0 - small_erf(x), choose(x < 0, 2.0 - tail, tail));
+}
+
+// For float32, a minimax fit of erf(x) / x, up to where erf rounds to 1.
 Reg erf(Reg x) {
   const Reg size = magnitude_of(x);
   const Reg square = x * x;
+  if (x.dtype() == DType::Float64) {
+    return choose(size < 1.0, small_erf(x), with_sign_of(1.0 - positive_erfc(size), x));
+  }
   const Reg above =
       polynomial(square, {1.12837915, 0.19040846, 0.0527489661, 0.00376569735, 0.000284883619, 2.05005939e-06});
   const Reg below = polynomial(square, {1, 0.502077844, 0.114109917, 0.0149693776, 0.00116255335, 3.80914744e-05});
@@ -339,10 +376,11 @@ Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, 
     case Prim::Acos: return arctangent(other_side(x), x);
     case Prim::Sinh: return sinh(x);
     case Prim::Cosh: return cosh(x);
+    case Prim::Erf: return erf(x);
+    case Prim::Erfc: return convert(erfc(convert(x, DType::Float64)), dtype);
     default: break;
   }
   switch (dtype == DType::Float32 ? prim : Prim::Copy) {
-    case Prim::Erf: return erf(x);
     case Prim::Log10: return log10(x);
     case Prim::Rem: return remainder(x, last, library);
     case Prim::Pow: return power(x, last);
