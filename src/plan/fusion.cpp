@@ -141,7 +141,7 @@ class Fuser {
     if (node.prim == Prim::View || kind_of(node.prim) == PrimKind::Leaf) return;
     const State& state = states_[id];
     const bool has_one_user = !state.must_be_dense && state.demands.size() == 1;
-    if (is_fusable(node.prim) && has_one_user && try_compute(id, state.demands[0])) return;
+    if (is_fusable(node.prim) && has_one_user && !lays_out_product(id) && try_compute(id, state.demands[0])) return;
     if (is_cheap_to_repeat(id)) {
       std::erase_if(states_[id].demands, [&](Demand demand) { return try_compute(id, demand); });
       if (state.demands.empty()) return;
@@ -164,6 +164,14 @@ class Fuser {
       add_group(id, {});
       for (const NodeId operand : node.operands) require_dense(graph_.base_of(operand), id);
     }
+  }
+
+  // A reduction cannot hold a product, so that is stored anyway. It may as well be stored as its copy wants it.
+  bool lays_out_product(NodeId id) const {
+    const Node& node = graph_[id];
+    return node.prim == Prim::Copy && states_[id].ends_product &&
+           graph_[graph_.base_of(node.operands[0])].prim == Prim::Contract &&
+           groups_[states_[id].demands[0].group].inner_count() > 1;
   }
 
   // Whether it is one cheap step from a large array that others read too, as is the 0.5 * x that a backward pass needs
