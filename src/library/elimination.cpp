@@ -75,7 +75,8 @@ template <class Real>
 void update_right(const MatrixOf<Real>& a, const Real* pivots, int64_t begin, int64_t middle, int64_t end) {
   constexpr double kCyclesPerMultiply = 1.0 / 8;
   const int64_t width = middle - begin;
-  const double cycles = kCyclesPerMultiply * static_cast<double>(width * (a.rows - middle + width / 2));
+  const int64_t multiplies = width * (a.rows - middle + width / 2);
+  const double cycles = kCyclesPerMultiply * static_cast<double>(multiplies);
   share_columns(end - middle, cycles, [&](int64_t first, int64_t last) {
     const MatrixOf<Real> part = a.column_range(middle + first, middle + last);
     exchange_rows(part, pivots, begin, middle);

@@ -113,8 +113,9 @@ struct AddBlockProduct {
 #pragma GCC unroll 6
           for (int64_t j = 0; j < kTileColumns; ++j) {
 #pragma GCC unroll 4
-            for (int v = 0; v < kVectors; ++v)
+            for (int v = 0; v < kVectors; ++v) {
               sums[j][v] += reinterpret_cast<const Vector*>(left)[v] * right[j][k * step];
+            }
           }
         }
 #pragma GCC unroll 6
