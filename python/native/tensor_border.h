@@ -8,13 +8,9 @@
 #include "graph/footprint.h"
 #include "history_border.h"
 #include "python.h"
+#include "tensor_memory.h"
 
 namespace rl {
-
-bool is_torch_tensor(nb::handle object);
-bool is_numpy_array(nb::handle object);
-// A torch tensor over the same memory. Unlike send_out, this leaves a constant marked as constant.
-nb::object torch_view(const Tensor& tensor);
 
 // Converts torch tensors and NumPy arrays to our tensors and back, without copying, for the length of one call. It
 // keeps PyTorch's autograd consistent across the conversion. In
