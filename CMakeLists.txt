@@ -53,7 +53,8 @@ set_source_files_properties(src/library/elimination.cpp src/library/matrix.cpp s
                             PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-Wno-psabi" SKIP_PRECOMPILE_HEADERS ON)
 
 # Cached machine code is valid only for the source that generated it.
-set(backend_sources src/codegen/compiler.cpp src/codegen/instructions.cpp src/codegen/translate.cpp)
+set(backend_sources src/codegen/compiler.cpp src/codegen/gpu_instructions.cpp src/codegen/instructions.cpp
+                    src/codegen/translate.cpp)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${backend_sources})
 foreach(source ${backend_sources})
   file(MD5 ${PROJECT_SOURCE_DIR}/${source} source_hash)
@@ -89,4 +90,5 @@ if(RUSHLIGHT_TESTS)
   target_link_libraries(rushlight_tests PRIVATE rushlight fmt::fmt GTest::gtest_main)
   target_compile_options(rushlight_tests PRIVATE -O0)
   add_subdirectory(tests/fuzz)
+  add_subdirectory(tests/simulator)
 endif()

@@ -66,18 +66,62 @@ size_t size_of(DType dtype);
 // Such as "float32".
 std::string to_string(DType dtype);
 
+// The CPU, or one NVIDIA GPU. Using a GPU throws, and says why, if the driver or a library is missing.
+class Device {
+ public:
+  // The CPU.
+  Device() = default;
+  // "cpu", "cuda" or "cuda:1". "cuda" is the first GPU.
+  Device(const std::string& name);
+  Device(const char* name) : Device(std::string(name)) {}
+  static Device cpu() { return {}; }
+  static Device cuda(int index = 0);
+
+  bool is_cuda() const { return gpu_ >= 0; }
+  // -1 for the CPU.
+  int index() const { return gpu_; }
+  bool operator==(Device other) const { return gpu_ == other.gpu_; }
+  bool operator!=(Device other) const { return gpu_ != other.gpu_; }
+
+ private:
+  int gpu_ = -1;
+};
+
+// Such as "cuda:0".
+std::string to_string(Device device);
+
+// How one thread's calls use GPUs. A call puts its work in the stream, and does not wait for it.
+struct CudaSettings {
+  void* stream = nullptr;  // a cudaStream_t or CUstream, of the GPU's primary context
+  bool tf32_products = false;
+  bool tf32_convolutions = true;
+  bool deterministic = false;  // the same bits in each run, at some cost in speed
+  // A product or a convolution joins a CUDA graph by a brief capture, during which CUDA fails another thread's
+  // cudaDeviceSynchronize. Without it, models that have those are launched kernel by kernel.
+  bool captures = true;
+};
+
+CudaSettings get_cuda_settings();
+void set_cuda_settings(const CudaSettings& settings);
+// Waits for the work in this thread's stream.
+void synchronize(Device device);
+
 // Sizes, or strides in elements.
 using Shape = std::vector<int64_t>;
 
 class Tensor {
  public:
   // Contiguous, and filled with zeros.
-  static Tensor zeros(DType dtype, const Shape& shape);
+  static Tensor zeros(DType dtype, const Shape& shape, Device device = {});
   // Over the caller's memory, with no copy; contiguous unless there are strides. A model may write to its input, keep
   // it or return a view of it, so the memory must outlive those, or else belong to `owner`, which is kept until then.
   static Tensor from_memory(void* data, DType dtype, const Shape& shape, const Shape& strides = {},
                             std::shared_ptr<void> owner = nullptr);
+  // The same for memory on a device. On a GPU, it must also outlive the work that calls have left in the stream.
+  static Tensor from_memory(Device device, void* data, DType dtype, const Shape& shape, const Shape& strides = {},
+                            std::shared_ptr<void> owner = nullptr);
 
+  Device device() const;
   DType dtype() const;
   Shape shape() const;
   Shape strides() const;
@@ -85,7 +129,9 @@ class Tensor {
   bool is_contiguous() const;
   // This tensor if it is contiguous, or else a copy that is.
   Tensor contiguous() const;
-  // The first element, to read or write. The strides lead to the others.
+  // This tensor if it is there, or else a copy. One to the CPU waits for the GPU.
+  Tensor to(Device device) const;
+  // The first element, on the tensor's device, to read or write. The strides lead to the others.
   void* data() const;
 
  private:
@@ -240,6 +286,8 @@ class Module {
 
   // An independent module, with copies of the weights and the state.
   Module clone() const;
+  // Makes this handle stand for a clone on the device. Other handles keep the original.
+  Module& to(Device device);
   // A failure leaves the old file whole. If only Rushlight can load it, a warning on stderr says why.
   void save(const std::string& path, const ExtraFiles& extra_files = {}) const;
 
@@ -250,13 +298,13 @@ class Module {
   std::shared_ptr<const detail::Held> held_;
 };
 
-// Opens a file that Rushlight or torch.jit saved. Its tensors come to the CPU, wherever they were.
-Module load(const std::string& path);
+// Opens a file that Rushlight or torch.jit saved. Its tensors come to the device, wherever they were.
+Module load(const std::string& path, Device device = {});
 // Also replaces `extra_files` with all that the archive has.
-Module load(const std::string& path, ExtraFiles& extra_files);
+Module load(const std::string& path, ExtraFiles& extra_files, Device device = {});
 // The bytes are not needed afterwards.
-Module load_from_memory(const void* data, size_t size);
-Module load_from_memory(const void* data, size_t size, ExtraFiles& extra_files);
+Module load_from_memory(const void* data, size_t size, Device device = {});
+Module load_from_memory(const void* data, size_t size, ExtraFiles& extra_files, Device device = {});
 
 // A module whose methods are the functions in Python source, which may call each other and use `torch` and `math`.
 Module compile(const std::string& source);

@@ -86,12 +86,27 @@ const char* rushlight_last_error_type(void);
 int32_t rushlight_get_num_threads(void);
 rushlight_status rushlight_set_num_threads(int32_t count);
 
+/* GPUs. A device is "cpu", "cuda" or such as "cuda:1". A call puts its work in its thread's stream, and does not wait
+ * for it. The stream is a cudaStream_t or CUstream. A thread starts with NULL, and none of the flags. */
+enum {
+  RUSHLIGHT_CUDA_TF32_PRODUCTS = 1,
+  RUSHLIGHT_CUDA_NO_TF32_CONVOLUTIONS = 2,
+  RUSHLIGHT_CUDA_DETERMINISTIC = 4,
+  RUSHLIGHT_CUDA_NO_CAPTURES = 8 /* for a program in which another thread may call cudaDeviceSynchronize */
+};
+void rushlight_set_cuda_settings(void* stream, uint32_t flags);
+rushlight_status rushlight_synchronize(const char* device);
+
 /* Modules. Extra files are a dict from names to strings, and may be NULL. */
 rushlight_status rushlight_load(const char* path, rushlight_module** module, rushlight_value** extra_files);
+rushlight_status rushlight_load_on(const char* path, const char* device, rushlight_module** module,
+                                   rushlight_value** extra_files);
 rushlight_status rushlight_load_from_memory(const void* data, size_t size, rushlight_module** module,
                                             rushlight_value** extra_files);
 rushlight_status rushlight_compile(const char* source, rushlight_module** module);
 rushlight_status rushlight_module_clone(const rushlight_module* module, rushlight_module** clone);
+/* A clone on the device. */
+rushlight_status rushlight_module_to(const rushlight_module* module, const char* device, rushlight_module** moved);
 rushlight_status rushlight_module_freeze(const rushlight_module* module, const char* const* preserved, size_t count,
                                          rushlight_module** frozen);
 rushlight_status rushlight_module_save(const rushlight_module* module, const char* path,
@@ -148,6 +163,15 @@ rushlight_status rushlight_value_repr(const rushlight_value* value, rushlight_va
 rushlight_status rushlight_tensor_from_memory(void* data, rushlight_dtype dtype, int32_t rank, const int64_t* shape,
                                               const int64_t* strides, void (*release)(void* context), void* context,
                                               rushlight_value** tensor);
+/* The same for memory on a device. On a GPU, work that needs the memory may still be in the stream at its release. */
+rushlight_status rushlight_tensor_from_device_memory(const char* device, void* data, rushlight_dtype dtype,
+                                                     int32_t rank, const int64_t* shape, const int64_t* strides,
+                                                     void (*release)(void* context), void* context,
+                                                     rushlight_value** tensor);
+/* The same memory if the tensor is there, or else a copy. One to the CPU waits for the GPU. */
+rushlight_status rushlight_tensor_to(const rushlight_value* tensor, const char* device, rushlight_value** moved);
+/* The index of the GPU that holds its data, or -1 for the CPU. */
+rushlight_status rushlight_tensor_get_device(const rushlight_value* tensor, int32_t* index);
 /* The same memory if the tensor is contiguous, or else a copy that is. */
 rushlight_status rushlight_tensor_contiguous(const rushlight_value* tensor, rushlight_value** contiguous);
 rushlight_status rushlight_tensor_get_view(const rushlight_value* tensor, rushlight_tensor_view* view);

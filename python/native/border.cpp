@@ -8,6 +8,7 @@
 #include "base/int_overflow.h"
 #include "base/options.h"
 #include "foreign.h"
+#include "gpu_host.h"
 #include "graph/primitives.h"
 #include "host_objects.h"
 #include "immutables.h"
@@ -60,6 +61,7 @@ CallOptions options_for(Border& border, bool optimize) {
   options.mode.executor = optimize ? &engine() : nullptr;
   options.mode.report = Border::report() ? &Border::report()->launches : nullptr;
   options.mode.unlocked = without_gil;
+  options.mode.gpu_host = &python_gpu_host();
   border.modes().read(options);
   return options;
 }
@@ -136,6 +138,7 @@ void Border::finish() {
   containers_.clear();
   tensors_.pin(/*at_end=*/true);
   modes_.end();
+  return_freed_memory();
 }
 
 // Whether containers stay shared with Python after the call. A loaded module's do not, as in torch.jit. Nor do those of
@@ -416,9 +419,12 @@ CycleCollector& python_collector() {
   return instance;
 }
 
-int64_t Border::draw_seed() {
-  if (!Torch::get()) return Host::draw_seed();
-  return in_python([] { return nb::cast<int64_t>(border_function("draw_seed")()); });
+int64_t Border::draw_seed(Device device) {
+  if (!Torch::get()) return Host::draw_seed(device);
+  return in_python([&] {
+    return nb::cast<int64_t>(is_gpu(device) ? cuda_function("draw_seed")(index_of(device))
+                                            : border_function("draw_seed")());
+  });
 }
 
 std::optional<std::string> Border::describe(const Tensor& tensor) {

@@ -82,7 +82,7 @@ class Border final : public Host {
   void warn(std::string_view message) override;
   void poll() override;
   CycleCollector& collector() override { return python_collector(); }
-  int64_t draw_seed() override;
+  int64_t draw_seed(Device device) override;
   std::optional<Value> call_operator(const Operator& op, Arguments arguments, const std::string& reason) override;
   bool is_operand(const Value& object) override;
   std::optional<Value> find_tensor_attribute(const Value& tensor, Symbol name) override {

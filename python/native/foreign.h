@@ -3,7 +3,7 @@
 #include "python.h"
 #include "runtime/value.h"
 
-// "Foreign" tensors are torch tensors that Rushlight cannot read, such as those on a GPU. PyTorch runs their operators.
+// "Foreign" tensors are torch tensors that Rushlight cannot read, such as sparse ones. PyTorch runs their operators.
 namespace rl {
 
 // The same tensor gives the same Value, for as long as that Value lives.

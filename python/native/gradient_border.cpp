@@ -6,6 +6,7 @@
 #include "autograd/weights.h"
 #include "base/options.h"
 #include "border.h"
+#include "gpu_host.h"
 #include "graph/primitives.h"
 #include "runtime/complex.h"
 #include "shared_weights.h"
@@ -14,9 +15,9 @@ namespace rl {
 namespace {
 
 struct RandomState final : RefCounted {
-  explicit RandomState(nb::object bytes) : bytes(std::move(bytes)) {}
+  explicit RandomState(nb::object states) : states(std::move(states)) {}
 
-  nb::object bytes;
+  nb::object states;
 };
 
 // The torch tensor that keeps the tensor's gradient, if one does.
@@ -265,11 +266,11 @@ std::optional<bool> TorchAutograd::is_inference(const Tensor& tensor) {
 
 Ref<RefCounted> TorchAutograd::random_state() {
   if (!Torch::get()) return nullptr;
-  return in_python([] { return make_ref<RandomState>(Torch::get()->module.attr("get_rng_state")()); });
+  return in_python([] { return make_ref<RandomState>(cuda_function("random_state")()); });
 }
 
 void TorchAutograd::set_random_state(const RefCounted& state) {
-  in_python([&] { Torch::get()->module.attr("set_rng_state")(static_cast<const RandomState&>(state).bytes); });
+  in_python([&] { cuda_function("set_random_state")(static_cast<const RandomState&>(state).states); });
 }
 
 void bind_gradients(nb::module_& module) {

@@ -38,9 +38,8 @@ bool fits_placeholder(const Outlet& outlet, const Tensor& tensor) {
 }
 
 nb::object placeholder_for(const Edge& edge) {
-  nb::list sizes;
-  for (const int64_t size : edge.sizes) sizes.append(size);
-  return autograd_function("placeholder")(sizes, Torch::get()->module.attr(to_python_str(to_text(edge.source->dtype))));
+  const nb::object dtype = Torch::get()->module.attr(to_python_str(to_text(edge.source->dtype)));
+  return autograd_function("placeholder")(to_list(edge.sizes), dtype, to_python_str(to_text(edge.source->device)));
 }
 
 void anchor(Outlet& outlet) {

@@ -5,7 +5,10 @@
 #include "archive/arguments.h"
 #include "archive/load.h"
 #include "autograd/weights.h"
+#include "base/options.h"
 #include "border.h"
+#include "graph/devices.h"
+#include "codegen/compiler.h"
 #include "collection.h"
 #include "executed_source.h"
 #include "explain_binding.h"
@@ -95,14 +98,20 @@ Value make_host_tensor(const HostTensor& tensor) {
   });
 }
 
-nb::tuple load(nb::handle path_or_bytes, const nb::str& name) {
+// With no device, tensors go where they were when they were saved, if we compute there.
+nb::tuple load(nb::handle path_or_bytes, const nb::str& name, const nb::str& device) {
   nb::dict extra_files;
   const Handle root = handle_from({.value = {}, .from_archive = true}, [&](Border& /*border*/) {
     const auto data = nb::borrow<nb::bytes>(path_or_bytes);
     const std::string_view bytes(data.c_str(), data.size());
     const std::string shown = python_text(name);
-    Archive archive = shown.empty() ? load_archive(std::string(bytes), make_host_tensor)
-                                    : load_archive(bytes, shown, make_host_tensor);
+    LoadOptions options{.make_host_tensor = make_host_tensor};
+    if (nb::len(device) > 0) {
+      options.device = usable_device(device_named(python_text(device)));
+    } else if (Options::current().uses_cuda) {
+      options.device.reset();
+    }
+    Archive archive = shown.empty() ? load_archive(std::string(bytes), options) : load_archive(bytes, shown, options);
     for (const auto& [file, content] : archive.extra_files) {
       extra_files[to_python_str(file)] = nb::bytes(content.data(), content.size());
     }
@@ -216,6 +225,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_explain(module);
   module.attr("version") = RUSHLIGHT_VERSION;
   module.def("load", load);
+  module.def("uses_cuda", [] { return Options::current().uses_cuda; });
   module.def("interpreted_rounds", [] { return interpreted_rounds(); });
   module.def("replayed_calls", Replayer::replayed_calls);
   module.def("kernels_compiled", kernels_compiled);

@@ -55,6 +55,12 @@ nb::str to_python_str(std::string_view text) {
   return nb::steal<nb::str>(decoded);
 }
 
+nb::list to_list(const Dims& dims) {
+  nb::list list;
+  for (const int64_t dim : dims) list.append(dim);
+  return list;
+}
+
 nb::object checked(PyObject* made) {
   if (!made) throw nb::python_error();
   return nb::steal(made);

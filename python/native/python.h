@@ -19,6 +19,7 @@ nb::object border_function(const char* name);
 nb::handle python_name(Symbol name);
 std::string python_text(nb::handle object);
 nb::str to_python_str(std::string_view text);
+nb::list to_list(const Dims& dims);
 
 // Check a result of Python's C API, and throw if it has raised.
 nb::object checked(PyObject* made);

@@ -88,12 +88,6 @@ void show_retained(AutogradNode& point, const Edge& edge, Domain domain, nb::han
   };
 }
 
-nb::list to_list(const Dims& dims) {
-  nb::list list;
-  for (const int64_t dim : dims) list.append(dim);
-  return list;
-}
-
 // The tensor as a view of `origin`, which has its storage.
 nb::object view_of(nb::handle origin, const Tensor& tensor, bool shares_history, int64_t origins_offset = 0) {
   return in_domain_of(tensor,
@@ -339,9 +333,9 @@ nb::object TensorBorder::view_of_base(const Tensor& tensor) {
 nb::object TensorBorder::torch_tensor(const Tensor& tensor) {
   const GradModeScope untracked(false);
   Storage& storage = tensor.storage();
-  if (!can_share(tensor) || tensor.numel() == 0 || storage.use_count() == 1) return to_torch(*Torch::get(), tensor);
+  if (!can_share(tensor) || tensor.numel() == 0 || storage.use_count() == 1) return to_torch_result(*Torch::get(), tensor);
   nb::object& whole = wholes_[storage.buffer.get()];
-  if (!whole.is_valid()) whole = to_torch(*Torch::get(), Tensor(Ref<Storage>(&storage), {storage.count}, {{1}}));
+  if (!whole.is_valid()) whole = to_torch_result(*Torch::get(), Tensor(Ref<Storage>(&storage), {storage.count}, {{1}}));
   return view_of(whole, tensor, false).attr("detach")();
 }
 
@@ -515,13 +509,7 @@ void TensorBorder::refresh() {
       continue;
     }
     // Our views of the old memory stay valid only if the pinned storage still covers it.
-    const nb::object& pinned = static_cast<const ForeignBuffer&>(buffer).pinned;
-    const auto* start =
-        pinned.is_valid() ? reinterpret_cast<std::byte*>(nb::cast<uintptr_t>(pinned.attr("data_ptr")())) : nullptr;
-    if (!start || buffer.data() < start ||
-        buffer.data() + buffer.size() > start + nb::cast<int64_t>(pinned.attr("nbytes")())) {
-      old.storage->buffer = nullptr;
-    }
+    if (!static_cast<const ForeignBuffer&>(buffer).is_still_pinned()) old.storage->buffer = nullptr;
     // A leaf node records the tensor's layout, so a new layout needs a new leaf.
     const bool is_reshaped =
         now.sizes() != old.sizes || now.impl()->map != old.map || now.dtype() != old.storage->dtype;

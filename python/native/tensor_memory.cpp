@@ -3,7 +3,9 @@
 #include <nanobind/ndarray.h>
 
 #include "autograd/tape.h"
+#include "base/options.h"
 #include "dlpack.h"
+#include "gpu_host.h"
 #include "graph/overlap.h"
 #include "graph/primitives.h"
 #include "runtime/complex.h"
@@ -29,12 +31,12 @@ dlpack::TypeCode code_of(DType dtype) {
 }
 
 // A tensor over the owner's memory. Its storage spans only the elements that the tensor can reach.
-Tensor tensor_over(void* first, DType dtype, Dims sizes, Dims strides, nb::handle owner) {
+Tensor tensor_over(void* first, DType dtype, Dims sizes, Dims strides, nb::handle owner, Device device = Device::Cpu) {
   if (is_complex(dtype)) {
     for (int64_t& stride : strides) stride *= 2;
     sizes.push_back(2);
     strides.push_back(1);
-    const Tensor pairs = tensor_over(first, part_type(dtype), std::move(sizes), std::move(strides), owner);
+    const Tensor pairs = tensor_over(first, part_type(dtype), std::move(sizes), std::move(strides), owner, device);
     pairs.impl()->domain = Domain::Complex;
     return pairs;
   }
@@ -42,7 +44,7 @@ Tensor tensor_over(void* first, DType dtype, Dims sizes, Dims strides, nb::handl
   const auto [low, high] = check_shape(sizes) == 0 ? std::pair<int64_t, int64_t>{0, -1} : reach_of(sizes, map);
   map.offset = -low;
   auto buffer = make_ref<ForeignBuffer>(static_cast<std::byte*>(first) + low * size_of(dtype),
-                                        (high - low + 1) * size_of(dtype), nb::borrow(owner));
+                                        (high - low + 1) * size_of(dtype), device, nb::borrow(owner));
   return {Tensor::storage_over(std::move(buffer), dtype), std::move(sizes), std::move(map)};
 }
 
@@ -65,8 +67,8 @@ char letter_of(std::string_view format) {
 struct Export {
   explicit Export(const Tensor& tensor) : sizes(outline_of(tensor).sizes()), strides(outline_of(tensor).strides()) {
     const dlpack::Array array{tensor.data(),
-                              dlpack::kCpu,
-                              0,
+                              is_gpu(tensor.device()) ? dlpack::kCuda : dlpack::kCpu,
+                              std::max(index_of(tensor.device()), 0),
                               static_cast<int32_t>(sizes.size()),
                               code_of(dtype_of(tensor)),
                               static_cast<uint8_t>(8 * size_of(dtype_of(tensor))),
@@ -108,7 +110,15 @@ ForeignBuffer::~ForeignBuffer() {
 }
 
 bool ForeignBuffer::has_changed() const {
-  return saved_version && in_python([&] { return version_of(owner); }) != saved_version;
+  return saved_version && in_python([&] { return version_of(owner) != saved_version || !is_still_pinned(); });
+}
+
+bool ForeignBuffer::is_still_pinned() const {
+  if (!pinned.is_valid()) return false;
+  // That is what fix_memory gives for memory that cannot move.
+  if (is_numpy_array(pinned)) return true;
+  const auto* start = reinterpret_cast<std::byte*>(nb::cast<uintptr_t>(pinned.attr("data_ptr")()));
+  return size() == 0 || (start && data() >= start && data() + size() <= start + nb::cast<int64_t>(pinned.attr("nbytes")()));
 }
 
 Tensor from_torch(const Torch& torch, nb::handle object) {
@@ -137,12 +147,15 @@ Tensor from_torch(const Torch& torch, nb::handle object) {
     return entry.code == array.type_code && 8 * size_of(entry.dtype) == array.type_bits;
   });
   const Dims sizes(array.shape, array.shape + array.rank);
-  if (array.device_type != dlpack::kCpu || type == std::end(kTypeCodes) || (!array.data && product(sizes) > 0)) {
+  const bool is_on_gpu = array.device_type == dlpack::kCuda && Options::current().uses_cuda;
+  if ((array.device_type != dlpack::kCpu && !is_on_gpu) || type == std::end(kTypeCodes) ||
+      (!array.data && product(sizes) > 0)) {
     return {};
   }
+  const Device device = is_on_gpu ? usable_device(with_index(Device::Cuda, array.device_id)) : Device::Cpu;
   Tensor tensor =
       tensor_over(static_cast<std::byte*>(array.data) + array.byte_offset, type->dtype, sizes,
-                  array.strides ? Dims(array.strides, array.strides + array.rank) : contiguous_strides(sizes), object);
+                  array.strides ? Dims(array.strides, array.strides + array.rank) : contiguous_strides(sizes), object, device);
   if (is_complex(tensor) && object.attr("is_conj")().is(Py_True)) tensor.impl()->domain = Domain::Conjugate;
   const bool is_leaf = nb::getattr(object, requires_grad).is(Py_True);
   // In an overlapping tensor, such as an expanded one, each element needs its own gradient. So import a dense copy.
@@ -201,7 +214,16 @@ nb::object to_torch(const Torch& torch, const Tensor& tensor) {
   return in_domain_of(tensor, nb::steal(result));
 }
 
+nb::object to_torch_result(const Torch& torch, const Tensor& tensor) {
+  const bool is_plain = is_gpu(tensor.device()) && can_share(tensor) && !is_complex(tensor) && !tensor.storage().is_weight;
+  const nb::handle storage = is_plain && tensor.data() ? torch_storage_of(*tensor.storage().buffer) : nb::handle();
+  if (!storage) return to_torch(torch, tensor);
+  return cuda_function("tensor_over")(storage, to_python_str(to_text(tensor.dtype())), tensor.offset(),
+                                      to_list(tensor.sizes()), to_list(tensor.strides()));
+}
+
 nb::object to_numpy(const Tensor& tensor) {
+  if (is_gpu(tensor.device())) return to_numpy(from_pairs(to_device(tensor, Device::Cpu), domain_of(tensor)));
   if (tensor.dtype() == DType::BFloat16) fail_as(kTypeError, "NumPy has no bfloat16; convert the result with float()");
   const Tensor outline = outline_of(tensor);
   const std::vector<size_t> shape(outline.sizes().begin(), outline.sizes().end());

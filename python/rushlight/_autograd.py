@@ -61,14 +61,14 @@ def _run_compiled_hooks(joint: _native.Joint, index: int, gradient: torch.Tensor
     return None if gradient is None else joint.run_hooks(index, _dense(gradient))
 
 
-def placeholder(sizes: Any, dtype: torch.dtype) -> torch.Tensor:
-    return torch.empty_strided(sizes, [0] * len(sizes), dtype=dtype, device="cpu")
+def placeholder(sizes: Any, dtype: torch.dtype, device: Any) -> torch.Tensor:
+    return torch.empty_strided(sizes, [0] * len(sizes), dtype=dtype, device=device)
 
 
 def anchor(tensor: torch.Tensor) -> torch.Tensor:
     # A view proper would follow later writes to the tensor.
     alias: torch.Tensor = torch.ops.aten._unsafe_view.default(tensor, tensor.shape)
-    alias.data = placeholder(tensor.shape, tensor.dtype)
+    alias.data = placeholder(tensor.shape, tensor.dtype, tensor.device)
     return alias
 
 

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from rushlight import _native
 from rushlight._classify import find_operator, loaded_torch
 from rushlight._errors import Unsupported
 
@@ -69,7 +70,7 @@ def why_foreign(tensor: Any) -> str | None:
     torch = loaded_torch()
     if _changes_tensors(type(tensor)):
         return f"{type(tensor).__name__} changes what operators mean"
-    if not tensor.is_cpu:
+    if not tensor.is_cpu and not (tensor.is_cuda and torch.version.cuda and _native.uses_cuda()):
         return f"it is on {tensor.device}"
     if tensor.layout != torch.strided or tensor.is_nested:
         return "it is sparse or nested"

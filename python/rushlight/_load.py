@@ -25,10 +25,12 @@ def load(
     `_extra_files` gets the bytes of that extra file.
     """
     device = _device_of(map_location)
+    is_ours = device is not None and device.type == "cuda" and _native.uses_cuda()
+    first_place = str(device) if is_ours else "cpu"
     if isinstance(f, (str, bytes, os.PathLike)):
-        handle, extra_files = _native.load(os.fsencode(f), "")
+        handle, extra_files = _native.load(os.fsencode(f), "", first_place)
     elif hasattr(f, "read") and isinstance(data := f.read(), bytes):
-        handle, extra_files = _native.load(data, str(getattr(f, "name", "") or "<buffer>"))
+        handle, extra_files = _native.load(data, str(getattr(f, "name", "") or "<buffer>"), first_place)
     else:
         raise TypeError(f"load takes a path or a file opened in binary mode, not {type(f).__name__}")
     if _extra_files is not None:

@@ -89,7 +89,7 @@ def _take_late_hooks(module: LiveModule) -> list[_Hook]:
 
 
 def _load(data: bytes, optimize: bool, from_archive: bool) -> NativeModule:
-    handle, _ = _native.load(data, "<pickle>")
+    handle, _ = _native.load(data, "<pickle>", "")
     handle.optimize, handle.from_archive = optimize, from_archive
     return NativeModule(handle)
 

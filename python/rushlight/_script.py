@@ -72,7 +72,7 @@ def script(
 
 def _from_torch_jit(module: Any, optimize: bool) -> NativeModule:
     """Its archive, loaded, with the very tensors that it has."""
-    handle, _ = _native.load(module._c.save_to_buffer(), "<torch.jit>")
+    handle, _ = _native.load(module._c.save_to_buffer(), "<torch.jit>", "")
     handle.optimize = optimize
     loaded = NativeModule(handle)
     for path, part in list(loaded._parts()):

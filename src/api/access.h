@@ -46,6 +46,9 @@ rl::Value run_on_engine(const std::function<rl::Value()>& body);
 // Null unless this thread is within `profile`.
 rl::CallLog* current_log();
 
+// Raises if it cannot be used.
+rl::Device own_device(Device device);
+
 // Null for a value that is no module.
 rl::Instance* module_in(const rl::Value& value);
 // Raises for one.

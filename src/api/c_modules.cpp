@@ -37,7 +37,12 @@ rushlight_status rushlight_set_num_threads(int32_t count) {
 }
 
 rushlight_status rushlight_load(const char* path, rushlight_module** module, rushlight_value** extra_files) {
-  return give_loaded(module, extra_files, [&](ExtraFiles& files) { return load(required(path), files); });
+  return rushlight_load_on(path, "cpu", module, extra_files);
+}
+
+rushlight_status rushlight_load_on(const char* path, const char* device, rushlight_module** module,
+                                   rushlight_value** extra_files) {
+  return give_loaded(module, extra_files, [&](ExtraFiles& files) { return load(required(path), files, required(device)); });
 }
 
 rushlight_status rushlight_load_from_memory(const void* data, size_t size, rushlight_module** module,
@@ -53,6 +58,10 @@ rushlight_status rushlight_compile(const char* source, rushlight_module** module
 
 rushlight_status rushlight_module_clone(const rushlight_module* module, rushlight_module** clone) {
   return give_module(clone, [&] { return required(module)->module.clone(); });
+}
+
+rushlight_status rushlight_module_to(const rushlight_module* module, const char* device, rushlight_module** moved) {
+  return give_module(moved, [&] { return Module(required(module)->module).to(required(device)); });
 }
 
 rushlight_status rushlight_module_freeze(const rushlight_module* module, const char* const* preserved, size_t count,

@@ -36,20 +36,25 @@ struct Lease {
 };
 
 // `release` is not called if this throws.
-rushlight_value* borrow(const rushlight_tensor_view& view, std::function<void()> release) {
+rushlight_value* borrow(Device device, const rushlight_tensor_view& view, std::function<void()> release) {
   if (view.rank < 0) throw Misuse("the rank of a tensor is negative");
   if (view.dtype < 0 || view.dtype > UINT8_MAX) throw Misuse("no dtype has the number " + std::to_string(view.dtype));
   const std::span<const int64_t> shape = array(view.shape, view.rank);
   const Shape strides = view.strides ? Shape(view.strides, view.strides + view.rank) : Shape();
   const auto lease = std::make_shared<Lease>();
   auto* handle = new rushlight_value(
-      Tensor::from_memory(view.data, static_cast<DType>(view.dtype), {shape.begin(), shape.end()}, strides, lease));
+      Tensor::from_memory(device, view.data, static_cast<DType>(view.dtype), {shape.begin(), shape.end()}, strides, lease));
   lease->release = std::move(release);
   return handle;
 }
 
+Device device_of(const dlpack::Array& array) {
+  if (array.device_type == dlpack::kCuda) return Device::cuda(array.device_id);
+  if (array.device_type != dlpack::kCpu) throw Misuse("the DLPack tensor is neither on the CPU nor on an NVIDIA GPU");
+  return Device::cpu();
+}
+
 rushlight_tensor_view view_of(const dlpack::Array& array) {
-  if (array.device_type != dlpack::kCpu) throw Misuse("the DLPack tensor is not on the CPU");
   for (const auto& [dtype, code] : kTypeCodes) {
     if (code != array.type_code || 8 * size_of(dtype) != array.type_bits || array.type_lanes != 1) continue;
     char* data = array.data ? static_cast<char*>(array.data) + array.byte_offset : nullptr;
@@ -61,7 +66,7 @@ rushlight_tensor_view view_of(const dlpack::Array& array) {
 
 template <class Managed>
 rushlight_value* take_over(Managed* managed) {
-  return borrow(view_of(managed->array), [managed] {
+  return borrow(device_of(managed->array), view_of(managed->array), [managed] {
     if (managed->release) managed->release(managed);
   });
 }
@@ -77,8 +82,8 @@ Managed* hand_out(const rushlight_value* handle) {
   void* const data = tensor.data();
   auto* exported = new Export{{}, *handle};
   exported->managed.array = {.data = data,
-                             .device_type = dlpack::kCpu,
-                             .device_id = 0,
+                             .device_type = tensor.device().is_cuda() ? dlpack::kCuda : dlpack::kCpu,
+                             .device_id = std::max(tensor.device().index(), 0),
                              .rank = static_cast<int32_t>(handle->shape.size()),
                              .type_code = type->second,
                              .type_bits = static_cast<uint8_t>(8 * size_of(type->first)),
@@ -96,9 +101,16 @@ Managed* hand_out(const rushlight_value* handle) {
 rushlight_status rushlight_tensor_from_memory(void* data, rushlight_dtype dtype, int32_t rank, const int64_t* shape,
                                               const int64_t* strides, void (*release)(void* context), void* context,
                                               rushlight_value** tensor) {
+  return rushlight_tensor_from_device_memory("cpu", data, dtype, rank, shape, strides, release, context, tensor);
+}
+
+rushlight_status rushlight_tensor_from_device_memory(const char* device, void* data, rushlight_dtype dtype, int32_t rank,
+                                                     const int64_t* shape, const int64_t* strides,
+                                                     void (*release)(void* context), void* context,
+                                                     rushlight_value** tensor) {
   return attempt(RUSHLIGHT_MISUSE, [&] {
     required(tensor);
-    *tensor = borrow({data, shape, strides, rank, dtype}, [release, context] {
+    *tensor = borrow(required(device), {data, shape, strides, rank, dtype}, [release, context] {
       if (release) release(context);
     });
   });
@@ -106,6 +118,17 @@ rushlight_status rushlight_tensor_from_memory(void* data, rushlight_dtype dtype,
 
 rushlight_status rushlight_tensor_contiguous(const rushlight_value* tensor, rushlight_value** contiguous) {
   return give(contiguous, [&] { return tensor_of(tensor).contiguous(); });
+}
+
+rushlight_status rushlight_tensor_to(const rushlight_value* tensor, const char* device, rushlight_value** moved) {
+  return attempt(RUSHLIGHT_FAILED, [&] {
+    required(moved);
+    *moved = new rushlight_value(tensor_of(tensor).to(required(device)));
+  });
+}
+
+rushlight_status rushlight_tensor_get_device(const rushlight_value* tensor, int32_t* index) {
+  return attempt(RUSHLIGHT_MISUSE, [&] { *required(index) = tensor_of(tensor).device().index(); });
 }
 
 rushlight_status rushlight_tensor_get_view(const rushlight_value* tensor, rushlight_tensor_view* view) {

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/thread_count.h"
+#include "backends/cuda/cuda_backend.h"
 #include "base/os/process.h"
 #include "plan/planner.h"
 
@@ -58,9 +59,6 @@ class Engine final : public Executor, public NestCompiler {
  public:
   Engine() { ForkGate::install(); }
 
-  Device device() const override { return planner_.device(); }
-  Ref<Buffer> allocate(int64_t bytes) override { return planner_.allocate(bytes); }
-
   void run(const Job& job) override {
     const auto lock = ForkGate::pass();
     planner_.run(job);
@@ -82,6 +80,17 @@ Executor& engine() {
   return instance;
 }
 
-int64_t kernels_compiled() { return backend().kernels_compiled(); }
+// A GPU's jobs do not pass the ForkGate. They may need the host's lock, which a thread that forks holds, and CUDA does not
+// work in a forked child anyway.
+Gpu& gpu_at(Device device) {
+  static std::atomic<Gpu*> opened[kMaxDeviceIndex + 1];
+  static std::mutex mutex;
+  std::atomic<Gpu*>& gpu = opened[index_of(device)];
+  if (!gpu) {
+    const std::lock_guard lock(mutex);
+    if (!gpu) gpu = new cuda::CudaBackend(device);
+  }
+  return *gpu;
+}
 
 }  // namespace rl

@@ -21,23 +21,24 @@ Module open(const std::function<rl::Archive()>& read, ExtraFiles& extra_files) {
 
 }  // namespace
 
-Module load(const std::string& path) {
+Module load(const std::string& path, Device device) {
   ExtraFiles unwanted;
-  return load(path, unwanted);
+  return load(path, unwanted, device);
 }
 
-Module load(const std::string& path, ExtraFiles& extra_files) {
-  return open([&] { return rl::load_archive(path); }, extra_files);
+Module load(const std::string& path, ExtraFiles& extra_files, Device device) {
+  return open([&] { return rl::load_archive(path, {.device = detail::own_device(device)}); }, extra_files);
 }
 
-Module load_from_memory(const void* data, size_t size) {
+Module load_from_memory(const void* data, size_t size, Device device) {
   ExtraFiles unwanted;
-  return load_from_memory(data, size, unwanted);
+  return load_from_memory(data, size, unwanted, device);
 }
 
-Module load_from_memory(const void* data, size_t size, ExtraFiles& extra_files) {
+Module load_from_memory(const void* data, size_t size, ExtraFiles& extra_files, Device device) {
   if (!data && size > 0) throw Error("ValueError", "the memory of an archive is null");
-  return open([&] { return rl::load_archive({static_cast<const char*>(data), size}, "<memory>"); }, extra_files);
+  const std::string_view bytes(static_cast<const char*>(data), size);
+  return open([&] { return rl::load_archive(bytes, "<memory>", {.device = detail::own_device(device)}); }, extra_files);
 }
 
 Value inspect(const std::string& path) {

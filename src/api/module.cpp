@@ -207,6 +207,11 @@ Module Module::clone() const {
   return Access::wrap<Module>(run_on_engine([&] { return rl::copy_state(Access::unwrap(*this)); }));
 }
 
+Module& Module::to(Device device) {
+  const auto copy = [&] { return rl::copy_state(Access::unwrap(*this), detail::own_device(device)); };
+  return *this = Access::wrap<Module>(run_on_engine(copy));
+}
+
 Module freeze(const Module& module, const std::vector<std::string>& preserved) {
   if (module.is_training()) throw Error("RuntimeError", "freeze takes a module in evaluation mode: call eval() first");
   return Access::wrap<Module>(run_on_engine([&] {

@@ -193,7 +193,7 @@ Tensor load_npz(const std::string& path, const std::string& name) {
 
 void save_npy(const std::string& path, const Tensor& tensor) {
   const std::string header = within("cannot write '" + path + "'", [&] { return header_for(tensor); });
-  const Tensor dense = tensor.contiguous();
+  const Tensor dense = tensor.to(Device::cpu()).contiguous();
   detail::guarded([&] {
     rl::FileSink file(path);
     file.append(header);
@@ -214,7 +214,7 @@ void save_npz(const std::string& path, const NamedTensors& arrays, bool compress
         if (!names.insert(name).second) fail_as(kValueError, "two arrays would be named {}", name);
         return header_for(array.second);
       });
-      const Tensor dense = array.second.contiguous();
+      const Tensor dense = array.second.to(Device::cpu()).contiguous();
       const std::string_view parts[] = {header, bytes_of(dense)};
       zip.add_parts(name + ".npy", parts, compress);
     }

@@ -3,6 +3,7 @@
 #include "api/access.h"
 #include "graph/primitives.h"
 #include "runtime/complex.h"
+#include "runtime/placement.h"
 
 namespace rushlight {
 namespace {
@@ -12,8 +13,8 @@ using detail::guarded;
 
 class BorrowedBuffer final : public rl::Buffer {
  public:
-  BorrowedBuffer(void* data, int64_t size, std::shared_ptr<void> owner)
-      : Buffer(data, size), owner_(std::move(owner)) {}
+  BorrowedBuffer(void* data, int64_t size, rl::Device device, std::shared_ptr<void> owner)
+      : Buffer(data, size, device), owner_(std::move(owner)) {}
 
  private:
   std::shared_ptr<void> owner_;
@@ -61,7 +62,8 @@ size_t size_of(DType dtype) { return rl::size_of(own_dtype(dtype)); }
 
 std::string to_string(DType dtype) { return std::string(rl::to_text(own_dtype(dtype))); }
 
-Tensor Tensor::zeros(DType dtype, const Shape& shape) {
+Tensor Tensor::zeros(DType dtype, const Shape& shape, Device device) {
+  if (device.is_cuda()) return zeros(dtype, shape).to(device);
   return guarded([&] {
     const rl::Dims sizes = dims_of(shape);
     const rl::Ref<rl::Buffer> buffer = rl::Buffer::allocate(rl::check_shape(sizes) * rl::size_of(own_dtype(dtype)));
@@ -72,6 +74,11 @@ Tensor Tensor::zeros(DType dtype, const Shape& shape) {
 
 Tensor Tensor::from_memory(void* data, DType dtype, const Shape& shape, const Shape& strides,
                            std::shared_ptr<void> owner) {
+  return from_memory(Device(), data, dtype, shape, strides, std::move(owner));
+}
+
+Tensor Tensor::from_memory(Device device, void* data, DType dtype, const Shape& shape, const Shape& strides,
+                           std::shared_ptr<void> owner) {
   return guarded([&] {
     const rl::Dims sizes = dims_of(shape);
     rl::check_shape(sizes);
@@ -80,9 +87,14 @@ Tensor Tensor::from_memory(void* data, DType dtype, const Shape& shape, const Sh
     if (bytes > 0 && (!data || reinterpret_cast<uintptr_t>(data) % rl::size_of(part_type(own_dtype(dtype))) != 0)) {
       rl::fail_as(rl::kValueError, "the memory of a {} tensor is null or not aligned", own_dtype(dtype));
     }
-    auto buffer = rl::make_ref<BorrowedBuffer>(data, bytes, std::move(owner));
+    auto buffer = rl::make_ref<BorrowedBuffer>(data, bytes, detail::own_device(device), std::move(owner));
     return Access::wrap<Tensor>(tensor_over(buffer, own_dtype(dtype), sizes, steps));
   });
+}
+
+Device Tensor::device() const {
+  const rl::Device device = own_tensor(*this).device();
+  return is_gpu(device) ? Device::cuda(index_of(device)) : Device::cpu();
 }
 
 DType Tensor::dtype() const { return static_cast<DType>(dtype_of(own_tensor(*this))); }
@@ -107,6 +119,12 @@ Tensor Tensor::contiguous() const {
     const rl::Tensor tensor = own_tensor(*this);
     return from_pairs(rl::contiguous_copy(tensor), domain_of(tensor));
   }));
+}
+
+Tensor Tensor::to(Device device) const {
+  if (device == this->device()) return *this;
+  return Access::wrap<Tensor>(
+      detail::run_on_engine([&] { return rl::placed_on(detail::own_device(device), Access::unwrap(*this)); }));
 }
 
 void* Tensor::data() const {

@@ -9,6 +9,7 @@
 #include "archive/native_classes.h"
 #include "archive/pickle.h"
 #include "archive/program.h"
+#include "graph/devices.h"
 #include "graph/recorder.h"
 #include "runtime/container_types.h"
 #include "runtime/protocol.h"
@@ -44,11 +45,11 @@ void mark_constants(const Value& value, Seen& seen) {
 
 class Loader final : PickleContext {
  public:
-  Loader(Ref<Buffer> file, HostTensorMaker make_host_tensor, bool only_surveys = false)
+  Loader(Ref<Buffer> file, LoadOptions options, bool only_surveys = false)
       : zip_(open_archive(std::move(file))),
         code_(zip_, archive_version(zip_)),
         swap_bytes_(has_foreign_byte_order(zip_)),
-        make_host_tensor_(std::move(make_host_tensor)),
+        options_(std::move(options)),
         only_surveys_(only_surveys) {}
 
   Archive load() {
@@ -100,6 +101,12 @@ class Loader final : PickleContext {
     return buffer;
   }
 
+  Device device_for(const std::string& saved, bool is_number) override {
+    if (!options_.device) return usable_device(device_named(saved));
+    // A trace does its sums of sizes with such constants, and on a GPU each result would have to be waited for.
+    return is_number && saved == "cpu" && storage_folder_ == "constants/" ? Device::Cpu : *options_.device;
+  }
+
   Value type(const std::string& name) override {
     if (is_missing_class(name)) {
       const std::string place = code_.first_mention(name);
@@ -117,7 +124,7 @@ class Loader final : PickleContext {
   }
 
   Value host_tensor(const HostTensor& tensor) override {
-    const Value made = make_host_tensor_ ? make_host_tensor_(tensor) : Value();
+    const Value made = options_.make_host_tensor ? options_.make_host_tensor(tensor) : Value();
     return made.is_none() ? PickleContext::host_tensor(tensor) : made;
   }
 
@@ -169,7 +176,7 @@ class Loader final : PickleContext {
   Zip zip_;
   CodeLoader code_;
   bool swap_bytes_;
-  HostTensorMaker make_host_tensor_;
+  LoadOptions options_;
   bool only_surveys_;
   std::set<std::string> unsupported_;
   std::string storage_folder_;
@@ -185,9 +192,9 @@ class Loader final : PickleContext {
 
 }  // namespace
 
-Archive load_archive(const std::string& path, const HostTensorMaker& make_host_tensor) {
+Archive load_archive(const std::string& path, const LoadOptions& options) {
   try {
-    return Loader(read_file(path), make_host_tensor).load();
+    return Loader(read_file(path), options).load();
   } catch (const Error& error) {
     blame_file(path, error);
   }
@@ -195,17 +202,17 @@ Archive load_archive(const std::string& path, const HostTensorMaker& make_host_t
 
 Archive survey_archive(const std::string& path) {
   try {
-    return Loader(read_file(path), nullptr, /*only_surveys=*/true).load();
+    return Loader(read_file(path), {}, /*only_surveys=*/true).load();
   } catch (const Error& error) {
     blame_file(path, error);
   }
 }
 
-Archive load_archive(std::string_view bytes, const std::string& name, const HostTensorMaker& make_host_tensor) {
+Archive load_archive(std::string_view bytes, const std::string& name, const LoadOptions& options) {
   try {
     Ref<Buffer> file = Buffer::allocate(static_cast<int64_t>(bytes.size()));
     bytes.copy(reinterpret_cast<char*>(file->data()), bytes.size());
-    return Loader(std::move(file), make_host_tensor).load();
+    return Loader(std::move(file), options).load();
   } catch (const Error& error) {
     blame_file(name, error);
   }

@@ -20,12 +20,17 @@ struct Archive {
 // Gives None if the host cannot make it either.
 using HostTensorMaker = std::function<Value(const HostTensor&)>;
 
-// To be called inside run_call, since loading runs the archive's __setstate__ methods. Its tensors are on the CPU
-// and marked as constant.
-Archive load_archive(const std::string& path, const HostTensorMaker& make_host_tensor = nullptr);
+struct LoadOptions {
+  // Where its tensors go. With none, each goes where it was.
+  std::optional<Device> device = Device::Cpu;
+  HostTensorMaker make_host_tensor = nullptr;
+};
+
+// To be called inside run_call, since loading runs the archive's __setstate__ methods. Its tensors are marked as
+// constant.
+Archive load_archive(const std::string& path, const LoadOptions& options = {});
 // Copies what it needs from `bytes`. `name` is for errors.
-Archive load_archive(std::string_view bytes, const std::string& name,
-                     const HostTensorMaker& make_host_tensor = nullptr);
+Archive load_archive(std::string_view bytes, const std::string& name, const LoadOptions& options = {});
 
 // Reads an archive and runs none of its code, so the root is only good to look at. A Refusal stands for each value
 // that we cannot hold, and an object with a __setstate__ has no attribute but its `__state__`.

@@ -6,6 +6,7 @@
 
 #include "archive/enum.h"
 #include "archive/pickle_format.h"
+#include "graph/devices.h"
 #include "runtime/complex.h"
 #include "runtime/complex_number.h"
 #include "runtime/container_types.h"
@@ -98,7 +99,6 @@ Value rebuild_tensor(std::span<const Value> arguments) {
   return tensor;
 }
 
-// Tensors are loaded on the CPU wherever they were, so what named their device follows them.
 Value rebuild_device(std::span<const Value> arguments) {
   return arguments[0].as_str() == "meta" ? Device::Meta : Device::Cpu;
 }
@@ -291,13 +291,16 @@ class Unpickler {
     if (parts[1].object_as<Refusal>()) return push(parts[1]);
     const auto* other = parts[1].object_as<HostStorage>();
     const DType dtype = other ? other->as_wide : parts[1].as_any_dtype();
-    const bool is_meta = parts[3].is_str() && parts[3].as_str() == "meta";
-    const Tensor elements = is_meta ? Tensor() : read_storage(parts[2].as_str(), dtype, parts[4].as_int());
+    const std::string saved_on = parts[3].is_str() ? parts[3].as_str() : "cpu";
+    const bool is_meta = saved_on == "meta";
+    const bool is_number = parts[4].as_int() == 1 && (dtype == DType::Int64 || dtype == DType::Float64);
+    const Device device = other || is_meta ? Device::Cpu : context_.device_for(saved_on, is_number);
+    const Tensor elements = is_meta ? Tensor() : read_storage(parts[2].as_str(), dtype, parts[4].as_int(), device);
     if (!other && !is_meta) return push(elements);
     push(make_ref<HostStorage>(HostTensor{other ? other->tensor.dtype : std::string(to_text(dtype)), elements}, dtype));
   }
 
-  Tensor read_storage(const std::string& key, DType whole_type, int64_t count) {
+  Tensor read_storage(const std::string& key, DType whole_type, int64_t count, Device device) {
     const bool holds_pairs = is_complex(whole_type);
     const DType dtype = part_type(whole_type);
     Ref<Storage>& storage = storages_[key];
@@ -307,6 +310,9 @@ class Unpickler {
         for (std::byte& byte : std::span(storage->buffer->data(), storage->count)) {
           byte = std::byte(byte != std::byte{});
         }
+      }
+      if (const Buffer& read = *storage->buffer; is_gpu(device)) {
+        storage = Tensor::storage_over(copy_memory(read.data(), read.size(), Device::Cpu, device), dtype);
       }
     }
     if (storage->dtype != dtype) fail("storage '{}' is used as both {} and {}", key, storage->dtype, dtype);
@@ -336,6 +342,10 @@ class Unpickler {
                                         dims_of(arguments[2]),
                                         {dims_of(arguments[3]), arguments[1].as_int()},
                                         arguments[4].as_bool()}));
+    }
+    // What named the device of the tensors follows them.
+    if (builder->build == rebuild_device && arguments[0].as_str() != "meta" && arguments[0].as_str() != "cpu") {
+      return push(context_.device_for(arguments[0].as_str(), /*is_number=*/false));
     }
     push(builder->build(arguments), {std::max(argument.extent.depth - 1, 0), argument.extent.values});
     top().sealed = true;

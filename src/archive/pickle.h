@@ -23,6 +23,8 @@ class PickleContext {
 
   // Memory for the unpickler to keep, in the host's byte order. Asked once for each key.
   virtual Ref<Buffer> storage(const std::string& key, DType dtype) = 0;
+  // Where a storage goes that was on the device `saved`. It `is_number` if it may stand for one of Python's.
+  virtual Device device_for(const std::string& /*saved*/, bool /*is_number*/) { return Device::Cpu; }
   // A class or an enum of the archive, by its qualified name.
   virtual Value type(const std::string& name) = 0;
   // Gives a bare instance the state that was saved for it.

@@ -6,6 +6,7 @@
 #include "archive/enum.h"
 #include "archive/pickle_format.h"
 #include "export/symbolic.h"
+#include "graph/devices.h"
 #include "graph/primitives.h"
 #include "runtime/complex.h"
 #include "runtime/complex_number.h"
@@ -50,7 +51,7 @@ struct Encoder {
     text("storage");
     global(std::ranges::find(kStorageTypes, dtype, [](const auto& entry) { return entry.second; })->first);
     text(std::to_string(place.key));
-    text("cpu");
+    text(to_text(place.device));
     integer(place.count);
     op(Opcode::Tuple);
     op(Opcode::PersistentId);
@@ -97,9 +98,15 @@ void StorageTable::lay_out() {
   for (const Tensor& tensor : tensors_) {
     const SharedMemory& home = *homes[tensor.impl()];
     const auto [key, is_new] = keys.try_emplace(&home, records.size());
-    if (is_new) records.emplace_back(reinterpret_cast<const char*>(home.start), home.size);
+    if (is_new) {
+      const std::byte* start = home.start;
+      if (is_gpu(tensor.device())) {
+        start = downloads_.emplace_back(copy_memory(start, home.size, tensor.device(), Device::Cpu))->data();
+      }
+      records.emplace_back(reinterpret_cast<const char*>(start), home.size);
+    }
     const int64_t offset = home.offset_of(tensor) / (is_complex(tensor) ? 2 : 1);
-    places_[tensor.impl()] = {key->second, offset, home.size / size_of(dtype_of(tensor))};
+    places_[tensor.impl()] = {key->second, offset, home.size / size_of(dtype_of(tensor)), tensor.device()};
   }
 }
 

@@ -15,6 +15,7 @@ class StorageTable {
     size_t key;
     int64_t offset;
     int64_t count;  // of the whole storage
+    Device device;
   };
 
   // Gives the tensor to write in its place, which differs if no archive could describe its strides.
@@ -27,6 +28,7 @@ class StorageTable {
 
  private:
   std::vector<Tensor> tensors_;
+  std::vector<Ref<Buffer>> downloads_;  // the records of storages on a GPU
   std::unordered_map<const TensorImpl*, std::pair<Tensor, Tensor>> stand_ins_;
   std::unordered_map<const TensorImpl*, Place> places_;
 };

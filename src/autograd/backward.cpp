@@ -12,6 +12,7 @@
 
 #include "autograd/partial_sum.h"
 #include "base/error.h"
+#include "graph/devices.h"
 #include "graph/math.h"
 #include "graph/views.h"
 
@@ -47,10 +48,11 @@ class Sum {
  public:
   void add(const Edge& edge, const Tensor& given, const std::optional<Picked>& origin = {}) {
     const bool is_all =
-        !source && reads_the_same(edge) && given.sizes() == edge.sizes && given.dtype() == edge.source->dtype;
+        !source && reads_the_same(edge) && given.sizes() == edge.sizes && given.dtype() == edge.source->dtype && given.device() == edge.source->device;
     picked = is_all ? origin : std::nullopt;
     source = edge.source;
-    Tensor gradient = cast(sum_to(given, edge.sizes), source->dtype);
+    const DeviceScope scope(source->device);
+    Tensor gradient = to_device(cast(sum_to(given, edge.sizes), source->dtype), source->device);
     if (reads_the_same(edge)) return add_whole(gradient);
     if (gradient.numel() == 0) return;
     IndexMap map = edge.map;
@@ -73,6 +75,7 @@ class Sum {
   }
 
   Tensor total() {
+    const DeviceScope scope(source->device);
     if (parts_) add_whole(as_strided(parts_.total(), source->sizes, source->map.strides, source->map.offset));
     return whole_ ? whole_ : full(source->sizes, 0, source->dtype);
   }
@@ -255,6 +258,7 @@ std::vector<std::pair<Ref<AutogradNode>, Tensor>> run_backward(std::vector<Seed>
     if (!grad_node.rule) {
       fail("trying to go backward through the graph a second time; pass retain_graph=True the first time");
     }
+    const DeviceScope scope(grad_node.device);
     const Tensor result = grad_node.kept_result();
     for (size_t i = 0; i < grad_node.inputs.size(); ++i) {
       const Edge& input = grad_node.inputs[i];

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "autograd/derivatives.h"
+#include "graph/gpu_primitives.h"
 #include "graph/views.h"
 
 namespace rl {
@@ -188,6 +189,11 @@ Tensor derive_convolution(const Tensor& result, Input x, Input weight, const Con
                 [geometry, sizes = std::array{x.sizes(), weight.sizes()}, images = save_for(x, weight),
                  taps = save_for(weight, x)](Input g, size_t input, Input) {
                   if (product(sizes[0]) == 0) return full(sizes[input], 0, g.dtype());
+                  // A GPU's library has calls for these, but they record no history.
+                  if (is_gpu(g.device()) && !grad_enabled() && g.numel() > 0) {
+                    return call_vendor({input == 0 ? VendorCall::InputGradient : VendorCall::WeightGradient, geometry}, g,
+                                       (input == 0 ? taps : images).get(), sizes[input]);
+                  }
                   return input == 0 ? input_gradient(g, taps.get(), sizes[0], geometry)
                                     : weight_gradient(g, images.get(), sizes[1], geometry);
                 });

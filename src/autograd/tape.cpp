@@ -115,7 +115,7 @@ void preserve_saved(Storage& storage) {
   Recorder& recorder = Recorder::current();
   // A pending value keeps its shape, so that the copy costs nothing if the storage is then replaced.
   const Tensor copy =
-      storage.pending_in == &recorder ? recorder.wrap(storage.node) : clone(whole_of(saved_storage->storage));
+      storage.pending_in == &recorder ? recorder.wrap(storage.node, storage.device) : clone(whole_of(saved_storage->storage));
   const Ref<Storage> held = saved_storage->storage;
   const std::lock_guard lock(attachments());
   storage.saved_storage = nullptr;
@@ -156,7 +156,7 @@ Tensor Saved::get() const {
 }
 
 AutogradNode::AutogradNode(const Tensor& result)
-    : sizes(result.sizes()), map(result.impl()->map), count(result.storage().count), dtype(result.dtype()) {
+    : sizes(result.sizes()), map(result.impl()->map), count(result.storage().count), dtype(result.dtype()), device(result.device()) {
   static std::atomic<uint64_t> made{0};
   order = ++made;
 }
@@ -243,7 +243,7 @@ AutogradNode& make_point(const Tensor& tensor) {
 
 AutogradNode& make_point(const Edge& edge) {
   if (AutogradNode* known = point_of(edge)) return *known;
-  const auto storage = make_ref<Storage>(edge.source->dtype, edge.source->count);
+  const auto storage = make_ref<Storage>(edge.source->dtype, edge.source->count, edge.source->device);
   const Tensor view(make_ref<TensorImpl>(storage, edge.view->sizes, edge.view->map));
   AutogradNode& stand_in = *edge.view->stand_ins.emplace_back(make_ref<AutogradNode>(view));
   stand_in.order = edge.source->order;

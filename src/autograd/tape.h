@@ -103,6 +103,7 @@ struct AutogradNode : RefCounted {
   IndexMap map;
   int64_t count;  // the number of elements in the storage
   DType dtype;
+  Device device;
   Role role = Role::Other;
   bool is_leaf = false;
   bool is_from_host = false;   // a leaf that came from the host

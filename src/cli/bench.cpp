@@ -35,8 +35,11 @@ std::vector<double> times_of(const std::function<void()>& work, std::optional<in
 Answer bench_command(const Request& request) {
   const Literals arguments = read_arguments(request);
   std::optional<Module> model;
-  const double loading = seconds_of([&] { model = load(request.model); });
-  const std::function<void()> work = prepare_call(*model, request, arguments);
+  const double loading = seconds_of([&] { model = load(request.model, request.device); });
+  const std::function<void()> work = [&, call = prepare_call(*model, request, arguments)] {
+    call();
+    synchronize(request.device);
+  };
   const double first = seconds_of(work);
   times_of(work, kWarmUpRuns);
   const std::vector<double> times = times_of(work, request.runs);

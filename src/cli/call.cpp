@@ -49,7 +49,17 @@ std::string keyword_of(const std::string& text) {
 
 class TensorWords {
  public:
+  explicit TensorWords(Device device) : device_(device) {}
+
   Literal operator()(const std::string& word) {
+    Literal literal = read(word);
+    if (literal.value.kind() == Value::Kind::Tensor) literal.value = literal.value.to_tensor().to(device_);
+    for (auto& [name, array] : literal.arrays) array = array.to(device_);
+    return literal;
+  }
+
+ private:
+  Literal read(const std::string& word) {
     if (has_extension(word, ".npy")) return {.value = load_npy(word)};
     if (has_extension(word, ".npz")) return {.kind = Literal::Kind::ArrayFile, .text = word, .arrays = load_npz(word)};
     if (const size_t at = lower_case(word).find(".npz:"); at != std::string::npos) {
@@ -64,7 +74,6 @@ class TensorWords {
     return {.value = made(filling, shape, std::string(rest.empty() ? "float32" : rest))};
   }
 
- private:
   Value made(std::string_view filling, const Shape& shape, const std::string& dtype) {
     if (std::ranges::count(kDTypes, dtype, [](DType known) { return to_string(known); }) == 0) {
       throw std::invalid_argument(dtype + " is not a dtype, as float32 and int64 are");
@@ -87,6 +96,7 @@ class TensorWords {
     return tensor;
   }
 
+  Device device_;
   std::mt19937 bits_;  // with its default seed, so that a command can be repeated
   std::normal_distribution<float> normal_;
 };
@@ -94,7 +104,7 @@ class TensorWords {
 }  // namespace
 
 Literals read_arguments(const Request& request) {
-  const Vocabulary words = TensorWords();
+  const Vocabulary words = TensorWords(request.device);
   Literals arguments;
   for (const std::string& text : request.arguments) {
     try {

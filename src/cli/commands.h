@@ -13,6 +13,7 @@ struct Request {
   std::string model;
   std::optional<std::string> method;  // if absent, forward with the module's hooks
   std::vector<std::string> arguments;
+  Device device;                        // of the model, and of the tensors among the arguments
   std::optional<std::string> output;    // of run; if absent, the result is printed
   std::optional<std::string> timeline;  // of explain
   std::optional<int> runs;              // of bench; if absent, as many as fit in a second

@@ -30,7 +30,7 @@ Value data_of(const std::optional<Remark>& remark) {
 
 Answer explain_command(const Request& request) {
   const Literals arguments = read_arguments(request);
-  const std::function<Value()> call = prepare_call(load(request.model), request, arguments);
+  const std::function<Value()> call = prepare_call(load(request.model, request.device), request, arguments);
   // A first call runs on cold caches.
   call();
   const Report report = profile(call);

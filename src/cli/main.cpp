@@ -44,6 +44,14 @@ CLI::App& add_calling_command(CLI::App& app, Options& options, const char* name,
                               const char* example) {
   CLI::App& command = add_command(app, options, name, purpose);
   command.add_option("-m,--method", options.request.method, "The method to run, instead of forward")->type_name("NAME");
+  const auto choose_device = [&](const std::string& named) {
+    try {
+      options.request.device = named;
+    } catch (const rushlight::Error&) {
+      throw CLI::ValidationError("--device", "it is cpu, cuda or cuda:N, not " + named);
+    }
+  };
+  command.add_option_function<std::string>("--device", choose_device, "Where to run: cpu, cuda or cuda:N")->type_name("NAME");
   command.allow_extras()->footer(std::string(kArgumentsHelp) + name + " " + example);
   return command;
 }

@@ -64,7 +64,7 @@ Answer run_command(const Request& request) {
   const bool writes_npz = request.output && has_extension(*request.output, ".npz");
   if (request.compress && !writes_npz) throw std::invalid_argument("--compress needs -o with a .npz file");
   const Literals arguments = read_arguments(request);
-  const Value result = prepare_call(load(request.model), request, arguments)();
+  const Value result = prepare_call(load(request.model, request.device), request, arguments)();
   if (!request.output) return {Value::dict({{"result", result}}), request.json ? "" : result.repr() + '\n'};
   if (writes_npz) {
     NamedTensors arrays;

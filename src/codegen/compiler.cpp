@@ -6,6 +6,10 @@
 #include <llvm-c/Transforms/PassBuilder.h>
 #include <llvm/Config/llvm-config.h>
 
+#include <atomic>
+
+#include "base/os/disk_cache.h"
+#include "base/os/headroom.h"
 #include "codegen/llvm_support.h"
 #include "codegen/translate.h"
 
@@ -14,6 +18,8 @@ namespace {
 
 // The nest is vectorised and tiled already, so LLVM has only to tidy it.
 constexpr const char* kPasses = "function(mem2reg,early-cse,adce)";
+
+std::atomic<int64_t> compiled_count{0};
 
 std::string take_message(char* message) { return owned(message, LLVMDisposeMessage).get(); }
 
@@ -25,6 +31,18 @@ const Machine& Machine::host() {
     LLVMInitializeNativeAsmPrinter();
     return Machine{take_message(LLVMGetDefaultTargetTriple()), take_message(LLVMGetHostCPUName()),
                    take_message(LLVMGetHostCPUFeatures())};
+  }();
+  return machine;
+}
+
+const Machine& Machine::nvidia() {
+  static const Machine machine = [] {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+    // Version 8.1 lifts the limit of 4 KB on a kernel's arguments.
+    return Machine{"nvptx64-nvidia-cuda", "sm_75", "+ptx81"};
   }();
   return machine;
 }
@@ -55,7 +73,8 @@ std::string compile_nest(const Nest& nest, const std::string& name, const Machin
   // AVX2 has a masked store too, but on AMD's processors it takes dozens of cycles.
   translate(nest, name, module.get(),
             {.masks_stores = machine.has_feature("avx512f"),
-             .converts_halves = machine.features.find("-f16c") == std::string::npos});
+             .converts_halves = machine.features.find("-f16c") == std::string::npos,
+             .is_gpu = machine.triple.starts_with("nvptx")});
 
   const bool broken = LLVMVerifyModule(module.get(), LLVMReturnStatusAction, &message);
   const std::string complaint = take_message(message);
@@ -70,5 +89,17 @@ std::string compile_nest(const Nest& nest, const std::string& name, const Machin
   const auto output = owned(buffer, LLVMDisposeMemoryBuffer);
   return {LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
 }
+
+std::string cached_code(const Nest& nest, const std::string& name, const Digest& digest, const Machine& machine,
+                        Emit what, const Options& options) {
+  require_headroom(kBytesToCompile);
+  if (std::optional<std::string> code = read_cached_object(options.cache_folder, digest)) return std::move(*code);
+  std::string code = compile_nest(nest, name, machine, what);
+  ++compiled_count;
+  write_cached_object(options.cache_folder, digest, code);
+  return code;
+}
+
+int64_t kernels_compiled() { return compiled_count; }
 
 }  // namespace rl

@@ -10,7 +10,7 @@
 #include <cstring>
 
 #include "base/buffer.h"
-#include "codegen/instructions.h"
+#include "codegen/gpu_instructions.h"
 
 namespace rl {
 namespace {
@@ -26,11 +26,13 @@ class Translator : Instructions {
       : Instructions(module, abilities.converts_halves),
         nest_(nest),
         masks_stores_(abilities.masks_stores),
-        pointer_(LLVMPointerTypeInContext(context, 0)) {}
+        is_gpu_(abilities.is_gpu),
+        pointer_(LLVMPointerTypeInContext(context, is_gpu_ ? GpuInstructions::kGlobalMemory : 0)),
+        gpu_(*this, nest.block_size) {}
 
   void run(const std::string& name) {
     LLVMTypeRef parameters[] = {pointer_, word(), word()};
-    function_ =
+    function_ = is_gpu_ ? gpu_.add_kernel(name, count_arguments()) :
         LLVMAddFunction(module, name.c_str(), LLVMFunctionType(LLVMVoidTypeInContext(context), parameters, 3, false));
     const unsigned nounwind = LLVMGetEnumAttributeKindForName("nounwind", std::strlen("nounwind"));
     LLVMAddAttributeAtIndex(function_, LLVMAttributeFunctionIndex, LLVMCreateEnumAttribute(context, nounwind, 0));
@@ -50,6 +52,14 @@ class Translator : Instructions {
     LLVMBasicBlockRef after;
     LLVMValueRef index;
   };
+
+  int count_arguments() const {
+    int64_t count = 0;
+    for (const Nest::Statement& statement : nest_.statements) {
+      if (statement.op == Op::Argument) count = std::max(count, statement.value + 1);
+    }
+    return static_cast<int>(count);
+  }
 
   LLVMTypeRef word() const { return type(DType::Int64, 1); }
   LLVMBasicBlockRef new_block() const { return LLVMAppendBasicBlockInContext(context, function_, ""); }
@@ -84,6 +94,7 @@ class Translator : Instructions {
     LLVMValueRef b = operand(statement, 1);
     switch (op) {
       case Op::Argument: {
+        if (is_gpu_) return gpu_.low_bits(LLVMGetParam(function_, value), dtype);
         LLVMValueRef index = constant(value, DType::Int64);
         LLVMValueRef place = LLVMBuildGEP2(builder, word(), LLVMGetParam(function_, 0), &index, 1, "");
         return apply(Prim::Cast, stored_as(dtype), dtype, 1,
@@ -150,7 +161,8 @@ class Translator : Instructions {
       }
       case Op::For:
       case Op::If: return open(statement);
-      default: return close();
+      case Op::End: return close();
+      default: return gpu_.translate(statement, a, b, operand(statement, 2), operand(statement, 3));
     }
   }
 
@@ -210,7 +222,7 @@ class Translator : Instructions {
 #endif
     } else {
       result = loading ? LLVMBuildLoad2(builder, data_type, place, "") : LLVMBuildStore(builder, data, place);
-      LLVMSetAlignment(result, size_of(dtype));
+      LLVMSetAlignment(result, size_of(dtype) * (is_gpu_ ? lanes : 1));
     }
     return loading ? apply(Prim::Cast, stored_as(dtype), dtype, lanes, result, nullptr, nullptr) : result;
   }
@@ -225,7 +237,7 @@ class Translator : Instructions {
                     block.body, block.after);
     LLVMPositionBuilderAtEnd(builder, block.body);
     if (loops) {
-      block.index = LLVMBuildPhi(builder, word(), "");
+      block.index = LLVMBuildPhi(builder, LLVMTypeOf(first), "");
       LLVMAddIncoming(block.index, &first, &before, 1);
     }
     open_.push_back(block);
@@ -255,7 +267,9 @@ class Translator : Instructions {
 
   const Nest& nest_;
   bool masks_stores_;
+  bool is_gpu_;
   LLVMTypeRef pointer_;
+  GpuInstructions gpu_;
   LLVMValueRef function_ = nullptr;
   LLVMBasicBlockRef entry_ = nullptr;  // holds the stack slots
   LLVMValueRef waste_ = nullptr;       // stack space for the pieces that store_in_pieces() discards

@@ -1,5 +1,6 @@
 #include "graph/attention.h"
 
+#include "graph/gpu_primitives.h"
 #include "graph/math.h"
 #include "graph/recorder.h"
 #include "graph/views.h"
@@ -18,7 +19,7 @@ Tensor record_pass(AttentionPass pass, const AttentionOperands& given, std::init
   Recorder& recorder = Recorder::current();
   for (const Tensor& x : operands) recorder.admit(x.storage());
   for (const Tensor& x : operands) node.operands.push_back(recorder.read(x));
-  return recorder.wrap(recorder.builder.add(std::move(node)));
+  return recorder.wrap_cpu_step(recorder.builder.add(std::move(node)));
 }
 
 Tensor total_of(const Tensor& x) {
@@ -28,6 +29,7 @@ Tensor total_of(const Tensor& x) {
 }  // namespace
 
 Tensor attend(const AttentionOperands& operands, bool keeps_statistics) {
+  if (is_gpu(operands.query.device())) return attend_in_blocks(operands, keeps_statistics);
   // Masked blocks are skipped only if this is finite, since a masked NaN still spreads in PyTorch.
   const Tensor guard = operands.bias        ? total_of(operands.key) + total_of(operands.value)
                        : operands.is_causal ? total_of(operands.value)
@@ -37,11 +39,13 @@ Tensor attend(const AttentionOperands& operands, bool keeps_statistics) {
 }
 
 Tensor query_gradient(const AttentionOperands& operands, const Tensor& gradient, const Tensor& statistics) {
+  if (is_gpu(operands.query.device())) return query_gradient_in_blocks(operands, gradient, statistics);
   return record_pass({AttentionPass::QueryGradient, operands.is_causal}, operands, {gradient, statistics},
                      operands.query, operands.query.size(-1));
 }
 
 Tensor key_and_value_gradients(const AttentionOperands& operands, const Tensor& gradient, const Tensor& statistics) {
+  if (is_gpu(operands.query.device())) return key_and_value_gradients_in_blocks(operands, gradient, statistics);
   return record_pass({AttentionPass::KeyAndValueGradient, operands.is_causal}, operands, {gradient, statistics},
                      operands.key, operands.key.size(-1) + operands.value.size(-1));
 }

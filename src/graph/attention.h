@@ -8,15 +8,17 @@
 
 namespace rl {
 
-// They have one floating dtype, and the same leading axes. None is empty.
+// They have the same leading axes, and none is empty. They have one floating dtype, but on a GPU the first three may be
+// 16-bit floats. The bias and all results are then float32.
 struct AttentionOperands {
   static constexpr int64_t kWidestHead = 256;
 
-  Tensor query;    // [..., M, D], scaled already
+  Tensor query;    // [..., M, D]
   Tensor key;      // [..., N, D]
   Tensor value;    // [..., N, E]
   Tensor bias;     // [..., M, N], or absent
   bool is_causal;  // query i sees the keys up to i
+  double scale = 1;  // of the scores; on the CPU it is 1, and the query is scaled already
 };
 
 // None of these records history.

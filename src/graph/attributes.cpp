@@ -44,6 +44,12 @@ struct Printer {
     return format("strides={} padding={} dilations={} groups={}", conv.strides, conv.padding, conv.dilations,
                   conv.groups);
   }
+  std::string operator()(const VendorCall& call) const {
+    constexpr const char* kKinds[] = {"product", "convolution", "input_gradient", "weight_gradient"};
+    return kKinds[call.kind] + (call.kind == VendorCall::Product ? "" : " " + (*this)(call.geometry)) +
+           (call.has_bias ? " bias" : "") + (call.has_addend ? " addend" : "") +
+           (call.has_channels_last ? " channels_last" : "");
+  }
   std::string operator()(Contraction contraction) const {
     return (contraction.takes_dots() ? "dots" : format("panel_width={}", contraction.panel_width)) +
            (contraction.padded_operand < 0 ? "" : format(" padded_operand={}", contraction.padded_operand)) +

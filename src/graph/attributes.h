@@ -149,6 +149,24 @@ struct ConvGeometry {
   int64_t groups = 1;
 };
 
+// Work that a GPU's own libraries do. Operands may be 16-bit floats, whose sums are taken in float32.
+struct VendorCall {
+  enum Kind : uint8_t {
+    Product,         // ([..., M, K], [..., K, N]), then a bias [N] and an addend [..., M, N] where it has them
+    Convolution,     // (images, weight)
+    InputGradient,   // (gradient, weight)
+    WeightGradient,  // (gradient, images)
+  };
+
+  bool operator==(const VendorCall&) const = default;
+
+  Kind kind;
+  ConvGeometry geometry = {};
+  bool has_bias = false;
+  bool has_addend = false;
+  bool has_channels_last = false;  // in a plan: the operands lie so, and the node's own shape has them last
+};
+
 struct Contraction {
   bool operator==(const Contraction&) const = default;
   bool takes_dots() const { return panel_width == 0; }
@@ -188,7 +206,7 @@ using Stored = std::conditional_t<(sizeof(T) > sizeof(IndexMap)), Boxed<T>, T>;
 
 using Attributes =
     std::variant<std::monostate, InputRange, Fill, IndexMap, Stored<Padding>, ConcatAxis, Running, Stored<Scattering>,
-                 SortOrder, Routine, AttentionPass, Stored<ConvGeometry>, Contraction, WinogradMatrix>;
+                 SortOrder, Routine, AttentionPass, Stored<ConvGeometry>, Stored<VendorCall>, Contraction, WinogradMatrix>;
 
 std::string_view to_text(Routine::Kind kind);
 std::string to_text(const Attributes& attributes);

@@ -21,6 +21,16 @@ struct LaunchRecord {
   double seconds = 0;
 };
 
+// Where a GPU's work goes, and how it may be done. The settings are PyTorch's, as are their defaults.
+struct Queue {
+  void* stream = nullptr;
+  bool allows_tf32_products = false;
+  bool allows_tf32_convolutions = true;
+  bool is_deterministic = false;
+  // While a library's call is captured for a graph, another thread that waits for the whole GPU gets an error.
+  bool may_capture = true;
+};
+
 // A graph, with the memory that it reads and writes.
 struct Job {
   std::byte* address_of(const Node& input) const {
@@ -40,17 +50,15 @@ struct Job {
   std::shared_ptr<const void>* plan = nullptr;
   // If set, the executor makes it true before it first changes a slot. Until then, a job that fails can be run again.
   bool* has_written = nullptr;
+  Queue queue = {};
 };
 
 class Executor {
  public:
   virtual ~Executor() = default;
 
-  // Where the slots and the outputs of its jobs must lie.
-  virtual Device device() const { return Device::Cpu; }
-  virtual Ref<Buffer> allocate(int64_t bytes) { return Buffer::allocate(bytes); }
-  // The outputs are complete when it returns. It obeys a cancellation at any point, so shut those out for a graph that
-  // writes.
+  // The outputs are complete when it returns, or on a GPU, for all later work in the job's queue. It obeys a
+  // cancellation at any point, so shut those out for a graph that writes.
   virtual void run(const Job& job) = 0;
 };
 

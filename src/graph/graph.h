@@ -30,6 +30,7 @@ using NodeIds = SmallVector<NodeId, 4>;
 //   Attention  query, key, value, ...    AttentionPass
 //   MatMul     [..., M, K], [..., K, N]
 //   Conv       [N, C, ...], weight       ConvGeometry
+//   VendorCall operands...               VendorCall; only for a GPU
 //   Contract   left, right, guard        Contraction
 //   Winograd   tiles, patches, taps      WinogradMatrix M
 //
@@ -67,6 +68,13 @@ struct Node {
   Scalar fill_value() const { return Scalar::from_bits(get<Fill>().bits, dtype); }
 };
 
+// The bytes of a slot on the CPU that a GPU's graph reads, such as a seed or a table of indices.
+struct HostRange {
+  size_t slot;
+  int64_t begin;
+  int64_t end;
+};
+
 // Nodes come in program order, and each output is a distinct computed node.
 //
 // A chain of Updates and Scatters that starts at an Input writes that slot's memory in place. Nothing reads a link of
@@ -91,6 +99,7 @@ struct Graph {
   std::vector<NodeId> outputs;  // each gets fresh memory
   std::vector<NodeId> writes;   // the last link of each chain that writes a slot
   Dims spare_slots = {};        // large, aligned, and held by nobody else
+  std::vector<HostRange> host_ranges = {};
 };
 
 std::string to_text(const Graph& graph);

@@ -1,6 +1,7 @@
 // The primitives that read and write at indices. They are declared in primitives.h.
 #include "base/error.h"
 #include "graph/autograd_interface.h"
+#include "graph/devices.h"
 #include "graph/recorder.h"
 #include "graph/views.h"
 
@@ -62,7 +63,7 @@ Tensor gather(const Tensor& x, const Places& places) {
   const NodeIds operands{recorder.read(x), recorder.read(offsets)};
   const NodeId result =
       recorder.builder.add({Prim::Gather, x.dtype(), places.shape, operands, IndexMap{places.strides}});
-  return derive_gather(recorder.wrap(result), x, places);
+  return derive_gather(recorder.wrap(result, device_of({{x, offsets}})), x, places);
 }
 
 Tensor scatter(const Tensor& x, const Places& places, const Tensor& values, Prim combiner) {
@@ -78,7 +79,8 @@ Tensor scatter(const Tensor& x, const Places& places, const Tensor& values, Prim
   Recorder& recorder = recorder_for({x, offsets, source});
   const NodeIds operands{recorder.read_to_update(x), recorder.read(offsets), recorder.read(source)};
   const Node node{Prim::Scatter, x.dtype(), x.sizes(), operands, Scattering{{places.strides}, combiner}};
-  return derive_scatter(recorder.wrap(recorder.builder.add(node)), x, places, source, combiner);
+  const Tensor result = recorder.wrap(recorder.builder.add(node), device_of({{x, offsets, source}}));
+  return derive_scatter(result, x, places, source, combiner);
 }
 
 }  // namespace rl

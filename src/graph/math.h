@@ -58,5 +58,7 @@ inline Tensor sigmoid(const Tensor& x) { return unary(Prim::Sigmoid, x); }
 
 // A composite on 16-bit floats is computed on widened(x), and cast back once at its end.
 inline Tensor widened(const Tensor& x) { return cast(x, compute_type(x.dtype())); }
+// The same for an operand of a product, which a GPU takes in 16 bits.
+inline Tensor as_factor(const Tensor& x) { return is_gpu(x.device()) ? x : widened(x); }
 
 }  // namespace rl

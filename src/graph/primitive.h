@@ -91,6 +91,7 @@ enum class PrimKind : uint8_t {
   X(Attention, Structural) \
   X(MatMul, Structural)    \
   X(Conv, Structural)      \
+  X(VendorCall, Structural) \
   X(Contract, Structural)  \
   X(Winograd, Structural)
 

@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "graph/autograd_interface.h"
+#include "graph/devices.h"
+#include "graph/gpu_primitives.h"
 #include "graph/recorder.h"
 #include "graph/views.h"
 
@@ -63,7 +65,8 @@ void check_defined(Prim prim, DType dtype) {
 
 Tensor converted(const Tensor& x, DType dtype, const Dims& order) {
   Recorder& recorder = recorder_for(x);
-  return derive_copy(recorder.wrap(recorder.builder.cast(recorder.read(x, x.sizes(), order), dtype), order), x);
+  const NodeId node = recorder.builder.cast(recorder.read(x, x.sizes(), order), dtype);
+  return derive_copy(recorder.wrap(node, x.device(), order), x);
 }
 
 // Records a primitive that works along the last axis, and gives rows of that length.
@@ -73,7 +76,9 @@ Tensor along_axis(const Tensor& x, int64_t axis, Node node, int64_t length) {
   node.operands = {recorder.read(source)};
   node.shape = source.sizes();
   node.shape.back() = std::min(length, node.shape.back());
-  const Tensor result = recorder.wrap(recorder.builder.add(std::move(node)));
+  const bool sorts = node.prim == Prim::ArgSort;
+  const NodeId added = recorder.builder.add(std::move(node));
+  const Tensor result = sorts ? recorder.wrap_cpu_step(added) : recorder.wrap(added, x.device());
   if (x.rank() == 0) return select(result, 0, 0);
   return wrap_axis(axis, x.rank()) == x.rank() - 1 ? result : contiguous_copy(move_axis(result, -1, axis));
 }
@@ -144,7 +149,7 @@ Tensor convolve_integers(const Tensor& x, const Tensor& weight, const ConvGeomet
 Tensor full(const Dims& sizes, Scalar value, DType dtype) {
   check_shape(sizes);
   Recorder& recorder = Recorder::current();
-  return recorder.wrap(recorder.builder.fill(Prim::Scalar, dtype, sizes, value));
+  return recorder.wrap(recorder.builder.fill(Prim::Scalar, dtype, sizes, value), recorder.device);
 }
 
 Tensor number(Scalar value) {
@@ -155,7 +160,7 @@ Tensor number(Scalar value) {
 
 Tensor iota(int64_t count) {
   Recorder& recorder = Recorder::current();
-  return recorder.wrap(recorder.builder.add({Prim::Iota, DType::Int64, {check_shape({count})}}));
+  return recorder.wrap(recorder.builder.add({Prim::Iota, DType::Int64, {check_shape({count})}}), recorder.device);
 }
 
 Tensor apply(Prim prim, DType dtype, std::initializer_list<Tensor> operands) {
@@ -186,7 +191,8 @@ Tensor apply(Prim prim, DType dtype, std::initializer_list<Tensor> operands) {
   if (dtype == DType::Bool && (prim == Prim::Add || prim == Prim::Max)) prim = Prim::Or;
   if (dtype == DType::Bool && (prim == Prim::Mul || prim == Prim::Min)) prim = Prim::And;
   const NodeId result = builder.elementwise(prim, comparing ? DType::Bool : working, std::move(nodes));
-  return derive_elementwise(recorder.wrap(comparing ? result : builder.cast(result, dtype), order), prim, operands);
+  const Tensor made = recorder.wrap(comparing ? result : builder.cast(result, dtype), device_of(operands), order);
+  return derive_elementwise(made, prim, operands);
 }
 
 Tensor cast(const Tensor& x, DType dtype) {
@@ -198,7 +204,7 @@ Tensor bitcast(const Tensor& x, DType dtype) {
     fail_as(kUnsupported, "the bits of {} cannot be read as {}", x.dtype(), dtype);
   }
   Recorder& recorder = recorder_for(x);
-  return recorder.wrap(recorder.builder.elementwise(Prim::Bitcast, dtype, {recorder.read(x)}));
+  return recorder.wrap(recorder.builder.elementwise(Prim::Bitcast, dtype, {recorder.read(x)}), x.device());
 }
 
 Tensor clone(const Tensor& x) { return copy_in_order(x, result_order({&x, 1}, x.sizes())); }
@@ -218,7 +224,7 @@ void assign(const Tensor& target, const Tensor& source) {
     return;
   }
   if (target.numel() == 0) return;
-  const Tensor value = cast(source, target.dtype());
+  const Tensor value = to_device(cast(source, target.dtype()), target.device());
   // An earlier check may fail here, and then the history must not show the write either.
   Recorder::current().admit(value.storage());
   Recorder::current().admit_for_writing(target.storage());
@@ -248,7 +254,7 @@ Tensor reduce(Prim reduction, const Tensor& x, const Dims& axes, bool keep_axes,
   GraphBuilder& builder = recorder.builder;
   const NodeId source = builder.cast(recorder.read(x, x.sizes(), order), compute_type(x.dtype()));
   const Tensor result = derive_reduction(
-      recorder.wrap(builder.cast(builder.reduce(reduction, source, kept), x.dtype())), reduction, x, reduced, tie);
+      recorder.wrap(builder.cast(builder.reduce(reduction, source, kept), x.dtype()), x.device()), reduction, x, reduced, tie);
   return keep_axes ? as_strided(result, shape, contiguous_strides(shape), 0) : result;
 }
 
@@ -257,11 +263,13 @@ Tensor scan(Prim reduction, const Tensor& x, int64_t axis) {
     wrap_axis(axis, x.rank());
     return contiguous_copy(x);
   }
+  if (is_scanned_in_blocks(x, axis)) return derive_scan(scan_in_blocks(reduction, detached(x), axis), reduction, x, axis);
   const Node node{Prim::Scan, x.dtype(), {}, {}, Running{reduction}};
   return derive_scan(along_axis(detached(x), axis, node, INT64_MAX), reduction, x, axis);
 }
 
 Tensor argsort(const Tensor& x, int64_t axis, SortOrder ordering) {
+  if (is_gpu(x.device())) return to_device(argsort(for_cpu_step(detached(x), "sorting"), axis, ordering), x.device());
   const int64_t length = ordering.method <= SortOrder::Unstable ? INT64_MAX
                          : ordering.method <= SortOrder::Heap   ? ordering.place + 1
                                                                 : 1;
@@ -275,9 +283,14 @@ Tensor run_routine(Routine routine, std::span<const Tensor> operands, int64_t wi
   if (std::ranges::any_of(operands, [](const Tensor& x) { return x.numel() == 0; })) {
     return full(node.shape, 0, node.dtype);
   }
+  if (const Device device = device_of(operands); is_gpu(device)) {
+    std::vector<Tensor> on_cpu;
+    for (const Tensor& x : operands) on_cpu.push_back(for_cpu_step(detached(x), to_text(routine.kind)));
+    return to_device(run_routine(routine, on_cpu, width), device);
+  }
   Recorder& recorder = recorder_for(operands);
   for (const Tensor& x : operands) node.operands.push_back(recorder.read(x));
-  return recorder.wrap(recorder.builder.add(std::move(node)));
+  return recorder.wrap_cpu_step(recorder.builder.add(std::move(node)));
 }
 
 Tensor pad(const Tensor& x, const Dims& low, const Dims& high, Scalar fill) {
@@ -297,7 +310,8 @@ Tensor pad(const Tensor& x, const Dims& low, const Dims& high, Scalar fill) {
     after[axis] = std::max<int64_t>(high[axis], 0);
   }
   Recorder& recorder = recorder_for(kept);
-  return derive_pad(recorder.wrap(recorder.builder.pad(recorder.read(kept), before, after, fill)), kept, before);
+  const NodeId padded = recorder.builder.pad(recorder.read(kept), before, after, fill);
+  return derive_pad(recorder.wrap(padded, x.device()), kept, before);
 }
 
 Tensor concat(std::span<const Tensor> parts, int64_t axis) {
@@ -316,7 +330,7 @@ Tensor concat(std::span<const Tensor> parts, int64_t axis) {
   Recorder& recorder = recorder_for(parts);
   NodeIds nodes;
   for (const Tensor& part : parts) nodes.push_back(recorder.read(part));
-  return derive_concat(recorder.wrap(recorder.builder.concat(nodes, axis)), parts, axis);
+  return derive_concat(recorder.wrap(recorder.builder.concat(nodes, axis), device_of(parts)), parts, axis);
 }
 
 Tensor batched_matmul(const Tensor& a, const Tensor& b) {
@@ -335,16 +349,20 @@ Tensor batched_matmul(const Tensor& a, const Tensor& b) {
   };
   const Dims shape = matrices(a.size(-2), b.size(-1));
   if (a.size(-1) == 0) return derive_matmul(full(shape, 0, a.dtype()), a, b);
-  if (is_half(a.dtype())) return cast(batched_matmul(cast(a, DType::Float32), cast(b, DType::Float32)), a.dtype());
-  if (!is_floating(a.dtype())) {
-    return reduce(Prim::ReduceSum, apply(Prim::Mul, a.dtype(), {unsqueeze(a, -1), unsqueeze(b, -3)}), {-2}, false);
+  const Device device = device_of({{a, b}});
+  if (!is_floating(a.dtype()) || (is_gpu(device) && is_tiny_product(a, b))) {
+    const Tensor terms = apply(Prim::Mul, compute_type(a.dtype()), {unsqueeze(a, -1), unsqueeze(b, -3)});
+    return cast(reduce(Prim::ReduceSum, terms, {-2}, false), a.dtype());
   }
+  if (is_half(a.dtype()) && is_gpu(device)) return derive_matmul(gpu_product(a, b, a.dtype()), a, b);
+  if (is_half(a.dtype())) return cast(batched_matmul(cast(a, DType::Float32), cast(b, DType::Float32)), a.dtype());
   recorder_for(a);
   Recorder& recorder = recorder_for(b);
   const Dims order = all_axes(shape.size());
   const NodeIds operands{recorder.read(a, matrices(a.size(-2), a.size(-1)), order),
                          recorder.read(b, matrices(b.size(-2), b.size(-1)), order)};
-  return derive_matmul(recorder.wrap(recorder.builder.add({Prim::MatMul, a.dtype(), shape, operands})), a, b);
+  const NodeId result = recorder.builder.add({Prim::MatMul, a.dtype(), shape, operands});
+  return derive_matmul(is_gpu(device) ? recorder.wrap(result, device) : recorder.wrap_cpu_step(result), a, b);
 }
 
 Tensor convolve(const Tensor& x, const Tensor& weight, const ConvGeometry& geometry) {
@@ -352,6 +370,9 @@ Tensor convolve(const Tensor& x, const Tensor& weight, const ConvGeometry& geome
   if (x.dtype() == DType::Bool) fail("convolution does not take bool tensors");
   const Dims shape = convolved_shape(x, weight, geometry);
   if (x.numel() == 0) return derive_convolution(full(shape, 0, x.dtype()), x, weight, geometry);
+  if (is_floating(x.dtype()) && is_gpu(device_of({{x, weight}}))) {
+    return derive_convolution(call_vendor({VendorCall::Convolution, geometry}, x, weight, shape), x, weight, geometry);
+  }
   if (is_half(x.dtype())) {
     return cast(convolve(cast(x, DType::Float32), cast(weight, DType::Float32), geometry), x.dtype());
   }
@@ -360,7 +381,7 @@ Tensor convolve(const Tensor& x, const Tensor& weight, const ConvGeometry& geome
   Recorder& recorder = recorder_for(weight);
   const NodeIds operands{recorder.read(x), recorder.read(weight)};
   const NodeId result = recorder.builder.add({Prim::Conv, x.dtype(), shape, operands, geometry});
-  return derive_convolution(recorder.wrap(result), x, weight, geometry);
+  return derive_convolution(recorder.wrap_cpu_step(result), x, weight, geometry);
 }
 
 void raise_where(const Tensor& bad, const Tensor& witness, std::string_view type,

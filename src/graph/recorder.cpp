@@ -11,7 +11,9 @@
 #include "base/cancellation.h"
 #include "base/os/headroom.h"
 #include "base/safepoint.h"
+#include "graph/devices.h"
 #include "graph/effort.h"
+#include "graph/partition.h"
 
 namespace rl {
 namespace {
@@ -20,6 +22,8 @@ constexpr NodeId kLongGraph = 8192;
 // In cycles. A cut costs fusion, so a loop that is sure to end soon gets far more.
 constexpr double kEffortOfEndlessLoop = 1 << 27;
 constexpr double kEffortOfShortLoop = 16 * kEffortOfEndlessLoop;
+// How much more a GPU does in that time.
+constexpr double kGpuSpeedup = 100;
 // Less is not worth noting a stack for.
 constexpr int64_t kLargeBytes = 16 << 20;
 // The arrays of a small graph are not worth a question to the system, and the plain evaluator can stand in for it.
@@ -44,6 +48,13 @@ bool is_one_of_many(const Tensor& part) {
          std::ranges::all_of(part.strides(), [](int64_t stride) { return stride >= 0; });
 }
 
+void allocate_outputs(Job& job, std::span<Storage* const> results, std::vector<Ref<Buffer>>& buffers) {
+  for (const Storage* storage : results) {
+    buffers.push_back(allocate_on(storage->device, storage->count * size_of(storage->dtype)));
+    job.outputs.push_back(buffers.back()->data());
+  }
+}
+
 bool is_quick_to_evaluate(const Graph& graph) {
   double effort = 0;
   for (NodeId id = 0; id < graph.size(); ++id) effort += effort_of(graph, id, /*is_compiled=*/false);
@@ -53,8 +64,18 @@ bool is_quick_to_evaluate(const Graph& graph) {
 }  // namespace
 
 void RunMode::run_unlocked(const std::function<void()>& work) const {
+  // A plan that folds a GPU's weights waits for them while it is unlocked already.
+  thread_local bool is_unlocked = false;
+  if (is_unlocked) return work();
   const SafeRegion safe_region;
+  const std::unique_ptr<bool, void (*)(bool*)> scope(&(is_unlocked = true), [](bool* flag) { *flag = false; });
   unlocked ? unlocked(work) : work();
+}
+
+void RunMode::run(Job& job, Device device) const {
+  if (is_gpu(device)) job.queue = GpuHost::current().queue(device);
+  Executor& chosen = is_gpu(device) ? gpu_at(device) : executor ? *executor : plain_evaluator();
+  run_unlocked([&] { chosen.run(job); });
 }
 
 Recorder& Recorder::current() {
@@ -68,6 +89,7 @@ uint64_t Recorder::first_epoch() {
 }
 
 void Recorder::admit(Storage& storage) {
+  if (has_cpu_steps_ && is_gpu(device) && !is_gpu(storage.device)) flush_if_computed(storage);
   Recorder* owner = storage.pending_in.load(std::memory_order_acquire);
   if (owner == this) return;
   if (owner) {
@@ -105,6 +127,7 @@ void Recorder::admit_for_writing(Storage& storage) {
 size_t Recorder::slot_of(Storage& storage) {
   const auto [entry, added] = slot_index_.try_emplace(&storage, slots_.size());
   if (added) slots_.push_back({Ref<Storage>(&storage), storage.constant_id});
+  uses_gpu_ |= is_gpu(storage.device);
   return entry->second;
 }
 
@@ -157,9 +180,14 @@ NodeId Recorder::read_to_update(const Tensor& tensor) {
   return tensor.storage().pending_in == this && node == tensor.storage().node ? node : owned(node);
 }
 
-Tensor Recorder::wrap(NodeId node) { return wrap(node, all_axes(builder[node].shape.size())); }
+Tensor Recorder::wrap(NodeId node, Device place) { return wrap(node, place, all_axes(builder[node].shape.size())); }
 
-Tensor Recorder::wrap(NodeId node, const Dims& order) {
+Tensor Recorder::wrap_cpu_step(NodeId node) {
+  has_cpu_steps_ = true;
+  return wrap(node, Device::Cpu);
+}
+
+Tensor Recorder::wrap(NodeId node, Device place, const Dims& order) {
   // A storage's node may have any shape, so what no kernel would compute in passing needs no copy to be reshaped.
   const NodeId base = builder.graph.base_of(node);
   const Prim maker = builder[base].prim;
@@ -168,10 +196,11 @@ Tensor Recorder::wrap(NodeId node, const Dims& order) {
                           is_row_major(builder[node].shape, builder[node].map().strides);
   if (!is_reshape) node = owned(node);
   const Node& value = builder[node];
-  auto storage = make_ref<Storage>(value.dtype, check_shape(value.shape));
+  auto storage = make_ref<Storage>(value.dtype, check_shape(value.shape), place);
   if (storage->count == 0) {
-    storage->buffer = Buffer::allocate(0);
+    storage->buffer = allocate_on(place, 0);
   } else {
+    uses_gpu_ |= is_gpu(place);
     storage->node = is_reshape ? base : node;
     storage->place = pending_.size();
     storage->pending_in.store(this, std::memory_order_relaxed);
@@ -233,7 +262,7 @@ void Recorder::write(const Tensor& target, const Tensor& source) {
   if (source.storage().pending_in != this && &source.storage() != &storage &&
       source.storage().buffer->overlaps(*storage.buffer)) {
     // The source is another name for the target's memory, so it is read in a graph of its own.
-    const Tensor snapshot = wrap(value, order);
+    const Tensor snapshot = wrap(value, storage.device, order);
     flush();
     write(target, snapshot);
     return;
@@ -271,7 +300,10 @@ void Recorder::check(Tensor witness, std::string_view type, std::function<std::s
 
 void Recorder::flush_if_long(bool may_be_endless) {
   const Graph& graph = builder.graph;
-  for (; weighed_ < graph.size(); ++weighed_) effort_ += effort_of(graph, weighed_, mode.executor != nullptr);
+  for (; weighed_ < graph.size(); ++weighed_) {
+    effort_ += uses_gpu_ ? effort_of(graph, weighed_, true) / kGpuSpeedup
+                         : effort_of(graph, weighed_, mode.executor != nullptr);
+  }
   if (graph.size() > kLongGraph || std::ssize(pending_) > 4 * int64_t{kLongGraph} ||
       effort_ > (may_be_endless ? kEffortOfEndlessLoop : kEffortOfShortLoop)) {
     flush();
@@ -281,6 +313,8 @@ void Recorder::flush_if_long(bool may_be_endless) {
 
 // Asking is far cheaper than a flush at each effect would be, which costs fusion.
 bool Recorder::has_memory_for_graph() {
+  // The system knows nothing of a GPU's memory.
+  if (uses_gpu_) return true;
   for (const Graph& graph = builder.graph; sized_ < graph.size(); ++sized_) {
     bytes_ += static_cast<double>(graph[sized_].count()) * static_cast<double>(size_of(graph[sized_].dtype));
   }
@@ -290,13 +324,27 @@ bool Recorder::has_memory_for_graph() {
   return has_headroom(static_cast<int64_t>(std::min(kPlanBytesPerByte * bytes_assured_, 0x1p62)) + kBytesToCompile);
 }
 
+// kNoNode if its memory has its value.
+NodeId Recorder::pending_value(const Storage& storage) const {
+  if (storage.pending_in == this) return storage.node;
+  const auto index = slot_index_.find(&storage);
+  if (index == slot_index_.end()) return kNoNode;
+  const Slot& slot = slots_[index->second];
+  return slot.overlay != kNoNode ? slot.overlay : slot.chain;
+}
+
+void Recorder::flush_if_computed(const Storage& storage) {
+  NodeId node = pending_value(storage);
+  if (node == kNoNode) return;
+  const auto is_exact = [](Prim prim) { return prim == Prim::Copy || prim == Prim::View || prim == Prim::Cast; };
+  while (is_exact(builder[node].prim)) node = builder[node].operands[0];
+  if (kind_of(builder[node].prim) != PrimKind::Leaf) flush();
+}
+
 void Recorder::settle(Storage& storage) {
   if (mode.observer) mode.observer->on_data(storage);
   admit(storage);
-  const auto slot = slot_index_.find(&storage);
-  const bool is_written =
-      slot != slot_index_.end() && (slots_[slot->second].chain != kNoNode || slots_[slot->second].overlay != kNoNode);
-  if (storage.pending_in == this || is_written) flush();
+  if (pending_value(storage) != kNoNode) flush();
 }
 
 std::optional<Scalar> Recorder::known_fill(const Storage& storage) const {
@@ -341,41 +389,71 @@ void Recorder::collect_roots(std::vector<Storage*>& results) {
   }
 }
 
-void Recorder::launch(std::span<Storage* const> results, std::span<const DataCheck> checks, bool& has_written,
-                      Executor& executor) {
-  Graph& graph = builder.graph;
-  if (results.empty() && graph.writes.empty()) return;
-  const std::vector<NodeId> former = graph.remove_dead_nodes();
+Job Recorder::job_for(const Graph& graph, std::span<const NodeId> former, bool& has_written) const {
   Job job{.graph = graph, .options = Options::current(), .report = mode.report, .has_written = &has_written};
   if (mode.report) {
     for (const NodeId id : former) job.sites.push_back(sites_[id]);
-    sites_ = job.sites;
   }
-  graph.spare_slots.clear();
   job.slots.reserve(slots_.size());
   job.constant_lives.reserve(slots_.size());
-  const Device device = executor.device();
   for (const Slot& slot : slots_) {
-    if (slot.storage->buffer->device() != device) fail("expected all tensors to be on the same device");
-    if (is_spare(*slot.storage, mode.observer) && slot.chain == kNoNode) {
-      graph.spare_slots.push_back(std::ssize(job.slots));
-    }
     job.slots.push_back(slot.storage->buffer->data());
     job.constant_lives.push_back(&slot.storage->constant_life);
   }
-  std::vector<Ref<Buffer>> buffers;
-  for (const Storage* storage : results) {
-    buffers.push_back(executor.allocate(storage->count * size_of(storage->dtype)));
-    job.outputs.push_back(buffers.back()->data());
+  return job;
+}
+
+std::vector<Storage*> Recorder::slot_storages() const {
+  std::vector<Storage*> storages;
+  storages.reserve(slots_.size());
+  for (const Slot& slot : slots_) storages.push_back(slot.storage.get());
+  return storages;
+}
+
+void Recorder::launch(std::span<Storage* const> results, std::span<const DataCheck> checks, bool& has_written,
+                      const RunMode& how) {
+  Graph& graph = builder.graph;
+  if (results.empty() && graph.writes.empty()) return;
+  if (uses_gpu_) return launch_by_device(results, checks, has_written);
+  Job job = job_for(graph, graph.remove_dead_nodes(), has_written);
+  if (mode.report) sites_ = job.sites;
+  graph.spare_slots.clear();
+  for (int64_t index = 0; index < std::ssize(slots_); ++index) {
+    const Slot& slot = slots_[index];
+    if (is_spare(*slot.storage, mode.observer) && slot.chain == kNoNode) graph.spare_slots.push_back(index);
   }
+  std::vector<Ref<Buffer>> buffers;
+  allocate_outputs(job, results, buffers);
   std::shared_ptr<const void> plan;
   job.plan = &plan;
-  mode.run_unlocked([&] { executor.run(job); });
+  how.run(job, Device::Cpu);
   for (size_t i = 0; i < results.size(); ++i) results[i]->buffer = std::move(buffers[i]);
-  if (!mode.observer) return;
-  std::vector<Storage*> slots;
-  for (const Slot& slot : slots_) slots.push_back(slot.storage.get());
-  mode.observer->on_run(job, slots, results, checks);
+  if (mode.observer) mode.observer->on_run(job, Device::Cpu, slot_storages(), results, checks);
+}
+
+void Recorder::launch_by_device(std::span<Storage* const> results, std::span<const DataCheck> checks,
+                                bool& has_written) {
+  const std::vector<Storage*> slots = slot_storages();
+  const std::vector<DevicePart> parts = partition(builder.graph, slots, results);
+  std::vector<Job> jobs;
+  std::vector<Ref<Buffer>> buffers;
+  std::vector<std::shared_ptr<const void>> plans(parts.size());
+  for (const DevicePart& part : parts) {
+    allocate_outputs(jobs.emplace_back(job_for(part.graph, part.former, has_written)), part.results, buffers);
+  }
+  for (size_t i = 0; i < parts.size(); ++i) {
+    jobs[i].plan = &plans[i];
+    if (has_written) jobs[i].has_written = nullptr;
+    mode.run(jobs[i], parts[i].device);
+  }
+  auto buffer = buffers.begin();
+  for (const DevicePart& part : parts) {
+    for (Storage* result : part.results) result->buffer = std::move(*buffer++);
+  }
+  for (size_t i = 0; i < parts.size() && mode.observer; ++i) {
+    mode.observer->on_run(jobs[i], parts[i].device, slots, parts[i].results,
+                          i + 1 == parts.size() ? checks : std::span<const DataCheck>());
+  }
 }
 
 // Gives the error that made it give up the later storages, if one did.
@@ -386,11 +464,11 @@ std::optional<Error> Recorder::execute(std::span<const DataCheck> checks) {
   std::optional<CancellationScope> shield;
   if (!builder.graph.writes.empty() || (!results.empty() && results[0]->place < exposed_)) shield.emplace(nullptr);
   std::optional<Error> failure;
-  Executor* executor = mode.executor ? mode.executor : &plain_evaluator();
+  RunMode how = mode;
   for (bool has_written = false;;) {
     try {
       with_memory_errors(
-          [&] { launch(results, failure ? std::span<const DataCheck>() : checks, has_written, *executor); });
+          [&] { launch(results, failure ? std::span<const DataCheck>() : checks, has_written, how); });
       return failure;
     } catch (const Error& error) {
       const bool blames_largest = !failure && error.type == kMemoryError && largest_.bytes > 0;
@@ -402,9 +480,8 @@ std::optional<Error> Recorder::execute(std::span<const DataCheck> checks) {
       if (kept == std::ssize(results)) kept = made_before(exposed_);
       if (!error.is_external() || has_written) return failure;
       // The evaluator needs no memory to compile in, so it can still give the caller's tensors their data.
-      if (shield && kept == std::ssize(results) && executor != &plain_evaluator() &&
-          is_quick_to_evaluate(builder.graph)) {
-        executor = &plain_evaluator();
+      if (shield && kept == std::ssize(results) && how.executor && !uses_gpu_ && is_quick_to_evaluate(builder.graph)) {
+        how.executor = nullptr;
         continue;
       }
       if (kept == std::ssize(results)) return failure;
@@ -428,6 +505,7 @@ void Recorder::reset() {
   effort_ = bytes_ = bytes_assured_ = 0;
   last_write_ = kNoNode;
   largest_ = {};
+  uses_gpu_ = has_cpu_steps_ = false;
   // Releasing a caller's tensor may run the caller's code, so nothing is left half done by then.
   std::exchange(slots_, {}).clear();
 }
@@ -446,7 +524,7 @@ void Recorder::flush() {
   reset();
   for (const DataCheck& check : checks) {
     const Ref<Buffer>& buffer = check.witness.storage().buffer;
-    const int64_t witness = buffer ? Scalar::load(buffer->data(), DType::Int64).to_int() : kCheckPassed;
+    const int64_t witness = buffer ? read_element(*buffer, 0, DType::Int64).to_int() : kCheckPassed;
     if (witness != kCheckPassed) throw Error(check.type, check.describe(witness), check.stack);
   }
   if (failure) throw std::move(*failure);

@@ -11,6 +11,8 @@
 
 namespace rl {
 
+class GpuHost;
+
 // A check on data that a graph makes. See Recorder::check.
 struct DataCheck {
   Tensor witness;
@@ -24,7 +26,8 @@ struct DataCheck {
 class FlushObserver {
  public:
   virtual ~FlushObserver() = default;
-  virtual void on_run(const Job& job, std::span<Storage* const> slots, std::span<Storage* const> outputs,
+  // A flush runs a job on each device that it has work for. The checks come with the last.
+  virtual void on_run(const Job& job, Device device, std::span<Storage* const> slots, std::span<Storage* const> outputs,
                       std::span<const DataCheck> checks) = 0;
   virtual void on_data(const Storage& storage) = 0;
   // Whether it has a reference to the storage, and yet no use for its data.
@@ -34,12 +37,15 @@ class FlushObserver {
 // How the calls on one thread are run.
 struct RunMode {
   void run_unlocked(const std::function<void()>& work) const;
-  Executor* executor = nullptr;  // the plain evaluator if absent
+  void run(Job& job, Device device) const;
+
+  Executor* executor = nullptr;  // for the CPU; the plain evaluator if absent
   DType default_dtype = DType::Float32;
   std::vector<LaunchRecord>* report = nullptr;
   // Runs work during which other threads of the embedding language may go on.
   void (*unlocked)(const std::function<void()>& work) = nullptr;
   FlushObserver* observer = nullptr;
+  GpuHost* gpu_host = nullptr;
 };
 
 // A thread's pending graph. It is the only place that knows about aliases: reads and writes of tensors come in,
@@ -63,9 +69,11 @@ class Recorder {
   // The same as the base of an Update or a Scatter that is to leave the tensor as it is.
   NodeId read_to_update(const Tensor& tensor);
   // A new contiguous tensor that holds the node.
-  Tensor wrap(NodeId node);
+  Tensor wrap(NodeId node, Device place);
   // The same, where axis i of the node is axis order[i] of the tensor.
-  Tensor wrap(NodeId node, const Dims& order);
+  Tensor wrap(NodeId node, Device place, const Dims& order);
+  // The same as wrap, for a node that only the CPU should compute, such as a sort or a product.
+  Tensor wrap_cpu_step(NodeId node);
   // `source` has the target's dtype, and broadcasts to its shape.
   void write(const Tensor& target, const Tensor& source);
 
@@ -94,6 +102,8 @@ class Recorder {
   void before_change(uint64_t birth) { birth == epoch_ ? before_local_effect() : before_effect(); }
   // To be called at a loop's back edge. Cutting there makes the pieces of a long loop alike, and lets it be stopped.
   void flush_if_long(bool may_be_endless = false);
+  // Unless the storage is in memory, or as good as that: a fill, a count or a copy.
+  void flush_if_computed(const Storage& storage);
   bool has_pending_writes() const { return !written_slots_.empty(); }
   // Makes the storage's memory hold its current value.
   void settle(Storage& storage);
@@ -108,6 +118,7 @@ class Recorder {
 
   GraphBuilder builder;
   RunMode mode;
+  Device device = Device::Cpu;  // of a tensor that is made from nothing; see DeviceScope
   int handlers = 0;  // how many `try` and `with` blocks are running
 
  private:
@@ -133,8 +144,12 @@ class Recorder {
   std::optional<Node> as_scatter(const Tensor& target, const Tensor& source);
   bool has_memory_for_graph();
   void collect_roots(std::vector<Storage*>& results);
+  NodeId pending_value(const Storage& storage) const;
+  Job job_for(const Graph& graph, std::span<const NodeId> former, bool& has_written) const;
+  std::vector<Storage*> slot_storages() const;
   void launch(std::span<Storage* const> results, std::span<const DataCheck> checks, bool& has_written,
-              Executor& executor);
+              const RunMode& how);
+  void launch_by_device(std::span<Storage* const> results, std::span<const DataCheck> checks, bool& has_written);
   std::optional<Error> execute(std::span<const DataCheck> checks);
   void reset();
 
@@ -151,6 +166,8 @@ class Recorder {
   uint64_t epoch_ = first_epoch();
   NodeId last_write_ = kNoNode;
   Largest largest_;
+  bool uses_gpu_ = false;
+  bool has_cpu_steps_ = false;
   NodeId weighed_ = 0;  // how many nodes effort_ covers
   double effort_ = 0;
   NodeId sized_ = 0;  // how many nodes bytes_ covers

@@ -3,7 +3,9 @@
 #include "base/error.h"
 #include "base/os/spill.h"
 #include "graph/constant_life.h"
+#include "graph/devices.h"
 #include "graph/recorder.h"
+#include "graph/views.h"
 
 namespace rl {
 namespace {
@@ -46,7 +48,7 @@ Tensor::Tensor(Ref<Storage> storage, Dims sizes, IndexMap map) {
 }
 
 Ref<Storage> Tensor::storage_over(Ref<Buffer> buffer, DType dtype) {
-  auto storage = make_ref<Storage>(dtype, buffer->size() / size_of(dtype));
+  auto storage = make_ref<Storage>(dtype, buffer->size() / size_of(dtype), buffer->device());
   storage->buffer = std::move(buffer);
   return storage;
 }
@@ -69,10 +71,12 @@ std::byte* Tensor::data() const {
 Scalar Tensor::item() const {
   if (numel() != 1) fail("a tensor with {} elements cannot be converted to a scalar", numel());
   if (const std::optional<Scalar> known = Recorder::current().known_fill(storage())) return *known;
-  return Scalar::load(data(), dtype());
+  Recorder::current().settle(storage());
+  return read_element(*storage().buffer, offset(), dtype());
 }
 
 std::vector<Scalar> Tensor::elements() const {
+  if (is_gpu(device())) return to_device(detached(*this), Device::Cpu).elements();
   const std::byte* first = data();
   std::vector<Scalar> values;
   values.reserve(numel());

@@ -18,7 +18,7 @@ bool in_inference_mode();
 
 // The elements that a tensor and its views share: memory, or until the next flush, a node of the pending graph.
 struct Storage : RefCounted {
-  Storage(DType dtype, int64_t count) : dtype(dtype), count(count) {}
+  Storage(DType dtype, int64_t count, Device device) : dtype(dtype), device(device), count(count) {}
 
   // Promises that the data will not change, so that plans may fold and pack it once. Writing to the storage ends
   // the promise, and so must whoever hands its memory out.
@@ -26,6 +26,7 @@ struct Storage : RefCounted {
   void unmark_constant();
 
   DType dtype;
+  Device device;
   int64_t count;
   Ref<Buffer> buffer;
   bool read_only = false;
@@ -122,7 +123,7 @@ class Tensor {
   // Raises unless every element lies inside the storage.
   Tensor(Ref<Storage> storage, Dims sizes, IndexMap map);
 
-  // Contiguous memory, for the caller to fill through data().
+  // Contiguous memory of the CPU, for the caller to fill through data().
   static Tensor allocate(DType dtype, const Dims& sizes);
   static Ref<Storage> storage_over(Ref<Buffer> buffer, DType dtype);
 
@@ -132,6 +133,7 @@ class Tensor {
   Storage& storage() const { return *impl_->storage; }
 
   DType dtype() const { return impl_->storage->dtype; }
+  Device device() const { return impl_->storage->device; }
   const Dims& sizes() const { return impl_->sizes; }
   const Dims& strides() const { return impl_->map.strides; }
   int64_t offset() const { return impl_->map.offset; }
@@ -143,7 +145,7 @@ class Tensor {
   bool is_number() const { return impl_->is_number; }
   bool requires_grad() const { return impl_->requires_grad || (impl_->history && impl_->history->latest); }
 
-  // The first element. Flushes the pending graph if the data depends on it.
+  // The first element, on its device. Flushes the pending graph if the data depends on it.
   std::byte* data() const;
   // The only element.
   Scalar item() const;

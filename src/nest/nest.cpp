@@ -112,7 +112,7 @@ Reg Nest::overflows(Prim prim, Reg a, Reg b) {
 }
 
 void Nest::loop(Reg begin, Reg end, Reg step, const std::function<void(Reg)>& body) {
-  body(add(Op::For, DType::Int64, 1, {begin, end, step}));
+  body(add(Op::For, begin.dtype(), 1, {begin, end, step}));
   add(Op::End, DType::Int64, 1);
 }
 
@@ -120,6 +120,17 @@ void Nest::when(Reg condition, const std::function<void()>& body) {
   add(Op::If, DType::Bool, 1, {condition});
   body();
   add(Op::End, DType::Int64, 1);
+}
+
+void Nest::repeat_while(const std::function<Reg()>& condition, const std::function<void()>& body) {
+  const Reg again = label();
+  const Reg done = label();
+  jump(again);
+  land(again);
+  jump(done, apply(Prim::Not, {condition()}));
+  body();
+  jump(again);
+  land(done);
 }
 
 Reg Nest::whole_steps(Reg begin, Reg end, int step, const std::function<void(Reg)>& body) {
@@ -136,7 +147,7 @@ void Nest::vector_loop(Reg begin, Reg end, int lanes, const std::function<void(R
 }
 
 Digest Nest::digest() const {
-  std::vector<int64_t> words;
+  std::vector<int64_t> words{block_size};
   for (const auto& [op, dtype, lanes, operands, value, prim] : statements) {
     words.insert(words.end(),
                  {static_cast<int64_t>(op), static_cast<int64_t>(dtype), lanes, value, static_cast<int64_t>(prim)});
@@ -150,7 +161,7 @@ std::string to_text(const Nest& nest) {
                                            "lane_index", "part",       "zip",      "alternate", "reverse",  "spread",
                                            "lane",       "set_lane",   "load",     "store",     "prefetch", "scratch",
                                            "variable",   "get",        "set",      "call",      "for",      "if",
-                                           "end",        "label",      "land",     "jump",      "overflows"};
+                                           "end",        "label",      "land",     "jump",      "overflows", "thread_index", "block_index", "barrier", "shuffle", "load_shared", "store_shared", "racing_store", "atomic_add", "compare_exchange"};
   std::string text;
   size_t depth = 0;
   for (size_t id = 0; id < nest.statements.size(); ++id) {
@@ -169,8 +180,9 @@ std::string to_text(const Nest& nest) {
       parts.push_back(std::to_string(value));
     }
     const bool opens = op == Nest::Op::For || op == Nest::Op::If;
-    const bool has_result = op != Nest::Op::Store && op != Nest::Op::Prefetch && op != Nest::Op::Set &&
-                            op != Nest::Op::Call && op != Nest::Op::If && op != Nest::Op::Land && op != Nest::Op::Jump;
+    using enum Nest::Op;
+    constexpr Nest::Op kWithoutResults[] = {Store, Prefetch, Set, Call, If, Land, Jump, Barrier, StoreShared, RacingStore, AtomicAdd};
+    const bool has_result = std::ranges::count(kWithoutResults, op) == 0;
     text += std::string(2 * depth, ' ');
     if (has_result) text += format("%{} : {}{} = ", id, dtype, lanes > 1 ? format("x{}", lanes) : "");
     text += format("{}({}){}\n", op == Nest::Op::Apply ? to_text(prim) : kNames[static_cast<int>(op)], join(parts),

@@ -63,6 +63,17 @@ class Nest {
     Land,       // (label): places the label here; the statement before must not fall through
     Jump,       // (label, condition), where the condition may be absent
     Overflows,  // (a, b): whether prim(a, b) overflows, on signed integers
+    // The rest are for a GPU, where a nest is the work of one thread. Its vectors are only loaded and stored, and must
+    // be aligned.
+    ThreadIndex,      // within its block
+    BlockIndex,
+    Barrier,          // waits for the block's other threads
+    Shuffle,          // (int32, lane): that of another lane of the warp, all of whose lanes must come here
+    LoadShared,       // (index): from the block's shared memory, which has 8 bytes for each thread
+    StoreShared,      // (index, value)
+    RacingStore,      // (address, offset, value): other threads may store there too, and any may win
+    AtomicAdd,        // (address, offset, value)
+    CompareExchange,  // (address, offset, expected, desired): gives what was there
   };
 
   struct Statement {
@@ -107,6 +118,8 @@ class Nest {
 
   void loop(Reg begin, Reg end, Reg step, const std::function<void(Reg index)>& body);
   void when(Reg condition, const std::function<void()>& body);
+  // The condition is computed before each round.
+  void repeat_while(const std::function<Reg()>& condition, const std::function<void()>& body);
   // Loops over as many whole steps as fit, and returns the index where the remainder starts.
   Reg whole_steps(Reg begin, Reg end, int step, const std::function<void(Reg index)>& body);
   // Calls `body` for whole vectors with no mask, then for what is left with one.
@@ -115,6 +128,7 @@ class Nest {
   Digest digest() const;
 
   std::vector<Statement> statements;
+  int block_size = 0;  // on a GPU, how many threads a block has
 };
 
 std::string to_text(const Nest& nest);

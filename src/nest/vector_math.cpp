@@ -6,6 +6,8 @@
 #include <limits>
 #include <numbers>
 
+#include "nest/rare_math.h"
+
 namespace rl {
 namespace {
 
@@ -42,25 +44,6 @@ constexpr Format kDouble{DType::Int64, 52, 1023, 0x1.62e42feep-1, 0x1.a39ef35793
 
 const Format& format_of(Reg x) { return x.dtype() == DType::Float32 ? kSingle : kDouble; }
 
-// Lowest power first.
-Reg polynomial(Reg x, const std::vector<double>& coefficients) {
-  Reg sum = x.like(coefficients.back());
-  for (size_t i = coefficients.size() - 1; i-- > 0;) sum = fma(sum, x, x.like(coefficients[i]));
-  return sum;
-}
-
-// 1 / n! for n from `first` to `last`, where each is multiplied by `sign` once more than the one before.
-std::vector<double> inverse_factorials(int first, int last, int step, double sign) {
-  std::vector<double> coefficients;
-  double factorial = 1;
-  for (int n = 0; n <= last; factorial *= ++n) {
-    if (n < first || (n - first) % step != 0) continue;
-    coefficients.push_back(1 / factorial);
-    factorial *= sign;
-  }
-  return coefficients;
-}
-
 Reg clamped(Reg x, double low, double high) { return at_most(at_least(x, x.like(low)), x.like(high)); }
 
 Reg magnitude_of(Reg x) { return x.nest->apply(Prim::Abs, {x}); }
@@ -68,14 +51,6 @@ Reg magnitude_of(Reg x) { return x.nest->apply(Prim::Abs, {x}); }
 Reg negated(Reg x) { return x.nest->apply(Prim::Neg, {x}); }
 
 Reg bits_of(Reg x) { return reinterpret(x, format_of(x).integer); }
-
-Reg with_sign_of(Reg magnitude, Reg x) {
-  return reinterpret(bits_of(magnitude) | (bits_of(x) & Scalar::lowest(format_of(x).integer)), x.dtype());
-}
-
-Reg holds_in_any_lane(Reg condition) {
-  return condition.lanes() > 1 ? condition.nest->fold(Prim::Or, condition) : condition;
-}
 
 Reg power_of_two(Reg exponent) {
   const bool is_single = exponent.dtype() == DType::Int32;
@@ -294,6 +269,7 @@ Reg sinh(Reg x) {
 }
 
 Reg call_library(LibraryCall call, Reg a, Reg b, Reg library) {
+  if (!library) return emit_without_library(call.prim, a, b);
   Nest& nest = *a.nest;
   const int lanes = std::max(a.lanes(), b.lanes());
   const Reg data = nest.scratch(size_of(a.dtype()) * lanes * 2);
@@ -355,6 +331,31 @@ bool has_instruction(Prim prim, DType dtype) {
 
 }  // namespace
 
+Reg polynomial(Reg x, const std::vector<double>& coefficients) {
+  Reg sum = x.like(coefficients.back());
+  for (size_t i = coefficients.size() - 1; i-- > 0;) sum = fma(sum, x, x.like(coefficients[i]));
+  return sum;
+}
+
+std::vector<double> inverse_factorials(int first, int last, int step, double sign) {
+  std::vector<double> coefficients;
+  double factorial = 1;
+  for (int n = 0; n <= last; factorial *= ++n) {
+    if (n < first || (n - first) % step != 0) continue;
+    coefficients.push_back(1 / factorial);
+    factorial *= sign;
+  }
+  return coefficients;
+}
+
+Reg with_sign_of(Reg magnitude, Reg x) {
+  return reinterpret(bits_of(magnitude) | (bits_of(x) & Scalar::lowest(format_of(x).integer)), x.dtype());
+}
+
+Reg holds_in_any_lane(Reg condition) {
+  return condition.lanes() > 1 ? condition.nest->fold(Prim::Or, condition) : condition;
+}
+
 Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, Reg library) {
   const Reg x = *operands.begin();
   const Reg last = *(operands.end() - 1);
@@ -378,6 +379,7 @@ Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, 
     case Prim::Cosh: return cosh(x);
     case Prim::Erf: return erf(x);
     case Prim::Erfc: return convert(erfc(convert(x, DType::Float64)), dtype);
+    case Prim::Lgamma: return emit_log_gamma(x);
     default: break;
   }
   switch (dtype == DType::Float32 ? prim : Prim::Copy) {

@@ -20,8 +20,8 @@ class Executable {
   virtual ~Executable() = default;
 
   virtual size_t launch_count() const = 0;
-  // False once it would no longer be scheduled so, as when the number of threads has changed.
-  virtual bool is_current() const = 0;
+  // False if it would not be scheduled so for this job, as when the number of threads has changed.
+  virtual bool is_current(const Job& job) const = 0;
   // `constants` are the addresses of the plan's folded constants.
   virtual void run(const Job& job, std::span<std::byte* const> constants) const = 0;
 };
@@ -34,10 +34,11 @@ class Scheduler {
   // All that its choices depend on besides the graph. It is a part of a plan's key.
   virtual Dims settings() const = 0;
   virtual const PlanCosts& costs() const = 0;
-  // These add nodes that the device has kernels for. `uses` is the number of products that share `right`, and the
-  // operands of `conv` are in the builder already.
-  virtual NodeId lower_matmul(PlanBuilder& builder, NodeId left, NodeId right, int64_t uses) const = 0;
-  virtual NodeId lower_convolution(PlanBuilder& builder, const Node& conv) const = 0;
+  // Rewrites that only this device wants, before the graph is lowered. Says whether it has changed the graph.
+  virtual bool rewrite(Draft& /*draft*/) const { return false; }
+  // For a MatMul, a Conv or a VendorCall, whose operands are in the builder already, adds nodes that the device can run.
+  // `uses` is the number of products that share a MatMul's right operand.
+  virtual NodeId lower_product(PlanBuilder& builder, const Node& node, int64_t uses) const = 0;
   // It can report its launches only if the job asks for that. If `listing` is given, it gets the launches as text.
   virtual std::unique_ptr<const Executable> schedule(const Job& job, const Draft& draft, const Fusion& fusion,
                                                      std::string* listing) const = 0;
@@ -48,10 +49,7 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual Device device() const = 0;
-  virtual Ref<Buffer> allocate(int64_t bytes) = 0;
-  // The same bytes on the device. Constants are folded on the CPU, and then come through here.
-  virtual Ref<Buffer> upload(Ref<Buffer> on_cpu) = 0;
-  virtual std::unique_ptr<Scheduler> scheduler(const Options& options) = 0;
+  virtual std::unique_ptr<Scheduler> scheduler(const Job& job) = 0;
   // Calls work(i) for each i on the host's threads, and raises the first error afterwards.
   virtual void share_out(size_t count, const std::function<void(size_t)>& work) = 0;
 };

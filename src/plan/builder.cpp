@@ -106,7 +106,7 @@ NodeId PlanBuilder::reduction(Prim prim, NodeId source, size_t kept_axes, bool i
                      joined(in_front, {static_cast<int64_t>(kept_axes) + 1}));
     source = permute(cast(reduce(prim, source, kept_axes + 1), wide), inverse_permutation(in_front));
   } else if (length >= costs.long_reduction && product(kept) <= costs.few_reduction_results) {
-    int64_t parts = costs.most_reduction_parts;
+    int64_t parts = std::min(costs.most_reduction_parts, length / costs.shortest_reduction_part);
     while (length % parts != 0) --parts;
     if (parts > 1) source = reduce(prim, reshape(source, joined(kept, {parts, length / parts})), kept_axes + 1);
   }

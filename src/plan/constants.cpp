@@ -66,7 +66,7 @@ std::vector<ConstantFolder::Result> ConstantFolder::fold(const Draft& draft, std
   const std::vector<Ref<Buffer>> computed = compute_constants(draft.graph, missing, is_read, job, backend);
   for (size_t i = 0; i < missing.size(); ++i) {
     const Digest& digest = digests[missing[i]];
-    known_[digest] = found[digest] = std::make_shared<Ref<Buffer>>(backend.upload(computed[i]));
+    known_[digest] = found[digest] = std::make_shared<Ref<Buffer>>(computed[i]);
   }
   std::vector<Result> results;
   for (const NodeId id : wanted) results.push_back(found[digests[id]]);

@@ -27,7 +27,7 @@ void find_constants(const Graph& graph, NodeId last, const PlanCosts& costs, std
   while (std::ssize(constant) <= last) {
     const Node& node = graph.nodes[constant.size()];
     bool any = node.is_constant_input();
-    bool all = node.prim != Prim::Update && node.prim != Prim::Contract;
+    bool all = node.prim != Prim::Update && node.prim != Prim::Contract && node.prim != Prim::VendorCall;
     int64_t largest = 0;
     for (const NodeId operand : node.operands) {
       any |= constant[operand];
@@ -38,6 +38,16 @@ void find_constants(const Graph& graph, NodeId last, const PlanCosts& costs, std
     const bool grows = is_elementwise(node.prim) && node.count() > largest;
     constant.push_back(any && all && !grows && !gathers_rows(node, costs));
   }
+}
+
+std::vector<NodeId> only_users(const Graph& graph) {
+  std::vector<NodeId> users(graph.size(), kNoNode);
+  std::vector<int> uses(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const NodeId operand : graph[id].operands) users[operand] = ++uses[operand] == 1 ? id : kNoNode;
+  }
+  for (const NodeId id : graph.outputs) users[id] = kNoNode;
+  return users;
 }
 
 Rebuilder::Rebuilder(Draft& draft, GraphBuilder& builder)

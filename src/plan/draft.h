@@ -22,6 +22,8 @@ struct Draft {
 
 // Extends `constant`, which says whether each node is worth computing once and keeping, up to the node `last`.
 void find_constants(const Graph& graph, NodeId last, const PlanCosts& costs, std::vector<bool>& constant);
+// For each node, the one that uses it. kNoNode for an output, or one with several uses.
+std::vector<NodeId> only_users(const Graph& graph);
 // Whether it is a Gather of long, contiguous rows.
 bool gathers_rows(const Node& node, const PlanCosts& costs);
 

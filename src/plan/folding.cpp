@@ -8,6 +8,7 @@
 
 #include "base/os/pool.h"
 #include "base/os/spill.h"
+#include "graph/devices.h"
 #include "reference/evaluator.h"
 
 namespace rl {
@@ -80,6 +81,25 @@ std::vector<Part> split_into_parts(const Graph& graph, std::span<const NodeId> w
   return parts;
 }
 
+// The plain evaluator works on the CPU, so a GPU's weights come there one part at a time, and the results go back.
+void compute_for_gpu(Part& part, const Job& job, Device gpu, std::vector<Ref<Buffer>>& results) {
+  Job folding{part.graph, job.options};
+  std::vector<Ref<Buffer>> inputs;
+  for (Node& node : part.graph.nodes) {
+    if (node.prim != Prim::Input) continue;
+    folding.slots.push_back(inputs.emplace_back(copy_memory(job.address_of(node), node.bytes(), gpu, Device::Cpu))->data());
+    node.attributes = InputRange{.slot = inputs.size() - 1};
+  }
+  for (size_t i = 0; i < part.places.size(); ++i) {
+    results[part.places[i]] = Buffer::allocate(part.graph[part.graph.outputs[i]].bytes());
+    folding.outputs.push_back(results[part.places[i]]->data());
+  }
+  plain_evaluator().run(folding);
+  for (const size_t place : part.places) {
+    results[place] = copy_memory(results[place]->data(), results[place]->size(), Device::Cpu, gpu);
+  }
+}
+
 }  // namespace
 
 std::vector<Ref<Buffer>> compute_constants(const Graph& graph, std::span<const NodeId> wanted,
@@ -89,8 +109,12 @@ std::vector<Ref<Buffer>> compute_constants(const Graph& graph, std::span<const N
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph[id].prim == Prim::Input && is_still_read[id]) stays[graph[id].input().slot] = true;
   }
-  const std::vector<Part> parts = split_into_parts(graph, wanted);
+  std::vector<Part> parts = split_into_parts(graph, wanted);
   std::vector<Ref<Buffer>> results(wanted.size());
+  if (is_gpu(backend.device())) {
+    for (Part& part : parts) compute_for_gpu(part, job, backend.device(), results);
+    return results;
+  }
   backend.share_out(parts.size(), [&](size_t index) {
     const Part& part = parts[index];
     Job folding{part.graph, job.options, job.slots};

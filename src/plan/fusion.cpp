@@ -12,6 +12,8 @@
 #include <map>
 #include <unordered_set>
 
+#include "base/buffer.h"
+
 #include "base/error.h"
 #include "plan/builder.h"
 
@@ -63,6 +65,7 @@ class Fuser {
   struct State {
     RecycledVector<Demand> demands;
     bool must_be_dense = false;
+    NodeId owns_buffer_until = 0;    // an array that is assembled later than this may have it as a dense part
     NodeId needed_by = kNever;       // in memory, other than by a load
     NodeId overwritten_at = kNever;  // by an Update
     int64_t row_length = 0;          // if it is a reduction over rows of that length, or follows from one
@@ -94,6 +97,9 @@ class Fuser {
 
   void require_dense(NodeId id, NodeId by) {
     states_[id].must_be_dense = true;
+    // NVIDIA's libraries take any address.
+    states_[id].owns_buffer_until =
+        std::max(states_[id].owns_buffer_until, by != kNever && graph_[by].prim == Prim::VendorCall ? by : kNever);
     states_[id].needed_by = std::min(states_[id].needed_by, by);
   }
 
@@ -213,7 +219,7 @@ class Fuser {
   bool try_move_into_whole(NodeId id) {
     State& state = states_[id];
     const Node& node = graph_[id];
-    if (state.must_be_dense || !(is_fusable(node.prim) || node.prim == Prim::Concat)) return false;
+    if (!is_fusable(node.prim) && node.prim != Prim::Concat) return false;
     for (size_t i = 0; i < state.demands.size(); ++i) {
       Group& copy = groups_[state.demands[i].group];
       if (!part_copies_.contains(state.demands[i].group) || copy.items.size() != 1 || copy.items[0].node != id) {
@@ -230,8 +236,11 @@ class Fuser {
         return moved && (!item.addressed || std::ranges::equal(item.map.strides, moved->strides, still_adjoins));
       };
       if (!map || !std::ranges::all_of(state.demands, can_read)) continue;
+      const bool stays_dense =
+          is_row_major(node.shape, map->strides) && map->offset * size_of(node.dtype) % Buffer::kAlignment == 0;
+      if (state.must_be_dense && (!stays_dense || state.owns_buffer_until >= copy.position)) continue;
       homes_[id] = {place.buffer, *map};
-      state.needed_by = copy.position;
+      state.needed_by = std::min(state.needed_by, copy.position);
       copy.position = kNoNode;
       state.demands.erase(state.demands.begin() + static_cast<ptrdiff_t>(i));
       return true;
@@ -281,9 +290,9 @@ class Fuser {
     group.items[demand.item].computed = true;
     announce(demand.group, item_count);
     const bool is_packed = node.prim == Prim::Contract && is_packed_product(graph_, node);
-    if (is_packed || node.prim == Prim::Gather) states_[graph_.base_of(node.operands[is_packed])].must_be_dense = true;
+    if (is_packed || node.prim == Prim::Gather) require_dense(graph_.base_of(node.operands[is_packed]), kNever);
     if (node.prim == Prim::Winograd || (node.prim == Prim::Contract && node.get<Contraction>().group_size > 0)) {
-      for (const NodeId operand : node.operands) states_[graph_.base_of(operand)].must_be_dense = true;
+      for (const NodeId operand : node.operands) require_dense(graph_.base_of(operand), kNever);
     }
     return true;
   }

@@ -15,17 +15,17 @@ class Plan {
   bool fits(const Graph& graph) const;
   // Once one of these has ended, it cannot be asked for again.
   std::span<const void* const> constant_lives() const { return constant_lives_; }
-  bool is_current() const { return executable_->is_current(); }
+  bool is_current(const Job& job) const { return executable_->is_current(job); }
   size_t step_count() const { return executable_->launch_count(); }
   void run(const Job& job) const { executable_->run(job, constant_addresses_); }
 
  private:
-  std::unique_ptr<const Executable> executable_;
   std::vector<ConstantFolder::Result> constants_;
   std::vector<std::byte*> constant_addresses_;
   std::vector<ConstantFolder::Result> verdicts_;  // held so that plans for other shapes find them
   std::vector<const void*> constant_lives_;
   std::vector<std::pair<NodeId, int64_t>> fixed_scalars_;
+  std::unique_ptr<const Executable> executable_;  // last, so that it can wait for its work before the constants go
 };
 
 }  // namespace rl

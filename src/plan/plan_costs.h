@@ -20,6 +20,7 @@ struct PlanCosts {
   int64_t long_reduction = 1 << 15;
   int64_t few_reduction_results = 3;
   int64_t most_reduction_parts = 64;
+  int64_t shortest_reduction_part = 1;
   // A reduction down the columns of an array of this many bytes goes band by band.
   int64_t least_banded_bytes = 3 << 19;
   int64_t band_bytes = 64 << 10;

@@ -113,14 +113,14 @@ void Planner::keep(const Digest& key, std::shared_ptr<const Plan> plan) {
 
 void Planner::run(const Job& job) {
   if (const auto* known = job.plan ? static_cast<const Plan*>(job.plan->get()) : nullptr;
-      known && known->is_current()) {
+      known && known->is_current(job)) {
     known->run(job);
     return;
   }
-  const std::unique_ptr<Scheduler> device = backend_.scheduler(job.options);
+  const std::unique_ptr<Scheduler> device = backend_.scheduler(job);
   Digest key = key_of(job.graph, device->settings(), job.options.dumps(), job.report != nullptr);
   std::shared_ptr<const Plan> plan = find(key);
-  if (!plan && !job.report && !job.options.dumps() && backend_.device() == plain_evaluator().device() &&
+  if (!plan && !job.report && !job.options.dumps() && backend_.device() == Device::Cpu &&
       may_skip_planning(job.graph, device->costs()) && is_first_sight(key)) {
     plain_evaluator().run(job);
     return;

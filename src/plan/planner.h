@@ -14,8 +14,6 @@ class Planner final : public Executor {
  public:
   explicit Planner(Backend& backend) : backend_(backend) {}
 
-  Device device() const override { return backend_.device(); }
-  Ref<Buffer> allocate(int64_t bytes) override { return backend_.allocate(bytes); }
   void run(const Job& job) override;
 
  private:

@@ -82,12 +82,12 @@ std::string Sources::to_text() const {
   return text;
 }
 
-void Sources::resolve(const Job& job, std::span<std::byte* const> constants, const Buffer& arena,
+void Sources::resolve(const Job& job, std::span<std::byte* const> constants, const std::byte* arena,
                       std::span<int64_t> values) const {
   const auto address = [](const std::byte* pointer) { return reinterpret_cast<int64_t>(pointer); };
   std::ranges::transform(sources_, values.begin(), [&](const Source& source) {
     switch (source.kind) {
-      case Source::Kind::Arena: return address(arena.data()) + source.offset;
+      case Source::Kind::Arena: return address(arena) + source.offset;
       case Source::Kind::Output: return address(job.outputs[source.index]);
       case Source::Kind::Slot: return address(job.slots[source.index]) + source.offset;
       case Source::Kind::Input: return address(job.address_of(job.graph.nodes[source.index]));

@@ -27,7 +27,7 @@ class Sources {
 
   size_t count() const { return sources_.size(); }
   int64_t arena_bytes() const { return arena_bytes_; }
-  void resolve(const Job& job, std::span<std::byte* const> constants, const Buffer& arena,
+  void resolve(const Job& job, std::span<std::byte* const> constants, const std::byte* arena,
                std::span<int64_t> values) const;
   std::string to_text() const;
 

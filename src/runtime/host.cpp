@@ -20,7 +20,7 @@ CycleCollector& Host::collector() {
   return instance;
 }
 
-int64_t Host::draw_seed() {
+int64_t Host::draw_seed(Device /*device*/) {
   const std::optional<int64_t> seed = system_random_bits();
   if (!seed) fail("the system has no random numbers to give");
   return *seed;
@@ -57,11 +57,11 @@ Context& Context::current() {
   return context;
 }
 
-Tensor draw_seed() {
-  const int64_t bits = (Watcher::Pause(), Context::current().host->draw_seed());
+Tensor draw_seed(Device device) {
+  const int64_t bits = (Watcher::Pause(), Context::current().host->draw_seed(device));
   Tensor seed = Tensor::allocate(DType::Int64, {});
   Scalar(bits).store(seed.storage().buffer->data(), DType::Int64);
-  if (Watcher* watcher = Watcher::current()) watcher->on_seed(seed.storage());
+  if (Watcher* watcher = Watcher::current()) watcher->on_seed(seed.storage(), device);
   return seed;
 }
 

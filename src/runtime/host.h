@@ -12,10 +12,10 @@ class CycleCollector;
 class HostAutograd;
 class Operator;
 
-// A tensor that only the host can read, such as one on a GPU. An operator that meets one goes to the host.
+// A tensor that only the host can read, such as a sparse one. An operator that meets one goes to the host.
 class ForeignTensor : public Object {
  public:
-  // Such as "it is on cuda:0".
+  // Such as "it is on mps:0".
   virtual std::string why_foreign() const = 0;
 
   std::string type_name() const override { return "Tensor"; }
@@ -37,8 +37,8 @@ class Host {
   virtual void poll() {}
   // Each language has its own, since only its threads may release its objects.
   virtual CycleCollector& collector();
-  // Random bits, from the host's own generator where it has one.
-  virtual int64_t draw_seed();
+  // Random bits, from the host's own generator for the device where it has one.
+  virtual int64_t draw_seed(Device device);
   // Runs an operator that we cannot, for the `reason`. Nothing if the host cannot either, or if the operator is from a
   // file and the host's does more than compute on tensors.
   virtual std::optional<Value> call_operator(const Operator& op, Arguments arguments, const std::string& reason);
@@ -65,8 +65,8 @@ struct Context {
   const char* host_mode = nullptr;
 };
 
-// The seed for one random operator, from the host. It lies in memory, where a replay can put another.
-Tensor draw_seed();
+// The seed for one random operator, from the host. It lies in the CPU's memory, where a replay can put another.
+Tensor draw_seed(Device device);
 
 // A place where the call may be stopped. Whatever can go on without end passes one again and again.
 void checkpoint();

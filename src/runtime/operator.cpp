@@ -6,11 +6,13 @@
 
 #include "autograd/derivatives.h"
 #include "autograd/saving_scope.h"
+#include "graph/devices.h"
 #include "runtime/arrays.h"
 #include "runtime/complex.h"
 #include "runtime/complex_number.h"
 #include "runtime/destinations.h"
 #include "runtime/host.h"
+#include "runtime/placement.h"
 #include "runtime/protocol.h"
 #include "runtime/script_versions.h"
 #include "runtime/typed_number.h"
@@ -272,6 +274,7 @@ struct Operator::Overload {
   Schema schema;
   bool works_on_tensors = has_tensor(schema);
   const ComplexRule* complex_rule = find_complex_rule(schema.text, implementation.traits.on_complex);
+  int device_argument = find_device_argument(schema);
 
   // Without a rule, what is of any type is the function's own to refuse, or to pass on.
   bool meets_complex(const Binding& binding) const {
@@ -293,6 +296,17 @@ struct Operator::Overload {
     return (*complex_rule)(call);
   }
 
+  Value invoke_on_its_device(const Binding& binding) const {
+    const Value* wanted = device_argument < 0 ? nullptr : binding.slots[device_argument];
+    if (!works_on_tensors || (!are_gpus_in_use() && (!wanted || wanted->is_none()))) return invoke(binding);
+    const Device device = choose_device(schema, implementation.traits, binding.slots, binding.rest, wanted);
+    const DeviceScope scope(device);
+    const Value result = invoke(binding);
+    return implementation.traits.has(kAnyDevices) || !has_tensor(schema.result)
+               ? result
+               : placed_on(device, result, wanted ? std::span<const Value* const>() : binding.slots, binding.rest);
+  }
+
   Value run(const Binding& binding, Arguments arguments, Symbol name, Dialect dialect) const {
     const Context& context = Context::current();
     if (context.host_mode &&
@@ -305,7 +319,7 @@ struct Operator::Overload {
     const bool passes_gradients = context.grad_enabled && !implementation.traits.has(kNoGradient) &&
                                   (works_on_tensors || schema.result.kind == Type::Kind::Any);
     const std::vector<Tensor> tracked = passes_gradients ? tracked_among(arguments.values) : std::vector<Tensor>();
-    Value result = invoke(binding);
+    Value result = invoke_on_its_device(binding);
     if (!tracked.empty()) {
       refuse_lost_gradient(result, tracked, schema.text, arguments);
       if (SavingScope* scope = SavingScope::current()) scope->after_operator();

@@ -79,6 +79,10 @@ inline constexpr Traits kOutMayBeBytes{1U << 13};    // unless that is uint8, in
 // ---- Other kinds of value
 inline constexpr Traits kConvertsArrays{1U << 14};  // it makes a tensor from a NumPy array of any dtype
 
+// ---- Devices. With neither, its tensors must be on one device (runtime/placement.h).
+inline constexpr Traits kTakesCpuTensors{1U << 19};  // such as indices or lengths, beside a first argument on a GPU
+inline constexpr Traits kAnyDevices{1U << 20};       // it takes tensors from anywhere, and places its results itself
+
 // ---- Saving as TorchScript, which runs an operator at once where its arguments are known
 inline constexpr Traits kHoldsArguments{1U << 15};  // it only holds or passes on its arguments, known or not
 inline constexpr Traits kNeedsRunTime{1U << 16};    // it acts on the process or asks about it, so it is never run early

@@ -202,7 +202,7 @@ bool accepts(const Type& type, const Value& value, bool lenient) {
     case Kind::Float:
     case Kind::Scalar: return value.is_number() || is_one_number();
     case Kind::DType: return value.kind() == Value::Kind::DType || value.is_int();
-    case Kind::Device: return value.kind() == Value::Kind::Device || value.is_str();
+    case Kind::Device: return value.kind() == Value::Kind::Device || value.is_str() || (lenient && value.is_int());
     case Kind::Dict: return value.is_dict();
     case Kind::Class:
       return type.name == "list" ? value.is_list() : type.name == "tuple" ? value.is_tuple() : is_complex_number(value);

@@ -20,9 +20,6 @@ struct Str : RefCounted {
   std::atomic<const std::u32string*> points{nullptr};
 };
 
-constexpr std::string_view kDeviceNames[] = {"cpu", "cuda", "meta", "mps", "xpu", "xla", "hpu", "ipu", "mtia", "npu"};
-constexpr int kMaxDeviceIndex = 127;
-
 }  // namespace
 
 Value::Value(Scalar scalar)
@@ -125,6 +122,7 @@ DType Value::as_any_dtype() const {
 
 Device Value::as_device() const {
   if (is_str()) return device_named(as_str());
+  if (is_int()) return device_named(format("cuda:{}", as_int()));
   if (kind_ != Kind::Device) wrong_kind("a device");
   return static_cast<Device>(integer_);
 }
@@ -224,24 +222,6 @@ std::string type_name(const Value& value) {
   if (flavor_of(value) != Flavor::Plain) return kFlavors[static_cast<int>(flavor_of(value))];
   if (const DictView* view = DictView::of(value)) return kViews[static_cast<int>(view->part)];
   return kNames[static_cast<int>(value.kind())];
-}
-
-std::string to_text(Device device) {
-  const int code = static_cast<int>(device);
-  const std::string type(kDeviceNames[code & 0xFF]);
-  return code > 0xFF ? format("{}:{}", type, (code >> 8) - 1) : type;
-}
-
-Device device_named(std::string_view name) {
-  const size_t colon = name.find(':');
-  const auto* known = std::ranges::find(kDeviceNames, name.substr(0, colon));
-  int index = -1;
-  if (colon != std::string_view::npos) std::from_chars(name.data() + colon + 1, name.data() + name.size(), index);
-  if (known == std::end(kDeviceNames) || (colon != std::string_view::npos && (index < 0 || index > kMaxDeviceIndex))) {
-    fail("'{}' is not a known device", name);
-  }
-  const auto type = known - std::begin(kDeviceNames);
-  return static_cast<Device>(type | (index + 1) << 8);
 }
 
 }  // namespace rl

@@ -203,8 +203,5 @@ struct Arguments {
 
 // The name of the value's type, as Python gives it.
 std::string type_name(const Value& value);
-std::string to_text(Device device);
-// Takes "cuda:0" too.
-Device device_named(std::string_view name);
 
 }  // namespace rl

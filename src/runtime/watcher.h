@@ -64,7 +64,7 @@ class Watcher : public FlushObserver {
   virtual void on_look(const Value& number) = 0;
 
   // For a storage that draw_seed() has just filled.
-  virtual void on_seed(Storage& seed) = 0;
+  virtual void on_seed(Storage& seed, Device device) = 0;
 
   // These take an Instance. An attribute that it lacks is read as Unbound.
   virtual void on_made(const Object& instance) = 0;

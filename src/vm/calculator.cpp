@@ -9,6 +9,7 @@
 // then come out the same in a replay, and a float spoils the record.
 #include "vm/calculator.h"
 
+#include "graph/devices.h"
 #include "runtime/host_containers.h"
 
 namespace rl {
@@ -166,7 +167,7 @@ Value Calculator::make_tensor(const Operator& op, Arguments arguments) {
   if (made && !made.requires_grad() && made.numel() == std::ssize(numbers) &&
       (made.dtype() == DType::Float32 || made.dtype() == DType::Float64 ||
        (made.dtype() == DType::Int64 && std::ranges::all_of(numbers, &Value::is_integral)))) {
-    return tensor_of(numbers, made.dtype(), made.sizes());
+    return to_device(tensor_of(numbers, made.dtype(), made.sizes()), made.device());
   }
   note_obstacle(kReadsData);
   return result;

@@ -5,6 +5,7 @@
 #include "base/options.h"
 #include "base/os/headroom.h"
 #include "base/safepoint.h"
+#include "graph/devices.h"
 #include "runtime/cycles.h"
 
 namespace rl {
@@ -43,6 +44,7 @@ class CallScope {
   Context outer_context_;
   GradMode outer_grad_mode_ = GradMode::current();
   WeightScope weights_;
+  DeviceScope device_{Device::Cpu};
 };
 
 }  // namespace

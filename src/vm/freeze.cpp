@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "graph/devices.h"
 #include "runtime/arrays.h"
 #include "runtime/operator.h"
 #include "runtime/protocol.h"
@@ -76,10 +77,11 @@ class Freezer final : public Copier {
   std::unordered_set<const RefCounted*> seen_;
 };
 
-void give_own_memory(std::vector<Tensor> tensors, bool allows_winograd = true) {
+void give_own_memory(std::vector<Tensor> tensors, bool allows_winograd, std::optional<Device> device = std::nullopt) {
   for (const SharedMemory& memory : group_by_memory(std::move(tensors), /*separates_complex=*/false)) {
-    const Ref<Storage> storage = Tensor::storage_over(Buffer::allocate(memory.size), memory.dtype);
-    std::copy_n(memory.start, memory.size, storage->buffer->data());
+    const Device from = memory.tensors[0].device();
+    const Ref<Storage> storage =
+        Tensor::storage_over(copy_memory(memory.start, memory.size, from, device.value_or(from)), memory.dtype);
     storage->mark_constant(allows_winograd);
     for (const Tensor& tensor : memory.tensors) {
       tensor.impl()->map.offset = memory.offset_of(tensor);
@@ -182,10 +184,10 @@ Value freeze(const Value& module, std::span<const Symbol> preserved, bool allows
   return frozen;
 }
 
-Value copy_state(const Value& value) {
+Value copy_state(const Value& value, std::optional<Device> device) {
   Copier copier;
   Value copy = copier.run(value);
-  give_own_memory(std::move(copier.tensors));
+  give_own_memory(std::move(copier.tensors), /*allows_winograd=*/true, device);
   return copy;
 }
 

@@ -11,6 +11,7 @@ namespace rl {
 Value freeze(const Value& module, std::span<const Symbol> preserved, bool allows_winograd = true);
 
 // Deep-copies a native value. The copy shares its classes with the original, but not its tensors.
-Value copy_state(const Value& value);
+// With a device, all the copy's tensors are there.
+Value copy_state(const Value& value, std::optional<Device> device = std::nullopt);
 
 }  // namespace rl

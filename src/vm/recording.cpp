@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "autograd/tape.h"
+#include "graph/devices.h"
 #include "runtime/host_containers.h"
 #include "runtime/protocol.h"
 #include "vm/calculator.h"
@@ -145,8 +146,8 @@ class Recording final : public Calculator {
     if (!edits_container && !traits.has(kRepeatable)) spoil(format("calls {}", op));
   }
 
-  void on_seed(Storage& seed) override {
-    replay_.seeds.push_back(memory_of(seed));
+  void on_seed(Storage& seed, Device device) override {
+    replay_.seeds.emplace_back(memory_of(seed), device);
     varying_.insert(&seed);
     if (replay_.has_decisions) spoil(kReadsData);
   }
@@ -170,9 +171,9 @@ class Recording final : public Calculator {
     if (holder && !has(holder->stores, name)) holder->stores.push_back({name, {}});
   }
 
-  void on_run(const Job& job, std::span<Storage* const> slots, std::span<Storage* const> outputs,
+  void on_run(const Job& job, Device device, std::span<Storage* const> slots, std::span<Storage* const> outputs,
               std::span<const DataCheck> checks) override {
-    Replay::Launch launch{job.graph, *job.plan, {}, {}, {}, replay_.stores.size()};
+    Replay::Launch launch{device, job.graph, *job.plan, {}, {}, {}, replay_.stores.size()};
     for (Storage* storage : slots) launch.slots.push_back(memory_of(*storage));
     for (Storage* storage : outputs) {
       launch.outputs.push_back(memory_of(*storage));
@@ -263,7 +264,7 @@ class Recording final : public Calculator {
       return spoil(kReadsData);
     }
     replay_.launches.back().decisions.push_back(
-        {static_cast<int>(place->second), *storage.buffer->data() != std::byte{0}});
+        {static_cast<int>(place->second), read_element(*storage.buffer, 0, DType::Bool).to_bool()});
     replay_.has_decisions = true;
   }
 

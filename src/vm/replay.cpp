@@ -4,6 +4,7 @@
 
 #include "autograd/weights.h"
 #include "base/cancellation.h"
+#include "graph/devices.h"
 #include "graph/recorder.h"
 #include "runtime/host.h"
 #include "runtime/operator.h"
@@ -90,7 +91,7 @@ class Run {
   // With a write behind it, the call cannot start again, so a failed check ends it as the interpreter would have.
   bool passes_checks(const Replay::Launch& launch, bool can_start_again) {
     for (const Replay::Check& check : launch.checks) {
-      const int64_t witness = Scalar::load(storage(check.memory).buffer->data(), DType::Int64).to_int();
+      const int64_t witness = read_element(*storage(check.memory).buffer, 0, DType::Int64).to_int();
       if (witness == Recorder::kCheckPassed) continue;
       if (can_start_again) return false;
       store_first(launch.stores_before);
@@ -102,7 +103,7 @@ class Run {
   Storage& allocate(int memory) {
     const Replay::Memory& made = replay_.memories[memory];
     storages_[memory] =
-        Tensor::storage_over(replay_.mode.executor->allocate(made.count * size_of(made.dtype)), made.dtype);
+        Tensor::storage_over(allocate_on(made.device, made.count * size_of(made.dtype)), made.dtype);
     storages_[memory]->is_inference = made.is_inference;
     return *storages_[memory];
   }
@@ -147,7 +148,7 @@ class Run {
     const RunMode& mode = Recorder::current().mode;
     // Attribute stores come last, so a call that has begun to write to tensors must not be cancelled.
     std::optional<CancellationScope> shield;
-    for (const int memory : replay_.seeds) storages_[memory] = draw_seed().impl()->storage;
+    for (const auto& [memory, device] : replay_.seeds) storages_[memory] = draw_seed(device).impl()->storage;
     for (int index = 0; index < std::ssize(replay_.launches); ++index) {
       const Replay::Launch& launch = replay_.launches[index];
       if (!calculate_after(index, !shield)) return false;
@@ -165,13 +166,13 @@ class Run {
         job.constant_lives.push_back(&storage(memory).constant_life);
       }
       for (const int memory : launch.outputs) job.outputs.push_back(allocate(memory).buffer->data());
-      mode.run_unlocked([&] { mode.executor->run(job); });
+      mode.run(job, launch.device);
       for (const NodeId write : launch.graph.writes) {
         ++storage(launch.slots[launch.graph[launch.graph.start_of_chain(write)].input().slot]).writes;
       }
       if (!passes_checks(launch, !shield)) return false;
       for (const auto& [memory, outcome] : launch.decisions) {
-        has_strayed_ = (*storage(memory).buffer->data() != std::byte{0}) != outcome;
+        has_strayed_ = read_element(*storage(memory).buffer, 0, DType::Bool).to_bool() != outcome;
         if (has_strayed_) return false;
       }
       for (const int memory : launch.slots) {
@@ -238,7 +239,7 @@ class Run {
     if (tensors_[index]) return tensors_[index].impl() == &impl;
     if (impl.shared_weight || impl.requires_grad != view.requires_grad || (impl.history && impl.history->latest) ||
         impl.is_number != view.is_number || impl.domain != view.domain || impl.sizes != view.sizes ||
-        impl.map != view.map || given.dtype != memory.dtype || given.count != memory.count ||
+        impl.map != view.map || given.dtype != memory.dtype || given.device != memory.device || given.count != memory.count ||
         given.constant_id != memory.constant_id || !is_at_rest(given)) {
       return false;
     }

@@ -34,6 +34,7 @@ struct Replay {
   // A storage: one that each call supplies, one that a launch allocates, or a fixed one that the record has `held`.
   struct Memory {
     DType dtype;
+    Device device;
     int64_t count;
     int64_t constant_id;
     Ref<Storage> held = nullptr;
@@ -154,6 +155,7 @@ struct Replay {
     IndexMap map;
   };
   struct Launch {
+    Device device;
     Graph graph;
     std::shared_ptr<const void> plan;
     std::vector<int> slots;  // indices into `memories`, as is the next
@@ -182,7 +184,8 @@ struct Replay {
   std::vector<Launch> launches;
   std::vector<Calculation> calculations;
   std::vector<Operand> operands;
-  std::vector<int> seeds;  // the memories that hold the seed of a random operator, in the order of their drawing
+  // The memories that hold the seed of a random operator, in the order of their drawing, with the operator's device.
+  std::vector<std::pair<int, Device>> seeds;
   int64_t node_count = 0;
   bool has_decisions = false;
   Form result;

@@ -45,9 +45,9 @@ class Collector:
     def _watch(self, monkeypatch):
         load, save = rushlight._native.load, rushlight.save
 
-        def watched_load(data, name):
+        def watched_load(data, name, device):
             self.note(data if name else b"")
-            return load(data, name)
+            return load(data, name, device)
 
         def watched_save(module, file, *args, **kwargs):
             save(module, file, *args, **kwargs)

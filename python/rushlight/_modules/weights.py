@@ -37,7 +37,7 @@ def convert_weights(
             if before is None:
                 continue
             after = convert(before)
-            if not is_lent and after is before and before._version == 0 and not before.is_shared():
+            if not is_lent and after is before and before._version == 0 and not (before.is_cpu and before.is_shared()):
                 continue
             if role == "parameter":
                 after = _updated(get(name), after, convert)

@@ -101,6 +101,8 @@ def export(
         raise ValueError(f"opset must be from {_OPSETS[0]} to {_OPSETS[-1]}, not {opset!r}")
     _checked_names("input_names", input_names)
     _checked_names("output_names", output_names)
+    if any(getattr(leaf, "is_cuda", False) for _, leaf in leaves(arguments)):
+        raise Error("export_onnx works on the CPU: move the module and the example inputs there")
     inputs = _inputs(arguments, input_names, dynamic_axes)
     arguments = with_arrays(arguments, (given.example for given in inputs))
     converted = convert(compiled._to_core(), arguments, inputs, output_names, opset, dynamic_axes is None)

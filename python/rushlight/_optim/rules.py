@@ -55,7 +55,8 @@ def _move(parameter: Any, direction: Any, stride: Any) -> None:
 
 def _start(state: Any, group: Any, parameter: Any, names: Any) -> None:
     is_double = torch.get_default_dtype() == torch.float64 and not group.get("fused")
-    state["step"] = torch.zeros((), dtype=torch.float64 if is_double else torch.float32)
+    device = parameter.device if group.get("fused") else "cpu"
+    state["step"] = torch.zeros((), dtype=torch.float64 if is_double else torch.float32, device=device)
     for name in names:
         state[name] = torch.zeros_like(parameter)
 

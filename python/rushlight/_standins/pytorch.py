@@ -14,6 +14,7 @@ from torch import nn
 
 from rushlight._standins import autocast, autograd, modules, transformer
 from rushlight._standins.library import NullContext
+from rushlight._standins.training_in_python import is_readable
 
 DTYPE_CODES = {
     torch.uint8: 0,
@@ -41,6 +42,7 @@ OPERATORS = {
         (torch.Tensor, "aten::Tensor"),
         (torch.Size, "aten::Size"),
         (torch.device, "aten::device"),
+        (is_readable, "prim::IsReadable"),
         (torch.dtype, "aten::dtype"),
         (torch.from_numpy, "aten::as_tensor"),
         (torch.finfo, "aten::finfo"),
@@ -158,9 +160,13 @@ def draw_seed() -> int:
 
 
 def fix_memory(tensor: torch.Tensor) -> object:
-    """An object that keeps the tensor's memory where it is: PyTorch does not resize what NumPy has seen."""
+    """An object that keeps the tensor's memory where it is: PyTorch does not resize what NumPy has seen.
+
+    Nothing can fix a GPU's memory, so a backward pass checks that it has not moved.
+    """
     storage = tensor.untyped_storage()
-    return torch.empty(0, dtype=torch.uint8).set_(storage).numpy() if storage.resizable() else storage
+    can_be_fixed = storage.resizable() and tensor.is_cpu
+    return torch.empty(0, dtype=torch.uint8).set_(storage).numpy() if can_be_fixed else storage
 
 
 def view_of(

@@ -34,7 +34,7 @@ def counterpart(value: object) -> object:
 
 
 def _load(compiled: Any) -> _native.Handle:
-    return _native.load(compiled.save_to_buffer(), "<torch.jit>")[0]
+    return _native.load(compiled.save_to_buffer(), "<torch.jit>", "")[0]
 
 
 class _Twin(nn.Module):

@@ -15,9 +15,14 @@ def left_to_python(function: Any, case: str = "") -> Any:
     return wrapper
 
 
+def is_readable(tensor: Any) -> bool:
+    """Whether Rushlight computes on the tensor. Compiled code has an operator in its place, which knows of GPUs."""
+    return bool(tensor.is_cpu)
+
+
 def is_plain(tensor: Any) -> bool:
-    is_dense = tensor.is_cpu and tensor.layout == torch.strided
+    is_dense = (tensor.is_cpu or is_readable(tensor)) and tensor.layout == torch.strided
     return bool(is_dense and tensor.dtype in (torch.float32, torch.float64, torch.bfloat16, torch.float16))
 
 
-OTHER_TENSORS = "on tensors that are sparse, complex or not on the CPU"
+OTHER_TENSORS = "on tensors that are sparse, complex or on a device that Rushlight does not compute on"

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from rushlight._cuda import seconds_of
 from rushlight._errors import Error
 from rushlight._tracing import checks, current
 from rushlight._tracing.ahead import module_of, name_of
@@ -120,11 +121,18 @@ class Traced:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if current.tracer() is not None:
             return self._function(*args, **kwargs)
-        started = time.perf_counter()
-        result = self._run(args, kwargs) if self._options.enabled else self._function(*args, **kwargs)
-        if self._options.time:
-            print(f"{self._target.name}: {(time.perf_counter() - started) * 1000:.3f} ms")
+        if not self._options.time:
+            return self._untimed(args, kwargs)
+        if torch.cuda.is_initialized():
+            result, seconds = seconds_of(lambda: self._untimed(args, kwargs))
+        else:
+            started = time.perf_counter()
+            result, seconds = self._untimed(args, kwargs), time.perf_counter() - started
+        print(f"{self._target.name}: {seconds * 1000:.3f} ms")
         return result
+
+    def _untimed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._run(args, kwargs) if self._options.enabled else self._function(*args, **kwargs)
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if kwargs and self._signature is not None:

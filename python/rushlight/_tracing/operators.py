@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from rushlight import _native
+from rushlight import _cuda, _native
 from rushlight._classify import operator_of
 from rushlight._tracing import current, effects, numbers, sites, spelling, structures
 from rushlight._tracing.escapes import Escapes
@@ -39,6 +39,10 @@ def _name_of(function: Any) -> str:
     if isinstance(function, torch._ops.OpOverload):
         return str(function.overloadpacket.__name__)
     return str(getattr(function, "__name__", ""))
+
+
+def _random_states() -> list[torch.Tensor]:
+    return [state for _, state in _cuda.random_state()]
 
 
 class Operators:
@@ -93,7 +97,7 @@ class Operators:
         generators = [leaf for leaf in leaves if isinstance(leaf, torch.Generator)]
         if tracer.undo is not None:
             tracer.undo.keep(generators)
-        random_state = torch.default_generator.get_state()
+        random_state = _random_states()
         self._operands, self._written = operands, []
         try:
             result = run()
@@ -107,7 +111,9 @@ class Operators:
             for leaf in filter(numbers.is_number, leaves):
                 tracer.guard_equal(tracer.node_of(leaf), leaf.value)
             return result
-        is_random = bool(generators) or not torch.equal(random_state, torch.default_generator.get_state())
+        is_random = bool(generators) or any(
+            not torch.equal(before, after) for before, after in zip(random_state, _random_states(), strict=False)
+        )
         tracer.effects.draws |= is_random
         tracer.is_random |= is_random
         for generator in generators:
@@ -182,7 +188,8 @@ class Operators:
             if not result.untyped_storage().resizable():  # its memory is an array's
                 self.escapes.expose(result)
         elif operator is aten.empty.memory_format and not structures.tensors_in((args, kwargs)) and _is_legacy_call():
-            inputs, keywords = tracer.inputs_of(args, {"dtype": result.dtype})
+            place = {} if result.is_cpu else {"device": result.device.type}
+            inputs, keywords = tracer.inputs_of(args, {"dtype": result.dtype, **place})
             tracer.track(result, tracer.add(Kind.OPERATOR, "aten::empty", *inputs, keywords=keywords))
         elif operator in (aten.alias.default, aten.detach.default):
             source = tracer.node_of(args[0])

@@ -154,6 +154,34 @@ def _default_dtype(original: Any) -> Any:
     return dtype
 
 
+def _current_gpu(original: Any) -> Any:
+    index = original()
+    if not sites.is_library(next(sites.frames())):
+        _guard_current_gpu(index)
+    return index
+
+
+def _switch_gpu(original: Any, index: Any) -> Any:
+    """A trace does not change the current GPU, so that must be the one that is asked for."""
+    tracer = current.tracer()
+    if numbers.is_number(index):
+        tracer.guard_equal(tracer.node_of(index), index.value)
+        index = index.value
+    before = original(index)
+    if index >= 0 and index != before:
+        tracer.refuse("it changes the current GPU")
+    elif index >= 0:
+        _guard_current_gpu(index)
+    return before
+
+
+def _guard_current_gpu(index: int) -> None:
+    tracer = current.tracer()
+    with _stepping_aside():
+        probe = tracer.query("cuda", tracer.query("aten::empty", tracer.node_of([0])), kind=Kind.METHOD)
+        tracer.guard_equal(tracer.query("get_device", probe, kind=Kind.METHOD), index)
+
+
 def _change_setting(original: Any, *args: Any, **kwargs: Any) -> Any:
     current.tracer().refuse(f"it calls {original.__name__}")
     return original(*args, **kwargs)
@@ -198,6 +226,12 @@ _HANDLERS: list[tuple[Any, str, Callable[..., Any]]] = [
     (torch, "get_default_dtype", _default_dtype),
     *((torch, name, _change_setting) for name in ("manual_seed", "seed", "set_rng_state", "set_default_dtype")),
     *((torch.random, name, _change_setting) for name in ("manual_seed", "seed", "set_rng_state")),
+    *(
+        (torch.cuda, name, _change_setting)
+        for name in ("manual_seed", "manual_seed_all", "set_rng_state", "set_device")
+    ),
+    (torch.cuda, "current_device", _current_gpu),
+    (torch.cuda, "_exchange_device", _switch_gpu),
     *((math, name, _compute) for name in _FOLLOWED_MATH),
 ]
 

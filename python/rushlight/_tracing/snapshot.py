@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from rushlight import _native
+from rushlight._cuda import generators
 from rushlight._modules.native import NativeModule
 from rushlight._tracing import structures
 from rushlight._tracing.compiled_modules import behind, is_compiled, members_of, set_member
@@ -66,7 +67,7 @@ class Snapshot:
         self._backups: dict[int, _native.Handle] = {}
         self._generators: dict[Any, Any] = {}
         if random:
-            self.keep(torch.default_generator)
+            self.keep(generators())
 
     def keep(self, value: Any, tensors: bool = True) -> None:
         """Saves what is in a nested value, or in a module and its submodules, unless it is saved already."""

@@ -50,7 +50,13 @@ def node_for(
         target, is_reflected = SYNTAX[name]
         return add(Kind.OPERATOR, f"aten::{target}", *(args[::-1] if is_reflected else args), **kwargs)
     if name == "type":
-        return add(Kind.METHOD, "to", args[0], result.dtype)
+        # A class such as torch.FloatTensor names a kind of device too.
+        if any(isinstance(given, torch.dtype) for given in (*args, *kwargs.values())):
+            return add(Kind.METHOD, "to", args[0], result.dtype)
+        stays = args[0].is_cuda and result.is_cuda
+        if result.is_cuda:
+            tracer.guard_equal(tracer.query("is_cuda", tracer.node_of(args[0]), kind=Kind.GET), stays)
+        return add(Kind.METHOD, "to", args[0], *[] if stays else [result.device.type], result.dtype)
     if name == "new" and not kwargs and not structures.tensors_in(args[1:]):
         if len(args) == 2 and not isinstance(args[1], int):
             return add(Kind.METHOD, "new_empty" if isinstance(args[1], torch.Size) else "new_tensor", *args)

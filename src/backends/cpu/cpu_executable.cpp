@@ -170,7 +170,7 @@ void CpuExecutable::run(const Job& job, std::span<std::byte* const> constants) c
   } scratch;
   auto& [values, arguments, work] = scratch;
   values.resize(sources_.count() + 1);
-  sources_.resolve(job, constants, *arena, values);
+  sources_.resolve(job, constants, arena->data(), values);
   values.back() = reinterpret_cast<int64_t>(arena->data() + sources_.arena_bytes());
   for (int thread = 0; scratch_bytes_ > 0 && thread < threads_; ++thread) {
     new (arena->data() + sources_.arena_bytes() + thread * scratch_bytes_) Pipeline::Progress();

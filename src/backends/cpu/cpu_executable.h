@@ -14,7 +14,7 @@ class CpuExecutable final : public Executable {
                 int threads, std::string* listing);
 
   size_t launch_count() const override { return steps_.size(); }
-  bool is_current() const override { return threads_ == available_threads(); }
+  bool is_current(const Job& /*job*/) const override { return threads_ == available_threads(); }
   void run(const Job& job, std::span<std::byte* const> constants) const override;
 
  private:

@@ -22,19 +22,16 @@ using enum Schedule::Role;
 class ScheduleBuilder {
  public:
   ScheduleBuilder(const Graph& graph, const std::vector<Home>& homes, const Group& group, const Target& target)
-      : graph_(graph), homes_(homes), group_(group), target_(target), terms_(group.items.size(), -1) {
-    const size_t most = group.items.size() + group.stores.size();
-    kernel_.terms.reserve(most);
-    schedule_.places.reserve(most);
-    strides_.reserve(most);
+      : graph_(graph), homes_(homes), group_(group), target_(target), builder_(graph, homes, group) {
     axes_.reserve(group.domain.size() + 1);
   }
 
   Schedule run() {
-    group_.is_fill() ? add_fill() : add_terms();
+    add_terms();
     const Node* anchor = schedule_.anchor;
     kernel_.lanes = target_.lanes(anchor ? anchor->dtype : DType::Float32);
     add_axes();
+    schedule_.places = std::move(builder_.expression.places);
     merge_axes();
     if (group_.scatters()) {
       order_scatter();
@@ -54,60 +51,8 @@ class ScheduleBuilder {
  private:
   AcrossForm& across() { return kernel_.as<AcrossForm>(); }
 
-  int add_term(Kernel::Term term) {
-    kernel_.terms.push_back(term);
-    return static_cast<int>(kernel_.terms.size()) - 1;
-  }
-
-  int add_place(NodeId buffer, DType dtype, IndexMap map) {
-    schedule_.places.push_back({buffer, buffer == kNoNode ? 1 : size_of(dtype), map.offset});
-    strides_.push_back(std::move(map.strides));
-    return static_cast<int>(strides_.size()) - 1;
-  }
-
-  int add_scalar(DType dtype, Schedule::ScalarArgument argument) {
-    schedule_.scalars.push_back(argument);
-    return add_term({.prim = Prim::Scalar, .dtype = dtype, .index = std::ssize(schedule_.scalars) - 1});
-  }
-
-  int place_of(const Group::Item& item, const Dims& domain) {
-    const Home& home = homes_[item.node];
-    const std::optional<IndexMap> map = compose(domain, item.map, graph_[item.node].shape, home.map).map;
-    ensure(home.buffer != kNoNode && map.has_value(), "what a kernel loads is in memory");
-    return add_place(home.buffer, graph_[item.node].dtype, *map);
-  }
-
-  int term_of(int index) {
-    if (terms_[index] >= 0) return terms_[index];
-    const Group::Item& item = group_.items[index];
-    const Node& node = graph_[item.node];
-    Kernel::Term term{node.prim, node.dtype};
-    if (node.is_fill()) {
-      const int64_t bits = node.get<Fill>().bits;
-      if (node.prim == Prim::Literal && is_floating(node.dtype) && std::isnan(node.fill_value().to_double())) {
-        return terms_[index] = add_term({.prim = Prim::Literal, .dtype = node.dtype, .index = bits});
-      }
-      return terms_[index] = add_scalar(node.dtype, {node.prim == Prim::Scalar ? item.node : kNoNode, bits});
-    }
-    if (node.prim == Prim::Iota) {
-      term.index = add_place(kNoNode, node.dtype, item.map);
-    } else if (!item.computed) {
-      term = {.prim = Prim::Input, .dtype = node.dtype, .index = place_of(item, group_.domain)};
-    } else if (node.prim == Prim::Copy) {
-      return terms_[index] = term_of(item.operands[0]);
-    } else if (node.prim == Prim::Gather) {
-      term.operands[0] = term_of(item.operands[1]);
-      term.operands[1] = add_scalar(DType::Int64, {kNoNode, graph_.offset_limit(node)});
-      term.index = place_of(group_.items[item.operands[0]], group_.domain);
-    } else if (node.prim != Prim::Contract && node.prim != Prim::Winograd) {
-      for (size_t i = 0; i < item.operands.size(); ++i) term.operands[i] = term_of(item.operands[i]);
-      if (node.prim == Prim::Scan) term.index = static_cast<int64_t>(node.get<Running>().reduction);
-    }
-    return terms_[index] = add_term(term);
-  }
-
   void add_contraction(const Group::Item& item, const Node& node) {
-    for (const int operand : item.operands) place_of(group_.items[operand], group_.domain);
+    for (const int operand : item.operands) builder_.place_of(group_.items[operand]);
     const auto& contraction = node.get<Contraction>();
     kernel_.form = contraction.takes_dots() ? KernelForm(DotForm()) : TileForm();
     if (contraction.takes_dots()) return;
@@ -120,7 +65,7 @@ class ScheduleBuilder {
 
   void add_winograd(const Node& node) {
     const NodeId source = node.operands[0];
-    add_place(homes_[graph_.base_of(source)].buffer, node.dtype, graph_.map_of(source));
+    builder_.add_place(homes_[graph_.base_of(source)].buffer, node.dtype, graph_.map_of(source));
     const size_t down = node.shape.size() - 3;
     const int64_t side = result_side(node.get<WinogradMatrix>());
     const bool is_ragged = node.shape[down] % side != 0 || node.shape[down + 1] % side != 0;
@@ -128,7 +73,7 @@ class ScheduleBuilder {
     for (size_t axis = down; is_ragged && axis < down + 2; ++axis) {
       IndexMap room{Dims(node.shape.size()), node.shape[axis]};
       room.strides[axis] = -1;
-      add_place(kNoNode, DType::Int64, room);
+      builder_.add_place(kNoNode, DType::Int64, room);
     }
   }
 
@@ -139,21 +84,14 @@ class ScheduleBuilder {
       schedule_.anchor = &node;
       node.prim == Prim::Winograd ? add_winograd(node) : add_contraction(item, node);
     }
-    for (const Group::Store& store : group_.stores) {
-      const int term = term_of(store.item);
-      kernel_.stores.push_back({term, add_place(store.place.buffer, kernel_.terms[term].dtype, store.place.map)});
+    builder_.add_stores();
+    Expression& made = builder_.expression;
+    kernel_.terms = std::move(made.terms);
+    kernel_.stores = std::move(made.stores);
+    schedule_.scalars = std::move(made.scalars);
+    if (const auto& scatter = made.scatter) {
+      kernel_.form = ScatterForm{scatter->combiner, scatter->offset_term, scatter->limit_term};
     }
-    if (!group_.scatters()) return;
-    const Node& scatter = graph_[group_.position];
-    kernel_.form = ScatterForm{scatter.get<Scattering>().combiner, term_of(group_.stores[0].offsets),
-                               add_scalar(DType::Int64, {kNoNode, graph_.offset_limit(scatter)})};
-  }
-
-  void add_fill() {
-    const Node& pad = graph_[group_.position];
-    const Home& place = group_.stores[0].place;
-    kernel_.stores.push_back({add_scalar(pad.dtype, {kNoNode, pad.get<Padding>().fill_bits}),
-                              add_place(place.buffer, pad.dtype, place.map)});
   }
 
   // The kernel walks their channels itself, so they are over the products' axes: [tiles..., down, across, filters].
@@ -161,9 +99,9 @@ class ScheduleBuilder {
     const NodeId patches = transform.operands[1];
     const NodeId weights = transform.operands[2];
     const Dims steps = graph_.map_of(patches).strides;
-    add_place(homes_[graph_.base_of(patches)].buffer, transform.dtype,
+    builder_.add_place(homes_[graph_.base_of(patches)].buffer, transform.dtype,
               {{steps[0], steps[1], steps[2], steps[5], steps[6], 0}, graph_.map_of(patches).offset});
-    add_place(homes_[weights].buffer, transform.dtype,
+    builder_.add_place(homes_[weights].buffer, transform.dtype,
               {{0, 0, 0, 0, 0, graph_[weights].count() / graph_[weights].shape[0]}});
     kernel_.as<WinogradForm>().checks_tiles = true;
   }
@@ -366,12 +304,12 @@ class ScheduleBuilder {
   const std::vector<Home>& homes_;
   const Group& group_;
   const Target& target_;
+  ExpressionBuilder builder_;
   const CostModel& costs_ = target_.costs;
   Schedule schedule_;
   Kernel& kernel_ = schedule_.kernel;
   RecycledVector<Axis>& axes_ = schedule_.axes;
-  RecycledVector<int> terms_;     // of each item
-  RecycledVector<Dims> strides_;  // of each place, over the group's domain
+  RecycledVector<Dims>& strides_ = builder_.expression.strides;
 };
 
 }  // namespace
@@ -384,8 +322,7 @@ int64_t Schedule::count_of(Role role) const {
 
 bool Schedule::varies_along(int index, const Axis& axis) const {
   const Kernel::Term& term = kernel.terms[index];
-  const bool accesses = term.prim == Prim::Input || term.prim == Prim::Gather || term.prim == Prim::Iota;
-  return (accesses && axis.strides[term.index] != 0) ||
+  return (term.has_place() && axis.strides[term.index] != 0) ||
          std::ranges::any_of(term.operands, [&](int operand) { return operand >= 0 && varies_along(operand, axis); });
 }
 

@@ -14,16 +14,8 @@ struct Schedule {
     int64_t size;
     Dims strides;  // of each place
   };
-  // Of one of the kernel's accesses.
-  struct Place {
-    NodeId buffer;  // none for an index
-    int64_t size;   // of an element
-    int64_t offset;
-  };
-  struct ScalarArgument {
-    NodeId node;
-    int64_t bits;
-  };
+  using Place = Expression::Place;  // of one of the kernel's accesses
+  using ScalarArgument = Expression::ScalarArgument;
 
   int64_t count_of(Role role) const;
   bool varies_along(int index, const Axis& axis) const;

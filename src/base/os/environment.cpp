@@ -24,9 +24,10 @@ std::string cache_folder() {
 }
 
 Options read_options() {
-  const std::string strict = variable("RUSHLIGHT_STRICT");
-  return {.is_strict = !strict.empty() && strict != "0",
+  const auto is_on = [](const char* name) { return !variable(name).empty() && variable(name) != "0"; };
+  return {.is_strict = is_on("RUSHLIGHT_STRICT"),
           .allows_winograd = variable("RUSHLIGHT_WINOGRAD") != "0",
+          .uses_cuda = is_on("RUSHLIGHT_CUDA"),
           .states_thread_count = std::getenv("OMP_NUM_THREADS") != nullptr,
           .target = variable("RUSHLIGHT_TARGET"),
           .cache_folder = cache_folder(),

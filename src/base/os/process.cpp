@@ -35,6 +35,19 @@ void* find_loaded_symbol(const char* library, const char* symbol) {
   return handle ? dlsym(handle, symbol) : nullptr;
 }
 
+SharedLibrary::SharedLibrary(std::initializer_list<const char*> names, const char* sample) : handle_(RTLD_DEFAULT) {
+  if (find(sample)) return;
+  std::string first_failure;
+  for (const char* name : names) {
+    handle_ = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    if (handle_) return;
+    if (first_failure.empty()) first_failure = dlerror();
+  }
+  failure = first_failure;
+}
+
+void* SharedLibrary::find(const char* symbol) const { return failure.empty() ? dlsym(handle_, symbol) : nullptr; }
+
 bool may_make_executable_memory() {
   void* const page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (page == MAP_FAILED) return true;

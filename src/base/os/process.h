@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 // What the system knows about this process and its threads.
 namespace rl {
@@ -23,6 +24,20 @@ std::optional<int64_t> level2_cache_bytes();
 
 // Null unless the process has loaded that shared library already.
 void* find_loaded_symbol(const char* library, const char* symbol);
+
+// The first of these shared libraries that loads, unless the process has the symbol `sample` already. It stays open.
+class SharedLibrary {
+ public:
+  SharedLibrary(std::initializer_list<const char*> names, const char* sample);
+
+  // Null if it has none, or is not open.
+  void* find(const char* symbol) const;
+
+  std::string failure;  // why it is not open; empty if it is
+
+ private:
+  void* handle_ = nullptr;
+};
 
 // False only if the system forbids it outright.
 bool may_make_executable_memory();

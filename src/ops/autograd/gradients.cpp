@@ -271,22 +271,22 @@ const PythonOperators operators{
      backward, kImpure | kRepeatable | kNoFallback},
     {"method::backward(Tensor self, Tensor? gradient=None, bool? retain_graph=None, bool create_graph=False, Any "
      "inputs=None) -> NoneType",
-     backward, kImpure | kRepeatable | kNoFallback | OnComplex::AsItIs},
+     backward, kImpure | kRepeatable | kNoFallback | OnComplex::AsItIs | kAnyDevices},
     {"grad(Any outputs, Any inputs, Any grad_outputs=None, bool? retain_graph=None, bool create_graph=False, "
      "bool only_inputs=True, bool? allow_unused=None, bool is_grads_batched=False, "
      "bool materialize_grads=False) -> (Tensor?...)",
-     gradients, kImpure | kRepeatable | kNoFallback | OnComplex::AsItIs},
+     gradients, kImpure | kRepeatable | kNoFallback | OnComplex::AsItIs | kAnyDevices},
     {"script::grad(Any outputs, Any inputs, Any grad_outputs=None, bool? retain_graph=None, bool create_graph=False, "
      "bool allow_unused=False) -> Tensor?[]",
      +[](const Value& outputs, const Value& inputs, const Value& given, std::optional<bool> retain, bool create,
          bool allow) { return gradients(outputs, inputs, given, retain, create, true, allow, false, false); },
-     kImpure | kRepeatable | kNoFallback | OnComplex::AsItIs},
+     kImpure | kRepeatable | kNoFallback | OnComplex::AsItIs | kAnyDevices},
     {"attribute::grad(Tensor self) -> Tensor?", grad_of, kImpure | kRepeatable | OnComplex::AsItIs},
     {"prim::grad(Tensor a) -> Tensor?", grad_of, kImpure | kRepeatable | OnComplex::AsItIs},
     {"assign::grad(Tensor self, Tensor? value) -> NoneType",
      +[](const AnyTensor& x, const AnyTensor& gradient) { set_grad(x, pairs_of(gradient, domain_of(x))); },
      kImpure | kRepeatable | OnComplex::AsItIs},
-    {"assign::data(Tensor self, Tensor value) -> NoneType", set_data, kImpure | OnComplex::AsItIs},
+    {"assign::data(Tensor self, Tensor value) -> NoneType", set_data, kImpure | OnComplex::AsItIs | kAnyDevices},
     {"attribute::grad_fn(Tensor self) -> Any", gradient_function, kImpure | OnComplex::AsItIs},
     {"attribute::is_leaf(Tensor self) -> bool", is_leaf, kImpure | kRepeatable | OnComplex::AsItIs},
 };

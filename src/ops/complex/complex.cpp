@@ -2,6 +2,7 @@
 #include "ops/complex/complex.h"
 
 #include "autograd/derivatives.h"
+#include "graph/devices.h"
 #include "graph/views.h"
 #include "ops/tensor/memory_format.h"
 #include "runtime/complex_number.h"
@@ -106,6 +107,10 @@ Tensor converted(const Tensor& x, DType dtype, bool copy, MemoryFormat format) {
   return laid_out(dtype == DType::Bool ? is_nonzero(parts_of(x)) : narrowed(x));
 }
 
+Tensor moved(const Tensor& z, Device device) {
+  return z.device() == device ? z : from_pairs(to_device(z, device), domain_of(z));
+}
+
 // The real function checks the options, and tells the dtype where the operator's name implies it.
 Value convert(RealCall& call) {
   const Tensor x = call.arguments[0].as_any_tensor();
@@ -114,14 +119,16 @@ Value convert(RealCall& call) {
   if (named && named->is_str()) refuse_complex(call.schema->text);
   DType wanted = other ? dtype_of(other->as_any_tensor()) : dtype_of(x);
   if (named && !named->is_none()) wanted = named->as_any_dtype();
-  call.arguments[0] = outline_of(x);
+  const DeviceScope scope(other ? other->as_any_tensor().device() : DeviceScope::current());
+  call.arguments[0] = full(outline_of(x).sizes(), 0, x.dtype());
   if (other) *other = call.arguments[0];
   if (named) *named = x.dtype();
   const Value sample = call.run();
   if (!sample.is_tensor()) refuse_complex(call.schema->text);
   const Value* const copy = call.find("copy");
   const Value* const format = call.find("memory_format");
-  return converted(x, other || named ? wanted : sample.as_tensor().dtype(), copy && copy->as_bool(),
+  return converted(moved(x, sample.as_tensor().device()),
+                   other || named || call.find("device") ? wanted : sample.as_tensor().dtype(), copy && copy->as_bool(),
                    memory_format_from_code(format ? unbox(*format, As<std::optional<int64_t>>()) : std::nullopt));
 }
 
@@ -131,7 +138,7 @@ Tensor to(const AnyTensor& x, std::optional<int64_t> format) {
 }
 
 Tensor on_cpu(const AnyTensor& z, std::optional<int64_t> format) {
-  return converted(z, dtype_of(z), false, memory_format_from_code(format));
+  return converted(moved(z, Device::Cpu), dtype_of(z), false, memory_format_from_code(format));
 }
 
 Tensor copy_into(const AnyTensor& target, const Value& given) {
@@ -216,7 +223,7 @@ const ComplexRules rules{
        return plain;
      }},
 
-    {"to type type_as double float half bfloat16 long int short char byte bool", convert},
+    {"to cuda type type_as double float half bfloat16 long int short char byte bool", convert},
     {"cpu", on_cpu},
     {"copy_", copy_into},
     {"item ScalarImplicit", item_of},

@@ -137,8 +137,8 @@ Tensor shifted(const Tensor& x, const std::optional<Dims>& dims) {
 
 template <bool is_half_spectrum>
 Tensor frequencies(int64_t length, double spacing, std::optional<DType> wanted, const Value& layout,
-                   const Value& device, const Value& pin_memory, bool requires_grad) {
-  check_placement(layout, device, pin_memory);
+                   const Value& /*device*/, const Value& pin_memory, bool requires_grad) {
+  check_placement(layout, pin_memory);
   check_shape({length});
   const DType dtype = wanted.value_or(default_dtype());
   if (!is_floating(dtype)) fail("frequencies need a floating-point dtype, not {}", dtype);

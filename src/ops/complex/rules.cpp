@@ -119,7 +119,6 @@ Value into_parts(RealCall& call) {
 Value as_tensor(RealCall& call) {
   const Value& data = call.arguments[0];
   const Value& dtype = call.arguments[1];
-  check_placement({}, call.arguments[2], {});
   const bool stays = data.is_tensor() && (dtype.is_none() || dtype.as_any_dtype() == dtype_of(data.as_any_tensor()));
   return stays ? data : by_parts(call);
 }

@@ -1,8 +1,10 @@
 // Operators that only TorchScript's compiler and PyTorch's own scripted Python write into an archive.
 #include "autograd/tape.h"
+#include "graph/devices.h"
 #include "ops/python/python.h"
 #include "ops/tensor/creation.h"
 #include "runtime/host.h"
+#include "runtime/placement.h"
 #include "runtime/script_versions.h"
 
 namespace rl {
@@ -43,11 +45,32 @@ Value without_gradients(std::string_view op, std::vector<Value> arguments) {
   return call_operator(op, std::move(arguments));
 }
 
-// A model that was made on an accelerator names it in its code, though its tensors load on the CPU. The name counts
-// only while the function's arguments are on such a device.
+// That of its first tensor, among its attributes and its submodules'.
+std::optional<Device> device_of_module(const Value& value, int depth = 8) {
+  if (value.is_tensor()) return value.as_any_tensor().device();
+  auto* module = depth > 0 ? value.object_as<Object>() : nullptr;
+  const std::optional<Outline> outline = module ? module->outline() : std::nullopt;
+  if (!outline) return std::nullopt;
+  for (const Outline::Member& member : outline->members) {
+    const Value attribute = module->find_attribute(member.name).value_or(Value());
+    if (const std::optional<Device> found = device_of_module(attribute, depth - 1)) return found;
+  }
+  return std::nullopt;
+}
+
+// A model that was made on an accelerator names it in its code, wherever its tensors are loaded. The name stands for
+// the device of the function's arguments, or else of its module.
 Value device_at_hand(Device named, Rest arguments) {
-  const bool is_here = named == Device::Meta || to_text(named).starts_with("cpu");
-  return is_here || find_foreign(arguments) ? named : Device::Cpu;
+  if (named == Device::Meta || without_index(named) == Device::Cpu || find_foreign(arguments)) return named;
+  if (!are_gpus_in_use() || arguments.empty()) return Device::Cpu;
+  const Device device = find_gpu(arguments);
+  return is_gpu(device) ? device : device_of_module(arguments[0]).value_or(Device::Cpu);
+}
+
+Value cuda_at_hand(const Value& x, Rest arguments) {
+  if (!x.is_tensor() || is_gpu(x.as_any_tensor().device())) return x;
+  const Device device = device_at_hand(Device::Cuda, arguments).as_device();
+  return index_of(device) < 0 ? x : placed_on(device, x);
 }
 
 Value autocast_dtype(const std::string& device) {
@@ -108,7 +131,8 @@ const PythonOperators builtins{
     {"script::is_autocast_cpu_enabled() -> bool", +[] { return call_operator("aten::is_autocast_enabled", {"cpu"}); },
      kImpure},
     {"script::get_autocast_dtype(str device_type) -> int", autocast_dtype},
-    {"prim::DeviceAtHand(Device named, ...) -> Device", device_at_hand, kImpure},
+    {"prim::DeviceAtHand(Device named, ...) -> Device", device_at_hand, kImpure | kRepeatable | kAnyDevices},
+    {"prim::CudaAtHand(Any tensor, ...) -> Any", cuda_at_hand, kImpure | kRepeatable | kAnyDevices},
 };
 
 const Operators tensor_operators{
@@ -137,7 +161,8 @@ const Operators tensor_operators{
      "-> (Tensor, Tensor, Tensor?, Tensor?)",
      +[](const Value& data, const Value& sizes, const Value& order, const Value& inverse) {
        return Value::tuple({data, sizes, order, inverse});
-     }},
+     },
+     kAnyDevices},
 
     {"script::_no_grad_zero_(Tensor tensor) -> Tensor",
      +[](const Value& x) { return without_gradients("aten::zero_", {x}); }, kImpure | kNoGradient},

@@ -69,7 +69,7 @@ const Operators operators{
     {"script::_reshape_from_tensor(Tensor self, Tensor shape) -> Tensor",
      +[](const Value& x, const Value& shape) {
        return call_operator("aten::reshape", {x, call_operator("aten::tolist", {shape})});
-     }},
+     }, kTakesCpuTensors},
     {"script::_pad_circular(Tensor self, int[] pad) -> Tensor",
      +[](const Value& x, const Value& edges) { return call_operator("aten::pad", {x, edges, "circular"}); }},
     {"script::_aminmax(Tensor self) -> (Tensor, Tensor)",
@@ -81,8 +81,8 @@ const Operators operators{
     {"script8::logspace(Operand start, Operand end, NoneType steps=None, float base=10.0, *, ScalarType? dtype=None, "
      "int? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
      +[](const Value& start, const Value& end, const Value& /*steps*/, const Value& base, const Value& dtype,
-         const Value& layout, const Value& device, const Value& pin_memory) {
-       check_placement(layout, device, pin_memory);
+         const Value& layout, const Value& /*device*/, const Value& pin_memory) {
+       check_placement(layout, pin_memory);
        std::vector<Value> values{start, end, 100, base, dtype};
        const Symbol keyword("dtype");
        return find_operator("aten::logspace").call({values, {&keyword, 1}});

@@ -31,7 +31,7 @@ Tensor add_product(Input addend, Input a, Input b, Scalar beta, Scalar alpha) {
   const auto scaled = [](Input x, Scalar factor) {
     return factor.to_double() == 1 ? x : apply(Prim::Mul, x.dtype(), {x, number(factor)});
   };
-  const Tensor term = scaled(strict_product(op, widened(a), a_rank, widened(b), b_rank), alpha);
+  const Tensor term = scaled(widened(strict_product(op, as_factor(a), a_rank, as_factor(b), b_rank)), alpha);
   const Tensor base = expand(addend, term.sizes());
   return cast(beta.to_bool() ? laid_out(term + scaled(widened(base), beta), false) : term, a.dtype());
 }
@@ -218,7 +218,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
          weight.size(-1), hint);
   }
   check_dtypes("linear", x, weight);
-  const Tensor result = matmul(widened(x), transpose(widened(weight), 0, -1));
+  const Tensor result = widened(matmul(as_factor(x), transpose(as_factor(weight), 0, -1)));
   if (!bias) return cast(result, x.dtype());
   check_dtypes("linear", x, bias);
   if (broadcast_shapes(result.sizes(), bias.sizes()) != result.sizes()) {

@@ -59,6 +59,11 @@ Tensor weights_of(const AttentionOperands& given, double scale) {
   return powers / (reduce(Prim::ReduceSum, powers, {-1}, true) + is_blind);
 }
 
+AttentionOperands all_widened(AttentionOperands given) {
+  for (Tensor* x : {&given.query, &given.key, &given.value}) *x = widened(*x);
+  return given;
+}
+
 Dims batch_of(Input x) { return x.sizes().slice(0, x.rank() - 2); }
 
 Dims shape_of_scores(Input query, Input key) {
@@ -79,11 +84,12 @@ AttentionOperands broadcast(AttentionOperands given) {
 }
 
 // For a backward pass that is itself recorded.
-Tensor gradient_through_weights(const AttentionOperands& given, Input g, size_t input) {
-  const Tensor weights = weights_of(given, 1);
+Tensor gradient_through_weights(const AttentionOperands& operands, Input g, size_t input) {
+  const AttentionOperands given = all_widened(operands);
+  const Tensor weights = weights_of(given, given.scale);
   if (input == AttentionPass::kValue) return batched_matmul(transposed(weights), g);
   const Tensor pulls = batched_matmul(g, transposed(given.value));
-  const Tensor slopes = weights * (pulls - reduce(Prim::ReduceSum, weights * pulls, {-1}, true));
+  const Tensor slopes = weights * (pulls - reduce(Prim::ReduceSum, weights * pulls, {-1}, true)) * given.scale;
   return input == AttentionPass::kQuery ? batched_matmul(slopes, given.key)
                                         : batched_matmul(transposed(slopes), given.query);
 }
@@ -92,11 +98,11 @@ Tensor fused_attention(const AttentionOperands& given) {
   if (!tracks({given.query, given.key, given.value})) return attend(broadcast(given), false);
   const int64_t width = given.value.size(-1);
   const Tensor packed = attend(broadcast(given), true);
-  const auto rule = [width, is_causal = given.is_causal, query = Saved(given.query), key = Saved(given.key),
+  const auto rule = [width, is_causal = given.is_causal, scale = given.scale, query = Saved(given.query), key = Saved(given.key),
                      value = Saved(given.value), bias = given.bias ? Saved(given.bias) : Saved(),
                      statistics = Saved(contiguous_copy(slice(packed, -1, width, width + 2)))](Input g, size_t input,
                                                                                                Input result) {
-    const AttentionOperands operands{query.get(), key.get(), value.get(), bias.get(), is_causal};
+    const AttentionOperands operands{query.get(), key.get(), value.get(), bias.get(), is_causal, scale};
     if (grad_enabled()) return gradient_through_weights(operands, g, input);
     const Tensor rows = cat({statistics.get(), reduce(Prim::ReduceSum, result * g, {-1}, true)}, -1);
     if (input == AttentionPass::kQuery) return query_gradient(broadcast(operands), g, rows);
@@ -108,8 +114,10 @@ Tensor fused_attention(const AttentionOperands& given) {
 }
 
 bool can_fuse(const AttentionOperands& given) {
-  const auto fits = [](Input x) { return x.numel() > 0 && x.size(-1) <= AttentionOperands::kWidestHead; };
-  return fits(given.query) && fits(given.key) && fits(given.value) && given.query.size(-2) >= kFewestFusedQueries &&
+  const bool on_gpu = is_gpu(given.query.device());
+  const auto fits = [&](Input x) { return x.numel() > 0 && (on_gpu || x.size(-1) <= AttentionOperands::kWidestHead); };
+  return fits(given.query) && fits(given.key) && fits(given.value) &&
+         (on_gpu || given.query.size(-2) >= kFewestFusedQueries) &&
          given.query.size(-1) == given.key.size(-1) && given.key.size(-2) == given.value.size(-2) &&
          !(given.bias && tracks({given.bias}));
 }
@@ -133,7 +141,8 @@ Tensor attention(Input query, Input key, Input value, Input mask, double probabi
     }
   }
   if (mask && causal) fail("attention: attn_mask must not be given when is_causal is true");
-  AttentionOperands given{real_input("attention", query), widened(key), widened(value),
+  if (!is_floating(query.dtype())) real_input("attention", query);
+  AttentionOperands given{as_factor(query), as_factor(key), as_factor(value),
                           mask ? bias_from(mask, query.dtype()) : Tensor(), causal};
   const int64_t key_run = grouped ? heads_served(key, query) : 1;
   const int64_t value_run = grouped ? heads_served(value, query) : 1;
@@ -152,9 +161,14 @@ Tensor attention(Input query, Input key, Input value, Input mask, double probabi
   }
 
   const double factor = scale.value_or(1 / std::sqrt(std::max<int64_t>(query.size(-1), 1)));
-  Tensor result = probability == 0 && can_fuse(given)
-                      ? fused_attention({given.query * factor, given.key, given.value, given.bias, causal})
-                      : batched_matmul(dropout(weights_of(given, factor), probability), given.value);
+  Tensor result;
+  if (probability != 0 || !can_fuse(given)) {
+    result = batched_matmul(dropout(weights_of(all_widened(given), factor), probability), widened(given.value));
+  } else if (is_gpu(query.device())) {
+    result = fused_attention({given.query, given.key, given.value, given.bias, causal, factor});
+  } else {
+    result = fused_attention({given.query * factor, given.key, given.value, given.bias, causal});
+  }
   result = cast(run > 1 ? flatten(result, -4, -3) : result, query.dtype());
   if (query.is_contiguous() || !follows_query(query, key, value, grouped)) return result;
   return copy_in_order(result, axes_by_stride(query.sizes(), query.strides()));

@@ -35,7 +35,7 @@ Tensor finished(Input sums, Input x, Input weight, Input bias) {
 
 Tensor convolve_with_bias(Input x, Input weight, Input bias, const ConvGeometry& geometry) {
   check_parameters(x, weight, bias, weight.size(0));
-  return finished(convolve(widened(x), widened(weight), geometry), x, weight, bias);
+  return finished(widened(convolve(as_factor(x), as_factor(weight), geometry)), x, weight, bias);
 }
 
 Dims transposed_sizes(Input x, Input weight, const ConvGeometry& geometry, Setting extra) {
@@ -159,7 +159,7 @@ Tensor convolve_transposed(Input x, Input weight, Input bias, const ConvGeometry
     const int64_t stride = geometry.strides[i];
     has_phases &= stride == 1 || (geometry.dilations[i] == 1 && weight.size(i + 2) % stride == 0);
   }
-  const Tensor sums = has_phases ? spread_by_phases(widened(x), widened(weight), geometry, extra, sizes)
+  const Tensor sums = has_phases ? widened(spread_by_phases(as_factor(x), as_factor(weight), geometry, extra, sizes))
                                  : spread_by_taps(widened(x), widened(weight), geometry, sizes);
   return finished(sums, x, weight, bias);
 }

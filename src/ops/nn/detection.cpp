@@ -1,5 +1,6 @@
 // The operators of torchvision that its detectors need.
 #include <cmath>
+#include "graph/devices.h"
 #include "ops/nn/grid_sample.h"
 #include "ops/nn/layers.h"
 #include "ops/tensor/creation.h"
@@ -42,7 +43,7 @@ Tensor nms(Input boxes, Input scores, double threshold) {
   const Tensor order = argsort(scores, 0, true);
   const Tensor sorted = take_slices(real_input("nms", boxes), 0, order);
   const auto survivors = sorted.dtype() == DType::Float32 ? surviving<float> : surviving<double>;
-  return take_slices(order, 0, index_vector(survivors(sorted, threshold)));
+  return take_slices(order, 0, index_vector(survivors(for_cpu_step(detach(sorted), "nms"), threshold)));
 }
 
 // The mean of a grid of samples in each bin of each region: [regions, rows, columns, samples down, samples across].

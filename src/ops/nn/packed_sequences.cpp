@@ -60,10 +60,10 @@ std::pair<Tensor, Tensor> unpack(Input data, Input given_sizes, bool batch_first
 }
 
 const Operators operators{
-    {"_pack_padded_sequence(Tensor input, Tensor lengths, bool batch_first) -> (Tensor, Tensor)", pack},
+    {"_pack_padded_sequence(Tensor input, Tensor lengths, bool batch_first) -> (Tensor, Tensor)", pack, kAnyDevices},
     {"_pad_packed_sequence(Tensor data, Tensor batch_sizes, bool batch_first, Scalar padding_value, int total_length) "
      "-> (Tensor, Tensor)",
-     unpack},
+     unpack, kAnyDevices},
 };
 
 }  // namespace

@@ -219,17 +219,35 @@ Tensor avg_pool1d(Input x, Setting kernel, Stride stride, Setting padding, bool 
   return avg_pool<1>(x, kernel, stride, padding, ceil_mode, count_padding, std::nullopt);
 }
 
-// Bins of unequal lengths, which may overlap by one element.
+// For each i, the sum of x along the axis from starts[i] up to stops[i]. No run is longer than `longest`.
+Tensor sum_runs(Input x, int64_t axis, Input starts, Input stops, int64_t longest) {
+  const Tensor places = starts + unsqueeze(iota(longest), 1);
+  const Tensor is_inside = with_trailing_axes(contiguous_copy(places < stops), x.rank() - axis - 1);
+  return sum_over(where(is_inside, take_slices(x, axis, minimum(places, x.size(axis) - 1)), 0), {axis});
+}
+
+// Part i of `parts` equal ones of a length touches the elements from the first of these up to the second.
+std::pair<Tensor, Tensor> touched_by_parts(int64_t length, int64_t parts) {
+  const auto divided = [&](Input x) { return apply(Prim::Div, DType::Int64, {x, number(parts)}); };
+  return {divided(iota(parts) * length), divided(iota(parts) * length + (length + parts - 1))};
+}
+
+// Bins of unequal lengths, which may overlap by one element. The bins that hold an element are a run too, so the
+// gradient is the same kind of sum.
 Tensor average_bins(Input x, int64_t axis, int64_t count) {
-  const auto length = static_cast<__int128>(x.size(axis));
-  std::vector<Tensor> bins;
-  bins.reserve(count);
-  for (int64_t i = 0; i < count; ++i) {
-    const auto start = static_cast<int64_t>(i * length / count);
-    const auto stop = static_cast<int64_t>(((i + 1) * length + count - 1) / count);
-    bins.push_back(kept_mean(slice(x, axis, start, stop), {axis}));
-  }
-  return concat(bins, axis);
+  const int64_t length = x.size(axis);
+  check_shape({length, count});
+  const auto sum_into = [axis](Input from, int64_t parts) {
+    const auto [starts, stops] = touched_by_parts(from.size(axis), parts);
+    return sum_runs(from, axis, starts, stops, ceil_div(from.size(axis), parts) + 1);
+  };
+  const auto per_element = [=, trailing = x.rank() - axis - 1](Input sums) {
+    const auto [starts, stops] = touched_by_parts(length, count);
+    return sums / with_trailing_axes(cast(stops - starts, sums.dtype()), trailing);
+  };
+  const Tensor means = per_element(sum_into(detach(x), count));
+  if (!tracks({x})) return means;
+  return record(means, {x}, [=](Input g, size_t, Input) { return sum_into(per_element(g), length); });
 }
 
 Tensor adaptive_average(int64_t spatial, Input x, Setting output_size) {

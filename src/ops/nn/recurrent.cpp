@@ -196,13 +196,13 @@ const Operators operators{
     {"rnn_relu(Tensor input, Tensor hx, " RL_LAYER_SETTINGS ", bool batch_first) -> (Tensor, Tensor)",
      run_sequence<Cell::Relu>},
     {"lstm(Tensor data, Tensor batch_sizes, Tensor[] hx, " RL_LAYER_SETTINGS ") -> (Tensor, Tensor, Tensor)",
-     run_packed<Cell::Lstm>},
+     run_packed<Cell::Lstm>, kTakesCpuTensors},
     {"gru(Tensor data, Tensor batch_sizes, Tensor hx, " RL_LAYER_SETTINGS ") -> (Tensor, Tensor)",
-     run_packed<Cell::Gru>},
+     run_packed<Cell::Gru>, kTakesCpuTensors},
     {"rnn_tanh(Tensor data, Tensor batch_sizes, Tensor hx, " RL_LAYER_SETTINGS ") -> (Tensor, Tensor)",
-     run_packed<Cell::Tanh>},
+     run_packed<Cell::Tanh>, kTakesCpuTensors},
     {"rnn_relu(Tensor data, Tensor batch_sizes, Tensor hx, " RL_LAYER_SETTINGS ") -> (Tensor, Tensor)",
-     run_packed<Cell::Relu>},
+     run_packed<Cell::Relu>, kTakesCpuTensors},
 };
 
 #undef RL_CELL_WEIGHTS

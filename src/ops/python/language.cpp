@@ -240,6 +240,7 @@ const PythonOperators operators{
      +[](const Value& value, const Value& type) { return is_instance(value, type); }},
     {"prim::IsSequence(Any subject) -> bool",
      +[](const Value& x) { return is_container(x, x.is_sequence() || x.kind() == Value::Kind::Range); }},
+    {"prim::IsReadable(Any tensor) -> bool", +[](const Value& x) { return Value(x.is_tensor()); }},
     {"prim::IsMapping(Any subject) -> bool", +[](const Value& x) { return is_container(x, x.is_dict()); }},
     {"prim::allocate(Any type) -> Any", allocate, kImpure | kRepeatable},
     {"prim::type(Any value) -> Any", type_of},

@@ -1,5 +1,6 @@
 // Changes of a tensor's dtype and of its part in gradients, and writes that replace all its elements.
 #include "autograd/tape.h"
+#include "graph/devices.h"
 #include "graph/overlap.h"
 #include "graph/recorder.h"
 #include "graph/views.h"
@@ -21,25 +22,41 @@ Tensor to_dtype(const Tensor& x, std::optional<DType> wanted, bool /*non_blockin
   return copy_like(cast(x, dtype), x, format);
 }
 
-Tensor to_other(const Tensor& x, const Tensor& other, bool non_blocking, bool copy, FormatCode code) {
-  return to_dtype(x, other.dtype(), non_blocking, copy, code);
+Tensor to_place(const Tensor& x, Device device, std::optional<DType> dtype, bool copy, FormatCode code) {
+  const Tensor moved = to_device(x, device);
+  return to_dtype(moved, dtype, false, copy && moved.impl() == x.impl(), code);
 }
 
-Tensor to_device(const Tensor& x, const Value& device, std::optional<DType> dtype, bool non_blocking, bool copy,
-                 FormatCode code) {
-  check_placement({}, device, {});
-  return to_dtype(x, dtype, non_blocking, copy, code);
+Tensor to_other(const Tensor& x, const Tensor& other, bool /*non_blocking*/, bool copy, FormatCode code) {
+  return to_place(x, other.device(), other.dtype(), copy, code);
 }
 
-Tensor to_options(const Tensor& x, std::optional<DType> dtype, const Value& layout, const Value& device,
-                  const Value& pin_memory, bool non_blocking, bool copy, FormatCode code) {
-  check_placement(layout, device, pin_memory);
-  return to_dtype(x, dtype, non_blocking, copy, code);
+// This and the next run in the scope of the device that is asked for.
+Tensor to_named_device(const Tensor& x, const Value& /*device*/, std::optional<DType> dtype, bool /*non_blocking*/,
+                       bool copy, FormatCode code) {
+  return to_place(x, DeviceScope::current(), dtype, copy, code);
+}
+
+Tensor to_options(const Tensor& x, std::optional<DType> dtype, const Value& layout, const Value& /*device*/,
+                  const Value& pin_memory, bool /*non_blocking*/, bool copy, FormatCode code) {
+  check_placement(layout, pin_memory);
+  return to_place(x, DeviceScope::current(), dtype, copy, code);
 }
 
 // From Python, an int names an accelerator. Only in archives is it a dtype.
-Tensor to_accelerator(const Tensor& /*x*/, int64_t index) {
-  fail_as(kUnsupported, "to: tensors live on the CPU only, so they cannot go to device {}", index);
+Device gpu_named(const Value& device) {
+  const Device named = device.is_none() ? Device::Cuda : device.as_device();
+  if (!is_gpu(named)) fail("cuda: '{}' is not a CUDA device", named);
+  return usable_device(named);
+}
+
+Tensor to_numbered_gpu(const Tensor& x, const Value& index, std::optional<DType> dtype, bool /*non_blocking*/,
+                       bool copy) {
+  return to_place(x, gpu_named(index), dtype, copy, std::nullopt);
+}
+
+Tensor to_gpu(const Tensor& x, const Value& device, bool /*non_blocking*/, FormatCode code) {
+  return to_place(x, gpu_named(device), std::nullopt, false, code);
 }
 
 template <DType dtype>
@@ -84,23 +101,26 @@ Tensor fill(const Tensor& x, const Operand& value) {
 using TypeName = std::pair<DType, std::string_view>;
 
 constexpr TypeName kTypeNames[] = {
-    {DType::Float64, "torch.DoubleTensor"}, {DType::Float32, "torch.FloatTensor"},
-    {DType::Float16, "torch.HalfTensor"},   {DType::BFloat16, "torch.BFloat16Tensor"},
-    {DType::Int64, "torch.LongTensor"},     {DType::Int32, "torch.IntTensor"},
-    {DType::Int16, "torch.ShortTensor"},    {DType::Int8, "torch.CharTensor"},
-    {DType::UInt8, "torch.ByteTensor"},     {DType::Bool, "torch.BoolTensor"},
+    {DType::Float64, "Double"}, {DType::Float32, "Float"}, {DType::Float16, "Half"}, {DType::BFloat16, "BFloat16"},
+    {DType::Int64, "Long"},     {DType::Int32, "Int"},     {DType::Int16, "Short"},  {DType::Int8, "Char"},
+    {DType::UInt8, "Byte"},     {DType::Bool, "Bool"},
 };
 
+std::string legacy_name(const TypeName& type, Device device) {
+  return format("torch.{}{}Tensor", is_gpu(device) ? "cuda." : "", type.second);
+}
+
 Value name_of_type(const Tensor& x) {
-  return std::string(std::ranges::find(kTypeNames, x.dtype(), &TypeName::first)->second);
+  return legacy_name(*std::ranges::find(kTypeNames, x.dtype(), &TypeName::first), x.device());
 }
 
 Tensor to_named_type(const Tensor& x, const std::string& name) {
-  const auto* known = std::ranges::find(kTypeNames, name, &TypeName::second);
-  if (known == std::end(kTypeNames)) {
-    fail_as(name.starts_with("torch.") ? kUnsupported : kValueError, "type: '{}' is not supported", name);
+  for (const TypeName& type : kTypeNames) {
+    if (name == legacy_name(type, Device::Cpu)) return to_place(x, Device::Cpu, type.first, false, std::nullopt);
+    if (name != legacy_name(type, Device::Cuda)) continue;
+    return to_place(x, is_gpu(x.device()) ? x.device() : gpu_named({}), type.first, false, std::nullopt);
   }
-  return to_dtype(x, known->first, false, false, std::nullopt);
+  fail_as(name.starts_with("torch.") ? kUnsupported : kValueError, "type: '{}' is not supported", name);
 }
 
 const Operators operators{
@@ -108,22 +128,26 @@ const Operators operators{
      "-> Tensor",
      to_dtype},
     {"to(Tensor self, Tensor other, bool non_blocking=False, bool copy=False, int? memory_format=None) -> Tensor",
-     to_other, kNoGradient},
+     to_other, kNoGradient | kAnyDevices},
     {"to(Tensor self, Device? device, ScalarType? dtype=None, bool non_blocking=False, bool copy=False, "
      "int? memory_format=None) -> Tensor",
-     to_device},
+     to_named_device},
     {"to(Tensor self, ScalarType? dtype=None, int? layout=None, Device? device=None, bool? pin_memory=None, "
      "bool non_blocking=False, bool copy=False, int? memory_format=None) -> Tensor",
      to_options},
-    {"method::to(Tensor self, int device, ..., bool non_blocking=False) -> Tensor", to_accelerator},
+    {"method::to(Tensor self, int device, ScalarType? dtype=None, bool non_blocking=False, bool copy=False) -> Tensor",
+     to_numbered_gpu, kAnyDevices},
+    {"method::cuda(Tensor self, Any device=None, bool non_blocking=False, int? memory_format=None) -> Tensor", to_gpu,
+     kAnyDevices},
     {"type_as(Tensor self, Tensor other) -> Tensor",
      +[](const Tensor& x, const Tensor& other) { return to_other(x, other, false, false, std::nullopt); },
-     kNoGradient | kMayAlias},
+     kNoGradient | kMayAlias | kAnyDevices},
     {"method::type(Tensor self, ScalarType dtype, bool non_blocking=False, *, bool copy=False, "
      "int? memory_format=None) -> Tensor",
      to_dtype},
     {"cpu(Tensor self, *, int? memory_format=None) -> Tensor",
-     +[](const Tensor& x, FormatCode code) { return to_dtype(x, std::nullopt, false, false, code); }},
+     +[](const Tensor& x, FormatCode code) { return to_place(x, Device::Cpu, std::nullopt, false, code); },
+     kAnyDevices},
 
     {"method::double(Tensor self, *, int? memory_format=None) -> Tensor", to<DType::Float64>},
     {"method::float(Tensor self, *, int? memory_format=None) -> Tensor", to<DType::Float32>},
@@ -150,7 +174,8 @@ const Operators operators{
     {"requires_grad_(Tensor self, bool requires_grad=True) -> Tensor", set_requires_grad,
      kImpure | kRepeatable | kNoGradient | kChangesMetadata | OnComplex::AsItIs},
 
-    {"copy_(Tensor self, Operand src, bool non_blocking=False) -> Tensor", copy_into, kImpure | kRepeatable},
+    {"copy_(Tensor self, Operand src, bool non_blocking=False) -> Tensor", copy_into,
+     kImpure | kRepeatable | kAnyDevices},
     {"fill_(Tensor self, Operand value) -> Tensor", fill, kImpure | kRepeatable | OnComplex::IntoParts},
     {"zero_(Tensor self) -> Tensor", +[](const Tensor& x) { return copy_into(x, 0); },
      kImpure | kRepeatable | OnComplex::IntoParts},
@@ -158,7 +183,7 @@ const Operators operators{
      +[](const Tensor& x, const Operand& value) { return fill(copy_like(x, x), value); },
      kReadsValueFirst | OnComplex::IntoParts},
     {"method::type(Tensor self) -> str", name_of_type, kNoGradient},
-    {"method::type(Tensor self, str dtype, bool non_blocking=False) -> Tensor", to_named_type},
+    {"method::type(Tensor self, str dtype, bool non_blocking=False) -> Tensor", to_named_type, kAnyDevices},
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "autograd/tape.h"
+#include "graph/devices.h"
 #include "graph/views.h"
 #include "ops/define.h"
 #include "ops/tensor/elementwise.h"
@@ -89,6 +90,7 @@ Tensor tensor_from_data(const Value& data, WantedType wanted) {
     std::byte* memory = result.data();
     for (size_t i = 0; i < elements.size(); ++i) number_at(i).store(memory + i * size_of(dtype), dtype);
   }
+  result = to_device(result, DeviceScope::current());
   // Elements that are tensors are written lazily, so that they need not be computed yet.
   for (int64_t i = 0; i < std::ssize(elements); ++i) {
     if (elements[i].is_tensor()) assign(as_strided(result, {}, {}, i), view(elements[i].as_tensor(), {}));
@@ -96,12 +98,9 @@ Tensor tensor_from_data(const Value& data, WantedType wanted) {
   return result;
 }
 
-void check_placement(const Value& layout, const Value& device, const Value& pin_memory) {
+void check_placement(const Value& layout, const Value& pin_memory) {
   if (!layout.is_none() && layout.as_int() != 0) {
     fail_as(kUnsupported, "only strided tensors are supported, not layout number {}", layout.as_int());
-  }
-  if (!device.is_none() && !to_text(device.as_device()).starts_with("cpu")) {
-    fail_as(kUnsupported, "tensors live on the CPU only, so device '{}' is not supported", device.as_device());
   }
   if (!pin_memory.is_none() && pin_memory.as_bool()) fail_as(kUnsupported, "pinned memory is not supported");
 }
@@ -212,8 +211,7 @@ Tensor new_from_data(WantedType dtype, const Tensor& x, const Value& data) {
   return tensor_from_data(data, dtype.value_or(x.dtype()));
 }
 
-Tensor as_tensor(const Value& data, WantedType dtype, const Value& device) {
-  check_placement({}, device, {});
+Tensor as_tensor(const Value& data, WantedType dtype) {
   const bool unchanged = data.is_tensor() && (!dtype || dtype == data.as_tensor().dtype());
   return unchanged ? data.as_tensor() : tensor_from_data(data, dtype);
 }
@@ -229,10 +227,10 @@ struct WithOptions;
 
 template <class... Parameters, Tensor (*make)(WantedType, Parameters...)>
 struct WithOptions<make> {
-  static Tensor call(Parameters... arguments, WantedType dtype, const Value& layout, const Value& device,
+  static Tensor call(Parameters... arguments, WantedType dtype, const Value& layout, const Value& /*device*/,
                      const Value& pin_memory, bool requires_grad) {
-    check_placement(layout, device, pin_memory);
-    return with_requires_grad(make(dtype, arguments...), requires_grad);
+    check_placement(layout, pin_memory);
+    return with_requires_grad(to_device(make(dtype, arguments...), DeviceScope::current()), requires_grad);
   }
 };
 
@@ -354,7 +352,7 @@ const Operators operators{
      kNoGradient | kConvertsArrays | OnComplex::ByPartsOrSame},
     {"prim::NumToTensor(Scalar a) -> Tensor", +[](Scalar value) { return full({}, value, value.dtype()); }},
     {"_shape_as_tensor(Tensor self) -> Tensor",
-     +[](const Tensor& x) { return tensor_from_data(box(x.sizes()), DType::Int64); }, OnComplex::Metadata},
+     +[](const Tensor& x) { return index_vector({x.sizes().begin(), x.sizes().end()}); }, OnComplex::Metadata | kAnyDevices},
 
     factory<empty_strided>("empty_strided(int[] size, int[] stride, *, " RL_OPTIONS),
     factory<new_empty_strided>("new_empty_strided(Tensor self, int[] size, int[] stride, *, " RL_OPTIONS),

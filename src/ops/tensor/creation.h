@@ -10,7 +10,7 @@ namespace rl {
 Tensor tensor_from_data(const Value& data, std::optional<DType> wanted);
 
 // Raises unless these options, each of which may be None, ask for an ordinary tensor on the CPU.
-void check_placement(const Value& layout, const Value& device, const Value& pin_memory);
+void check_placement(const Value& layout, const Value& pin_memory);
 // Sets the flag of x itself, and gives x.
 Tensor with_requires_grad(const Tensor& x, bool requires_grad);
 

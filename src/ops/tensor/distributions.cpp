@@ -34,9 +34,9 @@ struct WithOptions;
 template <class... Parameters, Tensor (*draw)(WantedType, Parameters...)>
 struct WithOptions<draw> {
   static Tensor call(Parameters... arguments, const Value& generator, WantedType dtype, const Value& layout,
-                     const Value& device, const Value& pin_memory, bool requires_grad) {
+                     const Value& /*device*/, const Value& pin_memory, bool requires_grad) {
     check_generator(generator);
-    check_placement(layout, device, pin_memory);
+    check_placement(layout, pin_memory);
     return with_requires_grad(draw(dtype, arguments...), requires_grad);
   }
 };

@@ -27,9 +27,28 @@ Tensors after_whole_axes(const Tensor& x, int64_t first, const Tensors& indices,
   return all;
 }
 
+// Only their number comes to the CPU. Each true element stores its place at its rank among them.
+Tensor coordinates_on_gpu(const Tensor& mask) {
+  const Tensor flags = view(mask, {mask.numel()});
+  const Tensor ranks = scan(Prim::ReduceSum, cast(flags, DType::Int64), 0);
+  const int64_t count = mask.numel() == 0 ? 0 : select(ranks, 0, -1).item().to_int();
+  if (count == 0 || mask.rank() == 0) return full({mask.rank(), count}, 0, DType::Int64);
+  const Tensor slots = where(flags, ranks, 0);
+  const Tensor places =
+      slice(scatter(full({count + 1}, 0, DType::Int64), {&slots, 1}, iota(mask.numel()), Prim::Copy), 0, 1, count + 1);
+  const Dims steps = contiguous_strides(mask.sizes());
+  Tensors rows;
+  for (int64_t axis = 0; axis < mask.rank(); ++axis) {
+    const Tensor passed = apply(Prim::Div, DType::Int64, {places, number(steps[axis])});
+    rows.push_back(unsqueeze(apply(Prim::Rem, DType::Int64, {passed, number(mask.size(axis))}), 0));
+  }
+  return concat(rows, 0);
+}
+
 // The coordinates of the true elements, a row for each axis. Their number depends on data, so this flushes.
 Tensor coordinates_of_nonzero(const Tensor& x) {
   const Tensor mask = as_contiguous(cast(x, DType::Bool));
+  if (is_gpu(x.device())) return coordinates_on_gpu(mask);
   const std::byte* flags = mask.data();
   const int64_t total = mask.numel();
   const int64_t count = total - std::count(flags, flags + total, std::byte{0});
@@ -71,7 +90,7 @@ void raise_outside(const Tensor& x, int64_t low, int64_t high, std::string_view 
   const NodeId evidence = builder.elementwise(Prim::Max, DType::Int64, {values, all(Recorder::kCheckPassed + 1)});
   const NodeId marked =
       builder.elementwise(Prim::Select, DType::Int64, {is_bad, evidence, all(Recorder::kCheckPassed)});
-  recorder.check(recorder.wrap(builder.reduce(Prim::ReduceMax, marked, 0)), type, std::move(describe));
+  recorder.check(recorder.wrap(builder.reduce(Prim::ReduceMax, marked, 0), x.device()), type, std::move(describe));
 }
 
 int64_t axes_covered(const Tensor& index) { return index && is_mask(index) ? index.rank() : 1; }
@@ -301,11 +320,11 @@ Tensor take_along_dim(const Tensor& x, const Tensor& index, std::optional<int64_
 }
 
 const Operators operators{
-    {"index(Tensor self, Tensor?[] indices) -> Tensor", read_indexed, OnComplex::IntoParts},
+    {"index(Tensor self, Tensor?[] indices) -> Tensor", read_indexed, OnComplex::IntoParts | kTakesCpuTensors},
     {"index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor", index_put,
-     OnComplex::IntoParts},
+     OnComplex::IntoParts | kTakesCpuTensors},
     {"index_put_(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor", index_put_in_place,
-     kImpure | kRepeatable | OnComplex::IntoParts},
+     kImpure | kRepeatable | OnComplex::IntoParts | kTakesCpuTensors},
     {"index_select(Tensor self, int dim, Tensor index) -> Tensor", index_select,
      kReadsAnywhere | kExactOut | OnComplex::IntoParts},
     // The last three arguments shape only the gradient.

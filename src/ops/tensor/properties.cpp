@@ -15,11 +15,13 @@ constexpr Traits kQuery = kTotal | kNoGradient;
 Value shape_of(const Tensor& x) { return torch_size({x.sizes().begin(), x.sizes().end()}); }
 Value rank_of(const Tensor& x) { return x.rank(); }
 Value count_of(const Tensor& x) { return x.numel(); }
-Value device_of(const Tensor& /*x*/) { return Device::Cpu; }
+Value place_of(const Tensor& x) { return x.device(); }
+Value is_on_cpu(const Tensor& x) { return !is_gpu(x.device()); }
+Value is_on_gpu(const Tensor& x) { return is_gpu(x.device()); }
 Value strided_layout(const Tensor& /*x*/) { return 0; }
 Value requires_grad(const Tensor& x) { return x.requires_grad(); }
 
-// Every tensor here is dense and on the CPU.
+// Every tensor here is dense.
 template <bool answer>
 Value always(const Tensor& /*x*/) {
   return answer;
@@ -87,12 +89,12 @@ const Operators operators{
     {"attribute::shape(Tensor self) -> (int...)", shape_of, kQuery | OnComplex::Metadata},
     {"attribute::ndim(Tensor self) -> int", rank_of, kQuery | OnComplex::Metadata},
     {"attribute::dtype(Tensor self) -> ScalarType", +[](const Tensor& x) -> Value { return x.dtype(); }, kQuery},
-    {"attribute::device(Tensor self) -> Device", device_of, kQuery | OnComplex::Metadata},
+    {"attribute::device(Tensor self) -> Device", place_of, kQuery | OnComplex::Metadata},
     {"attribute::layout(Tensor self) -> int", +[](const Tensor& /*x*/) { return *torch_constant("strided"); },
      kQuery | OnComplex::Metadata},
     {"attribute::requires_grad(Tensor self) -> bool", requires_grad, kQuery},
-    {"attribute::is_cpu(Tensor self) -> bool", always<true>, kQuery | OnComplex::Metadata},
-    {"attribute::is_cuda(Tensor self) -> bool", always<false>, kQuery | OnComplex::Metadata},
+    {"attribute::is_cpu(Tensor self) -> bool", is_on_cpu, kQuery | OnComplex::Metadata},
+    {"attribute::is_cuda(Tensor self) -> bool", is_on_gpu, kQuery | OnComplex::Metadata},
     {"attribute::is_meta(Tensor self) -> bool", always<false>, kQuery | OnComplex::Metadata},
     {"attribute::is_nested(Tensor self) -> bool", always<false>, kQuery | OnComplex::Metadata},
     {"attribute::is_sparse(Tensor self) -> bool", always<false>, kQuery | OnComplex::Metadata},
@@ -100,11 +102,11 @@ const Operators operators{
 
     // How archives spell the attributes.
     {"prim::dtype(Tensor a) -> int", +[](const Tensor& x) -> Value { return static_cast<int64_t>(x.dtype()); }, kQuery},
-    {"prim::device(Tensor a) -> Device", device_of, kQuery | OnComplex::Metadata},
+    {"prim::device(Tensor a) -> Device", place_of, kQuery | OnComplex::Metadata},
     {"prim::layout(Tensor a) -> int", strided_layout, kQuery | OnComplex::Metadata},
     {"prim::requires_grad(Tensor a) -> bool", requires_grad, kQuery},
-    {"prim::is_cpu(Tensor a) -> bool", always<true>, kQuery | OnComplex::Metadata},
-    {"prim::is_cuda(Tensor a) -> bool", always<false>, kQuery | OnComplex::Metadata},
+    {"prim::is_cpu(Tensor a) -> bool", is_on_cpu, kQuery | OnComplex::Metadata},
+    {"prim::is_cuda(Tensor a) -> bool", is_on_gpu, kQuery | OnComplex::Metadata},
     {"prim::is_meta(Tensor a) -> bool", always<false>, kQuery | OnComplex::Metadata},
     {"prim::is_nested(Tensor a) -> bool", always<false>, kQuery | OnComplex::Metadata},
     {"prim::is_sparse(Tensor a) -> bool", always<false>, kQuery | OnComplex::Metadata},
@@ -122,12 +124,12 @@ const Operators operators{
     {"is_nonzero(Tensor self) -> bool", +[](const Tensor& x) -> Value { return truth(x); },
      kNoGradient | OnComplex::Nonzero},
     {"is_same_size(Tensor self, Tensor other) -> bool",
-     +[](const Tensor& a, const Tensor& b) { return a.sizes() == b.sizes(); }, kQuery | OnComplex::Metadata},
+     +[](const Tensor& a, const Tensor& b) { return a.sizes() == b.sizes(); }, kQuery | OnComplex::Metadata | kAnyDevices},
     {"is_signed(Tensor self) -> bool",
      +[](const Tensor& x) { return x.dtype() != DType::UInt8 && x.dtype() != DType::Bool; }, kQuery},
     {"is_conj(Tensor self) -> bool", always<false>, kQuery},
     {"is_neg(Tensor self) -> bool", always<false>, kQuery | OnComplex::Metadata},
-    {"get_device(Tensor self) -> int", +[](const Tensor& /*x*/) { return -1; }, kQuery | OnComplex::Metadata},
+    {"get_device(Tensor self) -> int", +[](const Tensor& x) { return index_of(x.device()); }, kQuery | OnComplex::Metadata},
     {"attribute::itemsize(Tensor self) -> int", +[](const Tensor& x) { return size_of(x.dtype()); }, kQuery},
     {"attribute::nbytes(Tensor self) -> int", +[](const Tensor& x) { return x.numel() * size_of(x.dtype()); }, kQuery},
     {"attribute::is_mps(Tensor self) -> bool", always<false>, kQuery | OnComplex::Metadata},

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "graph/devices.h"
 #include "graph/views.h"
 #include "ops/define.h"
 #include "ops/tensor/elementwise.h"
@@ -21,7 +22,7 @@ Tensor top_bits(const Tensor& bits, int count) {
 // SplitMix64, by Steele, Lea and Flood.
 Tensor random_bits(const Dims& sizes) {
   const auto times = [](const Tensor& x, uint64_t factor) { return x * static_cast<int64_t>(factor); };
-  Tensor bits = times(view(iota(check_shape(sizes)), sizes), 0x9E3779B97F4A7C15) + draw_seed();
+  Tensor bits = times(view(iota(check_shape(sizes)), sizes), 0x9E3779B97F4A7C15) + draw_seed(DeviceScope::current());
   bits = times(bits ^ top_bits(bits, 34), 0xBF58476D1CE4E5B9);
   bits = times(bits ^ top_bits(bits, 37), 0x94D049BB133111EB);
   return bits ^ top_bits(bits, 33);

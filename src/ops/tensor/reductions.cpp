@@ -233,15 +233,32 @@ ValuesAndIndices running_extreme(const Tensor& x, int64_t axis) {
 }
 
 // Each round doubles the run that an element covers. One shift for the whole row would underflow.
-Tensor logcumsumexp(const Tensor& x, int64_t axis) {
-  if (!is_floating(x.dtype())) refuse_dtype("logcumsumexp", x.dtype());
-  const int64_t length = length_of(x, axis);
-  Tensor sums = contiguous_copy(widened(x));
+Tensor running_log_sums(Tensor sums, int64_t axis) {
+  const int64_t length = length_of(sums, axis);
   for (int64_t run = 1; run < length; run *= 2) {
     const Tensor later = add_exponentials(slice(sums, axis, run, length), slice(sums, axis, 0, length - run));
     sums = concat(std::vector{slice(sums, axis, 0, run), later}, axis);
   }
-  return cast(sums, x.dtype());
+  return sums;
+}
+
+// A long row is cut into short blocks, which lie side by side, so that the rounds are few and take whole vectors. Each
+// block then takes on the total of those before it.
+Tensor logcumsumexp(const Tensor& x, int64_t axis) {
+  constexpr int64_t kBlock = 8;
+  if (!is_floating(x.dtype())) refuse_dtype("logcumsumexp", x.dtype());
+  const int64_t length = length_of(x, axis);
+  if (length < kBlock * kBlock || x.numel() == 0) return cast(running_log_sums(contiguous_copy(widened(x)), axis), x.dtype());
+  const int64_t blocks = ceil_div(length, kBlock);
+  const Tensor rows = move_axis(widened(x), axis, -1);
+  const Tensor padded = pad_axis(rows, rows.rank() - 1, 0, blocks * kBlock - length);
+  const Tensor across = transpose(view(padded, replace_axes(padded, padded.rank() - 1, padded.rank(), {blocks, kBlock})), -1, -2);
+  const Tensor within = running_log_sums(contiguous_copy(across), -2);
+  const Tensor totals = logcumsumexp(slice(slice(within, -2, -1, kBlock), -1, 0, -1), -1);
+  const Tensor whole =
+      concat(std::vector{slice(within, -1, 0, 1), add_exponentials(slice(within, -1, 1, blocks), totals)}, -1);
+  const Tensor sums = slice(reshape(transpose(whole, -1, -2), padded.sizes()), -1, 0, length);
+  return contiguous_copy(cast(move_axis(sums, -1, axis), x.dtype()));
 }
 
 const Operators operators{

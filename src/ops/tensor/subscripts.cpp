@@ -136,9 +136,9 @@ void set_item(const Tensor& x, const Value& subscript, const Value& value) {
 }
 
 const Operators operators{
-    {"__getitem__(Tensor self, Any index) -> Tensor", get_item, kView},
+    {"__getitem__(Tensor self, Any index) -> Tensor", get_item, kView | kTakesCpuTensors},
     {"_set_item(Tensor self, Any index, Any value) -> NoneType", set_item,
-     kRepeatable | kWritesFirst | OnComplex::IntoParts},
+     kRepeatable | kWritesFirst | OnComplex::IntoParts | kAnyDevices},
 };
 
 }  // namespace

@@ -64,8 +64,8 @@ class Lowering {
     }
     switch (node.prim) {
       case Prim::MatMul:
-        return device_.lower_matmul(builder_, node.operands[0], node.operands[1], products_[graph_[id].operands[1]]);
-      case Prim::Conv: return device_.lower_convolution(builder_, node);
+      case Prim::Conv:
+      case Prim::VendorCall: return device_.lower_product(builder_, node, products_[graph_[id].operands[1]]);
       case Prim::Gather: return add_gather(builder_, std::move(node));
       case Prim::Scatter: return lower_update(id, std::move(node));
       case Prim::Attention:
@@ -83,7 +83,7 @@ class Lowering {
     const auto is_known = [&](NodeId operand) {
       return is_constant(operand) || builder_[operand].prim == Prim::Literal;
     };
-    return !gathers_rows(node, builder_.costs) && std::ranges::any_of(node.operands, is_constant) &&
+    return node.prim != Prim::VendorCall && !gathers_rows(node, builder_.costs) && std::ranges::any_of(node.operands, is_constant) &&
            std::ranges::all_of(node.operands, is_known);
   }
 

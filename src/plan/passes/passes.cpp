@@ -6,6 +6,8 @@
 namespace rl {
 namespace {
 
+bool rewrite(Draft& draft, PassContext& context) { return context.device.rewrite(draft); }
+
 constexpr struct {
   const char* name;
   bool (*run)(Draft&, PassContext&);
@@ -13,6 +15,7 @@ constexpr struct {
     {"bind_arguments", bind_arguments},  // takes out what differs from call to call
     {"fix_scalars", fix_scalars},        // lets scalars fold into the weights that they meet
     {"stack_products", stack_products},  // joins small products with one matrix
+    {"rewrite", rewrite},                // does what only this device wants
     {"lower", lower},                    // chooses layouts, and lets the device rewrite products
     {"fold_constants", fold_constants},  // computes what depends on weights alone
 };

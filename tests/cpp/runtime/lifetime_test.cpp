@@ -16,7 +16,7 @@ namespace rl {
 namespace {
 
 struct PlanSpy final : FlushObserver {
-  void on_run(const Job& job, std::span<Storage* const> /*slots*/, std::span<Storage* const> /*outputs*/,
+  void on_run(const Job& job, Device /*device*/, std::span<Storage* const> /*slots*/, std::span<Storage* const> /*outputs*/,
               std::span<const DataCheck> /*checks*/) override {
     plan = *job.plan;
   }

@@ -172,8 +172,7 @@ void ExpressionEmitter::prefetch_gathered_rows(Point point) const {
 
 bool ExpressionEmitter::is_same_in_each_lane(int index) const {
   const Kernel::Term& term = kernel_.terms[index];
-  const bool accesses = term.prim == Prim::Input || term.prim == Prim::Gather || term.prim == Prim::Iota;
-  return (!accesses || kernel_.accesses[term.index].step == Kernel::Step::Zero) &&
+  return (!term.has_place() || kernel_.accesses[term.index].step == Kernel::Step::Zero) &&
          std::ranges::all_of(term.operands, [&](int operand) { return operand < 0 || is_same_in_each_lane(operand); });
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <vector>
 
 #include "backends/cpu/kernels/forms.h"
@@ -8,7 +7,7 @@
 #include "base/dtype.h"
 #include "base/hash.h"
 #include "base/recycling.h"
-#include "graph/primitive.h"
+#include "plan/expression.h"
 
 namespace rl {
 
@@ -25,26 +24,8 @@ struct Kernel {
     int short_step = 0;         // if Any is 2 or -1, for which whole vectors can be loaded and shuffled
   };
 
-  // One value of the expression, after its operands. `index` is the access of an Input, a Gather or an Iota, the
-  // argument of a Scalar, the bits of a Literal, or the reduction of a Scan. A Gather's operands are its offset and
-  // that offset's limit.
-  struct Term {
-    Prim prim;
-    DType dtype;
-    std::array<int, 3> operands = {-1, -1, -1};
-    int64_t index = 0;
-
-    bool is_function() const { return kind_of(prim) == PrimKind::RealMath && prim > Prim::Sqrt; }
-    // Whether it is more than an instruction or two.
-    bool is_heavy() const {
-      return is_function() || prim == Prim::Pow || prim == Prim::Rem || prim == Prim::Gather || prim == Prim::Scan;
-    }
-  };
-
-  struct Store {
-    int term;
-    int access;
-  };
+  using Term = rl::Term;
+  using Store = Expression::Store;
 
   // Arguments that say how the work is cut up.
   enum Setting : uint8_t {

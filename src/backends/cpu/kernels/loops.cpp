@@ -12,19 +12,11 @@ namespace {
 
 class LoopGenerator {
  public:
-  LoopGenerator(const Kernel& kernel, Nest& nest) : kernel_(kernel), nest_(nest), emitter_(kernel, nest) {
-    for (const Kernel::Term& term : kernel.terms) {
-      const bool accesses = term.prim == Prim::Input || term.prim == Prim::Gather || term.prim == Prim::Iota;
-      const bool inherits = !is_reduction(term.prim) && std::ranges::any_of(term.operands, [&](int operand) {
-        return operand >= 0 && varies_inside_[operand];
-      });
-      int passes = 0;
-      for (const int operand : term.operands) passes = std::max(passes, operand >= 0 ? passes_before_[operand] : 0);
-      passes_before_.push_back(passes + is_reduction(term.prim));
-      varies_inside_.push_back(inherits || term.prim == Prim::Scan ||
-                               (accesses && kernel.accesses[term.index].varies_inside));
-    }
-  }
+  LoopGenerator(const Kernel& kernel, Nest& nest)
+      : kernel_(kernel),
+        nest_(nest),
+        emitter_(kernel, nest),
+        passes_(kernel.terms, [&](int64_t place) { return kernel.accesses[place].varies_inside; }) {}
 
   void run() {
     const int last = kernel_.outer_rank - 1;
@@ -87,7 +79,7 @@ class LoopGenerator {
       for (int index = 0; index < std::ssize(kernel_.terms); ++index) {
         const Kernel::Term& term = kernel_.terms[index];
         if (term.prim == Prim::Input && kernel_.accesses[term.index].varies_by_row == by_row &&
-            varies_inside_[index] == inside) {
+            passes_.varies_inside[index] == inside) {
           emitter_.value(point, index);
         }
       }
@@ -221,11 +213,6 @@ class LoopGenerator {
     }
   }
 
-  static Prim combiner_in(const Kernel::Term& term) {
-    const Prim combiner = combiner_of(term.prim);
-    return term.dtype != DType::Bool ? combiner : combiner == Prim::Max ? Prim::Or : Prim::And;
-  }
-
   Reg identity(const Kernel::Term& term, int lanes) const {
     return nest_.constant(identity_of(term.prim, term.dtype), term.dtype, lanes);
   }
@@ -251,7 +238,7 @@ class LoopGenerator {
   std::vector<std::pair<int, Reg>> new_totals(int pass_number, int lanes) {
     std::vector<std::pair<int, Reg>> totals;
     for (int term = 0; term < std::ssize(kernel_.terms); ++term) {
-      if (is_reduction(kernel_.terms[term].prim) && passes_before_[term] == pass_number) {
+      if (is_reduction(kernel_.terms[term].prim) && passes_.passes_before[term] == pass_number) {
         totals.emplace_back(term, nest_.variable(identity(kernel_.terms[term], lanes)));
       }
     }
@@ -273,7 +260,7 @@ class LoopGenerator {
       }
       Reg element = emitter_.value(point, term.operands[0]);
       if (along() && point.mask) element = choose(point.mask, element, identity(term, point.lanes));
-      nest_.set(total, nest_.apply(combiner_in(term), {nest_.get(total), element}));
+      nest_.set(total, nest_.apply(term.combiner(), {nest_.get(total), element}));
     }
     for (const Kernel::Store& store : pass.stores) emitter_.value(point, store.term);
     for (const Kernel::Store& store : pass.stores) emitter_.store(point, store);
@@ -292,7 +279,7 @@ class LoopGenerator {
     });
     for (size_t i = 0; i < wide.totals.size(); ++i) {
       const auto& [term, total] = wide.totals[i];
-      nest_.set(pass.totals[i].second, nest_.fold(combiner_in(kernel_.terms[term]), nest_.get(total), kernel_.lanes));
+      nest_.set(pass.totals[i].second, nest_.fold(kernel_.terms[term].combiner(), nest_.get(total), kernel_.lanes));
     }
     walk(row, axis, rest, emitter_.extent(axis), [&](Point& point) { visit(point, pass); });
   }
@@ -325,7 +312,7 @@ class LoopGenerator {
       });
     }
     for (const auto& [term, total] : pass.totals) {
-      row.values[term] = along() ? nest_.fold(combiner_in(kernel_.terms[term]), nest_.get(total)) : nest_.get(total);
+      row.values[term] = along() ? nest_.fold(kernel_.terms[term].combiner(), nest_.get(total)) : nest_.get(total);
     }
   }
 
@@ -333,16 +320,16 @@ class LoopGenerator {
   void row(Point& point) {
     std::vector<Kernel::Store> inside;
     std::vector<Kernel::Store> outside;
-    int passes = std::ranges::max(passes_before_);
+    int passes = std::ranges::max(passes_.passes_before);
     for (const Kernel::Store& store : kernel_.stores) {
       const bool varies = kernel_.accesses[store.access].varies_inside;
       (varies ? inside : outside).push_back(store);
-      if (varies) passes = std::max(passes, passes_before_[store.term] + 1);
+      if (varies) passes = std::max(passes, passes_.passes_before[store.term] + 1);
     }
     for (int number = 0; number <= passes; ++number) {
       if (number > 0) take_pass(point, number, number == passes ? inside : std::vector<Kernel::Store>());
       for (int term = 0; term < std::ssize(kernel_.terms); ++term) {
-        if (!varies_inside_[term] && passes_before_[term] == number) emitter_.value(point, term);
+        if (!passes_.varies_inside[term] && passes_.passes_before[term] == number) emitter_.value(point, term);
       }
     }
     for (const Kernel::Store& store : outside) emitter_.store(point, store);
@@ -355,8 +342,7 @@ class LoopGenerator {
   std::vector<std::vector<Reg>> shared_;  // what a strip has loaded, for each place in the window
   Reg place_;                             // on the innermost axis so far
   std::map<int, Reg> kept_;               // a row of each of these terms
-  std::vector<bool> varies_inside_;       // of each term
-  std::vector<int> passes_before_;        // the term is known
+  RowPasses passes_;
 };
 
 }  // namespace

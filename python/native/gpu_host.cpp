@@ -1,0 +1,118 @@
+#include "gpu_host.h"
+
+#include <mutex>
+
+#include "base/options.h"
+
+namespace rl {
+namespace {
+
+// The planner frees memory while it holds locks of its own, when waiting for the GIL could be a deadlock.
+class FreedStorages {
+ public:
+  static FreedStorages& get() {
+    static auto& instance = *new FreedStorages;
+    return instance;
+  }
+
+  void add(PyObject* storage) {
+    const std::lock_guard lock(mutex_);
+    storages_.push_back(storage);
+  }
+
+  void release() {
+    std::unique_lock lock(mutex_);
+    const std::vector<PyObject*> taken = std::exchange(storages_, {});
+    lock.unlock();
+    for (PyObject* storage : taken) Py_DECREF(storage);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<PyObject*> storages_;
+};
+
+struct TorchBuffer final : Buffer {
+  TorchBuffer(void* data, int64_t size, Device device, nb::handle storage)
+      : Buffer(data, size, device), storage(storage.inc_ref()) {}
+  ~TorchBuffer() override {
+    if (!Py_IsInitialized()) return;
+    PyGILState_Check() ? void(storage.dec_ref()) : FreedStorages::get().add(storage.ptr());
+  }
+
+  nb::handle storage;
+};
+
+// Unlike in_python, it lets the call be replayed, since each replay asks again.
+template <class Work>
+auto with_gil(const Work& work) {
+  const nb::gil_scoped_acquire lock;
+  try {
+    return work();
+  } catch (const nb::python_error& error) {
+    throw to_error(error.value());
+  }
+}
+
+std::optional<Value> current_device(const Value& /*owner*/, Symbol /*name*/) {
+  return with_gil([] { return Value(nb::cast<int64_t>(cuda_function("current_device")())); });
+}
+
+class TorchGpuHost final : public GpuHost {
+ public:
+  Device resolve(Device named) override {
+    if (!Options::current().uses_cuda) fail_as(kUnsupported, "Rushlight computes on a GPU only with RUSHLIGHT_CUDA=1");
+    if (!Torch::get()) fail_as(kUnsupported, "a GPU needs PyTorch in Python: import torch first");
+    if (has_started_ && index_of(named) >= 0) return named;
+    const int64_t current = ask_watched({}, Symbol("current_device"), current_device)->as_int();
+    if (current < 0) fail_as(kUnsupported, "PyTorch has no NVIDIA GPU");
+    has_started_ = true;
+    return index_of(named) >= 0 ? named : with_index(named, static_cast<int>(current));
+  }
+
+  Queue queue(Device gpu) override {
+    return with_gil([&] {
+      const nb::object answer = cuda_function("queue")(index_of(gpu));
+      return Queue{PyLong_AsVoidPtr(answer[0].ptr()), answer[1].is(Py_True), answer[2].is(Py_True),
+                   answer[3].is(Py_True), answer[4].is(Py_True)};
+    });
+  }
+
+  Ref<Buffer> allocate(Device gpu, int64_t bytes) override {
+    return with_gil([&] {
+      return_freed_memory();
+      const nb::object answer = cuda_function("allocate")(index_of(gpu), bytes);
+      return make_ref<TorchBuffer>(PyLong_AsVoidPtr(answer[1].ptr()), bytes, gpu, answer[0]);
+    });
+  }
+
+  bool has_operators() const override { return true; }
+
+ private:
+  bool has_started_ = false;
+};
+
+}  // namespace
+
+GpuHost& python_gpu_host() {
+  static auto& host = *new TorchGpuHost;
+  return host;
+}
+
+nb::object cuda_function(const char* name) {
+  // Not a static initializer, for the reason that border_function gives.
+  static PyObject* module = nullptr;
+  if (!module) module = nb::module_::import_("rushlight._cuda").release().ptr();
+  return nb::handle(module).attr(name);
+}
+
+nb::handle torch_storage_of(const Buffer& buffer) {
+  const auto* torchs = is_gpu(buffer.device()) ? dynamic_cast<const TorchBuffer*>(&buffer) : nullptr;
+  return torchs ? torchs->storage : nb::handle();
+}
+
+void return_freed_memory() {
+  if (are_gpus_in_use()) FreedStorages::get().release();
+}
+
+}  // namespace rl
