@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from . import long_runs, memory, operators, peak, report, shapes, speed, unfrozen, warm_up
+from . import gpu, long_runs, memory, operators, peak, report, shapes, speed, unfrozen, warm_up
 from .engines import ENGINES
 from .operator_cases import CASES, SIDES
 from .workloads import WORKLOADS
@@ -68,6 +68,10 @@ def parse_arguments() -> Namespace:
     add("unfrozen", unfrozen, "workloads", "--batches", "--rounds", "--seconds")
     add("memory", memory, "--rounds", "--seconds").add_argument("--only", choices=["peak", "growth"])
     add("long-runs", long_runs, "--silero").add_argument("--only", choices=long_runs.RUNS)
+
+    command = add("gpu", gpu, "--rounds", "--seconds")
+    command.add_argument("names", nargs="*", type=one_of(gpu.NAMES), metavar="WORKLOAD", help=", ".join(gpu.NAMES))
+    command.add_argument("--engines", type=list_of(one_of(gpu.ENGINES)), default=list(gpu.ENGINES))
 
     command = add("operators", operators)
     command.add_argument("families", nargs="*", type=one_of(CASES), metavar="FAMILY", help=", ".join(CASES))
