@@ -11,7 +11,8 @@ namespace rl {
 
 // The memory of a tensor or an array of Python's.
 struct ForeignBuffer final : SharedBuffer {
-  ForeignBuffer(void* data, int64_t size, Device device, nb::object owner) : SharedBuffer(data, size, device), owner(std::move(owner)) {}
+  ForeignBuffer(void* data, int64_t size, Device device, nb::object owner)
+      : SharedBuffer(data, size, device), owner(std::move(owner)) {}
   // An exported tensor may be released on any thread.
   ~ForeignBuffer() override;
 

@@ -42,7 +42,8 @@ rushlight_status rushlight_load(const char* path, rushlight_module** module, rus
 
 rushlight_status rushlight_load_on(const char* path, const char* device, rushlight_module** module,
                                    rushlight_value** extra_files) {
-  return give_loaded(module, extra_files, [&](ExtraFiles& files) { return load(required(path), files, required(device)); });
+  return give_loaded(module, extra_files,
+                     [&](ExtraFiles& files) { return load(required(path), files, required(device)); });
 }
 
 rushlight_status rushlight_load_from_memory(const void* data, size_t size, rushlight_module** module,

@@ -42,8 +42,8 @@ rushlight_value* borrow(Device device, const rushlight_tensor_view& view, std::f
   const std::span<const int64_t> shape = array(view.shape, view.rank);
   const Shape strides = view.strides ? Shape(view.strides, view.strides + view.rank) : Shape();
   const auto lease = std::make_shared<Lease>();
-  auto* handle = new rushlight_value(
-      Tensor::from_memory(device, view.data, static_cast<DType>(view.dtype), {shape.begin(), shape.end()}, strides, lease));
+  auto* handle = new rushlight_value(Tensor::from_memory(device, view.data, static_cast<DType>(view.dtype),
+                                                         {shape.begin(), shape.end()}, strides, lease));
   lease->release = std::move(release);
   return handle;
 }
@@ -104,8 +104,8 @@ rushlight_status rushlight_tensor_from_memory(void* data, rushlight_dtype dtype,
   return rushlight_tensor_from_device_memory("cpu", data, dtype, rank, shape, strides, release, context, tensor);
 }
 
-rushlight_status rushlight_tensor_from_device_memory(const char* device, void* data, rushlight_dtype dtype, int32_t rank,
-                                                     const int64_t* shape, const int64_t* strides,
+rushlight_status rushlight_tensor_from_device_memory(const char* device, void* data, rushlight_dtype dtype,
+                                                     int32_t rank, const int64_t* shape, const int64_t* strides,
                                                      void (*release)(void* context), void* context,
                                                      rushlight_value** tensor) {
   return attempt(RUSHLIGHT_MISUSE, [&] {

@@ -80,8 +80,8 @@ Executor& engine() {
   return instance;
 }
 
-// A GPU's jobs do not pass the ForkGate. They may need the host's lock, which a thread that forks holds, and CUDA does not
-// work in a forked child anyway.
+// A GPU's jobs do not pass the ForkGate. They may need the host's lock, which a thread that forks holds, and CUDA does
+// not work in a forked child anyway.
 Gpu& gpu_at(Device device) {
   static std::atomic<Gpu*> opened[kMaxDeviceIndex + 1];
   static std::mutex mutex;

@@ -48,7 +48,8 @@ void follow_arguments_device(Function& function) {
                !named_cpu.contains(instruction.inputs[0]) && !compared.contains(instruction.outputs[0])) {
       instruction.target = &find_operator("prim::DeviceAtHand");
       instruction.inputs.insert(instruction.inputs.end(), parameters.begin(), parameters.end());
-    } else if (instruction.op == Op::Operator && instruction.target->name().text().ends_with("::cuda") && instruction.inputs.size() == 1) {
+    } else if (instruction.op == Op::Operator && instruction.target->name().text().ends_with("::cuda") &&
+               instruction.inputs.size() == 1) {
       instruction.target = &find_operator("prim::CudaAtHand");
       instruction.inputs.insert(instruction.inputs.end(), parameters.begin(), parameters.end());
     }

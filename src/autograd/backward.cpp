@@ -47,8 +47,8 @@ struct Picked {
 class Sum {
  public:
   void add(const Edge& edge, const Tensor& given, const std::optional<Picked>& origin = {}) {
-    const bool is_all =
-        !source && reads_the_same(edge) && given.sizes() == edge.sizes && given.dtype() == edge.source->dtype && given.device() == edge.source->device;
+    const bool is_all = !source && reads_the_same(edge) && given.sizes() == edge.sizes &&
+                        given.dtype() == edge.source->dtype && given.device() == edge.source->device;
     picked = is_all ? origin : std::nullopt;
     source = edge.source;
     const DeviceScope scope(source->device);

@@ -191,8 +191,8 @@ Tensor derive_convolution(const Tensor& result, Input x, Input weight, const Con
                   if (product(sizes[0]) == 0) return full(sizes[input], 0, g.dtype());
                   // A GPU's library has calls for these, but they record no history.
                   if (is_gpu(g.device()) && !grad_enabled() && g.numel() > 0) {
-                    return call_vendor({input == 0 ? VendorCall::InputGradient : VendorCall::WeightGradient, geometry}, g,
-                                       (input == 0 ? taps : images).get(), sizes[input]);
+                    return call_vendor({input == 0 ? VendorCall::InputGradient : VendorCall::WeightGradient, geometry},
+                                       g, (input == 0 ? taps : images).get(), sizes[input]);
                   }
                   return input == 0 ? input_gradient(g, taps.get(), sizes[0], geometry)
                                     : weight_gradient(g, images.get(), sizes[1], geometry);

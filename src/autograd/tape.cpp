@@ -114,8 +114,8 @@ void preserve_saved(Storage& storage) {
   const GradModeScope untracked(false);
   Recorder& recorder = Recorder::current();
   // A pending value keeps its shape, so that the copy costs nothing if the storage is then replaced.
-  const Tensor copy =
-      storage.pending_in == &recorder ? recorder.wrap(storage.node, storage.device) : clone(whole_of(saved_storage->storage));
+  const Tensor copy = storage.pending_in == &recorder ? recorder.wrap(storage.node, storage.device)
+                                                      : clone(whole_of(saved_storage->storage));
   const Ref<Storage> held = saved_storage->storage;
   const std::lock_guard lock(attachments());
   storage.saved_storage = nullptr;
@@ -156,7 +156,11 @@ Tensor Saved::get() const {
 }
 
 AutogradNode::AutogradNode(const Tensor& result)
-    : sizes(result.sizes()), map(result.impl()->map), count(result.storage().count), dtype(result.dtype()), device(result.device()) {
+    : sizes(result.sizes()),
+      map(result.impl()->map),
+      count(result.storage().count),
+      dtype(result.dtype()),
+      device(result.device()) {
   static std::atomic<uint64_t> made{0};
   order = ++made;
 }

@@ -51,7 +51,8 @@ CLI::App& add_calling_command(CLI::App& app, Options& options, const char* name,
       throw CLI::ValidationError("--device", "it is cpu, cuda or cuda:N, not " + named);
     }
   };
-  command.add_option_function<std::string>("--device", choose_device, "Where to run: cpu, cuda or cuda:N")->type_name("NAME");
+  command.add_option_function<std::string>("--device", choose_device, "Where to run: cpu, cuda or cuda:N")
+      ->type_name("NAME");
   command.allow_extras()->footer(std::string(kArgumentsHelp) + name + " " + example);
   return command;
 }

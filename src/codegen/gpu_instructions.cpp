@@ -18,8 +18,9 @@ constexpr unsigned kSharedMemory = 3;
 LLVMValueRef GpuInstructions::add_kernel(const std::string& name, int argument_count) const {
   LLVMContextRef context = base_.context;
   std::vector<LLVMTypeRef> parameters(argument_count, base_.type(DType::Int64, 1));
-  LLVMValueRef function = LLVMAddFunction(
-      base_.module, name.c_str(), LLVMFunctionType(LLVMVoidTypeInContext(context), parameters.data(), argument_count, false));
+  LLVMValueRef function =
+      LLVMAddFunction(base_.module, name.c_str(),
+                      LLVMFunctionType(LLVMVoidTypeInContext(context), parameters.data(), argument_count, false));
   // Knowing the size of a block, the assembler takes no more registers than that many threads can have.
 #if LLVM_VERSION_MAJOR >= 21
   LLVMSetFunctionCallConv(function, LLVMPTXKernelCallConv);
@@ -37,11 +38,13 @@ LLVMValueRef GpuInstructions::add_kernel(const std::string& name, int argument_c
 
 LLVMValueRef GpuInstructions::low_bits(LLVMValueRef word, DType dtype) const {
   LLVMTypeRef integer = LLVMIntTypeInContext(base_.context, dtype == DType::Bool ? 1 : 8 * size_of(dtype));
-  return LLVMBuildBitCast(base_.builder, LLVMBuildTruncOrBitCast(base_.builder, word, integer, ""), base_.type(dtype, 1), "");
+  return LLVMBuildBitCast(base_.builder, LLVMBuildTruncOrBitCast(base_.builder, word, integer, ""),
+                          base_.type(dtype, 1), "");
 }
 
 LLVMValueRef GpuInstructions::global_place(DType dtype, LLVMValueRef address, LLVMValueRef offset) const {
-  LLVMValueRef start = LLVMBuildIntToPtr(base_.builder, address, LLVMPointerTypeInContext(base_.context, kGlobalMemory), "");
+  LLVMValueRef start =
+      LLVMBuildIntToPtr(base_.builder, address, LLVMPointerTypeInContext(base_.context, kGlobalMemory), "");
   return LLVMBuildGEP2(base_.builder, base_.type(dtype, 1), start, &offset, 1, "");
 }
 

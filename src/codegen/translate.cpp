@@ -32,8 +32,9 @@ class Translator : Instructions {
 
   void run(const std::string& name) {
     LLVMTypeRef parameters[] = {pointer_, word(), word()};
-    function_ = is_gpu_ ? gpu_.add_kernel(name, count_arguments()) :
-        LLVMAddFunction(module, name.c_str(), LLVMFunctionType(LLVMVoidTypeInContext(context), parameters, 3, false));
+    function_ = is_gpu_ ? gpu_.add_kernel(name, count_arguments())
+                        : LLVMAddFunction(module, name.c_str(),
+                                          LLVMFunctionType(LLVMVoidTypeInContext(context), parameters, 3, false));
     const unsigned nounwind = LLVMGetEnumAttributeKindForName("nounwind", std::strlen("nounwind"));
     LLVMAddAttributeAtIndex(function_, LLVMAttributeFunctionIndex, LLVMCreateEnumAttribute(context, nounwind, 0));
     entry_ = new_block();

@@ -13,11 +13,11 @@ namespace rl {
 struct AttentionOperands {
   static constexpr int64_t kWidestHead = 256;
 
-  Tensor query;    // [..., M, D]
-  Tensor key;      // [..., N, D]
-  Tensor value;    // [..., N, E]
-  Tensor bias;     // [..., M, N], or absent
-  bool is_causal;  // query i sees the keys up to i
+  Tensor query;      // [..., M, D]
+  Tensor key;        // [..., N, D]
+  Tensor value;      // [..., N, E]
+  Tensor bias;       // [..., M, N], or absent
+  bool is_causal;    // query i sees the keys up to i
   double scale = 1;  // of the scores; on the CPU it is 1, and the query is scaled already
 };
 

@@ -204,9 +204,9 @@ class Boxed {
 template <class T>
 using Stored = std::conditional_t<(sizeof(T) > sizeof(IndexMap)), Boxed<T>, T>;
 
-using Attributes =
-    std::variant<std::monostate, InputRange, Fill, IndexMap, Stored<Padding>, ConcatAxis, Running, Stored<Scattering>,
-                 SortOrder, Routine, AttentionPass, Stored<ConvGeometry>, Stored<VendorCall>, Contraction, WinogradMatrix>;
+using Attributes = std::variant<std::monostate, InputRange, Fill, IndexMap, Stored<Padding>, ConcatAxis, Running,
+                                Stored<Scattering>, SortOrder, Routine, AttentionPass, Stored<ConvGeometry>,
+                                Stored<VendorCall>, Contraction, WinogradMatrix>;
 
 std::string_view to_text(Routine::Kind kind);
 std::string to_text(const Attributes& attributes);

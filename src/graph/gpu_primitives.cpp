@@ -80,7 +80,8 @@ class QueryBlock {
 Tensor join_blocks(const AttentionOperands& given, const std::function<Tensor(const QueryBlock&)>& compute) {
   const int64_t height = QueryBlock::height(given);
   std::vector<Tensor> parts;
-  for (int64_t first = 0; first < given.query.size(-2); first += height) parts.push_back(compute({given, first, height}));
+  for (int64_t first = 0; first < given.query.size(-2); first += height)
+    parts.push_back(compute({given, first, height}));
   return parts.size() == 1 ? parts[0] : concat(parts, -2);
 }
 
@@ -141,9 +142,8 @@ Tensor attend_in_blocks(const AttentionOperands& given, bool keeps_statistics) {
 }
 
 Tensor query_gradient_in_blocks(const AttentionOperands& given, Input gradient, Input statistics) {
-  return join_blocks(given, [&](const QueryBlock& block) {
-    return block.times(block.slopes(gradient, statistics), given.key);
-  });
+  return join_blocks(
+      given, [&](const QueryBlock& block) { return block.times(block.slopes(gradient, statistics), given.key); });
 }
 
 Tensor key_and_value_gradients_in_blocks(const AttentionOperands& given, Input gradient, Input statistics) {

@@ -27,7 +27,8 @@ void find_host_ranges(DevicePart& part, std::span<Storage* const> slots) {
 
 }  // namespace
 
-std::vector<DevicePart> partition(const Graph& graph, std::span<Storage* const> slots, std::span<Storage* const> results) {
+std::vector<DevicePart> partition(const Graph& graph, std::span<Storage* const> slots,
+                                  std::span<Storage* const> results) {
   std::map<Device, DevicePart, std::greater<>> by_device;
   const auto part_for = [&](Device device) -> DevicePart& {
     return by_device.try_emplace(device, device, Graph()).first->second;

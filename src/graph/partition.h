@@ -17,6 +17,7 @@ struct DevicePart {
 };
 
 // `results` go with the graph's outputs. The CPU's part comes last, since it may overwrite what the others read.
-std::vector<DevicePart> partition(const Graph& graph, std::span<Storage* const> slots, std::span<Storage* const> results);
+std::vector<DevicePart> partition(const Graph& graph, std::span<Storage* const> slots,
+                                  std::span<Storage* const> results);
 
 }  // namespace rl

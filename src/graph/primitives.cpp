@@ -253,8 +253,9 @@ Tensor reduce(Prim reduction, const Tensor& x, const Dims& axes, bool keep_axes,
   Recorder& recorder = recorder_for(x);
   GraphBuilder& builder = recorder.builder;
   const NodeId source = builder.cast(recorder.read(x, x.sizes(), order), compute_type(x.dtype()));
-  const Tensor result = derive_reduction(
-      recorder.wrap(builder.cast(builder.reduce(reduction, source, kept), x.dtype()), x.device()), reduction, x, reduced, tie);
+  const Tensor result =
+      derive_reduction(recorder.wrap(builder.cast(builder.reduce(reduction, source, kept), x.dtype()), x.device()),
+                       reduction, x, reduced, tie);
   return keep_axes ? as_strided(result, shape, contiguous_strides(shape), 0) : result;
 }
 
@@ -263,7 +264,8 @@ Tensor scan(Prim reduction, const Tensor& x, int64_t axis) {
     wrap_axis(axis, x.rank());
     return contiguous_copy(x);
   }
-  if (is_scanned_in_blocks(x, axis)) return derive_scan(scan_in_blocks(reduction, detached(x), axis), reduction, x, axis);
+  if (is_scanned_in_blocks(x, axis))
+    return derive_scan(scan_in_blocks(reduction, detached(x), axis), reduction, x, axis);
   const Node node{Prim::Scan, x.dtype(), {}, {}, Running{reduction}};
   return derive_scan(along_axis(detached(x), axis, node, INT64_MAX), reduction, x, axis);
 }

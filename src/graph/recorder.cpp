@@ -467,8 +467,7 @@ std::optional<Error> Recorder::execute(std::span<const DataCheck> checks) {
   RunMode how = mode;
   for (bool has_written = false;;) {
     try {
-      with_memory_errors(
-          [&] { launch(results, failure ? std::span<const DataCheck>() : checks, has_written, how); });
+      with_memory_errors([&] { launch(results, failure ? std::span<const DataCheck>() : checks, has_written, how); });
       return failure;
     } catch (const Error& error) {
       const bool blames_largest = !failure && error.type == kMemoryError && largest_.bytes > 0;

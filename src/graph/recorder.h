@@ -119,7 +119,7 @@ class Recorder {
   GraphBuilder builder;
   RunMode mode;
   Device device = Device::Cpu;  // of a tensor that is made from nothing; see DeviceScope
-  int handlers = 0;  // how many `try` and `with` blocks are running
+  int handlers = 0;             // how many `try` and `with` blocks are running
 
  private:
   // A storage in memory that the pending graph touches.

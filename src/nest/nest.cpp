@@ -157,11 +157,25 @@ Digest Nest::digest() const {
 }
 
 std::string to_text(const Nest& nest) {
-  static constexpr const char* kNames[] = {"argument",   "task_begin", "task_end", "constant",  "apply",    "splat",
-                                           "lane_index", "part",       "zip",      "alternate", "reverse",  "spread",
-                                           "lane",       "set_lane",   "load",     "store",     "prefetch", "scratch",
-                                           "variable",   "get",        "set",      "call",      "for",      "if",
-                                           "end",        "label",      "land",     "jump",      "overflows", "thread_index", "block_index", "barrier", "shuffle", "load_shared", "store_shared", "racing_store", "atomic_add", "compare_exchange"};
+  static constexpr const char* kNames[] = {"argument",     "task_begin",
+                                           "task_end",     "constant",
+                                           "apply",        "splat",
+                                           "lane_index",   "part",
+                                           "zip",          "alternate",
+                                           "reverse",      "spread",
+                                           "lane",         "set_lane",
+                                           "load",         "store",
+                                           "prefetch",     "scratch",
+                                           "variable",     "get",
+                                           "set",          "call",
+                                           "for",          "if",
+                                           "end",          "label",
+                                           "land",         "jump",
+                                           "overflows",    "thread_index",
+                                           "block_index",  "barrier",
+                                           "shuffle",      "load_shared",
+                                           "store_shared", "racing_store",
+                                           "atomic_add",   "compare_exchange"};
   std::string text;
   size_t depth = 0;
   for (size_t id = 0; id < nest.statements.size(); ++id) {
@@ -181,7 +195,8 @@ std::string to_text(const Nest& nest) {
     }
     const bool opens = op == Nest::Op::For || op == Nest::Op::If;
     using enum Nest::Op;
-    constexpr Nest::Op kWithoutResults[] = {Store, Prefetch, Set, Call, If, Land, Jump, Barrier, StoreShared, RacingStore, AtomicAdd};
+    constexpr Nest::Op kWithoutResults[] = {Store, Prefetch, Set,         Call,        If,       Land,
+                                            Jump,  Barrier,  StoreShared, RacingStore, AtomicAdd};
     const bool has_result = std::ranges::count(kWithoutResults, op) == 0;
     text += std::string(2 * depth, ' ');
     if (has_result) text += format("%{} : {}{} = ", id, dtype, lanes > 1 ? format("x{}", lanes) : "");

@@ -65,7 +65,7 @@ class Nest {
     Overflows,  // (a, b): whether prim(a, b) overflows, on signed integers
     // The rest are for a GPU, where a nest is the work of one thread. Its vectors are only loaded and stored, and must
     // be aligned.
-    ThreadIndex,      // within its block
+    ThreadIndex,  // within its block
     BlockIndex,
     Barrier,          // waits for the block's other threads
     Shuffle,          // (int32, lane): that of another lane of the warp, all of whose lanes must come here

@@ -87,12 +87,13 @@ Reg integer_power(Reg base, Reg exponent) {
   // Only 1 and -1 have whole powers below zero.
   const Reg is_negative = exponent < 0;
   const Reg rest = nest.variable(choose(is_negative, exponent & 1, exponent));
-  nest.repeat_while([&] { return 0 < nest.get(rest); },
-                    [&] {
-                      nest.set(result, nest.get(result) * choose(equals(nest.get(rest) & 1, 1), nest.get(square), base.like(1)));
-                      nest.set(square, nest.get(square) * nest.get(square));
-                      nest.set(rest, nest.get(rest) >> 1);
-                    });
+  nest.repeat_while(
+      [&] { return 0 < nest.get(rest); },
+      [&] {
+        nest.set(result, nest.get(result) * choose(equals(nest.get(rest) & 1, 1), nest.get(square), base.like(1)));
+        nest.set(square, nest.get(square) * nest.get(square));
+        nest.set(rest, nest.get(rest) >> 1);
+      });
   return choose(is_negative & call(Prim::Not, equals(call(Prim::Abs, base), 1)), base.like(0), nest.get(result));
 }
 
@@ -115,7 +116,26 @@ Reg remainder(Reg x, Reg y) {
 }
 
 // The binary digits of 2 / pi, after a word for those before the point.
-constexpr uint64_t kTwoOverPi[] = {0, 0xA2F9836E4E441529, 0xFC2757D1F534DDC0, 0xDB6295993C439041, 0xFE5163ABDEBBC561, 0xB7246E3A424DD2E0, 0x06492EEA09D1921C, 0xFE1DEB1CB129A73E, 0xE88235F52EBB4484, 0xE99C7026B45F7E41, 0x3991D639835339F4, 0x9C845F8BBDF9283B, 0x1FF897FFDE05980F, 0xEF2F118B5A0A6D1F, 0x6D367ECF27CB09B7, 0x4F463F669E5FEA2D, 0x7527BAC7EBE5F17B, 0x3D0739F78A5292EA, 0x6BFB5FB11F8D5D08, 0x56033046FC7B6BAB};
+constexpr uint64_t kTwoOverPi[] = {0,
+                                   0xA2F9836E4E441529,
+                                   0xFC2757D1F534DDC0,
+                                   0xDB6295993C439041,
+                                   0xFE5163ABDEBBC561,
+                                   0xB7246E3A424DD2E0,
+                                   0x06492EEA09D1921C,
+                                   0xFE1DEB1CB129A73E,
+                                   0xE88235F52EBB4484,
+                                   0xE99C7026B45F7E41,
+                                   0x3991D639835339F4,
+                                   0x9C845F8BBDF9283B,
+                                   0x1FF897FFDE05980F,
+                                   0xEF2F118B5A0A6D1F,
+                                   0x6D367ECF27CB09B7,
+                                   0x4F463F669E5FEA2D,
+                                   0x7527BAC7EBE5F17B,
+                                   0x3D0739F78A5292EA,
+                                   0x6BFB5FB11F8D5D08,
+                                   0x56033046FC7B6BAB};
 
 // For a large x, by Payne and Hanek's method. With x = m * 2^e, the earlier digits of 2 / pi give only whole turns and
 // the later ones nothing, so m is multiplied by a window of 192 of them, in limbs of 32 bits.
@@ -173,14 +193,17 @@ Reg inverse_sinh(Reg x) {
   const Reg size = call(Prim::Abs, x);
   const Reg is_huge = kHugeSide < size;
   const Reg excess = size + size * size / (call(Prim::Sqrt, fma(size, size, x.like(1))) + 1.0);
-  return with_sign_of(call(Prim::Log1p, choose(is_huge, size, excess)) + choose(is_huge, x.like(std::numbers::ln2) - 1.0 / size, x.like(0)), x);
+  return with_sign_of(call(Prim::Log1p, choose(is_huge, size, excess)) +
+                          choose(is_huge, x.like(std::numbers::ln2) - 1.0 / size, x.like(0)),
+                      x);
 }
 
 Reg inverse_cosh(Reg x) {
   const Reg is_huge = kHugeSide < x;
   const Reg over = x - 1.0;
   const Reg excess = choose(is_huge, over, over + call(Prim::Sqrt, over * (x + 1.0)));
-  return choose(x < 1.0, x.like(kNan), call(Prim::Log1p, excess) + choose(is_huge, x.like(std::numbers::ln2), x.like(0)));
+  return choose(x < 1.0, x.like(kNan),
+                call(Prim::Log1p, excess) + choose(is_huge, x.like(std::numbers::ln2), x.like(0)));
 }
 
 Reg inverse_tanh(Reg x) {
@@ -197,12 +220,14 @@ Reg positive_log_gamma(Reg x) {
   const Reg steps = call(Prim::Round, near);
   const Reg z = near - steps;
   std::vector<double> taylor{1 - std::numbers::egamma};
-  for (int k = 2; k <= (is_single ? 13 : 28); ++k) taylor.push_back((k % 2 == 0 ? 1 : -1) * (std::riemann_zeta(k) - 1) / k);
+  for (int k = 2; k <= (is_single ? 13 : 28); ++k)
+    taylor.push_back((k % 2 == 0 ? 1 : -1) * (std::riemann_zeta(k) - 1) / k);
   Reg factor = choose(steps < 1.0, x * (x + 1.0), choose(steps < 2.0, x, x.like(1)));
   for (int k = 2; k < kStirlingFrom; ++k) factor = factor * choose(k < steps, z + k, x.like(1));
   const Reg is_far = kStirlingFrom < x;
   const Reg logarithm = call(Prim::Log, choose(is_far, x, factor));
-  std::vector<double> stirling{1.0 / 12, -1.0 / 360, 1.0 / 1260, -1.0 / 1680, 1.0 / 1188, -691.0 / 360360, 1.0 / 156, -3617.0 / 122400};
+  std::vector<double> stirling{1.0 / 12,   -1.0 / 360,      1.0 / 1260, -1.0 / 1680,
+                               1.0 / 1188, -691.0 / 360360, 1.0 / 156,  -3617.0 / 122400};
   if (is_single) stirling.resize(3);
   const Reg inverse = 1.0 / x;
   const Reg correction = fma(inverse, polynomial(inverse * inverse, stirling), x.like(std::log(2 * pi) / 2 - 0.5));

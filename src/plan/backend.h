@@ -36,8 +36,8 @@ class Scheduler {
   virtual const PlanCosts& costs() const = 0;
   // Rewrites that only this device wants, before the graph is lowered. Says whether it has changed the graph.
   virtual bool rewrite(Draft& /*draft*/) const { return false; }
-  // For a MatMul, a Conv or a VendorCall, whose operands are in the builder already, adds nodes that the device can run.
-  // `uses` is the number of products that share a MatMul's right operand.
+  // For a MatMul, a Conv or a VendorCall, whose operands are in the builder already, adds nodes that the device can
+  // run. `uses` is the number of products that share a MatMul's right operand.
   virtual NodeId lower_product(PlanBuilder& builder, const Node& node, int64_t uses) const = 0;
   // It can report its launches only if the job asks for that. If `listing` is given, it gets the launches as text.
   virtual std::unique_ptr<const Executable> schedule(const Job& job, const Draft& draft, const Fusion& fusion,

@@ -16,7 +16,8 @@ RowPasses::RowPasses(std::span<const Term> terms, const std::function<bool(int64
       passes = std::max(passes, passes_before[operand]);
     }
     passes_before.push_back(passes + is_reduction(term.prim));
-    varies_inside.push_back(inherits || term.prim == Prim::Scan || (term.has_place() && place_varies_inside(term.index)));
+    varies_inside.push_back(inherits || term.prim == Prim::Scan ||
+                            (term.has_place() && place_varies_inside(term.index)));
   }
 }
 

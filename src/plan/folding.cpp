@@ -87,7 +87,8 @@ void compute_for_gpu(Part& part, const Job& job, Device gpu, std::vector<Ref<Buf
   std::vector<Ref<Buffer>> inputs;
   for (Node& node : part.graph.nodes) {
     if (node.prim != Prim::Input) continue;
-    folding.slots.push_back(inputs.emplace_back(copy_memory(job.address_of(node), node.bytes(), gpu, Device::Cpu))->data());
+    folding.slots.push_back(
+        inputs.emplace_back(copy_memory(job.address_of(node), node.bytes(), gpu, Device::Cpu))->data());
     node.attributes = InputRange{.slot = inputs.size() - 1};
   }
   for (size_t i = 0; i < part.places.size(); ++i) {

@@ -40,7 +40,7 @@ LaunchRecord record_of(const Group& group, const Draft& draft, const Graph& reco
     const auto* call = anchor.prim == Prim::VendorCall ? &anchor.get<VendorCall>() : nullptr;
     if (call && (call->has_bias || call->has_addend)) record.operations = "add";
     record.kind = anchor.prim == Prim::Pad       ? "fill"
-                  : call ? (call->kind == VendorCall::Product ? "matmul" : "convolution")
+                  : call                         ? (call->kind == VendorCall::Product ? "matmul" : "convolution")
                   : anchor.prim == Prim::Routine ? std::string(to_text(anchor.get<Routine>().kind))
                                                  : lower_case(to_text(anchor.prim));
     for (const NodeId operand : anchor.prim == Prim::Pad ? NodeIds() : anchor.operands) {

@@ -27,22 +27,28 @@ template <class Number>
 uint64_t rounded(Number value, int bits) {
   if (std::isnan(static_cast<double>(value)) && bits < 64) return low_mask(bits - 1);
   if (bits == 16) return std::bit_cast<uint16_t>(static_cast<_Float16>(static_cast<double>(value)));
-  return bits == 32 ? std::bit_cast<uint32_t>(static_cast<float>(value)) : std::bit_cast<uint64_t>(static_cast<double>(value));
+  return bits == 32 ? std::bit_cast<uint32_t>(static_cast<float>(value))
+                    : std::bit_cast<uint64_t>(static_cast<double>(value));
 }
 
 uint64_t convert(const Instruction& instruction, uint64_t operand) {
   const Type to = instruction.type;
   const Type from = instruction.source;
   if (instruction.rounding && instruction.rounding != 'n' && !instruction.rounds_to_whole) refuse(instruction);
-  if (from.kind != 'f') return to.kind == 'f' ? rounded(whole(operand, from), to.bits) : extended(extended(operand, from), to);
+  if (from.kind != 'f')
+    return to.kind == 'f' ? rounded(whole(operand, from), to.bits) : extended(extended(operand, from), to);
   double value = real(operand, from.bits);
   if (const char way = instruction.rounding; instruction.rounds_to_whole) {
-    value = way == 'z' ? std::trunc(value) : way == 'm' ? std::floor(value) : way == 'p' ? std::ceil(value) : std::nearbyint(value);
+    value = way == 'z'   ? std::trunc(value)
+            : way == 'm' ? std::floor(value)
+            : way == 'p' ? std::ceil(value)
+                         : std::nearbyint(value);
   }
   if (to.kind == 'f') return rounded(value, to.bits);
   if (std::isnan(value)) return from.bits == 64 || to.bits == 64 ? extended(uint64_t{1} << (to.bits - 1), to) : 0;
   const Wide highest = low_mask(to.bits - (to.kind == 's'));
-  return static_cast<uint64_t>(std::clamp(static_cast<Wide>(std::clamp(value, -1e30, 1e30)), to.kind == 's' ? -highest - 1 : 0, highest));
+  return static_cast<uint64_t>(
+      std::clamp(static_cast<Wide>(std::clamp(value, -1e30, 1e30)), to.kind == 's' ? -highest - 1 : 0, highest));
 }
 
 template <class Number>

@@ -23,7 +23,8 @@ const std::unordered_map<std::string, bool Instruction::*> kFlags{
 };
 
 // These change nothing here, or name the only form that is simulated.
-constexpr std::string_view kUsual[] = {"global", "nc", "lo", "uni", "sync", "idx", "add", "to", "v2", "v4", "approx", "r", "wrap"};
+constexpr std::string_view kUsual[] = {"global", "nc", "lo", "uni",    "sync", "idx", "add",
+                                       "to",     "v2", "v4", "approx", "r",    "wrap"};
 
 std::vector<std::string> split(const std::string& text, const char* marks) {
   std::vector<std::string> parts;
@@ -35,7 +36,8 @@ std::vector<std::string> split(const std::string& text, const char* marks) {
 
 void add_modifier(Instruction& instruction, const std::string& word) {
   const std::string bare = word.ends_with('u') ? word.substr(0, word.size() - 1) : word;
-  if (word == "pred" || (std::strchr("busf", word[0]) && word.size() > 1 && word.find_first_not_of("0123456789", 1) == std::string::npos)) {
+  if (word == "pred" || (std::strchr("busf", word[0]) && word.size() > 1 &&
+                         word.find_first_not_of("0123456789", 1) == std::string::npos)) {
     Type& type = instruction.type.kind ? instruction.source : instruction.type;
     type = {word[0], word == "pred" ? 1 : std::stoi(word.substr(1))};
   } else if (instruction.operation == op_setp && kComparisons.contains(bare)) {
@@ -89,7 +91,8 @@ class Parser {
     } else if (kind == ".shared") {
       require(kernel_.shared_bytes == 0, "a kernel has one array in shared memory, which lies at 0");
       kernel_.shared_bytes = std::stoul(words.back());
-    } else if (kind != ".version" && kind != ".target" && kind != ".address_size" && kind != ".reg" && kind != ".pragma") {
+    } else if (kind != ".version" && kind != ".target" && kind != ".address_size" && kind != ".reg" &&
+               kind != ".pragma") {
       fail("the simulator lacks the directive {}", kind);
     }
   }
@@ -127,7 +130,9 @@ class Parser {
     if (word[0] == '%' && word.find('.') != std::string::npos) fail("the simulator lacks the register {}", word);
     const bool is_float = word.starts_with("0f") || word.starts_with("0d");
     const bool is_number = std::isdigit(word[0]) || word[0] == '-';
-    kernel_.registers.push_back(is_float ? std::stoull(word.substr(2), nullptr, 16) : is_number ? std::stoull(word, nullptr, 0) : 0);
+    kernel_.registers.push_back(is_float    ? std::stoull(word.substr(2), nullptr, 16)
+                                : is_number ? std::stoull(word, nullptr, 0)
+                                            : 0);
     return entry->second;
   }
 

@@ -33,14 +33,18 @@ int number(const char* name) { return static_cast<int>(Gpu::get().numbers[name])
 cudaError_t cudaGetDeviceCount(int* count) { return give(count, number("gpus")); }
 cudaError_t cudaDriverGetVersion(int* version) { return give(version, number("driver_version")); }
 cudaError_t cudaGetDevice(int* device) { return give(device, current_device); }
-cudaError_t cudaSetDevice(int device) { return device < number("gpus") ? give(&current_device, device) : cudaErrorInvalidDevice; }
+cudaError_t cudaSetDevice(int device) {
+  return device < number("gpus") ? give(&current_device, device) : cudaErrorInvalidDevice;
+}
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* /*mode*/) { return cudaSuccess; }
 cudaError_t cudaDeviceCanAccessPeer(int* can, int /*device*/, int /*peer*/) { return give(can, 0); }
 
 const char* cudaGetErrorString(cudaError_t status) {
-  return status == cudaErrorLaunchFailure ? Gpu::get().last_fault.c_str() : status == cudaErrorMemoryAllocation ? "out of memory" : "simulated error";
+  return status == cudaErrorLaunchFailure      ? Gpu::get().last_fault.c_str()
+         : status == cudaErrorMemoryAllocation ? "out of memory"
+                                               : "simulated error";
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
@@ -80,7 +84,8 @@ cudaError_t cudaFreeHost(void* address) {
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
   *attributes = {};
   attributes->device = current_device;
-  attributes->type = Gpu::get().holds(reinterpret_cast<uint64_t>(address)) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered;
+  attributes->type =
+      Gpu::get().holds(reinterpret_cast<uint64_t>(address)) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered;
   return cudaSuccess;
 }
 
@@ -112,7 +117,9 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
-  return served([&](Gpu& gpu) { *status = gpu.stream(stream).captured ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone; });
+  return served([&](Gpu& gpu) {
+    *status = gpu.stream(stream).captured ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  });
 }
 
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status, unsigned long long* /*id*/,
@@ -125,7 +132,9 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   return served([&](Gpu& gpu) { Gpu::join(gpu.stream(stream).clock, event_of(event).clock); });
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) { return give(event, reinterpret_cast<cudaEvent_t>(new Event)); }
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  return give(event, reinterpret_cast<cudaEvent_t>(new Event));
+}
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
   return served([&](Gpu& /*gpu*/) { delete &event_of(event); });
@@ -135,7 +144,9 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return served([&](Gpu& gpu) { event_of(event).record(gpu, stream); });
 }
 
-cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned /*flags*/) { return cudaEventRecord(event, stream); }
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned /*flags*/) {
+  return cudaEventRecord(event, stream);
+}
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return served([&](Gpu& gpu) { gpu.wait(event_of(event).clock); });

@@ -58,7 +58,8 @@ class Block {
       const Instruction* shuffle = meet_at(warp, op_shfl);
       if (!shuffle) return;
       const std::vector<int>& at = shuffle->operands;
-      require(warp.size() == kWarp && warp[0].registers[at[3]] == kWarp - 1 && static_cast<int32_t>(warp[0].registers[at[4]]) == -1,
+      require(warp.size() == kWarp && warp[0].registers[at[3]] == kWarp - 1 &&
+                  static_cast<int32_t>(warp[0].registers[at[4]]) == -1,
               "a shuffle is of a whole warp");
       uint64_t offered[kWarp];
       for (unsigned lane = 0; lane < kWarp; ++lane) offered[lane] = warp[lane].registers[at[1]];
@@ -79,8 +80,8 @@ class Block {
         thread.place = !is_skipped && operation == op_bra ? instruction.offset : thread.place + 1;
       }
     } catch (const Fault& fault) {
-      fail("{}, in thread {} of block {} of {}, at: {}", fault.what(), r[Kernel::kThread], r[Kernel::kBlock], kernel_.name,
-           next_of(thread).text);
+      fail("{}, in thread {} of block {} of {}, at: {}", fault.what(), r[Kernel::kThread], r[Kernel::kBlock],
+           kernel_.name, next_of(thread).text);
     }
   }
 
@@ -97,7 +98,8 @@ class Block {
         return;
       }
       case op_st: {
-        std::byte* to = touch(instruction, r[at[0]], count * width, instruction.is_volatile ? Access::Atomic : Access::Write);
+        std::byte* to =
+            touch(instruction, r[at[0]], count * width, instruction.is_volatile ? Access::Atomic : Access::Write);
         for (int i = 0; i < count; ++i) std::memcpy(to + i * width, r + at[1 + i], width);
         return;
       }
@@ -107,9 +109,9 @@ class Block {
         const uint64_t old = load(place, instruction.type);
         Instruction sum = add;
         sum.type = instruction.type;
-        const uint64_t now = !instruction.is_exchange                       ? compute(sum, old, r[at[2]], 0, 0)
+        const uint64_t now = !instruction.is_exchange                      ? compute(sum, old, r[at[2]], 0, 0)
                              : old == extended(r[at[2]], instruction.type) ? r[at[3]]
-                                                                            : old;
+                                                                           : old;
         std::memcpy(place, &now, width);
         r[at[0]] = old;
         return;

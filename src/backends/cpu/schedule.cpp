@@ -100,9 +100,9 @@ class ScheduleBuilder {
     const NodeId weights = transform.operands[2];
     const Dims steps = graph_.map_of(patches).strides;
     builder_.add_place(homes_[graph_.base_of(patches)].buffer, transform.dtype,
-              {{steps[0], steps[1], steps[2], steps[5], steps[6], 0}, graph_.map_of(patches).offset});
+                       {{steps[0], steps[1], steps[2], steps[5], steps[6], 0}, graph_.map_of(patches).offset});
     builder_.add_place(homes_[weights].buffer, transform.dtype,
-              {{0, 0, 0, 0, 0, graph_[weights].count() / graph_[weights].shape[0]}});
+                       {{0, 0, 0, 0, 0, graph_[weights].count() / graph_[weights].shape[0]}});
     kernel_.as<WinogradForm>().checks_tiles = true;
   }
 

@@ -49,7 +49,8 @@ SharedLibrary open_library(std::initializer_list<const char*> names, const char*
 
 Blas open_blas() {
   constexpr std::string_view what = "cuBLASLt";
-  const SharedLibrary library = open_library({"libcublasLt.so.13", "libcublasLt.so.12"}, "cublasLtCreate", what, "a product");
+  const SharedLibrary library =
+      open_library({"libcublasLt.so.13", "libcublasLt.so.12"}, "cublasLtCreate", what, "a product");
   Blas table;
   RL_BLAS_FUNCTIONS(RL_BIND)
   look_up(table.status_text, "cublasLtGetStatusString", library, what);

@@ -25,13 +25,13 @@ struct CostModel : PlanCosts {
     most_fused_items = 64;
   }
 
-  int64_t threads_to_fill = 1 << 17;    // about half of those that can be resident
-  int block_size = 256;                 // unless one row has more threads
-  int largest_team = 512;               // leaves each thread 128 registers
-  int64_t longest_lone_row = 16;        // one thread takes a row that is no longer
-  int64_t most_steps_along_row = 16;    // with more, a row would leave the cache between its passes
-  int64_t fewest_steps_across_rows = 4; // fewer do not repay joining the threads' results
-  int64_t fewest_in_vectors = 1024;     // smaller work is over sooner with a thread for each element
+  int64_t threads_to_fill = 1 << 17;     // about half of those that can be resident
+  int block_size = 256;                  // unless one row has more threads
+  int largest_team = 512;                // leaves each thread 128 registers
+  int64_t longest_lone_row = 16;         // one thread takes a row that is no longer
+  int64_t most_steps_along_row = 16;     // with more, a row would leave the cache between its passes
+  int64_t fewest_steps_across_rows = 4;  // fewer do not repay joining the threads' results
+  int64_t fewest_in_vectors = 1024;      // smaller work is over sooner with a thread for each element
   size_t most_terms_in_wide_vectors = 48;
   int64_t most_ordered_collisions = 8;  // one thread applies so many elements of a scatter sooner than atomics would
 };

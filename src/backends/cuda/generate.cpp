@@ -5,8 +5,8 @@
 //   pass 2:  the same places:                   total += exp(x[row, i] - peak);      join the team's totals
 //   pass 3:  the same places:                   y[row, i] = exp(x[row, i] - peak) / total
 //
-// Joining takes shuffles within a warp, and shared memory between warps. Its order is fixed, so the same inputs give the
-// same bits.
+// Joining takes shuffles within a warp, and shared memory between warps. Its order is fixed, so the same inputs give
+// the same bits.
 #include "backends/cuda/generate.h"
 
 #include <map>

@@ -13,7 +13,9 @@ using Step = Kernel::Step;
 struct Packing {
   Packing(DType dtype, int lanes)
       : bits(8 * static_cast<int>(size_of(dtype))),
-        word(bits == 64 ? DType::Int64 : bits * lanes == 16 ? DType::Int16 : DType::Int32),
+        word(bits == 64           ? DType::Int64
+             : bits * lanes == 16 ? DType::Int16
+                                  : DType::Int32),
         per_word(8 * static_cast<int>(size_of(word)) / bits),
         words(lanes / per_word) {}
 
@@ -37,11 +39,14 @@ Reg PointEmitter::argument(int index, DType dtype) {
 }
 
 Point PointEmitter::origin() const {
-  return {std::vector(kernel_.accesses.size(), nest_.constant(0, index_type())), std::vector<Lanes>(kernel_.terms.size())};
+  return {std::vector(kernel_.accesses.size(), nest_.constant(0, index_type())),
+          std::vector<Lanes>(kernel_.terms.size())};
 }
 
 Reg PointEmitter::quotient(Reg position, int axis) {
-  const auto of_axis = [&](Kernel::AxisArgument which) { return argument(Kernel::axis_argument(axis, which), DType::Int64); };
+  const auto of_axis = [&](Kernel::AxisArgument which) {
+    return argument(Kernel::axis_argument(axis, which), DType::Int64);
+  };
   if (kernel_.loops.is_wide) return position / of_axis(Kernel::kExtent);
   // The masks tell LLVM that one short multiply and a plain shift will do.
   constexpr int64_t kLowHalf = 0xFFFFFFFF;
@@ -135,7 +140,8 @@ Lanes PointEmitter::compute(Point& point, int index) {
   for (int lane = 0; lane < std::ssize(results); ++lane) {
     const auto operand = [&](int i) { return lane_of(point.values[term.operands[i]], lane); };
     results[lane] = term.prim == Prim::Iota ? address(access) + offset_of(point, access, lane)
-                    : term.operands[2] >= 0 ? emit_primitive(term.prim, term.dtype, {operand(0), operand(1), operand(2)}, {})
+                    : term.operands[2] >= 0
+                        ? emit_primitive(term.prim, term.dtype, {operand(0), operand(1), operand(2)}, {})
                     : term.operands[1] >= 0 ? emit_primitive(term.prim, term.dtype, {operand(0), operand(1)}, {})
                                             : emit_primitive(term.prim, term.dtype, {operand(0)}, {});
   }
@@ -193,7 +199,8 @@ void PointEmitter::combine_atomically(Reg address, Reg offset, Reg value) {
                        const Reg expected = nest_.get(seen);
                        const Reg shift = size < 4 ? convert(element & 3, DType::Int32) * 8 : expected.like(0);
                        const Reg before = from_word(expected >> shift, dtype);
-                       const Reg change = nest_.apply(Prim::Xor, {to_word(before), to_word(combined(combiner, before, value))});
+                       const Reg change =
+                           nest_.apply(Prim::Xor, {to_word(before), to_word(combined(combiner, before, value))});
                        const Reg desired = nest_.apply(Prim::Xor, {expected, change << shift});
                        nest_.set(seen, nest_.add(Op::CompareExchange, expected.dtype(), 1,
                                                  {element & ~int64_t{3}, nest_.constant(0), expected, desired}));
@@ -204,7 +211,8 @@ void PointEmitter::combine_atomically(Reg address, Reg offset, Reg value) {
 void PointEmitter::scatter(Point& point, const Expression::Store& store) {
   const auto& [combiner, offset_term, limit_term, is_ordered] = kernel_.scatter;
   const Reg limit = point.values[limit_term][0];
-  const Reg offset = offset_of(point, store.access, 0) + at_most(at_least(point.values[offset_term][0], limit.like(0)), limit);
+  const Reg offset =
+      offset_of(point, store.access, 0) + at_most(at_least(point.values[offset_term][0], limit.like(0)), limit);
   const Reg value = point.values[store.term][0];
   const Reg start = address(store.access);
   if (!is_ordered) return combine_atomically(start, offset, value);

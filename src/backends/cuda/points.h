@@ -30,7 +30,8 @@ class PointEmitter {
   const std::vector<int>& used_arguments() const { return used_; }
 
   Point origin() const;
-  // `position` counts through the axes from `first` up to `end`. Along the kernel's last axis it counts `lanes` at a time.
+  // `position` counts through the axes from `first` up to `end`. Along the kernel's last axis it counts `lanes` at a
+  // time.
   Point moved(Point point, int first, int end, Reg position, int lanes);
   // Computes the term, and those that it needs, unless the point has it. A reduction must be there already.
   const Lanes& values(Point& point, int term);

@@ -119,7 +119,9 @@ class LaunchBuilder {
 
   bool takes_vectors(size_t place, int lanes) const {
     const auto& [buffer, size, offset] = expression_.places[place];
-    const auto gathers = [&](const Term& term) { return term.prim == Prim::Gather && std::cmp_equal(term.index, place); };
+    const auto gathers = [&](const Term& term) {
+      return term.prim == Prim::Gather && std::cmp_equal(term.index, place);
+    };
     const auto keeps_alignment = [&](const Axis& axis) { return axis.strides[place] % lanes == 0; };
     return lanes > 1 && buffer != kNoNode && axes_.back().strides[place] == 1 && offset % lanes == 0 &&
            std::all_of(axes_.begin(), axes_.end() - 1, keeps_alignment) && std::ranges::none_of(kernel_.terms, gathers);
@@ -145,8 +147,8 @@ class LaunchBuilder {
 
   void team_up_along() {
     const int64_t steps = count(true) / loops_.lanes;
-    const int64_t wanted = std::max({int64_t{kWarp}, ceil_div(costs_.threads_to_fill, count(false)),
-                                     ceil_div(steps, costs_.most_steps_along_row)});
+    const int64_t wanted = std::max(
+        {int64_t{kWarp}, ceil_div(costs_.threads_to_fill, count(false)), ceil_div(steps, costs_.most_steps_along_row)});
     // A scan passes its totals on by shuffles.
     const int64_t most = kernel_.scans() ? kWarp : costs_.largest_team;
     loops_.team = static_cast<int>(std::min({power_at_least(wanted), power_at_least(steps), most}));
@@ -155,9 +157,9 @@ class LaunchBuilder {
   void team_up_across() {
     if (kernel_.scans() || count(true) <= costs_.longest_lone_row) return;
     const int64_t rows = std::min<int64_t>(power_at_least(count(false)), kWarp);
-    loops_.team = static_cast<int>(std::min({power_at_least(ceil_div(costs_.threads_to_fill, count(false))),
-                                             power_at_most(count(true) / costs_.fewest_steps_across_rows),
-                                             costs_.largest_team / rows}));
+    loops_.team = static_cast<int>(
+        std::min({power_at_least(ceil_div(costs_.threads_to_fill, count(false))),
+                  power_at_most(count(true) / costs_.fewest_steps_across_rows), costs_.largest_team / rows}));
     if (loops_.team > 1) loops_.team_stride = static_cast<int>(rows);
   }
 
@@ -181,7 +183,8 @@ class LaunchBuilder {
   void add_arguments() {
     std::vector<int64_t>& arguments = launch_.arguments;
     const int lanes = loops_.has_tail ? 1 : loops_.lanes;
-    arguments = {count(false) / (loops_.inner_rank == 0 ? lanes : 1), count(true) / (loops_.inner_rank > 0 ? lanes : 1)};
+    arguments = {count(false) / (loops_.inner_rank == 0 ? lanes : 1),
+                 count(true) / (loops_.inner_rank > 0 ? lanes : 1)};
     for (const Axis& axis : axes_) {
       const int64_t extent = axis.size / (&axis == &axes_.back() ? lanes : 1);
       // Granlund and Montgomery's method, for dividends below 2^31.

@@ -22,7 +22,8 @@ class VendorStep {
 
 // For a VendorCall that has been lowered.
 std::unique_ptr<VendorStep> make_product(Context& context, const Graph& graph, const Node& node, const Queue& queue);
-std::unique_ptr<VendorStep> make_convolution(Context& context, const Graph& graph, const Node& node, const Queue& queue);
+std::unique_ptr<VendorStep> make_convolution(Context& context, const Graph& graph, const Node& node,
+                                             const Queue& queue);
 
 // The factors 1 and 0 of a result, which the libraries take in float64 for float64, and otherwise in float32.
 inline const void* factor(bool is_one, DType dtype) {

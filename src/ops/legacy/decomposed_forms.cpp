@@ -87,11 +87,13 @@ const Operators operators{
     {"script::_unsafe_view(Tensor self, int[] size) -> Tensor",
      +[](const Value& x, const Value& size) { return call_operator("aten::view", {x, size}); }},
     {"script::_unsafe_index(Tensor self, Tensor?[] indices) -> Tensor",
-     +[](const Value& x, const Value& indices) { return call_operator("aten::index", {x, indices}); }, kTakesCpuTensors},
+     +[](const Value& x, const Value& indices) { return call_operator("aten::index", {x, indices}); },
+     kTakesCpuTensors},
     {"script::_unsafe_index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor",
      +[](const Value& x, const Value& indices, const Value& values, bool accumulates) {
        return call_operator("aten::index_put", {x, indices, values, accumulates});
-     }, kTakesCpuTensors},
+     },
+     kTakesCpuTensors},
     {"script::_local_scalar_dense(Tensor self) -> Scalar",
      +[](const Value& x) { return call_operator("aten::item", {x}); }, kImpure | kNoGradient},
 };

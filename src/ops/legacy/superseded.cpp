@@ -69,7 +69,8 @@ const Operators operators{
     {"script::_reshape_from_tensor(Tensor self, Tensor shape) -> Tensor",
      +[](const Value& x, const Value& shape) {
        return call_operator("aten::reshape", {x, call_operator("aten::tolist", {shape})});
-     }, kTakesCpuTensors},
+     },
+     kTakesCpuTensors},
     {"script::_pad_circular(Tensor self, int[] pad) -> Tensor",
      +[](const Value& x, const Value& edges) { return call_operator("aten::pad", {x, edges, "circular"}); }},
     {"script::_aminmax(Tensor self) -> (Tensor, Tensor)",

@@ -98,18 +98,18 @@ Tensor fused_attention(const AttentionOperands& given) {
   if (!tracks({given.query, given.key, given.value})) return attend(broadcast(given), false);
   const int64_t width = given.value.size(-1);
   const Tensor packed = attend(broadcast(given), true);
-  const auto rule = [width, is_causal = given.is_causal, scale = given.scale, query = Saved(given.query), key = Saved(given.key),
-                     value = Saved(given.value), bias = given.bias ? Saved(given.bias) : Saved(),
-                     statistics = Saved(contiguous_copy(slice(packed, -1, width, width + 2)))](Input g, size_t input,
-                                                                                               Input result) {
-    const AttentionOperands operands{query.get(), key.get(), value.get(), bias.get(), is_causal, scale};
-    if (grad_enabled()) return gradient_through_weights(operands, g, input);
-    const Tensor rows = cat({statistics.get(), reduce(Prim::ReduceSum, result * g, {-1}, true)}, -1);
-    if (input == AttentionPass::kQuery) return query_gradient(broadcast(operands), g, rows);
-    // The second call gives the same node as the first.
-    const Tensor both = key_and_value_gradients(broadcast(operands), g, rows);
-    return input == AttentionPass::kKey ? slice(both, -1, 0, -width) : slice(both, -1, -width, INT64_MAX);
-  };
+  const auto rule =
+      [width, is_causal = given.is_causal, scale = given.scale, query = Saved(given.query), key = Saved(given.key),
+       value = Saved(given.value), bias = given.bias ? Saved(given.bias) : Saved(),
+       statistics = Saved(contiguous_copy(slice(packed, -1, width, width + 2)))](Input g, size_t input, Input result) {
+        const AttentionOperands operands{query.get(), key.get(), value.get(), bias.get(), is_causal, scale};
+        if (grad_enabled()) return gradient_through_weights(operands, g, input);
+        const Tensor rows = cat({statistics.get(), reduce(Prim::ReduceSum, result * g, {-1}, true)}, -1);
+        if (input == AttentionPass::kQuery) return query_gradient(broadcast(operands), g, rows);
+        // The second call gives the same node as the first.
+        const Tensor both = key_and_value_gradients(broadcast(operands), g, rows);
+        return input == AttentionPass::kKey ? slice(both, -1, 0, -width) : slice(both, -1, -width, INT64_MAX);
+      };
   return record(contiguous_copy(slice(packed, -1, 0, width)), {given.query, given.key, given.value}, rule, true);
 }
 
@@ -117,9 +117,8 @@ bool can_fuse(const AttentionOperands& given) {
   const bool on_gpu = is_gpu(given.query.device());
   const auto fits = [&](Input x) { return x.numel() > 0 && (on_gpu || x.size(-1) <= AttentionOperands::kWidestHead); };
   return fits(given.query) && fits(given.key) && fits(given.value) &&
-         (on_gpu || given.query.size(-2) >= kFewestFusedQueries) &&
-         given.query.size(-1) == given.key.size(-1) && given.key.size(-2) == given.value.size(-2) &&
-         !(given.bias && tracks({given.bias}));
+         (on_gpu || given.query.size(-2) >= kFewestFusedQueries) && given.query.size(-1) == given.key.size(-1) &&
+         given.key.size(-2) == given.value.size(-2) && !(given.bias && tracks({given.bias}));
 }
 
 // Where PyTorch has a fused kernel, the result is laid out like the query, and programs view it accordingly.

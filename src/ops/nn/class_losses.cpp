@@ -195,8 +195,10 @@ const Operators operators{
      "-> Tensor",
      multi_margin_loss},
     {"multilabel_margin_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", multilabel_margin_loss},
-    {"ctc_loss(Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths, " RL_CTC, ctc_loss, kTakesCpuTensors},
-    {"ctc_loss(Tensor log_probs, Tensor targets, int[] input_lengths, int[] target_lengths, " RL_CTC, ctc_loss, kTakesCpuTensors},
+    {"ctc_loss(Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths, " RL_CTC, ctc_loss,
+     kTakesCpuTensors},
+    {"ctc_loss(Tensor log_probs, Tensor targets, int[] input_lengths, int[] target_lengths, " RL_CTC, ctc_loss,
+     kTakesCpuTensors},
 };
 
 #undef RL_CLASSES

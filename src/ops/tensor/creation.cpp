@@ -352,7 +352,8 @@ const Operators operators{
      kNoGradient | kConvertsArrays | OnComplex::ByPartsOrSame},
     {"prim::NumToTensor(Scalar a) -> Tensor", +[](Scalar value) { return full({}, value, value.dtype()); }},
     {"_shape_as_tensor(Tensor self) -> Tensor",
-     +[](const Tensor& x) { return index_vector({x.sizes().begin(), x.sizes().end()}); }, OnComplex::Metadata | kAnyDevices},
+     +[](const Tensor& x) { return index_vector({x.sizes().begin(), x.sizes().end()}); },
+     OnComplex::Metadata | kAnyDevices},
 
     factory<empty_strided>("empty_strided(int[] size, int[] stride, *, " RL_OPTIONS),
     factory<new_empty_strided>("new_empty_strided(Tensor self, int[] size, int[] stride, *, " RL_OPTIONS),

@@ -30,8 +30,8 @@ bool fix_scalars(Draft& draft, PassContext& context) {
   for (NodeId id = 0; id < draft.graph.size(); ++id) {
     find_constants(builder.graph, builder.graph.size() - 1, costs, constant);
     Node node = rebuilder.with_new_operands(id);
-    if (node.prim != Prim::Update && node.prim != Prim::VendorCall && !gathers_rows(node, costs) && std::ranges::any_of(node.operands, is_constant) &&
-        std::ranges::all_of(node.operands, may_fold)) {
+    if (node.prim != Prim::Update && node.prim != Prim::VendorCall && !gathers_rows(node, costs) &&
+        std::ranges::any_of(node.operands, is_constant) && std::ranges::all_of(node.operands, may_fold)) {
       for (NodeId& operand : node.operands) {
         if (constant[operand]) continue;
         const NodeId scalar = builder[operand].get<Fill>().argument;

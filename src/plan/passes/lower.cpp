@@ -83,8 +83,8 @@ class Lowering {
     const auto is_known = [&](NodeId operand) {
       return is_constant(operand) || builder_[operand].prim == Prim::Literal;
     };
-    return node.prim != Prim::VendorCall && !gathers_rows(node, builder_.costs) && std::ranges::any_of(node.operands, is_constant) &&
-           std::ranges::all_of(node.operands, is_known);
+    return node.prim != Prim::VendorCall && !gathers_rows(node, builder_.costs) &&
+           std::ranges::any_of(node.operands, is_constant) && std::ranges::all_of(node.operands, is_known);
   }
 
   // An Update or a Scatter works in place, so its base must be its own.

@@ -16,8 +16,8 @@ namespace rl {
 namespace {
 
 struct PlanSpy final : FlushObserver {
-  void on_run(const Job& job, Device /*device*/, std::span<Storage* const> /*slots*/, std::span<Storage* const> /*outputs*/,
-              std::span<const DataCheck> /*checks*/) override {
+  void on_run(const Job& job, Device /*device*/, std::span<Storage* const> /*slots*/,
+              std::span<Storage* const> /*outputs*/, std::span<const DataCheck> /*checks*/) override {
     plan = *job.plan;
   }
   void on_data(const Storage& /*storage*/) override {}
