@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from . import gpu, long_runs, memory, operators, peak, report, shapes, speed, unfrozen, warm_up
+from . import chat, gpu, long_runs, memory, operators, peak, report, shapes, speed, unfrozen, warm_up
 from .engines import ENGINES
 from .operator_cases import CASES, SIDES
 from .workloads import WORKLOADS
@@ -67,6 +67,7 @@ def parse_arguments() -> Namespace:
     add("shapes", shapes, "--lengths")
     add("unfrozen", unfrozen, "workloads", "--batches", "--rounds", "--seconds")
     add("memory", memory, "--rounds", "--seconds").add_argument("--only", choices=["peak", "growth"])
+    add("chat", chat)
     add("long-runs", long_runs, "--silero").add_argument("--only", choices=long_runs.RUNS)
 
     command = add("gpu", gpu, "--rounds", "--seconds")

@@ -313,6 +313,17 @@ Module compile(const std::string& source);
 // the state that its methods change, and the attributes and methods in `preserved`.
 Module freeze(const Module& module, const std::vector<std::string>& preserved = {});
 
+struct QuantizeOptions {
+  std::optional<int64_t> group_size = std::nullopt;  // how many weights share a scale: else 32 for int4, a row for int8
+  std::vector<std::string> skip = {};                // submodules to leave as they are, such as "layers.0"
+};
+
+// A copy of a loaded module whose layers' weights are "bfloat16", "float16", "int8" or "int4".
+Module quantize(const Module& module, const std::string& weights, const QuantizeOptions& options = {});
+
+// Has the process draw the random numbers that it would after torch.manual_seed. Until then the system seeds them.
+void manual_seed(int64_t seed);
+
 // What a file holds, and what in it cannot run, as the dict that `rushlight inspect --json` prints. None of its code
 // is run, and it throws only for a file that is no archive or is damaged.
 Value inspect(const std::string& path);

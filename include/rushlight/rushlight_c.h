@@ -85,6 +85,8 @@ const char* rushlight_last_error_type(void);
 
 int32_t rushlight_get_num_threads(void);
 rushlight_status rushlight_set_num_threads(int32_t count);
+/* Has the process draw the random numbers that it would after torch.manual_seed. */
+void rushlight_manual_seed(int64_t seed);
 
 /* GPUs. A device is "cpu", "cuda" or such as "cuda:1". A call puts its work in its thread's stream, and does not wait
  * for it. The stream is a cudaStream_t or CUstream. A thread starts with NULL, and none of the flags. */

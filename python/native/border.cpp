@@ -419,11 +419,28 @@ CycleCollector& python_collector() {
   return instance;
 }
 
-int64_t Border::draw_seed(Device device) {
-  if (!Torch::get()) return Host::draw_seed(device);
+bool Border::is_torch_generator(const Value& value) {
+  if (!Torch::get() || !value.is_object()) return Torch::get() && value.is_none();
+  const nb::handle origin = origin_of(value.as_object());
+  return origin && in_python([&] { return nb::isinstance(origin, Torch::get()->module.attr("Generator")); });
+}
+
+Value Border::make_generator(Device device) {
+  if (!Torch::get()) return Host::make_generator(device);
+  return in_python([&] { return to_value(Torch::get()->module.attr("Generator")(to_python(device))); });
+}
+
+void Border::seed_generator(const Value& generator, int64_t seed) {
+  if (!is_torch_generator(generator)) return Host::seed_generator(generator, seed);
+  in_python([&] { border_function("seed_generator")(to_python(generator), seed); });
+}
+
+int64_t Border::draw_seed(const Value& generator, Device device) {
+  if (!is_torch_generator(generator)) return Host::draw_seed(generator, device);
   return in_python([&] {
-    return nb::cast<int64_t>(is_gpu(device) ? cuda_function("draw_seed")(index_of(device))
-                                            : border_function("draw_seed")());
+    return nb::cast<int64_t>(is_gpu(device) && generator.is_none()
+                                 ? cuda_function("draw_seed")(index_of(device))
+                                 : border_function("draw_seed")(to_python(generator), is_gpu(device)));
   });
 }
 

@@ -82,7 +82,9 @@ class Border final : public Host {
   void warn(std::string_view message) override;
   void poll() override;
   CycleCollector& collector() override { return python_collector(); }
-  int64_t draw_seed(Device device) override;
+  Value make_generator(Device device) override;
+  void seed_generator(const Value& generator, int64_t seed) override;
+  int64_t draw_seed(const Value& generator, Device device) override;
   std::optional<Value> call_operator(const Operator& op, Arguments arguments, const std::string& reason) override;
   bool is_operand(const Value& object) override;
   std::optional<Value> find_tensor_attribute(const Value& tensor, Symbol name) override {
@@ -96,6 +98,8 @@ class Border final : public Host {
   HostAutograd& autograd() override { return autograd_; }
 
  private:
+  // None is PyTorch's default one.
+  static bool is_torch_generator(const Value& value);
   struct Store {
     nb::object object;
     Symbol name;

@@ -15,6 +15,9 @@
 #include "graph/devices.h"
 #include "operator_names.h"
 #include "outlines.h"
+#include "plan/plan.h"
+#include "quantize_binding.h"
+#include "runtime/autocast.h"
 #include "runtime/protocol.h"
 #include "rushlight/rushlight.h"
 #include "save_binding.h"
@@ -220,6 +223,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_shared_weights(module);
   bind_operator_names(module);
   bind_save(module);
+  bind_quantize(module);
   bind_gradients(module);
   bind_executed_source(module);
   bind_explain(module);
@@ -229,7 +233,10 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("interpreted_rounds", [] { return interpreted_rounds(); });
   module.def("replayed_calls", Replayer::replayed_calls);
   module.def("kernels_compiled", kernels_compiled);
+  module.def("nodes_planned", nodes_planned);
   module.def("may_alias", [](const nb::str& name) { return operator_for(python_text(name), true).has(kMayAlias); });
+  module.def("follows_autocast",
+             [](const nb::str& name) { return autocasting_of(python_text(name)) != Autocasting::None; });
   module.def("changes_metadata",
              [](const nb::str& name) { return operator_for(python_text(name), true).has(kChangesMetadata); });
   module.def("out_of_place_name",

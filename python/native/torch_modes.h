@@ -6,8 +6,8 @@
 
 namespace rl {
 
-// Keeps a call in sync with PyTorch's thread-local modes. Rushlight implements the grad mode, inference mode and the
-// default dtype itself. Under any other mode, such as autocast, PyTorch runs the operators (Context::host_mode).
+// Keeps a call in sync with PyTorch's thread-local modes. Rushlight implements the grad mode, inference mode, the
+// default dtype and the CPU's autocast itself. Under any other mode, PyTorch runs the operators (Context::host_mode).
 class TorchModes {
  public:
   TorchModes() = default;

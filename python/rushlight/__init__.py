@@ -29,6 +29,7 @@ from rushlight._marks import (
     wait,
 )
 from rushlight._modules.base import ScriptModule, script_method
+from rushlight._quantize import quantize
 from rushlight._save import save
 from rushlight._script import script
 from rushlight._trace import compile, get_trace_graph, is_tracing, script_if_tracing, trace, trace_module, traced
@@ -61,6 +62,7 @@ __all__ = [
     "isinstance",
     "load",
     "optimize_for_inference",
+    "quantize",
     "save",
     "script",
     "script_if_tracing",

@@ -93,6 +93,7 @@ def __getattr__(name: str) -> Any:
         "draw_seed",
         "fix_memory",
         "has_backward_hooks",
+        "seed_generator",
         "view_of",
     ):
         raise AttributeError(name)

@@ -155,7 +155,7 @@ def _classify_function(function: types.FunctionType) -> tuple[Any, ...]:
         from rushlight._standins.autocast import SWITCHES
 
         if function in SWITCHES:
-            return "host", "autocast is not supported", False
+            return "host", "autocast on a GPU is not supported", False
     if function.__code__.co_flags & _SUSPENDS:
         return "host", f"{name} is a coroutine", False
     if finding.is_standard_library(function) or function.__module__ == "torch.nn.modules.module":

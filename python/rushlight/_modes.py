@@ -44,3 +44,22 @@ def has_saved_tensors_hooks() -> bool:
             return False
     except RuntimeError:
         return True
+
+
+def autocasts_elsewhere() -> bool:
+    """Whether autocast is on for another device than the CPU."""
+    if not torch.is_autocast_enabled("cpu"):
+        return True
+    torch.set_autocast_enabled("cpu", False)
+    try:
+        return bool(torch._C._is_any_autocast_enabled())
+    finally:
+        torch.set_autocast_enabled("cpu", True)
+
+
+def enter_autocast(enabled: bool, dtype_code: int) -> Any:
+    """Gives Python's code the mode that compiled code has set. The caller leaves the block."""
+    from rushlight._standins.pytorch import DTYPE_CODES
+
+    [dtype] = (dtype for dtype, code in DTYPE_CODES.items() if code == dtype_code)
+    return torch.autocast("cpu", dtype, enabled).__enter__()

@@ -36,6 +36,8 @@ rushlight_status rushlight_set_num_threads(int32_t count) {
   return attempt(RUSHLIGHT_MISUSE, [&] { set_num_threads(count); });
 }
 
+void rushlight_manual_seed(int64_t seed) { manual_seed(seed); }
+
 rushlight_status rushlight_load(const char* path, rushlight_module** module, rushlight_value** extra_files) {
   return rushlight_load_on(path, "cpu", module, extra_files);
 }

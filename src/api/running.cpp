@@ -5,6 +5,7 @@
 #include "api/printing.h"
 #include "backends/cpu/threads.h"
 #include "base/cancellation.h"
+#include "runtime/generator.h"
 #include "vm/entry.h"
 
 namespace rushlight {
@@ -38,6 +39,8 @@ Report profile(const std::function<void()>& work) {
 std::vector<Launch> explain(const std::function<void()>& work) { return profile(work).launches; }
 
 int get_num_threads() { return rl::available_threads(); }
+
+void manual_seed(int64_t seed) { rl::Generator::of({}).restart(seed); }
 
 void set_num_threads(int count) {
   if (count < 1 || count > kMostThreads) {

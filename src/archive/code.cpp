@@ -259,7 +259,7 @@ Value CodeLoader::build_class(const std::string& name, const Stmt& definition, c
     make_callable(*type, pre_hooks, hooks);
     make_subscriptable(*type);
   }
-  guard_autocast(*type);
+  define_autocast(*type);
   return type;
 }
 

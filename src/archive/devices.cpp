@@ -12,18 +12,26 @@ bool calls(const Instruction& instruction, std::string_view op) {
   return instruction.op == Op::Operator && instruction.target->name() == op;
 }
 
-class AutocastEntry final : public Callable {
+class AutocastSwitch final : public Callable {
  public:
-  std::string name() const override { return "__enter__"; }
+  explicit AutocastSwitch(bool enters) : enters_(enters) {}
+
+  std::string name() const override { return enters_ ? "__enter__" : "__exit__"; }
   Value call(Arguments arguments) override {
-    if (arguments.values.empty()) fail_as(kTypeError, "__enter__() needs an object to enter");
+    if (arguments.values.empty()) fail_as(kTypeError, "{}() needs an object", name());
     Object& manager = arguments.values[0].as_object();
-    if (truth(attribute_or_none(manager, Symbol("_enabled"))) &&
-        equal(attribute_or_none(manager, Symbol("device")), "cpu")) {
-      fail_as(kUnsupported, "autocast on the CPU is not supported in an archive");
+    const auto get = [&](const char* attribute) { return attribute_or_none(manager, Symbol(attribute)); };
+    if (equal(get("device"), "cpu")) {
+      std::vector mode{enters_ ? Value::tuple({get("_enabled"), get("fast_dtype")}) : get(kOuterMode)};
+      manager.set_attribute(Symbol(kOuterMode), find_operator("prim::SwapAutocast").call({mode}));
     }
-    return arguments.values[0];
+    return enters_ ? arguments.values[0] : Value();
   }
+
+ private:
+  static constexpr const char* kOuterMode = "_outer_mode";
+
+  bool enters_;
 };
 
 }  // namespace
@@ -56,10 +64,11 @@ void follow_arguments_device(Function& function) {
   });
 }
 
-void guard_autocast(Class& type) {
+void define_autocast(Class& type) {
   const std::string name = type.name();
   if (name.starts_with("__torch__.torch.") && name.find(".amp.autocast_mode.") != std::string::npos) {
-    type.methods[Symbol("__enter__")] = make_ref<AutocastEntry>();
+    type.methods[Symbol("__enter__")] = make_ref<AutocastSwitch>(true);
+    type.methods[Symbol("__exit__")] = make_ref<AutocastSwitch>(false);
   }
 }
 

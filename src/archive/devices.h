@@ -11,7 +11,7 @@ namespace rl {
 void follow_arguments_device(Function& function);
 
 // The source of torch.autocast does nothing, since PyTorch's executor knows the class by name and casts by itself.
-// Entering one for the CPU raises instead.
-void guard_autocast(Class& type);
+// This gives the class its meaning for the CPU.
+void define_autocast(Class& type);
 
 }  // namespace rl

@@ -14,10 +14,13 @@ struct Request {
   std::optional<std::string> method;  // if absent, forward with the module's hooks
   std::vector<std::string> arguments;
   Device device;                        // of the model, and of the tensors among the arguments
-  std::optional<std::string> output;    // of run; if absent, the result is printed
+  std::optional<std::string> output;    // of quantize, and of run, which otherwise prints the result
   std::optional<std::string> timeline;  // of explain
   std::optional<int> runs;              // of bench; if absent, as many as fit in a second
-  bool compress = false;                // of run, for a .npz file
+  std::string weights;                  // of quantize
+  QuantizeOptions quantizing;
+  std::optional<int64_t> seed;
+  bool compress = false;  // of run, for a .npz file
   bool json = false;
 };
 
@@ -30,5 +33,6 @@ Answer run_command(const Request& request);
 Answer inspect_command(const Request& request);
 Answer explain_command(const Request& request);
 Answer bench_command(const Request& request);
+Answer quantize_command(const Request& request);
 
 }  // namespace rushlight::cli

@@ -53,6 +53,7 @@ CLI::App& add_calling_command(CLI::App& app, Options& options, const char* name,
   };
   command.add_option_function<std::string>("--device", choose_device, "Where to run: cpu, cuda or cuda:N")
       ->type_name("NAME");
+  command.add_option("--seed", options.request.seed, "Draw the same random numbers in each run")->type_name("N");
   command.allow_extras()->footer(std::string(kArgumentsHelp) + name + " " + example);
   return command;
 }
@@ -69,6 +70,7 @@ std::vector<std::string> method_arguments(const CLI::App& command) {
 
 void answer(Answer (*command)(const Request&), const Options& options) {
   if (options.threads) rushlight::set_num_threads(*options.threads);
+  if (options.request.seed) rushlight::manual_seed(*options.request.seed);
   // What the model prints must not get into the JSON, so it goes to stderr.
   if (options.request.json) rushlight::set_print_handler([](const std::string& text) { std::cerr << text; });
   const Answer given = command(options.request);
@@ -109,6 +111,17 @@ int main(int count, char** words) {
   bench.add_option("--runs", options.request.runs, "How many calls to time, instead of a second's worth")
       ->type_name("N")
       ->check(CLI::Range(1, INT32_MAX).description(""));
+  CLI::App& quantize = add_command(app, options, "quantize", "Write a copy of a model with narrower weights");
+  quantize.add_option("WEIGHTS", options.request.weights, "bfloat16, float16, int8 or int4")
+      ->required()
+      ->check(CLI::IsMember({"bfloat16", "float16", "int8", "int4"}).description(""));
+  quantize.add_option("-o,--output", options.request.output, "The file to write")->type_name("FILE")->required();
+  quantize.add_option("--group-size", options.request.quantizing.group_size, "How many weights share a scale")
+      ->type_name("N");
+  quantize.add_option("--skip", options.request.quantizing.skip, "A submodule to leave as it is; may be repeated")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  quantize.footer("Example: rushlight quantize llama.pt int4 --skip output -o llama-int4.pt");
   app.footer("It exits with 0 for success, 1 for a failure and 2 for misuse.");
 
   try {
@@ -116,7 +129,12 @@ int main(int count, char** words) {
     // Checked here, so that an unknown word is reported first, by name.
     if (app.get_subcommands().empty()) throw CLI::RequiredError::Subcommand(1);
     options.request.arguments = method_arguments(*app.get_subcommands()[0]);
-    answer(run ? run_command : inspect ? inspect_command : explain ? explain_command : bench_command, options);
+    answer(run        ? run_command
+           : inspect  ? inspect_command
+           : explain  ? explain_command
+           : quantize ? quantize_command
+                      : bench_command,
+           options);
     return 0;
   } catch (const CLI::Success& answered) {
     return app.exit(answered);

@@ -70,11 +70,7 @@ std::string compile_nest(const Nest& nest, const std::string& name, const Machin
   LLVMSetTarget(module.get(), machine.triple.c_str());
   LLVMSetModuleDataLayout(module.get(),
                           owned(LLVMCreateTargetDataLayout(generator.get()), LLVMDisposeTargetData).get());
-  // AVX2 has a masked store too, but on AMD's processors it takes dozens of cycles.
-  translate(nest, name, module.get(),
-            {.masks_stores = machine.has_feature("avx512f"),
-             .converts_halves = machine.features.find("-f16c") == std::string::npos,
-             .is_gpu = machine.triple.starts_with("nvptx")});
+  translate(nest, name, module.get(), machine);
 
   const bool broken = LLVMVerifyModule(module.get(), LLVMReturnStatusAction, &message);
   const std::string complaint = take_message(message);

@@ -204,8 +204,8 @@ LLVMValueRef Instructions::cast(LLVMValueRef value, DType from, DType to, int la
     return LLVMBuildCast(builder, is_signed(from) ? LLVMSIToFP : LLVMUIToFP, value, result, "");
   }
   if (is_floating(to)) return LLVMBuildFPCast(builder, value, result, "");
-  // As Scalar::truncate does.
-  const DType wide = to == DType::Int64 || to == DType::UInt8 ? DType::Int64 : DType::Int32;
+  // As Scalar::truncate does. A float32 that is too large for an int32 has no bit in its low byte.
+  const DType wide = to == DType::Int64 || (to == DType::UInt8 && from == DType::Float64) ? DType::Int64 : DType::Int32;
   const double limit = wide == DType::Int64 ? 0x1p63 : 0x1p31;
   LLVMValueRef fits =
       on_reals(Prim::Lt, on_reals(Prim::Abs, value, nullptr, nullptr), constant(limit, from, lanes), nullptr);

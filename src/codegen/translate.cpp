@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "base/buffer.h"
+#include "codegen/dot_instructions.h"
 #include "codegen/gpu_instructions.h"
 
 namespace rl {
@@ -22,11 +23,12 @@ DType stored_as(DType dtype) { return dtype == DType::Bool ? DType::UInt8 : dtyp
 
 class Translator : Instructions {
  public:
-  Translator(const Nest& nest, LLVMModuleRef module, Abilities abilities)
-      : Instructions(module, abilities.converts_halves),
+  Translator(const Nest& nest, LLVMModuleRef module, const Machine& machine)
+      : Instructions(module, machine.features.find("-f16c") == std::string::npos),
         nest_(nest),
-        masks_stores_(abilities.masks_stores),
-        is_gpu_(abilities.is_gpu),
+        machine_(machine),
+        masks_stores_(machine.has_feature("avx512f")),
+        is_gpu_(machine.triple.starts_with("nvptx")),
         pointer_(LLVMPointerTypeInContext(context, is_gpu_ ? GpuInstructions::kGlobalMemory : 0)),
         gpu_(*this, nest.block_size) {}
 
@@ -127,6 +129,7 @@ class Translator : Instructions {
         }
         return LLVMBuildShuffleVector(builder, a, b ? b : a, LLVMConstVector(picks.data(), lanes), "");
       }
+      case Op::Dot: return add_dots(*this, machine_, static_cast<DType>(value), a, b, operand(statement, 2));
       case Op::Lane: return LLVMBuildExtractElement(builder, a, constant(value, DType::Int32), "");
       case Op::SetLane: return LLVMBuildInsertElement(builder, a, b, constant(value, DType::Int32), "");
       case Op::Load:
@@ -267,7 +270,8 @@ class Translator : Instructions {
   }
 
   const Nest& nest_;
-  bool masks_stores_;
+  const Machine& machine_;
+  bool masks_stores_;  // AVX2 has a masked store too, but on AMD's processors it takes dozens of cycles
   bool is_gpu_;
   LLVMTypeRef pointer_;
   GpuInstructions gpu_;
@@ -280,8 +284,8 @@ class Translator : Instructions {
 
 }  // namespace
 
-void translate(const Nest& nest, const std::string& name, LLVMModuleRef module, Abilities abilities) {
-  Translator(nest, module, abilities).run(name);
+void translate(const Nest& nest, const std::string& name, LLVMModuleRef module, const Machine& machine) {
+  Translator(nest, module, machine).run(name);
 }
 
 }  // namespace rl

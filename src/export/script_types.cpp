@@ -106,9 +106,12 @@ bool mentions(const Type& type, Kind kind) {
   return type.kind == kind || std::ranges::any_of(type.items, [&](const Type& item) { return mentions(item, kind); });
 }
 
+bool is_generator(const Type& type) { return type.kind == Kind::Class && type.name == "Generator"; }
+
 bool is_expressible(const Type& type) {
   constexpr Kind kKeys[] = {Kind::Any, Kind::Str, Kind::Int, Kind::Float, Kind::Bool, Kind::Tensor};
   constexpr Kind kForeign[] = {Kind::Slice, Kind::Range, Kind::Set, Kind::Class};
+  if (is_generator(type)) return true;
   if (type.kind == Kind::Dict && std::ranges::count(kKeys, type.items[0].kind) == 0) return false;
   const auto is_named_well = [](Symbol field) { return is_identifier(field.text()); };
   return std::ranges::count(kForeign, type.kind) == 0 && std::ranges::all_of(type.items, is_expressible) &&

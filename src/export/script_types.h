@@ -31,6 +31,8 @@ std::optional<Type> option_like(const Type& type, const Type& example);
 Type settled(Type type);
 // Whether it is a list in TorchScript.
 bool is_listed(const Type& type);
+// Of random numbers.
+bool is_generator(const Type& type);
 bool mentions(const Type& type, Type::Kind kind);
 bool is_expressible(const Type& type);
 

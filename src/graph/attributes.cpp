@@ -53,7 +53,15 @@ struct Printer {
   std::string operator()(Contraction contraction) const {
     return (contraction.takes_dots() ? "dots" : format("panel_width={}", contraction.panel_width)) +
            (contraction.padded_operand < 0 ? "" : format(" padded_operand={}", contraction.padded_operand)) +
-           (contraction.group_size == 0 ? "" : format(" group_size={}", contraction.group_size));
+           (contraction.group_size == 0 ? "" : format(" group_size={}", contraction.group_size)) +
+           (*this)(contraction.coding);
+  }
+  std::string operator()(const Coding& coding) const {
+    constexpr const char* kKinds[] = {"plain", "codes", "nibbles", "dots"};
+    if (coding.kind == Coding::Plain) return "";
+    std::string text = format(" {}={} span={}", kKinds[coding.kind], coding.codes, coding.span);
+    for (const auto& [prim, dtype] : coding.operations) text += prim == Prim::Copy ? "" : format(" {}={}", prim, dtype);
+    return text;
   }
   std::string operator()(WinogradMatrix matrix) const {
     constexpr const char* kTransforms[] = {"input", "weight", "output"};
@@ -62,6 +70,12 @@ struct Printer {
 };
 
 }  // namespace
+
+int64_t Coding::column_bytes() const {
+  int64_t bytes = kind == Nibbles ? span / 2 : span * size_of(codes);
+  for (const auto& [prim, dtype] : operations) bytes += prim == Prim::Copy || prim == Prim::Cast ? 0 : size_of(dtype);
+  return bytes;
+}
 
 std::string_view to_text(Routine::Kind kind) {
   constexpr std::string_view kNames[] = {"lu",   "lu_solve", "inv", "lu_unpack", "solve_triangular", "cholesky", "qr",

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <string>
 #include <variant>
 
+#include "base/dtype.h"
 #include "graph/index_map.h"
 #include "graph/primitive.h"
 
@@ -167,6 +169,38 @@ struct VendorCall {
   bool has_channels_last = false;  // in a plan: the operands lie so, and the node's own shape has them last
 };
 
+// How a product reads a right operand that is narrower than its sums. A panel is a run of *lines*, each for `span`
+// steps of the depth. That is the last axis of the depth, along which the right operand repeats and the left one
+// adjoins.
+struct Coding {
+  enum Kind : uint8_t {
+    Plain,
+    Codes,    // a line has a row of codes for each step, and then a row for each parameter
+    Nibbles,  // the same, but a byte has the codes of two steps, the earlier in its low half
+    Dots,     // a line has each column's `span` elements side by side, for one instruction to multiply and add up
+  };
+  // Arithmetic with the column's parameter, which has the dtype. A Cast has none, and rounds to the dtype.
+  struct Operation {
+    bool operator==(const Operation&) const = default;
+
+    Prim prim = Prim::Copy;
+    DType dtype = DType::Float32;
+  };
+  static constexpr size_t kMostOperations = 6;
+  static constexpr int kLongestSpan = 128;
+
+  bool operator==(const Coding&) const = default;
+  bool decodes() const { return kind == Codes || kind == Nibbles; }
+  // The bytes that a line has for each column.
+  int64_t column_bytes() const;
+
+  Kind kind = Plain;
+  DType left = DType::Float32;
+  DType codes = DType::Float32;
+  int span = 1;
+  std::array<Operation, kMostOperations> operations = {};  // which make a float32 code its weight; a Copy ends them
+};
+
 struct Contraction {
   bool operator==(const Contraction&) const = default;
   bool takes_dots() const { return panel_width == 0; }
@@ -176,6 +210,7 @@ struct Contraction {
   // If not 0, the columns come in groups of this many, which is also the last axis of the depth. Each group reads the
   // left operand that many elements on from the one before, as a grouped convolution's filters read their channels.
   int group_size = 0;
+  Coding coding = {};
 };
 
 // A 3-tap filter gives `tile` results from tile + 2 products: Output * ((Weight * taps) . (Input * samples)).

@@ -34,8 +34,9 @@ using NodeIds = SmallVector<NodeId, 4>;
 //   Contract   left, right, guard        Contraction
 //   Winograd   tiles, patches, taps      WinogradMatrix M
 //
+// A MatMul or a Conv of 8-bit integers, the second of them signed, gives int32.
 // Only plans make the last two. A Contract takes [rows..., depth...] and [rows..., depth..., N] to [rows..., N]. The
-// right operand may be packed as [rows..., depth..., panels, width].
+// right operand may be packed as [rows..., depth..., panels, line].
 // A Winograd transform takes [..., down, across, n, n, C] to [..., H, W, C]: each tile T becomes M T M', the results
 // lie side by side, and what lies beyond H and W is dropped.
 // Their other operands are optional, and are for when a shortcut is unsafe: see margins.h and lowering/winograd.cpp in

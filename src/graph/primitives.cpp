@@ -90,6 +90,44 @@ void check_same_dtype(const Tensor& a, const Tensor& b, const char* what) {
   if (a.dtype() == DType::Bool) fail("{} is not supported for bool tensors", what);
 }
 
+Dims multiplied_shape(const Tensor& a, const Tensor& b) {
+  ensure(a.rank() >= 2 && b.rank() >= 2, "a product takes matrices");
+  if (a.size(-1) != b.size(-2)) {
+    fail("matmul: shapes {} and {} cannot be multiplied: {} columns meet {} rows", a.sizes(), b.sizes(), a.size(-1),
+         b.size(-2));
+  }
+  Dims shape = broadcast_shapes(a.sizes().slice(0, a.rank() - 2), b.sizes().slice(0, b.rank() - 2));
+  shape.append({a.size(-2), b.size(-1)});
+  check_shape(shape);
+  return shape;
+}
+
+Tensor record_matmul(const Tensor& a, const Tensor& b, const Dims& shape, DType dtype, Device device) {
+  recorder_for(a);
+  Recorder& recorder = recorder_for(b);
+  const auto matrices = [&](const Tensor& x) {
+    Dims sizes = shape.slice(0, shape.size() - 2);
+    sizes.append({x.size(-2), x.size(-1)});
+    check_shape(sizes);
+    return recorder.read(x, sizes, all_axes(shape.size()));
+  };
+  const NodeId result = recorder.builder.add({Prim::MatMul, dtype, shape, {matrices(a), matrices(b)}});
+  return is_gpu(device) ? recorder.wrap(result, device) : recorder.wrap_cpu_step(result);
+}
+
+Tensor record_convolution(const Tensor& x, const Tensor& weight, const ConvGeometry& geometry, const Dims& shape,
+                          DType dtype) {
+  recorder_for(x);
+  Recorder& recorder = recorder_for(weight);
+  const NodeIds operands{recorder.read(x), recorder.read(weight)};
+  return recorder.wrap_cpu_step(recorder.builder.add({Prim::Conv, dtype, shape, operands, geometry}));
+}
+
+bool has_widening_kernel(const Tensor& a, const Tensor& b) {
+  return (a.dtype() == DType::UInt8 || a.dtype() == DType::Int8) && b.dtype() == DType::Int8 && a.numel() > 0 &&
+         b.numel() > 0 && !is_gpu(device_of({{a, b}}));
+}
+
 Dims convolved_shape(const Tensor& x, const Tensor& weight, const ConvGeometry& geometry) {
   const size_t spatial = geometry.strides.size();
   ensure(geometry.padding.size() == spatial && geometry.dilations.size() == spatial, "one setting for each axis");
@@ -336,20 +374,8 @@ Tensor concat(std::span<const Tensor> parts, int64_t axis) {
 }
 
 Tensor batched_matmul(const Tensor& a, const Tensor& b) {
-  ensure(a.rank() >= 2 && b.rank() >= 2, "batched_matmul takes matrices");
   check_same_dtype(a, b, "matmul");
-  if (a.size(-1) != b.size(-2)) {
-    fail("matmul: shapes {} and {} cannot be multiplied: {} columns meet {} rows", a.sizes(), b.sizes(), a.size(-1),
-         b.size(-2));
-  }
-  const Dims batch = broadcast_shapes(a.sizes().slice(0, a.rank() - 2), b.sizes().slice(0, b.rank() - 2));
-  const auto matrices = [&](int64_t rows, int64_t columns) {
-    Dims shape = batch;
-    shape.append({rows, columns});
-    check_shape(shape);
-    return shape;
-  };
-  const Dims shape = matrices(a.size(-2), b.size(-1));
+  const Dims shape = multiplied_shape(a, b);
   if (a.size(-1) == 0) return derive_matmul(full(shape, 0, a.dtype()), a, b);
   const Device device = device_of({{a, b}});
   if (!is_floating(a.dtype()) || (is_gpu(device) && is_tiny_product(a, b))) {
@@ -358,18 +384,11 @@ Tensor batched_matmul(const Tensor& a, const Tensor& b) {
   }
   if (is_half(a.dtype()) && is_gpu(device)) return derive_matmul(gpu_product(a, b, a.dtype()), a, b);
   if (is_half(a.dtype())) return cast(batched_matmul(cast(a, DType::Float32), cast(b, DType::Float32)), a.dtype());
-  recorder_for(a);
-  Recorder& recorder = recorder_for(b);
-  const Dims order = all_axes(shape.size());
-  const NodeIds operands{recorder.read(a, matrices(a.size(-2), a.size(-1)), order),
-                         recorder.read(b, matrices(b.size(-2), b.size(-1)), order)};
-  const NodeId result = recorder.builder.add({Prim::MatMul, a.dtype(), shape, operands});
-  return derive_matmul(is_gpu(device) ? recorder.wrap(result, device) : recorder.wrap_cpu_step(result), a, b);
+  return derive_matmul(record_matmul(a, b, shape, a.dtype(), device), a, b);
 }
 
 Tensor convolve(const Tensor& x, const Tensor& weight, const ConvGeometry& geometry) {
   check_same_dtype(x, weight, "convolution");
-  if (x.dtype() == DType::Bool) fail("convolution does not take bool tensors");
   const Dims shape = convolved_shape(x, weight, geometry);
   if (x.numel() == 0) return derive_convolution(full(shape, 0, x.dtype()), x, weight, geometry);
   if (is_floating(x.dtype()) && is_gpu(device_of({{x, weight}}))) {
@@ -379,11 +398,17 @@ Tensor convolve(const Tensor& x, const Tensor& weight, const ConvGeometry& geome
     return cast(convolve(cast(x, DType::Float32), cast(weight, DType::Float32), geometry), x.dtype());
   }
   if (!is_floating(x.dtype())) return reshape(convolve_integers(x, weight, geometry), shape);
-  recorder_for(x);
-  Recorder& recorder = recorder_for(weight);
-  const NodeIds operands{recorder.read(x), recorder.read(weight)};
-  const NodeId result = recorder.builder.add({Prim::Conv, x.dtype(), shape, operands, geometry});
-  return derive_convolution(recorder.wrap_cpu_step(result), x, weight, geometry);
+  return derive_convolution(record_convolution(x, weight, geometry, shape, x.dtype()), x, weight, geometry);
+}
+
+Tensor widening_matmul(const Tensor& a, const Tensor& b) {
+  if (!has_widening_kernel(a, b)) return batched_matmul(cast(a, DType::Int32), cast(b, DType::Int32));
+  return record_matmul(a, b, multiplied_shape(a, b), DType::Int32, Device::Cpu);
+}
+
+Tensor widening_convolve(const Tensor& x, const Tensor& weight, const ConvGeometry& geometry) {
+  if (!has_widening_kernel(x, weight)) return convolve(cast(x, DType::Int32), cast(weight, DType::Int32), geometry);
+  return record_convolution(x, weight, geometry, convolved_shape(x, weight, geometry), DType::Int32);
 }
 
 void raise_where(const Tensor& bad, const Tensor& witness, std::string_view type,

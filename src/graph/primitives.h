@@ -83,6 +83,9 @@ inline Tensor scatter(const Tensor& x, std::span<const Tensor> indices, const Te
 Tensor batched_matmul(const Tensor& a, const Tensor& b);
 // Cross-correlates [N, C, spatial...] with [filters, C / groups, taps...].
 Tensor convolve(const Tensor& x, const Tensor& weight, const ConvGeometry& geometry);
+// The same two for uint8 or int8 times int8, with sums of int32.
+Tensor widening_matmul(const Tensor& a, const Tensor& b);
+Tensor widening_convolve(const Tensor& x, const Tensor& weight, const ConvGeometry& geometry);
 
 // Raises an error of `type`, as if here and now, if any element of `bad` turns out true. `describe` gets an element
 // of the integer tensor `witness` from such a place. The two broadcast together.

@@ -34,6 +34,14 @@ class FlushObserver {
   virtual bool holds_idly(const Storage& /*storage*/) const { return false; }
 };
 
+// torch.autocast for the CPU. See runtime/autocast.h.
+struct Autocast {
+  bool operator==(const Autocast&) const = default;
+
+  bool is_enabled = false;
+  DType dtype = DType::BFloat16;
+};
+
 // How the calls on one thread are run.
 struct RunMode {
   void run_unlocked(const std::function<void()>& work) const;
@@ -41,6 +49,7 @@ struct RunMode {
 
   Executor* executor = nullptr;  // for the CPU; the plain evaluator if absent
   DType default_dtype = DType::Float32;
+  Autocast autocast = {};
   std::vector<LaunchRecord>* report = nullptr;
   // Runs work during which other threads of the embedding language may go on.
   void (*unlocked)(const std::function<void()>& work) = nullptr;

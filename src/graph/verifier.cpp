@@ -100,6 +100,14 @@ bool dtypes_fit(const Graph& graph, const Node& node) {
     case Prim::Bitcast: return size_of(first) == size_of(node.dtype);
     case Prim::Select: return first == DType::Bool && all_from(1, node.dtype);
     case Prim::ArgSort: return node.dtype == DType::Int64;
+    case Prim::MatMul:
+    case Prim::Conv:
+      if (node.dtype == DType::Int32) return size_of(first) == 1 && all_from(1, DType::Int8);
+      return all_from(0, node.dtype);
+    case Prim::Contract: {
+      const Coding& coding = node.get<Contraction>().coding;
+      return coding.kind == Coding::Plain ? all_from(0, node.dtype) : first == coding.left;
+    }
     case Prim::VendorCall: return all_from(0, first) && (node.dtype == first || node.dtype == compute_type(first));
     case Prim::Gather:
     case Prim::Scatter: return first == node.dtype && graph[node.operands[1]].dtype == DType::Int64;

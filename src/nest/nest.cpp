@@ -157,25 +157,19 @@ Digest Nest::digest() const {
 }
 
 std::string to_text(const Nest& nest) {
-  static constexpr const char* kNames[] = {"argument",     "task_begin",
-                                           "task_end",     "constant",
-                                           "apply",        "splat",
-                                           "lane_index",   "part",
-                                           "zip",          "alternate",
-                                           "reverse",      "spread",
-                                           "lane",         "set_lane",
-                                           "load",         "store",
-                                           "prefetch",     "scratch",
-                                           "variable",     "get",
-                                           "set",          "call",
-                                           "for",          "if",
-                                           "end",          "label",
-                                           "land",         "jump",
-                                           "overflows",    "thread_index",
-                                           "block_index",  "barrier",
-                                           "shuffle",      "load_shared",
-                                           "store_shared", "racing_store",
-                                           "atomic_add",   "compare_exchange"};
+  static constexpr const char* kNames[] = {"argument",     "task_begin",  "task_end",
+                                           "constant",     "apply",       "splat",
+                                           "lane_index",   "part",        "zip",
+                                           "alternate",    "reverse",     "spread",
+                                           "dot",          "lane",        "set_lane",
+                                           "load",         "store",       "prefetch",
+                                           "scratch",      "variable",    "get",
+                                           "set",          "call",        "for",
+                                           "if",           "end",         "label",
+                                           "land",         "jump",        "overflows",
+                                           "thread_index", "block_index", "barrier",
+                                           "shuffle",      "load_shared", "store_shared",
+                                           "racing_store", "atomic_add",  "compare_exchange"};
   std::string text;
   size_t depth = 0;
   for (size_t id = 0; id < nest.statements.size(); ++id) {

@@ -46,12 +46,15 @@ class Nest {
     Alternate,  // (a, b): the even lanes of a, and then the odd ones of b
     Reverse,    // (vector)
     Spread,     // (vector): each aligned group of n lanes takes its lane i, where `value` is n + i and n a power of two
-    Lane,       // (vector): extracts lane `value`
-    SetLane,    // (vector, element): replaces lane `value`
-    Load,       // (address, offset in elements, mask); a vector of offsets gathers
-    Store,      // (address, offset, mask, value)
-    Prefetch,   // (address)
-    Scratch,    // the address of `value` aligned bytes of stack
+    // (sums, word, elements): each lane adds the products of the narrow numbers in the int32 `word`, which have the
+    // dtype `value`, with as many of the elements, of which there are that many for each lane
+    Dot,
+    Lane,      // (vector): extracts lane `value`
+    SetLane,   // (vector, element): replaces lane `value`
+    Load,      // (address, offset in elements, mask); a vector of offsets gathers
+    Store,     // (address, offset, mask, value)
+    Prefetch,  // (address)
+    Scratch,   // the address of `value` aligned bytes of stack
     Variable,
     Get,        // (variable)
     Set,        // (variable, value)

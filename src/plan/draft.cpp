@@ -34,8 +34,10 @@ void find_constants(const Graph& graph, NodeId last, const PlanCosts& costs, std
       all &= constant[operand] || graph[operand].prim == Prim::Literal;
       if (constant[operand]) largest = std::max(largest, graph[graph.base_of(operand)].count());
     }
-    // A broadcast is better redone than kept.
-    const bool grows = is_elementwise(node.prim) && node.count() > largest;
+    // A broadcast is better redone than kept, unless it takes the codes out of packed integers.
+    constexpr int64_t kMostCodesInInteger = 8;
+    const bool unpacks = is_integer(node.dtype) && node.prim == Prim::Shr;
+    const bool grows = is_elementwise(node.prim) && node.count() > largest * (unpacks ? kMostCodesInInteger : 1);
     constant.push_back(any && all && !grows && !gathers_rows(node, costs));
   }
 }

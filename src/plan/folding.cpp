@@ -9,6 +9,7 @@
 #include "base/os/pool.h"
 #include "base/os/spill.h"
 #include "graph/devices.h"
+#include "plan/plan.h"
 #include "reference/evaluator.h"
 
 namespace rl {
@@ -101,6 +102,24 @@ void compute_for_gpu(Part& part, const Job& job, Device gpu, std::vector<Ref<Buf
   }
 }
 
+// The evaluator would take seconds to unpack and repack a model's codes. On integers, kernels give the same bits.
+bool needs_kernels(const Part& part) {
+  constexpr int64_t kManyCodes = 1 << 16;
+  return std::ranges::any_of(part.graph.nodes, [](const Node& node) {
+    return is_elementwise(node.prim) && node.prim != Prim::Copy && is_integer(node.dtype) && node.count() >= kManyCodes;
+  });
+}
+
+void run_by_kernels(const Job& folding, Backend& backend) {
+  Graph graph = folding.graph;
+  for (Node& node : graph.nodes) {
+    if (auto* input = std::get_if<InputRange>(&node.attributes)) input->constant_id = 0;
+  }
+  const Job job{graph, folding.options, folding.slots, folding.outputs};
+  ConstantFolder unused;
+  Plan(job, backend, *backend.scheduler(job), unused).run(job);
+}
+
 }  // namespace
 
 std::vector<Ref<Buffer>> compute_constants(const Graph& graph, std::span<const NodeId> wanted,
@@ -116,20 +135,23 @@ std::vector<Ref<Buffer>> compute_constants(const Graph& graph, std::span<const N
     for (Part& part : parts) compute_for_gpu(part, job, backend.device(), results);
     return results;
   }
-  backend.share_out(parts.size(), [&](size_t index) {
-    const Part& part = parts[index];
+  const auto compute = [&](const Part& part) {
     Job folding{part.graph, job.options, job.slots};
     for (const size_t place : part.places) {
       results[place] = Buffer::allocate(graph[wanted[place]].bytes());
       folding.outputs.push_back(results[place]->data());
     }
-    plain_evaluator().run(folding);
+    needs_kernels(part) ? run_by_kernels(folding, backend) : plain_evaluator().run(folding);
     if (part.bytes >= kLargePart) free_idle_blocks();
     for (const Node& node : part.graph.nodes) {
       if (node.prim != Prim::Input || stays[node.input().slot]) continue;
       spill(job.address_of(node), node.bytes(), *job.constant_lives[node.input().slot], job.options.cache_folder);
     }
-  });
+  };
+  // A plan shares its own work among the threads.
+  const auto evaluated = std::ranges::stable_partition(parts, needs_kernels);
+  std::for_each(parts.begin(), evaluated.begin(), compute);
+  backend.share_out(evaluated.size(), [&](size_t index) { compute(evaluated.begin()[static_cast<ptrdiff_t>(index)]); });
   return results;
 }
 

@@ -1,5 +1,7 @@
 #include "plan/layouts.h"
 
+#include "plan/narrow.h"
+
 namespace rl {
 namespace {
 
@@ -71,6 +73,15 @@ bool takes_slices(const Node& gather, const Dims& base, size_t index_rank) {
          gather.map().strides == joined(Dims(index_rank), contiguous_strides(base).slice(1, base.size()));
 }
 
+// Whether it is better to compute the rows that are gathered than the whole table, as for narrow embeddings.
+bool suits_computing_rows(PlanBuilder& builder, const Node& gather) {
+  const NodeId table = gather.operands[0];
+  const Node& base = builder[builder.graph.base_of(table)];
+  if (!is_elementwise(base.prim) || base.count() < builder.costs.least_narrow_weight) return false;
+  return builder.is_constant(table) ? !builder.is_constant(gather.operands[1]) || gathers_rows(gather, builder.costs)
+                                    : 2 * gather.count() <= builder[table].count();
+}
+
 }  // namespace
 
 NodeId add_in_operands_layout(PlanBuilder& builder, Node node) {
@@ -86,19 +97,28 @@ NodeId add_in_operands_layout(PlanBuilder& builder, Node node) {
   return builder.permute(builder.add(std::move(node)), inverse);
 }
 
-NodeId add_gather(PlanBuilder& builder, Node node) {
+NodeId add_gather(PlanBuilder& builder, Node node, const std::function<bool(NodeId)>& can_wait) {
   const Node source = builder[node.operands[0]];
   const Node offsets = builder[node.operands[1]];
   const int64_t index_rank = std::ssize(node.shape) + 1 - std::ssize(source.shape);
-  if (!is_permutation(builder, source) || offsets.prim != Prim::View || source.shape[0] == 1 || index_rank < 0 ||
-      !takes_slices(node, source.shape, index_rank)) {
-    node.operands[0] = builder.dense(node.operands[0]);
-    return builder.add(std::move(node));
-  }
+  const bool takes_rows = !source.shape.empty() && source.shape[0] > 1 && index_rank >= 0 &&
+                          offsets.prim == Prim::View && takes_slices(node, source.shape, index_rank);
   const auto scaled = [&](Prim prim, NodeId id, int64_t factor) {
     return builder.elementwise(prim, DType::Int64,
                                {id, builder.fill(Prim::Literal, DType::Int64, builder[id].shape, factor)});
   };
+  if (takes_rows && node.map().offset == 0 && suits_computing_rows(builder, node) &&
+      offsets.map().strides.slice(index_rank, node.shape.size()) == Dims(source.shape.size() - 1)) {
+    const NodeId starts = builder.view(offsets.operands[0], node.shape.slice(0, index_rank),
+                                       {offsets.map().strides.slice(0, index_rank), offsets.map().offset});
+    const NodeId rows =
+        scaled(Prim::Div, builder.reshape(starts, {builder[starts].count()}), source.count() / source.shape[0]);
+    return builder.reshape(compute_rows(builder, node.operands[0], rows, can_wait), node.shape);
+  }
+  if (!takes_rows || !is_permutation(builder, source)) {
+    node.operands[0] = builder.dense(node.operands[0]);
+    return builder.add(std::move(node));
+  }
   const Dims& steps = source.map().strides;
   const NodeId moved =
       scaled(Prim::Mul, scaled(Prim::Div, offsets.operands[0], source.count() / source.shape[0]), steps[0]);

@@ -10,11 +10,21 @@
 #include "plan/passes/passes.h"
 
 namespace rl {
+namespace {
 
-Plan::Plan(const Job& job, Backend& backend, const Scheduler& device, ConstantFolder& folder, bool fix_scalars) {
+std::atomic<int64_t> planned_count{0};
+
+}  // namespace
+
+int64_t nodes_planned() { return planned_count; }
+
+Plan::Plan(const Job& job, Backend& backend, const Scheduler& device, ConstantFolder& folder,
+           std::vector<NodeId> varying)
+    : varying_scalars(std::move(varying)) {
   static std::atomic<int> dumped{0};
+  planned_count += job.graph.size();
   const std::string dump_prefix = job.options.dumps() ? format("plan{}", dumped++) : "";
-  PassContext context{job, backend, device, folder, fix_scalars};
+  PassContext context{job, backend, device, folder, varying_scalars};
   const Draft draft = run_passes(context, dump_prefix);
   for (const NodeId id : draft.fixed_scalars) fixed_scalars_.emplace_back(id, job.graph[id].get<Fill>().bits);
   constants_ = std::move(context.constants);
@@ -34,10 +44,12 @@ Plan::Plan(const Job& job, Backend& backend, const Scheduler& device, ConstantFo
   if (job.options.dumps()) job.options.dump(dump_prefix + "_scheduled.launches", listing);
 }
 
-bool Plan::fits(const Graph& graph) const {
-  return std::ranges::all_of(fixed_scalars_, [&](const auto& scalar) {
-    return graph[scalar.first].template get<Fill>().bits == scalar.second;
-  });
+std::vector<NodeId> Plan::misfits(const Graph& graph) const {
+  std::vector<NodeId> changed;
+  for (const auto& [id, bits] : fixed_scalars_) {
+    if (graph[id].get<Fill>().bits != bits) changed.push_back(id);
+  }
+  return changed;
 }
 
 }  // namespace rl

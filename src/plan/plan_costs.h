@@ -12,6 +12,13 @@ struct PlanCosts {
   int64_t most_rows_to_stack = 32;  // a taller product fills its tiles alone
   size_t fewest_to_stack = 8;       // fewer launches do not repay the copy that joins their operands
 
+  // A weight with fewer elements is decoded once and kept wide, since it stays in the cache either way.
+  int64_t least_narrow_weight = 1 << 14;
+
+  // A graph whose sizes keep changing is cut into stages if it has this many nodes, and at most one in so many varies.
+  int64_t fewest_staged_nodes = 48;
+  int64_t nodes_per_varying_one = 2;
+
   // Layouts.
   int64_t most_repeats_to_follow = 16;  // an operand that is broadcast further is too small to choose a layout
   int64_t long_gathered_row = 64;       // such rows are read as fast from a table as from a folded copy

@@ -111,35 +111,45 @@ void Planner::keep(const Digest& key, std::shared_ptr<const Plan> plan) {
   while (plans_.size() > kMostPlans || (steps_held_ > kMostSteps && plans_.size() > 1)) drop(std::prev(plans_.end()));
 }
 
-void Planner::run(const Job& job) {
-  if (const auto* known = job.plan ? static_cast<const Plan*>(job.plan->get()) : nullptr;
+// A scalar that has changed once will change again, so another plan takes it as an argument. The earlier one stays,
+// since it rounds in its own way, and its scalars may come back.
+std::shared_ptr<const Plan> Planner::fitting(std::shared_ptr<const Plan> plan, Digest key, const Job& job,
+                                             const Scheduler& device) {
+  std::vector<NodeId> changed;
+  while (plan) {
+    const std::vector<NodeId> misfits = plan->misfits(job.graph);
+    if (misfits.empty()) return plan;
+    changed = plan->varying_scalars;
+    changed.insert(changed.end(), misfits.begin(), misfits.end());
+    key = digest_of(std::vector{static_cast<int64_t>(key.low), static_cast<int64_t>(key.high)});
+    plan = find(key);
+  }
+  // Otherwise a short deadline could keep every call from getting a plan.
+  const CancellationScope shield(nullptr);
+  plan = std::make_shared<Plan>(job, backend_, device, folder_, std::move(changed));
+  keep(key, plan);
+  return plan;
+}
+
+void Planner::run(const Job& job, bool is_stage) {
+  if (const auto* known = job.plan ? static_cast<const Runnable*>(job.plan->get()) : nullptr;
       known && known->is_current(job)) {
     known->run(job);
     return;
   }
   const std::unique_ptr<Scheduler> device = backend_.scheduler(job);
-  Digest key = key_of(job.graph, device->settings(), job.options.dumps(), job.report != nullptr);
+  const Digest key = key_of(job.graph, device->settings(), job.options.dumps(), job.report != nullptr);
   std::shared_ptr<const Plan> plan = find(key);
-  if (!plan && !job.report && !job.options.dumps() && backend_.device() == Device::Cpu &&
-      may_skip_planning(job.graph, device->costs()) && is_first_sight(key)) {
-    plain_evaluator().run(job);
-    return;
+  if (!plan && !job.report && !job.options.dumps() && backend_.device() == Device::Cpu) {
+    if (may_skip_planning(job.graph, device->costs()) && is_first_sight(key)) {
+      plain_evaluator().run(job);
+      return;
+    }
+    if (!is_stage && stager_.run(job, device->costs())) return;
   }
-  // A scalar that has changed once will change again, so a second plan takes all of them as arguments. The first one
-  // stays, since it rounds in its own way, and its scalars may come back.
-  const bool fixes_scalars = !plan || plan->fits(job.graph);
-  if (!fixes_scalars) {
-    key = digest_of(std::vector{static_cast<int64_t>(key.low), static_cast<int64_t>(key.high)});
-    plan = find(key);
-  }
-  if (!plan) {
-    // Otherwise a short deadline could keep every call from getting a plan.
-    const CancellationScope shield(nullptr);
-    plan = std::make_shared<Plan>(job, backend_, *device, folder_, fixes_scalars);
-    keep(key, plan);
-  }
-  if (job.plan) *job.plan = plan;
-  plan->run(job);
+  const std::shared_ptr<const Runnable> chosen = fitting(std::move(plan), key, job, *device);
+  if (job.plan) *job.plan = chosen;
+  chosen->run(job);
 }
 
 }  // namespace rl

@@ -6,6 +6,7 @@
 
 #include "graph/constant_life.h"
 #include "plan/plan.h"
+#include "plan/stages.h"
 
 namespace rl {
 
@@ -14,11 +15,15 @@ class Planner final : public Executor {
  public:
   explicit Planner(Backend& backend) : backend_(backend) {}
 
-  void run(const Job& job) override;
+  void run(const Job& job) override { run(job, false); }
 
  private:
   using Entry = std::pair<Digest, std::shared_ptr<const Plan>>;
 
+  void run(const Job& job, bool is_stage);
+  // The plan, or one that stands in for it with other scalars. If there is none, it is made.
+  std::shared_ptr<const Plan> fitting(std::shared_ptr<const Plan> plan, Digest key, const Job& job,
+                                      const Scheduler& device);
   std::shared_ptr<const Plan> find(const Digest& key);
   bool is_first_sight(const Digest& key);
   void keep(const Digest& key, std::shared_ptr<const Plan> plan);
@@ -33,6 +38,7 @@ class Planner final : public Executor {
   size_t steps_held_ = 0;
   std::unordered_map<const void*, int> readers_;  // how many of the plans were made for each constant's life
   std::unordered_set<Digest> seen_once_;
+  Stager stager_{[this](const Job& stage) { run(stage, true); }};
   ConstantWatch watch_{[this](const void* life) { drop_plans_for(life); }};
 };
 

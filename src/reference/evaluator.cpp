@@ -67,6 +67,10 @@ class NodeEvaluator {
   Array operand(size_t index) const { return {graph_[node_.operands[index]], operands_[index]}; }
   int64_t* as_integers() const { return reinterpret_cast<int64_t*>(result_); }
   void put(int64_t index, Scalar value) const { value.store(result_ + index * size_, node_.dtype); }
+  // A sum of bytes is exact in a double, and wraps as an integer does.
+  void put_sum(int64_t index, double sum) const {
+    put(index, is_floating(node_.dtype) ? Scalar(sum) : Scalar(static_cast<int64_t>(sum)));
+  }
   Scalar combine(Prim prim, Scalar a, Scalar b) const { return arithmetic(prim, node_.dtype, a, b); }
 
   // Copies a row-major array to its positions under `map` in the result.
@@ -199,7 +203,7 @@ class NodeEvaluator {
         const double* line = &right[(row / rows_per_batch * depth + k) * columns];
         for (int64_t j = 0; j < columns; ++j) sums[j] += static_cast<Real>(left * line[j]);
       }
-      for (int64_t j = 0; j < columns; ++j) put(row * columns + j, sums[j]);
+      for (int64_t j = 0; j < columns; ++j) put_sum(row * columns + j, sums[j]);
     }
   }
 
@@ -241,7 +245,8 @@ class NodeEvaluator {
         }
         for (int64_t filter = 0; filter < filters; ++filter) {
           const double* row = &weights[(group % geometry.groups * filters + filter) * patch.size()];
-          put((group * filters + filter) * points + point, std::inner_product(patch.begin(), patch.end(), row, 0.0));
+          put_sum((group * filters + filter) * points + point,
+                  std::inner_product(patch.begin(), patch.end(), row, 0.0));
         }
       }
     }

@@ -3,9 +3,9 @@
 #include <cstdio>
 
 #include "base/cancellation.h"
-#include "base/os/process.h"
 #include "runtime/containers.h"
 #include "runtime/cycles.h"
+#include "runtime/generator.h"
 #include "runtime/host_autograd.h"
 #include "runtime/watcher.h"
 
@@ -20,11 +20,11 @@ CycleCollector& Host::collector() {
   return instance;
 }
 
-int64_t Host::draw_seed(Device /*device*/) {
-  const std::optional<int64_t> seed = system_random_bits();
-  if (!seed) fail("the system has no random numbers to give");
-  return *seed;
-}
+Value Host::make_generator(Device /*device*/) { return make_ref<Generator>(Generator::kFirstSeed); }
+
+void Host::seed_generator(const Value& generator, int64_t seed) { Generator::of(generator).restart(seed); }
+
+int64_t Host::draw_seed(const Value& generator, Device /*device*/) { return Generator::of(generator).draw(); }
 
 std::optional<Value> Host::call_operator(const Operator& /*op*/, Arguments /*arguments*/,
                                          const std::string& /*reason*/) {
@@ -57,8 +57,10 @@ Context& Context::current() {
   return context;
 }
 
-Tensor draw_seed(Device device) {
-  const int64_t bits = (Watcher::Pause(), Context::current().host->draw_seed(device));
+Tensor draw_seed(Device device, const Value& generator) {
+  // A replay draws from the default one.
+  if (!generator.is_none()) Watcher::spoil_current();
+  const int64_t bits = (Watcher::Pause(), Context::current().host->draw_seed(generator, device));
   Tensor seed = Tensor::allocate(DType::Int64, {});
   Scalar(bits).store(seed.storage().buffer->data(), DType::Int64);
   if (Watcher* watcher = Watcher::current()) watcher->on_seed(seed.storage(), device);

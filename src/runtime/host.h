@@ -37,8 +37,10 @@ class Host {
   virtual void poll() {}
   // Each language has its own, since only its threads may release its objects.
   virtual CycleCollector& collector();
-  // Random bits, from the host's own generator for the device where it has one.
-  virtual int64_t draw_seed(Device device);
+  // These three use the host's own generators where it has them. A `generator` of None is the device's default one.
+  virtual Value make_generator(Device device);
+  virtual void seed_generator(const Value& generator, int64_t seed);
+  virtual int64_t draw_seed(const Value& generator, Device device);
   // Runs an operator that we cannot, for the `reason`. Nothing if the host cannot either, or if the operator is from a
   // file and the host's does more than compute on tensors.
   virtual std::optional<Value> call_operator(const Operator& op, Arguments arguments, const std::string& reason);
@@ -61,12 +63,13 @@ struct Context {
 
   Host* host;
   bool& grad_enabled = rl::grad_enabled();
-  // A mode of the host's that changes what tensor operators mean, such as "autocast". While one is on, it runs them.
+  // A mode of the host's that changes what tensor operators mean, such as "anomaly detection". While one is on, it runs
+  // them.
   const char* host_mode = nullptr;
 };
 
 // The seed for one random operator, from the host. It lies in the CPU's memory, where a replay can put another.
-Tensor draw_seed(Device device);
+Tensor draw_seed(Device device, const Value& generator = {});
 
 // A place where the call may be stopped. Whatever can go on without end passes one again and again.
 void checkpoint();

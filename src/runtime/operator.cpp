@@ -8,6 +8,7 @@
 #include "autograd/saving_scope.h"
 #include "graph/devices.h"
 #include "runtime/arrays.h"
+#include "runtime/autocast.h"
 #include "runtime/complex.h"
 #include "runtime/complex_number.h"
 #include "runtime/destinations.h"
@@ -275,6 +276,7 @@ struct Operator::Overload {
   bool works_on_tensors = has_tensor(schema);
   const ComplexRule* complex_rule = find_complex_rule(schema.text, implementation.traits.on_complex);
   int device_argument = find_device_argument(schema);
+  Autocasting autocasting = works_on_tensors ? autocasting_of(schema_name(schema.text)) : Autocasting::None;
 
   // Without a rule, what is of any type is the function's own to refuse, or to pass on.
   bool meets_complex(const Binding& binding) const {
@@ -307,6 +309,15 @@ struct Operator::Overload {
                : placed_on(device, result, wanted ? std::span<const Value* const>() : binding.slots, binding.rest);
   }
 
+  Value invoke_under_autocast(const Binding& binding) const {
+    const std::vector<Value> values = autocast_arguments(autocasting, schema_name(schema.text), binding.slots);
+    Binding changed;
+    changed.rest = binding.rest;
+    for (const Value& value : values) changed.slots.push_back(&value);
+    const AutocastScope scope(autocasting);
+    return invoke_on_its_device(changed);
+  }
+
   Value run(const Binding& binding, Arguments arguments, Symbol name, Dialect dialect) const {
     const Context& context = Context::current();
     if (context.host_mode &&
@@ -319,7 +330,8 @@ struct Operator::Overload {
     const bool passes_gradients = context.grad_enabled && !implementation.traits.has(kNoGradient) &&
                                   (works_on_tensors || schema.result.kind == Type::Kind::Any);
     const std::vector<Tensor> tracked = passes_gradients ? tracked_among(arguments.values) : std::vector<Tensor>();
-    Value result = invoke_on_its_device(binding);
+    const bool casts = autocasting != Autocasting::None && Recorder::current().mode.autocast.is_enabled;
+    Value result = casts ? invoke_under_autocast(binding) : invoke_on_its_device(binding);
     if (!tracked.empty()) {
       refuse_lost_gradient(result, tracked, schema.text, arguments);
       if (SavingScope* scope = SavingScope::current()) scope->after_operator();
@@ -420,6 +432,7 @@ std::optional<Value> Operator::call_derived(Arguments arguments) const {
     values.erase(value);
     keywords.erase(keywords.begin() + place);
     if (target.is_none()) return call_inner({values, keywords});
+    const AutocastScope uncast;
     static const Symbol dtype_keyword("dtype");
     if (target.is_tensor() && has(kDTypeFromOut) && std::ranges::count(keywords, dtype_keyword) == 0) {
       values.emplace_back(dtype_of(target.as_any_tensor()));
@@ -442,6 +455,7 @@ std::optional<Value> Operator::call_derived(Arguments arguments) const {
   // For a number or a string, `+=` is `+`.
   if (!arguments.values[0].is_tensor()) return in_place_of_->call_inner(arguments);
   Value target = arguments.values[0];
+  const AutocastScope uncast;
   const Value result = in_place_of_->call_inner(arguments);
   check_sources(*this, target.as_any_tensor(), arguments.values.subspan(1));
   store_result(name_, target.as_any_tensor(), result.as_any_tensor());

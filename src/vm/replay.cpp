@@ -353,7 +353,7 @@ bool is_same(const Value& a, const Value& b) {
 
 Replay::Mode Replay::Mode::current() {
   const RunMode& mode = Recorder::current().mode;
-  return {mode.executor, mode.default_dtype, GradMode::current(), WeightScope::current().tracks};
+  return {mode.executor, mode.default_dtype, mode.autocast, GradMode::current(), WeightScope::current().tracks};
 }
 
 Replay::Weight::Weight(const Value& tensor)

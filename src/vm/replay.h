@@ -28,6 +28,7 @@ struct Replay {
 
     Executor* executor;
     DType default_dtype;
+    Autocast autocast;
     GradMode grad_mode;
     bool tracks_weights;
   };

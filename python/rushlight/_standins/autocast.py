@@ -2,21 +2,51 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import torch
 
 from rushlight._standins.library import NullContext
 
+_Mode = tuple[bool, torch.dtype]
 
-def _switch(device_type: str, dtype: Any, enabled: bool, cache_enabled: bool | None) -> Any:
+
+def swap(mode: _Mode) -> _Mode:
+    """Sets whether the CPU's autocast is on, and its dtype. Gives what they were. To the core it is an operator."""
+    before = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+    torch.set_autocast_enabled("cpu", mode[0])
+    torch.set_autocast_dtype("cpu", mode[1])
+    return before
+
+
+class _Block:
+    def __init__(self, mode: _Mode) -> None:
+        self.mode = self.outer = mode
+
+    def __enter__(self) -> _Block:
+        self.outer = swap(self.mode)
+        return self
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        swap(self.outer)
+
+
+def _on_host(device_type: str, dtype: Any, enabled: bool, cache_enabled: bool | None) -> Any:
     return torch.autocast(device_type, dtype, enabled, cache_enabled)
 
 
 def _autocast(device_type: str, dtype: Any = None, enabled: bool = True, cache_enabled: bool | None = None) -> Any:
-    if not enabled and not torch.is_autocast_enabled(device_type):
+    if not enabled and dtype is None and not torch.is_autocast_enabled(device_type):
         return NullContext()
-    return _switch(device_type, dtype, enabled, cache_enabled)
+    if device_type != "cpu":
+        is_idle = not enabled and not torch.is_autocast_enabled(device_type)
+        return NullContext() if is_idle else _on_host(device_type, dtype, enabled, cache_enabled)
+    dtype = torch.get_autocast_dtype("cpu") if dtype is None else dtype
+    if enabled and dtype not in (torch.bfloat16, torch.float16):
+        warnings.warn("autocast is off, since on the CPU it takes only bfloat16 and float16", stacklevel=2)
+        enabled = False
+    return _Block((enabled, dtype))
 
 
 def _for_device(device_type: str, usual: torch.dtype) -> Any:
@@ -32,13 +62,42 @@ def decorated(function: Any, mode: Any) -> tuple[Any, ...]:
     return _with_autocast, function, (mode.device, mode.fast_dtype, mode._enabled, mode._cache_enabled)
 
 
-DECORATED = torch.amp.autocast_mode.autocast_decorator(None, _switch).__code__
+# These four are for a manager that Python has made.
+
+
+def _enter_on_host(manager: Any) -> Any:
+    return manager.__enter__()
+
+
+def _exit_on_host(manager: Any) -> Any:
+    return manager.__exit__(None, None, None)
+
+
+def _enter(manager: Any) -> Any:
+    if manager.device != "cpu":
+        return _enter_on_host(manager)
+    manager.prev, manager.prev_fastdtype = swap((manager._enabled, manager.fast_dtype))
+    return manager
+
+
+def _exit(manager: Any, kind: Any, error: Any, traceback: Any) -> None:
+    if manager.device != "cpu":
+        _exit_on_host(manager)
+    else:
+        swap((manager.prev, manager.prev_fastdtype))
+
+
+DECORATED = torch.amp.autocast_mode.autocast_decorator(None, _on_host).__code__
 
 CONSTRUCTORS: dict[Any, Any] = {
     torch.autocast: _autocast,
     torch.cpu.amp.autocast: _for_device("cpu", torch.bfloat16),
     torch.cuda.amp.autocast: _for_device("cuda", torch.float16),
 }
+REPLACEMENTS: dict[Any, Any] = {
+    **{cls.__enter__: _enter for cls in CONSTRUCTORS},
+    **{cls.__exit__: _exit for cls in CONSTRUCTORS},
+}
 
-# Only PyTorch can change the mode, and it runs the tensor operators for as long as that is on.
-SWITCHES = {_switch, *(getattr(cls, name) for cls in CONSTRUCTORS for name in ("__enter__", "__exit__"))}
+# Only PyTorch can change the mode for a GPU, and it runs the tensor operators for as long as that is on.
+SWITCHES = {_on_host, _enter_on_host, _exit_on_host}

@@ -57,6 +57,9 @@ OPERATORS = {
         (torch.inference_mode, "aten::inference_mode"),
         (torch.set_grad_enabled, "aten::set_grad_enabled"),
         (torch.is_grad_enabled, "aten::is_grad_enabled"),
+        (autocast.swap, "prim::SwapAutocast"),
+        (torch.manual_seed, "aten::manual_seed"),
+        (torch.Generator.manual_seed, "aten::manual_seed"),
         (torch.jit.fork, "prim::fork"),
         (torch.jit.wait, "prim::wait"),
         (torch.jit.annotate, "prim::annotate"),
@@ -115,6 +118,7 @@ def _cell(function: Any, name: str) -> Any:
 
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     **modules.REPLACEMENTS,
+    **autocast.REPLACEMENTS,
     nn.modules.utils._single: _repeater(1),
     nn.modules.utils._pair: _repeater(2),
     nn.modules.utils._triple: _repeater(3),
@@ -141,6 +145,7 @@ _TYPED_TENSORS = ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "BFloa
 CONSTRUCTORS: dict[Any, Any] = {
     **{cls: _typed_constructor(cls.dtype) for cls in (getattr(torch, f"{kind}Tensor") for kind in _TYPED_TENSORS)},
     **autocast.CONSTRUCTORS,
+    torch.Generator: lambda device="cpu": torch.ops.aten.Generator(device=device),
     torch.autograd.Variable: lambda data, requires_grad=False: data.detach().requires_grad_(requires_grad),
     torch.autograd.profiler.record_function: lambda name, args=None: NullContext(),
 }
@@ -154,9 +159,16 @@ def find_operator(package: str, name: str, method: bool) -> Callable[..., Any] |
     return next((getattr(owner, name) for owner in owners if hasattr(owner, name)), None)
 
 
-def draw_seed() -> int:
+def draw_seed(generator: torch.Generator | None, is_for_gpu: bool) -> int:
     """From PyTorch's generator, so that torch.manual_seed decides our random numbers too."""
-    return int(torch.randint(2**62, (), device="cpu"))
+    device = "cpu" if generator is None else generator.device
+    if generator is not None and (generator.device.type != "cpu") != is_for_gpu:
+        raise RuntimeError(f"the generator is for {device}, but the tensor is not there")
+    return int(torch.randint(2**62, (), device=device, generator=generator))
+
+
+def seed_generator(generator: torch.Generator | None, seed: int) -> None:
+    (torch if generator is None else generator).manual_seed(seed)
 
 
 def fix_memory(tensor: torch.Tensor) -> object:

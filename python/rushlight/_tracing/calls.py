@@ -62,10 +62,11 @@ class Calls:
         tracer.effects.draws = True
         is_random = not torch.equal(random_state, torch.default_generator.get_state())
         tracer.is_random |= is_random
-        if tracer.host_random and is_random:
-            node = tracer.host_call(lambda *a, **k: callee(*a, **k), inputs, keywords)
-        else:
-            node = tracer.add(Kind.METHOD if method else Kind.CALL, method, first, *inputs, keywords=keywords)
+        with self._operators.autocast.recorded(True):
+            if tracer.host_random and is_random:
+                node = tracer.host_call(lambda *a, **k: callee(*a, **k), inputs, keywords)
+            else:
+                node = tracer.add(Kind.METHOD if method else Kind.CALL, method, first, *inputs, keywords=keywords)
         node.roots = roots
         self._operators.escapes.check_exposed([*map(address_of, structures.tensors_in(plain_args))])
         result = tracer.bind(result, node, follow=True)

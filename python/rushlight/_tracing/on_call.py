@@ -18,6 +18,7 @@ from rushlight._cuda import seconds_of
 from rushlight._errors import Error
 from rushlight._tracing import checks, current
 from rushlight._tracing.ahead import module_of, name_of
+from rushlight._tracing.autocast import current_mode
 from rushlight._tracing.compiled_modules import is_compiled
 from rushlight._tracing.program import GUARD_FAILED, guard_message
 from rushlight._tracing.recording import Recording, Target, trace_call
@@ -42,10 +43,15 @@ class Options:
 class _Trace:
     def __init__(self, recording: Recording, target: Target, form: tuple[Any, ...], optimize: bool) -> None:
         self.recording, self.form = recording, form
+        self._autocast = current_mode()
         self._site = recording.program.site
         self._guard = StateGuard(recording.checks, recording.program.live_functions())
         handle = recording.program.build(optimize, self._guard.handle)
         self._compiled = handle if target.root is None else functools.partial(handle, target.root)
+
+    def suits(self, form: tuple[Any, ...]) -> bool:
+        """One that was made under autocast has that mode's casts."""
+        return form == self.form and (not self._autocast[0] or self._autocast == current_mode())
 
     def __call__(self, form: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if form != self.form:
@@ -142,7 +148,7 @@ class Traced:
         form, traces = (len(args), *kwargs), self._traces
         for trace in traces:
             is_last_hope = not self._options.retraces and trace is traces[-1]
-            if trace.form != form and not is_last_hope:
+            if not trace.suits(form) and not is_last_hope:
                 continue
             undo = None if is_last_hope else trace.snapshot(args, kwargs)
             try:

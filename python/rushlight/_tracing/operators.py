@@ -9,7 +9,9 @@ import torch
 
 from rushlight import _cuda, _native
 from rushlight._classify import operator_of
+from rushlight._modes import autocasts_elsewhere
 from rushlight._tracing import current, effects, numbers, sites, spelling, structures
+from rushlight._tracing.autocast import AutocastModes
 from rushlight._tracing.escapes import Escapes
 from rushlight._tracing.grad_modes import GradModes
 from rushlight._tracing.program import Kind, Node
@@ -50,6 +52,7 @@ class Operators:
         self._tracer = tracer
         self.escapes = Escapes(tracer)
         self.grad_modes = GradModes()
+        self.autocast = AutocastModes(tracer)
         self._operands: list[tuple[Any, Node]] = []
         self._written: list[Any] = []
 
@@ -83,8 +86,8 @@ class Operators:
             return function(*args)
         elif handler := self.escapes.handler(name):
             return handler(function(*plain_args, **plain_kwargs), *args, **kwargs)
-        if torch._C._is_any_autocast_enabled():
-            tracer.refuse("it runs under autocast")
+        if torch._C._is_any_autocast_enabled() and autocasts_elsewhere():
+            tracer.refuse("it runs under autocast for a GPU")
         if name in _REFUSED:
             tracer.refuse(_REFUSED[name])
             return function(*plain_args, **plain_kwargs)
@@ -123,10 +126,11 @@ class Operators:
         if is_off:
             for tensor, source in operands:
                 tracer.track(tensor, tracer.detached(source))
-        if tracer.host_random and is_random:
-            node = tracer.host_call(lambda *a, **k: function(*a, **k), *tracer.inputs_of(args, kwargs))
-        else:
-            node = spelling.node_for(tracer, function, name, args, kwargs, result)
+        with self.autocast.recorded(_native.follows_autocast(f"aten::{spelling.SYNTAX.get(name, (name,))[0]}")):
+            if tracer.host_random and is_random:
+                node = tracer.host_call(lambda *a, **k: function(*a, **k), *tracer.inputs_of(args, kwargs))
+            else:
+                node = spelling.node_for(tracer, function, name, args, kwargs, result)
         node.is_detached = is_off
         for tensor, source in operands if is_off else ():
             tracer.track(tensor, source)

@@ -138,8 +138,10 @@ def _is_grad_enabled(original: Any) -> Any:
 
 
 def _is_autocast_enabled(original: Any, *device: Any) -> Any:
-    """Guards on autocast. `autocast(enabled=False)` asks too: a trace has no such block, so autocast must stay off."""
+    """Guards on the caller's autocast. Each block asks too, as it is entered."""
     tracer, enabled, frame = current.tracer(), original(*device), next(sites.frames())
+    if device == ("cpu",) and tracer.operators.autocast.is_decided():
+        return enabled
     if not sites.is_library(frame) or frame.f_globals.get("__name__") == "torch.amp.autocast_mode":
         with _stepping_aside():
             tracer.guard(tracer.query("aten::is_autocast_enabled", *map(tracer.constant, device)), enabled)

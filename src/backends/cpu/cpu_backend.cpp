@@ -19,8 +19,13 @@ class CpuScheduler final : public Scheduler {
       : backend_(backend), target_(target), threads_(threads) {}
 
   Dims settings() const override {
-    return {threads_, target_.vector_bytes, target_.vector_registers, target_.costs.cache_bytes,
-            target_.allows_winograd};
+    return {threads_,
+            target_.vector_bytes,
+            target_.vector_registers,
+            target_.costs.cache_bytes,
+            target_.allows_winograd,
+            static_cast<int64_t>(target_.dot_operand),
+            target_.has_bfloat16_dots};
   }
   const PlanCosts& costs() const override { return target_.costs; }
   NodeId lower_product(PlanBuilder& builder, const Node& node, int64_t uses) const override {

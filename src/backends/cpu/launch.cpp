@@ -93,8 +93,10 @@ class LaunchBuilder {
     const bool takes_dots = kernel_.is<DotForm>();
     const bool is_packed = is_packed_product(graph_, product);
     const int64_t width = kernel_.panel_width();
-    const int64_t line = width * size_of(product.dtype);
     const int64_t depth = schedule_.count_of(kInner);
+    const int64_t line = width * schedule_.column_bytes() / depth;
+    const Coding coding = kernel_.coding();
+    const int64_t decoded_steps = coding.decodes() ? coding.span : 1;  // in each of the depth's
     const int64_t columns = schedule_.count_of(kColumns);
     const int64_t panels = ceil_div(columns, width);
     const int64_t strips = schedule_.count_of(kBatch) * panels;
@@ -104,7 +106,7 @@ class LaunchBuilder {
     const auto busiest = [&](int64_t size) {
       return ceil_div(strips * ceil_div(tiles, size), launch_.threads) * (8 * size + 1);
     };
-    const int64_t kept_rows = costs_.kept_block_bytes / (depth * size_of(product.dtype));
+    const int64_t kept_rows = costs_.kept_block_bytes / (depth * coding.span * schedule_.places[0].size);
     const bool is_resident = panels * depth * line <= costs_.resident_bytes;
     // Where neither operand fits the cache, fetching the right one for each block is less than the left for each panel.
     const bool keeps_block =
@@ -118,10 +120,13 @@ class LaunchBuilder {
     launch_.tasks = strips * ceil_div(tiles, block_tiles);
 
     const int64_t run = schedule_.axes.back().size;
-    const bool is_deep = depth > kLongestRunningSum * (takes_dots ? kernel_.lanes : 1);
-    const int64_t chunk = block_tiles == 1 && !is_deep ? depth
-                          : takes_dots                 ? costs_.dot_chunk_bytes / size_of(product.dtype)
-                                                       : costs_.chunk_bytes / line;
+    const bool is_deep =
+        is_floating(product.dtype) && depth * coding.span > kLongestRunningSum * (takes_dots ? kernel_.lanes : 1);
+    const int64_t decoded_line = coding.decodes() ? width * coding.span * size_of(product.dtype) : line;
+    const int64_t chunk =
+        block_tiles == 1 && !is_deep && (!coding.decodes() || tile.rows == 1) ? depth
+        : takes_dots ? costs_.dot_chunk_bytes / size_of(product.dtype)
+                     : std::max<int64_t>(std::min(costs_.chunk_bytes, TileForm::kMostDecodedBytes) / decoded_line, 1);
     launch_.arguments[Kernel::kChunk] = block_tiles * tile.rows;
     launch_.arguments[Kernel::kDepthChunk] =
         round_up(ceil_div(run, ceil_div(run, chunk)), takes_dots ? kernel_.lanes : 1);
@@ -131,14 +136,15 @@ class LaunchBuilder {
                                              : !keeps_block && !is_resident            ? Kernel::kPanelsBeforeRows
                                                                                        : Kernel::kPanelsLast;
     std::ranges::copy(schedule_.insides, launch_.arguments.begin() + Kernel::kInsides);
-    launch_.arguments[Kernel::kPrefetchStep] = std::min(ceil_div(line, block_tiles), Kernel::kCacheLine);
+    launch_.arguments[Kernel::kPrefetchStep] =
+        std::min(ceil_div(line, block_tiles * decoded_steps), Kernel::kCacheLine);
     if (takes_dots) return;
     auto& form = kernel_.as<TileForm>();
     form.adds_chunks = is_deep;
     form.has_short_tile = has_short_tile(target_, tile);
-    form.prefetches = is_packed && block_tiles > 1;
-    form.ends_in_registers =
-        depth <= costs_.shallow_depth && kernel_.terms.size() <= costs_.most_terms_in_registers && kernel_.is_light();
+    form.prefetches = is_packed && (block_tiles > 1 || (coding.decodes() && tile.rows > 1));
+    form.ends_in_registers = depth * decoded_steps <= costs_.shallow_depth &&
+                             kernel_.terms.size() <= costs_.most_terms_in_registers && kernel_.is_light();
   }
 
   void find_overwritable() {
@@ -197,7 +203,8 @@ class LaunchBuilder {
 
 bool goes_by_panels(const Graph& graph, const Schedule& schedule, const CostModel& costs) {
   const int64_t reads = schedule.count_of(kInner) * schedule.count_of(kColumns);
-  return 2 * graph[graph.base_of(schedule.anchor->operands[1])].count() <= schedule.count_of(kBatch) * reads &&
+  return schedule.kernel.coding().kind == Coding::Plain &&
+         2 * graph[graph.base_of(schedule.anchor->operands[1])].count() <= schedule.count_of(kBatch) * reads &&
          2 * reads * size_of(schedule.anchor->dtype) > costs.resident_bytes;
 }
 
@@ -218,7 +225,7 @@ double cycles_of(const Graph& graph, const Schedule& schedule, const Target& tar
     const auto [height, vectors] = tile_of(graph, schedule, target);
     const int64_t panels = ceil_div(schedule.count_of(kColumns), int64_t{vectors} * kernel.lanes);
     return static_cast<double>(schedule.count_of(kBatch) * panels * strip_step_cost(target, {height, vectors}, rows)) *
-           depth / 2;
+           depth * (kernel.coding().decodes() ? kernel.coding().span : 1) / 2;
   }
   double cycles = schedule.vector_cost(
       kernel.runs_along_inside() ? schedule.axes.back() : schedule.axes[kernel.outer_rank - 1], target.costs);

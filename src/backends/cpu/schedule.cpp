@@ -60,6 +60,7 @@ class ScheduleBuilder {
     strides_[1][group_.column_axis] =
         is_packed_product(graph_, node) ? panels[panels.size() - 2] : contraction.panel_width;
     kernel_.as<TileForm>().group_size = contraction.group_size;
+    kernel_.as<TileForm>().coding = contraction.coding;
     if (contraction.group_size > 0) std::swap(strides_[0][group_.column_axis], strides_[0].back());
   }
 
@@ -130,6 +131,8 @@ class ScheduleBuilder {
       }
       if (axis.size > 1) axes_.push_back(std::move(axis));
     }
+    // The kernel walks the span of a line itself.
+    if (kernel_.coding().span > 1) axes_.pop_back();
   }
 
   // Outer axes follow the first store's memory. Neighbours merge where every access runs on from one into the next.
@@ -150,9 +153,11 @@ class ScheduleBuilder {
       outer = {inner.role, outer.size * inner.size, inner.strides};
       axes_.erase(axes_.begin() + static_cast<ptrdiff_t>(i));
     }
-    const bool needs_depth = kernel_.contracts() && axes_.back().role != kInner;
+    const int span = kernel_.coding().span;
+    const bool needs_depth =
+        kernel_.contracts() && (axes_.back().role != kInner || (span > 1 && axes_.back().strides[0] != span));
     if (needs_depth) axes_.push_back({kInner, 1, Dims(strides_.size(), 0)});
-    if (needs_depth) axes_.back().strides[0] = 1;
+    if (needs_depth) axes_.back().strides[0] = span;
   }
 
   // A scatter keeps the order of its axes. The first ones along which no elements meet are for the tasks, and the last
@@ -224,7 +229,10 @@ class ScheduleBuilder {
       const int64_t stride = (along ? axes_.back() : axes_[kernel_.outer_rank - 1]).strides[access];
       const bool varies = std::ranges::any_of(
           axes_, [&](const Axis& axis) { return axis.role == kInner && axis.strides[access] != 0; });
-      const Kernel::Step step = stride == 0 ? Kernel::Step::Zero : stride == 1 ? Kernel::Step::Unit : Kernel::Step::Any;
+      const int64_t unit = access == 0 ? kernel_.coding().span : 1;
+      const Kernel::Step step = stride == 0      ? Kernel::Step::Zero
+                                : stride == unit ? Kernel::Step::Unit
+                                                 : Kernel::Step::Any;
       kernel_.accesses.push_back(kernel_.contracts() && access == 1 ? Kernel::Access{Kernel::Step::Any, true}
                                                                     : Kernel::Access{step, varies});
       kernel_.accesses.back().short_step =
@@ -318,6 +326,11 @@ int64_t Schedule::count_of(Role role) const {
   int64_t count = 1;
   for (const Axis& axis : axes) count *= axis.role == role ? axis.size : 1;
   return count;
+}
+
+int64_t Schedule::column_bytes() const {
+  const Coding coding = kernel.coding();
+  return count_of(kInner) * (coding.kind == Coding::Plain ? places[1].size : coding.column_bytes());
 }
 
 bool Schedule::varies_along(int index, const Axis& axis) const {

@@ -18,6 +18,8 @@ struct Schedule {
   using ScalarArgument = Expression::ScalarArgument;
 
   int64_t count_of(Role role) const;
+  // Of a product's right operand, in one batch.
+  int64_t column_bytes() const;
   bool varies_along(int index, const Axis& axis) const;
   // Cycles for each element if the vectors ran along the axis, roughly.
   double vector_cost(const Axis& axis, const CostModel& costs) const;

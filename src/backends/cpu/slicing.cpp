@@ -147,7 +147,7 @@ class Slicer {
     for (size_t place = 0; place < schedule.places.size(); ++place) {
       if (link_of(index, place) < 0) continue;
       if (!schedule.walks_evenly(place)) return false;
-      int64_t reach = schedule.places[place].offset;
+      int64_t reach = schedule.places[place].offset + (place == 0 ? schedule.kernel.coding().span - 1 : 0);
       for (size_t other = 0; other < schedule.axes.size(); ++other) {
         const auto& [role, size, strides] = schedule.axes[other];
         const int64_t steps = transforms && place > 0 && role == Schedule::kInner
@@ -229,7 +229,7 @@ class Slicer {
       cycles += cycles_of(graph_, schedule, target_) + costs_.cycles_per_stage;
       if (!schedule.kernel.contracts() || schedule.axes[axis].role == Schedule::kBatch) return;
       weights += static_cast<double>(schedule.count_of(Schedule::kBatch) * schedule.count_of(Schedule::kColumns) *
-                                     schedule.count_of(Schedule::kInner) * schedule.places[1].size);
+                                     schedule.column_bytes());
     };
     const auto add_array = [&](int64_t bytes) {
       cycles += traffic(static_cast<double>(bytes), 1);

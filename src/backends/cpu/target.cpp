@@ -22,6 +22,10 @@ Target target_of(const Machine& machine) {
   Target target = machine.has_feature("avx512f") ? avx512()
                   : machine.has_feature("avx")   ? Target{32, 16}
                                                  : Target{16, machine.triple.starts_with("x86") ? 16 : 32};
+  if (machine.has_feature("avx512vnni") || machine.has_feature("avxvnni")) target.dot_operand = DType::UInt8;
+  if (machine.has_feature("dotprod")) target.dot_operand = DType::Int8;
+  // Intel's instruction is slower than the two multiplies that it replaces.
+  target.has_bfloat16_dots = machine.has_feature("avx512bf16") && machine.cpu.starts_with("znver");
   if (const auto bytes = level2_cache_bytes()) target.costs.cache_bytes = std::min(*bytes, kLargestCache);
   return target;
 }
@@ -29,8 +33,9 @@ Target target_of(const Machine& machine) {
 Target target_named(std::string_view name) {
   if (name == "avx512") return avx512();
   if (name == "avx2") return {32, 16};
-  if (name == "neon") return {16, 32};
-  fail_as(kValueError, "RUSHLIGHT_TARGET is '{}', but must be avx2, avx512 or neon", name);
+  if (name == "avx512vnni") return {64, 32, avx512().costs, true, DType::UInt8, true};
+  if (name == "neon") return {16, 32, {}, true, DType::Int8};
+  fail_as(kValueError, "RUSHLIGHT_TARGET is '{}', but must be avx2, avx512, avx512vnni or neon", name);
 }
 
 }  // namespace rl

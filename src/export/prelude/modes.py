@@ -9,6 +9,22 @@ def aten_is_autocast_enabled(device_type=None):
     return False
 
 
+def aten_is_autocast_cpu_enabled():
+    return aten_is_autocast_enabled()
+
+
+def aten_get_autocast_dtype(device_type):
+    aten_is_autocast_enabled()
+    return torch.bfloat16 if device_type == "cpu" else torch.float16
+
+
+def autocast_operand(tensor, dtype):
+    if tensor is None:
+        return None
+    own = tensor.dtype
+    return tensor.to(dtype if own == torch.float32 or own == torch.bfloat16 or own == torch.float16 else own)
+
+
 def aten_is_inference_mode_enabled():
     if not ops.static.is_flat():
         ops.static.refuse("TorchScript has no inference mode")

@@ -5,6 +5,7 @@
 #include "export/translator/attribute_paths.h"
 #include "export/translator/builder.h"
 #include "export/translator/exactness.h"
+#include "graph/recorder.h"
 
 namespace rl::translation {
 
@@ -31,6 +32,7 @@ struct Context {
   Model& model;
   const Part& self;
   ProgramPoint point;
+  std::optional<Autocast> autocast;  // where a block of the program's own has set it
   AttributePaths paths;
   Builder builder;
   Exactness exactness{point, builder};

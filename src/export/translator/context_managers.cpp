@@ -1,12 +1,21 @@
 #include "export/translator/context_managers.h"
 
 #include "runtime/operator.h"
+#include "runtime/protocol.h"
 
 namespace rl::translation {
 
 std::optional<Value> ContextManagers::apply(const Operator& op, std::span<Value> values) {
   const Symbol name = op.name();
+  if (name == "prim::SwapAutocast") return swap_autocast(values[0]);
+  if (const std::optional<Autocast> mode = context_.autocast) {
+    const bool is_for_cpu = values.size() == 1 && values[0].is_str() && values[0].as_str() == "cpu";
+    if (name == "aten::is_autocast_cpu_enabled" || (name == "aten::is_autocast_enabled" && is_for_cpu))
+      return mode->is_enabled;
+    if (name == "aten::get_autocast_dtype" && is_for_cpu) return mode->dtype;
+  }
   if (name == "prim::Enter") {
+    autocast_outside_ = context_.autocast;
     Value result = values[0].object_as<GradSwitch>() ? Value() : call(op.as_callable(), Values{values[0]});
     entered_ = values[0];
     return result;
@@ -14,6 +23,18 @@ std::optional<Value> ContextManagers::apply(const Operator& op, std::span<Value>
   const bool makes_switch = name == "aten::no_grad" || name == "aten::enable_grad" || name == "aten::inference_mode" ||
                             name == "aten::set_grad_enabled";
   return makes_switch ? std::optional(make_grad_switch(name, values)) : std::nullopt;
+}
+
+// The saved code has the casts written out. None stands for the caller's mode, which only our own program follows.
+Value ContextManagers::swap_autocast(const Value& mode) {
+  const std::optional<Autocast> before = context_.autocast;
+  if (any_part(mode, is_opaque) || !(mode.is_none() || (mode.is_tuple() && mode.items().size() == 2))) {
+    obstruct("TorchScript cannot switch autocast by a value that is not known when it is saved");
+  }
+  context_.autocast.reset();
+  if (!mode.is_none()) context_.autocast = {truth(mode.items()[0]), mode.items()[1].as_dtype()};
+  context_.exactness.mark_inexact();
+  return before ? Value::tuple({before->is_enabled, before->dtype}) : Value();
 }
 
 Value ContextManagers::make_grad_switch(Symbol name, std::span<Value> values) {
@@ -38,11 +59,13 @@ Exits ContextManagers::run_protected(const Path& body, const Path& cleanup) {
   if (!entered && !context_.model.is_flat) obstruct("TorchScript has no finally");
   // The cleanup will not run if the body raises.
   context_.exactness.mark_inexact();
+  const std::optional<Autocast> outside = entered ? autocast_outside_ : context_.autocast;
   Exits exits;
   for (const Exit& exit : body()) {
     context_.builder.move_to(exit.point);
     for (const Exit& cleaned : cleanup()) exits.push_back({exit.kind, cleaned.point, exit.values});
   }
+  context_.autocast = outside;
   return exits;
 }
 

@@ -13,12 +13,13 @@ class ContextManagers {
   ContextManagers(Context& context, Lifter& lifter, Joins& joins, CallWriter& writer)
       : context_(context), lifter_(lifter), joins_(joins), writer_(writer) {}
 
-  // For prim::Enter and the operators that make a grad switch. Nothing for any other.
+  // For prim::Enter, and the operators that switch the grad mode or autocast. Nothing for any other.
   std::optional<Value> apply(const Operator& op, std::span<Value> values);
   // For a Finally.
   Exits run_protected(const Path& body, const Path& cleanup);
 
  private:
+  Value swap_autocast(const Value& mode);
   Value make_grad_switch(Symbol name, std::span<Value> values);
   Exits write_grad_mode(const GradSwitch& manager, const Path& body);
 
@@ -26,7 +27,8 @@ class ContextManagers {
   Lifter& lifter_;
   Joins& joins_;
   CallWriter& writer_;
-  std::optional<Value> entered_;  // the manager whose Finally comes next
+  std::optional<Value> entered_;              // the manager whose Finally comes next
+  std::optional<Autocast> autocast_outside_;  // that one
 };
 
 }  // namespace rl::translation

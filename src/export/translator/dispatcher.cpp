@@ -4,6 +4,7 @@
 
 #include "export/translator/operator_facts.h"
 #include "runtime/arrays.h"
+#include "runtime/autocast.h"
 
 namespace rl::translation {
 namespace {
@@ -40,6 +41,7 @@ Value Dispatcher::apply(const Operator& op, Arguments arguments) {
   convert_arrays(op, arguments.values);
   if (std::optional<Value> result = apply_own(op, arguments)) return std::move(*result);
   if (std::optional<Value> result = apply_to_each_option(op, arguments)) return std::move(*result);
+  if (std::optional<Value> result = apply_under_autocast(op, arguments)) return std::move(*result);
   if (std::optional<Value> result = handlers_.folder.fold(op, arguments)) return std::move(*result);
   const Value function = spelling_in_prelude(op, arguments.values);
   return function.is_none() ? write(op, arguments) : call(stand_ins_.adopt(function), arguments);
@@ -113,6 +115,32 @@ std::optional<Value> Dispatcher::apply_to_each_option(const Operator& op, Argume
     });
   }
   return std::nullopt;
+}
+
+std::optional<Value> Dispatcher::apply_under_autocast(const Operator& op, Arguments arguments) {
+  const std::optional<Autocast> mode = context_.autocast;
+  if (!mode || !mode->is_enabled || context_.point.in_prelude() ||
+      std::ranges::count(arguments.keywords, Symbol("out")) > 0)
+    return std::nullopt;
+  const Autocasting rule = autocasting_of(op.name().text());
+  // TorchScript promotes by itself.
+  if (rule == Autocasting::None || (rule == Autocasting::Widest && op.name() != "aten::index_copy"))
+    return std::nullopt;
+  const auto may_cast = [](const Value& value) {
+    return script_type_of(value).kind == Kind::Str && (!value.is_str() || value.as_str().starts_with("re"));
+  };
+  if (rule == Autocasting::Padding && std::ranges::none_of(arguments.values, may_cast)) return std::nullopt;
+  if (rule != Autocasting::Lower && rule != Autocasting::Full)
+    obstruct(format("TorchScript cannot autocast {}", op.name()));
+  Values values(arguments.values.begin(), arguments.values.end());
+  for (Value& value : values) {
+    if (!mentions(script_type_of(value), Kind::Tensor)) continue;
+    value =
+        stand_ins_.call_prelude("autocast_operand", {value, rule == Autocasting::Lower ? mode->dtype : DType::Float32});
+  }
+  const Value function = spelling_in_prelude(op, values);
+  const Arguments changed{values, arguments.keywords};
+  return function.is_none() ? write(op, changed) : call(stand_ins_.adopt(function), changed);
 }
 
 // None if the operator is TorchScript's as it is.

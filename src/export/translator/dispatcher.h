@@ -41,6 +41,7 @@ class Dispatcher {
   void convert_arrays(const Operator& op, std::span<Value> values);
   std::optional<Value> apply_own(const Operator& op, Arguments arguments);
   std::optional<Value> apply_to_each_option(const Operator& op, Arguments arguments);
+  std::optional<Value> apply_under_autocast(const Operator& op, Arguments arguments);
   Value spelling_in_prelude(const Operator& op, std::span<const Value> values);
   Value write(const Operator& op, Arguments arguments);
 

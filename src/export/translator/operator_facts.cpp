@@ -12,6 +12,7 @@ constexpr std::pair<std::string_view, size_t> kFewestArguments[] = {
     {"prim::getattr", 2},        {"prim::isinstance", 2},   {"aten::__is__", 2},
     {"aten::__isnot__", 2},      {"prim::fork", 1},         {"prim::wait", 1},
     {"aten::wait", 1},           {"prim::Enter", 1},        {"aten::set_grad_enabled", 1},
+    {"prim::SwapAutocast", 1},
 };
 
 }  // namespace

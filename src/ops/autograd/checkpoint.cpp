@@ -11,6 +11,7 @@
 #include "graph/recorder.h"
 #include "ops/complex/complex.h"
 #include "ops/python/python.h"
+#include "runtime/autocast.h"
 #include "runtime/host_autograd.h"
 
 namespace rl {
@@ -104,6 +105,7 @@ struct Checkpoint final : RefCounted {
   Value segment;
   std::vector<Input> inputs;
   bool stops_early = true;
+  Autocast autocast = Recorder::current().mode.autocast;
   std::vector<Dropped*> dropped;  // null for those that nobody needs any more
 };
 
@@ -184,6 +186,7 @@ void Checkpoint::recompute() {
     context.host_mode = host_mode;
   });
   GradMode{.is_enabled = true}.make_current();
+  const AutocastScope as_at_first(autocast);
   SecondRun run(*this);
   try {
     call(segment, std::move(tensors));

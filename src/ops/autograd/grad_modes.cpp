@@ -6,6 +6,7 @@
 #include "ops/complex/complex.h"
 #include "ops/python/python.h"
 #include "runtime/host_autograd.h"
+#include "runtime/protocol.h"
 
 namespace rl {
 namespace {
@@ -41,16 +42,34 @@ Value is_inference(const AnyTensor& x) {
   return HostAutograd::current().is_inference(x).value_or(x.storage().is_inference && !x.storage().is_weight);
 }
 
-// Only the host knows which of its modes is on, and for which device.
-Value is_autocast_enabled(Rest arguments) {
+// Only the host knows whether it is on for a GPU.
+Value is_autocast_enabled(const std::string& device) {
   const Context& context = Context::current();
+  if (device == "cpu") return Recorder::current().mode.autocast.is_enabled;
   if (!context.host_mode) return false;
   const std::string reason = format("{} is not supported", context.host_mode);
-  std::vector<Value> values(arguments.begin(), arguments.end());
+  std::vector<Value> values{device};
   const std::optional<Value> answer =
       context.host->call_operator(find_operator("aten::is_autocast_enabled"), {values}, reason);
   if (!answer) throw_error(kUnsupported, reason);
   return *answer;
+}
+
+Value autocast_dtype(const std::string& device) {
+  if (device != "cpu" && Context::current().host_mode)
+    fail_as(kUnsupported, "{} is not supported", Context::current().host_mode);
+  return device == "cpu" ? Recorder::current().mode.autocast.dtype : DType::Float16;
+}
+
+// Takes and gives a pair of whether it is on, and its dtype.
+Value swap_autocast(const Value& mode) {
+  if (!mode.is_tuple() || mode.items().size() != 2)
+    fail_as(kTypeError, "autocast's mode is a pair, not {}", repr(mode));
+  const DType dtype = mode.items()[1].as_dtype();
+  const Autocast wanted{truth(mode.items()[0]), dtype};
+  if (wanted.is_enabled && !is_half(dtype)) fail("autocast on the CPU takes bfloat16 or float16, not {}", dtype);
+  const Autocast before = std::exchange(Recorder::current().mode.autocast, wanted);
+  return Value::tuple({before.is_enabled, before.dtype});
 }
 
 const PythonOperators operators{
@@ -64,7 +83,11 @@ const PythonOperators operators{
     {"is_inference_mode_enabled() -> bool", +[] { return Value(in_inference_mode()); },
      kImpure | kRepeatable | kNeedsRunTime},
     {"is_inference(Tensor self) -> bool", is_inference, kImpure | OnComplex::AsItIs},
-    {"is_autocast_enabled(...) -> bool", is_autocast_enabled, kImpure | kRepeatable | kNeedsRunTime},
+    {"is_autocast_enabled(str device_type='cuda') -> bool", is_autocast_enabled, kImpure | kRepeatable | kNeedsRunTime},
+    {"is_autocast_cpu_enabled() -> bool", +[] { return is_autocast_enabled("cpu"); },
+     kImpure | kRepeatable | kNeedsRunTime},
+    {"get_autocast_dtype(str device_type) -> ScalarType", autocast_dtype, kImpure | kRepeatable | kNeedsRunTime},
+    {"prim::SwapAutocast(Any mode) -> Any", swap_autocast, kImpure | kRepeatable | kNeedsRunTime},
 };
 
 }  // namespace

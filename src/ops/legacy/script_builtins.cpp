@@ -1,8 +1,10 @@
 // Operators that only TorchScript's compiler and PyTorch's own scripted Python write into an archive.
 #include "autograd/tape.h"
 #include "graph/devices.h"
+#include "graph/recorder.h"
 #include "ops/python/python.h"
 #include "ops/tensor/creation.h"
+#include "ops/tensor/random.h"
 #include "runtime/host.h"
 #include "runtime/placement.h"
 #include "runtime/script_versions.h"
@@ -74,7 +76,7 @@ Value cuda_at_hand(const Value& x, Rest arguments) {
 }
 
 Value autocast_dtype(const std::string& device) {
-  return static_cast<int64_t>(device == "cpu" ? DType::BFloat16 : DType::Float16);
+  return static_cast<int64_t>(device == "cpu" ? Recorder::current().mode.autocast.dtype : DType::Float16);
 }
 
 const PythonOperators builtins{
@@ -128,9 +130,7 @@ const PythonOperators builtins{
     {"script::_get_tracing_state() -> bool", never, kTotal},
     {"script::has_torch_function(...) -> bool", never, kTotal},
     {"script::is_vulkan_available() -> bool", never, kTotal},
-    {"script::is_autocast_cpu_enabled() -> bool", +[] { return call_operator("aten::is_autocast_enabled", {"cpu"}); },
-     kImpure},
-    {"script::get_autocast_dtype(str device_type) -> int", autocast_dtype},
+    {"script::get_autocast_dtype(str device_type) -> int", autocast_dtype, kImpure | kRepeatable},
     {"prim::DeviceAtHand(Device named, ...) -> Device", device_at_hand, kImpure | kRepeatable | kAnyDevices},
     {"prim::CudaAtHand(Any tensor, ...) -> Any", cuda_at_hand, kImpure | kRepeatable | kAnyDevices},
 };
@@ -170,10 +170,14 @@ const Operators tensor_operators{
      +[](const Value& x, const Value& value) { return without_gradients("aten::fill_", {x, value}); },
      kImpure | kNoGradient},
     {"script::_no_grad_uniform_(Tensor tensor, float a, float b, Any generator=None) -> Tensor",
-     +[](const Value& x, const Value& a, const Value& b) { return without_gradients("aten::uniform_", {x, a, b}); },
+     +[](const Value& x, const Value& a, const Value& b, const Value& generator) {
+       return (GeneratorScope(generator), without_gradients("aten::uniform_", {x, a, b}));
+     },
      kImpure | kNoGradient},
     {"script::_no_grad_normal_(Tensor tensor, float mean, float std, Any generator=None) -> Tensor",
-     +[](const Value& x, const Value& a, const Value& b) { return without_gradients("aten::normal_", {x, a, b}); },
+     +[](const Value& x, const Value& a, const Value& b, const Value& generator) {
+       return (GeneratorScope(generator), without_gradients("aten::normal_", {x, a, b}));
+     },
      kImpure | kNoGradient},
     {"script::_no_grad_embedding_renorm_(Tensor weight, Tensor input, float max_norm, float norm_type) -> Tensor",
      +[](const Value& weight, const Value& indices, const Value& limit, const Value& order) {

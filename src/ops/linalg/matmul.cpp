@@ -4,6 +4,7 @@
 #include "ops/tensor/creation.h"
 #include "ops/tensor/rearranging.h"
 #include "ops/tensor/reductions.h"
+#include "runtime/autocast.h"
 
 namespace rl {
 namespace {
@@ -166,7 +167,32 @@ Tensor grouped_mm(Input a, Input b, Input offsets, Input bias, std::optional<DTy
   return pad_axis(joined, axis, 0, (a.rank() == 3 ? b : a).size(axis) - joined.size(axis));
 }
 
+Tensor int_mm(Input a, Input b) {
+  check_rank("_int_mm", "the first operand", a, 2);
+  check_rank("_int_mm", "the second operand", b, 2);
+  if ((a.dtype() != DType::Int8 && a.dtype() != DType::UInt8) || b.dtype() != DType::Int8) {
+    fail("_int_mm takes int8 or uint8 times int8, not {} times {}", a.dtype(), b.dtype());
+  }
+  return widening_matmul(a, b);
+}
+
+Tensor int8_weight_mm(Input x, Input weight, Input scales) {
+  check_rank("_weight_int8pack_mm", "the input", x, 2);
+  check_rank("_weight_int8pack_mm", "the weight", weight, 2);
+  if (compute_type(x.dtype()) != DType::Float32 || weight.dtype() != DType::Int8 ||
+      scales.sizes() != Dims{weight.size(0)}) {
+    fail(
+        "_weight_int8pack_mm takes floats of at most 32 bits, an int8 weight and a scale for each of its rows, not {}, "
+        "{}{} and scales {}",
+        x.dtype(), weight.dtype(), weight.sizes(), scales.sizes());
+  }
+  check_dtypes("_weight_int8pack_mm", x, scales);
+  return cast(matmul(widened(x), transpose(cast(weight, DType::Float32), 0, 1)) * widened(scales), x.dtype());
+}
+
 const Operators operators{
+    {"_int_mm(Tensor self, Tensor mat2) -> Tensor", int_mm, kReadsAnywhere | kExactOut},
+    {"_weight_int8pack_mm(Tensor self, Tensor mat2, Tensor scales) -> Tensor", int8_weight_mm},
     {"_grouped_mm(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, ScalarType? out_dtype=None) -> "
      "Tensor",
      grouped_mm},
@@ -228,7 +254,9 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
 }
 
 // A vector is a row on the left and a column on the right, and that axis is dropped again.
-Tensor matmul(Input a, Input b) {
+Tensor matmul(Input left, Input right) {
+  const Tensor a = autocast_factor(left);
+  const Tensor b = autocast_factor(right);
   if (a.rank() == 0 || b.rank() == 0) {
     fail("matmul: both operands need at least one dimension, but have shapes {} and {}", a.sizes(), b.sizes());
   }

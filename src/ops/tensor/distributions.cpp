@@ -22,7 +22,7 @@ struct WithGenerator;
 template <class... Parameters, Tensor (*draw)(Parameters...)>
 struct WithGenerator<draw> {
   static Tensor call(Parameters... arguments, const Value& generator) {
-    check_generator(generator);
+    const GeneratorScope scope(generator);
     return draw(arguments...);
   }
 };
@@ -35,7 +35,7 @@ template <class... Parameters, Tensor (*draw)(WantedType, Parameters...)>
 struct WithOptions<draw> {
   static Tensor call(Parameters... arguments, const Value& generator, WantedType dtype, const Value& layout,
                      const Value& /*device*/, const Value& pin_memory, bool requires_grad) {
-    check_generator(generator);
+    const GeneratorScope scope(generator);
     check_placement(layout, pin_memory);
     return with_requires_grad(draw(dtype, arguments...), requires_grad);
   }

@@ -7,6 +7,7 @@
 #include <numbers>
 
 #include "graph/devices.h"
+#include "graph/recorder.h"
 #include "graph/views.h"
 #include "ops/define.h"
 #include "ops/tensor/elementwise.h"
@@ -15,6 +16,8 @@
 namespace rl {
 namespace {
 
+thread_local const Value* chosen_generator = nullptr;
+
 Tensor top_bits(const Tensor& bits, int count) {
   return binary(Prim::Shr, bits, 64 - count) & (INT64_MAX >> (63 - count));
 }
@@ -22,7 +25,8 @@ Tensor top_bits(const Tensor& bits, int count) {
 // SplitMix64, by Steele, Lea and Flood.
 Tensor random_bits(const Dims& sizes) {
   const auto times = [](const Tensor& x, uint64_t factor) { return x * static_cast<int64_t>(factor); };
-  Tensor bits = times(view(iota(check_shape(sizes)), sizes), 0x9E3779B97F4A7C15) + draw_seed(DeviceScope::current());
+  Tensor bits = times(view(iota(check_shape(sizes)), sizes), 0x9E3779B97F4A7C15) +
+                draw_seed(DeviceScope::current(), chosen_generator ? *chosen_generator : Value());
   bits = times(bits ^ top_bits(bits, 34), 0xBF58476D1CE4E5B9);
   bits = times(bits ^ top_bits(bits, 37), 0x94D049BB133111EB);
   return bits ^ top_bits(bits, 33);
@@ -53,7 +57,25 @@ Tensor drop_as(const Tensor& x, double probability, bool training) {
   return drop(x, probability, training, whole_channels, alpha);
 }
 
+// Python's torch.manual_seed gives the default generator, for which None stands.
+Value manual_seed(const Value& generator, int64_t seed) {
+  Recorder::current().before_effect();
+  Context::current().host->seed_generator(generator, seed);
+  return generator;
+}
+
+Value make_generator(const Value& device, std::optional<int64_t> seed) {
+  const Device place = device.is_none()  ? Device::Cpu
+                       : device.is_str() ? device_named(device.as_str())
+                                         : device.as_device();
+  const Value generator = Context::current().host->make_generator(place);
+  return seed ? manual_seed(generator, *seed) : generator;
+}
+
 const Operators operators{
+    {"manual_seed(int seed) -> ()", +[](int64_t seed) { return manual_seed({}, seed); }, kImpure | kNeedsRunTime},
+    {"manual_seed(Any self, int seed) -> Any", manual_seed, kImpure | kNeedsRunTime | kMayAlias},
+    {"Generator(*, Device? device=None, int? seed=None) -> Any", make_generator, kImpure | kNeedsRunTime},
     {"dropout(Tensor input, float p, bool train) -> Tensor", drop_as<false, false>, kImpure | kRepeatable | kMayAlias},
     {"feature_dropout(Tensor input, float p, bool train) -> Tensor", drop_as<true, false>,
      kImpure | kRepeatable | kMayAlias},
@@ -65,9 +87,11 @@ const Operators operators{
 
 }  // namespace
 
-void check_generator(const Value& generator) {
-  if (!generator.is_none()) fail_as(kUnsupported, "a generator of one's own is not supported; use torch.manual_seed");
+GeneratorScope::GeneratorScope(const Value& generator) : outer_(chosen_generator) {
+  if (!generator.is_none()) chosen_generator = &generator;
 }
+
+GeneratorScope::~GeneratorScope() { chosen_generator = outer_; }
 
 Tensor dropout(const Tensor& x, double probability) { return drop(x, probability, true, false, false); }
 

@@ -4,8 +4,17 @@
 
 namespace rl {
 
-// Raises unless it is None.
-void check_generator(const Value& generator);
+// While it lives, random numbers come from the generator, unless that is None.
+class GeneratorScope {
+ public:
+  explicit GeneratorScope(const Value& generator);
+  GeneratorScope(const GeneratorScope&) = delete;
+  GeneratorScope& operator=(const GeneratorScope&) = delete;
+  ~GeneratorScope();
+
+ private:
+  const Value* outer_;
+};
 
 // From 0 up to but not including 1, with as many bits as the dtype holds.
 Tensor uniform(const Dims& sizes, DType dtype);

@@ -71,13 +71,13 @@ Tensor positive(Input draws, DType dtype) {
 }
 
 Tensor standard_gamma(Input shape, const Value& generator) {
-  check_generator(generator);
+  const GeneratorScope scope(generator);
   const Tensor draws = positive(any_gamma(parameters("gamma", shape)), shape.dtype());
   return refuse_derivative(draws, {&shape, 1}, "a draw from a gamma distribution");
 }
 
 Tensor dirichlet(Input weights, const Value& generator) {
-  check_generator(generator);
+  const GeneratorScope scope(generator);
   const Tensor draws = any_gamma(parameters("dirichlet", weights));
   const double below_one = 1 - std::ldexp(1.0, -significant_bits(weights.dtype()));
   const Tensor shares = positive(minimum(draws / sum_over(draws, {-1}, true), below_one), weights.dtype());
@@ -85,7 +85,7 @@ Tensor dirichlet(Input weights, const Value& generator) {
 }
 
 Tensor poisson(Input rates, const Value& generator) {
-  check_generator(generator);
+  const GeneratorScope scope(generator);
   const Tensor time = parameters("poisson", rates);
   raise_where(~((time >= 0) & (time < kRealInfinity)), number(0), kRuntimeError,
               [](int64_t /*witness*/) { return "poisson: a rate must be finite and not negative"; });
@@ -93,7 +93,7 @@ Tensor poisson(Input rates, const Value& generator) {
 }
 
 Tensor binomial(Input count, Input chance, const Value& generator) {
-  check_generator(generator);
+  const GeneratorScope scope(generator);
   if (count.dtype() != chance.dtype()) fail("binomial: count is {}, but prob is {}", count.dtype(), chance.dtype());
   const Tensor trials = unary(Prim::Floor, parameters("binomial", count));
   const Tensor odds = expand(parameters("binomial", chance), count.sizes());

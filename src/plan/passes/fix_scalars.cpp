@@ -1,5 +1,6 @@
 // Turns a scalar that meets only constants into a Literal, so that they fold together. In a frozen batch norm,
-// `running_var + eps` is then computed once. The plan is right only while the scalar keeps its value: see Plan::fits.
+// `running_var + eps` is then computed once. The plan is right only while the scalar keeps its value: see
+// Plan::misfits.
 #include "plan/passes/passes.h"
 
 namespace rl {
@@ -21,12 +22,16 @@ bool has_scalar_to_fix(const Graph& graph, const PlanCosts& costs) {
 
 bool fix_scalars(Draft& draft, PassContext& context) {
   const PlanCosts& costs = context.device.costs();
-  if (!context.fixes_scalars || !has_scalar_to_fix(draft.graph, costs)) return false;
+  if (!has_scalar_to_fix(draft.graph, costs)) return false;
+  std::vector<bool> varies(context.job.graph.size());
+  for (const NodeId id : context.varying_scalars) varies[id] = true;
   GraphBuilder builder;
   Rebuilder rebuilder(draft, builder);
   std::vector<bool> constant;
   const auto is_constant = [&](NodeId id) -> bool { return constant[id]; };
-  const auto may_fold = [&](NodeId id) { return constant[id] || builder[id].prim == Prim::Scalar; };
+  const auto may_fold = [&](NodeId id) {
+    return constant[id] || (builder[id].prim == Prim::Scalar && !varies[builder[id].get<Fill>().argument]);
+  };
   for (NodeId id = 0; id < draft.graph.size(); ++id) {
     find_constants(builder.graph, builder.graph.size() - 1, costs, constant);
     Node node = rebuilder.with_new_operands(id);

@@ -66,7 +66,8 @@ class Lowering {
       case Prim::MatMul:
       case Prim::Conv:
       case Prim::VendorCall: return device_.lower_product(builder_, node, products_[graph_[id].operands[1]]);
-      case Prim::Gather: return add_gather(builder_, std::move(node));
+      case Prim::Gather:
+        return add_gather(builder_, std::move(node), [&](NodeId array) { return is_never_written(array); });
       case Prim::Scatter: return lower_update(id, std::move(node));
       case Prim::Attention:
         for (NodeId& operand : node.operands) operand = builder_.with_dense_rows(operand);
@@ -75,6 +76,14 @@ class Lowering {
         for (NodeId& operand : node.operands) operand = builder_.dense(operand);
     }
     return builder_.add(std::move(node));
+  }
+
+  bool is_never_written(NodeId array) const {
+    const Node& node = builder_[array];
+    if (!node.is_varying_input()) return !is_update(node.prim);
+    return std::ranges::none_of(graph_.writes, [&](NodeId write) {
+      return graph_[graph_.start_of_chain(write)].input().slot == node.input().slot;
+    });
   }
 
   // A function of constants stays as it was recorded, since the plain evaluator will compute it.

@@ -13,7 +13,7 @@ struct PassContext {
   Backend& backend;
   const Scheduler& device;
   ConstantFolder& folder;
-  bool fixes_scalars;  // whether a scalar that meets only constants counts as one
+  std::span<const NodeId> varying_scalars;  // any other recorded Scalar that meets only constants counts as one
 
   std::vector<ConstantFolder::Result> constants = {};  // which the folded Inputs stand for
   std::vector<ConstantFolder::Result> verdicts = {};   // on weights; held so that plans for other shapes find them

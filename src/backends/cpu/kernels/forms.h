@@ -51,12 +51,16 @@ struct Tiling {
 // A product whose vectors run along the columns. The right operand comes in panels as wide as a tile, and its stride
 // for the columns is a panel's.
 struct TileForm {
+  // Where a tile has several rows, a chunk of coded lines is decoded once for all the tiles of a block, onto the stack.
+  static constexpr int64_t kMostDecodedBytes = 48 << 10;
+
   Tiling tiling = {};
   bool has_short_tile = false;     // of half the height, for a block's last rows
   bool prefetches = false;         // the right operand's next chunk
   bool ends_in_registers = false;  // the epilogue is written out for each sum of a tile
   bool adds_chunks = false;        // each chunk of the depth is summed from zero, so that a long sum does not drift
   int group_size = 0;              // as in Contraction; the left operand's vectors then run along the columns too
+  Coding coding = {};  // a step of the last inner axis is then one line, and that axis runs on through the left operand
 };
 
 // A product whose operands are both contiguous along the depth, so that vectors run along that and nothing is packed.

@@ -58,6 +58,7 @@ struct Kernel {
   bool contracts() const { return is<TileForm>() || is<DotForm>(); }
   Tiling& tiling() { return is<TileForm>() ? as<TileForm>().tiling : as<DotForm>().tiling; }
   const Tiling& tiling() const { return is<TileForm>() ? as<TileForm>().tiling : as<DotForm>().tiling; }
+  Coding coding() const { return is<TileForm>() ? as<TileForm>().coding : Coding(); }
   bool runs_along_inside() const { return is<AlongForm>() || is<ScatterForm>(); }
   bool scans() const;
   bool transposes_blocks() const { return is<AcrossForm>() && as<AcrossForm>().transposes_blocks; }

@@ -7,6 +7,7 @@
 
 #include "backends/cpu/kernels/expression.h"
 #include "backends/cpu/kernels/generate.h"
+#include "backends/cpu/kernels/lines.h"
 
 namespace rl {
 namespace {
@@ -37,6 +38,7 @@ class TileGenerator {
         slab_table_(nest.scratch(size_of(DType::Int64) * Tiling::kMostSlabs * kSlabColumns)) {}
 
   void run() {
+    if (coding_.decodes() && tiling_.rows > 1) decoded_ = nest_.scratch(TileForm::kMostDecodedBytes);
     if (tiling_.margins > 0) {
       const Reg guard = nest_.load(dtype_, 1, emitter_.address(kGuard), zero_);
       slack_ = choose(equals(guard - guard, 0), zero_, nest_.constant(INT32_MAX));
@@ -142,6 +144,8 @@ class TileGenerator {
     Reg first_step;
     Reg steps;
     Reg is_last;
+    Reg first_line;  // of the right operand, if that is packed
+    Reg end_line;
   };
 
   // The operands and the margins.
@@ -174,7 +178,8 @@ class TileGenerator {
       if (kernel_.inner_rank > 1) fill_slab_table(first_slab, end_slab);
       nest_.loop(zero_, run, depth_chunk, [&](Reg first_step) {
         const Reg steps = at_most(run - first_step, depth_chunk);
-        body({first_slab, end_slab, first_step, steps, equals(end_slab, slabs) & equals(first_step + steps, run)});
+        body({first_slab, end_slab, first_step, steps, equals(end_slab, slabs) & equals(first_step + steps, run),
+              first_slab * run + first_step, (end_slab - 1) * run + first_step + steps});
       });
     });
   }
@@ -213,9 +218,9 @@ class TileGenerator {
   void for_each_slab(const Chunk& chunk, Reg first_row, int height, const std::function<void(const Slab&)>& body) {
     const int last = kernel_.rank() - 1;
     const std::vector<Inside> insides = insides_of(first_row, height);
-    const Reg left = emitter_.address(kLeft) + left_offset_ * size_of(dtype_);
+    const Reg left = emitter_.address(kLeft) + left_offset_ * left_size_;
     std::vector<Reg> lefts(height);
-    for (int row = 0; row < height; ++row) lefts[row] = left + row_offset(kLeft, first_row + row) * size_of(dtype_);
+    for (int row = 0; row < height; ++row) lefts[row] = left + row_offset(kLeft, first_row + row) * left_size_;
     const auto first_offset = [&](int access, Reg step) { return step * emitter_.stride(access, last); };
     const Reg chunk_starts[] = {first_offset(kLeft, chunk.first_step), first_offset(kRight, chunk.first_step)};
     const auto take_slab = [&](Reg place) {
@@ -233,7 +238,7 @@ class TileGenerator {
         return offset_of(access) + (insides.empty() ? chunk_starts[access] : first_offset(access, first));
       };
       const auto take = [&] {
-        body({lefts, start_of(kLeft), start_of(kRight) * size_of(dtype_), insides.empty() ? chunk.steps : end - first});
+        body({lefts, start_of(kLeft), start_of(kRight) * right_size_, insides.empty() ? chunk.steps : end - first});
       };
       insides.empty() ? take() : nest_.when(first < end, take);
     };
@@ -248,11 +253,12 @@ class TileGenerator {
   }
 
   void multiply(Reg right_offset, const Block& block) {
-    const Reg right = emitter_.address(kRight) + right_offset * size_of(dtype_);
+    const Reg right = emitter_.address(kRight) + right_offset * right_size_;
     for_each_chunk([&](const Chunk& chunk) {
+      if (decoded_)
+        decoder_.decode(right + chunk.first_line * line_bytes_, chunk.end_line - chunk.first_line, decoded_);
       // Right for packed panels, and harmless otherwise.
-      const Reg done = (chunk.end_slab - 1) * emitter_.extent(kernel_.rank() - 1) + chunk.first_step + chunk.steps;
-      const Reg ahead = nest_.variable(right + done * (size_of(dtype_) * width_));
+      const Reg ahead = nest_.variable(right + chunk.end_line * line_bytes_);
       const int short_rows = form().has_short_tile ? tiling_.rows / 2 : 0;
       const Reg next = nest_.variable(zero_);
       nest_.loop(zero_, block.row_count - short_rows, nest_.constant(tiling_.rows), [&](Reg row) {
@@ -283,7 +289,14 @@ class TileGenerator {
     }
     if (!form().adds_chunks) take_saved();
     for_each_slab(chunk, first_row, height, [&](const Slab& slab) {
-      form().group_size > 0 ? accumulate_groups(sums, slab, right) : accumulate(sums, slab, right, ahead);
+      if (form().group_size > 0) return accumulate_groups(sums, slab, right);
+      if (decoded_) {
+        const Reg passed =
+            (slab.right_offset / line_bytes_ - chunk.first_line) * (coding_.span * size_of(dtype_) * width_);
+        return accumulate(sums, {slab.lefts, slab.left_offset, passed, slab.steps * coding_.span}, decoded_, ahead);
+      }
+      if (!coding_.decodes() || coding_.span == 1) return accumulate(sums, slab, right, ahead);
+      decoder_.multiply(slab.lefts[0] + slab.left_offset * left_size_, right + slab.right_offset, slab.steps, sums);
     });
     if (form().adds_chunks) take_saved();
     const Reg done = nest_.label();
@@ -314,10 +327,10 @@ class TileGenerator {
   // The first panel meets the rows of the left operand in main memory. Long ones are foreseen once they have begun.
   void prefetch_left(const Block& block, Reg first_row, const Chunk& chunk) {
     constexpr int64_t kMostBytes = 512;
-    const Reg bytes = at_most(chunk.steps * size_of(dtype_), nest_.constant(kMostBytes));
+    const Reg bytes = at_most(chunk.steps * (coding_.span * left_size_), nest_.constant(kMostBytes));
     nest_.loop(first_row, at_most(first_row + tiling_.rows, block.row_count), one_, [&](Reg row) {
       const Reg start = emitter_.address(kLeft) +
-                        (batch_.offsets[kLeft] + row_offset(kLeft, row) + chunk.first_step) * size_of(dtype_);
+                        (batch_.offsets[kLeft] + row_offset(kLeft, row) + chunk.first_step * coding_.span) * left_size_;
       nest_.loop(start, start + bytes, nest_.constant(Kernel::kCacheLine),
                  [&](Reg line) { nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {line}); });
     });
@@ -348,19 +361,18 @@ class TileGenerator {
 
   void accumulate(const std::vector<Reg>& sums, const Slab& slab, Reg right, Reg ahead) {
     const int last = kernel_.rank() - 1;
-    const int64_t line_bytes = width_ * size_of(dtype_);
-    // What is prefetched is packed.
-    const Reg right_step =
-        form().prefetches ? nest_.constant(line_bytes) : emitter_.stride(kRight, last) * size_of(dtype_);
+    const int64_t line_bytes = decoded_ ? width_ * size_of(dtype_) : line_bytes_;
+    const bool is_packed = form().prefetches || coding_.kind != Coding::Plain;
+    const Reg right_step = is_packed ? nest_.constant(line_bytes) : emitter_.stride(kRight, last) * right_size_;
     const Reg line = nest_.variable(right + slab.right_offset);
     const bool adjoins = kernel_.accesses[kLeft].step == Kernel::Step::Unit;
     // Where the left operand adjoins, the steps are counted by their offsets in it.
     const Reg start = adjoins ? slab.left_offset : zero_;
     const auto take_steps = [&](Reg begin, Reg end, int together) {
       const int steps_per_fetch = together > 1 && line_bytes <= Kernel::kCacheLine ? 2 : 1;
-      nest_.loop(begin, end, nest_.constant(together), [&](Reg first) {
+      nest_.loop(begin, end, nest_.constant(together * unit_), [&](Reg first) {
         for (int step = 0; step < together; ++step) {
-          const Reg index = first + step;
+          const Reg index = first + step * unit_;
           multiply_add(sums, slab.lefts, adjoins ? index : slab.left_offset + index * emitter_.stride(kLeft, last),
                        nest_.get(line));
           nest_.set(line, nest_.get(line) + right_step);
@@ -372,12 +384,12 @@ class TileGenerator {
     };
     Reg rest = start;
     if (adjoins && tiling_.rows == 1 && kernel_.inner_rank == 1) {
-      rest = start + take_streams(sums, slab, line, right_step);
+      rest = start + take_streams(sums, slab, line, right_step) * unit_;
     } else if (adjoins && std::ssize(slab.lefts) == tiling_.rows && sums.size() <= kSmallTile) {
-      rest = start + (slab.steps - (slab.steps & (kStepsTogether - 1)));
+      rest = start + (slab.steps - (slab.steps & (kStepsTogether - 1))) * unit_;
       take_steps(start, rest, kStepsTogether);
     }
-    take_steps(rest, start + slab.steps, 1);
+    take_steps(rest, start + slab.steps * unit_, 1);
   }
 
   // A single row waits for memory, which delivers several far-apart runs faster than one. So the depth is cut into
@@ -385,16 +397,16 @@ class TileGenerator {
   Reg take_streams(const std::vector<Reg>& sums, const Slab& slab, Reg line, Reg right_step) {
     const Reg part = slab.steps >> std::countr_zero(kStreams);
     std::vector<std::vector<Reg>> parts{sums};
-    std::vector<Reg> lefts{slab.lefts[0] + slab.left_offset * size_of(dtype_)};
+    std::vector<Reg> lefts{slab.lefts[0] + slab.left_offset * left_size_};
     std::vector<Reg> rights{nest_.get(line)};
     while (parts.size() < kStreams) {
       parts.push_back(new_sums(1));
-      lefts.push_back(lefts.back() + part * size_of(dtype_));
+      lefts.push_back(lefts.back() + part * (unit_ * left_size_));
       rights.push_back(rights.back() + part * right_step);
     }
     nest_.loop(zero_, part, one_, [&](Reg step) {
       const Reg passed = step * right_step;
-      for (size_t i = 0; i < kStreams; ++i) multiply_add(parts[i], {lefts[i]}, step, rights[i] + passed);
+      for (size_t i = 0; i < kStreams; ++i) multiply_add(parts[i], {lefts[i]}, step * unit_, rights[i] + passed);
     });
     for (const std::vector<Reg>& other : std::span(parts).subspan(1)) {
       for (size_t v = 0; v < sums.size(); ++v) nest_.set(sums[v], nest_.get(sums[v]) + nest_.get(other[v]));
@@ -421,15 +433,24 @@ class TileGenerator {
   }
 
   void multiply_add(const std::vector<Reg>& sums, const std::vector<Reg>& lefts, Reg left_offset, Reg line) {
+    const bool takes_words = coding_.kind == Coding::Dots;
+    const int lanes = kernel_.lanes * unit_;
     std::vector<Reg> columns(tiling_.vectors);
     for (int v = 0; v < tiling_.vectors; ++v) {
-      columns[v] = nest_.load(dtype_, kernel_.lanes, line, nest_.constant(v * kernel_.lanes));
+      columns[v] = coding_.decodes() && !decoded_
+                       ? decoder_.weights(line, v)
+                       : nest_.load(takes_words ? coding_.codes : dtype_, lanes, line, nest_.constant(v * lanes));
     }
     for (int row = 0; row < std::ssize(lefts); ++row) {
-      const Reg left = nest_.splat(nest_.load(dtype_, 1, lefts[row], left_offset), kernel_.lanes);
+      const Reg left =
+          nest_.splat(takes_words ? nest_.load(DType::Int32, 1, lefts[row] + left_offset * left_size_, zero_)
+                                  : nest_.load(dtype_, 1, lefts[row], left_offset),
+                      kernel_.lanes);
       for (int v = 0; v < tiling_.vectors; ++v) {
         const Reg sum = sums[row * tiling_.vectors + v];
-        nest_.set(sum, fma(left, columns[v], nest_.get(sum)));
+        nest_.set(sum, takes_words ? nest_.add(Nest::Op::Dot, dtype_, kernel_.lanes, {nest_.get(sum), left, columns[v]},
+                                               static_cast<int64_t>(coding_.left))
+                                   : fma(left, columns[v], nest_.get(sum)));
       }
     }
   }
@@ -552,12 +573,19 @@ class TileGenerator {
   int product_;  // the Contract term
   DType dtype_;
   int width_;
+  Coding coding_ = kernel_.coding();
+  int64_t left_size_ = size_of(coding_.kind == Coding::Plain ? dtype_ : coding_.left);
+  int64_t right_size_ = size_of(coding_.kind == Coding::Plain ? dtype_ : coding_.codes);
+  int64_t line_bytes_ = width_ * (coding_.kind == Coding::Plain ? right_size_ : coding_.column_bytes());
+  int unit_ = coding_.kind == Coding::Dots ? coding_.span : 1;  // how many of the left operand's elements a step takes
+  LineDecoder decoder_{nest_, coding_, kernel_.lanes, tiling_.vectors};
   int column_axis_;
   Reg zero_;
   Reg one_;
   Reg sums_;
   Reg row_table_;    // each access's offset at each row of the block, within a batch
   Reg slab_table_;   // the offsets at each slab of the chunk
+  Reg decoded_;      // the chunk of the right operand, if that is decoded for several rows
   Reg slack_;        // by which the inside of each margin is widened
   Reg left_offset_;  // of the task
   Point batch_;

@@ -3,16 +3,18 @@
 
 #include "backends/cpu/lowering/convolution.h"
 
-#include "backends/cpu/lowering/products.h"
+#include "backends/cpu/lowering/narrow_products.h"
 #include "backends/cpu/lowering/winograd.h"
 #include "base/buffer.h"
+#include "plan/layouts.h"
 
 namespace rl {
 namespace {
 
 class ConvolutionLowering {
  public:
-  ConvolutionLowering(PlanBuilder& builder, const Target& target, const Node& conv)
+  ConvolutionLowering(PlanBuilder& builder, const Target& target, const Node& conv, bool stays_narrow = false,
+                      int64_t shift = 0)
       : builder_(builder),
         target_(target),
         input_(conv.operands[0]),
@@ -24,12 +26,15 @@ class ConvolutionLowering {
         pixels_(permuted(shape_, spatial_)),
         channels_(builder[weight_].shape[1]),
         filters_(shape_[1] / geometry_.groups),
-        has_channels_first_(suits_channels_first()),
+        stays_narrow_(stays_narrow),
+        shift_(shift),
+        has_channels_first_(!stays_narrow && suits_channels_first()),
         depth_axes_(has_channels_first_ ? joined({1}, spatial_) : joined(spatial_, {1})),
         depth_(permuted(builder[weight_].shape, depth_axes_)) {}
 
   NodeId run() {
     const Dims channels_last = joined(joined({0}, spatial_), {1});
+    if (stays_narrow_) return along_filters(channels_last);
     if (suits_groups()) return along_groups(channels_last);
     if (suits_rows()) return along_rows();
     if (has_channels_first_) return along_filters(all_axes(shape_.size()));
@@ -127,7 +132,8 @@ class ConvolutionLowering {
     const NodeId left = windows(image_order);
     const NodeId right = with_leading_ones(with_axis_last(grouped_weight(), 1), pixels_.size() + 1);
     const NodeId result = lower_product(
-        builder_, target_, {.left = left, .right = right, .row_rank = pixels_.size() + 2, .padded = if_padded(0)});
+        builder_, target_,
+        {.left = left, .right = right, .row_rank = pixels_.size() + 2, .padded = if_padded(0), .shift = shift_});
     return builder_.permute(builder_.reshape(result, joined(joined({shape_[0]}, pixels_), {shape_[1]})),
                             inverse_permutation(joined(joined({0}, spatial_), {1})));
   }
@@ -198,14 +204,71 @@ class ConvolutionLowering {
   Dims pixels_;
   int64_t channels_;  // in a group
   int64_t filters_;
+  bool stays_narrow_;        // the weight does, so it must be the right operand
+  int64_t shift_;            // as in Product
   bool has_channels_first_;  // in the depth, which otherwise ends with them
   Dims depth_axes_;          // of the weights
   Dims depth_;
 };
 
+NodeId lower_integer_convolution(PlanBuilder& builder, const Target& target, Node conv) {
+  // So many products of bytes add up exactly in float32.
+  constexpr int64_t kLongestExactSum = 512;
+  NodeId& input = conv.operands[0];
+  NodeId& weight = conv.operands[1];
+  ConvGeometry geometry = conv.get<ConvGeometry>();
+  const int64_t groups = geometry.groups;
+  const int64_t channels = builder[weight].shape[1];
+  if (groups > 1 && conv.shape[1] / groups < target.lanes(conv.dtype) &&
+      builder[weight].count() / conv.shape[1] <= kLongestExactSum) {
+    conv.dtype = DType::Float32;
+    for (NodeId& operand : conv.operands) operand = as_dot_operand(builder, operand, conv.dtype).node;
+    const NodeId sums = ConvolutionLowering(builder, target, conv).run();
+    return add_in_operands_layout(builder, {Prim::Cast, DType::Int32, conv.shape, {sums}});
+  }
+  // The padding is shifted like the rest.
+  const Dims edges = joined({0, 0}, std::exchange(geometry.padding, Dims(geometry.padding.size())));
+  if (edges != Dims(edges.size())) {
+    Dims shape = builder[input].shape;
+    for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] += 2 * edges[axis];
+    input =
+        add_in_operands_layout(builder, {Prim::Pad, builder[input].dtype, shape, {input}, Padding{edges, edges, 0}});
+  }
+  conv.attributes = geometry;
+  const auto [image, shift] = as_dot_operand(builder, input, target.dot_operand);
+  input = image;
+  // Each group's channels are filled out to whole words, and so lie last.
+  if (const int64_t missing = round_up(channels, 4 / size_of(target.dot_operand)) - channels; missing > 0) {
+    const auto filled_out = [&](NodeId id, int64_t count) {
+      const Dims order = joined(joined({0}, all_axes(edges.size()).slice(2, edges.size())), {1});
+      Dims shape = permuted(builder[id].shape, order);
+      shape.back() = count;
+      Dims filler(shape.size() + 1);
+      filler.back() = missing;
+      id = builder.pad(builder.reshape(builder.permute(id, order), joined(shape, {channels})), Dims(filler.size()),
+                       filler, 0);
+      shape.back() *= channels + missing;
+      return builder.permute(builder.reshape(id, shape), inverse_permutation(order));
+    };
+    input = filled_out(input, groups);
+    weight = filled_out(weight, 1);
+  }
+  return ConvolutionLowering(builder, target, conv, true, shift).run();
+}
+
+bool has_narrow_weight(PlanBuilder& builder, const Target& target, const Node& conv) {
+  const size_t rank = conv.shape.size();
+  const NodeId weight = conv.operands[1];
+  if (builder[weight].prim == Prim::Input || conv.shape[1] / conv.get<ConvGeometry>().groups < target.lanes(conv.dtype))
+    return false;
+  return find_narrow(builder, builder.permute(weight, joined(all_axes(rank).slice(2, rank), {1, 0})), 0).has_value();
+}
+
 }  // namespace
 
 NodeId lower_convolution(PlanBuilder& builder, const Target& target, const Node& conv) {
+  if (is_integer(conv.dtype)) return lower_integer_convolution(builder, target, conv);
+  if (has_narrow_weight(builder, target, conv)) return ConvolutionLowering(builder, target, conv, true).run();
   const NodeId result = lower_by_winograd(builder, target, conv);
   return result != kNoNode ? result : ConvolutionLowering(builder, target, conv).run();
 }

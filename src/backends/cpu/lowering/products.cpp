@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "backends/cpu/lowering/narrow_products.h"
 #include "backends/cpu/tile_shapes.h"
 
 namespace rl {
@@ -31,9 +32,16 @@ class ProductLowering {
 
   NodeId run() {
     const NodeId right = product_.right;
+    if (is_integer(dtype_)) return lower_integer_product(builder_, target_, product_);
     if (product_.group_size > 0) return contract(builder_.laid_out(panels(0, columns_, lanes_), panel_order()), lanes_);
     if (columns_ <= costs_.narrow_columns) return as_sums();
+    if (std::optional<NarrowWeight> narrow =
+            product_.reads_windows ? std::nullopt : find_narrow(builder_, right, product_.row_rank)) {
+      const NodeId decoded = lower_decoding_product(builder_, target_, product_, std::move(*narrow));
+      if (decoded != kNoNode) return decoded;
+    }
     const bool is_fixed = builder_.is_constant(right);
+    if (!is_fixed && rows_sharing_ * product_.uses == 1 && is_widened_weight(right)) return as_sums();
     if (!is_fixed && depth_ >= costs_.long_depth && product(rows_) * columns_ <= costs_.few_product_results &&
         !product_.reads_windows) {
       if (const NodeId parted = in_parts(); parted != kNoNode) return parted;
@@ -45,6 +53,22 @@ class ProductLowering {
   }
 
  private:
+  // Such as the cast of a weight that is not frozen. A sum takes that in, where a product would need it stored.
+  bool is_widened_weight(NodeId id) const {
+    const Graph& graph = builder_.graph;
+    const int64_t count = graph[graph.base_of(id)].count();
+    const auto is_whole = [&](NodeId operand) {
+      return !graph[operand].is_fill() && graph[graph.base_of(operand)].count() == count;
+    };
+    for (id = graph.base_of(id); count >= costs_.least_narrow_weight && is_elementwise(graph[id].prim);) {
+      const auto* const next = std::ranges::find_if(graph[id].operands, is_whole);
+      if (next == graph[id].operands.end()) break;
+      id = graph.base_of(*next);
+      if (size_of(graph[id].dtype) < size_of(dtype_)) return true;
+    }
+    return false;
+  }
+
   // The outermost axis of the depth gives up a factor, which becomes a batch.
   NodeId in_parts() {
     size_t axis = product_.row_rank;
@@ -229,9 +253,15 @@ NodeId lower_matmul(PlanBuilder& builder, const Target& target, NodeId left, Nod
   Dims shape = builder[right].shape;
   const size_t row_rank = shape.size() - 1;
   shape.insert_at(row_rank - 1, 1);
-  return lower_product(
-      builder, target,
-      {.left = left, .right = builder.reshape(right, shape), .row_rank = row_rank, .uses = uses, .is_matmul = true});
+  const DotOperand operand =
+      is_integer(builder[left].dtype) ? as_dot_operand(builder, left, target.dot_operand) : DotOperand{left, 0};
+  return lower_product(builder, target,
+                       {.left = operand.node,
+                        .right = builder.reshape(right, shape),
+                        .row_rank = row_rank,
+                        .uses = uses,
+                        .is_matmul = true,
+                        .shift = operand.shift});
 }
 
 }  // namespace rl

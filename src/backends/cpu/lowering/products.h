@@ -17,6 +17,7 @@ struct Product {
   int padded = -1;         // the operand, if one is a convolution's padded image, whose zeros need not be multiplied
   bool is_matmul = false;  // its depth is one axis
   int group_size = 0;      // as in Contraction; N must then fill whole vectors
+  int64_t shift = 0;       // which has been added to each integer of `left`, and is to be taken back
 };
 
 NodeId lower_product(PlanBuilder& builder, const Target& target, const Product& product);

@@ -1,0 +1,125 @@
+#include "api/narrow_modules.h"
+
+#include <map>
+#include <unordered_set>
+
+#include "api/access.h"
+#include "api/compilation_unit.h"
+#include "graph/math.h"
+#include "graph/recorder.h"
+#include "runtime/protocol.h"
+#include "vm/copier.h"
+#include "vm/freeze.h"
+
+namespace rl {
+namespace {
+
+using Role = Outline::Role;
+
+// The same as python/rushlight/_narrow_layers.py has.
+Ref<Callable> decoder(Symbol name, const NarrowTensor& narrow) {
+  const char* decoded =
+      narrow.zero ? "(torch.cat([codes & 15, codes >> 4], -1).float() - self.{0}_zero.float()) * self.{0}_scale.float()"
+      : narrow.scale ? "codes.float() * self.{0}_scale.float()"
+                     : "codes";
+  const std::string source = std::string("def {0}(self):\n  codes = self.{0}_codes\n  rows = ") + decoded +
+                             "\n  return rows.to(self.{0}_like.dtype).view(self.{0}_shape).movedim(-1, 1)\n";
+  CompilationUnit unit(true);
+  unit.define(fmt::format(fmt::runtime(source), name.text()));
+  Function getter = *unit.functions()[0]->definition();
+  getter.is_method = true;
+  return make_ref<ScriptFunction>(std::move(getter), std::vector<Value>(), true);
+}
+
+class Narrower final : public Copier {
+ public:
+  Narrower(const Value& root, const Narrowing& how, std::span<const std::string> skipped) : how_(how) {
+    std::unordered_set<std::string> unmet(skipped.begin(), skipped.end());
+    survey(root, "", false, unmet);
+    if (!unmet.empty()) fail_as(kValueError, "skip names '{}', which is no submodule", *unmet.begin());
+  }
+
+  bool has_found_weights() const { return has_found_weights_; }
+
+ private:
+  void survey(const Value& value, const std::string& path, bool is_skipped, std::unordered_set<std::string>& unmet) {
+    const Instance* module = rushlight::detail::module_in(value);
+    if (!module) return;
+    is_skipped |= unmet.erase(path) > 0;
+    if (is_skipped) skipped_.insert(module);
+    if (!paths_.try_emplace(module, path.empty() ? "" : path + ".").second && unmet.empty() && !is_skipped) return;
+    const RecursionGuard guard;
+    for (const auto& [name, part] : module->attributes())
+      survey(part, (path.empty() ? "" : path + ".") + name.text(), is_skipped, unmet);
+  }
+
+  // Its code is no longer what the archive had.
+  Ref<Class> class_for(Class& original) override {
+    Ref<Class> type = original.clone();
+    type->source = nullptr;
+    return type;
+  }
+
+  void copy_state(const Value& original, const Outline::Member& member, Instance& replica) override {
+    const auto* module = original.object_as<Instance>();
+    const Value weight = paths_.contains(module) && (member.name == "weight" || member.name == "in_proj_weight")
+                             ? module->held(member.name)
+                             : Value();
+    const bool is_wanted = weight.is_tensor() && weight.as_any_tensor().impl()->domain == Domain::Real &&
+                           is_floating(weight.as_tensor().dtype()) && weight.as_tensor().rank() >= 2 &&
+                           weight.as_tensor().numel() > 0 && !module->type_name().ends_with("Norm");
+    has_found_weights_ |= is_wanted;
+    if (!is_wanted || skipped_.contains(module)) return Copier::copy_state(original, member, replica);
+
+    const Tensor wide = weight.as_tensor();
+    const auto [known, is_new] =
+        made_.try_emplace({&wide.storage(), wide.offset(), wide.numel(), wide.size(0), wide.strides()[0]});
+    if (is_new) known->second = narrow_weight(wide, how_, paths_[module] + member.name.text());
+    Recorder::current().flush();
+    const NarrowTensor& narrow = known->second;
+    Class& type = replica.own_class();
+    std::erase_if(type.declared.members, [&](const Outline::Member& other) { return other.name == member.name; });
+    const auto add = [&](const char* part, const Value& value) {
+      const Symbol name(format("{}_{}", member.name, part));
+      type.declared.members.push_back({name, value.is_tensor() ? Role::Buffer : Role::Attribute, {}, member.dropped});
+      replica.store(name, value);
+    };
+    add("codes", narrow.codes);
+    if (narrow.scale) add("scale", narrow.scale);
+    if (narrow.zero) add("zero", narrow.zero);
+    add("like", Tensor::allocate(wide.dtype(), {0}));
+    add("shape", Value::tuple({narrow.shape.begin(), narrow.shape.end()}));
+    type.getters[member.name] = decoder(member.name, narrow);
+  }
+
+  const Narrowing& how_;
+  std::unordered_map<const Instance*, std::string> paths_;  // of the modules, with a dot at the end
+  std::unordered_set<const Instance*> skipped_;
+  // Tied weights stay tied.
+  std::map<std::tuple<const Storage*, int64_t, int64_t, int64_t, int64_t>, NarrowTensor> made_;
+  bool has_found_weights_ = false;
+};
+
+}  // namespace
+
+Value with_narrow_weights(const Value& module, const Narrowing& how, std::span<const std::string> skipped) {
+  Narrower narrower(module, how, skipped);
+  const Value narrow = narrower.run(module);
+  if (!narrower.has_found_weights()) {
+    fail_as(kValueError,
+            "the module has no layer with a float weight. If it is frozen, quantize the one that it was frozen from");
+  }
+  return copy_state(narrow);
+}
+
+}  // namespace rl
+
+namespace rushlight {
+
+Module quantize(const Module& module, const std::string& weights, const QuantizeOptions& options) {
+  return detail::Access::wrap<Module>(detail::run_on_engine([&] {
+    return rl::with_narrow_weights(detail::Access::unwrap(module), {weights, options.group_size}, options.skip);
+  }));
+}
+
+}  // namespace rushlight
