@@ -156,7 +156,7 @@ Value Border::note_converted(nb::handle object, const Value& value) {
 }
 
 nb::object Border::tensor_to_python(const Value& value) {
-  const Tensor tensor = value.as_any_tensor();
+  const Tensor tensor = value.as_stored_tensor();
   nb::object object = tensors_.send_out(tensor);
   const bool is_array = !is_torch_tensor(object);
   has_sent_array_ |= is_array;
@@ -430,6 +430,7 @@ int64_t Border::draw_seed(Device device) {
 std::optional<std::string> Border::describe(const Tensor& tensor) {
   if (!Torch::get()) return std::nullopt;
   const Tensor snapshot = from_pairs(contiguous_copy(tensor), domain_of(tensor));
+  snapshot.impl()->quantizer = tensor.impl()->quantizer;
   return in_python([&] { return python_text(nb::repr(TensorBorder().send_out(snapshot))); });
 }
 

@@ -181,7 +181,7 @@ void TorchAutograd::finish() {
 
 void TorchAutograd::check_operands(std::span<const Value> operands) {
   if (is_in_use() || !grad_enabled()) return;
-  const auto has_history = [](const Value& value) { return value.is_tensor() && is_tracked(value.as_any_tensor()); };
+  const auto has_history = [](const Value& value) { return value.is_tensor() && is_tracked(value.as_stored_tensor()); };
   for (const Value& operand : operands) {
     if (operand.is_sequence() ? std::ranges::any_of(operand.items(), has_history) : has_history(operand)) {
       fail_as(kUnsupported,

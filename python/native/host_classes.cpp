@@ -39,11 +39,11 @@ bool is_of_class(const Value& value, nb::handle type) {
   return in_python([&] {
     if (!number_type(value).empty()) return nb::isinstance(Border::current().to_python(value), type);
     Object* object = value.is_object() ? &value.as_object() : value.member();
-    nb::handle original = value.is_tensor() ? Border::current().tensors().origin_of(value.as_any_tensor())
+    nb::handle original = value.is_tensor() ? Border::current().tensors().origin_of(value.as_stored_tensor())
                           : object          ? origin_of(*object)
                                             : nb::handle();
     if (original) return nb::isinstance(original, type);
-    if (value.is_tensor() && is_parameter(value.as_any_tensor()) && Torch::get()) {
+    if (value.is_tensor() && is_parameter(value.as_stored_tensor()) && Torch::get()) {
       return border_function("is_subclass")(Torch::get()->parameter_type, type).is(Py_True);
     }
     const Value own = value.is_tuple() ? Value(value.as_tuple().type) : object ? object->type() : Value();

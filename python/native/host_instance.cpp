@@ -63,9 +63,9 @@ bool binds_in_c(nb::handle member) {
 bool may_be_registered(const Value& value) {
   const Torch& torch = *Torch::get();
   nb::handle origin = tensor_behind(value);
-  if (!origin && value.is_tensor()) origin = Border::current().tensors().origin_of(value.as_any_tensor());
+  if (!origin && value.is_tensor()) origin = Border::current().tensors().origin_of(value.as_stored_tensor());
   if (origin) return !origin.type().is(torch.tensor_type) || has_own_attributes(origin);
-  if (value.is_tensor()) return value.as_any_tensor().storage().is_weight;
+  if (value.is_tensor()) return value.as_stored_tensor().storage().is_weight;
   if (!value.is_object() || value.object_as<Callable>()) return false;
   origin = origin_of(value.as_object());
   return !origin || nb::isinstance(origin, torch.module_type);

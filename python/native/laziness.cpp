@@ -21,7 +21,7 @@ struct Walk {
     if (depth > kDeepest || --budget < 0) return true;
     const auto any_lazy = [&](const auto&... parts) { return (is_lazy(parts, depth + 1) || ...); };
     if (value.is_tensor()) {
-      const nb::handle origin = border.tensors().origin_of(value.as_any_tensor());
+      const nb::handle origin = border.tensors().origin_of(value.as_stored_tensor());
       return !origin || !is_torch_tensor(origin);
     }
     if (const DictView* view = DictView::of(value)) return any_lazy(view->dict);

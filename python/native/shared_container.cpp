@@ -252,7 +252,7 @@ void SharedContainer::set_by(nb::handle key, const Value& value) {
   if (!PyDict_Check(object.ptr())) return begin_write(), void(check(PySet_Add(object.ptr(), key.ptr())));
   if (is_lazy(border_, value)) return set_now(key, value, true);
   // Storing the same tensor back, as after `state["step"] += 1`, changes nothing, so no flush is needed to order it.
-  const nb::handle same = value.is_tensor() ? border_.tensors().origin_of(value.as_any_tensor()) : nb::handle();
+  const nb::handle same = value.is_tensor() ? border_.tensors().origin_of(value.as_stored_tensor()) : nb::handle();
   if (same && !deferred(key) && same.is(PyDict_GetItem(object.ptr(), key.ptr()))) return;
   border_.write_in_order([&] { set_now(key, value, false); }, &value);
 }

@@ -42,7 +42,7 @@ nb::tuple peek(const Handle& module, const nb::str& name) {
   const Value weight = member_of(module, name);
   if (const nb::handle tensor = tensor_behind(weight)) return nb::make_tuple(tensor, true, false);
   if (!weight.is_tensor()) return nb::make_tuple(nb::none(), true, false);
-  return nb::make_tuple(torch_view(weight.as_any_tensor()), false, impl_of(weight).requires_grad);
+  return nb::make_tuple(torch_view(weight.as_stored_tensor()), false, impl_of(weight).requires_grad);
 }
 
 nb::object host_leaf(const Handle& module, const nb::str& name) {
@@ -51,7 +51,7 @@ nb::object host_leaf(const Handle& module, const nb::str& name) {
 
 void lend(const Handle& module, const nb::str& name, nb::handle tensor) {
   const Value weight = member_of(module, name);
-  weight.as_any_tensor().storage().unmark_constant();
+  weight.as_stored_tensor().storage().unmark_constant();
   impl_of(weight).shared_weight = make_ref<TorchWeight>(tensor);
 }
 
@@ -59,9 +59,9 @@ void hold(const Handle& module, const nb::str& name, nb::handle object) {
   Border::call(module.optimize, [&](Border& border) {
     Value member = border.to_argument(object);
     if (member.is_tensor()) {
-      const Domain domain = impl_of(member).domain;
-      member = Tensor::allocate(DType::UInt8, {0});
-      impl_of(member).domain = domain;
+      const Value given = std::exchange(member, Tensor::allocate(DType::UInt8, {0}));
+      impl_of(member).domain = impl_of(given).domain;
+      impl_of(member).quantizer = impl_of(given).quantizer;
       impl_of(member).shared_weight = make_ref<TorchWeight>(object);
     }
     const Symbol key(python_text(name));

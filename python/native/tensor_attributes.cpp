@@ -20,7 +20,7 @@ nb::handle member_of_tensors(Symbol name) {
 nb::handle TensorAttributes::object_of(const Value& tensor) const {
   if (const nb::handle lent = tensor_behind(tensor)) return lent;
   if (const auto known = shown_.find(tensor.identity()); known != shown_.end()) return known->second.second;
-  const nb::handle origin = border_.tensors().origin_of(tensor.as_any_tensor());
+  const nb::handle origin = border_.tensors().origin_of(tensor.as_stored_tensor());
   return origin && is_torch_tensor(origin) ? origin : nb::handle();
 }
 
@@ -33,7 +33,7 @@ std::optional<Value> TensorAttributes::find(const Value& tensor, Symbol name) {
   const nb::handle object = object_of(tensor);
   if (object) Watcher::spoil_current();
   if (name == "__class__") {
-    if (!object && !tensor.as_any_tensor().impl()->is_parameter) return std::nullopt;
+    if (!object && !tensor.as_stored_tensor().impl()->is_parameter) return std::nullopt;
     const nb::handle type = object ? object.type() : nb::handle(Torch::get()->parameter_type);
     return in_python([&] { return sealed_if_loaded(object_to_value(type)); });
   }

@@ -9,6 +9,7 @@
 #include "graph/views.h"
 #include "runtime/complex.h"
 #include "runtime/protocol.h"
+#include "runtime/quantized.h"
 #include "shared_weights.h"
 
 namespace rl {
@@ -235,6 +236,12 @@ nb::object TensorBorder::alias_of(const Tensor& tensor) {
 
 nb::object TensorBorder::convert(const Tensor& tensor) {
   tensor.data();
+  if (is_quantized(tensor)) {
+    // NumPy has no such dtype, so with no PyTorch it gets the values.
+    if (!Torch::get()) return convert(dequantized(tensor));
+    tensor.storage().unmark_constant();
+    return torch_view(tensor);
+  }
   const bool has_history = is_tracked(tensor);
   Storage& storage = tensor.storage();
   const nb::handle owner = owner_of(storage);
@@ -412,7 +419,7 @@ void TensorBorder::before_python() {
   pin(/*at_end=*/false);
   for (auto& [impl, sent] : exports_) {
     // A weight that Python replaces is followed by its SharedWeight.
-    if (!sent.shown && gives_torch() && !sent.tensor.storage().is_weight) {
+    if (!sent.shown && is_torch_tensor(sent.object) && !sent.tensor.storage().is_weight) {
       sent.shown = from_torch(*Torch::get(), sent.object);
     }
   }
@@ -433,6 +440,7 @@ void TensorBorder::follow_pythons_reshapes() {
   for (auto& [impl, sent] : exports_) {
     if (!sent.shown || impl->use_count() == 1) continue;
     const Tensor now = from_torch(*Torch::get(), sent.object);
+    if (now && now.dtype() == sent.tensor.dtype()) sent.tensor.impl()->quantizer = now.impl()->quantizer;
     // Such a tensor was imported as a copy, whose address means nothing.
     const bool is_copy = now && now.storage().read_only;
     if (now && now.dtype() == sent.shown.dtype() && now.sizes() == sent.shown.sizes() &&
@@ -503,6 +511,7 @@ void TensorBorder::refresh() {
     if (old.requires_grad && !now.impl()->requires_grad) forget_history(import.tensor);
     import.reported_requires_grad = old.requires_grad = now.impl()->requires_grad;
     old.domain = domain_of(now);
+    old.quantizer = now.impl()->quantizer;
     const Buffer& buffer = *old.storage->buffer;
     if (now.storage().buffer->data() == buffer.data() && now.dtype() == old.storage->dtype &&
         now.sizes() == old.sizes && now.impl()->map == old.map) {

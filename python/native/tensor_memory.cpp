@@ -9,6 +9,7 @@
 #include "graph/overlap.h"
 #include "graph/primitives.h"
 #include "runtime/complex.h"
+#include "runtime/quantized.h"
 
 namespace rl {
 namespace {
@@ -89,6 +90,37 @@ struct Export {
   dlpack::Managed managed{};
 };
 
+// Absent for any other tensor. Codes of 4 bits are copied, and the rest are shared.
+Tensor from_quantized(const Torch& torch, nb::handle object) {
+  const nb::object parts = border_function("quantized_parts")(object);
+  if (parts.is_none()) return {};
+  const DType dtype = any_dtype_from_code(nb::cast<int64_t>(torch.dtype_codes[object.attr("dtype")]));
+  Tensor codes = from_torch(torch, parts[0]);
+  if (dtype == DType::QUInt4x2) {
+    Dims sizes;
+    for (const nb::handle size : object.attr("shape")) sizes.push_back(nb::cast<int64_t>(size));
+    // The border expects each import to lie in a ForeignBuffer.
+    codes = from_torch(torch, to_torch(torch, unpack_nibbles(codes, sizes)));
+    codes.storage().read_only = true;
+  }
+  codes.impl()->quantizer = parts[3].is_none()
+                                ? by_tensor(dtype, nb::cast<double>(parts[1]), nb::cast<int64_t>(parts[2]))
+                                : by_channel(dtype, from_torch(torch, parts[1]), from_torch(torch, parts[2]),
+                                             nb::cast<int64_t>(parts[3]));
+  return codes;
+}
+
+nb::object to_quantized(const Torch& torch, const Tensor& tensor) {
+  const Quantizer& quantizer = quantizer_of(tensor);
+  const nb::object codes = to_torch(torch, quantizer.dtype == DType::QUInt4x2 ? pack_nibbles(tensor) : codes_of(tensor));
+  const nb::tuple parameters =
+      quantizer.is_by_channel()
+          ? nb::make_tuple(to_torch(torch, quantizer.scales), to_torch(torch, quantizer.zero_points), quantizer.axis)
+          : nb::make_tuple(quantizer.scale, quantizer.zero_point, nb::none());
+  return border_function("make_quantized")(codes, to_python_str(to_text(quantizer.dtype)), to_list(tensor.sizes()),
+                                           *parameters);
+}
+
 }  // namespace
 
 std::optional<int64_t> version_of(nb::handle tensor) {
@@ -137,9 +169,10 @@ Tensor from_torch(const Torch& torch, nb::handle object) {
   nb::object capsule;
   if (table && table->borrow(object.ptr(), &array) != 0) {
     PyErr_Clear();
-    return {};
+    return from_quantized(torch, object);
   }
   if (!table) {
+    if (object.attr("is_quantized").is(Py_True)) return from_quantized(torch, object);
     capsule = torch.module.attr("to_dlpack")(object);
     array = static_cast<dlpack::Managed*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"))->array;
   }
@@ -203,6 +236,7 @@ nb::object in_domain_of(const Tensor& tensor, const nb::object& stored) {
 }
 
 nb::object to_torch(const Torch& torch, const Tensor& tensor) {
+  if (is_quantized(tensor)) return to_quantized(torch, tensor);
   auto* exported = new Export(can_share(tensor) ? tensor : from_pairs(contiguous_copy(tensor), domain_of(tensor)));
   const dlpack::ExchangeTable* table = exchange_table(torch);
   if (!table) {

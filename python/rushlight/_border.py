@@ -30,6 +30,7 @@ from rushlight._host import (
 )
 from rushlight._modules.native import wrap
 from rushlight._outline import outline_of
+from rushlight._packed import make_packed, make_quantized, quantized_parts
 from rushlight._source.annotation_text import parameter_types
 from rushlight._source.finding import default_values, enclosing_class, find_source
 from rushlight._standins.classes import (
@@ -68,6 +69,8 @@ __all__ = [
     "is_operand",
     "is_subclass",
     "make_exception",
+    "make_packed",
+    "make_quantized",
     "native_array",
     "on_arrays",
     "operator_of",
@@ -75,6 +78,7 @@ __all__ = [
     "overrides_functions",
     "own_new",
     "parameter_types",
+    "quantized_parts",
     "refuse_torch_tracers",
     "special_method",
     "tuple_method",
@@ -104,6 +108,8 @@ def __getattr__(name: str) -> Any:
 def make_dtype(name: str, for_torch: bool) -> Any:
     if for_torch:
         return getattr(loaded_torch(), name)
+    if name.startswith("q"):  # NumPy has no quantized dtypes
+        return getattr(loaded_torch(), name, name)
     import numpy
 
     return numpy.dtype(name)

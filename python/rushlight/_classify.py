@@ -12,7 +12,7 @@ import types
 import typing
 from typing import Any
 
-from rushlight import _marks, _native
+from rushlight import _marks, _native, _packed
 from rushlight._errors import Unsupported
 from rushlight._source import annotation_text, finding, generated
 from rushlight._standins import classes, library, subclasses
@@ -81,6 +81,8 @@ def classify(value: Any) -> tuple[Any, ...]:
     """A kind, and the details that the core needs for it."""
     if operator := operator_of(value):
         return ("operator", *operator)
+    if name := _packed.class_of(value):
+        return "packed", name, value.__getstate__()[0]
     if hasattr(type(value), "_to_core"):
         return "same_as", value._to_core()
     if type(value).__module__ == "numpy" and isinstance(value, sys.modules["numpy"].generic):
@@ -106,7 +108,7 @@ def classify(value: Any) -> tuple[Any, ...]:
         return "same_as", library.MappingProxy(value)
     if type(value).__module__ == "torch" and type(value).__name__ == "device":
         return "device", value.type
-    if type(value).__module__ == "torch" and type(value).__name__ in ("layout", "memory_format"):
+    if type(value).__module__ == "torch" and type(value).__name__ in ("layout", "memory_format", "qscheme"):
         return "torch_constant", str(value).removeprefix("torch.")
     if type(value).__module__ == "torch.fx.graph":  # freezing and saving would follow it into all of PyTorch
         return "refusal", "compiled code cannot use the graph of a GraphModule"
@@ -149,7 +151,8 @@ def _classify_function(function: types.FunctionType) -> tuple[Any, ...]:
         return "same_as", compiled
     if _marks.mark_of(function) == "unused":
         return "refusal", f"{name} is marked as unused, but compiled code has reached it"
-    if _marks.mark_of(function) == "ignore":
+    # PyTorch's quantized recurrent layers have the mark only so that torch.jit picks one of their overloads.
+    if _marks.mark_of(function) == "ignore" and function.__module__ != "torch.ao.nn.quantized.dynamic.modules.rnn":
         return "host", f"{name} is marked to be ignored", True
     if loaded_torch() is not None:
         from rushlight._standins.autocast import SWITCHES
@@ -167,7 +170,7 @@ def _classify_function(function: types.FunctionType) -> tuple[Any, ...]:
 
 def is_constant(module: types.ModuleType, member: object) -> bool:
     """Whether a module's member may be read once, as math.pi and torch.float32 may."""
-    kinds = ("float", "dtype", "layout", "memory_format")
+    kinds = ("float", "dtype", "layout", "memory_format", "qscheme")
     return module.__name__ in ("math", "torch") and type(member).__name__ in kinds
 
 

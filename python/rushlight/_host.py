@@ -70,7 +70,8 @@ def why_foreign(tensor: Any) -> str | None:
     torch = loaded_torch()
     if _changes_tensors(type(tensor)):
         return f"{type(tensor).__name__} changes what operators mean"
-    if not tensor.is_cpu and not (tensor.is_cuda and torch.version.cuda and _native.uses_cuda()):
+    is_on_our_gpu = tensor.is_cuda and torch.version.cuda and not tensor.is_quantized and _native.uses_cuda()
+    if not tensor.is_cpu and not is_on_our_gpu:
         return f"it is on {tensor.device}"
     if tensor.layout != torch.strided or tensor.is_nested:
         return "it is sparse or nested"

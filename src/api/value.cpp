@@ -2,6 +2,7 @@
 #include "runtime/complex.h"
 #include "runtime/containers.h"
 #include "runtime/protocol.h"
+#include "runtime/quantized.h"
 
 namespace rushlight {
 
@@ -85,8 +86,9 @@ std::string Value::to_string() const {
 }
 
 Tensor Value::to_tensor() const {
-  const rl::Tensor tensor = guarded([&] { return Access::unwrap(*this).as_any_tensor(); });
+  const rl::Tensor tensor = guarded([&] { return Access::unwrap(*this).as_stored_tensor(); });
   // The caller reads memory, which must hold the values themselves.
+  if (is_quantized(tensor)) return Access::wrap<Tensor>(detail::run_on_engine([&] { return dequantized(tensor); }));
   if (domain_of(tensor) != rl::Domain::Conjugate) return Access::wrap<Tensor>(tensor);
   return Access::wrap<Tensor>(detail::run_on_engine([&] { return joined(parts_of(tensor)); }));
 }

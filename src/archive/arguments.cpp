@@ -23,7 +23,7 @@ std::optional<Value> conform(const Value& value, const Type& type, Misfit& misfi
 // A number, or the element of a tensor that has only one.
 std::optional<Scalar> number_in(const Value& value) {
   if (value.is_number()) return value.as_scalar();
-  if (value.is_tensor() && !value.is_complex_tensor() && value.as_tensor().numel() == 1) {
+  if (value.is_plain_tensor() && value.as_tensor().numel() == 1) {
     return value.as_tensor().item();
   }
   return std::nullopt;

@@ -33,7 +33,7 @@ void mark_constants(const Value& value, Seen& seen) {
   if (!value.identity() || !seen.insert(value.identity()).second) return;
   const RecursionGuard guard;
   if (value.is_tensor()) {
-    value.as_any_tensor().storage().mark_constant();
+    value.as_stored_tensor().storage().mark_constant();
   } else if (value.is_sequence()) {
     for (const Value& item : value.items()) mark_constants(item, seen);
   } else if (value.is_dict()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "runtime/packed_weights.h"
 
 namespace rl {
 namespace {
@@ -19,7 +20,7 @@ constexpr std::pair<std::string_view, std::string_view> kPackedWeights[] = {
 }  // namespace
 
 bool is_missing_class(std::string_view name) {
-  return name.starts_with(kNativePackage) && name.rfind('.') >= kNativePackage.size() &&
+  return name.starts_with(kNativePackage) && name.rfind('.') >= kNativePackage.size() && !packed_kind(name) &&
          std::ranges::none_of(kPackedWeights, [&](const auto& known) {
            return name == format("{}.{}", kPackedWeightsPackage, known.first);
          });

@@ -6,13 +6,17 @@
 
 #include "archive/enum.h"
 #include "archive/pickle_format.h"
+#include "archive/quantized_pickle.h"
 #include "graph/devices.h"
 #include "runtime/complex.h"
 #include "runtime/complex_number.h"
 #include "runtime/container_types.h"
 #include "runtime/containers.h"
 #include "runtime/host.h"
+#include "runtime/packed_state.h"
+#include "runtime/quantized.h"
 #include "runtime/refusal.h"
+#include "runtime/typed_number.h"
 #include "script/syntax.h"
 #include "vm/instance.h"
 
@@ -27,9 +31,7 @@ constexpr int64_t kLettersPerValue = 16;
 
 // By how their names start.
 constexpr std::pair<std::string_view, std::string_view> kUnsupportedGlobals[] = {
-    {"torch._utils._rebuild_qtensor", "quantized tensors"},
-    {"torch.Q", "quantized tensors"},
-    {"torch.per_", "quantized tensors"},
+    {"torch.QUInt2x4Storage", "tensors of dtype quint2x4"},
     {"torch._utils._rebuild_sparse_tensor", "sparse tensors"},
     {"torch._utils._rebuild_tensor_v3", "tensors of this dtype"},
 };
@@ -59,6 +61,14 @@ struct HostStorage final : Object {
   DType as_wide;
 };
 
+// On the stack, a class of packed weights, and then such an object until it is given its state.
+struct Unpacked final : Object {
+  explicit Unpacked(PackedWeights::Kind kind) : kind(kind) {}
+  std::string type_name() const override { return "packed weights with no state"; }
+
+  PackedWeights::Kind kind;
+};
+
 struct UnreadTensor final : ForeignTensor {
   explicit UnreadTensor(std::string reason) : reason(std::move(reason)) {}
   std::string why_foreign() const override { return reason + ", and it was loaded without PyTorch"; }
@@ -73,23 +83,33 @@ Dims dims_of(const Value& tuple) {
   return dims;
 }
 
-Value rebuild_tensor(std::span<const Value> arguments) {
-  const Tensor whole = arguments[0].as_any_tensor();
-  Ref<Storage> storage = whole.impl()->storage;
+// The arguments begin with the storage, the offset, the sizes and the strides.
+IndexMap map_in(std::span<const Value> arguments) {
   IndexMap map{dims_of(arguments[3]), arguments[1].as_int()};
   if (map.offset < 0 ||
       std::ranges::any_of(map.strides, [](int64_t step) { return step < 0 || step > kMaxElements; })) {
     fail("a tensor has the impossible strides {} or offset {}", map.strides, map.offset);
   }
+  // The offset of a tensor with no elements is otherwise checked against nothing.
+  if (dims_of(arguments[2]).contains(0)) {
+    map.offset = std::min(map.offset, arguments[0].as_stored_tensor().storage().count);
+  }
+  return map;
+}
+
+Value rebuild_quantized_tensor(std::span<const Value> arguments) {
+  return rebuild_quantized(arguments[0].as_stored_tensor(), dims_of(arguments[2]), map_in(arguments), arguments[4]);
+}
+
+Value rebuild_tensor(std::span<const Value> arguments) {
+  const Tensor whole = arguments[0].as_any_tensor();
+  IndexMap map = map_in(arguments);
   const size_t flags = arguments.size() > 6 ? arguments[6].as_dict().entries().size() : 0;
   const bool is_conjugate = flags > 0 && is_complex(whole) && arguments[6].as_dict().find("conj");
   if (flags > size_t{is_conjugate}) {
     fail_as(kUnsupported, "lazily negated tensors are not supported; call resolve_neg() before saving");
   }
-  Dims sizes = dims_of(arguments[2]);
-  // The offset of a tensor with no elements is otherwise checked against nothing.
-  if (sizes.contains(0)) map.offset = std::min(map.offset, storage->count);
-  Tensor tensor(std::move(storage), std::move(sizes), std::move(map));
+  Tensor tensor(whole.impl()->storage, dims_of(arguments[2]), std::move(map));
   if (is_complex(whole)) {
     const Tensor view = with_outline(whole, tensor.sizes(), tensor.impl()->map);
     tensor = Tensor(view.impl()->storage, view.sizes(), view.impl()->map);
@@ -128,6 +148,7 @@ struct Builder {
 
 constexpr Builder kBuilders[] = {
     {"torch._utils._rebuild_tensor_v2", 6, rebuild_tensor},
+    {kRebuildQuantized, 7, rebuild_quantized_tensor},
     {"torch.device", 1, rebuild_device},
     {"builtins.complex", 2, rebuild_complex},
     {"collections.OrderedDict", 0, empty_hooks},
@@ -267,7 +288,11 @@ class Unpickler {
   void push_global() {
     const std::string module = read_line();
     const std::string name = module + "." + read_line();
+    if (const auto kind = packed_kind(name)) return push(make_ref<Unpacked>(*kind));
     if (name.starts_with("__torch__.")) return push(context_.type(name));
+    if (const auto scheme = name.starts_with("torch.per_") ? torch_constant(name.substr(name.find('.') + 1)) : std::nullopt) {
+      return push(*scheme);
+    }
     for (const auto& [known, dtype] : kStorageTypes) {
       if (name == known) return push(dtype);
     }
@@ -291,6 +316,10 @@ class Unpickler {
     if (parts[1].object_as<Refusal>()) return push(parts[1]);
     const auto* other = parts[1].object_as<HostStorage>();
     const DType dtype = other ? other->as_wide : parts[1].as_any_dtype();
+    if (is_quantized(dtype)) {
+      const Tensor codes = read_storage(parts[2].as_str(), code_type(dtype), parts[4].as_int(), Device::Cpu);
+      return push(from_codes(codes, by_tensor(dtype, 1, 0)));
+    }
     const std::string saved_on = parts[3].is_str() ? parts[3].as_str() : "cpu";
     const bool is_meta = saved_on == "meta";
     const bool is_number = parts[4].as_int() == 1 && (dtype == DType::Int64 || dtype == DType::Float64);
@@ -353,7 +382,7 @@ class Unpickler {
 
   void push_instance() {
     const Value type = take(2).values[0];
-    if (type.object_as<Refusal>()) return push(type);
+    if (type.object_as<Refusal>() || type.object_as<Unpacked>()) return push(type);
     auto* instantiable = type.object_as<Class>();
     if (!instantiable) fail("the pickle makes an object of something that is no class");
     push(make_ref<Instance>(Ref<Class>(instantiable)));
@@ -362,7 +391,12 @@ class Unpickler {
   void build() {
     const Taken state = take(1);
     // An object takes the place of the dict of its attributes.
-    context_.restore(container_for(state, state.values[0].is_dict() ? 0 : 1), state.values[0]);
+    const Value& object = container_for(state, state.values[0].is_dict() ? 0 : 1);
+    if (const auto* unpacked = object.object_as<Unpacked>()) {
+      top().value = from_state(unpacked->kind, state.values[0]);
+    } else {
+      context_.restore(object, state.values[0]);
+    }
     top().sealed = true;
   }
 

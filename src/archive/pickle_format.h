@@ -55,6 +55,10 @@ inline constexpr std::pair<std::string_view, DType> kStorageTypes[] = {
     {"torch.BFloat16Storage", DType::BFloat16},
     {"torch.ComplexFloatStorage", DType::Complex64},
     {"torch.ComplexDoubleStorage", DType::Complex128},
+    {"torch.QInt8Storage", DType::QInt8},
+    {"torch.QUInt8Storage", DType::QUInt8},
+    {"torch.QInt32Storage", DType::QInt32},
+    {"torch.QUInt4x2Storage", DType::QUInt4x2},
 };
 
 }  // namespace rl

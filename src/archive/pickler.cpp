@@ -5,6 +5,7 @@
 
 #include "archive/enum.h"
 #include "archive/pickle_format.h"
+#include "archive/quantized_pickle.h"
 #include "export/symbolic.h"
 #include "graph/devices.h"
 #include "graph/primitives.h"
@@ -12,6 +13,8 @@
 #include "runtime/complex_number.h"
 #include "runtime/container_types.h"
 #include "runtime/host.h"
+#include "runtime/packed_state.h"
+#include "runtime/quantized.h"
 #include "vm/copier.h"
 
 namespace rl {
@@ -78,10 +81,13 @@ const Tensor& StorageTable::add(const Tensor& tensor) {
   const auto [entry, is_new] = stand_ins_.try_emplace(tensor.impl(), tensor, tensor);
   Tensor& written = entry->second.second;
   if (!is_new) return written;
-  if (domain_of(tensor) == Domain::Conjugate || (is_complex(tensor) && tensor.storage().count % 2 != 0)) {
+  if (dtype_of(tensor) == DType::QUInt4x2) {
+    written = from_codes(pack_nibbles(tensor), by_tensor(DType::QUInt4x2, 1, 0));
+  } else if (domain_of(tensor) == Domain::Conjugate || (is_complex(tensor) && tensor.storage().count % 2 != 0)) {
     written = joined(parts_of(tensor));
   } else if (std::ranges::any_of(tensor.strides(), [](int64_t stride) { return stride < 0; })) {
     written = from_pairs(contiguous_copy(tensor), domain_of(tensor));
+    written.impl()->quantizer = tensor.impl()->quantizer;
   }
   tensors_.push_back(written);
   return written;
@@ -158,7 +164,7 @@ class Pickler::Writer : Encoder {
         text(to_text(value.as_device()));
         op(Opcode::Tuple1);
         return op(Opcode::Reduce);
-      case Value::Kind::Tensor: return write_tensor(value.as_any_tensor());
+      case Value::Kind::Tensor: return write_tensor(value.as_stored_tensor());
       case Value::Kind::Tuple:
       case Value::Kind::List:
       case Value::Kind::Dict: return write_container(value, declared);
@@ -168,18 +174,31 @@ class Pickler::Writer : Encoder {
 
   void write_tensor(const Tensor& original) {
     const Tensor& tensor = pickler_.storages_.add(original);
-    global("torch._utils._rebuild_tensor_v2");
+    global(is_quantized(tensor) ? kRebuildQuantized : "torch._utils._rebuild_tensor_v2");
     op(Opcode::Mark);
     pickler_.gaps_.emplace_back(bytes.size(), tensor);
-    const Tensor outline = outline_of(tensor);
-    for (const Dims* dims : {&outline.sizes(), &outline.strides()}) {
+    const Dims sizes = outline_of(original).sizes();
+    const bool has_nibbles = dtype_of(tensor) == DType::QUInt4x2;
+    for (const Dims& dims : {sizes, has_nibbles ? contiguous_strides(sizes) : outline_of(tensor).strides()}) {
       op(Opcode::Mark);
-      for (const int64_t dim : *dims) integer(dim);
+      for (const int64_t dim : dims) integer(dim);
       op(Opcode::Tuple);
     }
+    if (is_quantized(original)) write_quantizer(quantizer_of(original));
     op(original.impl()->requires_grad ? Opcode::True : Opcode::False);
     global("collections.OrderedDict");
     for (const Opcode opcode : {Opcode::EmptyTuple, Opcode::Reduce, Opcode::Tuple, Opcode::Reduce}) op(opcode);
+  }
+
+  void write_quantizer(const Quantizer& quantizer) {
+    op(Opcode::Mark);
+    global(format("torch.{}", scheme_of(quantizer)));
+    for (const Value& part : quantizer.is_by_channel()
+                                 ? std::vector<Value>{quantizer.scales, quantizer.zero_points, quantizer.axis}
+                                 : std::vector<Value>{quantizer.scale, quantizer.zero_point}) {
+      write(part, {});
+    }
+    op(Opcode::Tuple);
   }
 
   void write_container(const Value& value, const Type& declared) {
@@ -227,6 +246,13 @@ class Pickler::Writer : Encoder {
       for (const double part : {number->re, number->im}) write(part, {});
       op(Opcode::Tuple2);
       return op(Opcode::Reduce);
+    }
+    if (const auto* packed = value.object_as<PackedWeights>()) {
+      global(packed->type_name());
+      op(Opcode::EmptyTuple);
+      op(Opcode::NewObject);
+      write(state_of(*packed), {});
+      return op(Opcode::Build);
     }
     if (is_foreign_tensor(value)) refuse_foreign_tensor();
     const auto* instance = value.object_as<Instance>();

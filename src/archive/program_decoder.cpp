@@ -139,7 +139,7 @@ class ProgramDecoder {
   }
 
   Value decode(const Value& value) {
-    if (value.is_tensor() && owns_tensors_) value.as_any_tensor().storage().mark_constant();
+    if (value.is_tensor() && owns_tensors_) value.as_stored_tensor().storage().mark_constant();
     if (!value.is_tuple()) return value;
     const RecursionGuard guard;
     const std::string& tag = tag_of(value);
@@ -160,7 +160,7 @@ class ProgramDecoder {
       return make_ref<BoundMethod>(decode(pair[1]), object_of<Callable>(decode(pair[2])));
     }
     const Value& detail = parts(value, 2)[1];
-    if (tag == "dtype") return dtype_from_code(detail.as_int());
+    if (tag == "dtype") return any_dtype_from_code(detail.as_int());
     if (tag == "device") return device_named(detail.as_str());
     if (tag == "operator") return callable_for(operator_of(detail));
     if (tag == "type") return make_ref<TypeTest>(type_of(detail));
@@ -283,7 +283,7 @@ class ProgramDecoder {
     }
     type.constants[Symbol("__bases__")] = Value::tuple(std::move(bases));
     if (const auto listed = type.constants.find(Symbol(kParametersName)); listed != type.constants.end()) {
-      for (const Value& weight : listed->second.items()) mark_parameter(weight.as_any_tensor());
+      for (const Value& weight : listed->second.items()) mark_parameter(weight.as_stored_tensor());
       type.constants.erase(listed);
     }
     if (!record[8].is_none()) type.origin = decode(record[8]);

@@ -5,6 +5,7 @@
 #include "runtime/complex_number.h"
 #include "runtime/exceptions.h"
 #include "runtime/operator.h"
+#include "runtime/packed_weights.h"
 #include "runtime/protocol.h"
 #include "runtime/refusal.h"
 #include "runtime/type_test.h"
@@ -86,7 +87,7 @@ class ProgramEncoder {
       case Value::Kind::List:
       case Value::Kind::Dict:
       case Value::Kind::Set: return reference(value);
-      case Value::Kind::Object: return is_complex_number(value) ? value : encode_object(value);
+      case Value::Kind::Object: return is_complex_number(value) || is_packed(value) ? value : encode_object(value);
       default: return value;
     }
   }

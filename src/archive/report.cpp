@@ -28,7 +28,7 @@ std::string annotation_of(Type type) {
 
 // The repr of an object, or of a container that may hold one, could run the archive's code.
 std::string default_of(const Value& value) {
-  if (value.is_tensor()) return format("<{}>", shape_of(value.as_any_tensor()));
+  if (value.is_tensor()) return format("<{}>", shape_of(value.as_stored_tensor()));
   const bool is_flat = value.is_sequence() && std::ranges::none_of(value.items(), &Value::identity);
   return is_flat || value.is_str() || !value.identity() ? repr(value) : "...";
 }
@@ -102,7 +102,7 @@ class Weights {
   void add(const std::string& name, const Value& weight) {
     if (!weight.is_tensor()) return found.push_back(record({{"name", name}, {"note", "not supported"}}));
     if (!seen_.insert(weight.identity()).second) return;
-    const Tensor tensor = weight.as_any_tensor();
+    const Tensor tensor = weight.as_stored_tensor();
     const Dims sizes = outline_of(tensor).sizes();
     const Value shape = Value::list({sizes.begin(), sizes.end()});
     found.push_back(record({{"name", name}, {"dtype", std::string(to_text(dtype_of(tensor)))}, {"shape", shape}}));

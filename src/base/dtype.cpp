@@ -13,13 +13,14 @@ constexpr std::pair<std::string_view, DType> kNames[] = {
     {"bfloat16", DType::BFloat16}, {"short", DType::Int16},         {"int", DType::Int32},
     {"long", DType::Int64},        {"half", DType::Float16},        {"float", DType::Float32},
     {"double", DType::Float64},    {"complex64", DType::Complex64}, {"complex128", DType::Complex128},
-    {"cfloat", DType::Complex64},  {"cdouble", DType::Complex128},
+    {"cfloat", DType::Complex64},  {"cdouble", DType::Complex128}, {"qint8", DType::QInt8}, {"quint8", DType::QUInt8}, {"qint32", DType::QInt32}, {"quint4x2", DType::QUInt4x2},
 };
 
 }  // namespace
 
 DType promote_types(DType a, DType b) {
   if (a == b) return a;
+  if (is_quantized(a) || is_quantized(b)) fail("the dtypes {} and {} cannot be promoted", a, b);
   if (is_complex(a) || is_complex(b)) return complex_type(promote_types(part_type(a), part_type(b)));
   if (category_of(a) != category_of(b)) return category_of(a) > category_of(b) ? a : b;
   if (size_of(a) != size_of(b)) return size_of(a) > size_of(b) ? a : b;
@@ -42,6 +43,12 @@ std::optional<DType> dtype_named(std::string_view name) {
 }
 
 DType dtype_from_code(int64_t code) {
+  const DType dtype = any_dtype_from_code(code);
+  if (is_quantized(dtype)) fail_as(kUnsupported, "the dtype {} is not supported here", dtype);
+  return dtype;
+}
+
+DType any_dtype_from_code(int64_t code) {
   for (const auto& [name, dtype] : kNames) {
     if (static_cast<int64_t>(dtype) == code) return dtype;
   }

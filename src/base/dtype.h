@@ -6,7 +6,8 @@
 
 namespace rl {
 
-// The numbers are PyTorch's, as archives store them. No storage has a complex dtype: see runtime/complex.h.
+// The numbers are PyTorch's, as archives store them. No storage has a complex or a quantized dtype: see
+// runtime/complex.h and runtime/quantized.h.
 enum class DType : uint8_t {
   UInt8 = 0,
   Int8 = 1,
@@ -19,13 +20,18 @@ enum class DType : uint8_t {
   Complex64 = 9,
   Complex128 = 10,
   Bool = 11,
+  QInt8 = 12,
+  QUInt8 = 13,
+  QInt32 = 14,
   BFloat16 = 15,
+  QUInt4x2 = 16,
 };
 
 constexpr bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
 constexpr bool is_floating(DType dtype) { return is_half(dtype) || dtype == DType::Float32 || dtype == DType::Float64; }
 constexpr bool is_integer(DType dtype) { return dtype <= DType::Int64; }
 constexpr bool is_complex(DType dtype) { return dtype == DType::Complex64 || dtype == DType::Complex128; }
+constexpr bool is_quantized(DType dtype) { return dtype >= DType::QInt8 && dtype != DType::BFloat16; }
 
 // The dtype of a complex number's parts. Any other stays as it is.
 constexpr DType part_type(DType dtype) {
@@ -42,6 +48,7 @@ constexpr int64_t size_of(DType dtype) {
     case DType::Complex64:
     case DType::Int64:
     case DType::Float64: return 8;
+    case DType::QInt32:
     case DType::Int32:
     case DType::Float32: return 4;
     case DType::Int16:
@@ -64,6 +71,8 @@ DType promote_types(DType a, DType b);
 std::string_view to_text(DType dtype);
 // Knows PyTorch's aliases too, such as "long" and "double".
 std::optional<DType> dtype_named(std::string_view name);
+// Only the second takes a quantized dtype.
 DType dtype_from_code(int64_t code);
+DType any_dtype_from_code(int64_t code);
 
 }  // namespace rl

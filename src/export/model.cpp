@@ -6,6 +6,7 @@
 #include "export/symbolic.h"
 #include "ir/passes.h"
 #include "runtime/host.h"
+#include "runtime/packed_weights.h"
 
 namespace rl {
 namespace {
@@ -50,7 +51,7 @@ Part& Model::add_part(const Value& object, Outline outline, std::vector<const Pa
     }
     const Value& value = attribute.value;
     if (any_part(value, is_foreign_tensor)) refuse_foreign_tensor();
-    if (value.is_tensor() || value.is_list() || value.is_dict()) {
+    if (value.is_tensor() || is_packed(value) || value.is_list() || value.is_dict()) {
       holders_.try_emplace(value.identity(), &part, member.name);
     }
     if (member.role == Role::Submodule && value.is_object()) {
@@ -61,7 +62,7 @@ Part& Model::add_part(const Value& object, Outline outline, std::vector<const Pa
     }
     const bool is_setting = member.role == Role::Constant || member.dropped || mentions(attribute.type, Kind::DType) ||
                             (fixes_settings && member.name != "training");
-    attribute.is_fixed = !value.is_tensor() && (is_setting || !is_expressible(attribute.type));
+    attribute.is_fixed = !value.is_tensor() && !is_packed(value) && (is_setting || !is_expressible(attribute.type));
     part.attributes.emplace(member.name, std::move(attribute));
   }
   path.pop_back();

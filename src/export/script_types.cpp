@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/packed_weights.h"
 #include "runtime/protocol.h"
 
 namespace rl {
@@ -17,6 +18,8 @@ constexpr std::string_view kKeywords[] = {
     "return",   "try",    "while", "with", "yield",  "NoneType", "Ellipsis",
 };
 
+bool is_packed(const Type& type) { return type.kind == Kind::Class && packed_kind(type.name); }
+
 bool is_row(const Type& type) { return is_listed(type) || type.kind == Kind::Tuple; }
 
 // Whether one type can hold both without being a union.
@@ -24,6 +27,7 @@ bool are_alike(const Type& a, const Type& b) {
   const auto either = [&](Kind first, Kind second) {
     return (a.kind == first && b.kind == second) || (a.kind == second && b.kind == first);
   };
+  if (is_packed(a) || is_packed(b)) return a == b;
   return a.kind == b.kind || (is_row(a) && is_row(b)) || either(Kind::Scalar, Kind::Int) ||
          either(Kind::Scalar, Kind::Float) || either(Kind::Int, Kind::Float);
 }
@@ -109,6 +113,7 @@ bool mentions(const Type& type, Kind kind) {
 bool is_expressible(const Type& type) {
   constexpr Kind kKeys[] = {Kind::Any, Kind::Str, Kind::Int, Kind::Float, Kind::Bool, Kind::Tensor};
   constexpr Kind kForeign[] = {Kind::Slice, Kind::Range, Kind::Set, Kind::Class};
+  if (is_packed(type)) return true;
   if (type.kind == Kind::Dict && std::ranges::count(kKeys, type.items[0].kind) == 0) return false;
   const auto is_named_well = [](Symbol field) { return is_identifier(field.text()); };
   return std::ranges::count(kForeign, type.kind) == 0 && std::ranges::all_of(type.items, is_expressible) &&

@@ -146,7 +146,7 @@ class Matcher {
       return given.kind == wanted.kind &&
              std::ranges::equal(given.items, wanted.items, [&](const Type& a, const Type& b) { return holds(a, b); });
     }
-    if (given.kind == wanted.kind) return wanted.kind != Kind::Class;
+    if (given.kind == wanted.kind) return wanted.kind != Kind::Class || (given == wanted && is_expressible(given));
     const auto among = [&](std::initializer_list<Kind> kinds) { return std::ranges::count(kinds, given.kind) > 0; };
     switch (wanted.kind) {
       case Kind::Scalar: return among({Kind::Int, Kind::Float}) || (converts && among({Kind::Bool, Kind::Tensor}));

@@ -10,6 +10,7 @@ namespace rl {
 
 class Recorder;
 struct AutogradNode;
+struct Quantizer;
 struct SavedStorage;
 class Tensor;
 
@@ -110,6 +111,7 @@ struct TensorImpl : RefCounted {
   bool is_from_host = false;   // the host has this very tensor
   bool is_parameter = false;   // a frozen or loaded weight that isinstance takes for an nn.Parameter
   Domain domain = Domain::Real;
+  std::shared_ptr<const Quantizer> quantizer;  // a mark like the domain: see runtime/quantized.h
   Ref<History> history;
   Held<ViewMark> view_mark;
   Ref<SharedWeight> shared_weight;  // if set, a Value reads that in place of this

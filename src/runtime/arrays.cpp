@@ -29,7 +29,7 @@ bool convert_arrays(const Operator& op, Arguments arguments) {
   // In `items.append(array)` and the like, the array must stay an array.
   if (!values[0].is_tensor() && !is_array(values[0])) return false;
   const auto first_tensor = std::ranges::find_if(values, &Value::is_tensor);
-  const Tensor tensor = first_tensor == values.end() ? Tensor() : first_tensor->as_any_tensor();
+  const Tensor tensor = first_tensor == values.end() ? Tensor() : first_tensor->as_stored_tensor();
   bool changed = false;
   for (size_t i = 0; i < values.size(); ++i) {
     if (!is_array(values[i])) continue;

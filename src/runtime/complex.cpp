@@ -5,6 +5,7 @@
 #include "graph/math.h"
 #include "graph/views.h"
 #include "runtime/complex_number.h"
+#include "runtime/quantized.h"
 
 namespace rl {
 namespace {
@@ -39,6 +40,10 @@ bool holds_complex(const Value& value, size_t depth = 0) {
 }
 
 }  // namespace
+
+DType dtype_of(const Tensor& x) {
+  return is_quantized(x) ? quantizer_of(x).dtype : is_complex(x) ? complex_type(x.dtype()) : x.dtype();
+}
 
 Tensor outline_of(const Tensor& x) {
   if (!is_complex(x)) return x;

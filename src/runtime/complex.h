@@ -13,9 +13,9 @@ namespace rl {
 inline Domain domain_of(const Tensor& x) { return x.impl()->domain; }
 inline bool is_complex(const Tensor& x) { return domain_of(x) != Domain::Real; }
 
-// The dtype and the layout that a program sees. Both accept real tensors too. The "outline" of a complex tensor is a
+// The dtype and the layout that a program sees. Both accept any tensor. The "outline" of a complex tensor is a
 // real tensor with its visible sizes and strides (no last axis of 2), whose elements must not be read.
-inline DType dtype_of(const Tensor& x) { return is_complex(x) ? complex_type(x.dtype()) : x.dtype(); }
+DType dtype_of(const Tensor& x);
 Tensor outline_of(const Tensor& x);
 
 // Whether the pairs can be viewed as complex numbers: the parts are adjacent, and each pair starts at an even offset.

@@ -4,6 +4,7 @@
 #include "graph/primitives.h"
 #include "graph/recorder.h"
 #include "runtime/complex.h"
+#include "runtime/quantized.h"
 #include "runtime/watcher.h"
 
 namespace rl {
@@ -21,7 +22,7 @@ void check_sources(const Operator& op, const Tensor& target, std::span<const Val
   for (const Value& value : sources) {
     for (const Value& item : value.is_sequence() ? std::span(value.items()) : std::span(&value, 1)) {
       if (!item.is_tensor()) continue;
-      const Tensor source = item.as_any_tensor();
+      const Tensor source = item.as_stored_tensor();
       if (!may_overlap(target, source) || is_complex(source) != is_complex(target)) continue;
       if (source.rank() == 0 && op.has(kReadsValueFirst)) continue;
       check_overlap(op.name().text(), target, source, op.has(kReadsAnywhere) ? Reading::Anywhere : Reading::InStep);
@@ -48,6 +49,7 @@ void prepare_out(const Operator& op, const Tensor& out, const Tensor& result) {
 }
 
 void store_result(Symbol op, const Tensor& target, const Tensor& result) {
+  if (!are_equal(target.impl()->quantizer, result.impl()->quantizer)) refuse_quantized();
   if (outline_of(result).sizes() != outline_of(target).sizes()) {
     fail("{}: a result of shape {} does not fit the tensor of shape {} that it is written to", op,
          outline_of(result).sizes(), outline_of(target).sizes());

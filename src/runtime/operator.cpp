@@ -12,8 +12,10 @@
 #include "runtime/complex_number.h"
 #include "runtime/destinations.h"
 #include "runtime/host.h"
+#include "runtime/packed_weights.h"
 #include "runtime/placement.h"
 #include "runtime/protocol.h"
+#include "runtime/quantized.h"
 #include "runtime/script_versions.h"
 #include "runtime/typed_number.h"
 #include "runtime/watcher.h"
@@ -194,7 +196,7 @@ std::vector<Tensor> tracked_among(std::span<const Value> values) {
   std::vector<Tensor> tracked;
   for (const Value& value : values) {
     for (const Value& item : value.is_sequence() ? std::span(value.items()) : std::span(&value, 1)) {
-      if (item.is_tensor() && is_tracked(item.as_any_tensor())) tracked.push_back(item.as_any_tensor());
+      if (item.is_tensor() && is_tracked(item.as_stored_tensor())) tracked.push_back(item.as_any_tensor());
     }
   }
   return tracked;
@@ -204,7 +206,7 @@ std::vector<Tensor> tracked_among(std::span<const Value> values) {
 void refuse_lost_gradient(const Value& result, const std::vector<Tensor>& tracked, std::string_view schema,
                           Arguments arguments) {
   const auto is_argument = [&](const Value& argument) { return argument.is(result); };
-  if (result.is_tensor() && !is_tracked(result.as_any_tensor()) &&
+  if (result.is_tensor() && !result.is_quantized_tensor() && !is_tracked(result.as_any_tensor()) &&
       std::ranges::none_of(arguments.values, is_argument)) {
     refuse_derivative(result.as_any_tensor(), tracked, schema_name(schema));
   }
@@ -274,6 +276,7 @@ struct Operator::Overload {
   Schema schema;
   bool works_on_tensors = has_tensor(schema);
   const ComplexRule* complex_rule = find_complex_rule(schema.text, implementation.traits.on_complex);
+  const QuantizedRule* quantized_rule = find_quantized_rule(schema.text, implementation.traits.on_complex);
   int device_argument = find_device_argument(schema);
 
   // Without a rule, what is of any type is the function's own to refuse, or to pass on.
@@ -286,14 +289,19 @@ struct Operator::Overload {
     return complex_rule && std::ranges::any_of(binding.rest, is_complex);
   }
 
+  bool follows_quantized_rule(const Binding& binding) const {
+    return quantized_rule && std::ranges::any_of(binding.slots, [](const Value* slot) { return holds_quantized(*slot); });
+  }
+
   Value invoke(const Binding& binding) const {
-    if (!works_on_tensors || !meets_complex(binding)) {
+    const bool is_quantized = works_on_tensors && follows_quantized_rule(binding);
+    if (!is_quantized && (!works_on_tensors || !meets_complex(binding))) {
       return implementation.invoke(implementation.function, binding.slots.data(), binding.rest);
     }
-    if (!complex_rule) refuse_complex(schema.text);
+    if (!is_quantized && !complex_rule) refuse_complex(schema.text);
     RealCall call{&schema, &implementation, {}, {binding.rest.begin(), binding.rest.end()}};
     for (const Value* slot : binding.slots) call.arguments.push_back(*slot);
-    return (*complex_rule)(call);
+    return is_quantized ? (*quantized_rule)(call) : (*complex_rule)(call);
   }
 
   Value invoke_on_its_device(const Binding& binding) const {
@@ -443,8 +451,8 @@ std::optional<Value> Operator::call_derived(Arguments arguments) const {
   if (!arguments.values[0].is_tensor()) return in_place_of_->call_inner(arguments);
   Value target = arguments.values[0];
   const Value result = in_place_of_->call_inner(arguments);
-  check_sources(*this, target.as_any_tensor(), arguments.values.subspan(1));
-  store_result(name_, target.as_any_tensor(), result.as_any_tensor());
+  check_sources(*this, target.as_stored_tensor(), arguments.values.subspan(1));
+  store_result(name_, target.as_stored_tensor(), result.as_stored_tensor());
   return target;
 }
 
@@ -510,10 +518,11 @@ Value Operator::call(Arguments arguments) const {
   if (!works_on_tensors_ || starts_with_holder(arguments) || !find_foreign(arguments.values)) {
     try {
       if (std::optional<Value> result = call_here(arguments)) return std::move(*result);
-    } catch (const Error& error) {
+    } catch (Error& error) {
+      if (error.message == kQuantizedRefusal) error.message = format("{} is not supported for these quantized tensors", name_);
       if (!works_on_tensors_ || error.host_exception || (has(kNoFallback) && !Context::current().host_mode)) throw;
       // With other objects among the arguments, the error may be from their code, which must not run twice.
-      const auto has_code = [](const Value& value) { return value.is_object() && !is_complex_number(value); };
+      const auto has_code = [](const Value& value) { return value.is_object() && !is_complex_number(value) && !is_packed(value); };
       const std::string reason = error.type == kTypeError ? why_foreign(name_, arguments)
                                  : error.type == kUnsupported && std::ranges::none_of(arguments.values, has_code)
                                      ? error.message

@@ -11,7 +11,7 @@ namespace {
 
 // As deep as a subscript such as x[[i, j], 0] goes.
 void add_tensors(const Value& value, std::vector<Tensor>& tensors, int depth = 2) {
-  if (value.is_tensor()) tensors.push_back(value.as_any_tensor());
+  if (value.is_tensor()) tensors.push_back(value.as_stored_tensor());
   if (!value.is_sequence() || depth == 0) return;
   for (const Value& item : value.items()) add_tensors(item, tensors, depth - 1);
 }
@@ -51,7 +51,7 @@ Device choose_device(const Schema& schema, Traits traits, std::span<const Value*
     // The ends of a range say nothing of where it goes.
     const bool is_model =
         !arguments.empty() && arguments[0]->is_tensor() && is_operand(0) && schema.arguments[0].name != "start";
-    return is_model ? arguments[0]->as_any_tensor().device() : Device::Cpu;
+    return is_model ? arguments[0]->as_stored_tensor().device() : Device::Cpu;
   }
   std::vector<Tensor> tensors;
   for (size_t index = 0; index < arguments.size(); ++index) {
@@ -73,7 +73,7 @@ Value placed_on(Device device, const Value& value, std::span<const Value* const>
     if (std::ranges::equal(items, value.items(), &Value::is)) return value;
     return value.is_list() ? Value::list(std::move(items)) : Value::tuple(std::move(items), value.as_tuple().type);
   }
-  if (!value.is_tensor() || value.as_any_tensor().device() == device) return value;
+  if (!value.is_tensor() || value.as_stored_tensor().device() == device) return value;
   const Tensor x = value.as_any_tensor();
   std::vector<Tensor> given;
   for (const Value* argument : arguments) add_tensors(*argument, given);

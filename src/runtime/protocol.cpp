@@ -52,6 +52,8 @@ class IndexIterator final : public Iterator {
       const std::string_view bytes = first_character(std::string_view(source_.as_str()).substr(index)).bytes;
       index_ = index + bytes.size();
       item = std::string(bytes);
+    } else if (source_.is_quantized_tensor()) {
+      item = call(find_operator("aten::select").as_callable(), {source_, 0, index});
     } else if (source_.is_tensor()) {
       const Tensor whole = source_.as_any_tensor();
       item = from_pairs(select(whole, 0, static_cast<int64_t>(index)), domain_of(whole));
@@ -71,8 +73,8 @@ class IndexIterator final : public Iterator {
       case Kind::Range: return source_.as_range().size();
       case Kind::Str: return source_.as_str().size();
       case Kind::Tensor:
-        if (outline_of(source_.as_any_tensor()).rank() == 0) fail_as(kTypeError, "iteration over a 0-d tensor");
-        return source_.as_any_tensor().size(0);
+        if (outline_of(source_.as_stored_tensor()).rank() == 0) fail_as(kTypeError, "iteration over a 0-d tensor");
+        return source_.as_stored_tensor().size(0);
       default: fail_as(kTypeError, "'{}' object is not iterable", rl::type_name(source_));
     }
   }

@@ -7,6 +7,7 @@
 #include "runtime/complex.h"
 #include "runtime/host.h"
 #include "runtime/protocol.h"
+#include "runtime/quantized.h"
 #include "runtime/typed_number.h"
 
 namespace rl {
@@ -74,7 +75,8 @@ std::string tensor_text(const Tensor& tensor) {
   if (std::optional<std::string> text = Context::current().host->describe(tensor)) return *text;
   const Tensor x = outline_of(tensor);
   std::string text(kTensorOpening);
-  text += x.numel() == 0 ? "[]" : elements_text(from_pairs(to_device(tensor, Device::Cpu), domain_of(tensor)), kTensorOpening.size(), x.numel() > kLargeTensor);
+  const Tensor values = is_quantized(tensor) ? dequantized(tensor) : tensor;
+  text += x.numel() == 0 ? "[]" : elements_text(from_pairs(to_device(values, Device::Cpu), domain_of(tensor)), kTensorOpening.size(), x.numel() > kLargeTensor);
   if (is_gpu(tensor.device())) text += format(", device='{}'", tensor.device());
   if (x.numel() == 0 && x.rank() > 1) text += ", size=" + repr(Value::tuple({x.sizes().begin(), x.sizes().end()}));
   const bool evident = x.numel() > 0 && (x.dtype() == DType::Int64 || x.dtype() == DType::Bool);
@@ -118,7 +120,7 @@ class Printer {
       case Kind::Ellipsis: return "Ellipsis";
       case Kind::Unbound: return "<unbound>";
       case Kind::Str: return quote(value.as_str());
-      case Kind::Tensor: return tensor_text(value.as_any_tensor());
+      case Kind::Tensor: return tensor_text(value.as_stored_tensor());
       case Kind::List: return "[" + contents(value) + "]";
       case Kind::Tuple:
         if (value.as_tuple().type) return type_name(value) + "(" + contents(value) + ")";

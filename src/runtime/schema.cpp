@@ -4,11 +4,14 @@
 #include <cstdlib>
 
 #include "runtime/complex_number.h"
+#include "runtime/packed_weights.h"
 
 namespace rl {
 namespace {
 
 using Kind = Type::Kind;
+
+Type packed_type(PackedWeights::Kind kind) { return {Kind::Class, {}, std::string(class_name(kind))}; }
 
 class SchemaReader {
  public:
@@ -164,6 +167,11 @@ class SchemaReader {
         {"set", Kind::Set},
         {"Any", Kind::Any},
         {"NoneType", Kind::None},
+        {"PackedLinear", packed_type(PackedWeights::Kind::Linear)},
+        {"PackedConv2d", packed_type(PackedWeights::Kind::Conv2d)},
+        {"PackedConv3d", packed_type(PackedWeights::Kind::Conv3d)},
+        {"PackedEmbedding", packed_type(PackedWeights::Kind::Embedding)},
+        {"PackedCell", packed_type(PackedWeights::Kind::Cell)},
     };
     const auto* known = std::ranges::find(types, name, &std::pair<std::string_view, Type>::first);
     if (known != std::end(types)) return known->second;
@@ -191,7 +199,7 @@ Schema::Schema(std::string_view text) : text(text) {
 
 bool accepts(const Type& type, const Value& value, bool lenient) {
   const auto is_one_number = [&] {
-    return lenient && value.is_tensor() && !value.is_complex_tensor() && value.as_tensor().numel() == 1;
+    return lenient && value.is_plain_tensor() && value.as_tensor().numel() == 1;
   };
   switch (type.kind) {
     case Kind::Any: return true;
@@ -205,7 +213,9 @@ bool accepts(const Type& type, const Value& value, bool lenient) {
     case Kind::Device: return value.kind() == Value::Kind::Device || value.is_str() || (lenient && value.is_int());
     case Kind::Dict: return value.is_dict();
     case Kind::Class:
-      return type.name == "list" ? value.is_list() : type.name == "tuple" ? value.is_tuple() : is_complex_number(value);
+      if (const auto* packed = value.object_as<PackedWeights>()) return type.name == class_name(packed->kind);
+      if (type.name == "list" || type.name == "tuple") return type.name == "list" ? value.is_list() : value.is_tuple();
+      return is_complex_number(value) && !packed_kind(type.name);
     case Kind::List:
       if (type.items[0].kind == Kind::Any) return value.is_sequence();
       return value.is_sequence() && std::ranges::all_of(value.items(), [&](const Value& item) {

@@ -14,7 +14,8 @@ namespace rl {
 //
 // The name is in aten:: unless it says otherwise. The types are Tensor, Scalar, Operand (either of those), int, float,
 // bool, str, ScalarType, Device, slice, range, list, tuple, dict, set, Any and NoneType, with `?` for optional and
-// `[]` for a list or a tuple. `int[N]` also takes one int, and repeats it. A closing `...` takes any further
+// `[]` for a list or a tuple. PackedLinear, PackedConv2d, PackedConv3d, PackedEmbedding and PackedCell are the kinds of
+// PackedWeights. `int[N]` also takes one int, and repeats it. A closing `...` takes any further
 // positional arguments. `self` may be passed as `input`, and `dim` as `axis`.
 // A last argument `dict? kwargs=None` takes all the keywords.
 // A result `(Tensor values, Tensor indices)` is a named tuple, and `(int...)` is a tuple that TorchScript sees as a

@@ -11,6 +11,7 @@ namespace {
 constexpr std::string_view kNumpy = "numpy.";
 constexpr std::string_view kLayout = "torch.layout";
 constexpr std::string_view kMemoryFormat = "torch.memory_format";
+constexpr std::string_view kScheme = "torch.qscheme";
 
 constexpr struct {
   std::string_view name;
@@ -22,6 +23,11 @@ constexpr struct {
     {"preserve_format", kMemoryFormat, 1},
     {"channels_last", kMemoryFormat, 2},
     {"channels_last_3d", kMemoryFormat, 3},
+    {"per_tensor_affine", kScheme, 0},
+    {"per_channel_affine", kScheme, 1},
+    {"per_tensor_symmetric", kScheme, 2},
+    {"per_channel_symmetric", kScheme, 3},
+    {"per_channel_affine_float_qparams", kScheme, 4},
 };
 
 constexpr DType kNumpyDTypes[] = {DType::Bool,  DType::UInt8,   DType::Int8,    DType::Int16,  DType::Int32,

@@ -5,6 +5,7 @@
 #include "base/utf8.h"
 #include "runtime/complex_number.h"
 #include "runtime/containers.h"
+#include "runtime/quantized.h"
 #include "runtime/watcher.h"
 
 namespace rl {
@@ -111,13 +112,13 @@ Scalar Value::as_scalar() const {
 
 DType Value::as_dtype() const {
   const DType dtype = as_any_dtype();
-  if (is_complex(dtype)) fail_as(kUnsupported, "the dtype {} is not supported here", dtype);
+  if (is_complex(dtype) || is_quantized(dtype)) fail_as(kUnsupported, "the dtype {} is not supported here", dtype);
   return dtype;
 }
 
 DType Value::as_any_dtype() const {
   if (kind_ != Kind::DType && !is_int()) wrong_kind("a dtype");
-  return dtype_from_code(is_int() ? as_int() : integer_);
+  return any_dtype_from_code(is_int() ? as_int() : integer_);
 }
 
 Device Value::as_device() const {
@@ -171,6 +172,12 @@ Tensor Value::as_tensor() const {
 }
 
 Tensor Value::as_any_tensor() const {
+  Tensor tensor = as_stored_tensor();
+  if (is_quantized(tensor)) refuse_quantized();
+  return tensor;
+}
+
+Tensor Value::as_stored_tensor() const {
   if (!is_tensor()) wrong_kind("a Tensor");
   auto* impl = static_cast<TensorImpl*>(heap_);
   return impl->shared_weight ? impl->shared_weight->current() : Tensor(Ref<TensorImpl>(impl));

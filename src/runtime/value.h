@@ -99,6 +99,8 @@ class Value {
   bool is_str() const { return kind_ == Kind::Str; }
   bool is_tensor() const { return kind_ == Kind::Tensor; }
   bool is_complex_tensor() const { return is_tensor() && static_cast<TensorImpl*>(heap_)->domain != Domain::Real; }
+  bool is_quantized_tensor() const { return is_tensor() && static_cast<TensorImpl*>(heap_)->quantizer; }
+  bool is_plain_tensor() const { return is_tensor() && !is_complex_tensor() && !is_quantized_tensor(); }
   bool is_list() const { return kind_ == Kind::List; }
   bool is_tuple() const { return kind_ == Kind::Tuple; }
   bool is_sequence() const { return is_list() || is_tuple(); }
@@ -131,11 +133,13 @@ class Value {
   // Two strings joined. If nobody else holds this one, it is extended in place, so it must be an argument that a callee
   // may move from.
   Value followed_by(const Value& more) const;
-  // These two refuse what is complex, so that no code takes it for real by mistake. See complex.h.
+  // These two refuse what is complex or quantized, so that no code takes it for plain by mistake. See complex.h.
   DType as_dtype() const;
   Tensor as_tensor() const;
   DType as_any_dtype() const;
+  // It may be complex. Only as_stored_tensor gives one that is quantized: see quantized.h.
   Tensor as_any_tensor() const;
+  Tensor as_stored_tensor() const;
   List& as_list() const;
   const Tuple& as_tuple() const;
   // A dict, or a set, whose values are None.

@@ -27,7 +27,7 @@ bool is_one_of(const Operator& op, std::initializer_list<std::string_view> names
 
 // These treat a number just as they treat a tensor that stands for one.
 bool is_arithmetic(const Operator& op, Arguments arguments) {
-  const auto is_real_tensor = [](const Value& value) { return value.is_tensor() && !value.is_complex_tensor(); };
+  const auto is_real_tensor = [](const Value& value) { return value.is_plain_tensor(); };
   if (arguments.values.size() != 2 || !arguments.keywords.empty()) return false;
   if (is_one_of(op, {"add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge"})) {
     return std::ranges::any_of(arguments.values, is_real_tensor);
@@ -69,7 +69,7 @@ bool Calculator::holds_followed(const Value& value) const {
 }
 
 bool Calculator::has_varying_data(const Value& value) const {
-  if (!value.is_tensor() || value.is_complex_tensor()) return false;
+  if (!value.is_plain_tensor()) return false;
   const Storage& storage = value.as_tensor().storage();
   return is_followed(value) || (may_vary(storage) && !Recorder::current().known_fill(storage));
 }
@@ -162,7 +162,7 @@ Value Calculator::make_tensor(const Operator& op, Arguments arguments) {
   }
   arguments.values[0] = without_marks(arguments.values[0]);
   Value result = op.call(arguments);
-  const Tensor made = result.is_tensor() && !result.is_complex_tensor() ? result.as_tensor() : Tensor();
+  const Tensor made = result.is_plain_tensor() ? result.as_tensor() : Tensor();
   // Other conversions may fail.
   if (made && !made.requires_grad() && made.numel() == std::ssize(numbers) &&
       (made.dtype() == DType::Float32 || made.dtype() == DType::Float64 ||
@@ -186,7 +186,7 @@ Value Calculator::call(const Operator& op, Arguments arguments, bool is_only_rea
     return follow(repeat(op, arguments, !is_one_of(op, {"Int"}) || !is_floating(values[0].as_tensor().dtype())));
   }
   if (marks_.empty()) return op.call(arguments);
-  if (is_only_read && is_plain && values.size() == 2 && values[0].is_tensor() && !values[0].is_complex_tensor() &&
+  if (is_only_read && is_plain && values.size() == 2 && values[0].is_plain_tensor() &&
       is_position(values[1]) && (is_followed(values[0]) || holds_followed(values[1]))) {
     return follow(repeat(op, arguments, false));
   }

@@ -5,6 +5,7 @@
 #include "runtime/complex.h"
 #include "runtime/complex_number.h"
 #include "runtime/operator.h"
+#include "runtime/packed_weights.h"
 #include "runtime/protocol.h"
 #include "runtime/refusal.h"
 #include "runtime/typed_number.h"
@@ -140,7 +141,7 @@ Value Copier::copy(const Value& value) {
     return list;
   }
   if (value.is_dict() || value.is_set()) return copy_dict(value);
-  if (!value.is_object() || is_complex_number(value)) return value;
+  if (!value.is_object() || is_complex_number(value) || is_packed(value)) return value;
   if (value.object_as<Callable>()) named_classes_.try_emplace(value.identity(), value);
   // There is only one of each member of an enum, and the code that names it may not be copied.
   std::optional<Outline> outline = is_enum_member(value) ? std::nullopt : value.as_object().outline();
@@ -154,7 +155,7 @@ Ref<Callable> Copier::copy(const Ref<Callable>& callable) {
 }
 
 Value Copier::copy_tensor(const Value& value) {
-  const Tensor tensor = value.as_any_tensor();
+  const Tensor tensor = value.as_stored_tensor();
   tensor.data();
   for (const Symbol& name : Introspection::current()->attribute_names(tensor)) {
     if (reach().asked_of_tensors.contains(name)) lost_attribute_ = name;
@@ -168,6 +169,7 @@ Value Copier::copy_tensor(const Value& value) {
   TensorImpl& replica = *tensors.emplace_back(tensor.impl()->storage, tensor.sizes(), tensor.impl()->map).impl();
   replica.requires_grad = tensor.requires_grad();
   replica.domain = domain_of(tensor);
+  replica.quantizer = tensor.impl()->quantizer;
   if (is_parameter(tensor)) mark_parameter(tensors.back());
   return remember(value, tensors.back());
 }
@@ -247,7 +249,7 @@ Value Copier::copy_object(const Value& value, Outline outline) {
 void Copier::copy_state(const Value& original, const Outline::Member& member, Instance& replica) {
   const std::optional<Value> attribute = copy_attribute(original, member.name);
   if (!attribute) return;
-  if (member.role == Outline::Role::Parameter && attribute->is_tensor()) mark_parameter(attribute->as_any_tensor());
+  if (member.role == Outline::Role::Parameter && attribute->is_tensor()) mark_parameter(attribute->as_stored_tensor());
   replica.store(member.name, *attribute);
 }
 

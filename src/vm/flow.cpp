@@ -8,6 +8,7 @@
 #include "runtime/exceptions.h"
 #include "runtime/host.h"
 #include "runtime/operator.h"
+#include "runtime/packed_weights.h"
 #include "runtime/protocol.h"
 #include "runtime/refusal.h"
 #include "runtime/typed_number.h"
@@ -171,7 +172,7 @@ Flow::Id Flow::known(const Value& value) {
   } else if (value.kind() == Form::Slice) {
     return kSlice;
   } else if (value.kind() != Form::Unbound &&
-             (!value.is_object() || is_complex_number(value) || is_foreign_tensor(value))) {
+             (!value.is_object() || is_complex_number(value) || is_foreign_tensor(value) || is_packed(value))) {
     return kUnknown;
   }
   const auto [entry, is_new] =

@@ -121,7 +121,7 @@ bool Class::derives_from(const Class& base) const {
 }
 
 std::optional<bool> Class::has_instance(const Value& value) {
-  if (value.is_tensor() && is_parameter_class(*this)) return is_parameter(value.as_any_tensor());
+  if (value.is_tensor() && is_parameter_class(*this)) return is_parameter(value.as_stored_tensor());
   if (!builtin_kinds.empty()) {
     const Symbol kind(value.is_tuple() ? "tuple" : rl::type_name(value));
     if (name_ == "object" || std::ranges::count(builtin_kinds, kind) > 0) return true;

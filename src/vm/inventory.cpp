@@ -2,6 +2,7 @@
 
 #include "autograd/backward.h"
 #include "runtime/host_containers.h"
+#include "runtime/packed_weights.h"
 #include "runtime/protocol.h"
 #include "vm/closure.h"
 
@@ -70,7 +71,7 @@ void Inventory::note_old(const Value& value, int depth) {
 
 void Inventory::note_old_object(const Value& value, int depth) {
   Object& object = value.as_object();
-  if (value.object_as<Instance>() || value.object_as<Watcher::Asker>()) return;
+  if (value.object_as<Instance>() || value.object_as<Watcher::Asker>() || is_packed(value)) return;
   if (const auto* bound = value.object_as<BoundMethod>()) {
     note_old(bound->receiver, depth + 1);
     return note_old(bound->method, depth + 1);
@@ -95,7 +96,7 @@ Form Inventory::view_form(const Value& value) {
   is_spoiled_ |= static_cast<bool>(impl.shared_weight);
   if (is_new) {
     replay_.views.push_back({memory_of(*impl.storage), impl.sizes, impl.map, impl.is_number, impl.is_cut_off,
-                             impl.requires_grad, impl.domain});
+                             impl.requires_grad, impl.domain, impl.quantizer});
   }
   return {.kind = Form::Kind::Tensor, .view = static_cast<int>(place->second)};
 }

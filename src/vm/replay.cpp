@@ -9,6 +9,7 @@
 #include "runtime/host.h"
 #include "runtime/operator.h"
 #include "runtime/protocol.h"
+#include "runtime/quantized.h"
 #include "runtime/typed_number.h"
 
 namespace rl {
@@ -238,7 +239,7 @@ class Run {
     const Storage& given = *impl.storage;
     if (tensors_[index]) return tensors_[index].impl() == &impl;
     if (impl.shared_weight || impl.requires_grad != view.requires_grad || (impl.history && impl.history->latest) ||
-        impl.is_number != view.is_number || impl.domain != view.domain || impl.sizes != view.sizes ||
+        impl.is_number != view.is_number || impl.domain != view.domain || !are_equal(impl.quantizer, view.quantizer) || impl.sizes != view.sizes ||
         impl.map != view.map || given.dtype != memory.dtype || given.device != memory.device || given.count != memory.count ||
         given.constant_id != memory.constant_id || !is_at_rest(given)) {
       return false;
@@ -317,6 +318,7 @@ class Run {
     made.impl()->is_number = view.is_number;
     made.impl()->is_cut_off = view.is_cut_off;
     made.impl()->domain = view.domain;
+    made.impl()->quantizer = view.quantizer;
     if (view.history) give_history(made, *view.history);
     return made;
   }
@@ -364,14 +366,15 @@ Replay::Weight::Weight(const Value& tensor)
       map(impl->map),
       constant_id(storage->constant_id),
       requires_grad(impl->requires_grad),
-      domain(impl->domain) {}
+      domain(impl->domain),
+      quantizer(impl->quantizer) {}
 
 bool Replay::Weight::is_unchanged() const {
   const History* history = impl->history.get();
   return impl->storage.get() == storage.get() && storage->constant_id == constant_id && is_at_rest(*storage) &&
          !impl->shared_weight && impl->requires_grad == requires_grad &&
          (!history || history->latest.get() == history->leaf.get()) && impl->sizes == sizes && impl->map == map &&
-         impl->domain == domain;
+         impl->domain == domain && impl->quantizer == quantizer;
 }
 
 Replay::Contents::Contents(const Value& container) : container(container) {

@@ -78,6 +78,7 @@ struct Replay {
     bool is_cut_off;
     bool requires_grad;
     Domain domain;
+    std::shared_ptr<const Quantizer> quantizer;
     std::optional<SpentHistory> history = {};
   };
   // A tensor that is the same one in every call.
@@ -92,6 +93,7 @@ struct Replay {
     int64_t constant_id;
     bool requires_grad;
     Domain domain;
+    std::shared_ptr<const Quantizer> quantizer;
   };
   // A list or a dict that outlives the call, with the items that it must still have.
   struct Contents {

@@ -68,7 +68,7 @@ void StateBackup::keep(const Value& holder) {
 
 void StateBackup::keep_tensor(const Value& value) {
   if (!value.is_tensor()) return;
-  const Tensor tensor = detached(value.as_any_tensor());
+  const Tensor tensor = detached(value.as_stored_tensor());
   const uint64_t writes = tensor.storage().writes;
   const Tensor whole = as_strided(tensor, {tensor.storage().count}, {1}, 0);
   restorers_.emplace_back([whole, writes, before = contiguous_copy(whole)] {

@@ -28,7 +28,11 @@ DTYPE_CODES = {
     torch.complex64: 9,
     torch.complex128: 10,
     torch.bool: 11,
+    torch.qint8: 12,
+    torch.quint8: 13,
+    torch.qint32: 14,
     torch.bfloat16: 15,
+    torch.quint4x2: 16,
 }
 
 BUFFER_HOOKS = nn.modules.module._global_buffer_registration_hooks

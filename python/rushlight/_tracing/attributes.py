@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from rushlight import _packed
 from rushlight._tracing import structures
 from rushlight._tracing.compiled_modules import is_compiled
 from rushlight._tracing.program import Kind, Node
@@ -15,6 +16,10 @@ from rushlight._tracing.tracer import SCALARS, Tracer
 
 _MISSING = object()
 _LONGEST_SETTING = 16
+
+
+def _is_weight(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) or _packed.class_of(value) is not None
 
 
 def _is_data(value: Any) -> bool:
@@ -90,7 +95,7 @@ class Attributes:
         members = {} if is_compiled(module) else attributes_of(module)
         for name, value in members.items():
             self._initial[id(module), name] = value
-            if isinstance(value, torch.Tensor):
+            if _is_weight(value):
                 self._places.setdefault(id(value), (module, name))
             elif path is not None and isinstance(value, nn.Module) and id(value) not in self._modules:
                 self._places[id(value)] = module, name
@@ -108,7 +113,7 @@ class Attributes:
         if self._root is not None and value is self._root[0]:
             return self._root[1]
         module, name = self._places.get(id(value), (None, ""))
-        if module is None or (isinstance(value, torch.Tensor) and attributes_of(module).get(name) is not value):
+        if module is None or (_is_weight(value) and attributes_of(module).get(name) is not value):
             return None
         node = self._node(module, name)
         if isinstance(value, torch.Tensor):
@@ -135,6 +140,8 @@ class Attributes:
             if not is_compiled(value) or id(module) not in self._paths:
                 tracer.lookups.module_attribute(module, name)
             return value
+        if _packed.class_of(value) and self._places.get(id(value)) == (module, name):
+            return value  # an operator that is given it will find its place
         if key in self._values and self._values[key][0] is value:
             return self._values[key][1]
         if self._initial.get(key, _MISSING) is not value or key in tracer.effects.stored:

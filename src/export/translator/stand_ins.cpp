@@ -4,6 +4,7 @@
 #include "runtime/complex.h"
 #include "runtime/complex_number.h"
 #include "runtime/operator.h"
+#include "runtime/packed_weights.h"
 #include "runtime/typed_number.h"
 #include "vm/reach.h"
 
@@ -20,6 +21,7 @@ Value StandIns::adopt(const Value& value, const AllocationSite& site) {
     return remember(value, alias_of_attribute(value, *holder->first, holder->second));
   }
   if (value.is_tensor()) return remember(value, adopt_tensor(value));
+  if (is_packed(value)) return remember(value, make_ref<Residual>(context_.model.constant(value), Type::of(value)));
   if (value.is_tuple()) return adopt_tuple(value, site);
   if (is_container(value)) {
     return adopt_container(value, holder ? AllocationSite{.owner = holder->first, .attribute = holder->second} : site);
@@ -61,7 +63,7 @@ Values StandIns::adopt_all(std::span<const Value> values, const AllocationSite& 
 }
 
 Value StandIns::adopt_tensor(const Value& tensor) {
-  const Tensor real = tensor.as_any_tensor();
+  const Tensor real = tensor.as_stored_tensor();
   // TorchScript's constants cannot require gradients.
   const Value detached = real.requires_grad()
                              ? from_pairs(Tensor(real.impl()->storage, real.sizes(), real.impl()->map), domain_of(real))

@@ -47,7 +47,7 @@ Value without_gradients(std::string_view op, std::vector<Value> arguments) {
 
 // That of its first tensor, among its attributes and its submodules'.
 std::optional<Device> device_of_module(const Value& value, int depth = 8) {
-  if (value.is_tensor()) return value.as_any_tensor().device();
+  if (value.is_tensor()) return value.as_stored_tensor().device();
   auto* module = depth > 0 ? value.object_as<Object>() : nullptr;
   const std::optional<Outline> outline = module ? module->outline() : std::nullopt;
   if (!outline) return std::nullopt;
@@ -68,7 +68,7 @@ Value device_at_hand(Device named, Rest arguments) {
 }
 
 Value cuda_at_hand(const Value& x, Rest arguments) {
-  if (!x.is_tensor() || is_gpu(x.as_any_tensor().device())) return x;
+  if (!x.is_tensor() || is_gpu(x.as_stored_tensor().device())) return x;
   const Device device = device_at_hand(Device::Cuda, arguments).as_device();
   return index_of(device) < 0 ? x : placed_on(device, x);
 }

@@ -1,4 +1,6 @@
 // Recurrent cells, and layers of them over whole sequences.
+#include "ops/nn/recurrent.h"
+
 #include "autograd/tape.h"
 #include "graph/recorder.h"
 #include "ops/nn/layers.h"
@@ -12,33 +14,22 @@ namespace {
 using Input = const Tensor&;
 using Tensors = std::vector<Tensor>;
 
-enum class Cell : uint8_t { Tanh, Relu, Gru, Lstm };
-
-// All but the two weights may be absent.
-struct Weights {
-  Tensor input;
-  Tensor hidden;
-  Tensor input_bias;
-  Tensor hidden_bias;
-  Tensor projection = {};
-};
-
 // The hidden state, and for an LSTM, the memory after it.
-Tensors states_of(Cell cell, const Value& states) {
-  if (cell != Cell::Lstm) return {states.as_tensor()};
+Tensors states_of(CellKind cell, const Value& states) {
+  if (cell != CellKind::Lstm) return {states.as_tensor()};
   if (states.items().size() != 2) fail("an LSTM expects two hidden states, but got {}", states.items().size());
   return unbox(states, As<Tensors>());
 }
 
-void check_step(Cell cell, const Dims& input, const Tensors& state, const Weights& weights) {
+void check_step(CellKind cell, const Dims& input, const Tensors& state, const CellWeights& weights) {
   for (const Tensor& part : state) {
     check_rank("a recurrent cell", "the hidden state", part, 2);
     if (part.size(0) != input[input.size() - 2]) {
       fail("the batch size of input {} does not match that of hidden state {}", input, part.sizes());
     }
   }
-  const int64_t rows = (cell == Cell::Lstm ? 4 : cell == Cell::Gru ? 3 : 1) * state.back().size(1);
-  for (const Tensor& weight : {weights.input, weights.hidden}) {
+  const int64_t rows = (cell == CellKind::Lstm ? 4 : cell == CellKind::Gru ? 3 : 1) * state.back().size(1);
+  for (const Tensor& weight : {weights.input.weight, weights.hidden.weight}) {
     if (weight.rank() != 2 || weight.size(0) != rows) {
       fail("hidden state {} needs weights with {} rows, but got {}", state.back().sizes(), rows, weight.sizes());
     }
@@ -46,45 +37,41 @@ void check_step(Cell cell, const Dims& input, const Tensors& state, const Weight
 }
 
 // `fed` is the input's share of the gates.
-Tensors step(Cell cell, Input fed, const Tensors& state, const Weights& weights) {
-  const Tensor recalled = linear(state[0], weights.hidden, weights.hidden_bias);
+Tensors step(CellKind cell, Input fed, const Tensors& state, const CellWeights& weights) {
+  const Tensor recalled = weights.hidden(state[0]);
   const int64_t width = state.back().size(1);
   const auto gate = [&](Input gates, int64_t index) { return slice(gates, 1, index * width, (index + 1) * width); };
-  if (cell == Cell::Gru) {
+  if (cell == CellKind::Gru) {
     const Tensor reset = sigmoid(gate(fed, 0) + gate(recalled, 0));
     const Tensor keep = sigmoid(gate(fed, 1) + gate(recalled, 1));
     const Tensor candidate = tanh(gate(fed, 2) + reset * gate(recalled, 2));
     return {(state[0] - candidate) * keep + candidate};
   }
   const Tensor gates = fed + recalled;
-  if (cell != Cell::Lstm) return {cell == Cell::Tanh ? tanh(gates) : relu(gates)};
+  if (cell != CellKind::Lstm) return {cell == CellKind::Tanh ? tanh(gates) : relu(gates)};
   const Tensor memory = sigmoid(gate(gates, 1)) * state[1] + sigmoid(gate(gates, 0)) * tanh(gate(gates, 2));
   const Tensor output = sigmoid(gate(gates, 3)) * tanh(memory);
   return {weights.projection ? linear(output, weights.projection, {}) : output, memory};
 }
 
-template <Cell cell>
+template <CellKind cell>
 Value run_cell(Input x, const Value& states, Input w_ih, Input w_hh, Input b_ih, Input b_hh) {
-  const Weights weights{w_ih, w_hh, b_ih, b_hh};
-  const Tensors state = states_of(cell, states);
-  check_rank("a recurrent cell", "the input", x, 2);
-  check_step(cell, x.sizes(), state, weights);
-  const Tensors next = step(cell, linear(x, w_ih, b_ih), state, weights);
-  return cell == Cell::Lstm ? box(next) : next[0];
+  return run_one_step(cell, x, states, {{w_ih, b_ih}, {w_hh, b_hh}});
 }
 
 // Gives the output at each time, and leaves the final state in `state`.
-Tensor run_direction(Cell cell, Input sequence, Tensors& state, const Weights& weights, bool backward) {
+Tensor run_direction(CellKind cell, Input sequence, Tensors& state, const CellWeights& weights, bool backward) {
   check_step(cell, sequence.sizes(), state, weights);
-  const Tensor fed = linear(sequence, weights.input, weights.input_bias);
+  const Tensor fed = weights.input(sequence);
+  const Affine& hidden = weights.hidden;
   const int64_t length = sequence.size(0);
   const auto is_plain = [&](Input x) {
     return !x || (x.dtype() == fed.dtype() && !is_half(x.dtype()) && x.numel() > 0);
   };
-  if (cell == Cell::Lstm && !weights.projection && tracks({weights.hidden}) && state[0].sizes() == state[1].sizes() &&
-      std::ranges::all_of(std::array{state[0], state[1], weights.hidden, weights.hidden_bias}, is_plain)) {
+  if (cell == CellKind::Lstm && !weights.projection && tracks({hidden.weight}) && state[0].sizes() == state[1].sizes() &&
+      std::ranges::all_of(std::array{state[0], state[1], hidden.weight, hidden.bias}, is_plain)) {
     const Tensor all =
-        lstm_layer(weights.hidden_bias ? fed + weights.hidden_bias : fed, state[0], state[1], weights.hidden, backward);
+        lstm_layer(hidden.bias ? fed + hidden.bias : fed, state[0], state[1], hidden.weight, backward);
     state = {select(all, 0, backward ? 0 : length - 1), select(all, 0, length)};
     return clone(slice(all, 0, 0, length));
   }
@@ -99,10 +86,10 @@ Tensor run_direction(Cell cell, Input sequence, Tensors& state, const Weights& w
 }
 
 // The sequences that are running at a time are the first rows of the state.
-Tensor run_packed_direction(Cell cell, Input data, const std::vector<int64_t>& batch_sizes, Tensors& state,
-                            const Weights& weights, bool backward) {
+Tensor run_packed_direction(CellKind cell, Input data, const std::vector<int64_t>& batch_sizes, Tensors& state,
+                            const CellWeights& weights, bool backward) {
   check_step(cell, {batch_sizes[0], data.size(1)}, state, weights);
-  const Tensor fed = linear(data, weights.input, weights.input_bias);
+  const Tensor fed = weights.input(data);
   const int64_t length = std::ssize(batch_sizes);
   Tensors outputs(length);
   for (int64_t i = 0, done = 0; i < length; ++i) {
@@ -124,25 +111,24 @@ Tensor run_packed_direction(Cell cell, Input data, const std::vector<int64_t>& b
 }
 
 // `batch_sizes` is empty unless the sequence is packed.
-Tensors run_layers(Cell cell, Tensor sequence, const std::vector<int64_t>& batch_sizes, const Tensors& initial,
-                   const Tensors& parameters, bool has_biases, int64_t layers, int64_t directions, double probability) {
+Tensors run_layers(const RecurrentLayers& stack, Tensor sequence, const std::vector<int64_t>& batch_sizes,
+                   const Tensors& initial) {
+  const CellKind cell = stack.cell;
+  const int64_t layers = stack.layers;
+  const int64_t directions = stack.is_bidirectional ? 2 : 1;
   if (sequence.size(0) == 0) fail("a recurrent layer needs a sequence that is not empty, but got {}", sequence.sizes());
   for (const Tensor& part : initial) {
     if (part.rank() != 3 || layers <= 0 || layers > part.size(0) || part.size(0) != layers * directions) {
       fail("hidden state {} does not fit {} layers in {} directions", part.sizes(), layers, directions);
     }
   }
-  const bool projects = initial[0].size(2) != initial.back().size(2);
-  const int64_t group = (has_biases ? 4 : 2) + projects;
-  if (std::ssize(parameters) != layers * directions * group) {
-    fail("expected {} parameters for the recurrent layers, but got {}", layers * directions * group, parameters.size());
+  if (std::ssize(stack.weights) != layers * directions) {
+    fail("expected the parameters of {} recurrent cells, but got those of {}", layers * directions, stack.weights.size());
   }
   std::vector<Tensors> finals(initial.size());
   Tensors outputs;
   for (int64_t run = 0; run < layers * directions; ++run) {
-    const Tensor* own = &parameters[run * group];
-    const Weights weights{own[0], own[1], has_biases ? own[2] : Tensor(), has_biases ? own[3] : Tensor(),
-                          projects ? own[group - 1] : Tensor()};
+    const CellWeights& weights = stack.weights[run];
     Tensors state;
     for (const Tensor& part : initial) state.push_back(select(part, 0, run));
     const bool backward = run % directions == 1;
@@ -152,7 +138,7 @@ Tensors run_layers(Cell cell, Tensor sequence, const std::vector<int64_t>& batch
     for (size_t i = 0; i < state.size(); ++i) finals[i].push_back(unsqueeze(state[i], 0));
     if (std::ssize(outputs) < directions) continue;
     sequence = directions == 1 ? outputs[0] : concat(outputs, -1);
-    if (run + 1 < layers * directions) sequence = dropout(sequence, probability);
+    if (run + 1 < layers * directions) sequence = dropout(sequence, stack.dropout);
     outputs.clear();
   }
   Tensors results{sequence};
@@ -160,22 +146,33 @@ Tensors run_layers(Cell cell, Tensor sequence, const std::vector<int64_t>& batch
   return results;
 }
 
-template <Cell cell>
-Tensors run_sequence(Input x, const Value& states, const Tensors& parameters, bool has_biases, int64_t layers,
-                     double probability, bool training, bool bidirectional, bool batch_first) {
-  check_rank("a recurrent layer", "the input", x, 3);
-  Tensors results = run_layers(cell, batch_first ? transpose(x, 0, 1) : x, {}, states_of(cell, states), parameters,
-                               has_biases, layers, bidirectional ? 2 : 1, training ? probability : 0);
-  if (batch_first) results[0] = transpose(results[0], 0, 1);
-  return results;
+std::vector<CellWeights> grouped(CellKind cell, const Value& states, const Tensors& parameters, bool has_biases) {
+  const Tensors initial = states_of(cell, states);
+  const bool projects = initial[0].rank() == 3 && initial.back().rank() == 3 && initial[0].size(2) != initial.back().size(2);
+  const size_t group = (has_biases ? 4 : 2) + projects;
+  if (parameters.size() % group != 0) {
+    fail("expected {} parameters for each recurrent cell, but got {} in all", group, parameters.size());
+  }
+  std::vector<CellWeights> all;
+  for (size_t first = 0; first < parameters.size(); first += group) {
+    const Tensor* own = &parameters[first];
+    all.push_back({{own[0], has_biases ? own[2] : Tensor()},
+                   {own[1], has_biases ? own[3] : Tensor()},
+                   projects ? own[group - 1] : Tensor()});
+  }
+  return all;
 }
 
-template <Cell cell>
+template <CellKind cell>
+Tensors run_sequence(Input x, const Value& states, const Tensors& parameters, bool has_biases, int64_t layers,
+                     double probability, bool training, bool bidirectional, bool batch_first) {
+  return run_over_sequence({cell, grouped(cell, states, parameters, has_biases), layers, bidirectional, training ? probability : 0}, x, states, batch_first);
+}
+
+template <CellKind cell>
 Tensors run_packed(Input data, Input batch_sizes, const Value& states, const Tensors& parameters, bool has_biases,
                    int64_t layers, double probability, bool training, bool bidirectional) {
-  check_rank("a recurrent layer", "a packed input", data, 2);
-  return run_layers(cell, data, checked_batch_sizes(data, batch_sizes), states_of(cell, states), parameters, has_biases,
-                    layers, bidirectional ? 2 : 1, training ? probability : 0);
+  return run_over_packed({cell, grouped(cell, states, parameters, has_biases), layers, bidirectional, training ? probability : 0}, data, batch_sizes, states);
 }
 
 #define RL_CELL_WEIGHTS "Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None"
@@ -183,30 +180,53 @@ Tensors run_packed(Input data, Input batch_sizes, const Value& states, const Ten
   "Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional"
 
 const Operators operators{
-    {"lstm_cell(Tensor input, Tensor[] hx, " RL_CELL_WEIGHTS ") -> (Tensor, Tensor)", run_cell<Cell::Lstm>},
-    {"gru_cell(Tensor input, Tensor hx, " RL_CELL_WEIGHTS ") -> Tensor", run_cell<Cell::Gru>},
-    {"rnn_tanh_cell(Tensor input, Tensor hx, " RL_CELL_WEIGHTS ") -> Tensor", run_cell<Cell::Tanh>},
-    {"rnn_relu_cell(Tensor input, Tensor hx, " RL_CELL_WEIGHTS ") -> Tensor", run_cell<Cell::Relu>},
+    {"lstm_cell(Tensor input, Tensor[] hx, " RL_CELL_WEIGHTS ") -> (Tensor, Tensor)", run_cell<CellKind::Lstm>},
+    {"gru_cell(Tensor input, Tensor hx, " RL_CELL_WEIGHTS ") -> Tensor", run_cell<CellKind::Gru>},
+    {"rnn_tanh_cell(Tensor input, Tensor hx, " RL_CELL_WEIGHTS ") -> Tensor", run_cell<CellKind::Tanh>},
+    {"rnn_relu_cell(Tensor input, Tensor hx, " RL_CELL_WEIGHTS ") -> Tensor", run_cell<CellKind::Relu>},
     {"lstm(Tensor input, Tensor[] hx, " RL_LAYER_SETTINGS ", bool batch_first) -> (Tensor, Tensor, Tensor)",
-     run_sequence<Cell::Lstm>},
+     run_sequence<CellKind::Lstm>},
     {"gru(Tensor input, Tensor hx, " RL_LAYER_SETTINGS ", bool batch_first) -> (Tensor, Tensor)",
-     run_sequence<Cell::Gru>},
+     run_sequence<CellKind::Gru>},
     {"rnn_tanh(Tensor input, Tensor hx, " RL_LAYER_SETTINGS ", bool batch_first) -> (Tensor, Tensor)",
-     run_sequence<Cell::Tanh>},
+     run_sequence<CellKind::Tanh>},
     {"rnn_relu(Tensor input, Tensor hx, " RL_LAYER_SETTINGS ", bool batch_first) -> (Tensor, Tensor)",
-     run_sequence<Cell::Relu>},
+     run_sequence<CellKind::Relu>},
     {"lstm(Tensor data, Tensor batch_sizes, Tensor[] hx, " RL_LAYER_SETTINGS ") -> (Tensor, Tensor, Tensor)",
-     run_packed<Cell::Lstm>, kTakesCpuTensors},
+     run_packed<CellKind::Lstm>, kTakesCpuTensors},
     {"gru(Tensor data, Tensor batch_sizes, Tensor hx, " RL_LAYER_SETTINGS ") -> (Tensor, Tensor)",
-     run_packed<Cell::Gru>, kTakesCpuTensors},
+     run_packed<CellKind::Gru>, kTakesCpuTensors},
     {"rnn_tanh(Tensor data, Tensor batch_sizes, Tensor hx, " RL_LAYER_SETTINGS ") -> (Tensor, Tensor)",
-     run_packed<Cell::Tanh>, kTakesCpuTensors},
+     run_packed<CellKind::Tanh>, kTakesCpuTensors},
     {"rnn_relu(Tensor data, Tensor batch_sizes, Tensor hx, " RL_LAYER_SETTINGS ") -> (Tensor, Tensor)",
-     run_packed<Cell::Relu>, kTakesCpuTensors},
+     run_packed<CellKind::Relu>, kTakesCpuTensors},
 };
 
 #undef RL_CELL_WEIGHTS
 #undef RL_LAYER_SETTINGS
 
 }  // namespace
+
+Tensor Affine::operator()(Input x) const { return in_place_of_linear ? in_place_of_linear(x) : linear(x, weight, bias); }
+
+Value run_one_step(CellKind cell, Input x, const Value& states, const CellWeights& weights) {
+  const Tensors state = states_of(cell, states);
+  check_rank("a recurrent cell", "the input", x, 2);
+  check_step(cell, x.sizes(), state, weights);
+  const Tensors next = step(cell, weights.input(x), state, weights);
+  return cell == CellKind::Lstm ? box(next) : next[0];
+}
+
+Tensors run_over_sequence(const RecurrentLayers& stack, Input x, const Value& states, bool batch_first) {
+  check_rank("a recurrent layer", "the input", x, 3);
+  Tensors results = run_layers(stack, batch_first ? transpose(x, 0, 1) : x, {}, states_of(stack.cell, states));
+  if (batch_first) results[0] = transpose(results[0], 0, 1);
+  return results;
+}
+
+Tensors run_over_packed(const RecurrentLayers& stack, Input data, Input batch_sizes, const Value& states) {
+  check_rank("a recurrent layer", "a packed input", data, 2);
+  return run_layers(stack, data, checked_batch_sizes(data, batch_sizes), states_of(stack.cell, states));
+}
+
 }  // namespace rl

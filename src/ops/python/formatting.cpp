@@ -168,7 +168,7 @@ std::string format_text(const std::string& text, const Specification& spec) {
 }
 
 std::string format_value(const Value& value, const std::string& specification) {
-  if (value.is_tensor() && outline_of(value.as_any_tensor()).rank() == 0) {
+  if (value.is_tensor() && outline_of(value.as_stored_tensor()).rank() == 0) {
     return format_value(call_operator("aten::item", {value}), specification);
   }
   if (is_complex_number(value) && !specification.empty()) {

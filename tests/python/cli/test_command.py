@@ -398,8 +398,9 @@ def test_inspect_names_what_is_missing_and_runs_nothing():
 
 @pytest.mark.filterwarnings("ignore")
 def test_inspect_what_cannot_be_loaded():
-    model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(3, 2)))
+    model = nn.Linear(3, 2)
+    model.register_buffer("mask", torch.eye(2).to_sparse())
     torch.jit.script(model).save("model.pt")
     report = command("inspect", "model.pt")
-    assert re.search(r"(?s)forward\(input.*quantized::linear_dynamic.*cannot be loaded:.*quantized tensors", report)
+    assert re.search(r"(?s)forward\(input.*aten::linear.*cannot be loaded:.*sparse tensors", report)
     assert "not a TorchScript archive" in command("inspect", "x.npy", status=1)
