@@ -82,7 +82,9 @@ const Tensor& StorageTable::add(const Tensor& tensor) {
   Tensor& written = entry->second.second;
   if (!is_new) return written;
   if (dtype_of(tensor) == DType::QUInt4x2) {
-    written = from_codes(pack_nibbles(tensor), by_tensor(DType::QUInt4x2, 1, 0));
+    // PyTorch's loader refuses a storage with less than a byte for each element, even one that PyTorch wrote.
+    const Tensor bytes = pack_nibbles(tensor);
+    written = from_codes(pad(bytes, {0}, {tensor.numel() - bytes.numel()}, 0), by_tensor(DType::QUInt4x2, 1, 0));
   } else if (domain_of(tensor) == Domain::Conjugate || (is_complex(tensor) && tensor.storage().count % 2 != 0)) {
     written = joined(parts_of(tensor));
   } else if (std::ranges::any_of(tensor.strides(), [](int64_t stride) { return stride < 0; })) {
@@ -91,6 +93,12 @@ const Tensor& StorageTable::add(const Tensor& tensor) {
   }
   tensors_.push_back(written);
   return written;
+}
+
+const Value& StorageTable::state_of_packed(const Value& packed) {
+  const auto [entry, is_new] = states_.try_emplace(packed.identity(), packed, Value());
+  if (is_new) entry->second.second = state_of(*packed.object_as<PackedWeights>());
+  return entry->second.second;
 }
 
 void StorageTable::lay_out() {
@@ -247,11 +255,11 @@ class Pickler::Writer : Encoder {
       op(Opcode::Tuple2);
       return op(Opcode::Reduce);
     }
-    if (const auto* packed = value.object_as<PackedWeights>()) {
-      global(packed->type_name());
+    if (is_packed(value)) {
+      global(type_name(value));
       op(Opcode::EmptyTuple);
       op(Opcode::NewObject);
-      write(state_of(*packed), {});
+      write(pickler_.storages_.state_of_packed(value), {});
       return op(Opcode::Build);
     }
     if (is_foreign_tensor(value)) refuse_foreign_tensor();

@@ -20,6 +20,8 @@ class StorageTable {
 
   // Gives the tensor to write in its place, which differs if no archive could describe its strides.
   const Tensor& add(const Tensor& tensor);
+  // The same for each pickle, so that its tensors are written once.
+  const Value& state_of_packed(const Value& packed);
   // To be called once all have been added.
   void lay_out();
   Place place_of(const Tensor& tensor) const;
@@ -31,6 +33,7 @@ class StorageTable {
   std::vector<Ref<Buffer>> downloads_;  // the records of storages on a GPU
   std::unordered_map<const TensorImpl*, std::pair<Tensor, Tensor>> stand_ins_;
   std::unordered_map<const TensorImpl*, Place> places_;
+  std::unordered_map<const RefCounted*, std::pair<Value, Value>> states_;  // the key is held, to keep its address
 };
 
 // A pickle as torch.jit.save writes one. Containers are tagged with their declared types, and objects give their state

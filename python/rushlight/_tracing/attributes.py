@@ -28,7 +28,7 @@ def _is_data(value: Any) -> bool:
 
 def is_setting_or_state(name: str, value: Any) -> bool:
     """Whether a trace can refer to this entry of a module's __dict__."""
-    return name in bookkeeping() or _is_data(value)
+    return name in bookkeeping() or _is_weight(value) or _is_data(value)
 
 
 def _is_setting(value: Any, by_library: bool) -> bool:

@@ -167,9 +167,11 @@ ChosenRange::ChosenRange(Input x, DType dtype, bool reduces_range) {
   };
   const Tensor low = bound(Prim::ReduceMin);
   const Tensor exact = (bound(Prim::ReduceMax) - low) / (highest - lowest);
-  const Tensor usable = where(exact * largest_finite(DType::Float32) < 1, kScaleOfNothing, exact);
+  const Tensor is_empty = exact * largest_finite(DType::Float32) < 1;
+  const Tensor usable = where(is_empty, kScaleOfNothing, exact);
   scale = maximum(usable, kLeastScale);
   zero_point = minimum(unary(Prim::Round, lowest - low / usable), highest);
+  if (lowest < 0) zero_point = where(is_empty, highest, zero_point);
 }
 
 Tensor float_input(std::string_view op, Input x) {

@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from archive_support import edited, handwritten, load, records_of, saved, zipped
+from archive_support import edited, handwritten, load, pickled_as, records_of, saved, zipped
 from reloading import load_in_torch
 from reloading import saved as saved_by_us
 from samples import sample
@@ -167,19 +167,6 @@ def convolutions():
 def test_for_the_lite_interpreter():
     model = convolutions()
     assert_gives(torch.jit.script(model)._save_to_buffer_for_lite_interpreter(), (IMAGE,), model(IMAGE))
-
-
-def pickled_as(name, attributes):
-    """An object of a class with a tuple for its state, and the storages, by way of what torch writes for a tuple."""
-    holder = nn.Module()
-    holder.state = attributes
-    records = records_of(saved(holder))
-    head, _, tail = records["data.pkl"].partition(b"X\5\0\0\0state")
-    module, _, cls = name.rpartition(".")
-    state, end = re.fullmatch(rb"(?s)(.*)(ub(?:q.)?\.)", tail).groups()
-    head = re.sub(rb"c__torch__[^\n]*\nModule\n", b"c__torch__\nM\n", head)
-    data = head + b"X\5\0\0\0state" + f"c{module}\n{cls}\n".encode() + b")\x81" + state + b"b" + end
-    return {**{name: text for name, text in records.items() if name.startswith("data/")}, "data.pkl": data}
 
 
 W, B = sample(2, 2, 3, 3), sample(2)

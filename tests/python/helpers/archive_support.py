@@ -1,6 +1,7 @@
 """Makes and changes archives of torch.jit's."""
 
 import io
+import re
 import zipfile
 
 import torch
@@ -47,6 +48,19 @@ def handwritten(body, version=3):
     return zipped(
         {"version": str(version), "code/__torch__.py": source, "constants.pkl": b"\x80\x02).", "data.pkl": root}
     )
+
+
+def pickled_as(name, attributes):
+    """An object of a class with a tuple for its state, and the storages, by way of what torch writes for a tuple."""
+    holder = torch.nn.Module()
+    holder.state = attributes
+    records = records_of(saved(holder))
+    head, _, tail = records["data.pkl"].partition(b"X\5\0\0\0state")
+    module, _, cls = name.rpartition(".")
+    state, end = re.fullmatch(rb"(?s)(.*)(ub(?:q.)?\.)", tail).groups()
+    head = re.sub(rb"c__torch__[^\n]*\nModule\n", b"c__torch__\nM\n", head)
+    data = head + b"X\5\0\0\0state" + f"c{module}\n{cls}\n".encode() + b")\x81" + state + b"b" + end
+    return {**{name: text for name, text in records.items() if name.startswith("data/")}, "data.pkl": data}
 
 
 def assert_same_calls(data, *calls):

@@ -91,11 +91,14 @@ class Speech(nn.Module):
 
 def dynamic_model(dtype):
     layers = quantization.default_dynamic_qconfig if dtype == torch.qint8 else quantization.float16_dynamic_qconfig
-    table = {torch.qint8: quantization.float_qparams_weight_only_qconfig}.get(
-        dtype, quantization.float_qparams_weight_only_qconfig_4bit
-    )
+    table = quantization.float_qparams_weight_only_qconfig
     kinds = (nn.LSTM, nn.GRU, nn.LSTMCell, nn.GRUCell, nn.RNNCell, nn.Linear)
-    return quantization.quantize_dynamic(Speech().eval(), {nn.Embedding: table, **dict.fromkeys(kinds, layers)})
+    model = quantization.quantize_dynamic(Speech().eval(), {nn.Embedding: table, **dict.fromkeys(kinds, layers)})
+    if dtype == torch.float16:
+        model.embedding = nn.quantized.Embedding(20, 8, dtype=torch.quint4x2)
+        scales, zero_points = torch.rand(20) * 0.2 + 0.2, torch.rand(20) + 7
+        model.embedding.set_weight(torch.quantize_per_channel(torch.randn(20, 8), scales, zero_points, 0, torch.quint4x2))
+    return model.eval()
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -124,8 +127,17 @@ def test_new_weights_are_followed_until_freezing(way):
     frozen = jit.freeze(compiled)
     for _ in range(3):
         compiled(x)
-    compiled.load_state_dict(other.state_dict())
+    compiled[0]._packed_params._packed_params = other[0]._packed_params._packed_params
     assert_within_a_step((compiled(x), frozen(x)), (other(x), before))
+
+
+@pytest.mark.parametrize("way", ["traced", "their script"])
+def test_a_frozen_model_is_replayed(way):
+    x = torch.randn(2, 3, 8, 8)
+    tokens = torch.randint(20, (2, 3))
+    for model, example in ((static_model(x)[0], x), (dynamic_model(torch.qint8), tokens)):
+        frozen = jit.freeze(WAYS[way](model, (example,)))
+        assert jit.explain(frozen, example).replay_obstacle is None
 
 
 class Catching(nn.Module):
