@@ -6,6 +6,7 @@ python chat.py ask chat.pt "Why is the sky blue?"
 
 import argparse
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -94,9 +95,8 @@ def utf8(letter: str) -> list[int]:
     if code < 0x80:
         return [code]
     extra = 1 if code < 0x800 else 2 if code < 0x10000 else 3
-    return [(0x1F80 >> extra) & 0xFF | code >> 6 * extra] + [
-        0x80 | code >> 6 * (extra - 1 - i) & 0x3F for i in range(extra)
-    ]
+    first = (0xFF80 >> extra) & 0xFF | code >> 6 * extra
+    return [first] + [0x80 | code >> 6 * (extra - 1 - i) & 0x3F for i in range(extra)]
 
 
 class Tokenizer(nn.Module):
@@ -207,10 +207,7 @@ def pretrained(name: str = MODEL) -> Chat:
     folder = Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=files))
     config, tokenizer = (json.loads((folder / file).read_bytes()) for file in files[:2])
     llama, weights = Llama(config), load_file(folder / files[2])
-    renamed = {
-        key.removeprefix("model.").replace("self_attn.", "").replace("mlp.", ""): x for key, x in weights.items()
-    }
-    llama.load_state_dict(renamed)
+    llama.load_state_dict({re.sub(r"model\.|self_attn\.|mlp\.", "", key): x for key, x in weights.items()})
     return Chat(llama, Tokenizer(tokenizer)).eval()
 
 

@@ -23,6 +23,29 @@ bool gathers_rows(const Node& node, const PlanCosts& costs) {
          node.shape.back() >= costs.long_gathered_row;
 }
 
+namespace {
+
+// How many elements it is made from, if it only repeats or converts those.
+int64_t distinct_count(const Graph& graph, NodeId id) {
+  for (id = graph.base_of(id); graph[id].prim == Prim::Cast;) id = graph.base_of(graph[id].operands[0]);
+  return graph[id].count();
+}
+
+// A broadcast is better redone than kept, unless it is a step in decoding a weight: it takes the codes out of packed
+// integers, or it repeats a scale for its group. Lowering moves a Cast before its broadcast.
+bool grows(const Graph& graph, const Node& node, int64_t largest_operand) {
+  constexpr int64_t kMostCodesInInteger = 8;
+  if (!is_elementwise(node.prim) || node.prim == Prim::Cast) return false;
+  const Node& first = graph[node.operands[0]];
+  const bool repeats_inside =
+      node.prim == Prim::Copy && first.prim == Prim::View && !node.shape.empty() && first.map().strides[0] != 0;
+  return node.count() > largest_operand * (node.prim == Prim::Shr ? kMostCodesInInteger
+                                           : repeats_inside       ? Coding::kLongestSpan
+                                                                  : 1);
+}
+
+}  // namespace
+
 void find_constants(const Graph& graph, NodeId last, const PlanCosts& costs, std::vector<bool>& constant) {
   while (std::ssize(constant) <= last) {
     const Node& node = graph.nodes[constant.size()];
@@ -32,13 +55,9 @@ void find_constants(const Graph& graph, NodeId last, const PlanCosts& costs, std
     for (const NodeId operand : node.operands) {
       any |= constant[operand];
       all &= constant[operand] || graph[operand].prim == Prim::Literal;
-      if (constant[operand]) largest = std::max(largest, graph[graph.base_of(operand)].count());
+      if (constant[operand]) largest = std::max(largest, distinct_count(graph, operand));
     }
-    // A broadcast is better redone than kept, unless it takes the codes out of packed integers.
-    constexpr int64_t kMostCodesInInteger = 8;
-    const bool unpacks = is_integer(node.dtype) && node.prim == Prim::Shr;
-    const bool grows = is_elementwise(node.prim) && node.count() > largest * (unpacks ? kMostCodesInInteger : 1);
-    constant.push_back(any && all && !grows && !gathers_rows(node, costs));
+    constant.push_back(any && all && !grows(graph, node, largest) && !gathers_rows(node, costs));
   }
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import types
 import typing
 import warnings
@@ -62,7 +63,7 @@ OPERATORS = {
         (torch.set_grad_enabled, "aten::set_grad_enabled"),
         (torch.is_grad_enabled, "aten::is_grad_enabled"),
         (autocast.swap, "prim::SwapAutocast"),
-        (torch.manual_seed, "aten::manual_seed"),
+        (inspect.unwrap(torch.manual_seed), "aten::manual_seed"),
         (torch.Generator.manual_seed, "aten::manual_seed"),
         (torch.jit.fork, "prim::fork"),
         (torch.jit.wait, "prim::wait"),
@@ -97,10 +98,14 @@ def _do_nothing(*args: Any) -> None:
 def stand_in(value: Any) -> tuple[Any, ...] | None:
     """A function, and the arguments that go before those of a call."""
     if isinstance(value, (types.MethodType, types.BuiltinMethodType)):
+        if isinstance(value.__self__, torch.Generator) and value.__name__ == "manual_seed":
+            return torch.Generator.manual_seed, value.__self__
         is_idle = value is torch._C._log_api_usage_once or value is torch._C._get_tracing_state
         return (_do_nothing,) if is_idle else autograd.applying(value)
     if not isinstance(value, types.FunctionType):
         return None
+    if value.__globals__.get("__name__") == "torch._compile" and getattr(value, "__name__", "") == "manual_seed":
+        return (vars(value)["__wrapped__"],)  # importing torch._dynamo wraps it
     if value.__code__ is autograd.DECORATED:
         mode = getattr(_cell(value, "ctx_factory"), "__self__", None)
         if parts := autograd.decorated(vars(value)["__wrapped__"], mode):

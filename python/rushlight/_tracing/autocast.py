@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 
 def current_mode() -> tuple[bool, torch.dtype]:
-    # A trace patches the name in torch itself.
-    return torch._C.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+    # A trace patches the names in torch itself.
+    return torch._C.is_autocast_enabled("cpu"), torch._C.get_autocast_dtype("cpu")
 
 
 class AutocastModes:

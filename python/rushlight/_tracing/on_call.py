@@ -49,14 +49,12 @@ class _Trace:
         handle = recording.program.build(optimize, self._guard.handle)
         self._compiled = handle if target.root is None else functools.partial(handle, target.root)
 
-    def suits(self, form: tuple[Any, ...]) -> bool:
-        """One that was made under autocast has that mode's casts."""
-        return form == self.form and (not self._autocast[0] or self._autocast == current_mode())
-
     def __call__(self, form: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if form != self.form:
             given = f"{self.form[0]} positional arguments and the keywords {list(self.form[1:])}"
             raise Error(guard_message(f"the call has {given}", self._site))
+        if self._autocast[0] and self._autocast != current_mode():
+            raise Error(guard_message(f"autocast is on, to {self._autocast[1]}", self._site))
         return self._compiled(*args, **kwargs)
 
     def snapshot(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Snapshot:
@@ -148,7 +146,7 @@ class Traced:
         form, traces = (len(args), *kwargs), self._traces
         for trace in traces:
             is_last_hope = not self._options.retraces and trace is traces[-1]
-            if not trace.suits(form) and not is_last_hope:
+            if trace.form != form and not is_last_hope:
                 continue
             undo = None if is_last_hope else trace.snapshot(args, kwargs)
             try:

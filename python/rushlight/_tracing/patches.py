@@ -148,6 +148,14 @@ def _is_autocast_enabled(original: Any, *device: Any) -> Any:
     return enabled
 
 
+def _autocast_dtype(original: Any, device_type: str) -> Any:
+    tracer, dtype = current.tracer(), original(device_type)
+    if device_type == "cpu" and not tracer.operators.autocast.is_decided():
+        with _stepping_aside():
+            tracer.guard_equal(tracer.query("aten::get_autocast_dtype", tracer.constant(device_type)), dtype)
+    return dtype
+
+
 def _default_dtype(original: Any) -> Any:
     tracer, dtype = current.tracer(), original()
     with _stepping_aside():
@@ -225,6 +233,7 @@ _HANDLERS: list[tuple[Any, str, Callable[..., Any]]] = [
     (torch._C, "_is_tracing", _is_tracing),
     (torch, "is_grad_enabled", _is_grad_enabled),
     (torch, "is_autocast_enabled", _is_autocast_enabled),
+    (torch, "get_autocast_dtype", _autocast_dtype),
     (torch, "get_default_dtype", _default_dtype),
     *((torch, name, _change_setting) for name in ("manual_seed", "seed", "set_rng_state", "set_default_dtype")),
     *((torch.random, name, _change_setting) for name in ("manual_seed", "seed", "set_rng_state")),

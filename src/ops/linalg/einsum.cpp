@@ -4,6 +4,7 @@
 #include "ops/nn/layers.h"
 #include "ops/tensor/rearranging.h"
 #include "ops/tensor/reductions.h"
+#include "runtime/autocast.h"
 
 namespace rl {
 namespace {
@@ -33,7 +34,8 @@ Tensor contract(Input a, Input b, const Dims& summed) {
   for (const int64_t axis : order) {
     shape.push_back(summed.contains(axis) ? 1 : (rows.contains(axis) ? a : b).size(axis));
   }
-  return permute(view(batched_matmul(left, right), shape), inverse_permutation(order));
+  return permute(view(batched_matmul(autocast_factor(left), autocast_factor(right)), shape),
+                 inverse_permutation(order));
 }
 
 // A letter's label is its code. The axes under an ellipsis count up to -1, so that they align as they broadcast.
@@ -179,7 +181,7 @@ Tensor tensordot(Input left, Input right, const Dims& left_axes, const Dims& rig
   b = reshape(expand(b, replace_axes(b, 0, count, shared)), {product(shared), product(columns)});
   Dims shape = rows;
   shape.append(columns);
-  return view(batched_matmul(a, b), shape);
+  return view(batched_matmul(autocast_factor(a), autocast_factor(b)), shape);
 }
 
 // Python's form takes a count of axes, or a pair of lists.

@@ -81,7 +81,7 @@ Tensor from_rows(Input rows, Input x) { return view(rows, replace_axes(x, x.rank
 Sums linear_sums(const Factor& x, Layer layer) {
   if (!is_quantized(layer.weight)) fail("a linear layer that is packed as float16 cannot take a quantized input");
   const Tensor rows = as_rows(x.codes, layer);
-  const Tensor products = batched_matmul(as_int32(rows), as_int32(transpose(layer.weight, 0, 1)));
+  const Tensor products = widening_matmul(rows, transpose(codes_of(layer.weight), 0, 1));
   const Tensor totals = layer.zero_points ? reduce(Prim::ReduceSum, as_int32(rows), {1}, true) : Tensor();
   return corrected(products, totals, x, layer, 2);
 }
@@ -104,7 +104,8 @@ Tensor linear_tanh(const Quantized& x, Layer layer, double scale, int64_t zero_p
 }
 
 Tensor linear_of_floats(Input x, double scale, int64_t zero_point, Layer layer) {
-  return linear_values(Quantized(quantize(float_input("linear", x), by_tensor(DType::QUInt8, scale, zero_point))), layer);
+  return linear_values(Quantized(quantize(float_input("linear", x), by_tensor(DType::QUInt8, scale, zero_point))),
+                       layer);
 }
 
 // ---- Convolutions
@@ -119,7 +120,7 @@ Tensor pad_spatially(Input x, Layer layer, int64_t fill) {
 Sums convolution_sums(const Factor& x, Layer layer) {
   ConvGeometry geometry = layer.convolution.geometry;
   geometry.padding = Dims(geometry.padding.size());
-  const auto product_with = [&](Input weight) { return convolve(as_int32(x.codes), as_int32(weight), geometry); };
+  const auto product_with = [&](Input weight) { return widening_convolve(x.codes, weight, geometry); };
   const Tensor products = product_with(codes_of(layer.weight));
   if (!layer.zero_points) return corrected(products, {}, x, layer, products.rank());
   const Tensor totals = product_with(full(replace_axes(layer.weight, 0, 1, {geometry.groups}), 1, DType::Int8));
@@ -146,7 +147,8 @@ Sums static_sums(const Quantized& x, Layer layer) {
 Tensor as_image(Input x, int64_t spatial, Layer layer) {
   check_rank("a quantized convolution", "the input", x, spatial + 2);
   Tensor image = spatial == 1 ? unsqueeze(x, 2) : x;
-  if (spatial == 1 && layer.weight.size(2) != 1) fail("conv1d: the packed weight {} is 2-dimensional", layer.weight.sizes());
+  if (spatial == 1 && layer.weight.size(2) != 1)
+    fail("conv1d: the packed weight {} is 2-dimensional", layer.weight.sizes());
   return spatial == 1 && is_quantized(x) ? from_codes(image, x.impl()->quantizer) : image;
 }
 
@@ -260,7 +262,8 @@ const Operators operators{
 
 Tensor dynamic_linear(Input x, Layer layer, bool reduces_range) {
   const Tensor values = float_input("a dynamic linear layer", x);
-  if (is_quantized(layer.weight)) return from_rows(linear_sums(dynamic_factor(values, reduces_range), layer).values(), x);
+  if (is_quantized(layer.weight))
+    return from_rows(linear_sums(dynamic_factor(values, reduces_range), layer).values(), x);
   const Tensor products = batched_matmul(as_rows(values, layer), cast(transpose(layer.weight, 0, 1), DType::Float32));
   return from_rows(layer.bias ? products + layer.bias : products, x);
 }

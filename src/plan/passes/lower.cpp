@@ -55,6 +55,10 @@ class Lowering {
     Node node = rebuilder_.with_new_operands(id);
     if (node.prim == Prim::View) return builder_.view(node.operands[0], node.shape, node.map());
     if (node.prim == Prim::Update) return lower_update(id, std::move(node));
+    if (node.prim == Prim::Cast && is_constant_broadcast(node.operands[0])) {
+      const Node view = builder_[node.operands[0]];
+      return builder_.view(builder_.cast(view.operands[0], node.dtype), view.shape, view.map());
+    }
     if (node.operands.empty() || is_for_folding(node) || node.prim == Prim::Scan) return builder_.add(std::move(node));
     if (is_reduction(node.prim)) {
       return builder_.reduction(node.prim, node.operands[0], node.shape.size(), /*is_product=*/false);
@@ -76,6 +80,10 @@ class Lowering {
         for (NodeId& operand : node.operands) operand = builder_.dense(operand);
     }
     return builder_.add(std::move(node));
+  }
+
+  bool is_constant_broadcast(NodeId id) {
+    return builder_[id].count() > builder_[builder_.graph.base_of(id)].count() && builder_.is_constant(id);
   }
 
   bool is_never_written(NodeId array) const {

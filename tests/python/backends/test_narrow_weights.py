@@ -158,7 +158,7 @@ def test_a_model_of_bfloat16(rows, target):
     ("layer", "shape"),
     [
         (nn.Conv2d(64, 40, 3, padding=1), (2, 64, 9, 7)),
-        (nn.Conv2d(64, 72, 3, stride=2, dilation=2, groups=2), (1, 64, 11, 12)),
+        (nn.Conv2d(64, 96, 3, stride=2, dilation=2, groups=2), (1, 64, 11, 12)),
         (nn.Conv1d(96, 200, 1), (1, 96, 1)),
     ],
     ids=["padded", "grouped", "one pixel"],

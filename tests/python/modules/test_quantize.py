@@ -30,7 +30,7 @@ class Scaled(nn.Linear):
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
-        self.embed, self.head = nn.Embedding(1000, 128), nn.Linear(128, 1000, bias=False)
+        self.embed, self.head = nn.Embedding(8000, 128), nn.Linear(128, 8000, bias=False)
         self.head.weight = self.embed.weight
         self.mix = nn.Conv1d(128, 128, 3, padding=1)
         self.block = nn.TransformerEncoderLayer(128, 4, 250, batch_first=True)
@@ -93,7 +93,7 @@ def test_results_keep_their_dtype(dtype):
 
 def test_groups_and_layers_that_are_left_out(model):
     narrow = jit.quantize(model, "int8", group_size=16, skip=["block.self_attn", nn.Conv1d])
-    assert narrow.head.narrow_weight.scale.shape == (1000, 8, 1)
+    assert narrow.head.narrow_weight.scale.shape == (8000, 8, 1)
     assert narrow.head.narrow_weight is narrow.embed.narrow_weight
     assert torch.equal(narrow.block.self_attn.out_proj.weight, model.block.self_attn.out_proj.weight)
     assert torch.equal(narrow.mix.weight, model.mix.weight)

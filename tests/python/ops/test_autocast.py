@@ -122,7 +122,7 @@ def test_a_trace_that_is_made_under_it_keeps_its_casts():
 
 
 def test_tracing_on_call_follows_each_caller():
-    compiled = jit.traced(nested)
+    compiled = jit.compile(nested)
     for dtype, is_enabled in [(torch.float16, True), (torch.bfloat16, True), (torch.bfloat16, False)] * 2:
         with torch.autocast("cpu", dtype, is_enabled):
             assert_same(compiled(X), nested(X))

@@ -104,10 +104,15 @@ NodeId by_dots(PlanBuilder& builder, const Target& target, Product product, DTyp
   const size_t last = builder[product.left].shape.size() - 1;
   product.left = filled_out(builder, product.left, last, coding.span);
   product.right = filled_out(builder, product.right, last, coding.span);
+  const Dims shape =
+      joined(builder[product.left].shape.slice(0, product.row_rank), {builder[product.right].shape.back()});
+  // Fusion finds the columns by their axis, so there must be one.
+  if (shape.back() == 1) product.right = filled_out(builder, product.right, last + 1, 2);
   // A product of 16-bit numbers needs a register before it is added, which the wider tiles do not leave.
   const int vectors = choose_tile_vectors(target, dtype, 0, builder[product.right].shape.back(), left != DType::Int16);
   LinePacker packer(builder, product, coding, int64_t{vectors} * target.lanes(dtype));
-  return packer.contract(packer.in_panels(packer.steps_of(product.right, 0, 1, coding.span)), dtype);
+  const NodeId sums = packer.contract(packer.in_panels(packer.steps_of(product.right, 0, 1, coding.span)), dtype);
+  return builder.view(sums, shape, {contiguous_strides(builder[sums].shape)});
 }
 
 // One value for each column, as a product's results are.
