@@ -7,10 +7,10 @@
 #include "host_classes.h"
 #include "host_instance.h"
 #include "laziness.h"
+#include "packed_border.h"
 #include "runtime/arrays.h"
 #include "runtime/exceptions.h"
 #include "runtime/operator.h"
-#include "runtime/packed_state.h"
 #include "runtime/protocol.h"
 #include "runtime/typed_number.h"
 #include "sealing.h"
@@ -81,7 +81,6 @@ Value classified(nb::handle object) {
     }
     return function;
   }
-  if (kind == "packed") return keep(from_state(*packed_kind(python_text(answer[1])), border.to_value(answer[2])));
   if (kind == "typed_number") return typed_number(border.to_value(answer[1]), python_text(answer[2]));
   if (kind == "torch_constant") return torch_constant(python_text(answer[1])).value_or(HostInstance::of(object));
   if (kind == "member") return border.to_value(answer[1]).as_member(HostInstance::of(object));
@@ -91,19 +90,6 @@ Value classified(nb::handle object) {
   if (kind == "named_tuple") return tuple_type_to_value(object, answer[1], answer[2]);
   if (kind == "alias") return alias_to_value(object, python_text(answer[1]));
   return kind == "class" ? class_to_value(object) : Value(HostInstance::of(object));
-}
-
-// Its tensors are only lent, so that they stay constants.
-nb::object lend_state(const Value& state) {
-  if (state.is_tensor()) return torch_view(state.as_stored_tensor());
-  if (!state.is_sequence()) return Border::current().to_python(state);
-  nb::list items;
-  for (const Value& item : state.items()) items.append(lend_state(item));
-  return items;
-}
-
-nb::object packed_to_torch(const PackedWeights& packed) {
-  return border_function("make_packed")(to_python_str(packed.type_name()), lend_state(state_of(packed)));
 }
 
 }  // namespace
@@ -154,6 +140,7 @@ Value object_to_value(nb::handle object) {
   if (torch && object.type().is(torch->dtype_type) && torch->dtype_codes.contains(object)) {
     return any_dtype_from_code(nb::cast<int64_t>(torch->dtype_codes[object]));
   }
+  if (Value packed = packed_to_value(object); !packed.is_none()) return packed;
   return nb::isinstance<Handle>(object) ? nb::cast<const Handle&>(object).value : classified(object);
 }
 
@@ -182,8 +169,8 @@ nb::object object_to_python(const Value& value) {
     const nb::str message = to_python_str(exception->error.message);
     return border_function("make_exception")(to_python_str(exception->error.type), message, message, nb::none());
   }
+  if (is_packed(value) && Torch::get()) return packed_to_python(*value.object_as<PackedWeights>());
   if (const nb::handle function = function_behind(value)) return nb::borrow(function);
-  if (const auto* packed = value.object_as<PackedWeights>(); packed && Torch::get()) return packed_to_torch(*packed);
   if (value.is(type_of({}))) return nb::borrow(nb::none().type());
   const auto* callable = value.object_as<Callable>();
   if (callable && (callable->as_operator() || value.object_as<ExceptionType>()) && object.has_instance({})) {

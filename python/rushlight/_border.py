@@ -30,7 +30,7 @@ from rushlight._host import (
 )
 from rushlight._modules.native import wrap
 from rushlight._outline import outline_of
-from rushlight._packed import make_packed, make_quantized, quantized_parts
+from rushlight._packed import make_packed, make_quantized, packed_parts, quantized_parts
 from rushlight._source.annotation_text import parameter_types
 from rushlight._source.finding import default_values, enclosing_class, find_source
 from rushlight._standins.classes import (
@@ -77,6 +77,7 @@ __all__ = [
     "outline_of",
     "overrides_functions",
     "own_new",
+    "packed_parts",
     "parameter_types",
     "quantized_parts",
     "refuse_torch_tracers",

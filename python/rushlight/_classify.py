@@ -12,7 +12,7 @@ import types
 import typing
 from typing import Any
 
-from rushlight import _marks, _native, _packed
+from rushlight import _marks, _native
 from rushlight._errors import Unsupported
 from rushlight._source import annotation_text, finding, generated
 from rushlight._standins import classes, library, subclasses
@@ -81,8 +81,6 @@ def classify(value: Any) -> tuple[Any, ...]:
     """A kind, and the details that the core needs for it."""
     if operator := operator_of(value):
         return ("operator", *operator)
-    if name := _packed.class_of(value):
-        return "packed", name, value.__getstate__()[0]
     if hasattr(type(value), "_to_core"):
         return "same_as", value._to_core()
     if type(value).__module__ == "numpy" and isinstance(value, sys.modules["numpy"].generic):

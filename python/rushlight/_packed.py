@@ -50,6 +50,16 @@ def class_of(value: Any) -> str | None:
     return name if name in (_LINEAR, _CONV2D, _CONV3D, _EMBEDDING, _CELL) else None
 
 
+def packed_parts(value: Any) -> tuple[str, Any, list[Any]] | None:
+    """The name of its class, its state, and its biases. None unless the core has that class."""
+    name = class_of(value)
+    if name is None:
+        return None
+    state = value.__getstate__()[0]
+    layers = state[4] if name == _CELL else [] if name == _EMBEDDING else [value]
+    return name, state, [bias for layer in layers if (bias := layer.bias()) is not None]
+
+
 def make_packed(name: str, state: list[Any]) -> Any:
     """Packs a state for PyTorch's present engine. That may keep the tensors, so it is given copies."""
     torch = sys.modules["torch"]

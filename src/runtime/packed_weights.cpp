@@ -22,7 +22,7 @@ constexpr std::string_view kOperatorPrefixes[] = {"linear", "conv2d", "conv3d", 
 constexpr double kLargestHalf = 65504;
 
 Tensor constant(Tensor x) {
-  x.storage().mark_constant();
+  x.storage().mark_constant(/*allows_winograd=*/false);
   return x;
 }
 

@@ -33,7 +33,7 @@ Tensor multiply(Input a, Input b, double scale, int64_t zero_point) {
 
 // A copy of the codes under another quantizer.
 Tensor reinterpreted(const Tensor& codes, const SharedQuantizer& quantizer, bool relu) {
-  return from_codes(relu ? maximum(codes, quantizer->zero_point) : clone(codes), quantizer);
+  return from_new_codes(relu ? maximum(codes, quantizer->zero_point) : clone(codes), quantizer);
 }
 
 // The number moves the zero point. If that would leave the codes' range, the scale grows until it fits.
@@ -52,7 +52,7 @@ Tensor add_number(Input x, double addend) {
 // The number changes the scale, and a negative one mirrors the codes.
 template <bool relu>
 Tensor multiply_by_number(Input x, double factor) {
-  if (factor == 0) return from_codes(codes_of(x) * 0, x.rescaled(1, 0));
+  if (factor == 0) return from_new_codes(codes_of(x) * 0, x.rescaled(1, 0));
   const int64_t mirror = lowest_code(dtype_of(x)) + highest_code(dtype_of(x));
   const double scale = x.scale() * std::abs(factor);
   return factor > 0 ? reinterpreted(codes_of(x), x.rescaled(scale, x.zero_point()), relu)

@@ -18,12 +18,24 @@ Tensor through(std::string_view op, Input x, std::vector<Value> arguments, doubl
   return quantize(call_operator(op, std::move(arguments)).as_tensor(), x.rescaled(scale, zero_point), relu);
 }
 
+Tensor in_layout(const Tensor& x, bool channels_last) {
+  return from_codes(laid_out(codes_of(x), channels_last), x.impl()->quantizer);
+}
+
 template <bool relu>
 Tensor batch_norm(Input x, Given weight, Given bias, Given mean, Given variance, Given eps, double scale,
                   int64_t zero_point) {
   const Tensor result =
       through("aten::batch_norm", x, {weight, bias, mean, variance, false, 0.0, eps, false}, scale, zero_point, relu);
-  return from_codes(laid_out(codes_of(result), /*channels_last=*/true), result.impl()->quantizer);
+  return in_layout(result, /*channels_last=*/true);
+}
+
+// PyTorch's slope above zero is 1 as the weight's codes would hold it, which may be far less.
+Tensor prelu(Input x, Input weight, double scale, int64_t zero_point) {
+  const Tensor one = dequantized(quantize(full({}, 1, DType::Float32), weight.impl()->quantizer));
+  const Tensor values = dequantized(x);
+  const Tensor below = call_operator("aten::prelu", {values, dequantized(weight)}).as_tensor();
+  return quantize(where(values > 0, values * one, below), x.rescaled(scale, zero_point));
 }
 
 template <int spatial>
@@ -52,16 +64,14 @@ const Operators operators{
        return through("aten::leaky_relu", x, {slope}, scale, zero_point);
      }},
     {"quantized::prelu(Tensor qx, Tensor weight, " RL_OUTPUT ") -> Tensor",
-     +[](Input x, Input weight, double scale, int64_t zero_point) {
-       return through("aten::prelu", x, {dequantized(weight)}, scale, zero_point);
-     }},
+     prelu},
     {"quantized::elu(Tensor self, " RL_OUTPUT ", Scalar alpha=1, Scalar scale=1, Scalar input_scale=1) -> Tensor",
      +[](Input x, double scale, int64_t zero_point, Given alpha, Given outer, Given inner) {
-       return through("aten::elu", x, {alpha, outer, inner}, scale, zero_point);
+       return in_layout(through("aten::elu", x, {alpha, outer, inner}, scale, zero_point), /*channels_last=*/false);
      }},
     {"quantized::celu(Tensor self, " RL_OUTPUT ", Scalar alpha=1) -> Tensor",
      +[](Input x, double scale, int64_t zero_point, Given alpha) {
-       return through("aten::celu", x, {alpha}, scale, zero_point);
+       return in_layout(through("aten::celu", x, {alpha}, scale, zero_point), /*channels_last=*/false);
      }},
     {"quantized::dropout(Tensor self, " RL_OUTPUT ", Scalar p=0.5, bool training=False) -> Tensor",
      +[](Input x, double scale, int64_t zero_point, Given probability, Given training) {

@@ -32,14 +32,14 @@ struct Factor {
   bool has_zero_point = true;
 };
 
-Tensor to_bytes(Input codes) {
-  return cast(minimum(maximum(unary(Prim::Round, codes), 0), highest_code(DType::QUInt8)), DType::UInt8);
+Tensor to_bytes(Input steps, Input zero_point) {
+  return cast(minimum(maximum(unary(Prim::Round, steps) + zero_point, 0), highest_code(DType::QUInt8)), DType::UInt8);
 }
 
 Factor dynamic_factor(Input x, bool reduces_range) {
   const ChosenRange range(x, DType::QUInt8, reduces_range);
   const Tensor scale = cast(range.scale, DType::Float32);
-  return {to_bytes(multiply_add(x, 1 / scale, cast(range.zero_point, DType::Float32))), scale,
+  return {to_bytes(x * (1 / scale), cast(range.zero_point, DType::Float32)), scale,
           as_int32(range.zero_point)};
 }
 
@@ -47,11 +47,10 @@ Factor dynamic_factor(Input x, bool reduces_range) {
 struct Sums {
   Tensor values() const { return bias ? multiply_add(sums, scales, bias) : sums * scales; }
 
-  // The factors depend on constants alone, so one multiply-add is left.
+  // It rounds where FBGEMM does, since in a deep network one code that differs soon changes many. A multiply-add would
+  // miss a few in a million.
   Tensor quantized(const SharedQuantizer& quantizer, bool relu) const {
-    const double inverse = 1 / quantizer->scale;
-    const Operand offset = bias ? Operand(bias * inverse + quantizer->zero_point) : Operand(quantizer->zero_point);
-    return from_real_codes(multiply_add(sums, scales * inverse, offset), quantizer, relu);
+    return from_steps((bias ? sums + bias / scales : sums) * (scales / quantizer->scale), quantizer, relu);
   }
 
   Tensor sums;
@@ -190,7 +189,7 @@ Tensor dynamic_convolution(Input input, Layer layer, bool reduces_range) {
   const auto values_of = [&](Input codes) { return (cast(codes, DType::Float32) - x.zero_point) * x.scale; };
   const Tensor values =
       is_transposed ? transposed_values(values_of(x.codes), layer) : convolution_sums(x, layer).values();
-  return from_image(values_of(to_bytes(values / x.scale + x.zero_point)), spatial);
+  return from_image(values_of(to_bytes(values / x.scale, x.zero_point)), spatial);
 }
 
 #define RL_LINEAR "(Tensor X, PackedLinear W_prepack"

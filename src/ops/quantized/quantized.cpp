@@ -14,13 +14,7 @@ using Input = const Tensor&;
 constexpr double kScaleOfNothing = 0.1;
 constexpr double kLeastScale = 6.1e-5F;
 
-Tensor laid_out_like(Input result, Input model) {
-  return laid_out(result, is_channels_last(model));
-}
-
-Tensor quantize_input(Input x, const SharedQuantizer& quantizer) {
-  return from_codes(laid_out_like(codes_of(quantize(float_input("quantize", x), quantizer)), x), quantizer);
-}
+Tensor quantize_input(Input x, const SharedQuantizer& quantizer) { return quantize(float_input("quantize", x), quantizer); }
 
 Tensor quantize_per_tensor(Input x, double scale, int64_t zero_point, const Value& dtype) {
   return quantize_input(x, by_tensor(dtype.as_any_dtype(), scale, zero_point));
@@ -35,7 +29,7 @@ Tensor quantize_per_channel(Input x, Input scales, Input zero_points, int64_t ax
   const Tensor steps = float_input("quantize_per_channel", x) * (1 / spread(quantizer->scales));
   const Tensor codes =
       (quantizer->has_real_zero_points() ? steps : unary(Prim::Round, steps)) + spread(quantizer->zero_points);
-  return from_real_codes(laid_out_like(codes, x), quantizer);
+  return from_real_codes(codes, quantizer);
 }
 
 std::pair<double, int64_t> read_range(Input x, DType dtype, bool reduces_range) {
@@ -51,7 +45,7 @@ Tensor quantize_dynamically(Input x, const Value& given, bool reduces_range) {
 }
 
 Tensor dequantize(const MaybeQuantized& x) {
-  if (is_quantized(x)) return laid_out_like(dequantized(x), x);
+  if (is_quantized(x)) return laid_out(dequantized(x), is_channels_last(x));
   if (is_complex(x)) refuse_complex("dequantize");
   return cast(x, DType::Float32);
 }
@@ -136,11 +130,15 @@ const PackedWeights& unbox(const Value& value, As<PackedWeights> /*as*/) {
   return *packed;
 }
 
+Tensor from_new_codes(Input codes, const SharedQuantizer& quantizer) {
+  return from_codes(laid_out(codes, is_channels_last(codes)), quantizer);
+}
+
 Tensor from_real_codes(Input codes, const SharedQuantizer& quantizer, bool relu) {
   const DType dtype = quantizer->dtype;
   const Tensor whole = unary(Prim::Round, dtype == DType::QInt32 ? cast(codes, DType::Float64) : codes);
   const Tensor clamped = minimum(maximum(whole, relu ? quantizer->zero_point : lowest_code(dtype)), highest_code(dtype));
-  return from_codes(cast(clamped, code_type(dtype)), quantizer);
+  return from_new_codes(cast(clamped, code_type(dtype)), quantizer);
 }
 
 // A tie goes to an even number of steps, as in PyTorch, and not to an even code.
@@ -156,7 +154,7 @@ Tensor quantize(Input values, const SharedQuantizer& quantizer, bool relu) {
 
 Tensor requantize(const Quantized& x, const SharedQuantizer& quantizer, bool relu) {
   if (!are_equal(x.impl()->quantizer, quantizer)) return quantize(dequantized(x), quantizer, relu);
-  return relu ? from_codes(maximum(codes_of(x), x.zero_point()), quantizer) : Tensor(x);
+  return relu ? from_new_codes(maximum(codes_of(x), x.zero_point()), quantizer) : Tensor(x);
 }
 
 ChosenRange::ChosenRange(Input x, DType dtype, bool reduces_range) {

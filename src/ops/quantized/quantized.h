@@ -29,6 +29,8 @@ inline Quantized unbox(const Value& value, As<Quantized>) { return Quantized(val
 
 const PackedWeights& unbox(const Value& value, As<PackedWeights>);
 
+// Marks the codes of a new tensor. As in PyTorch, it is contiguous unless its channels are last.
+Tensor from_new_codes(const Tensor& codes, const SharedQuantizer& quantizer);
 // Rounds and clamps floating codes. With `relu`, none lies below the zero point.
 Tensor from_real_codes(const Tensor& codes, const SharedQuantizer& quantizer, bool relu = false);
 Tensor from_steps(const Tensor& steps, const SharedQuantizer& quantizer, bool relu = false);

@@ -4,6 +4,7 @@
 
 #include "ops/python/python.h"
 #include "ops/quantized/quantized.h"
+#include "ops/tensor/memory_format.h"
 
 namespace rl {
 namespace {
@@ -45,8 +46,8 @@ Value run_on_codes(RealCall& call, const Tensor& x) {
   const auto marked = [&](const Value& codes) {
     return codes.is(call.arguments[0]) ? original : Value(from_codes(codes.as_tensor(), x.impl()->quantizer));
   };
-  const Value result = call.run();
-  if (!result.is_sequence()) return marked(result);
+  Value result = call.run();
+  if (!result.is_sequence()) return result.is_none() ? result : marked(result);
   std::vector<Value> items = result.items();
   const size_t count = call.schema->result.kind == Type::Kind::Tuple ? 1 : items.size();
   for (Value& item : std::span(items).first(count)) item = marked(item);
@@ -59,6 +60,12 @@ Value on_codes(RealCall& call) { return run_on_codes(call, uniform_subject_of(ca
 // The same where each element keeps its place, and so its channel.
 Value on_whole(RealCall& call) { return run_on_codes(call, subject_of(call)); }
 
+// A quantized tensor's copy is contiguous by default.
+Value copying(RealCall& call) {
+  if (Value* layout = call.find("memory_format"); layout->is_none()) *layout = static_cast<int>(MemoryFormat::Contiguous);
+  return on_whole(call);
+}
+
 Value codes_in(const Value& value) { return value.is_quantized_tensor() ? codes_of(value.as_stored_tensor()) : value; }
 
 Value as_view(RealCall& call) {
@@ -67,6 +74,18 @@ Value as_view(RealCall& call) {
   *model = codes_in(*model);
   if (!call.arguments[0].is_quantized_tensor()) return call.run();
   return run_on_codes(call, Quantized(call.arguments[0].as_stored_tensor()));
+}
+
+// For one that changes the shape of the very tensor, which is unmarked meanwhile.
+Value reshaping(RealCall& call) {
+  struct Unmarked {
+    ~Unmarked() { tensor.impl()->quantizer = std::move(quantizer); }
+
+    Tensor tensor;
+    SharedQuantizer quantizer = std::exchange(tensor.impl()->quantizer, nullptr);
+  };
+  const Unmarked subject{uniform_subject_of(call)};
+  return call.run();
 }
 
 // For a question whose answer the codes share.
@@ -82,14 +101,17 @@ Value on_steps(RealCall& call) {
   return from_steps(call.run().as_tensor(), x.impl()->quantizer);
 }
 
-Tensor run_on_values(RealCall& call, const Tensor& x) {
-  call.arguments[0] = dequantized(x);
-  return call.run().as_tensor();
+// For an operator whose result is not quantized.
+Value of_values(RealCall& call) {
+  for (Value& argument : call.arguments) {
+    if (argument.is_quantized_tensor()) argument = dequantized(argument.as_stored_tensor());
+  }
+  return call.run();
 }
 
 Value on_values(RealCall& call) {
   const Quantized x = narrow_subject_of(call);
-  return quantize(run_on_values(call, x), x.impl()->quantizer);
+  return quantize(of_values(call).as_tensor(), x.impl()->quantizer);
 }
 
 // For a function whose values lie between `lowest` and 1, and get all the codes.
@@ -97,15 +119,7 @@ template <int lowest>
 Value into_unit_range(RealCall& call) {
   const Quantized x = narrow_subject_of(call);
   const double scale = (1 - lowest) / kLevels;
-  return quantize(run_on_values(call, x), x.rescaled(scale, lowest_code(dtype_of(x)) - std::lround(lowest / scale)));
-}
-
-// For an operator whose result is not quantized.
-Value of_values(RealCall& call) {
-  for (Value& argument : call.arguments) {
-    if (argument.is_quantized_tensor()) argument = dequantized(argument.as_stored_tensor());
-  }
-  return call.run();
+  return quantize(of_values(call).as_tensor(), x.rescaled(scale, lowest_code(dtype_of(x)) - std::lround(lowest / scale)));
 }
 
 int64_t code_for(double value, const Quantized& x) {
@@ -122,12 +136,30 @@ Value clamped(RealCall& call, const Value& low, const Value& high) {
   Tensor codes = codes_of(x);
   if (!low.is_none()) codes = maximum(codes, code_for(low.as_float(), x));
   if (!high.is_none()) codes = minimum(codes, code_for(high.as_float(), x));
-  return from_codes(codes, x.impl()->quantizer);
+  return from_new_codes(codes, x.impl()->quantizer);
 }
 
 Value between_arguments(RealCall& call) { return clamped(call, call.arguments[1], call.arguments[2]); }
 Value above_zero(RealCall& call) { return clamped(call, 0, {}); }
 Value up_to_six(RealCall& call) { return clamped(call, 0, 6); }
+
+// For an operator that stores a number or a tensor in some elements of its first argument.
+Value storing(RealCall& call) {
+  const Quantized x = narrow_subject_of(call);
+  const SharedQuantizer& quantizer = x.impl()->quantizer;
+  for (const char* name : {"value", "values", "src"}) {
+    Value* const source = call.find(name);
+    if (!source) continue;
+    if (source->is_number()) {
+      *source = code_for(source->as_float(), x);
+    } else if (!source->is_quantized_tensor()) {
+      *source = codes_of(quantize(cast(source->as_tensor(), DType::Float32), quantizer));
+    } else if (are_equal(source->as_stored_tensor().impl()->quantizer, quantizer)) {
+      *source = codes_in(*source);
+    }
+  }
+  return run_on_codes(call, x);
+}
 
 // The parts take the quantizer of the first.
 Value joining(RealCall& call) {
@@ -141,6 +173,11 @@ Value joining(RealCall& call) {
   }
   call.arguments[0] = Value::tuple(std::move(codes));
   return from_codes(call.run().as_tensor(), quantizer);
+}
+
+Value parametric_relu(RealCall& call) {
+  const Quantized x = narrow_subject_of(call);
+  return call_operator("quantized::prelu", {call.arguments[0], call.arguments[1], x.scale(), x.zero_point()});
 }
 
 Value unless_training(RealCall& call) {
@@ -164,20 +201,24 @@ constexpr std::pair<std::string_view, Value (*)(RealCall&)> kRules[] = {
     {"as_strided channel_shuffle flip index index_select max max_pool1d max_pool2d max_pool3d min pixel_shuffle "
      "pixel_unshuffle reflection_pad1d reflection_pad2d repeat sort tile topk ",
      on_codes},
-    {"alias clone contiguous cpu data detach to ", on_whole},
+    {"clone ", copying},
+    {"alias contiguous cpu data detach to ", on_whole},
     {"element_size is_complex is_conj is_floating_point itemsize nbytes requires_grad ", of_codes},
-    {"_adaptive_avg_pool2d _adaptive_avg_pool3d _upsample_nearest_exact1d _upsample_nearest_exact2d "
+    {"__interpolate __upsample __upsample_bilinear __upsample_nearest "
+     "_adaptive_avg_pool2d _adaptive_avg_pool3d _upsample_nearest_exact1d _upsample_nearest_exact2d "
      "_upsample_nearest_exact3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d "
      "avg_pool3d grid_sampler grid_sampler_2d leaky_relu mean std upsample_bilinear2d upsample_nearest1d "
      "upsample_nearest2d upsample_nearest3d ",
      on_steps},
-    {"constant_pad_nd gelu masked_fill pad threshold ", on_values},
+    {"constant_pad_nd gelu pad roi_align threshold ", on_values},
     {"hardsigmoid sigmoid ", into_unit_range<0>},
     {"tanh ", into_unit_range<-1>},
-    {"eq ge gt item le lt ne ", of_values},
+    {"Bool Float Int eq ge gt item le lt ne nms ", of_values},
     {"clamp clip hardtanh ", between_arguments},
     {"relu ", above_zero},
+    {"prelu ", parametric_relu},
     {"relu6 ", up_to_six},
+    {"_set_item copy_ fill_ index_put index_put_ masked_fill ", storing},
     {"cat concat concatenate stack ", joining},
     {"dropout feature_dropout ", unless_training},
     {"equal ", are_same},
@@ -192,6 +233,7 @@ constexpr std::pair<std::string_view, Value (*)(RealCall&)> kRules[] = {
     }
   }
   register_quantized_rule(OnComplex::View, as_view);
+  register_quantized_rule(OnComplex::ViewOfOwn, reshaping);
   register_quantized_rule(OnComplex::Metadata, of_codes);
   return true;
 }();

@@ -102,7 +102,7 @@ def branching(x):
         (lambda x: torch.linalg.inv(x * 1j).real + x.abs(), lambda: torch.eye(2, dtype=torch.complex64)),
         (lambda x: (torch.mm(x, torch.ones(2, 2)) + 1, x * 2, x.is_sparse), lambda: torch.eye(2).to_sparse()),
         (
-            lambda x: x.relu().fill_(2).dequantize() * 2,
+            lambda x: torch.empty_like(x.relu()).fill_(2).dequantize() * 2,
             lambda: torch.quantize_per_tensor(torch.ones(2), 0.5, 0, torch.qint8),
         ),
         (lambda x: (x + 1).to("meta") * 2, lambda: torch.ones(2)),

@@ -131,6 +131,15 @@ def test_new_weights_are_followed_until_freezing(way):
     assert_within_a_step((compiled(x), frozen(x)), (other(x), before))
 
 
+def test_a_bias_that_is_changed_in_place_is_followed():
+    model, x = quantization.quantize_dynamic(nn.Sequential(nn.Linear(8, 4)).eval()), torch.randn(3, 8)
+    compiled = jit.script(model)
+    for _ in range(3):
+        before = compiled(x)
+    model[0].bias().data = model[0].bias() + 1
+    assert_within_a_step([compiled(x), model(x)], [before + 1] * 2)
+
+
 @pytest.mark.parametrize("way", ["traced", "their script"])
 def test_a_frozen_model_is_replayed(way):
     x = torch.randn(2, 3, 8, 8)

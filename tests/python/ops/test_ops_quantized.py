@@ -57,7 +57,16 @@ def test_choosing_a_range(x):
     )
 
 
+def written(x):
+    y, z = x.clone(), x.clone()
+    y[0, 1:3] = 0.5
+    y[1] = x[0]
+    y.masked_fill_(x > 1, -0.3)
+    return y.unsqueeze_(0), z.copy_(x.dequantize() * 0.7), x.clone().fill_(2)
+
+
 ORDINARY = {
+    "writes": written,
     "views": lambda x: (x.view(2, -1), x.permute(0, 2, 3, 1).flatten(1), x[1, :, 1:3], x.chunk(2, 1), x.mT, [*x]),
     "copies": lambda x: (x.clone(), x.transpose(1, 2).contiguous(), x.flip(1), x.repeat(1, 2, 1, 1), x.to("cpu")),
     "indices": lambda x: (x[torch.tensor([1, 0])], x.index_select(1, torch.tensor([2])), F.channel_shuffle(x, 2)),
@@ -105,6 +114,17 @@ def test_codes_are_never_taken_for_integers(function):
         jit.script(function)(quantized(4))
 
 
+@pytest.mark.parametrize("order", [(0, 1, 3, 2), (0, 3, 1, 2)])
+def test_layouts(order):
+    """They decide whether a later `view` works."""
+
+    def results(x):
+        return x.relu(), x.tanh(), x.clone(), x.dequantize(), Q.add(x, x, 0.1, 3), Q.mul_scalar(x, 2), Q.elu(x, 0.1, 9)
+
+    x = quantized(2, 3, 4, 5).permute(order)
+    assert [y.stride() for y in jit.script(results)(x)] == [y.stride() for y in results(x)]
+
+
 def test_a_write_reaches_the_callers_tensor():
     x = quantized(3, 4)
     expected = copy.deepcopy(x)
@@ -134,7 +154,7 @@ def test_arithmetic():
 
 
 def test_activations_and_norms():
-    def layers(x, gain, shift, slope):
+    def layers(x, gain, shift):
         return (
             Q.hardswish(x, 0.02, 20),
             Q.sigmoid(x, 0.005, 3),
@@ -142,7 +162,6 @@ def test_activations_and_norms():
             Q.leaky_relu(x, 0.1, False, 0.02, 30),
             Q.elu(x, 0.02, 60, 1.5),
             Q.celu(x, 0.02, 60, 0.5),
-            Q.prelu(x, slope, 0.02, 60),
             Q.batch_norm2d(x, gain, shift, shift, gain, 1e-5, 0.05, 100),
             Q.batch_norm2d_relu(x, gain, shift, shift, gain, 1e-5, 0.05, 100),
             Q.layer_norm(x, [4], gain, shift, 1e-5, 0.05, 100),
@@ -151,7 +170,13 @@ def test_activations_and_norms():
             Q.max_pool2d(x, [2, 2], [1, 1], [0, 0], [1, 1], False),
         )
 
-    check(layers, quantized(2, 4, 3, 4), torch.rand(4) + 0.5, torch.randn(4), quantized(4, scale=0.01))
+    check(layers, quantized(2, 4, 3, 4), torch.rand(4) + 0.5, torch.randn(4))
+
+
+@pytest.mark.parametrize(("count", "scale"), [(1, 0.002), (4, 0.01), (4, 0.3)])
+def test_prelu(count, scale):
+    slope = torch.quantize_per_tensor(torch.rand(count) - 0.1, scale, 20, torch.quint8)
+    check(lambda x: (Q.prelu(x, slope, 0.02, 60), torch.prelu(x, slope)), quantized(2, 4, 3, 4))
 
 
 @pytest.mark.parametrize(("by_channel", "zero_point", "has_bias"), [(False, 0, True), (False, 7, False), (True, 4, True)])
@@ -170,6 +195,29 @@ def test_linear(by_channel, zero_point, has_bias):
         )
 
     check(layers, quantized(2, 3, 20))
+
+
+def test_fused_forms_of_onednn():
+    with engine("onednn"):
+        # That engine keeps the first operator that a layer is used with.
+        linear = [Q.linear_prepack(weight(6, 4), torch.randn(6)) for _ in range(2)]
+        convolution = [Q.conv2d_prepack(weight(4, 4, 1, 1), None, [1, 1], [0, 0], [1, 1], 1) for _ in range(2)]
+
+        def layers(x):
+            return (
+                Q.linear_leaky_relu(x, linear[0], 0.03, 120, 0.1),
+                Q.linear_tanh(x, linear[1], 0.01, 120),
+                Q.conv2d_add(x, x.clone(), convolution[0], 0.06, 120),
+                Q.conv2d_add_relu(x, x.clone(), convolution[1], 0.06, 120),
+            )
+
+        check(layers, quantized(2, 4, 3, 4))
+
+
+def test_products_round_as_fbgemm_does():
+    """Otherwise a deep network would drift by more than a step."""
+    packed, x = Q.linear_prepack(weight(256, 16, by_channel=True), torch.randn(256)), quantized(2048, 16)
+    assert jit.script(lambda x: Q.linear(x, packed, 0.0312345, 121))(x).equal(Q.linear(x, packed, 0.0312345, 121))
 
 
 def test_float16_weights():
