@@ -103,16 +103,17 @@ Tensor from_quantized(const Torch& torch, nb::handle object) {
     codes = from_torch(torch, to_torch(torch, unpack_nibbles(codes, sizes)));
     codes.storage().read_only = true;
   }
-  codes.impl()->quantizer = parts[3].is_none()
-                                ? by_tensor(dtype, nb::cast<double>(parts[1]), nb::cast<int64_t>(parts[2]))
-                                : by_channel(dtype, from_torch(torch, parts[1]), from_torch(torch, parts[2]),
-                                             nb::cast<int64_t>(parts[3]));
+  codes.impl()->quantizer =
+      parts[3].is_none()
+          ? by_tensor(dtype, nb::cast<double>(parts[1]), nb::cast<int64_t>(parts[2]))
+          : by_channel(dtype, from_torch(torch, parts[1]), from_torch(torch, parts[2]), nb::cast<int64_t>(parts[3]));
   return codes;
 }
 
 nb::object to_quantized(const Torch& torch, const Tensor& tensor) {
   const Quantizer& quantizer = quantizer_of(tensor);
-  const nb::object codes = to_torch(torch, quantizer.dtype == DType::QUInt4x2 ? pack_nibbles(tensor) : codes_of(tensor));
+  const nb::object codes =
+      to_torch(torch, quantizer.dtype == DType::QUInt4x2 ? pack_nibbles(tensor) : codes_of(tensor));
   const nb::tuple parameters =
       quantizer.is_by_channel()
           ? nb::make_tuple(to_torch(torch, quantizer.scales), to_torch(torch, quantizer.zero_points), quantizer.axis)
@@ -150,7 +151,8 @@ bool ForeignBuffer::is_still_pinned() const {
   // That is what fix_memory gives for memory that cannot move.
   if (is_numpy_array(pinned)) return true;
   const auto* start = reinterpret_cast<std::byte*>(nb::cast<uintptr_t>(pinned.attr("data_ptr")()));
-  return size() == 0 || (start && data() >= start && data() + size() <= start + nb::cast<int64_t>(pinned.attr("nbytes")()));
+  return size() == 0 ||
+         (start && data() >= start && data() + size() <= start + nb::cast<int64_t>(pinned.attr("nbytes")()));
 }
 
 Tensor from_torch(const Torch& torch, nb::handle object) {
@@ -186,9 +188,9 @@ Tensor from_torch(const Torch& torch, nb::handle object) {
     return {};
   }
   const Device device = is_on_gpu ? usable_device(with_index(Device::Cuda, array.device_id)) : Device::Cpu;
-  Tensor tensor =
-      tensor_over(static_cast<std::byte*>(array.data) + array.byte_offset, type->dtype, sizes,
-                  array.strides ? Dims(array.strides, array.strides + array.rank) : contiguous_strides(sizes), object, device);
+  Tensor tensor = tensor_over(
+      static_cast<std::byte*>(array.data) + array.byte_offset, type->dtype, sizes,
+      array.strides ? Dims(array.strides, array.strides + array.rank) : contiguous_strides(sizes), object, device);
   if (is_complex(tensor) && object.attr("is_conj")().is(Py_True)) tensor.impl()->domain = Domain::Conjugate;
   const bool is_leaf = nb::getattr(object, requires_grad).is(Py_True);
   // In an overlapping tensor, such as an expanded one, each element needs its own gradient. So import a dense copy.
@@ -249,7 +251,8 @@ nb::object to_torch(const Torch& torch, const Tensor& tensor) {
 }
 
 nb::object to_torch_result(const Torch& torch, const Tensor& tensor) {
-  const bool is_plain = is_gpu(tensor.device()) && can_share(tensor) && !is_complex(tensor) && !tensor.storage().is_weight;
+  const bool is_plain =
+      is_gpu(tensor.device()) && can_share(tensor) && !is_complex(tensor) && !tensor.storage().is_weight;
   const nb::handle storage = is_plain && tensor.data() ? torch_storage_of(*tensor.storage().buffer) : nb::handle();
   if (!storage) return to_torch(torch, tensor);
   return cuda_function("tensor_over")(storage, to_python_str(to_text(tensor.dtype())), tensor.offset(),

@@ -18,7 +18,11 @@ def quantized_parts(tensor: Any) -> tuple[Any, Any, Any, int | None] | None:
     torch = sys.modules["torch"]
     code_type = _CODE_TYPES.get(str(tensor.dtype).removeprefix("torch."))
     has_nibbles = tensor.dtype == torch.quint4x2
-    if code_type is None or not tensor.is_cpu or (has_nibbles and (tensor.storage_offset() or not tensor.is_contiguous())):
+    if (
+        code_type is None
+        or not tensor.is_cpu
+        or (has_nibbles and (tensor.storage_offset() or not tensor.is_contiguous()))
+    ):
         return None
     layout = () if has_nibbles else (tensor.storage_offset(), tensor.shape, tensor.stride())
     codes = torch.empty(0, dtype=getattr(torch, code_type), device="cpu").set_(tensor.untyped_storage(), *layout)

@@ -290,7 +290,8 @@ class Unpickler {
     const std::string name = module + "." + read_line();
     if (const auto kind = packed_kind(name)) return push(make_ref<Unpacked>(*kind));
     if (name.starts_with("__torch__.")) return push(context_.type(name));
-    if (const auto scheme = name.starts_with("torch.per_") ? torch_constant(name.substr(name.find('.') + 1)) : std::nullopt) {
+    if (const auto scheme =
+            name.starts_with("torch.per_") ? torch_constant(name.substr(name.find('.') + 1)) : std::nullopt) {
       return push(*scheme);
     }
     for (const auto& [known, dtype] : kStorageTypes) {

@@ -13,7 +13,8 @@ constexpr std::pair<std::string_view, DType> kNames[] = {
     {"bfloat16", DType::BFloat16}, {"short", DType::Int16},         {"int", DType::Int32},
     {"long", DType::Int64},        {"half", DType::Float16},        {"float", DType::Float32},
     {"double", DType::Float64},    {"complex64", DType::Complex64}, {"complex128", DType::Complex128},
-    {"cfloat", DType::Complex64},  {"cdouble", DType::Complex128}, {"qint8", DType::QInt8}, {"quint8", DType::QUInt8}, {"qint32", DType::QInt32}, {"quint4x2", DType::QUInt4x2},
+    {"cfloat", DType::Complex64},  {"cdouble", DType::Complex128},  {"qint8", DType::QInt8},
+    {"quint8", DType::QUInt8},     {"qint32", DType::QInt32},       {"quint4x2", DType::QUInt4x2},
 };
 
 }  // namespace

@@ -290,7 +290,8 @@ struct Operator::Overload {
   }
 
   bool follows_quantized_rule(const Binding& binding) const {
-    return quantized_rule && std::ranges::any_of(binding.slots, [](const Value* slot) { return holds_quantized(*slot); });
+    return quantized_rule &&
+           std::ranges::any_of(binding.slots, [](const Value* slot) { return holds_quantized(*slot); });
   }
 
   Value invoke(const Binding& binding) const {
@@ -519,10 +520,13 @@ Value Operator::call(Arguments arguments) const {
     try {
       if (std::optional<Value> result = call_here(arguments)) return std::move(*result);
     } catch (Error& error) {
-      if (error.message == kQuantizedRefusal) error.message = format("{} is not supported for these quantized tensors", name_);
+      if (error.message == kQuantizedRefusal)
+        error.message = format("{} is not supported for these quantized tensors", name_);
       if (!works_on_tensors_ || error.host_exception || (has(kNoFallback) && !Context::current().host_mode)) throw;
       // With other objects among the arguments, the error may be from their code, which must not run twice.
-      const auto has_code = [](const Value& value) { return value.is_object() && !is_complex_number(value) && !is_packed(value); };
+      const auto has_code = [](const Value& value) {
+        return value.is_object() && !is_complex_number(value) && !is_packed(value);
+      };
       const std::string reason = error.type == kTypeError ? why_foreign(name_, arguments)
                                  : error.type == kUnsupported && std::ranges::none_of(arguments.values, has_code)
                                      ? error.message

@@ -31,7 +31,8 @@ const Values& parts_of_state(const Value& sequence, size_t count) {
 // It will be copied, so a few bytes of a file must not stand for a huge tensor.
 Tensor tensor_in(const Value& value) {
   Tensor tensor = value.is_none() ? Tensor() : value.as_stored_tensor();
-  if (tensor && tensor.numel() > tensor.storage().count) fail("a packed tensor of shape {} repeats its memory", tensor.sizes());
+  if (tensor && tensor.numel() > tensor.storage().count)
+    fail("a packed tensor of shape {} repeats its memory", tensor.sizes());
   return tensor;
 }
 
@@ -91,9 +92,10 @@ Ref<PackedWeights> cell_from(const Value& state) {
     // Plain int8 weights come first, then the biases, then sums that we compute ourselves.
     const Values& tensors = parts_of_state(parts[1], 6);
     const auto layer = [&](size_t i) {
-      const SharedQuantizer quantizer = by_tensor(DType::QInt8, parts_of_state(parts[2], 2)[i].as_float(),
-                                                  parts_of_state(parts[3], 2)[i].as_int());
-      return PackedWeights::of_linear(from_codes(tensor_in(tensors[i].as_tensor()), quantizer), tensor_in(tensors[2 + i]));
+      const SharedQuantizer quantizer =
+          by_tensor(DType::QInt8, parts_of_state(parts[2], 2)[i].as_float(), parts_of_state(parts[3], 2)[i].as_int());
+      return PackedWeights::of_linear(from_codes(tensor_in(tensors[i].as_tensor()), quantizer),
+                                      tensor_in(tensors[2 + i]));
     };
     return PackedWeights::of_cell(layer(0), layer(1), false);
   }

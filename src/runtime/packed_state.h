@@ -2,7 +2,8 @@
 
 #include "runtime/packed_weights.h"
 
-// The state of packed weights, as PyTorch's __getstate__ gives it and an archive holds it. It is the same for all engines.
+// The state of packed weights, as PyTorch's __getstate__ gives it and an archive holds it. It is the same for all
+// engines.
 namespace rl {
 
 // Takes each layout that PyTorch has written, and raises for any other.

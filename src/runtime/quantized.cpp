@@ -115,7 +115,8 @@ Tensor pack_nibbles(const Tensor& codes) {
   Tensor bytes = Tensor::allocate(DType::UInt8, {ceil_div(count, 2)});
   const std::byte* from = dense.data();
   std::byte* to = bytes.data();
-  for (int64_t i = 0; i < count; i += 2) to[i / 2] = from[i] | (i + 1 < count ? from[i + 1] << kNibbleBits : std::byte());
+  for (int64_t i = 0; i < count; i += 2)
+    to[i / 2] = from[i] | (i + 1 < count ? from[i + 1] << kNibbleBits : std::byte());
   return bytes;
 }
 
@@ -158,7 +159,7 @@ void register_quantized_rule(OnComplex kind, QuantizedRule rule) { rules().by_ki
 
 const QuantizedRule* find_quantized_rule(std::string_view schema, OnComplex kind) {
   const std::string name = schema_name(schema);
-  if (name.starts_with("quantized::")) return nullptr;
+  if (name.starts_with("quantized::") || name.starts_with("assign::")) return nullptr;
   const auto named = rules().by_name.find(name.substr(name.find("::") + 2));
   if (named != rules().by_name.end()) return &named->second;
   const auto general = rules().by_kind.find(kind);

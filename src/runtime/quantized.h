@@ -2,9 +2,9 @@
 
 #include "runtime/complex.h"
 
-// A quantized tensor is stored as its "codes", an integer tensor, and only a Quantizer marks it as more. With a scale of
-// 0.5 and a zero point of 10, the codes [10, 11, 14] stand for [0, 0.5, 2]. No view inherits the mark, and no primitive
-// looks at it.
+// A quantized tensor is stored as its "codes", an integer tensor, and only a Quantizer marks it as more. With a scale
+// of 0.5 and a zero point of 10, the codes [10, 11, 14] stand for [0, 0.5, 2]. No view inherits the mark, and no
+// primitive looks at it.
 namespace rl {
 
 // It never changes, so tensors and threads share it.
@@ -54,7 +54,7 @@ Tensor copy_now(const Tensor& x, DType dtype);
 
 // How an operator on plain tensors serves for quantized ones. Without a rule, it meets refuse_quantized.
 using QuantizedRule = std::function<Value(RealCall&)>;
-// A rule by name serves all packages but `quantized`, and goes before one by kind.
+// A rule by name serves all packages but `quantized` and `assign`, and goes before one by kind.
 void register_quantized_rule(std::string_view name, QuantizedRule rule);
 void register_quantized_rule(OnComplex kind, QuantizedRule rule);
 const QuantizedRule* find_quantized_rule(std::string_view schema, OnComplex kind);

@@ -76,7 +76,9 @@ std::string tensor_text(const Tensor& tensor) {
   const Tensor x = outline_of(tensor);
   std::string text(kTensorOpening);
   const Tensor values = is_quantized(tensor) ? dequantized(tensor) : tensor;
-  text += x.numel() == 0 ? "[]" : elements_text(from_pairs(to_device(values, Device::Cpu), domain_of(tensor)), kTensorOpening.size(), x.numel() > kLargeTensor);
+  text += x.numel() == 0 ? "[]"
+                         : elements_text(from_pairs(to_device(values, Device::Cpu), domain_of(tensor)),
+                                         kTensorOpening.size(), x.numel() > kLargeTensor);
   if (is_gpu(tensor.device())) text += format(", device='{}'", tensor.device());
   if (x.numel() == 0 && x.rank() > 1) text += ", size=" + repr(Value::tuple({x.sizes().begin(), x.sizes().end()}));
   const bool evident = x.numel() > 0 && (x.dtype() == DType::Int64 || x.dtype() == DType::Bool);

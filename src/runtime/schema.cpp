@@ -198,9 +198,7 @@ Schema::Schema(std::string_view text) : text(text) {
 }
 
 bool accepts(const Type& type, const Value& value, bool lenient) {
-  const auto is_one_number = [&] {
-    return lenient && value.is_plain_tensor() && value.as_tensor().numel() == 1;
-  };
+  const auto is_one_number = [&] { return lenient && value.is_plain_tensor() && value.as_tensor().numel() == 1; };
   switch (type.kind) {
     case Kind::Any: return true;
     case Kind::Tensor: return value.is_tensor();

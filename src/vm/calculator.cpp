@@ -186,8 +186,8 @@ Value Calculator::call(const Operator& op, Arguments arguments, bool is_only_rea
     return follow(repeat(op, arguments, !is_one_of(op, {"Int"}) || !is_floating(values[0].as_tensor().dtype())));
   }
   if (marks_.empty()) return op.call(arguments);
-  if (is_only_read && is_plain && values.size() == 2 && values[0].is_plain_tensor() &&
-      is_position(values[1]) && (is_followed(values[0]) || holds_followed(values[1]))) {
+  if (is_only_read && is_plain && values.size() == 2 && values[0].is_plain_tensor() && is_position(values[1]) &&
+      (is_followed(values[0]) || holds_followed(values[1]))) {
     return follow(repeat(op, arguments, false));
   }
   if (elements_.contains(values[0].identity())) note_obstacle(kReadsData);

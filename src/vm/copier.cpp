@@ -450,7 +450,8 @@ std::vector<SharedMemory> group_by_memory(std::vector<Tensor> tensors, bool sepa
   // Complex tensors share a group only if their addresses differ by whole elements.
   const auto kind_of = [&](const Tensor& x) -> std::tuple<Device, DType, uintptr_t> {
     if (!separates_complex) return {x.device(), x.dtype(), 0};
-    return {x.device(), dtype_of(x), is_complex(x) ? reinterpret_cast<uintptr_t>(start_of(x)) % size_of(dtype_of(x)) : 0};
+    return {x.device(), dtype_of(x),
+            is_complex(x) ? reinterpret_cast<uintptr_t>(start_of(x)) % size_of(dtype_of(x)) : 0};
   };
   std::ranges::stable_sort(tensors, {}, [&](const Tensor& x) { return std::pair(kind_of(x), start_of(x)); });
   std::vector<SharedMemory> groups;

@@ -83,8 +83,8 @@ void Inventory::note_old_object(const Value& value, int depth) {
 int Inventory::memory_of(Storage& storage) {
   const auto [place, is_new] = memory_places_.try_emplace(&storage, replay_.memories.size());
   if (is_new) {
-    replay_.memories.push_back(
-        {storage.dtype, storage.device, storage.count, storage.constant_id, Ref<Storage>(&storage), storage.is_inference});
+    replay_.memories.push_back({storage.dtype, storage.device, storage.count, storage.constant_id,
+                                Ref<Storage>(&storage), storage.is_inference});
   }
   return static_cast<int>(place->second);
 }

@@ -103,8 +103,7 @@ class Run {
 
   Storage& allocate(int memory) {
     const Replay::Memory& made = replay_.memories[memory];
-    storages_[memory] =
-        Tensor::storage_over(allocate_on(made.device, made.count * size_of(made.dtype)), made.dtype);
+    storages_[memory] = Tensor::storage_over(allocate_on(made.device, made.count * size_of(made.dtype)), made.dtype);
     storages_[memory]->is_inference = made.is_inference;
     return *storages_[memory];
   }
@@ -239,9 +238,10 @@ class Run {
     const Storage& given = *impl.storage;
     if (tensors_[index]) return tensors_[index].impl() == &impl;
     if (impl.shared_weight || impl.requires_grad != view.requires_grad || (impl.history && impl.history->latest) ||
-        impl.is_number != view.is_number || impl.domain != view.domain || !are_equal(impl.quantizer, view.quantizer) || impl.sizes != view.sizes ||
-        impl.map != view.map || given.dtype != memory.dtype || given.device != memory.device || given.count != memory.count ||
-        given.constant_id != memory.constant_id || !is_at_rest(given)) {
+        impl.is_number != view.is_number || impl.domain != view.domain || !are_equal(impl.quantizer, view.quantizer) ||
+        impl.sizes != view.sizes || impl.map != view.map || given.dtype != memory.dtype ||
+        given.device != memory.device || given.count != memory.count || given.constant_id != memory.constant_id ||
+        !is_at_rest(given)) {
       return false;
     }
     given_.push_back(&given);

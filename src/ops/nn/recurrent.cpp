@@ -68,10 +68,10 @@ Tensor run_direction(CellKind cell, Input sequence, Tensors& state, const CellWe
   const auto is_plain = [&](Input x) {
     return !x || (x.dtype() == fed.dtype() && !is_half(x.dtype()) && x.numel() > 0);
   };
-  if (cell == CellKind::Lstm && !weights.projection && tracks({hidden.weight}) && state[0].sizes() == state[1].sizes() &&
+  if (cell == CellKind::Lstm && !weights.projection && tracks({hidden.weight}) &&
+      state[0].sizes() == state[1].sizes() &&
       std::ranges::all_of(std::array{state[0], state[1], hidden.weight, hidden.bias}, is_plain)) {
-    const Tensor all =
-        lstm_layer(hidden.bias ? fed + hidden.bias : fed, state[0], state[1], hidden.weight, backward);
+    const Tensor all = lstm_layer(hidden.bias ? fed + hidden.bias : fed, state[0], state[1], hidden.weight, backward);
     state = {select(all, 0, backward ? 0 : length - 1), select(all, 0, length)};
     return clone(slice(all, 0, 0, length));
   }
@@ -123,7 +123,8 @@ Tensors run_layers(const RecurrentLayers& stack, Tensor sequence, const std::vec
     }
   }
   if (std::ssize(stack.weights) != layers * directions) {
-    fail("expected the parameters of {} recurrent cells, but got those of {}", layers * directions, stack.weights.size());
+    fail("expected the parameters of {} recurrent cells, but got those of {}", layers * directions,
+         stack.weights.size());
   }
   std::vector<Tensors> finals(initial.size());
   Tensors outputs;
@@ -148,7 +149,8 @@ Tensors run_layers(const RecurrentLayers& stack, Tensor sequence, const std::vec
 
 std::vector<CellWeights> grouped(CellKind cell, const Value& states, const Tensors& parameters, bool has_biases) {
   const Tensors initial = states_of(cell, states);
-  const bool projects = initial[0].rank() == 3 && initial.back().rank() == 3 && initial[0].size(2) != initial.back().size(2);
+  const bool projects =
+      initial[0].rank() == 3 && initial.back().rank() == 3 && initial[0].size(2) != initial.back().size(2);
   const size_t group = (has_biases ? 4 : 2) + projects;
   if (parameters.size() % group != 0) {
     fail("expected {} parameters for each recurrent cell, but got {} in all", group, parameters.size());
@@ -166,13 +168,17 @@ std::vector<CellWeights> grouped(CellKind cell, const Value& states, const Tenso
 template <CellKind cell>
 Tensors run_sequence(Input x, const Value& states, const Tensors& parameters, bool has_biases, int64_t layers,
                      double probability, bool training, bool bidirectional, bool batch_first) {
-  return run_over_sequence({cell, grouped(cell, states, parameters, has_biases), layers, bidirectional, training ? probability : 0}, x, states, batch_first);
+  return run_over_sequence(
+      {cell, grouped(cell, states, parameters, has_biases), layers, bidirectional, training ? probability : 0}, x,
+      states, batch_first);
 }
 
 template <CellKind cell>
 Tensors run_packed(Input data, Input batch_sizes, const Value& states, const Tensors& parameters, bool has_biases,
                    int64_t layers, double probability, bool training, bool bidirectional) {
-  return run_over_packed({cell, grouped(cell, states, parameters, has_biases), layers, bidirectional, training ? probability : 0}, data, batch_sizes, states);
+  return run_over_packed(
+      {cell, grouped(cell, states, parameters, has_biases), layers, bidirectional, training ? probability : 0}, data,
+      batch_sizes, states);
 }
 
 #define RL_CELL_WEIGHTS "Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None"
@@ -207,7 +213,9 @@ const Operators operators{
 
 }  // namespace
 
-Tensor Affine::operator()(Input x) const { return in_place_of_linear ? in_place_of_linear(x) : linear(x, weight, bias); }
+Tensor Affine::operator()(Input x) const {
+  return in_place_of_linear ? in_place_of_linear(x) : linear(x, weight, bias);
+}
 
 Value run_one_step(CellKind cell, Input x, const Value& states, const CellWeights& weights) {
   const Tensors state = states_of(cell, states);

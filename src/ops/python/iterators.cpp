@@ -108,8 +108,9 @@ Value filter(const Value& function, const Value& iterable) {
 Value reverse(const Value& iterable) {
   if (std::optional<Value> result = call_special("__reversed__", {iterable})) return *result;
   if (iterable.is_tensor()) {
-    return outline_of(iterable.as_stored_tensor()).rank() == 0 ? iterable
-                                                            : call_operator("aten::flip", {iterable, Value::list({0})});
+    return outline_of(iterable.as_stored_tensor()).rank() == 0
+               ? iterable
+               : call_operator("aten::flip", {iterable, Value::list({0})});
   }
   if (iterable.is_set() || iterable.object_as<Iterator>()) {
     fail_as(kTypeError, "'{}' object is not reversible", type_name(iterable));

@@ -84,17 +84,22 @@ Tensor multiply_matrices(Input a, Input b, double scale, int64_t zero_point) {
   return quantize(matmul(dequantized(a), dequantized(b)), a.rescaled(scale, zero_point));
 }
 
-#define RL_FORMS(name, suffix, of_tensors, of_number)                                                  \
-  {"quantized::" name suffix "(Tensor qa, Tensor qb, float scale, int zero_point) -> Tensor", of_tensors}, \
-  {"quantized::" name suffix "(Tensor qa, Scalar b) -> Tensor", of_number},                             \
-  {"quantized::" name suffix "(Scalar b, Tensor qa) -> Tensor", number_first<of_number>},               \
-  {"quantized::" name "_scalar" suffix "(Tensor qa, Operand b) -> Tensor", of_number}
+#define RL_FORMS(name, suffix, of_tensors, of_number)                                                          \
+  Operators({                                                                                                  \
+      {"quantized::" name suffix "(Tensor qa, Tensor qb, float scale, int zero_point) -> Tensor", of_tensors}, \
+      {"quantized::" name suffix "(Tensor qa, Scalar b) -> Tensor", of_number},                                \
+      {"quantized::" name suffix "(Scalar b, Tensor qa) -> Tensor", number_first<of_number>},                  \
+      {"quantized::" name "_scalar" suffix "(Tensor qa, Operand b) -> Tensor", of_number},                     \
+  })
 
-const Operators operators{
+const Operators elementwise[] = {
     RL_FORMS("add", "", add<false>, add_number<false>),
     RL_FORMS("add", "_relu", add<true>, add_number<true>),
     RL_FORMS("mul", "", multiply<false>, multiply_by_number<false>),
     RL_FORMS("mul", "_relu", multiply<true>, multiply_by_number<true>),
+};
+
+const Operators operators{
     {"quantized::cat(Tensor[] qx, int dim, float? scale, int? zero_point) -> Tensor", concatenate<false>},
     {"quantized::cat_relu(Tensor[] qx, int dim, float? scale, int? zero_point) -> Tensor", concatenate<true>},
     {"quantized::matmul(Tensor qa, Tensor qb, float scale, int zero_point) -> Tensor", multiply_matrices},

@@ -63,7 +63,8 @@ Tensor embed(Table table, Input indices, bool is_pruned) {
 Tensor sum_bags(const Lookup& look_up, Input indices, Tensor offsets, bool is_pruned, Input factors, Input mapping,
                 bool has_last_offset) {
   if (indices.rank() != (offsets ? 1 : 2)) {
-    fail("embedding_bag takes a vector of indices with offsets, or a matrix with none, not the shape {}", indices.sizes());
+    fail("embedding_bag takes a vector of indices with offsets, or a matrix with none, not the shape {}",
+         indices.sizes());
   }
   if (!offsets) offsets = iota(indices.size(0)) * indices.size(1);
   const Tensor listed = flatten(indices);
@@ -75,7 +76,8 @@ Tensor sum_bags(const Lookup& look_up, Input indices, Tensor offsets, bool is_pr
     rows = look_up(listed);
   }
   const Value weights = factors ? flatten(cast(detached(factors), DType::Float32)) : factors;
-  return call_operator("aten::embedding_bag", {rows, iota(listed.numel()), offsets, false, 0, false, weights, has_last_offset})
+  return call_operator("aten::embedding_bag",
+                       {rows, iota(listed.numel()), offsets, false, 0, false, weights, has_last_offset})
       .items()[0]
       .as_tensor();
 }
@@ -98,9 +100,9 @@ Tensor unpack_fused(Input table) {
   return look_up_fused(table, bits, iota(table.size(0)));
 }
 
-#define RL_BAGS                                                                                                 \
-  " weight, Tensor indices, Tensor? offsets=None, bool scale_grad_by_freq=False, int mode=0, "                  \
-  "bool pruned_weights=False, Tensor? per_sample_weights=None, Tensor? compressed_indices_mapping=None, "       \
+#define RL_BAGS                                                                                           \
+  " weight, Tensor indices, Tensor? offsets=None, bool scale_grad_by_freq=False, int mode=0, "            \
+  "bool pruned_weights=False, Tensor? per_sample_weights=None, Tensor? compressed_indices_mapping=None, " \
   "bool include_last_offset=False) -> Tensor"
 
 const Operators operators{

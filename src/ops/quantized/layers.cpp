@@ -47,7 +47,8 @@ Value pool(Given x, Given kernel, Given stride, Given padding, Given dilation, G
 #define RL_BATCH_NORM \
   "(Tensor qx, Tensor? weight, Tensor? bias, Tensor mean, Tensor var, float eps, " RL_OUTPUT ") -> Tensor"
 #define RL_NORM "Tensor? weight, Tensor? bias, float eps, " RL_OUTPUT ") -> Tensor"
-#define RL_POOL ", int[] kernel_size, int[] stride=[], int[] padding=[0], int[] dilation=[1], bool ceil_mode=False) -> Tensor"
+#define RL_POOL \
+  ", int[] kernel_size, int[] stride=[], int[] padding=[0], int[] dilation=[1], bool ceil_mode=False) -> Tensor"
 
 const Operators operators{
     {"quantized::hardswish(Tensor input, " RL_OUTPUT ") -> Tensor",
@@ -63,8 +64,7 @@ const Operators operators{
      +[](Input x, Given slope, Given /*in_place*/, double scale, int64_t zero_point) {
        return through("aten::leaky_relu", x, {slope}, scale, zero_point);
      }},
-    {"quantized::prelu(Tensor qx, Tensor weight, " RL_OUTPUT ") -> Tensor",
-     prelu},
+    {"quantized::prelu(Tensor qx, Tensor weight, " RL_OUTPUT ") -> Tensor", prelu},
     {"quantized::elu(Tensor self, " RL_OUTPUT ", Scalar alpha=1, Scalar scale=1, Scalar input_scale=1) -> Tensor",
      +[](Input x, double scale, int64_t zero_point, Given alpha, Given outer, Given inner) {
        return in_layout(through("aten::elu", x, {alpha, outer, inner}, scale, zero_point), /*channels_last=*/false);

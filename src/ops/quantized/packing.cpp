@@ -73,14 +73,23 @@ int64_t is_transposed(Layer layer) { return layer.convolution.is_transposed; }
 #define RL_PLAIN "(Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, int groups) -> "
 #define RL_TRANSPOSED \
   "(Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] output_padding, int[] dilation, int groups) -> "
-#define RL_QUESTIONS(name, type)                                                         \
-  {"quantized::" name "_unpack(" type " packed_weights) -> (Tensor, Tensor?)", unpack},  \
-  {"quantized::" name "_stride(" type " packed_weights) -> int[]", stride_of},           \
-  {"quantized::" name "_padding(" type " packed_weights) -> int[]", padding_of},         \
-  {"quantized::" name "_output_padding(" type " packed_weights) -> int[]", output_padding_of}, \
-  {"quantized::" name "_dilation(" type " packed_weights) -> int[]", dilation_of},       \
-  {"quantized::" name "_groups(" type " packed_weights) -> int", groups_of},             \
-  {"quantized::" name "_transpose(" type " packed_weights) -> int", is_transposed}
+#define RL_QUESTIONS(name, type)                                                                   \
+  Operators({                                                                                      \
+      {"quantized::" name "_unpack(" type " packed_weights) -> (Tensor, Tensor?)", unpack},        \
+      {"quantized::" name "_stride(" type " packed_weights) -> int[]", stride_of},                 \
+      {"quantized::" name "_padding(" type " packed_weights) -> int[]", padding_of},               \
+      {"quantized::" name "_output_padding(" type " packed_weights) -> int[]", output_padding_of}, \
+      {"quantized::" name "_dilation(" type " packed_weights) -> int[]", dilation_of},             \
+      {"quantized::" name "_groups(" type " packed_weights) -> int", groups_of},                   \
+      {"quantized::" name "_transpose(" type " packed_weights) -> int", is_transposed},            \
+  })
+
+const Operators questions[] = {
+    RL_QUESTIONS("conv2d", "PackedConv2d"),
+    RL_QUESTIONS("conv3d", "PackedConv3d"),
+    RL_QUESTIONS("conv_transpose2d", "PackedConv2d"),
+    RL_QUESTIONS("conv_transpose3d", "PackedConv3d"),
+};
 
 const Operators operators{
     {"quantized::linear_prepack(Tensor W, Tensor? B=None) -> PackedLinear", pack_linear},
@@ -98,10 +107,6 @@ const Operators operators{
     {"quantized::conv_unpack(PackedConv2d packed_weights) -> (Tensor, Tensor?)", unpack},
     {"quantized::conv1d_unpack(PackedConv2d packed_weights) -> (Tensor, Tensor?)", unpack_signal},
     {"quantized::conv_transpose1d_unpack(PackedConv2d packed_weights) -> (Tensor, Tensor?)", unpack_signal},
-    RL_QUESTIONS("conv2d", "PackedConv2d"),
-    RL_QUESTIONS("conv3d", "PackedConv3d"),
-    RL_QUESTIONS("conv_transpose2d", "PackedConv2d"),
-    RL_QUESTIONS("conv_transpose3d", "PackedConv3d"),
 
     {"quantized::embedding_bag_prepack(Tensor weight) -> PackedEmbedding",
      +[](const MaybeQuantized& weight) -> Value { return PackedWeights::of_embedding(weight); }},

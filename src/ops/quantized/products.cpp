@@ -39,8 +39,7 @@ Tensor to_bytes(Input steps, Input zero_point) {
 Factor dynamic_factor(Input x, bool reduces_range) {
   const ChosenRange range(x, DType::QUInt8, reduces_range);
   const Tensor scale = cast(range.scale, DType::Float32);
-  return {to_bytes(x * (1 / scale), cast(range.zero_point, DType::Float32)), scale,
-          as_int32(range.zero_point)};
+  return {to_bytes(x * (1 / scale), cast(range.zero_point, DType::Float32)), scale, as_int32(range.zero_point)};
 }
 
 // A product before it is scaled. Its vectors broadcast along the channels.
@@ -103,7 +102,8 @@ Tensor linear_tanh(const Quantized& x, Layer layer, double scale, int64_t zero_p
 }
 
 Tensor linear_of_floats(Input x, double scale, int64_t zero_point, Layer layer) {
-  return linear_values(Quantized(quantize(float_input("linear", x), by_tensor(DType::QUInt8, scale, zero_point))), layer);
+  return linear_values(Quantized(quantize(float_input("linear", x), by_tensor(DType::QUInt8, scale, zero_point))),
+                       layer);
 }
 
 // ---- Convolutions
@@ -145,7 +145,8 @@ Sums static_sums(const Quantized& x, Layer layer) {
 Tensor as_image(Input x, int64_t spatial, Layer layer) {
   check_rank("a quantized convolution", "the input", x, spatial + 2);
   Tensor image = spatial == 1 ? unsqueeze(x, 2) : x;
-  if (spatial == 1 && layer.weight.size(2) != 1) fail("conv1d: the packed weight {} is 2-dimensional", layer.weight.sizes());
+  if (spatial == 1 && layer.weight.size(2) != 1)
+    fail("conv1d: the packed weight {} is 2-dimensional", layer.weight.sizes());
   return spatial == 1 && is_quantized(x) ? from_codes(image, x.impl()->quantizer) : image;
 }
 
@@ -259,7 +260,8 @@ const Operators operators{
 
 Tensor dynamic_linear(Input x, Layer layer, bool reduces_range) {
   const Tensor values = float_input("a dynamic linear layer", x);
-  if (is_quantized(layer.weight)) return from_rows(linear_sums(dynamic_factor(values, reduces_range), layer).values(), x);
+  if (is_quantized(layer.weight))
+    return from_rows(linear_sums(dynamic_factor(values, reduces_range), layer).values(), x);
   const Tensor products = batched_matmul(as_rows(values, layer), cast(transpose(layer.weight, 0, 1), DType::Float32));
   return from_rows(layer.bias ? products + layer.bias : products, x);
 }

@@ -14,7 +14,9 @@ using Input = const Tensor&;
 constexpr double kScaleOfNothing = 0.1;
 constexpr double kLeastScale = 6.1e-5F;
 
-Tensor quantize_input(Input x, const SharedQuantizer& quantizer) { return quantize(float_input("quantize", x), quantizer); }
+Tensor quantize_input(Input x, const SharedQuantizer& quantizer) {
+  return quantize(float_input("quantize", x), quantizer);
+}
 
 Tensor quantize_per_tensor(Input x, double scale, int64_t zero_point, const Value& dtype) {
   return quantize_input(x, by_tensor(dtype.as_any_dtype(), scale, zero_point));
@@ -103,17 +105,20 @@ const Operators operators{
     {"int_repr(Tensor self) -> Tensor", int_repr},
     {"q_scale(Tensor self) -> float", +[](const Quantized& x) { return x.scale(); }},
     {"q_zero_point(Tensor self) -> int", +[](const Quantized& x) { return x.zero_point(); }},
-    {"q_per_channel_scales(Tensor self) -> Tensor", +[](const MaybeQuantized& x) { return clone(channel_quantizer(x).scales); }},
+    {"q_per_channel_scales(Tensor self) -> Tensor",
+     +[](const MaybeQuantized& x) { return clone(channel_quantizer(x).scales); }},
     {"q_per_channel_zero_points(Tensor self) -> Tensor",
      +[](const MaybeQuantized& x) { return clone(channel_quantizer(x).zero_points); }},
     {"q_per_channel_axis(Tensor self) -> int", +[](const MaybeQuantized& x) { return channel_quantizer(x).axis; }},
-    {"qscheme(Tensor self) -> int", +[](const MaybeQuantized& x) { return *torch_constant(scheme_of(checked_quantizer(x))); }},
+    {"qscheme(Tensor self) -> int",
+     +[](const MaybeQuantized& x) { return *torch_constant(scheme_of(checked_quantizer(x))); }},
 };
 
 }  // namespace
 
 Quantized::Quantized(Tensor tensor) : Tensor(std::move(tensor)) {
-  if (checked_quantizer(*this).is_by_channel()) fail("expected a tensor with one scale, but it is quantized by channel");
+  if (checked_quantizer(*this).is_by_channel())
+    fail("expected a tensor with one scale, but it is quantized by channel");
 }
 
 SharedQuantizer Quantized::rescaled(double scale, int64_t zero_point) const {
@@ -137,7 +142,8 @@ Tensor from_new_codes(Input codes, const SharedQuantizer& quantizer) {
 Tensor from_real_codes(Input codes, const SharedQuantizer& quantizer, bool relu) {
   const DType dtype = quantizer->dtype;
   const Tensor whole = unary(Prim::Round, dtype == DType::QInt32 ? cast(codes, DType::Float64) : codes);
-  const Tensor clamped = minimum(maximum(whole, relu ? quantizer->zero_point : lowest_code(dtype)), highest_code(dtype));
+  const Tensor clamped =
+      minimum(maximum(whole, relu ? quantizer->zero_point : lowest_code(dtype)), highest_code(dtype));
   return from_new_codes(cast(clamped, code_type(dtype)), quantizer);
 }
 

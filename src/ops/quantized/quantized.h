@@ -4,15 +4,17 @@
 #include "runtime/packed_weights.h"
 #include "runtime/quantized.h"
 
-// What the operators on quantized tensors share. runtime/quantized.h says how those are stored. A number of "steps" is a
-// value divided by the scale, and so a code less its zero point.
+// What the operators on quantized tensors share. runtime/quantized.h says how those are stored. A number of "steps" is
+// a value divided by the scale, and so a code less its zero point.
 namespace rl {
 
 // As a parameter, a tensor that may be quantized. An absent one is empty.
 struct MaybeQuantized : Tensor {
   MaybeQuantized(Tensor tensor) : Tensor(std::move(tensor)) {}
 };
-inline MaybeQuantized unbox(const Value& value, As<MaybeQuantized>) { return value.is_none() ? Tensor() : value.as_stored_tensor(); }
+inline MaybeQuantized unbox(const Value& value, As<MaybeQuantized>) {
+  return value.is_none() ? Tensor() : value.as_stored_tensor();
+}
 
 // As a parameter, a tensor with one scale and one zero point.
 struct Quantized : Tensor {

@@ -13,8 +13,9 @@ using Tensors = std::vector<Tensor>;
 
 CellWeights weights_of(Layer input, Layer hidden, bool reduces_range) {
   const auto product = [reduces_range](Layer layer) {
-    return Affine{.weight = layer.weight,
-                  .in_place_of_linear = [&layer, reduces_range](Input x) { return dynamic_linear(x, layer, reduces_range); }};
+    return Affine{.weight = layer.weight, .in_place_of_linear = [&layer, reduces_range](Input x) {
+                    return dynamic_linear(x, layer, reduces_range);
+                  }};
   };
   return {product(input), product(hidden)};
 }
@@ -59,19 +60,24 @@ Tensors run_packed(Input data, Input batch_sizes, const Value& states, const Val
 #define RL_CELL "PackedLinear w_ih, PackedLinear w_hh, Tensor? b_ih, Tensor? b_hh) -> "
 #define RL_LAYERS "[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional"
 #define RL_LSTM ", *, ScalarType? dtype=None, bool use_dynamic=False) -> (Tensor, Tensor, Tensor)"
-#define RL_SEQUENCES(type)                                                                                       \
-  {"quantized_lstm(Tensor input, Tensor[] hx, " type RL_LAYERS ", bool batch_first" RL_LSTM,                     \
-   run_sequence<CellKind::Lstm>, kNoGradient},                                                                       \
-  {"quantized_lstm(Tensor data, Tensor batch_sizes, Tensor[] hx, " type RL_LAYERS RL_LSTM, run_packed<CellKind::Lstm>, \
-   kNoGradient},                                                                                                 \
-  {"quantized_gru(Tensor input, Tensor hx, " type RL_LAYERS ", bool batch_first) -> (Tensor, Tensor)",           \
-   run_sequence<CellKind::Gru>, kNoGradient},                                                                        \
-  {"quantized_gru(Tensor data, Tensor batch_sizes, Tensor hx, " type RL_LAYERS ") -> (Tensor, Tensor)",          \
-   run_packed<CellKind::Gru>, kNoGradient}
+#define RL_SEQUENCES(type)                                                                                  \
+  Operators({                                                                                               \
+      {"quantized_lstm(Tensor input, Tensor[] hx, " type RL_LAYERS ", bool batch_first" RL_LSTM,            \
+       run_sequence<CellKind::Lstm>, kNoGradient},                                                          \
+      {"quantized_lstm(Tensor data, Tensor batch_sizes, Tensor[] hx, " type RL_LAYERS RL_LSTM,              \
+       run_packed<CellKind::Lstm>, kNoGradient},                                                            \
+      {"quantized_gru(Tensor input, Tensor hx, " type RL_LAYERS ", bool batch_first) -> (Tensor, Tensor)",  \
+       run_sequence<CellKind::Gru>, kNoGradient},                                                           \
+      {"quantized_gru(Tensor data, Tensor batch_sizes, Tensor hx, " type RL_LAYERS ") -> (Tensor, Tensor)", \
+       run_packed<CellKind::Gru>, kNoGradient},                                                             \
+  })
 
-const Operators operators{
+const Operators over_sequences[] = {
     RL_SEQUENCES("PackedCell"),
     RL_SEQUENCES("PackedLinear"),
+};
+
+const Operators operators{
     {"quantized::quantized_lstm_cell_dynamic(Tensor input, Tensor[] hx, " RL_CELL "(Tensor, Tensor)",
      run_cell<CellKind::Lstm>, kNoGradient},
     {"quantized::quantized_gru_cell_dynamic(Tensor input, Tensor hx, " RL_CELL "Tensor", run_cell<CellKind::Gru>,

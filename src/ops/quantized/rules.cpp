@@ -1,5 +1,6 @@
-// The ordinary operators on quantized tensors. A rule runs the plain function on the codes, the steps or the values, and
-// marks its result. An operator with no rule refuses a quantized tensor, as does one whose rule leaves one in place.
+// The ordinary operators on quantized tensors. A rule runs the plain function on the codes, the steps or the values,
+// and marks its result. An operator with no rule refuses a quantized tensor, as does one whose rule leaves one in
+// place.
 #include <cmath>
 
 #include "ops/python/python.h"
@@ -62,7 +63,8 @@ Value on_whole(RealCall& call) { return run_on_codes(call, subject_of(call)); }
 
 // A quantized tensor's copy is contiguous by default.
 Value copying(RealCall& call) {
-  if (Value* layout = call.find("memory_format"); layout->is_none()) *layout = static_cast<int>(MemoryFormat::Contiguous);
+  if (Value* layout = call.find("memory_format"); layout->is_none())
+    *layout = static_cast<int>(MemoryFormat::Contiguous);
   return on_whole(call);
 }
 
@@ -119,14 +121,14 @@ template <int lowest>
 Value into_unit_range(RealCall& call) {
   const Quantized x = narrow_subject_of(call);
   const double scale = (1 - lowest) / kLevels;
-  return quantize(of_values(call).as_tensor(), x.rescaled(scale, lowest_code(dtype_of(x)) - std::lround(lowest / scale)));
+  return quantize(of_values(call).as_tensor(),
+                  x.rescaled(scale, lowest_code(dtype_of(x)) - std::lround(lowest / scale)));
 }
 
 int64_t code_for(double value, const Quantized& x) {
-  if (std::isnan(value)) refuse_quantized();
-  const double code = std::nearbyint(static_cast<float>(value) * (1 / static_cast<float>(x.scale()))) + static_cast<double>(x.zero_point());
-  const DType dtype = dtype_of(x);
-  return code > highest_code(dtype) ? highest_code(dtype) : code > lowest_code(dtype) ? std::llround(code) : lowest_code(dtype);
+  const double steps = std::nearbyint(static_cast<float>(value) * (1 / static_cast<float>(x.scale())));
+  if (std::isnan(steps)) refuse_quantized();
+  return std::llround(std::clamp<double>(steps + x.zero_point(), lowest_code(dtype_of(x)), highest_code(dtype_of(x))));
 }
 
 // Either bound may be None.
@@ -147,6 +149,7 @@ Value up_to_six(RealCall& call) { return clamped(call, 0, 6); }
 Value storing(RealCall& call) {
   const Quantized x = narrow_subject_of(call);
   const SharedQuantizer& quantizer = x.impl()->quantizer;
+  if (const Value* adds = call.find("accumulate"); adds && adds->as_bool()) refuse_quantized();
   for (const char* name : {"value", "values", "src"}) {
     Value* const source = call.find(name);
     if (!source) continue;

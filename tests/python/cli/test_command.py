@@ -397,6 +397,18 @@ def test_inspect_names_what_is_missing_and_runs_nothing():
 
 
 @pytest.mark.filterwarnings("ignore")
+def test_a_quantized_result_is_given_as_its_values():
+    layers = nn.quantized.Quantize(0.1, 60, torch.quint8), nn.quantized.Linear(3, 2)
+    layers[1].set_weight_bias(torch.quantize_per_tensor(torch.randn(2, 3), 0.05, 0, torch.qint8), torch.ones(2))
+    layers[1].scale, layers[1].zero_point = 0.1, 100
+    model, x = nn.Sequential(*layers), torch.randn(4, 3)
+    torch.jit.script(model).save("model.pt")
+    np.save("rows.npy", x.numpy())
+    command("run", "model.pt", "rows.npy", "-o", "result.npy")
+    torch.testing.assert_close(torch.from_numpy(np.load("result.npy")), model(x).dequantize())
+
+
+@pytest.mark.filterwarnings("ignore")
 def test_inspect_what_cannot_be_loaded():
     model = nn.Linear(3, 2)
     model.register_buffer("mask", torch.eye(2).to_sparse())

@@ -97,7 +97,9 @@ def dynamic_model(dtype):
     if dtype == torch.float16:
         model.embedding = nn.quantized.Embedding(20, 8, dtype=torch.quint4x2)
         scales, zero_points = torch.rand(20) * 0.2 + 0.2, torch.rand(20) + 7
-        model.embedding.set_weight(torch.quantize_per_channel(torch.randn(20, 8), scales, zero_points, 0, torch.quint4x2))
+        model.embedding.set_weight(
+            torch.quantize_per_channel(torch.randn(20, 8), scales, zero_points, 0, torch.quint4x2)
+        )
     return model.eval()
 
 

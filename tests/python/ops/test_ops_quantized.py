@@ -106,6 +106,8 @@ def test_ordinary_operators_on_signed_codes(name):
         lambda x: torch.ones(200)[x],
         lambda x: torch.broadcast_tensors(x, torch.ones(4)),
         lambda x: x.sigmoid_(),
+        lambda x: x.index_put_((torch.tensor([0]),), torch.ones(1), accumulate=True),
+        lambda x: setattr(x, "data", torch.ones(4)),
         lambda x: torch.zeros(2, dtype=x.dtype),
     ],
 )
@@ -179,9 +181,13 @@ def test_prelu(count, scale):
     check(lambda x: (Q.prelu(x, slope, 0.02, 60), torch.prelu(x, slope)), quantized(2, 4, 3, 4))
 
 
-@pytest.mark.parametrize(("by_channel", "zero_point", "has_bias"), [(False, 0, True), (False, 7, False), (True, 4, True)])
+@pytest.mark.parametrize(
+    ("by_channel", "zero_point", "has_bias"), [(False, 0, True), (False, 7, False), (True, 4, True)]
+)
 def test_linear(by_channel, zero_point, has_bias):
-    packed = Q.linear_prepack(weight(6, 20, by_channel=by_channel, zero_point=zero_point), torch.randn(6) if has_bias else None)
+    packed = Q.linear_prepack(
+        weight(6, 20, by_channel=by_channel, zero_point=zero_point), torch.randn(6) if has_bias else None
+    )
 
     def layers(x):
         values = x.dequantize()
@@ -228,10 +234,18 @@ def test_float16_weights():
 
 @pytest.mark.parametrize(
     ("spatial", "stride", "padding", "dilation", "groups", "by_channel", "zero_point"),
-    [(1, 2, 2, 2, 1, True, 0), (2, 1, 1, 1, 1, False, 5), (2, 2, 1, 1, 2, True, 3), (2, 1, 0, 2, 4, True, 0), (3, 2, 1, 1, 1, True, 0)],
+    [
+        (1, 2, 2, 2, 1, True, 0),
+        (2, 1, 1, 1, 1, False, 5),
+        (2, 2, 1, 1, 2, True, 3),
+        (2, 1, 0, 2, 4, True, 0),
+        (3, 2, 1, 1, 1, True, 0),
+    ],
 )
 def test_convolution(spatial, stride, padding, dilation, groups, by_channel, zero_point):
-    pack, plain, with_relu, dynamic = (getattr(Q, f"conv{spatial}d{form}") for form in ("_prepack", "", "_relu", "_dynamic"))
+    pack, plain, with_relu, dynamic = (
+        getattr(Q, f"conv{spatial}d{form}") for form in ("_prepack", "", "_relu", "_dynamic")
+    )
     filters = weight(8, 4 // groups, *[3] * spatial, by_channel=by_channel, zero_point=zero_point)
     packed = pack(filters, torch.randn(8), [stride] * spatial, [padding] * spatial, [dilation] * spatial, groups)
     x = quantized(2, 4, *[6] * spatial)
@@ -265,7 +279,9 @@ def test_embeddings(dtype, suffix):
     values = torch.randn(10, 8)
     table = torch.quantize_per_channel(values, torch.rand(10) * 0.1 + 0.2, torch.rand(10) + 7, 0, dtype)
     packed, fused = Q.embedding_bag_prepack(table), getattr(Q, f"embedding_bag_{suffix}_prepack")(values)
-    rows, bags, fused_bags = (getattr(Q, f"embedding_{name}") for name in (suffix, f"bag_{suffix}", f"bag_{suffix}_rowwise_offsets"))
+    rows, bags, fused_bags = (
+        getattr(Q, f"embedding_{name}") for name in (suffix, f"bag_{suffix}", f"bag_{suffix}_rowwise_offsets")
+    )
 
     def look_up(indices, offsets, factors, mapping):
         return (
