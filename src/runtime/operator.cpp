@@ -520,8 +520,9 @@ Value Operator::call(Arguments arguments) const {
     try {
       if (std::optional<Value> result = call_here(arguments)) return std::move(*result);
     } catch (Error& error) {
-      if (error.message == kQuantizedRefusal)
+      if (error.message == kQuantizedRefusal) {
         error.message = format("{} is not supported for these quantized tensors", name_);
+      }
       if (!works_on_tensors_ || error.host_exception || (has(kNoFallback) && !Context::current().host_mode)) throw;
       // With other objects among the arguments, the error may be from their code, which must not run twice.
       const auto has_code = [](const Value& value) {

@@ -31,8 +31,9 @@ const Values& parts_of_state(const Value& sequence, size_t count) {
 // It will be copied, so a few bytes of a file must not stand for a huge tensor.
 Tensor tensor_in(const Value& value) {
   Tensor tensor = value.is_none() ? Tensor() : value.as_stored_tensor();
-  if (tensor && tensor.numel() > tensor.storage().count)
+  if (tensor && tensor.numel() > tensor.storage().count) {
     fail("a packed tensor of shape {} repeats its memory", tensor.sizes());
+  }
   return tensor;
 }
 

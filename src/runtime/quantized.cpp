@@ -115,8 +115,9 @@ Tensor pack_nibbles(const Tensor& codes) {
   Tensor bytes = Tensor::allocate(DType::UInt8, {ceil_div(count, 2)});
   const std::byte* from = dense.data();
   std::byte* to = bytes.data();
-  for (int64_t i = 0; i < count; i += 2)
+  for (int64_t i = 0; i < count; i += 2) {
     to[i / 2] = from[i] | (i + 1 < count ? from[i + 1] << kNibbleBits : std::byte());
+  }
   return bytes;
 }
 

@@ -145,8 +145,9 @@ Sums static_sums(const Quantized& x, Layer layer) {
 Tensor as_image(Input x, int64_t spatial, Layer layer) {
   check_rank("a quantized convolution", "the input", x, spatial + 2);
   Tensor image = spatial == 1 ? unsqueeze(x, 2) : x;
-  if (spatial == 1 && layer.weight.size(2) != 1)
+  if (spatial == 1 && layer.weight.size(2) != 1) {
     fail("conv1d: the packed weight {} is 2-dimensional", layer.weight.sizes());
+  }
   return spatial == 1 && is_quantized(x) ? from_codes(image, x.impl()->quantizer) : image;
 }
 
@@ -260,8 +261,9 @@ const Operators operators{
 
 Tensor dynamic_linear(Input x, Layer layer, bool reduces_range) {
   const Tensor values = float_input("a dynamic linear layer", x);
-  if (is_quantized(layer.weight))
+  if (is_quantized(layer.weight)) {
     return from_rows(linear_sums(dynamic_factor(values, reduces_range), layer).values(), x);
+  }
   const Tensor products = batched_matmul(as_rows(values, layer), cast(transpose(layer.weight, 0, 1), DType::Float32));
   return from_rows(layer.bias ? products + layer.bias : products, x);
 }

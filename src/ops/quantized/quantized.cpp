@@ -117,8 +117,9 @@ const Operators operators{
 }  // namespace
 
 Quantized::Quantized(Tensor tensor) : Tensor(std::move(tensor)) {
-  if (checked_quantizer(*this).is_by_channel())
+  if (checked_quantizer(*this).is_by_channel()) {
     fail("expected a tensor with one scale, but it is quantized by channel");
+  }
 }
 
 SharedQuantizer Quantized::rescaled(double scale, int64_t zero_point) const {

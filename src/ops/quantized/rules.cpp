@@ -63,8 +63,9 @@ Value on_whole(RealCall& call) { return run_on_codes(call, subject_of(call)); }
 
 // A quantized tensor's copy is contiguous by default.
 Value copying(RealCall& call) {
-  if (Value* layout = call.find("memory_format"); layout->is_none())
+  if (Value* layout = call.find("memory_format"); layout->is_none()) {
     *layout = static_cast<int>(MemoryFormat::Contiguous);
+  }
   return on_whole(call);
 }
 

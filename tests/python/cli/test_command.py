@@ -414,5 +414,5 @@ def test_inspect_what_cannot_be_loaded():
     model.register_buffer("mask", torch.eye(2).to_sparse())
     torch.jit.script(model).save("model.pt")
     report = command("inspect", "model.pt")
-    assert re.search(r"(?s)forward\(input.*aten::linear.*cannot be loaded:.*sparse tensors", report)
+    assert re.search(r"(?s)forward\(input.*mask: not supported.*cannot be loaded:.*sparse tensors", report)
     assert "not a TorchScript archive" in command("inspect", "x.npy", status=1)
