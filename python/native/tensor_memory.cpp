@@ -103,16 +103,17 @@ Tensor from_quantized(const Torch& torch, nb::handle object) {
     codes = from_torch(torch, to_torch(torch, unpack_nibbles(codes, sizes)));
     codes.storage().read_only = true;
   }
-  codes.impl()->quantizer = parts[3].is_none()
-                                ? by_tensor(dtype, nb::cast<double>(parts[1]), nb::cast<int64_t>(parts[2]))
-                                : by_channel(dtype, from_torch(torch, parts[1]), from_torch(torch, parts[2]),
-                                             nb::cast<int64_t>(parts[3]));
+  codes.impl()->quantizer =
+      parts[3].is_none()
+          ? by_tensor(dtype, nb::cast<double>(parts[1]), nb::cast<int64_t>(parts[2]))
+          : by_channel(dtype, from_torch(torch, parts[1]), from_torch(torch, parts[2]), nb::cast<int64_t>(parts[3]));
   return codes;
 }
 
 nb::object to_quantized(const Torch& torch, const Tensor& tensor) {
   const Quantizer& quantizer = quantizer_of(tensor);
-  const nb::object codes = to_torch(torch, quantizer.dtype == DType::QUInt4x2 ? pack_nibbles(tensor) : codes_of(tensor));
+  const nb::object codes =
+      to_torch(torch, quantizer.dtype == DType::QUInt4x2 ? pack_nibbles(tensor) : codes_of(tensor));
   const nb::tuple parameters =
       quantizer.is_by_channel()
           ? nb::make_tuple(to_torch(torch, quantizer.scales), to_torch(torch, quantizer.zero_points), quantizer.axis)

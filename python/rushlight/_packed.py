@@ -18,7 +18,11 @@ def quantized_parts(tensor: Any) -> tuple[Any, Any, Any, int | None] | None:
     torch = sys.modules["torch"]
     code_type = _CODE_TYPES.get(str(tensor.dtype).removeprefix("torch."))
     has_nibbles = tensor.dtype == torch.quint4x2
-    if code_type is None or not tensor.is_cpu or (has_nibbles and (tensor.storage_offset() or not tensor.is_contiguous())):
+    if (
+        code_type is None
+        or not tensor.is_cpu
+        or (has_nibbles and (tensor.storage_offset() or not tensor.is_contiguous()))
+    ):
         return None
     layout = () if has_nibbles else (tensor.storage_offset(), tensor.shape, tensor.stride())
     codes = torch.empty(0, dtype=getattr(torch, code_type), device="cpu").set_(tensor.untyped_storage(), *layout)
@@ -48,6 +52,16 @@ def class_of(value: Any) -> str | None:
         return None
     name: str = value._type().qualified_name()
     return name if name in (_LINEAR, _CONV2D, _CONV3D, _EMBEDDING, _CELL) else None
+
+
+def packed_parts(value: Any) -> tuple[str, Any, list[Any]] | None:
+    """The name of its class, its state, and its biases. None unless the core has that class."""
+    name = class_of(value)
+    if name is None:
+        return None
+    state = value.__getstate__()[0]
+    layers = state[4] if name == _CELL else [] if name == _EMBEDDING else [value]
+    return name, state, [bias for layer in layers if (bias := layer.bias()) is not None]
 
 
 def make_packed(name: str, state: list[Any]) -> Any:

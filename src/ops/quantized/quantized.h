@@ -4,15 +4,17 @@
 #include "runtime/packed_weights.h"
 #include "runtime/quantized.h"
 
-// What the operators on quantized tensors share. runtime/quantized.h says how those are stored. A number of "steps" is a
-// value divided by the scale, and so a code less its zero point.
+// What the operators on quantized tensors share. runtime/quantized.h says how those are stored. A number of "steps" is
+// a value divided by the scale, and so a code less its zero point.
 namespace rl {
 
 // As a parameter, a tensor that may be quantized. An absent one is empty.
 struct MaybeQuantized : Tensor {
   MaybeQuantized(Tensor tensor) : Tensor(std::move(tensor)) {}
 };
-inline MaybeQuantized unbox(const Value& value, As<MaybeQuantized>) { return value.is_none() ? Tensor() : value.as_stored_tensor(); }
+inline MaybeQuantized unbox(const Value& value, As<MaybeQuantized>) {
+  return value.is_none() ? Tensor() : value.as_stored_tensor();
+}
 
 // As a parameter, a tensor with one scale and one zero point.
 struct Quantized : Tensor {
@@ -29,6 +31,8 @@ inline Quantized unbox(const Value& value, As<Quantized>) { return Quantized(val
 
 const PackedWeights& unbox(const Value& value, As<PackedWeights>);
 
+// Marks the codes of a new tensor. As in PyTorch, it is contiguous unless its channels are last.
+Tensor from_new_codes(const Tensor& codes, const SharedQuantizer& quantizer);
 // Rounds and clamps floating codes. With `relu`, none lies below the zero point.
 Tensor from_real_codes(const Tensor& codes, const SharedQuantizer& quantizer, bool relu = false);
 Tensor from_steps(const Tensor& steps, const SharedQuantizer& quantizer, bool relu = false);

@@ -97,7 +97,9 @@ def dynamic_model(dtype):
     if dtype == torch.float16:
         model.embedding = nn.quantized.Embedding(20, 8, dtype=torch.quint4x2)
         scales, zero_points = torch.rand(20) * 0.2 + 0.2, torch.rand(20) + 7
-        model.embedding.set_weight(torch.quantize_per_channel(torch.randn(20, 8), scales, zero_points, 0, torch.quint4x2))
+        model.embedding.set_weight(
+            torch.quantize_per_channel(torch.randn(20, 8), scales, zero_points, 0, torch.quint4x2)
+        )
     return model.eval()
 
 
@@ -129,6 +131,15 @@ def test_new_weights_are_followed_until_freezing(way):
         compiled(x)
     compiled[0]._packed_params._packed_params = other[0]._packed_params._packed_params
     assert_within_a_step((compiled(x), frozen(x)), (other(x), before))
+
+
+def test_a_bias_that_is_changed_in_place_is_followed():
+    model, x = quantization.quantize_dynamic(nn.Sequential(nn.Linear(8, 4)).eval()), torch.randn(3, 8)
+    compiled = jit.script(model)
+    for _ in range(3):
+        before = compiled(x)
+    model[0].bias().data = model[0].bias() + 1
+    assert_within_a_step([compiled(x), model(x)], [before + 1] * 2)
 
 
 @pytest.mark.parametrize("way", ["traced", "their script"])
