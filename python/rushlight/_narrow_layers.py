@@ -22,11 +22,8 @@ class Halves(nn.Module):
         for name, part in {"like": like, **parts}.items():
             self.register_buffer(name, part.to(like.device))
 
-    def shaped(self, rows: Tensor) -> Tensor:
-        return rows.to(self.like.dtype).view(self.shape).movedim(-1, 1)
-
     def forward(self) -> Tensor:
-        return self.shaped(self.codes)
+        return self.codes.type_as(self.like)
 
     def extra_repr(self) -> str:
         return f"codes={self.codes.dtype}{list(self.codes.shape)}"
@@ -34,13 +31,23 @@ class Halves(nn.Module):
 
 class Bytes(Halves):
     def forward(self) -> Tensor:
-        return self.shaped(self.codes.float() * self.scale.float())
+        return (self.codes * self.scale).type_as(self.like)
+
+
+class GroupedBytes(Halves):
+    def forward(self) -> Tensor:
+        return _ungrouped(self.codes * self.scale, self.shape).type_as(self.like)
 
 
 class Nibbles(Halves):
     def forward(self) -> Tensor:
-        codes = torch.cat([self.codes & 15, self.codes >> 4], -1)
-        return self.shaped((codes.float() - self.zero.float()) * self.scale.float())
+        pairs = self.codes
+        groups = (torch.cat([pairs & 15, pairs >> 4], -1) - self.zero.float()) * self.scale
+        return _ungrouped(groups, self.shape).type_as(self.like)
+
+
+def _ungrouped(groups: Tensor, shape: list[int]) -> Tensor:
+    return groups.view(shape).movedim(-1, 1) if len(shape) > 2 else groups.view(shape)
 
 
 class _Weight:
@@ -67,7 +74,7 @@ def weights_of(layer: nn.Module) -> list[tuple[str, Tensor]]:
 
 
 def narrow_tensor(weight: Tensor, shape: list[int], *parts: Tensor) -> Halves:
-    kind = (Halves, Bytes, Nibbles)[len(parts) - 1]
+    kind = (Halves, GroupedBytes if shape else Bytes, Nibbles)[len(parts) - 1]
     return kind(weight.detach().new_empty(0), list(shape), **dict(zip(("codes", "scale", "zero"), parts, strict=False)))
 
 

@@ -18,12 +18,14 @@ using Role = Outline::Role;
 
 // The same as python/rushlight/_narrow_layers.py has.
 Ref<Callable> decoder(Symbol name, const NarrowTensor& narrow) {
-  const char* decoded =
-      narrow.zero ? "(torch.cat([codes & 15, codes >> 4], -1).float() - self.{0}_zero.float()) * self.{0}_scale.float()"
-      : narrow.scale ? "codes.float() * self.{0}_scale.float()"
-                     : "codes";
-  const std::string source = std::string("def {0}(self):\n  codes = self.{0}_codes\n  rows = ") + decoded +
-                             "\n  return rows.to(self.{0}_like.dtype).view(self.{0}_shape).movedim(-1, 1)\n";
+  std::string decoded = narrow.zero
+                            ? "((torch.cat([codes & 15, codes >> 4], -1) - self.{0}_zero.float()) * self.{0}_scale)"
+                        : narrow.scale ? "(codes * self.{0}_scale)"
+                                       : "codes";
+  if (!narrow.shape.empty()) decoded += format(".view({})", narrow.shape);
+  if (narrow.shape.size() > 2) decoded += ".movedim(-1, 1)";
+  const std::string source =
+      "def {0}(self):\n  codes = self.{0}_codes\n  return " + decoded + ".type_as(self.{0}_like)\n";
   CompilationUnit unit(true);
   unit.define(fmt::format(fmt::runtime(source), name.text()));
   Function getter = *unit.functions()[0]->definition();
@@ -79,16 +81,15 @@ class Narrower final : public Copier {
     const NarrowTensor& narrow = known->second;
     Class& type = replica.own_class();
     std::erase_if(type.declared.members, [&](const Outline::Member& other) { return other.name == member.name; });
-    const auto add = [&](const char* part, const Value& value) {
+    const auto add = [&](const char* part, const Tensor& value) {
       const Symbol name(format("{}_{}", member.name, part));
-      type.declared.members.push_back({name, value.is_tensor() ? Role::Buffer : Role::Attribute, {}, member.dropped});
+      type.declared.members.push_back({name, Role::Buffer, {}, member.dropped});
       replica.store(name, value);
     };
     add("codes", narrow.codes);
     if (narrow.scale) add("scale", narrow.scale);
     if (narrow.zero) add("zero", narrow.zero);
     add("like", Tensor::allocate(wide.dtype(), {0}));
-    add("shape", Value::tuple({narrow.shape.begin(), narrow.shape.end()}));
     type.getters[member.name] = decoder(member.name, narrow);
   }
 

@@ -13,7 +13,7 @@ constexpr size_t kClasses = 0;  // a block that is used again would hide a use a
 #else
 constexpr size_t kClasses = 128;
 #endif
-constexpr size_t kMostKeptBytes = 2 << 20;
+constexpr size_t kMostKeptBytes = 8 << 20;
 
 struct Block {
   Block* next;

@@ -42,6 +42,13 @@ const std::vector<bool>& PlanBuilder::constants() {
   return constant_;
 }
 
+NodeId PlanBuilder::kept(NodeId id) {
+  if (is_constant(id) || graph[id].operands.empty()) return id;
+  for (const NodeId operand : graph[id].operands) kept(operand);
+  constant_[id] = true;
+  return id;
+}
+
 NodeId PlanBuilder::private_copy(NodeId source) {
   constants();
   constant_.push_back(false);

@@ -21,6 +21,8 @@ class PlanBuilder : public GraphBuilder {
   // The same for every node.
   const std::vector<bool>& constants();
   bool constant_passes(NodeId id, DataTest test) const { return tester_(graph, id, test); }
+  // Has a function of constants computed once and kept, whatever it broadcasts on the way.
+  NodeId kept(NodeId id);
   // A copy that is made on every run, and that nothing else shares.
   NodeId private_copy(NodeId source);
   // The node, in row-major memory of its own.

@@ -37,8 +37,9 @@ bool grows(const Graph& graph, const Node& node, int64_t largest_operand) {
   constexpr int64_t kMostCodesInInteger = 8;
   if (!is_elementwise(node.prim) || node.prim == Prim::Cast) return false;
   const Node& first = graph[node.operands[0]];
-  const bool repeats_inside =
-      node.prim == Prim::Copy && first.prim == Prim::View && !node.shape.empty() && first.map().strides[0] != 0;
+  const size_t outermost = std::ranges::find_if(node.shape, [](int64_t size) { return size > 1; }) - node.shape.begin();
+  const bool repeats_inside = node.prim == Prim::Copy && first.prim == Prim::View && outermost < node.shape.size() &&
+                              first.map().strides[outermost] != 0;
   return node.count() > largest_operand * (node.prim == Prim::Shr ? kMostCodesInInteger
                                            : repeats_inside       ? Coding::kLongestSpan
                                                                   : 1);

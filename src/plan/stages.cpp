@@ -11,6 +11,7 @@ namespace {
 // Two sizes may be all that a program has.
 constexpr int kFirstStagedSighting = 3;
 constexpr size_t kMostHistories = 64;
+constexpr size_t kRoomForInputs = 24;
 
 // Leaves out what a plan takes as arguments.
 [[gnu::flatten]] uint64_t hash_of_sizes(const Node& node) {
@@ -170,13 +171,16 @@ class Cutter {
       }
     }
     int64_t varying = runs.empty() ? graph_.size() : 0;
+    sizes_.resize(2 * runs.size() + 1);
     auto run = runs.begin();
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (run != runs.end() && id > run->second) ++run;
       const bool is_inside = run != runs.end() && id >= run->first;
       varying += is_inside;
+      const int stage = static_cast<int>(2 * (run - runs.begin())) + is_inside;
+      ++sizes_[stage];
       if (facts_[id].is_free) continue;
-      const int stage = facts_[id].stage = static_cast<int>(2 * (run - runs.begin())) + is_inside;
+      facts_[id].stage = stage;
       for (const NodeId operand : graph_[id].operands) {
         Facts& base = facts_[graph_.base_of(operand)];
         base.is_read_later |= base.stage != stage;
@@ -189,7 +193,7 @@ class Cutter {
 
   void begin_stage(int number) {
     stage_ = number;
-    made_->stages.emplace_back();
+    made_->stages.emplace_back().graph.nodes.reserve(sizes_[number] + kRoomForInputs);
   }
 
   NodeId append(Node node) {
@@ -260,6 +264,7 @@ class Cutter {
   std::vector<bool> varies_;
   std::vector<bool> weighted_;  // whether a weight goes into the node
   std::vector<Facts> facts_;
+  std::vector<size_t> sizes_;       // of the stages, roughly
   std::vector<OwnSlot> own_slots_;  // by array
   std::shared_ptr<Stages> made_ = std::make_shared<Stages>();
   int stage_ = -1;

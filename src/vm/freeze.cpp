@@ -137,8 +137,9 @@ class Pruner {
     bool matters = false;
     for (Outline::Member& member : outline.members) {
       const std::string name = prefix + member.name.text();
-      const Value value = attribute_or_none(module, member.name);
-      auto* child = member.role == Role::Submodule ? value.object_as<Instance>() : nullptr;
+      // Reading a table such as _buffers would slow every later look at the module.
+      const Value value = member.role == Role::Submodule ? attribute_or_none(module, member.name) : Value();
+      auto* child = value.object_as<Instance>();
       const bool is_kept =
           preserved_.contains(Symbol(name)) || (child ? prune(*child, name + ".") : changed_.contains(member.name));
       matters |= is_kept;

@@ -37,7 +37,8 @@ std::optional<int64_t> fitting_group(int64_t length, int64_t wanted) {
 }
 
 NarrowTensor in_eight_bits(Input groups, const Dims& shape) {
-  const Tensor scale = over_group(Prim::ReduceMax, abs(groups)) / 127;
+  const Dims axes = shape.empty() ? all_axes(groups.rank()).slice(1, groups.rank()) : Dims{-1};
+  const Tensor scale = reduce(Prim::ReduceMax, abs(groups), axes, true) / 127;
   return {shape, cast(rounded(ratio(groups, scale), -127, 127), DType::Int8), scale};
 }
 
@@ -80,18 +81,19 @@ Narrowing::Narrowing(const std::string& weights, std::optional<int64_t> group_si
 }
 
 NarrowTensor narrow_weight(Input weight, const Narrowing& how, const std::string& name) {
-  const Tensor rows = contiguous_copy(cast(move_axis(detached(weight), 1, -1), DType::Float32));
-  if (!is_finite(rows)) fail_as(kValueError, "{} cannot be quantized, since it is not finite: skip that layer", name);
+  const Tensor wide = contiguous_copy(cast(detached(weight), DType::Float32));
+  if (!is_finite(wide)) fail_as(kValueError, "{} cannot be quantized, since it is not finite: skip that layer", name);
   if (is_half(how.codes)) {
-    const Tensor codes = cast(rows, how.codes);
+    const Tensor codes = cast(wide, how.codes);
     if (!is_finite(codes)) fail_as(kValueError, "{} is too large for {}: skip that layer", name, how.codes);
-    return {rows.sizes(), codes};
+    return {{}, codes};
   }
   const bool has_nibbles = how.codes == DType::UInt8;
   const std::optional<int64_t> group =
-      has_nibbles || how.group_size ? fitting_group(rows.size(-1), how.group_size.value_or(kUsualGroup)) : std::nullopt;
-  const Tensor groups = view(rows, {rows.size(0), -1, group.value_or(rows.numel() / rows.size(0))});
-  return has_nibbles && group ? in_four_bits(groups, rows.sizes()) : in_eight_bits(groups, rows.sizes());
+      has_nibbles || how.group_size ? fitting_group(wide.size(1), how.group_size.value_or(kUsualGroup)) : std::nullopt;
+  if (!group) return in_eight_bits(wide, {});
+  const Tensor rows = contiguous_copy(move_axis(wide, 1, -1));
+  return (has_nibbles ? in_four_bits : in_eight_bits)(view(rows, {rows.size(0), -1, *group}), rows.sizes());
 }
 
 }  // namespace rl

@@ -16,10 +16,10 @@ struct Narrowing {
   std::optional<int64_t> group_size;
 };
 
-// With its second axis moved last, the weight is one of these, in that `shape`:
+// The weight is one of these. One that has groups is then viewed in `shape`, and its last axis moved second.
 //
 //   codes
-//   codes * scale                                          codes: [rows, groups, group]
+//   codes * scale                                          in the weight's own shape, or as [rows, groups, group]
 //   (cat([codes & 15, codes >> 4], -1) - zero) * scale     codes: [rows, groups, group / 2]
 struct NarrowTensor {
   Dims shape;

@@ -93,6 +93,8 @@ class TileGenerator {
 
   const TileForm& form() const { return kernel_.as<TileForm>(); }
 
+  size_t instructions_per_sum() const { return coding_.left == DType::Int16 ? 2 : 1; }
+
   Reg count_of(int first_axis, int end_axis) const {
     Reg count = one_;
     for (const Reg extent : emitter_.extents(first_axis, end_axis)) count = count * extent;
@@ -385,7 +387,8 @@ class TileGenerator {
     Reg rest = start;
     if (adjoins && tiling_.rows == 1 && kernel_.inner_rank == 1) {
       rest = start + take_streams(sums, slab, line, right_step) * unit_;
-    } else if (adjoins && std::ssize(slab.lefts) == tiling_.rows && sums.size() <= kSmallTile) {
+    } else if (adjoins && std::ssize(slab.lefts) == tiling_.rows &&
+               sums.size() * instructions_per_sum() <= kSmallTile) {
       rest = start + (slab.steps - (slab.steps & (kStepsTogether - 1))) * unit_;
       take_steps(start, rest, kStepsTogether);
     }

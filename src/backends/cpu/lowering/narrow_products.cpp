@@ -151,7 +151,7 @@ NodeId lower_decoding_product(PlanBuilder& builder, const Target& target, const 
   // A last factor that is the same all down a column is left to the epilogue.
   std::vector<NarrowWeight::Operation>& operations = weight.operations;
   const bool scales_sums = !operations.empty() && operations.back().prim == Prim::Mul && operations.back().is_by_column;
-  const NodeId scale = scales_sums ? by_column(builder, product, operations.back().parameter) : kNoNode;
+  const NodeId scale = scales_sums ? builder.kept(by_column(builder, product, operations.back().parameter)) : kNoNode;
   if (scales_sums) operations.pop_back();
 
   const bool has_nibbles = weight.has_nibbles && weight.group % 2 == 0;
@@ -181,7 +181,7 @@ NodeId lower_decoding_product(PlanBuilder& builder, const Target& target, const 
     parts.push_back(packer.as_bytes(packer.in_panels(packer.steps_of(operation.parameter, 0, 1, 1))));
   }
   const NodeId lines = parts.size() == 1 ? parts[0] : builder.concat(parts, std::ssize(builder[parts[0]].shape) - 1);
-  const NodeId sums = packer.contract(lines, DType::Float32);
+  const NodeId sums = packer.contract(builder.kept(lines), DType::Float32);
   return scales_sums ? combined(builder, Prim::Mul, sums, scale) : sums;
 }
 
