@@ -135,9 +135,10 @@ class Translator : Instructions {
       case Op::Load:
       case Op::Store: return access(statement);
       case Op::Prefetch: {
-        // A read of data, into the second-level cache.
+        // A read of data, and how long it should stay in the caches.
         const auto flag = [&](int number) { return constant(number, DType::Int32); };
-        return intrinsic("llvm.prefetch", {pointer_}, {as_pointer(a), flag(0), flag(2), flag(1)});
+        return intrinsic("llvm.prefetch", {pointer_},
+                         {as_pointer(a), flag(0), flag(value == Nest::kReadOnce ? 0 : 2), flag(1)});
       }
       case Op::Scratch: return allocate(LLVMArrayType2(type(DType::UInt8, 1), value), /*as_number=*/true);
       case Op::Variable: return allocate(type(dtype, lanes));

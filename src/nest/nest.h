@@ -53,7 +53,7 @@ class Nest {
     SetLane,   // (vector, element): replaces lane `value`
     Load,      // (address, offset in elements, mask); a vector of offsets gathers
     Store,     // (address, offset, mask, value)
-    Prefetch,  // (address)
+    Prefetch,  // (address): into the second-level cache, unless `value` is kReadOnce
     Scratch,   // the address of `value` aligned bytes of stack
     Variable,
     Get,        // (variable)
@@ -78,6 +78,9 @@ class Nest {
     AtomicAdd,        // (address, offset, value)
     CompareExchange,  // (address, offset, expected, desired): gives what was there
   };
+
+  // Data that should not push other data out of the caches.
+  static constexpr int64_t kReadOnce = 1;
 
   struct Statement {
     Op op;

@@ -111,9 +111,18 @@ bool needs_kernels(const Part& part) {
 }
 
 void run_by_kernels(const Job& folding, Backend& backend) {
-  Graph graph = folding.graph;
-  for (Node& node : graph.nodes) {
+  GraphBuilder builder;
+  std::vector<NodeId> renamed;
+  for (Node node : folding.graph.nodes) {
     if (auto* input = std::get_if<InputRange>(&node.attributes)) input->constant_id = 0;
+    for (NodeId& operand : node.operands) operand = renamed[operand];
+    renamed.push_back(node.prim == Prim::View ? builder.view(node.operands[0], node.shape, node.map())
+                                              : builder.add(std::move(node)));
+  }
+  Graph& graph = builder.graph;
+  for (const NodeId id : folding.graph.outputs) {
+    graph.outputs.push_back(
+        builder.add_unshared({Prim::Copy, graph[renamed[id]].dtype, graph[renamed[id]].shape, {renamed[id]}}));
   }
   const Job job{graph, folding.options, folding.slots, folding.outputs};
   ConstantFolder unused;

@@ -29,7 +29,8 @@ constexpr std::pair<Autocasting, std::string_view> kRules[] = {
     {Autocasting::Widest, " cat concat concatenate index_copy stack "},
     {Autocasting::Padding, " pad "},
     {Autocasting::Products, " einsum inner linalg_matrix_power linalg_multi_dot matrix_power tensordot "},
-    {Autocasting::Host, " bilinear gru gru_cell lstm lstm_cell rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell "},
+    {Autocasting::Host,
+     " bilinear corrcoef cov gru gru_cell lstm lstm_cell rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell "},
 };
 
 thread_local bool casts_products = false;

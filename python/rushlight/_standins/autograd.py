@@ -141,6 +141,7 @@ def _reentrant(segment: Any, args: Any) -> Any:
     if not any(ctx.needs_input_grad):
         warnings.warn("no input of this reentrant checkpoint requires grad, so no gradient will pass", stacklevel=2)
     ctx.segment, ctx.others = segment, [None if isinstance(value, torch.Tensor) else value for value in args]
+    ctx.autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
     ctx.save_for_backward(*[value if isinstance(value, torch.Tensor) else None for value in args])
     with torch.no_grad():
         result = segment(*args)
@@ -155,7 +156,7 @@ def _reenter(ctx: Any, *gradients: Any) -> Any:
         ctx.others[index] if tensor is None else tensor.detach().requires_grad_(ctx.needs_input_grad[index])
         for index, tensor in enumerate(ctx.saved_tensors)
     ]
-    with torch.enable_grad():
+    with torch.enable_grad(), torch.autocast("cpu", *ctx.autocast):
         result = ctx.segment(*args)
     outputs = result if isinstance(result, tuple) else (result,)
     places = [

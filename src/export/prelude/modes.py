@@ -4,6 +4,7 @@
 # The saved code is specialised for autocast being off, so it checks that when it runs.
 def aten_is_autocast_enabled(device_type=None):
     if not ops.static.is_flat():
+        ops.static.inexact()
         if ops.raw.is_autocast_enabled() or ops.raw.is_autocast_cpu_enabled():
             raise RuntimeError("this program switches autocast or asks about it, so once saved it cannot run under it")
     return False

@@ -181,7 +181,9 @@ Tensor tensordot(Input left, Input right, const Dims& left_axes, const Dims& rig
   b = reshape(expand(b, replace_axes(b, 0, count, shared)), {product(shared), product(columns)});
   Dims shape = rows;
   shape.append(columns);
-  return view(batched_matmul(autocast_factor(a), autocast_factor(b)), shape);
+  // PyTorch takes a single sum as a dot product, which autocast leaves.
+  return view(product(shape) == 1 ? batched_matmul(a, b) : batched_matmul(autocast_factor(a), autocast_factor(b)),
+              shape);
 }
 
 // Python's form takes a count of axes, or a pair of lists.

@@ -289,7 +289,7 @@ def test_code_that_asks_for_the_device_hears_the_truth():
     assert load(asks)(X) is False
 
 
-def test_autocast_is_refused_where_it_would_change_the_result():
+def test_autocast_counts_for_the_cpu_alone():
     class Casts(nn.Module):
         def forward(self, x, on_cpu: bool):
             with torch.autocast("cpu", enabled=on_cpu), torch.autocast("cuda", dtype=torch.float16):
@@ -298,8 +298,8 @@ def test_autocast_is_refused_where_it_would_change_the_result():
 
     loaded = load(saved(Casts()))
     assert_same(loaded(X, False), X @ X.T)
-    with pytest.raises(RuntimeError, match="autocast"):
-        loaded(X, True)
+    assert_same(loaded(X, True), X.bfloat16() @ X.bfloat16().T)
+    assert_same(loaded(X, False), X @ X.T)
 
 
 @torch.jit.interface

@@ -120,7 +120,7 @@ def test_a_reentrant_checkpoint_refuses_autograd_grad():
 
 
 @both_kinds
-def test_under_autocast_pytorch_recomputes(reentrant, monkeypatch, recwarn):
+def test_it_recomputes_under_the_same_autocast(reentrant):
     def program(compile):
         layer, x = nn.Linear(2, 2), leaf(2, 2)
         with torch.autocast("cpu"):
@@ -128,7 +128,6 @@ def test_under_autocast_pytorch_recomputes(reentrant, monkeypatch, recwarn):
         result.sum().backward()
         return result, x.grad, layer.weight.grad
 
-    monkeypatch.setenv("RUSHLIGHT_STRICT", "0")
     compare(program)
 
 

@@ -174,11 +174,10 @@ def test_attributes_that_run_code_see_pending_writes():
     assert jit.script(fill)(Bag()) == (5, 2)
 
 
-def test_modes_that_would_change_the_result_are_refused():
-    for mode in (torch.autocast("cpu"), torch.autograd.forward_ad.dual_level()):
-        function = jit.script(lambda x: x @ x)
-        with mode, pytest.raises(jit.Error, match="not supported"):
-            function(torch.ones(2, 2))
+def test_a_mode_that_would_change_the_result_is_refused():
+    function = jit.script(lambda x: x @ x)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(jit.Error, match="not supported"):
+        function(torch.ones(2, 2))
 
 
 def test_default_dtype_is_followed():

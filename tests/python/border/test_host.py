@@ -184,14 +184,16 @@ def test_gradients_are_pytorchs(monkeypatch):
     assert_same(x.grad, 2 * x.detach().conj())
 
 
-def test_autocast(check_host):
+def test_autocast_for_a_gpu(check_host):
     def mixed(x):
-        return x @ x, torch.ones(2, 2) @ torch.ones(2, 2), x.sum()
+        return x @ x, torch.is_autocast_enabled("cuda")
 
-    layer = nn.Linear(2, 2).eval()
-    for compiled, eager in ((jit.script(mixed), mixed), (jit.freeze(jit.script(layer)), layer)):
+    torch.set_autocast_enabled("cuda", True)
+    try:
         with torch.autocast("cpu"):
-            check_host(compiled, eager, torch.ones(2, 2))
+            check_host(jit.script(mixed), mixed, torch.ones(2, 2))
+    finally:
+        torch.set_autocast_enabled("cuda", False)
 
 
 def test_default_device(check_host):

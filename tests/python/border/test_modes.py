@@ -177,8 +177,10 @@ def test_a_saved_program_does_not_take_autocast_to_be_off(function, with_host):
     assert_same(load_here(archive)(x), function(x))
     if suits_torch:
         assert_same(load_in_torch(archive)(x), function(x))
-    with torch.autocast("cpu"), pytest.raises(RuntimeError, match="autocast"):
-        load_here(archive)(x)
+    with torch.autocast("cpu"):
+        assert_same(load_here(archive)(x), function(x))
+        with pytest.raises(torch.jit.Error, match="autocast"):
+            load_in_torch(archive)(x)
 
 
 class RoundThrough(torch.autograd.Function):

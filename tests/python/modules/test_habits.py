@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import io
 import threading
 
 import numpy
@@ -47,20 +46,15 @@ def full_precision(x):
 
 
 @pytest.mark.parametrize("function", [mixed_precision, low_precision, lambda x: low_precision(x)])
-def test_autocast_is_left_to_pytorch(function, monkeypatch, recwarn):
-    with pytest.raises(jit.Error, match="autocast"):
-        jit.script(function)(X)
-    monkeypatch.setenv("RUSHLIGHT_STRICT", "0")
-    assert_same(jit.script(function)(X), function(X))
-    with pytest.raises(jit.Error, match="autocast"):
-        jit.save(jit.script(function), io.BytesIO())
+def test_autocast_compiles(function):
+    check(function, X)
 
 
 def test_disabling_autocast_compiles():
     check(lambda x: full_precision(x), X)
 
 
-def test_disabling_autocast_counts_where_it_is_on(with_host):
+def test_disabling_autocast_counts_where_it_is_on():
     with torch.autocast("cpu"):
         assert_same(jit.script(lambda x: full_precision(x))(X), full_precision(X))
 

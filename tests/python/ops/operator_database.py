@@ -92,6 +92,7 @@ def compare(op, dtype=torch.float32, gradients=False, samples=slice(6), capture=
         return 0
     count = 0
     tolerance = {"rtol": 1e-3, "atol": 1e-4} if dtype == torch.float32 else {}
+    tolerance = {"rtol": 0.05, "atol": 0.05} if torch.is_autocast_enabled("cpu") else tolerance
     every = enumerate(op.sample_inputs("cpu", dtype, requires_grad=gradients))
     for number, sample in itertools.islice(every, samples.start, samples.stop, samples.step):
         arguments = ((sample.input, *sample.args), sample.kwargs)
@@ -178,6 +179,7 @@ def main():
     parser.add_argument("--dtype", type=lambda name: getattr(torch, name), default=torch.float32)
     parser.add_argument("--gradients", action="store_true")
     parser.add_argument("--capture", choices=CAPTURES, default="trace", help="the last three save a trace and load it")
+    parser.add_argument("--autocast", action="store_true", help="under the CPU's, with bfloat16's tolerance")
     parser.add_argument("--errors", action="store_true", help="try the calls that must raise")
     parser.add_argument("--altered", action="store_true", help="alter the samples' arguments, one at a time")
     parser.add_argument("--samples", type=int, nargs="+", default=[6], help="[start] stop [step]")
@@ -185,6 +187,7 @@ def main():
     os.environ.setdefault("RUSHLIGHT_STRICT", "1")
     warnings.simplefilter("ignore")
 
+    torch.set_autocast_enabled("cpu", options.autocast)
     tally = collections.Counter()
     settings = options.dtype, options.gradients, slice(*options.samples), CAPTURES[options.capture]
     for name in options.names or ENTRIES:

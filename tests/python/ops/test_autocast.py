@@ -21,7 +21,13 @@ def every_rule(x):
         (low, F.linear(x, x, x[0]), F.conv2d(x[None, None], image), x.double() @ x.double(), x.long() @ x.long()),
         (F.mse_loss(low, x), low.prod(), F.cross_entropy(low, x.argmax(1)), low.sum(), low.softmax(0), low + x),
         (torch.cat([low, x]), torch.stack([low, low]), F.pad(image, (1, 1, 1, 1), "reflect"), F.pad(low, (1, 1))),
-        (torch.einsum("ij,jk", x, x), torch.tensordot(x, x, 1), x.clone().addmm_(x, x), torch.mm(x, x, out=x + 0)),
+        (
+            torch.einsum("ij,jk", x, x),
+            torch.tensordot(x, x, 1),
+            torch.inner(x[0], x[0]),
+            x.clone().addmm_(x, x),
+            torch.mm(x, x, out=x + 0),
+        ),
     )
 
 

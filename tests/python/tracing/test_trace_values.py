@@ -387,11 +387,6 @@ def caught(x):
         return x
 
 
-def under_autocast(x):
-    with torch.autocast("cpu"):
-        return x @ x
-
-
 def replaced_data(x):
     x.data = x * 2
     return x
@@ -406,7 +401,6 @@ def seeded(x):
     ("function", "reason"),
     [
         (caught, "catches an error"),
-        (under_autocast, "autocast"),
         (replaced_data, "sets a tensor's data"),
         (seeded, "manual_seed"),
         (lambda x: x * random.random(), "random numbers"),

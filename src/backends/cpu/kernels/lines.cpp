@@ -91,7 +91,7 @@ void LineDecoder::multiply(Reg row, Reg lines, Reg count, const std::vector<Reg>
   nest_.loop(nest_.constant(0), count, nest_.constant(1), [&](Reg index) {
     const Reg line = lines + index * line_bytes_;
     for (int64_t bytes = 0; bytes < line_bytes_; bytes += Kernel::kCacheLine) {
-      nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {line + (kBytesAhead + bytes)});
+      nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {line + (kBytesAhead + bytes)}, Nest::kReadOnce);
     }
     Parameters parameters = parameters_of(line);
     // A last factor is taken once for the line's sum.

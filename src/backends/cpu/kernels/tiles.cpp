@@ -407,8 +407,15 @@ class TileGenerator {
       lefts.push_back(lefts.back() + part * (unit_ * left_size_));
       rights.push_back(rights.back() + part * right_step);
     }
+    // The short runs of a narrow panel end before the processor has foreseen them.
+    const Reg next_panel = rights[0] + slab.steps * right_step;
     nest_.loop(zero_, part, one_, [&](Reg step) {
       const Reg passed = step * right_step;
+      for (int64_t bytes = 0; coding_.kind != Coding::Plain && bytes < kStreams * line_bytes_;
+           bytes += Kernel::kCacheLine) {
+        nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {next_panel + passed * int64_t{kStreams} + bytes},
+                  Nest::kReadOnce);
+      }
       for (size_t i = 0; i < kStreams; ++i) multiply_add(parts[i], {lefts[i]}, step * unit_, rights[i] + passed);
     });
     for (const std::vector<Reg>& other : std::span(parts).subspan(1)) {
