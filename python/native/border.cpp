@@ -403,6 +403,8 @@ void Border::warn(std::string_view message) {
 void Border::poll() {
   constexpr std::chrono::milliseconds kInterval(10);
   containers_.forget_stale_copies();
+  // Other threads are being kept out (before_storing).
+  if (!Recorder::current().mode.unlocked) return;
   const std::chrono::nanoseconds now = coarse_time();
   if (!last_poll_) last_poll_ = now;
   if (now - *last_poll_ < kInterval) return;

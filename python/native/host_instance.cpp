@@ -250,6 +250,8 @@ std::optional<Value> HostInstance::plain_attribute(const Value& owner, Symbol na
 // As plain_attribute, with guards on all that the answer depends on. It runs the getter of a descriptor.
 std::optional<Value> HostInstance::watched_attribute(Watcher& watcher, Symbol name) {
   const Value owner = Ref<Object>(this);
+  // The record will want the class. Converting it runs Python's code, which must not let other threads in after a read.
+  Watcher::Pause(), in_python([&] { Border::current().note_converted(object.type(), object_to_value(object.type())); });
   const nb::handle member = class_member(object, python_name(name));
   const bool has_getter = is_property(member) || python_function(member, "__get__");
   if (reads_own_way_ || (fresh_ && is_module_) || (!fresh_ && !(has_getter && is_slot(member)))) {

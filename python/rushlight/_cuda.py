@@ -14,7 +14,7 @@ def current_device() -> int:
     """-1 if PyTorch has no NVIDIA GPU. It starts PyTorch's CUDA side, which all the rest needs."""
     if torch.version.cuda is None or not (torch.cuda.is_initialized() or torch.cuda.is_available()):
         return -1
-    return torch.cuda.current_device()
+    return int(torch.cuda.current_device())
 
 
 def queue(index: int) -> tuple[int, bool, bool, bool, bool]:

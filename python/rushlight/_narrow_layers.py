@@ -53,13 +53,13 @@ def _ungrouped(groups: Tensor, shape: list[int]) -> Tensor:
 class _Weight:
     @property
     def weight(self) -> Tensor:
-        return self.narrow_weight()
+        return self.narrow_weight()  # type: ignore[attr-defined]
 
 
 class _InProjWeight:
     @property
     def in_proj_weight(self) -> Tensor:
-        return self.narrow_in_proj_weight()
+        return self.narrow_in_proj_weight()  # type: ignore[attr-defined]
 
 
 _PROPERTIES = {"weight": _Weight, "in_proj_weight": _InProjWeight}
@@ -81,7 +81,8 @@ def narrow_tensor(weight: Tensor, shape: list[int], *parts: Tensor) -> Halves:
 def replace(layer: nn.Module, name: str, narrow: Halves) -> None:
     delattr(layer, name)
     layer.add_module(f"narrow_{name}", narrow.train(layer.training))
-    layer.__class__ = _narrow_class(type(layer), name)
+    wide: type = type(layer)
+    layer.__class__ = _narrow_class(wide, name)
 
 
 class _NarrowClass(type):

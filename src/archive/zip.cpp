@@ -12,7 +12,7 @@ namespace rl {
 namespace {
 
 // Smaller records are copied, so that one of them does not keep the whole file alive.
-constexpr uint64_t kSmallestShared = 64 << 10;
+constexpr uint64_t kSmallestShared = 16 << 10;
 
 // Deflate can pack a thousand bytes into one. Code packs about twenty, and weights hardly two.
 constexpr uint64_t kFreeInflation = 1 << 30;

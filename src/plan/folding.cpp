@@ -17,11 +17,14 @@ namespace {
 
 // The temporaries of such a part are freed at once: they have the sizes of weights, which no call will ask for.
 constexpr int64_t kLargePart = 1 << 20;
+// Such a part and its temporaries would set the process's peak, so the other weights leave memory before it.
+constexpr int64_t kHugePart = 16 << 20;
 
 struct Part {
   Graph graph;
   std::vector<size_t> places;  // of its outputs among the wanted nodes
   int64_t bytes = 0;           // of its outputs
+  std::vector<std::function<void()>> when_done;
 };
 
 // The evaluator gives a View memory of its own, so a Copy of one would move the data twice.
@@ -144,7 +147,19 @@ std::vector<Ref<Buffer>> compute_constants(const Graph& graph, std::span<const N
     for (Part& part : parts) compute_for_gpu(part, job, backend.device(), results);
     return results;
   }
-  const auto compute = [&](const Part& part) {
+  const auto spill_inputs = [&](Part& part) {
+    for (const Node& node : part.graph.nodes) {
+      if (node.prim != Prim::Input || stays[node.input().slot]) continue;
+      const std::shared_ptr<const void>& promise = *job.constant_lives[node.input().slot];
+      const std::shared_ptr<const void> earlier = std::atomic_load(&promise);
+      const std::span pages = spill(job.address_of(node), node.bytes(), promise, job.options.cache_folder);
+      if (!pages.empty())
+        part.when_done.emplace_back([pages, &promise, earlier] { spill_again(pages, promise, earlier); });
+    }
+  };
+  if (parts[0].bytes >= kHugePart)
+    backend.share_out(parts.size() - 1, [&](size_t index) { spill_inputs(parts[index + 1]); });
+  const auto compute = [&](Part& part) {
     Job folding{part.graph, job.options, job.slots};
     for (const size_t place : part.places) {
       results[place] = Buffer::allocate(graph[wanted[place]].bytes());
@@ -152,10 +167,8 @@ std::vector<Ref<Buffer>> compute_constants(const Graph& graph, std::span<const N
     }
     needs_kernels(part) ? run_by_kernels(folding, backend) : plain_evaluator().run(folding);
     if (part.bytes >= kLargePart) free_idle_blocks();
-    for (const Node& node : part.graph.nodes) {
-      if (node.prim != Prim::Input || stays[node.input().slot]) continue;
-      spill(job.address_of(node), node.bytes(), *job.constant_lives[node.input().slot], job.options.cache_folder);
-    }
+    for (const std::function<void()>& release : part.when_done) release();
+    spill_inputs(part);
   };
   // A plan shares its own work among the threads.
   const auto evaluated = std::ranges::stable_partition(parts, needs_kernels);

@@ -100,4 +100,4 @@ REPLACEMENTS: dict[Any, Any] = {
 }
 
 # Only PyTorch can change the mode for a GPU, and it runs the tensor operators for as long as that is on.
-SWITCHES = {_on_host, _enter_on_host, _exit_on_host}
+SWITCHES: set[object] = {_on_host, _enter_on_host, _exit_on_host}

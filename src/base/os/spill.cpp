@@ -19,7 +19,7 @@ namespace rl {
 namespace {
 
 constexpr int64_t kSmallestSpillable = 16 << 20;
-constexpr int64_t kSmallestSpill = 128 << 10;
+constexpr int64_t kSmallestSpill = 16 << 10;
 constexpr uint64_t kDiskToLeave = 1 << 30;
 // A file in memory would save nothing, and one on a server may vanish under its mapping.
 constexpr uint32_t kLocalDisks[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, F2FS_SUPER_MAGIC,
@@ -117,23 +117,32 @@ Ref<Buffer> allocate_spillable(int64_t bytes) {
   return make_ref<SpillableBuffer>(mapping, bytes);
 }
 
-void spill(std::byte* first, int64_t bytes, const std::shared_ptr<const void>& promise, const std::string& folder) {
+std::span<std::byte> spill(std::byte* first, int64_t bytes, const std::shared_ptr<const void>& promise,
+                           const std::string& folder) {
   static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
   const auto address = reinterpret_cast<uintptr_t>(first);
   const uintptr_t begin = (address + page - 1) / page * page;
   const uintptr_t end = (address + bytes) / page * page;
-  if (bytes < kSmallestSpill || end <= begin || !unspilled().take(begin, end)) return;
+  if (bytes < kSmallestSpill || end <= begin || !unspilled().take(begin, end)) return {};
   std::byte* pages = first + (begin - address);
   const size_t size = end - begin;
 
   const std::shared_lock lock(spilling());
   void* copy = std::atomic_load(&promise) ? map_copy_of(pages, size, folder) : MAP_FAILED;
-  if (copy == MAP_FAILED) return;
+  if (copy == MAP_FAILED) return {};
   // This splits the huge pages at both ends, which would otherwise be freed only with their last part.
   madvise(pages, page, MADV_COLD);
   madvise(pages + size - page, page, MADV_COLD);
   // One step, so a thread that reads meanwhile sees the same bytes throughout.
-  if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, pages) == MAP_FAILED) munmap(copy, size);
+  if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, pages) != MAP_FAILED) return {pages, size};
+  munmap(copy, size);
+  return {};
+}
+
+void spill_again(std::span<std::byte> pages, const std::shared_ptr<const void>& promise,
+                 const std::shared_ptr<const void>& earlier) {
+  const std::shared_lock lock(spilling());
+  if (earlier && std::atomic_load(&promise) == earlier) madvise(pages.data(), pages.size(), MADV_DONTNEED);
 }
 
 void wait_for_spills() { const std::lock_guard lock(spilling()); }

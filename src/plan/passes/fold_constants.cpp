@@ -11,8 +11,9 @@ std::vector<bool> read_at_run_time(const Draft& draft) {
   std::vector<bool> is_read(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     for (const NodeId operand : graph[id].operands) {
-      // A Winograd transform seldom needs its plain weights, so they may leave memory.
+      // A Winograd transform seldom needs its plain weights, and a lookup needs few rows, so those may leave memory.
       if (graph[id].prim == Prim::Winograd && graph[operand].prim == Prim::Input) continue;
+      if (graph[id].prim == Prim::Gather && graph[graph.base_of(operand)].prim == Prim::Input) continue;
       is_read[graph.base_of(operand)] = is_read[graph.base_of(operand)] || !draft.constant[id];
     }
   }
