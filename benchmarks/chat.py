@@ -107,10 +107,6 @@ def measure(options: Namespace) -> dict[str, dict[str, float]]:
             }
         narrow = model.llama if weights == "float32" else jit.quantize(model.llama, weights)
         table[weights] |= {"perplexity": perplexity(narrow, passages), "share": row_bandwidth(weights) / bandwidth}
-        print(
-            f"{weights:9}",
-            *(f"{title} {figure:.2f}" for title, figure in table[weights].items()),
-            sep="   ",
-            flush=True,
-        )
+        figures = (f"{title} {figure:.2f}" for title, figure in table[weights].items())
+        print(f"{weights:9}", *figures, sep="   ", flush=True)
     return table

@@ -340,8 +340,9 @@ nb::object TensorBorder::view_of_base(const Tensor& tensor) {
 nb::object TensorBorder::torch_tensor(const Tensor& tensor) {
   const GradModeScope untracked(false);
   Storage& storage = tensor.storage();
-  if (!can_share(tensor) || tensor.numel() == 0 || storage.use_count() == 1)
+  if (!can_share(tensor) || tensor.numel() == 0 || storage.use_count() == 1) {
     return to_torch_result(*Torch::get(), tensor);
+  }
   nb::object& whole = wholes_[storage.buffer.get()];
   if (!whole.is_valid()) whole = to_torch_result(*Torch::get(), Tensor(Ref<Storage>(&storage), {storage.count}, {{1}}));
   return view_of(whole, tensor, false).attr("detach")();

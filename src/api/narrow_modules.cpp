@@ -51,8 +51,9 @@ class Narrower final : public Copier {
     if (is_skipped) skipped_.insert(module);
     if (!paths_.try_emplace(module, path.empty() ? "" : path + ".").second && unmet.empty() && !is_skipped) return;
     const RecursionGuard guard;
-    for (const auto& [name, part] : module->attributes())
+    for (const auto& [name, part] : module->attributes()) {
       survey(part, (path.empty() ? "" : path + ".") + name.text(), is_skipped, unmet);
+    }
   }
 
   // Its code is no longer what the archive had.

@@ -80,8 +80,9 @@ class QueryBlock {
 Tensor join_blocks(const AttentionOperands& given, const std::function<Tensor(const QueryBlock&)>& compute) {
   const int64_t height = QueryBlock::height(given);
   std::vector<Tensor> parts;
-  for (int64_t first = 0; first < given.query.size(-2); first += height)
+  for (int64_t first = 0; first < given.query.size(-2); first += height) {
     parts.push_back(compute({given, first, height}));
+  }
   return parts.size() == 1 ? parts[0] : concat(parts, -2);
 }
 

@@ -302,8 +302,9 @@ Tensor scan(Prim reduction, const Tensor& x, int64_t axis) {
     wrap_axis(axis, x.rank());
     return contiguous_copy(x);
   }
-  if (is_scanned_in_blocks(x, axis))
+  if (is_scanned_in_blocks(x, axis)) {
     return derive_scan(scan_in_blocks(reduction, detached(x), axis), reduction, x, axis);
+  }
   const Node node{Prim::Scan, x.dtype(), {}, {}, Running{reduction}};
   return derive_scan(along_axis(detached(x), axis, node, INT64_MAX), reduction, x, axis);
 }

@@ -220,8 +220,9 @@ Reg positive_log_gamma(Reg x) {
   const Reg steps = call(Prim::Round, near);
   const Reg z = near - steps;
   std::vector<double> taylor{1 - std::numbers::egamma};
-  for (int k = 2; k <= (is_single ? 13 : 28); ++k)
+  for (int k = 2; k <= (is_single ? 13 : 28); ++k) {
     taylor.push_back((k % 2 == 0 ? 1 : -1) * (std::riemann_zeta(k) - 1) / k);
+  }
   Reg factor = choose(steps < 1.0, x * (x + 1.0), choose(steps < 2.0, x, x.like(1)));
   for (int k = 2; k < kStirlingFrom; ++k) factor = factor * choose(k < steps, z + k, x.like(1));
   const Reg is_far = kStirlingFrom < x;

@@ -153,12 +153,14 @@ std::vector<Ref<Buffer>> compute_constants(const Graph& graph, std::span<const N
       const std::shared_ptr<const void>& promise = *job.constant_lives[node.input().slot];
       const std::shared_ptr<const void> earlier = std::atomic_load(&promise);
       const std::span pages = spill(job.address_of(node), node.bytes(), promise, job.options.cache_folder);
-      if (!pages.empty())
+      if (!pages.empty()) {
         part.when_done.emplace_back([pages, &promise, earlier] { spill_again(pages, promise, earlier); });
+      }
     }
   };
-  if (parts[0].bytes >= kHugePart)
+  if (parts[0].bytes >= kHugePart) {
     backend.share_out(parts.size() - 1, [&](size_t index) { spill_inputs(parts[index + 1]); });
+  }
   const auto compute = [&](Part& part) {
     Job folding{part.graph, job.options, job.slots};
     for (const size_t place : part.places) {

@@ -69,8 +69,9 @@ struct Stages final : Runnable {
       Job part{.graph = stage.graph, .options = job.options};
       if (job.has_written && !*job.has_written) part.has_written = job.has_written;
       for (const size_t array : stage.outputs) {
-        if (array >= given)
+        if (array >= given) {
           arrays[array] = (buffers[array - given] = Buffer::allocate(handed[array - given].bytes))->data();
+        }
         part.outputs.push_back(arrays[array]);
       }
       for (const size_t array : stage.slots) {
@@ -97,8 +98,9 @@ class Cutter {
         varies_(std::move(varies)),
         facts_(graph_.size()),
         own_slots_(slot_count_ + graph_.outputs.size()) {
-    for (size_t i = 0; i < graph_.outputs.size(); ++i)
+    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
       facts_[graph_.outputs[i]].array = static_cast<int>(slot_count_ + i);
+    }
     for (NodeId id = 0; id < graph_.size(); ++id) classify(id);
   }
 
@@ -185,8 +187,9 @@ class Cutter {
         Facts& base = facts_[graph_.base_of(operand)];
         base.is_read_later |= base.stage != stage;
       }
-      if (is_update(graph_[id].prim))
+      if (is_update(graph_[id].prim)) {
         facts_[graph_[id].operands[0]].is_replaced = facts_[graph_[id].operands[0]].stage == stage;
+      }
     }
     return varying;
   }

@@ -42,9 +42,10 @@ bool is_eligible(const Value& value) {
 }
 
 bool holds(const Value& value, DType dtype) {
-  if (value.is_sequence())
+  if (value.is_sequence()) {
     return std::ranges::any_of(value.items(),
                                [&](const Value& item) { return is_eligible(item) && holds(item, dtype); });
+  }
   return is_eligible(value) && value.as_tensor().dtype() == dtype;
 }
 
@@ -61,8 +62,9 @@ Value cast_to(const Value& value, DType dtype) {
 Autocasting autocasting_of(std::string_view op) {
   const size_t colons = op.find("::");
   const std::string_view package = op.substr(0, colons);
-  if (package != "aten" && package != "method" && package != "function" && !package.starts_with("script"))
+  if (package != "aten" && package != "method" && package != "function" && !package.starts_with("script")) {
     return Autocasting::None;
+  }
   const std::string name = format(" {} ", op.substr(colons + 2));
   const auto* const rule = std::ranges::find_if(
       kRules, [&](const auto& entry) { return entry.second.find(name) != std::string_view::npos; });

@@ -68,8 +68,9 @@ Value placed_on(Device device, const Value& value, std::span<const Value* const>
                 std::span<const Value> rest) {
   if (value.is_sequence()) {
     std::vector<Value> items;
-    for (const Value& item : value.items())
+    for (const Value& item : value.items()) {
       items.push_back(item.is_tensor() ? placed_on(device, item, arguments, rest) : item);
+    }
     if (std::ranges::equal(items, value.items(), &Value::is)) return value;
     return value.is_list() ? Value::list(std::move(items)) : Value::tuple(std::move(items), value.as_tuple().type);
   }

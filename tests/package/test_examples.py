@@ -55,6 +55,33 @@ def test_two_traced_methods(installed, examples):
         assert numbers(run(program, "model.pt")) == pytest.approx(eager[:4], abs=3e-6)
 
 
+TINY_CHAT = """
+import sys, torch
+sys.path.insert(0, sys.argv[1])
+import chat, rushlight
+
+torch.manual_seed(0)
+letters = [chr(code) for code in range(33, 127)] + [chr(256 + 10), chr(256 + 32)]
+vocabulary = {word: token for token, word in enumerate(["<0>", "<1>", "<2>", *letters, "hi"])}
+tokenizer = chat.Tokenizer({"model": {"vocab": vocabulary, "merges": ["h i"]}})
+sizes = {"hidden_size": 128, "intermediate_size": 256, "vocab_size": len(vocabulary), "num_hidden_layers": 2}
+heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "rms_norm_eps": 1e-5, "rope_theta": 1e4}
+model = chat.Chat(chat.Llama(sizes | heads), tokenizer).eval().requires_grad_(False)
+model.llama.embed_tokens.weight.mul_(0.03)
+chat.export(model, "chat.pt", "int4")
+print(rushlight.quantize(model, "int4")("hi there"))
+"""
+
+
+def test_a_chat_streams_from_python_and_cpp(installed, examples):
+    Path("tiny.py").write_text(TINY_CHAT)
+    eager = installed.run_with_torch("tiny.py", ROOT / "examples")
+    assert len(eager) > 20
+    assert run(examples / "chat", "chat.pt", "hi there") == eager
+    sampled = installed.run_with_torch(ROOT / "examples/chat.py", "ask", "chat.pt", "hi there", "--seed", "1")
+    assert run(examples / "chat", "chat.pt", "hi there", "1") == sampled != eager
+
+
 def test_the_readme(installed):
     pytest.importorskip("torchvision")
     Path("first.py").write_text(snippets("README.md", "python")[0])

@@ -35,8 +35,9 @@ uint64_t convert(const Instruction& instruction, uint64_t operand) {
   const Type to = instruction.type;
   const Type from = instruction.source;
   if (instruction.rounding && instruction.rounding != 'n' && !instruction.rounds_to_whole) refuse(instruction);
-  if (from.kind != 'f')
+  if (from.kind != 'f') {
     return to.kind == 'f' ? rounded(whole(operand, from), to.bits) : extended(extended(operand, from), to);
+  }
   double value = real(operand, from.bits);
   if (const char way = instruction.rounding; instruction.rounds_to_whole) {
     value = way == 'z'   ? std::trunc(value)

@@ -50,8 +50,9 @@ void walk(const Array& array, const void* start, Access access, const Visit& vis
   for (int64_t first = 0; std::cmp_less(first, array.count()); first += run) {
     int64_t offset = 0;
     int64_t rest = first / run;
-    for (size_t axis = rank; axis-- > 0; rest /= array.sizes[axis])
+    for (size_t axis = rank; axis-- > 0; rest /= array.sizes[axis]) {
       offset += rest % array.sizes[axis] * array.strides[axis];
+    }
     std::byte* bytes = Gpu::get().touch(reinterpret_cast<uint64_t>(start) + offset * size, run * size, access);
     for (int64_t i = 0; i < run; ++i) visit(first + i, bytes + i * size);
   }

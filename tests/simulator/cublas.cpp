@@ -107,8 +107,9 @@ std::vector<double> multiplied(const std::vector<double>& left, const std::vecto
   for (int64_t row = 0; row < result.sizes[0] * rows; ++row) {
     for (int64_t k = 0; k < depth; ++k) {
       const double* others = &right[(row / rows * depth + k) * columns];
-      for (int64_t column = 0; column < columns; ++column)
+      for (int64_t column = 0; column < columns; ++column) {
         sums[row * columns + column] += left[row * depth + k] * others[column];
+      }
     }
   }
   return sums;

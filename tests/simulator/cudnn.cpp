@@ -216,8 +216,9 @@ cudnnStatus_t cudnnSetConvolutionNdDescriptor(cudnnConvolutionDescriptor_t geome
                                               cudnnDataType_t compute) {
   return served([&](Gpu& /*gpu*/) {
     require(mode == CUDNN_CROSS_CORRELATION, "the simulator does not flip a weight");
-    for (int i = 0; i < rank; ++i)
+    for (int i = 0; i < rank; ++i) {
       require(padding[i] >= 0 && strides[i] > 0 && dilations[i] > 0, "an impossible geometry");
+    }
     *geometry = {{padding, padding + rank}, {strides, strides + rank}, {dilations, dilations + rank}, compute};
   });
 }

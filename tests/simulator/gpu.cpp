@@ -36,8 +36,9 @@ Memory::~Memory() { room_ < kSmall ? std::free(bytes_) : void(munmap(bytes_, roo
 std::byte* Memory::touch(uint64_t offset, size_t count, Access access) {
   // An atomic on a narrow element takes its whole word, which real allocators always have room for.
   const size_t limit = access == Access::Atomic ? (size + 3) / 4 * 4 : size;
-  if (offset > limit || count > limit - offset)
+  if (offset > limit || count > limit - offset) {
     fail("out of bounds: {} bytes at {} in a block of {}", count, offset, size);
+  }
   const Gpu& gpu = Gpu::get();
   const bool writes = access >= Access::Write;
   for (size_t at = offset, end = offset; at < offset + count; at = end) {
@@ -165,8 +166,9 @@ void Gpu::check_order(Actor earlier, bool was_shared, const char* what) const {
   if (is_beside(earlier) || (was_shared && earlier == actor)) fail("a race with another thread's {}", what);
   if (earlier < horizon_ || earlier == 0) return;
   const auto known = running_->find(std::prev(owners_.upper_bound(earlier))->second);
-  if (known == running_->end() || earlier >= known->second)
+  if (known == running_->end() || earlier >= known->second) {
     fail("a use before another stream has finished its {}", what);
+  }
 }
 
 void Event::record(Gpu& gpu, const void* stream) {

@@ -177,6 +177,8 @@ struct Function {
   // Raises unless it succeeds. `attempt` gives the status instead.
   template <class... Arguments>
   void operator()(Arguments... arguments) const {
+    // NOLINTNEXTLINE(bugprone-multi-level-implicit-pointer-conversion): an attribute is passed by address, even a
+    // pointer
     if (const int status = attempt(arguments...); status != 0) fail_in_library(name, status);
   }
 

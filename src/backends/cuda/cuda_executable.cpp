@@ -82,8 +82,9 @@ void CudaExecutable::join_arguments() {
       patches_.push_back({static_cast<int>(step.first_argument) + argument, source});
     }
     arguments_.insert(arguments_.end(), step.launch.arguments.begin(), step.launch.arguments.end());
-    if (step.vendor)
+    if (step.vendor) {
       patches_.push_back({static_cast<int>(arguments_.size()) - 1, static_cast<NodeId>(sources_.count())});
+    }
   }
 }
 

@@ -77,12 +77,14 @@ bool Graphs::launch(std::span<Step> steps, std::span<const int64_t> arguments, c
     const int64_t changes =
         std::ranges::count_if(steps, [&](const Step& step) { return differs(step, instance->arguments, arguments); });
     const auto is_stuck = [&](const Step& step) { return !can_update(step, instance->arguments, arguments, queue); };
-    if (changes < fewest_changes && std::ranges::none_of(steps, is_stuck))
+    if (changes < fewest_changes && std::ranges::none_of(steps, is_stuck)) {
       std::tie(best, fewest_changes) = std::tie(instance, changes);
+    }
   }
   const bool builds = best == instances_.end();
-  if (builds && !queue.may_capture && std::ranges::any_of(steps, [](const Step& step) { return bool(step.vendor); }))
+  if (builds && !queue.may_capture && std::ranges::any_of(steps, [](const Step& step) { return bool(step.vendor); })) {
     return false;
+  }
   if (builds && ++misses_ <= patience_) return false;
   if (!builds) instances_.splice(instances_.begin(), instances_, best);
   try {

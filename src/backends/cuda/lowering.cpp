@@ -198,8 +198,9 @@ bool absorb_epilogues(Draft& draft, const PlanCosts& costs) {
     Node node = rebuilder.with_new_operands(product);
     const VendorCall call{
         .kind = VendorCall::Product, .has_bias = bias.base != kNoNode, .has_addend = addend.base != kNoNode};
-    if (call.has_bias)
+    if (call.has_bias) {
       node.operands.push_back(builder.view(rebuilder[bias.base], {node.shape.back()}, {{1}, bias.map.offset}));
+    }
     if (call.has_addend) node.operands.push_back(builder.view(rebuilder[addend.base], node.shape, addend.map));
     // Its result is row-major in any shape, and an output must not be a view.
     rebuilder.replace(id, builder.add_unshared({Prim::VendorCall, node.dtype, graph[id].shape, node.operands, call}));

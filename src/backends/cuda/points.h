@@ -46,7 +46,7 @@ class PointEmitter {
   Reg load_one(const Point& point, DType dtype, int access, Reg offset);
   Lanes load(const Point& point, const Term& term);
   Lanes gather(Point& point, const Term& term);
-  Lanes compute(Point& point, int term);
+  Lanes compute(Point& point, int index);
   void store(const Point& point, const Expression::Store& store);
   void scatter(Point& point, const Expression::Store& store);
   void combine_atomically(Reg address, Reg offset, Reg value);

@@ -64,8 +64,9 @@ class Product final : public VendorStep {
   void enqueue(std::span<const int64_t> addresses, Handle stream) override {
     void* const result = as_pointer(addresses[addresses.size() - 2]);
     const void* const addend = call_.has_addend ? as_pointer(addresses[2 + call_.has_bias]) : result;
-    if (call_.has_bias)
+    if (call_.has_bias) {
       set(api_.cublasLtMatmulDescSetAttribute, product_, blas::kBiasAddress, as_pointer(addresses[2]));
+    }
     api_.cublasLtMatmul(context_.blas(), product_.get(), factor(true, dtype_), as_pointer(addresses[1]), right_.get(),
                         as_pointer(addresses[0]), left_.get(), factor(call_.has_addend, dtype_), addend, result_.get(),
                         result, result_.get(), &algorithm_for(addresses), as_pointer(addresses.back()), workspace_bytes,

@@ -8,8 +8,9 @@ KernelNode Step::node(Context& context, std::span<const int64_t> all) {
   const std::span<const int64_t> arguments = arguments_in(all);
   const auto holds = [&](const Launch::Alignment& need) { return arguments[need.argument] % need.bytes == 0; };
   if (std::ranges::all_of(launch.alignments, holds)) return code->node(launch.blocks, arguments, pointers);
-  if (!unaligned_code)
+  if (!unaligned_code) {
     unaligned_code = std::make_shared<KernelCode>(context, launch.kernel.without_vectors(), Options::current());
+  }
   return unaligned_code->node(launch.blocks, arguments, pointers);
 }
 

@@ -10,8 +10,9 @@ std::optional<Value> ContextManagers::apply(const Operator& op, std::span<Value>
   if (name == "prim::SwapAutocast") return swap_autocast(values[0]);
   if (const std::optional<Autocast> mode = context_.autocast) {
     const bool is_for_cpu = values.size() == 1 && values[0].is_str() && values[0].as_str() == "cpu";
-    if (name == "aten::is_autocast_cpu_enabled" || (name == "aten::is_autocast_enabled" && is_for_cpu))
+    if (name == "aten::is_autocast_cpu_enabled" || (name == "aten::is_autocast_enabled" && is_for_cpu)) {
       return mode->is_enabled;
+    }
     if (name == "aten::get_autocast_dtype" && is_for_cpu) return mode->dtype;
   }
   if (name == "prim::Enter") {

@@ -120,18 +120,21 @@ std::optional<Value> Dispatcher::apply_to_each_option(const Operator& op, Argume
 std::optional<Value> Dispatcher::apply_under_autocast(const Operator& op, Arguments arguments) {
   const std::optional<Autocast> mode = context_.autocast;
   if (!mode || !mode->is_enabled || context_.point.in_prelude() ||
-      std::ranges::count(arguments.keywords, Symbol("out")) > 0)
+      std::ranges::count(arguments.keywords, Symbol("out")) > 0) {
     return std::nullopt;
+  }
   const Autocasting rule = autocasting_of(op.name().text());
   // TorchScript promotes by itself.
-  if (rule == Autocasting::None || (rule == Autocasting::Widest && op.name() != "aten::index_copy"))
+  if (rule == Autocasting::None || (rule == Autocasting::Widest && op.name() != "aten::index_copy")) {
     return std::nullopt;
+  }
   const auto may_cast = [](const Value& value) {
     return script_type_of(value).kind == Kind::Str && (!value.is_str() || value.as_str().starts_with("re"));
   };
   if (rule == Autocasting::Padding && std::ranges::none_of(arguments.values, may_cast)) return std::nullopt;
-  if (rule != Autocasting::Lower && rule != Autocasting::Full)
+  if (rule != Autocasting::Lower && rule != Autocasting::Full) {
     obstruct(format("TorchScript cannot autocast {}", op.name()));
+  }
   Values values(arguments.values.begin(), arguments.values.end());
   for (Value& value : values) {
     if (!mentions(script_type_of(value), Kind::Tensor)) continue;

@@ -56,15 +56,17 @@ Value is_autocast_enabled(const std::string& device) {
 }
 
 Value autocast_dtype(const std::string& device) {
-  if (device != "cpu" && Context::current().host_mode)
+  if (device != "cpu" && Context::current().host_mode) {
     fail_as(kUnsupported, "{} is not supported", Context::current().host_mode);
+  }
   return device == "cpu" ? Recorder::current().mode.autocast.dtype : DType::Float16;
 }
 
 // Takes and gives a pair of whether it is on, and its dtype.
 Value swap_autocast(const Value& mode) {
-  if (!mode.is_tuple() || mode.items().size() != 2)
+  if (!mode.is_tuple() || mode.items().size() != 2) {
     fail_as(kTypeError, "autocast's mode is a pair, not {}", repr(mode));
+  }
   const DType dtype = mode.items()[1].as_dtype();
   const Autocast wanted{truth(mode.items()[0]), dtype};
   if (wanted.is_enabled && !is_half(dtype)) fail("autocast on the CPU takes bfloat16 or float16, not {}", dtype);

@@ -26,7 +26,7 @@ Tensor per_channel(const Tensor& vector, int64_t rank);
 Tensor kept_mean(const Tensor& x, const Dims& axes);
 // The bias may be absent.
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias);
-Tensor matmul(const Tensor& a, const Tensor& b);
+Tensor matmul(const Tensor& left, const Tensor& right);
 // On a tensor that is floating and widened already.
 Tensor softmax_along(const Tensor& x, int64_t axis, bool logarithmic);
 Tensor relu(const Tensor& x);

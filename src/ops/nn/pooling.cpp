@@ -245,7 +245,7 @@ Tensor average_bins(Input x, int64_t axis, int64_t count) {
     const auto [starts, stops] = touched_by_parts(length, count);
     return sums / with_trailing_axes(cast(stops - starts, sums.dtype()), trailing);
   };
-  const Tensor means = per_element(sum_into(detach(x), count));
+  Tensor means = per_element(sum_into(detach(x), count));
   if (!tracks({x})) return means;
   return record(means, {x}, [=](Input g, size_t, Input) { return sum_into(per_element(g), length); });
 }

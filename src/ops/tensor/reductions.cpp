@@ -248,8 +248,9 @@ Tensor logcumsumexp(const Tensor& x, int64_t axis) {
   constexpr int64_t kBlock = 8;
   if (!is_floating(x.dtype())) refuse_dtype("logcumsumexp", x.dtype());
   const int64_t length = length_of(x, axis);
-  if (length < kBlock * kBlock || x.numel() == 0)
+  if (length < kBlock * kBlock || x.numel() == 0) {
     return cast(running_log_sums(contiguous_copy(widened(x)), axis), x.dtype());
+  }
   const int64_t blocks = ceil_div(length, kBlock);
   const Tensor rows = move_axis(widened(x), axis, -1);
   const Tensor padded = pad_axis(rows, rows.rank() - 1, 0, blocks * kBlock - length);

@@ -257,8 +257,9 @@ class TileGenerator {
   void multiply(Reg right_offset, const Block& block) {
     const Reg right = emitter_.address(kRight) + right_offset * right_size_;
     for_each_chunk([&](const Chunk& chunk) {
-      if (decoded_)
+      if (decoded_) {
         decoder_.decode(right + chunk.first_line * line_bytes_, chunk.end_line - chunk.first_line, decoded_);
+      }
       // Right for packed panels, and harmless otherwise.
       const Reg ahead = nest_.variable(right + chunk.end_line * line_bytes_);
       const int short_rows = form().has_short_tile ? tiling_.rows / 2 : 0;

@@ -259,8 +259,10 @@ NodeId lower_integer_convolution(PlanBuilder& builder, const Target& target, Nod
 bool has_narrow_weight(PlanBuilder& builder, const Target& target, const Node& conv) {
   const size_t rank = conv.shape.size();
   const NodeId weight = conv.operands[1];
-  if (builder[weight].prim == Prim::Input || conv.shape[1] / conv.get<ConvGeometry>().groups < target.lanes(conv.dtype))
+  if (builder[weight].prim == Prim::Input ||
+      conv.shape[1] / conv.get<ConvGeometry>().groups < target.lanes(conv.dtype)) {
     return false;
+  }
   return find_narrow(builder, builder.permute(weight, joined(all_axes(rank).slice(2, rank), {1, 0})), 0).has_value();
 }
 

@@ -199,8 +199,9 @@ DotOperand as_dot_operand(PlanBuilder& builder, NodeId bytes, DType dtype) {
   // What computes a padded image can then store it as it is needed. Memory that may be written is not read again.
   const Node view = builder[bytes];
   const Node pad = builder[builder.graph.base_of(bytes)];
-  if (pad.prim != Prim::Pad || !is_elementwise(builder[builder.graph.base_of(pad.operands[0])].prim))
+  if (pad.prim != Prim::Pad || !is_elementwise(builder[builder.graph.base_of(pad.operands[0])].prim)) {
     return {converted(bytes), shift};
+  }
   const auto& [low, high, fill_bits] = pad.get<Padding>();
   const NodeId padded =
       builder.pad(converted(pad.operands[0]), low, high, Scalar::from_bits(fill_bits, from).to_int() + shift);
