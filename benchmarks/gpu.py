@@ -80,7 +80,7 @@ def serve(pipe: Connection, name: str, engine: str) -> None:
         while seconds := pipe.recv():
             pipe.send(seconds_per_call(call, seconds))
     except Exception as error:
-        pipe.send(f"{type(error).__name__}: {error}"[:300])
+        pipe.send(" ".join(f"{type(error).__name__}: {error}".split())[:200])
 
 
 def contest(name: str, engines: list[str], rounds: int, seconds: float) -> dict[str, float | str]:

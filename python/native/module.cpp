@@ -27,6 +27,7 @@
 #include "vm/differentiation.h"
 #include "vm/freeze.h"
 #include "vm/hot_loop.h"
+#include "vm/inner_replays.h"
 #include "vm/instance.h"
 #include "vm/state_backup.h"
 
@@ -232,6 +233,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("uses_cuda", [] { return Options::current().uses_cuda; });
   module.def("interpreted_rounds", [] { return interpreted_rounds(); });
   module.def("replayed_calls", Replayer::replayed_calls);
+  module.def("replayed_inner_calls", InnerReplays::replayed_calls);
   module.def("kernels_compiled", kernels_compiled);
   module.def("nodes_planned", nodes_planned);
   module.def("may_alias", [](const nb::str& name) { return operator_for(python_text(name), true).has(kMayAlias); });

@@ -229,6 +229,7 @@ nb::object TensorBorder::send_out(const Tensor& tensor) {
 
 nb::object TensorBorder::alias_of(const Tensor& tensor) {
   tensor.data();
+  tensor.storage().is_private = false;
   const nb::handle owner = owner_of(tensor.storage());
   const bool has_counter = owner && can_share(tensor) && version_of(owner);
   return has_counter ? view_of(owner, tensor, false).attr("detach")() : torch_view(owner ? clone(tensor) : tensor);
@@ -236,6 +237,7 @@ nb::object TensorBorder::alias_of(const Tensor& tensor) {
 
 nb::object TensorBorder::convert(const Tensor& tensor) {
   tensor.data();
+  tensor.storage().is_private = false;
   if (is_quantized(tensor)) {
     // NumPy has no such dtype, so with no PyTorch it gets the values.
     if (!Torch::get()) return convert(dequantized(tensor));

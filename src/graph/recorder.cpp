@@ -197,6 +197,7 @@ Tensor Recorder::wrap(NodeId node, Device place, const Dims& order) {
   if (!is_reshape) node = owned(node);
   const Node& value = builder[node];
   auto storage = make_ref<Storage>(value.dtype, check_shape(value.shape), place);
+  storage->is_private.store(true, std::memory_order_relaxed);
   if (storage->count == 0) {
     storage->buffer = allocate_on(place, 0);
   } else {

@@ -25,13 +25,16 @@ struct Storage : RefCounted {
   // the promise, and so must whoever hands its memory out.
   void mark_constant(bool allows_winograd = true);
   void unmark_constant();
+  // Whether anything but the running program may know of it. When it was computed makes no difference.
+  bool is_exposed() const { return is_weight || !is_private.load(std::memory_order_relaxed); }
 
   DType dtype;
   Device device;
   int64_t count;
   Ref<Buffer> buffer;
   bool read_only = false;
-  bool is_weight = false;  // it is a constant, or has been one
+  bool is_weight = false;               // it is a constant, or has been one
+  std::atomic<bool> is_private{false};  // compiled code has computed it, and the host has not been given it
   bool is_inference = in_inference_mode();
   SavedStorage* saved_storage = nullptr;
   std::atomic<uint64_t> writes{0};  // how often it has been written

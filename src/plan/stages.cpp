@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/words.h"
+#include "graph/staging.h"
 #include "plan/plan.h"
 
 namespace rl {
@@ -295,6 +296,7 @@ bool Stager::run(const Job& job, const PlanCosts& costs) {
   std::vector<bool> varies = find_varying(job.graph);
   const std::shared_ptr<Stages> made = varies.empty() ? nullptr : Cutter(job, std::move(varies)).run(costs);
   if (!made) return false;
+  ++staged_graphs;
   made->run_each(job, [&](size_t index, Job& part) {
     part.plan = &made->stages[index].plan;
     run_stage_(part);

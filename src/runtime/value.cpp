@@ -179,6 +179,7 @@ Tensor Value::as_any_tensor() const {
 
 Tensor Value::as_stored_tensor() const {
   if (!is_tensor()) wrong_kind("a Tensor");
+  if (mark()) looked_at();
   auto* impl = static_cast<TensorImpl*>(heap_);
   return impl->shared_weight ? impl->shared_weight->current() : Tensor(Ref<TensorImpl>(impl));
 }

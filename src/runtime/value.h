@@ -157,7 +157,7 @@ class Value {
   // For the CycleCollector: the counted table entry through which this value holds member(). Null if there is none.
   Object* membership() const { return is_member() ? &find_membership(member_) : nullptr; }
 
-  // This plain number with a new mark, which its copies keep. Whoever looks at the number tells the Watcher of that
+  // This plain number or tensor with a new mark, which its copies keep. Whoever looks at it tells the Watcher of that
   // mark, and nothing else shows it. Once the marks have run out, it gets none.
   Value marked() const;
   uint32_t mark() const { return member_ >= kFirstMark ? member_ : 0; }

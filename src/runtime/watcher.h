@@ -60,7 +60,7 @@ class Watcher : public FlushObserver {
   // Calls an operator for the interpreter, and may mark a number that comes from a tensor's data (Value::marked).
   // `is_only_read` says that all the program does with the result is to take a number out of it.
   virtual Value call(const Operator& op, Arguments arguments, bool is_only_read) = 0;
-  // For a marked number, perhaps of an earlier call, on whose value anything may now depend.
+  // For a marked value, perhaps of an earlier call, on which anything may now depend.
   virtual void on_look(const Value& number) = 0;
 
   // For a storage that draw_seed() has just filled.

@@ -165,6 +165,12 @@ class Code::Frame {
     return watcher_ ? watcher_->call(op, arguments, step.is_only_read) : op.call(arguments);
   }
 
+  Value call_function(const Value& callee, Arguments arguments) {
+    const Callable* function = watcher_ ? callee.object_as<Callable>() : nullptr;
+    const Operator* op = function ? function->as_operator() : nullptr;
+    return op && op->as_callable().get() == function ? watcher_->call(*op, arguments, false) : call(callee, arguments);
+  }
+
   Value compute(const Step& step) {
     const Instruction& instruction = *step.instruction;
     const Arguments arguments{passed, instruction.keywords};
@@ -172,7 +178,7 @@ class Code::Frame {
       case Op::Operator: return operate(step, arguments);
       case Op::GetGlobal: return read_global(instruction.constant, instruction.name);
       case Op::GetAttr:
-        if (passed[0].is_tensor() && instruction.target->exists()) return instruction.target->call(arguments);
+        if (passed[0].is_tensor() && instruction.target->exists()) return operate(step, arguments);
         return get_attribute(passed[0], instruction.name);
       case Op::CallMethod:
         if (has_class(passed[0])    ? is_foreign_tensor(passed[0])
@@ -181,7 +187,7 @@ class Code::Frame {
           return operate(step, arguments);
         }
         return call_method(instruction.name, arguments);
-      case Op::CallFunction: return call(passed[0], {arguments.values.subspan(1), arguments.keywords});
+      case Op::CallFunction: return call_function(passed[0], {arguments.values.subspan(1), arguments.keywords});
       default: return make_closure(step);
     }
   }

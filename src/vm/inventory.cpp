@@ -33,6 +33,10 @@ bool Inventory::is_made_here(const Value& value) const {
   return !view_places_.contains(value.identity()) && !old_tensors_.contains(value.identity());
 }
 
+bool Inventory::is_under_old_tensor(const Storage& storage) const {
+  return std::ranges::any_of(old_tensors_, [&](const auto& entry) { return entry.second.storage.get() == &storage; });
+}
+
 std::vector<Value> Inventory::note_contents(const Value& container, std::vector<Replay::Contents>& notes) try {
   HostContainer* host = host_container(container);
   if (host && length_of(container) > kMostItems) return spoil(), std::vector<Value>();
@@ -71,6 +75,8 @@ void Inventory::note_old(const Value& value, int depth) {
 
 void Inventory::note_old_object(const Value& value, int depth) {
   Object& object = value.as_object();
+  // The caller has made it, and it would not tell of its reads.
+  if (is_inner_ && is_made_here(value)) is_spoiled_ = true;
   if (value.object_as<Instance>() || value.object_as<Watcher::Asker>() || is_packed(value)) return;
   if (const auto* bound = value.object_as<BoundMethod>()) {
     note_old(bound->receiver, depth + 1);
@@ -129,6 +135,7 @@ std::optional<Form> Inventory::matched_form(const Value& value) const {
 }
 
 Form Inventory::incoming(const Value& value, int depth) {
+  if (value.mark()) on_look(value);
   if (value.is_tensor()) {
     if (view_places_.contains(value.identity())) return view_form(value);
     const Replay::Weight& tensor = own_tensors_.emplace_back(value);
@@ -147,6 +154,7 @@ Form Inventory::incoming(const Value& value, int depth) {
     return with_slot(std::move(form), value);
   }
   if (const auto* object = value.object_as<Asker>(); object && object->address() && is_from_caller_) {
+    is_spoiled_ |= is_inner_ && object->is_fresh();
     // Another object may come to have its address, so its class is compared too.
     const Value type = (Pause(), value.as_object().type());
     return with_slot({.kind = Form::Kind::Object, .value = type, .address = object->address()}, value);

@@ -33,10 +33,13 @@ class Inventory : public Watcher {
   int memory_of(Storage& storage);
   // A question about such a value needs no guard.
   bool is_made_here(const Value& value) const;
+  bool is_under_old_tensor(const Storage& storage) const;
 
   std::shared_ptr<Replay> made_ = std::make_shared<Replay>();
   Replay& replay_ = *made_;
   bool is_spoiled_ = false;
+  bool has_written_ = false;
+  bool is_inner_ = false;  // the call is made by other compiled code
   ReplayObstacle obstacle_;
   bool is_from_caller_ = false;  // what is being given a form is an argument, or was reached through one
   int spent_count_ = 0;
@@ -50,7 +53,7 @@ class Inventory : public Watcher {
   std::vector<Replay::Contents> own_containers_;
   std::vector<Value> hosts_;  // the containers of the host's, among all that are compared
   std::unordered_set<const Storage*> varying_;
-  std::unordered_map<uint32_t, int> marks_;  // of the numbers that a replay calculates, with their slots
+  std::unordered_map<uint32_t, int> marks_;  // of the values that a replay works out, with their slots
   std::unordered_map<const void*, std::pair<int, Value>> matched_;  // with their slots
   std::unordered_map<const void*, size_t> memory_places_;
 

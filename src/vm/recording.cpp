@@ -11,7 +11,8 @@
 #include "graph/devices.h"
 #include "runtime/host_containers.h"
 #include "runtime/protocol.h"
-#include "vm/calculator.h"
+#include "vm/interpreter.h"
+#include "vm/live_calls.h"
 
 namespace rl {
 namespace {
@@ -22,19 +23,19 @@ constexpr int64_t kMostNodes = 1 << 17;
 constexpr size_t kMostUnreadItems = 64;
 constexpr size_t kItemsPerRead = 4;
 
-class Recording final : public Calculator {
+class Recording final : public LiveCalls {
  public:
   Recording(const Value& callee, Arguments arguments, bool follows_decisions) : follows_decisions_(follows_decisions) {
-    replay_.callee = callee;
-    replay_.mode = Replay::Mode::current();
     replay_.keywords.assign(arguments.keywords.begin(), arguments.keywords.end());
     is_from_caller_ = true;
     for (const Value& argument : arguments.values) replay_.arguments.push_back(incoming(argument, 0));
-    is_from_caller_ = false;
-    note_old(callee, 0);
-    current() = this;
-    Recorder::current().mode.observer = this;
-    if (is_spoiled_) spoil("has arguments that share memory or are too many");
+    begin(callee);
+  }
+  Recording(const Value& callee, std::span<Value> parameters, const std::vector<bool>& is_live, const Survey& survey) {
+    survey_ = &survey;
+    is_inner_ = is_from_caller_ = true;
+    take_arguments(parameters, is_live);
+    begin(callee);
   }
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
@@ -65,6 +66,7 @@ class Recording final : public Calculator {
     // A backward pass could still lead from one to another.
     if (has_history_to_spend_ && spent_count_ > 1) note_obstacle(kRecordsGradients);
     hold_memories();
+    if (survey_) finish_live_calls();
     return is_spoiled_ || replay_.launches.empty() ? nullptr : made_;
   }
 
@@ -173,6 +175,7 @@ class Recording final : public Calculator {
 
   void on_run(const Job& job, Device device, std::span<Storage* const> slots, std::span<Storage* const> outputs,
               std::span<const DataCheck> checks) override {
+    if (is_in_live_call_) return note_live_run(job, device, slots, !checks.empty());
     Replay::Launch launch{device, job.graph, *job.plan, {}, {}, {}, replay_.stores.size()};
     for (Storage* storage : slots) launch.slots.push_back(memory_of(*storage));
     for (Storage* storage : outputs) {
@@ -220,8 +223,14 @@ class Recording final : public Calculator {
   }
 
  private:
-  bool is_under_old_tensor(const Storage& storage) const {
-    return std::ranges::any_of(old_tensors_, [&](const auto& entry) { return entry.second.storage.get() == &storage; });
+  void begin(const Value& callee) {
+    replay_.callee = callee;
+    replay_.mode = Replay::Mode::current();
+    is_from_caller_ = false;
+    note_old(callee, 0);
+    current() = this;
+    Recorder::current().mode.observer = this;
+    if (is_spoiled_) spoil("has arguments that share memory or are too many");
   }
 
   bool may_vary(const Storage& storage) const override {
@@ -322,9 +331,8 @@ class Recording final : public Calculator {
     }
   }
 
-  bool follows_decisions_;
+  bool follows_decisions_ = false;
   const Storage* awaited_ = nullptr;  // the bool that the next launch is for
-  bool has_written_ = false;
   bool is_storing_ = false;
   std::unordered_set<const Storage*> results_;
   std::unordered_set<const AutogradNode*> used_leaves_;
@@ -344,6 +352,15 @@ Value call_and_record(const Value& callee, Arguments arguments, bool follows_dec
   Recorder::current().flush();
   replay = recording.finish(result);
   if (!replay) obstacle = recording.obstacle();
+  return result;
+}
+
+Value run_and_record(const Value& callee, const Code& code, std::vector<Value> parameters,
+                     const std::vector<bool>& is_live, const Survey& survey, std::shared_ptr<const Replay>& replay) {
+  Recording recording(callee, parameters, is_live, survey);
+  Value result = code.run(std::move(parameters));
+  Recorder::current().flush();
+  replay = recording.finish(result);
   return result;
 }
 

@@ -1,6 +1,7 @@
 #include "vm/replay.h"
 
 #include <cstring>
+#include <ranges>
 
 #include "autograd/weights.h"
 #include "base/cancellation.h"
@@ -11,6 +12,7 @@
 #include "runtime/protocol.h"
 #include "runtime/quantized.h"
 #include "runtime/typed_number.h"
+#include "vm/rehearsal.h"
 
 namespace rl {
 namespace {
@@ -62,6 +64,33 @@ class Run {
     return false;
   }
 
+  // Makes the live calls, on memory that is not yet filled, and checks their results. That has no effect.
+  bool rehearse() try {
+    if (replay_.live_calls.empty()) return true;
+    Recorder& recorder = Recorder::current();
+    Rehearsal rehearsal([&](const Storage& data) {
+      const auto is_it = [&](int memory) { return exists(memory) && &storage(memory) == &data; };
+      return std::ranges::any_of(std::views::iota(0, static_cast<int>(storages_.size())), is_it);
+    });
+    auto call = replay_.live_calls.begin();
+    for (size_t index = 0; index <= replay_.launches.size(); ++index) {
+      for (; call != replay_.live_calls.end() && call->launches_before == index; ++call) {
+        if (!make_live_call(*call)) return false;
+      }
+      recorder.flush();
+      postponed_before_.push_back(rehearsal.jobs.size());
+      if (index == replay_.launches.size()) break;
+      for (const int memory : replay_.launches[index].outputs) allocate(memory);
+    }
+    postponed_ = std::move(rehearsal.jobs);
+    for (int memory = 0; memory < std::ssize(storages_); ++memory) {
+      if (exists(memory) && storage(memory).constant_id != replay_.memories[memory].constant_id) return false;
+    }
+    return memories_are_apart();
+  } catch (const Error&) {
+    return false;
+  }
+
   // Returns false if a check fails or memory runs out before the first write, so that the interpreter can run the call.
   bool launch() {
     try {
@@ -83,6 +112,31 @@ class Run {
   }
 
  private:
+  bool make_live_call(const Replay::LiveCall& call) {
+    for (const Form& form : call.arguments) operands_.push_back(build(form));
+    const bool agrees = match(call.result, call.op->call({operands_, call.keywords}));
+    operands_.clear();
+    for (const int slot : call.released) slots_[slot] = {};
+    return agrees;
+  }
+
+  // Runs the graphs of the live calls that come before that launch.
+  void run_postponed(size_t launch, std::optional<CancellationScope>& shield) {
+    if (postponed_.empty()) return;
+    for (size_t i = launch == 0 ? 0 : postponed_before_[launch - 1]; i < postponed_before_[launch]; ++i) {
+      const PostponedJob& work = postponed_[i];
+      if (!shield && !work.graph.writes.empty()) shield.emplace(nullptr);
+      Job job{
+          .graph = work.graph, .options = Options::current(), .has_written = has_written_ ? nullptr : &has_written_};
+      for (const Ref<Storage>& slot : work.slots) {
+        job.slots.push_back(slot->buffer->data());
+        job.constant_lives.push_back(&slot->constant_life);
+      }
+      for (const Ref<Storage>& output : work.outputs) job.outputs.push_back(output->buffer->data());
+      Recorder::current().mode.run(job, Device::Cpu);
+    }
+  }
+
   void store_first(size_t count) {
     for (const Replay::Store& store : std::span(replay_.stores).first(count)) {
       store.store(build(store.owner), store.name, build(store.form));
@@ -105,6 +159,7 @@ class Run {
     const Replay::Memory& made = replay_.memories[memory];
     storages_[memory] = Tensor::storage_over(allocate_on(made.device, made.count * size_of(made.dtype)), made.dtype);
     storages_[memory]->is_inference = made.is_inference;
+    storages_[memory]->is_private.store(true, std::memory_order_relaxed);
     return *storages_[memory];
   }
 
@@ -152,6 +207,7 @@ class Run {
     for (int index = 0; index < std::ssize(replay_.launches); ++index) {
       const Replay::Launch& launch = replay_.launches[index];
       if (!calculate_after(index, !shield)) return false;
+      run_postponed(index, shield);
       std::shared_ptr<const void> plan = launch.plan;
       if (!shield && index > 0) checkpoint();
       if (!shield && !launch.graph.writes.empty()) shield.emplace(nullptr);
@@ -165,7 +221,9 @@ class Run {
         job.slots.push_back(storage(memory).buffer->data());
         job.constant_lives.push_back(&storage(memory).constant_life);
       }
-      for (const int memory : launch.outputs) job.outputs.push_back(allocate(memory).buffer->data());
+      for (const int memory : launch.outputs) {
+        job.outputs.push_back((replay_.live_calls.empty() ? allocate(memory) : storage(memory)).buffer->data());
+      }
       mode.run(job, launch.device);
       for (const NodeId write : launch.graph.writes) {
         ++storage(launch.slots[launch.graph[launch.graph.start_of_chain(write)].input().slot]).writes;
@@ -179,6 +237,7 @@ class Run {
         if (replay_.memories[memory].last_launch == index) storages_[memory] = nullptr;
       }
     }
+    run_postponed(replay_.launches.size(), shield);
     return calculate_after(replay_.launches.size(), !shield);
   }
 
@@ -211,6 +270,10 @@ class Run {
     switch (form.kind) {
       case Form::Kind::Same: return is_same(value, form.value);
       case Form::Kind::Tensor: return value.is_tensor() && match_tensor(form.view, impl_of(value));
+      case Form::Kind::Operand:
+        return can_be_live(value) && value.is_tensor() && match_operand(form.view, impl_of(value));
+      case Form::Kind::Live:
+        return value.kind() == (form.value.is_none() ? Value::Kind::Tensor : form.value.kind()) && can_be_live(value);
       case Form::Kind::Object: {
         const auto* object = value.object_as<Watcher::Asker>();
         return object && object->address() == form.address && value.as_object().type().is(form.value);
@@ -248,6 +311,15 @@ class Run {
     storages_[view.memory] = impl.storage;
     tensors_[index] = Tensor(Ref<TensorImpl>(&impl));
     return true;
+  }
+
+  bool match_operand(int index, const TensorImpl& impl) {
+    const auto& [place, sizes, map] = replay_.operands[index];
+    const Replay::Memory& memory = replay_.memories[place];
+    if (!exists(place)) storages_[place] = impl.storage;
+    const Storage& given = storage(place);
+    return &given == impl.storage.get() && impl.sizes == sizes && impl.map == map && given.dtype == memory.dtype &&
+           given.count == memory.count;
   }
 
   // The containers were all distinct objects in the recorded call, and must be now.
@@ -299,15 +371,7 @@ class Run {
     std::vector<Value> items;
     items.reserve(form.items.size());
     for (const Form& item : form.items) items.push_back(build(item));
-    if (form.kind == Form::Kind::List) return Value::list(std::move(items));
-    if (form.flavor == Flavor::Size) return torch_size(std::move(items));
-    if (form.kind == Form::Kind::Tuple) {
-      return Value::tuple(std::move(items), Ref<Object>(form.value.object_as<Object>()));
-    }
-    const Value dict = Value::dict();
-    dict.as_dict().flavor = form.flavor;
-    for (size_t i = 0; i < items.size(); i += 2) dict.as_dict().set(items[i], items[i + 1]);
-    return dict;
+    return build_like(form, std::move(items));
   }
 
   const Tensor& tensor(int index) {
@@ -336,7 +400,9 @@ class Run {
   std::vector<Ref<Storage>> storages_;  // of the memories that are not held
   std::vector<Tensor> tensors_;         // of the views
   std::vector<Value> slots_;
-  std::vector<Value> operands_;  // of the calculation under way
+  std::vector<Value> operands_;  // of the calculation or the live call under way
+  std::vector<PostponedJob> postponed_;
+  std::vector<size_t> postponed_before_;  // how many come before each launch, and before the end
   size_t calculated_ = 0;
   std::vector<const void*> containers_;
   std::vector<const Storage*> given_;
@@ -352,6 +418,28 @@ bool is_same(const Value& a, const Value& b) {
   if (a.is_str() && b.is_str()) return a.member() == b.member() && a.as_str() == b.as_str();
   return a.is_tuple() && b.is_tuple() && a.as_tuple().type.get() == b.as_tuple().type.get() &&
          flavor_of(a) == flavor_of(b) && std::ranges::equal(a.items(), b.items(), is_same);
+}
+
+bool can_be_live(const Value& value) {
+  if (!value.is_tensor()) return value.is_number() && !value.member();
+  const TensorImpl& impl = impl_of(value);
+  const Storage& storage = *impl.storage;
+  const Recorder* owner = storage.pending_in.load(std::memory_order_acquire);
+  return value.is_plain_tensor() && !impl.shared_weight && !impl.is_number && !impl.requires_grad &&
+         !(impl.history && impl.history->latest) && storage.device == Device::Cpu && !storage.saved_storage &&
+         (owner ? owner == &Recorder::current() : static_cast<bool>(storage.buffer));
+}
+
+Value build_like(const Form& form, std::vector<Value> items) {
+  if (form.kind == Form::Kind::Slice) return Value::slice(items[0], items[1], items[2]);
+  if (form.kind == Form::Kind::List) return Value::list(std::move(items));
+  if (form.flavor == Flavor::Size) return torch_size(std::move(items));
+  if (form.kind == Form::Kind::Tuple)
+    return Value::tuple(std::move(items), Ref<Object>(form.value.object_as<Object>()));
+  Value dict = Value::dict();
+  dict.as_dict().flavor = form.flavor;
+  for (size_t i = 0; i < items.size(); i += 2) dict.as_dict().set(items[i], items[i + 1]);
+  return dict;
 }
 
 Replay::Mode Replay::Mode::current() {
@@ -401,7 +489,7 @@ bool Replay::Contents::is_unchanged() const {
 
 std::optional<Value> Replay::run(Arguments arguments, bool& has_strayed) const {
   Run run(*this);
-  if (run.holds(arguments) && run.launch()) return run.finish();
+  if (run.holds(arguments) && run.rehearse() && run.launch()) return run.finish();
   has_strayed = run.has_strayed();
   return std::nullopt;
 }

@@ -48,10 +48,12 @@ struct Replay {
     enum class Kind : uint8_t {
       Same,
       Tensor,
-      Operand,  // a tensor that only a Calculation reads
+      Operand,  // a tensor that only a Calculation or a LiveCall reads, or that the latter must give
       Object,   // of the host's, which the record must not keep alive
       Again,    // what an earlier form has matched, or a Calculation has given
+      Live,     // any number of the kind of its value, or with none, any tensor
       Method,
+      Slice,
       Tuple,
       List,
       Dict,
@@ -152,6 +154,15 @@ struct Replay {
     Value outcome = {};  // if it must come out the same, as for a Decision
     CallStack stack = {};
   };
+  // An operator that meets a number or a size that is new in each call (live_calls.cpp).
+  struct LiveCall {
+    const Operator* op;
+    std::vector<Symbol> keywords;
+    std::vector<Form> arguments = {};
+    Form result = {};
+    std::vector<int> released = {};  // slots, so that their tensors can be fused away
+    size_t launches_before = 0;
+  };
   struct Operand {
     int memory;
     Dims sizes;
@@ -186,6 +197,7 @@ struct Replay {
   std::vector<View> views;
   std::vector<Launch> launches;
   std::vector<Calculation> calculations;
+  std::vector<LiveCall> live_calls;
   std::vector<Operand> operands;
   // The memories that hold the seed of a random operator, in the order of their drawing, with the operator's device.
   std::vector<std::pair<int, Device>> seeds;
@@ -195,5 +207,10 @@ struct Replay {
   mutable std::atomic<bool> is_proven{false};  // it has been replayed at least once
   mutable std::atomic<int> misses{0};          // since it was last replayed
 };
+
+// Whether a Form of Kind::Live may stand for it.
+bool can_be_live(const Value& value);
+// The slice, tuple, list or dict of that form with these items.
+Value build_like(const Replay::Form& form, std::vector<Value> items);
 
 }  // namespace rl

@@ -6,6 +6,7 @@
 #include "runtime/host.h"
 #include "runtime/protocol.h"
 #include "runtime/watcher.h"
+#include "vm/inner_replays.h"
 #include "vm/recording.h"
 
 namespace rl {
@@ -55,10 +56,12 @@ Replayer::~Replayer() {
 }
 
 void Replayer::forget_all() {
-  std::vector<std::shared_ptr<const Replays>> forgotten;
+  std::vector<std::shared_ptr<const void>> forgotten;
   const std::lock_guard roll_lock(roll().mutex);
   for (Replayer* replayer : roll().members) {
     const std::lock_guard lock(replayer->mutex_);
+    std::ranges::move(replayer->idle_inner_, std::back_inserter(forgotten));
+    replayer->idle_inner_.clear();
     if (!replayer->replays_ || replayer->replays_->empty()) continue;
     forgotten.push_back(std::move(replayer->replays_));
     replayer->misses_ = replayer->patience_ = 1;
@@ -75,6 +78,23 @@ void Replayer::keep(std::shared_ptr<const Replays> replays) {
   roll().members.insert(this);
   is_listed_ = true;
   replays_.swap(replays);
+}
+
+std::shared_ptr<InnerReplays> Replayer::borrow_inner(bool must) {
+  if (!must && !has_inner_.load(std::memory_order_relaxed)) return nullptr;
+  has_inner_ = true;
+  const std::lock_guard lock(mutex_);
+  if (idle_inner_.empty()) return std::make_shared<InnerReplays>();
+  std::shared_ptr<InnerReplays> inner = std::move(idle_inner_.back());
+  idle_inner_.pop_back();
+  return inner;
+}
+
+void Replayer::give_back_inner(std::shared_ptr<InnerReplays> inner) {
+  const std::scoped_lock lock(roll().mutex, mutex_);
+  roll().members.insert(this);
+  is_listed_ = true;
+  idle_inner_.push_back(std::move(inner));
 }
 
 int64_t Replayer::replayed_calls() { return replayed; }
@@ -134,7 +154,12 @@ Value Replayer::call(const Value& callee, Arguments arguments) {
     }
     return std::move(*result);
   }
-  return is_time_to_record(signature) ? record(callee, arguments, signature) : rl::call(callee, arguments);
+  const InnerReplays::Scope inner(*this);
+  if (is_time_to_record(signature)) return record(callee, arguments, signature);
+  Value result = rl::call(callee, arguments);
+  // So that the scope learns how the graph was planned.
+  Recorder::current().flush();
+  return result;
 }
 
 Value Replayer::record(const Value& callee, Arguments arguments, uint64_t signature) {

@@ -10,6 +10,7 @@
 
 namespace rl {
 
+class InnerReplays;
 struct Replay;
 
 // Why a call cannot be replayed. The reason is empty if it can.
@@ -35,6 +36,10 @@ class Replayer {
   // Drops all records. They keep objects alive through references that the host's garbage collector cannot see.
   static void forget_all();
 
+  // A call borrows the records of the calls within it, so that threads need no lock for each. Null until one `must`.
+  std::shared_ptr<InnerReplays> borrow_inner(bool must);
+  void give_back_inner(std::shared_ptr<InnerReplays> inner);
+
  private:
   struct Entry {
     uint64_t signature;  // of the arguments, so that the records for other sizes cost nothing
@@ -53,6 +58,8 @@ class Replayer {
   std::shared_ptr<const Replays> replays_;  // newest first
   std::atomic<int> trust_{0};  // in the outcomes of decisions; once it is negative, calls that make any are interpreted
   std::unordered_set<uint64_t> signatures_;  // that have been seen
+  std::atomic<bool> has_inner_{false};
+  std::vector<std::shared_ptr<InnerReplays>> idle_inner_;
   int misses_ = 0;
   int patience_ = 1;  // how many misses come before a recording; it grows while recordings go unused
 };

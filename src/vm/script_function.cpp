@@ -6,6 +6,7 @@
 #include "runtime/references.h"
 #include "runtime/watcher.h"
 #include "vm/fixed_classes.h"
+#include "vm/inner_replays.h"
 #include "vm/interpreter.h"
 
 namespace rl {
@@ -99,10 +100,10 @@ Value ScriptFunction::call(Arguments arguments) {
   if (Watcher::current()) std::ranges::for_each(defaults_, admit_to_watcher);
   bind_arguments(lowered_->name, parameters, defaults_, arguments, values);
   if (!optimize_ || std::ranges::equal(parameters, values, fits, &Parameter::type)) {
-    return code.best.run(std::move(values));
+    return InnerReplays::run(*this, code.best, std::move(values));
   }
   std::call_once(code.plain_once, [&] { code.plain.emplace(lowered_); });
-  return code.plain->run(std::move(values));
+  return InnerReplays::run(*this, *code.plain, std::move(values));
 }
 
 Value evaluate(const Function& function) { return Code(std::make_shared<const Function>(function)).run({}); }

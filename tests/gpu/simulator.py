@@ -56,7 +56,7 @@ def _replace_kernels():
         getattr(torch.backends.cuda, f"enable_{kind}_sdp")(False)
     _kernels = torch.library.Library("aten", "IMPL")
     with warnings.catch_warnings(action="ignore"):
-        for name in [*torch._C._dispatch_get_registrations_for_dispatch_key("CUDA"), *_ALSO]:
+        for name in dict.fromkeys([*torch._C._dispatch_get_registrations_for_dispatch_key("CUDA"), *_ALSO]):
             namespace, _, rest = name.partition("::")
             base, _, overload = rest.partition(".")
             if namespace == "aten" and base not in _KEPT:

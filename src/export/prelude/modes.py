@@ -5,7 +5,9 @@
 def aten_is_autocast_enabled(device_type=None):
     if not ops.static.is_flat():
         ops.static.inexact()
-        if ops.raw.is_autocast_enabled() or ops.raw.is_autocast_cpu_enabled():
+        # Under the CPU's autocast, torch.jit crashes on is_autocast_cpu_enabled.
+        probe = ops.raw.zeros([1, 1], dtype=torch.float32)
+        if ops.raw.is_autocast_enabled() or ops.raw.mm(probe, probe).dtype != torch.float32:
             raise RuntimeError("this program switches autocast or asks about it, so once saved it cannot run under it")
     return False
 

@@ -212,7 +212,7 @@ Value as_view(RealCall& call) { return call.find("dtype") ? view_as_dtype(call) 
 
 // These reach beyond a tensor or change it, and the stand-in would not know whether that is ours to do.
 Value as_view_of_own(RealCall& call) {
-  if (call.arguments[0].as_any_tensor().storage().buffer) refuse_complex(call.schema->text);
+  if (call.arguments[0].as_any_tensor().storage().is_exposed()) refuse_complex(call.schema->text);
   return as_view(call);
 }
 

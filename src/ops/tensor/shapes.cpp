@@ -174,7 +174,8 @@ Tensor restride(const Tensor& x, const Dims& sizes, const Dims& strides, std::op
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     last += (static_cast<double>(sizes[axis]) - 1) * static_cast<double>(strides[axis]);
   }
-  if (x.storage().buffer && check_shape(sizes) > 0 && (offset || last >= static_cast<double>(x.storage().count))) {
+  if (x.storage().is_exposed() && check_shape(sizes) > 0 &&
+      (offset || last >= static_cast<double>(x.storage().count))) {
     fail_as(kUnsupported, "as_strided: the memory around a tensor that exists already is out of reach");
   }
   return as_strided(x, sizes, strides, offset.value_or(x.offset()));
@@ -185,7 +186,7 @@ template <auto make_view, class... Parameters>
 struct InPlace {
   static Tensor call(const Tensor& x, Parameters... arguments) {
     const Tensor result = make_view(x, arguments...);
-    if (x.storage().buffer) {
+    if (x.storage().is_exposed()) {
       fail_as(kUnsupported,
               "the shape of a tensor that exists already cannot be changed in place; use the operator whose name "
               "does not end in an underscore");
