@@ -22,7 +22,7 @@ from .processes import cost_of, scratch_folder
 FORMATS = ["float32", "bfloat16", "int8", "int4"]
 MANUAL = Path(__file__).resolve().parent.parent / "docs"
 PAGES = ["tutorial.md", "choosing.md", "training.md", "objects.md", "reliability.md", "tracing.md"]
-PASSAGES, PASSAGE_TOKENS = 8, 512
+PASSAGE_TOKENS = 512
 QUESTION = "Write a long story about a lighthouse."
 MIB = 2**20
 
@@ -32,7 +32,7 @@ def passages_of(tokenizer: chat.Tokenizer) -> Tensor:
     text = re.sub(r"(?s)```.*?```", "", "".join((MANUAL / page).read_text() for page in PAGES))
     paragraphs = [" ".join(part.split()) for part in text.split("\n\n") if part[:1].isalpha()]
     tokens = tokenizer.encode("\n\n".join(paragraphs))
-    return torch.tensor(tokens[: PASSAGES * PASSAGE_TOKENS]).view(-1, PASSAGE_TOKENS)
+    return torch.tensor(tokens).unfold(0, PASSAGE_TOKENS, PASSAGE_TOKENS)
 
 
 class Scorer(nn.Module):
