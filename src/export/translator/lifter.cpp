@@ -25,6 +25,21 @@ bool loses_identity(const Value& value, const Type& type, Use use) {
   return value.member() || is_view || has_flavor(value);
 }
 
+// Whether each value of the one type is, with no conversion, a value of the other.
+bool is_subtype(TypeTable& types, const Type& type, const Type& wider) {
+  if (types.are_same(type, wider)) return true;
+  if (wider.kind == Kind::Union || wider.kind == Kind::Scalar) {
+    return std::ranges::all_of(options_of(type), [&](const Type& option) {
+      const std::optional<Type> wanted = option_like(wider, option);
+      return wanted && (wanted->kind == Kind::Scalar || is_subtype(types, option, *wanted));
+    });
+  }
+  const auto is_plain_tuple = [](const Type& each) { return each.kind == Kind::Tuple && each.fields.empty(); };
+  return is_plain_tuple(type) && is_plain_tuple(wider) &&
+         std::ranges::equal(type.items, wider.items,
+                            [&](const Type& a, const Type& b) { return is_subtype(types, a, b); });
+}
+
 }  // namespace
 
 bool has_flavor(const Value& value) { return flavor_of(value) != Flavor::Plain || !number_type(value).empty(); }
@@ -60,14 +75,7 @@ Expr Lifter::lift_residual(const Residual& value, const Type& type, Use use) {
   check_use(value, use);
   TypeTable& types = context_.model.types;
   if (types.are_same(type, value.type)) return value.code;
-  const auto needs_no_conversion = [&](const Type& option) {
-    const std::optional<Type> wanted = option_like(type, option);
-    return wanted && (wanted->kind == Kind::Scalar || types.are_same(option, *wanted));
-  };
-  const bool is_wider = type.kind == Kind::Union || type.kind == Kind::Scalar;
-  if (is_wider && std::ranges::all_of(options_of(value.type), needs_no_conversion)) {
-    return context_.builder.cast(type, value.code);
-  }
+  if (is_subtype(types, value.type, type)) return context_.builder.cast(type, value.code);
   const Kind from = value.type.kind;
   if (type.kind == Kind::Union && from != Kind::Union && value.type.items.empty()) {
     return context_.builder.cast(type, lift_residual(value, type.items[0], use));
