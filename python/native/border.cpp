@@ -66,11 +66,6 @@ CallOptions options_for(Border& border, bool optimize) {
   return options;
 }
 
-bool has_other_threads() {
-  PyThreadState* const own = PyThreadState_Get();
-  return PyThreadState_Next(own) || PyInterpreterState_ThreadHead(PyThreadState_GetInterpreter(own)) != own;
-}
-
 // Sets a flag for as long as it lives.
 class ScopedFlag {
  public:
@@ -398,6 +393,11 @@ void Border::print(std::string_view text) {
 
 void Border::warn(std::string_view message) {
   in_python([&] { nb::module_::import_("warnings").attr("warn")(to_python_str(message)); });
+}
+
+bool Border::has_other_threads() {
+  PyThreadState* const own = PyThreadState_Get();
+  return PyThreadState_Next(own) || PyInterpreterState_ThreadHead(PyThreadState_GetInterpreter(own)) != own;
 }
 
 void Border::poll() {

@@ -81,6 +81,7 @@ class Border final : public Host {
   void print(std::string_view text) override;
   void warn(std::string_view message) override;
   void poll() override;
+  bool has_other_threads() override;
   CycleCollector& collector() override { return python_collector(); }
   Value make_generator(Device device) override;
   void seed_generator(const Value& generator, int64_t seed) override;

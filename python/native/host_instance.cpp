@@ -255,7 +255,7 @@ std::optional<Value> HostInstance::watched_attribute(Watcher& watcher, Symbol na
   const nb::handle member = class_member(object, python_name(name));
   const bool has_getter = is_property(member) || python_function(member, "__get__");
   if (reads_own_way_ || (fresh_ && is_module_) || (!fresh_ && !(has_getter && is_slot(member)))) {
-    return watcher.ask(owner, name, plain_attribute);
+    return watcher.read(owner, name, plain_attribute);
   }
   // The record knows the class of what the call has made.
   if (!fresh_) type();
@@ -266,7 +266,7 @@ std::optional<Value> HostInstance::watched_attribute(Watcher& watcher, Symbol na
   }
   if (!has_getter) {
     return member && !Py_TYPE(member.ptr())->tp_descr_get ? plain_member(object.type(), name)
-                                                          : watcher.ask(owner, name, plain_attribute);
+                                                          : watcher.read(owner, name, plain_attribute);
   }
   const Ref<Callable> getter = by_class(object.type(), [&] { return find_getter(name); });
   return getter ? std::optional(call(admit_to_watcher(getter), {self()})) : std::nullopt;
@@ -396,7 +396,8 @@ bool HostInstance::store_watched(Watcher& watcher, Symbol name, const Value& val
         in_python([&] { return instance_in(object).table_for(python_name(key), {}).is_valid(); }));
   };
   if (!watcher.ask(owner, name, is_plain)->as_bool() ||
-      !by_class(object.type(), [&] { return table_for(python_name(name), value).is_valid(); }) || !Watcher::current()) {
+      !by_class(object.type(), [&] { return table_for(python_name(name), value.unmarked()).is_valid(); }) ||
+      !Watcher::current()) {
     return false;
   }
   watcher.store(owner, name, value, [](const Value& object, Symbol key, const Value& item) {

@@ -35,6 +35,8 @@ class Host {
   virtual void warn(std::string_view message);
   // Called at each checkpoint, so it must be cheap. May raise to stop the call.
   virtual void poll() {}
+  // Whether it has threads that would take their turn while kernels run.
+  virtual bool has_other_threads() { return false; }
   // Each language has its own, since only its threads may release its objects.
   virtual CycleCollector& collector();
   // These three use the host's own generators where it has them. A `generator` of None is the device's default one.

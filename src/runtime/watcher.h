@@ -49,6 +49,8 @@ class Watcher : public FlushObserver {
   // The owner may be a pair, for a question about two things.
   using Question = std::optional<Value> (*)(const Value& owner, Symbol name);
   virtual std::optional<Value> ask(const Value& owner, Symbol name, Question question) = 0;
+  // The same for an attribute whose value only goes to the program. It may come back marked, in place of being guarded.
+  virtual std::optional<Value> read(const Value& owner, Symbol name, Question question) = 0;
   // Changes such state, as each replay does after its launches. Later questions by that owner and name need no guard.
   using Store = void (*)(const Value& owner, Symbol name, const Value& value);
   virtual void store(const Value& owner, Symbol name, const Value& value, Store store) = 0;
@@ -66,9 +68,9 @@ class Watcher : public FlushObserver {
   // For a storage that draw_seed() has just filled.
   virtual void on_seed(Storage& seed, Device device) = 0;
 
-  // These take an Instance. An attribute that it lacks is read as Unbound.
+  // These take an Instance. An attribute that it lacks is read as Unbound. What is read may get a mark.
   virtual void on_made(const Object& instance) = 0;
-  virtual void on_read(const Object& instance, Symbol name, const Value& value) = 0;
+  virtual void on_read(const Object& instance, Symbol name, Value& value) = 0;
   virtual void on_stored(const Object& instance, Symbol name) = 0;
 };
 

@@ -24,8 +24,8 @@ std::atomic<int64_t> replayed{0};
 
 }  // namespace
 
-// The calls of one function on one object. When an argument has changed, a call is surveyed. When the same ones change
-// again, the next is recorded.
+// The calls of one function on one object. They are surveyed, and one is recorded once the same arguments have changed
+// twice running, or an attribute has.
 class InnerReplays::Track {
  public:
   Value run(Object& callee, const Code& code, std::vector<Value> parameters) {
@@ -38,11 +38,14 @@ class InnerReplays::Track {
     const std::shared_ptr<const Survey> survey = std::move(survey_);
     const std::vector<bool> last_changes = std::exchange(changes_, find_changes());
     if (wait_ > 0) return --wait_, code.run(std::move(parameters));
-    if (changes_.empty() || nodes_ < kFewestNodes) return measure(code, std::move(parameters));
+    if (nodes_ < kFewestNodes) return measure(code, std::move(parameters));
+    const bool has_changes = reads_change_ || std::ranges::count(changes_, true) > 0;
     const bool is_steady = changes_ == last_changes || changes_ == proven_changes_;
-    if (survey && is_steady) return record(callee, code, std::move(parameters), *survey);
+    if (survey && has_changes && is_steady) return record(callee, code, std::move(parameters), *survey);
     Value result;
     survey_ = Survey::of([&] { result = code.run(std::move(parameters)); });
+    if (survey && survey_ && is_steady) reads_change_ = !survey_->has_reads_of(*survey);
+    if (!survey_) attempts_ = std::max(attempts_, kFreeAttempts);
     if (survey || !survey_) count_attempt();
     return result;
   }
@@ -54,11 +57,11 @@ class InnerReplays::Track {
     std::vector<bool> is_live;
   };
 
-  // For each leaf of the arguments. Empty if none has changed.
+  // For each leaf of the arguments.
   std::vector<bool> find_changes() const {
-    if (outlines_.size() != earlier_.size() || outlines_ == earlier_) return {};
     std::vector<bool> changes(outlines_.size());
-    for (size_t i = 0; i < changes.size(); ++i) changes[i] = outlines_[i] != earlier_[i];
+    for (size_t i = 0; i < changes.size() && changes.size() == earlier_.size(); ++i)
+      changes[i] = outlines_[i] != earlier_[i];
     return changes;
   }
 
@@ -126,6 +129,7 @@ class InnerReplays::Track {
   std::vector<bool> proven_changes_;
   std::shared_ptr<const Survey> survey_;  // of the last call
   NodeId nodes_ = 0;                      // at least so many does a call record
+  bool reads_change_ = false;
   int attempts_ = 0;
   int wait_ = 0;
   int unpaid_ = 0;

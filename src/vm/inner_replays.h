@@ -10,7 +10,7 @@ namespace rl {
 class Code;
 class Replayer;
 
-// Replays calls that are made within a call, and whose arguments change each time, as `start` does in
+// Replays calls that are made within a call, and whose arguments or state change each time, as `start` does in
 //
 //   for start in range(count):
 //       for layer, kept in zip(layers, cache): x = layer(x, kept, start)

@@ -276,7 +276,10 @@ std::optional<Value> Instance::find_held(Symbol name) const {
     const auto entry = std::ranges::find(attributes_, name, &std::pair<Symbol, Value>::first);
     if (entry != attributes_.end()) found = entry->second;
   }
-  if (Watcher* watcher = Watcher::current()) watcher->on_read(*this, name, found.value_or(Value::unbound()));
+  if (Watcher* watcher = Watcher::current()) {
+    Value missing = Value::unbound();
+    watcher->on_read(*this, name, found ? *found : missing);
+  }
   return found;
 }
 

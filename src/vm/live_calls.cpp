@@ -1,6 +1,7 @@
-// An argument whose value, or whose sizes, are new in each call is *live*, and carries a mark. An operator that meets
-// a mark is a live call, which each replay makes again. Its result is live too, unless it has the outline that it had
-// in the call before. It is then *settled*: a replay only checks it, and all that follows is planned once.
+// An argument or an attribute whose value, or whose sizes, are new in each call is *live*, and carries a mark. An
+// operator that meets a mark is a live call, which each replay makes again. Its result is live too, unless it has the
+// outline that it had in the call before. It is then *settled*: a replay only checks it, and all that follows is
+// planned once.
 //
 //   q, k = project(x)                  a launch
 //   end = start + 1                    live, as `start` is
@@ -81,24 +82,24 @@ Form LiveCalls::make_live(Value& value) {
   return form;
 }
 
-Form LiveCalls::argument_form(Value& value, std::vector<bool>::const_iterator& is_live) {
-  if (!has_leaves(value)) return *is_live++ ? make_live(value) : incoming(value, 0);
+Form LiveCalls::argument_form(Value& value, std::vector<bool>::const_iterator& changes) {
+  if (!has_leaves(value)) return *changes++ ? make_live(value) : incoming(value, 0);
   Form form = form_like(value);
   std::vector<Value> items = value.items();
   const size_t marks = marks_.size();
-  for (Value& item : items) form.items.push_back(argument_form(item, is_live));
+  for (Value& item : items) form.items.push_back(argument_form(item, changes));
   if (marks_.size() > marks) value = build_like(form, std::move(items));
   return form;
 }
 
-void LiveCalls::take_arguments(std::span<Value> arguments, const std::vector<bool>& is_live) {
-  auto next = is_live.begin();
+void LiveCalls::take_arguments(std::span<Value> arguments, const std::vector<bool>& changes) {
+  auto next = changes.begin();
   for (Value& argument : arguments) replay_.arguments.push_back(argument_form(argument, next));
 }
 
 bool LiveCalls::holds_live(const Value& value, int depth) const {
-  const auto is_live = [&](const Value& item) { return holds_live(item, depth + 1); };
-  return marks_.contains(value.mark()) || (depth < kMostDepth && std::ranges::any_of(items_within(value), is_live));
+  const auto holds = [&](const Value& item) { return holds_live(item, depth + 1); };
+  return is_live(value) || (depth < kMostDepth && std::ranges::any_of(items_within(value), holds));
 }
 
 // Names the tensor by its place, so that it matters not which object stands for it.
@@ -201,8 +202,8 @@ Value LiveCalls::call(const Operator& op, Arguments arguments, bool is_only_read
   if (!survey_) return Calculator::call(op, arguments, is_only_read);
   if (is_spoiled_) spoil();
   const size_t operation = operations_++;
-  const auto is_live = [&](const Value& value) { return holds_live(value, 0); };
-  if (is_spoiled_ || op.has(kHoldsArguments) || std::ranges::none_of(arguments.values, is_live)) {
+  const auto holds = [&](const Value& value) { return holds_live(value, 0); };
+  if (is_spoiled_ || op.has(kHoldsArguments) || std::ranges::none_of(arguments.values, holds)) {
     return op.call(arguments);
   }
   const std::span<const Value> positional = arguments.values.first(arguments.positional_count());
@@ -217,7 +218,7 @@ Value LiveCalls::call(const Operator& op, Arguments arguments, bool is_only_read
 
 void LiveCalls::on_look(const Value& number) {
   if (!survey_) return Calculator::on_look(number);
-  is_spoiled_ |= marks_.contains(number.mark());
+  is_spoiled_ |= is_live(number);
 }
 
 void LiveCalls::finish_live_calls() {
@@ -225,10 +226,18 @@ void LiveCalls::finish_live_calls() {
   std::vector<bool> is_wanted(replay_.slot_count);
   const auto want = [&](int slot) { is_wanted[slot] = true; };
   for_each_slot(replay_.result, want);
+  const auto is_live_number = [](const auto& read) {
+    return read.form.kind == Form::Kind::Live && !read.form.value.is_none();
+  };
+  bool reads_number = std::ranges::any_of(replay_.answers, is_live_number);
+  bool stores = !replay_.stores.empty();
   for (const Replay::Store& store : replay_.stores) for_each_slot(store.form, want);
   for (const Replay::Holder& holder : replay_.holders) {
+    reads_number |= std::ranges::any_of(holder.reads, is_live_number);
+    stores |= !holder.stores.empty();
     for (const Replay::Attribute& store : holder.stores) for_each_slot(store.form, want);
   }
+  replay_.may_count = reads_number && stores;
   // Views that may yet be given a history must share it.
   is_spoiled_ |=
       replay_.mode.grad_mode.is_enabled && std::ranges::any_of(live_views_, [&](int slot) { return is_wanted[slot]; });

@@ -16,7 +16,14 @@ class LiveCalls : public Calculator {
 
  protected:
   // Marks those leaves of the arguments that are live, and gives the arguments their forms.
-  void take_arguments(std::span<Value> arguments, const std::vector<bool>& is_live);
+  void take_arguments(std::span<Value> arguments, const std::vector<bool>& changes);
+  // Whether an attribute has another outline than it had in the call before.
+  bool has_changed(Symbol name, const Value& value) const {
+    return survey_ && !survey_->agrees(operations_, name, value);
+  }
+  // Marks the value, and gives the form that matches it.
+  Form make_live(Value& value);
+  bool is_live(const Value& value) const { return survey_ && marks_.contains(value.mark()); }
   // In place of a launch, for the graph of a live call.
   void note_live_run(const Job& job, Device device, std::span<Storage* const> slots, bool has_checks);
   // Once the result and the stores have their forms.
@@ -28,12 +35,11 @@ class LiveCalls : public Calculator {
  private:
   bool holds_live(const Value& value, int depth) const;
   Value call_live(const Operator& op, Arguments arguments, bool makes_tensors, size_t operation);
-  Form argument_form(Value& value, std::vector<bool>::const_iterator& is_live);
+  Form argument_form(Value& value, std::vector<bool>::const_iterator& changes);
   // How a replay gets the argument. It takes the marks off.
   Form operand_form(Value& value, int depth);
   Form result_form(Value& part, bool is_settled);
   Form placed_form(const Value& tensor);
-  Form make_live(Value& value);
   void note_write(const Value& value);
 
   size_t operations_ = 0;

@@ -95,33 +95,18 @@ class Recording final : public LiveCalls {
   void admit(const Value& value) override { note_old(value, 0); }
 
   std::optional<Value> ask(const Value& owner, Symbol name, Question question) override {
-    if (owner.object_as<Instance>()) return question(owner, name);
-    std::optional<Value> value = (Pause(), question(owner, name));
-    if (!value) spoil();
-    const Value& subject = owner.is_tuple() ? owner.items()[0] : owner;
-    if (!value || is_spoiled_ || is_made_here(subject) || last_stores_.contains({subject.identity(), &name.text()})) {
-      return value;
-    }
-    const void* const other = owner.is_tuple() ? static_cast<const void*>(owner.items()[1].identity()) : &name.text();
-    const auto [first, is_new] =
-        answers_.try_emplace({subject.identity(), other, reinterpret_cast<const void*>(question)}, *value);
-    if (is_new) {
-      Form form = owner_form(owner);
-      is_from_caller_ = form.kind != Form::Kind::Same;
-      replay_.answers.push_back({std::move(form), name, question, incoming(*value, 0)});
-      is_from_caller_ = false;
-    }
-    // Another thread may change it between two reads.
-    if (is_same(first->second, *value)) return value;
-    if (!is_same_method(first->second, *value)) spoil();
-    return is_spoiled_ ? value : first->second;
+    return answer(owner, name, question, /*may_be_live=*/false);
+  }
+
+  std::optional<Value> read(const Value& owner, Symbol name, Question question) override {
+    return answer(owner, name, question, /*may_be_live=*/true);
   }
 
   void store(const Value& owner, Symbol name, const Value& value, Store store) override {
     // It may hand tensors to the host, which is no look at their values.
     is_storing_ = true;
     try {
-      Pause(), store(owner, name, value);
+      Pause(), store(owner, name, is_live(value) && owner.is_object() ? value.unmarked() : value);
     } catch (...) {
       spoil();
       throw;
@@ -156,12 +141,23 @@ class Recording final : public LiveCalls {
 
   void on_made(const Object& instance) override { fresh_.insert(&instance); }
 
-  void on_read(const Object& instance, Symbol name, const Value& value) override {
+  void on_read(const Object& instance, Symbol name, Value& value) override {
     Replay::Holder* holder = holder_of(instance);
     if (!holder || has(holder->stores, name)) return;
     if (const auto first = std::ranges::find(holder->reads, name, &Replay::Attribute::name);
         first != holder->reads.end()) {
-      if (!is_same(first->form.value, value)) spoil();
+      if (first->form.kind == Form::Kind::Live) {
+        value = read_again(live_reads_[first->form.slot], value);
+      } else if (!is_same(first->form.value, value)) {
+        spoil();
+      }
+      return;
+    }
+    if (has_changed(name, value)) {
+      const int slot = holder->reads.emplace_back(name, make_live(value)).form.slot;
+      live_reads_[slot] = value;
+      // No instance has that version, so each replay reads it.
+      holder->version = UINT64_MAX;
       return;
     }
     holder->reads.push_back({name, {.value = value}});
@@ -223,6 +219,41 @@ class Recording final : public LiveCalls {
   }
 
  private:
+  std::optional<Value> answer(const Value& owner, Symbol name, Question question, bool may_be_live) {
+    if (owner.object_as<Instance>()) return question(owner, name);
+    std::optional<Value> value = (Pause(), question(owner, name));
+    if (!value) spoil();
+    const Value& subject = owner.is_tuple() ? owner.items()[0] : owner;
+    if (!value || is_spoiled_ || is_made_here(subject)) return value;
+    if (const auto place = last_stores_.find({subject.identity(), &name.text()}); place != last_stores_.end()) {
+      const Value& stored = stored_values_[place->second];
+      return may_be_live && is_live(stored) ? read_again(stored, *value) : value;
+    }
+    const void* const other = owner.is_tuple() ? static_cast<const void*>(owner.items()[1].identity()) : &name.text();
+    const auto [first, is_new] =
+        answers_.try_emplace({subject.identity(), other, reinterpret_cast<const void*>(question)}, *value);
+    if (is_new) {
+      Form form = owner_form(owner);
+      is_from_caller_ = form.kind != Form::Kind::Same;
+      const bool changes = may_be_live && has_changed(name, *value);
+      replay_.answers.push_back(
+          {std::move(form), name, question, changes ? make_live(first->second) : incoming(*value, 0)});
+      is_from_caller_ = false;
+    }
+    if (is_live(first->second)) return read_again(first->second, *value);
+    // Another thread may change it between two reads.
+    if (is_same(first->second, *value)) return value;
+    if (!is_same_method(first->second, *value)) spoil();
+    return is_spoiled_ ? value : first->second;
+  }
+
+  // A live value is read without its mark.
+  Value read_again(const Value& live, const Value& found) {
+    if (is_same(live.unmarked(), found.unmarked())) return live;
+    spoil();
+    return found;
+  }
+
   void begin(const Value& callee) {
     replay_.callee = callee;
     replay_.mode = Replay::Mode::current();
@@ -341,6 +372,7 @@ class Recording final : public LiveCalls {
   std::unordered_set<const Object*> fresh_;
   std::map<std::array<const void*, 3>, Value> answers_;
   std::unordered_map<const void*, size_t> holder_places_;
+  std::unordered_map<int, Value> live_reads_;  // by slot
 };
 
 }  // namespace

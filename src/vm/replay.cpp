@@ -45,6 +45,8 @@ class Run {
     if (!std::ranges::equal(arguments.keywords, replay_.keywords) || !match_all(replay_.arguments, arguments.values)) {
       return false;
     }
+    // Another thread's `self.calls += 1` would be lost.
+    if (replay_.may_count && Context::current().host->has_other_threads()) return false;
     // A large model's kernels have evicted these from the cache. Prefetch them so that the misses overlap.
     for (const Replay::Weight& weight : replay_.weights) {
       prefetch(weight.impl.get());

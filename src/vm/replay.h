@@ -203,6 +203,7 @@ struct Replay {
   std::vector<std::pair<int, Device>> seeds;
   int64_t node_count = 0;
   bool has_decisions = false;
+  bool may_count = false;  // it reads a live number and stores something, with launches in between
   Form result;
   mutable std::atomic<bool> is_proven{false};  // it has been replayed at least once
   mutable std::atomic<int> misses{0};          // since it was last replayed

@@ -11,6 +11,10 @@ namespace {
 constexpr size_t kMostOperations = 1 << 16;
 constexpr size_t kMostParts = 16;
 
+uint64_t key_of_read(size_t operations, Symbol name, const Value& value) {
+  return mix_hash(mix_hash(name.hash(), operations), outline_of(value));
+}
+
 }  // namespace
 
 uint64_t outline_of(const Value& value) {
@@ -54,6 +58,14 @@ class Survey::Surveyor final : public Watcher {
     return answer;
   }
 
+  std::optional<Value> read(const Value& owner, Symbol name, Question question) override {
+    std::optional<Value> answer = ask(owner, name, question);
+    if (answer) note_read(name, *answer);
+    return answer;
+  }
+
+  void on_read(const Object& /*instance*/, Symbol name, Value& value) override { note_read(name, value); }
+
   void store(const Value& owner, Symbol name, const Value& value, Store store) override {
     Pause(), store(owner, name, value);
   }
@@ -68,7 +80,6 @@ class Survey::Surveyor final : public Watcher {
   void on_look(const Value& /*number*/) override {}
   void on_seed(Storage& /*seed*/, Device /*device*/) override {}
   void on_made(const Object& /*instance*/) override {}
-  void on_read(const Object& /*instance*/, Symbol /*name*/, const Value& /*value*/) override {}
   void on_stored(const Object& /*instance*/, Symbol /*name*/) override {}
   void on_run(const Job& /*job*/, Device /*device*/, std::span<Storage* const> /*slots*/,
               std::span<Storage* const> /*outputs*/, std::span<const DataCheck> /*checks*/) override {}
@@ -77,6 +88,10 @@ class Survey::Surveyor final : public Watcher {
   bool is_spoiled = false;
 
  private:
+  void note_read(Symbol name, const Value& value) const {
+    if (outline_of(value) != 0) survey->reads_.insert(key_of_read(survey->outlines_.size(), name, value));
+  }
+
   void stop() {
     if (current() == this) current() = nullptr;
     if (RunMode& mode = Recorder::current().mode; mode.observer == this) mode.observer = nullptr;
@@ -92,6 +107,10 @@ std::shared_ptr<const Survey> Survey::of(const std::function<void()>& call) {
 bool Survey::agrees(size_t operation, size_t part, const Value& value) const {
   return operation < outlines_.size() && part < outlines_[operation].size() &&
          outlines_[operation][part] == outline_of(value);
+}
+
+bool Survey::agrees(size_t operations, Symbol name, const Value& value) const {
+  return outline_of(value) == 0 || reads_.contains(key_of_read(operations, name, value));
 }
 
 }  // namespace rl

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <unordered_set>
 #include <vector>
 
 #include "runtime/value.h"
@@ -14,7 +15,8 @@ uint64_t outline_of(const Value& value);
 // The items of a short list or tuple of the program's own, or else the value itself.
 std::span<const Value> parts_of(const Value& result);
 
-// The outline of what each operator gave in one call. The next call is compared with it, to tell which results change.
+// The outline of what each operator gave in one call, and of the attributes that it read. The next call is compared
+// with it, to tell which of those change.
 class Survey {
  public:
   // Null if the call did something that no record could repeat. It causes no flush.
@@ -22,11 +24,15 @@ class Survey {
 
   // Whether that part of the result of the call's nth operator had this outline.
   bool agrees(size_t operation, size_t part, const Value& value) const;
+  // The same for an attribute that was read after so many operators.
+  bool agrees(size_t operations, Symbol name, const Value& value) const;
+  bool has_reads_of(const Survey& other) const { return reads_ == other.reads_; }
 
  private:
   class Surveyor;
 
   std::vector<std::vector<uint64_t>> outlines_;
+  std::unordered_set<uint64_t> reads_;
 };
 
 }  // namespace rl

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
+from reloading import load_here, saved
 from support import assert_same
 from torch import nn
 
@@ -115,8 +116,8 @@ def smoothing(layer, x, cache, at):
     return attend(x, layer.table[: at + 1]) + layer.mean / 10, cache
 
 
-REPLAYED = [in_place, by_row, grown, accumulating, counting, sliding, in_blocks, branching, noting, smoothing]
-OTHERS = [looping, reading_data, indexing, writing_a_table, reshaping, reshaping_late, keeping]
+REPLAYED = [in_place, by_row, grown, accumulating, counting, sliding, in_blocks, branching, noting, smoothing, keeping]
+OTHERS = [looping, reading_data, indexing, writing_a_table, reshaping, reshaping_late]
 
 
 class Layer(nn.Module):
@@ -249,6 +250,55 @@ def test_gradients_after_replays(replays):
         first = caches[0].clone().requires_grad_()
         gradients.append(torch.autograd.grad(module(torch.ones(1, WIDTH), (first, *caches[1:]), 14)[0].sum(), first))
     assert_same(*gradients)
+
+
+class Clock:
+    def __init__(self):
+        self.ticks = 0
+
+
+class Stateful(Layer):
+    """Nothing that it is given ever changes its shape."""
+
+    def __init__(self):
+        super().__init__(None)
+        self.position, self.clock = 0, Clock()
+
+    def forward(self, x):
+        self.position += 1
+        self.clock.ticks = self.position + self.clock.ticks % 2
+        self.kept = torch.cat([self.kept, self.first(x) / 2 + self.table[self.position]])
+        return x + self.last(attend(x, self.kept) + self.table[self.clock.ticks // 2] / self.kept.size(0)) / 4
+
+
+@pytest.mark.parametrize("kind", ["scripted", "frozen", "loaded"])
+def test_a_position_and_a_cache_in_attributes(kind, replays):
+    model = nn.Sequential(*(Stateful() for _ in range(LAYERS))).eval().requires_grad_(False)
+    compiled = jit.script(copy.deepcopy(model))
+    if kind != "scripted":
+        compiled = jit.freeze(compiled) if kind == "frozen" else load_here(saved(compiled)[0])
+    for step in range(STEPS):
+        x = torch.randn(1, WIDTH)
+        assert_same(compiled(x), model(x))
+        if step == STEPS - 5 and kind == "scripted":
+            for module in (compiled, model):
+                module[1].position, module[2].kept = 3, torch.ones(2, WIDTH)
+    assert replays() > 0 or threading.active_count() > 1
+
+
+def counting_calls(layer, x, cache, at):
+    layer.note += 1
+    return by_row(layer, x, cache, at)
+
+
+def test_threads_lose_no_count():
+    model = Stack(counting_calls).eval()
+    for layer in model.layers:
+        layer.note = 0
+    compiled, inputs = jit.freeze(jit.script(model)), torch.randn(STEPS, 1, WIDTH)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(compiled.generate, [inputs[i % 5 :] for i in range(10)]))
+    assert compiled.generate(inputs[:0])[2] == [10 * (STEPS - 2)] * LAYERS
 
 
 def noisy(layer, x, cache, at):
