@@ -277,6 +277,8 @@ std::optional<Value> HostInstance::find_attribute(Symbol name) {
   if (fixed && !fixed_) {
     if (std::optional<Value> constant = fixed_constant(*fixed, name)) return constant;
   }
+  // Python has no such attributes, so a record could not ask for them.
+  if (name == kArrayData || name == kArrayCopy) Watcher::spoil_current();
   if (Watcher* watcher = fixed ? nullptr : Watcher::current()) {
     std::optional<Value> answer = watched_attribute(*watcher, name);
     if (answer) return answer->kind() == Value::Kind::Unbound ? std::nullopt : std::move(answer);

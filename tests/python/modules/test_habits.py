@@ -153,6 +153,14 @@ def test_typed_constructors():
     check(lambda x: (torch.FloatTensor(x.size()).zero_(), torch.FloatTensor((2, 3))), X)
 
 
+def test_an_array_is_read_anew_in_each_call():
+    array = numpy.zeros(3)
+    compiled = jit.script(lambda x: x + torch.as_tensor(array) + torch.tensor(array))
+    for call in range(5):
+        array[0] = call
+        assert compiled(torch.ones(3)).tolist() == [1 + 2 * call, 1, 1]
+
+
 def test_issubclass():
     check(lambda: (issubclass(Picky, nn.Module), issubclass(Picky, (int, nn.ReLU)), issubclass(bool, (str, int))))
     assert jit.script(lambda x: issubclass(type(x), torch.Tensor) and issubclass(KeyError, LookupError))(X)
