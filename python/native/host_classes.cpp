@@ -157,10 +157,10 @@ class HostClass final : public HostFunction {
 
 class HostTupleType final : public TupleType, public Origin {
  public:
-  HostTupleType(nb::handle type, std::vector<Symbol> fields, std::vector<Value> defaults)
+  HostTupleType(nb::handle type, std::vector<Symbol> fields, std::vector<Value> defaults, nb::object own_new)
       : TupleType(python_text(type.attr("__name__")), std::move(fields), std::move(defaults)),
         Origin(type, this),
-        own_new_(border_function("own_new")(type)) {}
+        own_new_(std::move(own_new)) {}
 
   std::string repr() const override { return python_text(nb::repr(object)); }
 
@@ -248,13 +248,18 @@ Value class_to_value(nb::handle type) {
   if (is_builtin_error(name) && type.is(border_function("builtin_named")(to_python_str(name)))) {
     return exception_type(name);
   }
+  // Another thread may have made it while Python's code ran.
+  if (Object* rival = Origin::find(type)) return Ref<Object>(rival);
   return make_ref<HostClass>(type);
 }
 
 Value tuple_type_to_value(nb::handle type, nb::handle fields, nb::handle defaults) {
   std::vector<Symbol> names;
   for (const nb::handle field : fields) names.emplace_back(python_text(field));
-  return make_ref<HostTupleType>(type, std::move(names), Border::current().to_value(defaults).items());
+  const Value fallbacks = Border::current().to_value(defaults);
+  nb::object own_new = border_function("own_new")(type);
+  if (Object* rival = Origin::find(type)) return Ref<Object>(rival);
+  return make_ref<HostTupleType>(type, std::move(names), fallbacks.items(), std::move(own_new));
 }
 
 Value alias_to_value(nb::handle alias, std::string_view text) { return make_ref<Alias>(alias, parse_type(text)); }

@@ -14,13 +14,20 @@ std::unordered_map<PyObject*, Object*>& live_objects() {
 
 }  // namespace
 
-Origin::Origin(nb::handle object, Object* owner) : object(nb::borrow(object)) { live_objects()[object.ptr()] = owner; }
+Origin::Origin(nb::handle object, Object* owner) : object(nb::borrow(object)), owner_(owner) {
+  live_objects()[object.ptr()] = owner;
+}
 
-Origin::~Origin() { live_objects().erase(object.ptr()); }
+Origin::~Origin() {
+  if (const auto known = live_objects().find(object.ptr()); known != live_objects().end() && known->second == owner_) {
+    live_objects().erase(known);
+  }
+}
 
 Object* Origin::find(nb::handle object) {
   const auto known = live_objects().find(object.ptr());
-  return known == live_objects().end() ? nullptr : known->second;
+  // Python's code may let this thread in while another is making or destroying the wrapper.
+  return known == live_objects().end() || known->second->use_count() == 0 ? nullptr : known->second;
 }
 
 std::string HostFunction::name() const { return python_text(nb::getattr(object, "__name__", nb::repr(object))); }

@@ -17,6 +17,9 @@ struct Origin {
   static Object* find(nb::handle object);
 
   nb::object object;
+
+ private:
+  Object* owner_;
 };
 
 // A function that only Python can run.

@@ -60,8 +60,9 @@ class InnerReplays::Track {
   // For each leaf of the arguments.
   std::vector<bool> find_changes() const {
     std::vector<bool> changes(outlines_.size());
-    for (size_t i = 0; i < changes.size() && changes.size() == earlier_.size(); ++i)
+    for (size_t i = 0; i < changes.size() && changes.size() == earlier_.size(); ++i) {
       changes[i] = outlines_[i] != earlier_[i];
+    }
     return changes;
   }
 
@@ -74,8 +75,8 @@ class InnerReplays::Track {
   }
 
   std::optional<Value> replay(const Object& callee, std::span<Value> parameters) {
-    for (size_t i = 0; i < replays_.size(); ++i) {
-      const std::shared_ptr<const Record> record = replays_[i];
+    // A copy, since a signal's handler may call the function meanwhile.
+    for (const std::shared_ptr<const Record>& record : std::vector(replays_)) {
       if (record->replay->callee.identity() != &callee || !may_serve(*record)) continue;
       Recorder::current().flush();
       bool has_strayed = false;
@@ -83,7 +84,7 @@ class InnerReplays::Track {
       if (!result) continue;
       replayed.fetch_add(1, std::memory_order_relaxed);
       survey_ = nullptr;
-      if (unpaid_ > 0 && --unpaid_ == 0) {
+      if (std::exchange(unpaid_, std::max(unpaid_ - 1, 0)) == 1) {
         attempts_ = wait_ = 0;
         proven_changes_ = record->is_live;
       }

@@ -13,6 +13,8 @@
 // can be on the wrong side. A replay joins neighbouring ones into one graph.
 #include "vm/live_calls.h"
 
+#include <ranges>
+
 #include "runtime/host_containers.h"
 #include "runtime/protocol.h"
 
@@ -241,13 +243,13 @@ void LiveCalls::finish_live_calls() {
   // Views that may yet be given a history must share it.
   is_spoiled_ |=
       replay_.mode.grad_mode.is_enabled && std::ranges::any_of(live_views_, [&](int slot) { return is_wanted[slot]; });
-  for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
+  for (Replay::LiveCall& call : std::views::reverse(calls)) {
     const auto release = [&](int slot) {
-      if (!is_wanted[slot]) call->released.push_back(slot);
+      if (!is_wanted[slot]) call.released.push_back(slot);
       want(slot);
     };
-    for_each_slot(call->result, release);
-    for (const Form& argument : call->arguments) for_each_slot(argument, release);
+    for_each_slot(call.result, release);
+    for (const Form& argument : call.arguments) for_each_slot(argument, release);
   }
   int64_t bytes = 0;
   for (const Replay::Launch& launch : replay_.launches) {

@@ -436,8 +436,9 @@ Value build_like(const Form& form, std::vector<Value> items) {
   if (form.kind == Form::Kind::Slice) return Value::slice(items[0], items[1], items[2]);
   if (form.kind == Form::Kind::List) return Value::list(std::move(items));
   if (form.flavor == Flavor::Size) return torch_size(std::move(items));
-  if (form.kind == Form::Kind::Tuple)
+  if (form.kind == Form::Kind::Tuple) {
     return Value::tuple(std::move(items), Ref<Object>(form.value.object_as<Object>()));
+  }
   Value dict = Value::dict();
   dict.as_dict().flavor = form.flavor;
   for (size_t i = 0; i < items.size(); i += 2) dict.as_dict().set(items[i], items[i + 1]);

@@ -177,8 +177,8 @@ struct Function {
   // Raises unless it succeeds. `attempt` gives the status instead.
   template <class... Arguments>
   void operator()(Arguments... arguments) const {
-    // NOLINTNEXTLINE(bugprone-multi-level-implicit-pointer-conversion): an attribute is passed by address, even a
-    // pointer
+    // An attribute is passed by its address, even one that is a pointer.
+    // NOLINTNEXTLINE(bugprone-multi-level-implicit-pointer-conversion)
     if (const int status = attempt(arguments...); status != 0) fail_in_library(name, status);
   }
 

@@ -1,6 +1,8 @@
 """Threads and forked workers get the answers that one thread would."""
 
+import collections
 import io
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -61,6 +63,17 @@ def test_eight_threads_start_cold_with_mixed_shapes(form):
         expected = [model(x) for x in inputs]
     for index, result in (pair for pairs in results for pair in pairs):
         assert_same(result, expected[index], strides=False)
+
+
+def test_threads_meet_a_class_at_once():
+    Pair = collections.namedtuple("Pair", "left right")
+    compiled = jit.script(lambda x: isinstance(x, Pair) and type(Pair(1, 2)) is Pair)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        assert all(on_all_threads(lambda number: all(compiled(Pair(call, number)) for call in range(300))))
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def test_eight_threads_take_gradients_of_one_module():
