@@ -172,6 +172,7 @@ class ScheduleBuilder {
       return axis.role == kInner && axis.strides[store] != 0 && !schedule_.varies_along(form.offset_term, axis);
     };
     form.row_rank = static_cast<int>(std::find_if_not(axes_.rbegin(), axes_.rend(), is_of_row) - axes_.rbegin());
+    form.rows_meet = form.row_rank < std::ssize(axes_) && axes_.rbegin()[form.row_rank].strides[store] == 0;
   }
 
   // For work whose stores adjoin along the last axis, and some of whose loads along one other.

@@ -49,6 +49,25 @@ def test_scatters(name, width):
     assert_same(outcome(jit.script(SCATTERS[name]), arguments), outcome(SCATTERS[name], arguments), strides=False)
 
 
+@pytest.mark.filterwarnings("ignore:index_reduce")
+@pytest.mark.parametrize("width", [5, 243])
+@pytest.mark.parametrize("name", ["rows", "maxima", "in place", "bags"])
+def test_scatters_whose_neighbouring_rows_meet(name, width):
+    x, edges, weight = graph(width)
+    edges[1, :4000] = edges[1, :4000].sort().values
+    edges[1, 1000:3000] = 7
+    arguments = x.mul(8).round(), edges, weight.round()
+    assert_same(outcome(jit.script(SCATTERS[name]), arguments), outcome(SCATTERS[name], arguments), strides=False)
+
+
+def test_rows_with_one_offset_may_have_other_destinations():
+    def add(x, index, rows):
+        return x.scatter_add(1, index[:, :, None].expand_as(rows), rows)
+
+    arguments = torch.randn(6, 4, 40), torch.ones(6, 1, dtype=torch.int64), torch.randn(6, 1, 40)
+    assert_same(outcome(jit.script(add), arguments), outcome(add, arguments))
+
+
 def test_messages_are_never_stored():
     launches = jit.explain(jit.script(messages), *graph(64)).kernels
     assert all(torch.Size(shape).numel() < EDGES * 64 for launch in launches for shape in launch.outputs)

@@ -157,16 +157,18 @@ void ExpressionEmitter::prefetch(const Point& point, int access, int count) cons
   }
 }
 
-void ExpressionEmitter::prefetch_gathered_rows(Point point) const {
+void ExpressionEmitter::prefetch_gathered_rows(Point point, int count) const {
   constexpr int64_t kMostBytes = 512;
   for (const Kernel::Term& term : kernel_.terms) {
     if (term.prim != Prim::Gather || kernel_.accesses[term.index].step != Kernel::Step::Unit) continue;
     if (!is_same_in_each_lane(term.operands[0])) continue;
     const int64_t size = size_of(term.dtype);
     const Reg start = point.addresses[term.index] + (point.offsets[term.index] + value(point, term.operands[0])) * size;
+    const auto fetch = [&](Reg line) { nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {line}); };
+    for (int64_t bytes = 0; bytes < count * size; bytes += Kernel::kCacheLine) fetch(start + bytes);
+    if (count > 0) continue;
     const Reg bytes = at_most(extent(vector_axis_) * size, nest_.constant(kMostBytes));
-    nest_.loop(start, start + bytes, nest_.constant(Kernel::kCacheLine),
-               [&](Reg line) { nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {line}); });
+    nest_.loop(start, start + bytes, nest_.constant(Kernel::kCacheLine), fetch);
   }
 }
 

@@ -37,7 +37,8 @@ class ExpressionEmitter {
   // Asks for `count` elements of the access, from the point on.
   void prefetch(const Point& point, int access, int count) const;
   // Asks for the rows that the point will gather, which no prefetcher of the processor can foresee.
-  void prefetch_gathered_rows(Point point) const;
+  // That is `count` elements of each, or with none, as many as are worth it.
+  void prefetch_gathered_rows(Point point, int count = 0) const;
   bool is_same_in_each_lane(int index) const;
   void store(Point& point, const Kernel::Store& store) const;
   // Computes all that the kernel stores, and only then stores it.

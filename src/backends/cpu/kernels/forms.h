@@ -86,7 +86,8 @@ struct ScatterForm {
   Prim combiner;
   int offset_term;
   int limit_term;
-  int row_rank = 0;  // how many of the last axes make a row: a run of memory with one offset
+  int row_rank = 0;        // how many of the last axes make a row: a run of memory with one offset
+  bool rows_meet = false;  // two neighbouring rows with the same offset have the same destination
 };
 
 // One pass of attention. Its axes are those of the batch, the queries and the keys. Its accesses are the node's

@@ -10,7 +10,7 @@ namespace rl {
 namespace {
 
 // This many offsets are computed before any is used.
-constexpr int64_t kBlock = 1024;
+constexpr int64_t kBlock = 2048;
 constexpr int64_t kRowsAhead = 16;
 // A load may have to wait until the address of every earlier store is known, so this many offsets are loaded together.
 constexpr int kBurst = 4;
@@ -76,31 +76,124 @@ class ScatterGenerator {
     });
   }
 
+  // The offsets of a block, and after them a burst of one that no task owns.
+  Reg find_offsets(const Point& start, int axis, Reg count) {
+    const Reg offsets = nest_.scratch(size_of(DType::Int64) * (kBlock + kBurst));
+    const auto find = [&](Reg row) {
+      Point point = emitter_.moved(start, axis, row);
+      nest_.store(offsets, row, emitter_.value(point, form_.offset_term));
+    };
+    const Reg rest = nest_.whole_steps(zero_, count, kBurst, [&](Reg first) {
+      for (int i = 0; i < kBurst; ++i) find(first + i);
+    });
+    nest_.loop(rest, count, one_, find);
+    Point point = start;
+    const Reg limit = nest_.splat(emitter_.value(point, form_.limit_term), kBurst);
+    nest_.loop(zero_, count, nest_.constant(kBurst), [&](Reg first) {
+      const Reg found = nest_.load(DType::Int64, kBurst, offsets, first);
+      nest_.store(offsets, first, at_most(at_least(found, found.like(0)), limit));
+    });
+    nest_.store(offsets, count, nest_.constant(-1, DType::Int64, kBurst));
+    return offsets;
+  }
+
   // The rows of this task are listed first, since a branch on each would be mispredicted half of the time.
   void take_rows(const Point& start, int axis, Reg count) {
+    const Reg all_offsets = find_offsets(start, axis, count);
     const Reg indices = nest_.scratch(size_of(DType::Int64) * (kBlock + 1));
     const Reg offsets = nest_.scratch(size_of(DType::Int64) * (kBlock + 1));
     const Reg listed = nest_.variable(zero_);
     nest_.loop(zero_, count, nest_.constant(kBurst), [&](Reg first) {
       Reg burst[kBurst];
-      for (int i = 0; i < kBurst; ++i) {
-        Point point = emitter_.moved(start, axis, at_most(first + i, count - 1));
-        burst[i] = offset_at(point);
-      }
+      for (int i = 0; i < kBurst; ++i) burst[i] = nest_.load(DType::Int64, 1, all_offsets, first + i);
       for (int i = 0; i < kBurst; ++i) {
         nest_.store(indices, nest_.get(listed), first + i);
         nest_.store(offsets, nest_.get(listed), burst[i]);
-        const Reg is_own =
-            nest_.apply(Prim::Le, {range_begin_, burst[i]}) & (burst[i] < range_end_) & (first + i < count);
-        nest_.set(listed, nest_.get(listed) + convert(is_own, DType::Int64));
+        // Each difference is negative where the offset lies below that bound.
+        const Reg is_own = (((burst[i] - range_end_) >> 63) & 1) + ((burst[i] - range_begin_) >> 63);
+        nest_.set(listed, nest_.get(listed) + is_own);
       }
     });
-    nest_.loop(zero_, nest_.get(listed), one_, [&](Reg place) {
-      const Reg ahead = at_most(place + kRowsAhead, nest_.get(listed) - 1);
-      emitter_.prefetch_gathered_rows(emitter_.moved(start, axis, nest_.load(DType::Int64, 1, indices, ahead)));
-      const Point row = emitter_.moved(start, axis, nest_.load(DType::Int64, 1, indices, place));
-      take_row(row, axis + 1, nest_.load(DType::Int64, 1, offsets, place));
+    const Rows rows{start, axis, indices, nest_.get(listed)};
+    nest_.store(offsets, rows.count, nest_.constant(-1));
+    nest_.loop(zero_ - kRowsAhead, zero_, one_, [&](Reg place) { prefetch_beyond(rows, place); });
+    const Reg next = nest_.variable(zero_);
+    nest_.repeat_while([&] { return nest_.get(next) < rows.count; },
+                       [&] {
+                         const Reg first = nest_.get(next);
+                         const Reg offset = nest_.load(DType::Int64, 1, offsets, first);
+                         nest_.set(next, first + 1);
+                         const auto take_one = [&] {
+                           prefetch_beyond(rows, first);
+                           take_row(row_at(rows, first), axis + 1, offset);
+                         };
+                         if (!takes_runs()) return take_one();
+                         const auto goes_on = [&] {
+                           return equals(nest_.load(DType::Int64, 1, offsets, nest_.get(next)), offset);
+                         };
+                         const Reg is_run = goes_on();
+                         nest_.when(nest_.apply(Prim::Not, {is_run}), take_one);
+                         nest_.when(is_run, [&] {
+                           nest_.repeat_while(goes_on, [&] { nest_.set(next, nest_.get(next) + 1); });
+                           take_run(rows, first, nest_.get(next), offset);
+                         });
+                       });
+  }
+
+  // Those of a block that this task takes.
+  struct Rows {
+    const Point& start;
+    int axis;
+    Reg indices;
+    Reg count;
+  };
+
+  Point row_at(const Rows& rows, Reg place) const {
+    return emitter_.moved(rows.start, rows.axis, nest_.load(DType::Int64, 1, rows.indices, place));
+  }
+
+  void prefetch_beyond(const Rows& rows, Reg place) {
+    const Reg ahead = place + kRowsAhead;
+    nest_.when(ahead < rows.count, [&] { emitter_.prefetch_gathered_rows(row_at(rows, ahead)); });
+  }
+
+  bool takes_runs() const {
+    const DType dtype = kernel_.terms[target_.term].dtype;
+    return form_.row_rank == 1 && form_.rows_meet && form_.combiner != Prim::Copy && kernel_.stores.size() == 1 &&
+           dtype == compute_type(dtype) && has_simple_rows();
+  }
+
+  // Neighbouring rows with one destination, as those of a bag or of sorted edges, are combined in registers.
+  void take_run(const Rows& rows, Reg first, Reg end, Reg offset) {
+    const int axis = rows.axis + 1;
+    const Reg address = emitter_.address(target_.access);
+    const Reg start = rows.start.offsets[target_.access] + offset;
+    along_row(axis, {2 * kVectorsTogether, kVectorsTogether}, [&](Reg index, int lanes, Reg mask) {
+      const Reg total =
+          nest_.variable(nest_.load(kernel_.terms[target_.term].dtype, lanes, address, start + index, mask));
+      nest_.loop(first, end, one_, [&](Reg place) {
+        const Point ahead = row_at(rows, at_most(place + kRowsAhead, rows.count - 1));
+        emitter_.prefetch_gathered_rows(emitter_.moved(ahead, axis, index), lanes);
+        Point point = emitter_.moved(row_at(rows, place), axis, index);
+        point.lanes = lanes;
+        point.mask = mask;
+        nest_.set(total, nest_.apply(form_.combiner, {nest_.get(total), value_at(point)}));
+      });
+      nest_.store(address, start + index, nest_.get(total), mask);
     });
+  }
+
+  // A simple row is first taken in steps of so many vectors.
+  void along_row(int axis, std::initializer_list<int> steps,
+                 const std::function<void(Reg index, int lanes, Reg mask)>& take) {
+    Reg rest = zero_;
+    for (const int vectors : steps) {
+      if (!has_simple_rows()) break;
+      const int lanes = vectors * kernel_.lanes;
+      rest = nest_.whole_steps(rest, emitter_.extent(axis), lanes, [&](Reg index) { take(index, lanes, {}); });
+    }
+    nest_.vector_loop(rest, emitter_.extent(axis), kernel_.lanes,
+                      [&](Reg index, Reg mask) { take(index, kernel_.lanes, mask); });
   }
 
   void take_row(Point start, int axis, Reg offset) {
@@ -111,18 +204,12 @@ class ScatterGenerator {
     for (int index = 0; index < std::ssize(kernel_.terms); ++index) {
       if (emitter_.is_same_in_each_lane(index)) emitter_.value(start, index);
     }
-    const auto take = [&](Reg index, int lanes, Reg mask) {
+    along_row(axis, {kVectorsTogether}, [&](Reg index, int lanes, Reg mask) {
       Point point = emitter_.moved(start, axis, index);
       point.lanes = lanes;
       point.mask = mask;
       combine(point.offsets[target_.access] + offset, value_at(point), mask);
-    };
-    const int wide = kVectorsTogether * kernel_.lanes;
-    const Reg rest = has_simple_rows() ? nest_.whole_steps(zero_, emitter_.extent(axis), wide,
-                                                           [&](Reg index) { take(index, wide, {}); })
-                                       : zero_;
-    nest_.vector_loop(rest, emitter_.extent(axis), kernel_.lanes,
-                      [&](Reg index, Reg mask) { take(index, kernel_.lanes, mask); });
+    });
   }
 
   // Whether a row takes so few instructions that its loop's own would show.
