@@ -51,6 +51,19 @@ def hard_images(shape):
     yield torch.zeros(shape)
 
 
+def test_each_voxel_of_a_volume_keeps_to_its_own_window():
+    conv = nn.Conv3d(16, 32, 3, padding=1, bias=False).eval().requires_grad_(False)
+    model, weight = jit.freeze(jit.script(conv)), conv.weight.double()
+    for slices in hard_images((3, 16, 24, 26)):
+        x = torch.cat([slices, torch.randn(3, 16, 24, 26)]).transpose(0, 1)[None]
+        exact = F.conv3d(x.double(), weight, padding=1)
+        scale = F.conv3d(x.double().abs(), weight.abs().mean((3, 4), keepdim=True).expand_as(weight), padding=1)
+        actual, finite = model(x), exact.float().isfinite()
+        assert_close(actual[~finite], exact.float()[~finite], equal_nan=True)
+        assert ((actual - exact).abs() <= 2e-5 * scale)[finite].all()
+    assert uses_winograd(model, x)
+
+
 @pytest.mark.parametrize(
     ("target", "shape", "padding"),
     [

@@ -63,6 +63,20 @@ def test_winograd_beside_other_operators(function, padding):
     assert "winograd" in " ".join(launches_of(Layers(function, nn.Conv2d(32, 48, 3, padding=padding)), (2, 32, 22, 29)))
 
 
+@pytest.mark.usefixtures("_any_target")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel_size": 3, "padding": 1},
+        {"kernel_size": (1, 3, 3), "padding": (0, 1, 2)},
+        {"kernel_size": (2, 3, 3), "stride": (2, 1, 1), "dilation": (3, 1, 1), "padding": (2, 0, 0)},
+    ],
+)
+def test_winograd_in_a_volume(options):
+    model = Layers(lambda x, conv: conv(x.relu()).relu(), nn.Conv3d(32, 48, **options))
+    assert "winograd" in " ".join(launches_of(model, (2, 32, 5, 22, 19)))
+
+
 def test_winograd_can_be_turned_off(monkeypatch):
     conv, x = nn.Conv2d(32, 32, 3).eval(), torch.randn(1, 32, 30, 30)
     x[0, 0, 9, 9] = torch.inf

@@ -49,10 +49,8 @@ int64_t best_tile(PlanBuilder& builder, const Target& target, const Node& conv) 
   return best;
 }
 
-}  // namespace
-
-NodeId lower_by_winograd(PlanBuilder& builder, const Target& target, const Node& conv) {
-  const int64_t tile = target.allows_winograd && builder.allows_winograd ? best_tile(builder, target, conv) : 1;
+NodeId lower_images(PlanBuilder& builder, const Target& target, const Node& conv) {
+  const int64_t tile = best_tile(builder, target, conv);
   if (tile == 1) return kNoNode;
   const NodeId plain_weights = builder.dense(conv.operands[1]);
   const auto suits = [](const std::byte* data, const Dims& shape) {
@@ -85,6 +83,40 @@ NodeId lower_by_winograd(PlanBuilder& builder, const Target& target, const Node&
   const NodeId result =
       transform_tiles(WinogradMatrix::Output, {products, patches, plain_weights}, permuted(conv.shape, {0, 2, 3, 1}));
   return builder.permute(result, {0, 3, 1, 2});
+}
+
+// Each slice of the result is an image, whose input has the channels of all the slices in its window.
+NodeId lower_volumes(PlanBuilder& builder, const Target& target, const Node& conv) {
+  ConvGeometry geometry = conv.get<ConvGeometry>();
+  const Dims weight = builder[conv.operands[1]].shape;
+  if (weight.slice(3, 5) != Dims{3, 3} || geometry.groups != 1 || !builder.is_constant(conv.operands[1]))
+    return kNoNode;
+  const Dims edges{0, geometry.padding[0], 0, 0, 0};
+  const NodeId volume = builder.pad(builder.permute(conv.operands[0], {0, 2, 3, 4, 1}), edges, edges, 0);
+  const Dims size = builder[volume].shape;
+  const Dims step = contiguous_strides(size);
+  const int64_t images = conv.shape[0] * conv.shape[2];
+  const int64_t channels = weight[2] * weight[1];
+  const NodeId windows =
+      builder.view(volume, {size[0], conv.shape[2], size[2], size[3], weight[2], weight[1]},
+                   {{step[0], step[1] * geometry.strides[0], step[2], step[3], step[1] * geometry.dilations[0], 1}});
+  const NodeId input = builder.permute(builder.reshape(windows, {images, size[2], size[3], channels}), {0, 3, 1, 2});
+  const NodeId taps = builder.reshape(builder.permute(conv.operands[1], {0, 2, 1, 3, 4}), {weight[0], channels, 3, 3});
+  for (Dims* setting : {&geometry.strides, &geometry.padding, &geometry.dilations}) setting->erase_at(0);
+  const NodeId result = lower_images(
+      builder, target,
+      {Prim::Conv, conv.dtype, {images, weight[0], conv.shape[3], conv.shape[4]}, {input, taps}, geometry});
+  if (result == kNoNode) return kNoNode;
+  const Dims order{0, 2, 3, 4, 1};
+  return builder.permute(builder.reshape(builder.permute(result, {0, 2, 3, 1}), permuted(conv.shape, order)),
+                         inverse_permutation(order));
+}
+
+}  // namespace
+
+NodeId lower_by_winograd(PlanBuilder& builder, const Target& target, const Node& conv) {
+  if (!target.allows_winograd || !builder.allows_winograd) return kNoNode;
+  return conv.shape.size() == 5 ? lower_volumes(builder, target, conv) : lower_images(builder, target, conv);
 }
 
 }  // namespace rl
