@@ -279,17 +279,22 @@ Reg call_library(LibraryCall call, Reg a, Reg b, Reg library) {
   return nest.load(a.dtype(), lanes, data, nest.constant(0));
 }
 
-// For float32, whose products are exact in float64. The library takes a quotient that is too large for that.
+// The divisor is cut in two, so that each product with a small quotient is exact. The library takes the other
+// quotients.
 Reg remainder(Reg x, Reg y, Reg library) {
   Nest& nest = *x.nest;
   x = nest.splat(x, std::max(x.lanes(), y.lanes()));
   const Reg size = convert(magnitude_of(x), DType::Float64);
   const Reg divisor = convert(magnitude_of(y), DType::Float64);
   const Reg quotient = magnitude_of(x) / magnitude_of(y);
+  const Reg whole = convert(nest.apply(Prim::Trunc, {quotient}), DType::Float64);
+  const bool is_single = x.dtype() == DType::Float32;
+  const Reg high = is_single ? divisor : reinterpret(reinterpret(divisor, DType::Int64) & -(1 << 27), DType::Float64);
+  const Reg rest = is_single ? size - whole * high : (size - whole * high) - whole * (divisor - high);
   // Rounding may have made the quotient one too large.
-  const Reg rest = size - convert(nest.apply(Prim::Trunc, {quotient}), DType::Float64) * divisor;
-  const Reg result = nest.variable(with_sign_of(convert(choose(rest < 0, rest + divisor, rest), DType::Float32), x));
-  const Reg is_hard = nest.apply(Prim::Not, {(quotient < 0x1p23) & (magnitude_of(y) < kInfinity)});
+  const Reg result = nest.variable(with_sign_of(convert(choose(rest < 0, rest + divisor, rest), x.dtype()), x));
+  const Reg is_easy = (quotient < 0x1p23) & (magnitude_of(y) < (is_single ? kInfinity : 0x1p990));
+  const Reg is_hard = nest.apply(Prim::Not, {is_easy});
   nest.when(holds_in_any_lane(is_hard),
             [&] { nest.set(result, call_library({Prim::Rem, x.dtype(), false}, x, y, library)); });
   return nest.get(result);
@@ -380,11 +385,11 @@ Reg emit_primitive(Prim prim, DType dtype, std::initializer_list<Reg> operands, 
     case Prim::Erf: return erf(x);
     case Prim::Erfc: return convert(erfc(convert(x, DType::Float64)), dtype);
     case Prim::Lgamma: return emit_log_gamma(x);
+    case Prim::Rem: return remainder(x, last, library);
     default: break;
   }
   switch (dtype == DType::Float32 ? prim : Prim::Copy) {
     case Prim::Log10: return log10(x);
-    case Prim::Rem: return remainder(x, last, library);
     case Prim::Pow: return power(x, last);
     default: return call_library({prim, dtype, false}, x, last, library);
   }

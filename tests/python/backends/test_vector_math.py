@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -48,6 +49,15 @@ def test_functions_of_two(function, dtype):
     expected = function(values[:, None].double(), values.double()).to(dtype)
     assert_near(actual, expected, ulps=1.5)
     assert torch.equal(actual.nan_to_num().signbit(), expected.nan_to_num().signbit())
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e-310, 1e290, 1e300])
+def test_remainders_of_doubles_are_exact(scale):
+    divisors = torch.randn(20_000, dtype=torch.float64) * scale
+    multiples = divisors * torch.rand_like(divisors).mul(24).exp2().floor()
+    values = torch.stack([multiples, multiples.nextafter(divisors * 0), multiples * 1.37])
+    actual = jit.script(lambda a, b: a.fmod(b))(values, divisors)
+    assert_near(actual, torch.from_numpy(np.fmod(values.numpy(), divisors.numpy())), ulps=0)
 
 
 def test_whole_results_are_exact():
