@@ -19,6 +19,10 @@ LLVMValueRef call(const Instructions& emit, const std::string& name, std::vector
                         "");
 }
 
+DType right_of(DType left, LLVMValueRef elements) {
+  return is_floating(left) || LLVMGetIntTypeWidth(LLVMGetElementType(LLVMTypeOf(elements))) > 8 ? left : DType::Int8;
+}
+
 LLVMValueRef spelled_out(const Instructions& emit, DType left, LLVMValueRef sums, LLVMValueRef words,
                          LLVMValueRef elements) {
   const auto lanes = static_cast<int>(LLVMGetVectorSize(LLVMTypeOf(sums)));
@@ -33,7 +37,7 @@ LLVMValueRef spelled_out(const Instructions& emit, DType left, LLVMValueRef sums
       return emit.apply(Prim::Cast, from, dtype, lanes, some, nullptr, nullptr);
     };
     LLVMValueRef products = emit.apply(Prim::Mul, dtype, dtype, lanes, widened(numbers, left),
-                                       widened(elements, is_floating(left) ? left : DType::Int8), nullptr);
+                                       widened(elements, right_of(left, elements)), nullptr);
     sums = emit.apply(Prim::Add, dtype, dtype, lanes, sums, products, nullptr);
   }
   return sums;
@@ -63,7 +67,7 @@ LLVMValueRef add_dots(const Instructions& emit, const Machine& machine, DType le
     const char* name = bits == 128   ? "llvm.x86.sse2.pmadd.wd"
                        : bits == 256 ? "llvm.x86.avx2.pmadd.wd"
                                      : "llvm.x86.avx512.pmaddw.d.512";
-    LLVMValueRef wide = emit.apply(Prim::Cast, DType::Int8, left, 2 * lanes, elements, nullptr, nullptr);
+    LLVMValueRef wide = emit.apply(Prim::Cast, right_of(left, elements), left, 2 * lanes, elements, nullptr, nullptr);
     return LLVMBuildAdd(emit.builder, sums, call(emit, name, {words, wide}), "");
   }
   return spelled_out(emit, left, sums, words, elements);

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "codegen/compiler.h"
 
 namespace rl {
 namespace {
@@ -13,11 +14,12 @@ bool is_signed(DType dtype) { return dtype != DType::UInt8 && dtype != DType::Bo
 
 }  // namespace
 
-Instructions::Instructions(LLVMModuleRef module, bool converts_halves)
+Instructions::Instructions(LLVMModuleRef module, const Machine& machine)
     : module(module),
       context(LLVMGetModuleContext(module)),
       builder(LLVMCreateBuilderInContext(context)),
-      converts_halves_(converts_halves) {}
+      converts_halves_(machine.features.find("-f16c") == std::string::npos),
+      has_avx_(machine.has_feature("avx")) {}
 
 LLVMTypeRef Instructions::type(DType dtype, int lanes) const {
   if (dtype == DType::Float32) return in_lanes(LLVMFloatTypeInContext(context), lanes);
@@ -206,6 +208,10 @@ LLVMValueRef Instructions::cast(LLVMValueRef value, DType from, DType to, int la
   if (is_floating(to)) return LLVMBuildFPCast(builder, value, result, "");
   // As Scalar::truncate does. A float32 that is too large for an int32 has no bit in its low byte.
   const DType wide = to == DType::Int64 || (to == DType::UInt8 && from == DType::Float64) ? DType::Int64 : DType::Int32;
+  // The instruction of x86 gives the least int32 for what does not fit, by itself.
+  if (from == DType::Float32 && wide == DType::Int32 && lanes == 8 && has_avx_) {
+    return cast(intrinsic("llvm.x86.avx.cvtt.ps2dq.256", {}, {value}), wide, to, lanes);
+  }
   const double limit = wide == DType::Int64 ? 0x1p63 : 0x1p31;
   LLVMValueRef fits =
       on_reals(Prim::Lt, on_reals(Prim::Abs, value, nullptr, nullptr), constant(limit, from, lanes), nullptr);

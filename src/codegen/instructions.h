@@ -9,10 +9,12 @@
 
 namespace rl {
 
+struct Machine;
+
 // Emits LLVM instructions for the primitives. In registers a bool is an i1, and a 16-bit float is an i16 of its bits.
 class Instructions {
  public:
-  Instructions(LLVMModuleRef module, bool converts_halves);
+  Instructions(LLVMModuleRef module, const Machine& machine);
   Instructions(const Instructions&) = delete;
   Instructions& operator=(const Instructions&) = delete;
   ~Instructions() { LLVMDisposeBuilder(builder); }
@@ -46,6 +48,7 @@ class Instructions {
   LLVMValueRef narrow_by_bits(LLVMValueRef single, int lanes) const;
 
   bool converts_halves_;
+  bool has_avx_;
 };
 
 }  // namespace rl

@@ -24,7 +24,7 @@ DType stored_as(DType dtype) { return dtype == DType::Bool ? DType::UInt8 : dtyp
 class Translator : Instructions {
  public:
   Translator(const Nest& nest, LLVMModuleRef module, const Machine& machine)
-      : Instructions(module, machine.features.find("-f16c") == std::string::npos),
+      : Instructions(module, machine),
         nest_(nest),
         machine_(machine),
         masks_stores_(machine.has_feature("avx512f")),

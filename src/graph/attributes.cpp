@@ -65,7 +65,8 @@ struct Printer {
   }
   std::string operator()(WinogradMatrix matrix) const {
     constexpr const char* kTransforms[] = {"input", "weight", "output"};
-    return format("transform={} tile={}", kTransforms[matrix.transform], matrix.tile);
+    return format("transform={} tile={}{}", kTransforms[matrix.transform], matrix.tile,
+                  matrix.is_whole ? " whole" : "");
   }
 };
 

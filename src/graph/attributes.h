@@ -221,6 +221,7 @@ struct WinogradMatrix {
 
   Transform transform;
   int64_t tile;
+  bool is_whole = false;  // its entries are whole numbers, and so the results are too large by a whole factor
 };
 
 // Keeps a large and rare kind of attributes on the heap, so that every other node stays small and quick to move.

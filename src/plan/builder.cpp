@@ -88,6 +88,11 @@ NodeId PlanBuilder::broadcast(NodeId id, const Dims& shape) {
   return view(id, shape, std::move(map));
 }
 
+NodeId PlanBuilder::with_literal(Prim prim, NodeId id, int64_t number) {
+  const DType dtype = graph[id].dtype;
+  return elementwise(prim, dtype, {id, fill(Prim::Literal, dtype, graph[id].shape, number)});
+}
+
 NodeId PlanBuilder::reduction(Prim prim, NodeId source, size_t kept_axes, bool is_product) {
   const DType dtype = graph[source].dtype;
   const Dims shape = graph[source].shape;

@@ -34,6 +34,8 @@ class PlanBuilder : public GraphBuilder {
   // The same array, with its axes lying in memory in `order`.
   NodeId laid_out(NodeId id, const Dims& order);
   NodeId broadcast(NodeId id, const Dims& shape);
+  // An elementwise primitive of the node and a number, in the node's dtype.
+  NodeId with_literal(Prim prim, NodeId id, int64_t number);
   // Whether neighbours along the axis are neighbours in memory.
   bool adjoins(NodeId id, size_t axis) const {
     return graph[id].shape[axis] > 1 && graph.map_of(id).strides[axis] == 1;

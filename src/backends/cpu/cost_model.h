@@ -78,7 +78,8 @@ struct CostModel : PlanCosts {
   int64_t shortest_margin_run = 24;   // nor would it for a shorter run of the depth
   int64_t fewest_rows_alike = 3;      // nor if fewer of a tile's rows share a pixel
   double cycles_per_transformed_vector = 4;
-  double least_winograd_gain = 1.15;  // the estimate is rough, and the transformed weights take memory
+  int64_t most_bytes_from_narrow = 4 << 20;  // that one layer's weights of 8 bits may be transformed into
+  double least_winograd_gain = 1.15;         // the estimate is rough, and the transformed weights take memory
 
   // ---- Pipelines
   int64_t least_link_bytes = 128 << 10;   // a smaller array stays in the cache from one kernel to the next anyway

@@ -14,6 +14,17 @@ using Input = const Tensor&;
 constexpr double kScaleOfNothing = 0.1;
 constexpr double kLeastScale = 6.1e-5F;
 
+Tensor from_whole_codes(Input whole, const SharedQuantizer& quantizer, bool relu) {
+  const DType dtype = quantizer->dtype;
+  const Tensor clamped =
+      minimum(maximum(whole, relu ? quantizer->zero_point : lowest_code(dtype)), highest_code(dtype));
+  return from_new_codes(cast(clamped, code_type(dtype)), quantizer);
+}
+
+Tensor rounded(Input x, const SharedQuantizer& quantizer) {
+  return unary(Prim::Round, quantizer->dtype == DType::QInt32 ? cast(x, DType::Float64) : x);
+}
+
 Tensor quantize_input(Input x, const SharedQuantizer& quantizer) {
   return quantize(float_input("quantize", x), quantizer);
 }
@@ -141,18 +152,13 @@ Tensor from_new_codes(Input codes, const SharedQuantizer& quantizer) {
 }
 
 Tensor from_real_codes(Input codes, const SharedQuantizer& quantizer, bool relu) {
-  const DType dtype = quantizer->dtype;
-  const Tensor whole = unary(Prim::Round, dtype == DType::QInt32 ? cast(codes, DType::Float64) : codes);
-  const Tensor clamped =
-      minimum(maximum(whole, relu ? quantizer->zero_point : lowest_code(dtype)), highest_code(dtype));
-  return from_new_codes(cast(clamped, code_type(dtype)), quantizer);
+  return from_whole_codes(rounded(codes, quantizer), quantizer, relu);
 }
 
 // A tie goes to an even number of steps, as in PyTorch, and not to an even code.
 Tensor from_steps(Input steps, const SharedQuantizer& quantizer, bool relu) {
-  const Tensor wide = quantizer->dtype == DType::QInt32 ? cast(steps, DType::Float64) : steps;
-  const int64_t zero_point = quantizer->zero_point;
-  return from_real_codes(zero_point == 0 ? wide : unary(Prim::Round, wide) + zero_point, quantizer, relu);
+  const Tensor whole = rounded(steps, quantizer);
+  return from_whole_codes(quantizer->zero_point == 0 ? whole : whole + quantizer->zero_point, quantizer, relu);
 }
 
 Tensor quantize(Input values, const SharedQuantizer& quantizer, bool relu) {

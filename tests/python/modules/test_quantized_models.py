@@ -177,3 +177,35 @@ def test_with_no_pytorch_a_quantized_result_is_given_as_its_values():
 
     x = torch.randn(5)
     assert_within_a_step(run_alone(saved(jit.script(convert))[0], [("forward", (x,))])[0][0], convert(x).dequantize())
+
+
+def extreme_codes(shape, low, high):
+    return torch.where(torch.rand(shape) < 0.5, low, high)
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512"])
+@pytest.mark.parametrize(
+    ("shape", "least_weight", "is_transformed"),
+    [
+        ((1, 64, 24, 32), -128, True),
+        ((2, 32, 13, 21), -128, True),
+        ((1, 128, 9, 9), -128, True),
+        ((1, 96, 12, 12), 126, True),
+        ((1, 128, 12, 12), 126, False),
+        ((1, 32, 3, 12, 16), -128, True),
+    ],
+)
+def test_winograd_on_bytes_is_exact(target, shape, least_weight, is_transformed, monkeypatch):
+    monkeypatch.setenv("RUSHLIGHT_TARGET", target)
+    spatial = len(shape) - 2
+    weight = extreme_codes((64, shape[1], *[3] * spatial), least_weight, 127).float()
+    codes = extreme_codes(shape, 0, 255).float()
+    codes[..., :6, :6] = 255
+    sums = getattr(torch, f"conv{spatial}d")(codes.double() - 3, weight.double(), padding=1)
+    step = 2.0 ** (sums.abs().max() / 127).log2().ceil().item()
+    layer = getattr(nn.quantized, f"Conv{spatial}d")(shape[1], 64, 3, padding=1)
+    layer.set_weight_bias(torch.quantize_per_tensor(weight, 1.0, 0, torch.qint8), None)
+    layer.scale, layer.zero_point = step, 128
+    model, x = jit.freeze(jit.script(layer.eval())), torch.quantize_per_tensor(codes - 3, 1.0, 3, torch.quint8)
+    assert torch.equal(model(x).int_repr().float(), (sums.float() / step).round() + 128)
+    assert any("winograd" in launch.operations for launch in jit.explain(model, x).kernels) == is_transformed

@@ -31,10 +31,11 @@ Reg weighted_sum(const Row& factors, const std::vector<Reg>& values) {
   for (size_t i = 0; i < factors.size(); ++i) {
     if (i == first || factors[i] == 0) continue;
     const Reg value = values[i];
-    sum = !sum               ? value * factors[i]
-          : factors[i] == 1  ? sum + value
-          : factors[i] == -1 ? sum - value
-                             : fma(value, value.like(factors[i]), sum);
+    sum = !sum                        ? value * factors[i]
+          : factors[i] == 1           ? sum + value
+          : factors[i] == -1          ? sum - value
+          : is_integer(value.dtype()) ? sum + value * factors[i]
+                                      : fma(value, value.like(factors[i]), sum);
   }
   return sum;
 }

@@ -237,6 +237,9 @@ NodeId lower_integer_convolution(PlanBuilder& builder, const Target& target, Nod
   conv.attributes = geometry;
   const auto [image, shift] = as_dot_operand(builder, input, target.dot_operand);
   input = image;
+  if (target.dot_operand == DType::Int16) {
+    if (const NodeId sums = lower_by_winograd(builder, target, conv); sums != kNoNode) return sums;
+  }
   // Each group's channels are filled out to whole words, and so lie last.
   if (const int64_t missing = round_up(channels, 4 / size_of(target.dot_operand)) - channels; missing > 0) {
     const auto filled_out = [&](NodeId id, int64_t count) {

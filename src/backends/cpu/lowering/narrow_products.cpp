@@ -10,11 +10,6 @@ namespace {
 
 constexpr int64_t kShortestSpan = 8;
 
-NodeId with_literal(PlanBuilder& builder, Prim prim, NodeId id, int64_t number) {
-  const DType dtype = builder[id].dtype;
-  return builder.elementwise(prim, dtype, {id, builder.fill(Prim::Literal, dtype, builder[id].shape, number)});
-}
-
 // With zeros after the last element along the axis, up to a multiple of `unit`.
 NodeId filled_out(PlanBuilder& builder, NodeId id, size_t axis, int64_t unit) {
   Dims filler(builder[id].shape.size());
@@ -60,7 +55,7 @@ class LinePacker {
     NodeIds bytes;
     for (int64_t byte = 0; byte < size; ++byte) {
       const int64_t place = std::endian::native == std::endian::little ? byte : size - 1 - byte;
-      bytes.push_back(builder_.cast(with_literal(builder_, Prim::Shr, bits, 8 * place), coding_.codes));
+      bytes.push_back(builder_.cast(builder_.with_literal(Prim::Shr, bits, 8 * place), coding_.codes));
     }
     shape.back() *= size;
     return builder_.reshape(builder_.concat(bytes, std::ssize(shape)), shape);
@@ -216,7 +211,7 @@ NodeId lower_integer_product(PlanBuilder& builder, const Target& target, const P
   order.pop_back();
   const NodeId columns = builder.cast(builder.permute(product.right, order), DType::Int32);
   const NodeId totals = builder.reduce(Prim::ReduceSum, columns, product.row_rank + 1);
-  return combined(builder, Prim::Sub, sums, with_literal(builder, Prim::Mul, totals, product.shift));
+  return combined(builder, Prim::Sub, sums, builder.with_literal(Prim::Mul, totals, product.shift));
 }
 
 }  // namespace rl
