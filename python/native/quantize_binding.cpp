@@ -39,6 +39,7 @@ void bind_quantize(nb::module_& module) {
   module.def(
       "check_narrowing", [](const nb::str& weights, nb::handle group_size) { narrowing(weights, group_size); },
       nb::arg(), nb::arg().none());
+  module.def("input_group", input_group);
   module.def("narrow_weight", narrow_one, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("narrow_module", narrow_all, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }

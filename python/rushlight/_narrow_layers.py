@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rushlight import _native
+
 
 class Halves(nn.Module):
     """A weight as ops/nn/narrow_weights.h describes it. `like` is empty, and has the dtype that the layer works in."""
@@ -62,6 +64,24 @@ class _InProjWeight:
         return self.narrow_in_proj_weight()  # type: ignore[attr-defined]
 
 
+class _RoundingLinear:
+    """Integers times codes of 4 bits take half of the instructions that floats do."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        x = _rounded(input, self.input_group)  # type: ignore[attr-defined]
+        return nn.functional.linear(x, self.weight, self.bias)  # type: ignore[attr-defined]
+
+
+def _rounded(x: Tensor, group: int) -> Tensor:
+    """To 16 bits, by the largest of each group. A gradient passes straight through."""
+    groups = x.detach().unflatten(-1, [x.size(-1) // group, group]).float()
+    scale = (groups.abs().amax(-1, keepdim=True) / 32767).clamp(min=1e-37)
+    codes = (groups / scale).round().to(torch.int16)
+    result = x.clone()
+    result.detach().copy_((codes * scale).flatten(-2))
+    return result
+
+
 _PROPERTIES = {"weight": _Weight, "in_proj_weight": _InProjWeight}
 
 
@@ -81,19 +101,24 @@ def narrow_tensor(weight: Tensor, shape: list[int], *parts: Tensor) -> Halves:
 def replace(layer: nn.Module, name: str, narrow: Halves) -> None:
     delattr(layer, name)
     layer.add_module(f"narrow_{name}", narrow.train(layer.training))
-    wide: type = type(layer)
-    layer.__class__ = _narrow_class(wide, name)
+    wide: type[nn.Module] = type(layer)
+    is_linear = name == "weight" and wide.forward is nn.Linear.forward and isinstance(narrow, Nibbles)
+    group = _native.input_group(2 * narrow.codes.size(-1)) if is_linear and narrow.like.dtype == torch.float32 else 0
+    if group:
+        layer.input_group = group  # type: ignore[assignment]
+    layer.__class__ = _narrow_class(wide, name, bool(group))
 
 
 class _NarrowClass(type):
     """Such a class has no name to be pickled by, so it is made anew."""
 
-    recipe: tuple[type, str]
+    recipe: tuple[type, str, bool]
 
 
 @functools.cache
-def _narrow_class(original: type, name: str) -> Any:
-    return _NarrowClass(original.__name__, (_PROPERTIES[name], original), {"recipe": (original, name)})
+def _narrow_class(original: type, name: str, rounds: bool) -> Any:
+    bases = (_RoundingLinear,) * rounds + (_PROPERTIES[name], original)
+    return _NarrowClass(original.__name__, bases, {"recipe": (original, name, rounds)})
 
 
 copyreg.pickle(_NarrowClass, lambda kind: (_narrow_class, kind.recipe))

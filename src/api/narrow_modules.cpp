@@ -7,6 +7,7 @@
 #include "api/compilation_unit.h"
 #include "graph/math.h"
 #include "graph/recorder.h"
+#include "runtime/operator.h"
 #include "runtime/protocol.h"
 #include "vm/copier.h"
 #include "vm/freeze.h"
@@ -16,7 +17,15 @@ namespace {
 
 using Role = Outline::Role;
 
-// The same as python/rushlight/_narrow_layers.py has.
+Ref<Callable> method_from(const std::string& source) {
+  CompilationUnit unit(true);
+  unit.define(source);
+  Function method = *unit.functions()[0]->definition();
+  method.is_method = true;
+  return make_ref<ScriptFunction>(std::move(method), std::vector<Value>(), true);
+}
+
+// This and the next are the same as python/rushlight/_narrow_layers.py has.
 Ref<Callable> decoder(Symbol name, const NarrowTensor& narrow) {
   std::string decoded = narrow.zero
                             ? "((torch.cat([codes & 15, codes >> 4], -1) - self.{0}_zero.float()) * self.{0}_scale)"
@@ -26,11 +35,45 @@ Ref<Callable> decoder(Symbol name, const NarrowTensor& narrow) {
   if (narrow.shape.size() > 2) decoded += ".movedim(-1, 1)";
   const std::string source =
       "def {0}(self):\n  codes = self.{0}_codes\n  return " + decoded + ".type_as(self.{0}_like)\n";
-  CompilationUnit unit(true);
-  unit.define(fmt::format(fmt::runtime(source), name.text()));
-  Function getter = *unit.functions()[0]->definition();
-  getter.is_method = true;
-  return make_ref<ScriptFunction>(std::move(getter), std::vector<Value>(), true);
+  return method_from(fmt::format(fmt::runtime(source), name.text()));
+}
+
+Ref<Callable> rounding_linear(Symbol input, int64_t group, bool has_bias) {
+  return method_from(format(R"(def forward(self, {0}):
+  groups = {0}.detach().unflatten(-1, [{0}.size(-1) // {1}, {1}]).float()
+  scale = (groups.abs().amax(-1, keepdim=True) / 32767).clamp(min=1e-37)
+  codes = (groups / scale).round().to(torch.int16)
+  rounded = {0}.clone()
+  rounded.detach().copy_((codes * scale).flatten(-2))
+  return torch.linear(rounded, self.weight, {2})
+)",
+                            input, group, has_bias ? "self.bias" : "None"));
+}
+
+// Whether all that it does is `return linear(input, self.weight, self.bias)`, or that with no bias.
+bool is_plain_linear(const Function& method, bool& has_bias) {
+  if (method.parameters.size() != 2 || method.parameters[1].has_default) return false;
+  const Var self = method.body.parameters[0];
+  std::unordered_map<Var, std::string_view> meanings{{method.body.parameters[1], "input"}};
+  for (const Instruction& step : method.body.instructions) {
+    const auto takes = [&](std::initializer_list<std::string_view> wanted) {
+      return step.keywords.empty() &&
+             std::ranges::equal(step.inputs, wanted, {}, [&](Var var) { return meanings[var]; });
+    };
+    if (step.op == Op::Return) return takes({"result"});
+    if (step.op == Op::GetAttr && step.inputs[0] == self && (step.name == "weight" || step.name == "bias")) {
+      meanings[step.outputs[0]] = step.name == "weight" ? "weight" : "bias";
+    } else if (step.op == Op::Constant && step.constant.is_none()) {
+      meanings[step.outputs[0]] = "none";
+    } else if (step.op == Op::Operator && step.target->name() == "aten::linear") {
+      has_bias = takes({"input", "weight", "bias"});
+      if (has_bias || takes({"input", "weight"}) || takes({"input", "weight", "none"}))
+        meanings[step.outputs[0]] = "result";
+    } else {
+      return false;
+    }
+  }
+  return false;
 }
 
 class Narrower final : public Copier {
@@ -92,6 +135,20 @@ class Narrower final : public Copier {
     if (narrow.zero) add("zero", narrow.zero);
     add("like", Tensor::allocate(wide.dtype(), {0}));
     type.getters[member.name] = decoder(member.name, narrow);
+    if (narrow.zero && member.name == "weight" && wide.rank() == 2 && wide.dtype() == DType::Float32) {
+      round_input(type, input_group(2 * narrow.codes.size(-1)));
+    }
+  }
+
+  // A layer with hooks is left as it is.
+  static void round_input(Class& type, int64_t group) {
+    const Symbol name("forward");
+    const Symbol entry("__call__");
+    const Ref<Callable> forward = type.method(name);
+    const Function* method = forward && type.method(entry).get() == forward.get() ? forward->definition() : nullptr;
+    bool has_bias = false;
+    if (group == 0 || !method || !is_plain_linear(*method, has_bias)) return;
+    type.methods[name] = type.methods[entry] = rounding_linear(method->parameters[1].name, group, has_bias);
   }
 
   const Narrowing& how_;

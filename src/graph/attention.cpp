@@ -31,9 +31,11 @@ Tensor total_of(const Tensor& x) {
 Tensor attend(const AttentionOperands& operands, bool keeps_statistics) {
   if (is_gpu(operands.query.device())) return attend_in_blocks(operands, keeps_statistics);
   // Masked blocks are skipped only if this is finite, since a masked NaN still spreads in PyTorch.
-  const Tensor guard = operands.bias        ? total_of(operands.key) + total_of(operands.value)
-                       : operands.is_causal ? total_of(operands.value)
-                                            : full({}, 0, operands.value.dtype());
+  const bool skips = (operands.bias || operands.is_causal) &&
+                     (keeps_statistics || !AttentionOperands::is_short(operands.query.sizes(), operands.value.sizes()));
+  const Tensor guard = !skips          ? full({}, 0, operands.value.dtype())
+                       : operands.bias ? total_of(operands.key) + total_of(operands.value)
+                                       : total_of(operands.value);
   return record_pass({AttentionPass::Forward, operands.is_causal, keeps_statistics}, operands, {guard}, operands.query,
                      operands.value.size(-1) + (keeps_statistics ? 2 : 0));
 }

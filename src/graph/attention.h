@@ -12,6 +12,17 @@ namespace rl {
 // 16-bit floats. The bias and all results are then float32.
 struct AttentionOperands {
   static constexpr int64_t kWidestHead = 256;
+  // With fewer queries, most lanes of the usual kernel would be empty.
+  static constexpr int64_t kFewestQueriesInLanes = 8;
+  // Fewer are taken one by one, if the keys and values of a head stay in the cache from one to the next.
+  static constexpr int64_t kMostShortKeys = 1024;
+  static constexpr int64_t kMostShortElements = 1 << 16;
+
+  static bool is_short(const Dims& query, const Dims& value) {
+    const int64_t keys = value[value.size() - 2];
+    return query[query.size() - 2] < kFewestQueriesInLanes && keys <= kMostShortKeys &&
+           keys * (query.back() + value.back()) <= kMostShortElements;
+  }
 
   Tensor query;      // [..., M, D]
   Tensor key;        // [..., N, D]

@@ -57,7 +57,7 @@ struct Printer {
            (*this)(contraction.coding);
   }
   std::string operator()(const Coding& coding) const {
-    constexpr const char* kKinds[] = {"plain", "codes", "nibbles", "dots"};
+    constexpr const char* kKinds[] = {"plain", "codes", "nibbles", "dots", "nibble_dots"};
     if (coding.kind == Coding::Plain) return "";
     std::string text = format(" {}={} span={}", kKinds[coding.kind], coding.codes, coding.span);
     for (const auto& [prim, dtype] : coding.operations) text += prim == Prim::Copy ? "" : format(" {}={}", prim, dtype);
@@ -72,8 +72,10 @@ struct Printer {
 
 }  // namespace
 
+int64_t Coding::code_bytes() const { return kind == Nibbles || kind == NibbleDots ? span / 2 : span * size_of(codes); }
+
 int64_t Coding::column_bytes() const {
-  int64_t bytes = kind == Nibbles ? span / 2 : span * size_of(codes);
+  int64_t bytes = code_bytes();
   for (const auto& [prim, dtype] : operations) bytes += prim == Prim::Copy || prim == Prim::Cast ? 0 : size_of(dtype);
   return bytes;
 }

@@ -178,6 +178,10 @@ struct Coding {
     Codes,    // a line has a row of codes for each step, and then a row for each parameter
     Nibbles,  // the same, but a byte has the codes of two steps, the earlier in its low half
     Dots,     // a line has each column's `span` elements side by side, for one instruction to multiply and add up
+    // Both at once, for a left operand of int16. A word has eight steps of a column: the even ones in its low half,
+    // from the lowest bits up. The parameters are at most a Sub and a Mul. Two more operands hold the scale of each
+    // span of the left one, and the sum of its codes.
+    NibbleDots,
   };
   // Arithmetic with the column's parameter, which has the dtype. A Cast has none, and rounds to the dtype.
   struct Operation {
@@ -191,7 +195,8 @@ struct Coding {
 
   bool operator==(const Coding&) const = default;
   bool decodes() const { return kind == Codes || kind == Nibbles; }
-  // The bytes that a line has for each column.
+  // The bytes that a line has for each column: of codes, and in all.
+  int64_t code_bytes() const;
   int64_t column_bytes() const;
 
   Kind kind = Plain;

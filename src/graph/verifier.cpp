@@ -31,7 +31,7 @@ bool is_well_formed(const Node& node) {
     case Prim::MatMul: return has_form<std::monostate>(node, 2, 2);
     case Prim::Conv: return has_form<ConvGeometry>(node, 2, 2);
     case Prim::VendorCall: return has_form<VendorCall>(node, 2, 4);
-    case Prim::Contract: return has_form<Contraction>(node, 2, 3);
+    case Prim::Contract: return has_form<Contraction>(node, 2, 4);
     case Prim::Winograd: return has_form<WinogradMatrix>(node, 1, 3);
     default: return has_form<std::monostate>(node, 1, is_reduction(node.prim) ? 1 : 3);
   }

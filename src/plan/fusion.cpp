@@ -449,10 +449,14 @@ class Fuser {
       for (int64_t& stride : rows.strides) stride /= columns;
       return rows;
     };
-    if (!add_operand(group, item, node.operands[0], widened(group, by_row(), product(depth), 1), true)) return false;
+    const auto add_like_left = [&](size_t operand) {
+      return add_operand(group, item, node.operands[operand], widened(group, by_row(), product(depth), 1), true);
+    };
+    if (!add_like_left(0)) return false;
     IndexMap right_map = widened(group, by_row(), product(depth) * padded_columns, padded_columns);
     right_map.strides[group.column_axis] = !is_packed_product(graph_, node);
     if (!add_operand(group, item, node.operands[1], std::move(right_map), true)) return false;
+    if (node.get<Contraction>().coding.kind == Coding::NibbleDots) return add_like_left(2) && add_like_left(3);
     return node.operands.size() == 2 || add_operand(group, item, node.operands[2], {Dims(group.domain.size())}, true);
   }
 

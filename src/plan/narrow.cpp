@@ -113,6 +113,26 @@ class NarrowFinder {
     return narrow;
   }
 
+  // For a matrix that is the transpose of rows. They come out as [rows, depth] and [rows, groups].
+  std::optional<RoundedRows> run_for_rows() {
+    takes_int16_ = true;
+    const std::optional<Found> found = descend(0);
+    // Memory that the plan may write must not be read any later than it was.
+    const auto is_variable = [&](const Group::Item& item) {
+      return builder_[item.node].is_varying_input() || is_update(builder_[item.node].prim);
+    };
+    if (!found || found->dtype != DType::Int16 || found->operations.size() != 1 ||
+        found->operations[0].prim != Prim::Mul || std::ranges::any_of(group_.items, is_variable)) {
+      return std::nullopt;
+    }
+    const auto every = [&](int64_t step, int item, DType dtype) {
+      const NodeId all = builder_.view(group_.items[item].node, group_.domain, group_.items[item].map);
+      return builder_.cast(builder_.view(all, {shape_[1], depth_ / step}, {{1, step * shape_[1]}}), dtype);
+    };
+    const int scales = found->operations[0].parameter;
+    return RoundedRows{every(1, found->codes, DType::Int16), every(constant_run(scales), scales, DType::Float32)};
+  }
+
  private:
   struct Operation {
     Prim prim;
@@ -169,6 +189,7 @@ class NarrowFinder {
     item = source_of(item);
     if (++visits_ > kMostVisits) return std::nullopt;
     const std::optional<Range> range = RangeFinder(builder_.graph).find(group_.items[item].node);
+    if (takes_int16_ && range && range->lies_within(INT16_MIN, INT16_MAX)) return Found{item, DType::Int16, false};
     const DType bytes = range && range->least < 0 ? DType::Int8 : DType::UInt8;
     if (range && range->fits(4)) return Found{item, bytes, true};
     std::optional<Found> deeper = through_operation(item);
@@ -215,6 +236,7 @@ class NarrowFinder {
   Dims shape_;
   int64_t depth_;
   Group group_;
+  bool takes_int16_ = false;
   int visits_ = 0;
 };
 
@@ -290,6 +312,12 @@ std::optional<NarrowWeight> find_narrow(PlanBuilder& builder, NodeId weight, siz
     return std::nullopt;
   }
   return NarrowFinder(builder, weight, first_depth_axis).run();
+}
+
+std::optional<RoundedRows> find_rounded(PlanBuilder& builder, NodeId rows) {
+  const int64_t depth = builder[rows].shape.back();
+  return NarrowFinder(builder, builder.view(rows, {depth, builder[rows].count() / depth}, {{1, depth}}), 0)
+      .run_for_rows();
 }
 
 NodeId compute_rows(PlanBuilder& builder, NodeId table, NodeId rows, const std::function<bool(NodeId)>& can_wait) {

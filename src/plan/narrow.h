@@ -30,6 +30,14 @@ struct NarrowWeight {
 // the last are summed over.
 std::optional<NarrowWeight> find_narrow(PlanBuilder& builder, NodeId weight, size_t first_depth_axis);
 
+// Activations that were rounded to 16 bits or fewer, and widened again: codes * scales.
+struct RoundedRows {
+  NodeId codes;   // int16[rows, depth]
+  NodeId scales;  // float32[rows, groups], each for a run of the depth
+};
+
+std::optional<RoundedRows> find_rounded(PlanBuilder& builder, NodeId rows);
+
 // Those rows of a table that is computed elementwise, as [rows, elements of a row], without the rest of the table.
 // `rows` has their numbers. Arrays that `can_wait` denies are not read any later than they were.
 NodeId compute_rows(PlanBuilder& builder, NodeId table, NodeId rows, const std::function<bool(NodeId)>& can_wait);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/cpu/tile_shapes.h"
+#include "graph/attention.h"
 
 namespace rl {
 
@@ -41,14 +42,17 @@ Schedule schedule_attention(const Graph& graph, const std::vector<Home>& homes, 
   const auto needed = static_cast<uint64_t>(ceil_div(node.shape[query_axis], kernel.lanes));
   const auto vectors = static_cast<int>(std::min<uint64_t>(std::bit_ceil(needed), target.vector_registers / 8));
   const size_t bias = pass.bias_operand();
-  kernel.form = AttentionForm{pass,
-                              node.operands.size() == bias                   ? AttentionForm::kNoBias
-                              : schedule.axes[query_axis].strides[bias] == 0 ? AttentionForm::kBiasByKey
-                                                                             : AttentionForm::kBiasByPair,
-                              keys.back(),
-                              graph[node.operands[kValue]].shape.back(),
-                              max_tile_rows(target, vectors),
-                              vectors};
+  kernel.form = AttentionForm{
+      pass,
+      node.operands.size() == bias                   ? AttentionForm::kNoBias
+      : schedule.axes[query_axis].strides[bias] == 0 ? AttentionForm::kBiasByKey
+                                                     : AttentionForm::kBiasByPair,
+      keys.back(),
+      graph[node.operands[kValue]].shape.back(),
+      max_tile_rows(target, vectors),
+      vectors,
+      pass.kind == AttentionPass::Forward && !pass.keeps_statistics &&
+          AttentionOperands::is_short(graph[node.operands[kQuery]].shape, graph[node.operands[kValue]].shape)};
   return schedule;
 }
 

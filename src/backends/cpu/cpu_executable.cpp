@@ -130,7 +130,9 @@ void CpuExecutable::join_arguments(std::span<const Launch> launches, const CostM
   for (size_t i = 0; i < launches.size(); ++i) {
     const Launch& launch = launches[i];
     const int threads = shared_cycles < costs.cycles_for_team ? 1 : launch.threads;
-    const double pieces = std::min(launch.cycles / costs.cycles_per_piece, static_cast<double>(launch.tasks)) / threads;
+    const double pieces = std::min(launch.cycles / costs.cycles_per_piece,
+                                   static_cast<double>(std::min(launch.tasks, launch.most_pieces))) /
+                          threads;
     if (launch.pipeline || steps_[i].code) bind_addresses(launch, arguments);
     // Each thread keeps to the same scratch memory throughout.
     if (launch.pipeline) launch.pipeline->scratch_bytes = scratch_bytes_;

@@ -15,6 +15,11 @@ using enum Schedule::Role;
 // Beyond this many steps, one running sum loses digits that PyTorch's blocks keep.
 constexpr int64_t kLongestRunningSum = 4096;
 
+// As many plain ones as it takes the time of.
+int steps_in_line(const Coding& coding) {
+  return coding.kind == Coding::NibbleDots ? coding.span / 2 : coding.decodes() ? coding.span : 1;
+}
+
 TileShape tile_of(const Graph& graph, const Schedule& schedule, const Target& target) {
   const int64_t rows = schedule.count_of(kOuter);
   if (schedule.kernel.is<DotForm>()) return choose_dot_tile(target, rows, schedule.count_of(kColumns));
@@ -45,7 +50,8 @@ class LaunchBuilder {
     if (kernel_.is<WinogradForm>()) {
       launch_.tasks = schedule_.count_of(kOuter);
     } else if (kernel_.is<AttentionForm>()) {
-      const int64_t block = int64_t{kernel_.as<AttentionForm>().vectors} * kernel_.lanes;
+      const auto& form = kernel_.as<AttentionForm>();
+      const int64_t block = form.is_short ? 1 : int64_t{form.vectors} * kernel_.lanes;
       launch_.tasks = schedule_.count_of(kBatch) * ceil_div(schedule_.count_of(kOuter), block);
     } else if (kernel_.is<ScatterForm>()) {
       cut_scatter();
@@ -143,8 +149,15 @@ class LaunchBuilder {
     form.adds_chunks = is_deep;
     form.has_short_tile = has_short_tile(target_, tile);
     form.prefetches = is_packed && (block_tiles > 1 || (coding.decodes() && tile.rows > 1));
-    form.ends_in_registers = depth * decoded_steps <= costs_.shallow_depth &&
+    form.ends_in_registers = depth * steps_in_line(coding) <= costs_.shallow_depth &&
                              kernel_.terms.size() <= costs_.most_terms_in_registers && kernel_.is_light();
+    form.takes_streams = kernel_.rank() == 2 && is_packed && !is_deep && form.group_size == 0 &&
+                         form.tiling.margins == 0 && kernel_.accesses[TileForm::kLeft].step == Kernel::Step::Unit &&
+                         panels >= costs_.fewest_streamed_panels &&
+                         panels * depth * line >= costs_.least_streamed_bytes;
+    if (!form.takes_streams) return;
+    launch_.threads = static_cast<int>(std::min<int64_t>(launch_.threads, panels / TileForm::kStreams));
+    launch_.most_pieces = panels * depth * line / costs_.streamed_piece_bytes;
   }
 
   void find_overwritable() {
@@ -218,14 +231,16 @@ double cycles_of(const Graph& graph, const Schedule& schedule, const Target& tar
   }
   if (kernel.is<AttentionForm>()) {
     const auto& form = kernel.as<AttentionForm>();
-    const int64_t vectors = schedule.count_of(kBatch) * ceil_div(rows, kernel.lanes);
-    return static_cast<double>(vectors * (form.key_width + form.value_width)) * depth;
+    const int64_t features = form.key_width + form.value_width;
+    const int64_t steps =
+        form.is_short ? rows * ceil_div(features, kernel.lanes) : ceil_div(rows, kernel.lanes) * features;
+    return static_cast<double>(schedule.count_of(kBatch) * steps) * depth;
   }
   if (kernel.contracts()) {
     const auto [height, vectors] = tile_of(graph, schedule, target);
     const int64_t panels = ceil_div(schedule.count_of(kColumns), int64_t{vectors} * kernel.lanes);
     return static_cast<double>(schedule.count_of(kBatch) * panels * strip_step_cost(target, {height, vectors}, rows)) *
-           depth * (kernel.coding().decodes() ? kernel.coding().span : 1) / 2;
+           depth * steps_in_line(kernel.coding()) / 2;
   }
   double cycles = schedule.vector_cost(
       kernel.runs_along_inside() ? schedule.axes.back() : schedule.axes[kernel.outer_rank - 1], target.costs);

@@ -13,6 +13,7 @@ struct Launch : LaunchOperands {
   RecycledVector<int64_t> arguments;
   double cycles = 0;  // roughly
   int64_t tasks = 1;
+  int64_t most_pieces = INT64_MAX;  // of all the threads' shares
   int threads = 1;
 };
 

@@ -12,9 +12,6 @@ namespace {
 
 using Input = const Tensor&;
 
-// With fewer queries, most lanes of the fused kernel would be empty, and the scores are small anyway.
-constexpr int64_t kFewestFusedQueries = 8;
-
 // In grouped-query attention, each head of x serves a run of the query's heads.
 int64_t heads_served(Input x, Input query) {
   if (x.size(-3) == query.size(-3)) return 1;
@@ -116,9 +113,12 @@ Tensor fused_attention(const AttentionOperands& given) {
 bool can_fuse(const AttentionOperands& given) {
   const bool on_gpu = is_gpu(given.query.device());
   const auto fits = [&](Input x) { return x.numel() > 0 && (on_gpu || x.size(-1) <= AttentionOperands::kWidestHead); };
-  return fits(given.query) && fits(given.key) && fits(given.value) &&
-         (on_gpu || given.query.size(-2) >= kFewestFusedQueries) && given.query.size(-1) == given.key.size(-1) &&
-         given.key.size(-2) == given.value.size(-2) && !(given.bias && tracks({given.bias}));
+  const bool has_kernel = on_gpu || given.query.size(-2) >= AttentionOperands::kFewestQueriesInLanes ||
+                          (AttentionOperands::is_short(given.query.sizes(), given.value.sizes()) &&
+                           !tracks({given.query, given.key, given.value}));
+  return fits(given.query) && fits(given.key) && fits(given.value) && has_kernel &&
+         given.query.size(-1) == given.key.size(-1) && given.key.size(-2) == given.value.size(-2) &&
+         !(given.bias && tracks({given.bias}));
 }
 
 // Where PyTorch has a fused kernel, the result is laid out like the query, and programs view it accordingly.

@@ -1,6 +1,7 @@
 #include "ops/nn/narrow_weights.h"
 
 #include "base/error.h"
+#include "graph/attributes.h"
 #include "graph/math.h"
 #include "graph/views.h"
 #include "ops/define.h"
@@ -78,6 +79,13 @@ Narrowing::Narrowing(const std::string& weights, std::optional<int64_t> group_si
   if (group_size && (*group_size < kSmallestGroup || *group_size % 2 != 0)) {
     fail_as(kValueError, "group_size must be an even number from {} up, not {}", kSmallestGroup, *group_size);
   }
+}
+
+// The longest span that the kernels can take.
+int64_t input_group(int64_t weight_group) {
+  int64_t group = Coding::kLongestSpan;
+  while (group > 0 && weight_group % group != 0) group -= kSmallestGroup;
+  return group;
 }
 
 NarrowTensor narrow_weight(Input weight, const Narrowing& how, const std::string& name) {

@@ -28,6 +28,10 @@ struct NarrowTensor {
   Tensor zero = {};
 };
 
+// How many inputs of a linear layer of float32 are rounded to 16 bits together, if its weights have 4 bits in such
+// groups. It is 0 if they are not rounded.
+int64_t input_group(int64_t weight_group);
+
 // `name` is for errors.
 NarrowTensor narrow_weight(const Tensor& weight, const Narrowing& how, const std::string& name);
 

@@ -43,6 +43,33 @@ def test_results_and_gradients(monkeypatch, target, kind, queries, keys, heads, 
     assert_same(jit.script(attention)(*operands, *settings), expected[0].detach(), strides=False)
 
 
+@pytest.mark.parametrize("target", ["avx2", "avx512", "neon"])
+@pytest.mark.parametrize("kind", ["plain", "causal", "padding", "band", "bias"])
+@pytest.mark.parametrize(
+    ("queries", "keys", "heads", "widths", "dtype"),
+    [(1, 131, 2, (64, 64), torch.float32), (7, 3, 4, (5, 147), torch.float64), (2, 1024, 1, (20, 3), torch.float32)],
+)
+def test_a_few_queries(monkeypatch, target, kind, queries, keys, heads, widths, dtype):
+    monkeypatch.setenv("RUSHLIGHT_TARGET", target)
+    shapes = (2, queries, 4, widths[0]), (2, keys, heads, widths[0]), (2, keys, heads, widths[1])
+    operands = [torch.randn(shape, dtype=dtype).transpose(1, 2) for shape in shapes]
+    mask = mask_of(kind, queries, keys)
+    arguments = *operands, mask.to(dtype) if kind == "bias" else mask, kind == "causal"
+    assert_same(jit.script(attention)(*arguments), attention(*arguments), strides=False)
+    assert "attention" in [launch.kind for launch in jit.explain(jit.script(attention), *arguments).kernels]
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+@pytest.mark.parametrize("operand", range(3))
+def test_what_is_not_finite_reaches_a_single_query(operand, value):
+    operands = [torch.randn(1, 2, length, 8) for length in (1, 20, 20)]
+    operands[operand][0, 0, -1, 3] = value
+    for mask in (None, torch.arange(20)[None] < 11):
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+            expected = attention(*operands, mask, False)
+        assert_same(jit.script(attention)(*operands, mask, False), expected, strides=False)
+
+
 def test_the_plain_evaluator_agrees():
     operands = [torch.randn(1, 2, 20, 8) for _ in range(3)]
     plain = jit.script(attention, optimize=False)

@@ -104,6 +104,64 @@ def test_each_target(name, rows, target):
     assert_near(with_kernels(jit.freeze(jit.script(model)))(x), model(x))
 
 
+def rounded_linear(group, dtype):
+    def use(x, weight):
+        groups = x.unflatten(-1, (-1, group))
+        scales = groups.abs().amax(-1, keepdim=True) / torch.iinfo(dtype).max
+        return F.linear(((groups / scales).round().to(dtype) * scales).flatten(-2), weight)
+
+    return use
+
+
+@pytest.mark.parametrize(
+    ("name", "group", "dtype", "takes_integers"),
+    [
+        ("int4 around 8", 32, torch.int16, True),
+        ("int4 in words", 48, torch.int8, True),
+        ("int4 by row", 96, torch.int16, True),
+        ("int4 by row", DEPTH, torch.int8, True),
+        ("int4 by row", 12, torch.int8, False),
+        ("int4 with offsets", 32, torch.int8, False),
+    ],
+)
+def test_rounded_rows_meet_nibbles(name, group, dtype, takes_integers, target, tmp_path, monkeypatch):
+    model = Scheme(SCHEMES[name][0], rounded_linear(group, dtype)).eval()
+    frozen = with_kernels(jit.freeze(jit.script(model)))
+    monkeypatch.setenv("RUSHLIGHT_DUMP", str(tmp_path))
+    for rows in ((1,), (2, 7), (170,)):
+        x = torch.randn(*rows, DEPTH)
+        assert_near(frozen(x), model(x))
+    assert any("nibble_dots" in path.read_text() for path in tmp_path.glob("*lower.graph")) == takes_integers
+
+
+def test_rounded_rows_keep_zeros_and_nans():
+    model = Scheme(lambda w: (interleaved(w) - 15.0) * w.by_row, rounded_linear(96, torch.int16)).eval()
+    model.pairs[::2] = 255
+    x = torch.rand(3, DEPTH) + 9
+    x[1, 5], x[2, 100] = torch.inf, torch.nan
+    actual = with_kernels(jit.freeze(jit.script(model)))(x)
+    assert not actual[0, ::2].any()
+    assert actual[1:].isnan().all()
+
+
+def test_rounded_rows_whose_codes_are_then_written():
+    def use(codes, weight):
+        rows = codes * torch.full((2, 1), 0.25)
+        codes.zero_()
+        return F.linear(rows, weight)
+
+    model, codes = Scheme(SCHEMES["int4 around 8"][0], use).eval(), torch.randint(99, (2, DEPTH), dtype=torch.int16)
+    assert_near(with_kernels(jit.freeze(jit.script(model)))(codes.clone()), model(codes))
+
+
+@pytest.mark.parametrize("weights", ["float32", "bfloat16", "int8", "int4"])
+@pytest.mark.parametrize("shape", [(135, 1531), (256, 1000)])
+def test_a_single_row_of_a_wide_product(weights, shape, target):
+    layer, x = nn.Sequential(nn.Linear(*shape), nn.ReLU()).eval().requires_grad_(False), torch.randn(1, shape[0])
+    layer = layer if weights == "float32" else jit.quantize(layer, weights)
+    assert_near(with_kernels(jit.freeze(jit.script(layer)))(x), layer(x))
+
+
 @pytest.mark.parametrize("name", ["bfloat16", "int8 by row", "repeated scales", "int4 around 8"])
 def test_an_embedding_decodes_only_its_rows(name, tmp_path, monkeypatch):
     model, tokens = Scheme(SCHEMES[name][0], F.embedding).eval(), torch.randint(ROWS, (2, 5))

@@ -56,8 +56,10 @@ def assert_near(actual, expected, error):
     assert 0 < (actual - expected).norm() < error * expected.norm()
 
 
-def assert_agrees(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-5 * expected.abs().max().item())
+def assert_agrees(actual, expected, weights=None):
+    """With int4, an input of a layer may be rounded the other way, by one part in 32,767."""
+    error = 1e-5 + (2 / 32767 if weights == "int4" else 0)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=error * expected.abs().max().item())
 
 
 @pytest.mark.parametrize("weights", FORMATS)
@@ -73,14 +75,48 @@ def test_the_copy_is_small_and_runs_everywhere(model, weights):
     archive, is_portable = saved(jit.freeze(jit.script(narrow)))
     assert is_portable
     assert len(archive) < bytes_each * weight_count(model)
-    assert_agrees(run_alone(archive, [("forward", [TOKENS])])[0][0], expected)
-    assert_agrees(load_in_torch(archive)(TOKENS), expected)
+    assert_agrees(run_alone(archive, [("forward", [TOKENS])])[0][0], expected, weights)
+    assert_agrees(load_in_torch(archive)(TOKENS), expected, weights)
 
 
 def test_it_can_be_traced_and_gives_gradients_to_its_input():
     narrow, x = jit.quantize(nn.Linear(64, 300), "int4"), torch.randn(3, 64, requires_grad=True)
     traced = jit.trace(narrow, x)
     assert_agrees(*(torch.autograd.grad(layer(x).square().sum(), x)[0] for layer in (traced, narrow)))
+
+
+def multiplies_integers(module, x):
+    return any("round" in launch.operations for launch in jit.explain(module, x).kernels)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("writer", [torch.jit.script, torch.jit.trace, jit.script])
+def test_a_linear_layer_of_int4_rounds_its_input(writer, bias):
+    layer, x = nn.Linear(192, 100, bias).eval(), torch.randn(3, 192)
+    x[1], x[2, :32] = x[1] * 1e-30, 0
+    narrow = jit.quantize(layer, "int4")
+    assert_agrees(narrow(x), nn.functional.linear(x, narrow.weight, narrow.bias), "int4")
+    archive = (writer(layer, x) if writer is torch.jit.trace else writer(layer)).save_to_buffer()
+    loaded = jit.quantize(jit.load(io.BytesIO(archive)), "int4")
+    with torch.no_grad():
+        for module in (jit.freeze(jit.script(narrow)), loaded):
+            assert_agrees(module(x), narrow(x))
+            assert multiplies_integers(module, x)
+        assert_agrees(load_in_torch(loaded.save_to_buffer())(x), narrow(x))
+
+
+def test_rounding_lets_the_gradient_through():
+    narrow, x = jit.quantize(nn.Linear(64, 300), "int4"), torch.randn(3, 64, requires_grad=True)
+    for layer in (narrow, jit.script(narrow)):
+        assert_agrees(torch.autograd.grad(layer(x).sum(), x)[0], narrow.weight.sum(0).expand(3, -1))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_loaded_layer_that_does_more_keeps_its_code():
+    layer, x = Scaled(192, 100).eval().requires_grad_(False), torch.randn(3, 192)
+    loaded = jit.quantize(jit.load(io.BytesIO(torch.jit.script(layer).save_to_buffer())), "int4")
+    assert_agrees(loaded(x), jit.quantize(layer, "int4")(x))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
@@ -157,10 +193,10 @@ def test_the_command(model, writer, weights, tmp_path):
     subprocess.run(arguments, check=True, capture_output=True)
     archive, expected = (tmp_path / "narrow.pt").read_bytes(), jit.quantize(model, weights, skip="odd.1")(TOKENS)
     assert len(archive) < (FORMATS[weights][0] + 0.1) * weight_count(model)
-    assert_agrees(jit.load(io.BytesIO(archive), _extra_files=(files := {"notes": ""}))(TOKENS), expected)
+    assert_agrees(jit.load(io.BytesIO(archive), _extra_files=(files := {"notes": ""}))(TOKENS), expected, weights)
     assert files["notes"] == b"kept"
-    assert_agrees(load_in_torch(archive)(TOKENS), expected)
-    assert_agrees(jit.quantize(jit.load(tmp_path / "wide.pt"), weights, skip="odd.1")(TOKENS), expected)
+    assert_agrees(load_in_torch(archive)(TOKENS), expected, weights)
+    assert_agrees(jit.quantize(jit.load(tmp_path / "wide.pt"), weights, skip="odd.1")(TOKENS), expected, weights)
 
 
 def test_a_file_with_no_layers():

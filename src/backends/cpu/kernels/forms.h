@@ -51,6 +51,10 @@ struct Tiling {
 // A product whose vectors run along the columns. The right operand comes in panels as wide as a tile, and its stride
 // for the columns is a panel's.
 struct TileForm {
+  // Its first accesses. The last two are for Coding::NibbleDots, which has no margins.
+  enum Operand : uint8_t { kLeft, kRight, kScales, kTotals };
+
+  static constexpr int kStreams = 4;  // of memory, that a single row reads side by side
   // Where a tile has several rows, a chunk of coded lines is decoded once for all the tiles of a block, onto the stack.
   static constexpr int64_t kMostDecodedBytes = 48 << 10;
 
@@ -59,6 +63,7 @@ struct TileForm {
   bool prefetches = false;         // the right operand's next chunk
   bool ends_in_registers = false;  // the epilogue is written out for each sum of a tile
   bool adds_chunks = false;        // each chunk of the depth is summed from zero, so that a long sum does not drift
+  bool takes_streams = false;      // a single row goes through several far-apart panels at once
   int group_size = 0;              // as in Contraction; the left operand's vectors then run along the columns too
   Coding coding = {};  // a step of the last inner axis is then one line, and that axis runs on through the left operand
 };
@@ -99,8 +104,9 @@ struct AttentionForm {
   Bias bias;
   int64_t key_width;
   int64_t value_width;
-  int rows;     // of a register tile
-  int vectors;  // in each of those rows
+  int rows;               // of a register tile
+  int vectors;            // in each of those rows
+  bool is_short = false;  // a task is then one query, and there is no tile
 };
 
 using KernelForm = std::variant<AcrossForm, AlongForm, TileForm, DotForm, WinogradForm, ScatterForm, AttentionForm>;

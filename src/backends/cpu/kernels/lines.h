@@ -7,22 +7,33 @@
 
 namespace rl {
 
-// Reads the coded lines of a panel (see Coding) as float32 weights.
+// Reads the lines of a panel (see Coding). Each `multiply` adds its products with one line to the variables `sums`,
+// which hold each row's vectors in turn. No weight leaves the registers.
 class LineDecoder {
  public:
-  LineDecoder(Nest& nest, const Coding& coding, int lanes, int vectors)
-      : nest_(nest),
-        coding_(coding),
-        lanes_(lanes),
-        vectors_(vectors),
-        line_bytes_(coding.column_bytes() * lanes * vectors) {}
+  // The addresses of one span of a left operand that was rounded to 16 bits.
+  struct RoundedRow {
+    Reg codes;
+    Reg scale;
+    Reg total;
+  };
 
-  // One vector of a line that has a single step and no parameters.
-  Reg weights(Reg line, int vector) const;
-  // Writes the weights of `count` lines to `target`, as a plain panel.
+  // `dtype` is that of the sums.
+  LineDecoder(Nest& nest, const Coding& coding, DType dtype, int lanes, int vectors)
+      : nest_(nest), coding_(coding), dtype_(dtype), lanes_(lanes), vectors_(vectors) {}
+
+  int64_t line_bytes() const {
+    return width() * (coding_.kind == Coding::Plain ? size_of(dtype_) : coding_.column_bytes());
+  }
+  void prefetch(Reg lines, int count) const;
+  // Writes the float32 weights of `count` lines to `target`, as a plain panel.
   void decode(Reg lines, Reg count, Reg target) const;
-  // Adds the products of one row of floats with `count` lines to the variables `sums`. No weight leaves the registers.
-  void multiply(Reg row, Reg lines, Reg count, const std::vector<Reg>& sums) const;
+  // For a line that takes one instruction for each sum. `offset` is in elements, from the address of each row.
+  void multiply_step(std::span<const Reg> rows, Reg offset, Reg line, const std::vector<Reg>& sums) const;
+  // For a longer line of Codes or Nibbles.
+  void multiply(Reg row, Reg line, const std::vector<Reg>& sums) const;
+  // For NibbleDots.
+  void multiply_rounded(std::span<const RoundedRow> rows, Reg line, const std::vector<Reg>& sums) const;
 
  private:
   using Parameters = std::vector<std::vector<Reg>>;  // by operation, then by vector
@@ -33,12 +44,13 @@ class LineDecoder {
   Parameters parameters_of(Reg line) const;
   Reg finished(Reg code, const Parameters& parameters, int vector) const;
   void for_each_step(Reg line, const Parameters& parameters, const Step& take) const;
+  std::vector<Reg> nibble_dots(std::span<const RoundedRow> rows, Reg line, int vector) const;
 
   Nest& nest_;
   Coding coding_;
+  DType dtype_;
   int lanes_;
   int vectors_;
-  int64_t line_bytes_;
 };
 
 }  // namespace rl

@@ -12,13 +12,15 @@
 namespace rl {
 namespace {
 
-constexpr int kLeft = 0;
-constexpr int kRight = 1;
+using enum TileForm::Operand;
+
 constexpr int kGuard = 2;
 // Up to this many sums, a step has so few multiplies that the loop's own instructions would show.
 constexpr size_t kSmallTile = 12;
 constexpr int kStepsTogether = 4;
-constexpr unsigned kStreams = 4;
+constexpr unsigned kStreams = TileForm::kStreams;
+// Memory delivers a single stream at full speed only if it is asked this far ahead.
+constexpr int64_t kBytesAhead = 2048;
 
 class TileGenerator {
  public:
@@ -93,6 +95,7 @@ class TileGenerator {
 
   const TileForm& form() const { return kernel_.as<TileForm>(); }
 
+  bool is_rounded() const { return coding_.kind == Coding::NibbleDots; }
   size_t instructions_per_sum() const { return coding_.left == DType::Int16 ? 2 : 1; }
 
   Reg count_of(int first_axis, int end_axis) const {
@@ -125,7 +128,8 @@ class TileGenerator {
       position.advance();
     });
     for (int access = 0; access < std::ssize(kernel_.accesses); ++access) {
-      if (access != kLeft && access < first_margin()) continue;
+      const bool is_of_left = access == kLeft || (is_rounded() && (access == kScales || access == kTotals));
+      if (!is_of_left && access < first_margin()) continue;
       const Reg final_row = row_offset(access, row_count - 1);
       for (int spare = 0; spare < tiling_.rows - 1; ++spare) {
         nest_.store(row_table_, row_count + (access * kTableRows + spare), final_row);
@@ -298,8 +302,8 @@ class TileGenerator {
             (slab.right_offset / line_bytes_ - chunk.first_line) * (coding_.span * size_of(dtype_) * width_);
         return accumulate(sums, {slab.lefts, slab.left_offset, passed, slab.steps * coding_.span}, decoded_, ahead);
       }
-      if (!coding_.decodes() || coding_.span == 1) return accumulate(sums, slab, right, ahead);
-      decoder_.multiply(slab.lefts[0] + slab.left_offset * left_size_, right + slab.right_offset, slab.steps, sums);
+      const bool has_long_lines = is_rounded() || (coding_.decodes() && coding_.span > 1);
+      has_long_lines ? accumulate_lines(sums, slab, right, first_row, chunk) : accumulate(sums, slab, right, ahead);
     });
     if (form().adds_chunks) take_saved();
     const Reg done = nest_.label();
@@ -426,6 +430,26 @@ class TileGenerator {
     return part * int64_t{kStreams};
   }
 
+  void accumulate_lines(const std::vector<Reg>& sums, const Slab& slab, Reg right, Reg first_row, const Chunk& chunk) {
+    nest_.loop(zero_, slab.steps, one_, [&](Reg index) {
+      const Reg line = right + slab.right_offset + index * line_bytes_;
+      const Reg passed = (slab.left_offset + index * coding_.span) * left_size_;
+      if (tiling_.rows == 1) decoder_.prefetch(line + kBytesAhead, 1);
+      if (!is_rounded()) return decoder_.multiply(slab.lefts[0] + passed, line, sums);
+      std::vector<LineDecoder::RoundedRow> rows;
+      for (int row = 0; row < std::ssize(slab.lefts); ++row) {
+        // The depth of such a product has a single axis.
+        const auto at = [&](int access) {
+          const Reg along = (chunk.first_step + index) * emitter_.stride(access, kernel_.rank() - 1);
+          return emitter_.address(access) +
+                 (batch_.offsets[access] + row_offset(access, first_row + row) + along) * size_of(dtype_);
+        };
+        rows.push_back({slab.lefts[row] + passed, at(kScales), at(kTotals)});
+      }
+      decoder_.multiply_rounded(rows, line, sums);
+    });
+  }
+
   // A vector holds several groups. A step takes one channel of each, and spreads it over that group's columns.
   void accumulate_groups(const std::vector<Reg>& sums, const Slab& slab, Reg right) {
     const int size = form().group_size;
@@ -444,26 +468,8 @@ class TileGenerator {
   }
 
   void multiply_add(const std::vector<Reg>& sums, const std::vector<Reg>& lefts, Reg left_offset, Reg line) {
-    const bool takes_words = coding_.kind == Coding::Dots;
-    const int lanes = kernel_.lanes * unit_;
-    std::vector<Reg> columns(tiling_.vectors);
-    for (int v = 0; v < tiling_.vectors; ++v) {
-      columns[v] = coding_.decodes() && !decoded_
-                       ? decoder_.weights(line, v)
-                       : nest_.load(takes_words ? coding_.codes : dtype_, lanes, line, nest_.constant(v * lanes));
-    }
-    for (int row = 0; row < std::ssize(lefts); ++row) {
-      const Reg left =
-          nest_.splat(takes_words ? nest_.load(DType::Int32, 1, lefts[row] + left_offset * left_size_, zero_)
-                                  : nest_.load(dtype_, 1, lefts[row], left_offset),
-                      kernel_.lanes);
-      for (int v = 0; v < tiling_.vectors; ++v) {
-        const Reg sum = sums[row * tiling_.vectors + v];
-        nest_.set(sum, takes_words ? nest_.add(Nest::Op::Dot, dtype_, kernel_.lanes, {nest_.get(sum), left, columns[v]},
-                                               static_cast<int64_t>(coding_.left))
-                                   : fma(left, columns[v], nest_.get(sum)));
-      }
-    }
+    (decoded_ ? LineDecoder(nest_, {}, dtype_, kernel_.lanes, tiling_.vectors) : decoder_)
+        .multiply_step(lefts, left_offset, line, sums);
   }
 
   // The last tile's spare columns repeat the last column.
@@ -587,9 +593,9 @@ class TileGenerator {
   Coding coding_ = kernel_.coding();
   int64_t left_size_ = size_of(coding_.kind == Coding::Plain ? dtype_ : coding_.left);
   int64_t right_size_ = size_of(coding_.kind == Coding::Plain ? dtype_ : coding_.codes);
-  int64_t line_bytes_ = width_ * (coding_.kind == Coding::Plain ? right_size_ : coding_.column_bytes());
   int unit_ = coding_.kind == Coding::Dots ? coding_.span : 1;  // how many of the left operand's elements a step takes
-  LineDecoder decoder_{nest_, coding_, kernel_.lanes, tiling_.vectors};
+  LineDecoder decoder_{nest_, coding_, dtype_, kernel_.lanes, tiling_.vectors};
+  int64_t line_bytes_ = decoder_.line_bytes();
   int column_axis_;
   Reg zero_;
   Reg one_;

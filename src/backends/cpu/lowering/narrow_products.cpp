@@ -1,6 +1,7 @@
 #include "backends/cpu/lowering/narrow_products.h"
 
 #include <bit>
+#include <numeric>
 
 #include "backends/cpu/tile_shapes.h"
 #include "plan/layouts.h"
@@ -61,7 +62,27 @@ class LinePacker {
     return builder_.reshape(builder_.concat(bytes, std::ssize(shape)), shape);
   }
 
-  NodeId contract(NodeId lines, DType dtype) {
+  // The codes, as in_panels gives them, and then a row for each parameter.
+  NodeId with_parameters(NodeId codes, std::span<const NarrowWeight::Operation> operations) {
+    NodeIds parts{codes};
+    for (const NarrowWeight::Operation& operation : operations) {
+      if (operation.prim != Prim::Cast) parts.push_back(as_bytes(in_panels(steps_of(operation.parameter, 0, 1, 1))));
+    }
+    return builder_.kept(parts.size() == 1 ? codes : builder_.concat(parts, std::ssize(builder_[codes].shape) - 1));
+  }
+
+  // They are joined as they lie, and only then laid out.
+  NodeId joined_nibbles(NodeId low, NodeId high) {
+    const Dims shape = builder_[low].shape;
+    const auto in_place = [&](Prim prim, NodeId a, NodeId b) {
+      return add_in_operands_layout(builder_, {prim, coding_.codes, shape, {a, b}});
+    };
+    const auto literal = [&](int64_t number) { return builder_.fill(Prim::Literal, coding_.codes, shape, number); };
+    return in_place(Prim::Or, in_place(Prim::And, low, literal(15)), in_place(Prim::Shl, high, literal(4)));
+  }
+
+  // Each of `by_span` has one value for each span of the left operand.
+  NodeId contract(NodeId lines, DType dtype, const NodeIds& by_span = {}) {
     const size_t rank = builder_[lines].shape.size();
     Dims order = all_axes(rank);
     order.erase_at(product_.row_rank);
@@ -77,11 +98,9 @@ class LinePacker {
       left = builder_.reshape(left, shape);
       right = builder_.reshape(right, joined(joined(builder_[right].shape.slice(0, rank - 2), {1}), panels));
     }
-    right = builder_.broadcast(right, joined(shape, panels));
-    return builder_.add({Prim::Contract,
-                         dtype,
-                         joined(shape.slice(0, product_.row_rank), {shape_.back()}),
-                         {left, right},
+    NodeIds operands{left, builder_.broadcast(right, joined(shape, panels))};
+    for (const NodeId values : by_span) operands.push_back(builder_.broadcast(builder_.in_memory(values), shape));
+    return builder_.add({Prim::Contract, dtype, joined(shape.slice(0, product_.row_rank), {shape_.back()}), operands,
                          Contraction{.panel_width = width_, .coding = coding_}});
   }
 
@@ -134,6 +153,81 @@ bool is_widened_bfloat16(const Graph& graph, NodeId id) {
   return graph[id].dtype == DType::BFloat16;
 }
 
+int64_t width_for(const Target& target, int64_t columns) {
+  return int64_t{target.lanes(DType::Float32)} * choose_tile_vectors(target, DType::Float32, 0, columns, true);
+}
+
+// Its span is the longest that divides the group in whole units.
+Coding coding_for(Coding::Kind kind, DType left, DType codes, const NarrowWeight& weight, int64_t group, int unit) {
+  Coding coding{kind, left, codes, Coding::kLongestSpan};
+  while (group % coding.span != 0) coding.span -= unit;
+  for (size_t i = 0; i < weight.operations.size(); ++i) {
+    coding.operations[i] = {weight.operations[i].prim, weight.operations[i].dtype};
+  }
+  return coding;
+}
+
+// kNoNode unless the weight is (nibbles - zero) * scale, or a part of that, and the left operand was rounded to 16
+// bits.
+NodeId by_nibble_dots(PlanBuilder& builder, const Target& target, Product product, const NarrowWeight& weight) {
+  constexpr int kSteps = 8;  // in a word of nibbles
+  std::span rest(weight.operations);
+  for (const Prim prim : {Prim::Sub, Prim::Mul}) rest = rest.subspan(!rest.empty() && rest[0].prim == prim ? 1 : 0);
+  const std::optional<RoundedRows> left =
+      weight.has_nibbles && product.is_matmul && rest.empty() ? find_rounded(builder, product.left) : std::nullopt;
+  if (!left) return kNoNode;
+  const int64_t left_group = builder[left->codes].count() / builder[left->scales].count();
+  const int64_t group = std::gcd(left_group, weight.group);
+  if (group % kSteps != 0) return kNoNode;
+  product.left = builder.reshape(left->codes, Dims(builder[product.left].shape));
+  const DType codes = builder[weight.codes].dtype;
+  const Coding coding = coding_for(Coding::NibbleDots, DType::Int16, codes, weight, group, kSteps);
+
+  const int64_t width = width_for(target, builder[weight.codes].shape.back());
+  LinePacker words(builder, product, {Coding::Dots, DType::Int16, codes, kSteps}, width);
+  // The steps of a word's four bytes start at 0, 4, 1 and 5.
+  const auto steps_from = [&](int64_t first) {
+    const NodeId all = words.steps_of(weight.codes, 0, 1, kSteps);
+    const Dims shape = builder[all].shape;
+    const Dims outer = shape.slice(0, shape.size() - 2);
+    const int64_t columns = shape.back();
+    const Dims strides = contiguous_strides(shape).slice(0, outer.size());
+    return builder.view(all, joined(outer, {2, 2, columns}),
+                        {joined(strides, {columns, 4 * columns, 1}), first * columns});
+  };
+  NodeId bytes = words.joined_nibbles(steps_from(0), steps_from(2));
+  const Dims pairs = builder[bytes].shape;
+  bytes = words.in_panels(builder.reshape(bytes, joined(pairs.slice(0, pairs.size() - 3), {4, pairs.back()})));
+  Dims shape = builder[bytes].shape;
+  shape[shape.size() - 2] /= coding.span / kSteps;
+  shape.back() *= coding.span / kSteps;
+  bytes = builder.reshape(bytes, shape);
+
+  Dims spans = builder[product.left].shape;
+  spans.back() /= coding.span;
+  const NodeId scales = builder.view(left->scales, {builder[left->scales].count(), left_group / coding.span}, {{1, 0}});
+  const NodeId reals = builder.cast(builder.reshape(product.left, joined(spans, {coding.span})), DType::Float32);
+  const NodeId totals = builder.reduce(Prim::ReduceSum, reals, spans.size());
+  spans.push_back(1);
+  LinePacker packer(builder, product, coding, width);
+  return packer.contract(packer.with_parameters(bytes, weight.operations), DType::Float32,
+                         {builder.reshape(scales, spans), builder.reshape(totals, spans)});
+}
+
+NodeId by_decoding(PlanBuilder& builder, const Target& target, const Product& product, const NarrowWeight& weight) {
+  const bool has_nibbles = weight.has_nibbles && weight.group % 2 == 0;
+  const int unit = has_nibbles ? 2 : 1;
+  const bool has_parameters =
+      std::ranges::any_of(weight.operations, [](const auto& operation) { return operation.prim != Prim::Cast; });
+  const Coding coding = coding_for(has_nibbles ? Coding::Nibbles : Coding::Codes, DType::Float32,
+                                   builder[weight.codes].dtype, weight, has_parameters ? weight.group : unit, unit);
+  if (has_parameters && coding.span < kShortestSpan) return kNoNode;
+  LinePacker packer(builder, product, coding, width_for(target, builder[weight.codes].shape.back()));
+  NodeId rows = packer.steps_of(weight.codes, 0, unit, coding.span / unit);
+  if (has_nibbles) rows = packer.joined_nibbles(rows, packer.steps_of(weight.codes, 1, unit, coding.span / unit));
+  return packer.contract(packer.with_parameters(packer.in_panels(rows), weight.operations), DType::Float32);
+}
+
 }  // namespace
 
 NodeId lower_decoding_product(PlanBuilder& builder, const Target& target, const Product& product, NarrowWeight weight) {
@@ -149,35 +243,9 @@ NodeId lower_decoding_product(PlanBuilder& builder, const Target& target, const 
   const NodeId scale = scales_sums ? builder.kept(by_column(builder, product, operations.back().parameter)) : kNoNode;
   if (scales_sums) operations.pop_back();
 
-  const bool has_nibbles = weight.has_nibbles && weight.group % 2 == 0;
-  Coding coding{has_nibbles ? Coding::Nibbles : Coding::Codes, DType::Float32, codes, has_nibbles ? 2 : 1};
-  if (std::ranges::any_of(operations, [](const auto& operation) { return operation.prim != Prim::Cast; })) {
-    const int unit = coding.span;
-    for (coding.span = Coding::kLongestSpan; weight.group % coding.span != 0;) coding.span -= unit;
-    if (coding.span < kShortestSpan) return kNoNode;
-  }
-  for (size_t i = 0; i < operations.size(); ++i) coding.operations[i] = {operations[i].prim, operations[i].dtype};
-
-  const int vectors = choose_tile_vectors(target, DType::Float32, 0, builder[weight.codes].shape.back(), true);
-  LinePacker packer(builder, product, coding, int64_t{vectors} * target.lanes(DType::Float32));
-  NodeId rows = packer.steps_of(weight.codes, 0, 1 + has_nibbles, coding.span / (1 + has_nibbles));
-  if (has_nibbles) {
-    // They are joined as they lie, and only then laid out.
-    const auto in_place = [&](Prim prim, NodeId a, NodeId b) {
-      return add_in_operands_layout(builder, {prim, codes, builder[a].shape, {a, b}});
-    };
-    const NodeId odd = packer.steps_of(weight.codes, 1, 2, coding.span / 2);
-    const auto literal = [&](int64_t number) { return builder.fill(Prim::Literal, codes, builder[odd].shape, number); };
-    rows = in_place(Prim::Or, in_place(Prim::And, rows, literal(15)), in_place(Prim::Shl, odd, literal(4)));
-  }
-  NodeIds parts{packer.in_panels(rows)};
-  for (const NarrowWeight::Operation& operation : operations) {
-    if (operation.prim == Prim::Cast) continue;
-    parts.push_back(packer.as_bytes(packer.in_panels(packer.steps_of(operation.parameter, 0, 1, 1))));
-  }
-  const NodeId lines = parts.size() == 1 ? parts[0] : builder.concat(parts, std::ssize(builder[parts[0]].shape) - 1);
-  const NodeId sums = packer.contract(builder.kept(lines), DType::Float32);
-  return scales_sums ? combined(builder, Prim::Mul, sums, scale) : sums;
+  NodeId sums = by_nibble_dots(builder, target, product, weight);
+  if (sums == kNoNode) sums = by_decoding(builder, target, product, weight);
+  return scales_sums && sums != kNoNode ? combined(builder, Prim::Mul, sums, scale) : sums;
 }
 
 DotOperand as_dot_operand(PlanBuilder& builder, NodeId bytes, DType dtype) {
