@@ -18,6 +18,7 @@ constexpr NodeId kFewestNodes = 32;
 constexpr int kReplaysToPay = 4;
 constexpr int kFreeAttempts = 3;
 constexpr int kMostDoublings = 16;
+constexpr size_t kMostOutlines = 32;
 
 constinit thread_local InnerReplays::Scope* current_scope = nullptr;
 std::atomic<int64_t> replayed{0};
@@ -37,6 +38,7 @@ class InnerReplays::Track {
 
     const std::shared_ptr<const Survey> survey = std::move(survey_);
     const std::vector<bool> last_changes = std::exchange(changes_, find_changes());
+    note_outlines();
     if (wait_ > 0) return --wait_, code.run(std::move(parameters));
     if (nodes_ < kFewestNodes) return measure(code, std::move(parameters));
     const bool has_changes = reads_change_ || std::ranges::count(changes_, true) > 0;
@@ -54,8 +56,36 @@ class InnerReplays::Track {
   struct Record {
     std::shared_ptr<const Replay> replay;
     std::vector<uint64_t> outlines;
+    std::vector<bool> changes;
     std::vector<bool> is_live;
   };
+
+  // A cache that is made for each text keeps its size from step to step, but has a new one each time that it changes.
+  // If it is live, one record serves all the texts.
+  struct Past {
+    std::vector<uint64_t> outlines;
+    bool keeps_changing = false;
+  };
+
+  void note_outlines() {
+    pasts_.resize(outlines_.size());
+    for (size_t i = 0; i < outlines_.size(); ++i) {
+      auto& [seen, keeps_changing] = pasts_[i];
+      if (!changes_[i] && !seen.empty()) continue;
+      const bool is_new = std::ranges::count(seen, outlines_[i]) == 0;
+      keeps_changing = is_new && seen.size() > 1;
+      if (is_new && seen.size() < kMostOutlines) seen.push_back(outlines_[i]);
+    }
+  }
+
+  std::vector<bool> choose_live(std::span<Value> parameters) const {
+    std::vector<bool> is_live;
+    for_each_leaf(parameters, [&](const Value& leaf) {
+      const size_t i = is_live.size();
+      is_live.push_back(changes_[i] || (pasts_[i].keeps_changing && leaf.is_tensor() && can_be_live(leaf)));
+    });
+    return is_live;
+  }
 
   // For each leaf of the arguments.
   std::vector<bool> find_changes() const {
@@ -86,7 +116,7 @@ class InnerReplays::Track {
       survey_ = nullptr;
       if (std::exchange(unpaid_, std::max(unpaid_ - 1, 0)) == 1) {
         attempts_ = wait_ = 0;
-        proven_changes_ = record->is_live;
+        proven_changes_ = record->changes;
       }
       return result;
     }
@@ -102,12 +132,16 @@ class InnerReplays::Track {
   }
 
   Value record(Object& callee, const Code& code, std::vector<Value> parameters, const Survey& survey) {
-    auto made = std::make_shared<Record>(nullptr, outlines_, changes_);
+    auto made = std::make_shared<Record>(nullptr, outlines_, changes_, choose_live(parameters));
     count_attempt();
     Recorder::current().flush();
     Value result =
         run_and_record(Ref<Object>(&callee), code, std::move(parameters), made->is_live, survey, made->replay);
-    if (!made->replay || made->replay->mode != Replay::Mode::current()) return result;
+    if (!made->replay || made->replay->mode != Replay::Mode::current()) {
+      // It may have failed for a tensor that need not have been live.
+      for (Past& past : pasts_) past.keeps_changing = false;
+      return result;
+    }
     // One whose weights have changed is of no more use, and holds them.
     std::erase_if(replays_, [](const std::shared_ptr<const Record>& old) {
       return !std::ranges::all_of(old->replay->weights, &Replay::Weight::is_unchanged);
@@ -128,6 +162,7 @@ class InnerReplays::Track {
   std::vector<uint64_t> earlier_;                       // and of the last one's
   std::vector<bool> changes_;
   std::vector<bool> proven_changes_;
+  std::vector<Past> pasts_;               // of each leaf
   std::shared_ptr<const Survey> survey_;  // of the last call
   NodeId nodes_ = 0;                      // at least so many does a call record
   bool reads_change_ = false;

@@ -205,6 +205,17 @@ def test_steps_from_python(mix, replays):
     assert mix in (*OTHERS, noting) or replays() > 0
 
 
+@pytest.mark.parametrize("mix", [in_place, by_row, accumulating, reading_data])
+def test_one_record_serves_caches_of_any_length(mix, replays):
+    compiled, model = both(mix)
+    for rows in range(21, 26):
+        caches = [tuple(torch.zeros(rows, WIDTH) for _ in range(LAYERS)) for _ in range(2)]
+        step_beside(compiled, model, range(20), caches)
+    before, caches = replays(), [tuple(torch.zeros(STEPS, WIDTH) for _ in range(LAYERS)) for _ in range(2)]
+    step_beside(compiled, model, [5], caches)
+    assert mix not in (in_place, by_row) or replays() > before
+
+
 def test_changes_to_the_module_are_seen(replays):
     compiled, model = both(by_row, lambda module: module)
     caches = step_beside(compiled, model, range(14))
