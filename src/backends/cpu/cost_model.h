@@ -67,7 +67,7 @@ struct CostModel : PlanCosts {
   int64_t fewest_streamed_panels = 12;  // with fewer, the streams of a single row would end unevenly
   int64_t least_streamed_bytes = 48 << 10;
   int64_t streamed_piece_bytes = 512 << 10;  // shorter streams end before the processor has foreseen them
-  size_t most_terms_in_registers = 12;       // a longer epilogue, written out for each sum, takes too long to compile
+  size_t most_terms_in_registers = 20;       // a longer epilogue, written out for each sum, takes too long to compile
 
   // ---- Convolutions
   int64_t vectors_to_fill = 4;        // an axis of this many vectors wastes little in its last one
