@@ -101,11 +101,11 @@ def narrow_tensor(weight: Tensor, shape: list[int], *parts: Tensor) -> Halves:
 def replace(layer: nn.Module, name: str, narrow: Halves) -> None:
     delattr(layer, name)
     layer.add_module(f"narrow_{name}", narrow.train(layer.training))
-    wide: type[nn.Module] = type(layer)
+    wide: Any = type(layer)
     is_linear = name == "weight" and wide.forward is nn.Linear.forward and isinstance(narrow, Nibbles)
     group = _native.input_group(2 * narrow.codes.size(-1)) if is_linear and narrow.like.dtype == torch.float32 else 0
     if group:
-        layer.input_group = group  # type: ignore[assignment]
+        layer.input_group = group
     layer.__class__ = _narrow_class(wide, name, bool(group))
 
 
