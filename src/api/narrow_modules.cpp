@@ -67,8 +67,9 @@ bool is_plain_linear(const Function& method, bool& has_bias) {
       meanings[step.outputs[0]] = "none";
     } else if (step.op == Op::Operator && step.target->name() == "aten::linear") {
       has_bias = takes({"input", "weight", "bias"});
-      if (has_bias || takes({"input", "weight"}) || takes({"input", "weight", "none"}))
+      if (has_bias || takes({"input", "weight"}) || takes({"input", "weight", "none"})) {
         meanings[step.outputs[0]] = "result";
+      }
     } else {
       return false;
     }

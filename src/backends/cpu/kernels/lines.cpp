@@ -169,11 +169,13 @@ void LineDecoder::multiply_rounded(std::span<const RoundedRow> rows, Reg line, c
       const Reg total = spread(rows[row].total);
       Reg product = convert(has_long_sums ? dots[row] & ~kLowBits : dots[row], DType::Float32);
       if (coding_.codes == DType::Int8) product = fma(total, total.like(-8), product);
-      if (coding_.operations[0].prim == Prim::Sub)
+      if (coding_.operations[0].prim == Prim::Sub) {
         product = fma(nest_.apply(Prim::Neg, {parameters[0][vector]}), total, product);
+      }
       if (has_long_sums) product = product + convert(dots[row] & kLowBits, DType::Float32);
-      if (!parameters.empty() && coding_.operations[parameters.size() - 1].prim == Prim::Mul)
+      if (!parameters.empty() && coding_.operations[parameters.size() - 1].prim == Prim::Mul) {
         product = product * parameters.back()[vector];
+      }
       const Reg sum = sums[row * vectors_ + vector];
       nest_.set(sum, fma(product, spread(rows[row].scale), nest_.get(sum)));
     }

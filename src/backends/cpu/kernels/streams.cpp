@@ -29,8 +29,9 @@ class StreamGenerator {
       std::vector<Stream> streams(kStreams);
       for (int i = 0; i < kStreams; ++i) {
         streams[i].panel = emitter_.address(TileForm::kRight) + at_most(first + apart * i, end - 1) * pitch;
-        for (int v = 0; v < vectors_; ++v)
+        for (int v = 0; v < vectors_; ++v) {
           streams[i].sums.push_back(nest_.variable(nest_.constant(0, dtype_, kernel_.lanes)));
+        }
       }
       multiply(streams);
       for (int i = 0; i < kStreams * vectors_; ++i) {

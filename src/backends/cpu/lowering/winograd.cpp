@@ -69,7 +69,7 @@ bool give_short_sums(const std::byte* data, const Dims& shape) {
   const int64_t length = product(shape) / shape[0];
   for (int64_t filter = 0; filter < shape[0]; ++filter) {
     int64_t sides[2] = {};
-    for (const int64_t weight : std::span(reinterpret_cast<const int8_t*>(data) + filter * length, length)) {
+    for (const int8_t weight : std::span(reinterpret_cast<const int8_t*>(data) + filter * length, length)) {
       sides[weight < 0] += std::abs(weight);
     }
     if (std::ranges::max(sides) >= kLargestSide) return false;
@@ -151,8 +151,9 @@ NodeId lower_images(PlanBuilder& builder, const Target& target, const Node& conv
 NodeId lower_volumes(PlanBuilder& builder, const Target& target, const Node& conv) {
   ConvGeometry geometry = conv.get<ConvGeometry>();
   const Dims weight = builder[conv.operands[1]].shape;
-  if (weight.slice(3, 5) != Dims{3, 3} || geometry.groups != 1 || !builder.is_constant(conv.operands[1]))
+  if (weight.slice(3, 5) != Dims{3, 3} || geometry.groups != 1 || !builder.is_constant(conv.operands[1])) {
     return kNoNode;
+  }
   const Dims edges{0, geometry.padding[0], 0, 0, 0};
   const NodeId volume = builder.pad(builder.permute(conv.operands[0], {0, 2, 3, 4, 1}), edges, edges, 0);
   const Dims size = builder[volume].shape;
