@@ -53,6 +53,9 @@ void visit_fields(const T& value, const Visit& visit) {
   } else if constexpr (kCount == 8) {
     const auto& [a, b, c, d, e, f, g, h] = value;
     visit(a, b, c, d, e, f, g, h);
+  } else if constexpr (kCount == 9) {
+    const auto& [a, b, c, d, e, f, g, h, i] = value;
+    visit(a, b, c, d, e, f, g, h, i);
   } else {
     static_assert(std::is_empty_v<T>, "add a case for this many fields");
   }

@@ -64,7 +64,8 @@ struct CostModel : PlanCosts {
   int64_t chunk_bytes = 32 << 10;     // of the right operand that a block of tiles works through: the first-level cache
   int64_t dot_chunk_bytes = 3 << 10;  // the same for each row or column of dot products
   int64_t shallow_depth = 1024;       // up to here, a trip through memory for the epilogue would show
-  int64_t fewest_streamed_panels = 12;  // with fewer, the streams of a single row would end unevenly
+  uint8_t memory_streams = 4;         // side by side, so many runs arrive a third faster than one
+  int64_t least_stream_panels = 4;    // with fewer for each stream after the first, they would end unevenly
   int64_t least_streamed_bytes = 48 << 10;
   int64_t streamed_piece_bytes = 512 << 10;  // shorter streams end before the processor has foreseen them
   size_t most_terms_in_registers = 20;       // a longer epilogue, written out for each sum, takes too long to compile

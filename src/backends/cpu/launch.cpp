@@ -151,12 +151,13 @@ class LaunchBuilder {
     form.prefetches = is_packed && (block_tiles > 1 || (coding.decodes() && tile.rows > 1));
     form.ends_in_registers = depth * steps_in_line(coding) <= costs_.shallow_depth &&
                              kernel_.terms.size() <= costs_.most_terms_in_registers && kernel_.is_light();
-    form.takes_streams = kernel_.rank() == 2 && is_packed && !is_deep && form.group_size == 0 &&
+    if (tile.rows == 1) form.streams = costs_.memory_streams;
+    form.takes_streams = tile.rows == 1 && kernel_.rank() == 2 && is_packed && !is_deep && form.group_size == 0 &&
                          form.tiling.margins == 0 && kernel_.accesses[TileForm::kLeft].step == Kernel::Step::Unit &&
-                         panels >= costs_.fewest_streamed_panels &&
+                         panels >= costs_.least_stream_panels * (form.streams - 1) &&
                          panels * depth * line >= costs_.least_streamed_bytes;
     if (!form.takes_streams) return;
-    launch_.threads = static_cast<int>(std::min<int64_t>(launch_.threads, panels / TileForm::kStreams));
+    launch_.threads = static_cast<int>(std::min<int64_t>(launch_.threads, panels / form.streams));
     launch_.most_pieces = panels * depth * line / costs_.streamed_piece_bytes;
   }
 

@@ -26,6 +26,8 @@ Target target_of(const Machine& machine) {
   if (machine.has_feature("dotprod")) target.dot_operand = DType::Int8;
   // Intel's instruction is slower than the two multiplies that it replaces.
   target.has_bfloat16_dots = machine.has_feature("avx512bf16") && machine.cpu.starts_with("znver");
+  // It fetches one run a quarter faster than four.
+  if (machine.cpu == "znver5") target.costs.memory_streams = 1;
   if (const auto bytes = level2_cache_bytes()) target.costs.cache_bytes = std::min(*bytes, kLargestCache);
   return target;
 }
@@ -33,7 +35,11 @@ Target target_of(const Machine& machine) {
 Target target_named(std::string_view name) {
   if (name == "avx512") return avx512();
   if (name == "avx2") return {32, 16};
-  if (name == "avx512vnni") return {64, 32, avx512().costs, true, DType::UInt8, true};
+  if (name == "avx512vnni") {
+    Target target{64, 32, avx512().costs, true, DType::UInt8, true};
+    target.costs.memory_streams = 1;
+    return target;
+  }
   if (name == "neon") return {16, 32, {}, true, DType::Int8};
   fail_as(kValueError, "RUSHLIGHT_TARGET is '{}', but must be avx2, avx512, avx512vnni or neon", name);
 }

@@ -54,7 +54,8 @@ struct TileForm {
   // Its first accesses. The last two are for Coding::NibbleDots, which has no margins.
   enum Operand : uint8_t { kLeft, kRight, kScales, kTotals };
 
-  static constexpr int kStreams = 4;  // of memory, that a single row reads side by side
+  // Memory delivers at full speed only if it is asked this far ahead, over all streams together.
+  static constexpr int64_t kBytesAhead = 4096;
   // Where a tile has several rows, a chunk of coded lines is decoded once for all the tiles of a block, onto the stack.
   static constexpr int64_t kMostDecodedBytes = 48 << 10;
 
@@ -63,7 +64,8 @@ struct TileForm {
   bool prefetches = false;         // the right operand's next chunk
   bool ends_in_registers = false;  // the epilogue is written out for each sum of a tile
   bool adds_chunks = false;        // each chunk of the depth is summed from zero, so that a long sum does not drift
-  bool takes_streams = false;      // a single row goes through several far-apart panels at once
+  bool takes_streams = false;      // a single row goes through whole panels, one for each stream
+  uint8_t streams = 0;             // of memory, that a single row reads side by side: a power of 2
   int group_size = 0;              // as in Contraction; the left operand's vectors then run along the columns too
   Coding coding = {};  // a step of the last inner axis is then one line, and that axis runs on through the left operand
 };

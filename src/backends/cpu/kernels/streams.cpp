@@ -1,5 +1,6 @@
-// The product of a single row with a large packed matrix, which waits for memory. That delivers a few long runs side by
-// side a third faster than one. So a thread cuts its panels into four runs, and takes one panel of each at a time:
+// The product of a single row with a large packed matrix, which waits for memory. To many processors, that delivers a
+// few long runs side by side faster than one. So a thread cuts its panels into runs, and takes one panel of each at a
+// time. With four streams:
 //
 //   panels 0 to 11    go as    (0, 3, 6, 9), (1, 4, 7, 10), (2, 5, 8, 11)
 
@@ -10,9 +11,6 @@
 namespace rl {
 namespace {
 
-constexpr int kStreams = TileForm::kStreams;
-constexpr int64_t kBytesAhead = 1024;
-
 class StreamGenerator {
  public:
   StreamGenerator(const Kernel& kernel, Nest& nest) : kernel_(kernel), nest_(nest), emitter_(kernel, nest) {}
@@ -20,24 +18,24 @@ class StreamGenerator {
   void run() {
     const Reg begin = nest_.add(Nest::Op::TaskBegin, DType::Int64, 1);
     const Reg end = nest_.add(Nest::Op::TaskEnd, DType::Int64, 1);
-    const Reg apart = (end - begin + (kStreams - 1)) / kStreams;
-    const Reg results = nest_.scratch(size_of(dtype_) * kStreams * width_);
+    const Reg apart = (end - begin + (streams_ - 1)) / streams_;
+    const Reg results = nest_.scratch(size_of(dtype_) * streams_ * width_);
     const Reg pitch =
         emitter_.stride(TileForm::kRight, kColumns) * size_of(coding_.kind == Coding::Plain ? dtype_ : coding_.codes);
     nest_.loop(begin, begin + apart, nest_.constant(1), [&](Reg first) {
       // A run that has ended repeats the last panel.
-      std::vector<Stream> streams(kStreams);
-      for (int i = 0; i < kStreams; ++i) {
+      std::vector<Stream> streams(streams_);
+      for (int i = 0; i < streams_; ++i) {
         streams[i].panel = emitter_.address(TileForm::kRight) + at_most(first + apart * i, end - 1) * pitch;
         for (int v = 0; v < vectors_; ++v) {
           streams[i].sums.push_back(nest_.variable(nest_.constant(0, dtype_, kernel_.lanes)));
         }
       }
       multiply(streams);
-      for (int i = 0; i < kStreams * vectors_; ++i) {
+      for (int i = 0; i < streams_ * vectors_; ++i) {
         nest_.store(results, nest_.constant(i * kernel_.lanes), nest_.get(streams[i / vectors_].sums[i % vectors_]));
       }
-      nest_.loop(zero_, nest_.constant(kStreams), nest_.constant(1), [&](Reg stream) {
+      nest_.loop(zero_, nest_.constant(streams_), nest_.constant(1), [&](Reg stream) {
         const Reg panel = first + apart * stream;
         nest_.when(panel < end, [&] { finish(panel, results + stream * (size_of(dtype_) * width_)); });
       });
@@ -57,10 +55,12 @@ class StreamGenerator {
   void multiply(const std::vector<Stream>& streams) {
     const int64_t line_bytes = decoder_.line_bytes();
     const auto together = static_cast<int>(std::max<int64_t>(Kernel::kCacheLine / line_bytes, 1));
+    // Plain lines take so few instructions that the processor runs far enough ahead by itself, if there are several.
+    const bool prefetches = coding_.kind != Coding::Plain || streams_ == 1;
     const Reg rest = nest_.whole_steps(zero_, emitter_.extent(kDepth), together, [&](Reg first) {
       for (const Stream& stream : streams) {
-        // Plain lines take so few instructions that the processor runs far enough ahead by itself.
-        if (coding_.kind != Coding::Plain) decoder_.prefetch(stream.panel + first * line_bytes + kBytesAhead, together);
+        if (prefetches)
+          decoder_.prefetch(stream.panel + first * line_bytes + TileForm::kBytesAhead / streams_, together);
         for (int step = 0; step < together; ++step) take_line(stream, first + step);
       }
     });
@@ -104,6 +104,7 @@ class StreamGenerator {
   ExpressionEmitter emitter_;
   DType dtype_ = std::ranges::find(kernel_.terms, Prim::Contract, &Kernel::Term::prim)->dtype;
   Coding coding_ = kernel_.coding();
+  int streams_ = kernel_.as<TileForm>().streams;
   int vectors_ = kernel_.tiling().vectors;
   int width_ = kernel_.panel_width();
   LineDecoder decoder_{nest_, coding_, dtype_, kernel_.lanes, vectors_};

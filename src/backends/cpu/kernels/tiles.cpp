@@ -18,9 +18,6 @@ constexpr int kGuard = 2;
 // Up to this many sums, a step has so few multiplies that the loop's own instructions would show.
 constexpr size_t kSmallTile = 12;
 constexpr int kStepsTogether = 4;
-constexpr unsigned kStreams = TileForm::kStreams;
-// Memory delivers a single stream at full speed only if it is asked this far ahead.
-constexpr int64_t kBytesAhead = 2048;
 
 class TileGenerator {
  public:
@@ -403,11 +400,12 @@ class TileGenerator {
   // A single row waits for memory, which delivers several far-apart runs faster than one. So the depth is cut into
   // parts that go side by side. Gives the number of steps taken, and moves `line` past them.
   Reg take_streams(const std::vector<Reg>& sums, const Slab& slab, Reg line, Reg right_step) {
-    const Reg part = slab.steps >> std::countr_zero(kStreams);
+    const unsigned streams = form().streams;
+    const Reg part = slab.steps >> std::countr_zero(streams);
     std::vector<std::vector<Reg>> parts{sums};
     std::vector<Reg> lefts{slab.lefts[0] + slab.left_offset * left_size_};
     std::vector<Reg> rights{nest_.get(line)};
-    while (parts.size() < kStreams) {
+    while (parts.size() < streams) {
       parts.push_back(new_sums(1));
       lefts.push_back(lefts.back() + part * (unit_ * left_size_));
       rights.push_back(rights.back() + part * right_step);
@@ -416,25 +414,25 @@ class TileGenerator {
     const Reg next_panel = rights[0] + slab.steps * right_step;
     nest_.loop(zero_, part, one_, [&](Reg step) {
       const Reg passed = step * right_step;
-      for (int64_t bytes = 0; coding_.kind != Coding::Plain && bytes < kStreams * line_bytes_;
+      for (int64_t bytes = 0; coding_.kind != Coding::Plain && bytes < streams * line_bytes_;
            bytes += Kernel::kCacheLine) {
-        nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {next_panel + passed * int64_t{kStreams} + bytes},
+        nest_.add(Nest::Op::Prefetch, DType::Int64, 1, {next_panel + passed * int64_t{streams} + bytes},
                   Nest::kReadOnce);
       }
-      for (size_t i = 0; i < kStreams; ++i) multiply_add(parts[i], {lefts[i]}, step * unit_, rights[i] + passed);
+      for (size_t i = 0; i < streams; ++i) multiply_add(parts[i], {lefts[i]}, step * unit_, rights[i] + passed);
     });
     for (const std::vector<Reg>& other : std::span(parts).subspan(1)) {
       for (size_t v = 0; v < sums.size(); ++v) nest_.set(sums[v], nest_.get(sums[v]) + nest_.get(other[v]));
     }
     nest_.set(line, rights.back() + part * right_step);
-    return part * int64_t{kStreams};
+    return part * int64_t{streams};
   }
 
   void accumulate_lines(const std::vector<Reg>& sums, const Slab& slab, Reg right, Reg first_row, const Chunk& chunk) {
     nest_.loop(zero_, slab.steps, one_, [&](Reg index) {
       const Reg line = right + slab.right_offset + index * line_bytes_;
       const Reg passed = (slab.left_offset + index * coding_.span) * left_size_;
-      if (tiling_.rows == 1) decoder_.prefetch(line + kBytesAhead, 1);
+      if (tiling_.rows == 1) decoder_.prefetch(line + TileForm::kBytesAhead / 2, 1);
       if (!is_rounded()) return decoder_.multiply(slab.lefts[0] + passed, line, sums);
       std::vector<LineDecoder::RoundedRow> rows;
       for (int row = 0; row < std::ssize(slab.lefts); ++row) {
