@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <iostream>
@@ -89,6 +91,10 @@ int complain(const std::exception& error, int status) {
 }  // namespace
 
 int main(int count, char** words) {
+#ifdef __GLIBC__
+  // The library recycles its large blocks itself. Kept in malloc's heap, they would only leave holes there.
+  mallopt(M_MMAP_THRESHOLD, 64 << 10);
+#endif
   Options options;
   CLI::App app("Runs TorchScript archives without PyTorch.", "rushlight");
   app.set_version_flag("--version", std::string("rushlight ") + rushlight::version());

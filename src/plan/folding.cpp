@@ -175,7 +175,11 @@ std::vector<Ref<Buffer>> compute_constants(const Graph& graph, std::span<const N
   // A plan shares its own work among the threads.
   const auto evaluated = std::ranges::stable_partition(parts, needs_kernels);
   std::for_each(parts.begin(), evaluated.begin(), compute);
-  backend.share_out(evaluated.size(), [&](size_t index) { compute(evaluated.begin()[static_cast<ptrdiff_t>(index)]); });
+  // For the same reason, the others wait until the huge ones are done.
+  const auto small = std::ranges::find_if(evaluated, [](const Part& part) { return part.bytes < kHugePart; });
+  for (const std::span<Part> some : {std::span(evaluated.begin(), small), std::span(small, evaluated.end())}) {
+    backend.share_out(some.size(), [&](size_t index) { compute(some[index]); });
+  }
   return results;
 }
 
