@@ -355,6 +355,7 @@ void Border::check_not_overridden(Arguments arguments) {
 }
 
 std::optional<Value> Border::call_operator(const Operator& op, Arguments arguments, const std::string& reason) {
+  if (op.name() == "aten::warn" && reason.empty()) return warn_at(arguments), Value();
   const Dialect dialect = op.dialect();
   const nb::object function = in_python([&] {
     return border_function("host_operator")(to_python_str(op.name().text()), op.exists(), dialect.method,
@@ -392,7 +393,24 @@ void Border::print(std::string_view text) {
 }
 
 void Border::warn(std::string_view message) {
-  in_python([&] { nb::module_::import_("warnings").attr("warn")(to_python_str(message)); });
+  Value given[] = {std::string(message), {}, 1};
+  warn_at({given});
+}
+
+// It is given the message, its category and its level in the stack.
+void Border::warn_at(Arguments arguments) {
+  const Value& category = arguments.values[1];
+  const CallStack stack = CallFrame::stack();
+  in_python([&] {
+    nb::list places;
+    for (const Ref<const Site>& site : stack) {
+      if (!site->source->library) places.append(nb::make_tuple(to_python_str(site->source->name), site->line()));
+    }
+    const nb::handle own = category.is_object() ? origin_of(category.as_object()) : nb::handle();
+    const auto* named = category.object_as<Callable>();
+    border_function("warn_at")(to_python(arguments.values[0]), own ? nb::borrow(own) : nb::object(to_python_str(named ? named->name() : "")),
+                               arguments.values[2].as_int(), places);
+  });
 }
 
 bool Border::has_other_threads() {

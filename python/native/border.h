@@ -107,6 +107,7 @@ class Border final : public Host {
     Value value;
   };
 
+  void warn_at(Arguments arguments);
   Value hand_over(nb::handle function, Arguments arguments, const std::string& what, bool warns, bool is_pure);
   Value tensor_to_value(nb::handle object);
   nb::object tensor_to_python(const Value& value);

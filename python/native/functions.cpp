@@ -141,12 +141,32 @@ class ClassNamespace final : public Namespace {
   nb::object type_;
 };
 
+// For torch.ops.aten.add.Tensor.
+class OverloadNamespace final : public Namespace {
+ public:
+  explicit OverloadNamespace(nb::handle overloads) : overloads_(nb::borrow(overloads)) {}
+
+  Meaning resolve(Symbol name) override {
+    const nb::object overload = nb::getattr(overloads_, python_name(name), nb::none());
+    return border_function("operator_of")(overload).is_none() ? Meaning() : meaning_of(overload, {}, name, nullptr);
+  }
+
+ private:
+  nb::object overloads_;
+};
+
 Meaning meaning_of(nb::handle object, const Value& owner, Symbol name, const Ref<BoundNames>& names) {
   if (PyModule_Check(object.ptr())) {
     return Meaning::constant(object_to_value(object), make_ref<ModuleNamespace>(object, names));
   }
   const nb::object op = border_function("operator_of")(object);
-  if (!op.is_none()) return Meaning::of(operator_of_function(python_text(op[0]), op[1].is(Py_True)));
+  if (!op.is_none()) {
+    Meaning meaning = Meaning::of(operator_of_function(python_text(op[0]), op[1].is(Py_True)));
+    if (python_text(object.type().attr("__name__")) == "OpOverloadPacket") {
+      meaning.members = make_ref<OverloadNamespace>(object);
+    }
+    return meaning;
+  }
   const bool is_class = PyType_Check(object.ptr()) && name == python_text(object.attr("__name__"));
   return {.kind = Meaning::Kind::Variable,
           .value = owner,
@@ -200,6 +220,22 @@ class FunctionNamespace final : public Namespace {
   nb::object function_;
   Ref<Globals> globals_;
   Ref<BoundNames> names_;
+};
+
+// The names of a caller, as they are now.
+class ScopeNamespace final : public Namespace {
+ public:
+  explicit ScopeNamespace(nb::handle names) : names_(nb::borrow(names)) {}
+
+  Meaning resolve(Symbol name) override {
+    const nb::handle object = PyDict_GetItem(names_.ptr(), python_name(name).ptr());
+    if (!object) return {};
+    Meaning meaning = meaning_of(object, {}, name, nullptr);
+    return meaning.kind == Meaning::Kind::Variable ? Meaning::constant(Border::current().to_value(object)) : meaning;
+  }
+
+ private:
+  nb::object names_;
 };
 
 // It has the attributes of Python's function, and shares with it each default that can change.
@@ -330,6 +366,8 @@ Meaning loaded_package(Symbol name) {
   const nb::handle module = loaded_module(name);
   return module ? meaning_of(module, {}, name, nullptr) : Meaning();
 }
+
+Ref<Namespace> scope_namespace(nb::handle names) { return make_ref<ScopeNamespace>(names); }
 
 nb::handle function_behind(const Value& value) {
   for (const auto& [function, compiled] : compiled_functions()) {

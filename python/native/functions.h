@@ -11,6 +11,9 @@ Value compile_function(nb::handle function, bool optimize);
 // A top-level package, if the program has imported it.
 Meaning loaded_package(Symbol name);
 
+// What the names in a dict mean now.
+Ref<Namespace> scope_namespace(nb::handle names);
+
 // A cache of the Value for each Python function. An entry is valid while the function lives and keeps its code object.
 const Value* find_compiled(nb::handle function);
 Value remember_compiled(nb::handle function, Value value);

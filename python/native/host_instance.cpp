@@ -9,6 +9,7 @@
 #include "outlines.h"
 #include "runtime/arrays.h"
 #include "runtime/cycles.h"
+#include "runtime/operator.h"
 #include "runtime/protocol.h"
 #include "runtime/references.h"
 #include "shared_container.h"
@@ -42,7 +43,7 @@ class CallWithBackwardHooks final : public ScriptFunction {
   Ref<Callable> compiled_;
 };
 
-enum Kept : uint8_t { kDict, kSlots };
+enum Kept : uint8_t { kDict, kSlots, kItems };
 
 HostInstance& instance_in(const Value& value) { return static_cast<HostInstance&>(value.as_object()); }
 
@@ -90,6 +91,10 @@ Value HostInstance::fresh(nb::handle object, Ref<Class> fixed) {
   const auto instance = make_ref<HostInstance>(object);
   instance->fresh_ = true;
   instance->fixed_ = std::move(fixed);
+  if (PyList_Check(object.ptr())) instance->kept_[kItems] = Value::list();
+  if (PyDict_Check(object.ptr())) {
+    instance->kept_[kItems] = PyODict_Check(object.ptr()) ? find_operator("prim::OrderedDict").call({}) : Value::dict();
+  }
   return instance;
 }
 
@@ -119,11 +124,15 @@ void HostInstance::hand_over() {
   const std::unique_ptr<int, void (*)(int*)> leave(&depth, [](int* count) {
     if (--*count == 0) waiting.clear();
   });
-  const std::array<Value, 2> kept = std::exchange(kept_, {});
+  const std::array<Value, 3> kept = std::exchange(kept_, {});
   const auto set = is_module_ ? PyObject_SetAttr : PyObject_GenericSetAttr;
   for (const Value& table : kept) {
     if (table.is_none()) continue;
     const nb::object attributes = computed_to_python(table);
+    if (&table == &kept[kItems]) {
+      border_function("fill")(object, attributes);
+      continue;
+    }
     // The program may hold a reference to __dict__, so install this same dict and not a copy.
     if (&table == &kept[kDict] && !is_module_) {
       check(PyObject_GenericSetDict(object.ptr(), attributes.ptr(), nullptr));
@@ -159,6 +168,7 @@ Value HostInstance::self() {
 }
 
 Value HostInstance::as_builtin() {
+  if (fresh_) return kept_[kItems];
   PyObject* const raw = object.ptr();
   const bool is_container = PyList_Check(raw) || PyDict_Check(raw) || PyAnySet_Check(raw);
   if (!is_container && !PyTuple_Check(raw) && !PyLong_Check(raw) && !PyUnicode_Check(raw) && !PyFloat_Check(raw) &&
@@ -197,7 +207,7 @@ nb::handle HostInstance::own_attribute(nb::handle key) const {
 
 // An attribute that the program has stored, and that has not been written to Python yet.
 std::optional<Value> HostInstance::pending_attribute(Symbol name) {
-  for (const Value& table : kept_) {
+  for (const Value& table : std::span(kept_).first(kItems)) {
     if (std::optional<Value> value = table.is_none() ? std::nullopt : table.as_dict().get(name.text())) return value;
   }
   Border& border = Border::current();
@@ -224,7 +234,7 @@ std::optional<Value> HostInstance::attribute_dict() {
 bool HostInstance::lacks(nb::handle key) const {
   static const nb::handle fallback = name_of("__getattr__");
   const bool has_no_fallback =
-      Py_TYPE(object.ptr())->tp_getattro == PyObject_GenericGetAttr ||
+      reads_own_way_ || Py_TYPE(object.ptr())->tp_getattro == PyObject_GenericGetAttr ||
       (is_module_ && class_member(object, fallback).is(Torch::get()->module_type.attr(fallback)));
   return has_no_fallback && !class_member(object, key);
 }
@@ -236,7 +246,7 @@ std::optional<Value> HostInstance::plain_attribute(const Value& owner, Symbol na
   return in_python([&]() -> std::optional<Value> {
     const nb::handle key = python_name(name);
     const nb::handle member = class_member(self.object, key);
-    if (self.reads_own_way_ || (self.fresh_ && self.is_module_)) return std::nullopt;
+    if (self.fresh_ && self.is_module_) return std::nullopt;
     if (self.fresh_ && name == "__dict__") return self.attribute_dict();
     if (is_slot(member)) return self.fresh_ ? self.pending_attribute(name) : std::nullopt;
     if (std::optional<Value> pending = self.pending_attribute(name)) return pending;
@@ -254,7 +264,7 @@ std::optional<Value> HostInstance::watched_attribute(Watcher& watcher, Symbol na
   Watcher::Pause(), in_python([&] { Border::current().note_converted(object.type(), object_to_value(object.type())); });
   const nb::handle member = class_member(object, python_name(name));
   const bool has_getter = is_property(member) || python_function(member, "__get__");
-  if (reads_own_way_ || (fresh_ && is_module_) || (!fresh_ && !(has_getter && is_slot(member)))) {
+  if ((fresh_ && is_module_) || (!fresh_ && !(has_getter && is_slot(member)))) {
     return watcher.read(owner, name, plain_attribute);
   }
   // The record knows the class of what the call has made.
@@ -273,6 +283,10 @@ std::optional<Value> HostInstance::watched_attribute(Watcher& watcher, Symbol na
 }
 
 std::optional<Value> HostInstance::find_attribute(Symbol name) {
+  return reads_own_way_ ? read_own_way(self(), name) : find_plain_attribute(name);
+}
+
+std::optional<Value> HostInstance::find_plain_attribute(Symbol name) {
   const Class* fixed = fixed_members();
   if (fixed && !fixed_) {
     if (std::optional<Value> constant = fixed_constant(*fixed, name)) return constant;
@@ -287,11 +301,6 @@ std::optional<Value> HostInstance::find_attribute(Symbol name) {
     Border& border = Border::current();
     if (name == kArrayData && is_numpy_array(object)) return data_of_array(border, object);
     if (name == kArrayCopy && is_numpy_array(object)) return border.to_value(object.attr("copy")("K"));
-    if (reads_own_way_) {
-      hand_over();
-      border.settle();
-      return python_attribute(object, name);
-    }
     // A deferred setattr on a module may add to one of these tables, so apply it first.
     const bool is_table = name == "__dict__" || name == "_buffers" || name == "_parameters" || name == "_modules";
     if (is_table && border.has_stored_attributes(object)) border.settle();
@@ -310,7 +319,9 @@ std::optional<Value> HostInstance::find_attribute(Symbol name) {
     // Compile the getter and call it here. If Python ran it, it would not see the deferred writes.
     if (const Ref<Callable> getter = find_getter(name)) return call(getter, {self()});
     if (python_function(member, "__get__")) hand_over();
-    return python_attribute(object, name);
+    if (!reads_own_way_) return python_attribute(object, name);
+    return member ? std::optional(border.to_value(checked(PyObject_GenericGetAttr(object.ptr(), key.ptr()))))
+                  : std::nullopt;
   });
 }
 
@@ -322,6 +333,7 @@ Ref<Callable> HostInstance::find_getter(Symbol name) {
       return fixed->getters.contains(name) ? fixed->getters.at(name) : nullptr;
     }
     if (is_property(member)) return to_callable(member.attr("fget"));
+    if (!member && reads_own_way_) return nullptr;
     const nb::handle reader = member ? python_function(member, "__get__") : python_function(object, "__getattr__");
     if (!reader || PyModule_Check(object.ptr()) || (own_attribute(key) && !python_function(member, "__set__"))) {
       return nullptr;
@@ -445,7 +457,7 @@ void HostInstance::store_attribute(Symbol name, Value value) {
 }
 
 void HostInstance::delete_attribute(Symbol name) {
-  for (const Value& table : kept_) {
+  for (const Value& table : std::span(kept_).first(kItems)) {
     if (!table.is_none() && table.as_dict().erase(name.text())) return;
   }
   in_python([&] {
@@ -466,10 +478,14 @@ void HostInstance::delete_attribute(Symbol name) {
 }
 
 Ref<Callable> HostInstance::find_method(Symbol name) {
+  return reads_own_way_ && !name.text().starts_with("__") ? nullptr : find_plain_method(name);
+}
+
+Ref<Callable> HostInstance::find_plain_method(Symbol name) {
   const Class* fixed = fixed_members();
   if (Watcher* watcher = fixed ? nullptr : Watcher::current()) {
     const auto question = [](const Value& owner, Symbol key) {
-      return std::optional<Value>(owner.as_object().find_method(key));
+      return std::optional<Value>(instance_in(owner).find_plain_method(key));
     };
     if (fresh_) is_module_ ? watcher->spoil() : watch_class(object.type());
     if (const std::optional<Value> answer = ask_watched(Ref<Object>(this), name, question)) {
@@ -483,7 +499,7 @@ Ref<Callable> HostInstance::find_method(Symbol name) {
     // Python looks for a special method in the class alone.
     const bool is_special = name.text().starts_with("__");
     if (!member && !has_member(fixed, name)) return nullptr;
-    if (!is_special && (reads_own_way_ || own_attribute(key) || pending_attribute(name))) return nullptr;
+    if (!is_special && (own_attribute(key) || pending_attribute(name))) return nullptr;
     const bool is_call = is_module_ && member.is(Torch::get()->module_call);
     if (is_call && has_plain_call()) return find_method(Symbol("forward"));
     if (!is_call && has_member(fixed, name)) return fixed->method(name);

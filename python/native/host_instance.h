@@ -10,7 +10,7 @@ namespace rl {
 // Any instance of a Python class. Its attributes stay in Python, and its methods are compiled when they are first
 // called. An instance that compiled code has made is "fresh": its attributes are kept here until it is passed to
 // Python, so that the tensors in it stay lazy.
-class HostInstance final : public Object, public Origin, public Watcher::Asker {
+class HostInstance final : public Object, public Origin, public Watcher::Asker, public OwnReader {
  public:
   explicit HostInstance(nb::handle object);
 
@@ -19,7 +19,7 @@ class HostInstance final : public Object, public Origin, public Watcher::Asker {
   static Value fresh(nb::handle object, Ref<Class> fixed = nullptr);
   // Moves a fresh instance's attributes into the Python object.
   void hand_over();
-  // A fresh instance's attributes, in two dicts, either of which may be None.
+  // A fresh instance's attributes, in two dicts, and its items. Each may be None.
   std::span<const Value> kept() const { return kept_; }
 
   std::string type_name() const override { return python_text(object.type().attr("__name__")); }
@@ -31,6 +31,9 @@ class HostInstance final : public Object, public Origin, public Watcher::Asker {
   void store_attribute(Symbol name, Value value) override;
   void delete_attribute(Symbol name) override;
   Ref<Callable> find_method(Symbol name) override;
+  bool reads_own_way() const override { return reads_own_way_; }
+  std::optional<Value> find_plain_attribute(Symbol name) override;
+  Ref<Callable> find_plain_method(Symbol name) override;
   Ref<Callable> find_getter(Symbol name) override;
   Ref<Callable> find_setter(Symbol name) override;
   std::optional<Outline> outline() override;
@@ -60,7 +63,7 @@ class HostInstance final : public Object, public Origin, public Watcher::Asker {
   bool is_module_ = false;
   bool reads_own_way_ = false;  // its class has a __getattribute__
   bool fresh_ = false;          // until it is handed over
-  std::array<Value, 2> kept_;   // its __dict__, and its slots
+  std::array<Value, 3> kept_;   // its __dict__, its slots, and what it is as a dict or a list
 };
 
 }  // namespace rl

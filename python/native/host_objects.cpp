@@ -6,6 +6,7 @@
 #include "graph/recorder.h"
 #include "host_classes.h"
 #include "host_instance.h"
+#include "inspections.h"
 #include "laziness.h"
 #include "packed_border.h"
 #include "runtime/arrays.h"
@@ -85,6 +86,7 @@ Value classified(nb::handle object) {
   if (kind == "torch_constant") return torch_constant(python_text(answer[1])).value_or(HostInstance::of(object));
   if (kind == "member") return border.to_value(answer[1]).as_member(HostInstance::of(object));
   if (kind == "host") return make_ref<HostFunction>(object, python_text(answer[1]), answer[2].is(Py_True));
+  if (kind == "inspection") return inspection_to_value(object, answer[1]);
   if (kind == "refusal") return make_ref<RefusedFunction>(object, python_text(answer[1]));
   if (kind == "device") return device_named(python_text(answer[1]));
   if (kind == "named_tuple") return tuple_type_to_value(object, answer[1], answer[2]);

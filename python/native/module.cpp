@@ -92,6 +92,21 @@ ScriptFunction& function_of(const Handle& handle) {
   return *function;
 }
 
+// For each, its name, its Parameter::Kind, and its default in a tuple.
+nb::object parameters_of(const Handle& handle) {
+  return Border::call(handle.optimize, [&](Border& /*border*/) {
+    ScriptFunction& function = function_of(handle);
+    auto fallback = function.default_values().begin();
+    std::vector<Value> rows;
+    for (const Parameter& parameter : function.definition()->parameters) {
+      const Value given = parameter.has_default ? Value::tuple({*fallback++}) : Value::tuple();
+      rows.push_back(Value::tuple({parameter.name.text(), static_cast<int64_t>(parameter.kind), given}));
+    }
+    if (handle.value.object_as<BoundMethod>() && !rows.empty()) rows.erase(rows.begin());
+    return Value::tuple(std::move(rows));
+  });
+}
+
 Value make_host_tensor(const HostTensor& tensor) {
   return in_python([&] {
     Border& border = Border::current();
@@ -156,6 +171,7 @@ void bind_handle(nb::module_& module) {
                      return function && !function->parameters.empty() &&
                             (function->is_method || function->parameters[0].name == "self");
                    })
+      .def_prop_ro("parameters", parameters_of)
       .def("has_property",
            [](const Handle& handle, const nb::str& name) {
              auto* instance = handle.value.object_as<Instance>();
@@ -189,9 +205,9 @@ void bind_unit(nb::module_& module) {
   nb::class_<CompilationUnit>(module, "Unit")
       .def(nb::init<bool>())
       .def("define",
-           [](CompilationUnit& unit, const nb::str& source) {
+           [](CompilationUnit& unit, const nb::str& source, const nb::dict& names) {
              handle_from({}, [&](Border& /*border*/) {
-               return unit.define(python_text(source), loaded_package(Symbol("torch"))), Value();
+               return unit.define(python_text(source), loaded_package(Symbol("torch")), scope_namespace(names)), Value();
              });
            })
       .def("functions", [](const CompilationUnit& unit) {

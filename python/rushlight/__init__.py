@@ -32,7 +32,7 @@ from rushlight._modules.base import ScriptModule, script_method
 from rushlight._quantize import quantize
 from rushlight._save import save
 from rushlight._script import script
-from rushlight._trace import compile, get_trace_graph, is_tracing, script_if_tracing, trace, trace_module, traced
+from rushlight._trace import compile, get_trace_graph, is_tracing, record_trace, script_if_tracing, trace, trace_module, traced
 
 __version__ = _native.version
 
@@ -63,6 +63,7 @@ __all__ = [
     "load",
     "optimize_for_inference",
     "quantize",
+    "record_trace",
     "save",
     "script",
     "script_if_tracing",

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import builtins
 import collections
 import functools
+import sys
 import warnings
 from typing import Any
 
@@ -45,7 +47,7 @@ from rushlight._standins.classes import (
     special_method,
     tuple_method,
 )
-from rushlight._standins.subclasses import builtin_of
+from rushlight._standins.subclasses import builtin_of, fill
 
 __all__ = [
     "Generator",
@@ -62,6 +64,7 @@ __all__ = [
     "default_values",
     "descriptor_writer",
     "enclosing_class",
+    "fill",
     "find_inherited",
     "find_source",
     "host_operator",
@@ -142,6 +145,30 @@ def make_named_tuple(cls: Any, name: str, fields: tuple[str, ...], items: list[A
 
 
 _warned: set[tuple[str, str, int]] = set()
+
+
+_DEEPEST_LEVEL = 1 << 20
+_registries: dict[str, dict[Any, Any]] = collections.defaultdict(dict)
+
+
+def warn_at(message: str, category: Any, level: int, places: list[tuple[str, int]]) -> None:
+    """`places` are the lines of the compiled calls, innermost first. A saved program has only a category's name."""
+    if isinstance(category, str):
+        category = getattr(builtins, category.rpartition(".")[2], None)
+    if not isinstance(category, type) or not issubclass(category, Warning):
+        category = UserWarning
+    if max(level, 1) > len(places):
+        # Past this function, and the wrapper that Python has called.
+        warnings.warn(message, category, stacklevel=min(max(level, 1) - len(places) + 2, _DEEPEST_LEVEL))
+        return
+    file, line = places[max(level, 1) - 1]
+    warnings.warn_explicit(message, category, file, line, _module_in(file), _registries[file])
+
+
+@functools.lru_cache(maxsize=256)
+def _module_in(file: str) -> str:
+    owners = (name for name, module in list(sys.modules.items()) if getattr(module, "__dict__", {}).get("__file__") == file)
+    return next(owners, file)
 
 
 def warn_of_host_call(what: str, file: str, line: int) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 from rushlight import _marks, _native
 from rushlight._errors import Unsupported
 from rushlight._source import annotation_text, finding, generated
-from rushlight._standins import classes, library, subclasses
+from rushlight._standins import classes, inspections, library, subclasses
 from rushlight._versions import check_torch
 
 _NATIVE_TORCH_MODULES = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft")
@@ -28,6 +28,7 @@ _UNNAMED_TYPES: dict[str, type] = {
     "iterator": type(iter(())),
     **{f"dict_{part}": type(getattr({}, part)()) for part in ("keys", "values", "items")},
 }
+_TRANSFORMS = ("torch._functorch.", "torch.func.")
 _SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -52,6 +53,8 @@ def operator_of(value: object) -> tuple[str, bool] | None:
             return OPERATORS[id(value)], False
         if type(value).__name__ == "OpOverloadPacket":
             return value._qualified_op_name, False  # type: ignore[attr-defined]
+        if isinstance(value, loaded_torch()._ops.OpOverload):  # the arguments choose the overload again
+            return value._schema.name, False
     if not isinstance(value, (types.BuiltinFunctionType, types.MethodDescriptorType, types.FunctionType, type)):
         return None
     name, module = value.__name__, getattr(value, "__module__", None)
@@ -89,6 +92,8 @@ def classify(value: Any) -> tuple[Any, ...]:
         return ("same_as", value.item()) if value.dtype.kind in "cU" else ("object",)
     if isinstance(value, (int, float, str)) and not subclasses.changes_meaning(type(value)):
         return "member", subclasses.builtin_of(value)
+    if rules := inspections.rules_for(value):
+        return "inspection", rules
     if parts := _stand_in(value):
         return ("bound" if len(parts) > 1 else "same_as", *parts)
     if isinstance(value, types.FunctionType):
@@ -124,7 +129,8 @@ def _stand_in(value: Any) -> tuple[Any, ...] | None:
         and finding.package_of(value) == "collections"
     ):
         return classes.make_tuple, value.__self__
-    if (parts := library.stand_in(value) or subclasses.stand_in(value)) or loaded_torch() is None:
+    parts = library.stand_in(value) or subclasses.stand_in(value) or inspections.stand_in(value)
+    if parts or loaded_torch() is None:
         return parts
     from rushlight._optim import step
     from rushlight._standins import pytorch, torch_jit
@@ -159,6 +165,8 @@ def _classify_function(function: types.FunctionType) -> tuple[Any, ...]:
             return "host", "autocast on a GPU is not supported", False
     if function.__code__.co_flags & _SUSPENDS:
         return "host", f"{name} is a coroutine", False
+    if str(function.__globals__.get("__name__")).startswith(_TRANSFORMS):
+        return "host", f"{name} is one of PyTorch's transforms", False
     if finding.is_standard_library(function) or function.__module__ == "torch.nn.modules.module":
         return "host", f"{function.__module__}.{name} cannot be compiled", False
     if reason := finding.why_no_source(function):

@@ -9,6 +9,7 @@ from typing import Any
 from rushlight import _native
 from rushlight._classify import loaded_torch
 from rushlight._errors import Error
+from rushlight._marks import ENABLED
 from rushlight._modules.backward_hooks import refuse_backward_hooks
 from rushlight._modules.base import ScriptModule
 from rushlight._modules.native import NativeModule
@@ -25,6 +26,8 @@ def freeze(
     methods in `preserved_attrs`. Without `optimize_numerics`, no convolution uses Winograd's method.
     """
     mod = _taken_over(mod)
+    if not ENABLED and not isinstance(mod, ModuleProxy):
+        return mod
     names = _checked_names("freeze", mod, preserved_attrs)
     if mod.training:
         raise Error("freeze takes a module in evaluation mode: call eval() first")
@@ -45,6 +48,8 @@ def freeze(
 def optimize_for_inference(mod: ScriptModule, other_methods: Iterable[str] | None = None) -> ScriptModule:
     """The module frozen, since freezing does all there is to do. One that is frozen already is returned as it is."""
     mod = _taken_over(mod)
+    if not ENABLED and not isinstance(mod, ModuleProxy):
+        return mod.eval()  # type: ignore[no-any-return]
     names = _checked_names("optimize_for_inference", mod, other_methods)
     return mod if _is_frozen(mod) else freeze(mod.eval(), names)
 

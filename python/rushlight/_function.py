@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import gc
+import inspect
 import io
 import os
+import sys
 import types
 from collections.abc import Callable, Mapping
 from typing import IO, Any, ClassVar
 
 from rushlight import _native
+from rushlight._errors import Error
 
 
 def _join_collection(phase: str, info: dict[str, int]) -> None:
@@ -61,7 +64,7 @@ class ScriptFunction(Savable):
     __module__ = "rushlight"
 
     def __init__(self, handle: _native.Handle, owner: object = None) -> None:
-        self._handle = handle
+        self._handle, self.__doc__ = handle, None
         self._owner = owner  # a unit's functions end with it, and a Python function's cells do
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -89,6 +92,21 @@ class ScriptFunction(Savable):
 
     def __reduce__(self) -> Any:
         return Writers.reduce_function(self)
+
+    def __getattr__(self, name: str) -> Any:
+        """What `inspect` asks of a function that has no original in Python."""
+        if "_handle" in vars(self) and name in ("__name__", "__qualname__"):
+            return self.name
+        if "_handle" not in vars(self) or name != "__signature__" or "__wrapped__" in vars(self):
+            raise AttributeError(f"a ScriptFunction has no attribute {name!r}")
+        try:
+            rows = self._handle.parameters
+        except Error as error:
+            raise AttributeError(str(error)) from None
+        empty, kind_of = inspect.Parameter.empty, type(inspect.Parameter.KEYWORD_ONLY)
+        return inspect.Signature(
+            [inspect.Parameter(name, kind_of(kind), default=(*given, empty)[0]) for name, kind, given in rows]
+        )
 
     @property
     def name(self) -> str:
@@ -137,20 +155,32 @@ class CompilationUnit:
 
     __module__ = "rushlight"
 
-    def __init__(self, source: str | None = None, optimize: bool = True) -> None:
+    def __init__(
+        self, lang: str | None = None, optimize: bool = True, *, source: str | None = None, _frames_up: int = 0
+    ) -> None:
         self._unit = _native.Unit(bool(optimize))
         self._functions: dict[str, ScriptFunction] = {}
-        if source is not None:
-            self.define(source)
+        if lang is not None or source is not None:
+            self.define(lang, source=source, _frames_up=_frames_up + 1)
 
-    def define(self, source: str) -> None:
-        """Adds the functions in `source`, or none of them if one does not compile."""
-        if not isinstance(source, str):
-            raise TypeError(f"the source must be a str, not {type(source).__name__}")
-        self._unit.define(source)
+    def define(self, lang: str | None = None, *, source: str | None = None, _frames_up: int = 0) -> None:
+        """Adds the functions in the text, or none of them if one does not compile. They may use the caller's names."""
+        if lang is not None and source is not None:
+            raise TypeError("the text is given either as lang or as source")
+        text = source if lang is None else lang
+        if not isinstance(text, str):
+            raise TypeError(f"the source must be a str, not {type(text).__name__}")
+        caller = sys._getframe(_frames_up + 1)
+        self._unit.define(text, caller.f_globals | dict(caller.f_locals))
         for handle in self._unit.functions()[len(self._functions) :]:
             function = ScriptFunction(handle, self._unit)
             self._functions[function.name] = function
+
+    def find_function(self, name: str) -> ScriptFunction | None:
+        return self._functions.get(name)
+
+    def get_functions(self) -> list[ScriptFunction]:
+        return list(self._functions.values())
 
     def __getattr__(self, name: str) -> ScriptFunction:
         functions: dict[str, ScriptFunction] = vars(self).get("_functions", {})

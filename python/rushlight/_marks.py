@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import os
 import sys
 import types
 import typing
@@ -11,6 +12,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Value = TypeVar("_Value")
+
+# With PYTORCH_JIT=0, scripting and tracing give their argument back, so that a debugger can step through it.
+ENABLED = os.environ.get("PYTORCH_JIT", "1").lower() not in ("0", "false", "no")
 
 
 def mark_of(function: object) -> str:
@@ -47,7 +51,7 @@ def ignore(drop: Any = False, **kwargs: Any) -> Any:
     if builtins.isinstance(drop, bool):
         drop = drop or kwargs.get("drop_on_export")
         return lambda function: _marked(function, "unused" if drop else "ignore")
-    return _marked(drop, "ignore")
+    return drop if builtins.isinstance(drop, type) else _marked(drop, "ignore")
 
 
 def is_scripting() -> bool:

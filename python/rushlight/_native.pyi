@@ -29,6 +29,9 @@ class Handle:
     def address(self) -> int:
         """The same for all handles of one object."""
     @property
+    def parameters(self) -> tuple[tuple[str, int, tuple[Any, ...]], ...]:
+        """For each, its name, its kind as `inspect` numbers them, and its default in a tuple."""
+    @property
     def takes_self(self) -> bool:
         """Whether it is a function that is written as a method."""
     def has_property(self, name: str) -> bool: ...
@@ -52,7 +55,7 @@ class Joint:
 
 class Unit:
     def __init__(self, optimize: bool) -> None: ...
-    def define(self, source: str) -> None: ...
+    def define(self, source: str, names: dict[str, Any]) -> None: ...
     def functions(self) -> list[Handle]: ...
 
 class TraceBuilder:

@@ -14,6 +14,7 @@ from rushlight import _native
 from rushlight._classify import classify, loaded_torch
 from rushlight._errors import Error
 from rushlight._function import ScriptFunction
+from rushlight._marks import ENABLED
 from rushlight._modules.base import ScriptModule
 from rushlight._modules.native import NativeModule
 from rushlight._modules.scripted import LiveModule
@@ -34,7 +35,7 @@ def script(
     """
     optimize = optimize is None or bool(optimize)
     torch = loaded_torch()
-    if isinstance(obj, (ScriptFunction, ScriptModule, ScriptObject)):
+    if not ENABLED or isinstance(obj, (ScriptFunction, ScriptModule, ScriptObject)):
         return obj
     if isinstance(obj, type):
         if torch is not None and issubclass(obj, torch.nn.Module):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Iterable
@@ -67,6 +68,8 @@ def trace(
     `@trace(example, ...)` is a decorator, and `trace(module, {"method": inputs})` is `trace_module`. Lists and dicts
     may always be returned, so `strict` changes nothing.
     """
+    if not _marks.ENABLED:
+        return func
     check_torch()
     from rushlight._tracing import ahead
 
@@ -113,6 +116,8 @@ def trace_module(
     _store_inputs: bool = True,
 ) -> Any:
     """Traces each method that `inputs` has examples for. They share the module's parameters and buffers."""
+    if not _marks.ENABLED:
+        return mod
     check_torch()
     from rushlight._tracing import ahead
 
@@ -134,6 +139,14 @@ def get_trace_graph(f: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     from rushlight._tracing import ahead
 
     return ahead.graph_and_output(f, args if isinstance(args, tuple) else (args,), kwargs or {})
+
+
+def record_trace(f: Any, *args: Any, **options: Any) -> tuple[Graph | None, Any]:
+    """Makes one call as `traced(f, **options)` would, and gives its graph and its result. `f` stays as it is."""
+    check_torch()
+    from rushlight._tracing import on_call
+
+    return on_call.record(f, args, traced(**options).keywords["options"])
 
 
 def script_if_tracing(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -189,4 +202,6 @@ def _on_call(target: Any, *settings: Any) -> Any:
     from rushlight._tracing import on_call
 
     options = on_call.Options(*settings)
+    if not _marks.ENABLED:
+        options = dataclasses.replace(options, enabled=False)
     return functools.partial(on_call.wrap, options=options) if target is None else on_call.wrap(target, options)

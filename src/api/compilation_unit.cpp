@@ -21,7 +21,7 @@ class TorchPackage final : public Namespace {
 
 class UnitNamespace final : public Namespace {
  public:
-  explicit UnitNamespace(Ref<Namespace> host_torch) : host_torch_(std::move(host_torch)) {}
+  UnitNamespace(Ref<Namespace> host_torch, Ref<Namespace> caller) : host_torch_(std::move(host_torch)), caller_(std::move(caller)) {}
 
   Meaning resolve(Symbol name) override {
     if (const auto function = functions.find(name); function != functions.end()) {
@@ -29,13 +29,15 @@ class UnitNamespace final : public Namespace {
     }
     if (host_torch_ && name == "torch") return Meaning::package(make_ref<TorchPackage>(host_torch_));
     if (host_torch_ && name == "F") return host_torch_->resolve(Symbol("nn")).members->resolve(Symbol("functional"));
-    return builtins_->resolve(name);
+    Meaning builtin = builtins_->resolve(name);
+    return caller_ && builtin.kind == Meaning::Kind::Undefined ? caller_->resolve(name) : builtin;
   }
 
   std::unordered_map<Symbol, Ref<ScriptFunction>> functions;
 
  private:
   Ref<Namespace> host_torch_;
+  Ref<Namespace> caller_;
   Ref<Namespace> builtins_ = builtin_namespace();
 };
 
@@ -50,11 +52,11 @@ CompilationUnit::~CompilationUnit() {
   for (const Ref<ScriptFunction>& function : functions_) function->undefine();
 }
 
-void CompilationUnit::define(std::string_view source, const Meaning& host_torch) {
+void CompilationUnit::define(std::string_view source, const Meaning& host_torch, Ref<Namespace> caller) {
   const Ref<const Source> text = make_ref<Source>("<string>", source);
   Suite statements = parse_module(text);
   std::erase_if(statements, is_ignorable);
-  UnitNamespace globals(host_torch.members);
+  UnitNamespace globals(host_torch.members, std::move(caller));
   for (const Ref<ScriptFunction>& function : functions_) globals.functions[Symbol(function->name())] = function;
   for (const Stmt& statement : statements) {
     if (statement.kind != Stmt::Kind::Def) {

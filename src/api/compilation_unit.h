@@ -19,7 +19,8 @@ class CompilationUnit {
 
   // Adds every function in the source, or none if it raises. To be called inside run_call.
   // `host_torch` is the host's own torch package, which supplies `torch.nn` and `F`.
-  void define(std::string_view source, const Meaning& host_torch = {});
+  // A name that is not built in is looked up in `caller`.
+  void define(std::string_view source, const Meaning& host_torch = {}, Ref<Namespace> caller = nullptr);
 
   const std::vector<Ref<ScriptFunction>>& functions() const { return functions_; }
 

@@ -277,6 +277,9 @@ class Snapshotter final : public Copier {
     }
     if (!sample.is_none()) {
       samples_[value.identity()] = sample;
+      if (const Value empty = sample.as_object().as_builtin(); !empty.is_none()) {
+        type->constants[Symbol(kEmptyBuiltin)] = copy(empty);
+      }
       defer([this, sample, type] {
         add_implicit_methods(*type, [&](Symbol name) { return sample.as_object().find_method(name); });
       });

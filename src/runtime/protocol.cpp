@@ -398,6 +398,9 @@ std::optional<Value> find_attribute(const Value& value, Symbol name) {
       return make_ref<BoundMethod>(value, std::move(method));
     }
     if (name == "__class__" && !value.as_object().type().is_none()) return value.as_object().type();
+    if (const auto* bound = value.object_as<BoundMethod>(); bound && (name == "__self__" || name == "__func__")) {
+      return name == "__self__" ? bound->receiver : Value(bound->method);
+    }
     const Callable* callable = value.as_object().as_callable();
     return callable ? attribute_of_callable(*callable, name) : std::nullopt;
   }

@@ -10,6 +10,7 @@
 #include "runtime/refusal.h"
 #include "runtime/typed_number.h"
 #include "vm/fixed_classes.h"
+#include "vm/inspection.h"
 
 namespace rl {
 namespace {
@@ -142,6 +143,7 @@ Value Copier::copy(const Value& value) {
   }
   if (value.is_dict() || value.is_set()) return copy_dict(value);
   if (!value.is_object() || is_complex_number(value) || is_packed(value)) return value;
+  if (value.object_as<Inspection>()) return copy_inspection(value);
   if (value.object_as<Callable>()) named_classes_.try_emplace(value.identity(), value);
   // There is only one of each member of an enum, and the code that names it may not be copied.
   std::optional<Outline> outline = is_enum_member(value) ? std::nullopt : value.as_object().outline();
@@ -152,6 +154,22 @@ Ref<Callable> Copier::copy(const Ref<Callable>& callable) {
   const Value value = callable;
   const bool is_function = value.object_as<ScriptFunction>() || value.object_as<BoundMethod>();
   return Ref<Callable>((is_function ? copy_callable(value) : copy(value)).object_as<Callable>());
+}
+
+Value Copier::copy_inspection(const Value& value) {
+  const Ref<Inspection> original(value.object_as<Inspection>());
+  const Value known = reach().use_of(value).answers;
+  const Value answers = Value::list();
+  const Value plain = known.is_none() ? Value() : original->fallback();
+  const Value fallback = options_.has_host && known.is_none() ? original->fallback() : copy(plain);
+  made.add(answers);
+  if (!known.is_none()) {
+    defer([this, known, answers] {
+      for (const Value& answer : known.items()) answers.as_list().edit().push_back(copy(answer));
+    });
+  }
+  return remember(value, options_.has_host ? fixed_inspection(original, answers, fallback)
+                                           : saved_inspection(*original, answers, fallback));
 }
 
 Value Copier::copy_tensor(const Value& value) {
@@ -211,7 +229,10 @@ std::optional<Value> Copier::copy_attribute(const Value& owner, Symbol name) {
   const Reach::Member* seen = native ? nullptr : reach().use_of(owner).find(name);
   std::optional<Value> result;
   const std::optional<Error> failure = failure_of([&] {
-    result = seen && seen->data ? seen->data : find_attribute(owner, name);
+    auto* reader = owner.object_as<OwnReader>();
+    result = seen && seen->data                  ? seen->data
+             : reader && reader->reads_own_way() ? reader->find_plain_attribute(name)
+                                                 : find_attribute(owner, name);
     if (result) result = copy(*result);
   });
   return failure ? in_place_of(*failure) : result;

@@ -79,6 +79,7 @@ class Copier {
   Made made;
 
  private:
+  Value copy_inspection(const Value& value);
   Value copy_tensor(const Value& value);
   Value copy_tuple(const Value& value);
   Value copy_dict(const Value& value);

@@ -13,6 +13,7 @@
 #include "runtime/refusal.h"
 #include "runtime/typed_number.h"
 #include "vm/copier.h"
+#include "vm/inspection.h"
 
 namespace rl {
 namespace {
@@ -242,7 +243,37 @@ void Flow::run_visit(Visit& visit) {
 
 void Flow::assign(Var var, const Set& values) { add(here_.visit->registers[var], values); }
 
+void Flow::narrow(Var condition, bool outcome) {
+  const auto test = here_.tests.find(condition);
+  if (test == here_.tests.end()) return;
+  const Instruction& instruction = *test->second;
+  const Var subject = instruction.inputs[0];
+  if (instruction.target->name() == "aten::__not__" || instruction.target->name() == "aten::Bool") {
+    return narrow(subject, outcome == (instruction.target->name() == "aten::Bool"));
+  }
+  Call arguments = arguments_of(instruction);
+  Set fitting;
+  for (const Id id : Set(arguments.positional[0])) {
+    arguments.positional[0] = {id};
+    const auto [may_fail, may_hold] = truth_of(apply(*instruction.target, arguments));
+    if (outcome ? may_hold : may_fail) fitting.push_back(id);
+  }
+  here_.widest.emplace_back(subject, std::exchange(here_.visit->registers[subject], std::move(fitting)));
+}
+
+void Flow::widen(size_t kept) {
+  for (; here_.widest.size() > kept; here_.widest.pop_back()) {
+    add(here_.visit->registers[here_.widest.back().first], here_.widest.back().second);
+  }
+}
+
 void Flow::run_block(const Block& block, const Instruction* owner) {
+  const size_t kept = here_.widest.size();
+  run_instructions(block, owner);
+  widen(kept);
+}
+
+void Flow::run_instructions(const Block& block, const Instruction* owner) {
   guard_stack();
   Sets& registers = here_.visit->registers;
   for (const Instruction& instruction : block.instructions) {
@@ -284,8 +315,17 @@ bool Flow::run_nested(const Instruction& instruction) {
   };
   if (instruction.op == Op::If) {
     const auto [may_fail, may_hold] = truth_of(registers[instruction.inputs[0]]);
-    if (may_hold) goes_on |= run_part(0, may_fail);
-    if (may_fail) goes_on |= run_part(1, may_hold);
+    const auto run_branch = [&](bool outcome, bool is_conditional) {
+      const size_t kept = here_.widest.size();
+      narrow(instruction.inputs[0], outcome);
+      const bool yields = run_part(outcome ? 0 : 1, is_conditional);
+      widen(kept);
+      return yields;
+    };
+    const bool after_true = may_hold && run_branch(true, may_fail);
+    const bool after_false = may_fail && run_branch(false, may_hold);
+    goes_on = after_true || after_false;
+    if (after_true != after_false) narrow(instruction.inputs[0], after_true);
   } else if (is_loop(instruction.op)) {
     const Vars& parameters = instruction.blocks[0].parameters;
     const bool is_counted = instruction.op == Op::For;
@@ -372,6 +412,10 @@ Flow::Set Flow::compute(const Instruction& instruction) {
   if (name == "aten::append" || name == "aten::extend") {
     if (!instruction.inputs.empty()) here_.fillers[instruction.inputs[0]].push_back(&instruction);
   }
+  constexpr std::string_view kTests[] = {"prim::isinstance", "aten::__is__", "aten::__isnot__", "aten::__not__", "aten::Bool"};
+  if (!arguments.positional.empty() && std::ranges::count(kTests, name.text()) > 0) {
+    here_.tests[instruction.outputs[0]] = &instruction;
+  }
   return apply(*instruction.target, arguments);
 }
 
@@ -392,9 +436,13 @@ Flow::Set Flow::call_one(Id callee, const Call& arguments) {
   --steps_left_;
   if (callee == kSetting) return {kSetting};
   if (callee == kUnknown) return escape(arguments.all()), Set{kUnknown};
+  if (origin.kind == Kind::Bound && !origin.name) return call_one(origin.second, arguments.with_first({origin.first}));
   if (origin.kind == Kind::Bound) {
-    return origin.name ? call_builtin_method(origin.first, origin.name, arguments)
-                       : call_one(origin.second, arguments.with_first({origin.first}));
+    // An operator may call what is in its receiver, which may hold this very method.
+    if (!add(running_methods_, {callee})) return {kUnknown};
+    Set results = call_builtin_method(origin.first, origin.name, arguments);
+    std::erase(running_methods_, callee);
+    return results;
   }
   if (origin.kind == Kind::Closure) {
     const Function& function = *origin.function;
@@ -414,6 +462,7 @@ Flow::Set Flow::call_one(Id callee, const Call& arguments) {
   if (const auto* bound = origin.value.object_as<BoundMethod>()) {
     return call_one(known(bound->method), arguments.with_first({known(bound->receiver)}));
   }
+  if (origin.value.object_as<Inspection>()) return call_inspection(origin.value, arguments);
   if (const Function* function = callable->definition()) {
     if (!defaults_.contains(callee)) {
       Sets defaults;
@@ -521,6 +570,7 @@ Flow::Set Flow::call_function(const Function& function, Sets parameters) {
       return steps_left_ = 0, Set();
     }
     functions_.insert(&function);
+    if (getenv("FLOWDBG")) { std::string s; for (const auto& x : stack()) s += format(" < {}:{}", x->function, x->line()); fprintf(stderr, "FLOW %s%s\n", function.name.text().c_str(), s.c_str()); }
     reach_.called.insert(Reach::key_of(function));
     bool is_linked = false;
     for_each_instruction(function.body, [&](const Instruction& instruction) {
@@ -536,7 +586,8 @@ Flow::Set Flow::call_function(const Function& function, Sets parameters) {
                               origins_[parameters[0][0]].kind == Kind::Known &&
                               origins_[parameters[0][0]].value.is_object();
     const Id receiver = has_receiver ? parameters[0][0] : kUnknown;
-    const bool is_shared = ++visit_counts_[{&function, receiver}] > kMostVisits;
+    // In one visit of __getattribute__ for all names, each attribute would have the values of all.
+    const bool is_shared = ++visit_counts_[{&function, receiver}] > kMostVisits && function.name != "__getattribute__";
     // The key of the shared visit starts with an empty set, which no real list of arguments has.
     std::tie(entry, is_new) =
         visits_by_arguments_.try_emplace({&function, is_shared ? Sets{{}, {receiver}} : parameters});

@@ -128,6 +128,9 @@ class Flow {
     bool has_left = false;     // some path has met a return, a break or a continue
     // The `append` and `extend` instructions that fill each list, in order. They give the positions in f(a, *b).
     std::unordered_map<Var, std::vector<const Instruction*>> fillers = {};
+    // The `isinstance` and `is` that have given each variable, and the sets from before they narrowed their subjects.
+    std::unordered_map<Var, const Instruction*> tests = {};
+    std::vector<std::pair<Var, Set>> widest = {};
   };
   enum class Access : uint8_t { Read, Call, Test };
 
@@ -149,6 +152,10 @@ class Flow {
   void take_by_name();
   void run_visit(Visit& visit);
   void run_block(const Block& block, const Instruction* owner);
+  void run_instructions(const Block& block, const Instruction* owner);
+  // Until the end of the running block, a test's subject has only the origins that can give this outcome.
+  void narrow(Var condition, bool outcome);
+  void widen(size_t kept);
   bool run_nested(const Instruction& instruction);
   void leave(const Instruction& terminator, const Instruction* owner);
   void assign(Var var, const Set& values);
@@ -179,6 +186,8 @@ class Flow {
   std::vector<Symbol> names_in(Id owner, const Set& names);
   Set read(const Set& owners, Symbol name, Access access = Access::Read);
   Set read_member(Id owner, Symbol name, Access access);
+  // The same as object.__getattribute__ does it.
+  Set read_plainly(Id owner, Symbol name, Access access);
   Set read_data(Id owner, Symbol name, const Value& data);
   Set read_inherited(const Origin& super, Symbol name);
   Set read_named(const Set& owners, const Set& names, Access access = Access::Read);
@@ -212,6 +221,11 @@ class Flow {
   Set contents_of(const Set& values);
   std::optional<Set> apply_to_container(std::string_view name, Id container, const Call& arguments);
 
+  // flow_inspections.cpp
+  std::optional<Value> exact_value(Id id) const;
+  Set call_inspection(const Value& callee, const Call& arguments);
+  Set recall(const Call& arguments);
+
   // flow_operators.cpp
   Set apply(const Operator& op, const Call& arguments);
   std::optional<Call> with_arrays_as_tensors(const Operator& op, const Call& arguments);
@@ -238,6 +252,7 @@ class Flow {
   std::deque<Visit*> queue_;
   Place here_;
   int depth_ = 0;
+  Set running_methods_;  // of built-in types
   int share_;  // divides the limits on steps and functions
   int64_t steps_left_;
   size_t linked_functions_ = 0;  // how many analysed functions read globals

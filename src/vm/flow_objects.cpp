@@ -45,13 +45,15 @@ Ref<Callable> plain_setter(Object& object, Symbol name, const Ref<Callable>& get
 
 void look_in_object(Reach::Member& member, Object& object, bool is_module) {
   const Symbol& name = member.name;
-  member.method = object.find_method(name);
+  // The copy of a module gets what its __getattribute__ gives now, and that of any other object gets the method.
+  auto* reader = is_module ? nullptr : dynamic_cast<OwnReader*>(&object);
+  member.method = reader ? reader->find_plain_method(name) : object.find_method(name);
   if (member.method) return;
   if (!is_special(name) && !object.as_callable()) {
     member.getter = object.find_getter(name);
     member.setter = plain_setter(object, name, member.getter, is_module);
   }
-  if (!member.getter) member.data = object.find_attribute(name);
+  if (!member.getter) member.data = reader ? reader->find_plain_attribute(name) : object.find_attribute(name);
 }
 
 // Looks the member up on the class, for named tuples and exceptions, which have no sample instance (see sample_of).
@@ -97,6 +99,10 @@ bool Flow::has_members(Id id) const {
 
 Flow::Id Flow::builtin_in(Id id) {
   const Origin& origin = origins_[id];
+  if (const Value sample = origin.kind == Kind::Instance ? sample_of(origin.value) : Value(); sample.is_object()) {
+    const Form form = sample.as_object().as_builtin().kind();
+    return form == Form::None ? id : intern({.kind = Kind::Container, .form = form, .first = id, .second = -1});
+  }
   if (origin.kind != Kind::Known || !origin.value.is_object()) return id;
   Value& builtin = use_of(origin.value).builtin;
   if (builtin.is_none()) failure_of([&] { builtin = origin.value.as_object().as_builtin(); });
@@ -223,6 +229,14 @@ Flow::Set Flow::read(const Set& owners, Symbol name, Access access) {
 }
 
 Flow::Set Flow::read_member(Id owner, Symbol name, Access access) {
+  const Origin& origin = origins_[owner];
+  const Value object = origin.kind == Kind::Instance ? sample_of(origin.value) : origin.value;
+  const auto* reader = origin.kind == Kind::Container || is_module(owner) ? nullptr : object.object_as<OwnReader>();
+  if (!reader || !reader->reads_own_way()) return read_plainly(owner, name, access);
+  return call_special(owner, kGetAttribute, {{{known(name.text())}}}).value_or(Set());
+}
+
+Flow::Set Flow::read_plainly(Id owner, Symbol name, Access access) {
   const Origin& origin = origins_[owner];
   const Value value = origin.kind == Kind::Known ? origin.value : Value();
   if (const auto* refusal = value.object_as<Refusal>()) return note_host_call(refusal->reason), Set();

@@ -177,6 +177,16 @@ std::optional<Flow::Set> Flow::apply_to_attributes(std::string_view name, const 
   const Set first = arguments.at(0);
   Set results;
   if (name == "getattr") return joined(read_named(first, arguments.at(1)), arguments.at(2));
+  if (name == "plain_attribute") {
+    for (const Id owner : first) {
+      if (!has_members(owner)) add(results, read_named({owner}, arguments.at(1)));
+      for (const Symbol& member : has_members(owner) ? names_in(owner, arguments.at(1)) : std::vector<Symbol>()) {
+        add(results, read_plainly(owner, member, Access::Read));
+      }
+    }
+    return has(arguments.at(1), kSetting) ? joined(results, {kSetting}) : results;
+  }
+  if (name == "recall") return recall(arguments);
   if (name == "hasattr") return read_named(first, arguments.at(1), Access::Test), Set{kUnknown};
   if (name == "setattr" || name == "store_attribute") {
     return write(first, arguments.at(1), arguments.at(2), name != "setattr"), Set{kNone};

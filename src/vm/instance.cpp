@@ -5,6 +5,7 @@
 #include "ir/function.h"
 #include "runtime/cycles.h"
 #include "runtime/exceptions.h"
+#include "runtime/operator.h"
 #include "runtime/protocol.h"
 #include "runtime/references.h"
 #include "runtime/refusal.h"
@@ -63,6 +64,24 @@ bool is_namesake(const Class& saved, const Value& type) {
                   equal(attribute_or_none(base.as_object(), package->first), package->second);
          });
 }
+
+// object.__getattribute__
+Value plain_attribute(const Value& object, const std::string& text) {
+  const Symbol name(text);
+  auto* reader = object.object_as<OwnReader>();
+  if (!reader) return get_attribute(object, name);
+  if (std::optional<Value> data = reader->find_plain_attribute(name)) return std::move(*data);
+  if (Ref<Callable> method = reader->find_plain_method(name)) return make_ref<BoundMethod>(object, std::move(method));
+  if (name == "__class__") return type_of(object);
+  fail_as(kAttributeError, "'{}' object has no attribute '{}'", type_name(object), name);
+}
+
+const bool is_registered = [] {
+  register_operator({"prim::plain_attribute(Any object, str name) -> Any", nullptr,
+                     [](auto, const Value* const* given, auto) { return plain_attribute(*given[0], given[1]->as_str()); },
+                     2, kImpure | kNoGradient | kRepeatable});
+  return true;
+}();
 
 }  // namespace
 
@@ -234,7 +253,10 @@ std::vector<Value> lineage_of(const Value& type) {
 }
 
 Instance::Instance(Ref<Class> type) : class_(std::move(type)) {
+  static const Symbol name(kEmptyBuiltin);
   if (Watcher* watcher = Watcher::current()) watcher->on_made(*this);
+  const auto empty = class_->constants.find(name);
+  if (empty != class_->constants.end()) builtin_ = empty->second.is_dict() ? empty_like(empty->second) : Value::list();
 }
 
 std::string Instance::repr() const {
@@ -247,11 +269,15 @@ std::string Instance::repr() const {
 
 void Instance::list_references(References& references) const {
   references.add(class_);
+  references.add(builtin_);
   references.add_entries(attributes_);
   references.add_entries(tables_);
 }
 
-void Instance::drop_references() { attributes_ = tables_ = {}; }
+void Instance::drop_references() {
+  attributes_ = tables_ = {};
+  builtin_ = {};
+}
 
 Value Instance::table_for(Symbol name) const {
   if (!has_tables_) return {};
@@ -311,7 +337,32 @@ std::optional<Value> Instance::expose(Symbol table) {
   return fresh;
 }
 
+std::optional<Value> OwnReader::read_own_way(const Value& self, Symbol name) {
+  for (const char* method : {kGetAttribute, "__getattr__"}) {
+    try {
+      const Ref<Callable> reader = find_plain_method(Symbol(method));
+      if (reader) return call(reader, std::vector<Value>{self, name.text()});
+    } catch (const Error& error) {
+      if (!error_derives_from(error.type, kAttributeError)) throw;
+    }
+  }
+  return std::nullopt;
+}
+
+bool Instance::reads_own_way() const {
+  static const Symbol name(kGetAttribute);
+  return !class_->declared.is_module && class_->methods.contains(name);
+}
+
+Ref<Callable> Instance::find_method(Symbol name) {
+  return reads_own_way() && !name.text().starts_with("__") ? nullptr : class_->method(name);
+}
+
 std::optional<Value> Instance::find_attribute(Symbol name) {
+  return reads_own_way() ? read_own_way(Ref<Instance>(this), name) : find_plain_attribute(name);
+}
+
+std::optional<Value> Instance::find_plain_attribute(Symbol name) {
   static const Symbol dict("__dict__");
   static const Symbol buffers("_buffers");
   static const Symbol parameters("_parameters");
@@ -388,6 +439,7 @@ void Instance::store(Symbol name, Value value) {
 
 Value Instance::as_builtin() {
   static const Symbol name(kBuiltinValue);
+  if (!builtin_.is_none()) return builtin_;
   const auto constant = class_->constants.find(name);
   return constant == class_->constants.end() ? Value() : admit_to_watcher(constant->second);
 }

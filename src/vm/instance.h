@@ -16,6 +16,9 @@ struct ArchiveSource;
 inline constexpr const char* kOtherMembers = "*";
 // The copy of an instance of a subclass of a built-in type has its value as a constant of this name.
 inline constexpr const char* kBuiltinValue = "__builtin__";
+// A class that derives from such a type has an empty value of it as a constant of this name.
+inline constexpr const char* kEmptyBuiltin = "__empty__";
+inline constexpr const char* kGetAttribute = "__getattribute__";
 // In a file, the class nn.Parameter lists its instances under this name.
 inline constexpr std::string_view kParametersName = "__instances__";
 
@@ -105,8 +108,23 @@ Ref<Callable> own_setattr(Object& object);
 // A class and its bases, whether it is ours or the host's.
 std::vector<Value> lineage_of(const Value& type);
 
+// An object whose class may have a __getattribute__, which Object::find_attribute then calls.
+class OwnReader {
+ public:
+  virtual ~OwnReader() = default;
+
+  virtual bool reads_own_way() const = 0;
+  // These pass it over.
+  virtual std::optional<Value> find_plain_attribute(Symbol name) = 0;
+  virtual Ref<Callable> find_plain_method(Symbol name) = 0;
+
+ protected:
+  // Calls it, and then __getattr__ if it finds nothing.
+  std::optional<Value> read_own_way(const Value& self, Symbol name);
+};
+
 // An object of a native Class. Safe to share between threads.
-class Instance : public Object {
+class Instance : public Object, public OwnReader {
  public:
   explicit Instance(Ref<Class> type);
 
@@ -116,7 +134,10 @@ class Instance : public Object {
   void set_attribute(Symbol name, Value value) override;
   void store_attribute(Symbol name, Value value) override;
   void delete_attribute(Symbol name) override;
-  Ref<Callable> find_method(Symbol name) override { return class_->method(name); }
+  Ref<Callable> find_method(Symbol name) override;
+  bool reads_own_way() const override;
+  std::optional<Value> find_plain_attribute(Symbol name) override;
+  Ref<Callable> find_plain_method(Symbol name) override { return class_->method(name); }
   // Null unless its own class has copies of what super() finds.
   Ref<Callable> find_inherited(const Value& base, Symbol name) override;
   Ref<Callable> find_getter(Symbol name) override;
@@ -147,6 +168,7 @@ class Instance : public Object {
   Value table_for(Symbol name) const;
 
   Ref<Class> class_;
+  Value builtin_;  // if the program has made it, and its class derives from dict or list
   mutable std::mutex mutex_;
   std::vector<std::pair<Symbol, Value>> attributes_;
   std::vector<std::pair<Symbol, Value>> tables_;

@@ -64,6 +64,7 @@ struct Reach {
     std::unordered_map<Symbol, size_t> places;  // among the members
     std::vector<Inherited> inherited;
     Value builtin;          // what an instance of a subclass of a built-in type is as a value of that type
+    Value answers;          // of an Inspection
     bool is_whole = false;  // for a dict: any of its values may be read
     Value keys;             // otherwise, the set of keys whose values may be read
     Value tested_keys;      // the set of keys that are only tested, as by `in`

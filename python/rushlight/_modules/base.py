@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 import textwrap
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from rushlight import _native
 from rushlight._classify import loaded_torch
 from rushlight._function import Graph, Savable, ScriptFunction
-from rushlight._marks import export
+from rushlight._marks import ENABLED, export
 from rushlight._source.annotation_text import STATED_TYPES, is_attribute, stated_types
 from rushlight._source.generated import define_all
 
@@ -60,8 +61,8 @@ def add_methods(module: Any, methods: dict[str, Any]) -> None:
 def _compile_on_access(module: Any, name: str) -> Any:
     """A __getattribute__ that compiles script methods on access, so the class keeps plain functions for the core."""
     found = object.__getattribute__(module, name)
-    if isinstance(found, types.MethodType) and hasattr(found.__func__, "_rushlight_script_method"):
-        return ScriptFunction(_native.adopt(found, True), found)
+    if ENABLED and isinstance(found, types.MethodType) and hasattr(found.__func__, "_rushlight_script_method"):
+        return functools.update_wrapper(ScriptFunction(_native.adopt(found, True), found), found, updated=())
     return found
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import functools
 import inspect
@@ -16,15 +17,15 @@ from rushlight._standins import dataclass_methods, enums, library, subclasses
 
 named_tuple = primitive("named_tuple")
 
+_ALLOCATORS = (object.__new__, dict.__new__, list.__new__, collections.OrderedDict.__new__)
+
 
 def allocate(cls: Any) -> object:
     """An instance on which __init__ has not run, or None if making one takes more than that."""
     torch = sys.modules.get("torch")
     if cls is types.SimpleNamespace:
         return cls()
-    if cls.__new__ is not object.__new__ or type(cls).__call__ is not type.__call__ or inspect.isabstract(cls):
-        return None
-    if isinstance(cls.__getattribute__, types.FunctionType):
+    if cls.__new__ not in _ALLOCATORS or type(cls).__call__ is not type.__call__ or inspect.isabstract(cls):
         return None
     if constructor_of(cls) is not None or (torch is not None and issubclass(cls, torch.optim.Optimizer)):
         return None
@@ -32,7 +33,7 @@ def allocate(cls: Any) -> object:
         from rushlight._standins.modules import allocate_layer
 
         return allocate_layer(cls)
-    return object.__new__(cls)
+    return cls.__new__(cls)
 
 
 def constructor_of(cls: type) -> object:

@@ -8,6 +8,7 @@ import sys
 import types
 from typing import Any
 
+from rushlight._source import finding
 from rushlight._source.generated import define
 
 _COMPARISONS = {"__eq__": "==", "__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__": ">="}
@@ -17,12 +18,16 @@ def written_out(cls: type, name: str, member: Any) -> object:
     """None unless `dataclass` made this member of the class."""
     if not hasattr(cls, "__dataclass_fields__") or not isinstance(member, types.FunctionType):
         return None
-    if "_rushlight_written_out" not in vars(member):
+    # The wrapper of __repr__ is the standard library's, and any other is the program's.
+    inner = inspect.unwrap(member)
+    if not isinstance(inner, types.FunctionType) or not _is_generated(inner):
+        return None
+    if "_rushlight_compiled" not in vars(inner):
         owner = next(owner for owner in cls.__mro__ if vars(owner).get(name) is member)
-        if "__dataclass_fields__" not in vars(owner) or not _is_generated(inspect.unwrap(member)):
+        if "__dataclass_fields__" not in vars(owner):
             return None
-        vars(member)["_rushlight_written_out"] = _write(owner, name, member)
-    return vars(member)["_rushlight_written_out"]
+        vars(inner)["_rushlight_compiled"] = _write(owner, name, inner)
+    return vars(inner)["_rushlight_compiled"] if inner is member or finding.is_standard_library(member) else None
 
 
 def _is_generated(function: Any) -> bool:

@@ -8,18 +8,24 @@ import dataclasses
 import functools
 import gc
 import itertools
+import keyword
 import operator
 import types
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rushlight._source.generated import OPERATORS, define, primitive
+from rushlight._standins.inspections import copies_plainly
 from rushlight._standins.subclasses import builtin
 
 allocate = primitive("allocate")
 
+_KEYWORDS = tuple(keyword.kwlist)
+
 OPERATORS.update(
     {
         id(object.__setattr__): "prim::store_attribute",
+        id(object.__getattribute__): "prim::plain_attribute",
         id(object.__delattr__): "prim::remove_attribute",
         id(object.__new__): "prim::allocate",
         id(issubclass): "prim::issubclass",
@@ -386,7 +392,7 @@ def _copy(x: Any) -> Any:
 def _deepcopy(x: Any, memo: Any = None) -> Any:
     if builtin(x) is not x:
         return _python_deepcopy(x)
-    if x is None or isinstance(x, (int, float, str)):
+    if x is None or isinstance(x, (int, float, str, type)):
         return x
     memo = {} if memo is None else memo
     if id(x) in memo:
@@ -401,6 +407,10 @@ def _deepcopy(x: Any, memo: Any = None) -> Any:
             result[key] = _deepcopy(item, memo)
     elif isinstance(x, tuple):
         result = _like(x, [_deepcopy(item, memo) for item in x])
+    elif copies_plainly(type(x)):
+        result = memo[id(x)] = allocate(type(x))
+        for name, item in x.__dict__.items():
+            object.__setattr__(result, name, _deepcopy(item, memo))
     else:
         result = memo[id(x)] = _python_deepcopy(x)
     return result
@@ -412,6 +422,26 @@ def _left_to_python(function: Any) -> Any:
 
 
 _python_copy, _python_deepcopy = _left_to_python(copy.copy), _left_to_python(copy.deepcopy)
+
+
+def _walk_sequence(self: Any) -> Any:
+    for index in _count():
+        try:
+            item = self[index]
+        except IndexError:
+            return
+        yield item
+
+
+def _mapping_get(self: Any, key: Any, default: Any = None) -> Any:
+    try:
+        return self[key]
+    except KeyError:
+        return default
+
+
+def _mapping_has(self: Any, key: Any) -> bool:
+    return _mapping_get(self, key, _mapping_has) is not _mapping_has
 
 
 def _init_namespace(self: Any, /, **attributes: Any) -> None:
@@ -438,6 +468,11 @@ _FUNCTIONS = {
         (dataclasses.asdict, lambda value: _plain(value, True)),
         (dataclasses.astuple, lambda value: _plain(value, False)),
         (dataclasses.is_dataclass, lambda value: hasattr(value, "__dataclass_fields__")),
+        (Sequence.__iter__, _walk_sequence),
+        (Sequence.__contains__, lambda self, value: value in iter(self)),
+        (Mapping.get, _mapping_get),
+        (Mapping.__contains__, _mapping_has),
+        (keyword.iskeyword, lambda word: word in _KEYWORDS),
         (types.SimpleNamespace.__init__, _init_namespace),
         (types.SimpleNamespace.__repr__, _show_namespace),
         (types.SimpleNamespace.__eq__, lambda a, b: isinstance(b, types.SimpleNamespace) and vars(a) == vars(b)),

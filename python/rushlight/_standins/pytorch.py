@@ -13,8 +13,7 @@ import numpy
 import torch
 from torch import nn
 
-from rushlight._standins import autocast, autograd, modules, transformer
-from rushlight._standins.library import NullContext
+from rushlight._standins import autocast, autograd, inspections, modules, profiler, transformer
 from rushlight._standins.training_in_python import is_readable
 
 DTYPE_CODES = {
@@ -139,6 +138,19 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
 }
 
 
+# Nothing of PyTorch's is at work around a saved program.
+inspections.add(
+    *(
+        inspections.Changing(question, lambda: False)
+        for question in (
+            torch.cuda.is_current_stream_capturing,
+            getattr(torch.xpu, "is_current_stream_capturing", None),
+        )
+        if question is not None
+    )
+)
+
+
 def _typed_constructor(dtype: torch.dtype) -> Callable[..., Any]:
     def construct(*given: Any) -> Any:
         if len(given) == 1 and isinstance(given[0], (torch.Tensor, numpy.ndarray)):
@@ -156,7 +168,7 @@ CONSTRUCTORS: dict[Any, Any] = {
     **autocast.CONSTRUCTORS,
     torch.Generator: lambda device="cpu": torch.ops.aten.Generator(device=device),
     torch.autograd.Variable: lambda data, requires_grad=False: data.detach().requires_grad_(requires_grad),
-    torch.autograd.profiler.record_function: lambda name, args=None: NullContext(),
+    torch.autograd.profiler.record_function: profiler.record_function,
 }
 
 

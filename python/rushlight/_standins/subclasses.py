@@ -51,13 +51,15 @@ _PASSED_OVER = {*_OF_IMMUTABLES, "__round__", *(f"__i{name}__" for name in _SIGN
 _PASSED_OVER_FOR_TUPLES = {"__bool__", "__contains__", "__eq__", "__getitem__", "__hash__", "__iter__", "__len__"}
 _PASSED_OVER_FOR_TUPLES |= {"__ne__", "__radd__"}
 _DICT_ITEM = ("self, key", "return self.__missing__(key) if lacks(self, key) else builtin(self)[key]")
+_ANY = "self, /, *args, **kwargs"
 # Only methods that call no other, since a subclass may have overridden that one.
 _SPECIAL_METHODS: dict[type, dict[str, tuple[str, str]]] = {
     **dict.fromkeys((int, float, tuple), _OF_IMMUTABLES),
     str: _OF_IMMUTABLES | {"__str__": ("a", "return builtin(a)")},
-    **dict.fromkeys((list, collections.OrderedDict), _READS | _WRITES),
+    list: _READS | _WRITES | {"__init__": ("self, items=(), /", "builtin(self)[:] = list(items)")},
+    collections.OrderedDict: _READS | _WRITES | {"__init__": (_ANY, "set_each(self, dict(*args, **kwargs))")},
     **dict.fromkeys((set, frozenset), _READS),
-    dict: _READS | _WRITES | {"__getitem__": _DICT_ITEM},
+    dict: _READS | _WRITES | {"__getitem__": _DICT_ITEM, "__init__": (_ANY, "builtin(self).update(*args, **kwargs)")},
 }
 _METHODS: dict[type, set[str]] = {
     tuple: {"count", "index"},
@@ -90,6 +92,21 @@ def _lacks(mapping: Any, key: Any) -> bool:
     return key not in builtin(mapping) and hasattr(type(mapping), "__missing__")
 
 
+def _set_each(mapping: Any, items: Any) -> None:
+    for key, value in items.items():
+        mapping[key] = value
+
+
+def fill(instance: Any, items: Any) -> None:
+    """Gives a new instance the items that compiled code has kept for it, past any method of its class."""
+    if isinstance(instance, list):
+        list.extend(instance, items)
+        return
+    base: Any = collections.OrderedDict if isinstance(instance, collections.OrderedDict) else dict
+    for key, value in items.items():
+        base.__setitem__(instance, key, value)
+
+
 def _inherited(owner: type, name: str) -> Any:
     """The cache must not hold a class of the user's."""
     return _defined(owner, name) if owner in _SPECIAL_METHODS else None
@@ -98,12 +115,12 @@ def _inherited(owner: type, name: str) -> Any:
 @functools.cache
 def _defined(owner: type, name: str) -> Any:
     if name in _METHODS.get(owner, ()):
-        parameters, line = "self, /, *args, **kwargs", f"return builtin(self).{name}(*args, **kwargs)"
+        parameters, line = _ANY, f"return builtin(self).{name}(*args, **kwargs)"
     elif name in _SPECIAL_METHODS.get(owner, ()):
         parameters, line = _SPECIAL_METHODS[owner][name]
     else:
         return None
-    return define(name, parameters, [line], {"builtin": builtin, "lacks": _lacks})
+    return define(name, parameters, [line], {"builtin": builtin, "lacks": _lacks, "set_each": _set_each})
 
 
 def stand_in(value: Any) -> tuple[Any, ...] | None:

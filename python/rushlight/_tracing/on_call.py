@@ -16,6 +16,7 @@ from torch import nn
 
 from rushlight._cuda import seconds_of
 from rushlight._errors import Error
+from rushlight._function import Graph
 from rushlight._tracing import checks, current
 from rushlight._tracing.ahead import module_of, name_of
 from rushlight._tracing.autocast import current_mode
@@ -46,7 +47,7 @@ class _Trace:
         self._autocast = current_mode()
         self._site = recording.program.site
         self._guard = StateGuard(recording.checks, recording.program.live_functions())
-        handle = recording.program.build(optimize, self._guard.handle)
+        handle = self._handle = recording.program.build(optimize, self._guard.handle)
         self._compiled = handle if target.root is None else functools.partial(handle, target.root)
 
     def __call__(self, form: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -56,6 +57,9 @@ class _Trace:
         if self._autocast[0] and self._autocast != current_mode():
             raise Error(guard_message(f"autocast is on, to {self._autocast[1]}", self._site))
         return self._compiled(*args, **kwargs)
+
+    def graph(self) -> Graph:
+        return Graph(self._handle.graph)
 
     def snapshot(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Snapshot:
         """Saves the state that the trace may change before its last guard, so that a failed call can be undone."""
@@ -192,6 +196,27 @@ class Traced:
                 ]
                 self._traces = [_Trace(recording, target, form, self._options.optimize), *traces]
         return result
+
+
+def record(target: Any, args: tuple[Any, ...], options: Options) -> tuple[Graph | None, Any]:
+    """The graph is None if tracing is not enabled."""
+    if isinstance(target, type) or not callable(target):
+        raise TypeError(f"expected a function or an nn.Module, not {target!r}")
+    function = Traced(target, options, target if isinstance(target, nn.Module) else None)
+    # The tracing call runs the original, so only a second one can be verified.
+    untouched = Snapshot(random=True)
+    if options.verify:
+        untouched.keep(args)
+        if isinstance(target, nn.Module):
+            for module in target.modules():
+                untouched.keep_module(module, tensors=True)
+    result = function(*args)
+    if options.verify and function._traces:
+        untouched.restore()
+        result = function(*args)
+    if options.enabled and not function._traces:
+        raise Error(f"{name_of(target)} changes state that it reads, so one call gives no trace: use script")
+    return (function._traces[0].graph() if options.enabled else None), result
 
 
 def wrap(target: Any, options: Options) -> Any:

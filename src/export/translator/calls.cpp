@@ -19,6 +19,24 @@ std::optional<std::string> error_kind_of(const Value& type) {
   return std::nullopt;
 }
 
+// What a value of the translator's stands for, if that is known and cannot change.
+std::optional<Value> real_value(const Value& value) {
+  const RecursionGuard guard;
+  if (const auto* bound = value.object_as<BoundMethod>()) {
+    const std::optional<Value> receiver = real_value(bound->receiver);
+    const Ref<Callable> method(real_value(bound->method).value_or(Value()).object_as<Callable>());
+    return receiver && method ? std::optional<Value>(make_ref<BoundMethod>(*receiver, method)) : std::nullopt;
+  }
+  if (const auto* object = value.object_as<ObjectStandIn>(); object && object->allocation_key != 0) return std::nullopt;
+  if (value.is_object()) {
+    Value original = original_of(value);
+    return original.is_none() || original.is(value) ? std::nullopt : std::optional(std::move(original));
+  }
+  if (!value.is_tuple()) return value.is_immutable() ? std::optional(value) : std::nullopt;
+  const auto is_plain = [](const Value& item) { return !item.is_object() && real_value(item); };
+  return std::ranges::all_of(value.items(), is_plain) ? std::optional(value) : std::nullopt;
+}
+
 }  // namespace
 
 Value Calls::translate(FunctionStandIn& callee, Arguments arguments) {
@@ -79,6 +97,7 @@ Value Calls::call_without_source(FunctionStandIn& callee, Arguments arguments) {
   Callable& real = *callee.original.object_as<Callable>();
   const bool is_class = real.has_instance({}).has_value();
   if (std::optional<Value> object = is_class ? construct(callee, arguments) : std::nullopt) return std::move(*object);
+  if (auto* inspection = callee.original.object_as<Inspection>()) return inspect(*inspection, arguments);
   if (const std::string reason = real.host_reason(); !reason.empty()) {
     if (is_ignored_function(reason) || !context_.leave_out_host_call()) obstruct(reason, true);
     branches_.raise(kRuntimeError, reason + ", so it was not saved");
@@ -87,6 +106,21 @@ Value Calls::call_without_source(FunctionStandIn& callee, Arguments arguments) {
   const Value result = real.call({});
   if (!result.is_object() || real.name() != "__new__") obstruct(format("TorchScript cannot call {}", real.name()));
   return locals_.make(result);
+}
+
+Value Calls::inspect(Inspection& inspection, Arguments arguments) {
+  Values known;
+  for (const Value& value : arguments.values) {
+    if (std::optional<Value> real = real_value(value)) known.push_back(std::move(*real));
+  }
+  std::optional<Value> answer;
+  if (known.size() == arguments.values.size()) {
+    failure_of([&] { answer = inspection.foresee({known, arguments.keywords}, /*is_for_file=*/true); });
+  }
+  if (answer) return stand_ins_.adopt(*answer);
+  const Value fallback = inspection.fallback();
+  if (fallback.is_none()) obstruct(format("the arguments of {} are not known while saving", inspection.name()));
+  return call(stand_ins_.adopt(fallback), arguments);
 }
 
 // Nothing if only the host can make an instance of the class.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "export/translator/interpreter.h"
+#include "vm/inspection.h"
 
 namespace rl::translation {
 
@@ -24,6 +25,7 @@ class Calls {
   Value inline_call(const FunctionStandIn& callee, const Function& function, Arguments arguments);
   std::optional<Value> call_submodule(const Value& callee, Arguments arguments);
   Value call_without_source(FunctionStandIn& callee, Arguments arguments);
+  Value inspect(Inspection& inspection, Arguments arguments);
   std::optional<Value> construct(FunctionStandIn& type, Arguments arguments);
   Value make_error(const std::string& kind, std::span<const Value> arguments);
 

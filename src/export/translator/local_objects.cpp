@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "vm/instance.h"
+
 namespace rl::translation {
 
 // Breaks cycles, such as a closure that is held by a cell that it captures.
@@ -10,6 +12,10 @@ LocalObjects::~LocalObjects() {
 }
 
 Ref<ObjectStandIn> LocalObjects::make(Value original) {
+  const auto* reader = original.object_as<OwnReader>();
+  if (reader && (reader->reads_own_way() || !original.as_object().as_builtin().is_none())) {
+    obstruct(format("TorchScript has no class like {}", type_name(original)));
+  }
   Builder& builder = context_.builder;
   Ref<ObjectStandIn> object = objects_.emplace_back(make_ref<ObjectStandIn>(handler_, std::move(original)));
   object->allocation_key = context_.point.next_allocation_key();

@@ -24,9 +24,12 @@ Value print(Rest values, const Value& separator, const Value& end, const Value& 
   return {};
 }
 
-Value warn(const Value& message) {
+Value warn(const Value& message, const Value& category, int64_t level) {
   Recorder::current().before_effect();
-  Context::current().host->warn(str(message));
+  Host& host = *Context::current().host;
+  // Python's warnings have categories and places, and are filtered by them.
+  Value given[] = {str(message), message.object_as<Exception>() ? type_of(message) : category, level};
+  if (!host.call_operator(find_operator("aten::warn"), {given}, "")) host.warn(given[0].as_str());
   return {};
 }
 
@@ -152,7 +155,7 @@ Value identity_of(const Value& value) {
 const PythonOperators operators{
     {"prim::print(..., str? sep=None, str? end=None, Any file=None, bool flush=False) -> NoneType", print,
      kImpure | kNeedsRunTime},
-    {"warn(Any message, Any category=None, int stacklevel=2) -> NoneType", warn, kImpure | kNeedsRunTime},
+    {"warn(Any message, Any category=None, int stacklevel=1) -> NoneType", warn, kImpure | kNeedsRunTime},
 
     {"prim::range(int stop) -> range", +[](const Value& stop) { return Value::range(0, as_index(stop), 1); }, kTotal},
     {"prim::range(int start, int stop, int step=1) -> range", Value::range},

@@ -1,0 +1,20 @@
+"""The backend of torch.compile. A graph is Python with PyTorch's functions in it, so it is scripted like any other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rushlight._script import script
+
+
+def compile_graph(
+    graph: Any, examples: Sequence[Any], mode: str | None = None, options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    """The examples are not needed: each call brings its own sizes. Inductor's modes mean nothing here."""
+    if unknown := sorted((options or {}).keys() - {"optimize"}):
+        raise TypeError(f"the rushlight backend has no option {unknown[0]!r}")
+    for part in graph.modules():
+        if hasattr(part, "real_recompile"):  # its code is otherwise written on the first call
+            part.real_recompile()
+    return script(graph, (options or {}).get("optimize")).forward  # type: ignore[no-any-return]
