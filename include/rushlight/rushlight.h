@@ -134,6 +134,16 @@ class Tensor {
   // The first element, on the tensor's device, to read or write. The strides lead to the others.
   void* data() const;
 
+  // Makes this tensor, with the copies of its handle, one that gradients can be taken for. A call that is given it
+  // records how its results depend on it.
+  const Tensor& requires_grad_(bool on = true) const;
+  // Also true of a result that depends on such a tensor.
+  bool requires_grad() const;
+  // The same memory, with no history.
+  Tensor detach() const;
+  // What a model's own calls of backward() have added up for it, if anything.
+  std::optional<Tensor> grad() const;
+
  private:
   friend struct detail::Access;
   explicit Tensor(std::shared_ptr<const detail::Held> held) : held_(std::move(held)) {}
@@ -142,6 +152,14 @@ class Tensor {
 };
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+struct GradOptions {
+  std::optional<Tensor> weights = std::nullopt;  // of the output's elements in the sum; else all are 1
+  bool retain_graph = false;                     // keeps the history for another call of grad
+};
+
+// The gradient of the sum of `output` for each input. The memory of both must be as it was during the call.
+std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& inputs, const GradOptions& options = {});
 
 class Module;
 
@@ -320,6 +338,21 @@ struct QuantizeOptions {
 
 // A copy of a loaded module whose layers' weights are "bfloat16", "float16", "int8" or "int4".
 Module quantize(const Module& module, const std::string& weights, const QuantizeOptions& options = {});
+
+// The function behind a custom operator. It gets every argument of the schema, in order, and each tensor is contiguous.
+// It gives None, one result, or a tuple of several. Any number of threads may be in it at once.
+using OperatorFunction = std::function<Value(const std::vector<Value>& arguments)>;
+// Gives a gradient, or None, for each argument. `arguments` are as they were before the call. `outputs` are the
+// results, followed by the written arguments that are not among those, and `gradients` has one for each output.
+using OperatorBackward = std::function<std::vector<Value>(
+    const std::vector<Value>& arguments, const std::vector<Value>& outputs, const std::vector<Value>& gradients)>;
+
+// Lets every model call an operator, for the rest of the process. The schema is written as for torch.library:
+//
+//   register_operator("lab::shift(Tensor x, float by=1.0) -> Tensor", shift);
+void register_operator(const std::string& schema, OperatorFunction function, OperatorBackward backward = nullptr);
+// Opens a shared library, and calls its rushlight_plugin_init (see rushlight_c.h) unless that has been done.
+void load_plugin(const std::string& path);
 
 // Has the process draw the random numbers that it would after torch.manual_seed. Until then the system seeds them.
 void manual_seed(int64_t seed);

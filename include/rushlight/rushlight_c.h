@@ -71,6 +71,16 @@ typedef struct rushlight_tensor_view {
   int32_t rank;
   rushlight_dtype dtype;
 } rushlight_tensor_view;
+
+/* The functions behind a custom operator. They borrow the handles that they get, and Rushlight frees those that they
+ * store. Each place for one starts as NULL, which stands for None. */
+typedef rushlight_status (*rushlight_operator_function)(void* context, rushlight_value* const* arguments, size_t count,
+                                                        rushlight_value** result);
+/* It has a gradient for each output, and stores one for each argument. */
+typedef rushlight_status (*rushlight_operator_backward)(void* context, rushlight_value* const* arguments, size_t count,
+                                                        rushlight_value* const* outputs,
+                                                        rushlight_value* const* gradients, size_t output_count,
+                                                        rushlight_value** argument_gradients);
 /* NOLINTEND(modernize-use-using) */
 
 /* DLPack's own types. Include dlpack.h, before or after this file, only if you look inside them. */
@@ -116,6 +126,11 @@ rushlight_status rushlight_module_save(const rushlight_module* module, const cha
 /* With NULL for the method, it runs forward together with the module's hooks. The result may be NULL. */
 rushlight_status rushlight_module_run(const rushlight_module* module, const char* method,
                                       rushlight_value* const* arguments, size_t count, rushlight_value** result);
+/* The same, followed by arguments that go by name. */
+rushlight_status rushlight_module_run_with_keywords(const rushlight_module* module, const char* method,
+                                                    rushlight_value* const* arguments, size_t count,
+                                                    const char* const* names, rushlight_value* const* named,
+                                                    size_t named_count, rushlight_value** result);
 rushlight_status rushlight_module_attr(const rushlight_module* module, const char* name, rushlight_value** value);
 rushlight_status rushlight_module_setattr(const rushlight_module* module, const char* name,
                                           const rushlight_value* value);
@@ -123,6 +138,15 @@ rushlight_status rushlight_module_train(const rushlight_module* module, int32_t 
 /* Both take NULL. */
 void rushlight_module_free(rushlight_module* module);
 void rushlight_value_free(rushlight_value* value);
+
+/* Custom operators. The backward and the context may be NULL. */
+rushlight_status rushlight_register_operator(const char* schema, rushlight_operator_function function,
+                                             rushlight_operator_backward backward, void* context);
+/* For a function of yours to return. Gives RUSHLIGHT_FAILED, with the message as this thread's latest failure. */
+rushlight_status rushlight_fail(const char* message);
+rushlight_status rushlight_load_plugin(const char* path);
+/* Rushlight does not define this. A plugin does, and registers its operators there. In C++ it may also throw. */
+__attribute__((visibility("default"))) rushlight_status rushlight_plugin_init(void);
 
 /* Stopping calls. The deadline lies `seconds` from now, and INFINITY sets none. */
 rushlight_status rushlight_cancellation_new(double seconds, rushlight_cancellation** cancellation);
@@ -159,6 +183,9 @@ rushlight_status rushlight_value_entries(const rushlight_value* value, rushlight
 /* A string that shows the value as Python would. */
 rushlight_status rushlight_value_repr(const rushlight_value* value, rushlight_value** text);
 
+/* Contiguous, on the CPU, and filled with zeros. */
+rushlight_status rushlight_tensor_zeros(rushlight_dtype dtype, int32_t rank, const int64_t* shape,
+                                        rushlight_value** tensor);
 /* A tensor over the caller's memory, with no copy; contiguous if the strides are NULL. A model may write to it, keep it
  * or return a view of it. If this succeeds, release(context) is called, on any thread, once nothing needs the memory.
  * Both may be NULL. */
@@ -177,6 +204,15 @@ rushlight_status rushlight_tensor_get_device(const rushlight_value* tensor, int3
 /* The same memory if the tensor is contiguous, or else a copy that is. */
 rushlight_status rushlight_tensor_contiguous(const rushlight_value* tensor, rushlight_value** contiguous);
 rushlight_status rushlight_tensor_get_view(const rushlight_value* tensor, rushlight_tensor_view* view);
+
+/* Gradients. A call that is given a tensor which requires grad records how its results depend on that. */
+rushlight_status rushlight_tensor_set_requires_grad(const rushlight_value* tensor, int32_t on);
+rushlight_status rushlight_tensor_detach(const rushlight_value* tensor, rushlight_value** detached);
+/* What a model's own calls of backward() have added up for it, or None. */
+rushlight_status rushlight_tensor_get_grad(const rushlight_value* tensor, rushlight_value** gradient);
+/* Fills `gradients` with that of the sum of `output` for each input. The weights of the sum may be NULL, for ones. */
+rushlight_status rushlight_grad(const rushlight_value* output, const rushlight_value* weights, int32_t retain_graph,
+                                rushlight_value* const* inputs, size_t count, rushlight_value** gradients);
 
 /* DLPack, with no copy. On success, `from` takes over the DLPack tensor, and calls its deleter once nothing needs it.
  * The caller calls the deleter of what `to` gives. The legacy forms are for versions of DLPack before 1.0. */

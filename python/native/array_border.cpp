@@ -9,9 +9,14 @@ namespace {
 
 constexpr int kMostPeeks = 32;
 
-// The arrays that are marked as tensors. Each has a weak reference whose callback removes its entry.
-std::unordered_map<PyObject*, nb::object>& marked() {
-  static auto& arrays = *new std::unordered_map<PyObject*, nb::object>;
+struct Mark {
+  nb::object watcher;  // a weak reference whose callback removes the entry
+  bool is_leaf = false;
+};
+
+// The arrays that are marked as tensors.
+std::unordered_map<PyObject*, Mark>& marked() {
+  static auto& arrays = *new std::unordered_map<PyObject*, Mark>;
   return arrays;
 }
 
@@ -49,10 +54,17 @@ void peek_at_argument(Border& border, nb::handle container) {
 
 void mark_as_tensor(nb::handle array) {
   const auto forget = [key = array.ptr()](nb::handle /*reference*/) { marked().erase(key); };
-  if (!is_marked_as_tensor(array)) marked().emplace(array.ptr(), nb::weakref(array, nb::cpp_function(forget)));
+  if (!is_marked_as_tensor(array)) marked().emplace(array.ptr(), Mark{nb::weakref(array, nb::cpp_function(forget))});
 }
 
 bool is_marked_as_tensor(nb::handle array) { return marked().contains(array.ptr()); }
+
+void mark_as_leaf(nb::handle array) {
+  mark_as_tensor(array);
+  marked().at(array.ptr()).is_leaf = true;
+}
+
+bool is_marked_as_leaf(nb::handle array) { return is_marked_as_tensor(array) && marked().at(array.ptr()).is_leaf; }
 
 std::optional<Value> data_of_array(Border& border, nb::handle array) {
   constexpr std::string_view kDTypes = "?bBhilqefdFD";

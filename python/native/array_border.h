@@ -15,6 +15,9 @@ void peek_at_argument(Border& border, nb::handle container);
 
 void mark_as_tensor(nb::handle array);
 bool is_marked_as_tensor(nb::handle array);
+// The same for an array that stands for a tensor which requires grad.
+void mark_as_leaf(nb::handle array);
+bool is_marked_as_leaf(nb::handle array);
 
 // The array's data as a tensor. Nothing if its dtype is not supported.
 std::optional<Value> data_of_array(Border& border, nb::handle array);

@@ -7,6 +7,7 @@
 #include "array_border.h"
 #include "base/int_overflow.h"
 #include "base/options.h"
+#include "custom_binding.h"
 #include "foreign.h"
 #include "gpu_host.h"
 #include "graph/primitives.h"
@@ -14,6 +15,7 @@
 #include "immutables.h"
 #include "runtime/complex.h"
 #include "runtime/complex_number.h"
+#include "runtime/custom_operators.h"
 #include "runtime/cycles.h"
 #include "runtime/operator.h"
 #include "runtime/protocol.h"
@@ -356,6 +358,13 @@ void Border::check_not_overridden(Arguments arguments) {
 
 std::optional<Value> Border::call_operator(const Operator& op, Arguments arguments, const std::string& reason) {
   if (op.name() == "aten::warn" && reason.empty()) return warn_at(arguments), Value();
+  if (is_custom(op)) {
+    const nb::object custom = find_custom_function(op);
+    if (custom.is_none()) return std::nullopt;
+    autograd_.check_operands(arguments.values);
+    // The program has asked for it by registering it, so it is no fallback.
+    return hand_over(custom, arguments, format("{} is a custom operator", op.name()), false, /*is_pure=*/true);
+  }
   const Dialect dialect = op.dialect();
   const nb::object function = in_python([&] {
     return border_function("host_operator")(to_python_str(op.name().text()), op.exists(), dialect.method,

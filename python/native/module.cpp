@@ -4,11 +4,13 @@
 #include "api/engine.h"
 #include "archive/arguments.h"
 #include "archive/load.h"
+#include "array_border.h"
 #include "autograd/weights.h"
 #include "base/options.h"
 #include "border.h"
 #include "codegen/compiler.h"
 #include "collection.h"
+#include "custom_binding.h"
 #include "executed_source.h"
 #include "explain_binding.h"
 #include "functions.h"
@@ -239,6 +241,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_trace_builder(module);
   bind_shared_weights(module);
   bind_operator_names(module);
+  bind_custom_operators(module);
   bind_save(module);
   bind_quantize(module);
   bind_gradients(module);
@@ -246,6 +249,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_explain(module);
   module.attr("version") = RUSHLIGHT_VERSION;
   module.def("load", load);
+  module.def("mark_as_leaf", mark_as_leaf);
   module.def("uses_cuda", [] { return Options::current().uses_cuda; });
   module.def("interpreted_rounds", [] { return interpreted_rounds(); });
   module.def("replayed_calls", Replayer::replayed_calls);

@@ -2,8 +2,9 @@
 
 #include <set>
 
+#include "archive/loaded_source.h"
 #include "border.h"
-#include "runtime/operator.h"
+#include "runtime/custom_operators.h"
 #include "runtime/protocol.h"
 #include "vm/instance.h"
 #include "vm/script_function.h"
@@ -33,11 +34,13 @@ class Search {
   }
 
   std::set<std::string> names;
+  std::set<std::string> trusted;  // the custom ones that their callers are trusted with
 
  private:
   void add(const Operator& op) {
     const std::string& name = op.name().text();
     if ((op.works_on_tensors() || !op.exists()) && !name.starts_with("prim::")) names.insert(name);
+    if (is_custom(op) && (!op.dialect().is_sealed() || (site_ && is_trusted_with(*site_, name)))) trusted.insert(name);
   }
 
   // A property gives its code, and is not run.
@@ -58,6 +61,7 @@ class Search {
     for_each_instruction(function.body, [&](const Instruction& instruction) {
       const Value receiver = instruction.inputs.empty() ? Value() : known[instruction.inputs[0]];
       Value found;
+      site_ = instruction.site;
       switch (instruction.op) {
         case Op::Operator: add(*instruction.target); return;
         case Op::Closure: visit(*instruction.function, {}); return;
@@ -74,6 +78,7 @@ class Search {
     });
   }
 
+  Ref<const Site> site_;
   std::set<std::pair<const void*, const void*>> seen_;
   std::vector<Value> kept_;  // so that no address in seen_ is used again
 };
@@ -93,6 +98,13 @@ void bind_operator_names(nb::module_& module) {
       Search search;
       search.visit(handle.value);
       return Value::list({search.names.begin(), search.names.end()});
+    });
+  });
+  module.def("trusted_operators", [](const Handle& handle) {
+    return Border::call(handle.optimize, [&](Border& /*border*/) {
+      Search search;
+      search.visit(handle.value);
+      return Value::list({search.trusted.begin(), search.trusted.end()});
     });
   });
 }

@@ -1,5 +1,6 @@
 #include "tensor_border.h"
 
+#include "array_border.h"
 #include "autograd/backward.h"
 #include "autograd/derivatives.h"
 #include "autograd/saving_scope.h"
@@ -107,6 +108,7 @@ Tensor TensorBorder::bring_in(nb::handle object) {
   if (!CallFrame::is_running()) note_argument(is_torch);
   if (!tensor) return {};
   if (tensor.requires_grad() && is_computed(object)) edge_of(tensor).source->is_computed = true;
+  if (!is_torch && is_marked_as_leaf(object)) tensor.impl()->requires_grad = true;
   places_[object.ptr()] = places_[&tensor.storage()] = imports_.size();
   imports_.push_back({nb::borrow(object), tensor, is_torch});
   for (const Import& earlier : rewritten_) {

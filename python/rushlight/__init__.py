@@ -7,6 +7,7 @@ from rushlight import (
     _native,
     _pickling,  # noqa: F401 - it makes compiled code picklable
 )
+from rushlight._arrays import requires_grad
 from rushlight._errors import Error
 from rushlight._explain import explain, stats
 from rushlight._export_onnx import export_onnx
@@ -64,6 +65,7 @@ __all__ = [
     "optimize_for_inference",
     "quantize",
     "record_trace",
+    "requires_grad",
     "save",
     "script",
     "script_if_tracing",

@@ -21,6 +21,7 @@ from rushlight._classify import (
 from rushlight._errors import Unsupported, make_exception
 from rushlight._generator import Generator
 from rushlight._host import (
+    custom_operator,
     data_attribute,
     host_operator,
     is_operand,
@@ -60,6 +61,7 @@ __all__ = [
     "class_subscript",
     "classify",
     "constructor_of",
+    "custom_operator",
     "data_attribute",
     "default_values",
     "descriptor_writer",

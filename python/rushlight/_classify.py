@@ -55,6 +55,8 @@ def operator_of(value: object) -> tuple[str, bool] | None:
             return value._qualified_op_name, False  # type: ignore[attr-defined]
         if isinstance(value, loaded_torch()._ops.OpOverload):  # the arguments choose the overload again
             return value._schema.name, False
+        if type(value).__name__ == "CustomOpDef":
+            return value._qualname, False  # type: ignore[attr-defined]
     if not isinstance(value, (types.BuiltinFunctionType, types.MethodDescriptorType, types.FunctionType, type)):
         return None
     name, module = value.__name__, getattr(value, "__module__", None)

@@ -130,6 +130,15 @@ def host_operator(
     return _torch_operator(name, known, method, by_name, sealed, archive_version)
 
 
+def custom_operator(name: str, sealed: bool, is_named: bool) -> _Function | None:
+    """PyTorch's function for an operator that the program has registered. It `is_named` if `load` was told of it."""
+    if loaded_torch() is None:
+        return None
+    from rushlight._host_custom import find_custom
+
+    return find_custom(name, sealed, is_named)
+
+
 @functools.cache
 def _torch_operator(
     name: str, known: bool, method: bool, by_name: bool, sealed: bool, archive_version: int

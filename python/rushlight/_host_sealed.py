@@ -10,15 +10,14 @@ import torch
 
 from rushlight._errors import Unsupported
 
-# An operator of any other package may be written in Python.
-_PACKAGES = ("aten", "torchvision")
-_PLAIN = {"TensorType", "IntType", "SymIntType", "FloatType", "ComplexType", "NumberType", "BoolType", "SymBoolType"}
-_PLAIN |= {"DeviceObjType", "GeneratorType", "NoneType"}
+NUMBERS = {"TensorType", "IntType", "SymIntType", "FloatType", "ComplexType", "NumberType", "BoolType", "SymBoolType"}
+NUMBERS |= {"SymFloatType", "NoneType"}
+_PLAIN = NUMBERS | {"DeviceObjType", "GeneratorType"}
 
 
-def _kinds(of: Any) -> set[str]:
+def kinds_in(of: Any) -> set[str]:
     if of.kind() in ("OptionalType", "ListType", "TupleType"):
-        return {kind for part in of.containedTypes() for kind in _kinds(part)}
+        return {kind for part in of.containedTypes() for kind in kinds_in(part)}
     return {of.kind()}
 
 
@@ -27,11 +26,11 @@ def is_pure(schema: Any) -> bool:
 
     So it is given no path, and is there for its results.
     """
-    takes = {kind for argument in schema.arguments if not argument.is_out for kind in _kinds(argument.type)}
-    gives = {kind for result in schema.returns for kind in _kinds(result.type)}
+    takes = {kind for argument in schema.arguments if not argument.is_out for kind in kinds_in(argument.type)}
+    gives = {kind for result in schema.returns for kind in kinds_in(result.type)}
     name = f"{schema.name}.{schema.overload_name}".rstrip(".")
     return (
-        schema.name.partition("::")[0] in _PACKAGES
+        schema.name.startswith("aten::")  # PyTorch's other packages reach Python, files and other processes
         and torch._C._dispatch_has_kernel(name)  # the rest are the builtins of torch.jit's interpreter
         and bool(gives)
         and gives <= _PLAIN

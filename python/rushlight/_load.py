@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import MutableMapping
+from collections.abc import Iterable, MutableMapping
 from typing import IO, Any
 
 from rushlight import _native
@@ -18,21 +18,28 @@ def load(
     map_location: Any = None,
     _extra_files: MutableMapping[str, Any] | None = None,
     _restore_shapes: bool = False,
+    *,
+    custom_operators: Iterable[str] = (),
 ) -> ScriptModule:
     """Loads a TorchScript archive from a path or a binary file. It needs no PyTorch.
 
     Tensors load on the CPU wherever they were saved, or on the device that `map_location` is or names. Each key of
     `_extra_files` gets the bytes of that extra file.
+
+    The file may call an operator that the program has registered with `torch.library` if that has only tensors and
+    numbers in its schema, or if `custom_operators` has its name, such as "lab::lookup".
     """
+    granted = _names_of(custom_operators)
     device = _device_of(map_location)
     is_ours = device is not None and device.type == "cuda" and _native.uses_cuda()
     first_place = str(device) if is_ours else "cpu"
     if isinstance(f, (str, bytes, os.PathLike)):
-        handle, extra_files = _native.load(os.fsencode(f), "", first_place)
+        source = os.fsencode(f), ""
     elif hasattr(f, "read") and isinstance(data := f.read(), bytes):
-        handle, extra_files = _native.load(data, str(getattr(f, "name", "") or "<buffer>"), first_place)
+        source = data, str(getattr(f, "name", "") or "<buffer>")
     else:
         raise TypeError(f"load takes a path or a file opened in binary mode, not {type(f).__name__}")
+    handle, extra_files = _native.with_operators_granted(granted, lambda: _native.load(*source, first_place))
     if _extra_files is not None:
         _extra_files.update({name: extra_files[name] for name in _extra_files if name in extra_files})
     module = NativeModule(handle)
@@ -59,6 +66,19 @@ def host_tensor(
                 torch.as_tensor(storage, device="cpu").view(getattr(torch, dtype)).as_strided(sizes, strides, offset)
             )
         return tensor.requires_grad_(requires_grad)
+
+
+def _names_of(custom_operators: Iterable[str]) -> list[str]:
+    names = list(custom_operators)
+    if isinstance(custom_operators, str) or not all(isinstance(name, str) for name in names):
+        raise TypeError("custom_operators takes a list of names, such as ['lab::lookup']")
+    for name in names:
+        package, _, member = name.partition("::")
+        if not package.isidentifier() or not member.isidentifier():
+            raise ValueError(f"the name of a custom operator is written like 'lab::lookup', not {name!r}")
+        if not _native.is_custom_operator(name):
+            raise ValueError(f"{name} belongs to PyTorch or Rushlight, so it cannot be among the custom operators")
+    return names
 
 
 def _device_of(map_location: Any) -> Any:

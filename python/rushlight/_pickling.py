@@ -9,6 +9,7 @@ Users' pickles name this module and its `_load_function`, `_load_module` and `_s
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 from rushlight import _native
@@ -26,21 +27,24 @@ _Hook = tuple[str, str, Any, dict[str, bool]]  # the module's path, the method t
 
 
 def reduce_function(function: ScriptFunction) -> Any:
-    return _load_function, (_whole_archive(function), function._handle.optimize, function._handle.from_archive)
+    settings = function._handle.optimize, function._handle.from_archive
+    return _load_function, (_whole_archive(function), *settings, _native.trusted_operators(function._handle))
 
 
 def reduce_module(module: Any) -> Any:
     settings = module._handle.optimize, module._handle.from_archive
     if isinstance(module, NativeModule):
         parts = {path: (part._python_state(), part._lent_weights()) for path, part in module._parts()}
-        return _load_module, (_whole_archive(_without_weights(module, parts)), *settings, parts, [])
+        archive = _whole_archive(_without_weights(module, parts))
+        return _load_module, (archive, *settings, parts, [], _native.trusted_operators(module._handle))
     unhooked = copy.copy(module)
     hooks = _take_late_hooks(unhooked)
     parts = {path: _state_of(part) for path, part in module.named_modules(remove_duplicate=False)}
     try:
         refuse_backward_hooks(unhooked, saving=True)
         if not any(path for path, *_ in hooks):  # the parts of a loaded module take no hooks
-            return _load_module, (_whole_archive(_without_weights(unhooked, parts)), *settings, parts, hooks)
+            archive = _whole_archive(_without_weights(unhooked, parts))
+            return _load_module, (archive, *settings, parts, hooks, _native.trusted_operators(module._handle))
     except Error:
         pass  # it needs Python, so it is pickled as an nn.Module is
     return _script_module, (unhooked._module, module._handle.optimize, hooks)
@@ -88,18 +92,25 @@ def _take_late_hooks(module: LiveModule) -> list[_Hook]:
     return hooks
 
 
-def _load(data: bytes, optimize: bool, from_archive: bool) -> NativeModule:
-    handle, _ = _native.load(data, "<pickle>", "")
+def _load(data: bytes, optimize: bool, from_archive: bool, operators: Sequence[str]) -> NativeModule:
+    handle, _ = _native.with_operators_granted(list(operators), lambda: _native.load(data, "<pickle>", ""))
     handle.optimize, handle.from_archive = optimize, from_archive
     return NativeModule(handle)
 
 
-def _load_function(data: bytes, optimize: bool, from_archive: bool) -> Any:
-    return _load(data, optimize, from_archive).forward
+def _load_function(data: bytes, optimize: bool, from_archive: bool, operators: Sequence[str] = ()) -> Any:
+    return _load(data, optimize, from_archive, operators).forward
 
 
-def _load_module(data: bytes, optimize: bool, from_archive: bool, parts: dict[str, Any], hooks: list[_Hook]) -> Any:
-    module = _load(data, optimize, from_archive)
+def _load_module(
+    data: bytes,
+    optimize: bool,
+    from_archive: bool,
+    parts: dict[str, Any],
+    hooks: list[_Hook],
+    operators: Sequence[str] = (),
+) -> Any:
+    module = _load(data, optimize, from_archive, operators)
     for path, part in list(module._parts()):
         if path in parts:
             part._restore(*parts[path])

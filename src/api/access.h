@@ -57,6 +57,9 @@ rl::Instance& own_module(const rl::Value& value);
 // By a name that may lead through submodules. Raises if there is none.
 rl::Ref<rl::Callable> method_of(const Module& root, const std::string& name);
 
+// Whether a gradient could still be taken through a tensor among them, or in their containers. Weights do not count.
+bool can_be_differentiated(std::span<const rl::Value> arguments);
+
 std::vector<rl::Value> unwrap_all(const std::vector<Value>& values);
 
 }  // namespace rushlight::detail

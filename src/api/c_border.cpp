@@ -6,6 +6,7 @@ using rushlight::Error;
 
 // Copying an Error cannot throw, so a lack of memory can always be noted.
 thread_local std::optional<Error> last_failure;
+thread_local uint64_t failure_count = 0;
 
 const Error out_of_memory("MemoryError", "out of memory");
 
@@ -41,12 +42,26 @@ rushlight_value::rushlight_value(rushlight::Value given) : value(std::move(given
 }
 
 rushlight_status rushlight::c::note_failure(rushlight_status usual) noexcept {
+  ++failure_count;
   try {
     return classify(usual);
   } catch (...) {
     last_failure = out_of_memory;
     return RUSHLIGHT_OUT_OF_MEMORY;
   }
+}
+
+void rushlight::c::call_back(const std::function<rushlight_status()>& function) {
+  const uint64_t before = failure_count;
+  const rushlight_status status = function();
+  if (status == RUSHLIGHT_OK) return;
+  if (failure_count != before) throw Error(last_failure->type(), last_failure->what());
+  throw Error("RuntimeError", "the function failed with status " + std::to_string(status));
+}
+
+const rushlight::Tensor& rushlight::c::tensor_of(const rushlight_value* handle) {
+  if (!required(handle)->tensor) throw Error("TypeError", "the value is not a tensor");
+  return *handle->tensor;
 }
 
 std::vector<rushlight::Value> rushlight::c::values_of(rushlight_value* const* handles, size_t count) {

@@ -43,6 +43,9 @@ rushlight_status attempt(rushlight_status usual, const Body& body) noexcept {
   }
 }
 
+// Runs a function of the program's, and throws the failure that it reports.
+void call_back(const std::function<rushlight_status()>& function);
+
 template <class T>
 T* required(T* pointer) {
   if (!pointer) throw Misuse("a pointer that is required is NULL");
@@ -63,6 +66,7 @@ rushlight_status give(rushlight_value** handle, const Make& make) {
   });
 }
 
+const Tensor& tensor_of(const rushlight_value* handle);
 std::vector<Value> values_of(rushlight_value* const* handles, size_t count);
 
 }  // namespace rushlight::c

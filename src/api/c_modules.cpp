@@ -89,10 +89,21 @@ rushlight_status rushlight_module_save(const rushlight_module* module, const cha
 
 rushlight_status rushlight_module_run(const rushlight_module* module, const char* method,
                                       rushlight_value* const* arguments, size_t count, rushlight_value** result) {
+  return rushlight_module_run_with_keywords(module, method, arguments, count, nullptr, nullptr, 0, result);
+}
+
+rushlight_status rushlight_module_run_with_keywords(const rushlight_module* module, const char* method,
+                                                    rushlight_value* const* arguments, size_t count,
+                                                    const char* const* names, rushlight_value* const* named,
+                                                    size_t named_count, rushlight_value** result) {
   return attempt(RUSHLIGHT_FAILED, [&] {
     const Module& callee = required(module)->module;
     const std::vector<Value> values = values_of(arguments, count);
-    Value value = method ? callee.run_method(method, values) : callee(values);
+    Keywords keywords;
+    for (const Value& item : values_of(named, named_count)) {
+      keywords.emplace_back(required(required(names)[keywords.size()]), item);
+    }
+    Value value = method ? callee.run_method(method, values, keywords) : callee(values, keywords);
     if (result) *result = new rushlight_value(std::move(value));
   });
 }

@@ -16,9 +16,15 @@ constexpr std::pair<DType, dlpack::TypeCode> kTypeCodes[] = {
     {DType::Complex128, dlpack::kComplex}, {DType::Bool, dlpack::kBool},     {DType::BFloat16, dlpack::kBFloat},
 };
 
-const Tensor& tensor_of(const rushlight_value* handle) {
-  if (!required(handle)->tensor) throw Error("TypeError", "the value is not a tensor");
-  return *handle->tensor;
+DType dtype_numbered(rushlight_dtype number) {
+  if (number < 0 || number > UINT8_MAX) throw Misuse("no dtype has the number " + std::to_string(number));
+  return static_cast<DType>(number);
+}
+
+Shape shape_from(const int64_t* sizes, int32_t rank) {
+  if (rank < 0) throw Misuse("the rank of a tensor is negative");
+  const std::span<const int64_t> shape = array(sizes, rank);
+  return {shape.begin(), shape.end()};
 }
 
 bool& is_read_only(const Tensor& tensor) { return detail::Access::unwrap(tensor).as_any_tensor().storage().read_only; }
@@ -37,13 +43,11 @@ struct Lease {
 
 // `release` is not called if this throws.
 rushlight_value* borrow(Device device, const rushlight_tensor_view& view, std::function<void()> release) {
-  if (view.rank < 0) throw Misuse("the rank of a tensor is negative");
-  if (view.dtype < 0 || view.dtype > UINT8_MAX) throw Misuse("no dtype has the number " + std::to_string(view.dtype));
-  const std::span<const int64_t> shape = array(view.shape, view.rank);
+  const Shape shape = shape_from(view.shape, view.rank);
   const Shape strides = view.strides ? Shape(view.strides, view.strides + view.rank) : Shape();
   const auto lease = std::make_shared<Lease>();
-  auto* handle = new rushlight_value(Tensor::from_memory(device, view.data, static_cast<DType>(view.dtype),
-                                                         {shape.begin(), shape.end()}, strides, lease));
+  auto* handle =
+      new rushlight_value(Tensor::from_memory(device, view.data, dtype_numbered(view.dtype), shape, strides, lease));
   lease->release = std::move(release);
   return handle;
 }
@@ -97,6 +101,11 @@ Managed* hand_out(const rushlight_value* handle) {
 }
 
 }  // namespace
+
+rushlight_status rushlight_tensor_zeros(rushlight_dtype dtype, int32_t rank, const int64_t* shape,
+                                        rushlight_value** tensor) {
+  return give(tensor, [&] { return Tensor::zeros(dtype_numbered(dtype), shape_from(shape, rank)); });
+}
 
 rushlight_status rushlight_tensor_from_memory(void* data, rushlight_dtype dtype, int32_t rank, const int64_t* shape,
                                               const int64_t* strides, void (*release)(void* context), void* context,

@@ -143,8 +143,9 @@ Value Module::run_method(const std::string& name, const std::vector<Value>& argu
       values.push_back(Access::unwrap(value));
     }
     rl::conform_arguments(*method, {values, names});
-    // Nobody outside can ask for gradients, so they are on only for a method that does so itself.
-    const rl::GradModeScope mode(rl::WeightScope::current().tracks = rl::asks_for_gradients(method, self));
+    // The weights are tracked only for a method that takes gradients itself. The caller can ask for those of inputs.
+    const bool asks = rl::WeightScope::current().tracks = rl::asks_for_gradients(method, self);
+    const rl::GradModeScope mode(asks || detail::can_be_differentiated(values));
     if (rl::CallLog* log = detail::current_log()) {
       return rl::Replayer::call_to_explain(method, {values, names}, log->obstacle);
     }

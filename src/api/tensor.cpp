@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "api/access.h"
+#include "autograd/tape.h"
 #include "graph/primitives.h"
 #include "runtime/complex.h"
 #include "runtime/placement.h"
@@ -117,14 +118,17 @@ Tensor Tensor::contiguous() const {
   if (is_contiguous()) return *this;
   return Access::wrap<Tensor>(detail::run_on_engine([&] {
     const rl::Tensor tensor = own_tensor(*this);
+    const rl::GradModeScope mode(tensor.requires_grad());
     return from_pairs(rl::contiguous_copy(tensor), domain_of(tensor));
   }));
 }
 
 Tensor Tensor::to(Device device) const {
   if (device == this->device()) return *this;
-  return Access::wrap<Tensor>(
-      detail::run_on_engine([&] { return rl::placed_on(detail::own_device(device), Access::unwrap(*this)); }));
+  return Access::wrap<Tensor>(detail::run_on_engine([&] {
+    const rl::GradModeScope mode(requires_grad());
+    return rl::placed_on(detail::own_device(device), Access::unwrap(*this));
+  }));
 }
 
 void* Tensor::data() const {

@@ -1,4 +1,5 @@
 #include "api/access.h"
+#include "autograd/tape.h"
 #include "runtime/complex.h"
 #include "runtime/containers.h"
 #include "runtime/protocol.h"
@@ -90,7 +91,10 @@ Tensor Value::to_tensor() const {
   // The caller reads memory, which must hold the values themselves.
   if (is_quantized(tensor)) return Access::wrap<Tensor>(detail::run_on_engine([&] { return dequantized(tensor); }));
   if (domain_of(tensor) != rl::Domain::Conjugate) return Access::wrap<Tensor>(tensor);
-  return Access::wrap<Tensor>(detail::run_on_engine([&] { return joined(parts_of(tensor)); }));
+  return Access::wrap<Tensor>(detail::run_on_engine([&] {
+    const rl::GradModeScope mode(tensor.requires_grad());
+    return joined(parts_of(tensor));
+  }));
 }
 
 Module Value::to_module() const {

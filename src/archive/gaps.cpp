@@ -3,7 +3,7 @@
 #include <unordered_set>
 
 #include "ir/function.h"
-#include "runtime/operator.h"
+#include "runtime/custom_operators.h"
 #include "runtime/refusal.h"
 #include "vm/instance.h"
 
@@ -21,7 +21,9 @@ class Search {
     }
   }
 
-  std::map<std::string, Ref<const Site>> gaps;
+  using Places = std::map<std::string, Ref<const Site>>;
+  Places gaps;
+  Places custom_operators;
 
  private:
   void add(const Value& value) {
@@ -56,7 +58,7 @@ class Search {
         visit_constant(instruction.constant, instruction.site);
         if (instruction.constant.is_str()) texts[instruction.outputs[0]] = instruction.constant.as_str();
       } else if (instruction.op == Op::Operator && !instruction.target->exists()) {
-        note(format("the operator {} is not supported", instruction.target->name()), instruction.site);
+        note_absent(*instruction.target, instruction.site);
       } else if (instruction.op == Op::Operator && instruction.target->name() == "prim::Unsupported") {
         if (instruction.inputs.size() == 1) note(texts[instruction.inputs[0]], instruction.site);
       }
@@ -65,15 +67,24 @@ class Search {
 
   void visit_constant(const Value& value, const Ref<const Site>& site) {
     add(value);
+    const auto* callable = value.object_as<Callable>();
+    if (const Operator* op = callable ? callable->as_operator() : nullptr; op && is_custom(*op)) note_absent(*op, site);
     if (const auto* refusal = value.object_as<Refusal>()) note(refusal->reason, site);
     const auto* raised = value.object_as<Exception>();
     if (raised && raised->error.type == kUnsupported) note(raised->error.message, site);
   }
 
+  void note_absent(const Operator& op, const Ref<const Site>& site) {
+    if (site && is_custom(op)) keep_first(custom_operators[op.name().text()], site);
+    if (custom_overloads(op.name().text()).empty()) note(why_absent(op), site);
+  }
+
   // Library code that was saved with our own program is full of branches that never run.
   void note(const std::string& reason, const Ref<const Site>& site) {
-    if (!site || site->source->library) return;
-    Ref<const Site>& first = gaps[reason];
+    if (site && !site->source->library) keep_first(gaps[reason], site);
+  }
+
+  static void keep_first(Ref<const Site>& first, const Ref<const Site>& site) {
     const auto place = [](const Site& of) { return std::tie(of.source->name, of.span.begin); };
     if (!first || place(*site) < place(*first)) first = site;
   }
@@ -85,5 +96,9 @@ class Search {
 }  // namespace
 
 std::map<std::string, Ref<const Site>> find_gaps(const Value& root) { return Search(root).gaps; }
+
+std::map<std::string, Ref<const Site>> find_custom_operators(const Value& root) {
+  return Search(root).custom_operators;
+}
 
 }  // namespace rl

@@ -5,6 +5,7 @@
 #include "archive/gaps.h"
 #include "ir/function.h"
 #include "runtime/complex.h"
+#include "runtime/custom_operators.h"
 #include "runtime/protocol.h"
 #include "vm/instance.h"
 
@@ -122,6 +123,16 @@ Value gaps_of(const Value& root) {
   return Value::list(std::move(gaps));
 }
 
+Value custom_operators_of(const Value& root) {
+  std::vector<Value> operators;
+  for (const auto& [name, site] : find_custom_operators(root)) {
+    const bool is_registered = !custom_overloads(name).empty();
+    operators.push_back(
+        record({{"name", name}, {"file", site->source->name}, {"line", site->line()}, {"registered", is_registered}}));
+  }
+  return Value::list(std::move(operators));
+}
+
 }  // namespace
 
 Value summarize(const Archive& archive) {
@@ -137,6 +148,7 @@ Value summarize(const Archive& archive) {
       {"parameters", Value::list(Weights(root, Role::Parameter).found)},
       {"buffers", Value::list(Weights(root, Role::Buffer).found)},
       {"extra_files", Value::list(std::move(extra_files))},
+      {"custom_operators", custom_operators_of(archive.root)},
       {"missing_operators", gaps_of(archive.root)},
       {"cannot_be_loaded", Value::list({archive.unsupported.begin(), archive.unsupported.end()})},
   });

@@ -12,6 +12,7 @@
 namespace rushlight::cli {
 namespace {
 
+constexpr std::string_view kGradPrefix = "grad:";
 constexpr std::string_view kFillings[] = {"randn", "zeros", "ones"};
 constexpr DType kDTypes[] = {DType::Float32, DType::Float64, DType::Float16,   DType::BFloat16,
                              DType::Int64,   DType::Int32,   DType::Int16,     DType::Int8,
@@ -49,9 +50,10 @@ std::string keyword_of(const std::string& text) {
 
 class TensorWords {
  public:
-  explicit TensorWords(Device device) : device_(device) {}
+  TensorWords(Device device, std::vector<Tensor>& leaves) : device_(device), leaves_(&leaves) {}
 
   Literal operator()(const std::string& word) {
+    if (word.starts_with(kGradPrefix)) return with_gradients(word);
     Literal literal = read(word);
     if (literal.value.kind() == Value::Kind::Tensor) literal.value = literal.value.to_tensor().to(device_);
     for (auto& [name, array] : literal.arrays) array = array.to(device_);
@@ -59,6 +61,24 @@ class TensorWords {
   }
 
  private:
+  // Of a whole .npz file, that means the arrays which can have a gradient.
+  Literal with_gradients(const std::string& word) {
+    const std::string rest = word.substr(kGradPrefix.size());
+    Literal literal = rest.starts_with(kGradPrefix) ? Literal{.kind = Literal::Kind::Word} : (*this)(rest);
+    if (literal.kind == Literal::Kind::Word) return {.kind = Literal::Kind::Word, .text = word};
+    const size_t before = leaves_->size();
+    const auto mark = [&](const Tensor& tensor) {
+      const std::string dtype = to_string(tensor.dtype());
+      if (dtype.find("float") != std::string::npos || dtype.starts_with("complex")) {
+        leaves_->push_back(tensor.requires_grad_());
+      }
+    };
+    if (literal.value.kind() == Value::Kind::Tensor) mark(literal.value.to_tensor());
+    for (const auto& [name, array] : literal.arrays) mark(array);
+    if (leaves_->size() == before) throw std::invalid_argument("only floating-point tensors can require grad");
+    return literal;
+  }
+
   Literal read(const std::string& word) {
     if (has_extension(word, ".npy")) return {.value = load_npy(word)};
     if (has_extension(word, ".npz")) return {.kind = Literal::Kind::ArrayFile, .text = word, .arrays = load_npz(word)};
@@ -97,6 +117,7 @@ class TensorWords {
   }
 
   Device device_;
+  std::vector<Tensor>* leaves_;
   std::mt19937 bits_;  // with its default seed, so that a command can be repeated
   std::normal_distribution<float> normal_;
 };
@@ -104,8 +125,8 @@ class TensorWords {
 }  // namespace
 
 Literals read_arguments(const Request& request) {
-  const Vocabulary words = TensorWords(request.device);
   Literals arguments;
+  const Vocabulary words = TensorWords(request.device, arguments.leaves);
   for (const std::string& text : request.arguments) {
     try {
       if (const std::string name = keyword_of(text); !name.empty()) {

@@ -15,6 +15,7 @@ struct Request {
   std::vector<std::string> arguments;
   Device device;                        // of the model, and of the tensors among the arguments
   std::optional<std::string> output;    // of quantize, and of run, which otherwise prints the result
+  std::optional<std::string> grad_of;   // of run: the array of the result whose gradients are wanted
   std::optional<std::string> timeline;  // of explain
   std::optional<int> runs;              // of bench; if absent, as many as fit in a second
   std::string weights;                  // of quantize

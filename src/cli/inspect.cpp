@@ -40,10 +40,15 @@ std::string gap_line(const Value& gap) {
   return text_of(gap, "file") + ":" + text_of(gap, "line") + ": " + text_of(gap, "reason");
 }
 
+std::string custom_line(const Value& op) {
+  return text_of(op, "name") + (field(op, "registered").to_bool() ? ": registered" : ": not registered");
+}
+
 }  // namespace
 
 Answer inspect_command(const Request& request) {
   const Value summary = inspect(request.model);
+  const Value custom = field(summary, "custom_operators");
   const Value gaps = field(summary, "missing_operators");
   const Value refusals = field(summary, "cannot_be_loaded");
   return {summary,
@@ -52,6 +57,7 @@ Answer inspect_command(const Request& request) {
               weights_section("parameters", field(summary, "parameters")) +
               weights_section("buffers", field(summary, "buffers")) +
               section("extra files", field(summary, "extra_files"), file_line) +
+              (custom.items().empty() ? "" : section("custom operators", custom, custom_line)) +
               section(gaps.items().empty() ? "missing operators" : "missing operators (each raises if it is reached)",
                       gaps, gap_line) +
               (refusals.items().empty() ? "" : section("cannot be loaded", refusals, key_text))};

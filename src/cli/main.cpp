@@ -19,6 +19,7 @@ constexpr const char* kArgumentsHelp =
     "The method's arguments follow MODEL, by position or as NAME=VALUE. Each is one of these:\n"
     "  a .npy file, a .npz file, or one array of that: data.npz:mask\n"
     "  a tensor to make: randn:1x3x224x224, zeros:8 or ones:1x128:int64\n"
+    "  one of those that requires grad: grad:x.npy\n"
     "  a literal: 3, -0.5, True, None, text or \"'quoted'\"\n"
     "  a list, tuple or dict of them: \"[a.npy, b.npy]\", \"(1, 'a')\" or \"{mask: ones:4}\"\n\n"
     "Example: rushlight ";
@@ -26,6 +27,7 @@ constexpr const char* kArgumentsHelp =
 struct Options {
   Request request;
   std::optional<int> threads;
+  std::vector<std::string> plugins;
 };
 
 void add_shared_options(CLI::App& app, Options& options) {
@@ -39,6 +41,9 @@ CLI::App& add_command(CLI::App& app, Options& options, const char* name, const c
   CLI::App& command = *app.add_subcommand(name, purpose);
   command.add_option("MODEL", options.request.model, "A file that Rushlight or torch.jit saved")->required();
   add_shared_options(command, options);
+  command.add_option("--plugin", options.plugins, "Load a shared library of custom operators; may be repeated")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
   return command;
 }
 
@@ -75,6 +80,7 @@ void answer(Answer (*command)(const Request&), const Options& options) {
   if (options.request.seed) rushlight::manual_seed(*options.request.seed);
   // What the model prints must not get into the JSON, so it goes to stderr.
   if (options.request.json) rushlight::set_print_handler([](const std::string& text) { std::cerr << text; });
+  for (const std::string& plugin : options.plugins) rushlight::load_plugin(plugin);
   const Answer given = command(options.request);
   const std::string text = options.request.json ? to_json(given.data) : printable(given.text, "\n");
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
@@ -105,6 +111,9 @@ int main(int count, char** words) {
                                       "vad.pt --method audio_forward audio.npy 16000 -o speech.npy");
   run.add_option("-o,--output", options.request.output, "Write the result to a .npy file, or several to a .npz")
       ->type_name("FILE");
+  run.add_option("--grad-of", options.request.grad_of,
+                 "Also give the gradients of one array of the result, such as arr_0, for each grad: argument")
+      ->type_name("NAME");
   run.add_flag("--compress", options.request.compress, "Compress the .npz file");
   const CLI::App& inspect =
       add_command(app, options, "inspect", "List a model's methods and weights, and what in it cannot run");

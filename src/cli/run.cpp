@@ -58,13 +58,30 @@ void gather_arrays(const Value& value, const std::string& path, int depth, Named
   }
 }
 
+Value with_gradients(const Value& result, const std::string& wanted, const std::vector<Tensor>& leaves) {
+  NamedTensors arrays;
+  gather_arrays(result, "", 0, arrays);
+  std::string names;
+  for (const auto& [name, array] : arrays) {
+    names += (names.empty() ? "" : ", ") + name;
+    if (name != wanted) continue;
+    const std::vector<Tensor> gradients = grad(array, leaves);
+    return Value::dict({{"result", result}, {"gradients", Value::list({gradients.begin(), gradients.end()})}});
+  }
+  throw std::runtime_error("the result has no array named " + wanted + "; it has " + (names.empty() ? "none" : names));
+}
+
 }  // namespace
 
 Answer run_command(const Request& request) {
   const bool writes_npz = request.output && has_extension(*request.output, ".npz");
   if (request.compress && !writes_npz) throw std::invalid_argument("--compress needs -o with a .npz file");
   const Literals arguments = read_arguments(request);
-  const Value result = prepare_call(load(request.model, request.device), request, arguments)();
+  if (request.grad_of && arguments.leaves.empty()) {
+    throw std::invalid_argument("--grad-of needs an argument that requires grad, such as grad:x.npy");
+  }
+  Value result = prepare_call(load(request.model, request.device), request, arguments)();
+  if (request.grad_of) result = with_gradients(result, *request.grad_of, arguments.leaves);
   if (!request.output) return {Value::dict({{"result", result}}), request.json ? "" : result.repr() + '\n'};
   if (writes_npz) {
     NamedTensors arrays;

@@ -8,6 +8,7 @@ namespace rushlight::cli {
 struct Literals {
   std::vector<Literal> positional;
   std::vector<std::pair<std::string, Literal>> keywords;
+  std::vector<Tensor> leaves;  // the tensors in those that require grad, as they were written
 };
 
 struct Arguments {

@@ -5,6 +5,7 @@
 #include "export/assumed_signatures.h"
 #include "export/symbolic.h"
 #include "ir/passes.h"
+#include "runtime/custom_operators.h"
 #include "runtime/host.h"
 #include "runtime/packed_weights.h"
 
@@ -136,6 +137,7 @@ std::span<const Signature> Model::signatures(const std::string& op) {
   } else {
     entry->second = assumed_signatures(op);
   }
+  for (const CustomOverload* overload : custom_overloads(op)) entry->second.emplace_back(overload->text);
   return entry->second;
 }
 

@@ -11,6 +11,7 @@
 #include "runtime/autocast.h"
 #include "runtime/complex.h"
 #include "runtime/complex_number.h"
+#include "runtime/custom_operators.h"
 #include "runtime/destinations.h"
 #include "runtime/host.h"
 #include "runtime/packed_weights.h"
@@ -530,6 +531,7 @@ Value Operator::call_inner(Arguments arguments) const {
 
 Value Operator::call(Arguments arguments) const {
   Host& host = *Context::current().host;
+  if (std::optional<Value> result = exists() ? std::nullopt : call_custom(*this, arguments)) return std::move(*result);
   if (!works_on_tensors_ || starts_with_holder(arguments) || !find_foreign(arguments.values)) {
     try {
       if (std::optional<Value> result = call_here(arguments)) return std::move(*result);
@@ -552,9 +554,7 @@ Value Operator::call(Arguments arguments) const {
     }
   }
   if (exists() && !works_on_tensors_ && read_numbers(arguments)) return call(arguments);
-  const std::string reason = !exists()           ? format("the operator {} is not supported", name_)
-                             : works_on_tensors_ ? why_foreign(name_, arguments)
-                                                 : "";
+  const std::string reason = !exists() ? why_absent(*this) : works_on_tensors_ ? why_foreign(name_, arguments) : "";
   if (reason.empty()) refuse(arguments);
   std::optional<Value> result = host.call_operator(*this, arguments, reason);
   if (!result) throw_error(kUnsupported, reason);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/arrays.h"
+#include "runtime/custom_operators.h"
 #include "runtime/host.h"
 #include "runtime/operator.h"
 #include "runtime/protocol.h"
@@ -75,7 +76,7 @@ Flow::Set Flow::apply(const Operator& op, const Call& arguments) {
   const std::string_view whole = op.name().text();
   const std::string_view name = whole.substr(whole.find("::") + 2);
   const bool is_language = whole.starts_with("prim::");
-  if (!op.exists() && !is_language && !op.dialect().method && !op.dialect().is_sealed()) {
+  if (!op.exists() && !is_language && !op.dialect().method && !op.dialect().is_sealed() && !is_custom(op)) {
     // PyTorch may run it, if the process that loads the program has PyTorch.
     note_host_call(format("the operator {} is not supported", whole));
   }

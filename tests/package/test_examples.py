@@ -55,6 +55,19 @@ def test_two_traced_methods(installed, examples):
         assert numbers(run(program, "model.pt")) == pytest.approx(eager[:4], abs=3e-6)
 
 
+def test_forces_through_custom_operators(installed, examples):
+    eager = numbers(installed.run_with_torch(ROOT / "examples/potential.py", "potential.pt"))
+    assert len(eager) == 13
+    plugin = examples / "libpotential_plugin.so"
+    assert numbers(run(examples / "potential", "potential.pt", plugin)) == pytest.approx(eager, abs=2e-6)
+    np.save("atoms.npy", [[0, 0, 0], [1.1, 0, 0], [0, 1.2, 0.3], [2.4, 1, 0]])
+    Path(plugin.name).symlink_to(plugin)
+    [commands] = snippets("docs/custom-operators.md", "sh")
+    assert "lab::neighbors: registered" in run("bash", "-euc", commands, PATH=f"{installed.folder}/bin:/usr/bin:/bin")
+    written = np.load("forces.npz")
+    assert [written["result"].item(), *-written["gradients.0"].flatten()] == pytest.approx(eager, abs=2e-6)
+
+
 TINY_CHAT = """
 import sys, torch
 sys.path.insert(0, sys.argv[1])

@@ -36,7 +36,7 @@ void* find_loaded_symbol(const char* library, const char* symbol) {
 }
 
 SharedLibrary::SharedLibrary(std::initializer_list<const char*> names, const char* sample) : handle_(RTLD_DEFAULT) {
-  if (find(sample)) return;
+  if (sample && find(sample)) return;
   std::string first_failure;
   for (const char* name : names) {
     handle_ = dlopen(name, RTLD_NOW | RTLD_LOCAL);

@@ -5,6 +5,7 @@
 #include "export/translator/operator_facts.h"
 #include "runtime/arrays.h"
 #include "runtime/autocast.h"
+#include "runtime/custom_operators.h"
 
 namespace rl::translation {
 namespace {
@@ -173,6 +174,8 @@ Value Dispatcher::write(const Operator& op, Arguments arguments) {
   const std::string& name = op.name().text();
   const std::string member = unqualified_name(op);
   const std::span<Value> values = arguments.values;
+  // Its schema gives its types in Python too.
+  if (is_custom(op)) return handlers_.writer.write(name, arguments, Semantics::TorchScript);
   const bool needs_host =
       !op.exists() && !is_in_own_package(op) && !op.dialect().is_sealed() && !context_.point.in_prelude();
   if (needs_host && !context_.leave_out_host_call()) obstruct(format("the operator {} is not supported", name), true);

@@ -259,12 +259,12 @@ def test_archive_reaches_no_python(monkeypatch):
     calls = []
 
     @torch.library.custom_op("rushlight_test::note", mutates_args=())
-    def note(x: torch.Tensor) -> torch.Tensor:
+    def note(x: torch.Tensor, text: str) -> torch.Tensor:
         calls.append(x)
         return x + 1
 
     def use(x):
-        return torch.ops.rushlight_test.note(x)
+        return torch.ops.rushlight_test.note(x, "text")
 
     monkeypatch.setenv("RUSHLIGHT_STRICT", "0")
     with pytest.raises(jit.Error, match="note"):
