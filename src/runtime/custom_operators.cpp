@@ -15,10 +15,11 @@ using Kind = Type::Kind;
 
 // Ours, and then those in which PyTorch keeps its own workings. Each name has a space on both sides.
 constexpr std::string_view kReservedPackages =
-    " aten prim math attribute assign builtins function method raw static prepacked quantized"
+    " aten prim math cmath attribute assign builtins function method raw static prepacked quantized"
     " _c10d_functional _c10d_functional_autograd _dtensor _inductor_debug _inductor_test _native _quantized _test ao"
     " bucketing c10d c10d_functional coor cplib cuda debug_mode_ops debugprims device_mesh export flex_lib fsdp"
-    " inductor inductor_prims mempool mkl mkldnn mkldnn_prepacked onednn onnx onnx_symbolic pippy prims profiler"
+    " higher_order inductor inductor_prims mempool mkl mkldnn mkldnn_prepacked onednn onnx onnx_symbolic pippy prims "
+    "profiler"
     " quantization quantized_decomposed rngprims semi_structured sparse static_runtime streams symm_mem torch_attn"
     " torch_nn triton ";
 

@@ -37,7 +37,18 @@ def test_a_page_of_python(page, ending, printed, installed):
 
 @pytest.mark.parametrize(
     "page",
-    ["complex", "language", "moving", "objects", "quantizing", "reference", "reliability", "tracing", "training"],
+    [
+        "complex",
+        "custom-operators",
+        "language",
+        "moving",
+        "objects",
+        "quantizing",
+        "reference",
+        "reliability",
+        "tracing",
+        "training",
+    ],
 )
 def test_the_examples_of_a_reference_page(page, installed):
     run_python_of(f"docs/{page}.md", installed)

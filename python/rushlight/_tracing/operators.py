@@ -43,6 +43,12 @@ def _name_of(function: Any) -> str:
     return str(getattr(function, "__name__", ""))
 
 
+def _is_custom(function: Any) -> bool:
+    """Such an operator may have state or effects, even if it has no tensor."""
+    name = getattr(getattr(function, "overloadpacket", function), "_qualified_op_name", None)
+    return isinstance(name, str) and _native.is_custom_operator(name)
+
+
 def _random_states() -> list[torch.Tensor]:
     return [state for _, state in _cuda.random_state()]
 
@@ -109,7 +115,7 @@ class Operators:
             raise
         finally:
             self._operands, written, self._written = [], self._written, []
-        if not operands and not structures.tensors_in(result):
+        if not operands and not structures.tensors_in(result) and not _is_custom(function):
             # Such as torch.device(...): nothing to record, but its result depends on the numbers that it was given.
             for leaf in filter(numbers.is_number, leaves):
                 tracer.guard_equal(tracer.node_of(leaf), leaf.value)

@@ -174,8 +174,12 @@ Value Dispatcher::write(const Operator& op, Arguments arguments) {
   const std::string& name = op.name().text();
   const std::string member = unqualified_name(op);
   const std::span<Value> values = arguments.values;
-  // Its schema gives its types in Python too.
-  if (is_custom(op)) return handlers_.writer.write(name, arguments, Semantics::TorchScript);
+  if (is_custom(op)) {
+    if (context_.model.is_flat) obstruct(format("it calls the custom operator {}", name));
+    if (context_.model.signatures(name).empty()) obstruct(why_absent(op));
+    // Its schema gives its types in Python too.
+    return handlers_.writer.write(name, arguments, Semantics::TorchScript);
+  }
   const bool needs_host =
       !op.exists() && !is_in_own_package(op) && !op.dialect().is_sealed() && !context_.point.in_prelude();
   if (needs_host && !context_.leave_out_host_call()) obstruct(format("the operator {} is not supported", name), true);

@@ -148,6 +148,28 @@ def test_a_file_of_our_own_kind_keeps_the_call():
     assert jit.explain(load(data), torch.ones(2)).host_calls
 
 
+@torch.library.custom_op("workshop::tick", mutates_args=())
+def tick() -> int:
+    calls.append("tick")
+    return len(calls)
+
+
+def test_a_call_with_no_tensor_is_neither_fixed_nor_dropped():
+    def counts(x):
+        tick()
+        return x + tick() + tick()
+
+    for compiled in (jit.script(counts), jit.trace(counts, torch.zeros(1), check_trace=False)):
+        for function in (compiled, load(compiled.save_to_buffer())):
+            calls.clear()
+            assert [function(torch.zeros(1)).item() for _ in range(10)] == [*range(5, 65, 6)]
+
+
+def test_onnx_names_the_operator(tmp_path):
+    with pytest.raises(jit.Error, match="custom operator workshop::cube"):
+        jit.export_onnx(jit.script(Layer().eval()), (torch.ones(4),), tmp_path / "layer.onnx")
+
+
 def by_name(x):
     return torch.ops.workshop.named(x, "sin")
 
@@ -193,8 +215,8 @@ def test_each_overload_is_judged_by_itself_and_may_come_late():
 
 def test_no_object_of_pythons_reaches_the_file():
     with torch.library._scoped_library("annex", "DEF") as library:
-        library.define("objects(Tensor x) -> Any[]")
-        library.impl("objects", lambda x: [pickle], "CPU")
+        library.define("objects(Tensor x) -> Generator[]")
+        library.impl("objects", lambda x: [torch.Generator()], "CPU")
         with pytest.raises(jit.Error, match="one of Python's objects"):
             calling("ops.annex.objects(x)", custom_operators=["annex::objects"])(torch.ones(1))
 
