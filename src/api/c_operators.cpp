@@ -22,8 +22,9 @@ class Handles {
 
   std::vector<rushlight_value*> lend(const std::vector<Value>& values) {
     std::vector<rushlight_value*> handles;
-    for (const Value& value : values)
+    for (const Value& value : values) {
       handles.push_back(lent_.emplace_back(std::make_unique<rushlight_value>(value)).get());
+    }
     return handles;
   }
 

@@ -45,7 +45,7 @@ Values tensors_in(const Value& value) {
 // Keeps the places of a value's tensors, and none of their memory.
 Value hollowed(const Value& value) {
   const Tensor mark = Tensor::allocate(DType::Bool, {});
-  return mapped(value, [&](const Value& /*tensor*/) { return mark; });
+  return mapped(value, [&](const Value& /*tensor*/) { return Value(mark); });
 }
 
 Value filled(const Value& hollow, std::span<const Value> tensors) {

@@ -92,11 +92,14 @@ TEST(CustomOperator, ResultsAreCheckedAndOwnTheirMemory) {
   });
   const Module counter =
       compile("def forward(): return torch.cat(torch.ops.results.count()[:2] + torch.ops.results.count()[:2])");
-  for (float n = 1; n < 30; n += 2) EXPECT_EQ(floats_of(counter.forward({})), (Floats{n, n, n + 1, n + 1}));
+  for (int call = 0; call < 15; ++call) {
+    const auto n = static_cast<float>(2 * call + 1);
+    EXPECT_EQ(floats_of(counter.forward({})), (Floats{n, n, n + 1, n + 1}));
+  }
 
   for (const std::string result : {"int", "()", "(Tensor, Tensor)", "Tensor[]"}) {
     const std::string name = "wrong" + std::to_string(result.size());
-    register_operator("results::" + name + "(Tensor x) -> " + result, first);
+    register_operator(("results::" + name + "(Tensor x) -> ").append(result), first);
     EXPECT_TRUE(fails([&] { run("torch.ops.results." + name + "(x)"); }, "does not fit its schema"));
   }
 }
@@ -138,7 +141,10 @@ def forward(x):
 )");
   const auto work = [&] {
     const Tensor x = tensor_of({0, 5});
-    for (float n = 0; n < 15; ++n) EXPECT_EQ(floats_of(module.forward({x})), (Floats{1, 0, 0, 0, n, 5, n + 1, 5}));
+    for (int call = 0; call < 15; ++call) {
+      const auto n = static_cast<float>(call);
+      EXPECT_EQ(floats_of(module.forward({x})), (Floats{1, 0, 0, 0, n, 5, n + 1, 5}));
+    }
     return x;
   };
   const Tensor written = work();
