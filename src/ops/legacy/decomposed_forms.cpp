@@ -77,15 +77,17 @@ const Operators operators{
      +[](const Value& x, const Value& dtype, const Value& layout, const Value& device, const Value& pins,
          bool non_blocking, const Value& format) {
        return call_operator("aten::to", {x, dtype, layout, device, pins, non_blocking, true, format});
-     }},
+     },
+     OnComplex::AsItIs},
     {"script::lift_fresh_copy(Tensor self) -> Tensor",
-     +[](const Value& x) { return call_operator("aten::clone", {x}); }},
+     +[](const Value& x) { return call_operator("aten::clone", {x}); }, OnComplex::AsItIs},
     {"script::copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor",
      +[](const Value& x, const Value& source) {
        return call_operator("aten::copy_", {call_operator("aten::clone", {x}), source});
-     }},
+     },
+     OnComplex::AsItIs},
     {"script::_unsafe_view(Tensor self, int[] size) -> Tensor",
-     +[](const Value& x, const Value& size) { return call_operator("aten::view", {x, size}); }},
+     +[](const Value& x, const Value& size) { return call_operator("aten::view", {x, size}); }, OnComplex::AsItIs},
     {"script::_unsafe_index(Tensor self, Tensor?[] indices) -> Tensor",
      +[](const Value& x, const Value& indices) { return call_operator("aten::index", {x, indices}); },
      kTakesCpuTensors},
