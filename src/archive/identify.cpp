@@ -92,8 +92,11 @@ Zip open_archive(Ref<Buffer> file) {
     zip.enter(*top);
     return zip;
   }
-  if (folder_of(names, "archive_format") || folder_of(names, "serialized_exported_program.json")) {
-    fail("the file is a .pt2 export; open it with torch.export.load, or save the model with torch.jit.save");
+  for (const char* record : {kPackageRecord, kOlderPackageRecord}) {
+    if (const std::optional<std::string> package = folder_of(names, record)) {
+      zip.enter(*package);
+      return zip;
+    }
   }
   if (top && !zip.names_under(*top + "code/").empty()) fail("the archive lacks its record 'constants.pkl'");
   if (top) fail("the file is a torch.save checkpoint, which holds no code; {}", kHowToSave);
@@ -102,6 +105,8 @@ Zip open_archive(Ref<Buffer> file) {
   }
   fail("the file is a zip but not a TorchScript archive, since it has no data.pkl; if the model is inside, unzip it");
 }
+
+bool is_package(const Zip& archive) { return !archive.contains("data.pkl") || !archive.contains("constants.pkl"); }
 
 int archive_version(const Zip& archive) {
   const std::string text = archive.read_text(archive.contains(".data/version") ? ".data/version" : "version");

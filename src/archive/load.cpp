@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "archive/code.h"
+#include "archive/exported/package.h"
 #include "archive/identify.h"
 #include "archive/native_classes.h"
 #include "archive/pickle.h"
@@ -43,10 +44,18 @@ void mark_constants(const Value& value, Seen& seen) {
   }
 }
 
+std::map<std::string, std::string> extra_files_of(const Zip& zip, std::string_view folder = kExtraFolder) {
+  std::map<std::string, std::string> files;
+  for (const std::string& record : zip.names_under(std::string(folder))) {
+    files[record.substr(folder.size())] = zip.read_text(record);
+  }
+  return files;
+}
+
 class Loader final : PickleContext {
  public:
-  Loader(Ref<Buffer> file, LoadOptions options, bool only_surveys = false)
-      : zip_(open_archive(std::move(file))),
+  Loader(Zip zip, LoadOptions options, bool only_surveys)
+      : zip_(std::move(zip)),
         code_(zip_, archive_version(zip_)),
         swap_bytes_(has_foreign_byte_order(zip_)),
         options_(std::move(options)),
@@ -60,9 +69,7 @@ class Loader final : PickleContext {
     archive.unsupported = std::move(unsupported_);
     if (!archive.root.object_as<Instance>()) fail("the archive holds a '{}', not a module", type_name(archive.root));
     code_.define_functions();
-    for (const std::string& record : zip_.names_under(std::string(kExtraFolder))) {
-      archive.extra_files[record.substr(kExtraFolder.size())] = zip_.read_text(record);
-    }
+    archive.extra_files = extra_files_of(zip_);
     // What __setstate__ computed must be in memory before it can be constant.
     Recorder::current().flush();
     Seen seen;
@@ -182,6 +189,16 @@ class Loader final : PickleContext {
   std::string storage_folder_;
 };
 
+Archive read_archive(Ref<Buffer> file, const LoadOptions& options, bool only_surveys = false) {
+  Zip zip = open_archive(std::move(file));
+  if (!is_package(zip)) return Loader(std::move(zip), options, only_surveys).load();
+  Archive archive = exported::load_package(zip, options, only_surveys);
+  archive.extra_files = extra_files_of(zip, zip.contains(kPackageRecord) ? kExtraFolder : "extra_files/");
+  Seen seen;
+  mark_constants(archive.root, seen);
+  return archive;
+}
+
 [[noreturn]] void blame_file(const std::string& name, const Error& error) {
   if (error.host_exception) throw error;
   // A TypeError, say, comes of what the file holds, and is no mistake of the caller's.
@@ -194,7 +211,7 @@ class Loader final : PickleContext {
 
 Archive load_archive(const std::string& path, const LoadOptions& options) {
   try {
-    return Loader(read_file(path), options).load();
+    return read_archive(read_file(path), options);
   } catch (const Error& error) {
     blame_file(path, error);
   }
@@ -202,7 +219,7 @@ Archive load_archive(const std::string& path, const LoadOptions& options) {
 
 Archive survey_archive(const std::string& path) {
   try {
-    return Loader(read_file(path), {}, /*only_surveys=*/true).load();
+    return read_archive(read_file(path), {}, /*only_surveys=*/true);
   } catch (const Error& error) {
     blame_file(path, error);
   }
@@ -212,7 +229,7 @@ Archive load_archive(std::string_view bytes, const std::string& name, const Load
   try {
     Ref<Buffer> file = Buffer::allocate(static_cast<int64_t>(bytes.size()));
     bytes.copy(reinterpret_cast<char*>(file->data()), bytes.size());
-    return Loader(std::move(file), options).load();
+    return read_archive(std::move(file), options);
   } catch (const Error& error) {
     blame_file(name, error);
   }

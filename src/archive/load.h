@@ -15,6 +15,7 @@ struct Archive {
   std::map<std::string, std::string> extra_files;
   int version = 0;                    // of TorchScript's format; 0 if the root is from our own program
   std::set<std::string> unsupported;  // why it cannot be loaded, if it was only surveyed
+  bool is_exported = false;           // it is a .pt2 file, and has no version
 };
 
 // Gives None if the host cannot make it either.

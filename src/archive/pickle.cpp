@@ -119,6 +119,13 @@ Value rebuild_tensor(std::span<const Value> arguments) {
   return tensor;
 }
 
+// The weights of an older .pt2 file have these.
+Value rebuild_parameter(std::span<const Value> arguments) {
+  const Tensor tensor = arguments[0].as_any_tensor();
+  tensor.impl()->requires_grad = arguments[1].as_bool() && is_floating(tensor.dtype());
+  return tensor;
+}
+
 Value rebuild_device(std::span<const Value> arguments) {
   return arguments[0].as_str() == "meta" ? Device::Meta : Device::Cpu;
 }
@@ -148,6 +155,7 @@ struct Builder {
 
 constexpr Builder kBuilders[] = {
     {"torch._utils._rebuild_tensor_v2", 6, rebuild_tensor},
+    {"torch._utils._rebuild_parameter", 2, rebuild_parameter},
     {kRebuildQuantized, 7, rebuild_quantized_tensor},
     {"torch.device", 1, rebuild_device},
     {"builtins.complex", 2, rebuild_complex},

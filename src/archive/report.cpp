@@ -143,7 +143,9 @@ Value summarize(const Archive& archive) {
   }
   return record({
       {"module", root.type_name()},
-      {"format", archive.version == 0 ? "Rushlight's own" : format("TorchScript, version {}", archive.version)},
+      {"format", archive.is_exported    ? "torch.export"
+                 : archive.version == 0 ? "Rushlight's own"
+                                        : format("TorchScript, version {}", archive.version)},
       {"methods", methods_of(root.own_class())},
       {"parameters", Value::list(Weights(root, Role::Parameter).found)},
       {"buffers", Value::list(Weights(root, Role::Buffer).found)},

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import hashlib
 import io
+import json
 import pickletools
 import re
 import sys
@@ -17,6 +18,7 @@ import rushlight
 
 TESTS = [
     "archives",
+    "exported_programs",
     "saved_files",
     "saving",
     "language",
@@ -27,6 +29,7 @@ TESTS = [
     "command_arguments",
 ]
 LARGEST = 12_000
+PT2_RECORDS = ["models/model", "data/weights/model_weights_config", "data/constants/model_constants_config"]
 
 
 class Collector:
@@ -67,11 +70,20 @@ def unchecked(records):
     return re.sub(rb"(PK\x01\x02.{12}).{4}", rb"\1\0\0\0\0", stream.getvalue(), flags=re.DOTALL)
 
 
+def compact(text):
+    """JSON on one line, without the notes on nodes, which take most of its room and are never read."""
+    tree = json.loads(text, object_hook=lambda fields: {key: fields[key] for key in fields if key != "metadata"})
+    return json.dumps(tree, separators=(",", ":")).encode()
+
+
 def seeds_from(data):
     yield "zip", data
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         records = {name.partition("/")[2]: archive.read(name) for name in archive.namelist() if "debug" not in name}
     yield "zip", unchecked(records)
+    if f"{PT2_RECORDS[1]}.json" in records:
+        yield "pt2", b"\n".join(compact(records[f"{name}.json"]) for name in PT2_RECORDS)
+        return
     code = {name: text for name, text in records.items() if name.startswith("code/")}
     yield from (("source", text) for text in code.values())
     yield "pickle", records["data.pkl"] + b"".join(f"\n#record {name}\n".encode() + code[name] for name in code)

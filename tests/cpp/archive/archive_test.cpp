@@ -41,7 +41,7 @@ TEST(Archive, WrongFilesAreRefusedByTheirCause) {
       {zip_of({{"data.pkl", "}."}}), "torch.save checkpoint, which holds no code; build"},
       {"\2\0\0\0\0\0\0\0{}"s, "safetensors format, which holds no code; build"},
       {"\x08\x08\x12\x07pytorch", "ONNX model; use"},
-      {zip_of({{"archive_format", "pt2"}}), ".pt2 export; open"},
+      {zip_of({{"archive_format", "pt2"}, {"archive_version", "0"}}), ".pt2 file holds 0 programs"},
       {zip_of({{"model.json", "{}"}}), "model.json; load"},
       {of_version("11"), "update Rushlight"},
   };

@@ -365,7 +365,7 @@ WRONG_FILES = [
     ("old torch.save", lambda data: checkpoint(_use_new_zipfile_serialization=False)),
     ("safetensors", lambda data: (2).to_bytes(8, "little") + b"{}"),
     ("ONNX", lambda data: b"\x08\x08\x12\x07pytorch"),
-    (".pt2", lambda data: zipped({"archive_format": "pt2", "models/model.json": "{}"})),
+    (".pt2", lambda data: zipped({"archive_format": "pt2", "archive_version": "0"})),
     ("model.json", lambda data: zipped({"version": "1", "model.json": "{}"})),
     ("not a TorchScript archive", lambda data: b"hello"),
     ("unzip", lambda data: zipped({"model.pt": data})),
