@@ -1,6 +1,7 @@
 #include "host_instance.h"
 
 #include "array_border.h"
+#include "base/options.h"
 #include "border.h"
 #include "bound_names.h"
 #include "class_guards.h"
@@ -27,7 +28,7 @@ nb::handle python_function(nb::handle owner, const char* name) {
   return member && PyFunction_Check(member.ptr()) ? member : nb::handle();
 }
 
-// Only PyTorch can run a module's backward hooks. Freezing and saving read the definition, and so leave them out.
+// Only PyTorch can run a module's backward hooks, so strict mode allows it. Freezing and saving read the definition, and so leave them out.
 class CallWithBackwardHooks final : public ScriptFunction {
  public:
   explicit CallWithBackwardHooks(Ref<Callable> compiled)
@@ -36,7 +37,8 @@ class CallWithBackwardHooks final : public ScriptFunction {
   Value call(Arguments arguments) override {
     if (!grad_enabled()) return compiled_->call(arguments);
     return Border::current().call_host(Torch::get()->module_call, arguments,
-                                       format("{} has backward hooks", rl::type_name(arguments.values[0])));
+                                       format("{} has backward hooks", rl::type_name(arguments.values[0])),
+                                       /*asked=*/Options::current().is_strict);
   }
 
  private:
@@ -430,7 +432,7 @@ void HostInstance::store_attribute(Symbol name, Value value) {
       call(to_callable(border_function("descriptor_writer")(member, key)), {self(), std::move(value)});
       return;
     }
-    if (name == "__dict__" || name == "__class__") hand_over();
+    if (name == "__dict__" || name == "__class__" || (is_module_ && may_be_registered(value))) hand_over();
     if (fresh_) {
       if (!is_slot(member) && !own_dict()) {
         fail_as(kAttributeError, "'{}' object has no attribute '{}'", type_name(), name);

@@ -37,7 +37,27 @@ class Compiled(torch.autograd.Function):
         if any(weight._version != version for weight, version in ctx.versions):
             raise Error(_MODIFIED)
         keeps = torch._C._autograd._get_current_graph_task_keep_graph()
-        return None, *(ctx.joint.backward(ctx, given, keeps, torch.autograd._is_checkpoint_valid()) or (None,))
+        return None, *(_backward(ctx, given, keeps) or (None,))
+
+
+def _backward(ctx: Any, given: dict[int, torch.Tensor], keeps: bool) -> Any:
+    """A batch of gradients, as a vectorized Jacobian has, is taken one by one."""
+    is_batched = torch._C._functorch.is_legacy_batchedtensor
+    sample = next(filter(is_batched, given.values()), None)
+    if sample is None:
+        return ctx.joint.backward(ctx, given, keeps, torch.autograd._is_checkpoint_valid())
+    level = torch._C._vmapmode_decrement_nesting() + 1
+    try:
+        size = len(torch._remove_batch_dim(sample, level, 1, 0))
+        batches = {index: torch._remove_batch_dim(gradient, level, size, 0) for index, gradient in given.items()}
+        rows = [
+            _backward(ctx, {index: batch[row] for index, batch in batches.items()}, keeps or row + 1 < size) or ()
+            for row in range(size)
+        ]
+        columns = [None if column[0] is None else torch.stack(column) for column in zip(*rows, strict=True)]
+    finally:
+        torch._C._vmapmode_increment_nesting()
+    return [None if column is None else torch._add_batch_dim(column, 0, level) for column in columns]
 
 
 def _dense(gradient: torch.Tensor) -> torch.Tensor:

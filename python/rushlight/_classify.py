@@ -39,7 +39,7 @@ def loaded_torch() -> Any:
 
 
 def operator_of(value: object) -> tuple[str, bool] | None:
-    """The operator that a function is, and whether it is in its method form."""
+    """The operator that a function is, and whether it is in its method form. A last dot marks an overload of ATen."""
     if not callable(value):
         return None
     if isinstance(value, types.FunctionType) and value in _marks.OPERATORS:
@@ -54,7 +54,7 @@ def operator_of(value: object) -> tuple[str, bool] | None:
         if type(value).__name__ == "OpOverloadPacket":
             return value._qualified_op_name, False  # type: ignore[attr-defined]
         if isinstance(value, loaded_torch()._ops.OpOverload):  # the arguments choose the overload again
-            return value._schema.name, False
+            return f"{value._schema.name}{'.' if value.namespace == 'aten' else ''}", False
         if type(value).__name__ == "CustomOpDef":
             return value._qualname, False  # type: ignore[attr-defined]
     if not isinstance(value, (types.BuiltinFunctionType, types.MethodDescriptorType, types.FunctionType, type)):
@@ -117,6 +117,8 @@ def classify(value: Any) -> tuple[Any, ...]:
         return "torch_constant", str(value).removeprefix("torch.")
     if type(value).__module__ == "torch.fx.graph":  # freezing and saving would follow it into all of PyTorch
         return "refusal", "compiled code cannot use the graph of a GraphModule"
+    if loaded_torch() is not None and isinstance(value, loaded_torch()._ops.HigherOrderOperator):
+        return "host", f"the operator {value.name()} is not supported", False
     if callable(value) and not isinstance(inspect.getattr_static(type(value), "__call__"), types.FunctionType):
         name = getattr(value, "__qualname__", type(value).__name__)
         return "host", f"{name} is not written in Python", False
@@ -193,6 +195,9 @@ def is_subclass(kind: type | str, base: type) -> bool:
     """`kind` is a class, or the name of a built-in one."""
     if isinstance(kind, str):
         kind = _UNNAMED_TYPES.get(kind) or builtin_named(kind) or object
+    # The core tells a class by asking about None, and some classes refuse every such question.
+    if kind is type(None) and (hasattr(base, "__total__") or getattr(base, "_is_protocol", False)) and not getattr(base, "_is_runtime_protocol", False):
+        return False
     return isinstance(kind, type) and issubclass(kind, base)
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import IO, Any, ClassVar
 
 from rushlight import _native
+from rushlight._dynamo import call_untraced, is_in_dynamo
 from rushlight._errors import Error
 
 
@@ -68,6 +69,8 @@ class ScriptFunction(Savable):
         self._owner = owner  # a unit's functions end with it, and a Python function's cells do
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_in_dynamo():
+            return call_untraced(self, args, kwargs)
         return self._handle(*args, **kwargs)
 
     def __set_name__(self, owner: type, name: str) -> None:

@@ -42,7 +42,9 @@ std::vector<Symbol> builtin_kinds_of(Object& type) {
                            prelude_function("plain")};
   std::vector<Symbol> kinds;
   for (const Value& sample : samples) {
-    if (type.has_instance(sample) == true) kinds.emplace_back(type_name(sample));
+    failure_of([&] {
+      if (type.has_instance(sample) == true) kinds.emplace_back(type_name(sample));
+    });
   }
   return kinds;
 }

@@ -35,7 +35,7 @@ uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(p
 }  // namespace
 
 Flow::Flow(const ReachOptions& options)
-    : options_(options), share_(options.has_host ? kShareForFreezing : 1), steps_left_(kMostSteps / share_) {
+    : options_(options), share_(options.has_host ? kShareForFreezing : 1), steps_left_(kMostSteps / share_ * (getenv("FLOWX") ? atoi(getenv("FLOWX")) : 1)) {
   origins_ = {{Kind::Unknown}, {Kind::Setting}, {Kind::Slice}, {Kind::Known}};
 }
 
@@ -433,16 +433,12 @@ Flow::Set Flow::call(const Set& callees, const Call& arguments) {
 Flow::Set Flow::call_one(Id callee, const Call& arguments) {
   const RecursionGuard guard;
   const Origin& origin = origins_[callee];
-  --steps_left_;
+  if (--steps_left_ <= 0) return {};
   if (callee == kSetting) return {kSetting};
   if (callee == kUnknown) return escape(arguments.all()), Set{kUnknown};
-  if (origin.kind == Kind::Bound && !origin.name) return call_one(origin.second, arguments.with_first({origin.first}));
   if (origin.kind == Kind::Bound) {
-    // An operator may call what is in its receiver, which may hold this very method.
-    if (!add(running_methods_, {callee})) return {kUnknown};
-    Set results = call_builtin_method(origin.first, origin.name, arguments);
-    std::erase(running_methods_, callee);
-    return results;
+    return origin.name ? call_builtin_method(origin.first, origin.name, arguments)
+                       : call_one(origin.second, arguments.with_first({origin.first}));
   }
   if (origin.kind == Kind::Closure) {
     const Function& function = *origin.function;

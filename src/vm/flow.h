@@ -211,6 +211,7 @@ class Flow {
   Id make_sequence(Form form, const Sets& items, size_t tag = 0, const Value& type = {});
   void put(Id container, const Set& keys, const Set& values);
   void put_all(Id dict, const Set& sources);
+  Set read_table(Id owner, const Set& keys);
   Set item_at(Id container, const Set& keys);
   Set subscript(const Set& containers, const Set& keys);
   Set keys_of(Id dict);
@@ -252,7 +253,6 @@ class Flow {
   std::deque<Visit*> queue_;
   Place here_;
   int depth_ = 0;
-  Set running_methods_;  // of built-in types
   int share_;  // divides the limits on steps and functions
   int64_t steps_left_;
   size_t linked_functions_ = 0;  // how many analysed functions read globals

@@ -81,9 +81,22 @@ void Flow::put_all(Id dict, const Set& sources) {
   }
 }
 
+// An object's __dict__ has its own data, and nothing of its class.
+Flow::Set Flow::read_table(Id owner, const Set& keys) {
+  const bool is_open = !std::ranges::all_of(keys, [&](Id key) { return is_exact_key(key); });
+  Set values = load(owner, is_open ? kAll : kUnknownKey);
+  if (is_open) add(values, load(owner, kUnknownKey));
+  for (const Id key : is_open ? Set() : keys) add(values, load(owner, key));
+  const Outline* outline = outline_of(owner);
+  for (const Outline::Member& member : outline ? outline->members : Outline().members) {
+    if (is_open || has(keys, known(member.name.text()))) add(values, read_plainly(owner, member.name, Access::Read));
+  }
+  return values;
+}
+
 Flow::Set Flow::item_at(Id container, const Set& keys) {
   const Origin& origin = origins_[container];
-  if (origin.kind == Kind::Table) return read_named({origin.first}, keys);
+  if (origin.kind == Kind::Table) return read_table(origin.first, keys);
   const bool is_dict = origin.form == Form::Dict;
   const Value existing = origin.kind == Kind::Known ? origin.value : Value();
   if (is_dict) compare(keys);
@@ -164,14 +177,7 @@ Flow::Set Flow::keys_of(Id dict) {
 
 Flow::Set Flow::values_of(Id container) {
   const Origin& origin = origins_[container];
-  if (origin.kind == Kind::Table) {
-    Set values = load(origin.first, kAll);
-    const Outline* outline = outline_of(origin.first);
-    for (const Outline::Member& member : outline ? outline->members : Outline().members) {
-      add(values, read({origin.first}, member.name));
-    }
-    return values;
-  }
+  if (origin.kind == Kind::Table) return read_table(origin.first, {kUnknown});
   if (origin.kind != Kind::Known) return load(container, kAll);
   const Value& existing = origin.value;
   if (existing.is_dict() && describes_process(existing.as_dict())) return call_host(kWholeProcess);

@@ -252,6 +252,10 @@ Flow::Set Flow::read_plainly(Id owner, Symbol name, Access access) {
     }
     return {intern({.kind = Kind::Table, .form = Form::Dict, .first = owner})};
   }
+  if (origin.kind == Kind::Instance && (name == "_modules" || name == "_parameters" || name == "_buffers") &&
+      member_of(owner, name).data) {
+    return call_host(format("only Python keeps the {} of a module that the program makes", name));
+  }
   if (origin.form == Form::Tuple) {
     const std::vector<Symbol>& fields = class_of(owner).object_as<TupleType>()->fields;
     const auto index = std::ranges::find(fields, name) - fields.begin();

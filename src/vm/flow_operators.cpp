@@ -18,6 +18,7 @@ constexpr std::string_view kFolded[] = {
     "add",   "add_",  "str",     "format", "JoinStrings", "FormatValue", "remainder",    "lower",
     "upper", "strip", "replace", "split",  "rsplit",      "startswith",  "endswith",
 };
+constexpr int64_t kOriginsPerStep = 16;
 constexpr size_t kMostFoldedCases = 32;
 constexpr size_t kLongestFoldedText = 200;
 
@@ -483,6 +484,7 @@ Flow::Set Flow::apply_any(const Operator& op, std::string_view name, const Call&
     add(results, {made});
   }
   Set inside = contents_of(given);
+  steps_left_ -= std::ssize(inside) / kOriginsPerStep;
   std::erase_if(inside, [&](Id id) { return is_plain(id) || is_container(id); });
   if (inside.empty() || makes_container) return results;
   call_specials(inside, {"__index__", "__int__", "__float__"});
@@ -495,7 +497,7 @@ Flow::Set Flow::apply_any(const Operator& op, std::string_view name, const Call&
   for (const Id id : inside) {
     const Origin& origin = origins_[id];
     auto* callable = origin.kind == Kind::Known ? origin.value.object_as<Callable>() : nullptr;
-    if (origin.kind == Kind::Closure || origin.kind == Kind::Bound ||
+    if (origin.kind == Kind::Closure || (origin.kind == Kind::Bound && !origin.name) ||
         (callable && (callable->definition() || origin.value.object_as<BoundMethod>()))) {
       functions.push_back(id);
     }
@@ -530,6 +532,7 @@ Flow::Set Flow::call_specials(const Set& receivers, std::initializer_list<std::s
 void Flow::compare(const Set& values) {
   if (std::ranges::all_of(values, [&](Id id) { return is_plain(id); })) return;
   const Set all = contents_of(values);
+  steps_left_ -= std::ssize(all) / kOriginsPerStep;
   call_specials(all, {"__hash__", "__eq__", "__lt__", "__gt__"}, all);
 }
 
@@ -545,6 +548,8 @@ std::pair<bool, bool> Flow::truth_of(const Set& values) {
     bool is_open = origin.kind != Kind::Known;
     if (is_container(id)) {
       is_open |= !load(id, kChanged).empty();
+    } else if (origin.value.is_object() && type_name(origin.value) == "NotImplementedType") {
+      is_open = true;  // it stands for what the other operand's method gives
     } else if (has_members(id) && !origin.value.member()) {
       is_open = call_special(id, "__bool__", {}) || call_special(id, "__len__", {});
     }

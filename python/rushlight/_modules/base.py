@@ -108,6 +108,8 @@ class ScriptModule(Savable, _WithoutTorch):
             value = value.value
         super().__setattr__(name, value)
 
+    __setattr__._rushlight_may_wait = True  # type: ignore[attr-defined]
+
     def define(self, src: str) -> None:
         """Adds the methods in a source string. They may use `torch`, `Tensor`, `math` and the caller's names."""
         caller, torch = sys._getframe(1), loaded_torch()

@@ -10,6 +10,7 @@ from typing import Any
 
 from rushlight import _native
 from rushlight._classify import loaded_torch
+from rushlight._dynamo import call_untraced, is_in_dynamo
 from rushlight._errors import Error
 from rushlight._function import ScriptFunction
 from rushlight._modules.base import join_torch
@@ -65,6 +66,8 @@ class NativeModule(ModuleProxy):
                 self._non_persistent_buffers_set.update(handle.get("_non_persistent_buffers_set"))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_in_dynamo():
+            return call_untraced(self, args, kwargs)
         call = self._methods.get("__call__") or self._method("__call__")
         if call is None:
             raise Error(f"{self._handle.type_name} has no forward method")

@@ -10,6 +10,7 @@ from collections.abc import Callable, ItemsView, Iterator, ValuesView
 from typing import Any
 
 from rushlight import _native
+from rushlight._dynamo import call_untraced, is_in_dynamo
 from rushlight._errors import Error
 from rushlight._marks import ignore, mark_of
 from rushlight._modules.base import ScriptModule, add_methods
@@ -103,6 +104,8 @@ class LiveModule(ModuleProxy):
         _by_module[id(module)] = self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_in_dynamo():
+            return call_untraced(self, args, kwargs)
         return self._handle(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:

@@ -33,9 +33,14 @@ _STATELESS_FAMILIES = [
 
 
 def allocate_layer(cls: Any) -> object:
-    """For a layer with no parameters, which `forward` may make as it goes: `nn.Softmax(dim=1)(x)`."""
-    family = cls.__module__.removeprefix("torch.nn.modules.")
-    if cls is not nn.Identity and (family not in _STATELESS_FAMILIES or cls in (nn.PReLU, nn.MultiheadAttention)):
+    """For a layer that `forward` makes as it goes: `nn.Softmax(dim=1)(x)`. Python makes those with parameters."""
+    for base in cls.__mro__:
+        family = base.__module__.removeprefix("torch.nn.modules.")
+        is_stateless = family in _STATELESS_FAMILIES and base not in (nn.PReLU, nn.MultiheadAttention)
+        is_given = base.__module__.partition(".")[0] in ("torch", "rushlight")
+        if is_given and not is_stateless and base not in (nn.Module, nn.Identity):
+            return None
+    if cls.__setattr__ is not nn.Module.__setattr__:
         return None
     layer = object.__new__(cls)
     nn.Module.__init__(layer)

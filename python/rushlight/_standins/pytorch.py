@@ -13,7 +13,7 @@ import numpy
 import torch
 from torch import nn
 
-from rushlight._standins import autocast, autograd, inspections, modules, profiler, transformer
+from rushlight._standins import autocast, autograd, graphs, inspections, modules, profiler, transformer
 from rushlight._standins.training_in_python import is_readable
 
 DTYPE_CODES = {
@@ -96,6 +96,8 @@ def _do_nothing(*args: Any) -> None:
 
 def stand_in(value: Any) -> tuple[Any, ...] | None:
     """A function, and the arguments that go before those of a call."""
+    if parts := graphs.stand_in(value):
+        return parts
     if isinstance(value, (types.MethodType, types.BuiltinMethodType)):
         if isinstance(value.__self__, torch.Generator) and value.__name__ == "manual_seed":
             return torch.Generator.manual_seed, value.__self__
@@ -127,6 +129,7 @@ def _cell(function: Any, name: str) -> Any:
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     **modules.REPLACEMENTS,
     **autocast.REPLACEMENTS,
+    **graphs.REPLACEMENTS,
     nn.modules.utils._single: _repeater(1),
     nn.modules.utils._pair: _repeater(2),
     nn.modules.utils._triple: _repeater(3),

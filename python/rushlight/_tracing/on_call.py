@@ -14,10 +14,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from rushlight import _native
 from rushlight._cuda import seconds_of
 from rushlight._errors import Error
 from rushlight._function import Graph
-from rushlight._tracing import checks, current
+from rushlight._tracing import checks, current, structures
 from rushlight._tracing.ahead import module_of, name_of
 from rushlight._tracing.autocast import current_mode
 from rushlight._tracing.compiled_modules import is_compiled
@@ -139,6 +140,11 @@ class Traced:
         print(f"{self._target.name}: {seconds * 1000:.3f} ms")
         return result
 
+    @functools.cached_property
+    def _scripted(self) -> Any:
+        """For a call with an object whose state no trace could guard, such as a cache."""
+        return _native.adopt(self._function, self._options.optimize)
+
     def _untimed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._run(args, kwargs) if self._options.enabled else self._function(*args, **kwargs)
 
@@ -147,6 +153,8 @@ class Traced:
             with contextlib.suppress(TypeError):  # the function will raise it
                 bound = self._signature.bind(*args, **kwargs)
                 args, kwargs = bound.args, bound.kwargs
+        if self._options.retraces and any(map(structures.is_opaque, (*args, *kwargs.values()))):
+            return self._scripted(*args, **kwargs)
         form, traces = (len(args), *kwargs), self._traces
         for trace in traces:
             is_last_hope = not self._options.retraces and trace is traces[-1]

@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 import copy
 import dataclasses
+import enum
 import operator
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,6 +16,7 @@ import torch
 
 _NAMES = {int: "int", float: "float", bool: "bool", str: "str", type(None): "NoneType"}
 _NAMES |= {torch.dtype: "dtype", torch.device: "Device"}
+_KNOWN = (torch.Tensor, int, float, str, enum.Enum)
 
 
 def is_record(value: object) -> bool:
@@ -22,6 +25,14 @@ def is_record(value: object) -> bool:
     if issubclass(cls, (dict, torch.nn.Module)):
         return False
     return dataclasses.is_dataclass(cls) or cls in (types.SimpleNamespace, argparse.Namespace)
+
+
+def is_opaque(value: object) -> bool:
+    """Whether it is an instance of a class of the program's or a library's, and none that a trace takes apart."""
+    package = type(value).__module__.partition(".")[0]
+    if package in ("torch", "numpy") or package in sys.stdlib_module_names or isinstance(value, _KNOWN):
+        return False
+    return not callable(value) and parts_of(value) is None
 
 
 def parts_of(value: Any) -> dict[Any, Any] | None:
@@ -75,7 +86,8 @@ def rebuilt(value: Any, parts: dict[Any, Any]) -> Any:
 
 
 def same_parts(a: dict[Any, Any], b: dict[Any, Any]) -> bool:
-    return list(a) == list(b) and all(map(operator.is_, a.values(), b.values()))
+    has_same_keys = len(a) == len(b) and all(x is y or (hash(x) == hash(y) and x == y) for x, y in zip(a, b, strict=True))
+    return has_same_keys and all(map(operator.is_, a.values(), b.values()))
 
 
 def mapped(change: Callable[[Any], Any], value: Any, copying: bool = False) -> Any:
