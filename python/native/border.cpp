@@ -23,6 +23,7 @@
 #include "sealing.h"
 #include "shared_weights.h"
 #include "vm/entry.h"
+#include "sparse_products.h"
 
 namespace rl {
 namespace {
@@ -365,12 +366,21 @@ std::optional<Value> Border::call_operator(const Operator& op, Arguments argumen
     // The program has asked for it by registering it, so it is no fallback.
     return hand_over(custom, arguments, format("{} is a custom operator", op.name()), false, /*is_pure=*/true);
   }
+  if (std::optional<Value> product = multiply_sparse(op, arguments)) return product;
   const Dialect dialect = op.dialect();
   const nb::object function = in_python([&] {
     return border_function("host_operator")(to_python_str(op.name().text()), op.exists(), dialect.method,
                                             dialect.function, dialect.is_sealed(), dialect.archive_version);
   });
   if (function.is_none()) return std::nullopt;
+  // Only PyTorch can change the shape of a tensor that it holds, so that is no fallback. An array's cannot change.
+  if (op.has(kChangesMetadata) && !Context::current().host_mode && !arguments.values.empty() &&
+      arguments.values[0].is_tensor()) {
+    const Storage& storage = arguments.values[0].as_stored_tensor().storage();
+    if (tensors_.owner_of(storage)) return hand_over(function, arguments, reason, false, /*is_pure=*/true);
+    const nb::handle origin = tensors_.origin_of(arguments.values[0].as_stored_tensor());
+    if (origin || !tensors_.gives_torch()) return std::nullopt;
+  }
   check_not_strict(reason);
   autograd_.check_operands(arguments.values);
   check_not_overridden(arguments);

@@ -28,6 +28,7 @@ from rushlight._host import (
     on_arrays,
     overrides_functions,
     refuse_torch_tracers,
+    sparse_parts,
     warn_of_foreign_tensors,
     why_foreign,
 )
@@ -86,6 +87,7 @@ __all__ = [
     "parameter_types",
     "quantized_parts",
     "refuse_torch_tracers",
+    "sparse_parts",
     "special_method",
     "tuple_method",
     "warn_of_foreign_tensors",

@@ -18,7 +18,7 @@ from rushlight._source import annotation_text, finding, generated
 from rushlight._standins import classes, inspections, library, subclasses
 from rushlight._versions import check_torch
 
-_NATIVE_TORCH_MODULES = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft")
+_NATIVE_TORCH_MODULES = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft", "torch._C._sparse")
 _NUMPY_SCALARS = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
 _COLLECTIONS = {kind.__name__: kind for kind in (collections.OrderedDict, collections.defaultdict, frozenset)}
 _UNNAMED_TYPES: dict[str, type] = {
@@ -68,8 +68,8 @@ def operator_of(value: object) -> tuple[str, bool] | None:
         is_written_in_c or (isinstance(value, type) and getattr(builtins, name, None) is value)
     ):
         return (f"builtins::{name}", False) if _native.has_operator(f"builtins::{name}") else None
-    if is_written_in_c and module == "math":
-        return f"math::{name}", False
+    if is_written_in_c and module in ("math", "cmath"):
+        return f"{module}::{name}", False
     if isinstance(value, types.MethodDescriptorType) and value.__objclass__.__name__ == "TensorBase":
         return f"aten::{name}", True
     if is_written_in_c and module in _NATIVE_TORCH_MODULES:

@@ -50,6 +50,7 @@ _SYNTAX: dict[tuple[str, int], _Function] = {
 _INERT_MEMBERS = {"__new__", "__init__", "__doc__", "__module__", "__dict__", "__weakref__", "__annotations__"}
 _INERT_MEMBERS |= {"__deepcopy__", "__reduce_ex__", "__torch_function__", "__firstlineno__", "__static_attributes__"}
 _MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
+_LAYOUTS = ("strided", "sparse_coo", "sparse_csr", "_mkldnn", "sparse_csc", "sparse_bsr", "sparse_bsc", "jagged")
 
 
 def _changes_tensors(cls: Any) -> bool:
@@ -76,6 +77,24 @@ def why_foreign(tensor: Any) -> str | None:
     if tensor.layout != torch.strided or tensor.is_nested:
         return "it is sparse or nested"
     return None if tensor.dtype in DTYPE_CODES else f"its dtype is {tensor.dtype}"
+
+
+def sparse_parts(tensor: Any, grad: bool) -> tuple[Any, ...] | None:
+    """The rows, columns, values, height and width of a sparse matrix, and whether the rows are compressed, as in CSR.
+
+    None for any other tensor, and for one that is to get a gradient, since that is sparse too.
+    """
+    torch = loaded_torch()
+    if _changes_tensors(type(tensor)) or tensor.layout not in (torch.sparse_coo, torch.sparse_csr):
+        return None
+    if tensor.dim() != 2 or tensor.dense_dim() or not tensor.is_cpu or (grad and tensor.requires_grad):
+        return None
+    if tensor.dtype not in (torch.float32, torch.float64):
+        return None
+    tensor = tensor.detach()
+    if tensor.layout == torch.sparse_coo:
+        return *tensor._indices(), tensor._values(), *tensor.shape, False
+    return tensor.crow_indices(), tensor.col_indices(), tensor.values(), *tensor.shape, True
 
 
 def overrides_functions(tensor: Any) -> bool:
@@ -170,8 +189,8 @@ def _python_operator(name: str, known: bool, method: bool) -> _Function | None:
         # Saved code may have TorchScript's numbers for these.
         if type(kwargs.get("memory_format")) is int:
             kwargs["memory_format"] = getattr(torch, _MEMORY_FORMATS[kwargs["memory_format"]])
-        if type(kwargs.get("layout")) is int and kwargs["layout"] == 0:
-            kwargs["layout"] = torch.strided
+        if type(kwargs.get("layout")) is int:
+            kwargs["layout"] = getattr(torch, _LAYOUTS[kwargs["layout"]])
         if not method and not kwargs and (member, len(args)) in _SYNTAX:
             return _SYNTAX[member, len(args)](*args)
         if function is not None:

@@ -20,15 +20,15 @@ extern "C" {
                       const int32_t& work_size, int32_t* integers, int32_t& status, size_t);                      \
   void letter##syevd_(const char* job, const char* triangle, const int32_t& n, Real* a, const int32_t& a_step,    \
                       Real* values, Real* work, const int32_t& work_size, int32_t* integers,                      \
-                      const int32_t& integer_count, int32_t& status, size_t, size_t);
+                      const int32_t& integer_count, int32_t& status, size_t, size_t); \
+  void letter##geev_(const char* left_job, const char* right_job, const int32_t& n, Real* a, const int32_t& a_step, \
+            Real* real_parts, Real* imaginary_parts, Real* left, const int32_t& left_step, Real* right, \
+            const int32_t& right_step, Real* work, const int32_t& work_size, int32_t& status, size_t, size_t);
 // NOLINTEND(bugprone-macro-parentheses)
 RL_LAPACK(s, float)
 RL_LAPACK(d, double)
 #undef RL_LAPACK
 
-void dgeev_(const char* left_job, const char* right_job, const int32_t& n, double* a, const int32_t& a_step,
-            double* real_parts, double* imaginary_parts, double* left, const int32_t& left_step, double* right,
-            const int32_t& right_step, double* work, const int32_t& work_size, int32_t& status, size_t, size_t);
 void dgelsy_(const int32_t& m, const int32_t& n, const int32_t& sides, double* a, const int32_t& a_step, double* b,
              const int32_t& b_step, int32_t* pivots, const double& least_ratio, int32_t& rank, double* work,
              const int32_t& work_size, int32_t& status);

@@ -9,6 +9,7 @@
 #include "library/elimination.h"
 #include "library/lapack.h"
 #include "library/matrix.h"
+#include "library/rotations.h"
 
 namespace rl {
 namespace {
@@ -40,7 +41,7 @@ class Decomposer {
     if (routine_.kind == Routine::Cholesky) {
       cholesky(out);
     } else if (routine_.kind == Routine::Qr) {
-      qr(out);
+      routine_.option < 0 ? reflect(copied(0, out).data, out + size_) : qr(out);
     } else if (routine_.kind > Routine::Qr) {
       iterate(out);
     } else {
@@ -114,12 +115,15 @@ class Decomposer {
     out[size_] = static_cast<Real>(status_);
   }
 
+  void reflect(Real* a, Real* factors) {
+    with_workspace(0, [&](Real* work, int32_t size) { pick(sgeqrf_, dgeqrf_)(m_, n_, a, m_, factors, work, size, status_); });
+  }
+
   void qr(Real* q) {
     const auto columns = static_cast<int32_t>(routine_.option);
     Real* const r = copied(0, q + int64_t{m_} * columns).data;
     copy_.resize(k_);
-    with_workspace(
-        0, [&](Real* work, int32_t size) { pick(sgeqrf_, dgeqrf_)(m_, n_, r, m_, copy_.data(), work, size, status_); });
+    reflect(r, copy_.data());
     if (columns > 0) {
       std::copy_n(r, int64_t{m_} * k_, q);
       with_workspace(1, [&](Real* work, int32_t size) {
@@ -138,9 +142,7 @@ class Decomposer {
     switch (routine_.kind) {
       case Routine::Svd: svd(out); break;
       case Routine::Eigh: eigh(out); break;
-      case Routine::Eig:
-        if constexpr (kIsWide) eig(out);
-        break;
+      case Routine::Eig: eig(out); break;
       case Routine::LeastSquares:
         if constexpr (kIsWide) least_squares(out);
         return;
@@ -166,6 +168,7 @@ class Decomposer {
     const bool has_vectors = (routine_.option & Routine::kVectors) != 0;
     Real* const a = has_vectors ? copied(0, values + n_).data : working_copy(0);
     integers_.resize(3 + int64_t{5} * n_);
+    const OlderRotations signs;
     with_workspace(0, [&](Real* work, int32_t size) {
       pick(ssyevd_, dsyevd_)(has_vectors ? "V" : "N", (routine_.option & Routine::kUpper) != 0 ? "U" : "L", n_, a, n_,
                              values, work, size, integers_.data(), static_cast<int32_t>(integers_.size()), status_, 1,
@@ -180,7 +183,7 @@ class Decomposer {
     Real* const real = a + 2 * size_;
     Real* const imaginary = real + n_;
     with_workspace(0, [&](Real* work, int32_t size) {
-      dgeev_("N", has_vectors ? "V" : "N", n_, a, n_, real, imaginary, nullptr, 1, vectors.data, n_, work, size,
+      pick(sgeev_, dgeev_)("N", has_vectors ? "V" : "N", n_, a, n_, real, imaginary, nullptr, 1, vectors.data, n_, work, size,
              status_, 1, 1);
     });
     for (int64_t j = 0; j < n_; ++j) out = std::ranges::copy(std::array{real[j], imaginary[j]}, out).out;

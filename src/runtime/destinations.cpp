@@ -37,6 +37,11 @@ void prepare_out(const Operator& op, const Tensor& out, const Tensor& result) {
   }
   Dims shape = outline_of(result).sizes();
   if (outline_of(out).sizes() == shape) return;
+  if (out.impl()->is_from_host && outline_of(out).numel() == 0) {
+    Value arguments[] = {out, Value::tuple({shape.begin(), shape.end()})};
+    find_operator("aten::resize_", {.method = true}).call({arguments});
+    if (outline_of(out).sizes() == shape) return;
+  }
   if (!is_resizable(out)) fail_as(kUnsupported, "{}: out cannot be resized; give it shape {}", op.name(), shape);
   if (out.storage().buffer) Watcher::spoil_current();
   Recorder::current().before_effect();

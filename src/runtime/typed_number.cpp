@@ -19,6 +19,13 @@ constexpr struct {
   int number;
 } kTorchConstants[] = {
     {"strided", kLayout, 0},
+    {"sparse_coo", kLayout, 1},
+    {"sparse_csr", kLayout, 2},
+    {"_mkldnn", kLayout, 3},
+    {"sparse_csc", kLayout, 4},
+    {"sparse_bsr", kLayout, 5},
+    {"sparse_bsc", kLayout, 6},
+    {"jagged", kLayout, 7},
     {"contiguous_format", kMemoryFormat, 0},
     {"preserve_format", kMemoryFormat, 1},
     {"channels_last", kMemoryFormat, 2},

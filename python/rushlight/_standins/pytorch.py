@@ -177,7 +177,8 @@ CONSTRUCTORS: dict[Any, Any] = {
 
 def find_operator(package: str, name: str, method: bool) -> Callable[..., Any] | None:
     """PyTorch's function for an operator."""
-    owners = [torch.Tensor] if method else [torch, torch._C._nn, torch._C._linalg, torch._C._special, torch._C._fft]
+    families = [torch._C._nn, torch._C._linalg, torch._C._special, torch._C._fft, torch._C._sparse]
+    owners = [torch.Tensor] if method else [torch, *families]
     owners = owners if package == "aten" else [getattr(torch.ops, package)]
     owners = [torch.autograd] if (package, name, method) == ("aten", "grad", False) else owners
     return next((getattr(owner, name) for owner in owners if hasattr(owner, name)), None)

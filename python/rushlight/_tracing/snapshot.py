@@ -158,7 +158,9 @@ def copied(value: Any) -> Any:
         if not isinstance(leaf, torch.Tensor):
             return leaf
         if id(leaf) not in copies:
-            twin = copy.deepcopy(leaf.detach(), memo).requires_grad_(leaf.requires_grad)
+            # PyTorch cannot deep-copy a compressed sparse tensor.
+            twin = copy.deepcopy(leaf.detach(), memo) if leaf.layout == torch.strided else leaf.detach().clone()
+            twin.requires_grad_(leaf.requires_grad)
             copies[id(leaf)] = twin if leaf.is_leaf else twin.clone()
             vars(copies[id(leaf)]).update(vars(leaf))
         return copies[id(leaf)]

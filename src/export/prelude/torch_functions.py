@@ -207,6 +207,8 @@ def at_least(widen, tensors):
 
 
 def aten_tensordot(a, b, dims=2):
+    if is_tensor(dims):
+        ops.static.refuse("TorchScript's tensordot takes no tensor of dimensions")
     if isinstance(dims, int):
         return ops.raw.tensordot(a, b, list(range(-dims, 0)), list(range(dims)))
     return ops.raw.tensordot(a, b, dims[0], dims[1])

@@ -8,7 +8,7 @@ namespace {
 
 // A normalized tensor, with the mean and the reciprocal deviation of each of the rows that it was normalized in.
 Value with_statistics(const Value& result, const Tensor& rows, double eps, const Dims& sizes) {
-  const Moments moments(widened(rows), {1});
+  const Moments moments(widened(detached(rows)), {1});
   const auto shaped = [&](const Tensor& statistic) { return reshape(cast(statistic, rows.dtype()), sizes); };
   return Value::tuple({result, shaped(moments.mean), shaped(moments.inverse_deviation(eps))});
 }
@@ -48,23 +48,32 @@ Value native_dropout(const Value& x, double rate, std::optional<bool> trains) {
 #define RL_SETTINGS "float momentum, float eps) -> (Tensor, Tensor, Tensor)"
 
 const Operators operators{
-    {"script::native_layer_norm(Tensor input, int[] normalized_shape, Tensor? weight, Tensor? bias, float eps) "
+    {"native_layer_norm(Tensor input, int[] normalized_shape, Tensor? weight, Tensor? bias, float eps) "
      "-> (Tensor, Tensor, Tensor)",
      native_layer_norm},
-    {"script::native_group_norm(Tensor input, Tensor? weight, Tensor? bias, int N, int C, int HxW, int group, "
+    {"native_group_norm(Tensor input, Tensor? weight, Tensor? bias, int N, int C, int HxW, int group, "
      "float eps) -> (Tensor, Tensor, Tensor)",
      native_group_norm},
-    {"script::native_batch_norm" RL_BATCH_NORM RL_RUNNING "bool training, " RL_SETTINGS, native_batch_norm, kImpure},
-    {"script::_native_batch_norm_legit" RL_BATCH_NORM RL_RUNNING "bool training, " RL_SETTINGS, native_batch_norm,
+    {"native_batch_norm" RL_BATCH_NORM RL_RUNNING "bool training, " RL_SETTINGS, native_batch_norm, kImpure},
+    {"_native_batch_norm_legit" RL_BATCH_NORM RL_RUNNING "bool training, " RL_SETTINGS, native_batch_norm,
      kImpure},
-    {"script::_native_batch_norm_legit" RL_BATCH_NORM "bool training, " RL_SETTINGS,
+    {"_native_batch_norm_legit" RL_BATCH_NORM "bool training, " RL_SETTINGS,
      +[](const Tensor& x, const Value& weight, const Value& bias, bool training, double momentum, double eps) {
        return native_batch_norm(x, weight, bias, {}, {}, training, momentum, eps);
      }},
-    {"script::_native_batch_norm_legit_no_training" RL_BATCH_NORM RL_RUNNING RL_SETTINGS,
+    {"_native_batch_norm_legit_no_training" RL_BATCH_NORM RL_RUNNING RL_SETTINGS,
      +[](const Tensor& x, const Value& weight, const Value& bias, const Value& mean, const Value& variance,
          double momentum,
          double eps) { return native_batch_norm(x, weight, bias, mean, variance, false, momentum, eps); }},
+    {"_batch_norm_with_update" RL_BATCH_NORM
+     "Tensor running_mean, Tensor running_var, float momentum, float eps) -> (Tensor, Tensor, Tensor, Tensor)",
+     +[](const Tensor& x, const Value& weight, const Value& bias, const Value& mean, const Value& variance,
+         double momentum, double eps) {
+       std::vector<Value> results = native_batch_norm(x, weight, bias, mean, variance, true, momentum, eps).items();
+       results.emplace_back(full({0}, 0, DType::UInt8));
+       return results;
+     },
+     kImpure},
     {"script::native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)", native_dropout,
      kImpure | kMayAlias},
     {"script::_adaptive_avg_pool2d(Tensor self, int[2] output_size) -> Tensor",

@@ -1,4 +1,7 @@
 // Eigenvalues and eigenvectors, and the exponential of a matrix.
+//
+// The signs of the vectors, and the order of complex values, depend on how many rounds LAPACK takes, and so on the
+// precision. They are found in the matrix's own dtype, as in PyTorch, so that they most often come out the same.
 #include "ops/linalg/eigenvalues.h"
 
 #include "ops/complex/complex.h"
@@ -22,8 +25,9 @@ Factors decompose_symmetric(Input a, bool upper, bool has_vectors) {
   const int64_t size = a.size(-1);
   const int64_t columns = has_vectors ? size : 0;
   const Dims batch = batch_of_matrices(a);
+  const Tensor triangle = upper ? upper_part(detached(a)) : lower_part(detached(a));
   RoutineResults results({Routine::Eigh, (upper ? Routine::kUpper : 0) | (has_vectors ? Routine::kVectors : 0)}, batch,
-                         {stacked_for_speed(upper ? upper_part(detached(a)) : lower_part(detached(a)))},
+                         {stacked(triangle, batch, has_vectors ? a.dtype() : working_dtype(a))},
                          size + size * columns + 1);
   Factors factors{contiguous_copy(cast(results.next({size}), a.dtype())),
                   by_columns(results.next_matrix(size, columns), a.dtype())};
@@ -51,7 +55,7 @@ Factors decompose_general(Input a, bool has_vectors) {
   const int64_t size = a.size(-1);
   const int64_t columns = has_vectors ? size : 0;
   const Dims batch = batch_of_matrices(a);
-  RoutineResults results({Routine::Eig, has_vectors ? Routine::kVectors : 0}, batch, {stacked(a, batch)},
+  RoutineResults results({Routine::Eig, has_vectors ? Routine::kVectors : 0}, batch, {stacked(a, batch, a.dtype())},
                          2 * (size + size * columns) + 1);
   Factors factors{contiguous_copy(cast(results.next({size, 2}), a.dtype())),
                   clone(transpose(contiguous_copy(cast(results.next({columns, size, 2}), a.dtype())), -2, -3))};

@@ -2,6 +2,7 @@
 
 #include <cctype>
 #include "ops/nn/layers.h"
+#include "ops/python/python.h"
 #include "ops/tensor/rearranging.h"
 #include "ops/tensor/reductions.h"
 #include "runtime/autocast.h"
@@ -188,6 +189,9 @@ Tensor tensordot(Input left, Input right, const Dims& left_axes, const Dims& rig
 
 // Python's form takes a count of axes, or a pair of lists.
 Tensor tensordot_by_dims(Input a, Input b, const Value& dims) {
+  if (dims.is_tensor() && dims.as_tensor().numel() > 1) {
+    return tensordot_by_dims(a, b, call_operator("aten::tolist", {dims}));
+  }
   if (dims.is_sequence()) {
     if (dims.items().size() != 2) fail_as(kValueError, "tensordot: dims must hold two lists of dimensions");
     return tensordot(a, b, unbox(dims.items()[0], As<Dims>()), unbox(dims.items()[1], As<Dims>()));

@@ -116,6 +116,14 @@ Tensor solve_from_either_side(Input a, Input b, bool upper, bool left, bool unit
   return by_columns(transposed(solve_triangular(transposed(a), transposed(b), !upper, unit_diagonal)), a.dtype());
 }
 
+// The solution, and a copy of the matrices with its batch.
+Pair older_triangular_solve(Input b, Input a, bool upper, bool transposes, bool unit_diagonal) {
+  check_sides("triangular_solve", a, b);
+  const Tensor solution = solve_triangular(transposes ? transposed(a) : a, b, upper != transposes, unit_diagonal);
+  const Dims shape = replace_axes(solution, solution.rank() - 1, solution.rank(), {a.size(-1)});
+  return {solution, by_columns(expand(a, shape), a.dtype())};
+}
+
 Tensor determinant(Input a);
 
 // The cofactors, which a singular matrix has too.
@@ -361,6 +369,10 @@ const Operators operators{
      +[](Input b, Input factors, Input pivots) { return lu_solve(factors, pivots, b, true, false); }},
     {"_lu_with_info(Tensor self, bool pivot=True, bool check_errors=True) -> (Tensor LU, Tensor pivots, Tensor info)",
      +[](Input a, bool pivots) { return lu_factor_checked(a, pivots, false); }},
+
+    {"triangular_solve(Tensor self, Tensor A, bool upper=True, bool transpose=False, bool unitriangular=False) -> "
+     "(Tensor solution, Tensor cloned_coefficient)",
+     older_triangular_solve, kExactOut},
 
     {"linalg_cholesky(Tensor self, *, bool upper=False) -> Tensor",
      +[](Input a, bool upper) { return cholesky(a, upper, true).first; }, kExactOut},

@@ -1,4 +1,5 @@
 // Products of matrices and vectors.
+#include "autograd/derivatives.h"
 #include "ops/linalg/linear_systems.h"
 #include "ops/nn/layers.h"
 #include "ops/tensor/creation.h"
@@ -97,7 +98,10 @@ Tensor matrix_power(Input x, int64_t exponent) {
   if (x.rank() < 2 || x.size(-1) != x.size(-2)) fail("matrix_power: shape {} does not hold square matrices", x.sizes());
   if (exponent < 0) return matrix_power(inverse(x), -std::max(exponent, -INT64_MAX));
   const Tensor steps = iota(x.size(-1));
-  if (exponent == 0) return contiguous_copy(expand(cast(eq(unsqueeze(steps, 1), steps), x.dtype()), x.sizes()));
+  if (exponent == 0) {
+    const Tensor identity = cast(eq(unsqueeze(steps, 1), steps), x.dtype());
+    return derive_constant(contiguous_copy(expand(identity, x.sizes())), {&x, 1});
+  }
   if (exponent == 1) return contiguous_copy(x);
   const Tensor half = matrix_power(x, exponent / 2);
   return exponent % 2 == 0 ? matmul(half, half) : matmul(matmul(half, half), x);

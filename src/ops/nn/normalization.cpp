@@ -35,6 +35,7 @@ template <bool per_instance>
 Tensor channel_norm(Input input, Input given_weight, Input given_bias, Input running_mean, Input running_variance,
                     bool use_input, double momentum, double eps) {
   const std::string_view op = per_instance ? "instance_norm" : "batch_norm";
+  if (!per_instance && input.sizes() == Dims{0} && !given_weight && !given_bias) return clone(input);
   const Tensor weight = channel_parameter(op, "weight", given_weight, input);
   const Tensor bias = channel_parameter(op, "bias", given_bias, input);
   const Tensor mean = channel_parameter(op, "running_mean", running_mean, input);

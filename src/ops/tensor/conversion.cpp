@@ -9,6 +9,7 @@
 #include "ops/tensor/creation.h"
 #include "ops/tensor/elementwise.h"
 #include "ops/tensor/memory_format.h"
+#include "runtime/protocol.h"
 
 namespace rl {
 namespace {
@@ -123,6 +124,15 @@ Tensor to_named_type(const Tensor& x, const std::string& name) {
   fail_as(name.starts_with("torch.") ? kUnsupported : kValueError, "type: '{}' is not supported", name);
 }
 
+// A class such as torch.FloatTensor. torch.Tensor stands for the default dtype.
+Tensor to_class(const Tensor& x, const Value& type) {
+  const auto* callable = type.object_as<Callable>();
+  if (!callable) fail_as(kTypeError, "type() takes a dtype, a class of tensors or its name, not {}", type_name(type));
+  if (callable->name() == "aten::Tensor") return to_place(x, Device::Cpu, default_dtype(), false, std::nullopt);
+  return to_named_type(x, format("{}.{}", get_attribute(type, Symbol("__module__")).as_str(),
+                                 get_attribute(type, Symbol("__name__")).as_str()));
+}
+
 const Operators operators{
     {"to(Tensor self, ScalarType? dtype=None, bool non_blocking=False, bool copy=False, int? memory_format=None) "
      "-> Tensor",
@@ -184,6 +194,7 @@ const Operators operators{
      kReadsValueFirst | OnComplex::IntoParts},
     {"method::type(Tensor self) -> str", name_of_type, kNoGradient},
     {"method::type(Tensor self, str dtype, bool non_blocking=False) -> Tensor", to_named_type, kAnyDevices},
+    {"method::type(Tensor self, Any dtype, bool non_blocking=False) -> Tensor", to_class, kAnyDevices},
 };
 
 }  // namespace

@@ -92,15 +92,20 @@ Tensor trigamma(Input x, DType precision) {
   return where(x < 0.5, pi * pi / (sine * sine) - sum, sum);
 }
 
-Tensor polygamma(int64_t order, Input given) {
-  if (order < 0) fail("polygamma: n={} must not be negative", order);
-  const Tensor input = detached(given);
+Tensor polygamma_value(int64_t order, Input input) {
   if (order == 0) return precise<digamma>(input);
   const DType dtype = floating_type(input.dtype());
   const Tensor x = promoted(input, DType::Float64);
   if (order == 1) return cast(trigamma(x, compute_type(dtype)), dtype);
   const Tensor s = full({}, static_cast<double>(order) + 1, DType::Float64);
   return cast(hurwitz_zeta(s, x) * (std::tgamma(static_cast<double>(order) + 1) * (order % 2 == 0 ? -1 : 1)), dtype);
+}
+
+Tensor polygamma(int64_t order, Input x) {
+  if (order < 0) fail("polygamma: n={} must not be negative", order);
+  return with_gradient(polygamma_value(order, detached(x)), x, [order](Input g, Input at) {
+    return g * polygamma(std::min(order, INT64_MAX - 1) + 1, at);
+  });
 }
 
 // x ** a * exp(-x) / gamma(a)

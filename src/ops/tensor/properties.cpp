@@ -98,9 +98,11 @@ const Operators operators{
     {"attribute::is_meta(Tensor self) -> bool", always<false>, kQuery | OnComplex::Metadata},
     {"attribute::is_nested(Tensor self) -> bool", always<false>, kQuery | OnComplex::Metadata},
     {"attribute::is_sparse(Tensor self) -> bool", always<false>, kQuery | OnComplex::Metadata},
+    {"attribute::is_sparse_csr(Tensor self) -> bool", always<false>, kQuery | OnComplex::Metadata},
     {"attribute::is_quantized(Tensor self) -> bool", always<false>, kQuery | OnComplex::Metadata},
 
     // How archives spell the attributes.
+    {"prim::shape(Tensor self) -> int[]", +[](const Tensor& x) { return box(x.sizes()); }, kQuery | OnComplex::Metadata},
     {"prim::dtype(Tensor a) -> int", +[](const Tensor& x) -> Value { return static_cast<int64_t>(x.dtype()); }, kQuery},
     {"prim::device(Tensor a) -> Device", place_of, kQuery | OnComplex::Metadata},
     {"prim::layout(Tensor a) -> int", strided_layout, kQuery | OnComplex::Metadata},
@@ -110,6 +112,7 @@ const Operators operators{
     {"prim::is_meta(Tensor a) -> bool", always<false>, kQuery | OnComplex::Metadata},
     {"prim::is_nested(Tensor a) -> bool", always<false>, kQuery | OnComplex::Metadata},
     {"prim::is_sparse(Tensor a) -> bool", always<false>, kQuery | OnComplex::Metadata},
+    {"prim::is_sparse_csr(Tensor a) -> bool", always<false>, kQuery | OnComplex::Metadata},
     {"prim::is_quantized(Tensor a) -> bool", always<false>, kQuery | OnComplex::Metadata},
 
     {"item(Tensor self) -> Scalar", item_of, kNoGradient},

@@ -134,6 +134,10 @@ Tensor scaled_erfc(Input x) {
   return where(x > 25, series * inv_sqrtpi / far, exp(near * near) * unary(Prim::Erfc, near));
 }
 
+Tensor erfcx(Input x) {
+  return with_gradient(scaled_erfc(x), x, [](Input g, Input at) { return g * (at * erfcx(at) - inv_sqrtpi) * 2; });
+}
+
 Tensor log_normal_cdf(Input x) {
   const Tensor depth = at_most(x, -1) * (-sqrt2 / 2);
   return where(x < -1, log(scaled_erfc(depth) * 0.5) - depth * depth, log1p(-normal_cdf(-at_least(x, -1))));
@@ -158,7 +162,11 @@ Tensor scaled_bessel(Input x) {
 template <int order>
 Tensor bessel(Input x) {
   const Tensor result = scaled_bessel<order>(x) * exp(abs(x));
-  return order == 0 ? with_gradient(result, x, [](Input g, Input at) { return g * bessel<1>(at); }) : result;
+  return with_gradient(result, x, [](Input g, Input at) {
+    if (order == 0) return g * bessel<1>(at);
+    const Tensor safe = where(eq(at, 0), 1, at);
+    return g * where(eq(at, 0), 0.5, bessel<0>(safe) - bessel<1>(safe) / safe);
+  });
 }
 
 // One round of Halley's method towards the x for which erf(x) is |y|. It triples the number of right digits.
@@ -242,10 +250,10 @@ const Operators operators{
     {"special_entr(Tensor self) -> Tensor", real<entropy>},
     {"special_ndtr(Tensor self) -> Tensor", real<normal_cdf>},
     {"special_log_ndtr(Tensor self) -> Tensor", precise<log_normal_cdf>},
-    {"special_erfcx(Tensor self) -> Tensor", +[](Input x) { return precise<scaled_erfc>(detached(x)); }},
+    {"special_erfcx(Tensor self) -> Tensor", precise<erfcx>},
     {"i0(Tensor self) -> Tensor", bessel_i0},
     {"special_i0(Tensor self) -> Tensor", bessel_i0},
-    {"special_i1(Tensor self) -> Tensor", +[](Input x) { return precise<bessel<1>>(detached(x)); }},
+    {"special_i1(Tensor self) -> Tensor", precise<bessel<1>>},
     {"special_i0e(Tensor self) -> Tensor", precise<scaled_bessel<0>>},
     {"special_i1e(Tensor self) -> Tensor", precise<scaled_bessel<1>>},
     {"special_modified_bessel_i0(Tensor self) -> Tensor", bessel_i0, kNoGradient},
