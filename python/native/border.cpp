@@ -22,8 +22,9 @@
 #include "runtime/watcher.h"
 #include "sealing.h"
 #include "shared_weights.h"
-#include "vm/entry.h"
 #include "sparse_products.h"
+#include "storage_offsets.h"
+#include "vm/entry.h"
 
 namespace rl {
 namespace {
@@ -367,6 +368,9 @@ std::optional<Value> Border::call_operator(const Operator& op, Arguments argumen
     return hand_over(custom, arguments, format("{} is a custom operator", op.name()), false, /*is_pure=*/true);
   }
   if (std::optional<Value> product = multiply_sparse(op, arguments)) return product;
+  if (op.name() == "aten::storage_offset" && arguments.values.size() == 1 && arguments.values[0].is_tensor()) {
+    if (const auto offset = offset_in_owner(arguments.values[0].as_stored_tensor())) return *offset;
+  }
   const Dialect dialect = op.dialect();
   const nb::object function = in_python([&] {
     return border_function("host_operator")(to_python_str(op.name().text()), op.exists(), dialect.method,

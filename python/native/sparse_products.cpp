@@ -2,10 +2,10 @@
 
 #include "border.h"
 #include "foreign.h"
+#include "graph/math.h"
 #include "graph/recorder.h"
 #include "graph/views.h"
 #include "ops/linalg/sparse.h"
-#include "graph/math.h"
 #include "runtime/watcher.h"
 
 namespace rl {
@@ -28,7 +28,7 @@ std::optional<SparseOperand> sparse_operand(const Value& value) {
     if (parts.is_none()) return std::nullopt;
     const auto part = [&](int place) { return Border::current().to_value(parts[place]).as_tensor(); };
     SparseOperand operand{{part(0), part(1), part(2), nb::cast<int64_t>(parts[3]), nb::cast<int64_t>(parts[4])},
-                    nb::cast<bool>(parts[5])};
+                          nb::cast<bool>(parts[5])};
     if (operand.is_compressed) operand.matrix.rows = rows_from_starts(operand.matrix.rows, part(2).numel());
     return operand;
   });
@@ -49,8 +49,9 @@ std::optional<Value> product(const Operator& op, const Value& a, const Value& b)
   }
   const std::optional<SparseOperand> right = rank == 2 && dense_rank(a) == 2 ? sparse_operand(b) : std::nullopt;
   if (!right) return std::nullopt;
-  const Tensor mirrored = sparse_product(right->matrix.transposed(), transpose(a.as_tensor(), 0, 1), "sum");
-  return contiguous_copy(transpose(mirrored, 0, 1));
+  const Tensor result =
+      transpose(sparse_product(right->matrix.transposed(), transpose(a.as_tensor(), 0, 1), "sum"), 0, 1);
+  return right->is_compressed ? contiguous_copy(result) : result;
 }
 
 // The gradient of an extreme is left to PyTorch, which gives it to the first of several equal terms.
@@ -75,7 +76,7 @@ std::optional<Value> added_product(const Operator& op, Arguments arguments) {
   if (dense_rank(arguments.values[0]) == 0) return std::nullopt;
   const std::optional<Value> term = product(op, arguments.values[1], arguments.values[2]);
   if (!term) return std::nullopt;
-  const Tensor scaled = term->as_tensor() * alpha.as_scalar();
+  const Tensor scaled = contiguous_copy(term->as_tensor() * alpha.as_scalar());
   const Tensor addend = expand(arguments.values[0].as_tensor(), scaled.sizes());
   if (addend.dtype() != scaled.dtype()) fail("addmm: {} cannot be added to {}", addend.dtype(), scaled.dtype());
   return beta.as_float() == 0 ? scaled : scaled + addend * beta.as_scalar();

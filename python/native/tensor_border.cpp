@@ -532,6 +532,7 @@ void TensorBorder::refresh() {
     old.storage = now.impl()->storage;
     old.sizes = now.sizes();
     old.map = now.impl()->map;
+    if (is_reshaped && leaf_of(import.tensor)) restart_history(import.tensor);
     import.reported_writes = 0;
   }
   places_.clear();

@@ -18,7 +18,14 @@ from rushlight._source import annotation_text, finding, generated
 from rushlight._standins import classes, inspections, library, subclasses
 from rushlight._versions import check_torch
 
-_NATIVE_TORCH_MODULES = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft", "torch._C._sparse")
+_NATIVE_TORCH_MODULES = (
+    "torch",
+    "torch._C._nn",
+    "torch._C._linalg",
+    "torch._C._special",
+    "torch._C._fft",
+    "torch._C._sparse",
+)
 _NUMPY_SCALARS = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
 _COLLECTIONS = {kind.__name__: kind for kind in (collections.OrderedDict, collections.defaultdict, frozenset)}
 _UNNAMED_TYPES: dict[str, type] = {

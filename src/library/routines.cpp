@@ -116,7 +116,8 @@ class Decomposer {
   }
 
   void reflect(Real* a, Real* factors) {
-    with_workspace(0, [&](Real* work, int32_t size) { pick(sgeqrf_, dgeqrf_)(m_, n_, a, m_, factors, work, size, status_); });
+    with_workspace(
+        0, [&](Real* work, int32_t size) { pick(sgeqrf_, dgeqrf_)(m_, n_, a, m_, factors, work, size, status_); });
   }
 
   void qr(Real* q) {
@@ -183,8 +184,8 @@ class Decomposer {
     Real* const real = a + 2 * size_;
     Real* const imaginary = real + n_;
     with_workspace(0, [&](Real* work, int32_t size) {
-      pick(sgeev_, dgeev_)("N", has_vectors ? "V" : "N", n_, a, n_, real, imaginary, nullptr, 1, vectors.data, n_, work, size,
-             status_, 1, 1);
+      pick(sgeev_, dgeev_)("N", has_vectors ? "V" : "N", n_, a, n_, real, imaginary, nullptr, 1, vectors.data, n_, work,
+                           size, status_, 1, 1);
     });
     for (int64_t j = 0; j < n_; ++j) out = std::ranges::copy(std::array{real[j], imaginary[j]}, out).out;
     // Two conjugate vectors share two columns: one for the real parts, and one for the first's imaginary parts.

@@ -56,7 +56,7 @@ def test_the_examples_of_a_reference_page(page, installed):
 
 def test_finding_a_fallback(installed, monkeypatch):
     monkeypatch.delenv("RUSHLIGHT_STRICT", raising=False)
-    assert "the operator aten::special_bessel_j0 is not supported" in run_python_of("docs/operators.md", installed)
+    assert "the operator aten::linalg_tensorinv is not supported" in run_python_of("docs/operators.md", installed)
 
 
 def test_saving_and_loading(installed):

@@ -93,9 +93,25 @@ def method_bool(tensor, **options):
 
 
 def method_type(tensor, dtype=None, non_blocking=False):
-    if not isinstance(dtype, torch.dtype):
-        ops.static.refuse("TorchScript has no names for the types of tensors")
-    return tensor.to(dtype)
+    if isinstance(dtype, torch.dtype):
+        return tensor.to(dtype)
+    name = dtype.__module__ + "." + dtype.__name__ if ops.static.is_object(dtype) else dtype
+    if isinstance(name, str) and not ops.static.is_unknown(name):
+        for kind, option in (
+            ("Float", torch.float32),
+            ("Double", torch.float64),
+            ("Half", torch.float16),
+            ("BFloat16", torch.bfloat16),
+            ("Long", torch.int64),
+            ("Int", torch.int32),
+            ("Short", torch.int16),
+            ("Char", torch.int8),
+            ("Byte", torch.uint8),
+            ("Bool", torch.bool),
+        ):
+            if name == "torch." + kind + "Tensor":
+                return tensor.to(torch.device("cpu"), option)
+    ops.static.refuse("TorchScript has no names for the types of tensors")
 
 
 def method_where(tensor, condition, other):

@@ -61,7 +61,7 @@ bool is_close(const Value& first, const Value& second, double relative, double a
   return std::abs(a - b) <= std::max(relative * std::max(std::abs(a), std::abs(b)), absolute);
 }
 
-#define RL_FUNCTION(name, error)        \
+#define RL_FUNCTION(name, error)         \
   {"cmath::" #name "(Any z) -> complex", \
    +[](const Value& x) { return boxed(checked(std::name(number_in(x)), number_in(x), error)); }}
 

@@ -7,8 +7,9 @@ namespace rl {
 namespace {
 
 // A normalized tensor, with the mean and the reciprocal deviation of each of the rows that it was normalized in.
+// In PyTorch, only those of a group norm pass gradients on.
 Value with_statistics(const Value& result, const Tensor& rows, double eps, const Dims& sizes) {
-  const Moments moments(widened(detached(rows)), {1});
+  const Moments moments(widened(rows), {1});
   const auto shaped = [&](const Tensor& statistic) { return reshape(cast(statistic, rows.dtype()), sizes); };
   return Value::tuple({result, shaped(moments.mean), shaped(moments.inverse_deviation(eps))});
 }
@@ -19,7 +20,7 @@ Value native_layer_norm(const Tensor& x, const Dims& shape, const Tensor& weight
   const Tensor result = layer_norm(x, shape, weight, bias, eps);
   Dims sizes = x.sizes();
   std::fill(sizes.end() - std::ssize(shape), sizes.end(), 1);
-  return with_statistics(result, as_rows(x, check_shape(sizes)), eps, sizes);
+  return with_statistics(result, as_rows(detached(x), check_shape(sizes)), eps, sizes);
 }
 
 Value native_group_norm(const Tensor& x, const Value& weight, const Value& bias, int64_t /*batch*/,
@@ -32,7 +33,7 @@ Value native_batch_norm(const Tensor& x, const Value& weight, const Value& bias,
                         const Value& variance, bool training, double momentum, double eps) {
   const Value result =
       call_operator("aten::batch_norm", {x, weight, bias, mean, variance, training, momentum, eps, false});
-  if (training) return with_statistics(result, as_rows(transpose(x, 0, 1), x.size(1)), eps, {x.size(1)});
+  if (training) return with_statistics(result, as_rows(transpose(detached(x), 0, 1), x.size(1)), eps, {x.size(1)});
   const Value empty = call_operator("aten::new_zeros", {x, 0});
   return Value::tuple({result, empty, empty});
 }
@@ -55,8 +56,7 @@ const Operators operators{
      "float eps) -> (Tensor, Tensor, Tensor)",
      native_group_norm},
     {"native_batch_norm" RL_BATCH_NORM RL_RUNNING "bool training, " RL_SETTINGS, native_batch_norm, kImpure},
-    {"_native_batch_norm_legit" RL_BATCH_NORM RL_RUNNING "bool training, " RL_SETTINGS, native_batch_norm,
-     kImpure},
+    {"_native_batch_norm_legit" RL_BATCH_NORM RL_RUNNING "bool training, " RL_SETTINGS, native_batch_norm, kImpure},
     {"_native_batch_norm_legit" RL_BATCH_NORM "bool training, " RL_SETTINGS,
      +[](const Tensor& x, const Value& weight, const Value& bias, bool training, double momentum, double eps) {
        return native_batch_norm(x, weight, bias, {}, {}, training, momentum, eps);

@@ -1,4 +1,6 @@
 // Operators that PyTorch uses within its own derivatives and decompositions, which a trace of those can hold.
+#include <cmath>
+
 #include "autograd/derivatives.h"
 #include "ops/nn/layers.h"
 #include "ops/python/python.h"
@@ -42,6 +44,26 @@ Tensor pooling_gradient(Input g, Input x, const Dims& /*kernel*/, const Dims& /*
   const Value sums = call_operator("aten::scatter_add", {zeros, -1, flatten(winners, -2), flatten(g, -2)});
   const Tensor result = laid_out(view(sums.as_tensor(), x.sizes()), is_channels_last(x));
   return tracks({g}) ? result : derive_constant(result, {&x, 1});
+}
+
+// Attention, and the logarithm of each query's sum of weights. Nothing computes that unless it is used.
+std::pair<Tensor, Tensor> flash_attention(Input query, Input key, Input value, double dropout, bool is_causal,
+                                          Input mask, std::optional<double> scale) {
+  for (Input x : {query, key, value}) check_rank("attention", "an operand", x, 4);
+  if (dropout != 0 || (mask && !is_floating(mask.dtype()))) {
+    fail("flash attention on the CPU takes no dropout, and only a floating mask");
+  }
+  const double factor = scale.value_or(1 / std::sqrt(query.size(-1)));
+  const Tensor is_hidden = (iota(key.size(-2)) > unsqueeze(iota(query.size(-2)), 1)) & is_causal;
+  const Tensor bias = where(is_hidden, -kRealInfinity, mask ? mask : full({}, 0, query.dtype()));
+  std::vector<Value> values{query, key, value, mask ? Value(bias) : Value(), 0.0, is_causal && !mask, factor, true};
+  const Symbol keywords[] = {Symbol("scale"), Symbol("enable_gqa")};
+  const Value result = find_operator("aten::scaled_dot_product_attention").call({values, keywords});
+  const GradModeScope untracked(false);
+  const Tensor keys = repeat_elements(key, 1, query.size(1) / std::max<int64_t>(key.size(1), 1));
+  const Tensor scores = batched_matmul(widened(query), transpose(widened(keys), -1, -2)) * factor + bias;
+  const Tensor total = logsumexp(scores, Dims{-1}, false);
+  return {result.as_tensor(), copy_in_order(where(eq(total, -kRealInfinity), 0, total), {0, 2, 1})};
 }
 
 // Where the mask is off, an index may be out of range.
@@ -94,6 +116,9 @@ const Operators operators{
     {"max_pool2d_with_indices_backward(Tensor grad_output, Tensor self, int[2] kernel_size, int[2] stride, "
      "int[2] padding, int[2] dilation, bool ceil_mode, Tensor indices) -> Tensor",
      pooling_gradient},
+    {"_scaled_dot_product_flash_attention_for_cpu(Tensor query, Tensor key, Tensor value, float dropout_p=0, "
+     "bool is_causal=False, *, Tensor? attn_mask=None, float? scale=None) -> (Tensor output, Tensor logsumexp)",
+     flash_attention},
     {"_unsafe_masked_index(Tensor self, Tensor mask, Tensor?[] indices, Scalar fill) -> Tensor", read_masked},
     {"_unsafe_masked_index_put_accumulate(Tensor self, Tensor mask, Tensor?[] indices, Tensor values) -> Tensor",
      add_masked},

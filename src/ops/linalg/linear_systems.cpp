@@ -116,6 +116,19 @@ Tensor solve_from_either_side(Input a, Input b, bool upper, bool left, bool unit
   return by_columns(transposed(solve_triangular(transposed(a), transposed(b), !upper, unit_diagonal)), a.dtype());
 }
 
+// The axes of `a` that b lacks are those of the solution, once `moved` have gone to its end.
+Tensor solve_tensors(Input a, Input b, const std::optional<Dims>& moved) {
+  const Dims from = moved.value_or(Dims());
+  Dims to;
+  for (int64_t axis = -std::ssize(from); axis < 0; ++axis) to.push_back(axis);
+  const Tensor system = move_axes(a, from, to);
+  const Dims shape = system.sizes().slice(std::min(b.rank(), a.rank()), a.rank());
+  if (product(shape) != b.numel() || b.rank() > a.rank()) {
+    fail("linalg.tensorsolve: shapes {} and {} make no square system", a.sizes(), b.sizes());
+  }
+  return reshape(solve_checked(reshape(system, {b.numel(), b.numel()}), flatten(b), true, true).first, shape);
+}
+
 // The solution, and a copy of the matrices with its batch.
 Pair older_triangular_solve(Input b, Input a, bool upper, bool transposes, bool unit_diagonal) {
   check_sides("triangular_solve", a, b);
@@ -370,6 +383,7 @@ const Operators operators{
     {"_lu_with_info(Tensor self, bool pivot=True, bool check_errors=True) -> (Tensor LU, Tensor pivots, Tensor info)",
      +[](Input a, bool pivots) { return lu_factor_checked(a, pivots, false); }},
 
+    {"linalg_tensorsolve(Tensor self, Tensor other, int[]? dims=None) -> Tensor", solve_tensors},
     {"triangular_solve(Tensor self, Tensor A, bool upper=True, bool transpose=False, bool unitriangular=False) -> "
      "(Tensor solution, Tensor cloned_coefficient)",
      older_triangular_solve, kExactOut},

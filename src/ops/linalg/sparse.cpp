@@ -1,7 +1,7 @@
 // Each entry of the sparse matrix scales a row of the dense one, which is scattered to the entry's row of the result.
 #include "ops/linalg/sparse.h"
 
-#include "graph/views.h"
+#include "autograd/derivatives.h"
 #include "ops/python/python.h"
 #include "ops/tensor/indexing.h"
 #include "ops/tensor/rearranging.h"
@@ -11,10 +11,13 @@ namespace {
 
 using Given = const Value&;
 
+Value flipped(Given matrix) { return call_operator("aten::t", {matrix}); }
+
+Value product_by_columns(Given a, Given b) { return flipped(call_operator("aten::mm", {flipped(b), flipped(a)})); }
+
 // PyTorch's sparse products take dense matrices too.
 const Operators operators{
-    {"_sparse_mm(Tensor sparse, Tensor dense) -> Tensor",
-     +[](Given a, Given b) { return call_operator("aten::mm", {a, b}); }, OnComplex::AsItIs},
+    {"_sparse_mm(Tensor sparse, Tensor dense) -> Tensor", product_by_columns, OnComplex::AsItIs},
     {"_sparse_mm(Tensor sparse, Tensor dense, str reduce) -> Tensor",
      +[]() -> Value { fail("sparse.mm: with a reduction, the first matrix must be in the CSR format"); }},
     {"_sparse_addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
@@ -47,13 +50,15 @@ Tensor sparse_product(const SparseMatrix& matrix, const Tensor& dense, std::stri
   const Scalar start = combiner == Prim::Add   ? Scalar(0)
                        : combiner == Prim::Max ? Scalar::lowest(terms.dtype())
                                                : Scalar::highest(terms.dtype());
-  Tensor result = scatter(full(replace_axes(dense, 0, 1, {matrix.height}), start, terms.dtype()), rows, terms, combiner);
+  Tensor result =
+      scatter(full(replace_axes(dense, 0, 1, {matrix.height}), start, terms.dtype()), rows, terms, combiner);
   if (reduction != "sum") {
     const Tensor counts = with_trailing_axes(
         scatter(full({matrix.height}, 0, DType::Int64), rows, number(1), Prim::Add), dense.rank() - 1);
     result = reduction == "mean" ? result / maximum(counts, 1) : where(counts > 0, result, 0);
   }
-  return cast(result, dense.dtype());
+  result = cast(result, dense.dtype());
+  return matrix.values.numel() == 0 ? derive_constant(result, {&dense, 1}) : result;
 }
 
 }  // namespace rl

@@ -216,6 +216,18 @@ Tensor interpolated(Input x, const std::optional<Dims>& sizes, bool align_corner
   return upsample(x, spatial, sizes, scales, method, align_corners);
 }
 
+// The same where the factors are passed by name.
+template <Method method>
+Tensor interpolated_image(Input x, const std::optional<Dims>& sizes, bool align_corners, const Value& factors,
+                          const Value& for_height, const Value& for_width) {
+  std::vector<Value> scales = factors.is_none() ? std::vector{for_height, for_width} : std::vector{factors};
+  return interpolated<2, method>(x, sizes, align_corners, Rest{scales});
+}
+
+#define RL_NAMED_FACTORS                                                                                          \
+  "(Tensor self, int[2]? output_size, bool align_corners, *, float[]? scale_factors=None, float? scales_h=None, " \
+  "float? scales_w=None) -> Tensor"
+
 const Operators operators{
     {"upsample_nearest1d(Tensor self, int[1]? output_size, ...) -> Tensor", nearest<1, Method::Nearest>},
     {"upsample_nearest2d(Tensor self, int[2]? output_size, ...) -> Tensor", nearest<2, Method::Nearest>},
@@ -234,7 +246,14 @@ const Operators operators{
      interpolated<2, Method::SmoothCubic>},
     {"_upsample_lanczos2d_aa(Tensor self, int[2]? output_size, bool align_corners, ...) -> Tensor",
      interpolated<2, Method::SmoothLanczos>},
+    {"upsample_bilinear2d" RL_NAMED_FACTORS, interpolated_image<Method::Linear>},
+    {"upsample_bicubic2d" RL_NAMED_FACTORS, interpolated_image<Method::Cubic>},
+    {"_upsample_bilinear2d_aa" RL_NAMED_FACTORS, interpolated_image<Method::SmoothLinear>},
+    {"_upsample_bicubic2d_aa" RL_NAMED_FACTORS, interpolated_image<Method::SmoothCubic>},
+    {"_upsample_lanczos2d_aa" RL_NAMED_FACTORS, interpolated_image<Method::SmoothLanczos>},
 };
+
+#undef RL_NAMED_FACTORS
 
 }  // namespace
 }  // namespace rl

@@ -103,10 +103,12 @@ Tensor airy(Input x) {
     even = even * cube * (1.0 / (3 * k * (3 * k - 1))) + 1;
     odd = odd * cube * (1.0 / (3 * k * (3 * k + 1))) + 1;
   }
-  const Tensor near = even / (std::cbrt(9.0) * std::tgamma(2.0 / 3)) - odd * x / (std::cbrt(3.0) * std::tgamma(1.0 / 3));
+  const Tensor near =
+      even / (std::cbrt(9.0) * std::tgamma(2.0 / 3)) - odd * x / (std::cbrt(3.0) * std::tgamma(1.0 / 3));
   const Tensor root = sqrt(abs(x));
   const Tensor argument = abs(x) * root * (2.0 / 3);
-  const Tensor decay = scaled_decay(argument, [](Input cosh) { return unary(Prim::Cosh, unary(Prim::Acosh, cosh) / 3); });
+  const Tensor decay =
+      scaled_decay(argument, [](Input cosh) { return unary(Prim::Cosh, unary(Prim::Acosh, cosh) / 3); });
   return where((x > 0) & (argument > kDecayStart), decay * exp(-argument) * root / (pi * std::numbers::sqrt3),
                where(argument > kWavesStart, wave(argument, 1.0 / 3, pi / 4) / sqrt(root * pi), near));
 }

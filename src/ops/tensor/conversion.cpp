@@ -129,6 +129,7 @@ Tensor to_class(const Tensor& x, const Value& type) {
   const auto* callable = type.object_as<Callable>();
   if (!callable) fail_as(kTypeError, "type() takes a dtype, a class of tensors or its name, not {}", type_name(type));
   if (callable->name() == "aten::Tensor") return to_place(x, Device::Cpu, default_dtype(), false, std::nullopt);
+  if (callable->as_operator()) fail_as(kValueError, "type: {} is no class of tensors", callable->name());
   return to_named_type(x, format("{}.{}", get_attribute(type, Symbol("__module__")).as_str(),
                                  get_attribute(type, Symbol("__name__")).as_str()));
 }

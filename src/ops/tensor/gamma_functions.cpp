@@ -103,9 +103,8 @@ Tensor polygamma_value(int64_t order, Input input) {
 
 Tensor polygamma(int64_t order, Input x) {
   if (order < 0) fail("polygamma: n={} must not be negative", order);
-  return with_gradient(polygamma_value(order, detached(x)), x, [order](Input g, Input at) {
-    return g * polygamma(std::min(order, INT64_MAX - 1) + 1, at);
-  });
+  return with_gradient(polygamma_value(order, detached(x)), x,
+                       [order](Input g, Input at) { return g * polygamma(std::min(order, INT64_MAX - 1) + 1, at); });
 }
 
 // x ** a * exp(-x) / gamma(a)

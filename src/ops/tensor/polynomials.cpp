@@ -35,9 +35,9 @@ Tensor chebyshev(Input given, Input degree) {
   const Tensor x = is_shifted ? given + given - 1 : given;
   const Tensor first = kind == Kind::T ? x : x + x + (kind == Kind::U ? 0 : kind == Kind::V ? -1 : 1);
   const Tensor has_formula = (abs(x) <= 1) & (degree > kMostSteps);
-  const Tensor stepped = recur(x, where(has_formula, 0, degree), first, [](Input at, double, Input current, Input previous) {
-    return (at + at) * current - previous;
-  });
+  const Tensor stepped =
+      recur(x, where(has_formula, 0, degree), first,
+            [](Input at, double, Input current, Input previous) { return (at + at) * current - previous; });
   // The angle is taken for |x|, so that only 0 is singular. Mirroring x exchanges V and W.
   const Tensor angle = unary(Prim::Acos, cast(abs(x), DType::Float64));
   const Tensor n = cast(degree, DType::Float64);
@@ -64,9 +64,10 @@ Tensor hermite(Input x, Input degree) {
 }
 
 Tensor laguerre(Input x, Input degree) {
-  return recur(x, where(eq(x, 0), minimum(degree, 0), degree), 1 - x, [](Input at, double k, Input current, Input previous) {
-    return ((2 * k + (1 - at)) * current - previous * k) / (k + 1);
-  });
+  return recur(x, where(eq(x, 0), minimum(degree, 0), degree), 1 - x,
+               [](Input at, double k, Input current, Input previous) {
+                 return ((2 * k + (1 - at)) * current - previous * k) / (k + 1);
+               });
 }
 
 // At 1 and -1, only the parity of the degree counts.
@@ -86,7 +87,8 @@ Tensor evaluate(const Operand& x, const Operand& degree) {
   return polynomial(promoted(detached(x), dtype), cast(where(abs(n) < 0x1p63, n, -1), DType::Int64));
 }
 
-#define RL_POLYNOMIAL(name, ...) {"special_" name "(Operand x, Operand n) -> Tensor", evaluate<__VA_ARGS__>, kNoGradient}
+#define RL_POLYNOMIAL(name, ...) \
+  {"special_" name "(Operand x, Operand n) -> Tensor", evaluate<__VA_ARGS__>, kNoGradient}
 
 const Operators operators{
     RL_POLYNOMIAL("chebyshev_polynomial_t", chebyshev<Kind::T, false>),

@@ -102,7 +102,8 @@ const Operators operators{
     {"attribute::is_quantized(Tensor self) -> bool", always<false>, kQuery | OnComplex::Metadata},
 
     // How archives spell the attributes.
-    {"prim::shape(Tensor self) -> int[]", +[](const Tensor& x) { return box(x.sizes()); }, kQuery | OnComplex::Metadata},
+    {"prim::shape(Tensor self) -> int[]", +[](const Tensor& x) { return box(x.sizes()); },
+     kQuery | OnComplex::Metadata},
     {"prim::dtype(Tensor a) -> int", +[](const Tensor& x) -> Value { return static_cast<int64_t>(x.dtype()); }, kQuery},
     {"prim::device(Tensor a) -> Device", place_of, kQuery | OnComplex::Metadata},
     {"prim::layout(Tensor a) -> int", strided_layout, kQuery | OnComplex::Metadata},

@@ -1,4 +1,5 @@
 // Operators that give views: the same elements under another shape.
+#include "autograd/saving_scope.h"
 #include "graph/recorder.h"
 #include "graph/views.h"
 #include "ops/define.h"
@@ -164,21 +165,49 @@ Tensor unfold(const Tensor& x, int64_t axis, int64_t size, int64_t step) {
   return select(windows(unsqueeze(x, 0), axis, size, step), 0, 0);
 }
 
-// Of a tensor that came from outside, we hold only the span of memory that its own elements lie in.
+// The host answers for a tensor of its own, of whose memory we hold only the span that the elements lie in.
+int64_t storage_offset(const Tensor& x) {
+  if (x.storage().is_exposed()) fail_as(kUnsupported, "the storage of a tensor that exists already is out of reach");
+  return x.offset();
+}
+
+// How many elements of the host's storage come before ours, if that can be known.
+std::optional<int64_t> elements_before(const Tensor& x) {
+  const Storage& storage = x.storage();
+  if (!storage.is_exposed()) return 0;
+  if (storage.is_weight || storage.read_only || !dynamic_cast<const SharedBuffer*>(storage.buffer.get())) return {};
+  Value argument = x;
+  return find_operator("aten::storage_offset", {.method = true}).call({{&argument, 1}}).as_int() - x.offset();
+}
+
 Tensor restride(const Tensor& x, const Dims& sizes, const Dims& strides, std::optional<int64_t> offset) {
   const auto is_negative = [](int64_t stride) { return stride < 0; };
   if (sizes.size() != strides.size() || std::ranges::any_of(strides, is_negative) || offset.value_or(0) < 0) {
     fail("as_strided: sizes {}, strides {} and offset {} are not valid", sizes, strides, offset.value_or(x.offset()));
   }
-  auto last = static_cast<double>(x.offset());
+  const std::optional<int64_t> skipped = offset && check_shape(sizes) > 0 ? elements_before(x) : 0;
+  const int64_t first = offset ? *offset - skipped.value_or(0) : x.offset();
+  auto last = static_cast<double>(first);
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     last += (static_cast<double>(sizes[axis]) - 1) * static_cast<double>(strides[axis]);
   }
   if (x.storage().is_exposed() && check_shape(sizes) > 0 &&
-      (offset || last >= static_cast<double>(x.storage().count))) {
+      (!skipped || first < 0 || last >= static_cast<double>(x.storage().count))) {
     fail_as(kUnsupported, "as_strided: the memory around a tensor that exists already is out of reach");
   }
-  return as_strided(x, sizes, strides, offset.value_or(x.offset()));
+  return as_strided(x, sizes, strides, first);
+}
+
+// A copy of x, with `source` in the place of one of its views.
+Tensor restrided_scatter(const Tensor& x, const Tensor& source, const Dims& sizes, const Dims& strides,
+                         std::optional<int64_t> offset) {
+  if (x.numel() != x.storage().count || !is_dense(x.sizes(), x.strides())) {
+    fail_as(kUnsupported, "as_strided_scatter: a tensor that does not fill its storage is not supported");
+  }
+  if (source.sizes() != sizes) fail("as_strided_scatter: src must have shape {}, not {}", sizes, source.sizes());
+  Tensor result = clone(x);
+  assign(as_strided(result, sizes, strides, restride(x, sizes, strides, offset).offset()), source);
+  return result;
 }
 
 // Makes x the view of itself that `make_view` gives. The caller's own tensor would not follow such a change.
@@ -188,7 +217,7 @@ struct InPlace {
     const Tensor result = make_view(x, arguments...);
     if (x.storage().is_exposed()) {
       fail_as(kUnsupported,
-              "the shape of a tensor that exists already cannot be changed in place; use the operator whose name "
+              "only PyTorch can change the shape of a tensor that exists already; use the operator whose name "
               "does not end in an underscore");
     }
     Recorder::current().before_local_effect();
@@ -314,6 +343,9 @@ const Operators operators{
     {"diagonal(Tensor self, int offset=0, int dim1=0, int dim2=1) -> Tensor", diagonal, kView},
     {"as_strided(Tensor self, int[] size, int[] stride, int? storage_offset=None) -> Tensor", restride,
      kMayAlias | OnComplex::ViewOfOwn},
+    {"as_strided_scatter(Tensor self, Tensor src, int[] size, int[] stride, int? storage_offset=None) -> Tensor",
+     restrided_scatter},
+    {"storage_offset(Tensor self) -> int", storage_offset, kImpure | kNoGradient},
 
     {"squeeze_(Tensor self, int[1]? dim=None) -> Tensor", InPlace<squeeze_some, const std::optional<Dims>&>::call,
      kImpure | kRepeatable | kChangesMetadata | OnComplex::ViewOfOwn},

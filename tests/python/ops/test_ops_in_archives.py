@@ -1,5 +1,6 @@
 """The spellings that TorchScript gives the tensor operators when it saves them, and their meanings in old files."""
 
+import io
 import zipfile
 
 import pytest
@@ -61,3 +62,9 @@ def test_old_versions_keep_their_meaning(version, tmp_path):
             old.writestr(name, f"{version}\n" if name.endswith("/version") else new.read(name))
     n = torch.tensor([-7, 7]) if version == 3 else torch.tensor([-7.0, 7.0])
     assert_same(jit.load(tmp_path / "old.pt")(n), torch.jit.load(tmp_path / "old.pt")(n))
+
+
+def test_the_shape_as_an_attribute():
+    archive = io.BytesIO()
+    torch.jit.save(torch.jit.CompilationUnit("def f(x):\n    return x.shape, x.is_sparse_csr\n").f, archive)
+    assert jit.load(io.BytesIO(archive.getvalue()))(sample(4, 3)) == ([4, 3], False)

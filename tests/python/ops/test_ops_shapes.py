@@ -104,12 +104,12 @@ def test_errors(function):
 
 
 @cases(
-    lambda x: x.unsqueeze_(0),
     lambda x: x.as_strided((2,), (1,), 1),
+    lambda x: x.as_strided((4,), (1,)),
 )
 def test_what_would_need_the_callers_own_tensor_is_refused(function):
     with pytest.raises(RuntimeError, match="exists already"):
-        jit.script(function)(sample(2, 3))
+        jit.script(function)(sample(3, 3)[1])
 
 
 def test_strides_of_axes_of_size_one():
