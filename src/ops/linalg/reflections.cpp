@@ -50,8 +50,9 @@ Tensor product_of_reflections(Input packed, Input tau) {
 Tensor multiply(Input packed, Input tau, Input x, bool left, bool transposes) {
   check_reflections("ormqr", packed, tau);
   if (x.dtype() != packed.dtype() || x.rank() != packed.rank() || batch_of_matrices(x) != batch_of_matrices(packed) ||
-      x.size(left ? -2 : -1) != packed.size(-2)) {
-    fail("ormqr: {}{} does not fit reflections {}{}", x.dtype(), x.sizes(), packed.dtype(), packed.sizes());
+      x.size(left ? -2 : -1) != packed.size(-2) || tau.size(-1) != std::min(packed.size(-2), packed.size(-1))) {
+    fail("ormqr: {}{} or tau {} does not fit reflections {}{}", x.dtype(), x.sizes(), tau.sizes(), packed.dtype(),
+         packed.sizes());
   }
   if (left) return reflected(packed, tau, x, transposes);
   return by_columns(transposed(reflected(packed, tau, transposed(x), !transposes)), x.dtype());

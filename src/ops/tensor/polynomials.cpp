@@ -81,6 +81,7 @@ Tensor legendre(Input x, Input degree) {
 // A degree is truncated, and one that fits no int64 counts as negative.
 template <Tensor (*polynomial)(Input, Input)>
 Tensor evaluate(const Operand& x, const Operand& degree) {
+  if (x.is_number() && degree.is_number()) fail_as(kTypeError, "an orthogonal polynomial needs a tensor");
   const DType dtype = floating_type(result_type(x, degree));
   if (is_half(dtype)) refuse_dtype("an orthogonal polynomial", dtype);
   const Tensor n = promoted(detached(degree), dtype);

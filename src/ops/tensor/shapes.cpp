@@ -1,5 +1,5 @@
 // Operators that give views: the same elements under another shape.
-#include "autograd/saving_scope.h"
+#include "autograd/tape.h"
 #include "graph/recorder.h"
 #include "graph/views.h"
 #include "ops/define.h"
@@ -204,6 +204,8 @@ Tensor restrided_scatter(const Tensor& x, const Tensor& source, const Dims& size
   if (x.numel() != x.storage().count || !is_dense(x.sizes(), x.strides())) {
     fail_as(kUnsupported, "as_strided_scatter: a tensor that does not fill its storage is not supported");
   }
+  // PyTorch gives x the gradient of the elements that were replaced, and not of those that were kept.
+  if (tracks({x})) fail_as(kUnsupported, "as_strided_scatter: a gradient for its first argument is not supported");
   if (source.sizes() != sizes) fail("as_strided_scatter: src must have shape {}, not {}", sizes, source.sizes());
   Tensor result = clone(x);
   assign(as_strided(result, sizes, strides, restride(x, sizes, strides, offset).offset()), source);

@@ -11,10 +11,8 @@ import rushlight as jit
 
 PARTS = [0.0, -0.0, 1.0, -1.0, 0.3, -2.5, 800.0, 1e-9, 1e308, math.inf, -math.inf]
 NUMBERS = [complex(re, im) for re, im in itertools.product(PARTS, PARTS)]
-NAMES = (
-    "sqrt exp log log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh phase polar"
+NAMES = "sqrt exp log log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh phase polar"
 NAMES += " isnan isinf isfinite"
-)
 
 
 def parts_or_error(function, *args):

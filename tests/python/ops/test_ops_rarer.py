@@ -68,6 +68,8 @@ def test_segments(mode):
     lambda x: (torch.vander(x), torch.vander(x.int(), 2, True), torch.vander(x, 0), linalg.vander(x.view(2, 2), N=3)),
     lambda x: linalg.matrix_sqrth(-x.abs().diag()),
     lambda x: linalg.polar(x[None]),
+    lambda x: torch.ormqr(x.view(2, 2), x[:1], x.view(2, 2)),
+    lambda x: torch.special.legendre_polynomial_p(2, 3),
     lambda x: torch.tensordot(x.view(2, 2), x.view(2, 2), torch.tensor([[0, 1], [1, 0]])),
 )
 def test_edges(function):
