@@ -92,7 +92,7 @@ struct SortOrder {
   int64_t place = 0;
 };
 
-// A library's work on each of a batch of matrices, in float64 or, but for Eig and LeastSquares, in float32. They lie
+// A library's work on each of a batch of matrices, in float64 or, but for LeastSquares, in float32. They lie
 // column by column, so one of m rows and n columns has the shape [n, m]. From Svd on, a matrix that is not finite gives
 // a row of NaNs. With k = min(m, n), a row of the result holds these, one after another:
 struct Routine {
@@ -103,7 +103,7 @@ struct Routine {
     RowOrder,      // (a column of pivots): for each row, the one that their exchanges bring there
     Substitute,    // (triangular A, B): X; `option` holds kUpper and kUnitDiagonal
     Cholesky,      // (A): the lower factor, and the first minor that is not positive or 0
-    Qr,            // (A): `option` columns of Q, and all of R
+    Qr,            // (A): `option` columns of Q, and all of R; with -1, R and the reflections, and k factors
     Svd,           // (A): k values, U and Vh as `option` says, and whether it failed
     Eigh,          // (A): n values, the vectors, and whether it failed; `option` holds kVectors and kUpper
     Eig,           // the same, where values and vectors are pairs of a real and an imaginary part

@@ -17,7 +17,7 @@ void check_square(std::string_view op, const Tensor& x);
 inline Dims batch_of_matrices(const Tensor& x) { return x.sizes().slice(0, x.rank() - 2); }
 inline Tensor transposed(const Tensor& x) { return transpose(x, -1, -2); }
 inline Tensor wide(const Tensor& x) { return cast(x, DType::Float64); }
-// For all Routines but Eig and LeastSquares, and for their gradients. Large float32 matrices stay float32, for speed.
+// For Routines but eigenvectors and LeastSquares, and for gradients. Large float32 matrices stay float32, for speed.
 DType working_dtype(const Tensor& x);
 // The product of several, from the left.
 Tensor times(std::initializer_list<Tensor> factors);

@@ -72,7 +72,8 @@ Tensor hurwitz_zeta(Input s, Input q) {
   const Tensor mirrored = sum_of_powers(s, 1 - fraction) - sum_of_powers(s, 1 - at_most(q, 0));
   const Tensor sum =
       sum_of_powers(s, where(q < 0, fraction, q)) + where(q < 0, mirrored * binary(Prim::Pow, -1, detached(s)), 0);
-  return where(s < 1, std::nan(""), where(eq(s, 1) | eq(q, 0) | eq(fraction, 0), kRealInfinity, sum));
+  const Tensor is_pole = eq(s, 1) | eq(q, 0) | eq(fraction, 0) | eq(q, -kRealInfinity);
+  return where(s < 1, std::nan(""), where(is_pole, kRealInfinity, where(eq(q, kRealInfinity), std::nan(""), sum)));
 }
 
 Tensor zeta(const Operand& s, const Operand& q) {

@@ -1,4 +1,5 @@
 // Operators that give views: the same elements under another shape.
+#include "autograd/saving_scope.h"
 #include "autograd/tape.h"
 #include "graph/recorder.h"
 #include "graph/views.h"

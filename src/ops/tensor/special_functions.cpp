@@ -164,8 +164,8 @@ Tensor bessel(Input x) {
   const Tensor result = scaled_bessel<order>(x) * exp(abs(x));
   return with_gradient(result, x, [](Input g, Input at) {
     if (order == 0) return g * bessel<1>(at);
-    const Tensor safe = where(eq(at, 0), 1, at);
-    return g * where(eq(at, 0), 0.5, bessel<0>(safe) - bessel<1>(safe) / safe);
+    const Tensor safe = where(abs(at) > 0, at, 1);
+    return g * where(abs(at) > 0, bessel<0>(safe) - bessel<1>(safe) / safe, 0.5);
   });
 }
 

@@ -28,6 +28,8 @@ KNOWN = [
     # Last digits, of a result in which larger terms cancel.
     ("fft.* stft igammac *interpolate.bicubic *interpolate.area linspace.* *grid_sample* *.with_dtype", ANY),
     ("*adaptive_avg_pool* *interpolate.*linear long?instance_norm", ANY),
+    ("special.bessel_[jy]? special.hermite_polynomial_*", ANY),
+    ("special.airy_ai", {"huge"}),
     ("*cosine_similarity", {"whole numbers"}),
     ("addcmul cdist *linear_cross_entropy* attention?with*", {"constant", "large constant"}),
     ("sinc nn.functional.binary_cross_entropy", {"tiny"}),

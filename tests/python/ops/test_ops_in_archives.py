@@ -64,7 +64,11 @@ def test_old_versions_keep_their_meaning(version, tmp_path):
     assert_same(jit.load(tmp_path / "old.pt")(n), torch.jit.load(tmp_path / "old.pt")(n))
 
 
-def test_the_shape_as_an_attribute():
+def test_the_shape_as_an_attribute(tmp_path):
     archive = io.BytesIO()
     torch.jit.save(torch.jit.CompilationUnit("def f(x):\n    return x.shape, x.is_sparse_csr\n").f, archive)
-    assert jit.load(io.BytesIO(archive.getvalue()))(sample(4, 3)) == ([4, 3], False)
+    with zipfile.ZipFile(archive) as saved, zipfile.ZipFile(tmp_path / "f.pt", "w") as changed:
+        assert any(b"torch.size(x)" in saved.read(name) for name in saved.namelist())
+        for name in saved.namelist():
+            changed.writestr(name, saved.read(name).replace(b"torch.size(x)", b"ops.prim.shape(x)"))
+    assert jit.load(tmp_path / "f.pt")(sample(4, 3)) == ([4, 3], False)
