@@ -33,7 +33,16 @@ from rushlight._modules.base import ScriptModule, script_method
 from rushlight._quantize import quantize
 from rushlight._save import save
 from rushlight._script import script
-from rushlight._trace import compile, get_trace_graph, is_tracing, record_trace, script_if_tracing, trace, trace_module, traced
+from rushlight._trace import (
+    compile,
+    get_trace_graph,
+    is_tracing,
+    record_trace,
+    script_if_tracing,
+    trace,
+    trace_module,
+    traced,
+)
 
 __version__ = _native.version
 

@@ -171,7 +171,9 @@ def warn_at(message: str, category: Any, level: int, places: list[tuple[str, int
 
 @functools.lru_cache(maxsize=256)
 def _module_in(file: str) -> str:
-    owners = (name for name, module in list(sys.modules.items()) if getattr(module, "__dict__", {}).get("__file__") == file)
+    owners = (
+        name for name, module in list(sys.modules.items()) if getattr(module, "__dict__", {}).get("__file__") == file
+    )
     return next(owners, file)
 
 

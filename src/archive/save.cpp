@@ -68,6 +68,13 @@ std::optional<ScriptBundle> as_loaded(const Value& module) {
 }
 
 [[noreturn]] void refuse(const Reach::HostCall& call) {
+  if (call.reason.ends_with(kHasNotRun)) {
+    throw Error(kUnsupported,
+                format("this program leads into too much of Python's code, so only what has run can be saved, and {}: "
+                       "call the compiled program with each kind of argument that it will get, and then save it",
+                       call.reason),
+                call.stack);
+  }
   throw Error(kUnsupported, format("a program that calls Python cannot be saved: {}", call.reason), call.stack);
 }
 
@@ -78,8 +85,10 @@ std::optional<ScriptBundle> as_loaded(const Value& module) {
 
 // Raises if the saved program could never finish. Otherwise gives the first call of the host that it may come to, apart
 // from those in the framework's own code.
-std::optional<Obstacle> check_host_calls(const Value& module, bool is_portable) {
-  const Reach reach = find_reach(module, {.fixes_settings = true, .only_root = true});
+std::optional<Obstacle> check_host_calls(const Value& module, bool is_portable, bool& is_too_large) {
+  Reach reach = find_reach(module, {.fixes_settings = true, .only_root = true});
+  is_too_large = reach.too_large.has_value();
+  if (is_too_large) reach = find_reach(module, {.fixes_settings = true, .only_root = true, .only_what_has_run = true});
   if (reach.unavoidable) refuse(*reach.unavoidable);
   std::optional<Obstacle> first;
   for (const Reach::HostCall& call : reach.host_calls) {
@@ -91,9 +100,11 @@ std::optional<Obstacle> check_host_calls(const Value& module, bool is_portable) 
 }
 
 // A branch that only a change of some attribute would take is left out if it is too large to follow.
-Reach reach_of(const Value& module) {
-  Reach reach = find_reach(module, {});
-  if (reach.too_large) reach = find_reach(module, {.fixes_settings = true});
+Reach reach_of(const Value& module, bool is_too_large) {
+  Reach reach = is_too_large ? Reach() : find_reach(module, {});
+  if (is_too_large || reach.too_large) {
+    reach = find_reach(module, {.fixes_settings = true, .only_what_has_run = is_too_large});
+  }
   if (reach.too_large) refuse_as_too_large(*reach.too_large);
   return reach;
 }
@@ -122,9 +133,10 @@ SavedArchive::SavedArchive(const Value& program, const SchemaSource& schemas) {
     obstacle = found;
     bundle_ = make_notice(format("this model needs Rushlight, since {}: open it with rushlight.load", found.reason));
   }
-  if (obstacle || bundle_.meets_host) left_out = check_host_calls(module, !obstacle);
+  bool is_too_large = false;
+  if (obstacle || bundle_.meets_host) left_out = check_host_calls(module, !obstacle, is_too_large);
   if (bundle_.is_exact) return;
-  own_program_ = encode_program(take_snapshot(module, reach_of(module)));
+  own_program_ = encode_program(take_snapshot(module, reach_of(module, is_too_large)));
   check_program(own_program_);
 }
 

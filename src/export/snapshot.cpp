@@ -239,7 +239,7 @@ class Snapshotter final : public Copier {
     const std::string reason = function.host_reason();
     if (!reason.empty()) return left_in_python(reason);
     const std::string name = function.definition() ? function.name() : "this function";
-    return make_ref<Refusal>(format("{} was not saved, since it is unused or has no source", name));
+    return make_ref<Refusal>(format("{} was not saved, since it is unused, had not run, or has no source", name));
   }
 
   Value copy_tuple_type(const Value& value, TupleType& original) {

@@ -13,6 +13,7 @@
 #include "runtime/refusal.h"
 #include "runtime/typed_number.h"
 #include "vm/copier.h"
+#include "vm/history.h"
 #include "vm/inspection.h"
 
 namespace rl {
@@ -35,7 +36,7 @@ uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(p
 }  // namespace
 
 Flow::Flow(const ReachOptions& options)
-    : options_(options), share_(options.has_host ? kShareForFreezing : 1), steps_left_(kMostSteps / share_ * (getenv("FLOWX") ? atoi(getenv("FLOWX")) : 1)) {
+    : options_(options), share_(options.has_host ? kShareForFreezing : 1), steps_left_(kMostSteps / share_) {
   origins_ = {{Kind::Unknown}, {Kind::Setting}, {Kind::Slice}, {Kind::Known}};
 }
 
@@ -402,6 +403,7 @@ Flow::Set Flow::compute(const Instruction& instruction) {
     case Op::CallFunction: return call(arguments.at(0), arguments.without_first());
     case Op::CallMethod: return call(read(arguments.at(0), instruction.name, Access::Call), arguments.without_first());
     case Op::Closure: {
+      closures_.insert(instruction.function.get());
       const Id closure = make({.kind = Kind::Closure, .function = instruction.function.get()});
       for (size_t i = 0; i < arguments.positional.size(); ++i) store(closure, static_cast<Id>(i), arguments.at(i));
       return {closure};
@@ -412,7 +414,8 @@ Flow::Set Flow::compute(const Instruction& instruction) {
   if (name == "aten::append" || name == "aten::extend") {
     if (!instruction.inputs.empty()) here_.fillers[instruction.inputs[0]].push_back(&instruction);
   }
-  constexpr std::string_view kTests[] = {"prim::isinstance", "aten::__is__", "aten::__isnot__", "aten::__not__", "aten::Bool"};
+  constexpr std::string_view kTests[] = {"prim::isinstance", "aten::__is__", "aten::__isnot__", "aten::__not__",
+                                         "aten::Bool"};
   if (!arguments.positional.empty() && std::ranges::count(kTests, name.text()) > 0) {
     here_.tests[instruction.outputs[0]] = &instruction;
   }
@@ -560,13 +563,16 @@ std::optional<Flow::Sets> Flow::bind(std::span<const Parameter> parameters, cons
 }
 
 Flow::Set Flow::call_function(const Function& function, Sets parameters) {
+  const bool needs_history = here_.visit->needs_history && !here_.is_in_fallback;
   if (!functions_.contains(&function)) {
+    if (needs_history && !closures_.contains(&function) && !function.site->source->library && !has_run(function)) {
+      return call_host(format("{} {}", function.name, kHasNotRun));
+    }
     if (linked_functions_ >= kMostFunctions / share_) {
       if (!reach_.too_large) reach_.too_large = stack();
       return steps_left_ = 0, Set();
     }
     functions_.insert(&function);
-    if (getenv("FLOWDBG")) { std::string s; for (const auto& x : stack()) s += format(" < {}:{}", x->function, x->line()); fprintf(stderr, "FLOW %s%s\n", function.name.text().c_str(), s.c_str()); }
     reach_.called.insert(Reach::key_of(function));
     bool is_linked = false;
     for_each_instruction(function.body, [&](const Instruction& instruction) {
@@ -592,6 +598,7 @@ Flow::Set Flow::call_function(const Function& function, Sets parameters) {
     entry->second =
         &visits_.emplace_back(visits_.size(), &function, kUnknown, here_.visit,
                               here_.instruction ? here_.instruction->site : nullptr, Sets(function.types.size()));
+    entry->second->needs_history = needs_history;
   }
   Visit& visit = *entry->second;
   bool has_grown = false;

@@ -94,6 +94,7 @@ class Flow {
     Sets registers = {};
     Slot result = {};
     bool is_queued = false;
+    bool needs_history = false;  // it may call only what has run
     std::set<size_t> callees = {};
     std::optional<Reach::HostCall> host_call = std::nullopt;  // the first one found
     // The calls that are made unconditionally, as of the latest run.
@@ -124,8 +125,9 @@ class Flow {
     const Instruction* instruction = nullptr;
     bool is_conditional = false;
     const Instruction* loop = nullptr;
-    bool has_yielded = false;  // the block that was just run reached its Yield
-    bool has_left = false;     // some path has met a return, a break or a continue
+    bool is_in_fallback = false;  // of an inspection, which runs only where Python is absent
+    bool has_yielded = false;     // the block that was just run reached its Yield
+    bool has_left = false;        // some path has met a return, a break or a continue
     // The `append` and `extend` instructions that fill each list, in order. They give the positions in f(a, *b).
     std::unordered_map<Var, std::vector<const Instruction*>> fillers = {};
     // The `isinstance` and `is` that have given each variable, and the sets from before they narrowed their subjects.
@@ -265,6 +267,7 @@ class Flow {
   std::map<std::pair<const Function*, Sets>, Visit*> visits_by_arguments_;
   std::map<std::pair<const Function*, Id>, size_t> visit_counts_;
   std::unordered_set<const Function*> functions_;
+  std::unordered_set<const Function*> closures_;
   std::unordered_map<Id, Sets> defaults_;
   std::unordered_map<Id, std::optional<Outline>> outlines_;
   std::unordered_map<Id, Set> known_values_;  // of the containers that exist already

@@ -56,7 +56,9 @@ Flow::Set Flow::call_inspection(const Value& callee, const Call& arguments) {
   const Value fallback = inspection.fallback();
   if (!fallback.is_none()) {
     const bool was_conditional = std::exchange(here_.is_conditional, here_.is_conditional || !results.empty());
+    const bool was_in_fallback = std::exchange(here_.is_in_fallback, true);
     add(results, call_one(known(fallback), arguments));
+    here_.is_in_fallback = was_in_fallback;
     here_.is_conditional = was_conditional;
   }
   const bool needs_host = options_.has_host || (fallback.is_none() && !is_complete);

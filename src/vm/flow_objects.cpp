@@ -473,6 +473,7 @@ void Flow::escape(const Set& values) {
 
 Flow::Visit& Flow::enter_later(Id subject) {
   Visit& visit = visits_.emplace_back(visits_.size(), nullptr, subject);
+  visit.needs_history = options_.only_what_has_run && is_for_root_;
   enqueue(visit);
   return visit;
 }

@@ -66,8 +66,9 @@ const Reach::Use& Reach::use_of_instances(const Value& type) const { return entr
 
 std::string Reach::key_of(const Function& function) {
   const Site& site = *function.site;
+  const std::string_view text = site.source->text;
   return format("{}:{}:{}:{}", site.source->name, site.source->first_line, site.span.begin,
-                std::hash<std::string>()(site.source->text.substr(0, site.span.end).substr(site.span.begin)));
+                std::hash<std::string_view>()(text.substr(0, site.span.end).substr(site.span.begin)));
 }
 
 Reach find_reach(const Value& root, const ReachOptions& options) { return Flow(options).run(root); }

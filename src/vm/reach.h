@@ -41,6 +41,9 @@ bool describes_process(const Dict& dict);
 // The reason given for a step that needs more of such a dict than the entries of known keys.
 inline constexpr const char* kWholeProcess = "it goes through all of sys.modules, or all the globals of a module";
 
+// Follows the name of a function that only_what_has_run has left out.
+inline constexpr const char* kHasNotRun = "has not run in this process";
+
 struct Reach {
   // The result of looking up one name on an object.
   struct Member {
@@ -103,6 +106,8 @@ struct ReachOptions {
   bool fixes_settings = false;
   // Analyse only the root's entry points, not the methods that users could call on submodules or on results.
   bool only_root = false;
+  // The entry points are followed only into the functions that have run (history.h), and those of the framework.
+  bool only_what_has_run = false;
   // Further attributes and methods that users may access. A name may be a dotted path.
   std::span<const Symbol> preserved = {};
 };

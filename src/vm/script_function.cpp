@@ -6,6 +6,7 @@
 #include "runtime/references.h"
 #include "runtime/watcher.h"
 #include "vm/fixed_classes.h"
+#include "vm/history.h"
 #include "vm/inner_replays.h"
 #include "vm/interpreter.h"
 
@@ -39,6 +40,7 @@ struct ScriptFunction::Prepared {
       : best(optimize ? optimized_copy(*lowered) : lowered) {}
 
   Code best;
+  std::atomic<bool> has_run{false};
   // Unoptimized code, for calls whose arguments do not match the annotations, which Python does not enforce.
   std::once_flag plain_once;
   std::optional<Code> plain;
@@ -94,6 +96,9 @@ const Function& ScriptFunction::optimized() { return prepared().best.function();
 
 Value ScriptFunction::call(Arguments arguments) {
   Prepared& code = prepared();
+  if (!code.has_run.load(std::memory_order_relaxed) && !code.has_run.exchange(true)) {
+    note_has_run(*lowered_, code.best.function());
+  }
   const FixedClasses::Scope scope(fixed_classes.get());
   const std::vector<Parameter>& parameters = lowered_->parameters;
   std::vector<Value> values(parameters.size());

@@ -38,13 +38,20 @@ def _set_grad_mode(enabled: bool) -> None:
     torch.set_grad_enabled(enabled)
 
 
-def _entered(manager: Any) -> Any:
-    manager.__enter__()
-    return manager
+def _inside(manager: Any) -> Any:
+    with manager:
+        yield
 
 
-def _leave(manager: Any) -> None:
-    manager.__exit__(None, None, None)
+def _enter(manager: Any) -> Any:
+    """A graph enters and leaves in steps of their own, so a generator holds the block open between them."""
+    block = _inside(manager)
+    next(block)
+    return block
+
+
+def _leave(block: Any) -> None:
+    next(block, None)
 
 
 _HIGHER_ORDER = {
@@ -59,9 +66,9 @@ _HIGHER_ORDER = {
 REPLACEMENTS: dict[Any, Any] = {
     torch.cond: _cond,
     torch.while_loop: _while_loop,
-    torch.amp.autocast_mode._enter_autocast: lambda *settings: _entered(torch.autocast(*settings)),
+    torch.amp.autocast_mode._enter_autocast: lambda *settings: _enter(torch.autocast(*settings)),
     torch.amp.autocast_mode._exit_autocast: _leave,
-    torch.autograd.grad_mode._enter_inference_mode: lambda mode: _entered(torch.inference_mode(mode)),
+    torch.autograd.grad_mode._enter_inference_mode: lambda mode: _enter(torch.inference_mode(mode)),
     torch.autograd.grad_mode._exit_inference_mode: _leave,
 }
 

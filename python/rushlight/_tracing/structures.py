@@ -86,7 +86,9 @@ def rebuilt(value: Any, parts: dict[Any, Any]) -> Any:
 
 
 def same_parts(a: dict[Any, Any], b: dict[Any, Any]) -> bool:
-    has_same_keys = len(a) == len(b) and all(x is y or (hash(x) == hash(y) and x == y) for x, y in zip(a, b, strict=True))
+    has_same_keys = len(a) == len(b) and all(
+        x is y or (hash(x) == hash(y) and x == y) for x, y in zip(a, b, strict=True)
+    )
     return has_same_keys and all(map(operator.is_, a.values(), b.values()))
 
 
