@@ -203,11 +203,8 @@ def is_subclass(kind: type | str, base: type) -> bool:
     if isinstance(kind, str):
         kind = _UNNAMED_TYPES.get(kind) or builtin_named(kind) or object
     # The core tells a class by asking about None, and some classes refuse every such question.
-    if (
-        kind is type(None)
-        and (hasattr(base, "__total__") or getattr(base, "_is_protocol", False))
-        and not getattr(base, "_is_runtime_protocol", False)
-    ):
+    is_static = hasattr(base, "__total__") or getattr(base, "_is_protocol", False)
+    if kind is type(None) and is_static and not getattr(base, "_is_runtime_protocol", False):
         return False
     return isinstance(kind, type) and issubclass(kind, base)
 

@@ -61,6 +61,8 @@ Reach Flow::run(const Value& root) {
   if (reach_.too_large && options_.has_host) take_by_name();
   if (options_.only_root || reach_.too_large || steps_left_ <= 0) return std::move(reach_);
   is_for_root_ = false;
+  for (const Visit* entry : entries) add(results_, entry->result.set);
+  std::erase_if(results_, [&](Id id) { return origins_[id].kind != Kind::Instance; });
   steps_left_ += kMostSteps / share_;
   for (const Id subject : std::exchange(waiting_, {})) enter_later(subject);
   settle();
@@ -262,6 +264,11 @@ void Flow::narrow(Var condition, bool outcome) {
   here_.widest.emplace_back(subject, std::exchange(here_.visit->registers[subject], std::move(fitting)));
 }
 
+bool Flow::grow(Var parameter, Visit& visit, const Set& values) {
+  add(visit.registers[parameter], values);
+  return add(visit.given[parameter], values);
+}
+
 void Flow::widen(size_t kept) {
   for (; here_.widest.size() > kept; here_.widest.pop_back()) {
     add(here_.visit->registers[here_.widest.back().first], here_.widest.back().second);
@@ -376,7 +383,7 @@ void Flow::leave(const Instruction& terminator, const Instruction* owner) {
     const Set value = registers[values[first + i]];
     assign(target.outputs[i], value);
     if (!is_loop(target.op) || terminator.op == Op::Break) continue;
-    if (add(registers[target.blocks[0].parameters[i + (target.op == Op::For)]], value)) enqueue(*here_.visit);
+    if (grow(target.blocks[0].parameters[i + (target.op == Op::For)], *here_.visit, value)) enqueue(*here_.visit);
   }
 }
 
@@ -565,7 +572,10 @@ std::optional<Flow::Sets> Flow::bind(std::span<const Parameter> parameters, cons
 Flow::Set Flow::call_function(const Function& function, Sets parameters) {
   const bool needs_history = here_.visit->needs_history && !here_.is_in_fallback;
   if (!functions_.contains(&function)) {
-    if (needs_history && !closures_.contains(&function) && !function.site->source->library && !has_run(function)) {
+    // What the caller does with a result has run in Python, if at all.
+    const bool is_of_result = !parameters.empty() && std::ranges::includes(results_, parameters[0]);
+    if (needs_history && !is_of_result && !closures_.contains(&function) && !function.site->source->library &&
+        !has_run(function)) {
       return call_host(format("{} {}", function.name, kHasNotRun));
     }
     if (linked_functions_ >= kMostFunctions / share_) {
@@ -603,7 +613,7 @@ Flow::Set Flow::call_function(const Function& function, Sets parameters) {
   Visit& visit = *entry->second;
   bool has_grown = false;
   for (size_t i = 0; i < parameters.size(); ++i) {
-    has_grown |= add(visit.registers[function.body.parameters[i]], parameters[i]);
+    has_grown |= grow(function.body.parameters[i], visit, parameters[i]);
   }
   if (is_new && depth_ < kDeepestVisit) {
     run_visit(visit);

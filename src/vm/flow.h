@@ -94,6 +94,7 @@ class Flow {
     Sets registers = {};
     Slot result = {};
     bool is_queued = false;
+    std::unordered_map<Var, Set> given = {};
     bool needs_history = false;  // it may call only what has run
     std::set<size_t> callees = {};
     std::optional<Reach::HostCall> host_call = std::nullopt;  // the first one found
@@ -158,6 +159,8 @@ class Flow {
   // Until the end of the running block, a test's subject has only the origins that can give this outcome.
   void narrow(Var condition, bool outcome);
   void widen(size_t kept);
+  // Gives a parameter of a function or a loop more origins. False if it has had them all, narrowed or not.
+  static bool grow(Var parameter, Visit& visit, const Set& values);
   bool run_nested(const Instruction& instruction);
   void leave(const Instruction& terminator, const Instruction* owner);
   void assign(Var var, const Set& values);
@@ -259,6 +262,7 @@ class Flow {
   int64_t steps_left_;
   size_t linked_functions_ = 0;  // how many analysed functions read globals
   bool is_for_root_ = true;      // only the root's entry points have been started so far
+  Set results_;                  // the objects that the root's entry points make and return
   std::vector<Id> waiting_;      // escaped origins, whose visits wait until the root's entry points are done
   std::set<std::pair<const Site*, std::string>> noted_;
 

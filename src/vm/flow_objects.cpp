@@ -18,6 +18,7 @@ using Role = Outline::Role;
 constexpr int64_t kStepsPerModule = 2000;
 // The special methods that users can call on a loaded module.
 constexpr std::string_view kModuleSpecials[] = {"__call__", "__len__", "__iter__", "__getitem__", "__contains__"};
+constexpr std::string_view kMappingMethods[] = {"get", "items", "keys", "values"};
 constexpr std::string_view kEnumData[] = {"name", "value", "_name_", "_value_"};
 
 bool is_special(Symbol name) { return name.text().starts_with("__") && name.text().ends_with("__"); }
@@ -264,7 +265,9 @@ Flow::Set Flow::read_plainly(Id owner, Symbol name, Access access) {
   member_of(owner, name).is_read |= access != Access::Test;
   const Reach::Member member = member_of(owner, name);
   const Id key = known(name.text());
-  Set values = is_container(owner) ? Set() : joined(load(is_global ? kGlobals : owner, key), load(owner, kUnknownKey));
+  Set values = is_container(owner) ? Set() : load(is_global ? kGlobals : owner, key);
+  // A store by a computed name is taken not to hide a method. If it does, what it stores may not have been copied.
+  if (!is_container(owner) && !member.method) add(values, load(owner, kUnknownKey));
   if (!is_global) add(values, load(kClasses, key));
   if (member.failure) return joined(values, call_host(member.failure->message));
   if (member.method) {
@@ -375,7 +378,9 @@ void Flow::write(const Set& owners, const Set& names, const Set& values, bool is
       store(owner, kUnknownKey, values);
       store(owner, kAll, values);
     }
-    for (const Symbol& name : names_in(owner, names)) write_member(owner, name, values);
+    for (const Symbol& name : names_in(owner, names)) {
+      if (!member_of(owner, name).method || has(names, known(name.text()))) write_member(owner, name, values);
+    }
   }
 }
 
@@ -473,8 +478,11 @@ void Flow::escape(const Set& values) {
 
 Flow::Visit& Flow::enter_later(Id subject) {
   Visit& visit = visits_.emplace_back(visits_.size(), nullptr, subject);
-  visit.needs_history = options_.only_what_has_run && is_for_root_;
-  enqueue(visit);
+  visit.needs_history = options_.only_what_has_run;
+  // What users are likeliest to call comes first, in case the budget runs out.
+  visit.is_queued = true;
+  const Id receiver = origins_[subject].kind == Kind::Bound ? origins_[subject].first : subject;
+  has(results_, receiver) ? queue_.push_front(&visit) : queue_.push_back(&visit);
   return visit;
 }
 
@@ -499,6 +507,9 @@ void Flow::use_from_outside(Id subject) {
     return;
   } else if (builtin_in(subject) != subject) {
     escape({builtin_in(subject)});
+    for (const std::string_view name : kMappingMethods) {
+      if (origins_[builtin_in(subject)].form == Form::Dict) names.emplace_back(name);
+    }
   } else if (value.is_object() && !outline_of(subject)) {
     return;
   }

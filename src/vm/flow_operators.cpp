@@ -19,6 +19,7 @@ constexpr std::string_view kFolded[] = {
     "upper", "strip", "replace", "split",  "rsplit",      "startswith",  "endswith",
 };
 constexpr int64_t kOriginsPerStep = 16;
+constexpr int64_t kLongestTracked = 32;  // of the sequences whose copies keep each item in its place
 constexpr size_t kMostFoldedCases = 32;
 constexpr size_t kLongestFoldedText = 200;
 
@@ -238,6 +239,13 @@ std::optional<Flow::Set> Flow::apply_maker(std::string_view name, const Call& ar
   if (name == "slice") return call_specials(arguments.all(), {"__index__"}), Set{kSlice};
   if (name == "TupleConstruct" || name == "ListConstruct") {
     return Set{make_sequence(name == "ListConstruct" ? Form::List : Form::Tuple, arguments.positional)};
+  }
+  if (const Set source = arguments.all();
+      (name == "list" || name == "tuple") && source.size() == 1 && origins_[source[0]].length >= 0 &&
+      origins_[source[0]].length <= kLongestTracked && load(source[0], kChanged).empty()) {
+    Sets items;
+    for (int64_t i = 0; i < origins_[source[0]].length; ++i) items.push_back(item_of_each(source, i));
+    return Set{make_sequence(name == "list" ? Form::List : Form::Tuple, items, 1)};
   }
   if (name == "list" || name == "tuple" || name == "set" || name == "frozenset") {
     const Id made = make_container(name == "list" ? Form::List : name == "tuple" ? Form::Tuple : Form::Set, {});

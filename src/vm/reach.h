@@ -106,7 +106,7 @@ struct ReachOptions {
   bool fixes_settings = false;
   // Analyse only the root's entry points, not the methods that users could call on submodules or on results.
   bool only_root = false;
-  // The entry points are followed only into the functions that have run (history.h), and those of the framework.
+  // Calls are followed only into the functions that have run (history.h), and those of the framework.
   bool only_what_has_run = false;
   // Further attributes and methods that users may access. A name may be a dotted path.
   std::span<const Symbol> preserved = {};

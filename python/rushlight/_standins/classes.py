@@ -12,10 +12,7 @@ import typing
 from typing import Any
 
 from rushlight._source import finding
-from rushlight._source.generated import primitive
 from rushlight._standins import dataclass_methods, enums, library, subclasses
-
-named_tuple = primitive("named_tuple")
 
 _ALLOCATORS = (object.__new__, dict.__new__, list.__new__, collections.OrderedDict.__new__)
 
@@ -114,11 +111,11 @@ def _first(value: Any, _: Any) -> Any:
 
 
 def _new_tuple(_: Any, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return named_tuple(cls, *args, **kwargs)
+    return library.named_tuple(cls, *args, **kwargs)
 
 
 def make_tuple(cls: Any, iterable: Any) -> Any:
-    return named_tuple(cls, *iterable)
+    return library.named_tuple(cls, *iterable)
 
 
 def own_new(cls: Any) -> object:

@@ -167,23 +167,23 @@ def _initial_value(variable: Any) -> tuple[Any, ...]:
 
 
 def _get(variable: Any, *default: Any) -> Any:
-    for value in thread_values().get(variable, default) or _initial_value(variable):
+    for value in thread_values().get(id(variable), default) or _initial_value(variable):
         return value
     raise LookupError("a context variable has no value")
 
 
 def _set(variable: Any, value: Any) -> Any:
     values = thread_values()
-    token = values.get(variable, ())
-    values[variable] = (value,)
+    token = values.get(id(variable), ())
+    values[id(variable)] = (value,)
     return token
 
 
 def _reset(variable: Any, token: Any) -> None:
     if token:
-        thread_values()[variable] = token
+        thread_values()[id(variable)] = token
     else:
-        thread_values().pop(variable, None)
+        thread_values().pop(id(variable), None)
 
 
 def copies_plainly(cls: Any) -> bool:

@@ -19,6 +19,7 @@ from rushlight._standins.inspections import copies_plainly
 from rushlight._standins.subclasses import builtin
 
 allocate = primitive("allocate")
+named_tuple = primitive("named_tuple")
 
 _KEYWORDS = tuple(keyword.kwlist)
 
@@ -406,7 +407,9 @@ def _deepcopy(x: Any, memo: Any = None) -> Any:
         for key, item in x.items() if isinstance(x, dict) else ():
             result[key] = _deepcopy(item, memo)
     elif isinstance(x, tuple):
-        result = _like(x, [_deepcopy(item, memo) for item in x])
+        items = [_deepcopy(item, memo) for item in x]
+        is_same = all([new is old for new, old in zip(items, x, strict=True)])
+        result = x if is_same else tuple(items) if type(x) is tuple else named_tuple(type(x), *items)
     elif copies_plainly(type(x)):
         result = memo[id(x)] = allocate(type(x))
         for name, item in x.__dict__.items():
