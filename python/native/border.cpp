@@ -7,6 +7,7 @@
 #include "array_border.h"
 #include "base/int_overflow.h"
 #include "base/options.h"
+#include "class_memo.h"
 #include "custom_binding.h"
 #include "foreign.h"
 #include "gpu_host.h"
@@ -132,6 +133,7 @@ nb::object Border::call(bool optimize, const std::function<Value(Border&)>& body
 void Border::finish() {
   autograd_.finish();
   converted_.clear();
+  clear_class_memos();
   tensor_attributes_.clear();
   if (!shares_containers()) containers_.detach();
   containers_.clear();
@@ -431,7 +433,8 @@ void Border::warn_at(Arguments arguments) {
     }
     const nb::handle own = category.is_object() ? origin_of(category.as_object()) : nb::handle();
     const auto* named = category.object_as<Callable>();
-    border_function("warn_at")(to_python(arguments.values[0]), own ? nb::borrow(own) : nb::object(to_python_str(named ? named->name() : "")),
+    border_function("warn_at")(to_python(arguments.values[0]),
+                               own ? nb::borrow(own) : nb::object(to_python_str(named ? named->name() : "")),
                                arguments.values[2].as_int(), places);
   });
 }

@@ -2,6 +2,7 @@
 
 #include "border.h"
 #include "class_guards.h"
+#include "class_memo.h"
 #include "host_instance.h"
 #include "host_objects.h"
 #include "ops/python/python.h"
@@ -28,7 +29,11 @@ Ref<Callable> inherited(const Object& owner, nb::handle type, const Value& base,
     }
   }
   Ref<Callable> method = by_class(type, [&] {
-    return to_callable(border_function("find_inherited")(type, Border::current().to_python(base), python_name(name)));
+    const nb::object after = Border::current().to_python(base);
+    const Value found = memo_of_class(type, name, after.ptr(), [&]() -> Value {
+      return to_callable(border_function("find_inherited")(type, after, python_name(name)));
+    });
+    return Ref<Callable>(found.object_as<Callable>());
   });
   if (method) admit_to_watcher(method);
   return method;

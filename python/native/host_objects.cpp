@@ -1,6 +1,7 @@
 #include "host_objects.h"
 
 #include "border.h"
+#include "class_memo.h"
 #include "collection.h"
 #include "functions.h"
 #include "graph/recorder.h"
@@ -60,9 +61,8 @@ bool is_plain_module(const Torch& torch, nb::handle object) {
          !class_member(object, name_of("_to_core")) && !nb::isinstance(object, script_module);
 }
 
-Value classified(nb::handle object) {
+Value from_answer(nb::handle object, nb::handle answer) {
   Border& border = Border::current();
-  const nb::object answer = border_function("classify")(object);
   const std::string kind = python_text(answer[0]);
   const auto keep = [&](Value value) { return remember_compiled(object, std::move(value)); };
   if (kind == "same_as") {
@@ -92,6 +92,25 @@ Value classified(nb::handle object) {
   if (kind == "named_tuple") return tuple_type_to_value(object, answer[1], answer[2]);
   if (kind == "alias") return alias_to_value(object, python_text(answer[1]));
   return kind == "class" ? class_to_value(object) : Value(HostInstance::of(object));
+}
+
+Value classified(nb::handle object) {
+  static const Symbol question("classify");
+  const auto ask = [&] { return from_answer(object, border_function("classify")(object)); };
+  Watcher::spoil_current();
+  if (PyType_Check(object.ptr())) return memo_of_class(object, question, nullptr, ask);
+  // An enum's member is its class's, and so lasts as long.
+  if (class_member(object.type(), name_of("__members__")))
+    return memo_of_class(object.type(), question, object.ptr(), ask);
+  if (PyCallable_Check(object.ptr())) return ask();
+  // Whether what cannot be called is an ordinary object depends on its class alone.
+  nb::object answer;
+  const Value is_ordinary = memo_of_class(object.type(), question, Py_None, [&] {
+    answer = border_function("classify")(object);
+    return Value(python_text(answer[0]) == "object");
+  });
+  if (is_ordinary.as_bool()) return HostInstance::of(object);
+  return answer ? from_answer(object, answer) : ask();
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "border.h"
 #include "bound_names.h"
+#include "class_memo.h"
 #include "host_objects.h"
 
 namespace rl {
@@ -73,7 +74,10 @@ Ref<Callable> method_of_class(nb::handle type, Symbol name) {
                         PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(type.ptr()),
                                          reinterpret_cast<PyTypeObject*>(Torch::get()->module_type.ptr())) != 0;
   if (name.text().starts_with("__") && !is_plain) {
-    return to_callable(border_function("special_method")(type, key, member));
+    const Value method = memo_of_class(type, name, nullptr, [&]() -> Value {
+      return to_callable(border_function("special_method")(type, key, member));
+    });
+    return Ref<Callable>(method.object_as<Callable>());
   }
   if (PyFunction_Check(member.ptr())) return to_callable(member);
   // A subclass of dict needs its inherited methods too, since having `keys` is what makes it a mapping.

@@ -10,6 +10,7 @@ from collections.abc import Callable, ItemsView, Iterator, ValuesView
 from typing import Any
 
 from rushlight import _native
+from rushlight._classify import classify
 from rushlight._dynamo import call_untraced, is_in_dynamo
 from rushlight._errors import Error
 from rushlight._marks import ignore, mark_of
@@ -27,8 +28,6 @@ _by_module: weakref.WeakValueDictionary[int, LiveModule] = weakref.WeakValueDict
 
 def shown(value: Any, optimize: bool) -> Any:
     """Wraps plain modules as LiveModules, in an attribute's value or the result of a method such as `values`."""
-    if "_rushlight_scripted" in vars(type(value)):
-        return value._rushlight_scripted
     if is_plain_module(value):
         known = _by_module.get(id(value))
         return LiveModule(value, optimize) if known is None else known
@@ -52,33 +51,11 @@ def _is_traced(cls: type) -> bool:
     return any(str(method.__module__).startswith("rushlight._tracing") for method in methods)
 
 
-def _unwrapped(function: types.FunctionType) -> types.FunctionType:
-    inner = inspect.unwrap(function)
-    return inner if isinstance(inner, types.FunctionType) else function
-
-
-def _call_scripted(driver: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return driver._rushlight_scripted(*args, **kwargs)
-
-
-@functools.lru_cache(maxsize=64)
-def _driver_class(cls: type) -> type:
-    """Its instances pass for those of the class."""
-    members = {
-        "__slots__": ("_rushlight_scripted",),
-        "__call__": _call_scripted,
-        "__class__": property(lambda _: cls),
-        "_to_core": lambda driver: driver._rushlight_scripted._module,
-        **{name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")},
-    }
-    return type(cls.__name__, (_Unregistered, cls), members)
-
-
-class _Unregistered:
-    __slots__ = ()
-
-    def __init_subclass__(cls) -> None:
-        """Does not pass the news on to the other bases."""
+def _is_programs(method: types.FunctionType) -> bool:
+    """It may be under one of PyTorch's decorators that compiled code has its own form of, such as `no_grad`."""
+    inner = inspect.unwrap(method)
+    is_decorated = inner is not method and isinstance(inner, types.FunctionType) and classify(method)[0] == "bound"
+    return not finding.is_framework_code(inner if is_decorated else method)
 
 
 def _delegated(name: str) -> Any:
@@ -118,11 +95,9 @@ class LiveModule(ModuleProxy):
         member = inspect.getattr_static(self._module, name, None)
         if isinstance(member, types.FunctionType) and name not in vars(self._module):
             # The framework's other methods, such as reset_parameters, are for Python.
-            compiles = name == "forward" or mark_of(member) == "export" or not finding.is_framework_code(member)
+            compiles = name == "forward" or mark_of(member) == "export" or _is_programs(member)
             if (compiles or hasattr(member, "_rushlight_compiled")) and (method := self._method(name)):
                 return functools.update_wrapper(method, types.MethodType(member, self._module), updated=())
-            if not finding.is_framework_code(_unwrapped(member)):
-                return shown(types.MethodType(member, self._driver()), self._handle.optimize)
         return shown(getattr(self._module, name), self._handle.optimize)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -168,13 +143,6 @@ class LiveModule(ModuleProxy):
 
     def register_forward_pre_hook(self, hook: Callable[..., Any], **options: Any) -> Any:
         return self._module.register_forward_pre_hook(self._late(hook), **options)
-
-    def _driver(self) -> Any:
-        """The module for a method that Python runs, such as a decorated loop. Calling it runs compiled."""
-        driver = object.__new__(_driver_class(type(self._module)))
-        object.__setattr__(driver, "__dict__", vars(self._module))
-        object.__setattr__(driver, "_rushlight_scripted", self)
-        return driver
 
     def _add_methods(self, methods: dict[str, Any]) -> None:
         add_methods(self._module, methods)

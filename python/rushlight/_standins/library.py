@@ -408,7 +408,7 @@ def _deepcopy(x: Any, memo: Any = None) -> Any:
             result[key] = _deepcopy(item, memo)
     elif isinstance(x, tuple):
         items = [_deepcopy(item, memo) for item in x]
-        is_same = all([new is old for new, old in zip(items, x, strict=True)])
+        is_same = all(new is old for new, old in zip(items, x, strict=True))
         result = x if is_same else tuple(items) if type(x) is tuple else named_tuple(type(x), *items)
     elif copies_plainly(type(x)):
         result = memo[id(x)] = allocate(type(x))

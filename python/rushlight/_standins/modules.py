@@ -168,13 +168,15 @@ def _listed_parameters(parameters: Any) -> Any:
     return [getattr(parameters, str(index)) for index in range(parameters._size)]
 
 
+# These are lazy, since `next(self.parameters())` is the usual way to a model's device.
+
+
 def _distinct(pairs: Any, remove_duplicate: bool) -> Any:
-    kept, seen = [], set()
+    seen = set()
     for name, value in pairs:
         if value is not None and not (remove_duplicate and value in seen):
             seen.add(value)
-            kept.append((name, value))
-    return kept
+            yield name, value
 
 
 def _joined(prefix: str, name: str) -> str:
@@ -182,31 +184,30 @@ def _joined(prefix: str, name: str) -> str:
 
 
 def _tree(module: Any, prefix: str) -> Any:
-    pairs = [(prefix, module)]
+    yield prefix, module
     for name, child in module._modules.items():
         if child is not None:
-            pairs.extend(_tree(child, _joined(prefix, name)))
-    return pairs
+            yield from _tree(child, _joined(prefix, name))
 
 
 def _named_children(self: Any) -> Any:
-    return iter(_distinct(self._modules.items(), True))
+    return _distinct(self._modules.items(), True)
 
 
 def _named_modules(self: Any, *, prefix: str = "", remove_duplicate: bool = True) -> Any:
-    return iter(_distinct(_tree(self, prefix), remove_duplicate))
+    return _distinct(_tree(self, prefix), remove_duplicate)
 
 
 def _named_parameters(self: Any, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True) -> Any:
     owners = _tree(self, prefix) if recurse else [(prefix, self)]
-    pairs = [(_joined(path, name), getattr(owner, name)) for path, owner in owners for name in owner._parameters]
-    return iter(_distinct(pairs, remove_duplicate))
+    pairs = ((_joined(path, name), getattr(owner, name)) for path, owner in owners for name in owner._parameters)
+    return _distinct(pairs, remove_duplicate)
 
 
 def _named_buffers(self: Any, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True) -> Any:
     owners = _tree(self, prefix) if recurse else [(prefix, self)]
-    pairs = [(_joined(path, name), getattr(owner, name)) for path, owner in owners for name in owner._buffers]
-    return iter(_distinct(pairs, remove_duplicate))
+    pairs = ((_joined(path, name), getattr(owner, name)) for path, owner in owners for name in owner._buffers)
+    return _distinct(pairs, remove_duplicate)
 
 
 def _member_at(self: Any, target: str) -> Any:
@@ -262,18 +263,18 @@ REPLACEMENTS: dict[Any, Any] = {
     nn.Module.__init__: lambda self: None,  # allocate_layer has run it
     nn.Module._get_name: lambda self: type(self).__name__,
     nn.Module.apply: _apply,
-    nn.Module.buffers: lambda self, recurse=True: iter([value for _, value in self.named_buffers(recurse=recurse)]),
+    nn.Module.buffers: lambda self, recurse=True: (value for _, value in self.named_buffers(recurse=recurse)),
     nn.Module.children: lambda self: iter([child for _, child in self.named_children()]),
     nn.Module.eval: lambda self: self.train(False),
     nn.Module.get_buffer: _member_at,
     nn.Module.get_parameter: _member_at,
     nn.Module.get_submodule: _member_at,
-    nn.Module.modules: lambda self, **options: iter([module for _, module in self.named_modules(**options)]),
+    nn.Module.modules: lambda self, **options: (module for _, module in self.named_modules(**options)),
     nn.Module.named_buffers: _named_buffers,
     nn.Module.named_children: _named_children,
     nn.Module.named_modules: _named_modules,
     nn.Module.named_parameters: _named_parameters,
-    nn.Module.parameters: lambda self, recurse=True: iter([p for _, p in self.named_parameters(recurse=recurse)]),
+    nn.Module.parameters: lambda self, recurse=True: (p for _, p in self.named_parameters(recurse=recurse)),
     nn.Module.register_buffer: _register_buffer,
     nn.Module.requires_grad_: _set_requires_grad,
     nn.Module.train: _train,
