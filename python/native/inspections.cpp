@@ -1,8 +1,8 @@
 #include "inspections.h"
 
 #include "border.h"
-#include "host_objects.h"
 #include "functions.h"
+#include "host_objects.h"
 #include "origin.h"
 #include "runtime/protocol.h"
 #include "runtime/watcher.h"
@@ -18,6 +18,18 @@ bool is_pythons(const Value& value) {
   if (value.is_tuple()) return std::ranges::all_of(value.items(), is_pythons);
   if (value.is_tensor()) return Border::current().tensors().origin_of(value.as_stored_tensor()).is_valid();
   return !value.object_as<Instance>();
+}
+
+bool is_same_in_replays(const Value& value) {
+  const RecursionGuard guard;
+  if (value.is_tuple()) return std::ranges::all_of(value.items(), is_same_in_replays);
+  if (!value.is_object()) {
+    // Looking at a number that was read from a tensor makes a decision of it.
+    if (value.is_number()) static_cast<void>(value.as_scalar());
+    return value.is_immutable();
+  }
+  const auto* instance = value.object_as<Watcher::Asker>();
+  return origin_of(value.as_object()) && !(instance && instance->is_fresh());
 }
 
 // A method is shown as Python's own, and not as a compiled one.
@@ -57,8 +69,8 @@ class HostInspection final : public Inspection, public Origin {
 
   Value call(Arguments arguments) override {
     if (!can_ask(arguments)) return rl::call(admit_to_watcher(fallback()), arguments);
-    if (Watcher::current() && is_repeatable_) {
-      const Value question = Value::tuple({Ref<Object>(this), make_answer(arguments, {})});
+    if (Watcher::current() && is_repeatable_ && std::ranges::all_of(arguments.values, is_same_in_replays)) {
+      const Value question = make_ref<Question>(*this, arguments);
       if (std::optional<Value> answer = ask_watched(question, {}, ask_again)) return std::move(*answer);
     }
     if (std::optional<Value> answer = ask_quietly(arguments)) return std::move(*answer);
@@ -91,12 +103,23 @@ class HostInspection final : public Inspection, public Origin {
     return in_python([&] { return Border::current().to_value(apply("ask", arguments)); });
   }
 
-  static std::optional<Value> ask_again(const Value& question, Symbol /*name*/) {
-    const std::vector<Value>& parts = question.items()[1].items();
-    std::vector<Value> values = parts[0].items();
+  // A call, as a record keeps it.
+  struct Question final : Object {
+    Question(HostInspection& inspection, Arguments arguments)
+        : inspection(&inspection),
+          values(arguments.values.begin(), arguments.values.end()),
+          keywords(arguments.keywords.begin(), arguments.keywords.end()) {}
+
+    std::string type_name() const override { return "question"; }
+
+    Ref<HostInspection> inspection;
+    std::vector<Value> values;
     std::vector<Symbol> keywords;
-    for (const Value& keyword : parts[1].items()) keywords.emplace_back(keyword.as_str());
-    return question.items()[0].object_as<HostInspection>()->ask_quietly({values, keywords});
+  };
+
+  static std::optional<Value> ask_again(const Value& asked, Symbol /*name*/) {
+    Question& question = *asked.object_as<Question>();
+    return question.inspection->ask_quietly({question.values, question.keywords});
   }
 
   nb::object rules_;

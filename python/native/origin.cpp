@@ -80,9 +80,11 @@ Ref<Callable> method_of_class(nb::handle type, Symbol name) {
     return Ref<Callable>(method.object_as<Callable>());
   }
   if (PyFunction_Check(member.ptr())) return to_callable(member);
-  // A subclass of dict needs its inherited methods too, since having `keys` is what makes it a mapping.
-  const bool is_mappings = PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(type.ptr()), &PyDict_Type) != 0;
-  return is_mappings && Py_IS_TYPE(member.ptr(), &PyMethodDescr_Type) ? to_callable(member) : nullptr;
+  // A subclass of dict needs its inherited methods too, since having `keys` is what makes it a mapping. And so does any
+  // whose instances the program may make: the copy of its class must not hold methods that are bound to a sample.
+  auto* const raw = reinterpret_cast<PyTypeObject*>(type.ptr());
+  const bool inherits = PyType_IsSubtype(raw, &PyDict_Type) != 0 || PyType_IsSubtype(raw, &PyList_Type) != 0;
+  return inherits && Py_IS_TYPE(member.ptr(), &PyMethodDescr_Type) ? to_callable(member) : nullptr;
 }
 
 }  // namespace rl

@@ -106,7 +106,8 @@ class ScriptFunction(Savable):
             rows = self._handle.parameters
         except Error as error:
             raise AttributeError(str(error)) from None
-        empty, kind_of = inspect.Parameter.empty, type(inspect.Parameter.KEYWORD_ONLY)
+        empty = inspect.Parameter.empty
+        kind_of: Any = type(inspect.Parameter.KEYWORD_ONLY)
         return inspect.Signature(
             [inspect.Parameter(name, kind_of(kind), default=(*given, empty)[0]) for name, kind, given in rows]
         )

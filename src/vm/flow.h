@@ -229,6 +229,7 @@ class Flow {
 
   // flow_inspections.cpp
   std::optional<Value> exact_value(Id id) const;
+  void keep_function(const Value& value);
   Set call_inspection(const Value& callee, const Call& arguments);
   Set recall(const Call& arguments);
 

@@ -15,6 +15,13 @@ std::optional<Value> Flow::exact_value(Id id) const {
   return method ? std::optional<Value>(make_ref<BoundMethod>(*receiver, Ref<Callable>(method))) : std::nullopt;
 }
 
+// An answer is found by its arguments, and a function that is left out of the copy has no identity.
+void Flow::keep_function(const Value& value) {
+  auto* callable = value.object_as<Callable>();
+  while (auto* bound = dynamic_cast<BoundMethod*>(callable)) callable = bound->method.get();
+  if (callable && callable->definition()) reach_.called.insert(Reach::key_of(*callable->definition()));
+}
+
 Flow::Set Flow::call_inspection(const Value& callee, const Call& arguments) {
   constexpr size_t kMostChoices = 256;
   Inspection& inspection = *callee.object_as<Inspection>();
@@ -32,6 +39,7 @@ Flow::Set Flow::call_inspection(const Value& callee, const Call& arguments) {
     std::vector<std::vector<Value>> longer;
     for (const Id id : set) {
       const std::optional<Value> value = exact_value(id);
+      if (value) keep_function(*value);
       const bool fits = value && longer.size() + choices.size() <= kMostChoices;
       has_settings |= id == kSetting;
       is_complete &= fits || id == kSetting;
@@ -69,10 +77,13 @@ Flow::Set Flow::call_inspection(const Value& callee, const Call& arguments) {
 Flow::Set Flow::recall(const Call& arguments) {
   Set results;
   for (const Id answer : items_of(item_of_each(arguments.at(0), 0))) {
-    contents_of({answer});
+    for (const Id part : contents_of({answer})) keep_function(origins_[part].value);
     add(results, item_of_each({answer}, 2));
   }
-  return joined(results, call_unpacked({{item_of_each(arguments.at(0), 1), arguments.at(1), arguments.at(2)}}));
+  const bool was_conditional = std::exchange(here_.is_conditional, here_.is_conditional || !results.empty());
+  add(results, call_unpacked({{item_of_each(arguments.at(0), 1), arguments.at(1), arguments.at(2)}}));
+  here_.is_conditional = was_conditional;
+  return results;
 }
 
 }  // namespace rl

@@ -234,7 +234,12 @@ Flow::Set Flow::read_member(Id owner, Symbol name, Access access) {
   const Value object = origin.kind == Kind::Instance ? sample_of(origin.value) : origin.value;
   const auto* reader = origin.kind == Kind::Container || is_module(owner) ? nullptr : object.object_as<OwnReader>();
   if (!reader || !reader->reads_own_way()) return read_plainly(owner, name, access);
-  return call_special(owner, kGetAttribute, {{{known(name.text())}}}).value_or(Set());
+  const Call asked{{{known(name.text())}}};
+  Set values = call_special(owner, kGetAttribute, asked).value_or(Set());
+  const bool was_conditional = std::exchange(here_.is_conditional, true);
+  add(values, call_special(owner, "__getattr__", asked).value_or(Set()));
+  here_.is_conditional = was_conditional;
+  return values;
 }
 
 Flow::Set Flow::read_plainly(Id owner, Symbol name, Access access) {

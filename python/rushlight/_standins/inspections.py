@@ -232,7 +232,7 @@ def stand_in(value: Any) -> tuple[Any, ...] | None:
         return (_read_variable,)
     if value is os.getenv:
         return type(os.environ).get, os.environ
-    if not isinstance(value, types.FunctionType) or value is not vars(logging.Logger).get(value.__name__):
+    if not isinstance(value, types.FunctionType) or value not in vars(logging.Logger).values():
         return None
     if value.__name__ in _LEVELS and value.__module__ == "logging":
         return _log_at, _LEVELS[value.__name__]

@@ -1,0 +1,288 @@
+"""Code that inspects the program runs in strict mode, freezes and saves."""
+
+import collections
+import contextvars
+import copy
+import dataclasses
+import functools
+import inspect
+import logging
+import os
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from reloading import load_here
+from torch import nn
+from torch.testing import assert_close
+
+import rushlight as jit
+
+pytestmark = pytest.mark.filterwarnings("ignore:only Rushlight can load")
+
+X = torch.arange(4.0)
+
+
+class Net(nn.Module):
+    def __init__(self, function, **attributes):
+        super().__init__()
+        self.function = function
+        vars(self).update(attributes)
+
+    def step(self, x, gain=2.0):
+        return x * gain
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def forms_of(module):
+    scripted = jit.script(module.eval())
+    frozen = jit.freeze(scripted)
+    loaded = load_here(frozen.save_to_buffer())
+    return scripted, frozen, load_here(scripted.save_to_buffer()), loaded, load_here(loaded.save_to_buffer())
+
+
+def check(function, **attributes):
+    module = Net(function, **attributes)
+    for compiled in forms_of(module):
+        for x in (X, X, X, X.repeat(2)):
+            assert_close(compiled(x), module(x))
+
+
+def test_a_signature():
+    def f(net, x):
+        parameters = inspect.signature(net.step).parameters
+        return x * len(parameters) + parameters["gain"].default + ("self" in parameters)
+
+    check(f)
+
+
+def test_the_parts_of_a_method():
+    check(lambda net, x: net.step.__func__(net.step.__self__, x))
+
+
+@functools.lru_cache
+def table(size):
+    return torch.rand(size)
+
+
+@functools.cache
+def halves(shape, *, parts=2):
+    return (parts, shape[0] // parts)
+
+
+@functools.lru_cache(maxsize=2)
+def doubled(x):
+    return x * 2
+
+
+def test_cached_functions():
+    check(lambda net, x: x.view(halves(x.shape, parts=2))[0, :2] + table(2) + doubled(x + 1)[:2])
+
+
+def test_a_cache_is_pythons_own():
+    compiled = jit.script(lambda x: x + table(4))
+    for _ in range(3):
+        table.cache_clear()
+        for _ in range(5):
+            assert_close(compiled(X), X + table(4))
+
+
+def test_a_miss_sees_what_the_call_has_stored():
+    state = {}
+
+    @functools.lru_cache
+    def total(key):
+        return state["x"].sum() + key
+
+    @jit.script
+    def f(x, key):
+        state["x"] = x * 2
+        return total(key)
+
+    assert [f(X + key, key).item() for key in (0, 1, 0)] == [12, 21, 12]
+
+
+def test_a_cache_hit_is_replayed():
+    compiled = jit.script(lambda x: x * halves((8,))[1])
+    before = jit._native.replayed_calls()
+    for _ in range(20):
+        assert_close(compiled(X), X * 4)
+    assert jit._native.replayed_calls() > before
+
+
+GAIN = contextvars.ContextVar("gain", default=1)
+
+
+def with_gain(net, x):
+    token = GAIN.set(x.size(0))
+    try:
+        inside = sum(x * GAIN.get() for _ in range(20))
+    finally:
+        GAIN.reset(token)
+    return inside + GAIN.get()
+
+
+def test_a_context_variable():
+    check(with_gain)
+
+
+def test_each_thread_has_its_own_context():
+    loaded = forms_of(Net(with_gain))[2]
+    inputs = [torch.ones(size) for size in range(1, 40)]
+    with ThreadPoolExecutor(4) as pool:
+        assert_close(list(pool.map(loaded, inputs)), [with_gain(None, x) for x in inputs])
+
+
+LOGGER = logging.getLogger("a_library")
+
+
+def test_logging(caplog):
+    def f(net, x):
+        LOGGER.debug("quiet")
+        LOGGER.warning("%d values", len(x))
+        return x
+
+    scripted, frozen, loaded, *_ = forms_of(Net(f))
+    assert not caplog.messages
+    for _ in range(4):
+        scripted(X), frozen(X)
+    assert caplog.messages == ["4 values"] * 8
+    with caplog.at_level(logging.DEBUG, LOGGER.name):
+        scripted(X)
+    assert caplog.messages[-2] == "quiet"
+    with pytest.warns(UserWarning, match="4 values"):
+        loaded(X)
+
+
+def test_a_variable_of_the_environment(monkeypatch):
+    def f(net, x):
+        return x * int(os.environ.get("A_LIBRARY_GAIN", "2"))
+
+    scripted, frozen, *others = forms_of(Net(f))
+    for compiled in (scripted, frozen, *others) * 4:
+        assert_close(compiled(X), X * 2)
+    monkeypatch.setenv("A_LIBRARY_GAIN", "3")
+    assert_close((scripted(X), frozen(X)), (X * 3, X * 3))
+    with pytest.raises(jit.Error, match="cannot be saved"):
+        scripted.save_to_buffer()
+
+
+ALIASES = {"width": "size"}
+
+
+class Config:
+    def __init__(self):
+        self.size, self.parts = 3, [1, (2, 3)]
+
+    def __getattribute__(self, name):
+        return super().__getattribute__(ALIASES.get(name, name))
+
+    def __getattr__(self, name):
+        if name != "spare":
+            raise AttributeError(name)
+        return 7
+
+    def twice(self):
+        return 2 * self.width
+
+
+def test_a_class_that_reads_its_own_way():
+    def f(net, x):
+        other = copy.deepcopy(net.config)
+        other.size = 5
+        other.parts.append(4)
+        found = other.width + net.config.twice() + getattr(net.config, "missing", 100) + net.config.spare
+        return x * found + len(net.config.parts) + len(other.parts)
+
+    check(f, config=Config())
+
+
+@dataclasses.dataclass
+class Output(collections.OrderedDict):
+    first: torch.Tensor
+    second: torch.Tensor = None
+
+    def __post_init__(self):
+        for field in dataclasses.fields(self):
+            if getattr(self, field.name) is not None:
+                self[field.name] = getattr(self, field.name)
+
+
+class Stack(list):
+    def top(self):
+        return self[-1]
+
+
+class Table(dict):
+    def __missing__(self, key):
+        return len(self)
+
+
+def test_making_subclasses_of_containers():
+    def f(net, x):
+        stack, table = Stack([x]), Table({"a": 1}, b=2)
+        stack.append(x + table["c"] + table["b"])
+        return Output(stack.top() * len(stack))["first"]
+
+    check(f)
+
+
+def test_a_result_of_such_a_class():
+    scripted, frozen, *loaded = forms_of(Net(lambda net, x: Output(x + 1)))
+    for result in (scripted(X), frozen(X)):
+        assert type(result) is Output and list(result) == ["first"] and result["first"] is result.first
+    for result in (compiled(X) for compiled in (scripted, frozen, *loaded)):
+        assert list(result.keys()) == ["first"] and result.second is None
+        assert_close((result["first"], result.first), (X + 1, X + 1))
+
+
+class Squares(Sequence):
+    def __len__(self):
+        return 3
+
+    def __getitem__(self, index):
+        return range(3)[index] ** 2
+
+
+def test_what_a_sequence_inherits():
+    check(lambda net, x: x * sum(net.squares) + (4 in net.squares) + (3 in net.squares), squares=Squares())
+
+
+class Power(nn.Module):
+    def __init__(self, exponent, inner=None):
+        super().__init__()
+        self.exponent, self.inner = exponent, inner
+
+    def forward(self, x):
+        return x**self.exponent + len(list(self.parameters())) if self.inner else x**self.exponent
+
+
+def test_making_a_module():
+    layer = nn.Linear(1, 1)
+    assert_close(jit.script(lambda x: Power(2)(x) + Power(1, layer)(x))(X), X**2 + X + 2)
+
+
+def test_only_what_has_run_is_saved_of_a_huge_program(tmp_path, monkeypatch):
+    lines = [f"def f{i}(x):\n    return x + OFFSET\n" for i in range(1600)]
+    calls = "".join(f"        x = f{i}(x)\n" for i in range(1600))
+    text = f"OFFSET = 1\n{''.join(lines)}def rare(x):\n    if x.sum() > 0:\n{calls}    return x\n"
+    text += "def entry(*given):\n    return rare(given[0]) if given[0].dim() > 1 else f7(given[0])\n"
+    (tmp_path / "huge_library.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    import huge_library
+
+    compiled = jit.script(huge_library.entry)
+    with pytest.raises(jit.Error, match="call the compiled program with each kind of argument"):
+        compiled.save_to_buffer()
+    compiled(X)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        loaded = load_here(compiled.save_to_buffer())
+    assert any("rare has not run" in str(warning.message) for warning in caught)
+    assert_close(loaded(X), X + 1)
+    with pytest.raises(jit.Error, match="rare was not saved"):
+        loaded(X[None])
