@@ -28,7 +28,8 @@ nb::handle python_function(nb::handle owner, const char* name) {
   return member && PyFunction_Check(member.ptr()) ? member : nb::handle();
 }
 
-// Only PyTorch can run a module's backward hooks, so strict mode allows it. Freezing and saving read the definition, and so leave them out.
+// Only PyTorch can run a module's backward hooks, so strict mode allows it. Freezing and saving read the definition,
+// and so leave them out.
 class CallWithBackwardHooks final : public ScriptFunction {
  public:
   explicit CallWithBackwardHooks(Ref<Callable> compiled)
@@ -285,7 +286,14 @@ std::optional<Value> HostInstance::watched_attribute(Watcher& watcher, Symbol na
 }
 
 std::optional<Value> HostInstance::find_attribute(Symbol name) {
-  return reads_own_way_ ? read_own_way(self(), name) : find_plain_attribute(name);
+  if (!reads_own_way_) return find_plain_attribute(name);
+  if (!is_module_) return read_own_way(self(), name);
+  // A module's __getattribute__ leans on nn.Module's __getattr__, and may be the tracer's.
+  return in_python([&] {
+    hand_over();
+    Border::current().settle();
+    return python_attribute(object, name);
+  });
 }
 
 std::optional<Value> HostInstance::find_plain_attribute(Symbol name) {

@@ -31,7 +31,7 @@ class HostInstance final : public Object, public Origin, public Watcher::Asker, 
   void store_attribute(Symbol name, Value value) override;
   void delete_attribute(Symbol name) override;
   Ref<Callable> find_method(Symbol name) override;
-  bool reads_own_way() const override { return reads_own_way_; }
+  bool reads_own_way() const override { return reads_own_way_ && !is_module_; }
   std::optional<Value> find_plain_attribute(Symbol name) override;
   Ref<Callable> find_plain_method(Symbol name) override;
   Ref<Callable> find_getter(Symbol name) override;

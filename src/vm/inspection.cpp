@@ -1,5 +1,6 @@
 #include "vm/inspection.h"
 
+#include "base/os/process.h"
 #include "runtime/operator.h"
 #include "runtime/protocol.h"
 #include "runtime/references.h"
@@ -71,12 +72,21 @@ Value thread_values() {
   return values;
 }
 
+Value require_unset(const std::string& variable) {
+  if (!is_variable_set(variable)) return {};
+  fail_as(kUnsupported, "this program reads the environment variable {}, which a saved program may not: unset it",
+          variable);
+}
+
 const bool are_registered = [] {
   using Given = const Value* const*;
   register_operator({"prim::recall(Any memory, Any positional, dict named) -> Any", nullptr,
                      [](auto, Given given, auto) { return recall(*given[0], *given[1], *given[2]); }, 3,
                      kImpure | kNoGradient | kRepeatable});
   register_operator({"prim::thread_values() -> Any", nullptr, [](auto, Given, auto) { return thread_values(); }, 0,
+                     kImpure | kNoGradient | kNeedsRunTime});
+  register_operator({"prim::require_unset(str variable) -> NoneType", nullptr,
+                     [](auto, Given given, auto) { return require_unset(given[0]->as_str()); }, 1,
                      kImpure | kNoGradient | kNeedsRunTime});
   return true;
 }();

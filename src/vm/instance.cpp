@@ -77,9 +77,10 @@ Value plain_attribute(const Value& object, const std::string& text) {
 }
 
 const bool is_registered = [] {
-  register_operator({"prim::plain_attribute(Any object, str name) -> Any", nullptr,
-                     [](auto, const Value* const* given, auto) { return plain_attribute(*given[0], given[1]->as_str()); },
-                     2, kImpure | kNoGradient | kRepeatable});
+  register_operator(
+      {"prim::plain_attribute(Any object, str name) -> Any", nullptr,
+       [](auto, const Value* const* given, auto) { return plain_attribute(*given[0], given[1]->as_str()); }, 2,
+       kImpure | kNoGradient | kRepeatable});
   return true;
 }();
 
@@ -338,6 +339,7 @@ std::optional<Value> Instance::expose(Symbol table) {
 }
 
 std::optional<Value> OwnReader::read_own_way(const Value& self, Symbol name) {
+  if (!find_plain_method(Symbol(kGetAttribute))) return find_plain_attribute(name);
   for (const char* method : {kGetAttribute, "__getattr__"}) {
     try {
       const Ref<Callable> reader = find_plain_method(Symbol(method));

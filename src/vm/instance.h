@@ -108,7 +108,8 @@ Ref<Callable> own_setattr(Object& object);
 // A class and its bases, whether it is ours or the host's.
 std::vector<Value> lineage_of(const Value& type);
 
-// An object whose class may have a __getattribute__, which Object::find_attribute then calls.
+// An object whose class may have a __getattribute__. Unless it is a module, that is compiled, and
+// Object::find_attribute calls it.
 class OwnReader {
  public:
   virtual ~OwnReader() = default;

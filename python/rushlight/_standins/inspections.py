@@ -18,6 +18,7 @@ from typing import Any
 
 from rushlight._source.generated import primitive
 
+require_unset = primitive("require_unset")
 thread_values = primitive("thread_values")
 
 # By module, the functions whose results depend on their arguments alone, and which change nothing.
@@ -142,14 +143,14 @@ def _emit_as_warning(logger: Any, level: int, message: Any, args: Any, options: 
     warnings.warn(str(message) % args if args else str(message), stacklevel=1)
 
 
-class _Variable(Changing):
-    def may_save(self, /, *args: Any, **kwargs: Any) -> bool:
-        """A value may be a secret."""
-        return not self.ask(*args)
-
-
 def _variable(environment: Any, name: Any) -> tuple[Any, ...]:
     return (environment[name],) if name in environment else ()
+
+
+def _unset_variable(environment: Any, name: Any) -> tuple[Any, ...]:
+    """A file neither keeps nor reads a value, since that may be a secret."""
+    require_unset(name)
+    return ()
 
 
 def _read_variable(environment: Any, name: Any) -> Any:
@@ -206,7 +207,7 @@ def add(*more: Inspection) -> None:
 add(
     Inspection(copies_plainly),
     Inspection(_initial_value),
-    _Variable(_variable),
+    Changing(_variable, _unset_variable),
     Message(_emit, _emit_as_warning),
     _Effect(contextvars.ContextVar.get, _get),
     _Effect(contextvars.ContextVar.set, _set),

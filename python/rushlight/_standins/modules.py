@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 import warnings
 from typing import Any
 
@@ -40,11 +41,15 @@ def allocate_layer(cls: Any) -> object:
         is_given = base.__module__.partition(".")[0] in ("torch", "rushlight")
         if is_given and not is_stateless and base not in (nn.Module, nn.Identity):
             return None
-    if cls.__setattr__ is not nn.Module.__setattr__:
+    if cls.__setattr__ is not nn.Module.__setattr__ or isinstance(cls.__getattribute__, types.FunctionType):
         return None
     layer = object.__new__(cls)
     nn.Module.__init__(layer)
     return layer
+
+
+def initialize(self: Any) -> None:
+    """allocate_layer has run nn.Module's own."""
 
 
 def has_backward_hooks(module: Any) -> bool:
@@ -97,8 +102,7 @@ def _before(module: Any, key: int, hook: Any, args: Any, kwargs: Any) -> Any:
 
 def _after(module: Any, key: int, hook: Any, args: Any, kwargs: Any, result: Any) -> Any:
     named = key in module._forward_hooks_with_kwargs or key in nn.modules.module._global_forward_hooks_with_kwargs
-    given = (args, kwargs) if named else (args,)
-    changed = hook(module, *given, result)
+    changed = hook(module, args, kwargs, result) if named else hook(module, args, result)
     return result if changed is None else changed
 
 
@@ -184,10 +188,12 @@ def _joined(prefix: str, name: str) -> str:
 
 
 def _tree(module: Any, prefix: str) -> Any:
-    yield prefix, module
-    for name, child in module._modules.items():
-        if child is not None:
-            yield from _tree(child, _joined(prefix, name))
+    pending = [(prefix, module)]
+    while pending:
+        path, part = pending.pop()
+        yield path, part
+        children = [(_joined(path, name), child) for name, child in part._modules.items() if child is not None]
+        pending.extend(children[::-1])
 
 
 def _named_children(self: Any) -> Any:
@@ -260,7 +266,7 @@ def _parametrize(self: Any) -> Any:
 
 REPLACEMENTS: dict[Any, Any] = {
     nn.Module.__call__: _call_module,
-    nn.Module.__init__: lambda self: None,  # allocate_layer has run it
+    nn.Module.__init__: initialize,
     nn.Module._get_name: lambda self: type(self).__name__,
     nn.Module.apply: _apply,
     nn.Module.buffers: lambda self, recurse=True: (value for _, value in self.named_buffers(recurse=recurse)),

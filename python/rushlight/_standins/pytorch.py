@@ -115,6 +115,8 @@ def stand_in(value: Any) -> tuple[Any, ...] | None:
         return autocast.decorated(_cell(value, "func"), _cell(value, "autocast_instance"))
     if (value.__module__, value.__name__) == ("torch.fx.graph_module", "call_wrapped"):  # it only rewords errors
         return (REPLACEMENTS[nn.Module.__call__],)
+    if (value.__globals__.get("__name__"), value.__code__.co_name) == ("torch._dynamo.mutation_guard", "patched_init"):
+        return (modules.initialize,)  # torch.compile puts it in place of nn.Module's
     if (value.__module__, value.__name__) == ("torch.utils.checkpoint", "checkpoint"):
         return (autograd.checkpoint,)
     if (value.__module__, value.__name__) == ("torch.nn.utils.parametrize", "get_parametrized"):

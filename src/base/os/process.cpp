@@ -61,4 +61,6 @@ std::optional<int64_t> system_random_bits() {
   return getentropy(&bits, sizeof(bits)) == 0 ? std::optional(bits) : std::nullopt;
 }
 
+bool is_variable_set(const std::string& name) { return std::getenv(name.c_str()) != nullptr; }
+
 }  // namespace rl

@@ -44,4 +44,7 @@ bool may_make_executable_memory();
 
 std::optional<int64_t> system_random_bits();
 
+// In the environment.
+bool is_variable_set(const std::string& name);
+
 }  // namespace rl

@@ -383,11 +383,10 @@ def test_a_later_hook_is_not_lost():
 
 
 LIBRARY = """
-import functools
+import shlex
 
-@functools.lru_cache
 def parts(pattern):
-    return len(pattern.split())
+    return len(shlex.split(pattern))
 
 def always(x):
     try:

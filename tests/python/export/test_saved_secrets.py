@@ -124,7 +124,6 @@ def test_what_the_program_does_not_read_is_not_written(name, kind, monkeypatch):
 @pytest.mark.parametrize(
     "body",
     [
-        lambda net: len(os.environ.get("RUSHLIGHT_TEST_TOKEN", "")),
         lambda net: len([name for name in sys.modules if name.startswith("torch")]),
         lambda net: len(vars(settings)),
     ],

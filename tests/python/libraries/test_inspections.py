@@ -167,8 +167,9 @@ def test_a_variable_of_the_environment(monkeypatch):
         assert_close(compiled(X), X * 2)
     monkeypatch.setenv("A_LIBRARY_GAIN", "3")
     assert_close((scripted(X), frozen(X)), (X * 3, X * 3))
-    with pytest.raises(jit.Error, match="cannot be saved"):
-        scripted.save_to_buffer()
+    for loaded in (*others, load_here(scripted.save_to_buffer())):
+        with pytest.raises(jit.Error, match="variable A_LIBRARY_GAIN"):
+            loaded(X)
 
 
 ALIASES = {"width": "size"}
