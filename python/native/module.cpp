@@ -209,7 +209,8 @@ void bind_unit(nb::module_& module) {
       .def("define",
            [](CompilationUnit& unit, const nb::str& source, const nb::dict& names) {
              handle_from({}, [&](Border& /*border*/) {
-               return unit.define(python_text(source), loaded_package(Symbol("torch")), scope_namespace(names)), Value();
+               return unit.define(python_text(source), loaded_package(Symbol("torch")), scope_namespace(names)),
+                      Value();
              });
            })
       .def("functions", [](const CompilationUnit& unit) {

@@ -21,7 +21,8 @@ class TorchPackage final : public Namespace {
 
 class UnitNamespace final : public Namespace {
  public:
-  UnitNamespace(Ref<Namespace> host_torch, Ref<Namespace> caller) : host_torch_(std::move(host_torch)), caller_(std::move(caller)) {}
+  UnitNamespace(Ref<Namespace> host_torch, Ref<Namespace> caller)
+      : host_torch_(std::move(host_torch)), caller_(std::move(caller)) {}
 
   Meaning resolve(Symbol name) override {
     if (const auto function = functions.find(name); function != functions.end()) {
