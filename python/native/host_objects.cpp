@@ -100,8 +100,9 @@ Value classified(nb::handle object) {
   Watcher::spoil_current();
   if (PyType_Check(object.ptr())) return memo_of_class(object, question, nullptr, ask);
   // An enum's member is its class's, and so lasts as long.
-  if (class_member(object.type(), name_of("__members__")))
+  if (class_member(object.type(), name_of("__members__"))) {
     return memo_of_class(object.type(), question, object.ptr(), ask);
+  }
   if (PyCallable_Check(object.ptr())) return ask();
   // Whether what cannot be called is an ordinary object depends on its class alone.
   nb::object answer;

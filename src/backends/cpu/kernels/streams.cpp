@@ -59,8 +59,9 @@ class StreamGenerator {
     const bool prefetches = coding_.kind != Coding::Plain || streams_ == 1;
     const Reg rest = nest_.whole_steps(zero_, emitter_.extent(kDepth), together, [&](Reg first) {
       for (const Stream& stream : streams) {
-        if (prefetches)
+        if (prefetches) {
           decoder_.prefetch(stream.panel + first * line_bytes + TileForm::kBytesAhead / streams_, together);
+        }
         for (int step = 0; step < together; ++step) take_line(stream, first + step);
       }
     });
