@@ -97,7 +97,7 @@ def test_a_linear_layer_of_int4_rounds_its_input(writer, bias):
     x[1], x[2, :32] = x[1] * 1e-30, 0
     narrow = jit.quantize(layer, "int4")
     assert_agrees(narrow(x), nn.functional.linear(x, narrow.weight, narrow.bias), "int4")
-    archive = (writer(layer, x) if writer is torch.jit.trace else writer(layer)).save_to_buffer()
+    archive = (writer(layer, x) if writer.__name__ == "trace" else writer(layer)).save_to_buffer()
     loaded = jit.quantize(jit.load(io.BytesIO(archive)), "int4")
     with torch.no_grad():
         for module in (jit.freeze(jit.script(narrow)), loaded):
