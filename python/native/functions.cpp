@@ -399,8 +399,9 @@ Value remember_compiled(nb::handle function, Value value) {
 
 const Operator& operator_of_function(const std::string& name, bool method) {
   // ATen's schemas are TorchScript's.
-  if (name.ends_with('.'))
+  if (name.ends_with('.')) {
     return find_operator(name.substr(0, name.size() - 1), {.archive_version = kOwnScriptVersion});
+  }
   // A subclass of Tensor may give the sign another meaning than the function has.
   constexpr std::string_view kSigns[] = {"add", "sub", "mul", "div", "remainder", "pow", "matmul",  "eq",
                                          "ne",  "lt",  "le",  "gt",  "ge",        "neg", "positive"};
