@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import multiprocessing
-import os
 import statistics
 import time
 import warnings
@@ -136,7 +135,6 @@ def describe(name: str, row: dict[str, float | str]) -> str:
 def measure(options: Namespace) -> dict[str, dict[str, float | str]]:
     if not torch.cuda.is_available():
         raise SystemExit("PyTorch finds no GPU")
-    os.environ["RUSHLIGHT_CUDA"] = "1"
     table = {}
     for name in options.names or NAMES:
         table[name] = contest(name, options.engines, options.rounds, options.seconds)

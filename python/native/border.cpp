@@ -439,9 +439,14 @@ void Border::warn_at(Arguments arguments) {
   });
 }
 
+// A thread that runs no Python code does not count, since those of PyTorch's autograd engine stay for ever.
 bool Border::has_other_threads() {
   PyThreadState* const own = PyThreadState_Get();
-  return PyThreadState_Next(own) || PyInterpreterState_ThreadHead(PyThreadState_GetInterpreter(own)) != own;
+  for (PyThreadState* thread = PyInterpreterState_ThreadHead(PyThreadState_GetInterpreter(own)); thread;
+       thread = PyThreadState_Next(thread)) {
+    if (thread != own && nb::steal(reinterpret_cast<PyObject*>(PyThreadState_GetFrame(thread))).is_valid()) return true;
+  }
+  return false;
 }
 
 void Border::poll() {

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "base/options.h"
+#include "dlpack.h"
 
 namespace rl {
 namespace {
@@ -43,6 +44,17 @@ struct TorchBuffer final : Buffer {
   nb::handle storage;
 };
 
+// From PyTorch's allocator too, but with no Python in between. Freeing it takes no GIL.
+struct ScratchBuffer final : Buffer {
+  ScratchBuffer(dlpack::Versioned* memory, int64_t size, Device device)
+      : Buffer(memory->array.data, size, device), memory(memory) {}
+  ~ScratchBuffer() override {
+    if (Py_IsInitialized()) memory->release(memory);
+  }
+
+  dlpack::Versioned* memory;
+};
+
 // Unlike in_python, it lets the call be replayed, since each replay asks again.
 template <class Work>
 auto with_gil(const Work& work) {
@@ -61,13 +73,20 @@ std::optional<Value> current_device(const Value& /*owner*/, Symbol /*name*/) {
 class TorchGpuHost final : public GpuHost {
  public:
   Device resolve(Device named) override {
-    if (!Options::current().uses_cuda) fail_as(kUnsupported, "Rushlight computes on a GPU only with RUSHLIGHT_CUDA=1");
+    if (!Options::current().uses_cuda)
+      fail_as(kUnsupported, "Rushlight does not compute on a GPU with RUSHLIGHT_CUDA=0");
     if (!Torch::get()) fail_as(kUnsupported, "a GPU needs PyTorch in Python: import torch first");
     if (has_started_ && index_of(named) >= 0) return named;
     const int64_t current = ask_watched({}, Symbol("current_device"), current_device)->as_int();
-    if (current < 0) fail_as(kUnsupported, "PyTorch has no NVIDIA GPU");
+    if (current < 0) fail_as(kUnsupported, "PyTorch has no NVIDIA GPU that Rushlight can compute on");
+    table_ = with_gil([] { return dlpack::exchange_table_of(Torch::get()->tensor_type.ptr()); });
     has_started_ = true;
     return index_of(named) >= 0 ? named : with_index(named, static_cast<int>(current));
+  }
+
+  bool has_gpu() override {
+    return with_gil(
+        [] { return Torch::get() && Torch::get()->module.attr("cuda").attr("is_available")().is(Py_True); });
   }
 
   Queue queue(Device gpu) override {
@@ -78,8 +97,16 @@ class TorchGpuHost final : public GpuHost {
     });
   }
 
-  Ref<Buffer> allocate(Device gpu, int64_t bytes) override {
-    return with_gil([&] {
+  Ref<Buffer> allocate(Device gpu, int64_t bytes, bool is_scratch) override {
+    if (is_scratch && table_ && table_->allocate) {
+      dlpack::Array like{nullptr, dlpack::kCuda, index_of(gpu), 1, dlpack::kUInt, 8, 1, &bytes, nullptr, 0};
+      dlpack::Versioned* memory = nullptr;
+      // If it fails, the other way raises PyTorch's own error.
+      if (table_->allocate(&like, &memory, nullptr, [](void*, const char*, const char*) {}) == 0) {
+        return make_ref<ScratchBuffer>(memory, bytes, gpu);
+      }
+    }
+    return with_gil([&]() -> Ref<Buffer> {
       return_freed_memory();
       const nb::object answer = cuda_function("allocate")(index_of(gpu), bytes);
       return make_ref<TorchBuffer>(PyLong_AsVoidPtr(answer[1].ptr()), bytes, gpu, answer[0]);
@@ -90,6 +117,7 @@ class TorchGpuHost final : public GpuHost {
 
  private:
   bool has_started_ = false;
+  const dlpack::ExchangeTable* table_ = nullptr;
 };
 
 }  // namespace
@@ -97,6 +125,13 @@ class TorchGpuHost final : public GpuHost {
 GpuHost& python_gpu_host() {
   static auto& host = *new TorchGpuHost;
   return host;
+}
+
+bool computes_on_gpus() {
+  static int answer = -1;
+  if (!Options::current().uses_cuda || !Torch::get()) return false;
+  if (answer < 0) answer = cuda_function("is_usable")().is(Py_True);
+  return answer > 0;
 }
 
 nb::object cuda_function(const char* name) {

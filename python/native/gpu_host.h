@@ -7,6 +7,9 @@
 namespace rl {
 
 GpuHost& python_gpu_host();
+// False with no GPU, or with one or a PyTorch that is too old for our kernels. Then PyTorch computes on its CUDA
+// tensors.
+bool computes_on_gpus();
 
 // A function of the package's rushlight._cuda. PyTorch must have been imported.
 nb::object cuda_function(const char* name);

@@ -14,6 +14,7 @@
 #include "executed_source.h"
 #include "explain_binding.h"
 #include "functions.h"
+#include "gpu_host.h"
 #include "graph/devices.h"
 #include "operator_names.h"
 #include "outlines.h"
@@ -129,7 +130,7 @@ nb::tuple load(nb::handle path_or_bytes, const nb::str& name, const nb::str& dev
     LoadOptions options{.make_host_tensor = make_host_tensor};
     if (nb::len(device) > 0) {
       options.device = usable_device(device_named(python_text(device)));
-    } else if (Options::current().uses_cuda) {
+    } else {
       options.device.reset();
     }
     Archive archive = shown.empty() ? load_archive(std::string(bytes), options) : load_archive(bytes, shown, options);
@@ -251,7 +252,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("version") = RUSHLIGHT_VERSION;
   module.def("load", load);
   module.def("mark_as_leaf", mark_as_leaf);
-  module.def("uses_cuda", [] { return Options::current().uses_cuda; });
+  module.def("uses_cuda", computes_on_gpus);
   module.def("interpreted_rounds", [] { return interpreted_rounds(); });
   module.def("replayed_calls", Replayer::replayed_calls);
   module.def("replayed_inner_calls", InnerReplays::replayed_calls);
@@ -259,7 +260,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("nodes_planned", nodes_planned);
   module.def("may_alias", [](const nb::str& name) { return operator_for(python_text(name), true).has(kMayAlias); });
   module.def("follows_autocast",
-             [](const nb::str& name) { return autocasting_of(python_text(name)) != Autocasting::None; });
+             [](const nb::str& name) { return AutocastRules::of(python_text(name)).on_cpu != Autocasting::None; });
   module.def("changes_metadata",
              [](const nb::str& name) { return operator_for(python_text(name), true).has(kChangesMetadata); });
   module.def("out_of_place_name",

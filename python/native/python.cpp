@@ -106,8 +106,13 @@ Error to_error(nb::handle exception) {
 }
 
 void set_python_error(const Error& error) {
-  const nb::object exception = to_exception(error, dynamic_cast<const Exception*>(error.host_exception.get()), 0);
-  PyErr_SetObject(exception.type().ptr(), exception.ptr());
+  try {
+    const nb::object exception = to_exception(error, dynamic_cast<const Exception*>(error.host_exception.get()), 0);
+    PyErr_SetObject(exception.type().ptr(), exception.ptr());
+  } catch (nb::python_error& other) {
+    // As when there is no memory to describe a lack of memory in.
+    other.restore();
+  }
 }
 
 }  // namespace rl

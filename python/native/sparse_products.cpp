@@ -85,7 +85,7 @@ std::optional<Value> added_product(const Operator& op, Arguments arguments) {
 }  // namespace
 
 std::optional<Value> multiply_sparse(const Operator& op, Arguments arguments) {
-  if (Context::current().host_mode || Recorder::current().mode.autocast.is_enabled) return std::nullopt;
+  if (Context::current().host_mode || Recorder::current().mode.autocast.is_any_enabled()) return std::nullopt;
   const std::span<const Value> values = arguments.values;
   const std::string_view name = op.name().text();
   if (std::ranges::count(kAddedProducts, name) > 0 && arguments.positional_count() == 3) {

@@ -50,12 +50,7 @@ Tensor tensor_over(void* first, DType dtype, Dims sizes, Dims strides, nb::handl
 }
 
 const dlpack::ExchangeTable* exchange_table(const Torch& torch) {
-  static const auto* const table = [&]() -> const dlpack::ExchangeTable* {
-    const nb::object capsule = nb::getattr(torch.tensor_type, "__dlpack_c_exchange_api__", nb::none());
-    if (!PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api")) return nullptr;
-    const auto* found = static_cast<dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-    return found->major == 1 && found->borrow ? found : nullptr;
-  }();
+  static const auto* const table = dlpack::exchange_table_of(torch.tensor_type.ptr());
   return table;
 }
 
@@ -182,7 +177,7 @@ Tensor from_torch(const Torch& torch, nb::handle object) {
     return entry.code == array.type_code && 8 * size_of(entry.dtype) == array.type_bits;
   });
   const Dims sizes(array.shape, array.shape + array.rank);
-  const bool is_on_gpu = array.device_type == dlpack::kCuda && Options::current().uses_cuda;
+  const bool is_on_gpu = array.device_type == dlpack::kCuda && computes_on_gpus();
   if ((array.device_type != dlpack::kCpu && !is_on_gpu) || type == std::end(kTypeCodes) ||
       (!array.data && product(sizes) > 0)) {
     return {};

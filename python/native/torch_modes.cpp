@@ -21,6 +21,7 @@ struct Switches {
   nb::object is_autocast_enabled_for = native.attr("is_autocast_enabled");
   nb::object get_autocast_dtype = native.attr("get_autocast_dtype");
   nb::object cpu = nb::str("cpu");
+  nb::object cuda = nb::str("cuda");
   nb::object is_anomaly_enabled = native.attr("is_anomaly_enabled");
   nb::object is_transform_active = native.attr("_are_functorch_transforms_active");
   nb::object count_function_modes = native.attr("_len_torch_function_stack");
@@ -40,11 +41,14 @@ DType torch_default_dtype() {
   return dtype_from_code(nb::cast<int64_t>(Torch::get()->dtype_codes[Switches::get().get_default_dtype()]));
 }
 
-Autocast torch_autocast() {
+Autocasts torch_autocast() {
   const Switches& torch = Switches::get();
-  const nb::object dtype = torch.get_autocast_dtype(torch.cpu);
-  return {torch.is_autocast_enabled_for(torch.cpu).is(Py_True),
-          dtype_from_code(nb::cast<int64_t>(Torch::get()->dtype_codes[dtype]))};
+  const auto mode_of = [&](const nb::object& device) -> Autocast {
+    const nb::object dtype = torch.get_autocast_dtype(device);
+    return {torch.is_autocast_enabled_for(device).is(Py_True),
+            dtype_from_code(nb::cast<int64_t>(Torch::get()->dtype_codes[dtype]))};
+  };
+  return {mode_of(torch.cpu), mode_of(torch.cuda)};
 }
 
 // Cached by the Tensor class's version tag, which Python changes whenever a member of the class changes.
@@ -128,10 +132,10 @@ void TorchModes::end() {
 nb::object TorchModes::call_python(nb::handle function, const nb::list& positional, const nb::dict& named) {
   if (!Torch::get()) return function(*positional, **named);
   const TorchGradScope scope(GradMode::current());
-  const Autocast ours = Recorder::current().mode.autocast;
-  const nb::object block = ours == torch_autocast()
-                               ? nb::object()
-                               : modes_function("enter_autocast")(ours.is_enabled, static_cast<int>(ours.dtype));
+  const Autocasts ours = Recorder::current().mode.autocast;
+  const auto as_pair = [](Autocast mode) { return nb::make_tuple(mode.is_enabled, static_cast<int>(mode.dtype)); };
+  const nb::object block =
+      ours == torch_autocast() ? nb::object() : modes_function("enter_autocast")(as_pair(ours.cpu), as_pair(ours.gpu));
   const auto take_over = [&] {
     Recorder::current().mode.autocast = torch_autocast();
     if (block.is_valid()) block.attr("__exit__")(nb::none(), nb::none(), nb::none());
@@ -166,7 +170,7 @@ const char* TorchModes::find_host_mode() {
     if (ask(modes_function("has_foreign_default_device"))) return "a default device other than the CPU";
   }
   if (ask(torch.count_dispatch_modes) && ask(modes_function("has_dispatch_modes"))) return "a TorchDispatchMode";
-  if (ask(torch.is_autocast_enabled) && ask(modes_function("autocasts_elsewhere"))) return "autocast on a GPU";
+  if (ask(torch.is_autocast_enabled) && ask(modes_function("autocasts_elsewhere"))) return "autocast on that device";
   if (has_patched_operators()) return "a replaced operator of torch.Tensor";
   if (ask(torch.is_transform_active)) return "a transform of torch.func";
   // Anomaly detection reports the operator and the line whose derivative failed, which only PyTorch can do.

@@ -7,7 +7,8 @@
 namespace rl {
 
 // Keeps a call in sync with PyTorch's thread-local modes. Rushlight implements the grad mode, inference mode, the
-// default dtype and the CPU's autocast itself. Under any other mode, PyTorch runs the operators (Context::host_mode).
+// default dtype and autocast for the CPU and CUDA itself. Under any other mode, PyTorch runs the operators
+// (Context::host_mode).
 class TorchModes {
  public:
   TorchModes() = default;

@@ -173,7 +173,7 @@ def _classify_function(function: types.FunctionType) -> tuple[Any, ...]:
         from rushlight._standins.autocast import SWITCHES
 
         if function in SWITCHES:
-            return "host", "autocast on a GPU is not supported", False
+            return "host", "autocast on that device is not supported", False
     if function.__code__.co_flags & _SUSPENDS:
         return "host", f"{name} is a coroutine", False
     if str(function.__globals__.get("__name__")).startswith(_TRANSFORMS):

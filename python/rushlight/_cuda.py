@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from typing import Any
 
 import torch
 
 _C: Any = torch._C
+_OLDEST_CAPABILITY = (7, 5)
+_OLDEST_CUDA = (12, 1)
+_OLDEST_CUDNN = 90000
+
+
+@functools.cache
+def is_usable() -> bool:
+    if torch.version.cuda is None or not (torch.cuda.is_initialized() or torch.cuda.is_available()):
+        return False
+    return (
+        tuple(map(int, torch.version.cuda.split(".")[:2])) >= _OLDEST_CUDA
+        and hasattr(_C, "_cudnn")
+        and _C._cudnn.getVersionInt() >= _OLDEST_CUDNN
+        and all(torch.cuda.get_device_capability(i) >= _OLDEST_CAPABILITY for i in range(torch.cuda.device_count()))
+    )
 
 
 def current_device() -> int:
-    """-1 if PyTorch has no NVIDIA GPU. It starts PyTorch's CUDA side, which all the rest needs."""
-    if torch.version.cuda is None or not (torch.cuda.is_initialized() or torch.cuda.is_available()):
-        return -1
-    return int(torch.cuda.current_device())
+    """-1 if there is none that we can use. It starts PyTorch's CUDA side, which all the rest needs."""
+    return int(torch.cuda.current_device()) if is_usable() else -1
 
 
 def queue(index: int) -> tuple[int, bool, bool, bool, bool]:

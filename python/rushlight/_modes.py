@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import torch
 from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
 from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+AUTOCAST_DEVICES = ("cpu", "cuda")
 
 
 def _is_users(mode: object) -> bool:
@@ -47,19 +50,30 @@ def has_saved_tensors_hooks() -> bool:
 
 
 def autocasts_elsewhere() -> bool:
-    """Whether autocast is on for another device than the CPU."""
-    if not torch.is_autocast_enabled("cpu"):
-        return True
-    torch.set_autocast_enabled("cpu", False)
+    """Whether autocast is on for another device than the CPU and CUDA."""
+    enabled = [device for device in AUTOCAST_DEVICES if torch._C.is_autocast_enabled(device)]
     try:
+        for device in enabled:
+            torch.set_autocast_enabled(device, False)
         return bool(torch._C._is_any_autocast_enabled())
     finally:
-        torch.set_autocast_enabled("cpu", True)
+        for device in enabled:
+            torch.set_autocast_enabled(device, True)
 
 
-def enter_autocast(enabled: bool, dtype_code: int) -> Any:
-    """Gives Python's code the mode that compiled code has set. The caller leaves the block."""
+def enter_autocast(*modes: tuple[bool, int]) -> contextlib.ExitStack[Any]:
+    """Gives Python's code the modes that compiled code has set. The caller leaves the block."""
+    from rushlight._standins.autocast import swap
     from rushlight._standins.pytorch import DTYPE_CODES
 
-    [dtype] = (dtype for dtype, code in DTYPE_CODES.items() if code == dtype_code)
-    return torch.autocast("cpu", dtype, enabled).__enter__()
+    def leave() -> None:
+        if torch.autocast_decrement_nesting() == 0:
+            torch.clear_autocast_cache()
+
+    dtypes = {code: dtype for dtype, code in DTYPE_CODES.items()}
+    block: contextlib.ExitStack[Any] = contextlib.ExitStack()
+    torch.autocast_increment_nesting()
+    block.callback(leave)
+    for device, (enabled, code) in zip(AUTOCAST_DEVICES, modes, strict=True):
+        block.callback(swap, swap((enabled, dtypes[code]), device), device)
+    return block

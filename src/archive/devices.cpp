@@ -21,8 +21,8 @@ class AutocastSwitch final : public Callable {
     if (arguments.values.empty()) fail_as(kTypeError, "{}() needs an object", name());
     Object& manager = arguments.values[0].as_object();
     const auto get = [&](const char* attribute) { return attribute_or_none(manager, Symbol(attribute)); };
-    if (equal(get("device"), "cpu")) {
-      std::vector mode{enters_ ? Value::tuple({get("_enabled"), get("fast_dtype")}) : get(kOuterMode)};
+    if (equal(get("device"), "cpu") || equal(get("device"), "cuda")) {
+      std::vector mode{enters_ ? Value::tuple({get("_enabled"), get("fast_dtype")}) : get(kOuterMode), get("device")};
       manager.set_attribute(Symbol(kOuterMode), find_operator("prim::SwapAutocast").call({mode}));
     }
     return enters_ ? arguments.values[0] : Value();

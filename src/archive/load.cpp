@@ -109,7 +109,7 @@ class Loader final : PickleContext {
   }
 
   Device device_for(const std::string& saved, bool is_number) override {
-    if (!options_.device) return usable_device(device_named(saved));
+    if (!options_.device) return usable_device_or_cpu(saved);
     // A trace does its sums of sizes with such constants, and on a GPU each result would have to be waited for.
     return is_number && saved == "cpu" && storage_folder_ == "constants/" ? Device::Cpu : *options_.device;
   }

@@ -21,7 +21,7 @@ struct Options {
 
   bool is_strict = false;            // RUSHLIGHT_STRICT: falling back to the host is an error
   bool allows_winograd = true;       // RUSHLIGHT_WINOGRAD
-  bool uses_cuda = false;            // RUSHLIGHT_CUDA: Python's CUDA tensors are ours to compute on
+  bool uses_cuda = true;             // RUSHLIGHT_CUDA: Python's CUDA tensors are ours to compute on
   bool states_thread_count = false;  // OMP_NUM_THREADS is set
   std::string target = {};           // RUSHLIGHT_TARGET; empty for the machine's own
   std::string cache_folder = {};     // RUSHLIGHT_CACHE_DIR, or the user's cache folder; empty if there is none

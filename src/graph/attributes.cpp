@@ -45,10 +45,11 @@ struct Printer {
                   conv.groups);
   }
   std::string operator()(const VendorCall& call) const {
-    constexpr const char* kKinds[] = {"product", "convolution", "input_gradient", "weight_gradient"};
-    return kKinds[call.kind] + (call.kind == VendorCall::Product ? "" : " " + (*this)(call.geometry)) +
-           (call.has_bias ? " bias" : "") + (call.has_addend ? " addend" : "") +
-           (call.has_channels_last ? " channels_last" : "");
+    constexpr const char* kKinds[] = {"product",         "convolution", "input_gradient",
+                                      "weight_gradient", "attention",   "attention_gradients"};
+    return kKinds[call.kind] + (call.geometry.strides.empty() ? "" : " " + (*this)(call.geometry)) +
+           (call.attention.is_causal ? " causal" : "") + (call.has_bias ? " bias" : "") +
+           (call.has_addend ? " addend" : "") + (call.has_channels_last ? " channels_last" : "");
   }
   std::string operator()(Contraction contraction) const {
     return (contraction.takes_dots() ? "dots" : format("panel_width={}", contraction.panel_width)) +

@@ -151,6 +151,20 @@ struct ConvGeometry {
   int64_t groups = 1;
 };
 
+// What cuDNN's attention does between its two products, and how its results lie.
+struct VendorAttention {
+  bool operator==(const VendorAttention&) const = default;
+
+  // The result's statistics follow it, and each gradient the one before, at a multiple of so many elements.
+  static constexpr int64_t kPartAlignment = 128;
+
+  Dims order = {};           // of the axes in memory, in the result and in each gradient
+  int64_t scale_bits = 0;    // of a double
+  int64_t dropout_bits = 0;  // the same; with a probability there is a seed among the operands
+  bool is_causal = false;
+  bool keeps_statistics = false;  // a float32 for each query, which only cuDNN reads
+};
+
 // Work that a GPU's own libraries do. Operands may be 16-bit floats, whose sums are taken in float32.
 struct VendorCall {
   enum Kind : uint8_t {
@@ -158,6 +172,9 @@ struct VendorCall {
     Convolution,     // (images, weight)
     InputGradient,   // (gradient, weight)
     WeightGradient,  // (gradient, images)
+    // (query, key, value), each [batch, heads, length, width], then a bias and a seed where it has them
+    Attention,
+    AttentionGradients,  // the same, then Attention's result and its gradient; gives those of the first three
   };
 
   bool operator==(const VendorCall&) const = default;
@@ -167,6 +184,7 @@ struct VendorCall {
   bool has_bias = false;
   bool has_addend = false;
   bool has_channels_last = false;  // in a plan: the operands lie so, and the node's own shape has them last
+  VendorAttention attention = {};
 };
 
 // How a product reads a right operand that is narrower than its sums. A panel is a run of *lines*, each for `span`

@@ -43,6 +43,8 @@ GpuHost& GpuHost::current() {
   return host ? *host : no_host;
 }
 
+bool GpuHost::has_gpu() { return is_gpu(usable_device_or_cpu("cuda")); }
+
 Queue& GpuHost::own_queue() {
   thread_local Queue queue;
   return queue;
@@ -59,8 +61,15 @@ Device usable_device(Device named) {
   return device;
 }
 
-Ref<Buffer> allocate_on(Device device, int64_t bytes) {
-  return is_gpu(device) ? gpu_at(device).allocate(bytes) : Buffer::allocate(bytes);
+Device usable_device_or_cpu(std::string_view name) try {
+  return name.starts_with("cuda") ? usable_device(device_named(name)) : Device::Cpu;
+} catch (const Error&) {
+  return Device::Cpu;
+}
+
+Ref<Buffer> allocate_on(Device device, int64_t bytes, bool is_witness) {
+  if (!is_gpu(device)) return Buffer::allocate(bytes);
+  return is_witness ? gpu_at(device).allocate_witness() : gpu_at(device).allocate(bytes);
 }
 
 Ref<Buffer> copy_memory(const std::byte* start, int64_t bytes, Device from, Device to) {

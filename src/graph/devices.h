@@ -20,10 +20,12 @@ class GpuHost {
 
   // The GPU that a name such as "cuda" stands for. Raises if we may not compute on it.
   virtual Device resolve(Device named) { return index_of(named) < 0 ? with_index(named, 0) : named; }
+  // As torch.cuda.is_available says, whether or not we may compute on it.
+  virtual bool has_gpu();
   // This and the next may be called while the host's other threads run.
   virtual Queue queue(Device /*gpu*/) { return own_queue(); }
-  // For use in the present queue. Null if the host has no allocator.
-  virtual Ref<Buffer> allocate(Device /*gpu*/, int64_t /*bytes*/) { return nullptr; }
+  // For use in the present queue. Null if the host has no allocator. Scratch memory never becomes a tensor.
+  virtual Ref<Buffer> allocate(Device /*gpu*/, int64_t /*bytes*/, bool /*is_scratch*/) { return nullptr; }
   // Whether it can run an operator that we have no GPU code for.
   virtual bool has_operators() const { return false; }
 };
@@ -32,6 +34,10 @@ class GpuHost {
 class Gpu : public Executor {
  public:
   virtual Ref<Buffer> allocate(int64_t bytes) = 0;
+  // For one int64 that a job stores once. Downloading it waits for that store alone, and not for the rest of the job.
+  virtual Ref<Buffer> allocate_witness() = 0;
+  // Whether its libraries can do this VendorCall, which is the graph's last node.
+  virtual bool supports(const Graph& call) = 0;
   // The source may change as soon as it returns.
   virtual void upload(std::byte* to, const std::byte* from, int64_t bytes, const Queue& queue) = 0;
   virtual void download(std::byte* to, const std::byte* from, int64_t bytes, const Queue& queue) = 0;
@@ -46,8 +52,11 @@ Gpu& gpu_at(Device device);
 bool are_gpus_in_use();
 // The device that memory has if it is asked for on this one. Raises unless we can compute there.
 Device usable_device(Device named);
+// For a tensor that was saved on the device of that name.
+Device usable_device_or_cpu(std::string_view name);
 
-Ref<Buffer> allocate_on(Device device, int64_t bytes);
+// A witness is the result of a check. See Recorder::check.
+Ref<Buffer> allocate_on(Device device, int64_t bytes, bool is_witness = false);
 // A copy of memory that is on the device `from`. It waits, so the copy is complete for every queue.
 Ref<Buffer> copy_memory(const std::byte* start, int64_t bytes, Device from, Device to);
 // On a GPU, this waits for the value.

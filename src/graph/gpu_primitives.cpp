@@ -16,12 +16,36 @@ using Input = const Tensor&;
 constexpr int64_t kScanBlock = 256;
 constexpr double kMasked = -std::numeric_limits<double>::infinity();
 
-Tensor record_call(const VendorCall& call, Input a, Input b, const Dims& shape, DType dtype) {
+NodeId add_call(const VendorCall& call, std::span<const Tensor> operands, const Dims& shape, DType dtype) {
   Recorder& recorder = Recorder::current();
-  recorder.admit(a.storage());
-  recorder.admit(b.storage());
-  const NodeIds operands{recorder.read(a), recorder.read(b)};
-  return recorder.wrap(recorder.builder.add({Prim::VendorCall, dtype, shape, operands, call}), device_of({{a, b}}));
+  Node node{Prim::VendorCall, dtype, shape, {}, call};
+  for (Input x : operands) recorder.admit(x.storage());
+  for (Input x : operands) node.operands.push_back(recorder.read(x));
+  return recorder.builder.add(std::move(node));
+}
+
+Tensor record_call(const VendorCall& call, Input a, Input b, const Dims& shape, DType dtype) {
+  return Recorder::current().wrap(add_call(call, {{a, b}}, shape, dtype), device_of({{a, b}}));
+}
+
+int64_t room_for(Input x) { return round_up(x.numel(), VendorAttention::kPartAlignment); }
+
+std::vector<Tensor> operands_of(const VendorAttentionCall& call) {
+  std::vector operands{call.query, call.key, call.value, call.bias, call.seed};
+  std::erase_if(operands, [](Input x) { return !x; });
+  return operands;
+}
+
+VendorCall attributes_of(const VendorAttentionCall& call, VendorCall::Kind kind) {
+  return {.kind = kind, .has_bias = static_cast<bool>(call.bias), .attention = call.how};
+}
+
+// Each statistic takes the place of two elements.
+int64_t packed_count(Input query) { return room_for(query) + 2 * query.numel() / query.size(-1); }
+
+Tensor part_of(Input packed, int64_t first, Input like, const Dims& order) {
+  return permute(view(slice(packed, 0, first, first + like.numel()), permuted(like.sizes(), order)),
+                 inverse_permutation(order));
 }
 
 Dims with_last(Dims shape, size_t dropped, const Dims& last) {
@@ -49,13 +73,16 @@ class QueryBlock {
 
   Tensor rows_of(Input x) const { return slice(detached(x), -2, first_, end_); }
 
+  // The keys or the values that any of these queries sees.
+  Tensor seen(Input x) const { return given_.is_causal ? slice(detached(x), -2, 0, end_) : x; }
+
   Tensor times(Input a, Input b) const {
     const DType narrow = given_.query.dtype();
     return gpu_product(cast(a, narrow), cast(b, narrow), compute_type(narrow));
   }
 
   Tensor scores() const {
-    Tensor result = times(rows_of(given_.query), transposed(given_.key)) * given_.scale;
+    Tensor result = times(rows_of(given_.query), transposed(seen(given_.key))) * given_.scale;
     if (given_.bias) result = result + rows_of(given_.bias);
     if (!given_.is_causal) return result;
     return where(iota(result.size(-1)) <= unsqueeze(iota(end_ - first_) + first_, 1), result, kMasked);
@@ -65,7 +92,7 @@ class QueryBlock {
 
   // The gradient of the scores before their scaling.
   Tensor slopes(Input gradient, Input statistics) const {
-    const Tensor pulls = times(rows_of(gradient), transposed(given_.value));
+    const Tensor pulls = times(rows_of(gradient), transposed(seen(given_.value)));
     return weights(statistics) * (pulls - column(statistics, 2)) * given_.scale;
   }
 
@@ -129,6 +156,48 @@ Tensor scan_in_blocks(Prim reduction, Input x, int64_t axis) {
   return contiguous_copy(move_axis(cast(slice(whole, -1, 0, length), x.dtype()), -1, axis));
 }
 
+bool VendorAttentionCall::is_supported() const {
+  // Fewer queries come with a cache that grows, and each length would need a new plan of cuDNN's.
+  constexpr int64_t kFewestQueries = 16;
+  if (query.size(-2) < kFewestQueries || std::max(query.numel(), key.numel()) > INT32_MAX) return false;
+  Graph graph;
+  Node call{Prim::VendorCall, query.dtype(), {packed_count(query)}};
+  const auto add_input = [&](DType dtype, const Dims& shape) {
+    call.operands.push_back(graph.size());
+    graph.nodes.push_back({Prim::Input, dtype, shape, {}, InputRange{}});
+  };
+  const auto is_possible = [&](VendorCall::Kind kind) {
+    call.attributes = attributes_of(*this, kind);
+    Graph whole = graph;
+    whole.nodes.push_back(call);
+    return gpu_at(query.device()).supports(whole);
+  };
+  for (Input x : operands_of(*this)) add_input(x.dtype(), x.sizes());
+  if (!is_possible(VendorCall::Attention)) return false;
+  add_input(call.dtype, call.shape);
+  add_input(call.dtype, query.sizes());
+  return !how.keeps_statistics || is_possible(VendorCall::AttentionGradients);
+}
+
+Tensor VendorAttentionCall::run() const {
+  const Dims shape = how.keeps_statistics ? Dims{packed_count(query)} : permuted(query.sizes(), how.order);
+  const NodeId node = add_call(attributes_of(*this, VendorCall::Attention), operands_of(*this), shape, query.dtype());
+  return Recorder::current().wrap(node, query.device(), how.keeps_statistics ? Dims{0} : how.order);
+}
+
+Tensor VendorAttentionCall::result_in(Input packed) const {
+  return how.keeps_statistics ? copy_in_order(part_of(packed, 0, query, how.order), how.order) : packed;
+}
+
+Tensor VendorAttentionCall::gradient_of(size_t input, Input packed, Input gradient) const {
+  std::vector<Tensor> operands = operands_of(*this);
+  operands.insert(operands.end(), {packed, cast(gradient, query.dtype())});
+  const int64_t starts[] = {0, room_for(query), room_for(query) + room_for(key)};
+  const NodeId node = add_call(attributes_of(*this, VendorCall::AttentionGradients), operands,
+                               {starts[2] + value.numel()}, query.dtype());
+  return part_of(Recorder::current().wrap(node, query.device()), starts[input], operands[input], how.order);
+}
+
 Tensor attend_in_blocks(const AttentionOperands& given, bool keeps_statistics) {
   return join_blocks(given, [&](const QueryBlock& block) {
     const Tensor scores = block.scores();
@@ -137,14 +206,15 @@ Tensor attend_in_blocks(const AttentionOperands& given, bool keeps_statistics) {
     const Tensor peak = where(is_blind, 0, largest);
     const Tensor powers = exp(scores - peak);
     const Tensor share = 1 / (reduce(Prim::ReduceSum, powers, {-1}, true) + is_blind);
-    const Tensor result = block.times(powers * share, given.value);
+    const Tensor result = block.times(powers * share, block.seen(given.value));
     return keeps_statistics ? concat({{result, peak, share}}, -1) : result;
   });
 }
 
 Tensor query_gradient_in_blocks(const AttentionOperands& given, Input gradient, Input statistics) {
-  return join_blocks(
-      given, [&](const QueryBlock& block) { return block.times(block.slopes(gradient, statistics), given.key); });
+  return join_blocks(given, [&](const QueryBlock& block) {
+    return block.times(block.slopes(gradient, statistics), block.seen(given.key));
+  });
 }
 
 Tensor key_and_value_gradients_in_blocks(const AttentionOperands& given, Input gradient, Input statistics) {
@@ -153,7 +223,12 @@ Tensor key_and_value_gradients_in_blocks(const AttentionOperands& given, Input g
   const int64_t height = QueryBlock::height(given) >= queries ? queries : QueryBlock::height(given) / 2;
   Tensor of_keys;
   Tensor of_values;
-  const auto add = [](Tensor& total, Input term) { total = total ? total + term : term; };
+  const auto add = [&](Tensor& total, Input of_seen) {
+    const Dims none(of_seen.rank());
+    const int64_t unseen = given.key.size(-2) - of_seen.size(-2);
+    const Tensor term = unseen == 0 ? of_seen : pad(of_seen, none, with_last(none, 2, {unseen, 0}), 0);
+    total = total ? total + term : term;
+  };
   for (int64_t first = 0; first < queries; first += height) {
     const QueryBlock block(given, first, height);
     add(of_keys, block.times(transposed(block.slopes(gradient, statistics)), block.rows_of(given.query)));

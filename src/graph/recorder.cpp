@@ -48,9 +48,13 @@ bool is_one_of_many(const Tensor& part) {
          std::ranges::all_of(part.strides(), [](int64_t stride) { return stride >= 0; });
 }
 
-void allocate_outputs(Job& job, std::span<Storage* const> results, std::vector<Ref<Buffer>>& buffers) {
+void allocate_outputs(Job& job, std::span<Storage* const> results, std::vector<Ref<Buffer>>& buffers,
+                      std::span<const DataCheck> checks = {}) {
   for (const Storage* storage : results) {
-    buffers.push_back(allocate_on(storage->device, storage->count * size_of(storage->dtype)));
+    const bool is_witness = storage->count == 1 && std::ranges::any_of(checks, [&](const DataCheck& check) {
+                              return &check.witness.storage() == storage;
+                            });
+    buffers.push_back(allocate_on(storage->device, storage->count * size_of(storage->dtype), is_witness));
     job.outputs.push_back(buffers.back()->data());
   }
 }
@@ -440,7 +444,7 @@ void Recorder::launch_by_device(std::span<Storage* const> results, std::span<con
   std::vector<Ref<Buffer>> buffers;
   std::vector<std::shared_ptr<const void>> plans(parts.size());
   for (const DevicePart& part : parts) {
-    allocate_outputs(jobs.emplace_back(job_for(part.graph, part.former, has_written)), part.results, buffers);
+    allocate_outputs(jobs.emplace_back(job_for(part.graph, part.former, has_written)), part.results, buffers, checks);
   }
   for (size_t i = 0; i < parts.size(); ++i) {
     jobs[i].plan = &plans[i];

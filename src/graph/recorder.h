@@ -34,12 +34,25 @@ class FlushObserver {
   virtual bool holds_idly(const Storage& /*storage*/) const { return false; }
 };
 
-// torch.autocast for the CPU. See runtime/autocast.h.
+// torch.autocast for one kind of device. See runtime/autocast.h.
 struct Autocast {
   bool operator==(const Autocast&) const = default;
 
   bool is_enabled = false;
   DType dtype = DType::BFloat16;
+};
+
+struct Autocasts {
+  bool operator==(const Autocasts&) const = default;
+
+  bool is_any_enabled() const { return cpu.is_enabled || gpu.is_enabled; }
+  // Null unless it is "cpu" or "cuda".
+  Autocast* of(std::string_view device_type) {
+    return device_type == "cpu" ? &cpu : device_type == "cuda" ? &gpu : nullptr;
+  }
+
+  Autocast cpu = {};
+  Autocast gpu = {false, DType::Float16};
 };
 
 // How the calls on one thread are run.
@@ -49,7 +62,7 @@ struct RunMode {
 
   Executor* executor = nullptr;  // for the CPU; the plain evaluator if absent
   DType default_dtype = DType::Float32;
-  Autocast autocast = {};
+  Autocasts autocast = {};
   std::vector<LaunchRecord>* report = nullptr;
   // Runs work during which other threads of the embedding language may go on.
   void (*unlocked)(const std::function<void()>& work) = nullptr;

@@ -30,7 +30,7 @@ bool is_well_formed(const Node& node) {
     case Prim::Attention: return has_form<AttentionPass>(node, 4, 6);
     case Prim::MatMul: return has_form<std::monostate>(node, 2, 2);
     case Prim::Conv: return has_form<ConvGeometry>(node, 2, 2);
-    case Prim::VendorCall: return has_form<VendorCall>(node, 2, 4);
+    case Prim::VendorCall: return has_form<VendorCall>(node, 2, 7);
     case Prim::Contract: return has_form<Contraction>(node, 2, 4);
     case Prim::Winograd: return has_form<WinogradMatrix>(node, 1, 3);
     default: return has_form<std::monostate>(node, 1, is_reduction(node.prim) ? 1 : 3);
@@ -108,7 +108,9 @@ bool dtypes_fit(const Graph& graph, const Node& node) {
       const Coding& coding = node.get<Contraction>().coding;
       return coding.kind == Coding::Plain ? all_from(0, node.dtype) : first == coding.left;
     }
-    case Prim::VendorCall: return all_from(0, first) && (node.dtype == first || node.dtype == compute_type(first));
+    case Prim::VendorCall:
+      if (node.get<VendorCall>().kind >= VendorCall::Attention) return node.dtype == first && is_half(first);
+      return all_from(0, first) && (node.dtype == first || node.dtype == compute_type(first));
     case Prim::Gather:
     case Prim::Scatter: return first == node.dtype && graph[node.operands[1]].dtype == DType::Int64;
     default: return all_from(0, node.dtype);

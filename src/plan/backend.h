@@ -39,6 +39,11 @@ class Scheduler {
   // For a MatMul, a Conv or a VendorCall, whose operands are in the builder already, adds nodes that the device can
   // run. `uses` is the number of products that share a MatMul's right operand.
   virtual NodeId lower_product(PlanBuilder& builder, const Node& node, int64_t uses) const = 0;
+  // Reduces the axes after the kept ones. kNoNode leaves that to PlanBuilder::reduction.
+  virtual NodeId lower_reduction(PlanBuilder& /*builder*/, Prim /*prim*/, NodeId /*source*/,
+                                 size_t /*kept_axes*/) const {
+    return kNoNode;
+  }
   // It can report its launches only if the job asks for that. If `listing` is given, it gets the launches as text.
   virtual std::unique_ptr<const Executable> schedule(const Job& job, const Draft& draft, const Fusion& fusion,
                                                      std::string* listing) const = 0;

@@ -29,6 +29,10 @@ NodeId anchor_of(const Group& group, const Graph& graph) {
   return anchor == kNoNode ? group.position : anchor;
 }
 
+const char* name_of(const VendorCall& call) {
+  return call.kind == VendorCall::Product ? "matmul" : call.kind < VendorCall::Attention ? "convolution" : "attention";
+}
+
 NodeId origin_of(const Group& group, const Draft& draft) { return draft.origins[anchor_of(group, draft.graph)]; }
 
 LaunchRecord record_of(const Group& group, const Draft& draft, const Graph& recorded) {
@@ -40,7 +44,7 @@ LaunchRecord record_of(const Group& group, const Draft& draft, const Graph& reco
     const auto* call = anchor.prim == Prim::VendorCall ? &anchor.get<VendorCall>() : nullptr;
     if (call && (call->has_bias || call->has_addend)) record.operations = "add";
     record.kind = anchor.prim == Prim::Pad       ? "fill"
-                  : call                         ? (call->kind == VendorCall::Product ? "matmul" : "convolution")
+                  : call                         ? name_of(*call)
                   : anchor.prim == Prim::Routine ? std::string(to_text(anchor.get<Routine>().kind))
                                                  : lower_case(to_text(anchor.prim));
     for (const NodeId operand : anchor.prim == Prim::Pad ? NodeIds() : anchor.operands) {

@@ -7,7 +7,9 @@ namespace rl {
 namespace {
 
 // Each name has a space on both sides.
-constexpr std::pair<Autocasting, std::string_view> kRules[] = {
+using Rule = std::pair<Autocasting, std::string_view>;
+
+constexpr Rule kCpuRules[] = {
     {Autocasting::Lower,
      " _convolution addbmm addmm baddbmm bmm conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d "
      "conv_transpose3d convolution linalg_matmul linalg_vecdot linear matmul mm prelu scaled_dot_product_attention "},
@@ -33,12 +35,57 @@ constexpr std::pair<Autocasting, std::string_view> kRules[] = {
      " bilinear corrcoef cov gru gru_cell lstm lstm_cell rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell "},
 };
 
+// These include the operators that PyTorch makes of others which cast, as `square` is made of `pow`.
+constexpr Rule kGpuRules[] = {
+    {Autocasting::Lower,
+     " _convolution addbmm addmm addmv addr baddbmm bmm chain_matmul conv1d conv2d conv3d conv_tbc conv_transpose1d "
+     "conv_transpose2d conv_transpose3d convolution einsum gru_cell linalg_matmul linalg_multi_dot linalg_vecdot "
+     "linear "
+     "lstm_cell matmul mm mv prelu rnn_relu_cell rnn_tanh_cell scaled_dot_product_attention "},
+    {Autocasting::Full,
+     " _upsample_bicubic2d_aa _upsample_bilinear2d_aa _upsample_nearest_exact1d _upsample_nearest_exact2d "
+     "_upsample_nearest_exact3d acos arccos arcsin asin binary_cross_entropy_with_logits cdist cosh "
+     "cosine_embedding_loss "
+     "cosine_similarity cross_entropy_loss cumprod cumsum dist erfinv exp expm1 frobenius_norm group_norm "
+     "hinge_embedding_loss huber_loss kl_div l1_loss layer_norm linalg_matrix_norm linalg_norm linalg_vector_norm log "
+     "log10 "
+     "log1p log2 log_softmax logsumexp margin_ranking_loss mse_loss multi_margin_loss multilabel_margin_loss "
+     "native_layer_norm nll_loss nll_loss2d nll_loss_nd norm nuclear_norm pairwise_distance pdist poisson_nll_loss pow "
+     "prod "
+     "reciprocal renorm rms_norm rsqrt sinh smooth_l1_loss soft_margin_loss softmax softplus special_erfinv "
+     "special_expm1 "
+     "special_log1p special_log_softmax special_logsumexp special_softmax square sum tan triplet_margin_loss "
+     "upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d "
+     "upsample_nearest3d "
+     "upsample_trilinear3d "},
+    {Autocasting::Widest,
+     " addcdiv addcmul arctan2 atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot vdot "},
+    {Autocasting::Host,
+     " binary_cross_entropy corrcoef cov gru inner linalg_matrix_power lstm matrix_power rnn_relu rnn_tanh "},
+};
+
 thread_local bool casts_products = false;
+
+Autocasting rule_among(std::span<const Rule> rules, std::string_view spaced_name) {
+  const auto rule = std::ranges::find_if(
+      rules, [&](const Rule& each) { return each.second.find(spaced_name) != std::string_view::npos; });
+  return rule == rules.end() ? Autocasting::None : rule->first;
+}
+
+bool is_on_gpu(const Value& value) {
+  if (value.is_sequence())
+    return std::ranges::any_of(value.items(), [](const Value& item) { return !item.is_sequence() && is_on_gpu(item); });
+  return value.is_tensor() && is_gpu(value.as_any_tensor().device());
+}
+
+bool is_any_on_gpu(std::span<const Value* const> arguments) {
+  return std::ranges::any_of(arguments, [](const Value* value) { return is_on_gpu(*value); });
+}
 
 bool is_eligible(const Value& value) {
   if (!value.is_tensor()) return false;
   const Tensor x = value.as_any_tensor();
-  return x.impl()->domain == Domain::Real && compute_type(x.dtype()) == DType::Float32 && !is_gpu(x.device());
+  return x.impl()->domain == Domain::Real && compute_type(x.dtype()) == DType::Float32;
 }
 
 bool holds(const Value& value, DType dtype) {
@@ -59,20 +106,25 @@ Value cast_to(const Value& value, DType dtype) {
 
 }  // namespace
 
-Autocasting autocasting_of(std::string_view op) {
+AutocastRules AutocastRules::of(std::string_view op, std::string_view schema) {
   const size_t colons = op.find("::");
   const std::string_view package = op.substr(0, colons);
-  if (package != "aten" && package != "method" && package != "function" && !package.starts_with("script")) {
-    return Autocasting::None;
-  }
+  if (package != "aten" && package != "method" && package != "function" && !package.starts_with("script")) return {};
+  // In `1 / x`, PyTorch takes the reciprocal.
+  if (schema.starts_with("div(Scalar self, Tensor other) ")) return {.on_gpu = Autocasting::Full};
   const std::string name = format(" {} ", op.substr(colons + 2));
-  const auto* const rule = std::ranges::find_if(
-      kRules, [&](const auto& entry) { return entry.second.find(name) != std::string_view::npos; });
-  return rule == std::end(kRules) ? Autocasting::None : rule->first;
+  return {rule_among(kCpuRules, name), rule_among(kGpuRules, name)};
+}
+
+Autocasting AutocastRules::in_force(std::span<const Value* const> arguments) const {
+  const auto& [cpu, gpu] = Recorder::current().mode.autocast;
+  if (is_any_on_gpu(arguments)) return gpu.is_enabled ? on_gpu : Autocasting::None;
+  return cpu.is_enabled ? on_cpu : Autocasting::None;
 }
 
 std::vector<Value> autocast_arguments(Autocasting rule, std::string_view op, std::span<const Value* const> arguments) {
-  const DType lower = Recorder::current().mode.autocast.dtype;
+  const Autocasts& modes = Recorder::current().mode.autocast;
+  const DType lower = (is_any_on_gpu(arguments) ? modes.gpu : modes.cpu).dtype;
   const auto any_is = [&](DType dtype) {
     return std::ranges::any_of(arguments, [&](const Value* value) { return holds(*value, dtype); });
   };
@@ -92,14 +144,16 @@ std::vector<Value> autocast_arguments(Autocasting rule, std::string_view op, std
 }
 
 Tensor autocast_factor(const Tensor& x) {
-  return casts_products && is_eligible(x) ? cast(x, Recorder::current().mode.autocast.dtype) : x;
+  return casts_products && is_eligible(x) ? cast(x, Recorder::current().mode.autocast.cpu.dtype) : x;
 }
 
-AutocastScope::AutocastScope(Autocasting rule) : AutocastScope({false, Recorder::current().mode.autocast.dtype}) {
+AutocastScope::AutocastScope(Autocasting rule) : AutocastScope(Recorder::current().mode.autocast) {
+  Autocasts& modes = Recorder::current().mode.autocast;
+  modes.cpu.is_enabled = modes.gpu.is_enabled = false;
   casts_products = rule == Autocasting::Products;
 }
 
-AutocastScope::AutocastScope(Autocast mode)
+AutocastScope::AutocastScope(Autocasts mode)
     : outer_(std::exchange(Recorder::current().mode.autocast, mode)),
       casts_products_outside_(std::exchange(casts_products, false)) {}
 

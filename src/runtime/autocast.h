@@ -3,7 +3,8 @@
 #include "graph/recorder.h"
 #include "runtime/value.h"
 
-// Under torch.autocast("cpu"), some operators first cast those of their tensors that are floats of up to 32 bits.
+// Under torch.autocast, some operators first cast those of their tensors that are floats of up to 32 bits. The CPU and
+// GPUs each have their own mode, and their own rules.
 namespace rl {
 
 enum class Autocasting : uint8_t {
@@ -16,8 +17,17 @@ enum class Autocasting : uint8_t {
   Host,      // the same, in a way that only PyTorch knows
 };
 
-// For a name with its package. In-place and `out=` forms never cast.
-Autocasting autocasting_of(std::string_view op);
+struct AutocastRules {
+  // For a name with its package, and optionally its schema. In-place and `out=` forms never cast.
+  static AutocastRules of(std::string_view op, std::string_view schema = {});
+
+  bool has_any() const { return on_cpu != Autocasting::None || on_gpu != Autocasting::None; }
+  // That of the arguments' device, if autocast is on for it.
+  Autocasting in_force(std::span<const Value* const> arguments) const;
+
+  Autocasting on_cpu = Autocasting::None;
+  Autocasting on_gpu = Autocasting::None;
+};
 
 // The arguments of an operator as it is to get them. Raises where that is for the host to say.
 std::vector<Value> autocast_arguments(Autocasting rule, std::string_view op, std::span<const Value* const> arguments);
@@ -28,13 +38,13 @@ class AutocastScope {
  public:
   // Within an operator that has cast already, or must not.
   explicit AutocastScope(Autocasting rule = Autocasting::None);
-  explicit AutocastScope(Autocast mode);
+  explicit AutocastScope(Autocasts mode);
   AutocastScope(const AutocastScope&) = delete;
   AutocastScope& operator=(const AutocastScope&) = delete;
   ~AutocastScope();
 
  private:
-  Autocast outer_;
+  Autocasts outer_;
   bool casts_products_outside_;
 };
 

@@ -280,7 +280,8 @@ struct Operator::Overload {
   const ComplexRule* complex_rule = find_complex_rule(schema.text, implementation.traits.on_complex);
   const QuantizedRule* quantized_rule = find_quantized_rule(schema.text, implementation.traits.on_complex);
   int device_argument = find_device_argument(schema);
-  Autocasting autocasting = works_on_tensors ? autocasting_of(schema_name(schema.text)) : Autocasting::None;
+  AutocastRules autocast =
+      works_on_tensors ? AutocastRules::of(schema_name(schema.text), schema.text) : AutocastRules();
 
   // Without a rule, what is of any type is the function's own to refuse, or to pass on.
   bool meets_complex(const Binding& binding) const {
@@ -320,6 +321,8 @@ struct Operator::Overload {
   }
 
   Value invoke_under_autocast(const Binding& binding) const {
+    const Autocasting autocasting = autocast.in_force(binding.slots);
+    if (autocasting == Autocasting::None) return invoke_on_its_device(binding);
     const std::vector<Value> values = autocast_arguments(autocasting, schema_name(schema.text), binding.slots);
     Binding changed;
     changed.rest = binding.rest;
@@ -340,7 +343,7 @@ struct Operator::Overload {
     const bool passes_gradients = context.grad_enabled && !implementation.traits.has(kNoGradient) &&
                                   (works_on_tensors || schema.result.kind == Type::Kind::Any);
     const std::vector<Tensor> tracked = passes_gradients ? tracked_among(arguments.values) : std::vector<Tensor>();
-    const bool casts = autocasting != Autocasting::None && Recorder::current().mode.autocast.is_enabled;
+    const bool casts = autocast.has_any() && Recorder::current().mode.autocast.is_any_enabled();
     Value result = casts ? invoke_under_autocast(binding) : invoke_on_its_device(binding);
     if (!tracked.empty()) {
       refuse_lost_gradient(result, tracked, schema.text, arguments);

@@ -157,9 +157,17 @@ class Run {
     return true;
   }
 
-  Storage& allocate(int memory) {
+  // A flush has its checks with its last launch, which may be the CPU's part of it.
+  std::span<const Replay::Check> checks_of(size_t launch) const {
+    const bool is_last = launch + 1 == replay_.launches.size() || !replay_.launches[launch].checks.empty();
+    return replay_.launches[is_last ? launch : launch + 1].checks;
+  }
+
+  Storage& allocate(int memory, std::span<const Replay::Check> checks = {}) {
     const Replay::Memory& made = replay_.memories[memory];
-    storages_[memory] = Tensor::storage_over(allocate_on(made.device, made.count * size_of(made.dtype)), made.dtype);
+    const bool is_witness = std::ranges::count(checks, memory, &Replay::Check::memory) > 0;
+    storages_[memory] =
+        Tensor::storage_over(allocate_on(made.device, made.count * size_of(made.dtype), is_witness), made.dtype);
     storages_[memory]->is_inference = made.is_inference;
     storages_[memory]->is_private.store(true, std::memory_order_relaxed);
     return *storages_[memory];
@@ -224,7 +232,8 @@ class Run {
         job.constant_lives.push_back(&storage(memory).constant_life);
       }
       for (const int memory : launch.outputs) {
-        job.outputs.push_back((replay_.live_calls.empty() ? allocate(memory) : storage(memory)).buffer->data());
+        const Storage& output = replay_.live_calls.empty() ? allocate(memory, checks_of(index)) : storage(memory);
+        job.outputs.push_back(output.buffer->data());
       }
       mode.run(job, launch.device);
       for (const NodeId write : launch.graph.writes) {

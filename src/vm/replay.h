@@ -28,7 +28,7 @@ struct Replay {
 
     Executor* executor;
     DType default_dtype;
-    Autocast autocast;
+    Autocasts autocast;
     GradMode grad_mode;
     bool tracks_weights;
   };

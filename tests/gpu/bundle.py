@@ -57,7 +57,7 @@ def install(scratch, rehearses):
     os.environ.update(
         PYTHONPATH=os.pathsep.join(map(str, folders)), PYTHONDONTWRITEBYTECODE="1", RUSHLIGHT_TEST_GPU="1"
     )
-    os.environ.update(RUSHLIGHT_CUDA="1", RUSHLIGHT_STRICT="1", RUSHLIGHT_CACHE_DIR=str(scratch / "kernels"))
+    os.environ.update(RUSHLIGHT_STRICT="1", RUSHLIGHT_CACHE_DIR=str(scratch / "kernels"))
     os.environ.update(RUSHLIGHT_TEST_COMMAND=str(scratch / "site/bin/rushlight"), OMP_NUM_THREADS="2")
     if rehearses:
         os.environ["RUSHLIGHT_SIMULATOR"] = str(HERE / "libsimulator.so")

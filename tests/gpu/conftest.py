@@ -6,7 +6,7 @@ import tempfile
 import pytest
 import simulator
 
-os.environ["RUSHLIGHT_STRICT"] = os.environ["RUSHLIGHT_CUDA"] = "1"
+os.environ["RUSHLIGHT_STRICT"] = "1"
 _scratch = tempfile.TemporaryDirectory(prefix="rushlight-tests-")
 os.environ.setdefault("RUSHLIGHT_CACHE_DIR", _scratch.name)
 if not os.environ.get("RUSHLIGHT_TEST_GPU"):

@@ -8,18 +8,19 @@ import sys
 
 import simulator
 
-if __name__ == "__main__":
-    os.environ["RUSHLIGHT_CUDA"] = "1"
-    if not os.environ.get("RUSHLIGHT_TEST_GPU"):
-        simulator.start()
+if __name__ == "__main__" and not os.environ.get("RUSHLIGHT_TEST_GPU"):
+    simulator.start()
 
 import operator_database
 import torch
 from torch.utils._pytree import tree_map_only
 
 
-def moved(arguments):
-    args, kwargs = tree_map_only(torch.Tensor, torch.Tensor.cuda, arguments)
+def moved(arguments, dtype=None):
+    """With a dtype, floats are cast to it."""
+    args, kwargs = tree_map_only(
+        torch.Tensor, lambda x: x.to("cuda", dtype if x.is_floating_point() else None), arguments
+    )
     return args, {name: "cuda" if name == "device" else value for name, value in kwargs.items()}
 
 

@@ -12,7 +12,17 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import rushlight as jit
 
 needs_simulator = pytest.mark.skipif(not simulator.is_running(), reason="it asks the simulator")
-_COUNTS = ["launches", "kernels", "products", "convolutions", "waits", "uploads", "graphs", "vector_accesses"]
+_COUNTS = [
+    "launches",
+    "kernels",
+    "products",
+    "convolutions",
+    "attentions",
+    "waits",
+    "uploads",
+    "graphs",
+    "vector_accesses",
+]
 
 
 def on(device, tree):

@@ -133,12 +133,15 @@ def _on_the_cpu(operator):
             )
 
         args, kwargs = tree_map(down, (args, kwargs))
+        # Only a GPU's kernel widens its result.
+        widens = operator.overloadpacket.__name__ in ("_softmax", "_log_softmax") and args[2]
+        given = (args[0].float(), args[1], False) if widens else args
         # A tensor that wraps a number arrives as the number, which another overload takes.
         wraps = any(
             type(x) in (int, float, bool) and str(p.type) == "Tensor" for x, p in zip(args, parameters, strict=False)
         )
         with _gpus_random_numbers(devices[0]) if is_random else contextlib.nullcontext():
-            result = (operator.overloadpacket if wraps else operator)(*args, **kwargs)
+            result = (operator.overloadpacket if wraps else operator)(*given, **kwargs)
         for mirror in tree_leaves([args[i] if i < len(args) else kwargs.get(parameters[i].name) for i in written]):
             if mirror is not None and originals[id(mirror)].is_cuda:
                 write_back(originals[id(mirror)], mirror)

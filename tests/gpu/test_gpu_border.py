@@ -207,8 +207,8 @@ def test_verify_and_time_work_with_random_numbers(capsys):
     assert capsys.readouterr().out.count("net: ") == 3
 
 
-def test_it_is_off_unless_it_is_asked_for(monkeypatch):
-    monkeypatch.delenv("RUSHLIGHT_CUDA")
+def test_it_can_be_turned_off(monkeypatch):
+    monkeypatch.setenv("RUSHLIGHT_CUDA", "0")
     compiled, x = jit.script(lambda x: x.cuda() + 1), torch.ones(3)
     for given in (x, x.cuda()):
         with pytest.raises(jit.Error, match="RUSHLIGHT_STRICT"):

@@ -37,7 +37,7 @@ def run(*words, **changes):
 @pytest.fixture
 def model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("RUSHLIGHT_CUDA")
+    monkeypatch.setenv("RUSHLIGHT_CUDA", "0")
     jit.script(module := Ranker()).save("model.pt")
     return module
 
@@ -74,7 +74,7 @@ def test_a_wrong_device_is_named(model):
 def test_what_a_machine_lacks_is_named(model, changes, words):
     if "LD_PRELOAD" in changes and (find_library("cuda") or find_library("cublasLt")):
         pytest.skip("this machine has NVIDIA's own")
-    done = run("run", "model.pt", "ones:40x32", "--device", "cuda", **changes)
+    done = run("run", "model.pt", "ones:4000x32", "--device", "cuda", **changes)
     assert done.returncode == 1
     assert words in done.stderr
 

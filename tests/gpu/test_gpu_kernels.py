@@ -49,6 +49,32 @@ def test_reductions_and_scans(shape, axis):
     check(several, exact(*shape))
 
 
+@pytest.mark.parametrize("shape", [(2, 30_011), (30_011, 2), (7, 3, 4200), (5, 131, 40), (1, 65_536)])
+def test_long_reductions_are_taken_in_parts(shape):
+    def several(x):
+        ends = (0, -1) if x.dim() > 2 else None
+        return (
+            x.sum(0),
+            x.sum(-1),
+            x.amax(ends or ()),
+            (x * 2).sum(ends),
+            x.transpose(0, -1).sum((0, 1)),
+            (x > 1).all(0),
+        )
+
+    check(several, exact(*shape), strides=False)
+
+
+@pytest.mark.parametrize("shape", [(64, 96), (3, 49, 40), (37, 101), (9, 8, 130)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_transposing(shape, dtype):
+    check(
+        lambda x, y: (x.mT.contiguous(), y + x.mT),
+        exact(*shape, dtype=dtype),
+        exact(*shape, dtype=dtype).mT.contiguous(),
+    )
+
+
 @pytest.mark.parametrize("shape", SHAPES[:-1])
 def test_the_first_of_equal_extremes_is_chosen(shape):
     x = exact(*shape)

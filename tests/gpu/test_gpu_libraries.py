@@ -1,6 +1,7 @@
 """Products, convolutions and attention, which go through NVIDIA's libraries."""
 
 import pytest
+import simulator
 import torch
 import torch.nn.functional as F
 from gpu_support import check, from_gpu, needs_simulator, on, warm_counts
@@ -44,13 +45,27 @@ def test_products_in_any_layout(product, dtype):
     check(product, exact(3, 40, 40, dtype=dtype), exact(3, 40, 40, dtype=dtype), strides=False)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("rows", [1, 3])
+def test_products_of_few_rows_are_generated(rows, dtype):
+    model = nn.Sequential(nn.Linear(48, 70), nn.Hardtanh(), nn.Linear(70, 5)).to(dtype).eval().requires_grad_(False)
+    for weight in model.parameters():
+        weight.copy_(exact(*weight.shape).sign())
+    x = exact(rows, 48, dtype=dtype)
+    expected, frozen, on_gpu = model(x), jit.freeze(jit.script(model.cuda())), x.cuda()
+    assert_same(from_gpu(frozen(on_gpu)), expected)
+    if simulator.is_running():
+        counts = warm_counts(lambda: frozen(on_gpu))
+        assert (counts["products"], counts["kernels"]) == (0, 2)
+
+
 def test_products_of_whole_numbers():
     check(lambda a, b: a @ b, exact(20, 30, dtype=torch.int64), exact(30, 40, dtype=torch.int64))
 
 
 @needs_simulator
 def test_a_bias_and_a_residual_are_part_of_the_product():
-    x, weight, bias = on("cuda", (exact(64, 64), exact(64, 64), exact(64)))
+    x, weight, bias = on("cuda", (exact(128, 128), exact(128, 128), exact(128)))
     compiled = jit.script(lambda x, weight, bias: F.linear(x, weight, bias) + x)
     counts = warm_counts(lambda: compiled(x, weight, bias))
     assert (counts["products"], counts["kernels"]) == (1, 0)

@@ -65,8 +65,8 @@ def test_a_frozen_model_is_one_launch(build):
     if simulator.is_running():
         counts = warm_counts(lambda: frozen(*on_gpu))
         print(build.__name__, counts)
-        # The host waits only to hear whether the indices were in range.
-        assert (counts["launches"], counts["waits"] > 0) == (1, not args[-1].is_floating_point())
+        # Even to hear whether the indices were in range, the host does not wait for the stream.
+        assert (counts["launches"], counts["waits"]) == (1, 0)
     assert_close(frozen(*on_gpu), expected, 2e-4)
 
 
@@ -97,7 +97,7 @@ def test_a_whole_training_step(optimizer):
         counts = warm_counts(ours)
         print("train_step", counts)
         # No weight may change until the labels have been checked.
-        assert (counts["launches"], counts["waits"]) == (2, 1)
+        assert (counts["launches"], counts["waits"]) == (2, 0)
 
 
 @needs_simulator

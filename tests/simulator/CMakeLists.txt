@@ -13,7 +13,7 @@ set_target_properties(simulated_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_include_directories(simulated_driver SYSTEM PUBLIC ${headers})
 target_link_libraries(simulated_driver PUBLIC fmt::fmt-header-only)
 
-add_library(simulator SHARED arrays.cpp cublas.cpp cudnn.cpp declarations.cpp)
+add_library(simulator SHARED arrays.cpp cublas.cpp cudnn.cpp declarations.cpp operations.cpp)
 target_include_directories(simulator PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(simulator PRIVATE simulated_driver)
 set_target_properties(simulator simulated_driver PROPERTIES CXX_VISIBILITY_PRESET default BUILD_RPATH_USE_ORIGIN ON)

@@ -55,6 +55,8 @@ SAME_FIELD(KernelNode, shared_bytes, CUDA_KERNEL_NODE_PARAMS, sharedMemBytes);
 SAME_FIELD(KernelNode, parameters, CUDA_KERNEL_NODE_PARAMS, kernelParams);
 SAME_FIELD(KernelNode, context, CUDA_KERNEL_NODE_PARAMS, ctx);
 SAME(kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY);
+SAME(kNotReady, CUDA_ERROR_NOT_READY);
+SAME(kPortableAndMapped, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
 SAME(kNoDevice, CUDA_ERROR_NO_DEVICE);
 SAME(kMajorCapability, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 SAME(kMinorCapability, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
@@ -85,26 +87,13 @@ SAME(blas::kBiasEpilogue, CUBLASLT_EPILOGUE_BIAS);
 SAME(blas::kReducesInComputeType, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
 SAME(blas::kAllocationFailed, CUBLAS_STATUS_ALLOC_FAILED);
 
-#define SAME_PERFORMANCE(Theirs)                                 \
-  SAME_FIELD(dnn::Performance, status, Theirs, status);          \
-  SAME_FIELD(dnn::Performance, workspace_bytes, Theirs, memory); \
-  SAME_FIELD(dnn::Performance, math, Theirs, mathType);          \
-  SAME_FIELD(dnn::Performance, determinism, Theirs, determinism)
-SAME_PERFORMANCE(cudnnConvolutionFwdAlgoPerf_t);
-SAME_PERFORMANCE(cudnnConvolutionBwdDataAlgoPerf_t);
-SAME_PERFORMANCE(cudnnConvolutionBwdFilterAlgoPerf_t);
-SAME(dnn::kFloat32, CUDNN_DATA_FLOAT);
-SAME(dnn::kFloat64, CUDNN_DATA_DOUBLE);
-SAME(dnn::kFloat16, CUDNN_DATA_HALF);
-SAME(dnn::kBFloat16, CUDNN_DATA_BFLOAT16);
-SAME(dnn::kChannelsFirst, CUDNN_TENSOR_NCHW);
-SAME(dnn::kChannelsLast, CUDNN_TENSOR_NHWC);
-SAME(dnn::kDefaultMath, CUDNN_DEFAULT_MATH);
-SAME(dnn::kTensorCores, CUDNN_TENSOR_OP_MATH);
-SAME(dnn::kTensorCoresInFloat16, CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION);
-SAME(dnn::kNoTensorCores, CUDNN_FMA_MATH);
-SAME(dnn::kCrossCorrelation, CUDNN_CROSS_CORRELATION);
-SAME(dnn::kDeterministic, CUDNN_DETERMINISTIC);
-SAME(dnn::kDeviceAllocationFailed, CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED);
+#define SAME_DESCRIPTOR(ours, value, theirs) SAME(dnn::ours, CUDNN_BACKEND_##theirs##_DESCRIPTOR);
+#define SAME_ATTRIBUTE(ours, value, theirs) SAME(dnn::ours, CUDNN_ATTR_##theirs);
+#define SAME_FORM(ours, value, theirs) SAME(dnn::ours, CUDNN_TYPE_##theirs);
+#define SAME_VALUE(ours, value, theirs) SAME(dnn::ours, CUDNN_##theirs);
+RL_DNN_DESCRIPTORS(SAME_DESCRIPTOR)
+RL_DNN_ATTRIBUTES(SAME_ATTRIBUTE)
+RL_DNN_FORMS(SAME_FORM)
+RL_DNN_VALUES(SAME_VALUE)
 
 }  // namespace

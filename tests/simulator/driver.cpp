@@ -140,6 +140,13 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
   });
 }
 
+CUresult cuMemHostAlloc(void** address, size_t size, unsigned flags) {
+  return in_context([&](Gpu& gpu) {
+    require((flags & CU_MEMHOSTALLOC_DEVICEMAP) != 0, "the simulator has only mapped memory of the host's");
+    *address = gpu.allocate_mapped(size);
+  });
+}
+
 CUresult cuMemFree(CUdeviceptr address) {
   return in_context([&](Gpu& gpu) { gpu.free(address); });
 }
@@ -173,6 +180,8 @@ CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
 CUresult cuStreamSynchronize(CUstream stream) {
   return in_context([&](Gpu& gpu) { gpu.wait(gpu.record(stream)); });
 }
+
+CUresult cuStreamQuery(CUstream stream) { return cuStreamSynchronize(stream); }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   return in_context([&](Gpu& gpu) {

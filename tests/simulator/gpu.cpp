@@ -98,6 +98,10 @@ void Gpu::free(uint64_t address) {
 }
 
 std::byte* Gpu::touch(uint64_t address, size_t count, Access access) {
+  for (std::vector<std::byte>& mapped : mapped_) {
+    const uint64_t offset = address - reinterpret_cast<uint64_t>(mapped.data());
+    if (offset < mapped.size() && offset + count <= mapped.size()) return mapped.data() + offset;
+  }
   auto block = blocks_.upper_bound(address);
   if (!holds(address) || block == blocks_.begin()) fail("out of bounds: {:#x} is not the GPU's memory", address);
   --block;

@@ -75,6 +75,8 @@ class Gpu {
   // 0 if it is full.
   uint64_t allocate(size_t size);
   void free(uint64_t address);
+  // The host's memory, which kernels may store to.
+  std::byte* allocate_mapped(size_t size) { return mapped_.emplace_back(size).data(); }
   bool holds(uint64_t address) const { return address - start_ < kAddresses; }
   std::byte* touch(uint64_t address, size_t count, Access access);
 
@@ -101,8 +103,11 @@ class Gpu {
   Actor phase = 0;
   std::recursive_mutex mutex;
   // Settings and counts, which tests reach by name. A variable such as SIMULATOR_gpus gives a setting.
-  std::map<std::string, int64_t> numbers{
-      {"driver_version", 13000}, {"gpus", 2}, {"capability", 90}, {"capacity", int64_t{8} << 30}};
+  std::map<std::string, int64_t> numbers{{"driver_version", 13000},
+                                         {"cudnn_version", 91900},
+                                         {"gpus", 2},
+                                         {"capability", 90},
+                                         {"capacity", int64_t{8} << 30}};
   std::string last_fault;
 
  private:
@@ -114,6 +119,7 @@ class Gpu {
   uint64_t unused_;
   std::map<uint64_t, Memory> blocks_;
   std::map<size_t, std::vector<uint64_t>> freed_;  // by size, to be used again as a caching allocator would
+  std::vector<std::vector<std::byte>> mapped_;
   std::map<const void*, Stream> streams_;
   Clock host_;
   std::map<Actor, const void*> owners_;  // the stream of the actors from each on

@@ -7,29 +7,31 @@ from typing import Any
 
 import torch
 
+from rushlight._modes import AUTOCAST_DEVICES
 from rushlight._standins.library import NullContext
 
 _Mode = tuple[bool, torch.dtype]
 
 
-def swap(mode: _Mode) -> _Mode:
-    """Sets whether the CPU's autocast is on, and its dtype. Gives what they were. To the core it is an operator."""
-    before = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
-    torch.set_autocast_enabled("cpu", mode[0])
-    torch.set_autocast_dtype("cpu", mode[1])
+def swap(mode: _Mode, device_type: str = "cpu") -> _Mode:
+    """Sets whether autocast is on, and its dtype. Gives what they were. To the core it is an operator."""
+    before = torch._C.is_autocast_enabled(device_type), torch._C.get_autocast_dtype(device_type)
+    torch.set_autocast_enabled(device_type, mode[0])
+    torch.set_autocast_dtype(device_type, mode[1])
     return before
 
 
 class _Block:
-    def __init__(self, mode: _Mode) -> None:
+    def __init__(self, mode: _Mode, device_type: str) -> None:
         self.mode = self.outer = mode
+        self.device_type = device_type
 
     def __enter__(self) -> _Block:
-        self.outer = swap(self.mode)
+        self.outer = swap(self.mode, self.device_type)
         return self
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        swap(self.outer)
+        swap(self.outer, self.device_type)
 
 
 def _on_host(device_type: str, dtype: Any, enabled: bool, cache_enabled: bool | None) -> Any:
@@ -39,14 +41,17 @@ def _on_host(device_type: str, dtype: Any, enabled: bool, cache_enabled: bool | 
 def _autocast(device_type: str, dtype: Any = None, enabled: bool = True, cache_enabled: bool | None = None) -> Any:
     if not enabled and dtype is None and not torch.is_autocast_enabled(device_type):
         return NullContext()
-    if device_type != "cpu":
+    if device_type not in AUTOCAST_DEVICES:
         is_idle = not enabled and not torch.is_autocast_enabled(device_type)
         return NullContext() if is_idle else _on_host(device_type, dtype, enabled, cache_enabled)
-    dtype = torch.get_autocast_dtype("cpu") if dtype is None else dtype
-    if enabled and dtype not in (torch.bfloat16, torch.float16):
+    dtype = torch.get_autocast_dtype(device_type) if dtype is None else dtype
+    if enabled and device_type == "cpu" and dtype not in (torch.bfloat16, torch.float16):
         warnings.warn("autocast is off, since on the CPU it takes only bfloat16 and float16", stacklevel=2)
         enabled = False
-    return _Block((enabled, dtype))
+    if enabled and device_type == "cuda" and not torch.cuda.is_available():
+        warnings.warn("autocast is off, since PyTorch finds no GPU", stacklevel=2)
+        enabled = False
+    return _Block((enabled, dtype), device_type)
 
 
 def _for_device(device_type: str, usual: torch.dtype) -> Any:
@@ -74,17 +79,17 @@ def _exit_on_host(manager: Any) -> Any:
 
 
 def _enter(manager: Any) -> Any:
-    if manager.device != "cpu":
+    if manager.device not in AUTOCAST_DEVICES:
         return _enter_on_host(manager)
-    manager.prev, manager.prev_fastdtype = swap((manager._enabled, manager.fast_dtype))
+    manager.prev, manager.prev_fastdtype = swap((manager._enabled, manager.fast_dtype), manager.device)
     return manager
 
 
 def _exit(manager: Any, kind: Any, error: Any, traceback: Any) -> None:
-    if manager.device != "cpu":
+    if manager.device not in AUTOCAST_DEVICES:
         _exit_on_host(manager)
     else:
-        swap((manager.prev, manager.prev_fastdtype))
+        swap((manager.prev, manager.prev_fastdtype), manager.device)
 
 
 DECORATED = torch.amp.autocast_mode.autocast_decorator(None, _on_host).__code__
@@ -99,5 +104,5 @@ REPLACEMENTS: dict[Any, Any] = {
     **{cls.__exit__: _exit for cls in CONSTRUCTORS},
 }
 
-# Only PyTorch can change the mode for a GPU, and it runs the tensor operators for as long as that is on.
+# Only PyTorch can change the mode for another device, and it runs the tensor operators for as long as that is on.
 SWITCHES: set[object] = {_on_host, _enter_on_host, _exit_on_host}

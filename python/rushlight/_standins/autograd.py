@@ -142,6 +142,7 @@ def _reentrant(segment: Any, args: Any) -> Any:
         warnings.warn("no input of this reentrant checkpoint requires grad, so no gradient will pass", stacklevel=2)
     ctx.segment, ctx.others = segment, [None if isinstance(value, torch.Tensor) else value for value in args]
     ctx.autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
+    ctx.gpu_autocast = torch.get_autocast_dtype("cuda"), torch.is_autocast_enabled("cuda")
     ctx.save_for_backward(*[value if isinstance(value, torch.Tensor) else None for value in args])
     with torch.no_grad():
         result = segment(*args)
@@ -156,7 +157,7 @@ def _reenter(ctx: Any, *gradients: Any) -> Any:
         ctx.others[index] if tensor is None else tensor.detach().requires_grad_(ctx.needs_input_grad[index])
         for index, tensor in enumerate(ctx.saved_tensors)
     ]
-    with torch.enable_grad(), torch.autocast("cpu", *ctx.autocast):
+    with torch.enable_grad(), torch.autocast("cpu", *ctx.autocast), torch.autocast("cuda", *ctx.gpu_autocast):
         result = ctx.segment(*args)
     outputs = result if isinstance(result, tuple) else (result,)
     places = [

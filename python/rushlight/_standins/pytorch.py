@@ -61,6 +61,7 @@ OPERATORS = {
         (torch.inference_mode, "aten::inference_mode"),
         (torch.set_grad_enabled, "aten::set_grad_enabled"),
         (torch.is_grad_enabled, "aten::is_grad_enabled"),
+        (torch.cuda.is_available, "prim::has_gpu"),
         (autocast.swap, "prim::SwapAutocast"),
         (inspect.unwrap(torch.manual_seed), "aten::manual_seed"),
         (torch.Generator.manual_seed, "aten::manual_seed"),

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from rushlight._modes import AUTOCAST_DEVICES
 from rushlight._tracing.program import Kind
 
 if TYPE_CHECKING:
     from rushlight._tracing.tracer import Tracer
 
 
-def current_mode() -> tuple[bool, torch.dtype]:
+def current_modes() -> dict[str, tuple[bool, torch.dtype]]:
     # A trace patches the names in torch itself.
-    return torch._C.is_autocast_enabled("cpu"), torch._C.get_autocast_dtype("cpu")
+    return {name: (torch._C.is_autocast_enabled(name), torch._C.get_autocast_dtype(name)) for name in AUTOCAST_DEVICES}
 
 
 class AutocastModes:
@@ -25,19 +26,20 @@ class AutocastModes:
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
-        self._is_fixed = current_mode()[0]
+        self._fixed = {device for device, (enabled, _) in current_modes().items() if enabled}
 
-    def is_decided(self) -> bool:
+    def is_decided(self, device: str) -> bool:
         """Whether the trace itself says what the mode is here."""
-        return self._is_fixed or current_mode()[0]
+        return device in AUTOCAST_DEVICES and (device in self._fixed or torch._C.is_autocast_enabled(device))
 
     @contextlib.contextmanager
-    def recorded(self, matters: bool) -> Iterator[None]:
-        """For the nodes that are added within."""
-        if not matters or not self.is_decided():
-            yield
-            return
-        tracer = self._tracer
-        outer = tracer.add(Kind.OPERATOR, "prim::SwapAutocast", tracer.node_of(current_mode()))
+    def recorded(self, matters_on_cpu: bool) -> Iterator[None]:
+        """For the nodes that are added within. On a GPU, too many operators heed the mode to be worth telling apart."""
+        tracer, undoing = self._tracer, []
+        for device in AUTOCAST_DEVICES:
+            if (matters_on_cpu or device != "cpu") and self.is_decided(device):
+                mode, name = tracer.node_of(current_modes()[device]), tracer.constant(device)
+                undoing.append((tracer.add(Kind.OPERATOR, "prim::SwapAutocast", mode, name), name))
         yield
-        tracer.add(Kind.OPERATOR, "prim::SwapAutocast", outer)
+        for outer, name in undoing:
+            tracer.add(Kind.OPERATOR, "prim::SwapAutocast", outer, name)

@@ -20,7 +20,7 @@ from rushlight._errors import Error
 from rushlight._function import Graph
 from rushlight._tracing import checks, current, structures
 from rushlight._tracing.ahead import module_of, name_of
-from rushlight._tracing.autocast import current_mode
+from rushlight._tracing.autocast import current_modes
 from rushlight._tracing.compiled_modules import is_compiled
 from rushlight._tracing.program import GUARD_FAILED, guard_message
 from rushlight._tracing.recording import Recording, Target, trace_call
@@ -45,7 +45,7 @@ class Options:
 class _Trace:
     def __init__(self, recording: Recording, target: Target, form: tuple[Any, ...], optimize: bool) -> None:
         self.recording, self.form = recording, form
-        self._autocast = current_mode()
+        self._autocast = {device: mode for device, mode in current_modes().items() if mode[0]}
         self._site = recording.program.site
         self._guard = StateGuard(recording.checks, recording.program.live_functions())
         handle = self._handle = recording.program.build(optimize, self._guard.handle)
@@ -55,8 +55,9 @@ class _Trace:
         if form != self.form:
             given = f"{self.form[0]} positional arguments and the keywords {list(self.form[1:])}"
             raise Error(guard_message(f"the call has {given}", self._site))
-        if self._autocast[0] and self._autocast != current_mode():
-            raise Error(guard_message(f"autocast is on, to {self._autocast[1]}", self._site))
+        for device, mode in self._autocast.items():
+            if mode != current_modes()[device]:
+                raise Error(guard_message(f"autocast is on, to {mode[1]}", self._site))
         return self._compiled(*args, **kwargs)
 
     def graph(self) -> Graph:

@@ -93,7 +93,7 @@ class Operators:
         elif handler := self.escapes.handler(name):
             return handler(function(*plain_args, **plain_kwargs), *args, **kwargs)
         if torch._C._is_any_autocast_enabled() and autocasts_elsewhere():
-            tracer.refuse("it runs under autocast for a GPU")
+            tracer.refuse("it runs under autocast for another device than the CPU and CUDA")
         if name in _REFUSED:
             tracer.refuse(_REFUSED[name])
             return function(*plain_args, **plain_kwargs)

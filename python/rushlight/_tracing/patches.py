@@ -19,6 +19,7 @@ from torch.utils import checkpoint
 from rushlight import _native
 from rushlight._classify import operator_of
 from rushlight._function import ScriptFunction
+from rushlight._modes import AUTOCAST_DEVICES
 from rushlight._modules.native import NativeModule
 from rushlight._modules.scripted import LiveModule
 from rushlight._script import script
@@ -140,7 +141,7 @@ def _is_grad_enabled(original: Any) -> Any:
 def _is_autocast_enabled(original: Any, *device: Any) -> Any:
     """Guards on the caller's autocast. Each block asks too, as it is entered."""
     tracer, enabled, frame = current.tracer(), original(*device), next(sites.frames())
-    if device == ("cpu",) and tracer.operators.autocast.is_decided():
+    if tracer.operators.autocast.is_decided(device[0] if device else "cuda"):
         return enabled
     if not sites.is_library(frame) or frame.f_globals.get("__name__") == "torch.amp.autocast_mode":
         with _stepping_aside():
@@ -150,7 +151,7 @@ def _is_autocast_enabled(original: Any, *device: Any) -> Any:
 
 def _autocast_dtype(original: Any, device_type: str) -> Any:
     tracer, dtype = current.tracer(), original(device_type)
-    if device_type == "cpu" and not tracer.operators.autocast.is_decided():
+    if device_type in AUTOCAST_DEVICES and not tracer.operators.autocast.is_decided(device_type):
         with _stepping_aside():
             tracer.guard_equal(tracer.query("aten::get_autocast_dtype", tracer.constant(device_type)), dtype)
     return dtype

@@ -21,7 +21,7 @@ from rushlight._source.annotation_text import signature_of
 from rushlight._tracing import blind_spots, current, leftovers, patches, sites, stepping, structures
 from rushlight._tracing.accesses import Accesses
 from rushlight._tracing.attributes import Attributes
-from rushlight._tracing.autocast import current_mode
+from rushlight._tracing.autocast import current_modes
 from rushlight._tracing.calls import Calls
 from rushlight._tracing.frame_watcher import FrameWatcher
 from rushlight._tracing.modes import DispatchMode, FunctionMode
@@ -96,7 +96,7 @@ class _Run(Tracer):
         """Runs the function. Returns the result's node, and the result with the tracer's stand-ins removed."""
         bound_args, bound_kwargs = self.bind_arguments(args, kwargs)
         start, random_state, grad_enabled = len(self.nodes), _python_random_state(), torch.is_grad_enabled()
-        autocast = current_mode()
+        autocast = current_modes()
         self.fixed_site = None
         self.watch_entry()
         try:
@@ -121,7 +121,7 @@ class _Run(Tracer):
             self.refuse("it draws random numbers from Python or NumPy, which would be the same in every call")
         if grad_enabled != torch.is_grad_enabled() or self.operators.grad_modes.forced is False:
             self.refuse("it leaves the grad mode changed")
-        if autocast != current_mode():
+        if autocast != current_modes():
             self.refuse("it leaves autocast changed")
         self.guard_questions(asked, start)
         tensors = structures.tensors_in((args, kwargs))

@@ -334,16 +334,17 @@ class GraphWriter {
   // The arguments are the device, the dtype, whether it is on, whether it caches, the graph and the operands.
   void write_autocast(std::span<const Value> arguments, std::span<const Value> outputs) {
     const Codes operands = operands_of(arguments.subspan(5));
-    // As in an archive, a block for a GPU does nothing.
-    if (text_field(arguments[0], "as_string") != "cpu") {
+    const std::string device(text_field(arguments[0], "as_string"));
+    // No tensor of ours is on any other.
+    if (device != "cpu" && device != "cuda")
       return write_block("if True:", arguments[4], operands, targets_for(outputs));
-    }
-    const std::string dtype = constant_in(arguments[1]) ? "torch.get_autocast_dtype('cpu')" : code_of(arguments[1]);
+    const std::string dtype =
+        constant_in(arguments[1]) ? format("torch.get_autocast_dtype('{}')", device) : code_of(arguments[1]);
     const std::string outer =
-        out_.assign("mode", format("ops.prim.SwapAutocast(({}, {}))", code_of(arguments[2]), dtype));
+        out_.assign("mode", format("ops.prim.SwapAutocast(({}, {}), '{}')", code_of(arguments[2]), dtype, device));
     write_block("try:", arguments[4], operands, targets_for(outputs));
     out_.line("finally:");
-    out_.line(format("  ops.prim.SwapAutocast({})", outer));
+    out_.line(format("  ops.prim.SwapAutocast({}, '{}')", outer, device));
   }
 
   // The next values are all found before any is stored, since they may be each other's old ones.

@@ -28,7 +28,7 @@ void check_byte_order(const Zip& zip) {
 }
 
 Device device_for(const LoadOptions& options, const std::string& saved_on) {
-  return options.device ? *options.device : usable_device(device_named(saved_on));
+  return options.device ? *options.device : usable_device_or_cpu(saved_on);
 }
 
 Dims dims_in(const std::vector<Value>& numbers) {

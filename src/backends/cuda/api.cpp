@@ -63,6 +63,8 @@ Dnn open_dnn() {
   Dnn table;
   RL_DNN_FUNCTIONS(RL_BIND)
   look_up(table.status_text, "cudnnGetErrorString", library, what);
+  look_up(table.last_error, "cudnnGetLastErrorString", library, what);
+  look_up(table.version, "cudnnGetVersion", library, what);
   return table;
 }
 
@@ -86,12 +88,14 @@ const Dnn& cudnn() {
 void fail_in_library(const char* function, int status) {
   const std::string_view name = function;
   const char* text = nullptr;
+  char details[512] = {};
   int out_of_memory = kOutOfMemory;
   if (name.starts_with("cublas")) {
     text = cublas().status_text(status);
     out_of_memory = blas::kAllocationFailed;
   } else if (name.starts_with("cudnn")) {
-    text = cudnn().status_text(status);
+    cudnn().last_error(details, sizeof(details));
+    text = *details ? details : cudnn().status_text(status);
     out_of_memory = dnn::kDeviceAllocationFailed;
   } else {
     driver().cuGetErrorString.attempt(status, &text);

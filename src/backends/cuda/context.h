@@ -9,6 +9,8 @@
 
 namespace rl::cuda {
 
+class Descriptor;
+
 // A GPU's primary context, which PyTorch and the libraries use too, and what we keep in it. It lasts for ever.
 class Context {
  public:
@@ -44,6 +46,7 @@ class Context {
   Device device;
   int capability = 0;  // such as 90, for an H100
   std::recursive_mutex libraries;
+  std::unordered_map<std::string, std::shared_ptr<Descriptor>> kernel_caches;  // cuDNN's, by the family of a DnnGraph
 
  private:
   Handle handle_ = nullptr;

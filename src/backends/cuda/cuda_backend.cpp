@@ -1,8 +1,11 @@
 #include "backends/cuda/cuda_backend.h"
 
+#include <cstring>
+
 #include "backends/cpu/threads.h"
 #include "backends/cuda/cuda_executable.h"
 #include "backends/cuda/lowering.h"
+#include "backends/cuda/reductions.h"
 
 namespace rl::cuda {
 namespace {
@@ -16,9 +19,15 @@ class CudaScheduler final : public Scheduler {
 
   Dims settings() const override { return settings_of(queue_); }
   const PlanCosts& costs() const override { return costs_; }
-  bool rewrite(Draft& draft) const override { return absorb_epilogues(draft, costs_); }
+  bool rewrite(Draft& draft) const override {
+    choose_image_layouts(draft.graph, backend_.context.has_newer_floats() && queue_.allows_tf32_convolutions);
+    return absorb_epilogues(draft, costs_);
+  }
   NodeId lower_product(PlanBuilder& builder, const Node& node, int64_t /*uses*/) const override {
-    return cuda::lower_product(builder, node, queue_, backend_.context.has_newer_floats());
+    return cuda::lower_product(builder, node, costs_, backend_.context.has_newer_floats());
+  }
+  NodeId lower_reduction(PlanBuilder& builder, Prim prim, NodeId source, size_t kept_axes) const override {
+    return cuda::lower_reduction(builder, prim, source, kept_axes, costs_);
   }
   std::unique_ptr<const Executable> schedule(const Job& job, const Draft& draft, const Fusion& fusion,
                                              std::string* listing) const override {
@@ -50,11 +59,16 @@ std::vector<std::shared_ptr<const KernelCode>> CudaBackend::compile(std::span<co
   });
 }
 
-Ref<Buffer> CudaBackend::allocate(int64_t bytes) {
+Ref<Buffer> CudaBackend::allocate(int64_t bytes, bool is_scratch) {
   if (bytes == 0) return make_ref<Buffer>(nullptr, 0, context.device);
   GpuHost& host = GpuHost::current();
-  Ref<Buffer> hosts = host.allocate(context.device, bytes);
+  Ref<Buffer> hosts = host.allocate(context.device, bytes, is_scratch);
   return hosts ? std::move(hosts) : allocator_.allocate(bytes, host.queue(context.device).stream);
+}
+
+Ref<Buffer> CudaBackend::allocate_witness() {
+  Ref<Buffer> mailbox = mailboxes_.take();
+  return mailbox ? std::move(mailbox) : allocate(sizeof(int64_t), /*is_scratch=*/true);
 }
 
 // The driver reads pinned memory later, so small data goes by way of a copy that is not pinned, and large data is
@@ -70,6 +84,11 @@ void CudaBackend::upload(std::byte* to, const std::byte* from, int64_t bytes, co
 void CudaBackend::download(std::byte* to, const std::byte* from, int64_t bytes, const Queue& queue) {
   const Context::Scope scope(context);
   refuse_capture(queue, "checks an index or reads a tensor's data");
+  if (mailboxes_.holds(from)) {
+    const int64_t word = Mailboxes::wait_for(from, queue.stream);
+    std::memcpy(to, &word, bytes);
+    return;
+  }
   driver().cuMemcpyDtoHAsync(to, address_of(from), bytes, queue.stream);
   wait(queue);
 }
@@ -90,7 +109,7 @@ Ref<Buffer> CudaBackend::stage_host_ranges(Job& job) {
   const auto padded = [](const HostRange& range) { return round_up(range.end - range.begin, kWidestAccess); };
   int64_t total = 0;
   for (const HostRange& range : job.graph.host_ranges) total += padded(range);
-  Ref<Buffer> staged = allocate(total);
+  Ref<Buffer> staged = allocate(total, /*is_scratch=*/true);
   std::vector<std::byte> packed;
   std::byte* large = staged->data() + total;
   for (const HostRange& range : job.graph.host_ranges) {

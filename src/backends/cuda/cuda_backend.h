@@ -4,6 +4,8 @@
 
 #include "backends/cuda/allocator.h"
 #include "backends/cuda/kernel_code.h"
+#include "backends/cuda/mailboxes.h"
+#include "backends/cuda/vendor_step.h"
 #include "backends/kernel_cache.h"
 #include "graph/devices.h"
 #include "plan/planner.h"
@@ -16,7 +18,10 @@ class CudaBackend final : public Gpu, Backend {
   explicit CudaBackend(Device device) : context(device) {}
 
   void run(const Job& job) override;
-  Ref<Buffer> allocate(int64_t bytes) override;
+  Ref<Buffer> allocate(int64_t bytes) override { return allocate(bytes, /*is_scratch=*/false); }
+  Ref<Buffer> allocate(int64_t bytes, bool is_scratch);
+  Ref<Buffer> allocate_witness() override;
+  bool supports(const Graph& call) override { return vendor_steps.supports(call, call.nodes.back()); }
   void upload(std::byte* to, const std::byte* from, int64_t bytes, const Queue& queue) override;
   void download(std::byte* to, const std::byte* from, int64_t bytes, const Queue& queue) override;
   void copy(std::byte* to, const std::byte* from, int64_t bytes, const Queue& queue) override;
@@ -26,6 +31,7 @@ class CudaBackend final : public Gpu, Backend {
   std::vector<std::shared_ptr<const KernelCode>> compile(std::span<const Kernel> kernels, const Options& options);
 
   Context context;
+  VendorSteps vendor_steps{context};
   std::atomic<bool> has_used_several_streams = false;
 
  private:
@@ -39,6 +45,7 @@ class CudaBackend final : public Gpu, Backend {
   std::optional<Handle> last_stream_;
   std::set<std::shared_ptr<const void>> captured_plans_;
   Allocator allocator_{context};
+  Mailboxes mailboxes_{context};
   KernelCache<KernelCode> kernels_;
   Planner planner_{*this};
 };

@@ -12,10 +12,6 @@ constexpr int64_t kWorkspaceAlignment = 256;
 
 }  // namespace
 
-Dims settings_of(const Queue& queue) {
-  return {queue.allows_tf32_products, queue.allows_tf32_convolutions, queue.is_deterministic};
-}
-
 CudaExecutable::CudaExecutable(const Job& job, const Draft& draft, const Fusion& fusion, CudaBackend& backend,
                                const CostModel& costs, std::string* listing)
     : backend_(backend), context_(backend.context), settings_(settings_of(job.queue)) {
@@ -56,9 +52,11 @@ Step CudaExecutable::vendor_step(const Graph& graph, const std::vector<Home>& ho
     step.launch.arguments.push_back((home.map.offset + graph.map_of(array).offset) * size_of(graph[array].dtype));
   }
   step.launch.arguments.push_back(0);
-  const std::lock_guard lock(context_.libraries);
-  const bool is_product = node.get<VendorCall>().kind == VendorCall::Product;
-  step.vendor = (is_product ? make_product : make_convolution)(context_, graph, node, queue);
+  step.vendor = backend_.vendor_steps.find_or_make(graph, node, queue);
+  for (const NodeId id : step.vendor->needs_aligned_operands ? node.operands : NodeIds()) {
+    step.operand_bytes.push_back((reach_of(graph[id].shape, {graph.map_of(id).strides}).second + 1) *
+                                 size_of(graph[id].dtype));
+  }
   workspace_bytes_ = std::max(workspace_bytes_, round_up(step.vendor->workspace_bytes, kWorkspaceAlignment));
   return step;
 }
@@ -106,13 +104,13 @@ std::string CudaExecutable::to_text() const {
   return text;
 }
 
-void CudaExecutable::run_and_time(const Job& job, std::span<const int64_t> arguments) const {
+void CudaExecutable::run_and_time(const Job& job, const std::function<void(size_t step)>& enqueue) const {
   const Driver& api = driver();
   std::vector<Owned> events;
   for (size_t i = 0; i <= steps_.size(); ++i) events.push_back(make_owned(api.cuEventCreate, api.cuEventDestroy, 0));
   for (size_t i = 0; i <= steps_.size(); ++i) {
     api.cuEventRecord(events[i].get(), job.queue.stream);
-    if (i < steps_.size()) steps_[i].enqueue(context_, arguments, job.queue.stream);
+    if (i < steps_.size()) enqueue(i);
   }
   api.cuStreamSynchronize(job.queue.stream);
   for (size_t i = 0; i < steps_.size(); ++i) {
@@ -124,20 +122,43 @@ void CudaExecutable::run_and_time(const Job& job, std::span<const int64_t> argum
   }
 }
 
+// A caller's tensor may start anywhere.
+std::vector<CudaExecutable::Detour> CudaExecutable::align_operands(std::span<int64_t> arguments) const {
+  std::vector<Detour> detours;
+  for (size_t index = 0; index < steps_.size(); ++index) {
+    const Step& step = steps_[index];
+    for (size_t operand = 0; operand < step.operand_bytes.size(); ++operand) {
+      int64_t& address = arguments[step.first_argument + operand];
+      if (address % kWidestAccess == 0) continue;
+      detours.push_back({index, address, backend_.allocate(step.operand_bytes[operand], /*is_scratch=*/true)});
+      address = static_cast<int64_t>(address_of(detours.back().copy->data()));
+    }
+  }
+  return detours;
+}
+
 void CudaExecutable::run(const Job& job, std::span<std::byte* const> constants) const {
   // It is freed while the GPU still works in it, which is right since only later work in this stream gets it.
-  const Ref<Buffer> arena = backend_.allocate(workspace_bytes_ + sources_.arena_bytes());
+  const Ref<Buffer> arena = backend_.allocate(workspace_bytes_ + sources_.arena_bytes(), /*is_scratch=*/true);
   std::vector<int64_t> values(sources_.count() + 1, static_cast<int64_t>(address_of(arena->data())));
   sources_.resolve(job, constants, arena->data() + workspace_bytes_, values);
   std::vector<int64_t> arguments = arguments_;
   for (const auto& [argument, source] : patches_) arguments[argument] += values[source];
+  const std::vector<Detour> detours = align_operands(arguments);
+  const auto enqueue = [&](size_t index) {
+    for (const auto& [step, source, copy] : detours) {
+      if (step == index) driver().cuMemcpyDtoDAsync(address_of(copy->data()), source, copy->size(), job.queue.stream);
+    }
+    steps_[index].enqueue(context_, arguments, job.queue.stream);
+  };
 
   const std::lock_guard lock(mutex_);
   has_used_constants_ = !constants.empty();
   if (job.has_written) *job.has_written = !job.graph.writes.empty();
-  if (job.report) return run_and_time(job, arguments);
-  if (graphs_ && !is_being_captured(job.queue.stream) && graphs_->launch(steps_, arguments, job.queue)) return;
-  for (Step& step : steps_) step.enqueue(context_, arguments, job.queue.stream);
+  if (job.report) return run_and_time(job, enqueue);
+  const bool suits_graph = graphs_ && detours.empty() && !is_being_captured(job.queue.stream);
+  if (suits_graph && graphs_->launch(steps_, arguments, job.queue)) return;
+  for (size_t index = 0; index < steps_.size(); ++index) enqueue(index);
 }
 
 }  // namespace rl::cuda

@@ -7,9 +7,6 @@ namespace rl::cuda {
 
 class CudaBackend;
 
-// What a plan depends on of its queue.
-Dims settings_of(const Queue& queue);
-
 // The launches of a plan on a GPU. A run puts them in the job's stream, and does not wait.
 class CudaExecutable final : public Executable {
  public:
@@ -22,11 +19,19 @@ class CudaExecutable final : public Executable {
   void run(const Job& job, std::span<std::byte* const> constants) const override;
 
  private:
+  // An aligned copy of a library's operand, which is made just before its step.
+  struct Detour {
+    size_t step;
+    int64_t source;
+    Ref<Buffer> copy;
+  };
+
   Step vendor_step(const Graph& graph, const std::vector<Home>& homes, NodeId id, const Queue& queue);
   void compile(const Options& options);
   void join_arguments();
   std::string to_text() const;
-  void run_and_time(const Job& job, std::span<const int64_t> arguments) const;
+  void run_and_time(const Job& job, const std::function<void(size_t step)>& enqueue) const;
+  std::vector<Detour> align_operands(std::span<int64_t> arguments) const;
 
   CudaBackend& backend_;
   Context& context_;

@@ -5,8 +5,8 @@
 //   pass 2:  the same places:                   total += exp(x[row, i] - peak);      join the team's totals
 //   pass 3:  the same places:                   y[row, i] = exp(x[row, i] - peak) / total
 //
-// Joining takes shuffles within a warp, and shared memory between warps. Its order is fixed, so the same inputs give
-// the same bits.
+// A short row is loaded once, and stays in registers. Joining takes shuffles within a warp, and shared memory between
+// warps. Its order is fixed, so the same inputs give the same bits.
 #include "backends/cuda/generate.h"
 
 #include <map>
@@ -97,18 +97,22 @@ class Generator {
         totals[index] = nest_.variable(identity(term));
       }
     }
-    walk(row, [&](Point& point) {
-      point.scan = [&](int term, Reg element) { return scan(kernel_.terms[term], element, totals[term], point.mask); };
+    std::vector<int> needed;
+    for (const auto& [index, total] : totals) needed.push_back(kernel_.terms[index].operands[0]);
+    for (const Expression::Store& store : stores) needed.push_back(store.term);
+    walk(row, [&](std::span<Point> points) {
+      emitter_.load_for(points, needed);
+      for (Point& point : points) {
+        point.scan = [&](int term, Reg element) {
+          return scan(kernel_.terms[term], element, totals[term], point.mask);
+        };
+      }
       for (const auto& [index, total] : totals) {
         const Term& term = kernel_.terms[index];
-        if (term.prim == Prim::Scan) continue;
-        const Lanes elements = emitter_.values(point, term.operands[0]);
-        for (int lane = 0; lane < point.lanes; ++lane) {
-          const Reg element = point.mask ? choose(point.mask, elements[0], identity(term)) : lane_of(elements, lane);
-          nest_.set(total, nest_.apply(term.combiner(), {nest_.get(total), element}));
-        }
+        if (term.prim != Prim::Scan)
+          nest_.set(total, nest_.apply(term.combiner(), {nest_.get(total), fold(points, term)}));
       }
-      emitter_.store_all(point, stores);
+      for (Point& point : points) emitter_.store_all(point, stores);
     });
     for (const auto& [index, total] : totals) {
       const Term& term = kernel_.terms[index];
@@ -116,18 +120,49 @@ class Generator {
     }
   }
 
+  // The elements of one round are joined among themselves first, which keeps a long sum accurate.
+  Reg fold(std::span<Point> points, const Term& term) {
+    Reg total;
+    for (Point& point : points) {
+      const Lanes elements = emitter_.values(point, term.operands[0]);
+      Reg part = elements[0];
+      for (int lane = 1; lane < point.lanes; ++lane)
+        part = nest_.apply(term.combiner(), {part, lane_of(elements, lane)});
+      if (point.mask) part = choose(point.mask, part, identity(term));
+      total = total ? nest_.apply(term.combiner(), {total, part}) : part;
+    }
+    return total;
+  }
+
   // A scan's shuffles need the whole warp in every round. Otherwise a thread stops when it has run out of places.
-  void walk(const Point& row, const std::function<void(Point&)>& body) {
+  void walk(const Point& row, const std::function<void(std::span<Point>)>& body) {
     const bool keeps_step = kernel_.scans() && loops_.team > 1;
     const Reg length = count(Kernel::kInnerCount);
     const Reg first = as_index(member_);
-    const Reg end = row.mask && !keeps_step ? choose(row.mask, length, length.like(0)) : length;
-    nest_.loop(keeps_step ? first.like(0) : first, end, first.like(loops_.team), [&](Reg index) {
-      if (keeps_step) index = index + first;
-      Point point = emitter_.moved(row, loops_.outer_rank, kernel_.rank(), index, loops_.lanes);
-      point.mask = keeps_step ? row.mask & (index < length) : Reg();
-      body(point);
-    });
+    const Reg end = row.mask ? choose(row.mask, length, length.like(0)) : length;
+    const auto points_from = [&](Reg start, bool has_first) {
+      std::vector<Point> points;
+      for (int64_t step = 0; step < loops_.steps; ++step) {
+        const Reg index = start + step * loops_.team;
+        points.push_back(emitter_.moved(row, loops_.outer_rank, kernel_.rank(), index, loops_.lanes));
+        points.back().mask = step == 0 && has_first ? Reg() : index < end;
+      }
+      return points;
+    };
+    if (loops_.is_resident) {
+      if (resident_.empty()) resident_ = points_from(first, false);
+      for (Point& point : resident_) {
+        for (size_t term = 0; term < row.values.size(); ++term) {
+          if (!row.values[term].empty()) point.values[term] = row.values[term];
+        }
+      }
+      return body(resident_);
+    }
+    nest_.loop(keeps_step ? first.like(0) : first, keeps_step ? length : end, first.like(loops_.team * loops_.steps),
+               [&](Reg index) {
+                 std::vector<Point> points = points_from(keeps_step ? index + first : index, !keeps_step);
+                 body(points);
+               });
   }
 
   // As on the CPU, a running total of floats is kept in float64.
@@ -189,6 +224,7 @@ class Generator {
   RowPasses passes_;
   Reg thread_ = nest_.add(Op::ThreadIndex, DType::Int32, 1);
   Reg member_;  // its number within its team
+  std::vector<Point> resident_;
 };
 
 }  // namespace

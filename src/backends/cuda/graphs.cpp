@@ -5,7 +5,8 @@
 namespace rl::cuda {
 namespace {
 
-constexpr size_t kMostInstances = 4;
+constexpr size_t kMostInstances = 8;
+constexpr size_t kMostRecent = 2 * kMostInstances;
 
 bool differs(const Step& step, std::span<const int64_t> a, std::span<const int64_t> b) {
   return !std::ranges::equal(step.arguments_in(a), step.arguments_in(b));
@@ -69,10 +70,12 @@ void Graphs::update(Instance& instance, std::span<Step> steps, std::span<const i
   instance.arguments.assign(arguments.begin(), arguments.end());
 }
 
-bool Graphs::launch(std::span<Step> steps, std::span<const int64_t> arguments, const Queue& queue) {
-  // An update takes about as long as a launch, so a graph must have most of its steps right.
-  auto best = instances_.end();
-  int64_t fewest_changes = std::ssize(steps) / 2 + 1;
+// The end, unless one has most of its steps right, since an update takes about as long as a launch.
+std::list<Graphs::Instance>::iterator Graphs::nearest(std::span<const Step> steps, std::span<const int64_t> arguments,
+                                                      const Queue& queue) {
+  auto best = std::ranges::find_if(instances_,
+                                   [&](const Instance& each) { return std::ranges::equal(each.arguments, arguments); });
+  int64_t fewest_changes = best == instances_.end() ? std::ssize(steps) / 2 + 1 : 0;
   for (auto instance = instances_.begin(); instance != instances_.end() && fewest_changes > 0; ++instance) {
     const int64_t changes =
         std::ranges::count_if(steps, [&](const Step& step) { return differs(step, instance->arguments, arguments); });
@@ -81,11 +84,26 @@ bool Graphs::launch(std::span<Step> steps, std::span<const int64_t> arguments, c
       std::tie(best, fewest_changes) = std::tie(instance, changes);
     }
   }
-  const bool builds = best == instances_.end();
-  if (builds && !queue.may_capture && std::ranges::any_of(steps, [](const Step& step) { return bool(step.vendor); })) {
-    return false;
-  }
-  if (builds && ++misses_ <= patience_) return false;
+  return best;
+}
+
+bool Graphs::is_worth_building(std::span<const int64_t> arguments, bool has_alternative) {
+  const Digest digest = digest_of(std::vector(arguments.begin(), arguments.end()));
+  const bool has_come_back = std::ranges::count(recent_, digest) > 0;
+  recent_.push_back(digest);
+  if (recent_.size() > kMostRecent) recent_.pop_front();
+  if (has_come_back && instances_.size() < kMostInstances && patience_ < int64_t{1} << kMostInstances) return true;
+  return !has_alternative && ++misses_ > patience_;
+}
+
+bool Graphs::launch(std::span<Step> steps, std::span<const int64_t> arguments, const Queue& queue) {
+  const auto best = nearest(steps, arguments, queue);
+  const bool is_exact = best != instances_.end() && std::ranges::equal(best->arguments, arguments);
+  const auto may_build = [&] {
+    return queue.may_capture || std::ranges::none_of(steps, [](const Step& step) { return bool(step.vendor); });
+  };
+  const bool builds = !is_exact && may_build() && is_worth_building(arguments, best != instances_.end());
+  if (!builds && best == instances_.end()) return false;
   if (!builds) instances_.splice(instances_.begin(), instances_, best);
   try {
     if (builds) {
@@ -93,7 +111,7 @@ bool Graphs::launch(std::span<Step> steps, std::span<const int64_t> arguments, c
       patience_ *= 2;
       instances_.push_front(build(steps, arguments));
       if (instances_.size() > kMostInstances) instances_.pop_back();
-    } else if (fewest_changes > 0) {
+    } else if (!is_exact) {
       update(instances_.front(), steps, arguments);
     }
   } catch (const Error&) {

@@ -24,11 +24,13 @@ struct Kernel {
   struct Loops {
     int outer_rank = 1;
     int inner_rank = 0;
-    int lanes = 1;          // how many neighbours along the last axis a thread takes at once
-    int team = 1;           // threads for each row
-    int team_stride = 1;    // between them; the threads in between have the next rows, which adjoin in memory
-    bool has_tail = false;  // there is one axis, and the lanes do not divide it
-    bool is_wide = false;   // positions need 64 bits
+    int lanes = 1;             // how many neighbours along the last axis a thread takes at once
+    int team = 1;              // threads for each row
+    int team_stride = 1;       // between them; the threads in between have the next rows, which adjoin in memory
+    int steps = 1;             // places of a row that a thread takes at once, so that their loads overlap
+    bool is_resident = false;  // those are all its places, so they stay in registers from pass to pass
+    bool has_tail = false;     // there is one axis, and the lanes do not divide it
+    bool is_wide = false;      // positions need 64 bits
   };
 
   // As in an Expression. An ordered one has the axes along which elements may meet as its inner ones, and teams of one.

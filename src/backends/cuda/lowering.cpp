@@ -4,6 +4,9 @@
 #include <map>
 #include <set>
 
+#include "backends/cuda/kernel.h"
+#include "backends/cuda/reductions.h"
+#include "backends/cuda/vendor_step.h"
 #include "plan/layouts.h"
 
 namespace rl::cuda {
@@ -22,6 +25,21 @@ bool is_shared(const Graph& graph, NodeId matrices) {
                              [&](int64_t axis) { return shape[axis] == 1 || strides[axis] == 0; });
 }
 
+bool is_convolution(const Node& node) {
+  return node.prim == Prim::VendorCall && !is_product(node) && node.get<VendorCall>().kind < VendorCall::Attention;
+}
+
+// Whether a multiply and a sum, which fuse with their neighbours, are as quick as cuBLASLt: if there is one row, so
+// that memory sets the pace, or little work. Each thread must be able to read both operands along the depth.
+bool suits_kernel(const Graph& graph, const Node& product, bool has_constant_right, const CostModel& costs) {
+  const Dims& left = graph[product.operands[0]].shape;
+  const Dims right = graph.map_of(product.operands[1]).strides;
+  return product.operands.size() == 2 && (has_constant_right || right[right.size() - 2] == 1) &&
+         graph.map_of(product.operands[0]).strides.back() == 1 &&
+         ((left[left.size() - 2] == 1 && product.count() == product.shape.back()) ||
+          product.count() * left.back() <= costs.most_generated_products);
+}
+
 // An array in the shape of a product's result.
 struct Summand {
   NodeId base = kNoNode;
@@ -38,7 +56,8 @@ struct Epilogue {
 // Cast(Add(Cast(product), Cast(bias))).
 class EpilogueFinder {
  public:
-  EpilogueFinder(const Graph& graph, const PlanCosts& costs) : graph_(graph), only_user_(only_users(graph)) {
+  EpilogueFinder(const Graph& graph, const CostModel& costs)
+      : graph_(graph), costs_(costs), only_user_(only_users(graph)) {
     find_constants(graph, graph.size() - 1, costs, constant_);
     for (NodeId id = 0; id < graph.size(); ++id) {
       writes_until_.push_back((id > 0 ? writes_until_.back() : 0) + is_update(graph[id].prim));
@@ -51,6 +70,7 @@ class EpilogueFinder {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_[id];
       if (!is_product(node) || constant_[id] || node.dtype != graph_[node.operands[0]].dtype) continue;
+      if (suits_kernel(graph_, node, constant_[node.operands[1]], costs_)) continue;
       if (const auto [end, epilogue] = follow(id); end != id) found.emplace(end, epilogue);
     }
     return found;
@@ -103,6 +123,7 @@ class EpilogueFinder {
   }
 
   const Graph& graph_;
+  const CostModel& costs_;
   std::vector<NodeId> only_user_;
   std::vector<bool> constant_;
   std::vector<int> writes_until_;
@@ -155,16 +176,64 @@ NodeId lower_matmul(PlanBuilder& builder, Node node) {
   return in_short_batches(builder, {Prim::VendorCall, node.dtype, node.shape, node.operands, call}, batch);
 }
 
-// Tensor cores want the channels last, and cuDNN would otherwise transpose before and after each convolution.
-NodeId lower_convolution(PlanBuilder& builder, Node node, bool has_tf32) {
+NodeId cast_in_layout(PlanBuilder& builder, NodeId id, DType dtype) {
+  return builder[id].dtype == dtype ? id
+                                    : add_in_operands_layout(builder, {Prim::Cast, dtype, builder[id].shape, {id}});
+}
+
+// Both operands are seen as [..., rows, columns, depth].
+NodeId multiply_and_sum(PlanBuilder& builder, const Node& node, const CostModel& costs) {
+  const size_t rank = node.shape.size();
+  const Dims shape = joined(node.shape, {builder[node.operands[0]].shape.back()});
+  NodeIds factors;
+  for (const size_t repeated : {rank - 1, rank - 2}) {
+    NodeId factor = node.operands[factors.size()];
+    if (repeated == rank - 2) {
+      factor = builder.permute(
+          factor, joined(all_axes(rank - 2), {static_cast<int64_t>(rank) - 1, static_cast<int64_t>(rank) - 2}));
+      if (builder.is_constant(factor)) factor = builder.with_dense_rows(factor);
+    }
+    Dims strides = contiguous_strides(builder[factor].shape);
+    strides.insert_at(repeated, 0);
+    const NodeId spread = builder.view(factor, shape, {strides});
+    // A cast of the constant itself would be folded, and kept wide.
+    const DType wide = compute_type(node.dtype);
+    factors.push_back(builder[spread].dtype == wide ? spread : builder.cast(spread, wide));
+  }
+  const NodeId terms = builder.elementwise(Prim::Mul, compute_type(node.dtype), factors);
+  return builder.cast(lower_reduction(builder, Prim::ReduceSum, terms, rank, costs), node.dtype);
+}
+
+NodeId lower_convolution(PlanBuilder& builder, Node node) {
   VendorCall call = node.get<VendorCall>();
-  const Dims last{0, 2, 3, 1};
-  const bool uses_tensor_cores = is_half(node.dtype) || (node.dtype == DType::Float32 && has_tf32);
-  call.has_channels_last = node.shape.size() == last.size() && uses_tensor_cores;
-  const Dims order = call.has_channels_last ? last : all_axes(node.shape.size());
+  const Node& images = builder[node.operands[0]];
+  const Dims strides = builder.graph.map_of(node.operands[0]).strides;
+  call.has_channels_last |= images.shape[1] > 1 && strides[1] == 1 && !is_row_major(images.shape, strides);
+  const Dims order = order_of_images(node.shape.size(), call.has_channels_last);
   for (NodeId& operand : node.operands) operand = builder.in_memory(builder.laid_out(operand, order));
   const NodeId result = builder.add({Prim::VendorCall, node.dtype, permuted(node.shape, order), node.operands, call});
   return builder.permute(result, inverse_permutation(order));
+}
+
+// Every row of each operand starts where a vector may.
+NodeId lower_attention(PlanBuilder& builder, Node node) {
+  for (NodeId& operand : node.operands) {
+    const Dims shape = builder[operand].shape;
+    const int64_t lanes = kWidestAccess / size_of(builder[operand].dtype);
+    const auto [strides, offset] = builder.graph.map_of(operand);
+    const auto is_fit = [&](int64_t axis) {
+      return shape[axis] == 1 ||
+             (axis + 1 == std::ssize(shape) ? strides[axis] == 1 : strides[axis] > 0 && strides[axis] % lanes == 0);
+    };
+    if (builder.in_memory(operand) == operand && offset % lanes == 0 &&
+        std::ranges::all_of(all_axes(shape.size()), is_fit))
+      continue;
+    Dims extra(shape.size());
+    extra.back() = round_up(shape.back(), lanes) - shape.back();
+    const NodeId rows = extra.back() == 0 ? builder.copy(operand) : builder.pad(operand, Dims(shape.size()), extra, 0);
+    operand = builder.view(rows, shape, {contiguous_strides(builder[rows].shape)});
+  }
+  return builder.add(std::move(node));
 }
 
 }  // namespace
@@ -182,7 +251,7 @@ std::optional<MatrixLayout> MatrixLayout::of(const Dims& shape, const Dims& stri
   return std::nullopt;
 }
 
-bool absorb_epilogues(Draft& draft, const PlanCosts& costs) {
+bool absorb_epilogues(Draft& draft, const CostModel& costs) {
   const Graph& graph = draft.graph;
   const std::map<NodeId, Epilogue> epilogues = EpilogueFinder(graph, costs).run();
   if (epilogues.empty()) return false;
@@ -209,18 +278,37 @@ bool absorb_epilogues(Draft& draft, const PlanCosts& costs) {
   return true;
 }
 
-NodeId lower_product(PlanBuilder& builder, Node node, const Queue& queue, bool has_newer_floats) {
-  const auto cast = [&](NodeId id, DType dtype) {
-    return builder[id].dtype == dtype ? id
-                                      : add_in_operands_layout(builder, {Prim::Cast, dtype, builder[id].shape, {id}});
-  };
+// Tensor cores want the channels last, and cuDNN otherwise transposes before and after a convolution. But where the
+// images are kept for a backward pass, they must lie as PyTorch's do, and we would transpose more often than it does.
+void choose_image_layouts(Graph& graph, bool has_tf32) {
+  const std::set<NodeId> outputs(graph.outputs.begin(), graph.outputs.end());
+  int64_t balance = 0;
+  for (const Node& node : graph.nodes) {
+    if (!is_convolution(node) || node.get<VendorCall>().kind == VendorCall::InputGradient) continue;
+    const NodeId images = graph.base_of(node.operands[node.get<VendorCall>().kind == VendorCall::WeightGradient]);
+    balance += graph[images].prim == Prim::Input || outputs.contains(images) ? -1 : 1;
+  }
+  for (Node& node : graph.nodes) {
+    if (!is_convolution(node)) continue;
+    VendorCall call = node.get<VendorCall>();
+    call.has_channels_last = balance >= 0 && (is_half(node.dtype) || (node.dtype == DType::Float32 && has_tf32));
+    node.attributes = call;
+  }
+}
+
+NodeId lower_product(PlanBuilder& builder, Node node, const CostModel& costs, bool has_newer_floats) {
+  if (is_product(node) && suits_kernel(builder.graph, node, builder.is_constant(node.operands[1]), costs) &&
+      !builder.is_constant(node.operands[0])) {
+    return multiply_and_sum(builder, node, costs);
+  }
+  if (!is_product(node) && !is_convolution(node)) return lower_attention(builder, node);
   const DType dtype = node.dtype;
   if (!has_newer_floats && builder[node.operands[0]].dtype == DType::BFloat16) {
     node.dtype = DType::Float32;
-    for (NodeId& operand : node.operands) operand = cast(operand, node.dtype);
+    for (NodeId& operand : node.operands) operand = cast_in_layout(builder, operand, node.dtype);
   }
-  const bool has_tf32 = has_newer_floats && queue.allows_tf32_convolutions;
-  return cast(is_product(node) ? lower_matmul(builder, node) : lower_convolution(builder, node, has_tf32), dtype);
+  return cast_in_layout(builder, is_product(node) ? lower_matmul(builder, node) : lower_convolution(builder, node),
+                        dtype);
 }
 
 }  // namespace rl::cuda

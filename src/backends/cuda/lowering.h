@@ -1,9 +1,9 @@
 #pragma once
 
-#include "graph/executor.h"
+#include "backends/cuda/cost_model.h"
 #include "plan/builder.h"
 
-// Turns products and convolutions into calls of NVIDIA's libraries, on operands that lie as those want them.
+// Turns products, convolutions and attention into calls of NVIDIA's libraries, on operands that lie as those want them.
 namespace rl::cuda {
 
 // How cuBLASLt can read the matrices of a [batch, rows, columns] array.
@@ -17,8 +17,11 @@ struct MatrixLayout {
 
 // Gives each product the bias and the addend that follow it, for cuBLASLt's epilogue. A relu stays in the next kernel,
 // since the libraries' own do not promise to pass a NaN on.
-bool absorb_epilogues(Draft& draft, const PlanCosts& costs);
+bool absorb_epilogues(Draft& draft, const CostModel& costs);
 
-NodeId lower_product(PlanBuilder& builder, Node node, const Queue& queue, bool has_newer_floats);
+// Says of each convolution whether it should have its channels last, even if its images have not.
+void choose_image_layouts(Graph& graph, bool has_tf32);
+
+NodeId lower_product(PlanBuilder& builder, Node node, const CostModel& costs, bool has_newer_floats);
 
 }  // namespace rl::cuda

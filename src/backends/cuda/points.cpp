@@ -84,10 +84,10 @@ Reg PointEmitter::offset_of(const Point& point, int access, int lane) {
   return first + argument(kernel_.stride_argument(access, kernel_.rank() - 1), DType::Int64) * lane;
 }
 
-Reg PointEmitter::load_one(const Point& point, DType dtype, int access, Reg offset) {
-  if (!point.mask) return nest_.load(dtype, 1, address(access), offset);
-  const Reg value = nest_.variable(nest_.constant(0, dtype));
-  nest_.when(point.mask, [&] { nest_.set(value, nest_.load(dtype, 1, address(access), offset)); });
+Reg PointEmitter::masked_load(const Point& point, DType dtype, int lanes, Reg start, Reg offset) {
+  if (!point.mask) return nest_.load(dtype, lanes, start, offset);
+  const Reg value = nest_.variable(nest_.constant(0, dtype, lanes));
+  nest_.when(point.mask, [&] { nest_.set(value, nest_.load(dtype, lanes, start, offset)); });
   return nest_.get(value);
 }
 
@@ -96,13 +96,13 @@ Lanes PointEmitter::load(const Point& point, const Term& term) {
   Lanes values(lanes_of(point, access));
   if (!kernel_.accesses[access].is_vector || values.size() == 1) {
     for (int lane = 0; lane < std::ssize(values); ++lane) {
-      values[lane] = load_one(point, term.dtype, access, offset_of(point, access, lane));
+      values[lane] = masked_load(point, term.dtype, 1, address(access), offset_of(point, access, lane));
     }
     return values;
   }
   const Packing packing(term.dtype, point.lanes);
   const Reg start = address(access) + offset_of(point, access, 0) * size_of(term.dtype);
-  const Reg vector = nest_.load(packing.word, packing.words, start, nest_.constant(0));
+  const Reg vector = masked_load(point, packing.word, packing.words, start, nest_.constant(0));
   for (int lane = 0; lane < point.lanes; ++lane) {
     Reg word = packing.words == 1 ? vector : nest_.add(Op::Lane, packing.word, 1, {vector}, lane / packing.per_word);
     if (packing.per_word > 1) word = convert(word, DType::Int32) >> (lane % packing.per_word * packing.bits);
@@ -118,7 +118,7 @@ Lanes PointEmitter::gather(Point& point, const Term& term) {
   Lanes gathered(std::max<size_t>(offsets.size(), lanes_of(point, access)));
   for (int lane = 0; lane < std::ssize(gathered); ++lane) {
     const Reg extra = at_most(at_least(lane_of(offsets, lane), limit.like(0)), limit);
-    gathered[lane] = load_one(point, term.dtype, access, offset_of(point, access, lane) + extra);
+    gathered[lane] = masked_load(point, term.dtype, 1, address(access), offset_of(point, access, lane) + extra);
   }
   return gathered;
 }
@@ -151,6 +151,20 @@ Lanes PointEmitter::compute(Point& point, int index) {
 const Lanes& PointEmitter::values(Point& point, int term) {
   if (point.values[term].empty()) point.values[term] = compute(point, term);
   return point.values[term];
+}
+
+void PointEmitter::load_for(std::span<Point> points, std::vector<int> terms) {
+  std::vector<bool> is_met(kernel_.terms.size());
+  while (!terms.empty()) {
+    const int index = terms.back();
+    terms.pop_back();
+    if (index < 0 || is_met[index] || !points[0].values[index].empty()) continue;
+    is_met[index] = true;
+    const Term& term = kernel_.terms[index];
+    terms.insert(terms.end(), term.operands.begin(), term.operands.end());
+    if (term.prim != Prim::Input) continue;
+    for (Point& point : points) values(point, index);
+  }
 }
 
 void PointEmitter::store(const Point& point, const Expression::Store& store) {

@@ -35,6 +35,8 @@ class PointEmitter {
   Point moved(Point point, int first, int end, Reg position, int lanes);
   // Computes the term, and those that it needs, unless the point has it. A reduction must be there already.
   const Lanes& values(Point& point, int term);
+  // Starts all the loads that the terms need, at each of the points.
+  void load_for(std::span<Point> points, std::vector<int> terms);
   // Computes all that these store, and only then stores it, since a kernel may write the elements that it reads.
   void store_all(Point& point, std::span<const Expression::Store> stores);
 
@@ -43,7 +45,7 @@ class PointEmitter {
   Reg quotient(Reg position, int axis);
   Reg offset_of(const Point& point, int access, int lane);
   int lanes_of(const Point& point, int access) const;
-  Reg load_one(const Point& point, DType dtype, int access, Reg offset);
+  Reg masked_load(const Point& point, DType dtype, int lanes, Reg start, Reg offset);
   Lanes load(const Point& point, const Term& term);
   Lanes gather(Point& point, const Term& term);
   Lanes compute(Point& point, int index);

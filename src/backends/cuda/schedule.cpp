@@ -25,11 +25,13 @@ class LaunchBuilder {
     add_axes(group);
     if (expression_.scatter) choose_scatter(is_deterministic);
     merge_axes();
+    if (!kernel_.scatters() && !axes_.back().is_inner) tile_transposition();
     loops_.inner_rank = static_cast<int>(std::ranges::count(axes_, true, &Axis::is_inner));
     loops_.outer_rank = static_cast<int>(axes_.size()) - loops_.inner_rank;
     const bool is_along = loops_.inner_rank > 0 && runs_along_rows();
     if ((loops_.inner_rank == 0 || is_along) && !kernel_.scatters() && !kernel_.scans()) choose_lanes();
     if (loops_.inner_rank > 0 && !kernel_.scatters()) is_along ? team_up_along() : team_up_across();
+    if (loops_.inner_rank > 0 && !kernel_.scatters() && !kernel_.scans()) choose_steps();
     kernel_.block_size = std::max(costs_.block_size, loops_.team * loops_.team_stride);
     const int64_t rows = ceil_div(count(false), loops_.inner_rank == 0 ? loops_.lanes : 1);
     launch_.blocks = ceil_div(rows, kernel_.block_size / loops_.team);
@@ -110,6 +112,37 @@ class LaunchBuilder {
     if (axes_.empty() || axes_[0].is_inner) axes_.insert(axes_.begin(), {false, 1, Dims(place_count())});
   }
 
+  // If an array lies along another axis than the leader does, a block takes a square of the two: the last axis is cut
+  // into runs of about a cache line, and the other comes just before those.
+  void tile_transposition() {
+    constexpr int64_t kLine = 32;
+    constexpr int64_t kShortest = 8;
+    const Axis last = axes_.back();
+    const auto is_crossed = [&](const Axis& axis) {
+      return axis.size >= kShortest && std::ranges::any_of(all_axes(place_count()), [&](int64_t place) {
+               return expression_.places[place].buffer != kNoNode && axis.strides[place] == 1 &&
+                      last.strides[place] >= kShortest;
+             });
+    };
+    const auto crossed = std::find_if(axes_.begin(), axes_.end() - 1, is_crossed);
+    if (crossed == axes_.end() - 1) return;
+    int64_t run = last.size;
+    for (int64_t tried = 2 * kLine; tried >= kShortest; --tried) {
+      const auto rank = [&](int64_t size) {
+        return std::pair(size <= 2 * kLine && size % 4 == 0, -std::abs(size - kLine));
+      };
+      if (last.size % tried == 0 && rank(tried) > rank(run)) run = tried;
+    }
+    const Axis other = *crossed;
+    axes_.erase(crossed);
+    axes_.pop_back();
+    if (run < last.size) {
+      Axis& runs = axes_.emplace_back(false, last.size / run, last.strides);
+      for (int64_t& stride : runs.strides) stride *= run;
+    }
+    axes_.insert(axes_.end(), {other, {false, run, last.strides}});
+  }
+
   // Whether a row's elements adjoin more than those of neighbouring rows do.
   bool runs_along_rows() const {
     const size_t leader = leading_place();
@@ -147,8 +180,8 @@ class LaunchBuilder {
 
   void team_up_along() {
     const int64_t steps = count(true) / loops_.lanes;
-    const int64_t wanted = std::max(
-        {int64_t{kWarp}, ceil_div(costs_.threads_to_fill, count(false)), ceil_div(steps, costs_.most_steps_along_row)});
+    const int64_t wanted = std::max({int64_t{kWarp}, ceil_div(costs_.threads_to_fill, count(false)),
+                                     ceil_div(steps, costs_.usual_steps_along_row)});
     // A scan passes its totals on by shuffles.
     const int64_t most = kernel_.scans() ? kWarp : costs_.largest_team;
     loops_.team = static_cast<int>(std::min({power_at_least(wanted), power_at_least(steps), most}));
@@ -161,6 +194,17 @@ class LaunchBuilder {
         std::min({power_at_least(ceil_div(costs_.threads_to_fill, count(false))),
                   power_at_most(count(true) / costs_.fewest_steps_across_rows), costs_.largest_team / rows}));
     if (loops_.team > 1) loops_.team_stride = static_cast<int>(rows);
+  }
+
+  void choose_steps() {
+    const int64_t needed = ceil_div(count(true) / loops_.lanes, loops_.team);
+    const int64_t affordable = costs_.most_unrolled_terms / std::ssize(kernel_.terms) / loops_.lanes;
+    loops_.is_resident = needed <= std::min({affordable, costs_.most_resident_elements / loops_.lanes,
+                                             2 * costs_.usual_steps_along_row + 1});
+    // Each pass has its own loop.
+    const int64_t unrolled =
+        std::min({needed, affordable / 4, costs_.usual_steps_along_row * (loops_.lanes == 1 ? 2 : 1)});
+    loops_.steps = static_cast<int>(loops_.is_resident ? needed : power_at_most(unrolled));
   }
 
   void describe_accesses() {

@@ -18,7 +18,8 @@ struct Step {
 
   Launch launch;
   size_t first_argument = 0;
-  std::unique_ptr<VendorStep> vendor = nullptr;
+  std::shared_ptr<VendorStep> vendor = nullptr;
+  Dims operand_bytes = {};  // how far each reaches, if the library needs them aligned
   std::shared_ptr<const KernelCode> code = nullptr;
   std::shared_ptr<const KernelCode> unaligned_code = nullptr;  // compiled when an input first needs it
   std::vector<void*> pointers = {};

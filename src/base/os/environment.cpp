@@ -27,7 +27,7 @@ Options read_options() {
   const auto is_on = [](const char* name) { return !variable(name).empty() && variable(name) != "0"; };
   return {.is_strict = is_on("RUSHLIGHT_STRICT"),
           .allows_winograd = variable("RUSHLIGHT_WINOGRAD") != "0",
-          .uses_cuda = is_on("RUSHLIGHT_CUDA"),
+          .uses_cuda = variable("RUSHLIGHT_CUDA") != "0",
           .states_thread_count = std::getenv("OMP_NUM_THREADS") != nullptr,
           .target = variable("RUSHLIGHT_TARGET"),
           .cache_folder = cache_folder(),

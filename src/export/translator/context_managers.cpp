@@ -7,7 +7,10 @@ namespace rl::translation {
 
 std::optional<Value> ContextManagers::apply(const Operator& op, std::span<Value> values) {
   const Symbol name = op.name();
-  if (name == "prim::SwapAutocast") return swap_autocast(values[0]);
+  if (name == "prim::SwapAutocast") {
+    return values.size() == 1 || (values[1].is_str() && values[1].as_str() == "cpu") ? swap_autocast(values[0])
+                                                                                     : swap_gpus_autocast(values[0]);
+  }
   if (const std::optional<Autocast> mode = context_.autocast) {
     const bool is_for_cpu = values.size() == 1 && values[0].is_str() && values[0].as_str() == "cpu";
     if (name == "aten::is_autocast_cpu_enabled" || (name == "aten::is_autocast_enabled" && is_for_cpu)) {
@@ -36,6 +39,14 @@ Value ContextManagers::swap_autocast(const Value& mode) {
   if (!mode.is_none()) context_.autocast = {truth(mode.items()[0]), mode.items()[1].as_dtype()};
   context_.exactness.mark_inexact();
   return before ? Value::tuple({before->is_enabled, before->dtype}) : Value();
+}
+
+// Saved code has checked that its caller's is off, so only a block that leaves it off can be written.
+Value ContextManagers::swap_gpus_autocast(const Value& mode) {
+  const bool stays_off = mode.is_none() || (mode.is_tuple() && !mode.items().empty() && mode.items()[0].is(false));
+  if (!stays_off) obstruct("TorchScript cannot autocast on a GPU as eager PyTorch does");
+  context_.exactness.mark_inexact();
+  return {};
 }
 
 Value ContextManagers::make_grad_switch(Symbol name, std::span<Value> values) {

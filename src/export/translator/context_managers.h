@@ -20,6 +20,7 @@ class ContextManagers {
 
  private:
   Value swap_autocast(const Value& mode);
+  Value swap_gpus_autocast(const Value& mode);
   Value make_grad_switch(Symbol name, std::span<Value> values);
   Exits write_grad_mode(const GradSwitch& manager, const Path& body);
 

@@ -124,7 +124,7 @@ std::optional<Value> Dispatcher::apply_under_autocast(const Operator& op, Argume
       std::ranges::count(arguments.keywords, Symbol("out")) > 0) {
     return std::nullopt;
   }
-  const Autocasting rule = autocasting_of(op.name().text());
+  const Autocasting rule = AutocastRules::of(op.name().text()).on_cpu;
   // TorchScript promotes by itself.
   if (rule == Autocasting::None || (rule == Autocasting::Widest && op.name() != "aten::index_copy")) {
     return std::nullopt;

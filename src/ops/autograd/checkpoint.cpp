@@ -105,7 +105,7 @@ struct Checkpoint final : RefCounted {
   Value segment;
   std::vector<Input> inputs;
   bool stops_early = true;
-  Autocast autocast = Recorder::current().mode.autocast;
+  Autocasts autocast = Recorder::current().mode.autocast;
   std::vector<Dropped*> dropped;  // null for those that nobody needs any more
 };
 

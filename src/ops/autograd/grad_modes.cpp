@@ -2,6 +2,7 @@
 #include "ops/autograd/grad_modes.h"
 
 #include "autograd/grad_mode.h"
+#include "graph/devices.h"
 #include "graph/recorder.h"
 #include "ops/complex/complex.h"
 #include "ops/python/python.h"
@@ -42,10 +43,10 @@ Value is_inference(const AnyTensor& x) {
   return HostAutograd::current().is_inference(x).value_or(x.storage().is_inference && !x.storage().is_weight);
 }
 
-// Only the host knows whether it is on for a GPU.
+// Only the host knows whether it is on for other devices than ours.
 Value is_autocast_enabled(const std::string& device) {
   const Context& context = Context::current();
-  if (device == "cpu") return Recorder::current().mode.autocast.is_enabled;
+  if (const Autocast* mode = Recorder::current().mode.autocast.of(device)) return mode->is_enabled;
   if (!context.host_mode) return false;
   const std::string reason = format("{} is not supported", context.host_mode);
   std::vector<Value> values{device};
@@ -56,21 +57,24 @@ Value is_autocast_enabled(const std::string& device) {
 }
 
 Value autocast_dtype(const std::string& device) {
-  if (device != "cpu" && Context::current().host_mode) {
-    fail_as(kUnsupported, "{} is not supported", Context::current().host_mode);
-  }
-  return device == "cpu" ? Recorder::current().mode.autocast.dtype : DType::Float16;
+  if (const Autocast* mode = Recorder::current().mode.autocast.of(device)) return mode->dtype;
+  if (const char* mode = Context::current().host_mode) fail_as(kUnsupported, "{} is not supported", mode);
+  return DType::Float16;
 }
 
 // Takes and gives a pair of whether it is on, and its dtype.
-Value swap_autocast(const Value& mode) {
+Value swap_autocast(const Value& mode, const std::string& device) {
   if (!mode.is_tuple() || mode.items().size() != 2) {
     fail_as(kTypeError, "autocast's mode is a pair, not {}", repr(mode));
   }
   const DType dtype = mode.items()[1].as_dtype();
   const Autocast wanted{truth(mode.items()[0]), dtype};
-  if (wanted.is_enabled && !is_half(dtype)) fail("autocast on the CPU takes bfloat16 or float16, not {}", dtype);
-  const Autocast before = std::exchange(Recorder::current().mode.autocast, wanted);
+  Autocast* const present = Recorder::current().mode.autocast.of(device);
+  if (!present) fail_as(kUnsupported, "autocast for the device '{}' is not supported", device);
+  if (wanted.is_enabled && !is_half(dtype) && device == "cpu") {
+    fail("autocast on the CPU takes bfloat16 or float16, not {}", dtype);
+  }
+  const Autocast before = std::exchange(*present, wanted);
   return Value::tuple({before.is_enabled, before.dtype});
 }
 
@@ -89,7 +93,10 @@ const PythonOperators operators{
     {"is_autocast_cpu_enabled() -> bool", +[] { return is_autocast_enabled("cpu"); },
      kImpure | kRepeatable | kNeedsRunTime},
     {"get_autocast_dtype(str device_type) -> ScalarType", autocast_dtype, kImpure | kRepeatable | kNeedsRunTime},
-    {"prim::SwapAutocast(Any mode) -> Any", swap_autocast, kImpure | kRepeatable | kNeedsRunTime},
+    {"prim::has_gpu() -> bool", +[] { return Value(GpuHost::current().has_gpu()); },
+     kImpure | kRepeatable | kNeedsRunTime},
+    {"prim::SwapAutocast(Any mode, str device_type='cpu') -> Any", swap_autocast,
+     kImpure | kRepeatable | kNeedsRunTime},
 };
 
 }  // namespace

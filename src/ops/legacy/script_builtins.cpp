@@ -76,7 +76,8 @@ Value cuda_at_hand(const Value& x, Rest arguments) {
 }
 
 Value autocast_dtype(const std::string& device) {
-  return static_cast<int64_t>(device == "cpu" ? Recorder::current().mode.autocast.dtype : DType::Float16);
+  const Autocast* mode = Recorder::current().mode.autocast.of(device);
+  return static_cast<int64_t>(mode ? mode->dtype : DType::Float16);
 }
 
 const PythonOperators builtins{

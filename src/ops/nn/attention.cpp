@@ -1,8 +1,10 @@
+#include <bit>
 #include <cmath>
 #include <numeric>
 
 #include "autograd/derivatives.h"
 #include "graph/attention.h"
+#include "graph/gpu_primitives.h"
 #include "ops/nn/layers.h"
 #include "ops/tensor/random.h"
 #include "ops/tensor/rearranging.h"
@@ -11,6 +13,9 @@ namespace rl {
 namespace {
 
 using Input = const Tensor&;
+
+// cuDNN takes a seed and an offset, each aligned as a vector is.
+constexpr int64_t kSeedWords = 4;
 
 // In grouped-query attention, each head of x serves a run of the query's heads.
 int64_t heads_served(Input x, Input query) {
@@ -131,6 +136,54 @@ bool follows_query(Input query, Input key, Input value, bool grouped) {
   return query.rank() <= 4 && fits(query) && fits(key) && fits(value);
 }
 
+// The same gradients as cuDNN's, for a backward pass that is itself recorded.
+Tensor recorded_gradient(const VendorAttentionCall& call, Input g, size_t input) {
+  if (call.seed) fail("attention with dropout has no second derivative in 16-bit floats on a GPU");
+  const int64_t run = heads_served(call.key, call.query);
+  const AttentionOperands given{in_runs(call.query, run),  unsqueeze(call.key, -3),
+                                unsqueeze(call.value, -3), call.bias ? in_runs(widened(call.bias), run) : Tensor(),
+                                call.how.is_causal,        std::bit_cast<double>(call.how.scale_bits)};
+  const Tensor gradient = gradient_through_weights(given, in_runs(widened(g), run), input);
+  return input == AttentionPass::kQuery ? flatten(gradient, -4, -3) : reduce(Prim::ReduceSum, gradient, {-3}, false);
+}
+
+// Absent unless a GPU's library has kernels for it. The arguments have been checked.
+Tensor vendor_attention(Input query, Input key, Input value, Input mask, double probability, bool causal,
+                        double scale) {
+  if (!is_gpu(query.device()) || !is_half(query.dtype()) || query.rank() != 4 || key.sizes() != value.sizes() ||
+      !follows_query(query, key, value, true) || key.size(1) > query.size(1) || query.size(1) % key.size(1) != 0 ||
+      !(probability >= 0 && probability < 1) || (mask && (mask.dtype() == DType::Float32 || tracks({mask})))) {
+    return {};
+  }
+  const bool is_tracked = tracks({query, key, value});
+  Dims order = axes_by_stride(query.sizes().slice(0, 3), query.strides().slice(0, 3));
+  order.push_back(3);
+  VendorAttentionCall call{detached(query), detached(key), detached(value), {}, {}, {}};
+  call.how = {order, std::bit_cast<int64_t>(scale), probability == 0 ? 0 : std::bit_cast<int64_t>(probability), causal,
+              is_tracked};
+  if (mask) {
+    const Tensor distinct = without_repeats(expand(mask, replace_axes(query, 3, 4, {key.size(2)})));
+    call.bias = mask.dtype() == DType::Bool
+                    ? apply(Prim::Select, query.dtype(), {distinct, number(0), number(-kRealInfinity)})
+                    : distinct;
+    call.bias = expand(call.bias, replace_axes(call.bias, 3, 4, {key.size(2)}));
+  }
+  if (probability != 0) call.seed = full({kSeedWords}, 0, DType::Int64);
+  if (!call.is_supported()) return {};
+  if (call.seed) call.seed = random_integers({kSeedWords}) & int64_t{UINT32_MAX - 3};
+  const Tensor packed = call.run();
+  if (!is_tracked) return packed;
+  const auto save = [](Input x) { return x ? Saved(x) : Saved(); };
+  return record(call.result_in(packed), {query, key, value},
+                [how = call.how, saved = std::array{save(query), save(key), save(value), save(call.bias),
+                                                    save(call.seed), save(packed)}](Input g, size_t input, Input) {
+                  const VendorAttentionCall again{saved[0].get(), saved[1].get(), saved[2].get(),
+                                                  saved[3].get(), saved[4].get(), how};
+                  return grad_enabled() ? recorded_gradient(again, g, input)
+                                        : again.gradient_of(input, saved[5].get(), g);
+                });
+}
+
 Tensor attention(Input query, Input key, Input value, Input mask, double probability, bool causal,
                  std::optional<double> scale, bool grouped) {
   for (const Tensor& x : {query, key, value}) {
@@ -154,12 +207,15 @@ Tensor attention(Input query, Input key, Input value, Input mask, double probabi
       fail("attention: attn_mask {} does not fit scores of shape {}", mask.sizes(), scores);
     }
   }
+  const double factor = scale.value_or(1 / std::sqrt(std::max<int64_t>(query.size(-1), 1)));
+  if (grouped || key.rank() < 3 || query.rank() < 3 || key.size(-3) == query.size(-3)) {
+    if (Tensor result = vendor_attention(query, key, value, mask, probability, causal, factor)) return result;
+  }
   if (run > 1) {
     given = {in_runs(given.query, run), unsqueeze(given.key, -3), unsqueeze(given.value, -3), in_runs(given.bias, run),
              causal};
   }
 
-  const double factor = scale.value_or(1 / std::sqrt(std::max<int64_t>(query.size(-1), 1)));
   Tensor result;
   if (probability != 0 || !can_fuse(given)) {
     result = batched_matmul(dropout(weights_of(all_widened(given), factor), probability), widened(given.value));

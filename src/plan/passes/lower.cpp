@@ -61,6 +61,8 @@ class Lowering {
     }
     if (node.operands.empty() || is_for_folding(node) || node.prim == Prim::Scan) return builder_.add(std::move(node));
     if (is_reduction(node.prim)) {
+      const NodeId own = device_.lower_reduction(builder_, node.prim, node.operands[0], node.shape.size());
+      if (own != kNoNode) return own;
       return builder_.reduction(node.prim, node.operands[0], node.shape.size(), /*is_product=*/false);
     }
     if (is_elementwise(node.prim) || node.prim == Prim::Pad || node.prim == Prim::Concat) {

@@ -100,7 +100,7 @@ def test_errors(function):
     lambda x: torch.zeros(2, device="meta"),
 )
 def test_other_devices_are_refused(function):
-    with pytest.raises(RuntimeError, match=r"only with RUSHLIGHT_CUDA=1|device 'meta' are not supported"):
+    with pytest.raises(RuntimeError, match=r"no NVIDIA GPU|device 'meta' are not supported"):
         jit.script(function)(sample(2))
 
 
