@@ -31,7 +31,7 @@ class Decoder(nn.Module):
         self.blocks = nn.ModuleList(Block(width, self.heads) for _ in range(layers))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        empty = torch.zeros(tokens.size(0), self.heads, 0, 64)
+        empty = torch.zeros(tokens.size(0), self.heads, 0, 64, device=tokens.device)
         cache = [(empty, empty) for _ in range(len(self.blocks))]
         confidence = []
         for _ in range(24):

@@ -4,6 +4,7 @@
 
 #include "base/options.h"
 #include "dlpack.h"
+#include "runtime/autocast.h"
 
 namespace rl {
 namespace {
@@ -80,6 +81,7 @@ class TorchGpuHost final : public GpuHost {
     const int64_t current = ask_watched({}, Symbol("current_device"), current_device)->as_int();
     if (current < 0) fail_as(kUnsupported, "PyTorch has no NVIDIA GPU that Rushlight can compute on");
     table_ = with_gil([] { return dlpack::exchange_table_of(Torch::get()->tensor_type.ptr()); });
+    set_autocast_widens_rms_norm(with_gil([] { return cuda_function("autocast_widens_rms_norm")().is(Py_True); }));
     has_started_ = true;
     return index_of(named) >= 0 ? named : with_index(named, static_cast<int>(current));
   }

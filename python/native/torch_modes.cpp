@@ -43,9 +43,10 @@ DType torch_default_dtype() {
 
 Autocasts torch_autocast() {
   const Switches& torch = Switches::get();
+  const bool is_any_enabled = ask(torch.is_autocast_enabled);
   const auto mode_of = [&](const nb::object& device) -> Autocast {
     const nb::object dtype = torch.get_autocast_dtype(device);
-    return {torch.is_autocast_enabled_for(device).is(Py_True),
+    return {is_any_enabled && torch.is_autocast_enabled_for(device).is(Py_True),
             dtype_from_code(nb::cast<int64_t>(Torch::get()->dtype_codes[dtype]))};
   };
   return {mode_of(torch.cpu), mode_of(torch.cuda)};

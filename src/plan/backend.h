@@ -55,6 +55,8 @@ class Backend {
 
   virtual Device device() const = 0;
   virtual std::unique_ptr<Scheduler> scheduler(const Job& job) = 0;
+  // For what one stage of a job hands on to the next.
+  virtual Ref<Buffer> allocate_between_stages(int64_t bytes) { return Buffer::allocate(bytes); }
   // Calls work(i) for each i on the host's threads, and raises the first error afterwards.
   virtual void share_out(size_t count, const std::function<void(size_t)>& work) = 0;
 };

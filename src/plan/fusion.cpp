@@ -27,6 +27,13 @@ bool is_fusable(Prim prim) {
          prim == Prim::Contract || prim == Prim::Winograd;
 }
 
+// An instruction or two.
+bool is_light(Prim prim) {
+  return prim == Prim::Cast || prim == Prim::Add || prim == Prim::Sub || prim == Prim::Mul || prim == Prim::Fma ||
+         prim == Prim::Neg || prim == Prim::Max || prim == Prim::Min || prim == Prim::Select ||
+         kind_of(prim) == PrimKind::Comparison;
+}
+
 class Fuser {
  public:
   Fuser(const Graph& graph, const PlanCosts& costs)
@@ -181,10 +188,17 @@ class Fuser {
   }
 
   // Whether it is one cheap step from a large array that others read too, as is the 0.5 * x that a backward pass needs
-  // beside x. Each reader can take that step again, which is quicker than another trip through memory.
+  // beside x. Each reader can take that step again, which is quicker than another trip through memory. Where
+  // arithmetic costs less still, the same goes for several steps from arrays that are not much larger, such as halves.
   bool is_cheap_to_repeat(NodeId id) const {
     const Node& node = graph_[id];
     const State& state = states_[id];
+    if (costs_.most_repeated_steps > 0) {
+      int64_t steps = costs_.most_repeated_steps;
+      std::vector<NodeId> met;
+      return is_light(node.prim) && !state.must_be_dense && state.demands.size() >= 2 &&
+             state.demands.size() <= costs_.most_repeats && 2 * bytes_behind(id, steps, met) <= 3 * node.bytes();
+    }
     if (!(node.prim == Prim::Add || node.prim == Prim::Sub || node.prim == Prim::Mul || node.prim == Prim::Neg) ||
         state.must_be_dense || state.demands.size() < 2 || state.demands.size() > costs_.most_repeats ||
         node.bytes() < costs_.least_repeated_bytes) {
@@ -198,6 +212,22 @@ class Fuser {
       if (++arrays > 1 || !is_shared || base != operand) return false;
     }
     return true;
+  }
+
+  // What a kernel would load to compute the node, if it took up to so many light steps on the way.
+  int64_t bytes_behind(NodeId id, int64_t& steps, std::vector<NodeId>& met) const {
+    int64_t bytes = 0;
+    for (const NodeId operand : graph_[id].operands) {
+      const NodeId base = graph_.base_of(operand);
+      const Node& source = graph_[base];
+      if (source.is_fill() || std::ranges::count(met, operand) > 0) continue;
+      met.push_back(operand);
+      const int64_t whole = std::min(source.count(), graph_[operand].count()) * size_of(source.dtype);
+      const bool goes_on =
+          is_light(source.prim) && !states_[base].must_be_dense && source.count() == graph_[id].count() && steps-- > 0;
+      bytes += goes_on ? std::min(whole, bytes_behind(base, steps, met)) : whole;
+    }
+    return bytes;
   }
 
   void assemble(NodeId id) {

@@ -36,6 +36,8 @@ struct PlanCosts {
   // Fusion.
   size_t most_fused_items = 96;  // bounds compile time, and cuts an unrolled loop into pieces that share kernels
   size_t most_repeats = 4;       // of a cheap node, in place of storing it
+  int64_t most_repeated_steps =
+      0;  // behind such a node; with none, it must be one step from an array that is stored anyway
   int64_t least_repeated_bytes = 256 << 10;  // a smaller array is still in the cache when it is read
   int64_t small_pad_bytes = 192 << 10;       // filling this much whole takes about as long as a launch for each edge
   // A reduction stays apart from consumers in another layout, so that they can be transposed in blocks, only if the

@@ -140,8 +140,8 @@ void Planner::run(const Job& job, bool is_stage) {
   const std::unique_ptr<Scheduler> device = backend_.scheduler(job);
   const Digest key = key_of(job.graph, device->settings(), job.options.dumps(), job.report != nullptr);
   std::shared_ptr<const Plan> plan = find(key);
-  if (!plan && !job.report && !job.options.dumps() && backend_.device() == Device::Cpu) {
-    if (may_skip_planning(job.graph, device->costs()) && is_first_sight(key)) {
+  if (!plan && !job.report && !job.options.dumps()) {
+    if (backend_.device() == Device::Cpu && may_skip_planning(job.graph, device->costs()) && is_first_sight(key)) {
       plain_evaluator().run(job);
       return;
     }

@@ -38,7 +38,7 @@ class Planner final : public Executor {
   size_t steps_held_ = 0;
   std::unordered_map<const void*, int> readers_;  // how many of the plans were made for each constant's life
   std::unordered_set<Digest> seen_once_;
-  Stager stager_{[this](const Job& stage) { run(stage, true); }};
+  Stager stager_{backend_, [this](const Job& stage) { run(stage, true); }};
   ConstantWatch watch_{[this](const void* life) { drop_plans_for(life); }};
 };
 

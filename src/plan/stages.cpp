@@ -67,11 +67,12 @@ struct Stages final : Runnable {
     std::vector<Ref<Buffer>> buffers(handed.size());
     for (size_t index = 0; index < stages.size(); ++index) {
       const Stage& stage = stages[index];
-      Job part{.graph = stage.graph, .options = job.options};
+      Job part{.graph = stage.graph, .options = job.options, .queue = job.queue};
       if (job.has_written && !*job.has_written) part.has_written = job.has_written;
       for (const size_t array : stage.outputs) {
         if (array >= given) {
-          arrays[array] = (buffers[array - given] = Buffer::allocate(handed[array - given].bytes))->data();
+          arrays[array] =
+              (buffers[array - given] = backend->allocate_between_stages(handed[array - given].bytes))->data();
         }
         part.outputs.push_back(arrays[array]);
       }
@@ -86,6 +87,7 @@ struct Stages final : Runnable {
     }
   }
 
+  Backend* backend = nullptr;
   std::vector<Stage> stages;
   std::vector<Handed> handed;
 };
@@ -297,6 +299,7 @@ bool Stager::run(const Job& job, const PlanCosts& costs) {
   const std::shared_ptr<Stages> made = varies.empty() ? nullptr : Cutter(job, std::move(varies)).run(costs);
   if (!made) return false;
   ++staged_graphs;
+  made->backend = &backend_;
   made->run_each(job, [&](size_t index, Job& part) {
     part.plan = &made->stages[index].plan;
     run_stage_(part);

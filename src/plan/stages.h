@@ -10,6 +10,8 @@
 
 namespace rl {
 
+class Backend;
+
 // Spares the planning of a large graph that keeps coming with new sizes in a few of its nodes, as each token's does
 // when text is generated. Those nodes are cut out as stages of their own:
 //
@@ -18,7 +20,8 @@ namespace rl {
 // The stages with weights then find their plans again, and the others are small, and share one plan for each n.
 class Stager {
  public:
-  explicit Stager(std::function<void(const Job&)> run_stage) : run_stage_(std::move(run_stage)) {}
+  Stager(Backend& backend, std::function<void(const Job&)> run_stage)
+      : backend_(backend), run_stage_(std::move(run_stage)) {}
 
   // For a job that has no plan. False, with nothing done, if it had better get one.
   bool run(const Job& job, const PlanCosts& costs);
@@ -34,6 +37,7 @@ class Stager {
   // Empty until the graph has come often enough.
   std::vector<bool> find_varying(const Graph& graph);
 
+  Backend& backend_;
   std::function<void(const Job&)> run_stage_;
   std::mutex mutex_;
   std::unordered_map<Digest, History> histories_;

@@ -61,9 +61,11 @@ constexpr Rule kGpuRules[] = {
     {Autocasting::Widest,
      " addcdiv addcmul arctan2 atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot vdot "},
     {Autocasting::Host,
-     " binary_cross_entropy corrcoef cov gru inner linalg_matrix_power lstm matrix_power rnn_relu rnn_tanh "},
+     " binary_cross_entropy corrcoef cov cumulative_trapezoid gru inner ldexp linalg_matrix_power lstm matrix_power "
+     "mvlgamma rnn_relu rnn_tanh special_multigammaln sum_to_size trace trapezoid trapz "},
 };
 
+std::atomic<bool> widens_rms_norm = true;
 thread_local bool casts_products = false;
 
 Autocasting rule_among(std::span<const Rule> rules, std::string_view spaced_name) {
@@ -134,6 +136,7 @@ std::vector<Value> autocast_arguments(Autocasting rule, std::string_view op, std
   std::optional<DType> wanted;
   if (rule == Autocasting::Lower) wanted = lower;
   if (rule == Autocasting::Full || (rule == Autocasting::Widest && any_is(DType::Float32))) wanted = DType::Float32;
+  if (op.ends_with("::rms_norm") && !widens_rms_norm) wanted.reset();
   if (rule == Autocasting::Padding) {
     const std::string& mode = arguments[2]->as_str();
     if (mode == "replicate" || (mode == "reflect" && arguments[1]->items().size() < 6)) wanted = DType::Float32;
@@ -142,6 +145,8 @@ std::vector<Value> autocast_arguments(Autocasting rule, std::string_view op, std
   for (const Value* value : arguments) values.push_back(wanted ? cast_to(*value, *wanted) : *value);
   return values;
 }
+
+void set_autocast_widens_rms_norm(bool widens) { widens_rms_norm = widens; }
 
 Tensor autocast_factor(const Tensor& x) {
   return casts_products && is_eligible(x) ? cast(x, Recorder::current().mode.autocast.cpu.dtype) : x;

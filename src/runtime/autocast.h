@@ -31,6 +31,8 @@ struct AutocastRules {
 
 // The arguments of an operator as it is to get them. Raises where that is for the host to say.
 std::vector<Value> autocast_arguments(Autocasting rule, std::string_view op, std::span<const Value* const> arguments);
+// On a GPU. Versions of PyTorch differ in this.
+void set_autocast_widens_rms_norm(bool widens);
 // An operand of a product, inside an operator whose rule is Products.
 Tensor autocast_factor(const Tensor& x);
 

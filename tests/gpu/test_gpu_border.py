@@ -242,7 +242,7 @@ def test_memory_is_given_back():
 
 @needs_simulator
 def test_a_graph_follows_arguments_that_move():
-    compiled = jit.script(lambda x, w: ((x.relu() @ w).tanh() @ w).softmax(1) @ w)
+    compiled = jit.script(lambda x, w: ((((x.relu() @ w).tanh() @ w).softmax(1) @ w).sin() @ w).cos())
     xs, w = [torch.randn(40, 40) for _ in range(12)], torch.randn(40, 40)
     on_gpu, w_on_gpu = on("cuda", (xs, w))
     with counting() as counts:

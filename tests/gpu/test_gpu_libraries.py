@@ -81,6 +81,26 @@ def test_convolutions_and_their_gradients(kind, options, rank, dtype):
     check_gradients(lambda *args: convolve(*args, **options), *(t.sign().to(dtype) for t in (x, weight, exact(4))))
 
 
+NORMS = {
+    "batch": lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True),
+    "instance": lambda x, w, b: F.instance_norm(x, weight=w, bias=b),
+    "group": lambda x, w, b: F.group_norm(x, 2, w, b),
+    "layer": lambda x, w, b: F.layer_norm(x.transpose(1, 2), (4,), w, b),
+    "bare": lambda x, w, b: F.layer_norm(x, (4, 6)) * w[:, None] + b[:, None],
+}
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_two_derivatives_of_a_norm(name):
+    def derivatives(*args):
+        first = torch.autograd.grad(NORMS[name](*args).sin().sum(), args, create_graph=True)
+        return first, torch.autograd.grad(sum(x.square().sum() for x in first), args)
+
+    args = [torch.randn(shape, dtype=torch.float64).requires_grad_() for shape in [(3, 4, 6), 4, 4]]
+    check(derivatives, *args, strides=False)
+    check_gradients(lambda *args: NORMS[name](*args).sin(), *(x.detach().float() for x in args))
+
+
 def test_a_convolution_keeps_its_channels_last():
     check(nn.Conv2d(8, 16, 3), torch.randn(2, 8, 6, 6).contiguous(memory_format=torch.channels_last))
 

@@ -146,8 +146,7 @@ inline constexpr int kAllocationFailed = 3;
   X(kReductionOperation, 22, OPERATION_REDUCTION)                        \
   X(kReshapeOperation, 31, OPERATION_RESHAPE)                            \
   X(kRandom, 32, RNG)                                                    \
-  X(kRandomOperation, 33, OPERATION_RNG)                                 \
-  X(kKernelCache, 34, KERNEL_CACHE)
+  X(kRandomOperation, 33, OPERATION_RNG)
 
 #define RL_DNN_ATTRIBUTES(X)                                                     \
   X(kPointwiseMode, 0, POINTWISE_MODE)                                           \
@@ -167,7 +166,6 @@ inline constexpr int kAllocationFailed = 3;
   X(kPlanHandle, 400, EXECUTION_PLAN_HANDLE)                                     \
   X(kPlanConfiguration, 401, EXECUTION_PLAN_ENGINE_CONFIG)                       \
   X(kPlanWorkspace, 402, EXECUTION_PLAN_WORKSPACE_SIZE)                          \
-  X(kPlanKernelCache, 406, EXECUTION_PLAN_KERNEL_CACHE)                          \
   X(kForwardAlpha, 700, OPERATION_CONVOLUTION_FORWARD_ALPHA)                     \
   X(kForwardBeta, 701, OPERATION_CONVOLUTION_FORWARD_BETA)                       \
   X(kForwardConvolution, 702, OPERATION_CONVOLUTION_FORWARD_CONV_DESC)           \
@@ -193,7 +191,6 @@ inline constexpr int kAllocationFailed = 3;
   X(kPointwiseThird, 758, OPERATION_POINTWISE_TDESC)                             \
   X(kGraphHandle, 800, OPERATIONGRAPH_HANDLE)                                    \
   X(kGraphOperations, 801, OPERATIONGRAPH_OPS)                                   \
-  X(kGraphHasDynamicShapes, 803, OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED)        \
   X(kArrayAlignment, 900, TENSOR_BYTE_ALIGNMENT)                                 \
   X(kArrayType, 901, TENSOR_DATA_TYPE)                                           \
   X(kArraySizes, 902, TENSOR_DIMENSIONS)                                         \
@@ -222,8 +219,7 @@ inline constexpr int kAllocationFailed = 3;
   X(kRandomResult, 2310, OPERATION_RNG_YDESC)                                    \
   X(kRandomSeed, 2311, OPERATION_RNG_SEED)                                       \
   X(kRandomDetails, 2312, OPERATION_RNG_DESC)                                    \
-  X(kRandomOffset, 2313, OPERATION_RNG_OFFSET_DESC)                              \
-  X(kKernelCacheGraph, 2400, KERNEL_CACHE_OPERATION_GRAPH)
+  X(kRandomOffset, 2313, OPERATION_RNG_OFFSET_DESC)
 
 // Of an attribute's values.
 #define RL_DNN_FORMS(X)                              \

@@ -9,7 +9,6 @@
 
 #include "backends/cuda/dnn_graph.h"
 #include "backends/cuda/kernel.h"
-#include "base/text.h"
 
 namespace rl::cuda {
 namespace {
@@ -25,14 +24,6 @@ class AttentionGraph {
   AttentionGraph(const Graph& graph, const Node& node, bool is_deterministic)
       : graph_(graph), node_(node), call_(node.get<VendorCall>()), is_deterministic_(is_deterministic) {
     call_.kind == VendorCall::Attention ? add_forward() : add_backward();
-  }
-
-  DnnGraph::Wishes wishes() const {
-    const Dims bias = call_.has_bias ? shape_of(kBias) : Dims();
-    Dims traits{call_.kind,        how_.is_causal, how_.keeps_statistics, drops(),
-                is_deterministic_, query_.back(),  query_[1] == keys_[1]};
-    for (const int64_t size : bias) traits.push_back(size == 1);
-    return {true, is_deterministic_, format("{} {}", node_.dtype, traits)};
   }
 
   DnnGraph work;
@@ -176,12 +167,13 @@ bool has_attention(Context& context, const Graph& graph, const Node& node) {
     return false;
   }
   AttentionGraph attention(graph, node, /*is_deterministic=*/false);
-  return attention.work.is_supported(context, attention.wishes());
+  return attention.work.is_supported(context, {});
 }
 
 std::unique_ptr<VendorStep> make_attention(Context& context, const Graph& graph, const Node& node, const Queue& queue) {
   AttentionGraph attention(graph, node, queue.is_deterministic);
-  std::unique_ptr<VendorStep> step = std::move(attention.work).build(context, attention.wishes());
+  std::unique_ptr<VendorStep> step =
+      std::move(attention.work).build(context, {.is_deterministic = queue.is_deterministic});
   if (!step) fail("cuDNN has no kernel for this attention in {} on {}", node.dtype, context.device);
   return step;
 }

@@ -9,8 +9,6 @@
 
 namespace rl::cuda {
 
-class Descriptor;
-
 // A GPU's primary context, which PyTorch and the libraries use too, and what we keep in it. It lasts for ever.
 class Context {
  public:
@@ -46,7 +44,6 @@ class Context {
   Device device;
   int capability = 0;  // such as 90, for an H100
   std::recursive_mutex libraries;
-  std::unordered_map<std::string, std::shared_ptr<Descriptor>> kernel_caches;  // cuDNN's, by the family of a DnnGraph
 
  private:
   Handle handle_ = nullptr;

@@ -17,6 +17,8 @@ struct CostModel : PlanCosts {
     small_pad_bytes = 8 << 20;
     // Each array in a kernel takes registers.
     most_fused_items = 64;
+    most_repeats = 8;
+    most_repeated_steps = 6;
   }
 
   int64_t threads_to_fill = 1 << 17;    // about half of those that can be resident

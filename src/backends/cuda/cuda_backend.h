@@ -37,6 +37,7 @@ class CudaBackend final : public Gpu, Backend {
  private:
   Device device() const override { return context.device; }
   std::unique_ptr<Scheduler> scheduler(const Job& job) override;
+  Ref<Buffer> allocate_between_stages(int64_t bytes) override { return allocate(bytes, /*is_scratch=*/true); }
   void share_out(size_t count, const std::function<void(size_t)>& work) override;
   Ref<Buffer> stage_host_ranges(Job& job);
   void run_for_capture(Job job);

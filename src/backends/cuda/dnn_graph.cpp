@@ -1,34 +1,16 @@
 #include "backends/cuda/dnn_graph.h"
 
-#include <map>
-
 #include "backends/cuda/kernel.h"
 
 namespace rl::cuda {
 namespace {
 
 constexpr int64_t kScratchAlignment = 256;
-constexpr size_t kFirstWithKernelCaches = 90500;
 
 Owned create(int kind) {
   Handle handle = nullptr;
   cudnn().cudnnBackendCreateDescriptor(kind, &handle);
   return {handle, cudnn().cudnnBackendDestroyDescriptor.attempt};
-}
-
-bool shares_kernels(const DnnGraph::Wishes& wishes) {
-  return !wishes.family.empty() && cudnn().version() >= kFirstWithKernelCaches;
-}
-
-// With it, a new size takes milliseconds in place of a second.
-Handle kernel_cache_for(Context& context, const std::string& family, Handle graph) {
-  auto known = context.kernel_caches.find(family);
-  if (known == context.kernel_caches.end()) {
-    auto cache = std::make_shared<Descriptor>(dnn::kKernelCache);
-    cache->set(dnn::kKernelCacheGraph, graph).finish();
-    known = context.kernel_caches.emplace(family, std::move(cache)).first;
-  }
-  return known->second->get();
 }
 
 bool suits(const Descriptor& configuration, const DnnGraph::Wishes& wishes) {
@@ -219,14 +201,13 @@ DnnArray DnnGraph::random_mask(const Dims& sizes, double probability, const DnnA
   return result;
 }
 
-// Null if cuDNN refuses it.
-Handle DnnGraph::describe_graph(Context& context, const Wishes& wishes) {
+// Null if cuDNN refuses it. Its sizes are fixed: kernels that cuDNN 9.19 shares between sizes give wrong attention.
+Handle DnnGraph::describe_graph(Context& context) {
   Descriptor graph(dnn::kGraph);
   graph
       .set_all(dnn::kGraphOperations, dnn::kDescriptorForm, std::ssize(operations_),
                static_cast<const void*>(operations_.data()))
       .set(dnn::kGraphHandle, dnn::kHandleForm, context.dnn());
-  if (shares_kernels(wishes)) graph.set(dnn::kGraphHasDynamicShapes, dnn::kBoolForm, true);
   return graph.try_to_finish() ? descriptors_.emplace_back(std::move(graph)).get() : nullptr;
 }
 
@@ -253,8 +234,7 @@ void DnnGraph::offer_engines(Handle graph, const Wishes& wishes, const std::func
 
 bool DnnGraph::is_supported(Context& context, const Wishes& wishes) {
   bool has_engine = false;
-  offer_engines(describe_graph(context, wishes), wishes,
-                [&](Descriptor& /*configuration*/) { return has_engine = true; });
+  offer_engines(describe_graph(context), wishes, [&](Descriptor& /*configuration*/) { return has_engine = true; });
   return has_engine;
 }
 
@@ -262,13 +242,12 @@ bool DnnGraph::is_supported(Context& context, const Wishes& wishes) {
 // workspace, as FFTs may, is the last resort.
 std::unique_ptr<VendorStep> DnnGraph::build(Context& context, const Wishes& wishes) && {
   constexpr int64_t kLargeWorkspace = int64_t{1} << 30;
-  Handle graph = describe_graph(context, wishes);
+  Handle graph = describe_graph(context);
   std::optional<Descriptor> chosen;
   int64_t least = INT64_MAX;
   offer_engines(graph, wishes, [&](Descriptor& configuration) {
     Descriptor plan(dnn::kPlan);
     plan.set(dnn::kPlanConfiguration, configuration.get()).set(dnn::kPlanHandle, dnn::kHandleForm, context.dnn());
-    if (shares_kernels(wishes)) plan.set(dnn::kPlanKernelCache, kernel_cache_for(context, wishes.family, graph));
     if (!plan.try_to_finish()) return false;
     int64_t bytes = 0;
     plan.read(dnn::kPlanWorkspace, dnn::kIntegerForm, 1, &bytes);

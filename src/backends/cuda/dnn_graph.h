@@ -48,8 +48,6 @@ class DnnGraph {
   struct Wishes {
     bool allows_tensor_cores = true;
     bool is_deterministic = false;
-    // If cuDNN compiles kernels for the graph, the name of all graphs that differ from it in their sizes alone.
-    std::string family = {};
   };
 
   // At one of the step's addresses, and so many bytes on.
@@ -92,7 +90,7 @@ class DnnGraph {
   };
 
   DnnArray describe(DType dtype, const Dims& sizes, const Dims& strides, std::optional<Place> place);
-  Handle describe_graph(Context& context, const Wishes& wishes);
+  Handle describe_graph(Context& context);
   // Gives each suitable configuration to `take`, best first, until that says that it has had enough.
   void offer_engines(Handle graph, const Wishes& wishes, const std::function<bool(Descriptor&)>& take);
 

@@ -6,6 +6,8 @@ namespace rl::cuda {
 namespace {
 
 constexpr size_t kMostInstances = 8;
+// With fewer, a graph that has to be updated saves nothing.
+constexpr size_t kManySteps = 8;
 constexpr size_t kMostRecent = 2 * kMostInstances;
 
 bool differs(const Step& step, std::span<const int64_t> a, std::span<const int64_t> b) {
@@ -87,13 +89,13 @@ std::list<Graphs::Instance>::iterator Graphs::nearest(std::span<const Step> step
   return best;
 }
 
-bool Graphs::is_worth_building(std::span<const int64_t> arguments, bool has_alternative) {
+bool Graphs::is_worth_building(size_t step_count, std::span<const int64_t> arguments, bool has_alternative) {
   const Digest digest = digest_of(std::vector(arguments.begin(), arguments.end()));
   const bool has_come_back = std::ranges::count(recent_, digest) > 0;
   recent_.push_back(digest);
   if (recent_.size() > kMostRecent) recent_.pop_front();
   if (has_come_back && instances_.size() < kMostInstances && patience_ < int64_t{1} << kMostInstances) return true;
-  return !has_alternative && ++misses_ > patience_;
+  return !has_alternative && step_count >= kManySteps && ++misses_ > patience_;
 }
 
 bool Graphs::launch(std::span<Step> steps, std::span<const int64_t> arguments, const Queue& queue) {
@@ -102,7 +104,7 @@ bool Graphs::launch(std::span<Step> steps, std::span<const int64_t> arguments, c
   const auto may_build = [&] {
     return queue.may_capture || std::ranges::none_of(steps, [](const Step& step) { return bool(step.vendor); });
   };
-  const bool builds = !is_exact && may_build() && is_worth_building(arguments, best != instances_.end());
+  const bool builds = !is_exact && may_build() && is_worth_building(steps.size(), arguments, best != instances_.end());
   if (!builds && best == instances_.end()) return false;
   if (!builds) instances_.splice(instances_.begin(), instances_, best);
   try {

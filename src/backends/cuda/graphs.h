@@ -28,7 +28,7 @@ class Graphs {
 
   std::list<Instance>::iterator nearest(std::span<const Step> steps, std::span<const int64_t> arguments,
                                         const Queue& queue);
-  bool is_worth_building(std::span<const int64_t> arguments, bool has_alternative);
+  bool is_worth_building(size_t step_count, std::span<const int64_t> arguments, bool has_alternative);
   Instance build(std::span<Step> steps, std::span<const int64_t> arguments);
   void update(Instance& instance, std::span<Step> steps, std::span<const int64_t> arguments);
   Owned capture(Step& step, std::span<const int64_t> arguments);

@@ -8,9 +8,11 @@ namespace {
 
 // A normalized tensor, with the mean and the reciprocal deviation of each of the rows that it was normalized in.
 // In PyTorch, only those of a group norm pass gradients on.
-Value with_statistics(const Value& result, const Tensor& rows, double eps, const Dims& sizes) {
+Value with_statistics(const Value& result, const Tensor& rows, double eps, const Dims& sizes, bool is_wide = false) {
   const Moments moments(widened(rows), {1});
-  const auto shaped = [&](const Tensor& statistic) { return reshape(cast(statistic, rows.dtype()), sizes); };
+  const auto shaped = [&](const Tensor& statistic) {
+    return reshape(is_wide ? statistic : cast(statistic, rows.dtype()), sizes);
+  };
   return Value::tuple({result, shaped(moments.mean), shaped(moments.inverse_deviation(eps))});
 }
 
@@ -20,7 +22,7 @@ Value native_layer_norm(const Tensor& x, const Dims& shape, const Tensor& weight
   const Tensor result = layer_norm(x, shape, weight, bias, eps);
   Dims sizes = x.sizes();
   std::fill(sizes.end() - std::ssize(shape), sizes.end(), 1);
-  return with_statistics(result, as_rows(detached(x), check_shape(sizes)), eps, sizes);
+  return with_statistics(result, as_rows(detached(x), check_shape(sizes)), eps, sizes, is_gpu(x.device()));
 }
 
 Value native_group_norm(const Tensor& x, const Value& weight, const Value& bias, int64_t /*batch*/,
@@ -33,7 +35,14 @@ Value native_batch_norm(const Tensor& x, const Value& weight, const Value& bias,
                         const Value& variance, bool training, double momentum, double eps) {
   const Value result =
       call_operator("aten::batch_norm", {x, weight, bias, mean, variance, training, momentum, eps, false});
-  if (training) return with_statistics(result, as_rows(transpose(detached(x), 0, 1), x.size(1)), eps, {x.size(1)});
+  if (training)
+    return with_statistics(result, as_rows(transpose(detached(x), 0, 1), x.size(1)), eps, {x.size(1)},
+                           is_gpu(x.device()));
+  // A GPU's kernel gives the running statistics, where the CPU's gives none.
+  if (is_gpu(x.device())) {
+    const Tensor deviation = sqrt(widened(detached(variance.as_tensor())) + eps);
+    return Value::tuple({result, clone(widened(detached(mean.as_tensor()))), 1 / deviation});
+  }
   const Value empty = call_operator("aten::new_zeros", {x, 0});
   return Value::tuple({result, empty, empty});
 }

@@ -248,13 +248,13 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
          weight.size(-1), hint);
   }
   check_dtypes("linear", x, weight);
-  const Tensor result = widened(matmul(as_factor(x), transpose(as_factor(weight), 0, -1)));
+  const Tensor result = matmul(as_factor(x), transpose(as_factor(weight), 0, -1));
   if (!bias) return cast(result, x.dtype());
   check_dtypes("linear", x, bias);
   if (broadcast_shapes(result.sizes(), bias.sizes()) != result.sizes()) {
     fail("linear: bias {} does not fit a result of shape {}", bias.sizes(), result.sizes());
   }
-  return cast(result + widened(bias), x.dtype());
+  return cast(widened(result) + widened(bias), x.dtype());
 }
 
 // A vector is a row on the left and a column on the right, and that axis is dropped again.

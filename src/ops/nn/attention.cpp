@@ -166,7 +166,9 @@ Tensor vendor_attention(Input query, Input key, Input value, Input mask, double 
     call.bias = mask.dtype() == DType::Bool
                     ? apply(Prim::Select, query.dtype(), {distinct, number(0), number(-kRealInfinity)})
                     : distinct;
-    call.bias = expand(call.bias, replace_axes(call.bias, 3, 4, {key.size(2)}));
+    // cuDNN 9.19 takes a bias with one row for all queries, and then gives wrong gradients.
+    call.bias =
+        expand(call.bias, replace_axes(call.bias, 2, 4, {is_tracked ? query.size(2) : call.bias.size(2), key.size(2)}));
   }
   if (probability != 0) call.seed = full({kSeedWords}, 0, DType::Int64);
   if (!call.is_supported()) return {};

@@ -29,13 +29,13 @@ void check_parameters(Input x, Input weight, Input bias, int64_t filters) {
 }
 
 Tensor finished(Input sums, Input x, Input weight, Input bias) {
-  const Tensor result = bias ? sums + per_channel(widened(bias), sums.rank()) : sums;
+  const Tensor result = bias ? widened(sums) + per_channel(widened(bias), sums.rank()) : sums;
   return laid_out(cast(result, x.dtype()), is_channels_last(x) || is_channels_last(weight));
 }
 
 Tensor convolve_with_bias(Input x, Input weight, Input bias, const ConvGeometry& geometry) {
   check_parameters(x, weight, bias, weight.size(0));
-  return finished(widened(convolve(as_factor(x), as_factor(weight), geometry)), x, weight, bias);
+  return finished(convolve(as_factor(x), as_factor(weight), geometry), x, weight, bias);
 }
 
 Dims transposed_sizes(Input x, Input weight, const ConvGeometry& geometry, Setting extra) {

@@ -30,6 +30,40 @@ Tensor channel_parameter(std::string_view op, std::string_view name, Input value
       parameter(op, name, values.numel() == channels ? reshape(values, {channels}) : values, x, {channels}), x.rank());
 }
 
+// On a GPU, memory sets the pace, and the derivatives of a norm's own steps would keep a float32 copy of its input.
+bool needs_one_rule(Input x, Input weight, Input bias) {
+  return is_gpu(x.device()) && x.numel() > 0 && tracks({x, weight ? weight : x, bias ? bias : x});
+}
+
+// The norm of x in x's dtype, whose derivative keeps only x and its statistics. Those are given back too.
+std::pair<Tensor, Moments> with_one_rule(Input x, const Dims& axes, Input weight, Input bias, double eps) {
+  std::optional<GradModeScope> untracked(std::in_place, false);
+  const Moments moments(widened(x), axes);
+  const Tensor inverse = moments.inverse_deviation(eps);
+  const Tensor result = cast(moments.normalized(inverse, weight, bias), x.dtype());
+  untracked.reset();
+  const auto rule =
+      [axes, eps, kept = std::array{Saved(x), Saved(moments.mean), Saved(inverse), weight ? Saved(weight) : Saved()}](
+          Input gradient, size_t input, Input) {
+        const Tensor g = widened(gradient);
+        if (input == 2) return g;
+        const Tensor wide = widened(kept[0].get());
+        // For a second derivative, the statistics need their history.
+        const std::optional<Moments> again = grad_enabled() ? std::optional(Moments(wide, axes)) : std::nullopt;
+        const Tensor inverse = again ? again->inverse_deviation(eps) : kept[2].get();
+        const Tensor standard = (wide - (again ? again->mean : kept[1].get())) * inverse;
+        const Tensor scale = kept[3].get();
+        // A weight for each channel comes out of the sums, which are then those of the other two gradients.
+        const bool is_outside = !scale || broadcast_shapes(scale.sizes(), inverse.sizes()) == inverse.sizes();
+        const Tensor pull = is_outside || input == 1 ? g : g * scale;
+        if (input == 1) return pull * standard;
+        return (pull - kept_mean(pull, axes) - standard * kept_mean(pull * standard, axes)) *
+               (is_outside && scale ? inverse * scale : inverse);
+      };
+  const Tensor none = full({}, 0, x.dtype());
+  return {record(result, {x, weight ? weight : none, bias ? bias : none}, rule), moments};
+}
+
 // Batch norm takes its statistics over the whole batch, and instance norm over each member of it.
 template <bool per_instance>
 Tensor channel_norm(Input input, Input given_weight, Input given_bias, Input running_mean, Input running_variance,
@@ -54,13 +88,17 @@ Tensor channel_norm(Input input, Input given_weight, Input given_bias, Input run
   if (x.numel() == 0) return clone(input);
   Dims axes = axes_from(2, x);
   if (!per_instance) axes.push_back(0);
-  const Moments moments(x, axes);
+  const auto [normalized, moments] = [&]() -> std::pair<Tensor, Moments> {
+    if (needs_one_rule(input, weight, bias)) return with_one_rule(input, axes, weight, bias, eps);
+    const Moments plain(x, axes);
+    return {plain.normalized(1 / sqrt(plain.variance + eps), weight, bias), plain};
+  }();
   const auto update = [&](Input running, Input old, Input observed) {
     const Tensor overall = per_instance ? kept_mean(observed, {0}) : observed;
     assign(running, reshape(old * (1 - momentum) + overall * momentum, running.sizes()));
   };
   const double count = static_cast<double>(x.numel()) / static_cast<double>(moments.mean.numel());
-  Tensor result = finish(moments.normalized(1 / sqrt(moments.variance + eps), weight, bias));
+  Tensor result = finish(normalized);
   const GradModeScope untracked(false);
   if (mean) update(running_mean, mean, moments.mean);
   if (variance) update(running_variance, variance, moments.variance * (count / (count - 1)));
@@ -104,10 +142,15 @@ Tensor group_norm(Input x, int64_t groups, Input weight, Input bias, double eps)
     std::tie(sizes[0], sizes[1]) = std::tie(shape[1], shape[2]);
     return given ? reshape(channel_parameter(op, name, given, x), sizes) : given;
   };
-  const Moments moments(grouped, axes_from(2, grouped));
+  const Dims axes = axes_from(2, grouped);
   const Tensor scale = by_group("weight", weight);
-  const Tensor result =
-      clone(reshape(moments.normalized(moments.inverse_deviation(eps), scale, by_group("bias", bias)), x.sizes()));
+  const Tensor shift = by_group("bias", bias);
+  const auto normalized = [&] {
+    if (needs_one_rule(x, scale, shift)) return with_one_rule(view(x, shape), axes, scale, shift, eps).first;
+    const Moments moments(grouped, axes);
+    return moments.normalized(moments.inverse_deviation(eps), scale, shift);
+  };
+  const Tensor result = clone(reshape(normalized(), x.sizes()));
   return laid_out(cast(result, x.dtype()), is_channels_last(x));
 }
 
@@ -132,11 +175,12 @@ const Operators operators{
 Tensor layer_norm(Input x, const Dims& shape, Input weight, Input bias, double eps) {
   constexpr std::string_view op = "layer_norm";
   const Dims axes = normalized_axes(op, x, shape);
-  const Moments moments(real_input(op, x), axes);
+  const Tensor wide = real_input(op, x);
   const Tensor scale = parameter(op, "weight", weight, x, shape);
-  const Tensor result =
-      moments.normalized(moments.inverse_deviation(eps), scale, parameter(op, "bias", bias, x, shape));
-  return laid_out(cast(result, x.dtype()), false);
+  const Tensor shift = parameter(op, "bias", bias, x, shape);
+  if (needs_one_rule(x, scale, shift)) return laid_out(with_one_rule(x, axes, scale, shift, eps).first, false);
+  const Moments moments(wide, axes);
+  return laid_out(cast(moments.normalized(moments.inverse_deviation(eps), scale, shift), x.dtype()), false);
 }
 
 }  // namespace rl
