@@ -19,7 +19,7 @@ HERE = Path(__file__).resolve().parent
 SECONDS_FOR_TESTS = 190
 SECONDS_IN_ALL = 465
 WORKLOADS = ["pointwise", "policy", "lstm", "train_step", "graph_attention", "minilm", "resnet50", "unet"]
-PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+PYTEST = ["-m", "pytest", "--verbosity=-1", "--tb=short", "-p", "no:cacheprovider"]
 BENCHMARK = ["-m", "benchmarks", "gpu"]
 
 
@@ -31,14 +31,15 @@ class Job:
             self.process = subprocess.Popen(command, cwd=HERE, stdout=log, stderr=log, start_new_session=True)
 
     def finish(self, deadline):
-        """Whether it passed, and its last line."""
+        """Whether it passed, and its summary: the last line that starts with its name, or else with a count."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(max(deadline - time.monotonic(), 0))
         status = self.process.poll()
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         lines = self.log.read_text(errors="replace").strip().splitlines() or ["no output"]
-        return status == 0, "it ran out of time" if status is None else lines[-1]
+        summaries = [line for line in lines if line.startswith(self.name) or line[:1].isdigit()] or lines
+        return status == 0, "it ran out of time" if status is None else summaries[-1]
 
 
 def install(scratch, rehearses):
@@ -91,7 +92,7 @@ def main():
         left = start + SECONDS_IN_ALL - time.monotonic()
         job = Job(name, [*BENCHMARK, name, "--rounds", "3", "--seconds", "0.2"], Path(scratch.name))
         passed, line = job.finish(time.monotonic() + min(left, 2 * left / (len(workloads) - done)))
-        outcomes[name] = passed and "rushlight:" not in line, line.removeprefix(name).strip()
+        outcomes[name] = passed and " ms " in line, line.removeprefix(name).strip()
         with (logs / "benchmark.log").open("a" if done else "w") as log:
             log.write(job.log.read_text(errors="replace"))
 

@@ -38,5 +38,8 @@ def on_gpu(op, arguments):
 
 if __name__ == "__main__":
     torch._C._set_cudnn_allow_tf32(False)
+    # These give other statistics on a GPU than on the CPU. gpu_autocast.py compares them there.
+    for name in ("native_batch_norm", "_native_batch_norm_legit"):
+        del operator_database.ENTRIES[name]
     operator_database.CAPTURES["trace"] = on_gpu
     sys.exit(operator_database.main())
