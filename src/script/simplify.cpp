@@ -1,6 +1,7 @@
 #include "script/simplify.h"
 
 #include "runtime/protocol.h"
+#include "script/broadcasting_lists.h"
 #include "script/generators.h"
 #include "script/scopes.h"
 #include "script/syntax_builder.h"
@@ -157,6 +158,7 @@ class Simplifier {
 }  // namespace
 
 FunctionSyntax simplified(FunctionSyntax function, const Resolver& resolve) {
+  repeat_broadcast_numbers(function, resolve);
   Simplifier(function, resolve).run();
   return function;
 }

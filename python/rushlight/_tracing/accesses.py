@@ -26,7 +26,7 @@ import torch
 
 from rushlight import _native
 from rushlight._standins.modules import GLOBAL_HOOKS
-from rushlight._tracing import sites, threads
+from rushlight._tracing import cached_sizes, sites, threads
 from rushlight._tracing.bytecode import Step
 from rushlight._tracing.lookups import Lookups, is_a
 from rushlight._tracing.reads import CONTAINERS, RANDOM_SOURCES, Reads
@@ -143,6 +143,10 @@ class Accesses:
     def contains(self, step: Step, key: Any, container: Any) -> None:
         self._lookups.membership(container, key)
 
+    def compare_identity(self, step: Step, *operands: Any) -> None:
+        if not self._reads.is_by_library and all(is_a(operand, torch.Tensor) for operand in operands):
+            self._reads.identity_site = self._reads.identity_site or sites.user_site()
+
     def measure(self, step: Step, value: Any) -> None:
         if is_a(value, numpy.ndarray):
             self._reads.whole(value)
@@ -188,13 +192,17 @@ class Accesses:
     def call_unpacked(self, step: Step, callee: Any, args: Any, kwargs: Any = None) -> None:
         self.iterate(step, args)
         self._lookups.items(kwargs)
-        named = kwargs.values() if type(kwargs) is dict else ()
-        self._call(callee, [*(args if type(args) in (tuple, list) else ()), *named], bool(named))
+        named = kwargs if type(kwargs) is dict else {}
+        self._call(callee, [*(args if type(args) in (tuple, list) else ()), *named.values()], tuple(named))
 
     def call(self, step: Step, callee: Any, *args: Any) -> None:
-        self._call(callee, list(args[:-1] if step.argument else args), step.argument)
+        if step.argument is None:
+            self._call(callee, list(args[:-1]), args[-1])
+        else:
+            self._call(callee, list(args), step.argument)
 
-    def _call(self, callee: Any, args: list[Any], has_keywords: bool) -> None:
+    def _call(self, callee: Any, args: list[Any], keywords: tuple[str, ...]) -> None:
+        """`keywords` names the last of the `args`."""
         lookups, cls = self._lookups, type(callee)
         lookups.function(callee)
         if not self._reads.is_by_library and threads.hands_over(callee):
@@ -203,9 +211,9 @@ class Accesses:
         if cls is types.FunctionType:
             return
         if cls is types.MethodType:
-            self._call(callee.__func__, [callee.__self__, *args], has_keywords)
+            self._call(callee.__func__, [callee.__self__, *args], keywords)
         elif is_a(callee, functools.partial):
-            self._call(callee.func, [*callee.args, *args, *callee.keywords.values()], True)
+            self._call(callee.func, [*callee.args, *args, *callee.keywords.values()], (*keywords, *callee.keywords))
         elif id(callee) in _AS_METHODS and args:
             self._method(_AS_METHODS[id(callee)], args[0], args[1:])
         elif is_a(callee, _UNBOUND) and args:
@@ -234,7 +242,7 @@ class Accesses:
             self._copy_from(args)
             self._copy_from(pair for pairs in args[:1] if type(pairs) in (list, tuple) for pair in pairs)
         elif cls is _CACHED:
-            self._cached(callee, args, has_keywords)
+            self._cached(callee, args, keywords)
         elif id(callee) not in _READ_NOTHING and not self._runs_python(callee):
             self._consume(callee, args)
 
@@ -243,14 +251,18 @@ class Accesses:
         members = [self._lookups.member(classes.__mro__, name) for name in names]
         return any(is_a(member, (types.FunctionType, staticmethod)) for member in members)
 
-    def _cached(self, function: Any, args: list[Any], has_keywords: bool) -> None:
+    def _cached(self, function: Any, args: list[Any], keywords: tuple[str, ...]) -> None:
         """Guards what a `functools.cache` returns, which may change if it is cleared.
 
         The check is deferred, since calling it now would fill the cache, and the trace would not see the function run.
         """
         is_plain = all(type(argument) in (int, float, bool, str, types.NoneType) for argument in args)
-        if is_plain and not has_keywords and not self._reads.is_by_library:
+        if is_plain and not keywords and not self._reads.is_by_library:
             self._reads.later(function, (_applied, tuple(args)), f"what {function.__name__} has cached")
+        elif not is_plain and not self._reads.is_for_output:
+            count = len(args) - len(keywords)
+            named = dict(zip(keywords, args[count:], strict=True))
+            self._reads.is_passing_cache = cached_sizes.can_follow(function, tuple(args[:count]), named)
 
     def _read_clock(self) -> None:
         if not self._reads.is_for_output:

@@ -1,6 +1,6 @@
 """Scans the user's bytecode for tests that Python gives no way to intercept, so that the tracer can allow for them.
 
-`a is b` and `isinstance(x, torch.FloatTensor)` get guards on the arguments. A function with `type(n) is int` is given
+`id(a)` and `isinstance(x, torch.FloatTensor)` get guards on the arguments. A function with `type(n) is int` is given
 plain ints, since it would notice the tracer's numbers.
 """
 
@@ -25,7 +25,7 @@ _COMPARISONS = ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
 class Questions(NamedTuple):
     """The first place where a code object makes each kind of test, or None."""
 
-    identity: Site | None  # a is b
+    identity: Site | None  # id(a), operator.is_(a, b)
     legacy_type: Site | None  # isinstance(x, torch.FloatTensor)
     exact_type: Site | None  # type(n) is int
 
@@ -39,9 +39,7 @@ def questions_in(code: CodeType) -> Questions:
         line = lines.get(step.offset) or line
         site = Site(code.co_filename, line, code.co_name)
         name = step.argval if step.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD") else ""
-        # `x is None` and `x is SOME_GLOBAL` say nothing about two arguments.
-        is_between_values = step.opname == "IS_OP" and steps[index - 1].opname not in ("LOAD_CONST", "LOAD_GLOBAL")
-        if is_between_values or name in ("is_", "is_not") or (name, step.opname) == ("id", "LOAD_GLOBAL"):
+        if name in ("is_", "is_not") or (name, step.opname) == ("id", "LOAD_GLOBAL"):
             found.setdefault("identity", site)
         if "isinstance" in code.co_names and _LEGACY_TYPE.fullmatch(name):
             found.setdefault("legacy_type", site)

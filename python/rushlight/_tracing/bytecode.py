@@ -32,6 +32,7 @@ _ACTIONS = {
         ("merge", 1, "DICT_UPDATE DICT_MERGE"),
         ("compute", 1, "UNARY_NEGATIVE UNARY_POSITIVE UNARY_INVERT FORMAT_SIMPLE CONVERT_VALUE"),
         ("compute", 2, "COMPARE_OP FORMAT_WITH_SPEC MATCH_KEYS"),
+        ("compare_identity", 2, "IS_OP"),
         ("match_class", 3, "MATCH_CLASS"),
     )
     for name in names.split()
@@ -46,7 +47,7 @@ class Step(NamedTuple):
     action: str
     operands: int
     depth: int  # of the value stack, for the versions of Python that do not store it
-    argument: Any  # a name, or for a cell its name and its slot
+    argument: Any  # a name; for a cell its name and slot; for a call its keywords, or None if they are on the stack
     is_update: bool  # whether it stores what an operator has just computed, as in `count += 1`
 
 
@@ -112,7 +113,7 @@ def steps_of(code: CodeType) -> dict[int, Step]:
     """The code's steps, keyed by the offset at which the interpreter reports each instruction."""
     instructions = list(dis.get_instructions(code))
     depths = _stack_depths(code, instructions) if (3, 12) <= _VERSION < (3, 14) else {}
-    steps, prefix = {}, None
+    steps, prefix, keywords = {}, None, ()
     for place, instruction in enumerate(instructions):
         name, argument = instruction.opname, instruction.argval
         if name == "EXTENDED_ARG":
@@ -120,13 +121,15 @@ def steps_of(code: CodeType) -> dict[int, Step]:
             continue
         # Before 3.12, an instruction is reported at the offset of its first EXTENDED_ARG prefix.
         offset, prefix = instruction.offset if prefix is None or _VERSION >= (3, 12) else prefix, None
+        if name == "KW_NAMES":
+            keywords = code.co_consts[instruction.arg or 0]
         action = _action_of(instruction)
         if action is None or (name.endswith("_DEREF") and argument not in code.co_freevars):
             continue
         if name.endswith("_DEREF"):
             argument = argument, (instruction.arg or 0) + (code.co_nlocals if _VERSION < (3, 11) else 0)
         elif name in _CALLS:
-            argument = name.endswith("_KW")
+            argument, keywords = None if name.endswith("_KW") else keywords, ()
         is_update = name.startswith("STORE_") and _follows_arithmetic(instructions, place)
         steps[offset] = Step(*action, depths.get(instruction.offset, 0), argument, is_update)
     return steps

@@ -74,6 +74,7 @@ class FrameWatcher:
             return False
         if not code.steps:
             return None
+        self._reads.is_passing_cache = False
         caller: Any = frame.f_back
         if (outer := self._codes.get(id(caller.f_code))) and caller.f_lineno in outer.output_lines:
             self._for_output.append((frame, self._reads.mark()))
@@ -96,7 +97,7 @@ class FrameWatcher:
         code = self._codes.get(id(frame.f_code))
         if code is None or self._muted is not None:
             return
-        step = code.steps.get(offset)
+        step, self._reads.is_passing_cache = code.steps.get(offset), False
         if step is None:
             self._reads.is_for_output = False
             return

@@ -88,6 +88,8 @@ class Number:
         return complex(self.pinned())
 
     def __hash__(self) -> int:
+        if self.is_live() and current.tracer().reads.is_passing_cache:
+            return id(self.source)  # see cached_sizes.py
         return hash(self.pinned())
 
     def __repr__(self) -> str:

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import math
 import threading
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -211,6 +212,13 @@ def _encode(
     return transformer.encode(encoder, src, mask, src_key_padding_mask, is_causal, infers)
 
 
+def _expected_state_size(original: Any, layer: Any, input: Any, batch_sizes: Any) -> Any:
+    """A recurrent layer takes `int` of a packed sequence's batch size, which would pin it."""
+    if batch_sizes is not None:
+        input = types.SimpleNamespace(size=lambda dim: batch_sizes[0].item())
+    return original(layer, input, None)
+
+
 def _is_tracing(original: Any) -> bool:
     return True
 
@@ -231,6 +239,8 @@ _HANDLERS: list[tuple[Any, str, Callable[..., Any]]] = [
     (checkpoint.CheckpointFunction, "apply", _skip_checkpoint),
     (nn.Parameter, "__new__", _make_parameter),
     (nn.TransformerEncoder, "forward", _encode),
+    (nn.RNNBase, "get_expected_hidden_size", _expected_state_size),
+    (nn.LSTM, "get_expected_cell_size", _expected_state_size),
     (torch._C, "_is_tracing", _is_tracing),
     (torch, "is_grad_enabled", _is_grad_enabled),
     (torch, "is_autocast_enabled", _is_autocast_enabled),

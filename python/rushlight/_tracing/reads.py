@@ -65,7 +65,9 @@ class Reads:
         self.is_for_output = False
         self.is_by_library = False
         self.is_lenient = False  # whether what is read now is dropped if the run itself changes it
+        self.is_passing_cache = False  # whether the running instruction is a call that should miss its cache
         self.clock_site: sites.Site | None = None
+        self.identity_site: sites.Site | None = None  # where `is` first compared two tensors
         self.shared_array: Any = None  # an array whose memory is about to be shared with a tensor
         self._count_effects = count_effects
         self._place = (0, 0)
@@ -178,6 +180,15 @@ class Reads:
             self.summary(owner, Question.CALL, (numpy.ndarray.tobytes,), subject)
         else:
             self.summary(owner, Question.CONTENTS, None, subject)
+
+    def depends_on_order(self, table: dict[Any, Any]) -> bool:
+        """Whether the run has done more with a dict than look up keys and take its length."""
+        history = self.history(table)
+        return history.before is not None or not all(
+            read.question in (Question.ITEM, Question.SIZE)
+            or (read.question is Question.CALL and read.key[0] is dict.__contains__)
+            for read in history.reads.values()
+        )
 
     def later(self, owner: Any, call: tuple[Any, ...], subject: str) -> None:
         """Records a check whose expected value is computed only when the run has ended."""

@@ -123,7 +123,10 @@ class _Run(Tracer):
             self.refuse("it leaves the grad mode changed")
         if autocast != current_modes():
             self.refuse("it leaves autocast changed")
+        if self.reads.identity_site is not None:
+            asked["identity"] = self.reads.identity_site
         self.guard_questions(asked, start)
+        self.drop_unneeded_orders()
         tensors = structures.tensors_in((args, kwargs))
         self.can_separate_arguments = "identity" not in asked and len(set(map(id, tensors))) < len(tensors)
         self.lookups.copied(output, *self.lent_copies())

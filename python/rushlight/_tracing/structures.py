@@ -9,10 +9,12 @@ import enum
 import operator
 import sys
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.distributions import Distribution, Transform
 
 _NAMES = {int: "int", float: "float", bool: "bool", str: "str", type(None): "NoneType"}
 _NAMES |= {torch.dtype: "dtype", torch.device: "Device"}
@@ -20,10 +22,12 @@ _KNOWN = (torch.Tensor, int, float, str, enum.Enum)
 
 
 def is_record(value: object) -> bool:
-    """Whether it is a plain bag of attributes: a dataclass or a namespace."""
+    """Whether it is a plain bag of attributes: a dataclass, a namespace, or a distribution or its transform."""
     cls = type(value)
     if issubclass(cls, (dict, torch.nn.Module)):
         return False
+    if issubclass(cls, (Distribution, Transform)):
+        return True
     return dataclasses.is_dataclass(cls) or cls in (types.SimpleNamespace, argparse.Namespace)
 
 
@@ -48,6 +52,8 @@ def parts_of(value: Any) -> dict[Any, Any] | None:
         return {"start": value.start, "stop": value.stop, "step": value.step}
     if not is_record(value):
         return None
+    if isinstance(value, Transform) and isinstance(vars(value).get("_inv"), weakref.ref):
+        return vars(value) | {"_inv": None}  # it makes its inverse again when that is gone
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
     declared = {field.name: getattr(value, field.name) for field in fields if hasattr(value, field.name)}
     return declared | getattr(value, "__dict__", {})

@@ -119,6 +119,7 @@ class Tracer:
         self._originals: dict[int, tuple[weakref.ref[Any], Any]] = {}
         self._shared: dict[tuple[Any, ...], Node] = {}
         self._lent: list[tuple[Any, Any, dict[Any, Any], Node]] = []
+        self._key_guards: list[tuple[Any, Node, list[Node]]] = []  # (dict, the guard on its order, those on each key)
 
     def site(self) -> Site:
         return self.fixed_site or sites.user_site()
@@ -385,13 +386,15 @@ class Tracer:
         elif parts is None or isinstance(value, slice):
             return self._bind_leaf(value, node, follow)
         else:
-            self._guard_keys(value, parts, node)
+            key_guards = self._guard_keys(value, parts, node)
             by_name = structures.is_record(value)
             parts = {key: self.bind(part, self.part(node, key, by_name), follow, seen) for key, part in parts.items()}
             bound = structures.rebuilt(value, dict(parts))
             if isinstance(value, tuple):
                 return bound
             self.lend(bound, value, node)
+            if key_guards:
+                self._key_guards.append((bound, key_guards[0], key_guards[1:]))
         if seen is not None:
             seen[id(value)] = bound, node
         return bound
@@ -412,19 +415,35 @@ class Tracer:
             self.refuse(f"`{node.text()}` is a {type(value).__name__}, which could change unseen")
         return value
 
-    def _guard_keys(self, value: Any, parts: dict[Any, Any], node: Node) -> None:
+    def _guard_keys(self, value: Any, parts: dict[Any, Any], node: Node) -> list[Node]:
+        """If a dict's order may turn out not to matter, returns the guard on that, and then a spare one for each key."""
         if structures.is_record(value):
             self.guard_type(node, type(value))
-            return
+            return []
         if not isinstance(value, torch.Size):
             self.guard_type(node, next((cls for cls in (tuple, list) if isinstance(value, cls)), dict))
         self.guard_length(node, len(value))
-        if isinstance(value, dict) and value:
-            keys = self.add(
-                Kind.OPERATOR, "aten::list", self.add(Kind.METHOD, "keys", node, is_query=True), is_query=True
-            )
-            condition = self.query("aten::eq", keys, self.node_of(list(parts)))
-            self.guard(condition, True, f"the keys of `{node.text()}` are {list(parts)}")
+        if not isinstance(value, dict) or not value:
+            return []
+        keys = self.add(Kind.OPERATOR, "aten::list", self.add(Kind.METHOD, "keys", node, is_query=True), is_query=True)
+        condition = self.query("aten::eq", keys, self.node_of(list(parts)))
+        self.guard(condition, True, f"the keys of `{node.text()}` are {list(parts)}")
+        if len(parts) == 1 or not all(type(key) in (str, int) for key in parts):
+            return []
+        guards = [self._shared[Kind.GUARD, condition]]
+        for key in parts:
+            has_it = self.query("aten::__contains__", node, self.constant(key))
+            assumption = f"`{node.text()}` has the key {key!r}"
+            guards.append(self.add(Kind.GUARD, assumption, has_it, value=True, is_query=True))
+        return guards
+
+    def drop_unneeded_orders(self) -> None:
+        """A dict that the program has only looked things up in may have its keys in any order."""
+        for bound, in_order, each_key in self._key_guards:
+            if not self.reads.depends_on_order(bound):
+                in_order.is_query = True
+                for guard in each_key:
+                    guard.is_query = False
 
     def lend(self, bound: Any, value: Any, node: Node) -> None:
         """Notes that the program has the copy `bound` in place of a mutable `value`, so changes can be copied back."""
