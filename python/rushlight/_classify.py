@@ -36,6 +36,9 @@ _UNNAMED_TYPES: dict[str, type] = {
     **{f"dict_{part}": type(getattr({}, part)()) for part in ("keys", "values", "items")},
 }
 _TRANSFORMS = ("torch._functorch.", "torch.func.")
+# What talks to other processes. That is PyTorch's job, so leaving it to Python is no fallback.
+_COLLECTIVES = "torch.distributed.distributed_c10d"
+_REDUCER_STEPS = ("DistributedDataParallel._pre_forward", "DistributedDataParallel._post_forward")
 _SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -174,6 +177,8 @@ def _classify_function(function: types.FunctionType) -> tuple[Any, ...]:
 
         if function in SWITCHES:
             return "host", "autocast on that device is not supported", False
+    if function.__module__ == _COLLECTIVES or name in _REDUCER_STEPS:
+        return "host", f"{name} belongs to torch.distributed", True
     if function.__code__.co_flags & _SUSPENDS:
         return "host", f"{name} is a coroutine", False
     if str(function.__globals__.get("__name__")).startswith(_TRANSFORMS):

@@ -95,6 +95,10 @@ def _do_nothing(*args: Any) -> None:
     pass
 
 
+def _run_wrapped(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return wrapper.module(*args, **kwargs)
+
+
 def stand_in(value: Any) -> tuple[Any, ...] | None:
     """A function, and the arguments that go before those of a call."""
     if parts := graphs.stand_in(value):
@@ -138,6 +142,7 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     nn.modules.utils._triple: _repeater(3),
     nn.modules.utils._quadruple: _repeater(4),
     torch._assert: _assert,
+    nn.parallel.DistributedDataParallel._run_ddp_forward: _run_wrapped,  # the rest of it is for torch.compile
     nn.TransformerEncoder.forward: transformer.forward,
     # The fast path calls fused operators of PyTorch's, where we fuse the plain one ourselves.
     torch.backends.mha.get_fastpath_enabled: lambda: False,

@@ -1,7 +1,8 @@
-"""A scripted module under DistributedDataParallel. Run as a script, this file is one of the two processes."""
+"""Scripted modules and steps under DistributedDataParallel. Run as a script, this file is one of the two processes."""
 
 import datetime
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,11 @@ import rushlight as jit
 
 PROCESSES = 2
 SECONDS = 240
+WRAPPER_OPTIONS = [{}, {"find_unused_parameters": True}, {"gradient_as_bucket_view": True}]
+EXAMPLE = Path(__file__).parents[3] / "examples/train_distributed.py"
+needs_gloo = pytest.mark.skipif(
+    not (distributed.is_available() and distributed.is_gloo_available()), reason="PyTorch has no gloo"
+)
 
 
 class Branching(nn.Module):
@@ -55,6 +61,32 @@ def train(prepare, rank, skips_a_layer):
     return {"losses": losses, "weights": weights, "buffers": dict(module.named_buffers())}
 
 
+def whole_step(optimizer, model, batches, deep):
+    optimizer.zero_grad()
+    with model.no_sync():
+        F.cross_entropy(model(batches[0][0], deep), batches[0][1]).backward()
+    loss = F.cross_entropy(model(batches[1][0], deep=deep), batches[1][1])
+    loss.backward()
+    norm = nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+    optimizer.step()
+    total = loss.detach().clone()
+    distributed.all_reduce(total)
+    return loss.detach(), total / distributed.get_world_size(), norm
+
+
+def train_by_steps(step, rank, options):
+    torch.manual_seed(rank)
+    module = Branching()
+    model = nn.parallel.DistributedDataParallel(module, **options)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    losses = []
+    for count in range(6):
+        batches = [(torch.randn(8, 4), torch.randint(3, (8,))) for _ in range(2)]
+        losses.append(step(optimizer, model, batches, "find_unused_parameters" not in options or count > rank + 1))
+    weights = {name: parameter.detach() for name, parameter in module.named_parameters()}
+    return {"losses": losses, "weights": weights, "buffers": dict(module.named_buffers())}
+
+
 def work(rank, folder):
     distributed.init_process_group(
         "gloo",
@@ -64,21 +96,36 @@ def work(rank, folder):
         timeout=datetime.timedelta(seconds=SECONDS),
     )
     results = [[train(prepare, rank, skips) for skips in (False, True)] for prepare in (jit.script, lambda m: m)]
+    for found, step in zip(results, (jit.script(whole_step), whole_step), strict=True):
+        found += [train_by_steps(step, rank, options) for options in WRAPPER_OPTIONS]
     torch.save(results, folder / f"{rank}.pt")
     distributed.barrier()
     distributed.destroy_process_group()
 
 
-@pytest.mark.skipif(not (distributed.is_available() and distributed.is_gloo_available()), reason="PyTorch has no gloo")
+def environment():
+    return {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+
+
+@needs_gloo
+def test_the_example_under_torchrun():
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [sys.executable, "-m", "torch.distributed.run", *meeting, f"--nproc-per-node={PROCESSES}", EXAMPLE]
+    with subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE, text=True) as launcher:
+        try:
+            printed = launcher.communicate(timeout=SECONDS)[0]
+        finally:
+            launcher.terminate()  # which, unlike a kill, lets it end its workers
+    assert launcher.returncode == 0
+    loss, eager_loss, from_eager, among_processes = map(float, re.findall(r"\d+\.\d+", printed))
+    assert loss == pytest.approx(eager_loss, abs=1e-4) and loss < 0.5  # guessing gives 0.69
+    assert from_eager < 1e-4 and among_processes == 0
+
+
+@needs_gloo
 def test_two_processes_train_as_eager_does(tmp_path):
-    environment = {
-        **os.environ,
-        "GLOO_SOCKET_IFNAME": "lo",
-        "OMP_NUM_THREADS": "1",
-        "PYTHONPATH": os.pathsep.join(sys.path),
-    }
     commands = [[sys.executable, __file__, str(rank), tmp_path] for rank in range(PROCESSES)]
-    workers = [subprocess.Popen(command, env=environment) for command in commands]
+    workers = [subprocess.Popen(command, env=environment()) for command in commands]
     try:
         assert [worker.wait(SECONDS) for worker in workers] == [0] * PROCESSES
     finally:
