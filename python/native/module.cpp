@@ -110,6 +110,13 @@ nb::object parameters_of(const Handle& handle) {
   });
 }
 
+std::string find_host_schema(const std::string& name, const std::string& overload) {
+  return in_python([&] {
+    const nb::object find = nb::module_::import_("rushlight._load").attr("host_schema");
+    return python_text(find(to_python_str(name), to_python_str(overload)));
+  });
+}
+
 Value make_host_tensor(const HostTensor& tensor) {
   return in_python([&] {
     Border& border = Border::current();
@@ -127,7 +134,7 @@ nb::tuple load(nb::handle path_or_bytes, const nb::str& name, const nb::str& dev
     const auto data = nb::borrow<nb::bytes>(path_or_bytes);
     const std::string_view bytes(data.c_str(), data.size());
     const std::string shown = python_text(name);
-    LoadOptions options{.make_host_tensor = make_host_tensor};
+    LoadOptions options{.make_host_tensor = make_host_tensor, .find_host_schema = find_host_schema};
     if (nb::len(device) > 0) {
       options.device = usable_device(device_named(python_text(device)));
     } else {

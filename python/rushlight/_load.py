@@ -68,6 +68,13 @@ def host_tensor(
         return tensor.requires_grad_(requires_grad)
 
 
+def host_schema(name: str, overload: str) -> str:
+    """The schema of an operator that is registered with PyTorch, or an empty string."""
+    torch = loaded_torch()
+    schemas = [] if torch is None else torch._C._jit_get_schemas_for_operator(name)
+    return next((str(schema) for schema in schemas if (schema.overload_name or "default") == overload), "")
+
+
 def _names_of(custom_operators: Iterable[str]) -> list[str]:
     names = list(custom_operators)
     if isinstance(custom_operators, str) or not all(isinstance(name, str) for name in names):

@@ -25,6 +25,8 @@ struct LoadOptions {
   // Where its tensors go. With none, each goes where it was.
   std::optional<Device> device = Device::Cpu;
   HostTensorMaker make_host_tensor = nullptr;
+  // The schema of an overload that is registered with the host, or else "".
+  std::function<std::string(const std::string& name, const std::string& overload)> find_host_schema = nullptr;
 };
 
 // To be called inside run_call, since loading runs the archive's __setstate__ methods. Its tensors are marked as

@@ -64,7 +64,8 @@ class ForwardWriter {
     read_parameters(read_tree(text_field(call, "in_spec"), named_tuples), optional_field(call, "forward_arg_names"));
   }
 
-  Ref<Callable> make() {
+  Ref<Callable> make(SchemaFinder find_schema) {
+    out_.find_schema = std::move(find_schema);
     std::string run = out_.variable("run");
     while (std::ranges::count(names_, run) > 0) run = out_.variable("run");
     write_run(run);
@@ -208,7 +209,9 @@ class ForwardWriter {
 
 }  // namespace
 
-Ref<Callable> make_forward(const Value& program) { return ForwardWriter(program).make(); }
+Ref<Callable> make_forward(const Value& program, SchemaFinder find_schema) {
+  return ForwardWriter(program).make(std::move(find_schema));
+}
 
 std::string weight_name(const Value& input_spec) {
   const auto [kind, spec] = Variant(input_spec);

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "archive/exported/functionalized.h"
 #include "archive/exported/json.h"
 #include "runtime/complex_number.h"
 #include "runtime/protocol.h"
@@ -62,6 +63,7 @@ constexpr std::pair<std::string_view, std::string_view> kNumberForms[] = {
 constexpr std::string_view kOperatorPrefix = "torch.ops.";
 constexpr std::string_view kControlPrefix = "torch.ops.higher_order.";
 constexpr std::string_view kWithEffects = "torch.ops.higher_order.with_effects";
+constexpr std::string_view kFunctionalized = "torch.ops.higher_order.auto_functionalized";
 constexpr int64_t kPositional = 1;
 constexpr int64_t kStridedLayout = 7;
 
@@ -120,11 +122,27 @@ double real_in(const Value& value) {
   fail("the program has the string {} where a number belongs", repr(value));
 }
 
+// The package and the name in torch.ops.PACKAGE.NAME.OVERLOAD.
+std::pair<std::string, std::string> operator_in(const std::string& target) {
+  const size_t first = target.find('.', kOperatorPrefix.size());
+  const size_t last = target.rfind('.');
+  const bool has_parts = target.starts_with(kOperatorPrefix) && first < last;
+  const std::string package = has_parts ? target.substr(kOperatorPrefix.size(), first - kOperatorPrefix.size()) : "";
+  const std::string name = has_parts ? target.substr(first + 1, last - first - 1) : "";
+  if (!is_plain_name(package) || !is_plain_name(name)) fail_as(kUnsupported, "{} is not supported", target);
+  return {package, name};
+}
+
+std::string keyword_code(const std::string& keyword, const std::string& code) {
+  return is_plain_name(keyword) ? format("{}={}", keyword, code) : format("**{{{}: {}}}", literal(keyword), code);
+}
+
 class GraphWriter {
  public:
   explicit GraphWriter(Writer& out) : out_(out) {}
 
   Codes write(const Value& graph, const Codes& inputs) {
+    graph_ = graph;
     const std::vector<Value>& declared = list_field(graph, "inputs");
     if (declared.size() != inputs.size()) fail("a graph of {} inputs is given {}", declared.size(), inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) variables_[name_in(declared[i])] = inputs[i];
@@ -206,6 +224,9 @@ class GraphWriter {
     }
     std::string code;
     try {
+      if (target.starts_with(kFunctionalized) && !inputs.empty()) {
+        return write_functionalized(target.ends_with("_v2"), inputs, outputs);
+      }
       code = number_code(target, arguments, outputs);
       if (code.empty()) code = operator_code(target, inputs);
     } catch (const Error& error) {
@@ -214,6 +235,37 @@ class GraphWriter {
     }
     if (outputs.empty()) return out_.line(code);
     out_.line(format("{} = {}", outputs.size() == 1 ? target_for(outputs[0]) : tuple_of(targets_for(outputs)), code));
+  }
+
+  // The first input is the operator. The outputs are its results, or one None if it has none, and then the copies.
+  void write_functionalized(bool lists_bases, std::span<const Value> inputs, std::span<const Value> outputs) {
+    const std::string& target = text_field(field(inputs[0], "arg"), "as_operator");
+    const auto [package, name] = operator_in(target);
+    FunctionalizedNode node{{},
+                            [&](const Value& argument) { return code_of(argument); },
+                            [&](const Value& tensor) { return offset_of(tensor); }};
+    for (const Value& input : inputs.subspan(1)) node.arguments[text_field(input, "name")] = field(input, "arg");
+    const std::string schema =
+        lists_bases ? "" : out_.find_schema(format("{}::{}", package, name), target.substr(target.rfind('.') + 1));
+    if (!lists_bases && schema.empty()) {
+      fail_as(kUnsupported, "the file does not say what {}::{} writes to, so register that operator before loading",
+              package, name);
+    }
+    const CallOnCopies call =
+        lists_bases ? copy_bases(out_, std::move(node)) : copy_written_arguments(out_, std::move(node), schema);
+    if (outputs.size() <= call.copies.size()) fail("the graph has too few results for {}::{}", package, name);
+    Codes named;
+    for (const auto& [keyword, code] : call.arguments) named.push_back(keyword_code(keyword, code));
+    const Codes results = targets_for(outputs.first(outputs.size() - call.copies.size()));
+    out_.line(
+        format("{} = ops.{}.{}({})", results.size() == 1 ? results[0] : tuple_of(results), package, name, join(named)));
+    assign_all(targets_for(outputs.last(call.copies.size())), call.copies);
+  }
+
+  std::string offset_of(const Value& tensor) const {
+    const Variant offset(field(field(field(graph_, "tensor_values"), name_in(tensor).c_str()), "storage_offset"));
+    if (offset.kind != "as_int") fail_as(kUnsupported, "an operator writes to a tensor whose offset is dynamic");
+    return literal(offset.value.as_int());
   }
 
   // Empty unless the target works on numbers.
@@ -237,15 +289,8 @@ class GraphWriter {
     return target.starts_with("torch.sym_m") && result == "as_sym_float" ? format("float({})", code) : code;
   }
 
-  // The target is torch.ops.PACKAGE.NAME.OVERLOAD.
   std::string operator_code(const std::string& target, std::span<const Value> inputs) {
-    const size_t first = target.find('.', kOperatorPrefix.size());
-    const size_t last = target.rfind('.');
-    const bool has_parts = target.starts_with(kOperatorPrefix) && first < last;
-    const std::string package = has_parts ? target.substr(kOperatorPrefix.size(), first - kOperatorPrefix.size()) : "";
-    const std::string name = has_parts ? target.substr(first + 1, last - first - 1) : "";
-    if (!is_plain_name(package) || !is_plain_name(name)) fail_as(kUnsupported, "{} is not supported", target);
-
+    const auto [package, name] = operator_in(target);
     Codes positional;
     Codes named;
     for (const Value& input : inputs) {
@@ -261,8 +306,7 @@ class GraphWriter {
       if (is_positional && named.empty()) {
         positional.push_back(code);
       } else {
-        named.push_back(is_plain_name(keyword) ? format("{}={}", keyword, code)
-                                               : format("**{{{}: {}}}", literal(keyword), code));
+        named.push_back(keyword_code(keyword, code));
       }
     }
     // Where numbers stand for all of its tensors, the operator would be taken for Python's.
@@ -270,7 +314,7 @@ class GraphWriter {
       const Value& argument = field(input, "arg");
       return Variant(argument).kind.starts_with("as_sym_") ? !items_in(argument) : constant_in(argument).has_value();
     };
-    if (package == "aten" && target.substr(last).starts_with(".Tensor") && !positional.empty() &&
+    if (package == "aten" && target.substr(target.rfind('.')).starts_with(".Tensor") && !positional.empty() &&
         std::ranges::all_of(inputs, gives_number)) {
       positional[0] = format("torch.tensor({})", positional[0]);
     }
@@ -402,6 +446,7 @@ class GraphWriter {
   }
 
   Writer& out_;
+  Value graph_;
   std::unordered_map<std::string, std::string> variables_;  // by the graph's names
 };
 

@@ -8,6 +8,7 @@
 #include "archive/exported/json.h"
 #include "archive/exported/weights.h"
 #include "archive/identify.h"
+#include "runtime/custom_operators.h"
 #include "vm/instance.h"
 
 namespace rl::exported {
@@ -128,6 +129,14 @@ Ref<Instance> make_modules(const Value& program, Weights state, Weights constant
   return tree.root;
 }
 
+std::string find_schema(const LoadOptions& options, const std::string& name, const std::string& overload) {
+  const std::string start = overload == "default" ? name + "(" : format("{}.{}(", name, overload);
+  for (const CustomOverload* registered : custom_overloads(name)) {
+    if (registered->text.starts_with(start)) return registered->text;
+  }
+  return options.find_host_schema ? options.find_host_schema(name, overload) : "";
+}
+
 }  // namespace
 
 Archive load_package(const Zip& zip, const LoadOptions& options, bool only_surveys) {
@@ -145,7 +154,8 @@ Archive load_package(const Zip& zip, const LoadOptions& options, bool only_surve
   Weights state = read(records.state);
   const Ref<Instance> root = make_modules(program, std::move(state), read(records.constants));
   Class& type = root->own_class();
-  type.methods[Symbol("forward")] = type.methods[Symbol("__call__")] = make_forward(program);
+  type.methods[Symbol("forward")] = type.methods[Symbol("__call__")] =
+      make_forward(program, std::bind_front(find_schema, options));
   type.declared.methods.emplace_back("forward");
   archive.root = root;
   archive.is_exported = true;

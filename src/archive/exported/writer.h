@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -8,6 +9,9 @@
 #include "runtime/value.h"
 
 namespace rl::exported {
+
+// The schema of an operator's overload, as for "lab::bump" and "default". Empty if it has not been registered.
+using SchemaFinder = std::function<std::string(const std::string& name, const std::string& overload)>;
 
 // Collects the source that an exported program is translated into. Text from the file gets into it in two ways only:
 // through `literal`, or after `is_plain_name` has passed it.
@@ -28,6 +32,7 @@ class Writer {
   // A global name for a value that has no literal.
   std::string constant(std::string_view hint, Value value);
 
+  SchemaFinder find_schema;
   std::string text;
   std::unordered_map<std::string, Value> constants;
 

@@ -16,6 +16,7 @@ from torch import nn
 import rushlight as jit
 
 PACKAGE = Path(jit._native.__file__).parent
+FLAGS = [f"-I{PACKAGE}/include", f"-L{PACKAGE}/lib", f"-Wl,-rpath,{PACKAGE}/lib", "-lrushlight"]
 # Each is compiled twice: with the plugin's operators, and for eager PyTorch with these.
 EAGER = {"cube": lambda x, gain=1.0: gain * x**3, "scale": torch.Tensor.mul_, "scale_": torch.Tensor.mul_}
 PROGRAMS = """
@@ -43,9 +44,8 @@ def argument(x, y):
 @pytest.fixture(scope="module")
 def plugin(tmp_path_factory):
     path = tmp_path_factory.mktemp("plugin") / "kit.so"
-    flags = [f"-I{PACKAGE}/include", f"-L{PACKAGE}/lib", f"-Wl,-rpath,{PACKAGE}/lib", "-lrushlight"]
     subprocess.run(
-        ["cc", "-std=c99", "-shared", "-fPIC", Path(__file__).with_name("plugin.c"), *flags, "-o", path], check=True
+        ["cc", "-std=c99", "-shared", "-fPIC", Path(__file__).with_name("plugin.c"), *FLAGS, "-o", path], check=True
     )
     assert ctypes.CDLL(str(PACKAGE / "lib/librushlight.so")).rushlight_load_plugin(bytes(path)) == 0
     return path
@@ -175,3 +175,35 @@ def test_forces_from_the_command_and_numpy():
     for wrong in (x, np.arange(3)):
         with pytest.raises(TypeError, match="array"):
             jit.requires_grad(wrong)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="older ones have only the first form")
+@pytest.mark.parametrize("is_second_form", [False, True])
+def test_an_exported_program_from_c(is_second_form, plugin):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(4, 3)
+
+        def forward(self, x):
+            y = self.layer(x)
+            torch.ops.kit.scale(y[:, 1], x[:, 0])
+            return torch.ops.kit.cube(y, gain=0.5)
+
+    with (
+        torch.library._scoped_library("kit", "DEF") as library,
+        torch._export.config.patch(enable_auto_functionalized_v2_for_export=is_second_form),
+        torch.no_grad(),
+    ):
+        library.define("cube(Tensor x, float gain=1.0) -> Tensor")
+        library.define("scale(Tensor(a!) target, Tensor x) -> ()")
+        library.impl("cube", EAGER["cube"], "CompositeExplicitAutograd")
+        library.impl("scale", lambda target, x: (target.mul_(x), None)[1], "CompositeExplicitAutograd")
+        model, sizes = Model(), ({0: torch.export.Dim("batch")},)
+        program = torch.export.export(model, (torch.randn(5, 4),), dynamic_shapes=sizes)
+        torch.export.save(program.run_decompositions(), "model.pt2")
+        expected = model(torch.arange(8.0).view(2, 4))
+    source = Path(__file__).with_name("run_model.c")
+    subprocess.run(["cc", "-std=c99", source, *FLAGS, "-o", "run_model"], check=True)
+    printed = subprocess.run(["./run_model", plugin, "model.pt2"], check=True, stdout=subprocess.PIPE).stdout
+    assert_same(torch.tensor([*map(float, printed.split())]).view(2, 3), expected)
