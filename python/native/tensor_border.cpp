@@ -23,6 +23,25 @@ void increment_version(nb::handle tensors) {
   function(tensors);
 }
 
+// Makes what PyTorch does in its scope invisible to torch.func. Under `grad`, even a view of a plain tensor is wrapped,
+// and the wrapper would stand for our tensor after the transform has ended.
+class OutsideTransforms {
+ public:
+  OutsideTransforms() {
+    if (Context::current().host_mode) stack_ = autograd_function("suspend_transforms")();
+  }
+  OutsideTransforms(const OutsideTransforms&) = delete;
+  OutsideTransforms& operator=(const OutsideTransforms&) = delete;
+  ~OutsideTransforms() {
+    if (!stack_.is_valid()) return;
+    const nb::error_scope pending;
+    Py_XDECREF(PyObject_CallMethod(stack_.ptr(), "close", nullptr));
+  }
+
+ private:
+  nb::object stack_;
+};
+
 bool is_in_use(const Tensor& tensor) { return tensor.impl()->use_count() > 1 || tensor.storage().use_count() > 1; }
 
 // Whether `other` overlaps the storage's memory, and has been saved for a backward pass.
@@ -238,6 +257,7 @@ nb::object TensorBorder::alias_of(const Tensor& tensor) {
 }
 
 nb::object TensorBorder::convert(const Tensor& tensor) {
+  const OutsideTransforms outside;
   tensor.data();
   tensor.storage().is_private = false;
   if (is_quantized(tensor)) {

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import torch.utils.checkpoint
+from torch._functorch import pyfunctorch
 
 from rushlight import _native
 from rushlight._errors import Error
@@ -42,6 +43,8 @@ class Compiled(torch.autograd.Function):
 
 def _backward(ctx: Any, given: dict[int, torch.Tensor], keeps: bool) -> Any:
     """A batch of gradients, as a vectorized Jacobian has, is taken one by one."""
+    if torch._C._are_functorch_transforms_active():
+        return _backward_under_transform(ctx, given, keeps)
     is_batched = torch._C._functorch.is_legacy_batchedtensor
     sample = next(filter(is_batched, given.values()), None)
     if sample is None:
@@ -50,14 +53,42 @@ def _backward(ctx: Any, given: dict[int, torch.Tensor], keeps: bool) -> Any:
     try:
         size = len(torch._remove_batch_dim(sample, level, 1, 0))
         batches = {index: torch._remove_batch_dim(gradient, level, size, 0) for index, gradient in given.items()}
-        rows = [
-            _backward(ctx, {index: batch[row] for index, batch in batches.items()}, keeps or row + 1 < size) or ()
-            for row in range(size)
-        ]
-        columns = [None if column[0] is None else torch.stack(column) for column in zip(*rows, strict=True)]
+        columns = _backward_by_rows(ctx, batches, size, keeps)
     finally:
         torch._C._vmapmode_increment_nesting()
     return [None if column is None else torch._add_batch_dim(column, 0, level) for column in columns]
+
+
+def _backward_under_transform(ctx: Any, given: dict[int, torch.Tensor], keeps: bool) -> Any:
+    """For `autograd.grad` inside `vmap`, of a call that was made outside."""
+    functorch, transform = torch._C._functorch, pyfunctorch.retrieve_current_functorch_interpreter()
+    level = transform.level()
+    if not any(functorch.maybe_get_level(gradient) == level for gradient in given.values()):
+        with transform.lower():
+            return _backward(ctx, given, keeps)
+    if not isinstance(transform, pyfunctorch.VmapInterpreter):
+        raise Error("torch.func cannot differentiate the backward pass of a compiled call that was made outside it")
+    size = transform.batch_size()
+    batches = {index: functorch._remove_batch_dim(gradient, level, size, 0) for index, gradient in given.items()}
+    with transform.lower():
+        columns = _backward_by_rows(ctx, batches, size, keeps)
+    return [None if column is None else functorch._add_batch_dim(column, 0, level) for column in columns]
+
+
+def _backward_by_rows(ctx: Any, batches: dict[int, torch.Tensor], size: int, keeps: bool) -> list[Any]:
+    rows = [
+        _backward(ctx, {index: batch[row] for index, batch in batches.items()}, keeps or row + 1 < size) or ()
+        for row in range(size)
+    ]
+    return [None if column[0] is None else torch.stack(column) for column in zip(*rows, strict=True)]
+
+
+def suspend_transforms() -> contextlib.ExitStack:
+    """Until the result is closed. A function under torch.func may close over a tensor that was computed before it."""
+    stack = contextlib.ExitStack()
+    if torch._C._are_functorch_transforms_active():
+        stack.enter_context(pyfunctorch.temporarily_clear_interpreter_stack())
+    return stack
 
 
 def _dense(gradient: torch.Tensor) -> torch.Tensor:
@@ -72,7 +103,8 @@ def make_node(
     joint: _native.Joint, sources: list[Any], results: list[Any], weights: list[Any], hooked: list[int]
 ) -> None:
     """Gives the results their grad_fn. `weights` are those of a loaded module that must not change meanwhile."""
-    Compiled.apply((joint, results, weights), *(sources or [_new_leaf()]))
+    with suspend_transforms():
+        Compiled.apply((joint, results, weights), *(sources or [_new_leaf()]))
     for index in hooked:
         results[index].register_hook(functools.partial(_run_compiled_hooks, joint, index))
 
@@ -82,13 +114,15 @@ def _run_compiled_hooks(joint: _native.Joint, index: int, gradient: torch.Tensor
 
 
 def placeholder(sizes: Any, dtype: torch.dtype, device: Any) -> torch.Tensor:
-    return torch.empty_strided(sizes, [0] * len(sizes), dtype=dtype, device=device)
+    with suspend_transforms():
+        return torch.empty_strided(sizes, [0] * len(sizes), dtype=dtype, device=device)
 
 
 def anchor(tensor: torch.Tensor) -> torch.Tensor:
     # A view proper would follow later writes to the tensor.
-    alias: torch.Tensor = torch.ops.aten._unsafe_view.default(tensor, tensor.shape)
-    alias.data = placeholder(tensor.shape, tensor.dtype, tensor.device)
+    with suspend_transforms():
+        alias: torch.Tensor = torch.ops.aten._unsafe_view.default(tensor, tensor.shape)
+        alias.data = placeholder(tensor.shape, tensor.dtype, tensor.device)
     return alias
 
 
@@ -118,7 +152,8 @@ def check_unwatched(result: torch.Tensor | None) -> None:
 
 def make_host_leaf(data: torch.Tensor, gradient: torch.Tensor | None, is_weight: bool) -> torch.Tensor:
     """One of our leaves as a leaf of PyTorch's."""
-    host_leaf = torch.nn.Parameter(data) if is_weight else data.detach().requires_grad_()
+    with suspend_transforms():
+        host_leaf = torch.nn.Parameter(data) if is_weight else data.detach().requires_grad_()
     host_leaf.grad = gradient
     return host_leaf
 

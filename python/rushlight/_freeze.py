@@ -14,6 +14,7 @@ from rushlight._modules.backward_hooks import refuse_backward_hooks
 from rushlight._modules.base import ScriptModule
 from rushlight._modules.native import NativeModule
 from rushlight._modules.proxy import ModuleProxy
+from rushlight._modules.state import update_recurrent_layers
 from rushlight._script import script
 
 
@@ -34,6 +35,7 @@ def freeze(
     if _is_frozen(mod):
         return copy.deepcopy(mod)
     refuse_backward_hooks(mod, saving=False)
+    update_recurrent_layers(mod)
     frozen = NativeModule(_native.freeze(_handle_of(mod), names, bool(optimize_numerics)))
     if isinstance(mod, NativeModule):
         frozen._restore({name: copy.copy(value) for name, value in mod._python_state().items()}, {})

@@ -13,6 +13,9 @@ from rushlight._errors import Unsupported
 NUMBERS = {"TensorType", "IntType", "SymIntType", "FloatType", "ComplexType", "NumberType", "BoolType", "SymBoolType"}
 NUMBERS |= {"SymFloatType", "NoneType"}
 _PLAIN = NUMBERS | {"DeviceObjType", "GeneratorType"}
+# Under vmap only their methods answer, since the dispatcher has no rule for them.
+_QUERIES = {"dim", "size", "stride", "numel", "element_size", "storage_offset", "is_contiguous", "get_device"}
+_QUERIES |= {"is_floating_point", "is_complex", "is_signed", "is_conj", "is_neg", "is_inference"}
 
 
 def kinds_in(of: Any) -> set[str]:
@@ -58,6 +61,9 @@ def sealed_operator(name: str, known: bool, archive_version: int) -> Callable[..
         overload = torch._C._jit_resolve_packet(name, *args, **kwargs)
         if overload not in allowed:
             raise Unsupported(f"code from a file may not call {name}.{overload}")
+        if member in _QUERIES and type(args[0]) is torch.Tensor:
+            answer = getattr(torch.Tensor, member)(*args, **kwargs)
+            return list(answer) if isinstance(answer, tuple) else answer
         return getattr(overloads, overload)(*args, **kwargs)
 
     return call

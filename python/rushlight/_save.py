@@ -13,7 +13,7 @@ from rushlight._errors import Error
 from rushlight._function import Writers
 from rushlight._modules.backward_hooks import refuse_backward_hooks
 from rushlight._modules.native import NativeModule
-from rushlight._modules.state import with_state_restored
+from rushlight._modules.state import update_recurrent_layers, with_state_restored
 
 
 def save(m: Any, f: str | os.PathLike[str] | IO[bytes], _extra_files: Mapping[str, str | bytes] | None = None) -> None:
@@ -29,6 +29,7 @@ def save(m: Any, f: str | os.PathLike[str] | IO[bytes], _extra_files: Mapping[st
         raise ValueError("the path has a null byte in it")
     refuse_backward_hooks(m, saving=True)
     _refuse_later_hooks(m)
+    update_recurrent_layers(m)
     data, obstacle, left_out = write_archive(with_state_restored(m), path, _extra_files)
     if not isinstance(f, (str, bytes, os.PathLike)):
         rest = memoryview(data)

@@ -19,7 +19,8 @@ constexpr std::string_view kTakeSequences[] = {
 // The N of `BroadcastingListN[...]`, which may be optional, or else 0.
 size_t repeats_of(const Expr& annotation) {
   guard_stack();
-  if (annotation.kind == Kind::Binary) return std::max(repeats_of(annotation.parts[0]), repeats_of(annotation.parts[1]));
+  if (annotation.kind == Kind::Binary)
+    return std::max(repeats_of(annotation.parts[0]), repeats_of(annotation.parts[1]));
   if (annotation.kind != Kind::Subscript) return 0;
   const std::string name = dotted_name(annotation.parts[0]);
   if (name.ends_with("Optional")) return repeats_of(annotation.parts[1]);
@@ -37,7 +38,8 @@ struct Repeater {
       if (statement.kind == Stmt::Kind::Class || statement.kind == Stmt::Kind::Try) continue;
       std::vector<Expr>& parts = statement.parts;
       for (size_t i = 0; i < parts.size(); ++i) {
-        visit(parts[i], (statement.kind == Stmt::Kind::Assign && i > 0) || (statement.kind == Stmt::Kind::For && i == 0));
+        visit(parts[i],
+              (statement.kind == Stmt::Kind::Assign && i > 0) || (statement.kind == Stmt::Kind::For && i == 0));
       }
       if (statement.kind == Stmt::Kind::For) repeat(parts[1]);
       const bool assigns_once = statement.kind == Stmt::Kind::Assign && parts.size() == 2;

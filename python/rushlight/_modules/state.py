@@ -36,6 +36,13 @@ def with_state_restored(compiled: Any) -> Any:
     return compiled._over(tree) if isinstance(compiled, LiveModule) else tree
 
 
+def update_recurrent_layers(compiled: Any) -> None:
+    """After a `functional_call`, such a layer still lists the other weights, and a copy would take those."""
+    for part in filter(_is_in_python, compiled.modules()) if _is_in_python(compiled) else ():
+        if isinstance(module := _module_of(part), loaded_torch().nn.RNNBase):
+            module._update_flat_weights()
+
+
 def _is_in_python(compiled: Any) -> bool:
     """A scripted module, or an instance of a subclass of ScriptModule."""
     return isinstance(compiled, LiveModule) or (

@@ -13,7 +13,7 @@ import numpy
 import torch
 from torch import nn
 
-from rushlight._standins import autocast, autograd, graphs, inspections, modules, profiler, transformer
+from rushlight._standins import autocast, autograd, graphs, inspections, modules, profiler, recurrent, transformer
 from rushlight._standins.training_in_python import is_readable
 
 DTYPE_CODES = {
@@ -137,6 +137,7 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     **modules.REPLACEMENTS,
     **autocast.REPLACEMENTS,
     **graphs.REPLACEMENTS,
+    **recurrent.REPLACEMENTS,
     nn.modules.utils._single: _repeater(1),
     nn.modules.utils._pair: _repeater(2),
     nn.modules.utils._triple: _repeater(3),

@@ -38,7 +38,7 @@ def _is_plain_arithmetic(function: Any, args: tuple[Any, ...], kwargs: dict[str,
     try:
         with _NoTensors():
             fresh = function.__wrapped__(*args, **kwargs)
-    except (Exception, _UsesTensors):  # noqa: BLE001 - the real call will raise it again
+    except (Exception, _UsesTensors):
         return False
     finally:
         after = _random_state()

@@ -29,6 +29,8 @@ class Calls:
         """Records a call of `callee`, and gets the result by calling `run`, which must behave the same."""
         tracer = self._tracer
         self._operators.escapes.check_exposed()
+        if torch._C._are_functorch_transforms_active():
+            tracer.refuse("it uses a transform of torch.func")
         module, method = self._as_method(callee)
         first = tracer.node_of(callee if module is None else module)
         if isinstance(callee, ScriptFunction) and module is None:

@@ -79,6 +79,8 @@ class Operators:
         tracer, name = self._tracer, _name_of(function)
         tracer.lookups.contents(*(part for part in (*args, *kwargs.values()) if part is not tracer.reads.shared_array))
         plain_args, plain_kwargs = structures.mapped(numbers.plain, (args, kwargs))
+        if torch._C._are_functorch_transforms_active():
+            tracer.refuse("it uses a transform of torch.func")
         if name == "_set_grad_enabled":
             self.grad_modes.note_switch(*plain_args)
         self.escapes.check_exposed()

@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.utils import stateless
 from torch.utils import checkpoint
 
 from rushlight import _native
@@ -219,6 +220,26 @@ def _expected_state_size(original: Any, layer: Any, input: Any, batch_sizes: Any
     return original(layer, input, None)
 
 
+def _functional_call(
+    original: Any, module: Any, tensors: Any, args: Any = None, kwargs: Any = None, **options: Any
+) -> Any:
+    """PyTorch's refuses to be traced. The trace sees which tensors are used, so it need not repeat the swap."""
+    tracer = current.tracer()
+    with _stepping_aside():
+        # The tracer must meet the modules and their weights before the swap.
+        for part in module.modules():
+            tracer.attributes.note_call(part)
+        for tensor in structures.tensors_in(tensors):
+            tracer.node_of(tensor)
+    start, passed = len(tracer.nodes), len(tracer.calls.passed)
+    with stateless._reparametrize_module(module, tensors, **options):
+        result = module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+    is_unswapped = any(node.kind in (Kind.SET, Kind.CALL) and not node.is_query for node in tracer.nodes[start:])
+    if is_unswapped or len(tracer.calls.passed) > passed:
+        tracer.refuse("under functional_call it calls compiled code or an autograd.Function, or sets an attribute")
+    return result
+
+
 def _is_tracing(original: Any) -> bool:
     return True
 
@@ -241,6 +262,7 @@ _HANDLERS: list[tuple[Any, str, Callable[..., Any]]] = [
     (nn.TransformerEncoder, "forward", _encode),
     (nn.RNNBase, "get_expected_hidden_size", _expected_state_size),
     (nn.LSTM, "get_expected_cell_size", _expected_state_size),
+    (stateless, "_functional_call", _functional_call),
     (torch._C, "_is_tracing", _is_tracing),
     (torch, "is_grad_enabled", _is_grad_enabled),
     (torch, "is_autocast_enabled", _is_autocast_enabled),

@@ -416,7 +416,7 @@ class Tracer:
         return value
 
     def _guard_keys(self, value: Any, parts: dict[Any, Any], node: Node) -> list[Node]:
-        """If a dict's order may turn out not to matter, returns the guard on that, and then a spare one for each key."""
+        """If a dict's order may turn out not to matter, returns the guard on that, and a spare one for each key."""
         if structures.is_record(value):
             self.guard_type(node, type(value))
             return []
