@@ -95,10 +95,22 @@ Reg sigmoid(Reg x) {
                    scale, x.like(1));
 }
 
+// Subtracting 1 magnifies errors, so this keeps what each large step rounds away, and adds it to the small terms.
 Reg expm1(Reg x) {
-  const auto [exponent, excess] = Exponential(clamped(x, -format_of(x).negligible, format_of(x).overflow));
+  const Format& format = format_of(x);
+  x = clamped(x, -format.negligible, format.overflow);
+  const Reg shifted = fma(x, x.like(std::numbers::log2e), x.like(format.rounder()));
+  const Reg whole = shifted - format.rounder();
+  const Reg exponent = bits_of(shifted) - Scalar(format.rounder()).to_bits(x.dtype());
+  const Reg coarse = fma(whole, x.like(-format.ln2_high), x);
+  const Reg rest = fma(whole, x.like(-format.ln2_low), coarse);
+  const Reg lost = fma(whole, x.like(-format.ln2_low), coarse - rest);
+  const Reg tail = fma(rest * rest, polynomial(rest, inverse_factorials(2, format.exp_degree + 1, 1, 1)), lost);
   const Reg half_scale = power_of_two(exponent - 1);
-  return choose(equals(exponent, 0), excess, fma(excess, half_scale, half_scale - 0.5) * 2.0);
+  const Reg start = half_scale - 0.5;
+  const Reg head = fma(rest, half_scale, start);
+  const Reg half = head + fma(tail, half_scale, fma(rest, half_scale, start - head));
+  return choose(equals(exponent, 0), rest + tail, half * 2.0);
 }
 
 Reg tanh(Reg x) {

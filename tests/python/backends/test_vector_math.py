@@ -51,6 +51,11 @@ def test_functions_of_two(function, dtype):
     assert torch.equal(actual.nan_to_num().signbit(), expected.nan_to_num().signbit())
 
 
+def test_expm1_is_nearly_always_rounded_correctly():
+    x = torch.linspace(-15, 15, 100_001)
+    assert (jit.script(lambda x: x.expm1())(x) != x.double().expm1().float()).float().mean() < 0.02
+
+
 @pytest.mark.parametrize("scale", [1.0, 1e-310, 1e290, 1e300])
 def test_remainders_of_doubles_are_exact(scale):
     divisors = torch.randn(20_000, dtype=torch.float64) * scale
