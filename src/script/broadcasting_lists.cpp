@@ -19,8 +19,9 @@ constexpr std::string_view kTakeSequences[] = {
 // The N of `BroadcastingListN[...]`, which may be optional, or else 0.
 size_t repeats_of(const Expr& annotation) {
   guard_stack();
-  if (annotation.kind == Kind::Binary)
+  if (annotation.kind == Kind::Binary) {
     return std::max(repeats_of(annotation.parts[0]), repeats_of(annotation.parts[1]));
+  }
   if (annotation.kind != Kind::Subscript) return 0;
   const std::string name = dotted_name(annotation.parts[0]);
   if (name.ends_with("Optional")) return repeats_of(annotation.parts[1]);

@@ -53,7 +53,7 @@ def parts_of(value: Any) -> dict[Any, Any] | None:
     if not is_record(value):
         return None
     if isinstance(value, Transform) and isinstance(vars(value).get("_inv"), weakref.ref):
-        return vars(value) | {"_inv": None}  # it makes its inverse again when that is gone
+        return {**vars(value), "_inv": None}  # it makes its inverse again when that is gone
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
     declared = {field.name: getattr(value, field.name) for field in fields if hasattr(value, field.name)}
     return declared | getattr(value, "__dict__", {})
