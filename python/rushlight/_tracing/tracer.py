@@ -261,6 +261,8 @@ class Tracer:
         if structures.is_record(value):
             return self.host_call(_rebuilder(value), items)
         if isinstance(value, dict):
+            if self.lent_node(value):
+                self.reads.keys(value)  # the new dict has the order of the example
             items = [node for key, item in zip(value, items, strict=True) for node in (self.node_of(key), item)]
         if isinstance(value, tuple) and hasattr(type(value), "__match_args__") and value:
             return self.add(Kind.CALL, "", self.constant(type(value)), *items, is_query=True, roots=roots)

@@ -54,6 +54,14 @@ def test_an_order_that_the_code_can_see_is_guarded(function):
         traced({"b": B, "a": A})
 
 
+def test_an_order_that_is_written_back_is_guarded():
+    def extend(batches):
+        batches.append(batches[0]["a"])
+
+    with pytest.raises(jit.Error, match="the keys of"):
+        jit.trace(extend, ([{"a": A, "b": B}],))([{"b": B, "a": A}])
+
+
 def squashed(x):
     normal = distributions.Normal(x, x.exp())
     return distributions.TransformedDistribution(normal, [distributions.SigmoidTransform()])
