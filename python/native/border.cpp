@@ -14,6 +14,7 @@
 #include "graph/primitives.h"
 #include "host_objects.h"
 #include "immutables.h"
+#include "inspections.h"
 #include "runtime/complex.h"
 #include "runtime/complex_number.h"
 #include "runtime/custom_operators.h"
@@ -362,6 +363,7 @@ void Border::check_not_overridden(Arguments arguments) {
 
 std::optional<Value> Border::call_operator(const Operator& op, Arguments arguments, const std::string& reason) {
   if (op.name() == "aten::warn" && reason.empty()) return warn_at(arguments), Value();
+  if (std::optional<Value> answer = reason.empty() ? inspect_for_copy(op, arguments) : std::nullopt) return answer;
   if (is_custom(op)) {
     const nb::object custom = find_custom_function(op);
     if (custom.is_none()) return std::nullopt;

@@ -257,7 +257,12 @@ class PythonFunction final : public ScriptFunction {
             function.attr("__code__").attr("co_names").attr("__contains__")("handle_torch_function").is(Py_True)) {}
 
   std::optional<Value> find_attribute(Symbol name) override {
-    return in_python([&] { return python_attribute(function_(), name); });
+    // Reading one runs no code, so a replay can do it again.
+    const Value found = *ask_watched(Ref<Object>(this), name, [](const Value& owner, Symbol key) {
+      const nb::object function = static_cast<PythonFunction&>(owner.as_object()).function_();
+      return std::optional(in_python([&] { return python_attribute(function, key); }).value_or(Value::unbound()));
+    });
+    return found.kind() == Value::Kind::Unbound ? std::nullopt : std::optional(found);
   }
 
   void set_attribute(Symbol name, Value value) override {

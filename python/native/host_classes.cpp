@@ -101,14 +101,17 @@ class HostClass final : public HostFunction {
     if (std::optional<Value> fixed = fixed_attribute(*this, name)) return fixed;
     if (name == kConstructor && constructor()) return constructor();
     const nb::handle member = _PyType_Lookup(reinterpret_cast<PyTypeObject*>(object.ptr()), python_name(name).ptr());
-    if (!Watcher::current() || !member || class_member(object, python_name(name))) {
-      return HostFunction::find_attribute(name);
+    const auto again = [](const Value& type, Symbol key) { return type.as_object().find_attribute(key); };
+    if (!Watcher::current()) return HostFunction::find_attribute(name);
+    const nb::handle of_metaclass = class_member(object, python_name(name));
+    if ((name == "__name__" || name == "__qualname__") && Py_IS_TYPE(of_metaclass.ptr(), &PyGetSetDescr_Type)) {
+      return ask_watched(Ref<Object>(this), name, again);
     }
+    if (!member || of_metaclass) return HostFunction::find_attribute(name);
     // Reading one of these runs no code, so a replay can do it again.
     if (!Py_TYPE(member.ptr())->tp_descr_get || PyFunction_Check(member.ptr()) || is_property(member) ||
         Py_IS_TYPE(member.ptr(), &PyStaticMethod_Type) || Py_IS_TYPE(member.ptr(), &PyClassMethod_Type)) {
-      return ask_watched(Ref<Object>(this), name,
-                         [](const Value& type, Symbol key) { return type.as_object().find_attribute(key); });
+      return ask_watched(Ref<Object>(this), name, again);
     }
     return HostFunction::find_attribute(name);
   }

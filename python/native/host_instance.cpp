@@ -5,6 +5,7 @@
 #include "border.h"
 #include "bound_names.h"
 #include "class_guards.h"
+#include "class_memo.h"
 #include "host_objects.h"
 #include "laziness.h"
 #include "outlines.h"
@@ -150,6 +151,10 @@ void HostInstance::hand_over() {
   }
 }
 
+void HostInstance::expose() {
+  if (fresh_ && !fixed_) in_python([&] { hand_over(); });
+}
+
 std::string HostInstance::repr() const {
   return in_python([&] {
     const_cast<HostInstance*>(this)->hand_over();
@@ -217,7 +222,8 @@ std::optional<Value> HostInstance::pending_attribute(Symbol name) {
   if (!border.has_deferred()) return std::nullopt;
   const Value* stored = border.stored_attribute(object, name);
   if (!stored) {
-    stored = search_tables([&](PyObject* table) { return border.containers().deferred(table, python_name(name)); });
+    const nb::handle key = python_name(name);
+    stored = search_tables([&](PyObject* table) { return border.containers().deferred(table, key); });
   }
   return stored ? std::optional(*stored) : std::nullopt;
 }
@@ -251,6 +257,12 @@ std::optional<Value> HostInstance::plain_attribute(const Value& owner, Symbol na
     const nb::handle member = class_member(self.object, key);
     if (self.fresh_ && self.is_module_) return std::nullopt;
     if (self.fresh_ && name == "__dict__") return self.attribute_dict();
+    const bool is_built_in = member && Py_IS_TYPE(member.ptr(), &PyGetSetDescr_Type);
+    if (is_built_in && name == "__class__") return self.type();
+    if (is_built_in && name == "__dict__" && !self.is_module_ &&
+        !Border::current().has_stored_attributes(self.object)) {
+      return self.attribute_dict();
+    }
     if (is_slot(member)) return self.fresh_ ? self.pending_attribute(name) : std::nullopt;
     if (std::optional<Value> pending = self.pending_attribute(name)) return pending;
     if (const nb::handle own = self.own_attribute(key)) return Border::current().to_value(own);
@@ -300,6 +312,13 @@ std::optional<Value> HostInstance::find_plain_attribute(Symbol name) {
   const Class* fixed = fixed_members();
   if (fixed && !fixed_) {
     if (std::optional<Value> constant = fixed_constant(*fixed, name)) return constant;
+  }
+  if (PyContextVar_CheckExact(object.ptr()) && (name == "get" || name == "set" || name == "reset")) {
+    // Its class cannot change, so this needs no guard.
+    const Watcher::Pause pause;
+    return in_python([&]() -> Value {
+      return make_ref<BoundMethod>(Ref<Object>(this), to_callable(class_member(object, python_name(name))));
+    });
   }
   // Python has no such attributes, so a record could not ask for them.
   if (name == kArrayData || name == kArrayCopy) Watcher::spoil_current();
@@ -374,9 +393,13 @@ Ref<Callable> HostInstance::find_setter(Symbol name) {
       const bool is_coded = is_property(member) || python_function(member, "__set__");
       return is_coded ? to_callable(border_function("descriptor_writer")(member, key)) : nullptr;
     }
-    const nb::object writer = border_function("attribute_writer")(key);
-    if (!is_module_) return to_callable(writer);
-    return make_ref<HostFunction>(writer, format("{} has its own way to set {}", type_name(), name), false);
+    const auto writer = [&] { return border_function("attribute_writer")(key); };
+    if (!is_module_) {
+      const Value known =
+          memo_of_class(object.type(), name, setter.ptr(), [&]() -> Value { return to_callable(writer()); });
+      return Ref<Callable>(known.object_as<Callable>());
+    }
+    return make_ref<HostFunction>(writer(), format("{} has its own way to set {}", type_name(), name), false);
   });
   if (found) admit_to_watcher(found);
   return found;

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "origin.h"
+#include "vm/inner_replays.h"
 #include "vm/instance.h"
 
 namespace rl {
@@ -10,7 +11,7 @@ namespace rl {
 // Any instance of a Python class. Its attributes stay in Python, and its methods are compiled when they are first
 // called. An instance that compiled code has made is "fresh": its attributes are kept here until it is passed to
 // Python, so that the tensors in it stay lazy.
-class HostInstance final : public Object, public Origin, public Watcher::Asker, public OwnReader {
+class HostInstance final : public Object, public Origin, public Watcher::Asker, public OwnReader, public Exposable {
  public:
   explicit HostInstance(nb::handle object);
 
@@ -19,6 +20,7 @@ class HostInstance final : public Object, public Origin, public Watcher::Asker, 
   static Value fresh(nb::handle object, Ref<Class> fixed = nullptr);
   // Moves a fresh instance's attributes into the Python object.
   void hand_over();
+  void expose() override;
   // A fresh instance's attributes, in two dicts, and its items. Each may be None.
   std::span<const Value> kept() const { return kept_; }
 

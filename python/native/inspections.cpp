@@ -1,6 +1,7 @@
 #include "inspections.h"
 
 #include "border.h"
+#include "context_variables.h"
 #include "functions.h"
 #include "host_objects.h"
 #include "origin.h"
@@ -12,12 +13,16 @@
 namespace rl {
 namespace {
 
-// Whether Python has this very value, or an equal one that is as good as a key.
-bool is_pythons(const Value& value) {
+constexpr std::string_view kContextVariable = "ContextVar.";
+
+// Whether Python has this very value, or an equal one that is as good as a key. A tensor counts if it `may_send`, since
+// it is one object to Python from then until the call ends.
+bool is_pythons(const Value& value, bool may_send) {
   const RecursionGuard guard;
-  if (value.is_tuple()) return std::ranges::all_of(value.items(), is_pythons);
-  if (value.is_tensor()) return Border::current().tensors().origin_of(value.as_stored_tensor()).is_valid();
-  return !value.object_as<Instance>();
+  if (value.is_tuple()) {
+    return std::ranges::all_of(value.items(), [&](const Value& item) { return is_pythons(item, may_send); });
+  }
+  return value.is_tensor() ? may_send && !value.as_stored_tensor().storage().is_weight : !value.object_as<Instance>();
 }
 
 bool is_same_in_replays(const Value& value) {
@@ -45,6 +50,7 @@ class HostInspection final : public Inspection, public Origin {
       : Origin(function, this),
         rules_(nb::borrow(rules)),
         name_(python_text(rules.attr("name"))),
+        is_cache_(rules.attr("is_cache").is(Py_True)),
         is_repeatable_(rules.attr("is_repeatable").is(Py_True)) {}
 
   std::string name() const override { return name_; }
@@ -62,13 +68,16 @@ class HostInspection final : public Inspection, public Origin {
     return *fallback_;
   }
 
-  bool can_ask(Arguments arguments) override {
-    const Watcher::Pause pause;
-    return !rules_.attr("compares_arguments").is(Py_True) || std::ranges::all_of(arguments.values, is_pythons);
-  }
+  bool is_cache() const override { return is_cache_; }
+  bool has_run() override { return apply("has_run", {}).is(Py_True); }
+  bool can_ask(Arguments arguments) override { return knows(arguments, /*may_send=*/false); }
 
   Value call(Arguments arguments) override {
-    if (!can_ask(arguments)) return rl::call(admit_to_watcher(fallback()), arguments);
+    if (name_.starts_with(kContextVariable) && !is_cache_) {
+      std::optional<Value> result = use_context_variable(name_.substr(kContextVariable.size()), arguments);
+      if (result) return std::move(*result);
+    }
+    if (!knows(arguments, /*may_send=*/true)) return rl::call(admit_to_watcher(fallback()), arguments);
     if (Watcher::current() && is_repeatable_ && std::ranges::all_of(arguments.values, is_same_in_replays)) {
       const Value question = make_ref<Question>(*this, arguments);
       if (std::optional<Value> answer = ask_watched(question, {}, ask_again)) return std::move(*answer);
@@ -84,6 +93,12 @@ class HostInspection final : public Inspection, public Origin {
   }
 
  private:
+  bool knows(Arguments arguments, bool may_send) const {
+    const Watcher::Pause pause;
+    const auto is_known = [&](const Value& value) { return is_pythons(value, may_send); };
+    return !is_cache_ || std::ranges::all_of(arguments.values, is_known);
+  }
+
   nb::object apply(const char* rule, Arguments arguments) const {
     return in_python([&] {
       nb::list positional;
@@ -124,8 +139,38 @@ class HostInspection final : public Inspection, public Origin {
 
   nb::object rules_;
   std::string name_;
+  bool is_cache_;
   bool is_repeatable_;
   std::optional<Value> fallback_;
+};
+
+// It is found by our tensor, which the program may keep, and by Python's, which the caller may pass again.
+class HostTensorKey final : public TensorKey {
+ public:
+  static Value of(const Value& tensor) {
+    if (tensor.as_stored_tensor().storage().is_weight) return tensor;
+    if (const auto known = all().find(tensor.identity()); known != all().end()) return Ref<Object>(known->second);
+    nb::object object = computed_to_python(tensor);
+    if (const auto known = all().find(object.ptr()); known != all().end()) return Ref<Object>(known->second);
+    return make_ref<HostTensorKey>(tensor, std::move(object));
+  }
+
+  HostTensorKey(const Value& ours, nb::object object) : object_(std::move(object)) {
+    tensor = ours;
+    all()[tensor.identity()] = all()[object_.ptr()] = this;
+  }
+  ~HostTensorKey() override {
+    all().erase(tensor.identity());
+    all().erase(object_.ptr());
+  }
+
+ private:
+  static std::unordered_map<const void*, HostTensorKey*>& all() {
+    static auto& keys = *new std::unordered_map<const void*, HostTensorKey*>;
+    return keys;
+  }
+
+  nb::object object_;
 };
 
 }  // namespace
@@ -136,6 +181,18 @@ Value inspection_to_value(nb::handle function, nb::handle rules) {
   const Value made = make_ref<HostInspection>(function, rules);
   // Keeping it keeps the function alive.
   return rules.attr("is_lasting").is(Py_True) ? remember_compiled(function, made) : made;
+}
+
+std::optional<Value> inspect_for_copy(const Operator& op, Arguments arguments) {
+  if (op.name() == "prim::lasting_key") return in_python([&] { return HostTensorKey::of(arguments.values[0]); });
+  const bool is_message = op.name() == "prim::log_message";
+  if (!is_message && op.name() != "prim::log_levels") return std::nullopt;
+  return in_python([&] {
+    Border& border = Border::current();
+    if (is_message) return border.call_host(border_function("log_by_name"), arguments, "it logs", /*asked=*/true);
+    const nb::object levels = border_function("levels_of_logger")(border.to_python(arguments.values[0]));
+    return Value::tuple({border.to_value(levels[0]), border.to_value(levels[1])});
+  });
 }
 
 }  // namespace rl

@@ -49,6 +49,7 @@ from rushlight._standins.classes import (
     special_method,
     tuple_method,
 )
+from rushlight._standins.inspections import default_of_variable, levels_of_logger, log_by_name
 from rushlight._standins.subclasses import builtin_of, fill
 
 __all__ = [
@@ -64,6 +65,7 @@ __all__ = [
     "constructor_of",
     "custom_operator",
     "data_attribute",
+    "default_of_variable",
     "default_values",
     "descriptor_writer",
     "enclosing_class",
@@ -74,6 +76,8 @@ __all__ = [
     "is_constant",
     "is_operand",
     "is_subclass",
+    "levels_of_logger",
+    "log_by_name",
     "make_exception",
     "make_packed",
     "make_quantized",

@@ -144,6 +144,7 @@ Value Copier::copy(const Value& value) {
   if (value.is_dict() || value.is_set()) return copy_dict(value);
   if (!value.is_object() || is_complex_number(value) || is_packed(value)) return value;
   if (value.object_as<Inspection>()) return copy_inspection(value);
+  if (const auto* key = value.object_as<TensorKey>()) return copy(key->tensor);
   if (value.object_as<Callable>()) named_classes_.try_emplace(value.identity(), value);
   // There is only one of each member of an enum, and the code that names it may not be copied.
   std::optional<Outline> outline = is_enum_member(value) ? std::nullopt : value.as_object().outline();

@@ -21,7 +21,9 @@ namespace {
 
 // A model needs a few hundred of Python's functions. Far more means that a branch has led into some large library.
 constexpr size_t kMostFunctions = 1500;
-constexpr int64_t kMostSteps = 1'000'000;
+constexpr int64_t kMostSteps = 3'000'000;
+// Following only what has run is the last resort, and is bounded by that, so it gets this many times as many.
+constexpr int64_t kLastResortFactor = 8;
 // Each new function adds this many steps to the budget per instruction, so that long code alone does not exhaust it.
 constexpr int64_t kStepsPerInstruction = 32;
 // Beyond this many visits of one function for one receiver, all further calls share a single visit.
@@ -31,6 +33,22 @@ constexpr int kShareForFreezing = 6;
 // Deeper visits are queued, not run recursively, to bound the stack.
 constexpr int kDeepestVisit = 24;
 
+// Copies of copies are told apart up to this generation.
+constexpr int kLastGeneration = 4;
+
+constexpr std::string_view kTests[] = {"prim::isinstance", "aten::__is__", "aten::__isnot__", "aten::__not__",
+                                       "aten::Bool"};
+constexpr std::string_view kTextTests[] = {"aten::eq", "aten::ne", "aten::startswith", "aten::endswith"};
+
+bool is_among(std::span<const std::string_view> names, const Instruction& instruction) {
+  return std::ranges::count(names, instruction.target->name().text()) > 0;
+}
+
+bool is_test(const Instruction& instruction) {
+  return instruction.inputs.size() > instruction.keywords.size() &&
+         (is_among(kTests, instruction) || is_among(kTextTests, instruction));
+}
+
 uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
 }  // namespace
@@ -38,6 +56,7 @@ uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(p
 Flow::Flow(const ReachOptions& options)
     : options_(options), share_(options.has_host ? kShareForFreezing : 1), steps_left_(kMostSteps / share_) {
   origins_ = {{Kind::Unknown}, {Kind::Setting}, {Kind::Slice}, {Kind::Known}};
+  if (options.only_what_has_run) steps_left_ *= kLastResortFactor;
 }
 
 Reach Flow::run(const Value& root) {
@@ -63,7 +82,7 @@ Reach Flow::run(const Value& root) {
   is_for_root_ = false;
   for (const Visit* entry : entries) add(results_, entry->result.set);
   std::erase_if(results_, [&](Id id) { return origins_[id].kind != Kind::Instance; });
-  steps_left_ += kMostSteps / share_;
+  steps_left_ = std::min(steps_left_, kMostSteps) + kMostSteps / share_;
   for (const Id subject : std::exchange(waiting_, {})) enter_later(subject);
   settle();
   if (reach_.too_large && options_.has_host) take_by_name();
@@ -192,7 +211,8 @@ Flow::Id Flow::intern(Origin origin, size_t tag) {
   const auto [entry, is_new] = interned_.try_emplace(
       {static_cast<uintptr_t>(origin.kind), address_of(origin.value.identity()), static_cast<uintptr_t>(origin.form),
        static_cast<uintptr_t>(origin.length), static_cast<uintptr_t>(origin.first),
-       static_cast<uintptr_t>(origin.second), origin.name.hash(), address_of(origin.function), tag},
+       static_cast<uintptr_t>(origin.second), origin.name.hash(), address_of(origin.function), tag,
+       static_cast<uintptr_t>(origin.placed)},
       static_cast<Id>(origins_.size()));
   if (is_new) origins_.push_back(std::move(origin));
   return entry->second;
@@ -201,6 +221,7 @@ Flow::Id Flow::intern(Origin origin, size_t tag) {
 Flow::Id Flow::make(Origin origin, size_t tag) {
   origin.first = static_cast<Id>(here_.visit->index);
   origin.second = static_cast<Id>(tag);
+  origin.generation = here_.visit->generation;
   return intern(std::move(origin), address_of(here_.instruction));
 }
 
@@ -247,8 +268,8 @@ void Flow::run_visit(Visit& visit) {
 void Flow::assign(Var var, const Set& values) { add(here_.visit->registers[var], values); }
 
 void Flow::narrow(Var condition, bool outcome) {
-  const auto test = here_.tests.find(condition);
-  if (test == here_.tests.end()) return;
+  const auto test = here_.makers.find(condition);
+  if (test == here_.makers.end() || !is_test(*test->second)) return;
   const Instruction& instruction = *test->second;
   const Var subject = instruction.inputs[0];
   if (instruction.target->name() == "aten::__not__" || instruction.target->name() == "aten::Bool") {
@@ -258,7 +279,8 @@ void Flow::narrow(Var condition, bool outcome) {
   Set fitting;
   for (const Id id : Set(arguments.positional[0])) {
     arguments.positional[0] = {id};
-    const auto [may_fail, may_hold] = truth_of(apply(*instruction.target, arguments));
+    const bool is_open = is_among(kTextTests, instruction) && !(is_exact_key(id) && origins_[id].value.is_str());
+    const auto [may_fail, may_hold] = truth_of(is_open ? Set{kUnknown} : apply(*instruction.target, arguments));
     if (outcome ? may_hold : may_fail) fitting.push_back(id);
   }
   here_.widest.emplace_back(subject, std::exchange(here_.visit->registers[subject], std::move(fitting)));
@@ -405,6 +427,11 @@ Flow::Set Flow::compute(const Instruction& instruction) {
   if (instruction.op == Op::Constant) return {known(instruction.constant)};
   if (instruction.op == Op::GetGlobal) return read({known(instruction.constant)}, instruction.name);
   const Call arguments = arguments_of(instruction);
+  const bool is_call = instruction.op == Op::Operator || (instruction.op == Op::CallMethod && instruction.target);
+  if (is_call && (is_test(instruction) || instruction.target->name() == "aten::len" ||
+                  instruction.target->name() == "prim::slice")) {
+    here_.makers[instruction.outputs[0]] = &instruction;
+  }
   switch (instruction.op) {
     case Op::GetAttr: return read(arguments.at(0), instruction.name);
     case Op::CallFunction: return call(arguments.at(0), arguments.without_first());
@@ -420,11 +447,6 @@ Flow::Set Flow::compute(const Instruction& instruction) {
   const Symbol name = instruction.target->name();
   if (name == "aten::append" || name == "aten::extend") {
     if (!instruction.inputs.empty()) here_.fillers[instruction.inputs[0]].push_back(&instruction);
-  }
-  constexpr std::string_view kTests[] = {"prim::isinstance", "aten::__is__", "aten::__isnot__", "aten::__not__",
-                                         "aten::Bool"};
-  if (!arguments.positional.empty() && std::ranges::count(kTests, name.text()) > 0) {
-    here_.tests[instruction.outputs[0]] = &instruction;
   }
   return apply(*instruction.target, arguments);
 }
@@ -443,7 +465,8 @@ Flow::Set Flow::call(const Set& callees, const Call& arguments) {
 Flow::Set Flow::call_one(Id callee, const Call& arguments) {
   const RecursionGuard guard;
   const Origin& origin = origins_[callee];
-  if (--steps_left_ <= 0) return {};
+  steps_left_ -= 1 + std::ssize(arguments.more) / kOriginsPerStep;
+  if (steps_left_ <= 0) return {};
   if (callee == kSetting) return {kSetting};
   if (callee == kUnknown) return escape(arguments.all()), Set{kUnknown};
   if (origin.kind == Kind::Bound) {
@@ -492,9 +515,20 @@ Flow::Set Flow::call_unpacked(const Call& parts) {
   const auto spread = [&](const Set& sequences) {
     const int64_t length = sequences.empty() ? -1 : origins_[sequences[0]].length;
     const auto has_length = [&](Id id) { return origins_[id].length == length && load(id, kChanged).empty(); };
-    is_placed &= length >= 0 && std::ranges::all_of(sequences, has_length);
-    for (int64_t i = 0; is_placed && i < length; ++i) arguments.positional.push_back(item_of_each(sequences, i));
-    if (!is_placed) add(arguments.more, items_of(sequences));
+    const bool is_whole = is_placed && length >= 0 && std::ranges::all_of(sequences, has_length);
+    int64_t count = is_whole ? length : is_placed && !sequences.empty() ? INT64_MAX : 0;
+    for (const Id id : is_whole ? Set() : sequences) {
+      const Origin& origin = origins_[id];
+      count = std::min(count, origin.form == Form::Tuple ? std::max(origin.placed, origin.length) : 0);
+    }
+    for (int64_t i = 0; i < count; ++i) arguments.positional.push_back(item_of_each(sequences, i));
+    is_placed = is_whole;
+    for (const Id id : is_whole ? Set() : sequences) {
+      add(arguments.more, count == 0 ? items_of({id}) : load(id, kUnknownKey));
+      for (int64_t i = count; count > 0 && i < std::max(origins_[id].placed, origins_[id].length); ++i) {
+        add(arguments.more, item_of_each({id}, i));
+      }
+    }
   };
   const Instruction* instruction = here_.instruction;
   const bool is_syntax = instruction && instruction->op == Op::Operator && instruction->inputs.size() == 3 &&
@@ -541,8 +575,7 @@ std::optional<Flow::Sets> Flow::bind(std::span<const Parameter> parameters, cons
     if (parameter.kind == Role::Rest) {
       const Sets rest(arguments.positional.begin() + static_cast<ptrdiff_t>(taken), arguments.positional.end());
       taken += rest.size();
-      value = {arguments.more.empty() ? make_sequence(Form::Tuple, rest, tag)
-                                      : make_container(Form::Tuple, joined(Call{rest}.all(), arguments.more), tag)};
+      value = {arguments.more.empty() ? make_sequence(Form::Tuple, rest, tag) : make_rest(rest, arguments.more, tag)};
     } else if (parameter.kind == Role::Keywords) {
       value = {make_container(Form::Dict, {}, tag)};
       for (const Call::Named& entry : std::exchange(named, {})) put(value[0], {known(entry.name.text())}, entry.values);
@@ -569,7 +602,39 @@ std::optional<Flow::Sets> Flow::bind(std::span<const Parameter> parameters, cons
   return values;
 }
 
+Flow::Visit& Flow::visit_for(const Function& function, const Sets& parameters, int generation) {
+  std::vector<Visit*>& own = visits_by_place_[{here_.visit->index, here_.instruction}];
+  if (const auto known = visits_by_arguments_.find({&function, parameters}); known != visits_by_arguments_.end()) {
+    if (std::ranges::count(own, known->second) == 0) known->second->own_key.clear();
+    return *known->second;
+  }
+  // The arguments of this very call have grown. A new visit would make new origins, which may make them grow again.
+  for (Visit* earlier : own) {
+    const auto includes = [](const Set& now, const Set& before) { return std::ranges::includes(now, before); };
+    if (earlier->function != &function || !std::ranges::equal(parameters, earlier->own_key, includes)) continue;
+    visits_by_arguments_.erase({&function, std::exchange(earlier->own_key, parameters)});
+    return *(visits_by_arguments_[{&function, parameters}] = earlier);
+  }
+  const bool has_receiver = !parameters.empty() && parameters[0].size() == 1 &&
+                            origins_[parameters[0][0]].kind == Kind::Known &&
+                            origins_[parameters[0][0]].value.is_object();
+  const Id receiver = has_receiver ? parameters[0][0] : kUnknown;
+  // In one visit of __getattribute__ for all names, each attribute would have the values of all.
+  const bool is_apart = function.name == "__getattribute__" || (generation > 0 && generation <= kLastGeneration);
+  const bool is_shared = !is_apart && ++visit_counts_[{&function, receiver}] > kMostVisits;
+  // The key of the shared visit starts with an empty set, which no real list of arguments has.
+  Visit*& visit = visits_by_arguments_[{&function, is_shared ? Sets{{}, {receiver}} : parameters}];
+  if (visit) return *visit;
+  visit = &visits_.emplace_back(visits_.size(), &function, kUnknown, here_.visit,
+                                here_.instruction ? here_.instruction->site : nullptr, Sets(function.types.size()));
+  visit->generation = generation;
+  if (!is_shared) own.emplace_back(visit)->own_key = parameters;
+  return *visit;
+}
+
 Flow::Set Flow::call_function(const Function& function, Sets parameters) {
+  const int generation = std::exchange(here_.generation, 0);
+  for (const Set& values : parameters) steps_left_ -= std::ssize(values) / kOriginsPerStep;
   const bool needs_history = here_.visit->needs_history && !here_.is_in_fallback;
   if (!functions_.contains(&function)) {
     // What the caller does with a result has run in Python, if at all.
@@ -591,26 +656,10 @@ Flow::Set Flow::call_function(const Function& function, Sets parameters) {
     });
     linked_functions_ += is_linked;
   }
-  auto entry = visits_by_arguments_.find({&function, parameters});
-  bool is_new = false;
-  if (entry == visits_by_arguments_.end()) {
-    const bool has_receiver = !parameters.empty() && parameters[0].size() == 1 &&
-                              origins_[parameters[0][0]].kind == Kind::Known &&
-                              origins_[parameters[0][0]].value.is_object();
-    const Id receiver = has_receiver ? parameters[0][0] : kUnknown;
-    // In one visit of __getattribute__ for all names, each attribute would have the values of all.
-    const bool is_shared = ++visit_counts_[{&function, receiver}] > kMostVisits && function.name != "__getattribute__";
-    // The key of the shared visit starts with an empty set, which no real list of arguments has.
-    std::tie(entry, is_new) =
-        visits_by_arguments_.try_emplace({&function, is_shared ? Sets{{}, {receiver}} : parameters});
-  }
-  if (is_new) {
-    entry->second =
-        &visits_.emplace_back(visits_.size(), &function, kUnknown, here_.visit,
-                              here_.instruction ? here_.instruction->site : nullptr, Sets(function.types.size()));
-    entry->second->needs_history = needs_history;
-  }
-  Visit& visit = *entry->second;
+  const size_t visits = visits_.size();
+  Visit& visit = visit_for(function, parameters, generation);
+  const bool is_new = visits_.size() > visits;
+  if (is_new) visit.needs_history = needs_history;
   bool has_grown = false;
   for (size_t i = 0; i < parameters.size(); ++i) {
     has_grown |= grow(function.body.parameters[i], visit, parameters[i]);

@@ -61,8 +61,13 @@ class Flow {
     Symbol name = {};
     const Function* function = nullptr;
     bool has_escaped = false;
+    int64_t placed = 0;  // for *args of unknown length, how many of its first items have known places
+    int generation = 0;  // of the visit that has made it
   };
   using Kind = Origin::Kind;
+
+  // Handling this many origins counts as a step.
+  static constexpr int64_t kOriginsPerStep = 16;
 
   static constexpr Id kUnknown = 0;
   static constexpr Id kSetting = 1;
@@ -72,7 +77,7 @@ class Flow {
   // index or of a dict's key. Either may also be one of these.
   static constexpr Id kUnknownKey = -1;  // what was stored under a key that is not known
   static constexpr Id kAll = -2;         // all that was stored
-  static constexpr Id kKeys = -3;        // of a dict
+  static constexpr Id kKeys = -3;        // of a dict, or the names of the attributes that are stored
   static constexpr Id kChanged = -4;     // not empty once a container may have changed
   static constexpr Id kSpecial = -5;     // a defaultdict's factory, or what is sent to a generator
   // as an owner: the assigned globals, in one place since each function has a namespace object of its own
@@ -96,6 +101,8 @@ class Flow {
     bool is_queued = false;
     std::unordered_map<Var, Set> given = {};
     bool needs_history = false;  // it may call only what has run
+    int generation = 0;          // 1 where it copies an original, 2 where it copies a copy, and so on
+    Sets own_key = {};           // its arguments, while only the call that has made it uses it
     std::set<size_t> callees = {};
     std::optional<Reach::HostCall> host_call = std::nullopt;  // the first one found
     // The calls that are made unconditionally, as of the latest run.
@@ -127,12 +134,14 @@ class Flow {
     bool is_conditional = false;
     const Instruction* loop = nullptr;
     bool is_in_fallback = false;  // of an inspection, which runs only where Python is absent
+    int generation = 0;           // for the visit that is about to be called
     bool has_yielded = false;     // the block that was just run reached its Yield
     bool has_left = false;        // some path has met a return, a break or a continue
     // The `append` and `extend` instructions that fill each list, in order. They give the positions in f(a, *b).
     std::unordered_map<Var, std::vector<const Instruction*>> fillers = {};
-    // The `isinstance` and `is` that have given each variable, and the sets from before they narrowed their subjects.
-    std::unordered_map<Var, const Instruction*> tests = {};
+    // The test, `len` or slice that has given each variable.
+    std::unordered_map<Var, const Instruction*> makers = {};
+    // The sets from before tests narrowed their subjects.
     std::vector<std::pair<Var, Set>> widest = {};
   };
   enum class Access : uint8_t { Read, Call, Test };
@@ -170,6 +179,7 @@ class Flow {
   Set call_one(Id callee, const Call& arguments);
   Set call_unpacked(const Call& parts);
   std::optional<Sets> bind(std::span<const Parameter> parameters, const Sets& defaults, const Call& arguments);
+  Visit& visit_for(const Function& function, const Sets& parameters, int generation);
   Set call_function(const Function& function, Sets parameters);
   Set call_host(const std::string& reason, const Set& arguments = {});
   void note_host_call(const std::string& reason);
@@ -214,6 +224,7 @@ class Flow {
   bool is_exact_key(Id id) const;
   Id make_container(Form form, const Set& items, size_t tag = 0);
   Id make_sequence(Form form, const Sets& items, size_t tag = 0, const Value& type = {});
+  Id make_rest(const Sets& first, const Set& more, size_t tag);
   void put(Id container, const Set& keys, const Set& values);
   void put_all(Id dict, const Set& sources);
   Set read_table(Id owner, const Set& keys);
@@ -226,6 +237,9 @@ class Flow {
   // The values, and all that is inside those of them that are containers.
   Set contents_of(const Set& values);
   std::optional<Set> apply_to_container(std::string_view name, Id container, const Call& arguments);
+
+  // flow_copies.cpp
+  Set call_apart(const Set& functions, const Call& arguments);
 
   // flow_inspections.cpp
   std::optional<Value> exact_value(Id id) const;
@@ -241,8 +255,12 @@ class Flow {
   std::optional<Set> apply_to_attributes(std::string_view name, const Call& arguments);
   std::optional<Set> apply_maker(std::string_view name, const Call& arguments);
   std::optional<Set> apply_to_iterables(std::string_view name, const Call& arguments);
+  std::optional<bool> is_of_builtin(Id container, const Set& types);
   std::optional<Set> apply_test(std::string_view name, const Call& arguments);
   std::optional<Set> fold(const Operator& op, std::string_view name, const Call& arguments);
+  const Instruction* maker_of(size_t input, std::string_view name) const;
+  std::optional<Set> cut_text(const Set& texts);
+  Set has_attribute(const Set& owners, const Set& names);
   Set start_of_text(std::string_view name, const Set& first);
   Set apply_any(const Operator& op, std::string_view name, const Call& arguments);
   Set call_specials(const Set& receivers, std::initializer_list<std::string_view> names, const Set& others = {});
@@ -270,6 +288,7 @@ class Flow {
   std::unordered_map<std::string, Id> strings_;
   std::map<std::vector<uintptr_t>, Id> interned_;
   std::map<std::pair<const Function*, Sets>, Visit*> visits_by_arguments_;
+  std::map<std::pair<size_t, const Instruction*>, std::vector<Visit*>> visits_by_place_;  // that each call has made
   std::map<std::pair<const Function*, Id>, size_t> visit_counts_;
   std::unordered_set<const Function*> functions_;
   std::unordered_set<const Function*> closures_;

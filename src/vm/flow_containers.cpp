@@ -50,7 +50,17 @@ Flow::Id Flow::make_sequence(Form form, const Sets& items, size_t tag, const Val
   return sequence;
 }
 
+// Keeps `self` apart from the other arguments, where a decorator passes on *args.
+Flow::Id Flow::make_rest(const Sets& first, const Set& more, size_t tag) {
+  const Id rest = make({.kind = Kind::Container, .form = Form::Tuple, .placed = std::ssize(first)}, tag);
+  for (int64_t i = 0; i < std::ssize(first); ++i) store(rest, known(i), first[i]);
+  store(rest, kUnknownKey, more);
+  store(rest, kAll, joined(Call{first}.all(), more));
+  return rest;
+}
+
 void Flow::put(Id container, const Set& keys, const Set& values) {
+  if (--steps_left_ <= 0) return;
   const Origin& origin = origins_[container];
   if (origin.kind == Kind::Table) return write({origin.first}, keys, values, true);
   const bool has_keys = origin.form == Form::Dict || origin.form == Form::Object;
@@ -66,6 +76,7 @@ void Flow::put(Id container, const Set& keys, const Set& values) {
 // Takes mappings, or iterables of pairs.
 void Flow::put_all(Id dict, const Set& sources) {
   for (const Id source : sources) {
+    if (steps_left_ <= 0) return;
     const Form form = origins_[source].form;
     if (form == Form::Dict) {
       for (const Id key : keys_of(source)) put(dict, {key}, item_at(source, {key}));
@@ -102,6 +113,11 @@ Flow::Set Flow::item_at(Id container, const Set& keys) {
   if (is_dict) compare(keys);
   const bool has_moved = !is_dict && (origin.form == Form::Object || !load(container, kChanged).empty());
   if (has_moved || !std::ranges::all_of(keys, [&](Id key) { return is_exact_key(key); })) return values_of(container);
+  if (origin.placed > 0) {
+    const Value& key = origins_[keys.size() == 1 ? keys[0] : kNone].value;
+    if (!key.is_int() || key.as_int() < 0) return values_of(container);
+    return load(container, key.as_int() < origin.placed ? keys[0] : kUnknownKey);
+  }
   Set items = load(container, kUnknownKey);
   const int64_t length = existing.is_sequence() ? std::ssize(existing.items()) : origin.length;
   for (const Id id : keys) {
@@ -152,7 +168,10 @@ Flow::Set Flow::keys_of(Id dict) {
   const Origin& origin = origins_[dict];
   if (origin.kind == Kind::Table) {
     const Outline* outline = outline_of(origin.first);
-    Set names = outline && load(origin.first, kAll).empty() ? Set() : Set{kUnknown};
+    Set names = load(origin.first, kKeys);
+    // A module that the program makes starts with attributes that it has not stored.
+    const bool is_open = !outline && member_of(origin.first, Symbol("_modules")).data;
+    if (is_open || !load(origin.first, kUnknownKey).empty()) add(names, {kUnknown});
     for (const Outline::Member& member : outline ? outline->members : Outline().members) {
       add(names, {known(member.name.text())});
     }
@@ -229,7 +248,7 @@ Flow::Set Flow::item_of_each(const Set& iterables, int64_t index) {
 
 Flow::Set Flow::contents_of(const Set& values) {
   Set all = values;
-  for (Set pending = values; !pending.empty();) {
+  for (Set pending = values; !pending.empty() && steps_left_ > 0;) {
     const Id id = pending.back();
     pending.pop_back();
     if (const Id builtin = builtin_in(id); add(all, {builtin})) pending.push_back(builtin);
@@ -237,12 +256,13 @@ Flow::Set Flow::contents_of(const Set& values) {
     const Origin& origin = origins_[id];
     // For a known dict or set, values_of() calls compare(), which would recurse into this function. Use the cache.
     const bool is_hashed = origin.kind == Kind::Known && (origin.form == Form::Dict || origin.form == Form::Set);
-    for (const Id inner : is_hashed&& known_values_.contains(id)
-                              ? joined(joined(known_values_[id], keys_of(id)), load(id, kAll))
-                              : joined(values_of(id), keys_of(id))) {
-      if (add(all, {inner}) && !is_plain(inner)) pending.push_back(inner);
-    }
-    --steps_left_;
+    const bool is_cached = is_hashed && known_values_.contains(id);
+    const Set inner = joined(is_cached ? joined(known_values_[id], load(id, kAll)) : values_of(id), keys_of(id));
+    Set fresh;
+    std::ranges::set_difference(inner, all, std::back_inserter(fresh));
+    add(all, fresh);
+    std::ranges::copy_if(fresh, std::back_inserter(pending), [&](Id each) { return !is_plain(each); });
+    steps_left_ -= 1 + std::ssize(inner) / kOriginsPerStep;
   }
   return all;
 }

@@ -51,6 +51,11 @@ Flow::Set Flow::call_inspection(const Value& callee, const Call& arguments) {
   Set results;
   Value& answers = use_of(callee).answers;
   if (answers.is_none()) answers = Value::list();
+  // Once a call may miss, all calls go to the fallback, whose cache alone then says what is kept.
+  if (!load(known(callee), kChanged).empty()) {
+    choices.clear();
+    is_complete = false;
+  }
   for (std::vector<Value>& values : choices) {
     std::optional<Value> answer = find_answer(answers, {values, keywords});
     if (!answer) {
@@ -61,10 +66,14 @@ Flow::Set Flow::call_inspection(const Value& callee, const Call& arguments) {
     answer ? void(add(results, {known(*answer)})) : void(is_complete = false);
   }
   if (is_complete && !has_settings) return results;
+  if (inspection.is_cache()) {
+    answers = Value::list();
+    store(known(callee), kChanged, {kUnknown});
+  }
   const Value fallback = inspection.fallback();
   if (!fallback.is_none()) {
     const bool was_conditional = std::exchange(here_.is_conditional, here_.is_conditional || !results.empty());
-    const bool was_in_fallback = std::exchange(here_.is_in_fallback, true);
+    const bool was_in_fallback = std::exchange(here_.is_in_fallback, inspection.has_run());
     add(results, call_one(known(fallback), arguments));
     here_.is_in_fallback = was_in_fallback;
     here_.is_conditional = was_conditional;

@@ -208,6 +208,7 @@ Flow::Set Flow::read(const Set& owners, Symbol name, Access access) {
   Set values;
   for (const Id owner : owners) {
     const Origin& origin = origins_[owner];
+    if (--steps_left_ <= 0) break;
     if (owner == kUnknown) reach_.asked_of_tensors.insert(name);
     if (owner == kSetting || (owner == kUnknown && access != Access::Call)) {
       add(values, {owner});
@@ -222,8 +223,9 @@ Flow::Set Flow::read(const Set& owners, Symbol name, Access access) {
     } else if (origin.kind == Kind::Bound || origin.kind == Kind::Closure) {
       add(values, {kUnknown});
     } else if (owner != kNone && origin.value.kind() != Form::Unbound) {
-      add(values, {intern({.kind = Kind::Bound, .first = owner, .name = name})});
-      if (access != Access::Call && !is_container(owner)) add(values, {kUnknown});
+      const bool is_method = access == Access::Call || find_operator("aten::" + name.text(), {.method = true}).exists();
+      if (is_method) add(values, {intern({.kind = Kind::Bound, .first = owner, .name = name})});
+      if (access != Access::Call && (!is_method || !is_container(owner))) add(values, {kUnknown});
     }
   }
   return values;
@@ -369,6 +371,7 @@ Flow::Set Flow::read_named(const Set& owners, const Set& names, Access access) {
 // With `is_plain`, the store bypasses the object's own __setattr__.
 void Flow::write(const Set& owners, const Set& names, const Set& values, bool is_plain) {
   for (const Id owner : Set(owners)) {
+    if (--steps_left_ <= 0) return;
     if (owner == kUnknown) escape(values);
     if (!has_members(owner) || is_container(owner)) continue;
     const Value value = origins_[owner].kind == Kind::Known ? origins_[owner].value : Value();
@@ -400,6 +403,7 @@ void Flow::write_member(Id owner, Symbol name, const Set& values) {
   }
   member_of(owner, name).is_written = true;
   if (const Ref<Callable> setter = member_of(owner, name).setter) call_one(known(setter), {{{owner}, values}});
+  store(owner, kKeys, {key});
   store(owner, key, values);
   store(owner, kAll, values);
 }

@@ -18,7 +18,6 @@ constexpr std::string_view kFolded[] = {
     "add",   "add_",  "str",     "format", "JoinStrings", "FormatValue", "remainder",    "lower",
     "upper", "strip", "replace", "split",  "rsplit",      "startswith",  "endswith",
 };
-constexpr int64_t kOriginsPerStep = 16;
 constexpr int64_t kLongestTracked = 32;  // of the sequences whose copies keep each item in its place
 constexpr size_t kMostFoldedCases = 32;
 constexpr size_t kLongestFoldedText = 200;
@@ -95,6 +94,7 @@ Flow::Set Flow::apply(const Operator& op, const Call& arguments) {
   if (whole.starts_with("prepacked::")) escape(arguments.all());
   if (std::optional<Set> result = apply_test(name, arguments)) return std::move(*result);
   if (std::optional<Set> result = fold(op, name, arguments)) return std::move(*result);
+  if (std::optional<Set> result = name == "__getitem__" ? cut_text(arguments.at(0)) : std::nullopt) return *result;
   if (name == "__getitem__" || name == "TupleIndex") return subscript(arguments.at(0), arguments.at(1));
 
   Set results;
@@ -137,7 +137,7 @@ std::optional<Flow::Set> Flow::apply_to_variables(std::string_view name, const C
     for (const Id id : first) add(results, {builtin_in(id)});
     return results;
   }
-  if (name == "repeatable") return first;
+  if (name == "repeatable" || name == "lasting_key") return first;
   // The program itself does the same where the host does not.
   if (name.ends_with("_on_host")) return Set{kUnknown};
   if (name == "checkpoint") return call(first, {.positional = {}, .more = items_of(arguments.at(1))});
@@ -148,6 +148,8 @@ std::optional<Flow::Set> Flow::apply_to_variables(std::string_view name, const C
     here_.is_conditional = was_conditional;
     return joined(first, {kUnknown});
   }
+  if (name == "call_apart") return call_apart(first, arguments.without_first());
+  if (name == "memorize") return Set{kNone};
   if (name == "CallUnpacked") return call_unpacked(arguments);
   if (name == "RaiseException") return Set();
   if (name == "Unsupported") {
@@ -190,7 +192,7 @@ std::optional<Flow::Set> Flow::apply_to_attributes(std::string_view name, const 
     return has(arguments.at(1), kSetting) ? joined(results, {kSetting}) : results;
   }
   if (name == "recall") return recall(arguments);
-  if (name == "hasattr") return read_named(first, arguments.at(1), Access::Test), Set{kUnknown};
+  if (name == "hasattr") return has_attribute(first, arguments.at(1));
   if (name == "setattr" || name == "store_attribute") {
     return write(first, arguments.at(1), arguments.at(2), name != "setattr"), Set{kNone};
   }
@@ -325,6 +327,25 @@ std::optional<Flow::Set> Flow::apply_to_iterables(std::string_view name, const C
   return name == "sorted" ? Set{make_container(Form::List, items)} : joined(items, options.at(0, "default"));
 }
 
+// Whether a plain container is of one of the types, where its form alone tells.
+std::optional<bool> Flow::is_of_builtin(Id container, const Set& types) {
+  const Origin& origin = origins_[container];
+  if (!is_container(container) || origin.form == Form::Object || has_members(container)) return std::nullopt;
+  constexpr std::string_view kTypes[] = {"bool", "dict", "float", "int", "set", "str", "tuple", "type"};
+  bool fits = false;
+  for (const Id type : types) {
+    auto* callable = origins_[type].kind == Kind::Known ? origins_[type].value.object_as<Callable>() : nullptr;
+    const std::string name = callable && callable->as_operator()
+                                 ? str(find_attribute(origins_[type].value, Symbol("__name__")).value_or(""))
+                                 : "";
+    // A frozenset has the form of a set, and what a dict's keys combine to has that of a list.
+    const bool may_be_set = origin.form == Form::Set || origin.form == Form::List;
+    if (!lists(kTypes, name) || (name == "set" && may_be_set)) return std::nullopt;
+    fits |= (name == "dict" && origin.form == Form::Dict) || (name == "tuple" && origin.form == Form::Tuple);
+  }
+  return fits;
+}
+
 std::optional<Flow::Set> Flow::apply_test(std::string_view name, const Call& arguments) {
   Set answers;
   const auto answer = [&](bool holds) { add(answers, {known(holds)}); };
@@ -366,6 +387,10 @@ std::optional<Flow::Set> Flow::apply_test(std::string_view name, const Call& arg
     const Value value = origin.kind == Kind::Instance ? sample_of(origin.value) : origin.value;
     const bool is_settled =
         origin.kind == Kind::Known ? !is_container(id) : origin.kind == Kind::Instance && !value.is_none();
+    if (const std::optional<bool> fits = is_one_test ? is_of_builtin(id, types) : std::nullopt) {
+      answer(*fits);
+      continue;
+    }
     bool holds = false;
     const auto is_clear = [&](Id type) {
       return origins_[type].kind == Kind::Known &&
@@ -396,14 +421,18 @@ std::optional<Flow::Set> Flow::fold(const Operator& op, std::string_view name, c
     cases = std::move(longer);
   }
   for (const Set& operands : cases) {
+    // Counting must come to an end.
+    const bool is_arithmetic =
+        (name.starts_with("add") || name == "remainder") && (operands.empty() || !origins_[operands[0]].value.is_str());
+    if (is_arithmetic && !maker_of(0, "aten::len")) {
+      add(results, {kUnknown});
+      continue;
+    }
     if (!folded_.contains({&op, operands})) {
       std::vector<Value> values;
       for (const Id id : operands) values.push_back(origins_[id].value);
-      // Counting must come to an end.
-      const bool is_arithmetic =
-          (name.starts_with("add") || name == "remainder") && (values.empty() || !values[0].is_str());
       Value result;
-      const bool is_known = !is_arithmetic && op.exists() && !failure_of([&] { result = op.call({values}); }) &&
+      const bool is_known = op.exists() && !failure_of([&] { result = op.call({values}); }) &&
                             (!result.is_str() || result.as_str().size() <= kLongestFoldedText);
       const Id id = is_known ? known(result) : kUnknown;
       folded_[{&op, operands}] = id;
@@ -411,6 +440,47 @@ std::optional<Flow::Set> Flow::fold(const Operator& op, std::string_view name, c
     add(results, {folded_[{&op, operands}]});
   }
   return results;
+}
+
+// The instruction that has given an input of the running operator, if it has that name.
+const Instruction* Flow::maker_of(size_t input, std::string_view name) const {
+  const Instruction* user = here_.instruction;
+  if (!user || user->op != Op::Operator || input >= user->inputs.size()) return nullptr;
+  const auto maker = here_.makers.find(user->inputs[input]);
+  return maker != here_.makers.end() && maker->second->target->name() == name ? maker->second : nullptr;
+}
+
+// Works out a slice of constant strings, as in key[len(prefix):].
+std::optional<Flow::Set> Flow::cut_text(const Set& texts) {
+  const Instruction* slice = maker_of(1, "prim::slice");
+  const auto is_text = [&](Id id) { return is_exact_key(id) && origins_[id].value.is_str(); };
+  if (!slice || slice->inputs.size() != 3 || texts.size() > kMostFoldedCases || !std::ranges::all_of(texts, is_text)) {
+    return std::nullopt;
+  }
+  std::vector<Value> bounds;
+  for (const Set& bound : arguments_of(*slice).positional) {
+    if (bound.size() != 1 || (bound[0] != kNone && !is_exact_key(bound[0]))) return std::nullopt;
+    bounds.push_back(origins_[bound[0]].value);
+  }
+  Set parts;
+  for (const Id text : texts) {
+    failure_of([&] {
+      Value operands[] = {origins_[text].value, Value::slice(bounds[0], bounds[1], bounds[2])};
+      add(parts, {known(find_operator("aten::__getitem__").call({operands}))});
+    });
+  }
+  return parts;
+}
+
+// False alone, if nothing can give any of the objects such an attribute.
+Flow::Set Flow::has_attribute(const Set& owners, const Set& names) {
+  const auto is_followed = [&](Id owner) { return has_members(owner) && !is_container(owner); };
+  const auto is_ordinary = [&](Id name) {
+    return is_exact_key(name) && origins_[name].value.is_str() && !origins_[name].value.as_str().starts_with("__");
+  };
+  const bool is_absent = read_named(owners, names, Access::Test).empty() && std::ranges::all_of(owners, is_followed) &&
+                         std::ranges::all_of(names, is_ordinary);
+  return {is_absent && options_.fixes_settings ? known(false) : kUnknown};
 }
 
 // What is known of a string that is built from `first` and from more that is not known, as in f"layer{index}".
@@ -528,9 +598,13 @@ Flow::Set Flow::apply_any(const Operator& op, std::string_view name, const Call&
 Flow::Set Flow::call_specials(const Set& receivers, std::initializer_list<std::string_view> names, const Set& others) {
   const bool was_conditional = std::exchange(here_.is_conditional, true);
   Set results;
+  // Each further constant would be a further visit.
+  Set operands = others;
+  const auto is_constant = [&](Id id) { return id > kNone && is_plain(id); };
+  if (operands.size() > kMostFoldedCases && std::erase_if(operands, is_constant) > 0) add(operands, {kSetting});
   for (const Id receiver : receivers) {
     for (const std::string_view name : has_members(receiver) ? names : std::initializer_list<std::string_view>()) {
-      add(results, call_special(receiver, name, {.positional = {}, .more = others}).value_or(Set()));
+      add(results, call_special(receiver, name, {.positional = {}, .more = operands}).value_or(Set()));
     }
   }
   here_.is_conditional = was_conditional;
@@ -538,7 +612,7 @@ Flow::Set Flow::call_specials(const Set& receivers, std::initializer_list<std::s
 }
 
 void Flow::compare(const Set& values) {
-  if (std::ranges::all_of(values, [&](Id id) { return is_plain(id); })) return;
+  if (steps_left_ <= 0 || std::ranges::all_of(values, [&](Id id) { return is_plain(id); })) return;
   const Set all = contents_of(values);
   steps_left_ -= std::ssize(all) / kOriginsPerStep;
   call_specials(all, {"__hash__", "__eq__", "__lt__", "__gt__"}, all);

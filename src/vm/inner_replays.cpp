@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "graph/staging.h"
 #include "runtime/host.h"
+#include "runtime/host_containers.h"
 #include "vm/interpreter.h"
 #include "vm/live_calls.h"
 #include "vm/recording.h"
@@ -19,9 +20,25 @@ constexpr int kReplaysToPay = 4;
 constexpr int kFreeAttempts = 3;
 constexpr int kMostDoublings = 16;
 constexpr size_t kMostOutlines = 32;
+constexpr size_t kMostKeywords = 32;
 
 constinit thread_local InnerReplays::Scope* current_scope = nullptr;
 std::atomic<int64_t> replayed{0};
+
+// Such as the cache that a loop of text generation has made for itself.
+void expose_objects(std::span<const Value> parameters) {
+  // It shows their tensors to the host, which would cut the history.
+  if (grad_enabled()) return;
+  const auto expose = [](const Value& value) {
+    if (auto* object = value.object_as<Exposable>()) object->expose();
+  };
+  for_each_leaf(parameters, [&](const Value& leaf) {
+    expose(leaf);
+    // It may be the **kwargs of a decorator.
+    if (!leaf.is_dict() || host_container(leaf) || leaf.as_dict().size() > kMostKeywords) return;
+    for (const Dict::Entry& entry : std::vector(leaf.as_dict().entries())) expose(entry.second);
+  });
+}
 
 }  // namespace
 
@@ -36,14 +53,25 @@ class InnerReplays::Track {
     for_each_leaf(parameters, [&](const Value& leaf) { outlines_.push_back(outline_of(leaf)); });
     if (std::optional<Value> result = replay(callee, parameters)) return std::move(*result);
 
+    if (proven_ && may_serve(*proven_)) {
+      // Only what it reads is another, as the cache is for each text. So the same things will change.
+      const std::shared_ptr<const Record> model = std::move(proven_);
+      expose_objects(parameters);
+      return record(callee, code, std::move(parameters),
+                    {nullptr, outlines_, model->changes, model->is_live, model->survey});
+    }
     const std::shared_ptr<const Survey> survey = std::move(survey_);
     const std::vector<bool> last_changes = std::exchange(changes_, find_changes());
     note_outlines();
     if (wait_ > 0) return --wait_, code.run(std::move(parameters));
     if (nodes_ < kFewestNodes) return measure(code, std::move(parameters));
+    expose_objects(parameters);
     const bool has_changes = reads_change_ || std::ranges::count(changes_, true) > 0;
     const bool is_steady = changes_ == last_changes || changes_ == proven_changes_;
-    if (survey && has_changes && is_steady) return record(callee, code, std::move(parameters), *survey);
+    if (survey && has_changes && is_steady) {
+      Record plan{nullptr, outlines_, changes_, choose_live(parameters), survey};
+      return record(callee, code, std::move(parameters), std::move(plan));
+    }
     Value result;
     survey_ = Survey::of([&] { result = code.run(std::move(parameters)); });
     if (survey && survey_ && is_steady) reads_change_ = !survey_->has_reads_of(*survey);
@@ -58,6 +86,7 @@ class InnerReplays::Track {
     std::vector<uint64_t> outlines;
     std::vector<bool> changes;
     std::vector<bool> is_live;
+    std::shared_ptr<const Survey> survey;
   };
 
   // A cache that is made for each text keeps its size from step to step, but has a new one each time that it changes.
@@ -117,6 +146,7 @@ class InnerReplays::Track {
       if (std::exchange(unpaid_, std::max(unpaid_ - 1, 0)) == 1) {
         attempts_ = wait_ = 0;
         proven_changes_ = record->changes;
+        proven_ = record;
       }
       return result;
     }
@@ -131,12 +161,12 @@ class InnerReplays::Track {
     return result;
   }
 
-  Value record(Object& callee, const Code& code, std::vector<Value> parameters, const Survey& survey) {
-    auto made = std::make_shared<Record>(nullptr, outlines_, changes_, choose_live(parameters));
+  Value record(Object& callee, const Code& code, std::vector<Value> parameters, Record plan) {
+    auto made = std::make_shared<Record>(std::move(plan));
     count_attempt();
     Recorder::current().flush();
     Value result =
-        run_and_record(Ref<Object>(&callee), code, std::move(parameters), made->is_live, survey, made->replay);
+        run_and_record(Ref<Object>(&callee), code, std::move(parameters), made->is_live, *made->survey, made->replay);
     if (!made->replay || made->replay->mode != Replay::Mode::current()) {
       // It may have failed for a tensor that need not have been live.
       for (Past& past : pasts_) past.keeps_changing = false;
@@ -162,6 +192,7 @@ class InnerReplays::Track {
   std::vector<uint64_t> earlier_;                       // and of the last one's
   std::vector<bool> changes_;
   std::vector<bool> proven_changes_;
+  std::shared_ptr<const Record> proven_;  // the last one that has paid, until it has served as a model
   std::vector<Past> pasts_;               // of each leaf
   std::shared_ptr<const Survey> survey_;  // of the last call
   NodeId nodes_ = 0;                      // at least so many does a call record

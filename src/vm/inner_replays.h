@@ -10,6 +10,13 @@ namespace rl {
 class Code;
 class Replayer;
 
+// An object that tells no watcher of its reads while it is fresh (Watcher::Asker::is_fresh).
+struct Exposable {
+  virtual ~Exposable() = default;
+  // Makes it an object like any other of the host's, so that a call within the one that made it can be recorded.
+  virtual void expose() = 0;
+};
+
 // Replays calls that are made within a call, and whose arguments or state change each time, as `start` does in
 //
 //   for start in range(count):

@@ -1,6 +1,7 @@
 #include "vm/inspection.h"
 
 #include "base/os/process.h"
+#include "runtime/host.h"
 #include "runtime/operator.h"
 #include "runtime/protocol.h"
 #include "runtime/references.h"
@@ -29,6 +30,8 @@ class FixedInspection final : public Inspection {
   std::optional<Value> find_attribute(Symbol name) override { return original_->find_attribute(name); }
   Value fallback() override { return fallback_; }
   bool can_ask(Arguments arguments) override { return original_->can_ask(arguments); }
+  bool is_cache() const override { return original_->is_cache(); }
+  bool has_run() override { return original_->has_run(); }
 
   Value call(Arguments arguments) override {
     if (std::optional<Value> known = find_answer(answers_, arguments)) return admit_to_watcher(*known);
@@ -72,6 +75,18 @@ Value thread_values() {
   return values;
 }
 
+Value lasting_key(const Value& key) {
+  const RecursionGuard guard;
+  if (key.is_tensor()) {
+    Value given[] = {key};
+    return Context::current().host->call_operator(find_operator("prim::lasting_key"), {given}, "").value_or(key);
+  }
+  if (!key.is_tuple()) return key;
+  std::vector<Value> items;
+  for (const Value& item : key.items()) items.push_back(lasting_key(item));
+  return std::ranges::equal(items, key.items(), &Value::is) ? key : Value::tuple(std::move(items));
+}
+
 Value require_unset(const std::string& variable) {
   if (!is_variable_set(variable)) return {};
   fail_as(kUnsupported, "this program reads the environment variable {}, which a saved program may not: unset it",
@@ -85,6 +100,9 @@ const bool are_registered = [] {
                      kImpure | kNoGradient | kRepeatable});
   register_operator({"prim::thread_values() -> Any", nullptr, [](auto, Given, auto) { return thread_values(); }, 0,
                      kImpure | kNoGradient | kNeedsRunTime});
+  register_operator({"prim::lasting_key(Any key) -> Any", nullptr,
+                     [](auto, Given given, auto) { return lasting_key(*given[0]); }, 1,
+                     kImpure | kNoGradient | kNeedsRunTime | kRepeatable});
   register_operator({"prim::require_unset(str variable) -> NoneType", nullptr,
                      [](auto, Given given, auto) { return require_unset(given[0]->as_str()); }, 1,
                      kImpure | kNoGradient | kNeedsRunTime});

@@ -14,8 +14,20 @@ class Inspection : public Callable {
   virtual std::optional<Value> foresee(Arguments arguments, bool is_for_file) = 0;
   // Compiled code that serves where the host cannot be asked, or None.
   virtual Value fallback() = 0;
-  // Whether the host knows these arguments. Otherwise the fallback serves.
+  // Whether a copy may ask the host about these arguments. Otherwise the fallback serves.
   virtual bool can_ask(Arguments arguments) = 0;
+  // Whether its answers are the entries of a cache, which other calls may push out.
+  virtual bool is_cache() const = 0;
+  // Whether the host may have run the code that the fallback leads to.
+  virtual bool has_run() = 0;
+};
+
+// Stands for a tensor in the keys of a copy's cache. The host's tensor is a new one to us in each call, and this is
+// not.
+struct TensorKey : Object {
+  std::string type_name() const override { return "Tensor"; }
+
+  Value tensor;
 };
 
 // Answers are a list of (the arguments' values, their keywords, the result).

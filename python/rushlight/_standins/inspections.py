@@ -13,11 +13,14 @@ import logging
 import os
 import sys
 import types
-import warnings
+import weakref
 from typing import Any
 
 from rushlight._source.generated import primitive
+from rushlight._standins import caches
 
+log_levels = primitive("log_levels")
+log_message = primitive("log_message")
 require_unset = primitive("require_unset")
 thread_values = primitive("thread_values")
 
@@ -28,13 +31,14 @@ _PURE = {
     "inspect": {"getfullargspec", "isclass", "isfunction", "isgeneratorfunction", "ismethod", "signature", "unwrap"}
     | {f"Parameter.{name}" for name in ("annotation", "default", "kind", "name")}
     | {"Signature.parameters", "Signature.return_annotation"},
-    "logging": {"Logger.getEffectiveLevel", "Logger.isEnabledFor", "getLogger"},
+    "logging": {"getLogger"},
     "typing": {"get_args", "get_origin", "get_type_hints"},
 }
 _LEVELS = {name: getattr(logging, name.upper()) for name in ("debug", "info", "warning", "error", "critical")}
 _CACHED = type(functools.lru_cache(int))
 _COPY_PROTOCOL = ("__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__getnewargs__")
-_MOST_SEEN_KEYS = 4096
+# A program names a cache by a number, so that a copy of the program holds nothing of it.
+_ENTRIES: weakref.WeakValueDictionary[int, caches.Entries] = weakref.WeakValueDictionary()
 
 
 class Inspection:
@@ -42,11 +46,15 @@ class Inspection:
 
     is_repeatable = True  # asking twice is the same as asking once
     is_lasting = True
-    compares_arguments = False
+    is_cache = False
 
     def __init__(self, function: Any, fallback: Any = None) -> None:
         self.ask, self.fallback = function, fallback
         self.name = getattr(function, "__qualname__", "a cached function")
+
+    def has_run(self) -> bool:
+        """Whether Python may have run the code that the fallback leads to."""
+        return True
 
     def is_quiet(self, /, *args: Any, **kwargs: Any) -> bool:
         """Whether it is sure to run none of the program's code."""
@@ -69,6 +77,13 @@ class Changing(Inspection):
         return False
 
 
+class _State(Changing):
+    """A file starts with the answer that there is when it is saved."""
+
+    def may_save(self, /, *args: Any, **kwargs: Any) -> bool:
+        return True
+
+
 class _Effect(Changing):
     is_repeatable = False
 
@@ -78,51 +93,47 @@ class Message(_Effect):
         return False
 
 
-class _Cached(Inspection):
+class _Cached(Changing):
     """A function under `lru_cache`. Compiled code shares Python's cache, apart from keys that only it has."""
 
-    compares_arguments = True
+    is_cache = True
 
     def __init__(self, function: Any) -> None:
-        room = function.cache_parameters()
-        super().__init__(function, functools.partial(_remembered, {}, room["maxsize"], function.__wrapped__))
+        entries = self._entries = caches.Entries(function)
+        _ENTRIES[id(entries)] = entries
+        settings = entries.room, entries.is_typed, function.__wrapped__
+        super().__init__(function, functools.partial(_remembered, {}, id(entries), *settings))
         self.is_lasting = "<locals>" not in self.name
-        self._seen: set[int] = set()
-        self._counts = function.cache_info()
+
+    def has_run(self) -> bool:
+        return bool(self.ask.cache_info().misses)
 
     def is_quiet(self, /, *args: Any, **kwargs: Any) -> bool:
-        before, now = self._counts, self.ask.cache_info()
-        self._counts = now
-        may_have_evicted = now.currsize == now.maxsize and now.misses != before.misses
-        if may_have_evicted or now.currsize < before.currsize or not now.currsize or len(self._seen) > _MOST_SEEN_KEYS:
-            self._seen.clear()
-        key = hash((args, *kwargs.items()))
-        is_seen = key in self._seen
-        self._seen.add(key)
-        return is_seen
-
-    def may_freeze(self, /, *args: Any, **kwargs: Any) -> bool:
-        """It may be in a branch that never runs, and a frozen program can still ask."""
-        return False
+        return self._entries.has(args, kwargs)
 
     def may_save(self, /, *args: Any, **kwargs: Any) -> bool:
-        """One that is given a logger is there for its message."""
-        return not any(isinstance(value, logging.Logger) for value in args)
+        """A miss would run the function, perhaps for a branch that never runs."""
+        return self._entries.has(args, kwargs) and not _is_for_message(args)
 
 
-def _remembered(results: Any, room: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    # A tensor that the program has made is a new key each time.
-    for value in (*args, *kwargs.values()):
-        if hasattr(value, "is_sparse"):
-            return function(*args, **kwargs)
-    key = (args, tuple(kwargs.items()))
-    for result in results.get(key, ()):
-        return result
-    result = function(*args, **kwargs)
-    results[key] = (result,)
-    if room is not None and len(results) > room:
-        results.pop(next(iter(results)), None)
-    return result
+def _is_for_message(key: Any) -> bool:
+    """As in `warning_once`. Each process that loads the program is to get the message."""
+    return type(key) is tuple and any(isinstance(part, logging.Logger) for part in key)
+
+
+def _is_saved() -> bool:
+    return False
+
+
+def _saved_entries(cache: int) -> dict[Any, Any]:
+    return {key: result for key, result in _ENTRIES[cache].copy().items() if not _is_for_message(key)}
+
+
+def _remembered(table: Any, cache: Any, room: Any, is_typed: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if _is_saved() and (entries := _saved_entries(cache)):
+        table.update(entries)
+        entries.clear()
+    return caches.call_cached(table, room, is_typed, function, args, kwargs)
 
 
 def _log(self: Any, level: int, msg: Any, *args: Any, **kwargs: Any) -> None:
@@ -139,11 +150,26 @@ def _emit(logger: Any, level: int, message: Any, args: Any, options: Any) -> Non
     logger._log(level, message, args, **options)
 
 
-def _emit_as_warning(logger: Any, level: int, message: Any, args: Any, options: Any) -> None:
-    warnings.warn(str(message) % args if args else str(message), stacklevel=1)
+def _emit_by_name(logger: Any, level: int, message: Any, args: Any, options: Any) -> None:
+    for name, value in options.items():
+        if value and name != "stacklevel":
+            raise NotImplementedError(f"a saved program cannot log with {name}")
+    values = args[0] if len(args) == 1 and isinstance(args[0], dict) and args[0] else args
+    log_message(logger.name, level, str(message) % values if args else str(message))
 
 
-def _variable(environment: Any, name: Any) -> tuple[Any, ...]:
+def levels_of_logger(name: str) -> tuple[int, int]:
+    """Its effective level, and the lowest one that it is enabled for."""
+    logger = logging.getLogger(name)
+    level = logger.getEffectiveLevel()
+    return level, sys.maxsize if logger.disabled else max(level, logger.manager.disable + 1)
+
+
+def log_by_name(name: str, level: int, message: str) -> None:
+    logging.getLogger(name).log(level, message)
+
+
+def environment_values(environment: Any, name: Any) -> tuple[Any, ...]:
     return (environment[name],) if name in environment else ()
 
 
@@ -154,12 +180,16 @@ def _unset_variable(environment: Any, name: Any) -> tuple[Any, ...]:
 
 
 def _read_variable(environment: Any, name: Any) -> Any:
-    for value in _variable(environment, name):
+    for value in environment_values(environment, name):
         return value
     raise KeyError(name)
 
 
-def _initial_value(variable: Any) -> tuple[Any, ...]:
+def _present_value(variable: Any) -> tuple[Any, ...]:
+    return (variable.get(),) if variable in contextvars.copy_context() else ()
+
+
+def default_of_variable(variable: Any) -> tuple[Any, ...]:
     """In a tuple, which is empty if it has no default."""
     try:
         return (contextvars.Context().run(variable.get),)
@@ -168,7 +198,8 @@ def _initial_value(variable: Any) -> tuple[Any, ...]:
 
 
 def _get(variable: Any, *default: Any) -> Any:
-    for value in thread_values().get(id(variable), default) or _initial_value(variable):
+    found = thread_values().get(id(variable)) or _present_value(variable)
+    for value in found or default or default_of_variable(variable):
         return value
     raise LookupError("a context variable has no value")
 
@@ -206,9 +237,14 @@ def add(*more: Inspection) -> None:
 
 add(
     Inspection(copies_plainly),
-    Inspection(_initial_value),
-    Changing(_variable, _unset_variable),
-    Message(_emit, _emit_as_warning),
+    Inspection(default_of_variable),
+    _State(_present_value),
+    _State(_saved_entries),
+    Changing(_is_saved, lambda: True),
+    Changing(logging.Logger.getEffectiveLevel, lambda self: log_levels(self.name)[0]),
+    Changing(logging.Logger.isEnabledFor, lambda self, level: level >= log_levels(self.name)[1]),
+    Changing(environment_values, _unset_variable),
+    Message(_emit, _emit_by_name),
     _Effect(contextvars.ContextVar.get, _get),
     _Effect(contextvars.ContextVar.set, _set),
     _Effect(contextvars.ContextVar.reset, _reset),

@@ -10,18 +10,22 @@ import gc
 import itertools
 import keyword
 import operator
+import os
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rushlight._source.generated import OPERATORS, define, primitive
-from rushlight._standins.inspections import copies_plainly
+from rushlight._standins.inspections import copies_plainly, environment_values
 from rushlight._standins.subclasses import builtin
 
 allocate = primitive("allocate")
+call_apart = primitive("call_apart")
+memorize = primitive("memorize")
 named_tuple = primitive("named_tuple")
 
 _KEYWORDS = tuple(keyword.kwlist)
+_Environment = type(os.environ)
 
 OPERATORS.update(
     {
@@ -391,32 +395,40 @@ def _copy(x: Any) -> Any:
 
 
 def _deepcopy(x: Any, memo: Any = None) -> Any:
+    return call_apart(_deepcopy_one, x, ({} if memo is None else memo,))
+
+
+def _deepcopy_one(x: Any, memo: Any) -> Any:
+    """Its primitives let `save` follow each part by itself (vm/flow_copies.cpp)."""
     if builtin(x) is not x:
         return _python_deepcopy(x)
     if x is None or isinstance(x, (int, float, str, type)):
         return x
-    memo = {} if memo is None else memo
     if id(x) in memo:
         return memo[id(x)]
     result: Any
     if type(x) is list:
-        result = memo[id(x)] = []
-        result.extend([_deepcopy(item, memo) for item in x])
+        memorize(memo, id(x), result := [])
+        result.extend([call_apart(_deepcopy_one, item, (memo,)) for item in x])
     elif isinstance(x, (dict, set)):
-        result = memo[id(x)] = x.copy()
-        for key, item in x.items() if isinstance(x, dict) else ():
-            result[key] = _deepcopy(item, memo)
+        memorize(memo, id(x), result := x.copy())
+        for key in x if isinstance(x, dict) else ():
+            call_apart(_deepcopy_item, key, (x, result, memo))
     elif isinstance(x, tuple):
-        items = [_deepcopy(item, memo) for item in x]
+        items = [call_apart(_deepcopy_one, item, (memo,)) for item in x]
         is_same = all(new is old for new, old in zip(items, x, strict=True))
         result = x if is_same else tuple(items) if type(x) is tuple else named_tuple(type(x), *items)
     elif copies_plainly(type(x)):
-        result = memo[id(x)] = allocate(type(x))
-        for name, item in x.__dict__.items():
-            object.__setattr__(result, name, _deepcopy(item, memo))
+        memorize(memo, id(x), result := allocate(type(x)))
+        for name in x.__dict__:
+            call_apart(_deepcopy_item, name, (x.__dict__, result.__dict__, memo))
     else:
-        result = memo[id(x)] = _python_deepcopy(x)
+        memorize(memo, id(x), result := _python_deepcopy(x))
     return result
+
+
+def _deepcopy_item(key: Any, source: Any, target: Any, memo: Any) -> None:
+    target[key] = call_apart(_deepcopy_one, source[key], (memo,))
 
 
 def _left_to_python(function: Any) -> Any:
@@ -437,6 +449,9 @@ def _walk_sequence(self: Any) -> Any:
 
 
 def _mapping_get(self: Any, key: Any, default: Any = None) -> Any:
+    # A call that catches an error is not replayed.
+    if type(self) is _Environment:
+        return (*environment_values(self, key), default)[0]
     try:
         return self[key]
     except KeyError:

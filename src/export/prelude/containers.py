@@ -32,6 +32,14 @@ def aten_dict(*sources, **named):
     return result
 
 
+def prim_call_apart(function, first, rest):
+    return function(first, *rest)
+
+
+def prim_memorize(memo, key, value):
+    memo[key] = value
+
+
 def prim_OrderedDict(*sources, **named):
     ops.static.inexact()
     return aten_dict(*sources, **named)

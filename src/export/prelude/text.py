@@ -76,6 +76,16 @@ def aten_warn(message, category=None, stacklevel=2):
     ops.raw.warn(str(message))
 
 
+def prim_log_levels(logger):
+    """torch.jit has no loggers, so it gets Python's default level, and a warning for each message."""
+    ops.static.inexact()
+    return 30, 30
+
+
+def prim_log_message(logger, level, message):
+    ops.raw.warn(message)
+
+
 def prim_ord(letter):
     return ops.raw.ord(letter)
 

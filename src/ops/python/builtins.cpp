@@ -4,6 +4,7 @@
 #include "graph/recorder.h"
 #include "ops/python/python.h"
 #include "runtime/host.h"
+#include "runtime/watcher.h"
 
 namespace rl {
 namespace {
@@ -149,6 +150,12 @@ Value is_callable(const Value& value) {
 }
 
 Value identity_of(const Value& value) {
+  // Our wrapper of an object of the host's may be a new one at each read.
+  const auto* hosts = value.object_as<Watcher::Asker>();
+  const void* address = hosts ? hosts->address() : nullptr;
+  // A record knows such an object by its address, and any other may be elsewhere in the next call.
+  if (!address || hosts->is_fresh()) Watcher::spoil_current();
+  if (address) return reinterpret_cast<intptr_t>(address);
   return value.identity() ? Value(reinterpret_cast<intptr_t>(value.identity())) : hash(value);
 }
 
@@ -188,7 +195,7 @@ const PythonOperators operators{
     {"prim::divmod(int a, int b) -> (int, int)", divide_with_remainder},
     {"prim::divmod(float a, float b) -> (float, float)", divide_with_remainder},
     {"prim::hash(Any obj) -> int", hash},
-    {"prim::id(Any obj) -> int", identity_of, kImpure},
+    {"prim::id(Any obj) -> int", identity_of, kImpure | kRepeatable},
     {"script::id(Any obj) -> int", identity_of, kImpure | kUnrepeatable},
     {"prim::callable(Any obj) -> bool", is_callable},
 

@@ -9,6 +9,7 @@
 #include "runtime/host.h"
 #include "runtime/protocol.h"
 #include "runtime/typed_number.h"
+#include "runtime/watcher.h"
 
 namespace rl {
 namespace {
@@ -49,6 +50,10 @@ Value call_unpacked(const Value& callee, const Value& positional, Dict& named) {
     keywords.emplace_back(name.as_str());
     values.push_back(value);
   }
+  // A watcher sees each operator, as it does in a call with no stars.
+  const Callable* function = Watcher::current() ? callee.object_as<Callable>() : nullptr;
+  const Operator* op = function ? function->as_operator() : nullptr;
+  if (op && op->as_callable().get() == function) return Watcher::current()->call(*op, {values, keywords}, false);
   return call(callee, {values, keywords});
 }
 

@@ -8,10 +8,14 @@ import functools
 import inspect
 import logging
 import os
+import subprocess
+import sys
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from reloading import load_here
@@ -22,6 +26,7 @@ import rushlight as jit
 
 pytestmark = pytest.mark.filterwarnings("ignore:only Rushlight can load")
 
+COMMAND = os.environ.get("RUSHLIGHT_TEST_COMMAND") or Path(sys.executable).parent / "rushlight"
 X = torch.arange(4.0)
 
 
@@ -80,6 +85,7 @@ def doubled(x):
 
 
 def test_cached_functions():
+    table(2)
     check(lambda net, x: x.view(halves(x.shape, parts=2))[0, :2] + table(2) + doubled(x + 1)[:2])
 
 
@@ -130,6 +136,13 @@ def test_a_context_variable():
     check(with_gain)
 
 
+def test_a_file_starts_with_the_value_that_is_set():
+    context = contextvars.copy_context()
+    context.run(GAIN.set, 5)
+    for loaded in context.run(forms_of, Net(lambda net, x: x * GAIN.get() + GAIN.get(2)))[2:]:
+        assert_close(loaded(X), X * 5 + 5)
+
+
 def test_each_thread_has_its_own_context():
     loaded = forms_of(Net(with_gain))[2]
     inputs = [torch.ones(size) for size in range(1, 40)]
@@ -146,15 +159,48 @@ def test_logging(caplog):
         LOGGER.warning("%d values", len(x))
         return x
 
-    scripted, frozen, loaded, *_ = forms_of(Net(f))
+    scripted, frozen, *loaded = forms_of(Net(f))
     assert not caplog.messages
     for _ in range(4):
         scripted(X), frozen(X)
     assert caplog.messages == ["4 values"] * 8
-    with caplog.at_level(logging.DEBUG, LOGGER.name):
-        scripted(X)
-    assert caplog.messages[-2] == "quiet"
-    with pytest.warns(UserWarning, match="4 values"):
+    for compiled in (scripted, frozen, *loaded):
+        caplog.clear()
+        compiled(X)
+        with caplog.at_level(logging.DEBUG, LOGGER.name):
+            compiled(X)
+        warning = (LOGGER.name, logging.WARNING, "4 values")
+        assert caplog.record_tuples == [warning, (LOGGER.name, logging.DEBUG, "quiet"), warning]
+
+
+def test_a_replay_follows_the_level(caplog):
+    for compiled in forms_of(Net(lambda net, x: x * LOGGER.getEffectiveLevel() + LOGGER.isEnabledFor(20))):
+        for level in (30, 10):
+            with caplog.at_level(level, LOGGER.name):
+                for _ in range(6):
+                    assert_close(compiled(X), X * level + (level == 10))
+
+
+def test_logging_where_there_are_no_loggers(tmp_path, capfd):
+    def f(x):
+        LOGGER.info("quiet")
+        LOGGER.error("loud")
+        return x + 1
+
+    jit.script(f).save(path := tmp_path / "model.pt")
+    np.save(tmp_path / "x.npy", X.numpy())
+    command = subprocess.run([COMMAND, "run", path, tmp_path / "x.npy"], capture_output=True, text=True, check=True)
+    assert command.stderr == "loud\n"
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert_close(torch.jit.load(path)(X), X + 1)
+    shown = capfd.readouterr().err + "".join(str(warning.message) for warning in caught)
+    assert "loud" in shown and "quiet" not in shown
+
+
+def test_a_file_refuses_to_log_what_it_would_lose():
+    loaded = forms_of(Net(lambda net, x: LOGGER.error("failed", extra={"size": len(x)})))[2]
+    with pytest.raises(NotImplementedError, match="cannot log with extra"):
         loaded(X)
 
 
@@ -287,3 +333,29 @@ def test_only_what_has_run_is_saved_of_a_huge_program(tmp_path, monkeypatch):
     assert_close(loaded(X), X + 1)
     with pytest.raises(jit.Error, match="rare was not saved"):
         loaded(X[None])
+
+
+class Sides:
+    def __init__(self):
+        self.decoder_layers, self.layers, self.inner = 2, 5, Config()
+        self.same_inner = self.inner
+
+    def needs_python(self):
+        return open(self.decoder_layers)
+
+
+def test_the_parts_of_a_deep_copy_are_followed_apart():
+    def f(net, x):
+        other = copy.deepcopy(copy.deepcopy(net.sides))
+        for key in list(other.__dict__):
+            if key.startswith("decoder"):
+                setattr(other, key[len("decoder") + 1 :], getattr(other, key))
+        if hasattr(other, "absent"):
+            other.needs_python()
+        other.inner.size = 4
+        return x * other.layers + other.same_inner.twice() + net.sides.inner.twice()
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        check(f, sides=Sides())
+    assert not any("open" in str(warning.message) for warning in caught)

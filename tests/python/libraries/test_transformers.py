@@ -1,8 +1,11 @@
 """Small models of the transformers library, unchanged. `./dev test -m libraries` installs it and runs these."""
 
+import subprocess
+import sys
+
+import numpy as np
 import pytest
 import torch
-from reloading import load_here
 from torch.testing import assert_close
 
 import rushlight as jit
@@ -46,7 +49,17 @@ MODELS = {
         lambda size: {"pixel_values": torch.randn(1, 3, 16 * size, 64)},
     ),
 }
-SAVABLE = list(MODELS)[:4]
+# It takes a saved model, and then files of arguments, each of which it replaces by the results.
+WITHOUT_TORCH = """
+import sys
+sys.modules["torch"] = sys.modules["transformers"] = None
+import numpy, rushlight
+
+model = rushlight.load(sys.argv[1])
+for path in sys.argv[2:]:
+    results = model(**dict(numpy.load(path)))
+    numpy.savez(path, **{key: results[key] for key in results.keys() if isinstance(results[key], numpy.ndarray)})
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -55,11 +68,11 @@ def _without_gradients():
         yield
 
 
-def model_named(name):
+def model_named(name, **settings):
     import transformers
 
     cls = getattr(transformers, name)
-    return cls(cls.config_class(**MODELS[name][0])).eval()
+    return cls(cls.config_class(**MODELS[name][0] | settings)).eval()
 
 
 def check(compiled, model):
@@ -71,13 +84,24 @@ def check(compiled, model):
             assert_close(got[key], want[key], atol=1e-4, rtol=1e-4)
 
 
+def check_without_torch(path, model):
+    calls = {path.with_name(f"{size}.npz"): MODELS[type(model).__name__][1](size) for size in (3, 7)}
+    for file, inputs in calls.items():
+        np.savez(file, **{key: value.numpy() for key, value in inputs.items()})
+    subprocess.run([sys.executable, "-c", WITHOUT_TORCH, path, *calls], check=True)
+    for file, inputs in calls.items():
+        want = {key: value.numpy() for key, value in model(**inputs).items() if torch.is_tensor(value)}
+        assert_close(dict(np.load(file)), want, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize("name", MODELS)
-def test_script_freeze_and_save(name):
+def test_script_freeze_and_save(name, tmp_path):
     model = model_named(name)
     check(scripted := jit.script(model), model)
     check(frozen := jit.freeze(scripted), model)
-    if name in SAVABLE:
-        check(load_here(frozen.save_to_buffer()), model)
+    frozen.save(path := tmp_path / "model.pt")
+    check(jit.load(path), model)
+    check_without_torch(path, model)
 
 
 @pytest.mark.parametrize("make", [jit.script, jit.compile])
@@ -85,3 +109,12 @@ def test_generate(make):
     model, prompt = model_named("LlamaForCausalLM"), tokens(3)
     want = model.generate(prompt, max_new_tokens=5, do_sample=False)
     assert torch.equal(make(model).generate(prompt, max_new_tokens=5, do_sample=False), want)
+
+
+def test_the_layers_are_replayed_for_each_token():
+    model = model_named("LlamaForCausalLM", num_hidden_layers=6)
+    scripted, options = jit.script(model), {"max_new_tokens": 40, "min_new_tokens": 40, "do_sample": False}
+    for prompt in (tokens(3), tokens(5), tokens(3)):
+        before = jit._native.replayed_inner_calls()
+        assert torch.equal(scripted.generate(prompt, **options), model.generate(prompt, **options))
+    assert jit._native.replayed_inner_calls() - before > 6 * 20
