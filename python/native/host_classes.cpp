@@ -234,9 +234,9 @@ class Alias final : public Object, public Origin {
 bool is_subclass(const Value& type, const Value& base) {
   if (auto* copied = type.object_as<Class>()) return is_instance(make_ref<Instance>(Ref<Class>(copied)), base);
   if (base.object_as<Class>()) return false;
-  if (base.is_tuple()) {
+  if (const Value options = builtin_of(base); options.is_tuple()) {
     const RecursionGuard guard;
-    return std::ranges::any_of(base.items(), [&](const Value& option) { return is_subclass(type, option); });
+    return std::ranges::any_of(options.items(), [&](const Value& option) { return is_subclass(type, option); });
   }
   return in_python([&] {
     Border& border = Border::current();

@@ -176,11 +176,16 @@ Value HostInstance::self() {
 }
 
 Value HostInstance::as_builtin() {
+  // To isinstance, it is the tuple of its options.
+  const auto is_union = [](nb::handle given) {
+    const std::string_view name = Py_TYPE(given.ptr())->tp_name;
+    return name == "types.UnionType" || name == "typing.Union" || name == "_UnionGenericAlias";
+  };
   if (fresh_) return kept_[kItems];
   PyObject* const raw = object.ptr();
   const bool is_container = PyList_Check(raw) || PyDict_Check(raw) || PyAnySet_Check(raw);
   if (!is_container && !PyTuple_Check(raw) && !PyLong_Check(raw) && !PyUnicode_Check(raw) && !PyFloat_Check(raw) &&
-      !is_numpy_scalar(object)) {
+      !is_numpy_scalar(object) && !is_union(object)) {
     return {};
   }
   return in_python([&] {

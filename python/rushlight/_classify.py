@@ -154,8 +154,8 @@ def _stand_in(value: Any) -> tuple[Any, ...] | None:
 
 
 def _classify_alias(alias: Any, origin: Any) -> tuple[Any, ...]:
-    if origin in (typing.Union, types.UnionType):
-        return "same_as", typing.get_args(alias)
+    if origin in (typing.Union, types.UnionType, typing.Annotated) or not isinstance(origin, type):
+        return ("object",)
     if origin in (list, dict, tuple) and typing.get_args(alias):
         return "alias", annotation_text._text(alias, {})
     return "same_as", origin

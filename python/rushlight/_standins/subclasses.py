@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import functools
 import types
+import typing
 from typing import Any
 
 from rushlight._source import finding
@@ -72,7 +73,9 @@ _METHODS: dict[type, set[str]] = {
 
 
 def builtin_of(value: Any) -> Any:
-    """The plain value of a number, a string or a tuple. None for anything else."""
+    """The plain value of a number, a string or a tuple, or the options of a union. None for anything else."""
+    if typing.get_origin(value) in (typing.Union, types.UnionType):
+        return typing.get_args(value)
     if type(value).__module__ == "numpy" and value.dtype.kind == "u":
         return value.item()
     return next((convert(value) for kind, convert in _PLAIN_VALUES if isinstance(value, kind)), None)

@@ -1,6 +1,7 @@
 #include "export/translator/type_tests.h"
 
 #include "runtime/operator.h"
+#include "runtime/protocol.h"
 #include "runtime/typed_number.h"
 
 namespace rl::translation {
@@ -8,6 +9,16 @@ namespace {
 
 Type union_of(std::vector<Type> options) {
   return options.size() == 1 ? options[0] : Type(Kind::Union, std::move(options));
+}
+
+// The second argument of isinstance, with each union as the tuple of its options.
+Value without_unions(const Value& type) {
+  const auto* object = type.object_as<ObjectStandIn>();
+  const Value plain = object ? builtin_of(object->original) : type;
+  if (!plain.is_tuple()) return type;
+  std::vector<Value> options;
+  for (const Value& option : plain.items()) options.push_back(without_unions(option));
+  return Value::tuple(std::move(options));
 }
 
 bool is_only_none(const std::vector<Type>& options) { return options.size() == 1 && options[0].kind == Kind::None; }
@@ -21,7 +32,8 @@ std::optional<Value> TypeTests::apply(const Operator& op, std::span<Value> value
   const bool has_one_type = unknown && unknown->type.kind != Kind::Union;
   if (name == "aten::__is__" || name == "aten::__isnot__") return test_identity(name == "aten::__is__", values);
   if (name == "aten::__not__" && unknown && !unknown->tested.is_none()) return negate(*unknown);
-  if (name == "prim::isinstance" && !values[0].object_as<Choice>()) return test_instance(values[0], values[1]);
+  if (name == "prim::isinstance" && !values[0].object_as<Choice>())
+    return test_instance(values[0], without_unions(values[1]));
   if (has_one_type && (name == "prim::getattr" || name == "prim::hasattr")) {
     return attribute_of_residual(name == "prim::hasattr", values);
   }

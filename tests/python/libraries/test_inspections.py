@@ -10,6 +10,7 @@ import logging
 import os
 import subprocess
 import sys
+import typing
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from reloading import load_here
+from reloading import load_here, saved
+from support import assert_same
 from torch import nn
 from torch.testing import assert_close
 
@@ -359,3 +361,28 @@ def test_the_parts_of_a_deep_copy_are_followed_apart():
         warnings.simplefilter("always")
         check(f, sides=Sides())
     assert not any("open" in str(warning.message) for warning in caught)
+
+
+class Marked:
+    pass
+
+
+HINTS = {"size": int | None, "name": typing.Optional[str], "mode": typing.Literal["a", "b"]}  # noqa: UP045
+NUMBER_OR_MARK = int | float | Marked
+
+
+class Validating(nn.Module):
+    def forward(self, x, n):
+        kinds = [typing.get_origin(hint) is typing.Literal for hint in HINTS.values()]
+        counts = [len(typing.get_args(hint)) for hint in HINTS.values()]
+        tests = isinstance(n, NUMBER_OR_MARK), isinstance(Marked(), NUMBER_OR_MARK), isinstance(x, HINTS["size"])
+        return x * sum(counts), kinds, tests
+
+
+def test_a_union_or_a_literal_stays_what_it_is():
+    model = Validating().eval()
+    compiled = jit.script(model)
+    for module in (compiled, jit.freeze(compiled), load_here(saved(compiled)[0])):
+        for n in (3, "three"):
+            assert_same(module(torch.ones(2), n), model(torch.ones(2), n))
+    assert jit.script(lambda: HINTS["size"])() is HINTS["size"]
