@@ -427,17 +427,12 @@ void Border::warn(std::string_view message) {
 // It is given the message, its category and its level in the stack.
 void Border::warn_at(Arguments arguments) {
   const Value& category = arguments.values[1];
-  const CallStack stack = CallFrame::stack();
   in_python([&] {
-    nb::list places;
-    for (const Ref<const Site>& site : stack) {
-      if (!site->source->library) places.append(nb::make_tuple(to_python_str(site->source->name), site->line()));
-    }
     const nb::handle own = category.is_object() ? origin_of(category.as_object()) : nb::handle();
     const auto* named = category.object_as<Callable>();
     border_function("warn_at")(to_python(arguments.values[0]),
                                own ? nb::borrow(own) : nb::object(to_python_str(named ? named->name() : "")),
-                               arguments.values[2].as_int(), places);
+                               arguments.values[2].as_int(), running_places());
   });
 }
 

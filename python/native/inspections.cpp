@@ -51,6 +51,7 @@ class HostInspection final : public Inspection, public Origin {
         rules_(nb::borrow(rules)),
         name_(python_text(rules.attr("name"))),
         is_cache_(rules.attr("is_cache").is(Py_True)),
+        compares_arguments_(rules.attr("compares_arguments").is(Py_True)),
         is_repeatable_(rules.attr("is_repeatable").is(Py_True)) {}
 
   std::string name() const override { return name_; }
@@ -96,7 +97,7 @@ class HostInspection final : public Inspection, public Origin {
   bool knows(Arguments arguments, bool may_send) const {
     const Watcher::Pause pause;
     const auto is_known = [&](const Value& value) { return is_pythons(value, may_send); };
-    return !is_cache_ || std::ranges::all_of(arguments.values, is_known);
+    return !compares_arguments_ || std::ranges::all_of(arguments.values, is_known);
   }
 
   nb::object apply(const char* rule, Arguments arguments) const {
@@ -140,6 +141,7 @@ class HostInspection final : public Inspection, public Origin {
   nb::object rules_;
   std::string name_;
   bool is_cache_;
+  bool compares_arguments_;
   bool is_repeatable_;
   std::optional<Value> fallback_;
 };

@@ -259,6 +259,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("version") = RUSHLIGHT_VERSION;
   module.def("load", load);
   module.def("mark_as_leaf", mark_as_leaf);
+  module.def("running_places", running_places);
   module.def("uses_cuda", computes_on_gpus);
   module.def("interpreted_rounds", [] { return interpreted_rounds(); });
   module.def("replayed_calls", Replayer::replayed_calls);

@@ -105,6 +105,16 @@ Error to_error(nb::handle exception) {
   return error;
 }
 
+nb::list running_places() {
+  nb::list places;
+  for (const Ref<const Site>& site : CallFrame::stack()) {
+    if (site->source->library) continue;
+    places.append(
+        nb::make_tuple(to_python_str(site->source->name), site->line(), to_python_str(site->function.text())));
+  }
+  return places;
+}
+
 void set_python_error(const Error& error) {
   try {
     const nb::object exception = to_exception(error, dynamic_cast<const Exception*>(error.host_exception.get()), 0);

@@ -55,6 +55,8 @@ struct HostException : ForeignException {
 Error to_error(nb::handle exception);
 // Sets Python's current exception from an Error.
 void set_python_error(const Error& error);
+// The file, the line and the function of each compiled call that is running outside library code, innermost first.
+nb::list running_places();
 
 // Runs code that may raise in Python, from code that expects our errors.
 template <class Work>

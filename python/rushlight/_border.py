@@ -159,7 +159,7 @@ _DEEPEST_LEVEL = 1 << 20
 _registries: dict[str, dict[Any, Any]] = collections.defaultdict(dict)
 
 
-def warn_at(message: str, category: Any, level: int, places: list[tuple[str, int]]) -> None:
+def warn_at(message: str, category: Any, level: int, places: list[tuple[str, int, str]]) -> None:
     """`places` are the lines of the compiled calls, innermost first. A saved program has only a category's name."""
     if isinstance(category, str):
         category = getattr(builtins, category.rpartition(".")[2], None)
@@ -169,7 +169,7 @@ def warn_at(message: str, category: Any, level: int, places: list[tuple[str, int
         # Past this function, and the wrapper that Python has called.
         warnings.warn(message, category, stacklevel=min(max(level, 1) - len(places) + 2, _DEEPEST_LEVEL))
         return
-    file, line = places[max(level, 1) - 1]
+    file, line, _ = places[max(level, 1) - 1]
     warnings.warn_explicit(message, category, file, line, _module_in(file), _registries[file])
 
 

@@ -10,7 +10,7 @@ from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_m
 from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-AUTOCAST_DEVICES = ("cpu", "cuda")
+from rushlight._standins.autocast import AUTOCAST_DEVICES, swap
 
 
 def _is_users(mode: object) -> bool:
@@ -63,7 +63,6 @@ def autocasts_elsewhere() -> bool:
 
 def enter_autocast(*modes: tuple[bool, int]) -> contextlib.ExitStack[Any]:
     """Gives Python's code the modes that compiled code has set. The caller leaves the block."""
-    from rushlight._standins.autocast import swap
     from rushlight._standins.pytorch import DTYPE_CODES
 
     def leave() -> None:

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from rushlight._modes import AUTOCAST_DEVICES
 from rushlight._standins.library import NullContext
 
+AUTOCAST_DEVICES = ("cpu", "cuda")
 _Mode = tuple[bool, torch.dtype]
 
 

@@ -16,6 +16,7 @@ import types
 import weakref
 from typing import Any
 
+from rushlight import _native
 from rushlight._source.generated import primitive
 from rushlight._standins import caches
 
@@ -47,6 +48,7 @@ class Inspection:
     is_repeatable = True  # asking twice is the same as asking once
     is_lasting = True
     is_cache = False
+    compares_arguments = False  # so it cannot be asked about a copy of an object
 
     def __init__(self, function: Any, fallback: Any = None) -> None:
         self.ask, self.fallback = function, fallback
@@ -96,7 +98,7 @@ class Message(_Effect):
 class _Cached(Changing):
     """A function under `lru_cache`. Compiled code shares Python's cache, apart from keys that only it has."""
 
-    is_cache = True
+    is_cache = compares_arguments = True
 
     def __init__(self, function: Any) -> None:
         entries = self._entries = caches.Entries(function)
@@ -147,7 +149,14 @@ def _log_at(level: int, self: Any, msg: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def _emit(logger: Any, level: int, message: Any, args: Any, options: Any) -> None:
-    logger._log(level, message, args, **options)
+    """Logs from a frame that looks like the compiled call's, for the record to take its file and line from."""
+    places, depth = _native.running_places(), max(options.get("stacklevel", 1), 1)
+    settings = {**options, "stacklevel": 1}
+    emit: Any = lambda: logger._log(level, message, args, **settings)  # noqa: E731 (it must be one line)
+    if places:
+        file, line, name = places[min(depth, len(places)) - 1]
+        emit.__code__ = emit.__code__.replace(co_filename=file, co_firstlineno=line, co_name=name.rpartition(".")[2])
+    emit()
 
 
 def _emit_by_name(logger: Any, level: int, message: Any, args: Any, options: Any) -> None:
@@ -166,7 +175,8 @@ def levels_of_logger(name: str) -> tuple[int, int]:
 
 
 def log_by_name(name: str, level: int, message: str) -> None:
-    logging.getLogger(name).log(level, message)
+    if (logger := logging.getLogger(name)).isEnabledFor(level):
+        _emit(logger, level, message, (), {})
 
 
 def environment_values(environment: Any, name: Any) -> tuple[Any, ...]:

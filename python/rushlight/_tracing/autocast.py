@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from rushlight._modes import AUTOCAST_DEVICES
+from rushlight._standins.autocast import AUTOCAST_DEVICES
 from rushlight._tracing.program import Kind
 
 if TYPE_CHECKING:

@@ -21,11 +21,11 @@ from torch.utils import checkpoint
 from rushlight import _native
 from rushlight._classify import operator_of
 from rushlight._function import ScriptFunction
-from rushlight._modes import AUTOCAST_DEVICES
 from rushlight._modules.native import NativeModule
 from rushlight._modules.scripted import LiveModule
 from rushlight._script import script
 from rushlight._standins import pytorch, transformer
+from rushlight._standins.autocast import AUTOCAST_DEVICES
 from rushlight._tracing import current, numbers, sites, structures
 from rushlight._tracing.grad_modes import is_grad_manager
 from rushlight._tracing.program import Kind

@@ -184,16 +184,16 @@ def test_gradients_are_pytorchs(monkeypatch):
     assert_same(x.grad, 2 * x.detach().conj())
 
 
-def test_autocast_for_a_gpu(check_host):
+def test_autocast_for_another_device(check_host):
     def mixed(x):
-        return x @ x, torch.is_autocast_enabled("cuda")
+        return x @ x, torch.is_autocast_enabled("xpu")
 
-    torch.set_autocast_enabled("cuda", True)
+    torch.set_autocast_enabled("xpu", True)
     try:
         with torch.autocast("cpu"):
             check_host(jit.script(mixed), mixed, torch.ones(2, 2))
     finally:
-        torch.set_autocast_enabled("cuda", False)
+        torch.set_autocast_enabled("xpu", False)
 
 
 def test_default_device(check_host):

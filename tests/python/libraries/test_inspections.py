@@ -386,3 +386,22 @@ def test_a_union_or_a_literal_stays_what_it_is():
         for n in (3, "three"):
             assert_same(module(torch.ones(2), n), model(torch.ones(2), n))
     assert jit.script(lambda: HINTS["size"])() is HINTS["size"]
+
+
+def test_a_log_record_names_the_programs_line(caplog):
+    logger = logging.getLogger("lines")
+
+    def inner(x):
+        logger.warning("here")
+        logger.warning("there", stacklevel=2)
+        return x
+
+    def outer(x):
+        return inner(x) + 1
+
+    places = []
+    for function in (outer, jit.script(outer)):
+        caplog.clear()
+        function(torch.ones(1))
+        places.append([(record.pathname, record.lineno, record.funcName) for record in caplog.records])
+    assert places[0] == places[1] != []
