@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from . import chat, gpu, long_runs, memory, operators, peak, report, shapes, speed, unfrozen, warm_up
+from . import chat, gpu, libraries, long_runs, memory, operators, peak, report, shapes, speed, unfrozen, warm_up
 from .engines import ENGINES
 from .operator_cases import CASES, SIDES
 from .workloads import WORKLOADS
@@ -73,6 +73,11 @@ def parse_arguments() -> Namespace:
     command = add("gpu", gpu, "--rounds", "--seconds")
     command.add_argument("names", nargs="*", type=one_of(gpu.NAMES), metavar="WORKLOAD", help=", ".join(gpu.NAMES))
     command.add_argument("--engines", type=list_of(one_of(gpu.ENGINES)), default=list(gpu.ENGINES))
+
+    command = add("libraries", libraries, "--rounds", "--seconds")
+    names = libraries.BUILDERS
+    command.add_argument("names", nargs="*", type=one_of(names), metavar="MODEL", help=", ".join(names))
+    command.add_argument("--size", type=positive, default=1, help="multiplies the batch, or the size of the input")
 
     command = add("operators", operators)
     command.add_argument("families", nargs="*", type=one_of(CASES), metavar="FAMILY", help=", ".join(CASES))

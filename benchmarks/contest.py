@@ -25,7 +25,15 @@ SPINNING_SECONDS = 0.25  # for which an idle engine's threads may still take the
 Rows = dict[str, dict[str, Any]]
 
 
+def tensors_in(result: Any) -> list[Any]:
+    if isinstance(result, (dict, list, tuple)):
+        return [x for part in (result.values() if isinstance(result, dict) else result) for x in tensors_in(part)]
+    return [result] if torch.is_tensor(result) else []
+
+
 def to_array(result: Any) -> Any:
+    if not torch.is_tensor(result) and (parts := tensors_in(result)):
+        result = torch.cat([part.double().flatten() for part in parts])
     return torch.as_tensor(result).detach().double().numpy().copy()
 
 

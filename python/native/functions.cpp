@@ -156,6 +156,20 @@ class OverloadNamespace final : public Namespace {
   nb::object overloads_;
 };
 
+// For a function of PyTorch's that is an operator here, as in torch.meshgrid.__kwdefaults__.
+class SignatureNamespace final : public Namespace {
+ public:
+  explicit SignatureNamespace(nb::handle function) : function_(nb::borrow(function)) {}
+
+  Meaning resolve(Symbol name) override {
+    if (name != "__defaults__" && name != "__kwdefaults__") return {};
+    return Meaning::constant(Border::current().to_value(function_.attr(python_name(name))));
+  }
+
+ private:
+  nb::object function_;
+};
+
 Meaning meaning_of(nb::handle object, const Value& owner, Symbol name, const Ref<BoundNames>& names) {
   if (PyModule_Check(object.ptr())) {
     return Meaning::constant(object_to_value(object), make_ref<ModuleNamespace>(object, names));
@@ -165,6 +179,8 @@ Meaning meaning_of(nb::handle object, const Value& owner, Symbol name, const Ref
     Meaning meaning = Meaning::of(operator_of_function(python_text(op[0]), op[1].is(Py_True)));
     if (python_text(object.type().attr("__name__")) == "OpOverloadPacket") {
       meaning.members = make_ref<OverloadNamespace>(object);
+    } else if (PyFunction_Check(object.ptr())) {
+      meaning.members = make_ref<SignatureNamespace>(object);
     }
     return meaning;
   }
@@ -199,7 +215,12 @@ class FunctionNamespace final : public Namespace {
     }
     // A decorator runs before the function's own name is bound, and a cell may be filled later.
     const bool comes_later = globals_->is_cell(name) || name == python_text(function_.attr("__name__"));
-    return comes_later ? variable : Meaning();
+    if (comes_later) return variable;
+    return border_function("may_define")(function_, python_name(name)).is(Py_True) ? variable : Meaning();
+  }
+
+  Value importer(Symbol name) override {
+    return Border::current().to_value(border_function("importer_for")(function_, python_name(name)));
   }
 
   Meaning import(Symbol name) override {

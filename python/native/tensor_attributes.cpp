@@ -15,6 +15,15 @@ nb::handle member_of_tensors(Symbol name) {
   return _PyType_Lookup(reinterpret_cast<PyTypeObject*>(Torch::get()->tensor_type.ptr()), python_name(name).ptr());
 }
 
+// A replay may be given a tensor of another class, such as a parameter.
+std::optional<Value> class_of_original(const Value& tensor, Symbol /*name*/) {
+  return in_python([&]() -> std::optional<Value> {
+    if (!tensor.is_tensor() || tensor_behind(tensor)) return std::nullopt;
+    const nb::handle origin = Border::current().tensors().origin_of(tensor.as_stored_tensor());
+    return origin && is_torch_tensor(origin) ? std::optional(object_to_value(origin.type())) : std::nullopt;
+  });
+}
+
 }  // namespace
 
 nb::handle TensorAttributes::object_of(const Value& tensor) const {
@@ -31,6 +40,9 @@ std::optional<Value> TensorAttributes::find(const Value& tensor, Symbol name) {
   }
   if (!Torch::get()) return std::nullopt;
   const nb::handle object = object_of(tensor);
+  if (name == "__class__" && object && Watcher::current() && !may_run_loaded_code()) {
+    if (std::optional<Value> type = ask_watched(tensor, name, class_of_original)) return type;
+  }
   if (object) Watcher::spoil_current();
   if (name == "__class__") {
     if (!object && !tensor.as_stored_tensor().impl()->is_parameter) return std::nullopt;

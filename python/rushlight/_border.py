@@ -36,7 +36,7 @@ from rushlight._modules.native import wrap
 from rushlight._outline import outline_of
 from rushlight._packed import make_packed, make_quantized, packed_parts, quantized_parts
 from rushlight._source.annotation_text import parameter_types
-from rushlight._source.finding import default_values, enclosing_class, find_source
+from rushlight._source.finding import default_values, enclosing_class, find_source, may_define
 from rushlight._standins.classes import (
     allocate,
     attribute_reader,
@@ -49,6 +49,7 @@ from rushlight._standins.classes import (
     special_method,
     tuple_method,
 )
+from rushlight._standins.imports import importer_for
 from rushlight._standins.inspections import default_of_variable, levels_of_logger, log_by_name
 from rushlight._standins.subclasses import builtin_of, fill
 
@@ -73,6 +74,7 @@ __all__ = [
     "find_inherited",
     "find_source",
     "host_operator",
+    "importer_for",
     "is_constant",
     "is_operand",
     "is_subclass",
@@ -81,6 +83,7 @@ __all__ = [
     "make_exception",
     "make_packed",
     "make_quantized",
+    "may_define",
     "native_array",
     "on_arrays",
     "operator_of",

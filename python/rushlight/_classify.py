@@ -15,7 +15,7 @@ from typing import Any
 from rushlight import _marks, _native
 from rushlight._errors import Unsupported
 from rushlight._source import annotation_text, finding, generated
-from rushlight._standins import classes, inspections, library, subclasses
+from rushlight._standins import classes, imports, inspections, library, numpy_scalars, subclasses
 from rushlight._versions import check_torch
 
 _NATIVE_TORCH_MODULES = (
@@ -144,6 +144,7 @@ def _stand_in(value: Any) -> tuple[Any, ...] | None:
     ):
         return classes.make_tuple, value.__self__
     parts = library.stand_in(value) or subclasses.stand_in(value) or inspections.stand_in(value)
+    parts = parts or imports.stand_in(value) or numpy_scalars.stand_in(value)
     if parts or loaded_torch() is None:
         return parts
     from rushlight._optim import step
@@ -167,7 +168,9 @@ def _classify_function(function: types.FunctionType) -> tuple[Any, ...]:
     compiled = vars(function).get("_rushlight_compiled")
     if compiled is not None and compiled is not getattr(vars(function).get("__wrapped__"), "_rushlight_compiled", None):
         return "same_as", compiled
-    if _marks.mark_of(function) == "unused":
+    if reason := vars(function).get("_rushlight_host_reason"):
+        return "host", reason, False
+    if _marks.mark_of(function) == "unused" and not _is_only_hidden_from_torch_jit(function):
         return "refusal", f"{name} is marked as unused, but compiled code has reached it"
     # PyTorch's quantized recurrent layers have the mark only so that torch.jit picks one of their overloads.
     if _marks.mark_of(function) == "ignore" and function.__module__ != "torch.ao.nn.quantized.dynamic.modules.rnn":
@@ -186,8 +189,14 @@ def _classify_function(function: types.FunctionType) -> tuple[Any, ...]:
     if finding.is_standard_library(function) or function.__module__ == "torch.nn.modules.module":
         return "host", f"{function.__module__}.{name} cannot be compiled", False
     if reason := finding.why_no_source(function):
-        return "host", reason, False
+        return ("same_as", vars(function)["__wrapped__"]) if finding.is_renamed(function) else ("host", reason, False)
     return ("function",)
+
+
+def _is_only_hidden_from_torch_jit(function: types.FunctionType) -> bool:
+    """A package marks a helper that torch.jit cannot compile, and then calls it freely from the rest of its code."""
+    is_helper = function.__globals__.get("__package__") and not finding.enclosing_class(function)
+    return bool(is_helper) and "_rushlight_mark" not in vars(function) and not finding.is_framework_code(function)
 
 
 def is_constant(module: types.ModuleType, member: object) -> bool:

@@ -146,26 +146,42 @@ void Lowering::augmented_assign(const Stmt& statement) {
   }
 }
 
-// An import is resolved at compile time, and can name only modules that are loaded already.
+// An import of what is loaded already is resolved at compile time. Any other is a call, which gives a variable.
 void Lowering::import(const Expr& name) {
-  const std::string& path = name.value.as_str();
-  size_t dot = path.find('.');
-  Meaning meaning = dot == 0 ? Meaning() : globals_.import(Symbol(path.substr(0, dot)));
-  while (dot != std::string::npos) {
-    const size_t begin = dot + 1;
-    dot = path.find('.', begin);
-    meaning = meaning.members ? meaning.members->resolve(Symbol(path.substr(begin, dot - begin))) : Meaning();
-  }
+  const auto find = [&](const std::string& path) {
+    size_t dot = path.find('.');
+    Meaning meaning = dot == 0 ? Meaning() : globals_.import(Symbol(path.substr(0, dot)));
+    while (dot != std::string::npos) {
+      const size_t begin = dot + 1;
+      dot = path.find('.', begin);
+      meaning = meaning.members ? meaning.members->resolve(Symbol(path.substr(begin, dot - begin))) : Meaning();
+    }
+    return meaning;
+  };
+  const std::string& path = (name.parts.empty() ? name : name.parts[0]).value.as_str();
+  const Meaning meaning = find(name.value.as_str());
   const auto known = imports_.find(name.name);
   const bool conflicts = known == imports_.end()
                              ? find_variable(name.name) && !find_variable(name.name)->may_be_unbound
                              : known->second.op != meaning.op || !known->second.value.is(meaning.value);
-  if (meaning.kind == Meaning::Kind::Undefined || conflicts) {
-    write(name.name, unsupported(format("cannot import {} here: import it outside the function", path), name.span),
-          name.span);
-  } else {
-    imports_[name.name] = meaning;
+  const bool is_variable = meaning.kind == Meaning::Kind::Undefined || conflicts || late_imports_.contains(name.name);
+  if (!is_variable) imports_[name.name] = meaning;
+  if (!is_variable && (name.parts.empty() || find(path).kind != Meaning::Kind::Undefined)) return;
+
+  const Value importer = globals_.importer(name.name);
+  if (importer.is_none()) {
+    if (!is_variable) return;
+    return write(name.name, unsupported(format("cannot import {} here", path), name.span), name.span);
   }
+  const size_t last_dot = name.parts.empty() ? path.rfind('.') : std::string::npos;
+  Vars call;
+  for (const Value& part : importer.items()) call.push_back(constant(part, name.span));
+  call.push_back(constant(path.substr(0, last_dot), name.span));
+  call.push_back(constant(last_dot == std::string::npos ? std::string() : path.substr(last_dot + 1), name.span));
+  const Var imported = emit(Op::CallFunction, name.span, std::move(call)).outputs[0];
+  if (!is_variable) return;
+  late_imports_.add(name.name);
+  write(name.name, imported, name.span);
 }
 
 void Lowering::remove(const Expr& target) {

@@ -123,6 +123,7 @@ class Lowering {
   std::unordered_map<Symbol, Var> cells_;
   std::unordered_map<Symbol, int> variable_numbers_;
   std::unordered_map<Symbol, Meaning> imports_;
+  Names late_imports_;  // those that are variables
   std::unordered_map<Var, bool> known_truths_;
   std::vector<std::pair<Symbol, Symbol>> renamed_;  // the targets of the comprehensions that we are in
   std::vector<Loop> loops_;

@@ -40,6 +40,9 @@ class Namespace : public RefCounted {
   virtual Meaning resolve(Symbol name) = 0;
   // A top-level package, for an import inside a function.
   virtual Meaning import(Symbol name) { return resolve(name); }
+  // For an import of `name` that must wait for run time: a function, and the arguments that go before the module's path
+  // and its member, in a tuple. None if there is no such import.
+  virtual Value importer(Symbol /*name*/) { return {}; }
   // An object whose attributes are the global names, where they may be assigned.
   virtual Value variables() { return {}; }
   // The class that the function is written in, for the mangling of private names such as __x.

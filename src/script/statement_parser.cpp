@@ -285,6 +285,10 @@ class StatementParser : public PatternParser {
       const bool renamed = take("as");
       const Symbol name = renamed ? identifier() : Symbol(path.substr(0, path.find('.')));
       result.parts.push_back({Expr::Kind::Name, span, {}, name, from + (renamed ? path : name.text())});
+      // `import a.b` binds a, but loads a.b.
+      if (from.empty() && !renamed) {
+        result.parts.back().parts.push_back({.kind = Expr::Kind::Literal, .span = span, .value = path});
+      }
     } while (take(",") && !at(")"));
     if (bracketed) expect(")");
     return result;

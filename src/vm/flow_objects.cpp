@@ -169,7 +169,11 @@ std::vector<Symbol> Flow::names_of(Id owner) {
   if (const Class* body = native ? &native->own_class() : body_of(type)) {
     std::vector<Symbol> members;
     for (const Class::Functions* table : {&body->methods, &body->getters}) {
-      for (const auto& [name, function] : *table) members.push_back(name);
+      for (const auto& [name, function] : *table) {
+        // As for the original, nn.Module's own methods are not the user's.
+        const Function* code = function && is_module(owner) ? function->definition() : nullptr;
+        if (!code || !code->site->source->library) members.push_back(name);
+      }
     }
     for (const auto& [name, constant] : body->constants) members.push_back(name);
     std::ranges::sort(members, {}, &Symbol::text);
@@ -252,8 +256,7 @@ Flow::Set Flow::read_plainly(Id owner, Symbol name, Access access) {
   // In a method's globals, __class__ is the enclosing class, and is looked up like any other global.
   if (name == "__class__" && !is_global) return {class_of(owner).is_none() ? kUnknown : known(class_of(owner))};
   if (name == "__dict__" || (name == "__bases__" && is_class(value))) {
-    const bool is_table =
-        name == "__dict__" && (origin.kind == Kind::Instance || (outline_of(owner) && !is_module(owner)));
+    const bool is_table = name == "__dict__" && (origin.kind == Kind::Instance || outline_of(owner));
     if (!is_table) return call_host(format("the {} of a {} is Python's", name, type_name(origin.value)));
     for (const Outline::Member& member : value.is_none() ? Outline().members : outline_of(owner)->members) {
       member_of(owner, member.name);

@@ -11,6 +11,7 @@
 #include "runtime/refusal.h"
 #include "runtime/watcher.h"
 #include "vm/fixed_classes.h"
+#include "vm/module_table.h"
 #include "vm/reach.h"
 
 namespace rl {
@@ -369,6 +370,7 @@ std::optional<Value> Instance::find_plain_attribute(Symbol name) {
   static const Symbol buffers("_buffers");
   static const Symbol parameters("_parameters");
   if (class_->declared.is_module ? name == buffers || name == parameters : name == dict) return expose(name);
+  if (name == dict && !class_->source) return module_table(Ref<Instance>(this));
   if (has_tables_ && class_->setters.contains(name) && class_->getters.contains(name)) {
     return call(class_->getters.at(name), std::vector<Value>{Ref<Instance>(this)});
   }

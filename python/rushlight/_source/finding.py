@@ -10,6 +10,7 @@ import itertools
 import linecache
 import os
 import re
+import symtable
 import sys
 import sysconfig
 import tokenize
@@ -196,6 +197,25 @@ def _text_at(node: ast.expr, file_text: str) -> str:
     lines[-1] = lines[-1][: node.end_col_offset]
     lines[0] = lines[0][node.col_offset :]
     return b"\n".join(lines).decode()
+
+
+def is_renamed(function: FunctionType) -> bool:
+    """Whether it is a copy of the function that it wraps, whose code has only been given another name."""
+    inner = vars(function).get("__wrapped__")
+    if not isinstance(inner, FunctionType) or inner is function:
+        return False
+    names: Any = {name: getattr(inner.__code__, name) for name in ("co_name", "co_qualname") if name in dir(CodeType)}
+    shared = ("__globals__", "__closure__", "__defaults__", "__kwdefaults__")
+    is_shared = all(getattr(function, name) is getattr(inner, name) for name in shared)
+    return is_shared and function.__code__.replace(**names) == inner.__code__
+
+
+def may_define(function: FunctionType, name: str) -> bool:
+    """Whether some statement of the function's file binds the global, as `if has_extra: import extra` does."""
+    with contextlib.suppress(SyntaxError, KeyError):
+        symbol = symtable.symtable(_text_of(function) or "", function.__code__.co_filename, "exec").lookup(name)
+        return symbol.is_assigned() or symbol.is_imported() or symbol.is_declared_global()
+    return False
 
 
 def default_values(function: FunctionType) -> dict[str, Any]:

@@ -26,6 +26,16 @@ def primitive(name: str) -> Any:
     return placeholder
 
 
+def left_to_python(function: Any) -> Any:
+    """For the stand-in of a function that is written in C: a way to fall back on that function."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    vars(call)["_rushlight_host_reason"] = f"{function.__name__} is not written in Python"
+    return call
+
+
 def define(name: str, parameters: str, body: list[str], names: dict[str, Any] | None = None) -> Any:
     """A function whose source can be found. `names` are its globals."""
     lines = [f"def {name}({parameters}):\n", *(f"    {line}\n" for line in body or ["pass"])]

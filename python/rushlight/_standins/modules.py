@@ -222,6 +222,14 @@ def _member_at(self: Any, target: str) -> Any:
     return self
 
 
+def _registered_member(self: Any, name: str) -> Any:
+    if name in self._parameters or name in self._buffers:
+        return self._parameters[name] if name in self._parameters else self._buffers[name]
+    if name in self._modules:
+        return self._modules[name]
+    raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+
+
 def _register_buffer(self: Any, name: str, tensor: Any, persistent: bool = True) -> None:
     if name not in self._buffers and hasattr(self, name):
         raise KeyError(f"attribute '{name}' already exists")
@@ -266,6 +274,7 @@ def _parametrize(self: Any) -> Any:
 
 REPLACEMENTS: dict[Any, Any] = {
     nn.Module.__call__: _call_module,
+    nn.Module.__getattr__: _registered_member,
     nn.Module.__init__: initialize,
     nn.Module._get_name: lambda self: type(self).__name__,
     nn.Module.apply: _apply,

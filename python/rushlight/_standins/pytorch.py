@@ -13,7 +13,17 @@ import numpy
 import torch
 from torch import nn
 
-from rushlight._standins import autocast, autograd, graphs, inspections, modules, profiler, recurrent, transformer
+from rushlight._standins import (
+    autocast,
+    autograd,
+    graphs,
+    inspections,
+    modules,
+    profiler,
+    recurrent,
+    torch_state,
+    transformer,
+)
 from rushlight._standins.training_in_python import is_readable
 
 DTYPE_CODES = {
@@ -101,7 +111,7 @@ def _run_wrapped(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def stand_in(value: Any) -> tuple[Any, ...] | None:
     """A function, and the arguments that go before those of a call."""
-    if parts := graphs.stand_in(value):
+    if parts := graphs.stand_in(value) or torch_state.stand_in(value):
         return parts
     if isinstance(value, (types.MethodType, types.BuiltinMethodType)):
         if isinstance(value.__self__, torch.Generator) and value.__name__ == "manual_seed":

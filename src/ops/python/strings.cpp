@@ -201,9 +201,17 @@ bool is_letter(char letter) { return is_lower(letter) || is_upper(letter); }
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 bool is_alphanumeric(char letter) { return is_letter(letter) || is_digit(letter); }
 
+// Common punctuation, arrows, mathematical signs and shapes, which have no case and are part of no word.
+bool is_sign(char32_t point) {
+  constexpr std::pair<char32_t, char32_t> kRanges[] = {
+      {0x2010, 0x2027}, {0x2030, 0x203e}, {0x2190, 0x23ff}, {0x2500, 0x2775}};
+  return std::ranges::any_of(kRanges, [&](const auto& range) { return range.first <= point && point <= range.second; });
+}
+
 // Cases and classes of other characters would need Unicode's tables.
 const std::string& ascii(Text text) {
-  if (!std::ranges::all_of(text.as_str(), is_ascii)) {
+  const auto is_known = [](char32_t point) { return point < 0x80 || is_sign(point); };
+  if (!has_a_byte_each(text) && !std::ranges::all_of(points_of(text), is_known)) {
     fail_as(kUnsupported, "cases and classes of characters are known for ASCII only, not for {}", repr(text));
   }
   return text.as_str();
@@ -255,7 +263,8 @@ Value is_identifier(Text text) {
 }
 
 Value is_printable(Text text) {
-  return std::ranges::all_of(ascii(text), [](char letter) { return letter >= ' ' && letter <= '~'; });
+  return std::ranges::all_of(ascii(text),
+                             [](char letter) { return !is_ascii(letter) || (letter >= ' ' && letter <= '~'); });
 }
 
 Value expand_tabs(Text text, const Value& size) {
