@@ -61,7 +61,8 @@ bool is_of_class(const Value& value, nb::handle type) {
 // The answer may differ for another tensor of the host's, or for an object whose class has been replaced.
 bool belongs_to(const Value& value, Object& type) {
   Watcher* watcher = Watcher::current();
-  if (!watcher || (!value.is_tensor() && !value.is_object())) return is_of_class(value, origin_of(type));
+  const bool may_differ = value.is_tensor() || (value.is_object() && !value.object_as<Instance>());
+  if (!watcher || !may_differ) return is_of_class(value, origin_of(type));
   const auto question = [](const Value& pair, Symbol /*name*/) {
     return std::optional<Value>(is_of_class(pair.items()[0], origin_of(pair.items()[1].as_object())));
   };

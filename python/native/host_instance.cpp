@@ -272,6 +272,9 @@ std::optional<Value> HostInstance::plain_attribute(const Value& owner, Symbol na
     if (std::optional<Value> pending = self.pending_attribute(name)) return pending;
     if (const nb::handle own = self.own_attribute(key)) return Border::current().to_value(own);
     if (member ? PyFunction_Check(member.ptr()) : self.lacks(key)) return Value::unbound();
+    if (member && Py_IS_TYPE(member.ptr(), &PyStaticMethod_Type)) {
+      return Border::current().to_value(member.attr("__func__"));
+    }
     return member && !Py_TYPE(member.ptr())->tp_descr_get ? std::optional(Border::current().to_value(member))
                                                           : std::nullopt;
   });

@@ -47,7 +47,8 @@ std::optional<Value> TensorAttributes::find(const Value& tensor, Symbol name) {
   if (name == "__class__") {
     if (!object && !tensor.as_stored_tensor().impl()->is_parameter) return std::nullopt;
     const nb::handle type = object ? object.type() : nb::handle(Torch::get()->parameter_type);
-    return in_python([&] { return sealed_if_loaded(object_to_value(type)); });
+    const Value found = (Watcher::Pause(), in_python([&] { return sealed_if_loaded(object_to_value(type)); }));
+    return admit_to_watcher(found);
   }
   if (const nb::handle member = member_of_tensors(name)) {
     const bool is_method = PyCallable_Check(member.ptr()) != 0;

@@ -91,8 +91,8 @@ class Stepper {
     const Expr iterator = make.hidden("iterator");
     const Expr item = make.hidden("item");
     statement.suites[0].insert(statement.suites[0].begin(), make.assign(statement.parts[0], item));
-    // The iterator itself is the sentinel that `next` returns at the end.
-    const Expr next = make.node(Expr::Kind::Walrus, {make.call("prim::next", {iterator, iterator})}, item.name);
+    // The iterator itself is the sentinel for the end.
+    const Expr next = make.node(Expr::Kind::Walrus, {make.call("prim::next_or_self", {iterator})}, item.name);
     return {make.when(is_running(), {make.assign(iterator, make.call("prim::iter", {statement.parts[1]}))}),
             branching(Kind::While, make.compare(next, "is not", iterator), statement),
             make.assign(iterator, make.literal({}))};
@@ -142,8 +142,8 @@ class Stepper {
     const Expr sent = make.name(Symbol(kSentParameter));
     const Expr thrown = make.name(Symbol(kThrownParameter));
     const Expr none = make.literal({});
-    // The iterator itself is the sentinel that `next` returns at the end.
-    const Stmt take_next = make.assign(item, make.call("prim::next", {iterator, iterator}));
+    // The iterator itself is the sentinel for the end.
+    const Stmt take_next = make.assign(item, make.call("prim::next_or_self", {iterator}));
     const Stmt pass_on = make.assign(item, make.call("prim::delegate", {source, iterator, sent, thrown}));
     const Expr is_plain =
         make.node(Expr::Kind::And, {make.compare(sent, "is", none), make.compare(thrown, "is", none)});

@@ -279,6 +279,12 @@ std::optional<Flow::Set> Flow::apply_to_iterables(std::string_view name, const C
   };
   if (name == "iter") return iterator(items_of(first));
   if (name == "any" || name == "all") return truth_of(items_of(first)), Set{kUnknown};
+  if (name == "next_or_self") {
+    // A generator's variable holds None after the loop. The sentinel is only compared, so None stands for it too.
+    Set sources = first;
+    std::erase(sources, kNone);
+    return apply_to_iterables("next", {{sources, {kNone}}});
+  }
   if (name == "next" || name == "reversed") {
     Set results = name == "next" ? arguments.at(1) : Set();
     for (const Id source : first) {

@@ -161,6 +161,8 @@ const PythonOperators operators{
      kImpure | kRepeatable},
     {"prim::next(Any iterator) -> Any", next_item, kImpure | kRepeatable},
     {"prim::next(Any iterator, Any default) -> Any", next_item_or, kImpure | kRepeatable},
+    {"prim::next_or_self(Any iterator) -> Any", +[](const Value& source) { return next_item_or(source, source); },
+     kImpure | kRepeatable},
     {"prim::enumerate(Any iterable, int start=0) -> Any", enumerate, kImpure | kRepeatable},
     {"prim::zip(..., bool strict=False) -> Any", zip, kImpure | kRepeatable},
     {"prim::map(Any function, ...) -> Any", map, kImpure | kRepeatable},
