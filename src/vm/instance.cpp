@@ -9,6 +9,7 @@
 #include "runtime/protocol.h"
 #include "runtime/references.h"
 #include "runtime/refusal.h"
+#include "runtime/typed_number.h"
 #include "runtime/watcher.h"
 #include "vm/fixed_classes.h"
 #include "vm/module_table.h"
@@ -146,6 +147,11 @@ std::optional<bool> Class::has_instance(const Value& value) {
   if (!builtin_kinds.empty()) {
     const Symbol kind(value.is_tuple() ? "tuple" : rl::type_name(value));
     if (name_ == "object" || std::ranges::count(builtin_kinds, kind) > 0) return true;
+  }
+  // NumPy's own classes may be absent.
+  if (const auto package = numpy_dtype(value) ? constants.find(Symbol("__module__")) : constants.end();
+      package != constants.end() && number_type(value) == format("{}.{}", str(package->second), name_)) {
+    return true;
   }
   const Value type = value.is_object() ? value.as_object().type() : has_class(value) ? type_of(value) : Value();
   if (const Class* own = body_of(type)) return own->derives_from(*this);

@@ -136,7 +136,7 @@ class _Slice:
         return len(self.parts)
 
     def children(self) -> Any:
-        return iter([module for _, module in _distinct([("", module) for module in self.parts], True)])
+        return iter([module for _, module in _distinct([("", module) for module in self.parts])])
 
     def _for_python(self) -> Any:
         return nn.ModuleList(self.parts)
@@ -172,48 +172,74 @@ def _listed_parameters(parameters: Any) -> Any:
     return [getattr(parameters, str(index)) for index in range(parameters._size)]
 
 
-# These are lazy, since `next(self.parameters())` is the usual way to a model's device.
+def _distinct(pairs: Any) -> Any:
+    seen: set[Any] = set()
+    return [(name, value) for name, value in pairs if _is_new(value, seen)]
 
 
-def _distinct(pairs: Any, remove_duplicate: bool) -> Any:
-    seen = set()
-    for name, value in pairs:
-        if value is not None and not (remove_duplicate and value in seen):
-            seen.add(value)
-            yield name, value
+def _is_new(value: Any, seen: Any) -> bool:
+    """`seen` is None where duplicates are kept."""
+    if value is None or seen is None:
+        return value is not None
+    count = len(seen)
+    seen.add(value)
+    return len(seen) > count
 
 
 def _joined(prefix: str, name: str) -> str:
     return prefix + "." + name if prefix else name
 
 
-def _tree(module: Any, prefix: str) -> Any:
-    pending = [(prefix, module)]
-    while pending:
-        path, part = pending.pop()
-        yield path, part
-        children = [(_joined(path, name), child) for name, child in part._modules.items() if child is not None]
-        pending.extend(children[::-1])
+def _push_children(pending: list[Any], path: str, module: Any) -> None:
+    if module._modules:
+        pending.extend([(_joined(path, name), child) for name, child in module._modules.items()][::-1])
 
 
 def _named_children(self: Any) -> Any:
-    return _distinct(self._modules.items(), True)
+    return iter(_distinct(self._modules.items()))
+
+
+# The walks are lazy, since `next(self.parameters())` is the usual way to a model's device. Each step of a generator is
+# costly, so there is just one, and plain functions do its work.
 
 
 def _named_modules(self: Any, *, prefix: str = "", remove_duplicate: bool = True) -> Any:
-    return _distinct(_tree(self, prefix), remove_duplicate)
+    pending = [(prefix, self)]
+    seen: Any = set() if remove_duplicate else None
+    while pending:
+        path, module = pending.pop()
+        if _is_new(module, seen):
+            yield path, module
+            _push_children(pending, path, module)
+
+
+def _weights_of_next(pending: list[Any], seen: Any, recurse: bool, are_buffers: bool) -> Any:
+    """Those of the next module that has any."""
+    found: list[Any] = []
+    while pending and not found:
+        path, module = pending.pop()
+        if _is_new(module, seen):
+            for name in module._buffers if are_buffers else module._parameters:
+                weight = getattr(module, name)
+                if _is_new(weight, seen):
+                    found.append((_joined(path, name), weight))
+            if recurse:
+                _push_children(pending, path, module)
+    return found
+
+
+def _named_weights(pending: list[Any], seen: Any, recurse: bool, are_buffers: bool) -> Any:
+    while pending:
+        for pair in _weights_of_next(pending, seen, recurse, are_buffers):  # noqa: UP028
+            yield pair
 
 
 def _named_parameters(self: Any, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True) -> Any:
-    owners = _tree(self, prefix) if recurse else [(prefix, self)]
-    pairs = ((_joined(path, name), getattr(owner, name)) for path, owner in owners for name in owner._parameters)
-    return _distinct(pairs, remove_duplicate)
+    return _named_weights([(prefix, self)], set() if remove_duplicate else None, recurse, False)
 
 
 def _named_buffers(self: Any, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True) -> Any:
-    owners = _tree(self, prefix) if recurse else [(prefix, self)]
-    pairs = ((_joined(path, name), getattr(owner, name)) for path, owner in owners for name in owner._buffers)
-    return _distinct(pairs, remove_duplicate)
+    return _named_weights([(prefix, self)], set() if remove_duplicate else None, recurse, True)
 
 
 def _member_at(self: Any, target: str) -> Any:
