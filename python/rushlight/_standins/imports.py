@@ -67,7 +67,7 @@ class _Import(inspections.Inspection):
 
     def may_save(self, /, *args: Any, **kwargs: Any) -> bool:
         """Saving loads no optional package, since the branch may never run."""
-        package, is_read, module, _ = args
+        _, is_read, module, _ = args
         if module[0] != "." and (top := module.partition(".")[0]) not in sys.modules:
             return importlib.util.find_spec(top) is None
         # A package's own part that is imported only for its effects.

@@ -203,14 +203,23 @@ def _named_children(self: Any) -> Any:
 # costly, so there is just one, and plain functions do its work.
 
 
-def _named_modules(self: Any, *, prefix: str = "", remove_duplicate: bool = True) -> Any:
-    pending = [(prefix, self)]
-    seen: Any = set() if remove_duplicate else None
+def _next_module(pending: list[Any], seen: Any, last: Any) -> Any:
+    if last is not None:
+        _push_children(pending, last[0], last[1])
     while pending:
-        path, module = pending.pop()
-        if _is_new(module, seen):
-            yield path, module
-            _push_children(pending, path, module)
+        pair = pending.pop()
+        if _is_new(pair[1], seen):
+            return pair
+    return None
+
+
+def _walk(pending: list[Any], seen: Any, pair: Any) -> Any:
+    while (pair := _next_module(pending, seen, pair)) is not None:
+        yield pair
+
+
+def _named_modules(self: Any, *, prefix: str = "", remove_duplicate: bool = True) -> Any:
+    return _walk([(prefix, self)], set() if remove_duplicate else None, None)
 
 
 def _weights_of_next(pending: list[Any], seen: Any, recurse: bool, are_buffers: bool) -> Any:

@@ -284,7 +284,7 @@ def test_a_generator_leads_only_to_what_it_yields():
 
     def scale(x):
         try:
-            return x * sum(text.count('e') for text in members(parts))
+            return x * sum(text.count("e") for text in members(parts))
         except KeyError:
             return x
 
