@@ -74,8 +74,9 @@ std::optional<Value> current_device(const Value& /*owner*/, Symbol /*name*/) {
 class TorchGpuHost final : public GpuHost {
  public:
   Device resolve(Device named) override {
-    if (!Options::current().uses_cuda)
+    if (!Options::current().uses_cuda) {
       fail_as(kUnsupported, "Rushlight does not compute on a GPU with RUSHLIGHT_CUDA=0");
+    }
     if (!Torch::get()) fail_as(kUnsupported, "a GPU needs PyTorch in Python: import torch first");
     if (has_started_ && index_of(named) >= 0) return named;
     const int64_t current = ask_watched({}, Symbol("current_device"), current_device)->as_int();

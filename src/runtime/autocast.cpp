@@ -75,8 +75,9 @@ Autocasting rule_among(std::span<const Rule> rules, std::string_view spaced_name
 }
 
 bool is_on_gpu(const Value& value) {
-  if (value.is_sequence())
+  if (value.is_sequence()) {
     return std::ranges::any_of(value.items(), [](const Value& item) { return !item.is_sequence() && is_on_gpu(item); });
+  }
   return value.is_tensor() && is_gpu(value.as_any_tensor().device());
 }
 

@@ -38,8 +38,9 @@ void check_array(const Descriptor& array) {
   const std::vector<int64_t> sizes = array.integers(CUDNN_ATTR_TENSOR_DIMENSIONS);
   const std::vector<int64_t> strides = array.integers(CUDNN_ATTR_TENSOR_STRIDES);
   require(sizes.size() == strides.size(), "each axis has a stride");
-  for (size_t axis = 0; axis < sizes.size(); ++axis)
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
     require(sizes[axis] > 0 && strides[axis] > 0, "sizes and strides are positive");
+  }
 }
 
 }  // namespace
@@ -74,8 +75,9 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor, cudn
     const auto* bytes = static_cast<const std::byte*>(values);
     own(descriptor).attributes[name] = {form, {bytes, bytes + count * size_of(form)}};
     if (form != CUDNN_TYPE_BACKEND_DESCRIPTOR) return;
-    for (const Descriptor* other : own(descriptor).all<const Descriptor*>(name, form))
+    for (const Descriptor* other : own(descriptor).all<const Descriptor*>(name, form)) {
       require(other->is_finished, "a descriptor is finished before another names it");
+    }
   });
 }
 

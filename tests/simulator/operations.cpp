@@ -39,8 +39,9 @@ int64_t place_in(const Sizes& smaller, const Sizes& larger, int64_t index) {
 
 int64_t offset_in(const Array& array, int64_t index) {
   int64_t offset = 0;
-  for (size_t axis = array.sizes.size(); axis-- > 0; index /= array.sizes[axis])
+  for (size_t axis = array.sizes.size(); axis-- > 0; index /= array.sizes[axis]) {
     offset += index % array.sizes[axis] * array.strides[axis];
+  }
   return offset;
 }
 
@@ -184,8 +185,9 @@ class Run {
     Values& z = write(result);
     for (int64_t row = 0; row < a[0] * a[1] * a[2]; ++row) {
       const int64_t matrix = place_in({b[0], b[1]}, {a[0], a[1]}, row / a[2]);
-      for (int64_t i = 0; i < a[3] * b[3]; ++i)
+      for (int64_t i = 0; i < a[3] * b[3]; ++i) {
         z[row * b[3] + i % b[3]] += x[row * a[3] + i / b[3]] * y[matrix * b[2] * b[3] + i];
+      }
     }
   }
 
@@ -274,8 +276,9 @@ Bindings bind(const Descriptor& graph, const Descriptor& pack) {
       const Descriptor& array = operation->other(name);
       if (array.kind != CUDNN_BACKEND_TENSOR_DESCRIPTOR || array.has(CUDNN_ATTR_TENSOR_IS_VIRTUAL)) continue;
       require(bindings.addresses.contains(id_of(array)), "an array has no address");
-      if (array.has(CUDNN_ATTR_TENSOR_IS_BY_VALUE))
+      if (array.has(CUDNN_ATTR_TENSOR_IS_BY_VALUE)) {
         bindings.numbers[id_of(array)] = *static_cast<float*>(bindings.addresses[id_of(array)]);
+      }
     }
   }
   return bindings;

@@ -380,8 +380,9 @@ class GraphWriter {
     const Codes operands = operands_of(arguments.subspan(5));
     const std::string device(text_field(arguments[0], "as_string"));
     // No tensor of ours is on any other.
-    if (device != "cpu" && device != "cuda")
+    if (device != "cpu" && device != "cuda") {
       return write_block("if True:", arguments[4], operands, targets_for(outputs));
+    }
     const std::string dtype =
         constant_in(arguments[1]) ? format("torch.get_autocast_dtype('{}')", device) : code_of(arguments[1]);
     const std::string outer =

@@ -133,8 +133,9 @@ DnnArray DnnGraph::pointwise(int mode, std::initializer_list<DnnArray> operands,
   Descriptor operation(dnn::kPointwiseOperation);
   operation.set(dnn::kPointwiseDetails, keep(std::move(details))).set(dnn::kPointwiseResult, result.handle);
   constexpr int kOperands[] = {dnn::kPointwiseFirst, dnn::kPointwiseSecond, dnn::kPointwiseThird};
-  for (const int* attribute = kOperands; const DnnArray& operand : operands)
+  for (const int* attribute = kOperands; const DnnArray& operand : operands) {
     operation.set(*attribute++, operand.handle);
+  }
   add_operation(std::move(operation));
   return result;
 }

@@ -19,7 +19,7 @@ class Descriptor {
   // The value's C++ type must be that of the form.
   template <class Value>
   Descriptor& set(int attribute, int form, const Value& value) {
-    return set_all(attribute, form, 1, &value);
+    return set_all(attribute, form, 1, static_cast<const void*>(&value));
   }
   Descriptor& set(int attribute, const Dims& values) {
     return set_all(attribute, dnn::kIntegerForm, std::ssize(values), values.data());

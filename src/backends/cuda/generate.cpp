@@ -109,8 +109,9 @@ class Generator {
       }
       for (const auto& [index, total] : totals) {
         const Term& term = kernel_.terms[index];
-        if (term.prim != Prim::Scan)
+        if (term.prim != Prim::Scan) {
           nest_.set(total, nest_.apply(term.combiner(), {nest_.get(total), fold(points, term)}));
+        }
       }
       for (Point& point : points) emitter_.store_all(point, stores);
     });
@@ -126,8 +127,9 @@ class Generator {
     for (Point& point : points) {
       const Lanes elements = emitter_.values(point, term.operands[0]);
       Reg part = elements[0];
-      for (int lane = 1; lane < point.lanes; ++lane)
+      for (int lane = 1; lane < point.lanes; ++lane) {
         part = nest_.apply(term.combiner(), {part, lane_of(elements, lane)});
+      }
       if (point.mask) part = choose(point.mask, part, identity(term));
       total = total ? nest_.apply(term.combiner(), {total, part}) : part;
     }

@@ -226,8 +226,9 @@ NodeId lower_attention(PlanBuilder& builder, Node node) {
              (axis + 1 == std::ssize(shape) ? strides[axis] == 1 : strides[axis] > 0 && strides[axis] % lanes == 0);
     };
     if (builder.in_memory(operand) == operand && offset % lanes == 0 &&
-        std::ranges::all_of(all_axes(shape.size()), is_fit))
+        std::ranges::all_of(all_axes(shape.size()), is_fit)) {
       continue;
+    }
     Dims extra(shape.size());
     extra.back() = round_up(shape.back(), lanes) - shape.back();
     const NodeId rows = extra.back() == 0 ? builder.copy(operand) : builder.pad(operand, Dims(shape.size()), extra, 0);

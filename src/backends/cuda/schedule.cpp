@@ -133,7 +133,7 @@ class LaunchBuilder {
       };
       if (last.size % tried == 0 && rank(tried) > rank(run)) run = tried;
     }
-    const Axis other = *crossed;
+    const Axis other = std::move(*crossed);
     axes_.erase(crossed);
     axes_.pop_back();
     if (run < last.size) {

@@ -32,8 +32,9 @@ std::optional<Value> TypeTests::apply(const Operator& op, std::span<Value> value
   const bool has_one_type = unknown && unknown->type.kind != Kind::Union;
   if (name == "aten::__is__" || name == "aten::__isnot__") return test_identity(name == "aten::__is__", values);
   if (name == "aten::__not__" && unknown && !unknown->tested.is_none()) return negate(*unknown);
-  if (name == "prim::isinstance" && !values[0].object_as<Choice>())
+  if (name == "prim::isinstance" && !values[0].object_as<Choice>()) {
     return test_instance(values[0], without_unions(values[1]));
+  }
   if (has_one_type && (name == "prim::getattr" || name == "prim::hasattr")) {
     return attribute_of_residual(name == "prim::hasattr", values);
   }

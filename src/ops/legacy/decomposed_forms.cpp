@@ -35,9 +35,10 @@ Value native_batch_norm(const Tensor& x, const Value& weight, const Value& bias,
                         const Value& variance, bool training, double momentum, double eps) {
   const Value result =
       call_operator("aten::batch_norm", {x, weight, bias, mean, variance, training, momentum, eps, false});
-  if (training)
+  if (training) {
     return with_statistics(result, as_rows(transpose(detached(x), 0, 1), x.size(1)), eps, {x.size(1)},
                            is_gpu(x.device()));
+  }
   // A GPU's kernel gives the running statistics, where the CPU's gives none.
   if (is_gpu(x.device())) {
     const Tensor deviation = sqrt(widened(detached(variance.as_tensor())) + eps);

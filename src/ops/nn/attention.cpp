@@ -173,7 +173,7 @@ Tensor vendor_attention(Input query, Input key, Input value, Input mask, double 
   if (probability != 0) call.seed = full({kSeedWords}, 0, DType::Int64);
   if (!call.is_supported()) return {};
   if (call.seed) call.seed = random_integers({kSeedWords}) & int64_t{UINT32_MAX - 3};
-  const Tensor packed = call.run();
+  Tensor packed = call.run();
   if (!is_tracked) return packed;
   const auto save = [](Input x) { return x ? Saved(x) : Saved(); };
   return record(call.result_in(packed), {query, key, value},

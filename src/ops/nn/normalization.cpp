@@ -45,7 +45,7 @@ std::pair<Tensor, Moments> with_one_rule(Input x, const Dims& axes, Input weight
   const auto rule =
       [axes, eps, kept = std::array{Saved(x), Saved(moments.mean), Saved(inverse), weight ? Saved(weight) : Saved()}](
           Input gradient, size_t input, Input) {
-        const Tensor g = widened(gradient);
+        Tensor g = widened(gradient);
         if (input == 2) return g;
         const Tensor wide = widened(kept[0].get());
         // For a second derivative, the statistics need their history.
