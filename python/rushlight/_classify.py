@@ -159,6 +159,9 @@ def _classify_alias(alias: Any, origin: Any) -> tuple[Any, ...]:
         return ("object",)
     if origin in (list, dict, tuple) and typing.get_args(alias):
         return "alias", annotation_text._text(alias, {})
+    # An alias such as Sequence[int] can make no instance, so a program has it only to look at it.
+    if typing.get_args(alias) and (inspect.isabstract(origin) or origin is type):
+        return ("object",)
     return "same_as", origin
 
 

@@ -388,6 +388,22 @@ def test_a_union_or_a_literal_stays_what_it_is():
     assert jit.script(lambda: HINTS["size"])() is HINTS["size"]
 
 
+ABSTRACT = [typing.Sequence[int], typing.Mapping[str, int], typing.Callable[[int], str], type[Marked]]
+
+
+class Counting(nn.Module):
+    def forward(self, x):
+        return x * 2, [len(typing.get_args(alias)) for alias in ABSTRACT], isinstance([x], typing.Sequence)
+
+
+def test_an_alias_of_an_abstract_class_keeps_its_arguments():
+    model = Counting().eval()
+    compiled = jit.script(model)
+    for module in (compiled, jit.freeze(compiled)):
+        assert_same(module(torch.ones(2)), model(torch.ones(2)))
+    assert jit.script(lambda: ABSTRACT[0])() is ABSTRACT[0]
+
+
 def test_a_log_record_names_the_programs_line(caplog):
     logger = logging.getLogger("lines")
 
