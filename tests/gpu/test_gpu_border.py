@@ -242,13 +242,17 @@ def test_memory_is_given_back():
 
 @needs_simulator
 def test_a_graph_follows_arguments_that_move():
-    compiled = jit.script(lambda x, w: ((((x.relu() @ w).tanh() @ w).softmax(1) @ w).sin() @ w).cos())
+    def chain(x, w):
+        return ((((x.relu() @ w).tanh() @ w).softmax(1) @ w).sin() @ w).cos()
+
+    compiled = jit.script(chain)
     xs, w = [torch.randn(40, 40) for _ in range(12)], torch.randn(40, 40)
     on_gpu, w_on_gpu = on("cuda", (xs, w))
     with counting() as counts:
         results = [compiled(x, w_on_gpu) for x in on_gpu]
     assert counts["graphs"] == 1
-    assert_same(from_gpu(results), [compiled(x, w) for x in xs])
+    # The chain magnifies rounding, so float32 on the CPU is too far from the truth to compare with.
+    assert_same(from_gpu(results), [chain(x.double(), w.double()).float() for x in xs])
 
 
 @pytest.mark.parametrize(
