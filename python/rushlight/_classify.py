@@ -157,12 +157,9 @@ def _stand_in(value: Any) -> tuple[Any, ...] | None:
 def _classify_alias(alias: Any, origin: Any) -> tuple[Any, ...]:
     if origin in (typing.Union, types.UnionType, typing.Annotated) or not isinstance(origin, type):
         return ("object",)
-    if origin in (list, dict, tuple) and typing.get_args(alias):
-        return "alias", annotation_text._text(alias, {})
-    # An alias such as Sequence[int] can make no instance, so a program has it only to look at it.
-    if typing.get_args(alias) and (inspect.isabstract(origin) or origin is type):
-        return ("object",)
-    return "same_as", origin
+    if not typing.get_args(alias):
+        return "same_as", origin
+    return ("alias", annotation_text._text(alias, {})) if origin in (list, dict, tuple) else ("object",)
 
 
 def _classify_function(function: types.FunctionType) -> tuple[Any, ...]:

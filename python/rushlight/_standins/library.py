@@ -12,6 +12,7 @@ import keyword
 import operator
 import os
 import types
+import typing
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -471,11 +472,17 @@ def _show_namespace(self: Any) -> str:
     return "namespace(" + ", ".join([f"{name}={value!r}" for name, value in vars(self).items()]) + ")"
 
 
+def _call_alias(alias: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return typing.get_origin(alias)(*args, **kwargs)
+
+
 _FUNCTIONS = {
     id(function): stand_in
     for function, stand_in in (
         (vars, lambda value: value.__dict__),
         (object.__init__, lambda self: None),
+        (types.GenericAlias.__call__, _call_alias),
+        (type(typing.Sequence).__call__, _call_alias),
         (operator.setitem, _set_item),
         (functools.reduce, _reduce),
         (functools.wraps, lambda wrapped: lambda wrapper: wrapper),

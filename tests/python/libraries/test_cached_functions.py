@@ -4,8 +4,8 @@ import functools
 
 import pytest
 import torch
+from calling import frozen
 from reloading import load_here, load_in_torch, run_alone, saved
-from torch import nn
 from torch.testing import assert_close
 
 import rushlight as jit
@@ -13,19 +13,6 @@ import rushlight as jit
 pytestmark = pytest.mark.filterwarnings("ignore:only Rushlight can load")
 
 X = torch.arange(4.0)
-
-
-class Net(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
-def frozen(function):
-    return jit.freeze(jit.script(Net(function).eval()))
 
 
 def loaded(function):

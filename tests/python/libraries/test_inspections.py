@@ -404,6 +404,22 @@ def test_an_alias_of_an_abstract_class_keeps_its_arguments():
     assert jit.script(lambda: ABSTRACT[0])() is ABSTRACT[0]
 
 
+class Box(typing.Generic[typing.AnyStr]):
+    def __init__(self, text):
+        self.text = text
+
+
+TEXT_BOX, NUMBERS = Box[str], set[int]
+
+
+def test_an_alias_keeps_its_arguments_and_makes_instances():
+    def f(net, x):
+        count = len(typing.get_args(TEXT_BOX)) + len(typing.get_args(NUMBERS))
+        return x * count + len(TEXT_BOX(text="four").text) + len(NUMBERS([1, 1, 2]))
+
+    check(f)
+
+
 def test_a_log_record_names_the_programs_line(caplog):
     logger = logging.getLogger("lines")
 

@@ -13,6 +13,7 @@ import zipfile
 import numpy as np
 import pytest
 import torch
+from calling import Calls
 from reloading import load_here, run_alone, saved
 from torch import nn
 from torch.testing import assert_close
@@ -49,15 +50,6 @@ def check_every_way(module, *args):
     results.append(run_alone(saved(frozen)[0], [("forward", args)])[0][0])
     for result in results:
         assert_close(result, module(*args))
-
-
-class Calls(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def test_a_global_that_only_another_machine_defines(package):

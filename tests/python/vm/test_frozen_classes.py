@@ -10,6 +10,7 @@ import weakref
 
 import pytest
 import torch
+from calling import frozen
 from reloading import load_here, saved
 from support import assert_same
 from torch import nn
@@ -75,19 +76,6 @@ class Result:
 
     def __post_init__(self):
         self.value = self.value * GAIN
-
-
-class Calls(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
-def frozen(function):
-    return jit.freeze(jit.script(Calls(function).eval()))
 
 
 @pytest.mark.filterwarnings("ignore:only Rushlight")
