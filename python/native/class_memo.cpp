@@ -20,8 +20,16 @@ struct KeyHash {
   }
 };
 
-std::unordered_map<Key, Value, KeyHash>& memos() {
-  thread_local std::unordered_map<Key, Value, KeyHash> all;
+using Memos = std::unordered_map<Key, Value, KeyHash>;
+
+Memos& memos() {
+  thread_local Memos all;
+  return all;
+}
+
+// These hold nothing of Python's.
+Memos& lasting_memos() {
+  thread_local Memos all;
   return all;
 }
 
@@ -34,10 +42,13 @@ Value memo_of_class(nb::handle type, Symbol name, const void* detail, const std:
   _PyType_Lookup(raw, any_name.ptr());
   const Key key{raw->tp_version_tag, name, detail};
   if (key.version == 0) return work();
-  if (const auto known = memos().find(key); known != memos().end()) return known->second;
+  for (const Memos* table : {&lasting_memos(), &memos()}) {
+    if (const auto known = table->find(key); known != table->end()) return known->second;
+  }
   Value found = work();
-  if (memos().size() >= kMostMemos) clear_class_memos();
-  memos().emplace(key, found);
+  Memos& table = found.is_none() || found.is_bool() ? lasting_memos() : memos();
+  if (table.size() >= kMostMemos) std::exchange(table, {}).clear();
+  table.emplace(key, found);
   return found;
 }
 

@@ -8,9 +8,9 @@
 namespace rl {
 namespace {
 
-// A replay guards the container's whole contents, so a read need not be recorded.
+// A replay guards the container's contents, so the work itself need not be recorded.
 template <class Work>
-decltype(auto) reading(nb::handle object, const Work& work) {
+decltype(auto) with_state(nb::handle object, const Work& work) {
   const Watcher::Pause pause;
   try {
     return work(Border::current().containers().state_of(object));
@@ -19,15 +19,27 @@ decltype(auto) reading(nb::handle object, const Work& work) {
   }
 }
 
+Value view_of(nb::handle object) {
+  const Watcher::Pause pause;
+  return Border::current().containers().view_of(object);
+}
+
+template <class Work>
+decltype(auto) reading(nb::handle object, const Work& work, const Value* only_key = nullptr) {
+  if (Watcher* watcher = Watcher::current()) watcher->on_items_read(view_of(object), only_key);
+  return with_state(object, work);
+}
+
 template <class Work>
 auto writing(nb::handle object, const Work& work) {
-  Watcher::spoil_current();
-  return reading(object, work);
+  if (Watcher* watcher = Watcher::current()) watcher->on_items_changed(view_of(object));
+  return with_state(object, work);
 }
 
 struct ListView final : HostList {
   explicit ListView(nb::handle object) : object(nb::borrow(object)) {}
 
+  const void* address() const override { return object.ptr(); }
   size_t size() override {
     return reading(object, [](SharedContainer& list) { return list.size(); });
   }
@@ -90,14 +102,15 @@ class EntryReader final : public Iterator {
 struct TableView final : HostDict {
   explicit TableView(nb::handle object) : object(nb::borrow(object)) {}
 
+  const void* address() const override { return object.ptr(); }
   size_t size() override {
     return reading(object, [](SharedContainer& dict) { return dict.size(); });
   }
   bool contains(const Value& key) override {
-    return reading(object, [&](SharedContainer& dict) { return dict.contains(key); });
+    return reading(object, [&](SharedContainer& dict) { return dict.contains(key); }, &key);
   }
   std::optional<Value> get(const Value& key) override {
-    return reading(object, [&](SharedContainer& dict) { return dict.get(key); });
+    return reading(object, [&](SharedContainer& dict) { return dict.get(key); }, &key);
   }
   const Dict& whole(uint64_t* version) override {
     return *reading(object, [&](SharedContainer& dict) {

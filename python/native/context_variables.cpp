@@ -11,7 +11,7 @@
 #include "host_objects.h"
 #include "origin.h"
 #include "runtime/host_containers.h"
-#include "vm/script_function.h"
+#include "vm/instance.h"
 
 namespace rl {
 namespace {
@@ -39,7 +39,8 @@ class Token final : public Object, public Origin {
 
 // Whether Python can be given it with no effect on the tensors or the objects of the call.
 bool passes_quietly(const Value& value, int depth) {
-  if (value.mark() || depth > kDeepest) return false;
+  if (value.mark() || depth > kDeepest || !Watcher::current()) return false;
+  if ((value.is_list() || value.is_dict()) && !host_container(value)) Watcher::current()->on_lent(value);
   const auto passes = [&](const Value& part) { return passes_quietly(part, depth + 1); };
   if (value.is_sequence()) return value.items().size() <= kMostItems && std::ranges::all_of(value.items(), passes);
   if (value.is_dict()) {
@@ -47,8 +48,7 @@ bool passes_quietly(const Value& value, int depth) {
     return value.as_dict().size() <= kMostItems && std::ranges::all_of(value.as_dict().entries(), both_pass);
   }
   if (!value.is_object()) return value.is_immutable();
-  const auto* instance = value.object_as<Watcher::Asker>();
-  return value.object_as<ScriptFunction>() || (origin_of(value.as_object()) && !(instance && instance->is_fresh()));
+  return value.object_as<Instance>() || is_lasting(value);
 }
 
 // Unbound if it has not been set.

@@ -25,6 +25,20 @@ std::unordered_map<PyObject*, Compiled>& compiled_functions() {
   return functions;
 }
 
+// The other way, by the address of what was compiled.
+std::unordered_multimap<const void*, PyObject*>& functions_by_value() {
+  static auto& functions = *new std::unordered_multimap<const void*, PyObject*>;
+  return functions;
+}
+
+void forget_compiled(PyObject* function) {
+  // The entry is taken out first, because releasing it may end other functions.
+  const auto entry = compiled_functions().extract(function);
+  if (!entry) return;
+  const auto [first, last] = functions_by_value().equal_range(entry.mapped().value.identity());
+  functions_by_value().erase(std::find_if(first, last, [&](const auto& each) { return each.second == function; }));
+}
+
 nb::handle code_of(nb::handle function) {
   return PyFunction_Check(function.ptr()) ? PyFunction_GetCode(function.ptr()) : Py_None;
 }
@@ -397,10 +411,8 @@ Meaning loaded_package(Symbol name) {
 Ref<Namespace> scope_namespace(nb::handle names) { return make_ref<ScopeNamespace>(names); }
 
 nb::handle function_behind(const Value& value) {
-  for (const auto& [function, compiled] : compiled_functions()) {
-    if (compiled.value.is(value)) return function;
-  }
-  return {};
+  const auto known = value.identity() ? functions_by_value().find(value.identity()) : functions_by_value().end();
+  return known == functions_by_value().end() ? nullptr : known->second;
 }
 
 const Value* find_compiled(nb::handle function) {
@@ -411,15 +423,16 @@ const Value* find_compiled(nb::handle function) {
 
 Value remember_compiled(nb::handle function, Value value) {
   PyObject* const key = function.ptr();
-  // The entry is taken out first, because releasing it may end other functions.
-  const auto forget = [key](nb::handle /*reference*/) { const auto entry = compiled_functions().extract(key); };
-  forget({});
+  const auto forget = [key](nb::handle /*reference*/) { forget_compiled(key); };
+  forget_compiled(key);
   nb::object watcher = nb::steal(PyWeakref_NewRef(key, nb::cpp_function(forget).ptr()));
   if (!watcher.is_valid()) {
     PyErr_Clear();
     watcher = nb::borrow(function);
   }
-  compiled_functions().try_emplace(key, std::move(watcher), nb::borrow(code_of(function)), value);
+  if (compiled_functions().try_emplace(key, std::move(watcher), nb::borrow(code_of(function)), value).second) {
+    functions_by_value().emplace(value.identity(), key);
+  }
   return value;
 }
 

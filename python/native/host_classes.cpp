@@ -8,6 +8,7 @@
 #include "ops/python/python.h"
 #include "runtime/exceptions.h"
 #include "runtime/protocol.h"
+#include "runtime/type_test.h"
 #include "runtime/typed_number.h"
 #include "script/namespace.h"
 #include "script/syntax.h"
@@ -142,7 +143,9 @@ class HostClass final : public HostFunction {
       return in_python([&] { return to_callable(border_function("class_subscript")(object)); });
     }
     if (PyType_CheckExact(object.ptr()) || !name.text().starts_with("__") || class_defines(name)) return nullptr;
-    return in_python([&] { return method_of_class(object.type(), name); });
+    Ref<Callable> method = by_class(object.type(), [&] { return method_of_class(object.type(), name); });
+    if (method) admit_to_watcher(method);
+    return method;
   }
 
   Ref<Callable> find_inherited(const Value& base, Symbol name) override { return inherited(*this, object, base, name); }
@@ -220,16 +223,24 @@ class HostTupleType final : public TupleType, public Origin {
   nb::object own_new_;
 };
 
-class Alias final : public Object, public Origin {
+// Such as list[int].
+class Alias final : public TypeTest, public Origin {
  public:
-  Alias(nb::handle alias, Type type) : Origin(alias, this), type_(std::move(type)) {}
+  Alias(nb::handle alias, Type type) : TypeTest(std::move(type)), Origin(alias, this) {}
 
-  std::string type_name() const override { return "type"; }
-  std::string repr() const override { return to_annotation(type_); }
-  std::optional<bool> has_instance(const Value& value) override { return type_.contains(value); }
+  std::string repr() const override { return python_text(nb::repr(object)); }
+  std::optional<bool> has_instance(const Value& value) override { return tested.contains(value); }
 
- private:
-  Type type_;
+  std::optional<Value> find_attribute(Symbol name) override {
+    return in_python([&] { return python_attribute(object, name); });
+  }
+
+  // List[int], unlike list[int], makes no instances.
+  Ref<Callable> find_method(Symbol name) override {
+    const bool makes = name == "__call__" && Py_IS_TYPE(object.ptr(), &Py_GenericAliasType);
+    if (!makes && name != "__eq__" && name != "__hash__") return nullptr;
+    return in_python([&] { return method_of_class(object.type(), name); });
+  }
 };
 
 bool is_subclass(const Value& type, const Value& base) {

@@ -47,6 +47,21 @@ class CallWithBackwardHooks final : public ScriptFunction {
   Ref<Callable> compiled_;
 };
 
+// Makes blank instances of a class that has already allowed it (HostClass::allocate).
+class Mould final : public Object {
+ public:
+  Mould(nb::handle type, Ref<Class> fixed) : type_(nb::borrow(type)), fixed_(std::move(fixed)) {}
+
+  std::string type_name() const override { return "type"; }
+  Value allocate() override {
+    return in_python([&] { return HostInstance::fresh(type_.attr(name_of("__new__"))(type_), fixed_); });
+  }
+
+ private:
+  nb::object type_;
+  Ref<Class> fixed_;
+};
+
 enum Kept : uint8_t { kDict, kSlots, kItems };
 
 HostInstance& instance_in(const Value& value) { return static_cast<HostInstance&>(value.as_object()); }
@@ -101,6 +116,8 @@ Value HostInstance::fresh(nb::handle object, Ref<Class> fixed) {
   }
   return instance;
 }
+
+Ref<Object> HostInstance::mould() const { return is_module_ ? nullptr : make_ref<Mould>(object.type(), fixed_); }
 
 const Class* HostInstance::fixed_members() const {
   if (fixed_) return fixed_.get();
@@ -188,9 +205,10 @@ Value HostInstance::as_builtin() {
       !is_numpy_scalar(object) && !is_union(object)) {
     return {};
   }
-  return in_python([&] {
-    Border& border = Border::current();
-    return is_container ? border.containers().view_of(object) : border.to_value(border_function("builtin_of")(object));
+  if (!is_container)
+    return in_python([&] { return Border::current().to_value(border_function("builtin_of")(object)); });
+  return *ask_watched(Ref<Object>(this), {}, [](const Value& owner, Symbol /*name*/) {
+    return std::optional(in_python([&] { return Border::current().containers().view_of(instance_in(owner).object); }));
   });
 }
 
@@ -268,8 +286,15 @@ std::optional<Value> HostInstance::plain_attribute(const Value& owner, Symbol na
         !Border::current().has_stored_attributes(self.object)) {
       return self.attribute_dict();
     }
-    if (is_slot(member)) return self.fresh_ ? self.pending_attribute(name) : std::nullopt;
+    if (is_slot(member) && self.fresh_) return self.pending_attribute(name);
+    const bool is_field =
+        member && (Py_IS_TYPE(member.ptr(), &PyMemberDescr_Type) || (is_built_in && PyCode_Check(self.object.ptr())));
+    if (is_slot(member) && (!is_field || self.reads_own_way_)) return std::nullopt;
     if (std::optional<Value> pending = self.pending_attribute(name)) return pending;
+    if (is_field) {
+      const nb::object found = nb::steal(Py_TYPE(member.ptr())->tp_descr_get(member.ptr(), self.object.ptr(), nullptr));
+      return found ? std::optional(Border::current().to_value(found)) : (PyErr_Clear(), std::nullopt);
+    }
     if (const nb::handle own = self.own_attribute(key)) return Border::current().to_value(own);
     if (member ? PyFunction_Check(member.ptr()) : self.lacks(key)) return Value::unbound();
     if (member && Py_IS_TYPE(member.ptr(), &PyStaticMethod_Type)) {
@@ -305,6 +330,21 @@ std::optional<Value> HostInstance::watched_attribute(Watcher& watcher, Symbol na
   return getter ? std::optional(call(admit_to_watcher(getter), {self()})) : std::nullopt;
 }
 
+// The same for a name that a fresh instance's fixed class has, which needs no guard but one on the class.
+std::optional<Value> HostInstance::watched_fixed_attribute(Symbol name) {
+  const nb::handle member = class_member(object, python_name(name));
+  if (!is_property(member) && !python_function(member, "__set__")) {
+    if (std::optional<Value> pending = by_class(object.type(), [&] { return pending_attribute(name); })) return pending;
+  }
+  if (fixed_->method(name)) return Value::unbound();
+  if (std::optional<Value> constant = binds_in_c(member) ? std::nullopt : fixed_constant(*fixed_, name)) {
+    return constant;
+  }
+  const auto getter = fixed_->getters.find(name);
+  if (getter == fixed_->getters.end()) return std::nullopt;
+  return call(admit_to_watcher(getter->second), {self()});
+}
+
 std::optional<Value> HostInstance::find_attribute(Symbol name) {
   if (!reads_own_way_) return find_plain_attribute(name);
   if (!is_module_) return read_own_way(self(), name);
@@ -330,8 +370,9 @@ std::optional<Value> HostInstance::find_plain_attribute(Symbol name) {
   }
   // Python has no such attributes, so a record could not ask for them.
   if (name == kArrayData || name == kArrayCopy) Watcher::spoil_current();
-  if (Watcher* watcher = fixed ? nullptr : Watcher::current()) {
-    std::optional<Value> answer = watched_attribute(*watcher, name);
+  if (Watcher* watcher = fixed && (!fresh_ || is_module_) ? nullptr : Watcher::current()) {
+    std::optional<Value> answer =
+        has_member(fixed, name) ? watched_fixed_attribute(name) : watched_attribute(*watcher, name);
     if (answer) return answer->kind() == Value::Kind::Unbound ? std::nullopt : std::move(answer);
   }
   return in_python([&]() -> std::optional<Value> {
@@ -401,13 +442,10 @@ Ref<Callable> HostInstance::find_setter(Symbol name) {
       const bool is_coded = is_property(member) || python_function(member, "__set__");
       return is_coded ? to_callable(border_function("descriptor_writer")(member, key)) : nullptr;
     }
-    const auto writer = [&] { return border_function("attribute_writer")(key); };
-    if (!is_module_) {
-      const Value known =
-          memo_of_class(object.type(), name, setter.ptr(), [&]() -> Value { return to_callable(writer()); });
-      return Ref<Callable>(known.object_as<Callable>());
-    }
-    return make_ref<HostFunction>(writer(), format("{} has its own way to set {}", type_name(), name), false);
+    const nb::object writer = border_function("write_own_way");
+    if (!is_module_) return make_ref<BoundMethod>(name.text(), to_callable(writer));
+    return make_ref<HostFunction>(checked(PyMethod_New(writer.ptr(), key.ptr())),
+                                  format("{} has its own way to set {}", type_name(), name), false);
   });
   if (found) admit_to_watcher(found);
   return found;
@@ -524,7 +562,7 @@ Ref<Callable> HostInstance::find_method(Symbol name) {
 
 Ref<Callable> HostInstance::find_plain_method(Symbol name) {
   const Class* fixed = fixed_members();
-  if (Watcher* watcher = fixed ? nullptr : Watcher::current()) {
+  if (Watcher* watcher = fixed && !fresh_ ? nullptr : Watcher::current()) {
     const auto question = [](const Value& owner, Symbol key) {
       return std::optional<Value>(instance_in(owner).find_plain_method(key));
     };

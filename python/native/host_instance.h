@@ -43,12 +43,15 @@ class HostInstance final : public Object, public Origin, public Watcher::Asker, 
   // The members of a fixed class are read with no guard, so a record must hold such an object.
   const void* address() const override { return fixed_members() ? nullptr : object.ptr(); }
   bool is_fresh() const override { return fresh_; }
+  Ref<Object> mould() const override;
+  std::span<Value> state() override { return kept_; }
 
  private:
   Value self();
   std::optional<Value> pending_attribute(Symbol name);
   static std::optional<Value> plain_attribute(const Value& owner, Symbol name);
   std::optional<Value> watched_attribute(Watcher& watcher, Symbol name);
+  std::optional<Value> watched_fixed_attribute(Symbol name);
   bool lacks(nb::handle key) const;
   bool store_watched(Watcher& watcher, Symbol name, const Value& value);
   nb::object own_dict() const;

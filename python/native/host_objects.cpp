@@ -17,6 +17,7 @@
 #include "runtime/typed_number.h"
 #include "sealing.h"
 #include "vm/instance.h"
+#include "vm/script_function.h"
 
 namespace rl {
 namespace {
@@ -96,22 +97,31 @@ Value from_answer(nb::handle object, nb::handle answer) {
 
 Value classified(nb::handle object) {
   static const Symbol question("classify");
-  const auto ask = [&] { return from_answer(object, border_function("classify")(object)); };
   Watcher::spoil_current();
-  if (PyType_Check(object.ptr())) return memo_of_class(object, question, nullptr, ask);
+  // Whether the answer is of that kind, where the class alone decides it.
+  nb::object answer;
+  const auto is_kind = [&](nb::handle type, const char* kind) {
+    const Value is_it = memo_of_class(type, Symbol(kind), nullptr, [&] {
+      if (!answer) answer = border_function("classify")(object);
+      return Value(python_text(answer[0]) == kind);
+    });
+    return is_it.as_bool();
+  };
+  const auto ask = [&] { return from_answer(object, answer ? answer : border_function("classify")(object)); };
+  if (PyType_Check(object.ptr())) {
+    return memo_of_class(object, question, nullptr,
+                         [&] { return is_kind(object, "class") ? class_to_value(object) : ask(); });
+  }
   // An enum's member is its class's, and so lasts as long.
   if (class_member(object.type(), name_of("__members__"))) {
-    return memo_of_class(object.type(), question, object.ptr(), ask);
+    return memo_of_class(object.type(), question, object.ptr(), [&] {
+      if (!is_kind(object.type(), "member")) return ask();
+      return Border::current().to_value(border_function("builtin_of")(object)).as_member(HostInstance::of(object));
+    });
   }
-  if (PyCallable_Check(object.ptr())) return ask();
-  // Whether what cannot be called is an ordinary object depends on its class alone.
-  nb::object answer;
-  const Value is_ordinary = memo_of_class(object.type(), question, Py_None, [&] {
-    answer = border_function("classify")(object);
-    return Value(python_text(answer[0]) == "object");
-  });
-  if (is_ordinary.as_bool()) return HostInstance::of(object);
-  return answer ? from_answer(object, answer) : ask();
+  const bool is_module = Torch::get() && nb::isinstance(object, Torch::get()->module_type);
+  if (PyCallable_Check(object.ptr()) && !is_module) return ask();
+  return is_kind(object.type(), "object") ? HostInstance::of(object) : ask();
 }
 
 }  // namespace
@@ -121,6 +131,7 @@ Value HostException::as_object() {
 }
 
 bool HostException::derives_from(const std::string& builtin) {
+  const Watcher::Pause pause;
   return in_python([&] { return nb::isinstance(object, border_function("builtin_named")(to_python_str(builtin))); });
 }
 
@@ -131,6 +142,13 @@ nb::handle origin_of(Object& object) {
   const auto* exception = dynamic_cast<Exception*>(&object);
   const auto* original = exception ? dynamic_cast<HostException*>(exception->error.host_exception.get()) : nullptr;
   return original ? nb::handle(original->object) : nb::handle();
+}
+
+bool is_lasting(const Value& object) {
+  if (const auto* instance = object.object_as<Watcher::Asker>(); instance && instance->is_fresh()) return false;
+  const auto* callable = object.object_as<Callable>();
+  return origin_of(object.as_object()) || object.object_as<ScriptFunction>() || object.object_as<ExceptionType>() ||
+         (callable && callable->as_operator()) || object.is(type_of({}));
 }
 
 bool has_own_attributes(nb::handle object) {

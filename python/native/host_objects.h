@@ -14,6 +14,8 @@ nb::object object_to_python(const Value& value);
 nb::object computed_to_python(const Value& value);
 // The Python object that stands behind one of ours, if one does.
 nb::handle origin_of(Object& object);
+// Whether it is Python's, a function or a class: no call has made it, so Python can be shown it with no effect.
+bool is_lasting(const Value& object);
 // Whether its __dict__ holds anything.
 bool has_own_attributes(nb::handle object);
 

@@ -33,8 +33,16 @@ bool is_same_in_replays(const Value& value) {
     if (value.is_number()) static_cast<void>(value.as_scalar());
     return value.is_immutable();
   }
-  const auto* instance = value.object_as<Watcher::Asker>();
-  return origin_of(value.as_object()) && !(instance && instance->is_fresh());
+  if (const auto* bound = value.object_as<BoundMethod>(); bound && !origin_of(value.as_object())) {
+    return (bound->receiver.object_as<Instance>() || is_same_in_replays(bound->receiver)) &&
+           is_same_in_replays(bound->method);
+  }
+  return is_lasting(value);
+}
+
+bool have_same_items(nb::handle a, nb::handle b) {
+  const auto items_of = [](nb::handle list) { return std::span(PySequence_Fast_ITEMS(list.ptr()), nb::len(list)); };
+  return !a.is_none() && !b.is_none() && std::ranges::equal(items_of(a), items_of(b));
 }
 
 // A method is shown as Python's own, and not as a compiled one.
@@ -52,7 +60,8 @@ class HostInspection final : public Inspection, public Origin {
         name_(python_text(rules.attr("name"))),
         is_cache_(rules.attr("is_cache").is(Py_True)),
         compares_arguments_(rules.attr("compares_arguments").is(Py_True)),
-        is_repeatable_(rules.attr("is_repeatable").is(Py_True)) {}
+        is_repeatable_(rules.attr("is_repeatable").is(Py_True)),
+        has_sources_(nb::hasattr(rules, "sources")) {}
 
   std::string name() const override { return name_; }
   std::string host_reason() const override { return format("only Python can tell what {} gives", name_); }
@@ -131,11 +140,23 @@ class HostInspection final : public Inspection, public Origin {
     Ref<HostInspection> inspection;
     std::vector<Value> values;
     std::vector<Symbol> keywords;
+    // An answer that is a new object each time is kept while its sources stay, so that a guard can know it.
+    nb::object sources = nb::none();
+    std::optional<Value> answer;
   };
 
   static std::optional<Value> ask_again(const Value& asked, Symbol /*name*/) {
     Question& question = *asked.object_as<Question>();
-    return question.inspection->ask_quietly({question.values, question.keywords});
+    const HostInspection& inspection = *question.inspection;
+    const Arguments arguments{question.values, question.keywords};
+    if (!inspection.has_sources_) return inspection.ask_quietly(arguments);
+    nb::object sources = inspection.apply("sources", arguments);
+    if (have_same_items(sources, question.sources)) return question.answer;
+    // A record is shared, and does not change once it has been made.
+    if (question.answer || sources.is_none()) return std::nullopt;
+    question.answer = inspection.ask_quietly(arguments);
+    question.sources = std::move(sources);
+    return question.answer;
   }
 
   nb::object rules_;
@@ -143,6 +164,7 @@ class HostInspection final : public Inspection, public Origin {
   bool is_cache_;
   bool compares_arguments_;
   bool is_repeatable_;
+  bool has_sources_;
   std::optional<Value> fallback_;
 };
 

@@ -24,6 +24,17 @@ std::optional<Value> class_of_original(const Value& tensor, Symbol /*name*/) {
   });
 }
 
+// Whether a tensor of the host's surely has no such attribute.
+std::optional<Value> lacks_attribute(const Value& tensor, Symbol name) {
+  return in_python([&]() -> std::optional<Value> {
+    if (!tensor.is_tensor() || tensor_behind(tensor)) return std::nullopt;
+    const nb::handle origin = Border::current().tensors().origin_of(tensor.as_stored_tensor());
+    if (!origin || !is_torch_tensor(origin) || Border::current().has_stored_attributes(origin)) return std::nullopt;
+    return Py_TYPE(origin.ptr())->tp_getattro == PyObject_GenericGetAttr && !class_member(origin, python_name(name)) &&
+           !has_own_attributes(origin);
+  });
+}
+
 }  // namespace
 
 nb::handle TensorAttributes::object_of(const Value& tensor) const {
@@ -42,6 +53,10 @@ std::optional<Value> TensorAttributes::find(const Value& tensor, Symbol name) {
   const nb::handle object = object_of(tensor);
   if (name == "__class__" && object && Watcher::current() && !may_run_loaded_code()) {
     if (std::optional<Value> type = ask_watched(tensor, name, class_of_original)) return type;
+  }
+  if (object && Watcher::current() && !member_of_tensors(name)) {
+    const std::optional<Value> lacks = ask_watched(tensor, name, lacks_attribute);
+    if (lacks && lacks->as_bool()) fail_as(kAttributeError, "'Tensor' object has no attribute '{}'", name);
   }
   if (object) Watcher::spoil_current();
   if (name == "__class__") {

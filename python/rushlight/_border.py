@@ -40,7 +40,6 @@ from rushlight._source.finding import default_values, enclosing_class, find_sour
 from rushlight._standins.classes import (
     allocate,
     attribute_reader,
-    attribute_writer,
     class_subscript,
     constructor_of,
     descriptor_writer,
@@ -48,6 +47,7 @@ from rushlight._standins.classes import (
     own_new,
     special_method,
     tuple_method,
+    write_own_way,
 )
 from rushlight._standins.imports import importer_for
 from rushlight._standins.inspections import default_of_variable, levels_of_logger, log_by_name
@@ -58,7 +58,6 @@ __all__ = [
     "Unsupported",
     "allocate",
     "attribute_reader",
-    "attribute_writer",
     "builtin_named",
     "builtin_of",
     "class_subscript",
@@ -100,6 +99,7 @@ __all__ = [
     "warn_of_foreign_tensors",
     "why_foreign",
     "wrap",
+    "write_own_way",
 ]
 
 

@@ -207,14 +207,12 @@ class Snapshotter final : public Copier {
     Object& object = value.as_object();
     auto* callable = object.as_callable();
     if ((callable && callable->as_operator()) || value.is(type_of({})) || value.object_as<ExceptionType>() ||
-        value.object_as<TypeTest>() || value.object_as<Refusal>() || value.object_as<Exception>()) {
+        value.object_as<Refusal>() || value.object_as<Exception>()) {
       return value;
     }
     if (auto* named = value.object_as<TupleType>()) return copy_tuple_type(value, *named);
-    if (object.has_instance({})) {
-      const bool is_alias = !callable && !repr(value).starts_with('<');
-      return is_alias ? Value(make_ref<TypeTest>(parse_type(repr(value)))) : copy_class(value);
-    }
+    if (const auto* alias = value.object_as<TypeTest>()) return make_ref<TypeTest>(alias->tested);
+    if (object.has_instance({})) return copy_class(value);
     if (callable) return remember(value, refusal_for(*callable));
     if (object.type().is_none()) return left_in_python(format("a '{}' lives in Python only", object.type_name()));
     return copy_record(value);

@@ -8,6 +8,9 @@ namespace rl {
 
 class HostContainer : public RefCounted {
  public:
+  // Of the host's object.
+  virtual const void* address() const = 0;
+
   // How many items the program has read. A replay guard that compares every item pays only if it has read many.
   size_t reads = 0;
 };

@@ -6,7 +6,7 @@
 namespace rl {
 
 // A type such as List[int], as isinstance takes it in TorchScript.
-class TypeTest final : public Object {
+class TypeTest : public Object {
  public:
   explicit TypeTest(Type tested) : tested(std::move(tested)) {}
 

@@ -27,6 +27,10 @@ class Watcher : public FlushObserver {
     virtual const void* address() const { return nullptr; }
     // Whether the running call has made it, and has kept it to itself.
     virtual bool is_fresh() const { return false; }
+    // For a replay that must give a fresh object like it: `mould().allocate()` makes a blank one, whose `state()` is
+    // then filled in. The mould is null if that would not do.
+    virtual Ref<Object> mould() const { return nullptr; }
+    virtual std::span<Value> state() { return {}; }
   };
 
   // Suspends recording, for work whose result is the same in every call.
@@ -58,6 +62,17 @@ class Watcher : public FlushObserver {
   virtual void on_leaf(const AutogradNode& leaf) = 0;
   // For an operator that reads or changes more than its arguments.
   virtual void on_impure(Symbol op, Traits traits, Arguments arguments) = 0;
+
+  // For an error that the program is about to handle.
+  virtual void on_caught(const Error& error) = 0;
+  // For `id(value)`, which the question gives.
+  virtual void on_identity(const Value& value, Question question) = 0;
+
+  // These take a list, a dict or a set. on_lent is for one that is about to become the host's, though none of the
+  // host's code will see it. The others come before a use of one that is the host's.
+  virtual void on_lent(const Value& container) = 0;
+  virtual void on_items_read(const Value& container, const Value* only_key) = 0;
+  virtual void on_items_changed(const Value& container) = 0;
 
   // Calls an operator for the interpreter, and may mark a number that comes from a tensor's data (Value::marked).
   // `is_only_read` says that all the program does with the result is to take a number out of it.

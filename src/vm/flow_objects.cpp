@@ -565,7 +565,8 @@ void Flow::show_module(Id module, const std::string& path) {
   }
   std::vector<Symbol> entries = outline.methods;
   for (const std::string_view name : kModuleSpecials) {
-    if (member_of(module, Symbol(name)).method) entries.emplace_back(name);
+    // Looking further would run the module's __getattr__, which Python never does for these.
+    if (origins_[module].value.as_object().find_method(Symbol(name))) entries.emplace_back(name);
   }
   for (const Symbol& name : is_preserving ? options_.preserved : std::span<const Symbol>()) {
     if (name.text().starts_with(path) && name.text().find('.', path.size()) == std::string::npos) {

@@ -268,7 +268,7 @@ class Code::Frame {
     try {
       exit = with_memory_errors([&] { return run(steps); });
     } catch (const Error& error) {
-      Watcher::spoil_current();
+      if (Watcher* watcher = Watcher::current()) watcher->on_caught(error);
       failure = error;
     }
     try {

@@ -33,6 +33,10 @@ bool Inventory::is_made_here(const Value& value) const {
   return !view_places_.contains(value.identity()) && !old_tensors_.contains(value.identity());
 }
 
+bool Inventory::is_noted(const Value& value) const {
+  return old_values_.contains(value.identity()) || matched_.contains(value.identity());
+}
+
 bool Inventory::is_under_old_tensor(const Storage& storage) const {
   return std::ranges::any_of(old_tensors_, [&](const auto& entry) { return entry.second.storage.get() == &storage; });
 }
@@ -75,8 +79,8 @@ void Inventory::note_old(const Value& value, int depth) {
 
 void Inventory::note_old_object(const Value& value, int depth) {
   Object& object = value.as_object();
-  // The caller has made it, and it would not tell of its reads.
-  if (is_inner_ && is_made_here(value)) is_spoiled_ = true;
+  // The caller or an earlier call has made it, and it would not tell of its reads.
+  if (is_made_here(value)) is_spoiled_ = true;
   if (value.object_as<Instance>() || value.object_as<Watcher::Asker>() || is_packed(value)) return;
   if (const auto* bound = value.object_as<BoundMethod>()) {
     note_old(bound->receiver, depth + 1);
@@ -109,7 +113,10 @@ Form Inventory::view_form(const Value& value) {
 
 Form Inventory::container_form(const Value& value, const std::vector<Value>& items, int depth,
                                Form (Inventory::*form_of)(const Value&, int)) {
-  Form form{value.is_tuple() ? Form::Kind::Tuple : value.is_list() ? Form::Kind::List : Form::Kind::Dict};
+  Form form{value.is_tuple()  ? Form::Kind::Tuple
+            : value.is_list() ? Form::Kind::List
+            : value.is_set()  ? Form::Kind::Set
+                              : Form::Kind::Dict};
   is_spoiled_ |= depth > kMostDepth || (form_count_ += 1) > kMostForms || DictView::of(value) ||
                  items.size() > kMostItems || (!value.is_tuple() && !formed_.insert(value.identity()).second);
   if (value.is_tuple()) form.value = value.as_tuple().type;
@@ -145,22 +152,32 @@ Form Inventory::incoming(const Value& value, int depth) {
   }
   if (std::optional<Form> known = matched_form(value)) return std::move(*known);
   if (value.is_tuple()) return container_form(value, value.items(), depth, &Inventory::incoming);
-  if (value.is_list() || value.is_dict()) {
-    return with_slot(container_form(value, note_contents(value, own_containers_), depth, &Inventory::incoming), value);
+  if (host_container(value) && length_of(value) > kMostUnreadItems) {
+    unread_.insert(value.identity());
+    return with_slot({.kind = Form::Kind::Unread,
+                      .value = value.is_list()  ? Value::list()
+                               : value.is_set() ? Value::set()
+                                                : Value::dict()},
+                     value);
   }
+  if (value.is_list() || value.is_dict() || value.is_set()) return with_slot(items_form(value, depth), value);
   if (const auto* bound = value.object_as<BoundMethod>(); bound && depth < kMostDepth) {
     Form form{Form::Kind::Method};
     form.items = {incoming(bound->receiver, depth + 1), incoming(bound->method, depth + 1)};
     return with_slot(std::move(form), value);
   }
   if (const auto* object = value.object_as<Asker>(); object && object->address() && is_from_caller_) {
-    is_spoiled_ |= is_inner_ && object->is_fresh();
+    is_spoiled_ |= object->is_fresh();
     // Another object may come to have its address, so its class is compared too.
     const Value type = (Pause(), value.as_object().type());
     return with_slot({.kind = Form::Kind::Object, .value = type, .address = object->address()}, value);
   }
   note_old(value, depth);
   return {.value = value};
+}
+
+Form Inventory::items_form(const Value& container, int depth) {
+  return container_form(container, note_contents(container, own_containers_), depth, &Inventory::incoming);
 }
 
 Form Inventory::owner_form(const Value& owner) {
@@ -189,6 +206,21 @@ std::optional<Replay::SpentHistory> Inventory::spent_history(const TensorImpl& i
   return history;
 }
 
+Form Inventory::made_form(const Value& value, int depth) {
+  auto* object = value.object_as<Asker>();
+  const auto [place, is_new] = made_places_.try_emplace(value.identity(), replay_.made.size());
+  const size_t index = place->second;
+  if (is_new) {
+    replay_.made.push_back({object && object->is_fresh() && depth < kMostDepth ? object->mould() : nullptr});
+    if (!replay_.made[index].mould) return is_spoiled_ = true, Form();
+    for (const Value& part : object->state()) {
+      Form form = outgoing(part, depth + 1);
+      replay_.made[index].state.push_back(std::move(form));
+    }
+  }
+  return {.kind = Form::Kind::Made, .view = static_cast<int>(index)};
+}
+
 Form Inventory::outgoing(const Value& value, int depth) {
   const void* identity = value.identity();
   if (const auto mark = marks_.find(value.mark()); mark != marks_.end()) {
@@ -199,15 +231,14 @@ Form Inventory::outgoing(const Value& value, int depth) {
     is_spoiled_ |= value.kind() == Value::Kind::Unbound;
     return {.value = value};
   }
+  // A replay would make it at another address.
+  is_spoiled_ |= identified_.contains(identity);
   if (value.is_tuple()) return container_form(value, value.items(), depth, &Inventory::outgoing);
   if ((value.is_list() || value.is_dict()) && !host_container(value)) {
     is_spoiled_ |= flavor_of(value) == Flavor::Default;
     return container_form(value, Replay::Contents(value).items, depth, &Inventory::outgoing);
   }
-  if (!value.is_tensor()) {
-    is_spoiled_ = true;
-    return {};
-  }
+  if (!value.is_tensor()) return made_form(value, depth);
   const bool is_new = !view_places_.contains(identity);
   Form form = view_form(value);
   const int memory = replay_.views[form.view].memory;

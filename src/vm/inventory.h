@@ -17,6 +17,9 @@ class Inventory : public Watcher {
 
   static constexpr std::string_view kRecordsGradients = "records gradients";
 
+  // A replay compares all of a host's container, which is not worth it if the call reads only a little of a large one.
+  static constexpr size_t kMostUnreadItems = 64;
+
   static size_t length_of(const Value& container);
 
   void note_obstacle(std::string_view reason);
@@ -25,6 +28,8 @@ class Inventory : public Watcher {
   // For what each call brings, and for what it gives back.
   Form incoming(const Value& value, int depth);
   Form outgoing(const Value& value, int depth);
+  // The same as `incoming`, for a list or a dict whose items matter.
+  Form items_form(const Value& container, int depth);
   // How a replay finds what a question is about, or a store goes to.
   Form owner_form(const Value& owner);
   // For a held tensor that turns out to be replaced by each call.
@@ -33,6 +38,8 @@ class Inventory : public Watcher {
   int memory_of(Storage& storage);
   // A question about such a value needs no guard.
   bool is_made_here(const Value& value) const;
+  // Whether the record holds it, or a form has matched it.
+  bool is_noted(const Value& value) const;
   bool is_under_old_tensor(const Storage& storage) const;
 
   std::shared_ptr<Replay> made_ = std::make_shared<Replay>();
@@ -51,7 +58,9 @@ class Inventory : public Watcher {
   // What each call brings or makes.
   std::vector<Replay::Weight> own_tensors_;
   std::vector<Replay::Contents> own_containers_;
-  std::vector<Value> hosts_;  // the containers of the host's, among all that are compared
+  std::vector<Value> hosts_;                // the containers of the host's, among all that are compared
+  std::unordered_set<const void*> unread_;  // large containers of the host's, whose items need no guard so far
+  std::unordered_map<const void*, Value> identified_;  // what the call has made, and has taken the address of
   std::unordered_set<const Storage*> varying_;
   std::unordered_map<uint32_t, int> marks_;  // of the values that a replay works out, with their slots
   std::unordered_map<const void*, std::pair<int, Value>> matched_;  // with their slots
@@ -64,6 +73,7 @@ class Inventory : public Watcher {
   // none.
   std::vector<Value> note_contents(const Value& container, std::vector<Replay::Contents>& notes);
   Form view_form(const Value& value);
+  Form made_form(const Value& value, int depth);
   Form container_form(const Value& value, const std::vector<Value>& items, int depth,
                       Form (Inventory::*form_of)(const Value&, int));
   // Gives the form a slot, by which later ones can name what it matches.
@@ -77,6 +87,7 @@ class Inventory : public Watcher {
   size_t form_count_ = 0;
   std::unordered_set<const void*> formed_;
   std::unordered_map<const void*, size_t> view_places_;
+  std::unordered_map<const void*, size_t> made_places_;
 };
 
 }  // namespace rl

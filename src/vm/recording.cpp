@@ -19,8 +19,6 @@ namespace {
 
 constexpr size_t kMostLaunches = 1024;
 constexpr int64_t kMostNodes = 1 << 17;
-// A replay compares all of a host's container, which is not worth it if the call reads only a little of a large one.
-constexpr size_t kMostUnreadItems = 64;
 constexpr size_t kItemsPerRead = 4;
 
 class Recording final : public LiveCalls {
@@ -89,6 +87,8 @@ class Recording final : public LiveCalls {
     own_tensors_.clear();
     stored_values_.clear();
     matched_.clear();
+    identified_.clear();
+    lent_.clear();
     for (Replay::Memory& memory : replay_.memories) memory.held = nullptr;
   }
 
@@ -131,6 +131,49 @@ class Recording final : public LiveCalls {
     const bool edits_container = (first.is_list() || first.is_dict() || first.is_set()) &&
                                  op.text().starts_with("aten::") && !traits.has(kUnrepeatable);
     if (!edits_container && !traits.has(kRepeatable)) spoil(format("calls {}", op));
+  }
+
+  // Whether it comes in a replay too must follow from the guards, which a failed check on data does not.
+  void on_caught(const Error& error) override {
+    const auto is_it = [&](const Replay::Answer& answer) {
+      return answer.error && answer.error->host_exception.get() == error.host_exception.get();
+    };
+    const bool follows =
+        error.host_exception
+            ? dynamic_cast<Exception*>(error.host_exception.get()) || std::ranges::any_of(replay_.answers, is_it)
+            : error.type == kAttributeError || error.type == kKeyError || error.type == "StopIteration";
+    if (!follows || error.is_external()) spoil();
+  }
+
+  // Any address is as good as another for what lasts no longer than the call. A tuple is a new one at each read.
+  void on_identity(const Value& value, Question question) override {
+    if (!value.identity()) return;
+    const bool is_hosts = value.object_as<Asker>() ? !is_made_here(value) : host_container(value) != nullptr;
+    if (value.is_tensor() || value.is_str() || lent_.contains(value.identity())) return spoil();
+    if (!value.is_tuple() && (is_hosts || is_noted(value))) return void(ask(value, {}, question));
+    identified_.try_emplace(value.identity(), value);
+  }
+
+  void on_lent(const Value& container) override { lent_.try_emplace(container.identity(), container); }
+
+  void on_items_read(const Value& container, const Value* only_key) override {
+    if (!unread_.contains(container.identity())) return;
+    if (only_key && (only_key->is_str() || (only_key->is_object() && is_noted(*only_key)))) {
+      ask(Value::tuple({container, *only_key}), {}, [](const Value& pair, Symbol /*name*/) {
+        return std::optional(pair.items()[0].as_dict().get(pair.items()[1]).value_or(Value::unbound()));
+      });
+      return;
+    }
+    unread_.erase(container.identity());
+    const auto itself = [](const Value& owner, Symbol /*name*/) { return std::optional(owner); };
+    is_from_caller_ = true;
+    Form form = items_form(container, 0);
+    is_from_caller_ = false;
+    replay_.answers.push_back({owner_form(container), {}, itself, std::move(form)});
+  }
+
+  void on_items_changed(const Value& container) override {
+    if (!lent_.contains(container.identity())) spoil();
   }
 
   void on_seed(Storage& seed, Device device) override {
@@ -221,7 +264,15 @@ class Recording final : public LiveCalls {
  private:
   std::optional<Value> answer(const Value& owner, Symbol name, Question question, bool may_be_live) {
     if (owner.object_as<Instance>()) return question(owner, name);
-    std::optional<Value> value = (Pause(), question(owner, name));
+    std::optional<Value> value;
+    try {
+      value = (Pause(), question(owner, name));
+    } catch (const Error& error) {
+      // The program may catch it.
+      const bool can_ask_again = !is_spoiled_ && error.host_exception && !owner.is_tuple() && !is_made_here(owner);
+      can_ask_again ? replay_.answers.push_back({owner_form(owner), name, question, {}, error}) : spoil();
+      throw;
+    }
     if (!value) spoil();
     const Value& subject = owner.is_tuple() ? owner.items()[0] : owner;
     if (!value || is_spoiled_ || is_made_here(subject)) return value;
@@ -370,6 +421,7 @@ class Recording final : public LiveCalls {
   std::vector<Value> stored_values_;
   std::map<std::array<const void*, 2>, size_t> last_stores_;
   std::unordered_set<const Object*> fresh_;
+  std::unordered_map<const void*, Value> lent_;
   std::map<std::array<const void*, 3>, Value> answers_;
   std::unordered_map<const void*, size_t> holder_places_;
   std::unordered_map<int, Value> live_reads_;  // by slot

@@ -7,7 +7,9 @@
 #include "base/cancellation.h"
 #include "graph/devices.h"
 #include "graph/recorder.h"
+#include "runtime/cycles.h"
 #include "runtime/host.h"
+#include "runtime/host_containers.h"
 #include "runtime/operator.h"
 #include "runtime/protocol.h"
 #include "runtime/quantized.h"
@@ -260,10 +262,14 @@ class Run {
 
   bool answers_hold() {
     return std::ranges::all_of(replay_.answers, [&](const Replay::Answer& answer) {
-      const std::optional<Value> value = answer.owner.kind == Form::Kind::Same
-                                             ? answer.question(answer.owner.value, answer.name)
-                                             : answer.question(build(answer.owner), answer.name);
-      return value && match(answer.form, *value);
+      try {
+        const std::optional<Value> value = answer.owner.kind == Form::Kind::Same
+                                               ? answer.question(answer.owner.value, answer.name)
+                                               : answer.question(build(answer.owner), answer.name);
+        return value && !answer.error && match(answer.form, *value);
+      } catch (const Error& error) {
+        return answer.error && error.type == answer.error->type && error.message == answer.error->message;
+      }
     });
   }
 
@@ -275,7 +281,7 @@ class Run {
   }
 
   bool match(const Form& form, const Value& value) {
-    if (form.kind == Form::Kind::List || form.kind == Form::Kind::Dict) containers_.push_back(value.identity());
+    if (form.kind >= Form::Kind::List || form.kind == Form::Kind::Unread) containers_.push_back(value.identity());
     if (form.kind >= Form::Kind::Tuple && flavor_of(value) != form.flavor) return false;
     if (form.slot >= 0 && form.kind != Form::Kind::Again) slots_[form.slot] = value;
     switch (form.kind) {
@@ -290,6 +296,7 @@ class Run {
         return object && object->address() == form.address && value.as_object().type().is(form.value);
       }
       case Form::Kind::Again: return value.is(slots_[form.slot]);
+      case Form::Kind::Unread: return host_container(value) && value.kind() == form.value.kind();
       case Form::Kind::Method: {
         const auto* bound = value.object_as<BoundMethod>();
         return bound && match(form.items[0], bound->receiver) && match(form.items[1], bound->method);
@@ -300,8 +307,8 @@ class Run {
         return value.is_list() && !DictView::of(value) && value.as_list().size() == form.items.size() &&
                match_all(form.items, value.items());
       default:
-        return value.is_dict() && 2 * value.as_dict().size() == form.items.size() &&
-               value.as_dict().factory.is(form.value) &&
+        return (form.kind == Form::Kind::Set ? value.is_set() : value.is_dict()) &&
+               2 * value.as_dict().size() == form.items.size() && value.as_dict().factory.is(form.value) &&
                (form.items.empty() || match_all(form.items, Replay::Contents(value).items));
     }
   }
@@ -379,10 +386,27 @@ class Run {
       return Tensor(make_ref<TensorImpl>(Ref<Storage>(&storage(memory)), sizes, map));
     }
     if (form.kind == Form::Kind::Again) return slots_[form.slot];
+    if (form.kind == Form::Kind::Made) return object(form.view);
     std::vector<Value> items;
     items.reserve(form.items.size());
     for (const Form& item : form.items) items.push_back(build(item));
     return build_like(form, std::move(items));
+  }
+
+  // It is noted before it is filled in, since its state may lead back to it.
+  const Value& object(int index) {
+    objects_.resize(replay_.made.size());
+    Value& made = objects_[index];
+    if (!made.is_none()) return made;
+    const auto& [mould, forms] = replay_.made[index];
+    made = mould->allocate();
+    const std::span<Value> state = made.object_as<Watcher::Asker>()->state();
+    for (size_t i = 0; i < forms.size(); ++i) {
+      Value part = build(forms[i]);
+      note_store(made.as_object(), part);
+      state[i] = std::move(part);
+    }
+    return made;
   }
 
   const Tensor& tensor(int index) {
@@ -410,6 +434,7 @@ class Run {
   const Replay& replay_;
   std::vector<Ref<Storage>> storages_;  // of the memories that are not held
   std::vector<Tensor> tensors_;         // of the views
+  std::vector<Value> objects_;          // that the call makes
   std::vector<Value> slots_;
   std::vector<Value> operands_;  // of the calculation or the live call under way
   std::vector<PostponedJob> postponed_;

@@ -52,11 +52,14 @@ struct Replay {
       Object,   // of the host's, which the record must not keep alive
       Again,    // what an earlier form has matched, or a Calculation has given
       Live,     // any number of the kind of its value, or with none, any tensor
+      Made,     // an object that the call makes, by its place in `made`
+      Unread,   // a large container of the host's, whatever its items
       Method,
       Slice,
       Tuple,
       List,
       Dict,
+      Set,
     };
 
     Kind kind = Kind::Same;
@@ -124,6 +127,12 @@ struct Replay {
     Symbol name;
     Watcher::Question question;
     Form form;
+    std::optional<Error> error = {};  // what the question raises, in place of an answer
+  };
+  // An object that the call makes and gives out (Watcher::Asker::mould).
+  struct Made {
+    Ref<Object> mould;
+    std::vector<Form> state = {};
   };
   // A change to the host's state, which each replay repeats (Watcher::store).
   struct Store {
@@ -190,6 +199,7 @@ struct Replay {
   std::vector<Holder> holders;
   std::vector<Answer> answers;
   std::vector<Store> stores;
+  std::vector<Made> made;
   int slot_count = 0;
   std::vector<Weight> weights;
   std::vector<Contents> containers;

@@ -74,7 +74,13 @@ class Survey::Surveyor final : public Watcher {
     if (storage.pending_in) spoil();
   }
 
+  void on_items_changed(const Value& /*container*/) override { spoil(); }
+
   void admit(const Value& /*value*/) override {}
+  void on_caught(const Error& /*error*/) override {}
+  void on_identity(const Value& /*value*/, Question /*question*/) override {}
+  void on_lent(const Value& /*container*/) override {}
+  void on_items_read(const Value& /*container*/, const Value* /*only_key*/) override {}
   void on_leaf(const AutogradNode& /*leaf*/) override {}
   void on_impure(Symbol /*op*/, Traits /*traits*/, Arguments /*arguments*/) override {}
   void on_look(const Value& /*number*/) override {}

@@ -12,7 +12,7 @@ import typing
 from typing import Any
 
 from rushlight._source import finding
-from rushlight._standins import dataclass_methods, enums, library, subclasses
+from rushlight._standins import dataclass_methods, enums, inspections, library, subclasses
 
 _ALLOCATORS = (object.__new__, dict.__new__, list.__new__, collections.OrderedDict.__new__)
 
@@ -64,15 +64,11 @@ def special_method(cls: type, name: str, member: Any) -> object:
 
 
 def class_subscript(cls: type) -> object:
-    """What `cls[item]` calls, if that is up to __class_getitem__. Type arguments change nothing in a Generic."""
+    """What `cls[item]` calls, if that is up to __class_getitem__."""
     member = inspect.getattr_static(cls, "__class_getitem__", None)
     if member is vars(typing.Generic)["__class_getitem__"]:
-        return _without_type_arguments
+        return inspections.with_type_arguments
     return member.__func__ if isinstance(member, classmethod) else None
-
-
-def _without_type_arguments(cls: type, item: object) -> type:
-    return cls
 
 
 def find_inherited(cls: type, base: type, name: str) -> object:
@@ -154,17 +150,13 @@ def _read_cached_property(name: str, owner: object) -> object:
     return value
 
 
-def attribute_writer(name: str) -> object:
-    """What to call with the object and a value, for a class that has its own __setattr__."""
-    return types.MethodType(_write_own_way, name)
-
-
-def _write_own_way(name: str, owner: Any, value: object) -> None:
+def write_own_way(name: str, owner: Any, value: object) -> None:
+    """For a class that has its own __setattr__."""
     owner.__setattr__(name, value)
 
 
 def descriptor_writer(descriptor: object, name: str) -> object:
-    """The same for a member that is a property, or has a __set__."""
+    """What to call with the object and a value, for a member that is a property, or has a __set__."""
     if isinstance(descriptor, property):
         return descriptor.fset or types.MethodType(_refuse_write, name)
     return types.MethodType(_write, descriptor)

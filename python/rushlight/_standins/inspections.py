@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextvars
 import copyreg
 import functools
+import inspect
 import logging
 import os
 import sys
@@ -36,6 +37,8 @@ _PURE = {
     "typing": {"get_args", "get_origin", "get_type_hints"},
 }
 _LEVELS = {name: getattr(logging, name.upper()) for name in ("debug", "info", "warning", "error", "critical")}
+_PARAMETERS = vars(inspect.Signature)["parameters"].fget
+_MOST_SOURCES = 4096  # functions may wrap each other in a ring
 _CACHED = type(functools.lru_cache(int))
 _COPY_PROTOCOL = ("__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__getnewargs__")
 # A program names a cache by a number, so that a copy of the program holds nothing of it.
@@ -67,6 +70,27 @@ class Inspection:
 
     def may_save(self, /, *args: Any, **kwargs: Any) -> bool:
         return True
+
+
+class _Description(Inspection):
+    """Its answer is a new object each time, but a replay may use the last while `sources` gives the same objects."""
+
+    def sources(self, subject: Any = None, /, *args: Any, **kwargs: Any) -> list[Any] | None:
+        """All that the answer is made from, or None if we cannot tell."""
+        if type(subject) is inspect.Signature:
+            return []
+        found: list[Any] = []
+        function = subject.__func__ if type(subject) is types.MethodType else subject
+        while type(function) is types.FunctionType and not args and not kwargs and len(found) < _MOST_SOURCES:
+            found += function.__code__, function.__defaults__
+            for table in function.__kwdefaults__ or {}, function.__annotations__, function.__dict__:
+                found += *table, *table.values(), None
+            if "__wrapped__" not in function.__dict__:
+                return found
+            function = function.__dict__["__wrapped__"]
+        # A frozen copy of a function cannot change.
+        is_copy = type(vars(function).get("_handle")) is _native.Handle if hasattr(function, "__dict__") else False
+        return found if is_copy and "__wrapped__" not in vars(function) and not args and not kwargs else None
 
 
 class Changing(Inspection):
@@ -238,6 +262,10 @@ def copies_plainly(cls: Any) -> bool:
     return is_usual and not has_slots and cls not in copyreg.dispatch_table and type(cls).__call__ is type.__call__
 
 
+def with_type_arguments(generic: Any, arguments: Any) -> Any:
+    return generic[arguments]
+
+
 _OWN_RULES: dict[int, Inspection] = {}
 
 
@@ -247,6 +275,7 @@ def add(*more: Inspection) -> None:
 
 add(
     Inspection(copies_plainly),
+    Inspection(with_type_arguments),
     Inspection(default_of_variable),
     _State(_present_value),
     _State(_saved_entries),
@@ -267,7 +296,7 @@ def rules_for(value: Any) -> Inspection | None:
             vars(value)["_rushlight_rules"] = _Cached(value)
         return vars(value)["_rushlight_rules"]  # type: ignore[no-any-return]
     if isinstance(value, types.FunctionType) and value.__qualname__ in _PURE.get(value.__globals__.get("__name__"), ()):  # type: ignore[arg-type]
-        return Inspection(value)
+        return (_Description if value in (inspect.signature, _PARAMETERS) else Inspection)(value)
     return _OWN_RULES.get(id(value))
 
 

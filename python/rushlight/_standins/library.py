@@ -450,7 +450,7 @@ def _walk_sequence(self: Any) -> Any:
 
 
 def _mapping_get(self: Any, key: Any, default: Any = None) -> Any:
-    # A call that catches an error is not replayed.
+    # Its KeyError would come from Python, and keep the call from being replayed.
     if type(self) is _Environment:
         return (*environment_values(self, key), default)[0]
     try:

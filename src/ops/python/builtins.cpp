@@ -4,6 +4,7 @@
 #include "graph/recorder.h"
 #include "ops/python/python.h"
 #include "runtime/host.h"
+#include "runtime/host_containers.h"
 #include "runtime/watcher.h"
 
 namespace rl {
@@ -149,14 +150,18 @@ Value is_callable(const Value& value) {
   return value.is_object() && (value.as_object().as_callable() || value.as_object().find_method(Symbol("__call__")));
 }
 
-Value identity_of(const Value& value) {
+std::optional<Value> address_of(const Value& value, Symbol /*name*/) {
   // Our wrapper of an object of the host's may be a new one at each read.
-  const auto* hosts = value.object_as<Watcher::Asker>();
-  const void* address = hosts ? hosts->address() : nullptr;
-  // A record knows such an object by its address, and any other may be elsewhere in the next call.
-  if (!address || hosts->is_fresh()) Watcher::spoil_current();
-  if (address) return reinterpret_cast<intptr_t>(address);
-  return value.identity() ? Value(reinterpret_cast<intptr_t>(value.identity())) : hash(value);
+  const auto* asker = value.object_as<Watcher::Asker>();
+  const HostContainer* container = host_container(value);
+  const void* address = asker ? asker->address() : container ? container->address() : nullptr;
+  if (!address) address = value.identity();
+  return address ? Value(reinterpret_cast<intptr_t>(address)) : hash(value);
+}
+
+Value identity_of(const Value& value) {
+  if (Watcher* watcher = Watcher::current()) watcher->on_identity(value, address_of);
+  return *address_of(value, {});
 }
 
 const PythonOperators operators{

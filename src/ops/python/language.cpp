@@ -238,9 +238,10 @@ const PythonOperators operators{
        object_of(object, name).store_attribute(Symbol(name), value);
      },
      kRepeatable},
-    {"prim::delattr(Any object, str name) -> NoneType", delete_attribute},
+    {"prim::delattr(Any object, str name) -> NoneType", delete_attribute, kRepeatable},
     {"prim::remove_attribute(Any object, str name) -> NoneType",
-     +[](const Value& object, const std::string& name) { object_of(object, name).delete_attribute(Symbol(name)); }},
+     +[](const Value& object, const std::string& name) { object_of(object, name).delete_attribute(Symbol(name)); },
+     kRepeatable},
     {"prim::isinstance(Any value, Any type) -> bool",
      +[](const Value& value, const Value& type) { return is_instance(value, type); }},
     {"prim::IsSequence(Any subject) -> bool",
@@ -249,7 +250,7 @@ const PythonOperators operators{
     {"prim::IsMapping(Any subject) -> bool", +[](const Value& x) { return is_container(x, x.is_dict()); }},
     {"prim::allocate(Any type) -> Any", allocate, kImpure | kRepeatable},
     {"prim::type(Any value) -> Any", type_of},
-    {"prim::builtin(Any value) -> Any", builtin_of, kImpure},
+    {"prim::builtin(Any value) -> Any", builtin_of, kImpure | kRepeatable},
     {"prim::super(Any base, Any self) -> Any",
      +[](const Value& base, const Value& self) { return Value(make_ref<Super>(base, self)); }},
 

@@ -420,6 +420,23 @@ def test_an_alias_keeps_its_arguments_and_makes_instances():
     check(f)
 
 
+def test_an_alias_that_the_program_writes_keeps_its_arguments():
+    def f(net, x):
+        return x * len(typing.get_args(Box[str])) + len(Box[str]("four").text)
+
+    check(f)
+
+
+@pytest.mark.parametrize("alias", [list[int], typing.List[int], dict[str, torch.Tensor]])  # noqa: UP006
+def test_the_alias_of_a_container_looks_as_in_python(alias, monkeypatch):
+    monkeypatch.delenv("RUSHLIGHT_STRICT", raising=False)
+    same = alias.copy_with(alias.__args__) if hasattr(alias, "copy_with") else alias.__origin__[alias.__args__]
+
+    assert jit.script(lambda: (str(alias), alias.__args__))() == (str(alias), alias.__args__)
+    with pytest.warns(RuntimeWarning, match="Python runs it"):
+        assert jit.script(lambda: alias == same)() is True
+
+
 def test_a_log_record_names_the_programs_line(caplog):
     logger = logging.getLogger("lines")
 
