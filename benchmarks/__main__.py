@@ -8,7 +8,21 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from . import chat, gpu, libraries, long_runs, memory, operators, peak, report, shapes, speed, unfrozen, warm_up
+from . import (
+    chat,
+    deployment,
+    gpu,
+    libraries,
+    long_runs,
+    memory,
+    operators,
+    peak,
+    report,
+    shapes,
+    speed,
+    unfrozen,
+    warm_up,
+)
 from .engines import ENGINES
 from .operator_cases import CASES, SIDES
 from .workloads import WORKLOADS
@@ -68,6 +82,7 @@ def parse_arguments() -> Namespace:
     add("unfrozen", unfrozen, "workloads", "--batches", "--rounds", "--seconds")
     add("memory", memory, "--rounds", "--seconds").add_argument("--only", choices=["peak", "growth"])
     add("chat", chat)
+    add("deployment", deployment, "--rounds", "--silero")
     add("long-runs", long_runs, "--silero").add_argument("--only", choices=long_runs.RUNS)
 
     command = add("gpu", gpu, "--rounds", "--seconds")

@@ -15,6 +15,9 @@
 
 #define RUSHLIGHT_VERSION "0.1.0"
 
+// What a library of kernels defines, under a name of its own.
+struct rushlight_kernels;
+
 // Runs TorchScript archives from C++17 or later.
 //
 //   const rushlight::Module model = rushlight::load("model.pt");
@@ -338,6 +341,46 @@ struct QuantizeOptions {
 
 // A copy of a loaded module whose layers' weights are "bfloat16", "float16", "int8" or "int4".
 Module quantize(const Module& module, const std::string& weights, const QuantizeOptions& options = {});
+
+struct BuildOptions {
+  // "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", one of those with extensions, or "native", which is the default.
+  std::vector<std::string> targets = {};
+  std::vector<int> threads = {};  // the counts to tune for: else 1, and this process's
+  std::string symbol = {};        // of its rushlight_kernels: else the file's name, so libpolicy.a defines `policy`
+  // How many of a target's kernels have been compiled. Both numbers are 0 while the examples run.
+  std::function<void(const std::string& target, size_t done, size_t total)> progress = nullptr;
+};
+
+// Writes a .so or a .a file with the kernels for the calls that `examples` makes on this thread. It is run several
+// times for each target, so it should start from a fresh module.
+void build_kernels(const std::string& path, const std::function<void()>& examples, const BuildOptions& options = {});
+// Has all later calls use the kernels in a .so file, or in a library that the program is linked with. It throws if they
+// are from another version, or for another processor.
+void load_kernels(const std::string& path);
+void use_kernels(const rushlight_kernels& kernels);
+
+// A call that is made again and again on the caller's memory, for a loop with a deadline. Once it is warm, a run on one
+// thread allocates nothing, takes no lock and makes no system call. One thread at a time may use it and its copies.
+//
+//   rushlight::BoundCall step(policy, "forward", {observation}, {action});
+//   while (sense(observation.data())) step.run(), act(action.data());
+class BoundCall {
+ public:
+  // The result's tensors are written to `outputs`, in order. They must agree in shape and dtype.
+  BoundCall(const Module& module, const std::string& method, const std::vector<Value>& arguments,
+            const std::vector<Tensor>& outputs);
+  // A move is a copy, so that none is ever empty.
+  BoundCall(const BoundCall&) = default;
+  BoundCall& operator=(const BoundCall&) = default;
+
+  void run();
+  // Null if the last run was a warm one. Else why not, in words that follow "since it".
+  const char* obstacle() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
 
 // The function behind a custom operator. It gets every argument of the schema, in order, and each tensor is contiguous.
 // It gives None, one result, or a tuple of several. Any number of threads may be in it at once.

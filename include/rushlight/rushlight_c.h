@@ -19,6 +19,9 @@ extern "C" {
 typedef struct rushlight_module rushlight_module;
 typedef struct rushlight_value rushlight_value;
 typedef struct rushlight_cancellation rushlight_cancellation;
+typedef struct rushlight_bound_call rushlight_bound_call;
+/* What a library of kernels defines, under a name of its own. */
+typedef struct rushlight_kernels rushlight_kernels;
 
 /* Treat any other number as a failure too. */
 typedef int32_t rushlight_status;
@@ -138,6 +141,23 @@ rushlight_status rushlight_module_train(const rushlight_module* module, int32_t 
 /* Both take NULL. */
 void rushlight_module_free(rushlight_module* module);
 void rushlight_value_free(rushlight_value* value);
+
+/* Kernels that `rushlight build` has made: in a .so file, or in a library that the program is linked with. */
+rushlight_status rushlight_load_kernels(const char* path);
+rushlight_status rushlight_use_kernels(const rushlight_kernels* kernels);
+
+/* A call for a loop with a deadline. Each run reads the arguments' memory, and writes the result's tensors to
+ * `outputs`. Once it is warm, a run on one thread allocates nothing, takes no lock and makes no system call. */
+rushlight_status rushlight_bound_call_new(const rushlight_module* module, const char* method,
+                                          rushlight_value* const* arguments, size_t count,
+                                          rushlight_value* const* outputs, size_t output_count,
+                                          rushlight_bound_call** call);
+rushlight_status rushlight_bound_call_run(rushlight_bound_call* call);
+/* NULL if the last run was a warm one. Else why not, in words that follow "since it" and are good until the next run.
+ */
+const char* rushlight_bound_call_obstacle(const rushlight_bound_call* call);
+/* It takes NULL. */
+void rushlight_bound_call_free(rushlight_bound_call* call);
 
 /* Custom operators. The backward and the context may be NULL. */
 rushlight_status rushlight_register_operator(const char* schema, rushlight_operator_function function,

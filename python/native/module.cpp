@@ -16,6 +16,7 @@
 #include "functions.h"
 #include "gpu_host.h"
 #include "graph/devices.h"
+#include "kernels_binding.h"
 #include "operator_names.h"
 #include "outlines.h"
 #include "plan/plan.h"
@@ -253,6 +254,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_custom_operators(module);
   bind_save(module);
   bind_quantize(module);
+  bind_kernels(module);
   bind_gradients(module);
   bind_executed_source(module);
   bind_explain(module);

@@ -1,6 +1,6 @@
 #include "quantize_binding.h"
 
-#include "api/narrow_modules.h"
+#include "api/full/narrow_modules.h"
 #include "border.h"
 
 namespace rl {

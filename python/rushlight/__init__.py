@@ -13,6 +13,7 @@ from rushlight._explain import explain, stats
 from rushlight._export_onnx import export_onnx
 from rushlight._freeze import export_opnames, freeze, optimize_for_inference
 from rushlight._function import CompilationUnit, ScriptFunction
+from rushlight._kernels import build_kernels, load_kernels
 from rushlight._load import load
 from rushlight._marks import (
     Attribute,
@@ -57,6 +58,7 @@ __all__ = [
     "_overload",
     "_overload_method",
     "annotate",
+    "build_kernels",
     "compile",
     "explain",
     "export",
@@ -71,6 +73,7 @@ __all__ = [
     "is_tracing",
     "isinstance",
     "load",
+    "load_kernels",
     "optimize_for_inference",
     "quantize",
     "record_trace",

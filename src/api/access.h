@@ -57,6 +57,11 @@ rl::Instance& own_module(const rl::Value& value);
 // By a name that may lead through submodules. Raises if there is none.
 rl::Ref<rl::Callable> method_of(const Module& root, const std::string& name);
 
+// Within run_on_engine, prepares a call of that method, and has `make` make it.
+rl::Value with_call(const Module& root, const std::string& name, const std::vector<Value>& arguments,
+                    const Keywords& keywords,
+                    const std::function<rl::Value(const rl::Value& method, rl::Arguments)>& make);
+
 // Whether a gradient could still be taken through a tensor among them, or in their containers. Weights do not count.
 bool can_be_differentiated(std::span<const rl::Value> arguments);
 

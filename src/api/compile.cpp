@@ -1,6 +1,6 @@
 #include "api/access.h"
 #include "api/compilation_unit.h"
-#include "archive/save.h"
+#include "vm/script_function.h"
 
 namespace rushlight {
 namespace {

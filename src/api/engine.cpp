@@ -4,20 +4,13 @@
 #include <shared_mutex>
 #include <thread>
 
-#include "backends/cpu/cpu_backend.h"
+#include "api/library.h"
 #include "backends/cpu/thread_count.h"
-#include "backends/cuda/cuda_backend.h"
 #include "base/os/process.h"
-#include "plan/planner.h"
+#include "runtime/host.h"
 
 namespace rl {
 namespace {
-
-// Never destroyed, since other threads may be running kernels while the process exits.
-CpuBackend& backend() {
-  static auto& instance = *new CpuBackend(Machine::host());
-  return instance;
-}
 
 // A fork waits for the plans that other threads are making or running, so that the child inherits no held lock.
 class ForkGate {
@@ -55,42 +48,64 @@ class ForkGate {
   static inline std::atomic<int> waiting_forks{0};
 };
 
-class Engine final : public Executor, public NestCompiler {
- public:
-  Engine() { ForkGate::install(); }
+thread_local Engine* replacement = nullptr;
 
-  void run(const Job& job) override {
-    const auto lock = ForkGate::pass();
-    planner_.run(job);
-  }
-
-  std::shared_ptr<const CompiledKernel> compile(const Nest& nest, const Options& options) override {
-    const auto lock = ForkGate::pass();
-    return backend().compile(nest, options);
-  }
-
- private:
-  Planner planner_{backend()};
-};
+void warn_of_interpreting(const CpuBackend& backend) {
+  Host().warn(backend.stock()
+                  ? "some kernels for this call have not been built, so they are interpreted, which is slow. To "
+                    "cover it, give `rushlight build` one more example, with these sizes and this branch"
+                  : "no kernels have been loaded, so they are interpreted, which is slow. Make them with "
+                    "`rushlight build`, and load them before the first call");
+}
 
 }  // namespace
 
-Executor& engine() {
-  static auto& instance = *new Engine;
+Engine::Engine(const Target& target) : backend(target, kernel_compiler()) {
+  [[maybe_unused]] static const bool is_installed = (ForkGate::install(), true);
+  backend.on_interpreted = [this] { warn_of_interpreting(backend); };
+}
+
+void Engine::run(const Job& job) {
+  const auto lock = ForkGate::pass();
+  planner_.run(job);
+}
+
+std::shared_ptr<const CompiledKernel> Engine::compile(const Nest& nest, const Options& options) {
+  const auto lock = ForkGate::pass();
+  return backend.compile(nest, options);
+}
+
+Engine& main_engine() {
+  // Never destroyed, since other threads may be running kernels while the process exits.
+  static auto& instance = *new Engine(own_target());
   return instance;
 }
 
-// A GPU's jobs do not pass the ForkGate. They may need the host's lock, which a thread that forks holds, and CUDA does
-// not work in a forked child anyway.
-Gpu& gpu_at(Device device) {
-  static std::atomic<Gpu*> opened[kMaxDeviceIndex + 1];
-  static std::mutex mutex;
-  std::atomic<Gpu*>& gpu = opened[index_of(device)];
-  if (!gpu) {
-    const std::lock_guard lock(mutex);
-    if (!gpu) gpu = new cuda::CudaBackend(device);
+Executor& engine() { return replacement ? *replacement : main_engine(); }
+
+EngineScope::EngineScope(Engine& engine) : outer_(std::exchange(replacement, &engine)) {}
+
+EngineScope::~EngineScope() { replacement = outer_; }
+
+void use_kernels(const void* table) { main_engine().backend.add_to_stock(table); }
+
+void load_kernels(const std::string& path) {
+  if (const auto built_for = architecture_of_file(path); built_for && built_for != own_architecture()) {
+    fail_as(kValueError, "the kernels in '{}' are for {}, and this processor is {}", path, *built_for,
+            own_architecture());
   }
-  return *gpu;
+  if (path.ends_with(".a")) fail_as(kValueError, "'{}' is for linking with a program: only a .so can be loaded", path);
+  // With no slash, the system would search its own folders.
+  const std::string file = path.find('/') == std::string::npos ? "./" + path : path;
+  const SharedLibrary library({file.c_str()}, nullptr);
+  if (!library.failure.empty()) fail_as("OSError", "cannot load the kernels: {}", library.failure);
+  const void* const table = library.find(kKernelTable);
+  if (!table) fail_as(kValueError, "'{}' has no kernels: `rushlight build` makes such a file", path);
+  try {
+    use_kernels(table);
+  } catch (const Error& error) {
+    fail_as(error.type, "cannot use '{}': {}", path, error.message);
+  }
 }
 
 }  // namespace rl

@@ -1,9 +1,6 @@
 #include "api/access.h"
 #include "archive/load.h"
 #include "archive/report.h"
-#include "archive/save.h"
-#include "base/os/file_sink.h"
-#include "runtime/host.h"
 
 namespace rushlight {
 namespace {
@@ -43,21 +40,6 @@ Module load_from_memory(const void* data, size_t size, ExtraFiles& extra_files, 
 
 Value inspect(const std::string& path) {
   return Access::wrap<Value>(run_on_engine([&] { return rl::summarize(rl::survey_archive(path)); }));
-}
-
-void Module::save(const std::string& path, const ExtraFiles& extra_files) const {
-  run_on_engine([&] {
-    const rl::SavedArchive archive(Access::unwrap(*this), nullptr);
-    rl::FileSink file(path);
-    archive.write(file, extra_files);
-    file.commit();
-    rl::Host& host = *rl::Context::current().host;
-    if (archive.obstacle) {
-      host.warn(rl::format("only Rushlight can load '{}', and not torch.jit: {}", path, describe(*archive.obstacle)));
-    }
-    if (archive.left_out) host.warn(rl::format("a branch of '{}' will raise: {}", path, describe(*archive.left_out)));
-    return rl::Value();
-  });
 }
 
 }  // namespace rushlight

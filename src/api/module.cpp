@@ -120,6 +120,26 @@ rl::Ref<rl::Callable> detail::method_of(const Module& root, const std::string& n
   return method_at(place_of(root, name), name);
 }
 
+rl::Value detail::with_call(const Module& root, const std::string& name, const std::vector<Value>& arguments,
+                            const Keywords& keywords,
+                            const std::function<rl::Value(const rl::Value& method, rl::Arguments)>& make) {
+  const Place place = place_of(root, name);
+  const rl::Ref<rl::Callable> method = method_at(place, name);
+  const rl::Value self = place.owner;
+  std::vector<rl::Value> values = unwrap_all(arguments);
+  values.insert(values.begin(), self);
+  std::vector<rl::Symbol> names;
+  for (const auto& [keyword, value] : keywords) {
+    names.emplace_back(keyword);
+    values.push_back(Access::unwrap(value));
+  }
+  rl::conform_arguments(*method, {values, names});
+  // The weights are tracked only for a method that takes gradients itself. The caller can ask for those of inputs.
+  const bool asks = rl::WeightScope::current().tracks = rl::asks_for_gradients(method, self);
+  const rl::GradModeScope mode(asks || can_be_differentiated(values));
+  return make(method, {values, names});
+}
+
 Value Module::operator()(const std::vector<Value>& arguments) const { return (*this)(arguments, {}); }
 
 Value Module::operator()(const std::vector<Value>& arguments, const Keywords& keywords) const {
@@ -131,26 +151,11 @@ Value Module::run_method(const std::string& name, const std::vector<Value>& argu
 }
 
 Value Module::run_method(const std::string& name, const std::vector<Value>& arguments, const Keywords& keywords) const {
-  return Access::wrap<Value>(run_on_engine([&] {
-    const Place place = place_of(*this, name);
-    const rl::Ref<rl::Callable> method = method_at(place, name);
-    const rl::Value self = place.owner;
-    std::vector<rl::Value> values = detail::unwrap_all(arguments);
-    values.insert(values.begin(), self);
-    std::vector<rl::Symbol> names;
-    for (const auto& [keyword, value] : keywords) {
-      names.emplace_back(keyword);
-      values.push_back(Access::unwrap(value));
-    }
-    rl::conform_arguments(*method, {values, names});
-    // The weights are tracked only for a method that takes gradients itself. The caller can ask for those of inputs.
-    const bool asks = rl::WeightScope::current().tracks = rl::asks_for_gradients(method, self);
-    const rl::GradModeScope mode(asks || detail::can_be_differentiated(values));
-    if (rl::CallLog* log = detail::current_log()) {
-      return rl::Replayer::call_to_explain(method, {values, names}, log->obstacle);
-    }
-    return held_->replayer.call(method, {values, names});
-  }));
+  const auto make = [this](const rl::Value& method, rl::Arguments given) {
+    rl::CallLog* const log = detail::current_log();
+    return log ? rl::Replayer::call_to_explain(method, given, log->obstacle) : held_->replayer.call(method, given);
+  };
+  return Access::wrap<Value>(run_on_engine([&] { return detail::with_call(*this, name, arguments, keywords, make); }));
 }
 
 std::vector<std::string> Module::method_names() const {

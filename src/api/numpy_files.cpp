@@ -1,33 +1,23 @@
 // NumPy's files: a .npy holds one array, and a .npz is a zip of those.
 
+#include "api/numpy_files.h"
+
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
-#include <set>
 #include <span>
 
-#include "api/access.h"
 #include "archive/identify.h"
 #include "archive/npy_header.h"
-#include "archive/zip_writer.h"
 #include "base/os/file_sink.h"
 
 namespace rushlight {
 namespace {
 
+using detail::within;
 using rl::fail_as;
 using rl::kValueError;
-
-// Runs `work`, and puts `context` before the message of whatever it raises.
-template <class Work>
-auto within(const std::string& context, const Work& work) {
-  try {
-    return detail::guarded(work);
-  } catch (const Error& error) {
-    throw Error(error.type(), context + ": " + error.what());
-  }
-}
 
 // Knows how much is left, so that no size in the file is trusted for an allocation.
 class Reader {
@@ -139,25 +129,15 @@ class NpzFile {
   std::vector<std::string> names_;
 };
 
-std::string header_for(const Tensor& tensor) {
+}  // namespace
+
+std::string detail::header_for(const Tensor& tensor) {
   return rl::npy_header_for(static_cast<rl::DType>(tensor.dtype()), tensor.shape());
 }
 
-std::string_view bytes_of(const Tensor& dense) {
+std::string_view detail::bytes_of(const Tensor& dense) {
   return {static_cast<const char*>(dense.data()), dense.numel() * size_of(dense.dtype())};
 }
-
-// A model chooses the keys of its result, and people unzip these files.
-void check_array_name(const std::string& name) {
-  if (name.find('\0') != std::string::npos) fail_as(kValueError, "the name of an array has a null byte in it");
-  std::string path = name;
-  std::ranges::replace(path, '\\', '/');
-  if (path.starts_with('/') || ("/" + path).find("/../") != std::string::npos) {
-    fail_as(kValueError, "the name of an array is a path that leaves its folder: {}", name);
-  }
-}
-
-}  // namespace
 
 Tensor load_npy(const std::string& path) {
   return within("cannot read '" + path + "'", [&] {
@@ -192,33 +172,12 @@ Tensor load_npz(const std::string& path, const std::string& name) {
 }
 
 void save_npy(const std::string& path, const Tensor& tensor) {
-  const std::string header = within("cannot write '" + path + "'", [&] { return header_for(tensor); });
+  const std::string header = within("cannot write '" + path + "'", [&] { return detail::header_for(tensor); });
   const Tensor dense = tensor.to(Device::cpu()).contiguous();
   detail::guarded([&] {
     rl::FileSink file(path);
     file.append(header);
-    file.append(bytes_of(dense));
-    file.commit();
-  });
-}
-
-void save_npz(const std::string& path, const NamedTensors& arrays, bool compress) {
-  detail::guarded([&] {
-    rl::FileSink file(path);
-    rl::ZipWriter zip(file, "");
-    std::set<std::string> names;
-    for (const auto& array : arrays) {
-      const std::string& name = array.first;
-      const std::string header = within("cannot write '" + path + "'", [&] {
-        check_array_name(name);
-        if (!names.insert(name).second) fail_as(kValueError, "two arrays would be named {}", name);
-        return header_for(array.second);
-      });
-      const Tensor dense = array.second.to(Device::cpu()).contiguous();
-      const std::string_view parts[] = {header, bytes_of(dense)};
-      zip.add_parts(name + ".npy", parts, compress);
-    }
-    zip.finish();
+    file.append(detail::bytes_of(dense));
     file.commit();
   });
 }

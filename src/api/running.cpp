@@ -11,9 +11,6 @@
 namespace rushlight {
 namespace {
 
-// OpenMP ends the process if it cannot start a thread.
-constexpr int kMostThreads = 1024;
-
 thread_local rl::CallLog* open_log = nullptr;
 
 }  // namespace
@@ -38,14 +35,20 @@ Report profile(const std::function<void()>& work) {
 
 std::vector<Launch> explain(const std::function<void()>& work) { return profile(work).launches; }
 
+void load_kernels(const std::string& path) {
+  detail::guarded([&] { rl::load_kernels(path); });
+}
+
+void use_kernels(const rushlight_kernels& kernels) {
+  detail::guarded([&] { rl::use_kernels(&kernels); });
+}
+
 int get_num_threads() { return rl::available_threads(); }
 
 void manual_seed(int64_t seed) { rl::Generator::of({}).restart(seed); }
 
 void set_num_threads(int count) {
-  if (count < 1 || count > kMostThreads) {
-    throw Error("ValueError", rl::format("the number of threads must be from 1 to {}, not {}", kMostThreads, count));
-  }
+  detail::guarded([&] { rl::check_thread_count(count); });
   rl::choose_threads(count);
 }
 

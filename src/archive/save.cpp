@@ -111,13 +111,6 @@ Reach reach_of(const Value& module, bool is_too_large) {
 
 }  // namespace
 
-Function with_unused_receiver(Function function) {
-  function.body.parameters.insert(function.body.parameters.begin(), function.add_var());
-  function.parameters.insert(function.parameters.begin(), {Symbol("self"), Parameter::Kind::PositionalOnly});
-  function.is_method = true;
-  return function;
-}
-
 std::string describe(const Obstacle& obstacle) {
   return obstacle.reason + (obstacle.site ? "\n" + obstacle.site->excerpt() : "");
 }

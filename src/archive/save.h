@@ -7,9 +7,6 @@
 
 namespace rl {
 
-// The function as a method that ignores its module, which is how an archive holds one.
-Function with_unused_receiver(Function function);
-
 // The reason, and then the line.
 std::string describe(const Obstacle& obstacle);
 

@@ -1,9 +1,16 @@
+#define FMT_HEADER_ONLY
 #include "base/text.h"
+
+#include <fmt/format.h>
 
 #include <clocale>
 #include <cstdlib>
 
 namespace rl {
+
+std::string fill_pattern(fmt::string_view pattern, fmt::format_args arguments) {
+  return fmt::vformat(pattern, arguments);
+}
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
   std::string joined;

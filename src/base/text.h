@@ -22,10 +22,13 @@ decltype(auto) printable(const T& value) {
 template <class... Args>
 using Pattern = fmt::format_string<decltype(printable(std::declval<const Args&>()))...>;
 
+// The one place where fmt's code is compiled, so that no library of its is needed.
+std::string fill_pattern(fmt::string_view pattern, fmt::format_args arguments);
+
 template <class... Args>
 std::string format(Pattern<Args...> pattern, const Args&... args) {
   return
-      [&](const auto&... shown) { return fmt::vformat(pattern, fmt::make_format_args(shown...)); }(printable(args)...);
+      [&](const auto&... shown) { return fill_pattern(pattern, fmt::make_format_args(shown...)); }(printable(args)...);
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");

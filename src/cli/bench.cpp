@@ -52,6 +52,7 @@ Answer bench_command(const Request& request) {
       {"mean", std::accumulate(times.begin(), times.end(), 0.0) / static_cast<double>(count)},
       {"min", times.front()},
       {"p90", times[(9 * count - 1) / 10]},
+      {"p99.9", times[(999 * count - 1) / 1000]},
       {"max", times.back()},
   };
   std::vector<std::pair<Value, Value>> data{{"runs", count}, {"threads", get_num_threads()}};

@@ -1,6 +1,6 @@
-#include <filesystem>
 
 #include "commands.h"
+#include "text.h"
 
 namespace rushlight::cli {
 
@@ -9,10 +9,7 @@ Answer quantize_command(const Request& request) {
   const Module narrow = quantize(load(request.model, extra_files), request.weights, request.quantizing);
   const std::string output = request.output.value_or("");
   narrow.save(output, extra_files);
-  std::error_code unknown;
-  const auto bytes = static_cast<int64_t>(std::filesystem::file_size(output, unknown));
-  return {Value::dict({{"output", output}, {"bytes", unknown ? Value() : bytes}}),
-          unknown ? "" : output + ": " + std::to_string(bytes) + " bytes\n"};
+  return answer_for_file(output);
 }
 
 }  // namespace rushlight::cli

@@ -1,5 +1,6 @@
 #include "text.h"
 
+#include <filesystem>
 #include <iomanip>
 #include <sstream>
 
@@ -38,6 +39,13 @@ Value field(const Value& dict, const std::string& name) {
     if (key_text(key) == name) return value;
   }
   return {};
+}
+
+Answer answer_for_file(const std::string& output) {
+  std::error_code unknown;
+  const auto bytes = static_cast<int64_t>(std::filesystem::file_size(output, unknown));
+  return {Value::dict({{"output", output}, {"bytes", unknown ? Value() : bytes}}),
+          unknown ? "" : output + ": " + std::to_string(bytes) + " bytes\n"};
 }
 
 }  // namespace rushlight::cli

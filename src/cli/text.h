@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rushlight/rushlight.h"
+#include "commands.h"
 
 namespace rushlight::cli {
 
@@ -17,6 +17,8 @@ bool has_extension(const std::string& path, std::string_view extension);
 std::string milliseconds(double seconds);
 // A dict's key as a name.
 std::string key_text(const Value& key);
+// For a command that has written it.
+Answer answer_for_file(const std::string& output);
 // None if the dict lacks it.
 Value field(const Value& dict, const std::string& name);
 

@@ -23,39 +23,24 @@ std::atomic<int64_t> compiled_count{0};
 
 std::string take_message(char* message) { return owned(message, LLVMDisposeMessage).get(); }
 
-}  // namespace
+#define RL_INITIALIZE_TARGET(name)    \
+  LLVMInitialize##name##TargetInfo(); \
+  LLVMInitialize##name##Target();     \
+  LLVMInitialize##name##TargetMC();   \
+  LLVMInitialize##name##AsmPrinter()
 
-const Machine& Machine::host() {
-  static const Machine machine = [] {
-    LLVMInitializeNativeTarget();
-    LLVMInitializeNativeAsmPrinter();
-    return Machine{take_message(LLVMGetDefaultTargetTriple()), take_message(LLVMGetHostCPUName()),
-                   take_message(LLVMGetHostCPUFeatures())};
+void initialize_targets() {
+  [[maybe_unused]] static const bool is_done = [] {
+    RL_INITIALIZE_TARGET(X86);
+    RL_INITIALIZE_TARGET(AArch64);
+    RL_INITIALIZE_TARGET(NVPTX);
+    return true;
   }();
-  return machine;
 }
 
-const Machine& Machine::nvidia() {
-  static const Machine machine = [] {
-    LLVMInitializeNVPTXTargetInfo();
-    LLVMInitializeNVPTXTarget();
-    LLVMInitializeNVPTXTargetMC();
-    LLVMInitializeNVPTXAsmPrinter();
-    // Version 8.1 lifts the limit of 4 KB on a kernel's arguments.
-    return Machine{"nvptx64-nvidia-cuda", "sm_75", "+ptx81"};
-  }();
-  return machine;
-}
-
-bool Machine::has_feature(std::string_view name) const {
-  return (features + ",").find(format("+{},", name)) != std::string::npos;
-}
-
-std::string Machine::fingerprint() const {
-  return format("{} {} {} {} {}", triple, cpu, features, LLVM_VERSION_STRING, RUSHLIGHT_BACKEND_HASH);
-}
-
-std::string compile_nest(const Nest& nest, const std::string& name, const Machine& machine, Emit what) {
+std::string compile_module(const std::string& name, const Machine& machine, Emit what,
+                           const std::function<void(LLVMModuleRef)>& fill) {
+  initialize_targets();
   char* message = nullptr;
   LLVMTargetRef target = nullptr;
   if (LLVMGetTargetFromTriple(machine.triple.c_str(), &target, &message)) {
@@ -70,7 +55,7 @@ std::string compile_nest(const Nest& nest, const std::string& name, const Machin
   LLVMSetTarget(module.get(), machine.triple.c_str());
   LLVMSetModuleDataLayout(module.get(),
                           owned(LLVMCreateTargetDataLayout(generator.get()), LLVMDisposeTargetData).get());
-  translate(nest, name, module.get(), machine);
+  fill(module.get());
 
   const bool broken = LLVMVerifyModule(module.get(), LLVMReturnStatusAction, &message);
   const std::string complaint = take_message(message);
@@ -84,6 +69,57 @@ std::string compile_nest(const Nest& nest, const std::string& name, const Machin
   }
   const auto output = owned(buffer, LLVMDisposeMemoryBuffer);
   return {LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)};
+}
+
+}  // namespace
+
+const Machine& host_machine() {
+  // The linker needs the target even where all code comes from the disk.
+  initialize_targets();
+  static const Machine machine{take_message(LLVMGetDefaultTargetTriple()), take_message(LLVMGetHostCPUName()),
+                               take_message(LLVMGetHostCPUFeatures())};
+  return machine;
+}
+
+const Machine& nvidia_machine() {
+  // Version 8.1 lifts the limit of 4 KB on a kernel's arguments.
+  static const Machine machine{"nvptx64-nvidia-cuda", "sm_75", "+ptx81"};
+  return machine;
+}
+
+std::string fingerprint_of(const Machine& machine) {
+  return format("{} {} {} {} {}", machine.triple, machine.cpu, machine.features, LLVM_VERSION_STRING,
+                RUSHLIGHT_BACKEND_HASH);
+}
+
+std::string compile_nest(const Nest& nest, const std::string& name, const Machine& machine, Emit what) {
+  return compile_module(name, machine, what, [&](LLVMModuleRef module) { translate(nest, name, module, machine); });
+}
+
+std::string compile_table(std::span<const std::string> names, const std::string& text,
+                          std::span<const std::string> functions, const Machine& machine) {
+  return compile_module(names[0], machine, Emit::Object, [&](LLVMModuleRef module) {
+    LLVMContextRef context = LLVMGetModuleContext(module);
+    const auto add_constant = [&](const std::string& name, LLVMValueRef value, LLVMLinkage linkage) {
+      LLVMValueRef global = LLVMAddGlobal(module, LLVMTypeOf(value), name.c_str());
+      LLVMSetInitializer(global, value);
+      LLVMSetGlobalConstant(global, true);
+      LLVMSetLinkage(global, linkage);
+      return global;
+    };
+    std::vector<LLVMValueRef> addresses{
+        add_constant("", LLVMConstStringInContext2(context, text.data(), text.size(), false), LLVMPrivateLinkage)};
+    LLVMTypeRef type = LLVMFunctionType(LLVMVoidTypeInContext(context), nullptr, 0, false);
+    for (const std::string& name : functions) {
+      LLVMValueRef known = LLVMGetNamedFunction(module, name.c_str());
+      addresses.push_back(known ? known : LLVMAddFunction(module, name.c_str(), type));
+    }
+    LLVMValueRef items = LLVMConstArray2(LLVMTypeOf(addresses[0]), addresses.data(), addresses.size());
+    LLVMValueRef table = add_constant(names[0], items, LLVMExternalLinkage);
+    for (const std::string& name : names.subspan(1)) {
+      LLVMSetLinkage(LLVMAddAlias2(module, LLVMTypeOf(items), 0, table, name.c_str()), LLVMWeakAnyLinkage);
+    }
+  });
 }
 
 std::string cached_code(const Nest& nest, const std::string& name, const Digest& digest, const Machine& machine,

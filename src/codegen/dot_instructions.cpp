@@ -49,7 +49,7 @@ LLVMValueRef add_dots(const Instructions& emit, const Machine& machine, DType le
                       LLVMValueRef words, LLVMValueRef elements) {
   const auto lanes = static_cast<int>(LLVMGetVectorSize(LLVMTypeOf(sums)));
   const int bits = 32 * lanes;
-  const auto has = [&](std::string_view feature) { return machine.has_feature(feature); };
+  const auto has = [&](const char* feature) { return machine.has_feature(feature); };
   const bool has_any_width = has("avx512vl") && bits <= 512;
   if (left == DType::UInt8 && ((has("avx512vnni") && has_any_width) || (has("avxvnni") && bits <= 256))) {
     return call(emit, format("llvm.x86.avx512.vpdpbusd.{}", bits), {sums, words, elements});

@@ -36,7 +36,7 @@ void check_may_make_code() {
     fail_as(
         kUnsupported,
         "this process has no permission to make executable memory, which kernels need: lift the restriction (such as "
-        "systemd's MemoryDenyWriteExecute), or compile with optimize=False");
+        "systemd's MemoryDenyWriteExecute), or load kernels that `rushlight build` has made");
   }
 }
 

@@ -3,8 +3,6 @@
 
 #include "codegen/translate.h"
 
-#include <bit>
-
 #include <llvm/Config/llvm-config.h>
 
 #include <cstring>
@@ -118,15 +116,8 @@ class Translator : Instructions {
       case Op::Alternate:
       case Op::Reverse:
       case Op::Spread: {
-        const auto group = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(value)));
         std::vector<LLVMValueRef> picks(lanes);
-        for (int lane = 0; lane < lanes; ++lane) {
-          const int64_t pick = op == Op::Zip         ? lane % 2 * lanes + (value * lanes + lane) / 2
-                               : op == Op::Alternate ? 2 * lane + 2 * lane / lanes
-                               : op == Op::Spread    ? lane - lane % group + value - group
-                                                     : lanes - 1 - lane;
-          picks[lane] = constant(pick, DType::Int32);
-        }
+        for (int lane = 0; lane < lanes; ++lane) picks[lane] = constant(statement.picked_lane(lane), DType::Int32);
         return LLVMBuildShuffleVector(builder, a, b ? b : a, LLVMConstVector(picks.data(), lanes), "");
       }
       case Op::Dot: return add_dots(*this, machine_, static_cast<DType>(value), a, b, operand(statement, 2));

@@ -51,6 +51,19 @@ struct Job {
   // If set, the executor makes it true before it first changes a slot. Until then, a job that fails can be run again.
   bool* has_written = nullptr;
   Queue queue = {};
+  // If set, the CPU's temporaries go here, and their memory is left for the next job.
+  Ref<Buffer>* arena = nullptr;
+};
+
+// What a planner leaves with a job, for when the same graph comes again.
+class Runnable {
+ public:
+  virtual ~Runnable() = default;
+
+  virtual bool is_current(const Job& job) const = 0;
+  virtual void run(const Job& job) const = 0;
+  // Whether a run needs no memory but the job's, with its arena.
+  virtual bool has_fixed_memory() const { return false; }
 };
 
 class Executor {

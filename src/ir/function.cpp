@@ -11,4 +11,11 @@ void list_references(const Function& function, References& references) {
   });
 }
 
+Function with_unused_receiver(Function function) {
+  function.body.parameters.insert(function.body.parameters.begin(), function.add_var());
+  function.parameters.insert(function.parameters.begin(), {Symbol("self"), Parameter::Kind::PositionalOnly});
+  function.is_method = true;
+  return function;
+}
+
 }  // namespace rl

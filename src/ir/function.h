@@ -92,6 +92,8 @@ void for_each_instruction(BlockType& block, Visit&& visit) {
 
 // In TorchScript's style, with values numbered in order.
 std::string to_text(const Function& function);
+// The function as a method that ignores its module, which is how an archive holds one.
+Function with_unused_receiver(Function function);
 
 // Raises if the function is not well formed. `after` names the step that made it.
 void verify(const Function& function, std::string_view after);

@@ -15,6 +15,8 @@ struct CompiledKernel {
   virtual ~CompiledKernel() = default;
 
   TaskFunction entry = nullptr;
+  // If `entry` interprets a nest, it is given this in place of the address of library_math.
+  const void* interpreter = nullptr;
 };
 
 class Nest;
@@ -23,6 +25,7 @@ class Nest;
 class NestCompiler {
  public:
   virtual ~NestCompiler() = default;
+  // Null if it can make no code.
   virtual std::shared_ptr<const CompiledKernel> compile(const Nest& nest, const Options& options) = 0;
 };
 

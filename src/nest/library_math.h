@@ -21,6 +21,10 @@ struct LibraryCall {
   }
 };
 
+using VectorFunction = void (*)();
+// SLEEF's, for this processor's widest vectors. Null if it has none, and always in the small library, which calls C's.
+VectorFunction vector_function(Prim prim, DType dtype);
+
 // Makes a LibraryCall on `count` elements at `data`, in place. The second operands follow them.
 void library_math(int64_t code, int64_t count, std::byte* data);
 

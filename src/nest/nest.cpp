@@ -11,6 +11,14 @@ int Reg::lanes() const { return nest->statements[id].lanes; }
 
 Reg Reg::like(Scalar value) const { return nest->constant(value, dtype(), lanes()); }
 
+int64_t Nest::Statement::picked_lane(int lane) const {
+  const auto group = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(value)));
+  return op == Op::Zip         ? int64_t{lane} % 2 * lanes + (value * lanes + lane) / 2
+         : op == Op::Alternate ? 2 * lane + 2 * lane / lanes
+         : op == Op::Spread    ? lane - lane % group + value - group
+                               : lanes - 1 - lane;
+}
+
 Reg Nest::add(Op op, DType dtype, int lanes, std::initializer_list<Reg> operands, int64_t value) {
   Statement& statement = statements.emplace_back(Statement{.op = op, .dtype = dtype, .lanes = lanes, .value = value});
   std::ranges::transform(operands, statement.operands, &Reg::id);

@@ -83,6 +83,9 @@ class Nest {
   static constexpr int64_t kReadOnce = 1;
 
   struct Statement {
+    // For a shuffle: the lane that this one takes, counting on from the first operand into the second.
+    int64_t picked_lane(int lane) const;
+
     Op op;
     DType dtype = DType::Int64;
     int lanes = 1;

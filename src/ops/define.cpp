@@ -28,6 +28,9 @@ Value box(const Dims& dims) { return Value::tuple({dims.begin(), dims.end()}); }
 
 Value box(const std::vector<Tensor>& tensors) { return Value::tuple({tensors.begin(), tensors.end()}); }
 
+Definition::Definition(const char* text, Erased erased, decltype(invoke) invoker, size_t count, Traits given)
+    : Implementation{text, erased, invoker, count, given} {}
+
 Operators::Operators(std::initializer_list<Definition> definitions) {
   for (const Definition& definition : definitions) register_operator(definition);
 }

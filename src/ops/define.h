@@ -64,11 +64,14 @@ Value box(const std::pair<A, B>& pair) {
 class Definition : public Implementation {
  public:
   template <class Result, class... Parameters>
-  Definition(std::string_view schema, Result (*function)(Parameters...), Traits traits = {})
-      : Implementation{schema, reinterpret_cast<Erased>(function), &unpack<Result, Parameters...>,
-                       (size_t{0} + ... + !std::same_as<Parameters, Rest>), traits} {}
+  [[gnu::always_inline]] Definition(const char* schema, Result (*function)(Parameters...), Traits traits = {})
+      : Definition(schema, reinterpret_cast<Erased>(function), &unpack<Result, Parameters...>,
+                   (size_t{0} + ... + !std::same_as<Parameters, Rest>), traits) {}
 
  private:
+  // A call takes a third of the code that storing the members would, and there are thousands.
+  [[gnu::noinline]] Definition(const char* text, Erased erased, decltype(invoke) invoker, size_t count, Traits given);
+
   template <class Parameter>
   static decltype(auto) next(const Value* const*& arguments, std::span<Value> rest) {
     if constexpr (std::same_as<Parameter, Rest>) {

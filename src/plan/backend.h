@@ -22,6 +22,8 @@ class Executable {
   virtual size_t launch_count() const = 0;
   // False if it would not be scheduled so for this job, as when the number of threads has changed.
   virtual bool is_current(const Job& job) const = 0;
+  // As a Runnable says it.
+  virtual bool has_fixed_memory() const { return false; }
   // `constants` are the addresses of the plan's folded constants.
   virtual void run(const Job& job, std::span<std::byte* const> constants) const = 0;
 };

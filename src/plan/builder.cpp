@@ -107,8 +107,8 @@ NodeId PlanBuilder::reduction(Prim prim, NodeId source, size_t kept_axes, bool i
 
   const Dims kept = graph[source].shape.slice(0, kept_axes);
   const int64_t length = product(shape) / product(kept);
-  const int64_t longest =
-      is_product ? kLongSum : longest_narrow_sum(graph[source].shape, graph.map_of(source), kept_axes);
+  const int64_t longest = costs.forced_longest_sum.value_or(
+      is_product ? kLongSum : longest_narrow_sum(graph[source].shape, graph.map_of(source), kept_axes));
   const int64_t bands = count_bands(graph[source], graph.map_of(source), kept_axes, costs);
   const DType wide = prim == Prim::ReduceSum && dtype == DType::Float32 && length > longest ? DType::Float64 : dtype;
   if (bands == 1) source = cast(source, wide);

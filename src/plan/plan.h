@@ -5,15 +5,6 @@
 
 namespace rl {
 
-// What the planner leaves with a job, for when the same graph comes again.
-class Runnable {
- public:
-  virtual ~Runnable() = default;
-
-  virtual bool is_current(const Job& job) const = 0;
-  virtual void run(const Job& job) const = 0;
-};
-
 // The way to compute a graph, and any graph that differs from it only in its scalars and in where its inputs lie. It
 // does not change once it is made, so threads may share it.
 class Plan final : public Runnable {
@@ -26,6 +17,7 @@ class Plan final : public Runnable {
   // Once one of these has ended, it cannot be asked for again.
   std::span<const void* const> constant_lives() const { return constant_lives_; }
   bool is_current(const Job& job) const override { return executable_->is_current(job); }
+  bool has_fixed_memory() const override { return executable_->has_fixed_memory(); }
   size_t step_count() const { return executable_->launch_count(); }
   void run(const Job& job) const override { executable_->run(job, constant_addresses_); }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 namespace rl {
 
@@ -22,6 +23,10 @@ struct PlanCosts {
   // Layouts.
   int64_t most_repeats_to_follow = 16;  // an operand that is broadcast further is too small to choose a layout
   int64_t long_gathered_row = 64;       // such rows are read as fast from a table as from a folded copy
+
+  // If set, a float32 sum that is longer goes in float64, and no other does. It is for finding the kernels of other
+  // sizes.
+  std::optional<int64_t> forced_longest_sum = std::nullopt;
 
   // A reduction that is this long and has this few results is cut into parts, which threads can share.
   int64_t long_reduction = 1 << 15;

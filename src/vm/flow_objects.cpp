@@ -75,15 +75,6 @@ void look_in_class(Reach::Member& member, const Value& type) {
 
 }  // namespace
 
-bool is_enum_member(const Value& object) {
-  bool is_member = false;
-  failure_of([&] {
-    const Value type = object.object_as<Callable>() ? Value() : object.as_object().type();
-    is_member = type.is_object() && type.as_object().find_attribute(Symbol("_member_map_"));
-  });
-  return is_member;
-}
-
 // None for a value of a built-in type.
 Value Flow::class_of(Id id) {
   const Origin& origin = origins_[id];

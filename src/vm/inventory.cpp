@@ -22,6 +22,12 @@ size_t Inventory::length_of(const Value& container) {
   return container.is_list() ? container.as_list().size() : container.as_dict().size();
 }
 
+std::optional<Value> Inventory::state_of(const Value& object, Symbol /*name*/) {
+  auto& asker = *object.object_as<Asker>();
+  if (!asker.is_fresh()) return std::nullopt;
+  return Value::tuple({asker.state().begin(), asker.state().end()});
+}
+
 void Inventory::note_obstacle(std::string_view reason) {
   is_spoiled_ = true;
   if (obstacle_.reason.empty()) obstacle_ = {std::string(reason), CallFrame::user_site()};
@@ -79,8 +85,14 @@ void Inventory::note_old(const Value& value, int depth) {
 
 void Inventory::note_old_object(const Value& value, int depth) {
   Object& object = value.as_object();
-  // The caller or an earlier call has made it, and it would not tell of its reads.
-  if (is_made_here(value)) is_spoiled_ = true;
+  // The caller or an earlier call has made it, and it would not tell of its reads. So all its state is guarded.
+  if (is_made_here(value)) {
+    is_spoiled_ |= is_inner_;
+    const Value state = *state_of(value, {});
+    replay_.answers.push_back({{.value = value}, {}, state_of, {.value = state}});
+    old_states_.emplace_back(value, state);
+    return note_old(state, depth + 1);
+  }
   if (value.object_as<Instance>() || value.object_as<Watcher::Asker>() || is_packed(value)) return;
   if (const auto* bound = value.object_as<BoundMethod>()) {
     note_old(bound->receiver, depth + 1);

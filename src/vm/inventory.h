@@ -21,6 +21,8 @@ class Inventory : public Watcher {
   static constexpr size_t kMostUnreadItems = 64;
 
   static size_t length_of(const Value& container);
+  // As a tuple. Nothing unless the object is fresh.
+  static std::optional<Value> state_of(const Value& object, Symbol name);
 
   void note_obstacle(std::string_view reason);
   // For what the record is to hold.
@@ -53,6 +55,7 @@ class Inventory : public Watcher {
   bool has_history_to_spend_ = false;  // a result's own node is intact, though all behind it is spent
   // What was there before the call. They are held, so that no address means two things.
   std::unordered_map<const void*, Replay::Weight> old_tensors_;
+  std::vector<std::pair<Value, Value>> old_states_;  // of the fresh objects
   std::unordered_set<const Storage*> old_storages_;
   std::unordered_set<const Storage*> inspected_;
   // What each call brings or makes.

@@ -71,6 +71,13 @@ std::string Reach::key_of(const Function& function) {
                 std::hash<std::string_view>()(text.substr(0, site.span.end).substr(site.span.begin)));
 }
 
-Reach find_reach(const Value& root, const ReachOptions& options) { return Flow(options).run(root); }
+bool is_enum_member(const Value& object) {
+  bool is_member = false;
+  failure_of([&] {
+    const Value type = object.object_as<Callable>() ? Value() : object.as_object().type();
+    is_member = type.is_object() && type.as_object().find_attribute(Symbol("_member_map_"));
+  });
+  return is_member;
+}
 
 }  // namespace rl

@@ -105,6 +105,13 @@ class Run {
     }
   }
 
+  Replay::Match take_match() {
+    for (int memory = 0; memory < std::ssize(storages_); ++memory) {
+      if (!storages_[memory]) storages_[memory] = replay_.memories[memory].held;
+    }
+    return {std::move(storages_), std::move(tensors_)};
+  }
+
   bool has_strayed() const { return has_strayed_; }
 
   Value finish() {
@@ -522,6 +529,11 @@ bool Replay::Contents::is_unchanged() const {
   };
   const std::vector<Dict::Entry>& entries = container.as_dict().entries();
   return 2 * entries.size() == items.size() && std::ranges::all_of(entries, holds);
+}
+
+std::optional<Replay::Match> Replay::match(Arguments arguments) const {
+  Run run(*this);
+  return run.holds(arguments) ? std::optional(run.take_match()) : std::nullopt;
 }
 
 std::optional<Value> Replay::run(Arguments arguments, bool& has_strayed) const {

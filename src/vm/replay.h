@@ -192,6 +192,13 @@ struct Replay {
   // `has_strayed` is set if that was for a Decision, and so after some work. A later check raises its error.
   std::optional<Value> run(Arguments arguments, bool& has_strayed) const;
 
+  // What a run would start from, if the guards hold. A memory that it would allocate, and a view of one, are null.
+  struct Match {
+    std::vector<Ref<Storage>> storages;  // of the memories
+    std::vector<Tensor> tensors;         // of the views
+  };
+  std::optional<Match> match(Arguments arguments) const;
+
   Mode mode;
   Value callee;
   std::vector<Symbol> keywords;

@@ -110,6 +110,19 @@ bool Replayer::is_time_to_record(uint64_t signature) {
   return true;
 }
 
+std::vector<std::shared_ptr<const Replay>> Replayer::records_for(const Value& callee, Arguments arguments) {
+  std::vector<std::shared_ptr<const Replay>> found;
+  const std::shared_ptr<const Replays> known = replays();
+  for (size_t i = 0; known && i < known->size(); ++i) {
+    const auto& [signature, replay] = (*known)[i];
+    if (signature == signature_of(arguments.values) && replay->mode == Replay::Mode::current() &&
+        replay->callee.is(callee)) {
+      found.push_back(replay);
+    }
+  }
+  return found;
+}
+
 Value Replayer::call_to_explain(const Value& callee, Arguments arguments, ReplayObstacle& obstacle) {
   Watcher::spoil_current();
   const char* const host_mode = Context::current().host_mode;

@@ -29,6 +29,8 @@ class Replayer {
   ~Replayer();
 
   Value call(const Value& callee, Arguments arguments);
+  // The records that might serve the call.
+  std::vector<std::shared_ptr<const Replay>> records_for(const Value& callee, Arguments arguments);
   // Interprets the call, and finds out whether later ones like it could be replayed.
   static Value call_to_explain(const Value& callee, Arguments arguments, ReplayObstacle& obstacle);
   // How many calls have been replayed in the whole process.

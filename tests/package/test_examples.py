@@ -1,5 +1,6 @@
 """The examples, and the programs in the README and the manual, against the installed wheel."""
 
+import runpy
 import wave
 from pathlib import Path
 
@@ -93,6 +94,29 @@ def test_a_chat_streams_from_python_and_cpp(installed, examples):
     assert run(examples / "chat", "chat.pt", "hi there") == eager
     sampled = installed.run_with_torch(ROOT / "examples/chat.py", "ask", "chat.pt", "hi there", "--seed", "1")
     assert run(examples / "chat", "chat.pt", "hi there", "1") == sampled != eager
+
+
+def test_a_control_loop_is_one_static_file(installed):
+    installed.run_with_torch(ROOT / "examples/control_loop.py", "policy.pt")
+    settings = f"-DRushlight_DIR={installed.ask('--cmake-dir')}", f"-DPOLICY={Path('policy.pt').absolute()}"
+    run("cmake", "-S", ROOT / "examples", "-B", "build", *settings, "-DCMAKE_C_FLAGS=-Wall -Wextra -Werror")
+    run("cmake", "--build", "build", "--target", "control_loop")
+    assert str(installed.command) in Path("build/CMakeCache.txt").read_text()
+    assert "NEEDED" not in run("readelf", "-d", "build/control_loop")
+    Path("policy.pt").unlink()
+    printed = run("sh", "-c", "build/control_loop 200 2>&1")
+    assert "warning" not in printed
+
+    torch.manual_seed(0)
+    policy, readings = runpy.run_path(ROOT / "examples/control_loop.py")["Policy"](), torch.zeros(1, 48)
+    with torch.no_grad():
+        for _ in range(int(printed.split()[1])):
+            policy(readings)
+        for _ in range(200):
+            angles, speeds = readings[0, :12], readings[0, 12:24]
+            speeds += 0.001 * (20 * policy(readings)[0] - 50 * angles - 5 * speeds)
+            angles += 0.001 * speeds
+    assert numbers(printed) == pytest.approx([readings[0, 0].item()], abs=2e-6)
 
 
 def test_the_readme(installed):

@@ -8,8 +8,9 @@ from installation import ROOT, run
 
 def test_contents(wheel):
     names = zipfile.ZipFile(wheel).namelist()
-    assert wheel.stat().st_size < 25_000_000
-    assert [name for name in names if "librushlight" in name] == ["rushlight/lib/librushlight.so"]
+    assert wheel.stat().st_size < 35_000_000
+    libraries = ["librushlight.so", "librushlight_runtime.a", "librushlight_runtime.so"]
+    assert sorted(name for name in names if "librushlight" in name) == [f"rushlight/lib/{name}" for name in libraries]
     for name in ("py.typed", "_native.pyi", "include/rushlight/rushlight.h", "include/rushlight/rushlight_c.h"):
         assert f"rushlight/{name}" in names
 
@@ -30,5 +31,5 @@ def test_llvm_is_hidden(installed):
 
 
 def test_a_source_build_names_every_missing_package():
-    hidden = ["-DCMAKE_DISABLE_FIND_PACKAGE_fmt=ON", "-DLLVM_CONFIG=/bin/false"]
-    assert "apt-get install libfmt-dev llvm-19-dev\n" in run("cmake", "-S", ROOT, "-B", "build", *hidden, status=1)
+    hidden = ["-DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON", "-DLLVM_CONFIG=/bin/false"]
+    assert "apt-get install libomp-dev llvm-19-dev\n" in run("cmake", "-S", ROOT, "-B", "build", *hidden, status=1)

@@ -58,7 +58,7 @@ def test_the_command_includes_only_the_public_interface():
     assert "rushlight/rushlight.h" in headers
     ours = {header for header in headers if any((ROOT / base / header).exists() for base in ("src", "src/cli"))}
     assert ours == {path.name for path in (ROOT / "src" / "cli").glob("*.h")}
-    assert "target_include_directories(rushlight_command" not in (ROOT / "CMakeLists.txt").read_text()
+    assert "target_include_directories(command_objects PRIVATE include)" in (ROOT / "cmake/Core.cmake").read_text()
 
 
 def test_headers_make_no_cycle():

@@ -10,8 +10,8 @@ endif()
 # With the driver's name, it is also what PyTorch gets when it opens that.
 add_library(simulated_driver SHARED arithmetic.cpp driver.cpp gpu.cpp parser.cpp runtime.cpp threads.cpp)
 set_target_properties(simulated_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
-target_include_directories(simulated_driver SYSTEM PUBLIC ${headers})
-target_link_libraries(simulated_driver PUBLIC fmt::fmt-header-only)
+target_include_directories(simulated_driver SYSTEM PUBLIC ${headers} ${FMT_INCLUDE_DIR})
+target_compile_definitions(simulated_driver PUBLIC FMT_HEADER_ONLY)
 
 add_library(simulator SHARED arrays.cpp cublas.cpp cudnn.cpp declarations.cpp operations.cpp)
 target_include_directories(simulator PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -84,6 +84,7 @@ struct CostModel : PlanCosts {
   double cycles_per_transformed_vector = 4;
   int64_t most_bytes_from_narrow = 4 << 20;  // that one layer's weights of 8 bits may be transformed into
   double least_winograd_gain = 1.15;         // the estimate is rough, and the transformed weights take memory
+  int64_t forced_winograd_tile = 0;          // where 1 is the direct way; it is for finding the kernels of other sizes
 
   // ---- Pipelines
   int64_t least_link_bytes = 128 << 10;   // a smaller array stays in the cache from one kernel to the next anyway

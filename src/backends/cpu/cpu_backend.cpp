@@ -5,10 +5,9 @@
 #include "backends/cpu/lowering/convolution.h"
 #include "backends/cpu/lowering/products.h"
 #include "backends/cpu/threads.h"
-#include "base/error.h"
-#include "base/text.h"
-#include "codegen/compiler.h"
-#include "codegen/linker.h"
+#include "base/os/process.h"
+#include "nest/library_math.h"
+#include "nest/nest_interpreter.h"
 
 namespace rl {
 namespace {
@@ -25,7 +24,9 @@ class CpuScheduler final : public Scheduler {
             target_.costs.cache_bytes,
             target_.allows_winograd,
             static_cast<int64_t>(target_.dot_operand),
-            target_.has_bfloat16_dots};
+            target_.has_bfloat16_dots,
+
+            target_.stock ? target_.stock->generation : 0};
   }
   const PlanCosts& costs() const override { return target_.costs; }
   NodeId lower_product(PlanBuilder& builder, const Node& node, int64_t uses) const override {
@@ -43,41 +44,75 @@ class CpuScheduler final : public Scheduler {
   int threads_;
 };
 
-}  // namespace
+struct InterpretedKernel final : CompiledKernel {
+  explicit InterpretedKernel(Nest nest) : program(std::move(nest)) {
+    interpreter = &program;
+    entry = [](const int64_t* arguments, int64_t begin, int64_t end) {
+      reinterpret_cast<const NestInterpreter*>(arguments[Kernel::kLibrary])
+          ->run(arguments, begin, end, Kernel::kLibrary, reinterpret_cast<int64_t>(&library_math));
+    };
+  }
 
-CpuBackend::CpuBackend(const Machine& machine, const Target& target)
-    : machine_(machine), machine_fingerprint_(machine.fingerprint()), target_(target) {}
+  NestInterpreter program;
+};
+
+std::shared_ptr<const CompiledKernel> find_in(const KernelStock* stock, const Digest& digest) {
+  const TaskFunction function = stock ? stock->find(digest) : nullptr;
+  if (!function) return nullptr;
+  const auto found = std::make_shared<CompiledKernel>();
+  found->entry = function;
+  return found;
+}
+
+}  // namespace
 
 std::unique_ptr<Scheduler> CpuBackend::scheduler(const Job& job) {
   const Options& options = job.options;
-  Target target = options.target.empty() ? target_ : target_named(options.target);
+  const KernelStock* const stocked = stock();
+  Target target = !options.target.empty() ? target_named(options.target) : stocked ? stocked->target : target_;
+  target.stock = stocked;
   target.allows_winograd = options.allows_winograd;
   return std::make_unique<CpuScheduler>(*this, target, available_threads());
 }
 
 void CpuBackend::share_out(size_t count, const std::function<void(size_t)>& work) { rl::share_out(count, work); }
 
+void CpuBackend::add_to_stock(const void* table) {
+  const std::lock_guard lock(mutex_);
+  if (std::ranges::any_of(stocks_, [&](const auto& entry) { return entry.first == table; })) return;
+  stock_ = stocks_.emplace_back(table, std::make_unique<KernelStock>(stock(), table)).second.get();
+  has_interpreted_ = false;
+}
+
+// With no stock, the compiler's own error says what to do.
+bool CpuBackend::may_compile() const { return compiler_ && (!stock() || may_make_executable_memory()); }
+
 std::shared_ptr<const CompiledKernel> CpuBackend::compile(const Nest& nest, const Options& options) {
-  // Naming code by its nest, and not by its kernel, keeps the disk cache right when a generator changes.
-  const Digest digest = digest_of(machine_fingerprint_ + to_text(nest.digest()));
-  const std::string name = "kernel_" + to_text(digest);
-  if (options.dumps()) {
-    // As the dump of a plan names it.
-    const std::string shown = format("kernel_{}", nest.digest());
-    options.dump(shown + ".loops", to_text(nest));
-    options.dump(shown + ".s", compile_nest(nest, shown, machine_, Emit::Assembly));
-  }
-  if (auto linked = find_linked(name)) return linked;
-  return link_object(name, cached_code(nest, name, digest, machine_, Emit::Object, options));
+  if (auto found = stock() ? find_in(stock(), nest.digest()) : nullptr) return found;
+  return may_compile() ? compiler_->compile(nest, options) : nullptr;
 }
 
 std::vector<std::shared_ptr<const CompiledKernel>> CpuBackend::compile(std::span<const Kernel> kernels,
                                                                        const Options& options) {
-  return kernels_.find_or_compile(kernels, !options.dumps(), *this, [&](const Kernel& kernel) {
+  if (on_needed) on_needed(kernels);
+  const auto make = [&](const Kernel& kernel) -> std::shared_ptr<const CompiledKernel> {
     Nest nest;
     generate(kernel, nest);
-    return compile(nest, options);
-  });
+    if (may_compile()) return compiler_->compile(nest, options);
+    if (!has_interpreted_.exchange(true) && on_interpreted) on_interpreted();
+    return std::make_shared<InterpretedKernel>(std::move(nest));
+  };
+  if (!stock()) return kernels_.find_or_compile(kernels, !options.dumps(), *this, make);
+  std::vector<std::shared_ptr<const CompiledKernel>> results;
+  std::vector<Kernel> missing;
+  for (const Kernel& kernel : kernels) {
+    if (!results.emplace_back(find_in(stock(), kernel.digest()))) missing.push_back(kernel);
+  }
+  const auto made = kernels_.find_or_compile(std::span<const Kernel>(missing), !options.dumps(), *this, make);
+  for (auto next = made.begin(); std::shared_ptr<const CompiledKernel> & result : results) {
+    if (!result) result = *next++;
+  }
+  return results;
 }
 
 }  // namespace rl

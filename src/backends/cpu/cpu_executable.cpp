@@ -34,15 +34,19 @@ Graph isolate(const Graph& graph, NodeId id, const std::vector<Home>& homes, Lau
 }
 
 // Fills in the arguments that are addresses of this process's own code and objects.
-void bind_addresses(const Launch& launch, int64_t* arguments) {
-  const auto library = reinterpret_cast<int64_t>(&library_math);
+void bind_addresses(const Launch& launch, const CompiledKernel* code, int64_t* arguments) {
+  const auto library_for = [](const CompiledKernel& kernel) {
+    return kernel.interpreter ? reinterpret_cast<int64_t>(kernel.interpreter)
+                              : reinterpret_cast<int64_t>(&library_math);
+  };
   if (!launch.pipeline) {
-    arguments[Kernel::kLibrary] = library;
+    arguments[Kernel::kLibrary] = library_for(*code);
     return;
   }
   arguments[Pipeline::kSelf] = reinterpret_cast<int64_t>(launch.pipeline.get());
   for (const std::vector<Pipeline::Stage>& stages : launch.pipeline->stages) {
-    for (const Pipeline::Stage& stage : stages) arguments[stage.first_argument + Kernel::kLibrary] = library;
+    for (const Pipeline::Stage& stage : stages)
+      arguments[stage.first_argument + Kernel::kLibrary] = library_for(*stage.code);
   }
 }
 
@@ -50,7 +54,7 @@ void bind_addresses(const Launch& launch, int64_t* arguments) {
 
 CpuExecutable::CpuExecutable(const Job& job, const Draft& draft, const Fusion& fusion, CpuBackend& backend,
                              const Target& target, int threads, std::string* listing)
-    : threads_(threads) {
+    : backend_(backend), stock_(target.stock), threads_(threads) {
   const Graph& graph = draft.graph;
   std::vector<Chain> chains = make_chains(graph, fusion, target, threads_);
   std::vector<Launch> launches;
@@ -78,6 +82,17 @@ CpuExecutable::CpuExecutable(const Job& job, const Draft& draft, const Fusion& f
   }
   compile(launches, backend, job.options);
   join_arguments(launches, target.costs);
+}
+
+bool CpuExecutable::Step::is_interpreted() const {
+  const auto has_one = [](const std::vector<Pipeline::Stage>& stages) {
+    return std::ranges::any_of(stages, [](const Pipeline::Stage& stage) { return stage.code->interpreter != nullptr; });
+  };
+  return pipeline ? std::ranges::any_of(pipeline->stages, has_one) : code && code->interpreter;
+}
+
+bool CpuExecutable::is_current(const Job& /*job*/) const {
+  return threads_ == available_threads() && stock_ == backend_.stock();
 }
 
 void CpuExecutable::compile(std::span<Launch> launches, CpuBackend& backend, const Options& options) {
@@ -133,7 +148,7 @@ void CpuExecutable::join_arguments(std::span<const Launch> launches, const CostM
     const double pieces = std::min(launch.cycles / costs.cycles_per_piece,
                                    static_cast<double>(std::min(launch.tasks, launch.most_pieces))) /
                           threads;
-    if (launch.pipeline || steps_[i].code) bind_addresses(launch, arguments);
+    if (launch.pipeline || steps_[i].code) bind_addresses(launch, steps_[i].code.get(), arguments);
     // Each thread keeps to the same scratch memory throughout.
     if (launch.pipeline) launch.pipeline->scratch_bytes = scratch_bytes_;
     const TaskFunction function = launch.pipeline ? Pipeline::run : steps_[i].code ? steps_[i].code->entry : nullptr;
@@ -159,12 +174,16 @@ void CpuExecutable::run_step(size_t index, const Work& work, const Job& job) con
   }
   if (!job.report) return;
   LaunchRecord& record = job.report->emplace_back(summaries_[index].first);
+  if (step.is_interpreted()) record.kind = "interpreted " + record.kind;
   record.site = job.sites[summaries_[index].second];
   record.seconds = std::chrono::duration<double>(Clock::now() - start).count();
 }
 
 void CpuExecutable::run(const Job& job, std::span<std::byte* const> constants) const {
-  const Ref<Buffer> arena = Buffer::allocate(sources_.arena_bytes() + threads_ * scratch_bytes_);
+  Ref<Buffer> own;
+  Ref<Buffer>& arena = job.arena ? *job.arena : own;
+  const int64_t bytes = sources_.arena_bytes() + threads_ * scratch_bytes_;
+  if (!arena || arena->size() < bytes) arena = Buffer::allocate(bytes);
   thread_local struct {
     std::vector<int64_t> values;
     std::vector<int64_t> arguments;

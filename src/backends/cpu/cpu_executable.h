@@ -14,11 +14,14 @@ class CpuExecutable final : public Executable {
                 int threads, std::string* listing);
 
   size_t launch_count() const override { return steps_.size(); }
-  bool is_current(const Job& /*job*/) const override { return threads_ == available_threads(); }
+  bool is_current(const Job& job) const override;
+  bool has_fixed_memory() const override { return std::ranges::all_of(work_, &Work::function); }
   void run(const Job& job, std::span<std::byte* const> constants) const override;
 
  private:
   struct Step {
+    bool is_interpreted() const;
+
     std::shared_ptr<const CompiledKernel> code = nullptr;
     std::shared_ptr<const Pipeline> pipeline = nullptr;
     // With neither, a library computes the last node of this graph on the addresses among the arguments.
@@ -29,6 +32,8 @@ class CpuExecutable final : public Executable {
   void join_arguments(std::span<const Launch> launches, const CostModel& costs);
   void run_step(size_t index, const Work& work, const Job& job) const;
 
+  const CpuBackend& backend_;
+  const KernelStock* stock_;
   int threads_;
   std::vector<Step> steps_;
   std::vector<std::pair<LaunchRecord, NodeId>> summaries_;  // of the steps, with the recorded node of each

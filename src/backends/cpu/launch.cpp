@@ -5,6 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "backends/cpu/general_kernels.h"
+#include "backends/cpu/kernel_stock.h"
 #include "backends/cpu/tile_shapes.h"
 
 namespace rl {
@@ -37,8 +39,8 @@ TileShape tile_of(const Graph& graph, const Schedule& schedule, const Target& ta
 
 class LaunchBuilder {
  public:
-  LaunchBuilder(const Graph& graph, const Schedule& schedule, const Target& target)
-      : graph_(graph), schedule_(schedule), target_(target) {}
+  LaunchBuilder(const Graph& graph, const Schedule& schedule, const Target& target, bool tunes)
+      : graph_(graph), schedule_(schedule), target_(target), tunes_(tunes) {}
 
   Launch run(int threads) {
     kernel_ = schedule_.kernel;
@@ -93,7 +95,8 @@ class LaunchBuilder {
 
   void cut_tiles() {
     const Node& product = *schedule_.anchor;
-    const TileShape tile = tile_of(graph_, schedule_, target_);
+    const TileShape tile =
+        tunes_ ? tile_of(graph_, schedule_, target_) : TileShape{kernel_.tiling().rows, kernel_.tiling().vectors};
     kernel_.tiling().rows = tile.rows;
     kernel_.tiling().vectors = tile.vectors;
     const bool takes_dots = kernel_.is<DotForm>();
@@ -144,7 +147,7 @@ class LaunchBuilder {
     std::ranges::copy(schedule_.insides, launch_.arguments.begin() + Kernel::kInsides);
     launch_.arguments[Kernel::kPrefetchStep] =
         std::min(ceil_div(line, block_tiles * decoded_steps), Kernel::kCacheLine);
-    if (takes_dots) return;
+    if (takes_dots || !tunes_) return;
     auto& form = kernel_.as<TileForm>();
     form.adds_chunks = is_deep;
     form.has_short_tile = has_short_tile(target_, tile);
@@ -208,6 +211,7 @@ class LaunchBuilder {
   const Graph& graph_;
   const Schedule& schedule_;
   const Target& target_;
+  bool tunes_;  // or else the schedule's kernel stays as it is
   const CostModel& costs_ = target_.costs;
   Launch launch_;
   Kernel& kernel_ = launch_.kernel;
@@ -259,7 +263,12 @@ double cycles_of(const Graph& graph, const Schedule& schedule, const Target& tar
 }
 
 Launch make_launch(const Graph& graph, const Schedule& schedule, const Target& target, int threads) {
-  return LaunchBuilder(graph, schedule, target).run(threads);
+  Launch tuned = LaunchBuilder(graph, schedule, target, /*tunes=*/true).run(threads);
+  if (!target.stock || target.stock->find(tuned.kernel.digest())) return tuned;
+  const Kernel general = general_variant(tuned.kernel, target);
+  const bool fits = general.scalar_argument(static_cast<int>(schedule.scalars.size())) <= Pipeline::kMostArguments;
+  if (!fits || !target.stock->find(general.digest())) return tuned;
+  return LaunchBuilder(graph, schedule_for(general, schedule), target, /*tunes=*/false).run(threads);
 }
 
 }  // namespace rl

@@ -22,7 +22,7 @@ struct Launch : LaunchOperands {
 bool goes_by_panels(const Graph& graph, const Schedule& schedule, const CostModel& costs);
 // On one thread, roughly.
 double cycles_of(const Graph& graph, const Schedule& schedule, const Target& target);
-// Picks the tiles, and cuts the work into tasks.
+// Picks the tiles, and cuts the work into tasks. It takes the general variant of a kernel if only that is in stock.
 Launch make_launch(const Graph& graph, const Schedule& schedule, const Target& target, int threads);
 
 }  // namespace rl

@@ -69,7 +69,8 @@ class ScheduleBuilder {
     builder_.add_place(homes_[graph_.base_of(source)].buffer, node.dtype, graph_.map_of(source));
     const size_t down = node.shape.size() - 3;
     const int64_t side = result_side(node.get<WinogradMatrix>());
-    const bool is_ragged = node.shape[down] % side != 0 || node.shape[down + 1] % side != 0;
+    const bool is_ragged = node.shape[down] % side != 0 || node.shape[down + 1] % side != 0 ||
+                           (target_.is_ahead_of_time && node.get<WinogradMatrix>().transform == WinogradMatrix::Output);
     kernel_.form = WinogradForm{node.get<WinogradMatrix>(), is_ragged};
     for (size_t axis = down; is_ragged && axis < down + 2; ++axis) {
       IndexMap room{Dims(node.shape.size()), node.shape[axis]};

@@ -269,7 +269,7 @@ class Slicer {
     Launch part = make_launch(graph_, schedule, target_, 1);
     const auto first = static_cast<int>(launch.arguments.size());
     std::vector<Pipeline::Move> moves;
-    for (size_t place = 0; place < schedule.places.size(); ++place) {
+    for (size_t place = 0; place < part.kernel.accesses.size(); ++place) {
       const std::optional<int64_t> start = start_of(schedule.places[place].buffer);
       Pipeline::Move& move = moves.emplace_back(
           Pipeline::Move{part.kernel.address_argument(static_cast<int>(place)), start.has_value(), {}});

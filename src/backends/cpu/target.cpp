@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/os/process.h"
-#include "codegen/compiler.h"
+#include "nest/machine.h"
 
 namespace rl {
 namespace {
@@ -18,7 +18,6 @@ Target avx512() {
 }  // namespace
 
 Target target_of(const Machine& machine) {
-  constexpr int64_t kLargestCache = 2 << 20;
   Target target = machine.has_feature("avx512f") ? avx512()
                   : machine.has_feature("avx")   ? Target{32, 16}
                                                  : Target{16, machine.triple.starts_with("x86") ? 16 : 32};
@@ -28,6 +27,12 @@ Target target_of(const Machine& machine) {
   target.has_bfloat16_dots = machine.has_feature("avx512bf16") && machine.cpu.starts_with("znver");
   // It fetches one run a quarter faster than four.
   if (machine.cpu == "znver5") target.costs.memory_streams = 1;
+  return target;
+}
+
+Target local_target(const Machine& machine) {
+  constexpr int64_t kLargestCache = 2 << 20;
+  Target target = target_of(machine);
   if (const auto bytes = level2_cache_bytes()) target.costs.cache_bytes = std::min(*bytes, kLargestCache);
   return target;
 }

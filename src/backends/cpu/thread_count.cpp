@@ -1,6 +1,8 @@
 #include "backends/cpu/thread_count.h"
 
+#ifdef _OPENMP
 #include <omp.h>
+#endif
 
 #include "base/options.h"
 #include "base/os/cpu_quota.h"
@@ -8,6 +10,11 @@
 
 namespace rl {
 namespace {
+
+#ifndef _OPENMP
+int omp_get_max_threads() { return 1; }
+int omp_get_num_procs() { return 1; }
+#endif
 
 using CountFunction = int (*)();
 

@@ -1,6 +1,8 @@
 #include "backends/cpu/threads.h"
 
+#ifdef _OPENMP
 #include <omp.h>
+#endif
 
 #include <algorithm>
 #include <atomic>
@@ -8,6 +10,7 @@
 #include <vector>
 
 #include "backends/cpu/thread_count.h"
+#include "base/error.h"
 #include "base/os/headroom.h"
 #include "base/os/process.h"
 
@@ -19,6 +22,12 @@ std::atomic<bool> forked{false};
 const bool handles_forks = on_fork(nullptr, nullptr, [] { forked = true; });
 
 std::atomic<int> chosen_threads{0};
+
+#ifdef _OPENMP
+constexpr bool kHasThreads = true;
+#else
+constexpr bool kHasThreads = false;
+#endif
 
 void relax() {
 #ifdef __x86_64__
@@ -123,22 +132,36 @@ void gather(Team& team, [[maybe_unused]] int size) {
   std::vector<std::jthread> others;
   for (int me = 1; me < size; ++me) others.emplace_back([&, me] { team.work(me, size); });
   team.work(0, size);
-#else
+#elif defined(_OPENMP)
   // The team keeps its full size, since libgomp ends the threads that a smaller one leaves out.
 #pragma omp parallel num_threads(size)
   team.work(omp_get_thread_num(), omp_get_num_threads());
+#else
+  team.work(0, 1);
 #endif
 }
 
 }  // namespace
 
 int available_threads() {
-  if (forked || !handles_forks) return 1;
+  if (!kHasThreads || forked || !handles_forks) return 1;
   const int chosen = chosen_threads.load(std::memory_order_relaxed);
   return chosen > 0 ? chosen : thread_count_of_process();
 }
 
 void choose_threads(int count) { chosen_threads = count; }
+
+void check_thread_count(int count) {
+  // OpenMP ends the process if it cannot start a thread.
+  constexpr int kMostThreads = 1024;
+  if (count < 1 || count > kMostThreads) {
+    fail_as(kValueError, "the number of threads must be from 1 to {}, not {}", kMostThreads, count);
+  }
+}
+
+ThreadCountScope::ThreadCountScope(int count) : outer_(chosen_threads.exchange(count)) {}
+
+ThreadCountScope::~ThreadCountScope() { chosen_threads = outer_; }
 
 void run_in_parallel(std::span<const Work> steps) {
   const auto is_shared = [](const Work& step) { return step.threads > 1; };

@@ -30,6 +30,21 @@ inline int& worker_number() {
 int available_threads();
 // For every thread of the process, whereas OpenMP keeps a count for each.
 void choose_threads(int count);
+// Raises for a count that cannot be chosen.
+void check_thread_count(int count);
+
+// Chooses a count for as long as it lives.
+class ThreadCountScope {
+ public:
+  explicit ThreadCountScope(int count);
+  ThreadCountScope(const ThreadCountScope&) = delete;
+  ThreadCountScope& operator=(const ThreadCountScope&) = delete;
+  ~ThreadCountScope();
+
+ private:
+  int outer_;
+};
+
 // Each step ends before the next begins.
 void run_in_parallel(std::span<const Work> steps);
 // Calls work(i) for each i, on whichever thread is free, and raises the first error afterwards.

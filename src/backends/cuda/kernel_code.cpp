@@ -7,12 +7,12 @@ namespace rl::cuda {
 
 KernelCode::KernelCode(Context& context, const Kernel& kernel, const Options& options)
     : block_size_(kernel.block_size) {
-  static const std::string fingerprint = Machine::nvidia().fingerprint();
+  static const std::string fingerprint = fingerprint_of(nvidia_machine());
   Nest nest;
   used_arguments_ = generate(kernel, nest);
   name = format("kernel_{}", nest.digest());
   const auto make_ptx = [&] {
-    return cached_code(nest, name, digest_of(fingerprint + name), Machine::nvidia(), Emit::Assembly, options);
+    return cached_code(nest, name, digest_of(fingerprint + name), nvidia_machine(), Emit::Assembly, options);
   };
   if (options.dumps()) {
     options.dump(name + ".loops", to_text(nest));

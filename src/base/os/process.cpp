@@ -1,11 +1,15 @@
 #include "base/os/process.h"
 
 #include <dlfcn.h>
+#include <elf.h>
 #include <pthread.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstring>
+#include <fstream>
 
 namespace rl {
 
@@ -29,6 +33,35 @@ std::optional<int64_t> level2_cache_bytes() {
 #endif
   return std::nullopt;
 }
+
+std::optional<std::string> architecture_of_file(const std::string& path) {
+  Elf64_Ehdr header{};
+  std::ifstream(path, std::ios::binary).read(reinterpret_cast<char*>(&header), sizeof(header));
+  if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return std::nullopt;
+  if (header.e_machine == EM_X86_64) return "x86-64";
+  return header.e_machine == EM_AARCH64 ? std::optional("aarch64") : std::nullopt;
+}
+
+#ifdef __x86_64__
+const char* own_architecture() { return "x86-64"; }
+
+bool processor_has(std::string_view feature) {
+  // The compiler's own test takes only a literal.
+#define RL_TEST(name) (feature == (name) && __builtin_cpu_supports(name))
+  return RL_TEST("sse2") || RL_TEST("sse4.2") || RL_TEST("popcnt") || RL_TEST("avx") || RL_TEST("avx2") ||
+         RL_TEST("fma") || RL_TEST("f16c") || RL_TEST("bmi") || RL_TEST("bmi2") || RL_TEST("avxvnni") ||
+         RL_TEST("avx512f") || RL_TEST("avx512bw") || RL_TEST("avx512cd") || RL_TEST("avx512dq") ||
+         RL_TEST("avx512vl") || RL_TEST("avx512vnni") || RL_TEST("avx512bf16");
+#undef RL_TEST
+}
+#else
+const char* own_architecture() { return "aarch64"; }
+
+bool processor_has(std::string_view feature) {
+  const auto has = [](uint64_t bit) { return (getauxval(AT_HWCAP) & bit) != 0; };
+  return (feature == "neon" && has(HWCAP_ASIMD)) || (feature == "dotprod" && has(HWCAP_ASIMDDP));
+}
+#endif
 
 void* find_loaded_symbol(const char* library, const char* symbol) {
   void* const handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);

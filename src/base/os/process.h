@@ -22,6 +22,14 @@ StackExtent stack_extent();
 // The size of a core's second-level cache, if the system says.
 std::optional<int64_t> level2_cache_bytes();
 
+// "x86-64" or "aarch64", as this program was built.
+const char* own_architecture();
+// The same for a program or a library, by its header. Nothing if the file is neither, or is for some other.
+std::optional<std::string> architecture_of_file(const std::string& path);
+// Whether the processor has, and the system supports, the instructions that LLVM knows by that name. False for a name
+// that kernels have no use for.
+bool processor_has(std::string_view feature);
+
 // Null unless the process has loaded that shared library already.
 void* find_loaded_symbol(const char* library, const char* symbol);
 

@@ -20,10 +20,10 @@ inline Value box(const Complex& z) { return joined(z); }
 // spaces between them.
 struct ComplexRules {
   struct Entry {
-    Entry(std::string_view names, Value (*rule)(RealCall&)) : names(names), rule(rule) {}
+    Entry(const char* names, Value (*rule)(RealCall&)) : names(names), rule(rule) {}
     // A formula: a function that takes the real operator's arguments in place of its own.
     template <class Result, class... Parameters>
-    Entry(std::string_view names, Result (*formula)(Parameters...)) : Entry(Definition(names, formula)) {}
+    Entry(const char* names, Result (*formula)(Parameters...)) : Entry(Definition(names, formula)) {}
     explicit Entry(const Definition& formula);
 
     std::string_view names;

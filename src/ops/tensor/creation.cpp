@@ -235,7 +235,7 @@ struct WithOptions<make> {
 };
 
 template <auto make>
-Definition factory(std::string_view schema, Traits traits = {}) {
+Definition factory(const char* schema, Traits traits = {}) {
   return {schema, WithOptions<make>::call, kNoGradient | traits};
 }
 

@@ -42,12 +42,12 @@ struct WithOptions<draw> {
 };
 
 template <auto draw>
-Definition drawing(std::string_view schema, Traits traits = kNoGradient) {
+Definition drawing(const char* schema, Traits traits = kNoGradient) {
   return {schema, WithGenerator<draw>::call, kImpure | kRepeatable | traits};
 }
 
 template <auto draw>
-Definition factory(std::string_view schema, Traits traits = {}) {
+Definition factory(const char* schema, Traits traits = {}) {
   return {schema, WithOptions<draw>::call, kImpure | kRepeatable | kNoGradient | traits};
 }
 

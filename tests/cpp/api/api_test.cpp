@@ -7,7 +7,7 @@
 #include <optional>
 #include <thread>
 
-#include "rushlight/rushlight.h"
+#include "handmade.h"
 
 namespace rushlight {
 namespace {
@@ -39,34 +39,9 @@ class Line(Module):
     return torch.detach(loss)
 )";
 
-std::string little_endian(size_t number, int width) {
-  std::string bytes;
-  for (int i = 0; i < width; ++i) bytes += static_cast<char>(number >> (8 * i));
-  return bytes;
-}
-
-// Stored, and with no checksums.
-std::string zip_of(const std::vector<std::pair<std::string, std::string>>& records) {
-  std::string body;
-  std::string directory;
-  for (const auto& [name, data] : records) {
-    const std::string size = little_endian(data.size(), 4);
-    const std::string shared = std::string(14, '\0').append(size).append(size) + little_endian(name.size(), 4);
-    directory.append("PK\1\2\0\0"s).append(shared).append(10, '\0').append(little_endian(body.size(), 4)).append(name);
-    body.append("PK\3\4").append(shared).append(name).append(data);
-  }
-  const std::string count = little_endian(records.size(), 2);
-  return body + directory + "PK\5\6\0\0\0\0"s + count + count + little_endian(directory.size(), 4) +
-         little_endian(body.size(), 6);
-}
-
 const std::string kCounter = "c__torch__\nCounter\n)\x81}X\5\0\0\0totalG\0\0\0\0\0\0\0\0sb"s;
 
-Module load_pickled(const std::string& root) {
-  const std::string bytes = zip_of(
-      {{"m/version", "3"}, {"m/code/__torch__.py", kSource}, {"m/constants.pkl", ")."}, {"m/data.pkl", root + "."}});
-  return load_from_memory(bytes.data(), bytes.size());
-}
+Module load_pickled(const std::string& root) { return load_handmade(kSource, root); }
 
 Module load_counter() { return load_pickled(kCounter); }
 

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "api/compilation_unit.h"
+#include "api/library.h"
 #include "backends/cpu/cpu_backend.h"
 #include "base/shape.h"
 #include "plan/planner.h"
@@ -68,8 +69,7 @@ const Case kCases[] = {
 
 class Kernels : public testing::TestWithParam<Target> {};
 
-TEST_P(Kernels, AgreeWithThePlainEvaluator) {
-  CpuBackend backend(Machine::host(), GetParam());
+void check_beside_the_plain_evaluator(CpuBackend& backend) {
   Planner planner(backend);
   std::mt19937 dice(3);
   for (const auto& [expression, a_shape, b_shape] : kCases) {
@@ -94,6 +94,20 @@ TEST_P(Kernels, AgreeWithThePlainEvaluator) {
       }
     }
   }
+}
+
+TEST_P(Kernels, AgreeWithThePlainEvaluator) {
+  if (!kernel_compiler()) GTEST_SKIP();
+  CpuBackend backend(GetParam(), kernel_compiler());
+  check_beside_the_plain_evaluator(backend);
+}
+
+TEST_P(Kernels, SoDoInterpretedOnes) {
+  CpuBackend backend(GetParam(), nullptr);
+  int warnings = 0;
+  backend.on_interpreted = [&] { ++warnings; };
+  check_beside_the_plain_evaluator(backend);
+  EXPECT_EQ(warnings, 1);
 }
 
 // SSE, NEON, AVX2 and AVX-512.

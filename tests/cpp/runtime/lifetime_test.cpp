@@ -6,6 +6,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "base/symbol.h"
+#include "codegen/jit.h"
 #include "graph/primitives.h"
 #include "graph/recorder.h"
 #include "plan/planner.h"
@@ -32,7 +33,7 @@ Tensor zeroed(const Dims& sizes) {
 }
 
 TEST(Lifetime, APlanAndItsPackedWeightsGoWithTheWeights) {
-  CpuBackend backend(Machine::host(), Target{32, 16});
+  CpuBackend backend(Target{32, 16}, &host_compiler());
   Planner planner(backend);
   PlanSpy spy;
   Tensor weight = zeroed({64, 64});

@@ -99,6 +99,28 @@ def test_an_object_that_an_earlier_call_has_made():
         check_often(compiled, Net(), X)
 
 
+def test_an_object_that_a_frozen_module_has_made_and_only_reads():
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = None
+
+        def forward(self, x):
+            if self.layer is None:
+                self.layer = Layer(2)
+            return x * self.layer.keys
+
+        @jit.export
+        def change(self, keys: int):
+            self.layer.keys = keys
+
+    compiled = warmed(Net().eval(), X, compile=lambda net: jit.freeze(jit.script(net), ["change"]))
+    compiled.change(5)
+    check_often(compiled, lambda x: x * 5, X)
+    compiled.layer.keys = 7
+    check_often(compiled, lambda x: x * 7, X)
+
+
 def test_a_slot():
     settings = Slotted()
     settings.gain = 2

@@ -51,7 +51,9 @@ int64_t best_tile(PlanBuilder& builder, const Target& target, const Node& conv) 
   for (int64_t tile = 2; tile <= kLargestWinogradTile; ++tile) {
     const int64_t bytes = (tile + 2) * (tile + 2) * weight[0] * weight[1] * size_of(factor_type(conv));
     if (is_integer(conv.dtype) && bytes > target.costs.most_bytes_from_narrow) break;
-    if (const double cycles = cycles_with(target, conv, weight[1], tile); cycles < least) {
+    const int64_t forced = target.costs.forced_winograd_tile;
+    if (const double cycles = cycles_with(target, conv, weight[1], tile);
+        forced > 0 ? tile == forced : cycles < least) {
       least = cycles;
       best = tile;
     }

@@ -1,4 +1,4 @@
-#include "api/narrow_modules.h"
+#include "api/full/narrow_modules.h"
 
 #include <map>
 #include <unordered_set>
@@ -35,7 +35,7 @@ Ref<Callable> decoder(Symbol name, const NarrowTensor& narrow) {
   if (narrow.shape.size() > 2) decoded += ".movedim(-1, 1)";
   const std::string source =
       "def {0}(self):\n  codes = self.{0}_codes\n  return " + decoded + ".type_as(self.{0}_like)\n";
-  return method_from(fmt::format(fmt::runtime(source), name.text()));
+  return method_from(fill_pattern(source, fmt::make_format_args(name.text())));
 }
 
 Ref<Callable> rounding_linear(Symbol input, int64_t group, bool has_bias) {

@@ -1,0 +1,17 @@
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
+if(RUSHLIGHT_RUNTIME_ONLY)
+  # The tests that need no compiler, GPU or saving, on the runtime's own objects. This is how they run on Arm.
+  list(FILTER test_sources EXCLUDE REGEX "/(gpu|pickle|lifetime)_test")
+  add_executable(rushlight_tests ${test_sources} ${runtime_objects})
+  target_link_libraries(rushlight_tests PRIVATE ${core_archives} ${CMAKE_DL_LIBS})
+  target_link_options(rushlight_tests PRIVATE LINKER:--gc-sections)
+
+  add_executable(runtime_command $<TARGET_OBJECTS:command_objects>)
+  target_link_libraries(runtime_command PRIVATE runtime)
+else()
+  add_executable(rushlight_tests ${test_sources})
+  target_link_libraries(rushlight_tests PRIVATE rushlight)
+endif()
+target_link_libraries(rushlight_tests PRIVATE core_settings GTest::gtest_main)
+target_compile_options(rushlight_tests PRIVATE -O0)
+set_target_properties(rushlight_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
