@@ -107,14 +107,14 @@ def error_of(command: Command, model: Deployment, call: tuple[Any, ...], kernels
 
 
 def library_sizes(folder: Path) -> dict[str, float]:
-    """In MB, and stripped. ExecuTorch's is the largest in its wheel, which is only unpacked."""
+    """In MB, and stripped. ExecuTorch's are those of its wheel that a program on a CPU links."""
     subprocess.check_call([sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", folder, "executorch"])
     with zipfile.ZipFile(next(folder.glob("executorch*.whl"))) as wheel:
-        libraries = [item for item in wheel.infolist() if item.filename.endswith(".so")]
-        largest = wheel.extract(max(libraries, key=lambda item: item.file_size), folder)
+        parts = "", "_kernels_optimized", "_backend_xnnpack", "_threadpool"
+        theirs = [Path(wheel.extract(f"executorch/lib/libexecutorch{part}.so", folder)) for part in parts]
     own = Path(jit._native.__file__).parent / "lib/librushlight.so"
     sizes = {}
-    for path in (RUNTIME, own, next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*")), Path(largest)):
+    for path in (RUNTIME, own, next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*")), *theirs):
         subprocess.check_call(["strip", path, "-o", stripped := folder / "stripped.so"])
         sizes[path.name] = stripped.stat().st_size / 1e6
     return sizes

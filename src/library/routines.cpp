@@ -14,6 +14,17 @@
 namespace rl {
 namespace {
 
+// The small library has LAPACK's iterative methods in float64 alone, which saves it a fifteenth of its size.
+#ifdef RUSHLIGHT_SMALL
+constexpr bool kIteratesInFloat32 = false;
+#else
+constexpr bool kIteratesInFloat32 = true;
+#endif
+
+bool finds_spectrum(const Routine& routine) {
+  return routine.kind == Routine::Svd || routine.kind == Routine::Eigh || routine.kind == Routine::Eig;
+}
+
 // It keeps its working memory from one matrix to the next.
 template <class Real>
 class Decomposer {
@@ -140,16 +151,14 @@ class Decomposer {
       std::fill_n(out, width_, std::numeric_limits<Real>::quiet_NaN());
       return;
     }
-    switch (routine_.kind) {
-      case Routine::Svd: svd(out); break;
-      case Routine::Eigh: eigh(out); break;
-      case Routine::Eig: eig(out); break;
-      case Routine::LeastSquares:
-        if constexpr (kIsWide) least_squares(out);
-        return;
-      default: exponential(out); return;
+    if (routine_.kind == Routine::LeastSquares) {
+      if constexpr (kIsWide) least_squares(out);
+    } else if (!finds_spectrum(routine_)) {
+      exponential(out);
+    } else if constexpr (kIsWide || kIteratesInFloat32) {
+      routine_.kind == Routine::Svd ? svd(out) : routine_.kind == Routine::Eigh ? eigh(out) : eig(out);
+      out[width_ - 1] = static_cast<Real>(status_);
     }
-    out[width_ - 1] = static_cast<Real>(status_);
   }
 
   void svd(Real* values) {
@@ -286,6 +295,14 @@ void decompose(const Graph& graph, const Node& node, std::span<const std::byte* 
 
 void run_routine_on_batch(const Graph& graph, const Node& node, std::span<const std::byte* const> operands,
                           std::byte* result, const Workers& workers) {
+  if (!kIteratesInFloat32 && node.dtype == DType::Float32 && finds_spectrum(node.get<Routine>())) {
+    const auto* matrices = reinterpret_cast<const float*>(operands[0]);
+    const std::vector<double> given(matrices, matrices + graph[node.operands[0]].count());
+    std::vector<double> found(node.count());
+    decompose(graph, node, std::array{reinterpret_cast<const std::byte*>(given.data())}, found.data(), workers);
+    std::ranges::copy(found, reinterpret_cast<float*>(result));
+    return;
+  }
   node.dtype == DType::Float32 ? decompose(graph, node, operands, reinterpret_cast<float*>(result), workers)
                                : decompose(graph, node, operands, reinterpret_cast<double*>(result), workers);
 }

@@ -22,6 +22,9 @@ struct Array {
   Scalar operator[](int64_t index) const { return Scalar::load(data + index * size_of(node.dtype), node.dtype); }
 
   std::vector<double> to_doubles() const {
+    if (const auto* floats = reinterpret_cast<const float*>(data); node.dtype == DType::Float32) {
+      return {floats, floats + node.count()};
+    }
     std::vector<double> values(node.count());
     for (size_t i = 0; i < values.size(); ++i) values[i] = (*this)[static_cast<int64_t>(i)].to_double();
     return values;

@@ -24,11 +24,14 @@ constexpr std::pair<std::string_view, int> kPrecedences[] = {
     {"-", 5}, {"*", 6}, {"/", 6}, {"//", 6}, {"%", 6},  {"@", 6},
 };
 
-bool is_keyword(std::string_view word) { return std::ranges::find(kKeywords, word) != std::end(kKeywords); }
+bool is_keyword(std::string_view word) {
+  return !word.empty() &&
+         std::ranges::any_of(kKeywords, [&](std::string_view known) { return known[0] == word[0] && known == word; });
+}
 
 int precedence_of(std::string_view symbol) {
   for (const auto& [known, precedence] : kPrecedences) {
-    if (known == symbol) return precedence;
+    if (!symbol.empty() && known[0] == symbol[0] && known == symbol) return precedence;
   }
   return 0;
 }
@@ -78,11 +81,17 @@ std::string_view ExpressionParser::text_of(const Token& token) const {
   return std::string_view(source_->text).substr(token.span.begin, token.span.end - token.span.begin);
 }
 
-bool ExpressionParser::take(std::string_view text) { return at(text) && (advance(), true); }
+// Each token is tried against dozens of texts, and the first letter rules out nearly all.
+bool ExpressionParser::at(const char* text, size_t ahead) const {
+  const Token& token = peek(ahead);
+  return source_->text[token.span.begin] == *text && text_of(token) == text;
+}
+
+bool ExpressionParser::take(const char* text) { return at(text) && (advance(), true); }
 
 bool ExpressionParser::take(Token::Kind kind) { return peek().kind == kind && (advance(), true); }
 
-void ExpressionParser::expect(std::string_view text) {
+void ExpressionParser::expect(const char* text) {
   if (!take(text)) expected(format("'{}'", text));
 }
 
@@ -182,7 +191,7 @@ Expr ExpressionParser::lambda() {
   return {.kind = Kind::Lambda, .span = function->span, .function = function};
 }
 
-std::vector<ParameterSyntax> ExpressionParser::parameters(std::string_view closing) {
+std::vector<ParameterSyntax> ExpressionParser::parameters(const char* closing) {
   std::vector<ParameterSyntax> all;
   std::unordered_set<Symbol> names;
   for (auto next_kind = Parameter::Kind::Normal; !take(closing); at(closing) ? void() : expect(",")) {
@@ -352,7 +361,7 @@ Expr ExpressionParser::display_item() {
   return take(":") ? node(Kind::Pair, begin, parts_of(std::move(item), expression())) : std::move(item);
 }
 
-Expr ExpressionParser::display(std::string_view closing) {
+Expr ExpressionParser::display(const char* closing) {
   const uint32_t begin = advance().span.begin;
   const auto is_entry = [](const Expr& item) { return item.kind == Kind::Pair || item.kind == Kind::DoubleStarred; };
   std::vector<Expr> items;

@@ -35,10 +35,10 @@ class ExpressionParser {
   const Token& peek(size_t ahead = 0) const { return tokens_[std::min(next_ + ahead, tokens_.size() - 1)]; }
   const Token& advance() { return tokens_[std::min(next_++, tokens_.size() - 1)]; }
   std::string_view text_of(const Token& token) const;
-  bool at(std::string_view text, size_t ahead = 0) const { return text_of(peek(ahead)) == text; }
-  bool take(std::string_view text);
+  bool at(const char* text, size_t ahead = 0) const;
+  bool take(const char* text);
   bool take(Token::Kind kind);
-  void expect(std::string_view text);
+  void expect(const char* text);
   Symbol identifier();
   [[noreturn]] void expected(std::string_view what) const;
   // From `begin` to the last token taken.
@@ -53,7 +53,7 @@ class ExpressionParser {
   // The targets of a `for`, which stop at `in`.
   Expr targets();
   std::vector<Expr> call_arguments();
-  std::vector<ParameterSyntax> parameters(std::string_view closing);
+  std::vector<ParameterSyntax> parameters(const char* closing);
 
   Ref<const Source> source_;
   std::vector<Token> tokens_;
@@ -73,7 +73,7 @@ class ExpressionParser {
   Expr postfix();
   Expr subscript();
   Expr atom();
-  Expr display(std::string_view closing);
+  Expr display(const char* closing);
   Expr display_item();
   bool at_clause() const { return at("for") || (at("async") && at("for", 1)); }
   Expr comprehension(Expr element, std::string_view kind, uint32_t begin);

@@ -178,8 +178,9 @@ class Lexer {
 
   void symbol() {
     const uint32_t begin = at_;
-    const auto* found =
-        std::ranges::find_if(kSymbols, [&](std::string_view s) { return text_.substr(at_).starts_with(s); });
+    const char first = peek();
+    const auto* found = std::ranges::find_if(
+        kSymbols, [&](std::string_view s) { return s[0] == first && text_.substr(at_).starts_with(s); });
     if (found == std::end(kSymbols)) error(at_, "this character has no meaning here");
     static constexpr std::string_view kOpening = "([{";
     static constexpr std::string_view kClosing = ")]}";

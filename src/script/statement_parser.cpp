@@ -33,7 +33,7 @@ class StatementParser : public PatternParser {
     return statements;
   }
 
-  Suite optional_suite(std::string_view keyword) { return take(keyword) ? suite() : Suite(); }
+  Suite optional_suite(const char* keyword) { return take(keyword) ? suite() : Suite(); }
 
   void statement(Suite& statements) {
     if (at("if")) {

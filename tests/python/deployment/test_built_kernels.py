@@ -104,6 +104,17 @@ def test_with_no_kernels_all_is_interpreted(zoo):
     assert "no kernels have been loaded" in warnings
 
 
+def test_decompositions():
+    @jit.script
+    def spectra(x):
+        values, vectors = torch.linalg.eigh(x + x.T)
+        results = torch.linalg.svdvals(x), torch.linalg.eigvals(x).abs().sort().values, values, vectors[0].abs()
+        return torch.stack([*results, torch.linalg.solve(x + 30 * torch.eye(70), x[0])])
+
+    spectra.save("spectra.pt")
+    assert_close(result_of(on_runtime, "spectra.pt", x := torch.randn(70, 70))[0], spectra(x), rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("version", ["1", "2"])
 @pytest.mark.parametrize("name", ["portable.pt", "extended.pt"])
 def test_a_published_archive_runs(version, name):
