@@ -85,13 +85,36 @@ class Command:
     def small(self, words: list[str]) -> Any:
         return json.loads(subprocess.check_output([sys.executable, "-c", STARTER, *words, "--json"], env=self.confined))
 
-    def start_up(self, words: list[str]) -> dict[str, float]:
-        program = str(Path(sys.executable).with_name(words[0]))
-        launch = [sys.executable, "-IS", "-c", FORBID_CODE + LAUNCHER, program, *words[1:]]
-        seconds, kib = zip(
-            *(subprocess.check_output(launch, env=self.confined).split() for _ in range(21)), strict=True
-        )
-        return {"ms": 1e3 * statistics.median(map(float, seconds)), "MB": max(map(float, kib)) * 1024 / 1e6}
+
+def start_up(command: Command, model: Deployment) -> dict[str, dict[str, float]]:
+    """The time and the peak memory of a C program that gives Silero's first result, by how it is linked."""
+    kernels, program = command.folder / "libsilero.a", command.folder / "first_result"
+    command.full(command.words("build", model.archive, model.calls[0], "-o", kernels))
+    source: list[Any] = [
+        Path(__file__).with_name("first_result.c"),
+        kernels,
+        f"-I{RUNTIME.parents[1]}/include",
+        "-o",
+        program,
+    ]
+    links: dict[str, list[Any]] = {
+        "shared": [RUNTIME, f"-Wl,-rpath,{RUNTIME.parent}"],
+        "static": [RUNTIME.with_suffix(".a"), "-static", "-lgomp", "-lstdc++", "-Wl,--gc-sections", "-s"],
+    }
+    figures = {}
+    for name, flags in links.items():
+        subprocess.run(["cc", *source, *flags, "-lm"], check=True, capture_output=True)
+        launch: list[Any] = [sys.executable, "-IS", "-c", FORBID_CODE + LAUNCHER, program, model.archive]
+        runs = [subprocess.check_output(launch, env={"OMP_NUM_THREADS": "1"}).split() for _ in range(101)]
+        seconds, kib = ([float(run[i]) for run in runs] for i in (0, 1))
+        figures[name] = {
+            "median, ms": 1e3 * statistics.median(seconds),
+            "least, ms": 1e3 * min(seconds),
+            "peak, MB": max(kib) * 1024 / 1e6,
+            "file, MB": program.stat().st_size / 1e6,
+        }
+        print(f"  start-up, {name}:", *(f"{title} {figure:.1f};" for title, figure in figures[name].items()))
+    return figures
 
 
 def error_of(command: Command, model: Deployment, call: tuple[Any, ...], kernels: Path) -> float:
@@ -127,9 +150,10 @@ def measure(options: Namespace) -> dict[str, Any]:
         command, kernels = Command(folder, options.threads), folder / "kernels.so"
         for model in deployments(folder, options):
             size = command.full(command.words("build", model.archive, model.calls[0], "-o", kernels))["bytes"]
-            start = command.start_up(command.words("run", model.archive, model.calls[0], "--kernels", kernels))
-            print(f"{model.name}: {size / 1e3:.0f} kB of kernels; one run: {start['ms']:.1f} ms, {start['MB']:.1f} MB")
-            table[model.name] = {"kernel_bytes": size, "start_up": start, "calls": []}
+            print(f"{model.name}: {size / 1e3:.0f} kB of kernels", flush=True)
+            table[model.name] = {"kernel_bytes": size, "calls": []}
+            if model.name == "silero_vad":
+                table[model.name]["start_up"] = start_up(command, model)
             for call in model.calls:
                 error, words = error_of(command, model, call, kernels), command.words("bench", model.archive, call)
                 rounds = [

@@ -25,7 +25,7 @@ set(symbols_file ${PROJECT_SOURCE_DIR}/cmake/runtime.map)
 add_library(runtime SHARED ${runtime_objects})
 target_link_libraries(runtime PRIVATE ${core_archives} ${CMAKE_DL_LIBS} Threads::Threads)
 target_link_options(runtime PRIVATE ${shrinking} -Wno-stringop-overflow LINKER:--version-script=${symbols_file}
-                    LINKER:--gc-sections LINKER:-Bsymbolic-functions)
+                    LINKER:--gc-sections LINKER:-O1 LINKER:-Bsymbolic-functions)
 if(NOT RUSHLIGHT_SANITIZE)
   target_link_options(runtime PRIVATE LINKER:--no-undefined)
 endif()

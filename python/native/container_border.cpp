@@ -47,7 +47,7 @@ Value ContainerBorder::view_of(nb::handle object, bool holds_arguments) {
   if (!state.view.is_none()) return state.view;
   PyObject* const raw = object.ptr();
   const Value view = state.view = PyList_Check(raw) ? Value::list() : PyDict_Check(raw) ? Value::dict() : Value::set();
-  make_view(view, object);
+  make_view(view, object, /*was_ours=*/false);
   if (PyFrozenSet_Check(raw)) view.as_dict().flavor = Flavor::Frozen;
   if (!view.is_dict() || PyDict_CheckExact(raw)) return view;
   if (PyODict_Check(raw)) {
@@ -91,7 +91,7 @@ nb::object ContainerBorder::filled(const Value& container, nb::object object, bo
     object.attr("default_factory") = border_.to_python(container.as_dict().factory);
   }
   if (shares) {
-    make_view(container, object);
+    make_view(container, object, /*was_ours=*/true);
     SharedContainer& state = state_of(object);
     state.view = container;
     state.holds_arguments = !border_.tensors().gives_torch();

@@ -37,9 +37,9 @@ auto writing(nb::handle object, const Work& work) {
 }
 
 struct ListView final : HostList {
-  explicit ListView(nb::handle object) : object(nb::borrow(object)) {}
+  ListView(nb::handle object, bool was_ours) : object(nb::borrow(object)), was_ours(was_ours) {}
 
-  const void* address() const override { return object.ptr(); }
+  const void* address() const override { return was_ours ? nullptr : object.ptr(); }
   size_t size() override {
     return reading(object, [](SharedContainer& list) { return list.size(); });
   }
@@ -57,6 +57,7 @@ struct ListView final : HostList {
   }
 
   nb::object object;
+  bool was_ours;
 };
 
 class EntryReader final : public Iterator {
@@ -100,9 +101,9 @@ class EntryReader final : public Iterator {
 };
 
 struct TableView final : HostDict {
-  explicit TableView(nb::handle object) : object(nb::borrow(object)) {}
+  TableView(nb::handle object, bool was_ours) : object(nb::borrow(object)), was_ours(was_ours) {}
 
-  const void* address() const override { return object.ptr(); }
+  const void* address() const override { return was_ours ? nullptr : object.ptr(); }
   size_t size() override {
     return reading(object, [](SharedContainer& dict) { return dict.size(); });
   }
@@ -142,15 +143,16 @@ struct TableView final : HostDict {
   }
 
   nb::object object;
+  bool was_ours;
 };
 
 }  // namespace
 
-void make_view(const Value& container, nb::handle object) {
+void make_view(const Value& container, nb::handle object, bool was_ours) {
   if (container.is_list()) {
-    container.as_list().move_to(make_ref<ListView>(object));
+    container.as_list().move_to(make_ref<ListView>(object, was_ours));
   } else {
-    container.as_dict().move_to(make_ref<TableView>(object));
+    container.as_dict().move_to(make_ref<TableView>(object, was_ours));
   }
 }
 

@@ -1,11 +1,10 @@
-// A report as text and as a timeline. The command and Python's `explain` both print these.
+// A report as text. The command and Python's `explain` both print it.
 
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "api/access.h"
-#include "base/os/file_sink.h"
+#include "api/report_names.h"
 #include "base/utf8.h"
 
 namespace rushlight {
@@ -14,17 +13,11 @@ namespace {
 constexpr size_t kWidestCell = 56;
 constexpr size_t kMostSummaryRows = 10;
 
+using detail::place_of;
+using detail::title_of;
 using Row = std::vector<std::string>;
 
 std::string milliseconds(double seconds) { return rl::format("{:.3f}", 1e3 * seconds); }
-
-std::string place_of(const std::string& file, int line) {
-  return file.empty() ? "" : rl::format("{}:{}", file.substr(file.rfind('/') + 1), line);
-}
-
-std::string title_of(const Launch& launch) {
-  return launch.operations.empty() ? launch.kind : launch.kind + ": " + launch.operations;
-}
 
 // For text that is all ASCII.
 std::string clipped(const std::string& text) {
@@ -130,38 +123,6 @@ std::string Report::text() const {
   // An archive chooses the names of its files, and must not be able to forge a line.
   for (std::string& line : lines) std::ranges::replace(line, '\n', '?');
   return rl::join(lines, "\n");
-}
-
-// In the Trace Event Format, where "X" marks an event with a duration, and times are in microseconds.
-std::string Report::timeline() const {
-  using Json = nlohmann::ordered_json;
-  Json events = Json::array();
-  double start = 0;
-  for (const Launch& launch : launches) {
-    const Json details{{"line", place_of(launch.file, launch.line)},
-                       {"source", launch.source},
-                       {"inputs", launch.inputs},
-                       {"outputs", launch.outputs}};
-    const double duration = 1e6 * launch.seconds;
-    events.push_back({{"name", title_of(launch)},
-                      {"cat", launch.kind},
-                      {"ph", "X"},
-                      {"ts", start},
-                      {"dur", duration},
-                      {"pid", 0},
-                      {"tid", 0},
-                      {"args", details}});
-    start += duration;
-  }
-  return Json{{"traceEvents", events}}.dump(-1, ' ', true, Json::error_handler_t::replace);
-}
-
-void Report::write_timeline(const std::string& path) const {
-  detail::guarded([&] {
-    rl::FileSink file(path);
-    file.append(timeline());
-    file.commit();
-  });
 }
 
 }  // namespace rushlight

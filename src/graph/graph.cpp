@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/hash.h"
+#include "base/inlining.h"
 #include "base/text.h"
 #include "base/words.h"
 #include "graph/arithmetic.h"
@@ -13,7 +14,7 @@ namespace {
 constexpr size_t kSmallestTable = 256;
 
 // Every recorded node comes here, so the walk is inlined, and the bits are mixed only once.
-[[gnu::flatten]] uint32_t hash_of(const Node& node) {
+RL_FLATTEN uint32_t hash_of(const Node& node) {
   uint64_t hash = 0;
   for_each_word(node, [&](int64_t word) { hash = std::rotl(hash, 11) + word; });
   return static_cast<uint32_t>(mix_hash(hash >> 32, hash));

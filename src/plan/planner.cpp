@@ -1,6 +1,7 @@
 #include "plan/planner.h"
 
 #include "base/cancellation.h"
+#include "base/inlining.h"
 #include "base/words.h"
 #include "graph/tensor.h"
 #include "plan/passes/passes.h"
@@ -13,7 +14,7 @@ constexpr size_t kMostSteps = 1 << 16;
 constexpr size_t kMostSightings = 4096;
 
 // Leaves out what a plan takes as arguments: the bits of a Scalar, and where an Input starts.
-[[gnu::flatten]] Digest key_of(const Graph& graph, const Dims& settings, bool dumps, bool reports) {
+RL_FLATTEN Digest key_of(const Graph& graph, const Dims& settings, bool dumps, bool reports) {
   thread_local std::vector<int64_t> reused;
   std::vector<int64_t>& words = reused;
   // A plan that was made before dumping began has left no files, and only one for a report describes its launches.

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/inlining.h"
 #include "base/words.h"
 #include "graph/staging.h"
 #include "plan/plan.h"
@@ -15,7 +16,7 @@ constexpr size_t kMostHistories = 64;
 constexpr size_t kRoomForInputs = 24;
 
 // Leaves out what a plan takes as arguments.
-[[gnu::flatten]] uint64_t hash_of_sizes(const Node& node) {
+RL_FLATTEN uint64_t hash_of_sizes(const Node& node) {
   uint64_t hash = 0;
   const auto add = [&](int64_t word) { hash = (std::rotl(hash, 23) + word) * 0x9E3779B97F4A7C15; };
   for_each_word(node.shape, add);

@@ -207,7 +207,7 @@ std::vector<ParameterSyntax> ExpressionParser::parameters(const char* closing) {
     if (!names.insert(parameter.name).second) {
       fail_at(source_, span, format("syntax error: two parameters are called {}", parameter.name));
     }
-    if (closing != ":" && take(":")) parameter.annotation = starred_expression();
+    if (*closing != ':' && take(":")) parameter.annotation = starred_expression();
     if (take("=")) parameter.default_value = expression();
     all.push_back(std::move(parameter));
   }
@@ -367,12 +367,12 @@ Expr ExpressionParser::display(const char* closing) {
   std::vector<Expr> items;
   bool comma = false;
   while (!at(closing) && (items.empty() || comma)) {
-    items.push_back(closing == "}" ? display_item() : starred_expression());
+    items.push_back(*closing == '}' ? display_item() : starred_expression());
     if (is_entry(items.back()) != is_entry(items[0])) {
       fail_at(source_, items.back().span, "syntax error: a dict needs key: value");
     }
     if (items.size() == 1 && at_clause()) {
-      const char* kind = closing == ")" ? "generator" : closing == "]" ? "list" : is_entry(items[0]) ? "dict" : "set";
+      const char* kind = *closing == ')' ? "generator" : *closing == ']' ? "list" : is_entry(items[0]) ? "dict" : "set";
       Expr result = comprehension(std::move(items[0]), kind, begin);
       expect(closing);
       return result;
@@ -380,9 +380,9 @@ Expr ExpressionParser::display(const char* closing) {
     comma = take(",");
   }
   expect(closing);
-  if (closing == ")" && items.size() == 1 && !comma) return std::move(items[0]);
+  if (*closing == ')' && items.size() == 1 && !comma) return std::move(items[0]);
   const Kind braces = items.empty() || is_entry(items[0]) ? Kind::Dict : Kind::Set;
-  return node(closing == ")" ? Kind::Tuple : closing == "]" ? Kind::List : braces, begin, std::move(items));
+  return node(*closing == ')' ? Kind::Tuple : *closing == ']' ? Kind::List : braces, begin, std::move(items));
 }
 
 Expr ExpressionParser::comprehension(Expr element, std::string_view kind, uint32_t begin) {

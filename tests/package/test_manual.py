@@ -64,6 +64,12 @@ def test_saving_and_loading(installed):
     run_python_of("docs/archives.md", installed)
 
 
+def test_deploying(installed):
+    run_python_of("docs/recipes/deploying.md", installed)
+    Path("main.c").write_text(snippets("docs/recipes/deploying.md", "c")[0])
+    assert run_shell_of("docs/recipes/deploying.md", installed) == "ready for real time\n"
+
+
 def test_serving_from_cpp(installed):
     page = "docs/recipes/serving-from-cpp.md"
     eager = "for ids in [5, 17, 230], [8, 8, 41, 999, 2]: print(f'{encoder(torch.tensor([ids]))[0, 0].item():f}')"

@@ -41,6 +41,12 @@ Module quantize(const Module& /*module*/, const std::string& /*weights*/, const 
   return detail::guarded([]() -> Module { rl::refuse("quantize a module"); });
 }
 
+std::string Report::timeline() const {  // NOLINT(readability-convert-member-functions-to-static)
+  return detail::guarded([]() -> std::string { rl::refuse("make a timeline"); });
+}
+
+void Report::write_timeline(const std::string& /*path*/) const { static_cast<void>(timeline()); }
+
 void build_kernels(const std::string& /*path*/, const std::function<void()>& /*examples*/,
                    const BuildOptions& /*options*/) {
   detail::guarded([] { rl::refuse("build kernels"); });

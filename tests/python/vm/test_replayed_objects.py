@@ -248,6 +248,17 @@ def test_the_id_of_a_result_and_of_an_argument():
     assert all(given(X, items)[1] == id(items) for items in lists + lists[:1] * 8 + lists)
 
 
+def test_a_list_keeps_its_id_when_python_gets_it():
+    @jit.script
+    def f(kept):
+        items = [1]
+        before = id(items)
+        kept.append(items)
+        return id(items) == before
+
+    assert f([])
+
+
 def test_an_attribute_that_a_tensor_lacks():
     def f(x):
         return x * getattr(x, "gain", 2)

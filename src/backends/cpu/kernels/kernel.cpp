@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/inlining.h"
 #include "base/words.h"
 
 namespace rl {
@@ -33,7 +34,7 @@ int Kernel::wide_lanes() const {
   return kVectorsTogether * lanes;
 }
 
-[[gnu::flatten]] Digest Kernel::digest() const {
+RL_FLATTEN Digest Kernel::digest() const {
   thread_local std::vector<int64_t> reused;
   std::vector<int64_t>& words = reused;
   words.clear();
