@@ -13,6 +13,7 @@ import rushlight as jit
 pytestmark = pytest.mark.filterwarnings("ignore:only Rushlight can load")
 BUILD = Path(os.environ["RUSHLIGHT_ARM_BUILD"])
 ARCHIVES = Path(__file__).parents[1] / "archives"
+SYSTEM = "/usr/aarch64-linux-gnu"
 # The first has no instruction for dot products, and the second has.
 OLD, NEW = "cortex-a53", "neoverse-n1"
 # These save, which the runtime cannot, or give a deadline that emulation would miss.
@@ -20,9 +21,9 @@ LEFT_OUT = ["Archive.*", "*Saving*", "*.Saves*", "*NumPysFiles", "Cancellation.*
 
 
 def emulated(processor, program):
-    return lambda *words, **options: run(
-        "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", processor, BUILD / program, *words, **options
-    )
+    # A system that also has Debian's arm64 packages would give this loader another libc, and new threads would hang.
+    emulator = "qemu-aarch64", "-L", SYSTEM, "-E", f"LD_LIBRARY_PATH={SYSTEM}/lib", "-cpu", processor
+    return lambda *words, **options: run("timeout", 600, *emulator, BUILD / program, *words, **options)
 
 
 def on_arm(processor=NEW):
