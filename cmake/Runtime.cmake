@@ -8,7 +8,7 @@ if(RUSHLIGHT_SMALL_RUNTIME)
   set(shrinking -Os -fno-asynchronous-unwind-tables)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     # Partitions would make it larger, and GCC 12 crashes on those of a relocatable link.
-    list(APPEND shrinking -flto -flto-partition=none)
+    list(APPEND shrinking -flto -flto-partition=none -fno-gnu-unique)
     set(ends_in_code -flinker-output=nolto-rel)
   endif()
   # Without that macro, std::function keeps no type information for each lambda.

@@ -205,8 +205,9 @@ Value HostInstance::as_builtin() {
       !is_numpy_scalar(object) && !is_union(object)) {
     return {};
   }
-  if (!is_container)
+  if (!is_container) {
     return in_python([&] { return Border::current().to_value(border_function("builtin_of")(object)); });
+  }
   return *ask_watched(Ref<Object>(this), {}, [](const Value& owner, Symbol /*name*/) {
     return std::optional(in_python([&] { return Border::current().containers().view_of(instance_in(owner).object); }));
   });

@@ -95,8 +95,9 @@ const char* PinnedReplay::pin_outputs(std::span<const Value> outputs) {
   std::vector<const Form*> results;
   list_tensors(replay_->result, results);
   for (size_t i = 0; i < results.size(); ++i) {
-    if (results[i]->kind != Form::Kind::Tensor || results.size() != outputs.size())
+    if (results[i]->kind != Form::Kind::Tensor || results.size() != outputs.size()) {
       return "returns a tensor that it keeps";
+    }
     const Replay::View& view = replay_->views[results[i]->view];
     const Replay::Weight output(outputs[i]);
     Storage& source = *storages_[view.memory];

@@ -50,8 +50,9 @@ class Recording final : public LiveCalls {
     }
     for (Replay::Holder& holder : replay_.holders) find_state(holder);
     is_spoiled_ |= !are_unchanged(own_containers_) || !are_unchanged(replay_.containers);
-    for (const auto& [object, state] : old_states_)
+    for (const auto& [object, state] : old_states_) {
       is_spoiled_ |= !is_same(state_of(object, {}).value_or(Value()), state);
+    }
     for (const Replay::Weight& tensor : own_tensors_) is_spoiled_ |= !tensor.is_unchanged() || is_used_leaf(tensor);
     for (const auto& [identity, tensor] : old_tensors_) {
       is_spoiled_ |= !tensor.is_unchanged() || is_used_leaf(tensor) || varying_.contains(tensor.storage.get());

@@ -115,8 +115,9 @@ void run_examples(const Target& target, int thread_count, const std::function<vo
 Nests collect(const Target& target, const std::vector<int>& thread_counts, const std::function<void()>& examples) {
   Needs needs;
   for (const int count : thread_counts) run_examples(target, count, examples, needs);
-  for (const Target& leaning : leanings_of(target, needs.convolves))
+  for (const Target& leaning : leanings_of(target, needs.convolves)) {
     run_examples(leaning, thread_counts.back(), examples, needs);
+  }
   return std::move(needs.nests);
 }
 
@@ -139,7 +140,7 @@ class Library {
     const size_t first = objects_.size();
     objects_.resize(first + fresh.size());
     // In rounds, so that progress is told on the caller's thread.
-    const auto round = static_cast<size_t>(4 * available_threads());
+    const size_t round = 4 * static_cast<size_t>(available_threads());
     for (size_t done = 0; done < fresh.size();) {
       const size_t count = std::min(round, fresh.size() - done);
       share_out(count, [&](size_t i) {
@@ -171,8 +172,9 @@ void build_kernels(const std::string& path, const std::function<void()>& example
                    const rushlight::BuildOptions& options) {
   const std::filesystem::path file = path;
   const bool is_shared = file.extension() == ".so";
-  if (!is_shared && file.extension() != ".a")
+  if (!is_shared && file.extension() != ".a") {
     fail_as(kValueError, "kernels go in a .so or a .a file, not in '{}'", path);
+  }
   if (!Options::current().target.empty()) fail_as(kValueError, "unset RUSHLIGHT_TARGET to build kernels");
   const std::vector<Processor> processors = processors_for(options.targets);
   const std::string symbol = symbol_for(file, options.symbol);

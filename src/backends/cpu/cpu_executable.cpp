@@ -45,8 +45,9 @@ void bind_addresses(const Launch& launch, const CompiledKernel* code, int64_t* a
   }
   arguments[Pipeline::kSelf] = reinterpret_cast<int64_t>(launch.pipeline.get());
   for (const std::vector<Pipeline::Stage>& stages : launch.pipeline->stages) {
-    for (const Pipeline::Stage& stage : stages)
+    for (const Pipeline::Stage& stage : stages) {
       arguments[stage.first_argument + Kernel::kLibrary] = library_for(*stage.code);
+    }
   }
 }
 

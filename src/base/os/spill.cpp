@@ -21,6 +21,7 @@ namespace {
 constexpr int64_t kSmallestSpillable = 16 << 20;
 constexpr int64_t kSmallestSpill = 16 << 10;
 constexpr uint64_t kDiskToLeave = 1 << 30;
+constexpr int kAdviseCold = 20;  // MADV_COLD, which the headers of glibc 2.28 lack
 // A file in memory would save nothing, and one on a server may vanish under its mapping.
 constexpr uint32_t kLocalDisks[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, F2FS_SUPER_MAGIC,
                                     OVERLAYFS_SUPER_MAGIC};
@@ -131,8 +132,8 @@ std::span<std::byte> spill(std::byte* first, int64_t bytes, const std::shared_pt
   void* copy = std::atomic_load(&promise) ? map_copy_of(pages, size, folder) : MAP_FAILED;
   if (copy == MAP_FAILED) return {};
   // This splits the huge pages at both ends, which would otherwise be freed only with their last part.
-  madvise(pages, page, MADV_COLD);
-  madvise(pages + size - page, page, MADV_COLD);
+  madvise(pages, page, kAdviseCold);
+  madvise(pages + size - page, page, kAdviseCold);
   // One step, so a thread that reads meanwhile sees the same bytes throughout.
   if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, pages) != MAP_FAILED) return {pages, size};
   munmap(copy, size);
