@@ -16,8 +16,10 @@ ARCHIVES = Path(__file__).parents[1] / "archives"
 SYSTEM = "/usr/aarch64-linux-gnu"
 # The first has no instruction for dot products, and the second has.
 OLD, NEW = "cortex-a53", "neoverse-n1"
-# These save, which the runtime cannot, or give a deadline that emulation would miss.
-LEFT_OUT = ["Archive.*", "*Saving*", "*.Saves*", "*NumPysFiles", "Cancellation.*"]
+# These save, which the runtime cannot.
+LEFT_OUT = ["*Saving*", "*.Saves*", "*NumPysFiles", "Api.FreezingCopiesAndHides", "Api.CompilesSource"]
+# These give a deadline that emulation would miss, or take it many minutes.
+LEFT_OUT += ["Cancellation.*", "Concurrency.*"]
 
 
 def emulated(processor, program):

@@ -1,7 +1,7 @@
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 if(RUSHLIGHT_RUNTIME_ONLY)
   # The tests that need no compiler, GPU or saving, on the runtime's own objects. This is how they run on Arm.
-  list(FILTER test_sources EXCLUDE REGEX "/(gpu|pickle|lifetime)_test")
+  list(FILTER test_sources EXCLUDE REGEX "/(archive|gpu|pickle|lifetime)_test")
   add_executable(rushlight_tests ${test_sources} ${runtime_objects})
   target_link_libraries(rushlight_tests PRIVATE ${core_archives} ${CMAKE_DL_LIBS})
   target_link_options(rushlight_tests PRIVATE LINKER:--gc-sections)
