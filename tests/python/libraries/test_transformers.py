@@ -111,10 +111,11 @@ def test_generate(make):
     assert torch.equal(make(model).generate(prompt, max_new_tokens=5, do_sample=False), want)
 
 
-def test_the_layers_are_replayed_for_each_token():
+def test_the_whole_model_is_replayed_for_each_token():
     model = model_named("LlamaForCausalLM", num_hidden_layers=6)
     scripted, options = jit.script(model), {"max_new_tokens": 40, "min_new_tokens": 40, "do_sample": False}
     for prompt in (tokens(3), tokens(5), tokens(3)):
         before = jit._native.replayed_inner_calls()
         assert torch.equal(scripted.generate(prompt, **options), model.generate(prompt, **options))
-    assert jit._native.replayed_inner_calls() - before > 6 * 20
+    # Were the model interpreted, each of its layers would be replayed and counted.
+    assert 30 < jit._native.replayed_inner_calls() - before <= 40
