@@ -191,7 +191,11 @@ void share_out(size_t count, const std::function<void(size_t)>& work) {
       }
     }
   };
-  const int threads = static_cast<int>(std::clamp<size_t>(count, 1, available_threads()));
+  int threads = static_cast<int>(std::clamp<size_t>(count, 1, available_threads()));
+  // The work may be compiling, and LLVM hangs on its next use if memory runs out while it fills a static table. So each
+  // thread needs room for that at the same time, and for the arena that malloc reserves for it.
+  constexpr int64_t kBytesForArena = 128 << 20;
+  while (threads > 1 && !has_headroom(threads * (kBytesToCompile + kBytesForArena))) threads /= 2;
   const Work step{drain, &address, threads, threads};
   run_in_parallel({&step, 1});
   for (const std::exception_ptr& error : queue.errors) {
