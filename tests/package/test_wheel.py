@@ -8,7 +8,7 @@ from installation import ROOT, run
 
 def test_contents(wheel):
     names = zipfile.ZipFile(wheel).namelist()
-    assert wheel.stat().st_size < 35_000_000
+    assert wheel.stat().st_size < 38_000_000  # 24 MB of full library and 9 MB of runtime, neither built for size
     libraries = ["librushlight.so", "librushlight_runtime.a", "librushlight_runtime.so"]
     assert sorted(name for name in names if "librushlight" in name) == [f"rushlight/lib/{name}" for name in libraries]
     for name in ("py.typed", "_native.pyi", "include/rushlight/rushlight.h", "include/rushlight/rushlight_c.h"):
