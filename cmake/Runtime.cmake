@@ -1,20 +1,32 @@
 # librushlight_runtime, which loads and calls models but makes no machine code.
 if(RUSHLIGHT_SMALL_RUNTIME)
-  # Loops over elements stay fast. The rest is compiled for size, and as a whole, which makes it a third smaller.
+  # Loops over elements stay fast. The rest is compiled as a whole, and for size, which makes it a third smaller.
   set(compact_sources ${core_sources} ${small_sources})
   take_sources(loop_sources compact_sources "library/(blas|elimination|fourier|matrix|sorting)|nest/nest_interpreter|backends/cpu/lowering/winograd_weights")
+  # Except what every warm call runs, and what takes most of the time of loading.
+  take_sources(hot_sources compact_sources
+               "(vm/(replay|replayer|entry)|api/(module|running)|backends/cpu/(cpu_executable|threads)|plan/sources|base/(buffer|recycling|ref|os/environment)|script/(lexer|expression_parser))[.]")
   add_objects(runtime_loops ${loop_sources})
+  add_objects(runtime_hot ${hot_sources})
   add_objects(runtime_compact ${compact_sources})
   set(shrinking -Os -fno-asynchronous-unwind-tables)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    # Partitions would make it larger, and GCC 12 crashes on those of a relocatable link.
-    list(APPEND shrinking -flto -flto-partition=none -fno-gnu-unique)
+    # Partitions would make it larger, and GCC 12 crashes on those of a relocatable link. Without the last flag, the
+    # address of each temporary is computed early and spilled.
+    list(APPEND shrinking -flto -flto-partition=none -fno-gnu-unique -fno-gcse)
     set(ends_in_code -flinker-output=nolto-rel)
+    set(lean -fno-reorder-blocks-and-partition -fno-align-jumps -fno-align-labels -fno-partial-inlining -fno-plt)
+    # `rep movs` is short, but slow to start.
+    list(APPEND shrinking $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:-mstringop-strategy=libcall>)
   endif()
-  # Without that macro, std::function keeps no type information for each lambda.
-  target_compile_options(runtime_compact PRIVATE ${shrinking} -U__cpp_rtti -Wno-builtin-macro-redefined)
-  target_compile_definitions(runtime_compact PRIVATE RUSHLIGHT_SMALL)
-  set(runtime_parts runtime_loops runtime_compact)
+  foreach(part runtime_hot runtime_compact)
+    # Without that macro, std::function keeps no type information for each lambda.
+    target_compile_options(${part} PRIVATE ${shrinking} -U__cpp_rtti -Wno-builtin-macro-redefined)
+    target_compile_definitions(${part} PRIVATE RUSHLIGHT_SMALL)
+  endforeach()
+  target_compile_options(runtime_hot PRIVATE -O2 ${lean})
+  # Of the copies of an inline function, the first is kept.
+  set(runtime_parts runtime_loops runtime_hot runtime_compact)
 else()
   add_objects(runtime_wiring ${small_sources})
   set(runtime_parts core_fast runtime_wiring)
@@ -26,6 +38,15 @@ add_library(runtime SHARED ${runtime_objects})
 target_link_libraries(runtime PRIVATE ${core_archives} ${CMAKE_DL_LIBS} Threads::Threads)
 target_link_options(runtime PRIVATE ${shrinking} -Wno-stringop-overflow LINKER:--version-script=${symbols_file}
                     LINKER:--gc-sections LINKER:-O1 LINKER:-Bsymbolic-functions)
+if(RUSHLIGHT_SMALL_RUNTIME)
+  # The usual linker cannot merge functions that have the same code.
+  include(CheckLinkerFlag)
+  set(merging -fuse-ld=gold LINKER:--icf=safe)
+  check_linker_flag(CXX "${merging}" LINKER_MERGES_FUNCTIONS)
+  if(LINKER_MERGES_FUNCTIONS)
+    target_link_options(runtime PRIVATE ${merging} -ffunction-sections)
+  endif()
+endif()
 if(NOT RUSHLIGHT_SANITIZE)
   target_link_options(runtime PRIVATE LINKER:--no-undefined)
 endif()

@@ -7,6 +7,9 @@ import argparse
 from collections.abc import Callable
 
 import torch
+
+# Imported later, by PyTorch's optimizer, this would keep the process group alive, whose threads may abort the exit.
+import torch.distributed.nn
 import torch.nn.functional as F
 from torch import Tensor, distributed, nn, optim
 from torch.nn.parallel import DistributedDataParallel

@@ -126,8 +126,10 @@ rl::Value detail::with_call(const Module& root, const std::string& name, const s
   const Place place = place_of(root, name);
   const rl::Ref<rl::Callable> method = method_at(place, name);
   const rl::Value self = place.owner;
-  std::vector<rl::Value> values = unwrap_all(arguments);
-  values.insert(values.begin(), self);
+  std::vector<rl::Value> values;
+  values.reserve(1 + arguments.size() + keywords.size());
+  values.push_back(self);
+  for (const Value& argument : arguments) values.push_back(Access::unwrap(argument));
   std::vector<rl::Symbol> names;
   for (const auto& [keyword, value] : keywords) {
     names.emplace_back(keyword);

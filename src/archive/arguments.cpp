@@ -104,7 +104,7 @@ Type inferred_type(const Value& value) {
 }
 
 std::optional<Value> convert(const Value& value, const Type& type, Misfit& misfit) {
-  if (is_complex_number(value) && (type.kind == Kind::Scalar || type.name == "complex")) return value;
+  if ((type.kind == Kind::Scalar || type.name == "complex") && is_complex_number(value)) return value;
   switch (type.kind) {
     case Kind::Bool:
     case Kind::Int:

@@ -160,12 +160,13 @@ Meaning CodeLoader::resolve_member(const std::string& name) {
 
 Value CodeLoader::value_of(const Ref<const Source>& source, const Expr& expr) {
   if (expr.kind == Expr::Kind::Literal) return expr.value;
-  if (expr.kind != Expr::Kind::List) return evaluate(lower_expression(source, expr, *globals_, dialect_));
-  // Every class has several lists of names, which need no interpreter.
+  const bool is_list = expr.kind == Expr::Kind::List;
+  if (!is_list && expr.kind != Expr::Kind::Tuple) return evaluate(lower_expression(source, expr, *globals_, dialect_));
+  // Classes are full of lists of names and tuples of sizes, which need no interpreter.
   std::vector<Value> items;
   items.reserve(expr.parts.size());
   for (const Expr& part : expr.parts) items.push_back(value_of(source, part));
-  return Value::list(std::move(items));
+  return is_list ? Value::list(std::move(items)) : Value::tuple(std::move(items));
 }
 
 std::pair<const Stmt*, Ref<const Source>> CodeLoader::definition_of(const std::string& name) {

@@ -28,10 +28,11 @@ Source::Source(std::string name, std::string_view text, int first_line, bool lib
     : name(std::move(name)), first_line(first_line), library(library) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   this->text.reserve(text.size());
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '\r' && i + 1 < text.size() && text[i + 1] == '\n') continue;
-    this->text += text[i] == '\r' ? '\n' : text[i];
+  for (size_t end = 0; (end = text.find('\r')) != std::string_view::npos; text.remove_prefix(end + 1)) {
+    this->text += text.substr(0, end);
+    if (!text.substr(end + 1).starts_with('\n')) this->text += '\n';
   }
+  this->text += text;
 }
 
 int Site::line() const {

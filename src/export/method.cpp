@@ -91,7 +91,7 @@ Method try_to_translate(Model& model, Part& self, Symbol name) {
   CallFrame frame;
   frame.site = function->site.get();
   typed::Method code{name};
-  const size_t call_path = mix_hash(std::hash<const void*>()(&self), std::hash<Symbol>()(name));
+  const size_t call_path = mix_hash(mix_hash(0, std::hash<const void*>()(&self)), std::hash<Symbol>()(name));
   Translator translator(model, self, {frame.site, call_path}, code.body);
   translation::Exactness& exactness = translator.context.exactness;
 

@@ -29,21 +29,28 @@ class Inference {
   }
 
  private:
-  void flow(const Type& type, Var into) {
-    Type joined = seen_[into] ? Type::join(function_.types[into], type) : type;
-    if (size_of(joined) > kLargestType) joined = Type();
-    changed_ |= seen_[into] && joined != function_.types[into];
-    seen_[into] = true;
-    function_.types[into] = std::move(joined);
+  // Whether that widens it.
+  bool flow(Type type, Var into) {
+    Type& known = function_.types[into];
+    const bool is_seen = std::exchange(seen_[into], true);
+    if (is_seen && type == known) return false;
+    if (is_seen) type = Type::join(known, type);
+    if (size_of(type) > kLargestType) type = Type();
+    const bool widens = is_seen && type != known;
+    known = std::move(type);
+    return widens;
   }
 
   // Pairs the last `count` entries of both lists, since a loop's may start with its condition, iterable or item.
-  void flow(const Vars& from, const Vars& into, size_t count) {
-    for (size_t i = 1; i <= count; ++i) flow(Type(function_.types[from[from.size() - i]]), into[into.size() - i]);
+  bool flow(const Vars& from, const Vars& into, size_t count) {
+    bool widens = false;
+    for (size_t i = 1; i <= count; ++i) widens |= flow(function_.types[from[from.size() - i]], into[into.size() - i]);
+    return widens;
   }
 
+  // Only a loop's parameters get types after they have been used, so only they call for another pass.
   void carry(const Vars& values, const Instruction& loop) {
-    flow(values, loop.blocks[0].parameters, loop.outputs.size());
+    changed_ |= flow(values, loop.blocks[0].parameters, loop.outputs.size());
     flow(values, loop.outputs, loop.outputs.size());
   }
 
@@ -77,7 +84,7 @@ class Inference {
   }
 
   Function& function_;
-  std::vector<bool> seen_;
+  std::vector<uint8_t> seen_;
   const Type unknown_;
   bool changed_ = false;
 };

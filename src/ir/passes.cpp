@@ -49,15 +49,16 @@ Effects effects_of(const Function& function, const Instruction& instruction) {
   if (instruction.op == Op::Closure) return {{}, false, true};
   if (!instruction.target || !instruction.keywords.empty()) return {};
   std::vector<Type> types;
+  types.reserve(instruction.inputs.size());
   for (const Var input : instruction.inputs) types.push_back(function.types[input]);
   // A method call or an attribute is known to resolve to `target` only if the receiver is a tensor or a string.
   if (instruction.op != Op::Operator && types[0].kind != Type::Kind::Tensor && types[0].kind != Type::Kind::Str) {
     return {};
   }
-  const Operator::Summary summary = instruction.target->summarize(types);
-  const Type result =
-      instruction.target->name() == "prim::TupleConstruct" ? Type(Type::Kind::Tuple, types) : summary.result;
-  return {result, summary.pure && std::ranges::all_of(types, &Type::is_immutable), summary.total};
+  Operator::Summary summary = instruction.target->summarize(types);
+  const bool is_pure = summary.pure && std::ranges::all_of(types, &Type::is_immutable);
+  if (instruction.target->name() == "prim::TupleConstruct") summary.result = Type(Type::Kind::Tuple, std::move(types));
+  return {std::move(summary.result), is_pure, summary.total};
 }
 
 void Substitution::replace(Var from, Var to) {

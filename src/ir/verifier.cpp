@@ -91,8 +91,8 @@ class Verifier {
 
   const Function& function_;
   std::string_view after_;
-  std::vector<bool> defined_;
-  std::vector<bool> visible_;
+  std::vector<uint8_t> defined_;
+  std::vector<uint8_t> visible_;
 };
 
 }  // namespace

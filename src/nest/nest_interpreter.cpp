@@ -1,7 +1,9 @@
-// Each statement's value has its own bytes in a frame, laid out as in memory. The meaning of each is that of
+// Each statement becomes a step, whose action is chosen once, by its operation and its types. The common ones have
+// typed loops over their lanes, and the rest go lane by lane through Scalar. The meanings are those of
 // codegen/translate.cpp.
 #include "nest/nest_interpreter.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "base/buffer.h"
@@ -13,221 +15,355 @@ namespace rl {
 namespace {
 
 using Op = Nest::Op;
+using Step = NestInterpreter::Step;
+using Slot = Step::Slot;
+using Frame = std::byte*;
 
-int64_t bytes_of(const Nest::Statement& statement) { return statement.lanes * size_of(statement.dtype); }
+// Values start at multiples of this, so that they can be copied in whole chunks.
+constexpr int kChunk = 16;
 
-// The common cases, without a Scalar for each lane. Whole numbers are unsigned, so that they wrap.
-template <class Number>
-bool apply_quickly(Prim prim, int lanes, void* result, const void* a, const void* b, const void* c) {
-  using Alias [[gnu::may_alias]] = Number;
-  const auto each = [&](auto operation) {
-    for (int i = 0; i < lanes; ++i) {
-      static_cast<Alias*>(result)[i] = operation(static_cast<const Alias*>(a)[i], static_cast<const Alias*>(b)[i], i);
-    }
-    return true;
-  };
-  switch (prim) {
-    case Prim::Add: return each([](Number x, Number y, int /*i*/) { return x + y; });
-    case Prim::Sub: return each([](Number x, Number y, int /*i*/) { return x - y; });
-    case Prim::Mul: return each([](Number x, Number y, int /*i*/) { return x * y; });
-    case Prim::Fma: return each([c](Number x, Number y, int i) { return x * y + static_cast<const Alias*>(c)[i]; });
-    default: return false;
+template <class T>
+struct Lanes {
+  using Lane [[gnu::may_alias]] = T;
+
+  Lanes(Frame frame, Slot slot) : first(reinterpret_cast<Lane*>(frame + slot.place)) {}
+  Lane& operator[](int lane) const { return first[lane]; }
+
+  Lane* first;
+};
+
+Scalar lane_of(Frame frame, Slot slot, int lane) {
+  return Scalar::load(frame + slot.place + lane * size_of(slot.dtype), slot.dtype);
+}
+
+void put(Frame frame, Slot slot, int lane, Scalar number) {
+  number.store(frame + slot.place + lane * size_of(slot.dtype), slot.dtype);
+}
+
+int64_t integer(Frame frame, Slot slot, int lane = 0) {
+  if (slot.dtype == DType::Int64) return Lanes<int64_t>(frame, slot)[lane];
+  if (slot.dtype == DType::Int32) return Lanes<int32_t>(frame, slot)[lane];
+  return slot.dtype == DType::Bool ? Lanes<uint8_t>(frame, slot)[lane] : lane_of(frame, slot, lane).to_int();
+}
+
+// With a known size, a copy is one instruction.
+void copy_element(void* to, const void* from, int64_t size) {
+  size == 4 ? std::memcpy(to, from, 4) : size == 8 ? std::memcpy(to, from, 8) : std::memcpy(to, from, size);
+}
+
+template <class In, class Out, auto compute>
+const Step* each_lane(const Step& step, Frame frame) {
+  const Lanes<In> a(frame, step.operands[0]);
+  const Lanes<In> b(frame, step.operands[1]);
+  const Lanes<In> c(frame, step.operands[2]);
+  const Lanes<Out> result(frame, step.result);
+  const int lanes = step.result.lanes;
+#pragma omp simd
+  for (int i = 0; i < lanes; ++i) result[i] = static_cast<Out>(compute(a[i], b[i], c[i]));
+  return &step + 1;
+}
+
+#define RL_LANES(Out, expression) \
+  each_lane<T, Out, [](T a, [[maybe_unused]] T b, [[maybe_unused]] T c) { return (expression); }>
+
+template <class T>
+Step::Action typed_cast(DType target) {
+  if (target == DType::Float32) return RL_LANES(float, a);
+  if (target == DType::Float64) return RL_LANES(double, a);
+  if constexpr (std::is_integral_v<T>) {
+    if (target == DType::Int32) return RL_LANES(int32_t, a);
+    if (target == DType::Int64) return RL_LANES(int64_t, a);
   }
+  return nullptr;
+}
+
+// Null for what is rare. `Wrapping` is T, or its unsigned form.
+template <class T, class Wrapping = T>
+Step::Action typed_action(Prim prim, DType target) {
+  switch (prim) {
+    case Prim::Add: return RL_LANES(T, Wrapping(a) + Wrapping(b));
+    case Prim::Sub: return RL_LANES(T, Wrapping(a) - Wrapping(b));
+    case Prim::Mul: return RL_LANES(T, Wrapping(a) * Wrapping(b));
+    case Prim::Fma: return RL_LANES(T, Wrapping(a) * Wrapping(b) + Wrapping(c));
+    case Prim::Max: return RL_LANES(T, (a >= b) | (a != a) ? a : b);  // NOLINT(misc-redundant-expression): for a NaN
+    case Prim::Min: return RL_LANES(T, (a <= b) | (a != a) ? a : b);  // NOLINT(misc-redundant-expression)
+    case Prim::Lt: return RL_LANES(uint8_t, a < b);
+    case Prim::Le: return RL_LANES(uint8_t, a <= b);
+    case Prim::Eq: return RL_LANES(uint8_t, a == b);
+    case Prim::Ne: return RL_LANES(uint8_t, a != b);
+    case Prim::Cast: return typed_cast<T>(target);
+    default: break;
+  }
+  if constexpr (std::is_integral_v<T>) {
+    constexpr Wrapping kBits = 8 * sizeof(T);
+    if (prim == Prim::And) return RL_LANES(T, a & b);
+    if (prim == Prim::Or) return RL_LANES(T, a | b);
+    if (prim == Prim::Shl) return RL_LANES(T, Wrapping(b) < kBits ? Wrapping(a) << b : 0);
+    if (prim == Prim::Shr) return RL_LANES(T, a >> std::min(Wrapping(b), kBits - 1));
+  } else {
+    if (prim == Prim::Div) return RL_LANES(T, a / b);
+    if (prim == Prim::Neg) return RL_LANES(T, -a);
+    if (prim == Prim::Abs) return RL_LANES(T, std::abs(a));
+  }
+  return nullptr;
+}
+
+template <class T = uint8_t>
+Step::Action logical_action(Prim prim) {
+  return prim == Prim::And ? RL_LANES(T, a & b) : prim == Prim::Or ? RL_LANES(T, a | b) : nullptr;
+}
+
+#undef RL_LANES
+
+const Step* apply_slowly(const Step& step, Frame frame) {
+  const auto& [a, b, c, unused] = step.operands;
+  const Prim prim = step.statement.prim;
+  for (int lane = 0; lane < step.result.lanes; ++lane) {
+    const Scalar first = lane_of(frame, a, lane);
+    const Scalar second = b.lanes > 0 ? lane_of(frame, b, lane) : Scalar();
+    put(frame, step.result, lane, prim == Prim::Cast ? first : arithmetic(prim, a.dtype, first, second));
+  }
+  return &step + 1;
+}
+
+// From the first operand. A read that is wider than the write before it would stall.
+template <int width>
+const Step* copy(const Step& step, Frame frame) {
+  const std::byte* const from = frame + step.operands[0].place;
+  std::byte* const to = frame + step.result.place;
+  for (int done = 0, bytes = step.bytes; done < bytes; done += width) std::memcpy(to + done, from + done, width);
+  return &step + 1;
+}
+
+// For operations that only move lanes of the size of T.
+template <class T>
+struct Moves {
+  static const Step* splat(const Step& step, Frame frame) {
+    const T element = Lanes<T>(frame, step.operands[0])[0];
+    const Lanes<T> result(frame, step.result);
+    const int lanes = step.result.lanes;
+#pragma omp simd
+    for (int i = 0; i < lanes; ++i) result[i] = element;
+    return &step + 1;
+  }
+
+  static const Step* select(const Step& step, Frame frame) {
+    const Lanes<uint8_t> condition(frame, step.operands[0]);
+    const Lanes<T> a(frame, step.operands[1]);
+    const Lanes<T> b(frame, step.operands[2]);
+    const Lanes<T> result(frame, step.result);
+    const int lanes = step.result.lanes;
+#pragma omp simd
+    for (int i = 0; i < lanes; ++i) result[i] = b[i] ^ ((a[i] ^ b[i]) & static_cast<T>(-T{condition[i] != 0}));
+    return &step + 1;
+  }
+
+  static Step::Action action(bool selects) { return selects ? select : splat; }
+};
+
+Step::Action move_action(DType dtype, bool selects) {
+  switch (size_of(dtype)) {
+    case 1: return Moves<uint8_t>::action(selects);
+    case 2: return Moves<uint16_t>::action(selects);
+    case 4: return Moves<uint32_t>::action(selects);
+    default: return Moves<uint64_t>::action(selects);
+  }
+}
+
+const Step* set_lane(const Step& step, Frame frame) {
+  const int64_t size = size_of(step.result.dtype);
+  copy<kChunk>(step, frame);
+  copy_element(frame + step.result.place + step.statement.value * size, frame + step.operands[1].place, size);
+  return &step + 1;
+}
+
+const Step* shuffle(const Step& step, Frame frame) {
+  const int64_t size = size_of(step.result.dtype);
+  const int count = step.operands[0].lanes;
+  for (int lane = 0; lane < step.result.lanes; ++lane) {
+    const int64_t pick = step.statement.picked_lane(lane);
+    const int64_t from =
+        pick < count ? step.operands[0].place + pick * size : step.operands[1].place + (pick - count) * size;
+    copy_element(frame + step.result.place + lane * size, frame + from, size);
+  }
+  return &step + 1;
+}
+
+const Step* add_dots(const Step& step, Frame frame) {
+  const Slot sums = step.operands[0];
+  Slot word = step.operands[1];
+  Slot elements = step.operands[2];
+  word.dtype = static_cast<DType>(step.statement.value);
+  elements.dtype = is_floating(word.dtype) || size_of(elements.dtype) > 1 ? word.dtype : DType::Int8;
+  const auto span = static_cast<int>(4 / size_of(word.dtype));
+  for (int lane = 0; lane < step.result.lanes; ++lane) {
+    Scalar sum = lane_of(frame, sums, lane);
+    for (int i = lane * span; i < (lane + 1) * span; ++i) {
+      const Scalar product = arithmetic(Prim::Mul, word.dtype, lane_of(frame, word, i), lane_of(frame, elements, i));
+      sum = arithmetic(Prim::Add, word.dtype, sum, product);
+    }
+    put(frame, step.result, lane, sum);
+  }
+  return &step + 1;
+}
+
+template <bool loads>
+const Step* access(const Step& step, Frame frame) {
+  const auto& [address, offsets, mask, stored] = step.operands;
+  const int64_t size = size_of(step.result.dtype);
+  std::byte* const data = frame + (loads ? step.result : stored).place;
+  const auto move = [&, base = integer(frame, address)](int64_t offset, std::byte* own, int64_t bytes) {
+    auto* const memory = reinterpret_cast<std::byte*>(base + offset * size);
+    loads ? copy_element(own, memory, bytes) : copy_element(memory, own, bytes);
+  };
+  const Lanes<uint8_t> is_on(frame, mask);
+  if (offsets.lanes == 1 && (mask.lanes == 0 || !std::memchr(is_on.first, 0, mask.lanes))) {
+    move(integer(frame, offsets), data, step.bytes);
+    return &step + 1;
+  }
+  if (loads) std::memset(data, 0, step.bytes);
+  for (int lane = 0; lane < step.result.lanes; ++lane) {
+    if (mask.lanes > 0 && is_on[lane] == 0) continue;
+    move(offsets.lanes > 1 ? integer(frame, offsets, lane) : integer(frame, offsets) + lane, data + lane * size, size);
+  }
+  return &step + 1;
+}
+
+const Step* call(const Step& step, Frame frame) {
+  const auto word = [&](int index) { return integer(frame, step.operands[index]); };
+  reinterpret_cast<void (*)(int64_t, int64_t, int64_t)>(word(0))(word(1), word(2), word(3));
+  return &step + 1;
+}
+
+// The End of a loop has the result and the operands of its For.
+template <bool is_end>
+const Step* count(const Step& step, Frame frame) {
+  const auto& [first, last, stride, unused] = step.operands;
+  const int64_t index = is_end ? integer(frame, step.result) + integer(frame, stride) : integer(frame, first);
+  Lanes<int64_t>(frame, step.result)[0] = index;
+  return &step + ((index < integer(frame, last)) == is_end ? step.distance : 1);
+}
+
+const Step* branch(const Step& step, Frame frame) {
+  return &step + (integer(frame, step.operands[0]) != 0 ? 1 : step.distance);
+}
+
+const Step* jump(const Step& step, Frame frame) {
+  return &step + (step.operands[1].lanes == 0 || integer(frame, step.operands[1]) != 0 ? step.distance : 1);
+}
+
+Step::Action copy_action(const Step& step) {
+  return step.bytes > 8 ? copy<kChunk> : step.bytes > 4 ? copy<8> : copy<4>;
+}
+
+Step::Action apply_action(const Step& step) {
+  const Prim prim = step.statement.prim;
+  const DType target = step.result.dtype;
+  if (prim == Prim::Bitcast) return copy_action(step);
+  if (prim == Prim::Select) return move_action(target, /*selects=*/true);
+  Step::Action typed = nullptr;
+  switch (step.operands[0].dtype) {
+    case DType::Float32: typed = typed_action<float>(prim, target); break;
+    case DType::Float64: typed = typed_action<double>(prim, target); break;
+    case DType::Int32: typed = typed_action<int32_t, uint32_t>(prim, target); break;
+    case DType::Int64: typed = typed_action<int64_t, uint64_t>(prim, target); break;
+    case DType::Bool: typed = logical_action(prim); break;
+    default: break;
+  }
+  return typed ? typed : apply_slowly;
+}
+
+// Null for a statement that does nothing where it stands. It may change the step to suit the action.
+Step::Action action_for(Step& step) {
+  switch (step.statement.op) {
+    case Op::Apply: return apply_action(step);
+    case Op::Splat: return move_action(step.result.dtype, /*selects=*/false);
+    case Op::Part:
+    case Op::Lane:
+      step.operands[0].place += static_cast<int32_t>(step.statement.value * size_of(step.result.dtype));
+      return copy_action(step);
+    case Op::Set:
+      step.result = std::exchange(step.operands[0], step.operands[1]);
+      step.bytes = static_cast<int32_t>(step.result.lanes * size_of(step.result.dtype));
+      return copy_action(step);
+    case Op::Get: return copy_action(step);
+    case Op::Zip:
+    case Op::Alternate:
+    case Op::Reverse:
+    case Op::Spread: return shuffle;
+    case Op::SetLane: return set_lane;
+    case Op::Dot: return add_dots;
+    case Op::Load: return access<true>;
+    case Op::Store: return access<false>;
+    case Op::Call: return call;
+    case Op::For: return count<false>;
+    case Op::If: return branch;
+    case Op::Jump: return jump;
+    default: ensure(step.statement.op <= Op::Land, "the nest is not a kernel of the CPU's");
+  }
+  return nullptr;
 }
 
 }  // namespace
 
-class NestInterpreter::Run {
- public:
-  Run(const NestInterpreter& program, std::byte* frame) : program_(program), frame_(frame) {}
-
-  // Gives the number of the statement after which to go on.
-  int execute(int index) {
-    statement_ = &statements_[index];
-    result_ = value(index);
-    const auto& [op, dtype, lanes, operands, detail, prim] = *statement_;
-    switch (op) {
-      case Op::Constant: spread(&detail); break;
-      case Op::Splat: spread(operand(0)); break;
-      case Op::Apply: apply(); break;
-      case Op::LaneIndex:
-        for (int lane = 0; lane < lanes; ++lane) put(lane, lane);
-        break;
-      case Op::Part:
-      case Op::Lane: std::memcpy(result_, operand(0) + detail * size_of(dtype), bytes_of(*statement_)); break;
-      case Op::Zip:
-      case Op::Alternate:
-      case Op::Reverse:
-      case Op::Spread: shuffle(); break;
-      case Op::SetLane:
-        std::memcpy(result_, operand(0), bytes_of(*statement_));
-        std::memcpy(result_ + detail * size_of(dtype), operand(1), size_of(dtype));
-        break;
-      case Op::Dot: add_dots(); break;
-      case Op::Load:
-      case Op::Store: access(); break;
-      case Op::Scratch: put(0, reinterpret_cast<int64_t>(result_ + Buffer::kAlignment)); break;
-      case Op::Get: std::memcpy(result_, operand(0), bytes_of(*statement_)); break;
-      case Op::Set: std::memcpy(operand(0), operand(1), bytes_of(statements_[operands[0]])); break;
-      case Op::Call:
-        reinterpret_cast<void (*)(int64_t, int64_t, int64_t)>(integer(0))(integer(1), integer(2), integer(3));
-        break;
-      case Op::For: put(0, integer(0)); return integer(0) < integer(1) ? index : program_.partners_[index];
-      case Op::If: return integer(0) != 0 ? index : program_.partners_[index];
-      case Op::End: return goes_round(program_.partners_[index]) ? program_.partners_[index] : index;
-      case Op::Jump: return operands[1] < 0 || integer(1) != 0 ? program_.partners_[operands[0]] : index;
-      case Op::Prefetch:
-      case Op::Variable:
-      case Op::Label:
-      case Op::Land: break;
-      default: ensure(false, "the nest is not a kernel of the CPU's");
-    }
-    return index;
-  }
-
-  std::byte* value(int index) const { return frame_ + program_.places_[index]; }
-
- private:
-  std::byte* operand(int place) const { return value(std::max(statement_->operands[place], 0)); }
-  const Nest::Statement& source(int place) const { return statements_[statement_->operands[place]]; }
-  Scalar lane_of(int place, int lane) const {
-    const DType dtype = source(place).dtype;
-    return Scalar::load(operand(place) + lane * size_of(dtype), dtype);
-  }
-  int64_t integer(int place) const {
-    return source(place).dtype == DType::Int64 ? *reinterpret_cast<const int64_t*>(operand(place))
-                                               : lane_of(place, 0).to_int();
-  }
-  void put(int lane, Scalar number) const {
-    number.store(result_ + lane * size_of(statement_->dtype), statement_->dtype);
-  }
-
-  void spread(const void* element) const {
-    const int64_t size = size_of(statement_->dtype);
-    for (int lane = 0; lane < statement_->lanes; ++lane) {
-      // With a known size, the copy is one instruction.
-      size == 4 ? std::memcpy(result_ + int64_t{lane} * 4, element, 4)
-                : std::memcpy(result_ + lane * size, element, size);
-    }
-  }
-
-  bool goes_round(int opening) {
-    statement_ = &statements_[opening];
-    result_ = value(opening);
-    if (statement_->op != Op::For) return false;
-    const int64_t next = Scalar::load(result_, statement_->dtype).to_int() + integer(2);
-    put(0, next);
-    return next < integer(1);
-  }
-
-  void apply() const {
-    const Prim prim = statement_->prim;
-    const int lanes = statement_->lanes;
-    const DType dtype = source(0).dtype;
-    const auto quickly = dtype == DType::Float32   ? apply_quickly<float>
-                         : dtype == DType::Float64 ? apply_quickly<double>
-                         : dtype == DType::Int64   ? apply_quickly<uint64_t>
-                         : dtype == DType::Int32   ? apply_quickly<uint32_t>
-                                                   : nullptr;
-    if (quickly && quickly(prim, lanes, result_, operand(0), operand(1), operand(2))) return;
-    if (prim == Prim::Bitcast) return void(std::memcpy(result_, operand(0), bytes_of(*statement_)));
-    const int64_t size = size_of(statement_->dtype);
-    for (int lane = 0; lane < lanes; ++lane) {
-      if (prim == Prim::Select) {
-        std::memcpy(result_ + lane * size, operand(operand(0)[lane] == std::byte{0} ? 2 : 1) + lane * size, size);
-      } else if (prim == Prim::Cast) {
-        put(lane, lane_of(0, lane));
-      } else {
-        put(lane, arithmetic(prim, dtype, lane_of(0, lane), statement_->operands[1] < 0 ? Scalar() : lane_of(1, lane)));
-      }
-    }
-  }
-
-  void shuffle() const {
-    const int64_t size = size_of(statement_->dtype);
-    const int count = source(0).lanes;
-    for (int lane = 0; lane < statement_->lanes; ++lane) {
-      const int64_t pick = statement_->picked_lane(lane);
-      std::memcpy(result_ + lane * size, operand(pick < count ? 0 : 1) + pick % count * size, size);
-    }
-  }
-
-  void add_dots() const {
-    const auto left = static_cast<DType>(statement_->value);
-    const DType right = is_floating(left) || size_of(source(2).dtype) > 1 ? left : DType::Int8;
-    const int64_t span = 4 / size_of(left);
-    for (int lane = 0; lane < statement_->lanes; ++lane) {
-      Scalar sum = lane_of(0, lane);
-      for (int64_t i = lane * span; i < (lane + 1) * span; ++i) {
-        const Scalar product = arithmetic(Prim::Mul, left, Scalar::load(operand(1) + i * size_of(left), left),
-                                          Scalar::load(operand(2) + i * size_of(right), right));
-        sum = arithmetic(Prim::Add, left, sum, product);
-      }
-      put(lane, sum);
-    }
-  }
-
-  void access() const {
-    const bool loads = statement_->op == Op::Load;
-    const int64_t size = size_of(statement_->dtype);
-    const bool is_masked = statement_->operands[2] >= 0;
-    const bool is_scattered = source(1).lanes > 1;
-    std::byte* const data = loads ? result_ : operand(3);
-    const auto copy = [&](int64_t offset, int lane, int count) {
-      auto* const memory = reinterpret_cast<std::byte*>(integer(0) + offset * size);
-      loads ? std::memcpy(data + lane * size, memory, count * size)
-            : std::memcpy(memory, data + lane * size, count * size);
-    };
-    if (!is_masked && !is_scattered) copy(integer(1), 0, statement_->lanes);
-    for (int lane = 0; (is_masked || is_scattered) && lane < statement_->lanes; ++lane) {
-      if (!is_masked || operand(2)[lane] != std::byte{0}) {
-        copy(is_scattered ? lane_of(1, lane).to_int() : integer(1) + lane, lane, 1);
-      } else if (loads) {
-        std::memset(data + lane * size, 0, size);
-      }
-    }
-  }
-
-  const NestInterpreter& program_;
-  const Nest::Statement* statements_ = program_.nest_.statements.data();
-  std::byte* frame_;
-  const Nest::Statement* statement_ = nullptr;
-  std::byte* result_ = nullptr;
-};
-
-NestInterpreter::NestInterpreter(Nest nest) : nest_(std::move(nest)), partners_(nest_.statements.size()) {
+NestInterpreter::NestInterpreter(const Nest& nest) {
+  std::vector<Slot> slots;
   std::vector<int> open;
-  for (const Nest::Statement& statement : nest_.statements) {
-    const auto index = static_cast<int>(places_.size());
-    const bool is_scratch = statement.op == Op::Scratch;
-    places_.push_back(round_up(frame_bytes_, is_scratch ? Buffer::kAlignment : int64_t{sizeof(int64_t)}));
-    frame_bytes_ = places_.back() + (is_scratch ? Buffer::kAlignment + statement.value : bytes_of(statement));
-    if (statement.op == Op::For || statement.op == Op::If) open.push_back(index);
-    if (statement.op == Op::Land) partners_[statement.operands[0]] = index;
-    if (statement.op != Op::End) continue;
-    partners_[index] = open.back();
-    partners_[open.back()] = index;
+  std::vector<int> landings(nest.statements.size());  // of each Label
+  for (const Nest::Statement& statement : nest.statements) {
+    const Op op = statement.op;
+    const auto here = static_cast<int>(steps_.size());
+    const int64_t place = round_up(frame_bytes_, op == Op::Scratch ? Buffer::kAlignment : kChunk);
+    Step step{nullptr, {static_cast<int32_t>(place), static_cast<int16_t>(statement.lanes), statement.dtype},
+              {},      static_cast<int32_t>(statement.lanes * size_of(statement.dtype)),
+              0,       statement};
+    slots.push_back(step.result);
+    frame_bytes_ = place + (op == Op::Scratch ? Buffer::kAlignment + statement.value : step.bytes);
+    for (size_t i = 0; i < std::size(step.operands); ++i) {
+      // An absent one is still read, so it needs a place with as many bytes.
+      step.operands[i] = statement.operands[i] >= 0 ? slots[statement.operands[i]] : Slot{step.operands[0].place};
+    }
+    if (op <= Op::Constant || op == Op::LaneIndex || op == Op::Scratch) invariants_.push_back(step);
+    if (op == Op::For || op == Op::If) open.push_back(here);
+    if (op == Op::Land) landings[statement.operands[0]] = here;
+    if (step.action = action_for(step); step.action) steps_.push_back(step);
+    if (op != Op::End) continue;
+    const int opening = open.back();
     open.pop_back();
+    if (steps_[opening].statement.op == Op::For) {
+      Step& end = steps_.emplace_back(Step(steps_[opening]));
+      end.action = count<true>;
+      end.distance = opening + 1 - here;
+    }
+    steps_[opening].distance = static_cast<int>(steps_.size()) - opening;
   }
+  for (int i = 0; i < std::ssize(steps_); ++i) {
+    if (steps_[i].statement.op == Op::Jump) steps_[i].distance = landings[steps_[i].statement.operands[0]] - i;
+  }
+  frame_bytes_ += int64_t{2} * kChunk;
 }
 
 void NestInterpreter::run(const int64_t* arguments, int64_t begin, int64_t end, int replaced,
                           int64_t replacement) const {
-  thread_local Ref<Buffer> frame;
-  if (!frame || frame->size() < frame_bytes_) frame = Buffer::allocate(frame_bytes_);
-  Run run(*this, frame->data());
-  for (int index = 0; index < std::ssize(nest_.statements); ++index) {
-    const Nest::Statement& statement = nest_.statements[index];
-    if (statement.op > Op::TaskEnd) {
-      index = run.execute(index);
-      continue;
+  thread_local Ref<Buffer> memory;
+  if (!memory || memory->size() < frame_bytes_) memory = Buffer::allocate(frame_bytes_);
+  std::byte* const frame = memory->data();
+  for (const Step& step : invariants_) {
+    const auto& [op, dtype, lanes, operands, detail, prim] = step.statement;
+    std::byte* const result = frame + step.result.place;
+    const int64_t size = size_of(dtype);
+    const int64_t word = op == Op::TaskBegin  ? begin
+                         : op == Op::TaskEnd  ? end
+                         : op == Op::Scratch  ? reinterpret_cast<int64_t>(result + Buffer::kAlignment)
+                         : op != Op::Argument ? detail
+                         : detail == replaced ? replacement
+                                              : arguments[detail];
+    for (int lane = 0; lane < lanes; ++lane) {
+      op == Op::LaneIndex ? put(frame, step.result, lane, lane) : copy_element(result + lane * size, &word, size);
     }
-    const int64_t word = statement.op == Op::TaskBegin ? begin
-                         : statement.op == Op::TaskEnd ? end
-                         : statement.value == replaced ? replacement
-                                                       : arguments[statement.value];
-    std::memcpy(run.value(index), &word, size_of(statement.dtype));
   }
+  const Step* const last = steps_.data() + steps_.size();
+  for (const Step* step = steps_.data(); step != last;) step = step->action(*step, frame);
 }
 
 }  // namespace rl

@@ -1,8 +1,8 @@
 #include "runtime/operator.h"
 
-#include <map>
 #include <memory>
 #include <mutex>
+#include <unordered_map>
 
 #include "autograd/derivatives.h"
 #include "autograd/saving_scope.h"
@@ -25,8 +25,11 @@
 namespace rl {
 namespace {
 
-std::map<std::string, std::vector<Implementation>>& registry() {
-  static auto& implementations = *new std::map<std::string, std::vector<Implementation>>;
+using Registry = std::unordered_map<std::string, std::vector<Implementation>>;
+
+Registry& registry() {
+  constexpr size_t kBuckets = 2048;
+  static auto& implementations = *new Registry(kBuckets);
   return implementations;
 }
 
@@ -374,6 +377,7 @@ void register_operator(const Implementation& implementation) {
 std::vector<std::string> registered_operators() {
   std::vector<std::string> names;
   for (const auto& [name, implementations] : registry()) names.push_back(find_operator(name).name().text());
+  std::ranges::sort(names);
   return names;
 }
 
@@ -386,6 +390,7 @@ Operator::Operator(Symbol name, Dialect dialect)
     std::ranges::stable_partition(implementations, [](const Implementation& implementation) {
       return implementation.schema.find("(Any ") == std::string_view::npos;
     });
+    overloads_.reserve(overloads_.size() + implementations.size());
     for (const Implementation& implementation : implementations) {
       const Schema& schema = overloads_.emplace_back(implementation, Schema(implementation.schema)).schema;
       if (implementation.arity > schema.arguments.size()) fail("the function of '{}' takes too much", schema.text);
@@ -608,13 +613,13 @@ Operator::Summary Operator::summarize(std::span<const Type> types) const {
                       : Summary{schema.result, pure, total};
     if (certain) break;
   }
-  return summary.value_or(Summary{});
+  return std::move(summary).value_or(Summary{});
 }
 
 namespace {
 
 const Operator* intern_operator(std::string_view name, Dialect dialect, bool must_exist) {
-  static auto& operators = *new std::multimap<std::string, std::unique_ptr<Operator>, std::less<>>;
+  static auto& operators = *new std::unordered_multimap<std::string_view, std::unique_ptr<Operator>>;
   static std::recursive_mutex mutex;
   const std::lock_guard lock(mutex);
   for (auto [entry, end] = operators.equal_range(name); entry != end; ++entry) {
@@ -625,7 +630,8 @@ const Operator* intern_operator(std::string_view name, Dialect dialect, bool mus
   auto made = std::make_unique<Operator>(Symbol(name), dialect);
   // There are only so many permanent names, so it is safe to remember that one of those is missing.
   if (must_exist && !made->exists() && !made->name().is_permanent()) return nullptr;
-  const Operator& op = *operators.emplace(name, std::move(made))->second;
+  const Operator& op = *made;
+  operators.emplace(op.name().text(), std::move(made));
   return must_exist && !op.exists() ? nullptr : &op;
 }
 

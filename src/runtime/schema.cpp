@@ -186,8 +186,8 @@ class SchemaReader {
 }  // namespace
 
 std::string schema_name(std::string_view text) {
-  const std::string name(text.substr(0, text.find('(')));
-  return name.find("::") == std::string::npos ? "aten::" + name : name;
+  const std::string_view name = text.substr(0, text.find('('));
+  return std::string(name.find(':') == std::string_view::npos ? "aten::" : "").append(name);
 }
 
 Schema::Schema(std::string_view text) : text(text) {

@@ -82,8 +82,10 @@ Type type_from_annotation(const Expr& annotation) {
   if (name == "list" || name == "List") return {Kind::List, {Kind::Any}};
   if (name == "tuple" || name == "Tuple") return {Kind::Sequence, {Kind::Any}};
   if (name == "dict" || name == "Dict") return {Kind::Dict, {Kind::Any, Kind::Any}};
+  const bool is_qualified = name.starts_with("torch.") || name.starts_with("typing.");
+  const std::string_view bare = std::string_view(name).substr(is_qualified ? name.find('.') + 1 : 0);
   for (const auto& [known, kind] : kNamedTypes) {
-    if (name == known || name == "torch." + std::string(known) || name == "typing." + std::string(known)) return kind;
+    if (bare == known) return kind;
   }
   return {Kind::Class, {}, name};
 }

@@ -13,25 +13,21 @@ using Kind = Expr::Kind;
 
 constexpr int kMaxDepth = 1500;
 
-constexpr std::string_view kKeywords[] = {
-    "and",  "as",     "assert",  "async",    "await", "break",  "class", "continue", "def",  "del",   "elif",
-    "else", "except", "finally", "for",      "from",  "global", "if",    "import",   "in",   "is",    "lambda",
-    "not",  "or",     "pass",    "nonlocal", "raise", "return", "try",   "while",    "with", "yield",
+struct Precedence {
+  Word symbol;
+  int level;
 };
 
-constexpr std::pair<std::string_view, int> kPrecedences[] = {
+constexpr Precedence kPrecedences[] = {
     {"|", 1}, {"^", 2}, {"&", 3}, {"<<", 4}, {">>", 4}, {"+", 5},
     {"-", 5}, {"*", 6}, {"/", 6}, {"//", 6}, {"%", 6},  {"@", 6},
 };
 
-bool is_keyword(std::string_view word) {
-  return !word.empty() &&
-         std::ranges::any_of(kKeywords, [&](std::string_view known) { return known[0] == word[0] && known == word; });
-}
+constexpr Word kComparisons[] = {"<", ">", "<=", ">=", "==", "!=", "in", "is"};
 
-int precedence_of(std::string_view symbol) {
+int precedence_of(const Token& token) {
   for (const auto& [known, precedence] : kPrecedences) {
-    if (!symbol.empty() && known[0] == symbol[0] && known == symbol) return precedence;
+    if (known == token.word) return precedence;
   }
   return 0;
 }
@@ -40,6 +36,7 @@ int precedence_of(std::string_view symbol) {
 template <class... Parts>
 std::vector<Expr> parts_of(Parts... parts) {
   std::vector<Expr> all;
+  all.reserve(sizeof...(parts));
   (all.push_back(std::move(parts)), ...);
   return all;
 }
@@ -71,28 +68,20 @@ ExpressionParser::Nesting::~Nesting() {
 }
 
 void ExpressionParser::Nesting::deepen(int cost) {
-  guard_stack();
+  if (cost > 0) guard_stack();
   parser_.depth_ += cost;
   parser_.deepest_ += cost;
   if (parser_.deepest_ > kMaxDepth) fail_at(parser_.source_, parser_.peek().span, "this code is nested too deeply");
 }
 
 std::string_view ExpressionParser::text_of(const Token& token) const {
-  return std::string_view(source_->text).substr(token.span.begin, token.span.end - token.span.begin);
+  return {source_->text.data() + token.span.begin, token.span.end - token.span.begin};
 }
-
-// Each token is tried against dozens of texts, and the first letter rules out nearly all.
-bool ExpressionParser::at(const char* text, size_t ahead) const {
-  const Token& token = peek(ahead);
-  return source_->text[token.span.begin] == *text && text_of(token) == text;
-}
-
-bool ExpressionParser::take(const char* text) { return at(text) && (advance(), true); }
 
 bool ExpressionParser::take(Token::Kind kind) { return peek().kind == kind && (advance(), true); }
 
-void ExpressionParser::expect(const char* text) {
-  if (!take(text)) expected(format("'{}'", text));
+void ExpressionParser::expect(Word word) {
+  if (!take(word)) expected(format("'{}'", word.text()));
 }
 
 void ExpressionParser::expected(std::string_view what) const {
@@ -106,7 +95,7 @@ void ExpressionParser::expected(std::string_view what) const {
 }
 
 Symbol ExpressionParser::identifier() {
-  if (peek().kind != Token::Kind::Name || is_keyword(text_of(peek()))) expected("a name");
+  if (peek().kind != Token::Kind::Name || peek().is_keyword) expected("a name");
   return Symbol(text_of(advance()));
 }
 
@@ -114,15 +103,10 @@ Span ExpressionParser::span_from(uint32_t begin) const {
   return {begin, std::max(begin, tokens_[std::clamp<size_t>(next_, 1, tokens_.size()) - 1].span.end)};
 }
 
-bool ExpressionParser::at_keyword(size_t ahead) const { return is_keyword(text_of(peek(ahead))); }
-
 bool ExpressionParser::at_expression() const {
-  const std::string_view text = text_of(peek());
-  if (peek().kind == Token::Kind::Name) {
-    return !is_keyword(text) || text == "not" || text == "lambda" || text == "await";
-  }
+  if (peek().kind == Token::Kind::Name) return !peek().is_keyword || at("not") || at("lambda") || at("await");
   if (peek().kind != Token::Kind::Symbol) return peek().kind < Token::Kind::Symbol;
-  return text == "..." || (text.size() == 1 && std::string_view("([{+-~*").find(text) != std::string_view::npos);
+  return at("...") || at("(") || at("[") || at("{") || at("+") || at("-") || at("~") || at("*");
 }
 
 Expr ExpressionParser::node(Kind kind, uint32_t begin, std::vector<Expr> parts, std::string_view name) const {
@@ -137,14 +121,15 @@ Expr ExpressionParser::whole_expression() {
 
 Expr ExpressionParser::separated(Expr (ExpressionParser::*item)()) {
   const uint32_t begin = peek().span.begin;
-  Expr first = (this->*item)();
-  if (!at(",")) return first;
-  std::vector<Expr> items = parts_of(std::move(first));
+  Expr result = (this->*item)();
+  if (!at(",")) return result;
+  std::vector<Expr> items = parts_of(std::move(result));
   while (take(",") && (at_expression() || at(":"))) {
     if (at(":") && item != &ExpressionParser::subscript) break;
     items.push_back((this->*item)());
   }
-  return node(Kind::Tuple, begin, std::move(items));
+  result = node(Kind::Tuple, begin, std::move(items));
+  return result;
 }
 
 Expr ExpressionParser::expressions() { return separated(&ExpressionParser::starred_expression); }
@@ -171,11 +156,19 @@ Expr ExpressionParser::expression() {
     advance();
     return node(Kind::Walrus, begin, parts_of(expression()), name.text());
   }
+  return conditional_expression();
+}
+
+// From here to `postfix`, a function has one variable for its result, so a plain name passes through all with no move.
+Expr ExpressionParser::conditional_expression() {
+  const uint32_t begin = peek().span.begin;
   Expr value = disjunction();
-  if (!take("if")) return value;
-  Expr condition = disjunction();
-  expect("else");
-  return node(Kind::Conditional, begin, parts_of(std::move(condition), std::move(value), expression()));
+  if (take("if")) {
+    Expr condition = disjunction();
+    expect("else");
+    value = node(Kind::Conditional, begin, parts_of(std::move(condition), std::move(value), expression()));
+  }
+  return value;
 }
 
 Expr ExpressionParser::lambda() {
@@ -191,7 +184,7 @@ Expr ExpressionParser::lambda() {
   return {.kind = Kind::Lambda, .span = function->span, .function = function};
 }
 
-std::vector<ParameterSyntax> ExpressionParser::parameters(const char* closing) {
+std::vector<ParameterSyntax> ExpressionParser::parameters(Word closing) {
   std::vector<ParameterSyntax> all;
   std::unordered_set<Symbol> names;
   for (auto next_kind = Parameter::Kind::Normal; !take(closing); at(closing) ? void() : expect(",")) {
@@ -207,7 +200,7 @@ std::vector<ParameterSyntax> ExpressionParser::parameters(const char* closing) {
     if (!names.insert(parameter.name).second) {
       fail_at(source_, span, format("syntax error: two parameters are called {}", parameter.name));
     }
-    if (*closing != ':' && take(":")) parameter.annotation = starred_expression();
+    if (closing != ":" && take(":")) parameter.annotation = starred_expression();
     if (take("=")) parameter.default_value = expression();
     all.push_back(std::move(parameter));
   }
@@ -217,17 +210,21 @@ std::vector<ParameterSyntax> ExpressionParser::parameters(const char* closing) {
 Expr ExpressionParser::disjunction() {
   const uint32_t begin = peek().span.begin;
   Expr left = conjunction();
-  if (!take("or")) return left;
-  const Nesting nesting(*this, 3);
-  return node(Kind::Or, begin, parts_of(std::move(left), disjunction()));
+  if (take("or")) {
+    const Nesting nesting(*this, 3);
+    left = node(Kind::Or, begin, parts_of(std::move(left), disjunction()));
+  }
+  return left;
 }
 
 Expr ExpressionParser::conjunction() {
   const uint32_t begin = peek().span.begin;
   Expr left = negation();
-  if (!take("and")) return left;
-  const Nesting nesting(*this, 3);
-  return node(Kind::And, begin, parts_of(std::move(left), conjunction()));
+  if (take("and")) {
+    const Nesting nesting(*this, 3);
+    left = node(Kind::And, begin, parts_of(std::move(left), conjunction()));
+  }
+  return left;
 }
 
 Expr ExpressionParser::negation() {
@@ -240,30 +237,27 @@ Expr ExpressionParser::negation() {
 Expr ExpressionParser::comparison() {
   const uint32_t begin = peek().span.begin;
   Nesting nesting(*this, 0);
-  std::vector<Expr> chain = parts_of(binary(1));
-  while (true) {
-    std::string_view name = text_of(peek());
-    const bool two_words = (name == "not" && at("in", 1)) || (name == "is" && at("not", 1));
-    if (!two_words && name != "<" && name != ">" && name != "<=" && name != ">=" && name != "==" && name != "!=" &&
-        name != "in" && name != "is") {
-      break;
-    }
-    if (two_words) name = name == "is" ? "is not" : "not in";
+  Expr result = binary(1);
+  for (bool is_first = true;; is_first = false) {
+    const bool two_words = (at("not") && at("in", 1)) || (at("is") && at("not", 1));
+    if (!two_words && std::ranges::count(kComparisons, peek().word) == 0) return result;
+    const std::string_view name = !two_words ? text_of(peek()) : at("is") ? "is not" : "not in";
     next_ += two_words ? 2 : 1;
     nesting.deepen(3);
+    std::vector<Expr> chain = is_first ? parts_of(std::move(result)) : std::move(result.parts);
     chain.push_back(node(Kind::Unary, begin, parts_of(binary(1)), name));
+    result = node(Kind::Compare, begin, std::move(chain));
   }
-  return chain.size() == 1 ? std::move(chain[0]) : node(Kind::Compare, begin, std::move(chain));
 }
 
 Expr ExpressionParser::binary(int least_precedence) {
   const uint32_t begin = peek().span.begin;
   Nesting nesting(*this, 0);
   Expr left = unary();
-  while (precedence_of(text_of(peek())) >= least_precedence) {
+  for (int precedence = 0; (precedence = precedence_of(peek())) >= least_precedence;) {
     const std::string_view name = text_of(advance());
     nesting.deepen(1);
-    left = node(Kind::Binary, begin, parts_of(std::move(left), binary(precedence_of(name) + 1)), name);
+    left = node(Kind::Binary, begin, parts_of(std::move(left), binary(precedence + 1)), name);
   }
   return left;
 }
@@ -281,14 +275,21 @@ Expr ExpressionParser::unary() {
     return node(Kind::Unary, begin, parts_of(unary()), name);
   }
   if (take("await")) return node(Kind::Unsupported, begin, parts_of(unary()), "await");
-  Expr base = postfix();
-  return take("**") ? node(Kind::Binary, begin, parts_of(std::move(base), unary()), "**") : std::move(base);
+  return power();
+}
+
+Expr ExpressionParser::power() {
+  const uint32_t begin = peek().span.begin;
+  Expr value = postfix();
+  if (take("**")) value = node(Kind::Binary, begin, parts_of(std::move(value), unary()), "**");
+  return value;
 }
 
 Expr ExpressionParser::postfix() {
   const uint32_t begin = peek().span.begin;
   Nesting nesting(*this, 0);
-  for (Expr value = atom();; nesting.deepen(1)) {
+  Expr value = atom();
+  for (;; nesting.deepen(1)) {
     if (take(".")) {
       if (peek().kind != Token::Kind::Name) expected("a name");
       const std::string_view name = text_of(advance());
@@ -350,7 +351,7 @@ Expr ExpressionParser::atom() {
   if (take("True")) return literal(span, true);
   if (take("False")) return literal(span, false);
   if (take("...")) return literal(span, Value::ellipsis());
-  if (peek().kind != Token::Kind::Name || is_keyword(text_of(peek()))) expected("an expression");
+  if (peek().kind != Token::Kind::Name || peek().is_keyword) expected("an expression");
   return {.kind = Kind::Name, .span = span, .name = identifier()};
 }
 
@@ -361,18 +362,18 @@ Expr ExpressionParser::display_item() {
   return take(":") ? node(Kind::Pair, begin, parts_of(std::move(item), expression())) : std::move(item);
 }
 
-Expr ExpressionParser::display(const char* closing) {
+Expr ExpressionParser::display(Word closing) {
   const uint32_t begin = advance().span.begin;
   const auto is_entry = [](const Expr& item) { return item.kind == Kind::Pair || item.kind == Kind::DoubleStarred; };
   std::vector<Expr> items;
   bool comma = false;
   while (!at(closing) && (items.empty() || comma)) {
-    items.push_back(*closing == '}' ? display_item() : starred_expression());
+    items.push_back(closing == "}" ? display_item() : starred_expression());
     if (is_entry(items.back()) != is_entry(items[0])) {
       fail_at(source_, items.back().span, "syntax error: a dict needs key: value");
     }
     if (items.size() == 1 && at_clause()) {
-      const char* kind = *closing == ')' ? "generator" : *closing == ']' ? "list" : is_entry(items[0]) ? "dict" : "set";
+      const char* kind = closing == ")" ? "generator" : closing == "]" ? "list" : is_entry(items[0]) ? "dict" : "set";
       Expr result = comprehension(std::move(items[0]), kind, begin);
       expect(closing);
       return result;
@@ -380,9 +381,9 @@ Expr ExpressionParser::display(const char* closing) {
     comma = take(",");
   }
   expect(closing);
-  if (*closing == ')' && items.size() == 1 && !comma) return std::move(items[0]);
+  if (closing == ")" && items.size() == 1 && !comma) return std::move(items[0]);
   const Kind braces = items.empty() || is_entry(items[0]) ? Kind::Dict : Kind::Set;
-  return node(*closing == ')' ? Kind::Tuple : *closing == ']' ? Kind::List : braces, begin, std::move(items));
+  return node(closing == ")" ? Kind::Tuple : closing == "]" ? Kind::List : braces, begin, std::move(items));
 }
 
 Expr ExpressionParser::comprehension(Expr element, std::string_view kind, uint32_t begin) {

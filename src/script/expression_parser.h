@@ -9,7 +9,7 @@ namespace rl {
 class ExpressionParser {
  public:
   ExpressionParser(Ref<const Source> source, std::vector<Token> tokens, int depth = 0)
-      : source_(std::move(source)), tokens_(std::move(tokens)), depth_(depth) {}
+      : source_(std::move(source)), tokens_(std::move(tokens)), last_(tokens_.size() - 1), depth_(depth) {}
 
   // An expression that uses up the tokens.
   Expr whole_expression();
@@ -32,19 +32,18 @@ class ExpressionParser {
   };
   static constexpr int kBracketCost = 10;
 
-  const Token& peek(size_t ahead = 0) const { return tokens_[std::min(next_ + ahead, tokens_.size() - 1)]; }
-  const Token& advance() { return tokens_[std::min(next_++, tokens_.size() - 1)]; }
+  const Token& peek(size_t ahead = 0) const { return tokens_[std::min(next_ + ahead, last_)]; }
+  const Token& advance() { return tokens_[std::min(next_++, last_)]; }
   std::string_view text_of(const Token& token) const;
-  bool at(const char* text, size_t ahead = 0) const;
-  bool take(const char* text);
+  bool at(Word word, size_t ahead = 0) const { return peek(ahead).word == word; }
+  bool take(Word word) { return at(word) && (++next_, true); }
   bool take(Token::Kind kind);
-  void expect(const char* text);
+  void expect(Word word);
   Symbol identifier();
   [[noreturn]] void expected(std::string_view what) const;
   // From `begin` to the last token taken.
   Span span_from(uint32_t begin) const;
   bool at_expression() const;
-  bool at_keyword(size_t ahead) const;
 
   // One expression, or a tuple of several without brackets.
   Expr expressions();
@@ -53,11 +52,12 @@ class ExpressionParser {
   // The targets of a `for`, which stop at `in`.
   Expr targets();
   std::vector<Expr> call_arguments();
-  std::vector<ParameterSyntax> parameters(const char* closing);
+  std::vector<ParameterSyntax> parameters(Word closing);
 
   Ref<const Source> source_;
   std::vector<Token> tokens_;
   size_t next_ = 0;
+  size_t last_;
 
  private:
   Expr node(Expr::Kind kind, uint32_t begin, std::vector<Expr> parts = {}, std::string_view name = {}) const;
@@ -65,15 +65,17 @@ class ExpressionParser {
   Expr starred_expression();
   Expr target();
   Expr lambda();
+  Expr conditional_expression();
   Expr disjunction();
   Expr conjunction();
   Expr negation();
   Expr comparison();
   Expr binary(int least_precedence);
+  Expr power();
   Expr postfix();
   Expr subscript();
   Expr atom();
-  Expr display(const char* closing);
+  Expr display(Word closing);
   Expr display_item();
   bool at_clause() const { return at("for") || (at("async") && at("for", 1)); }
   Expr comprehension(Expr element, std::string_view kind, uint32_t begin);

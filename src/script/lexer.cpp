@@ -1,7 +1,6 @@
 #include "script/lexer.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 
 #include "base/error.h"
@@ -11,17 +10,35 @@
 namespace rl {
 namespace {
 
+constexpr Word kKeywords[] = {
+    "and",  "as",     "assert",  "async",    "await", "break",  "class", "continue", "def",  "del",   "elif",
+    "else", "except", "finally", "for",      "from",  "global", "if",    "import",   "in",   "is",    "lambda",
+    "not",  "or",     "pass",    "nonlocal", "raise", "return", "try",   "while",    "with", "yield",
+};
+
+constexpr std::string_view kShortSymbols = ".(),=:[]{}+-*/%@&|^~<>;";
 // Longest first.
-constexpr std::string_view kSymbols[] = {
-    "**=", "//=", ">>=", "<<=", "...", "->", "**", "//", "<<", ">>", "<=", ">=", "==", "!=", "+=", "-=",
-    "*=",  "/=",  "%=",  "&=",  "|=",  "^=", "@=", ":=", "+",  "-",  "*",  "/",  "%",  "@",  "&",  "|",
-    "^",   "~",   "<",   ">",   "(",   ")",  "[",  "]",  "{",  "}",  ",",  ":",  ".",  ";",  "=",
+constexpr std::string_view kLongSymbols[] = {
+    "**=", "//=", ">>=", "<<=", "...", "->", "**", "//", "<<", ">>", "<=", ">=",
+    "==",  "!=",  "+=",  "-=",  "*=",  "/=", "%=", "&=", "|=", "^=", "@=", ":=",
 };
 
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 bool is_name_letter(char letter) {
-  return !is_ascii(letter) || letter == '_' || std::isalnum(static_cast<unsigned char>(letter));
+  return (letter >= 'a' && letter <= 'z') || letter == '_' || (letter >= 'A' && letter <= 'Z') || is_digit(letter) ||
+         !is_ascii(letter);
+}
+
+// The length of the symbol that the text starts with, or 0.
+size_t symbol_length(std::string_view text) {
+  const char next = text.size() > 1 ? text[1] : ' ';
+  if (next == text[0] || next == '=' || next == '>') {
+    for (const std::string_view symbol : kLongSymbols) {
+      if (symbol[0] == text[0] && text.starts_with(symbol)) return symbol.size();
+    }
+  }
+  return kShortSymbols.find(text[0]) != std::string_view::npos;
 }
 
 enum class Extent : uint8_t { Statements, Expression, Field };
@@ -39,6 +56,8 @@ class Lexer {
   }
 
   std::vector<Token> run() {
+    constexpr size_t kBytesPerToken = 4;
+    if (statements_) tokens_.reserve(text_.size() / kBytesPerToken);
     for (bool line_start = statements_; at_ < text_.size() && !ends_field();) {
       const char letter = peek();
       if (line_start) {
@@ -65,7 +84,11 @@ class Lexer {
 
  private:
   char peek(size_t ahead = 0) const { return at_ + ahead < text_.size() ? text_[at_ + ahead] : '\0'; }
-  void add(Token::Kind kind, uint32_t begin) { tokens_.push_back({kind, {begin, at_}}); }
+  void add(Token::Kind kind, uint32_t begin) {
+    const Word word({text_.data() + begin, at_ - begin});
+    const bool is_keyword = kind == Token::Kind::Name && word != Word() && std::ranges::count(kKeywords, word) > 0;
+    tokens_.push_back({kind, is_keyword, {begin, at_}, word});
+  }
   void skip_line() { at_ = std::min(text_.find('\n', at_), text_.size()); }
   [[noreturn]] void error(uint32_t at, const std::string& message) const {
     fail_at(source_, {at, at + 1}, "syntax error: " + message);
@@ -179,17 +202,14 @@ class Lexer {
   void symbol() {
     const uint32_t begin = at_;
     const char first = peek();
-    const auto* found = std::ranges::find_if(
-        kSymbols, [&](std::string_view s) { return s[0] == first && text_.substr(at_).starts_with(s); });
-    if (found == std::end(kSymbols)) error(at_, "this character has no meaning here");
-    static constexpr std::string_view kOpening = "([{";
-    static constexpr std::string_view kClosing = ")]}";
-    if (kOpening.find(peek()) != std::string_view::npos) brackets_.push_back(at_);
-    if (const size_t kind = kClosing.find(peek()); kind != std::string_view::npos) {
-      if (brackets_.empty() || text_[brackets_.back()] != kOpening[kind]) error(at_, format("unmatched '{}'", peek()));
+    const size_t length = symbol_length(text_.substr(at_));
+    if (length == 0) error(at_, "this character has no meaning here");
+    if (first == '(' || first == '[' || first == '{') brackets_.push_back(at_);
+    if (const int opening = first == ')' ? '(' : first == ']' ? '[' : first == '}' ? '{' : 0) {
+      if (brackets_.empty() || text_[brackets_.back()] != opening) error(at_, format("unmatched '{}'", first));
       brackets_.pop_back();
     }
-    at_ += found->size();
+    at_ += length;
     add(Token::Kind::Symbol, begin);
   }
 
@@ -205,6 +225,12 @@ class Lexer {
 };
 
 }  // namespace
+
+std::string Word::text() const {
+  std::string text;
+  for (uint64_t rest = letters_; rest != 0; rest >>= 8) text += static_cast<char>(rest);
+  return text;
+}
 
 void check_source_size(std::string_view name, uint64_t bytes) {
   constexpr uint64_t kMostMebibytes = 64;

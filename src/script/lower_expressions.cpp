@@ -104,7 +104,7 @@ Var Lowering::lower(const Expr& expr) {
       return unsupported("a yield must be a statement or the value of an assignment, and not be in a finally block",
                          span);
     case Kind::Unsupported: return unsupported(format("{} is not supported", expr.name), span);
-    default: fail_at(syntax_.source, span, "syntax error: this cannot stand here");
+    default: fail_at(syntax_->source, span, "syntax error: this cannot stand here");
   }
 }
 
@@ -151,7 +151,7 @@ Var Lowering::value_of(const Meaning& meaning, const Expr& expr) {
     }
     default: {
       const std::string message = format("undefined value {}", dotted_name(expr));
-      if (expr.kind == Kind::Name) fail_at(syntax_.source, expr.span, message);
+      if (expr.kind == Kind::Name) fail_at(syntax_->source, expr.span, message);
       return unsupported(message, expr.span);
     }
   }
@@ -176,7 +176,7 @@ Var Lowering::operate(std::string_view symbol, Var left, Var right, Span span, b
   if (symbol == "in") return apply("aten::__contains__", {right, left}, span);
   if (symbol == "not in") return negate(operate("in", left, right, span), span);
   const auto* entry = std::ranges::find(kBinarySymbols, symbol, &OperatorSymbol::symbol);
-  if (entry == std::end(kBinarySymbols)) fail_at(syntax_.source, span, "syntax error: unknown operator");
+  if (entry == std::end(kBinarySymbols)) fail_at(syntax_->source, span, "syntax error: unknown operator");
   return apply(in_place && !entry->in_place.empty() ? entry->in_place : entry->op, {left, right}, span);
 }
 
@@ -300,11 +300,11 @@ std::optional<Var> Lowering::special_form(const Operator& op, const Expr& expr) 
   if (name == "prim::is_scripting") return constant(true, span);
   if (name == "prim::is_tracing" || name == "prim::has_torch_function") return constant(false, span);
   if (name == "prim::uninitialized") return constant({}, span);
-  if (name == "prim::super" && arguments.empty() && !syntax_.parameters.empty()) {
+  if (name == "prim::super" && arguments.empty() && !syntax_->parameters.empty()) {
     const Var owner = lower({.kind = Kind::Name, .span = span, .name = Symbol("__class__")});
     const bool is_step =
-        syntax_.parameters[0].name == kSentParameter && enclosing_ && !enclosing_->syntax_.parameters.empty();
-    return apply("prim::super", {owner, read((is_step ? enclosing_ : this)->syntax_.parameters[0].name, span)}, span);
+        syntax_->parameters[0].name == kSentParameter && enclosing_ && !enclosing_->syntax_->parameters.empty();
+    return apply("prim::super", {owner, read((is_step ? enclosing_ : this)->syntax_->parameters[0].name, span)}, span);
   }
   if ((name == "prim::any" || name == "prim::all" || name == "prim::next") && !arguments.empty() &&
       arguments[0].kind == Kind::Comprehension && arguments[0].name == "generator") {

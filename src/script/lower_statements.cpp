@@ -29,7 +29,7 @@ void Lowering::lower(const Stmt& statement) {
       break;
     case Kind::Augmented: augmented_assign(statement); break;
     case Kind::Return:
-      finish(span, parts[0] ? std::optional(state_type(lower(parts[0]), syntax_.returns)) : std::nullopt);
+      finish(span, parts[0] ? std::optional(state_type(lower(parts[0]), syntax_->returns)) : std::nullopt);
       break;
     case Kind::Raise:
       if (!parts[0] && handled_exceptions_.empty()) {
@@ -109,7 +109,7 @@ void Lowering::assign(const Expr& target, Var value) {
       assign(target.parts[i].kind == Expr::Kind::Starred ? target.parts[i].parts[0] : target.parts[i], items[i]);
     }
   } else {
-    fail_at(syntax_.source, span, "syntax error: cannot assign to this");
+    fail_at(syntax_->source, span, "syntax error: cannot assign to this");
   }
 }
 

@@ -24,19 +24,20 @@ std::span<const Expr> named_results_of(const FunctionSyntax& syntax, const Scope
 }  // namespace
 
 Lowering::Lowering(const FunctionSyntax& syntax, Namespace& globals, Dialect dialect, Lowering* enclosing)
-    : syntax_(syntax), globals_(globals), dialect_(dialect), enclosing_(enclosing), scope_(syntax) {}
+    : syntax_(&syntax), globals_(globals), dialect_(dialect), enclosing_(enclosing), scope_(syntax) {}
 
 Function Lowering::run() {
   if (dialect_.archive_version == 0) {
-    syntax_ = simplified(std::move(syntax_), [&](const Expr& expr) { return resolve(expr); });
-    scope_ = Scope(syntax_);
+    simplified_ = simplified(*syntax_, [&](const Expr& expr) { return resolve(expr); });
+    syntax_ = &simplified_;
+    scope_ = Scope(simplified_);
   }
-  function_.name = syntax_.name;
-  function_.site = make_ref<Site>(syntax_.source, syntax_.span, syntax_.name);
-  named_results_ = named_results_of(syntax_, scope_);
-  if (named_results_.empty()) function_.result = type_from_annotation(syntax_.returns);
+  function_.name = syntax_->name;
+  function_.site = make_ref<Site>(syntax_->source, syntax_->span, syntax_->name);
+  named_results_ = named_results_of(*syntax_, scope_);
+  if (named_results_.empty()) function_.result = type_from_annotation(syntax_->returns);
   Vars parameters;
-  for (const ParameterSyntax& parameter : syntax_.parameters) {
+  for (const ParameterSyntax& parameter : syntax_->parameters) {
     const bool collects = parameter.kind == Parameter::Kind::Rest || parameter.kind == Parameter::Kind::Keywords;
     const Type type = collects ? Type() : type_from_annotation(parameter.annotation);
     function_.parameters.push_back({parameter.name, parameter.kind, type, static_cast<bool>(parameter.default_value)});
@@ -44,7 +45,7 @@ Function Lowering::run() {
     variable_numbers_.try_emplace(parameter.name, variable_numbers_.size());
   }
   // The outermost function's type parameters need no binding here: they are host objects in its closure.
-  for (const Symbol& name : enclosing_ ? syntax_.type_parameters : std::vector<Symbol>()) {
+  for (const Symbol& name : enclosing_ ? syntax_->type_parameters : std::vector<Symbol>()) {
     imports_[name] = Meaning::package(nullptr);
   }
   function_.body = build_block(
@@ -52,9 +53,9 @@ Function Lowering::run() {
         for (const Symbol& name : scope_.locals.in_order()) {
           if (scope_.shared.contains(name)) declare_cell(name);
         }
-        for (size_t i = 0; i < parameters.size(); ++i) write(syntax_.parameters[i].name, parameters[i], syntax_.span);
-        lower(syntax_.body);
-        if (reachable()) finish(syntax_.span, std::nullopt);
+        for (size_t i = 0; i < parameters.size(); ++i) write(syntax_->parameters[i].name, parameters[i], syntax_->span);
+        lower(syntax_->body);
+        if (reachable()) finish(syntax_->span, std::nullopt);
       },
       parameters);
   if (enclosing_ && binds_names_) guard_bound_names();
@@ -67,9 +68,12 @@ Function Lowering::run() {
 }
 
 Instruction& Lowering::emit(Op op, Span span, Vars inputs, size_t outputs) {
-  Instruction instruction{op, std::move(inputs), {}, make_ref<Site>(syntax_.source, span, syntax_.name)};
+  Instruction& instruction = block_->instructions.emplace_back();
+  instruction.op = op;
+  instruction.inputs = std::move(inputs);
+  instruction.site = make_ref<Site>(syntax_->source, span, syntax_->name);
   for (size_t i = 0; i < outputs && !is_terminator(op); ++i) instruction.outputs.push_back(function_.add_var());
-  return block_->instructions.emplace_back(std::move(instruction));
+  return instruction;
 }
 
 Var Lowering::constant(Value value, Span span) {
@@ -140,7 +144,7 @@ bool Lowering::is_hosts_variable(Symbol name) {
 }
 
 void Lowering::declare_cell(Symbol name) {
-  cells_[name] = apply("prim::MakeCell", {}, syntax_.span);
+  cells_[name] = apply("prim::MakeCell", {}, syntax_->span);
   name_value(cells_[name], name);
 }
 
@@ -149,7 +153,7 @@ Var Lowering::read(Symbol name, Span span) {
     return apply("prim::LoadCell", {*cell, constant(name.text(), span)}, span);
   }
   Variable* variable = find_variable(scoped(name));
-  if (!variable) fail_at(syntax_.source, span, format("undefined value {}", name));
+  if (!variable) fail_at(syntax_->source, span, format("undefined value {}", name));
   if (variable->may_be_unbound) {
     apply("prim::CheckBound", {variable->var, constant(name.text(), span)}, span);
   }
@@ -293,7 +297,7 @@ void Lowering::loop(Op op, Span span, Var control, const Names& assigned, Loop f
 }
 
 void Lowering::end_iteration(Op op, Span span) {
-  if (loops_.empty()) fail_at(syntax_.source, span, "syntax error: this is not inside a loop");
+  if (loops_.empty()) fail_at(syntax_->source, span, "syntax error: this is not inside a loop");
   const Loop frame = loops_.back();
   Vars values;
   if (op != Op::Break && frame.condition) values.push_back(lower(*frame.condition));

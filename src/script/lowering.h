@@ -111,7 +111,8 @@ class Lowering {
   Var state_type(Var value, const Expr& annotation);
   std::optional<Var> special_form(const Operator& op, const Expr& expr);
 
-  FunctionSyntax syntax_;
+  const FunctionSyntax* syntax_;  // as it was given, or `simplified_`
+  FunctionSyntax simplified_;
   Namespace& globals_;
   Dialect dialect_;
   Lowering* enclosing_;

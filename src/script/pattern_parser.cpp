@@ -45,7 +45,7 @@ Expr PatternParser::closed_pattern(const Expr& subject) {
     const bool round = text_of(advance()) == "(";
     const std::optional<int64_t> count = count_items();
     Expr result = count || !round ? sequence(subject, count.value_or(1)) : pattern(subject);
-    expect(round ? ")" : "]");
+    expect(round ? Word(")") : Word("]"));
     return result;
   }
   if (take("{")) return mapping(subject);

@@ -33,7 +33,7 @@ class StatementParser : public PatternParser {
     return statements;
   }
 
-  Suite optional_suite(const char* keyword) { return take(keyword) ? suite() : Suite(); }
+  Suite optional_suite(Word keyword) { return take(keyword) ? suite() : Suite(); }
 
   void statement(Suite& statements) {
     if (at("if")) {
@@ -239,7 +239,7 @@ class StatementParser : public PatternParser {
     if (at("break")) return start(Kind::Break);
     if (at("continue")) return start(Kind::Continue);
     if (at("import") || at("from")) return import();
-    if (at("type") && peek(1).kind == Token::Kind::Name && !at_keyword(1)) return type_alias();
+    if (at("type") && peek(1).kind == Token::Kind::Name && !peek(1).is_keyword) return type_alias();
     if (at("return") || at("raise")) {
       Stmt result = start(at("return") ? Kind::Return : Kind::Raise);
       result.parts.push_back(at_expression() ? expressions() : Expr());

@@ -222,8 +222,9 @@ std::shared_ptr<InnerReplays::Track> InnerReplays::track_of(const Code& code, st
     receiver = asker->address();
   }
   if (tracks_.size() >= kMostTracks) tracks_.clear();
-  std::shared_ptr<Track>& track =
-      tracks_[mix_hash(reinterpret_cast<uintptr_t>(&code), reinterpret_cast<uintptr_t>(receiver))];
+  // Each is mixed in by itself, since many pairs of addresses differ in the same bits.
+  const uint64_t key = mix_hash(mix_hash(0, reinterpret_cast<uintptr_t>(&code)), reinterpret_cast<uintptr_t>(receiver));
+  std::shared_ptr<Track>& track = tracks_[key];
   if (!track) track = std::make_shared<Track>();
   return track;
 }

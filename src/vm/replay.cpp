@@ -235,6 +235,7 @@ class Run {
               .plan = &plan,
               .has_written = has_written_ ? nullptr : &has_written_};
       job.slots.reserve(launch.slots.size());
+      job.outputs.reserve(launch.outputs.size());
       job.constant_lives.reserve(launch.slots.size());
       for (const int memory : launch.slots) {
         job.slots.push_back(storage(memory).buffer->data());
@@ -448,7 +449,7 @@ class Run {
   std::vector<size_t> postponed_before_;  // how many come before each launch, and before the end
   size_t calculated_ = 0;
   std::vector<const void*> containers_;
-  std::vector<const Storage*> given_;
+  SmallVector<const Storage*, 8> given_;
   bool has_written_ = false;
   bool has_strayed_ = false;
 };

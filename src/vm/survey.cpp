@@ -12,7 +12,7 @@ constexpr size_t kMostOperations = 1 << 16;
 constexpr size_t kMostParts = 16;
 
 uint64_t key_of_read(size_t operations, Symbol name, const Value& value) {
-  return mix_hash(mix_hash(name.hash(), operations), outline_of(value));
+  return mix_hash(mix_hash(mix_hash(0, name.hash()), operations), outline_of(value));
 }
 
 }  // namespace

@@ -45,7 +45,7 @@ class CpuScheduler final : public Scheduler {
 };
 
 struct InterpretedKernel final : CompiledKernel {
-  explicit InterpretedKernel(Nest nest) : program(std::move(nest)) {
+  explicit InterpretedKernel(const Nest& nest) : program(nest) {
     interpreter = &program;
     entry = [](const int64_t* arguments, int64_t begin, int64_t end) {
       reinterpret_cast<const NestInterpreter*>(arguments[Kernel::kLibrary])
@@ -100,7 +100,7 @@ std::vector<std::shared_ptr<const CompiledKernel>> CpuBackend::compile(std::span
     generate(kernel, nest);
     if (may_compile()) return compiler_->compile(nest, options);
     if (!has_interpreted_.exchange(true) && on_interpreted) on_interpreted();
-    return std::make_shared<InterpretedKernel>(std::move(nest));
+    return std::make_shared<InterpretedKernel>(nest);
   };
   if (!stock()) return kernels_.find_or_compile(kernels, !options.dumps(), *this, make);
   std::vector<std::shared_ptr<const CompiledKernel>> results;

@@ -45,8 +45,9 @@ bool is_default(int count) {
 void initialize_openmp() { [[maybe_unused]] const volatile int count = omp_get_max_threads(); }
 
 int thread_count_of_process() {
-  static const std::optional<int> quota = cpu_quota();
   const int count = shared_count();
+  if (count == 1) return count;
+  static const std::optional<int> quota = cpu_quota();
   // Threads beyond the quota use it up early, and then all of them are stopped for the rest of the period.
   return quota && count > *quota && is_default(count) ? *quota : count;
 }

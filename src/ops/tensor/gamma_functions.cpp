@@ -134,8 +134,7 @@ Tensor smaller_share(Input a, Input x, Input is_below) {
   return where(is_below, series, fraction) * gamma_kernel(a, x);
 }
 
-template <bool upper>
-Tensor gamma_share(Input a, Input x) {
+Tensor gamma_share(Input a, Input x, bool upper) {
   // There the cube root is normal to eight digits, as Wilson and Hilferty found.
   const Tensor is_huge = a > 1e6;
   const Tensor deviation = (binary(Prim::Pow, x / a, 1.0 / 3) - 1 + 1 / (a * 9)) * sqrt(a * 4.5);
@@ -154,7 +153,7 @@ Tensor incomplete_gamma(Input a, Input x) {
   const DType dtype = result_type(a, x);
   if (!is_floating(dtype)) refuse_dtype("igamma", dtype);
   Tensor result =
-      cast(gamma_share<upper>(promoted(detached(a), DType::Float64), promoted(detached(x), DType::Float64)), dtype);
+      cast(gamma_share(promoted(detached(a), DType::Float64), promoted(detached(x), DType::Float64), upper), dtype);
   if (!tracks({a, x})) return result;
   return record(result, {a, x}, [shape = Saved(a), place = Saved(x)](Input g, size_t input, Input) {
     if (input == 0) fail_as("NotImplementedError", "igamma has no derivative for its first argument");

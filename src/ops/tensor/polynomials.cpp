@@ -29,8 +29,7 @@ Tensor recur(Input x, Input degree, Input first, Step step) {
 enum class Kind : uint8_t { T, U, V, W };
 
 // Within [-1, 1], a formula in the angle whose cosine is x serves for high degrees, where steps would take long.
-template <Kind kind, bool is_shifted>
-Tensor chebyshev(Input given, Input degree) {
+Tensor chebyshev(Input given, Input degree, Kind kind, bool is_shifted) {
   constexpr int64_t kMostSteps = 8;
   const Tensor x = is_shifted ? given + given - 1 : given;
   const Tensor first = kind == Kind::T ? x : x + x + (kind == Kind::U ? 0 : kind == Kind::V ? -1 : 1);
@@ -51,6 +50,11 @@ Tensor chebyshev(Input given, Input degree) {
                        : kind == Kind::U ? sines(1)
                                          : where(eq(x < 0, kind == Kind::V), sines(0.5), cosines(0.5));
   return where(has_formula, cast(where((x < 0) & eq(degree & 1, 1), -value, value), x.dtype()), stepped);
+}
+
+template <Kind kind, bool is_shifted>
+Tensor chebyshev(Input x, Input degree) {
+  return chebyshev(x, degree, kind, is_shifted);
 }
 
 // PyTorch gives NaN past a degree at which most values overflow.
@@ -79,13 +83,17 @@ Tensor legendre(Input x, Input degree) {
 }
 
 // A degree is truncated, and one that fits no int64 counts as negative.
-template <Tensor (*polynomial)(Input, Input)>
-Tensor evaluate(const Operand& x, const Operand& degree) {
+Tensor evaluate(const Operand& x, const Operand& degree, Tensor (*polynomial)(Input, Input)) {
   if (x.is_number() && degree.is_number()) fail_as(kTypeError, "an orthogonal polynomial needs a tensor");
   const DType dtype = floating_type(result_type(x, degree));
   if (is_half(dtype)) refuse_dtype("an orthogonal polynomial", dtype);
   const Tensor n = promoted(detached(degree), dtype);
   return polynomial(promoted(detached(x), dtype), cast(where(abs(n) < 0x1p63, n, -1), DType::Int64));
+}
+
+template <Tensor (*polynomial)(Input, Input)>
+Tensor evaluate(const Operand& x, const Operand& degree) {
+  return evaluate(x, degree, polynomial);
 }
 
 #define RL_POLYNOMIAL(name, ...) \

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed.nn  # before there is a process group, as in the example
 import torch.nn.functional as F
 from support import assert_same
 from torch import distributed, nn
