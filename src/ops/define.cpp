@@ -31,8 +31,8 @@ Value box(const std::vector<Tensor>& tensors) { return Value::tuple({tensors.beg
 Definition::Definition(const char* text, Erased erased, decltype(invoke) invoker, size_t count, Traits given)
     : Implementation{text, erased, invoker, count, given} {}
 
-Operators::Operators(std::initializer_list<Definition> definitions) {
-  for (const Definition& definition : definitions) register_operator(definition);
+Operators::Operators(std::initializer_list<Definition> definitions, std::source_location place) {
+  for (const Definition& definition : definitions) register_operator(definition, place);
 }
 
 }  // namespace rl

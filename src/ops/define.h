@@ -104,7 +104,8 @@ class Definition : public Implementation {
 
 // Registers its definitions when the library loads.
 struct Operators {
-  Operators(std::initializer_list<Definition> definitions);
+  Operators(std::initializer_list<Definition> definitions,
+            std::source_location place = std::source_location::current());
 };
 
 }  // namespace rl

@@ -25,7 +25,20 @@
 namespace rl {
 namespace {
 
-using Registry = std::unordered_map<std::string, std::vector<Implementation>>;
+struct Registered {
+  Implementation implementation;
+  const char* file;
+};
+
+using Registry = std::unordered_map<std::string, std::vector<Registered>>;
+
+// The paths differ in how they start, which depends on how each file was compiled.
+std::pair<bool, std::string_view> rank_of(const Registered& entry) {
+  const std::string_view file = entry.file;
+  const size_t root = file.rfind("src/");
+  return {entry.implementation.schema.find("(Any ") != std::string_view::npos,
+          root == std::string_view::npos ? file : file.substr(root)};
+}
 
 Registry& registry() {
   constexpr size_t kBuckets = 2048;
@@ -370,8 +383,8 @@ std::string out_of_place_name(std::string_view name) {
   return std::string(name).erase(start + 2, 1);
 }
 
-void register_operator(const Implementation& implementation) {
-  registry()[schema_name(implementation.schema)].push_back(implementation);
+void register_operator(const Implementation& implementation, std::source_location place) {
+  registry()[schema_name(implementation.schema)].push_back({implementation, place.file_name()});
 }
 
 std::vector<std::string> registered_operators() {
@@ -386,12 +399,10 @@ Operator::Operator(Symbol name, Dialect dialect)
   for (const std::string& spelling : spellings_of(name.text(), dialect)) {
     const auto entry = registry().find(spelling);
     if (entry == registry().end()) continue;
-    std::vector<Implementation> implementations = entry->second;
-    std::ranges::stable_partition(implementations, [](const Implementation& implementation) {
-      return implementation.schema.find("(Any ") == std::string_view::npos;
-    });
+    std::vector<Registered> implementations = entry->second;
+    std::ranges::stable_sort(implementations, {}, rank_of);
     overloads_.reserve(overloads_.size() + implementations.size());
-    for (const Implementation& implementation : implementations) {
+    for (const auto& [implementation, file] : implementations) {
       const Schema& schema = overloads_.emplace_back(implementation, Schema(implementation.schema)).schema;
       if (implementation.arity > schema.arguments.size()) fail("the function of '{}' takes too much", schema.text);
       if (!schema.is_runnable) fail("'{}' has a type or a default that we do not know", schema.text);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <source_location>
+
 #include "runtime/operator_traits.h"
 #include "runtime/schema.h"
 
@@ -17,9 +19,10 @@ struct Implementation {
   Traits traits = {};
 };
 
-// Overloads are tried in the order in which one file registers them, and those whose first argument is Any come last.
-// Files register in no set order, so overloads in different files must not take the same arguments.
-void register_operator(const Implementation& implementation);
+// Overloads are tried by the names of their files, so that the linker has no say, and within a file as it registers
+// them. Those whose first argument is Any come last.
+void register_operator(const Implementation& implementation,
+                       std::source_location place = std::source_location::current());
 // Reads every schema, and raises at the first that is malformed or does not fit its function.
 std::vector<std::string> registered_operators();
 

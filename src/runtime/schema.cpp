@@ -42,9 +42,14 @@ class SchemaReader {
   }
 
  private:
-  bool take(std::string_view token) {
+  void skip_spaces() {
     while (rest_.starts_with(' ')) rest_.remove_prefix(1);
-    if (!rest_.starts_with(token)) return false;
+  }
+
+  bool take(std::string_view token) {
+    skip_spaces();
+    // The first letter rules out nearly all.
+    if (!rest_.starts_with(token[0]) || !rest_.starts_with(token)) return false;
     rest_.remove_prefix(token.size());
     return true;
   }
@@ -54,7 +59,7 @@ class SchemaReader {
   }
 
   std::string word(std::string_view also = "_") {
-    take("");
+    skip_spaces();
     std::string letters;
     while (!rest_.empty() &&
            (std::isalnum(static_cast<unsigned char>(rest_[0])) || also.find(rest_[0]) != std::string_view::npos)) {

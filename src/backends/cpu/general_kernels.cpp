@@ -11,6 +11,7 @@ namespace {
 constexpr int kLoopAxes = 4;
 constexpr int kBatchAxes = 2;
 constexpr int kRowAxes = 3;
+constexpr int kImageAxes = 2;
 constexpr int64_t kMany = 1 << 20;
 
 void set_tile(Kernel& kernel, const Target& target, bool has_one_row) {
@@ -40,8 +41,6 @@ void generalize_product(Kernel& kernel, const Target& target) {
   set_tile(kernel, target, row_rank == 0);
 }
 
-}  // namespace
-
 Kernel general_variant(Kernel kernel, const Target& target) {
   if (kernel.is<AttentionForm>()) return kernel;
   if (kernel.contracts()) return generalize_product(kernel, target), kernel;
@@ -53,11 +52,27 @@ Kernel general_variant(Kernel kernel, const Target& target) {
   form.slide = 0;
   form.transposes_blocks = false;
   form.takes_strips &= form.window > 0;
+  for (Kernel::Access& access : kernel.accesses) access.varies_by_row |= !form.takes_strips;
   return kernel;
 }
 
-std::vector<Kernel> variants_to_build(const Kernel& kernel, const Target& target) {
+}  // namespace
+
+std::vector<Kernel> general_variants(const Kernel& kernel, const Target& target) {
   std::vector<Kernel> variants{general_variant(kernel, target)};
+  const auto* form = std::get_if<AcrossForm>(&variants[0].form);
+  if (!form || form->takes_strips || kernel.inner_rank == 0 || kernel.scans()) return variants;
+  if (form->window == 0 && kernel.inner_rank >= kImageAxes) return variants;
+  // What is reduced may be a whole image. Whether its axes merge, or look like a window, then depends on its size.
+  Kernel plain = variants[0];
+  plain.form = AcrossForm();
+  plain.inner_rank = kImageAxes;
+  variants.push_back(std::move(plain));
+  return variants;
+}
+
+std::vector<Kernel> variants_to_build(const Kernel& kernel, const Target& target) {
+  std::vector<Kernel> variants = general_variants(kernel, target);
   const auto add = [&]() -> Kernel& { return variants.emplace_back(Kernel(variants[0])); };
   if (kernel.contracts() && kernel.inner_rank == 1) set_tile(add(), target, variants[0].tiling().rows > 1);
   if (!kernel.is<AttentionForm>()) return variants;
@@ -96,6 +111,7 @@ Schedule schedule_for(const Kernel& general, Schedule schedule) {
   const int new_batches = general.contracts() ? batch_rank - tuned.tiling().batch_rank : 0;
   add_axes(0, new_batches, Schedule::kBatch);
   add_axes(batch_rank, general.outer_rank - tuned.outer_rank - new_batches, Schedule::kOuter);
+  add_axes(general.outer_rank, general.inner_rank - tuned.inner_rank, Schedule::kInner);
   schedule.kernel = general;
   return schedule;
 }

@@ -8,8 +8,9 @@
 // expression with none of that tuning, so it can stand in where the tuned kernel has not been built.
 namespace rl {
 
-Kernel general_variant(Kernel kernel, const Target& target);
-// That, and the variants that much smaller sizes would want.
+// The quickest first.
+std::vector<Kernel> general_variants(const Kernel& kernel, const Target& target);
+// Those, and the variants that much smaller sizes would want.
 std::vector<Kernel> variants_to_build(const Kernel& kernel, const Target& target);
 // Sizes also decide how a convolution is done, and how wide a sum is. With these targets, the plans for any one size
 // take each of the ways.

@@ -265,10 +265,12 @@ double cycles_of(const Graph& graph, const Schedule& schedule, const Target& tar
 Launch make_launch(const Graph& graph, const Schedule& schedule, const Target& target, int threads) {
   Launch tuned = LaunchBuilder(graph, schedule, target, /*tunes=*/true).run(threads);
   if (!target.stock || target.stock->find(tuned.kernel.digest())) return tuned;
-  const Kernel general = general_variant(tuned.kernel, target);
-  const bool fits = general.scalar_argument(static_cast<int>(schedule.scalars.size())) <= Pipeline::kMostArguments;
-  if (!fits || !target.stock->find(general.digest())) return tuned;
-  return LaunchBuilder(graph, schedule_for(general, schedule), target, /*tunes=*/false).run(threads);
+  for (const Kernel& general : general_variants(tuned.kernel, target)) {
+    const bool fits = general.scalar_argument(static_cast<int>(schedule.scalars.size())) <= Pipeline::kMostArguments;
+    if (!fits || !target.stock->find(general.digest())) continue;
+    return LaunchBuilder(graph, schedule_for(general, schedule), target, /*tunes=*/false).run(threads);
+  }
+  return tuned;
 }
 
 }  // namespace rl

@@ -15,10 +15,10 @@ constexpr size_t kLongestSequence = size_t{1} << 31;
 
 }  // namespace
 
-PythonOperators::PythonOperators(std::initializer_list<Definition> definitions) {
+PythonOperators::PythonOperators(std::initializer_list<Definition> definitions, std::source_location place) {
   for (Definition definition : definitions) {
     definition.traits = definition.traits | kNoGradient;
-    register_operator(definition);
+    register_operator(definition, place);
   }
 }
 

@@ -8,7 +8,8 @@ namespace rl {
 
 // Registers operators that only move tensors about, so that whether those require grad stays as it is.
 struct PythonOperators {
-  PythonOperators(std::initializer_list<Definition> definitions);
+  PythonOperators(std::initializer_list<Definition> definitions,
+                  std::source_location place = std::source_location::current());
 };
 
 // Goes through the registry, so that it serves tensors and objects too.

@@ -3,6 +3,7 @@
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 import pytest
 import torch
@@ -76,10 +77,11 @@ def test_other_sizes_of_a_layer_have_general_kernels(branching):
         assert not warnings
 
 
-def test_other_sizes_of_a_convolution_have_general_kernels(tmp_path):
+@pytest.mark.parametrize("side", [7, 24])
+def test_other_sizes_of_a_convolution_have_general_kernels(tmp_path, side):
     layers = [part for _ in range(2) for part in (nn.Conv2d(64, 64, 3, padding=1), nn.ReLU())]
     model, archive, kernels = saved(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1)), tmp_path)
-    jit.build_kernels(archive, (torch.randn(1, 64, 24, 24),), kernels, progress=False)
+    jit.build_kernels(archive, (torch.randn(1, 64, side, side),), kernels, progress=False)
     for shape in ((1, 64, 3, 3), (1, 64, 6, 7), (2, 64, 13, 10), (1, 64, 70, 50)):
         y, warnings = result_of(on_runtime, archive, x := torch.randn(shape), "--kernels", kernels)
         assert_close(y, model(x), **CLOSE)
@@ -102,6 +104,35 @@ def test_with_no_kernels_all_is_interpreted(zoo):
     y, warnings = result_of(on_runtime, archive, x := torch.randn(2, 11, 64))
     assert_close(y, model(x), **CLOSE)
     assert "no kernels have been loaded" in warnings
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int32, torch.int64, torch.int8], ids=str)
+def test_interpreted_kernels_on_hard_values(dtype):
+    def table(x):
+        a, b = x[:, None], x[None, :]
+        results = [a + b, a - b, a * b, a.maximum(b), a.minimum(b), a < b, a <= b, a == b, a != b, (a < b) | (b > 1)]
+        results += [torch.where((a < b) & (a > 0), -a, b.abs()), (a + b).t(), (a - b).flip(1), a.float() / b.float()]
+        if not x.is_floating_point():
+            results += [a & b, a | b, a << b, a >> b, (a * b).int(), (a * b).long()]
+        return torch.stack([y.double() for y in results])
+
+    limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    special = [float("nan"), float("inf"), -float("inf"), 0.3] if dtype.is_floating_point else [31, 32, 63, 64]
+    x = torch.tensor([*range(-9, 26), limits.min, limits.max, *special], dtype=dtype)
+    jit.script(table).save("table.pt")
+    y, warnings = result_of(on_runtime, "table.pt", x)
+    assert_close(y, table(x), rtol=0, atol=0, equal_nan=True)
+    assert "interpreted" in warnings
+
+
+def test_both_libraries_try_overloads_in_one_order():
+    @jit.script
+    def twice(x: Any):
+        return torch.add(x, x)
+
+    twice.save("twice.pt")
+    refusal = on_runtime("run", "twice.pt", "None", status=1).stderr
+    assert refusal.count("add(") > 3 and refusal == run("rushlight", "run", "twice.pt", "None", status=1).stderr
 
 
 def test_decompositions():
