@@ -231,9 +231,14 @@ class NodeEvaluator {
   }
 
   void convolve() const {
+    if (operand(1).node.dtype != DType::Float32) return convolve(operand(1).to_doubles().data());
+    convolve(reinterpret_cast<const float*>(operand(1).data));
+  }
+
+  template <class Weight>
+  void convolve(const Weight* weights) const {
     const auto& geometry = node_.get<ConvGeometry>();
     const Array input = operand(0);
-    const std::vector<double> weights = operand(1).to_doubles();
     const int64_t channels = operand(1).node.shape[1];
     const int64_t filters = node_.shape[1] / geometry.groups;
     const int64_t points = node_.count() / (node_.shape[0] * node_.shape[1]);
@@ -247,7 +252,7 @@ class NodeEvaluator {
           for (const int64_t tap : taps) patch.push_back(tap < 0 ? 0 : input[channel * plane + tap].to_double());
         }
         for (int64_t filter = 0; filter < filters; ++filter) {
-          const double* row = &weights[(group % geometry.groups * filters + filter) * patch.size()];
+          const Weight* row = &weights[(group % geometry.groups * filters + filter) * patch.size()];
           put_sum((group * filters + filter) * points + point,
                   std::inner_product(patch.begin(), patch.end(), row, 0.0));
         }

@@ -77,6 +77,11 @@ void add_mentioned_names(const FunctionSyntax& function, Names& names) {
   }
 }
 
+bool is_assignment_of_none(const Stmt& statement) {
+  return statement.kind == Stmt::Kind::Assign && statement.parts[0].kind == Expr::Kind::Literal &&
+         statement.parts[0].value.is_none();
+}
+
 // The names in `next(name)`, `name.send(...)` or `for ... in name` that are then set to None, which closes a generator.
 void add_dropped_iterators(const Suite& suite, Names& names) {
   Names advanced;
@@ -85,9 +90,7 @@ void add_dropped_iterators(const Suite& suite, Names& names) {
   };
   const auto on_statement = [&](const Stmt& statement) {
     if (statement.kind == Stmt::Kind::For) note_advanced(statement.parts[1]);
-    if (statement.kind != Stmt::Kind::Assign) return;
-    const Expr& value = statement.parts[0];
-    if (value.kind != Expr::Kind::Literal || !value.value.is_none()) return;
+    if (!is_assignment_of_none(statement)) return;
     for (const Expr& target : std::span(statement.parts).subspan(1)) {
       if (target.kind == Expr::Kind::Name && advanced.contains(target.name)) names.add(target.name);
     }
@@ -134,7 +137,9 @@ bool contains_yield(std::span<const Stmt> statements) {
 
 Scope::Scope(const FunctionSyntax& function) {
   Names nonlocals;
+  bool assigns_none = false;
   const auto note = [&](const Stmt& statement) {
+    assigns_none |= is_assignment_of_none(statement);
     if (statement.kind == Stmt::Kind::Try || statement.kind == Stmt::Kind::Delete) add_bound_names(statement, shared);
     if (statement.kind == Stmt::Kind::Return && statement.parts[0]) returns_value = true;
     if (statement.kind != Stmt::Kind::Global && statement.kind != Stmt::Kind::Nonlocal) return;
@@ -144,7 +149,7 @@ Scope::Scope(const FunctionSyntax& function) {
   };
   Visitor{note, nullptr, [&](const FunctionSyntax& nested) { add_mentioned_names(nested, shared); }}.walk(
       function.body);
-  add_dropped_iterators(function.body, shared);
+  if (assigns_none) add_dropped_iterators(function.body, shared);
 
   Names bound;
   for (const ParameterSyntax& parameter : function.parameters) locals.add(parameter.name);
