@@ -51,6 +51,10 @@ void copy_element(void* to, const void* from, int64_t size) {
   size == 4 ? std::memcpy(to, from, 4) : size == 8 ? std::memcpy(to, from, 8) : std::memcpy(to, from, size);
 }
 
+// Kernels rely on the product not being rounded. That of two floats is exact as a double.
+double multiply_add(float a, float b, float c) { return static_cast<double>(a) * b + c; }
+double multiply_add(double a, double b, double c) { return std::fma(a, b, c); }
+
 template <class In, class Out, auto compute>
 const Step* each_lane(const Step& step, Frame frame) {
   const Lanes<In> a(frame, step.operands[0]);
@@ -84,7 +88,6 @@ Step::Action typed_action(Prim prim, DType target) {
     case Prim::Add: return RL_LANES(T, Wrapping(a) + Wrapping(b));
     case Prim::Sub: return RL_LANES(T, Wrapping(a) - Wrapping(b));
     case Prim::Mul: return RL_LANES(T, Wrapping(a) * Wrapping(b));
-    case Prim::Fma: return RL_LANES(T, Wrapping(a) * Wrapping(b) + Wrapping(c));
     case Prim::Max: return RL_LANES(T, (a >= b) | (a != a) ? a : b);  // NOLINT(misc-redundant-expression): for a NaN
     case Prim::Min: return RL_LANES(T, (a <= b) | (a != a) ? a : b);  // NOLINT(misc-redundant-expression)
     case Prim::Lt: return RL_LANES(uint8_t, a < b);
@@ -96,11 +99,13 @@ Step::Action typed_action(Prim prim, DType target) {
   }
   if constexpr (std::is_integral_v<T>) {
     constexpr Wrapping kBits = 8 * sizeof(T);
+    if (prim == Prim::Fma) return RL_LANES(T, Wrapping(a) * Wrapping(b) + Wrapping(c));
     if (prim == Prim::And) return RL_LANES(T, a & b);
     if (prim == Prim::Or) return RL_LANES(T, a | b);
     if (prim == Prim::Shl) return RL_LANES(T, Wrapping(b) < kBits ? Wrapping(a) << b : 0);
     if (prim == Prim::Shr) return RL_LANES(T, a >> std::min(Wrapping(b), kBits - 1));
   } else {
+    if (prim == Prim::Fma) return RL_LANES(T, multiply_add(a, b, c));
     if (prim == Prim::Div) return RL_LANES(T, a / b);
     if (prim == Prim::Neg) return RL_LANES(T, -a);
     if (prim == Prim::Abs) return RL_LANES(T, std::abs(a));

@@ -4,7 +4,7 @@
 
 namespace rl {
 
-// Runs a CPU's nest statement by statement, where no machine code may be made. It is about ten times slower.
+// Runs a CPU's nest statement by statement, where no machine code may be made. It is some tens of times slower.
 class NestInterpreter {
  public:
   // A statement, made ready to run. Each value has its own bytes in a frame, laid out as in memory.

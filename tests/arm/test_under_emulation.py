@@ -18,8 +18,9 @@ SYSTEM = "/usr/aarch64-linux-gnu"
 OLD, NEW = "cortex-a53", "neoverse-n1"
 # These save, which the runtime cannot.
 LEFT_OUT = ["*Saving*", "*.Saves*", "*NumPysFiles", "Api.FreezingCopiesAndHides", "Api.CompilesSource"]
-# These give a deadline that emulation would miss, or take it many minutes.
-LEFT_OUT += ["Cancellation.*", "Concurrency.*"]
+LEFT_OUT += ["Concurrency.ProgramsWithCycles*"]
+# Interpreted and emulated, this takes many minutes.
+LEFT_OUT += ["Cancellation.ACallThatEndsInTime*"]
 
 
 def emulated(processor, program):

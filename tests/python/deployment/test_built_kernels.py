@@ -125,6 +125,14 @@ def test_interpreted_kernels_on_hard_values(dtype):
     assert "interpreted" in warnings
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_an_interpreted_product_is_added_before_it_is_rounded(dtype):
+    jit.script(lambda x: (x[0] * x[1]).sum(0)).save("sums.pt")
+    small = torch.finfo(dtype).eps
+    x = torch.tensor([[-1, 1 + small], [1, 1 - small]], dtype=dtype)[:, :, None].repeat(1, 1, 500)
+    assert result_of(on_runtime, "sums.pt", x)[0].unique().tolist() == [-(small**2)]
+
+
 def test_both_libraries_try_overloads_in_one_order():
     @jit.script
     def twice(x: Any):
