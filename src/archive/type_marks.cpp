@@ -36,6 +36,7 @@ class Marker {
 
   void mark(Block& block) {
     std::vector<Instruction> marked;
+    marked.reserve(block.instructions.size());
     if (use_ == TypeUse::Tests && &block == &function_.body) {
       for (size_t i = 0; i < function_.parameters.size(); ++i) {
         const Type& type = function_.parameters[i].type;

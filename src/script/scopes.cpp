@@ -18,8 +18,8 @@ struct Visitor {
     if (function) function(nested);
   }
   void walk(const Expr& expr) const {
-    guard_stack();
     if (expression) expression(expr);
+    if (!expr.parts.empty() || expr.function) guard_stack();
     for (const Expr& part : expr.parts) walk(part);
     if (expr.function) walk(*expr.function);
   }
@@ -137,8 +137,12 @@ bool contains_yield(std::span<const Stmt> statements) {
 
 Scope::Scope(const FunctionSyntax& function) {
   Names nonlocals;
+  Names bound;
   bool assigns_none = false;
-  const auto note = [&](const Stmt& statement) {
+  Visitor visitor = binder(bound);
+  visitor.function = [&](const FunctionSyntax& nested) { add_mentioned_names(nested, shared); };
+  visitor.statement = [&](const Stmt& statement) {
+    add_own_targets(statement, bound);
     assigns_none |= is_assignment_of_none(statement);
     if (statement.kind == Stmt::Kind::Try || statement.kind == Stmt::Kind::Delete) add_bound_names(statement, shared);
     if (statement.kind == Stmt::Kind::Return && statement.parts[0]) returns_value = true;
@@ -147,13 +151,10 @@ Scope::Scope(const FunctionSyntax& function) {
       add_target_names(name, statement.kind == Stmt::Kind::Global ? globals : nonlocals);
     }
   };
-  Visitor{note, nullptr, [&](const FunctionSyntax& nested) { add_mentioned_names(nested, shared); }}.walk(
-      function.body);
+  visitor.walk(function.body);
   if (assigns_none) add_dropped_iterators(function.body, shared);
 
-  Names bound;
   for (const ParameterSyntax& parameter : function.parameters) locals.add(parameter.name);
-  add_bound_names(function.body, bound);
   for (const Symbol& name : bound.in_order()) {
     (globals.contains(name) || nonlocals.contains(name) ? outer : locals).add(name);
   }
