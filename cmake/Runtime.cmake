@@ -3,9 +3,11 @@ if(RUSHLIGHT_SMALL_RUNTIME)
   # Loops over elements stay fast. The rest is compiled as a whole, and for size, which makes it a third smaller.
   set(compact_sources ${core_sources} ${small_sources})
   take_sources(loop_sources compact_sources "library/(blas|elimination|fourier|matrix|sorting)|nest/nest_interpreter|backends/cpu/lowering/winograd_weights")
-  # Except what every warm call runs, and what takes most of the time of loading.
-  take_sources(hot_sources compact_sources
-               "(vm/(replay|replayer|entry)|api/(module|running)|backends/cpu/(cpu_executable|threads)|plan/sources|base/(buffer|recycling|ref|os/environment)|script/(lexer|expression_parser))[.]")
+  # Except what warm calls run, and what takes most of the time of loading.
+  string(JOIN | hot api/module api/running backends/cpu/cpu_executable backends/cpu/threads base/buffer base/os/environment
+         base/recycling base/ref graph/recorder plan/sources runtime/operator script/expression_parser script/lexer vm/entry
+         vm/replay vm/replayer)
+  take_sources(hot_sources compact_sources "(${hot})[.]")
   add_objects(runtime_loops ${loop_sources})
   add_objects(runtime_hot ${hot_sources})
   add_objects(runtime_compact ${compact_sources})
@@ -39,9 +41,9 @@ target_link_libraries(runtime PRIVATE ${core_archives} ${CMAKE_DL_LIBS} Threads:
 target_link_options(runtime PRIVATE ${shrinking} -Wno-stringop-overflow LINKER:--version-script=${symbols_file}
                     LINKER:--gc-sections LINKER:-O1 LINKER:-Bsymbolic-functions)
 if(RUSHLIGHT_SMALL_RUNTIME)
-  # The usual linker cannot merge functions that have the same code.
+  # The usual linker cannot merge functions that have the same code. No address of one serves as a tag.
   include(CheckLinkerFlag)
-  set(merging -fuse-ld=gold LINKER:--icf=safe)
+  set(merging -fuse-ld=gold LINKER:--icf=all)
   check_linker_flag(CXX "${merging}" LINKER_MERGES_FUNCTIONS)
   if(LINKER_MERGES_FUNCTIONS)
     target_link_options(runtime PRIVATE ${merging} -ffunction-sections)

@@ -369,17 +369,18 @@ class Run {
     constexpr int kFewWrites = 16;
     const auto writes = std::ranges::count(replay_.memories, true, &Replay::Memory::is_written);
     // For few, comparing each with all the others is quicker.
-    Footprint all;
-    for (int memory = 0; writes > kFewWrites && memory < std::ssize(storages_); ++memory) {
-      if (exists(memory)) all.add(storage(memory));
-    }
+    Footprint many;
     for (int memory = 0; writes > 0 && memory < std::ssize(storages_); ++memory) {
       if (!replay_.memories[memory].is_written || !exists(memory)) continue;
       const Storage& written = storage(memory);
-      if (written.read_only || written.saved_storage || all.overlaps_another(written)) return false;
+      if (written.read_only || written.saved_storage) return false;
+      if (writes > kFewWrites) many.add(written);
       for (int other = 0; writes <= kFewWrites && other < std::ssize(storages_); ++other) {
         if (other != memory && exists(other) && storage(other).buffer->overlaps(*written.buffer)) return false;
       }
+    }
+    for (int memory = 0; writes > kFewWrites && memory < std::ssize(storages_); ++memory) {
+      if (exists(memory) && many.overlaps_another(storage(memory))) return false;
     }
     return true;
   }

@@ -18,7 +18,7 @@ def test_it_is_under_five_megabytes():
 
 @pytest.mark.parametrize(("suffix", "table"), [(".so", "--dynamic"), (".a", "--extern-only")])
 def test_it_shows_only_the_public_interface(suffix, table):
-    printed = subprocess.check_output(["nm", "-C", table, "--defined-only", LIBRARY.with_suffix(suffix)], text=True)
+    printed = subprocess.check_output(["nm", "-Cg", table, "--defined-only", LIBRARY.with_suffix(suffix)], text=True)
     symbols = re.findall(r"^\w+ \w (.*)", printed, re.MULTILINE)
     assert len(symbols) > 100
     assert [name for name in symbols if not re.search(r"(^| )rushlight(_|::)", name)] == []
