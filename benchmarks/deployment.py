@@ -160,7 +160,9 @@ def measure(options: Namespace) -> dict[str, Any]:
                     (command.full(words), command.small([*words, "--kernels", str(kernels)]))
                     for _ in range(options.rounds)
                 ]
-                full, small = (min(row["median_seconds"] for row in side) for side in zip(*rounds, strict=True))
+                # The machine's speed drifts, so each time is compared with its neighbour.
+                full = statistics.median(first["median_seconds"] for first, _ in rounds)
+                small = full * statistics.median(b["median_seconds"] / a["median_seconds"] for a, b in rounds)
                 table[model.name]["calls"].append({"full": full, "runtime": small, "error": error})
                 shown = str([*getattr(call[0], "shape", call[1:])])
                 print(f"  {shown:20} full {1e3 * full:9.4f} ms   runtime {small / full:.2f}x that   off by {error:.0e}")

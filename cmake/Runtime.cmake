@@ -5,8 +5,8 @@ if(RUSHLIGHT_SMALL_RUNTIME)
   take_sources(loop_sources compact_sources "library/(blas|elimination|fourier|matrix|sorting)|nest/nest_interpreter|backends/cpu/lowering/winograd_weights")
   # Except what warm calls run, and what takes most of the time of loading.
   string(JOIN | hot api/module api/running backends/cpu/cpu_executable backends/cpu/threads base/buffer base/os/environment
-         base/recycling base/ref graph/recorder plan/sources runtime/operator script/expression_parser script/lexer vm/entry
-         vm/replay vm/replayer)
+         base/recycling base/ref graph/graph graph/recorder graph/tensor plan/sources runtime/operator runtime/value
+         script/expression_parser script/lexer vm/entry vm/interpreter vm/rehearsal vm/replay vm/replayer)
   take_sources(hot_sources compact_sources "(${hot})[.]")
   add_objects(runtime_loops ${loop_sources})
   add_objects(runtime_hot ${hot_sources})
@@ -27,6 +27,9 @@ if(RUSHLIGHT_SMALL_RUNTIME)
     target_compile_definitions(${part} PRIVATE RUSHLIGHT_SMALL)
   endforeach()
   target_compile_options(runtime_hot PRIVATE -O2 ${lean})
+  include(CheckCXXCompilerFlag)
+  check_cxx_compiler_flag(-Oz COMPILER_HAS_OZ)
+  target_compile_options(runtime_compact PRIVATE $<$<BOOL:${COMPILER_HAS_OZ}>:-Oz>)
   # Of the copies of an inline function, the first is kept.
   set(runtime_parts runtime_loops runtime_hot runtime_compact)
 else()
