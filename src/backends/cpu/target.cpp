@@ -23,6 +23,7 @@ Target target_of(const Machine& machine) {
                                                  : Target{16, machine.triple.starts_with("x86") ? 16 : 32};
   if (machine.has_feature("avx512vnni") || machine.has_feature("avxvnni")) target.dot_operand = DType::UInt8;
   if (machine.has_feature("dotprod")) target.dot_operand = DType::Int8;
+  target.has_fused_multiply_add = !machine.triple.starts_with("x86") || machine.has_feature("fma");
   // Intel's instruction is slower than the two multiplies that it replaces.
   target.has_bfloat16_dots = machine.has_feature("avx512bf16") && machine.cpu.starts_with("znver");
   // It fetches one run a quarter faster than four.

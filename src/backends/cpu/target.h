@@ -18,6 +18,8 @@ struct Target {
   // What its instruction for sums of integer products takes on the left, as many as fill 32 bits.
   DType dot_operand = DType::Int16;
   bool has_bfloat16_dots = false;
+  // Whether Prim::Fma rounds only once.
+  bool has_fused_multiply_add = true;
   // Its kernels are built ahead of time, so one form should serve for all sizes where that costs little.
   bool is_ahead_of_time = false;
   // The kernels that have been built ahead of time, which are taken where they will do.

@@ -133,6 +133,25 @@ def test_an_interpreted_product_is_added_before_it_is_rounded(dtype):
     assert result_of(on_runtime, "sums.pt", x)[0].unique().tolist() == [-(small**2)]
 
 
+class ZeroNibbles(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.pairs, self.scales = torch.full((170, 96), 255, dtype=torch.uint8), torch.rand(170, 1)
+
+    def forward(self, x):
+        weight = (torch.stack([self.pairs & 15, self.pairs >> 4], -1).flatten(-2) - 15.0) * self.scales
+        groups = x.unflatten(-1, (-1, 96))
+        steps = groups.abs().amax(-1, keepdim=True) / 32767
+        return nn.functional.linear(((groups / steps).round().to(torch.int16) * steps).flatten(-2), weight)
+
+
+def test_zeros_stay_with_no_fused_multiply_add(tmp_path):
+    _, archive, kernels = saved(ZeroNibbles(), tmp_path)
+    jit.build_kernels(archive, (x := torch.rand(3, 192) + 9,), kernels, targets="x86-64-v2", progress=False)
+    y, warnings = result_of(on_runtime, archive, x, "--kernels", kernels)
+    assert not y.any() and not warnings
+
+
 def test_both_libraries_try_overloads_in_one_order():
     @jit.script
     def twice(x: Any):

@@ -171,6 +171,8 @@ Coding coding_for(Coding::Kind kind, DType left, DType codes, const NarrowWeight
 // bits.
 NodeId by_nibble_dots(PlanBuilder& builder, const Target& target, Product product, const NarrowWeight& weight) {
   constexpr int kSteps = 8;  // in a word of nibbles
+  // Taking off the zero would round, and weights of 0 would give a little more.
+  if (!target.has_fused_multiply_add) return kNoNode;
   std::span rest(weight.operations);
   for (const Prim prim : {Prim::Sub, Prim::Mul}) rest = rest.subspan(!rest.empty() && rest[0].prim == prim ? 1 : 0);
   const std::optional<RoundedRows> left =
